@@ -1,0 +1,1 @@
+"""The built-in critics, as data in the format that teams write."""

@@ -1,0 +1,1 @@
+"""The outside world: the model, ruff, ty, git and the sandbox."""

@@ -1,0 +1,1 @@
+"""Any OpenAI-compatible endpoint, asked for validated JSON within a budget."""

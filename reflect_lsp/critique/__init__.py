@@ -1,0 +1,1 @@
+"""Finding faults: the critics, the gate and the driver that schedules them."""

@@ -1,0 +1,176 @@
+"""What a review says: findings, their fixes, and the report that holds them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Literal, get_args
+
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Edit, Span
+
+Severity = Literal["critical", "major", "minor"]
+Grounding = Literal["reproduced", "tool", "unverified"]
+Category = Literal[
+    "logic", "edge-case", "error-handling", "requirement", "security", "performance", "consistency", "style"
+]
+Engine = Literal["ruff", "ty", "query", "model", "run"]
+CheckStatus = Literal["passed", "failed", "not-run"]
+
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The worst first."""
+GROUNDINGS: tuple[Grounding, ...] = get_args(Grounding)
+"""The strongest first."""
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+CHECKS = ("scope", "syntax", "lint", "types", "resolved", "witness", "tests", "behaviour")
+SYNTAX_ERROR = "syntax-error"
+UNMET_GOAL = "goal"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Related:
+    """Another place in the same file that bears on a finding."""
+
+    span: Span
+    message: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Edits that nothing has checked yet. They are never shown to a user."""
+
+    edits: tuple[Edit, ...]
+    title: str
+    source: str
+    """Who proposed them: `ruff`, `query`, `search` or `model`."""
+    safe: bool = False
+    """The proposer vouches that nothing changes but the fault, so "fix all" may apply it unseen."""
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A candidate that failed no check."""
+
+    edits: tuple[Edit, ...]
+    title: str
+    source: str
+    checks: Mapping[str, CheckStatus]
+    safe: bool = False
+    notes: tuple[str, ...] = ()
+    """What a person should know before accepting it, such as a change in behaviour."""
+
+    @property
+    def checks_line(self) -> str:
+        passed = ", ".join(name for name, status in self.checks.items() if status == "passed")
+        skipped = ", ".join(name for name, status in self.checks.items() if status == "not-run")
+        return f"passed {passed}" + (f"; not run: {skipped}" if skipped else "")
+
+
+@dataclass(frozen=True)
+class Finding:
+    snapshot: Snapshot = field(repr=False)
+    span: Span
+    critic: str
+    engine: Engine
+    rule: str
+    category: Category
+    severity: Severity
+    grounding: Grounding
+    message: str
+    confidence: float = 1.0
+    evidence: tuple[Evidence, ...] = ()
+    suggestion: str | None = None
+    why: str | None = None
+    """Why faults of this rule matter."""
+    related: tuple[Related, ...] = ()
+    witness: str | None = None
+    """Python that fails while the fault is there."""
+    lead: bool = False
+    """Its rule is often wrong on settled code, so it shows only near a change."""
+    ambiguous: bool = False
+    """The place is a guess between equal quotes, so no fix is offered."""
+    proposal: Candidate | None = None
+    fix: Fix | None = None
+    id: str = ""
+    """Set by the gate, like `node`."""
+    node: str = ""
+
+    @property
+    def path(self) -> Path | None:
+        return self.snapshot.path
+
+    @property
+    def symbol(self) -> str:
+        return self.snapshot.unit_at(self.span.start).symbol
+
+    @property
+    def line(self) -> int:
+        """Where it starts, counted from 1."""
+        return self.snapshot.lines.line_of(self.span.start) + 1
+
+    def at_least(self, severity: Severity) -> bool:
+        return SEVERITIES.index(self.severity) <= SEVERITIES.index(severity)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Something that was not reviewed, and why. It is never cached."""
+
+    path: Path | None
+    critic: str
+    message: str
+    kind: Literal["error", "usage", "budget", "deadline", "refusal"] = "error"
+    """`usage` is the caller's mistake: a missing path or a wrong setting."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    units_reviewed: int = 0
+    units_cached: int = 0
+    cost: float = 0.0
+    """In the currency of the configured prices, or 0 without any."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one critic, or a whole review, has to say."""
+
+    findings: tuple[Finding, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    notes: tuple[str, ...] = ()
+    hidden: Mapping[str, int] = field(default_factory=dict)
+    """How many findings are not shown, by reason: `leads`, `ignored`, `dismissed`, `unanchored`, ..."""
+    usage: Usage = Usage()
+    files: int = 0
+
+    @property
+    def status(self) -> Literal["complete", "incomplete"]:
+        return "incomplete" if self.failures else "complete"
+
+    @staticmethod
+    def merged(reports: Iterable["Report"]) -> "Report":
+        reports = list(reports)
+        return Report(
+            tuple(finding for report in reports for finding in report.findings),
+            tuple(dict.fromkeys(failure for report in reports for failure in report.failures)),
+            tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+            dict(sum((Counter(report.hidden) for report in reports), Counter())),
+            sum((report.usage for report in reports), Usage()),
+            sum(report.files for report in reports),
+        )

@@ -1,0 +1,1 @@
+"""Fixing faults: the revisers, the verifier and the refine loop."""

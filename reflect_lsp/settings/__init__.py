@@ -1,0 +1,66 @@
+"""Every setting, and who may set it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT = 1
+
+RuleSetting = Literal["off", "critical", "major", "minor"]
+
+
+def _user(default: Any, **limits: float) -> Any:
+    """Set by flags, the environment, the user's own file or the editor; never by a repository."""
+    return field(default=default, metadata={"trust": "user", **limits})
+
+
+def _cap(default: Any, **limits: float) -> Any:
+    """A repository may lower it, never raise it."""
+    return field(default=default, metadata={"trust": "cap", **limits})
+
+
+@dataclass(frozen=True)
+class Settings:
+    version: Literal[1] = 1
+
+    model: str | None = _user(None)
+    base_url: str | None = _user(None)
+    api_key: str | None = field(default=None, repr=False, metadata={"trust": "user"})
+    reviser_model: str | None = _user(None)
+    second_opinion_model: str | None = _user(None)
+    input_price: float | None = _user(None, least=0)
+    output_price: float | None = _user(None, least=0)
+    timeout: float = _user(60.0, least=0.01)
+    batch_tokens: int = _user(4000, least=100)
+    reply_tokens: int = _user(4096, least=256)
+
+    concurrency: int = _cap(4, least=1, most=64)
+    max_tokens: int = _cap(1_000_000, least=0)
+    save_tokens: int = _cap(30_000, least=0)
+    daily_tokens: int = _cap(5_000_000, least=0)
+    max_cost: float | None = _cap(None, least=0)
+    daily_cost: float | None = _cap(None, least=0)
+    max_seconds: float | None = _cap(None, least=0)
+    # In rising order of spend, which is how a repository's value is compared.
+    on_save: Literal["off", "edited", "all"] = _cap("all")
+    save_pause: float = _user(1.5, least=0)
+
+    python: str | None = _user(None)
+    run: bool = _user(False)
+    run_folders: tuple[str, ...] = _user(())
+    sandbox: bool = _user(True)
+    run_timeout: float = _cap(10.0, least=0.1)
+    run_memory: int = _cap(2048, least=64)
+
+    rules: Mapping[str, RuleSetting] = field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    fail_on: Literal["critical", "major", "minor", "never"] = "major"
+    guidance: bool = False
+    second_opinion: bool = True
+    learn: bool = _user(True)
+    evidence_only: tuple[Literal["ruff", "ty"], ...] = _user(())
+
+    threshold: int = field(default=85, metadata={"least": 0, "most": 100})
+    max_rounds: int = field(default=3, metadata={"least": 1, "most": 8})
+    breadth: int = field(default=1, metadata={"least": 1, "most": 8})
+    log_source: bool = _user(False)

@@ -1,0 +1,157 @@
+"""Settings from their sources, the later winning: user file, project, environment, editor or flags."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from reflect_lsp.settings import Settings
+from reflect_lsp.settings.places import config_file
+from reflect_lsp.settings.tables import TableError, lookup, parse_toml, read_table, read_toml
+
+_TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
+_ON_SAVE = ("off", "edited", "all")
+_VARIABLES = {"REFLECT_MODEL": "model", "REFLECT_BASE_URL": "base_url", "REFLECT_API_KEY": "api_key"}
+
+ReadFile = Callable[[Path], bytes | None]
+"""Gives a project file's bytes, or None when there is none; from the disk or from a commit."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Wrong values are left out and named, so that the rest still applies."""
+
+    settings: Settings
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def read_from_disk(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def load_settings(
+    root: Path, overrides: Mapping[str, Any] | None = None, read: ReadFile = read_from_disk
+) -> Loaded:
+    """`overrides` come from the user: flags, arguments or the editor. None and "" leave a setting alone."""
+    problems: list[Problem] = []
+    notes: list[str] = []
+
+    def valid(path: Path | None, table: Callable[[], Any], prefix: str = "") -> dict[str, Any]:
+        try:
+            found = table() or {}
+            if not isinstance(found, Mapping):
+                raise TableError(f"{prefix}must be a table")
+        except (TableError, OSError) as error:
+            problems.append(Problem(path, str(error)))
+            return {}
+        values, wrong = read_table(Settings, {k: v for k, v in found.items() if v is not None and v != ""})
+        problems.extend(Problem(path, prefix + message) for message in wrong.values())
+        return values
+
+    user = valid(config_file(), lambda: _user_table(read_toml(config_file())))
+    if user.pop("run", False):
+        problems.append(Problem(config_file(), "`run` is given per folder: list them in `run-folders`"))
+    project_file, project_table = _project_table(root, read)
+    project = valid(project_file, project_table, "[tool.reflect]: ")
+    environment = {name: value for key, name in _VARIABLES.items() if (value := os.environ.get(key))}
+    given = valid(None, lambda: overrides, "settings: ")
+
+    settings = _layered(Settings(), user, environment, given)
+    for name, value in project.items():
+        if _TRUST[name] == "user":
+            key = name.replace("_", "-")
+            notes.append(f"{project_file.name}: `{key}` is ignored, because a repository cannot set it")
+        elif _TRUST[name] == "cap":
+            settings = replace(settings, **{name: _lower(getattr(settings, name), value)})
+        else:
+            settings = _layered(settings, {name: value}, {name: given[name]} if name in given else {})
+    settings = _with_endpoint(settings)
+    problems += [Problem(None, f"settings: {message}") for message in _conflicts(settings, user | given)]
+    allowed = any(
+        root.is_relative_to(Path(f).expanduser().resolve()) for f in settings.run_folders if _rooted(f)
+    )
+    return Loaded(replace(settings, run=settings.run or allowed), tuple(problems), tuple(notes))
+
+
+def _rooted(folder: str) -> bool:
+    return os.path.isabs(os.path.expanduser(folder))
+
+
+def _user_table(table: dict[str, Any]) -> Any:
+    """People paste a project's `[tool.reflect]` header into their own file."""
+    nested = lookup(table, "tool", "reflect")
+    return {key: value for key, value in table.items() if key.lower() != "tool"} | nested if nested else table
+
+
+def _project_table(root: Path, read: ReadFile) -> tuple[Path, Callable[[], Any]]:
+    """The nearest `[tool.reflect]` in the repository, so that one table can serve several packages."""
+    for folder in (root, *root.parents):
+        path = folder / "pyproject.toml"
+        try:
+            table = lookup(parse_toml(read(path) or b""), "tool", "reflect")
+        except (TableError, OSError):
+            return path, lambda: parse_toml(read(path) or b"")  # noqa: B023
+        if table is not None:
+            return path, lambda: table  # noqa: B023
+        if not any((parent / ".git").exists() for parent in folder.parents) or (folder / ".git").exists():
+            break
+    return root / "pyproject.toml", dict
+
+
+def _layered(settings: Settings, *layers: Mapping[str, Any]) -> Settings:
+    for layer in layers:
+        merged = {
+            "rules": {**settings.rules, **layer.get("rules", {})},
+            "exclude": tuple(dict.fromkeys((*settings.exclude, *layer.get("exclude", ())))),
+        }
+        settings = replace(settings, **{**layer, **merged})
+    return settings
+
+
+def _lower(current: Any, wanted: Any) -> Any:
+    if current is None:
+        return wanted
+    return min(current, wanted, key=_ON_SAVE.index) if isinstance(current, str) else min(current, wanted)
+
+
+def _with_endpoint(settings: Settings) -> Settings:
+    """OpenAI's variables serve only without an endpoint of our own, so their key goes nowhere else."""
+    url, key = settings.base_url, settings.api_key
+    if not url:
+        url, key = os.environ.get("OPENAI_BASE_URL"), key or os.environ.get("OPENAI_API_KEY")
+    model, url, key = ((value or "").strip() or None for value in (settings.model, url, key))
+    return replace(settings, model=model, base_url=url, api_key=key)
+
+
+def _conflicts(settings: Settings, chosen: Mapping[str, Any]) -> list[str]:
+    found = [f"`run-folders` needs absolute paths, not {f!r}" for f in settings.run_folders if not _rooted(f)]
+    if not settings.model:
+        return found
+    if settings.base_url and not _is_http(settings.base_url):
+        found.append("the endpoint (REFLECT_BASE_URL or `base-url`) must be an http:// or https:// address")
+    if settings.api_key and not (settings.api_key.isascii() and settings.api_key.isprintable()):
+        found.append("the API key holds characters that no key has; copy it again")
+    priced = settings.input_price is not None and settings.output_price is not None
+    if not priced and ("max_cost" in chosen or "daily_cost" in chosen):
+        found.append("a cost cap needs `input-price` and `output-price`")
+    return found
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

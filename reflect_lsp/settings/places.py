@@ -1,0 +1,43 @@
+"""Where things are kept, and where a project begins."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_NAME = "reflect-lsp"
+
+
+def _home() -> Path | None:
+    home = os.environ.get("REFLECT_HOME")
+    return Path(home).expanduser().absolute() if home else None
+
+
+def config_file() -> Path:
+    return (_home() or platformdirs.user_config_path(_NAME)) / "config.toml"
+
+
+def cache_folder() -> Path:
+    return (_home() or platformdirs.user_cache_path(_NAME)) / "cache"
+
+
+def state_folder() -> Path:
+    """Memory, the day's spend and the run log: the user's data, which `cache clear` keeps."""
+    return (_home() or platformdirs.user_data_path(_NAME)) / "state"
+
+
+def absolute(path: str | Path) -> Path:
+    """Links among the folders are followed, so that git and ty agree with us. A linked file keeps its name."""
+    path = Path(path)
+    if path.name in ("", "..") or os.path.isdir(path):
+        return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def find_root(folder: Path, fallback: Path | None = None) -> Path:
+    """The nearest folder with a project's marks; else `fallback` if that holds it; else itself."""
+    for parent in (folder, *folder.parents):
+        if any(os.path.exists(parent / mark) for mark in ("pyproject.toml", ".git", ".reflect")):
+            return parent
+    usable = fallback is not None and fallback != fallback.parent and folder.is_relative_to(fallback)
+    return fallback if fallback and usable else folder

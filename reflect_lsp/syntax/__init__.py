@@ -1,0 +1,1 @@
+"""Snapshots, units, anchoring and edits. Pure, and the only user of tree-sitter."""

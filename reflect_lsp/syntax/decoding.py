@@ -1,0 +1,67 @@
+"""Source bytes to text, the way Python reads them, and the limits on what is reviewed."""
+
+import codecs
+import re
+
+MAX_BYTES = 2_000_000
+# Python itself stops at 100 levels, and tree-sitter crashes at 511.
+MAX_INDENT_LEVELS = 200
+
+_CODING = re.compile(
+    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
+)
+_INDENT = re.compile(rb"[\r\n]([ \t\f]+)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class UnreadableError(Exception):
+    """A file that cannot be reviewed. The message says why, without the path."""
+
+
+def decode(raw: bytes) -> tuple[str, str]:
+    """The text, and the encoding that writes it back."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        raise UnreadableError("is saved as UTF-16 or UTF-32, which Python cannot run; save it as UTF-8")
+    if b"\0" in raw:
+        raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
+    declared = _CODING.match(raw)
+    encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
+    if declared:
+        encoding = _without_editor_suffix(declared[1].decode())
+    try:
+        return raw.decode(encoding), encoding
+    except LookupError:
+        raise UnreadableError(f"declares the unknown encoding {encoding!r}") from None
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UnreadableError(
+            f"is not valid {encoding} at line {line}; save it as UTF-8 or add a `# coding:` line"
+        ) from None
+
+
+def _without_editor_suffix(name: str) -> str:
+    """Python reads Emacs's `utf-8-unix` and `latin-1-dos` too."""
+    return re.sub(r"(?i)^(utf[-_]8|latin[-_]1|iso[-_]8859[-_]1)[-_].*", r"\1", name)
+
+
+def to_utf8(text: str) -> bytes:
+    """JSON can carry half a surrogate pair. U+FFFD takes as many units in every position encoding."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text).encode()
+
+
+def check_limits(data: bytes) -> None:
+    if len(data) > MAX_BYTES:
+        raise UnreadableError(f"is larger than the limit of {MAX_BYTES // 1_000_000} MB")
+    indents = _INDENT.findall(data)
+    if len(set(indents)) <= MAX_INDENT_LEVELS:
+        return
+    levels: list[int] = []
+    for width in (len(indent) + 7 * indent.count(b"\t") for indent in indents):
+        while levels and levels[-1] >= width:
+            levels.pop()
+        levels.append(width)
+        if len(levels) > MAX_INDENT_LEVELS:
+            raise UnreadableError(f"is nested deeper than the limit of {MAX_INDENT_LEVELS} levels")

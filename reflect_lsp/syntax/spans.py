@@ -1,0 +1,85 @@
+"""Byte ranges, edits to them, and how edits move other ranges."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Span:
+    """UTF-8 byte offsets, the end exclusive."""
+
+    start: int
+    end: int
+
+    def contains(self, other: "Span") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+    def overlaps(self, other: "Span") -> bool:
+        """True when the two share a byte, or an empty one lies in or at the edge of the other."""
+        if self.start == self.end or other.start == other.end:
+            return self.touches(other)
+        return self.start < other.end and other.start < self.end
+
+    def touches(self, other: "Span") -> bool:
+        return self.start <= other.end and other.start <= self.end
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Edit:
+    span: Span
+    text: str
+
+    @property
+    def growth(self) -> int:
+        return len(self.text.encode()) - (self.span.end - self.span.start)
+
+
+def cover(spans: Iterable[Span]) -> Span:
+    """The smallest span that holds them all."""
+    spans = list(spans)
+    return Span(min(span.start for span in spans), max(span.end for span in spans))
+
+
+def collide(edits: Iterable[Edit]) -> bool:
+    """True when edits overlap, or start at one place so that their order would matter."""
+    return any(b.span.start < a.span.end or a.span.start == b.span.start for a, b in pairwise(sorted(edits)))
+
+
+def apply_edits(data: bytes, edits: Iterable[Edit]) -> bytes:
+    parts, done = [], 0
+    for edit in sorted(edits):
+        if edit.span.start < done:
+            raise ValueError("edits overlap")
+        parts += [data[done : edit.span.start], edit.text.encode()]
+        done = edit.span.end
+    return b"".join([*parts, data[done:]])
+
+
+def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
+    """Where a span lies after edits around it, or None when one changed its text."""
+    moved = 0
+    for edit in edits:
+        if edit.span.end <= span.start:
+            moved += edit.growth
+        elif edit.span.start < span.end:
+            return None
+    return Span(span.start + moved, span.end + moved)
+
+
+def stretch(span: Span, edits: Sequence[Edit]) -> Span:
+    """Where a span lies after edits, grown to hold what was written in it or at its edges."""
+    inside = [edit for edit in edits if edit.span.overlaps(span)]
+    whole = cover([span, *(edit.span for edit in inside)])
+    moved = sum(edit.growth for edit in edits if edit not in inside and edit.span.end <= whole.start)
+    return Span(whole.start + moved, whole.end + moved + sum(edit.growth for edit in inside))
+
+
+def written(edits: Sequence[Edit]) -> list[Span]:
+    """The span of each edit's text in the result."""
+    spans, moved = [], 0
+    for edit in sorted(edits):
+        start = edit.span.start + moved
+        spans.append(Span(start, start + len(edit.text.encode())))
+        moved += edit.growth
+    return spans
