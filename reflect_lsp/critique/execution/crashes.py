@@ -1,0 +1,245 @@
+"""Crash search: a function that fails on generated inputs, or breaks its declared return type."""
+
+import ast
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from reflect_lsp.backends.runner.outcomes import Example, Outcome, Watch
+from reflect_lsp.critique import run_rules
+from reflect_lsp.critique.execution.failures import CRITIC
+from reflect_lsp.critique.execution.lab import Lab
+from reflect_lsp.critique.execution.records import Result
+from reflect_lsp.critique.execution.shapes import Signature, signature_of
+from reflect_lsp.critique.execution.sources import Needs
+from reflect_lsp.critique.execution.wording import clipped, sentence
+from reflect_lsp.findings import Evidence, Finding
+from reflect_lsp.syntax import python
+from reflect_lsp.syntax.nodes import ancestors, definition_of, header, span_of, statement_at
+from reflect_lsp.syntax.outline import statement_of
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Span
+from reflect_lsp.syntax.units import Unit
+
+INPUTS = 60
+CALL = Watch(seconds=0.2, hangs=4)
+
+_HANG, _WRONG_TYPE = "<hang>", "<type>"
+_EDGE_HANG_SECONDS = 2.0
+_BLIND = ("NameError", "UnboundLocalError", "AttributeError", "TypeError", "ImportError")
+"""No value of the right type excuses these."""
+_UNLESS_TEXT = ("IndexError", "ZeroDivisionError", "RecursionError", "MemoryError", _HANG)
+"""Nor these, unless the function parses text, which random text never fits."""
+
+
+@dataclass(frozen=True)
+class _Fault:
+    rule: str
+    is_major: bool
+    start: int
+    end: int
+    """Offsets in the unit, which hold when it moves."""
+    message: str
+    evidence: str
+    call: str
+
+
+_STORED = TypeAdapter(tuple[Needs, list[_Fault]])
+
+
+def signature_for(lab: Lab, unit: Unit, results: Sequence[Result]) -> Signature | None:
+    """With the arguments that examples gave it."""
+    place = (lab.path, unit.symbol)
+    usable = (result for result in results if result.outcome.status == "passed" or result.outcome.failing)
+    samples = [arguments for result in usable for where, arguments in result.samples if where == place]
+    return signature_of(lab.snapshot, unit, samples[:40])
+
+
+def fault_of(signature: Signature, outcome: Outcome) -> str | None:
+    """The fault that a call shows: an exception's class, a hang or a wrong type. A `raise` is none."""
+    if outcome.status == "hung":
+        return _HANG
+    if outcome.status == "failed":
+        is_documented = bool(outcome.error) and re.search(
+            rf"\b{re.escape(outcome.error)}\b", signature.docstring
+        )
+        is_meant = outcome.deliberate or is_documented or outcome.error == "SystemExit"
+        return None if is_meant or not outcome.frames else outcome.error or "a crash"
+    try:
+        value = ast.literal_eval(outcome.actual or "<>")
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        return None
+    # Only a result of built-in types is judged: another class may print like one.
+    return _WRONG_TYPE if outcome.is_plain and not signature.returns.admits(value) else None
+
+
+async def search_crashes(
+    lab: Lab, unit: Unit, results: Sequence[Result], wants_leads: bool, may_run: bool
+) -> list[Finding]:
+    reaching = [result for result in results if (lab.path, unit.symbol) in result.reach]
+    if any(result.outcome.failing for result in reaching):
+        return []
+    is_proven = any(result.outcome.status == "passed" for result in reaching)
+    if is_proven and not wants_leads and "->" not in unit.text:
+        return []
+    signature = signature_for(lab, unit, reaching)
+    if signature is None or signature.returns_text.endswith(("NoReturn", "Never")):
+        return []
+    if is_proven and not wants_leads and signature.returns.kind == "unknown":
+        return []
+    bench = lab.bench
+    key = bench.key("crashes", lab.path, unit.identity, repr(signature.parameters), is_proven, wants_leads)
+    faults = None
+    with contextlib.suppress(ValidationError):
+        needs, stored = _STORED.validate_python(bench.cache.get(key))
+        faults = None if bench.sources.changed(needs) else stored
+    if faults is None and may_run and (await lab.load()).module.status == "passed":
+        search = _Search(lab, unit, signature, is_proven)
+        faults = await search.faults(wants_leads)
+        if not bench.sources.were_saved_meanwhile(search.needs):
+            bench.cache.set(key, _STORED.dump_python((search.needs, faults), mode="json"))
+    return [_finding(lab.snapshot, unit, fault) for fault in faults or ()]
+
+
+class _Search:
+    def __init__(self, lab: Lab, unit: Unit, signature: Signature, is_proven: bool) -> None:
+        self.needs: Needs = {}
+        self._lab, self._unit, self._signature = lab, unit, signature
+        self._is_proven = is_proven
+
+    async def faults(self, wants_leads: bool) -> list[_Fault]:
+        from reflect_lsp.critique.execution.inputs import generate
+
+        lab, signature = self._lab, self._signature
+        inputs = await generate(signature, INPUTS)
+        watch = Watch(CALL.seconds, "calls", hangs=CALL.hangs)
+        outcomes = await lab.run([Example("call", signature.symbol, text) for text in inputs], watch)
+        self._note_needs(outcomes)
+        kinds: dict[str, set[str]] = defaultdict(set)
+        for text, outcome in zip(inputs, outcomes, strict=False):
+            if kind := fault_of(signature, outcome):
+                kinds[kind].add(text)
+        returned = sum(outcome.status == "passed" for outcome in outcomes)
+        crashed = sum(len(texts) for kind, texts in kinds.items() if kind != _WRONG_TYPE)
+        always = not returned and not self._is_proven and 2 * crashed >= len(outcomes)
+        found = []
+        crashes = [kind for kind in kinds if kind != _WRONG_TYPE]
+        if crashes:
+            kind = max(crashes, key=lambda kind: len(kinds[kind]))
+            first = outcomes[inputs.index(min(kinds[kind], key=len))]
+            is_major = always and self._is_inexcusable(kind, first)
+            if is_major or wants_leads:
+                rule = run_rules.ALWAYS_CRASHES if is_major else run_rules.EDGE_CRASH
+                found.append(
+                    await self._fault(rule, is_major, kind, kinds[kind], f"{crashed} of {len(outcomes)}")
+                )
+        if wrong := kinds.get(_WRONG_TYPE):
+            # On a few inputs only, they may be inputs that it was never meant for.
+            is_major = len(wrong) == returned or (not self._takes_text and 2 * len(wrong) > returned)
+            count = f"{len(wrong)} of {len(outcomes)}"
+            found.append(await self._fault(run_rules.WRONG_RETURN_TYPE, is_major, _WRONG_TYPE, wrong, count))
+        return [fault for fault in found if fault]
+
+    @property
+    def _takes_text(self) -> bool:
+        return any(shape.holds("str", "bytes") for shape in self._signature.parameters.values())
+
+    def _is_inexcusable(self, kind: str, outcome: Outcome) -> bool:
+        if "NoneType" in outcome.message:
+            # A pattern that did not match, or a global that nothing has set up yet.
+            return not self._takes_text and not re.search(
+                rb"\bglobal\b|(?m:^\w.*= None\b)", self._lab.snapshot.data
+            )
+        if kind == _HANG and not self._signature.parameters:
+            return False
+        is_dynamic = "getattr(" in self._unit.text and self._takes_text
+        return (kind in _BLIND and not is_dynamic) or (kind in _UNLESS_TEXT and not self._takes_text)
+
+    async def _fault(
+        self, rule: str, is_major: bool, kind: str, failing: set[str], count: str
+    ) -> _Fault | None:
+        from reflect_lsp.critique.execution.inputs import shrink
+
+        async def fails(arguments: str) -> bool:
+            return fault_of(self._signature, await self._call(arguments, CALL)) == kind
+
+        limit = self._lab.bench.launch.settings.run_timeout
+        seconds = limit if is_major else min(limit, _EDGE_HANG_SECONDS)
+        arguments = (
+            min(sorted(failing), key=len)
+            if kind == _HANG
+            else await shrink(self._signature, INPUTS, failing, fails)
+        )
+        outcome = await self._call(arguments, Watch(seconds, "lines"))
+        # Code that waits is not stuck: it may be meant to sleep or to serve.
+        if fault_of(self._signature, outcome) != kind or (kind == _HANG and "sleep" in self._unit.text):
+            return None
+        if kind == _WRONG_TYPE:
+            outcome = outcome.model_copy(update={"expected": clipped(self._signature.returns_text, 40)})
+        span = self._place(outcome)
+        start, end = self._unit.relative(span.start), self._unit.relative(span.end)
+        evidence = f"{sentence(outcome, seconds)}; it fails on {count} generated inputs"
+        return _Fault(
+            rule, is_major, start, end, sentence(outcome, seconds, headline=True), evidence, outcome.call
+        )
+
+    async def _call(self, arguments: str, watch: Watch) -> Outcome:
+        return (await self._lab.run([Example("call", self._signature.symbol, arguments)], watch))[0]
+
+    def _place(self, outcome: Outcome) -> Span:
+        """The statement that raised, the loop that ran on, or the `return` that gave the value."""
+        snapshot, unit = self._lab.snapshot, self._unit
+        lines = [line for path, line in outcome.frames if path == self._lab.path]
+        lines = lines or [line for _, ran in outcome.spectra for line in ran]
+        starts = [snapshot.stripped(snapshot.lines.span(line - 1)).start for line in lines]
+        statements = [
+            statement_at(snapshot.root, at) for at in starts if unit.span.start <= at < unit.span.end
+        ]
+        top = statement_of(snapshot, unit)
+        assert top is not None
+        if outcome.status == "passed":
+            returns = [
+                s
+                for s in statements
+                if s and s.type == "return_statement" and _owner(s) == definition_of(top)
+            ]
+            return span_of(
+                returns[-1] if returns else definition_of(top).child_by_field_name("return_type") or top
+            )
+        last = statements[-1] if statements else None
+        loops = [
+            node for node in ancestors(last) if node.type == "while_statement" and outcome.status == "hung"
+        ]
+        return header(loops[0] if loops else last or top)
+
+    def _note_needs(self, outcomes: Sequence[Outcome]) -> None:
+        sources = self._lab.bench.sources
+        reach = {place for outcome in outcomes for place in sources.places(outcome.reach)}
+        own = sources.needs(reach, {file for outcome in outcomes for file in outcome.files})
+        loaded = self._lab.loaded_needs(self._lab.path)
+        self.needs = {path: {**loaded.get(path, {}), **own.get(path, {})} for path in {*own, *loaded}}
+
+
+def _owner(node: python.Node) -> python.Node | None:
+    return next((parent for parent in ancestors(node) if parent.type == python.FUNCTION), None)
+
+
+def _finding(snapshot: Snapshot, unit: Unit, fault: _Fault) -> Finding:
+    return Finding(
+        snapshot,
+        Span(unit.absolute(fault.start), unit.absolute(fault.end)),
+        CRITIC,
+        "run",
+        fault.rule,
+        "logic" if fault.is_major else "edge-case",
+        "major" if fault.is_major else "minor",
+        "reproduced",
+        fault.message,
+        evidence=(Evidence("generated input", fault.evidence),),
+        witness=fault.call,
+        lead=not fault.is_major,
+    )

@@ -1,0 +1,125 @@
+"""Which small edits change the outcome. They point at the fault, and the best of them is its fix."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from reflect_lsp.backends.runner.outcomes import Example, Watch
+from reflect_lsp.critique.execution.lab import Lab
+from reflect_lsp.critique.execution.records import Result
+from reflect_lsp.critique.execution.suspects import Suspect, Symptoms, quick_limit, quickest
+from reflect_lsp.syntax.small_edits import Scope, SmallEdit, small_edits
+from reflect_lsp.syntax.small_edits.history import undoing_edits
+from reflect_lsp.syntax.small_edits.oddness import oddness
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Span
+
+MARGIN = 1.0
+"""An edit that costs this much more than a cure is no rival to it, and is not tried."""
+
+_MOST_SUSPECTS = 60
+_MOST_TRIALS = 2500
+_COLD_TRIAL = 60
+"""What a trial in a new worker counts for."""
+_MOST_PASSING = 60
+_ODDNESS = 0.6
+_DISTANCE = 1.5
+
+
+@dataclass(frozen=True)
+class Effect:
+    """An edit that makes the seed pass."""
+
+    edit: SmallEdit
+    cost: float
+    """The edit's own, with how unlikely its statement is and how odd the result reads."""
+    cures: bool
+    """The other failures pass too, and so does all that passed before."""
+
+
+@dataclass(frozen=True)
+class Search:
+    effects: tuple[Effect, ...]
+    """The cheapest first."""
+    trials: int
+    complete: bool
+    """False when the limit came before every rival of the best cure was tried."""
+
+
+def required(lab: Lab, symptoms: Symptoms, symbol: str) -> list[Result]:
+    """The failures that a fault in one unit has to account for, the seed first."""
+    place, is_test = (lab.path, symbol), lab.bench.tests.is_test_code
+    elsewhere = [r for r in symptoms.failing if place not in r.reach and r is not symptoms.seed]
+    # A broad test may also run into another fault, which a narrower test shows.
+    causes = [cause for r in elsewhere if (cause := {p for p in r.reach if not is_test(p[0])})]
+    own = [r for r in symptoms.failing if place in r.reach and not any(cause <= r.reach for cause in causes)]
+    return [symptoms.seed, *(result for result in own if result is not symptoms.seed)]
+
+
+async def search(lab: Lab, base: Snapshot | None, symptoms: Symptoms, suspects: Sequence[Suspect]) -> Search:
+    deadline = time.monotonic() + 2 * lab.bench.launch.settings.run_timeout
+    effects: list[Effect] = []
+    best, spent, trials, complete = float("inf"), 0, 0, True
+    plans: dict[str, tuple[list[Example], Watch]] = {}
+    for cost, edit in _queue(lab.snapshot, base, suspects):
+        if cost > best + MARGIN:
+            break
+        if spent >= _MOST_TRIALS or time.monotonic() > deadline:
+            complete = False
+            break
+        unit = lab.snapshot.unit_at(edit.focus.start)
+        if unit.symbol not in plans:
+            plans[unit.symbol] = _plan(lab, symptoms, unit.symbol, unit.kind == "function")
+        examples, watch = plans[unit.symbol]
+        outcomes = await lab.trial(edit.edits, examples, watch)
+        if not edit.cost and outcomes[0].status != "passed" and _ran_on_import(lab, unit.symbol):
+            async with lab.edited(lab.snapshot.edited(edit.edits)) as cold:
+                outcomes = await cold.run(examples, watch)
+        trials, spent = trials + 1, spent + (1 if lab.patch(edit.edits) else _COLD_TRIAL)
+        if outcomes[0].status == "passed":
+            cures = len(outcomes) == len(examples) and outcomes[-1].status in ("passed", "skipped")
+            effects.append(Effect(edit, cost + _ODDNESS * _added_oddness(lab.snapshot, edit), cures))
+            best = min(best, effects[-1].cost) if cures else best
+            if cures and not edit.cost:
+                break
+    return Search(tuple(sorted(effects, key=lambda effect: effect.cost)), trials, complete)
+
+
+def _queue(
+    snapshot: Snapshot, base: Snapshot | None, suspects: Sequence[Suspect]
+) -> Iterator[tuple[float, SmallEdit]]:
+    """The user's own slips first; then the general edits, down the ranking and by cost."""
+    suspects = suspects[:_MOST_SUSPECTS]
+    units = {suspect.scope.unit for suspect in suspects}
+    for edit in undoing_edits(snapshot, base) if base else ():
+        if snapshot.unit_at(edit.focus.start) in units:
+            yield -MARGIN, edit
+    general = [
+        (edit.cost + _DISTANCE * (suspects[0].score - suspect.score), _within(edit, suspect.span))
+        for suspect in suspects
+        for edit in small_edits(suspect.scope, suspect.statement)
+    ]
+    yield from sorted(general, key=lambda pair: round(pair[0], 6))
+
+
+def _within(edit: SmallEdit, statement: Span) -> SmallEdit:
+    return edit if statement.contains(edit.focus) else replace(edit, focus=statement)
+
+
+def _plan(lab: Lab, symptoms: Symptoms, symbol: str, is_function: bool) -> tuple[list[Example], Watch]:
+    seed, *others = required(lab, symptoms, symbol)
+    passing = [r for r in symptoms.passing if (lab.path, symbol) in r.reach or not is_function]
+    hung = [result for result in others if result.outcome.status == "hung"]
+    others = [*quickest(others, _MOST_PASSING), *hung[:_MOST_PASSING], *quickest(passing, _MOST_PASSING)]
+    results = [seed, *(r for r in others if r.example.kind == "test" or r.source == lab.path)]
+    return [result.example for result in results], Watch(seconds=quick_limit(results), failures=1)
+
+
+def _ran_on_import(lab: Lab, symbol: str) -> bool:
+    """What it returned then stays in the warm worker, whatever body it is given."""
+    return lab.loading is not None and (lab.path, symbol) in lab.bench.sources.places(lab.loading.reach)
+
+
+def _added_oddness(snapshot: Snapshot, edit: SmallEdit) -> int:
+    unit, after = snapshot.unit_at(edit.focus.start), snapshot.edited(edit.edits)
+    return oddness(Scope(after, after.unit_at(unit.span.start))) - oddness(Scope(snapshot, unit))

@@ -1,0 +1,207 @@
+"""Failing examples as findings: one for each cause, on the likeliest statement of the code under review."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from reflect_lsp.critique import run_rules
+from reflect_lsp.critique.critic import Target
+from reflect_lsp.critique.execution.diagnosis import Diagnosis, diagnose, narrowest, symptoms_of
+from reflect_lsp.critique.execution.lab import Lab
+from reflect_lsp.critique.execution.records import Result
+from reflect_lsp.critique.execution.sources import Place
+from reflect_lsp.critique.execution.suspects import CHANGED
+from reflect_lsp.critique.execution.wording import assertion_of, explained, sentence
+from reflect_lsp.findings import Evidence, Finding, Related, Report
+from reflect_lsp.syntax.nodes import span_of
+from reflect_lsp.syntax.small_edits.scope import docstring_of
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Span
+
+CRITIC = "run"
+BaseOf = Callable[[Snapshot], Awaitable[Snapshot | None]]
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A file under review, and what its examples showed."""
+
+    target: Target
+    lab: Lab
+    symbols: frozenset[str]
+    results: Sequence[Result]
+
+    def is_reached_by(self, result: Result) -> bool:
+        """A failure also counts when it may have read one of the file's constants."""
+        path, is_test = self.lab.path, self.lab.bench.tests.is_test_code
+        if result.source == path and result.example.name in self.symbols:
+            return True
+        if any(place[0] == path and place[1] in self.symbols for place in result.reach):
+            return True
+        has_constants = any(u.symbol in self.symbols for u in self.lab.snapshot.units if u.kind != "function")
+        return has_constants and not is_test(path) and result.outcome.failing and result in self.results
+
+
+class Failures:
+    def __init__(self, subjects: Sequence[Subject], base_of: BaseOf) -> None:
+        self._subjects = subjects
+        self._base_of = base_of
+        self._results = list({(r.source, r.example): r for s in subjects for r in s.results}.values())
+
+    async def reports(self) -> AsyncIterator[Report]:
+        failing = [r for r in self._results if r.outcome.failing]
+        left = [r for r in failing if any(subject.is_reached_by(r) for subject in self._subjects)]
+        while left:
+            seed = narrowest(self._subjects[0].lab, left)
+            report, explains = await self._report(seed, left)
+            left = [result for result in left if result is not seed and result not in explains]
+            yield report
+
+    async def _report(self, seed: Result, left: Sequence[Result]) -> tuple[Report, list[Result]]:
+        """What there is to say about one failure, and the others that it accounts for."""
+        involved = [subject for subject in self._subjects if subject.is_reached_by(seed)]
+        is_test = involved[0].lab.bench.tests.is_test_code
+        best: tuple[Subject, Diagnosis] | None = None
+        for subject in involved:
+            lab = subject.lab
+            if not is_test(lab.path) and (seed.example.kind == "test" or seed.source == lab.path):
+                diagnosis = await self._diagnosis(subject, seed)
+                if diagnosis is None:
+                    return Report(), []
+                if diagnosis.locations and (
+                    not best or diagnosis.locations[0].score > best[1].locations[0].score
+                ):
+                    best = subject, diagnosis
+        if best is None:
+            return self._at_the_example(seed, involved), []
+        subject, diagnosis = best
+        top = diagnosis.locations[0]
+        place = (subject.lab.path, subject.lab.snapshot.unit_at(top.span.start).symbol)
+        is_sure = bool(diagnosis.cures) or CHANGED in top.reasons
+        if not is_sure and (elsewhere := await self._changed_elsewhere(subject.lab, seed)):
+            others = [result for result in left if elsewhere in result.reach]
+            return _outside(seed, f"`{elsewhere[1]}` in {elsewhere[0]}"), others
+        shared = {place} if place in seed.reach else {p for p in seed.reach if not is_test(p[0])}
+        others = [
+            r for r in left if r is not seed and (r.reach & shared or self._uses_constant(r, place, top.span))
+        ]
+        selection = subject.target.selection
+        if selection and not selection.overlaps(top.span):
+            line = subject.lab.snapshot.lines.line_of(top.span.start) + 1
+            return _outside(seed, f"line {line} of {subject.lab.path}"), others
+        return Report((_finding(subject.lab, seed, others, diagnosis),)), others
+
+    async def _diagnosis(self, subject: Subject, seed: Result) -> Diagnosis | None:
+        lab = subject.lab
+        try:
+            return await diagnose(
+                lab, await self._base_of(lab.snapshot), symptoms_of(lab, seed, self._results)
+            )
+        finally:
+            if len(self._subjects) > 1:
+                await lab.close()
+
+    def _uses_constant(self, result: Result, place: Place, span: Span) -> bool:
+        """True when the fault is outside any function, in a statement that the example's code names."""
+        sources = self._subjects[0].lab.bench.sources
+        snapshot = sources.overlays[place[0]]
+        if snapshot.unit_at(span.start).kind == "function":
+            return False
+        name = (
+            snapshot.lines.text(snapshot.lines.line_of(span.start))
+            .replace(":", "=")
+            .partition("=")[0]
+            .strip()
+        )
+        files = ((sources.snapshot(path), symbol) for path, symbol in result.reach)
+        texts = [unit.text for file, symbol in files if file for unit in file.units if unit.symbol == symbol]
+        return name.isidentifier() and any(name in text for text in (result.example.text, *texts))
+
+    async def _changed_elsewhere(self, lab: Lab, seed: Result) -> Place | None:
+        """A function outside the review that the failure ran, and that was just changed."""
+        sources = lab.bench.sources
+        for path in sorted({path for path, _ in seed.reach} - sources.overlays.keys()):
+            snapshot = sources.snapshot(path)
+            base = (
+                await self._base_of(snapshot) if snapshot and not lab.bench.tests.is_test_code(path) else None
+            )
+            if snapshot and base and base.data != snapshot.data:
+                same = {unit.identity for unit in base.units}
+                for unit in snapshot.units:
+                    if (path, unit.symbol) in seed.reach and unit.identity not in same:
+                        return path, unit.symbol
+        return None
+
+    def _at_the_example(self, seed: Result, involved: Sequence[Subject]) -> Report:
+        """For a failure that ran none of the product under review, the example's own text is the place."""
+        own = [subject for subject in involved if subject.lab.path == seed.source]
+        tests = [s for s in involved if any(path == s.lab.path for path, _ in seed.outcome.frames)]
+        if not own and not tests:
+            return _outside(seed, "code that it calls")
+        lab = (own or tests)[0].lab
+        snapshot, assertion = lab.snapshot, assertion_of(lab.bench.sources, seed)
+        lines = [line for path, line in seed.outcome.frames if path == lab.path]
+        unit = next(
+            (u for u in snapshot.units if seed.example.name.replace("::", ".").endswith(u.symbol)), None
+        )
+        if assertion and own:
+            span = assertion[2]
+        elif lines:
+            span = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
+        else:
+            span = _example_line(
+                snapshot, span_of(docstring_of(snapshot, unit or snapshot.units[0]) or snapshot.root), seed
+            )
+            span = span if seed.example.kind == "doctest" or not unit else _first_line(snapshot, unit.span)
+        return Report((_finding(lab, seed, [], Diagnosis(), span),))
+
+
+def _example_line(snapshot: Snapshot, docstring: Span, seed: Result) -> Span:
+    call = seed.outcome.call.removesuffix("...").encode()
+    at = snapshot.data.find(call, docstring.start, docstring.end) if call else -1
+    return Span(at, at + len(call)) if at >= 0 else _first_line(snapshot, docstring)
+
+
+def _first_line(snapshot: Snapshot, span: Span) -> Span:
+    return snapshot.stripped(snapshot.lines.span(snapshot.lines.line_of(span.start)))
+
+
+def _outside(seed: Result, where: str) -> Report:
+    return Report(
+        notes=(f"{seed.label} fails, most likely because of {where}, which is outside this review",)
+    )
+
+
+def _finding(
+    lab: Lab, seed: Result, others: Sequence[Result], diagnosis: Diagnosis, span: Span | None = None
+) -> Finding:
+    sources, seconds = lab.bench.sources, lab.bench.launch.settings.run_timeout
+    outcome, assertion = explained(sources, seed), assertion_of(sources, seed)
+    where = f"{seed.label} (line {assertion[1]})" if assertion else seed.label
+    evidence = [Evidence(seed.example.kind, f"{sentence(outcome, seconds)}, in {where}")]
+    if outcome.frames and outcome.frames[-1][0] not in (lab.path, seed.source):
+        evidence.append(Evidence("traceback", "it ends at {}:{}".format(*outcome.frames[-1])))
+    if others:
+        more = f" and {len(others) - _NAMED} more" if len(others) > _NAMED else ""
+        evidence.append(Evidence("also failing", ", ".join(other.label for other in others[:_NAMED]) + more))
+    locations = diagnosis.locations
+    if locations and locations[0].reasons:
+        evidence.append(Evidence("why here", "; ".join(locations[0].reasons)))
+    has_test = any(result.example.kind == "test" for result in (seed, *others))
+    return Finding(
+        lab.snapshot,
+        span or locations[0].span,
+        CRITIC,
+        "run",
+        run_rules.FAILING_TEST if has_test else run_rules.FAILING_DOCTEST,
+        "logic",
+        # A docstring that nothing checks may be the one that is wrong.
+        "critical" if has_test else "major",
+        "reproduced",
+        sentence(outcome, seconds, headline=True),
+        evidence=tuple(evidence),
+        related=tuple(
+            Related(other.span, f"Or here: {'; '.join(other.reasons)}") for other in locations[1:4]
+        ),
+    )

@@ -1,0 +1,150 @@
+"""Arguments from Hypothesis. It runs here, in our process; the sandbox only ever sees literals."""
+
+import asyncio
+import contextlib
+import string
+import threading
+from collections.abc import Awaitable, Callable
+from random import Random
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, find, settings
+from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
+from hypothesis.errors import HypothesisException
+
+from reflect_lsp.critique.execution.shapes import Shape, Signature
+from reflect_lsp.settings.places import cache_folder
+
+_MOST_SHRINKS = 80
+_LETTERS = "abcxyzABZ019 _-.,"
+# Small numbers keep a slow function, such as a naive `fib`, from looking like one that hangs.
+_LARGEST = 20
+
+# Hypothesis keeps tables in the working directory unless told otherwise.
+set_hypothesis_home_dir(cache_folder() / "hypothesis")
+_one_at_a_time = threading.Lock()
+
+
+async def generate(signature: Signature, count: int) -> list[str]:
+    """Distinct arguments, as written in a call. The same signature always gets the same."""
+    found: dict[str, None] = {}
+    await asyncio.to_thread(_find, signature, count, found.setdefault)
+    return list(found)
+
+
+async def shrink(
+    signature: Signature, count: int, failing: set[str], fails: Callable[[str], Awaitable[bool]]
+) -> str:
+    """The simplest arguments that fail like those in `failing`, which `generate` gave for the same count."""
+    loop, known, cancelled = asyncio.get_running_loop(), dict[str, bool](), threading.Event()
+
+    async def ask(arguments: str) -> bool:
+        return not cancelled.is_set() and await fails(arguments)
+
+    def condition(arguments: str) -> bool:
+        if arguments not in known:
+            is_shrinking = any(known.values())
+            if arguments in failing or not is_shrinking:
+                known[arguments] = arguments in failing
+            elif len(known) < count + _MOST_SHRINKS and not cancelled.is_set():
+                known[arguments] = asyncio.run_coroutine_threadsafe(ask(arguments), loop).result(timeout=120)
+        return known.get(arguments, False)
+
+    try:
+        return await asyncio.to_thread(_find, signature, count, condition) or min(failing, key=len)
+    finally:
+        cancelled.set()
+
+
+def _find(signature: Signature, count: int, condition: Callable[[str], Any]) -> str | None:
+    options = settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        phases=(Phase.generate, Phase.shrink),
+        suppress_health_check=list(HealthCheck),
+    )
+    with _one_at_a_time, contextlib.suppress(HypothesisException):
+        return find(
+            _arguments(signature).map(signature.written), condition, settings=options, random=Random(0)
+        )
+    return None
+
+
+def _arguments(signature: Signature) -> st.SearchStrategy[dict[str, Any]]:
+    each = {name: _values(shape, signature.constants) for name, shape in signature.parameters.items()}
+    fresh = st.fixed_dictionaries(each)
+    if len(each) < 2 or not signature.examples:
+        return fresh
+    # Arguments often have to fit one another, so many inputs are an example with one of them replaced.
+    one = st.one_of([values.map(lambda value, name=name: {name: value}) for name, values in each.items()])  # type: ignore[misc]
+    return fresh | st.builds(
+        lambda example, new: {**example, **new}, st.sampled_from(signature.examples), one
+    )
+
+
+def _values(shape: Shape, constants: tuple[Any, ...]) -> st.SearchStrategy[Any]:
+    parts = [_values(part, constants) for part in shape.parts]
+    if shape.kind == "union":
+        return st.one_of(parts)
+    if shape.kind == "choice":
+        return st.sampled_from(shape.values)
+    if shape.kind == "record":
+        return st.tuples(*parts)
+    if shape.kind in ("list", "tuple"):
+        lists = st.lists(parts[0], max_size=8) | st.lists(parts[0], min_size=3, max_size=12)
+        return lists.map(tuple) if shape.kind == "tuple" else lists
+    if shape.kind == "set":
+        return st.lists(parts[0].filter(_is_hashable), max_size=6).map(set)
+    if shape.kind == "dict":
+        return st.dictionaries(parts[0].filter(_is_hashable), parts[1], max_size=5)
+    if shape.kind in ("int", "float"):
+        return _numbers(shape, [value for value in constants if isinstance(value, int)])
+    if shape.kind == "bool":
+        return st.booleans()
+    if shape.kind == "bytes":
+        return st.binary(max_size=8) | st.sampled_from(shape.values or (b"",))
+    return _texts(shape, [value for value in constants if isinstance(value, str)])
+
+
+def _numbers(shape: Shape, constants: list[int]) -> st.SearchStrategy[Any]:
+    """Examples set the range: a function that is only shown positive numbers may take no others."""
+    seen = [int(value) for value in shape.values]
+    low = max(min(seen, default=-_LARGEST), -_LARGEST)
+    low, high = min(low, 1) if low >= 0 else min(low, -5), min(max([12, *seen]) if seen else _LARGEST, 1000)
+    near = [
+        n + step
+        for n in (*seen, *constants)
+        for step in (0, -1, 1)
+        if low <= n + step <= max(high, *seen, 100)
+    ]
+    whole = st.integers(low, high) | st.integers(low, min(high, 12)) | st.sampled_from(near or [low])
+    if shape.kind == "int":
+        return whole
+    fractions = st.sampled_from([0.0, 0.5, 0.25, 0.1, 0.9])
+    return st.builds(lambda a, b: a + b, whole, fractions) | st.sampled_from(shape.values or (0.0,))
+
+
+def _texts(shape: Shape, constants: list[str]) -> st.SearchStrategy[str]:
+    """Text like that of the examples: their letters, their words, and the examples with a piece cut out."""
+    seen: list[str] = list(shape.values)
+    alphabet = sorted(set("".join(seen) or _LETTERS + "".join(constants)) & set(string.printable)) or ["a"]
+    options = [st.text(alphabet, max_size=10), st.sampled_from([*seen, *([] if seen else constants)] or [""])]
+    if words := sorted({word for text in seen for word in text.split() if word != text}):
+        options.append(st.lists(st.sampled_from(words), min_size=1, max_size=6).map(" ".join))
+    if seen:
+        cuts = st.integers(0, max(map(len, seen)))
+        spliced = st.builds(
+            lambda a, b, i, j: a[:i] + b[j:], st.sampled_from(seen), st.sampled_from(seen), cuts, cuts
+        )
+        options.append(spliced)
+    return st.one_of(options)
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True

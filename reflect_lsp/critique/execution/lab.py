@@ -1,0 +1,212 @@
+"""One version of one file, with the means to run it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from reflect_lsp.backends.runner.outcomes import Example, Loading, Outcome, Patch, Watch
+from reflect_lsp.backends.runner.session import Launch, Session
+from reflect_lsp.critique.execution.discovery import TestFiles, doctests
+from reflect_lsp.critique.execution.records import Records, Result
+from reflect_lsp.critique.execution.sources import Needs, Sources
+from reflect_lsp.store.cache import Cache, cache_key
+from reflect_lsp.syntax import python
+from reflect_lsp.syntax.nodes import code_children, definition_of, span_of
+from reflect_lsp.syntax.outline import statement_of
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Edit, Span, apply_edits, cover
+from reflect_lsp.syntax.units import Unit
+
+_FORMAT = 1
+_SAVE_EVERY = 200
+"""Examples. A first run that is cancelled keeps what it has learned."""
+_RERUNS = 2
+_RERUN_IN_FULL = 10
+_MOST_HANGS = 6
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the labs of one review share."""
+
+    launch: Launch
+    cache: Cache
+    sources: Sources
+    tests: TestFiles
+    may_run: bool
+    sessions: set[Session]
+    """Every session that is open, so that their owner can end them."""
+    records: dict[tuple[str, str], Records] = field(default_factory=dict)
+    ran: dict[tuple[str, Example], Result] = field(default_factory=dict)
+    """Holds what the cache must not, so that nothing runs twice in one review."""
+
+    def key(self, kind: str, *parts: object) -> str:
+        settings = self.launch.settings
+        limits = (settings.sandbox, settings.run_timeout, settings.run_memory)
+        return cache_key(kind, _FORMAT, str(self.launch.root), self.launch.interpreter.stamp, limits, *parts)
+
+    def records_of(self, kind: str, source: str) -> Records:
+        if (kind, source) not in self.records:
+            key = self.key("examples", kind, source, self.tests.stamp)
+            self.records[kind, source] = Records(self.cache, key, self.sources, source)
+        return self.records[kind, source]
+
+
+class Lab:
+    def __init__(self, bench: Bench, path: str) -> None:
+        self.bench = bench
+        self.path = path
+        self.snapshot = bench.sources.overlays[path]
+        self.loading: Loading | None = None
+        """From the latest session, if one was needed."""
+        self.unrun = 0
+        """Examples that were left after too many others ran out of time."""
+        self._session: Session | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            self.bench.sessions.discard(session)
+            await session.close()
+
+    def edited(self, snapshot: Snapshot) -> "Lab":
+        """The lab of another version of the file."""
+        old = self.bench
+        sources = Sources(old.launch.root, {**old.sources.overlays, self.path: snapshot})
+        return Lab(Bench(old.launch, old.cache, sources, old.tests, old.may_run, old.sessions), self.path)
+
+    @cached_property
+    def doctests(self) -> list[Example]:
+        return doctests(self.snapshot)
+
+    @cached_property
+    def test_files(self) -> list[str]:
+        return self.bench.tests.related(self.path)
+
+    async def results(self, units: Iterable[Unit]) -> list[Result]:
+        """Every result that holds for this version, after running the examples that may reach some units."""
+        symbols = {unit.symbol for unit in units}
+        if self.bench.may_run and symbols:
+            files = [file for file in self.test_files if self._due("test", file, symbols) != []]
+            if files or self._due("doctest", self.path, symbols):
+                loading = await self.load(files)
+                if loading.module.status == "passed":
+                    await self._update("doctest", self.path, symbols)
+                for file in files:
+                    if file in loading.tests:
+                        self.bench.records_of("test", file).list_tests(loading.tests[file])
+                        await self._update("test", file, symbols)
+        listed = [("doctest", self.path), *(("test", file) for file in self.test_files)]
+        known = (
+            self._known(source, e) for kind, source in listed for e in self._examples(kind, source) or ()
+        )
+        return [result for result in known if result]
+
+    async def load(self, test_files: Iterable[str] = ()) -> Loading:
+        """Has a session ready that holds these test files, and any that it held before."""
+        wanted = {*test_files, *(self._session.tests if self._session else ())}
+        if self._session is None or wanted != self._session.tests:
+            await self.close()
+            self._session = Session(self.bench.launch, self.path, self.bench.sources.unsaved(), list(wanted))
+            self.bench.sessions.add(self._session)
+        self.loading = await self._session.load()
+        return self.loading
+
+    async def run(
+        self, examples: Sequence[Example], watch: Watch, patch: Patch | None = None
+    ) -> list[Outcome]:
+        await self.load(example.name.partition("::")[0] for example in examples if example.kind == "test")
+        assert self._session is not None
+        return await self._session.run(examples, watch, patch)
+
+    async def trial(self, edits: Sequence[Edit], examples: Sequence[Example], watch: Watch) -> list[Outcome]:
+        """Runs examples with edits swapped into the warm worker, or where that cannot be, in a new one."""
+        if patch := self.patch(edits):
+            return await self.run(examples, watch, patch)
+        async with self.edited(self.snapshot.edited(edits)) as lab:
+            return await lab.run(examples, watch)
+
+    def patch(self, edits: Sequence[Edit]) -> Patch | None:
+        """None for edits outside a function's body."""
+        snapshot, span = self.snapshot, cover(edit.span for edit in edits)
+        statement = statement_of(snapshot, snapshot.unit_at(span.start))
+        if statement is None or definition_of(statement).type != python.FUNCTION:
+            return None
+        body = definition_of(statement).child_by_field_name("body")
+        top = next(node for node in code_children(snapshot.root) if node.end_byte >= statement.end_byte)
+        end, own_end = (
+            snapshot.lines.start(snapshot.lines.covered(span_of(n))[-1] + 1) for n in (top, statement)
+        )
+        if body is None or span.start < snapshot.lines.start(snapshot.lines.line_of(body.start_byte)):
+            return None
+        if span.end > own_end or body.start_point.row == statement.start_point.row:
+            return None
+        moved = [
+            Edit(Span(e.span.start - top.start_byte, e.span.end - top.start_byte), e.text) for e in edits
+        ]
+        source = apply_edits(snapshot.data[top.start_byte : end], moved).decode()
+        return Patch(source, top.start_point.row + 1, statement.start_point.row + 1)
+
+    def loaded_needs(self, source: str) -> Needs:
+        """What ran before the examples of a file did: the imports, but not the other test files."""
+        assert self.loading is not None and self._session is not None
+        sources, others = self.bench.sources, self._session.tests - {source, self.path}
+        reach = {path: lines for path, lines in self.loading.reach.items() if path not in others}
+        return sources.needs(sources.places(reach), {*self.loading.files, self.path} - others)
+
+    def _examples(self, kind: str, source: str) -> list[Example] | None:
+        return self.doctests if kind == "doctest" else self.bench.records_of(kind, source).tests
+
+    def _known(self, source: str, example: Example) -> Result | None:
+        return self.bench.ran.get((source, example)) or self.bench.records_of(example.kind, source).current(
+            example
+        )
+
+    def _due(self, kind: str, source: str, symbols: set[str]) -> list[Example] | None:
+        """None for a test file that has to be collected first."""
+        examples = self._examples(kind, source)
+        return examples and [
+            example
+            for example in examples
+            if not self._known(source, example)
+            and (
+                example.name in symbols
+                or self.bench.records_of(kind, source).may_reach(example, self.path, symbols)
+            )
+        ]
+
+    async def _update(self, kind: str, source: str, symbols: set[str]) -> None:
+        records, due = self.bench.records_of(kind, source), self._due(kind, source, symbols) or []
+        loaded, failures = self.loaded_needs(source), 0
+        for start in range(0, max(len(due), 1), _SAVE_EVERY):
+            batch = due[start : start + _SAVE_EVERY]
+            outcomes = [] if self.unrun else await self.run(batch, Watch(trace="calls", hangs=_MOST_HANGS))
+            self.unrun += len(batch) - len(outcomes)
+            for example, first in zip(batch, outcomes, strict=False):
+                outcome = first
+                if first.status == "failed":
+                    failures += 1
+                    outcome = await self._confirmed(
+                        example, first, _RERUNS if failures <= _RERUN_IN_FULL else 1
+                    )
+                self.bench.ran[source, example] = records.add(example, outcome, loaded, first)
+            records.save(self._examples(kind, source) or ())
+
+    async def _confirmed(self, example: Example, outcome: Outcome, reruns: int) -> Outcome:
+        """A failure counts when it also happens alone, in a fresh fork, each time."""
+        # A slow failure, such as running out of memory, is not worth a third wait.
+        for _ in range(reruns if outcome.seconds < 1 else 1):
+            (again,) = await self.run([example], Watch(trace="lines"))
+            # An example that shows a random value never matches, and is no test of the code.
+            varies = example.kind == "doctest" and again.actual != outcome.actual
+            if not again.failing or varies:
+                return outcome.model_copy(update={"status": "flaky"})
+            outcome = again
+        return outcome

@@ -1,0 +1,94 @@
+"""What could not be run, and why. None of it is a bug, and none of it looks like a clean review."""
+
+from collections import defaultdict
+
+from reflect_lsp.backends.runner.outcomes import Outcome
+from reflect_lsp.backends.runner.session import PATIENCE
+from reflect_lsp.critique import run_rules
+from reflect_lsp.critique.execution.failures import CRITIC, Subject
+from reflect_lsp.critique.execution.lab import Lab
+from reflect_lsp.critique.execution.wording import sentence
+from reflect_lsp.findings import Evidence, Failure, Finding, Report
+from reflect_lsp.syntax.nodes import header, statement_at
+
+_OUTSIDE_STATE = ("argv", "environ", "getenv", "stdin", "open(", "read_text(", "read_bytes(")
+
+
+def obstacles(subject: Subject) -> Report:
+    lab = subject.lab
+    seconds, is_test = lab.bench.launch.settings.run_timeout, lab.bench.tests.is_test_code
+    reasons: dict[str, list[str]] = defaultdict(list)
+    notes = []
+    for result in subject.results:
+        outcome = result.outcome
+        stopped_short = outcome.status == "blocked" and all(is_test(path) for path, _ in result.reach)
+        if not subject.is_reached_by(result) and not (stopped_short and result.example.kind == "test"):
+            continue
+        if outcome.status == "blocked":
+            reasons[outcome.message].append(result.label)
+        elif outcome.status == "slow":
+            reasons[f"it was still running after {PATIENCE * seconds:g} s (`run-timeout`)"].append(
+                result.label
+            )
+        elif outcome.status == "flaky":
+            notes.append(
+                f"{result.label} is flaky, or depends on other tests: it did not fail alike when run again"
+            )
+        elif outcome.status == "broken":
+            notes.append(f"{lab.path}: {result.label} is not checked to its end: {outcome.message}")
+    crash = _import_crash(lab)
+    if lab.loading and not crash:
+        module = lab.loading.module
+        if module.status != "passed" and not is_test(lab.path):
+            reasons[_reason(module, seconds)].append(lab.path)
+        for path, outcome in lab.loading.uncollected.items():
+            reasons[_reason(outcome, seconds)].append(path)
+    messages = [f"{_listed(names)} could not be run: {reason}" for reason, names in reasons.items()]
+    if lab.unrun:
+        messages.append(f"{lab.unrun} examples were not run, because so many others ran out of time")
+    failures = tuple(Failure(lab.snapshot.path, CRITIC, message) for message in messages)
+    return Report((crash,) if crash else (), failures, tuple(notes))
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+
+
+def _reason(outcome: Outcome, seconds: float) -> str:
+    if outcome.status == "blocked":
+        return outcome.message
+    where = " at {}:{}".format(*outcome.frames[-1]) if outcome.frames else ""
+    is_script = outcome.error == "SystemExit" or outcome.status == "hung"
+    advice = '; put what a script does under `if __name__ == "__main__":`' if is_script else ""
+    return sentence(outcome.model_copy(update={"call": "importing it"}), seconds) + where + advice
+
+
+def _import_crash(lab: Lab) -> Finding | None:
+    """A fault in the file's own statements. A script that wants arguments or a file has none."""
+    outcome = lab.loading.module if lab.loading else None
+    if outcome is None or outcome.status != "failed" or outcome.deliberate or not outcome.frames:
+        return None
+    path, line = outcome.frames[-1]
+    snapshot = lab.snapshot
+    statement = statement_at(snapshot.root, snapshot.stripped(snapshot.lines.span(line - 1)).start)
+    if path != lab.path or statement is None or statement.type.startswith("import"):
+        return None
+    is_own = outcome.error.endswith("Error") and outcome.error != "SyntaxError" and not outcome.in_library
+    if not is_own or any(word in snapshot.slice(header(statement)) for word in _OUTSIDE_STATE):
+        return None
+    shown, seconds = (
+        outcome.model_copy(update={"call": "Importing it"}),
+        lab.bench.launch.settings.run_timeout,
+    )
+    return Finding(
+        snapshot,
+        header(statement),
+        CRITIC,
+        "run",
+        run_rules.IMPORT_CRASH,
+        "logic",
+        "critical",
+        "reproduced",
+        sentence(shown, seconds, headline=True),
+        evidence=(Evidence("import", sentence(shown, seconds)),),
+    )

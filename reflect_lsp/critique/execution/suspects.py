@@ -1,0 +1,195 @@
+"""How suspect each statement is, from coverage, the traceback and what the user just changed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from reflect_lsp.backends.runner.outcomes import Outcome, Watch
+from reflect_lsp.critique.execution.lab import Lab
+from reflect_lsp.critique.execution.records import Result
+from reflect_lsp.syntax import python
+from reflect_lsp.syntax.diffing import line_edits
+from reflect_lsp.syntax.nodes import code_children, definition_of, header, span_of, text_of
+from reflect_lsp.syntax.outline import assigned_name, names_used
+from reflect_lsp.syntax.python import Node
+from reflect_lsp.syntax.small_edits import Scope
+from reflect_lsp.syntax.small_edits.scope import own_nodes
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Span
+from reflect_lsp.syntax.units import Unit
+
+CHANGED = "it was just changed"
+
+_MOST_FAILING, _MOST_PASSING = 6, 24
+_SLIP_SITES = frozenset(
+    {"binary_operator", "boolean_operator", "comparison_operator", "augmented_assignment", "not_operator"}
+    | {"integer", "float", "subscript", "slice", "call"}
+)
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """Failures that are taken to have one cause, and the examples that pass beside them."""
+
+    seed: Result
+    """The narrowest failure, which the finding describes."""
+    failing: tuple[Result, ...]
+    passing: tuple[Result, ...]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    scope: Scope
+    statement: Node
+    score: float
+    reasons: tuple[str, ...]
+
+    @property
+    def span(self) -> Span:
+        return header(self.statement)
+
+
+def quick_limit(results: Sequence[Result]) -> float:
+    """Processor seconds that are ample for examples which ended, and short for one that does not."""
+    return 0.1 + 3 * max((r.outcome.seconds for r in results if r.outcome.status != "hung"), default=0)
+
+
+def quickest(results: Sequence[Result], count: int) -> list[Result]:
+    """The first few that are quick enough to run again and again. Whole tenths keep the order steady."""
+    ordered = sorted(results, key=lambda result: int(result.outcome.seconds * 10))
+    return [result for result in ordered[:count] if result.outcome.seconds < 0.5]
+
+
+def _ochiai(failed: float, failures: int, passed: float) -> float:
+    return failed / math.sqrt(failures * (failed + passed)) if failed else 0.0
+
+
+class Lineup:
+    def __init__(self, lab: Lab, base: Snapshot | None, symptoms: Symptoms) -> None:
+        self._lab = lab
+        self._snapshot = lab.snapshot
+        self._symptoms = symptoms
+        self._changes = [edit.span for edit in line_edits(lab.snapshot.data, base.data)] if base else []
+        self._spectra: list[tuple[bool, frozenset[int]]] = []
+        self._seed_lines: frozenset[int] = frozenset()
+
+    async def ranked(self) -> list[Suspect]:
+        """The likeliest first."""
+        await self._trace()
+        suspects = [suspect for unit in self._reached for suspect in self._in_function(unit)]
+        suspects += self._definitions(suspects)
+        return sorted(suspects, key=lambda suspect: (-round(suspect.score, 6), suspect.span))
+
+    @cached_property
+    def _reached(self) -> list[Unit]:
+        reach = self._symptoms.seed.reach
+        return [
+            u for u in self._snapshot.units if u.kind == "function" and (self._lab.path, u.symbol) in reach
+        ]
+
+    async def _trace(self) -> None:
+        symptoms, places = self._symptoms, {(self._lab.path, unit.symbol) for unit in self._reached}
+        others = quickest([r for r in symptoms.failing if r is not symptoms.seed], _MOST_FAILING)
+        passing = quickest([r for r in symptoms.passing if r.reach & places], 10**6)
+        # Those that share the least with the failure clear the fewest of its statements.
+        passing = sorted(passing, key=lambda r: len(r.reach ^ symptoms.seed.reach))[:_MOST_PASSING]
+        results = [r for r in (symptoms.seed, *others, *passing) if self._can_run(r)]
+        watch = Watch(seconds=2 * quick_limit(results) + 0.2, trace="lines")
+        outcomes = await self._lab.run([result.example for result in results], watch)
+        for result, outcome in zip(results, outcomes, strict=False):
+            spectra = [(passed, frozenset(lines)) for passed, lines in outcome.spectra]
+            self._spectra += spectra
+            if result is symptoms.seed:
+                self._seed_lines = next((lines for passed, lines in spectra if not passed), frozenset())
+
+    def _can_run(self, result: Result) -> bool:
+        """A doctest runs among the names of its own module."""
+        return result.example.kind == "test" or result.source == self._lab.path
+
+    def _in_function(self, unit: Unit) -> list[Suspect]:
+        scope, symptoms, place = Scope(self._snapshot, unit), self._symptoms, (self._lab.path, unit.symbol)
+        failed, passed = (
+            sum(place in r.reach for r in some) for some in (symptoms.failing, symptoms.passing)
+        )
+        of_unit = _ochiai(failed, len(symptoms.failing), passed)
+        ran = {s.id for s in scope.statements if not self._seed_lines.isdisjoint(self._rows(header(s)))}
+        suspects = []
+        for statement in scope.statements:
+            rows = self._rows(header(statement))
+            covering = [passed for passed, lines in self._spectra if not lines.isdisjoint(rows)]
+            is_definition = definition_of(statement).type in (python.FUNCTION, python.CLASS)
+            has_run = statement.id in ran or not ran
+            if statement.type == "else_clause" or is_definition:
+                has_run = any(node.type.endswith("default_parameter") for node in own_nodes(statement))
+                covering = []
+            if not has_run and not self._is_changed(statement):
+                continue
+            failures = sum(not passed for passed, _ in self._spectra)
+            own = _ochiai(covering.count(False), failures, covering.count(True))
+            only_failing = own > 0 and True not in covering and any(passed for passed, _ in self._spectra)
+            reasons = ["only failing examples run it" if only_failing else "the failing example runs it"]
+            suspects.append(
+                self._scored(scope, statement, 0.6 * of_unit + 0.4 * own, reasons if has_run else [])
+            )
+        return suspects
+
+    def _definitions(self, suspects: Sequence[Suspect]) -> list[Suspect]:
+        """Statements of the module and its classes: those just changed, and constants that suspects use."""
+        used: dict[str, float] = {}
+        for suspect in suspects:
+            for node in own_nodes(suspect.statement):
+                if node.type == "identifier":
+                    used[text_of(node)] = max(used.get(text_of(node), 0), min(suspect.score, 1) * 0.8)
+        if not suspects:
+            seed = self._symptoms.seed
+            source = self._lab.bench.sources.snapshot(seed.source)
+            own = [u for u in source.units if (seed.source, u.symbol) in seed.reach] if source else []
+            used = {n: 0.5 for u in own if source for names in names_used(source, u) for n in names}
+        found = []
+        for unit in self._snapshot.units:
+            scope = Scope(self._snapshot, unit)
+            for statement in scope.statements if unit.kind != "function" else ():
+                name = assigned_name(statement) or ""
+                is_own = self._snapshot.unit_at(statement.start_byte) == unit
+                if is_own and (name in used or self._is_changed(statement)):
+                    reasons = [f"the failing example uses `{name}`"] if name in used else []
+                    found.append(self._scored(scope, statement, used.get(name, 0), reasons))
+        return found
+
+    def _scored(self, scope: Scope, statement: Node, coverage: float, reasons: list[str]) -> Suspect:
+        # Where nothing else decides, the statement with more places for a slip is the likelier.
+        sites = sum(node.type in _SLIP_SITES for node in own_nodes(statement))
+        score = coverage + 0.03 * min(sites, 5)
+        if self._is_changed(statement):
+            score += 1.0 if reasons else 0.5
+            reasons = [CHANGED, *reasons]
+        weight, reason = self._from_traceback(statement, self._symptoms.seed.outcome)
+        return Suspect(scope, statement, score + weight, tuple(filter(None, [reason, *reasons])))
+
+    def _from_traceback(self, statement: Node, outcome: Outcome) -> tuple[float, str]:
+        lines = [line for path, line in outcome.frames if path == self._lab.path]
+        if not lines:
+            return 0, ""
+        own = self._rows(header(statement))
+        if outcome.status == "hung":
+            holds = statement.type == "while_statement" and lines[-1] in self._rows(span_of(statement))
+            return (0.4, "this loop does not end") if holds else (0, "")
+        if lines[-1] in own:
+            return (0, "") if statement.type == "raise_statement" else (0.3, "the exception is raised here")
+        body = [child for child in code_children(statement) if child.type == "block"]
+        guarded = (s for block in body for s in code_children(block) if s.type == "raise_statement")
+        if any(lines[-1] in self._rows(span_of(raising)) for raising in guarded):
+            return 0.3, "it decides to raise the exception"
+        return (0.1, "it is in the traceback") if any(line in own for line in lines) else (0, "")
+
+    def _is_changed(self, statement: Node) -> bool:
+        lines = self._snapshot.lines
+        own = lines.whole(header(statement))
+        # A deletion is at the start of the line that follows it, so it counts for both neighbours.
+        reach = Span(own.start, lines.start(lines.line_of(own.end) + 1))
+        return any(change.overlaps(reach) for change in self._changes)
+
+    def _rows(self, span: Span) -> range:
+        covered = self._snapshot.lines.covered(span)
+        return range(covered.start + 1, covered.stop + 1)

@@ -1,0 +1,1 @@
+"""Measuring the reviewer on programs whose bugs and fixes are known."""

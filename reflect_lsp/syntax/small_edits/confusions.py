@@ -1,0 +1,73 @@
+"""What is written in place of what. A lower cost is a commoner slip."""
+
+OPERATORS: dict[str, dict[str, float]] = {
+    "<": {"<=": 1.0, ">": 1.2, ">=": 1.6, "==": 2.0, "!=": 2.2},
+    "<=": {"<": 1.0, ">=": 1.2, ">": 1.6, "==": 1.8, "!=": 2.2},
+    ">": {">=": 1.0, "<": 1.2, "<=": 1.6, "==": 2.0, "!=": 2.2},
+    ">=": {">": 1.0, "<=": 1.2, "<": 1.6, "==": 1.8, "!=": 2.2},
+    "==": {"!=": 1.0, "<=": 1.8, ">=": 1.8, "<": 2.0, ">": 2.0, "in": 2.2},
+    "!=": {"==": 1.0, "<": 2.0, ">": 2.0, "<=": 2.2, ">=": 2.2},
+    "in": {"not in": 1.0, "==": 2.2},
+    "not in": {"in": 1.0, "!=": 2.2},
+    "is": {"is not": 1.0, "==": 1.4},
+    "is not": {"is": 1.0, "!=": 1.4},
+    "and": {"or": 1.0},
+    "or": {"and": 1.0},
+    "+": {"-": 1.0, "*": 1.6, "//": 2.2, "/": 2.2},
+    "-": {"+": 1.0, "*": 2.0, "//": 2.0, "/": 2.0, "%": 2.2},
+    "*": {"+": 1.4, "/": 1.4, "//": 1.5, "**": 1.5, "-": 2.0, "%": 2.2},
+    "/": {"//": 1.0, "*": 1.3, "%": 1.8, "-": 2.0, "+": 2.2},
+    "//": {"/": 1.0, "%": 1.3, "*": 1.4, "-": 2.0},
+    "%": {"//": 1.3, "/": 1.6, "*": 2.0, "-": 2.2},
+    "**": {"*": 1.2},
+    "&": {"|": 1.0, "^": 1.4},
+    "|": {"&": 1.0, "^": 1.4},
+    "^": {"&": 1.3, "|": 1.3, "**": 1.3},
+    "<<": {">>": 1.0},
+    ">>": {"<<": 1.0},
+}
+
+AUGMENTED: dict[str, dict[str, float]] = {
+    "=": {"+=": 1.4, "-=": 1.8, "*=": 1.8},
+    **{
+        f"{operator}=": {"=": 1.5, **{f"{other}=": cost for other, cost in OPERATORS[operator].items()}}
+        for operator in ("+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>")
+    },
+}
+
+LOOKALIKES: tuple[tuple[str, ...], ...] = (
+    ("min", "max"),
+    ("any", "all"),
+    ("sum", "len", "max", "min"),
+    ("int", "float", "round", "abs", "str"),
+    ("list", "set", "tuple", "sorted", "reversed"),
+    ("floor", "ceil", "trunc"),
+    ("ord", "chr"),
+    ("lower", "upper", "swapcase", "title", "capitalize"),
+    ("islower", "isupper", "isalpha", "isdigit", "isalnum"),
+    ("startswith", "endswith"),
+    ("strip", "lstrip", "rstrip"),
+    ("removeprefix", "removesuffix"),
+    ("find", "rfind", "index", "count"),
+    ("split", "rsplit"),
+    ("partition", "rpartition"),
+    ("ljust", "rjust"),
+    ("append", "extend"),
+    ("append", "appendleft"),
+    ("add", "update"),
+    ("remove", "discard"),
+    ("pop", "popleft"),
+    ("sort", "reverse"),
+    ("keys", "values", "items"),
+    ("get", "pop", "setdefault"),
+    ("union", "intersection", "difference"),
+    ("issubset", "issuperset"),
+    ("match", "search", "fullmatch"),
+    ("bisect_left", "bisect_right"),
+    ("nsmallest", "nlargest"),
+    ("takewhile", "dropwhile"),
+    ("filter", "filterfalse"),
+    ("zip", "zip_longest"),
+    ("combinations", "permutations"),
+    ("copy", "deepcopy"),
+)
