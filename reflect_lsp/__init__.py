@@ -1,3 +1,37 @@
 """A Python code reviewer that says how it knows, and checks its fixes."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reflect_lsp.api import refine, refine_async, review, review_async
+    from reflect_lsp.findings import Evidence, Failure, Finding, Fix, Report, Usage
+    from reflect_lsp.revise.batch import UsageError
+    from reflect_lsp.revise.serialising import refinement_json, report_json
+    from reflect_lsp.revise.versions import Refinement
+
 __version__ = "0.1.0"
+__all__ = [
+    "Evidence",
+    "Failure",
+    "Finding",
+    "Fix",
+    "Refinement",
+    "Report",
+    "Usage",
+    "UsageError",
+    "refine",
+    "refine_async",
+    "refinement_json",
+    "report_json",
+    "review",
+    "review_async",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Every command imports this package, so the names are loaded when they are first used."""
+    for module in ("findings", "api", "revise.serialising") if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

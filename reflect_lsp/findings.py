@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -21,6 +21,11 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """The worst first."""
 GROUNDINGS: tuple[Grounding, ...] = get_args(Grounding)
 """The strongest first."""
+GROUNDS = {
+    "reproduced": "the code was run, and failed",
+    "tool": "an analyser says so",
+    "unverified": "a model says so, and nothing has confirmed it",
+}
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 CHECKS = ("scope", "syntax", "lint", "types", "resolved", "witness", "tests", "behaviour")
 SYNTAX_ERROR = "syntax-error"
@@ -125,8 +130,10 @@ class Failure:
     path: Path | None
     critic: str
     message: str
-    kind: Literal["error", "usage", "budget", "deadline", "refusal"] = "error"
+    kind: Literal["error", "usage", "budget", "daily-cap", "deadline", "refusal"] = "error"
     """`usage` is the caller's mistake: a missing path or a wrong setting."""
+    symbols: tuple[str, ...] = ()
+    """The units that were left, when it was not the whole file."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +153,9 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, f.name) - getattr(other, f.name) for f in fields(self)))
+
 
 @dataclass(frozen=True)
 class Report:
@@ -158,6 +168,8 @@ class Report:
     """How many findings are not shown, by reason: `leads`, `ignored`, `dismissed`, `unanchored`, ..."""
     usage: Usage = Usage()
     files: int = 0
+    fixed: tuple[Finding, ...] = ()
+    """The findings whose fixes were written, as they were before that."""
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:
@@ -166,11 +178,15 @@ class Report:
     @staticmethod
     def merged(reports: Iterable["Report"]) -> "Report":
         reports = list(reports)
+        left: dict[Failure, dict[str, None]] = {}
+        for failure in (failure for report in reports for failure in report.failures):
+            left.setdefault(replace(failure, symbols=()), {}).update(dict.fromkeys(failure.symbols))
         return Report(
             tuple(finding for report in reports for finding in report.findings),
-            tuple(dict.fromkeys(failure for report in reports for failure in report.failures)),
+            tuple(replace(failure, symbols=tuple(symbols)) for failure, symbols in left.items()),
             tuple(dict.fromkeys(note for report in reports for note in report.notes)),
             dict(sum((Counter(report.hidden) for report in reports), Counter())),
             sum((report.usage for report in reports), Usage()),
             sum(report.files for report in reports),
+            tuple(finding for report in reports for finding in report.fixed),
         )

@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from reflect_lsp.settings.places import up_to_repository
+
 _FOLDERS = (".venv", "venv", "env", ".env")
 
 
@@ -18,12 +20,10 @@ def find_environment(root: Path, configured: str | None = None) -> Path | None:
             return path
         # A venv's interpreter is a link to the base one, so it is not resolved.
         return path.parent.parent if path.parent.name in ("bin", "Scripts") else path.parent
-    for folder in (root, *root.parents):
+    for folder in up_to_repository(root):
         for name in _FOLDERS:
             if (folder / name / "pyvenv.cfg").is_file():
                 return folder / name
-        if (folder / ".git").exists() or not any((parent / ".git").exists() for parent in folder.parents):
-            break
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     return Path(active) if active and os.path.isdir(active) else None
 

@@ -1,6 +1,6 @@
 """What the driver asks of a critic."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,10 +36,14 @@ class Job:
     """None asks for what is free: the tools, and whatever the slow critics have cached."""
     goal: str | None = None
     """What the code is meant to do or become."""
+    must_meet_goal: bool = False
+    """The goal is a criterion, as in refine. Otherwise it only explains the change."""
     show_all: bool = False
     """Report leads in settled code too."""
     edited_only: bool = False
     """Spend on edited units alone. The others get what is cached."""
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    """Told how many of the units for the model are answered."""
     known: tuple[Finding, ...] = ()
     """What earlier critics found, before the gate."""
 

@@ -20,6 +20,8 @@ class Task:
     budget: Budget | None = None
     """None allows only what is free."""
     goal: str | None = None
+    try_again: bool = True
+    """Ask a model even where it is known to have failed on this very code."""
     lessons: list[str] = field(default_factory=list)
     """Why earlier candidates failed. The fixer adds one before it asks for the next."""
 
@@ -29,6 +31,7 @@ class Declined:
     """A reviser's reason for offering nothing."""
 
     reason: str
+    by_model: bool = False
 
 
 class Reviser(Protocol):

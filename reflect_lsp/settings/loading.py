@@ -4,19 +4,18 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from shutil import which
 from typing import Any
 from urllib.parse import urlsplit
 
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.places import config_file
+from reflect_lsp.settings.files import Disk, Files
+from reflect_lsp.settings.places import config_file, up_to_repository
 from reflect_lsp.settings.tables import TableError, lookup, parse_toml, read_table, read_toml
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _ON_SAVE = ("off", "edited", "all")
 _VARIABLES = {"REFLECT_MODEL": "model", "REFLECT_BASE_URL": "base_url", "REFLECT_API_KEY": "api_key"}
-
-ReadFile = Callable[[Path], bytes | None]
-"""Gives a project file's bytes, or None when there is none; from the disk or from a commit."""
 
 
 @dataclass(frozen=True)
@@ -30,19 +29,14 @@ class Loaded:
     """Wrong values are left out and named, so that the rest still applies."""
 
     settings: Settings
+    folder: Path
+    """Where the project's table is, which `exclude` counts from."""
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-def read_from_disk(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
 def load_settings(
-    root: Path, overrides: Mapping[str, Any] | None = None, read: ReadFile = read_from_disk
+    root: Path, overrides: Mapping[str, Any] | None = None, files: Files | None = None
 ) -> Loaded:
     """`overrides` come from the user: flags, arguments or the editor. None and "" leave a setting alone."""
     problems: list[Problem] = []
@@ -63,8 +57,9 @@ def load_settings(
     user = valid(config_file(), lambda: _user_table(read_toml(config_file())))
     if user.pop("run", False):
         problems.append(Problem(config_file(), "`run` is given per folder: list them in `run-folders`"))
-    project_file, project_table = _project_table(root, read)
-    project = valid(project_file, project_table, "[tool.reflect]: ")
+    files = files or Disk()
+    project_file = _project_file(root, files)
+    project = valid(project_file, lambda: _project_table(project_file, files), "[tool.reflect]: ")
     environment = {name: value for key, name in _VARIABLES.items() if (value := os.environ.get(key))}
     given = valid(None, lambda: overrides, "settings: ")
 
@@ -78,11 +73,15 @@ def load_settings(
         else:
             settings = _layered(settings, {name: value}, {name: given[name]} if name in given else {})
     settings = _with_endpoint(settings)
-    problems += [Problem(None, f"settings: {message}") for message in _conflicts(settings, user | given)]
+    problems += [
+        Problem(None, f"settings: {message}") for message in _conflicts(root, settings, user | given)
+    ]
     allowed = any(
         root.is_relative_to(Path(f).expanduser().resolve()) for f in settings.run_folders if _rooted(f)
     )
-    return Loaded(replace(settings, run=settings.run or allowed), tuple(problems), tuple(notes))
+    return Loaded(
+        replace(settings, run=settings.run or allowed), project_file.parent, tuple(problems), tuple(notes)
+    )
 
 
 def _rooted(folder: str) -> bool:
@@ -95,19 +94,20 @@ def _user_table(table: dict[str, Any]) -> Any:
     return {key: value for key, value in table.items() if key.lower() != "tool"} | nested if nested else table
 
 
-def _project_table(root: Path, read: ReadFile) -> tuple[Path, Callable[[], Any]]:
-    """The nearest `[tool.reflect]` in the repository, so that one table can serve several packages."""
-    for folder in (root, *root.parents):
+def _project_table(path: Path, files: Files) -> Any:
+    return lookup(parse_toml(files.read(path) or b""), "tool", "reflect")
+
+
+def _project_file(root: Path, files: Files) -> Path:
+    """The nearest with a `[tool.reflect]`, so that one table can serve a repository's packages."""
+    for folder in up_to_repository(root):
         path = folder / "pyproject.toml"
         try:
-            table = lookup(parse_toml(read(path) or b""), "tool", "reflect")
+            if _project_table(path, files) is not None:
+                return path
         except (TableError, OSError):
-            return path, lambda: parse_toml(read(path) or b"")  # noqa: B023
-        if table is not None:
-            return path, lambda: table  # noqa: B023
-        if not any((parent / ".git").exists() for parent in folder.parents) or (folder / ".git").exists():
-            break
-    return root / "pyproject.toml", dict
+            return path
+    return root / "pyproject.toml"
 
 
 def _layered(settings: Settings, *layers: Mapping[str, Any]) -> Settings:
@@ -135,8 +135,12 @@ def _with_endpoint(settings: Settings) -> Settings:
     return replace(settings, model=model, base_url=url, api_key=key)
 
 
-def _conflicts(settings: Settings, chosen: Mapping[str, Any]) -> list[str]:
+def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> list[str]:
     found = [f"`run-folders` needs absolute paths, not {f!r}" for f in settings.run_folders if not _rooted(f)]
+    if settings.python and not (
+        os.path.exists(root / Path(settings.python).expanduser()) or which(settings.python)
+    ):
+        found.append(f"`python` names {settings.python}, which does not exist")
     if not settings.model:
         return found
     if settings.base_url and not _is_http(settings.base_url):

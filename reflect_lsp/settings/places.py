@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 
 _NAME = "reflect-lsp"
+PROJECT_MARKS = ("pyproject.toml", ".git", ".reflect")
 
 
 def _home() -> Path | None:
@@ -27,7 +28,7 @@ def state_folder() -> Path:
 
 
 def absolute(path: str | Path) -> Path:
-    """Links among the folders are followed, so that git and ty agree with us. A linked file keeps its name."""
+    """Links among the folders are followed, as git and ty do. A linked file keeps its name."""
     path = Path(path)
     if path.name in ("", "..") or os.path.isdir(path):
         return Path(os.path.realpath(path))
@@ -37,7 +38,18 @@ def absolute(path: str | Path) -> Path:
 def find_root(folder: Path, fallback: Path | None = None) -> Path:
     """The nearest folder with a project's marks; else `fallback` if that holds it; else itself."""
     for parent in (folder, *folder.parents):
-        if any(os.path.exists(parent / mark) for mark in ("pyproject.toml", ".git", ".reflect")):
+        if any(os.path.exists(parent / mark) for mark in PROJECT_MARKS):
             return parent
     usable = fallback is not None and fallback != fallback.parent and folder.is_relative_to(fallback)
     return fallback if fallback and usable else folder
+
+
+def find_repository(folder: Path) -> Path | None:
+    """The top of the git work tree that holds a folder."""
+    return next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
+
+
+def up_to_repository(folder: Path) -> list[Path]:
+    """A folder, then its parents as far as they are in its repository."""
+    top = find_repository(folder) or folder
+    return [parent for parent in (folder, *folder.parents) if parent.is_relative_to(top)]

@@ -48,6 +48,11 @@ class Cache:
         self._rebuilt = False
         self._spare: dict[str, str] | None = None
 
+    @property
+    def is_kept(self) -> bool:
+        """False once it has fallen back to memory."""
+        return self._spare is None
+
     def get(self, key: str) -> Any:
         text = self._use(lambda store: store.get(key))
         try:

@@ -24,6 +24,13 @@ def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
             stack.extend(reversed(current.children))
 
 
+def ancestors(node: Node | None) -> Iterator[Node]:
+    """A node, then its parents."""
+    while node is not None:
+        yield node
+        node = node.parent
+
+
 def code_children(node: Node) -> list[Node]:
     return [child for child in node.named_children if not child.is_extra or child.is_error]
 

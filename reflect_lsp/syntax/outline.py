@@ -23,10 +23,7 @@ _CONSTANT_CHARACTERS = 100
 
 def statement_of(snapshot: Snapshot, unit: Unit) -> Node | None:
     """The `def` or `class` statement of a unit, with its decorators."""
-    if unit.kind == "module":
-        return None
-    text = snapshot.data[unit.span.start : unit.span.end]
-    return statement_at(snapshot.root, unit.span.start + len(text) - len(text.lstrip()))
+    return None if unit.kind == "module" else statement_at(snapshot.root, snapshot.stripped(unit.span).start)
 
 
 def names_used(snapshot: Snapshot, unit: Unit) -> tuple[set[str], set[str]]:

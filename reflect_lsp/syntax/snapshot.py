@@ -67,6 +67,12 @@ class Snapshot:
     def slice(self, span: Span) -> str:
         return self.data[span.start : span.end].decode(errors="replace")
 
+    def stripped(self, span: Span) -> Span:
+        """A span without the whitespace at its ends."""
+        data = self.data[span.start : span.end]
+        start = span.end - len(data.lstrip())
+        return Span(start, start + len(data.strip()))
+
     def unit_at(self, offset: int) -> Unit:
         """The innermost unit around an offset."""
         index = bisect_right(self.units, offset, key=lambda unit: unit.span.start) - 1

@@ -35,15 +35,23 @@ class _Hold:
 
 
 class Budget:
-    def __init__(self, settings: Settings, ledger: Ledger | None = None, tokens: int | None = None) -> None:
-        self.usage = Usage()
-        self.halted: EndpointError | None = None
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger | None = None,
+        tokens: int | None = None,
+        after: "Budget | None" = None,
+    ) -> None:
+        """`after` is the budget of the same run in another project, whose spend and clock go on."""
+        self.usage: Usage = after.usage if after else Usage()
+        self.halted: EndpointError | None = after.halted if after else None
         """Once the endpoint has failed for good, the rest of the run does not try it."""
         self._settings = settings
         self._ledger = ledger
         self._tokens = settings.max_tokens if tokens is None else min(tokens, settings.max_tokens)
         seconds = settings.max_seconds
-        self._deadline = math.inf if seconds is None else time.monotonic() + seconds
+        self._started: float = after._started if after else time.monotonic()
+        self._deadline = math.inf if seconds is None else self._started + seconds
         self._holds: list[_Hold] = []
         self._released = asyncio.Event()
 

@@ -5,12 +5,14 @@ from typing import ClassVar, Literal
 
 from reflect_lsp.findings import Failure
 
+_Kind = Literal["error", "budget", "daily-cap", "deadline", "refusal"]
+
 
 class ModelError(Exception):
-    kind: ClassVar[Literal["error", "budget", "deadline", "refusal"]] = "error"
+    kind: ClassVar[_Kind] = "error"
 
-    def failure(self, path: Path | None, critic: str, left: str = "") -> Failure:
-        return Failure(path, critic, f"{self}{left}", self.kind)
+    def failure(self, path: Path | None, critic: str, *symbols: str) -> Failure:
+        return Failure(path, critic, str(self), self.kind, symbols)
 
 
 class EndpointError(ModelError):
@@ -26,11 +28,11 @@ class RefusedError(ModelError):
 
 
 class BudgetError(ModelError):
-    kind = "budget"
+    kind: ClassVar[_Kind] = "budget"
 
 
 class DailyCapError(BudgetError):
-    pass
+    kind = "daily-cap"
 
 
 class DeadlineError(BudgetError):

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Programs from conda-forge, for the tests that need real ones.
+TOOLS := $(CURDIR)/.tools
+PROGRAMS := nvim llama.cpp bubblewrap actionlint helix
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+# Appended, so that the Python and the compilers that conda brings along shadow nothing.
+WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin"
+
+.PHONY: install demo test lint test-real bench clean
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(TOOLS)/programs/.installed: Makefile
+	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install: $(PROGRAMS)"; exit 1; }
+	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PROGRAMS)
+	touch $@
+
+# A review exits 1 when it finds something, which here is the point.
+demo: install
+	@REFLECT_MODEL= $(BIN)/reflect-lsp review tests/examples/shop --all --suggest; test $$? = 1
+	@echo; echo "A logic bug that no analyser sees, found by running the examples:"; echo
+	@$(WITH_TOOLS) REFLECT_MODEL= $(BIN)/reflect-lsp review tests/examples/logic --all --run --suggest; \
+		test $$? = 1 -o $$? = 3
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	REFLECT_MODEL= $(BIN)/reflect-lsp review --fail-on minor .
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --quiet
+
+test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/programs/.installed editor-programs
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real
+
+bench: .venv/.installed-dev .venv/.installed-bench
+	$(BIN)/python -m tests.benchmarks.findings
+	$(BIN)/python -m tests.benchmarks.speed
+
+clean:
+	rm -rf .venv .tools build dist
+
+include editors/editors.mk

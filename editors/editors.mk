@@ -1,0 +1,2 @@
+.PHONY: editor-programs
+editor-programs:

@@ -1,0 +1,3 @@
+from reflect_lsp.cli import main
+
+main()

@@ -1,0 +1,108 @@
+"""The library: `review` and `refine`, and their forms for code that already runs an event loop."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from reflect_lsp.critique.project import Project
+from reflect_lsp.findings import Failure, Report
+from reflect_lsp.revise.batch import Batch, Request, UsageError, read_snapshot, selected
+from reflect_lsp.revise.interrupting import unless
+from reflect_lsp.revise.refine import GoalError, Refine
+from reflect_lsp.revise.versions import Refinement
+from reflect_lsp.settings.places import absolute, find_root
+from reflect_lsp.store.writing import WriteError, write_source
+from reflect_lsp.syntax.decoding import UnreadableError, check_limits
+from reflect_lsp.syntax.snapshot import Snapshot
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def review_async(
+    paths: str | Path | Sequence[str | Path] = ".",
+    *,
+    text: str | None = None,
+    lines: tuple[int, int] | None = None,
+    goal: str | None = None,
+    show_all: bool = False,
+    suggest: bool = False,
+    fix: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> Report:
+    """Reviews files and folders.
+
+    `text` stands in for the one file's contents. `lines` count from 1 and include both ends.
+    `settings` are the user's own, such as `{"model": "…", "run": True}`. What could not be reviewed
+    is in `Report.failures`; only arguments that contradict each other raise UsageError.
+    """
+    if fix and text is not None:
+        raise UsageError("fixes cannot be written to a file whose text was given; use `suggest`")
+    some = [paths] if isinstance(paths, str | Path) else paths
+    return await Batch(Request(some, text, lines, goal, show_all, suggest, fix, settings or {})).run()
+
+
+async def refine_async(
+    path: str | Path,
+    *,
+    text: str | None = None,
+    lines: tuple[int, int] | None = None,
+    goal: str | None = None,
+    write: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    interrupt: asyncio.Event | None = None,
+) -> Refinement:
+    """Critiques and revises a file, or some of its lines, and returns the best version.
+
+    Nothing is written without `write`. Setting `interrupt` ends the run as `cancelled`, with the
+    best version so far and no write. Raises UsageError for a file or a goal that cannot be worked on.
+    """
+    file = absolute(path)
+    try:
+        if text is None and not file.exists():
+            raise UnreadableError("does not exist")
+        snapshot = read_snapshot(file) if text is None else Snapshot.from_text(text, file)
+        check_limits(snapshot.data)
+    except UnreadableError as error:
+        raise UsageError(f"{path} {error}") from None
+    async with Project(find_root(file.parent, absolute(".")), settings) as project:
+        try:
+            run = Refine(project, snapshot, selected(snapshot, lines), goal)
+            result = await unless(interrupt, run.run()) or run.result("cancelled")
+        except GoalError as error:
+            problems = "".join(f"; {failure.message}" for failure in project.problems.failures)
+            raise UsageError(f"{error}{problems}") from None
+        if not (write and result.changed) or result.stop_reason == "cancelled":
+            return result
+        try:
+            write_source(snapshot, result.best.snapshot)
+        except WriteError as error:
+            return replace(result, failures=(*result.failures, Failure(file, "writer", str(error))))
+        for finding, _ in result.best.fixes:
+            project.learning.record(finding, "fixed")
+        return replace(result, written=True)
+
+
+def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            # A notebook has a loop running already, and `asyncio.run` needs a thread without one.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(run, *args, **kwargs).result()
+        return asyncio.run(function(*args, **kwargs))
+
+    run.__name__ = run.__qualname__ = function.__name__.removesuffix("_async")
+    return run
+
+
+review = _blocking(review_async)
+refine = _blocking(refine_async)

@@ -1,0 +1,94 @@
+"""Running a program to its end, and ending it when we are cancelled."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class ToolError(Exception):
+    """A program gave no answer. The message is fit to show."""
+
+
+class ToolCrashError(ToolError):
+    """It crashed, and its input may be why."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    output: bytes
+    errors: bytes
+
+    @property
+    def complaint(self) -> str:
+        """The first thing it wrote to standard error."""
+        lines = self.errors.decode(errors="replace").strip().splitlines()
+        return " ".join(line.strip() for line in lines[:2])[:300] or f"exit code {self.code}"
+
+
+def death(name: str, code: int | None) -> ToolError:
+    """Why a program ended before it answered."""
+    if code in (-9, -signal.SIGTERM, -signal.SIGINT):
+        return ToolError(f"{name} was killed before it answered")
+    return ToolCrashError(
+        f"{name} crashed on this file (exit code {code}); is an expression very deeply nested?"
+    )
+
+
+async def stop(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+    await process.wait()
+
+
+async def run(
+    command: Sequence[str],
+    *,
+    cwd: Path | None = None,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    timeout: float = 120,
+) -> Finished:
+    name = Path(command[0]).stem
+    pipe = asyncio.subprocess.PIPE
+    try:
+        # Its input is never ours: under an editor, that carries the protocol.
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=cwd,
+            env=env,
+            stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+        )
+    except OSError as error:
+        raise ToolError(f"{name} could not be started: {error.strerror}") from None
+    try:
+        async with asyncio.timeout(timeout):
+            output, errors = await process.communicate(stdin or None)
+            return Finished(await process.wait(), output, errors)
+    except TimeoutError:
+        raise ToolError(f"{name} timed out after {timeout:g} s") from None
+    finally:
+        await stop(process)
+
+
+async def isolating(
+    check: Callable[[Sequence[T]], Awaitable[Sequence[R | ToolError]]], items: Sequence[T]
+) -> list[R | ToolError]:
+    """One result for each item. A batch that crashes a tool is halved until the culprit is alone."""
+    try:
+        return list(await check(items))
+    except ToolError as error:
+        if len(items) == 1 or not isinstance(error, ToolCrashError):
+            return [error] * len(items)
+    half = len(items) // 2
+    return await isolating(check, items[:half]) + await isolating(check, items[half:])

@@ -1,0 +1,39 @@
+"""Writing to a terminal. Text from code or from a model never carries an escape there."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+
+import click
+
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """One line, with each control character as a visible stand-in of the same width."""
+    return _CONTROL.sub(lambda found: " " if found[0] in "\n\r\f\v" else "\ufffd", text)
+
+
+def say(text: str, error: bool = False) -> None:
+    """Never fails on a character that the terminal's encoding, or a file's name, lacks."""
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(text, err=error, color=False if os.environ.get("NO_COLOR") else None)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that takes what is done and the total. Off a terminal it shows nothing."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total or None)

@@ -1,0 +1,69 @@
+"""Hiding what looks like a credential before code is sent."""
+
+import re
+
+MASK = re.compile(r"<masked-\d+>")
+
+_QUOTED = (
+    r"""[rbufRBUF]{0,2}(?P<quote>"{3}|'{3}|["'])(?P<secret>(?:\\.|(?!(?P=quote))[^\\\r\n]){3,})(?P=quote)"""
+)
+# From a name to its value: `=`, `==`, `"]: `, `", ` as in getenv, or an annotation.
+_TO_VALUE = r"""(?:["']\]?\s*[:=,]=?|\s*:\s*[\w\[\]|. ]{1,40}=|\s*[=!:]=?)[\s(]*"""
+_CERTAIN = r"(?:pass(?:word|wd|phrase)|_pass|\bpass|pwd|secret|(?:api|access|private|secret|signing)[_-]?key)"
+_LIKELY = r"(?:token|key|credentials?|auth|authorization|salt|dsn|cookie)"
+_SURE = [
+    re.compile(rf"(?i){_CERTAIN}(?:_\w{{1,20}})?{_TO_VALUE}{_QUOTED}"),
+    re.compile(r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/\"'{}]{3,200})@"),
+    re.compile(
+        r"(?i)(?:password|passwd|pwd|secret|token|api_?key)=(?P<secret>(?=[^\s]{0,40}\d)[\w+/%!-]{8,})(?![\w(.\[])"
+    ),
+    re.compile(
+        r"(?i)#.{0,80}?(?:password|passwd|secret|token|api[ _]?key)\s*[:=]\s*(?P<secret>(?=\S*\d)\S{6,})"
+    ),
+    re.compile(r"(?:Bearer|Basic) (?P<secret>(?=[\w.~+/=-]*[\d=])[\w.~+/=-]{12,})"),
+    re.compile(
+        r"\b(?P<secret>(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|AIza|xox[a-z]-"
+        r"|[sr]k_(?:live|test)_|sk-)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
+    ),
+]
+_IF_RANDOM = [
+    re.compile(rf"(?i){_LIKELY}{_TO_VALUE}{_QUOTED}"),
+    re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})"),
+]
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY[A-Z ]*-----(.{0,20000}?)-----END", re.DOTALL)
+_SHORT = 8
+
+
+def _looks_random(value: str) -> bool:
+    digits = sum(map(str.isdigit, value))
+    return len(value) >= _SHORT and 1 + len(value) // 32 <= digits < len(value) and "{" not in value
+
+
+def _occurrence(secret: str) -> str:
+    """A password such as `admin` is also an ordinary name, so a plain word is hidden only as a value."""
+    if re.fullmatch(r"[A-Za-z_]+|\d+", secret) and len(secret) < 2 * _SHORT:
+        return rf"(?<=[\"':]){secret}(?=[\"'@])"
+    return re.escape(secret) if len(secret) >= _SHORT else rf"(?<!\w){re.escape(secret)}(?!\w)"
+
+
+class Masker:
+    """Knows the credentials of the texts it was made from, and hides them wherever they recur."""
+
+    def __init__(self, *texts: str) -> None:
+        secrets: dict[str, None] = {}
+        for text in texts:
+            found = [match["secret"] for pattern in _SURE for match in pattern.finditer(text)]
+            found += filter(_looks_random, (m["secret"] for p in _IF_RANDOM for m in p.finditer(text)))
+            for body in _PRIVATE_KEY.findall(text):
+                found += re.findall(r"[A-Za-z0-9+/=]{4,}", body.replace("\\n", "\n"))
+            secrets |= dict.fromkeys(secret for secret in found if not re.fullmatch(r"\{.*\}|%s|\W+", secret))
+        self._masks = {secret: f"<masked-{number}>" for number, secret in enumerate(secrets, 1)}
+        self._secrets = {mask: secret for secret, mask in self._masks.items()}
+        longest_first = sorted(secrets, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(_occurrence, longest_first)) or "(?!)")
+
+    def hide(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._masks[found[0]], text)
+
+    def reveal(self, text: str) -> str:
+        return MASK.sub(lambda found: self._secrets.get(found[0], found[0]), text)

@@ -1,0 +1,71 @@
+"""Critics as data: the format that the built-in ones and a team's own share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.backends.walking import matcher
+from reflect_lsp.findings import Category, Engine, Severity
+
+FORMAT = 1
+FOLDER = Path(".reflect", "critics")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One `[[rule]]`. It is checked by the tools, by a query, or by the model."""
+
+    id: str
+    severity: Severity | None = None
+    """For a principle with none, the model chooses."""
+    category: Category = "consistency"
+    lead: bool = False
+    why: str | None = None
+    paths: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    ruff: tuple[str, ...] = ()
+    ty: tuple[str, ...] = ()
+    when: str | None = None
+    """A regular expression that the tool's message must match. The first rule that fits wins."""
+    query: str | None = None
+    message: str | None = None
+    fix: str | None = None
+    safe: bool = False
+    principle: str | None = None
+
+    bad: tuple[str, ...] = ()
+    good: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> Engine:
+        return "query" if self.query else "model" if self.principle else "ruff" if self.ruff else "ty"
+
+    @property
+    def names(self) -> set[str]:
+        """What settings and ignore comments may call it, in lower case."""
+        return {name.lower() for name in (self.id, *self.ruff, *self.ty)}
+
+    def applies_to(self, name: str | None) -> bool:
+        """`name` is a path from the project's root, or None for a buffer that has none."""
+        included, excluded = self._globs
+        return (
+            not self.paths
+            if name is None
+            else (not self.paths or bool(included(name))) and not excluded(name)
+        )
+
+    @cached_property
+    def _globs(self) -> tuple[Callable[[str], bool | None], Callable[[str], bool | None]]:
+        return matcher(self.paths), matcher(self.exclude)
+
+
+@dataclass(frozen=True)
+class CriticFile:
+    name: str
+    path: Path | None
+    """None for a built-in critic."""
+    version: int = 1
+    description: str = ""
+    rules: tuple[Rule, ...] = field(default=())

@@ -1,0 +1,150 @@
+"""ruff and ty as critics."""
+
+import asyncio
+import re
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from string import Template
+from typing import TYPE_CHECKING
+
+from reflect_lsp.backends.diagnostic import Diagnostic
+from reflect_lsp.backends.processes import ToolError
+from reflect_lsp.backends.ruff import run_ruff
+from reflect_lsp.backends.ruff_config import RuffConfig
+from reflect_lsp.critique.critic import Job
+from reflect_lsp.critique.ignore_comments import silences_tool
+from reflect_lsp.critique.rules import Rule
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Engine, Evidence, Failure, Finding, Report
+from reflect_lsp.syntax.nodes import ancestors, node_at
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Edit
+
+if TYPE_CHECKING:
+    from reflect_lsp.critique.project import Project
+
+MISSING_PACKAGE = "missing-package"
+"""Never shown: the gate turns all of them into one note, and the verifier counts them."""
+
+_PARSE_ERROR = "invalid-syntax"
+_NOT_FOUND = "import-not-found"
+
+Results = Sequence[list[Diagnostic] | ToolError]
+
+
+class ToolCritic:
+    def __init__(self, project: "Project", strict: bool = False) -> None:
+        self._project = project
+        self._strict = strict
+
+    async def critique(self, job: Job) -> AsyncIterator[Report]:
+        snapshots = [target.snapshot for target in job.targets]
+        by_ruff, by_ty = await asyncio.gather(self._ruff(snapshots), self._project.ty.check(snapshots))
+        findings: list[Finding] = []
+        failures: list[Failure] = []
+        for snapshot, linted, typed in zip(snapshots, by_ruff, by_ty, strict=True):
+            results: dict[Engine, list[Diagnostic] | ToolError] = {"ruff": linted, "ty": typed}
+            for tool, result in results.items():
+                if isinstance(result, ToolError):
+                    failures.append(Failure(snapshot.path, tool, str(result)))
+                else:
+                    findings += self._findings(
+                        tool, snapshot, _credible(result, snapshot) if tool == "ty" else result
+                    )
+        notes = (*self._project.ruff_configs.notes, *self._project.ty.notes)
+        yield Report(tuple(findings), tuple(failures), notes)
+
+    def _config(self, snapshot: Snapshot) -> RuffConfig:
+        return self._project.ruff_configs.for_folder(
+            snapshot.path.parent if snapshot.path else self._project.root
+        )
+
+    async def _ruff(self, snapshots: Sequence[Snapshot]) -> Results:
+        # ruff wants at least one rule, even where only its syntax errors are of use.
+        codes = [code for code in self._project.rulebook.codes("ruff") if code != _PARSE_ERROR] or ["F701"]
+        groups: dict[tuple[str, ...], list[Snapshot]] = defaultdict(list)
+        for snapshot in snapshots:
+            groups[self._config(snapshot).options].append(snapshot)
+        results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
+        for options, group in groups.items():
+            results.update(zip(group, await run_ruff(group, codes, options), strict=True))
+        return [results[snapshot] for snapshot in snapshots]
+
+    def _findings(self, tool: Engine, snapshot: Snapshot, diagnostics: list[Diagnostic]) -> Iterator[Finding]:
+        name = self._project.name_of(snapshot)
+        for diagnostic in diagnostics:
+            if diagnostic.code == _NOT_FOUND and _is_guarded(snapshot, diagnostic):
+                continue
+            if diagnostic.code == _NOT_FOUND and (package := self._foreign_package(snapshot, diagnostic)):
+                yield Finding(
+                    snapshot, diagnostic.span, tool, tool, MISSING_PACKAGE, "logic", "minor", "tool", package
+                )
+                continue
+            rule = self._project.rulebook.for_diagnostic(tool, diagnostic.code, diagnostic.message)
+            if rule and rule.applies_to(name) and not self._silenced(tool, rule, snapshot, diagnostic):
+                yield _finding(tool, rule, snapshot, diagnostic)
+
+    def _foreign_package(self, snapshot: Snapshot, diagnostic: Diagnostic) -> str | None:
+        """The package that an unresolved import names, unless it is the project's or Python's own."""
+        module = re.search(r"`([^`]*)`", diagnostic.message)
+        package = module[1].partition(".")[0] if module else ""
+        root = self._project.root
+        ours = any((folder / package).is_dir() for folder in (root, root / "src"))
+        return (
+            None if ours or (module and "." in module[1] and package in sys.stdlib_module_names) else package
+        )
+
+    def _silenced(self, tool: Engine, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
+        """Silencing a fault for one tool silences the other tool's word for it too."""
+        if diagnostic.code == _PARSE_ERROR or (self._strict and rule.severity == "critical"):
+            return False
+        config = self._config(snapshot)
+        codes = [diagnostic.code] if tool == "ruff" else rule.ruff[:1]
+        ignored = any(config.ignores(code, diagnostic.name, snapshot.path) for code in codes)
+        return ignored or silences_tool(snapshot, diagnostic.span, tool, rule)
+
+
+def _credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
+    """Without what ty says about code that does not parse, or about names from a missing `import *`."""
+    broken = {snapshot.unit_at(d.span.start) for d in diagnostics if d.code == _PARSE_ERROR}
+    starred = any(
+        d.code == _NOT_FOUND and re.match(rb"\s+import\s+\*", snapshot.data[d.span.end : d.span.end + 40])
+        for d in diagnostics
+    )
+    return [
+        diagnostic
+        for diagnostic in diagnostics
+        if diagnostic.code != _PARSE_ERROR
+        and not (broken and snapshot.unit_at(diagnostic.span.start) in broken)
+        and not (starred and diagnostic.code == "unresolved-reference")
+    ]
+
+
+def _is_guarded(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
+    """An import under `try` is allowed to fail."""
+    return any(node.type == "try_statement" for node in ancestors(node_at(snapshot.root, diagnostic.span)))
+
+
+def _finding(tool: Engine, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> Finding:
+    quote = snapshot.slice(diagnostic.span)
+    proposal = diagnostic.fix
+    if proposal is None and rule.fix is not None:
+        edit = Edit(diagnostic.span, Template(rule.fix).safe_substitute(match=quote))
+        proposal = Candidate((edit,), "", "template", rule.safe)
+    message = Template(rule.message).safe_substitute(match=quote) if rule.message else diagnostic.message
+    return Finding(
+        snapshot,
+        diagnostic.span,
+        critic=tool,
+        engine=tool,
+        rule=rule.id,
+        category=rule.category,
+        severity=rule.severity or "major",
+        grounding="tool",
+        message=f"Syntax error: {message}" if rule.id == SYNTAX_ERROR else message,
+        evidence=(Evidence(tool, f"{diagnostic.code}: {diagnostic.message}"),),
+        why=rule.why,
+        related=diagnostic.related,
+        lead=rule.lead,
+        proposal=proposal,
+    )

@@ -1,0 +1,56 @@
+"""Writing verified fixes to their files."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.project import Project
+from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.revise.fixer import Fixer, result_of
+from reflect_lsp.revise.verifier import UncheckedError
+from reflect_lsp.store.writing import WriteError, write_source
+from reflect_lsp.syntax.diffing import minimal_edits
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import stretch
+
+
+async def apply_fixes(
+    project: Project, fixer: Fixer, job: Job, report: Report, on_written: Callable[[Sequence[Finding]], None]
+) -> Report:
+    """Writes the fixes of findings that more than a model vouches for. Returns what remains afterwards."""
+    assert job.budget is not None
+    fixable: dict[Snapshot, list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        if finding.fix and finding.grounding != "unverified":
+            fixable[finding.snapshot].append(finding)
+    spent_before = job.budget.usage
+    targets, failures = [], []
+    for target in job.targets:
+        before = target.snapshot
+        try:
+            if before in fixable:
+                made = await fixer.combine(fixable[before], job.budget)
+                after, ids = result_of(made), {finding.id for finding, _ in made}
+                fixed = [finding for finding in fixable[before] if finding.id in ids]
+                write_source(before, after)
+                project.files_changed([before.path] if before.path else [])
+                on_written(fixed)
+                for finding in fixed:
+                    project.learning.record(finding, "fixed")
+                target = Target(
+                    after,
+                    target.selection and stretch(target.selection, minimal_edits(before.data, after.data)),
+                )
+        except UncheckedError as error:
+            failures.append(error.failure)
+        except WriteError as error:
+            failures.append(Failure(before.path, "writer", str(error)))
+        targets.append(target)
+    if tuple(targets) == job.targets:
+        return Report.merged([report, Report(failures=tuple(failures))])
+    earlier = Report(failures=tuple(failures), usage=report.usage + (job.budget.usage - spent_before))
+    # A fix can change what is true of another file, and what did not change is cached.
+    remaining = await Review(project, replace(job, targets=tuple(targets))).run()
+    return Report.merged([await fixer.suggest(remaining, job.budget), earlier])

@@ -1,0 +1,56 @@
+"""The cheapest reviser: the tool's own fix, a rule's template, or a missing import from Python's library."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+
+from reflect_lsp.findings import Candidate, Finding
+from reflect_lsp.revise.reviser import Task
+from reflect_lsp.syntax.diffing import trimmed
+from reflect_lsp.syntax.fitting import import_edit
+from reflect_lsp.syntax.nodes import node_at, text_of
+from reflect_lsp.syntax.spans import Edit, Span
+
+# Importing these does something, and a variable is likelier to be meant.
+_NOT_LIBRARIES = frozenset({"this", "antigravity"})
+
+
+def free_candidates(finding: Finding) -> Iterator[Candidate]:
+    if proposal := finding.proposal:
+        proposal = replace(
+            proposal, edits=tuple(trimmed(finding.snapshot.data, edit) for edit in proposal.edits)
+        )
+        if widened := _with_optional_annotation(finding, proposal):
+            yield widened
+        yield proposal
+    if finding.rule == "undefined-name":
+        name = finding.snapshot.slice(finding.span)
+        is_dotted = finding.snapshot.data[finding.span.end : finding.span.end + 1] == b"."
+        if is_dotted and name in sys.stdlib_module_names - _NOT_LIBRARIES:
+            yield Candidate(
+                (import_edit(finding.snapshot, [f"import {name}"]),), f"Import `{name}`", "template"
+            )
+
+
+def _with_optional_annotation(finding: Finding, proposal: Candidate) -> Candidate | None:
+    """ruff makes a mutable default None and leaves the annotation saying that it cannot be.
+
+    Where the project's Python has no `|` between types, the `types` check rejects this.
+    """
+    parameter = (
+        node_at(finding.snapshot.root, finding.span).parent if finding.rule == "mutable-default" else None
+    )
+    hint = (
+        parameter.child_by_field_name("type") if parameter and parameter.type.endswith("parameter") else None
+    )
+    if hint is None or re.search(r"\b(None|Optional|Any|object)\b(?!\])|[\"']", text_of(hint)):
+        return None
+    widening = Edit(Span(hint.end_byte, hint.end_byte), " | None")
+    return replace(proposal, edits=tuple(sorted((*proposal.edits, widening))))
+
+
+class ToolReviser:
+    async def revise(self, task: Task) -> AsyncIterator[Candidate]:
+        for candidate in free_candidates(task.finding):
+            yield candidate

@@ -1,0 +1,114 @@
+"""The one verifier that every candidate passes. A candidate with a failed check is never offered."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from reflect_lsp.backends.processes import ToolError
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import collect, run_tools
+from reflect_lsp.critique.project import Project
+from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Fix
+from reflect_lsp.revise.reviser import Check, RunChecker, Task
+from reflect_lsp.revise.scope import scope_problem
+from reflect_lsp.revise.static_checks import PASSED, StaticChecks, edited_statements
+from reflect_lsp.syntax.decoding import UnreadableError, check_limits
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Edit, collide, stretch
+
+
+class UncheckedError(Exception):
+    """A check could not be made, so the candidate is neither good nor bad."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Rejected:
+    check: str
+    reason: str
+
+
+class Verifier:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._static = StaticChecks(project)
+        self._runs: RunChecker | None = None
+        if project.execution:
+            from reflect_lsp.revise.run_checks import RunChecks
+
+            self._runs = RunChecks(project.execution)
+
+    async def verify(self, task: Task, candidate: Candidate) -> Fix | Rejected:
+        """Runs the checks, the cheapest first, and stops at a failure. Raises UncheckedError.
+
+        With no budget nothing is run and no model is asked; those checks are marked as not run.
+        """
+        if collide(candidate.edits):
+            return Rejected("scope", "its edits overlap")
+        finding, after = task.finding, task.finding.snapshot.edited(candidate.edits)
+        try:
+            check_limits(after.data)
+        except UnreadableError as error:
+            return Rejected("scope", f"the result {error}")
+        if problem := scope_problem(task, candidate, after):
+            return Rejected("scope", problem)
+        try:
+            checks = {"scope": PASSED} | await self._static.check(finding, candidate.edits, after)
+        except ToolError as error:
+            raise UncheckedError(Failure(finding.path, "verifier", str(error))) from None
+        if task.budget and self._runs and not _first_failure(checks):
+            checks |= await self._runs.check(task, candidate, after)
+        if task.budget and finding.engine == "model" and not _first_failure(checks):
+            checks["resolved"] = await self._critique_again(task, candidate, after)
+        return _first_failure(checks) or Fix(
+            candidate.edits,
+            candidate.title or _title(finding.snapshot, candidate.edits),
+            candidate.source,
+            {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
+            candidate.safe,
+            tuple(check.detail for check in checks.values() if check.detail),
+        )
+
+    async def _critique_again(self, task: Task, candidate: Candidate, after: Snapshot) -> Check:
+        """Asks as a review of the result would, so that review finds the answer cached."""
+        from reflect_lsp.critique.model.critic import ModelCritic
+
+        finding, edits = task.finding, candidate.edits
+        known = (await run_tools(self._project, [after])).findings
+        target = Target(after, stretch(task.bounds, edits))
+        job = Job((target,), task.budget, task.goal, must_meet_goal=bool(task.goal), known=known)
+        report = await collect(ModelCritic(self._project), job)
+        if report.failures:
+            raise UncheckedError(replace(report.failures[0], critic="verifier"))
+        places = [stretch(finding.span, edits), *edited_statements(after, edits)]
+        for again in report.findings:
+            alike = finding.rule == again.rule or finding.category == again.category
+            if finding.rule == again.rule == UNMET_GOAL or (
+                alike and again.rule != UNMET_GOAL and any(again.span.overlaps(place) for place in places)
+            ):
+                return Check("failed", f"the critic still finds: {again.message}")
+        return PASSED
+
+
+def _first_failure(checks: Mapping[str, Check]) -> Rejected | None:
+    return next(
+        (Rejected(name, check.detail) for name, check in checks.items() if check.status == "failed"), None
+    )
+
+
+def _title(snapshot: Snapshot, edits: tuple[Edit, ...]) -> str:
+    def short(code: str) -> str:
+        line = " ".join(code.split())
+        return f"`{line}`" if len(line) <= 36 else f"`{line[:35]}…`"
+
+    edit = max(
+        edits, key=lambda edit: (not edit.text.lstrip().startswith(("import ", "from ")), -edit.span.start)
+    )
+    old, more = snapshot.slice(edit.span), f" and {len(edits) - 1} more" if len(edits) > 1 else ""
+    if not edit.text.strip():
+        return f"Remove {short(old)}{more}" if old.strip() else f"Change the indentation{more}"
+    return (
+        f"Replace {short(old)} with {short(edit.text)}" if old.strip() else f"Add {short(edit.text)}"
+    ) + more

@@ -1,0 +1,118 @@
+"""Code actions. Most requests for them are automatic, so listing never asks a model."""
+
+from collections.abc import Iterator, Mapping
+
+from lsprotocol import types
+
+from reflect_lsp.critique.ignore_comments import ignore_edit
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
+from reflect_lsp.revise.fixer import result_of
+from reflect_lsp.server.diagnostics import diagnostic, first_line
+from reflect_lsp.server.documents import Document
+from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.publishing import Publisher
+from reflect_lsp.server.quick_fixes import QuickFixes
+from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.syntax.diffing import minimal_edits
+from reflect_lsp.syntax.spans import Edit
+
+QUICK_FIX, REFINE, FIX_ALL, REVIEW = (
+    "quickfix",
+    "refactor.rewrite.refine",
+    "source.fixAll.reflect",
+    "source.review.reflect",
+)
+KINDS = [QUICK_FIX, REFINE, FIX_ALL, REVIEW]
+_MOST_FINDINGS = 12
+
+
+class Actions:
+    def __init__(self, editor: Editor, workspace: Workspace, publisher: Publisher, fixes: QuickFixes) -> None:
+        self._editor = editor
+        self._workspace = workspace
+        self._publisher = publisher
+        self._fixes = fixes
+
+    async def offered(self, document: Document, params: types.CodeActionParams) -> list[types.CodeAction]:
+        only = [getattr(kind, "value", kind) for kind in params.context.only or ()]
+
+        def wanted(kind: str) -> bool:
+            return not only or any(f"{kind}.".startswith(f"{prefix}.") or not prefix for prefix in only)
+
+        span, snapshot = document.span(params.range), document.snapshot
+        is_automatic = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic
+        actions: list[types.CodeAction] = []
+        if wanted(QUICK_FIX):
+            lines = snapshot.lines.whole(span)
+            near = [finding for finding in self._publisher.visible(document) if finding.span.touches(lines)]
+            near = sorted(near, key=lambda finding: not finding.span.touches(span))[:_MOST_FINDINGS]
+            fixes = await self._fixes.of(document, near) if near else {}
+            if document.snapshot is not snapshot:
+                return []
+            actions += [action for finding in near for action in self._for_finding(document, finding, fixes)]
+        place = {"uri": document.uri, "range": params.range}
+        is_selection = span.start < span.end
+        # On every cursor move these would keep the light bulb lit.
+        if wanted(REFINE) and (is_selection or not is_automatic):
+            actions.append(
+                _commanded(
+                    "Refine selection" if is_selection else "Refine this function", REFINE, "refine", place
+                )
+            )
+        if wanted(REVIEW) and not is_automatic:
+            actions += [_commanded("Review selection", REVIEW, "reviewSelection", place)] * is_selection
+            actions.append(_commanded("Review file", REVIEW, "reviewFile", {"uri": document.uri}))
+        if only and wanted(FIX_ALL):
+            # Asked for by kind, as on save, it must come with its edit.
+            if (made := await self._fixes.all_safe(document)) and document.snapshot is snapshot:
+                edits = minimal_edits(snapshot.data, result_of(made).data)
+                actions.append(
+                    self._editing("Apply all safe fixes", FIX_ALL, document, edits, [f for f, _ in made])
+                )
+        elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in document.findings):
+            actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", {"uri": document.uri}))
+        return actions
+
+    def _for_finding(
+        self, document: Document, finding: Finding, fixes: Mapping[str, Fix]
+    ) -> Iterator[types.CodeAction]:
+        about = [diagnostic(document, finding)]
+        target = {"uri": document.uri, "id": finding.id}
+        opened = self._workspace.projects.get(self._workspace.root_of(document))
+        project = opened.project if opened else None
+        if fix := fixes.get(finding.id):
+            passed = ", ".join(name for name, status in fix.checks.items() if status == "passed")
+            action = self._editing(
+                f"{fix.title} (checked: {passed})", QUICK_FIX, document, fix.edits, [finding]
+            )
+            action.is_preferred, action.data = True, {"checks": dict(fix.checks)}
+            yield action
+        elif project and (project.has_model or finding.grounding == "reproduced") and not finding.ambiguous:
+            yield _commanded(f"Find a verified fix: {first_line(finding)}", QUICK_FIX, "fix", target, about)
+        if finding.rule != SYNTAX_ERROR:
+            edit = ignore_edit(document.snapshot, finding.span, finding.rule)
+            yield self._editing(f"Ignore here: {finding.rule}", QUICK_FIX, document, (edit,), [finding])
+            if document.path:
+                yield _commanded(
+                    f"Not a problem: dismiss this {finding.rule}", QUICK_FIX, "dismiss", target, about
+                )
+
+    def _editing(
+        self, title: str, kind: str, document: Document, edits: tuple[Edit, ...], settles: list[Finding]
+    ) -> types.CodeAction:
+        document.expect(edits, [finding.id for finding in settles])
+        about = [diagnostic(document, finding) for finding in settles] if kind == QUICK_FIX else None
+        return types.CodeAction(title, kind, about, edit=self._editor.workspace_edit(document, edits))
+
+
+def _commanded(
+    title: str,
+    kind: str,
+    command: str,
+    argument: Mapping[str, object],
+    about: list[types.Diagnostic] | None = None,
+) -> types.CodeAction:
+    """Slow work is a command: an edit that waits for it could land on text that has moved."""
+    return types.CodeAction(
+        title, kind, about, command=types.Command(title, command=f"reflect.{command}", arguments=[argument])
+    )

@@ -1,0 +1,162 @@
+"""The handlers. Each converts, asks, and converts back."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from reflect_lsp import __version__
+from reflect_lsp.server.actions import KINDS, Actions
+from reflect_lsp.server.commands import Commands
+from reflect_lsp.server.diagnostics import hover
+from reflect_lsp.server.documents import Documents, path_of
+from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.publishing import Publisher
+from reflect_lsp.server.quick_fixes import QuickFixes
+from reflect_lsp.server.reviews import Reviews
+from reflect_lsp.server.revisions import Revisions
+from reflect_lsp.server.tasks import Tasks
+from reflect_lsp.server.watching import Watcher
+from reflect_lsp.server.workspace import Workspace
+
+# pygls's own handlers for these corrupt text, keep a future for every edit, or cannot be cancelled.
+_REPLACED = (
+    types.TEXT_DOCUMENT_DID_OPEN,
+    types.TEXT_DOCUMENT_DID_CHANGE,
+    types.TEXT_DOCUMENT_DID_CLOSE,
+    types.WORKSPACE_EXECUTE_COMMAND,
+)
+
+
+class Handlers:
+    """Those for notifications are not `async`, because pygls never lets go of an async one's future."""
+
+    def __init__(self, server: LanguageServer) -> None:
+        self._editor = editor = Editor(server)
+        self._documents = documents = Documents()
+        self._workspace = workspace = Workspace(editor)
+        self._publisher = publisher = Publisher(editor)
+        self._tasks = tasks = Tasks(editor)
+        self._reviews = reviews = Reviews(editor, workspace, publisher, tasks)
+        self._watcher = Watcher(editor, documents, workspace, reviews, tasks)
+        quick_fixes = QuickFixes(workspace, tasks)
+        reviews.on_published = quick_fixes.prepare
+        self._actions = Actions(editor, workspace, publisher, quick_fixes)
+        revisions = Revisions(editor, workspace, quick_fixes)
+        self.commands = Commands(editor, documents, workspace, publisher, tasks, reviews, revisions)
+        self._saving_by_itself: set[str] = set()
+
+    def initialize(self, params: types.InitializeParams) -> None:
+        self._editor.introduce(params)
+        self._workspace.introduce(params)
+
+    def initialized(self, _: types.InitializedParams) -> None:
+        self._tasks.start(None, "reading of settings", self._workspace.pull())
+        self._tasks.start(None, "watch", self._watch())
+
+    def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
+        self._reviews.start(self._documents.open(params.text_document, self._editor.encoding), "open")
+        self._watcher.saw_activity()
+
+    def did_change(self, params: types.DidChangeTextDocumentParams) -> None:
+        if document := self._documents.get(params.text_document.uri):
+            had_findings = bool(document.findings)
+            document.change(params.text_document.version, params.content_changes)
+            if had_findings:
+                self._publisher.publish(document)
+
+    def will_save(self, params: types.WillSaveTextDocumentParams) -> None:
+        if params.reason != types.TextDocumentSaveReason.Manual:
+            self._saving_by_itself.add(params.text_document.uri)
+
+    def did_save(self, params: types.DidSaveTextDocumentParams) -> None:
+        is_automatic = params.text_document.uri in self._saving_by_itself
+        self._saving_by_itself.discard(params.text_document.uri)
+        if document := self._documents.get(params.text_document.uri):
+            self._watcher.files_changed([document.path] if document.path else [])
+            self._reviews.start(document, "auto-save" if is_automatic else "save")
+            self._watcher.saw_activity()
+
+    def did_close(self, params: types.DidCloseTextDocumentParams) -> None:
+        if document := self._documents.get(params.text_document.uri):
+            self._tasks.cancel(document)
+            self._documents.close(document)
+            self._publisher.publish(document)
+
+    def did_change_configuration(self, params: types.DidChangeConfigurationParams) -> None:
+        self._workspace.push(params.settings)
+        self._tasks.start(None, "reading of settings", self._reconfigure(everywhere=False))
+
+    def did_change_folders(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
+        added, removed = (
+            [folder.uri for folder in some] for some in (params.event.added, params.event.removed)
+        )
+        self._workspace.change_folders(added, removed)
+        self._tasks.start(None, "reading of settings", self._reconfigure(everywhere=True))
+
+    def did_change_watched_files(self, params: types.DidChangeWatchedFilesParams) -> None:
+        self._watcher.files_changed(path for change in params.changes if (path := path_of(change.uri)))
+
+    def hover(self, params: types.HoverParams) -> types.Hover | None:
+        document = self._documents.get(params.text_document.uri)
+        return hover(document, self._publisher.visible(document), params.position) if document else None
+
+    async def code_action(self, params: types.CodeActionParams) -> list[types.CodeAction]:
+        document = self._documents.get(params.text_document.uri)
+        return await self._actions.offered(document, params) if document and document.is_reviewable else []
+
+    async def shutdown(self, _: None) -> None:
+        await self._tasks.close()
+
+    async def _reconfigure(self, everywhere: bool) -> None:
+        await self._workspace.pull()
+        await self._watcher.apply_settings(everywhere)
+
+    async def _watch(self) -> None:
+        """Cancelled however the server ends, so this is where its children are stopped."""
+        try:
+            await self._watcher.run()
+        finally:
+            await self._workspace.close()
+
+
+def create_server() -> LanguageServer:
+    server = LanguageServer("reflect-lsp", __version__)
+    handlers, features = Handlers(server), server.protocol.fm
+    for method in _REPLACED:
+        del features.builtin_features[method]
+    # pygls sets attributes on what its decorators are given, which a bound method does not allow.
+    table: dict[str, Any] = {
+        types.INITIALIZE: handlers.initialize,
+        types.INITIALIZED: handlers.initialized,
+        types.SHUTDOWN: handlers.shutdown,
+        types.TEXT_DOCUMENT_DID_OPEN: handlers.did_open,
+        types.TEXT_DOCUMENT_DID_CHANGE: handlers.did_change,
+        types.TEXT_DOCUMENT_WILL_SAVE: handlers.will_save,
+        types.TEXT_DOCUMENT_DID_SAVE: handlers.did_save,
+        types.TEXT_DOCUMENT_DID_CLOSE: handlers.did_close,
+        types.TEXT_DOCUMENT_HOVER: handlers.hover,
+        types.TEXT_DOCUMENT_CODE_ACTION: handlers.code_action,
+        types.WORKSPACE_DID_CHANGE_CONFIGURATION: handlers.did_change_configuration,
+        types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: handlers.did_change_folders,
+        types.WORKSPACE_DID_CHANGE_WATCHED_FILES: handlers.did_change_watched_files,
+        types.WORKSPACE_EXECUTE_COMMAND: handlers.commands.execute,
+    }
+    features.features.update(table)
+    features.feature_options[types.TEXT_DOCUMENT_CODE_ACTION] = types.CodeActionOptions(KINDS)
+    features.commands.update(handlers.commands.table)
+    return server
+
+
+def serve() -> None:
+    # The protocol gets private copies of both streams, so that no `print` and no child can reach it.
+    wire_in, wire_out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    # pygls logs the parameters of a message that it cannot handle, and settings may hold a key.
+    logging.getLogger("pygls").setLevel(logging.CRITICAL)
+    create_server().start_io(wire_in, wire_out)

@@ -1,0 +1,149 @@
+"""Our copy of each open document, and the findings that move with its text.
+
+pygls keeps documents too, but splits lines at form feeds and U+2028, which corrupts them.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from lsprotocol import types
+from pygls.uris import to_fs_path
+
+from reflect_lsp.critique.moving import moved_finding
+from reflect_lsp.findings import Finding
+from reflect_lsp.settings.places import absolute
+from reflect_lsp.syntax.decoding import to_utf8
+from reflect_lsp.syntax.diffing import minimal_edits
+from reflect_lsp.syntax.python import SUFFIXES
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Edit, Span
+
+_MOST_EXPECTED = 64
+
+
+def path_of(uri: str) -> Path | None:
+    """None for other schemes, and for the bare `file://` of an unnamed Neovim buffer."""
+    try:
+        parts = urlsplit(uri)
+        name = to_fs_path(uri) if parts.scheme == "file" and parts.path.strip("/") else None
+        return absolute(name) if name else None
+    except ValueError:
+        return None
+
+
+class Document:
+    def __init__(self, item: types.TextDocumentItem, encoding: str) -> None:
+        self.uri = item.uri
+        self.version = item.version
+        self.encoding = encoding
+        self.path = path_of(item.uri)
+        self.snapshot = self.opened = self.saved = Snapshot.from_text(item.text, self.path)
+        is_python = item.language_id.startswith("python") or (
+            self.path is not None and self.path.suffix in SUFFIXES
+        )
+        self.is_reviewable = is_python and item.uri.lower().startswith(("file:", "untitled:"))
+        """A notebook's cell or an old revision is not: alone, it would be judged wrongly."""
+        self.is_open = True
+        self.findings: list[Finding] = []
+        self.touched: dict[str, Finding] = {}
+        """Findings that went because their text was edited, until a review tells whether they were fixed."""
+        self.changed_at = 0.0
+        self.changed = asyncio.Event()
+        self._expected: dict[int, tuple[str, ...]] = {}
+        self._arrived: set[int] = set()
+
+    def span(self, range_: types.Range) -> Span:
+        ends = (
+            self.snapshot.lines.offset(p.line, p.character, self.encoding) for p in (range_.start, range_.end)
+        )
+        return Span(*sorted(ends))
+
+    def range(self, span: Span) -> types.Range:
+        start, end = (
+            self.snapshot.lines.position(offset, self.encoding) for offset in (span.start, span.end)
+        )
+        return types.Range(types.Position(*start), types.Position(*end))
+
+    def expect(self, edits: Iterable[Edit], settles: Sequence[str] = ()) -> int:
+        """Notes edits that the editor may make, and the ids of the findings they settle. Returns a ticket."""
+        ticket = hash(self.snapshot.edited(edits).data)
+        self._expected[ticket] = tuple(settles)
+        self._arrived.discard(ticket)
+        if len(self._expected) > _MOST_EXPECTED:
+            self._arrived.discard(oldest := next(iter(self._expected)))
+            del self._expected[oldest]
+        return ticket
+
+    def has_arrived(self, ticket: int) -> bool:
+        return ticket in self._arrived
+
+    def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
+        for change in changes:
+            span = self.span(change.range) if hasattr(change, "range") else self.snapshot.span
+            edit = Edit(span, to_utf8(change.text).decode())
+            before, self.snapshot = self.snapshot, self.snapshot.edited([edit])
+            settled: tuple[str, ...] = ()
+            if self._expected and (ticket := hash(self.snapshot.data)) in self._expected:
+                self._arrived.add(ticket)
+                settled = self._expected[ticket]
+            if self.findings:
+                # A formatter, or a client without ranges, replaces much that it does not change.
+                exact = len(before.lines.covered(span)) == 1
+                self._move([edit] if exact else minimal_edits(before.data, self.snapshot.data), settled)
+        self.version, self.changed_at = version, time.monotonic()
+        self.changed.set()
+
+    def current(self, findings: Iterable[Finding], reviewed: Snapshot) -> list[Finding]:
+        """Findings of an earlier text, where they lie now."""
+        if reviewed.data == self.snapshot.data:
+            return [replace(finding, snapshot=self.snapshot) for finding in findings]
+        edits = minimal_edits(reviewed.data, self.snapshot.data)
+        return [moved for finding in findings if (moved := self._moved(finding, edits))]
+
+    def _move(self, edits: Sequence[Edit], settled: Sequence[str]) -> None:
+        kept = []
+        for finding in self.findings:
+            if finding.id not in settled and (moved := self._moved(finding, edits)):
+                kept.append(moved)
+            else:
+                self.touched[finding.id] = finding
+        self.findings = kept
+
+    def _moved(self, finding: Finding, edits: Sequence[Edit]) -> Finding | None:
+        for edit in edits:
+            # Typing at the edge of a name makes it another name.
+            glued = edit.text[-1:] if edit.span.end == finding.span.start else edit.text[:1]
+            if edit.span.touches(finding.span) and (glued.isalnum() or glued == "_"):
+                return None
+        return moved_finding(finding, edits, self.snapshot)
+
+
+class Documents:
+    """Keyed by path, since `c%3A` and `C:` are one file."""
+
+    def __init__(self) -> None:
+        self._open: dict[object, Document] = {}
+        self._by_uri: dict[str, Document] = {}
+
+    def all(self) -> list[Document]:
+        return list(self._open.values())
+
+    def get(self, uri: str) -> Document | None:
+        return self._by_uri.get(uri) or self._open.get(path_of(uri) or uri)
+
+    def open(self, item: types.TextDocumentItem, encoding: str) -> Document:
+        document = Document(item, encoding)
+        # Two spellings of a linked folder can be open at once, and each is edited on its own.
+        key = item.uri if document.path is None or document.path in self._open else document.path
+        self._open[key] = self._by_uri[item.uri] = document
+        return document
+
+    def close(self, document: Document) -> None:
+        document.is_open = False
+        document.changed.set()
+        self._open = {key: other for key, other in self._open.items() if other is not document}
+        del self._by_uri[document.uri]

@@ -1,0 +1,75 @@
+"""The tools' own fixes, verified once for each version of a document, and ahead of being asked for."""
+
+import asyncio
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.findings import Finding, Fix
+from reflect_lsp.revise.fixer import Fixer, bounds_of
+from reflect_lsp.revise.reviser import Task
+from reflect_lsp.revise.tool_reviser import free_candidates
+from reflect_lsp.revise.verifier import UncheckedError
+from reflect_lsp.server.documents import Document
+from reflect_lsp.server.tasks import Tasks
+from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.syntax.snapshot import Snapshot
+
+MOST_AT_ONCE = 8
+_SECONDS_TO_WAIT = 2
+_PAUSE_BEFORE_PREPARING = 0.3
+
+
+class QuickFixes:
+    def __init__(self, workspace: Workspace, tasks: Tasks) -> None:
+        self._workspace = workspace
+        self._tasks = tasks
+        self._verified: WeakKeyDictionary[Document, tuple[Snapshot, dict[str, asyncio.Task[Fix | None]]]]
+        self._verified = WeakKeyDictionary()
+
+    def prepare(self, document: Document) -> None:
+        async def later() -> None:
+            await asyncio.sleep(_PAUSE_BEFORE_PREPARING)
+            await self.of(document, document.findings)
+
+        if document.findings:
+            self._tasks.start(document, "preparation of fixes", later())
+
+    async def of(self, document: Document, findings: list[Finding]) -> dict[str, Fix]:
+        """By id, the fixes that pass for the text as it is now. It never asks a model or runs code."""
+        snapshot = document.snapshot
+        if self._verified.get(document, (None,))[0] is not snapshot:
+            self._verified[document] = (snapshot, {})
+        known = self._verified[document][1]
+        fixable = [finding for finding in findings if finding.id in known or any(free_candidates(finding))]
+        for finding in [finding for finding in fixable if finding.id not in known][:MOST_AT_ONCE]:
+            known[finding.id] = self._tasks.start(
+                document, f"check of {finding.id}", self._verify(document, finding)
+            )
+        wanted = {finding.id: known[finding.id] for finding in fixable if finding.id in known}
+        if pending := [task for task in wanted.values() if not task.done()]:
+            await asyncio.wait(pending, timeout=_SECONDS_TO_WAIT)
+        finished = {id_: task for id_, task in wanted.items() if task.done() and not task.cancelled()}
+        for id_ in [id_ for id_, task in wanted.items() if task.cancelled()]:
+            known.pop(id_, None)
+        fixes = {
+            id_: fix for id_, task in finished.items() if not task.exception() and (fix := task.result())
+        }
+        return fixes if document.snapshot is snapshot else {}
+
+    async def all_safe(self, document: Document) -> list[tuple[Finding, Fix]]:
+        """The safe fixes of the current text, each on top of the one before."""
+        async with self._workspace.project_of(document) as project:
+            report = await Review(project, Job((Target(document.snapshot),))).run()
+            fixer = Fixer(project)
+            safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
+            fixed = [replace(f, fix=(await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
+            try:
+                return await fixer.combine(fixed, None)
+            except UncheckedError:
+                return []
+
+    async def _verify(self, document: Document, finding: Finding) -> Fix | None:
+        async with self._workspace.project_of(document) as project:
+            return (await Fixer(project).fix(Task(finding, bounds_of(finding)))).fix

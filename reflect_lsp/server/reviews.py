@@ -1,0 +1,190 @@
+"""When a document is reviewed, and what that review may spend."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.ignore_comments import is_ignored
+from reflect_lsp.critique.project import Project
+from reflect_lsp.findings import SYNTAX_ERROR, Report
+from reflect_lsp.server.documents import Document
+from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.publishing import Publisher
+from reflect_lsp.server.tasks import Tasks
+from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.syntax.decoding import UnreadableError
+from reflect_lsp.syntax.diffing import minimal_edits
+from reflect_lsp.syntax.outline import Outline
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import Span, stretch
+from reflect_lsp.syntax.units import Unit
+
+KIND = "review"
+Cause = Literal["open", "save", "auto-save", "demand"]
+
+
+@dataclass
+class _History:
+    saved_at: float = -1e9
+    spending_on: bytes | None = None
+    """The text that the running review may spend on."""
+    was_demanded: bool = False
+
+
+class Reviews:
+    def __init__(self, editor: Editor, workspace: Workspace, publisher: Publisher, tasks: Tasks) -> None:
+        self.on_published: Callable[[Document], None] = lambda _: None
+        self._editor = editor
+        self._workspace = workspace
+        self._publisher = publisher
+        self._tasks = tasks
+        self._histories: WeakKeyDictionary[Document, _History] = WeakKeyDictionary()
+
+    def start(
+        self, document: Document, cause: Cause, selection: Span | None = None
+    ) -> "asyncio.Task[Report | None] | None":
+        history = self._histories.setdefault(document, _History())
+        is_save = cause in ("save", "auto-save")
+        # Saving the same text again would only throw away requests that are under way.
+        repeats = (
+            is_save
+            and history.spending_on == document.snapshot.data
+            and self._tasks.is_running(document, KIND)
+        )
+        if repeats or not document.is_reviewable:
+            return None
+        since_last_save = time.monotonic() - history.saved_at
+        history.spending_on = None if cause == "open" or selection else document.snapshot.data
+        history.was_demanded |= cause == "demand"
+        if is_save:
+            history.saved_at, document.saved = time.monotonic(), document.snapshot
+        work = self._review(document, Target(document.snapshot, selection), cause, since_last_save)
+        return self._tasks.start(document, KIND, work)
+
+    async def _review(
+        self, document: Document, target: Target, cause: Cause, since_last_save: float
+    ) -> Report | None:
+        async with self._workspace.project_of(document) as project:
+            on_demand = await self._workspace.why_on_demand(document, project)
+            if on_demand and not self._histories[document].was_demanded:
+                document.findings = []
+                self._publisher.publish(document, project)
+                self._publisher.status(
+                    document, project, "skipped", f"reviewed only on demand, because {on_demand}"
+                )
+                return None
+            self._publisher.status(document, project, "reviewing")
+            in_workspace = bool(self._workspace.folders) and not on_demand
+            spends = cause == "demand" or (
+                cause != "open" and in_workspace and project.settings.on_save != "off"
+            )
+            try:
+                if not spends or not (project.has_model or project.settings.run):
+                    report = await self._run(document, project, Job((target,)))
+                elif cause == "demand":
+                    report = await self._run(document, project, Job((target,), project.budget()))
+                else:
+                    # Editors that save by themselves do not all say so, but they save often.
+                    waits = cause == "auto-save" or since_last_save < project.settings.save_pause
+                    report = await self._after_save(document, project, target.snapshot, waits)
+            except asyncio.CancelledError:
+                if self._tasks.is_latest():
+                    self._publisher.status(document, project, "partial", "the review was cancelled")
+                raise
+            except Exception:
+                self._publisher.status(document, project, "failed", "a fault in reflect-lsp; see the log")
+                raise
+            self._publisher.conclude(document, project, report, asked=cause == "demand")
+            if cause != "open" and not target.selection:
+                _learn(document, project, report)
+            return report
+
+    async def _after_save(
+        self, document: Document, project: Project, snapshot: Snapshot, waits: bool
+    ) -> Report:
+        settings = project.settings
+        if waits:
+            await self._run(document, project, Job((Target(snapshot),)), is_final=False)
+            saved_at = self._histories[document].saved_at
+            while (quiet := time.monotonic() - max(document.changed_at, saved_at)) < settings.save_pause:
+                left = settings.save_pause - quiet
+                await asyncio.sleep(left)
+        edited_only = settings.on_save == "edited"
+        target = Target(snapshot, edited=_edited(document.opened, snapshot, edited_only))
+        return await self._run(
+            document, project, Job((target,), project.budget(settings.save_tokens), edited_only=edited_only)
+        )
+
+    async def _run(self, document: Document, project: Project, job: Job, is_final: bool = True) -> Report:
+        target = job.targets[0]
+        with self._editor.progress("Reviewing") as progress:
+
+            def on_progress(done: int, total: int) -> None:
+                if total:
+                    progress.show(f"{done} of {total} units", 100 * done // total)
+
+            if job.budget and project.settings.run:
+                progress.show("running tests")
+            job = replace(job, on_progress=on_progress)
+            report = await Review(
+                project, job, lambda partial: self._show(document, project, target, partial, False)
+            ).run()
+        self._show(document, project, target, report, is_final)
+        return report
+
+    def _show(
+        self, document: Document, project: Project, target: Target, report: Report, is_final: bool
+    ) -> None:
+        """Until a review is final, the slow critics' last findings stay, so that nothing flickers."""
+        found = document.current(report.findings, target.snapshot)
+        ids = {finding.id for finding in found}
+        selection = target.selection and stretch(
+            target.selection, minimal_edits(target.snapshot.data, document.snapshot.data)
+        )
+        failed = {failure.critic for failure in report.failures}
+        document.findings = found + [
+            old
+            for old in document.findings
+            if old.id not in ids
+            and (
+                old.engine in failed
+                or (not is_final and old.engine in ("model", "run"))
+                or (selection and not selection.overlaps(old.span) and old.rule != SYNTAX_ERROR)
+            )
+        ]
+        self._publisher.publish(document, project)
+        self.on_published(document)
+
+
+def _edited(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> frozenset[Unit]:
+    """The units that changed since the file was opened, and optionally those that use a changed signature."""
+    try:
+        known, units = {unit.identity: unit for unit in opened.units}, snapshot.units
+    except UnreadableError:
+        return frozenset()
+    then, now = Outline(opened), Outline(snapshot)
+    return frozenset(
+        unit
+        for unit in units
+        if unit.identity not in known
+        or (with_callers and then.context(known[unit.identity]) != now.context(unit))
+    )
+
+
+def _learn(document: Document, project: Project, report: Report) -> None:
+    """A finding whose text was edited, and that a complete review no longer makes, was worth showing."""
+    if not document.touched or report.failures or any(f.rule == SYNTAX_ERROR for f in report.findings):
+        return
+    touched, document.touched = document.touched, {}
+    standing = {(finding.symbol, finding.rule) for finding in report.findings}
+    symbols = {unit.symbol for unit in document.snapshot.units}
+    for finding in touched.values():
+        if finding.symbol in symbols and (finding.symbol, finding.rule) not in standing:
+            now = document.current([finding], finding.snapshot)
+            ignored = bool(now) and is_ignored(document.snapshot, now[0].span, {finding.rule})
+            project.learning.record(finding, "dismissed" if ignored else "fixed")

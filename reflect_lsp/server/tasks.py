@@ -1,0 +1,56 @@
+"""Work in the background: at most one of a kind for a document, and no error lost."""
+
+import asyncio
+import traceback
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from reflect_lsp.server.documents import Document
+from reflect_lsp.server.editor import Editor
+
+T = TypeVar("T")
+
+
+class Tasks:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._latest: dict[tuple[Document | None, str], asyncio.Task[Any]] = {}
+        self._all: set[asyncio.Task[Any]] = set()
+
+    def start(self, document: Document | None, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Cancels the work that it supersedes."""
+        if old := self._latest.get((document, kind)):
+            old.cancel()
+        task = self._latest[document, kind] = asyncio.create_task(work)
+        self._all.add(task)
+        task.add_done_callback(lambda _: self._finished((document, kind), task))
+        return task
+
+    def is_running(self, document: Document | None, kind: str) -> bool:
+        return (document, kind) in self._latest
+
+    def is_latest(self) -> bool:
+        """False in a task that was superseded."""
+        return asyncio.current_task() in self._latest.values()
+
+    def cancel(self, document: Document | None) -> int:
+        """A document's work, or with None every document's."""
+        chosen = [task for (of, _), task in self._latest.items() if of is not None and document in (of, None)]
+        return sum(task.cancel() for task in chosen)
+
+    async def close(self) -> None:
+        others = self._all - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    def _finished(self, key: tuple[Document | None, str], task: asyncio.Task[Any]) -> None:
+        self._all.discard(task)
+        if self._latest.get(key) is task:
+            del self._latest[key]
+        if not task.cancelled() and (error := task.exception()):
+            self._editor.log("".join(traceback.format_exception(error)))
+            if self._editor.is_news("faults", repr(error)):
+                self._editor.warn(
+                    f"the {key[1]} failed on a fault in reflect-lsp: {error!r}. The log has the details"
+                )

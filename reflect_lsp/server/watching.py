@@ -1,0 +1,105 @@
+"""Noticing what changes on disk. Neovim on Linux watches no files, so some of this is polled."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from lsprotocol import types
+
+from reflect_lsp.backends.walking import python_files
+from reflect_lsp.server import reviews
+from reflect_lsp.server.documents import Document, Documents
+from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.reviews import Reviews
+from reflect_lsp.server.tasks import Tasks
+from reflect_lsp.server.workspace import OpenProject, Workspace
+from reflect_lsp.settings.files import stamp
+
+_POLL_SECONDS = 1.0
+_SETTLE_SECONDS = 0.3
+
+
+class Watcher:
+    def __init__(
+        self, editor: Editor, documents: Documents, workspace: Workspace, reviews_: Reviews, tasks: Tasks
+    ) -> None:
+        self._editor = editor
+        self._documents = documents
+        self._workspace = workspace
+        self._reviews = reviews_
+        self._tasks = tasks
+        self._stamps: WeakKeyDictionary[OpenProject, dict[Path, tuple[int, int] | None]] = WeakKeyDictionary()
+        self._should_scan = False
+        self._affected: set[Document] = set()
+
+    @property
+    def _editor_watches(self) -> bool:
+        return bool(self._editor.can("workspace.did_change_watched_files.dynamic_registration"))
+
+    async def run(self) -> None:
+        if self._editor_watches:
+            options = types.DidChangeWatchedFilesRegistrationOptions(
+                [types.FileSystemWatcher("**/*.{py,pyi}")]
+            )
+            registration = types.Registration(
+                "reflect-files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options
+            )
+            self._editor.server.client_register_capability(types.RegistrationParams([registration]))
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self.apply_settings()
+            if self._should_scan and not self._editor_watches:
+                self._should_scan = False
+                for opened in list(self._workspace.projects.values()):
+                    await self._scan(opened)
+
+    async def apply_settings(self, everywhere: bool = False) -> None:
+        """Reviews again where settings, critics or dismissals changed, and closes projects with no open file."""
+        roots = {
+            document: self._workspace.root_of(document)
+            for document in self._documents.all()
+            if document.is_reviewable
+        }
+        stale = {
+            root for root, opened in self._workspace.projects.items() if self._workspace.is_stale(opened)
+        }
+        for document, root in roots.items():
+            if everywhere or root in stale:
+                self._reviews.start(document, "open")
+        await self._workspace.retire(keep=set(roots.values()) - stale)
+
+    def saw_activity(self) -> None:
+        """A scan follows a save or an opening, so that an idle editor costs nothing."""
+        self._should_scan = True
+
+    def files_changed(self, paths: Iterable[Path]) -> None:
+        """Other open files may use what changed, so they get a free review."""
+        paths = set(paths)
+        for opened in self._workspace.projects.values():
+            opened.project.files_changed(paths)
+        self._affected |= {document for document in self._documents.all() if paths - {document.path}}
+        if self._affected:
+            self._tasks.start(None, "review of other files", self._review_affected())
+
+    async def _review_affected(self) -> None:
+        await asyncio.sleep(_SETTLE_SECONDS)
+        while self._affected:
+            document = self._affected.pop()
+            is_at_rest = document.snapshot.data == document.saved.data and not self._tasks.is_running(
+                document, reviews.KIND
+            )
+            if document.is_open and is_at_rest and (task := self._reviews.start(document, "open")):
+                await asyncio.wait([task])
+
+    async def _scan(self, opened: OpenProject) -> None:
+        root = opened.project.root
+        # A lone file's folder may be the user's home.
+        if not any(root.is_relative_to(f) or f.is_relative_to(root) for f in self._workspace.folders):
+            return
+        files = await python_files(root, root)
+        now = await asyncio.to_thread(lambda: {path: stamp(path) for path in files})
+        untouched = {path: seen for path, seen in now.items() if seen and seen[0] < opened.opened_at}
+        before, self._stamps[opened] = self._stamps.get(opened, untouched), now
+        if changed := {path for path in now.keys() | before.keys() if now.get(path) != before.get(path)}:
+            self.files_changed(changed)

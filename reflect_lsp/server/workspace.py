@@ -1,0 +1,184 @@
+"""Workspace folders, the editor's settings, and the project that each document belongs to."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+
+from reflect_lsp.backends.walking import ignored_files, is_foreign
+from reflect_lsp.critique.project import Project
+from reflect_lsp.server.documents import Document, path_of
+from reflect_lsp.server.editor import Editor
+from reflect_lsp.settings import Settings
+from reflect_lsp.settings.files import Disk
+from reflect_lsp.settings.places import config_file, find_root
+from reflect_lsp.settings.tables import folded, lookup, read_table
+from reflect_lsp.store import dismissals
+
+SECTION = "reflect"
+_SECONDS_FOR_SETTINGS = 3
+
+
+@dataclass(eq=False)
+class OpenProject:
+    project: Project
+    disk: Disk
+    overrides: Mapping[str, Any]
+    opened_at: int = field(default_factory=time.time_ns)
+    ignored: dict[Path, bool] = field(default_factory=dict)
+
+
+class Workspace:
+    def __init__(self, editor: Editor) -> None:
+        self.folders: dict[Path, str] = {}
+        self.projects: dict[Path, OpenProject] = {}
+        self._editor = editor
+        self._initial: Mapping[str, Any] = {}
+        self._pushed: Mapping[str, Any] = {}
+        self._pulled: dict[Path | None, Mapping[str, Any]] = {}
+        self._configured = asyncio.Event()
+        self._users: Counter[OpenProject] = Counter()
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def introduce(self, params: types.InitializeParams) -> None:
+        uris = [folder.uri for folder in params.workspace_folders or ()] or [params.root_uri or ""]
+        self.change_folders(uris, [])
+        options = params.initialization_options
+        table = (
+            lookup(options, SECTION)
+            or lookup(options, "settings", SECTION)
+            or lookup(options, "settings")
+            or options
+        )
+        self._initial = {
+            key: value for key, value in _table(table).items() if key not in ("client", SECTION, "settings")
+        }
+
+    def change_folders(self, added: list[str], removed: list[str]) -> None:
+        gone = set(map(path_of, removed))
+        self.folders = {path: uri for path, uri in self.folders.items() if path not in gone}
+        self.folders |= {path: uri for uri in added if (path := path_of(uri))}
+
+    def push(self, settings: object) -> None:
+        """Some editors send every server's settings, and some send ours without the section's name."""
+        if (section := lookup(settings, SECTION)) is not None:
+            self._pushed = _table(section)
+        elif settings:
+            self._pushed = read_table(Settings, _table(settings))[0]
+
+    async def pull(self) -> None:
+        self._configured.clear()
+        try:
+            if self._editor.can("workspace.configuration"):
+                scopes: dict[Path | None, str | None] = {None: None, **self.folders}  # type: ignore[dict-item]
+                items = [types.ConfigurationItem(uri, SECTION) for uri in scopes.values()]
+                asked = self._editor.server.workspace_configuration_async(types.ConfigurationParams(items))
+                answers = await asyncio.wait_for(asked, _SECONDS_FOR_SETTINGS)
+                self._pulled = dict(zip(scopes, map(_table, answers or ()), strict=False))
+        except (JsonRpcException, TimeoutError):
+            self._editor.log("The editor did not answer with its settings; the earlier ones stay")
+        finally:
+            self._configured.set()
+
+    @contextlib.asynccontextmanager
+    async def project_of(self, document: Document) -> AsyncIterator[Project]:
+        """With today's settings. One that is replaced meanwhile stays open until its last user is done."""
+        await self._configured.wait()
+        root = self.root_of(document)
+        old = current = self.projects.get(root)
+        if current is None or self.is_stale(current):
+            current = self.projects[root] = self._open(root)
+        self._users[current] += 1
+        try:
+            if old and old is not current:
+                await self._release(old)
+            yield current.project
+        finally:
+            self._users[current] -= 1
+            await asyncio.shield(self._release(current))
+
+    def is_stale(self, opened: OpenProject) -> bool:
+        return opened.disk.changed() or opened.overrides != self._overrides(opened.project.root)
+
+    def root_of(self, document: Document) -> Path:
+        if document.path:
+            root = find_root(document.path.parent, self._folder_of(document.path))
+            return next(folder for folder in (root, *root.parents) if os.path.isdir(folder))
+        if self.folders:
+            return find_root(next(iter(self.folders)))
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="reflect-untitled-")
+        return Path(self._scratch.name).resolve()
+
+    async def why_on_demand(self, document: Document, project: Project) -> str | None:
+        """Why a document is reviewed only when asked, or None."""
+        path = document.path
+        if path is None:
+            return None
+        folder = self._folder_of(path)
+        if (self.folders and not folder) or project.leaves(path):
+            return "it is outside the workspace"
+        if project.excludes(path):
+            return "the settings exclude it"
+        opened = self.projects.get(project.root)
+        known = opened.ignored if opened else {}
+        if path not in known:
+            inner = [parent for parent in path.parents if not (folder and folder.is_relative_to(parent))]
+            known[path] = any(map(is_foreign, inner)) or bool(await ignored_files([path], project.root))
+        return "git ignores it, or it belongs to an installed package" if known[path] else None
+
+    async def retire(self, keep: set[Path]) -> None:
+        for root in set(self.projects) - keep:
+            if opened := self.projects.pop(root, None):
+                await self._release(opened)
+
+    async def close(self) -> None:
+        for opened in {*self.projects.values(), *self._users}:
+            await opened.project.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def _folder_of(self, path: Path) -> Path | None:
+        return next((parent for parent in (path, *path.parents) if parent in self.folders), None)
+
+    def _overrides(self, root: Path) -> Mapping[str, Any]:
+        # A project's root can lie above the folder that is open.
+        folder = self._folder_of(root) or next((f for f in self.folders if f.is_relative_to(root)), None)
+        layers = (self._initial, self._pushed, self._pulled.get(folder, self._pulled.get(None, {})))
+        return dict(
+            {folded(k): (k, v) for layer in layers for k, v in layer.items() if v is not None}.values()
+        )
+
+    def _open(self, root: Path) -> OpenProject:
+        disk, overrides = Disk(), self._overrides(root)
+        for path in (
+            config_file(),
+            root / dismissals.FILE,
+            root / ".gitignore",
+            root / "ty.toml",
+            root / ".venv",
+        ):
+            disk.watch(path)
+        project = Project(root, overrides, disk, trusted=self._editor.trusts_workspace)
+        # ty sees a newly installed package only after a restart.
+        for pattern in ("lib/python*/site-packages", "Lib/site-packages") if project.environment else ():
+            for packages in project.environment.glob(pattern) if project.environment else ():
+                disk.watch(packages)
+        return OpenProject(project, disk, overrides)
+
+    async def _release(self, opened: OpenProject) -> None:
+        if not self._users[opened] and self.projects.get(opened.project.root) is not opened:
+            self._users.pop(opened, None)
+            await opened.project.close()
+
+
+def _table(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}

@@ -1,0 +1,47 @@
+"""Where a project's settings, critics and dismissals are read from: the disk, or a commit."""
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+
+class Files(Protocol):
+    def read(self, path: Path) -> bytes | None:
+        """None when there is no such file. May raise OSError."""
+        ...
+
+    def children(self, folder: Path) -> list[Path]:
+        """Sorted, and empty when there is no such folder."""
+        ...
+
+
+class Disk:
+    """Remembers what it was asked for, so that a server can tell when to read it all again."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, tuple[int, int] | None] = {}
+
+    def watch(self, path: Path) -> None:
+        self._seen.setdefault(path, stamp(path))
+
+    def read(self, path: Path) -> bytes | None:
+        self.watch(path)
+        try:
+            return path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def children(self, folder: Path) -> list[Path]:
+        self.watch(folder)
+        return sorted(folder.iterdir()) if folder.is_dir() else []
+
+    def changed(self) -> bool:
+        return any(stamp(path) != seen for path, seen in self._seen.items())
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size

@@ -1,0 +1,91 @@
+"""`.reflect/dismissed.jsonl`: one finding a line, sorted, so that branches merge."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from reflect_lsp.settings.files import Disk, Files
+from reflect_lsp.settings.tables import TableError, decode_text, read_table
+from reflect_lsp.store.writing import WriteError, exclusively, replace_file
+
+FORMAT = 1
+FILE = Path(".reflect", "dismissed.jsonl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dismissal:
+    path: str = ""
+    """From the project's root. It comes first, so that sorted lines keep a file's entries together."""
+    symbol: str = ""
+    rule: str = ""
+    id: str
+    statement: str = ""
+    """For a model's finding, a hash of the statement: it covers whatever a model says of that one."""
+    reason: str = ""
+    version: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Dismissed:
+    entries: tuple[Dismissal, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+def _lines(root: Path, files: Files) -> list[str]:
+    return decode_text(files.read(root / FILE) or b"").split("\n")
+
+
+def _parse(line: str) -> Dismissal:
+    """Keys that a later release adds are passed over."""
+    try:
+        table = json.loads(line)
+    except (ValueError, RecursionError):
+        conflict = line.startswith(("<<<<<<<", "=======", ">>>>>>>"))
+        raise TableError(
+            "is a merge conflict's marker; keep both sides" if conflict else "is not JSON"
+        ) from None
+    values, _ = read_table(Dismissal, table if isinstance(table, dict) else {})
+    if "id" not in values:
+        raise TableError("has no `id`")
+    if values.get("version", FORMAT) > FORMAT:
+        raise TableError(f"is in format {values['version']}, which needs a newer reflect-lsp")
+    return Dismissal(**{**values, "id": values["id"].strip().lower()})
+
+
+def read_dismissals(root: Path, files: Files | None = None) -> Dismissed:
+    try:
+        lines = _lines(root, files or Disk())
+    except (TableError, OSError) as error:
+        return Dismissed(problems=(str(error),))
+    entries, problems = [], []
+    for number, line in enumerate(lines, 1):
+        try:
+            entries += [_parse(line)] if line.strip() else []
+        except TableError as error:
+            problems.append(f"line {number} {error}")
+    return Dismissed(tuple(entries), tuple(problems))
+
+
+def update_dismissals(root: Path, add: Iterable[Dismissal] = (), remove: Iterable[str] = ()) -> None:
+    """Adds entries, replacing any with the same id, and removes by id. Raises WriteError.
+
+    Every other line stays as it is, even one that cannot be read.
+    """
+    added = {entry.id: json.dumps(asdict(entry), ensure_ascii=False) for entry in add}
+    gone = {*added, *remove}
+
+    def stays(line: str) -> bool:
+        try:
+            return _parse(line).id not in gone
+        except TableError:
+            return bool(line.strip())
+
+    with exclusively(root / FILE):
+        try:
+            kept = set(filter(stays, _lines(root, Disk())))
+            (root / FILE).parent.mkdir(exist_ok=True)
+        except (TableError, OSError) as error:
+            raise WriteError(str(error)) from None
+        text = "".join(f"{line}\n" for line in sorted(kept | set(added.values())))
+        replace_file(root / FILE, text.encode(errors="backslashreplace"))

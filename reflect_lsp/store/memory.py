@@ -1,0 +1,120 @@
+"""A project's memory: what became of findings, the lessons drawn from that, and what runs cost."""
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from reflect_lsp.findings import Usage
+from reflect_lsp.store.database import Database
+
+FORMAT = 1
+RECENT_DAYS = 90
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS outcomes (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, finding TEXT, rule TEXT, model TEXT, kind TEXT,
+    detail TEXT, UNIQUE (finding, model, kind)
+);
+CREATE INDEX IF NOT EXISTS outcomes_by_rule ON outcomes (rule, model);
+CREATE TABLE IF NOT EXISTS lessons (
+    role TEXT, rule TEXT, model TEXT, since INTEGER, text TEXT, baseline REAL, status TEXT, measured REAL,
+    PRIMARY KEY (role, rule, model, since)
+);
+CREATE TABLE IF NOT EXISTS days (
+    day TEXT PRIMARY KEY, tokens INTEGER, cost REAL, units_reviewed INTEGER, units_cached INTEGER
+);
+CREATE TABLE IF NOT EXISTS refines (day TEXT, score REAL, rounds INTEGER, stop_reason TEXT)"""
+
+Kind = Literal["fixed", "dismissed", "reproduced", "refuted", "accepted", "discarded", "verified", "rejected"]
+"""The first four befall a finding. A person accepts or discards a revision; the verifier does the rest."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finding: str
+    rule: str
+    model: str
+    """Empty for a tool."""
+    kind: Kind
+    detail: str = ""
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    role: Literal["critic", "reviser"]
+    rule: str
+    model: str
+    since: int
+    """The number of the last outcome before it."""
+    text: str
+    baseline: float
+    """The success rate that it should improve."""
+    status: Literal["trial", "kept", "retired"] = "trial"
+    measured: float | None = None
+
+
+class Memory:
+    def __init__(self, folder: Path, root: Path) -> None:
+        name = hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+        self.database = Database(folder / "memory" / f"{name}.sqlite", FORMAT, _SCHEMA)
+
+    def record(self, outcome: Outcome) -> bool:
+        """False when it was known: seeing the same thing again is no new evidence."""
+        values = [time.time(), outcome.finding, outcome.rule, outcome.model, outcome.kind, outcome.detail]
+        self.database.write("INSERT OR IGNORE INTO outcomes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+        return bool(self.database.read("SELECT changes()")[0][0])
+
+    def forget(self, finding: str, kind: Kind) -> None:
+        self.database.read("DELETE FROM outcomes WHERE finding = ? AND kind = ?", [finding, kind])
+
+    def outcomes(self, rule: str, model: str, most: int = 200) -> list[Outcome]:
+        """The latest of the recent ones, oldest first."""
+        rows = self.database.read(
+            """SELECT finding, rule, model, kind, detail, number FROM outcomes
+               WHERE rule = ? AND model = ? AND time > ? ORDER BY number DESC LIMIT ?""",
+            [rule, model, time.time() - RECENT_DAYS * 86400, most],
+        )
+        return [Outcome(*row) for row in reversed(rows)]
+
+    def counts(self) -> list[tuple[str, str, Kind, int]]:
+        """How often each rule and model had each kind of outcome."""
+        return self.database.read("SELECT rule, model, kind, count(*) FROM outcomes GROUP BY 1, 2, 3")
+
+    def lessons(self) -> list[Lesson]:
+        return [Lesson(*row) for row in self.database.read("SELECT * FROM lessons ORDER BY since")]
+
+    def keep(self, lesson: Lesson) -> None:
+        self.database.write(
+            "REPLACE INTO lessons VALUES (?, ?, ?, ?, ?, ?, ?, ?)", list(vars(lesson).values())
+        )
+
+    def add_usage(self, usage: Usage) -> None:
+        if usage != Usage():
+            self.database.write(
+                """INSERT INTO days VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (day) DO UPDATE SET
+                   tokens = tokens + ?2, cost = cost + ?3,
+                   units_reviewed = units_reviewed + ?4, units_cached = units_cached + ?5""",
+                [
+                    date.today().isoformat(),
+                    usage.tokens,
+                    usage.cost,
+                    usage.units_reviewed,
+                    usage.units_cached,
+                ],
+            )
+
+    def add_refine(self, score: float, rounds: int, stop_reason: str) -> None:
+        values = [date.today().isoformat(), score, rounds, stop_reason]
+        self.database.write("INSERT INTO refines VALUES (?, ?, ?, ?)", values)
+
+    def days(self) -> list[tuple[str, int, float, int, int]]:
+        """Day, tokens, cost, units reviewed and units cached."""
+        return self.database.read("SELECT * FROM days ORDER BY day")
+
+    def refines(self) -> list[tuple[str, float, int, str]]:
+        """Day, final score, rounds and stop reason."""
+        return self.database.read("SELECT * FROM refines")

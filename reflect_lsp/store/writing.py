@@ -1,0 +1,74 @@
+"""Replacing a file so that a kill or a full disk leaves the old one whole."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from reflect_lsp.settings.places import state_folder
+from reflect_lsp.syntax.snapshot import Snapshot
+
+
+class WriteError(Exception):
+    """Nothing was written. The message says why, without the path."""
+
+
+def replace_file(path: Path, raw: bytes) -> None:
+    """Keeps the mode and owner, and writes through a symbolic link."""
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".reflect-{os.urandom(4).hex()}.tmp")
+    try:
+        exists = target.exists()
+        # A file that only its owner may read is not open to others on the way.
+        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if exists else 0o666)
+        with open(descriptor, "wb") as file:
+            file.write(raw)
+            file.flush()
+            os.fsync(file.fileno())
+        if exists:
+            with contextlib.suppress(OSError, AttributeError):
+                os.chown(scratch, target.stat().st_uid, target.stat().st_gid)
+            shutil.copymode(target, scratch)
+        os.replace(scratch, target)
+    except OSError as error:
+        raise WriteError(f"cannot be written: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def write_source(before: Snapshot, after: Snapshot) -> None:
+    """Writes in the file's own encoding, unless the file is no longer what was read."""
+    if before.path is None:
+        raise WriteError("has no file to write to")
+    try:
+        raw = after.text.encode(before.encoding)
+        if before.path.read_bytes().decode(before.encoding, "replace") != before.text:
+            raise WriteError("changed since it was read, so nothing was written")
+    except UnicodeEncodeError:
+        raise WriteError(f"is {before.encoding}, which cannot hold the fix") from None
+    except OSError as error:
+        raise WriteError(f"cannot be read again: {error.strerror}") from None
+    if not os.access(before.path, os.W_OK):
+        raise WriteError("is read-only")
+    replace_file(before.path, raw)
+
+
+@contextlib.contextmanager
+def exclusively(path: Path) -> Iterator[None]:
+    """Keeps our other processes from rewriting a file meanwhile.
+
+    SQLite's lock works on every platform and ends with its process. Where no lock can be had, the
+    write goes ahead, since it is atomic by itself.
+    """
+    name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, sqlite3.Error):
+            (state_folder() / "locks").mkdir(parents=True, exist_ok=True)
+            lock = sqlite3.connect(state_folder() / "locks" / name, timeout=30, isolation_level=None)
+            stack.callback(lock.close)
+            lock.execute("BEGIN EXCLUSIVE")
+        yield

@@ -1,0 +1,37 @@
+"""Well-kept packages, as their source distributions from PyPI."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from tests.support.projects import Folder
+
+VERSIONS = {"attrs": "26.1.0", "click": "8.5.1", "more-itertools": "11.2.1", "packaging": "26.4"}
+KEPT = Path(__file__).parents[2] / ".tools" / "sdists"
+
+
+def sdist(name):
+    """The unpacked folder, downloaded once. Copy it before changing it."""
+    folder = KEPT / f"{name.replace('-', '_')}-{VERSIONS[name]}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            download = ["download", "--quiet", "--no-deps", "--no-binary", name, "--dest", scratch]
+            subprocess.run([sys.executable, "-m", "pip", *download, f"{name}=={VERSIONS[name]}"], check=True)
+            with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+                archive.extractall(KEPT, filter="data")
+    return folder
+
+
+def committed(name, parent):
+    """A copy in a git repository of its own, and the folder of its library code."""
+    folder = Folder(shutil.copytree(sdist(name), Path(parent, name)))
+    folder.commit()
+    source = folder.root / "src"
+    return folder, source if source.exists() else folder.root / name.replace("-", "_")
+
+
+def count_lines(folder):
+    return sum(path.read_bytes().count(b"\n") for path in folder.rglob("*.py"))

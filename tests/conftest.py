@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+from tests.support.llama import running_llama
+from tests.support.model import ScriptedModel
+from tests.support.projects import Folder
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path_factory, monkeypatch):
+    """No test sees the user's settings, key, model, environment or git configuration."""
+    for name in list(os.environ):
+        if name.startswith(("REFLECT_", "OPENAI_", "GITHUB_")) or name in (
+            "VIRTUAL_ENV",
+            "CONDA_PREFIX",
+            "GIT_DIR",
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("REFLECT_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty folder, as the working directory."""
+    folder = Folder(tmp_path / "project")
+    monkeypatch.chdir(folder.root)
+    return folder
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """A scripted model on a loopback port of its own, named in the environment."""
+    scripted = ScriptedModel()
+    for name, value in scripted.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("reflect_lsp.backends.model.client._BACKOFF", 0.001)
+    yield scripted
+    scripted.close()
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    with running_llama() as llama:
+        yield llama

@@ -1,0 +1,74 @@
+"""Real llama.cpp with SmolLM2-135M. Its reviews are nonsense: it tests the protocol, not quality."""
+
+import contextlib
+import socket
+import subprocess
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.programs import require, unavailable
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WEIGHTS = Path(__file__).parents[2] / ".tools" / "smollm2-135m.gguf"
+
+
+@dataclass(frozen=True)
+class Llama:
+    base_url: str
+    model: str = "smollm2-135m"
+
+
+def weights():
+    if not WEIGHTS.exists():
+        try:
+            from huggingface_hub import snapshot_download
+
+            from tests.support import smollm_to_gguf
+        except ImportError as error:
+            unavailable(f"{error.name} is not installed; `make test-real` installs it")
+        folder = snapshot_download(
+            REPOSITORY, allow_patterns=["*.json", "merges.txt", "model.safetensors"], ignore_patterns=["*/*"]
+        )
+        WEIGHTS.parent.mkdir(exist_ok=True)
+        smollm_to_gguf.main(Path(folder), str(partial := WEIGHTS.with_suffix(".partial")))
+        partial.rename(WEIGHTS)
+    return WEIGHTS
+
+
+@contextlib.contextmanager
+def running_llama():
+    program = require("llama-server")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [
+        program,
+        "-m",
+        weights(),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "-c",
+        "8192",
+        "-np",
+        "1",
+        "--seed",
+        "1",
+    ]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as server:
+        try:
+            for _ in range(600):
+                assert server.poll() is None, "llama-server ended before it was ready"
+                with (
+                    contextlib.suppress(OSError),
+                    urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5),
+                ):
+                    break
+                time.sleep(0.2)
+            yield Llama(f"http://127.0.0.1:{port}/v1")
+        finally:
+            server.kill()

@@ -1,0 +1,195 @@
+"""A scripted OpenAI-compatible server on loopback, reached through the real SDK."""
+
+import contextlib
+import json
+import re
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+DEFAULTS = {
+    "critique": {"findings": []},
+    "revision": {"edits": [], "declined": "nothing is scripted"},
+    "verdict": {"upheld": True, "reason": "it stands"},
+}
+
+
+@dataclass
+class Request:
+    body: dict
+    headers: dict
+
+    @property
+    def system(self):
+        return self.body["messages"][0]["content"]
+
+    @property
+    def user(self):
+        return self.body["messages"][1]["content"]
+
+    @property
+    def role(self):
+        return (
+            "critique"
+            if '"findings"' in self.system
+            else "revision"
+            if '"edits"' in self.system
+            else "verdict"
+        )
+
+    @property
+    def symbols(self):
+        return re.findall(r"^Unit (\S+)", self.user, re.MULTILINE)
+
+
+@dataclass
+class Http:
+    """A whole HTTP answer, in place of a model's words."""
+
+    status: int
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Wire:
+    """A function that is given the connection, to misbehave on it."""
+
+    handle: object
+
+
+def completion(content, finish="stop", usage=None, **message):
+    choice = {
+        "index": 0,
+        "finish_reason": finish,
+        "message": {"role": "assistant", "content": content, **message},
+    }
+    return Http(200, {"choices": [choice], "usage": usage})
+
+
+def error(status, message, code=None, headers=None):
+    return Http(status, {"error": {"message": message, "code": code}}, headers or {})
+
+
+def claim(symbol, quote, **fields):
+    """One finding, with only the fields of the contract."""
+    usual = {"line": 1, "category": "logic", "severity": "major", "confidence": 0.9, "message": "It is wrong"}
+    return {"symbol": symbol, "quote": quote, **usual, "suggestion": "Mend it", "witness": None, **fields}
+
+
+def revision(*pairs, **fields):
+    return {
+        "edits": [{"quote": quote, "replacement": new} for quote, new in pairs],
+        "declined": None,
+        **fields,
+    }
+
+
+class ScriptedModel:
+    """A reply is a dict, a string, an `Http`, a `Wire`, or a function from the `Request` to one of those."""
+
+    def __init__(self):
+        self.requests = []
+        self.most_at_once = 0
+        self._at_once = 0
+        self._scripts = defaultdict(list)
+        self._gates = {}
+        self._changed = threading.Condition()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def environment(self):
+        return {"REFLECT_MODEL": "scripted", "REFLECT_BASE_URL": self.url}
+
+    def on(self, role, *replies):
+        """Replies in turn. The last one repeats."""
+        self._scripts[role] = list(replies)
+
+    def flags(self, *claims):
+        """A critic that makes each claim whenever it is shown that unit with the quote in it."""
+
+        def critique(request):
+            return {
+                "findings": [
+                    c for c in claims if c["symbol"] in request.symbols and c["quote"] in request.user
+                ]
+            }
+
+        self.on("critique", critique)
+
+    def asked(self, role):
+        return [request for request in self.requests if request.role == role]
+
+    def hold(self, role):
+        """Requests of a role wait, after they are recorded, until the returned event is set."""
+        self._gates[role] = threading.Event()
+        return self._gates[role]
+
+    def wait_for(self, role, count=1, timeout=60):
+        with self._changed:
+            assert self._changed.wait_for(lambda: len(self.asked(role)) >= count, timeout), (
+                f"no {role} request"
+            )
+
+    def close(self):
+        for gate in self._gates.values():
+            gate.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, request):
+        with self._changed:
+            self.requests.append(request)
+            self._at_once += 1
+            self.most_at_once = max(self.most_at_once, self._at_once)
+            script = self._scripts[request.role] or [DEFAULTS[request.role]]
+            reply = script.pop(0) if len(script) > 1 else script[0]
+            self._changed.notify_all()
+        try:
+            if gate := self._gates.get(request.role):
+                gate.wait(120)
+            reply = reply(request) if callable(reply) else reply
+        finally:
+            with self._changed:
+                self._at_once -= 1
+        if isinstance(reply, Http | Wire):
+            return reply
+        text = reply if isinstance(reply, str) else json.dumps(reply)
+        read = sum(len(message["content"]) for message in request.body["messages"]) // 4
+        limit = request.body.get("max_tokens", 10**6)
+        usage = {"prompt_tokens": read, "completion_tokens": min(limit, len(text) // 4 + 1)}
+        return completion(text[: 4 * limit], "length" if len(text) > 4 * limit else "stop", usage)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        """A client that hangs up is ordinary here."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        reply = self.server.model.answer(Request(body, {k.lower(): v for k, v in self.headers.items()}))
+        with contextlib.suppress(OSError):
+            if isinstance(reply, Wire):
+                reply.handle(self)
+                return
+            data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+            self.send_response(reply.status)
+            for name, value in {
+                "content-type": "application/json",
+                "content-length": len(data),
+                **reply.headers,
+            }.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
