@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reflect_lsp.api import refine, refine_async, review, review_async
+    from reflect_lsp.batch import UsageError
     from reflect_lsp.findings import Evidence, Failure, Finding, Fix, Report, Usage
-    from reflect_lsp.revise.batch import UsageError
     from reflect_lsp.revise.serialising import refinement_json, report_json
     from reflect_lsp.revise.versions import Refinement
 

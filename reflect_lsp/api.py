@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from reflect_lsp.batch import Batch, Request, UsageError, read_snapshot, selected
 from reflect_lsp.critique.project import Project
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.revise.batch import Batch, Request, UsageError, read_snapshot, selected
 from reflect_lsp.revise.interrupting import unless
 from reflect_lsp.revise.refine import GoalError, Refine
 from reflect_lsp.revise.versions import Refinement

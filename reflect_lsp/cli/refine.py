@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from reflect_lsp.api import refine_async
+from reflect_lsp.batch import UsageError
 from reflect_lsp.cli.formats.text import failure_lines
 from reflect_lsp.cli.options import (
     INCOMPLETE,
@@ -18,7 +19,6 @@ from reflect_lsp.cli.options import (
     setting_options,
 )
 from reflect_lsp.cli.terminal import inert, progress_bar, say
-from reflect_lsp.revise.batch import UsageError
 from reflect_lsp.revise.serialising import refinement_json, shown_path
 from reflect_lsp.revise.summaries import account, outcome
 from reflect_lsp.revise.versions import Refinement

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from reflect_lsp.batch import Batch, Request, UsageError
 from reflect_lsp.cli.formats import text
 from reflect_lsp.cli.options import (
     OneLineError,
@@ -17,7 +18,6 @@ from reflect_lsp.cli.options import (
 )
 from reflect_lsp.cli.terminal import progress_bar, say
 from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
-from reflect_lsp.revise.batch import Batch, Request, UsageError
 from reflect_lsp.revise.interrupting import unless
 from reflect_lsp.revise.serialising import report_json
 from reflect_lsp.revise.summaries import counted

@@ -1,5 +1,6 @@
 """Reviewing files on disk, project by project: what the command line and the library share."""
 
+import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from reflect_lsp.critique.critic import Job, Target
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.project import Project
 from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.revise.interrupting import unless
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.syntax.decoding import MAX_BYTES, UnreadableError
 from reflect_lsp.syntax.snapshot import Snapshot
@@ -101,6 +103,11 @@ class Batch:
                 await project.close()
         return self.report
 
+    async def run_unless(self, interrupt: asyncio.Event) -> Report:
+        """Setting the event ends the run with what it has, as an incomplete one."""
+        cancelled = Report(failures=(Failure(None, "review", "cancelled"),))
+        return await unless(interrupt, self.run()) or Report.merged([self.report, cancelled])
+
     def project_of(self, folder: Path) -> Project:
         root = self._root_of(folder)
         if root not in self.projects:
@@ -173,7 +180,7 @@ class Batch:
         report = await review.run()
         if not (request.suggest or request.fix):
             return report
-        from reflect_lsp.revise.applying import apply_fixes
+        from reflect_lsp.batch.applying import apply_fixes
         from reflect_lsp.revise.fixer import Fixer
 
         fixer = Fixer(project)
