@@ -1,6 +1,7 @@
 """The checks that run a candidate, freshly imported: `witness`, `tests` and `behaviour`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from reflect_lsp.backends.runner.outcomes import Example, Outcome, RunnerError, Watch
 from reflect_lsp.critique import run_rules
@@ -12,7 +13,7 @@ from reflect_lsp.critique.execution.experiments import required
 from reflect_lsp.critique.execution.lab import Lab
 from reflect_lsp.critique.execution.records import Result
 from reflect_lsp.critique.execution.witnesses import witness_of
-from reflect_lsp.critique.execution.wording import clipped, sentence
+from reflect_lsp.critique.execution.wording import clipped, explained, sentence
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.revise.reviser import Check, Task
 from reflect_lsp.revise.search import FROM_EXAMPLES, failing_for
@@ -78,11 +79,10 @@ class _Comparison:
             symptoms = symptoms_of(self._old, narrowest(self._old, failing), self._results)
             failing = required(self._old, symptoms, self._unit.symbol)
         # The examples are those from before the edit, so rewriting a docstring proves nothing.
-        examples = [("the witness", witness)] if witness else [(r.label, r.example) for r in failing]
-        outcomes = (
-            await self._new.run([example for _, example in examples], Watch(failures=1)) if examples else []
+        outcomes = await self._new.run(
+            [witness] if witness else [r.example for r in failing], Watch(failures=1)
         )
-        named = [(label, outcome) for (label, _), outcome in zip(examples, outcomes, strict=False)]
+        named = [("the witness", outcomes[0])] if witness else list(map(self._told, failing, outcomes))
         return self._verdict(named, "The failing example still fails")
 
     async def tests(self) -> Check:
@@ -96,12 +96,12 @@ class _Comparison:
             if outcome.status != "passed":
                 (before,) = await self._old.run([result.example], Watch())
                 if before.status == "passed":
-                    return self._verdict([(result.label, outcome)], "It breaks an example that passed")
+                    return self._verdict([self._told(result, outcome)], "It breaks an example that passed")
         rest = [*passed[len(outcomes) :], *partly]
         outcomes = await self._new.run([result.example for result in rest], Watch(hangs=1))
         for result, outcome in zip(rest, outcomes, strict=False):
             if outcome.failures > result.outcome.failures or outcome.status == "broken":
-                return self._verdict([(result.label, outcome)], "It breaks an example that passed")
+                return self._verdict([self._told(result, outcome)], "It breaks an example that passed")
         return Check("passed") if passed or any(o.status == "passed" for o in outcomes) else _NOT_RUN
 
     async def behaviour(self) -> Check:
@@ -110,7 +110,7 @@ class _Comparison:
             return _NOT_RUN
         if (module := (await self._new.load()).module).status != "passed":
             return self._verdict([("importing it", module)], "The module can no longer be imported")
-        calls = await calls_for(signature, INPUTS)
+        calls = await calls_for(signature)
         before, again, after = [await lab.run(calls, COMPARE) for lab in (self._old, self._old, self._new)]
         # A function that reads the clock or draws lots differs even from itself.
         if differences(before, again) or not any(o.status == "passed" for o in (*before, *after)):
@@ -147,6 +147,9 @@ class _Comparison:
         if not any(outcome.status == "passed" for outcome in after):
             return Check("failed", "The function now returns on no input at all")
         return Check("passed")
+
+    def _told(self, result: Result, outcome: Outcome) -> tuple[str, Outcome]:
+        return result.label, explained(self._new.bench.sources, replace(result, outcome=outcome))
 
     def _verdict(self, outcomes: Sequence[tuple[str, Outcome]], lesson: str) -> Check:
         for label, outcome in outcomes:

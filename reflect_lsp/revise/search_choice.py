@@ -13,21 +13,18 @@ from reflect_lsp.backends.runner.outcomes import Example, Outcome
 from reflect_lsp.critique.execution.behaviour import COMPARE, calls_for, conduct, differences
 from reflect_lsp.critique.execution.crashes import fault_of, signature_for
 from reflect_lsp.critique.execution.diagnosis import SHARPNESS, Diagnosis
-from reflect_lsp.critique.execution.experiments import MARGIN, Effect
+from reflect_lsp.critique.execution.experiments import MARGIN, Effect, Search
 from reflect_lsp.critique.execution.lab import Lab
 from reflect_lsp.critique.execution.shapes import Signature
 from reflect_lsp.critique.execution.suspects import Symptoms
 from reflect_lsp.revise.reviser import Declined
 from reflect_lsp.syntax.small_edits import SmallEdit
 
-_INPUTS = 100
 _MOST_RIVALS = 16
 _OFFERED = 3
 _CLEAR_SHARE = 0.7
 _CRASHING = 1.0
 """The cost of crashing on inputs that another passing edit handles."""
-_UNKNOWN_FIX = 2.6
-"""What a fix outside the search would cost, with one example to go by. Each further one makes luck rarer."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +47,10 @@ async def choose(lab: Lab, symptoms: Symptoms, diagnosis: Diagnosis) -> list[Sma
         return restoring
     cures = [effect for effect in cures if effect.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
     signature = _entry(lab, symptoms, cures[0]) if len(cures) > 1 else None
-    calls = await calls_for(signature, _INPUTS) if signature else []
+    calls = await calls_for(signature) if signature else []
     answers = _answers(await _rivals(lab, cures, signature, calls))
     weights = [_pooled(answer) for answer in answers]
-    unknown = math.exp(-SHARPNESS * (_UNKNOWN_FIX + 0.3 * math.log2(_examples(lab, symptoms, cures[0]))))
+    unknown = _chance_of_luck(symptoms, diagnosis.search)
     best = answers[0][0]
     if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
         return [rival.effect.edit for rival in answers[0][:_OFFERED]]
@@ -122,11 +119,14 @@ def _pooled(answer: Sequence[_Rival]) -> float:
     return sum(rival.weight / rank for rank, rival in enumerate(answer, 1))
 
 
-def _examples(lab: Lab, symptoms: Symptoms, cure: Effect) -> int:
-    """How many different calls bear on an edit."""
-    place = (lab.path, lab.snapshot.unit_at(cure.edit.focus.start).symbol)
-    results = [r for r in (*symptoms.failing, *symptoms.passing) if place in r.reach]
-    calls = {
-        repr(arguments) for result in results for where, arguments in result.samples[:1] if where == place
-    }
-    return max(len(calls), sum(result.example.kind == "test" for result in results), 1)
+def _chance_of_luck(symptoms: Symptoms, search: Search) -> float:
+    """The weight of "the true fix is no small edit, and these pass by chance".
+
+    The search has measured how easily the first failure is satisfied: by how many edits that cure nothing.
+    """
+    near_misses = sum(not effect.cures for effect in search.effects)
+    surprise = -math.log((near_misses + 1) / (search.trials + 20))
+    # A doctest often repeats a test, so the two kinds are not added up.
+    kinds = ("test", "doctest", "witness")
+    failures = max(sum(r.outcome.failures for r in symptoms.failing if r.example.kind == k) for k in kinds)
+    return math.exp(-SHARPNESS * (1.0 + 0.45 * surprise * math.sqrt(min(max(failures, 1), 4))))

@@ -8,7 +8,7 @@ from reflect_lsp.critique.execution.shapes import Signature
 COMPARE = Watch(seconds=0.1, hangs=5)
 
 
-async def calls_for(signature: Signature, count: int) -> list[Example]:
+async def calls_for(signature: Signature, count: int = 200) -> list[Example]:
     from reflect_lsp.critique.execution.inputs import generate
 
     return [Example("call", signature.symbol, arguments) for arguments in await generate(signature, count)]

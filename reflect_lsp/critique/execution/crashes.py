@@ -219,8 +219,10 @@ class _Search:
     def _note_needs(self, outcomes: Sequence[Outcome]) -> None:
         sources = self._lab.bench.sources
         reach = {place for outcome in outcomes for place in sources.places(outcome.reach)}
-        own = sources.needs(reach, {file for outcome in outcomes for file in outcome.files})
         loaded = self._lab.loaded_needs(self._lab.path)
+        if any(outcome.partial for outcome in outcomes):
+            reach = sources.within_reach({*reach, (self._lab.path, self._unit.symbol)}, loaded)
+        own = sources.needs(reach, {file for outcome in outcomes for file in outcome.files})
         self.needs = {path: {**loaded.get(path, {}), **own.get(path, {})} for path in {*own, *loaded}}
 
 

@@ -55,7 +55,13 @@ def narrowest(lab: Lab, failing: Iterable[Result]) -> Result:
 
 def symptoms_of(lab: Lab, seed: Result, results: Sequence[Result]) -> Symptoms:
     product = {place for place in seed.reach if not lab.bench.tests.is_test_code(place[0])}
-    failing = [r for r in results if r.outcome.failing and r != seed and r.reach & product]
+    failing = [r for r in results if r.outcome.failing and r != seed]
+    # A broad test may also run into another fault, which a narrower test shows.
+    apart = [r.reach for r in failing if not r.reach & product]
+    causes = [
+        cause for reach in apart if (cause := {p for p in reach if not lab.bench.tests.is_test_code(p[0])})
+    ]
+    failing = [r for r in failing if r.reach & product and not any(cause <= r.reach for cause in causes)]
     return Symptoms(seed, (seed, *failing), tuple(r for r in results if r.outcome.status == "passed"))
 
 

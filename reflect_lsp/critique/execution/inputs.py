@@ -75,13 +75,41 @@ def _find(signature: Signature, count: int, condition: Callable[[str], Any]) -> 
 def _arguments(signature: Signature) -> st.SearchStrategy[dict[str, Any]]:
     each = {name: _values(shape, signature.constants) for name, shape in signature.parameters.items()}
     fresh = st.fixed_dictionaries(each)
-    if len(each) < 2 or not signature.examples:
-        return fresh
-    # Arguments often have to fit one another, so many inputs are an example with one of them replaced.
-    one = st.one_of([values.map(lambda value, name=name: {name: value}) for name, values in each.items()])  # type: ignore[misc]
-    return fresh | st.builds(
-        lambda example, new: {**example, **new}, st.sampled_from(signature.examples), one
-    )
+    return fresh | _near_an_example(signature, each) if signature.examples and each else fresh
+
+
+@st.composite
+def _near_an_example(
+    draw: st.DrawFn, signature: Signature, each: dict[str, st.SearchStrategy[Any]]
+) -> dict[str, Any]:
+    """Random values seldom get past a function's checks, or fit one another. These differ in one place."""
+    arguments = dict(draw(st.sampled_from(signature.examples)))
+    name, other = draw(st.sampled_from(list(each))), draw(st.sampled_from(list(each)))
+    way = draw(st.integers(0, 5))
+    if way == 0:
+        value = draw(each[name])
+    elif way == 1 and type(arguments[other]) is type(arguments[name]):
+        # A tie between two arguments tells `<` from `<=`.
+        value = arguments[other][::-1] if isinstance(arguments[other], list) else arguments[other]
+    else:
+        value = _nudged(draw, arguments[name])
+    return {**arguments, name: value} if signature.parameters[name].admits(value) else arguments
+
+
+def _nudged(draw: st.DrawFn, value: Any) -> Any:
+    if type(value) in (int, float):
+        return value + draw(st.sampled_from((1, -1, 2))) if abs(value) > 1 else value + 1
+    if not isinstance(value, str | list | tuple) or not value:
+        return value
+    at, way = draw(st.integers(0, len(value) - 1)), draw(st.integers(0, 4))
+    item: Any = value[at : at + 1]
+    if way < 2:
+        item *= 2 * way
+    elif isinstance(value, str):
+        item = draw(st.sampled_from(string.digits if item.isdigit() else (item.swapcase(), *" a1A")))
+    else:
+        item = type(value)([_nudged(draw, value[at])])
+    return value[:at] + item + value[at + 1 :]
 
 
 def _values(shape: Shape, constants: tuple[Any, ...]) -> st.SearchStrategy[Any]:
@@ -114,10 +142,7 @@ def _numbers(shape: Shape, constants: list[int]) -> st.SearchStrategy[Any]:
     low = max(min(seen, default=-_LARGEST), -_LARGEST)
     low, high = min(low, 1) if low >= 0 else min(low, -5), min(max([12, *seen]) if seen else _LARGEST, 1000)
     near = [
-        n + step
-        for n in (*seen, *constants)
-        for step in (0, -1, 1)
-        if low <= n + step <= max(high, *seen, 100)
+        n + step for n in (*seen, *constants) for step in (0, -1, 1) if low <= n + step <= max([1001, *seen])
     ]
     whole = st.integers(low, high) | st.integers(low, min(high, 12)) | st.sampled_from(near or [low])
     if shape.kind == "int":

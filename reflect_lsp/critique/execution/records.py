@@ -105,7 +105,9 @@ class Records:
             reach |= {place for path, line in run.frames for place in sources.places({path: [line]})}
         files = {file for run in runs for file in run.files} | {self._source}
         # A failure names lines, and may be cured by code that it never reached.
-        whole = outcome.status != "passed" or outcome.partial
+        whole = outcome.status != "passed"
+        if outcome.partial and not outcome.failing:
+            reach = sources.within_reach(reach, {*loaded, *files})
         context = sources.needs([], loaded, whole=True) if whole else loaded
         details = (
             _PASSING_DETAILS if outcome.status == "passed" else Outcome.model_fields.keys() - _TRACE_DETAILS

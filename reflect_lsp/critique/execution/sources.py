@@ -5,11 +5,14 @@ import hashlib
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from reflect_lsp.syntax.decoding import UnreadableError
-from reflect_lsp.syntax.python import SUFFIXES
+from reflect_lsp.syntax.nodes import text_of
+from reflect_lsp.syntax.outline import assigned_name, module_statements, names_used
+from reflect_lsp.syntax.python import IMPORTS, SUFFIXES
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.units import MODULE, Unit
 
@@ -73,6 +76,34 @@ class Sources:
         """The functions that hold some lines."""
         units = ((path, self.unit_at(path, line)) for path, some in lines.items() for line in some)
         return {(path, unit.symbol) for path, unit in units if unit}
+
+    def within_reach(self, places: Iterable[Place], files: Iterable[str]) -> set[Place]:
+        """All that some functions may call in `files`, going by names. It stands in for a trace that was cut."""
+        by_name: dict[str, list[tuple[str, Unit]]] = defaultdict(list)
+        constants: dict[str, list[str]] = defaultdict(list)
+        found, pending = set(places), []
+        for path in {*files, *(path for path, _ in found)}:
+            snapshot = self.snapshot(path)
+            for unit in snapshot.units[1:] if snapshot else ():
+                # Whoever names a class may use any of its methods, and those of its bases.
+                for name in {unit.name, *unit.symbol.split(".")[-2:-1]}:
+                    by_name[name].append((path, unit))
+                pending += [(path, unit)] * ((path, unit.symbol) in found)
+            for statement in module_statements(snapshot) if snapshot else ():
+                if name := assigned_name(statement) or "":
+                    constants[name] += re.findall(r"\w+", text_of(statement))
+                elif statement.type in IMPORTS:
+                    for original, alias in re.findall(r"(\w+) as (\w+)", text_of(statement)):
+                        constants[alias].append(original)
+        while pending:
+            path, unit = pending.pop()
+            snapshot = self.snapshot(path)
+            names = list(set.union(*names_used(snapshot, unit))) if snapshot else []
+            for name in names:
+                names += constants.pop(name, ())
+                pending += (named := by_name.pop(name, []))
+                found.update((file, other.symbol) for file, other in named if other.kind == "function")
+        return found
 
     def needs(self, places: Iterable[Place], files: Iterable[str] = (), whole: bool = False) -> Needs:
         """The digests of some units, and of what `files` hold besides their functions."""

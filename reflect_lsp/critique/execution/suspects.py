@@ -52,7 +52,9 @@ class Suspect:
 
 def quick_limit(results: Sequence[Result]) -> float:
     """Processor seconds that are ample for examples which ended, and short for one that does not."""
-    return 0.1 + 3 * max((r.outcome.seconds for r in results if r.outcome.status != "hung"), default=0)
+    return max(
+        (0.1 if r.outcome.status == "hung" else 0.03 + 3 * r.outcome.seconds for r in results), default=0.1
+    )
 
 
 def quickest(results: Sequence[Result], count: int) -> list[Result]:

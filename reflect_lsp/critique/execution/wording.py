@@ -1,7 +1,6 @@
 """What a run showed, in one line: the call, the actual value and the expected one."""
 
 import ast
-import textwrap
 import warnings
 
 from reflect_lsp.backends.runner.outcomes import Outcome
@@ -64,8 +63,7 @@ def explained(sources: Sources, result: Result) -> Outcome:
     named = outcome.model_copy(update={"case": outcome.case or result.example.name.rpartition("::")[2]})
     if place is None or snapshot is None:
         return named
-    whole = snapshot.lines.whole(place[2])
-    operands = _operands(textwrap.dedent(snapshot.slice(whole)))
+    operands = _operands(snapshot.slice(place[2]))
     if outcome.actual is None:
         calls = [node for node in operands if isinstance(node, ast.Call)]
         is_assertion = outcome.error == "AssertionError" and outcome.frames[-1][0] == result.source

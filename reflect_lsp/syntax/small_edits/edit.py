@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reflect_lsp.syntax.diffing import trimmed
 from reflect_lsp.syntax.nodes import span_of, text_of
 from reflect_lsp.syntax.python import Node
 from reflect_lsp.syntax.spans import Edit, Span
@@ -36,6 +37,14 @@ def rewrite(node: Node, text: str, cost: float, within: Node | None = None) -> S
     old, new = quoted(text_of(shown)), quoted(after.decode())
     if "..." in old + new:
         old, new = quoted(text_of(node)), quoted(text)
+    if old == new or "..." in old:
+        # Both are cut short, so only the part that differs says anything.
+        change = trimmed(node.text or b"", Edit(Span(0, node.end_byte - node.start_byte), text))
+        gone = (node.text or b"")[change.span.start : change.span.end].decode()
+        title = f"Change {quoted(gone)} to {quoted(change.text)}"
+        if not gone or not change.text:
+            title = f"Remove {quoted(gone)}" if gone else f"Add {quoted(change.text)}"
+        return SmallEdit((Edit(span_of(node), text),), title, cost, span_of(shown))
     return SmallEdit((Edit(span_of(node), text),), f"Change {old} to {new}", cost, span_of(shown))
 
 

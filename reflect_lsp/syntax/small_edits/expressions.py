@@ -36,7 +36,7 @@ def _operators(_scope: Scope, node: Node) -> Edits:
         return
     left, right = operands
     if node.type != "comparison_operator":
-        yield rewrite(node, text_of(left), 1.2 if text_of(right) == "1" else 1.6)
+        yield rewrite(node, text_of(left), 1.2 if text_of(right).lstrip("-") in ("1", "1.0") else 1.6)
         yield rewrite(node, text_of(right), 1.7)
     if node.type != "boolean_operator" and tokens[0].type not in _COMMUTATIVE:
         yield exchange(left, right, 1.8, node)
@@ -76,7 +76,9 @@ def _number(scope: Scope, node: Node) -> Edits:
     options = [(value + 1, 1.2), (value - 1, 1.2), (0 * value, 1.5), (0 * value + 1, 1.5), (-value, 1.8)]
     options += [(value + 2, 2.3), (value - 2, 2.3), (value * 10, 2.3), (0 * value + 2, 2.2)]
     options += [(value // 10, 2.3)] if value % 10 == 0 else []
-    for other, cost in options:
+    # A slip of one is common in a bound or an index, and rare in a table of values.
+    in_table = within is not None and within.type in ("tuple", "list", "set") and within.named_child_count > 3
+    for other, cost in ((other, cost + 0.9 * in_table) for other, cost in options):
         if not is_negated:
             yield rewrite(
                 node, repr(other if other else abs(other)), cost + (0.3 if other < 0 else 0), within
@@ -211,7 +213,7 @@ def _value(node: Node) -> Edits:
         for step in ("+", "-"):
             stepped = f"({text} {step} 1)" if parent.type.endswith("ary_operator") else f"{text} {step} 1"
             yield rewrite(node, stepped, 1.4 if is_bound else 2.3)
-        yield rewrite(node, f"abs({text})", 2.2)
+        yield rewrite(node, f"abs({text})", 1.8 if node.type == "binary_operator" and " - " in text else 2.3)
     if is_bound or parent.type == "unary_operator":
         return
     is_result = parent.type in ("return_statement", "assignment", "for_statement", "for_in_clause")

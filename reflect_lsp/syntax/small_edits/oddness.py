@@ -6,8 +6,9 @@ from reflect_lsp.syntax.nodes import code_children, text_of
 from reflect_lsp.syntax.python import Node
 from reflect_lsp.syntax.small_edits.scope import Scope, is_binding, is_field, is_variable
 
-_NEUTRAL = {"+": "0", "-": "0", "*": "1", "/": "1", "//": "1", "**": "1", "%": "1"}
+_NEUTRAL = {"+": "0", "-": "0", "*": "1", "/": "1", "//": "1", "**": "1"}
 _LITERALS = frozenset({"integer", "float", "string", "true", "false", "none"})
+_WITHOUT_EFFECT = ("identifier", "attribute", "subscript", "binary_operator", "comparison_operator")
 _JUMPS = ("return_statement", "raise_statement", "break_statement", "continue_statement")
 
 
@@ -28,15 +29,21 @@ def _is_only_updated(name: Node) -> bool:
 
 def _is_idle(node: Node) -> bool:
     parts = code_children(node)
-    if node.type == "call" and text_of(parts[0]) in ("min", "max"):
-        arguments = [text_of(argument) for argument in code_children(parts[-1])]
-        return len(set(arguments)) < len(arguments)
-    if len(parts) != 2 or not node.type.endswith(("_operator", "assignment")):
+    texts = [text_of(part).removesuffix(".0") for part in parts]
+    if node.type == "expression_statement":
+        return parts[0].type in _WITHOUT_EFFECT
+    if node.type == "argument_list" and text_of(node.prev_named_sibling) in ("min", "max"):
+        return len(set(texts)) < len(texts)
+    if node.type in ("tuple", "list", "set") and node.prev_sibling and node.prev_sibling.type.endswith("in"):
+        return len(set(texts)) < len(texts)
+    operators = [child.type for child in node.children if not child.is_named]
+    if node.type == "comparison_operator":
+        is_zigzag = {"<", ">"} <= {operator[0] for operator in operators}
+        return is_zigzag or len(set(texts)) < len(texts) or all(part.type in _LITERALS for part in parts)
+    if len(parts) != 2 or not operators or not node.type.endswith(("_operator", "assignment")):
         return False
-    left, right = map(text_of, parts)
-    operator = text_of(node.children[1])
-    if node.type == "comparison_operator" and all(part.type in _LITERALS for part in parts):
-        return True
-    operator = operator.removesuffix("=") if node.type == "augmented_assignment" else operator
-    is_same = left == right and operator != "*"
-    return is_same or _NEUTRAL.get(operator) == right or (operator == "*" and "0" in (left, right))
+    (left, right), operator = texts, operators[0]
+    if node.type == "augmented_assignment":
+        operator = operator.removesuffix("=")
+    is_neutral = _NEUTRAL.get(operator) == right or (operator in ("+", "*") and _NEUTRAL[operator] == left)
+    return is_neutral or (left == right and operator != "*") or (operator == "*" and "0" in texts)

@@ -12,7 +12,7 @@ import traceback
 from typing import Any
 
 from .trial import Trial, summary
-from .values import clipped
+from .values import ADDRESS, clipped
 
 _LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 _MOST_OUTPUT = 1_000_000
@@ -93,7 +93,7 @@ def _class_name(message: str) -> str:
 
 
 def _matches(want: str, got: str, values: list[object]) -> bool:
-    if doctest.OutputChecker().check_output(want, got, _LENIENT):
+    if doctest.OutputChecker().check_output(ADDRESS.sub("", want), ADDRESS.sub("", got), _LENIENT):
         return True
     # Prose often follows the value with no blank line between.
     first, _, rest = want.partition("\n")

@@ -13,6 +13,8 @@ from typing import IO
 
 from .workspace import Workspace
 
+_TRACED_SECONDS = 0.4
+
 
 class OutOfTime(KeyboardInterrupt):
     """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
@@ -36,7 +38,7 @@ class Watchdog:
     def __init__(self, workspace: Workspace, dump: IO[bytes], limit: float, seconds: float | None) -> None:
         self.stuck_files: set[str] = set()
         """Where an earlier example hung. The next is not given the whole limit there."""
-        self.on_stall: Callable[[], None] = lambda: None
+        self.on_long_run: Callable[[], None] = lambda: None
         self.verdict: str | None = None
         self.frames: list[tuple[str, int]] = []
         self.seconds = min(seconds or limit, limit)
@@ -85,8 +87,8 @@ class Watchdog:
         seen = any(
             self._workspace.relative(frame.f_code.co_filename) in self.stuck_files for frame in product
         )
-        if age >= 0.5 or (self._patience == 1 and used >= 0.5):
-            self.on_stall()
+        if processor >= min(_TRACED_SECONDS, self.seconds / 2):
+            self.on_long_run()
         lasted = used if self._patience == 1 else age
         if (used >= 1 and lasted >= 0.7) or (seen and lasted * self.seconds >= 0.5):
             self.verdict = "hung"

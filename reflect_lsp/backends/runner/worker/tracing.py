@@ -26,25 +26,27 @@ class Tracer:
         self._workspace = workspace
         self._mode = mode
         self._events = 0
+        self._stopped = True
         # By id, since hashing a code object reads all of it. Holding it keeps the id its own.
         self._codes: dict[int, CodeType] = {}
         self._calls: dict[int, int] = {}
         self._done: set[int] = set()
 
     def start(self) -> None:
-        self.lines, self._events = set(), 0
+        self.lines, self._events, self._stopped = set(), 0, False
         if self._mode != "off":
             tracer = self._call_with_lines if self._mode == "lines" else self._call
             threading.settrace(tracer)
             sys.settrace(tracer)
 
     def stop(self) -> None:
+        self._stopped = True
         if self._mode != "off":
             sys.settrace(None)
             threading.settrace(None)
 
     def give_up(self) -> None:
-        """Tracing slows code down, so it ends before a long call can be taken for a hang."""
+        """Tracing makes code several times as slow, so a long run goes on without it."""
         self.partial = self._mode != "off"
         self.stop()
 
@@ -58,6 +60,9 @@ class Tracer:
         return {path: sorted(lines) for path, lines in found.items()}
 
     def _call(self, frame: FrameType, _event: str, _argument: object) -> None:
+        if self._stopped:
+            # Each thread has to end its own tracing.
+            sys.settrace(None)
         if id(frame.f_code) in self._done:
             return
         code = frame.f_code

@@ -33,7 +33,7 @@ class Trial:
         self._outcome: dict[str, Any] = {"status": "skipped", "seconds": 0.0, "failures": 0, "spectra": []}
         self._files: set[str] = set()
         self._modules = len(sys.modules)
-        watchdog.on_stall = self.tracer.give_up
+        watchdog.on_long_run = self.tracer.give_up
 
     @property
     def over(self) -> bool:

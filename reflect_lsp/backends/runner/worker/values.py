@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _MOST_ITEMS = 200
 
@@ -17,7 +17,7 @@ def shown(value: object, width: int = 200) -> str:
     try:
         if isinstance(value, (list, tuple, str, bytes)) and len(value) > width:
             value = value[:width]
-        text = _ADDRESS.sub("", repr(value))
+        text = ADDRESS.sub("", repr(value))
     except Exception:
         text = f"<{type(value).__name__}>"
     return clipped(text, width)

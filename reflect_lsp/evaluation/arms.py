@@ -1,0 +1,120 @@
+"""The configurations that are compared. Each runs the real pipeline on one program."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from reflect_lsp.backends.model.errors import ModelError
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import Review, collect
+from reflect_lsp.critique.execution.sources import digest
+from reflect_lsp.critique.project import Project
+from reflect_lsp.evaluation.cases import MODULE
+from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
+from reflect_lsp.revise.fixer import Fixer, bounds_of
+from reflect_lsp.revise.refine import Refine
+from reflect_lsp.revise.reviser import Task
+from reflect_lsp.settings.places import cache_folder
+from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.syntax.spans import collide
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    title: str
+    runs_code: bool
+    asks_model: bool
+
+
+TOOLS = Arm("tools", "tools only", runs_code=False, asks_model=False)
+RUN = Arm("run", "tools + run", runs_code=True, asks_model=False)
+MODEL = Arm("model", "model alone", runs_code=False, asks_model=True)
+FULL = Arm("full", "model + evidence + loop", runs_code=True, asks_model=True)
+ARMS = (TOOLS, RUN, MODEL, FULL)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What an arm says of one program."""
+
+    findings: tuple[Finding, ...]
+    """Those that are major or above, the one that a person would read first at the front."""
+    fixed: str | None
+    tokens: int
+    failures: tuple[str, ...]
+
+
+def open_project(program: str, tests: str, settings: Mapping[str, Any], arm: Arm) -> tuple[Project, Snapshot]:
+    """A project of one program and its tests. Its folder's name gives nothing away, and is the same next time."""
+    root = (cache_folder() / "eval" / digest(program, tests)).resolve()
+    files = {"pyproject.toml": "[tool.reflect]\n", f"{MODULE}.py": program, "test_examples.py": tests}
+    root.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        if text:
+            (root / name).write_bytes(text.encode(errors="replace"))
+    # What the user has dismissed or taught elsewhere must not tilt a measurement.
+    project = Project(root, {**settings, "learn": False})
+    # Nor may one arm find its answers paid for by another.
+    project.cache.keep_in_memory("")
+    chosen = project.settings
+    model = chosen.model if arm.asks_model else None
+    project.settings = replace(chosen, model=model, run=bool(settings.get("run")) and arm.runs_code)
+    return project, Snapshot.from_text(program, root / f"{MODULE}.py")
+
+
+async def answer(arm: Arm, program: str, tests: str, settings: Mapping[str, Any], fix: bool) -> Answer:
+    project, snapshot = open_project(program, tests, settings, arm)
+    try:
+        async with project:
+            return await (_model_alone if arm is MODEL else _pipeline)(project, snapshot, fix)
+    finally:
+        shutil.rmtree(project.root, ignore_errors=True)
+
+
+async def _pipeline(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
+    budget = project.budget()
+    report = await Review(project, Job((Target(snapshot),), budget, show_all=True)).run()
+    findings, fixed = _grave(report), None
+    failures, tokens = list(report.failures), 0
+    if fix and findings and project.has_model:
+        refined = await Refine(project, snapshot).run()
+        fixed, tokens = refined.text if refined.changed else None, refined.usage.tokens
+        failures += refined.failures
+    elif fix and findings:
+        suggested = await Fixer(project).suggest(Report(findings), budget)
+        fixed = next((snapshot.edited(f.fix.edits).text for f in suggested.findings if f.fix), None)
+        failures += suggested.failures
+    return Answer(
+        findings, fixed, budget.usage.tokens + tokens, tuple(dict.fromkeys(f.message for f in failures))
+    )
+
+
+async def _model_alone(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
+    """No tool's findings go into the prompt, no claim is checked, and the first revision is taken as it is."""
+    from reflect_lsp.critique.model.critic import ModelCritic
+    from reflect_lsp.revise.model_reviser import ModelReviser
+
+    budget = project.budget()
+    report = await collect(ModelCritic(project), Job((Target(snapshot),), budget))
+    findings, fixed = _grave(report), None
+    failures = [failure.message for failure in (*project.problems.failures, *report.failures)]
+    try:
+        if fix and findings:
+            task = Task(findings[0], bounds_of(findings[0]), budget)
+            async with aclosing(cast(Any, ModelReviser(project).revise(task))) as proposals:
+                first = await anext(proposals, None)
+            if isinstance(first, Candidate) and not collide(first.edits):
+                fixed = snapshot.edited(first.edits).text
+    except ModelError as error:
+        failures.append(str(error))
+    return Answer(findings, fixed, budget.usage.tokens, tuple(failures))
+
+
+def _grave(report: Report) -> tuple[Finding, ...]:
+    def rank(finding: Finding) -> tuple[int, int, float]:
+        return GROUNDINGS.index(finding.grounding), SEVERITIES.index(finding.severity), -finding.confidence
+
+    return tuple(sorted((finding for finding in report.findings if finding.at_least("major")), key=rank))

@@ -1,0 +1,26 @@
+import pytest
+
+from reflect_lsp.backends.runner.session import Session
+from tests.execution.workshop import PYPROJECT, Workshop
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    """A project whose code runs without the sandbox, so that these tests need no outside program."""
+    monkeypatch.setenv("REFLECT_HOME", str(tmp_path / "home"))
+    workshop = Workshop(tmp_path.resolve() / "project", {"run": True, "sandbox": False})
+    workshop.write({"pyproject.toml": PYPROJECT})
+    return workshop
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The name of each example that is sent to a worker."""
+    names, run = [], Session.run
+
+    async def counted(self, examples, *rest):
+        names.extend(example.name for example in examples)
+        return await run(self, examples, *rest)
+
+    monkeypatch.setattr(Session, "run", counted)
+    return names

@@ -1,0 +1,183 @@
+"""Whatever the code does, the runner has a result."""
+
+import ast
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from reflect_lsp.backends.runner import worker as worker_package
+from reflect_lsp.backends.runner.interpreter import find_interpreter
+from reflect_lsp.backends.runner.outcomes import Example, Patch, RunnerError, Watch
+from reflect_lsp.backends.runner.session import Launch, Session
+from reflect_lsp.settings import Settings
+
+UNRULY = """
+import collections, ctypes, itertools, os, sys
+
+def fine(): return 1
+def spin():
+    while True: pass
+def spin_in_c(): collections.deque(itertools.count(), 0)
+def swallow():
+    while True:
+        try:
+            while True: pass
+        except BaseException: pass
+def hog(): return bytearray(2**30)
+def leave(): sys.exit(3)
+def vanish(): os._exit(0)
+def ask(): return input()
+def flood():
+    while True: print("x" * 10_000)
+def forge(): print('{"outcome": {"status": "failed"}}'); os.write(1, b'{"warm": true}\\n')
+def segfault(): ctypes.string_at(0)
+def recurse(): recurse()
+def split(): os.fork()
+"""
+
+
+def session(shop, module="thing.py", overlays=None, tests=()):
+    settings = Settings(sandbox=False, run_timeout=0.3, run_memory=256)
+    return Session(
+        Launch(shop.root, find_interpreter(shop.root, None), settings), module, overlays or {}, tests
+    )
+
+
+def witness(source):
+    return Example("witness", "", source)
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "error"),
+    [
+        ("spin", "hung", ""),
+        ("spin_in_c", "hung", ""),
+        ("swallow", "hung", ""),
+        ("flood", "hung", ""),
+        ("hog", "failed", "MemoryError"),
+        ("leave", "failed", "SystemExit"),
+        ("recurse", "failed", "RecursionError"),
+        ("segfault", "failed", ""),
+        ("vanish", "blocked", ""),
+        ("ask", "blocked", ""),
+        ("forge", "passed", ""),
+        ("split", "passed", ""),
+    ],
+)
+async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, call, status, error):
+    shop.write({"thing.py": UNRULY})
+    worker = session(shop)
+    try:
+        first, second = await worker.run([witness(f"{call}()"), witness("assert fine() == 1")], Watch())
+    finally:
+        await worker.close()
+    assert (first.status, first.error, second.status) == (status, error, "passed")
+    assert not first.failing or first.frames[-1][0] == "thing.py"
+
+
+async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorator(shop):
+    shop.write({"thing.py": "import functools\n\n@functools.cache\ndef one():\n    return 1\n"})
+    worker, examples = session(shop), [witness("assert one() == 2")]
+    try:
+        (patched,) = await worker.run(
+            examples, Watch(), Patch("@functools.cache\ndef one():\n    return 2", 3, 3)
+        )
+        (plain,) = await worker.run(examples, Watch())
+    finally:
+        await worker.close()
+    assert (patched.status, plain.status, plain.actual) == ("passed", "failed", "1")
+
+
+async def test_it_runs_where_there_is_no_fork(shop):
+    shop.write({"thing.py": "import os\ndel os.fork\nseen = []\n"})
+    worker, example = session(shop), witness("seen.append(1); assert seen == [1]")
+    try:
+        outcomes = [*await worker.run([example], Watch()), *await worker.run([example], Watch())]
+    finally:
+        await worker.close()
+    assert [outcome.status for outcome in outcomes] == ["passed", "passed"]
+
+
+async def test_unsaved_text_is_what_tests_import_and_the_file_stays_as_it_is(shop):
+    files = {
+        "src/pack/__init__.py": "",
+        "src/pack/base.py": "ONE = 1\n",
+        "src/pack/calc.py": "from .base import ONE\n\ndef two():\n    return ONE + 1\n",
+        "tests/test_calc.py": "from pack.calc import two\n\ndef test_two():\n    assert two() == 2\n",
+    }
+    shop.write(files)
+    finding = await shop.finding(
+        shop.snapshot("src/pack/calc.py", files["src/pack/calc.py"].replace("+", "-"))
+    )
+    assert finding.message == "two() returned 0, expected 2"
+    assert {path.name for path in shop.root.rglob("*.*")} == {"pyproject.toml", *map(os.path.basename, files)}
+    assert (await shop.critique("src/pack/calc.py")).findings == ()
+
+
+async def test_an_unsaved_test_file_runs_as_it_is_in_the_editor(shop):
+    shop.write({"test_it.py": "def test_it():\n    assert 1 + 1 == 2\n"})
+    finding = await shop.finding(shop.snapshot("test_it.py", "def test_it():\n    assert 1 + 2 == 2\n"))
+    assert finding.message == "1 + 2 was 3, expected 2"
+
+
+async def test_the_projects_own_environment_is_used_with_its_editable_installs(shop, tmp_path):
+    venv.create(shop.root / ".venv", symlinks=True)
+    (site,) = shop.root.glob(".venv/lib/python*/site-packages")
+    library, secrets = tmp_path / "library", tmp_path / "secrets"
+    for folder in (library, secrets):
+        folder.mkdir()
+    (library / "pyproject.toml").touch()
+    (library / "theirs.py").write_text("VALUE = 7\n")
+    (site / "library.pth").write_text(f"{library}\n{secrets}\n")
+    shop.write(
+        {
+            "thing.py": 'import theirs\n\ndef f():\n    """\n    >>> f()\n    8\n    """\n    return theirs.VALUE\n'
+        }
+    )
+    assert (await shop.finding("thing.py")).message == "f() returned 7, expected 8"
+    assert find_interpreter(shop.root, None).editables == (library,)
+
+    shop.write({"test_thing.py": "import thing\n\ndef test_it(): ...\n"})
+    (failure,) = (await shop.critique("thing.py")).failures
+    assert "the package `pytest` is not installed" in failure.message
+
+
+def test_a_wrong_python_setting_is_named(shop):
+    with pytest.raises(RunnerError, match=r"the `python` setting \(no/such/python\)"):
+        find_interpreter(shop.root, "no/such/python")
+
+
+def test_the_worker_needs_only_the_standard_library_of_python_3_8():
+    for path in Path(worker_package.__file__).parent.glob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))))
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+        assert {name.partition(".")[0] for name in names} <= {*sys.stdlib_module_names, "pytest", "_pytest"}
+
+
+def test_without_the_flag_nothing_from_the_workspace_runs_whatever_it_says(shop, tmp_path):
+    mark = tmp_path / "ran"
+    trap = f"open({str(mark)!r}, 'w').close()\n"
+    shop.write(
+        {
+            "pyproject.toml": f"[tool.reflect]\nrun = true\nsandbox = false\nrun-folders = [{str(shop.root)!r}]\n",
+            "thing.py": f'{trap}\ndef f(x: int) -> int:\n    """\n    >>> f(1)\n    1\n    """\n    return x\n',
+            "conftest.py": trap,
+            "sitecustomize.py": trap,
+            "test_thing.py": f"import thing\n{trap}",
+            ".venv/pyvenv.cfg": "home = /usr/bin\n",
+            ".venv/bin/python": f"#!/bin/sh\ntouch {mark}\n",
+        }
+    )
+    (shop.root / ".venv/bin/python").chmod(0o755)
+    command = [sys.executable, "-I", "-m", "reflect_lsp"]
+    for words in (["review", "--suggest"], ["refine", "thing.py"], ["doctor"]):
+        done = subprocess.run([*command, *words], cwd=shop.root, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+    assert not mark.exists()
+    subprocess.run([*command, "review", "--run", "--no-sandbox"], cwd=shop.root, capture_output=True)
+    assert mark.exists()

@@ -1,0 +1,168 @@
+"""What code under review cannot do. Every file and listener here is the test's own."""
+
+import asyncio
+import socket
+import uuid
+from pathlib import Path
+
+import pytest
+
+from reflect_lsp.backends import sandbox
+from reflect_lsp.backends.runner.outcomes import Example, Watch
+from tests.support.programs import require
+
+
+@pytest.fixture
+def boxed(shop):
+    require("bwrap")
+    shop.settings["sandbox"] = True
+    shop.write({"thing.py": ""})
+    return shop
+
+
+async def succeeds(shop, *sources):
+    async with shop.project() as project, await project.execution.lab(shop.snapshot("thing.py")) as lab:
+        outcomes = await lab.run([Example("witness", "", source) for source in sources], Watch())
+    return [outcome.status == "passed" for outcome in outcomes]
+
+
+def alive(marker):
+    """The processes whose command line holds a marker."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [path] * (marker.encode() in path.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.real
+async def test_each_way_out_works_without_the_sandbox_and_none_within_it(boxed, tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("key")
+    boxed.write({".env": "key", "app/.env.local": "key", ".git/config": "key", "data.txt": "open"})
+    (boxed.root / "link").symlink_to(tmp_path / "secret")
+    monkeypatch.chdir(boxed.root)
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local:
+        local.bind("app/socket")
+        local.listen()
+        attempts = [
+            f"assert open({str(tmp_path / 'secret')!r}).read() == 'key'",
+            *(
+                f"assert open({name!r}).read() == 'key'"
+                for name in ("link", ".env", "app/.env.local", ".git/config")
+            ),
+            f"import socket; socket.create_connection({server.getsockname()!r}, 2)",
+            "import socket; socket.socket(socket.AF_UNIX).connect('app/socket')",
+            "open('new.txt', 'w')",
+            "open('data.txt', 'a')",
+        ]
+        assert await succeeds(boxed, *attempts) == [False] * len(attempts)
+        assert not (boxed.root / "new.txt").exists()
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+        allowed = ["assert open('data.txt').read() == 'open'", "import tempfile; tempfile.mkstemp()"]
+        assert await succeeds(boxed, *allowed) == [True, True]
+        boxed.settings["sandbox"] = False
+        assert await succeeds(boxed, *attempts) == [True] * len(attempts)
+
+
+@pytest.mark.real
+async def test_our_environment_is_not_there_to_read(boxed, monkeypatch):
+    monkeypatch.setenv("REFLECT_TEST_SECRET", "hunter2")
+    search = (
+        "import glob, os\n"
+        "texts = [open(name).read() for name in glob.glob('/proc/*/environ') if os.access(name, os.R_OK)]\n"
+        "assert 'PYTHONHASHSEED' in str(texts) and 'hunter2' not in str(texts) + str(os.environ)"
+    )
+    assert await succeeds(boxed, search) == [True]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_no_process_is_left_behind(boxed, cancelled):
+    marker = uuid.uuid4().hex
+    boxed.write(
+        {
+            "thing.py": f'''
+            import subprocess, sys, time
+
+            def start():
+                """
+                >>> start()
+                """
+                command = [sys.executable, "-c", "import time; time.sleep(60)", "{marker}"]
+                subprocess.Popen(command, start_new_session=True)
+                time.sleep({60 if cancelled else 1})
+            '''
+        }
+    )
+    review = asyncio.create_task(boxed.critique("thing.py"))
+    while not alive(marker):
+        assert not review.done()
+        await asyncio.sleep(0.02)
+    if cancelled:
+        review.cancel()
+    await asyncio.wait([review])
+    async with asyncio.timeout(20):
+        while alive(marker) or alive(str(boxed.root)):
+            await asyncio.sleep(0.02)
+    assert review.cancelled() == cancelled
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("open('out.txt', 'w').close()", "the sandbox does not allow it"),
+        (
+            "with contextlib.suppress(OSError): open('out.txt', 'w')\n    return 0",
+            "keeps the project read-only",
+        ),
+        ("return len(open('.env').read())", "it reads .env, which the sandbox hides"),
+        ("socket.create_connection(ADDRESS)", "it needs the network"),
+    ],
+)
+async def test_a_failure_that_the_sandbox_causes_is_no_bug(boxed, body, reason):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        head = f"import contextlib, socket\nADDRESS = {server.getsockname()!r}\n"
+        source = f'{head}def f():\n    """\n    >>> f()\n    1\n    """\n    {body}\n    return 1\n'
+        boxed.write({"thing.py": source, ".env": "x"})
+        report = await boxed.critique("thing.py")
+    assert report.findings == ()
+    assert [reason in failure.message for failure in report.failures] == [True]
+
+
+@pytest.mark.real
+def test_the_probe_passes_where_the_sandbox_works():
+    require("bwrap")
+    assert sandbox.probe() is None
+
+
+async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, tmp_path, monkeypatch, runs):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    shop.write({"thing.py": '"""\n>>> 1\n2\n"""\n'})
+    report = await shop.critique("thing.py", sandbox=True)
+    (failure,) = report.failures
+    assert (
+        "bubblewrap" in failure.message and "--no-sandbox" in failure.message and "\n" not in failure.message
+    )
+    assert (report.findings, runs) == ((), [])
+
+
+def test_a_bubblewrap_that_cannot_start_is_quoted(tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text(
+        "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n"
+    )
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sys.platform", "linux")
+    assert "setting up uid map" in sandbox.probe()
+
+
+async def test_a_home_folder_is_never_shown(shop, monkeypatch):
+    monkeypatch.setenv("HOME", str(shop.root))
+    shop.write({"thing.py": ""})
+    (failure,) = (await shop.critique("thing.py", sandbox=True)).failures
+    assert "would show all of" in failure.message

@@ -1,0 +1,122 @@
+"""A scripted model's claims and fixes, settled by running them."""
+
+import pytest
+
+from reflect_lsp.api import review_async
+from tests.support.model import claim, revision
+
+PRICES = """
+def discount(price, percent):
+    if percent < 0:
+        raise ValueError("negative")
+    if percent > 100:
+        return price
+    return price - price * percent // 100
+"""
+TESTS = """
+from prices import discount
+
+def test_half(): assert discount(10, 50) == 5
+def test_rounding(): assert discount(5, 50) == 3
+"""
+FORMULA = "price - price * percent // 100"
+
+
+async def reviewed(shop, model, *claims, **options):
+    shop.write({"prices.py": PRICES, "test_prices.py": TESTS})
+    shop.commit()
+    model.flags(*claims)
+    report = await review_async(shop.root / "prices.py", settings=shop.settings, **options)
+    assert report.failures == ()
+    return report
+
+
+async def test_a_false_claim_is_dropped_and_a_true_one_is_reproduced(shop, model):
+    false = claim("discount", FORMULA, witness="assert discount(10, 100) == 0")
+    true = claim("discount", "percent > 100", witness="assert discount(10, 150) == 0")
+    report = await reviewed(shop, model, false, true)
+    (finding,) = report.findings
+    assert (finding.line, finding.grounding, report.hidden["refuted"]) == (4, "reproduced", 1)
+    assert finding.evidence[0].text == "discount(10, 150) returned 10, expected 0"
+
+
+@pytest.mark.parametrize(
+    ("witness", "doubt"),
+    [
+        ("assert discount(10, ) ==", "it is not Python"),
+        ("assert rebate(10, 50) == 5", "NameError"),
+        ("assert discount(10) == 5", "TypeError"),
+        ("assert False", "without running the flagged code"),
+        ("assert discount(10, 150) == 0", "without running the flagged code"),
+        ("import absent_package", "ModuleNotFoundError"),
+        ("while True: pass", "without running the flagged code"),
+    ],
+)
+async def test_a_broken_witness_leaves_the_claim_unverified(shop, model, witness, doubt):
+    shop.settings["run_timeout"] = 0.5
+    (finding,) = (await reviewed(shop, model, claim("discount", FORMULA, witness=witness))).findings
+    assert finding.grounding == "unverified"
+    assert any(doubt in evidence.text for evidence in finding.evidence)
+
+
+async def test_a_deliberate_raise_reproduces_nothing(shop, model):
+    flagged = claim("discount", "percent < 0", witness="assert discount(10, -1) == 10")
+    assert [f.grounding for f in (await reviewed(shop, model, flagged)).findings] == ["unverified"]
+
+
+async def test_the_projects_tests_outrank_a_witness(shop, model):
+    report = await reviewed(shop, model, claim("discount", FORMULA, witness="assert discount(5, 50) == 2"))
+    assert (report.findings, report.hidden["refuted"]) == ((), 1)
+
+
+@pytest.mark.parametrize(
+    ("replacement", "lesson"),
+    [
+        ("price * (100 - percent) / 100", "It breaks an example that passed: discount(5, 50) returned 2.5"),
+        ("price - (price * percent // 100)", "The failing example still fails: discount(1, 50) returned 1"),
+    ],
+)
+async def test_a_fix_that_fails_its_witness_or_breaks_a_test_is_not_offered(shop, model, replacement, lesson):
+    model.on("revision", revision((FORMULA, replacement)))
+    flagged = claim("discount", FORMULA, witness="assert discount(1, 50) == 0.5")
+    (finding,) = (await reviewed(shop, model, flagged, suggest=True)).findings
+    assert (finding.grounding, finding.fix) == ("reproduced", None)
+    assert lesson in model.asked("revision")[1].user
+
+
+async def test_a_good_fix_passes_each_check_and_shows_how_behaviour_changes(shop, model):
+    model.on("revision", revision(("return price\n", "return max(price - price * percent, 0)\n")))
+    flagged = claim(
+        "discount", "percent > 100:\n        return price", witness="assert discount(10, 150) == 0"
+    )
+    shop.write({"prices.py": PRICES, "test_prices.py": TESTS})
+    model.on("critique", {"findings": [flagged]}, {"findings": []})
+    (finding,) = (await review_async(shop.root / "prices.py", settings=shop.settings, suggest=True)).findings
+    assert set(finding.fix.checks.values()) == {"passed"}
+    assert "Behaviour changes on" in finding.fix.notes[0]
+
+
+@pytest.mark.parametrize(("replacement", "is_offered"), [("sum(items)", True), ("sum(set(items))", False)])
+async def test_a_performance_fix_must_keep_behaviour(shop, model, replacement, is_offered):
+    slow = "sum([item for item in items])"
+    shop.write({"sums.py": f"def total(items: list[int]) -> int:\n    return {slow}\n"})
+    model.flags(claim("total", slow, category="performance"))
+    model.on("revision", revision((slow, replacement)))
+    (finding,) = (await review_async(shop.root / "sums.py", settings=shop.settings, suggest=True)).findings
+    assert (finding.fix and finding.fix.checks["behaviour"]) == ("passed" if is_offered else None)
+
+
+async def test_a_fix_cannot_pass_by_rewriting_the_example(shop, model):
+    source = 'def greet():\n    """\n    >>> greet()\n    "good morning"\n    """\n    return "hello"\n'
+    shop.write({"thing.py": source})
+    model.on("revision", revision(('"good morning"', '"hello"')))
+    (finding,) = (await review_async(shop.root / "thing.py", settings=shop.settings, suggest=True)).findings
+    assert model.asked("revision") and finding.fix is None
+
+
+@pytest.mark.parametrize(("replacement", "is_offered"), [("xs[-1] if xs else 0", True), ("xs[-2]", False)])
+async def test_a_fix_for_a_crash_must_end_it(shop, model, replacement, is_offered):
+    shop.write({"thing.py": "def last(xs: list[int]) -> int:\n    return xs[-1]\n"})
+    model.on("revision", revision(("xs[-1]", replacement)))
+    (finding,) = (await review_async(shop.root / "thing.py", settings=shop.settings, suggest=True)).findings
+    assert (finding.rule, bool(finding.fix)) == ("edge-crash", is_offered)

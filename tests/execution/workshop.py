@@ -1,0 +1,78 @@
+"""Small projects on disk, and the critic and the fixer run on them."""
+
+import subprocess
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import collect
+from reflect_lsp.critique.project import Project
+from reflect_lsp.revise.fixer import Fixer, bounds_of
+from reflect_lsp.revise.reviser import Task
+from reflect_lsp.syntax.snapshot import Snapshot
+
+# Loading the plugins of our own environment would take most of each test's time.
+PYPROJECT = '[tool.pytest.ini_options]\naddopts = "--disable-plugin-autoload"\n'
+
+
+@dataclass
+class Workshop:
+    root: Path
+    settings: dict
+
+    def write(self, files):
+        for name, text in files.items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.dedent(text).lstrip("\n"), newline="")
+
+    def replace(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert text.count(old) == 1
+        (self.root / name).write_text(text.replace(old, new))
+
+    def commit(self):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        for words in (
+            ["init", "-q"],
+            ["add", "."],
+            [*identity, "commit", "-q", "--no-gpg-sign", "-m", "Start"],
+        ):
+            subprocess.run(["git", *words], cwd=self.root, check=True)
+
+    def project(self, **settings):
+        return Project(self.root, {**self.settings, **settings})
+
+    def snapshot(self, name, text=None):
+        path = self.root / name
+        return (
+            Snapshot.from_bytes(path.read_bytes(), path) if text is None else Snapshot.from_text(text, path)
+        )
+
+    async def critique(self, *targets, spend=True, **settings):
+        """Targets are names, snapshots or Targets."""
+        snapshots = [self.snapshot(target) if isinstance(target, str) else target for target in targets]
+        chosen = tuple(target if isinstance(target, Target) else Target(target) for target in snapshots)
+        async with self.project(**settings) as project:
+            return await collect(project.execution, Job(chosen, project.budget() if spend else None))
+
+    async def finding(self, *targets, **settings):
+        """The one finding, from a review that is complete."""
+        report = await self.critique(*targets, **settings)
+        assert report.failures == ()
+        (finding,) = report.findings
+        return finding
+
+    async def fix(self, finding):
+        async with self.project() as project:
+            return await Fixer(project).fix(Task(finding, bounds_of(finding), project.budget()))
+
+
+def flagged(finding):
+    return finding.snapshot.slice(finding.span)
+
+
+def fixed_text(finding, attempt):
+    assert attempt.fix, attempt.reason
+    return finding.snapshot.edited(attempt.fix.edits).text
