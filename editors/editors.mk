@@ -1,2 +1,35 @@
-.PHONY: editor-programs
-editor-programs:
+# The editor clients. Included by the Makefile at the root.
+VSCODE := editors/vscode
+VSIX := $(VSCODE)/reflect-lsp.vsix
+VSCODE_SOURCES := $(wildcard $(VSCODE)/src/*.ts $(VSCODE)/*.json) $(VSCODE)/README.md $(VSCODE)/.vscodeignore
+
+.PHONY: vsix chromium editor-programs screenshots
+
+vsix: $(VSIX)
+
+editor-programs: $(VSCODE)/node_modules/.checked $(VSIX) $(TOOLS)/code-server/.installed chromium
+
+# No dependency needs its install script: esbuild's program comes as a package of its own.
+$(VSCODE)/node_modules/.installed: $(VSCODE)/package-lock.json
+	cd $(VSCODE) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	touch $@
+
+$(VSCODE)/node_modules/.checked: $(VSCODE)/node_modules/.installed $(VSCODE_SOURCES)
+	cd $(VSCODE) && npm run check
+	touch $@
+
+$(VSIX): $(VSCODE)/node_modules/.installed $(VSCODE_SOURCES)
+	cd $(VSCODE) && npm run package
+
+# In a prefix of its own, because it pins Node and the libraries under that.
+$(TOOLS)/code-server/.installed:
+	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install code-server"; exit 1; }
+	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge code-server
+	touch $@
+
+chromium:
+	@command -v chromium >/dev/null || { apt-get update -qq && apt-get install -qq --yes chromium; } \
+		|| { echo "The VS Code tests need chromium on PATH; install it with your package manager"; exit 1; }
+
+screenshots: .venv/.installed-dev .venv/.installed-real $(TOOLS)/programs/.installed editor-programs
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real tests/editors/screenshots.py

@@ -1,0 +1,44 @@
+// Puts the parts together, and says which events reach the server.
+
+import * as vscode from "vscode";
+import { registerCommands } from "./commands";
+import { Interpreters } from "./python";
+import { Revisions } from "./revisions";
+import { DOCUMENTS, Server } from "./server";
+import { affectsServer, SECTION } from "./settings";
+import { StatusItem } from "./status";
+
+let running: Server | undefined;
+
+export function activate({ secrets, subscriptions }: vscode.ExtensionContext): void {
+  const log = vscode.window.createOutputChannel("Reflect", { log: true });
+  const interpreters = new Interpreters(log);
+  const status = new StatusItem(DOCUMENTS);
+  const revisions = new Revisions();
+  const server = new Server(secrets, log, interpreters, status, revisions);
+  running = server;
+  subscriptions.push(
+    log,
+    interpreters,
+    status,
+    revisions,
+    registerCommands(server, revisions, secrets, log),
+    // Trust and the key are given to the server only as it starts.
+    vscode.workspace.onDidGrantWorkspaceTrust(() => server.restart()),
+    secrets.onDidChange(() => server.restart()),
+    interpreters.onDidChange(() => server.reconsider()),
+    vscode.extensions.onDidChange(() => server.reconsider()),
+    vscode.workspace.onDidChangeConfiguration(async (event) => {
+      if (event.affectsConfiguration(`${SECTION}.serverPath`)) {
+        await server.restart();
+      } else if (affectsServer(event)) {
+        await server.reconsider();
+      }
+    }),
+  );
+  void server.restart();
+}
+
+export async function deactivate(): Promise<void> {
+  await running?.stop();
+}

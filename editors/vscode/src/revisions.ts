@@ -1,0 +1,124 @@
+// A revision as a diff with its checks, to accept or discard. The server makes the edit, not this.
+
+import * as vscode from "vscode";
+import type { Preview } from "./protocol";
+
+const SCHEME = "reflect-revision";
+
+interface Offer {
+  preview: Preview;
+  answer: (accepted: boolean) => void;
+}
+
+export class Revisions implements vscode.Disposable {
+  /** By a number that is never used twice, since VS Code caches a virtual document's text. */
+  private readonly offers = new Map<string, Offer>();
+  private count = 0;
+  private readonly comments = vscode.comments.createCommentController("reflect-lsp", "Reflect");
+  private readonly subscriptions = [
+    this.comments,
+    vscode.workspace.registerTextDocumentContentProvider(SCHEME, {
+      provideTextDocumentContent: ({ query, fragment }) =>
+        this.offers.get(query)?.preview[fragment === "revised" ? "revised" : "original"] ?? "",
+    }),
+    // Dragging a tab to another group closes it too, so what counts is that none is left.
+    vscode.window.tabGroups.onDidChangeTabs(({ closed }) => {
+      for (const id of closed.flatMap((tab) => idOf(tab) ?? [])) {
+        if (tabsOf(id).length === 0) {
+          this.offers.get(id)?.answer(false);
+        }
+      }
+    }),
+  ];
+
+  async offer(preview: Preview): Promise<boolean> {
+    const id = String(++this.count);
+    const name = vscode.Uri.parse(preview.uri).path.split("/").at(-1);
+    const original = vscode.Uri.from({ scheme: SCHEME, path: `/${name}`, query: id });
+    const revised = original.with({ fragment: "revised" });
+    const answered = new Promise<boolean>((answer) => this.offers.set(id, { preview, answer }));
+    const changed = changedLines(preview);
+    const thread = this.comments.createCommentThread(revised, changed, [checks(preview, id)]);
+    thread.label = preview.title;
+    thread.canReply = false;
+    thread.collapsibleState = vscode.CommentThreadCollapsibleState.Expanded;
+    try {
+      await this.tellMenus();
+      // The user may be typing, and keys that went to the diff would be lost.
+      const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true, preview: false };
+      await vscode.commands.executeCommand("vscode.diff", original, revised, `${name} (revision)`, beside);
+      return await answered;
+    } finally {
+      this.offers.delete(id);
+      thread.dispose();
+      await vscode.window.tabGroups.close(tabsOf(id));
+      await this.tellMenus();
+    }
+  }
+
+  /** A link names its offer, a tab's button gives its address, and the palette gives nothing. */
+  decide(accepted: boolean, from?: string | vscode.Uri): void {
+    const active = vscode.window.tabGroups.activeTabGroup.activeTab;
+    const named = from instanceof vscode.Uri ? from.query : from;
+    const id = named ?? (active && idOf(active)) ?? [...this.offers.keys()].at(-1);
+    this.offers.get(id ?? "")?.answer(accepted);
+  }
+
+  /** Closes a document's offer, or all of them, once no server waits for the answer. */
+  withdraw(uri?: string): void {
+    for (const { preview, answer } of this.offers.values()) {
+      if (uri === undefined || preview.uri === uri) {
+        answer(false);
+      }
+    }
+  }
+
+  dispose(): void {
+    this.withdraw();
+    vscode.Disposable.from(...this.subscriptions).dispose();
+  }
+
+  private async tellMenus(): Promise<void> {
+    await vscode.commands.executeCommand("setContext", "reflect-lsp.hasRevision", this.offers.size > 0);
+  }
+}
+
+function idOf({ input }: vscode.Tab): string | undefined {
+  const isOurs = input instanceof vscode.TabInputTextDiff && input.modified.scheme === SCHEME;
+  return isOurs ? input.modified.query : undefined;
+}
+
+function tabsOf(id: string): vscode.Tab[] {
+  return vscode.window.tabGroups.all.flatMap((group) => group.tabs).filter((tab) => idOf(tab) === id);
+}
+
+/** The first run of revised lines that the original lacks. The diff opens there, so the checks go under it. */
+function changedLines(preview: Preview): vscode.Range {
+  const before = preview.original.split(/\r\n|\r|\n/);
+  const after = preview.revised.split(/\r\n|\r|\n/);
+  const differing = after.findIndex((line, index) => line !== before[index]);
+  const first = differing < 0 ? after.length - 1 : differing;
+  const rest = new Set(before.slice(first));
+  let last = first;
+  while (last + 1 < after.length && !rest.has(after[last + 1] ?? "")) {
+    last++;
+  }
+  return new vscode.Range(last, 0, last, 0);
+}
+
+function checks(preview: Preview, id: string): vscode.Comment {
+  const body = new vscode.MarkdownString("", true);
+  body.isTrusted = { enabledCommands: ["reflect-lsp.accept", "reflect-lsp.discard"] };
+  const argument = encodeURIComponent(JSON.stringify([id]));
+  body.appendMarkdown(`**[$(check) Accept](command:reflect-lsp.accept?${argument} "Apply this revision")**`);
+  body.appendMarkdown(` &emsp; [$(discard) Discard](command:reflect-lsp.discard?${argument} "Close it")\n`);
+  for (const line of preview.details) {
+    // Some of these words are a model's, so no punctuation in them may act as Markdown.
+    const text = line
+      .trim()
+      .replace(/\s+/g, " ")
+      .replace(/[!-/:-@[-`{-~]/g, "\\$&");
+    body.appendMarkdown(line.startsWith(" ") ? `\n- ${text}` : `\n\n${text}`);
+  }
+  return { author: { name: "Reflect" }, body, mode: vscode.CommentMode.Preview };
+}

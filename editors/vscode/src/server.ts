@@ -1,0 +1,141 @@
+// The server's process: starting it, telling it the settings, and starting it again.
+
+import * as os from "node:os";
+import * as vscode from "vscode";
+import {
+  DidChangeConfigurationNotification,
+  ExecuteCommandRequest,
+  LanguageClient,
+  type LanguageClientOptions,
+  RevealOutputChannelOn,
+  State,
+} from "vscode-languageclient/node";
+import { locateServer, NotFoundError } from "./locate";
+import { PREVIEW, STATUS, WITHDRAW } from "./protocol";
+import type { Interpreters } from "./python";
+import type { Revisions } from "./revisions";
+import { serverSettings, userSetting } from "./settings";
+import type { StatusItem } from "./status";
+
+export const API_KEY = "apiKey";
+export const DOCUMENTS = ["file", "untitled"].map((scheme) => ({ scheme, language: "python" }));
+
+export class Server {
+  private client?: LanguageClient;
+  private program?: string;
+  private turn = Promise.resolve();
+
+  constructor(
+    private readonly secrets: vscode.SecretStorage,
+    private readonly log: vscode.LogOutputChannel,
+    private readonly interpreters: Interpreters,
+    private readonly status: StatusItem,
+    private readonly revisions: Revisions,
+  ) {}
+
+  /** Restarts take turns, so that two causes at once leave one process. */
+  restart(): Promise<void> {
+    this.turn = this.turn.then(async () => {
+      await this.stop();
+      await this.start().catch((error) => this.reportFailure(error));
+    });
+    return this.turn;
+  }
+
+  async stop(): Promise<void> {
+    const client = this.client;
+    this.client = undefined;
+    await client?.dispose().catch((error) => this.log.warn(`The server did not stop cleanly: ${error}`));
+  }
+
+  /** After a change of settings or of the interpreter, whose environment may hold another server. */
+  async reconsider(): Promise<void> {
+    await this.turn;
+    if ((await this.locate().catch(() => this.program)) !== this.program) {
+      await this.restart();
+    } else if (this.client?.isRunning()) {
+      // The server answers this by asking for each folder's settings.
+      await this.client.sendNotification(DidChangeConfigurationNotification.type, { settings: {} });
+    }
+  }
+
+  /** Undefined when there is no server, which the user has then been told. */
+  async execute<T>(command: string, argument: object = {}): Promise<T | undefined> {
+    await this.turn;
+    if (!this.client || this.client.state === State.Stopped) {
+      await this.restart();
+    }
+    return this.client?.sendRequest(ExecuteCommandRequest.type, { command, arguments: [argument] });
+  }
+
+  private async locate(): Promise<string> {
+    const folders = vscode.workspace.workspaceFolders?.map((folder) => folder.uri) ?? [undefined];
+    const selected = await Promise.all(folders.map((folder) => this.interpreters.selected(folder)));
+    const named = vscode.workspace.isTrusted ? userSetting<string>("python") : undefined;
+    const interpreters = [named, ...selected].flatMap((interpreter) => interpreter || []);
+    return locateServer(userSetting("serverPath"), interpreters);
+  }
+
+  private async start(): Promise<void> {
+    this.status.setServer("starting");
+    this.program = undefined;
+    this.program = await this.locate();
+    this.log.info(`Starting ${this.program}`);
+    // The key goes by the environment, because a trace of the protocol would log it among the settings.
+    const key = vscode.workspace.isTrusted ? await this.secrets.get(API_KEY) : undefined;
+    const env = key ? { ...process.env, REFLECT_API_KEY: key } : process.env;
+    // Not the workspace, whose files a relative entry of PATH or PYTHONPATH would reach.
+    const executable = { command: this.program, args: ["serve"], options: { env, cwd: os.homedir() } };
+    const client = new LanguageClient("reflect-lsp", "Reflect", executable, this.options());
+    client.onNotification(STATUS, (status) => this.status.update(status));
+    client.onRequest(PREVIEW, async (preview) => ({ accepted: await this.revisions.offer(preview) }));
+    client.onNotification(WITHDRAW, ({ uri }) => this.revisions.withdraw(uri));
+    client.onDidChangeState(({ newState }) => {
+      if (newState === State.Running) {
+        this.status.setServer("running");
+      } else if (newState !== State.Starting) {
+        this.status.setServer("stopped");
+        this.revisions.withdraw();
+      }
+    });
+    await client.start();
+    this.client = client;
+  }
+
+  private options(): LanguageClientOptions {
+    return {
+      documentSelector: DOCUMENTS,
+      diagnosticCollectionName: "reflect",
+      outputChannel: this.log,
+      revealOutputChannelOn: RevealOutputChannelOn.Never,
+      initializationOptions: { client: { status: true, preview: true, trusted: vscode.workspace.isTrusted } },
+      middleware: {
+        workspace: {
+          configuration: ({ items }) =>
+            Promise.all(
+              items.map(async ({ scopeUri }) => {
+                const folder = scopeUri ? vscode.Uri.parse(scopeUri) : undefined;
+                return serverSettings(folder, await this.interpreters.selected(folder));
+              }),
+            ),
+        },
+      },
+    };
+  }
+
+  private reportFailure(error: unknown): void {
+    const message =
+      error instanceof NotFoundError ? error.message : `${this.program} did not start. The log says why.`;
+    this.log.error(String(error));
+    this.status.setServer("stopped", message);
+    const choices: Record<string, [string, ...string[]]> = {
+      "Try Again": ["reflect-lsp.restart"],
+      "Open Settings": ["workbench.action.openSettings", "reflect.serverPath"],
+      "Show Log": ["reflect-lsp.showLog"],
+    };
+    void vscode.window.showErrorMessage(message, ...Object.keys(choices)).then((choice) => {
+      const command = choices[choice ?? ""];
+      return command && vscode.commands.executeCommand(...command);
+    });
+  }
+}

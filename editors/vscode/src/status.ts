@@ -1,0 +1,109 @@
+// The status bar item: how the active file's review stands, with the model and today's spend.
+
+import * as vscode from "vscode";
+import type { Status } from "./protocol";
+
+type ServerState = "starting" | "running" | "stopped";
+
+const LOOKS: Record<Status["state"], { icon: string; meaning: string }> = {
+  reviewing: { icon: "sync~spin", meaning: "A review is under way." },
+  clean: { icon: "check", meaning: "The last review found nothing." },
+  findings: { icon: "warning", meaning: "Hover over a squiggle for the evidence." },
+  partial: { icon: "circle-large-outline", meaning: "Some of this file is not reviewed yet:" },
+  failed: { icon: "error", meaning: "There may be faults that are not shown:" },
+  stale: { icon: "edit", meaning: "Save to review your edit." },
+  skipped: { icon: "circle-slash", meaning: "This file is" },
+};
+
+export class StatusItem implements vscode.Disposable {
+  private readonly item = vscode.window.createStatusBarItem("status", vscode.StatusBarAlignment.Right, 101);
+  private readonly statuses = new Map<string, Status>();
+  private readonly subscriptions = [
+    this.item,
+    vscode.window.onDidChangeActiveTextEditor(() => this.render()),
+    // A change of language closes the document and opens it again.
+    vscode.workspace.onDidOpenTextDocument(() => this.render()),
+    vscode.workspace.onDidCloseTextDocument(({ uri }) => this.statuses.delete(uri.toString())),
+  ];
+  private server: ServerState = "starting";
+  private problem?: string;
+  /** The day's spend is the same for every file, so the newest figure serves them all. */
+  private today = { tokens: 0, cost: 0 };
+
+  constructor(private readonly documents: vscode.DocumentSelector) {
+    this.item.name = "Reflect";
+    this.item.command = "reflect-lsp.showMenu";
+  }
+
+  setServer(state: ServerState, problem?: string): void {
+    this.server = state;
+    this.problem = problem;
+    this.statuses.clear();
+    this.render();
+  }
+
+  update(status: Status): void {
+    this.statuses.set(vscode.Uri.parse(status.uri).toString(), status);
+    this.today = status.model ? status.today : this.today;
+    this.render();
+  }
+
+  dispose(): void {
+    vscode.Disposable.from(...this.subscriptions).dispose();
+  }
+
+  private render(): void {
+    const document = vscode.window.activeTextEditor?.document;
+    if (!document || !vscode.languages.match(this.documents, document)) {
+      this.item.hide();
+      return;
+    }
+    const status = this.statuses.get(document.uri.toString());
+    if (this.server === "stopped") {
+      this.show(
+        "$(error) Reflect: not running",
+        [this.problem ?? "The server stopped. The log says why."],
+        true,
+      );
+    } else if (status) {
+      const { icon, meaning } = LOOKS[status.state];
+      const [source, explanation] = this.source(status);
+      const running = status.run ? "Code may be run." : "No code is run.";
+      const lines = [`${meaning} ${status.detail}`, explanation, running];
+      this.show(`$(${icon}) Reflect: ${summary(status)} · ${source}`, lines, status.state === "failed");
+    } else {
+      this.show("$(sync~spin) Reflect: starting", ["Waiting for the server."], false);
+    }
+  }
+
+  private source(status: Status): [string, string] {
+    if (!vscode.workspace.isTrusted) {
+      return ["tools only", "In Restricted Mode no code is sent to a model."];
+    }
+    if (!status.model) {
+      return ["tools only", "No model is in use, so no code leaves this machine. reflect.model names one."];
+    }
+    const { tokens, cost } = this.today;
+    const compact = new Intl.NumberFormat("en", { notation: "compact" }).format(tokens);
+    const spend = `${compact} tokens${cost ? `, cost ${cost.toFixed(2)}` : ""}`;
+    return [`${status.model} · ${spend} today`, `${tokens.toLocaleString("en")} tokens were spent today.`];
+  }
+
+  private show(text: string, lines: string[], isFailure: boolean): void {
+    this.item.text = text;
+    this.item.tooltip = lines.join("\n");
+    this.item.backgroundColor = isFailure
+      ? new vscode.ThemeColor("statusBarItem.errorBackground")
+      : undefined;
+    this.item.show();
+  }
+}
+
+function summary({ state, findings }: Status): string {
+  const counted = `${findings} finding${findings === 1 ? "" : "s"}`;
+  if (state === "findings") {
+    return counted;
+  }
+  const word = state === "stale" ? "edited" : state;
+  return findings > 0 && state !== "reviewing" ? `${word}, ${counted}` : word;
+}
