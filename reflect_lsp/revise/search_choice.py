@@ -42,7 +42,8 @@ async def choose(lab: Lab, symptoms: Symptoms, diagnosis: Diagnosis) -> list[Sma
     """Edits that all behave alike, the plainest first."""
     cures = diagnosis.cures
     if not cures:
-        return Declined(f"none of {diagnosis.search.trials} small edits makes the examples pass")
+        cut_short = "" if diagnosis.search.complete else ", and the search reached its limit"
+        return Declined(f"none of {diagnosis.search.trials} small edits makes the examples pass{cut_short}")
     if restoring := [effect.edit for effect in cures if not effect.edit.cost]:
         return restoring
     cures = [effect for effect in cures if effect.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]

@@ -62,6 +62,25 @@ async def test_a_crash_on_some_inputs_or_on_random_text_is_a_lead_with_the_simpl
     assert (finding.rule, finding.lead, finding.witness) == ("edge-crash", True, call)
 
 
+async def test_a_function_that_needs_set_up_or_another_system_is_only_a_lead(shop):
+    source = """
+    import os, sys
+
+    if sys.platform == "absent":
+        import absent_module
+    STACK, CLIENT = [], None
+
+    def top(n: int) -> int: return STACK[-1] + n
+    def ask(n: int) -> int: return CLIENT.ask(n)
+    def main() -> int: return int(sys.argv[1])
+    def beep(n: int) -> None: absent_module.beep(n)
+    def launch(n: int) -> None: os.only_elsewhere(n)
+    def column(row: list[int]) -> int: return row[40]
+    """
+    shop.write({"thing.py": source})
+    assert [finding.lead for finding in (await shop.critique("thing.py")).findings] == [True] * 6
+
+
 async def test_what_is_deliberate_or_cannot_be_called_is_quiet(shop, tmp_path):
     (tmp_path / "keep").touch()
     source = f'''

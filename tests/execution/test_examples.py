@@ -134,6 +134,15 @@ async def test_a_change_in_another_file_is_not_blamed_on_this_one(shop):
     assert "most likely because of `total` in cart.py" in report.notes[0]
 
 
+async def test_an_old_failure_is_not_blamed_on_a_harmless_change(shop):
+    shop.write(
+        {"cart.py": CART, "test_cart.py": "from cart import *\n\ndef test_it(): assert total([5, 2]) == 7\n"}
+    )
+    shop.commit()
+    shop.replace("cart.py", "return result", "return int(result)")
+    assert flagged(await shop.finding("cart.py")) == "len(prices) - 1"
+
+
 async def test_a_failure_outside_the_selection_is_a_note(shop):
     shop.write(
         {"cart.py": CART, "test_cart.py": "from cart import *\n\ndef test_it(): assert total([5]) == 5\n"}

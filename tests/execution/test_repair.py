@@ -48,8 +48,7 @@ def longest_run(text):
     [
         (SEARCH, "low <= high", "low < high"),
         (SEARCH, ") // 2", ") / 2"),
-        (SEARCH, "return middle", "return low"),
-        (SEARCH, "return -1", "return 1"),
+        (RUNS, "return best", "return length"),
         (RUNS, "max(best", "min(best"),
         (RUNS, "    return best", "        return best"),
         (RUNS, "        previous = letter\n", ""),
@@ -132,6 +131,6 @@ async def test_it_abstains_when_passing_edits_disagree_and_names_the_example_tha
 
 
 async def test_refine_treats_a_failing_example_as_a_finding_to_resolve(shop):
-    shop.write({"thing.py": SEARCH.replace("low <= high", "low < high")})
+    shop.write({"thing.py": RUNS.replace("max(", "min(")})
     refined = await refine_async(shop.root / "thing.py", settings=shop.settings)
-    assert (refined.stop_reason, refined.text) == ("approved", SEARCH)
+    assert (refined.stop_reason, refined.text) == ("approved", RUNS)

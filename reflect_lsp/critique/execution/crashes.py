@@ -19,8 +19,9 @@ from reflect_lsp.critique.execution.sources import Needs
 from reflect_lsp.critique.execution.wording import clipped, sentence
 from reflect_lsp.findings import Evidence, Finding
 from reflect_lsp.syntax import python
-from reflect_lsp.syntax.nodes import ancestors, definition_of, header, span_of, statement_at
+from reflect_lsp.syntax.nodes import ancestors, definition_of, header, span_of, statement_at, text_of
 from reflect_lsp.syntax.outline import statement_of
+from reflect_lsp.syntax.small_edits.scope import Scope, is_binding
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Span
 from reflect_lsp.syntax.units import Unit
@@ -30,10 +31,10 @@ CALL = Watch(seconds=0.2, hangs=4)
 
 _HANG, _WRONG_TYPE = "<hang>", "<type>"
 _EDGE_HANG_SECONDS = 2.0
-_BLIND = ("NameError", "UnboundLocalError", "AttributeError", "TypeError", "ImportError")
+_BLIND = ("NameError", "UnboundLocalError", "AttributeError", "TypeError")
 """No value of the right type excuses these."""
 _UNLESS_TEXT = ("IndexError", "ZeroDivisionError", "RecursionError", "MemoryError", _HANG)
-"""Nor these, unless the function parses text, which random text never fits."""
+"""Nor these, unless the function reads the module's state, or parses text, which random text never fits."""
 
 
 @dataclass(frozen=True)
@@ -149,15 +150,27 @@ class _Search:
         return any(shape.holds("str", "bytes") for shape in self._signature.parameters.values())
 
     def _is_inexcusable(self, kind: str, outcome: Outcome) -> bool:
-        if "NoneType" in outcome.message:
-            # A pattern that did not match, or a global that nothing has set up yet.
-            return not self._takes_text and not re.search(
-                rb"\bglobal\b|(?m:^\w.*= None\b)", self._lab.snapshot.data
-            )
-        if kind == _HANG and not self._signature.parameters:
+        """False where the right input, some set-up or another system might make the function work."""
+        lab, signature = self._lab, self._signature
+        sources = lab.bench.sources
+        used = sources.names_in({(lab.path, self._unit.symbol), *sources.places(outcome.reach)})
+        variables = {text_of(n) for n in Scope(lab.snapshot, lab.snapshot.units[0]).nodes if is_binding(n)}
+        has_state = bool(used & {*variables, "argv"}) or bool(
+            re.search(rb"(?m)^\s+global ", lab.snapshot.data)
+        )
+        if kind == "NameError":
+            # A name that the module binds only on another system, or that some set-up declares global.
+            elsewhere = lab.snapshot.units[0].text + " ".join(re.findall(r"\bglobal .*", lab.snapshot.text))
+            return set(re.findall(r"'(\w+)'", outcome.message)).isdisjoint(re.findall(r"\w+", elsewhere))
+        if outcome.message.startswith("module ") or ("getattr" in used and self._takes_text):
             return False
-        is_dynamic = "getattr(" in self._unit.text and self._takes_text
-        return (kind in _BLIND and not is_dynamic) or (kind in _UNLESS_TEXT and not self._takes_text)
+        if kind in _BLIND and "NoneType" not in outcome.message:
+            return True
+        needs_more = any(isinstance(constant, int) and constant > 8 for constant in signature.constants)
+        is_free = not has_state and not self._takes_text and bool(signature.parameters)
+        return is_free and (
+            kind in _BLIND or (kind in _UNLESS_TEXT and not (needs_more and kind == "IndexError"))
+        )
 
     async def _fault(
         self, rule: str, is_major: bool, kind: str, failing: set[str], count: str

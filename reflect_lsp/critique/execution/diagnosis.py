@@ -7,11 +7,19 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from reflect_lsp.critique.execution.experiments import Effect, Search, search
+from reflect_lsp.backends.runner.outcomes import Watch
+from reflect_lsp.critique.execution.experiments import (
+    DISTANCE,
+    Effect,
+    Search,
+    general_slips,
+    own_slips,
+    search,
+)
 from reflect_lsp.critique.execution.lab import Lab
 from reflect_lsp.critique.execution.records import Result
 from reflect_lsp.critique.execution.sources import digest
-from reflect_lsp.critique.execution.suspects import Lineup, Suspect, Symptoms
+from reflect_lsp.critique.execution.suspects import CHANGED, Lineup, Suspect, Symptoms, quick_limit
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Span
 
@@ -33,6 +41,8 @@ class Diagnosis:
     locations: tuple[Location, ...] = ()
     """The likeliest first."""
     search: Search = field(default_factory=lambda: Search((), 0, True))
+    strength: float = 0.0
+    """For comparing the diagnoses of one failure in several files."""
 
     @property
     def cures(self) -> list[Effect]:
@@ -70,24 +80,55 @@ async def diagnose(
 ) -> Diagnosis | None:
     """None when nothing may run and nothing is cached. With `within`, only statements there are suspects."""
     bench = lab.bench
-    involved = sorted(result.fingerprint for result in symptoms.failing)
+    own = {place for place in symptoms.seed.reach if place[0] == lab.path}
+    involved = [*symptoms.failing, *(result for result in symptoms.passing if result.reach & own)]
+    fingerprints = sorted(result.fingerprint for result in involved)
     spans = [(span.start, span.end) for span in within]
     versions = digest(lab.snapshot.data), base and digest(base.data)
-    key = bench.key("diagnosis", lab.path, versions, symptoms.seed.fingerprint, involved, spans)
+    key = bench.key("diagnosis", lab.path, versions, symptoms.seed.fingerprint, fingerprints, spans)
     with contextlib.suppress(ValidationError):
         return _STORED.validate_python(bench.cache.get(key))
     if not bench.may_run:
         return None
-    related = [r for r in (*symptoms.failing, *symptoms.passing) if r.example.kind == "test"]
-    own = {place for place in symptoms.seed.reach if place[0] == lab.path}
-    await lab.load(result.source for result in related if result.reach & own or result is symptoms.seed)
-    suspects = await Lineup(lab, base, symptoms).ranked()
-    suspects = [suspect for suspect in suspects if not within or any(map(suspect.span.overlaps, within))]
-    found = await search(lab, base, symptoms, suspects)
-    diagnosis = Diagnosis(_locations(suspects, found.effects), found)
+    if own:
+        await lab.load(result.source for result in involved if result.example.kind == "test")
+    diagnosis = await _examine(lab, base, symptoms, within)
     if not bench.sources.were_saved_meanwhile(lab.loading.files if lab.loading else ()):
         bench.cache.set(key, _STORED.dump_python(diagnosis, mode="json"))
     return diagnosis
+
+
+async def _examine(lab: Lab, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span]) -> Diagnosis:
+    lineup = await Lineup.traced(lab, symptoms)
+    suspects, found = lineup.ranked(base, within), None
+    if base and any(CHANGED in suspect.reasons for suspect in suspects):
+        found = await search(lab, symptoms, own_slips(lab.snapshot, base, suspects))
+        if not any(effect.cures for effect in found.effects):
+            found = None
+            if await _failed_alike(lab, base, symptoms.seed):
+                suspects = lineup.ranked(None, within)
+    found = found or await search(lab, symptoms, general_slips(suspects))
+    locations = _locations(suspects, found.effects)
+    cure = next((effect for effect in found.effects if effect.cures), None)
+    strength = (
+        10 + DISTANCE * suspects[0].score - cure.cost
+        if cure
+        else max((x.score for x in locations), default=0)
+    )
+    return Diagnosis(locations, found, strength)
+
+
+async def _failed_alike(lab: Lab, base: Snapshot, seed: Result) -> bool:
+    """An example that failed in the same way before the user's change says nothing against that change."""
+    async with lab.edited(base) as before:
+        (then,) = await before.run([seed.example], Watch(seconds=1 + quick_limit([seed])))
+    now = seed.outcome
+    return (then.status, then.error, then.message, then.actual) == (
+        now.status,
+        now.error,
+        now.message,
+        now.actual,
+    )
 
 
 def _locations(suspects: Sequence[Suspect], effects: Sequence[Effect]) -> tuple[Location, ...]:

@@ -1,7 +1,7 @@
 """Which small edits change the outcome. They point at the fault, and the best of them is its fix."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reflect_lsp.backends.runner.outcomes import Example, Watch
@@ -17,13 +17,15 @@ from reflect_lsp.syntax.spans import Span
 MARGIN = 1.0
 """An edit that costs this much more than a cure is no rival to it, and is not tried."""
 
+DISTANCE = 1.5
+"""What an edit costs more for each point that its statement scores below the first suspect."""
+
 _MOST_SUSPECTS = 60
 _MOST_TRIALS = 2500
 _COLD_TRIAL = 60
 """What a trial in a new worker counts for."""
 _MOST_PASSING = 60
 _ODDNESS = 0.6
-_DISTANCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,13 @@ def required(lab: Lab, symptoms: Symptoms, symbol: str) -> list[Result]:
     return [symptoms.seed, *(result for result in own if result is not symptoms.seed)]
 
 
-async def search(lab: Lab, base: Snapshot | None, symptoms: Symptoms, suspects: Sequence[Suspect]) -> Search:
+async def search(lab: Lab, symptoms: Symptoms, queue: Sequence[tuple[float, SmallEdit]]) -> Search:
+    """Tries edits in the order of their costs."""
     deadline = time.monotonic() + 2 * lab.bench.launch.settings.run_timeout
     effects: list[Effect] = []
     best, spent, trials, complete = float("inf"), 0, 0, True
     plans: dict[str, tuple[list[Example], Watch]] = {}
-    for cost, edit in _queue(lab.snapshot, base, suspects):
+    for cost, edit in queue:
         if cost > best + MARGIN:
             break
         if spent >= _MOST_TRIALS or time.monotonic() > deadline:
@@ -85,21 +88,23 @@ async def search(lab: Lab, base: Snapshot | None, symptoms: Symptoms, suspects: 
     return Search(tuple(sorted(effects, key=lambda effect: effect.cost)), trials, complete)
 
 
-def _queue(
-    snapshot: Snapshot, base: Snapshot | None, suspects: Sequence[Suspect]
-) -> Iterator[tuple[float, SmallEdit]]:
-    """The user's own slips first; then the general edits, down the ranking and by cost."""
-    suspects = suspects[:_MOST_SUSPECTS]
-    units = {suspect.scope.unit for suspect in suspects}
-    for edit in undoing_edits(snapshot, base) if base else ():
-        if snapshot.unit_at(edit.focus.start) in units:
-            yield -MARGIN, edit
-    general = [
-        (edit.cost + _DISTANCE * (suspects[0].score - suspect.score), _within(edit, suspect.span))
-        for suspect in suspects
+def own_slips(
+    snapshot: Snapshot, base: Snapshot, suspects: Sequence[Suspect]
+) -> list[tuple[float, SmallEdit]]:
+    """Taking back a piece of the user's change is likelier than any general edit."""
+    units = {suspect.scope.unit for suspect in suspects[:_MOST_SUSPECTS]}
+    edits = undoing_edits(snapshot, base)
+    return [(-MARGIN, edit) for edit in edits if snapshot.unit_at(edit.focus.start) in units]
+
+
+def general_slips(suspects: Sequence[Suspect]) -> list[tuple[float, SmallEdit]]:
+    """An edit costs more the further down the ranking its statement is."""
+    queue = [
+        (edit.cost + DISTANCE * (suspects[0].score - suspect.score), _within(edit, suspect.span))
+        for suspect in suspects[:_MOST_SUSPECTS]
         for edit in small_edits(suspect.scope, suspect.statement)
     ]
-    yield from sorted(general, key=lambda pair: round(pair[0], 6))
+    return sorted(queue, key=lambda pair: round(pair[0], 6))
 
 
 def _within(edit: SmallEdit, statement: Span) -> SmallEdit:

@@ -1,5 +1,7 @@
 """Failing examples as findings: one for each cause, on the likeliest statement of the code under review."""
 
+import math
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ from reflect_lsp.critique.execution.suspects import CHANGED
 from reflect_lsp.critique.execution.wording import assertion_of, explained, sentence
 from reflect_lsp.findings import Evidence, Finding, Related, Report
 from reflect_lsp.syntax.nodes import span_of
+from reflect_lsp.syntax.outline import assigned_name, module_statements
 from reflect_lsp.syntax.small_edits.scope import docstring_of
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Span
@@ -21,6 +24,7 @@ CRITIC = "run"
 BaseOf = Callable[[Snapshot], Awaitable[Snapshot | None]]
 
 _NAMED = 3
+_MOST_FILES = 4
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,14 @@ class Failures:
         involved = [subject for subject in self._subjects if subject.is_reached_by(seed)]
         is_test = involved[0].lab.bench.tests.is_test_code
         best: tuple[Subject, Diagnosis] | None = None
-        for subject in involved:
-            lab = subject.lab
-            if not is_test(lab.path) and (seed.example.kind == "test" or seed.source == lab.path):
-                diagnosis = await self._diagnosis(subject, seed)
-                if diagnosis is None:
-                    return Report(), []
-                if diagnosis.locations and (
-                    not best or diagnosis.locations[0].score > best[1].locations[0].score
-                ):
-                    best = subject, diagnosis
+        for subject in await self._likeliest(seed, involved):
+            diagnosis = await self._diagnosis(subject, seed)
+            if diagnosis is None:
+                return Report(), []
+            if diagnosis.locations and (not best or diagnosis.strength > best[1].strength):
+                best = subject, diagnosis
+            if any(not cure.edit.cost for cure in diagnosis.cures):
+                break
         if best is None:
             return self._at_the_example(seed, involved), []
         subject, diagnosis = best
@@ -91,6 +93,27 @@ class Failures:
             line = subject.lab.snapshot.lines.line_of(top.span.start) + 1
             return _outside(seed, f"line {line} of {subject.lab.path}"), others
         return Report((_finding(subject.lab, seed, others, diagnosis),)), others
+
+    async def _likeliest(self, seed: Result, involved: Sequence[Subject]) -> list[Subject]:
+        """The few files that are searched: those just changed, then those whose code fewest passing tests run."""
+        passes = Counter(
+            p for r in self._results if r.outcome.status == "passed" for p in r.reach & seed.reach
+        )
+        names = involved[0].lab.bench.sources.names_in(seed.reach)
+        ranks = []
+        for subject in involved:
+            lab = subject.lab
+            if lab.bench.tests.is_test_code(lab.path) or (
+                seed.example.kind != "test" and seed.source != lab.path
+            ):
+                continue
+            base = await self._base_of(lab.snapshot)
+            is_settled = base is None or base.data == lab.snapshot.data
+            own = [passes[place] for place in seed.reach if place[0] == lab.path]
+            has_constant = any(assigned_name(s) in names for s in module_statements(lab.snapshot))
+            if own or has_constant or not is_settled or len(involved) == 1:
+                ranks.append(((is_settled, min(own, default=math.inf)), subject))
+        return [subject for _, subject in sorted(ranks, key=lambda pair: pair[0])[:_MOST_FILES]]
 
     async def _diagnosis(self, subject: Subject, seed: Result) -> Diagnosis | None:
         lab = subject.lab
@@ -114,9 +137,7 @@ class Failures:
             .partition("=")[0]
             .strip()
         )
-        files = ((sources.snapshot(path), symbol) for path, symbol in result.reach)
-        texts = [unit.text for file, symbol in files if file for unit in file.units if unit.symbol == symbol]
-        return name.isidentifier() and any(name in text for text in (result.example.text, *texts))
+        return name in sources.names_in(result.reach) or (name.isidentifier() and name in result.example.text)
 
     async def _changed_elsewhere(self, lab: Lab, seed: Result) -> Place | None:
         """A function outside the review that the failure ran, and that was just changed."""

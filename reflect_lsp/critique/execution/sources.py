@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from reflect_lsp.syntax.decoding import UnreadableError
@@ -76,6 +76,16 @@ class Sources:
         """The functions that hold some lines."""
         units = ((path, self.unit_at(path, line)) for path, some in lines.items() for line in some)
         return {(path, unit.symbol) for path, unit in units if unit}
+
+    def names_in(self, places: Collection[Place]) -> set[str]:
+        """The names and attributes that some functions use."""
+        found: set[str] = set()
+        for path in {path for path, _ in places}:
+            snapshot = self.snapshot(path)
+            for unit in snapshot.units if snapshot else ():
+                if snapshot and (path, unit.symbol) in places:
+                    found.update(*names_used(snapshot, unit))
+        return found
 
     def within_reach(self, places: Iterable[Place], files: Iterable[str]) -> set[Place]:
         """All that some functions may call in `files`, going by names. It stands in for a trace that was cut."""

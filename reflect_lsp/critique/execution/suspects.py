@@ -1,9 +1,11 @@
 """How suspect each statement is, from coverage, the traceback and what the user just changed."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from reflect_lsp.backends.runner.outcomes import Outcome, Watch
 from reflect_lsp.critique.execution.lab import Lab
@@ -11,7 +13,7 @@ from reflect_lsp.critique.execution.records import Result
 from reflect_lsp.syntax import python
 from reflect_lsp.syntax.diffing import line_edits
 from reflect_lsp.syntax.nodes import code_children, definition_of, header, span_of, text_of
-from reflect_lsp.syntax.outline import assigned_name, names_used
+from reflect_lsp.syntax.outline import assigned_name
 from reflect_lsp.syntax.python import Node
 from reflect_lsp.syntax.small_edits import Scope
 from reflect_lsp.syntax.small_edits.scope import own_nodes
@@ -68,19 +70,27 @@ def _ochiai(failed: float, failures: int, passed: float) -> float:
 
 
 class Lineup:
-    def __init__(self, lab: Lab, base: Snapshot | None, symptoms: Symptoms) -> None:
+    def __init__(self, lab: Lab, symptoms: Symptoms) -> None:
         self._lab = lab
         self._snapshot = lab.snapshot
         self._symptoms = symptoms
-        self._changes = [edit.span for edit in line_edits(lab.snapshot.data, base.data)] if base else []
+        self._changes: list[Span] = []
         self._spectra: list[tuple[bool, frozenset[int]]] = []
         self._seed_lines: frozenset[int] = frozenset()
 
-    async def ranked(self) -> list[Suspect]:
-        """The likeliest first."""
-        await self._trace()
+    @classmethod
+    async def traced(cls, lab: Lab, symptoms: Symptoms) -> Self:
+        lineup = cls(lab, symptoms)
+        if lineup._reached:
+            await lineup._trace()
+        return lineup
+
+    def ranked(self, base: Snapshot | None, within: Sequence[Span]) -> list[Suspect]:
+        """The likeliest first. What differs from `base` counts as just changed."""
+        self._changes = [edit.span for edit in line_edits(self._snapshot.data, base.data)] if base else []
         suspects = [suspect for unit in self._reached for suspect in self._in_function(unit)]
         suspects += self._definitions(suspects)
+        suspects = [suspect for suspect in suspects if not within or any(map(suspect.span.overlaps, within))]
         return sorted(suspects, key=lambda suspect: (-round(suspect.score, 6), suspect.span))
 
     @cached_property
@@ -143,11 +153,9 @@ class Lineup:
             for node in own_nodes(suspect.statement):
                 if node.type == "identifier":
                     used[text_of(node)] = max(used.get(text_of(node), 0), min(suspect.score, 1) * 0.8)
+        seed, sources = self._symptoms.seed, self._lab.bench.sources
         if not suspects:
-            seed = self._symptoms.seed
-            source = self._lab.bench.sources.snapshot(seed.source)
-            own = [u for u in source.units if (seed.source, u.symbol) in seed.reach] if source else []
-            used = {n: 0.5 for u in own if source for names in names_used(source, u) for n in names}
+            used = dict.fromkeys([*sources.names_in(seed.reach), *re.findall(r"\w+", seed.example.text)], 0.5)
         found = []
         for unit in self._snapshot.units:
             scope = Scope(self._snapshot, unit)

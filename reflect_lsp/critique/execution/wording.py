@@ -6,7 +6,7 @@ import warnings
 from reflect_lsp.backends.runner.outcomes import Outcome
 from reflect_lsp.critique.execution.records import Result
 from reflect_lsp.critique.execution.sources import Sources
-from reflect_lsp.syntax.nodes import span_of, statement_at
+from reflect_lsp.syntax.nodes import header, span_of, statement_at
 from reflect_lsp.syntax.spans import Span
 
 _HEADLINE = 79
@@ -52,7 +52,11 @@ def assertion_of(sources: Sources, result: Result) -> tuple[str, int, Span] | No
     snapshot = sources.snapshot(result.source)
     if result.example.kind != "test" or not lines or snapshot is None:
         return None
-    statement = statement_at(snapshot.root, snapshot.stripped(snapshot.lines.span(lines[-1] - 1)).start)
+    line = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
+    statement = statement_at(snapshot.root, line.start)
+    if statement and header(statement).end < min(line.end, statement.end_byte):
+        # `def test_it(): assert ...`
+        statement = statement_at(snapshot.root, min(line.end, statement.end_byte) - 1)
     return (result.source, lines[-1], span_of(statement)) if statement else None
 
 

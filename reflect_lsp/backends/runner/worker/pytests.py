@@ -9,6 +9,8 @@ import os
 import sys
 import tempfile
 import traceback
+import types
+import unittest.case
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -40,6 +42,8 @@ class Suite:
         """Calls `serve` once the tests are collected. Returns only when pytest did not get that far."""
         self._serve = serve
         _adapt_rewriting(self._workspace, self._loading.tracer)
+        # unittest's diff of two long lists can take minutes, and only their values are reported.
+        setattr(unittest.case, "difflib", types.SimpleNamespace(ndiff=lambda *_: ()))  # noqa: B010
         cache = os.path.join(tempfile.gettempdir(), "pytest-cache")
         arguments = ["--capture=no", "--tb=no", "-qq", "-o", f"cache_dir={cache}"]
         said = io.StringIO()
