@@ -164,7 +164,10 @@ def measure_quiet(scratch, arguments):
             print(f"{name}: not run: {failure['message']}")
         grave = sum(finding["severity"] != "minor" for finding in findings)
         results.append(
-            (f"{name}: {grave} major or above, {len(findings) - grave} leads, {seconds:.0f} s", not grave)
+            (
+                f"{name}: {grave} major or above, {len(findings) - grave} leads, {seconds:.0f} s",
+                not grave and report["status"] == "complete",
+            )
         )
     return results
 

@@ -9,7 +9,7 @@ from tests.execution.workshop import flagged
     ("source", "rule", "place", "message"),
     [
         (
-            "def f(xs: list[int]) -> int:\n    n = len(xs)\n    return xs[n]",
+            "def f(xs: list) -> int:\n    n = len(xs)\n    return xs[n]",
             "always-crashes",
             "return xs[n]",
             "f([]) raised IndexError: list index out of range",
@@ -96,6 +96,9 @@ async def test_what_is_deliberate_or_cannot_be_called_is_quiet(shop, tmp_path):
     def documents(xs: list[int]) -> int:
         """Raises IndexError for an empty list."""
         return xs[0]
+
+    def guessed(names: list) -> list[str]:
+        return [name.upper() for name in names[1:]] + names[:1]
 
     def stub(n: int) -> int: ...
 

@@ -187,7 +187,11 @@ async def test_tests_that_are_skipped_deselected_or_expected_to_fail_are_quiet(s
     def test_slow(): assert cart.total([1]) == 1
     """
     shop.write({"cart.py": CART, "test_cart.py": test})
-    shop.replace("pyproject.toml", "--disable", "-x -k 'not slow' --disable")
+    shop.replace(
+        "pyproject.toml",
+        "--disable",
+        "-x -k 'not slow' -p no:legacypath -p no:cacheprovider --strict-config --disable",
+    )
     report = await shop.critique("cart.py")
     assert (report.findings, report.failures, report.notes) == ((), (), ())
 

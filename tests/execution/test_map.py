@@ -78,6 +78,23 @@ async def test_a_cached_pass_is_dropped_when_anything_it_used_changes(warm, name
     assert report.findings or "fails" in "".join(report.notes)
 
 
+async def test_a_test_too_long_to_trace_still_depends_on_what_it_calls_late(shop):
+    source = "def early():\n    return 1\n\ndef late():\n    return 2\n"
+    test = """
+    import time, thing
+
+    def test_it():
+        while time.process_time() < 0.8:
+            thing.early()
+        assert thing.late() == 2
+    """
+    shop.write({"thing.py": source, "test_thing.py": test})
+    shop.commit()
+    assert (await shop.critique("thing.py")).findings == ()
+    shop.replace("thing.py", "return 2", "return 3")
+    assert (await shop.finding("thing.py")).symbol == "late"
+
+
 async def test_a_selection_runs_only_its_own_tests(warm, runs):
     warm.replace("calc.py", "n * rate()", "n + rate()")
     warm.replace("calc.py", "return 1", "return 2 - 1")

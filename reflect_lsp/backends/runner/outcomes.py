@@ -26,7 +26,7 @@ class Example:
     text: str = ""
     """The docstring, the witness, or the arguments as they are written in a call."""
     was_quick: bool = field(default=False, compare=False)
-    """A test that used to end at once. When it runs out of time it hangs, and is not just slow."""
+    """A test that used to end soon. When it runs out of time it hangs, and is not just slow."""
 
 
 @dataclass(frozen=True)

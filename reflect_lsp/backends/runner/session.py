@@ -112,7 +112,7 @@ class Session:
                     "examples": [vars(example) for example in rest],
                     "patch": patch and vars(patch),
                     "so_far": [outcome.status for outcome in outcomes],
-                    "stuck": [o.frames[-1][0] for o in outcomes if o.status == "hung" and o.frames],
+                    "stuck": [o.frames[-1] for o in outcomes if o.status == "hung" and o.frames],
                 }
             )
             while (reply := await self._receive()) is not None and "outcome" in reply:
@@ -144,7 +144,8 @@ class Session:
         await self.close()
         launch = self._launch
         self._scratch = None if launch.settings.sandbox else tempfile.mkdtemp(prefix="reflect-")
-        command = await asyncio.to_thread(lambda: launch.command)
+        # Working it out walks the project, the first time.
+        command = vars(launch).get("command") or await asyncio.to_thread(lambda: launch.command)
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *command,

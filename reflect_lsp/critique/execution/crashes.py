@@ -68,14 +68,23 @@ def fault_of(signature: Signature, outcome: Outcome) -> str | None:
         is_documented = bool(outcome.error) and re.search(
             rf"\b{re.escape(outcome.error)}\b", signature.docstring
         )
-        is_meant = outcome.deliberate or is_documented or outcome.error == "SystemExit"
+        is_meant = outcome.deliberate or bool(is_documented) or outcome.error == "SystemExit"
+        is_meant |= (signature.is_guessed or not signature.is_hinted) and outcome.error in (
+            "TypeError",
+            "AttributeError",
+            "KeyError",
+        )
         return None if is_meant or not outcome.frames else outcome.error or "a crash"
     try:
         value = ast.literal_eval(outcome.actual or "<>")
     except (SyntaxError, ValueError, TypeError, RecursionError):
         return None
     # Only a result of built-in types is judged: another class may print like one.
-    return _WRONG_TYPE if outcome.is_plain and not signature.returns.admits(value) else None
+    return (
+        _WRONG_TYPE
+        if outcome.is_plain and not signature.is_guessed and not signature.returns.admits(value)
+        else None
+    )
 
 
 async def search_crashes(

@@ -5,6 +5,7 @@ import contextlib
 import string
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
 from random import Random
 from typing import Any
 
@@ -37,24 +38,30 @@ async def shrink(
     signature: Signature, count: int, failing: set[str], fails: Callable[[str], Awaitable[bool]]
 ) -> str:
     """The simplest arguments that fail like those in `failing`, which `generate` gave for the same count."""
-    loop, known, cancelled = asyncio.get_running_loop(), dict[str, bool](), threading.Event()
-
-    async def ask(arguments: str) -> bool:
-        return not cancelled.is_set() and await fails(arguments)
+    loop, known, ended = asyncio.get_running_loop(), dict[str, bool](), threading.Event()
+    questions: asyncio.Queue[tuple[str, Future[bool]] | None] = asyncio.Queue()
 
     def condition(arguments: str) -> bool:
-        if arguments not in known:
-            is_shrinking = any(known.values())
-            if arguments in failing or not is_shrinking:
-                known[arguments] = arguments in failing
-            elif len(known) < count + _MOST_SHRINKS and not cancelled.is_set():
-                known[arguments] = asyncio.run_coroutine_threadsafe(ask(arguments), loop).result(timeout=120)
+        """Runs in Hypothesis's thread. The caller's task does the running, so cancelling it stops all."""
+        is_shrinking = any(known.values())
+        if arguments in failing or not is_shrinking:
+            known[arguments] = arguments in failing
+        elif arguments not in known and len(known) < count + _MOST_SHRINKS and not ended.is_set():
+            answer: Future[bool] = Future()
+            loop.call_soon_threadsafe(questions.put_nowait, (arguments, answer))
+            while not ended.is_set() and not wait([answer], timeout=0.1).done:
+                pass
+            known[arguments] = answer.done() and answer.result()
         return known.get(arguments, False)
 
+    finding = loop.run_in_executor(None, _find, signature, count, condition)
+    finding.add_done_callback(lambda _: questions.put_nowait(None))
     try:
-        return await asyncio.to_thread(_find, signature, count, condition) or min(failing, key=len)
+        while question := await questions.get():
+            question[1].set_result(await fails(question[0]))
+        return await finding or min(failing, key=len)
     finally:
-        cancelled.set()
+        ended.set()
 
 
 def _find(signature: Signature, count: int, condition: Callable[[str], Any]) -> str | None:
@@ -129,6 +136,8 @@ def _values(shape: Shape, constants: tuple[Any, ...]) -> st.SearchStrategy[Any]:
         return st.dictionaries(parts[0].filter(_is_hashable), parts[1], max_size=5)
     if shape.kind in ("int", "float"):
         return _numbers(shape, [value for value in constants if isinstance(value, int)])
+    if shape.kind == "any":
+        return st.integers(-5, 12)
     if shape.kind == "bool":
         return st.booleans()
     if shape.kind == "bytes":

@@ -23,7 +23,9 @@ _SAVE_EVERY = 200
 """Examples. A first run that is cancelled keeps what it has learned."""
 _RERUNS = 2
 _RERUN_IN_FULL = 10
-_MOST_HANGS = 6
+_MOST_HANGS = 20
+_QUICK = 10
+"""A test that used to pass in a tenth of the time limit gets no patience."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Bench:
     def records_of(self, kind: str, source: str) -> Records:
         if (kind, source) not in self.records:
             key = self.key("examples", kind, source, self.tests.stamp)
-            self.records[kind, source] = Records(self.cache, key, self.sources, source)
+            quick = self.launch.settings.run_timeout / _QUICK
+            self.records[kind, source] = Records(self.cache, key, self.sources, source, quick)
         return self.records[kind, source]
 
 

@@ -57,7 +57,8 @@ def _name(example: Example) -> str:
 class Records:
     """Those of one file's tests, or of its doctests. The latest version comes first."""
 
-    def __init__(self, cache: Cache, key: str, sources: Sources, source: str) -> None:
+    def __init__(self, cache: Cache, key: str, sources: Sources, source: str, quick: float) -> None:
+        self._quick = quick
         self._cache, self._key, self._sources, self._source = cache, key, sources, source
         self._context_changes: dict[str, set[Place]] = {}
         try:
@@ -106,7 +107,7 @@ class Records:
         files = {file for run in runs for file in run.files} | {self._source}
         # A failure names lines, and may be cured by code that it never reached.
         whole = outcome.status != "passed"
-        if outcome.partial and not outcome.failing:
+        if outcome.partial and outcome.status != "hung":
             reach = sources.within_reach(reach, {*loaded, *files})
         context = sources.needs([], loaded, whole=True) if whole else loaded
         details = (
@@ -137,7 +138,7 @@ class Records:
 
     def _was_quick(self, example: Example) -> bool:
         outcomes = (record.outcome for record in self._entry.records.get(_name(example), []))
-        return any(outcome.status == "passed" and outcome.seconds < 0.1 for outcome in outcomes)
+        return any(outcome.status == "passed" and outcome.seconds < self._quick for outcome in outcomes)
 
     def _changes(self, record: _Record) -> set[Place]:
         if record.context not in self._context_changes:

@@ -25,7 +25,7 @@ _ACCEPTED |= {kind.__name__: (kind,) for kind in (str, bytes, list, set, dict, t
 @dataclass(frozen=True)
 class Shape:
     kind: str
-    """A built-in type's name; `record` for a tuple of fixed length; `choice`; `union`; or `unknown`."""
+    """A built-in type's name; `record` for a tuple of fixed length; `choice`; `union`; `any`; or `unknown`."""
     parts: tuple["Shape", ...] = ()
     values: tuple[Any, ...] = ()
     """The choices, or the values that examples used."""
@@ -40,7 +40,7 @@ class Shape:
             return any(part.admits(value) for part in self.parts)
         if self.kind == "choice":
             return value in self.values
-        if self.kind == "unknown" or (
+        if self.kind in ("unknown", "any") or (
             self.abstract and value is not None and not isinstance(value, int | float)
         ):
             return True
@@ -56,6 +56,8 @@ class Shape:
 
 
 UNKNOWN = Shape("unknown")
+ANY = Shape("any")
+"""The items of a bare `list`. Numbers are tried, which the function may not be meant for."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,12 @@ class Signature:
     """The numbers and strings in its body, which its conditions look for."""
     docstring: str
     examples: tuple[Mapping[str, Any], ...]
+    is_hinted: bool
+    """Without hints, the types come from examples, and some mixtures of them were never meant."""
+
+    @property
+    def is_guessed(self) -> bool:
+        return any(shape.holds("any") for shape in self.parameters.values())
 
     def written(self, arguments: Mapping[str, Any]) -> str:
         """Arguments as they stand in a call."""
@@ -128,6 +136,9 @@ def signature_of(
         ),
         ast.get_docstring(function) or "",
         tuple(example for example in examples if parameters.keys() <= example.keys()),
+        not any(
+            from_hint(p.annotation) == UNKNOWN for p in ordered + listed.kwonlyargs if p.arg in parameters
+        ),
     )
 
 
@@ -164,9 +175,7 @@ def _generic(dotted: str, arguments: Sequence[ast.expr]) -> Shape:
         return Shape("record", parts)
     if kind is None:
         return UNKNOWN
-    return Shape(
-        kind, (*parts, UNKNOWN, UNKNOWN)[: 1 + (kind == "dict")], abstract=name.lower() not in _CONCRETE
-    )
+    return Shape(kind, (*parts, ANY, ANY)[: 1 + (kind == "dict")], abstract=name.lower() not in _CONCRETE)
 
 
 def from_values(values: Sequence[Any]) -> Shape:
@@ -196,7 +205,7 @@ def _of_one_kind(kind: str, values: list[Any]) -> Shape:
 
 def _combined(hint: Shape, seen: Shape) -> Shape:
     """The hint says what is allowed. Examples of that kind say what is usual, and fill its gaps."""
-    if hint.kind == "unknown":
+    if hint.kind == "unknown" or (hint.kind == "any" and seen.kind != "unknown"):
         return seen
     if hint.kind != seen.kind or hint.kind in ("union", "choice") or len(hint.parts) != len(seen.parts):
         return hint

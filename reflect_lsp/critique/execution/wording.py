@@ -30,7 +30,9 @@ def _sentence(outcome: Outcome, seconds: float, width: int) -> str:
     call = clipped(outcome.call or outcome.case or "It", width)
     expected = outcome.expected and clipped(outcome.expected, width)
     if outcome.status in ("hung", "slow"):
-        return f"{call} did not finish in {seconds:g} s"
+        # It is stopped sooner where another example has hung already.
+        waited = round(outcome.seconds, 1) if 0 < outcome.seconds < 0.9 * seconds else seconds
+        return f"{call} did not finish in {waited:g} s"
     if outcome.actual is not None:
         relation = "" if outcome.operator in ("", "==", "is") else f"{outcome.operator} "
         verb = "returned" if (outcome.call or "").endswith(")") else "was"

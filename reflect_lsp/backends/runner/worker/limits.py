@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import faulthandler
 import signal
 import sys
@@ -36,8 +37,8 @@ class Watchdog:
     """Looks at the stack a few times a second, to tell one call that is stuck from a long run of calls."""
 
     def __init__(self, workspace: Workspace, dump: IO[bytes], limit: float, seconds: float | None) -> None:
-        self.stuck_files: set[str] = set()
-        """Where an earlier example hung. The next is not given the whole limit there."""
+        self.stuck: list[tuple[str, int]] = []
+        """Where earlier examples hung. The next is not given the whole limit in those functions."""
         self.on_long_run: Callable[[], None] = lambda: None
         self.verdict: str | None = None
         self.frames: list[tuple[str, int]] = []
@@ -71,6 +72,11 @@ class Watchdog:
         """A loop in C handles no signal. This thread then writes the stack and ends the process."""
         faulthandler.dump_traceback_later(self._wall * patience + 0.5, file=self._dump, exit=True)
 
+    def _has_hung_before(self, frame: FrameType) -> bool:
+        path = self._workspace.relative(frame.f_code.co_filename)
+        lines = [line for file, line in self.stuck if file == path]
+        return bool(lines) and any(line in lines for _, line in dis.findlinestarts(frame.f_code))
+
     def _look(self, _signal: int, frame: FrameType | None) -> None:
         if self.verdict:
             raise OutOfTime
@@ -84,9 +90,7 @@ class Watchdog:
         product = [frame for frame in stack if self._workspace.is_product(frame.f_code.co_filename)]
         self._since = {frame: self._since.get(frame, used) for frame in product}
         age = used - min(self._since.values(), default=used)
-        seen = any(
-            self._workspace.relative(frame.f_code.co_filename) in self.stuck_files for frame in product
-        )
+        seen = any(map(self._has_hung_before, product))
         if processor >= min(_TRACED_SECONDS, self.seconds / 2):
             self.on_long_run()
         lasted = used if self._patience == 1 else age

@@ -17,11 +17,9 @@ from typing import Any
 import pytest
 
 from .tracing import Tracer
-from .trial import Trial
+from .trial import Trial, summary
 from .values import shown
 from .workspace import Workspace
-
-Wrapper = Generator[None, Any, None]
 
 
 class Suite:
@@ -80,17 +78,24 @@ class Suite:
                 return
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Wrapper:
+    def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
         early_config.known_args_namespace.no_cov = True
         self._loading.tracer.start()
         result = yield
         self._error = result.excinfo and result.excinfo[1]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: Any) -> Wrapper:
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
         """Every test runs in this process, and none stops the others."""
         vars(config.option).update(numprocesses=0, dist="no", tx=[], maxfail=0, usepdb=False, no_cov=True)
         yield
+
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        print(f"internal error: {summary(excinfo.value)}", file=sys.stderr)
+
+    def _path_of(self, node: Any) -> str | None:
+        """Before pytest 7 there is only `fspath`; since then a project can switch it off."""
+        return self._workspace.relative(str(getattr(node, "path", None) or node.fspath))
 
     def _is_unwanted(self, path: str) -> bool | None:
         inside = os.path.join(os.path.dirname(path) if path.endswith("__init__.py") else path, "")
@@ -109,7 +114,7 @@ class Suite:
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         if report.when == "collect":
             error = call.excinfo.value
-            place = self._workspace.relative(str(node.fspath)) or ""
+            place = self._path_of(node) or ""
             for path in self._workspace.tests:
                 if not place or path == place or path.startswith(place + "/"):
                     cause = getattr(error, "cause", None) or error.__cause__ or error
@@ -118,7 +123,7 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         for item in session.items:
-            path = self._workspace.relative(str(item.fspath))
+            path = self._path_of(item)
             if path in self._workspace.tests:
                 name = item.nodeid.partition("::")[2].partition("[")[0]
                 self.items.setdefault(f"{path}::{name}", []).append(item)
@@ -131,7 +136,7 @@ class Suite:
         return [f"{shown(left, 60)} {op} {shown(right, 60)}"]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: Any, call: Any) -> Wrapper:
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         # pytest's own account of a failure parses the test's file, which takes longer than most tests.
         item.repr_failure = item._repr_failure_py = lambda *_, **__: "failed"
         report = (yield).get_result()

@@ -152,7 +152,7 @@ class Worker:
 
     def _trial(self, request: dict[str, Any]) -> Trial:
         watchdog = Watchdog(self._workspace, self._dump, self._opening["limit"], request.get("seconds"))
-        watchdog.stuck_files = set(request.get("stuck", ()))
+        watchdog.stuck = request.get("stuck", [])
         trial = Trial(self._workspace, self._auditor, watchdog, request["trace"])
         trial.beat = self._beat
         return trial

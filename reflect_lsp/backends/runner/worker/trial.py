@@ -84,8 +84,6 @@ class Trial:
         verdict = self._watchdog.verdict
         if verdict:
             frames = own_frames(self.workspace, self._watchdog.frames)
-            if verdict == "hung" and frames:
-                self._watchdog.stuck_files.add(frames[-1][0])
             return {"status": verdict, "frames": frames, "message": "", "error": ""}
         obstacle = self.auditor.explain(error)
         if obstacle:
