@@ -42,6 +42,7 @@ class Bench:
     records: dict[tuple[str, str], Records] = field(default_factory=dict)
     ran: dict[tuple[str, Example], Result] = field(default_factory=dict)
     """Holds what the cache must not, so that nothing runs twice in one review."""
+    uncollected: dict[str, Outcome] = field(default_factory=dict)
 
     def key(self, kind: str, *parts: object) -> str:
         settings = self.launch.settings
@@ -97,9 +98,15 @@ class Lab:
         """Every result that holds for this version, after running the examples that may reach some units."""
         symbols = {unit.symbol for unit in units}
         if self.bench.may_run and symbols:
-            files = [file for file in self.test_files if self._due("test", file, symbols) != []]
-            if files or self._due("doctest", self.path, symbols):
+            usable = [file for file in self.test_files if file not in self.bench.uncollected]
+            files = [file for file in usable if self._due("test", file, symbols) != []]
+            # A test file that cannot be collected may be failing on this very module.
+            is_doubtful = any(
+                o.frames and o.frames[-1][0] == self.path for o in self.bench.uncollected.values()
+            )
+            if files or is_doubtful or self._due("doctest", self.path, symbols):
                 loading = await self.load(files)
+                self.bench.uncollected.update(loading.uncollected)
                 if loading.module.status == "passed":
                     await self._update("doctest", self.path, symbols)
                 for file in files:

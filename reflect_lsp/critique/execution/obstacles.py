@@ -37,11 +37,15 @@ def obstacles(subject: Subject) -> Report:
         elif outcome.status == "broken":
             notes.append(f"{lab.path}: {result.label} is not checked to its end: {outcome.message}")
     crash = _import_crash(lab)
-    if lab.loading and not crash:
-        module = lab.loading.module
-        if module.status != "passed" and not is_test(lab.path):
+    module = lab.loading.module if lab.loading else None
+    if module and module.status != "passed" and not crash and not is_test(lab.path):
+        if module.deliberate and module.error != "SystemExit" and not lab.doctests:
+            # It refuses to load here, as a module for another system does.
+            notes.append(f"{lab.path} gets no generated inputs: {_reason(module, seconds)}")
+        else:
             reasons[_reason(module, seconds)].append(lab.path)
-        for path, outcome in lab.loading.uncollected.items():
+    for path, outcome in lab.bench.uncollected.items():
+        if path in lab.test_files and not crash:
             reasons[_reason(outcome, seconds)].append(path)
     messages = [f"{_listed(names)} could not be run: {reason}" for reason, names in reasons.items()]
     if lab.unrun:

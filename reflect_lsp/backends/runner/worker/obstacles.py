@@ -53,6 +53,8 @@ class Auditor:
     def _cause(self, error: BaseException) -> str | None:
         if isinstance(error, ModuleNotFoundError) and error.name and not self._is_own(error.name):
             return f"the package `{error.name.partition('.')[0]}` is not installed for {sys.executable}"
+        if type(error).__name__ == "PackageNotFoundError":
+            return f"the distribution `{getattr(error, 'name', '')}` is not installed for {sys.executable}"
         if isinstance(error, KeyError) and error.args:
             frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
             if frames and frames[-1].f_globals is vars(os):

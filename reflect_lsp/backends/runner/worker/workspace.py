@@ -50,7 +50,9 @@ class Workspace:
 
     def install(self) -> None:
         """Puts the project on the path ahead of any installed copy, and its unsaved text over the files."""
-        sys.path[:0] = [path for path in (os.path.join(self.root, "src"), self.root) if os.path.isdir(path)]
+        folders = [path for path in (os.path.join(self.root, "src"), self.root) if os.path.isdir(path)]
+        sys.path[:0] = folders
+        os.environ["PYTHONPATH"] = os.pathsep.join(folders)
         get_code = SourceFileLoader.get_code
 
         def overlaid_code(loader: SourceFileLoader, name: str) -> CodeType | None:
