@@ -95,6 +95,19 @@ async def test_a_test_too_long_to_trace_still_depends_on_what_it_calls_late(shop
     assert (await shop.finding("thing.py")).symbol == "late"
 
 
+async def test_a_function_that_ran_only_on_a_slow_import_is_a_dependency(shop):
+    source = (
+        "import time\n\ndef build():\n    return 2\n\nwhile time.process_time() < 1: pass\nTABLE = build()\n"
+    )
+    shop.write(
+        {"thing.py": source, "test_thing.py": "import thing\n\ndef test_it(): assert thing.TABLE == 2\n"}
+    )
+    shop.commit()
+    assert (await shop.critique("thing.py")).findings == ()
+    shop.replace("thing.py", "return 2", "return 3")
+    assert (await shop.finding("thing.py")).symbol == "build"
+
+
 async def test_a_selection_runs_only_its_own_tests(warm, runs):
     warm.replace("calc.py", "n * rate()", "n + rate()")
     warm.replace("calc.py", "return 1", "return 2 - 1")

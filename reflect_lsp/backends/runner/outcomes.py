@@ -112,4 +112,5 @@ class Loading(_Reply):
     """The tests in each file that could be collected."""
     uncollected: dict[str, Outcome] = {}
     reach: dict[str, list[int]] = {}
+    partial: bool = False
     files: tuple[str, ...] = ()

@@ -90,7 +90,7 @@ async def diagnose(
         return _STORED.validate_python(bench.cache.get(key))
     if not bench.may_run:
         return None
-    if own:
+    if own or (base and base.data != lab.snapshot.data):
         await lab.load(result.source for result in involved if result.example.kind == "test")
     diagnosis = await _examine(lab, base, symptoms, within)
     if not bench.sources.were_saved_meanwhile(lab.loading.files if lab.loading else ()):

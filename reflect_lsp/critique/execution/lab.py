@@ -169,7 +169,9 @@ class Lab:
         assert self.loading is not None and self._session is not None
         sources, others = self.bench.sources, self._session.tests - {source, self.path}
         reach = {path: lines for path, lines in self.loading.reach.items() if path not in others}
-        return sources.needs(sources.places(reach), {*self.loading.files, self.path} - others)
+        return sources.needs(
+            sources.places(reach), {*self.loading.files, self.path} - others, self.loading.partial
+        )
 
     def _examples(self, kind: str, source: str) -> list[Example] | None:
         return self.doctests if kind == "doctest" else self.bench.records_of(kind, source).tests

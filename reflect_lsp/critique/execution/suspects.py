@@ -90,6 +90,9 @@ class Lineup:
         self._changes = [edit.span for edit in line_edits(self._snapshot.data, base.data)] if base else []
         suspects = [suspect for unit in self._reached for suspect in self._in_function(unit)]
         suspects += self._definitions(suspects)
+        suspects += [
+            s for unit in self._run_on_import for s in self._in_function(unit) if CHANGED in s.reasons
+        ]
         suspects = [suspect for suspect in suspects if not within or any(map(suspect.span.overlaps, within))]
         return sorted(suspects, key=lambda suspect: (-round(suspect.score, 6), suspect.span))
 
@@ -98,6 +101,15 @@ class Lineup:
         reach = self._symptoms.seed.reach
         return [
             u for u in self._snapshot.units if u.kind == "function" and (self._lab.path, u.symbol) in reach
+        ]
+
+    @property
+    def _run_on_import(self) -> list[Unit]:
+        """What these returned then may be what an example reads now."""
+        loading = self._lab.loading
+        places = self._lab.bench.sources.places(loading.reach) if loading else set()
+        return [
+            u for u in self._snapshot.units if (self._lab.path, u.symbol) in places and u not in self._reached
         ]
 
     async def _trace(self) -> None:

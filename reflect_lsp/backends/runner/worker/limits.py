@@ -14,8 +14,6 @@ from typing import IO
 
 from .workspace import Workspace
 
-_TRACED_SECONDS = 0.4
-
 
 class OutOfTime(KeyboardInterrupt):
     """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
@@ -40,6 +38,7 @@ class Watchdog:
         self.stuck: list[tuple[str, int]] = []
         """Where earlier examples hung. The next is not given the whole limit in those functions."""
         self.on_long_run: Callable[[], None] = lambda: None
+        self.traced_seconds = 0.4
         self.verdict: str | None = None
         self.frames: list[tuple[str, int]] = []
         self.seconds = min(seconds or limit, limit)
@@ -91,7 +90,7 @@ class Watchdog:
         self._since = {frame: self._since.get(frame, used) for frame in product}
         age = used - min(self._since.values(), default=used)
         seen = any(map(self._has_hung_before, product))
-        if processor >= min(_TRACED_SECONDS, self.seconds / 2):
+        if processor >= min(self.traced_seconds, self.seconds / 2):
             self.on_long_run()
         lasted = used if self._patience == 1 else age
         if (used >= 1 and lasted >= 0.7) or (seen and lasted * self.seconds >= 0.5):

@@ -25,6 +25,8 @@ from .workspace import Workspace
 _RUNNERS = {"doctest": run_doctest, "witness": run_witness, "call": run_call}
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
+# What runs on import bears on every result, so it is traced for as long as can be afforded.
+_LOADING = {"trace": "calls", "traced_seconds": 60}
 
 
 class Worker:
@@ -44,7 +46,7 @@ class Worker:
         self._suite: Any = None
         self._uncollected: dict[str, dict[str, Any]] = {}
         self._module: dict[str, Any] = {}
-        self._collecting = self._trial({"trace": "calls"})
+        self._collecting = self._trial(_LOADING)
 
     def start(self) -> None:
         limit_resources(self._opening["megabytes"])
@@ -69,7 +71,7 @@ class Worker:
     def _serve(self) -> None:
         self._collecting.tracer.stop()
         files = set(self._auditor.files)
-        importing = self._trial({"trace": "calls"})
+        importing = self._trial(_LOADING)
         error = importing.attempt(self._workspace.import_target)
         if error is None:
             importing.passed()
@@ -84,8 +86,9 @@ class Worker:
         for name in self._suite.items if self._suite else ():
             tests.get(name.partition("::")[0], []).append(name)
         files.update(self._module["files"], self._workspace.loaded_files())
+        partial = self._collecting.tracer.partial or importing.tracer.partial
         loaded = {"tests": tests, "uncollected": uncollected, "reach": reach, "files": sorted(files)}
-        self._send({"loaded": {**loaded, "module": self._module}})
+        self._send({"loaded": {**loaded, "module": self._module, "partial": partial}})
         self._workspace.index_functions()
         # A collection in a fork would copy every page that it looks at.
         gc.freeze()
@@ -153,6 +156,7 @@ class Worker:
     def _trial(self, request: dict[str, Any]) -> Trial:
         watchdog = Watchdog(self._workspace, self._dump, self._opening["limit"], request.get("seconds"))
         watchdog.stuck = request.get("stuck", [])
+        watchdog.traced_seconds = request.get("traced_seconds", watchdog.traced_seconds)
         trial = Trial(self._workspace, self._auditor, watchdog, request["trace"])
         trial.beat = self._beat
         return trial
