@@ -11,6 +11,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from reflect_lsp.settings.places import config_file
+
 SCRATCH = "/run/scratch"
 _SCRATCH_BYTES = 512 * 2**20
 _INSTALL = "`sudo apt install bubblewrap` (or `conda install -c conda-forge bubblewrap`)"
@@ -88,7 +90,10 @@ def _outermost(paths: Iterable[Path]) -> list[Path]:
 
 
 def _secrets(source: Path) -> Iterator[Path]:
-    """`.git`, `.env*`, and sockets and pipes, which a read-only bind leaves open."""
+    """`.git`, `.env*`, our own config file, and sockets and pipes, which a read-only bind leaves open."""
+    config = Path(os.path.realpath(config_file()))
+    if config.is_relative_to(source) and config.is_file():
+        yield config
     folders = [str(source)]
     while folders:
         try:

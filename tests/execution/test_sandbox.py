@@ -76,7 +76,9 @@ async def test_our_environment_is_not_there_to_read(boxed, monkeypatch):
         "texts = [open(name).read() for name in glob.glob('/proc/*/environ') if os.access(name, os.R_OK)]\n"
         "assert 'PYTHONHASHSEED' in str(texts) and 'hunter2' not in str(texts) + str(os.environ)"
     )
-    assert await succeeds(boxed, search) == [True]
+    monkeypatch.setenv("REFLECT_HOME", str(boxed.root / "ours"))
+    boxed.write({"ours/config.toml": 'api-key = "hunter2"'})
+    assert await succeeds(boxed, search, "assert open('ours/config.toml').read()") == [True, False]
 
 
 @pytest.mark.real

@@ -32,6 +32,7 @@ class Trial:
         self._trace = trace
         self._outcome: dict[str, Any] = {"status": "skipped", "seconds": 0.0, "failures": 0, "spectra": []}
         self._files: set[str] = set()
+        self._began = time.process_time()
         self._modules = len(sys.modules)
         watchdog.on_long_run = self.tracer.give_up
 
@@ -45,9 +46,14 @@ class Trial:
         self.auditor.reset()
         self.beat()
         started = time.monotonic()
+        # Thousands of quick cases are a long run too.
+        is_long = self._trace == "calls" and time.process_time() - self._began > self._watchdog.traced_seconds
         try:
             with self._watchdog.watching(patience):
-                self.tracer.start()
+                if is_long:
+                    self.tracer.give_up()
+                else:
+                    self.tracer.start()
                 try:
                     action()
                 finally:
