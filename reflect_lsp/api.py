@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from reflect_lsp.batch import Batch, Request, UsageError, read_snapshot, selected
+from reflect_lsp.batch import Batch, Request, Shard, UsageError, read_snapshot, selected
 from reflect_lsp.critique.project import Project
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.revise.interrupting import unless
@@ -33,17 +33,42 @@ async def review_async(
     suggest: bool = False,
     fix: bool = False,
     settings: Mapping[str, Any] | None = None,
+    diff: str | None = None,
+    staged: bool = False,
+    settings_from_base: bool = False,
+    allow_new_ignores: bool = False,
+    force_exclude: bool = False,
+    shard: tuple[int, int] | None = None,
+    dry_run: bool = False,
 ) -> Report:
     """Reviews files and folders.
 
     `text` stands in for the one file's contents. `lines` count from 1 and include both ends.
     `settings` are the user's own, such as `{"model": "…", "run": True}`. What could not be reviewed
-    is in `Report.failures`; only arguments that contradict each other raise UsageError.
+    is in `Report.failures`. Arguments that contradict each other raise UsageError, and so does a `diff`
+    that git cannot find.
+
+    The arguments from `diff` on are the command's flags of those names. `shard` is the part and the
+    total, counted from 1. With `dry_run` the report is a `DryRun`, which has an `estimate` and no findings.
     """
-    if fix and text is not None:
-        raise UsageError("fixes cannot be written to a file whose text was given; use `suggest`")
-    some = [paths] if isinstance(paths, str | Path) else paths
-    return await Batch(Request(some, text, lines, goal, show_all, suggest, fix, settings or {})).run()
+    request = Request(
+        [paths] if isinstance(paths, str | Path) else paths,
+        text=text,
+        lines=lines,
+        goal=goal,
+        show_all=show_all,
+        suggest=suggest,
+        fix=fix,
+        settings=settings or {},
+        diff=diff,
+        staged=staged,
+        settings_from_base=settings_from_base,
+        allow_new_ignores=allow_new_ignores,
+        force_exclude=force_exclude,
+        shard=Shard(*shard) if shard else None,
+        dry_run=dry_run,
+    )
+    return await Batch(request).run()
 
 
 async def refine_async(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.backends.processes import Finished, ToolError, run
@@ -10,6 +11,18 @@ from reflect_lsp.settings.places import find_repository
 
 _HARMLESS = ("core.fsmonitor=false", "protocol.allow=never")
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+
+LINK, SUBMODULE = "120000", "160000"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file in a commit or in the index."""
+
+    path: Path
+    mode: str
+    id: str
+    unmerged: bool = False
 
 
 class Repository:
@@ -61,17 +74,55 @@ class Repository:
     async def read(self, commit: str, paths: Sequence[Path]) -> dict[Path, bytes]:
         """The files that a commit has, of those named. The commit "" is the index."""
         paths = [path for path in paths if "\n" not in str(path)]
-        names = b"".join(os.fsencode(f"{commit}:./{self.name(path)}\n") for path in paths)
-        output = (await self.git("cat-file", "--batch", stdin=names)).output if paths else b""
-        found, at = {}, 0
-        for path in paths:
+        found = await self.blobs([f"{commit}:./{self.name(path)}" for path in paths])
+        return {path: raw for path, raw in zip(paths, found, strict=True) if raw is not None}
+
+    async def blobs(self, names: Sequence[str]) -> list[bytes | None]:
+        """As they are stored, so no filter runs. None for a name that is no blob here."""
+        lines = b"".join(os.fsencode(f"{name}\n") for name in names)
+        output = (await self.git("cat-file", "--batch", stdin=lines)).output if names else b""
+        found: list[bytes | None] = []
+        at = 0
+        for _ in names:
             end = output.index(b"\n", at) + 1
             heading, at = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", output[at:end]), end
-            if heading:
-                at += int(heading[2]) + 1
-                if heading[1] == b"blob":
-                    found[path] = output[end : at - 1]
+            at += int(heading[2]) + 1 if heading else 0
+            found.append(output[end : at - 1] if heading and heading[1] == b"blob" else None)
         return found
+
+    async def entries(self, commit: str) -> list[Entry]:
+        """Every file, link and submodule. The commit "" is the index."""
+        arguments = ("ls-tree", "-rz", "--full-tree", commit) if commit else ("ls-files", "-z", "--stage")
+        found = []
+        for line in (await self.git(*arguments)).output.split(b"\0")[:-1]:
+            fields, _, name = os.fsdecode(line).partition("\t")
+            mode, second, third = fields.split()
+            path = self.top / name
+            found.append(Entry(path, mode, third) if commit else Entry(path, mode, second, third != "0"))
+        return found
+
+    async def untracked(self, ignored: bool = False) -> list[Path]:
+        """Those that git would add; or the ignored ones, with a wholly ignored folder as one path."""
+        options = ("--ignored", "--directory") if ignored else ()
+        return self._paths(
+            (await self.git("ls-files", "-z", "--others", "--exclude-standard", *options)).output
+        )
+
+    async def commit(self, ref: str) -> str | None:
+        """The id of the commit that a ref names, or None."""
+        arguments = ("--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        finished = await self.git("rev-parse", *arguments, ok=(0, 1))
+        return None if finished.code else finished.output.decode().strip()
+
+    async def merge_base(self, one: str, other: str) -> str | None:
+        return (await self.git("merge-base", one, other, ok=(0, 1))).output.decode().strip() or None
+
+    async def empty_tree(self) -> str:
+        """Stands in for the base of a first commit. Its id depends on the repository's hash."""
+        return (await self.git("hash-object", "-t", "tree", "--stdin")).output.decode().strip()
+
+    async def is_shallow(self) -> bool:
+        return (await self.git("rev-parse", "--is-shallow-repository")).output.strip() == b"true"
 
     async def changed(self, commit: str, *options: str) -> dict[Path, Path]:
         """Tracked files that may differ from a commit, deleted ones too, each with its path there."""

@@ -1,11 +1,10 @@
 """Writing verified fixes to their files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from reflect_lsp.critique.critic import Job, Target
-from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.project import Project
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.revise.fixer import Fixer, result_of
@@ -17,7 +16,12 @@ from reflect_lsp.syntax.spans import stretch
 
 
 async def apply_fixes(
-    project: Project, fixer: Fixer, job: Job, report: Report, on_written: Callable[[Sequence[Finding]], None]
+    project: Project,
+    fixer: Fixer,
+    job: Job,
+    report: Report,
+    review: Callable[[Job], Awaitable[Report]],
+    on_written: Callable[[Sequence[Finding]], None],
 ) -> Report:
     """Writes the fixes of findings that more than a model vouches for. Returns what remains afterwards."""
     assert job.budget is not None
@@ -52,5 +56,5 @@ async def apply_fixes(
         return Report.merged([report, Report(failures=tuple(failures))])
     earlier = Report(failures=tuple(failures), usage=report.usage + (job.budget.usage - spent_before))
     # A fix can change what is true of another file, and what did not change is cached.
-    remaining = await Review(project, replace(job, targets=tuple(targets))).run()
+    remaining = await review(replace(job, targets=tuple(targets)))
     return Report.merged([await fixer.suggest(remaining, job.budget), earlier])

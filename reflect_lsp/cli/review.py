@@ -1,36 +1,50 @@
 """`reflect-lsp review`."""
 
-import asyncio
-import json
+import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from reflect_lsp.batch import Batch, Request, UsageError
-from reflect_lsp.cli.formats import text
-from reflect_lsp.cli.options import (
-    OneLineError,
-    exit_code,
-    lines_option,
-    run_interruptibly,
-    setting_options,
-)
-from reflect_lsp.cli.terminal import progress_bar, say
+from reflect_lsp.batch import Batch, Request, Shard, UsageError
+from reflect_lsp.cli.formats import NAMES, render
+from reflect_lsp.cli.formats.files import Output, read_outputs, write_outputs
+from reflect_lsp.cli.formats.outcome import Outcome
+from reflect_lsp.cli.formats.text import failure_lines
+from reflect_lsp.cli.options import OneLineError, exit_code, lines_option, run_interruptibly, setting_options
+from reflect_lsp.cli.terminal import inert, progress_bar, say
 from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
-from reflect_lsp.revise.interrupting import unless
-from reflect_lsp.revise.serialising import report_json
-from reflect_lsp.revise.summaries import counted
+from reflect_lsp.syntax.decoding import MAX_BYTES
+
+_STDIN = "-"
+_REQUEST = (
+    *("lines", "goal", "show_all", "suggest", "fix", "diff", "staged"),
+    *("settings_from_base", "allow_new_ignores", "force_exclude", "dry_run"),
+)
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @lines_option
+@click.option("--diff", metavar="REF", help="Only what was brought in since the merge base with REF.")
+@click.option("--staged", is_flag=True, help="Only what the index brings in, and as the index has it.")
+@click.option(
+    "--settings-from-base",
+    is_flag=True,
+    help="Take settings, critics, dismissals and ignore comments from the base, not from the change.",
+)
+@click.option("--allow-new-ignores", is_flag=True, help="With that, honour the change's ignore comments.")
+@click.option("--stdin-filename", metavar="PATH", help="Review standard input as this file.")
+@click.option("--force-exclude", is_flag=True, help="Skip excluded files even when they are named.")
+@click.option("--shard", metavar="I/N", help="Only part I of N of the files, counted from 1.")
 @click.option("--goal", metavar="TEXT", help="What the change is meant to do, for the model.")
 @click.option("--all", "show_all", is_flag=True, help="Show leads in unchanged code too.")
 @click.option("--suggest", is_flag=True, help="Attach a verified fix to each finding that has one.")
 @click.option("--fix", is_flag=True, help="Write verified fixes, except those for unverified findings.")
-@click.option("--format", "output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--dry-run", is_flag=True, help="Estimate requests and tokens, and send nothing.")
+@click.option("--format", "printed", type=click.Choice(NAMES), default="text", show_default=True)
+@click.option("--output", multiple=True, metavar="FORMAT=FILE", help="Also write a report; may be repeated.")
 @click.option(
     "--fail-on",
     type=click.Choice([*SEVERITIES, "never"]),
@@ -40,45 +54,71 @@ from reflect_lsp.revise.summaries import counted
     "--fail-unverified", is_flag=True, help="Let findings that only a model vouches for fail the run."
 )
 @setting_options
-def command(
-    paths: tuple[str, ...],
-    lines: tuple[int, int] | None,
-    goal: str | None,
-    show_all: bool,
-    suggest: bool,
-    fix: bool,
-    output: str,
-    fail_unverified: bool,
-    **settings: Any,
-) -> None:
-    """Review files and folders; by default, this folder.
+def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **options: Any) -> None:
+    """Review files and folders; by default, this folder. The path - is standard input.
 
     Exits 0 when clean, 1 with findings, 2 on wrong usage or settings, and 3 when incomplete.
     """
-    if suggest and fix:
-        raise OneLineError("give --suggest or --fix, not both; --fix suggests what it does not write")
-    request = Request(paths or (".",), None, lines, goal, show_all, suggest, fix, settings)
-    with progress_bar("Reviewing") as on_progress:
-        batch = Batch(request, on_progress)
-        report = run_interruptibly(lambda interrupt: _run(batch, interrupt))
-    failing = [finding for finding in report.findings if _is_grave(finding, batch)]
-    excused = [] if fail_unverified else [finding for finding in failing if finding.grounding == "unverified"]
-    for line in text.failure_lines(report.failures):
-        say(line, error=True)
-    say(json.dumps(report_json(report), indent=2) if output == "json" else text.render(report))
-    if excused and output == "text":
-        say(
-            f"{counted(len(excused), 'unverified finding')} left out of the exit code; --fail-unverified counts them."
-        )
-    sys.exit(exit_code(report.failures, len(failing) > len(excused)))
-
-
-async def _run(batch: Batch, interrupt: asyncio.Event) -> Report:
+    outputs: list[Output] = []
     try:
-        report = await unless(interrupt, batch.run())
+        if options["dry_run"] and (output or printed not in ("text", "json")):
+            raise UsageError("a dry run prints text or json, and writes no report: it would look clean")
+        outputs = read_outputs(output)
+        request = _request(**options)
+        with progress_bar("Reviewing") as on_progress:
+            batch = Batch(request, on_progress)
+            report = run_interruptibly(batch.run_unless)
     except UsageError as error:
-        raise OneLineError(str(error)) from None
-    return report or Report.merged([batch.report, Report(failures=(Failure(None, "review", "cancelled"),))])
+        # A later step would otherwise upload an earlier run's report.
+        write_outputs(outputs, Outcome(Report(failures=(Failure(None, "review", str(error), "usage"),))))
+        raise OneLineError(inert(str(error))) from None
+    failing = [finding for finding in report.findings if _is_grave(finding, batch)]
+    excused = 0 if fail_unverified else sum(finding.grounding == "unverified" for finding in failing)
+    outcome = Outcome(report, excused, request.shard, request.is_change)
+    if unwritten := write_outputs(outputs, outcome):
+        outcome = replace(outcome, report=Report.merged([report, Report(failures=unwritten)]))
+    for line in failure_lines(outcome.report.failures):
+        say(line, error=True)
+    say(_estimate(printed, report) if request.dry_run else render(printed, outcome))
+    sys.exit(exit_code(outcome.report.failures, len(failing) > excused))
+
+
+def _request(
+    paths: tuple[str, ...], stdin_filename: str | None, shard: str | None, **options: Any
+) -> Request:
+    """Raises UsageError. The options that are no part of a request are settings."""
+    asked = {name: options.pop(name) for name in _REQUEST}
+    if asked["suggest"] and asked["fix"]:
+        raise UsageError("give --suggest or --fix, not both; --fix suggests what it does not write")
+    text = None
+    if stdin_filename or _STDIN in paths:
+        if set(paths) - {_STDIN}:
+            raise UsageError("standard input is reviewed by itself; name it with --stdin-filename")
+        paths, text = (stdin_filename or "stdin.py",), _standard_input()
+    return Request(paths or (".",), text, settings=options, shard=_shard(shard), **asked)
+
+
+def _standard_input() -> bytes:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("nothing is piped to standard input; pipe the code in, or name its file")
+    # Enough to be over the limit in any encoding, without reading an endless stream.
+    return sys.stdin.buffer.read(4 * MAX_BYTES)
+
+
+def _shard(value: str | None) -> Shard | None:
+    if value is None:
+        return None
+    if found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", value):
+        return Shard(int(found[1]), int(found[2]))
+    raise UsageError(f"--shard takes a part and a total, such as 1/4, not {value!r}")
+
+
+def _estimate(printed: str, report: Report) -> str:
+    from reflect_lsp.batch.estimating import DryRun
+    from reflect_lsp.cli.formats import dry_run
+
+    assert isinstance(report, DryRun)
+    return dry_run.render(printed, report)
 
 
 def _is_grave(finding: Finding, batch: Batch) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -89,6 +89,21 @@ class Changes:
             if (before := old[path]) is not None and now is not None and before != now:
                 elsewhere[path] = (before, now)
         return Survey(bases, elsewhere)
+
+
+class ChangesSince(Changes):
+    """For a review that reports only what a change brought in. Its leads are all new, so none is held back."""
+
+    def __init__(self, root: Path, before: Callable[[Path], Snapshot | None]) -> None:
+        super().__init__(root)
+        self._before = before
+
+    async def base(self, snapshot: Snapshot) -> Snapshot | None:
+        found = self._before(snapshot.path) if snapshot.path else None
+        return found and Snapshot(found.data, snapshot.path)
+
+    async def survey(self, snapshots: Sequence[Snapshot]) -> Survey:
+        return Survey()
 
 
 def _read(path: Path) -> bytes:

@@ -1,1 +1,21 @@
-"""The formats that a report is written in."""
+"""The formats that a report is written in. Each module has `render(outcome)`, and is imported when asked for."""
+
+from importlib import import_module
+
+from reflect_lsp.cli.formats.outcome import Outcome
+
+_MODULES = {
+    "text": "text",
+    "json": "contract",
+    "sarif": "sarif",
+    "github": "github",
+    "gitlab": "gitlab",
+    "rdjson": "rdjson",
+    "markdown": "markdown",
+}
+NAMES = tuple(_MODULES)
+
+
+def render(name: str, outcome: Outcome) -> str:
+    rendered: str = import_module(f"{__name__}.{_MODULES[name]}").render(outcome)
+    return rendered

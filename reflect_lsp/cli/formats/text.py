@@ -1,15 +1,16 @@
 """A report for a person: the source with the span underlined, the evidence, the fix and a summary."""
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from click import style
 
+from reflect_lsp.cli.formats.escaping import for_logs
+from reflect_lsp.cli.formats.outcome import Outcome
 from reflect_lsp.cli.terminal import inert
-from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
+from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.revise.serialising import shown_path
-from reflect_lsp.revise.summaries import counted, spend
 from reflect_lsp.syntax.diffing import line_edits
 from reflect_lsp.syntax.spans import Span
 
@@ -17,23 +18,23 @@ _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
 _EXCERPT_LINES = 4
 _WIDEST = 160
 _NAMED = 5
-_HIDDEN = {
-    "leads": "{} leads in unchanged code (--all shows them)",
-    "learned": "{} from rules with a poor record",
-    "ignored": "{} ignored by comment",
-    "dismissed": "{} dismissed",
-    "refuted": "{} refuted",
-    "unanchored": "{} whose quote is not in the code",
-}
 
 
-def render(report: Report) -> str:
+def render(outcome: Outcome) -> str:
+    report = outcome.report
     blocks = ["\n".join(_finding(finding)) for finding in report.findings]
     fixed = [
         f"fixed {_place(finding)}: {inert(finding.fix.title)}" for finding in report.fixed if finding.fix
     ]
-    ending = [*fixed, *(f"note: {inert(note)}" for note in report.notes), *summary(report)]
-    return "\n\n".join([*blocks, "\n".join(ending)])
+    notes = [f"note: {inert(note)}" for note in report.notes]
+    # Standard error has each cause, but names only a few of the units that it struck.
+    left = [
+        inert(f"left: {shown_path(failure.path)} ({', '.join(failure.symbols)})")
+        for failure in report.failures
+        if failure.symbols
+    ]
+    ending = [*fixed, *notes, *left, style(outcome.headline, bold=True), *outcome.details]
+    return for_logs("\n\n".join([*blocks, "\n".join(ending)]))
 
 
 def _place(finding: Finding) -> str:
@@ -124,28 +125,4 @@ def failure_lines(failures: tuple[Failure, ...]) -> list[str]:
             f"{style('error', fg='red', bold=True)}: "
             + inert(": ".join(filter(None, [_some(places), *who, message])))
         )
-    return lines
-
-
-def summary(report: Report) -> list[str]:
-    counts = Counter(finding.severity for finding in report.findings)
-    kinds = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity])
-    found = f"{counted(len(report.findings), 'finding')} ({kinds})" if kinds else "No findings"
-    headline = f"{found} in {counted(report.files, 'file')}" + (
-        f"; {len(report.fixed)} fixed" if report.fixed else ""
-    )
-    lines = [
-        style(f"Incomplete review. {headline} so far." if report.failures else f"{headline}.", bold=True)
-    ]
-    if report.hidden:
-        lines.append(
-            "Hidden: "
-            + ", ".join(_HIDDEN.get(why, "{} " + why).format(n) for why, n in sorted(report.hidden.items()))
-            + "."
-        )
-    usage = report.usage
-    if usage.requests or usage.units_cached:
-        lines.append(
-            f"Model: {counted(usage.units_reviewed, 'unit')} reviewed, {usage.units_cached:,} cached; {spend(usage)}."
-        )
-    return lines
+    return list(map(for_logs, lines))

@@ -1,0 +1,73 @@
+"""What a caller asks of a batch."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+class UsageError(ValueError):
+    """The caller asked for something that cannot be done. The message says why."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` parts, counted from 1."""
+
+    index: int
+    count: int
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.index <= self.count:
+            raise UsageError(f"there is no shard {self.index} of {self.count}: count from 1 up to the total")
+
+    def holds(self, name: str) -> bool:
+        """By the name alone, so that a file stays with the shard that has its cache when others come and go."""
+        digest = hashlib.sha256(os.fsencode(name)).digest()
+        return int.from_bytes(digest[:8]) % self.count == self.index - 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """Raises UsageError for parts that contradict each other."""
+
+    paths: Sequence[str | Path] = (".",)
+    text: str | bytes | None = None
+    """Stands in for the contents of the one path, which need not exist."""
+    lines: tuple[int, int] | None = None
+    goal: str | None = None
+    show_all: bool = False
+    suggest: bool = False
+    fix: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    diff: str | None = None
+    """Report what was brought in since the merge base with this ref."""
+    staged: bool = False
+    """Review the index; without `diff`, against HEAD."""
+    settings_from_base: bool = False
+    """The base says how to review, so that a change cannot switch off its own review."""
+    allow_new_ignores: bool = False
+    """With `settings_from_base`, honour the suppression comments that the change adds."""
+    force_exclude: bool = False
+    """`exclude` holds for files that are named, too."""
+    shard: Shard | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        given = self.text is not None
+        for wrong, message in (
+            (self.fix and given, "fixes cannot be written to a file whose text was given; use --suggest"),
+            (self.fix and self.staged, "fixes are not written to the index; use --suggest with --staged"),
+            (self.fix and self.dry_run, "a dry run writes nothing; use --suggest to see the fixes"),
+            (self.staged and given, "give --staged or the text to review, not both"),
+            (self.diff is not None and not self.diff.strip(), "--diff needs a ref, such as origin/main"),
+            (self.settings_from_base and not self.is_change, "--settings-from-base needs --diff or --staged"),
+        ):
+            if wrong:
+                raise UsageError(message)
+
+    @property
+    def is_change(self) -> bool:
+        return self.diff is not None or self.staged
