@@ -1,0 +1,213 @@
+"""The Action's step and the GitLab job, run by a real shell; and their files, read by real consumers."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.ci.samples import MUTABLE, NEW_BUG, OLD_BUG, TOTAL
+from tests.support.programs import require
+from tests.support.projects import COMMAND, Folder
+
+ROOT = Path(__file__).parents[2]
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+JOB = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())["reflect-lsp"]
+TITLE = '--all "$(touch ran)" `touch ran`'
+
+
+def shell(script, folder, **variables):
+    return subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script],
+        cwd=folder,
+        env=os.environ | variables,
+        text=True,
+        capture_output=True,
+    )
+
+
+def executable(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def request_(branch):
+    """A pull request that adds a bug and switches its rule off."""
+    project = branch({"a.py": OLD_BUG})
+    project.write("a.py", f"{OLD_BUG}\n\n{NEW_BUG}\n\n{TOTAL}")
+    project.write("pyproject.toml", f'[tool.reflect.rules]\n{MUTABLE} = "off"\n')
+    project.write("venv.py", "open('ran', 'w').close()\n")
+    project.commit()
+    return project
+
+
+class Runner:
+    """Runs a step of action.yml with the variables that GitHub documents."""
+
+    def __init__(self, project, folder):
+        self.project, self.folder = project, folder
+
+    def step(self, name, fork=False, **inputs):
+        step = next(step for step in ACTION["runs"]["steps"] if step.get("name") == name)
+        values = {f"inputs.{key}": spec.get("default", "") for key, spec in ACTION["inputs"].items()}
+        values |= {"inputs.base": "main", "inputs.goal": TITLE, "runner.temp": str(self.folder)}
+        values |= {f"inputs.{key.replace('_', '-')}": value for key, value in inputs.items()}
+        values["steps.python.outputs.python-path"] = sys.executable
+        variables = {
+            key: str(fork).lower()
+            if key == "WITHOUT_SECRETS"
+            else re.sub(r"\$\{\{ (.*?) \}\}", lambda m: values[m[1]], text)
+            for key, text in step["env"].items()
+        }
+        files = {name: self.folder / name for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
+        for file in files.values():
+            file.write_text("")
+        paths = {"RUNNER_TEMP": self.folder, "GITHUB_ACTION_PATH": self.action, **files}
+        finished = shell(step["run"], self.project.root, **variables, **{k: str(v) for k, v in paths.items()})
+        self.outputs = dict(line.split("=", 1) for line in files["GITHUB_OUTPUT"].read_text().splitlines())
+        self.summary = files["GITHUB_STEP_SUMMARY"].read_text()
+        return finished
+
+    action = ROOT
+
+
+@pytest.fixture
+def runner(request_, tmp_path):
+    executable(tmp_path / "reflect-lsp/venv/bin/reflect-lsp", f'exec {shlex.join(COMMAND)} "$@"')
+    return Runner(request_, tmp_path)
+
+
+def test_the_action_reviews_the_change_by_the_bases_settings(runner, model):
+    finished = runner.step("Review")
+    assert (finished.returncode, runner.outputs["exit-code"]) == (1, "1"), finished.stderr
+    assert finished.stdout.startswith("::warning file=a.py,line=6,")
+    assert "1 new finding (1 major)" in runner.summary
+    assert runner.outputs.keys() == ACTION["outputs"].keys()
+    assert json.loads(Path(runner.outputs["sarif"]).read_text())["runs"][0]["results"][0]["fixes"]
+    assert TITLE in model.requests[0].user
+    assert runner.project.git("status", "--porcelain") == ""
+    cached = {step["with"]["path"] for step in ACTION["runs"]["steps"] if "cache" in step.get("uses", "")}
+    (folder,) = (Path(path.replace("${{ runner.temp }}", str(runner.folder))) for path in cached)
+    assert [path.name for path in folder.glob("**/*.db")] == ["cache.db"]
+
+
+def test_a_fork_gets_the_tools_and_is_told_so(runner, model):
+    finished = runner.step("Review", fork=True, paths="a.py\n\nvenv.py\n", arguments="--fail-on never")
+    assert (finished.returncode, model.requests) == (0, []), finished.stderr
+    assert "only the tools review it" in runner.summary
+    assert "1 new finding" in runner.summary
+
+
+def test_an_action_that_cannot_review_fails_and_says_so(runner):
+    assert runner.step("Review", fail_on="sometimes").returncode == 2
+    assert ("did not review" in runner.summary, runner.outputs) == (True, {"exit-code": "2"})
+
+
+def gitlab_job(project, script, **variables):
+    usual = {
+        "CI_MERGE_REQUEST_DIFF_BASE_SHA": project.git("rev-parse", "main").strip(),
+        "CI_MERGE_REQUEST_TITLE": TITLE,
+        "CI_MERGE_REQUEST_PROJECT_ID": "1",
+        "CI_MERGE_REQUEST_SOURCE_PROJECT_ID": "1",
+    }
+    finished = shell("\n".join(script), project.root, **JOB["variables"] | usual | variables)
+    report = project.root / JOB["artifacts"]["reports"]["codequality"]
+    assert report.exists(), finished.stderr
+    return finished, [issue["check_name"] for issue in json.loads(report.read_text())]
+
+
+def test_the_gitlab_job_carries_its_cache_but_not_a_committed_one(request_, model, tmp_path):
+    program = executable(tmp_path / "reflect-lsp", f'exec {shlex.join(COMMAND)} "$@"')
+    install = re.sub(
+        r"(?m)^python3 .*\n.*", f'mkdir -p "$scratch/venv/bin"; cp {program} "$_"', JOB["script"][0]
+    )
+
+    def requests(**variables):
+        model.requests.clear()
+        finished, rules = gitlab_job(request_, [install, *JOB["script"][1:]], **variables)
+        assert (finished.returncode, rules) == (1, [MUTABLE])
+        return len(model.requests)
+
+    assert requests(CI_MERGE_REQUEST_SOURCE_PROJECT_ID="2") == 0
+    assert (requests(), requests()) == (2, 0)
+    assert [path.name for path in (request_.root / JOB["cache"]["paths"][0]).iterdir()] == ["v1"]
+    request_.commit()
+    assert requests() == 2
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """This project as others would fetch it: a repository of its own, with the work tree's files."""
+    copy = Folder(tmp_path_factory.mktemp("published"))
+    for name in ("reflect_lsp", "critics", "ci"):
+        shutil.copytree(ROOT / name, copy.root / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "action.yml", ".pre-commit-hooks.yaml"):
+        shutil.copy(ROOT / name, copy.root)
+    copy.commit()
+    return copy.root
+
+
+@pytest.mark.real
+def test_the_example_workflow_passes_actionlint(project):
+    require("shellcheck")
+    project.write(".github/workflows/review.yml", (ROOT / "ci/github-workflow.yml").read_bytes())
+    # With the action in place, actionlint also checks its metadata and the use of its inputs and outputs.
+    project.write(".reflect-lsp/action.yml", (ROOT / "action.yml").read_bytes())
+    project.commit()
+    finished = subprocess.run([require("actionlint")], text=True, capture_output=True)
+    assert (finished.returncode, finished.stdout) == (0, "")
+
+
+@pytest.mark.real
+def test_the_scripts_pass_shellcheck():
+    for script in ((ROOT / "ci/github-review.sh").read_text(), "#!/bin/sh\n" + "\n".join(JOB["script"])):
+        finished = subprocess.run([require("shellcheck"), "-"], input=script, text=True, capture_output=True)
+        assert (finished.returncode, finished.stdout) == (0, "")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("schema", "file"), [("github-actions", "action.yml"), ("gitlab-ci", "ci/gitlab.yml")]
+)
+def test_the_files_fit_their_services_schemas(schema, file):
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}", ROOT / file]
+    finished = subprocess.run(command, text=True, capture_output=True)
+    assert finished.returncode == 0, finished.stdout
+
+
+@pytest.mark.real
+def test_the_action_installs_itself(request_, published, tmp_path):
+    runner = Runner(request_, tmp_path)
+    runner.action = published
+    assert runner.step("Install reflect-lsp").returncode == 0
+    finished = runner.step("Review")
+    assert (finished.returncode, finished.stderr, "1 new finding" in runner.summary) == (1, "", True)
+    assert request_.git("status", "--porcelain") == ""
+
+
+@pytest.mark.real
+def test_the_gitlab_job_installs_from_a_git_url(request_, published):
+    finished, rules = gitlab_job(request_, JOB["script"], REFLECT_LSP_SOURCE=f"git+{published.as_uri()}")
+    assert (finished.returncode, rules, (request_.root / "ran").exists()) == (1, [MUTABLE], False)
+
+
+@pytest.mark.real
+def test_the_hooks_run_under_pre_commit(branch, published):
+    project = branch({"a.py": OLD_BUG})
+    project.write("a.py", f"{OLD_BUG}\n\n{NEW_BUG}")
+    project.git("add", "a.py")
+    command = [sys.executable, "-m", "pre_commit", "try-repo", published]
+    finished = subprocess.run(command, text=True, capture_output=True)
+    whole, staged = finished.stdout.split("- hook id: reflect-lsp")[1:]
+    assert finished.returncode == 1
+    assert "2 findings (2 major) in 1 file." in whole
+    assert "1 new finding (1 major) in 1 file." in staged
