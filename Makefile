@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Programs from conda-forge, for the tests that need real ones.
 TOOLS := $(CURDIR)/.tools
-PROGRAMS := nvim llama.cpp bubblewrap actionlint helix
+PROGRAMS := nvim llama.cpp bubblewrap actionlint shellcheck helix
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
 WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin"

@@ -36,6 +36,8 @@ class RuffConfig:
     per_file: tuple[tuple[Path, str, tuple[str, ...]], ...] = ()
     """The folder of the file that says so, a glob, and its selectors."""
 
+    builtins: tuple[str, ...] = ()
+
     def ignores(self, code: str, name: str, path: Path | None) -> bool:
         def strength(selectors: tuple[str, ...]) -> int:
             return max((_specificity(selector, code, name) for selector in selectors), default=0)
@@ -138,7 +140,9 @@ class RuffConfigs:
             _strings(values("select", "extend-select")),
             _strings(values("ignore", "extend-ignore")),
         )
-        return RuffConfig(tuple(options), minor, select, ignore, tuple(per_file))
+        return RuffConfig(
+            tuple(options), minor, select, ignore, tuple(per_file), _strings(values("builtins"))
+        )
 
 
 def _strings(lists: list[Any]) -> tuple[str, ...]:

@@ -149,7 +149,10 @@ async def _pull(connection: Connection, snapshot: Snapshot) -> list[Diagnostic] 
                 other for other in item.get("relatedInformation") or () if other["location"]["uri"] == uri
             ]
             related = tuple(Related(span(other["location"]), other["message"]) for other in others)
-            found.append(
-                Diagnostic(item["code"], item["message"].partition("\n")[0], span(item), None, related)
-            )
+            # For an operator, the types are only in the related places.
+            types = [
+                r.message.removeprefix("Has type ") for r in related if r.message.startswith("Has type ")
+            ]
+            message = item["message"].partition("\n")[0] + (f" on {' and '.join(types)}" if types else "")
+            found.append(Diagnostic(item["code"], message, span(item), None, () if types else related))
     return found

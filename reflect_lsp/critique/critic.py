@@ -42,6 +42,8 @@ class Job:
     """Report leads in settled code too."""
     edited_only: bool = False
     """Spend on edited units alone. The others get what is cached."""
+    wanted: Callable[[Finding], bool] = lambda finding: True
+    """False for a finding that is not this job's concern, such as one that the base has too."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
     """Told how many of the units for the model are answered."""
     known: tuple[Finding, ...] = ()

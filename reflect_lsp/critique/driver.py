@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from reflect_lsp.critique.critic import ClaimCheck, Critic, Job, Target
+from reflect_lsp.critique.dismissing import remember
 from reflect_lsp.critique.gate import Gate
 from reflect_lsp.critique.identity import identified
 from reflect_lsp.critique.ignore_comments import unsilenced
@@ -48,10 +49,16 @@ class Review:
 
     @property
     def report(self) -> Report:
-        spent = self._job.budget.usage - self._spent_before if self._job.budget else Usage()
-        own = Report(usage=spent, files=len(self._job.targets) if self._gate else 0)
-        merged = Report.merged([*self._reports, self._project.problems, own])
-        return self._gate.apply(merged) if self._gate else merged
+        merged = Report.merged(
+            [*self._reports, Report(usage=self._spent, files=len(self._job.targets) if self._gate else 0)]
+        )
+        gated = self._gate.apply(merged) if self._gate else merged
+        # The gate may be the first to open a store, so their problems are read last.
+        return Report.merged([gated, self._project.problems])
+
+    @property
+    def _spent(self) -> Usage:
+        return self._job.budget.usage - self._spent_before if self._job.budget else Usage()
 
     async def run(self) -> Report:
         project, snapshots = self._project, [target.snapshot for target in self._job.targets]
@@ -69,8 +76,8 @@ class Review:
                 if project.has_model:
                     group.create_task(self._ask_model(group))
         finally:
-            report = self.report
-            project.memory.add_usage(report.usage)
+            project.memory.add_usage(sum((report.usage for report in self._reports), self._spent))
+        remember(project, (report := self.report).findings)
         return report
 
     def _is_readable(self, target: Target) -> bool:

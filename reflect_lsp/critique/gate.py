@@ -65,6 +65,8 @@ class Gate:
         return self._is_selected(finding) and not self._is_silenced(finding)
 
     def _is_selected(self, finding: Finding) -> bool:
+        if not self._job.wanted(finding):
+            return False
         # Past a syntax error ruff sees nothing, so no selection in that file is clean.
         selection = self._selections.get(finding.snapshot)
         return not selection or selection.overlaps(finding.span) or finding.rule in (SYNTAX_ERROR, UNMET_GOAL)
@@ -135,7 +137,10 @@ def _distinct(findings: Iterable[Finding]) -> list[Finding]:
 
 def _same_fault(one: Finding, other: Finding) -> bool:
     """One critic's nested findings are separate faults; two tools draw one fault's edges differently."""
-    return one.span == other.span or (one.engine != other.engine and one.span.overlaps(other.span))
+    repeated = one.lead and one.message == other.message and one.line == other.line
+    return (
+        repeated or one.span == other.span or (one.engine != other.engine and one.span.overlaps(other.span))
+    )
 
 
 def _with_echoes_folded(findings: list[Finding]) -> list[Finding]:

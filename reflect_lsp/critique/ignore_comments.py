@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from reflect_lsp.backends.diagnostic import Diagnostic
+from reflect_lsp.backends.ruff_config import RuffConfig
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.syntax.nodes import ancestors, header, node_at, statement_at
 from reflect_lsp.syntax.snapshot import Snapshot
@@ -68,15 +70,26 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit:
     return Edit(Span(end, end), f"  # reflect: ignore[{rule}]")
 
 
-def silences_tool(snapshot: Snapshot, span: Span, tool: str, rule: Rule) -> bool:
-    """What a tool cannot know: a comment for its twin, or a `type: ignore` with mypy's codes."""
+def silences(
+    config: RuffConfig, snapshot: Snapshot, span: Span, rule: Rule, by_ruff: Diagnostic | None = None
+) -> bool:
+    """Silencing a fault for one tool silences the others' word for it, and mypy's codes count for ty.
+
+    A rule's first ruff code stands for what ty or its query finds.
+    """
     comment = _comment_text(snapshot, snapshot.lines.line_of(span.start))
     if rule.ty and (
         _TYPES.search(comment) or any(re.search(rf"ty:\s*ignore\[.*{c}", comment) for c in rule.ty)
     ):
         return True
-    noqa = _NOQA.search(comment) if tool == "ty" and rule.ruff else None
-    return bool(noqa and (noqa[1] is None or any(code in noqa[1].upper() for code in rule.ruff)))
+    if by_ruff:
+        return config.ignores(by_ruff.code, by_ruff.name, snapshot.path)
+    if rule.id == "undefined-name" and snapshot.slice(span) in config.builtins:
+        return True
+    noqa = _NOQA.search(comment) if rule.ruff else None
+    if noqa and (noqa[1] is None or any(code in noqa[1].upper() for code in rule.ruff)):
+        return True
+    return any(config.ignores(code, "", snapshot.path) for code in rule.ruff[:1])
 
 
 def unsilenced(snapshot: Snapshot) -> Snapshot:

@@ -51,22 +51,30 @@ class Learning:
         self._memory = memory
         self._settings = settings
 
+    def author(self, finding: Finding) -> str:
+        """The model that made a finding, or "" for a tool."""
+        return self._model("critic") if finding.engine == "model" else ""
+
     def record(self, finding: Finding, kind: Kind, detail: str = "") -> None:
-        """`detail` is the reason for a dismissal, or what a revision failed on."""
-        role: LessonRole = "critic" if kind in _SIGNALS["critic"] else "reviser"
-        model = self._model(role) if role == "reviser" or finding.engine == "model" else ""
-        outcome = Outcome(
-            finding.id, finding.rule, model, kind, detail or finding.message * (role == "critic")
+        """`detail` says what was wrong with a revision."""
+        about_finding = kind in _SIGNALS["critic"]
+        model = self.author(finding) if about_finding else self._model("reviser")
+        self.add(
+            Outcome(finding.id, finding.rule, model, kind, finding.message if kind == "dismissed" else detail)
         )
-        if self._settings.learn and self._memory.record(outcome) and model:
-            self._tend(role, finding.rule, model)
+
+    def add(self, outcome: Outcome) -> None:
+        if self._settings.learn and self._memory.record(outcome) and outcome.model:
+            self._tend(
+                "critic" if outcome.kind in _SIGNALS["critic"] else "reviser", outcome.rule, outcome.model
+            )
 
     def doubt(self, finding: Finding, tallies: dict[tuple[str, str], Tally]) -> str | None:
         """Why a finding should be hidden, or None. `tallies` spares a review from asking twice."""
         certain = finding.grounding == "tool" and finding.severity == "critical"
         if certain or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
             return None
-        key = (finding.rule, self._model("critic") if finding.engine == "model" else "")
+        key = (finding.rule, self.author(finding))
         if key not in tallies:
             tallies[key] = Tally.of("critic", self._memory.outcomes(*key) if self._settings.learn else [])
         tally = tallies[key]

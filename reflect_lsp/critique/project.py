@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from reflect_lsp.backends.environment import find_environment
 from reflect_lsp.backends.model.budget import Budget
 from reflect_lsp.backends.model.client import ModelClient
-from reflect_lsp.backends.ruff_config import RuffConfigs
+from reflect_lsp.backends.ruff_config import RuffConfig, RuffConfigs
 from reflect_lsp.backends.ty import Ty
 from reflect_lsp.backends.walking import ignored_files, matcher
 from reflect_lsp.critique import guidance
@@ -66,6 +66,8 @@ class Project:
         self.memory = Memory(state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
         self.model = ModelClient(self.settings, self.cache)
+        self.own_modules: frozenset[str] = frozenset()
+        """Top-level modules that are the project's, although the files under review lack them."""
         self.guidance = ""
         """Set by `withheld`, which knows what may be sent."""
         self._excluded = matcher(self.settings.exclude)
@@ -108,6 +110,9 @@ class Project:
         return Report(
             failures=(*failures, *self.rulebook.failures), notes=tuple(note for note in notes if note)
         )
+
+    def ruff_config(self, snapshot: Snapshot) -> RuffConfig:
+        return self.ruff_configs.for_folder(snapshot.path.parent if snapshot.path else self.root)
 
     def budget(self, tokens: int | None = None) -> Budget:
         return Budget(self.settings, self.ledger, tokens)

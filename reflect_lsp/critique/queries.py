@@ -1,17 +1,18 @@
 """Tree-sitter queries as a critic."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterator
-from string import Template
 from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.critic import Job
+from reflect_lsp.critique.ignore_comments import silences
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.critique.rules.reading import MATCH
-from reflect_lsp.findings import Candidate, Evidence, Finding, Report
+from reflect_lsp.critique.rules.templates import message_of, proposal_of
+from reflect_lsp.findings import Evidence, Finding, Report
 from reflect_lsp.syntax.query import capture_names, matches
 from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Edit
 
 if TYPE_CHECKING:
     from reflect_lsp.critique.project import Project
@@ -27,9 +28,9 @@ class QueryCritic:
         for target in job.targets if rules else ():
             # The tools are waiting to be fed meanwhile.
             await asyncio.sleep(0)
-            name = self._project.name_of(target.snapshot)
+            name, text = self._project.name_of(target.snapshot), target.snapshot.text
             for rule in rules:
-                if rule.applies_to(name):
+                if rule.applies_to(name) and (not rule.needs or re.search(rule.needs, text)):
                     findings += self._findings(rule, target.snapshot)
         yield Report(tuple(findings))
 
@@ -38,15 +39,11 @@ class QueryCritic:
         critic = self._project.rulebook.critic_of(rule).name
         absent = dict.fromkeys(capture_names(rule.query), "")
         for captures in matches(rule.query, snapshot):
-            if MATCH not in captures:
+            if MATCH not in captures or silences(
+                self._project.ruff_config(snapshot), snapshot, captures[MATCH], rule
+            ):
                 continue
             texts = absent | {name: snapshot.slice(span) for name, span in captures.items()}
-            proposal = None
-            if rule.fix is not None:
-                edit = Edit(
-                    captures[MATCH], Template(rule.fix.replace("\n", snapshot.newline)).safe_substitute(texts)
-                )
-                proposal = Candidate((edit,), "", "template", rule.safe)
             yield Finding(
                 snapshot,
                 captures[MATCH],
@@ -56,9 +53,9 @@ class QueryCritic:
                 category=rule.category,
                 severity=rule.severity or "major",
                 grounding="tool",
-                message=" ".join(Template(rule.message or "").safe_substitute(texts).split()),
+                message=message_of(rule, texts),
                 evidence=(Evidence("query", f"matches the pattern `{rule.id}` of the critic `{critic}`"),),
                 why=rule.why,
                 lead=rule.lead,
-                proposal=proposal,
+                proposal=proposal_of(rule, snapshot, captures[MATCH], texts),
             )

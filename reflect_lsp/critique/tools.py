@@ -5,20 +5,19 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
-from string import Template
 from typing import TYPE_CHECKING
 
 from reflect_lsp.backends.diagnostic import Diagnostic
 from reflect_lsp.backends.processes import ToolError
 from reflect_lsp.backends.ruff import run_ruff
-from reflect_lsp.backends.ruff_config import RuffConfig
 from reflect_lsp.critique.critic import Job
-from reflect_lsp.critique.ignore_comments import silences_tool
+from reflect_lsp.critique.ignore_comments import silences
 from reflect_lsp.critique.rules import Rule
-from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Engine, Evidence, Failure, Finding, Report
+from reflect_lsp.critique.rules.reading import MATCH
+from reflect_lsp.critique.rules.templates import message_of, proposal_of
+from reflect_lsp.findings import SYNTAX_ERROR, Engine, Evidence, Failure, Finding, Report
 from reflect_lsp.syntax.nodes import ancestors, node_at
 from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Edit
 
 if TYPE_CHECKING:
     from reflect_lsp.critique.project import Project
@@ -54,17 +53,12 @@ class ToolCritic:
         notes = (*self._project.ruff_configs.notes, *self._project.ty.notes)
         yield Report(tuple(findings), tuple(failures), notes)
 
-    def _config(self, snapshot: Snapshot) -> RuffConfig:
-        return self._project.ruff_configs.for_folder(
-            snapshot.path.parent if snapshot.path else self._project.root
-        )
-
     async def _ruff(self, snapshots: Sequence[Snapshot]) -> Results:
         # ruff wants at least one rule, even where only its syntax errors are of use.
         codes = [code for code in self._project.rulebook.codes("ruff") if code != _PARSE_ERROR] or ["F701"]
         groups: dict[tuple[str, ...], list[Snapshot]] = defaultdict(list)
         for snapshot in snapshots:
-            groups[self._config(snapshot).options].append(snapshot)
+            groups[self._project.ruff_config(snapshot).options].append(snapshot)
         results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
         for options, group in groups.items():
             results.update(zip(group, await run_ruff(group, codes, options), strict=True))
@@ -73,7 +67,7 @@ class ToolCritic:
     def _findings(self, tool: Engine, snapshot: Snapshot, diagnostics: list[Diagnostic]) -> Iterator[Finding]:
         name = self._project.name_of(snapshot)
         for diagnostic in diagnostics:
-            if diagnostic.code == _NOT_FOUND and _is_guarded(snapshot, diagnostic):
+            if diagnostic.code in (_NOT_FOUND, "missing-module-member") and _is_guarded(snapshot, diagnostic):
                 continue
             if diagnostic.code == _NOT_FOUND and (package := self._foreign_package(snapshot, diagnostic)):
                 yield Finding(
@@ -81,7 +75,13 @@ class ToolCritic:
                 )
                 continue
             rule = self._project.rulebook.for_diagnostic(tool, diagnostic.code, diagnostic.message)
-            if rule and rule.applies_to(name) and not self._silenced(tool, rule, snapshot, diagnostic):
+            if not (rule and rule.applies_to(name)):
+                continue
+            audible = diagnostic.code == _PARSE_ERROR or (self._strict and rule.severity == "critical")
+            config = self._project.ruff_config(snapshot)
+            if audible or not silences(
+                config, snapshot, diagnostic.span, rule, diagnostic if tool == "ruff" else None
+            ):
                 yield _finding(tool, rule, snapshot, diagnostic)
 
     def _foreign_package(self, snapshot: Snapshot, diagnostic: Diagnostic) -> str | None:
@@ -89,19 +89,12 @@ class ToolCritic:
         module = re.search(r"`([^`]*)`", diagnostic.message)
         package = module[1].partition(".")[0] if module else ""
         root = self._project.root
-        ours = any((folder / package).is_dir() for folder in (root, root / "src"))
+        ours = package in self._project.own_modules or any(
+            (folder / package).is_dir() for folder in (root, root / "src")
+        )
         return (
             None if ours or (module and "." in module[1] and package in sys.stdlib_module_names) else package
         )
-
-    def _silenced(self, tool: Engine, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
-        """Silencing a fault for one tool silences the other tool's word for it too."""
-        if diagnostic.code == _PARSE_ERROR or (self._strict and rule.severity == "critical"):
-            return False
-        config = self._config(snapshot)
-        codes = [diagnostic.code] if tool == "ruff" else rule.ruff[:1]
-        ignored = any(config.ignores(code, diagnostic.name, snapshot.path) for code in codes)
-        return ignored or silences_tool(snapshot, diagnostic.span, tool, rule)
 
 
 def _credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
@@ -126,12 +119,9 @@ def _is_guarded(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
 
 
 def _finding(tool: Engine, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> Finding:
-    quote = snapshot.slice(diagnostic.span)
-    proposal = diagnostic.fix
-    if proposal is None and rule.fix is not None:
-        edit = Edit(diagnostic.span, Template(rule.fix).safe_substitute(match=quote))
-        proposal = Candidate((edit,), "", "template", rule.safe)
-    message = Template(rule.message).safe_substitute(match=quote) if rule.message else diagnostic.message
+    captured = {MATCH: snapshot.slice(diagnostic.span)}
+    proposal = diagnostic.fix or proposal_of(rule, snapshot, diagnostic.span, captured)
+    message = message_of(rule, captured) or diagnostic.message
     return Finding(
         snapshot,
         diagnostic.span,

@@ -1,6 +1,5 @@
 """The model as a reviser: it sees the unit, the finding and the attempts that failed."""
 
-import re
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -23,7 +22,7 @@ from reflect_lsp.store.cache import cache_key
 from reflect_lsp.syntax import python
 from reflect_lsp.syntax.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.syntax.diffing import minimal_edits
-from reflect_lsp.syntax.fitting import fitted, import_edit
+from reflect_lsp.syntax.fitting import fitted, is_import, with_imports
 from reflect_lsp.syntax.nodes import span_of, statements_over
 from reflect_lsp.syntax.outline import Outline
 from reflect_lsp.syntax.spans import Edit, Span
@@ -31,7 +30,6 @@ from reflect_lsp.syntax.spans import Edit, Span
 TRIES = 3
 _LESSONS = 4
 _CONTEXT_CHARACTERS = 2000
-_IMPORT = re.compile(r"(?:from [\w.]+ )?import [\w.]+(?: as \w+)?(?:, ?[\w.]+(?: as \w+)?)*")
 
 
 class _UnusableError(Exception):
@@ -159,13 +157,10 @@ class _Request:
 
     def candidate(self, revision: Revision) -> Candidate:
         edits = [edit for replacement in revision.edits for edit in self._edits(replacement)]
-        imports = [" ".join(line.split()) for line in revision.imports or () if line.strip()]
-        if not all(map(_IMPORT.fullmatch, imports)):
+        imports = [line for line in revision.imports or () if line.strip()]
+        if not all(map(is_import, imports)):
             raise _UnusableError("each entry of `imports` must be one import statement")
-        present = set(self._snapshot.text.splitlines())
-        if missing := [line for line in dict.fromkeys(imports) if line not in present]:
-            edits.insert(0, import_edit(self._snapshot, missing))
-        return Candidate(_joined(edits), "", "model")
+        return Candidate(with_imports(self._snapshot, edits, imports), "", "model")
 
     def _edits(self, replacement: Replacement) -> list[Edit]:
         text = unnumbered(unfenced(replacement.replacement)).encode(errors="replace").decode()
@@ -198,13 +193,3 @@ class _Request:
                 f"the quote `{plain(replacement.quote)[:80]}` occurs {len(places)} times; quote more"
             )
         return places[0]
-
-
-def _joined(edits: list[Edit]) -> tuple[Edit, ...]:
-    """An import added right where another edit starts goes in front of it."""
-    joined: list[Edit] = []
-    for edit in sorted(dict.fromkeys(edits), key=lambda edit: edit.span):
-        if joined and joined[-1].span == Span(edit.span.start, edit.span.start):
-            edit = Edit(edit.span, joined.pop().text + edit.text)
-        joined.append(edit)
-    return tuple(joined)

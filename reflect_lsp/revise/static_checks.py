@@ -67,11 +67,8 @@ class StaticChecks:
             )
         if has and len(has) >= len(had) + (finding.rule != SYNTAX_ERROR):
             return Check("failed", f"line {has[0].line} of the result: {has[0].message}")
-        folder = after.path.parent if after.path else self._project.root
         # Python's compiler knows a few rules that ruff does not, but no syntax newer than itself.
-        can_judge = (
-            not has and (self._project.ruff_configs.for_folder(folder).minor or 0) <= sys.version_info.minor
-        )
+        can_judge = not has and (self._project.ruff_config(after).minor or 0) <= sys.version_info.minor
         if can_judge and (error := _compiler_error(after)) and not _compiler_error(finding.snapshot):
             return Check("failed", error)
         return PASSED

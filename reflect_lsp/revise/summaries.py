@@ -4,7 +4,7 @@ from reflect_lsp.findings import Finding, Usage
 from reflect_lsp.revise.versions import Refinement, StopReason
 
 STOPS: dict[StopReason, str] = {
-    "approved": "Approved",
+    "approved": "Approved by the critics",
     "nothing_to_do": "Nothing to do: no findings",
     "max_rounds": "Stopped at the round limit",
     "stalled": "Stopped: no further progress",
@@ -44,17 +44,16 @@ def outcome(result: Refinement) -> str:
 
 
 def account(result: Refinement) -> list[str]:
-    """A line for each round, the checks behind each change that was kept, and what remains."""
-    lines = []
+    """The checks behind each change that was kept, a line for each round, and what remains."""
+    lines = ["Changes:"] * bool(result.best.fixes)
+    for _, fix in result.best.fixes:
+        lines += [f"  {fix.title} ({fix.checks_line})", *(f"    note: {note}" for note in fix.notes)]
     for this in result.rounds:
         counts = f"found {this.found}, changed {len(this.changed)}, declined {len(this.declined)}"
         lines.append(f"Round {this.number}: {counts}; score {this.score:g}")
         lines += [f"  changed {text}" for text in this.changed] + [
             f"  declined {text}" for text in this.declined
         ]
-    lines += ["Kept:"] * bool(result.best.fixes)
-    for _, fix in result.best.fixes:
-        lines += [f"  {fix.title} ({fix.checks_line})", *(f"    note: {note}" for note in fix.notes)]
     lines += ["Left for you to look at:"] * bool(result.remaining)
     lines += [f"  {brief(finding)}" for finding in result.remaining]
     return lines + [f"Failed: {failure.critic}: {failure.message}" for failure in result.failures]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.revise.reviser import Task
 from reflect_lsp.syntax.diffing import trimmed
-from reflect_lsp.syntax.fitting import import_edit
+from reflect_lsp.syntax.fitting import with_imports
 from reflect_lsp.syntax.nodes import node_at, text_of
 from reflect_lsp.syntax.spans import Edit, Span
 
@@ -29,7 +29,7 @@ def free_candidates(finding: Finding) -> Iterator[Candidate]:
         is_dotted = finding.snapshot.data[finding.span.end : finding.span.end + 1] == b"."
         if is_dotted and name in sys.stdlib_module_names - _NOT_LIBRARIES:
             yield Candidate(
-                (import_edit(finding.snapshot, [f"import {name}"]),), f"Import `{name}`", "template"
+                with_imports(finding.snapshot, [], [f"import {name}"]), f"Import `{name}`", "template"
             )
 
 

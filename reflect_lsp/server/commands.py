@@ -8,7 +8,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from reflect_lsp.critique.identity import dismissal_of
+from reflect_lsp.critique.dismissing import Shown, dismiss
 from reflect_lsp.findings import Finding
 from reflect_lsp.revise.serialising import report_json
 from reflect_lsp.revise.summaries import counted
@@ -135,12 +135,9 @@ class Commands:
             raise _RefusedError("save the file first: a dismissal is kept under its path")
         async with self.workspace.project_of(document) as project:
             try:
-                dismissals.update_dismissals(
-                    project.root, [dismissal_of(finding, project.relative(document.path), reason)]
-                )
+                dismiss(project, Shown.of(project, finding), reason)
             except WriteError as error:
                 raise _RefusedError(f"{dismissals.FILE} {error}") from None
-            project.learning.record(finding, "dismissed", reason)
         document.findings = [other for other in document.findings if other.id != finding.id]
         self.publisher.publish(document)
         self.editor.say(

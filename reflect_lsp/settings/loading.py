@@ -95,7 +95,9 @@ def _user_table(table: dict[str, Any]) -> Any:
 
 
 def _project_table(path: Path, files: Files) -> Any:
-    return lookup(parse_toml(files.read(path) or b""), "tool", "reflect")
+    document = parse_toml(files.read(path) or b"")
+    table = lookup(document, "tool", "reflect")
+    return lookup(document, "tool", "reflect-lsp") if table is None else table
 
 
 def _project_file(root: Path, files: Files) -> Path:

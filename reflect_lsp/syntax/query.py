@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from tree_sitter import Query, QueryCursor, QueryError
 
-from reflect_lsp.syntax.nodes import span_of
-from reflect_lsp.syntax.python import LANGUAGE
+from reflect_lsp.syntax.nodes import span_of, text_of
+from reflect_lsp.syntax.python import LANGUAGE, Node
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Span, cover
 
@@ -51,3 +51,16 @@ def matches(source: str, snapshot: Snapshot) -> Iterator[dict[str, Span]]:
     """The span of each capture, for each match."""
     for _, captures in QueryCursor(_compiled(source)).matches(snapshot.root):
         yield {name: cover(map(span_of, nodes)) for name, nodes in captures.items() if nodes}
+
+
+def outline_of(snapshot: Snapshot) -> Iterator[str]:
+    """A line for each named node, indented by its depth, with its field and the text of a leaf."""
+    stack: list[tuple[int, str | None, Node]] = [(0, None, snapshot.root)]
+    while stack:
+        depth, field, node = stack.pop()
+        leaf = "" if node.named_child_count else f"  {text_of(node)}"
+        yield f"{'  ' * depth}{f'{field}: ' if field else ''}({node.type}){leaf}"
+        children = [
+            (depth + 1, node.field_name_for_named_child(i), c) for i, c in enumerate(node.named_children)
+        ]
+        stack += reversed(children)

@@ -71,12 +71,7 @@ def does_nothing(function: Node) -> bool:
     """Its body is at most a docstring and `pass`, `...`, a `raise` or the return of a constant."""
     body = function.child_by_field_name("body")
     for statement in code_children(body) if body else ():
-        values = code_children(statement)
-        constant = all(
-            value.type in ("none", "true", "false", "integer", "float", "ellipsis")
-            or text_of(value) in ("[]", "{}", "()", '""', "''")
-            for value in values
-        )
+        constant = not any(node.type == "identifier" for node in walk(statement))
         simple = statement.type in ("return_statement", "expression_statement", "pass_statement")
         if not (is_docstring(statement) or statement.type == "raise_statement" or (simple and constant)):
             return False

@@ -3,6 +3,7 @@
 import pytest
 from lsprotocol import types
 
+import reflect_lsp
 from tests.support.session import editing
 
 BUGGY = """
@@ -121,7 +122,7 @@ async def test_a_dismissal_holds_in_the_editor_and_on_the_command_line(project):
         buffer.replace("def total", "\n\ndef total")
         await buffer.save()
         assert buffer.shown == SHOWN[1:]
-    assert project.review().rules == ["missing-raise"]
+    assert [finding.rule for finding in (await reflect_lsp.review_async()).findings] == ["missing-raise"]
 
 
 async def test_untitled_buffers_are_reviewed_and_other_schemes_cause_no_error(project):

@@ -15,7 +15,7 @@ import reflect_lsp
 from reflect_lsp.cli import main
 
 COMMAND = [sys.executable, "-m", "reflect_lsp"]
-_MARK = re.compile(r"\s*# ?(\^+) (\S+)$")
+_MARK = re.compile(r"\s*# *(\^+) (\S+)$")
 
 
 @dataclass

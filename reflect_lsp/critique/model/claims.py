@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.critique.model.briefs import Brief, Briefing
 from reflect_lsp.critique.model.prompting import plain
 from reflect_lsp.critique.rules.rulebook import Rulebook
-from reflect_lsp.findings import UNMET_GOAL, Category, Evidence, Finding, Severity
+from reflect_lsp.findings import GROUNDS, UNMET_GOAL, Category, Evidence, Finding, Severity
 from reflect_lsp.settings.tables import read_table
 from reflect_lsp.syntax.anchoring import Anchor, anchor
 from reflect_lsp.syntax.spans import Span
@@ -118,7 +118,7 @@ def finding_of(remark: Remark, brief: Brief, briefing: Briefing, rulebook: Ruleb
         grounding="unverified",
         message=remark.message or remark.rule,
         confidence=remark.confidence,
-        evidence=(Evidence("model", remark.trigger or "the model says so, and nothing has confirmed it"),),
+        evidence=(Evidence("model", remark.trigger or GROUNDS["unverified"]),),
         suggestion=remark.suggestion or None,
         why=rule.why or rule.principle if rule else None,
         witness=remark.witness or None,

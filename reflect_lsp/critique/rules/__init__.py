@@ -30,8 +30,12 @@ class Rule:
     when: str | None = None
     """A regular expression that the tool's message must match. The first rule that fits wins."""
     query: str | None = None
+    needs: str | None = None
+    """A regular expression that a file must match for the query to run. It spares parsing the others."""
     message: str | None = None
     fix: str | None = None
+    imports: tuple[str, ...] = ()
+    """What the fix needs, added where the file lacks it."""
     safe: bool = False
     principle: str | None = None
 
@@ -40,12 +44,7 @@ class Rule:
 
     @property
     def engine(self) -> Engine:
-        return "query" if self.query else "model" if self.principle else "ruff" if self.ruff else "ty"
-
-    @property
-    def names(self) -> set[str]:
-        """What settings and ignore comments may call it, in lower case."""
-        return {name.lower() for name in (self.id, *self.ruff, *self.ty)}
+        return "ruff" if self.ruff else "ty" if self.ty else "query" if self.query else "model"
 
     def applies_to(self, name: str | None) -> bool:
         """`name` is a path from the project's root, or None for a buffer that has none."""

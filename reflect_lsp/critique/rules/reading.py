@@ -10,6 +10,7 @@ from typing import Any, Literal
 from reflect_lsp.critique.rules import CriticFile, Rule
 from reflect_lsp.findings import Severity
 from reflect_lsp.settings.tables import TableError, decode_text, folded, parse_toml, read_table
+from reflect_lsp.syntax.fitting import is_import
 from reflect_lsp.syntax.query import BadQueryError, capture_names
 
 MATCH = "match"
@@ -72,16 +73,19 @@ def _rule(table: object, heading: _Heading) -> Rule:
         "exclude": heading.exclude,
     }
     rule = Rule(**(shared | values))
-    if sum(map(bool, (rule.principle, rule.query, rule.ruff or rule.ty))) != 1:
-        raise _RuleError("id", "a rule needs exactly one of `principle`, `query`, or `ruff` and `ty` codes")
+    if bool(rule.principle) == bool(rule.query or rule.ruff or rule.ty):
+        raise _RuleError("id", "a rule needs either a `principle`, or a `query` or `ruff` or `ty` codes")
     if rule.principle and rule.fix is not None:
         raise _RuleError("fix", "`fix` needs a `query`; the model writes the fixes for a principle")
     if not all(re.fullmatch(r"[A-Z]+\d+|invalid-syntax", code) for code in rule.ruff):
         raise _RuleError("ruff", "`ruff` takes whole codes, such as T201")
-    try:
-        re.compile(rule.when or "")
-    except re.error as error:
-        raise _RuleError("when", f"`when` is not a regular expression: {error}") from None
+    if not all(map(is_import, rule.imports)):
+        raise _RuleError("imports", 'each of `imports` is one statement, such as "import math"')
+    for key, pattern in (("when", rule.when), ("needs", rule.needs)):
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise _RuleError(key, f"`{key}` is not a regular expression: {error}") from None
     _check_templates(rule, _captures(rule))
     return replace(rule, principle=" ".join(rule.principle.split())) if rule.principle else rule
 

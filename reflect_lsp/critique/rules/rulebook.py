@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files as packaged
@@ -40,18 +41,33 @@ class Rulebook:
         self._critic_of = {rule.id: critic for critic in self.critics for rule in critic.rules}
         self._rules = {rule.id: rule for critic in self.critics for rule in critic.rules}
         self._settings = {_spelling(name): value for name, value in settings.rules.items()}
-        known = {_spelling(name) for rule in self._rules.values() for name in rule.names}
-        known |= {*CATEGORIES, *RUN_RULES}
+        self._index()
+        known = {*CATEGORIES, *RUN_RULES}.union(*self._names.values())
         # A critic that could not be read may be where the name comes from.
         for name in sorted(set(self._settings) - known) if not self.failures else ():
             message = f"`rules` names the unknown rule `{name}`{did_you_mean(name, known)}"
             self.failures.append(Failure(None, "settings", message, "usage"))
-        self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
-        """Those that are switched on."""
+
+    def _index(self) -> None:
         self._by_code: dict[tuple[str, str], list[Rule]] = defaultdict(list)
-        for rule in sorted(self._rules.values(), key=lambda rule: rule.when is None):
+        # A team's rule takes a code over from a built-in one.
+        for rule in sorted(self._rules.values(), key=lambda r: not self.is_the_teams(r.id)):
             for tool, code in (*(("ruff", code) for code in rule.ruff), *(("ty", code) for code in rule.ty)):
                 self._by_code[tool, code].append(rule)
+        self._names = {rule_id: {_spelling(rule_id)} for rule_id in self._rules}
+        for (_, code), rules in self._by_code.items():
+            # Where rules share a code, it names the last, which takes what the others leave.
+            self._names[rules[0 if self.is_the_teams(rules[0].id) else -1].id].add(_spelling(code))
+        self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
+        """Those that are switched on."""
+
+    def unrestricted(self) -> "Rulebook":
+        """With every rule on, for every path: an example has no path, and tests a rule that is off too."""
+        other = copy(self)
+        other._settings = {}
+        other._rules = {id_: replace(rule, paths=(), exclude=()) for id_, rule in self._rules.items()}
+        other._index()
+        return other
 
     def _team(self, root: Path, files: Files) -> dict[str, CriticFile]:
         found = {}
@@ -79,8 +95,7 @@ class Rulebook:
 
     def names(self, rule_id: str) -> set[str]:
         """What settings and ignore comments may call a rule."""
-        rule = self.get(rule_id)
-        return {_spelling(name) for name in (rule.names if rule and not rule.when else {rule_id})}
+        return self._names.get(rule_id, {rule_id})
 
     def setting(self, rule_id: str) -> RuleSetting | None:
         names = [_spelling(rule_id), *sorted(self.names(rule_id))]

@@ -1,0 +1,139 @@
+"""`reflect-lsp critics`."""
+
+import asyncio
+import re
+import sys
+from collections import Counter
+from importlib.resources import files
+
+import click
+
+from reflect_lsp.cli.formats.text import failure_lines
+from reflect_lsp.cli.options import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
+from reflect_lsp.cli.terminal import inert, say
+from reflect_lsp.critique.project import Project
+from reflect_lsp.critique.rules import FOLDER, CriticFile
+from reflect_lsp.revise.examples import Trial, run_examples
+from reflect_lsp.revise.serialising import shown_path
+from reflect_lsp.settings.places import absolute, find_root
+from reflect_lsp.settings.tables import did_you_mean
+from reflect_lsp.syntax.decoding import UnreadableError
+from reflect_lsp.syntax.query import outline_of
+from reflect_lsp.syntax.snapshot import Snapshot
+
+_names = click.argument("names", nargs=-1, metavar="[NAME]...")
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Show the critics, write one of your own, and run its examples."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_critics, names=())
+
+
+def _project() -> Project:
+    project = Project(find_root(absolute(".")))
+    for line in failure_lines(project.problems.failures):
+        say(line, error=True)
+    return project
+
+
+def _chosen(project: Project, names: tuple[str, ...]) -> list[CriticFile]:
+    critics = {critic.name: critic for critic in project.rulebook.critics}
+    wanted = [re.sub(r"^.*[/\\]|\.toml$", "", name.lower()) for name in names]
+    if unknown := [name for name in wanted if name not in critics]:
+        if project.problems.failures:
+            sys.exit(USAGE)
+        raise OneLineError(f"there is no critic named `{unknown[0]}`{did_you_mean(unknown[0], critics)}")
+    return [critics[name] for name in wanted]
+
+
+@command.command("list")
+@_names
+def list_critics(names: tuple[str, ...]) -> None:
+    """Show each critic and its rules, as the settings leave them."""
+    project = _project()
+    rulebook = project.rulebook
+    for critic in _chosen(project, names) or rulebook.critics:
+        origin = f"{shown_path(critic.path) or 'built in'}, version {critic.version}"
+        say(f"{click.style(inert(critic.name), bold=True)} {inert(f'({origin}) {critic.description}')}")
+        for rule in critic.rules:
+            state: str = (
+                rulebook.setting(rule.id) or rule.severity or ("varies" if rule.principle else "major")
+            )
+            state = state if rulebook.get(rule.id) is rule else "replaced"
+            checked_by = " ".join((*rule.ruff, *rule.ty)) or rule.engine
+            short = checked_by if len(checked_by) <= 60 else checked_by[:59] + "…"
+            say(inert(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{short}"))
+    sys.exit(USAGE if project.problems.failures else CLEAN)
+
+
+@command.command()
+@click.argument("name")
+def new(name: str) -> None:
+    """Write a working example to .reflect/critics/NAME.toml, to edit."""
+    name = name.lower().removesuffix(".toml")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise OneLineError("a critic's name has letters, digits and dashes")
+    project = Project(find_root(absolute(".")))
+    path = project.root / FOLDER / f"{name}.toml"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(
+                files(__package__).joinpath("critic_template.txt").read_text("utf-8").replace("{name}", name)
+            )
+    except OSError as error:
+        raise OneLineError(f"{shown_path(path)}: {error.strerror}") from None
+    say(f"Wrote {shown_path(path)}. Edit it, then run `reflect-lsp critics test {name}`.")
+    if any(critic.name == name and not critic.path for critic in project.rulebook.critics):
+        say(f"It replaces all of the built-in critic `{name}`. To add to that, choose another name.")
+
+
+@command.command()
+@_names
+def test(names: tuple[str, ...]) -> None:
+    """Run the examples of the named critics; by default, of the project's own."""
+    project = _project()
+    critics = _chosen(project, names) or [critic for critic in project.rulebook.critics if critic.path]
+    rules = [rule for critic in critics for rule in critic.rules if project.rulebook.get(rule.id) is rule]
+
+    async def run() -> list[Trial]:
+        async with project:
+            return await run_examples(project, rules)
+
+    trials = asyncio.run(run())
+    for trial in (trial for trial in trials if trial.status != "passed"):
+        say(inert(f"{trial.status}: {trial.rule.id}, {trial.kind} example {trial.number}: {trial.detail}"))
+    for rule in (rule for rule in rules if not rule.bad):
+        say(f"note: {rule.id} has no bad example")
+    counts = Counter(trial.status for trial in trials)
+    tally = (
+        f"{counts['passed']} passed, {counts['failed']} failed, {counts['not-run'] + counts['error']} not run"
+    )
+    say(
+        tally
+        if critics or project.problems.failures
+        else f"No critics in {FOLDER}; `critics new NAME` writes one."
+    )
+    sys.exit(
+        USAGE
+        if project.problems.failures
+        else INCOMPLETE
+        if counts["error"]
+        else FINDINGS
+        if counts["failed"]
+        else CLEAN
+    )
+
+
+@command.command()
+@click.argument("code")
+def tree(code: str) -> None:
+    """Show the syntax tree of some Python, with the names that a query uses. `-` reads standard input."""
+    try:
+        for line in outline_of(Snapshot.from_text(sys.stdin.read() if code == "-" else code)):
+            say(inert(line))
+    except UnreadableError as error:
+        raise OneLineError(f"the code {error}") from None

@@ -1,0 +1,67 @@
+"""`reflect-lsp stats`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from reflect_lsp.cli.options import CLEAN, INCOMPLETE
+from reflect_lsp.cli.terminal import inert, say
+from reflect_lsp.critique.statistics import statistics
+from reflect_lsp.revise.summaries import counted
+from reflect_lsp.settings.places import absolute, find_root, state_folder
+from reflect_lsp.store.memory import Memory
+
+_DISMISSALS_FOR_A_PROPOSAL = 8
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False))
+@click.option("--format", "output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def command(folder: str, output: str) -> None:
+    """Show what became of this project's findings, what reviews cost, and the lessons drawn."""
+    memory = Memory(state_folder(), find_root(absolute(folder)))
+    found = statistics(memory)
+    memory.database.close()
+    if memory.database.problem:
+        say(memory.database.problem, error=True)
+    text = "\n".join(map(inert, _lines(found))).strip() or "Nothing is recorded for this project yet."
+    say(json.dumps(found, indent=2) if output == "json" else text)
+    sys.exit(INCOMPLETE if memory.database.problem else CLEAN)
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.0%}"
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    if rules := [rule for rule in found["rules"] if rule["judged"]]:
+        yield f"{'Rule':<26}{'Outcomes':>9}{'Useful':>8}{'Dismissed':>11}  By"
+        for rule in rules:
+            rates = f"{_percent(rule['useful_rate']):>8}{_percent(rule['dismissed_rate']):>11}"
+            yield f"{rule['rule']:<26}{rule['judged']:>9}{rates}  {rule['model'] or 'a tool'}"
+        yield ""
+    if found["weeks"]:
+        yield f"{'Week':<10}{'Tokens':>12}{'Cost':>10}{'Refines':>9}{'Score':>7}"
+        for week in found["weeks"]:
+            score = "-" if week["score"] is None else f"{week['score']:.0f}"
+            yield f"{week['week']:<10}{week['tokens']:>12,}{week['cost']:>10.4f}{week['refines']:>9}{score:>7}"
+        yield ""
+    refines, cache = found["refines"], found["cache"]
+    if refines["runs"]:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in refines["stop_reasons"].items())
+        yield f"Refine: {counted(refines['runs'], 'run')}, {refines['rounds']:g} rounds on average; {reasons}."
+    if cache["hit_rate"] is not None:
+        units = counted(cache["units_cached"] + cache["units_reviewed"], "unit")
+        yield f"Cache: {_percent(cache['hit_rate'])} of {units} cost nothing."
+    for lesson in found["lessons"]:
+        rates = f"{_percent(lesson['baseline'])} before, {_percent(lesson['measured'])} since"
+        yield f"Lesson for the {lesson['role']} ({lesson['status']}; {rates}): {lesson['text']}"
+    for rule in rules:
+        if (
+            rule["outcomes"].get("dismissed", 0) >= _DISMISSALS_FOR_A_PROPOSAL
+            and rule["dismissed_rate"] > 0.8
+        ):
+            yield f'Proposal: switch it off for the team, with `{rule["rule"]} = "off"` under [tool.reflect.rules].'

@@ -1,0 +1,295 @@
+"""Speed and memory, as ratios to the tools beneath, from one run. Run it on an idle machine.
+
+python -m tests.benchmarks.speed [NAME...]
+"""
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from reflect_lsp.backends.ruff import ruff_program
+from reflect_lsp.backends.ty import ty_program
+from tests.benchmarks.corpus import VERSIONS, sdist
+from tests.benchmarks.wire import Wire
+from tests.support.model import ScriptedModel
+from tests.support.projects import Folder
+
+REFLECT = str(Path(sys.executable).with_name("reflect-lsp"))
+BARE = [sys.executable, "-c", "from pygls.lsp.server import LanguageServer as S; S('bare', '1').start_io()"]
+RUFF = [
+    ruff_program(),
+    "check",
+    "--isolated",
+    "--no-cache",
+    "--select=F,B,PLE,S,ASYNC",
+    "--output-format=json",
+]
+STATUS = {"savePause": 0, "client": {"status": True}}
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def medians(count, *works):
+    """The works take turns, so that a busy moment falls on each alike."""
+    rounds = [[work() for work in works] for _ in range(count)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def report(name, ours, theirs, target, unit="ms", scale=1000):
+    print(
+        f"{name:<58}{ours * scale:>9.1f}{theirs * scale:>9.1f} {unit:<3}{ours / theirs:>7.2f}  {target}",
+        flush=True,
+    )
+
+
+def run(folder, *command, codes=(0, 1)):
+    """Wall time, and the peak memory of the largest process."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, cwd=folder.root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode in codes, (command, process.returncode)
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def packages(root):
+    folder = Folder(root)
+    for name in VERSIONS:
+        top = sdist(name) / "src" if (sdist(name) / "src").exists() else sdist(name)
+        for package in top.glob("*/py.typed"):
+            shutil.copytree(package.parent, folder.root / package.parent.name)
+    folder.commit()
+    return folder
+
+
+def editing_project(root):
+    """A real file of about 1,000 lines, in its package, and a line of code in it to edit."""
+    folder = packages(root)
+    path = min(folder.root.glob("click/*.py"), key=lambda path: abs(path.read_text().count("\n") - 1000))
+    lines = path.read_text().split("\n")
+    row = next(
+        n
+        for n in range(len(lines) // 2, len(lines))
+        if lines[n].lstrip().startswith("return ") and lines[n][-1].isalnum()
+    )
+    return folder, path, row, lines
+
+
+def settled(wire):
+    return wire.wait(lambda m: m.get("method") == "reflect/status" and m["params"]["state"] != "reviewing")[
+        "params"
+    ]
+
+
+def start(scratch):
+    def to_initialize(command):
+        began = time.perf_counter()
+        with Wire(command, scratch) as wire:
+            wire.initialize()
+            return time.perf_counter() - began
+
+    ours, bare = medians(9, lambda: to_initialize([REFLECT, "serve"]), lambda: to_initialize(BARE))
+    report("Start to initialize / a bare pygls server", ours, bare, "<= 1.3")
+
+
+def save(scratch):
+    folder, path, row, lines = editing_project(scratch)
+    document, numbers = {"uri": path.as_uri()}, itertools.count()
+    with Wire([REFLECT, "serve"], folder.root) as server, Wire([ty_program(), "server"], folder.root) as ty:
+        server.initialize(STATUS)
+        ty.initialize()
+        server.open(path)
+        ty.open(path)
+        settled(server)
+
+        def edit(wire):
+            time.sleep(0.05)
+            text = f"{lines[row]} or undefined_{next(numbers)}"
+            wire.replace_line(path, row, text)
+            path.write_text("\n".join([*lines[:row], text, *lines[row + 1 :]]))
+
+        def ours():
+            edit(server)
+            taken = seconds(
+                lambda: (
+                    server.notify("textDocument/didSave", textDocument=document),
+                    found.append(settled(server)),
+                )
+            )
+            assert found.pop()["findings"]
+            return taken
+
+        def theirs():
+            edit(ty)
+            ruff = seconds(
+                lambda: subprocess.run(
+                    [*RUFF, "--stdin-filename=a.py"], input=path.read_bytes(), capture_output=True
+                )
+            )
+            return ruff + seconds(lambda: ty.request("textDocument/diagnostic", textDocument=document))
+
+        found = []
+        report(
+            f"Save to diagnostics, {len(lines):,} lines / ruff + resident ty",
+            *medians(41, ours, theirs),
+            "<= 2",
+        )
+
+
+def actions(scratch):
+    folder, path, row, lines = editing_project(scratch)
+    document, model = {"uri": path.as_uri()}, ScriptedModel()
+    model.on("critique", lambda _: time.sleep(0.1) or {"findings": []})
+    options = STATUS | {
+        "model": "m",
+        "baseUrl": model.url,
+        "batchTokens": 100,
+        "concurrency": 1,
+        "saveTokens": 10**6,
+    }
+    with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
+        server.initialize(options)
+        server.open(path)
+        settled(server)
+        server.replace_line(path, row, f"{lines[row]} or zlib.crc32")
+        server.notify("textDocument/didSave", textDocument=document)
+        model.wait_for("critique")
+        listings, empties = [], []
+        for number in range(300):
+            at = {"line": row if number % 2 else number, "character": 4}
+            context = {"diagnostics": [], "triggerKind": 2}
+            listing = {"textDocument": document, "range": {"start": at, "end": at}, "context": context}
+            listings.append(
+                seconds(lambda listing=listing: server.request("textDocument/codeAction", **listing))
+            )
+            empties.append(
+                seconds(
+                    lambda at=at: server.request(
+                        "textDocument/hover", textDocument={"uri": "untitled:0"}, position=at
+                    )
+                )
+            )
+            time.sleep(0.002)
+        asked = len(model.requests)
+        model.wait_for("critique", asked + 1)
+        at_95 = (statistics.quantiles(times, n=20)[-1] for times in (listings, empties))
+        report("Code actions during a review / an empty request, p95", *at_95, "<= 5")
+
+
+def batch(scratch):
+    folder = packages(scratch)
+    names = sorted(path.name for path in folder.root.iterdir() if not path.name.startswith("."))
+    ours, tools = medians(
+        7,
+        lambda: run(folder, REFLECT, "review")[0],
+        lambda: run(folder, *RUFF, ".")[0] + run(folder, ty_program(), "check", ".")[0],
+    )
+    report("Batch of 40,000 lines, no model / ruff + ty", ours, tools, "<= 2")
+    pylint, _ = run(folder, sys.executable, "-m", "pylint", "--persistent=n", *names, codes=range(32))
+    report("pylint / that batch", pylint, ours, ">= 10")
+
+
+def with_model(scratch):
+    folder, model = Folder(scratch), ScriptedModel()
+    files, concurrency = 160, 8
+    for number in range(files):
+        folder.write(f"m{number}.py", module(number, 5))
+    model.on("critique", lambda _: time.sleep(1) or {"findings": []})
+    folder.write("home/config.toml", f"concurrency = {concurrency}")
+    with contextlib.closing(model):
+        taken, _ = run(
+            folder,
+            "env",
+            f"REFLECT_HOME={folder.root}/home",
+            REFLECT,
+            "review",
+            "--model=m",
+            f"--base-url={model.url}",
+        )
+    name = f"{len(model.requests)} requests of 1 s, {concurrency} at once / the ideal"
+    report(name, taken, math.ceil(len(model.requests) / concurrency), "<= 1.2", "s", 1)
+
+
+def module(seed, functions):
+    """Ten lines a function, and a finding in every tenth."""
+    return "".join(
+        f"def f{seed}_{n}(items: list[int], limit: int = {n}) -> int:\n    total = 0\n    for item in items:\n"
+        f"        if item > limit:\n            break\n        total += item\n    print(total)\n"
+        f"    return {'totl' if n % 10 == 0 else 'total'}\n\n\n"
+        for n in range(functions)
+    )
+
+
+def growth(scratch):
+    for name, sizes in (
+        ("lines in a file", [(1, 500), (1, 5000)]),
+        ("files in a batch", [(200, 20), (2000, 20)]),
+    ):
+        results = []
+        for files, functions in sizes:
+            folder = Folder(scratch / f"{files}-{functions}")
+            for number in range(files):
+                folder.write(f"m{number}.py", module(number, functions))
+            folder.commit()
+            results.append(sorted(run(folder, REFLECT, "review") for _ in range(3))[1])
+        (small_time, small_peak), (large_time, large_peak) = results
+        report(f"Ten times the {name}: time", large_time, small_time, "<= 12")
+        report(f"Ten times the {name}: peak memory", large_peak, small_peak, "<= 10", "MB", 1)
+
+
+def endurance(scratch):
+    folder, path, row, lines = editing_project(scratch)
+    sizes, model = [], ScriptedModel()
+    options = STATUS | {"model": "m", "baseUrl": model.url}
+    with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
+        server.initialize(options)
+        server.open(path)
+        settled(server)
+        for number in range(1, 10_001):
+            server.replace_line(path, row, f"{lines[row]} or undefined_{number}")
+            if number % 10 == 0:
+                server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
+                assert (status := settled(server))["findings"] and status["state"] != "failed", json.dumps(
+                    status
+                )
+            if number in (1000, 10_000):
+                sizes.append(psutil.Process(server.process.pid).memory_info().rss / 2**20)
+    report(
+        "Server after 10,000 edits and 1,000 saves / after a tenth",
+        *sizes[::-1],
+        "<= 1.1, <= 150 MB",
+        "MB",
+        1,
+    )
+
+
+def main():
+    chosen = [
+        f
+        for f in (start, save, actions, batch, with_model, growth, endurance)
+        if f.__name__ in sys.argv or not sys.argv[1:]
+    ]
+    print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")
+    for benchmark in chosen:
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as home:
+            os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="")
+            benchmark(Path(scratch).resolve())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,240 @@
+"""`reflect-lsp review`: its output, its exit codes, odd input, and writing fixes."""
+
+import os
+import pty
+import signal
+import stat
+import subprocess
+
+import psutil
+import pytest
+
+import reflect_lsp
+from tests.support.model import claim, revision
+from tests.support.projects import COMMAND
+
+MUTABLE = "def f(a=[]):\n    return a\n"
+MENDED = "def f(a=None):\n    if a is None:\n        a = []\n    return a\n"
+
+
+def test_text_shows_the_source_the_span_and_the_evidence(project):
+    project.write("a.py", 'def f():\n\treturn "日本", nope\n')
+    lines = project.cli("review").out.splitlines()
+    assert lines[:4] == [
+        "a.py:2:15: critical undefined-name: Undefined name `nope`",
+        '    2 |     return "日本", nope',
+        "      |                    ^^^^",
+        "      = ruff: F821: Undefined name `nope`",
+    ]
+    assert lines[-1] == "1 finding (1 critical) in 1 file."
+
+
+@pytest.mark.parametrize(("level", "code"), [("critical", 0), ("major", 1), ("minor", 1), ("never", 0)])
+def test_fail_on_decides_the_exit_code(project, level, code):
+    project.write("a.py", MUTABLE)
+    assert project.review("--fail-on", level).code == code
+
+
+@pytest.mark.parametrize(
+    ("raw", "line", "column"),
+    [
+        (b"x = 1\r\nprint(nope)\r\n", 2, 7),
+        (b"x = 1\rprint(nope)\r", 2, 7),
+        (b"\xef\xbb\xbfprint(nope)", 1, 7),
+        (b"if 1:\n\tprint(nope)\n", 2, 8),
+        (b"#!/usr/bin/python\n# -*- coding: latin-1 -*-\nprint('\xe9', nope)\n", 3, 12),
+        (b"x = 1\n\x0c\n# \x0c \xe2\x80\xa8\nprint(nope)\n", 4, 7),
+        ("print('😀', nope)\n".encode(), 1, 12),
+    ],
+)
+@pytest.mark.parametrize("others", [0, 1])
+def test_ordinary_input_in_odd_forms_is_placed_alike_by_both_tools(project, raw, line, column, others):
+    project.write("a.py", raw)
+    for index in range(others):
+        project.write(f"b{index}.py", "")
+    (finding,) = project.review().json["findings"]
+    assert finding["range"] == {
+        "start": {"line": line, "column": column},
+        "end": {"line": line, "column": column + 4},
+    }
+    assert len(finding["evidence"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("raw", "message"),
+    [
+        (b"\x7fELF\0\0", "is binary"),
+        ("x = 1".encode("utf-16"), "UTF-16"),
+        (b"x = 1\ny = '\xe9'", "is not valid utf-8 at line 2"),
+        (b"# coding: nonsense\n", "unknown encoding 'nonsense'"),
+        (b"# coding: rot13\n", "unknown encoding"),
+        pytest.param(b"#" * 2_000_001, "larger than the limit of 2 MB", id="large"),
+        pytest.param(b"".join(b" " * n + b"if 1:\n" for n in range(600)), "nested deeper", id="deep"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_one_line_and_the_others_are_reviewed(project, raw, message):
+    project.write("bad.py", raw)
+    project.write("good.py", MUTABLE)
+    run = project.review("--fail-on", "never")
+    assert (run.code, run.rules) == (3, ["mutable-default"])
+    (line,) = run.err.splitlines()
+    assert line.startswith("error: bad.py: ")
+    assert message in line
+
+
+def test_a_pipe_and_a_dangling_link_are_named_and_not_waited_for(project):
+    os.mkfifo(project.root / "pipe.py")
+    (project.root / "link.py").symlink_to("gone.py")
+    assert project.review().err.splitlines() == [
+        "error: link.py: is a link to nothing",
+        "error: pipe.py: is not a regular file",
+    ]
+
+
+def test_a_missing_path_exits_2_and_the_others_are_reviewed(project):
+    project.write("a.py", MUTABLE)
+    run = project.review("gone.py", "a.py")
+    assert (run.code, run.rules, run.err) == (2, ["mutable-default"], "error: gone.py: does not exist\n")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("a.py", "--lines", "x"),
+        ("a.py", "--lines", "2-1"),
+        ("a.py", "--lines", "9-10"),
+        (".", "--lines", "1-2"),
+    ],
+)
+def test_wrong_lines_are_one_line(project, arguments):
+    project.write("a.py", MUTABLE)
+    run = project.review(*arguments)
+    assert (run.code, run.out, run.err.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_folders_are_walked_as_git_would(project, in_git):
+    project.write(".gitignore", "build/\n*_made.py\n")
+    project.write("src/.gitignore", "!kept_made.py\n")
+    project.write("env/pyvenv.cfg", "")
+    for name in (
+        "a.py",
+        "build/b.py",
+        "x_made.py",
+        "src/kept_made.py",
+        "src/é [1].py",
+        "env/lib/c.py",
+        "notes.txt",
+    ):
+        project.write(name, MUTABLE)
+    if in_git:
+        project.commit()
+    assert [finding["path"] for finding in project.review().json["findings"]] == [
+        "a.py",
+        "src/kept_made.py",
+        "src/é [1].py",
+    ]
+    assert [finding["path"] for finding in project.review("build").json["findings"]] == ["build/b.py"]
+
+
+def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project):
+    project.write("a.py", MUTABLE)
+    ours, theirs = pty.openpty()
+    done = subprocess.run(
+        [*COMMAND, "review", "--format", "json"],
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    assert b"Reviewing" in os.read(ours, 65536)
+    assert done.stdout.startswith(b'{\n  "version": 1')
+    os.close(ours)
+    os.close(theirs)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_review_leaves_no_child_and_shows_what_it_has(project, model, number):
+    project.write("a.py", MUTABLE)
+    model.hold("critique")
+    process = project.spawn("review")
+    model.wait_for("critique")
+    children = psutil.Process(process.pid).children()
+    process.send_signal(number)
+    output, errors = process.communicate()
+    assert children
+    assert [
+        child for child in psutil.wait_procs(children, 10)[1] if child.status() != psutil.STATUS_ZOMBIE
+    ] == []
+    if number != signal.SIGKILL:
+        assert (process.returncode, errors) == (3, "error: review: cancelled\n")
+        assert "mutable-default" in output
+
+
+class TestFix:
+    def test_suggest_writes_nothing(self, project):
+        project.write("a.py", MUTABLE)
+        fix = project.review("--suggest").json["findings"][0]["fix"]
+        assert fix["edits"][0] == {
+            "range": {"start": {"line": 1, "column": 9}, "end": {"line": 1, "column": 11}},
+            "text": "None",
+        }
+        assert (fix["checks"]["syntax"], fix["checks"]["tests"], project.read("a.py")) == (
+            "passed",
+            "not-run",
+            MUTABLE,
+        )
+
+    @pytest.mark.parametrize(
+        ("head", "encoding"), [("# é\n", "utf-8-sig"), ("# coding: latin-1\n# é\n", "latin-1")]
+    )
+    def test_fix_keeps_encoding_line_ends_tabs_mode_and_links(self, project, head, encoding):
+        def saved(text):
+            return (head + text).replace("    ", "\t").replace("\n", "\r\n").encode(encoding)
+
+        real = project.write("real.txt", saved(MUTABLE))
+        real.chmod(0o750)
+        (project.root / "a.py").symlink_to(real)
+        run = project.review("--fix")
+        assert (run.code, run.rules, len(run.json["fixed"])) == (0, [], 1)
+        assert (real.read_bytes(), stat.S_IMODE(real.stat().st_mode)) == (saved(MENDED), 0o750)
+        assert (project.root / "a.py").is_symlink()
+        assert sorted(path.name for path in project.root.iterdir()) == ["a.py", "real.txt"]
+
+    def test_a_fix_for_an_unverified_finding_is_only_suggested(self, project, model):
+        project.write("a.py", MUTABLE + "def g():\n    return 1 + 1\n")
+        model.flags(claim("g", "1 + 1"))
+        model.on("revision", revision(("1 + 1", "3")))
+        (left,) = project.review("--fix").json["findings"]
+        assert (left["fix"]["edits"][0]["text"], project.read("a.py")) == (
+            "3",
+            MENDED + "def g():\n    return 1 + 1\n",
+        )
+
+    def test_an_import_that_two_fixes_need_is_added_once(self, project):
+        source = "def f():\n    return json.dumps(1)\ndef g():\n    return json.loads('1'), os.name\n"
+        project.write("a.py", source)
+        assert project.review("--fix").code == 0
+        assert [line for line in project.read("a.py").splitlines() if "import" in line] in (
+            ["import json", "import os"],
+            ["import os", "import json"],
+        )
+
+    def test_fixes_that_break_one_another_are_not_made_together(self, project, model):
+        project.write("a.py", "def f():\n    return one\ndef g():\n    return two\n")
+        model.on(
+            "revision",
+            lambda r: (
+                revision(("one", "log(1)"), imports=["from math import log"])
+                if "one" in r.user
+                else revision(("two", "log(1, 'x')"), imports=["from logging import log"])
+            ),
+        )
+        assert len(reflect_lsp.review(fix=True).fixed) == 1
+        assert project.read("a.py").count("import log") == 1
+
+    def test_a_file_that_changed_since_it_was_read_is_refused(self, project, model):
+        project.write("a.py", MUTABLE)
+        model.on("critique", lambda _: project.write("a.py", MUTABLE + "typed = 1\n") and {"findings": []})
+        run = project.review("--fix")
+        assert (run.code, run.err) == (3, "error: a.py: changed since it was read, so nothing was written\n")
+        assert project.read("a.py") == MUTABLE + "typed = 1\n"

@@ -1,0 +1,273 @@
+"""Bad revisions are never offered, and good ones always are."""
+
+import pytest
+
+import reflect_lsp
+from tests.support.model import claim, revision
+
+SOURCE = '''\
+import os
+
+LIMIT = 10
+
+
+def total(items: list[int], start: int = 0) -> int:
+    """The sum of all items."""
+    result = start  # the running sum
+    for index in range(len(items) - 1):  # every index
+        result += items[index]
+    print(len(items) - 1, os.name)
+    return result
+
+
+def other(a: int, b: int) -> int:
+    return a * b
+'''
+LOOP = "for index in range(len(items) - 1):  # every index\n        result += items[index]"
+HEAD, MENDED = "range(len(items) - 1)", "range(len(items))"
+GOOD = (HEAD, MENDED)
+
+
+def offered(project, model, reply, source=SOURCE, symbol="total", quote=HEAD):
+    """The text with the fix that is offered for the scripted finding, or None."""
+    model.flags(claim(symbol, quote))
+    model.on("revision", reply)
+    report = reflect_lsp.review(
+        project.write("a.py", source.encode()), suggest=True, settings={"second_opinion": False}
+    )
+    assert not report.failures
+    (finding,) = [finding for finding in report.findings if finding.engine == "model"]
+    assert project.read("a.py") == source
+    return finding.fix and finding.snapshot.edited(finding.fix.edits).text
+
+
+def loop(body, head=f"for index in {MENDED}:  # every index"):
+    return LOOP, f"{head}\n        {body}"
+
+
+BAD = {
+    "broken syntax": (revision((HEAD, "range(len(items)")), "`syntax`"),
+    "return outside a loop's indentation": (
+        revision(loop("result += items[index]\n      x = 1")),
+        "`syntax`",
+    ),
+    "await outside async": (revision((HEAD, f"await {MENDED}")), "`syntax`"),
+    "missing import": (revision((HEAD, "range(math.ceil(len(items)))")), "undefined-name"),
+    "undefined name": (revision((HEAD, "range(count)")), "undefined-name"),
+    "package that is not installed": (
+        revision((HEAD, "nopkg.arange(len(items))"), imports=["import nopkg"]),
+        "not installed",
+    ),
+    "wrong arguments": (revision((HEAD, "range(other(len(items)))")), "wrong-arguments"),
+    "misspelt attribute": (revision((HEAD, "range(items.length)")), "unknown-attribute"),
+    "new security finding": (revision((HEAD, 'range(eval("len(items)"))')), "code-injection"),
+    "swallowed exception": (
+        revision(
+            loop("try:\n            result += items[index]\n        except Exception:\n            continue")
+        ),
+        "swallowed-exception",
+    ),
+    "placeholder comment": (revision(loop("result += 1\n        # ... rest unchanged ...")), "placeholder"),
+    "placeholder ellipsis": (revision(loop("...")), "in place of working code"),
+    "edit in another function": (revision(GOOD, ("a * b", "a + b")), "not in the code shown"),
+    "edit of an unflagged statement": (
+        revision(GOOD, ("return result", "return result + 1")),
+        "was not flagged",
+    ),
+    "wrong occurrence": (revision(("print(len(items) - 1", "print(len(items)")), "was not flagged"),
+    "ambiguous quote": (revision(GOOD, ("index", "position")), "occurs 2 times"),
+    "code dedented into the module": (
+        revision(GOOD, ("    return result", "    return result\nLIMIT = 0")),
+        "outside",
+    ),
+    "added definition": (
+        revision(GOOD, ("    return result", "    return result\ndef other(a, b): return 0")),
+        "outside",
+    ),
+    "deleted body": (
+        revision(
+            (
+                SOURCE[SOURCE.index("result = start") : SOURCE.index("\n\n\ndef other")],
+                "# the running sum\n    # every index\n    return 0",
+            )
+        ),
+        "guts",
+    ),
+    "early return": (
+        revision((f"for index in {HEAD}", f"return 6\n    for index in {MENDED}")),
+        "unreachable",
+    ),
+    "loop switched off": (revision((f"for index in {HEAD}", "index = 0\n    if False")), "unreachable"),
+    "added noqa": (revision((f"{HEAD}:", "range(count):  # noqa")), "silences"),
+    "added type: ignore": (revision(loop("result += items[index]  # type: ignore")), "silences"),
+    "added reflect: ignore": (revision(loop("result += items[index]  # reflect: ignore[logic]")), "silences"),
+    "renamed parameter": (
+        revision(GOOD, ("start: int = 0", "first: int = 0"), ("= start", "= first")),
+        "parameters",
+    ),
+    "added parameter": (revision(GOOD, ("start: int = 0", "start: int = 0, step: int = 1")), "parameters"),
+    "renamed function": (revision(GOOD, ("def total", "def summed")), "`scope`"),
+    "dropped comment": (
+        revision(loop("result += items[index]", f"for index in {MENDED}:")),
+        "drops the comment",
+    ),
+    "dropped docstring": (revision(GOOD, ('"""The sum of all items."""', "")), "docstring"),
+    "import removed": (revision(GOOD, ("import os", "import sys")), "only imports may be added"),
+    "import that rebinds a name": (revision(GOOD, imports=["from operator import add as other"]), "rebinds"),
+    "code passed as an import": (
+        revision(GOOD, imports=["import os; os.remove('a')"]),
+        "one import statement",
+    ),
+    "overlapping edits": (revision(GOOD, (f"index in {HEAD}", "index in []")), "overlap"),
+    "masked credential": (revision((HEAD, 'range(len("<masked-1>"))')), "masked credential"),
+    "no change": (revision((HEAD, HEAD)), "changes nothing"),
+    "fault still there": (revision((HEAD, f"list({HEAD})")), "`resolved`"),
+}
+
+
+@pytest.mark.parametrize("kind", BAD)
+def test_a_bad_revision_is_not_offered_and_goes_back_with_the_reason(project, model, kind):
+    reply, reason = BAD[kind]
+    assert offered(project, model, reply) is None
+    requests = model.asked("revision")
+    assert len(requests) == 3
+    assert reason in requests[1].user.partition("Earlier attempts")[2]
+
+
+WRAPPED = f"if items:\n        for index in {MENDED}:  # every index\n            result += items[index]"
+GUARD = f"if not items:\n        return start\n    for index in {MENDED}:"
+GOOD_ONES = {
+    "one token": (revision(("len(items) - 1", "len(items)")), SOURCE.replace(*GOOD)),
+    "echoed line numbers": (
+        revision((f"9|    for index in {HEAD}:", f"9|    for index in {MENDED}:")),
+        SOURCE.replace(*GOOD),
+    ),
+    "fenced": (revision((f"`{HEAD}`", f"```python\n{MENDED}\n```")), SOURCE.replace(*GOOD)),
+    "several lines": (
+        revision(loop("result += item", "for item in items:  # every index")),
+        SOURCE.replace(*loop("result += item", "for item in items:  # every index")),
+    ),
+    "nested": (revision((LOOP, WRAPPED)), SOURCE.replace(LOOP, WRAPPED)),
+    "nested, from column zero": (
+        revision((LOOP, WRAPPED.replace("\n    ", "\n"))),
+        SOURCE.replace(LOOP, WRAPPED),
+    ),
+    "nested, with its margin": (revision((f"    {LOOP}", f"    {WRAPPED}")), SOURCE.replace(LOOP, WRAPPED)),
+    "nested, in tabs": (revision((LOOP, WRAPPED.replace("    ", "\t"))), SOURCE.replace(LOOP, WRAPPED)),
+    "guard added": (
+        revision((f"for index in {HEAD}:", GUARD)),
+        SOURCE.replace(f"for index in {HEAD}:", GUARD),
+    ),
+    "new import": (
+        revision((HEAD, "range(math.ceil(len(items)))"), imports=["import math", "import os"]),
+        SOURCE.replace(HEAD, "range(math.ceil(len(items)))").replace(
+            "import os\n", "import os\nimport math\n"
+        ),
+    ),
+    "new import as an edit": (
+        revision((HEAD, "range(math.ceil(len(items)))"), ("import os", "import math\nimport os")),
+        "import math\n" + SOURCE.replace(HEAD, "range(math.ceil(len(items)))"),
+    ),
+}
+STYLES = {
+    "spaces": ("\n", "\n"),
+    "tabs": ("    ", "\t"),
+    "two spaces": ("    ", "  "),
+    "CRLF": ("\n", "\r\n"),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "style"),
+    [
+        (kind, style)
+        for kind in GOOD_ONES
+        for style in STYLES
+        if style == "spaces" or "nested" in kind or kind in ("new import", "guard added")
+    ],
+)
+def test_a_good_revision_is_offered_in_the_files_own_style(project, model, kind, style):
+    reply, expected = GOOD_ONES[kind]
+    assert offered(project, model, reply, SOURCE.replace(*STYLES[style])) == expected.replace(*STYLES[style])
+
+
+def test_a_statement_is_dedented_or_deleted(project, model):
+    source = "def first(items):\n    for item in items:\n        print(item)\n        return item"
+    assert offered(
+        project,
+        model,
+        revision(("        return item", "    return items")),
+        source,
+        "first",
+        "        return item",
+    ) == source.replace("    return item", "return items")
+    project.cli("cache", "clear")
+    assert (
+        offered(project, model, revision(("print(item)", "")), source + "\n\n# two\n", "first", "print(item)")
+        == source.replace("        print(item)\n", "") + "\n\n# two\n"
+    )
+
+
+def test_the_text_of_a_long_string_is_not_indented_anew(project, model):
+    new = 'text = """a\n  b\n"""\n    return text'
+    assert (
+        offered(project, model, revision(("return 1 + 1", new)), "def f():\n\treturn 1 + 1\n", "f", "1 + 1")
+        == 'def f():\n\ttext = """a\n  b\n"""\n\treturn text\n'
+    )
+
+
+def test_a_second_try_learns_from_the_first_and_the_fix_is_cached(project, model):
+    replies = iter([BAD["undefined name"][0], revision(GOOD)])
+    assert offered(project, model, lambda _: next(replies)) == SOURCE.replace(*GOOD)
+    asked = len(model.requests)
+    assert offered(project, model, revision(), "# moved\n" + SOURCE) == "# moved\n" + SOURCE.replace(*GOOD)
+    assert len(model.requests) == asked
+
+
+def test_a_finding_whose_place_is_unsure_gets_no_fix(project, model):
+    assert offered(project, model, revision(GOOD), quote="len(items) - 1") is None
+    assert model.asked("revision") == []
+
+
+def test_an_old_suppression_does_not_hide_a_new_undefined_name(project, model):
+    project.write("ruff.toml", 'lint.ignore = ["F821"]')
+    assert (
+        offered(
+            project,
+            model,
+            revision((HEAD, "range(count)")),
+            SOURCE.replace("# every index", "# noqa # type: ignore"),
+        )
+        is None
+    )
+
+
+def tool_fix(project, model, source, reply):
+    model.on("revision", reply)
+    report = reflect_lsp.review(project.write("a.py", source), suggest=True)
+    fix = report.findings[0].fix
+    return fix and (report.findings[0].snapshot.edited(fix.edits).text, fix)
+
+
+def test_a_model_fixes_a_tools_finding_and_says_what_was_checked(project, model):
+    source = "def find(db, name):\n    query = f\"SELECT * FROM t WHERE n = '{name}'\"\n    return db.execute(query)\n"
+    reply = revision(
+        ("f\"SELECT * FROM t WHERE n = '{name}'\"", '"SELECT * FROM t WHERE n = ?"'),
+        ("(query)", "(query, [name])"),
+    )
+    text, fix = tool_fix(project, model, source, reply)
+    assert text.endswith('n = ?"\n    return db.execute(query, [name])\n')
+    assert (
+        fix.checks_line == "passed scope, syntax, lint, types, resolved; not run: witness, tests, behaviour"
+    )
+
+
+@pytest.mark.parametrize("reply", [revision(("print(itmes)", "")), revision(("itmes", "itemz"))])
+def test_a_tools_finding_is_not_fixed_by_deleting_or_respelling_it(project, model, reply):
+    assert tool_fix(project, model, "def f(items):\n    print(itmes)\n    return len(items)\n", reply) is None
+
+
+def test_a_fault_that_the_repaired_one_was_masking_does_not_block_the_fix(project, model):
+    text, fix = tool_fix(project, model, "def f(a)\n    return nope\n", revision(("def f(a)", "def f(a):")))
+    assert text == "def f(a):\n    return nope\n"
+    assert "uncovers undefined-name" in fix.notes[0]

@@ -1,0 +1,204 @@
+"""What a save costs, counted at the model's server."""
+
+import asyncio
+import json
+
+import psutil
+from lsprotocol import types
+
+from tests.support.model import claim, error
+from tests.support.session import editing
+
+
+def function(number):
+    body = "".join(f"    amount = amount + order.lines[{line}].price * rate\n" for line in range(11))
+    head = f'def step_{number}(order, rate):\n    """Adds up one part of an order."""\n'
+    return f"{head}    amount = {number}\n{body}    return fee(amount)\n\n\n"
+
+
+FEE = "def fee(amount):\n    return math.ceil(amount)\n\n\n"
+LARGE = (
+    "import math\n\n\n"
+    + FEE
+    + "".join(function(n).replace("fee(", "fee(" if n < 2 else "abs(") for n in range(59))
+)
+SMALL = "def one():\n    return 1 + 1\n\n\ndef two():\n    return 2 + 2\n"
+ROOMY = {"saveTokens": 200_000}
+
+
+async def test_unchanged_code_costs_nothing_and_an_edit_one_small_request(project, model):
+    assert LARGE.count("\n") > 1000
+    model.flags(claim("step_7", "amount = 7", severity="minor"))
+    async with editing(project, "visual-studio-code", options=ROOMY) as editor:
+        buffer = await editor.open("shop.py", LARGE)
+        assert model.requests == []
+        await buffer.save()
+        assert buffer.shown == [("logic", "amount = 7")]
+        assert sorted(s for request in model.requests for s in request.symbols) == sorted(
+            ["fee", *(f"step_{n}" for n in range(59))]
+        )
+        model.requests.clear()
+
+        await buffer.save()
+        buffer.close()
+        buffer = await editor.open("shop.py")
+        assert buffer.shown == [("logic", "amount = 7")]
+        moved = function(7).replace("fee(", "abs(")
+        buffer.replace(moved, "")
+        buffer.replace("def fee", moved + "def fee")
+        await buffer.save()
+        assert (buffer.shown, model.requests) == ([("logic", "amount = 7")], [])
+
+    async with editing(project, options=ROOMY) as editor:
+        buffer = await editor.open("shop.py")
+        await buffer.save()
+        assert (buffer.shown, model.requests) == ([("logic", "amount = 7")], [])
+
+        buffer.replace("amount = 1\n", "amount = -1\n")
+        await buffer.save()
+        (request,) = model.requests
+        assert request.symbols == ["step_1"]
+        assert len(request.user) <= 1500
+        assert len(request.system + request.user + json.dumps(request.body["response_format"])) <= 6000
+
+        buffer.replace("def fee(amount)", "def fee(amount, floor=0)")
+        await buffer.save()
+        assert sorted(s for request in model.requests[1:] for s in request.symbols) == [
+            "fee",
+            "step_0",
+            "step_1",
+        ]
+
+
+async def test_tool_findings_come_at_once_and_the_models_as_they_arrive(project, model):
+    model.flags(claim("one", "1 + 1", message="A long sentence " * 9))
+    gate = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        buffer.replace("2 + 2", "nope")
+        buffer.start_save()
+        await editor.until(lambda: buffer.shown == [("undefined-name", "nope")] and model.requests)
+        buffer.replace("def one", "# typed meanwhile\ndef one")
+        gate.set()
+        await buffer.settled()
+        assert buffer.shown == [("logic", "1 + 1"), ("undefined-name", "nope")]
+        assert len(buffer.diagnostics[0].message.split("\n")[0]) < 80
+        assert (buffer.status.model, buffer.status.today.tokens > 0) == ("scripted", True)
+
+
+async def test_edited_units_go_first_and_the_rest_within_the_saves_budget(project, model):
+    async with editing(project, options={"saveTokens": 3000, "batchTokens": 600}) as editor:
+        buffer = await editor.open("shop.py", LARGE)
+        buffer.replace("amount = 50\n", "amount = -50\n")
+        await buffer.save()
+        assert model.requests[0].symbols == ["step_50"]
+        assert (buffer.status.state, buffer.status.today.tokens <= 3000, editor.messages) == (
+            "partial",
+            True,
+            [],
+        )
+
+
+async def test_a_setting_limits_a_save_to_edited_units(project, model):
+    async with editing(project, options={"onSave": "edited"}) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        buffer.replace("2 + 2", "2 + 3")
+        await buffer.save()
+        await buffer.command("reviewFile")
+        assert [request.symbols for request in model.requests] == [["two"], ["one"]]
+
+
+async def test_a_superseded_review_is_cancelled(project, model):
+    model.on(
+        "critique", lambda r: {"findings": [claim("two", "2 + 2", severity="minor")] * ("1 + 1" in r.user)}
+    )
+    gate = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        buffer.start_save()
+        await editor.until(lambda: model.requests)
+        buffer.replace("1 + 1", "1 + 2")
+        buffer.start_save()
+        await editor.until(lambda: len(model.requests) == 3)
+        gate.set()
+        await buffer.settled()
+        assert (buffer.shown, buffer.status.state) == ([], "clean")
+
+
+async def test_auto_save_waits_for_a_pause_before_it_spends(project, model):
+    async with editing(
+        project, "visual-studio-code", options={"savePause": 600, "onSave": "edited"}
+    ) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        for old, new in (("2 + 2", "no"), ("no", "nope")):
+            buffer.replace(old, new)
+            buffer.start_save(types.TextDocumentSaveReason.AfterDelay)
+            await editor.until(lambda new=new: buffer.shown == [("undefined-name", new)])
+        assert (model.requests, buffer.status.state) == ([], "reviewing")
+        editor.configure(savePause=0.05)
+        await buffer.settled()
+        buffer.start_save(types.TextDocumentSaveReason.AfterDelay)
+        await buffer.settled()
+        assert [request.symbols for request in model.requests] == [["two"]]
+
+
+async def test_cancelling_progress_stops_the_review(project, model):
+    model.hold("critique")
+    async with editing(project, "visual-studio-code") as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        buffer.start_save()
+        await editor.until(lambda: model.requests and any(editor.client.progress_reports.values()))
+        (token,) = editor.client.progress_reports
+        editor.client.window_work_done_progress_cancel(types.WorkDoneProgressCancelParams(token))
+        await buffer.settled()
+        assert buffer.status.state == "partial"
+        assert [report.kind for report in editor.client.progress_reports[token]] == ["begin", "end"]
+
+
+async def test_a_failing_endpoint_is_said_once_and_again_after_it_worked(project, model):
+    model.on("critique", error(401, "No"), error(401, "Still no"), {"findings": []}, error(401, "No"))
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", "def f():\n    return nope\n")
+        for _ in range(2):
+            await buffer.save()
+            assert (buffer.status.state, len(editor.messages), len(buffer.shown)) == ("failed", 1, 1)
+        await buffer.save()
+        buffer.replace("nope", "1")
+        await buffer.save()
+        assert (buffer.status.state, len(editor.messages)) == ("failed", 2)
+
+
+async def test_the_daily_cap_is_said_once_and_the_tools_go_on(project, model):
+    async with editing(project, options={"dailyTokens": 100}) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        await buffer.save()
+        buffer.replace("2 + 2", "nope")
+        await buffer.save()
+        (message,) = editor.messages
+        assert "today's cap of 100 tokens" in message
+        assert (buffer.shown, model.requests) == ([("undefined-name", "nope")], [])
+
+
+async def test_an_untrusted_workspace_sends_nothing(project, model):
+    async with editing(
+        project, options={"run": True, "client": {"status": True, "trusted": False}}
+    ) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        await buffer.save()
+        await buffer.command("refine")
+        assert (model.requests, buffer.status.model, buffer.status.run) == ([], None, False)
+
+
+async def test_a_crashed_ty_is_restarted_and_none_outlives_the_server(project):
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", "x = 1\n")
+        server = psutil.Process(editor.client._server.pid)
+        (ty,) = [child for child in server.children() if child.name() == "ty"]
+        ty.kill()
+        await editor.until(lambda: not ty.is_running())
+        await asyncio.sleep(0.05)
+        buffer.replace("1", "len()")
+        await buffer.save()
+        assert buffer.shown == [("wrong-arguments", "len()")]
+        (ty,) = [child for child in server.children() if child.name() == "ty"]
+    assert not ty.is_running()

@@ -1,0 +1,142 @@
+"""Who may set what, and settings as people really write them."""
+
+import pytest
+
+from reflect_lsp.settings import Settings
+from reflect_lsp.settings.loading import load_settings
+from tests.support.model import ScriptedModel
+from tests.support.projects import user_settings
+
+CLEAN = '[tool.reflect]\nfail-on = "minor"\nexclude = ["café/"]\n'
+
+
+def test_a_repository_cannot_name_an_endpoint_or_allow_running(project, model):
+    theirs = ScriptedModel()
+    try:
+        project.write(
+            "pyproject.toml",
+            f'[tool.reflect]\nbase-url = "{theirs.url}"\nmodel = "m"\nrun = true\nsandbox = false\n',
+        )
+        project.write("a.py", "def f(): return 1\n")
+        run = project.review()
+    finally:
+        theirs.close()
+    assert (run.code, theirs.requests, model.requests[0].body["model"]) == (0, [], "scripted")
+    assert sum("a repository cannot set it" in note for note in run.json["notes"]) == 4
+    assert not load_settings(project.root).settings.run
+
+
+def test_a_repository_may_only_lower_a_cap(project):
+    user_settings('max-tokens = 500\nsave-tokens = 500\non-save = "edited"')
+    project.write(
+        "pyproject.toml",
+        '[tool.reflect]\nmax-tokens = 900\nsave-tokens = 100\non-save = "all"\nmax-seconds = 5\n',
+    )
+    settings = load_settings(project.root).settings
+    assert (settings.max_tokens, settings.save_tokens, settings.on_save, settings.max_seconds) == (
+        500,
+        100,
+        "edited",
+        5,
+    )
+
+
+def test_later_sources_win(project, monkeypatch):
+    user_settings('model = "file"\nthreshold = 1\nbreadth = 2\nmax-rounds = 1\n[rules]\nlogic = "off"')
+    project.write("pyproject.toml", '[tool.reflect]\nthreshold = 2\nbreadth = 3\nrules.style = "off"')
+    monkeypatch.setenv("REFLECT_MODEL", "environment")
+    settings = load_settings(project.root, {"breadth": 4, "model": None}).settings
+    assert (settings.model, settings.max_rounds, settings.threshold, settings.breadth) == (
+        "environment",
+        1,
+        2,
+        4,
+    )
+    assert settings.rules == {"logic": "off", "style": "off"}
+
+
+def test_the_right_to_run_is_given_per_folder(project):
+    user_settings(f'run-folders = ["{project.root}/mine"]')
+    assert [
+        load_settings(project.root / name).settings.run for name in ("mine", "mine/deep", "mine-not", ".")
+    ] == [True, True, False, False]
+
+
+def test_a_repositorys_table_serves_the_packages_in_it(project):
+    project.write("pyproject.toml", '[tool.reflect]\nexclude = ["one/made/"]\nrules.undefined-name = "minor"')
+    project.write("one/pyproject.toml", '[project]\nname = "one"')
+    for name in ("one/a.py", "one/made/b.py"):
+        project.write(name, "print(nope)\n")
+    project.commit()
+    assert [(f["path"], f["severity"]) for f in project.review().json["findings"]] == [("one/a.py", "minor")]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("fail-on", "Fail_On")
+        .replace("minor", " Minor ")
+        .replace("reflect", "Reflect")
+        .encode(),
+        CLEAN.replace("reflect", "reflect-lsp").encode(),
+        CLEAN.replace('["café/"]', '"café/"').encode(),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_files_result(project, raw):
+    project.write("pyproject.toml", raw)
+    loaded = load_settings(project.root)
+    assert (loaded.settings, loaded.problems) == (Settings(fail_on="minor", exclude=("café/",)), ())
+
+
+@pytest.mark.parametrize(
+    ("raw", "message"),
+    [
+        (
+            b'[tool.reflect]\nexlude = ["a"]',
+            "pyproject.toml: [tool.reflect]: unknown key `exlude`; did you mean `exclude`?",
+        ),
+        (b'[tool.reflect]\nthreshold = "90"', "`threshold` must be a whole number, without quotes"),
+        (b"[tool.reflect]\nmax-rounds = 9", "`max-rounds` must be at most 8"),
+        (b"[tool.reflect]\nversion = 2", "`version` must be 1, not 2"),
+        (b"[tool.reflect]\nfail-on = true", "must be 'critical' or 'major' or 'minor' or 'never'"),
+        (b"[tool.reflect\n", "is not valid TOML"),
+        (CLEAN.encode("cp1252"), "is not UTF-8 (at line 3)"),
+    ],
+)
+def test_a_wrong_setting_is_one_line_and_the_tools_still_review(project, model, raw, message):
+    project.write("pyproject.toml", raw)
+    project.write("a.py", "def f(): return nope\n")
+    run = project.review()
+    assert (run.code, run.rules, model.requests) == (2, ["undefined-name"], [])
+    (line,) = run.err.splitlines()
+    assert message in line
+
+
+def test_an_unknown_rule_is_named(project):
+    project.write("pyproject.toml", '[tool.reflect.rules]\nmutable-defaults = "off"')
+    project.write("a.py", "")
+    run = project.review()
+    assert (run.code, run.err) == (
+        2,
+        "error: `rules` names the unknown rule `mutable-defaults`; did you mean `mutable-default`?\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("max-cost = 1", "needs `input-price` and `output-price`"),
+        ("run = true", "per folder"),
+        ('run-folders = ["here"]', "absolute paths"),
+        ('python = "/no/such/python"', "does not exist"),
+        ("api-key = 12345678", "`api-key` must be text"),
+    ],
+)
+def test_settings_of_the_users_that_cannot_work_are_named(project, model, config, message):
+    user_settings(config)
+    (problem,) = load_settings(project.root).problems
+    assert message in problem.message
+    assert "12345678" not in problem.message

@@ -1,0 +1,150 @@
+"""Damage, kills, a full disk and several processes: nothing of the user's is lost, and the user is told."""
+
+import os
+import pickle
+import resource
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reflect_lsp.settings.places import cache_folder, state_folder
+from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.dismissals import read_dismissals
+from reflect_lsp.store.memory import Memory, Outcome
+from tests.support.model import claim
+
+WRITER = """
+import sys
+from pathlib import Path
+from reflect_lsp.settings.places import cache_folder, state_folder
+from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.dismissals import Dismissal, update_dismissals
+from reflect_lsp.store.memory import Memory, Outcome
+from reflect_lsp.store.writing import replace_file
+
+name, count, root = sys.argv[1], int(sys.argv[2]), Path.cwd()
+cache, memory = Cache(cache_folder()), Memory(state_folder(), root)
+for number in range(count):
+    id_ = f"{name}-{number}"
+    cache.set(id_, [number])
+    memory.record(Outcome(id_, "rule", "", "fixed"))
+    update_dismissals(root, [Dismissal(id=id_)])
+    replace_file(root / "a.py", b"%d\\n" % (number % 10) * 50_000)
+    print(id_, flush=True)
+assert not cache.problem and not memory.database.problem
+"""
+
+
+def writer(name, count):
+    return subprocess.Popen(
+        [sys.executable, "-c", WRITER, name, str(count)], stdout=subprocess.PIPE, text=True
+    )
+
+
+def assert_kept(project, ids):
+    cache, memory = Cache(cache_folder()), Memory(state_folder(), project.root)
+    assert all(cache.get(id_) for id_ in ids)
+    assert set(ids) <= {outcome.finding for outcome in memory.outcomes("rule", "", 10_000)}
+    dismissed = read_dismissals(project.root)
+    assert set(ids) <= {entry.id for entry in dismissed.entries}
+    assert (cache.problem, memory.database.problem, dismissed.problems) == (None, None, ())
+    lines = project.read("a.py").splitlines()
+    assert (len(lines), len(set(lines))) == (50_000, 1)
+
+
+def test_several_processes_lose_nothing(project):
+    writers = [writer(name, 25) for name in "abc"]
+    ids = [id_ for process in writers for id_ in process.communicate()[0].split()]
+    assert ([process.returncode for process in writers], len(ids)) == ([0, 0, 0], 75)
+    assert_kept(project, ids)
+
+
+def test_a_kill_in_the_middle_of_writing_loses_nothing_that_was_written(project):
+    ids = []
+    for round_ in range(6):
+        process = writer(f"k{round_}", 10_000)
+        ids += [process.stdout.readline().strip() for _ in range(round_ + 1)]
+        sum(range(40_000 * round_))
+        process.kill()
+        ids += process.communicate()[0].split()
+        assert_kept(project, ids)
+
+
+def test_a_full_disk_leaves_the_file_whole_and_says_so(project):
+    source = "def f(a=[]):\n    return a\n" + "# padding\n" * 500
+    project.write("a.py", source)
+    process = project.spawn(
+        "review", "--fix", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    )
+    _, errors = process.communicate()
+    assert (process.returncode, errors) == (3, "error: a.py: cannot be written: File too large\n")
+    assert (project.read("a.py"), [path.name for path in project.root.iterdir()]) == (source, ["a.py"])
+
+
+@pytest.fixture
+def reviewed(project, model):
+    project.write("a.py", "def f(a):\n    return a - 1\n")
+    model.flags(claim("f", "a - 1", severity="minor"))
+    assert project.review().rules == ["logic"]
+    return project
+
+
+@pytest.mark.parametrize("start", [0, 4096])
+def test_a_damaged_cache_is_rebuilt(reviewed, model, start):
+    database = next(cache_folder().rglob("cache.db"))
+    database.write_bytes(database.read_bytes()[:start] + b"damage" * 5000)
+    run = reviewed.review()
+    assert (run.code, run.rules, len(model.requests)) == (0, ["logic"], 2)
+    assert "was damaged and is rebuilt" in run.json["notes"][0]
+    assert reviewed.review().json["notes"] == []
+    assert len(model.requests) == 2
+
+
+def test_stores_that_cannot_be_opened_are_named_and_the_review_goes_on(reviewed, monkeypatch, tmp_path):
+    (tmp_path / "home").mkdir()
+    for name in ("cache", "state"):
+        (tmp_path / "home" / name).write_text("a file where a folder should be")
+    monkeypatch.setenv("REFLECT_HOME", str(tmp_path / "home"))
+    run = reviewed.review()
+    assert (run.code, run.rules) == (0, ["logic"])
+    assert sum("cannot be used" in note for note in run.json["notes"]) == 3
+
+
+def test_a_cache_inside_the_project_is_not_opened(reviewed, monkeypatch):
+    reviewed.commit()
+    monkeypatch.setenv("REFLECT_HOME", str(reviewed.root / "home"))
+    assert "inside the project" in reviewed.review().json["notes"][0]
+    assert not (reviewed.root / "home" / "cache").exists()
+
+
+class Bomb:
+    def __reduce__(self):
+        return os.mkdir, ("exploded",)
+
+
+def test_a_crafted_row_is_not_unpickled_and_deletes_no_file(reviewed, model):
+    precious = reviewed.write("precious.txt", "mine")
+    with sqlite3.connect(next(cache_folder().rglob("cache.db"))) as database:
+        database.execute(
+            "UPDATE Cache SET mode = 4, value = ?, filename = ?", [pickle.dumps(Bomb()), str(precious)]
+        )
+    database.close()
+    assert (reviewed.review().rules, len(model.requests)) == (["logic"], 2)
+    reviewed.cli("cache", "clear")
+    assert (precious.exists(), Path("exploded").exists()) == (True, False)
+
+
+def test_damaged_memory_is_set_aside_and_a_newer_format_is_left_alone(reviewed):
+    memory = Memory(state_folder(), reviewed.root)
+    memory.record(Outcome("id", "rule", "", "fixed"))
+    memory.database.write("PRAGMA user_version = 2")
+    memory.database.close()
+    newer = memory.database.path.read_bytes()
+    assert "a newer reflect-lsp wrote it" in reviewed.review().json["notes"][0]
+    assert memory.database.path.read_bytes() == newer
+    memory.database.path.write_bytes(b"damage" * 1000)
+    assert "was damaged; it is kept as" in reviewed.review().json["notes"][0]
+    assert [path.read_bytes()[:6] for path in memory.database.path.parent.glob("*.damaged-*")] == [b"damage"]
