@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from lsprotocol import types
 
-from reflect_lsp.findings import GROUNDS, Finding
+from reflect_lsp.findings import GROUNDS, Evidence, Finding
 from reflect_lsp.server.documents import Document
 from reflect_lsp.syntax.spans import Span
 
@@ -18,6 +18,8 @@ _SEVERITIES = {
     "minor": types.DiagnosticSeverity.Information,
 }
 _LINES_UNDERLINED = 6
+# Neovim shows the backslashes, so an underscore inside a name, which marks nothing up, gets none.
+_MARKUP = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def visible(document: Document, evidence_only: Collection[str]) -> list[Finding]:
@@ -45,14 +47,19 @@ def first_line(finding: Finding) -> str:
     return short if len(short) > _FIRST_LINE // 2 or short == message else message[: _FIRST_LINE - 1] + "…"
 
 
+def _evidence(finding: Finding) -> list[Evidence]:
+    """Without what only repeats the grounding."""
+    return [item for item in finding.evidence if item.text != GROUNDS[finding.grounding]]
+
+
 def diagnostic(document: Document, finding: Finding) -> types.Diagnostic:
-    lines = [first_line(finding)]
+    # Neovim and Helix run these lines together and cut them at the window's edge, so the grounding is early.
+    lines = [first_line(finding), *[f"({finding.grounding})"] * (finding.grounding != "tool")]
     if lines[0] != finding.message and not any(
         finding.message in evidence.text for evidence in finding.evidence
     ):
         lines.append(finding.message)
-    lines += [f"{evidence.kind}: {evidence.text}" for evidence in finding.evidence]
-    lines += [f"({finding.grounding})"] * (finding.grounding != "tool")
+    lines += [f"{evidence.kind}: {evidence.text}" for evidence in _evidence(finding)]
     related = [
         types.DiagnosticRelatedInformation(
             types.Location(document.uri, document.range(other.span)), other.message
@@ -73,16 +80,14 @@ def diagnostic(document: Document, finding: Finding) -> types.Diagnostic:
 def _literal(text: str) -> str:
     """Text from code or a model may hold code spans, but no link, image or HTML."""
     parts = re.split(r"((?<!`)`[^`\n]+`(?!`))", " ".join(text.split()))
-    return "".join(
-        part if index % 2 else re.sub(r"([\\`*_\[\]<>&~])", r"\\\1", part) for index, part in enumerate(parts)
-    )
+    return "".join(part if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in enumerate(parts))
 
 
 def explanation(finding: Finding) -> str:
     paragraphs = [f"**{finding.rule}** ({finding.severity}): {_literal(finding.message)}"]
     if finding.why:
         paragraphs.append(f"**Why it matters.** {_literal(finding.why)}")
-    evidence = [f"- {item.kind}: {_literal(item.text)}" for item in finding.evidence]
+    evidence = [f"- {item.kind}: {_literal(item.text)}" for item in _evidence(finding)]
     paragraphs.append(
         "\n".join([f"**How we know.** *{finding.grounding}*: {GROUNDS[finding.grounding]}.", "", *evidence])
     )

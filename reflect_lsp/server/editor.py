@@ -15,19 +15,19 @@ from reflect_lsp.server.documents import Document
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.syntax.spans import Edit
 
-STATUS, PREVIEW = "reflect/status", "reflect/preview"
+STATUS, PREVIEW, WITHDRAW = "reflect/status", "reflect/preview", "reflect/withdraw"
 _SECONDS_FOR_AN_EDIT = 3
 
 
 class Editor:
     def __init__(self, server: LanguageServer) -> None:
         self.server = server
-        self._name = ""
+        self._is_neovim = False
         self._abilities: object = None
         self._said: dict[object, set[str]] = {}
 
     def introduce(self, params: types.InitializeParams) -> None:
-        self._name = params.client_info.name if params.client_info else ""
+        self._is_neovim = params.client_info is not None and params.client_info.name == "Neovim"
         self._abilities = lookup(params.initialization_options, "client")
 
     def can(self, capability: str) -> Any:
@@ -79,16 +79,20 @@ class Editor:
             answer = await self.server.protocol.send_request_async(PREVIEW, preview)
         except JsonRpcException:
             return False
+        except asyncio.CancelledError:
+            # Else the diff stays open, with an Accept that does nothing. Neovim hides a request's id
+            # from its handler, so `$/cancelRequest` cannot say this.
+            self.server.protocol.notify(WITHDRAW, {"uri": preview["uri"]})
+            raise
         return getattr(answer, "accepted", None) is True
 
     def workspace_edit(self, document: Document, edits: Sequence[Edit]) -> types.WorkspaceEdit:
         """One edit of one version, so that one undo reverts it and a stale one is refused."""
         changes = [types.TextEdit(document.range(edit.span), edit.text) for edit in edits]
-        is_neovim = self._name == "Neovim"
-        if not (is_neovim or self.can("workspace.workspace_edit.document_changes")):
+        if not (self._is_neovim or self.can("workspace.workspace_edit.document_changes")):
             return types.WorkspaceEdit(changes={document.uri: changes})
         # Neovim opens at version 0 and checks no edit that says 0. Its next version is above 1.
-        version = max(document.version, 1) if is_neovim else document.version
+        version = max(document.version, 1) if self._is_neovim else document.version
         target = types.OptionalVersionedTextDocumentIdentifier(document.uri, version)
         return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(target, changes)])
 
@@ -99,7 +103,9 @@ class Editor:
         ticket, version = document.expect(edits, settles), document.version
         document.changed.clear()
         with contextlib.suppress(JsonRpcException, TimeoutError):
-            params = types.ApplyWorkspaceEditParams(self.workspace_edit(document, edits), label)
+            # Neovim prints a label, and with the message that follows would stop at "Press ENTER".
+            shown = None if self._is_neovim else label
+            params = types.ApplyWorkspaceEditParams(self.workspace_edit(document, edits), shown)
             answer = await self.server.workspace_apply_edit_async(params)
             seconds = _SECONDS_FOR_AN_EDIT if answer.applied else 0.3
             while document.is_open and not document.has_arrived(ticket):
