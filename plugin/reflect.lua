@@ -1,5 +1,10 @@
 -- Neovim's plugin managers load a repository from its root, and the plugin is in editors/nvim.
-local root = vim.fs.dirname(vim.fs.dirname(debug.getinfo(1, "S").source:sub(2)))
-local plugin = vim.fs.joinpath(root, "editors", "nvim")
-vim.opt.runtimepath:append(plugin)
-dofile(vim.fs.joinpath(plugin, "plugin", "reflect.lua"))
+local root = vim.fn.fnamemodify(debug.getinfo(1, "S").source:sub(2), ":p:h:h")
+local plugin = root .. "/editors/nvim"
+
+-- Second: behind the user's own folder, and ahead of the `after` folders that may override it.
+local folders = vim.opt.runtimepath:get()
+table.insert(folders, 2, plugin)
+vim.opt.runtimepath = folders
+
+dofile(plugin .. "/plugin/reflect.lua")

@@ -107,18 +107,22 @@ function changedLines(preview: Preview): vscode.Range {
 }
 
 function checks(preview: Preview, id: string): vscode.Comment {
-  const body = new vscode.MarkdownString("", true);
+  const body = new vscode.MarkdownString();
   body.isTrusted = { enabledCommands: ["reflect-lsp.accept", "reflect-lsp.discard"] };
   const argument = encodeURIComponent(JSON.stringify([id]));
-  body.appendMarkdown(`**[$(check) Accept](command:reflect-lsp.accept?${argument} "Apply this revision")**`);
-  body.appendMarkdown(` &emsp; [$(discard) Discard](command:reflect-lsp.discard?${argument} "Close it")\n`);
+  body.appendMarkdown(`**[Accept](command:reflect-lsp.accept?${argument} "Apply this revision")** or `);
+  body.appendMarkdown(`**[Discard](command:reflect-lsp.discard?${argument} "Leave the file as it is")**\n`);
   for (const line of preview.details) {
-    // Some of these words are a model's, so no punctuation in them may act as Markdown.
-    const text = line
-      .trim()
-      .replace(/\s+/g, " ")
-      .replace(/[!-/:-@[-`{-~]/g, "\\$&");
-    body.appendMarkdown(line.startsWith(" ") ? `\n- ${text}` : `\n\n${text}`);
+    body.appendMarkdown(line.startsWith(" ") ? `\n- ${literal(line)}` : `\n\n${literal(line)}`);
   }
   return { author: { name: "Reflect" }, body, mode: vscode.CommentMode.Preview };
+}
+
+/** Some of these words are a model's: they may hold code spans, but no link, image or HTML. */
+function literal(text: string): string {
+  const parts = text
+    .trim()
+    .replace(/\s+/g, " ")
+    .split(/((?<!`)`[^`]+`(?!`))/);
+  return parts.map((part, index) => (index % 2 ? part : part.replace(/[!-/:-@[-`{-~]/g, "\\$&"))).join("");
 }

@@ -110,6 +110,7 @@ export class Server {
       revealOutputChannelOn: RevealOutputChannelOn.Never,
       initializationOptions: { client: { status: true, preview: true, trusted: vscode.workspace.isTrusted } },
       middleware: {
+        handleDiagnostics: (uri, diagnostics, next) => next(uri, diagnostics.map(withoutEvidence)),
         workspace: {
           configuration: ({ items }) =>
             Promise.all(
@@ -138,4 +139,13 @@ export class Server {
       return command && vscode.commands.executeCommand(...command);
     });
   }
+}
+
+/** VS Code shows the message right above the server's hover, which would then say everything twice. */
+function withoutEvidence(
+  diagnostic: vscode.Diagnostic & { data?: { grounding: string } },
+): vscode.Diagnostic {
+  const grounding = diagnostic.data?.grounding ?? "tool";
+  diagnostic.message = `${diagnostic.message.split("\n")[0]}${grounding === "tool" ? "" : ` (${grounding})`}`;
+  return diagnostic;
 }

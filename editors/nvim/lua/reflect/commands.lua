@@ -54,7 +54,7 @@ end
 ---@param last_run string
 local function show_log(last_run)
   local lines = vim.list_extend({ vim.trim(last_run), "", "Messages:" }, messages.entries(last_run))
-  require("reflect.pane").open(lines, " The last run, and messages%=q closes ", true)
+  require("reflect.pane").open(lines, "%#Title#The last run, and messages%*   q closes", true)
 end
 
 ---@type table<string, fun(options: reflect.Options, rest: string)>

@@ -4,7 +4,7 @@ local pane = require("reflect.pane")
 
 local M = {}
 
-local HEADING = " Revision of %s%%=:Reflect accept  |  :Reflect discard "
+local HEADING = "%%#Title#Revision of %s%%*   %%#Added#:Reflect accept%%*  or  %%#Removed#:Reflect discard"
 
 ---@class reflect.Offer
 ---@field uri string

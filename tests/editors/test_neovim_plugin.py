@@ -1,0 +1,210 @@
+"""Neovim with the plugin."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.editors import scene
+from tests.editors.scene import CART, REPOSITORY, REVISED_CART, documented, until, until_equal
+from tests.support.model import error, revision
+from tests.support.programs import require
+from tests.support.projects import Folder
+
+pytestmark = pytest.mark.real
+
+INIT = documented("neovim.md", "vim.opt.runtimepath").replace("/path/to/clone", str(REPOSITORY))
+ADDED = "+    for index in range(len(prices)):"
+MISSING_RAISE = ("missing-raise", 'ValueError("negative")')
+
+
+@pytest.fixture(autouse=True)
+def _project(project):
+    project.write("pyproject.toml", "")
+
+
+@pytest.fixture
+def cart(neovim, model):
+    scene.script_cart(model)
+    editor = neovim(INIT)
+    editor.open("cart.py", CART)
+    return editor
+
+
+def status(editor):
+    return editor.lua("return require('reflect').status()")
+
+
+def health(editor):
+    editor.api.command("checkhealth reflect")
+    return until(lambda: "\n".join(editor.api.current.buffer[:]), lambda text: "Server" in text)
+
+
+def test_vim_pack_installs_it_from_a_git_url_and_a_quick_fix_works(neovim, tmp_path):
+    clone = Folder(tmp_path / "clone")
+    for folder in ("plugin", "editors/nvim"):
+        shutil.copytree(REPOSITORY / folder, clone.root / folder)
+    clone.commit()
+    # `vim.pack` asks before it installs.
+    agree = "vim.fn.confirm = function() return 1 end\n"
+    editor = neovim(agree + documented("neovim.md", "vim.pack").replace("/path/to/clone", str(clone.root)))
+    editor.open("ages.py", scene.SOUND)
+    until_equal(lambda: status(editor), "reflect: clean")
+    editor.type("/raise<CR>dw:write<CR>")
+    until_equal(lambda: (editor.shown, status(editor)), ([MISSING_RAISE], "reflect: 1 finding"))
+    editor.act("Add `raise`")
+    until_equal(lambda: (editor.text, editor.shown), (scene.SOUND, []))
+    editor.api.command("help :Reflect-refine")
+    assert ":Reflect-refine" in editor.api.current.line
+
+
+def test_a_revision_waits_as_a_diff_and_survives_typing_around_it(cart, model):
+    gate = model.hold("revision")
+    cart.type("4GV8G:Reflect refine<CR>")
+    model.wait_for("revision")
+    cart.shows("reflect: Refining")
+    cart.type("GA0<Esc>ggo# still")
+    gate.set()
+    assert "passed scope, syntax, lint, types, resolved" in cart.shows(ADDED)
+    cart.type(" typing<Esc>")
+    typed = CART.replace('"""\n', '"""\n# still typing\n').replace("= 10", "= 100")
+    assert cart.text == typed
+    cart.type(":Reflect accept<CR>")
+    until_equal(lambda: (cart.text, cart.others), (typed.replace(scene.FAULT, scene.MENDED), ""))
+    cart.type("u")
+    assert cart.text == typed
+
+
+def test_typing_inside_the_selection_applies_nothing_and_the_log_keeps_the_diff(cart, model):
+    gate = model.hold("revision")
+    cart.type(":4,8Reflect refine<CR>")
+    model.wait_for("revision")
+    cart.type("5GA.0<Esc>")
+    cart.sync()
+    gate.set()
+    cart.says("nothing was applied")
+    assert cart.text == CART.replace("= 0", "= 0.0")
+    cart.type(":Reflect log<CR>")
+    log = cart.shows(ADDED)
+    assert (log.count(ADDED), log.count("nothing was applied")) == (1, 1)
+
+
+def test_accepting_after_typing_inside_applies_nothing(cart):
+    cart.type(":4,8Reflect refine<CR>")
+    cart.shows(ADDED)
+    cart.type("5GA.0<Esc>:Reflect accept<CR>")
+    cart.says("nothing was applied")
+    assert cart.text == CART.replace("= 0", "= 0.0")
+
+
+def test_every_way_of_leaving_the_diff_but_accepting_keeps_the_text(cart):
+    for keys in (":Reflect discard<CR>", "<C-W>jq", ":only<CR>", ":Reflect cancel<CR>"):
+        cart.type("6G:Reflect refine<CR>")
+        cart.shows(ADDED)
+        cart.type(keys)
+        until_equal(lambda: cart.others, "")
+        until_equal(lambda: cart.lua("return next(vim.lsp.get_clients()[1].requests)"), None)
+        assert cart.text == CART
+    cart.type(":Reflect accept<CR>")
+    cart.says("no revision is waiting")
+    cart.type(":Reflect refine<CR>")
+    cart.shows(ADDED)
+    cart.type("<C-W>j<CR>")
+    until_equal(lambda: cart.text, REVISED_CART)
+
+
+def test_a_goal_reaches_the_model_and_cancel_stops_the_work(cart, model):
+    model.hold("critique")
+    cart.type('6G:Reflect refine accept  "any" iterable | 100%<CR>')
+    model.wait_for("critique")
+    assert "iterable | 100%" in model.requests[0].user
+    cart.shows("Refining")
+    cart.type(":Reflect cancel<CR>")
+    cart.says("reflect: cancelled")
+    until_equal(lambda: cart.others, "")
+
+
+def test_review_takes_a_range_and_the_status_shows_the_spend(cart, model):
+    cart.type(":11Reflect review<CR>")
+    cart.says("no findings in the selection")
+    assert not any("total" in request.symbols for request in model.requests)
+    cart.type(":Reflect review<CR>")
+    cart.says("1 finding in this file")
+    assert cart.shown == [("logic", scene.FAULT)]
+    until(lambda: status(cart), lambda text: text.startswith("reflect: 1 finding · scripted · "))
+    assert " 0 tokens" not in status(cart)
+
+
+def test_a_failing_endpoint_shows_in_the_status_and_in_checkhealth(cart, model):
+    model.on("critique", error(401, "Incorrect API key"))
+    cart.type(":write<CR>")
+    until(lambda: status(cart), lambda text: text.startswith("reflect: failed"))
+    report = health(cart)
+    assert "ERROR cart.py: failed" in report
+    assert "OK reflect-lsp" in report
+
+
+def test_settings_reach_the_server(neovim, model, monkeypatch):
+    monkeypatch.delenv("REFLECT_MODEL")
+    monkeypatch.delenv("REFLECT_BASE_URL")
+    settings = documented("neovim.md", 'vim.lsp.config("reflect", {\n  settings')
+    editor = neovim(INIT + settings.replace("http://localhost:11434/v1", model.url))
+    editor.open("cart.py", CART)
+    editor.type(":write<CR>")
+    model.wait_for("critique")
+    assert model.requests[0].body["model"] == "qwen2.5-coder:14b"
+
+
+def test_a_real_ruff_server_takes_over_its_findings_while_it_runs(neovim):
+    editor = neovim(INIT)
+    editor.open("ages.py", "def wait():\n    return nope\n\n\nlen(1, 2)\n")
+    both = until(lambda: editor.shown, lambda shown: ("undefined-name", "nope") in shown)
+    ruff = str(Path(sys.executable).with_name("ruff"))
+    client = editor.lua("return vim.lsp.start({ name = 'ruff', cmd = { ..., 'server' } })", ruff)
+    until_equal(lambda: editor.shown, both[1:])
+    assert both[1:]
+    editor.lua("vim.lsp.get_client_by_id(...):stop()", client)
+    until_equal(lambda: editor.shown, both)
+
+
+def test_completion_and_wrong_usage(neovim):
+    editor = neovim(INIT)
+    complete = editor.api.funcs.getcompletion
+    assert complete("Reflect re", "cmdline") == complete("1,2Reflect re", "cmdline") == ["refine", "review"]
+    assert complete("Reflect refine re", "cmdline") == []
+    editor.type(":Reflect<CR>:Reflect review everything<CR>:Reflect review<CR>")
+    for words in ("use :Reflect accept|", "review takes no argument", "no server is attached"):
+        editor.says(words)
+
+
+def test_a_missing_server_is_said_with_how_to_install_it(neovim, project, uninstalled):
+    editor = neovim(INIT)
+    editor.api.command(f"edit {project.write('cart.py', CART)}")
+    editor.says("the server is not installed")
+    assert f"pipx install '{REPOSITORY}'" in health(editor)
+
+
+def test_in_a_terminal_progress_shows_and_no_message_stops_the_typing(project, model, tmp_path, cleanup):
+    from tests.editors.terminal import Terminal
+
+    scene.script_cart(model)
+    model.on("revision", revision(declined="It needs the caller's intent, " * 6))
+    gate = model.hold("revision")
+    project.write("cart.py", CART)
+    (tmp_path / "init.lua").write_text(INIT + documented("neovim.md", "vim.o.statusline"))
+    command = [require("nvim"), "-n", "-u", tmp_path / "init.lua", "cart.py"]
+    terminal = cleanup.enter_context(Terminal(command, project.root, columns=80))
+    terminal.shows("reflect: clean")
+    terminal.send(":4,8Reflect refine\r")
+    terminal.shows("reflect: Refining")
+    gate.set()
+    assert "Press ENTER" not in terminal.shows("(:Reflect log)")
+    terminal.hides("reflect: Refining")
+
+
+def test_the_help_tags_are_current(neovim, tmp_path):
+    committed = REPOSITORY / "editors" / "nvim" / "doc"
+    copy = shutil.copytree(committed, tmp_path / "doc")
+    neovim("").api.command(f"helptags {copy}")
+    assert (copy / "tags").read_text() == (committed / "tags").read_text()
