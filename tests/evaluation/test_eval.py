@@ -8,6 +8,7 @@ from reflect_lsp.evaluation.cases import load_cases
 from reflect_lsp.evaluation.scoring import changed_lines
 from tests.support.model import claim, error, revision
 from tests.support.programs import require
+from tests.support.projects import user_settings
 
 QUICK = ("--run", "--no-sandbox")
 
@@ -124,8 +125,9 @@ def test_only_lines_that_the_fix_alters_count_as_its_place():
 @pytest.mark.real
 def test_a_real_small_model_is_measured_beside_the_tools(project, llama_server):
     require("bwrap")
+    user_settings("reply-tokens = 256\ntimeout = 300\nmax-rounds = 1")
     project.write("tasks.jsonl", ADD)
-    endpoint = ("--model", llama_server.model, "--base-url", llama_server.base_url, "--max-tokens", "12000")
+    endpoint = ("--model", llama_server.model, "--base-url", llama_server.base_url, "--max-tokens", "5000")
     run = evaluate(project, "tasks.jsonl", "--run", *endpoint)
     arms = run.json["arms"]
     assert (list(arms), run.code) == (

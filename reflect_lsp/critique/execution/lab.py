@@ -208,6 +208,9 @@ class Lab:
                     outcome = await self._confirmed(
                         example, first, _RERUNS if failures <= _RERUN_IN_FULL else 1
                     )
+                elif first.status == "hung" and not first.call:
+                    (glance,) = await self.run([example], Watch(seconds=0.1, trace="lines"))
+                    outcome = first.model_copy(update={"call": glance.call * (glance.case == first.case)})
                 self.bench.ran[source, example] = records.add(example, outcome, loaded, first)
             records.save(self._examples(kind, source) or ())
 

@@ -35,7 +35,7 @@ def _sentence(outcome: Outcome, seconds: float, width: int) -> str:
         return f"{call} did not finish in {waited:g} s"
     if outcome.actual is not None:
         relation = "" if outcome.operator in ("", "==", "is") else f"{outcome.operator} "
-        verb = "returned" if (outcome.call or "").endswith(")") else "was"
+        verb = "returned" if outcome.call.endswith(")") else "was"
         wanted = f", expected {relation}{expected}" if expected else ""
         return f"{call} {verb} {clipped(outcome.actual, width)}{wanted}"
     if outcome.error == "MemoryError":
@@ -88,13 +88,14 @@ def explained(sources: Sources, result: Result) -> Outcome:
             named.model_copy(update={"actual": outcome.expected, "expected": outcome.actual}),
         )
     call = ast.unparse(subject)
-    arguments = subject.args if isinstance(subject, ast.Call) else []
-    if outcome.call.startswith(call.partition("(")[0].rpartition(".")[2] + "(") and not all(
-        map(_is_literal, arguments)
-    ):
+    name = outcome.call.partition("(")[0]
+    calls = [
+        n for n in ast.walk(subject) if isinstance(n, ast.Call) and ast.unparse(n.func).split(".")[-1] == name
+    ]
+    if len(calls) == 1 and not calls[0].keywords and not all(map(_is_literal, calls[0].args)):
         # The values that it was called with say more than the names of the test's variables.
-        call = outcome.call
-    elif isinstance(subject, ast.Name) and outcome.call:
+        call = call.replace(ast.unparse(calls[0]), outcome.call)
+    elif isinstance(subject, ast.Name | ast.Attribute) and outcome.call:
         call = f"after {outcome.call}, {call}"
     return named.model_copy(update={"call": call})
 
