@@ -170,6 +170,8 @@ class Report:
     files: int = 0
     fixed: tuple[Finding, ...] = ()
     """The findings whose fixes were written, as they were before that."""
+    unasked: int = 0
+    """Units that the model has not seen, in a review that was not meant to ask about them."""
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:
@@ -189,4 +191,5 @@ class Report:
             sum((report.usage for report in reports), Usage()),
             sum(report.files for report in reports),
             tuple(finding for report in reports for finding in report.fixed),
+            sum(report.unasked for report in reports),
         )

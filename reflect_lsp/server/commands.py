@@ -124,7 +124,8 @@ class Commands:
 
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.tasks.start(document, "revision", work))
-        if result and result["applied"] and not self.tasks.is_running(document, reviews.KIND):
+        # A free review shows what the refine found, or left.
+        if document.is_open and not self.tasks.is_running(document, reviews.KIND):
             self.reviews.start(document, "open")
         return result or {"applied": False, "stop_reason": "cancelled"}
 

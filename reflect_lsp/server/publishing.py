@@ -6,6 +6,7 @@ from lsprotocol import types
 
 from reflect_lsp.critique.project import Project
 from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.revise.summaries import counted
 from reflect_lsp.server.diagnostics import diagnostic, visible
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import Editor
@@ -70,7 +71,14 @@ class Publisher:
             self.status(document, project, "failed", _sentence(failures[0], project))
         elif deferred:
             self.status(
-                document, project, "partial", f"{left} units are left for the next save (`save-tokens`)"
+                document,
+                project,
+                "partial",
+                f"{counted(left, 'unit')} left for the next save (`save-tokens`)",
+            )
+        elif report.unasked and not self.visible(document):
+            self.status(
+                document, project, "partial", f"the model has yet to see {counted(report.unasked, 'unit')}"
             )
         else:
             self.status(document, project, "findings" if self.visible(document) else "clean")

@@ -31,7 +31,7 @@ async def test_unchanged_code_costs_nothing_and_an_edit_one_small_request(projec
     model.flags(claim("step_7", "amount = 7", severity="minor"))
     async with editing(project, "visual-studio-code", options=ROOMY) as editor:
         buffer = await editor.open("shop.py", LARGE)
-        assert model.requests == []
+        assert (model.requests, buffer.status.state) == ([], "partial")
         await buffer.save()
         assert buffer.shown == [("logic", "amount = 7")]
         assert sorted(s for request in model.requests for s in request.symbols) == sorted(

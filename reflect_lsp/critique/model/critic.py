@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from reflect_lsp.backends.model.errors import ModelError, TooLongError
@@ -75,7 +75,7 @@ class ModelCritic:
             await asyncio.sleep(0)
             briefing = Briefing(self._project, job, target, known[target.snapshot])
             report, stale = self._recall(briefing)
-            free.append(report)
+            free.append(report if job.budget else replace(report, unasked=len(stale)))
             edited += ((briefing, b) for b in briefing.batches([s for s in stale if s.unit in target.edited]))
             if not job.edited_only:
                 others += (
