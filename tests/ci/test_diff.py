@@ -30,6 +30,7 @@ def test_what_main_gained_since_is_not_the_change(branch):
     project.git("switch", "--quiet", "work")
     run = project.review("--diff", "main")
     assert (run.code, found(run)) == (0, [])
+    assert notes(run) == f"Nothing is changed since {project.git('rev-parse', 'work')[:10]}"
 
 
 def test_a_caller_in_an_untouched_file_is_found_and_its_old_leads_are_not(branch):

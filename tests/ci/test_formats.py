@@ -50,7 +50,7 @@ def commands(text):
     found = []
     for line in re.split(r"[\r\n]", text):
         if match := re.match(r"\s*::([^\s:]+) ?(.*?)::(.*)", line):
-            fields = dict(map(unquote, field.split("=", 1)) for field in match[2].split(",") if field)
+            fields = {name: unquote(value) for name, value in re.findall(r"(\w+)=([^,]*)", match[2])}
             found.append((match[1], fields, unquote(match[3])))
     return found
 

@@ -1,12 +1,13 @@
 """The shapes that a repository comes in, the index, and standard input."""
 
+import shlex
 import subprocess
 import tempfile
 
 import pytest
 
 from tests.ci.samples import CALLER, MUTABLE, NEW_BUG, OLD_BUG, PRICES, PRICES_WITH_TAX, found, notes
-from tests.support.projects import Folder
+from tests.support.projects import COMMAND, Folder
 
 BOTH = f"{OLD_BUG}\n\n{NEW_BUG}"
 LOCAL = ("-c", "protocol.file.allow=always")
@@ -214,6 +215,16 @@ def test_a_module_that_was_never_added_is_missed(branch):
     project.write("cart.py", CALLER)
     project.git("add", "cart.py")
     assert found(project.review("--staged")) == [("cart.py", "<module>", "unknown-import")]
+
+
+@pytest.mark.parametrize("how", ["--all", "a.py"])
+def test_in_a_hook_the_index_is_the_one_that_git_is_committing(branch, how):
+    project = branch({"a.py": OLD_BUG})
+    project.write(".git/hooks/pre-commit", f"#!/bin/sh\n{shlex.join(COMMAND)} review --staged\n").chmod(0o755)
+    project.write("a.py", BOTH)
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        project.git("commit", "--message", "Add", how)
+    assert "1 new finding (1 major) in 1 file." in refusal.value.stderr
 
 
 def test_an_index_with_conflicts_is_refused(branch):

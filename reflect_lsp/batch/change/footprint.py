@@ -47,7 +47,7 @@ def footprint(before: Snapshot | None, after: Snapshot, departed: Departed) -> F
         return Footprint()
     earlier = before.units if before else ()
     same = {unit.identity for unit in earlier}
-    symbols = [unit.symbol for unit in earlier]
+    symbols = {unit.symbol for unit in earlier}
     rewritten = _changed_rows(before.data if before else b"", after.data)
     units, rows = set(), set[int]()
     for unit in after.units:

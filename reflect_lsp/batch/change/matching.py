@@ -8,6 +8,8 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.syntax.nodes import header, in_prose, statement_at, tokens, walk
 from reflect_lsp.syntax.spans import Span
 
+Keyed = Sequence[tuple[Finding, Hashable]]
+
 
 def _statement(finding: Finding) -> tuple[str, ...]:
     """The tokens of the statement around it, without the name of its own definition."""
@@ -56,25 +58,32 @@ def inherited(
 
     Each of the base's accounts for one, so a second copy of an old fault is new: the one on touched lines.
     """
-    origins = {path: moves.get(path, path) for finding in head if (path := finding.path)}
     changed = set(moves.values())
-    spare = [_keys(finding, finding.path, finding.path in changed) for finding in base]
-    left = [
-        (finding, _keys(finding, origins[finding.path], finding.path in moves))
-        for finding in sorted(head, key=is_touched)
-        if finding.path
-    ]
-    found = []
-    for level in range(len(spare[0]) if spare else 0):
-        waiting: dict[Hashable, list[list[Hashable]]] = defaultdict(list)
-        for keys in spare:
-            waiting[keys[level]].append(keys)
-        unmatched = []
-        for finding, keys in left:
-            if waiting[keys[level]]:
-                waiting[keys[level]].pop(0)
-                found.append(finding)
-            else:
-                unmatched.append((finding, keys))
-        left, spare = unmatched, [keys for some in waiting.values() for keys in some]
+    # Most findings lie in files that nobody touched, where the place alone decides, and costs no parsing.
+    found, left, spare = _paired(
+        [(f, (f.path, f.engine, f.rule, f.span)) for f in head if f.path not in moves],
+        [(f, (f.path, f.engine, f.rule, f.span)) for f in base],
+    )
+    left += (f for f in head if f.path in moves)
+    left.sort(key=is_touched)
+    keys = {id(f): _keys(f, f.path and moves.get(f.path, f.path), f.path in moves) for f in left}
+    keys |= {id(f): _keys(f, f.path, f.path in changed) for f in spare}
+    for level in range(max(map(len, keys.values()), default=0)):
+        more, left, spare = _paired(*([(f, keys[id(f)][level]) for f in side] for side in (left, spare)))
+        found += more
     return found
+
+
+def _paired(head: Keyed, base: Keyed) -> tuple[list[Finding], list[Finding], list[Finding]]:
+    """The head's findings that got a partner with their key, those that did not, and the base's that are left."""
+    waiting: dict[Hashable, list[Finding]] = defaultdict(list)
+    for finding, key in base:
+        waiting[key].append(finding)
+    found, left = [], []
+    for finding, key in head:
+        if waiting[key]:
+            waiting[key].pop(0)
+            found.append(finding)
+        else:
+            left.append(finding)
+    return found, left, [finding for some in waiting.values() for finding in some]

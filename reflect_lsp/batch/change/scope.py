@@ -138,7 +138,7 @@ class Scope:
         failures = [failure for failure in head.failures if failure.path in reviewed]
         origins = {self._tree.moves.get(path, path): path for path in reviewed if path}
         failures += (
-            replace(failure, path=origins[failure.path], message=f"{failure.message}, on the base")
+            replace(failure, path=origins[failure.path], message=f"on the base, {failure.message}")
             for failure in base.failures
             if failure.path in origins
         )

@@ -129,6 +129,8 @@ class ChangedTree(Tree):
             self.moves = {path: path for path in named} | self.moves
             self._leave_out_sparse()
         await self._add_submodules()
+        if not self.moves:
+            self._note(f"Nothing is {'staged' if request.staged else 'changed'} since {commit[:10]}")
         self._note(*self._base.notes)
         if request.settings_from_base:
             await self._guard(commit)

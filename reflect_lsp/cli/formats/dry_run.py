@@ -14,11 +14,11 @@ def render(name: str, run: DryRun) -> str:
     if name == "json":
         status = "incomplete" if run.failures else "dry-run"
         return as_json(report_json(run) | {"status": status, "estimate": asdict(estimate)})
+    tokens = f"about {estimate.prompt_tokens:,} prompt tokens and at most {estimate.most_completion_tokens:,} in reply"
     lines = [
         f"Dry run over {counted(run.files, 'file')}: nothing was sent, and nothing is reviewed.",
         f"{counted(estimate.units, 'unit')} to review, {estimate.units_cached:,} cached.",
-        f"{counted(estimate.requests, 'request')}, with about {counted(estimate.prompt_tokens, 'prompt token')} "
-        f"and at most {estimate.most_completion_tokens:,} in reply.",
+        f"{counted(estimate.requests, 'request')}, with {tokens}.",
     ]
     if estimate.most_cost:
         lines.append(f"Cost {estimate.prompt_cost:.4f} to {estimate.most_cost:.4f}.")
