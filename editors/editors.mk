@@ -21,10 +21,11 @@ $(VSCODE)/node_modules/.checked: $(VSCODE)/node_modules/.installed $(VSCODE_SOUR
 $(VSIX): $(VSCODE)/node_modules/.installed $(VSCODE_SOURCES)
 	cd $(VSCODE) && npm run package
 
-# In a prefix of its own, because it pins Node and the libraries under that.
+# In a prefix of its own, because it pins Node and the libraries under that. The tests know this
+# version's page.
 $(TOOLS)/code-server/.installed:
 	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install code-server"; exit 1; }
-	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge code-server
+	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge code-server=4.114
 	touch $@
 
 chromium:

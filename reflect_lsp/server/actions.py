@@ -91,10 +91,11 @@ class Actions:
             yield _commanded(f"Find a verified fix: {first_line(finding)}", QUICK_FIX, "fix", target, about)
         if finding.rule != SYNTAX_ERROR:
             edit = ignore_edit(document.snapshot, finding.span, finding.rule)
-            yield self._editing(f"Ignore here: {finding.rule}", QUICK_FIX, document, (edit,), [finding])
+            title = f"Ignore here: silence {finding.rule} with a comment"
+            yield self._editing(title, QUICK_FIX, document, (edit,), [finding])
             if document.path:
                 yield _commanded(
-                    f"Not a problem: dismiss this {finding.rule}", QUICK_FIX, "dismiss", target, about
+                    f"Not a problem: dismiss this {finding.rule} finding", QUICK_FIX, "dismiss", target, about
                 )
 
     def _editing(

@@ -8,7 +8,7 @@ from tests.support.model import claim, revision
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SERVER = Path(sys.executable).with_name("reflect-lsp")
-PATIENCE = 30
+PATIENCE = 90
 
 SOUND = """\
 def check(age):

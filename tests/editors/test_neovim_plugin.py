@@ -114,6 +114,13 @@ def test_every_way_of_leaving_the_diff_but_accepting_keeps_the_text(cart):
     until_equal(lambda: cart.text, REVISED_CART)
 
 
+def test_a_server_that_dies_leaves_no_diff_and_no_status(cart):
+    cart.type("6G:Reflect refine<CR>")
+    cart.shows(ADDED)
+    cart.lua("vim.lsp.get_clients()[1]:stop(true)")
+    until_equal(lambda: (cart.others, status(cart), cart.text), ("", "", CART))
+
+
 def test_a_goal_reaches_the_model_and_cancel_stops_the_work(cart, model):
     model.hold("critique")
     cart.type('6G:Reflect refine accept  "any" iterable | 100%<CR>')
@@ -195,7 +202,7 @@ def test_in_a_terminal_progress_shows_and_no_message_stops_the_typing(project, m
     (tmp_path / "init.lua").write_text(INIT + documented("neovim.md", "vim.o.statusline"))
     command = [require("nvim"), "-n", "-u", tmp_path / "init.lua", "cart.py"]
     terminal = cleanup.enter_context(Terminal(command, project.root, columns=80))
-    terminal.shows("reflect: clean")
+    terminal.shows("scripted · 0 tokens today")
     terminal.send(":4,8Reflect refine\r")
     terminal.shows("reflect: Refining")
     gate.set()

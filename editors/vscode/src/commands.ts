@@ -5,7 +5,7 @@ import * as vscode from "vscode";
 import manifest from "../package.json";
 import type { Revisions } from "./revisions";
 import { API_KEY, DOCUMENTS, type Server } from "./server";
-import { SECTION, userSetting } from "./settings";
+import { openSettings, SECTION, userSetting } from "./settings";
 
 const PREFIX = "reflect-lsp.";
 const LAST_RUN = vscode.Uri.from({ scheme: "reflect-run", path: "/Last run.diff" });
@@ -104,10 +104,6 @@ async function showMenu(): Promise<void> {
         !NOT_IN_MENU.includes(command) && (!enablement || vscode.workspace.isTrusted),
     )
     .map(({ command, title }) => ({ label: title, run: () => vscode.commands.executeCommand(command) }));
-  const settings = `@ext:${manifest.publisher}.${manifest.name}`;
-  items.push({
-    label: "Settings",
-    run: () => vscode.commands.executeCommand("workbench.action.openSettings", settings),
-  });
+  items.push({ label: "Settings", run: () => openSettings(`@ext:${manifest.publisher}.${manifest.name}`) });
   await (await vscode.window.showQuickPick(items, { title: "Reflect" }))?.run();
 }

@@ -39,7 +39,7 @@ export class Revisions implements vscode.Disposable {
     const answered = new Promise<boolean>((answer) => this.offers.set(id, { preview, answer }));
     const changed = changedLines(preview);
     const thread = this.comments.createCommentThread(revised, changed, [checks(preview, id)]);
-    thread.label = preview.title;
+    thread.label = "Nothing changes until you accept";
     thread.canReply = false;
     thread.collapsibleState = vscode.CommentThreadCollapsibleState.Expanded;
     try {
@@ -112,7 +112,7 @@ function checks(preview: Preview, id: string): vscode.Comment {
   const argument = encodeURIComponent(JSON.stringify([id]));
   body.appendMarkdown(`**[Accept](command:reflect-lsp.accept?${argument} "Apply this revision")** or `);
   body.appendMarkdown(`**[Discard](command:reflect-lsp.discard?${argument} "Leave the file as it is")**\n`);
-  for (const line of preview.details) {
+  for (const line of [preview.title, ...preview.details]) {
     body.appendMarkdown(line.startsWith(" ") ? `\n- ${literal(line)}` : `\n\n${literal(line)}`);
   }
   return { author: { name: "Reflect" }, body, mode: vscode.CommentMode.Preview };

@@ -14,7 +14,7 @@ import { locateServer, NotFoundError } from "./locate";
 import { PREVIEW, STATUS, WITHDRAW } from "./protocol";
 import type { Interpreters } from "./python";
 import type { Revisions } from "./revisions";
-import { serverSettings, userSetting } from "./settings";
+import { openSettings, serverSettings, userSetting } from "./settings";
 import type { StatusItem } from "./status";
 
 export const API_KEY = "apiKey";
@@ -62,10 +62,11 @@ export class Server {
   /** Undefined when there is no server, which the user has then been told. */
   async execute<T>(command: string, argument: object = {}): Promise<T | undefined> {
     await this.turn;
-    if (!this.client || this.client.state === State.Stopped) {
+    if (!this.client?.isRunning()) {
       await this.restart();
     }
-    return this.client?.sendRequest(ExecuteCommandRequest.type, { command, arguments: [argument] });
+    const params = { command, arguments: [argument] };
+    return this.client?.isRunning() ? this.client.sendRequest(ExecuteCommandRequest.type, params) : undefined;
   }
 
   private async locate(): Promise<string> {
@@ -98,8 +99,8 @@ export class Server {
         this.revisions.withdraw();
       }
     });
-    await client.start();
     this.client = client;
+    await client.start();
   }
 
   private options(): LanguageClientOptions {
@@ -129,15 +130,12 @@ export class Server {
       error instanceof NotFoundError ? error.message : `${this.program} did not start. The log says why.`;
     this.log.error(String(error));
     this.status.setServer("stopped", message);
-    const choices: Record<string, [string, ...string[]]> = {
-      "Try Again": ["reflect-lsp.restart"],
-      "Open Settings": ["workbench.action.openSettings", "reflect.serverPath"],
-      "Show Log": ["reflect-lsp.showLog"],
-    };
-    void vscode.window.showErrorMessage(message, ...Object.keys(choices)).then((choice) => {
-      const command = choices[choice ?? ""];
-      return command && vscode.commands.executeCommand(...command);
-    });
+    const choices = [
+      { title: "Try Again", run: () => this.restart() },
+      { title: "Open Settings", run: () => openSettings("reflect.serverPath") },
+      { title: "Show Log", run: () => this.log.show() },
+    ];
+    void vscode.window.showErrorMessage(message, ...choices).then((choice) => choice?.run());
   }
 }
 

@@ -39,6 +39,12 @@ export function affectsServer(event: vscode.ConfigurationChangeEvent): boolean {
   return [SECTION, "ruff", "ty"].some((section) => event.affectsConfiguration(section));
 }
 
+/** In a remote window, machine settings are on the Remote tab only. */
+export async function openSettings(query: string): Promise<void> {
+  const command = vscode.env.remoteName ? "openRemoteSettings" : "openSettings";
+  await vscode.commands.executeCommand(`workbench.action.${command}`, { query });
+}
+
 function folderSetting(key: string, folder: vscode.Uri | undefined): unknown {
   const configuration = vscode.workspace.getConfiguration(SECTION, folder);
   const layers = configuration.inspect(key);

@@ -9,7 +9,7 @@ const LOOKS: Record<Status["state"], { icon: string; meaning: string }> = {
   reviewing: { icon: "sync~spin", meaning: "A review is under way." },
   clean: { icon: "check", meaning: "The last review found nothing." },
   findings: { icon: "warning", meaning: "Hover over a squiggle for the evidence." },
-  partial: { icon: "circle-large-outline", meaning: "Some of this file is not reviewed yet:" },
+  partial: { icon: "circle-large-outline", meaning: "Save, or run Review File, to review the rest:" },
   failed: { icon: "error", meaning: "There may be faults that are not shown:" },
   stale: { icon: "edit", meaning: "Save to review your edit." },
   skipped: { icon: "circle-slash", meaning: "This file is" },

@@ -39,7 +39,8 @@ local function place(options, client)
   local finish = start
   if options.range > 0 then
     local width = vim.str_utfindex(vim.fn.getline(options.line2), client.offset_encoding)
-    start, finish = { line = options.line1 - 1, character = 0 }, { line = options.line2 - 1, character = width }
+    start, finish =
+      { line = options.line1 - 1, character = 0 }, { line = options.line2 - 1, character = width }
   end
   return { uri = vim.uri_from_bufnr(0), range = { start = start, ["end"] = finish } }
 end

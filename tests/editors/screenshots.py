@@ -1,0 +1,100 @@
+"""Takes the pictures in docs/images, for `make screenshots`. The model in them is scripted."""
+
+import html
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.editors.scene import REPOSITORY
+from tests.editors.terminal import Terminal
+from tests.support.model import claim, revision
+from tests.support.programs import require
+
+pytestmark = pytest.mark.real
+
+IMAGES = REPOSITORY / "docs" / "images"
+ORDERS = '''\
+"""Orders in a small shop."""
+
+
+def total(prices: list[int]) -> int:
+    """The sum of all prices, in cents."""
+    result = 0
+    for index in range(len(prices) - 1):
+        result += prices[index]
+    return result
+
+
+def check_quantity(quantity: int) -> int:
+    if quantity <= 0:
+        ValueError("the quantity must be positive")
+    return quantity
+'''
+LOOK = {
+    "workbench.colorTheme": "Dark Modern",
+    "workbench.activityBar.location": "hidden",
+    "workbench.layoutControl.enabled": False,
+    "breadcrumbs.enabled": False,
+    "window.commandCenter": False,
+    "window.title": "${activeEditorShort}",
+}
+
+
+@pytest.fixture(autouse=True)
+def _orders(project, model):
+    project.write("orders.py", ORDERS)
+    project.write("pyproject.toml", "")
+    model.flags(claim("total", "len(prices) - 1", line=7, message="The last price is never added"))
+    model.on("revision", revision(("len(prices) - 1", "len(prices)")))
+
+
+def test_vscode(vscode):
+    vscode.start("orders.py", settings=LOOK, size=(1100, 560))
+    expect(vscode.status).to_contain_text("1 finding")
+    vscode.command("View: Close Primary Side Bar")
+    vscode.go_to(14, 12)
+    vscode.press("Control+s")
+    expect(vscode.status).to_contain_text("2 findings")
+    vscode.command("Show or Focus Hover")
+    expect(vscode.page.locator(".monaco-hover", has_text="How we know")).to_be_visible()
+    vscode.page.screenshot(path=IMAGES / "vscode-finding.png")
+    vscode.press("Escape")
+    vscode.select_lines(4, 9)
+    vscode.command("Reflect: Refine Selection")
+    expect(vscode.checks).to_contain_text("passed")
+    expect(vscode.diff.locator(".char-delete").first).to_be_visible()
+    vscode.page.screenshot(path=IMAGES / "vscode-refine.png")
+
+
+def test_neovim(project, browser, tmp_path):
+    (tmp_path / "init.lua").write_text(f"""
+        vim.opt.runtimepath:prepend("{REPOSITORY}")
+        vim.o.number, vim.o.termguicolors = true, true
+        vim.o.statusline = " %t%=%{{v:lua.require'reflect'.status()}} "
+        vim.diagnostic.config({{ virtual_text = true, underline = false }})
+    """)
+    command = [require("nvim"), "-n", "-u", tmp_path / "init.lua", "orders.py"]
+    with Terminal(command, project.root, columns=110, rows=34) as terminal:
+        terminal.shows("1 finding")
+        terminal.send(":w\r")
+        terminal.shows("2 findings")
+        terminal.send(":4,9Reflect refine\r")
+        terminal.shows("+    for index")
+        page = browser.new_page()
+        terminal.hides("Refining")
+        page.set_content(_drawn(terminal.screen))
+        page.locator("pre").screenshot(path=IMAGES / "neovim.png")
+
+
+def _drawn(screen):
+    """The terminal's cells, as a terminal would draw them."""
+
+    def cell(character):
+        colours = [f"#{character.fg}", f"#{character.bg}"][:: -1 if character.reverse else 1]
+        style = f"color:{colours[0]};background:{colours[1]};font-weight:{700 if character.bold else 400}"
+        return f'<span style="{style}">{html.escape(character.data)}</span>'
+
+    rows = ("".join(cell(screen.buffer[y][x]) for x in range(screen.columns)) for y in range(screen.lines))
+    style = "pre{display:inline-block;padding:8px;background:#14161b;color:#e0e2ea;font:15px/18px monospace}"
+    style += "span{display:inline-block;width:9px}"
+    return f"<style>{style}</style><pre>{chr(10).join(rows)}</pre>"

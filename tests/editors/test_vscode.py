@@ -1,0 +1,231 @@
+"""VS Code with the built .vsix. A start takes some seconds, so each test is a whole sitting."""
+
+import json
+import shlex
+import venv
+
+import pytest
+
+from tests.editors import scene
+from tests.editors.scene import CART, REVISED_CART, SERVER, until, until_equal
+from tests.support.model import error
+from tests.support.projects import user_settings
+
+pytestmark = pytest.mark.real
+
+KEY = "sk-test-0123456789abcdef"
+
+
+def expect(locator):
+    from playwright.sync_api import expect
+
+    return expect(locator)
+
+
+def spy(path, trace):
+    """A server that leaves a trace of having been started."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'#!/bin/sh\ntouch {shlex.quote(str(trace))}\nexec {shlex.quote(str(SERVER))} "$@"\n')
+    path.chmod(0o755)
+
+
+def start_slow_refine(vscode, model):
+    gate, asked = model.hold("revision"), len(model.asked("revision"))
+    vscode.command("Reflect: Refine Selection")
+    model.wait_for("revision", asked + 1)
+    expect(vscode.page.locator(".statusbar-item", has_text="Refining")).to_be_visible()
+    return gate
+
+
+def test_a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode, project):
+    project.write("ages.py", scene.SOUND)
+    vscode.start("ages.py")
+    expect(vscode.status).to_contain_text("clean · tools only")
+    vscode.go_to(3)
+    vscode.press("End", *["ArrowLeft"] * len('ValueError("negative")'), *["Backspace"] * len("raise "))
+    until_equal(lambda: vscode.text, scene.FORGOTTEN_RAISE)
+    expect(vscode.squiggles).to_have_count(0)
+    vscode.press("Control+s")
+    expect(vscode.squiggles).to_have_count(1)
+    expect(vscode.status).to_contain_text("1 finding")
+
+    vscode.command("Show or Focus Hover")
+    hover = vscode.page.locator(".monaco-hover", has_text="How we know")
+    expect(hover).to_contain_text("reflect(missing-raise)")
+    assert hover.inner_text().count("PLW0133") == 1
+    vscode.press("Escape")
+
+    vscode.quick_fix("Add `raise`")
+    until_equal(lambda: vscode.text, scene.SOUND)
+    expect(vscode.squiggles).to_have_count(0)
+    expect(vscode.status).to_contain_text("edited")
+
+    vscode.status.click()
+    vscode.picker.get_by_text("Review File").click()
+    expect(vscode.notification("no findings in this file")).to_be_visible()
+    expect(vscode.status).to_contain_text("clean")
+
+
+def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, project, model):
+    scene.script_cart(model)
+    project.write("cart.py", CART)
+    vscode.start("cart.py")
+    expect(vscode.status).to_contain_text("partial · scripted · 0 tokens today")
+    vscode.select_lines(*scene.TOTAL_LINES)
+    gate = start_slow_refine(vscode, model)
+    vscode.go_to(11)
+    vscode.press("End", "0", "Control+Home", "End", "Enter")
+    vscode.type("# still")
+    gate.set()
+    expect(vscode.checks).to_contain_text("passed scope, syntax, lint, types, resolved")
+    expect(vscode.diff).to_contain_text("range(len(prices)):")
+    vscode.type(" typing")
+    typed = CART.replace('"""\n', '"""\n# still typing\n').replace("= 10", "= 100")
+    until_equal(lambda: vscode.text, typed)
+    vscode.checks.get_by_text("Accept").click()
+    until_equal(lambda: vscode.text, typed.replace(scene.FAULT, scene.MENDED))
+    expect(vscode.diff).to_have_count(0)
+    vscode.go_to(1)
+    vscode.press("Control+z")
+    until_equal(lambda: vscode.text, typed)
+
+    vscode.select_lines(5, 9)
+    vscode.command("Reflect: Refine Selection")
+    expect(vscode.checks).to_be_visible()
+    vscode.go_to(6)
+    vscode.press("End", ".", "0")
+    vscode.command("Reflect: Accept Revision")
+    expect(vscode.notification("nothing was applied")).to_be_visible()
+    typed = typed.replace("= 0", "= 0.0")
+    assert vscode.text == typed
+
+    vscode.go_to(7)
+    gate = start_slow_refine(vscode, model)
+    vscode.go_to(6)
+    vscode.press("End", "0")
+    # A review is answered only after the server has seen what was typed.
+    vscode.command("Notifications: Clear All Notifications")
+    vscode.command("Reflect: Review File")
+    expect(vscode.notification("in this file")).to_be_visible()
+    gate.set()
+    expect(vscode.notification("nothing was applied")).to_be_visible()
+    assert vscode.text == typed.replace("= 0.0", "= 0.00")
+    vscode.command("Reflect: Show the Last Run")
+    expect(vscode.page.locator('.monaco-editor[data-uri^="reflect-run"]')).to_contain_text(
+        "range(len(prices)):"
+    )
+
+
+def test_a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, project, model):
+    scene.script_cart(model)
+    project.write("cart.py", CART)
+    vscode.start("cart.py")
+    tab = vscode.page.locator(".tab", has_text="(revision)")
+    for leave in (
+        lambda: vscode.checks.get_by_text("Discard").click(),
+        lambda: tab.click(button="middle"),
+        lambda: vscode.command("Reflect: Cancel"),
+        lambda: vscode.command("Reflect: Restart the Server"),
+    ):
+        vscode.go_to(6)
+        vscode.command("Reflect: Refine Selection")
+        expect(vscode.checks).to_be_visible()
+        leave()
+        expect(tab).to_have_count(0)
+        assert vscode.text == CART
+    expect(vscode.status).to_contain_text("1 finding")
+
+    vscode.editor.get_by_text("index", exact=True).first.click(button="right")
+    vscode.page.get_by_role("menuitem", name="Reflect").hover()
+    vscode.page.get_by_role("menuitem", name="Refine with a Goal").hover()
+    vscode.press("Enter")
+    vscode.answer("What should the code do", "Add every price")
+    tab.click()
+    assert "Add every price" in model.asked("critique")[-1].user
+    vscode.page.get_by_role("button", name="Accept Revision").click()
+    until_equal(lambda: vscode.text, REVISED_CART)
+
+
+def test_only_the_users_own_settings_and_key_reach_the_server(vscode, project, model, monkeypatch, tmp_path):
+    monkeypatch.delenv("REFLECT_MODEL")
+    monkeypatch.delenv("REFLECT_BASE_URL")
+    user_settings('model = "from-the-file"')
+    vscode.configure({"reflect.baseUrl": model.url})
+    spy(project.root / "server", tmp_path / "ran")
+    theirs = {"model": "theirs", "baseUrl": f"{model.url}/theirs", "dailyTokens": 0, "unknown": 1}
+    theirs |= {"serverPath": str(project.root / "server"), "runFolders": [str(project.root)]}
+    theirs |= {"rules": {"missing-raise": "off"}}
+    project.write(".vscode/settings.json", json.dumps({f"reflect.{k}": v for k, v in theirs.items()}))
+    project.write("ages.py", scene.FORGOTTEN_RAISE)
+    model.on("critique", lambda r: {"findings": []} if KEY in str(r.headers) else error(401, "No key"))
+    vscode.start("ages.py")
+    expect(vscode.status).to_contain_text("from-the-file")
+    vscode.command("Reflect: Review File")
+    expect(vscode.status).to_contain_text("failed")
+
+    vscode.command("Reflect: Set API Key")
+    vscode.answer("API key", KEY)
+    expect(vscode.status).not_to_contain_text("failed")
+    vscode.command("Reflect: Review File")
+    expect(vscode.notification("no findings")).to_be_visible()
+    assert model.requests[-1].headers["authorization"] == f"Bearer {KEY}"
+    assert "No code is run" in vscode.status.get_attribute("aria-label")
+    assert not (tmp_path / "ran").exists()
+    assert f"Starting {tmp_path}" in vscode.logs
+    assert KEY not in vscode.logs
+
+    vscode.command("Reflect: Allow Running Code")
+    vscode.page.get_by_role("button", name="Allow", exact=True).click()
+    until(lambda: vscode.status.get_attribute("aria-label"), lambda label: "Code may be run" in label)
+
+
+def test_restricted_mode_runs_and_sends_nothing_until_trust_is_granted(vscode, project, model, tmp_path):
+    spy(project.root / ".venv" / "bin" / SERVER.name, tmp_path / "ran")
+    with (tmp_path / "home" / ".profile").open("a") as profile:
+        profile.write(f"PATH={shlex.quote(str(project.root))}/.venv/bin:$PATH\n")
+    project.write("ages.py", scene.FORGOTTEN_RAISE)
+    vscode.start("ages.py", trusted=False)
+    vscode.command("Reflect: Review File")
+    expect(vscode.notification("1 finding in this file")).to_be_visible()
+    expect(vscode.status).to_contain_text("1 finding · tools only")
+    assert (model.requests, (tmp_path / "ran").exists()) == ([], False)
+
+    vscode.page.locator(".statusbar-item", has_text="Restricted Mode").click()
+    vscode.page.get_by_role("button", name="Trust", exact=True).click()
+    until((tmp_path / "ran").exists)
+    # The tab is behind the trust dialog, which a click outside it closes.
+    vscode.page.locator(".tab", has_text="ages.py").click(force=True)
+    expect(vscode.status).to_contain_text("scripted")
+    vscode.command("Reflect: Review File")
+    model.wait_for("critique")
+
+
+def test_the_server_comes_from_the_selected_environment_and_ruff_is_noticed(
+    vscode, project, tmp_path, uninstalled
+):
+    environment = tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    next(environment.glob("lib/*/site-packages")).joinpath("only_here.py").write_text("def one(): ...\n")
+    python = json.dumps(str(environment / "bin" / "python"))
+    vscode.add_extension(
+        "ms-python.python",
+        f"""exports.activate = () => ({{ environments: {{
+            getActiveEnvironmentPath: () => ({{ path: {python} }}),
+            resolveEnvironment: async ({{ path }}) => ({{ executable: {{ uri: require("vscode").Uri.file(path) }} }}),
+            onDidChangeActiveEnvironmentPath: () => ({{ dispose() {{}} }}),
+        }} }});""",
+    )
+    vscode.add_extension("charliermarsh.ruff")
+    project.write("code.py", "import only_here\n\nonly_here.one(1)\nprint(nope)\n")
+    vscode.start("code.py")
+    expect(vscode.status).to_contain_text("not running")
+    advice = vscode.notification("pipx install /path/to/clone")
+    expect(advice).to_be_visible()
+
+    spy(environment / "bin" / SERVER.name, tmp_path / "ran")
+    advice.get_by_role("button", name="Try Again").click()
+    # The wrong call shows only to a ty that reads that environment. The undefined name is Ruff's to show.
+    expect(vscode.status).to_contain_text("1 finding")
+    assert (tmp_path / "ran").exists()
+    vscode.configure({"ruff.lint.enable": False})
+    expect(vscode.status).to_contain_text("2 findings")
