@@ -37,7 +37,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	REFLECT_MODEL= $(BIN)/reflect-lsp review --fail-on minor .
+	REFLECT_MODEL= $(BIN)/reflect-lsp review --all --fail-on minor reflect_lsp
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --quiet
@@ -47,6 +47,7 @@ test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/programs/.install
 
 bench: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.findings
+	$(BIN)/python -m tests.benchmarks.learning
 	$(BIN)/python -m tests.benchmarks.speed
 
 clean:

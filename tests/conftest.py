@@ -18,6 +18,7 @@ def _isolated(tmp_path_factory, monkeypatch):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REFLECT_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("REFLECT_DEBUG", "1")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 

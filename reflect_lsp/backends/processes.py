@@ -38,7 +38,7 @@ def death(name: str, code: int | None) -> ToolError:
     if code in (-9, -signal.SIGTERM, -signal.SIGINT):
         return ToolError(f"{name} was killed before it answered")
     return ToolCrashError(
-        f"{name} crashed on this file (exit code {code}); is an expression very deeply nested?"
+        f"{name} crashed on this file (exit code {code}); a very long expression or an odd file name can do that"
     )
 
 

@@ -128,15 +128,21 @@ def _uri(snapshot: Snapshot) -> str:
     return snapshot.path.as_uri() if snapshot.path else f"untitled:{id(snapshot)}"
 
 
+async def _ask(connection: Connection, uri: str, tries: int = 5) -> Any:
+    try:
+        return await connection.request("textDocument/diagnostic", {"textDocument": {"uri": uri}})
+    except RequestError as error:
+        if error.code not in _ASK_AGAIN or tries == 1:
+            raise
+    return await _ask(connection, uri, tries - 1)
+
+
 async def _pull(connection: Connection, snapshot: Snapshot) -> list[Diagnostic] | ToolError:
     uri = _uri(snapshot)
-    for tries_left in reversed(range(5)):
-        try:
-            answer = await connection.request("textDocument/diagnostic", {"textDocument": {"uri": uri}})
-            break
-        except RequestError as error:
-            if error.code not in _ASK_AGAIN or not tries_left:
-                return error
+    try:
+        answer = await _ask(connection, uri)
+    except RequestError as error:
+        return error
 
     def span(of: Any) -> Span:
         ends = (of["range"]["start"], of["range"]["end"])

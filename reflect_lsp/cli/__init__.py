@@ -1,6 +1,12 @@
 """The command line. Each command is imported only when it runs, which keeps start-up short."""
 
+import contextlib
+import gc
+import os
+import traceback
+from collections.abc import Iterator
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -21,14 +27,38 @@ _MODULES = {
 }
 
 
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Imports make many objects and no garbage, so collecting meanwhile is a fifth of start-up wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """Python would exit 1 on a fault of ours, which means "findings"."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("REFLECT_DEBUG"):
+                traceback.print_exception(error)
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            click.echo(f"error: a fault in reflect-lsp: {cause!r}; REFLECT_DEBUG=1 shows where", err=True)
+            ctx.exit(3)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+        with importing():
+            command: click.Command = import_module(f"{__name__}.{_MODULES[cmd_name]}").command
         return command
 
 

@@ -82,7 +82,10 @@ def new(name: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(
-                files(__package__).joinpath("critic_template.txt").read_text("utf-8").replace("{name}", name)
+                files("reflect_lsp.cli")
+                .joinpath("critic_template.txt")
+                .read_text("utf-8")
+                .replace("{name}", name)
             )
     except OSError as error:
         raise OneLineError(f"{shown_path(path)}: {error.strerror}") from None

@@ -1,6 +1,10 @@
 """`reflect-lsp serve`."""
 
+import gc
+
 import click
+
+from reflect_lsp.cli import importing
 
 
 @click.command()
@@ -8,6 +12,9 @@ import click
 @click.option("--clientProcessId", hidden=True)
 def command(**_: object) -> None:
     """Run the language server on standard input and output."""
-    from reflect_lsp.server.app import serve
+    with importing():
+        from reflect_lsp.server.app import serve
 
+        # What was imported lives for good, and need not be walked by a collection in the middle of a save.
+        gc.freeze()
     serve()

@@ -37,14 +37,17 @@ class Survey:
     elsewhere: Mapping[Path, tuple[bytes, bytes]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
-    def is_near_change(self, snapshot: Snapshot, unit: Unit) -> bool:
-        """The unit changed, or uses a definition that did. A file with no base is all changed."""
+    def is_near_change(self, snapshot: Snapshot, offset: int) -> bool:
+        """The unit at an offset changed, or uses a definition that did. A file with no base is all changed.
+
+        A file that no change touches is not even parsed.
+        """
         if snapshot not in self.bases:
             return True
         changed: set[str] = set()
         if self.bases[snapshot] != snapshot.data:
             own = _difference(self.bases[snapshot], snapshot.data)
-            if unit.identity not in own.same:
+            if snapshot.unit_at(offset).identity not in own.same:
                 return True
             changed = {name for name, _ in own.definitions}
         for path, versions in self.elsewhere.items():
@@ -53,7 +56,9 @@ class Survey:
                 # A common method name proves nothing in a file that never mentions where it lives.
                 if module in snapshot.data or owner.encode() in snapshot.data:
                     changed.add(name)
-        return bool(changed) and any(changed & names for names in names_used(snapshot, unit))
+        return bool(changed) and any(
+            changed & names for names in names_used(snapshot, snapshot.unit_at(offset))
+        )
 
 
 class Changes:

@@ -42,7 +42,7 @@ def remember(project: Project, findings: Iterable[Finding]) -> None:
 def recall(project: Project, finding_id: str) -> Shown | None:
     stored = project.cache.get(_key(project, finding_id))
     try:
-        return Shown(**{**stored, "entry": Dismissal(**stored["entry"])})
+        return Shown(stored["root"], Dismissal(**stored["entry"]), stored["model"], stored["message"])
     except (TypeError, KeyError):
         return None
 

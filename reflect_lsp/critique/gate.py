@@ -87,16 +87,13 @@ class Gate:
 
     def _file(self, target: Target, findings: list[Finding]) -> Report:
         hidden: Counter[str] = Counter()
-        notes, candidates, shown = [], [], []
+        notes, shown = [], []
         everything = self._job.show_all
-        # Ids count occurrences, so they are given before anything is held back.
-        for finding in identified(_distinct(findings), self._project.name_of(target.snapshot)):
-            if not self._is_selected(finding):
-                continue
-            if finding.lead and not (everything or target.selection or self._is_near_change(finding)):
-                hidden[self._is_silenced(finding) or "leads"] += 1
-            else:
-                candidates.append(finding)
+        distinct = _distinct(findings)
+        # A unit's leads are held back together, so leaving them out here changes no other id.
+        kept = distinct if everything or target.selection else list(filter(self._is_not_held_back, distinct))
+        hidden["leads"] = len(distinct) - len(kept)
+        candidates = list(filter(self._is_selected, identified(kept, self._project.name_of(target.snapshot))))
         for finding in _with_echoes_folded(candidates):
             if reason := self._is_silenced(finding):
                 hidden[reason] += 1
@@ -107,8 +104,8 @@ class Gate:
                 shown.append(finding)
         return Report(tuple(shown), notes=tuple(notes), hidden=hidden)
 
-    def _is_near_change(self, finding: Finding) -> bool:
-        return self._survey.is_near_change(finding.snapshot, finding.snapshot.unit_at(finding.span.start))
+    def _is_not_held_back(self, finding: Finding) -> bool:
+        return not finding.lead or self._survey.is_near_change(finding.snapshot, finding.span.start)
 
 
 def _missing_note(packages: list[str]) -> str:

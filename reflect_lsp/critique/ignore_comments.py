@@ -41,8 +41,8 @@ def _comment_line(snapshot: Snapshot, span: Span) -> int:
         around = ancestors(node_at(snapshot.root, Span(end, end + 1))) if end < len(snapshot.data) else ()
         continued = lines.text(line).endswith("\\") and not _comment(snapshot, line)
         if not continued and not any(node.type == "string" for node in around):
-            break
-    return line
+            return line
+    return len(lines) - 1
 
 
 def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
@@ -77,7 +77,9 @@ def silences(
 
     A rule's first ruff code stands for what ty or its query finds.
     """
-    comment = _comment_text(snapshot, snapshot.lines.line_of(span.start))
+    line = snapshot.lines.line_of(span.start)
+    # Telling a comment from a string takes a parse, which most lines can be spared.
+    comment = _comment_text(snapshot, line) if SUPPRESSION.search(snapshot.lines.text(line)) else ""
     if rule.ty and (
         _TYPES.search(comment) or any(re.search(rf"ty:\s*ignore\[.*{c}", comment) for c in rule.ty)
     ):

@@ -100,16 +100,11 @@ class Project:
     def problems(self) -> Report:
         """Wrong settings and critics, and stores that could not be used."""
         failures = [Failure(p.path, "settings", p.message, "usage") for p in self._loaded.problems]
-        paused = (
-            self.settings.model
-            and not self.has_model
-            and "No model is asked until the settings are corrected"
-        )
-        notes = [*self._loaded.notes, paused, self.cache.problem, self.memory.database.problem]
-        notes.append(self.ledger.database.problem)
-        return Report(
-            failures=(*failures, *self.rulebook.failures), notes=tuple(note for note in notes if note)
-        )
+        stores = (self.cache, self.memory.database, self.ledger.database)
+        notes = [*self._loaded.notes, *(store.problem for store in stores if store.problem)]
+        if self.settings.model and not self.has_model:
+            notes.append("No model is asked until the settings are corrected")
+        return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))
 
     def ruff_config(self, snapshot: Snapshot) -> RuffConfig:
         return self.ruff_configs.for_folder(snapshot.path.parent if snapshot.path else self.root)

@@ -21,7 +21,7 @@ from reflect_lsp.revise.reviser import Declined, Task
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.syntax import python
 from reflect_lsp.syntax.anchoring import find_quote, unfenced, unnumbered
-from reflect_lsp.syntax.diffing import minimal_edits
+from reflect_lsp.syntax.diffing import narrowed
 from reflect_lsp.syntax.fitting import fitted, is_import, with_imports
 from reflect_lsp.syntax.nodes import span_of, statements_over
 from reflect_lsp.syntax.outline import Outline
@@ -168,11 +168,7 @@ class _Request:
             raise _UnusableError("a replacement holds a masked credential; quote around it instead")
         span = self._locate(replacement)
         edit = fitted(self._snapshot, span, unnumbered(unfenced(replacement.quote)), text)
-        old, at = self._snapshot.data[edit.span.start : edit.span.end], edit.span.start
-        return [
-            Edit(Span(at + e.span.start, at + e.span.end), e.text)
-            for e in minimal_edits(old, edit.text.encode())
-        ]
+        return narrowed(self._snapshot.data, edit)
 
     def _locate(self, replacement: Replacement) -> Span:
         snapshot, quote = self._snapshot, self.masker.reveal(replacement.quote)

@@ -51,8 +51,6 @@ class Refine:
         on_step: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._goal = (goal or "").strip() or None
-        if self._goal and not project.has_model:
-            raise GoalError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
         self._project = project
         self._on_step = on_step
         self._fixer = Fixer(project)
@@ -69,6 +67,8 @@ class Refine:
     async def run(self) -> Refinement:
         """Raises GoalError."""
         snapshot, seconds = self._original.snapshot, self._project.settings.max_seconds
+        if self._goal and not self._project.has_model:
+            raise GoalError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
         if self._goal and (withheld := await self._project.withheld([snapshot])):
             raise GoalError(f"A goal needs a model, and {withheld[snapshot]}")
         try:
@@ -122,6 +122,8 @@ class Refine:
         """The new versions, and the reason to stop if asking again cannot bring any."""
         children: list[Version] = []
         taken: set[bytes] = set()
+        attempts: list[Attempt] = []
+        revised = parent
         for _ in range(self._project.settings.breadth):
             revised, attempts = await self._revise(parent, this, taken)
             failure = next((attempt.failure for attempt in attempts if attempt.failure), None)

@@ -17,7 +17,7 @@ from reflect_lsp.critique.moving import moved_finding
 from reflect_lsp.findings import Finding
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.syntax.decoding import to_utf8
-from reflect_lsp.syntax.diffing import minimal_edits
+from reflect_lsp.syntax.diffing import minimal_edits, narrowed
 from reflect_lsp.syntax.python import SUFFIXES
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Edit, Span
@@ -83,7 +83,9 @@ class Document:
 
     def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
         for change in changes:
-            span = self.span(change.range) if hasattr(change, "range") else self.snapshot.span
+            span = self.snapshot.span
+            if isinstance(change, types.TextDocumentContentChangePartial):
+                span = self.span(change.range)
             edit = Edit(span, to_utf8(change.text).decode())
             before, self.snapshot = self.snapshot, self.snapshot.edited([edit])
             settled: tuple[str, ...] = ()
@@ -93,7 +95,7 @@ class Document:
             if self.findings:
                 # A formatter, or a client without ranges, replaces much that it does not change.
                 exact = len(before.lines.covered(span)) == 1
-                self._move([edit] if exact else minimal_edits(before.data, self.snapshot.data), settled)
+                self._move([edit] if exact else narrowed(before.data, edit), settled)
         self.version, self.changed_at = version, time.monotonic()
         self.changed.set()
 
@@ -136,6 +138,8 @@ class Documents:
         return self._by_uri.get(uri) or self._open.get(path_of(uri) or uri)
 
     def open(self, item: types.TextDocumentItem, encoding: str) -> Document:
+        if item.uri in self._by_uri:
+            self.close(self._by_uri[item.uri])
         document = Document(item, encoding)
         # Two spellings of a linked folder can be open at once, and each is edited on its own.
         key = item.uri if document.path is None or document.path in self._open else document.path

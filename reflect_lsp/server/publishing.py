@@ -33,7 +33,7 @@ class Publisher:
         if status and document.is_open and status["findings"] != len(found):
             # The last finding may have gone because its text was edited. That is not a clean review.
             state = "stale" if status["state"] == "findings" and not found else status["state"]
-            self._send(document, status | {"findings": len(found), "state": state})
+            self._send(document, {**status, "findings": len(found), "state": state})
 
     def status(self, document: Document, project: Project, state: str, detail: str = "") -> None:
         today = project.ledger.today() if project.has_model else None

@@ -64,8 +64,8 @@ class Revisions:
         snapshot = document.snapshot
         async with self._workspace.project_of(document) as project:
             with self._editor.progress("Refining") as progress:
+                run = Refine(project, snapshot, selection, goal, progress.show)
                 try:
-                    run = Refine(project, snapshot, selection, goal, progress.show)
                     result = await run.run()
                 except GoalError as error:
                     self._editor.warn(str(error))

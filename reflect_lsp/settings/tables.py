@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -51,6 +51,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise TableError(f"cannot be read: {error.strerror}") from None
 
 
+@lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     """Names match whatever their case, and with `-`, `_` or camelCase between words."""
     return name.strip().lower().replace("-", "").replace("_", "")
@@ -70,7 +71,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 @cache
-def _schema(cls: type) -> dict[str, tuple[str, Any, Mapping[str, Any]]]:
+def _schema(cls: Any) -> dict[str, tuple[str, Any, Mapping[str, Any]]]:
     hints = get_type_hints(cls)
     return {folded(f.name): (f.name, hints[f.name], f.metadata) for f in fields(cls)}
 

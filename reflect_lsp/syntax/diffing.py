@@ -44,6 +44,13 @@ def minimal_edits(before: bytes, after: bytes) -> tuple[Edit, ...]:
     return tuple(trimmed(before, edit) for edit in line_edits(before, after))
 
 
+def narrowed(data: bytes, edit: Edit) -> list[Edit]:
+    """An edit as the few small ones that do the same, all inside its span."""
+    at = edit.span.start
+    inner = minimal_edits(data[at : edit.span.end], edit.text.encode())
+    return [Edit(Span(at + small.span.start, at + small.span.end), small.text) for small in inner]
+
+
 def unified(before: bytes, after: bytes, name: str) -> str:
     """A diff that `git apply` accepts."""
     old, new = ([line.decode() for line in data.splitlines(keepends=True)] for data in (before, after))

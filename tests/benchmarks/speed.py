@@ -3,6 +3,7 @@
 python -m tests.benchmarks.speed [NAME...]
 """
 
+import ast
 import contextlib
 import itertools
 import json
@@ -82,11 +83,10 @@ def editing_project(root):
     folder = packages(root)
     path = min(folder.root.glob("click/*.py"), key=lambda path: abs(path.read_text().count("\n") - 1000))
     lines = path.read_text().split("\n")
-    row = next(
-        n
-        for n in range(len(lines) // 2, len(lines))
-        if lines[n].lstrip().startswith("return ") and lines[n][-1].isalnum()
+    returns = (
+        node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Return) and node.value
     )
+    row = min(node.lineno - 1 for node in returns if len(lines) // 2 < node.lineno == node.end_lineno)
     return folder, path, row, lines
 
 

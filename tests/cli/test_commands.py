@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
+from reflect_lsp.cli import main
 from tests.support.model import claim, error, revision
 
 SOURCE = "def f(a):\n    b = a - 1\n    return b, nope\n"
@@ -13,6 +15,15 @@ def test_every_command_has_help(project):
     listed = project.cli("--help").out.partition("Commands:\n")[2].splitlines()
     assert len(listed) == 10
     assert {project.cli(line.split()[0], "--help").code for line in listed} == {0}
+
+
+def test_a_fault_of_ours_is_one_line_and_never_reads_as_findings(project, monkeypatch):
+    monkeypatch.delenv("REFLECT_DEBUG")
+    monkeypatch.setattr("reflect_lsp.critique.gate.Gate.apply", lambda *_: 1 / 0)
+    project.write("a.py", SOURCE)
+    result = CliRunner().invoke(main, ["review"])
+    assert (result.exit_code, result.stderr.count("\n")) == (3, 1)
+    assert "ZeroDivisionError" in result.stderr
 
 
 class TestDismiss:

@@ -224,6 +224,14 @@ def test_ignored_excluded_and_linked_files_are_never_sent(project, model, tmp_pa
     assert [request.symbols for request in model.requests] == [["main"]]
 
 
+def test_a_tools_message_does_not_carry_a_value_out_of_an_ignored_file(project, model):
+    project.write(".gitignore", "local.py\n")
+    project.write("local.py", 'from typing import Final\nWORD: Final = "open sesame"\n')
+    project.write("a.py", "from local import WORD\ndef f():\n    return chr(WORD)\n")
+    assert "open sesame" in project.review("--suggest").json["findings"][0]["message"]
+    assert [("Literal[...]" in r.user, "sesame" in r.user) for r in model.requests] == [(True, False)] * 2
+
+
 def test_requests_run_together_up_to_the_limit(project, model):
     for index in range(7):
         project.write(f"m{index}.py", f"def f(): return {index}\n")

@@ -65,8 +65,9 @@ class Folder:
         self.git("commit", "--quiet", "--allow-empty", "--message", message)
 
     def cli(self, *arguments, stdin=None):
-        """In this process, from the working directory. An exception fails the test."""
+        """In this process, from the working directory. A fault fails the test."""
         result = CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+        assert "a fault in reflect-lsp" not in result.stderr, result.stderr
         return Run(result.exit_code, result.stdout, result.stderr)
 
     def review(self, *arguments):

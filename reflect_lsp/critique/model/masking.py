@@ -31,6 +31,8 @@ _IF_RANDOM = [
     re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})"),
 ]
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY[A-Z ]*-----(.{0,20000}?)-----END", re.DOTALL)
+_VALUE = re.compile(r'"((?:\\.|[^"\\\n])*)"|\d+')
+_LITERAL = re.compile(r'Literal\[(?:"(?:\\.|[^"\\\n])*"|[^]"\n])*\]')
 _SHORT = 8
 
 
@@ -50,6 +52,7 @@ class Masker:
     """Knows the credentials of the texts it was made from, and hides them wherever they recur."""
 
     def __init__(self, *texts: str) -> None:
+        self._texts = texts
         secrets: dict[str, None] = {}
         for text in texts:
             found = [match["secret"] for pattern in _SURE for match in pattern.finditer(text)]
@@ -63,7 +66,13 @@ class Masker:
         self._pattern = re.compile("|".join(map(_occurrence, longest_first)) or "(?!)")
 
     def hide(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._masks[found[0]], text)
+        return self._pattern.sub(lambda found: self._masks[found[0]], _LITERAL.sub(self._own_only, text))
+
+    def _own_only(self, literal: re.Match[str]) -> str:
+        """ty's messages quote the values of constants, which may come from a file that is never sent."""
+        return _VALUE.sub(
+            lambda v: v[0] if any((v[1] or v[0]) in t for t in self._texts) else "...", literal[0]
+        )
 
     def reveal(self, text: str) -> str:
         return MASK.sub(lambda found: self._secrets.get(found[0], found[0]), text)

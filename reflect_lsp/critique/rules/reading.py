@@ -45,6 +45,9 @@ def read_critic(name: str, raw: bytes, path: Path | None) -> CriticFile:
         rules: dict[str, Rule] = {}
         for index, table in enumerate(heading.rule):  # noqa: B007
             rule = _rule(table, heading)
+            # Compiling a query takes longer than reading all the rest. Our own are checked by their examples.
+            if path is not None:
+                _check_templates(rule, _captures(rule))
             if rules.setdefault(rule.id, rule) is not rule:
                 raise _RuleError("id", f"the id `{rule.id}` is used twice")
     except _RuleError as error:
@@ -86,7 +89,6 @@ def _rule(table: object, heading: _Heading) -> Rule:
             re.compile(pattern or "")
         except re.error as error:
             raise _RuleError(key, f"`{key}` is not a regular expression: {error}") from None
-    _check_templates(rule, _captures(rule))
     return replace(rule, principle=" ".join(rule.principle.split())) if rule.principle else rule
 
 
