@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -32,6 +33,11 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
             valid += GitIgnoreSpec.from_lines([line]).patterns
     spec = GitIgnoreSpec(valid)
     return lambda name: spec.check_file(name).include
+
+
+def typed_matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
+    """For patterns in settings, where stray spaces, `./` and Windows's slashes are meant as they look."""
+    return matcher(re.sub(r"^(!?)\./", r"\1/", pattern.strip().replace("\\", "/")) for pattern in patterns)
 
 
 def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:

@@ -12,7 +12,7 @@ from reflect_lsp.backends.model.budget import Budget
 from reflect_lsp.backends.model.client import ModelClient
 from reflect_lsp.backends.ruff_config import RuffConfig, RuffConfigs
 from reflect_lsp.backends.ty import Ty
-from reflect_lsp.backends.walking import ignored_files, matcher
+from reflect_lsp.backends.walking import ignored_files, typed_matcher
 from reflect_lsp.critique import guidance
 from reflect_lsp.critique.changes import Changes
 from reflect_lsp.critique.learning import Learning
@@ -70,7 +70,7 @@ class Project:
         """Top-level modules that are the project's, although the files under review lack them."""
         self.guidance = ""
         """Set by `withheld`, which knows what may be sent."""
-        self._excluded = matcher(self.settings.exclude)
+        self._excluded = typed_matcher(self.settings.exclude)
 
     async def __aenter__(self) -> Self:
         return self

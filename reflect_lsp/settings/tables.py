@@ -5,6 +5,7 @@ pydantic would do the checking, but importing it takes longer than reviewing a f
 
 import codecs
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -14,6 +15,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+_PASTED = {"\xa0": "a no-break space", "“": "curly quotes", "‘": "curly quotes", "```": "a Markdown fence"}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -35,10 +37,14 @@ def decode_text(raw: bytes) -> str:
 
 
 def parse_toml(raw: bytes) -> dict[str, Any]:
+    text = decode_text(raw)
     try:
-        return tomllib.loads(decode_text(raw))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise TableError(f"is not valid TOML: {error}") from None
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else ""
+        hint = next((f"; that line holds {name}" for mark, name in _PASTED.items() if mark in line), "")
+        raise TableError(f"is not valid TOML: {error}{hint}") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -102,6 +102,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(project, raw):
         (b"[tool.reflect]\nmax-rounds = 9", "`max-rounds` must be at most 8"),
         (b"[tool.reflect]\nversion = 2", "`version` must be 1, not 2"),
         (b"[tool.reflect]\nfail-on = true", "must be 'critical' or 'major' or 'minor' or 'never'"),
+        ("[tool.reflect]\nthreshold =\xa090".encode(), "that line holds a no-break space"),
         (b"[tool.reflect\n", "is not valid TOML"),
         (CLEAN.encode("cp1252"), "is not UTF-8 (at line 3)"),
     ],
@@ -113,6 +114,14 @@ def test_a_wrong_setting_is_one_line_and_the_tools_still_review(project, model, 
     assert (run.code, run.rules, model.requests) == (2, ["undefined-name"], [])
     (line,) = run.err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("pattern", ["gen/out", " gen/out/ ", "./gen/out", "gen\\out", "**/out/*.py"])
+def test_an_exclusion_is_read_as_it_was_meant(project, pattern):
+    project.write("pyproject.toml", f"[tool.reflect]\nexclude = ['{pattern}']")
+    for name in ("gen/out/a.py", "gen/b.py"):
+        project.write(name, "print(nope)\n")
+    assert [finding["path"] for finding in project.review().json["findings"]] == ["gen/b.py"]
 
 
 def test_an_unknown_rule_is_named(project):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from reflect_lsp.backends.walking import matcher
+from reflect_lsp.backends.walking import typed_matcher
 from reflect_lsp.findings import Category, Engine, Severity
 
 FORMAT = 1
@@ -57,7 +57,7 @@ class Rule:
 
     @cached_property
     def _globs(self) -> tuple[Callable[[str], bool | None], Callable[[str], bool | None]]:
-        return matcher(self.paths), matcher(self.exclude)
+        return typed_matcher(self.paths), typed_matcher(self.exclude)
 
 
 @dataclass(frozen=True)
