@@ -40,12 +40,12 @@ def script_cart(model):
     model.on("revision", revision((FAULT, MENDED)))
 
 
-def until(look, holds=bool):
+def until(look, holds=bool, pause=0.05):
     """What `look` returns, once that `holds`. The time limit only ends a test that has failed."""
     deadline = time.monotonic() + PATIENCE
     while not holds(seen := look()):
         assert time.monotonic() < deadline, f"still {seen!r}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return seen
 
 

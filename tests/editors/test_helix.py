@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.editors import scene
-from tests.editors.scene import documented, until_equal
+from tests.editors.scene import documented, until, until_equal
 from tests.support.programs import require
 
 pytestmark = pytest.mark.real
@@ -58,7 +58,8 @@ def test_a_model_named_in_the_settings_reviews_and_refines(helix, project, model
     settings = documented("helix.md", "[language-server.reflect.config")
     terminal = helix("cart.py", scene.CART, settings.replace("http://localhost:11434/v1", model.url))
     terminal.shows("def total")
-    terminal.send(":write\r")
+    # Nothing on the screen says when the server is ready to hear of a save.
+    until(lambda: model.requests or terminal.send(":write\r"), pause=1)
     terminal.shows("● 1")
     terminal.send("]dmaf")
     choose(terminal, "Refine selection")

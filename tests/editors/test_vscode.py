@@ -82,7 +82,7 @@ def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, pr
     vscode.type(" typing")
     typed = CART.replace('"""\n', '"""\n# still typing\n').replace("= 10", "= 100")
     until_equal(lambda: vscode.text, typed)
-    vscode.checks.get_by_text("Accept").click()
+    vscode.checks.get_by_role("link", name="Accept").click()
     until_equal(lambda: vscode.text, typed.replace(scene.FAULT, scene.MENDED))
     expect(vscode.diff).to_have_count(0)
     vscode.go_to(1)
@@ -122,7 +122,7 @@ def test_a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, pr
     vscode.start("cart.py")
     tab = vscode.page.locator(".tab", has_text="(revision)")
     for leave in (
-        lambda: vscode.checks.get_by_text("Discard").click(),
+        lambda: vscode.checks.get_by_role("link", name="Discard").click(),
         lambda: tab.click(button="middle"),
         lambda: vscode.command("Reflect: Cancel"),
         lambda: vscode.command("Reflect: Restart the Server"),
@@ -222,7 +222,14 @@ def test_the_server_comes_from_the_selected_environment_and_ruff_is_noticed(
     advice = vscode.notification("pipx install /path/to/clone")
     expect(advice).to_be_visible()
 
-    spy(environment / "bin" / SERVER.name, tmp_path / "ran")
+    program = environment / "bin" / SERVER.name
+    program.write_text(f"#!{environment}/bin/python\nimport reflect_lsp\n")
+    program.chmod(0o755)
+    advice.get_by_role("button", name="Try Again").click()
+    advice = vscode.notification("does not run: ModuleNotFoundError")
+    expect(advice).to_be_visible()
+
+    spy(program, tmp_path / "ran")
     advice.get_by_role("button", name="Try Again").click()
     # The wrong call shows only to a ty that reads that environment. The undefined name is Ruff's to show.
     expect(vscode.status).to_contain_text("1 finding")

@@ -1,5 +1,6 @@
 // Finding the server: the setting, the selected Python environment, then PATH.
 
+import { execFile } from "node:child_process";
 import * as fs from "node:fs";
 import * as os from "node:os";
 import * as path from "node:path";
@@ -8,7 +9,7 @@ import * as vscode from "vscode";
 const NAME = process.platform === "win32" ? "reflect-lsp.exe" : "reflect-lsp";
 
 /** The message tells the user what to do. */
-export class NotFoundError extends Error {}
+export class InstallError extends Error {}
 
 export function locateServer(configured: string | undefined, interpreters: string[]): string {
   const candidates = configured ? [fromSetting(configured)] : usualPlaces(interpreters);
@@ -18,17 +19,31 @@ export function locateServer(configured: string | undefined, interpreters: strin
     return allowed;
   }
   if (found.length > 0) {
-    throw new NotFoundError(
+    throw new InstallError(
       "The only reflect-lsp is inside this workspace, and Restricted Mode runs nothing from there. " +
         "Trust the workspace, or install the server outside it.",
     );
   }
-  throw new NotFoundError(
+  throw new InstallError(
     configured
       ? `reflect.serverPath names ${configured}, which is not the absolute path of a program.`
       : "The reflect-lsp server is not installed. Run `pipx install /path/to/clone` with your clone of " +
           "its repository, or set reflect.serverPath.",
   );
+}
+
+/** Asked first, because the language client meets a broken install with five retries and a dialog for each. */
+export function versionOf(program: string): Promise<string> {
+  return new Promise((resolve, reject) => {
+    execFile(program, ["--version"], { cwd: os.homedir(), timeout: 60_000 }, (error, stdout, stderr) => {
+      if (error) {
+        const reason = stderr.trim().split("\n").at(-1) || error.message;
+        reject(new InstallError(`${program} does not run: ${reason}`));
+      } else {
+        resolve(stdout.trim());
+      }
+    });
+  });
 }
 
 function fromSetting(configured: string): string {

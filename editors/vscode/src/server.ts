@@ -10,7 +10,7 @@ import {
   RevealOutputChannelOn,
   State,
 } from "vscode-languageclient/node";
-import { locateServer, NotFoundError } from "./locate";
+import { InstallError, locateServer, versionOf } from "./locate";
 import { PREVIEW, STATUS, WITHDRAW } from "./protocol";
 import type { Interpreters } from "./python";
 import type { Revisions } from "./revisions";
@@ -81,7 +81,7 @@ export class Server {
     this.status.setServer("starting");
     this.program = undefined;
     this.program = await this.locate();
-    this.log.info(`Starting ${this.program}`);
+    this.log.info(`Starting ${this.program} (${await versionOf(this.program)})`);
     // The key goes by the environment, because a trace of the protocol would log it among the settings.
     const key = vscode.workspace.isTrusted ? await this.secrets.get(API_KEY) : undefined;
     const env = key ? { ...process.env, REFLECT_API_KEY: key } : process.env;
@@ -127,7 +127,7 @@ export class Server {
 
   private reportFailure(error: unknown): void {
     const message =
-      error instanceof NotFoundError ? error.message : `${this.program} did not start. The log says why.`;
+      error instanceof InstallError ? error.message : `${this.program} did not start. The log says why.`;
     this.log.error(String(error));
     this.status.setServer("stopped", message);
     const choices = [
