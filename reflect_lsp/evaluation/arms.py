@@ -1,6 +1,7 @@
 """The configurations that are compared. Each runs the real pipeline on one program."""
 
 import shutil
+import sys
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -50,7 +51,12 @@ class Answer:
 def open_project(program: str, tests: str, settings: Mapping[str, Any], arm: Arm) -> tuple[Project, Snapshot]:
     """A project of one program and its tests. Its folder's name gives nothing away, and is the same next time."""
     root = (cache_folder() / "eval" / digest(program, tests)).resolve()
-    files = {"pyproject.toml": "[tool.reflect]\n", f"{MODULE}.py": program, "test_examples.py": tests}
+    config = "[tool.reflect]\n"
+    if not settings.get("python"):
+        # Whatever environment is active, and whatever plugins it has, the figures are the same.
+        settings = {**settings, "python": sys.executable}
+        config += '[tool.pytest.ini_options]\naddopts = "--disable-plugin-autoload"\n'
+    files = {"pyproject.toml": config, f"{MODULE}.py": program, "test_examples.py": tests}
     root.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         if text:

@@ -3,6 +3,8 @@
 import pytest
 
 from reflect_lsp.api import review_async
+from reflect_lsp.critique.critic import Job, Target
+from reflect_lsp.critique.driver import Review
 from tests.support.model import claim, revision
 
 PRICES = """
@@ -57,6 +59,19 @@ async def test_a_broken_witness_leaves_the_claim_unverified(shop, model, witness
     (finding,) = (await reviewed(shop, model, claim("discount", FORMULA, witness=witness))).findings
     assert finding.grounding == "unverified"
     assert any(doubt in evidence.text for evidence in finding.evidence)
+
+
+async def test_opening_the_file_again_keeps_the_verdicts_and_runs_nothing(shop, model, runs):
+    false = claim("discount", FORMULA, witness="assert discount(10, 100) == 0")
+    true = claim("discount", "percent > 100", witness="assert discount(10, 150) == 0")
+    first = await reviewed(shop, model, false, true)
+    runs.clear()
+    async with shop.project() as project:
+        opened = await Review(project, Job((Target(shop.snapshot("prices.py")),))).run()
+    assert [(f.grounding, f.evidence[0]) for f in opened.findings] == [
+        ("reproduced", first.findings[0].evidence[0])
+    ]
+    assert runs == []
 
 
 async def test_a_deliberate_raise_reproduces_nothing(shop, model):

@@ -128,7 +128,7 @@ class _Search:
         inputs = await generate(signature, INPUTS)
         watch = Watch(CALL.seconds, "calls", hangs=CALL.hangs)
         outcomes = await lab.run([Example("call", signature.symbol, text) for text in inputs], watch)
-        self._note_needs(outcomes)
+        self.needs = lab.needs_of(outcomes)
         kinds: dict[str, set[str]] = defaultdict(set)
         for text, outcome in zip(inputs, outcomes, strict=False):
             if kind := fault_of(signature, outcome):
@@ -237,15 +237,6 @@ class _Search:
             node for node in ancestors(last) if node.type == "while_statement" and outcome.status == "hung"
         ]
         return header(loops[0] if loops else last or top)
-
-    def _note_needs(self, outcomes: Sequence[Outcome]) -> None:
-        sources = self._lab.bench.sources
-        reach = {place for outcome in outcomes for place in sources.places(outcome.reach)}
-        loaded = self._lab.loaded_needs(self._lab.path)
-        if any(outcome.partial for outcome in outcomes):
-            reach = sources.within_reach({*reach, (self._lab.path, self._unit.symbol)}, loaded)
-        own = sources.needs(reach, {file for outcome in outcomes for file in outcome.files})
-        self.needs = {path: {**loaded.get(path, {}), **own.get(path, {})} for path in {*own, *loaded}}
 
 
 def _owner(node: python.Node) -> python.Node | None:

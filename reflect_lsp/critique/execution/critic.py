@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reflect_lsp.backends import sandbox
@@ -69,29 +68,27 @@ class Execution:
                 await subject.lab.close()
 
     async def check(self, claims: Sequence[Finding], job: Job) -> Report:
-        if job.budget is None or not any(map(witness_of, claims)):
+        if not any(map(witness_of, claims)):
             return Report(tuple(claims))
         snapshot = claims[0].snapshot
+        beside = [target.snapshot for target in job.targets]
         try:
-            async with await self.lab(snapshot, [target.snapshot for target in job.targets]) as lab:
+            async with await self.lab(snapshot, beside, may_run=job.budget is not None) as lab:
                 settled = [await settle(lab, claim) for claim in claims]
         except RunnerError as error:
-            return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),))
+            return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),) if job.budget else ())
         refuted = settled.count(None)
         return Report(tuple(filter(None, settled)), hidden={"refuted": refuted} if refuted else {})
 
-    async def lab(self, snapshot: Snapshot, beside: Sequence[Snapshot] = ()) -> Lab:
+    async def lab(self, snapshot: Snapshot, beside: Sequence[Snapshot] = (), may_run: bool = True) -> Lab:
         """Raises RunnerError when nothing can be run. The caller closes it."""
         path = self._path_of(snapshot)
         if not path:
             raise RunnerError("it is outside the folder in which code may run")
-        return Lab(await self._bench([*filter(self._path_of, beside), snapshot], may_run=True), path)
+        return Lab(await self._bench([*filter(self._path_of, beside), snapshot], may_run), path)
 
     async def base(self, snapshot: Snapshot) -> Snapshot | None:
         return await self._project.changes.base(snapshot)
-
-    def files_changed(self, paths: Iterable[Path]) -> None:
-        """Nothing here can go stale: each cached result is checked against the files when it is read."""
 
     async def close(self) -> None:
         while self._sessions:

@@ -173,6 +173,15 @@ class Lab:
             sources.places(reach), {*self.loading.files, self.path} - others, self.loading.partial
         )
 
+    def needs_of(self, outcomes: Sequence[Outcome]) -> Needs:
+        """What some traced calls into the module rest on."""
+        sources, loaded = self.bench.sources, self.loaded_needs(self.path)
+        reach = {place for outcome in outcomes for place in sources.places(outcome.reach)}
+        if any(outcome.partial for outcome in outcomes):
+            reach = sources.within_reach(reach, loaded)
+        own = sources.needs(reach, {file for outcome in outcomes for file in outcome.files})
+        return {path: {**loaded.get(path, {}), **own.get(path, {})} for path in {*own, *loaded}}
+
     def _examples(self, kind: str, source: str) -> list[Example] | None:
         return self.doctests if kind == "doctest" else self.bench.records_of(kind, source).tests
 

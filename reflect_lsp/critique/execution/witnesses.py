@@ -1,11 +1,16 @@
 """A model's claims, settled by running the code that it says will fail."""
 
 import ast
+import contextlib
 import warnings
 from dataclasses import replace
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
 
 from reflect_lsp.backends.runner.outcomes import Example, Outcome, Watch
 from reflect_lsp.critique.execution.lab import Lab
+from reflect_lsp.critique.execution.sources import Needs
 from reflect_lsp.critique.execution.suspects import quick_limit, quickest
 from reflect_lsp.critique.execution.wording import sentence
 from reflect_lsp.findings import Evidence, Finding
@@ -16,6 +21,8 @@ from reflect_lsp.syntax.outline import parameters, statement_of
 from reflect_lsp.syntax.spans import Edit, Span, cover
 
 _MOST_TESTS = 100
+_Verdict = Literal["refuted", "reproduced", "unverified"]
+_STORED = TypeAdapter(tuple[Needs, _Verdict, str])
 
 
 def witness_of(finding: Finding) -> Example | None:
@@ -28,20 +35,42 @@ async def settle(lab: Lab, claim: Finding) -> Finding | None:
     witness = witness_of(claim)
     if witness is None:
         return claim
+    bench, unit = lab.bench, claim.snapshot.unit_at(claim.span.start)
+    place = unit.identity, unit.relative(claim.span.start), unit.relative(claim.span.end)
+    key = bench.key("witness", lab.path, place, witness.text, claim.message, claim.suggestion)
+    with contextlib.suppress(ValidationError):
+        needs, verdict, text = _STORED.validate_python(bench.cache.get(key))
+        if not bench.sources.changed(needs):
+            return _judged(claim, verdict, text)
+    if not bench.may_run:
+        return claim
     outcome = await _outcome(lab, witness)
+    verdict, text = await _verdict(lab, claim, witness, outcome)
+    if outcome.status not in ("blocked", "flaky"):
+        # The tests can overrule a witness that fails, so that verdict rests on them too.
+        needs = lab.needs_of([outcome]) | bench.sources.needs(
+            [], lab.test_files * outcome.failing, whole=True
+        )
+        if not bench.sources.were_saved_meanwhile(needs):
+            bench.cache.set(key, [needs, verdict, text])
+    return _judged(claim, verdict, text)
+
+
+async def _verdict(lab: Lab, claim: Finding, witness: Example, outcome: Outcome) -> tuple[_Verdict, str]:
     if outcome.status == "passed":
-        return None
-    seconds = lab.bench.launch.settings.run_timeout
+        return "refuted", ""
     if doubt := _doubt(lab, claim, outcome):
-        return replace(claim, evidence=(*claim.evidence, Evidence("witness", f"proves nothing: {doubt}")))
+        return "unverified", f"proves nothing: {doubt}"
     if await _contradicts_tests(lab, claim, witness):
-        return None
+        return "refuted", ""
     shown = outcome if outcome.call else outcome.model_copy(update={"call": "the witness"})
-    return replace(
-        claim,
-        grounding="reproduced",
-        evidence=(Evidence("witness", sentence(shown, seconds)), *claim.evidence),
-    )
+    return "reproduced", sentence(shown, lab.bench.launch.settings.run_timeout)
+
+
+def _judged(claim: Finding, verdict: _Verdict, text: str) -> Finding | None:
+    if verdict == "refuted":
+        return None
+    return replace(claim, grounding=verdict, evidence=(Evidence("witness", text), *claim.evidence))
 
 
 async def _outcome(lab: Lab, witness: Example) -> Outcome:
