@@ -109,7 +109,8 @@ class Sources:
             path, unit = pending.pop()
             snapshot = self.snapshot(path)
             names = list(set.union(*names_used(snapshot, unit))) if snapshot else []
-            for name in names:
+            while names:
+                name = names.pop()
                 names += constants.pop(name, ())
                 pending += (named := by_name.pop(name, []))
                 found.update((file, other.symbol) for file, other in named if other.kind == "function")

@@ -19,11 +19,10 @@ def clipped(text: str, width: int) -> str:
 
 def sentence(outcome: Outcome, seconds: float, headline: bool = False) -> str:
     """A headline shortens each part as far as it must to stay under 80 characters."""
-    for width in range(60, 10, -2) if headline else (300,):
-        text = _sentence(outcome, seconds, width)
-        if len(text) <= _HEADLINE:
-            break
-    return clipped(text, _HEADLINE) if headline else text
+    if not headline:
+        return _sentence(outcome, seconds, 300)
+    texts = [_sentence(outcome, seconds, width) for width in range(60, 10, -2)]
+    return next((text for text in texts if len(text) <= _HEADLINE), clipped(texts[-1], _HEADLINE))
 
 
 def _sentence(outcome: Outcome, seconds: float, width: int) -> str:

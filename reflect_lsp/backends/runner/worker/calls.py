@@ -20,7 +20,8 @@ _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 def run_call(trial: Trial, symbol: str, arguments: str) -> None:
     try:
         function: Any = functools.reduce(getattr, symbol.split("."), trial.workspace.module)
-        positional, named = eval(f"gather({arguments})", {"gather": lambda *a, **k: (a, k)})
+        gather = {"gather": lambda *positional, **named: (positional, named)}
+        positional, named = eval(f"gather({arguments})", gather)  # reflect: ignore[code-injection]
     except (AttributeError, SyntaxError) as error:
         trial.broken(summary(error))
         return
@@ -55,13 +56,13 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         seen.update({side: shown(value), "call": call, "operator": operator})
         return value
 
-    names = {**vars(trial.workspace.module), "__record__": record}
+    names: dict[str, Any] = {**vars(trial.workspace.module), "__record__": record}
     tests = [
         node.name for node in tree.body if isinstance(node, ast.FunctionDef) and node.name.startswith("test")
     ]
 
     def execute() -> None:
-        _awaited(eval(code, names))
+        _awaited(eval(code, names))  # reflect: ignore[code-injection]
         for name in tests:
             names[name]()
 

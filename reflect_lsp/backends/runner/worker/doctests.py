@@ -58,7 +58,7 @@ def _run(trial: Trial, example: doctest.Example, names: dict[str, Any]) -> bool:
     def execute() -> None:
         sys.displayhook = display
         with contextlib.redirect_stdout(output):
-            exec(code, names)
+            exec(code, names)  # reflect: ignore[code-injection]
 
     error = trial.attempt(execute)
     got, want = output.getvalue(), example.want

@@ -178,7 +178,8 @@ def _adapt_rewriting(workspace: Workspace, tracer: Tracer) -> None:
             return
         tree = ast.parse(data, filename)
         rewrite.rewrite_asserts(tree, data.encode(), filename, hook.config)
-        exec(compile(tree, filename, "exec", dont_inherit=True), vars(module))
+        code = compile(tree, filename, "exec", dont_inherit=True)
+        exec(code, vars(module))  # reflect: ignore[code-injection]
 
     setattr(rewrite, "rewrite_asserts", untraced)  # noqa: B010
     setattr(rewrite.AssertionRewritingHook, "exec_module", overlaid)  # noqa: B010

@@ -31,10 +31,13 @@ def clipped(text: str, width: int) -> str:
 def literal(value: object) -> str | None:
     """Source for a small value of built-in types alone. It runs none of the project's code."""
     parts: list[Any] = [value]
-    for part in parts:
+    room = 80
+    while parts:
+        part = parts.pop()
         kind = type(part)
         if kind in (list, tuple, set, dict):
-            if len(parts) + len(part) > 80:
+            room -= len(part)
+            if room < 0:
                 return None
             parts.extend(itertools.chain(part, part.values()) if kind is dict else part)
         elif (

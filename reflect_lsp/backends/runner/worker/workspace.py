@@ -111,7 +111,8 @@ class Workspace:
         old = functions[0].__code__
         source = "\n" * (patch["source_line"] - 1) + patch["source"] + "\n"
         codes = [compile(source, old.co_filename, "exec", old.co_flags & _FUTURE_FLAGS, dont_inherit=True)]
-        for code in codes:
+        while codes:
+            code = codes.pop()
             codes.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
             if (code.co_name, code.co_firstlineno) == (old.co_name, line):
                 for function in functions:
