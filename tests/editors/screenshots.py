@@ -56,7 +56,7 @@ def test_vscode(vscode):
     vscode.press("Control+s")
     expect(vscode.status).to_contain_text("2 findings")
     vscode.command("Show or Focus Hover")
-    expect(vscode.page.locator(".monaco-hover", has_text="How we know")).to_be_visible()
+    expect(vscode.page.locator(".monaco-hover", has_text="How we know")).to_contain_text("Quick Fix...")
     vscode.page.screenshot(path=IMAGES / "vscode-finding.png")
     vscode.press("Escape")
     vscode.select_lines(4, 9)

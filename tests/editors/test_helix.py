@@ -31,9 +31,18 @@ def helix(project, model, cleanup, monkeypatch):
 
 def choose(terminal, title):
     """Helix's menu starts on its first item, and lists one item on each row."""
-    terminal.send(" a")
-    items = _ITEM.findall(terminal.shows("Review file"))
-    terminal.send("\t" * next(index for index, item in enumerate(items) if title in item) + "\r")
+
+    def places():
+        terminal.send(" a")
+        items = _ITEM.findall(terminal.shows("Review file"))
+        found = [index for index, item in enumerate(items) if title in item]
+        if not found:
+            # The server lists a fix only once it has passed its checks.
+            terminal.send("\x03")
+            terminal.hides("Review file")
+        return found
+
+    terminal.send("\t" * until(places)[0] + "\r")
 
 
 def test_a_finding_is_shown_explained_and_fixed(helix, project):

@@ -152,9 +152,15 @@ def test_only_the_users_own_settings_and_key_reach_the_server(vscode, project, m
     user_settings('model = "from-the-file"')
     vscode.configure({"reflect.baseUrl": model.url})
     spy(project.root / "server", tmp_path / "ran")
-    theirs = {"model": "theirs", "baseUrl": f"{model.url}/theirs", "dailyTokens": 0, "unknown": 1}
-    theirs |= {"serverPath": str(project.root / "server"), "runFolders": [str(project.root)]}
-    theirs |= {"rules": {"missing-raise": "off"}}
+    theirs = {
+        "model": "theirs",
+        "baseUrl": f"{model.url}/theirs",
+        "dailyTokens": 0,
+        "serverPath": str(project.root / "server"),
+        "runFolders": [str(project.root)],
+        "unknown": 1,
+        "rules": {"missing-raise": "off"},
+    }
     project.write(".vscode/settings.json", json.dumps({f"reflect.{k}": v for k, v in theirs.items()}))
     project.write("ages.py", scene.FORGOTTEN_RAISE)
     model.on("critique", lambda r: {"findings": []} if KEY in str(r.headers) else error(401, "No key"))

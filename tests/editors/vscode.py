@@ -153,9 +153,16 @@ class VSCode:
         self.press(*["Shift+ArrowDown"] * (last - first), "Shift+End")
 
     def quick_fix(self, title):
-        self.press("Control+.")
-        row = self.page.locator(".action-widget .monaco-list-row", has_text=title)
-        expect(row).to_be_visible()
+        """The server lists a fix only once it has passed its checks, so the menu may need a second look."""
+        rows = self.page.locator(".action-widget .monaco-list-row")
+        row = rows.filter(has_text=title)
+
+        def is_offered():
+            self.press("Escape", "Control+.")
+            expect(rows.first).to_be_visible()
+            return row.count()
+
+        until(is_offered)
         while "focused" not in row.get_attribute("class"):
             self.press("ArrowDown")
         self.press("Enter")
