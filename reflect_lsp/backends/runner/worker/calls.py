@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
 import inspect
 import traceback
 from typing import Any
@@ -25,6 +26,9 @@ def run_call(trial: Trial, symbol: str, arguments: str) -> None:
     except (AttributeError, SyntaxError) as error:
         trial.broken(summary(error))
         return
+    if inspect.iscoroutinefunction(function):
+        # Loading the event loop must not count against the call's time.
+        importlib.import_module("asyncio")
     details: dict[str, Any] = {"call": f"{symbol}({arguments})"}
 
     def call() -> None:
