@@ -7,7 +7,12 @@ VSCODE_SOURCES := $(wildcard $(VSCODE)/src/*.ts $(VSCODE)/*.json) $(VSCODE)/READ
 
 vsix: $(VSIX)
 
-editor-programs: $(VSCODE)/node_modules/.checked $(VSIX) $(TOOLS)/code-server/.installed chromium
+editor-programs: $(VSCODE)/node_modules/.checked $(VSIX) $(TOOLS)/code-server/.installed chromium \
+	.venv/.editor-drivers
+
+.venv/.editor-drivers: tests/editors/requirements.txt | .venv/.installed
+	$(BIN)/pip install --quiet --requirement $<
+	touch $@
 
 # No dependency needs its install script: esbuild's program comes as a package of its own.
 $(VSCODE)/node_modules/.installed: $(VSCODE)/package-lock.json
@@ -32,5 +37,5 @@ chromium:
 	@command -v chromium >/dev/null || { apt-get update -qq && apt-get install -qq --yes chromium; } \
 		|| { echo "The VS Code tests need chromium on PATH; install it with your package manager"; exit 1; }
 
-screenshots: .venv/.installed-dev .venv/.installed-real $(TOOLS)/programs/.installed editor-programs
+screenshots: .venv/.installed-dev $(TOOLS)/programs/.installed editor-programs
 	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real tests/editors/screenshots.py

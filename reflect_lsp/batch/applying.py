@@ -39,7 +39,7 @@ async def apply_fixes(
                 after, ids = result_of(made), {finding.id for finding, _ in made}
                 fixed = [finding for finding in fixable[before] if finding.id in ids]
                 write_source(before, after)
-                project.files_changed([before.path] if before.path else [])
+                project.ty.files_changed([before.path] if before.path else [])
                 on_written(fixed)
                 for finding in fixed:
                     project.learning.record(finding, "fixed")

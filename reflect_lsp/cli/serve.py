@@ -13,7 +13,7 @@ from reflect_lsp.cli import importing
 def command(**_: object) -> None:
     """Run the language server on standard input and output."""
     with importing():
-        from reflect_lsp.server.app import serve
+        from reflect_lsp.server.stdio import serve
 
         # What was imported lives for good, and need not be walked by a collection in the middle of a save.
         gc.freeze()

@@ -23,6 +23,9 @@ class Target:
     edited: frozenset[Unit] = frozenset()
     """Units that the user just worked on. They go first."""
 
+    asked_about: frozenset[str] = frozenset()
+    """Symbols whose review the user asked for earlier. Their leads stay in view."""
+
     @property
     def units(self) -> list[Unit]:
         """What the slow critics look at."""

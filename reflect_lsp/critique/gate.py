@@ -91,7 +91,11 @@ class Gate:
         everything = self._job.show_all
         distinct = _distinct(findings)
         # A unit's leads are held back together, so leaving them out here changes no other id.
-        kept = distinct if everything or target.selection else list(filter(self._is_not_held_back, distinct))
+        kept = (
+            distinct
+            if everything or target.selection
+            else [f for f in distinct if not self._is_held_back(f, target)]
+        )
         hidden["leads"] = len(distinct) - len(kept)
         candidates = list(filter(self._is_selected, identified(kept, self._project.name_of(target.snapshot))))
         for finding in _with_echoes_folded(candidates):
@@ -104,8 +108,10 @@ class Gate:
                 shown.append(finding)
         return Report(tuple(shown), notes=tuple(notes), hidden=hidden)
 
-    def _is_not_held_back(self, finding: Finding) -> bool:
-        return not finding.lead or self._survey.is_near_change(finding.snapshot, finding.span.start)
+    def _is_held_back(self, finding: Finding, target: Target) -> bool:
+        if not finding.lead or (target.asked_about and finding.symbol in target.asked_about):
+            return False
+        return not self._survey.is_near_change(finding.snapshot, finding.span.start)
 
 
 def _missing_note(packages: list[str]) -> str:

@@ -47,8 +47,6 @@ def _comment_line(snapshot: Snapshot, span: Span) -> int:
 
 def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
     """By a comment on the finding's line, or on the first or last of its statement, where formatters put it."""
-    if not re.search(rb"(?i)reflect\s*:", snapshot.data):
-        return False
     lines = {_comment_line(snapshot, span)}
     if statement := statement_at(snapshot.root, span.start):
         covered = snapshot.lines.covered(header(statement))

@@ -1,7 +1,7 @@
 """One project's settings, rules, tools and stores, each opened when it is first needed."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -149,12 +149,6 @@ class Project:
             for snapshot in snapshots
             if snapshot.path in reasons and snapshot.path
         }
-
-    def files_changed(self, paths: Iterable[Path]) -> None:
-        paths = list(paths)
-        self.ty.files_changed(paths)
-        if self.execution:
-            self.execution.files_changed(paths)
 
     async def close(self) -> None:
         await self.ty.close()

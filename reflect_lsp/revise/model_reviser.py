@@ -22,7 +22,8 @@ from reflect_lsp.store.cache import cache_key
 from reflect_lsp.syntax import python
 from reflect_lsp.syntax.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.syntax.diffing import narrowed
-from reflect_lsp.syntax.fitting import fitted, is_import, with_imports
+from reflect_lsp.syntax.fitting import fitted
+from reflect_lsp.syntax.imports import is_import, with_imports
 from reflect_lsp.syntax.nodes import span_of, statements_over
 from reflect_lsp.syntax.outline import Outline
 from reflect_lsp.syntax.spans import Edit, Span

@@ -9,6 +9,7 @@ from functools import cached_property
 from reflect_lsp.critique.ignore_comments import SUPPRESSION
 from reflect_lsp.critique.model.masking import MASK
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
+from reflect_lsp.revise.flagged import unflagged_problem
 from reflect_lsp.revise.reviser import Task
 from reflect_lsp.syntax import python
 from reflect_lsp.syntax.nodes import span_of, text_of
@@ -18,8 +19,10 @@ from reflect_lsp.syntax.spans import Edit, Span, cover, stretch
 from reflect_lsp.syntax.statements import Statement, comments_in, does_nothing, functions_in, statements_in
 
 _PLACEHOLDER = re.compile(
-    r"^#\s*(\.\.\.|…)|\b(rest|remainder) of\b|\b(remaining|existing|original|previous|other|your) (code|logic|lines)"
-    r"|\b(unchanged|omitted|same as (before|above)|as before|todo|fixme)\b",
+    r"^#\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
+    r"|\b(rest|remainder) of (the )?(code|function|method|body|loop)"
+    r"|\b(remaining|existing|original|previous|other|your) (code|logic|lines)|\b(omitted|todo|fixme)\b"
+    r"|\b(code|logic|lines|body|rest|else)\b.{0,12}\b(unchanged|the same)\b",
     re.IGNORECASE,
 )
 _STUBS = (("...",), ("pass",), ("raise", "NotImplementedError"))
@@ -131,7 +134,10 @@ def _comments(change: _Change) -> str | None:
 def _other_units(change: _Change) -> str | None:
     """Catches what lands in another unit by its indentation, though written inside the bounds."""
     finding, before = change.task.finding, change.before
-    own = before.units_over(change.task.bounds) if change.for_goal else [before.unit_at(finding.span.start)]
+    own = [
+        before.unit_at(finding.span.start),
+        *(before.units_over(change.task.bounds) if change.for_goal else ()),
+    ]
     symbols = {unit.symbol for unit in own}
 
     def others(snapshot: Snapshot) -> list[object]:
@@ -145,6 +151,10 @@ def _other_units(change: _Change) -> str | None:
         return found if module.symbol in symbols else [*found, *code]
 
     old, new = others(before), others(change.after)
+    if own[0].kind == "class":
+        # What a class shares by mistake moves into a new `__init__`.
+        added = {unit.identity for unit in change.after.units if unit.symbol == f"{own[0].symbol}.__init__"}
+        new = [item for item in new if item in old or item not in added]
     if change.for_goal:
         # A goal may need a new definition beside the old ones.
         return None if set(old) <= set(new) else "it changes code outside the selection"
@@ -167,6 +177,13 @@ def _signatures(change: _Change) -> str | None:
     return None
 
 
+def _ignores_one_error(statement: Statement) -> bool:
+    """`except FileNotFoundError: pass` is a decision. The lint check objects to a handler of everything."""
+    return (
+        statement.tokens == ("pass",) and statement.around[-1:] != () and statement.around[-1][0] == "except"
+    )
+
+
 def _gutted(change: _Change) -> str | None:
     def grew(test: Callable[[Statement], bool]) -> bool:
         return sum(map(test, change.new)) > sum(map(test, change.old))
@@ -174,7 +191,7 @@ def _gutted(change: _Change) -> str | None:
     def hollow(snapshot: Snapshot, span: Span) -> int:
         return sum(map(does_nothing, functions_in(snapshot, span)))
 
-    if grew(lambda s: s.tokens[:2] in _STUBS):
+    if grew(lambda s: s.tokens[:2] in _STUBS and not _ignores_one_error(s)):
         return "it puts `pass`, `...` or NotImplementedError in place of working code"
     if grew(lambda s: s.is_unreachable):
         return "it makes code unreachable"
@@ -196,24 +213,7 @@ def _gutted(change: _Change) -> str | None:
 
 
 def _unflagged(change: _Change) -> str | None:
-    """Every statement that was not flagged is still there, in order. It may be indented anew."""
     finding = change.task.finding
     if change.for_goal or finding.engine == "run":
         return None
-    places = [finding.span, *(related.span for related in finding.related)]
-    flagged = [s for s in change.old if any(s.head.overlaps(place) for place in places)]
-    # A loop's or a branch's body goes with its head. A function's does not.
-    free = [s.head if s.type in (python.FUNCTION, python.CLASS) else s.span for s in flagged]
-    if finding.category == "security":
-        # A query that gains parameters changes the call that runs it too.
-        built = {s.tokens[0] for s in flagged if s.tokens[1:2] in (("=",), ("+=",), (":",))}
-        free += [s.head for s in change.old if built & set(s.tokens)]
-    remaining = iter(s.tokens for s in change.new)
-    for statement in change.old:
-        is_free = statement.type in python.IMPORTS or any(span.contains(statement.head) for span in free)
-        if not is_free and statement.tokens not in remaining:
-            line = change.before.lines.line_of(statement.head.start) + 1
-            return (
-                f"it changes line {line}, which was not flagged; change the flagged statement or add new ones"
-            )
-    return None
+    return unflagged_problem(finding, change.old, change.new)

@@ -91,8 +91,10 @@ def _no_rise(
     risen = Counter((f.symbol, f.rule) for f in new) - Counter((f.symbol, f.rule) for f in old)
     known = {(f.rule, stretch(f.span, edits)) for f in old}
     fresh = [f for f in new if (f.symbol, f.rule) in risen and (f.rule, f.span) not in known]
-    # A syntax error hid its whole line; a name hid only what follows from it.
-    ours = written(edits) if finding.rule == SYNTAX_ERROR else edited
+    # A syntax error hid its own line too. Any other fault's statement has to come out sound.
+    flagged = statement_at(finding.snapshot.root, finding.span.start)
+    own = stretch(header(flagged) if flagged else finding.span, edits)
+    ours = written(edits) if finding.rule == SYNTAX_ERROR else [*edited, own]
     for fault in fresh:
         masked = finding.rule in _MASKING and not any(span.overlaps(fault.span) for span in ours)
         if not masked or fault.category == "security":

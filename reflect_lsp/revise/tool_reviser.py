@@ -8,7 +8,7 @@ from dataclasses import replace
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.revise.reviser import Task
 from reflect_lsp.syntax.diffing import trimmed
-from reflect_lsp.syntax.fitting import with_imports
+from reflect_lsp.syntax.imports import with_imports
 from reflect_lsp.syntax.nodes import node_at, text_of
 from reflect_lsp.syntax.spans import Edit, Span
 
@@ -26,11 +26,13 @@ def free_candidates(finding: Finding) -> Iterator[Candidate]:
         yield proposal
     if finding.rule == "undefined-name":
         name = finding.snapshot.slice(finding.span)
-        is_dotted = finding.snapshot.data[finding.span.end : finding.span.end + 1] == b"."
-        if is_dotted and name in sys.stdlib_module_names - _NOT_LIBRARIES:
-            yield Candidate(
-                with_imports(finding.snapshot, [], [f"import {name}"]), f"Import `{name}`", "template"
-            )
+        after = finding.snapshot.data[finding.span.end : finding.span.end + 1]
+        # `datetime.now()` and `pprint(…)` want the member of that name. The type check tells which is meant.
+        statements = [f"import {name}"] * (after == b".") + [f"from {name} import {name}"] * (
+            after in (b".", b"(")
+        )
+        for statement in statements if name in sys.stdlib_module_names - _NOT_LIBRARIES else ():
+            yield Candidate(with_imports(finding.snapshot, [], [statement]), f"Add `{statement}`", "template")
 
 
 def _with_optional_annotation(finding: Finding, proposal: Candidate) -> Candidate | None:

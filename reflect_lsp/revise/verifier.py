@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from reflect_lsp.backends.model.budget import Budget
 from reflect_lsp.backends.processes import ToolError
 from reflect_lsp.critique.critic import Job, Target
 from reflect_lsp.critique.driver import collect, run_tools
 from reflect_lsp.critique.project import Project
-from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Fix
+from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix, Report
 from reflect_lsp.revise.reviser import Check, RunChecker, Task
 from reflect_lsp.revise.scope import scope_problem
 from reflect_lsp.revise.static_checks import PASSED, StaticChecks, edited_statements
 from reflect_lsp.syntax.decoding import UnreadableError, check_limits
 from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Edit, collide, stretch
+from reflect_lsp.syntax.spans import Edit, Span, collide, stretch
 
 
 class UncheckedError(Exception):
@@ -76,20 +77,33 @@ class Verifier:
         from reflect_lsp.critique.model.critic import ModelCritic
 
         finding, edits = task.finding, candidate.edits
-        known = (await run_tools(self._project, [after])).findings
-        target = Target(after, stretch(task.bounds, edits))
-        job = Job((target,), task.budget, task.goal, must_meet_goal=bool(task.goal), known=known)
-        report = await collect(ModelCritic(self._project), job)
+
+        async def claims(snapshot: Snapshot, selection: Span, budget: Budget | None) -> Report:
+            known = (await run_tools(self._project, [snapshot])).findings
+            job = Job(
+                (Target(snapshot, selection),), budget, task.goal, must_meet_goal=bool(task.goal), known=known
+            )
+            return await collect(ModelCritic(self._project), job)
+
+        report = await claims(after, stretch(task.bounds, edits), task.budget)
         if report.failures:
             raise UncheckedError(replace(report.failures[0], critic="verifier"))
         places = [stretch(finding.span, edits), *edited_statements(after, edits)]
-        for again in report.findings:
-            alike = finding.rule == again.rule or finding.category == again.category
-            if finding.rule == again.rule == UNMET_GOAL or (
-                alike and again.rule != UNMET_GOAL and any(again.span.overlaps(place) for place in places)
-            ):
-                return Check("failed", f"the critic still finds: {again.message}")
-        return PASSED
+        standing = [again for again in report.findings if _repeats(again, finding, places)]
+        if standing and finding.rule != UNMET_GOAL:
+            # Another claim on the same statement, perhaps refuted or dismissed, is not this fix's to answer.
+            earlier = (await claims(finding.snapshot, task.bounds, None)).findings
+            others = {stretch(claim.span, edits) for claim in earlier if claim.span != finding.span}
+            standing = [again for again in standing if again.span not in others - {places[0]}]
+        return Check("failed", f"the critic still finds: {standing[0].message}") if standing else PASSED
+
+
+def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:
+    """A model may name another criterion for the same fault, so the category counts too."""
+    if UNMET_GOAL in (claim.rule, finding.rule):
+        return claim.rule == finding.rule
+    alike = claim.rule == finding.rule or claim.category == finding.category
+    return alike and any(claim.span.overlaps(place) for place in places)
 
 
 def _first_failure(checks: Mapping[str, Check]) -> Rejected | None:

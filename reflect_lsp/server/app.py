@@ -1,8 +1,5 @@
 """The handlers. Each converts, asks, and converts back."""
 
-import logging
-import os
-import sys
 from typing import Any
 
 from lsprotocol import types
@@ -123,7 +120,7 @@ class Handlers:
             await self._workspace.close()
 
 
-def create_server() -> LanguageServer:
+def create_server() -> tuple[LanguageServer, Handlers]:
     server = LanguageServer("reflect-lsp", __version__)
     handlers, features = Handlers(server), server.protocol.fm
     for method in _REPLACED:
@@ -148,15 +145,4 @@ def create_server() -> LanguageServer:
     features.features.update(table)
     features.feature_options[types.TEXT_DOCUMENT_CODE_ACTION] = types.CodeActionOptions(KINDS)
     features.commands.update(handlers.commands.table)
-    return server
-
-
-def serve() -> None:
-    # The protocol gets private copies of both streams, so that no `print` and no child can reach it.
-    wire_in, wire_out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    # pygls logs the parameters of a message that it cannot handle, and settings may hold a key.
-    logging.getLogger("pygls").setLevel(logging.CRITICAL)
-    create_server().start_io(wire_in, wire_out)
+    return server, handlers

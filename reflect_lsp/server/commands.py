@@ -12,7 +12,6 @@ from reflect_lsp.critique.dismissing import Shown, dismiss
 from reflect_lsp.findings import Finding
 from reflect_lsp.revise.serialising import report_json
 from reflect_lsp.revise.summaries import counted
-from reflect_lsp.server import reviews
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
@@ -92,7 +91,11 @@ class Commands:
         selection = _selection(document, arguments)
         if selection and selection.start == selection.end:
             selection = document.snapshot.unit_at(selection.start).span
-        task = self.reviews.start(document, "demand", selection)
+        task = (
+            self.reviews.start_on(document, selection)
+            if selection
+            else self.reviews.start(document, "demand")
+        )
         report = await _outcome(task) if task else None
         if report is None:
             return {"cancelled": True}
@@ -125,8 +128,7 @@ class Commands:
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.tasks.start(document, "revision", work))
         # A free review shows what the refine found, or left.
-        if document.is_open and not self.tasks.is_running(document, reviews.KIND):
-            self.reviews.start(document, "open")
+        self.reviews.refresh(document)
         return result or {"applied": False, "stop_reason": "cancelled"}
 
     async def _dismiss(self, arguments: Arguments) -> object:

@@ -1,5 +1,6 @@
 """Telling the editor what a review found, and what it could not do."""
 
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from lsprotocol import types
@@ -49,23 +50,10 @@ class Publisher:
         self._send(document, status)
 
     def conclude(self, document: Document, project: Project, report: Report, asked: bool) -> None:
-        """Each problem is said once, until it goes away, unless the user `asked` for this review."""
         # Running out of a save's budget is by design: the next save goes on.
         deferred = [f for f in report.failures if f.kind == "budget" and not asked]
         failures = [failure for failure in report.failures if failure not in deferred]
-        for failure in failures:
-            self._editor.log(sentence := _sentence(failure, project))
-            # An endpoint words the same trouble anew each time, so only its kind counts.
-            trouble = failure.message if failure.kind == "usage" else failure.kind
-            if self._editor.is_news(_topic(failure.critic, project), trouble) or asked:
-                self._editor.warn(sentence + "; the tools go on" * (failure.kind == "daily-cap"))
-        failed = {_topic(failure.critic, project) for failure in failures}
-        worked = ["settings", "ruff", "ty", "reader", *["model"] * bool(report.usage.units_reviewed)]
-        for topic in {_topic(critic, project) for critic in worked} - failed:
-            self._editor.settle(topic)
-        for note in report.notes:
-            if self._editor.is_news((project.root, "notes"), note):
-                self._editor.say(note)
+        self.tell(project, failures, report, asked)
         left = sum(len(failure.symbols) for failure in deferred)
         if failures:
             self.status(document, project, "failed", _sentence(failures[0], project))
@@ -82,6 +70,22 @@ class Publisher:
             )
         else:
             self.status(document, project, "findings" if self.visible(document) else "clean")
+
+    def tell(self, project: Project, failures: Sequence[Failure], report: Report, asked: bool) -> None:
+        """Each problem is said once, until it goes away, unless the user `asked` for this review."""
+        for failure in failures:
+            self._editor.log(sentence := _sentence(failure, project))
+            # An endpoint words the same trouble anew each time, so only its kind counts.
+            trouble = failure.message if failure.kind == "usage" else failure.kind
+            if self._editor.is_news(_topic(failure.critic, project), trouble) or asked:
+                self._editor.warn(sentence + "; the tools go on" * (failure.kind == "daily-cap"))
+        failed = {_topic(failure.critic, project) for failure in failures}
+        worked = ["settings", "ruff", "ty", "reader", *["model"] * bool(report.usage.units_reviewed)]
+        for topic in {_topic(critic, project) for critic in worked} - failed:
+            self._editor.settle(topic)
+        for note in report.notes:
+            if self._editor.is_news((project.root, "notes"), note):
+                self._editor.say(note)
 
     def _send(self, document: Document, status: dict[str, object]) -> None:
         self._statuses[document] = status

@@ -11,7 +11,7 @@ from reflect_lsp.critique.critic import Job, Target
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.ignore_comments import is_ignored
 from reflect_lsp.critique.project import Project
-from reflect_lsp.findings import SYNTAX_ERROR, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
@@ -34,6 +34,9 @@ class _History:
     spending_on: bytes | None = None
     """The text that the running review may spend on."""
     was_demanded: bool = False
+    asked_about: frozenset[str] = frozenset()
+    is_outdated: bool = False
+    """Something changed that the running review does not know of."""
 
 
 class Reviews:
@@ -45,9 +48,8 @@ class Reviews:
         self._tasks = tasks
         self._histories: WeakKeyDictionary[Document, _History] = WeakKeyDictionary()
 
-    def start(
-        self, document: Document, cause: Cause, selection: Span | None = None
-    ) -> "asyncio.Task[Report | None] | None":
+    def start(self, document: Document, cause: Cause) -> "asyncio.Task[Report | None] | None":
+        """Supersedes the document's running review."""
         history = self._histories.setdefault(document, _History())
         is_save = cause in ("save", "auto-save")
         # Saving the same text again would only throw away requests that are under way.
@@ -59,12 +61,40 @@ class Reviews:
         if repeats or not document.is_reviewable:
             return None
         since_last_save = time.monotonic() - history.saved_at
-        history.spending_on = None if cause == "open" or selection else document.snapshot.data
+        history.spending_on = None if cause == "open" else document.snapshot.data
         history.was_demanded |= cause == "demand"
+        history.is_outdated = False
         if is_save:
             history.saved_at, document.saved = time.monotonic(), document.snapshot
-        work = self._review(document, Target(document.snapshot, selection), cause, since_last_save)
-        return self._tasks.start(document, KIND, work)
+        target = Target(document.snapshot, asked_about=history.asked_about)
+        task = self._tasks.start(document, KIND, self._review(document, target, cause, since_last_save))
+        task.add_done_callback(lambda _: history.is_outdated and self.refresh(document))
+        return task
+
+    def refresh(self, document: Document) -> "asyncio.Task[Report | None] | None":
+        """A free review. It waits for a running one, which may have requests under way."""
+        if self._tasks.is_running(document, KIND):
+            self._histories[document].is_outdated = True
+            return None
+        return self.start(document, "open") if document.is_open else None
+
+    def start_on(self, document: Document, selection: Span) -> "asyncio.Task[Report]":
+        """Runs beside the document's own review, and says nothing of the rest of the file."""
+        history, target = (
+            self._histories.setdefault(document, _History()),
+            Target(document.snapshot, selection),
+        )
+        history.was_demanded = True
+        history.asked_about |= {unit.symbol for unit in target.units}
+
+        async def review() -> Report:
+            async with self._workspace.project_of(document) as project:
+                report = await self._run(document, project, Job((target,), project.budget()))
+                self._publisher.tell(project, report.failures, report, asked=True)
+            self.refresh(document)
+            return report
+
+        return self._tasks.start(document, "review of the selection", review())
 
     async def _review(
         self, document: Document, target: Target, cause: Cause, since_last_save: float
@@ -91,7 +121,7 @@ class Reviews:
                 else:
                     # Editors that save by themselves do not all say so, but they save often.
                     waits = cause == "auto-save" or since_last_save < project.settings.save_pause
-                    report = await self._after_save(document, project, target.snapshot, waits)
+                    report = await self._after_save(document, project, target, waits)
             except asyncio.CancelledError:
                 if self._tasks.is_latest():
                     self._publisher.status(document, project, "partial", "the review was cancelled")
@@ -100,22 +130,20 @@ class Reviews:
                 self._publisher.status(document, project, "failed", "a fault in reflect-lsp; see the log")
                 raise
             self._publisher.conclude(document, project, report, asked=cause == "demand")
-            if cause != "open" and not target.selection:
+            if cause != "open":
                 _learn(document, project, report)
             return report
 
-    async def _after_save(
-        self, document: Document, project: Project, snapshot: Snapshot, waits: bool
-    ) -> Report:
+    async def _after_save(self, document: Document, project: Project, target: Target, waits: bool) -> Report:
         settings = project.settings
         if waits:
-            await self._run(document, project, Job((Target(snapshot),)), is_final=False)
+            await self._run(document, project, Job((target,)), is_final=False)
             saved_at = self._histories[document].saved_at
             while (quiet := time.monotonic() - max(document.changed_at, saved_at)) < settings.save_pause:
                 left = settings.save_pause - quiet
                 await asyncio.sleep(left)
         edited_only = settings.on_save == "edited"
-        target = Target(snapshot, edited=_edited(document.opened, snapshot, edited_only))
+        target = replace(target, edited=_edited(document.opened, target.snapshot, edited_only))
         return await self._run(
             document, project, Job((target,), project.budget(settings.save_tokens), edited_only=edited_only)
         )
@@ -146,19 +174,24 @@ class Reviews:
         selection = target.selection and stretch(
             target.selection, minimal_edits(target.snapshot.data, document.snapshot.data)
         )
-        failed = {failure.critic for failure in report.failures}
         document.findings = found + [
             old
             for old in document.findings
             if old.id not in ids
             and (
-                old.engine in failed
+                any(_was_left(old, failure) for failure in report.failures)
                 or (not is_final and old.engine in ("model", "run"))
                 or (selection and not selection.overlaps(old.span) and old.rule != SYNTAX_ERROR)
             )
         ]
         self._publisher.publish(document, project)
         self.on_published(document)
+
+
+def _was_left(finding: Finding, failure: Failure) -> bool:
+    """A critic that could not look again has not withdrawn what it said."""
+    engine = "model" if failure.symbols else failure.critic
+    return finding.engine == engine and (not failure.symbols or finding.symbol in failure.symbols)
 
 
 def _edited(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> frozenset[Unit]:

@@ -16,6 +16,7 @@ class Tasks:
         self._editor = editor
         self._latest: dict[tuple[Document | None, str], asyncio.Task[Any]] = {}
         self._all: set[asyncio.Task[Any]] = set()
+        self._is_closing = False
 
     def start(self, document: Document | None, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Cancels the work that it supersedes."""
@@ -23,6 +24,8 @@ class Tasks:
             old.cancel()
         task = self._latest[document, kind] = asyncio.create_task(work)
         self._all.add(task)
+        if self._is_closing:
+            task.cancel()
         task.add_done_callback(lambda _: self._finished((document, kind), task))
         return task
 
@@ -39,6 +42,7 @@ class Tasks:
         return sum(task.cancel() for task in chosen)
 
     async def close(self) -> None:
+        self._is_closing = True
         others = self._all - {asyncio.current_task()}
         for task in others:
             task.cancel()

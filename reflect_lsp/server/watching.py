@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 from lsprotocol import types
 
 from reflect_lsp.backends.walking import python_files
-from reflect_lsp.server import reviews
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.reviews import Reviews
@@ -22,12 +21,12 @@ _SETTLE_SECONDS = 0.3
 
 class Watcher:
     def __init__(
-        self, editor: Editor, documents: Documents, workspace: Workspace, reviews_: Reviews, tasks: Tasks
+        self, editor: Editor, documents: Documents, workspace: Workspace, reviews: Reviews, tasks: Tasks
     ) -> None:
         self._editor = editor
         self._documents = documents
         self._workspace = workspace
-        self._reviews = reviews_
+        self._reviews = reviews
         self._tasks = tasks
         self._stamps: WeakKeyDictionary[OpenProject, dict[Path, tuple[int, int] | None]] = WeakKeyDictionary()
         self._should_scan = False
@@ -61,12 +60,14 @@ class Watcher:
             for document in self._documents.all()
             if document.is_reviewable
         }
-        stale = {
-            root for root, opened in self._workspace.projects.items() if self._workspace.is_stale(opened)
-        }
+        projects = self._workspace.projects
+        stale = {root for root, opened in projects.items() if self._workspace.is_stale(opened)}
         for document, root in roots.items():
-            if everywhere or root in stale:
+            # The user may have just switched the model off, so its requests stop. A dismissal stops none.
+            if root in stale and self._workspace.was_reconfigured(projects[root]):
                 self._reviews.start(document, "open")
+            elif everywhere or root in stale:
+                self._reviews.refresh(document)
         await self._workspace.retire(keep=set(roots.values()) - stale)
 
     def saw_activity(self) -> None:
@@ -77,7 +78,7 @@ class Watcher:
         """Other open files may use what changed, so they get a free review."""
         paths = set(paths)
         for opened in self._workspace.projects.values():
-            opened.project.files_changed(paths)
+            opened.project.ty.files_changed(paths)
         self._affected |= {document for document in self._documents.all() if paths - {document.path}}
         if self._affected:
             self._tasks.start(None, "review of other files", self._review_affected())
@@ -86,10 +87,8 @@ class Watcher:
         await asyncio.sleep(_SETTLE_SECONDS)
         while self._affected:
             document = self._affected.pop()
-            is_at_rest = document.snapshot.data == document.saved.data and not self._tasks.is_running(
-                document, reviews.KIND
-            )
-            if document.is_open and is_at_rest and (task := self._reviews.start(document, "open")):
+            is_saved = document.snapshot.data == document.saved.data
+            if is_saved and (task := self._reviews.refresh(document)):
                 await asyncio.wait([task])
 
     async def _scan(self, opened: OpenProject) -> None:

@@ -107,7 +107,11 @@ class Workspace:
             await asyncio.shield(self._release(current))
 
     def is_stale(self, opened: OpenProject) -> bool:
-        return opened.disk.changed() or opened.overrides != self._overrides(opened.project.root)
+        return opened.disk.changed() or self.was_reconfigured(opened)
+
+    def was_reconfigured(self, opened: OpenProject) -> bool:
+        """In the editor's settings."""
+        return opened.overrides != self._overrides(opened.project.root)
 
     def root_of(self, document: Document) -> Path:
         if document.path:
@@ -136,9 +140,9 @@ class Workspace:
         return "git ignores it, or it belongs to an installed package" if known[path] else None
 
     async def retire(self, keep: set[Path]) -> None:
-        for root in set(self.projects) - keep:
-            if opened := self.projects.pop(root, None):
-                await self._release(opened)
+        # All leave before any closes: a review that starts meanwhile opens a project that has to stay.
+        for opened in [self.projects.pop(root) for root in set(self.projects) - keep]:
+            await self._release(opened)
 
     async def close(self) -> None:
         for opened in {*self.projects.values(), *self._users}:

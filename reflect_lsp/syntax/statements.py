@@ -31,31 +31,32 @@ class Statement:
     type: str
     is_docstring: bool
     is_unreachable: bool
+    around: tuple[tuple[str, ...], ...]
+    """The tokens of the heads that enclose it, the outermost first."""
 
 
 def statements_in(snapshot: Snapshot, within: Span) -> list[Statement]:
     """The statements and clauses whose heads overlap a span, in source order."""
     found = []
-    stack = [(snapshot.root, False)]
+    stack: list[tuple[Node, bool, tuple[tuple[str, ...], ...]]] = [(snapshot.root, False, ())]
     while stack:
-        node, dead = stack.pop()
+        node, dead, around = stack.pop()
         if node.end_byte < within.start or node.start_byte > within.end:
             continue
         if node.type in python.BODIES:
             children = code_children(node)
             jump = next((i for i, child in enumerate(children) if child.type in _JUMPS), len(children))
-            stack += reversed([(child, dead or index > jump) for index, child in enumerate(children)])
+            stack += reversed([(child, dead or index > jump, around) for index, child in enumerate(children)])
             continue
         head, inner = header(node), definition_of(node)
+        words = tuple(tokens(node, head))
         if head.overlaps(within):
-            found.append(
-                Statement(
-                    span_of(node), head, tuple(tokens(node, head)), inner.type, is_docstring(node), dead
-                )
-            )
+            found.append(Statement(span_of(node), head, words, inner.type, is_docstring(node), dead, around))
         never = text_of(inner.child_by_field_name("condition")) in _NEVER_TRUE
         parts = [child for child in inner.named_children if child.type in python.BODIES | python.CLAUSES]
-        stack += reversed([(part, dead or (never and part.type == "block")) for part in parts])
+        stack += reversed(
+            [(part, dead or (never and part.type == "block"), (*around, words)) for part in parts]
+        )
     return found
 
 

@@ -25,7 +25,7 @@ class Unit:
     text: str
     """The pieces, joined by LF. It stays the same when definitions move around it."""
     trivial: bool
-    """It holds only imports, docstrings and `pass`, so a model has nothing to judge."""
+    """It holds only imports, docstrings or `...`, so a model has nothing to judge."""
 
     @property
     def name(self) -> str:
@@ -70,7 +70,7 @@ def split_units(root: Node, data: bytes, lines: LineIndex) -> tuple[Unit, ...]:
         is_module = node is root
         whole = Span(0, len(data)) if is_module else lines.whole(span_of(node))
         if not is_module and definition_of(node).type == python.FUNCTION:
-            units.append(Unit(symbol, "function", whole, (whole,), joined([whole]), trivial=False))
+            units.append(Unit(symbol, "function", whole, (whole,), joined([whole]), _is_declaration(node)))
             continue
         body = root if is_module else definition_of(node).child_by_field_name("body")
         own, definitions, trivial = _split_body(body)
@@ -83,6 +83,12 @@ def split_units(root: Node, data: bytes, lines: LineIndex) -> tuple[Unit, ...]:
             name = text_of(definition_of(definition).child_by_field_name("name"))
             scopes.append((name if is_module else f"{symbol}.{name}", definition))
     return tuple(units)
+
+
+def _is_declaration(function: Node) -> bool:
+    """An overload, a protocol's method or a stub file's function."""
+    body = definition_of(function).child_by_field_name("body")
+    return body is not None and [text_of(s) for s in code_children(body) if not is_docstring(s)] == ["..."]
 
 
 def _head(statement: Node) -> Span:

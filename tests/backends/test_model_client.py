@@ -268,3 +268,11 @@ def test_any_reply_is_read_or_refused_with_a_reason(text, role):
         assert str(refusal)
     else:
         assert role.read(reply.model_dump()) == reply
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("ALL_PROXY", "nonsense://127.0.0.1"), ("SSL_CERT_FILE", "absent.pem")]
+)
+def test_a_variable_that_breaks_every_connection_is_named(project, model, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert name in failure_of(project.review())

@@ -22,9 +22,9 @@ import psutil
 from reflect_lsp.backends.ruff import ruff_program
 from reflect_lsp.backends.ty import ty_program
 from tests.benchmarks.corpus import VERSIONS, sdist
-from tests.benchmarks.wire import Wire
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
+from tests.support.wire import Wire
 
 REFLECT = str(Path(sys.executable).with_name("reflect-lsp"))
 BARE = [sys.executable, "-c", "from pygls.lsp.server import LanguageServer as S; S('bare', '1').start_io()"]
@@ -91,9 +91,13 @@ def editing_project(root):
 
 
 def settled(wire):
-    return wire.wait(lambda m: m.get("method") == "reflect/status" and m["params"]["state"] != "reviewing")[
-        "params"
-    ]
+    """The status that ends the next review. An edit sends one too, so the review's start is awaited first."""
+
+    def state(message):
+        return message["params"]["state"] if message.get("method") == "reflect/status" else None
+
+    wire.wait(lambda message: state(message) == "reviewing")
+    return wire.wait(lambda message: state(message) not in (None, "reviewing"))["params"]
 
 
 def start(scratch):

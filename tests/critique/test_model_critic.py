@@ -70,7 +70,7 @@ def test_unverified_findings_fail_the_run_only_on_request(cart, model):
     assert cart.review("--fail-unverified").code == 1
 
 
-@pytest.mark.parametrize("symbol", ["total", "Cart.total()", "def total", "`Cart.total`", ""])
+@pytest.mark.parametrize("symbol", ["total", "Cart.total()", "def total", "`Cart.total`", "Cart", ""])
 def test_a_loosely_named_unit_is_found(cart, model, symbol):
     model.on("critique", {"findings": [OFF_BY_ONE | {"symbol": symbol, "rule": "invented"}]})
     assert cart.review().rules == ["logic"]
@@ -110,6 +110,12 @@ def test_a_failure_is_reported_and_never_cached(cart, model):
     assert (run.code, run.json["status"]) == (3, "incomplete")
     assert run.json["failures"][0]["symbols"] == ["rounded", "Cart.total"]
     assert cart.review().json["usage"]["units_reviewed"] == 2
+
+
+def test_declarations_without_a_body_are_not_sent(project, model):
+    project.write("a.py", 'def declared() -> None:\n    """Later."""\n    ...\ndef real(): return 1\n')
+    project.review()
+    assert [request.symbols for request in model.requests] == [["real"]]
 
 
 def test_a_unit_that_does_not_parse_is_not_sent(cart, model):
@@ -198,12 +204,44 @@ def test_credentials_are_masked_in_every_request_and_reach_no_store(project, mod
     ] == []
 
 
-def test_ordinary_strings_are_not_masked(project, model):
-    code = 'def f(row, token):\n    key = "name"\n    password = row["password"]\n'
-    code += '    return token == "identifier", key, password'
-    project.write("a.py", code)
+@pytest.mark.parametrize(
+    "line",
+    [
+        'x = os.getenv("DB_PASSWORD", default="@")',
+        'x = os.environ.get("DB_PASSWORD") or "@"',
+        'password: str = Field(default="@")',
+        'password = pydantic.SecretStr("@")',
+        'get(url, auth=("shop", "@"))',
+        'smtp.login(user, "@")',
+        'TOKEN_PROD = "@"',
+        'dbPassword2 = "@"',
+        'connect("Server=db;Uid=shop;Pwd=@;")',
+    ],
+)
+@pytest.mark.parametrize("secret", ["k3ep-th1s-out", "qwjkeRTZuiopASDfgh"])
+def test_credentials_are_masked_however_they_are_written(project, model, line, secret):
+    project.write("a.py", f"def f():\n    {line.replace('@', secret)}\n")
     project.review()
-    assert "masked" not in model.requests[0].user
+    assert line.replace("@", "<masked-1>") in model.requests[0].user
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'key = "name"',
+        'password = row["password"]',
+        'return token == "identifier"',
+        'columns = ["user", "password", "email"]',
+        'outcomes = ("pass", "fail")',
+        'PASSWORD_FIELD = "user-pw"',
+        'secret = os.getenv("SHOP_SECRET")',
+        'password = input("Password: ")',
+    ],
+)
+def test_ordinary_strings_are_not_masked(project, model, line):
+    project.write("a.py", f"def f(row, token):\n    {line}\n")
+    project.review()
+    assert line in model.requests[0].user
 
 
 @pytest.mark.parametrize("in_git", [True, False])

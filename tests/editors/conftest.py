@@ -1,4 +1,4 @@
-"""The editors' drivers need the `real` extra, so each is imported only when a test asks for it."""
+"""The editors' drivers need requirements.txt, so each is imported only when a test asks for it."""
 
 import contextlib
 import os

@@ -75,6 +75,10 @@ BAD = {
         "was not flagged",
     ),
     "wrong occurrence": (revision(("print(len(items) - 1", "print(len(items)")), "was not flagged"),
+    "unflagged statement moved into the loop": (
+        revision(GOOD, ("    print(len", "        print(len")),
+        "was not flagged",
+    ),
     "ambiguous quote": (revision(GOOD, ("index", "position")), "occurs 2 times"),
     "code dedented into the module": (
         revision(GOOD, ("    return result", "    return result\nLIMIT = 0")),
@@ -154,6 +158,10 @@ GOOD_ONES = {
     ),
     "nested, with its margin": (revision((f"    {LOOP}", f"    {WRAPPED}")), SOURCE.replace(LOOP, WRAPPED)),
     "nested, in tabs": (revision((LOOP, WRAPPED.replace("    ", "\t"))), SOURCE.replace(LOOP, WRAPPED)),
+    "comment that only sounds like a placeholder": (
+        revision((f"for index in {HEAD}:", f"# The list is left unchanged.\n    for index in {MENDED}:")),
+        SOURCE.replace(f"for index in {HEAD}:", f"# The list is left unchanged.\n    for index in {MENDED}:"),
+    ),
     "guard added": (
         revision((f"for index in {HEAD}:", GUARD)),
         SOURCE.replace(f"for index in {HEAD}:", GUARD),
@@ -271,3 +279,90 @@ def test_a_fault_that_the_repaired_one_was_masking_does_not_block_the_fix(projec
     text, fix = tool_fix(project, model, "def f(a)\n    return nope\n", revision(("def f(a)", "def f(a):")))
     assert text == "def f(a):\n    return nope\n"
     assert "uncovers undefined-name" in fix.notes[0]
+
+
+AT_THE_CAUSE = {
+    "missing await": (
+        "async def load() -> str:\n    return 'a'\nasync def f():\n    text = load()\n    return text.upper()\n",
+        ("text = load()", "text = await load()"),
+    ),
+    "mutated while iterating": (
+        "def f(items: set[int]):\n    for item in items:\n        if item:\n            items.remove(item)\n",
+        ("in items:", "in list(items):"),
+    ),
+    "shell injection": (
+        "import subprocess\ndef f(name):\n    command = f'ls {name}'\n    subprocess.run(command, shell=True)\n",
+        (
+            "f'ls {name}'\n    subprocess.run(command, shell=True)",
+            "['ls', name]\n    subprocess.run(command)",
+        ),
+    ),
+    "misspelt where it is set": ("def f(a):\n    totl = a + 1\n    return total\n", ("totl", "total")),
+    "shared by a class": (
+        "class Cart:\n    items = []\n\n    def add(self, item):\n        self.items.append(item)\n",
+        ("items = []", "def __init__(self):\n        self.items = []"),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", AT_THE_CAUSE)
+def test_a_tools_finding_may_be_fixed_where_it_is_caused(project, model, kind):
+    source, edit = AT_THE_CAUSE[kind]
+    model.on("revision", revision(edit))
+    report = reflect_lsp.review(project.write("a.py", source), suggest=True, show_all=True)
+    assert source.replace(*edit) in [f.snapshot.edited(f.fix.edits).text for f in report.findings if f.fix]
+
+
+@pytest.mark.parametrize(
+    ("body", "quote", "mended"),
+    [
+        (
+            "file = open(path)\n    print(file.read())\n    file.close()",
+            "open(path)",
+            "with open(path) as file:\n        print(file.read())",
+        ),
+        (
+            "os.remove(path)",
+            "os.remove(path)",
+            "try:\n        os.remove(path)\n    except FileNotFoundError:\n        pass",
+        ),
+    ],
+)
+def test_a_usual_idiom_is_not_mistaken_for_a_gutted_body(project, model, body, quote, mended):
+    source = f"import os\ndef f(path):\n    {body}\n    return os.name\n"
+    model.on("critique", lambda r: {"findings": [claim("f", quote)] * (mended.split("\n")[0] not in r.user)})
+    model.on("revision", revision((body, mended)))
+    report = reflect_lsp.review(project.write("a.py", source), suggest=True)
+    (fix,) = [finding.fix for finding in report.findings if finding.engine == "model"]
+    assert report.findings[0].snapshot.edited(fix.edits).text == source.replace(body, mended)
+
+
+@pytest.mark.parametrize(
+    ("use", "added"),
+    [
+        ("datetime.now()", "from datetime import datetime"),
+        ("datetime.date.today()", "import datetime"),
+        ("pprint(1)", "from pprint import pprint"),
+        ("email.lower()", None),
+    ],
+)
+def test_a_missing_import_is_added_only_where_it_makes_the_statement_sound(project, use, added):
+    (finding,) = reflect_lsp.review(
+        project.write("a.py", f"def f():\n    return {use}\n"), suggest=True
+    ).findings
+    assert (finding.fix and finding.fix.edits[0].text.strip()) == added
+
+
+def test_an_undefined_name_is_not_fixed_by_setting_it_to_none(project, model):
+    reply = revision(("return conn.cursor()", "conn = None\n    return conn.cursor()"))
+    assert tool_fix(project, model, "def f():\n    return conn.cursor()\n", reply) is None
+
+
+def test_a_refuted_claim_on_the_same_statement_does_not_block_a_fix(project, model):
+    model.flags(claim("f", "a - b"), claim("f", "abs(c)", message="A false alarm", rule="off-by-one"))
+    model.on("verdict", lambda r: {"upheld": "false alarm" not in r.user, "reason": "traced"})
+    model.on("revision", revision(("a - b", "a + b")))
+    (finding,) = reflect_lsp.review(
+        project.write("a.py", "def f(a, b, c):\n    return (a - b) * abs(c)\n"), suggest=True
+    ).findings
+    assert finding.snapshot.edited(finding.fix.edits).text.endswith("(a + b) * abs(c)\n")

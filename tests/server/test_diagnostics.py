@@ -79,7 +79,10 @@ async def test_a_tool_fix_that_fails_a_check_is_not_offered(project):
         buffer = await editor.open("shop.py", "async def save(): ...\ndef close():\n    save()\n")
         assert buffer.shown == [("unused-coroutine", "save()")]
         titles = [action.title for action in await buffer.actions("    save()", ["quickfix"])]
-        assert titles == ["Ignore here: unused-coroutine", "Not a problem: dismiss this unused-coroutine"]
+        assert titles == [
+            "Ignore here: silence unused-coroutine with a comment",
+            "Not a problem: dismiss this unused-coroutine finding",
+        ]
 
 
 async def test_fix_all_makes_only_the_safe_fixes(project):
@@ -237,3 +240,15 @@ async def test_a_file_past_the_limits_is_refused_and_the_server_lives(project):
         assert editor.messages == ["reflect: deep.py: is nested deeper than the limit of 200 levels"]
         assert "limit" in (await buffer.command("refine"))["reason"]
         assert (await editor.open("shop.py", BUGGY)).shown == SHOWN
+
+
+async def test_the_leads_of_a_reviewed_selection_outlast_a_save(project):
+    lead = "def {}(name: str | None):\n    return name.upper()\n"
+    project.write("a.py", lead.format("first") + lead.format("second"))
+    project.commit()
+    async with editing(project) as editor:
+        buffer = await editor.open("a.py")
+        assert buffer.shown == []
+        await buffer.command("reviewSelection", "return name.upper()")
+        await buffer.save()
+        assert [diagnostic.range.start.line for diagnostic in buffer.diagnostics] == [1]

@@ -202,3 +202,29 @@ async def test_a_crashed_ty_is_restarted_and_none_outlives_the_server(project):
         assert buffer.shown == [("wrong-arguments", "len()")]
         (ty,) = [child for child in server.children() if child.name() == "ty"]
     assert not ty.is_running()
+
+
+async def test_neither_a_selection_nor_a_dismissal_cancels_a_saves_requests(project, model):
+    model.flags(claim("one", "1 + 1", severity="minor"))
+    gate = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SMALL.replace("2 + 2", "nope"))
+        buffer.start_save()
+        await editor.until(lambda: model.requests)
+        await buffer.take(await buffer.action("nope", "Not a problem"))
+        selection = buffer.command("reviewSelection", "nope")
+        await editor.sync()
+        gate.set()
+        await selection
+        await editor.until(lambda: buffer.shown == [("logic", "1 + 1")])
+        assert sum("one" in request.symbols for request in model.requests) == 1
+
+
+async def test_a_review_that_fails_withdraws_nothing(project, model):
+    model.on("critique", {"findings": [claim("one", "1 + 1", severity="minor")]}, error(401, "No"))
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        await buffer.save()
+        buffer.replace("def one():", "def one(unused=0):")
+        await buffer.save()
+        assert (buffer.status.state, buffer.shown) == ("failed", [("logic", "1 + 1")])

@@ -94,7 +94,7 @@ class ModelClient:
         sent = "".join(message["content"] for message in messages)
         retries = 0
         while True:
-            transport = await self._connect()
+            transport = await self._connect(budget)
             async with budget.reserve(estimate_tokens(sent)) as reply_tokens:
                 fields = dialect.fields(role.name, role.schema, reply_tokens, prompt.temperature)
                 response = await self._post(
@@ -113,13 +113,16 @@ class ModelClient:
             await asyncio.sleep(min(self._wait(response, complaint, retries, budget), budget.seconds_left()))
             retries += 1
 
-    async def _connect(self) -> "Transport":
+    async def _connect(self, budget: Budget) -> "Transport":
         async with self._starting:
             if self._transport is None:
                 module = await asyncio.to_thread(importlib.import_module, f"{__package__}.transport")
-                self._transport = await asyncio.to_thread(
-                    module.Transport, self._settings.base_url, self._settings.api_key
-                )
+                try:
+                    self._transport = await asyncio.to_thread(
+                        module.Transport, self._settings.base_url, self._settings.api_key
+                    )
+                except ModelError as error:
+                    raise _halt(self._scrubbed(str(error)), budget) from None
         assert self._transport is not None
         return self._transport
 

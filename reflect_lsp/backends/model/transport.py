@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -52,14 +53,23 @@ class Transport:
         self._key = api_key
         self._is_openai = base_url in (None, os.environ.get("OPENAI_BASE_URL"))
         hooks: dict[str, list[Any]] = {"request": [self._on_request], "response": [self._on_response]}
+        try:
+            # A redirect would send the code to an address that the user never named.
+            http = openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks=hooks)
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+            names = sorted(
+                name for name in os.environ if re.fullmatch(r"(?i)(all|https?)_proxy|SSL_CERT_\w+", name)
+            )
+            raise ModelError(
+                f"no connection can be set up ({type(error).__name__}); check {', '.join(names)}"
+            ) from None
+        # The SDK refuses an empty key, and given none it would use OPENAI_API_KEY.
         self._client = openai.AsyncOpenAI(
             base_url=base_url or OPENAI,
-            # The SDK refuses an empty key, and given none it would use OPENAI_API_KEY.
             api_key=api_key or "none",
             max_retries=0,
             timeout=None,
-            # A redirect would send the code to an address that the user never named.
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks=hooks),
+            http_client=http,
         )
 
     async def post(self, body: dict[str, Any], seconds: float) -> Response:

@@ -78,7 +78,7 @@ class Briefing:
         units = [unit for unit in self.target.units if self._parses(unit)]
         worthwhile = [unit for unit in units if not unit.trivial]
         if self._job.goal and self._job.must_meet_goal:
-            worthwhile = worthwhile or units
+            worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
         elif not self.rules:
             return []
         outline, settings = Outline(self.snapshot), self._project.settings

@@ -95,11 +95,11 @@ def place(
 
 
 def _named(claim: "Claim", briefing: Briefing, briefs: Sequence[Brief]) -> list[Brief]:
-    """The units that a claim may mean. Models drop the class, add parentheses, or name an inner function."""
+    """The units that a claim may mean. Models give the class or the method alone, or an inner function."""
     symbol = re.sub(r"^(?:async |def |class |Unit )+|\(.*", "", claim.symbol.strip(" `")).strip()
     symbol = MODULE if symbol.lower() in ("module", "__main__") else symbol
     if any(unit.symbol == symbol for unit in briefing.snapshot.units):
-        return [brief for brief in briefs if brief.unit.symbol == symbol]
+        return [brief for brief in briefs if f"{brief.unit.symbol}.".startswith(f"{symbol}.")]
     inner = re.compile(rf"\b(?:def|class) {re.escape(symbol.rpartition('.')[2])}\b")
     return [brief for brief in briefs if not symbol or inner.search(brief.unit.text)]
 

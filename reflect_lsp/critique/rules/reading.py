@@ -10,7 +10,7 @@ from typing import Any, Literal
 from reflect_lsp.critique.rules import CriticFile, Rule
 from reflect_lsp.findings import Severity
 from reflect_lsp.settings.tables import TableError, decode_text, folded, parse_toml, read_table
-from reflect_lsp.syntax.fitting import is_import
+from reflect_lsp.syntax.imports import is_import
 from reflect_lsp.syntax.query import BadQueryError, capture_names
 
 MATCH = "match"

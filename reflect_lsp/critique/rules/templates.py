@@ -5,7 +5,8 @@ from string import Template
 
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.findings import Candidate
-from reflect_lsp.syntax.fitting import indentation, with_imports
+from reflect_lsp.syntax.fitting import indentation
+from reflect_lsp.syntax.imports import with_imports
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Edit, Span
 

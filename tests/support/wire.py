@@ -23,7 +23,10 @@ class Wire:
 
     def __exit__(self, *_):
         self.process.stdin.close()
-        self.process.wait(30)
+        try:
+            self.process.wait(30)
+        finally:
+            self.process.kill()
 
     def initialize(self, options=None):
         folders = [{"uri": self.root.as_uri(), "name": "root"}]
@@ -37,11 +40,11 @@ class Wire:
         self.notify("initialized")
 
     def notify(self, method, **params):
-        self._send({"method": method, "params": params})
+        self._send({"method": method, "params": params or (None if method == "exit" else {})})
 
     def request(self, method, **params):
         self._number += 1
-        self._send({"id": self._number, "method": method, "params": params})
+        self._send({"id": self._number, "method": method, "params": params or None})
         answer = self.wait(lambda message: message.get("id") == self._number and "method" not in message)
         return answer["result"]
 
