@@ -34,6 +34,8 @@ def importing() -> Iterator[None]:
     try:
         yield
     finally:
+        # What was imported lives for good. No later collection need walk it, in a save or at exit.
+        gc.freeze()
         gc.enable()
 
 

@@ -1,7 +1,5 @@
 """`reflect-lsp serve`."""
 
-import gc
-
 import click
 
 from reflect_lsp.cli import importing
@@ -14,7 +12,4 @@ def command(**_: object) -> None:
     """Run the language server on standard input and output."""
     with importing():
         from reflect_lsp.server.stdio import serve
-
-        # What was imported lives for good, and need not be walked by a collection in the middle of a save.
-        gc.freeze()
     serve()

@@ -86,7 +86,7 @@ class Changes:
             )
         except ToolError as error:
             return Survey(notes=(f"All code counts as changed, because {error}",))
-        old = {path: _data(raws.get(moved.get(path, path))) for path in (*inside, *dirty)}
+        old = {path: _data(raws.get(moved.get(path, path)), inside.get(path)) for path in (*inside, *dirty)}
         bases = {snapshot: data for path, snapshot in inside.items() if (data := old[path]) is not None}
         elsewhere = {}
         for path in dirty:
@@ -117,7 +117,9 @@ def _read(path: Path) -> bytes:
     return b""
 
 
-def _data(raw: bytes | None) -> bytes | None:
+def _data(raw: bytes | None, known: Snapshot | None = None) -> bytes | None:
+    if known and raw == known.data:
+        return known.data
     try:
         return None if raw is None else Snapshot.from_bytes(raw).data
     except UnreadableError:

@@ -68,6 +68,15 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit:
     return Edit(Span(end, end), f"  # reflect: ignore[{rule}]")
 
 
+def _suppression_after(snapshot: Snapshot, offset: int) -> str:
+    """Telling a comment from a string takes a parse, which most lines can be spared."""
+    line = snapshot.lines.line_of(offset)
+    if not SUPPRESSION.search(snapshot.lines.text(line)):
+        return ""
+    code, mark, rest = snapshot.slice(Span(offset, max(offset, snapshot.lines.span(line).end))).partition("#")
+    return mark + rest if mark and not re.search(r"""["'}]""", code) else _comment_text(snapshot, line)
+
+
 def silences(
     config: RuffConfig, snapshot: Snapshot, span: Span, rule: Rule, by_ruff: Diagnostic | None = None
 ) -> bool:
@@ -75,9 +84,7 @@ def silences(
 
     A rule's first ruff code stands for what ty or its query finds.
     """
-    line = snapshot.lines.line_of(span.start)
-    # Telling a comment from a string takes a parse, which most lines can be spared.
-    comment = _comment_text(snapshot, line) if SUPPRESSION.search(snapshot.lines.text(line)) else ""
+    comment = _suppression_after(snapshot, span.start)
     if rule.ty and (
         _TYPES.search(comment) or any(re.search(rf"ty:\s*ignore\[.*{c}", comment) for c in rule.ty)
     ):

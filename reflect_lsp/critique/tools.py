@@ -38,20 +38,23 @@ class ToolCritic:
 
     async def critique(self, job: Job) -> AsyncIterator[Report]:
         snapshots = [target.snapshot for target in job.targets]
-        by_ruff, by_ty = await asyncio.gather(self._ruff(snapshots), self._project.ty.check(snapshots))
+        # ty takes longest, so it starts first.
+        by_ty, by_ruff = await asyncio.gather(self._ask("ty", snapshots), self._ask("ruff", snapshots))
+        notes = (*self._project.ruff_configs.notes, *self._project.ty.notes)
+        yield Report.merged([by_ruff, by_ty, Report(notes=notes)])
+
+    async def _ask(self, tool: Engine, snapshots: Sequence[Snapshot]) -> Report:
+        results = await (self._project.ty.check(snapshots) if tool == "ty" else self._ruff(snapshots))
         findings: list[Finding] = []
         failures: list[Failure] = []
-        for snapshot, linted, typed in zip(snapshots, by_ruff, by_ty, strict=True):
-            results: dict[Engine, list[Diagnostic] | ToolError] = {"ruff": linted, "ty": typed}
-            for tool, result in results.items():
-                if isinstance(result, ToolError):
-                    failures.append(Failure(snapshot.path, tool, str(result)))
-                else:
-                    findings += self._findings(
-                        tool, snapshot, _credible(result, snapshot) if tool == "ty" else result
-                    )
-        notes = (*self._project.ruff_configs.notes, *self._project.ty.notes)
-        yield Report(tuple(findings), tuple(failures), notes)
+        for snapshot, result in zip(snapshots, results, strict=True):
+            if isinstance(result, ToolError):
+                failures.append(Failure(snapshot.path, tool, str(result)))
+            else:
+                findings += self._findings(
+                    tool, snapshot, _credible(result, snapshot) if tool == "ty" else result
+                )
+        return Report(tuple(findings), tuple(failures))
 
     async def _ruff(self, snapshots: Sequence[Snapshot]) -> Results:
         # ruff wants at least one rule, even where only its syntax errors are of use.
@@ -114,7 +117,9 @@ def _credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnos
 
 
 def _is_guarded(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
-    """An import under `try` is allowed to fail."""
+    """An import under `try` is allowed to fail. One at column zero is under none, which spares a parse."""
+    if snapshot.lines.text(snapshot.lines.line_of(diagnostic.span.start)).startswith(("import", "from")):
+        return False
     return any(node.type == "try_statement" for node in ancestors(node_at(snapshot.root, diagnostic.span)))
 
 

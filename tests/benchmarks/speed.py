@@ -199,7 +199,7 @@ def batch(scratch):
     folder = packages(scratch)
     names = sorted(path.name for path in folder.root.iterdir() if not path.name.startswith("."))
     ours, tools = medians(
-        7,
+        15,
         lambda: run(folder, REFLECT, "review")[0],
         lambda: run(folder, *RUFF, ".")[0] + run(folder, ty_program(), "check", ".")[0],
     )
