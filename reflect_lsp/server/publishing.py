@@ -38,7 +38,7 @@ class Publisher:
 
     def status(self, document: Document, project: Project, state: str, detail: str = "") -> None:
         today = project.ledger.today() if project.has_model else None
-        status = {
+        status: dict[str, object] = {
             "uri": document.uri,
             "state": state,
             "findings": len(self.visible(document)),
