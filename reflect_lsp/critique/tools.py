@@ -16,7 +16,7 @@ from reflect_lsp.critique.rules import Rule
 from reflect_lsp.critique.rules.reading import MATCH
 from reflect_lsp.critique.rules.templates import message_of, proposal_of
 from reflect_lsp.findings import SYNTAX_ERROR, Engine, Evidence, Failure, Finding, Report
-from reflect_lsp.syntax.nodes import ancestors, node_at
+from reflect_lsp.syntax.nodes import ancestors, header, node_at, tokens
 from reflect_lsp.syntax.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ MISSING_PACKAGE = "missing-package"
 
 _PARSE_ERROR = "invalid-syntax"
 _NOT_FOUND = "import-not-found"
+_UNRESOLVED = "unresolved-reference"
 
 Results = Sequence[list[Diagnostic] | ToolError]
 
@@ -72,6 +73,8 @@ class ToolCritic:
         for diagnostic in diagnostics:
             if diagnostic.code in (_NOT_FOUND, "missing-module-member") and _is_guarded(snapshot, diagnostic):
                 continue
+            if diagnostic.code == _UNRESOLVED and _is_probed(snapshot, diagnostic):
+                continue
             if diagnostic.code == _NOT_FOUND and (package := self._foreign_package(snapshot, diagnostic)):
                 yield Finding(
                     snapshot, diagnostic.span, tool, tool, MISSING_PACKAGE, "logic", "minor", "tool", package
@@ -112,7 +115,7 @@ def _credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnos
         for diagnostic in diagnostics
         if diagnostic.code != _PARSE_ERROR
         and not (broken and snapshot.unit_at(diagnostic.span.start) in broken)
-        and not (starred and diagnostic.code == "unresolved-reference")
+        and not (starred and diagnostic.code == _UNRESOLVED)
     ]
 
 
@@ -121,6 +124,18 @@ def _is_guarded(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
     if snapshot.lines.text(snapshot.lines.line_of(diagnostic.span.start)).startswith(("import", "from")):
         return False
     return any(node.type == "try_statement" for node in ancestors(node_at(snapshot.root, diagnostic.span)))
+
+
+def _is_probed(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
+    """`try: __IPYTHON__` with `except NameError` asks whether a name exists. ruff knows that, and ty does not."""
+    if b"NameError" not in snapshot.data:
+        return False
+    return any(
+        clause.type == "except_clause" and "NameError" in tokens(clause, header(clause))
+        for body in ancestors(node_at(snapshot.root, diagnostic.span))
+        if body.type == "block" and body.parent and body.parent.type == "try_statement"
+        for clause in body.parent.named_children
+    )
 
 
 def _finding(tool: Engine, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> Finding:

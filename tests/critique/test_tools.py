@@ -175,3 +175,13 @@ def test_a_file_that_crashes_a_tool_fails_alone(project):
     run = project.review()
     assert (run.code, run.rules) == (3, ["undefined-name", "wrong-arguments"])
     assert {failure["path"] for failure in run.json["failures"]} == {"deep.py"}
+
+
+def test_a_name_that_is_probed_for_is_not_undefined(project):
+    project.check("""
+    try:  # only in a notebook
+        shell = __IPYTHON__
+    except (ImportError, NameError):
+        shell = nope
+        #       ^^^^ undefined-name
+    """)

@@ -1,5 +1,7 @@
 """Damage, kills, a full disk and several processes: nothing of the user's is lost, and the user is told."""
 
+import asyncio
+import json
 import os
 import pickle
 import resource
@@ -15,6 +17,7 @@ from reflect_lsp.store.cache import Cache
 from reflect_lsp.store.dismissals import read_dismissals
 from reflect_lsp.store.memory import Memory, Outcome
 from tests.support.model import claim
+from tests.support.session import editing
 
 WRITER = """
 import sys
@@ -148,3 +151,25 @@ def test_damaged_memory_is_set_aside_and_a_newer_format_is_left_alone(reviewed):
     memory.database.path.write_bytes(b"damage" * 1000)
     assert "was damaged; it is kept as" in reviewed.review().json["notes"][0]
     assert [path.read_bytes()[:6] for path in memory.database.path.parent.glob("*.damaged-*")] == [b"damage"]
+
+
+async def test_two_editors_and_a_batch_share_the_stores_and_lose_nothing(project, model):
+    names = [f"{user}{number}" for user in "ab" for number in range(4)]
+    for name in names:
+        project.write(f"{name}.py", f"def {name}(n):\n    print(nope)\n    return n - 1\n")
+    model.flags(*(claim(name, "n - 1", severity="minor") for name in names))
+
+    async def work(profile, own):
+        async with editing(project, profile) as editor:
+            for name in own:
+                buffer = await editor.open(f"{name}.py")
+                await buffer.save()
+                await buffer.take(await buffer.action("nope", "Not a problem"))
+            assert all("dismissed in" in message for message in editor.messages)
+
+    batch = project.spawn("review", "--format", "json")
+    await asyncio.gather(work("neovim", names[:4]), work("visual-studio-code", names[4:]))
+    assert json.loads(batch.communicate()[0])["status"] == "complete"
+    after = project.review().json
+    assert [finding["rule"] for finding in after["findings"]] == ["logic"] * 8
+    assert (after["hidden"], after["usage"]["requests"], after["notes"]) == ({"dismissed": 8}, 0, [])
