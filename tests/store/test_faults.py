@@ -170,6 +170,6 @@ async def test_two_editors_and_a_batch_share_the_stores_and_lose_nothing(project
     batch = project.spawn("review", "--format", "json")
     await asyncio.gather(work("neovim", names[:4]), work("visual-studio-code", names[4:]))
     assert json.loads(batch.communicate()[0])["status"] == "complete"
-    after = project.review().json
+    after = json.loads(project.spawn("review", "--format", "json").communicate()[0])
     assert [finding["rule"] for finding in after["findings"]] == ["logic"] * 8
     assert (after["hidden"], after["usage"]["requests"], after["notes"]) == ({"dismissed": 8}, 0, [])
