@@ -28,5 +28,9 @@ def find_environment(root: Path, configured: str | None = None) -> Path | None:
     return Path(active) if active and os.path.isdir(active) else None
 
 
+def package_folders(environment: Path) -> list[Path]:
+    return [*environment.glob("lib/python*/site-packages"), *environment.glob("Lib/site-packages")]
+
+
 def environment_or_ours(root: Path, configured: str | None = None) -> Path:
     return find_environment(root, configured) or Path(sys.prefix)

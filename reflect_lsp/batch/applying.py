@@ -1,6 +1,6 @@
 """Writing verified fixes to their files."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -13,6 +13,12 @@ from reflect_lsp.store.writing import WriteError, write_source
 from reflect_lsp.syntax.diffing import minimal_edits
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import stretch
+from reflect_lsp.syntax.statements import statements_in
+
+_SPARED = (
+    "the fix is not written, because it deletes code that is not committed. "
+    "If that code is meant to be there, the test is out of date"
+)
 
 
 async def apply_fixes(
@@ -26,9 +32,13 @@ async def apply_fixes(
     """Writes the fixes of findings that more than a model vouches for. Returns what remains afterwards."""
     assert job.budget is not None
     fixable: dict[Snapshot, list[Finding]] = defaultdict(list)
+    spared: list[str] = []
     for finding in report.findings:
         if finding.fix and finding.grounding != "unverified":
-            fixable[finding.snapshot].append(finding)
+            if await _discards_new_work(project, finding):
+                spared.append(f"{project.name_of(finding.snapshot)}:{finding.line}: {_SPARED}")
+            else:
+                fixable[finding.snapshot].append(finding)
     spent_before = job.budget.usage
     targets, failures = [], []
     for target in job.targets:
@@ -53,8 +63,23 @@ async def apply_fixes(
             failures.append(Failure(before.path, "writer", str(error)))
         targets.append(target)
     if tuple(targets) == job.targets:
-        return Report.merged([report, Report(failures=tuple(failures))])
-    earlier = Report(failures=tuple(failures), usage=report.usage + (job.budget.usage - spent_before))
+        return Report.merged([report, Report(failures=tuple(failures), notes=tuple(spared))])
+    earlier = Report(
+        failures=tuple(failures), notes=tuple(spared), usage=report.usage + (job.budget.usage - spent_before)
+    )
     # A fix can change what is true of another file, and what did not change is cached.
     remaining = await review(replace(job, targets=tuple(targets)))
     return Report.merged([await fixer.suggest(remaining, job.budget), earlier])
+
+
+async def _discards_new_work(project: Project, finding: Finding) -> bool:
+    """A failing test says that code and test disagree, not which is right, and git has no copy of new code."""
+    before = finding.snapshot
+    base = await project.changes.base(before) if finding.engine == "run" else None
+    if not (base and finding.fix):
+        return False
+    committed, now, after = (
+        Counter(statement.tokens for statement in statements_in(version, version.span))
+        for version in (base, before, before.edited(finding.fix.edits))
+    )
+    return after.total() < now.total() and bool((now - after) & (now - committed))

@@ -44,11 +44,14 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Python would exit 1 on a fault of ours, which means "findings"."""
+        """A fault of ours, or an early Ctrl-C, would exit 1, which means "findings"."""
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
+        except KeyboardInterrupt:
+            click.echo("error: cancelled", err=True)
+            ctx.exit(3)
         except Exception as error:
             if os.environ.get("REFLECT_DEBUG"):
                 traceback.print_exception(error)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import click
 
 from reflect_lsp import __version__
+from reflect_lsp.backends.environment import package_folders
 from reflect_lsp.backends.model.client import Prompt
 from reflect_lsp.backends.model.errors import ModelError, TooLongError
 from reflect_lsp.backends.sandbox import probe
@@ -82,6 +83,9 @@ async def _lines(project: Project) -> AsyncIterator[Line]:
         yield "off", "git", "not a repository, so all code counts as changed and every lead shows"
     yield await _model(project)
     yield _execution(project)
+    packages = package_folders(project.environment) if project.environment else []
+    if packages and not any((folder / "pytest").is_dir() for folder in packages):
+        yield "off", "pytest", "not in that environment; install it there for --run to run your tests"
     entries, _ = project.cache.size()
     cache = project.cache
     yield (

@@ -52,7 +52,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     refines, cache = found["refines"], found["cache"]
     if refines["runs"]:
         reasons = ", ".join(f"{count} {reason}" for reason, count in refines["stop_reasons"].items())
-        yield f"Refine: {counted(refines['runs'], 'run')}, {refines['rounds']:g} rounds on average; {reasons}."
+        yield f"Refine: {counted(refines['runs'], 'run')}, rounds on average: {refines['rounds']:g}; {reasons}."
     if cache["hit_rate"] is not None:
         units = counted(cache["units_cached"] + cache["units_reviewed"], "unit")
         yield f"Cache: {_percent(cache['hit_rate'])} of {units} cost nothing."

@@ -78,7 +78,9 @@ class Fixer:
                         elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
                             return Attempt(verdict)
                         else:
-                            declined = Declined(f"its fix failed `{verdict.check}`: {verdict.reason}")
+                            declined = Declined(
+                                f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}"
+                            )
         except ModelError as error:
             return Attempt(failure=error.failure(finding.path, "reviser", finding.symbol))
         except UncheckedError as error:
@@ -140,6 +142,10 @@ class Fixer:
                 made.append((moved, verdict))
                 results.append(moved.snapshot.edited(edits))
         return made
+
+
+def _named(candidate: Candidate) -> str:
+    return f'the fix "{candidate.title}"' if candidate.title else "its fix"
 
 
 def _is_same_import(edit: Edit, fix: Fix) -> bool:

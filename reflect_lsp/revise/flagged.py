@@ -9,6 +9,7 @@ from reflect_lsp.syntax.spans import Span
 from reflect_lsp.syntax.statements import Statement
 
 _RELEASES = frozenset({"close", "release", "aclose"})
+_BLOCK_WORDS = frozenset({"for", "while", "if", "elif"})
 _COMMON_HEADS = frozenset({"else", "try", "except", "finally"})
 
 
@@ -16,14 +17,17 @@ def unflagged_problem(finding: Finding, old: Sequence[Statement], new: Sequence[
     """Every other statement is still there, in order. It may be wrapped anew, but not moved to another block."""
     free = _changeable(finding, old, new)
     heads = {s.tokens for s in old if s.tokens[0] not in _COMMON_HEADS} & {s.tokens for s in new}
+    # A head that the fix rewrote is still the same block, and is known by its keyword.
+    rewritten = {s.tokens[0] for s in old if s.tokens not in heads} & _BLOCK_WORDS
+
+    def blocks(statement: Statement) -> list[tuple[str, ...]]:
+        return [h if h in heads else h[:1] for h in statement.around if h in heads or h[0] in rewritten]
+
     remaining = iter(new)
     for statement in old:
         if statement.type in python.IMPORTS or any(span.contains(statement.head) for span in free):
             continue
-        blocks = [head for head in statement.around if head in heads]
-        if not any(
-            s.tokens == statement.tokens and [h for h in s.around if h in heads] == blocks for s in remaining
-        ):
+        if not any(s.tokens == statement.tokens and blocks(s) == blocks(statement) for s in remaining):
             line = finding.snapshot.lines.line_of(statement.head.start) + 1
             return (
                 f"it changes line {line}, which was not flagged; change the flagged statement or add new ones"

@@ -91,16 +91,27 @@ def _no_rise(
     risen = Counter((f.symbol, f.rule) for f in new) - Counter((f.symbol, f.rule) for f in old)
     known = {(f.rule, stretch(f.span, edits)) for f in old}
     fresh = [f for f in new if (f.symbol, f.rule) in risen and (f.rule, f.span) not in known]
-    # A syntax error hid its own line too. Any other fault's statement has to come out sound.
-    flagged = statement_at(finding.snapshot.root, finding.span.start)
-    own = stretch(header(flagged) if flagged else finding.span, edits)
-    ours = written(edits) if finding.rule == SYNTAX_ERROR else [*edited, own]
     for fault in fresh:
-        masked = finding.rule in _MASKING and not any(span.overlaps(fault.span) for span in ours)
-        if not masked or fault.category == "security":
+        if not _was_masked(fault, finding, edits, edited):
             what = f"`{fault.message}` is not installed" if fault.rule == MISSING_PACKAGE else fault.message
             return Check("failed", f"it brings in {fault.rule} at line {fault.line} of the result: {what}")
     return Check("passed", f"it uncovers {fresh[0].rule} at line {fresh[0].line}") if fresh else PASSED
+
+
+def _was_masked(fault: Finding, finding: Finding, edits: Sequence[Edit], edited: list[Span]) -> bool:
+    """Whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
+    if finding.rule not in _MASKING or fault.category == "security":
+        return False
+    if finding.rule == SYNTAX_ERROR:
+        return not any(span.overlaps(fault.span) for span in written(edits))
+    ours = list(edited)
+    if fault.engine == "ty":
+        # A type error in the flagged statement, or at another use of the name, says that the wrong thing was bound.
+        flagged = statement_at(finding.snapshot.root, finding.span.start)
+        ours.append(stretch(header(flagged) if flagged else finding.span, edits))
+        if fault.snapshot.slice(fault.span).startswith(finding.snapshot.slice(finding.span) + "."):
+            return False
+    return not any(span.overlaps(fault.span) for span in ours)
 
 
 def _resolved(finding: Finding, old: list[Finding], new: list[Finding], edits: Sequence[Edit]) -> Check:

@@ -12,9 +12,10 @@ from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding
 from reflect_lsp.revise.reviser import Check, RunChecker, Task
 from reflect_lsp.revise.scope import scope_problem
 from reflect_lsp.revise.static_checks import PASSED, StaticChecks, edited_statements
+from reflect_lsp.revise.titles import title_of
 from reflect_lsp.syntax.decoding import UnreadableError, check_limits
 from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Edit, Span, collide, stretch
+from reflect_lsp.syntax.spans import Span, collide, stretch
 
 
 class UncheckedError(Exception):
@@ -65,7 +66,7 @@ class Verifier:
             checks["resolved"] = await self._critique_again(task, candidate, after)
         return _first_failure(checks) or Fix(
             candidate.edits,
-            candidate.title or _title(finding.snapshot, candidate.edits),
+            candidate.title or title_of(finding.snapshot, after),
             candidate.source,
             {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
             candidate.safe,
@@ -110,19 +111,3 @@ def _first_failure(checks: Mapping[str, Check]) -> Rejected | None:
     return next(
         (Rejected(name, check.detail) for name, check in checks.items() if check.status == "failed"), None
     )
-
-
-def _title(snapshot: Snapshot, edits: tuple[Edit, ...]) -> str:
-    def short(code: str) -> str:
-        line = " ".join(code.split())
-        return f"`{line}`" if len(line) <= 36 else f"`{line[:35]}…`"
-
-    edit = max(
-        edits, key=lambda edit: (not edit.text.lstrip().startswith(("import ", "from ")), -edit.span.start)
-    )
-    old, more = snapshot.slice(edit.span), f" and {len(edits) - 1} more" if len(edits) > 1 else ""
-    if not edit.text.strip():
-        return f"Remove {short(old)}{more}" if old.strip() else f"Change the indentation{more}"
-    return (
-        f"Replace {short(old)} with {short(edit.text)}" if old.strip() else f"Add {short(edit.text)}"
-    ) + more

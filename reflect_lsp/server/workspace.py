@@ -14,6 +14,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
+from reflect_lsp.backends.environment import package_folders
 from reflect_lsp.backends.walking import ignored_files, is_foreign
 from reflect_lsp.critique.project import Project
 from reflect_lsp.server.documents import Document, path_of
@@ -173,9 +174,8 @@ class Workspace:
             disk.watch(path)
         project = Project(root, overrides, disk, trusted=self._editor.trusts_workspace)
         # ty sees a newly installed package only after a restart.
-        for pattern in ("lib/python*/site-packages", "Lib/site-packages") if project.environment else ():
-            for packages in project.environment.glob(pattern) if project.environment else ():
-                disk.watch(packages)
+        for packages in package_folders(project.environment) if project.environment else ():
+            disk.watch(packages)
         return OpenProject(project, disk, overrides)
 
     async def _release(self, opened: OpenProject) -> None:

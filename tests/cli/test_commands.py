@@ -191,7 +191,7 @@ def test_stats_add_up_and_cache_clear_keeps_them(project, model):
         sum(u["prompt_tokens"] + u["completion_tokens"] for u in usages),
     )
     assert stats["refines"] == {"runs": 1, "rounds": 1, "stop_reasons": {"approved": 1}}
-    assert "1 run, 1 rounds on average; 1 approved" in project.cli("stats").out
+    assert "1 run, rounds on average: 1; 1 approved" in project.cli("stats").out
 
 
 def test_doctor_says_what_is_off_and_how_to_get_it(project):
@@ -199,6 +199,14 @@ def test_doctor_says_what_is_off_and_how_to_get_it(project):
     assert run.code == 0
     for part in ("on   ruff", "on   ty", "off  model       set REFLECT_MODEL", "off  git", "off  execution"):
         assert part in run.out
+
+
+def test_doctor_says_when_the_projects_environment_lacks_pytest(project):
+    project.write(".venv/pyvenv.cfg", "")
+    project.write(".venv/lib/python3.11/site-packages/other.py", "")
+    assert "off  pytest" in project.cli("doctor").out
+    project.write(".venv/lib/python3.11/site-packages/pytest/__init__.py", "")
+    assert "off  pytest" not in project.cli("doctor").out
 
 
 def test_doctor_tries_the_model_without_sending_code(project, model):

@@ -238,3 +238,35 @@ class TestFix:
         run = project.review("--fix")
         assert (run.code, run.err) == (3, "error: a.py: changed since it was read, so nothing was written\n")
         assert project.read("a.py") == MUTABLE + "typed = 1\n"
+
+
+def test_a_suggestion_says_which_lines_it_changes_and_where_it_inserts(project):
+    project.write("a.py", MUTABLE)
+    project.write("b.py", "import os\nprint(json.dumps(os.name))\n")
+    out = project.cli("review", "--suggest").out
+    assert "    1 - def f(a=[]):\n      + def f(a=None):\n" in out
+    assert "    1 | import os\n      + import json\n" in out
+
+
+def test_fix_does_not_delete_uncommitted_code_to_satisfy_a_test(project):
+    committed = "def shipping(total):\n    if total >= 5000:\n        return 0\n    return 499\n"
+    project.write("ship.py", committed)
+    project.write(
+        "test_ship.py", "from ship import shipping\ndef test_small():\n    assert shipping(100) == 499\n"
+    )
+    project.commit()
+    newer = committed.replace("    if", "    if total < 500:\n        return 799\n    if")
+    project.write("ship.py", newer)
+    run = project.review("--run", "--no-sandbox", "--fix")
+    assert (run.code, project.read("ship.py"), run.json["fixed"]) == (1, newer, [])
+    assert run.json["findings"][0]["fix"] and "the test is out of date" in run.json["notes"][0]
+    project.write("ship.py", committed.replace(">=", "<="))
+    assert (project.review("--run", "--no-sandbox", "--fix").code, project.read("ship.py")) == (0, committed)
+
+
+def test_an_interrupt_before_the_work_starts_is_not_mistaken_for_findings(project, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("reflect_lsp.cli.import_module", interrupted)
+    assert project.cli("review").code == 3

@@ -353,6 +353,18 @@ def test_a_missing_import_is_added_only_where_it_makes_the_statement_sound(proje
     assert (finding.fix and finding.fix.edits[0].text.strip()) == added
 
 
+@pytest.mark.parametrize(
+    ("source", "notes"),
+    [
+        ("async def f():\n    time.sleep(1)\n", ("it uncovers blocking-in-async at line 5",)),
+        ("def f():\n    return datetime.now()\ndef g():\n    return datetime.date.today()\n", None),
+    ],
+)
+def test_an_import_may_uncover_an_old_fault_but_must_suit_every_use_of_the_name(project, source, notes):
+    fix = reflect_lsp.review(project.write("a.py", source), suggest=True).findings[0].fix
+    assert (fix and fix.notes) == notes
+
+
 def test_an_undefined_name_is_not_fixed_by_setting_it_to_none(project, model):
     reply = revision(("return conn.cursor()", "conn = None\n    return conn.cursor()"))
     assert tool_fix(project, model, "def f():\n    return conn.cursor()\n", reply) is None

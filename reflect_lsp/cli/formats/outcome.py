@@ -16,7 +16,7 @@ TOOL = "reflect-lsp"
 INCOMPLETE_RULE = "incomplete-review"
 
 _HIDDEN = {
-    "leads": "{} leads in unchanged code (--all shows them)",
+    "leads": "{} leads in unchanged code (--all shows leads)",
     "learned": "{} from rules with a poor record",
     "ignored": "{} ignored by comment",
     "dismissed": "{} dismissed",

@@ -100,9 +100,10 @@ def _fix(finding: Finding) -> Iterator[str]:
         return
     yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
     for edit in line_edits(snapshot.data, snapshot.edited(fix.edits).data):
-        yield from (
-            style(f"      - {_code(line)}", fg="red") for line in snapshot.slice(edit.span).splitlines()
-        )
+        first, old = snapshot.lines.line_of(edit.span.start), snapshot.slice(edit.span).splitlines()
+        if first and not old:
+            yield f"{first:>5} | {_code(snapshot.lines.text(first - 1))}".rstrip()
+        yield from (style(f"{row:>5} - {_code(line)}", fg="red") for row, line in enumerate(old, first + 1))
         yield from (style(f"      + {_code(line)}", fg="green") for line in edit.text.splitlines())
     yield f"      = checks: {fix.checks_line}"
     yield from (f"      = note: {inert(note)}" for note in fix.notes)
