@@ -128,3 +128,10 @@ async def test_a_search_is_cached_until_the_code_that_it_ran_changes(shop, runs)
     assert ((await shop.critique("thing.py")).findings, runs) == ((), [])
     shop.replace("thing.py", "return n", "return [n]")
     assert (await shop.finding("thing.py")).rule == "wrong-return-type"
+
+
+async def test_a_function_that_waits_to_be_woken_does_not_hang(shop):
+    source = "import threading\n\ndef serve(port: int) -> None:\n    threading.Event().wait()\n"
+    shop.write({"thing.py": source})
+    report = await shop.critique("thing.py", run_timeout=0.5)
+    assert (report.findings, report.failures) == ((), ())

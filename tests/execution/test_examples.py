@@ -2,7 +2,10 @@
 
 import pytest
 
+from reflect_lsp.backends.runner.interpreter import find_interpreter
 from reflect_lsp.critique.critic import Target
+from reflect_lsp.critique.execution import discovery
+from reflect_lsp.critique.execution.sources import Sources
 from tests.execution.workshop import flagged
 
 CART = """
@@ -40,6 +43,8 @@ def documented(examples, body):
         (">>> f(1) [1]]\n2", "return x"),
         (">>> f(1)\n0.5", "return __import__('random').random()"),
         (">>> f(1)\n<object object at 0x7f00>", "return object()"),
+        (">>> print(f(1))\n{2, 1}", "return {x, 2}"),
+        (">>> f(0)\n2001", "return __import__('datetime').date.today().year + x"),
     ],
 )
 async def test_a_docstring_that_is_loose_but_not_wrong_is_no_bug(shop, examples, body):
@@ -221,3 +226,139 @@ async def test_a_crash_on_import_is_a_finding(shop):
     shop.write({"cart.py": "SIZES = [1]\nLAST = SIZES[1]\n", "test_cart.py": "import cart\n"})
     finding = await shop.finding("cart.py")
     assert (finding.rule, flagged(finding)) == ("import-crash", "LAST = SIZES[1]")
+
+
+@pytest.mark.parametrize(
+    ("source", "statement", "place"),
+    [
+        ("def count(prices, rate):\n    return 1\n", "cart.count([])", "def count(prices, rate)"),
+        ("class Cart:\n    def __init__(self, owner): ...\n", "cart.Cart()", "def __init__(self, owner)"),
+        ("class Cart:\n    size = 1\n", "cart.Cart().total()", "class Cart"),
+    ],
+)
+async def test_a_call_that_is_refused_at_the_door_is_a_finding(shop, source, statement, place):
+    shop.write({"cart.py": source, "test_cart.py": f"import cart\n\ndef test_it(): {statement}\n"})
+    assert flagged(await shop.finding("cart.py")).startswith(place)
+
+
+async def test_a_test_of_a_function_that_is_gone_is_no_clean_review(shop):
+    shop.write({"cart.py": CART, "test_cart.py": "import cart\n\ndef test_it(): cart.absent([])\n"})
+    for _ in range(2):
+        (failure,) = (await shop.critique("cart.py")).failures
+        assert "has no attribute 'absent'" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("source", "test", "reason"),
+    [
+        ("async def f():\n    return 1\n", "async def test_it(): await cart.f()", "async test"),
+        ("def f():\n    return os.getenv('ABSENT') + '/'\n", "def test_it(): cart.f()", "variable ABSENT"),
+        ("def f():\n    return os.getenv('SHOP', '')\n", "def test_it(): assert cart.f()", "variable SHOP"),
+        (
+            "NAME = os.environ.get('SHOP')\ndef f():\n    return NAME.upper()\n",
+            "def test_it(): cart.f()",
+            "variable SHOP",
+        ),
+    ],
+)
+async def test_a_missing_plugin_or_variable_is_no_bug(shop, monkeypatch, source, test, reason):
+    monkeypatch.setenv("SHOP", "corner")
+    shop.write({"cart.py": f"import os\n{source}", "test_cart.py": f"import cart\n\n{test}\n"})
+    report = await shop.critique("cart.py")
+    assert (report.findings, [reason in failure.message for failure in report.failures]) == ((), [True])
+
+
+async def test_a_variable_that_nobody_sets_excuses_no_wrong_value(shop):
+    source = "import os\n\ndef f():\n    return int(os.getenv('ABSENT', '1')) + 1\n"
+    shop.write({"cart.py": source, "test_cart.py": "import cart\n\ndef test_it(): assert cart.f() == 1\n"})
+    assert (await shop.finding("cart.py")).symbol == "f"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "words = sys.argv[1:]\nname = words[0]",
+        "words = sys.stdin.read().split()\nname = words[0]",
+        "def main():\n    words = sys.argv[1:]\n    return words[0]\nmain()",
+    ],
+)
+async def test_a_script_that_lacks_its_input_has_no_bug(shop, script):
+    shop.write({"cart.py": f'"""\n>>> 1\n1\n"""\nimport sys\n{script}\n'})
+    report = await shop.critique("cart.py")
+    assert (report.findings, len(report.failures)) == ((), 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "test"),
+    [
+        (
+            "from concurrent.futures import ThreadPoolExecutor\n"
+            "POOL = ThreadPoolExecutor(1)\nPOOL.submit(int).result()\n"
+            "def f():\n    return POOL.submit(lambda: 2).result()\n",
+            "assert cart.f() == 2",
+        ),
+        (
+            "import time\ndef f():\n    start = time.monotonic()\n    time.sleep(0.5)\n"
+            "    return time.monotonic() - start\n",
+            "with mock.patch('time.monotonic', side_effect=[1, 3]): assert cart.f() == 2",
+        ),
+        (
+            "import os\ndef f():\n    return open(os.path.join('a', 'b')).close()\n",
+            "with mock.patch('os.path.join', side_effect=['pyproject.toml']): cart.f()",
+        ),
+    ],
+    ids=["a thread started on import", "a mocked clock", "mocked paths"],
+)
+async def test_the_runner_does_not_make_a_good_test_fail(shop, source, test):
+    shop.write(
+        {
+            "cart.py": source,
+            "test_cart.py": f"import cart\nfrom unittest import mock\ndef test_it():\n    {test}\n",
+        }
+    )
+    report = await shop.critique("cart.py", run_timeout=3)
+    assert (report.findings, report.failures, report.notes) == ((), (), ())
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "pytest.ini": "[pytest]\npython_files = check_*  # all\n",
+            "check_it.py": "import shop.cart as cart\n",
+        },
+        {
+            "shop/__init__.py": "import importlib\ndef load(name): return importlib.import_module(f'shop.{name}')\n",
+            "test_it.py": "import shop\ncart = shop.load('cart')\n",
+        },
+    ],
+    ids=["a pattern without a suffix", "a computed import"],
+)
+async def test_tests_are_found_however_they_come_by_the_module(shop, files):
+    name, start = list(files.items())[-1]
+    shop.write({**files, "shop/cart.py": CART, name: start + "def test_it(): assert cart.total([5]) == 5\n"})
+    assert (await shop.finding("shop/cart.py")).symbol == "total"
+
+
+def test_tests_are_found_for_a_package_that_is_installed_under_another_name(shop):
+    finder = ".venv/lib/python3/site-packages/__editable___acme_finder.py"
+    shop.write(
+        {"lib/cart.py": CART, "test_it.py": "import acme\n", ".venv/pyvenv.cfg": "", ".venv/bin/python": ""}
+    )
+    shop.write({finder: f"MAPPING = {{'acme': {str(shop.root / 'lib')!r}}}\n"})
+    packages = find_interpreter(shop.root, ".venv").packages
+    assert discovery.TestFiles(Sources(shop.root, {}), packages).related("lib/cart.py") == ["test_it.py"]
+
+
+async def test_a_wrong_default_of_a_field_is_found(shop):
+    source = "import dataclasses\n\n@dataclasses.dataclass\nclass Item:\n    count: int = 1\n"
+    test = "from cart import Item\n\ndef test_it(): assert Item() == Item(0)\n"
+    shop.write({"cart.py": source, "test_cart.py": test})
+    assert (await shop.finding("cart.py")).line == 5
+
+
+async def test_a_fault_in_a_decorators_wrapper_has_its_fix(shop):
+    source = "def twice(f):\n    def wrapper(x):\n        return f(x) * 3\n    return wrapper\n"
+    test = "from cart import same\n\ndef test_it(): assert (same(2), same(5)) == (4, 10)\n"
+    shop.write({"cart.py": source + "\n@twice\ndef same(x):\n    return x\n", "test_cart.py": test})
+    assert (await shop.fix(await shop.finding("cart.py"))).fix.edits[0].text == "2"

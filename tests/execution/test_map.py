@@ -123,3 +123,119 @@ async def test_opening_a_file_runs_nothing_and_shows_what_is_cached(warm, runs):
     runs.clear()
     again = await warm.finding("calc.py", spend=False)
     assert (again.span, again.message, runs) == (found.span, found.message, [])
+
+
+LOAD = "def load():\n    return 2\n"
+TWO_TESTS = "import thing\n\ndef test_a(): assert thing.get() > 0\ndef test_b(): assert thing.get() == 2\n"
+WRONG = ("thing.py", "return 2", "return 3")
+UNSEEN = {
+    "a shared fixture": (
+        LOAD,
+        """
+        import pytest, thing
+
+        @pytest.fixture(scope="module")
+        def data(): return thing.load()
+
+        def test_a(data): assert data > 0
+        def test_b(data): assert data == 2
+        """,
+        WRONG,
+    ),
+    "a class's set-up": (
+        LOAD,
+        """
+        import unittest, thing
+
+        class Test(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): cls.data = thing.load()
+            def test_a(self): assert self.data > 0
+            def test_b(self): assert self.data == 2
+        """,
+        WRONG,
+    ),
+    "a cached result": ("import functools\n\n@functools.cache\ndef get():\n    return 2\n", TWO_TESTS, WRONG),
+    "a result kept by hand": (
+        LOAD
+        + "\nKEPT = []\n\ndef get():\n    if not KEPT:\n        KEPT.append(load())\n    return KEPT[0]\n",
+        TWO_TESTS,
+        WRONG,
+    ),
+    "a fork": (
+        LOAD,
+        """
+        import multiprocessing, thing
+
+        def test_it():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.apply(thing.load) == 2
+        """,
+        WRONG,
+    ),
+    "another program": (
+        LOAD + "\nif __name__ == '__main__':\n    print(load())\n",
+        """
+        import subprocess, sys
+
+        def test_it(): assert int(subprocess.check_output([sys.executable, "thing.py"])) == 2
+        """,
+        WRONG,
+    ),
+    "a signature": (
+        LOAD,
+        "import inspect, thing\n\ndef test_it(): assert not inspect.signature(thing.load).parameters\n",
+        ("thing.py", "load()", "load(size=1)"),
+    ),
+    "another test file": (
+        LOAD,
+        "import thing\nfrom test_base import WANTED\n\ndef test_it(): assert thing.load() == WANTED\n",
+        ("test_base.py", "2", "3"),
+    ),
+    "source that is read as text": (
+        LOAD,
+        "import thing\n\ndef test_it(): assert str(thing.load()) in open('rules.py').read()\n",
+        ("rules.py", "2", "3"),
+    ),
+}
+
+
+@pytest.mark.parametrize("route", UNSEEN)
+async def test_a_cached_pass_is_dropped_when_it_used_the_change_without_calling_it(shop, route):
+    source, test, change = UNSEEN[route]
+    others = {"test_base.py": "import thing\n\nWANTED = 2\n", "rules.py": "def rule(): return 2\n"}
+    shop.write({"thing.py": source, "test_thing.py": test, **others})
+    report = await shop.critique("thing.py")
+    assert (report.findings, report.failures) == ((), ())
+    shop.replace(*change)
+    report = await shop.critique("thing.py")
+    assert report.findings or "could not be traced" in report.failures[0].message
+
+
+@pytest.mark.parametrize(
+    "probe", ["list(Path('cases').glob('*'))", "os.listdir('cases')", "os.path.exists('cases/new.txt')"]
+)
+async def test_a_new_file_reruns_only_the_tests_that_looked_for_it(shop, runs, probe):
+    source = f"import os\nfrom pathlib import Path\n\ndef has_cases():\n    return bool({probe})\n\n{LOAD}"
+    test = "import thing\n\ndef test_cases(): assert not thing.has_cases()\ndef test_load(): thing.load()\n"
+    shop.write({"thing.py": source, "test_thing.py": test})
+    (shop.root / "cases").mkdir()
+    assert (await shop.critique("thing.py")).findings == ()
+    runs.clear()
+    shop.write({"notes.txt": ""})
+    await shop.critique("thing.py")
+    assert runs == []
+    shop.write({"cases/new.txt": ""})
+    assert (await shop.finding("thing.py")).symbol == "has_cases"
+    assert short_names(runs) == {"cases"}
+
+
+async def test_a_test_that_needs_the_one_before_it_does_not_fail_for_running_alone(shop):
+    source = "ITEMS = []\n\ndef add():\n    ITEMS.append(1)\n\ndef size():\n    return len(ITEMS)\n"
+    test = "import thing\n\ndef test_add(): thing.add()\ndef test_size(): assert thing.size() == 1\n"
+    shop.write({"thing.py": source, "test_thing.py": test})
+    await shop.critique("thing.py")
+    shop.replace("thing.py", "len(ITEMS)", "sum(ITEMS)")
+    assert (await shop.critique("thing.py")).findings == ()
+    shop.replace("thing.py", "sum(ITEMS)", "sum(ITEMS) + 5")
+    assert (await shop.finding("thing.py")).symbol == "size"

@@ -26,6 +26,8 @@ class Interpreter:
     """The source folders of packages installed with `pip install -e`."""
     stamp: str
     """Changes when a package is installed or removed."""
+    packages: tuple[tuple[str, Path], ...] = ()
+    """Editable packages by the name that imports them, which need not be their folder's."""
 
 
 def find_interpreter(root: Path, configured: str | None) -> Interpreter:
@@ -46,6 +48,7 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
         tuple(dict.fromkeys(_installations(prefix, program))),
         tuple(path for site in sites for path in _editables(site) if _is_source_folder(path)),
         " ".join([os.path.realpath(program), *(f"{site}@{site.stat().st_mtime_ns}" for site in sites)]),
+        tuple(package for site in sites for package in _mapped(site)),
     )
 
 
@@ -72,13 +75,17 @@ def _editables(site: Path) -> Iterator[Path]:
     for listing in site.glob("*.pth"):
         lines = (line.strip() for line in _text(listing).splitlines())
         yield from (Path(os.path.normpath(site / line)) for line in lines if line and line[0] != "#")
+    yield from (place if place.is_dir() else place.with_suffix(".py") for _, place in _mapped(site))
+
+
+def _mapped(site: Path) -> Iterator[tuple[str, Path]]:
     for finder in site.glob("__editable__*_finder.py"):
         if mapping := _MAPPING.search(_text(finder)):
             try:
-                places = [Path(place) for place in ast.literal_eval(mapping[1]).values()]
+                places = [(str(name), Path(place)) for name, place in ast.literal_eval(mapping[1]).items()]
             except (ValueError, SyntaxError, AttributeError, TypeError):
                 continue
-            yield from (place if place.is_dir() else place.with_suffix(".py") for place in places)
+            yield from places
 
 
 def _is_source_folder(path: Path) -> bool:

@@ -80,6 +80,10 @@ class Outcome(_Reply):
     """It comes from a `raise` or an `assert` in the project's code."""
     in_library: bool = False
     """It comes from Python code outside the project."""
+    waiting: bool = False
+    """It ran out of time without using the processor."""
+    unset: tuple[str, ...] = ()
+    """The environment variables that it asked for in vain before it failed."""
     frames: tuple[tuple[str, int], ...] = ()
     """The project's part of the traceback, the innermost last."""
     call: str = ""
@@ -94,7 +98,9 @@ class Outcome(_Reply):
     partial: bool = False
     """More may have run than `reach` says."""
     files: tuple[str, ...] = ()
-    """The project's files that it read or imported."""
+    """The project's files that it read or imported. With a slash, a path that it listed or looked at."""
+    spawns: bool = False
+    """It started a program that may have run any of the project's code."""
     samples: tuple[Sample, ...] = ()
     spectra: tuple[tuple[bool, tuple[int, ...]], ...] = ()
     """For each case, whether it passed and which lines of the module ran."""
@@ -113,4 +119,5 @@ class Loading(_Reply):
     uncollected: dict[str, Outcome] = {}
     reach: dict[str, list[int]] = {}
     partial: bool = False
+    unset: tuple[str, ...] = ()
     files: tuple[str, ...] = ()

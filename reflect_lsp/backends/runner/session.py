@@ -95,7 +95,8 @@ class Session:
             reply = await self._receive()
             if reply is None:
                 raise RunnerError(await self._last_words())
-            self._loading = _parsed(Loading, reply.get("loaded"))
+            loading = _parsed(Loading, reply.get("loaded"))
+            self._loading = loading.model_copy(update={"module": _excused(loading.module, ())})
         return self._loading
 
     async def run(
@@ -104,7 +105,7 @@ class Session:
         """An outcome for each example in order, until `watch` says to stop."""
         outcomes: list[Outcome] = []
         while len(outcomes) < len(examples) and not _enough(outcomes, watch):
-            await self.load()
+            loading = await self.load()
             before, rest = len(outcomes), examples[len(outcomes) :]
             self._send(
                 {
@@ -116,7 +117,7 @@ class Session:
                 }
             )
             while (reply := await self._receive()) is not None and "outcome" in reply:
-                outcomes.append(_parsed(Outcome, reply["outcome"]))
+                outcomes.append(_excused(_parsed(Outcome, reply["outcome"]), loading.unset))
             if reply is None or not reply.get("warm"):
                 await self.close()
             if len(outcomes) == before:
@@ -194,6 +195,21 @@ def _enough(outcomes: Sequence[Outcome], watch: Watch) -> bool:
     failures = sum(outcome.status not in ("passed", "skipped") for outcome in outcomes)
     hangs = sum(outcome.status in ("hung", "slow") for outcome in outcomes)
     return failures >= (watch.failures or sys.maxsize) or hangs >= (watch.hangs or sys.maxsize)
+
+
+def _excused(outcome: Outcome, unset_on_import: Sequence[str]) -> Outcome:
+    """A failure is no bug when it may come from a variable that was held back. Only we know which those are."""
+    if outcome.status != "failed":
+        return outcome
+    names = [name for name in outcome.unset if name in os.environ]
+    if "NoneType" in outcome.message or outcome.actual == "None":
+        names += [name for name in unset_on_import if name in os.environ]
+    if "NoneType" in outcome.message:
+        names += outcome.unset
+    if not names:
+        return outcome
+    message = f"it needs the environment variable {names[0]}, and none is passed on"
+    return outcome.model_copy(update={"status": "blocked", "message": message})
 
 
 def _parsed(kind: type[Reply], reply: object) -> Reply:

@@ -63,7 +63,8 @@ def signature_for(lab: Lab, unit: Unit, results: Sequence[Result]) -> Signature 
 def fault_of(signature: Signature, outcome: Outcome) -> str | None:
     """The fault that a call shows: an exception's class, a hang or a wrong type. A `raise` is none."""
     if outcome.status == "hung":
-        return _HANG
+        # Code that waits is not stuck: it may be meant to sleep or to serve.
+        return None if outcome.waiting else _HANG
     if outcome.status == "failed":
         is_documented = bool(outcome.error) and re.search(
             rf"\b{re.escape(outcome.error)}\b", signature.docstring
@@ -197,7 +198,7 @@ class _Search:
             else await shrink(self._signature, INPUTS, failing, fails)
         )
         outcome = await self._call(arguments, Watch(seconds, "lines"))
-        # Code that waits is not stuck: it may be meant to sleep or to serve.
+        # A loop that polls is busy for some of the time.
         if fault_of(self._signature, outcome) != kind or (kind == _HANG and "sleep" in self._unit.text):
             return None
         if kind == _WRONG_TYPE:

@@ -106,7 +106,8 @@ class Execution:
             self._sandbox_works = True
         sources = Sources(root, {self._path_of(snapshot): snapshot for snapshot in snapshots})
         launch = Launch(root, find_interpreter(root, settings.python), settings)
-        return Bench(launch, self._project.cache, sources, TestFiles(sources), may_run, self._sessions)
+        tests = TestFiles(sources, launch.interpreter.packages)
+        return Bench(launch, self._project.cache, sources, tests, may_run, self._sessions)
 
     def _path_of(self, snapshot: Snapshot) -> str:
         """Empty for a file outside the project."""

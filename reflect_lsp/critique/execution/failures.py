@@ -1,6 +1,7 @@
 """Failing examples as findings: one for each cause, on the likeliest statement of the code under review."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,9 +14,9 @@ from reflect_lsp.critique.execution.records import Result
 from reflect_lsp.critique.execution.sources import Place
 from reflect_lsp.critique.execution.suspects import CHANGED
 from reflect_lsp.critique.execution.wording import assertion_of, explained, sentence
-from reflect_lsp.findings import Evidence, Finding, Related, Report
-from reflect_lsp.syntax.nodes import span_of
-from reflect_lsp.syntax.outline import assigned_name, module_statements
+from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report
+from reflect_lsp.syntax.nodes import definition_of, header, span_of
+from reflect_lsp.syntax.outline import assigned_name, module_statements, statement_of
 from reflect_lsp.syntax.small_edits.scope import docstring_of
 from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Span
@@ -66,6 +67,10 @@ class Failures:
         """What there is to say about one failure, and the others that it accounts for."""
         involved = [subject for subject in self._subjects if subject.is_reached_by(seed)]
         is_test = involved[0].lab.bench.tests.is_test_code
+        for subject in involved:
+            if refusal := self._refusal(seed, subject):
+                alike = seed.outcome.error, seed.outcome.message
+                return refusal, [r for r in left if (r.outcome.error, r.outcome.message) == alike]
         best: tuple[Subject, Diagnosis] | None = None
         for subject in await self._likeliest(seed, involved):
             diagnosis = await self._diagnosis(subject, seed)
@@ -111,6 +116,7 @@ class Failures:
             is_settled = base is None or base.data == lab.snapshot.data
             own = [passes[place] for place in seed.reach if place[0] == lab.path]
             has_constant = any(assigned_name(s) in names for s in module_statements(lab.snapshot))
+            has_constant |= any(u.kind == "class" and u.name in names for u in lab.snapshot.units)
             if own or has_constant or not is_settled or len(involved) == 1:
                 ranks.append(((is_settled, min(own, default=math.inf)), subject))
         return [subject for _, subject in sorted(ranks, key=lambda pair: pair[0])[:_MOST_FILES]]
@@ -159,7 +165,7 @@ class Failures:
         own = [subject for subject in involved if subject.lab.path == seed.source]
         tests = [s for s in involved if any(path == s.lab.path for path, _ in seed.outcome.frames)]
         if not own and not tests:
-            return _outside(seed, "code that it calls")
+            return _never_entered(seed, involved)
         lab = (own or tests)[0].lab
         snapshot, assertion = lab.snapshot, assertion_of(lab.bench.sources, seed)
         lines = [line for path, line in seed.outcome.frames if path == lab.path]
@@ -177,6 +183,35 @@ class Failures:
             span = span if seed.example.kind == "doctest" or not unit else _first_line(snapshot, unit.span)
         return Report((_finding(lab, seed, [], Diagnosis(), span),))
 
+    def _refusal(self, seed: Result, subject: Subject) -> Report | None:
+        """For a test that calls a function with the wrong arguments, or asks for a name that is gone."""
+        lab, outcome, is_test = subject.lab, seed.outcome, subject.lab.bench.tests.is_test_code
+        if is_test(lab.path) or not outcome.frames or not is_test(outcome.frames[-1][0]):
+            return None
+        # A function that ran may be the one that should have set the attribute.
+        is_absent = outcome.error == "AttributeError" and all(path != lab.path for path, _ in seed.reach)
+        name = lab.path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
+        if is_absent and re.match(rf"module '([\w.]+\.)?{re.escape(name)}' has no", outcome.message):
+            return _unplaced(lab, seed)
+        for unit in lab.snapshot.units:
+            refuses = outcome.error == "TypeError" and outcome.message.startswith(f"{unit.symbol}() ")
+            lacks = is_absent and re.match(rf"(type object )?'{re.escape(unit.name)}' ", outcome.message)
+            top = statement_of(lab.snapshot, unit) if refuses or lacks else None
+            if top and unit.symbol in subject.symbols:
+                return Report((_finding(lab, seed, [], Diagnosis(), header(definition_of(top))),))
+        return None
+
+
+def _never_entered(seed: Result, involved: Sequence[Subject]) -> Report:
+    """For a failure that ran no function under review, and whose test is not under review."""
+    lab = involved[0].lab
+    names = lab.bench.sources.names_in(seed.reach)
+    is_named = any(unit.name in names for subject in involved for unit in subject.lab.snapshot.units)
+    ran_others = any(not lab.bench.tests.is_test_code(path) for path, _ in seed.reach)
+    if seed.outcome.spawns or (is_named and not ran_others):
+        return _unplaced(lab, seed)
+    return _outside(seed, "code that it calls")
+
 
 def _example_line(snapshot: Snapshot, docstring: Span, seed: Result) -> Span:
     call = seed.outcome.call.removesuffix("...").encode()
@@ -186,6 +221,13 @@ def _example_line(snapshot: Snapshot, docstring: Span, seed: Result) -> Span:
 
 def _first_line(snapshot: Snapshot, span: Span) -> Span:
     return snapshot.stripped(snapshot.lines.span(snapshot.lines.line_of(span.start)))
+
+
+def _unplaced(lab: Lab, seed: Result) -> Report:
+    """A test of this code fails, and no statement can be blamed. That is no clean review."""
+    shown = sentence(explained(lab.bench.sources, seed), lab.bench.launch.settings.run_timeout)
+    message = f"{seed.label} fails, and the cause could not be traced: {shown}"
+    return Report(failures=(Failure(lab.snapshot.path, CRITIC, message),))
 
 
 def _outside(seed: Result, where: str) -> Report:

@@ -1,5 +1,6 @@
 """One version of one file, with the means to run it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,11 +19,20 @@ from reflect_lsp.syntax.snapshot import Snapshot
 from reflect_lsp.syntax.spans import Edit, Span, apply_edits, cover
 from reflect_lsp.syntax.units import Unit
 
-_FORMAT = 1
+_FORMAT = 2
 _SAVE_EVERY = 200
 """Examples. A first run that is cancelled keeps what it has learned."""
 _RERUNS = 2
 _RERUN_IN_FULL = 10
+_RERUN_IN_ORDER = 2
+_MOST_BEFORE = 20
+_SECONDS_BEFORE = 0.2
+"""What is spent on the examples before a failure, one of which may set up what it needs."""
+_WORLD = re.compile(
+    r"\.(today|now|utcnow)\(|\btime\.(time|time_ns|localtime|ctime)\(\)|\bPath\.(home|cwd)\("
+    r"|\b(expanduser|getcwd|gethostname|getuser|getlogin|getpid|cpu_count)\("
+)
+_WORLDLY = "its value may depend on the clock or on this machine"
 _MOST_HANGS = 20
 _QUICK = 10
 """A test that used to pass in a tenth of the time limit gets no patience."""
@@ -165,9 +175,10 @@ class Lab:
         return Patch(source, top.start_point.row + 1, statement.start_point.row + 1)
 
     def loaded_needs(self, source: str) -> Needs:
-        """What ran before the examples of a file did: the imports, but not the other test files."""
+        """What ran before the examples of a file did: the imports, but not the test files beside it."""
         assert self.loading is not None and self._session is not None
-        sources, others = self.bench.sources, self._session.tests - {source, self.path}
+        sources, tests = self.bench.sources, self.bench.tests
+        others = {file for file in self._session.tests - {self.path} if source not in tests.related(file)}
         reach = {path: lines for path, lines in self.loading.reach.items() if path not in others}
         return sources.needs(
             sources.places(reach), {*self.loading.files, self.path} - others, self.loading.partial
@@ -206,11 +217,14 @@ class Lab:
     async def _update(self, kind: str, source: str, symbols: set[str]) -> None:
         records, due = self.bench.records_of(kind, source), self._due(kind, source, symbols) or []
         loaded, failures = self.loaded_needs(source), 0
+        listed = self._examples(kind, source) or []
         for start in range(0, max(len(due), 1), _SAVE_EVERY):
             batch = due[start : start + _SAVE_EVERY]
             outcomes = [] if self.unrun else await self.run(batch, Watch(trace="calls", hangs=_MOST_HANGS))
             self.unrun += len(batch) - len(outcomes)
             for example, first in zip(batch, outcomes, strict=False):
+                if first.status == "failed" and failures < _RERUN_IN_ORDER:
+                    first = await self._in_order(source, listed[: listed.index(example) + 1], batch) or first
                 outcome = first
                 if first.status == "failed":
                     failures += 1
@@ -220,8 +234,45 @@ class Lab:
                 elif first.status == "hung" and not first.call:
                     (glance,) = await self.run([example], Watch(seconds=0.1, trace="lines"))
                     outcome = first.model_copy(update={"call": glance.call * (glance.case == first.case)})
-                self.bench.ran[source, example] = records.add(example, outcome, loaded, first)
-            records.save(self._examples(kind, source) or ())
+                if kind == "doctest" and outcome.actual is not None and self._reads_the_world(example, first):
+                    outcome = outcome.model_copy(update={"status": "broken", "message": _WORLDLY})
+                needs = {**loaded, **self._all_saved_code} if first.spawns else loaded
+                self.bench.ran[source, example] = records.add(example, outcome, needs, first)
+            records.save(listed)
+
+    @cached_property
+    def _all_saved_code(self) -> Needs:
+        """What a program that an example starts may run. It is not traced, and sees no unsaved text."""
+        return self.bench.sources.needs([], (f"{path}/" for path in self.bench.tests.files))
+
+    def _reads_the_world(self, example: Example, outcome: Outcome) -> bool:
+        sources = self.bench.sources
+        units = (sources.unit_at(path, line) for path, lines in outcome.reach.items() for line in lines)
+        return any(map(_WORLD.search, [example.text, *(unit.text for unit in units if unit)]))
+
+    async def _in_order(
+        self, source: str, examples: Sequence[Example], batch: Sequence[Example]
+    ) -> Outcome | None:
+        """The last example's outcome, if it passes after those before it, which the batch left out."""
+        *before, last = examples
+        chosen, seconds = [last], 0.0
+        for example in reversed(before[-_MOST_BEFORE:]):
+            result = self._known(source, example)
+            took = result.outcome.seconds if result else 0.0
+            if seconds + took < _SECONDS_BEFORE and not (result and result.outcome.failing):
+                chosen.insert(0, example)
+                seconds += took
+        if set(chosen) <= set(batch):
+            return None
+        outcomes = await self.run(chosen, Watch(trace="calls", hangs=1))
+        if len(outcomes) < len(chosen) or outcomes[-1].status != "passed":
+            return None
+        # It rests on what they did.
+        reach: dict[str, list[int]] = {}
+        for outcome in outcomes:
+            for path, lines in outcome.reach.items():
+                reach.setdefault(path, []).extend(lines)
+        return outcomes[-1].model_copy(update={"reach": reach})
 
     async def _confirmed(self, example: Example, outcome: Outcome, reruns: int) -> Outcome:
         """A failure counts when it also happens alone, in a fresh fork, each time."""

@@ -9,7 +9,8 @@ from reflect_lsp.critique.execution.failures import CRITIC, Subject
 from reflect_lsp.critique.execution.lab import Lab
 from reflect_lsp.critique.execution.wording import sentence
 from reflect_lsp.findings import Evidence, Failure, Finding, Report
-from reflect_lsp.syntax.nodes import header, statement_at
+from reflect_lsp.syntax.nodes import header, statement_at, text_of
+from reflect_lsp.syntax.outline import module_statements
 
 _OUTSIDE_STATE = ("argv", "environ", "getenv", "stdin", "open(", "read_text(", "read_bytes(")
 
@@ -78,7 +79,12 @@ def _import_crash(lab: Lab) -> Finding | None:
     if path != lab.path or statement is None or statement.type.startswith("import"):
         return None
     is_own = outcome.error.endswith("Error") and outcome.error != "SyntaxError" and not outcome.in_library
-    if not is_own or any(word in snapshot.slice(header(statement)) for word in _OUTSIDE_STATE):
+    ran = lab.bench.sources.places(outcome.reach)
+    before = [text_of(s) for s in module_statements(snapshot) if s.start_byte <= statement.start_byte]
+    before += [unit.text for unit in snapshot.units if (path, unit.symbol) in ran and unit.kind == "function"]
+    # What was read earlier may be what fails here. No input makes up for a missing name.
+    texts = [snapshot.slice(header(statement)), *(before if outcome.error != "NameError" else ())]
+    if not is_own or any(word in text for word in _OUTSIDE_STATE for text in texts):
         return None
     shown, seconds = (
         outcome.model_copy(update={"call": "Importing it"}),

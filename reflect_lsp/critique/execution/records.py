@@ -61,6 +61,8 @@ class Records:
         self._quick = quick
         self._cache, self._key, self._sources, self._source = cache, key, sources, source
         self._context_changes: dict[str, set[Place]] = {}
+        self._ran_before: dict[Place, set[str]] = {}
+        """The functions that examples have run, with the files that the first of them read."""
         try:
             self._entry = _Entry.model_validate(cache.get(key) or {})
         except ValidationError:
@@ -109,6 +111,12 @@ class Records:
         whole = outcome.status != "passed"
         if outcome.partial and outcome.status != "hung":
             reach = sources.within_reach(reach, {*loaded, *files})
+        unrun = self._relied_on(reach, {*loaded, *files})
+        files |= {file for place in unrun for file in self._ran_before.get(place, ())}
+        for place in reach:
+            files |= self._ran_before.setdefault(
+                place, {file for run in runs for file in run.files} - loaded.keys()
+            )
         context = sources.needs([], loaded, whole=True) if whole else loaded
         details = (
             _PASSING_DETAILS if outcome.status == "passed" else Outcome.model_fields.keys() - _TRACE_DETAILS
@@ -119,7 +127,7 @@ class Records:
             samples=[(p, s.arguments) for s in outcome.samples for p in sources.places({s.path: [s.line]})][
                 :12
             ],
-            needs=sources.needs(reach, files, whole),
+            needs=sources.needs(reach | unrun, files, whole),
             context=digest(json.dumps(context, sort_keys=True)),
         )
         if not sources.were_saved_meanwhile({*record.needs, *context}):
@@ -135,6 +143,19 @@ class Records:
         used = {record.context for records in entry.records.values() for record in records}
         entry.contexts = {name: needs for name, needs in entry.contexts.items() if name in used}
         self._cache.set(self._key, entry.model_dump(exclude_defaults=True))
+
+    def _relied_on(self, reach: set[Place], files: set[str]) -> set[Place]:
+        """Functions that an example depends on without running them.
+
+        Its own code may look at one, or call it wrongly. And a cache may hold what one returned earlier.
+        """
+        found = self._sources.named_by([place for place in reach if place[0] == self._source], files)
+        pending = reach | (found & self._ran_before.keys())
+        files = {path for path, _ in self._ran_before}
+        while pending:
+            pending = (self._sources.named_by(pending, files) & self._ran_before.keys()) - found - reach
+            found |= pending
+        return found - reach
 
     def _was_quick(self, example: Example) -> bool:
         outcomes = (record.outcome for record in self._entry.records.get(_name(example), []))

@@ -1,6 +1,7 @@
 """The project's files as one run sees them, and the digests that say when a result is out of date."""
 
 import builtins
+import contextlib
 import hashlib
 import os
 import re
@@ -26,6 +27,7 @@ WHOLE = "<file>"
 _UNCHANGED = "<when>"
 """The file's digest at the time, which spares parsing a file that is still the same."""
 _NAMES = "<names>"
+_CACHES = frozenset({"__pycache__", ".pytest_cache"})
 
 
 def digest(*parts: str | bytes) -> str:
@@ -44,6 +46,8 @@ class Sources:
         self._snapshots: dict[str, Snapshot | None] = dict(overlays)
         self._parts: dict[str, dict[str, str]] = {}
         self._digests: dict[str, str] = {}
+        self._names: dict[str, dict[str, list[Unit]]] = {}
+        self._used: dict[Place, set[str]] = {}
 
     def raw(self, path: str) -> bytes | None:
         if path not in self._raw:
@@ -79,12 +83,25 @@ class Sources:
 
     def names_in(self, places: Collection[Place]) -> set[str]:
         """The names and attributes that some functions use."""
-        found: set[str] = set()
-        for path in {path for path, _ in places}:
-            snapshot = self.snapshot(path)
+        for path, symbol in set(places) - self._used.keys():
+            snapshot, used = self.snapshot(path), self._used.setdefault((path, symbol), set())
             for unit in snapshot.units if snapshot else ():
-                if snapshot and (path, unit.symbol) in places:
-                    found.update(*names_used(snapshot, unit))
+                if snapshot and unit.symbol == symbol:
+                    used.update(*names_used(snapshot, unit))
+        return {name for place in places for name in self._used[place]}
+
+    def named_by(self, places: Collection[Place], files: Iterable[str]) -> set[Place]:
+        """The functions in `files` that some functions name. To name a class is to name its `__init__`."""
+        names, found = self.names_in(places), set()
+        for path in files:
+            if path not in self._names:
+                snapshot, self._names[path] = self.snapshot(path), defaultdict(list)
+                for unit in snapshot.units if snapshot else ():
+                    if unit.kind == "function":
+                        name = unit.symbol.removesuffix(".__init__").rpartition(".")[2]
+                        self._names[path][name].append(unit)
+            known = self._names[path]
+            found |= {(path, unit.symbol) for name in names & known.keys() for unit in known[name]}
         return found
 
     def within_reach(self, places: Iterable[Place], files: Iterable[str]) -> set[Place]:
@@ -156,10 +173,27 @@ class Sources:
         return False
 
     def whole(self, path: str) -> str:
-        if path not in self._digests:
+        if path not in self._digests and path.endswith("/"):
+            self._digests[path] = self._on_disk(path[:-1])
+        elif path not in self._digests:
             snapshot = self.snapshot(path)
             self._digests[path] = digest(snapshot.data if snapshot else self.raw(path) or b"<none>")
         return self._digests[path]
+
+    def _on_disk(self, path: str) -> str:
+        """A digest of what is there: a saved file, a folder's names, or nothing."""
+        if path.endswith(SUFFIXES) and (raw := self.raw(path)) is not None:
+            return digest("<file>", raw)
+        with contextlib.suppress(OSError, ValueError):
+            real = Path(os.path.realpath(self.root / path))
+            if not real.is_relative_to(self.root):
+                return digest("<outside>")
+            if real.is_dir():
+                return digest("<folder>", *sorted(set(os.listdir(real)) - _CACHES))
+            # A file that was only looked at may be far too large to read.
+            status = real.stat()
+            return digest("<file>", f"{status.st_size} {status.st_mtime_ns}")
+        return digest("<none>")
 
     def _saved(self, path: str) -> Snapshot | None:
         raw = self.raw(path) if path.endswith(SUFFIXES) else None

@@ -174,6 +174,9 @@ class Lineup:
             for statement in scope.statements if unit.kind != "function" else ():
                 name = assigned_name(statement) or ""
                 is_own = self._snapshot.unit_at(statement.start_byte) == unit
+                # A class with no method that ran, such as a dataclass, can be at fault only in its fields.
+                if name and name not in used and not suspects and unit.name in used:
+                    name = unit.name
                 if is_own and (name in used or self._is_changed(statement)):
                     reasons = [f"the failing example uses `{name}`"] if name in used else []
                     found.append(self._scored(scope, statement, used.get(name, 0), reasons))

@@ -95,6 +95,10 @@ def _class_name(message: str) -> str:
 def _matches(want: str, got: str, values: list[object]) -> bool:
     if doctest.OutputChecker().check_output(ADDRESS.sub("", want), ADDRESS.sub("", got), _LENIENT):
         return True
+    if not any(value is not None for value in values) and got.startswith("{"):
+        # The order in which a set prints changes from one process to the next.
+        with contextlib.suppress(Exception):
+            return _equal(ast.literal_eval(want.strip()), ast.literal_eval(got.strip()))
     # Prose often follows the value with no blank line between.
     first, _, rest = want.partition("\n")
     for text in [want, first] if values and got.count("\n") <= 1 else [want] if values else []:

@@ -14,6 +14,19 @@ from typing import IO
 
 from .workspace import Workspace
 
+# Out of the reach of a test that mocks the clock. freezegun also replaces a module's own names for it.
+_CLOCKS = (time.process_time, time.monotonic)
+_IDLE = 0.05
+"""Code that gets less than this share of a processor is waiting."""
+
+
+def processor_time() -> float:
+    return _CLOCKS[0]()
+
+
+def wall_time() -> float:
+    return _CLOCKS[1]()
+
 
 class OutOfTime(KeyboardInterrupt):
     """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
@@ -40,6 +53,7 @@ class Watchdog:
         self.on_long_run: Callable[[], None] = lambda: None
         self.traced_seconds = 0.4
         self.verdict: str | None = None
+        self.was_waiting = False
         self.frames: list[tuple[str, int]] = []
         self.seconds = min(seconds or limit, limit)
         self._workspace = workspace
@@ -54,7 +68,7 @@ class Watchdog:
     @contextlib.contextmanager
     def watching(self, patience: int) -> Iterator[None]:
         self.verdict, self._patience = None, patience
-        self._started = time.process_time(), time.monotonic()
+        self._started = processor_time(), wall_time()
         if hasattr(signal, "setitimer"):
             signal.signal(signal.SIGALRM, self._look)
             signal.setitimer(signal.ITIMER_REAL, self._interval, self._interval)
@@ -80,7 +94,7 @@ class Watchdog:
         if self.verdict:
             raise OutOfTime
         self._arm()
-        processor, wall = time.process_time() - self._started[0], time.monotonic() - self._started[1]
+        processor, wall = processor_time() - self._started[0], wall_time() - self._started[1]
         used = max(processor / self.seconds, wall / self._wall)
         stack = []
         while frame is not None:
@@ -94,7 +108,7 @@ class Watchdog:
             self.on_long_run()
         lasted = used if self._patience == 1 else age
         if (used >= 1 and lasted >= 0.7) or (seen and lasted * self.seconds >= 0.5):
-            self.verdict = "hung"
+            self.verdict, self.was_waiting = "hung", processor < _IDLE * wall
             # The innermost call that has lasted holds the loop. Deeper ones come and go.
             ages = [used - self._since.get(frame, used) for frame in stack]
             stack = stack[next(index for index, each in enumerate(ages) if each >= age / 2) :]

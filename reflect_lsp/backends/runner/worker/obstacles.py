@@ -10,7 +10,8 @@ import tempfile
 import traceback
 from typing import Any
 
-from .workspace import Workspace
+from .inputs import Inputs
+from .workspace import Workspace, absolute
 
 _NETWORK = "it needs the network, which the sandbox does not have"
 _UNREACHABLE = (errno.ENETUNREACH, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
@@ -32,7 +33,7 @@ class Auditor:
     """Sees what the code tries, even where it swallows the error that follows."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self.files: set[str] = set()
+        self.inputs = Inputs(workspace)
         self.obstacle: str | None = None
         self.forbid_effects = False
         self._workspace = workspace
@@ -40,7 +41,8 @@ class Auditor:
         sys.addaudithook(self._hear)
 
     def reset(self) -> None:
-        self.files, self.obstacle = set(), None
+        self.inputs.reset()
+        self.obstacle = None
 
     def explain(self, error: BaseException | None) -> str | None:
         """Why a failure says nothing about the code, or None when it does."""
@@ -61,6 +63,8 @@ class Auditor:
                 return f"it needs the environment variable {error.args[0]}, and none is passed on"
         if type(error).__name__ == "FixtureLookupError":
             return f"the fixture `{getattr(error, 'argname', '')}` is not defined; a plugin may be missing"
+        if type(error).__name__ == "Failed" and str(error).startswith("async def functions are not"):
+            return "no pytest plugin takes this async test; one may be missing, or its mark"
         if not self._workspace.sandboxed or not isinstance(error, OSError):
             return None
         if isinstance(error, socket.gaierror) or error.errno in _UNREACHABLE:
@@ -76,7 +80,7 @@ class Auditor:
     def _hidden(self, name: object) -> str | None:
         if not isinstance(name, (str, os.PathLike)):
             return None
-        path = os.path.abspath(name)
+        path = absolute(os.fsdecode(name))
         own = self._workspace.relative(path)
         if own is None:
             is_home = path.startswith(os.path.expanduser("~/."))
@@ -86,6 +90,7 @@ class Auditor:
         return f"it reads {own or path}, which the sandbox hides" if hidden else None
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        self.inputs.hear(event, arguments)
         if event == "open":
             self._opened(arguments[0], bool(arguments[2] & _WRITING))
         elif event.startswith(_EFFECTS):
@@ -115,7 +120,7 @@ class Auditor:
         return None
 
     def _unwritable(self, name: str) -> str | None:
-        own = self._workspace.relative(os.path.abspath(name))
+        own = self._workspace.relative(absolute(name))
         return f"it writes to {own}, and the sandbox keeps the project read-only" if own else None
 
     def _opened(self, name: object, writing: bool) -> None:
@@ -127,8 +132,6 @@ class Auditor:
             raise SideEffect
         if path.endswith((".py", ".pyc")) or "__pycache__" in path:
             return
-        own = self._workspace.relative(os.path.abspath(path))
-        if own and not writing:
-            self.files.add(own)
+        own = self._workspace.relative(absolute(path))
         if own and self._workspace.sandboxed:
             self.obstacle = self.obstacle or (self._unwritable(path) if writing else self._hidden(path))

@@ -34,6 +34,9 @@ class Suite:
         self._error: BaseException | None = None
         self._compared: dict[str, str] = {}
         self._statuses: set[str] = set()
+        self._trial = loading
+        self._shared: dict[str, tuple[dict[int, types.CodeType], set[str], bool]] = {}
+        """For each fixture that outlives a test: the code that made it, its files, and if more may have run."""
         self._serve: Callable[[], None] = lambda: None
 
     def collect(self, serve: Callable[[], None]) -> None:
@@ -59,6 +62,7 @@ class Suite:
         if items is None:
             trial.broken("it is not collected")
             return
+        self._trial = trial
         # pytest keeps the fixtures that the next test shares.
         successors = [*items[1:], self.items.get(following or "", [None])[0]]
         for index, item in enumerate(items):
@@ -67,7 +71,12 @@ class Suite:
             def protocol(item: Any = item, successor: Any = successors[index]) -> None:
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=successor)
 
+            shared = [self._shared[n] for n in getattr(item, "fixturenames", ()) if n in self._shared]
             raised = trial.attempt(protocol, patience)
+            for codes, files, partial in shared:
+                trial.tracer.include(codes)
+                trial.files |= files
+                trial.tracer.partial |= partial
             if raised is not None or "failed" in self._statuses:
                 error = raised or self._error
                 compared = self._compared if isinstance(error, AssertionError) else {}
@@ -89,6 +98,14 @@ class Suite:
         """Every test runs in this process, and none stops the others."""
         vars(config.option).update(numprocesses=0, dist="no", tx=[], maxfail=0, usepdb=False, no_cov=True)
         yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+        """A shared fixture is made during one test, and every test that uses it depends on how."""
+        yield
+        if fixturedef.scope != "function":
+            tracer, files = self._trial.tracer, self._trial.auditor.inputs.files
+            self._shared[fixturedef.argname] = tracer.codes(), set(files), tracer.partial
 
     def pytest_internalerror(self, excinfo: Any) -> None:
         print(f"internal error: {summary(excinfo.value)}", file=sys.stderr)

@@ -11,13 +11,13 @@ import re
 import signal
 import sys
 import tempfile
-import time
+import threading
 import warnings
 from typing import Any
 
 from .calls import run_call, run_witness
 from .doctests import run_doctest
-from .limits import Watchdog, limit_resources
+from .limits import Watchdog, limit_resources, wall_time
 from .obstacles import Auditor
 from .trial import Trial, own_frames, summary
 from .workspace import Workspace
@@ -42,7 +42,7 @@ class Worker:
         self._auditor = Auditor(self._workspace)
         self._dump = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._speaker = os.getpid()
-        self._spoke = time.monotonic()
+        self._spoke = wall_time()
         self._suite: Any = None
         self._uncollected: dict[str, dict[str, Any]] = {}
         self._module: dict[str, Any] = {}
@@ -70,7 +70,7 @@ class Worker:
 
     def _serve(self) -> None:
         self._collecting.tracer.stop()
-        files = set(self._auditor.files)
+        files, unset = set(self._auditor.inputs.files), set(self._auditor.inputs.unset)
         importing = self._trial(_LOADING)
         error = importing.attempt(self._workspace.import_target)
         if error is None:
@@ -88,7 +88,8 @@ class Worker:
         files.update(self._module["files"], self._workspace.loaded_files())
         partial = self._collecting.tracer.partial or importing.tracer.partial
         loaded = {"tests": tests, "uncollected": uncollected, "reach": reach, "files": sorted(files)}
-        self._send({"loaded": {**loaded, "module": self._module, "partial": partial}})
+        unset |= self._auditor.inputs.unset
+        self._send({"loaded": {**loaded, "module": self._module, "partial": partial, "unset": sorted(unset)}})
         self._workspace.index_functions()
         # A collection in a fork would copy every page that it looks at.
         gc.freeze()
@@ -97,7 +98,8 @@ class Worker:
         os._exit(0)
 
     def _answer(self, request: dict[str, Any]) -> None:
-        if not hasattr(os, "fork"):
+        # A fork loses the threads that importing started. Trials of edits are too many to load anew for each.
+        if not hasattr(os, "fork") or (threading.active_count() > 1 and not request["patch"]):
             self._run(request)
             self._send({"warm": False})
             os._exit(0)
@@ -179,14 +181,14 @@ class Worker:
 
     def _beat(self) -> None:
         """A test with thousands of parameters is silent for long, and must not be taken for dead."""
-        if time.monotonic() - self._spoke > 5:
+        if wall_time() - self._spoke > 5:
             self._send(None)
 
     def _send(self, reply: dict[str, Any] | None) -> None:
         if os.getpid() != self._speaker:
             # The code under review forked, and its child has returned into ours.
             os._exit(0)
-        self._spoke = time.monotonic()
+        self._spoke = wall_time()
         self._replies.write(b"\n" + _encode(reply).encode() + b"\n")
         self._replies.flush()
 

@@ -29,6 +29,7 @@ class Tracer:
         self._stopped = True
         # By id, since hashing a code object reads all of it. Holding it keeps the id its own.
         self._codes: dict[int, CodeType] = {}
+        self._included: dict[int, CodeType] = {}
         self._calls: dict[int, int] = {}
         self._done: set[int] = set()
 
@@ -50,9 +51,16 @@ class Tracer:
         self.partial = self._mode != "off"
         self.stop()
 
+    def codes(self) -> dict[int, CodeType]:
+        return dict(self._codes)
+
+    def include(self, codes: dict[int, CodeType]) -> None:
+        """Counts code that ran earlier, on this run's behalf."""
+        self._included.update(codes)
+
     def reach(self) -> dict[str, list[int]]:
         found: dict[str, set[int]] = {}
-        for code in list(self._codes.values()):
+        for code in [*self._codes.values(), *self._included.values()]:
             path = self._workspace.relative(code.co_filename)
             # Module and class bodies are not functions.
             if path and code.co_flags & inspect.CO_OPTIMIZED:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import dis
 import os
 import sys
-import time
 import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .limits import Watchdog
+from .limits import Watchdog, processor_time, wall_time
 from .obstacles import Auditor
 from .tracing import Tracer
 from .values import clipped
@@ -31,8 +30,8 @@ class Trial:
         self._watchdog = watchdog
         self._trace = trace
         self._outcome: dict[str, Any] = {"status": "skipped", "seconds": 0.0, "failures": 0, "spectra": []}
-        self._files: set[str] = set()
-        self._began = time.process_time()
+        self.files: set[str] = set()
+        self._began = processor_time()
         self._modules = len(sys.modules)
         watchdog.on_long_run = self.tracer.give_up
 
@@ -45,9 +44,9 @@ class Trial:
         """Runs one case, and gives what it raised."""
         self.auditor.reset()
         self.beat()
-        started = time.monotonic()
+        started = wall_time()
         # Thousands of quick cases are a long run too.
-        is_long = self._trace == "calls" and time.process_time() - self._began > self._watchdog.traced_seconds
+        is_long = self._trace == "calls" and processor_time() - self._began > self._watchdog.traced_seconds
         try:
             with self._watchdog.watching(patience):
                 if is_long:
@@ -62,8 +61,8 @@ class Trial:
             return error
         finally:
             self.auditor.forbid_effects = False
-            self._files |= self.auditor.files
-            self._outcome["seconds"] = max(self._outcome["seconds"], time.monotonic() - started)
+            self._note_inputs()
+            self._outcome["seconds"] = max(self._outcome["seconds"], wall_time() - started)
         return None
 
     def passed(self, **details: Any) -> None:
@@ -90,13 +89,14 @@ class Trial:
         verdict = self._watchdog.verdict
         if verdict:
             frames = own_frames(self.workspace, self._watchdog.frames)
-            return {"status": verdict, "frames": frames, "message": "", "error": ""}
-        obstacle = self.auditor.explain(error)
+            waiting = self._watchdog.was_waiting
+            return {"status": verdict, "frames": frames, "message": "", "error": "", "waiting": waiting}
+        obstacle, unset = self.auditor.explain(error), sorted(self.auditor.inputs.unset)
         if obstacle:
             return {"status": "blocked", "message": obstacle}
         if error is None:
-            return {"status": "failed", "message": ""}
-        return {"status": "failed", **self._raised(error)}
+            return {"status": "failed", "message": "", "unset": unset}
+        return {"status": "failed", "unset": unset, **self._raised(error)}
 
     def outcome(self) -> dict[str, Any]:
         imported = self.workspace.loaded_files() if len(sys.modules) != self._modules else set()
@@ -105,7 +105,15 @@ class Trial:
             "samples": self.tracer.samples[:60],
             "partial": self.tracer.partial,
         }
-        return {**self._outcome, **traced, "files": sorted(self._files | imported)}
+        return {**self._outcome, **traced, "files": sorted(self.files | imported)}
+
+    def _note_inputs(self) -> None:
+        inputs = self.auditor.inputs
+        self.files |= inputs.files
+        # What a fork runs is traced in its own memory.
+        self.tracer.partial |= inputs.has_forked and self._trace != "off"
+        if inputs.has_spawned:
+            self._outcome["spawns"] = True
 
     def _raised(self, error: BaseException) -> dict[str, Any]:
         frames, deliberate, entry = [], False, error.__traceback__

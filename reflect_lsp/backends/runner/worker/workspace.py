@@ -17,6 +17,14 @@ from typing import Any
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/")
+# Hooks run in the middle of a test, which may have mocked any of these.
+_PATHS = (os.path.normpath if os.name == "posix" else os.path.abspath, os.getcwd)
+_STDLIB = os.path.join(os.path.dirname(os.__file__), "")
+
+
+def absolute(name: str) -> str:
+    normalized, working_folder = _PATHS
+    return normalized(name if name[:1] == "/" or os.name != "posix" else f"{working_folder()}/{name}")
 
 
 class Workspace:
@@ -27,23 +35,23 @@ class Workspace:
         self.tests = frozenset(opening["tests"])
         self.overlays: dict[str, str] = opening["overlays"]
         self.module: ModuleType | None = None
+        self._inside = os.path.join(self.root, "")
         self._relative: dict[str, str | None] = {}
         self._functions: dict[int, list[FunctionType]] | None = None
 
     def relative(self, filename: str) -> str | None:
         """The path from the root for a file of the project's own, else None."""
         if filename not in self._relative:
-            path, inside = os.path.abspath(filename), os.path.join(self.root, "")
+            path, inside = absolute(filename), self._inside
             own = path[len(inside) :].replace(os.sep, "/") if path.startswith(inside) else None
             foreign = own is None or filename.startswith("<") or _INSTALLED.search(own)
-            stdlib = path.startswith(os.path.join(os.path.dirname(os.__file__), ""))
-            self._relative[filename] = None if foreign or stdlib else own
+            self._relative[filename] = None if foreign or path.startswith(_STDLIB) else own
         return self._relative[filename]
 
     def is_product(self, filename: str) -> bool:
         """True for the project's code other than its tests."""
         path = self.relative(filename)
-        return path is not None and path not in self.tests and os.path.basename(path) != "conftest.py"
+        return path is not None and path not in self.tests and not f"/{path}".endswith("/conftest.py")
 
     def overlay(self, filename: object) -> str | None:
         return self.overlays.get(self.relative(str(filename)) or "")
@@ -117,8 +125,19 @@ class Workspace:
             if (code.co_name, code.co_firstlineno) == (old.co_name, line):
                 for function in functions:
                     function.__code__ = code
+                self._swap_inner(old, code)
                 return
         raise ValueError("the patch does not hold the function")
+
+    def _swap_inner(self, old: CodeType, new: CodeType) -> None:
+        """The closures that it made on import, as a decorator does, are alive and keep their old bodies."""
+        before, after = ([c for c in code.co_consts if isinstance(c, CodeType)] for code in (old, new))
+        for was, now in zip(before, after):  # noqa: B905
+            if (was.co_name, was.co_freevars) == (now.co_name, now.co_freevars):
+                for function in self.index_functions().get(was.co_firstlineno, []):
+                    if function.__code__ is was:
+                        function.__code__ = now
+                self._swap_inner(was, now)
 
     def _loaded(self) -> list[tuple[str, ModuleType]]:
         found = []
