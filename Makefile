@@ -43,7 +43,7 @@ test: lint
 	$(BIN)/pytest --numprocesses auto --quiet
 
 test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/programs/.installed editor-programs
-	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.findings

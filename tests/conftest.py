@@ -7,6 +7,14 @@ from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a slow program go to one process, so that it is started once."""
+    for item in items:
+        for name in {"llama_server", "browser"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(name))
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path_factory, monkeypatch):
     """No test sees the user's settings, key, model, environment or git configuration."""

@@ -10,11 +10,10 @@ from typing import cast
 
 from reflect_lsp.backends.checkout import Checkout
 from reflect_lsp.backends.diagnostic import Diagnostic
+from reflect_lsp.backends.environment import package_folders
 from reflect_lsp.backends.processes import ToolError
 from reflect_lsp.backends.ty import Ty
 from reflect_lsp.syntax.snapshot import Snapshot
-
-_SITES = ("lib/*/site-packages", "Lib/site-packages")
 
 
 class CheckoutTy(Ty):
@@ -56,7 +55,7 @@ def _copies(folders: Iterable[Path], checkout: Checkout) -> list[Path]:
 
 def _redirected(environment: Path, checkout: Checkout) -> Path:
     """The environment, or a stand-in whose editable installs of this repository point into the checkout."""
-    site = next((found for pattern in _SITES for found in sorted(environment.glob(pattern))), None)
+    site = min(package_folders(environment), default=None)
     if site is None:
         return environment
     listed = [

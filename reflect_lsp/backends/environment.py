@@ -29,7 +29,7 @@ def find_environment(root: Path, configured: str | None = None) -> Path | None:
 
 
 def package_folders(environment: Path) -> list[Path]:
-    return [*environment.glob("lib/python*/site-packages"), *environment.glob("Lib/site-packages")]
+    return [*environment.glob("lib/*/site-packages"), *environment.glob("Lib/site-packages")]
 
 
 def environment_or_ours(root: Path, configured: str | None = None) -> Path:

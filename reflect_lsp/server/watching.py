@@ -62,11 +62,12 @@ class Watcher:
         }
         projects = self._workspace.projects
         stale = {root for root, opened in projects.items() if self._workspace.is_stale(opened)}
+        reopened, self._workspace.reopened = self._workspace.reopened, set()
         for document, root in roots.items():
             # The user may have just switched the model off, so its requests stop. A dismissal stops none.
             if root in stale and self._workspace.was_reconfigured(projects[root]):
                 self._reviews.start(document, "open")
-            elif everywhere or root in stale:
+            elif everywhere or root in stale | reopened:
                 self._reviews.refresh(document)
         await self._workspace.retire(keep=set(roots.values()) - stale)
 

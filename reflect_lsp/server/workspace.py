@@ -42,6 +42,8 @@ class Workspace:
     def __init__(self, editor: Editor) -> None:
         self.folders: dict[Path, str] = {}
         self.projects: dict[Path, OpenProject] = {}
+        self.reopened: set[Path] = set()
+        """Roots that were found stale by whoever needed them first. Their other documents are behind."""
         self._editor = editor
         self._initial: Mapping[str, Any] = {}
         self._pushed: Mapping[str, Any] = {}
@@ -101,6 +103,7 @@ class Workspace:
         self._users[current] += 1
         try:
             if old and old is not current:
+                self.reopened.add(root)
                 await self._release(old)
             yield current.project
         finally:

@@ -2,7 +2,9 @@
 
 import pytest
 
+import reflect_lsp
 from reflect_lsp.backends.runner.interpreter import find_interpreter
+from reflect_lsp.backends.runner.session import Session
 from reflect_lsp.critique.critic import Target
 from reflect_lsp.critique.execution import discovery
 from reflect_lsp.critique.execution.sources import Sources
@@ -362,3 +364,36 @@ async def test_a_fault_in_a_decorators_wrapper_has_its_fix(shop):
     test = "from cart import same\n\ndef test_it(): assert (same(2), same(5)) == (4, 10)\n"
     shop.write({"cart.py": source + "\n@twice\ndef same(x):\n    return x\n", "test_cart.py": test})
     assert (await shop.fix(await shop.finding("cart.py"))).fix.edits[0].text == "2"
+
+
+async def test_tests_that_did_not_run_are_said(shop):
+    shop.write({"cart.py": CART})
+    assert "No doctest or pytest test" in (await shop.critique("cart.py")).notes[0]
+    shop.write(
+        {"test_cart.py": "import cart, pytest\npytest.importorskip('absent_package')\ndef test_it(): 1 / 0\n"}
+    )
+    report = await shop.critique("cart.py")
+    assert report.failures == ()
+    assert any("test_cart.py skips itself" in note and "absent_package" in note for note in report.notes)
+
+
+def test_a_failure_that_no_edit_cures_sits_where_a_tool_sees_a_fault(shop, monkeypatch):
+    source = """
+        import dataclasses
+
+        @dataclasses.dataclass
+        class Cart:
+            items: list[int] = dataclasses.field(default_factory=list)
+
+            def add(self, count):
+                if count <= 0:
+                    ValueError("not positive")
+                self.items.append(count)
+        """
+    test = "import cart, pytest\ndef test_it():\n    with pytest.raises(ValueError): cart.Cart().add(0)\n"
+    shop.write({"cart.py": source, "test_cart.py": test})
+    workers, start = [], Session.__init__
+    monkeypatch.setattr(Session, "__init__", lambda *arguments: workers.append(start(*arguments)))
+    report = reflect_lsp.review(shop.root / "cart.py", settings=shop.settings)
+    assert [(f.rule, f.line) for f in report.findings] == [("failing-test", 9), ("missing-raise", 9)]
+    assert len(workers) < 20

@@ -252,3 +252,12 @@ async def test_the_leads_of_a_reviewed_selection_outlast_a_save(project):
         await buffer.command("reviewSelection", "return name.upper()")
         await buffer.save()
         assert [diagnostic.range.start.line for diagnostic in buffer.diagnostics] == [1]
+
+
+async def test_new_settings_reach_every_open_file_whichever_notices_them_first(project):
+    project.write("pyproject.toml", "")
+    async with editing(project) as editor:
+        first = await editor.open("first.py", "print(nope)\n")
+        project.write("pyproject.toml", '[tool.reflect.rules]\nundefined-name = "off"\n')
+        await editor.open("second.py", "x = 1\n")
+        await editor.until(lambda: first.shown == [])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from reflect_lsp.backends.environment import environment_or_ours
+from reflect_lsp.backends.environment import environment_or_ours, package_folders
 from reflect_lsp.backends.runner.outcomes import RunnerError
 from reflect_lsp.backends.sandbox import holds_home
 
@@ -42,7 +42,7 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
     if program is None:
         where = f"the `python` setting ({configured})" if configured else f"the environment at {prefix}"
         raise RunnerError(f"{where} has no working interpreter")
-    sites = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
+    sites = package_folders(prefix)
     return Interpreter(
         program,
         tuple(dict.fromkeys(_installations(prefix, program))),

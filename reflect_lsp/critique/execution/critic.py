@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from reflect_lsp.critique.project import Project
 
 _UNTITLED = "untitled_buffer.py"
+_NO_EXAMPLES = "No doctest or pytest test was found to run for this code"
 _LIFT = "`--no-sandbox` (or `sandbox = false` in your own config) runs code with your own rights"
 
 
@@ -58,8 +59,10 @@ class Execution:
                     yield _failed([target], str(error))
                 if len(targets) > 1:
                     await lab.close()
+            if job.budget and not job.edited_only and subjects and not any(s.results for s in subjects):
+                yield Report(notes=(_NO_EXAMPLES,))
             try:
-                async for report in Failures(subjects, self.base).reports():
+                async for report in Failures(subjects, self.base, job.known).reports():
                     yield report
             except RunnerError as error:
                 yield _failed(targets, str(error))

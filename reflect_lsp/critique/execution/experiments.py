@@ -22,8 +22,8 @@ DISTANCE = 1.5
 
 _MOST_SUSPECTS = 60
 _MOST_TRIALS = 2500
-_COLD_TRIAL = 60
-"""What a trial in a new worker counts for."""
+_MOST_COLD_TRIALS = 10
+"""An edit outside any function needs a new worker, and takes as long as a hundred others."""
 _MOST_PASSING = 60
 _ODDNESS = 0.6
 
@@ -62,14 +62,19 @@ async def search(lab: Lab, symptoms: Symptoms, queue: Sequence[tuple[float, Smal
     """Tries edits in the order of their costs."""
     deadline = time.monotonic() + 2 * lab.bench.launch.settings.run_timeout
     effects: list[Effect] = []
-    best, spent, trials, complete = float("inf"), 0, 0, True
+    best, cold_trials, trials, complete = float("inf"), 0, 0, True
     plans: dict[str, tuple[list[Example], Watch]] = {}
     for cost, edit in queue:
         if cost > best + MARGIN:
             break
-        if spent >= _MOST_TRIALS or time.monotonic() > deadline:
+        if trials >= _MOST_TRIALS or time.monotonic() > deadline:
             complete = False
             break
+        if not lab.patch(edit.edits):
+            cold_trials += 1
+            if cold_trials > _MOST_COLD_TRIALS:
+                complete = False
+                continue
         unit = lab.snapshot.unit_at(edit.focus.start)
         if unit.symbol not in plans:
             plans[unit.symbol] = _plan(lab, symptoms, unit.symbol, unit.kind == "function")
@@ -78,7 +83,7 @@ async def search(lab: Lab, symptoms: Symptoms, queue: Sequence[tuple[float, Smal
         if not edit.cost and outcomes[0].status != "passed" and _ran_on_import(lab, unit.symbol):
             async with lab.edited(lab.snapshot.edited(edit.edits)) as cold:
                 outcomes = await cold.run(examples, watch)
-        trials, spent = trials + 1, spent + (1 if lab.patch(edit.edits) else _COLD_TRIAL)
+        trials += 1
         if outcomes[0].status == "passed":
             cures = len(outcomes) == len(examples) and outcomes[-1].status in ("passed", "skipped")
             effects.append(Effect(edit, cost + _ODDNESS * _added_oddness(lab.snapshot, edit), cures))

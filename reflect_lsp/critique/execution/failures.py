@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reflect_lsp.critique import run_rules
 from reflect_lsp.critique.critic import Target
@@ -49,8 +49,9 @@ class Subject:
 
 
 class Failures:
-    def __init__(self, subjects: Sequence[Subject], base_of: BaseOf) -> None:
+    def __init__(self, subjects: Sequence[Subject], base_of: BaseOf, known: Sequence[Finding]) -> None:
         self._subjects = subjects
+        self._known = [finding for finding in known if finding.at_least("major")]
         self._base_of = base_of
         self._results = list({(r.source, r.example): r for s in subjects for r in s.results}.values())
 
@@ -82,7 +83,7 @@ class Failures:
                 break
         if best is None:
             return self._at_the_example(seed, involved), []
-        subject, diagnosis = best
+        subject, diagnosis = best[0], _corroborated(best[1], best[0].lab.snapshot, self._known)
         top = diagnosis.locations[0]
         place = (subject.lab.path, subject.lab.snapshot.unit_at(top.span.start).symbol)
         is_sure = bool(diagnosis.cures) or CHANGED in top.reasons
@@ -200,6 +201,20 @@ class Failures:
             if top and unit.symbol in subject.symbols:
                 return Report((_finding(lab, seed, [], Diagnosis(), header(definition_of(top))),))
         return None
+
+
+def _corroborated(diagnosis: Diagnosis, snapshot: Snapshot, known: Sequence[Finding]) -> Diagnosis:
+    """Where no edit has shown the cause, a suspect in which a tool sees a fault goes first."""
+    for location in diagnosis.locations if not diagnosis.cures else ():
+        for fault in known:
+            if fault.path == snapshot.path and not fault.lead and fault.span.overlaps(location.span):
+                first = replace(
+                    location, reasons=(f"{fault.critic} finds {fault.rule} here", *location.reasons)
+                )
+                return replace(
+                    diagnosis, locations=(first, *(x for x in diagnosis.locations if x != location))
+                )
+    return diagnosis
 
 
 def _never_entered(seed: Result, involved: Sequence[Subject]) -> Report:

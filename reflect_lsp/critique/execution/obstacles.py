@@ -46,7 +46,9 @@ def obstacles(subject: Subject) -> Report:
         else:
             reasons[_reason(module, seconds)].append(lab.path)
     for path, outcome in lab.bench.uncollected.items():
-        if path in lab.test_files and not crash:
+        if path in lab.test_files and outcome.status == "skipped":
+            notes.append(f"{path} skips itself, so its tests did not run: {outcome.message}")
+        elif path in lab.test_files and not crash:
             reasons[_reason(outcome, seconds)].append(path)
     messages = [f"{_listed(names)} could not be run: {reason}" for reason, names in reasons.items()]
     if lab.unrun:

@@ -137,6 +137,11 @@ class Suite:
                     cause = getattr(error, "cause", None) or error.__cause__ or error
                     self.uncollected[path] = self._loading.describe(cause)
 
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped and report.nodeid in self._workspace.tests:
+            reason = str(report.longrepr[-1]).replace("Skipped: ", "", 1)
+            self.uncollected[report.nodeid] = {"status": "skipped", "message": reason}
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         for item in session.items:
