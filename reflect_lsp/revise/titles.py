@@ -29,6 +29,8 @@ def title_of(before: Snapshot, after: Snapshot) -> str:
         gone, come = before.slice(small[index].span).strip(), small[index].text.strip()
         if _ONE_TOKEN.fullmatch(gone) and _ONE_TOKEN.fullmatch(come):
             return f"Replace `{gone}` with `{come}`"
+        if not come and not re.search(r"""["'()\[\]{}]""", gone):
+            return f"Remove {_quoted([gone])}"
         # What differs may start and end in the middle of an expression, so the whole of that is named.
         if come:
             node = node_at(after.root, after.stripped(written(small)[index]))

@@ -8,7 +8,8 @@ from reflect_lsp.syntax.snapshot import Snapshot
     ("before", "after", "title"),
     [
         ("x = a < b\n", "x = a <= b\n", "Replace `<` with `<=`"),
-        ("x = len(a) - 1\n", "x = len(a)\n", "Change to `x = len(a)`"),
+        ("x = len(a) - 1\n", "x = len(a)\n", "Remove `- 1`"),
+        ("x = abs(a)\n", "x = a\n", "Change to `x = a`"),
         ("if p < 1 and p > 9:\n    f()\n", "if not 1 <= p <= 9:\n    f()\n", "Change to `not 1 <= p <= 9`"),
         (
             "import a\n\nx = t.utcnow()\n",
