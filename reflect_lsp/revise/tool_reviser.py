@@ -25,14 +25,20 @@ def free_candidates(finding: Finding) -> Iterator[Candidate]:
             yield widened
         yield proposal
     if finding.rule == "undefined-name":
-        name = finding.snapshot.slice(finding.span)
-        after = finding.snapshot.data[finding.span.end : finding.span.end + 1]
-        # `datetime.now()` and `pprint(…)` want the member of that name. The type check tells which is meant.
-        statements = [f"import {name}"] * (after == b".") + [f"from {name} import {name}"] * (
-            after in (b".", b"(")
-        )
-        for statement in statements if name in sys.stdlib_module_names - _NOT_LIBRARIES else ():
+        for statement in _imports_for(finding):
             yield Candidate(with_imports(finding.snapshot, [], [statement]), f"Add `{statement}`", "template")
+
+
+def _imports_for(finding: Finding) -> Iterator[str]:
+    name = finding.snapshot.slice(finding.span)
+    if name not in sys.stdlib_module_names or name in _NOT_LIBRARIES:
+        return
+    after = finding.snapshot.data[finding.span.end : finding.span.end + 1]
+    if after == b".":
+        yield f"import {name}"
+    # `datetime.now()` and `pprint(…)` want the member of that name. The type check tells which is meant.
+    if after in (b".", b"("):
+        yield f"from {name} import {name}"
 
 
 def _with_optional_annotation(finding: Finding, proposal: Candidate) -> Candidate | None:
