@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reflect_lsp.api import refine, refine_async, review, review_async
-    from reflect_lsp.batch import UsageError
+    from reflect_lsp.app.request import UsageError
     from reflect_lsp.findings import Evidence, Failure, Finding, Fix, Report, Usage
-    from reflect_lsp.revise.serialising import refinement_json, report_json
-    from reflect_lsp.revise.versions import Refinement
+    from reflect_lsp.fix.versions import Refinement
+    from reflect_lsp.report.contract import refinement_json, report_json
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,10 +28,14 @@ __all__ = [
     "review_async",
 ]
 
+# `reflect_lsp.review` is the function. Python binds a subpackage to its name once, on its first import.
+import_module(f"{__name__}.review")
+del globals()["review"]
+
 
 def __getattr__(name: str) -> Any:
     """Every command imports this package, so the names are loaded when they are first used."""
-    for module in ("findings", "api", "revise.serialising") if name in __all__ else ():
+    for module in ("findings", "api", "report.contract") if name in __all__ else ():
         if found := getattr(import_module(f"{__name__}.{module}"), name, None):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

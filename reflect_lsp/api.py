@@ -8,16 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from reflect_lsp.batch import Batch, Request, Shard, UsageError, read_snapshot, selected
-from reflect_lsp.critique.project import Project
+from reflect_lsp.app.batch import Batch
+from reflect_lsp.app.interrupting import unless
+from reflect_lsp.app.project import Project
+from reflect_lsp.app.reading import read_snapshot, selected
+from reflect_lsp.app.request import Request, Shard, UsageError
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.revise.interrupting import unless
-from reflect_lsp.revise.refine import GoalError, Refine
-from reflect_lsp.revise.versions import Refinement
+from reflect_lsp.fix.refine import GoalError, Refine
+from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.store.writing import WriteError, write_source
-from reflect_lsp.syntax.decoding import UnreadableError, check_limits
-from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.text.decoding import UnreadableError, check_limits
+from reflect_lsp.text.snapshot import Snapshot
 
 P = ParamSpec("P")
 T = TypeVar("T")

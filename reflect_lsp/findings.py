@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Edit, Span
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
 
 Severity = Literal["critical", "major", "minor"]
 Grounding = Literal["reproduced", "tool", "unverified"]

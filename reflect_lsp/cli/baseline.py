@@ -5,14 +5,16 @@ from typing import Any
 
 import click
 
-from reflect_lsp.batch import Batch, Request
-from reflect_lsp.batch.baseline import accept
-from reflect_lsp.cli.formats.text import failure_lines
+from reflect_lsp.app.baseline import accept
+from reflect_lsp.app.batch import Batch
+from reflect_lsp.app.request import Request
 from reflect_lsp.cli.options import USAGE, exit_code, run_interruptibly, setting_options
-from reflect_lsp.cli.terminal import inert, progress_bar, say
+from reflect_lsp.cli.terminal import progress_bar, say
 from reflect_lsp.findings import SYNTAX_ERROR
-from reflect_lsp.revise.serialising import shown_path
-from reflect_lsp.revise.summaries import counted
+from reflect_lsp.report.contract import shown_path
+from reflect_lsp.report.sentences import counted
+from reflect_lsp.report.text import failure_lines
+from reflect_lsp.text.printing import inert
 
 
 @click.command()

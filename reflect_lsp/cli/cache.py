@@ -6,7 +6,7 @@ import click
 
 from reflect_lsp.cli.options import INCOMPLETE
 from reflect_lsp.cli.terminal import say
-from reflect_lsp.revise.summaries import counted
+from reflect_lsp.report.sentences import counted
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import SIZE_LIMIT, Cache
 

@@ -8,18 +8,19 @@ from importlib.resources import files
 
 import click
 
-from reflect_lsp.cli.formats.text import failure_lines
+from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
-from reflect_lsp.cli.terminal import inert, say
-from reflect_lsp.critique.project import Project
-from reflect_lsp.critique.rules import FOLDER, CriticFile
-from reflect_lsp.revise.examples import Trial, run_examples
-from reflect_lsp.revise.serialising import shown_path
+from reflect_lsp.cli.terminal import say
+from reflect_lsp.fix.examples import RuleExample, run_examples
+from reflect_lsp.languages.python.syntax.query import outline_of
+from reflect_lsp.report.contract import shown_path
+from reflect_lsp.report.text import failure_lines
+from reflect_lsp.review.rules import FOLDER, CriticFile
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
-from reflect_lsp.syntax.decoding import UnreadableError
-from reflect_lsp.syntax.query import outline_of
-from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.text.decoding import UnreadableError
+from reflect_lsp.text.printing import inert
+from reflect_lsp.text.snapshot import Snapshot
 
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
 
@@ -102,16 +103,20 @@ def test(names: tuple[str, ...]) -> None:
     critics = _chosen(project, names) or [critic for critic in project.rulebook.critics if critic.path]
     rules = [rule for critic in critics for rule in critic.rules if project.rulebook.get(rule.id) is rule]
 
-    async def run() -> list[Trial]:
+    async def run() -> list[RuleExample]:
         async with project:
             return await run_examples(project, rules)
 
-    trials = asyncio.run(run())
-    for trial in (trial for trial in trials if trial.status != "passed"):
-        say(inert(f"{trial.status}: {trial.rule.id}, {trial.kind} example {trial.number}: {trial.detail}"))
+    examples = asyncio.run(run())
+    for example in (example for example in examples if example.status != "passed"):
+        say(
+            inert(
+                f"{example.status}: {example.rule.id}, {example.kind} example {example.number}: {example.detail}"
+            )
+        )
     for rule in (rule for rule in rules if not rule.bad):
         say(f"note: {rule.id} has no bad example")
-    counts = Counter(trial.status for trial in trials)
+    counts = Counter(example.status for example in examples)
     tally = (
         f"{counts['passed']} passed, {counts['failed']} failed, {counts['not-run'] + counts['error']} not run"
     )

@@ -6,14 +6,15 @@ from pathlib import Path
 import click
 
 from reflect_lsp.api import review_async
+from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import OneLineError
-from reflect_lsp.cli.terminal import inert, say
-from reflect_lsp.critique.dismissing import Shown, dismiss, recall, undo
-from reflect_lsp.critique.project import Project
-from reflect_lsp.revise.serialising import shown_path
+from reflect_lsp.cli.terminal import say
+from reflect_lsp.report.contract import shown_path
+from reflect_lsp.review.dismissing import Shown, dismiss, recall, undo
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.store.writing import WriteError
+from reflect_lsp.text.printing import inert
 
 
 @click.command()

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reflect_lsp.cli.options import CLEAN, INCOMPLETE, OneLineError, run_interruptibly, setting_options
-from reflect_lsp.cli.terminal import inert, progress_bar, say
+from reflect_lsp.cli.terminal import progress_bar, say
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import cache_folder
+from reflect_lsp.text.printing import inert
 
 if TYPE_CHECKING:
     from reflect_lsp.evaluation.arms import Arm
@@ -51,9 +52,9 @@ def command(data: Path, names: tuple[str, ...], limit: int | None, output: str, 
     DATA is a HumanEvalFix file, or a folder whose subfolders each hold a buggy.py and a fixed.py.
     Caps hold for each program. Exits 3 when a case is incomplete; run it again to resume.
     """
+    from reflect_lsp.app.interrupting import unless
     from reflect_lsp.evaluation.campaign import Campaign
     from reflect_lsp.evaluation.cases import CaseError, load_cases
-    from reflect_lsp.revise.interrupting import unless
 
     # The cases are reviewed in folders of their own, from which a relative path leads nowhere.
     if overrides["python"] and Path(overrides["python"]).exists():

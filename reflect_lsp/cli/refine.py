@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from reflect_lsp.api import refine_async
-from reflect_lsp.batch import UsageError
-from reflect_lsp.cli.formats.text import failure_lines
+from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli.options import (
     INCOMPLETE,
     OneLineError,
@@ -18,10 +17,12 @@ from reflect_lsp.cli.options import (
     run_interruptibly,
     setting_options,
 )
-from reflect_lsp.cli.terminal import inert, progress_bar, say
-from reflect_lsp.revise.serialising import refinement_json, shown_path
-from reflect_lsp.revise.summaries import account, outcome
-from reflect_lsp.revise.versions import Refinement
+from reflect_lsp.cli.terminal import progress_bar, say
+from reflect_lsp.fix.versions import Refinement
+from reflect_lsp.report.contract import refinement_json, shown_path
+from reflect_lsp.report.sentences import account, outcome
+from reflect_lsp.report.text import failure_lines
+from reflect_lsp.text.printing import inert
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -7,15 +7,17 @@ from typing import Any
 
 import click
 
-from reflect_lsp.batch import Batch, Request, Shard, UsageError
-from reflect_lsp.cli.formats import NAMES, render
-from reflect_lsp.cli.formats.files import Output, read_outputs, write_outputs
-from reflect_lsp.cli.formats.outcome import Outcome
-from reflect_lsp.cli.formats.text import failure_lines
+from reflect_lsp.app.batch import Batch
+from reflect_lsp.app.request import Request, Shard, UsageError
 from reflect_lsp.cli.options import OneLineError, exit_code, lines_option, run_interruptibly, setting_options
-from reflect_lsp.cli.terminal import inert, progress_bar, say
+from reflect_lsp.cli.outputs import Output, read_outputs, write_outputs
+from reflect_lsp.cli.terminal import progress_bar, say
 from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
-from reflect_lsp.syntax.decoding import MAX_BYTES
+from reflect_lsp.report import NAMES, render
+from reflect_lsp.report.summary import Summary
+from reflect_lsp.report.text import failure_lines
+from reflect_lsp.text.decoding import MAX_BYTES
+from reflect_lsp.text.printing import inert
 
 _STDIN = "-"
 _REQUEST = (
@@ -70,17 +72,18 @@ def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **opti
             report = run_interruptibly(batch.run_unless)
     except UsageError as error:
         # A later step would otherwise upload an earlier run's report.
-        write_outputs(outputs, Outcome(Report(failures=(Failure(None, "review", str(error), "usage"),))))
+        write_outputs(outputs, Summary(Report(failures=(Failure(None, "review", str(error), "usage"),))))
         raise OneLineError(inert(str(error))) from None
     failing = [finding for finding in report.findings if _is_grave(finding, batch)]
     excused = 0 if fail_unverified else sum(finding.grounding == "unverified" for finding in failing)
-    outcome = Outcome(report, excused, request.shard, request.is_change)
-    if unwritten := write_outputs(outputs, outcome):
-        outcome = replace(outcome, report=Report.merged([report, Report(failures=unwritten)]))
-    for line in failure_lines(outcome.report.failures):
+    shard = (request.shard.index, request.shard.count) if request.shard else None
+    summary = Summary(report, excused, shard, request.is_change)
+    if unwritten := write_outputs(outputs, summary):
+        summary = replace(summary, report=Report.merged([report, Report(failures=unwritten)]))
+    for line in failure_lines(summary.report.failures):
         say(line, error=True)
-    say(_estimate(printed, report) if request.dry_run else render(printed, outcome))
-    sys.exit(exit_code(outcome.report.failures, len(failing) > excused))
+    say(_estimate(printed, report) if request.dry_run else render(printed, summary))
+    sys.exit(exit_code(summary.report.failures, len(failing) > excused))
 
 
 def _request(
@@ -114,8 +117,8 @@ def _shard(value: str | None) -> Shard | None:
 
 
 def _estimate(printed: str, report: Report) -> str:
-    from reflect_lsp.batch.estimating import DryRun
-    from reflect_lsp.cli.formats import dry_run
+    from reflect_lsp.app.estimating import DryRun
+    from reflect_lsp.cli import dry_run
 
     assert isinstance(report, DryRun)
     return dry_run.render(printed, report)

@@ -7,19 +7,19 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from reflect_lsp.backends.model.errors import ModelError
-from reflect_lsp.critique.critic import Job, Target
-from reflect_lsp.critique.driver import Review, collect
-from reflect_lsp.critique.execution.sources import digest
-from reflect_lsp.critique.project import Project
+from reflect_lsp.app.project import Project
 from reflect_lsp.evaluation.cases import MODULE
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
-from reflect_lsp.revise.fixer import Fixer, bounds_of
-from reflect_lsp.revise.refine import Refine
-from reflect_lsp.revise.reviser import Task
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.refine import Refine
+from reflect_lsp.fix.reviser import Task
+from reflect_lsp.languages.python.runner.sources import digest
+from reflect_lsp.model.errors import ModelError
+from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.review.driver import Review, collect
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import collide
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import collide
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ async def _pipeline(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
 
 async def _model_alone(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
     """No tool's findings go into the prompt, no claim is checked, and the first revision is taken as it is."""
-    from reflect_lsp.critique.model.critic import ModelCritic
-    from reflect_lsp.revise.model_reviser import ModelReviser
+    from reflect_lsp.fix.model_reviser import ModelReviser
+    from reflect_lsp.review.model.critic import ModelCritic
 
     budget = project.budget()
     report = await collect(ModelCritic(project), Job((Target(snapshot),), budget))

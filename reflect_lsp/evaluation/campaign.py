@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from reflect_lsp.critique.execution.sources import digest
 from reflect_lsp.evaluation.arms import Arm
 from reflect_lsp.evaluation.cases import Case
 from reflect_lsp.evaluation.scoring import Score, score
+from reflect_lsp.languages.python.runner.sources import digest
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import Cache, cache_key

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
-from reflect_lsp.backends.runner.outcomes import RunnerError
 from reflect_lsp.evaluation.arms import RUN, Arm, answer, open_project
 from reflect_lsp.evaluation.cases import Case
+from reflect_lsp.languages.python.runner.outcomes import RunnerError
 
 Verdict = Literal["none", "right", "wrong", "unjudged"]
 
@@ -82,12 +82,12 @@ async def _passes(program: str, tests: str, settings: Mapping[str, Any]) -> bool
     try:
         async with project:
             assert project.execution is not None
-            async with await project.execution.lab(snapshot) as lab:
-                results = await lab.results(snapshot.units)
+            async with await project.execution.runner_for(snapshot) as runner:
+                results = await runner.results(snapshot.units)
     finally:
         shutil.rmtree(project.root, ignore_errors=True)
     statuses = {result.outcome.status for result in results if result.example.kind == "test"}
-    return statuses - {"skipped"} == {"passed"} and not lab.unrun
+    return statuses - {"skipped"} == {"passed"} and not runner.unrun
 
 
 def _tree(source: str) -> str | None:

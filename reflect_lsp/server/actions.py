@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 
 from lsprotocol import types
 
-from reflect_lsp.critique.ignore_comments import ignore_edit
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
-from reflect_lsp.revise.fixer import result_of
+from reflect_lsp.fix.fixer import result_of
+from reflect_lsp.review.ignore_comments import ignore_edit
 from reflect_lsp.server.diagnostics import diagnostic, first_line
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.syntax.diffing import minimal_edits
-from reflect_lsp.syntax.spans import Edit
+from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.spans import Edit
 
 QUICK_FIX, REFINE, FIX_ALL, REVIEW = (
     "quickfix",

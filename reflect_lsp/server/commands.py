@@ -8,10 +8,10 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from reflect_lsp.critique.dismissing import Shown, dismiss
 from reflect_lsp.findings import Finding
-from reflect_lsp.revise.serialising import report_json
-from reflect_lsp.revise.summaries import counted
+from reflect_lsp.report.contract import report_json
+from reflect_lsp.report.sentences import counted
+from reflect_lsp.review.dismissing import Shown, dismiss
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
@@ -21,8 +21,8 @@ from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
 from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError
-from reflect_lsp.syntax.decoding import UnreadableError, check_limits
-from reflect_lsp.syntax.spans import Span
+from reflect_lsp.text.decoding import UnreadableError, check_limits
+from reflect_lsp.text.spans import Span
 
 Arguments = Mapping[str, Any]
 

@@ -8,7 +8,7 @@ from lsprotocol import types
 
 from reflect_lsp.findings import GROUNDS, Evidence, Finding
 from reflect_lsp.server.documents import Document
-from reflect_lsp.syntax.spans import Span
+from reflect_lsp.text.spans import Span
 
 SOURCE = "reflect"
 _FIRST_LINE = 79

@@ -13,14 +13,14 @@ from urllib.parse import urlsplit
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
-from reflect_lsp.critique.moving import moved_finding
 from reflect_lsp.findings import Finding
+from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
+from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.syntax.decoding import to_utf8
-from reflect_lsp.syntax.diffing import minimal_edits, narrowed
-from reflect_lsp.syntax.python import SUFFIXES
-from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Edit, Span
+from reflect_lsp.text.decoding import to_utf8
+from reflect_lsp.text.diffing import minimal_edits, narrowed
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
 
 _MOST_EXPECTED = 64
 

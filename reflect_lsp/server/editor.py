@@ -13,7 +13,7 @@ from pygls.lsp.server import LanguageServer
 
 from reflect_lsp.server.documents import Document
 from reflect_lsp.settings.tables import lookup
-from reflect_lsp.syntax.spans import Edit
+from reflect_lsp.text.spans import Edit
 
 STATUS, PREVIEW, WITHDRAW = "reflect/status", "reflect/preview", "reflect/withdraw"
 _SECONDS_FOR_AN_EDIT = 3

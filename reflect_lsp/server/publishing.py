@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.critique.project import Project
+from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.revise.summaries import counted
+from reflect_lsp.report.sentences import counted
 from reflect_lsp.server.diagnostics import diagnostic, visible
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import Editor

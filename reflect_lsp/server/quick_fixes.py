@@ -4,17 +4,17 @@ import asyncio
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from reflect_lsp.critique.critic import Job, Target
-from reflect_lsp.critique.driver import Review
 from reflect_lsp.findings import Finding, Fix
-from reflect_lsp.revise.fixer import Fixer, bounds_of
-from reflect_lsp.revise.reviser import Task
-from reflect_lsp.revise.tool_reviser import free_candidates
-from reflect_lsp.revise.verifier import UncheckedError
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.reviser import Task
+from reflect_lsp.fix.tool_reviser import free_candidates
+from reflect_lsp.fix.verifier import UncheckedError
+from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.review.driver import Review
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Snapshot
 
 MOST_AT_ONCE = 8
 _SECONDS_TO_WAIT = 2

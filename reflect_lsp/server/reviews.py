@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from reflect_lsp.critique.critic import Job, Target
-from reflect_lsp.critique.driver import Review
-from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.critique.project import Project
+from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
+from reflect_lsp.languages.python.syntax.outline import Outline
+from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.review.driver import Review
+from reflect_lsp.review.ignore_comments import is_ignored
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.syntax.decoding import UnreadableError
-from reflect_lsp.syntax.diffing import minimal_edits
-from reflect_lsp.syntax.outline import Outline
-from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Span, stretch
-from reflect_lsp.syntax.units import Unit
+from reflect_lsp.text.decoding import UnreadableError
+from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span, stretch
+from reflect_lsp.text.units import Unit
 
 KIND = "review"
 Cause = Literal["open", "save", "auto-save", "demand"]

@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from reflect_lsp.critique.project import Project
+from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Finding, Fix
-from reflect_lsp.revise.fixer import Fixer, bounds_of, result_of
-from reflect_lsp.revise.rebasing import StaleError, rebased
-from reflect_lsp.revise.refine import GoalError, Refine
-from reflect_lsp.revise.reviser import Task
-from reflect_lsp.revise.serialising import refinement_json
-from reflect_lsp.revise.summaries import account, outcome
-from reflect_lsp.revise.verifier import Verifier
+from reflect_lsp.fix.fixer import Fixer, bounds_of, result_of
+from reflect_lsp.fix.rebasing import StaleError, rebased
+from reflect_lsp.fix.refine import GoalError, Refine
+from reflect_lsp.fix.reviser import Task
+from reflect_lsp.fix.verifier import Verifier
+from reflect_lsp.report.contract import refinement_json
+from reflect_lsp.report.sentences import account, outcome
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.syntax.diffing import minimal_edits, unified
-from reflect_lsp.syntax.spans import Span, cover
+from reflect_lsp.text.diffing import minimal_edits, unified
+from reflect_lsp.text.spans import Span, cover
 
 _TRIES = 4
 

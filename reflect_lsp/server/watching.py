@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.backends.walking import python_files
+from reflect_lsp.repo.walking import python_files
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.reviews import Reviews

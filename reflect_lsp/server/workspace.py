@@ -14,9 +14,9 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from reflect_lsp.backends.environment import package_folders
-from reflect_lsp.backends.walking import ignored_files, is_foreign
-from reflect_lsp.critique.project import Project
+from reflect_lsp.app.project import Project
+from reflect_lsp.languages.python.environment import package_folders
+from reflect_lsp.repo.walking import ignored_files, is_foreign
 from reflect_lsp.server.documents import Document, path_of
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.settings import Settings

@@ -51,10 +51,17 @@ class Settings:
     sandbox: bool = _user(True)
     run_timeout: float = _cap(10.0, least=0.1)
     run_memory: int = _cap(2048, least=64)
+    run_variables: tuple[str, ...] = _user(())
+    run_env_file: str | None = _user(None)
+    run_ports: tuple[int, ...] = _user(())
+    run_sockets: tuple[str, ...] = _user(())
+    test_command: str | None = None
 
     rules: Mapping[str, RuleSetting] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     fail_on: Literal["critical", "major", "minor", "never"] = "major"
+    languages: tuple[Literal["python", "notebook", "typescript", "go"], ...] | None = None
+    send_other_files: bool = _user(True)
     guidance: bool = False
     second_opinion: bool = True
     learn: bool = _user(True)

@@ -33,7 +33,7 @@ Kind = Literal["fixed", "dismissed", "reproduced", "refuted", "accepted", "disca
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Feedback:
     finding: str
     rule: str
     model: str
@@ -62,7 +62,7 @@ class Memory:
         name = hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
         self.database = Database(folder / "memory" / f"{name}.sqlite", FORMAT, _SCHEMA)
 
-    def record(self, outcome: Outcome) -> bool:
+    def record(self, outcome: Feedback) -> bool:
         """False when it was known: seeing the same thing again is no new evidence."""
         values = [time.time(), outcome.finding, outcome.rule, outcome.model, outcome.kind, outcome.detail]
         self.database.write("INSERT OR IGNORE INTO outcomes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
@@ -71,14 +71,14 @@ class Memory:
     def forget(self, finding: str, kind: Kind) -> None:
         self.database.read("DELETE FROM outcomes WHERE finding = ? AND kind = ?", [finding, kind])
 
-    def outcomes(self, rule: str, model: str, most: int = 200) -> list[Outcome]:
+    def outcomes(self, rule: str, model: str, most: int = 200) -> list[Feedback]:
         """The latest of the recent ones, oldest first."""
         rows = self.database.read(
             """SELECT finding, rule, model, kind, detail, number FROM outcomes
                WHERE rule = ? AND model = ? AND time > ? ORDER BY number DESC LIMIT ?""",
             [rule, model, time.time() - RECENT_DAYS * 86400, most],
         )
-        return [Outcome(*row) for row in reversed(rows)]
+        return [Feedback(*row) for row in reversed(rows)]
 
     def counts(self) -> list[tuple[str, str, Kind, int]]:
         """How often each rule and model had each kind of outcome."""

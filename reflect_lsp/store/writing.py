@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reflect_lsp.settings.places import state_folder
-from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Snapshot
 
 
 class WriteError(Exception):

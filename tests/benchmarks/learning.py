@@ -9,12 +9,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.critique.learning import Learning
 from reflect_lsp.findings import Finding
+from reflect_lsp.review.learning import Learning
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.memory import Memory
-from reflect_lsp.syntax.snapshot import Snapshot
-from reflect_lsp.syntax.spans import Span
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
 
 # Engine, precision, and share of all findings. Together they are right 61% of the time.
 RULES = [

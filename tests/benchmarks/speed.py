@@ -19,8 +19,8 @@ from pathlib import Path
 
 import psutil
 
-from reflect_lsp.backends.ruff import ruff_program
-from reflect_lsp.backends.ty import ty_program
+from reflect_lsp.languages.python.tools.ruff import ruff_program
+from reflect_lsp.languages.python.tools.ty import ty_program
 from tests.benchmarks.corpus import VERSIONS, sdist
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder

@@ -14,8 +14,8 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.cli.formats import NAMES, markdown, sarif
-from reflect_lsp.cli.formats.escaping import code, defused, fenced, prose
+from reflect_lsp.report import NAMES, markdown, sarif
+from reflect_lsp.report.escaping import code, defused, fenced, prose
 from tests.ci.samples import MUTABLE, NEW_BUG, OLD_BUG, TOTAL
 from tests.support.model import claim, error, revision
 

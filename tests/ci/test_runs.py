@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from reflect_lsp.backends import ty
-from reflect_lsp.batch import Shard
+from reflect_lsp.app.request import Shard
+from reflect_lsp.languages.python.tools import ty
 from tests.ci.samples import CALLER, NEW_BUG, OLD_BUG, PRICES, PRICES_WITH_TAX, TOTAL, found
 from tests.support.model import claim, error
 from tests.support.projects import user_settings

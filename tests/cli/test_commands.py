@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from reflect_lsp.cli import main
+from reflect_lsp.review.gate import Gate
 from tests.support.model import claim, error, revision
 
 SOURCE = "def f(a):\n    b = a - 1\n    return b, nope\n"
@@ -19,7 +20,7 @@ def test_every_command_has_help(project):
 
 def test_a_fault_of_ours_is_one_line_and_never_reads_as_findings(project, monkeypatch):
     monkeypatch.delenv("REFLECT_DEBUG")
-    monkeypatch.setattr("reflect_lsp.critique.gate.Gate.apply", lambda *_: 1 / 0)
+    monkeypatch.setattr(Gate, "apply", lambda *_: 1 / 0)
     project.write("a.py", SOURCE)
     result = CliRunner().invoke(main, ["review"])
     assert (result.exit_code, result.stderr.count("\n")) == (3, 1)

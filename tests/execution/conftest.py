@@ -1,6 +1,6 @@
 import pytest
 
-from reflect_lsp.backends.runner.session import Session
+from reflect_lsp.languages.python.runner.session import Session
 from tests.execution.workshop import PYPROJECT, Workshop
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.backends.runner import worker as worker_package
-from reflect_lsp.backends.runner.interpreter import find_interpreter
-from reflect_lsp.backends.runner.outcomes import Example, Patch, RunnerError, Watch
-from reflect_lsp.backends.runner.session import Launch, Session
+from reflect_lsp.languages.python.runner import worker as worker_package
+from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, RunnerError, RunOptions
+from reflect_lsp.languages.python.runner.session import Launch, Session
 from reflect_lsp.settings import Settings
 
 UNRULY = """
@@ -72,7 +72,7 @@ async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, cal
     shop.write({"thing.py": UNRULY})
     worker = session(shop)
     try:
-        first, second = await worker.run([witness(f"{call}()"), witness("assert fine() == 1")], Watch())
+        first, second = await worker.run([witness(f"{call}()"), witness("assert fine() == 1")], RunOptions())
     finally:
         await worker.close()
     assert (first.status, first.error, second.status) == (status, error, "passed")
@@ -84,9 +84,9 @@ async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorato
     worker, examples = session(shop), [witness("assert one() == 2")]
     try:
         (patched,) = await worker.run(
-            examples, Watch(), Patch("@functools.cache\ndef one():\n    return 2", 3, 3)
+            examples, RunOptions(), BodySwap("@functools.cache\ndef one():\n    return 2", 3, 3)
         )
-        (plain,) = await worker.run(examples, Watch())
+        (plain,) = await worker.run(examples, RunOptions())
     finally:
         await worker.close()
     assert (patched.status, plain.status, plain.actual) == ("passed", "failed", "1")
@@ -96,7 +96,7 @@ async def test_it_runs_where_there_is_no_fork(shop):
     shop.write({"thing.py": "import os\ndel os.fork\nseen = []\n"})
     worker, example = session(shop), witness("seen.append(1); assert seen == [1]")
     try:
-        outcomes = [*await worker.run([example], Watch()), *await worker.run([example], Watch())]
+        outcomes = [*await worker.run([example], RunOptions()), *await worker.run([example], RunOptions())]
     finally:
         await worker.close()
     assert [outcome.status for outcome in outcomes] == ["passed", "passed"]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.backends import sandbox
-from reflect_lsp.backends.runner.outcomes import Example, Watch
+from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.sandbox import bubblewrap as sandbox
 from tests.support.programs import require
 
 
@@ -21,8 +21,11 @@ def boxed(shop):
 
 
 async def succeeds(shop, *sources):
-    async with shop.project() as project, await project.execution.lab(shop.snapshot("thing.py")) as lab:
-        outcomes = await lab.run([Example("witness", "", source) for source in sources], Watch())
+    async with (
+        shop.project() as project,
+        await project.execution.runner_for(shop.snapshot("thing.py")) as runner,
+    ):
+        outcomes = await runner.run([Example("witness", "", source) for source in sources], RunOptions())
     return [outcome.status == "passed" for outcome in outcomes]
 
 

@@ -6,9 +6,9 @@ import textwrap
 
 import pytest
 
-from reflect_lsp.syntax.small_edits import Scope, small_edits
-from reflect_lsp.syntax.small_edits.oddness import oddness
-from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.languages.python.repair.small_edits import Scope, small_edits
+from reflect_lsp.languages.python.repair.small_edits.oddness import oddness
+from reflect_lsp.text.snapshot import Snapshot
 
 
 def scope_of(body):

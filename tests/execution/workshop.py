@@ -5,12 +5,12 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from reflect_lsp.critique.critic import Job, Target
-from reflect_lsp.critique.driver import collect
-from reflect_lsp.critique.project import Project
-from reflect_lsp.revise.fixer import Fixer, bounds_of
-from reflect_lsp.revise.reviser import Task
-from reflect_lsp.syntax.snapshot import Snapshot
+from reflect_lsp.app.project import Project
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.reviser import Task
+from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.review.driver import collect
+from reflect_lsp.text.snapshot import Snapshot
 
 # Loading the plugins of our own environment would take most of each test's time.
 PYPROJECT = '[tool.pytest.ini_options]\naddopts = "--disable-plugin-autoload"\n'

@@ -15,7 +15,7 @@ import pytest
 from reflect_lsp.settings.places import cache_folder, state_folder
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.store.dismissals import read_dismissals
-from reflect_lsp.store.memory import Memory, Outcome
+from reflect_lsp.store.memory import Feedback, Memory
 from tests.support.model import claim
 from tests.support.session import editing
 
@@ -142,7 +142,7 @@ def test_a_crafted_row_is_not_unpickled_and_deletes_no_file(reviewed, model):
 
 def test_damaged_memory_is_set_aside_and_a_newer_format_is_left_alone(reviewed):
     memory = Memory(state_folder(), reviewed.root)
-    memory.record(Outcome("id", "rule", "", "fixed"))
+    memory.record(Feedback("id", "rule", "", "fixed"))
     memory.database.write("PRAGMA user_version = 2")
     memory.database.close()
     newer = memory.database.path.read_bytes()

@@ -1,0 +1,63 @@
+"""A dry run: what a review would send, counted and not sent."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Self
+
+from reflect_lsp.app.project import Project
+from reflect_lsp.findings import Report
+from reflect_lsp.model.budget import estimate_tokens
+from reflect_lsp.review.critic import Job
+from reflect_lsp.review.driver import run_tools
+from reflect_lsp.review.model.critic import ModelCritic
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The critique alone: second opinions and fixes depend on what it finds."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    """On the high side, as the budget counts them."""
+    most_completion_tokens: int = 0
+    units: int = 0
+    units_cached: int = 0
+    prompt_cost: float = 0.0
+    most_cost: float = 0.0
+    """With every reply at its limit. Costs are 0 without prices."""
+
+
+@dataclass(frozen=True)
+class DryRun(Report):
+    """It has no findings, because nothing was reviewed."""
+
+    estimate: Estimate = Estimate()
+
+    @classmethod
+    def of(cls, report: Report, estimates: Sequence[Estimate]) -> Self:
+        total = Estimate(*map(sum, zip(*map(astuple, estimates), strict=True)))
+        return cls(failures=report.failures, notes=report.notes, files=report.files, estimate=total)
+
+
+async def estimate(project: Project, job: Job) -> tuple[Report, Estimate]:
+    """The tools do run, since their results are part of each prompt and of its cache key."""
+    budget, settings = job.budget, project.settings
+    assert budget is not None
+    tools = await run_tools(project, [target.snapshot for target in job.targets])
+    plan = await ModelCritic(project).plan(replace(job, known=tools.findings))
+    prompts = [briefing.prompt(batch) for briefing, batch in plan.batches]
+    sent = sum(estimate_tokens(prompt.system + prompt.user) for prompt in prompts)
+    replies = len(prompts) * settings.reply_tokens
+    notes = (
+        []
+        if settings.model
+        else ["No model is named, so a review would send nothing; this is what one would get"]
+    )
+    if sent > settings.max_tokens:
+        notes.append(f"That is over the budget of {settings.max_tokens:,} tokens (`max-tokens`)")
+    if settings.max_cost is not None and budget.price(sent, 0) > settings.max_cost:
+        notes.append(f"That is over the cost budget of {settings.max_cost:g} (`max-cost`)")
+    report = Report.merged([tools, *plan.free, Report(notes=tuple(notes), files=len(job.targets))])
+    units = sum(len(batch) for _, batch in plan.batches)
+    costs = budget.price(sent, 0), budget.price(sent, replies)
+    return report, Estimate(len(prompts), sent, replies, units, report.usage.units_cached, *costs)

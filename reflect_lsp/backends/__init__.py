@@ -1,1 +1,0 @@
-"""The outside world: the model, ruff, ty, git and the sandbox."""

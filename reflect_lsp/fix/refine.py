@@ -1,0 +1,274 @@
+"""The refine loop: critique, revise the flagged spans, verify, critique again, and keep the best."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+from reflect_lsp.app.project import Project
+from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding
+from reflect_lsp.fix.fixer import Attempt, Fixer, bounds_of, described
+from reflect_lsp.fix.reviser import Declined, Task
+from reflect_lsp.fix.versions import Refinement, Round, StopReason, Version, grown
+from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.review.driver import Review
+from reflect_lsp.review.moving import moved_finding
+from reflect_lsp.settings.places import state_folder
+from reflect_lsp.store.runlog import RunLog
+from reflect_lsp.store.writing import WriteError
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span, stretch
+
+DEFAULT_SECONDS = 600
+_IDLE_ROUNDS = 2
+_STOPS: dict[str, StopReason] = {
+    "budget": "budget_exceeded",
+    "daily-cap": "budget_exceeded",
+    "deadline": "timeout",
+    "refusal": "refused",
+    "error": "model_error",
+}
+
+
+class GoalError(Exception):
+    """A goal that cannot be worked on. The message says what is missing."""
+
+
+class _StopError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.reason = _STOPS[failure.kind]
+
+
+class Refine:
+    """One run. After a cancellation, `result("cancelled")` still has the best version so far."""
+
+    def __init__(
+        self,
+        project: Project,
+        snapshot: Snapshot,
+        selection: Span | None = None,
+        goal: str | None = None,
+        on_step: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._goal = (goal or "").strip() or None
+        self._project = project
+        self._on_step = on_step
+        self._fixer = Fixer(project)
+        self._budget = project.budget()
+        self._original = self._best = Version(snapshot, grown(snapshot, selection))
+        self._seen = {snapshot.data}
+        self._rounds: list[Round] = []
+        self._tried: set[str] = set()
+        self._lessons: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._failures: list[Failure] = []
+        self._notes: list[str] = []
+        self._units = (0, 0)
+
+    async def run(self) -> Refinement:
+        """Raises GoalError."""
+        snapshot, seconds = self._original.snapshot, self._project.settings.max_seconds
+        if self._goal and not self._project.has_model:
+            raise GoalError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
+        if self._goal and (withheld := await self._project.withheld([snapshot])):
+            raise GoalError(f"A goal needs a model, and {withheld[snapshot]}")
+        try:
+            async with asyncio.timeout(DEFAULT_SECONDS if seconds is None else seconds):
+                return self.result(await self._search())
+        except _StopError as stop:
+            return self.result(stop.reason)
+        except TimeoutError:
+            return self.result("timeout")
+
+    def result(self, stop_reason: StopReason) -> Refinement:
+        """Ends the run, and logs it."""
+        usage = replace(self._budget.usage, units_reviewed=self._units[0], units_cached=self._units[1])
+        name = self._project.name_of(self._original.snapshot) or "untitled"
+        for unfinished in self._rounds[-1:]:
+            unfinished.score = self._best.score
+        done = Refinement(self._original, self._best, stop_reason, tuple(self._rounds), usage, name)
+        self._project.memory.add_refine(self._best.score, len(self._rounds), stop_reason)
+        self._log(done)
+        return replace(
+            done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(dict.fromkeys(self._notes))
+        )
+
+    async def _search(self) -> StopReason:
+        self._on_step("critiquing")
+        await self._assess(self._original)
+        if not self._best.findings:
+            return "approved" if self._goal else "nothing_to_do"
+        settings = self._project.settings
+        unexplored: list[Version] = []
+        current, idle = self._best, 0
+        for number in range(1, settings.max_rounds + 1):
+            self._rounds.append(this := Round(number, len(current.findings)))
+            best_before = self._best
+            children, dead_end = await self._expand(current, this)
+            this.score = self._best.score
+            if self._is_approved(self._best):
+                return "approved"
+            idle = idle + 1 if self._best is best_before else 0
+            # A plain loop goes on from a version only if it is no worse. A search may go through one.
+            unexplored += [
+                c for c in children if c.findings and (settings.breadth > 1 or c.rank >= self._best.rank)
+            ]
+            if idle == _IDLE_ROUNDS or (dead_end and not unexplored):
+                return dead_end or "stalled"
+            current = max(reversed(unexplored), key=lambda version: version.rank, default=self._best)
+            unexplored = [version for version in unexplored if version is not current]
+        return "max_rounds"
+
+    async def _expand(self, parent: Version, this: Round) -> tuple[list[Version], StopReason | None]:
+        """The new versions, and the reason to stop if asking again cannot bring any."""
+        children: list[Version] = []
+        taken: set[bytes] = set()
+        attempts: list[Attempt] = []
+        revised = parent
+        for _ in range(self._project.settings.breadth):
+            revised, attempts = await self._revise(parent, this, taken)
+            failure = next((attempt.failure for attempt in attempts if attempt.failure), None)
+            is_new = revised.snapshot.data not in self._seen
+            if is_new:
+                self._seen.add(revised.snapshot.data)
+                self._on_step(f"round {this.number}: critiquing")
+                children.append(child := await self._assess(revised))
+                self._note_if_worse(parent, child)
+            if failure:
+                raise _StopError(failure)
+            if not is_new or self._is_approved(self._best):
+                break
+        if children:
+            return children, None
+        if all(attempt.declined and attempt.declined.by_model for attempt in attempts):
+            return [], "refused"
+        return [], "stalled" if revised is not parent or not self._project.has_model else None
+
+    async def _revise(self, parent: Version, this: Round, taken: set[bytes]) -> tuple[Version, list[Attempt]]:
+        """Fixes a version's findings one on top of the other, the worst first."""
+        version, attempts = parent, []
+        pending = sorted(parent.findings, key=lambda f: (SEVERITIES.index(f.severity), f.rule != UNMET_GOAL))
+        avoid = frozenset(taken)
+        while pending:
+            finding = pending.pop(0)
+            self._on_step(f"round {this.number}: fixing {finding.rule} at line {finding.line}")
+            attempts.append(attempt := await self._attempt(finding, version, avoid))
+            if attempt.failure:
+                self._failures.append(attempt.failure)
+                break
+            self._tried.add(finding.id)
+            if not attempt.fix:
+                line = f"{finding.rule} at line {finding.line}: {attempt.reason}"
+                this.declined += [] if avoid or line in this.declined else [line]
+                continue
+            edits = attempt.fix.edits
+            after = version.snapshot.edited(edits)
+            taken.add(after.data)
+            this.changed.append(f"{finding.rule} at line {finding.line}: {attempt.fix.title}")
+            version = Version(
+                after, stretch(version.selection, edits), fixes=(*version.fixes, (finding, attempt.fix))
+            )
+            pending = [moved for other in pending if (moved := moved_finding(other, edits, after))]
+        return version, attempts
+
+    async def _attempt(self, finding: Finding, version: Version, avoid: frozenset[bytes]) -> Attempt:
+        unit, selection = bounds_of(finding), version.selection
+        if not selection.overlaps(finding.span):
+            return Attempt(declined=Declined("it lies outside the selection"))
+        bounds = Span(max(unit.start, selection.start), min(unit.end, selection.end))
+        lessons = self._lessons[finding.symbol, finding.rule]
+        if avoid:
+            lessons.append("Another version is wanted beside the earlier ones. Take a different approach.")
+        task = Task(
+            finding,
+            selection if finding.rule == UNMET_GOAL else bounds,
+            self._budget,
+            self._goal,
+            lessons=lessons,
+        )
+        spent_before = self._budget.usage
+        try:
+            return await self._fixer.fix(task, avoid)
+        finally:
+            self._project.memory.add_usage(self._budget.usage - spent_before)
+
+    async def _assess(self, version: Version) -> Version:
+        """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
+        job = Job(
+            (Target(version.snapshot, version.selection),),
+            self._budget,
+            self._goal,
+            must_meet_goal=bool(self._goal),
+        )
+        report = await Review(self._project, job).run()
+        self._units = (
+            self._units[0] + report.usage.units_reviewed,
+            self._units[1] + report.usage.units_cached,
+        )
+        self._failures += report.failures
+        self._notes += report.notes
+        findings = _for_refining(report.findings, version)
+        gone = {finding.id for finding in self._original.findings} - {finding.id for finding in findings}
+        assessed = replace(version, findings=findings, resolved=len(gone))
+        if version is self._original:
+            self._original = self._best = assessed
+        if failure := next((failure for failure in report.failures if failure.kind != "usage"), None):
+            raise _StopError(failure)
+        if assessed.rank > self._best.rank:
+            self._best = assessed
+        return assessed
+
+    def _note_if_worse(self, parent: Version, child: Version) -> None:
+        known = {finding.id for finding in parent.findings}
+        brought = next((finding for finding in child.findings if finding.id not in known), None)
+        for finding, fix in child.fixes[len(parent.fixes) :] if brought and child.rank <= parent.rank else ():
+            lesson = f"Tried {described(finding.snapshot, fix.edits)}. It traded this fault for another"
+            self._lessons[finding.symbol, finding.rule].append(
+                f"{lesson}: {brought.message if brought else ''}."
+            )
+
+    def _is_approved(self, version: Version) -> bool:
+        is_the_teams = self._project.rulebook.is_the_teams
+        return version.score >= self._project.settings.threshold and all(
+            finding.id in self._tried and not finding.at_least("major") and not is_the_teams(finding.rule)
+            for finding in version.findings
+        )
+
+    def _log(self, done: Refinement) -> None:
+        """Without `log-source` an entry holds counts and rule names, and nothing from the code."""
+        entry: dict[str, object] = {
+            "path": str(self._original.snapshot.path or done.name),
+            "stop_reason": done.stop_reason,
+            "changed": done.changed,
+            "score": {"before": done.original.score, "after": done.best.score},
+            "rounds": [
+                {"found": r.found, "changed": len(r.changed), "declined": len(r.declined)}
+                for r in done.rounds
+            ],
+            "remaining": [finding.rule for finding in done.remaining],
+            "usage": asdict(done.usage),
+        }
+        if self._project.settings.log_source:
+            from reflect_lsp.text.masking import Masker
+
+            hide = Masker(self._original.snapshot.text, self._goal or "").hide
+            entry |= {"goal": hide(self._goal or ""), "diff": hide(done.diff)}
+        log = RunLog(state_folder())
+        try:
+            log.append(entry)
+        except WriteError as error:
+            self._notes.append(f"{log.path} {error}")
+
+
+def _for_refining(findings: tuple[Finding, ...], version: Version) -> tuple[Finding, ...]:
+    """An unmet goal is one major finding over the selection, and a failing test is critical."""
+    kept = [
+        replace(f, severity="critical") if f.engine == "run" and not f.lead else f
+        for f in findings
+        if f.rule != UNMET_GOAL
+    ]
+    if unmet := next((finding for finding in findings if finding.rule == UNMET_GOAL), None):
+        span = version.snapshot.stripped(version.selection)
+        kept.insert(
+            0, replace(unmet, span=span, severity="major", ambiguous=False, node="block", id=UNMET_GOAL)
+        )
+    return tuple(kept)

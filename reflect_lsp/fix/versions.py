@@ -1,0 +1,111 @@
+"""The versions that a refine goes through, and how they are scored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reflect_lsp.findings import Failure, Finding, Fix, Usage
+from reflect_lsp.languages.python.syntax.nodes import span_of, statement_at, statements_over
+from reflect_lsp.text.diffing import minimal_edits, unified
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
+
+StopReason = Literal[
+    "approved",
+    "nothing_to_do",
+    "max_rounds",
+    "stalled",
+    "budget_exceeded",
+    "timeout",
+    "refused",
+    "cancelled",
+    "model_error",
+]
+
+WEIGHTS = {"critical": 40, "major": 20, "minor": 5}
+
+
+def score(findings: Iterable[Finding]) -> float:
+    lost = sum(
+        WEIGHTS[f.severity] * f.confidence / (2 if f.grounding == "unverified" else 1) for f in findings
+    )
+    return max(0.0, round(100 - lost, 2))
+
+
+def grown(snapshot: Snapshot, selection: Span | None) -> Span:
+    """What to refine: whole statements on whole lines, the function at a cursor, or the file."""
+    if selection is None:
+        return snapshot.span
+    if selection.start == selection.end:
+        unit = snapshot.unit_at(selection.start)
+        statement = statement_at(snapshot.root, snapshot.stripped(snapshot.lines.whole(selection)).start)
+        if unit.kind == "function":
+            return unit.span
+        selection = span_of(statement) if statement else snapshot.lines.whole(selection)
+    code = snapshot.stripped(selection)
+    return snapshot.lines.whole(statements_over(snapshot.root, code) if code.start < code.end else selection)
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    snapshot: Snapshot
+    selection: Span
+    findings: tuple[Finding, ...] = ()
+    resolved: int = 0
+    """How many of the original's findings are gone."""
+    fixes: tuple[tuple[Finding, Fix], ...] = ()
+    """What led here from the original, in order."""
+
+    @property
+    def score(self) -> float:
+        return score(self.findings)
+
+    @property
+    def rank(self) -> tuple[float, int]:
+        return self.score, self.resolved
+
+
+@dataclass
+class Round:
+    number: int
+    found: int
+    changed: list[str] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)
+    score: float = 0.0
+    """Of the best version when the round ended."""
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The best version that a refine reached, and why it stopped."""
+
+    original: Version
+    best: Version
+    stop_reason: StopReason
+    rounds: tuple[Round, ...]
+    usage: Usage
+    name: str
+    """The file's name in the diff."""
+    failures: tuple[Failure, ...] = ()
+    notes: tuple[str, ...] = ()
+    written: bool = False
+
+    @property
+    def changed(self) -> bool:
+        return self.best.snapshot.data != self.original.snapshot.data
+
+    @property
+    def text(self) -> str:
+        return self.best.snapshot.text
+
+    @property
+    def diff(self) -> str:
+        return unified(self.original.snapshot.data, self.best.snapshot.data, self.name)
+
+    @property
+    def remaining(self) -> tuple[Finding, ...]:
+        return self.best.findings
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return minimal_edits(self.original.snapshot.data, self.best.snapshot.data)

@@ -1,0 +1,1 @@
+"""Fixes for Python that need no model, and the checks that run a fix."""

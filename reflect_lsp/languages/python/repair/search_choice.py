@@ -1,0 +1,135 @@
+"""Choosing among the edits that pass, or abstaining: a wrong fix costs more than none.
+
+Each edit has a likelihood that falls with its cost. Edits that behave alike on generated inputs are one
+answer, and pool theirs. The best answer must outweigh its rivals together with the chance that the true
+fix is no small edit at all.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reflect_lsp.fix.reviser import Declined
+from reflect_lsp.languages.python.repair.small_edits import SmallEdit
+from reflect_lsp.languages.python.runner.behaviour import COMPARE, calls_for, conduct, differences
+from reflect_lsp.languages.python.runner.crashes import fault_of, signature_for
+from reflect_lsp.languages.python.runner.diagnosis import SHARPNESS, Diagnosis
+from reflect_lsp.languages.python.runner.experiments import MARGIN, Effect, Search
+from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
+from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
+from reflect_lsp.languages.python.runner.shapes import Signature
+from reflect_lsp.languages.python.runner.suspects import Symptoms
+
+_MOST_RIVALS = 16
+_OFFERED = 3
+_CLEAR_SHARE = 0.7
+_CRASHING = 1.0
+"""The cost of crashing on inputs that another passing edit handles."""
+
+
+@dataclass(frozen=True)
+class _Rival:
+    effect: Effect
+    outcomes: Sequence[Outcome]
+    cost: float
+
+    @property
+    def weight(self) -> float:
+        return math.exp(-SHARPNESS * self.cost)
+
+
+async def choose(
+    runner: ModuleRunner, symptoms: Symptoms, diagnosis: Diagnosis
+) -> list[SmallEdit] | Declined:
+    """Edits that all behave alike, the plainest first."""
+    cures = diagnosis.cures
+    if not cures:
+        cut_short = "" if diagnosis.search.complete else ", and the search reached its limit"
+        return Declined(f"none of {diagnosis.search.trials} small edits makes the examples pass{cut_short}")
+    if restoring := [effect.edit for effect in cures if not effect.edit.cost]:
+        return restoring
+    cures = [effect for effect in cures if effect.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
+    signature = _entry(runner, symptoms, cures[0]) if len(cures) > 1 else None
+    calls = await calls_for(signature) if signature else []
+    answers = _answers(await _rivals(runner, cures, signature, calls))
+    weights = [_pooled(answer) for answer in answers]
+    unknown = _chance_of_luck(symptoms, diagnosis.search)
+    best = answers[0][0]
+    if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
+        return [rival.effect.edit for rival in answers[0][:_OFFERED]]
+    if len(answers) == 1 or weights[1] < unknown:
+        return Declined(
+            f"the examples are too few to trust the one edit that passes them ({best.effect.edit.title})"
+        )
+    other = answers[1][0]
+    both = f"two edits pass the examples ({best.effect.edit.title}; {other.effect.edit.title})"
+    if apart := [calls[index] for index in differences(best.outcomes, other.outcomes)]:
+        call = min(apart, key=lambda call: len(call.text))
+        return Declined(
+            f"{both} but disagree on {call.name}({call.text}); an example for that call would settle it"
+        )
+    return Declined(f"{both}, and nothing separates them")
+
+
+def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: Effect) -> Signature | None:
+    """The function to compare edits through: the one that the example calls, or else the edited one."""
+    results = [*symptoms.failing, *symptoms.passing]
+    called = [symbol for (path, symbol), _ in symptoms.seed.samples[:1] if path == runner.path]
+    edited = runner.snapshot.unit_at(cure.edit.focus.start)
+    units = [*(unit for unit in runner.snapshot.units if unit.symbol in called), edited]
+    return next(filter(None, (signature_for(runner, unit, results) for unit in units)), None)
+
+
+async def _rivals(
+    runner: ModuleRunner, cures: Sequence[Effect], signature: Signature | None, calls: Sequence[Example]
+) -> list[_Rival]:
+    runs = [await runner.trial(effect.edit.edits, calls, COMPARE) if calls else [] for effect in cures]
+    faults = [
+        {i for i, outcome in enumerate(outcomes) if signature and fault_of(signature, outcome)}
+        | set(range(len(outcomes), len(calls)))
+        for outcomes in runs
+    ]
+    fewest = min(map(len, faults))
+    return [
+        _Rival(
+            effect, outcomes, effect.cost + _CRASHING * min(1, (len(own) - fewest) / (0.05 * len(calls) or 1))
+        )
+        for effect, outcomes, own in zip(cures, runs, faults, strict=True)
+    ]
+
+
+def _answers(rivals: Sequence[_Rival]) -> list[list[_Rival]]:
+    """Rivals grouped by behaviour, the likeliest first. Those that could not be compared stand alone."""
+    groups: list[list[_Rival]] = []
+    for rival in sorted(rivals, key=lambda rival: rival.cost):
+        alike = (group for group in groups if _agree(group[0].outcomes, rival.outcomes))
+        if group := next(alike, None):
+            group.append(rival)
+        else:
+            groups.append([rival])
+    return sorted(groups, key=lambda group: -_pooled(group))
+
+
+def _agree(one: Sequence[Outcome], other: Sequence[Outcome]) -> bool:
+    """Agreement means little on inputs that all end the same way."""
+    seen = {(outcome.status, outcome.actual) for outcome in one if conduct(outcome)}
+    has_effects = any(outcome.actual == "None" for outcome in one)
+    return (len(seen) > 1 or has_effects) and not differences(one, other)
+
+
+def _pooled(answer: Sequence[_Rival]) -> float:
+    """Code that can be switched off in ten ways is not ten times as likely to be wrong."""
+    return sum(rival.weight / rank for rank, rival in enumerate(answer, 1))
+
+
+def _chance_of_luck(symptoms: Symptoms, search: Search) -> float:
+    """The weight of "the true fix is no small edit, and these pass by chance".
+
+    The search has measured how easily the first failure is satisfied: by how many edits that cure nothing.
+    """
+    near_misses = sum(not effect.cures for effect in search.effects)
+    surprise = -math.log((near_misses + 1) / (search.trials + 20))
+    # A doctest often repeats a test, so the two kinds are not added up.
+    kinds = ("test", "doctest", "witness")
+    failures = max(sum(r.outcome.failures for r in symptoms.failing if r.example.kind == k) for k in kinds)
+    return math.exp(-SHARPNESS * (1.0 + 0.45 * surprise * math.sqrt(min(max(failures, 1), 4))))

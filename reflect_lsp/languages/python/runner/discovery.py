@@ -1,0 +1,166 @@
+"""Which examples exist: a file's doctests, and the test files that may reach it. Nothing runs here."""
+
+import ast
+import os
+import re
+import textwrap
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from reflect_lsp.languages.python.repair.small_edits.scope import docstring_of
+from reflect_lsp.languages.python.runner.outcomes import Example
+from reflect_lsp.languages.python.runner.sources import Sources, digest
+from reflect_lsp.languages.python.syntax.nodes import text_of
+from reflect_lsp.text.snapshot import Snapshot
+
+_CONFIGS = (
+    "pytest.toml",
+    ".pytest.toml",
+    "pytest.ini",
+    ".pytest.ini",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
+)
+_PYTHON_FILES = re.compile(r"^python_files\s*[=:]\s*(\[[^\]]*\]|.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+_IMPORT = re.compile(
+    rb"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*|(?:.*\\\r?\n)*.*)", re.MULTILINE
+)
+_LOADS = re.compile(rb"\b(?:import_module|__import__)\((?!\s*[\"'][\w.]+[\"']\s*\))")
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+_SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
+_TEST_FOLDERS = frozenset({"tests", "test"})
+
+
+def doctests(snapshot: Snapshot) -> list[Example]:
+    found = []
+    for unit in snapshot.units if b">>>" in snapshot.data else ():
+        source = text_of(docstring_of(snapshot, unit))
+        if ">>>" in source:
+            found.append(Example("doctest", unit.symbol, _docstring_text(source)))
+    return found
+
+
+def _docstring_text(source: str) -> str:
+    """A docstring's value. Where a `\\n` in an example would break its line, the text as it is written."""
+    written = re.sub(r"\A\w*(\"\"\"|'''|\"|')(.*)\1\Z", r"\2", source, flags=re.DOTALL).replace("\r\n", "\n")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(f"({source})")
+    except (ValueError, SyntaxError):
+        value = written
+    text = value if isinstance(value, str) and value.count("\n") <= written.count("\n") else written
+    first, _, rest = text.partition("\n")
+    return f"{first.strip()}\n{textwrap.dedent(rest)}"
+
+
+class TestFiles:
+    """It may name too many: pytest decides what is collected, and the map what each test reaches."""
+
+    def __init__(self, sources: Sources, packages: Iterable[tuple[str, Path]] = ()) -> None:
+        self._aliases = {place: name.rpartition(".")[2] for name, place in packages}
+        self._sources = sources
+        self._related: dict[str, list[str]] = {}
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes with pytest's configuration."""
+        conftests = [path for path in self.files if _is_conftest(path)]
+        return digest(*(self._sources.raw(name) or b"" for name in _CONFIGS), *conftests)
+
+    def holds_tests(self, path: str) -> bool:
+        name = path.rpartition("/")[2]
+        return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in self._patterns)
+
+    def is_test_code(self, path: str) -> bool:
+        """Tests and what supports them, as against the product."""
+        parts = PurePosixPath(path).parts
+        by_name = self.holds_tests(path) and "test" in parts[-1].lower()
+        return by_name or _is_conftest(path) or not _TEST_FOLDERS.isdisjoint(parts[:-1])
+
+    def related(self, path: str) -> list[str]:
+        """The test files that import a file, however indirectly."""
+        if path not in self._related:
+            self._related[path] = self._importers(path)
+        return self._related[path]
+
+    def _importers(self, path: str) -> list[str]:
+        tests = self._tests
+        found, pending = {path}, [path] if tests else []
+        while pending:
+            file = PurePosixPath(pending.pop())
+            if file.name in ("conftest.py", "__init__.py"):
+                inside = (other for other in self.files if PurePosixPath(other).is_relative_to(file.parent))
+                users = {*inside, *self._mentions.get(file.parent.name.encode(errors="replace"), ())}
+            elif file.name == "__main__.py":
+                users = self._mentions.get(file.parent.name.encode(errors="replace"), set())
+            else:
+                users = self._mentions.get(file.stem.encode(errors="replace"), set())
+            users = users | self._unnamed_users(file)
+            pending += users - found
+            found |= users
+        return [file for file in tests if file in found]
+
+    def _unnamed_users(self, file: PurePosixPath) -> set[str]:
+        """Those that load modules near them by a computed name, or know its package by another name."""
+        users = {loader for loader, folder in self._loaders.items() if file.is_relative_to(folder)}
+        alias = self._aliases.get(self._sources.root / file.parent)
+        if alias and alias != file.parent.name:
+            users |= self._mentions.get(alias.encode(errors="replace"), set())
+        return users
+
+    @cached_property
+    def _loaders(self) -> dict[str, PurePosixPath]:
+        product = (path for path in self.files if not self.is_test_code(path))
+        return {
+            path: PurePosixPath(path).parent
+            for path in product
+            if _LOADS.search(self._sources.raw(path) or b"")
+        }
+
+    @cached_property
+    def _tests(self) -> list[str]:
+        return [file for file in self.files if self.holds_tests(file)]
+
+    @cached_property
+    def _patterns(self) -> list[str]:
+        for name in _CONFIGS:
+            text = (self._sources.raw(name) or b"").decode(errors="replace").replace("\r\n", "\n")
+            if given := _PYTHON_FILES.search(text):
+                return re.findall(r"[^\s\"',\[\]]+", re.sub(r"#.*", "", given[1]))
+        return ["test_*.py", "*_test.py"]
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Every Python file of the project."""
+        root, found = self._sources.root, []
+        for parent, folders, names in os.walk(root):
+            if parent != str(root) and ("pyvenv.cfg" in names or "conda-meta" in folders):
+                folders.clear()
+                continue
+            folders[:] = [name for name in folders if name[0] != "." and name not in _SKIPPED]
+            prefix = os.path.relpath(parent, root).replace(os.sep, "/") + "/"
+            found += [prefix.removeprefix("./") + name for name in names if name.endswith(".py")]
+        return sorted(found)
+
+    @cached_property
+    def _mentions(self) -> dict[bytes, set[str]]:
+        """For each word, the files that import it. In a test that loads or starts code by name, any word counts."""
+        found = defaultdict(set)
+        for path in self.files:
+            overlay = self._sources.overlays.get(path)
+            data = overlay.data if overlay else self._sources.raw(path) or b""
+            is_dynamic = self.is_test_code(path) and re.search(
+                rb"import_?\w*\(|importlib|runpy|plugins|subprocess", data
+            )
+            for word in set(_WORD.findall(data if is_dynamic else b" ".join(_IMPORT.findall(data)))):
+                found[word].add(path)
+        return found
+
+
+def _is_conftest(path: str) -> bool:
+    return path.rpartition("/")[2] == "conftest.py"

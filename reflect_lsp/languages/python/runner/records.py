@@ -1,0 +1,175 @@
+"""The map from examples to units: what each one ran, how it ended, and whether that still holds."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
+from reflect_lsp.languages.python.runner.sources import Needs, Place, Sources, digest
+from reflect_lsp.store.cache import Cache
+
+_VERSIONS = 3
+"""Results are kept for this many versions of the code, so that undoing a change runs nothing."""
+_LASTING = ("passed", "failed", "hung", "skipped", "broken")
+_PASSING_DETAILS = {"status", "seconds"}
+_TRACE_DETAILS = {"reach", "files", "samples", "spectra"}
+
+
+@dataclass(frozen=True)
+class TestResult:
+    example: Example
+    source: str
+    """The file that holds the example."""
+    outcome: Outcome
+    reach: frozenset[Place]
+    samples: tuple[tuple[Place, dict[str, str]], ...]
+    """Calls that it made into the product, the first call first."""
+    fingerprint: str
+    """Changes with any code that it ran."""
+
+    @property
+    def label(self) -> str:
+        return self.example.name if self.example.kind == "test" else f"the docstring of `{self.example.name}`"
+
+
+class _Record(BaseModel):
+    outcome: Outcome
+    reach: list[Place]
+    samples: list[tuple[Place, dict[str, str]]]
+    needs: Needs
+    context: str
+    """Names what was loaded before it ran, which many records share."""
+
+
+class _Entry(BaseModel):
+    listed_for: str = ""
+    tests: list[str] = []
+    contexts: dict[str, Needs] = {}
+    records: dict[str, list[_Record]] = {}
+
+
+def _name(example: Example) -> str:
+    return f"{example.name}#{digest(example.text)}" if example.text else example.name
+
+
+class TestCache:
+    """Those of one file's tests, or of its doctests. The latest version comes first."""
+
+    def __init__(self, cache: Cache, key: str, sources: Sources, source: str, quick: float) -> None:
+        self._quick = quick
+        self._cache, self._key, self._sources, self._source = cache, key, sources, source
+        self._context_changes: dict[str, set[Place]] = {}
+        self._ran_before: dict[Place, set[str]] = {}
+        """The functions that examples have run, with the files that the first of them read."""
+        try:
+            self._entry = _Entry.model_validate(cache.get(key) or {})
+        except ValidationError:
+            self._entry = _Entry()
+
+    @property
+    def tests(self) -> list[Example] | None:
+        """None until pytest has collected this version of the file."""
+        if self._entry.listed_for != self._sources.whole(self._source):
+            return None
+        tests = [Example("test", name) for name in self._entry.tests]
+        return [Example("test", test.name, was_quick=self._was_quick(test)) for test in tests]
+
+    def list_tests(self, names: list[str]) -> None:
+        self._entry.listed_for, self._entry.tests = self._sources.whole(self._source), names
+
+    def current(self, example: Example) -> TestResult | None:
+        for record in self._entry.records.get(_name(example), []):
+            if record.outcome.status in _LASTING and not self._changes(record):
+                return self._result(example, record)
+        return None
+
+    def may_reach(self, example: Example, path: str, symbols: set[str]) -> bool:
+        """False for an example that kept clear of some units last time, and has no reason to do otherwise."""
+        records = self._entry.records.get(_name(example))
+        if not records:
+            return True
+        latest = records[0]
+        # A change to another function of that file is looked at when that function is.
+        changes = [c for c in self._changes(latest) if c[0] != path or c[1] in symbols or c[1][:1] == "<"]
+        reaches = any(place[0] == path and place[1] in symbols for place in latest.reach)
+        stopped_short = latest.outcome.status == "blocked" and all(p == self._source for p, _ in latest.reach)
+        return reaches or stopped_short or bool(changes)
+
+    def add(
+        self, example: Example, outcome: Outcome, loaded: Needs, earlier: Outcome | None = None
+    ) -> TestResult:
+        """`earlier` is a run of the same example whose reach counts too."""
+        sources, runs = self._sources, [outcome, *([earlier] if earlier else [])]
+        reach: set[Place] = set()
+        for run in runs:
+            reach |= sources.places(run.reach)
+            reach |= {place for path, line in run.frames for place in sources.places({path: [line]})}
+        files = {file for run in runs for file in run.files} | {self._source}
+        # A failure names lines, and may be cured by code that it never reached.
+        whole = outcome.status != "passed"
+        if outcome.partial and outcome.status != "hung":
+            reach = sources.within_reach(reach, {*loaded, *files})
+        unrun = self._relied_on(reach, {*loaded, *files})
+        files |= {file for place in unrun for file in self._ran_before.get(place, ())}
+        for place in reach:
+            files |= self._ran_before.setdefault(
+                place, {file for run in runs for file in run.files} - loaded.keys()
+            )
+        context = sources.needs([], loaded, whole=True) if whole else loaded
+        details = (
+            _PASSING_DETAILS if outcome.status == "passed" else Outcome.model_fields.keys() - _TRACE_DETAILS
+        )
+        record = _Record(
+            outcome=Outcome.model_validate(outcome.model_dump(include=details)),
+            reach=sorted(reach),
+            samples=[(p, s.arguments) for s in outcome.samples for p in sources.places({s.path: [s.line]})][
+                :12
+            ],
+            needs=sources.needs(reach | unrun, files, whole),
+            context=digest(json.dumps(context, sort_keys=True)),
+        )
+        if not sources.were_saved_meanwhile({*record.needs, *context}):
+            self._entry.contexts[record.context] = context
+            older = [r for r in self._entry.records.get(_name(example), []) if self._changes(r)]
+            self._entry.records[_name(example)] = [record, *older][:_VERSIONS]
+        return self._result(example, record)
+
+    def save(self, examples: Iterable[Example]) -> None:
+        """Forgets all examples but these."""
+        entry, names = self._entry, set(map(_name, examples))
+        entry.records = {name: records for name, records in entry.records.items() if name in names}
+        used = {record.context for records in entry.records.values() for record in records}
+        entry.contexts = {name: needs for name, needs in entry.contexts.items() if name in used}
+        self._cache.set(self._key, entry.model_dump(exclude_defaults=True))
+
+    def _relied_on(self, reach: set[Place], files: set[str]) -> set[Place]:
+        """Functions that an example depends on without running them.
+
+        Its own code may look at one, or call it wrongly. And a cache may hold what one returned earlier.
+        """
+        found = self._sources.named_by([place for place in reach if place[0] == self._source], files)
+        pending = reach | (found & self._ran_before.keys())
+        files = {path for path, _ in self._ran_before}
+        while pending:
+            pending = (self._sources.named_by(pending, files) & self._ran_before.keys()) - found - reach
+            found |= pending
+        return found - reach
+
+    def _was_quick(self, example: Example) -> bool:
+        outcomes = (record.outcome for record in self._entry.records.get(_name(example), []))
+        return any(outcome.status == "passed" and outcome.seconds < self._quick for outcome in outcomes)
+
+    def _changes(self, record: _Record) -> set[Place]:
+        if record.context not in self._context_changes:
+            needs = self._entry.contexts.get(record.context)
+            self._context_changes[record.context] = (
+                {("", "")} if needs is None else self._sources.changed(needs)
+            )
+        return self._context_changes[record.context] | self._sources.changed(record.needs)
+
+    def _result(self, example: Example, record: _Record) -> TestResult:
+        fingerprint = digest(_name(example), record.context, json.dumps(record.needs, sort_keys=True))
+        reach, samples = frozenset(record.reach), tuple(record.samples)
+        return TestResult(example, self._source, record.outcome, reach, samples, fingerprint)

@@ -1,0 +1,231 @@
+"""The project's files as one run sees them, and the digests that say when a result is out of date."""
+
+import builtins
+import contextlib
+import hashlib
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from reflect_lsp.languages.python.syntax.grammar import IMPORTS, SUFFIXES
+from reflect_lsp.languages.python.syntax.nodes import text_of
+from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, names_used
+from reflect_lsp.text.decoding import UnreadableError
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.units import MODULE, Unit
+
+Place = tuple[str, str]
+"""A unit: its file's path from the root, and its symbol."""
+
+Needs = dict[str, dict[str, str]]
+"""What a result rests on: for each file, the digests of the parts that it used."""
+
+WHOLE = "<file>"
+_UNCHANGED = "<when>"
+"""The file's digest at the time, which spares parsing a file that is still the same."""
+_NAMES = "<names>"
+_CACHES = frozenset({"__pycache__", ".pytest_cache"})
+
+
+def digest(*parts: str | bytes) -> str:
+    joined = b"\0".join(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
+    return hashlib.sha256(joined).hexdigest()[:20]
+
+
+class Sources:
+    """Each file is read once. `overlays` stand in for the files at their paths."""
+
+    def __init__(self, root: Path, overlays: Mapping[str, Snapshot]) -> None:
+        self.root = root
+        self.overlays = dict(overlays)
+        self._started = time.time_ns()
+        self._raw: dict[str, bytes | None] = {}
+        self._snapshots: dict[str, Snapshot | None] = dict(overlays)
+        self._parts: dict[str, dict[str, str]] = {}
+        self._digests: dict[str, str] = {}
+        self._names: dict[str, dict[str, list[Unit]]] = {}
+        self._used: dict[Place, set[str]] = {}
+
+    def raw(self, path: str) -> bytes | None:
+        if path not in self._raw:
+            file = self.root / path
+            try:
+                # The worker names these files, and must not lead us out of the project or into a pipe.
+                is_own = Path(os.path.realpath(file)).is_relative_to(self.root) and file.is_file()
+                self._raw[path] = file.read_bytes() if is_own else None
+            except (OSError, ValueError):
+                self._raw[path] = None
+        return self._raw[path]
+
+    def snapshot(self, path: str) -> Snapshot | None:
+        if path not in self._snapshots:
+            self._snapshots[path] = self._saved(path)
+        return self._snapshots[path]
+
+    def unsaved(self) -> dict[str, str]:
+        """The text of each overlay that the disk does not hold."""
+        saved = {path: self._saved(path) for path in self.overlays}
+        return {
+            p: s.text for p, s in self.overlays.items() if (old := saved[p]) is None or old.data != s.data
+        }
+
+    def unit_at(self, path: str, line: int) -> Unit | None:
+        snapshot = self.snapshot(path)
+        return snapshot.unit_at(snapshot.lines.start(max(line - 1, 0))) if snapshot else None
+
+    def places(self, lines: Mapping[str, Iterable[int]]) -> set[Place]:
+        """The functions that hold some lines."""
+        units = ((path, self.unit_at(path, line)) for path, some in lines.items() for line in some)
+        return {(path, unit.symbol) for path, unit in units if unit}
+
+    def names_in(self, places: Collection[Place]) -> set[str]:
+        """The names and attributes that some functions use."""
+        for path, symbol in set(places) - self._used.keys():
+            snapshot, used = self.snapshot(path), self._used.setdefault((path, symbol), set())
+            for unit in snapshot.units if snapshot else ():
+                if snapshot and unit.symbol == symbol:
+                    used.update(*names_used(snapshot, unit))
+        return {name for place in places for name in self._used[place]}
+
+    def named_by(self, places: Collection[Place], files: Iterable[str]) -> set[Place]:
+        """The functions in `files` that some functions name. To name a class is to name its `__init__`."""
+        names, found = self.names_in(places), set()
+        for path in files:
+            if path not in self._names:
+                snapshot, self._names[path] = self.snapshot(path), defaultdict(list)
+                for unit in snapshot.units if snapshot else ():
+                    if unit.kind == "function":
+                        name = unit.symbol.removesuffix(".__init__").rpartition(".")[2]
+                        self._names[path][name].append(unit)
+            known = self._names[path]
+            found |= {(path, unit.symbol) for name in names & known.keys() for unit in known[name]}
+        return found
+
+    def within_reach(self, places: Iterable[Place], files: Iterable[str]) -> set[Place]:
+        """All that some functions may call in `files`, going by names. It stands in for a trace that was cut."""
+        by_name: dict[str, list[tuple[str, Unit]]] = defaultdict(list)
+        constants: dict[str, list[str]] = defaultdict(list)
+        found, pending = set(places), []
+        for path in {*files, *(path for path, _ in found)}:
+            snapshot = self.snapshot(path)
+            for unit in snapshot.units[1:] if snapshot else ():
+                # Whoever names a class may use any of its methods, and those of its bases.
+                for name in {unit.name, *unit.symbol.split(".")[-2:-1]}:
+                    by_name[name].append((path, unit))
+                pending += [(path, unit)] * ((path, unit.symbol) in found)
+            for statement in module_statements(snapshot) if snapshot else ():
+                if name := assigned_name(statement) or "":
+                    constants[name] += re.findall(r"\w+", text_of(statement))
+                elif statement.type in IMPORTS:
+                    for original, alias in re.findall(r"(\w+) as (\w+)", text_of(statement)):
+                        constants[alias].append(original)
+        while pending:
+            path, unit = pending.pop()
+            snapshot = self.snapshot(path)
+            names = list(set.union(*names_used(snapshot, unit))) if snapshot else []
+            while names:
+                name = names.pop()
+                names += constants.pop(name, ())
+                pending += (named := by_name.pop(name, []))
+                found.update((file, other.symbol) for file, other in named if other.kind == "function")
+        return found
+
+    def needs(self, places: Iterable[Place], files: Iterable[str] = (), whole: bool = False) -> Needs:
+        """The digests of some units, and of what `files` hold besides their functions."""
+        found: Needs = {}
+        listed = [*places, *((path, MODULE) for path in files)]
+        for path, symbol in listed:
+            if whole or self.snapshot(path) is None:
+                found[path] = {WHOLE: self.whole(path)}
+            else:
+                parts = self._parts_of(path)
+                entry = found.setdefault(path, {_UNCHANGED: self.whole(path)})
+                names = (MODULE, _NAMES) if symbol == MODULE or symbol not in parts else (symbol,)
+                entry.update({name: parts[name] for name in names})
+        return found
+
+    def changed(self, needs: Needs) -> set[Place]:
+        found: set[Place] = set()
+        for path, parts in needs.items():
+            if self.whole(path) == parts.get(WHOLE, parts.get(_UNCHANGED)):
+                continue
+            now = {} if WHOLE in parts else self._parts_of(path)
+            for name, value in parts.items():
+                if name == _NAMES:
+                    # A new function breaks no import; one that is gone may.
+                    if not set(value.split()) <= set(now.get(name, "").split()):
+                        found.add((path, MODULE))
+                elif name != _UNCHANGED and now.get(name) != value:
+                    found.add((path, name))
+        return found
+
+    def were_saved_meanwhile(self, paths: Iterable[str]) -> bool:
+        """True when the worker may have read other text than we did."""
+        for path in paths:
+            try:
+                if self._started <= (self.root / path).stat().st_mtime_ns <= time.time_ns():
+                    return True
+            except (OSError, ValueError):
+                continue
+        return False
+
+    def whole(self, path: str) -> str:
+        if path not in self._digests and path.endswith("/"):
+            self._digests[path] = self._on_disk(path[:-1])
+        elif path not in self._digests:
+            snapshot = self.snapshot(path)
+            self._digests[path] = digest(snapshot.data if snapshot else self.raw(path) or b"<none>")
+        return self._digests[path]
+
+    def _on_disk(self, path: str) -> str:
+        """A digest of what is there: a saved file, a folder's names, or nothing."""
+        if path.endswith(SUFFIXES) and (raw := self.raw(path)) is not None:
+            return digest("<file>", raw)
+        with contextlib.suppress(OSError, ValueError):
+            real = Path(os.path.realpath(self.root / path))
+            if not real.is_relative_to(self.root):
+                return digest("<outside>")
+            if real.is_dir():
+                return digest("<folder>", *sorted(set(os.listdir(real)) - _CACHES))
+            # A file that was only looked at may be far too large to read.
+            status = real.stat()
+            return digest("<file>", f"{status.st_size} {status.st_mtime_ns}")
+        return digest("<none>")
+
+    def _saved(self, path: str) -> Snapshot | None:
+        raw = self.raw(path) if path.endswith(SUFFIXES) else None
+        try:
+            return None if raw is None else Snapshot.from_bytes(raw, self.root / path)
+        except UnreadableError:
+            return None
+
+    def _parts_of(self, path: str) -> dict[str, str]:
+        if path not in self._parts:
+            snapshot = self.snapshot(path)
+            self._parts[path] = _parts(snapshot) if snapshot else {}
+        return self._parts[path]
+
+
+def _parts(snapshot: Snapshot) -> dict[str, str]:
+    """A digest for each function, and one for all that runs when the module is imported."""
+    functions: dict[str, list[str]] = {}
+    frame = [unit.identity[1] for unit in snapshot.units if unit.kind != "function"]
+    taken = set(re.findall(r"\w+", "\n".join(frame))) | vars(builtins).keys()
+    for unit in snapshot.units:
+        if unit.kind == "function":
+            text = unit.identity[1]
+            functions.setdefault(unit.symbol, []).append(text)
+            decorators = text[: text.find("def ")].strip()
+            # A function counts without being called when it registers itself, overrides or hides another.
+            if (
+                decorators
+                or "." in unit.symbol
+                or unit.symbol in taken
+                or unit.symbol.startswith(("__", "pytest_"))
+            ):
+                frame.append(decorators + unit.symbol)
+    parts = {symbol: digest(*texts) for symbol, texts in functions.items()}
+    return {**parts, MODULE: digest(*frame), _NAMES: " ".join(name for name in functions if "." not in name)}

@@ -1,0 +1,125 @@
+"""What a run showed, in one line: the call, the actual value and the expected one."""
+
+import ast
+import warnings
+
+from reflect_lsp.languages.python.runner.outcomes import Outcome
+from reflect_lsp.languages.python.runner.records import TestResult
+from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.syntax.nodes import header, span_of, statement_at
+from reflect_lsp.text.spans import Span
+
+_HEADLINE = 79
+
+
+def clipped(text: str, width: int) -> str:
+    text = " ".join(text.split()) if "\n" in text else text
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def sentence(outcome: Outcome, seconds: float, headline: bool = False) -> str:
+    """A headline shortens each part as far as it must to stay under 80 characters."""
+    if not headline:
+        return _sentence(outcome, seconds, 300)
+    texts = [_sentence(outcome, seconds, width) for width in range(60, 10, -2)]
+    return next((text for text in texts if len(text) <= _HEADLINE), clipped(texts[-1], _HEADLINE))
+
+
+def _sentence(outcome: Outcome, seconds: float, width: int) -> str:
+    call = clipped(outcome.call or outcome.case or "It", width)
+    expected = outcome.expected and clipped(outcome.expected, width)
+    if outcome.status in ("hung", "slow"):
+        # It is stopped sooner where another example has hung already.
+        waited = round(outcome.seconds, 1) if 0 < outcome.seconds < 0.9 * seconds else seconds
+        return f"{call} did not finish in {waited:g} s"
+    if outcome.actual is not None:
+        relation = "" if outcome.operator in ("", "==", "is") else f"{outcome.operator} "
+        verb = "returned" if outcome.call.endswith(")") else "was"
+        wanted = f", expected {relation}{expected}" if expected else ""
+        return f"{call} {verb} {clipped(outcome.actual, width)}{wanted}"
+    if outcome.error == "MemoryError":
+        return f"{call} ran out of memory"
+    detail = f": {clipped(outcome.message, width)}" if outcome.message else ""
+    if outcome.error in ("", "Failed") or (outcome.error == "AssertionError" and not outcome.deliberate):
+        return f"{call} failed{detail}"
+    return f"{call} raised {outcome.error}{detail}" + (
+        f", expected {expected}" if expected and width > 60 else ""
+    )
+
+
+def assertion_of(sources: Sources, result: TestResult) -> tuple[str, int, Span] | None:
+    """The file, line and span of the statement at which a test failed."""
+    lines = [line for path, line in result.outcome.frames if path == result.source]
+    snapshot = sources.snapshot(result.source)
+    if result.example.kind != "test" or not lines or snapshot is None:
+        return None
+    line = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
+    statement = statement_at(snapshot.root, line.start)
+    if statement and header(statement).end < min(line.end, statement.end_byte):
+        # `def test_it(): assert ...`
+        statement = statement_at(snapshot.root, min(line.end, statement.end_byte) - 1)
+    return (result.source, lines[-1], span_of(statement)) if statement else None
+
+
+def explained(sources: Sources, result: TestResult) -> Outcome:
+    """A test's outcome, with its two values told apart and the call as the test writes it."""
+    outcome, place = result.outcome, assertion_of(sources, result)
+    snapshot = sources.snapshot(result.source)
+    named = outcome.model_copy(update={"case": outcome.case or result.example.name.rpartition("::")[2]})
+    if place is None or snapshot is None:
+        return named
+    operands = _operands(snapshot.slice(place[2]))
+    if outcome.actual is None:
+        calls = [node for node in operands if isinstance(node, ast.Call)]
+        is_assertion = outcome.error == "AssertionError" and outcome.frames[-1][0] == result.source
+        if is_assertion and len(operands) == 1:
+            return named.model_copy(update={"call": ast.unparse(operands[0]), "actual": "a false value"})
+        update = {"deliberate": outcome.deliberate and not is_assertion}
+        return named.model_copy(
+            update={**update, "call": outcome.call or (ast.unparse(calls[0]) if calls else "")}
+        )
+    if len(operands) != 2:
+        return named
+    subject, other = operands
+    if outcome.operator in ("==", "!=", "is") and _looks_expected(subject) and not _looks_expected(other):
+        subject, named = (
+            other,
+            named.model_copy(update={"actual": outcome.expected, "expected": outcome.actual}),
+        )
+    call = ast.unparse(subject)
+    name = outcome.call.partition("(")[0]
+    calls = [
+        n for n in ast.walk(subject) if isinstance(n, ast.Call) and ast.unparse(n.func).split(".")[-1] == name
+    ]
+    if len(calls) == 1 and not calls[0].keywords and not all(map(_is_literal, calls[0].args)):
+        # The values that it was called with say more than the names of the test's variables.
+        call = call.replace(ast.unparse(calls[0]), outcome.call)
+    elif isinstance(subject, ast.Name | ast.Attribute) and outcome.call:
+        call = f"after {outcome.call}, {call}"
+    return named.model_copy(update={"call": call})
+
+
+def _operands(source: str) -> list[ast.expr]:
+    """The two sides of an `assert` or an `assertEqual`, or else all that is asserted."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statement = ast.parse(source).body[0]
+    except (SyntaxError, IndexError, ValueError, RecursionError):
+        return []
+    if isinstance(statement, ast.Assert):
+        test = statement.test
+        return [test.left, *test.comparators] if isinstance(test, ast.Compare) else [test]
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(("Equal", "assertTrue")):
+        return call.args[: 1 if ast.unparse(call.func).endswith("True") else 2]
+    return []
+
+
+def _is_literal(node: ast.AST) -> bool:
+    return not any(isinstance(inner, ast.Name | ast.Call) for inner in ast.walk(node))
+
+
+def _looks_expected(node: ast.expr) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id.lower().startswith(("exp", "want"))
+    return _is_literal(node)

@@ -1,0 +1,113 @@
+"""A model's witness, and a call with generated arguments."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+import inspect
+import traceback
+from typing import Any
+
+from .trial import Trial, summary
+from .values import clipped, literal, settled, shown
+
+_WITNESS = "<witness>"
+_OPERATORS = {"Eq": "==", "NotEq": "!=", "Lt": "<", "LtE": "<=", "Gt": ">", "GtE": ">=", "Is": "is"}
+_OPERATORS.update({"IsNot": "is not", "In": "in", "NotIn": "not in"})
+_AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+
+
+def run_call(trial: Trial, symbol: str, arguments: str) -> None:
+    try:
+        function: Any = functools.reduce(getattr, symbol.split("."), trial.project.module)
+        gather = {"gather": lambda *positional, **named: (positional, named)}
+        positional, named = eval(f"gather({arguments})", gather)  # reflect: ignore[code-injection]
+    except (AttributeError, SyntaxError) as error:
+        trial.broken(summary(error))
+        return
+    if inspect.iscoroutinefunction(function):
+        # Loading the event loop must not count against the call's time.
+        importlib.import_module("asyncio")
+    details: dict[str, Any] = {"call": f"{symbol}({arguments})"}
+
+    def call() -> None:
+        trial.auditor.forbid_effects = True
+        value = _awaited(function(*positional, **named))
+        details.update(is_plain=literal(value) is not None, actual=shown(settled(value), 2000))
+        details["arguments_after"] = shown((positional, named), 2000)
+
+    raised = trial.attempt(call)
+    if raised is None and not trial.auditor.obstacle:
+        trial.passed(**details)
+    else:
+        trial.failed(raised, **details)
+
+
+def run_witness(trial: Trial, _name: str, source: str) -> None:
+    seen: dict[str, Any] = {}
+    try:
+        tree = ast.parse(source)
+        _record_asserts(tree, source)
+        code = compile(ast.fix_missing_locations(tree), _WITNESS, "exec", _AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        trial.broken(f"it is not Python ({summary(error)})")
+        return
+
+    def record(value: object, side: str, call: str, operator: str) -> object:
+        if side == "actual":
+            seen.clear()
+        seen.update({side: shown(value), "call": call, "operator": operator})
+        return value
+
+    names: dict[str, Any] = {**vars(trial.project.module), "__record__": record}
+    tests = [
+        node.name for node in tree.body if isinstance(node, ast.FunctionDef) and node.name.startswith("test")
+    ]
+
+    def execute() -> None:
+        _awaited(eval(code, names))  # reflect: ignore[code-injection]
+        for name in tests:
+            names[name]()
+
+    raised = trial.attempt(execute)
+    if raised is None:
+        trial.passed()
+        return
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(raised.__traceback__)]
+    # pytest's `Failed` is how `pytest.raises` says that nothing was raised.
+    asserted = type(raised).__name__ == "Failed" or (
+        isinstance(raised, AssertionError) and files[-1] == _WITNESS
+    )
+    if asserted:
+        trial.failed(raised, **seen)
+    elif trial.over or any(map(trial.project.relative, files)):
+        trial.failed(raised)
+    else:
+        trial.broken(f"it raises {summary(raised)}")
+
+
+def _awaited(value: Any) -> Any:
+    if not inspect.iscoroutine(value):
+        return value
+    import asyncio
+
+    return asyncio.run(value)
+
+
+def _record_asserts(tree: ast.Module, source: str) -> None:
+    """Makes each `assert` hand what it compares to `__record__`."""
+
+    def recorded(node: ast.expr, side: str, subject: ast.expr, operator: str) -> ast.expr:
+        call = clipped(" ".join((ast.get_source_segment(source, subject) or "").split()), 200)
+        words = [ast.Constant(word) for word in (side, call, operator)]
+        return ast.Call(ast.Name("__record__", ast.Load()), [node, *words], [])
+
+    for node in [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]:
+        test = node.test
+        if isinstance(test, ast.Compare) and len(test.ops) == 1:
+            left, operator = test.left, _OPERATORS[type(test.ops[0]).__name__]
+            test.left = recorded(left, "actual", left, operator)
+            test.comparators = [recorded(test.comparators[0], "expected", left, operator)]
+        else:
+            node.test = recorded(test, "actual", test, "")

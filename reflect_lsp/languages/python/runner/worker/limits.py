@@ -1,0 +1,120 @@
+"""Time and memory limits. They turn an endless loop into a result that says where it was."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import faulthandler
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import IO
+
+from .project import ProjectView
+
+# Out of the reach of a test that mocks the clock. freezegun also replaces a module's own names for it.
+_CLOCKS = (time.process_time, time.monotonic)
+_IDLE = 0.05
+"""Code that gets less than this share of a processor is waiting."""
+
+
+def processor_time() -> float:
+    return _CLOCKS[0]()
+
+
+def wall_time() -> float:
+    return _CLOCKS[1]()
+
+
+class OutOfTime(KeyboardInterrupt):
+    """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
+
+
+def limit_resources(megabytes: int) -> None:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    # Unlike the address space, the data limit leaves out what threads and libraries only reserve.
+    memory = resource.RLIMIT_DATA if sys.platform == "linux" else resource.RLIMIT_AS
+    for kind, most in ((memory, megabytes * 2**20), (resource.RLIMIT_CORE, 0)):
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(kind, (most, most))
+
+
+class Watchdog:
+    """Looks at the stack a few times a second, to tell one call that is stuck from a long run of calls."""
+
+    def __init__(self, project: ProjectView, dump: IO[bytes], limit: float, seconds: float | None) -> None:
+        self.stuck: list[tuple[str, int]] = []
+        """Where earlier examples hung. The next is not given the whole limit in those functions."""
+        self.on_long_run: Callable[[], None] = lambda: None
+        self.traced_seconds = 0.4
+        self.verdict: str | None = None
+        self.was_waiting = False
+        self.frames: list[tuple[str, int]] = []
+        self.seconds = min(seconds or limit, limit)
+        self._project = project
+        self._dump = dump
+        # A short limit counts processor time, so that a busy machine does not change the result.
+        self._wall = min(limit, 5 * self.seconds + 1)
+        self._interval = min(0.2, self.seconds / 4)
+        self._since: dict[FrameType, float] = {}
+        self._started = (0.0, 0.0)
+        self._patience = 1
+
+    @contextlib.contextmanager
+    def watching(self, patience: int) -> Iterator[None]:
+        self.verdict, self._patience = None, patience
+        self._started = processor_time(), wall_time()
+        if hasattr(signal, "setitimer"):
+            signal.signal(signal.SIGALRM, self._look)
+            signal.setitimer(signal.ITIMER_REAL, self._interval, self._interval)
+        self._arm(1 if hasattr(signal, "setitimer") else patience)
+        try:
+            yield
+        finally:
+            if hasattr(signal, "setitimer"):
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            faulthandler.cancel_dump_traceback_later()
+            self._since = {}
+
+    def _arm(self, patience: int = 1) -> None:
+        """A loop in C handles no signal. This thread then writes the stack and ends the process."""
+        faulthandler.dump_traceback_later(self._wall * patience + 0.5, file=self._dump, exit=True)
+
+    def _has_hung_before(self, frame: FrameType) -> bool:
+        path = self._project.relative(frame.f_code.co_filename)
+        lines = [line for file, line in self.stuck if file == path]
+        return bool(lines) and any(line in lines for _, line in dis.findlinestarts(frame.f_code))
+
+    def _look(self, _signal: int, frame: FrameType | None) -> None:
+        if self.verdict:
+            raise OutOfTime
+        self._arm()
+        processor, wall = processor_time() - self._started[0], wall_time() - self._started[1]
+        used = max(processor / self.seconds, wall / self._wall)
+        stack = []
+        while frame is not None:
+            stack.append(frame)
+            frame = frame.f_back
+        product = [frame for frame in stack if self._project.is_product(frame.f_code.co_filename)]
+        self._since = {frame: self._since.get(frame, used) for frame in product}
+        age = used - min(self._since.values(), default=used)
+        seen = any(map(self._has_hung_before, product))
+        if processor >= min(self.traced_seconds, self.seconds / 2):
+            self.on_long_run()
+        lasted = used if self._patience == 1 else age
+        if (used >= 1 and lasted >= 0.7) or (seen and lasted * self.seconds >= 0.5):
+            self.verdict, self.was_waiting = "hung", processor < _IDLE * wall
+            # The innermost call that has lasted holds the loop. Deeper ones come and go.
+            ages = [used - self._since.get(frame, used) for frame in stack]
+            stack = stack[next(index for index, each in enumerate(ages) if each >= age / 2) :]
+        elif used >= self._patience:
+            self.verdict = "slow"
+        else:
+            return
+        self.frames = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in reversed(stack)]
+        raise OutOfTime

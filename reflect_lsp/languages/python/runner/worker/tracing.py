@@ -1,0 +1,117 @@
+"""Which functions and lines of the project run, and with what arguments."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+from types import CodeType, FrameType
+from typing import Any
+
+from .project import ProjectView
+from .values import literal
+
+_SAMPLES = 6
+_MOST_EVENTS = 100_000
+_RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Tracer:
+    def __init__(self, project: ProjectView, mode: str) -> None:
+        self.lines: set[int] = set()
+        self.samples: list[dict[str, Any]] = []
+        self.last_call = ""
+        """The latest call from a test into the product."""
+        self.partial = False
+        self._project = project
+        self._mode = mode
+        self._events = 0
+        self._stopped = True
+        # By id, since hashing a code object reads all of it. Holding it keeps the id its own.
+        self._codes: dict[int, CodeType] = {}
+        self._included: dict[int, CodeType] = {}
+        self._calls: dict[int, int] = {}
+        self._done: set[int] = set()
+
+    def start(self) -> None:
+        self.lines, self._events, self._stopped = set(), 0, False
+        if self._mode != "off":
+            tracer = self._call_with_lines if self._mode == "lines" else self._call
+            threading.settrace(tracer)
+            sys.settrace(tracer)
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._mode != "off":
+            sys.settrace(None)
+            threading.settrace(None)
+
+    def give_up(self) -> None:
+        """Tracing makes code several times as slow, so a long run goes on without it."""
+        self.partial = self._mode != "off"
+        self.stop()
+
+    def codes(self) -> dict[int, CodeType]:
+        return dict(self._codes)
+
+    def include(self, codes: dict[int, CodeType]) -> None:
+        """Counts code that ran earlier, on this run's behalf."""
+        self._included.update(codes)
+
+    def reach(self) -> dict[str, list[int]]:
+        found: dict[str, set[int]] = {}
+        for code in [*self._codes.values(), *self._included.values()]:
+            path = self._project.relative(code.co_filename)
+            # Module and class bodies are not functions.
+            if path and code.co_flags & inspect.CO_OPTIMIZED:
+                found.setdefault(path, set()).add(code.co_firstlineno)
+        return {path: sorted(lines) for path, lines in found.items()}
+
+    def _call(self, frame: FrameType, _event: str, _argument: object) -> None:
+        if self._stopped:
+            # Each thread has to end its own tracing.
+            sys.settrace(None)
+        if id(frame.f_code) in self._done:
+            return
+        code = frame.f_code
+        self._codes[id(code)] = code
+        calls = self._calls[id(code)] = self._calls.get(id(code), 0) + 1
+        wanted = _is_function(code) and self._project.is_product(code.co_filename)
+        if wanted:
+            arguments = {name: text for name, text in _arguments(frame).items() if text is not None}
+            path = self._project.relative(code.co_filename)
+            sample = {"path": path, "line": code.co_firstlineno, "arguments": arguments}
+            if arguments and sample not in self.samples:
+                self.samples.append(sample)
+        if not wanted or calls >= _SAMPLES or code.co_flags & _RESUMED:
+            self._done.add(id(code))
+
+    def _call_with_lines(self, frame: FrameType, event: str, argument: object) -> Any:
+        code, caller = frame.f_code, frame.f_back
+        is_new = id(code) not in self._codes
+        self._call(frame, event, argument)
+        if self._events > _MOST_EVENTS or self._project.relative(code.co_filename) != self._project.target:
+            return None
+        from_outside = caller is not None and not self._project.is_product(caller.f_code.co_filename)
+        if from_outside and _is_function(code) and (is_new or not code.co_flags & _RESUMED):
+            listed = [text or name for name, text in _arguments(frame).items() if name not in ("self", "cls")]
+            self.last_call = f"{code.co_name}({', '.join(listed)})"
+        return self._line
+
+    def _line(self, frame: FrameType, event: str, _argument: object) -> Any:
+        self._events += 1
+        if event == "line":
+            self.lines.add(frame.f_lineno)
+        if self._events > _MOST_EVENTS:
+            frame.f_trace_lines = False
+        return self._line
+
+
+def _is_function(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_OPTIMIZED) and code.co_name[0] != "<"
+
+
+def _arguments(frame: FrameType) -> dict[str, str | None]:
+    code, values = frame.f_code, frame.f_locals
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return {name: literal(values[name]) for name in names if name in values}

@@ -1,0 +1,1 @@
+"""Python's grammar: units, statements, imports and layout."""

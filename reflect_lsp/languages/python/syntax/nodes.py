@@ -1,0 +1,103 @@
+"""Questions about a tree. None recurses: a long sum is thousands of levels deep."""
+
+from collections.abc import Iterator
+
+from reflect_lsp.languages.python.syntax.grammar import BODIES, CLAUSES, DECORATED, Node
+from reflect_lsp.text.spans import Span, cover
+
+
+def span_of(node: Node) -> Span:
+    return Span(node.start_byte, node.end_byte)
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode() if node else ""
+
+
+def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
+    """A node and its descendants in source order, optionally only those that overlap a span."""
+    stack = [node]
+    while stack:
+        current = stack.pop()
+        if within is None or (current.start_byte < within.end and within.start < current.end_byte):
+            yield current
+            stack.extend(reversed(current.children))
+
+
+def ancestors(node: Node | None) -> Iterator[Node]:
+    """A node, then its parents."""
+    while node is not None:
+        yield node
+        node = node.parent
+
+
+def code_children(node: Node) -> list[Node]:
+    return [child for child in node.named_children if not child.is_extra or child.is_error]
+
+
+def definition_of(statement: Node) -> Node:
+    """The `def` or `class` under any decorators. Other statements are returned as they are."""
+    inner = statement.child_by_field_name("definition") if statement.type == DECORATED else None
+    return inner or statement
+
+
+def is_docstring(statement: Node) -> bool:
+    parts = statement.named_children if statement.type == "expression_statement" else []
+    return len(parts) == 1 and parts[0].type in ("string", "concatenated_string")
+
+
+def node_at(root: Node, span: Span) -> Node:
+    """The smallest named node that covers a span."""
+    return root.named_descendant_for_byte_range(span.start, span.end) or root
+
+
+def statement_at(root: Node, offset: int) -> Node | None:
+    """The innermost statement or clause (`elif`, `except`) at an offset."""
+    node: Node | None = root.descendant_for_byte_range(offset, offset + 1)
+    while node is not None:
+        parent = node.parent
+        if node.type in CLAUSES or (parent is not None and parent.type in BODIES and node.type not in BODIES):
+            return node
+        node = parent
+    return None
+
+
+def header(statement: Node) -> Span:
+    """A compound statement up to its colon, or all of a simple one."""
+    for child in definition_of(statement).children:
+        if child.type == ":":
+            return Span(statement.start_byte, child.end_byte)
+    return span_of(statement)
+
+
+def statements_over(root: Node, span: Span) -> Span:
+    """A span grown to the shortest run of whole statements in one block."""
+    node: Node | None = node_at(root, span)
+    while node is not None:
+        if node.type in BODIES:
+            run = [span_of(child) for child in node.named_children if span_of(child).overlaps(span)]
+            return cover(run) if run else span
+        node = node.parent
+    return span
+
+
+def snap(root: Node, span: Span) -> tuple[Span, str]:
+    """The smallest node or run of statements that covers a span, and its type."""
+    node = node_at(root, span)
+    if node.type in BODIES:
+        return statements_over(root, span), "block"
+    return span_of(node), node.type
+
+
+def tokens(root: Node, span: Span) -> list[str]:
+    """The tokens in a span, without comments and layout."""
+    return [
+        text_of(node).replace("\r\n", "\n")
+        for node in walk(root, span)
+        if (not node.child_count or node.type == "string_content") and not node.is_extra
+    ]
+
+
+def in_prose(root: Node, span: Span) -> bool:
+    """True inside a comment or the text of a string."""
+    return node_at(root, span).type in ("comment", "string_content", "escape_sequence")

@@ -1,0 +1,66 @@
+"""Tree-sitter queries, as critics write them."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tree_sitter import Query, QueryCursor, QueryError
+
+from reflect_lsp.languages.python.syntax.grammar import LANGUAGE, Node
+from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span, cover
+
+_PREDICATES = ("eq?", "not-eq?", "match?", "not-match?", "any-of?", "not-any-of?")
+_STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|;[^\n]*')
+
+
+class BadQueryError(Exception):
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+        """The line within the query, from 0."""
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> Query:
+    bare = _STRING_OR_COMMENT.sub("", source)
+    for found in re.finditer(r"\(\s*#([^\s()]*)", bare):
+        # tree-sitter lets an unknown predicate match everything.
+        if found[1] not in _PREDICATES:
+            known = ", ".join(f"#{name}" for name in _PREDICATES)
+            raise BadQueryError(
+                f"unknown predicate #{found[1]}; use {known}", bare.count("\n", 0, found.start())
+            )
+    try:
+        return Query(LANGUAGE, source)
+    except (QueryError, re.error) as error:
+        row = re.search(r"at row (\d+)", str(error))
+        raise BadQueryError(
+            re.sub(r" at row \d+, column \d+", "", str(error)), int(row[1]) if row else 0
+        ) from None
+
+
+def capture_names(source: str) -> set[str]:
+    """Raises BadQueryError when the query does not compile."""
+    query = _compiled(source)
+    return {query.capture_name(index) for index in range(query.capture_count)}
+
+
+def matches(source: str, snapshot: Snapshot) -> Iterator[dict[str, Span]]:
+    """The span of each capture, for each match."""
+    for _, captures in QueryCursor(_compiled(source)).matches(snapshot.root):
+        yield {name: cover(map(span_of, nodes)) for name, nodes in captures.items() if nodes}
+
+
+def outline_of(snapshot: Snapshot) -> Iterator[str]:
+    """A line for each named node, indented by its depth, with its field and the text of a leaf."""
+    stack: list[tuple[int, str | None, Node]] = [(0, None, snapshot.root)]
+    while stack:
+        depth, field, node = stack.pop()
+        leaf = "" if node.named_child_count else f"  {text_of(node)}"
+        yield f"{'  ' * depth}{f'{field}: ' if field else ''}({node.type}){leaf}"
+        children = [
+            (depth + 1, node.field_name_for_named_child(i), c) for i, c in enumerate(node.named_children)
+        ]
+        stack += reversed(children)

@@ -1,0 +1,79 @@
+"""ty on a checkout, with no way back into the work tree."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.python.environment import package_folders
+from reflect_lsp.languages.python.tools.ty import Ty
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.checkout import Checkout
+from reflect_lsp.text.snapshot import Snapshot
+
+
+class CheckoutTy(Ty):
+    """Takes the work tree's paths. Raises ToolError when the scratch folder cannot be written."""
+
+    def __init__(
+        self, checkout: Checkout, root: Path, environment: Path | None, enable: Sequence[str]
+    ) -> None:
+        try:
+            checkout.place(root).mkdir(parents=True, exist_ok=True)
+            environment = environment and _redirected(environment, checkout)
+        except OSError as error:
+            raise ToolError(f"ty's scratch folder cannot be written: {error.strerror}") from None
+        super().__init__(checkout.place(root), environment, enable)
+        self._checkout = checkout
+        # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
+        named = [name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(name)]
+        if copies := _copies(map(Path, named), checkout):
+            table = cast(dict[str, object], self._configuration.setdefault("environment", {}))
+            table["extra-paths"] = list(map(str, copies))
+
+    async def check(self, snapshots: Sequence[Snapshot]) -> list[list[Diagnostic] | ToolError]:
+        place = self._checkout.place
+        return await super().check([replace(s, path=place(s.path) if s.path else None) for s in snapshots])
+
+    def files_changed(self, paths: Iterable[Path]) -> None:
+        """For a checkout that stands in for the work tree, and so follows what is written there."""
+        paths = list(paths)
+        for path in paths:
+            self._checkout.put(path, path.read_bytes() if path.is_file() else None)
+        super().files_changed(map(self._checkout.place, paths))
+
+
+def _copies(folders: Iterable[Path], checkout: Checkout) -> list[Path]:
+    real = (Path(os.path.realpath(folder)) for folder in folders)
+    inside = (checkout.place(folder) for folder in real if folder.is_relative_to(checkout.top))
+    return [folder for folder in inside if folder.is_dir()]
+
+
+def _redirected(environment: Path, checkout: Checkout) -> Path:
+    """The environment, or a stand-in whose editable installs of this repository point into the checkout."""
+    site = min(package_folders(environment), default=None)
+    if site is None:
+        return environment
+    listed = [
+        Path(os.path.realpath(site / line.strip()))
+        for file in sorted(site.glob("*.pth"))
+        if file.is_file()
+        for line in os.fsdecode(file.read_bytes()).splitlines()
+        if line.strip() and not line.startswith(("#", "import ", "import\t"))
+    ]
+    prefix = Path(os.path.realpath(environment))
+    ours = [f for f in listed if f.is_relative_to(checkout.top) and not f.is_relative_to(prefix)]
+    if not ours:
+        return environment
+    stand_in = Path(tempfile.mkdtemp(prefix="environment-", dir=checkout.scratch))
+    if (environment / "pyvenv.cfg").is_file():
+        shutil.copy(environment / "pyvenv.cfg", stand_in)
+    folders = [site, *(checkout.place(folder) if folder in ours else folder for folder in listed)]
+    index = stand_in / site.relative_to(environment) / "paths.pth"
+    index.parent.mkdir(parents=True)
+    index.write_bytes(b"".join(os.fsencode(folder) + b"\n" for folder in folders))
+    return stand_in

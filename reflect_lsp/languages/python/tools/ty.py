@@ -1,0 +1,164 @@
+"""A resident `ty server` for one project. Its command line cannot read unsaved text."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from reflect_lsp.findings import Related
+from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.jsonrpc import Connection, RequestError
+from reflect_lsp.processes import ToolError, isolating
+from reflect_lsp.text.lines import UTF8
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+_BATCH = 200
+_TIMEOUT = 120
+_CREATED, _CHANGED, _DELETED = 1, 2, 3
+_ASK_AGAIN = (-32800, -32801, -32802)
+_CAPABILITIES = {
+    "general": {"positionEncodings": [UTF8]},
+    "textDocument": {"diagnostic": {}, "publishDiagnostics": {"relatedInformation": True}},
+}
+
+
+@cache
+def ty_program() -> str:
+    from ty import find_ty_bin  # type: ignore[import-untyped, unused-ignore]
+
+    try:
+        return str(find_ty_bin())
+    except FileNotFoundError:
+        raise ToolError("ty is missing; install reflect-lsp again") from None
+
+
+class Ty:
+    """Started on first use, and again after it dies."""
+
+    def __init__(self, root: Path, environment: Path | None, enable: Sequence[str] = ()) -> None:
+        self.notes: list[str] = []
+        self._root = root
+        self._connection: Connection | None = None
+        self._lock = asyncio.Lock()
+        self._configuration: dict[str, object] = {
+            # ty answers [] for an excluded file, which would look like a pass.
+            "src": {"include": ["**"], "exclude": ["!**/*"], "respect-ignore-files": False},
+            "rules": dict.fromkeys(enable, "error"),
+        }
+        if environment:
+            self._configuration["environment"] = {"python": str(environment)}
+
+    async def check(self, snapshots: Sequence[Snapshot]) -> list[list[Diagnostic] | ToolError]:
+        """The diagnostics of each snapshot. They stand in for their files together, so no two share a path."""
+        results: list[list[Diagnostic] | ToolError] = []
+        async with self._lock:
+            unsaved = [snapshot for snapshot in snapshots if len(snapshots) > _BATCH and _differs(snapshot)]
+            for start in range(0, len(snapshots), _BATCH):
+                batch = snapshots[start : start + _BATCH]
+                results += await isolating(lambda part: self._check(part, unsaved), batch)
+        return results
+
+    def files_changed(self, paths: Iterable[Path]) -> None:
+        if self._connection and self._connection.alive:
+            kinds = [(path, (_CREATED, _CHANGED) if os.path.exists(path) else (_DELETED,)) for path in paths]
+            changes = [{"uri": path.as_uri(), "type": kind} for path, some in kinds for kind in some]
+            self._connection.notify("workspace/didChangeWatchedFiles", {"changes": changes})
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+    async def _check(
+        self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
+    ) -> list[list[Diagnostic] | ToolError]:
+        opened = {_uri(snapshot): snapshot for snapshot in (*beside, *snapshots)}
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                connection = await self._connect()
+                for uri, snapshot in opened.items():
+                    document = {"uri": uri, "languageId": "python", "version": 1, "text": snapshot.text}
+                    connection.notify("textDocument/didOpen", {"textDocument": document})
+                try:
+                    return await asyncio.gather(*(_pull(connection, snapshot) for snapshot in snapshots))
+                finally:
+                    for uri in opened:
+                        connection.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
+        except TimeoutError:
+            await self.close()
+            raise ToolError(f"ty timed out after {_TIMEOUT} s") from None
+
+    async def _connect(self) -> Connection:
+        if self._connection and self._connection.alive:
+            return self._connection
+        await self.close()
+        connection = await Connection.start([ty_program(), "server"], self._root, self._on_message)
+        params = {
+            "processId": os.getpid(),
+            "workspaceFolders": [{"uri": self._root.as_uri(), "name": self._root.name}],
+            "capabilities": _CAPABILITIES,
+            "initializationOptions": {"untrustedWorkspace": True, "configuration": self._configuration},
+        }
+        try:
+            await connection.request("initialize", params)
+        except BaseException:
+            await connection.close()
+            raise
+        connection.notify("initialized", {})
+        self._connection = connection
+        return connection
+
+    def _on_message(self, method: str, params: Any) -> None:
+        if method == "window/showMessage" and "Failed to load" in params["message"]:
+            note = "ty could not load this project's ty settings or environment, and uses its defaults"
+            self.notes = [f"{note}; `ty check` says why"]
+
+
+def _differs(snapshot: Snapshot) -> bool:
+    try:
+        return snapshot.path is None or snapshot.path.read_bytes() != snapshot.data
+    except OSError:
+        return True
+
+
+def _uri(snapshot: Snapshot) -> str:
+    return snapshot.path.as_uri() if snapshot.path else f"untitled:{id(snapshot)}"
+
+
+async def _ask(connection: Connection, uri: str, tries: int = 5) -> Any:
+    try:
+        return await connection.request("textDocument/diagnostic", {"textDocument": {"uri": uri}})
+    except RequestError as error:
+        if error.code not in _ASK_AGAIN or tries == 1:
+            raise
+    return await _ask(connection, uri, tries - 1)
+
+
+async def _pull(connection: Connection, snapshot: Snapshot) -> list[Diagnostic] | ToolError:
+    uri = _uri(snapshot)
+    try:
+        answer = await _ask(connection, uri)
+    except RequestError as error:
+        return error
+
+    def span(of: Any) -> Span:
+        ends = (of["range"]["start"], of["range"]["end"])
+        return Span(*(snapshot.lines.offset(end["line"], end["character"], UTF8) for end in ends))
+
+    found = []
+    for item in answer["items"]:
+        if item.get("code"):
+            others = [
+                other for other in item.get("relatedInformation") or () if other["location"]["uri"] == uri
+            ]
+            related = tuple(Related(span(other["location"]), other["message"]) for other in others)
+            # For an operator, the types are only in the related places.
+            types = [
+                r.message.removeprefix("Has type ") for r in related if r.message.startswith("Has type ")
+            ]
+            message = item["message"].partition("\n")[0] + (f" on {' and '.join(types)}" if types else "")
+            found.append(Diagnostic(item["code"], message, span(item), None, () if types else related))
+    return found

@@ -1,0 +1,1 @@
+"""Versions of a repository, and what differs between them."""

@@ -1,0 +1,112 @@
+"""Reports and refinements as the JSON of the contract.
+
+Lines and columns count from 1, columns in code points, and ends are exclusive.
+"""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from reflect_lsp.findings import Failure, Finding, Fix, Report
+from reflect_lsp.fix.versions import Refinement
+from reflect_lsp.report.escaping import as_json
+from reflect_lsp.report.summary import Summary
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+FORMAT = 1
+
+
+def shown_path(path: Path | None) -> str:
+    """Relative to the working directory, or empty for what has no file."""
+    try:
+        return Path(os.path.relpath(path)).as_posix() if path else ""
+    except (ValueError, OSError):
+        return str(path)
+
+
+def range_json(snapshot: Snapshot, span: Span) -> dict[str, dict[str, int]]:
+    ends = {"start": snapshot.lines.position(span.start), "end": snapshot.lines.position(span.end)}
+    return {name: {"line": line + 1, "column": column + 1} for name, (line, column) in ends.items()}
+
+
+def fix_json(snapshot: Snapshot, fix: Fix) -> dict[str, Any]:
+    return {
+        "edits": [{"range": range_json(snapshot, edit.span), "text": edit.text} for edit in fix.edits],
+        "checks": dict(fix.checks),
+        "title": fix.title,
+        "source": fix.source,
+        "notes": list(fix.notes),
+    }
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    snapshot = finding.snapshot
+    return {
+        "id": finding.id,
+        "path": shown_path(finding.path),
+        "symbol": finding.symbol,
+        "node": finding.node,
+        "range": range_json(snapshot, finding.span),
+        "critic": finding.critic,
+        "rule": finding.rule,
+        "category": finding.category,
+        "severity": finding.severity,
+        "confidence": finding.confidence,
+        "grounding": finding.grounding,
+        "message": finding.message,
+        "evidence": [asdict(evidence) for evidence in finding.evidence],
+        "suggestion": finding.suggestion,
+        "related": [{"range": range_json(snapshot, r.span), "message": r.message} for r in finding.related],
+        "lead": finding.lead,
+        "fix": fix_json(snapshot, finding.fix) if finding.fix else None,
+    }
+
+
+def failure_json(failure: Failure) -> dict[str, Any]:
+    return asdict(failure) | {"path": shown_path(failure.path), "symbols": list(failure.symbols)}
+
+
+def report_json(report: Report) -> dict[str, Any]:
+    return {
+        "version": FORMAT,
+        "status": report.status,
+        "findings": list(map(finding_json, report.findings)),
+        "failures": list(map(failure_json, report.failures)),
+        "usage": asdict(report.usage),
+        "files": report.files,
+        "hidden": dict(sorted(report.hidden.items())),
+        "notes": list(report.notes),
+        "fixed": list(map(finding_json, report.fixed)),
+    }
+
+
+def render(summary: Summary) -> str:
+    return as_json(report_json(summary.report))
+
+
+def refinement_json(result: Refinement) -> dict[str, Any]:
+    return {
+        "version": FORMAT,
+        "stop_reason": result.stop_reason,
+        "changed": result.changed,
+        "written": result.written,
+        "diff": result.diff,
+        "rounds": list(map(asdict, result.rounds)),
+        "remaining": list(map(finding_json, result.remaining)),
+        "usage": asdict(result.usage),
+        "score": {"before": result.original.score, "after": result.best.score},
+        "fixes": [
+            {
+                "rule": finding.rule,
+                "title": fix.title,
+                "source": fix.source,
+                "checks": dict(fix.checks),
+                "notes": list(fix.notes),
+            }
+            for finding, fix in result.best.fixes
+        ],
+        "failures": list(map(failure_json, result.failures)),
+        "notes": list(result.notes),
+    }

@@ -1,0 +1,60 @@
+"""Markdown, for a job summary or a comment."""
+
+from collections.abc import Iterator
+
+from reflect_lsp.findings import Finding
+from reflect_lsp.report.escaping import code, fenced, for_logs, prose
+from reflect_lsp.report.sentences import counted
+from reflect_lsp.report.summary import TOOL, Summary, explanation, labelled
+from reflect_lsp.text.diffing import line_edits
+
+# GitHub drops a job summary of over 1 MiB whole.
+MOST_BYTES = 900_000
+_EXCERPT_LINES = 6
+_WIDEST = 200
+
+
+def render(summary: Summary) -> str:
+    report = summary.report
+    left = [f"- {prose(summary.unreviewed(failure))}" for failure in report.failures]
+    notes = [f"- {prose(note)}" for note in report.notes]
+    notes += [f"- Fixed {_place(summary, f)}: {prose(f.fix.title)}" for f in report.fixed if f.fix]
+    findings = ["\n\n".join(_finding(summary, finding)) for finding in summary.worst_first]
+    blocks = [f"## {TOOL}", f"**{prose(summary.headline)}**", *map(prose, summary.details)]
+    if left:
+        blocks += ["### Not reviewed", "\n".join(_within(left, MOST_BYTES // 8, "failure"))]
+    if notes:
+        blocks += ["### Notes", "\n".join(_within(notes, MOST_BYTES // 8, "note"))]
+    blocks += _within(findings, MOST_BYTES * 3 // 4, "finding")
+    return for_logs("\n\n".join(blocks))
+
+
+def _within(blocks: list[str], room: int, noun: str) -> list[str]:
+    for index, block in enumerate(blocks):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            return [*blocks[:index], f"\n**No room for {counted(len(blocks) - index, f'more {noun}')}.**"]
+    return blocks
+
+
+def _place(summary: Summary, finding: Finding) -> str:
+    return code(f"{summary.name(finding.path)}:{finding.line}")
+
+
+def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
+    snapshot = finding.snapshot
+    yield f"### {finding.severity.capitalize()}: {prose(finding.rule)} in {_place(summary, finding)}"
+    yield prose(labelled(finding))
+    rows = snapshot.lines.covered(finding.span)[:_EXCERPT_LINES]
+    yield fenced([_cut(snapshot.lines.text(row)) for row in rows], "python")
+    yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in explanation(finding))
+    if finding.fix:
+        lines = []
+        for edit in line_edits(snapshot.data, snapshot.edited(finding.fix.edits).data):
+            for sign, text in (("-", snapshot.slice(edit.span)), ("+", edit.text)):
+                lines += [sign + line.decode() for line in text.encode().splitlines()]
+        yield fenced(lines, "diff")
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _WIDEST else line[:_WIDEST] + "…"

@@ -1,0 +1,58 @@
+"""reviewdog's diagnostics. Messages become Markdown comments, and columns count UTF-8 bytes."""
+
+from typing import Any
+
+from reflect_lsp.findings import Failure, Finding
+from reflect_lsp.report.contract import shown_path
+from reflect_lsp.report.escaping import as_json, prose, well_formed
+from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, labelled
+from reflect_lsp.text.lines import UTF8
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
+
+_SEVERITIES = {"critical": "ERROR", "major": "WARNING", "minor": "INFO"}
+
+
+def render(summary: Summary) -> str:
+    failures = [_failure(summary, failure) for failure in summary.report.failures]
+    diagnostics = [*failures, *map(_diagnostic, summary.report.findings)]
+    return as_json({"source": {"name": TOOL}, "diagnostics": diagnostics})
+
+
+def _diagnostic(finding: Finding) -> dict[str, Any]:
+    snapshot = finding.snapshot
+    parts = "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in explanation(finding))
+    diagnostic: dict[str, Any] = {
+        "message": f"{prose(labelled(finding))}\n\n{parts}",
+        # reviewdog counts paths from the working directory.
+        "location": {"path": well_formed(shown_path(finding.path)), "range": _range(snapshot, finding.span)},
+        "severity": _SEVERITIES[finding.severity],
+        "code": {"value": finding.rule},
+    }
+    if finding.fix:
+        edit = _as_one(snapshot, finding.fix.edits)
+        diagnostic["suggestions"] = [{"range": _range(snapshot, edit.span), "text": edit.text}]
+    return diagnostic
+
+
+def _as_one(snapshot: Snapshot, edits: tuple[Edit, ...]) -> Edit:
+    """Each suggestion is accepted by itself, and only all of a fix was verified."""
+    span = cover(edit.span for edit in edits)
+    return Edit(span, apply_edits(snapshot.data[: span.end], edits)[span.start :].decode())
+
+
+def _failure(summary: Summary, failure: Failure) -> dict[str, Any]:
+    return {
+        "message": prose(summary.unreviewed(failure)),
+        "location": {"path": well_formed(shown_path(failure.path)) or ".", "range": {"start": {"line": 1}}},
+        "severity": "ERROR",
+        "code": {"value": INCOMPLETE_RULE},
+    }
+
+
+def _range(snapshot: Snapshot, span: Span) -> dict[str, dict[str, int]]:
+    ends = {
+        "start": snapshot.lines.position(span.start, UTF8),
+        "end": snapshot.lines.position(span.end, UTF8),
+    }
+    return {name: {"line": line + 1, "column": column + 1} for name, (line, column) in ends.items()}

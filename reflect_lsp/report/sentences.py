@@ -1,0 +1,59 @@
+"""The sentences that the terminal and the editor share."""
+
+from reflect_lsp.findings import Finding, Usage
+from reflect_lsp.fix.versions import Refinement, StopReason
+
+STOPS: dict[StopReason, str] = {
+    "approved": "Approved by the critics",
+    "nothing_to_do": "Nothing to do: no findings",
+    "max_rounds": "Stopped at the round limit",
+    "stalled": "Stopped: no further progress",
+    "budget_exceeded": "Stopped: the budget ran out",
+    "timeout": "Stopped: the time ran out",
+    "refused": "Stopped: the model declined",
+    "cancelled": "Cancelled",
+    "model_error": "Stopped: a critic or the reviser failed",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spend(usage: Usage) -> str:
+    cost = f", cost {usage.cost:.4f}" if usage.cost else ""
+    return f"{counted(usage.requests, 'request')}, {counted(usage.tokens, 'token')}{cost}"
+
+
+def brief(finding: Finding) -> str:
+    return f"line {finding.line}: {finding.severity} {finding.rule}: {finding.message}"
+
+
+def outcome(result: Refinement) -> str:
+    """One line."""
+    parts = [STOPS[result.stop_reason]]
+    if result.changed:
+        parts.append(
+            f"{counted(len(result.best.fixes), 'change')}, score {result.original.score:g} to {result.best.score:g}"
+        )
+    if result.remaining:
+        parts.append(f"{counted(len(result.remaining), 'finding')} left")
+    if result.usage.requests:
+        parts.append(spend(result.usage))
+    return ". ".join(parts) + "."
+
+
+def account(result: Refinement) -> list[str]:
+    """The checks behind each change that was kept, a line for each round, and what remains."""
+    lines = ["Changes:"] * bool(result.best.fixes)
+    for _, fix in result.best.fixes:
+        lines += [f"  {fix.title} ({fix.checks_line})", *(f"    note: {note}" for note in fix.notes)]
+    for this in result.rounds:
+        counts = f"found {this.found}, changed {len(this.changed)}, declined {len(this.declined)}"
+        lines.append(f"Round {this.number}: {counts}; score {this.score:g}")
+        lines += [f"  changed {text}" for text in this.changed] + [
+            f"  declined {text}" for text in this.declined
+        ]
+    lines += ["Left for you to look at:"] * bool(result.remaining)
+    lines += [f"  {brief(finding)}" for finding in result.remaining]
+    return lines + [f"Failed: {failure.critic}: {failure.message}" for failure in result.failures]

@@ -1,0 +1,113 @@
+"""A report with what the command line made of it, and the sentences that every format shares."""
+
+import hashlib
+import os
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.findings import GROUNDS, SEVERITIES, Failure, Finding, Report
+from reflect_lsp.report.sentences import counted, spend
+from reflect_lsp.settings.places import absolute, find_repository
+
+TOOL = "reflect-lsp"
+INCOMPLETE_RULE = "incomplete-review"
+
+_HIDDEN = {
+    "leads": "{} leads in unchanged code (--all shows leads)",
+    "learned": "{} from rules with a poor record",
+    "ignored": "{} ignored by comment",
+    "dismissed": "{} dismissed",
+    "refuted": "{} refuted",
+    "unanchored": "{} whose quote is not in the code",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    report: Report
+    excused: int = 0
+    """How many findings would fail the run if they were not unverified."""
+    shard: tuple[int, int] | None = None
+    """The part and the total."""
+    is_change: bool = False
+
+    @cached_property
+    def top(self) -> Path:
+        """What CI systems count paths from, wherever in the repository the command runs."""
+        paths = (finding.path.parent for finding in self.report.findings if finding.path)
+        return find_repository(absolute(".")) or find_repository(next(paths, absolute("."))) or absolute(".")
+
+    def name(self, path: Path | None) -> str:
+        try:
+            return Path(os.path.relpath(path, self.top)).as_posix() if path else ""
+        except ValueError:
+            return str(path)
+
+    def fingerprint(self, finding: Finding) -> str:
+        """An id is unique in its project, and a repository may hold several."""
+        return digest(self.name(finding.path), finding.id)
+
+    @property
+    def worst_first(self) -> list[Finding]:
+        """For consumers that show only so many."""
+        return sorted(
+            self.report.findings, key=lambda f: (f.grounding == "unverified", SEVERITIES.index(f.severity))
+        )
+
+    @property
+    def headline(self) -> str:
+        report = self.report
+        counts = Counter(finding.severity for finding in report.findings)
+        kinds = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity])
+        noun = "new finding" if self.is_change else "finding"
+        found = f"{counted(len(report.findings), noun)} ({kinds})" if kinds else f"No {noun}s"
+        line = f"{found} in {counted(report.files, 'file')}"
+        line += f" of shard {self.shard[0]}/{self.shard[1]}" if self.shard else ""
+        line += f"; {len(report.fixed)} fixed" if report.fixed else ""
+        return f"Incomplete review. {line} so far." if report.failures else f"{line}."
+
+    @property
+    def details(self) -> list[str]:
+        """The lines under the headline."""
+        report, usage, lines = self.report, self.report.usage, []
+        if report.hidden:
+            reasons = (_HIDDEN.get(why, "{} " + why).format(n) for why, n in sorted(report.hidden.items()))
+            lines.append(f"Hidden: {', '.join(reasons)}.")
+        if usage.requests or usage.units_cached:
+            reviewed = counted(usage.units_reviewed, "unit")
+            lines.append(f"Model: {reviewed} reviewed, {usage.units_cached:,} cached; {spend(usage)}.")
+        if self.excused:
+            excused = counted(self.excused, "unverified finding")
+            lines.append(f"{excused} left out of the exit code; --fail-unverified counts them.")
+        return lines
+
+    def unreviewed(self, failure: Failure) -> str:
+        """One sentence, with every unit that was left."""
+        units = f" ({', '.join(failure.symbols)})" if failure.symbols else ""
+        place = f"{self.name(failure.path)}{units}: " if failure.path else ""
+        return f"Incomplete review: {place}{failure.critic}: {failure.message}"
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
+
+
+def labelled(finding: Finding) -> str:
+    """The message, for places that show nothing else. A guess must not pass for a fact there."""
+    return f"Unverified: {finding.message}" if finding.grounding == "unverified" else finding.message
+
+
+def explanation(finding: Finding) -> list[tuple[str, str]]:
+    """What follows a message: labels of our own, each with a text that may come from anywhere."""
+    parts = [(evidence.kind, evidence.text) for evidence in finding.evidence]
+    parts += [
+        (f"line {finding.snapshot.lines.line_of(r.span.start) + 1}", r.message) for r in finding.related
+    ]
+    if finding.suggestion:
+        parts.append(("suggestion", finding.suggestion))
+    if finding.fix:
+        parts.append(("fix", f"{finding.fix.title} ({finding.fix.checks_line})"))
+        parts += [("note", note) for note in finding.fix.notes]
+    return [*parts, (finding.grounding, f"{GROUNDS[finding.grounding]}; id {finding.id}")]

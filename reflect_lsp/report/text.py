@@ -1,0 +1,129 @@
+"""A report for a person: the source with the span underlined, the evidence, the fix and a summary."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+
+from click import style
+
+from reflect_lsp.findings import Failure, Finding
+from reflect_lsp.report.contract import shown_path
+from reflect_lsp.report.escaping import for_logs
+from reflect_lsp.report.summary import Summary
+from reflect_lsp.text.diffing import line_edits
+from reflect_lsp.text.printing import inert
+from reflect_lsp.text.spans import Span
+
+_COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
+_EXCERPT_LINES = 4
+_WIDEST = 160
+_NAMED = 5
+
+
+def render(summary: Summary) -> str:
+    report = summary.report
+    blocks = ["\n".join(_finding(finding)) for finding in report.findings]
+    fixed = [
+        f"fixed {_place(finding)}: {inert(finding.fix.title)}" for finding in report.fixed if finding.fix
+    ]
+    notes = [f"note: {inert(note)}" for note in report.notes]
+    # Standard error has each cause, but names only a few of the units that it struck.
+    left = [
+        inert(f"left: {shown_path(failure.path)} ({', '.join(failure.symbols)})")
+        for failure in report.failures
+        if failure.symbols
+    ]
+    ending = [*fixed, *notes, *left, style(summary.headline, bold=True), *summary.details]
+    return for_logs("\n\n".join([*blocks, "\n".join(ending)]))
+
+
+def _place(finding: Finding) -> str:
+    line, column = finding.snapshot.lines.position(finding.span.start)
+    return f"{inert(shown_path(finding.path))}:{line + 1}:{column + 1}"
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    colour = _COLOURS[finding.severity]
+    label = style(f"{finding.severity} {finding.rule}", fg=colour, bold=True)
+    yield f"{_place(finding)}: {label}: {inert(finding.message)}"
+    yield from _excerpt(finding, colour)
+    for evidence in finding.evidence:
+        first, *rest = evidence.text.splitlines() or [""]
+        yield f"      = {evidence.kind}: {inert(first)}"
+        yield from (f"      |   {inert(line)}" for line in rest)
+    for related in finding.related:
+        yield f"      = line {finding.snapshot.lines.line_of(related.span.start) + 1}: {inert(related.message)}"
+    for name, text in (
+        ("why", finding.why * (finding.grounding == "tool") if finding.why else ""),
+        ("suggestion", finding.suggestion),
+    ):
+        if text:
+            yield f"      = {name}: {inert(text)}"
+    yield style(f"      = grounding: {finding.grounding}; id: {finding.id}", dim=True)
+    yield from _fix(finding)
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
+    )
+
+
+def _code(text: str) -> str:
+    return inert(text).replace("\t", "    ")
+
+
+def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
+    snapshot = finding.snapshot
+    rows = snapshot.lines.covered(finding.span)
+    for row in rows[:_EXCERPT_LINES]:
+        line = snapshot.lines.span(row)
+        start = min(max(snapshot.stripped(line).start if row > rows[0] else 0, finding.span.start), line.end)
+        end = max(start, min(line.end, finding.span.end))
+        before, marked, after = (
+            _code(snapshot.slice(Span(*ends)))
+            for ends in ((line.start, start), (start, end), (end, line.end))
+        )
+        before = before if len(before) <= _WIDEST // 2 else "…" + before[-_WIDEST // 2 :]
+        text = before + marked + after
+        yield f"{row + 1:>5} | {text if len(text) <= _WIDEST else text[:_WIDEST] + '…'}"
+        if marked or len(rows) == 1:
+            carets = "^" * max(1, _width(marked[: _WIDEST - len(before)]))
+            yield f"      | {' ' * _width(before)}{style(carets, fg=colour)}"
+    if len(rows) > _EXCERPT_LINES:
+        yield f"      | … to line {rows[-1] + 1}"
+
+
+def _fix(finding: Finding) -> Iterator[str]:
+    fix, snapshot = finding.fix, finding.snapshot
+    if fix is None:
+        return
+    yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
+    for edit in line_edits(snapshot.data, snapshot.edited(fix.edits).data):
+        first, old = snapshot.lines.line_of(edit.span.start), snapshot.slice(edit.span).splitlines()
+        if first and not old:
+            yield f"{first:>5} | {_code(snapshot.lines.text(first - 1))}".rstrip()
+        yield from (style(f"{row:>5} - {_code(line)}", fg="red") for row, line in enumerate(old, first + 1))
+        yield from (style(f"      + {_code(line)}", fg="green") for line in edit.text.splitlines())
+    yield f"      = checks: {fix.checks_line}"
+    yield from (f"      = note: {inert(note)}" for note in fix.notes)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+
+
+def failure_lines(failures: tuple[Failure, ...]) -> list[str]:
+    """One line for each cause, however many files it struck."""
+    struck: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for failure in failures:
+        units = f" ({_some(list(failure.symbols))})" if failure.symbols else ""
+        struck[failure.critic, failure.message] += [shown_path(failure.path) + units] if failure.path else []
+    lines = []
+    for (critic, message), places in struck.items():
+        who = [] if critic in ("reader", "writer", "settings") else [critic]
+        lines.append(
+            f"{style('error', fg='red', bold=True)}: "
+            + inert(": ".join(filter(None, [_some(places), *who, message])))
+        )
+    return list(map(for_logs, lines))

@@ -1,0 +1,138 @@
+"""Getting quieter with use: one useful-rate for each rule and model, and lessons that must earn their place."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from reflect_lsp.findings import UNMET_GOAL, Finding
+from reflect_lsp.settings import Settings
+from reflect_lsp.store.memory import Feedback, Kind, Lesson, Memory
+
+LessonRole = Literal["critic", "reviser"]
+
+QUIET_BELOW = 0.4
+_PRIOR_WEIGHT = 6
+_PRIORS = {"tool": 0.85, "lead": 0.7, "model": 0.6}
+_LEAST_CONFIDENCE = 0.3
+# Positive for a success. A run or a second opinion settles a claim before anyone sees it, so it
+# says less about the claims that are shown than a person does.
+_SIGNALS: Mapping[LessonRole, Mapping[Kind, float]] = {
+    "critic": {"fixed": 1, "dismissed": -1, "reproduced": 0.25, "refuted": -0.25},
+    "reviser": {"accepted": 1, "verified": 1, "discarded": -1, "rejected": -1},
+}
+_RECURRING = 3
+_TRIAL = 10
+_GAIN = 0.1
+_LESSONS_SHOWN = 3
+_LESSON_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class Tally:
+    good: float
+    bad: float
+
+    @classmethod
+    def of(cls, role: LessonRole, outcomes: Sequence[Feedback]) -> "Tally":
+        signals = [_SIGNALS[role].get(outcome.kind, 0) for outcome in outcomes]
+        return cls(sum(s for s in signals if s > 0), -sum(s for s in signals if s < 0))
+
+    @property
+    def total(self) -> float:
+        return self.good + self.bad
+
+    def rate(self, prior: float) -> float:
+        return (self.good + prior * _PRIOR_WEIGHT) / (self.total + _PRIOR_WEIGHT)
+
+
+class Learning:
+    def __init__(self, memory: Memory, settings: Settings) -> None:
+        self._memory = memory
+        self._settings = settings
+
+    def author(self, finding: Finding) -> str:
+        """The model that made a finding, or "" for a tool."""
+        return self._model("critic") if finding.engine == "model" else ""
+
+    def record(self, finding: Finding, kind: Kind, detail: str = "") -> None:
+        """`detail` says what was wrong with a revision."""
+        about_finding = kind in _SIGNALS["critic"]
+        model = self.author(finding) if about_finding else self._model("reviser")
+        self.add(
+            Feedback(
+                finding.id, finding.rule, model, kind, finding.message if kind == "dismissed" else detail
+            )
+        )
+
+    def add(self, outcome: Feedback) -> None:
+        if self._settings.learn and self._memory.record(outcome) and outcome.model:
+            self._tend(
+                "critic" if outcome.kind in _SIGNALS["critic"] else "reviser", outcome.rule, outcome.model
+            )
+
+    def doubt(self, finding: Finding, tallies: dict[tuple[str, str], Tally]) -> str | None:
+        """Why a finding should be hidden, or None. `tallies` spares a review from asking twice."""
+        certain = finding.grounding == "tool" and finding.severity == "critical"
+        if certain or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
+            return None
+        key = (finding.rule, self.author(finding))
+        if key not in tallies:
+            tallies[key] = Tally.of("critic", self._memory.outcomes(*key) if self._settings.learn else [])
+        tally = tallies[key]
+        if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
+            return f"`{finding.rule}` is hidden where the model itself doubts it; --all shows it"
+        rate = tally.rate(_PRIORS["model" if key[1] else "lead" if finding.lead else "tool"])
+        if rate >= QUIET_BELOW:
+            return None
+        record = f"{tally.good:g} useful and {tally.bad:g} not"
+        return (
+            f"`{finding.rule}` is hidden: its record here is {record}, a rate of {rate:.0%}; --all shows it"
+        )
+
+    def lessons(self, role: LessonRole, rules: Sequence[str]) -> list[str]:
+        """The latest few that concern this model and these rules."""
+        found = [
+            lesson.text
+            for lesson in (self._memory.lessons() if self._settings.learn else ())
+            if (lesson.role, lesson.model) == (role, self._model(role))
+            and lesson.rule in rules
+            and lesson.status != "retired"
+        ]
+        return found[-_LESSONS_SHOWN:]
+
+    def _model(self, role: LessonRole) -> str:
+        return (self._settings.reviser_model if role == "reviser" else None) or self._settings.model or ""
+
+    def _tend(self, role: LessonRole, rule: str, model: str) -> None:
+        """Judges the rule's lesson by the outcomes since, or draws one from failures that recur."""
+        outcomes = [o for o in self._memory.outcomes(rule, model) if abs(_SIGNALS[role].get(o.kind, 0)) == 1]
+        drawn = [
+            old for old in self._memory.lessons() if (old.role, old.rule, old.model) == (role, rule, model)
+        ]
+        later = [outcome for outcome in outcomes if not drawn or outcome.number > drawn[-1].since]
+        if drawn and drawn[-1].status != "retired":
+            if len(later) >= _TRIAL:
+                measured = Tally.of(role, later).good / len(later)
+                helped = measured >= drawn[-1].baseline + _GAIN
+                self._memory.keep(
+                    replace(drawn[-1], status="kept" if helped else "retired", measured=measured)
+                )
+            return
+        failures = [
+            o.detail for o in later[_TRIAL if drawn else 0 :] if _SIGNALS[role][o.kind] < 0 and o.detail
+        ]
+        # Smoothing keeps a run of bad luck from setting a baseline that anything would beat.
+        baseline = Tally.of(role, outcomes).rate(0.5)
+        if len(failures) >= _RECURRING and baseline < 0.5:
+            text = _condensed(role, rule, failures)
+            if all(text != old.text for old in drawn):
+                self._memory.keep(Lesson(role, rule, model, outcomes[-1].number, text, baseline))
+
+
+def _condensed(role: LessonRole, rule: str, details: list[str]) -> str:
+    commonest = [
+        detail for detail, _ in Counter(" ".join(d.split()) for d in reversed(details)).most_common(2)
+    ]
+    opening = f"This team dismissed `{rule}` findings" if role == "critic" else f"Fixes for `{rule}` failed"
+    return f"{opening}: {'; '.join(commonest)}"[:_LESSON_CHARACTERS]

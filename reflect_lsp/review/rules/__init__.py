@@ -1,0 +1,70 @@
+"""Critics as data: the format that the built-in ones and a team's own share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.findings import Category, Engine, Severity
+from reflect_lsp.repo.walking import typed_matcher
+
+FORMAT = 1
+FOLDER = Path(".reflect", "critics")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One `[[rule]]`. It is checked by the tools, by a query, or by the model."""
+
+    id: str
+    severity: Severity | None = None
+    """For a principle with none, the model chooses."""
+    category: Category = "consistency"
+    lead: bool = False
+    why: str | None = None
+    paths: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    ruff: tuple[str, ...] = ()
+    ty: tuple[str, ...] = ()
+    when: str | None = None
+    """A regular expression that the tool's message must match. The first rule that fits wins."""
+    query: str | None = None
+    needs: str | None = None
+    """A regular expression that a file must match for the query to run. It spares parsing the others."""
+    message: str | None = None
+    fix: str | None = None
+    imports: tuple[str, ...] = ()
+    """What the fix needs, added where the file lacks it."""
+    safe: bool = False
+    principle: str | None = None
+
+    bad: tuple[str, ...] = ()
+    good: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> Engine:
+        return "ruff" if self.ruff else "ty" if self.ty else "query" if self.query else "model"
+
+    def applies_to(self, name: str | None) -> bool:
+        """`name` is a path from the project's root, or None for a buffer that has none."""
+        included, excluded = self._globs
+        return (
+            not self.paths
+            if name is None
+            else (not self.paths or bool(included(name))) and not excluded(name)
+        )
+
+    @cached_property
+    def _globs(self) -> tuple[Callable[[str], bool | None], Callable[[str], bool | None]]:
+        return typed_matcher(self.paths), typed_matcher(self.exclude)
+
+
+@dataclass(frozen=True)
+class CriticFile:
+    name: str
+    path: Path | None
+    """None for a built-in critic."""
+    version: int = 1
+    description: str = ""
+    rules: tuple[Rule, ...] = field(default=())

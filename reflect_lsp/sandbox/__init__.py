@@ -1,0 +1,1 @@
+"""Where code under review runs."""

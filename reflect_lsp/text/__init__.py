@@ -1,0 +1,1 @@
+"""Snapshots, spans, units, edits and masking. Pure, and of no one language."""

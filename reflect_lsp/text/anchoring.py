@@ -1,0 +1,73 @@
+"""From a model's quote to a span. The quote decides; its line number only breaks ties."""
+
+import re
+from dataclasses import dataclass
+
+from reflect_lsp.languages.python.syntax.nodes import in_prose, snap
+from reflect_lsp.text.decoding import to_utf8
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
+
+_NUMBERED = re.compile(r"^[ \t]*\d+[ \t]*\| ?", re.MULTILINE)
+_LOOSELY_NUMBERED = re.compile(r"^[ \t]*(?:L|[Ll]ine )?\d+(?:[ \t]*[|:.] ?|[ \t])", re.MULTILINE)
+_FENCED = re.compile(r"\A\s*(?:```+[\w-]*\r?\n(.*?)\s?```+|`+([^`]*)`+)\s*\Z", re.DOTALL)
+_WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") | set(range(128, 256))
+_BLANK = frozenset(b" \t\r\n\f")
+
+
+@dataclass(frozen=True)
+class Anchor:
+    span: Span
+    node: str
+    ambiguous: bool
+    """The quote occurs more than once, and the line number named none of the places."""
+
+
+def unfenced(code: str) -> str:
+    fenced = _FENCED.match(code)
+    return (fenced[1] if fenced[1] is not None else fenced[2]) if fenced else code
+
+
+def unnumbered(code: str) -> str:
+    """Code without the line numbers of our listings, when every line echoes one."""
+    lines = [line for line in code.split("\n") if line.strip()]
+    return _NUMBERED.sub("", code) if lines and all(map(_NUMBERED.match, lines)) else code
+
+
+def find_quote(snapshot: Snapshot, within: tuple[Span, ...], quote: str) -> list[Span]:
+    """Every place where a quote stands, whatever its whitespace. Code outranks comments and strings."""
+    bare = unfenced(quote)
+    kept = [at for span in within for at in range(span.start, span.end) if snapshot.data[at] not in _BLANK]
+    haystack = bytes(snapshot.data[at] for at in kept)
+    for variant in dict.fromkeys([quote, bare, _NUMBERED.sub("", bare), _LOOSELY_NUMBERED.sub("", bare)]):
+        needle = bytes(byte for byte in to_utf8(variant) if byte not in _BLANK)
+        found, index = [], haystack.find(needle) if needle else -1
+        while index >= 0:
+            span = Span(kept[index], kept[index + len(needle) - 1] + 1)
+            if not _splits_word(snapshot.data, span.start) and not _splits_word(snapshot.data, span.end):
+                found.append(span)
+            index = haystack.find(needle, index + 1)
+        if found:
+            return [span for span in found if not in_prose(snapshot.root, span)] or found
+    return []
+
+
+def _splits_word(data: bytes, offset: int) -> bool:
+    return 0 < offset < len(data) and data[offset - 1] in _WORD and data[offset] in _WORD
+
+
+def anchor(snapshot: Snapshot, unit: Unit, quote: str, line: int | None = None) -> Anchor | None:
+    """The node that a quote names in a unit, or None when it is not there. `line` counts from 1."""
+    places = find_quote(snapshot, unit.pieces, quote)
+    if not places:
+        return None
+
+    def distance(span: Span) -> int:
+        return min(abs(row + 1 - line) for row in snapshot.lines.covered(span)) if line else 1
+
+    place = min(places, key=distance)
+    span, node = snap(snapshot.root, place)
+    if not unit.span.contains(span):
+        span = place
+    return Anchor(span, node, len(places) > 1 and sum(distance(other) == 0 for other in places) != 1)

@@ -1,0 +1,60 @@
+"""The edits that turn one text into another."""
+
+import re
+from difflib import SequenceMatcher, unified_diff
+from itertools import accumulate
+
+from reflect_lsp.text.spans import Edit, Span
+
+_TOKEN = re.compile(rb"[\w\x80-\xff]+|\r\n|[=!<>]=|.", re.DOTALL)
+
+
+def _common_ends(old: list[bytes], new: list[bytes]) -> tuple[int, int]:
+    most = min(len(old), len(new))
+    head = next((i for i in range(most) if old[i] != new[i]), most)
+    tail = next((i for i in range(most - head) if old[-1 - i] != new[-1 - i]), most - head)
+    return head, tail
+
+
+def trimmed(data: bytes, edit: Edit) -> Edit:
+    """An edit without the tokens that it leaves as they are at either end."""
+    old, new = _TOKEN.findall(data[edit.span.start : edit.span.end]), _TOKEN.findall(edit.text.encode())
+    head, tail = _common_ends(old, new)
+    start = edit.span.start + sum(map(len, old[:head]))
+    end = start + sum(map(len, old[head : len(old) - tail]))
+    return Edit(Span(start, end), b"".join(new[head : len(new) - tail]).decode())
+
+
+def line_edits(before: bytes, after: bytes) -> list[Edit]:
+    """One edit for each run of whole lines that differs."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    starts = [0, *accumulate(map(len, old))]
+    head, tail = _common_ends(old, new)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    # The exact match is quadratic in lines that repeat, such as blank ones.
+    matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
+    return [
+        Edit(Span(starts[head + a], starts[head + b]), b"".join(new[c:d]).decode())
+        for tag, a, b, c, d in matcher.get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def minimal_edits(before: bytes, after: bytes) -> tuple[Edit, ...]:
+    return tuple(trimmed(before, edit) for edit in line_edits(before, after))
+
+
+def narrowed(data: bytes, edit: Edit) -> list[Edit]:
+    """An edit as the few small ones that do the same, all inside its span."""
+    at = edit.span.start
+    inner = minimal_edits(data[at : edit.span.end], edit.text.encode())
+    return [Edit(Span(at + small.span.start, at + small.span.end), small.text) for small in inner]
+
+
+def unified(before: bytes, after: bytes, name: str) -> str:
+    """A diff that `git apply` accepts."""
+    old, new = ([line.decode() for line in data.splitlines(keepends=True)] for data in (before, after))
+    return "".join(
+        line if line.endswith(("\n", "\r")) else f"{line}\n\\ No newline at end of file\n"
+        for line in unified_diff(old, new, f"a/{name}", f"b/{name}")
+    )

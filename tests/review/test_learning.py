@@ -1,0 +1,89 @@
+"""The learned gate and the lessons."""
+
+from dataclasses import replace
+
+import pytest
+
+import reflect_lsp
+from reflect_lsp.review.learning import Learning
+from reflect_lsp.settings import Settings
+from reflect_lsp.settings.places import state_folder
+from reflect_lsp.store.memory import Feedback, Memory
+from tests.benchmarks.learning import finding, simulate
+from tests.support.model import claim, revision
+
+
+@pytest.fixture
+def memory(project):
+    memory = Memory(state_folder(), project.root)
+    yield memory
+    memory.database.close()
+
+
+def teach(memory, kinds, rule="logic", model="scripted", detail="it is intended"):
+    learning = Learning(memory, Settings(model="scripted"))
+    for kind in kinds:
+        learning.add(Feedback(f"id{sum(row[3] for row in memory.counts())}", rule, model, kind, detail))
+    return learning
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_in_a_simulation_200_outcomes_halve_the_false_findings_and_keep_the_true(seed):
+    false_kept, true_kept = simulate(seed)
+    assert false_kept <= 0.5
+    assert true_kept >= 0.9
+
+
+def test_one_dismissal_changes_no_rule_and_a_poor_record_hides_one_with_the_reason(project, model, memory):
+    project.write("a.py", "def f(a):\n    return a - 1\n")
+    model.flags(claim("f", "a - 1"))
+    teach(memory, ["dismissed"])
+    assert (project.review().rules, memory.lessons()) == (["logic"], [])
+    teach(memory, ["dismissed"] * 4)
+    run = project.review()
+    assert (run.rules, run.json["hidden"], run.json["usage"]["requests"]) == ([], {"learned": 1}, 0)
+    assert "`logic` is hidden: its record here is 0 useful and 5 not" in run.json["notes"][0]
+    assert project.review("--all").rules == project.review("--model", "another").rules == ["logic"]
+
+
+def test_reproduced_and_critical_tool_findings_are_never_hidden(memory):
+    teach(memory, ["dismissed"] * 30, model="")
+    learning = teach(memory, ["dismissed"] * 30)
+    tool = replace(finding("logic", "ruff"), grounding="tool")
+    assert learning.doubt(tool, {})
+    assert not learning.doubt(replace(tool, severity="critical"), {})
+    assert not learning.doubt(replace(finding("logic", "model"), grounding="reproduced"), {})
+
+
+def test_the_same_outcome_counts_once(memory):
+    learning = Learning(memory, Settings(model="scripted"))
+    for _ in range(9):
+        learning.add(Feedback("same", "logic", "scripted", "refuted"))
+    assert memory.counts() == [("logic", "scripted", "refuted", 1)]
+
+
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [(["fixed"] * 7 + ["dismissed"] * 3, "kept"), (["fixed"] * 3 + ["dismissed"] * 7, "retired")],
+)
+def test_a_lesson_is_kept_only_if_it_helps(project, model, memory, later, status):
+    project.write("a.py", "def f(): return 1\n")
+    project.review()
+    teach(memory, ["dismissed"] * 3)
+    project.write("b.py", "def f(): return 2\n")
+    assert project.review().json["usage"]["units_cached"] == 1
+    assert "This team dismissed `logic` findings: it is intended" in model.requests[1].user
+    teach(memory, later)
+    assert [lesson.status for lesson in memory.lessons()] == [status]
+    project.write("c.py", "def f(): return 3\n")
+    project.review()
+    assert ("it is intended" in model.requests[2].user) == (status == "kept")
+
+
+def test_revisions_that_keep_failing_teach_the_reviser(project, model):
+    model.on("revision", revision(("nope", "nope.x + gone")))
+    project.write("a.py", "".join(f"def f{n}(): return nope\n" for n in range(4)))
+    reflect_lsp.review(suggest=True, settings={"concurrency": 1})
+    first, *_, last = model.asked("revision")
+    assert "Lessons" not in first.user
+    assert "Fixes for `undefined-name` failed: they brought in a new lint finding" in last.user
