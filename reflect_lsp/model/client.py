@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from reflect_lsp.model.budget import Budget, estimate_tokens
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from reflect_lsp.model.transport import Response, Transport
 
 T = TypeVar("T")
-Messages = list[dict[str, str]]
+Messages = list[Mapping[str, Any]]
 
 _REPAIRS = 2
 _RETRIES = 3
@@ -31,7 +31,7 @@ _FAILURES_IN_A_ROW = 4
 _DIALECT_DAYS = 7
 
 
-class Notebook(Protocol):
+class Cache(Protocol):
     """Where an endpoint's dialect is remembered between runs."""
 
     def get(self, key: str) -> Any: ...
@@ -40,17 +40,43 @@ class Notebook(Protocol):
 
 
 @dataclass(frozen=True)
+class Turn:
+    """An earlier exchange of the same conversation."""
+
+    message: Mapping[str, Any]
+    """An `Answer.message`. It goes back whole, since some providers need fields of their own again."""
+    answer: str
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    value: T
+    message: Mapping[str, Any]
+    """The assistant's message as plain JSON, for a `Turn`."""
+
+
+@dataclass(frozen=True)
 class Prompt:
     system: str
     """The part that is the same in every request. It comes first, so that prefix caches work."""
     user: str
     temperature: float = 0.0
+    turns: tuple[Turn, ...] = ()
+
+    def messages(self) -> Messages:
+        messages: Messages = [
+            {"role": "system", "content": self.system},
+            {"role": "user", "content": self.user},
+        ]
+        for turn in self.turns:
+            messages += [turn.message, {"role": "user", "content": turn.answer}]
+        return messages
 
 
 class ModelClient:
-    def __init__(self, settings: Settings, notebook: Notebook) -> None:
+    def __init__(self, settings: Settings, cache: Cache) -> None:
         self._settings = settings
-        self._notebook = notebook
+        self._cache = cache
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._starting = asyncio.Lock()
         self._transport: Transport | None = None
@@ -63,7 +89,13 @@ class ModelClient:
 
     async def ask(self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None) -> T:
         """A validated reply. Raises ModelError when there is none."""
-        messages = [{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}]
+        return (await self.converse(role, prompt, budget, model)).value
+
+    async def converse(
+        self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
+    ) -> Answer[T]:
+        """As `ask`, with the message that a later `Turn` sends back."""
+        messages = prompt.messages()
         repair: Messages = []
         async with self._slots:
             for _ in range(1 + _REPAIRS):
@@ -71,7 +103,7 @@ class ModelClient:
                     role, messages + repair, prompt, budget, model or self._settings.model
                 )
                 try:
-                    return read_reply(role, text)
+                    return Answer(read_reply(role, text), {"role": "assistant", "content": text})
                 except ValueError as error:
                     problem = self._scrubbed(str(error))
                 again = f"That reply was not valid: {problem}. Reply with the corrected JSON object only."
@@ -90,7 +122,7 @@ class ModelClient:
     ) -> str:
         # The week is in the key, so that an upgraded server gets another chance.
         key = f"dialect:{self.host}:{model}:{int(time.time()) // (86400 * _DIALECT_DAYS)}"
-        dialect = remembered = _remembered(self._notebook.get(key))
+        dialect = remembered = _remembered(self._cache.get(key))
         sent = "".join(message["content"] for message in messages)
         retries = 0
         while True:
@@ -103,7 +135,7 @@ class ModelClient:
                 if response.status == 200:
                     text = self._content(response, sent, budget)
                     if dialect != remembered:
-                        self._notebook.set(key, asdict(dialect))
+                        self._cache.set(key, asdict(dialect))
                     return text
                 budget.charge(0, 0)
             complaint = self._complaint(response)
