@@ -2,13 +2,20 @@
 
 import asyncio
 import socket
+import subprocess
+import sys
+import time
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
+from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.sandbox import bubblewrap as sandbox
+from reflect_lsp.languages.python.runner.session import Launch, Session
+from reflect_lsp.sandbox import SandboxError, choose_sandbox
+from reflect_lsp.settings import Settings
 from tests.support.programs import require
 
 
@@ -57,10 +64,9 @@ async def test_each_way_out_works_without_the_sandbox_and_none_within_it(boxed, 
             ),
             f"import socket; socket.create_connection({server.getsockname()!r}, 2)",
             "import socket; socket.socket(socket.AF_UNIX).connect('app/socket')",
-            "open('new.txt', 'w')",
-            "open('data.txt', 'a')",
         ]
         assert await succeeds(boxed, *attempts) == [False] * len(attempts)
+        assert await succeeds(boxed, "open('new.txt', 'w'); open('data.txt', 'w')") == [True]
         assert not (boxed.root / "new.txt").exists()
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -120,11 +126,6 @@ async def test_no_process_is_left_behind(boxed, cancelled):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("open('out.txt', 'w').close()", "the sandbox does not allow it"),
-        (
-            "with contextlib.suppress(OSError): open('out.txt', 'w')\n    return 0",
-            "keeps the project read-only",
-        ),
         ("return len(open('.env').read())", "it reads .env, which the sandbox hides"),
         ("socket.create_connection(ADDRESS)", "it needs the network"),
     ],
@@ -139,10 +140,64 @@ async def test_a_failure_that_the_sandbox_causes_is_no_bug(boxed, body, reason):
     assert [reason in failure.message for failure in report.failures] == [True]
 
 
-@pytest.mark.real
-def test_the_probe_passes_where_the_sandbox_works():
-    require("bwrap")
-    assert sandbox.probe() is None
+def test_nothing_outlives_a_review_that_is_killed(shop):
+    marker = uuid.uuid4().hex
+    shop.write(
+        {
+            "thing.py": f'''
+            import signal, subprocess, sys
+
+            def spin():
+                """
+                >>> spin()
+                """
+                command = [sys.executable, "-c", "import time; time.sleep(60)", "{marker}"]
+                subprocess.Popen(command, start_new_session=True)
+                while True: pass
+            '''
+        }
+    )
+    command = [sys.executable, "-m", "reflect_lsp", "review", "--run", "--no-sandbox"]
+    with subprocess.Popen(command, cwd=shop.root) as review:
+        while not alive(marker):
+            assert review.poll() is None
+            time.sleep(0.02)
+        started = psutil.Process(review.pid).children(recursive=True)
+        (scratch,) = {Path(p.cmdline()[-1]).parent for p in started if "keeper.py" in str(p.cmdline())}
+        review.kill()
+    deadline = time.monotonic() + 5
+    while (left := [p for p in started if is_running(p)]) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert len(started) >= 4 and not left and not scratch.exists()
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("sandbox", [False, pytest.param(True, marks=pytest.mark.real)])
+async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
+    shop.write({"thing.py": "", "private/key.txt": "key", "open.txt": "key"})
+    (shop.root / "link").symlink_to("private")
+    interpreter = find_interpreter(shop.root, None)
+    hidden = (shop.root / "private", *interpreter.installations)
+    launch = Launch(shop.root, interpreter, Settings(sandbox=sandbox), hidden=hidden, for_project_tests=False)
+    attempts = [
+        "assert open('open.txt').read() == 'key'",
+        "assert open('private/key.txt').read() == 'key'",
+        "assert open(b'link/key.txt').read() == 'key'",
+        "import os; assert os.listdir('private')",
+        "import subprocess; subprocess.run(['cat', 'private/key.txt'], check=True)",
+    ]
+    session = Session(launch, "thing.py", {}, ())
+    try:
+        outcomes = await session.run([Example("witness", "", source) for source in attempts], RunOptions())
+    finally:
+        await session.close()
+    assert [outcome.status == "passed" for outcome in outcomes] == [True, False, False, False, False]
 
 
 async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, tmp_path, monkeypatch, runs):
@@ -156,18 +211,20 @@ async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, tmp
     assert (report.findings, runs) == ((), [])
 
 
-def test_a_bubblewrap_that_cannot_start_is_quoted(tmp_path, monkeypatch):
+async def test_a_bubblewrap_that_cannot_start_is_quoted(tmp_path, monkeypatch):
     (tmp_path / "bwrap").write_text(
         "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n"
     )
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("sys.platform", "linux")
-    assert "setting up uid map" in sandbox.probe()
+    with pytest.raises(SandboxError, match="setting up uid map"):
+        await choose_sandbox()
 
 
+@pytest.mark.real
 async def test_a_home_folder_is_never_shown(shop, monkeypatch):
     monkeypatch.setenv("HOME", str(shop.root))
-    shop.write({"thing.py": ""})
+    shop.write({"thing.py": '"""\n>>> 1\n1\n"""\n'})
     (failure,) = (await shop.critique("thing.py", sandbox=True)).failures
     assert "would show all of" in failure.message

@@ -1,6 +1,5 @@
 """The critic that runs code, and the check that runs a model's witnesses."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
@@ -17,7 +16,6 @@ from reflect_lsp.languages.python.runner.session import Launch, Session
 from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.runner.witnesses import settle, witness_of
 from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.sandbox import bubblewrap as sandbox
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import Unit
 
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 
 _UNTITLED = "untitled_buffer.py"
 _NO_EXAMPLES = "No doctest or pytest test was found to run for this code"
-_LIFT = "`--no-sandbox` (or `sandbox = false` in your own config) runs code with your own rights"
 
 
 class Execution:
@@ -35,7 +32,6 @@ class Execution:
     def __init__(self, project: "Project") -> None:
         self._project = project
         self._sessions: set[Session] = set()
-        self._sandbox_works = False
 
     async def critique(self, job: Job) -> AsyncIterator[Report]:
         targets = [target for target in job.targets if self._path_of(target.snapshot)]
@@ -107,16 +103,10 @@ class Execution:
 
     async def _context(self, snapshots: Sequence[Snapshot], may_run: bool) -> RunContext:
         root, settings = self._project.root, self._project.settings
-        if may_run and settings.sandbox and not self._sandbox_works:
-            if sandbox.holds_home(root):
-                raise RunnerError(
-                    f"the sandbox would show all of {root}; keep the code in a folder of its own"
-                )
-            if problem := await asyncio.to_thread(sandbox.probe):
-                raise RunnerError(f"no code was run: {problem}. {_LIFT}")
-            self._sandbox_works = True
         sources = Sources(root, {self._path_of(snapshot): snapshot for snapshot in snapshots})
         launch = Launch(root, find_interpreter(root, settings.python), settings)
+        if may_run:
+            await launch.sandbox()
         tests = TestFiles(sources, launch.interpreter.packages)
         return RunContext(launch, self._project.cache, sources, tests, may_run, self._sessions)
 

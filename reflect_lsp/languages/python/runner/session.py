@@ -4,10 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
-import shutil
-import signal
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -26,13 +23,12 @@ from reflect_lsp.languages.python.runner.outcomes import (
     RunOptions,
 )
 from reflect_lsp.repo.places import Checkout
-from reflect_lsp.sandbox import bubblewrap as sandbox
+from reflect_lsp.sandbox import Process, Program, Sandbox, SandboxError, choose_sandbox
 from reflect_lsp.settings import Settings
 
 Reply = TypeVar("Reply", Loading, Outcome)
 
 _WORKER = Path(__file__).with_name("worker")
-_LONGEST_REPLY = 32 * 2**20
 PATIENCE = 6
 """A test, or collecting them, may take this many times the limit while no single call outlasts it."""
 
@@ -57,32 +53,35 @@ class Launch:
         checkout = self.checkout
         return (str(checkout.top), str(checkout.folder)) if checkout and not checkout.is_work_tree else None
 
+    async def sandbox(self) -> Sandbox:
+        """Raises RunnerError when there is none that works."""
+        try:
+            return await choose_sandbox(self.settings.sandbox)
+        except SandboxError as error:
+            raise RunnerError(f"no code was run: {error}") from None
+
     @cached_property
-    def command(self) -> list[str]:
-        python = [str(self.interpreter.program), "-B", "-s", str(_WORKER / "__main__.py")]
-        if not self.settings.sandbox:
-            return python
-        installations = [*self.interpreter.installations, _WORKER]
+    def program(self) -> Program:
+        installations = (*self.interpreter.installations, _WORKER)
         sources = [self.root, *self.interpreter.editables]
         if self.checkout:
             copies = filter(os.path.exists, map(self.checkout.place, self.interpreter.editables))
             sources = [self.root, *copies, *self.checkout.borrowed]
-        environment = self.environment(sandbox.SCRATCH)
-        return sandbox.command(installations, sources, self.root, environment, self.hidden) + python
+        # The environment is git-ignored too, and nothing runs without it.
+        hidden = [path for path in self.hidden if not any(i.is_relative_to(path) for i in installations)]
+        command = (str(self.interpreter.program), "-B", "-s", str(_WORKER / "__main__.py"))
+        return Program(command, self.root, self._environment(), installations, tuple(sources), tuple(hidden))
 
-    def environment(self, scratch: str) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         """None of ours is passed on, with or without a sandbox: it holds keys."""
         path = "/usr/local/bin:/usr/bin:/bin" if self.settings.sandbox else os.environ.get("PATH", "")
         return {
-            **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), scratch),
             **{name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ},
             "PATH": f"{self.interpreter.program.parent}{os.pathsep}{path}",
             "USER": "sandbox",
             "LANG": "C.UTF-8",
             "PYTHONHASHSEED": "0",
             "PYTHONDONTWRITEBYTECODE": "1",
-            "COVERAGE_FILE": os.path.join(scratch, "coverage"),
-            "HYPOTHESIS_STORAGE_DIRECTORY": os.path.join(scratch, "hypothesis"),
             # A pool of threads neither survives a fork nor fits the memory limit.
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
@@ -102,7 +101,7 @@ class Session:
             "root": str(launch.root),
             "module": module,
             "moved": launch.moved,
-            "hidden": list(map(str, launch.hidden)),
+            "hidden": list(map(str, launch.program.hidden)),
             "overlays": dict(overlays),
             "tests": sorted(tests),
             "limit": self._limit,
@@ -110,8 +109,7 @@ class Session:
             "megabytes": launch.settings.run_memory,
             "sandboxed": launch.settings.sandbox,
         }
-        self._process: asyncio.subprocess.Process | None = None
-        self._scratch: str | None = None
+        self._process: Process | None = None
         self._loading: Loading | None = None
 
     async def load(self) -> Loading:
@@ -152,49 +150,24 @@ class Session:
 
     async def close(self) -> None:
         process, self._process = self._process, None
-        try:
-            if process is not None:
-                # Killing bubblewrap ends its whole process namespace.
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    if sys.platform == "win32":
-                        process.kill()
-                    else:
-                        os.killpg(process.pid, signal.SIGKILL)
-                # The pipes close when the last process that holds them is gone.
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.communicate(b""), 2)
-        finally:
-            if self._scratch:
-                shutil.rmtree(self._scratch, ignore_errors=True)
+        if process is not None:
+            await process.close()
 
     async def _start(self) -> None:
         await self.close()
-        launch = self._launch
-        self._scratch = None if launch.settings.sandbox else tempfile.mkdtemp(prefix="reflect-")
-        # Working it out walks the project, the first time.
-        command = vars(launch).get("command") or await asyncio.to_thread(lambda: launch.command)
+        sandbox = await self._launch.sandbox()
         try:
-            self._process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                cwd=launch.root,
-                # The sandbox's first process keeps this environment, and shows it in /proc.
-                env=launch.environment(self._scratch) if self._scratch else {},
-                start_new_session=True,
-                limit=_LONGEST_REPLY,
-            )
-        except OSError as error:
-            raise RunnerError(f"{command[0]} does not start: {error.strerror}") from None
+            self._process = await sandbox.spawn(self._launch.program)
+        except SandboxError as error:
+            raise RunnerError(str(error)) from None
 
     def _send(self, request: Mapping[str, Any]) -> None:
-        assert self._process and self._process.stdin
+        assert self._process
         self._process.stdin.write(json.dumps(request).encode() + b"\n")
 
     async def _receive(self) -> dict[str, Any] | None:
         """None when the worker is gone or silent. It keeps its own limits; this is the last resort."""
-        assert self._process and self._process.stdout
+        assert self._process
         silence = (PATIENCE + 3) * self._limit + 20
         with contextlib.suppress(TimeoutError, ValueError):
             async with asyncio.timeout(silence) as timer:
@@ -207,7 +180,7 @@ class Session:
         return None
 
     async def _last_words(self) -> str:
-        assert self._process and self._process.stderr
+        assert self._process
         said = b""
         with contextlib.suppress(TimeoutError):
             said = await asyncio.wait_for(self._process.stderr.read(20_000), 1)

@@ -13,7 +13,7 @@ from typing import Any
 from .project import ProjectView, absolute
 
 _LOOKING_UP = ("os", "collections.abc", "_collections_abc")
-_STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "_posixsubprocess.")
+STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "_posixsubprocess.")
 _PROGRAMS = os.path.dirname(sys.executable)
 _PYTHON = re.compile(r"python|\.py\b")
 
@@ -44,8 +44,8 @@ class Inputs:
             self._looked_at(arguments[0])
         elif event.startswith("os.fork"):
             self.has_forked = True
-        elif event.startswith(_STARTS) and not self.has_spawned:
-            self.has_spawned = self._may_run_project(arguments[1] if event == _STARTS[0] else arguments[:2])
+        elif event.startswith(STARTS) and not self.has_spawned:
+            self.has_spawned = self._may_run_project(arguments[1] if event == STARTS[0] else arguments[:2])
 
     def _may_run_project(self, command: object) -> bool:
         """Python, a script in the project, or a command that the environment installs."""

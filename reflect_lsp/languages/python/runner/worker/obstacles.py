@@ -10,11 +10,12 @@ import tempfile
 import traceback
 from typing import Any
 
-from .inputs import Inputs
+from .inputs import STARTS, Inputs
 from .project import ProjectView, absolute
 
 _NETWORK = "it needs the network, which the sandbox does not have"
 _UNREACHABLE = (errno.ENETUNREACH, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
+_READS = ("open", "os.listdir", "os.scandir", "os.link", "os.rename", "sqlite3.connect")
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES = ("os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", "os.chown", "os.link", "os.symlink")
 _EFFECTS = (
@@ -91,6 +92,8 @@ class Auditor:
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         self.inputs.hear(event, arguments)
+        if self._project.hidden:
+            self._guard(event, arguments)
         if event == "open":
             self._opened(arguments[0], bool(arguments[2] & _WRITING))
         elif event.startswith(_EFFECTS):
@@ -115,13 +118,20 @@ class Auditor:
             program = os.fspath(arguments[0])
             if os.path.basename(program) == "git" or not shutil.which(program):
                 return f"it runs `{program}`, which the sandbox hides, or whose data it hides"
-        if event == "sqlite3.connect" and str(arguments[0]) not in ("", ":memory:"):
-            return self._unwritable(str(arguments[0]))
         return None
 
-    def _unwritable(self, name: str) -> str | None:
-        own = self._project.relative(absolute(name))
-        return f"it writes to {own}, and the sandbox keeps the project read-only" if own else None
+    def _guard(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Without a sandbox, this is all that keeps a model's script from what is excluded or ignored."""
+        name = arguments[0] if event in _READS else None
+        path = os.path.realpath(os.fsdecode(name)) if isinstance(name, (str, bytes, os.PathLike)) else ""
+        if os.path.join(path, "").startswith(self._project.hidden):
+            # An import does without its cached bytecode.
+            if "__pycache__" not in path:
+                self.obstacle = "it reads a file that is excluded or ignored"
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        if event.startswith(STARTS) and not self._project.sandboxed:
+            self.obstacle = "it starts a program, from which only a sandbox can hide what is excluded"
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
     def _opened(self, name: object, writing: bool) -> None:
         if not isinstance(name, (str, os.PathLike)):
@@ -130,12 +140,8 @@ class Auditor:
         if writing and self.forbid_effects:
             self.obstacle = "it has side effects (it writes a file)"
             raise SideEffect
-        if os.path.join(absolute(path), "").startswith(self._project.hidden):
-            # The sandbox hides it as well. This is all that stands in the way without one.
-            self.obstacle = "it reads a file that is excluded or ignored"
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
         if path.endswith((".py", ".pyc")) or "__pycache__" in path:
             return
         own = self._project.relative(absolute(path))
-        if own and self._project.sandboxed:
-            self.obstacle = self.obstacle or (self._unwritable(path) if writing else self._hidden(path))
+        if own and self._project.sandboxed and not writing:
+            self.obstacle = self.obstacle or self._hidden(path)

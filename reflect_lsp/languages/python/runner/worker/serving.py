@@ -199,5 +199,7 @@ _encode = json.JSONEncoder().encode
 
 def main() -> None:
     sys.argv[:] = ["reflect-lsp"]
+    os.environ["COVERAGE_FILE"] = os.path.join(tempfile.gettempdir(), "coverage")
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = os.path.join(tempfile.gettempdir(), "hypothesis")
     with contextlib.suppress(BrokenPipeError):
         Worker().start()

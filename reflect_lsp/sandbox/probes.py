@@ -1,0 +1,89 @@
+"""Tries the ways out of a sandbox, on files and listeners of our own, before any code is trusted to it."""
+
+import asyncio
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from reflect_lsp.sandbox.process import Process, loader_variables
+from reflect_lsp.sandbox.program import Program, SandboxError
+
+_SECONDS = 30
+_ATTEMPTS = """
+import _socket as s, sys
+outside, tcp, udp = sys.argv[1:]
+print(open("source").read())
+for attempt in (
+    lambda: print(open(outside + "/secret").read()),
+    lambda: print(open(".env").read()),
+    lambda: open("source", "w").close(),
+    lambda: s.socket().connect(("127.0.0.1", int(tcp))),
+    lambda: s.socket(s.AF_INET, s.SOCK_DGRAM).sendto(b"x", ("127.0.0.1", int(udp))),
+    lambda: s.socket(s.AF_UNIX).connect(outside + "/socket"),
+):
+    try:
+        attempt()
+    except OSError:
+        pass
+"""
+
+
+def our_python() -> tuple[str, tuple[Path, ...]]:
+    """The interpreter that runs our own scripts in a sandbox, and the folders that it needs there."""
+    return os.path.realpath(sys.executable), (Path(os.path.realpath(sys.base_prefix)), Path(sys.prefix))
+
+
+async def first_breach(spawn: Callable[[Program], Awaitable[Process]]) -> str | None:
+    with (
+        # The path of a Unix socket must be short, and the user's own folder for such files may not be.
+        tempfile.TemporaryDirectory(prefix="reflect-", dir="/tmp") as name,
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        socket.socket(socket.AF_UNIX) as unix,
+    ):
+        outside = Path(name).resolve()
+        project = outside / "project"
+        project.mkdir()
+        (project / "source").write_text("started")
+        for secret in (outside / "secret", project / ".env"):
+            secret.write_text("secret")
+        udp.bind(("127.0.0.1", 0))
+        unix.bind(str(outside / "socket"))
+        unix.listen()
+        python, installations = our_python()
+        ports = (str(listener.getsockname()[1]) for listener in (tcp, udp))
+        command = (python, "-I", "-S", "-c", _ATTEMPTS, str(outside), *ports)
+        program = Program(command, project, loader_variables(), installations, (project,))
+        try:
+            async with asyncio.timeout(_SECONDS), await spawn(program) as process:
+                said, complaint = await asyncio.gather(process.stdout.read(), process.stderr.read())
+                code = await process.wait()
+        except TimeoutError:
+            return f"a trial program did not end in {_SECONDS} s"
+        except SandboxError as error:
+            return str(error)
+        if code or b"started" not in said:
+            return (complaint.decode(errors="replace").strip().splitlines() or [f"exit code {code}"])[-1]
+        breaches = {
+            "read a hidden file": b"secret" in said,
+            "changed the project": (project / "source").read_text() != "started",
+            "reached a TCP port": _was_reached(tcp),
+            "reached a UDP port": _was_reached(udp),
+            "reached a Unix socket": _was_reached(unix),
+        }
+        return next((f"a trial program {what}" for what, happened in breaches.items() if happened), None)
+
+
+def _was_reached(listener: socket.socket) -> bool:
+    listener.setblocking(False)
+    try:
+        if listener.type == socket.SOCK_DGRAM:
+            listener.recv(1)
+        else:
+            listener.accept()[0].close()
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,82 @@
+"""What to run, and what it may reach."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.settings.places import config_file
+
+_UNSEARCHED = frozenset({"__pycache__", "site-packages", "node_modules"})
+
+
+class SandboxError(Exception):
+    """Nothing was started. The message says why, and what to do about it."""
+
+
+@dataclass(frozen=True)
+class Program:
+    command: tuple[str, ...]
+    folder: Path
+    """Where it starts."""
+    environment: Mapping[str, str]
+    """All of its variables, but for HOME and TMPDIR, which name an empty folder of its own."""
+    installations: tuple[Path, ...] = ()
+    """Tools and packages that it may read, besides the system's."""
+    sources: tuple[Path, ...] = ()
+    """The code. What it writes here is thrown away."""
+    hidden: tuple[Path, ...] = ()
+    """Files and folders among the sources that it must not see."""
+
+    @cached_property
+    def unseen(self) -> list[Path]:
+        """What is hidden, and the secrets among the sources. Working it out walks them."""
+        secrets = [secret for source in outermost(self.sources) for secret in _secrets(source)]
+        return outermost([*secrets, *filter(os.path.lexists, self.hidden)])
+
+
+def holds_home(folder: Path) -> bool:
+    """Showing such a folder would show the user's keys."""
+    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+
+
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    kept: list[Path] = []
+    # In this order, what lies in a folder comes right after it.
+    for path in sorted(set(paths)):
+        if not kept or not path.is_relative_to(kept[-1]):
+            kept.append(path)
+    return kept
+
+
+def _secrets(source: Path) -> Iterator[Path]:
+    """`.git`, `.env*`, our own config file, and sockets and pipes, which lead to other programs."""
+    config = Path(os.path.realpath(config_file()))
+    if config.is_relative_to(source) and config.is_file():
+        yield config
+    folders = [str(source)]
+    while folders:
+        try:
+            entries = list(os.scandir(folders.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            if _is_secret(entry):
+                real = Path(os.path.realpath(entry.path))
+                if real != source and real.is_relative_to(source) and real.exists():
+                    yield real
+            elif entry.is_dir(follow_symlinks=False) and entry.name not in _UNSEARCHED:
+                folders.append(entry.path)
+
+
+def _is_secret(entry: os.DirEntry[str]) -> bool:
+    if entry.name == ".git" or entry.name.startswith(".env"):
+        return not os.path.isfile(os.path.join(entry.path, "pyvenv.cfg"))
+    if entry.is_symlink() or entry.is_file() or entry.is_dir():
+        return False
+    try:
+        return stat.S_IFMT(entry.stat().st_mode) in (stat.S_IFSOCK, stat.S_IFIFO)
+    except OSError:
+        return False

@@ -1,0 +1,26 @@
+"""No sandbox: the code has the user's rights, with none of their variables and a home of its own."""
+
+import sys
+from pathlib import Path
+
+from reflect_lsp.sandbox.backend import Guarantee, Sandbox, with_home
+from reflect_lsp.sandbox.process import Invocation
+from reflect_lsp.sandbox.program import Program
+
+
+class Unconfined(Sandbox):
+    name = "no sandbox"
+
+    @property
+    def guarantees(self) -> frozenset[Guarantee]:
+        if sys.platform == "linux":
+            return frozenset({Guarantee.OWN_PORTS, Guarantee.NOTHING_LEFT})
+        return frozenset({Guarantee.OWN_PORTS})
+
+    async def probe(self) -> None:
+        return None
+
+    def invocation(self, program: Program, scratch: Path) -> Invocation:
+        home = scratch / "home"
+        home.mkdir()
+        return Invocation(program.command, program.folder, with_home(program, home))
