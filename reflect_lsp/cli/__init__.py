@@ -19,6 +19,7 @@ _MODULES = {
     "serve": "serve",
     "dismiss": "dismiss",
     "baseline": "baseline",
+    "comment": "comment",
     "critics": "critics",
     "stats": "stats",
     "eval": "evaluate",

@@ -14,6 +14,7 @@ from githubkit import GitHub, TokenAuthStrategy
 from githubkit.exception import GraphQLFailed, RateLimitExceeded, RequestError, RequestFailed
 from githubkit.graphql import GraphQLResponse
 from githubkit.response import Response
+from pydantic import TypeAdapter
 
 from reflect_lsp import __version__
 from reflect_lsp.github.errors import (
@@ -86,14 +87,14 @@ class Client:
     def post(self, path: str, body: dict[str, Any]) -> None:
         self._attempt(lambda: self._github.request("POST", path, json=body))
 
-    def graphql(self, query: str, **variables: object) -> dict[str, Any]:
-        def ask() -> dict[str, Any]:
+    def graphql(self, query: str, shape: type[T], **variables: object) -> T:
+        def ask() -> T:
             # githubkit's own method guesses the address, and GitHub Enterprise states it.
             body = {"query": query, "variables": variables}
             response = self._github.request(
                 "POST", self._graphql_url, json=body, response_model=GraphQLResponse
             )
-            return self._github.graphql.parse_graphql_response(response)
+            return TypeAdapter(shape).validate_python(self._github.graphql.parse_graphql_response(response))
 
         return self._attempt(ask)
 

@@ -1,0 +1,84 @@
+"""`reflect-lsp comment`."""
+
+import re
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from reflect_lsp.cli.options import INCOMPLETE, OneLineError
+from reflect_lsp.cli.terminal import say
+from reflect_lsp.github.errors import GitHubError, SetupError
+from reflect_lsp.github.reading import is_inside, read_reports
+from reflect_lsp.github.target import find_access, find_target, own_directory
+from reflect_lsp.report.escaping import for_logs, well_formed
+
+
+@click.command()
+@click.argument("reports", nargs=-1, metavar="REPORT.json...", type=click.Path(path_type=Path))
+@click.option("--repository", metavar="OWNER/NAME", help="In place of GITHUB_REPOSITORY.")
+@click.option(
+    "--pull-request", type=click.IntRange(1, 2**31 - 1), metavar="N", help="In place of the job's own."
+)
+@click.option("--commit", metavar="HASH", help="What was reviewed.  [default: the job's head, or HEAD]")
+@click.option(
+    "--directory", metavar="PATH", help="Where the review ran, from the repository's top.  [default: here]"
+)
+@click.option(
+    "--shards", type=click.IntRange(1), metavar="N", help="With fewer reports, the review is incomplete."
+)
+@click.option("--name", metavar="NAME", help="Keeps this review's comments apart from another's.")
+def command(
+    reports: tuple[Path, ...],
+    repository: str | None,
+    pull_request: int | None,
+    commit: str | None,
+    directory: str | None,
+    shards: int | None,
+    name: str | None,
+) -> None:
+    """Post a report of `review --format json` on a GitHub pull request, with the token in GITHUB_TOKEN.
+
+    Findings become comments on their lines, and one summary is kept up to date. Exits 0 whatever the report
+    says, 2 on a wrong report, argument or token, and 3 when GitHub fails.
+    """
+    if find_spec("githubkit") is None:
+        raise OneLineError(
+            "this needs the extra `github`: in reflect-lsp's folder, run pip install '.[github]'"
+        )
+    from reflect_lsp.github.client import connect
+    from reflect_lsp.github.posting import post
+
+    try:
+        if not reports and not shards:
+            raise SetupError("name the report, which `review --output json=REPORT.json` writes")
+        if name and not re.fullmatch(r"\w[\w./-]{0,99}", name):
+            raise SetupError("--name takes up to 100 letters, digits and . / _ -, and starts with no sign")
+        report = read_reports(reports, _directory(directory), shards or 1)
+        access, target = find_access(), find_target(repository, pull_request, commit)
+        with connect(access.token, access.api_url, access.graphql_url, _announce_wait) as client:
+            posted = post(client, target, report, name)
+    except SetupError as error:
+        raise OneLineError(_plain(str(error))) from None
+    except GitHubError as error:
+        say(_plain(f"error: the report is not fully posted: {error}"), error=True)
+        sys.exit(INCOMPLETE)
+    for warning in posted.warnings:
+        say(_plain(f"warning: {warning}"), error=True)
+    say(_plain(posted.sentence))
+
+
+def _directory(given: str | None) -> str:
+    directory = Path(given).as_posix() if given else own_directory()
+    if directory != "." and not is_inside(directory):
+        raise SetupError("--directory counts from the top of the repository, as in services/shop")
+    return directory
+
+
+def _announce_wait(seconds: float) -> None:
+    say(f"note: waiting {seconds:.0f} s for GitHub's rate limit", error=True)
+
+
+def _plain(text: str) -> str:
+    return for_logs(well_formed(text))

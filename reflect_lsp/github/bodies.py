@@ -1,0 +1,150 @@
+"""The Markdown of a finding's comment and of the summary. Every text from the report is escaped here."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from reflect_lsp.findings import GROUNDS, SEVERITIES, Report
+from reflect_lsp.github.fixes import Fixes
+from reflect_lsp.github.reading import Checked, JsonReport, ReportedFailure, ReportedFinding, is_inside
+from reflect_lsp.report.escaping import code, fenced, prose
+from reflect_lsp.report.sentences import counted
+from reflect_lsp.report.summary import TOOL, Summary
+
+# GitHub refuses a body of over 65,536 characters. Each part has its own room, so none crowds out another.
+_ROOM_FOR_EVIDENCE = 8000
+_ROOM_FOR_LIST = 10_000
+_ROOM_FOR_SUMMARY = 64_000
+# A blank line between the fences would leave one in the file.
+_DELETION = "```suggestion\n```"
+_SINCE = {
+    "change": "This change brought it in: its example passes at the base.",
+    "before": "It was there before this change: its example fails at the base too.",
+}
+
+
+@dataclass(frozen=True)
+class Bodies:
+    fixes: Fixes
+    repository_url: str
+    commit: str
+
+    def comment(self, finding: ReportedFinding, lines: range | None) -> str:
+        """For a thread on those lines. A suggestion replaces its thread's lines, so it must have the same."""
+        suggestion = self.fixes.suggestion(finding)
+        if not suggestion or suggestion.lines != lines:
+            return self._finding(finding, _title(finding), None)
+        block = fenced(suggestion.replacement, "suggestion") if suggestion.replacement else _DELETION
+        return self._finding(finding, _title(finding), block)
+
+    def gone(self, comment: str) -> str:
+        """What a comment said, for the replies' sake, without a suggestion that could still be clicked."""
+        return f"**No longer reported** as of {self.commit}.\n\n{comment.strip().splitlines()[0]}"
+
+    def summary(self, report: JsonReport, name: str | None, threaded: Sequence[ReportedFinding]) -> str:
+        """A finding that has a thread gets a line. The others are given in full."""
+        blocks = [f"## {TOOL}: {prose(name)}" if name else f"## {TOOL}", f"**{headline(report)}**"]
+        blocks.append(" ".join([f"Reviewed {self.commit}.", *_details(report)]))
+        lists: dict[str, Sequence[str]] = {
+            "Not reviewed": [_failure(failure) for failure in report.failures],
+            "Skipped": [f"{code(file.path)}: {prose(file.reason)}" for file in report.skipped],
+            "Commented on the lines": [f"{_title(f)} in {self._place(f)}" for f in threaded],
+            "Notes": [prose(note) for note in report.notes],
+        }
+        for heading, items in lists.items():
+            if items:
+                shown = _within((f"- {item}" for item in items), len(items), _ROOM_FOR_LIST)
+                blocks += [f"### {heading}", "\n".join(shown)]
+        has_thread = {finding.fingerprint for finding in threaded}
+        others = [finding for finding in report.findings if finding.fingerprint not in has_thread]
+        if others:
+            room = _ROOM_FOR_SUMMARY - sum(len(block) + 2 for block in blocks)
+            entries = (self._finding(f, f"{_title(f)} in {self._place(f)}", None) for f in others)
+            blocks += ["### Other findings", *_within(entries, len(others), room)]
+        return "\n\n".join(blocks)
+
+    def _finding(self, finding: ReportedFinding, title: str, suggestion: str | None) -> str:
+        evidence = list(_evidence(finding))
+        blocks = [f"{title}: {prose(finding.message)}", *_within(evidence, len(evidence), _ROOM_FOR_EVIDENCE)]
+        if checked := finding.patch or finding.fix:
+            blocks += [_fix_title(checked), suggestion or self._diff(finding)]
+        blocks.append(
+            f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {code(finding.id[:64])}</sub>"
+        )
+        return "\n\n".join(blocks)
+
+    def _diff(self, finding: ReportedFinding) -> str:
+        lines = self.fixes.diff(finding)
+        return fenced(lines, "diff") if lines else "It cannot be shown here; the JSON report has its edits."
+
+    def _place(self, finding: ReportedFinding) -> str:
+        line = finding.range.start.line
+        if finding.cell:
+            return f"{code(finding.path)}, cell {finding.cell}, line {line}"
+        place = code(f"{finding.path}:{line}")
+        if not is_inside(finding.path):
+            return place
+        return f"[{place}]({self.repository_url}/blob/{self.commit}/{quote(finding.path)}#L{line})"
+
+
+def headline(report: JsonReport) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    kinds = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity])
+    found = f"{counted(len(report.findings), 'finding')} ({kinds})" if kinds else "No findings"
+    line = f"{found} in {counted(report.files, 'file')}"
+    if report.skipped:
+        line += f", with {counted(len(report.skipped), 'file')} skipped"
+    return f"Incomplete review. {line} so far." if report.failures else f"{line}."
+
+
+def _details(report: JsonReport) -> Iterator[str]:
+    if report.ran:
+        yield f"Ran {counted(report.ran.tests, 'test')}; {report.ran.cached:,} more had a cached result."
+    for line in Summary(Report(hidden=report.hidden)).details:
+        yield prose(line[:1000])
+
+
+def _title(finding: ReportedFinding) -> str:
+    """A guess must not pass for a fact."""
+    doubt = ", unverified" if finding.grounding == "unverified" else ""
+    return f"**{finding.severity.capitalize()}{doubt}** {code(finding.rule[:100])}"
+
+
+def _evidence(finding: ReportedFinding) -> Iterator[str]:
+    if finding.since:
+        yield f"- {_SINCE[finding.since]}"
+    for evidence in finding.evidence:
+        if "\n" in evidence.text.strip():
+            yield f"- {prose(f'{evidence.kind}:')}\n\n{fenced(evidence.text.splitlines(), 'text')}"
+        else:
+            yield f"- {prose(f'{evidence.kind}: {evidence.text}')}"
+    for related in finding.related:
+        yield f"- {prose(f'line {related.range.start.line}: {related.message}')}"
+    if finding.suggestion:
+        yield f"- {prose(f'suggestion: {finding.suggestion}')}"
+
+
+def _fix_title(fix: Checked) -> str:
+    groups = []
+    for status, label in (("passed", "passed"), ("failed", "failed"), ("not-run", "not run:")):
+        if names := [name for name, result in fix.checks.items() if result == status]:
+            groups.append(f"{label} {', '.join(names)}")
+    title = f"{fix.title} ({'; '.join(groups) or 'no checks'})"
+    return "**Fix:** " + prose(" Note: ".join([title, *fix.notes])[:3000])
+
+
+def _failure(failure: ReportedFailure) -> str:
+    units = f" ({', '.join(failure.symbols)[:1000]})" if failure.symbols else ""
+    reason = prose(f"{failure.critic}: {failure.message}{units}")
+    return f"{code(failure.path)}: {reason}" if failure.path else reason
+
+
+def _within(blocks: Iterable[str], total: int, room: int) -> list[str]:
+    kept: list[str] = []
+    for block in blocks:
+        room -= len(block) + 2
+        if room < 0:
+            return [*kept, f"\n**No room for {total - len(kept):,} more; the JSON report has them all.**"]
+        kept.append(block)
+    return kept
