@@ -33,6 +33,15 @@ inputs:
     default: "true"
   arguments:
     description: Further arguments for `reflect-lsp review`, split at spaces.
+  github-token:
+    description: With it, the findings are posted on the pull request. Only the step that posts is given it.
+  reports:
+    description: A folder with the JSON reports of other jobs. They are posted, and nothing is reviewed here.
+  shards:
+    description: How many reports that folder should hold. With fewer, the review is incomplete.
+    default: "1"
+  comment-name:
+    description: Keeps this review's comments apart from another's on the same pull request.
 
 outputs:
   exit-code:
@@ -62,12 +71,14 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        EXTRAS: ${{ (inputs.github-token != '' || inputs.reports != '') && '[github]' || '' }}
       run: |
         "$PYTHON" -I -m venv "$RUNNER_TEMP/reflect-lsp/venv"
-        "$RUNNER_TEMP/reflect-lsp/venv/bin/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+        "$RUNNER_TEMP/reflect-lsp/venv/bin/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH$EXTRAS"
 
     # Only the cache. The memory beside it would let one run quieten the next.
     - id: restore
+      if: inputs.reports == ''
       uses: actions/cache/restore@v4
       with:
         path: ${{ runner.temp }}/reflect-lsp/home/cache
@@ -79,6 +90,7 @@ runs:
     # Inputs travel as variables, so that a title is never read as shell code.
     - id: review
       name: Review
+      if: inputs.reports == ''
       shell: bash
       env:
         REFLECT_HOME: ${{ runner.temp }}/reflect-lsp/home
@@ -106,3 +118,18 @@ runs:
       with:
         path: ${{ runner.temp }}/reflect-lsp/home/cache
         key: ${{ steps.restore.outputs.cache-primary-key }}
+
+    # A review with findings fails its step, and one that broke must not leave an earlier summary standing.
+    - name: Comment
+      if: >-
+        ${{ !cancelled() && (inputs.github-token != '' || inputs.reports != '')
+        && (github.event.pull_request || github.event.workflow_run) }}
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        INPUT_REPORTS: ${{ inputs.reports }}
+        INPUT_SHARDS: ${{ inputs.shards }}
+        INPUT_SHARD: ${{ inputs.shard }}
+        INPUT_COMMENT_NAME: ${{ inputs.comment-name }}
+        OWN_REPORT: ${{ steps.review.outputs.json }}
+      run: bash "$GITHUB_ACTION_PATH/ci/github-comment.sh"

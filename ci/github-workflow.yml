@@ -1,13 +1,18 @@
-# Copy this to .github/workflows/review.yml. Set the repository variables REFLECT_LSP_REPOSITORY (owner/name
-# of your copy of reflect-lsp) and REFLECT_LSP_REF (a commit of it). For a model, also set the variables
-# REFLECT_MODEL and REFLECT_BASE_URL, and the secret REFLECT_API_KEY.
+# Copy this to .github/workflows/review.yml, and fill in `env`. For a model, also set the secret REFLECT_API_KEY.
+# If your copy of reflect-lsp is private, set the secret REFLECT_LSP_TOKEN to a token that can only read it.
 name: Review
 
 on: pull_request
 
-permissions:
-  contents: read
-  security-events: write
+# Written out, because a pull request from a fork is not given the repository's variables.
+env:
+  REFLECT_LSP_REPOSITORY: put the owner/name of your copy of reflect-lsp here
+  REFLECT_LSP_REF: put a commit of it here
+  # Without a model, only the tools review.
+  REFLECT_MODEL: ""
+  REFLECT_BASE_URL: ""
+
+permissions: {}
 
 concurrency:
   group: review-${{ github.ref }}
@@ -16,6 +21,13 @@ concurrency:
 jobs:
   review:
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      # These two are for the upload to code scanning. In a private repository it needs both.
+      security-events: write
+      actions: read
+    outputs:
+      shards: ${{ strategy.job-total }}
     strategy:
       fail-fast: false
       matrix:
@@ -29,25 +41,29 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
 
-      # Without a name, the next step would take this repository for reflect-lsp.
-      - if: vars.REFLECT_LSP_REPOSITORY == ''
-        run: echo "::error::Set the repository variable REFLECT_LSP_REPOSITORY" && exit 2
-
       - uses: actions/checkout@v4
         with:
-          repository: ${{ vars.REFLECT_LSP_REPOSITORY }}
-          ref: ${{ vars.REFLECT_LSP_REF }}
+          repository: ${{ env.REFLECT_LSP_REPOSITORY }}
+          ref: ${{ env.REFLECT_LSP_REF }}
+          token: ${{ secrets.REFLECT_LSP_TOKEN || github.token }}
           path: .reflect-lsp
           persist-credentials: false
 
       - id: review
         uses: ./.reflect-lsp
         with:
-          model: ${{ vars.REFLECT_MODEL }}
-          base-url: ${{ vars.REFLECT_BASE_URL }}
+          model: ${{ env.REFLECT_MODEL }}
+          base-url: ${{ env.REFLECT_BASE_URL }}
           api-key: ${{ secrets.REFLECT_API_KEY }}
           max-tokens: 200000
           shard: ${{ matrix.shard }}
+
+      - if: ${{ !cancelled() && steps.review.outputs.json }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: reflect-lsp-${{ strategy.job-index }}
+          path: ${{ steps.review.outputs.json }}
+          overwrite: true
 
       # An incomplete review is not uploaded: code scanning would close the alerts that it did not reach.
       - if: ${{ !cancelled() && contains(fromJSON('["0", "1"]'), steps.review.outputs.exit-code) }}
@@ -56,3 +72,32 @@ jobs:
           sarif_file: ${{ steps.review.outputs.sarif }}
           ref: refs/pull/${{ github.event.pull_request.number }}/head
           sha: ${{ github.event.pull_request.head.sha }}
+
+  # A job apart: it has the token that can write, and never checks out the pull request.
+  comment:
+    needs: review
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    permissions:
+      pull-requests: write
+      # GitHub asks for this to resolve a thread. With `read`, a fixed finding's comment is only edited.
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          repository: ${{ env.REFLECT_LSP_REPOSITORY }}
+          ref: ${{ env.REFLECT_LSP_REF }}
+          token: ${{ secrets.REFLECT_LSP_TOKEN || github.token }}
+          path: .reflect-lsp
+          persist-credentials: false
+
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: reflect-lsp-*
+          path: ${{ runner.temp }}/reports
+
+      - uses: ./.reflect-lsp
+        with:
+          reports: ${{ runner.temp }}/reports
+          shards: ${{ needs.review.outputs.shards }}
+          github-token: ${{ github.token }}

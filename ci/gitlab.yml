@@ -34,7 +34,8 @@ reflect-lsp:
         mv .reflect-lsp-cache "$REFLECT_HOME/cache"
       fi
     - |
-      # Anywhere but in a fork, a missing key is a mistake, and fails the review.
+      # A fork's pipeline has the key only when a maintainer runs it in this project. Anywhere but in a
+      # fork, a missing key is a mistake, and fails the review.
       if [ -n "${REFLECT_MODEL:-}" ] && [ -z "${REFLECT_API_KEY:-}" ] &&
         [ "$CI_MERGE_REQUEST_SOURCE_PROJECT_ID" != "$CI_MERGE_REQUEST_PROJECT_ID" ]; then
         echo "This merge request gets no key, so only the tools review it, and no model."
@@ -55,5 +56,21 @@ reflect-lsp:
       exit "$code"
   artifacts:
     when: always
+    reports:
+      codequality: gl-code-quality-report.json
+
+# The Code Quality widget shows nothing until the target branch has a report to compare with. This one reviews
+# nothing. A merge request's report holds only what is new, so any finding here would be shown as fixed.
+reflect-lsp-empty-base:
+  stage: test
+  image: python:3.12
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  variables:
+    GIT_STRATEGY: none
+  script:
+    - echo '[]' > gl-code-quality-report.json
+  artifacts:
+    expire_in: never
     reports:
       codequality: gl-code-quality-report.json

@@ -13,12 +13,16 @@ import pytest
 import yaml
 
 from tests.ci.samples import MUTABLE, NEW_BUG, OLD_BUG, TOTAL
+from tests.github.pushes import serving, trigger
+from tests.github.server import TOKEN
 from tests.support.programs import require
 from tests.support.projects import COMMAND, Folder
 
 ROOT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
-JOB = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())["reflect-lsp"]
+JOBS = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())
+JOB = JOBS["reflect-lsp"]
+WORKFLOWS = ("github-workflow.yml", "github-forks.yml")
 TITLE = '--all "$(touch ran)" `touch ran`'
 
 
@@ -54,7 +58,7 @@ class Runner:
     """Runs a step of action.yml with the variables that GitHub documents."""
 
     def __init__(self, project, folder):
-        self.project, self.folder = project, folder
+        self.project, self.folder, self.outputs = project, folder, {}
 
     def step(self, name, fork=False, **inputs):
         step = next(step for step in ACTION["runs"]["steps"] if step.get("name") == name)
@@ -62,9 +66,14 @@ class Runner:
         values |= {"inputs.base": "main", "inputs.goal": TITLE, "runner.temp": str(self.folder)}
         values |= {f"inputs.{key.replace('_', '-')}": value for key, value in inputs.items()}
         values["steps.python.outputs.python-path"] = sys.executable
+        values["steps.review.outputs.json"] = self.outputs.get("json", "")
+        computed = {
+            "WITHOUT_SECRETS": str(fork).lower(),
+            "EXTRAS": "[github]" if "github_token" in inputs else "",
+        }
         variables = {
-            key: str(fork).lower()
-            if key == "WITHOUT_SECRETS"
+            key: computed[key]
+            if key in computed
             else re.sub(r"\$\{\{ (.*?) \}\}", lambda m: values[m[1]], text)
             for key, text in step["env"].items()
         }
@@ -112,6 +121,61 @@ def test_an_action_that_cannot_review_fails_and_says_so(runner):
     assert ("did not review" in runner.summary, runner.outputs) == (True, {"exit-code": "2"})
 
 
+@pytest.fixture
+def github(request_, monkeypatch):
+    with serving(request_, monkeypatch) as server:
+        # On a runner, only a step's own `env` brings the token.
+        monkeypatch.delenv("GITHUB_TOKEN")
+        trigger(server)
+        yield server
+
+
+def test_the_action_comments_and_a_review_that_broke_replaces_its_summary(runner, github):
+    runner.step("Review", github_token=TOKEN)
+    finished = runner.step("Comment", github_token=TOKEN)
+    assert (finished.returncode, len(github.threads)) == (0, 1), finished.stderr
+    runner.step("Review", fail_on="sometimes")
+    runner.step("Comment", github_token=TOKEN)
+    assert ("Incomplete review" in github.summary, github.threads[0].is_resolved) == (True, False)
+    runner.step("Comment", github_token=TOKEN, shard="2/3")
+    assert "shard-2/3" in github.comments[1].body
+
+
+def test_a_job_apart_posts_the_reports_of_all_shards(runner, github, tmp_path):
+    for part in (1, 2):
+        runner.step("Review", shard=f"{part}/2")
+        Folder(tmp_path / "my reports").write(
+            f"{part}/reflect.json", Path(runner.outputs["json"]).read_bytes()
+        )
+    runner.project = Folder(tmp_path / "no checkout")
+    finished = runner.step("Comment", github_token=TOKEN, reports=str(tmp_path / "my reports"), shards="2")
+    assert (finished.returncode, len(github.threads), "Incomplete" in github.summary) == (0, 1, False)
+
+
+def test_nothing_that_reads_the_pull_request_holds_a_token_that_can_comment():
+    steps = ACTION["runs"]["steps"]
+    holders = [step["name"] for step in steps if re.search(r"github.token \}\}", json.dumps(step))]
+    assert holders == ["Comment"]
+    for name in WORKFLOWS:
+        for job in yaml.safe_load((ROOT / "ci" / name).read_text())["jobs"].values():
+            checkouts = [step["with"] for step in job["steps"] if "checkout" in step.get("uses", "")]
+            reads_it = any("repository" not in checkout for checkout in checkouts)
+            permissions = job["permissions"]
+            assert reads_it != ("write" in (permissions.get("pull-requests"), permissions["contents"]))
+
+
+def test_the_review_workflow_needs_nothing_that_a_fork_or_a_private_repository_lacks():
+    text = (ROOT / "ci/github-workflow.yml").read_text()
+    assert "vars." not in text
+    assert yaml.safe_load(text)["jobs"]["review"]["permissions"]["actions"] == "read"
+
+
+def test_gitlabs_default_branch_gets_a_report_to_compare_with(project):
+    job = JOBS["reflect-lsp-empty-base"]
+    shell("\n".join(job["script"]), project.root)
+    assert json.loads(project.read(job["artifacts"]["reports"]["codequality"])) == []
+
+
 def gitlab_job(project, script, **variables):
     usual = {
         "CI_MERGE_REQUEST_DIFF_BASE_SHA": project.git("rev-parse", "main").strip(),
@@ -157,9 +221,10 @@ def published(tmp_path_factory):
 
 
 @pytest.mark.real
-def test_the_example_workflow_passes_actionlint(project):
+def test_the_example_workflows_pass_actionlint(project):
     require("shellcheck")
-    project.write(".github/workflows/review.yml", (ROOT / "ci/github-workflow.yml").read_bytes())
+    for name in WORKFLOWS:
+        project.write(f".github/workflows/{name}", (ROOT / "ci" / name).read_bytes())
     # With the action in place, actionlint also checks its metadata and the use of its inputs and outputs.
     project.write(".reflect-lsp/action.yml", (ROOT / "action.yml").read_bytes())
     project.commit()
@@ -169,7 +234,10 @@ def test_the_example_workflow_passes_actionlint(project):
 
 @pytest.mark.real
 def test_the_scripts_pass_shellcheck():
-    for script in ((ROOT / "ci/github-review.sh").read_text(), "#!/bin/sh\n" + "\n".join(JOB["script"])):
+    for script in (
+        *(path.read_text() for path in ROOT.glob("ci/*.sh")),
+        "#!/bin/sh\n" + "\n".join(JOB["script"]),
+    ):
         finished = subprocess.run([require("shellcheck"), "-"], input=script, text=True, capture_output=True)
         assert (finished.returncode, finished.stdout) == (0, "")
 
@@ -185,12 +253,14 @@ def test_the_files_fit_their_services_schemas(schema, file):
 
 
 @pytest.mark.real
-def test_the_action_installs_itself(request_, published, tmp_path):
+def test_the_action_installs_itself(request_, published, github, tmp_path):
     runner = Runner(request_, tmp_path)
     runner.action = published
-    assert runner.step("Install reflect-lsp").returncode == 0
+    assert runner.step("Install reflect-lsp", github_token=TOKEN).returncode == 0
     finished = runner.step("Review")
     assert (finished.returncode, finished.stderr, "1 new finding" in runner.summary) == (1, "", True)
+    finished = runner.step("Comment", github_token=TOKEN)
+    assert (finished.returncode, finished.stderr, len(github.threads)) == (0, "", 1)
     assert request_.git("status", "--porcelain") == ""
 
 
