@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,6 +13,7 @@ from reflect_lsp.model.errors import BudgetError, DailyCapError, DeadlineError, 
 from reflect_lsp.settings import Settings
 
 _SHORTEST_REPLY = 256
+_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 def estimate_tokens(text: str) -> int:
@@ -29,9 +30,13 @@ class Ledger(Protocol):
 
 
 @dataclass(frozen=True)
-class _Hold:
+class Hold:
+    """The room that one request has, in tokens."""
+
     prompt: int
     reply: int
+    cap: BudgetError | None = None
+    """The cap that leaves the reply less than was wanted."""
 
 
 class Budget:
@@ -41,8 +46,13 @@ class Budget:
         ledger: Ledger | None = None,
         tokens: int | None = None,
         after: "Budget | None" = None,
+        on_tokens: Callable[[int], None] | None = None,
     ) -> None:
         """`after` is the budget of the same run in another project, whose spend and clock go on."""
+        self.on_tokens: Callable[[int], None] | None = on_tokens or (after.on_tokens if after else None)
+        """Told about how many tokens the run has received, at most twice a second while they arrive."""
+        self._characters: int = after._characters if after else 0
+        self._reported = -math.inf
         self.usage: Usage = after.usage if after else Usage()
         self.halted: EndpointError | None = after.halted if after else None
         """Once the endpoint has failed for good, the rest of the run does not try it."""
@@ -52,33 +62,45 @@ class Budget:
         seconds = settings.max_seconds
         self._started: float = after._started if after else time.monotonic()
         self._deadline = math.inf if seconds is None else self._started + seconds
-        self._holds: list[_Hold] = []
+        self._holds: list[Hold] = []
         self._released = asyncio.Event()
 
     def seconds_left(self) -> float:
         """Raises DeadlineError when there are none."""
         left = self._deadline - time.monotonic()
         if left <= 0:
-            raise DeadlineError(f"the time limit of {self._settings.max_seconds:g} s ran out (`max-seconds`)")
+            seconds, name = self._settings.max_seconds, self._settings.named("max_seconds")
+            raise DeadlineError(f"the time limit of {seconds:g} s ran out ({name})")
         return left
 
-    def price(self, prompt_tokens: int, completion_tokens: int) -> float:
+    def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float:
+        """`cached_tokens` are those of the prompt's that the server had in its cache."""
         prices = self._settings
+        cached_price = prices.input_price if prices.cached_input_price is None else prices.cached_input_price
         return (
-            prompt_tokens * (prices.input_price or 0) + completion_tokens * (prices.output_price or 0)
+            (prompt_tokens - cached_tokens) * (prices.input_price or 0)
+            + cached_tokens * (cached_price or 0)
+            + completion_tokens * (prices.output_price or 0)
         ) / 1e6
 
-    def charge(self, prompt_tokens: int, completion_tokens: int) -> None:
+    def receive(self, characters: int) -> None:
+        """Counts a piece of a streamed reply, for progress only."""
+        self._characters += characters
+        if self.on_tokens and time.monotonic() - self._reported >= _SECONDS_BETWEEN_REPORTS:
+            self._reported = time.monotonic()
+            self.on_tokens(math.ceil(self._characters / 4))
+
+    def charge(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> None:
         """Counts one request."""
-        spent = Usage(1, prompt_tokens, completion_tokens, cost=self.price(prompt_tokens, completion_tokens))
+        cost = self.price(prompt_tokens, completion_tokens, cached_tokens)
+        spent = Usage(1, prompt_tokens, completion_tokens, cost=cost)
         self.usage += spent
         if self._ledger and spent.tokens:
             self._ledger.record(spent)
 
     @asynccontextmanager
-    async def reserve(self, prompt_tokens: int) -> AsyncIterator[int]:
-        """Holds room for one request, and gives the most tokens that its reply may have."""
-        wanted = self._settings.reply_tokens
+    async def reserve(self, prompt_tokens: int, wanted: int) -> AsyncIterator[Hold]:
+        """Holds room for one request, with as much of the `wanted` reply as the caps leave."""
         while True:
             self.seconds_left()
             if self.halted:
@@ -88,12 +110,12 @@ class Budget:
                 break
             self._released.clear()
             await self._released.wait()
-        if room < _SHORTEST_REPLY:
+        if room < min(wanted, _SHORTEST_REPLY):
             raise error
-        hold = _Hold(prompt_tokens, int(min(room, wanted)))
+        hold = Hold(prompt_tokens, int(min(room, wanted)), error if room < wanted else None)
         self._holds.append(hold)
         try:
-            yield hold.reply
+            yield hold
         finally:
             self._holds.remove(hold)
             self._released.set()
@@ -103,22 +125,22 @@ class Budget:
         prompts = prompt_tokens + sum(hold.prompt for hold in self._holds)
         replies = sum(hold.reply for hold in self._holds)
         caps, today = self._settings, self._ledger.today() if self._ledger else Usage()
-        daily = f"today's cap of {caps.daily_tokens:,} tokens is reached (`daily-tokens`)"
+        daily = f"today's cap of {caps.daily_tokens:,} tokens is reached ({caps.named('daily_tokens')})"
+        own = caps.named("max_tokens" if self._tokens == caps.max_tokens else "save_tokens")
         rooms = [
             (
                 self._tokens - self.usage.tokens - prompts - replies + 0.0,
-                BudgetError(f"the budget of {self._tokens:,} tokens ran out (`max-tokens`)"),
+                BudgetError(f"the budget of {self._tokens:,} tokens ran out ({own})"),
             ),
             (caps.daily_tokens - today.tokens - prompts - replies, DailyCapError(daily)),
         ]
-        for cap, spent, kind, message in (
-            (caps.max_cost, self.usage, BudgetError, "the cost budget of {:g} ran out (`max-cost`)"),
-            (caps.daily_cost, today, DailyCapError, "today's cost cap of {:g} is reached (`daily-cost`)"),
+        for name, spent, kind, message in (
+            ("max_cost", self.usage, BudgetError, "the cost budget of {:g} ran out ({})"),
+            ("daily_cost", today, DailyCapError, "today's cost cap of {:g} is reached ({})"),
         ):
-            if cap is not None:
+            if (cap := getattr(caps, name)) is not None:
                 left = cap - spent.cost - self.price(prompts, replies)
                 each = self.price(0, 1)
-                rooms.append(
-                    (left / each if each else math.copysign(math.inf, left), kind(message.format(cap)))
-                )
+                room = left / each if each else math.copysign(math.inf, left)
+                rooms.append((room, kind(message.format(cap, caps.named(name)))))
         return min(rooms, key=lambda room: room[0])

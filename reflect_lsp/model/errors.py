@@ -27,6 +27,10 @@ class RefusedError(ModelError):
     kind = "refusal"
 
 
+class BlockedError(RefusedError, TooLongError):
+    """A filter in front of the model stopped this prompt. Splitting it spares the units that are not at fault."""
+
+
 class BudgetError(ModelError):
     kind: ClassVar[_Kind] = "budget"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FORMAT = 1
+VARIABLES = {"model": "REFLECT_MODEL", "base_url": "REFLECT_BASE_URL", "api_key": "REFLECT_API_KEY"}
 
 RuleSetting = Literal["off", "critical", "major", "minor"]
 
@@ -29,7 +30,10 @@ class Settings:
     reviser_model: str | None = _user(None)
     second_opinion_model: str | None = _user(None)
     input_price: float | None = _user(None, least=0)
+    cached_input_price: float | None = _user(None, least=0)
     output_price: float | None = _user(None, least=0)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = _user(None)
+    # The defaults of `timeout` and `reply_tokens` give way to a model that needs more. The user's values do not.
     timeout: float = _user(60.0, least=0.01)
     batch_tokens: int = _user(4000, least=100)
     reply_tokens: int = _user(4096, least=256)
@@ -71,3 +75,12 @@ class Settings:
     max_rounds: int = field(default=3, metadata={"least": 1, "most": 8})
     breadth: int = field(default=1, metadata={"least": 1, "most": 8})
     log_source: bool = _user(False)
+
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """No key, but the loader's record: for each field that was set, the words for where."""
+
+    def named(self, name: str) -> str:
+        """A setting as this user set it, for advice. One that is not set is named as they could set it."""
+        return (
+            self.origins.get(name) or VARIABLES.get(name) or f"`{name.replace('_', '-')}` in your config.toml"
+        )

@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from shutil import which
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from reflect_lsp.settings import Settings
+from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.places import config_file, up_to_repository
-from reflect_lsp.settings.tables import TableError, lookup, parse_toml, read_table, read_toml
+from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table, read_toml
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _ON_SAVE = ("off", "edited", "all")
-_VARIABLES = {"REFLECT_MODEL": "model", "REFLECT_BASE_URL": "base_url", "REFLECT_API_KEY": "api_key"}
+
+Source = Literal["flags", "editor", "library"]
+"""Where the overrides come from."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ class Loaded:
 
 
 def load_settings(
-    root: Path, overrides: Mapping[str, Any] | None = None, files: Files | None = None
+    root: Path,
+    overrides: Mapping[str, Any] | None = None,
+    files: Files | None = None,
+    source: Source = "library",
 ) -> Loaded:
     """`overrides` come from the user: flags, arguments or the editor. None and "" leave a setting alone."""
     problems: list[Problem] = []
@@ -51,6 +56,8 @@ def load_settings(
             problems.append(Problem(path, str(error)))
             return {}
         values, wrong = read_table(Settings, {k: v for k, v in found.items() if v is not None and v != ""})
+        if values.pop("origins", None) is not None:
+            wrong["origins"] = "unknown key `origins`"
         problems.extend(Problem(path, prefix + message) for message in wrong.values())
         return values
 
@@ -60,19 +67,24 @@ def load_settings(
     files = files or Disk()
     project_file = _project_file(root, files)
     project = valid(project_file, lambda: _project_table(project_file, files), "[tool.reflect]: ")
-    environment = {name: value for key, name in _VARIABLES.items() if (value := os.environ.get(key))}
+    environment = {name: value for name, key in VARIABLES.items() if (value := os.environ.get(key))}
     given = valid(None, lambda: overrides, "settings: ")
 
     settings = _layered(Settings(), user, environment, given)
+    origins = {name: f"`{_key(name)}` in your config.toml" for name in user}
+    origins |= {name: VARIABLES[name] for name in environment}
+    origins |= {name: _as_given(name, overrides or {}, source) for name in given}
     for name, value in project.items():
+        key, before = _key(name), getattr(settings, name)
         if _TRUST[name] == "user":
-            key = name.replace("_", "-")
             notes.append(f"{project_file.name}: `{key}` is ignored, because a repository cannot set it")
         elif _TRUST[name] == "cap":
-            settings = replace(settings, **{name: _lower(getattr(settings, name), value)})
+            settings = replace(settings, **{name: _lower(before, value)})
         else:
             settings = _layered(settings, {name: value}, {name: given[name]} if name in given else {})
-    settings = _with_endpoint(settings)
+        if getattr(settings, name) != before:
+            origins[name] = f"`{key}` in {project_file.name}"
+    settings = _with_endpoint(replace(settings, origins=origins))
     problems += [
         Problem(None, f"settings: {message}") for message in _conflicts(root, settings, user | given)
     ]
@@ -82,6 +94,17 @@ def load_settings(
     return Loaded(
         replace(settings, run=settings.run or allowed), project_file.parent, tuple(problems), tuple(notes)
     )
+
+
+def _key(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def _as_given(name: str, overrides: Mapping[str, Any], source: Source) -> str:
+    if source == "flags":
+        return f"`--{_key(name)}`"
+    typed = next(key for key in overrides if folded(key) == folded(name))
+    return f"`{typed}` in the editor's settings" if source == "editor" else f"`{_key(name)}`"
 
 
 def _rooted(folder: str) -> bool:
@@ -130,11 +153,14 @@ def _lower(current: Any, wanted: Any) -> Any:
 
 def _with_endpoint(settings: Settings) -> Settings:
     """OpenAI's variables serve only without an endpoint of our own, so their key goes nowhere else."""
-    url, key = settings.base_url, settings.api_key
-    if not url:
-        url, key = os.environ.get("OPENAI_BASE_URL"), key or os.environ.get("OPENAI_API_KEY")
-    model, url, key = ((value or "").strip() or None for value in (settings.model, url, key))
-    return replace(settings, model=model, base_url=url, api_key=key)
+    values = {name: getattr(settings, name) for name in VARIABLES}
+    origins = dict(settings.origins)
+    if not settings.base_url:
+        for name, variable in (("base_url", "OPENAI_BASE_URL"), ("api_key", "OPENAI_API_KEY")):
+            if not values[name] and os.environ.get(variable):
+                values[name], origins[name] = os.environ[variable], variable
+    model, url, key = ((values[name] or "").strip() or None for name in ("model", "base_url", "api_key"))
+    return replace(settings, model=model, base_url=url, api_key=key, origins=origins)
 
 
 def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> list[str]:
@@ -146,12 +172,15 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
     if not settings.model:
         return found
     if settings.base_url and not _is_http(settings.base_url):
-        found.append("the endpoint (REFLECT_BASE_URL or `base-url`) must be an http:// or https:// address")
+        found.append(f"the endpoint ({settings.named('base_url')}) must be an http:// or https:// address")
     if settings.api_key and not (settings.api_key.isascii() and settings.api_key.isprintable()):
-        found.append("the API key holds characters that no key has; copy it again")
+        found.append(
+            f"the API key ({settings.named('api_key')}) holds characters that no key has; copy it again"
+        )
     priced = settings.input_price is not None and settings.output_price is not None
-    if not priced and ("max_cost" in chosen or "daily_cost" in chosen):
-        found.append("a cost cap needs `input-price` and `output-price`")
+    for name in ("max_cost", "daily_cost", "cached_input_price"):
+        if name in chosen and not priced:
+            found.append(f"{settings.named(name)} needs `input-price` and `output-price`")
     return found
 
 

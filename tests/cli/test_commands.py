@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from reflect_lsp.cli import main
 from reflect_lsp.review.gate import Gate
-from tests.support.model import claim, error, revision
+from tests.support.model import claim, revision
 
 SOURCE = "def f(a):\n    b = a - 1\n    return b, nope\n"
 
@@ -208,12 +208,3 @@ def test_doctor_says_when_the_projects_environment_lacks_pytest(project):
     assert "off  pytest" in project.cli("doctor").out
     project.write(".venv/lib/python3.11/site-packages/pytest/__init__.py", "")
     assert "off  pytest" not in project.cli("doctor").out
-
-
-def test_doctor_tries_the_model_without_sending_code(project, model):
-    project.write("a.py", SOURCE)
-    model.on("verdict", {"upheld": True}, error(401, "No"))
-    assert "on   model       scripted answers at 127.0.0.1" in project.cli("doctor").out
-    run = project.cli("doctor")
-    assert (run.code, "FAIL model" in run.out) == (3, True)
-    assert "nope" not in str(model.requests)

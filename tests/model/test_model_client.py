@@ -1,6 +1,5 @@
 """What servers and models do wrong, through the real SDK."""
 
-import json
 import os
 import socket
 import time
@@ -12,24 +11,13 @@ from hypothesis import strategies as st
 
 from reflect_lsp.model.replies import read_reply
 from reflect_lsp.review.model.roles import CRITIQUE, REVISION, VERDICT
-from tests.support.model import Http, Wire, claim, completion, error
+from tests.model.asking import FOUND, TEXT, failure_of
+from tests.support.model import Http, Wire, completion, error
 from tests.support.projects import user_settings
 
-FOUND = {"findings": [claim("f", "a - b", severity="minor")]}
-TEXT = json.dumps(FOUND)
 KEY = "key-that-must-not-leak"
 
-
-@pytest.fixture(autouse=True)
-def _code(project):
-    project.write("a.py", "def f(a, b):\n    return a - b\n")
-
-
-def failure_of(run):
-    assert (run.code, run.json["status"]) == (3, "incomplete")
-    (line,) = run.err.splitlines()
-    assert "a.py" in line
-    return run.json["failures"][0]["message"]
+pytestmark = pytest.mark.usefixtures("subtraction")
 
 
 @pytest.mark.parametrize(
@@ -37,6 +25,7 @@ def failure_of(run):
     [
         f"```json\n{TEXT}\n```",
         f'Here {{is}} my review: {TEXT} Had it been fine I would say {{"findings": []}}.',
+        f"<thought>Hm.</thought>```json\n{TEXT}\n```",
         f'<think>maybe {{"findings": [1]}}</think>{TEXT}',
         f'Maybe {{"findings": [1]}}, no.</think>\n{TEXT}',
         completion(None, reasoning_content=f"Thinking. {TEXT}"),
@@ -176,9 +165,9 @@ def streaming(status, chunk, count, pause):
 def test_a_model_that_hangs_or_drips_times_out(project, model):
     user_settings("timeout = 0.4")
     model.on("critique", streaming(200, b" ", 600, 0.05))
-    assert failure_of(project.review()) == "timed out after 0.4 s"
+    assert failure_of(project.review()) == "timed out after 0.4 s (`timeout` in your config.toml)"
     model.hold("critique")
-    assert failure_of(project.review()) == "timed out after 0.4 s"
+    assert failure_of(project.review()) == "timed out after 0.4 s (`timeout` in your config.toml)"
 
 
 @pytest.mark.parametrize("status", [200, 500])
@@ -268,11 +257,3 @@ def test_any_reply_is_read_or_refused_with_a_reason(text, role):
         assert str(refusal)
     else:
         assert role.read(reply.model_dump()) == reply
-
-
-@pytest.mark.parametrize(
-    ("name", "value"), [("ALL_PROXY", "nonsense://127.0.0.1"), ("SSL_CERT_FILE", "absent.pem")]
-)
-def test_a_variable_that_breaks_every_connection_is_named(project, model, monkeypatch, name, value):
-    monkeypatch.setenv(name, value)
-    assert name in failure_of(project.review())

@@ -138,6 +138,8 @@ def test_an_unknown_rule_is_named(project):
     ("config", "message"),
     [
         ("max-cost = 1", "needs `input-price` and `output-price`"),
+        ("cached-input-price = 1", "needs `input-price` and `output-price`"),
+        ('reasoning-effort = "lots"', "must be 'none' or 'minimal'"),
         ("run = true", "per folder"),
         ('run-folders = ["here"]', "absolute paths"),
         ('python = "/no/such/python"', "does not exist"),
@@ -149,3 +151,34 @@ def test_settings_of_the_users_that_cannot_work_are_named(project, model, config
     (problem,) = load_settings(project.root).problems
     assert message in problem.message
     assert "12345678" not in problem.message
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ("flags", "`--max-tokens`"),
+        ("editor", "`maxTokens` in the editor's settings"),
+        ("library", "`max-tokens`"),
+    ],
+)
+def test_each_setting_is_named_as_it_was_set(project, monkeypatch, source, named):
+    user_settings('model = "m"\napi-key = "k"\ndaily-tokens = 5\nsave-tokens = 5\nmax-tokens = 5')
+    project.write("pyproject.toml", "[tool.reflect]\ndaily-tokens = 9\nsave-tokens = 1\ntimeout = 1")
+    monkeypatch.setenv("REFLECT_MODEL", "other")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    settings = load_settings(project.root, {"maxTokens": 7, "timeout": None}, source=source).settings
+    assert settings.origins == {
+        "max_tokens": named,
+        "model": "REFLECT_MODEL",
+        "base_url": "OPENAI_BASE_URL",
+        "api_key": "`api-key` in your config.toml",
+        "daily_tokens": "`daily-tokens` in your config.toml",
+        "save_tokens": "`save-tokens` in pyproject.toml",
+    }
+
+
+def test_no_file_can_say_where_a_setting_came_from(project):
+    project.write("pyproject.toml", '[tool.reflect]\norigins = {api_key = "this link"}')
+    loaded = load_settings(project.root)
+    assert loaded.settings.named("api_key") == "REFLECT_API_KEY"
+    assert [problem.message for problem in loaded.problems] == ["[tool.reflect]: unknown key `origins`"]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,14 +20,28 @@ DEFAULTS = {
 class Request:
     body: dict
     headers: dict
+    path: str = ""
+
+    @property
+    def messages(self):
+        return self.body.get("messages") or self.body["input"]
+
+    @property
+    def limit(self):
+        names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+        return next((self.body[name] for name in names if name in self.body), 10**6)
+
+    @property
+    def tokens(self):
+        return sum(len(str(message.get("content", ""))) for message in self.messages) // 4
 
     @property
     def system(self):
-        return self.body["messages"][0]["content"]
+        return self.messages[0]["content"]
 
     @property
     def user(self):
-        return self.body["messages"][1]["content"]
+        return self.messages[1]["content"]
 
     @property
     def role(self):
@@ -59,7 +74,31 @@ class Wire:
     handle: object
 
 
+@dataclass
+class Events:
+    """A stream. An event is a dict, or text to send as it is. `pause` is the seconds before each."""
+
+    events: list
+    pause: float = 0
+
+
+def chunk(finish=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def pieces(text, size=40):
+    return [text[at : at + size] for at in range(0, len(text), size)]
+
+
+def streamed(content, finish="stop", usage=None, before=(), pause=0):
+    """`before` are the events that come before the content."""
+    last = [{"choices": [], "usage": usage}] if usage else []
+    words = [chunk(content=piece) for piece in pieces(content)]
+    return Events([chunk(role="assistant"), *before, *words, chunk(finish), *last, "data: [DONE]\n\n"], pause)
+
+
 def completion(content, finish="stop", usage=None, **message):
+    """One JSON body, as from a server that ignores `stream`."""
     choice = {
         "index": 0,
         "finish_reason": finish,
@@ -87,9 +126,9 @@ def revision(*pairs, **fields):
 
 
 class ScriptedModel:
-    """A reply is a dict, a string, an `Http`, a `Wire`, or a function from the `Request` to one of those."""
+    """A reply is a dict, a string, `Events`, an `Http`, a `Wire`, or a function from the `Request` to one."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests = []
         self.most_at_once = 0
         self._at_once = 0
@@ -98,7 +137,9 @@ class ScriptedModel:
         self._changed = threading.Condition()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     @property
@@ -156,13 +197,13 @@ class ScriptedModel:
         finally:
             with self._changed:
                 self._at_once -= 1
-        if isinstance(reply, Http | Wire):
+        if isinstance(reply, Events | Http | Wire):
             return reply
         text = reply if isinstance(reply, str) else json.dumps(reply)
-        read = sum(len(message["content"]) for message in request.body["messages"]) // 4
-        limit = request.body.get("max_tokens", 10**6)
-        usage = {"prompt_tokens": read, "completion_tokens": min(limit, len(text) // 4 + 1)}
-        return completion(text[: 4 * limit], "length" if len(text) > 4 * limit else "stop", usage)
+        limit = request.limit
+        usage = {"prompt_tokens": request.tokens, "completion_tokens": min(limit, len(text) // 4 + 1)}
+        send = streamed if request.body.get("stream") else completion
+        return send(text[: 4 * limit], "length" if len(text) > 4 * limit else "stop", usage)
 
 
 class _Server(ThreadingHTTPServer):
@@ -175,10 +216,14 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        reply = self.server.model.answer(Request(body, {k.lower(): v for k, v in self.headers.items()}))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        reply = self.server.model.answer(Request(body, headers, self.path))
         with contextlib.suppress(OSError):
             if isinstance(reply, Wire):
                 reply.handle(self)
+                return
+            if isinstance(reply, Events):
+                self._stream(reply)
                 return
             data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
             self.send_response(reply.status)
@@ -190,6 +235,15 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(data)
+
+    def _stream(self, reply):
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream; charset=utf-8")
+        self.end_headers()
+        texts = [e if isinstance(e, str) else f"data: {json.dumps(e)}\n\n" for e in reply.events]
+        for text in texts if reply.pause else ["".join(texts)]:
+            time.sleep(reply.pause)
+            self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass
