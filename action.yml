@@ -34,7 +34,7 @@ inputs:
   arguments:
     description: Further arguments for `reflect-lsp review`, split at spaces.
   github-token:
-    description: With it, the findings are posted on the pull request. Only the step that posts is given it.
+    description: With it, the findings are posted on the pull request. The step that reviews is not given it.
   reports:
     description: A folder with the JSON reports of other jobs. They are posted, and nothing is reviewed here.
   shards:

@@ -98,6 +98,12 @@ class ReportedFinding(BaseModel):
     patch: ReportedPatch | None = None
     since: Literal["change", "before"] | None = None
     cell: Ordinal | None = None
+    lead: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, int, bool]:
+        """The gravest and surest sort first."""
+        return self.grounding == "unverified", SEVERITIES.index(self.severity), self.lead
 
     @property
     def fingerprint(self) -> str:
@@ -162,9 +168,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
     return JsonReport.model_construct(
         version=1,
         status="incomplete" if failures else "complete",
-        findings=sorted(
-            findings.values(), key=lambda f: (f.grounding == "unverified", SEVERITIES.index(f.severity))
-        ),
+        findings=sorted(findings.values(), key=lambda finding: finding.rank),
         failures=failures,
         files=sum(report.files for report in reports),
         hidden=dict(sum((Counter(report.hidden) for report in reports), Counter())),

@@ -93,7 +93,10 @@ class Author:
     def accept(self, thread):
         """What "Commit suggestion" does, with the suggestion as GitHub's parser reads it."""
         (suggestion,) = blocks(thread.body, "suggestion")
-        lines, now = self.project.read(thread.path).splitlines(keepends=True), self.github.lines_now(thread)
+        lines, now = (
+            self.project.read(thread.path).splitlines(keepends=True),
+            self.github.history.lines_now(thread),
+        )
         lines[now.start - 1 : now.stop - 1] = [suggestion]
         self.push({thread.path: "".join(lines).encode()})
         thread.is_resolved = True

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,6 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import graphql
 
+from tests.github.history import History
 from tests.support.model import Http
 
 REPOSITORY, NUMBER, TOKEN = "acme/shop", 7, "ghs_test"
@@ -51,7 +51,7 @@ class FakeGitHub:
     """The pull request is the project's `HEAD` against `main`."""
 
     def __init__(self, project, schemas):
-        self.project, self.schemas = project, schemas
+        self.project, self.history, self.schemas = project, History(project), schemas
         self.comments, self.threads, self.reviews, self.requests, self.violations = [], [], [], [], []
         self.may_write = {"pull-requests", "contents"}
         self.source = REPOSITORY
@@ -116,9 +116,11 @@ class FakeGitHub:
                 return Http(200, self._pull())
             case "GET", ["pulls", "7", "files"]:
                 names = self.project.git("diff", "-z", "--name-only", "main...HEAD").split("\0")[:-1]
-                return self._page([{"filename": name, "patch": self._patch(name)} for name in names], request)
+                return self._page(
+                    [{"filename": name, "patch": self.history.patch(name)} for name in names], request
+                )
             case "GET", ["contents", *names] if "raw" in headers["Accept"]:
-                if (content := self.file(request.query["ref"], unquote("/".join(names)))) is not None:
+                if (content := self.history.file(request.query["ref"], unquote("/".join(names)))) is not None:
                     return Http(200, content)
             case "POST", ["pulls", "7", "reviews"]:
                 return self._review(request.body)
@@ -126,12 +128,6 @@ class FakeGitHub:
                 self.comments.append(Comment(_stored(request.body["body"])))
                 return Http(201, {})
         return Http(404, {"message": "Not Found"})
-
-    def file(self, commit, path):
-        shown = subprocess.run(
-            ["git", "show", f"{commit}:{path}"], cwd=self.project.root, capture_output=True
-        )
-        return None if shown.returncode else shown.stdout
 
     def _pull(self):
         return {
@@ -148,20 +144,6 @@ class FakeGitHub:
         more = {"Link": link} if number * size < len(items) else {}
         return Http(200, items[(number - 1) * size : number * size], more)
 
-    def _patch(self, path, *arguments):
-        command = ["git", "diff", *(arguments or ["main...HEAD"]), "--", f":(literal){path}"]
-        diff = subprocess.run(command, cwd=self.project.root, capture_output=True).stdout
-        return "".join(diff.decode(errors="replace").partition("@@")[1:])
-
-    def _hunk_of(self, path, line):
-        hunk, number = None, 0
-        for text in self._patch(path).split("\n")[:-1]:
-            if text.startswith("@@"):
-                hunk, number = text, int(re.search(r"\+(\d+)", text)[1]) - 1
-            elif text[0] in " +" and (number := number + 1) == line:
-                return hunk
-        return None
-
     def _review(self, review):
         assert (review["event"], review["commit_id"] in self.project.git("rev-list", "HEAD")) == (
             "COMMENT",
@@ -173,7 +155,9 @@ class FakeGitHub:
             first = comment.get("start_line", last)
             assert comment["side"] == comment.get("start_side", "RIGHT") == "RIGHT"
             assert first < last or "start_line" not in comment
-            if not self._hunk_of(path, last) or self._hunk_of(path, first) != self._hunk_of(path, last):
+            if not self.history.hunk_of(path, last) or self.history.hunk_of(
+                path, first
+            ) != self.history.hunk_of(path, last):
                 self.violations.append(f"{path}:{first}-{last} is not within one hunk")
                 return Http(
                     422, {"message": "Unprocessable Entity", "errors": ["Line could not be resolved"]}
@@ -183,18 +167,6 @@ class FakeGitHub:
         self.reviews.append(_stored(review["body"]))
         self.threads += threads
         return Http(200, {})
-
-    def lines_now(self, thread):
-        """A thread follows its lines through later pushes, and is outdated once one of them changes."""
-        start, moved = thread.lines.start, 0
-        patch = self._patch(thread.path, "--unified=0", thread.commit, "HEAD")
-        for at, old, new in re.findall(r"(?m)^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", patch):
-            at, old, new = int(at), int(old or 1), int(new or 1)
-            if at + max(old, 1) <= start:
-                moved += new - old
-            elif at + (not old) < thread.lines.stop:
-                return None
-        return range(start + moved, thread.lines.stop + moved)
 
     def _graphql(self, body):
         pull = {
@@ -228,7 +200,7 @@ class FakeGitHub:
         return resolve
 
     def _thread_node(self, index, thread):
-        lines = self.lines_now(thread)
+        lines = self.history.lines_now(thread)
         return {
             "id": f"RT_{index}",
             "path": thread.path,

@@ -4,11 +4,12 @@ import subprocess
 
 import cmarkgfm
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from reflect_lsp.github.bodies import Bodies
 from reflect_lsp.github.fixes import Fixes
-from reflect_lsp.github.reading import ReportedFinding
+from reflect_lsp.github.reading import JsonReport, ReportedFinding
 from reflect_lsp.text.lines import LineIndex
 from tests.ci.samples import NEW_BUG, PRICES
 from tests.ci.test_formats import HOSTILE, WIDE, Page
@@ -174,6 +175,23 @@ def test_text_from_the_report_stays_text(author, github, text):
         assert cmarkgfm.github_flavored_markdown_to_html(body).count("<a ") == links
     author.post(document)
     assert github.writes == []
+
+
+PIECES = st.lists(st.sampled_from([*"`\\ \n[]()*", "```", "<img src=x>", "@a", "](//h)"]), max_size=6).map(
+    "".join
+)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(PIECES, PIECES, PIECES)
+@example("a.py", "", "``<img src=x>`")
+def test_no_text_opens_markup_that_its_neighbour_closes(path, rule, message):
+    failures = [{"path": path, "critic": rule, "message": message}]
+    findings = [finding(path, rule=rule, id=rule, message=message)]
+    document = report(*findings, failures=failures, skipped=[{"path": path, "reason": message}])
+    summary = Bodies(Fixes(bytes), "", "abc").summary(JsonReport.model_validate(document), None, [])
+    Page(summary).assert_inert("h2 h3 p ul li strong code sub a")
+    assert 'href="//h' not in cmarkgfm.github_flavored_markdown_to_html(summary)
 
 
 def test_a_huge_report_fits_githubs_limits_and_counts_the_rest(author, github):

@@ -53,7 +53,7 @@ def test_a_broken_caller_outside_the_diff_is_in_the_summary(author, github):
     author.review()
     assert github.reviews == []
     assert f"[`cart.py:5`]({github.url}/acme/shop/blob/{github.head}/cart.py#L5)" in github.summary
-    assert "tax" in github.summary.partition("### Other findings")[2]
+    assert github.summary.partition("### Other findings")[2].count("`tax`") == 1
 
 
 @EITHER
@@ -169,7 +169,7 @@ def test_every_page_of_files_threads_and_comments_is_read(author, github):
 
 def test_only_the_worst_fifty_get_threads_however_often_it_runs(author, github):
     author.open({}, {"a.py": numbered(52)})
-    findings = [finding(line=line, severity="minor" if line < 3 else "major") for line in range(1, 53)]
+    findings = [finding(severity="minor"), *(finding(line=line, lead=line == 2) for line in range(2, 53))]
     author.post(report(*findings))
     assert [thread.lines[0] for thread in github.threads] == list(range(3, 53))
     assert github.summary.partition("### Other findings")[2].count("It is wrong") == 2
