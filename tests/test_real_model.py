@@ -5,6 +5,10 @@ from collections import Counter
 import pytest
 
 import reflect_lsp
+from reflect_lsp.model.client import Prompt, Turn
+from reflect_lsp.model.replies import Role
+from tests.model.asking import Session
+from tests.support.llama import running_llama
 from tests.support.projects import user_settings
 
 pytestmark = pytest.mark.real
@@ -24,12 +28,55 @@ def untouched():
 def _llama(llama_server, project, monkeypatch):
     monkeypatch.setenv("REFLECT_MODEL", llama_server.model)
     monkeypatch.setenv("REFLECT_BASE_URL", llama_server.base_url)
-    user_settings("timeout = 300\nconcurrency = 1\nreply-tokens = 1200")
+    user_settings("concurrency = 1\nreply-tokens = 1200\nbatch-tokens = 500")
     project.write("a.py", SOURCE)
 
 
+def test_doctor_sees_the_prompt_arrive_and_the_schema_hold(project):
+    out = project.cli("doctor").out
+    assert "on     prompt    arrived whole" in out
+    assert "on     schema    held\n" in out
+
+
+def test_a_look_up_round_is_read_as_one_conversation(llama_server):
+    lookup = {"type": "object", "properties": {"kind": {"enum": ["callers"]}}, "required": ["kind"]}
+    one = {"type": "array", "items": {**lookup, "additionalProperties": False}, "minItems": 1, "maxItems": 1}
+    schema = {"type": "object", "properties": {"lookups": one}, "required": ["lookups"]}
+    role = Role("critique", {**schema, "additionalProperties": False}, lambda found: found["lookups"])
+    session, seen = Session(llama_server.base_url), []
+    session.budget.on_tokens = seen.append
+
+    async def two_rounds():
+        first = await session.converse(Prompt("Ask for a look-up.", SOURCE), role)
+        turn = Turn(first.message, "Nobody calls it. " * 20)
+        return first, await session.converse(Prompt("Ask for a look-up.", SOURCE, turns=(turn,)), role)
+
+    first, second = session.run(two_rounds)
+    assert first.value == second.value == [{"kind": "callers"}]
+    assert second.prompt_tokens > first.prompt_tokens + 80
+    assert (session.budget.usage.requests, bool(seen)) == (2, True)
+
+
+def test_a_context_smaller_than_the_prompt_is_never_a_clean_review(project, monkeypatch):
+    with running_llama(context=512) as small:
+        monkeypatch.setenv("REFLECT_BASE_URL", small.base_url)
+        report, doctor = project.review("a.py").json, project.cli("doctor")
+    assert (report["status"], report["usage"]["units_reviewed"]) == ("incomplete", 0)
+    assert all("context size (512 tokens)" in failure["message"] for failure in report["failures"])
+    assert (doctor.code, "the prompt is too long" in doctor.out) == (3, True)
+
+
+def test_a_request_that_the_context_cannot_hold_is_split(project, llama_server):
+    """Each function fits in the server's 8,192 tokens, and the two together do not."""
+    user_settings("concurrency = 1\nbatch-tokens = 100_000\nsecond-opinion = false")
+    digits = "1234567890" * 380
+    project.write("b.py", f"def one():\n    return 0.{digits}\n\n\ndef two():\n    return 1.{digits}\n")
+    report = project.review("b.py").json
+    assert (report["status"], report["usage"]["units_reviewed"]) == ("complete", 2), report["failures"]
+    assert report["usage"]["requests"] >= 3
+
+
 def test_the_schema_is_accepted_and_the_answer_is_cached(project):
-    assert "on   model" in project.cli("doctor").out
     first = project.review("a.py", "--lines", "1-3").json
     assert (first["status"], first["usage"]["units_reviewed"]) == ("complete", 1), first["failures"]
     assert first["usage"]["prompt_tokens"] > 500

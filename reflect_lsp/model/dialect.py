@@ -127,7 +127,11 @@ class Dialect:
         for name, is_named in (
             ("temperature", says("temperature")),
             ("stream_options", says("stream_options|include_usage")),
-            ("stream", says(r"\bstream(ing)?\b")),
+            (
+                "stream",
+                says(r"\bstream(ing)?\b")
+                and says("support|verified|allowed|permitted|must be|unknown|marked"),
+            ),
             ("reasoning_effort", refuses_effort),
             ("whole_messages", refuses_fields),
         ):

@@ -185,7 +185,9 @@ class Endpoint:
         if complaint.says("reasoning.effort"):
             return _halt(f"{said}; check {named('reasoning_effort')}", budget)
         if complaint.is_broken_stream:
-            return self.failed(ModelError(f"the stream from {self.host} broke off: {words}"), budget)
+            said = f"the stream from {self.host} broke off: {words}"
+        elif status == 200:
+            said = f"{self.host} answered, but not with a chat completion: {words}"
         return self.failed(ModelError(said), budget)
 
     def _setting_of(self, model: str | None) -> str:

@@ -75,8 +75,7 @@ class Exchanger:
         if completion is None:
             if response.text.startswith("data:"):
                 return Complaint(400, "the stream is not marked as text/event-stream")
-            advice = f"is {self._settings.named('base_url')} right, with its /v1?"
-            return Complaint(200, f"something came back, but not with a chat completion; {advice}")
+            return Complaint(200, f"is {self._settings.named('base_url')} right, with its /v1?")
         if completion.reason == "insufficient_system_resource":
             return Complaint(503, completion.reason)
         return Reply(completion, tokens, hold)

@@ -1,6 +1,8 @@
 """Scripted servers that behave as each provider's docs, source and users' error reports say.
 
-Each takes a request and the words that its model would write, and gives what goes on the wire.
+Each takes a request and the words that its model would write, and gives what goes on the wire. A server
+that insists on getting a field of its own back may be stricter than the real one.
+docs/models.md names the sources.
 """
 
 import json

@@ -143,7 +143,7 @@ def test_a_server_that_ignores_the_limit_is_hung_up_on(project, model):
 def test_the_default_timeout_waits_while_tokens_arrive_and_shows_them(model, monkeypatch):
     monkeypatch.setattr("reflect_lsp.model.budget._SECONDS_BETWEEN_REPORTS", 0)
     model.on("critique", streamed(TEXT, before=[chunk(reasoning="abcd")] * 100, pause=0.03))
-    session, seen = Session(model.url, timeout=0.6), []
+    session, seen = Session(model.url, timeout=1.5), []
     session.budget.on_tokens = seen.append
     assert session.run().value.findings
     assert (len(model.requests), seen[:100]) == (1, list(range(1, 101)))

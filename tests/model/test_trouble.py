@@ -16,7 +16,7 @@ def formats(model):
     return [request.body.get("response_format", {}).get("type") for request in model.requests]
 
 
-@pytest.mark.parametrize(("message", "times"), [("Bad request", 1), ("The upstream is restarting", 3)])
+@pytest.mark.parametrize(("message", "times"), [("Bad request", 1), ("The stream was reset", 3)])
 def test_an_unrelated_400_is_not_remembered(project, model, message, times):
     model.on("critique", *[error(400, message)] * times, FOUND)
     assert project.review().rules == ["logic"]

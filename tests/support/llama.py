@@ -38,30 +38,13 @@ def weights():
 
 
 @contextlib.contextmanager
-def running_llama():
+def running_llama(context=8192):
     program = require("llama-server")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        program,
-        "-m",
-        weights(),
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "-c",
-        "8192",
-        "-np",
-        "1",
-        "--poll",
-        "0",
-        "-t",
-        "1",
-        "--seed",
-        "1",
-    ]
+    options = f"--host 127.0.0.1 --port {port} -c {context} -np 1 --poll 0 -t 1 --seed 1"
+    command = [program, "-m", weights(), *options.split()]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as server:
         try:

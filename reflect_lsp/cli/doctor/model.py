@@ -8,7 +8,7 @@ from reflect_lsp.cli.doctor.lines import Line
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.dialect import Dialect
-from reflect_lsp.model.errors import BudgetError, ModelError
+from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.settings import Settings
 
@@ -63,6 +63,9 @@ async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
     prompt = _prompt(_SYSTEM + json.dumps(CRITIQUE.schema), settings.batch_tokens + _TOKENS_OF_INSTRUCTIONS)
     try:
         answer = await project.model.converse(CRITIQUE, prompt, budget, name)
+    except TooLongError as error:
+        advice = f"requests of this size are split, unless you lower {settings.named('batch_tokens')}"
+        return [("FAIL", "model", f"{name}: {error}"), ("off", "  prompt", advice)]
     except ModelError as error:
         return [("off" if isinstance(error, BudgetError) else "FAIL", "model", f"{name}: {error}")]
     dialect = project.model.dialect(name)
