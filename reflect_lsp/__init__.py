@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from reflect_lsp.version import VERSION
+
 if TYPE_CHECKING:
     from reflect_lsp.api import refine, refine_async, review, review_async
     from reflect_lsp.app.request import UsageError
@@ -10,7 +12,7 @@ if TYPE_CHECKING:
     from reflect_lsp.fix.versions import Refinement
     from reflect_lsp.report.contract import refinement_json, report_json
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Evidence",
     "Failure",

@@ -11,15 +11,14 @@ from typing import Any, ParamSpec, TypeVar
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
-from reflect_lsp.app.reading import read_snapshot, selected
-from reflect_lsp.app.request import Request, Shard, UsageError
+from reflect_lsp.app.request import Request, Shard, UsageError, selected
 from reflect_lsp.findings import Failure, Report
+from reflect_lsp.fix.fixer import patch_of
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.settings.places import absolute, find_root
-from reflect_lsp.store.writing import WriteError, write_source
-from reflect_lsp.text.decoding import UnreadableError, check_limits
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.store.writing import WriteError, write_sources
+from reflect_lsp.text.limits import UnreadableError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -89,26 +88,30 @@ async def refine_async(
     best version so far and no write. Raises UsageError for a file or a goal that cannot be worked on.
     """
     file = absolute(path)
-    try:
-        if text is None and not file.exists():
-            raise UnreadableError("does not exist")
-        snapshot = read_snapshot(file) if text is None else Snapshot.from_text(text, file)
-        check_limits(snapshot.data)
-    except UnreadableError as error:
-        raise UsageError(f"{path} {error}") from None
     async with Project(find_root(file.parent, absolute(".")), settings) as project:
+        context = await project.context()
         try:
-            run = Refine(project, snapshot, selected(snapshot, lines), goal)
+            snapshot = context.head.snapshot(file) if text is None else context.head.given(file, text)
+        except UnreadableError as error:
+            raise UsageError(f"{path} {error}") from None
+        try:
+            run = Refine(context, snapshot, selected(snapshot, lines), goal)
             result = await unless(interrupt, run.run()) or run.result("cancelled")
         except GoalError as error:
             problems = "".join(f"; {failure.message}" for failure in project.problems.failures)
             raise UsageError(f"{error}{problems}") from None
+        # A signal reaches its event only while the loop runs.
+        await asyncio.sleep(0)
+        if write and interrupt and interrupt.is_set():
+            return replace(result, stop_reason="cancelled")
         if not (write and result.changed) or result.stop_reason == "cancelled":
             return result
         try:
-            write_source(snapshot, result.best.snapshot)
+            write_sources(patch_of(result.best.fixes))
         except WriteError as error:
-            return replace(result, failures=(*result.failures, Failure(file, "writer", str(error))))
+            return replace(
+                result, failures=(*result.failures, Failure(error.path or file, "writer", str(error)))
+            )
         for finding, _ in result.best.fixes:
             project.learning.record(finding, "fixed")
         return replace(result, written=True)

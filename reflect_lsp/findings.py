@@ -1,11 +1,12 @@
 """What a review says: findings, their fixes, and the report that holds them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -14,7 +15,9 @@ Grounding = Literal["reproduced", "tool", "unverified"]
 Category = Literal[
     "logic", "edge-case", "error-handling", "requirement", "security", "performance", "consistency", "style"
 ]
-Engine = Literal["ruff", "ty", "query", "model", "run"]
+Method = Literal["analysis", "run", "opinion"]
+"""How a critic works: it reads the code, runs it, or asks a model."""
+Since = Literal["change", "before"]
 CheckStatus = Literal["passed", "failed", "not-run"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -50,12 +53,17 @@ class Related:
 class Candidate:
     """Edits that nothing has checked yet. They are never shown to a user."""
 
-    edits: tuple[Edit, ...]
+    patch: Patch
     title: str
     source: str
     """Who proposed them: `ruff`, `query`, `search` or `model`."""
     safe: bool = False
     """The proposer vouches that nothing changes but the fault, so "fix all" may apply it unseen."""
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        """Those in the finding's file."""
+        return self.patch.files[0].edits
 
 
 @dataclass(frozen=True)
@@ -63,12 +71,15 @@ class Fix:
     """A candidate that failed no check."""
 
     edits: tuple[Edit, ...]
+    """Those in the finding's file."""
     title: str
     source: str
     checks: Mapping[str, CheckStatus]
     safe: bool = False
     notes: tuple[str, ...] = ()
     """What a person should know before accepting it, such as a change in behaviour."""
+    patch: Patch = field(default=Patch(), repr=False)
+    """Its edits in every file."""
 
     @property
     def checks_line(self) -> str:
@@ -82,7 +93,7 @@ class Finding:
     snapshot: Snapshot = field(repr=False)
     span: Span
     critic: str
-    engine: Engine
+    engine: str
     rule: str
     category: Category
     severity: Severity
@@ -95,7 +106,7 @@ class Finding:
     """Why faults of this rule matter."""
     related: tuple[Related, ...] = ()
     witness: str | None = None
-    """Python that fails while the fault is there."""
+    """Code that fails while the fault is there."""
     lead: bool = False
     """Its rule is often wrong on settled code, so it shows only near a change."""
     ambiguous: bool = False
@@ -105,6 +116,21 @@ class Finding:
     id: str = ""
     """Set by the gate, like `node`."""
     node: str = ""
+    method: Method = "analysis"
+    since: Since | None = None
+    """`change` when its example passes at the base, and `before` when it fails there alike."""
+    shape: str = field(default="", repr=False)
+    """What its id would be made of, were the statement formatted in any way and its file named anything."""
+    patch: Fix | None = None
+    """A fix that touches another file. `fix` is then None, so that nobody applies half of it."""
+
+    @property
+    def any_fix(self) -> Fix | None:
+        return self.fix or self.patch
+
+    def with_fix(self, fix: Fix | None) -> "Finding":
+        is_wide = fix is not None and len(fix.patch.files) > 1
+        return replace(self, fix=None if is_wide else fix, patch=fix if is_wide else None)
 
     @property
     def path(self) -> Path | None:
@@ -118,6 +144,15 @@ class Finding:
     def line(self) -> int:
         """Where it starts, counted from 1."""
         return self.snapshot.lines.line_of(self.span.start) + 1
+
+    def masked(self, hide: Callable[[str], str]) -> "Finding":
+        return replace(
+            self,
+            message=hide(self.message),
+            evidence=tuple(Evidence(item.kind, hide(item.text)) for item in self.evidence),
+            suggestion=self.suggestion and hide(self.suggestion),
+            related=tuple(Related(other.span, hide(other.message)) for other in self.related),
+        )
 
     def at_least(self, severity: Severity) -> bool:
         return SEVERITIES.index(self.severity) <= SEVERITIES.index(severity)
@@ -134,6 +169,14 @@ class Failure:
     """`usage` is the caller's mistake: a missing path or a wrong setting."""
     symbols: tuple[str, ...] = ()
     """The units that were left, when it was not the whole file."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A source file that was named or changed, and is not reviewed."""
+
+    path: Path
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -172,10 +215,19 @@ class Report:
     """The findings whose fixes were written, as they were before that."""
     unasked: int = 0
     """Units that the model has not seen, in a review that was not meant to ask about them."""
+    skipped: tuple[Skipped, ...] = field(default=(), kw_only=True)
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:
         return "incomplete" if self.failures else "complete"
+
+    def masked(self, hide: Callable[[str], str]) -> "Report":
+        return replace(
+            self,
+            findings=tuple(finding.masked(hide) for finding in self.findings),
+            failures=tuple(replace(failure, message=hide(failure.message)) for failure in self.failures),
+            notes=tuple(map(hide, self.notes)),
+        )
 
     @staticmethod
     def merged(reports: Iterable["Report"]) -> "Report":
@@ -192,4 +244,5 @@ class Report:
             sum(report.files for report in reports),
             tuple(finding for report in reports for finding in report.fixed),
             sum(report.unasked for report in reports),
+            skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
         )

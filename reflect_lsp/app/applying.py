@@ -1,17 +1,22 @@
 """Writing verified fixes to their files."""
 
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+import asyncio
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.fix.fixer import Fixer, result_of
+from reflect_lsp.fix.fixer import Fixer, patch_of
+from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.fix.verifier import UncheckedError
-from reflect_lsp.languages.python.syntax.statements import statements_in
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.store.writing import WriteError, write_source
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.review.context import Context
+from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import stretch
 
@@ -21,65 +26,105 @@ _SPARED = (
 )
 
 
+@dataclass(frozen=True)
+class Applied:
+    report: Report
+    """What was not written, and what checking the fixes together cost."""
+    targets: tuple[Target, ...] | None = None
+    """The job's targets as they are now. None when nothing was written."""
+
+
 async def apply_fixes(
-    project: Project,
-    fixer: Fixer,
+    context: Context,
     job: Job,
     report: Report,
-    review: Callable[[Job], Awaitable[Report]],
-    on_written: Callable[[Sequence[Finding]], None],
-) -> Report:
-    """Writes the fixes of findings that more than a model vouches for. Returns what remains afterwards."""
+    interrupt: asyncio.Event,
+    on_written: Callable[[Patch, Sequence[Finding]], None],
+) -> Applied:
+    """Writes the fixes of findings that more than a model vouches for, file by file."""
     assert job.budget is not None
-    fixable: dict[Snapshot, list[Finding]] = defaultdict(list)
-    spared: list[str] = []
+    fixable, spared = [], []
     for finding in report.findings:
-        if finding.fix and finding.grounding != "unverified":
-            if await _discards_new_work(project, finding):
-                spared.append(f"{project.name_of(finding.snapshot)}:{finding.line}: {_SPARED}")
+        if finding.any_fix and finding.grounding != "unverified":
+            if await _discards_new_work(context, finding):
+                spared.append(f"{context.name_of(finding.snapshot)}:{finding.line}: {_SPARED}")
             else:
-                fixable[finding.snapshot].append(finding)
+                fixable.append(finding)
     spent_before = job.budget.usage
-    targets, failures = [], []
-    for target in job.targets:
-        before = target.snapshot
+    failures: list[Failure] = []
+    written: dict[Hashable, Snapshot] = {}
+    has_redefined = False
+    for group in _groups(fixable):
+        redefines = any(redefined(file) for f in group if f.any_fix for file in f.any_fix.patch.files)
+        may_interact = has_redefined or (redefines and bool(written))
         try:
-            if before in fixable:
-                made = await fixer.combine(fixable[before], job.budget)
-                after, ids = result_of(made), {finding.id for finding, _ in made}
-                fixed = [finding for finding in fixable[before] if finding.id in ids]
-                write_source(before, after)
-                project.ty.files_changed([before.path] if before.path else [])
-                on_written(fixed)
-                for finding in fixed:
-                    project.learning.record(finding, "fixed")
-                target = Target(
-                    after,
-                    target.selection and stretch(target.selection, minimal_edits(before.data, after.data)),
-                )
+            made = await Fixer(context).combine(group, job.budget, on_top_of_others=may_interact)
+            # A signal reaches its event only while the loop runs.
+            await asyncio.sleep(0)
+            if interrupt.is_set():
+                raise asyncio.CancelledError
+            patch = patch_of(made)
+            # Two names of one file are reviewed apart, and it is written once.
+            if any(_identity(file.before) in written for file in patch.files):
+                continue
+            write_sources(patch)
         except UncheckedError as error:
             failures.append(error.failure)
         except WriteError as error:
-            failures.append(Failure(before.path, "writer", str(error)))
-        targets.append(target)
-    if tuple(targets) == job.targets:
-        return Report.merged([report, Report(failures=tuple(failures), notes=tuple(spared))])
-    earlier = Report(
-        failures=tuple(failures), notes=tuple(spared), usage=report.usage + (job.budget.usage - spent_before)
+            failures.append(Failure(error.path or group[0].path, "writer", str(error)))
+        else:
+            ids = {finding.id for finding, _ in made}
+            fixed = [finding for finding in group if finding.id in ids]
+            on_written(patch, fixed)
+            for finding in fixed:
+                context.learning.record(finding, "fixed")
+            written |= {_identity(file.before): file.after for file in patch.files}
+            has_redefined |= redefines
+            context = context.with_buffers(file.after for file in patch.files)
+    left = Report(failures=tuple(failures), notes=tuple(spared), usage=job.budget.usage - spent_before)
+    if not written:
+        return Applied(left)
+    return Applied(
+        left, tuple(_updated(target, written.get(_identity(target.snapshot))) for target in job.targets)
     )
-    # A fix can change what is true of another file, and what did not change is cached.
-    remaining = await review(replace(job, targets=tuple(targets)))
-    return Report.merged([await fixer.suggest(remaining, job.budget), earlier])
 
 
-async def _discards_new_work(project: Project, finding: Finding) -> bool:
+def _groups(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Fixes that share a file are made together."""
+    groups: dict[frozenset[Path | None], list[Finding]] = {}
+    for finding in findings:
+        assert finding.any_fix is not None
+        paths = frozenset(file.before.path for file in finding.any_fix.patch.files)
+        joined = [others for others in groups if others & paths]
+        members = [member for others in joined for member in groups.pop(others)]
+        groups[paths.union(*joined)] = [*members, finding]
+    return list(groups.values())
+
+
+def _identity(snapshot: Snapshot) -> Hashable:
+    with contextlib.suppress(OSError):
+        if snapshot.path and (status := snapshot.path.stat()).st_nlink > 1:
+            return status.st_dev, status.st_ino
+    return snapshot.path and os.path.realpath(snapshot.path)
+
+
+def _updated(target: Target, after: Snapshot | None) -> Target:
+    if after is None:
+        return target
+    edits = minimal_edits(target.snapshot.data, after.data)
+    return Target(
+        replace(after, path=target.snapshot.path), target.selection and stretch(target.selection, edits)
+    )
+
+
+async def _discards_new_work(context: Context, finding: Finding) -> bool:
     """A failing test says that code and test disagree, not which is right, and git has no copy of new code."""
     before = finding.snapshot
-    base = await project.changes.base(before) if finding.engine == "run" else None
+    base = (await context.change()).before(before.path) if finding.method == "run" else None
     if not (base and finding.fix):
         return False
     committed, now, after = (
-        Counter(statement.tokens for statement in statements_in(version, version.span))
+        Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
         for version in (base, before, before.edited(finding.fix.edits))
     )
     return after.total() < now.total() and bool((now - after) & (now - committed))

@@ -29,7 +29,7 @@ def accept(batch: Batch, report: Report) -> Accepted:
     for finding in report.findings:
         assert finding.path is not None
         project = batch.project_of(finding.path.parent)
-        entries[project.root].append(_entry(finding, project.name_of(finding.snapshot)))
+        entries[project.root].append(_entry(finding, project.relative(finding.path)))
     counts, failures = {}, []
     for root, some in entries.items():
         path = root / FILE

@@ -3,27 +3,26 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
-from reflect_lsp.app.reading import selected
+from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.app.tree import Tree
+from reflect_lsp.app.selection import Selection
 from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.critic import Job, Target
 from reflect_lsp.review.driver import Review
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.text.decoding import UnreadableError
+from reflect_lsp.text.patch import Patch
 
 if TYPE_CHECKING:
-    from reflect_lsp.app.change.scope import Scope
     from reflect_lsp.app.estimating import Estimate
+    from reflect_lsp.app.new_findings import NewFindings
 
 
 class Batch:
@@ -34,8 +33,11 @@ class Batch:
     ) -> None:
         self.request = request
         self._on_progress = on_progress
-        self._tree = Tree(request)
-        self._scope: Scope | None = None
+        self.projects = Projects(request)
+        self.reviewed: list[Target] = []
+        self._selection = Selection(request, self.projects)
+        self._new: NewFindings | None = None
+        self._interrupt = asyncio.Event()
         self._reports: list[Report] = []
         self._estimates: list[Estimate] = []
         self._unfinished: Callable[[], Report] = Report
@@ -43,7 +45,14 @@ class Batch:
 
     @property
     def report(self) -> Report:
-        report = Report.merged([*self._tree.reports, *self._reports, self._unfinished()])
+        report = Report.merged(
+            [
+                *self._selection.reports,
+                *(self._new.reports if self._new else ()),
+                *self._reports,
+                self._unfinished(),
+            ]
+        )
         if not self.request.dry_run:
             return report
         from reflect_lsp.app.estimating import DryRun
@@ -51,51 +60,46 @@ class Batch:
         return DryRun.of(report, self._estimates)
 
     def project_of(self, folder: Path) -> Project:
-        return self._tree.project_of(folder)
+        return self.projects.project_of(folder)
 
     async def run(self) -> Report:
         """Raises UsageError."""
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._tree.close)
-            try:
-                for project, targets in (await self._targets(stack)).items():
-                    # Each project keeps a ty of its own, so they take turns.
-                    async with project:
-                        self._reports.append(await self._review(project, targets))
-                        self._unfinished = Report
-            except ToolError as error:
-                self._reports.append(Report(failures=(Failure(None, "review", str(error)),)))
+        try:
+            for project, targets in (await self._targets()).items():
+                # Each project keeps tools of its own running, so they take turns.
+                async with project:
+                    self._reports.append(await self._review(project, targets))
+                    self._unfinished = Report
+        except ToolError as error:
+            self._reports.append(Report(failures=(Failure(None, "review", str(error)),)))
+        finally:
+            await self.projects.close()
         return self.report
 
     async def run_unless(self, interrupt: asyncio.Event) -> Report:
         """Setting the event ends the run with what it has, as an incomplete one."""
+        self._interrupt = interrupt
         if await unless(interrupt, self.run()) is None:
             self._reports.append(Report(failures=(Failure(None, "review", "cancelled"),)))
         return self.report
 
-    async def _targets(self, stack: AsyncExitStack) -> dict[Project, list[Target]]:
+    async def _targets(self) -> dict[Project, list[Target]]:
         request = self.request
         paths = list(dict.fromkeys(map(absolute, request.paths)))
         if (request.lines or request.text is not None) and (len(paths) != 1 or paths[0].is_dir()):
             raise UsageError("lines can be selected, and text given, for exactly one file")
         if request.is_change:
-            from reflect_lsp.app.change import ChangedTree, Scope
+            from reflect_lsp.app.new_findings import NewFindings
 
-            self._tree = await stack.enter_async_context(ChangedTree.opened(request, paths))
-            self._scope = Scope(self._tree)
-        tree, targets = self._tree, []
-        for path in filter(tree.in_shard, await tree.files(paths)):
-            try:
-                snapshot = tree.read(path)
-                targets.append(Target(snapshot, selected(snapshot, request.lines)))
-            except UnreadableError as error:
-                tree.fail(path, str(error))
+            self._reports.append(await self.projects.open_change(paths))
+            self._new = NewFindings(request, self.projects)
+        self.reviewed = await self._selection.targets(paths)
         # A project may have no file to review, and its settings be wrong all the same.
-        self._reports += [project.problems for project in tree.projects.values()]
+        self._reports += [project.problems for project in self.projects.opened.values()]
         found: dict[Project, list[Target]] = defaultdict(list)
-        for target in await self._scope.affected(targets) if self._scope else targets:
+        for target in await self._new.affected(self.reviewed) if self._new else self.reviewed:
             assert target.snapshot.path is not None
-            found[tree.project_of(target.snapshot.path.parent)].append(target)
+            found[self.project_of(target.snapshot.path.parent)].append(target)
         return found
 
     async def _review(self, project: Project, targets: list[Target]) -> Report:
@@ -111,7 +115,9 @@ class Batch:
         if request.dry_run:
             from reflect_lsp.app.estimating import estimate
 
-            report, found = await estimate(project, self._scope.narrowed(job) if self._scope else job)
+            report, found = await estimate(
+                await self.projects.context(project), self._new.narrowed(job) if self._new else job
+            )
             self._estimates.append(found)
             return report
         report = await self._look(project, job)
@@ -120,18 +126,27 @@ class Batch:
         from reflect_lsp.app.applying import apply_fixes
         from reflect_lsp.fix.fixer import Fixer
 
-        fixer = Fixer(project)
-        report = await fixer.suggest(report, self._budget)
+        context = (await self.projects.context(project)).with_buffers(job.snapshots)
+        report = await Fixer(context).suggest(report, self._budget)
         if not request.fix:
             return report
-        return await apply_fixes(project, fixer, job, report, partial(self._look, project), self._written)
+        applied = await apply_fixes(context, job, report, self._interrupt, self._written)
+        if applied.targets is None:
+            return Report.merged([report, applied.report])
+        # A fix can change what is true of another file, and what did not change is cached.
+        job = replace(job, targets=applied.targets)
+        remaining = await self._look(project, job)
+        context = (await self.projects.context(project)).with_buffers(job.snapshots)
+        remaining = await Fixer(context).suggest(remaining, self._budget)
+        return Report.merged([remaining, applied.report, Report(usage=report.usage)])
 
     async def _look(self, project: Project, job: Job) -> Report:
-        scope = self._scope
-        review = Review(project, scope.narrowed(job) if scope else job)
-        self._unfinished = lambda: scope.restored(review.report) if scope else review.report
+        new = self._new
+        review = Review(await self.projects.context(project), new.narrowed(job) if new else job)
+        self._unfinished = lambda: new.restored(review.report) if new else review.report
         report = await review.run()
-        return scope.restored(report) if scope else report
+        return new.restored(report) if new else report
 
-    def _written(self, fixed: Sequence[Finding]) -> None:
+    def _written(self, patch: Patch, fixed: Sequence[Finding]) -> None:
+        self.projects.wrote(patch)
         self._reports.append(Report(fixed=tuple(fixed)))

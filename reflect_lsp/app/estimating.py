@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Self
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Report
+from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import estimate_tokens
-from reflect_lsp.review.critic import Job
-from reflect_lsp.review.driver import run_tools
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.model.critic import ModelCritic
 
 
@@ -36,15 +36,22 @@ class DryRun(Report):
     @classmethod
     def of(cls, report: Report, estimates: Sequence[Estimate]) -> Self:
         total = Estimate(*map(sum, zip(*map(astuple, estimates), strict=True)))
-        return cls(failures=report.failures, notes=report.notes, files=report.files, estimate=total)
+        return cls(
+            failures=report.failures,
+            notes=report.notes,
+            files=report.files,
+            skipped=report.skipped,
+            estimate=total,
+        )
 
 
-async def estimate(project: Project, job: Job) -> tuple[Report, Estimate]:
+async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
     """The tools do run, since their results are part of each prompt and of its cache key."""
-    budget, settings = job.budget, project.settings
+    budget, settings = job.budget, context.settings
     assert budget is not None
-    tools = await run_tools(project, [target.snapshot for target in job.targets])
-    plan = await ModelCritic(project).plan(replace(job, known=tools.findings))
+    context = context.with_buffers(job.snapshots)
+    tools = await analyse(context, job.snapshots)
+    plan = await ModelCritic(context).plan(replace(job, known=tools.findings))
     prompts = [briefing.prompt(batch) for briefing, batch in plan.batches]
     sent = sum(estimate_tokens(prompt.system + prompt.user) for prompt in prompts)
     replies = len(prompts) * settings.reply_tokens

@@ -1,76 +1,74 @@
-"""One project's settings, rules, tools and stores, each opened when it is first needed."""
+"""One project's settings, tools and stores. It owns them, and hands out a `Context` for each piece of work."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.languages.python.environment import find_environment
-from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
-from reflect_lsp.languages.python.tools.ty import Ty
+from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import ModelClient
-from reflect_lsp.repo.walking import ignored_files, typed_matcher
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.history import History
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.walking import typed_matcher
 from reflect_lsp.review import guidance
-from reflect_lsp.review.changes import Changes
+from reflect_lsp.review.context import Context, PendingChange, name_in
 from reflect_lsp.review.learning import Learning
 from reflect_lsp.review.rules.rulebook import Rulebook
+from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk, Files
-from reflect_lsp.settings.loading import load_settings
-from reflect_lsp.settings.places import PROJECT_MARKS, cache_folder, find_repository, state_folder
+from reflect_lsp.settings.loading import Loaded, load_settings
+from reflect_lsp.settings.places import PROJECT_MARKS, cache_folder, find_repository, find_root, state_folder
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.store.dismissals import Dismissed, read_dismissals
 from reflect_lsp.store.ledger import DailyLedger
+from reflect_lsp.store.memo import Memo
 from reflect_lsp.store.memory import Memory
-from reflect_lsp.text.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from reflect_lsp.languages.python.runner.critic import Execution
+
+def untrusted(settings: Settings) -> Settings:
+    """Nothing is run and nothing is sent."""
+    return replace(settings, model=None, run=False)
 
 
 class Project:
-    """`overrides` are the user's flags or editor settings. `base` is the commit that changes count from.
-
-    In a project that is not `trusted`, nothing is run and nothing is sent.
-    """
+    """`overrides` are the user's flags or editor settings. `files` is where the project's settings are read."""
 
     def __init__(
         self,
         root: Path,
         overrides: Mapping[str, Any] | None = None,
         files: Files | None = None,
-        base: str = "HEAD",
-        trusted: bool = True,
+        restrict: Callable[[Settings], Settings] = lambda settings: settings,
+        history: History | None = None,
     ) -> None:
         self.root = root
         self.files = files or Disk()
         self._loaded = load_settings(root, overrides, self.files)
-        self.settings = (
-            self._loaded.settings if trusted else replace(self._loaded.settings, model=None, run=False)
-        )
-        self.rulebook = Rulebook(root, self.files, self.settings)
-        self.ruff_configs = RuffConfigs(self.files)
-        self.changes = Changes(root, base)
-        self.environment = find_environment(root, self.settings.python)
-        self.ty = Ty(root, self.environment, self.rulebook.codes("ty"))
+        self.settings = restrict(self._loaded.settings)
+        self.rulebook = Rulebook(root, self.files, self.settings, DEFAULT.grammar)
+        self._owns_history = history is None
+        self.history = history or History(find_repository(root) or root, Grammars())
         self.cache = Cache(cache_folder())
-        workspace = find_repository(root) or root
         # A checkout could bring its own cache, full of clean critiques. A home folder is no checkout.
-        if self.cache.folder.resolve().is_relative_to(workspace) and not _is_personal(workspace):
+        if self.cache.folder.resolve().is_relative_to(self.history.top) and not _is_personal(
+            self.history.top
+        ):
             advice = "set REFLECT_HOME to a folder outside it"
             self.cache.keep_in_memory(f"A cache inside the project is not opened; {advice}")
+        self.memo = Memo(self.cache)
         self.ledger = DailyLedger(state_folder())
         self.memory = Memory(state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
         self.model = ModelClient(self.settings, self.cache)
-        self.own_modules: frozenset[str] = frozenset()
-        """Top-level modules that are the project's, although the files under review lack them."""
-        self.guidance = ""
-        """Set by `withheld`, which knows what may be sent."""
-        self._excluded = typed_matcher(self.settings.exclude)
+        setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
+        self.toolchains = {name: language.open(setup) for name, language in LANGUAGES.items()}
+        self.excludes = exclusion(self._loaded)
+        self._inner: dict[Path, Callable[[Path], bool]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -88,14 +86,6 @@ class Project:
         # They change while an editor runs, and are no reason to open the project again.
         return read_dismissals(self.root, Disk() if isinstance(self.files, Disk) else self.files)
 
-    @cached_property
-    def execution(self) -> "Execution | None":
-        if not self.settings.run:
-            return None
-        from reflect_lsp.languages.python.runner.critic import Execution
-
-        return Execution(self)
-
     @property
     def problems(self) -> Report:
         """Wrong settings and critics, and stores that could not be used."""
@@ -106,57 +96,74 @@ class Project:
             notes.append("No model is asked until the settings are corrected")
         return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))
 
-    def ruff_config(self, snapshot: Snapshot) -> RuffConfig:
-        return self.ruff_configs.for_folder(snapshot.path.parent if snapshot.path else self.root)
+    async def context(self, head: Revision | None = None, change: Change | None = None) -> Context:
+        """By default, for the work tree as it is now, against HEAD."""
+        own = replace(head or self.history.work_tree(), excludes=self._withholds)
+
+        async def work_out() -> Change:
+            return change or await self.history.uncommitted(own, lambda path: not self._withholds(path))
+
+        return Context(
+            self.root,
+            self.settings,
+            self.rulebook,
+            own,
+            PendingChange(work_out),
+            LANGUAGES,
+            self.toolchains,
+            self.memo,
+            self.learning,
+            self.dismissed,
+            self.model if self.has_model else None,
+            self.ledger,
+            await self._guidance(own),
+            lambda: self.problems,
+        )
 
     def budget(self, tokens: int | None = None) -> Budget:
         return Budget(self.settings, self.ledger, tokens)
 
-    def name_of(self, snapshot: Snapshot) -> str | None:
-        """A file's path from the root."""
-        return self.relative(snapshot.path) if snapshot.path else None
-
     def relative(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
+        return name_in(self.root, path)
 
-    def excludes(self, path: Path) -> bool:
-        top = self._loaded.folder
-        return path.is_relative_to(top) and bool(self._excluded(path.relative_to(top).as_posix()))
+    def files_changed(self, paths: Sequence[Path]) -> None:
+        for toolchain in self.toolchains.values():
+            toolchain.files_changed(paths)
 
-    def leaves(self, path: Path) -> bool:
-        """True for a link to a file outside the project's repository."""
-        top = find_repository(self.root) or self.root
-        return os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(top)
-
-    async def withheld(self, snapshots: Sequence[Snapshot]) -> dict[Snapshot, str]:
-        """The files that no model may see, each with a note that says why."""
-        paths = [snapshot.path for snapshot in snapshots if snapshot.path]
-        paths += [self.root / name for name in guidance.FILES if self.settings.guidance]
-        real = {path: Path(os.path.realpath(path)) for path in paths}
-        ignored = await ignored_files(list({*real, *real.values()}), self.root)
-        reasons = {}
-        for path, target in real.items():
-            if self.leaves(path):
-                reasons[path] = "is a link that leaves the project"
-            elif self.excludes(path) or self.excludes(target):
-                reasons[path] = "is excluded by the settings"
-            elif path in ignored or target in ignored:
-                reasons[path] = "is ignored by git"
-        if self.settings.guidance:
-            self.guidance = guidance.read_guidance(self.root, self.files, set(reasons))
-        return {
-            snapshot: f"{self.name_of(snapshot)} {reasons[snapshot.path]}, so it is not sent to the model"
-            for snapshot in snapshots
-            if snapshot.path in reasons and snapshot.path
-        }
+    async def rest(self, revision: Revision | None = None) -> None:
+        for toolchain in self.toolchains.values():
+            await toolchain.rest(revision)
 
     async def close(self) -> None:
-        await self.ty.close()
+        await self.rest()
         await self.model.close()
-        if execution := vars(self).get("execution"):
-            await execution.close()
         for store in (self.cache, self.ledger.database, self.memory.database):
             store.close()
+        if self._owns_history:
+            self.history.close()
+
+    def _withholds(self, path: Path) -> bool:
+        """A file may belong to another project of the repository, which has an `exclude` of its own."""
+        if path.parent not in self._inner:
+            root = find_root(path.parent, self.root)
+            if root not in self._inner:
+                is_own = root == self.root
+                self._inner[root] = (
+                    self.excludes if is_own else exclusion(load_settings(root, {}, self.files))
+                )
+            self._inner[path.parent] = self._inner[root]
+        return self.excludes(path) or self._inner[path.parent](path)
+
+    async def _guidance(self, head: Revision) -> str:
+        if not self.settings.guidance:
+            return ""
+        withheld = await head.withheld([self.root / name for name in guidance.FILES])
+        return guidance.read_guidance(self.root, self.files, withheld)
+
+
+def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
+    top, matches = loaded.folder, typed_matcher(loaded.settings.exclude)
+    return lambda path: path.is_relative_to(top) and bool(matches(path.relative_to(top).as_posix()))
 
 
 def _is_personal(folder: Path) -> bool:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
 
 class UsageError(ValueError):
     """The caller asked for something that cannot be done. The message says why."""
@@ -54,6 +57,7 @@ class Request:
     """`exclude` holds for files that are named, too."""
     shard: Shard | None = None
     dry_run: bool = False
+    show_dismissed: bool = False
 
     def __post_init__(self) -> None:
         given = self.text is not None
@@ -71,3 +75,15 @@ class Request:
     @property
     def is_change(self) -> bool:
         return self.diff is not None or self.staged
+
+
+def selected(snapshot: Snapshot, lines: tuple[int, int] | None) -> Span | None:
+    """Raises UsageError."""
+    if lines is None:
+        return None
+    last = snapshot.lines.covered(snapshot.span)[-1] + 1
+    if not 1 <= lines[0] <= lines[1]:
+        raise UsageError(f"lines {lines[0]}-{lines[1]} are no range: count from 1, the first before the last")
+    if lines[0] > last:
+        raise UsageError(f"lines {lines[0]}-{lines[1]} lie past the end of the file, which has {last}")
+    return snapshot.line_range(lines[0], min(lines[1], last))

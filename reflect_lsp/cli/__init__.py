@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from reflect_lsp import __version__
+from reflect_lsp.version import VERSION
 
 # Each module has a click command named `command`.
 _MODULES = {
@@ -69,6 +69,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="reflect-lsp")
+@click.version_option(VERSION, prog_name="reflect-lsp")
 def main() -> None:
     """Review Python code, in the editor or here. Each finding says how it is known, and each fix is checked."""

@@ -8,17 +8,17 @@ from importlib.resources import files
 
 import click
 
+from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.fix.examples import RuleExample, run_examples
-from reflect_lsp.languages.python.syntax.query import outline_of
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.review.rules import FOLDER, CriticFile
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
-from reflect_lsp.text.decoding import UnreadableError
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -64,7 +64,7 @@ def list_critics(names: tuple[str, ...]) -> None:
                 rulebook.setting(rule.id) or rule.severity or ("varies" if rule.principle else "major")
             )
             state = state if rulebook.get(rule.id) is rule else "replaced"
-            checked_by = " ".join((*rule.ruff, *rule.ty)) or rule.engine
+            checked_by = " ".join((*rule.ruff, *rule.ty)) or ("query" if rule.query else "model")
             short = checked_by if len(checked_by) <= 60 else checked_by[:59] + "…"
             say(inert(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{short}"))
     sys.exit(USAGE if project.problems.failures else CLEAN)
@@ -105,7 +105,7 @@ def test(names: tuple[str, ...]) -> None:
 
     async def run() -> list[RuleExample]:
         async with project:
-            return await run_examples(project, rules)
+            return await run_examples(await project.context(), rules, DEFAULT.grammar)
 
     examples = asyncio.run(run())
     for example in (example for example in examples if example.status != "passed"):
@@ -141,7 +141,9 @@ def test(names: tuple[str, ...]) -> None:
 def tree(code: str) -> None:
     """Show the syntax tree of some Python, with the names that a query uses. `-` reads standard input."""
     try:
-        for line in outline_of(Snapshot.from_text(sys.stdin.read() if code == "-" else code)):
+        for line in Snapshot.from_text(
+            sys.stdin.read() if code == "-" else code, DEFAULT.grammar
+        ).syntax.outline():
             say(inert(line))
     except UnreadableError as error:
         raise OneLineError(f"the code {error}") from None

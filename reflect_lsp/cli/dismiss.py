@@ -48,14 +48,14 @@ async def _run(ids: list[str], reason: str, undoing: bool) -> None:
                     inert(f"{unknown[0]} is not dismissed in {project.root}; --list shows what is")
                 )
             for id_ in ids:
-                undo(project, id_)
+                undo(await project.context(), id_)
                 say(inert(f"Restored {dismissed[id_].rule} in {dismissed[id_].path}."))
         else:
             for id_ in (id_ for id_ in ids if id_ in dismissed):
                 say(f"{id_} is dismissed already.")
             for shown in await _find(project, [id_ for id_ in ids if id_ not in dismissed]):
                 async with Project(Path(shown.root)) as owner:
-                    dismiss(owner, shown, reason)
+                    dismiss(await owner.context(), shown, reason)
                 say(
                     inert(
                         f"Dismissed {shown.entry.rule} in {shown.entry.path}: commit {shown_path(owner.root / FILE)}."
@@ -74,13 +74,14 @@ def _list(project: Project) -> None:
 
 
 async def _find(project: Project, ids: list[str]) -> list[Shown]:
-    found = {id_: shown for id_ in ids if (shown := recall(project, id_))}
+    context = await project.context()
+    found = {id_: shown for id_ in ids if (shown := recall(context, id_))}
     if set(ids) - set(found):
         # A budget of nothing brings the tools' findings and the cached ones.
         for finding in (await review_async(project.root, show_all=True, settings={"max_tokens": 0})).findings:
             if finding.id in ids and finding.path:
                 async with Project(find_root(finding.path.parent, project.root)) as owner:
-                    found.setdefault(finding.id, Shown.of(owner, finding))
+                    found.setdefault(finding.id, Shown.of(await owner.context(), finding))
     if missing := [id_ for id_ in ids if id_ not in found]:
         raise OneLineError(
             inert(f"no finding has the id {missing[0]}; review again, since an edit changes it")

@@ -1,5 +1,6 @@
 """Further reports of one run, each written to a file."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +8,16 @@ from pathlib import Path
 
 import click
 
+from reflect_lsp.app.languages import is_source
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.findings import Failure
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
+from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
+from reflect_lsp.settings.places import absolute
 from reflect_lsp.settings.tables import did_you_mean
+from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError, replace_file
 
 
@@ -23,7 +27,7 @@ class Output:
     path: Path
 
 
-def read_outputs(values: Sequence[str]) -> list[Output]:
+def read_outputs(values: Sequence[str], reviewed: Sequence[str]) -> list[Output]:
     """Checked before the review, so that a slip costs no tokens. Raises UsageError."""
     outputs: list[Output] = []
     for value in values:
@@ -33,23 +37,31 @@ def read_outputs(values: Sequence[str]) -> list[Output]:
         if name not in NAMES:
             raise UsageError(f"--output knows {', '.join(NAMES)}, not `{name}`{did_you_mean(name, NAMES)}")
         path = Path(os.path.abspath(os.path.expanduser(file)))
-        if problem := _problem(path, outputs):
+        if problem := _problem(path, outputs, reviewed):
             raise UsageError(f"--output cannot write {file}: {problem}")
         outputs.append(Output(name, path))
     return outputs
 
 
-def _problem(path: Path, earlier: Sequence[Output]) -> str | None:
+def _problem(path: Path, earlier: Sequence[Output], reviewed: Sequence[str]) -> str | None:
     nearest = next(parent for parent in path.parents or [path] if os.path.exists(parent))
     if os.path.isdir(path):
         return "it is a folder"
-    if path.suffix.lower() in SUFFIXES:
-        return "it is a Python file, and a report would replace it"
+    if is_source(path) or _is_script(path) or absolute(path) in map(absolute, reviewed):
+        return "it is source code, and a report would replace it"
+    if path.suffix.lower() == ".toml" or absolute(path).match(str(dismissals.FILE)):
+        return "it holds settings, and a report would replace it"
     if any(output.path == path for output in earlier):
         return "it is named twice"
     if not os.path.exists(path) and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         return f"{nearest} is not a folder that can be written"
     return None
+
+
+def _is_script(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return not path.is_symlink() and not _is_stream(path) and WorkTree(path.parent).read(path, 2) == b"#!"
+    return False
 
 
 def write_outputs(outputs: Sequence[Output], summary: Summary) -> tuple[Failure, ...]:

@@ -16,7 +16,7 @@ from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
 from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
-from reflect_lsp.text.decoding import MAX_BYTES
+from reflect_lsp.text.limits import MAX_BYTES
 from reflect_lsp.text.printing import inert
 
 _STDIN = "-"
@@ -65,7 +65,7 @@ def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **opti
     try:
         if options["dry_run"] and (output or printed not in ("text", "json")):
             raise UsageError("a dry run prints text or json, and writes no report: it would look clean")
-        outputs = read_outputs(output)
+        outputs = read_outputs(output, options["paths"])
         request = _request(**options)
         with progress_bar("Reviewing") as on_progress:
             batch = Batch(request, on_progress)
@@ -77,13 +77,13 @@ def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **opti
     failing = [finding for finding in report.findings if _is_grave(finding, batch)]
     excused = 0 if fail_unverified else sum(finding.grounding == "unverified" for finding in failing)
     shard = (request.shard.index, request.shard.count) if request.shard else None
-    summary = Summary(report, excused, shard, request.is_change)
+    summary = Summary(report, excused, shard, request.is_change, len(failing))
     if unwritten := write_outputs(outputs, summary):
         summary = replace(summary, report=Report.merged([report, Report(failures=unwritten)]))
     for line in failure_lines(summary.report.failures):
         say(line, error=True)
     say(_estimate(printed, report) if request.dry_run else render(printed, summary))
-    sys.exit(exit_code(summary.report.failures, len(failing) > excused))
+    sys.exit(exit_code(summary.report.failures, summary.is_failing))
 
 
 def _request(

@@ -5,19 +5,22 @@ import sys
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
+from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
 from reflect_lsp.evaluation.cases import MODULE
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.refine import Refine
-from reflect_lsp.fix.reviser import Task
-from reflect_lsp.languages.python.runner.sources import digest
+from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.review.driver import Review, collect
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.driver import Review
+from reflect_lsp.review.model.critic import MODEL as MODEL_CRITIC
+from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
+from reflect_lsp.store.cache import digest
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import collide
 
@@ -61,36 +64,38 @@ def open_project(program: str, tests: str, settings: Mapping[str, Any], arm: Arm
     for name, text in files.items():
         if text:
             (root / name).write_bytes(text.encode(errors="replace"))
+
+    def restrict(chosen: Settings) -> Settings:
+        model = chosen.model if arm.asks_model else None
+        return replace(chosen, model=model, run=bool(settings.get("run")) and arm.runs_code)
+
     # What the user has dismissed or taught elsewhere must not tilt a measurement.
-    project = Project(root, {**settings, "learn": False})
+    project = Project(root, {**settings, "learn": False}, restrict=restrict)
     # Nor may one arm find its answers paid for by another.
     project.cache.keep_in_memory("")
-    chosen = project.settings
-    model = chosen.model if arm.asks_model else None
-    project.settings = replace(chosen, model=model, run=bool(settings.get("run")) and arm.runs_code)
-    return project, Snapshot.from_text(program, root / f"{MODULE}.py")
+    return project, Snapshot.from_text(program, DEFAULT.grammar, root / f"{MODULE}.py")
 
 
 async def answer(arm: Arm, program: str, tests: str, settings: Mapping[str, Any], fix: bool) -> Answer:
     project, snapshot = open_project(program, tests, settings, arm)
     try:
         async with project:
-            return await (_model_alone if arm is MODEL else _pipeline)(project, snapshot, fix)
+            return await (_model_alone if arm is MODEL else _pipeline)(await project.context(), snapshot, fix)
     finally:
         shutil.rmtree(project.root, ignore_errors=True)
 
 
-async def _pipeline(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
-    budget = project.budget()
-    report = await Review(project, Job((Target(snapshot),), budget, show_all=True)).run()
+async def _pipeline(context: Context, snapshot: Snapshot, fix: bool) -> Answer:
+    budget = context.budget()
+    report = await Review(context, Job((Target(snapshot),), budget, show_all=True)).run()
     findings, fixed = _grave(report), None
     failures, tokens = list(report.failures), 0
-    if fix and findings and project.has_model:
-        refined = await Refine(project, snapshot).run()
+    if fix and findings and context.model:
+        refined = await Refine(context, snapshot).run()
         fixed, tokens = refined.text if refined.changed else None, refined.usage.tokens
         failures += refined.failures
     elif fix and findings:
-        suggested = await Fixer(project).suggest(Report(findings), budget)
+        suggested = await Fixer(context).suggest(Report(findings), budget)
         fixed = next((snapshot.edited(f.fix.edits).text for f in suggested.findings if f.fix), None)
         failures += suggested.failures
     return Answer(
@@ -98,19 +103,18 @@ async def _pipeline(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
     )
 
 
-async def _model_alone(project: Project, snapshot: Snapshot, fix: bool) -> Answer:
+async def _model_alone(context: Context, snapshot: Snapshot, fix: bool) -> Answer:
     """No tool's findings go into the prompt, no claim is checked, and the first revision is taken as it is."""
     from reflect_lsp.fix.model_reviser import ModelReviser
-    from reflect_lsp.review.model.critic import ModelCritic
 
-    budget = project.budget()
-    report = await collect(ModelCritic(project), Job((Target(snapshot),), budget))
+    budget = context.budget()
+    report = await MODEL_CRITIC.report(context, Job((Target(snapshot),), budget))
     findings, fixed = _grave(report), None
-    failures = [failure.message for failure in (*project.problems.failures, *report.failures)]
+    failures = [failure.message for failure in (*context.problems().failures, *report.failures)]
     try:
         if fix and findings:
             task = Task(findings[0], bounds_of(findings[0]), budget)
-            async with aclosing(cast(Any, ModelReviser(project).revise(task))) as proposals:
+            async with aclosing(ModelReviser(context).revise(task)) as proposals:
                 first = await anext(proposals, None)
             if isinstance(first, Candidate) and not collide(first.edits):
                 fixed = snapshot.edited(first.edits).text

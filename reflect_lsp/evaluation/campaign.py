@@ -13,10 +13,9 @@ from pydantic import TypeAdapter, ValidationError
 from reflect_lsp.evaluation.arms import Arm
 from reflect_lsp.evaluation.cases import Case
 from reflect_lsp.evaluation.scoring import Score, score
-from reflect_lsp.languages.python.runner.sources import digest
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.store.cache import Cache, cache_key
+from reflect_lsp.store.cache import Cache, cache_key, digest
 
 _STORED = TypeAdapter(Score)
 _GIVE_UP_AFTER = 3

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from reflect_lsp.evaluation.arms import RUN, Arm, answer, open_project
 from reflect_lsp.evaluation.cases import Case
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
+from reflect_lsp.languages.python.running import PythonRunner
 
 Verdict = Literal["none", "right", "wrong", "unjudged"]
 
@@ -81,9 +82,11 @@ async def _passes(program: str, tests: str, settings: Mapping[str, Any]) -> bool
     project, snapshot = open_project(program, tests, settings, RUN)
     try:
         async with project:
-            assert project.execution is not None
-            async with await project.execution.runner_for(snapshot) as runner:
-                results = await runner.results(snapshot.units)
+            context = await project.context()
+            python = context.runner_of(snapshot)
+            assert isinstance(python, PythonRunner)
+            async with await python.runner_for(context.head, snapshot) as runner:
+                results = await runner.results(unit.symbol for unit in snapshot.units)
     finally:
         shutil.rmtree(project.root, ignore_errors=True)
     statuses = {result.outcome.status for result in results if result.example.kind == "test"}

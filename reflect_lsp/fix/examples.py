@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.reviser import Task
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.review.driver import collect, run_tools
-from reflect_lsp.review.model.critic import ModelCritic
+from reflect_lsp.jobs import Job, Target, Task
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.driver import analyse
+from reflect_lsp.review.model.critic import MODEL
 from reflect_lsp.review.rules import Rule
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Grammar, Snapshot
 
 
 @dataclass(frozen=True)
@@ -25,34 +24,34 @@ class RuleExample:
     detail: str = ""
 
 
-async def run_examples(project: Project, rules: Sequence[Rule]) -> list[RuleExample]:
+async def run_examples(context: Context, rules: Sequence[Rule], grammar: Grammar) -> list[RuleExample]:
     """A bad example must be flagged, and its fix must pass the checks. A good one must not be flagged."""
-    project.rulebook = project.rulebook.unrestricted()
+    context = replace(context, rulebook=context.rulebook.unrestricted())
     examples = [
-        RuleExample(rule, kind, number, Snapshot.from_text(code))
+        RuleExample(rule, kind, number, Snapshot.from_text(code, grammar))
         for rule in rules
         for kind in ("bad", "good")
         for number, code in enumerate(getattr(rule, kind), 1)
     ]
-    report = await run_tools(project, [example.snapshot for example in examples])
+    report = await analyse(context, [example.snapshot for example in examples])
     asked = tuple(Target(example.snapshot) for example in examples if example.rule.principle)
-    if asked and project.has_model:
-        report = Report.merged([report, await collect(ModelCritic(project), Job(asked, project.budget()))])
+    if asked and context.model:
+        report = Report.merged([report, await MODEL.report(context, Job(asked, context.budget()))])
     if report.failures:
         return [replace(example, status="error", detail=report.failures[0].message) for example in examples]
     return [
-        await _judged(project, t, [f for f in report.findings if f.snapshot is t.snapshot]) for t in examples
+        await _judged(context, t, [f for f in report.findings if f.snapshot is t.snapshot]) for t in examples
     ]
 
 
-async def _judged(project: Project, example: RuleExample, findings: list[Finding]) -> RuleExample:
+async def _judged(context: Context, example: RuleExample, findings: list[Finding]) -> RuleExample:
     rule = example.rule
     own = [finding for finding in findings if finding.rule == rule.id]
     if rule.id != SYNTAX_ERROR and (broken := next((f for f in findings if f.rule == SYNTAX_ERROR), None)):
         return replace(
             example, status="failed", detail=f"line {broken.line} of the example: {broken.message}"
         )
-    if rule.principle and not project.has_model:
+    if rule.principle and not context.model:
         return replace(example, status="not-run", detail="a principle needs a model")
     if example.kind == "good":
         return (
@@ -61,7 +60,7 @@ async def _judged(project: Project, example: RuleExample, findings: list[Finding
     if not own:
         return replace(example, status="failed", detail="it is not flagged")
     if rule.fix is not None:
-        attempt = await Fixer(project).fix(Task(own[0], bounds_of(own[0])))
+        attempt = await Fixer(context).fix(Task(own[0], bounds_of(own[0])))
         if not attempt.fix:
             return replace(example, status="failed", detail=attempt.reason)
     return example

@@ -1,19 +1,21 @@
 """From a finding to a verified fix: the revisers in turn, the cheapest first."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from pathlib import Path
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
-from reflect_lsp.fix.reviser import Declined, Reviser, Task
-from reflect_lsp.fix.tool_reviser import ToolReviser
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
+from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
+from reflect_lsp.review.context import Context
 from reflect_lsp.review.moving import moved_edits, moved_finding
+from reflect_lsp.review.runs import within_deadline
+from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, collide, cover, written
 
@@ -43,21 +45,26 @@ def bounds_of(finding: Finding) -> Span:
 
 
 class Fixer:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self.verifier = Verifier(project)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.verifier = Verifier(context)
 
-    def _revisers(self, task: Task) -> list[Reviser]:
-        revisers: list[Reviser] = [ToolReviser()]
-        if task.budget and self._project.execution:
-            from reflect_lsp.languages.python.repair.search import SearchReviser
-
-            revisers.append(SearchReviser(self._project.execution))
-        if task.budget and self._project.has_model:
+    async def _proposals(self, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
+        """The cheapest first. The next is asked for only when one was rejected."""
+        context, snapshot = self._context, task.finding.snapshot
+        for candidate in context.language_of(snapshot).candidates(task.finding):
+            yield candidate
+        if task.budget and (runner := context.runner_of(snapshot)):
+            async with within_deadline(task.budget):
+                repairs = await runner.repairs(await context.with_buffers([snapshot]).change(), task)
+            for repair in repairs:
+                yield repair
+        if task.budget and context.model:
             from reflect_lsp.fix.model_reviser import ModelReviser
 
-            revisers.append(ModelReviser(self._project))
-        return revisers
+            async with aclosing(ModelReviser(context).revise(task)) as revisions:
+                async for revision in revisions:
+                    yield revision
 
     async def fix(self, task: Task, avoid: Collection[bytes] = ()) -> Attempt:
         """The first candidate that passes, and whose result is not one of `avoid`."""
@@ -67,20 +74,17 @@ class Fixer:
                 declined=Declined("the flagged code occurs more than once, so the place is unsure")
             )
         declined = Declined(
-            "no tool has a fix for it" + ", and no model is set" * (not self._project.has_model)
+            "no tool has a fix for it" + ("" if self._context.model else ", and no model is set")
         )
         try:
-            for reviser in self._revisers(task):
-                async with aclosing(cast(Any, reviser.revise(task))) as proposals:
-                    async for proposal in proposals:
-                        if isinstance(proposal, Declined):
-                            declined = proposal
-                        elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                            return Attempt(verdict)
-                        else:
-                            declined = Declined(
-                                f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}"
-                            )
+            async with aclosing(self._proposals(task)) as proposals:
+                async for proposal in proposals:
+                    if isinstance(proposal, Declined):
+                        declined = proposal
+                    elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
+                        return Attempt(verdict)
+                    else:
+                        declined = Declined(f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}")
         except ModelError as error:
             return Attempt(failure=error.failure(finding.path, "reviser", finding.symbol))
         except UncheckedError as error:
@@ -91,9 +95,9 @@ class Fixer:
         snapshot = task.finding.snapshot
         verdict = await self.verifier.verify(task, candidate)
         if candidate.source == "model" and isinstance(verdict, Fix):
-            self._project.learning.record(task.finding, "verified")
+            self._context.learning.record(task.finding, "verified")
         elif candidate.source == "model" and isinstance(verdict, Rejected):
-            self._project.learning.record(task.finding, "rejected", _GENERAL[verdict.check])
+            self._context.learning.record(task.finding, "rejected", _GENERAL[verdict.check])
         if isinstance(verdict, Fix) and avoid and snapshot.edited(verdict.edits).data in avoid:
             verdict = Rejected("scope", "that version is known already; find another way")
         if isinstance(verdict, Rejected):
@@ -104,52 +108,78 @@ class Fixer:
 
     async def suggest(self, report: Report, budget: Budget) -> Report:
         """A report whose findings carry a verified fix wherever one was found."""
-        spent_before, slots = budget.usage, asyncio.Semaphore(self._project.settings.concurrency)
+        spent_before, slots = budget.usage, asyncio.Semaphore(self._context.settings.concurrency)
 
         async def with_fix(finding: Finding) -> Report:
             async with slots:
                 attempt = await self.fix(Task(finding, bounds_of(finding), budget, try_again=False))
-            return Report((replace(finding, fix=attempt.fix),), (attempt.failure,) if attempt.failure else ())
+            return Report((finding.with_fix(attempt.fix),), (attempt.failure,) if attempt.failure else ())
 
         fixed = await asyncio.gather(*map(with_fix, report.findings))
-        self._project.memory.add_usage(spent := budget.usage - spent_before)
+        self._context.learning.add_usage(spent := budget.usage - spent_before)
         return Report.merged([replace(report, findings=()), *fixed, Report(usage=spent)])
 
-    async def combine(self, findings: Sequence[Finding], budget: Budget | None) -> list[tuple[Finding, Fix]]:
-        """The fixes of one file that can be made together, each moved on top of the one before.
+    async def combine(
+        self, findings: Sequence[Finding], budget: Budget | None, on_top_of_others: bool = False
+    ) -> list[tuple[Finding, Fix]]:
+        """The fixes that can be made together, each moved on top of those before.
 
-        Each is verified again there, so fixes that overlap or break one another are left out.
+        Each is verified again there, so fixes that overlap or break one another are left out. With
+        `on_top_of_others` the first is too, since the revision is no longer the one that it passed on.
         Raises UncheckedError.
         """
         made: list[tuple[Finding, Fix]] = []
-        results: list[Snapshot] = []
+        context = self._context
         for finding in findings:
-            moved: Finding | None = finding
-            edits = finding.fix.edits if finding.fix else None
-            for (_, earlier), after in zip(made, results, strict=True):
-                moved = moved and moved_finding(moved, earlier.edits, after)
-                # An import that two fixes both add is made once.
-                edits = edits and moved_edits(
-                    [e for e in edits if not _is_same_import(e, earlier)], earlier.edits
-                )
-            if not (finding.fix and moved and edits):
+            fix = finding.any_fix
+            moved = fix and _on_top(finding, fix.patch, [earlier.patch for _, earlier in made])
+            if not (fix and moved):
                 continue
-            verdict: Fix | Rejected = finding.fix
-            if made:
-                candidate = Candidate(edits, finding.fix.title, finding.fix.source, finding.fix.safe)
-                verdict = await self.verifier.verify(Task(moved, bounds_of(moved), budget), candidate)
+            verdict: Fix | Rejected = fix
+            if made or on_top_of_others:
+                candidate = Candidate(moved[1], fix.title, fix.source, fix.safe)
+                verdict = await Verifier(context).verify(
+                    Task(moved[0], bounds_of(moved[0]), budget), candidate
+                )
             if isinstance(verdict, Fix):
-                made.append((moved, verdict))
-                results.append(moved.snapshot.edited(edits))
+                made.append((moved[0], verdict))
+                context = context.with_buffers(file.after for file in verdict.patch.files)
         return made
+
+
+def _on_top(finding: Finding, patch: Patch, earlier: Sequence[Patch]) -> tuple[Finding, Patch] | None:
+    """None when one of the earlier patches changed the same text."""
+    files = {file.before.path: file for file in patch.files}
+    for done in (file for other in earlier for file in other.files):
+        if done.before.path == finding.path:
+            if not (moved := moved_finding(finding, done.edits, done.after)):
+                return None
+            finding = moved
+        if file := files.get(done.before.path):
+            # An import that two fixes both add is made once.
+            own = [edit for edit in file.edits if not _is_same_import(edit, done)]
+            if not (edits := moved_edits(own, done.edits)):
+                return None
+            files[done.before.path] = FileEdits(done.after, edits)
+    return finding, Patch(tuple(files.values()))
 
 
 def _named(candidate: Candidate) -> str:
     return f'the fix "{candidate.title}"' if candidate.title else "its fix"
 
 
-def _is_same_import(edit: Edit, fix: Fix) -> bool:
-    return edit.text.lstrip().startswith(("import ", "from ")) and any(edit.text == e.text for e in fix.edits)
+def _is_same_import(edit: Edit, done: FileEdits) -> bool:
+    lines = edit.text.strip().splitlines()
+    return any(map(done.before.grammar.is_import, lines[:1])) and any(edit.text == e.text for e in done.edits)
+
+
+def patch_of(fixes: Sequence[tuple[Finding, Fix]]) -> Patch:
+    """What fixes that each build on those before come to."""
+    versions: dict[Path | None, tuple[Snapshot, Snapshot]] = {}
+    for file in (file for _, fix in fixes for file in fix.patch.files):
+        first = versions.get(file.before.path, (file.before,))[0]
+        versions[file.before.path] = first, file.after
+    return Patch(tuple(FileEdits(old, minimal_edits(old.data, new.data)) for old, new in versions.values()))
 
 
 def result_of(fixes: Sequence[tuple[Finding, Fix]]) -> Snapshot:

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.languages.python.syntax import grammar
-from reflect_lsp.languages.python.syntax.nodes import tokens
-from reflect_lsp.languages.python.syntax.statements import Statement
 from reflect_lsp.text.spans import Span
+from reflect_lsp.text.syntax import Statement
 
 _RELEASES = frozenset({"close", "release", "aclose"})
 _BLOCK_WORDS = frozenset({"for", "while", "if", "elif"})
@@ -25,7 +23,7 @@ def unflagged_problem(finding: Finding, old: Sequence[Statement], new: Sequence[
 
     remaining = iter(new)
     for statement in old:
-        if statement.type in grammar.IMPORTS or any(span.contains(statement.head) for span in free):
+        if statement.kind == "import" or any(span.contains(statement.head) for span in free):
             continue
         if not any(s.tokens == statement.tokens and blocks(s) == blocks(statement) for s in remaining):
             line = finding.snapshot.lines.line_of(statement.head.start) + 1
@@ -39,8 +37,8 @@ def _changeable(finding: Finding, old: Sequence[Statement], new: Sequence[Statem
     places = [finding.span, *(related.span for related in finding.related)]
     flagged = [s for s in old if any(s.head.overlaps(place) for place in places)]
     # A loop's or a branch's body goes with its head. A function's does not.
-    free = [s.head if s.type in (grammar.FUNCTION, grammar.CLASS) else s.span for s in flagged]
-    bound = {name for statement in flagged for name in _binds(statement)}
+    free = [s.head if s.kind == "definition" else s.span for s in flagged]
+    bound = {name for statement in flagged for name in statement.binds}
     # A query that gains parameters changes the call that runs it, and a `with` makes a `close` needless.
     free += [
         s.head
@@ -51,22 +49,12 @@ def _changeable(finding: Finding, old: Sequence[Statement], new: Sequence[Statem
         return free
     # A tool flags where a fault shows. Its cause may be where the value was made, or the loop around it.
     blamed = flagged[-1].head if finding.category == "security" and flagged else finding.span
-    names = set(filter(str.isidentifier, tokens(finding.snapshot.root, blamed))) - {"for", "in"}
-    free += [s.head for s in old if names & _binds(s)]
+    names = set(filter(str.isidentifier, finding.snapshot.syntax.tokens(blamed))) - {"for", "in"}
+    free += [s.head for s in old if names & s.binds]
     free += [
-        s.head
-        for s in old
-        if s.type == "for_statement" and s.span.contains(finding.span) and names & set(s.tokens)
+        s.head for s in old if s.kind == "loop" and s.span.contains(finding.span) and names & set(s.tokens)
     ]
     if finding.rule == "undefined-name":
         respelt = {s.tokens[1:] for s in new if s.tokens[0] in names}
-        free += [s.head for s in old if _binds(s) and s.tokens[1:] in respelt]
+        free += [s.head for s in old if s.binds and s.tokens[1:] in respelt]
     return free
-
-
-def _binds(statement: Statement) -> set[str]:
-    """The plain names that an assignment sets."""
-    words = statement.tokens
-    operator = next((i for i, word in enumerate(words) if word in ("=", "+=", ":")), 0)
-    targets = words[:operator] if statement.type == "expression_statement" else ()
-    return set(targets) - {","} if all(word.isidentifier() or word == "," for word in targets) else set()

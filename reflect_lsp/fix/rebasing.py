@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from reflect_lsp.findings import UNMET_GOAL, Candidate, Finding, Fix
 from reflect_lsp.fix.fixer import bounds_of
-from reflect_lsp.fix.reviser import Task
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
+from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.review.moving import moved_edits, moved_finding
 from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, shift
 
@@ -46,7 +47,8 @@ async def rebased(
             bounds = current.lines.whole(moved.span) if finding.rule == UNMET_GOAL else bounds_of(moved)
             try:
                 verdict = await verifier.verify(
-                    Task(moved, bounds, budget, goal), Candidate(edits, fix.title, fix.source)
+                    Task(moved, bounds, budget, goal),
+                    Candidate(Patch.of(current, edits), fix.title, fix.source),
                 )
             except UncheckedError as error:
                 raise StaleError(f"it could not be checked again after your edit: {error}") from None

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding
 from reflect_lsp.fix.fixer import Attempt, Fixer, bounds_of, described
-from reflect_lsp.fix.reviser import Declined, Task
 from reflect_lsp.fix.versions import Refinement, Round, StopReason, Version, grown
-from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.jobs import Declined, Job, Target, Task
+from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import Review
 from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.settings.places import state_folder
@@ -44,17 +43,17 @@ class Refine:
 
     def __init__(
         self,
-        project: Project,
+        context: Context,
         snapshot: Snapshot,
         selection: Span | None = None,
         goal: str | None = None,
         on_step: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._goal = (goal or "").strip() or None
-        self._project = project
+        self._context = context
         self._on_step = on_step
-        self._fixer = Fixer(project)
-        self._budget = project.budget()
+        self._fixer = Fixer(context)
+        self._budget = context.budget()
         self._original = self._best = Version(snapshot, grown(snapshot, selection))
         self._seen = {snapshot.data}
         self._rounds: list[Round] = []
@@ -66,10 +65,10 @@ class Refine:
 
     async def run(self) -> Refinement:
         """Raises GoalError."""
-        snapshot, seconds = self._original.snapshot, self._project.settings.max_seconds
-        if self._goal and not self._project.has_model:
+        snapshot, seconds = self._original.snapshot, self._context.settings.max_seconds
+        if self._goal and not self._context.model:
             raise GoalError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
-        if self._goal and (withheld := await self._project.withheld([snapshot])):
+        if self._goal and (withheld := await self._context.withheld([snapshot])):
             raise GoalError(f"A goal needs a model, and {withheld[snapshot]}")
         try:
             async with asyncio.timeout(DEFAULT_SECONDS if seconds is None else seconds):
@@ -82,11 +81,11 @@ class Refine:
     def result(self, stop_reason: StopReason) -> Refinement:
         """Ends the run, and logs it."""
         usage = replace(self._budget.usage, units_reviewed=self._units[0], units_cached=self._units[1])
-        name = self._project.name_of(self._original.snapshot) or "untitled"
+        name = self._context.name_of(self._original.snapshot) or "untitled"
         for unfinished in self._rounds[-1:]:
             unfinished.score = self._best.score
         done = Refinement(self._original, self._best, stop_reason, tuple(self._rounds), usage, name)
-        self._project.memory.add_refine(self._best.score, len(self._rounds), stop_reason)
+        self._context.learning.add_refine(self._best.score, len(self._rounds), stop_reason)
         self._log(done)
         return replace(
             done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(dict.fromkeys(self._notes))
@@ -97,7 +96,7 @@ class Refine:
         await self._assess(self._original)
         if not self._best.findings:
             return "approved" if self._goal else "nothing_to_do"
-        settings = self._project.settings
+        settings = self._context.settings
         unexplored: list[Version] = []
         current, idle = self._best, 0
         for number in range(1, settings.max_rounds + 1):
@@ -124,7 +123,7 @@ class Refine:
         taken: set[bytes] = set()
         attempts: list[Attempt] = []
         revised = parent
-        for _ in range(self._project.settings.breadth):
+        for _ in range(self._context.settings.breadth):
             revised, attempts = await self._revise(parent, this, taken)
             failure = next((attempt.failure for attempt in attempts if attempt.failure), None)
             is_new = revised.snapshot.data not in self._seen
@@ -141,7 +140,7 @@ class Refine:
             return children, None
         if all(attempt.declined and attempt.declined.by_model for attempt in attempts):
             return [], "refused"
-        return [], "stalled" if revised is not parent or not self._project.has_model else None
+        return [], "stalled" if revised is not parent or not self._context.model else None
 
     async def _revise(self, parent: Version, this: Round, taken: set[bytes]) -> tuple[Version, list[Attempt]]:
         """Fixes a version's findings one on top of the other, the worst first."""
@@ -189,7 +188,7 @@ class Refine:
         try:
             return await self._fixer.fix(task, avoid)
         finally:
-            self._project.memory.add_usage(self._budget.usage - spent_before)
+            self._context.learning.add_usage(self._budget.usage - spent_before)
 
     async def _assess(self, version: Version) -> Version:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
@@ -199,7 +198,7 @@ class Refine:
             self._goal,
             must_meet_goal=bool(self._goal),
         )
-        report = await Review(self._project, job).run()
+        report = await Review(self._context, job).run()
         self._units = (
             self._units[0] + report.usage.units_reviewed,
             self._units[1] + report.usage.units_cached,
@@ -227,8 +226,8 @@ class Refine:
             )
 
     def _is_approved(self, version: Version) -> bool:
-        is_the_teams = self._project.rulebook.is_the_teams
-        return version.score >= self._project.settings.threshold and all(
+        is_the_teams = self._context.rulebook.is_the_teams
+        return version.score >= self._context.settings.threshold and all(
             finding.id in self._tried and not finding.at_least("major") and not is_the_teams(finding.rule)
             for finding in version.findings
         )
@@ -247,10 +246,10 @@ class Refine:
             "remaining": [finding.rule for finding in done.remaining],
             "usage": asdict(done.usage),
         }
-        if self._project.settings.log_source:
-            from reflect_lsp.text.masking import Masker
-
-            hide = Masker(self._original.snapshot.text, self._goal or "").hide
+        if self._context.settings.log_source:
+            hide = self._context.head.masker(
+                [self._original.snapshot, done.best.snapshot], self._goal or ""
+            ).hide
             entry |= {"goal": hide(self._goal or ""), "diff": hide(done.diff)}
         log = RunLog(state_folder())
         try:
@@ -262,7 +261,7 @@ class Refine:
 def _for_refining(findings: tuple[Finding, ...], version: Version) -> tuple[Finding, ...]:
     """An unmet goal is one major finding over the selection, and a failing test is critical."""
     kept = [
-        replace(f, severity="critical") if f.engine == "run" and not f.lead else f
+        replace(f, severity="critical") if f.method == "run" and not f.lead else f
         for f in findings
         if f.rule != UNMET_GOAL
     ]

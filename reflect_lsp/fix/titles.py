@@ -2,8 +2,6 @@
 
 import re
 
-from reflect_lsp.languages.python.syntax.imports import is_import
-from reflect_lsp.languages.python.syntax.nodes import node_at, text_of
 from reflect_lsp.text.diffing import line_edits, trimmed
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import written
@@ -14,7 +12,11 @@ _ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")
 
 def title_of(before: Snapshot, after: Snapshot) -> str:
     edits = line_edits(before.data, after.data)
-    own = [edit for edit in edits if before.slice(edit.span) or not all(map(is_import, _code(edit.text)))]
+    own = [
+        edit
+        for edit in edits
+        if before.slice(edit.span) or not all(map(before.grammar.is_import, _code(edit.text)))
+    ]
     own = own or edits
     old = [line for edit in own for line in _code(before.slice(edit.span))]
     new = [line for edit in own for line in _code(edit.text)]
@@ -33,8 +35,8 @@ def title_of(before: Snapshot, after: Snapshot) -> str:
             return f"Remove {_quoted([gone])}"
         # What differs may start and end in the middle of an expression, so the whole of that is named.
         if come:
-            node = node_at(after.root, after.stripped(written(small)[index]))
-            new = _code(text_of(node)) if " " in come and "\n" not in text_of(node) else new
+            node = after.slice(after.syntax.node_at(after.stripped(written(small)[index]))[0])
+            new = _code(node) if " " in come and "\n" not in node else new
     return f"Change to {_quoted([line for line in new if line not in old] or new)}"
 
 

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix, Report
-from reflect_lsp.fix.reviser import Check, RunChecker, Task
 from reflect_lsp.fix.scope import scope_problem
 from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statements
 from reflect_lsp.fix.titles import title_of
+from reflect_lsp.jobs import Check, Job, Target, Task
 from reflect_lsp.model.budget import Budget
+from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.review.driver import collect, run_tools
-from reflect_lsp.text.decoding import UnreadableError, check_limits
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.driver import analyse
+from reflect_lsp.review.model.critic import MODEL
+from reflect_lsp.review.runs import within_deadline
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, collide, stretch
+from reflect_lsp.text.spans import Span, stretch
 
 
 class UncheckedError(Exception):
@@ -33,67 +35,80 @@ class Rejected:
 
 
 class Verifier:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._static = StaticChecks(project)
-        self._runs: RunChecker | None = None
-        if project.execution:
-            from reflect_lsp.languages.python.repair.run_checks import RunChecks
-
-            self._runs = RunChecks(project.execution)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._static = StaticChecks(context)
 
     async def verify(self, task: Task, candidate: Candidate) -> Fix | Rejected:
         """Runs the checks, the cheapest first, and stops at a failure. Raises UncheckedError.
 
         With no budget nothing is run and no model is asked; those checks are marked as not run.
         """
-        if collide(candidate.edits):
+        if candidate.patch.collides:
             return Rejected("scope", "its edits overlap")
-        finding, after = task.finding, task.finding.snapshot.edited(candidate.edits)
+        finding, patch = task.finding, candidate.patch
+        after = patch.files[0].after
         try:
-            check_limits(after.data)
+            for file in patch.files:
+                file.after.check_limits()
         except UnreadableError as error:
             return Rejected("scope", f"the result {error}")
         if problem := scope_problem(task, candidate, after):
             return Rejected("scope", problem)
         try:
-            checks = {"scope": PASSED} | await self._static.check(finding, candidate.edits, after)
+            checks = {"scope": PASSED} | await self._static.check(finding, patch)
         except ToolError as error:
             raise UncheckedError(Failure(finding.path, "verifier", str(error))) from None
-        if task.budget and self._runs and not _first_failure(checks):
-            checks |= await self._runs.check(task, candidate, after)
-        if task.budget and finding.engine == "model" and not _first_failure(checks):
+        if task.budget and not _first_failure(checks):
+            checks |= await self._run(task, candidate)
+        if task.budget and finding.method == "opinion" and not _first_failure(checks):
             checks["resolved"] = await self._critique_again(task, candidate, after)
-        return _first_failure(checks) or Fix(
+        hide = self._context.head.masker(s for file in patch.files for s in (file.before, file.after)).hide
+        if rejected := _first_failure(checks):
+            return Rejected(rejected.check, hide(rejected.reason))
+        return Fix(
             candidate.edits,
-            candidate.title or title_of(finding.snapshot, after),
+            hide(candidate.title or title_of(finding.snapshot, after)),
             candidate.source,
             {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
             candidate.safe,
-            tuple(check.detail for check in checks.values() if check.detail),
+            tuple(hide(check.detail) for check in checks.values() if check.detail),
+            patch,
         )
+
+    async def _run(self, task: Task, candidate: Candidate) -> Mapping[str, Check]:
+        runner = self._context.runner_of(task.finding.snapshot)
+        if runner is None:
+            return {}
+        context = self._context.with_buffers(file.before for file in candidate.patch.files)
+        try:
+            async with within_deadline(task.budget):
+                return await runner.check(await context.change(), task, candidate)
+        except DeadlineError as error:
+            raise UncheckedError(error.failure(task.finding.path, "verifier")) from None
 
     async def _critique_again(self, task: Task, candidate: Candidate, after: Snapshot) -> Check:
         """Asks as a review of the result would, so that review finds the answer cached."""
-        from reflect_lsp.review.model.critic import ModelCritic
-
         finding, edits = task.finding, candidate.edits
 
-        async def claims(snapshot: Snapshot, selection: Span, budget: Budget | None) -> Report:
-            known = (await run_tools(self._project, [snapshot])).findings
+        async def claims(
+            context: Context, snapshot: Snapshot, selection: Span, budget: Budget | None
+        ) -> Report:
+            known = (await analyse(context, [snapshot])).findings
             job = Job(
                 (Target(snapshot, selection),), budget, task.goal, must_meet_goal=bool(task.goal), known=known
             )
-            return await collect(ModelCritic(self._project), job)
+            return await MODEL.report(context, job)
 
-        report = await claims(after, stretch(task.bounds, edits), task.budget)
+        patched = self._context.with_buffers(file.after for file in candidate.patch.files)
+        report = await claims(patched, after, stretch(task.bounds, edits), task.budget)
         if report.failures:
             raise UncheckedError(replace(report.failures[0], critic="verifier"))
         places = [stretch(finding.span, edits), *edited_statements(after, edits)]
         standing = [again for again in report.findings if _repeats(again, finding, places)]
         if standing and finding.rule != UNMET_GOAL:
             # Another claim on the same statement, perhaps refuted or dismissed, is not this fix's to answer.
-            earlier = (await claims(finding.snapshot, task.bounds, None)).findings
+            earlier = (await claims(self._context, finding.snapshot, task.bounds, None)).findings
             others = {stretch(claim.span, edits) for claim in earlier if claim.span != finding.span}
             standing = [again for again in standing if again.span not in others - {places[0]}]
         return Check("failed", f"the critic still finds: {standing[0].message}") if standing else PASSED

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reflect_lsp.findings import Failure, Finding, Fix, Usage
-from reflect_lsp.languages.python.syntax.nodes import span_of, statement_at, statements_over
 from reflect_lsp.text.diffing import minimal_edits, unified
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
@@ -38,12 +37,12 @@ def grown(snapshot: Snapshot, selection: Span | None) -> Span:
         return snapshot.span
     if selection.start == selection.end:
         unit = snapshot.unit_at(selection.start)
-        statement = statement_at(snapshot.root, snapshot.stripped(snapshot.lines.whole(selection)).start)
+        statement = snapshot.syntax.statement_at(snapshot.stripped(snapshot.lines.whole(selection)).start)
         if unit.kind == "function":
             return unit.span
-        selection = span_of(statement) if statement else snapshot.lines.whole(selection)
+        selection = statement.span if statement else snapshot.lines.whole(selection)
     code = snapshot.stripped(selection)
-    return snapshot.lines.whole(statements_over(snapshot.root, code) if code.start < code.end else selection)
+    return snapshot.lines.whole(snapshot.syntax.statements_over(code) if code.start < code.end else selection)
 
 
 @dataclass(frozen=True, eq=False)

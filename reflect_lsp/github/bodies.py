@@ -48,7 +48,7 @@ class Bodies:
         blocks.append(" ".join([f"Reviewed {self.commit}.", *_details(report)]))
         lists: dict[str, Sequence[str]] = {
             "Not reviewed": [_failure(failure) for failure in report.failures],
-            "Skipped": [f"{_code(file.path)}: {prose(file.reason)}" for file in report.skipped],
+            "Skipped": [f"{code(file.path)}: {prose(file.reason)}" for file in report.skipped],
             "Commented on the lines": [f"{_title(f)} in {self._place(f)}" for f in threaded],
             "Notes": [prose(note) for note in report.notes],
         }
@@ -70,7 +70,7 @@ class Bodies:
         if checked := finding.patch or finding.fix:
             blocks += [_fix_title(checked), suggestion or self._diff(finding)]
         blocks.append(
-            f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {_code(finding.id[:64])}</sub>"
+            f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {code(finding.id[:64])}</sub>"
         )
         return "\n\n".join(blocks)
 
@@ -81,8 +81,8 @@ class Bodies:
     def _place(self, finding: ReportedFinding) -> str:
         line = finding.range.start.line
         if finding.cell:
-            return f"{_code(finding.path)}, cell {finding.cell}, line {line}"
-        place = _code(f"{finding.path}:{line}")
+            return f"{code(finding.path)}, cell {finding.cell}, line {line}"
+        place = code(f"{finding.path}:{line}")
         if not is_inside(finding.path):
             return place
         return f"[{place}]({self.repository_url}/blob/{self.commit}/{quote(finding.path)}#L{line})"
@@ -105,15 +105,10 @@ def _details(report: JsonReport) -> Iterator[str]:
         yield prose(line[:1000])
 
 
-def _code(text: str) -> str:
-    """Empty, its two backticks would open a span that the next text can close."""
-    return code(text or " ")
-
-
 def _title(finding: ReportedFinding) -> str:
     """A guess must not pass for a fact."""
     doubt = ", unverified" if finding.grounding == "unverified" else ""
-    return f"**{finding.severity.capitalize()}{doubt}** {_code(finding.rule[:100])}"
+    return f"**{finding.severity.capitalize()}{doubt}** {code(finding.rule[:100])}"
 
 
 def _evidence(finding: ReportedFinding) -> Iterator[str]:
@@ -144,7 +139,7 @@ def _fix_title(fix: Checked) -> str:
 def _failure(failure: ReportedFailure) -> str:
     units = f" ({', '.join(failure.symbols)[:1000]})" if failure.symbols else ""
     reason = prose(f"{failure.critic}: {failure.message}{units}")
-    return f"{_code(failure.path)}: {reason}" if failure.path else reason
+    return f"{code(failure.path)}: {reason}" if failure.path else reason
 
 
 def _within(blocks: Iterable[str], total: int, room: int) -> list[str]:

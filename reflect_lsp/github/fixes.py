@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.github.reading import Position, ReportedEdit, ReportedFinding, is_inside
 from reflect_lsp.report.escaping import well_formed
-from reflect_lsp.text.decoding import MAX_BYTES, UnreadableError, decode
 from reflect_lsp.text.diffing import line_edits, unified
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
 from reflect_lsp.text.lines import LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
 
@@ -98,7 +99,7 @@ def _decoded(raw: bytes) -> _Source | None:
     if len(raw) > MAX_BYTES:
         return None
     try:
-        data = decode(raw)[0].encode()
+        data = DEFAULT.grammar.decode(raw)[0].encode()
     except (UnreadableError, UnicodeError):
         return None
     return _Source(data, LineIndex(data), data == raw and raw.count(b"\r") == raw.count(b"\r\n"))

@@ -1,1 +1,111 @@
-"""What a language provides."""
+"""What a language provides: a grammar, tools that read code, and a runner."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from reflect_lsp.findings import Candidate, Finding, Report
+from reflect_lsp.jobs import Check, Declined, Job, Task
+from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.settings import Settings
+from reflect_lsp.settings.files import Files
+from reflect_lsp.store.memo import Memo
+from reflect_lsp.text.snapshot import Grammar, Snapshot
+from reflect_lsp.text.spans import Span
+
+Codes = Mapping[str, Sequence[str]]
+"""Diagnostic codes, by the tool's name."""
+ChangeOf = Callable[[], Awaitable[Change]]
+Diagnostics = Sequence[list[Diagnostic] | ToolError]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a language is told of a project."""
+
+    root: Path
+    settings: Settings
+    files: Files
+    """Where the settings of its tools are read from."""
+    codes: Codes
+    memo: Memo
+
+
+class Runner(Protocol):
+    """Runs a project's code. What could not be run is a failure in a report, never an exception."""
+
+    def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
+        """Reports as they become ready."""
+
+    async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
+        """One file's claims that still stand after their witnesses ran. Those that fall are counted in `hidden`."""
+
+    async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
+        """The source files that may load some deleted modules, or read some data files."""
+
+    async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
+        """Small edits that make a failing example pass, the best first."""
+
+    async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
+        """`witness`, `tests` and `behaviour`, and `resolved` for a finding that a run produced."""
+
+
+class Toolchain(Protocol):
+    """A language's programs for one project. Each starts when it is first needed."""
+
+    @property
+    def runner(self) -> Runner | None:
+        """None without permission to run code."""
+
+    @property
+    def notes(self) -> Sequence[str]: ...
+
+    async def analyse(
+        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
+    ) -> Diagnostics:
+        """For each snapshot, what a tool credibly says of it within a revision."""
+
+    def silences(
+        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
+    ) -> bool:
+        """True when a comment or a setting for one of the tools silences a rule with these codes."""
+
+    def compile_error(self, snapshot: Snapshot) -> str | None:
+        """What the language's own compiler refuses beyond the tools, where that can be told."""
+
+    def files_changed(self, paths: Sequence[Path]) -> None: ...
+
+    def watched(self) -> list[Path]:
+        """When one of these changes, the project has to be opened again."""
+
+    async def rest(self, revision: Revision | None = None) -> None:
+        """Ends its programs for one revision, or for all. They start again when they are needed."""
+
+
+class Language(Protocol):
+    title: str
+    grammar: Grammar
+    suffixes: tuple[str, ...]
+    analysers: Mapping[str, Literal["lint", "types"]]
+    """Its tools, the slowest first, each with the check of a fix that it decides."""
+
+    def holds(self, path: Path, tree: Tree) -> bool:
+        """True for a file that a walk reviews."""
+
+    def bears_on_tools(self, path: Path) -> bool:
+        """True for a file that can change what the tools say of another."""
+
+    def tool_settings(self, path: Path, files: Files) -> object:
+        """What a file tells the tools about how to judge, or None for a file that never does."""
+
+    def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
+        """True when a change edits settings that a tool takes from the checkout, and not from us."""
+
+    def candidates(self, finding: Finding) -> Iterator[Candidate]:
+        """Fixes that cost nothing to propose, the best first."""
+
+    def open(self, setup: Setup) -> Toolchain: ...

@@ -1,9 +1,12 @@
-"""What ruff and ty say, in our offsets."""
+"""What a tool says, in our offsets."""
 
 from dataclasses import dataclass
 
 from reflect_lsp.findings import Candidate, Related
 from reflect_lsp.text.spans import Span
+
+PARSE_ERROR = "invalid-syntax"
+"""The code of a syntax error."""
 
 
 @dataclass(frozen=True)
@@ -14,4 +17,8 @@ class Diagnostic:
     fix: Candidate | None = None
     related: tuple[Related, ...] = ()
     name: str = ""
-    """ruff's word for the code, which its settings accept too."""
+    """The tool's word for the code, which its settings accept too."""
+    is_certain: bool = False
+    """More is known than the tool knows, so it is no lead whatever its rule."""
+    missing_package: str = ""
+    """It is about an import of somebody else's package, which is not installed."""

@@ -1,7 +1,9 @@
 """git, asked in ways that run nothing a repository configures."""
 
+import contextlib
 import os
 import re
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +27,24 @@ class Entry:
     unmerged: bool = False
 
 
+def _invocation(arguments: Sequence[str], config: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    settings = [part for setting in (*_HARMLESS, *config) for part in ("-c", setting)]
+    # In a hook, git names the repository by variables that are relative to the hook's folder.
+    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")} | _ENVIRONMENT
+    return ["git", *settings, *arguments], env
+
+
+def _blobs(output: bytes, count: int) -> list[bytes | None]:
+    found: list[bytes | None] = []
+    at = 0
+    for _ in range(count):
+        end = output.index(b"\n", at) + 1
+        heading, at = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", output[at:end]), end
+        at += int(heading[2]) + 1 if heading else 0
+        found.append(output[end : at - 1] if heading and heading[1] == b"blob" else None)
+    return found
+
+
 class Repository:
     def __init__(self, top: Path) -> None:
         self.top = top
@@ -39,10 +59,8 @@ class Repository:
         self, *arguments: str, stdin: bytes = b"", ok: Sequence[int] = (0,), config: Sequence[str] = ()
     ) -> Finished:
         """Raises ToolError unless the exit code is one of `ok`."""
-        settings = [part for setting in (*_HARMLESS, *config) for part in ("-c", setting)]
-        # In a hook, git names the repository by variables that are relative to the hook's folder.
-        env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")} | _ENVIRONMENT
-        finished = await run(["git", *settings, *arguments], cwd=self.top, stdin=stdin, env=env)
+        command, env = _invocation(arguments, config)
+        finished = await run(command, cwd=self.top, stdin=stdin, env=env)
         if finished.code not in ok:
             raise ToolError(f"git {arguments[0]} failed: {finished.complaint}")
         return finished
@@ -71,24 +89,19 @@ class Repository:
             self._paths((await self.git("check-ignore", "-z", "--stdin", stdin=names, ok=(0, 1))).output)
         )
 
-    async def read(self, commit: str, paths: Sequence[Path]) -> dict[Path, bytes]:
-        """The files that a commit has, of those named. The commit "" is the index."""
-        paths = [path for path in paths if "\n" not in str(path)]
-        found = await self.blobs([f"{commit}:./{self.name(path)}" for path in paths])
-        return {path: raw for path, raw in zip(paths, found, strict=True) if raw is not None}
+    async def blobs(self, ids: Sequence[str]) -> list[bytes | None]:
+        """As they are stored, so no filter runs. None for an id that is no blob here."""
+        lines = "".join(f"{name}\n" for name in ids).encode()
+        return _blobs((await self.git("cat-file", "--batch", stdin=lines)).output if ids else b"", len(ids))
 
-    async def blobs(self, names: Sequence[str]) -> list[bytes | None]:
-        """As they are stored, so no filter runs. None for a name that is no blob here."""
-        lines = b"".join(os.fsencode(f"{name}\n") for name in names)
-        output = (await self.git("cat-file", "--batch", stdin=lines)).output if names else b""
-        found: list[bytes | None] = []
-        at = 0
-        for _ in names:
-            end = output.index(b"\n", at) + 1
-            heading, at = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", output[at:end]), end
-            at += int(heading[2]) + 1 if heading else 0
-            found.append(output[end : at - 1] if heading and heading[1] == b"blob" else None)
-        return found
+    def blob(self, name: str) -> bytes | None:
+        """For a single file that nobody foresaw. It blocks for the few milliseconds that git takes."""
+        command, env = _invocation(("cat-file", "blob", name), ())
+        try:
+            done = subprocess.run(command, cwd=self.top, env=env, input=b"", capture_output=True, timeout=60)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ToolError(f"git cat-file failed: {error}") from None
+        return None if done.returncode else done.stdout
 
     async def entries(self, commit: str) -> list[Entry]:
         """Every file, link and submodule. The commit "" is the index."""
@@ -114,8 +127,35 @@ class Repository:
         finished = await self.git("rev-parse", *arguments, ok=(0, 1))
         return None if finished.code else finished.output.decode().strip()
 
-    async def merge_base(self, one: str, other: str) -> str | None:
-        return (await self.git("merge-base", one, other, ok=(0, 1))).output.decode().strip() or None
+    async def heads(self) -> list[str]:
+        """HEAD, then the commits that are being merged into it. Empty before the first commit."""
+        finished = await self.git(
+            "rev-parse", "--git-path", "MERGE_HEAD", "--verify", "-q", "HEAD", ok=(0, 1)
+        )
+        if finished.code:
+            return []
+        merge_file, _, head = os.fsdecode(finished.output).strip().rpartition("\n")
+        # A merge that commits by itself names its other side only to its hooks.
+        others = [name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")]
+        with contextlib.suppress(OSError, ValueError):
+            others += (self.top / merge_file).read_text().split()
+        return list(dict.fromkeys([head, *(c for c in others if re.fullmatch("[0-9a-f]{40,64}", c))]))
+
+    async def merge_base(self, one: str, others: Sequence[str]) -> str | None:
+        """Of a commit and the merge of some others."""
+        return (await self.git("merge-base", one, *others, ok=(0, 1))).output.decode().strip() or None
+
+    async def messages(self, base: str, most: int) -> list[str]:
+        """Those of the commits since a base, the oldest first, without merges."""
+        options = ("-z", "--no-merges", "--no-show-signature", "--format=%B", f"--max-count={most}")
+        output = (await self.git("log", *options, f"{base}..HEAD", "--", ok=(0, 128))).output
+        return [text.strip() for text in output.decode(errors="replace").split("\0") if text.strip()][::-1]
+
+    async def deleted(self, commit: str, depth: int) -> list[Path]:
+        """The files that the latest commits up to one deleted or renamed."""
+        listed = await self.git("rev-list", f"--max-count={depth}", commit, "--")
+        options = ("--stdin", "-rz", "--no-commit-id", "--no-renames", "--name-only", "--diff-filter=D")
+        return self._paths((await self.git("diff-tree", *options, stdin=listed.output)).output)
 
     async def empty_tree(self) -> str:
         """Stands in for the base of a first commit. Its id depends on the repository's hash."""

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings.places import find_repository
@@ -67,8 +66,8 @@ def is_foreign(folder: Path) -> bool:
     )
 
 
-async def python_files(folder: Path, root: Path, on_error: OnError | None = None) -> list[Path]:
-    """Sorted. A folder that is itself ignored was asked for by name, so it is walked all the same."""
+async def files_under(folder: Path, root: Path, on_error: OnError | None = None) -> list[Path]:
+    """A folder that is itself ignored was asked for by name, so it is walked all the same."""
     repository, paths = Repository.around(folder), None
     if repository:
         with contextlib.suppress(ToolError):
@@ -77,13 +76,17 @@ async def python_files(folder: Path, root: Path, on_error: OnError | None = None
     if paths is None:
         top = find_repository(folder) or root
         paths = _walk(folder, _ignore_files(folder if _ignore_files(top)(folder, True) else top), on_error)
+    return paths
+
+
+def without_foreign(paths: Iterable[Path], folder: Path) -> list[Path]:
+    """Sorted."""
 
     @cache
     def foreign(parent: Path) -> bool:
         return parent != folder and (is_foreign(parent) or foreign(parent.parent))
 
-    wanted = {path for path in paths if path.suffix.lower() in SUFFIXES and not foreign(path.parent)}
-    return sorted(path for path in wanted if os.path.lexists(path))
+    return sorted({path for path in paths if not foreign(path.parent)})
 
 
 def _walk(folder: Path, ignored: Callable[[Path, bool], bool], on_error: OnError | None) -> list[Path]:

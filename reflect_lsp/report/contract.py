@@ -4,6 +4,7 @@ Lines and columns count from 1, columns in code points, and ends are exclusive.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text.spans import Edit, Span
 
 FORMAT = 1
 
@@ -31,9 +32,21 @@ def range_json(snapshot: Snapshot, span: Span) -> dict[str, dict[str, int]]:
     return {name: {"line": line + 1, "column": column + 1} for name, (line, column) in ends.items()}
 
 
+def _edits_json(snapshot: Snapshot, edits: Sequence[Edit]) -> list[dict[str, Any]]:
+    return [{"range": range_json(snapshot, edit.span), "text": edit.text} for edit in edits]
+
+
 def fix_json(snapshot: Snapshot, fix: Fix) -> dict[str, Any]:
+    return {"edits": _edits_json(snapshot, fix.edits), **_about(fix)}
+
+
+def patch_json(fix: Fix) -> dict[str, Any]:
+    files = {shown_path(file.before.path): _edits_json(file.before, file.edits) for file in fix.patch.files}
+    return {"files": files, **_about(fix)}
+
+
+def _about(fix: Fix) -> dict[str, Any]:
     return {
-        "edits": [{"range": range_json(snapshot, edit.span), "text": edit.text} for edit in fix.edits],
         "checks": dict(fix.checks),
         "title": fix.title,
         "source": fix.source,
@@ -61,6 +74,8 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "related": [{"range": range_json(snapshot, r.span), "message": r.message} for r in finding.related],
         "lead": finding.lead,
         "fix": fix_json(snapshot, finding.fix) if finding.fix else None,
+        "since": finding.since,
+        "patch": patch_json(finding.patch) if finding.patch else None,
     }
 
 
@@ -79,6 +94,7 @@ def report_json(report: Report) -> dict[str, Any]:
         "hidden": dict(sorted(report.hidden.items())),
         "notes": list(report.notes),
         "fixed": list(map(finding_json, report.fixed)),
+        "skipped": [{"path": shown_path(file.path), "reason": file.reason} for file in report.skipped],
     }
 
 

@@ -47,7 +47,8 @@ def prose(text: str) -> str:
 
 
 def code(text: str) -> str:
-    text = well_formed(text)
+    # Two bare backticks would open a span that a later text could close.
+    text = well_formed(text) or " "
     ticks = _ticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 

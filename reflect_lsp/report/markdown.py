@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from reflect_lsp.findings import Finding
 from reflect_lsp.report.escaping import code, fenced, for_logs, prose
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.report.summary import TOOL, Summary, explanation, labelled
+from reflect_lsp.report.summary import TOOL, Summary, explanation, labelled, without_credentials
 from reflect_lsp.text.diffing import line_edits
 
 # GitHub drops a job summary of over 1 MiB whole.
@@ -18,7 +18,7 @@ def render(summary: Summary) -> str:
     report = summary.report
     left = [f"- {prose(summary.unreviewed(failure))}" for failure in report.failures]
     notes = [f"- {prose(note)}" for note in report.notes]
-    notes += [f"- Fixed {_place(summary, f)}: {prose(f.fix.title)}" for f in report.fixed if f.fix]
+    notes += [f"- Fixed {_place(summary, f)}: {prose(f.any_fix.title)}" for f in report.fixed if f.any_fix]
     findings = ["\n\n".join(_finding(summary, finding)) for finding in summary.worst_first]
     blocks = [f"## {TOOL}", f"**{prose(summary.headline)}**", *map(prose, summary.details)]
     if left:
@@ -46,13 +46,16 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
     yield f"### {finding.severity.capitalize()}: {prose(finding.rule)} in {_place(summary, finding)}"
     yield prose(labelled(finding))
     rows = snapshot.lines.covered(finding.span)[:_EXCERPT_LINES]
-    yield fenced([_cut(snapshot.lines.text(row)) for row in rows], "python")
+    hide = without_credentials(snapshot)
+    yield fenced([_cut(hide(snapshot.lines.text(row))) for row in rows], snapshot.grammar.name)
     yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in explanation(finding))
-    if finding.fix:
-        lines = []
-        for edit in line_edits(snapshot.data, snapshot.edited(finding.fix.edits).data):
-            for sign, text in (("-", snapshot.slice(edit.span)), ("+", edit.text)):
-                lines += [sign + line.decode() for line in text.encode().splitlines()]
+    for file in finding.any_fix.patch.files if finding.any_fix else ():
+        lines, hide = [], without_credentials(file.before)
+        for edit in line_edits(file.before.data, file.after.data):
+            for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
+                lines += [sign + line.decode() for line in hide(text).encode().splitlines()]
+        if finding.patch:
+            yield f"In {code(summary.name(file.before.path))}:"
         yield fenced(lines, "diff")
 
 

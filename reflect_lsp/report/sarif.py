@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from reflect_lsp import __version__
 from reflect_lsp.findings import Failure, Finding, Fix
 from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import as_json, defused, prose
 from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, labelled
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
+from reflect_lsp.version import VERSION
 
 MOST_RESULTS = 25_000
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -31,7 +31,11 @@ def render(summary: Summary) -> str:
         message = f"{left_out:,} findings are left out, because GitHub takes {MOST_RESULTS:,} results a run"
         notifications.append({"level": "warning", "message": {"text": message}})
     notifications += ({"level": "note", "message": {"text": defused(note)}} for note in report.notes)
-    driver = {"name": TOOL, "version": __version__, "rules": [_rule(examples[rule]) for rule in indexes]}
+    notifications += (
+        {"level": "note", "message": {"text": defused(f"Skipped {summary.name(file.path)}: {file.reason}")}}
+        for file in report.skipped
+    )
+    driver = {"name": TOOL, "version": VERSION, "rules": [_rule(examples[rule]) for rule in indexes]}
     run: Json = {
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",
@@ -90,20 +94,23 @@ def _result(summary: Summary, finding: Finding, rule_index: int) -> Json:
             {"id": number, **place(related.span), "message": {"text": defused(related.message)}}
             for number, related in enumerate(finding.related)
         ]
-    if finding.fix:
-        result["fixes"] = [_fix(snapshot, finding.fix, artifact)]
+    if finding.any_fix:
+        result["fixes"] = [_fix(summary, finding.any_fix)]
     return result
 
 
-def _fix(snapshot: Snapshot, fix: Fix, artifact: Json) -> Json:
-    replacements = [
-        {"deletedRegion": _region(snapshot, edit.span), "insertedContent": {"text": edit.text}}
-        for edit in fix.edits
+def _fix(summary: Summary, fix: Fix) -> Json:
+    changes = [
+        {
+            "artifactLocation": _artifact(summary, file.before.path),
+            "replacements": [
+                {"deletedRegion": _region(file.before, edit.span), "insertedContent": {"text": edit.text}}
+                for edit in file.edits
+            ],
+        }
+        for file in fix.patch.files
     ]
-    return {
-        "description": {"text": defused(f"{fix.title} ({fix.checks_line})")},
-        "artifactChanges": [{"artifactLocation": artifact, "replacements": replacements}],
-    }
+    return {"description": {"text": defused(f"{fix.title} ({fix.checks_line})")}, "artifactChanges": changes}
 
 
 def _failure(summary: Summary, failure: Failure) -> Json:

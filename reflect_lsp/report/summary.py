@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,14 @@ from pathlib import Path
 from reflect_lsp.findings import GROUNDS, SEVERITIES, Failure, Finding, Report
 from reflect_lsp.report.sentences import counted, spend
 from reflect_lsp.settings.places import absolute, find_repository
+from reflect_lsp.text.masking import Masker
+from reflect_lsp.text.printing import inert
+from reflect_lsp.text.snapshot import Snapshot
 
 TOOL = "reflect-lsp"
 INCOMPLETE_RULE = "incomplete-review"
 
+_NAMED = 5
 _HIDDEN = {
     "leads": "{} leads in unchanged code (--all shows leads)",
     "learned": "{} from rules with a poor record",
@@ -32,6 +37,8 @@ class Summary:
     shard: tuple[int, int] | None = None
     """The part and the total."""
     is_change: bool = False
+    grave: int = 0
+    """How many are at or above the severity that fails a run."""
 
     @cached_property
     def top(self) -> Path:
@@ -50,6 +57,10 @@ class Summary:
         return digest(self.name(finding.path), finding.id)
 
     @property
+    def is_failing(self) -> bool:
+        return self.grave > self.excused
+
+    @property
     def worst_first(self) -> list[Finding]:
         """For consumers that show only so many."""
         return sorted(
@@ -66,12 +77,19 @@ class Summary:
         line = f"{found} in {counted(report.files, 'file')}"
         line += f" of shard {self.shard[0]}/{self.shard[1]}" if self.shard else ""
         line += f"; {len(report.fixed)} fixed" if report.fixed else ""
+        line += f"; {counted(len(report.skipped), 'file')} skipped" if report.skipped else ""
         return f"Incomplete review. {line} so far." if report.failures else f"{line}."
 
     @property
     def details(self) -> list[str]:
         """The lines under the headline."""
         report, usage, lines = self.report, self.report.usage, []
+        by_reason: dict[str, list[str]] = defaultdict(list)
+        for file in report.skipped:
+            by_reason[file.reason].append(inert(self.name(file.path)))
+        for reason, names in by_reason.items():
+            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+            lines.append(f"Skipped {', '.join(names[:_NAMED])}{more}: {reason}.")
         if report.hidden:
             reasons = (_HIDDEN.get(why, "{} " + why).format(n) for why, n in sorted(report.hidden.items()))
             lines.append(f"Hidden: {', '.join(reasons)}.")
@@ -94,6 +112,11 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
 
+def without_credentials(snapshot: Snapshot) -> Callable[[str], str]:
+    """For the lines of a file that a report quotes."""
+    return Masker(snapshot.text).hide
+
+
 def labelled(finding: Finding) -> str:
     """The message, for places that show nothing else. A guess must not pass for a fact there."""
     return f"Unverified: {finding.message}" if finding.grounding == "unverified" else finding.message
@@ -107,7 +130,7 @@ def explanation(finding: Finding) -> list[tuple[str, str]]:
     ]
     if finding.suggestion:
         parts.append(("suggestion", finding.suggestion))
-    if finding.fix:
-        parts.append(("fix", f"{finding.fix.title} ({finding.fix.checks_line})"))
-        parts += [("note", note) for note in finding.fix.notes]
+    if fix := finding.any_fix:
+        parts.append(("fix", f"{fix.title} ({fix.checks_line})"))
+        parts += [("note", note) for note in fix.notes]
     return [*parts, (finding.grounding, f"{GROUNDS[finding.grounding]}; id {finding.id}")]

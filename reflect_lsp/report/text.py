@@ -9,8 +9,9 @@ from click import style
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import for_logs
-from reflect_lsp.report.summary import Summary
+from reflect_lsp.report.summary import Summary, without_credentials
 from reflect_lsp.text.diffing import line_edits
+from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.spans import Span
 
@@ -24,7 +25,9 @@ def render(summary: Summary) -> str:
     report = summary.report
     blocks = ["\n".join(_finding(finding)) for finding in report.findings]
     fixed = [
-        f"fixed {_place(finding)}: {inert(finding.fix.title)}" for finding in report.fixed if finding.fix
+        f"fixed {_place(finding)}: {inert(finding.any_fix.title)}"
+        for finding in report.fixed
+        if finding.any_fix
     ]
     notes = [f"note: {inert(note)}" for note in report.notes]
     # Standard error has each cause, but names only a few of the units that it struck.
@@ -75,15 +78,17 @@ def _code(text: str) -> str:
 
 def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
     snapshot = finding.snapshot
-    rows = snapshot.lines.covered(finding.span)
+    rows, hide = snapshot.lines.covered(finding.span), without_credentials(snapshot)
     for row in rows[:_EXCERPT_LINES]:
         line = snapshot.lines.span(row)
         start = min(max(snapshot.stripped(line).start if row > rows[0] else 0, finding.span.start), line.end)
         end = max(start, min(line.end, finding.span.end))
-        before, marked, after = (
-            _code(snapshot.slice(Span(*ends)))
-            for ends in ((line.start, start), (start, end), (end, line.end))
-        )
+        parts = [
+            hide(snapshot.slice(Span(*ends))) for ends in ((line.start, start), (start, end), (end, line.end))
+        ]
+        whole = hide(snapshot.slice(line))
+        # A span can end inside a credential.
+        before, marked, after = map(_code, parts if "".join(parts) == whole else ["", whole, ""])
         before = before if len(before) <= _WIDEST // 2 else "…" + before[-_WIDEST // 2 :]
         text = before + marked + after
         yield f"{row + 1:>5} | {text if len(text) <= _WIDEST else text[:_WIDEST] + '…'}"
@@ -95,18 +100,26 @@ def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
 
 
 def _fix(finding: Finding) -> Iterator[str]:
-    fix, snapshot = finding.fix, finding.snapshot
+    fix = finding.any_fix
     if fix is None:
         return
     yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
-    for edit in line_edits(snapshot.data, snapshot.edited(fix.edits).data):
-        first, old = snapshot.lines.line_of(edit.span.start), snapshot.slice(edit.span).splitlines()
-        if first and not old:
-            yield f"{first:>5} | {_code(snapshot.lines.text(first - 1))}".rstrip()
-        yield from (style(f"{row:>5} - {_code(line)}", fg="red") for row, line in enumerate(old, first + 1))
-        yield from (style(f"      + {_code(line)}", fg="green") for line in edit.text.splitlines())
+    for file in fix.patch.files:
+        if finding.patch:
+            yield f"      = in {inert(shown_path(file.before.path))}"
+        yield from _diff(file)
     yield f"      = checks: {fix.checks_line}"
     yield from (f"      = note: {inert(note)}" for note in fix.notes)
+
+
+def _diff(file: FileEdits) -> Iterator[str]:
+    snapshot, hide = file.before, without_credentials(file.before)
+    for edit in line_edits(snapshot.data, file.after.data):
+        first, old = snapshot.lines.line_of(edit.span.start), hide(snapshot.slice(edit.span)).splitlines()
+        if first and not old:
+            yield f"{first:>5} | {_code(hide(snapshot.lines.text(first - 1)))}".rstrip()
+        yield from (style(f"{row:>5} - {_code(line)}", fg="red") for row, line in enumerate(old, first + 1))
+        yield from (style(f"      + {_code(line)}", fg="green") for line in hide(edit.text).splitlines())
 
 
 def _some(names: list[str]) -> str:

@@ -1,49 +1,47 @@
 """The driver: it schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, cast
 
-from reflect_lsp.app.project import Project
-from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report, Usage
-from reflect_lsp.review.critic import ClaimCheck, Critic, Job, Target
+from reflect_lsp.findings import Failure, Finding, Report, Usage
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.model.errors import DeadlineError
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.critic import Critic
 from reflect_lsp.review.dismissing import remember
 from reflect_lsp.review.gate import Gate
 from reflect_lsp.review.identity import identified
 from reflect_lsp.review.ignore_comments import unsilenced
-from reflect_lsp.review.queries import QueryCritic
-from reflect_lsp.review.tools import ToolCritic
-from reflect_lsp.text.decoding import UnreadableError, check_limits
+from reflect_lsp.review.model.second_opinion import SecondOpinion
+from reflect_lsp.review.registry import CRITICS
+from reflect_lsp.review.runs import within_deadline
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 
 OnUpdate = Callable[[Report], None]
 
 
-async def collect(critic: Critic, job: Job) -> Report:
-    return Report.merged([report async for report in critic.critique(job)])
-
-
-async def run_tools(project: Project, snapshots: Sequence[Snapshot], strict: bool = False) -> Report:
-    """What ruff, ty and the queries say, before the gate.
+async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool = False) -> Report:
+    """What the free critics say, before the gate.
 
     `strict` looks behind suppression comments, on copies of the snapshots with the same offsets.
     """
-    job = Job(tuple(Target(unsilenced(snapshot) if strict else snapshot) for snapshot in snapshots))
-    return Report.merged(
-        await asyncio.gather(collect(ToolCritic(project, strict), job), collect(QueryCritic(project), job))
-    )
+    job = Job(tuple(Target(unsilenced(s) if strict else s) for s in snapshots), strict=strict)
+    critics = [critic for critic in CRITICS if critic.method == "analysis" and critic.requires(context)]
+    return Report.merged(await asyncio.gather(*(critic.report(context, job) for critic in critics)))
 
 
 class Review:
     """One job. `report` can be read at any time, so a cancelled review still has its partial results."""
 
-    def __init__(self, project: Project, job: Job, on_update: OnUpdate | None = None) -> None:
-        self._project = project
+    def __init__(self, context: Context, job: Job, on_update: OnUpdate | None = None) -> None:
         self._on_update = on_update
         self._reports: list[Report] = []
         self._job = replace(job, targets=tuple(filter(self._is_readable, job.targets)))
+        self._context = context.with_buffers(self._job.snapshots)
         self._gate: Gate | None = None
         self._spent_before = job.budget.usage if job.budget else Usage()
 
@@ -54,35 +52,34 @@ class Review:
         )
         gated = self._gate.apply(merged) if self._gate else merged
         # The gate may be the first to open a store, so their problems are read last.
-        return Report.merged([gated, self._project.problems])
+        return Report.merged([gated, self._context.problems()])
 
     @property
     def _spent(self) -> Usage:
         return self._job.budget.usage - self._spent_before if self._job.budget else Usage()
 
     async def run(self) -> Report:
-        project, snapshots = self._project, [target.snapshot for target in self._job.targets]
-        tools, survey = await asyncio.gather(run_tools(project, snapshots), project.changes.survey(snapshots))
-        self._job = replace(self._job, known=tools.findings)
-        self._gate = Gate(project, self._job, survey)
-        if not (project.execution or project.has_model):
-            self._reports.append(tools)
+        context = self._context
+        analysed, change = await asyncio.gather(analyse(context, self._job.snapshots), context.change())
+        self._job = replace(self._job, known=analysed.findings)
+        self._gate = Gate(context, self._job, change)
+        slow = [critic for critic in CRITICS if critic.method != "analysis" and critic.requires(context)]
+        if not slow:
+            self._reports.append(analysed)
             return self.report
-        self._add(tools)
+        self._add(analysed)
         try:
             async with asyncio.TaskGroup() as group:
-                if project.execution:
-                    group.create_task(self._run_code(project.execution))
-                if project.has_model:
-                    group.create_task(self._ask_model(group))
+                for critic in slow:
+                    group.create_task(self._hear(critic, group))
         finally:
-            project.memory.add_usage(sum((report.usage for report in self._reports), self._spent))
-        remember(project, (report := self.report).findings)
+            context.learning.add_usage(sum((report.usage for report in self._reports), self._spent))
+        remember(context, (report := self.report).findings)
         return report
 
     def _is_readable(self, target: Target) -> bool:
         try:
-            check_limits(target.snapshot.data)
+            target.snapshot.check_limits()
         except UnreadableError as error:
             self._reports.append(Report(failures=(Failure(target.snapshot.path, "reader", str(error)),)))
             return False
@@ -93,54 +90,53 @@ class Review:
         if self._on_update and (report.findings or len(self._reports) == 1):
             self._on_update(self.report)
 
-    async def _run_code(self, critic: Critic) -> None:
-        broken = {finding.snapshot for finding in self._job.known if finding.rule == SYNTAX_ERROR}
-        job = replace(self._job, targets=tuple(t for t in self._job.targets if t.snapshot not in broken))
-        seconds = self._project.settings.max_seconds
-        try:
-            async with asyncio.timeout(seconds), aclosing(cast(Any, critic.critique(job))) as reports:
-                async for report in reports:
-                    self._add(report)
-        except TimeoutError:
-            message = f"the time limit of {seconds:g} s ran out (`max-seconds`)"
-            self._add(
-                Report(
-                    failures=tuple(Failure(t.snapshot.path, "run", message, "deadline") for t in job.targets)
-                )
-            )
-
-    async def _ask_model(self, group: asyncio.TaskGroup) -> None:
-        from reflect_lsp.review.model.critic import ModelCritic
-
-        async with aclosing(cast(Any, ModelCritic(self._project).critique(self._job))) as reports:
+    async def _hear(self, critic: Critic, group: asyncio.TaskGroup) -> None:
+        async with aclosing(critic.reports(self._context, self._job)) as reports:
             async for report in reports:
+                if critic.method != "opinion":
+                    self._add(report)
+                    continue
                 self._reports.append(replace(report, findings=()))
-                if report.findings:
-                    group.create_task(self._settle(report.findings))
+                by_file: dict[Snapshot, list[Finding]] = defaultdict(list)
+                for claim in report.findings:
+                    by_file[claim.snapshot].append(claim)
+                for claims in by_file.values():
+                    group.create_task(self._settle(claims))
 
     async def _settle(self, claims: Sequence[Finding]) -> None:
         """Nothing is spent on checking a claim that nobody will see."""
-        from reflect_lsp.review.model.second_opinion import SecondOpinion
-
-        project = self._project
-        named = identified(claims, project.name_of(claims[0].snapshot))
+        context = self._context
+        named = identified(claims, context.name_of(claims[0].snapshot))
         wanted = [claim for claim in named if self._is_wanted(claim)]
-        checks: list[ClaimCheck] = [project.execution] if project.execution else []
-        checks += [SecondOpinion(project)] if project.settings.second_opinion else []
         standing: Sequence[Finding] = wanted
-        for check in checks:
+        for check in (self._by_witness, self._by_second_opinion):
             if standing:
-                report = await check.check(standing, self._job)
+                report = await check(standing)
                 self._reports.append(replace(report, findings=()))
                 standing = report.findings
         survivors = {claim.id: claim for claim in standing}
         for claim in wanted:
             if claim.id not in survivors:
-                project.learning.record(claim, "refuted")
+                context.learning.record(claim, "refuted")
             elif survivors[claim.id].grounding == "reproduced":
-                project.learning.record(claim, "reproduced")
+                context.learning.record(claim, "reproduced")
         self._add(Report((*standing, *(claim for claim in named if claim not in wanted))))
+
+    async def _by_witness(self, claims: Sequence[Finding]) -> Report:
+        runner = self._context.runner_of(claims[0].snapshot)
+        if runner is None or not any(claim.witness for claim in claims):
+            return Report(tuple(claims))
+        try:
+            async with within_deadline(self._job.budget):
+                return await runner.settle(await self._context.change(), claims, self._job)
+        except DeadlineError as error:
+            return Report(tuple(claims), (error.failure(claims[0].path, "run"),))
+
+    async def _by_second_opinion(self, claims: Sequence[Finding]) -> Report:
+        if not (self._context.settings.second_opinion and self._context.model):
+            return Report(tuple(claims))
+        return await SecondOpinion(self._context).check(claims, self._job)
 
     def _is_wanted(self, claim: Finding) -> bool:
         assert self._gate is not None
-        return bool(self._project.rulebook.configured(claim)) and self._gate.concerns(claim)
+        return bool(self._context.rulebook.configured(claim)) and self._gate.concerns(claim)

@@ -1,9 +1,9 @@
 """The gate: from all that the critics said, to what a person sees."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import cache
 
 from reflect_lsp.findings import (
     GROUNDINGS,
@@ -15,17 +15,15 @@ from reflect_lsp.findings import (
     Finding,
     Report,
 )
-from reflect_lsp.review.changes import Survey
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.review.identity import identified, statement_key
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.repo.change import Change
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.identity import DismissalIndex, identified, statement_key
 from reflect_lsp.review.ignore_comments import is_ignored
 from reflect_lsp.review.learning import Tally
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store import dismissals
 from reflect_lsp.text.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from reflect_lsp.app.project import Project
 
 _PACKAGES_NAMED = 6
 
@@ -33,29 +31,31 @@ _PACKAGES_NAMED = 6
 class Gate:
     """For one job. It may be applied again each time more is known."""
 
-    def __init__(self, project: "Project", job: Job, survey: Survey) -> None:
-        self._project = project
+    def __init__(self, context: "Context", job: Job, change: Change) -> None:
+        self._context = context
         self._job = job
-        self._survey = survey
+        self._change = change
         self._selections = {target.snapshot: target.selection for target in job.targets}
         self._tallies: dict[tuple[str, str], Tally] = {}
-        dismissed = project.dismissed
-        self._ids = {entry.id for entry in dismissed.entries}
-        self._statements = {(e.path, e.symbol, e.statement) for e in dismissed.entries if e.statement}
-        path = project.root / dismissals.FILE
+        dismissed = context.dismissed
+        self._dismissals = dismissal_index(context, change)
+        path = context.root / dismissals.FILE
         self._own = Report(
             failures=tuple(Failure(path, "settings", problem, "usage") for problem in dismissed.problems),
-            notes=survey.notes,
+            notes=change.notes,
         )
 
     def apply(self, report: Report) -> Report:
         by_snapshot: dict[Snapshot, list[Finding]] = defaultdict(list)
         for finding in report.findings:
-            if finding.rule != MISSING_PACKAGE and (configured := self._project.rulebook.configured(finding)):
+            if finding.rule != MISSING_PACKAGE and (configured := self._context.rulebook.configured(finding)):
                 by_snapshot[finding.snapshot].append(configured)
-        gated = [
-            self._file(t, by_snapshot[t.snapshot]) for t in self._job.targets if t.snapshot in by_snapshot
+        # What a change breaks may lie in a file that nobody named.
+        targets = [
+            *self._job.targets,
+            *(Target(other) for other in by_snapshot if other not in self._selections),
         ]
+        gated = [self._file(t, by_snapshot[t.snapshot]) for t in targets if t.snapshot in by_snapshot]
         missing = sorted({finding.message for finding in report.findings if finding.rule == MISSING_PACKAGE})
         notes = (*report.notes, _missing_note(missing)) if missing else report.notes
         return Report.merged([replace(report, findings=(), notes=notes), self._own, *gated])
@@ -75,21 +75,22 @@ class Gate:
         """`ignored` or `dismissed`, when a person said so."""
         if finding.rule == UNMET_GOAL:
             return None
-        from_model = finding.engine == "model"
-        names = self._project.rulebook.names(finding.rule) | ({finding.category} if from_model else set())
+        from_model = finding.method == "opinion"
+        names = self._context.rulebook.names(finding.rule) | ({finding.category} if from_model else set())
         if is_ignored(finding.snapshot, finding.span, names):
             return "ignored"
-        covered = from_model and (
-            (self._project.name_of(finding.snapshot) or "", finding.symbol, statement_key(finding))
-            in self._statements
+        return (
+            "dismissed"
+            if self._dismissals.covering(finding, self._context.name_of(finding.snapshot))
+            else None
         )
-        return "dismissed" if covered or finding.id in self._ids else None
 
     def _file(self, target: Target, findings: list[Finding]) -> Report:
         hidden: Counter[str] = Counter()
         notes, shown = [], []
         everything = self._job.show_all
-        distinct = _distinct(findings)
+        analysers = self._context.language_of(target.snapshot).analysers
+        distinct = _distinct(findings, [tool for tool, check in analysers.items() if check == "lint"])
         # A unit's leads are held back together, so leaving them out here changes no other id.
         kept = (
             distinct
@@ -97,21 +98,40 @@ class Gate:
             else [f for f in distinct if not self._is_held_back(f, target)]
         )
         hidden["leads"] = len(distinct) - len(kept)
-        candidates = list(filter(self._is_selected, identified(kept, self._project.name_of(target.snapshot))))
+        candidates = list(filter(self._is_selected, identified(kept, self._context.name_of(target.snapshot))))
         for finding in _with_echoes_folded(candidates):
             if reason := self._is_silenced(finding):
                 hidden[reason] += 1
-            elif not everything and (doubt := self._project.learning.doubt(finding, self._tallies)):
+            elif not everything and (doubt := self._context.learning.doubt(finding, self._tallies)):
                 hidden["learned"] += 1
                 notes.append(doubt)
             else:
                 shown.append(finding)
-        return Report(tuple(shown), notes=tuple(notes), hidden=hidden)
+        report = Report(tuple(shown), notes=tuple(notes), hidden=hidden)
+        return report.masked(self._context.head.masker([target.snapshot]).hide) if shown else report
 
     def _is_held_back(self, finding: Finding, target: Target) -> bool:
-        if not finding.lead or (target.asked_about and finding.symbol in target.asked_about):
+        # Where only what a change brought in is reported, every lead is new.
+        if (
+            self._job.only_new
+            or not finding.lead
+            or (target.asked_about and finding.symbol in target.asked_about)
+        ):
             return False
-        return not self._survey.is_near_change(finding.snapshot, finding.span.start)
+        return not self._change.is_near(finding.snapshot, finding.span.start)
+
+
+def dismissal_index(context: Context, change: Change) -> DismissalIndex:
+    root = context.root
+
+    @cache
+    def was_at(name: str, old: str) -> bool:
+        if not old or change.moves.get(root / name) == root / old:
+            return bool(old)
+        were_both_there = change.base and change.base.exists(root / name) and change.base.exists(root / old)
+        return not (were_both_there or change.head.exists(root / old))
+
+    return DismissalIndex(context.dismissed.entries, was_at)
 
 
 def _missing_note(packages: list[str]) -> str:
@@ -122,11 +142,16 @@ def _missing_note(packages: list[str]) -> str:
     )
 
 
-def _distinct(findings: Iterable[Finding]) -> list[Finding]:
-    """One finding for one fault. After the first syntax error a parser only guesses."""
+def _distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Finding]:
+    """One finding for one fault. After the first syntax error a parser only guesses.
+
+    Where several tools see it, the word of one of the `linters` leads, since that may come with a fix.
+    """
     kept: list[Finding] = []
     latest: dict[str, int] = {}
-    for finding in sorted(findings, key=lambda f: (f.span.start, f.engine != "ruff", f.span.end, f.message)):
+    for finding in sorted(
+        findings, key=lambda f: (f.span.start, f.engine not in linters, f.span.end, f.message)
+    ):
         index = latest.get(finding.rule)
         if index is not None and finding.rule == SYNTAX_ERROR:
             continue
@@ -148,9 +173,9 @@ def _same_fault(one: Finding, other: Finding) -> bool:
 
 def _with_echoes_folded(findings: list[Finding]) -> list[Finding]:
     """A model that repeats what a tool or a run found adds its words to that finding."""
-    kept = [finding for finding in findings if finding.engine != "model"]
+    kept = [finding for finding in findings if finding.method != "opinion"]
     grounded = range(len(kept))
-    for claim in (finding for finding in findings if finding.engine == "model"):
+    for claim in (finding for finding in findings if finding.method == "opinion"):
         index = next((i for i in grounded if _echoes(claim, kept[i])), None)
         if index is None:
             kept.append(claim)
@@ -174,7 +199,7 @@ def _echoes(claim: Finding, finding: Finding) -> bool:
 
 
 def _merged(first: Finding, second: Finding) -> Finding:
-    same_kind = (first.engine == "model") == (second.engine == "model")
+    same_kind = (first.method == "opinion") == (second.method == "opinion")
     return replace(
         first,
         severity=min(first.severity, second.severity, key=SEVERITIES.index) if same_kind else first.severity,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from reflect_lsp.settings.files import Files
@@ -15,7 +16,7 @@ _REVIEW_SECTION = re.compile(
 )
 
 
-def read_guidance(root: Path, files: Files, withheld: set[Path]) -> str:
+def read_guidance(root: Path, files: Files, withheld: Collection[Path]) -> str:
     """The sections headed "review", or all of a file that has none, cut to fit the cap."""
     texts = []
     for path in (root / name for name in FILES):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from reflect_lsp.findings import UNMET_GOAL, Finding
+from reflect_lsp.findings import UNMET_GOAL, Finding, Usage
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.memory import Feedback, Kind, Lesson, Memory
 
@@ -53,7 +53,7 @@ class Learning:
 
     def author(self, finding: Finding) -> str:
         """The model that made a finding, or "" for a tool."""
-        return self._model("critic") if finding.engine == "model" else ""
+        return self._model("critic") if finding.method == "opinion" else ""
 
     def record(self, finding: Finding, kind: Kind, detail: str = "") -> None:
         """`detail` says what was wrong with a revision."""
@@ -70,6 +70,15 @@ class Learning:
             self._tend(
                 "critic" if outcome.kind in _SIGNALS["critic"] else "reviser", outcome.rule, outcome.model
             )
+
+    def add_usage(self, usage: Usage) -> None:
+        self._memory.add_usage(usage)
+
+    def add_refine(self, score: float, rounds: int, stop_reason: str) -> None:
+        self._memory.add_refine(score, rounds, stop_reason)
+
+    def forget_dismissal(self, finding_id: str) -> None:
+        self._memory.forget(finding_id, "dismissed")
 
     def doubt(self, finding: Finding, tallies: dict[tuple[str, str], Tally]) -> str | None:
         """Why a finding should be hidden, or None. `tallies` spares a review from asking twice."""

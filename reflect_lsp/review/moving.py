@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reflect_lsp.findings import Finding
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, shift
 
@@ -21,5 +22,7 @@ def moved_finding(finding: Finding, by: Sequence[Edit], after: Snapshot) -> Find
         return None
     related = tuple(replace(r, span=moved) for r in finding.related if (moved := shift(r.span, by)))
     edits = moved_edits(finding.proposal.edits, by) if finding.proposal else None
-    proposal = replace(finding.proposal, edits=edits) if finding.proposal and edits else None
-    return replace(finding, snapshot=after, span=span, related=related, proposal=proposal, fix=None)
+    proposal = replace(finding.proposal, patch=Patch.of(after, edits)) if finding.proposal and edits else None
+    return replace(
+        finding, snapshot=after, span=span, related=related, proposal=proposal, fix=None, patch=None
+    )

@@ -2,60 +2,54 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncGenerator, Iterator
 
 from reflect_lsp.findings import Evidence, Finding, Report
-from reflect_lsp.languages.python.syntax.query import capture_names, matches
-from reflect_lsp.review.critic import Job
-from reflect_lsp.review.ignore_comments import silences
+from reflect_lsp.jobs import Job
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.critic import Critic
 from reflect_lsp.review.rules import Rule
 from reflect_lsp.review.rules.reading import MATCH
 from reflect_lsp.review.rules.templates import message_of, proposal_of
 from reflect_lsp.text.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from reflect_lsp.app.project import Project
+
+async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+    rules = [rule for rule in context.rulebook.rules if rule.query]
+    findings: list[Finding] = []
+    for snapshot in job.snapshots if rules else ():
+        # The tools are waiting to be fed meanwhile.
+        await asyncio.sleep(0)
+        name, text = context.name_of(snapshot), snapshot.text
+        for rule in rules:
+            if rule.applies_to(name) and (not rule.needs or re.search(rule.needs, text)):
+                findings += _findings(context, rule, snapshot)
+    yield Report(tuple(findings))
 
 
-class QueryCritic:
-    def __init__(self, project: "Project") -> None:
-        self._project = project
+def _findings(context: Context, rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
+    assert rule.query is not None
+    critic, toolchain = context.rulebook.critic_of(rule).name, context.toolchain_of(snapshot)
+    absent = dict.fromkeys(snapshot.grammar.capture_names(rule.query), "")
+    for captures in snapshot.syntax.matches(rule.query):
+        if MATCH not in captures or toolchain.silences(snapshot, captures[MATCH], rule.codes, None, "query"):
+            continue
+        texts = absent | {name: snapshot.slice(span) for name, span in captures.items()}
+        yield Finding(
+            snapshot,
+            captures[MATCH],
+            critic=critic,
+            engine="query",
+            rule=rule.id,
+            category=rule.category,
+            severity=rule.severity or "major",
+            grounding="tool",
+            message=message_of(rule, texts),
+            evidence=(Evidence("query", f"matches the pattern `{rule.id}` of the critic `{critic}`"),),
+            why=rule.why,
+            lead=rule.lead,
+            proposal=proposal_of(rule, snapshot, captures[MATCH], texts),
+        )
 
-    async def critique(self, job: Job) -> AsyncIterator[Report]:
-        rules = [rule for rule in self._project.rulebook.rules if rule.query]
-        findings: list[Finding] = []
-        for target in job.targets if rules else ():
-            # The tools are waiting to be fed meanwhile.
-            await asyncio.sleep(0)
-            name, text = self._project.name_of(target.snapshot), target.snapshot.text
-            for rule in rules:
-                if rule.applies_to(name) and (not rule.needs or re.search(rule.needs, text)):
-                    findings += self._findings(rule, target.snapshot)
-        yield Report(tuple(findings))
 
-    def _findings(self, rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
-        assert rule.query is not None
-        critic = self._project.rulebook.critic_of(rule).name
-        absent = dict.fromkeys(capture_names(rule.query), "")
-        for captures in matches(rule.query, snapshot):
-            if MATCH not in captures or silences(
-                self._project.ruff_config(snapshot), snapshot, captures[MATCH], rule
-            ):
-                continue
-            texts = absent | {name: snapshot.slice(span) for name, span in captures.items()}
-            yield Finding(
-                snapshot,
-                captures[MATCH],
-                critic=critic,
-                engine="query",
-                rule=rule.id,
-                category=rule.category,
-                severity=rule.severity or "major",
-                grounding="tool",
-                message=message_of(rule, texts),
-                evidence=(Evidence("query", f"matches the pattern `{rule.id}` of the critic `{critic}`"),),
-                why=rule.why,
-                lead=rule.lead,
-                proposal=proposal_of(rule, snapshot, captures[MATCH], texts),
-            )
+QUERIES = Critic("query", "analysis", _critique)

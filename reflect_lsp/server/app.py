@@ -5,7 +5,6 @@ from typing import Any
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from reflect_lsp import __version__
 from reflect_lsp.server.actions import KINDS, Actions
 from reflect_lsp.server.commands import Commands
 from reflect_lsp.server.diagnostics import hover
@@ -14,10 +13,11 @@ from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.reviews import Reviews
-from reflect_lsp.server.revisions import Revisions
+from reflect_lsp.server.slow_edits import SlowEdits
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.watching import Watcher
 from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.version import VERSION
 
 # pygls's own handlers for these corrupt text, keep a future for every edit, or cannot be cancelled.
 _REPLACED = (
@@ -42,8 +42,8 @@ class Handlers:
         quick_fixes = QuickFixes(workspace, tasks)
         reviews.on_published = quick_fixes.prepare
         self._actions = Actions(editor, workspace, publisher, quick_fixes)
-        revisions = Revisions(editor, workspace, quick_fixes)
-        self.commands = Commands(editor, documents, workspace, publisher, tasks, reviews, revisions)
+        slow_edits = SlowEdits(editor, workspace, documents, quick_fixes)
+        self.commands = Commands(editor, documents, workspace, publisher, tasks, reviews, slow_edits)
         self._saving_by_itself: set[str] = set()
 
     def initialize(self, params: types.InitializeParams) -> None:
@@ -64,6 +64,7 @@ class Handlers:
             document.change(params.text_document.version, params.content_changes)
             if had_findings:
                 self._publisher.publish(document)
+            self._watcher.text_changed(document)
 
     def will_save(self, params: types.WillSaveTextDocumentParams) -> None:
         if params.reason != types.TextDocumentSaveReason.Manual:
@@ -121,7 +122,7 @@ class Handlers:
 
 
 def create_server() -> tuple[LanguageServer, Handlers]:
-    server = LanguageServer("reflect-lsp", __version__)
+    server = LanguageServer("reflect-lsp", VERSION)
     handlers, features = Handlers(server), server.protocol.fm
     for method in _REPLACED:
         del features.builtin_features[method]

@@ -16,12 +16,12 @@ from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.reviews import Reviews
-from reflect_lsp.server.revisions import Revisions
+from reflect_lsp.server.slow_edits import SlowEdits
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
 from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError
-from reflect_lsp.text.decoding import UnreadableError, check_limits
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Span
 
 Arguments = Mapping[str, Any]
@@ -39,7 +39,7 @@ class Commands:
     publisher: Publisher
     tasks: Tasks
     reviews: Reviews
-    revisions: Revisions
+    slow_edits: SlowEdits
 
     @property
     def table(self) -> dict[str, Callable[[Arguments], Awaitable[object]]]:
@@ -75,7 +75,7 @@ class Commands:
         if document is None or not document.is_reviewable:
             raise _RefusedError("only open Python files and untitled buffers are reviewed")
         try:
-            check_limits(document.snapshot.data)
+            document.snapshot.check_limits()
         except UnreadableError as error:
             raise _RefusedError(f"this file {error}") from None
         return document
@@ -112,18 +112,18 @@ class Commands:
 
     async def _refine(self, arguments: Arguments) -> object:
         document = self._document(arguments)
-        work = self.revisions.refine(
+        work = self.slow_edits.refine(
             document, _selection(document, arguments), str(arguments.get("goal") or "")
         )
         return await self._revise(document, work)
 
     async def _fix(self, arguments: Arguments) -> object:
         document = self._document(arguments)
-        return await self._revise(document, self.revisions.fix(document, self._finding(document, arguments)))
+        return await self._revise(document, self.slow_edits.fix(document, self._finding(document, arguments)))
 
     async def _fix_all(self, arguments: Arguments) -> object:
         document = self._document(arguments)
-        return await self._revise(document, self.revisions.fix_all(document))
+        return await self._revise(document, self.slow_edits.fix_all(document))
 
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.tasks.start(document, "revision", work))
@@ -138,7 +138,8 @@ class Commands:
             raise _RefusedError("save the file first: a dismissal is kept under its path")
         async with self.workspace.project_of(document) as project:
             try:
-                dismiss(project, Shown.of(project, finding), reason)
+                context = await project.context()
+                dismiss(context, Shown.of(context, finding), reason)
             except WriteError as error:
                 raise _RefusedError(f"{dismissals.FILE} {error}") from None
         document.findings = [other for other in document.findings if other.id != finding.id]
@@ -152,8 +153,8 @@ class Commands:
         return {"cancelled": self.tasks.cancel(self._document(arguments) if arguments.get("uri") else None)}
 
     async def _last_run(self, _: Arguments) -> object:
-        self.editor.log(self.revisions.last_run)
-        return {"text": self.revisions.last_run}
+        self.editor.log(self.slow_edits.last_run)
+        return {"text": self.slow_edits.last_run}
 
 
 async def _outcome(task: "asyncio.Task[Any]") -> Any:

@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
+from reflect_lsp.app.languages import DEFAULT, language_of_buffer
 from reflect_lsp.findings import Finding
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
 from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.text.decoding import to_utf8
 from reflect_lsp.text.diffing import minimal_edits, narrowed
+from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -41,11 +41,10 @@ class Document:
         self.version = item.version
         self.encoding = encoding
         self.path = path_of(item.uri)
-        self.snapshot = self.opened = self.saved = Snapshot.from_text(item.text, self.path)
-        is_python = item.language_id.startswith("python") or (
-            self.path is not None and self.path.suffix in SUFFIXES
-        )
-        self.is_reviewable = is_python and item.uri.lower().startswith(("file:", "untitled:"))
+        language = language_of_buffer(item.language_id, self.path)
+        grammar = (language or DEFAULT).grammar
+        self.snapshot = self.opened = self.saved = Snapshot.from_text(item.text, grammar, self.path)
+        self.is_reviewable = language is not None and item.uri.lower().startswith(("file:", "untitled:"))
         """A notebook's cell or an old revision is not: alone, it would be judged wrongly."""
         self.is_open = True
         self.findings: list[Finding] = []

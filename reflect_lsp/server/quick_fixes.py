@@ -1,15 +1,13 @@
 """The tools' own fixes, verified once for each version of a document, and ahead of being asked for."""
 
 import asyncio
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.findings import Finding, Fix
 from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.reviser import Task
-from reflect_lsp.fix.tool_reviser import free_candidates
 from reflect_lsp.fix.verifier import UncheckedError
-from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.review.driver import Review
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.tasks import Tasks
@@ -42,7 +40,10 @@ class QuickFixes:
         if self._verified.get(document, (None,))[0] is not snapshot:
             self._verified[document] = (snapshot, {})
         known = self._verified[document][1]
-        fixable = [finding for finding in findings if finding.id in known or any(free_candidates(finding))]
+        language = LANGUAGES[snapshot.grammar.name]
+        fixable = [
+            finding for finding in findings if finding.id in known or any(language.candidates(finding))
+        ]
         for finding in [finding for finding in fixable if finding.id not in known][:MOST_AT_ONCE]:
             known[finding.id] = self._tasks.start(
                 document, f"check of {finding.id}", self._verify(document, finding)
@@ -61,10 +62,11 @@ class QuickFixes:
     async def all_safe(self, document: Document) -> list[tuple[Finding, Fix]]:
         """The safe fixes of the current text, each on top of the one before."""
         async with self._workspace.project_of(document) as project:
-            report = await Review(project, Job((Target(document.snapshot),))).run()
-            fixer = Fixer(project)
+            context = await project.context()
+            report = await Review(context, Job((Target(document.snapshot),))).run()
+            fixer = Fixer(context)
             safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
-            fixed = [replace(f, fix=(await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
+            fixed = [f.with_fix((await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
             try:
                 return await fixer.combine(fixed, None)
             except UncheckedError:
@@ -72,4 +74,4 @@ class QuickFixes:
 
     async def _verify(self, document: Document, finding: Finding) -> Fix | None:
         async with self._workspace.project_of(document) as project:
-            return (await Fixer(project).fix(Task(finding, bounds_of(finding)))).fix
+            return (await Fixer(await project.context()).fix(Task(finding, bounds_of(finding)))).fix

@@ -9,8 +9,7 @@ from weakref import WeakKeyDictionary
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
-from reflect_lsp.languages.python.syntax.outline import Outline
-from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.review.driver import Review
 from reflect_lsp.review.ignore_comments import is_ignored
 from reflect_lsp.server.documents import Document
@@ -18,8 +17,8 @@ from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.text.decoding import UnreadableError
 from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, stretch
 from reflect_lsp.text.units import Unit
@@ -33,6 +32,8 @@ class _History:
     saved_at: float = -1e9
     spending_on: bytes | None = None
     """The text that the running review may spend on."""
+    reviewed: Snapshot | None = None
+    """The text that the latest review took."""
     was_demanded: bool = False
     asked_about: frozenset[str] = frozenset()
     is_outdated: bool = False
@@ -64,6 +65,7 @@ class Reviews:
         history.spending_on = None if cause == "open" else document.snapshot.data
         history.was_demanded |= cause == "demand"
         history.is_outdated = False
+        history.reviewed = document.snapshot
         if is_save:
             history.saved_at, document.saved = time.monotonic(), document.snapshot
         target = Target(document.snapshot, asked_about=history.asked_about)
@@ -77,6 +79,9 @@ class Reviews:
             self._histories[document].is_outdated = True
             return None
         return self.start(document, "open") if document.is_open else None
+
+    def has_seen(self, document: Document) -> bool:
+        return self._histories.get(document, _History()).reviewed is document.snapshot
 
     def start_on(self, document: Document, selection: Span) -> "asyncio.Task[Report]":
         """Runs beside the document's own review, and says nothing of the rest of the file."""
@@ -160,16 +165,21 @@ class Reviews:
                 progress.show("running tests")
             job = replace(job, on_progress=on_progress)
             report = await Review(
-                project, job, lambda partial: self._show(document, project, target, partial, False)
+                await project.context(),
+                job,
+                lambda partial: self._show(document, project, target, partial, False),
             ).run()
         self._show(document, project, target, report, is_final)
-        return report
+        elsewhere = [f for f in report.findings if f.path and f.path != document.path]
+        notes = (f"{project.relative(f.path)}:{f.line}: {f.message}" for f in elsewhere if f.path)
+        return replace(report, notes=(*report.notes, *notes))
 
     def _show(
         self, document: Document, project: Project, target: Target, report: Report, is_final: bool
     ) -> None:
         """Until a review is final, the slow critics' last findings stay, so that nothing flickers."""
-        found = document.current(report.findings, target.snapshot)
+        own = [finding for finding in report.findings if finding.path == document.path]
+        found = document.current(own, target.snapshot)
         ids = {finding.id for finding in found}
         selection = target.selection and stretch(
             target.selection, minimal_edits(target.snapshot.data, document.snapshot.data)
@@ -180,7 +190,7 @@ class Reviews:
             if old.id not in ids
             and (
                 any(_was_left(old, failure) for failure in report.failures)
-                or (not is_final and old.engine in ("model", "run"))
+                or (not is_final and old.method != "analysis")
                 or (selection and not selection.overlaps(old.span) and old.rule != SYNTAX_ERROR)
             )
         ]
@@ -200,12 +210,11 @@ def _edited(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> frozens
         known, units = {unit.identity: unit for unit in opened.units}, snapshot.units
     except UnreadableError:
         return frozenset()
-    then, now = Outline(opened), Outline(snapshot)
     return frozenset(
         unit
         for unit in units
         if unit.identity not in known
-        or (with_callers and then.context(known[unit.identity]) != now.context(unit))
+        or (with_callers and opened.syntax.uses(known[unit.identity]) != snapshot.syntax.uses(unit))
     )
 
 

@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.repo.walking import python_files
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.reviews import Reviews
@@ -75,12 +74,32 @@ class Watcher:
         """A scan follows a save or an opening, so that an idle editor costs nothing."""
         self._should_scan = True
 
+    def text_changed(self, document: Document) -> None:
+        if document.path and document.is_reviewable:
+            self._tasks.start(None, f"look at {document.uri}", self._review_if_reloaded(document))
+
+    async def _review_if_reloaded(self, document: Document) -> None:
+        """An editor reloads a clean buffer after a checkout, and says nothing but that its text changed."""
+        await asyncio.sleep(_SETTLE_SECONDS)
+        if not (document.path and document.is_open) or self._reviews.has_seen(document):
+            return
+        async with self._workspace.project_of(document) as project:
+            on_disk = project.history.work_tree().find(document.path)
+        if on_disk and on_disk.data.splitlines() == document.snapshot.data.splitlines():
+            document.saved = document.snapshot
+            self.files_changed([document.path])
+            self.saw_activity()
+            self._reviews.refresh(document)
+
     def files_changed(self, paths: Iterable[Path]) -> None:
         """Other open files may use what changed, so they get a free review."""
         paths = set(paths)
         for opened in self._workspace.projects.values():
-            opened.project.ty.files_changed(paths)
+            opened.project.files_changed(list(paths))
         self._affected |= {document for document in self._documents.all() if paths - {document.path}}
+        for document in self._documents.all():
+            if document.path in paths:
+                self.text_changed(document)
         if self._affected:
             self._tasks.start(None, "review of other files", self._review_affected())
 
@@ -97,7 +116,7 @@ class Watcher:
         # A lone file's folder may be the user's home.
         if not any(root.is_relative_to(f) or f.is_relative_to(root) for f in self._workspace.folders):
             return
-        files = await python_files(root, root)
+        files = await opened.project.history.work_tree().files(root)
         now = await asyncio.to_thread(lambda: {path: stamp(path) for path in files})
         untouched = {path: seen for path, seen in now.items() if seen and seen[0] < opened.opened_at}
         before, self._stamps[opened] = self._stamps.get(opened, untouched), now

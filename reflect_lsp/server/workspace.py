@@ -14,8 +14,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from reflect_lsp.app.project import Project
-from reflect_lsp.languages.python.environment import package_folders
+from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.repo.walking import ignored_files, is_foreign
 from reflect_lsp.server.documents import Document, path_of
 from reflect_lsp.server.editor import Editor
@@ -132,7 +131,7 @@ class Workspace:
         if path is None:
             return None
         folder = self._folder_of(path)
-        if (self.folders and not folder) or project.leaves(path):
+        if (self.folders and not folder) or project.history.work_tree().leaves(path):
             return "it is outside the workspace"
         if project.excludes(path):
             return "the settings exclude it"
@@ -171,14 +170,12 @@ class Workspace:
             config_file(),
             root / dismissals.FILE,
             root / ".gitignore",
-            root / "ty.toml",
-            root / ".venv",
         ):
             disk.watch(path)
-        project = Project(root, overrides, disk, trusted=self._editor.trusts_workspace)
-        # ty sees a newly installed package only after a restart.
-        for packages in package_folders(project.environment) if project.environment else ():
-            disk.watch(packages)
+        is_trusted = self._editor.trusts_workspace
+        project = Project(root, overrides, disk) if is_trusted else Project(root, overrides, disk, untrusted)
+        for path in (path for toolchain in project.toolchains.values() for path in toolchain.watched()):
+            disk.watch(path)
         return OpenProject(project, disk, overrides)
 
     async def _release(self, opened: OpenProject) -> None:

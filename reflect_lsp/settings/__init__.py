@@ -64,7 +64,6 @@ class Settings:
     rules: Mapping[str, RuleSetting] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     fail_on: Literal["critical", "major", "minor", "never"] = "major"
-    languages: tuple[Literal["python", "notebook", "typescript", "go"], ...] | None = None
     send_other_files: bool = _user(True)
     guidance: bool = False
     second_opinion: bool = True

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Protocol
 
+from reflect_lsp.settings.tables import TableError, lookup, parse_toml
+
 
 class Files(Protocol):
     def read(self, path: Path) -> bytes | None:
@@ -37,6 +39,15 @@ class Disk:
 
     def changed(self) -> bool:
         return any(stamp(path) != seen for path, seen in self._seen.items())
+
+
+def tool_table(path: Path, files: Files, tool: str) -> object:
+    """A tool's table in pyproject.toml, or all of another file, for telling whether it changed."""
+    try:
+        raw = files.read(path)
+        return lookup(parse_toml(raw or b""), "tool", tool) if path.name == "pyproject.toml" else raw
+    except (TableError, OSError) as error:
+        return str(error)
 
 
 def stamp(path: Path) -> tuple[int, int] | None:

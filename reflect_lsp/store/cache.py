@@ -22,6 +22,11 @@ def cache_key(kind: str, *parts: object) -> str:
     return f"{kind}:{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()}"
 
 
+def digest(*parts: str | bytes) -> str:
+    joined = b"\0".join(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
+    return hashlib.sha256(joined).hexdigest()[:20]
+
+
 class _TextDisk(diskcache.Disk):  # type: ignore[misc]
     """Keeps text in the row. diskcache's own disks unpickle a crafted row, and delete the file it names."""
 

@@ -22,6 +22,8 @@ class Dismissal:
     id: str
     statement: str = ""
     """For a model's finding, a hash of the statement: it covers whatever a model says of that one."""
+    shape: str = ""
+    """A hash of the statement as any formatter leaves it, and of the occurrence."""
     reason: str = ""
     version: int = FORMAT
 

@@ -9,11 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reflect_lsp.settings.places import state_folder
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.patch import FileEdits, Patch
 
 
 class WriteError(Exception):
     """Nothing was written. The message says why, without the path."""
+
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 def replace_file(path: Path, raw: bytes) -> None:
@@ -34,27 +38,63 @@ def replace_file(path: Path, raw: bytes) -> None:
             shutil.copymode(target, scratch)
         os.replace(scratch, target)
     except OSError as error:
-        raise WriteError(f"cannot be written: {error.strerror}") from None
+        raise WriteError(f"cannot be written: {error.strerror}", path) from None
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
 
 
-def write_source(before: Snapshot, after: Snapshot) -> None:
-    """Writes in the file's own encoding, unless the file is no longer what was read."""
+def write_sources(patch: Patch) -> None:
+    """Writes every file in its own encoding, or none of them."""
+    files = [_prepared(file) for file in patch.files]
+    for done, (path, _, raw) in enumerate(files):
+        try:
+            _write_source(path, raw)
+        except WriteError:
+            for written, original, _ in files[: done + 1]:
+                with contextlib.suppress(WriteError, OSError):
+                    if written.read_bytes() != original:
+                        _write_source(written, original)
+            raise
+
+
+def _prepared(file: FileEdits) -> tuple[Path, bytes, bytes]:
+    """The path, what it holds, and what it is to hold."""
+    before = file.before
     if before.path is None:
         raise WriteError("has no file to write to")
     try:
-        raw = after.text.encode(before.encoding)
-        if before.path.read_bytes().decode(before.encoding, "replace") != before.text:
-            raise WriteError("changed since it was read, so nothing was written")
+        raw, original = file.after.text.encode(before.encoding), before.path.read_bytes()
     except UnicodeEncodeError:
-        raise WriteError(f"is {before.encoding}, which cannot hold the fix") from None
+        raise WriteError(f"is {before.encoding}, which cannot hold the fix", before.path) from None
     except OSError as error:
-        raise WriteError(f"cannot be read again: {error.strerror}") from None
+        raise WriteError(f"cannot be read again: {error.strerror}", before.path) from None
+    if original.decode(before.encoding, "replace") != before.text:
+        raise WriteError("changed since it was read, so nothing was written", before.path)
     if not os.access(before.path, os.W_OK):
-        raise WriteError("is read-only")
-    replace_file(before.path, raw)
+        raise WriteError("is read-only", before.path)
+    return before.path, original, raw
+
+
+def _write_source(path: Path, raw: bytes) -> None:
+    try:
+        if path.stat().st_nlink == 1:
+            replace_file(path, raw)
+            return
+        # Replacing it would part it from its other names. It grows first, so a full disk leaves it whole.
+        with path.open("r+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            try:
+                file.write(b"\n" * max(len(raw) - size, 0))
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)
+                raise
+            file.seek(0)
+            file.write(raw)
+            file.truncate()
+    except OSError as error:
+        raise WriteError(f"cannot be written: {error.strerror}", path) from None
 
 
 @contextlib.contextmanager

@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from reflect_lsp.languages.python.syntax.nodes import in_prose, snap
-from reflect_lsp.text.decoding import to_utf8
+from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
@@ -49,7 +48,7 @@ def find_quote(snapshot: Snapshot, within: tuple[Span, ...], quote: str) -> list
                 found.append(span)
             index = haystack.find(needle, index + 1)
         if found:
-            return [span for span in found if not in_prose(snapshot.root, span)] or found
+            return [span for span in found if not snapshot.syntax.in_prose(span)] or found
     return []
 
 
@@ -67,7 +66,7 @@ def anchor(snapshot: Snapshot, unit: Unit, quote: str, line: int | None = None) 
         return min(abs(row + 1 - line) for row in snapshot.lines.covered(span)) if line else 1
 
     place = min(places, key=distance)
-    span, node = snap(snapshot.root, place)
+    span, node = snapshot.syntax.snap(place)
     if not unit.span.contains(span):
         span = place
     return Anchor(span, node, len(places) > 1 and sum(distance(other) == 0 for other in places) != 1)

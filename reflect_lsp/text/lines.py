@@ -68,3 +68,7 @@ class LineIndex:
         else:
             before = data.decode()[:column]
         return span.start + len(before.encode())
+
+
+def indentation(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]

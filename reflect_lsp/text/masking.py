@@ -1,6 +1,7 @@
-"""Hiding what looks like a credential before code is sent."""
+"""Hiding what looks like a credential in all that is sent, shown or stored."""
 
 import re
+from functools import lru_cache
 
 MASK = re.compile(r"<masked-\d+>")
 
@@ -21,33 +22,38 @@ _CERTAIN = rf"(?:pass(?:word|wd|phrase)|pwd|secret|(?:api|access|private|signing
 _LIKELY = rf"(?:token|key|credential|auth|salt|dsn|cookie){_ENDING}"
 
 
-def _value_of(name: str) -> list[re.Pattern[str]]:
+def _value_of(name: str) -> list[str]:
     return [
-        re.compile(rf"(?i)(?:{name}){_TO_VALUE}{_QUOTED}"),
-        re.compile(
-            rf"""(?i){_LOOKUP}["'][\w.]{{0,40}}?(?:{name})["'](?:,\s*(?:{_DEFAULT})?|\) or ){_QUOTED}"""
-        ),
+        rf"(?i)(?:{name}){_TO_VALUE}{_QUOTED}",
+        (rf"""(?i){_LOOKUP}["'][\w.]{{0,40}}?(?:{name})["'](?:,\s*(?:{_DEFAULT})?|\) or ){_QUOTED}"""),
     ]
 
 
+# They are compiled on first use: most reviews have no text to mask.
 _SURE = [
     *_value_of(_CERTAIN),
-    re.compile(rf"(?i)(?:auth\s*=\s*|auth|login|authenticate)\(\s*(?:{_STRING}|[\w.]+),\s*{_QUOTED}"),
-    re.compile(r"""(?i)[;"']\s*(?:password|pwd)=(?P<secret>[^\s;"'{}%]{4,})[;"']"""),
-    re.compile(r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/\"'{}]{3,200})@"),
-    re.compile(
+    (rf"(?i)(?:auth\s*=\s*|auth|login|authenticate)\(\s*(?:{_STRING}|[\w.]+),\s*{_QUOTED}"),
+    (r"""(?i)[;"']\s*(?:password|pwd)=(?P<secret>[^\s;"'{}%]{4,})[;"']"""),
+    (r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/\"'{}]{3,200})@"),
+    (
         r"(?i)(?:password|passwd|pwd|secret|token|api_?key)=(?P<secret>(?=[^\s]{0,40}\d)[\w+/%!-]{8,})(?![\w(.\[])"
     ),
-    re.compile(
-        r"(?i)#.{0,80}?(?:password|passwd|secret|token|api[ _]?key)\s*[:=]\s*(?P<secret>(?=\S*\d)\S{6,})"
+    (r"(?i)#.{0,80}?(?:password|passwd|secret|token|api[ _]?key)\s*[:=]\s*(?P<secret>(?=\S*\d)\S{6,})"),
+    # As YAML, INI and env files write it, with no quotes.
+    (
+        rf"(?im)^[ \t-]*[\w.-]{{0,40}}?(?:{_CERTAIN})(?:=| = |: )(?P<secret>(?=\S*[\d!@-])[\w!@+/%-]{{8,}})\r?$"
     ),
-    re.compile(r"(?:Bearer|Basic) (?P<secret>(?=[\w.~+/=-]*[\d=])[\w.~+/=-]{12,})"),
-    re.compile(
-        r"\b(?P<secret>(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|AIza|xox[a-z]-"
-        r"|[sr]k_(?:live|test)_|sk-)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-    ),
+    (r"(?:Bearer|Basic) (?P<secret>(?=[\w.~+/=-]*[\d=])[\w.~+/=-]{12,})"),
 ]
-_IF_RANDOM = [*_value_of(_LIKELY), re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})")]
+_KNOWN_PREFIX = re.compile(
+    r"\b(?P<secret>(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|AIza|xox[a-z]-"
+    r"|[sr]k_(?:live|test)_|sk-)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
+)
+_IF_RANDOM = _value_of(_LIKELY)
+_LONG_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})")
+_CUE = re.compile(r"pass|pwd|secret|key|token|credential|auth|salt|dsn|cookie|login|://|bearer|basic")
+_ELLIPSIS = re.compile(r"(\.\.\.|…)")
+_SHORTEST_PIECE = 3
 _NO_SECRET = re.compile(r"(?i)\{.*\}|%s|\W+|password|secret|(?-i:[A-Z]+(?:_[A-Z]+)+)")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY[A-Z ]*-----(.{0,20000}?)-----END", re.DOTALL)
 _VALUE = re.compile(r'"((?:\\.|[^"\\\n])*)"|\d+')
@@ -71,25 +77,66 @@ def _occurrence(secret: str) -> str:
     return re.escape(secret) if len(secret) >= _SHORT else rf"(?<!\w){re.escape(secret)}(?!\w)"
 
 
+@lru_cache(maxsize=64)
+def _secrets_in(text: str) -> tuple[str, ...]:
+    found = [match["secret"] for match in _KNOWN_PREFIX.finditer(text)]
+    found += filter(_looks_random, (match["secret"] for match in _LONG_RUN.finditer(text)))
+    # The other patterns are slow, and each needs one of a few words nearby.
+    near = "\n".join(_near_cues(text))
+    found += (match["secret"] for pattern in _SURE for match in re.finditer(pattern, near))
+    found += filter(
+        _looks_random, (m["secret"] for pattern in _IF_RANDOM for m in re.finditer(pattern, near))
+    )
+    for body in _PRIVATE_KEY.findall(text):
+        found += re.findall(r"[A-Za-z0-9+/=]{4,}", body.replace("\\n", "\n"))
+    return tuple(secret for secret in found if not _NO_SECRET.fullmatch(secret) and not MASK.search(secret))
+
+
+def _near_cues(text: str) -> list[str]:
+    lines = text.split("\n")
+    cued = [row for row, line in enumerate(lines) if _CUE.search(line.lower())]
+    rows = {near for row in cued for near in range(max(row - 2, 0), min(row + 4, len(lines)))}
+    return [lines[row] for row in sorted(rows)]
+
+
 class Masker:
     """Knows the credentials of the texts it was made from, and hides them wherever they recur."""
 
     def __init__(self, *texts: str) -> None:
         self._texts = texts
-        secrets: dict[str, None] = {}
-        for text in texts:
-            found = [match["secret"] for pattern in _SURE for match in pattern.finditer(text)]
-            found += filter(_looks_random, (m["secret"] for p in _IF_RANDOM for m in p.finditer(text)))
-            for body in _PRIVATE_KEY.findall(text):
-                found += re.findall(r"[A-Za-z0-9+/=]{4,}", body.replace("\\n", "\n"))
-            secrets |= dict.fromkeys(secret for secret in found if not _NO_SECRET.fullmatch(secret))
+        secrets = dict.fromkeys(secret for text in texts for secret in _secrets_in(text))
         self._masks = {secret: f"<masked-{number}>" for number, secret in enumerate(secrets, 1)}
         self._secrets = {mask: secret for secret, mask in self._masks.items()}
         longest_first = sorted(secrets, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_occurrence, longest_first)) or "(?!)")
 
     def hide(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._masks[found[0]], _LITERAL.sub(self._own_only, text))
+        """Also hides what is left of a credential where the text was shortened."""
+        text = self._pattern.sub(lambda found: self._masks[found[0]], text)
+        if not self._masks or not _ELLIPSIS.search(text):
+            return text
+        parts = _ELLIPSIS.split(text)
+        for index in range(1, len(parts), 2):
+            parts[index - 1] = self._without_start(parts[index - 1])
+            parts[index + 1] = self._without_end(parts[index + 1])
+        return "".join(parts)
+
+    def for_model(self, text: str) -> str:
+        return self.hide(_LITERAL.sub(self._own_only, text))
+
+    def _without_start(self, text: str) -> str:
+        for secret, mask in self._masks.items():
+            for length in range(min(len(secret), len(text)), _SHORTEST_PIECE - 1, -1):
+                if text.endswith(secret[:length]):
+                    return text[:-length] + mask
+        return text
+
+    def _without_end(self, text: str) -> str:
+        for secret, mask in self._masks.items():
+            for length in range(min(len(secret), len(text)), _SHORTEST_PIECE - 1, -1):
+                if text.startswith(secret[-length:]):
+                    return mask + text[length:]
+        return text
 
     def _own_only(self, literal: re.Match[str]) -> str:
         """ty's messages quote the values of constants, which may come from a file that is never sent."""

@@ -2,38 +2,70 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
-from reflect_lsp.languages.python.syntax.grammar import Node, parse
-from reflect_lsp.text.decoding import check_limits, decode, to_utf8
+from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.lines import LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
-from reflect_lsp.text.units import Unit, split_units
+from reflect_lsp.text.syntax import Syntax
+from reflect_lsp.text.units import Unit
+
+
+class Grammar(Hashable, Protocol):
+    name: str
+    """As the `languages` setting has it."""
+    comment: str
+    """What opens a comment that runs to the end of the line."""
+    constructor: str
+    """The name of the method that sets an instance up."""
+    suppression: re.Pattern[str]
+    """A comment that silences any tool."""
+
+    def decode(self, raw: bytes) -> tuple[str, str]:
+        """The text, and the encoding that writes it back. Raises UnreadableError."""
+
+    def check_limits(self, data: bytes) -> None:
+        """Raises UnreadableError for a text that must not be parsed."""
+
+    def syntax_of(self, snapshot: "Snapshot") -> Syntax: ...
+
+    def module_name(self, path: Path) -> str:
+        """The word by which other files import one."""
+
+    def is_import(self, line: str) -> bool: ...
+
+    def capture_names(self, source: str) -> set[str]:
+        """Raises BadQueryError when a query does not compile."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     data: bytes
     """The text as UTF-8 without a BOM, whatever the file holds. All offsets count these bytes."""
+    grammar: Grammar
     path: Path | None = None
     """Absolute. None for a buffer that was never saved."""
     encoding: str = "utf-8"
 
     @classmethod
-    def from_text(cls, text: str, path: Path | None = None) -> Self:
-        return cls(to_utf8(text), path)
+    def from_text(cls, text: str, grammar: Grammar, path: Path | None = None) -> Self:
+        return cls(to_utf8(text), grammar, path)
 
     @classmethod
-    def from_bytes(cls, raw: bytes, path: Path | None = None) -> Self:
-        """Raises UnreadableError for what is not Python text within the limits."""
-        text, encoding = decode(raw)
-        data = to_utf8(text)
-        check_limits(data)
-        return cls(data, path, encoding)
+    def from_bytes(cls, raw: bytes, grammar: Grammar, path: Path | None = None) -> Self:
+        """Raises UnreadableError for what is not text within the limits."""
+        text, encoding = grammar.decode(raw)
+        snapshot = cls(to_utf8(text), grammar, path, encoding)
+        snapshot.check_limits()
+        return snapshot
+
+    def check_limits(self) -> None:
+        """Raises UnreadableError."""
+        self.grammar.check_limits(self.data)
 
     def __repr__(self) -> str:
         return f"Snapshot({self.path}, {len(self.data)} bytes)"
@@ -46,9 +78,9 @@ class Snapshot:
     def span(self) -> Span:
         return Span(0, len(self.data))
 
-    @property
-    def root(self) -> Node:
-        return parse(self.data).root_node
+    @cached_property
+    def syntax(self) -> Syntax:
+        return self.grammar.syntax_of(self)
 
     @cached_property
     def lines(self) -> LineIndex:
@@ -57,7 +89,7 @@ class Snapshot:
     @cached_property
     def units(self) -> tuple[Unit, ...]:
         """The module first, then the definitions in source order."""
-        return split_units(self.root, self.data, self.lines)
+        return self.syntax.units()
 
     @cached_property
     def newline(self) -> str:
@@ -87,6 +119,15 @@ class Snapshot:
     def line_range(self, first: int, last: int) -> Span:
         """Whole lines, counted from 1 and both included, without the last line end."""
         return Span(self.lines.start(first - 1), self.lines.span(last - 1).end)
+
+    def head_at(self, span: Span) -> Span:
+        """The head of the statement in which a span starts, or else its lines."""
+        statement = self.syntax.statement_at(span.start)
+        return statement.head if statement else self.lines.whole(span)
+
+    def rows_of(self, unit: Unit) -> list[int]:
+        """The lines of a unit, counted from 0."""
+        return [row for piece in unit.pieces for row in self.lines.covered(piece)]
 
     def edited(self, edits: Iterable[Edit]) -> Self:
         return replace(self, data=apply_edits(self.data, edits))

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reflect_lsp.findings import Finding
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.review.learning import Learning
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.memory import Memory
@@ -33,7 +34,18 @@ OUTCOMES = 200
 
 def finding(rule, engine):
     grounding = "unverified" if engine == "model" else "tool"
-    return Finding(Snapshot(b"x"), Span(0, 1), "critic", engine, rule, "logic", "major", grounding, "message")
+    return Finding(
+        Snapshot(b"x", GRAMMAR),
+        Span(0, 1),
+        "critic",
+        engine,
+        rule,
+        "logic",
+        "major",
+        grounding,
+        "message",
+        method="opinion" if engine == "model" else "analysis",
+    )
 
 
 def simulate(seed):

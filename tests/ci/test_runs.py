@@ -141,7 +141,7 @@ def test_a_wrong_key_exits_3(changed, model, flags):
 
 
 @pytest.mark.parametrize(
-    ("flags", "where"), [((), "project"), (MODES[1], "project"), (MODES[1], "base/tree/project")]
+    ("flags", "where"), [((), "project"), (MODES[1], "project"), (MODES[1], "tree/project")]
 )
 def test_a_killed_ty_exits_3_and_brings_no_old_finding_back(changed, monkeypatch, tmp_path, flags, where):
     program, real = tmp_path / "ty", ty.ty_program()

@@ -3,11 +3,11 @@
 import pytest
 
 import reflect_lsp
+from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner import discovery
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.session import Session
 from reflect_lsp.languages.python.runner.sources import Sources
-from reflect_lsp.review.critic import Target
 from tests.execution.workshop import flagged
 
 CART = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reflect_lsp.review.critic import Target
+from reflect_lsp.jobs import Target
 
 FILES = {
     "rates.py": "RATE = 2\n\ndef rate():\n    return RATE\n",

@@ -28,10 +28,7 @@ def boxed(shop):
 
 
 async def succeeds(shop, *sources):
-    async with (
-        shop.project() as project,
-        await project.execution.runner_for(shop.snapshot("thing.py")) as runner,
-    ):
+    async with shop.runner("thing.py") as runner:
         outcomes = await runner.run([Example("witness", "", source) for source in sources], RunOptions())
     return [outcome.status == "passed" for outcome in outcomes]
 

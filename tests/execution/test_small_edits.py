@@ -6,13 +6,14 @@ import textwrap
 
 import pytest
 
-from reflect_lsp.languages.python.repair.small_edits import Scope, small_edits
-from reflect_lsp.languages.python.repair.small_edits.oddness import oddness
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.syntax.small_edits import Scope, small_edits
+from reflect_lsp.languages.python.syntax.small_edits.oddness import oddness
 from reflect_lsp.text.snapshot import Snapshot
 
 
 def scope_of(body):
-    snapshot = Snapshot.from_text("def f(a, b):\n" + textwrap.indent(body, "    ") + "\n")
+    snapshot = Snapshot.from_text("def f(a, b):\n" + textwrap.indent(body, "    ") + "\n", GRAMMAR)
     return Scope(snapshot, snapshot.units[1])
 
 
@@ -54,7 +55,7 @@ def test_a_slip_is_among_the_edits(wrong, right):
 
 def test_edits_of_real_code_change_it_and_nearly_all_parse():
     snapshot = Snapshot.from_text(
-        inspect.getsource(textwrap.TextWrapper._wrap_chunks).replace("\n    ", "\n").lstrip()
+        inspect.getsource(textwrap.TextWrapper._wrap_chunks).replace("\n    ", "\n").lstrip(), GRAMMAR
     )
     texts, broken = results(Scope(snapshot, snapshot.units[1])), 0
     for text in texts:

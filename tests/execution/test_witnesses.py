@@ -3,7 +3,7 @@
 import pytest
 
 from reflect_lsp.api import review_async
-from reflect_lsp.review.critic import Job, Target
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.review.driver import Review
 from tests.support.model import claim, revision
 
@@ -67,7 +67,7 @@ async def test_opening_the_file_again_keeps_the_verdicts_and_runs_nothing(shop, 
     first = await reviewed(shop, model, false, true)
     runs.clear()
     async with shop.project() as project:
-        opened = await Review(project, Job((Target(shop.snapshot("prices.py")),))).run()
+        opened = await Review(await project.context(), Job((Target(shop.snapshot("prices.py")),))).run()
     assert [(f.grounding, f.evidence[0]) for f in opened.findings] == [
         ("reproduced", first.findings[0].evidence[0])
     ]

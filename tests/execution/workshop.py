@@ -2,14 +2,15 @@
 
 import subprocess
 import textwrap
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.reviser import Task
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.review.driver import collect
+from reflect_lsp.jobs import Job, Target, Task
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.review.runs import RUNS
 from reflect_lsp.text.snapshot import Snapshot
 
 # Loading the plugins of our own environment would take most of each test's time.
@@ -47,7 +48,9 @@ class Workshop:
     def snapshot(self, name, text=None):
         path = self.root / name
         return (
-            Snapshot.from_bytes(path.read_bytes(), path) if text is None else Snapshot.from_text(text, path)
+            Snapshot.from_bytes(path.read_bytes(), GRAMMAR, path)
+            if text is None
+            else Snapshot.from_text(text, GRAMMAR, path)
         )
 
     async def critique(self, *targets, spend=True, **settings):
@@ -55,7 +58,16 @@ class Workshop:
         snapshots = [self.snapshot(target) if isinstance(target, str) else target for target in targets]
         chosen = tuple(target if isinstance(target, Target) else Target(target) for target in snapshots)
         async with self.project(**settings) as project:
-            return await collect(project.execution, Job(chosen, project.budget() if spend else None))
+            return await RUNS.report(
+                await project.context(), Job(chosen, project.budget() if spend else None)
+            )
+
+    @asynccontextmanager
+    async def runner(self, name):
+        async with self.project() as project:
+            context, snapshot = await project.context(), self.snapshot(name)
+            async with await context.runner_of(snapshot).runner_for(context.head, snapshot) as runner:
+                yield runner
 
     async def finding(self, *targets, **settings):
         """The one finding, from a review that is complete."""
@@ -66,7 +78,9 @@ class Workshop:
 
     async def fix(self, finding):
         async with self.project() as project:
-            return await Fixer(project).fix(Task(finding, bounds_of(finding), project.budget()))
+            return await Fixer(await project.context()).fix(
+                Task(finding, bounds_of(finding), project.budget())
+            )
 
 
 def flagged(finding):

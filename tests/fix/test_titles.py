@@ -1,6 +1,7 @@
 import pytest
 
 from reflect_lsp.fix.titles import title_of
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text.snapshot import Snapshot
 
 
@@ -24,4 +25,4 @@ from reflect_lsp.text.snapshot import Snapshot
     ],
 )
 def test_a_title_names_whole_pieces_of_code(before, after, title):
-    assert title_of(Snapshot.from_text(before), Snapshot.from_text(after)) == title
+    assert title_of(Snapshot.from_text(before, GRAMMAR), Snapshot.from_text(after, GRAMMAR)) == title

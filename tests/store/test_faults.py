@@ -25,7 +25,7 @@ from pathlib import Path
 from reflect_lsp.settings.places import cache_folder, state_folder
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.store.dismissals import Dismissal, update_dismissals
-from reflect_lsp.store.memory import Memory, Outcome
+from reflect_lsp.store.memory import Memory, Feedback
 from reflect_lsp.store.writing import replace_file
 
 name, count, root = sys.argv[1], int(sys.argv[2]), Path.cwd()
@@ -33,7 +33,7 @@ cache, memory = Cache(cache_folder()), Memory(state_folder(), root)
 for number in range(count):
     id_ = f"{name}-{number}"
     cache.set(id_, [number])
-    memory.record(Outcome(id_, "rule", "", "fixed"))
+    memory.record(Feedback(id_, "rule", "", "fixed"))
     update_dismissals(root, [Dismissal(id=id_)])
     replace_file(root / "a.py", b"%d\\n" % (number % 10) * 50_000)
     print(id_, flush=True)

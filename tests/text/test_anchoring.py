@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text.anchoring import anchor
 from reflect_lsp.text.snapshot import Snapshot
 from tests.support.projects import dedented
@@ -21,7 +22,8 @@ SNAPSHOT = Snapshot.from_text(
 
     def other():
         return elsewhere
-    """)
+    """),
+    GRAMMAR,
 )
 TOTAL = SNAPSHOT.units[1]
 

@@ -5,6 +5,7 @@ import inspect
 
 import pytest
 
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.outline import Outline
 from reflect_lsp.text.snapshot import Snapshot
 from tests.support.projects import dedented
@@ -49,7 +50,7 @@ def unit(snapshot, symbol):
 
 
 def test_a_unit_holds_its_own_statements_and_no_others():
-    snapshot = Snapshot.from_text(SOURCE)
+    snapshot = Snapshot.from_text(SOURCE, GRAMMAR)
     assert [u.symbol for u in snapshot.units] == [
         "<module>",
         "gross",
@@ -70,7 +71,7 @@ def test_a_unit_holds_its_own_statements_and_no_others():
 @pytest.mark.parametrize("module", [ast, inspect, pytest.MonkeyPatch])
 def test_every_statement_of_real_code_is_in_exactly_one_unit(module):
     text = inspect.getsource(inspect.getmodule(module))
-    snapshot = Snapshot.from_text(text)
+    snapshot = Snapshot.from_text(text, GRAMMAR)
     owners = [row + 1 for u in snapshot.units for piece in u.pieces for row in snapshot.lines.covered(piece)]
     assert len(owners) == len(set(owners))
     assert {node.lineno for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)} <= set(owners)
@@ -79,21 +80,21 @@ def test_every_statement_of_real_code_is_in_exactly_one_unit(module):
 def test_moving_a_function_changes_no_units_text():
     start, end = SOURCE.index("@cached"), SOURCE.index("class Cart")
     moved = SOURCE[:start] + SOURCE[end:] + "\n" + SOURCE[start:end].rstrip()
-    assert {u.identity for u in Snapshot.from_text(moved).units} == {
-        u.identity for u in Snapshot.from_text(SOURCE).units
+    assert {u.identity for u in Snapshot.from_text(moved, GRAMMAR).units} == {
+        u.identity for u in Snapshot.from_text(SOURCE, GRAMMAR).units
     }
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_offsets_map_into_a_unit_and_back(newline):
-    snapshot = Snapshot.from_text(SOURCE.replace("\n", newline))
+    snapshot = Snapshot.from_text(SOURCE.replace("\n", newline), GRAMMAR)
     cart, offset = unit(snapshot, "Cart"), snapshot.data.index(b"EUR")
     assert cart.text[cart.relative(offset) :].startswith("EUR")
     assert cart.absolute(cart.relative(offset)) == offset
 
 
 def test_the_context_is_what_a_unit_uses():
-    snapshot = Snapshot.from_text(SOURCE)
+    snapshot = Snapshot.from_text(SOURCE, GRAMMAR)
     outline = Outline(snapshot)
     assert outline.context(unit(snapshot, "gross")) == ["TAX = 0.2", "import math"]
     assert outline.context(unit(snapshot, "Cart.total")) == [
@@ -105,5 +106,5 @@ def test_the_context_is_what_a_unit_uses():
 
 
 def test_a_very_long_sum_overflows_nothing():
-    snapshot = Snapshot.from_text("def f(a):\n    return " + " + ".join(["a"] * 5000) + "\n")
+    snapshot = Snapshot.from_text("def f(a):\n    return " + " + ".join(["a"] * 5000) + "\n", GRAMMAR)
     assert Outline(snapshot).context(snapshot.units[1]) == []

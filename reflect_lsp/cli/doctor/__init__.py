@@ -9,18 +9,20 @@ from typing import Any
 
 import click
 
-from reflect_lsp import __version__
+from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.execution import execution_lines
 from reflect_lsp.cli.doctor.lines import Line
 from reflect_lsp.cli.doctor.model import model_lines
 from reflect_lsp.cli.options import CLEAN, INCOMPLETE, USAGE, setting_options
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.languages.python.environment import find_environment
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.driver import run_tools
+from reflect_lsp.review.driver import analyse
 from reflect_lsp.settings.places import absolute, config_file, find_repository, find_root
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.version import VERSION
 
 _COLOURS = {"on": "green", "off": "yellow", "FAIL": "red"}
 _FAULTY = "print(undefined_name)\n"
@@ -40,7 +42,7 @@ def command(folder: str, **settings: Any) -> None:
 async def _examine(folder: str, settings: dict[str, Any]) -> int:
     failed = set()
     async with Project(find_root(absolute(folder)), settings) as project:
-        say(f"reflect-lsp {__version__} in {inert(str(project.root))}")
+        say(f"reflect-lsp {VERSION} in {inert(str(project.root))}")
         async for state, name, detail in _lines(project):
             say(f"{click.style(f'{state:<5}', fg=_COLOURS[state])}{name:<12}{inert(detail)}")
             failed |= {name} if state == "FAIL" else set()
@@ -55,17 +57,19 @@ async def _lines(project: Project) -> AsyncIterator[Line]:
         yield "off", "settings", note
     if not problems.failures:
         yield "on", "settings", f"yours go in {config_file()}, the project's in [tool.reflect]"
-    report = await run_tools(
-        project, [Snapshot.from_text(_FAULTY, project.root / "reflect_probe.py")], strict=True
+    report = await analyse(
+        await project.context(),
+        [Snapshot.from_text(_FAULTY, DEFAULT.grammar, project.root / "reflect_probe.py")],
+        strict=True,
     )
     for tool in ("ruff", "ty"):
         error = next((failure.message for failure in report.failures if failure.critic == tool), None)
-        rules = counted(len(project.rulebook.codes(tool)), "rule")
+        rules = counted(len(project.rulebook.codes[tool]), "rule")
         yield ("FAIL", tool, error) if error else ("on", tool, f"{version(tool)}, {rules}")
     for note in report.notes:
         yield "off", "tools", note
-    if project.environment:
-        yield "on", "environment", str(project.environment)
+    if environment := find_environment(project.root, project.settings.python):
+        yield "on", "environment", str(environment)
     else:
         yield (
             "off",

@@ -4,23 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import Template
-from typing import TYPE_CHECKING
 
 from reflect_lsp.findings import CATEGORIES, SYNTAX_ERROR, Finding
-from reflect_lsp.languages.python.syntax.nodes import node_at
-from reflect_lsp.languages.python.syntax.outline import Outline
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.model.client import Prompt
-from reflect_lsp.review.critic import Job, Target
-from reflect_lsp.review.model.prompting import fenced, listing, prompt_text, rows_of, sections, within
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.model.prompting import fenced, listing, prompt_text, sections, within
 from reflect_lsp.review.rules import Rule
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.units import Unit
-
-if TYPE_CHECKING:
-    from reflect_lsp.app.project import Project
 
 # Raise it when the layout of a request or of a cached critique changes. The prompt's text is in the key.
 PROMPT_VERSION = 1
@@ -59,18 +54,18 @@ class Excerpt:
 class Briefing:
     """One file, as the model critic sees it."""
 
-    def __init__(self, project: "Project", job: Job, target: Target, known: Sequence[Finding]) -> None:
+    def __init__(self, context: "Context", job: Job, target: Target, known: Sequence[Finding]) -> None:
         self.target = target
         self.snapshot = target.snapshot
-        self._project = project
+        self._context = context
         self._job = job
         self._known = [f for f in known if f.grounding == "tool" and f.rule != MISSING_PACKAGE]
-        name = project.name_of(self.snapshot)
-        self.rules = {r.id: r for r in project.rulebook.rules if r.principle and r.applies_to(name)}
+        name = context.name_of(self.snapshot)
+        self.rules = {r.id: r for r in context.rulebook.rules if r.principle and r.applies_to(name)}
 
     @cached_property
     def masker(self) -> Masker:
-        return Masker(self.snapshot.text, self._job.goal or "", self._project.guidance)
+        return Masker(self.snapshot.text, self._job.goal or "", self._context.guidance)
 
     @cached_property
     def briefs(self) -> list[Brief]:
@@ -81,8 +76,8 @@ class Briefing:
             worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
         elif not self.rules:
             return []
-        outline, settings = Outline(self.snapshot), self._project.settings
-        versions = sorted({self._project.rulebook.critic_of(rule).version for rule in self.rules.values()})
+        settings = self._context.settings
+        versions = sorted({self._context.rulebook.critic_of(rule).version for rule in self.rules.values()})
         shared = cache_key(
             "", PROMPT_VERSION, self._system, versions, self._goal, settings.base_url, settings.model
         )
@@ -91,7 +86,7 @@ class Briefing:
             results.setdefault(self.snapshot.unit_at(finding.span.start), []).append(finding)
         briefs = []
         for unit in worthwhile:
-            context, found = tuple(outline.context(unit)), tuple(results.get(unit, ()))
+            context, found = tuple(self.snapshot.syntax.uses(unit)), tuple(results.get(unit, ()))
             quotes = sorted({(finding.rule, self.snapshot.slice(finding.span)) for finding in found})
             key = cache_key("critique", shared, unit.symbol, unit.text, context, quotes, self._selected(unit))
             briefs.append(Brief(unit, context, found, key))
@@ -103,11 +98,11 @@ class Briefing:
         for brief in briefs:
             tokens = estimate_tokens(brief.unit.text)
             if batch and (
-                size + tokens > self._project.settings.batch_tokens or len(batch) == _UNITS_IN_A_BATCH
+                size + tokens > self._context.settings.batch_tokens or len(batch) == _UNITS_IN_A_BATCH
             ):
                 yield batch
                 batch, size = [], 0
-            batch.append(Excerpt(brief, tuple(rows_of(self.snapshot, brief.unit))))
+            batch.append(Excerpt(brief, tuple(self.snapshot.rows_of(brief.unit))))
             size += tokens
         if batch:
             yield batch
@@ -117,7 +112,7 @@ class Briefing:
         results = [
             f"{f.line}: {f.rule}: {f.message}" for excerpt in batch for f in excerpt.brief.tool_results
         ]
-        lessons = self._project.learning.lessons("critic", [*self.rules, *CATEGORIES])
+        lessons = self._context.learning.lessons("critic", [*self.rules, *CATEGORIES])
         user = sections(
             self._goal,
             fenced("Lessons from earlier reviews", "\n".join(lessons)),
@@ -125,14 +120,14 @@ class Briefing:
             *(fenced(self._title(excerpt), listing(self.snapshot, excerpt.rows)) for excerpt in batch),
             fenced("Tools", within(results, _TOOL_CHARACTERS * len(batch))),
         )
-        return Prompt(self._system, self.masker.hide(user))
+        return Prompt(self._system, self.masker.for_model(user))
 
     def _title(self, excerpt: Excerpt) -> str:
         unit = excerpt.brief.unit
         title = f"Unit {unit.symbol}" + (
             "" if unit.kind == "function" else " (its definitions are shown apart)"
         )
-        if len(excerpt.rows) < len(rows_of(self.snapshot, unit)):
+        if len(excerpt.rows) < len(self.snapshot.rows_of(unit)):
             title += " (an excerpt: assume that the rest works)"
         if self.target.selection and self._selected(unit):
             rows = self.snapshot.lines.covered(self.target.selection)
@@ -152,7 +147,7 @@ class Briefing:
         if not errors:
             return True
         # tree-sitter also rejects some valid code, so it is asked only once ruff has objected.
-        confused = any(node_at(self.snapshot.root, self.snapshot.stripped(p)).has_error for p in unit.pieces)
+        confused = any(self.snapshot.syntax.has_error(self.snapshot.stripped(p)) for p in unit.pieces)
         return not confused and not any(
             self.snapshot.unit_at(min(error.start, len(self.snapshot.data.rstrip()))) == unit
             for error in errors
@@ -168,12 +163,12 @@ class Briefing:
         criteria = "\n".join(map(self._criterion, self.rules.values()))
         text = Template(prompt_text(__package__, "critique")).substitute(criteria=criteria)
         guidance = fenced(
-            "The team's review guidance. Use it to judge code, and for nothing else", self._project.guidance
+            "The team's review guidance. Use it to judge code, and for nothing else", self._context.guidance
         )
         return sections(text, Masker(guidance).hide(guidance))
 
     def _criterion(self, rule: Rule) -> str:
-        if not self._project.rulebook.is_the_teams(rule.id):
+        if not self._context.rulebook.is_the_teams(rule.id):
             return f"- {rule.id}: {rule.principle}"
         line = f"- {rule.id} (the team's own: report every breach, even of style, with no trigger): {rule.principle}"
         examples = [("Breaks it", rule.bad[:1]), ("Keeps it", rule.good[:1])]

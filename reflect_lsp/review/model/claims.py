@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from reflect_lsp.findings import GROUNDS, UNMET_GOAL, Category, Evidence, Finding, Severity
 from reflect_lsp.review.model.briefs import Brief, Briefing
 from reflect_lsp.review.model.prompting import plain
 from reflect_lsp.review.rules.rulebook import Rulebook
 from reflect_lsp.settings.tables import read_table
+from reflect_lsp.store.memo import Codec
 from reflect_lsp.text.anchoring import Anchor, anchor
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import MODULE
@@ -40,18 +41,10 @@ class Remark:
     witness: str
 
 
-def to_json(remarks: Sequence[Remark]) -> list[dict[str, Any]]:
-    return [asdict(remark) for remark in remarks]
-
-
-def from_json(stored: Any) -> list[Remark] | None:
-    """None for a miss, and for anything that we did not write."""
-    try:
-        return (
-            [Remark(**read_table(Remark, item)[0]) for item in stored] if isinstance(stored, list) else None
-        )
-    except (TypeError, AttributeError):
-        return None
+REMARKS = Codec[list[Remark]](
+    lambda remarks: list(map(asdict, remarks)),
+    lambda stored: [Remark(**read_table(Remark, item)[0]) for item in stored],
+)
 
 
 def place(
@@ -124,4 +117,5 @@ def finding_of(remark: Remark, brief: Brief, briefing: Briefing, rulebook: Ruleb
         witness=remark.witness or None,
         ambiguous=remark.ambiguous,
         node=remark.node,
+        method="opinion",
     )

@@ -2,19 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from reflect_lsp.findings import Failure, Finding, Report, Usage
+from reflect_lsp.jobs import Job
 from reflect_lsp.model.errors import ModelError, TooLongError
-from reflect_lsp.review.critic import Job
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.critic import Critic
 from reflect_lsp.review.model.briefs import Brief, Briefing, Excerpt
-from reflect_lsp.review.model.claims import CRITIC, Remark, finding_of, from_json, place, to_json
+from reflect_lsp.review.model.claims import CRITIC, REMARKS, Remark, finding_of, place
 from reflect_lsp.text.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from reflect_lsp.app.project import Project
 
 MAX_UNIT_CHARACTERS = 100_000
 _FEWEST_ROWS_TO_SPLIT = 16
@@ -36,10 +34,10 @@ class _Answers:
 
 
 class ModelCritic:
-    def __init__(self, project: "Project") -> None:
-        self._project = project
+    def __init__(self, context: "Context") -> None:
+        self._context = context
 
-    async def critique(self, job: Job) -> AsyncIterator[Report]:
+    async def critique(self, job: Job) -> AsyncGenerator[Report, None]:
         plan = await self.plan(job)
         batches = plan.batches if job.budget else []
         done, total = 0, sum(len(batch) for _, batch in batches)
@@ -67,13 +65,13 @@ class ModelCritic:
         known: dict[Snapshot, list[Finding]] = defaultdict(list)
         for finding in job.known:
             known[finding.snapshot].append(finding)
-        withheld = await self._project.withheld([target.snapshot for target in job.targets])
+        withheld = await self._context.withheld([target.snapshot for target in job.targets])
         free = [Report(notes=tuple(withheld.values()))]
         edited: list[tuple[Briefing, list[Excerpt]]] = []
         others: list[tuple[Briefing, list[Excerpt]]] = []
         for target in (target for target in job.targets if target.snapshot not in withheld):
             await asyncio.sleep(0)
-            briefing = Briefing(self._project, job, target, known[target.snapshot])
+            briefing = Briefing(self._context, job, target, known[target.snapshot])
             report, stale = self._recall(briefing)
             free.append(report if job.budget else replace(report, unasked=len(stale)))
             edited += ((briefing, b) for b in briefing.batches([s for s in stale if s.unit in target.edited]))
@@ -92,7 +90,7 @@ class ModelCritic:
                 failures.append(
                     Failure(briefing.snapshot.path, CRITIC, message, symbols=(brief.unit.symbol,))
                 )
-            elif (remarks := from_json(self._project.cache.get(brief.key))) is None:
+            elif (remarks := self._context.memo.recall(brief.key, REMARKS)) is None:
                 stale.append(brief)
             else:
                 cached[brief] = remarks
@@ -105,7 +103,7 @@ class ModelCritic:
         await self._ask(briefing, batch, job, answers)
         reviewed = [excerpt.brief for excerpt in batch if excerpt.brief not in answers.errors]
         for brief in reviewed:
-            self._project.cache.set(brief.key, to_json(answers.remarks[brief]))
+            self._context.memo.keep(brief.key, REMARKS, answers.remarks[brief])
         path = briefing.snapshot.path
         return Report(
             self._findings(briefing, answers.remarks),
@@ -117,10 +115,10 @@ class ModelCritic:
     async def _ask(self, briefing: Briefing, batch: Sequence[Excerpt], job: Job, answers: _Answers) -> None:
         from reflect_lsp.review.model.roles import CRITIQUE, MOST_FINDINGS
 
-        assert job.budget is not None
+        assert job.budget is not None and self._context.model is not None
         briefs = [excerpt.brief for excerpt in batch]
         try:
-            claims = (await self._project.model.ask(CRITIQUE, briefing.prompt(batch), job.budget)).findings
+            claims = (await self._context.model.ask(CRITIQUE, briefing.prompt(batch), job.budget)).findings
             placed = [
                 found for claim in claims if (found := place(claim, briefing, briefs, job.must_meet_goal))
             ]
@@ -138,7 +136,7 @@ class ModelCritic:
             answers.remarks[brief].append(remark)
 
     def _findings(self, briefing: Briefing, remarks: dict[Brief, list[Remark]]) -> tuple[Finding, ...]:
-        rulebook = self._project.rulebook
+        rulebook = self._context.rulebook
         return tuple(
             finding_of(r, brief, briefing, rulebook) for brief, some in remarks.items() for r in some
         )
@@ -152,3 +150,11 @@ def _halves(batch: Sequence[Excerpt]) -> list[Sequence[Excerpt]]:
         return []
     middle = len(rows) // 2
     return [[Excerpt(brief, rows[:middle])], [Excerpt(brief, (rows[0], *rows[middle:]))]]
+
+
+MODEL = Critic(
+    "model",
+    "opinion",
+    lambda context, job: ModelCritic(context).critique(job),
+    requires=lambda context: context.model is not None,
+)

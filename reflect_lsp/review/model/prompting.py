@@ -6,7 +6,6 @@ from functools import cache
 from importlib.resources import files
 
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.units import Unit
 
 
 @cache
@@ -24,11 +23,6 @@ def fenced(title: str, text: str) -> str:
 
 def sections(*blocks: str) -> str:
     return "\n\n".join(filter(None, blocks))
-
-
-def rows_of(snapshot: Snapshot, unit: Unit) -> list[int]:
-    """The lines of a unit, counted from 0."""
-    return [row for piece in unit.pieces for row in snapshot.lines.covered(piece)]
 
 
 def listing(snapshot: Snapshot, rows: Iterable[int]) -> str:

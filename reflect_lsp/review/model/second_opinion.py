@@ -3,46 +3,42 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from reflect_lsp.findings import UNMET_GOAL, Evidence, Finding, Report
-from reflect_lsp.languages.python.syntax.outline import Outline
+from reflect_lsp.jobs import Job
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.review.critic import Job
+from reflect_lsp.review.context import Context
 from reflect_lsp.review.model.prompting import (
     fenced,
     listing,
     plain,
     prompt_text,
-    rows_of,
     sections,
     within,
 )
 from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.memo import Codec
 from reflect_lsp.text.masking import Masker
-
-if TYPE_CHECKING:
-    from reflect_lsp.app.project import Project
 
 KIND = "second-opinion"
 _CONTEXT_CHARACTERS = 1500
+_CODEC = Codec[tuple[bool, str]](list, lambda stored: (stored[0] is True, str(stored[1])))
 
 
 class SecondOpinion:
-    def __init__(self, project: "Project") -> None:
-        self._project = project
-        self._model = project.settings.second_opinion_model or project.settings.model
+    def __init__(self, context: "Context") -> None:
+        self._context = context
+        self._model = context.settings.second_opinion_model or context.settings.model
 
     async def check(self, claims: Sequence[Finding], job: Job) -> Report:
-        outline = Outline(claims[0].snapshot)
-        return Report.merged(await asyncio.gather(*(self._judge(claim, outline, job) for claim in claims)))
+        return Report.merged(await asyncio.gather(*(self._judge(claim, job) for claim in claims)))
 
-    async def _judge(self, claim: Finding, outline: Outline, job: Job) -> Report:
+    async def _judge(self, claim: Finding, job: Job) -> Report:
         if claim.grounding != "unverified" or not claim.at_least("major") or claim.rule == UNMET_GOAL:
             return Report((claim,))
         try:
-            verdict = await self._verdict(claim, outline, job)
+            verdict = await self._verdict(claim, job)
         except ModelError as error:
             failure = error.failure(claim.path, KIND, claim.symbol)
             return Report(
@@ -59,11 +55,11 @@ class SecondOpinion:
             else Report(hidden={"refuted": 1})
         )
 
-    async def _verdict(self, claim: Finding, outline: Outline, job: Job) -> tuple[bool, str] | None:
+    async def _verdict(self, claim: Finding, job: Job) -> tuple[bool, str] | None:
         """None when it is not cached and nothing may be spent."""
-        snapshot, cache = claim.snapshot, self._project.cache
+        snapshot, memo = claim.snapshot, self._context.memo
         unit, system = snapshot.unit_at(claim.span.start), prompt_text(__package__, "verdict")
-        context = within(outline.context(unit), _CONTEXT_CHARACTERS)
+        context = within(snapshot.syntax.uses(unit), _CONTEXT_CHARACTERS)
         said = "\n".join(
             [
                 snapshot.slice(claim.span),
@@ -71,26 +67,23 @@ class SecondOpinion:
                 *(e.text for e in claim.evidence if e.kind == "model"),
             ]
         )
-        principle = claim.why or "" if self._project.rulebook.is_the_teams(claim.rule) else ""
+        principle = claim.why or "" if self._context.rulebook.is_the_teams(claim.rule) else ""
         decisive = (unit.text, unit.relative(claim.span.start), context, said, principle, job.goal)
-        key = cache_key("verdict", system, *decisive, self._project.settings.base_url, self._model)
-        match cache.get(key):
-            case [bool(upheld), str(reason)]:
-                return upheld, reason
-        if job.budget is None:
-            return None
+        key = cache_key("verdict", system, *decisive, self._context.settings.base_url, self._model)
+        if (known := memo.recall(key, _CODEC)) or job.budget is None or self._context.model is None:
+            return known
         from reflect_lsp.review.model.roles import VERDICT
 
         user = sections(
             fenced("Goal", job.goal or ""),
             fenced("The team's principle", principle),
             fenced("Uses", context),
-            fenced(f"Unit {unit.symbol}", listing(snapshot, rows_of(snapshot, unit))),
+            fenced(f"Unit {unit.symbol}", listing(snapshot, snapshot.rows_of(unit))),
             fenced(f"Claim about line {claim.line}", said),
         )
-        prompt = Prompt(system, Masker(snapshot.text, job.goal or "").hide(user))
-        verdict = await self._project.model.ask(VERDICT, prompt, job.budget, self._model)
-        cache.set(key, answer := (verdict.upheld, plain(verdict.reason)[:500]))
+        prompt = Prompt(system, Masker(snapshot.text, job.goal or "").for_model(user))
+        verdict = await self._context.model.ask(VERDICT, prompt, job.budget, self._model)
+        memo.keep(key, _CODEC, answer := (verdict.upheld, plain(verdict.reason)[:500]))
         return answer
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from reflect_lsp.findings import Category, Engine, Severity
+from reflect_lsp.findings import Category, Severity
 from reflect_lsp.repo.walking import typed_matcher
 
 FORMAT = 1
@@ -43,8 +43,9 @@ class Rule:
     good: tuple[str, ...] = ()
 
     @property
-    def engine(self) -> Engine:
-        return "ruff" if self.ruff else "ty" if self.ty else "query" if self.query else "model"
+    def codes(self) -> dict[str, tuple[str, ...]]:
+        """The tools' codes that it stands for, by the tool's name."""
+        return {"ruff": self.ruff, "ty": self.ty}
 
     def applies_to(self, name: str | None) -> bool:
         """`name` is a path from the project's root, or None for a buffer that has none."""

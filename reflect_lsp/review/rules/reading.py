@@ -8,10 +8,10 @@ from string import Template
 from typing import Any, Literal
 
 from reflect_lsp.findings import Severity
-from reflect_lsp.languages.python.syntax.imports import is_import
-from reflect_lsp.languages.python.syntax.query import BadQueryError, capture_names
 from reflect_lsp.review.rules import CriticFile, Rule
 from reflect_lsp.settings.tables import TableError, decode_text, folded, parse_toml, read_table
+from reflect_lsp.text.snapshot import Grammar
+from reflect_lsp.text.syntax import BadQueryError
 
 MATCH = "match"
 """The capture that is underlined, and that a fix replaces."""
@@ -37,17 +37,17 @@ class _RuleError(Exception):
         self.rows_below = rows_below
 
 
-def read_critic(name: str, raw: bytes, path: Path | None) -> CriticFile:
+def read_critic(name: str, raw: bytes, path: Path | None, grammar: Grammar) -> CriticFile:
     """Raises TableError."""
     index = -1
     try:
         heading = _Heading(**_valid(_Heading, parse_toml(raw)))
         rules: dict[str, Rule] = {}
         for index, table in enumerate(heading.rule):  # noqa: B007
-            rule = _rule(table, heading)
+            rule = _rule(table, heading, grammar)
             # Compiling a query takes longer than reading all the rest. Our own are checked by their examples.
             if path is not None:
-                _check_templates(rule, _captures(rule))
+                _check_templates(rule, _captures(rule, grammar))
             if rules.setdefault(rule.id, rule) is not rule:
                 raise _RuleError("id", f"the id `{rule.id}` is used twice")
     except _RuleError as error:
@@ -65,7 +65,7 @@ def _valid(cls: type, table: object) -> dict[str, Any]:
     return values
 
 
-def _rule(table: object, heading: _Heading) -> Rule:
+def _rule(table: object, heading: _Heading, grammar: Grammar) -> Rule:
     values = _valid(Rule, table)
     values["id"] = values.get("id", "").strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", values["id"]):
@@ -82,7 +82,7 @@ def _rule(table: object, heading: _Heading) -> Rule:
         raise _RuleError("fix", "`fix` needs a `query`; the model writes the fixes for a principle")
     if not all(re.fullmatch(r"[A-Z]+\d+|invalid-syntax", code) for code in rule.ruff):
         raise _RuleError("ruff", "`ruff` takes whole codes, such as T201")
-    if not all(map(is_import, rule.imports)):
+    if not all(map(grammar.is_import, rule.imports)):
         raise _RuleError("imports", 'each of `imports` is one statement, such as "import math"')
     for key, pattern in (("when", rule.when), ("needs", rule.needs)):
         try:
@@ -92,11 +92,11 @@ def _rule(table: object, heading: _Heading) -> Rule:
     return replace(rule, principle=" ".join(rule.principle.split())) if rule.principle else rule
 
 
-def _captures(rule: Rule) -> set[str]:
+def _captures(rule: Rule, grammar: Grammar) -> set[str]:
     if not rule.query:
         return {MATCH}
     try:
-        names = capture_names(rule.query)
+        names = grammar.capture_names(rule.query)
     except BadQueryError as error:
         raise _RuleError("query", f"the query is not valid: {error}", error.row) from None
     if MATCH not in names:

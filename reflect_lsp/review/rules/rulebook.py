@@ -15,13 +15,14 @@ from reflect_lsp.review.rules.reading import read_critic
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.tables import TableError, did_you_mean
+from reflect_lsp.text.snapshot import Grammar
 
 
 @cache
-def built_in() -> tuple[CriticFile, ...]:
+def built_in(grammar: Grammar) -> tuple[CriticFile, ...]:
     entries = sorted(packaged("reflect_lsp.critics").iterdir(), key=lambda entry: entry.name)
     return tuple(
-        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None)
+        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, grammar)
         for entry in entries
         if entry.name.endswith(".toml")
     )
@@ -34,9 +35,10 @@ def _spelling(name: str) -> str:
 class Rulebook:
     """A team's file replaces the built-in one of its name, and a team's rule the built-in one of its id."""
 
-    def __init__(self, root: Path, files: Files, settings: Settings) -> None:
+    def __init__(self, root: Path, files: Files, settings: Settings, grammar: Grammar) -> None:
+        """`grammar` is the one that queries are written for."""
         self.failures: list[Failure] = []
-        critics = {critic.name: critic for critic in built_in()} | self._team(root, files)
+        critics = {critic.name: critic for critic in built_in(grammar)} | self._team(root, files, grammar)
         self.critics = sorted(critics.values(), key=lambda critic: critic.path is not None)
         self._critic_of = {rule.id: critic for critic in self.critics for rule in critic.rules}
         self._rules = {rule.id: rule for critic in self.critics for rule in critic.rules}
@@ -52,7 +54,7 @@ class Rulebook:
         self._by_code: dict[tuple[str, str], list[Rule]] = defaultdict(list)
         # A team's rule takes a code over from a built-in one.
         for rule in sorted(self._rules.values(), key=lambda r: not self.is_the_teams(r.id)):
-            for tool, code in (*(("ruff", code) for code in rule.ruff), *(("ty", code) for code in rule.ty)):
+            for tool, code in ((tool, code) for tool, codes in rule.codes.items() for code in codes):
                 self._by_code[tool, code].append(rule)
         self._names = {rule_id: {_spelling(rule_id)} for rule_id in self._rules}
         for (_, code), rules in self._by_code.items():
@@ -69,7 +71,7 @@ class Rulebook:
         other._index()
         return other
 
-    def _team(self, root: Path, files: Files) -> dict[str, CriticFile]:
+    def _team(self, root: Path, files: Files, grammar: Grammar) -> dict[str, CriticFile]:
         found = {}
         path = root / FOLDER
         try:
@@ -79,7 +81,9 @@ class Rulebook:
             return {}
         for path in paths:
             try:
-                found[path.stem.lower()] = read_critic(path.stem.lower(), files.read(path) or b"", path)
+                found[path.stem.lower()] = read_critic(
+                    path.stem.lower(), files.read(path) or b"", path, grammar
+                )
             except (TableError, OSError) as error:
                 self.failures.append(Failure(path, "settings", str(error), "usage"))
         return found
@@ -104,14 +108,19 @@ class Rulebook:
     def configured(self, finding: Finding) -> Finding | None:
         """With the severity that the settings give its rule, or None when they switch it off."""
         setting = self.setting(finding.rule)
-        if setting is None and finding.engine == "model":
+        if setting is None and finding.method == "opinion":
             setting = self.setting(finding.category)
         return (
             finding if setting is None else None if setting == "off" else replace(finding, severity=setting)
         )
 
-    def codes(self, tool: str) -> list[str]:
-        return sorted(code for by, code in self._by_code if by == tool)
+    @property
+    def codes(self) -> dict[str, list[str]]:
+        """All that a rule stands for, by the tool's name."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for tool, code in sorted(self._by_code):
+            found[tool].append(code)
+        return found
 
     def for_diagnostic(self, tool: str, code: str, message: str) -> Rule | None:
         fitting = (r for r in self._by_code.get((tool, code), ()) if not r.when or re.search(r.when, message))

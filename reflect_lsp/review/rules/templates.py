@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from string import Template
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages.python.syntax.fitting import indentation
-from reflect_lsp.languages.python.syntax.imports import with_imports
 from reflect_lsp.review.rules import Rule
+from reflect_lsp.text.lines import indentation
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -21,4 +21,9 @@ def proposal_of(rule: Rule, snapshot: Snapshot, span: Span, captured: Mapping[st
         return None
     line_break = snapshot.newline + indentation(snapshot.slice(snapshot.lines.whole(span)))
     text = Template(rule.fix.strip("\n").replace("\n", line_break)).safe_substitute(captured)
-    return Candidate(with_imports(snapshot, [Edit(span, text)], rule.imports), "", "template", rule.safe)
+    return Candidate(
+        Patch.of(snapshot, snapshot.syntax.with_imports([Edit(span, text)], rule.imports)),
+        "",
+        "template",
+        rule.safe,
+    )

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.fix.reviser import Check, Task
+from reflect_lsp.findings import Finding
+from reflect_lsp.jobs import Check
 from reflect_lsp.languages import run_rules
 from reflect_lsp.languages.python.repair.search import FROM_EXAMPLES, failing_for
 from reflect_lsp.languages.python.runner.behaviour import COMPARE, calls_for, described, differences
 from reflect_lsp.languages.python.runner.crashes import CALL, INPUTS, fault_of, signature_for
-from reflect_lsp.languages.python.runner.critic import Execution
 from reflect_lsp.languages.python.runner.diagnosis import narrowest, symptoms_of
 from reflect_lsp.languages.python.runner.experiments import required
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
@@ -17,37 +16,56 @@ from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, Runne
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.witnesses import witness_of
 from reflect_lsp.languages.python.runner.wording import clipped, explained, sentence
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.units import Unit
 
+_NAMES = ("witness", "tests", "behaviour")
 _NOT_RUN = Check("not-run")
 _MUST_KEEP_BEHAVIOUR = ("style", "performance")
 
 
-class RunChecks:
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
+async def run_checks(old: ModuleRunner, finding: Finding, patch: Patch) -> Mapping[str, Check]:
+    """Raises RunnerError."""
+    own, *others = patch.files
+    checks = dict.fromkeys(_NAMES, _NOT_RUN)
+    results, covering = await _results(old, own, finding.snapshot.unit_at(finding.span.start))
+    root = old.context.sources.root
+    for file in others:
+        if file.before.path and file.before.path.is_relative_to(root):
+            async with ModuleRunner(old.context, file.before.path.relative_to(root).as_posix()) as other:
+                theirs = (await _results(other, file))[1]
+            covering += (r for r in theirs if r.example.kind == "test" and r not in covering)
+    hide = old.context.sources.masker([old.path, *(result.source for result in covering)]).hide
+    async with old.edited(own.after, [file.after for file in others]) as new:
+        comparison = _Comparison(finding, old, new, results, covering)
+        await comparison.load()
+        for name, check in zip(
+            _NAMES, (comparison.witness, comparison.tests, comparison.behaviour), strict=True
+        ):
+            verdict = await check()
+            checks[name] = Check(verdict.status, hide(verdict.detail))
+            if verdict.status == "failed":
+                break
+    return {**checks, "resolved": checks["witness"]} if finding.method == "run" else checks
 
-    async def check(self, task: Task, candidate: Candidate, after: Snapshot) -> Mapping[str, Check]:
-        finding = task.finding
-        checks = dict.fromkeys(("witness", "tests", "behaviour"), _NOT_RUN)
-        try:
-            async with await self._execution.runner_for(finding.snapshot) as old, old.edited(after) as new:
-                touched = {finding.snapshot.unit_at(edit.span.start) for edit in candidate.edits}
-                units = sorted({finding.snapshot.unit_at(finding.span.start), *touched}, key=lambda u: u.span)
-                comparison = _Comparison(finding, old, new, units, await old.results(units))
-                await comparison.load()
-                for name, check in zip(
-                    checks, (comparison.witness, comparison.tests, comparison.behaviour), strict=True
-                ):
-                    checks[name] = await check()
-                    if checks[name].status == "failed":
-                        break
-        except RunnerError as error:
-            checks["witness"] = (
-                Check("failed", f"It could not be run: {error}") if finding.engine == "run" else _NOT_RUN
-            )
-        return {**checks, "resolved": checks["witness"]} if finding.engine == "run" else checks
+
+def unrunnable(finding: Finding, error: RunnerError) -> Mapping[str, Check]:
+    """A fix for what a run found is not offered unless a run bears it out."""
+    checks = dict.fromkeys(_NAMES, _NOT_RUN)
+    failure = Check("failed", f"It could not be run: {error}")
+    return {**checks, "witness": failure, "resolved": failure} if finding.method == "run" else checks
+
+
+async def _results(
+    runner: ModuleRunner, file: FileEdits, *flagged: Unit
+) -> tuple[list[TestResult], list[TestResult]]:
+    """All of a file's results, and those that its edits may change."""
+    units = {*flagged, *(file.before.unit_at(edit.span.start) for edit in file.edits)}
+    results = await runner.results(unit.symbol for unit in units)
+    places = {(runner.path, unit.symbol) for unit in units}
+    # Any example may depend on the statements of a module or a class.
+    everything = any(unit.kind != "function" for unit in units)
+    return results, [result for result in results if everything or result.reach & places]
 
 
 class _Comparison:
@@ -56,16 +74,13 @@ class _Comparison:
         finding: Finding,
         old: ModuleRunner,
         new: ModuleRunner,
-        units: Sequence[Unit],
         results: Sequence[TestResult],
+        covering: Sequence[TestResult],
     ) -> None:
-        self._finding, self._old, self._new, self._units, self._results = finding, old, new, units, results
+        self._finding, self._old, self._new = finding, old, new
+        self._results, self._covering = results, covering
         self._unit = finding.snapshot.unit_at(finding.span.start)
         self._seconds = old.context.launch.settings.run_timeout
-        places = {(old.path, unit.symbol) for unit in units}
-        # Any example may depend on the statements of a module or a class.
-        everything = any(unit.kind != "function" for unit in units)
-        self._covering = [result for result in results if everything or result.reach & places]
 
     async def load(self) -> None:
         if tests := {result.source for result in self._covering if result.example.kind == "test"}:
@@ -73,13 +88,13 @@ class _Comparison:
 
     async def witness(self) -> Check:
         finding = self._finding
-        if finding.engine == "run" and finding.rule == run_rules.IMPORT_CRASH:
+        if finding.method == "run" and finding.rule == run_rules.IMPORT_CRASH:
             module = (await self._new.load()).module
             return self._verdict([("importing it", module)], "The module still cannot be imported")
-        if finding.engine == "run" and finding.rule not in FROM_EXAMPLES:
+        if finding.method == "run" and finding.rule not in FROM_EXAMPLES:
             return await self._crash_is_gone()
         witness = witness_of(finding) if finding.grounding == "reproduced" else None
-        failing = failing_for(self._old, finding, self._results) if finding.engine == "run" else []
+        failing = failing_for(self._old, finding, self._results) if finding.method == "run" else []
         if failing:
             symptoms = symptoms_of(self._old, narrowest(self._old, failing), self._results)
             failing = required(self._old, symptoms, self._unit.symbol)

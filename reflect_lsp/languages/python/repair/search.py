@@ -1,58 +1,44 @@
 """Repair with no model: the small edit that makes the failing examples pass, when one stands out."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.fix.reviser import Declined, Task
+from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import run_rules
 from reflect_lsp.languages.python.repair.search_choice import choose
-from reflect_lsp.languages.python.runner.critic import Execution
 from reflect_lsp.languages.python.runner.diagnosis import diagnose, narrowest, symptoms_of
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.outcomes import RunnerError, RunOptions
+from reflect_lsp.languages.python.runner.outcomes import RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
-from reflect_lsp.languages.python.runner.sources import digest
 from reflect_lsp.languages.python.runner.suspects import Symptoms
 from reflect_lsp.languages.python.runner.witnesses import witness_of
+from reflect_lsp.store.cache import digest
+from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.snapshot import Snapshot
 
 FROM_EXAMPLES = (run_rules.FAILING_TEST, run_rules.FAILING_DOCTEST)
 
 
-class SearchReviser:
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
+def is_searchable(finding: Finding) -> bool:
+    has_witness = finding.grounding == "reproduced" and witness_of(finding) is not None
+    return has_witness or (finding.method == "run" and finding.rule in FROM_EXAMPLES)
 
-    async def revise(self, task: Task) -> AsyncIterator[Candidate | Declined]:
-        finding = task.finding
-        has_witness = finding.grounding == "reproduced" and witness_of(finding) is not None
-        if not has_witness and (finding.engine != "run" or finding.rule not in FROM_EXAMPLES):
-            return
-        try:
-            # The worker ends before the first candidate is handed on, whether or not another is asked for.
-            async with await self._execution.runner_for(finding.snapshot) as runner:
-                answers = await self._answers(runner, task)
-        except RunnerError as error:
-            answers = [Declined(str(error))]
-        for answer in answers:
-            yield answer
 
-    async def _answers(self, runner: ModuleRunner, task: Task) -> Sequence[Candidate | Declined]:
-        finding = task.finding
-        if runner.context.tests.is_test_code(runner.path):
-            return [Declined("a test is not edited to make it pass")]
-        results = await runner.results([finding.snapshot.unit_at(finding.span.start)])
-        symptoms = await _symptoms(runner, finding, results)
-        if symptoms is None:
-            return []
-        within = (
-            [] if finding.engine == "run" else [finding.span, *(related.span for related in finding.related)]
-        )
-        diagnosis = await diagnose(runner, await self._execution.base(runner.snapshot), symptoms, within)
-        assert diagnosis is not None
-        chosen = await choose(runner, symptoms, diagnosis)
-        if isinstance(chosen, Declined):
-            return [chosen]
-        return [Candidate(edit.edits, edit.title, "search") for edit in chosen]
+async def repairs(
+    runner: ModuleRunner, base: Snapshot | None, finding: Finding
+) -> Sequence[Candidate | Declined]:
+    if runner.context.tests.is_test_code(runner.path):
+        return [Declined("a test is not edited to make it pass")]
+    symptoms = await _symptoms(runner, finding, await runner.results([finding.symbol]))
+    if symptoms is None:
+        return []
+    within = [] if finding.method == "run" else [finding.span, *(related.span for related in finding.related)]
+    diagnosis = await diagnose(runner, base, symptoms, within)
+    assert diagnosis is not None
+    chosen = await choose(runner, symptoms, diagnosis)
+    if isinstance(chosen, Declined):
+        return [chosen]
+    return [Candidate(Patch.of(finding.snapshot, edit.edits), edit.title, "search") for edit in chosen]
 
 
 def failing_for(runner: ModuleRunner, finding: Finding, results: Sequence[TestResult]) -> list[TestResult]:

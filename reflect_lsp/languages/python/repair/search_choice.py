@@ -9,8 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reflect_lsp.fix.reviser import Declined
-from reflect_lsp.languages.python.repair.small_edits import SmallEdit
+from reflect_lsp.jobs import Declined
 from reflect_lsp.languages.python.runner.behaviour import COMPARE, calls_for, conduct, differences
 from reflect_lsp.languages.python.runner.crashes import fault_of, signature_for
 from reflect_lsp.languages.python.runner.diagnosis import SHARPNESS, Diagnosis
@@ -19,6 +18,7 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
 from reflect_lsp.languages.python.runner.shapes import Signature
 from reflect_lsp.languages.python.runner.suspects import Symptoms
+from reflect_lsp.languages.python.syntax.small_edits import SmallEdit
 
 _MOST_RIVALS = 16
 _OFFERED = 3

@@ -1,17 +1,13 @@
 """Crash search: a function that fails on generated inputs, or breaks its declared return type."""
 
 import ast
-import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydantic import TypeAdapter, ValidationError
-
 from reflect_lsp.findings import Evidence, Finding
 from reflect_lsp.languages import run_rules
-from reflect_lsp.languages.python.repair.small_edits.scope import Scope, is_binding
 from reflect_lsp.languages.python.runner.failures import CRITIC
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
@@ -20,6 +16,7 @@ from reflect_lsp.languages.python.runner.shapes import Signature, signature_of
 from reflect_lsp.languages.python.runner.sources import Needs
 from reflect_lsp.languages.python.runner.wording import clipped, sentence
 from reflect_lsp.languages.python.syntax import grammar
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import (
     ancestors,
     definition_of,
@@ -29,6 +26,8 @@ from reflect_lsp.languages.python.syntax.nodes import (
     text_of,
 )
 from reflect_lsp.languages.python.syntax.outline import statement_of
+from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, is_binding
+from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
@@ -56,7 +55,7 @@ class _Fault:
     call: str
 
 
-_STORED = TypeAdapter(tuple[Needs, list[_Fault]])
+_CODEC: Codec[list[_Fault]] = typed(list[_Fault])
 
 
 def signature_for(runner: ModuleRunner, unit: Unit, results: Sequence[TestResult]) -> Signature | None:
@@ -113,15 +112,17 @@ async def search_crashes(
     key = context.key(
         "crashes", runner.path, unit.identity, repr(signature.parameters), is_proven, wants_leads
     )
-    faults = None
-    with contextlib.suppress(ValidationError):
-        needs, stored = _STORED.validate_python(context.cache.get(key))
-        faults = None if context.sources.changed(needs) else stored
-    if faults is None and may_run and (await runner.load()).module.status == "passed":
-        search = _Search(runner, unit, signature, is_proven)
-        faults = await search.faults(wants_leads)
-        if not context.sources.were_saved_meanwhile(search.needs):
-            context.cache.set(key, _STORED.dump_python((search.needs, faults), mode="json"))
+
+    async def search(recording: Recording) -> list[_Fault]:
+        if (await runner.load()).module.status != "passed":
+            recording.lasts = False
+            return []
+        searching = _Search(runner, unit, signature, is_proven)
+        found = await searching.faults(wants_leads)
+        context.sources.record(recording, searching.needs)
+        return found
+
+    faults = await context.memo.get(key, _CODEC, search if may_run else None, context.sources)
     return [_finding(runner.snapshot, unit, fault) for fault in faults or ()]
 
 
@@ -233,7 +234,7 @@ class _Search:
         lines = lines or [line for _, ran in outcome.spectra for line in ran]
         starts = [snapshot.stripped(snapshot.lines.span(line - 1)).start for line in lines]
         statements = [
-            statement_at(snapshot.root, at) for at in starts if unit.span.start <= at < unit.span.end
+            statement_at(root_of(snapshot), at) for at in starts if unit.span.start <= at < unit.span.end
         ]
         top = statement_of(snapshot, unit)
         assert top is not None
@@ -271,4 +272,5 @@ def _finding(snapshot: Snapshot, unit: Unit, fault: _Fault) -> Finding:
         evidence=(Evidence("generated input", fault.evidence),),
         witness=fault.call,
         lead=not fault.is_major,
+        method="run",
     )

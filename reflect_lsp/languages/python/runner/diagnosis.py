@@ -1,11 +1,8 @@
 """From failing examples to the statements at fault. Failures with one cause get one diagnosis."""
 
-import contextlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-
-from pydantic import TypeAdapter, ValidationError
 
 from reflect_lsp.languages.python.runner.experiments import (
     DISTANCE,
@@ -18,7 +15,6 @@ from reflect_lsp.languages.python.runner.experiments import (
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
-from reflect_lsp.languages.python.runner.sources import digest
 from reflect_lsp.languages.python.runner.suspects import (
     CHANGED,
     Suspect,
@@ -26,6 +22,8 @@ from reflect_lsp.languages.python.runner.suspects import (
     Symptoms,
     quick_limit,
 )
+from reflect_lsp.store.cache import digest
+from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -55,7 +53,7 @@ class Diagnosis:
         return [effect for effect in self.search.effects if effect.cures]
 
 
-_STORED = TypeAdapter(Diagnosis)
+_CODEC: Codec[Diagnosis] = typed(Diagnosis)
 
 
 def narrowest(runner: ModuleRunner, failing: Iterable[TestResult]) -> TestResult:
@@ -94,16 +92,21 @@ async def diagnose(
     spans = [(span.start, span.end) for span in within]
     versions = digest(runner.snapshot.data), base and digest(base.data)
     key = context.key("diagnosis", runner.path, versions, symptoms.seed.fingerprint, fingerprints, spans)
-    with contextlib.suppress(ValidationError):
-        return _STORED.validate_python(context.cache.get(key))
-    if not context.may_run:
-        return None
-    if own or (base and base.data != runner.snapshot.data):
-        await runner.load(result.source for result in involved if result.example.kind == "test")
-    diagnosis = await _examine(runner, base, symptoms, within)
-    if not context.sources.were_saved_meanwhile(runner.loading.files if runner.loading else ()):
-        context.cache.set(key, _STORED.dump_python(diagnosis, mode="json"))
-    return diagnosis
+
+    async def examine(recording: Recording) -> Diagnosis:
+        if own or (base and base.data != runner.snapshot.data):
+            await runner.load(result.source for result in involved if result.example.kind == "test")
+        diagnosis = await _examine(runner, base, symptoms, within)
+        # An edit can quote a credential, and would be another edit with that masked.
+        written = " ".join(
+            f"{e.edit.title} {[edit.text for edit in e.edit.edits]}" for e in diagnosis.search.effects
+        )
+        masker = context.sources.revision.masker(filter(None, [runner.snapshot, base]))
+        loaded = runner.loading.files if runner.loading else ()
+        recording.lasts = masker.hide(written) == written and not context.sources.were_saved_meanwhile(loaded)
+        return diagnosis
+
+    return await context.memo.get(key, _CODEC, examine if context.may_run else None)
 
 
 async def _examine(

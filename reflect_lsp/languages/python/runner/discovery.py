@@ -11,10 +11,11 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from reflect_lsp.languages.python.repair.small_edits.scope import docstring_of
 from reflect_lsp.languages.python.runner.outcomes import Example
-from reflect_lsp.languages.python.runner.sources import Sources, digest
+from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.syntax.nodes import text_of
+from reflect_lsp.languages.python.syntax.small_edits.scope import docstring_of
+from reflect_lsp.store.cache import digest
 from reflect_lsp.text.snapshot import Snapshot
 
 _CONFIGS = (
@@ -88,22 +89,37 @@ class TestFiles:
             self._related[path] = self._importers(path)
         return self._related[path]
 
+    def nearest_users(self, path: str) -> set[str]:
+        """The files that may import a module directly, or that name a data file or else its folder."""
+        file = PurePosixPath(path)
+        if file.suffix == ".py":
+            return self._direct_users(file)
+        if file.name in _CONFIGS:
+            return set()
+        for name in filter(None, (file.name, file.stem, file.parent.name)):
+            quoted = re.compile(rb"[\"'/]%b[\"'/]" % re.escape(name.encode(errors="replace")))
+            if users := {other for other in self.files if quoted.search(self._sources.raw(other) or b"")}:
+                return users
+        return set()
+
     def _importers(self, path: str) -> list[str]:
         tests = self._tests
         found, pending = {path}, [path] if tests else []
         while pending:
-            file = PurePosixPath(pending.pop())
-            if file.name in ("conftest.py", "__init__.py"):
-                inside = (other for other in self.files if PurePosixPath(other).is_relative_to(file.parent))
-                users = {*inside, *self._mentions.get(file.parent.name.encode(errors="replace"), ())}
-            elif file.name == "__main__.py":
-                users = self._mentions.get(file.parent.name.encode(errors="replace"), set())
-            else:
-                users = self._mentions.get(file.stem.encode(errors="replace"), set())
-            users = users | self._unnamed_users(file)
+            users = self._direct_users(PurePosixPath(pending.pop()))
             pending += users - found
             found |= users
         return [file for file in tests if file in found]
+
+    def _direct_users(self, file: PurePosixPath) -> set[str]:
+        if file.name in ("conftest.py", "__init__.py"):
+            inside = (other for other in self.files if PurePosixPath(other).is_relative_to(file.parent))
+            users = {*inside, *self._mentions.get(file.parent.name.encode(errors="replace"), ())}
+        elif file.name == "__main__.py":
+            users = self._mentions.get(file.parent.name.encode(errors="replace"), set())
+        else:
+            users = self._mentions.get(file.stem.encode(errors="replace"), set())
+        return users | self._unnamed_users(file)
 
     def _unnamed_users(self, file: PurePosixPath) -> set[str]:
         """Those that load modules near them by a computed name, or know its package by another name."""
@@ -137,7 +153,7 @@ class TestFiles:
     @cached_property
     def files(self) -> list[str]:
         """Every Python file of the project."""
-        root, found = self._sources.root, []
+        root, found = self._sources.folder, []
         for parent, folders, names in os.walk(root):
             if parent != str(root) and ("pyvenv.cfg" in names or "conda-meta" in folders):
                 folders.clear()

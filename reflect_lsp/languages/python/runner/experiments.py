@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reflect_lsp.languages.python.repair.small_edits import Scope, SmallEdit, small_edits
-from reflect_lsp.languages.python.repair.small_edits.history import undoing_edits
-from reflect_lsp.languages.python.repair.small_edits.oddness import oddness
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.suspects import Suspect, Symptoms, quick_limit, quickest
+from reflect_lsp.languages.python.syntax.small_edits import Scope, SmallEdit, small_edits
+from reflect_lsp.languages.python.syntax.small_edits.history import undoing_edits
+from reflect_lsp.languages.python.syntax.small_edits.oddness import oddness
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 

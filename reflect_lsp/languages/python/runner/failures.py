@@ -3,26 +3,36 @@
 import math
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
 from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import run_rules
-from reflect_lsp.languages.python.repair.small_edits.scope import docstring_of
-from reflect_lsp.languages.python.runner.diagnosis import Diagnosis, diagnose, narrowest, symptoms_of
+from reflect_lsp.languages.python.runner.causes import Cause, changed_cause, nearest_user
+from reflect_lsp.languages.python.runner.dating import Dated, Dating, Failing
+from reflect_lsp.languages.python.runner.diagnosis import (
+    Diagnosis,
+    Location,
+    diagnose,
+    narrowest,
+    symptoms_of,
+)
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
+from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.sources import Place
 from reflect_lsp.languages.python.runner.suspects import CHANGED
 from reflect_lsp.languages.python.runner.wording import assertion_of, explained, sentence
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import definition_of, header, span_of
 from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
-from reflect_lsp.review.critic import Target
+from reflect_lsp.languages.python.syntax.small_edits.scope import docstring_of
+from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 CRITIC = "run"
-BaseOf = Callable[[Snapshot], Awaitable[Snapshot | None]]
 
 _NAMED = 3
 _MOST_FILES = 4
@@ -51,31 +61,92 @@ class Subject:
 
 
 class Failures:
-    def __init__(self, subjects: Sequence[Subject], base_of: BaseOf, known: Sequence[Finding]) -> None:
+    def __init__(self, subjects: Sequence[Subject], change: Change, dating: Dating, job: Job) -> None:
         self._subjects = subjects
-        self._known = [finding for finding in known if finding.at_least("major")]
-        self._base_of = base_of
+        self._change = change
+        self._dating = dating
+        self._job = job
+        self._known = [finding for finding in job.known if finding.at_least("major")]
         self._results = list({(r.source, r.example): r for s in subjects for r in s.results}.values())
+        self._dates: dict[tuple[str, Example], Dated] = {}
 
     async def reports(self) -> AsyncIterator[Report]:
-        failing = [r for r in self._results if r.outcome.failing]
-        left = [r for r in failing if any(subject.is_reached_by(r) for subject in self._subjects)]
+        left = [r for r in self._results if r.outcome.failing and (self._job.only_new or self._reaching(r))]
+        dates = await self._dating.date([Failing(r.source, r.example, r.outcome) for r in left])
+        self._dates = {(r.source, r.example): dated for r, dated in zip(left, dates, strict=True)}
+        if self._job.only_new and (old := [r for r in left if self._dated(r).since == "before"]):
+            yield Report(notes=(failed_before([result.label for result in old]),))
+            left, self._results = ([r for r in some if r not in old] for some in (left, self._results))
         while left:
             seed = narrowest(self._subjects[0].runner, left)
-            report, explains = await self._report(seed, left)
+            dated = self._dated(seed)
+            report, explains = await self._report(
+                seed, [r for r in left if self._dated(r).since == dated.since]
+            )
             left = [result for result in left if result is not seed and result not in explains]
-            yield report
+            yield self._with_date(report, seed, dated)
+
+    def _dated(self, result: TestResult) -> Dated:
+        return self._dates[result.source, result.example]
+
+    def _reaching(self, result: TestResult) -> list[Subject]:
+        return [subject for subject in self._subjects if subject.is_reached_by(result)]
+
+    def _is_the_changes(self, seed: TestResult) -> bool:
+        """True for a failure that is a finding wherever it is blamed. A selection still bounds a review."""
+        if any(subject.target.selection for subject in self._subjects):
+            return False
+        return self._dated(seed).since == "change" or (
+            self._job.only_new and self._dated(seed).then is not None
+        )
+
+    def _with_date(self, report: Report, seed: TestResult, dated: Dated) -> Report:
+        if self._job.only_new and dated.then is None:
+            for finding in report.findings:
+                if (
+                    finding.snapshot.unit_at(finding.span.start)
+                    not in self._change.of(finding.snapshot).units
+                ):
+                    message = (
+                        f"{seed.label} fails, and could not be run at the base to tell whether it did before"
+                    )
+                    return Report(failures=(Failure(finding.path, CRITIC, message),))
+        return replace(report, findings=tuple(with_date(finding, dated) for finding in report.findings))
+
+    def _at_cause(
+        self, seed: TestResult, left: Sequence[TestResult], cause: Cause
+    ) -> tuple[Report, list[TestResult]]:
+        others = [r for r in left if r is not seed and self._cause(r) == cause]
+        diagnosis = Diagnosis((Location(cause.span, 1, (cause.reason,)),))
+        finding = _finding(self._subjects[0].runner, seed, others, diagnosis)
+        return Report((replace(finding, snapshot=cause.snapshot),)), others
+
+    def _cause(self, result: TestResult) -> Cause | None:
+        context = self._subjects[0].runner.context
+        return changed_cause(self._change, context, result.source, result.reach, self._dated(result).reach)
 
     async def _report(self, seed: TestResult, left: Sequence[TestResult]) -> tuple[Report, list[TestResult]]:
         """What there is to say about one failure, and the others that it accounts for."""
-        involved = [subject for subject in self._subjects if subject.is_reached_by(seed)]
+        report, others = await self._localized(seed, left)
+        if report.findings or not self._is_the_changes(seed) or not (report.notes or report.failures):
+            return report, others
+        context = self._subjects[0].runner.context
+        cause = self._cause(seed) or nearest_user(context, seed.outcome.frames, seed.reach)
+        if cause is None:
+            return _unplaced(self._subjects[0].runner, seed), others
+        return self._at_cause(seed, left, cause)
+
+    async def _localized(
+        self, seed: TestResult, left: Sequence[TestResult]
+    ) -> tuple[Report, list[TestResult]]:
+        involved = self._reaching(seed) or [s for s in self._subjects if seed in s.results]
         is_test = involved[0].runner.context.tests.is_test_code
         for subject in involved:
             if refusal := self._refusal(seed, subject):
                 alike = seed.outcome.error, seed.outcome.message
                 return refusal, [r for r in left if (r.outcome.error, r.outcome.message) == alike]
         best: tuple[Subject, Diagnosis] | None = None
-        for subject in await self._likeliest(seed, involved):
+        for subject in self._likeliest(seed, involved):
             diagnosis = await self._diagnosis(subject, seed)
             if diagnosis is None:
                 return Report(), []
@@ -84,14 +155,22 @@ class Failures:
             if any(not cure.edit.cost for cure in diagnosis.cures):
                 break
         if best is None:
-            return self._at_the_example(seed, involved), []
+            cause = self._cause(seed) if self._is_the_changes(seed) else None
+            return self._at_cause(seed, left, cause) if cause else (self._at_the_example(seed, involved), [])
         subject, diagnosis = best[0], _corroborated(best[1], best[0].runner.snapshot, self._known)
         top = diagnosis.locations[0]
         place = (subject.runner.path, subject.runner.snapshot.unit_at(top.span.start).symbol)
-        is_sure = bool(diagnosis.cures) or CHANGED in top.reasons
-        if not is_sure and (elsewhere := await self._changed_elsewhere(subject.runner, seed)):
-            others = [result for result in left if elsewhere in result.reach]
-            return _outside(seed, f"`{elsewhere[1]}` in {elsewhere[0]}"), others
+        cause = None if CHANGED in top.reasons else self._cause(seed)
+        # An edit that happens to make up for a deletion does not show where the fault is.
+        if cause and self._is_the_changes(seed) and not (diagnosis.cures and cause.was_run):
+            return self._at_cause(seed, left, cause)
+        if cause and cause.was_run and not diagnosis.cures:
+            symbol, name = (
+                cause.snapshot.unit_at(cause.span.start).symbol,
+                _name_of(subject.runner, cause.snapshot),
+            )
+            if all(name != other.runner.path for other in self._subjects):
+                return _outside(seed, f"`{symbol}` in {name}"), [r for r in left if (name, symbol) in r.reach]
         shared = {place} if place in seed.reach else {p for p in seed.reach if not is_test(p[0])}
         others = [
             r for r in left if r is not seed and (r.reach & shared or self._uses_constant(r, place, top.span))
@@ -102,7 +181,7 @@ class Failures:
             return _outside(seed, f"line {line} of {subject.runner.path}"), others
         return Report((_finding(subject.runner, seed, others, diagnosis),)), others
 
-    async def _likeliest(self, seed: TestResult, involved: Sequence[Subject]) -> list[Subject]:
+    def _likeliest(self, seed: TestResult, involved: Sequence[Subject]) -> list[Subject]:
         """The few files that are searched: those just changed, then those whose code fewest passing tests run."""
         passes = Counter(
             p for r in self._results if r.outcome.status == "passed" for p in r.reach & seed.reach
@@ -115,7 +194,7 @@ class Failures:
                 seed.example.kind != "test" and seed.source != runner.path
             ):
                 continue
-            base = await self._base_of(runner.snapshot)
+            base = self._change.before(runner.snapshot.path)
             is_settled = base is None or base.data == runner.snapshot.data
             own = [passes[place] for place in seed.reach if place[0] == runner.path]
             has_constant = any(assigned_name(s) in names for s in module_statements(runner.snapshot))
@@ -128,7 +207,7 @@ class Failures:
         runner = subject.runner
         try:
             return await diagnose(
-                runner, await self._base_of(runner.snapshot), symptoms_of(runner, seed, self._results)
+                runner, self._change.before(runner.snapshot.path), symptoms_of(runner, seed, self._results)
             )
         finally:
             if len(self._subjects) > 1:
@@ -148,23 +227,6 @@ class Failures:
         )
         return name in sources.names_in(result.reach) or (name.isidentifier() and name in result.example.text)
 
-    async def _changed_elsewhere(self, runner: ModuleRunner, seed: TestResult) -> Place | None:
-        """A function outside the review that the failure ran, and that was just changed."""
-        sources = runner.context.sources
-        for path in sorted({path for path, _ in seed.reach} - sources.overlays.keys()):
-            snapshot = sources.snapshot(path)
-            base = (
-                await self._base_of(snapshot)
-                if snapshot and not runner.context.tests.is_test_code(path)
-                else None
-            )
-            if snapshot and base and base.data != snapshot.data:
-                same = {unit.identity for unit in base.units}
-                for unit in snapshot.units:
-                    if (path, unit.symbol) in seed.reach and unit.identity not in same:
-                        return path, unit.symbol
-        return None
-
     def _at_the_example(self, seed: TestResult, involved: Sequence[Subject]) -> Report:
         """For a failure that ran none of the product under review, the example's own text is the place."""
         own = [subject for subject in involved if subject.runner.path == seed.source]
@@ -183,7 +245,9 @@ class Failures:
             span = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
         else:
             span = _example_line(
-                snapshot, span_of(docstring_of(snapshot, unit or snapshot.units[0]) or snapshot.root), seed
+                snapshot,
+                span_of(docstring_of(snapshot, unit or snapshot.units[0]) or root_of(snapshot)),
+                seed,
             )
             span = span if seed.example.kind == "doctest" or not unit else _first_line(snapshot, unit.span)
         return Report((_finding(runner, seed, [], Diagnosis(), span),))
@@ -205,6 +269,23 @@ class Failures:
             if top and unit.symbol in subject.symbols:
                 return Report((_finding(runner, seed, [], Diagnosis(), header(definition_of(top))),))
         return None
+
+
+def failed_before(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - _NAMED} more" if len(labels) > _NAMED else ""
+    return f"Failing alike before this change: {', '.join(labels[:_NAMED])}{more}"
+
+
+def with_date(finding: Finding, dated: Dated) -> Finding:
+    said = {"change": "it passes at the base", "before": "it fails alike at the base"}.get(dated.since or "")
+    evidence = (
+        (*finding.evidence[:1], Evidence("before", said), *finding.evidence[1:]) if said else finding.evidence
+    )
+    return replace(finding, since=dated.since, evidence=evidence)
+
+
+def _name_of(runner: ModuleRunner, snapshot: Snapshot) -> str:
+    return snapshot.path.relative_to(runner.context.sources.root).as_posix() if snapshot.path else runner.path
 
 
 def _corroborated(diagnosis: Diagnosis, snapshot: Snapshot, known: Sequence[Finding]) -> Diagnosis:
@@ -290,4 +371,5 @@ def _finding(
         related=tuple(
             Related(other.span, f"Or here: {'; '.join(other.reasons)}") for other in locations[1:4]
         ),
+        method="run",
     )

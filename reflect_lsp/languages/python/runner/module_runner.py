@@ -2,24 +2,30 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
-from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, Loading, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.records import TestCache, TestResult
-from reflect_lsp.languages.python.runner.session import Launch, Session
-from reflect_lsp.languages.python.runner.sources import Needs, Sources
+from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.discovery import doctests
+from reflect_lsp.languages.python.runner.masking import masked, masked_loading
+from reflect_lsp.languages.python.runner.outcomes import (
+    BodySwap,
+    Example,
+    Loading,
+    Outcome,
+    RunnerError,
+    RunOptions,
+)
+from reflect_lsp.languages.python.runner.records import TestResult
+from reflect_lsp.languages.python.runner.session import Session
+from reflect_lsp.languages.python.runner.sources import Needs
 from reflect_lsp.languages.python.syntax import grammar
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, span_of
 from reflect_lsp.languages.python.syntax.outline import statement_of
-from reflect_lsp.store.cache import Cache, cache_key
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
-from reflect_lsp.text.units import Unit
 
-_FORMAT = 2
 _SAVE_EVERY = 200
 """Examples. A first run that is cancelled keeps what it has learned."""
 _RERUNS = 2
@@ -34,49 +40,22 @@ _WORLD = re.compile(
 )
 _WORLDLY = "its value may depend on the clock or on this machine"
 _MOST_HANGS = 20
-_QUICK = 10
-"""A test that used to pass in a tenth of the time limit gets no patience."""
-
-
-@dataclass(frozen=True)
-class RunContext:
-    """What the labs of one review share."""
-
-    launch: Launch
-    cache: Cache
-    sources: Sources
-    tests: TestFiles
-    may_run: bool
-    sessions: set[Session]
-    """Every session that is open, so that their owner can end them."""
-    records: dict[tuple[str, str], TestCache] = field(default_factory=dict)
-    ran: dict[tuple[str, Example], TestResult] = field(default_factory=dict)
-    """Holds what the cache must not, so that nothing runs twice in one review."""
-    uncollected: dict[str, Outcome] = field(default_factory=dict)
-
-    def key(self, kind: str, *parts: object) -> str:
-        settings = self.launch.settings
-        limits = (settings.sandbox, settings.run_timeout, settings.run_memory)
-        return cache_key(kind, _FORMAT, str(self.launch.root), self.launch.interpreter.stamp, limits, *parts)
-
-    def records_of(self, kind: str, source: str) -> TestCache:
-        if (kind, source) not in self.records:
-            key = self.key("examples", kind, source, self.tests.stamp)
-            quick = self.launch.settings.run_timeout / _QUICK
-            self.records[kind, source] = TestCache(self.cache, key, self.sources, source, quick)
-        return self.records[kind, source]
 
 
 class ModuleRunner:
     def __init__(self, context: RunContext, path: str) -> None:
         self.context = context
         self.path = path
-        self.snapshot = context.sources.overlays[path]
+        snapshot = context.sources.snapshot(path)
+        if snapshot is None:
+            raise RunnerError(f"{path} cannot be read")
+        self.snapshot = snapshot
         self.loading: Loading | None = None
         """From the latest session, if one was needed."""
         self.unrun = 0
         """Examples that were left after too many others ran out of time."""
         self._session: Session | None = None
+        self._unmasked: Loading | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -87,16 +66,11 @@ class ModuleRunner:
     async def close(self) -> None:
         session, self._session = self._session, None
         if session:
-            self.context.sessions.discard(session)
             await session.close()
 
-    def edited(self, snapshot: Snapshot) -> "ModuleRunner":
-        """The lab of another version of the file."""
-        old = self.context
-        sources = Sources(old.launch.root, {**old.sources.overlays, self.path: snapshot})
-        return ModuleRunner(
-            RunContext(old.launch, old.cache, sources, old.tests, old.may_run, old.sessions), self.path
-        )
+    def edited(self, snapshot: Snapshot, beside: Iterable[Snapshot] = ()) -> "ModuleRunner":
+        """The runner of another version of the file, and perhaps of others."""
+        return ModuleRunner(self.context.edited({self.path: snapshot}, beside), self.path)
 
     @cached_property
     def doctests(self) -> list[Example]:
@@ -106,9 +80,9 @@ class ModuleRunner:
     def test_files(self) -> list[str]:
         return self.context.tests.related(self.path)
 
-    async def results(self, units: Iterable[Unit]) -> list[TestResult]:
+    async def results(self, symbols: Iterable[str]) -> list[TestResult]:
         """Every result that holds for this version, after running the examples that may reach some units."""
-        symbols = {unit.symbol for unit in units}
+        symbols = set(symbols)
         if self.context.may_run and symbols:
             usable = [file for file in self.test_files if file not in self.context.uncollected]
             files = [file for file in usable if self._due("test", file, symbols) != []]
@@ -139,16 +113,24 @@ class ModuleRunner:
             self._session = Session(
                 self.context.launch, self.path, self.context.sources.unsaved(), list(wanted)
             )
-            self.context.sessions.add(self._session)
-        self.loading = await self._session.load()
+        loading = await self._session.load()
+        if loading is not self._unmasked:
+            self._unmasked, self.loading = loading, masked_loading(loading, self.context.sources)
+        assert self.loading is not None
         return self.loading
 
     async def run(
         self, examples: Sequence[Example], options: RunOptions, patch: BodySwap | None = None
     ) -> list[Outcome]:
-        await self.load(example.name.partition("::")[0] for example in examples if example.kind == "test")
+        loading = await self.load(
+            example.name.partition("::")[0] for example in examples if example.kind == "test"
+        )
         assert self._session is not None
-        return await self._session.run(examples, options, patch)
+        outcomes = await self._session.run(examples, options, patch)
+        return [
+            masked(outcome, self.context.sources, [self.path, source_of(example, self.path)], loading.files)
+            for example, outcome in zip(examples, outcomes, strict=False)
+        ]
 
     async def trial(
         self, edits: Sequence[Edit], examples: Sequence[Example], options: RunOptions
@@ -166,7 +148,7 @@ class ModuleRunner:
         if statement is None or definition_of(statement).type != grammar.FUNCTION:
             return None
         body = definition_of(statement).child_by_field_name("body")
-        top = next(node for node in code_children(snapshot.root) if node.end_byte >= statement.end_byte)
+        top = next(node for node in code_children(root_of(snapshot)) if node.end_byte >= statement.end_byte)
         end, own_end = (
             snapshot.lines.start(snapshot.lines.covered(span_of(n))[-1] + 1) for n in (top, statement)
         )
@@ -293,3 +275,7 @@ class ModuleRunner:
                 return outcome.model_copy(update={"status": "flaky"})
             outcome = again
         return outcome
+
+
+def source_of(example: Example, module: str) -> str:
+    return example.name.partition("::")[0] if example.kind == "test" else module

@@ -1,6 +1,7 @@
 """What could not be run, and why. None of it is a bug, and none of it looks like a clean review."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from reflect_lsp.findings import Evidence, Failure, Finding, Report
 from reflect_lsp.languages import run_rules
@@ -9,13 +10,15 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Outcome
 from reflect_lsp.languages.python.runner.session import PATIENCE
 from reflect_lsp.languages.python.runner.wording import sentence
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.languages.python.syntax.outline import module_statements
 
 _OUTSIDE_STATE = ("argv", "environ", "getenv", "stdin", "open(", "read_text(", "read_bytes(")
 
 
-def obstacles(subject: Subject) -> Report:
+def obstacles(subject: Subject, explained: Collection[str] = ()) -> Report:
+    """`explained` are the files whose failure to load is a finding already."""
     runner = subject.runner
     seconds, is_test = runner.context.launch.settings.run_timeout, runner.context.tests.is_test_code
     reasons: dict[str, list[str]] = defaultdict(list)
@@ -37,8 +40,8 @@ def obstacles(subject: Subject) -> Report:
             )
         elif outcome.status == "broken":
             notes.append(f"{runner.path}: {result.label} is not checked to its end: {outcome.message}")
-    crash = _import_crash(runner)
-    module = runner.loading.module if runner.loading else None
+    module = runner.loading.module if runner.loading and runner.path not in explained else None
+    crash = _import_crash(runner) if module else None
     if module and module.status != "passed" and not crash and not is_test(runner.path):
         if module.deliberate and module.error != "SystemExit" and not runner.doctests:
             # It refuses to load here, as a module for another system does.
@@ -48,7 +51,7 @@ def obstacles(subject: Subject) -> Report:
     for path, outcome in runner.context.uncollected.items():
         if path in runner.test_files and outcome.status == "skipped":
             notes.append(f"{path} skips itself, so its tests did not run: {outcome.message}")
-        elif path in runner.test_files and not crash:
+        elif path in runner.test_files and not crash and path not in explained:
             reasons[_reason(outcome, seconds)].append(path)
     messages = [f"{_listed(names)} could not be run: {reason}" for reason, names in reasons.items()]
     if runner.unrun:
@@ -77,7 +80,7 @@ def _import_crash(runner: ModuleRunner) -> Finding | None:
         return None
     path, line = outcome.frames[-1]
     snapshot = runner.snapshot
-    statement = statement_at(snapshot.root, snapshot.stripped(snapshot.lines.span(line - 1)).start)
+    statement = statement_at(root_of(snapshot), snapshot.stripped(snapshot.lines.span(line - 1)).start)
     if path != runner.path or statement is None or statement.type.startswith("import"):
         return None
     is_own = outcome.error.endswith("Error") and outcome.error != "SyntaxError" and not outcome.in_library
@@ -103,4 +106,5 @@ def _import_crash(runner: ModuleRunner) -> Finding | None:
         "reproduced",
         sentence(shown, seconds, headline=True),
         evidence=(Evidence("import", sentence(shown, seconds)),),
+        method="run",
     )

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.sources import Needs, Place, Sources, digest
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.languages.python.runner.sources import Needs, Place, Sources
+from reflect_lsp.store.cache import digest
+from reflect_lsp.store.memo import Codec, Memo
 
 _VERSIONS = 3
 """Results are kept for this many versions of the code, so that undoing a change runs nothing."""
@@ -50,6 +51,9 @@ class _Entry(BaseModel):
     records: dict[str, list[_Record]] = {}
 
 
+_CODEC = Codec[_Entry](lambda entry: entry.model_dump(exclude_defaults=True), _Entry.model_validate)
+
+
 def _name(example: Example) -> str:
     return f"{example.name}#{digest(example.text)}" if example.text else example.name
 
@@ -57,16 +61,13 @@ def _name(example: Example) -> str:
 class TestCache:
     """Those of one file's tests, or of its doctests. The latest version comes first."""
 
-    def __init__(self, cache: Cache, key: str, sources: Sources, source: str, quick: float) -> None:
+    def __init__(self, memo: Memo, key: str, sources: Sources, source: str, quick: float) -> None:
         self._quick = quick
-        self._cache, self._key, self._sources, self._source = cache, key, sources, source
+        self._memo, self._key, self._sources, self._source = memo, key, sources, source
         self._context_changes: dict[str, set[Place]] = {}
         self._ran_before: dict[Place, set[str]] = {}
         """The functions that examples have run, with the files that the first of them read."""
-        try:
-            self._entry = _Entry.model_validate(cache.get(key) or {})
-        except ValidationError:
-            self._entry = _Entry()
+        self._entry = memo.recall(key, _CODEC) or _Entry()
 
     @property
     def tests(self) -> list[Example] | None:
@@ -142,7 +143,7 @@ class TestCache:
         entry.records = {name: records for name, records in entry.records.items() if name in names}
         used = {record.context for records in entry.records.values() for record in records}
         entry.contexts = {name: needs for name, needs in entry.contexts.items() if name in used}
-        self._cache.set(self._key, entry.model_dump(exclude_defaults=True))
+        self._memo.keep(self._key, _CODEC, entry)
 
     def _relied_on(self, reach: set[Place], files: set[str]) -> set[Place]:
         """Functions that an example depends on without running them.

@@ -1,8 +1,6 @@
 """The project's files as one run sees them, and the digests that say when a result is out of date."""
 
 import builtins
-import contextlib
-import hashlib
 import os
 import re
 import time
@@ -10,67 +8,95 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import IMPORTS, SUFFIXES
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, names_used
-from reflect_lsp.text.decoding import UnreadableError
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.store.cache import digest
+from reflect_lsp.store.memo import Reads, Recording
+from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import MODULE, Unit
 
 Place = tuple[str, str]
 """A unit: its file's path from the root, and its symbol."""
 
-Needs = dict[str, dict[str, str]]
+Needs = Reads
 """What a result rests on: for each file, the digests of the parts that it used."""
 
 WHOLE = "<file>"
 _UNCHANGED = "<when>"
 """The file's digest at the time, which spares parsing a file that is still the same."""
 _NAMES = "<names>"
-_CACHES = frozenset({"__pycache__", ".pytest_cache"})
-
-
-def digest(*parts: str | bytes) -> str:
-    joined = b"\0".join(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
-    return hashlib.sha256(joined).hexdigest()[:20]
 
 
 class Sources:
-    """Each file is read once. `overlays` stand in for the files at their paths."""
+    """A revision's files by their paths from the project's root. `overlays` stand in for some."""
 
-    def __init__(self, root: Path, overlays: Mapping[str, Snapshot]) -> None:
+    def __init__(
+        self, revision: Revision, checkout: Checkout, root: Path, overlays: Mapping[str, Snapshot]
+    ) -> None:
+        self.revision = revision
+        self.checkout = checkout
         self.root = root
-        self.overlays = dict(overlays)
-        self._started = time.time_ns()
+        self.folder = checkout.place(root)
+        """Where the saved files lie."""
+        buffers = {
+            path.relative_to(root).as_posix(): snapshot
+            for path, snapshot in revision.buffers.items()
+            if path.is_relative_to(root) and snapshot.grammar is GRAMMAR
+        }
+        self.overlays = {**buffers, **overlays}
+        self._maskers: dict[frozenset[str], Masker] = {}
         self._raw: dict[str, bytes | None] = {}
-        self._snapshots: dict[str, Snapshot | None] = dict(overlays)
+        self._snapshots: dict[str, Snapshot | None] = dict(self.overlays)
         self._parts: dict[str, dict[str, str]] = {}
         self._digests: dict[str, str] = {}
         self._names: dict[str, dict[str, list[Unit]]] = {}
         self._used: dict[Place, set[str]] = {}
 
     def raw(self, path: str) -> bytes | None:
+        """What is saved."""
         if path not in self._raw:
-            file = self.root / path
             try:
-                # The worker names these files, and must not lead us out of the project or into a pipe.
-                is_own = Path(os.path.realpath(file)).is_relative_to(self.root) and file.is_file()
-                self._raw[path] = file.read_bytes() if is_own else None
+                self._raw[path] = self.revision.tree.read(self.root / path) if self._is_own(path) else None
             except (OSError, ValueError):
                 self._raw[path] = None
         return self._raw[path]
 
     def snapshot(self, path: str) -> Snapshot | None:
         if path not in self._snapshots:
-            self._snapshots[path] = self._saved(path)
+            is_source = path.endswith(SUFFIXES) and self._is_own(path)
+            self._snapshots[path] = self.revision.find(self.root / path) if is_source else None
         return self._snapshots[path]
 
     def unsaved(self) -> dict[str, str]:
-        """The text of each overlay that the disk does not hold."""
-        saved = {path: self._saved(path) for path in self.overlays}
+        """The text of each overlay that the checkout does not hold."""
         return {
-            p: s.text for p, s in self.overlays.items() if (old := saved[p]) is None or old.data != s.data
+            path: snapshot.text
+            for path, snapshot in self.overlays.items()
+            if not self.checkout.is_work_tree
+            or self.raw(path) != snapshot.text.encode(snapshot.encoding, "replace")
         }
+
+    def masker(self, paths: Iterable[str]) -> Masker:
+        """Knows the credentials in some files, source or data."""
+        files = frozenset(path.removesuffix("/") for path in paths)
+        if files not in self._maskers:
+            own = (
+                self.overlays.get(path) or self.root / path for path in sorted(files) if self._is_own(path)
+            )
+            self._maskers[files] = self.revision.masker(own)
+        return self._maskers[files]
+
+    async def are_as(self, reads: Reads) -> bool:
+        return not self.changed(reads)
+
+    def record(self, recording: Recording, needs: Needs) -> None:
+        recording.reads.update(needs)
+        recording.lasts &= not self.were_saved_meanwhile(needs)
 
     def unit_at(self, path: str, line: int) -> Unit | None:
         snapshot = self.snapshot(path)
@@ -164,9 +190,9 @@ class Sources:
 
     def were_saved_meanwhile(self, paths: Iterable[str]) -> bool:
         """True when the worker may have read other text than we did."""
-        for path in paths:
+        for path in paths if self.checkout.is_work_tree else ():
             try:
-                if self._started <= (self.root / path).stat().st_mtime_ns <= time.time_ns():
+                if self.revision.opened_at <= (self.root / path).stat().st_mtime_ns <= time.time_ns():
                     return True
             except (OSError, ValueError):
                 continue
@@ -184,23 +210,14 @@ class Sources:
         """A digest of what is there: a saved file, a folder's names, or nothing."""
         if path.endswith(SUFFIXES) and (raw := self.raw(path)) is not None:
             return digest("<file>", raw)
-        with contextlib.suppress(OSError, ValueError):
-            real = Path(os.path.realpath(self.root / path))
-            if not real.is_relative_to(self.root):
-                return digest("<outside>")
-            if real.is_dir():
-                return digest("<folder>", *sorted(set(os.listdir(real)) - _CACHES))
-            # A file that was only looked at may be far too large to read.
-            status = real.stat()
-            return digest("<file>", f"{status.st_size} {status.st_mtime_ns}")
-        return digest("<none>")
+        return self.revision.tree.stamp(self.root / path) if self._is_own(path) else digest("<outside>")
 
-    def _saved(self, path: str) -> Snapshot | None:
-        raw = self.raw(path) if path.endswith(SUFFIXES) else None
+    def _is_own(self, path: str) -> bool:
+        """The worker names these files, and must not lead us out of the project."""
         try:
-            return None if raw is None else Snapshot.from_bytes(raw, self.root / path)
-        except UnreadableError:
-            return None
+            return Path(os.path.realpath(self.root / path)).is_relative_to(self.root)
+        except ValueError:
+            return False
 
     def _parts_of(self, path: str) -> dict[str, str]:
         if path not in self._parts:

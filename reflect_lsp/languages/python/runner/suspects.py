@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from reflect_lsp.languages.python.repair.small_edits import Scope
-from reflect_lsp.languages.python.repair.small_edits.scope import own_nodes
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Outcome, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
@@ -16,6 +14,8 @@ from reflect_lsp.languages.python.syntax import grammar
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, header, span_of, text_of
 from reflect_lsp.languages.python.syntax.outline import assigned_name
+from reflect_lsp.languages.python.syntax.small_edits import Scope
+from reflect_lsp.languages.python.syntax.small_edits.scope import own_nodes
 from reflect_lsp.text.diffing import line_edits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span

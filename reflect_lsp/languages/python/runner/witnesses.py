@@ -1,20 +1,17 @@
 """A model's claims, settled by running the code that it says will fail."""
 
 import ast
-import contextlib
 import warnings
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
-
 from reflect_lsp.findings import Evidence, Finding
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.sources import Needs
 from reflect_lsp.languages.python.runner.suspects import quick_limit, quickest
 from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.syntax import grammar
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import (
     code_children,
     definition_of,
@@ -23,17 +20,18 @@ from reflect_lsp.languages.python.syntax.nodes import (
     statement_at,
 )
 from reflect_lsp.languages.python.syntax.outline import parameters, statement_of
+from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.spans import Edit, Span, cover
 
 _MOST_TESTS = 100
 _Verdict = Literal["refuted", "reproduced", "unverified"]
-_STORED = TypeAdapter(tuple[Needs, _Verdict, str])
+_CODEC: Codec[tuple[_Verdict, str]] = typed(tuple[_Verdict, str])
 
 
 def witness_of(finding: Finding) -> Example | None:
     source = unfenced(finding.witness or "").strip()
-    return Example("witness", finding.symbol, source) if source and finding.engine != "run" else None
+    return Example("witness", finding.symbol, source) if source and finding.method == "opinion" else None
 
 
 async def settle(runner: ModuleRunner, claim: Finding) -> Finding | None:
@@ -44,22 +42,19 @@ async def settle(runner: ModuleRunner, claim: Finding) -> Finding | None:
     context, unit = runner.context, claim.snapshot.unit_at(claim.span.start)
     place = unit.identity, unit.relative(claim.span.start), unit.relative(claim.span.end)
     key = context.key("witness", runner.path, place, witness.text, claim.message, claim.suggestion)
-    with contextlib.suppress(ValidationError):
-        needs, verdict, text = _STORED.validate_python(context.cache.get(key))
-        if not context.sources.changed(needs):
-            return _judged(claim, verdict, text)
-    if not context.may_run:
-        return claim
-    outcome = await _outcome(runner, witness)
-    verdict, text = await _verdict(runner, claim, witness, outcome)
-    if outcome.status not in ("blocked", "flaky"):
-        # The tests can overrule a witness that fails, so that verdict rests on them too.
-        needs = runner.needs_of([outcome]) | context.sources.needs(
-            [], runner.test_files * outcome.failing, whole=True
-        )
-        if not context.sources.were_saved_meanwhile(needs):
-            context.cache.set(key, [needs, verdict, text])
-    return _judged(claim, verdict, text)
+
+    async def run(recording: Recording) -> tuple[_Verdict, str]:
+        outcome = await _outcome(runner, witness)
+        verdict = await _verdict(runner, claim, witness, outcome)
+        recording.lasts = outcome.status not in ("blocked", "flaky")
+        if recording.lasts:
+            # The tests can overrule a witness that fails, so that verdict rests on them too.
+            tests = context.sources.needs([], runner.test_files if outcome.failing else (), whole=True)
+            context.sources.record(recording, runner.needs_of([outcome]) | tests)
+        return verdict
+
+    verdict = await context.memo.get(key, _CODEC, run if context.may_run else None, context.sources)
+    return _judged(claim, *verdict) if verdict else claim
 
 
 async def _verdict(
@@ -98,7 +93,7 @@ def _doubt(runner: ModuleRunner, claim: Finding, outcome: Outcome) -> str | None
     if not outcome.failing:
         return outcome.message or "it did not run to its end"
     snapshot = claim.snapshot
-    statement = statement_at(snapshot.root, claim.span.start)
+    statement = statement_at(root_of(snapshot), claim.span.start)
     flagged = cover([claim.span, header(statement)]) if statement else claim.span
     if statement is None or definition_of(statement).type == grammar.FUNCTION:
         flagged = snapshot.unit_at(claim.span.start).span
@@ -128,7 +123,7 @@ async def _contradicts_tests(runner: ModuleRunner, claim: Finding, witness: Exam
     edit = _obeying(runner, claim, witness.text)
     if edit is None:
         return False
-    results = await runner.results([unit])
+    results = await runner.results([unit.symbol])
     passing = [r for r in results if r.outcome.status == "passed" and (runner.path, unit.symbol) in r.reach]
     passing = quickest(passing, _MOST_TESTS)
     options = RunOptions(seconds=1 + quick_limit(passing), failures=1)

@@ -6,6 +6,7 @@ import warnings
 from reflect_lsp.languages.python.runner.outcomes import Outcome
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, span_of, statement_at
 from reflect_lsp.text.spans import Span
 
@@ -54,10 +55,10 @@ def assertion_of(sources: Sources, result: TestResult) -> tuple[str, int, Span] 
     if result.example.kind != "test" or not lines or snapshot is None:
         return None
     line = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
-    statement = statement_at(snapshot.root, line.start)
+    statement = statement_at(root_of(snapshot), line.start)
     if statement and header(statement).end < min(line.end, statement.end_byte):
         # `def test_it(): assert ...`
-        statement = statement_at(snapshot.root, min(line.end, statement.end_byte) - 1)
+        statement = statement_at(root_of(snapshot), min(line.end, statement.end_byte) - 1)
     return (result.source, lines[-1], span_of(statement)) if statement else None
 
 

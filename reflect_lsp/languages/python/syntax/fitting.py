@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import ancestors, node_at
+from reflect_lsp.text.lines import indentation
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -12,10 +14,6 @@ _LONG_STRING = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL)
 _BLOCK_START = re.compile(
     rb"^([ \t]*)(?:def|class|if|for|while|with|try)\b.*:\r?\n\1([ \t]+)\S", re.MULTILINE
 )
-
-
-def indentation(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
 
 
 def indent_step(snapshot: Snapshot) -> str:
@@ -34,7 +32,7 @@ def fitted(snapshot: Snapshot, span: Span, quote: str, replacement: str) -> Edit
         alone = starts_line and not snapshot.slice(Span(span.end, whole.end)).strip()
         return Edit(_with_line_end(snapshot, whole) if alone else span, "")
     lines = _LINE_END.split(replacement.rstrip().lstrip("\r\n"))
-    around = ancestors(node_at(snapshot.root, Span(span.start - 1, span.start + 1))) if span.start else ()
+    around = ancestors(node_at(root_of(snapshot), Span(span.start - 1, span.start + 1))) if span.start else ()
     if any(node.type == "string" for node in around):
         return Edit(span, snapshot.newline.join(lines).lstrip())
     margin, step = indentation(snapshot.slice(whole)), indent_step(snapshot)

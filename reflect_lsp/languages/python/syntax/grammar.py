@@ -6,12 +6,14 @@ from functools import lru_cache
 import tree_sitter_python
 from tree_sitter import Language, Node, Parser, Tree
 
-from reflect_lsp.text.decoding import check_limits
+from reflect_lsp.languages.python.syntax.decoding import check_limits
+from reflect_lsp.text.snapshot import Snapshot
 
 __all__ = ["Node", "Tree"]
 
 LANGUAGE = Language(tree_sitter_python.language())
 SUFFIXES = (".py", ".pyw")
+SOURCES = (*SUFFIXES, ".pyi")
 
 FUNCTION, CLASS, DECORATED = "function_definition", "class_definition", "decorated_definition"
 BODIES = frozenset({"module", "block"})
@@ -30,3 +32,7 @@ def parse(data: bytes) -> Tree:
     check_limits(data)
     # A parser is not thread-safe, and costs little to make.
     return Parser(LANGUAGE).parse(_LONE_CR.sub(b"\n", data) if b"\r" in data else data)
+
+
+def root_of(snapshot: Snapshot) -> Node:
+    return parse(snapshot.data).root_node

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from reflect_lsp.languages.python.syntax import grammar
+from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, is_docstring
 from reflect_lsp.languages.python.syntax.outline import imported_names, module_statements
 from reflect_lsp.text.snapshot import Snapshot
@@ -40,7 +41,7 @@ def _import_edit(snapshot: Snapshot, statements: list[str]) -> Edit:
     lines, newline = snapshot.lines, snapshot.newline
     text = "".join(statement + newline for statement in statements)
     last = None
-    for index, statement in enumerate(code_children(snapshot.root)):
+    for index, statement in enumerate(code_children(root_of(snapshot))):
         if statement.type not in grammar.IMPORTS and not (index == 0 and is_docstring(statement)):
             break
         last = statement

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from reflect_lsp.languages.python.syntax.grammar import BODIES, CLAUSES, DECORATED, Node
 from reflect_lsp.text.spans import Span, cover
 
+_PROSE = ("comment", "string_content", "escape_sequence")
+
 
 def span_of(node: Node) -> Span:
     return Span(node.start_byte, node.end_byte)
@@ -89,15 +91,17 @@ def snap(root: Node, span: Span) -> tuple[Span, str]:
     return span_of(node), node.type
 
 
-def tokens(root: Node, span: Span) -> list[str]:
+def tokens(root: Node, span: Span, prose: bool = True) -> list[str]:
     """The tokens in a span, without comments and layout."""
     return [
         text_of(node).replace("\r\n", "\n")
         for node in walk(root, span)
-        if (not node.child_count or node.type == "string_content") and not node.is_extra
+        if (not node.child_count or node.type == "string_content")
+        and not node.is_extra
+        and (prose or node.type not in _PROSE)
     ]
 
 
 def in_prose(root: Node, span: Span) -> bool:
     """True inside a comment or the text of a string."""
-    return node_at(root, span).type in ("comment", "string_content", "escape_sequence")
+    return node_at(root, span).type in _PROSE

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from reflect_lsp.languages.python.syntax import grammar
-from reflect_lsp.languages.python.syntax.grammar import Node
+from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import (
     code_children,
     definition_of,
@@ -23,14 +23,16 @@ _CONSTANT_CHARACTERS = 100
 
 def statement_of(snapshot: Snapshot, unit: Unit) -> Node | None:
     """The `def` or `class` statement of a unit, with its decorators."""
-    return None if unit.kind == "module" else statement_at(snapshot.root, snapshot.stripped(unit.span).start)
+    return (
+        None if unit.kind == "module" else statement_at(root_of(snapshot), snapshot.stripped(unit.span).start)
+    )
 
 
 def names_used(snapshot: Snapshot, unit: Unit) -> tuple[set[str], set[str]]:
     """The plain names and the attribute names in a unit."""
     names: set[str] = set()
     attributes: set[str] = set()
-    top = statement_of(snapshot, unit) or snapshot.root
+    top = statement_of(snapshot, unit) or root_of(snapshot)
     for piece in unit.pieces:
         previous = ""
         for node in walk(top.descendant_for_byte_range(piece.start, piece.end) or top, piece):
@@ -117,7 +119,7 @@ def assigned_name(statement: Node) -> str | None:
 
 def module_statements(snapshot: Snapshot) -> list[Node]:
     """The simple statements and definitions of the module's scope, under `if` and `try` too."""
-    found, stack = [], [snapshot.root]
+    found, stack = [], [root_of(snapshot)]
     while stack:
         node = stack.pop()
         if node.type in grammar.BODIES:

@@ -6,20 +6,14 @@ from functools import lru_cache
 
 from tree_sitter import Query, QueryCursor, QueryError
 
-from reflect_lsp.languages.python.syntax.grammar import LANGUAGE, Node
+from reflect_lsp.languages.python.syntax.grammar import LANGUAGE, Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text.syntax import BadQueryError
 
 _PREDICATES = ("eq?", "not-eq?", "match?", "not-match?", "any-of?", "not-any-of?")
 _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|;[^\n]*')
-
-
-class BadQueryError(Exception):
-    def __init__(self, message: str, row: int = 0) -> None:
-        super().__init__(message)
-        self.row = row
-        """The line within the query, from 0."""
 
 
 @lru_cache(maxsize=256)
@@ -49,13 +43,13 @@ def capture_names(source: str) -> set[str]:
 
 def matches(source: str, snapshot: Snapshot) -> Iterator[dict[str, Span]]:
     """The span of each capture, for each match."""
-    for _, captures in QueryCursor(_compiled(source)).matches(snapshot.root):
+    for _, captures in QueryCursor(_compiled(source)).matches(root_of(snapshot)):
         yield {name: cover(map(span_of, nodes)) for name, nodes in captures.items() if nodes}
 
 
 def outline_of(snapshot: Snapshot) -> Iterator[str]:
     """A line for each named node, indented by its depth, with its field and the text of a leaf."""
-    stack: list[tuple[int, str | None, Node]] = [(0, None, snapshot.root)]
+    stack: list[tuple[int, str | None, Node]] = [(0, None, root_of(snapshot))]
     while stack:
         depth, field, node = stack.pop()
         leaf = "" if node.named_child_count else f"  {text_of(node)}"

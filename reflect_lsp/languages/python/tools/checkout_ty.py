@@ -4,15 +4,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.environment import package_folders
 from reflect_lsp.languages.python.tools.ty import Ty
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.checkout import Checkout
+from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.snapshot import Snapshot
 
 
@@ -35,16 +33,11 @@ class CheckoutTy(Ty):
             table = cast(dict[str, object], self._configuration.setdefault("environment", {}))
             table["extra-paths"] = list(map(str, copies))
 
-    async def check(self, snapshots: Sequence[Snapshot]) -> list[list[Diagnostic] | ToolError]:
-        place = self._checkout.place
-        return await super().check([replace(s, path=place(s.path) if s.path else None) for s in snapshots])
+    def uri_of(self, snapshot: Snapshot) -> str:
+        return self._checkout.place(snapshot.path).as_uri() if snapshot.path else super().uri_of(snapshot)
 
     def files_changed(self, paths: Iterable[Path]) -> None:
-        """For a checkout that stands in for the work tree, and so follows what is written there."""
-        paths = list(paths)
-        for path in paths:
-            self._checkout.put(path, path.read_bytes() if path.is_file() else None)
-        super().files_changed(map(self._checkout.place, paths))
+        """Those are the work tree's."""
 
 
 def _copies(folders: Iterable[Path], checkout: Checkout) -> list[Path]:
@@ -69,7 +62,7 @@ def _redirected(environment: Path, checkout: Checkout) -> Path:
     ours = [f for f in listed if f.is_relative_to(checkout.top) and not f.is_relative_to(prefix)]
     if not ours:
         return environment
-    stand_in = Path(tempfile.mkdtemp(prefix="environment-", dir=checkout.scratch))
+    stand_in = Path(tempfile.mkdtemp(prefix="environment-", dir=checkout.folder.parents[1]))
     if (environment / "pyvenv.cfg").is_file():
         shutil.copy(environment / "pyvenv.cfg", stand_in)
     folders = [site, *(checkout.place(folder) if folder in ours else folder for folder in listed)]

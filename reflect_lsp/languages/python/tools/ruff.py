@@ -11,6 +11,7 @@ from typing import Any
 from reflect_lsp.findings import Candidate
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.processes import ToolError, death, isolating, run
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -92,6 +93,9 @@ def _diagnostic(item: Any, snapshot: Snapshot) -> Diagnostic:
     if fix and fix["applicability"] in ("safe", "unsafe"):
         edits = tuple(sorted(Edit(span(edit), edit["content"]) for edit in fix["edits"]))
         candidate = Candidate(
-            edits, fix["message"] or "Apply ruff's fix", "ruff", fix["applicability"] == "safe"
+            Patch.of(snapshot, edits),
+            fix["message"] or "Apply ruff's fix",
+            "ruff",
+            fix["applicability"] == "safe",
         )
     return Diagnostic(item["code"] or item["name"], item["message"], span(item), candidate, name=item["name"])

@@ -51,15 +51,19 @@ class Ty:
         if environment:
             self._configuration["environment"] = {"python": str(environment)}
 
-    async def check(self, snapshots: Sequence[Snapshot]) -> list[list[Diagnostic] | ToolError]:
-        """The diagnostics of each snapshot. They stand in for their files together, so no two share a path."""
+    async def check(
+        self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot] = ()
+    ) -> list[list[Diagnostic] | ToolError]:
+        """The diagnostics of each snapshot, while those `beside` it stand in for their files too."""
         results: list[list[Diagnostic] | ToolError] = []
         async with self._lock:
-            unsaved = [snapshot for snapshot in snapshots if len(snapshots) > _BATCH and _differs(snapshot)]
             for start in range(0, len(snapshots), _BATCH):
                 batch = snapshots[start : start + _BATCH]
-                results += await isolating(lambda part: self._check(part, unsaved), batch)
+                results += await isolating(lambda part: self._check(part, beside), batch)
         return results
+
+    def uri_of(self, snapshot: Snapshot) -> str:
+        return snapshot.path.as_uri() if snapshot.path else f"untitled:{id(snapshot)}"
 
     def files_changed(self, paths: Iterable[Path]) -> None:
         if self._connection and self._connection.alive:
@@ -75,7 +79,7 @@ class Ty:
     async def _check(
         self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
     ) -> list[list[Diagnostic] | ToolError]:
-        opened = {_uri(snapshot): snapshot for snapshot in (*beside, *snapshots)}
+        opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *snapshots)}
         try:
             async with asyncio.timeout(_TIMEOUT):
                 connection = await self._connect()
@@ -83,7 +87,7 @@ class Ty:
                     document = {"uri": uri, "languageId": "python", "version": 1, "text": snapshot.text}
                     connection.notify("textDocument/didOpen", {"textDocument": document})
                 try:
-                    return await asyncio.gather(*(_pull(connection, snapshot) for snapshot in snapshots))
+                    return await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
                 finally:
                     for uri in opened:
                         connection.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
@@ -117,17 +121,6 @@ class Ty:
             self.notes = [f"{note}; `ty check` says why"]
 
 
-def _differs(snapshot: Snapshot) -> bool:
-    try:
-        return snapshot.path is None or snapshot.path.read_bytes() != snapshot.data
-    except OSError:
-        return True
-
-
-def _uri(snapshot: Snapshot) -> str:
-    return snapshot.path.as_uri() if snapshot.path else f"untitled:{id(snapshot)}"
-
-
 async def _ask(connection: Connection, uri: str, tries: int = 5) -> Any:
     try:
         return await connection.request("textDocument/diagnostic", {"textDocument": {"uri": uri}})
@@ -137,8 +130,7 @@ async def _ask(connection: Connection, uri: str, tries: int = 5) -> Any:
     return await _ask(connection, uri, tries - 1)
 
 
-async def _pull(connection: Connection, snapshot: Snapshot) -> list[Diagnostic] | ToolError:
-    uri = _uri(snapshot)
+async def _pull(connection: Connection, snapshot: Snapshot, uri: str) -> list[Diagnostic] | ToolError:
     try:
         answer = await _ask(connection, uri)
     except RequestError as error:

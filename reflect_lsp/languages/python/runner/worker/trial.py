@@ -93,7 +93,11 @@ class Trial:
             return {"status": verdict, "frames": frames, "message": "", "error": "", "waiting": waiting}
         obstacle, unset = self.auditor.explain(error), sorted(self.auditor.inputs.unset)
         if obstacle:
-            return {"status": "blocked", "message": obstacle}
+            return {
+                "status": "blocked",
+                "message": obstacle,
+                "frames": self._raised(error)["frames"] if error else [],
+            }
         if error is None:
             return {"status": "failed", "message": "", "unset": unset}
         return {"status": "failed", "unset": unset, **self._raised(error)}

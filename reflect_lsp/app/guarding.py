@@ -1,0 +1,133 @@
+"""Keeping a change from switching off its own review, by a setting or by a comment."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reflect_lsp.app.languages import DEFAULT, LANGUAGES
+from reflect_lsp.findings import Failure, Report
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.history import History
+from reflect_lsp.repo.revision import Tree
+from reflect_lsp.repo.stored_tree import StoredTree
+from reflect_lsp.review.rules.rulebook import Rulebook
+from reflect_lsp.settings.files import Files, tool_table
+from reflect_lsp.settings.loading import load_settings
+from reflect_lsp.store import dismissals
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
+
+_OTHER_TOOLS = re.compile(r"#\s*(?:nosec|pyright|pylint|mypy|doctest)", re.IGNORECASE)
+
+
+def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> tuple[Change, Report]:
+    """The change with a head in which the tools find the base's settings, and a word on those that it edits."""
+    base = change.base and change.base.tree
+    assert isinstance(base, StoredTree)
+    head, paths = change.head.tree, list(dict.fromkeys((*change.moves, *change.gone)))
+    report = _own_settings(paths, base, head, overrides)
+    languages = LANGUAGES.values()
+    kept = {
+        p: base.blobs.get(p)
+        for p in paths
+        if any(x.reads_settings_in_place(p, base, head) for x in languages)
+    }
+    if not kept:
+        return change, report
+    if isinstance(head, StoredTree):
+        tree = head.overlaid(kept)
+    else:
+        tree = base.overlaid({**dict.fromkeys(change.gone), **kept}, filter(os.path.isfile, change.moves))
+    return change.with_head(history.revision_of(tree)), report
+
+
+def _differs(path: Path, base: Files, head: Files) -> bool:
+    return tool_table(path, base, "reflect") != tool_table(path, head, "reflect")
+
+
+def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Mapping[str, Any]) -> Report:
+    """Names the settings that a change edits, and checks them: once merged, they review every other change."""
+    edited: dict[Path, Path] = {}
+    for path in changed:
+        ours = next((p for p in path.parents if p.name == ".reflect" and p.is_relative_to(base.top)), None)
+        is_edited = (ours or path.name == "pyproject.toml") and _differs(path, base, head)
+        if is_edited or any(
+            x.tool_settings(path, base) != x.tool_settings(path, head) for x in LANGUAGES.values()
+        ):
+            edited[path] = (ours or path).parent
+    failures: list[Failure] = []
+    for root in dict.fromkeys(edited.values()):
+        loaded = load_settings(root, overrides, head)
+        failures += (
+            Failure(problem.path, "settings", problem.message, "usage") for problem in loaded.problems
+        )
+        failures += Rulebook(root, head, loaded.settings, DEFAULT.grammar).failures
+        problems = dismissals.read_dismissals(root, head).problems
+        failures += (Failure(root / dismissals.FILE, "settings", problem, "usage") for problem in problems)
+    names = ", ".join(sorted(path.relative_to(base.top).as_posix() for path in edited))
+    note = f"The change edits {names}. It is reviewed by the base's settings; its own count once it is merged"
+    return Report(failures=tuple(failures), notes=(note,) if edited else ())
+
+
+def _suppressions(snapshot: Snapshot) -> list[Span]:
+    spans, text, done, offset = [], snapshot.text, 0, 0
+    for found in snapshot.grammar.suppression.finditer(text):
+        offset, done = offset + len(text[done : found.start()].encode()), found.start()
+        span = Span(offset, offset + len(found[0].encode()))
+        if not _OTHER_TOOLS.match(found[0]) and snapshot.syntax.comments_in(Span(offset, offset + 1)):
+            spans.append(span)
+    return spans
+
+
+def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> dict[Snapshot, list[Span]]:
+    """The suppression comments that each file's head has and its base lacks.
+
+    A comment is not new when its line moved, or when its line was edited and it stayed.
+    """
+    old = [
+        (index, before, span)
+        for index, (before, _) in enumerate(pairs)
+        if before
+        for span in _suppressions(before)
+    ]
+    new = [
+        (index, after, span)
+        for index, (_, after) in enumerate(pairs)
+        if after
+        for span in _suppressions(after)
+    ]
+
+    def keys(index: int, snapshot: Snapshot, span: Span) -> tuple[object, ...]:
+        line = "".join(snapshot.slice(snapshot.lines.whole(span)).split())
+        comment, symbol = "".join(snapshot.slice(span).split()), snapshot.unit_at(span.start).symbol
+        # Alone on its line, a comment can silence a whole file, so it does not move to another.
+        alone = line.startswith(snapshot.grammar.comment)
+        return (
+            (index, line, comment),
+            (index if alone else None, line, comment),
+            (index, symbol, comment, alone),
+        )
+
+    for level in range(3):
+        spare = Counter(keys(*comment)[level] for comment in old)
+        wanted = Counter(keys(*comment)[level] for comment in new)
+        old = [comment for comment in old if not _take(wanted, keys(*comment)[level])]
+        new = [comment for comment in new if not _take(spare, keys(*comment)[level])]
+    added: dict[Snapshot, list[Span]] = {}
+    for _, snapshot, span in new:
+        added.setdefault(snapshot, []).append(span)
+    return added
+
+
+def _take(counts: Counter[object], key: object) -> bool:
+    counts[key] -= 1
+    return counts[key] >= 0
+
+
+def blanked(snapshot: Snapshot, comments: Iterable[Span]) -> Snapshot:
+    """A copy in which those comments say nothing, with every offset as it was."""
+    edits = [Edit(span, snapshot.grammar.comment.ljust(span.end - span.start)) for span in comments]
+    return snapshot.edited(edits) if edits else snapshot

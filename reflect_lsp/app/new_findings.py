@@ -1,0 +1,225 @@
+"""What a change brought in: the files worth a review, and the findings that belong to it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reflect_lsp.app.guarding import added_comments, blanked
+from reflect_lsp.app.languages import LANGUAGES, is_source
+from reflect_lsp.app.project import Project
+from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.request import Request
+from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.repo.change import Change
+from reflect_lsp.review.driver import analyse
+from reflect_lsp.review.matching import inherited
+from reflect_lsp.review.tools import MISSING_PACKAGE
+from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span, shift, stretch
+
+_UNHEEDED = "this change adds a comment that would silence it, which counts once it is merged"
+_ELSEWHERE = "the same code passed before this change, so the cause is in what it uses"
+
+_Place = tuple[Path | None, str, Span]
+"""Where a finding of a rule lies."""
+
+
+@dataclass(frozen=True)
+class _File:
+    snapshot: Snapshot
+    unheeded: tuple[Span, ...] = ()
+    """The suppression comments that the critics are not shown."""
+    old: frozenset[tuple[str, Span]] | None = None
+    """The rule and place of each tool finding that the base has too; None when a tool could not say."""
+
+
+class NewFindings:
+    def __init__(self, request: Request, projects: Projects) -> None:
+        self.reports: list[Report] = []
+        self._request = request
+        self._projects = projects
+        self._files: dict[Path | None, _File] = {}
+        self._seen: dict[Snapshot, _File] = {}
+        """By the snapshot that the critics get."""
+
+    @property
+    def _change(self) -> Change:
+        assert self._projects.change is not None
+        return self._projects.change
+
+    async def affected(self, targets: Sequence[Target]) -> list[Target]:
+        """The files that changed, those in which the tools find something new, and users of what is gone.
+
+        Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
+        """
+        change = self._change.with_head(self._change.head.with_buffers(t.snapshot for t in targets))
+        self._projects.change = change
+        reviewed = {target.snapshot.path for target in targets}
+        users = await self._users(targets)
+        touched = (*change.moves, *change.gone)
+        if not any(
+            p in reviewed or p.is_dir() or x.bears_on_tools(p) for p in touched for x in LANGUAGES.values()
+        ):
+            return [target for target in targets if target.snapshot.path in users]
+        pairs = change.pairs()
+        comments = self._comments(pairs, reviewed)
+        for snapshot in (*(after for _, after in pairs if after), *(target.snapshot for target in targets)):
+            self._files[snapshot.path] = _File(snapshot, tuple(comments.get(snapshot, ())))
+        new = await self._compare(reviewed) | users
+        if change.merged:
+            # Files that each come whole from one side can still fail together.
+            new |= change.moves.keys()
+        return [t for t in targets if t.snapshot.path in new or change.alters(t.snapshot)]
+
+    def narrowed(self, job: Job) -> Job:
+        """The job with only the changed units for the slow critics, and only new findings for the gate."""
+        targets = []
+        for target in job.targets:
+            file = self._follow(target.snapshot)
+            shown = blanked(file.snapshot, file.unheeded)
+            self._seen[shown] = file
+            changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units}
+            units = (
+                unit for unit in (shown.units if changed else ()) if unit.pieces and unit.pieces[0] in changed
+            )
+            targets.append(replace(target, snapshot=shown, only=frozenset(units)))
+        return replace(job, targets=tuple(targets), only_new=True, wanted=self._is_new)
+
+    def restored(self, report: Report) -> Report:
+        """A narrowed job's report, on the files' true text."""
+        findings = []
+        for finding in report.findings:
+            file = self._seen.get(finding.snapshot, _File(finding.snapshot))
+            remarks = []
+            if any(map(file.snapshot.lines.whole(finding.span).overlaps, file.unheeded)):
+                remarks.append(_UNHEEDED)
+            if finding.method == "analysis" and not self._change.alters(file.snapshot):
+                remarks.append(_ELSEWHERE)
+            evidence = (*finding.evidence, *(Evidence("change", remark) for remark in remarks))
+            findings.append(replace(finding, snapshot=file.snapshot, evidence=evidence))
+        return replace(report, findings=tuple(findings))
+
+    async def _users(self, targets: Sequence[Target]) -> set[Path | None]:
+        """Files whose tests may fail through one that is gone, or that is no code. Only a run can tell."""
+        change, found = self._change, set[Path | None]()
+        projects = {self._project(target.snapshot) for target in targets}
+        data = [path for path in change.moves if not is_source(path) and not change.head.grammar_of(path)]
+        for project in projects if change.gone or data else ():
+            for toolchain in project.toolchains.values():
+                if toolchain.runner:
+                    found.update(await toolchain.runner.users(change, [*change.gone, *data]))
+        return found
+
+    def _comments(
+        self, pairs: Sequence[tuple[Snapshot | None, Snapshot | None]], reviewed: set[Path | None]
+    ) -> dict[Snapshot, list[Span]]:
+        added = added_comments(pairs) if self._request.settings_from_base else {}
+        effect = "are honoured" if self._request.allow_new_ignores else "count once it is merged"
+        for snapshot in added:
+            if snapshot.path and snapshot.path in reviewed:
+                rows = ", ".join(
+                    dict.fromkeys(str(snapshot.lines.line_of(s.start) + 1) for s in added[snapshot])
+                )
+                place = f"{self._project(snapshot).relative(snapshot.path)}:{rows}"
+                self.reports.append(
+                    Report(notes=(f"The change adds suppression comments, which {effect}: {place}",))
+                )
+        return {} if self._request.allow_new_ignores else added
+
+    async def _compare(self, reviewed: set[Path | None]) -> set[Path | None]:
+        """Notes each file's old findings, and returns the files that have new ones."""
+        files = self._files
+        head = await self._judge((blanked(f.snapshot, f.unheeded) for f in files.values()), self._change)
+        self.reports.append(Report(failures=tuple(f for f in head.failures if f.path in reviewed)))
+        unjudged = {failure.path for failure in head.failures}
+        new = everything = {_place(finding) for finding in head.findings}
+        for side in (self._change, *self._change.merged):
+            own, failed = await self._new_since(side, head.findings, reviewed)
+            new, unjudged = new & own, unjudged | failed
+        old: dict[Path | None, set[tuple[str, Span]]] = defaultdict(set)
+        for path, rule, span in everything - new:
+            old[path].add((rule, span))
+        for path in files.keys() - unjudged:
+            files[path] = replace(files[path], old=frozenset(old[path]))
+        return {path for path, _, _ in new} - unjudged
+
+    async def _new_since(
+        self, change: Change, findings: Sequence[Finding], reviewed: set[Path | None]
+    ) -> tuple[set[_Place], set[Path | None]]:
+        """The findings that a base lacks, and the files that the tools could not judge there."""
+        assert change.base is not None
+        flagged = {finding.path for finding in findings}
+        wanted = flagged | (set(change.moves) if not flagged.isdisjoint(change.moves) else set())
+        earlier = {path: before for path in wanted if path and (before := change.before(path))}
+        earlier = {
+            p: old
+            for p, old in earlier.items()
+            if p in flagged or (old.path and change.was_reviewed(old.path))
+        }
+        base = await self._judge(sorted(set(earlier.values()), key=str), Change(change.base, change.base))
+
+        def touches(finding: Finding) -> bool:
+            return change.of(self._files[finding.path].snapshot).touches(finding.snapshot, finding.span)
+
+        matched = set(map(id, inherited(findings, base.findings, change.moves, touches)))
+        origins = {before.path: path for path, before in earlier.items() if path in reviewed}
+        failures = [
+            replace(failure, path=origins[failure.path], message=f"on the base, {failure.message}")
+            for failure in base.failures
+            if failure.path in origins
+        ]
+        self.reports.append(Report(failures=tuple(failures)))
+        # One place can have two faults of a rule, and the gate shows them as one.
+        return {_place(f) for f in findings if id(f) not in matched}, {failure.path for failure in failures}
+
+    async def _judge(self, snapshots: Iterable[Snapshot], change: Change) -> Report:
+        groups: dict[Project, list[Snapshot]] = defaultdict(list)
+        for snapshot in snapshots:
+            groups[self._project(snapshot)].append(snapshot)
+        reports = []
+        for project, group in groups.items():
+            try:
+                report = await analyse(await project.context(change.head, change), group)
+            finally:
+                if change is not self._change or len(groups) > 1:
+                    await project.rest(change.head)
+            findings = (
+                f for f in report.findings if f.rule != MISSING_PACKAGE and project.rulebook.configured(f)
+            )
+            reports.append(replace(report, findings=tuple(findings)))
+        return Report.merged(reports)
+
+    def _follow(self, snapshot: Snapshot) -> _File:
+        """What is known of a file, carried over the fixes that were written to it."""
+        file = self._files.get(snapshot.path, _File(snapshot))
+        if file.snapshot is snapshot:
+            return file
+        edits = minimal_edits(file.snapshot.data, snapshot.data)
+        return _File(
+            snapshot,
+            tuple(moved for span in file.unheeded if (moved := shift(span, edits))),
+            file.old and frozenset((rule, shift(s, edits) or stretch(s, edits)) for rule, s in file.old),
+        )
+
+    def _is_new(self, finding: Finding) -> bool:
+        if finding.method == "run":
+            # The runner has dated it.
+            return True
+        file = self._seen.get(finding.snapshot, _File(finding.snapshot))
+        if finding.rule == SYNTAX_ERROR and self._change.alters(file.snapshot):
+            # Past it the tools see nothing, so the change is not clean even if the base had the error.
+            return True
+        if finding.method == "opinion" or file.old is None:
+            return self._change.of(file.snapshot).touches(finding.snapshot, finding.span)
+        return (finding.rule, finding.span) not in file.old
+
+    def _project(self, snapshot: Snapshot) -> Project:
+        assert snapshot.path is not None
+        return self._projects.project_of(snapshot.path.parent)
+
+
+def _place(finding: Finding) -> _Place:
+    return finding.path, finding.rule, finding.span

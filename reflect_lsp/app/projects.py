@@ -1,0 +1,150 @@
+"""The projects that a batch's files belong to, and the version of them that it reviews."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from reflect_lsp.app.guarding import guarded
+from reflect_lsp.app.languages import Grammars
+from reflect_lsp.app.project import Project, exclusion
+from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.findings import Report
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.history import History, NoBaseError
+from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.repo.stored_tree import StoredTree
+from reflect_lsp.repo.walking import without_foreign
+from reflect_lsp.review.context import Context
+from reflect_lsp.settings.loading import load_settings
+from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root
+from reflect_lsp.store.dismissals import Dismissed
+from reflect_lsp.text.patch import Patch
+
+
+class Projects:
+    def __init__(self, request: Request) -> None:
+        self.opened: dict[Path, Project] = {}
+        self.change: Change | None = None
+        """The one that `--diff` or `--staged` asks for."""
+        self._request = request
+        self._histories: dict[Path, History] = {}
+        self._heads: dict[Path, Revision] = {}
+        self._settings: Tree | None = None
+        """Where settings are read, when that is not the disk."""
+        self._base_exclusions: dict[Path, Callable[[Path], bool]] = {}
+        self.root_of = cache(self._find_root)
+
+    def project_of(self, folder: Path) -> Project:
+        root = self.root_of(folder)
+        if root not in self.opened:
+            history = self._history(find_repository(root) or root)
+            self.opened[root] = Project(root, self._request.settings, self._settings, history=history)
+        return self.opened[root]
+
+    def head_of(self, folder: Path) -> Revision:
+        if self.change:
+            return self.change.head
+        history = self.project_of(folder).history
+        return self._heads.setdefault(history.top, history.work_tree())
+
+    async def context(self, project: Project) -> Context:
+        context = await project.context(self.head_of(project.root), self.change)
+        if self._request.show_dismissed:
+            return replace(context, dismissed=Dismissed(problems=context.dismissed.problems))
+        return context
+
+    def wrote(self, patch: Patch) -> None:
+        """Later reviews see what was written."""
+        paths = [file.before.path for file in patch.files if file.before.path]
+        for project in self.opened.values():
+            project.files_changed(paths)
+        self._heads.clear()
+        if self.change:
+            head = self.change.head
+            self.change = self.change.with_head(
+                Revision(head.tree, head.grammars, head.buffers).edited(patch)
+            )
+
+    async def open_change(self, paths: Sequence[Path]) -> Report:
+        """Says what is worth knowing about the change. Raises UsageError and ToolError."""
+        request, history = self._request, self._history(_top_of(paths))
+        try:
+            head = await history.index() if request.staged else history.work_tree()
+            change = await history.change(head, request.diff, self._was_reviewed)
+        except NoBaseError as error:
+            raise UsageError(str(error)) from None
+        base = change.base and change.base.tree
+        assert isinstance(base, StoredTree)
+        untracked = [path for path in await history.untracked() if not path.is_dir()]
+        if request.staged:
+            change = replace(change, unadded=tuple(untracked))
+        else:
+            # Text that is given, or a named file that git ignores, may differ without git knowing.
+            unseen = {path: path for path in (*untracked, *paths) if not path.is_dir()}
+            change = replace(change, saved_moves={**unseen, **change.saved_moves})
+            # What a sparse checkout lacks is missing on both sides, and so is not the change's doing.
+            changed = set(change.saved_moves.values())
+            base.leave_out([path for path in base.blobs if path not in changed and not os.path.lexists(path)])
+        report = Report(notes=(*self._notes(change, base), *base.notes))
+        self._settings = head.tree if request.staged else None
+        if request.settings_from_base:
+            self._settings = base
+            change, edited_settings = guarded(change, history, request.settings)
+            report = Report.merged([report, edited_settings])
+        self.change = change
+        return report
+
+    async def close(self) -> None:
+        for project in self.opened.values():
+            await project.close()
+        for history in self._histories.values():
+            history.close()
+
+    def _notes(self, change: Change, base: StoredTree) -> list[str]:
+        notes = [
+            f"The submodule {path.relative_to(base.top).as_posix()} changed; only its uses are reviewed"
+            for path in base.submodules
+            if path in change.moves
+        ]
+        if not base.blobs:
+            notes.append("The repository has no committed file yet, so everything is new")
+        elif not change.moves:
+            notes.append(
+                f"Nothing is {'staged' if self._request.staged else 'changed'} since {str(base.commit)[:10]}"
+            )
+        return notes
+
+    def _was_reviewed(self, path: Path) -> bool:
+        assert self.change is not None and self.change.base is not None
+        if self.change.base.grammar_of(path) is None or not without_foreign([path], self.change.base.top):
+            return False
+        return not (self.project_of(path.parent).excludes(path) or self._excluded_at_base(path))
+
+    def _excluded_at_base(self, path: Path) -> bool:
+        assert self.change is not None and self.change.base is not None
+        root = self.root_of(path.parent)
+        if root not in self._base_exclusions:
+            self._base_exclusions[root] = exclusion(load_settings(root, {}, self.change.base.tree))
+        return self._base_exclusions[root](path)
+
+    def _history(self, top: Path) -> History:
+        return self._histories.setdefault(top, History(top, Grammars()))
+
+    def _find_root(self, folder: Path) -> Path:
+        """By the same files as the settings: a new pyproject.toml would otherwise shed the team's critics."""
+        tree = self._settings
+        if tree is None:
+            return find_root(folder, absolute("."))
+        parents = (parent for parent in (folder, *folder.parents) if parent.is_relative_to(tree.top))
+        return next((p for p in parents if any(tree.exists(p / mark) for mark in PROJECT_MARKS)), tree.top)
+
+
+def _top_of(paths: Sequence[Path]) -> Path:
+    tops = {find_repository(path) for path in paths}
+    if len(tops - {None}) > 1:
+        raise UsageError("a change lies in one git repository; review a submodule or another one by itself")
+    if None in tops or not (top := next(iter(tops), None)):
+        raise UsageError("--diff and --staged need a git repository, and these files are not in one")
+    return top

@@ -1,0 +1,119 @@
+"""Which files a batch reviews, and which it passes over."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from reflect_lsp.app.languages import DEFAULT, why_skipped
+from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.request import Request, selected
+from reflect_lsp.findings import Failure, Report, Skipped
+from reflect_lsp.jobs import Target
+from reflect_lsp.repo.change import Change
+from reflect_lsp.settings.places import find_repository
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.snapshot import Snapshot
+
+_EXCLUDED = "it is excluded from review"
+_NAMED = 5
+
+
+class Selection:
+    """`reports` gathers what could not be read or was passed over."""
+
+    def __init__(self, request: Request, projects: Projects) -> None:
+        self.reports: list[Report] = []
+        self._request = request
+        self._projects = projects
+
+    async def targets(self, paths: Sequence[Path]) -> list[Target]:
+        """Raises UsageError."""
+        change = self._projects.change
+        if change and self._request.text is None:
+            gone = {
+                part for path in change.gone for part in (path, *path.parents) if not change.head.exists(part)
+            }
+            paths = [path for path in paths if path not in gone]
+        files = await self._files(paths)
+        if change:
+            self._note_passed_over(change, paths, set(files))
+        targets = []
+        for path in filter(self.in_shard, files):
+            try:
+                snapshot = self._read(path)
+                targets.append(Target(snapshot, selected(snapshot, self._request.lines)))
+            except UnreadableError as error:
+                # A file that the change leaves alone was as unreadable before.
+                if change is None or path in change.moves:
+                    self._fail(path, str(error))
+        return targets
+
+    def in_shard(self, path: Path) -> bool:
+        shard = self._request.shard
+        if shard is None:
+            return True
+        root = self._projects.root_of(path.parent)
+        return shard.holds(path.relative_to(find_repository(root) or root).as_posix())
+
+    def _read(self, path: Path) -> Snapshot:
+        head, text = self._projects.head_of(path.parent), self._request.text
+        return head.snapshot(path) if text is None else head.given(path, text)
+
+    async def _files(self, paths: Iterable[Path]) -> list[Path]:
+        """A file that is named is reviewed whatever ignores it."""
+        files: list[Path] = []
+        for path in paths:
+            head = self._projects.head_of(path if path.is_dir() else path.parent)
+            if path.is_dir() or head.tree.is_folder(path):
+                files += await self._under(path)
+            elif self._request.text is None and not head.exists(path):
+                self.reports.append(Report(failures=(Failure(path, "reader", "does not exist", "usage"),)))
+            elif reason := why_skipped(path, is_named=True):
+                self._skip(path, reason)
+            elif self._request.force_exclude and self._projects.project_of(path.parent).excludes(path):
+                self._skip(path, _EXCLUDED)
+            else:
+                files.append(path)
+        return list(dict.fromkeys(files))
+
+    async def _under(self, folder: Path) -> list[Path]:
+        outer, head = self._projects.project_of(folder), self._projects.head_of(folder)
+        found = await head.files(
+            folder, lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}")
+        )
+        if not outer.excludes(folder / "_"):
+            found = [
+                f for f in found if not (outer.excludes(f) or self._projects.project_of(f.parent).excludes(f))
+            ]
+        links = [file for file in found if head.leaves(file)]
+        notes = [
+            f"{outer.relative(link)} is a link that leaves the project, so it is skipped" for link in links
+        ]
+        if not found:
+            notes.append(f"No {DEFAULT.title} files under {folder}")
+        self.reports.append(Report(notes=tuple(notes)))
+        return [file for file in found if file not in links]
+
+    def _note_passed_over(self, change: Change, paths: Sequence[Path], files: set[Path]) -> None:
+        excluded = []
+        for path in sorted(change.moves.keys() - files - set(paths)):
+            if not (change.head.exists(path) and any(map(path.is_relative_to, paths))):
+                continue
+            if change.head.grammar_of(path):
+                excluded.append(path.relative_to(change.head.top).as_posix())
+                self._skip(
+                    path, "it is a link that leaves the project" if change.head.leaves(path) else _EXCLUDED
+                )
+            elif reason := why_skipped(path, is_named=False):
+                self._skip(path, reason)
+        if excluded:
+            more = f" and {len(excluded) - _NAMED} more" if len(excluded) > _NAMED else ""
+            self.reports.append(
+                Report(notes=(f"Changed, but excluded from review: {', '.join(excluded[:_NAMED])}{more}",))
+            )
+
+    def _skip(self, path: Path, reason: str) -> None:
+        if self.in_shard(path):
+            self.reports.append(Report(skipped=(Skipped(path, reason),)))
+
+    def _fail(self, path: Path, message: str) -> None:
+        self.reports.append(Report(failures=(Failure(path, "reader", message),)))

@@ -1,0 +1,91 @@
+"""What is asked of critics and of revisers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from reflect_lsp.findings import CheckStatus, Finding
+from reflect_lsp.model.budget import Budget
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
+
+
+@dataclass(frozen=True)
+class Target:
+    """A file to review, or a part of one."""
+
+    snapshot: Snapshot
+    selection: Span | None = None
+    """Only findings that overlap it are reported, leads included."""
+    only: frozenset[Unit] | None = None
+    """The units worth the slow critics' work, when not all are. The tools still see the whole file."""
+    edited: frozenset[Unit] = frozenset()
+    """Units that the user just worked on. They go first."""
+
+    asked_about: frozenset[str] = frozenset()
+    """Symbols whose review the user asked for earlier. Their leads stay in view."""
+
+    @property
+    def units(self) -> list[Unit]:
+        """What the slow critics look at."""
+        return [u for u in self.snapshot.units_over(self.selection) if self.only is None or u in self.only]
+
+
+@dataclass(frozen=True)
+class Job:
+    targets: tuple[Target, ...]
+    budget: Budget | None = None
+    """None asks for what is free: the tools, and whatever the slow critics have cached."""
+    goal: str | None = None
+    """What the code is meant to do or become."""
+    must_meet_goal: bool = False
+    """The goal is a criterion, as in refine. Otherwise it only explains the change."""
+    show_all: bool = False
+    """Report leads in settled code too."""
+    edited_only: bool = False
+    """Spend on edited units alone. The others get what is cached."""
+    strict: bool = False
+    """Report critical faults even where the tools' settings silence them."""
+    only_new: bool = False
+    """Only what the change brought in is of concern, so a failure from before it is a note."""
+    wanted: Callable[[Finding], bool] = lambda finding: True
+    """False for a finding that is not this job's concern, such as one that the base has too."""
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    """Told how many of the units for the model are answered."""
+    known: tuple[Finding, ...] = ()
+    """What earlier critics found, before the gate."""
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [target.snapshot for target in self.targets]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One finding to fix."""
+
+    finding: Finding
+    bounds: Span
+    """Where edits may fall, imports aside: the finding's unit, or the part of it that is selected."""
+    budget: Budget | None = None
+    """None allows only what is free."""
+    goal: str | None = None
+    try_again: bool = True
+    """Ask a model even where it is known to have failed on this very code."""
+    lessons: list[str] = field(default_factory=list)
+    """Why earlier candidates failed. The fixer adds one before it asks for the next."""
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A reviser's reason for offering nothing."""
+
+    reason: str
+    by_model: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    status: CheckStatus
+    detail: str = ""
+    """For a failure, the lesson for the reviser. For a pass, a note for the person, if any."""

@@ -1,0 +1,47 @@
+"""Python, as the rest of the product sees it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from reflect_lsp.findings import Candidate, Finding
+from reflect_lsp.languages import Language, Setup, Toolchain
+from reflect_lsp.languages.python.repair.known_fixes import known_fixes
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
+from reflect_lsp.languages.python.toolchain import PythonToolchain, bears_on_tools
+from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
+from reflect_lsp.repo.revision import Tree
+from reflect_lsp.settings.files import Files, tool_table
+
+
+class Python:
+    title = "Python"
+    grammar = GRAMMAR
+
+    def __init__(self) -> None:
+        self.suffixes: tuple[str, ...] = SUFFIXES
+        self.analysers: Mapping[str, Literal["lint", "types"]] = {"ty": "types", "ruff": "lint"}
+
+    def holds(self, path: Path, tree: Tree) -> bool:
+        return path.suffix.lower() in SUFFIXES
+
+    def bears_on_tools(self, path: Path) -> bool:
+        return bears_on_tools(path)
+
+    def tool_settings(self, path: Path, files: Files) -> object:
+        is_settings = path.name in (*FILE_NAMES, "ty.toml")
+        return [tool_table(path, files, tool) for tool in ("ruff", "ty")] if is_settings else None
+
+    def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
+        is_tys = path.name in ("pyproject.toml", "ty.toml")
+        return is_tys and tool_table(path, base, "ty") != tool_table(path, head, "ty")
+
+    def candidates(self, finding: Finding) -> Iterator[Candidate]:
+        return known_fixes(finding)
+
+    def open(self, setup: Setup) -> Toolchain:
+        return PythonToolchain(setup)
+
+
+PYTHON: Language = Python()

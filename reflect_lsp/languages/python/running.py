@@ -1,0 +1,104 @@
+"""All that is done by running Python: reviews, witnesses, repairs and the checks of a fix."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from reflect_lsp.findings import Candidate, Failure, Finding, Report
+from reflect_lsp.jobs import Check, Declined, Job, Task
+from reflect_lsp.languages import Setup
+from reflect_lsp.languages.python.repair.run_checks import run_checks, unrunnable
+from reflect_lsp.languages.python.repair.search import is_searchable, repairs
+from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.critic import RunCritic, failed
+from reflect_lsp.languages.python.runner.dating import Dating
+from reflect_lsp.languages.python.runner.failures import CRITIC
+from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
+from reflect_lsp.languages.python.runner.outcomes import RunnerError
+from reflect_lsp.languages.python.runner.witnesses import settle, witness_of
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.snapshot import Snapshot
+
+_UNTITLED = "untitled_buffer.py"
+_OUTSIDE = "it is outside the folder in which code may run"
+
+
+class PythonRunner:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+
+    async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
+        targets = {path: target for target in job.targets if (path := self._path_of(target.snapshot))}
+        if job.budget and (outside := [t for t in job.targets if not self._path_of(t.snapshot)]):
+            yield failed(outside, _OUTSIDE)
+        if not targets:
+            return
+        try:
+            context = await self._context(change.head, job.snapshots, may_run=job.budget is not None)
+        except RunnerError as error:
+            yield failed(targets.values() if job.budget else (), str(error))
+            return
+        critic = RunCritic(context, change, Dating(self._setup, change, context), job)
+        async with aclosing(critic.reports(targets)) as reports:
+            async for report in reports:
+                yield report
+
+    async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
+        if not any(map(witness_of, claims)):
+            return Report(tuple(claims))
+        snapshot = claims[0].snapshot
+        try:
+            async with await self.runner_for(change.head, snapshot, may_run=job.budget is not None) as runner:
+                settled = [await settle(runner, claim) for claim in claims]
+        except RunnerError as error:
+            return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),) if job.budget else ())
+        refuted = settled.count(None)
+        return Report(tuple(filter(None, settled)), hidden={"refuted": refuted} if refuted else {})
+
+    async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
+        root = self._setup.root
+        try:
+            tests = (await RunContext.open(self._setup, change.head, {}, may_run=False)).tests
+        except RunnerError:
+            return set()
+        names = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
+        return {root / user for name in names for user in tests.nearest_users(name)}
+
+    async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
+        snapshot = task.finding.snapshot
+        if not is_searchable(task.finding):
+            return []
+        try:
+            async with await self.runner_for(change.head, snapshot) as runner:
+                return await repairs(runner, change.before(snapshot.path), task.finding)
+        except RunnerError as error:
+            return [Declined(str(error))]
+
+    async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
+        try:
+            async with await self.runner_for(change.head, task.finding.snapshot) as runner:
+                return await run_checks(runner, task.finding, candidate.patch)
+        except RunnerError as error:
+            return unrunnable(task.finding, error)
+
+    async def runner_for(self, head: Revision, snapshot: Snapshot, may_run: bool = True) -> ModuleRunner:
+        """Raises RunnerError when nothing can be run. The caller closes it."""
+        path = self._path_of(snapshot)
+        if not path:
+            raise RunnerError(_OUTSIDE)
+        return ModuleRunner(await self._context(head, [snapshot], may_run), path)
+
+    async def _context(self, head: Revision, snapshots: Sequence[Snapshot], may_run: bool) -> RunContext:
+        overlays = {path: snapshot for snapshot in snapshots if (path := self._path_of(snapshot))}
+        context = await RunContext.open(self._setup, head, overlays, may_run)
+        if may_run:
+            await context.launch.sandbox()
+        return context
+
+    def _path_of(self, snapshot: Snapshot) -> str:
+        """Empty for a file outside the project."""
+        root = self._setup.root
+        if snapshot.path is None:
+            return _UNTITLED
+        return snapshot.path.relative_to(root).as_posix() if snapshot.path.is_relative_to(root) else ""

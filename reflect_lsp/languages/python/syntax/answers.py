@@ -1,0 +1,185 @@
+"""Python's answers to the questions that every grammar is asked."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.languages.python.syntax import (
+    decoding,
+    fitting,
+    formatting,
+    grammar,
+    imports,
+    nodes,
+    outline,
+    query,
+    statements,
+)
+from reflect_lsp.languages.python.syntax.grammar import Node, root_of
+from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
+from reflect_lsp.languages.python.syntax.units import split_units
+from reflect_lsp.text.snapshot import Grammar, Snapshot
+from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.syntax import Extent, Function, Import, Statement, Syntax, Tokens
+from reflect_lsp.text.units import Unit
+
+_ASSIGNED = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
+_ASSIGNED_ON_SELF = re.compile(r"\b(?:self|cls)\.(\w+)[ \t]*(?::|=(?!=))")
+_IMPORTED = re.compile(r"(?:\bimport |^[ \t]+(?=[\w ]+,$))(.*)", re.MULTILINE)
+SUPPRESSION = re.compile(
+    r"#\s*(?:noqa|nosec|(?:type|ty|reflect|pyright|ruff|flake8|pylint|mypy)\s*:\s*(?:ignore|noqa|disable|file-ignore)"
+    r"|doctest\s*:\s*\+SKIP)[^#\r\n]*",
+    re.IGNORECASE,
+)
+
+
+class PythonSyntax:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    @property
+    def _root(self) -> Node:
+        return root_of(self._snapshot)
+
+    @cached_property
+    def _outline(self) -> outline.Outline:
+        return outline.Outline(self._snapshot)
+
+    def units(self) -> tuple[Unit, ...]:
+        return split_units(self._root, self._snapshot.data, self._snapshot.lines)
+
+    def has_error(self, within: Span | None = None) -> bool:
+        return (nodes.node_at(self._root, within) if within else self._root).has_error
+
+    def node_at(self, span: Span) -> tuple[Span, str]:
+        node = nodes.node_at(self._root, span)
+        return span_of(node), node.type
+
+    def snap(self, span: Span) -> tuple[Span, str]:
+        return nodes.snap(self._root, span)
+
+    def in_prose(self, span: Span) -> bool:
+        return nodes.in_prose(self._root, span)
+
+    def statement_at(self, offset: int) -> Extent | None:
+        statement = nodes.statement_at(self._root, offset)
+        return Extent(span_of(statement), nodes.header(statement)) if statement else None
+
+    def statements_over(self, span: Span) -> Span:
+        return nodes.statements_over(self._root, span)
+
+    def statements_in(self, span: Span) -> list[Statement]:
+        return statements.statements_in(self._snapshot, span)
+
+    def functions_in(self, span: Span) -> list[Function]:
+        return statements.functions_in(self._snapshot, span)
+
+    def comments_in(self, span: Span) -> list[Span]:
+        data, found = self._snapshot.data, list[Span]()
+        at = data.find(b"#", span.start, span.end)
+        while at >= 0:
+            place, kind = self.node_at(Span(at, at + 1))
+            if kind == "comment":
+                found.append(Span(place.start, self._snapshot.lines.whole(Span(at, at)).end))
+            at = data.find(b"#", place.end if kind == "comment" else at + 1, span.end)
+        return found
+
+    def comment_line(self, span: Span) -> int:
+        lines = self._snapshot.lines
+        for line in range(lines.line_of(span.start), len(lines)):
+            end = lines.span(line).end
+            is_last = end >= len(self._snapshot.data)
+            around = () if is_last else nodes.ancestors(nodes.node_at(self._root, Span(end, end + 1)))
+            continued = lines.text(line).endswith("\\") and not self.comments_in(lines.span(line))
+            if not continued and not any(node.type == "string" for node in around):
+                return line
+        return len(lines) - 1
+
+    def tokens(self, span: Span, prose: bool = True) -> Tokens:
+        return tuple(nodes.tokens(self._root, span, prose))
+
+    def plain_tokens(self, span: Span) -> Tokens:
+        return formatting.plain_tokens(self._root, span)
+
+    def spellings(self, span: Span) -> Iterable[Tokens]:
+        return formatting.spellings(self._root, span)
+
+    def names_used(self, unit: Unit) -> set[str]:
+        return set.union(*outline.names_used(self._snapshot, unit))
+
+    def names_defined(self, unit: Unit, lines: str) -> set[str]:
+        names = set(_ASSIGNED_ON_SELF.findall(lines))
+        if unit.kind != "function":
+            names.update(_ASSIGNED.findall(lines))
+        if unit.kind == "module":
+            names.update(re.findall(r"\w+", " ".join(_IMPORTED.findall(lines))))
+        else:
+            # Nobody names `__init__`: its callers name the class.
+            names.add(unit.symbol.removesuffix(".__init__").rpartition(".")[2])
+        return names
+
+    def uses(self, unit: Unit) -> list[str]:
+        return self._outline.context(unit)
+
+    def imports(self) -> list[Import]:
+        return [
+            Import(span_of(node), outline.imported_names(node) or {"*": text_of(node)})
+            for node in self._root.named_children
+            if node.type in grammar.IMPORTS
+        ]
+
+    def module_statements(self) -> list[str]:
+        module = self._snapshot.units[0]
+        return [
+            text_of(statement)
+            for statement in outline.module_statements(self._snapshot)
+            if module.overlaps(span_of(statement)) and statement.type not in grammar.IMPORTS
+        ]
+
+    def module_names(self) -> set[str]:
+        bound = (pair for statement in self.imports() for pair in statement.names.items())
+        # `import os.path` beside `import os` binds the same module.
+        names = {name for name, line in bound if not line.startswith(f"import {name}")}
+        names.update(filter(None, map(outline.assigned_name, outline.module_statements(self._snapshot))))
+        return names | {unit.symbol for unit in self._snapshot.units}
+
+    def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
+        return imports.with_imports(self._snapshot, edits, added)
+
+    def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
+        return fitting.fitted(self._snapshot, span, quote, replacement)
+
+    def matches(self, source: str) -> Iterator[dict[str, Span]]:
+        return query.matches(source, self._snapshot)
+
+    def outline(self) -> Iterator[str]:
+        return query.outline_of(self._snapshot)
+
+
+class PythonGrammar:
+    name = "python"
+    comment = "#"
+    constructor = "__init__"
+    suppression = SUPPRESSION
+
+    def decode(self, raw: bytes) -> tuple[str, str]:
+        return decoding.decode(raw)
+
+    def check_limits(self, data: bytes) -> None:
+        decoding.check_limits(data)
+
+    def syntax_of(self, snapshot: Snapshot) -> Syntax:
+        return PythonSyntax(snapshot)
+
+    def module_name(self, path: Path) -> str:
+        return (path.parent if path.stem in ("__init__", "__main__") else path).stem
+
+    def is_import(self, line: str) -> bool:
+        return imports.is_import(line)
+
+    def capture_names(self, source: str) -> set[str]:
+        return query.capture_names(source)
+
+
+GRAMMAR: Grammar = PythonGrammar()

@@ -1,0 +1,29 @@
+"""Small general edits to one statement: the slips that programmers make, each undone."""
+
+from reflect_lsp.languages.python.syntax.grammar import Node
+from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit
+from reflect_lsp.languages.python.syntax.small_edits.expressions import expression_edits
+from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, own_nodes
+from reflect_lsp.languages.python.syntax.small_edits.statements import statement_edits
+from reflect_lsp.text.spans import apply_edits, cover
+
+__all__ = ["Scope", "SmallEdit", "small_edits"]
+
+_MOST_NODES = 400
+
+
+def small_edits(scope: Scope, statement: Node) -> list[SmallEdit]:
+    """The likeliest first, and no two with the same result. Of a compound statement, only its header."""
+    found = list(statement_edits(scope, statement))
+    for node in own_nodes(statement)[:_MOST_NODES]:
+        found += expression_edits(scope, node)
+    if not found:
+        return []
+    data = scope.snapshot.data
+    window = cover(edit.span for small in found for edit in small.edits)
+    distinct: dict[bytes, SmallEdit] = {}
+    for small in sorted(found, key=lambda small: small.cost):
+        result = apply_edits(data[: window.end], small.edits)[window.start :]
+        distinct.setdefault(result, small)
+    distinct.pop(data[window.start : window.end], None)
+    return list(distinct.values())

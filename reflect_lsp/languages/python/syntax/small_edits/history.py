@@ -1,0 +1,67 @@
+"""Small edits that take back a part of what the user just changed."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from reflect_lsp.languages.python.syntax.grammar import root_of
+from reflect_lsp.languages.python.syntax.nodes import header, node_at, span_of, statement_at
+from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, quoted
+from reflect_lsp.text.diffing import line_edits, trimmed
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
+
+_MOST_LINES = 4
+_MOST_BYTES = 24
+"""A longer piece of new code was meant. Taking it back passes the tests, and loses the user's work."""
+
+
+def undoing_edits(snapshot: Snapshot, base: Snapshot) -> list[SmallEdit]:
+    found = []
+    for hunk in line_edits(snapshot.data, base.data):
+        for edit in _pieces(snapshot, hunk):
+            now, before = snapshot.slice(edit.span), edit.text
+            is_small = len("".join(now.split())) <= _MOST_BYTES and before.count("\n") <= _MOST_LINES
+            if is_small and now != before:
+                found.append(SmallEdit((edit,), _title(now, before), 0.0, _focus(snapshot, edit.span)))
+    return list(dict.fromkeys(found))
+
+
+def _pieces(snapshot: Snapshot, hunk: Edit) -> Iterator[Edit]:
+    """The whole change, then each line of it against the line that it most resembles."""
+    is_deletion = hunk.span.start == hunk.span.end
+    yield hunk if is_deletion else trimmed(snapshot.data, hunk)
+    old = [line.decode() for line in hunk.text.encode().splitlines()]
+    rows = range(0) if is_deletion else snapshot.lines.covered(hunk.span)
+    if old and len(rows) * len(old) <= 400:
+        for row in rows:
+            likeness, line = max((SequenceMatcher(None, snapshot.lines.text(row), o).ratio(), o) for o in old)
+            if likeness >= 0.75:
+                yield trimmed(snapshot.data, Edit(snapshot.lines.span(row), line))
+
+
+def _title(now: str, before: str) -> str:
+    if now.strip() and before.strip():
+        return f"Change {quoted(now)} back to {quoted(before)}"
+    if now.strip() or before.strip():
+        return f"Remove the new {quoted(now)}" if now.strip() else f"Restore {quoted(before)}"
+    return "Restore the earlier spacing"
+
+
+def _focus(snapshot: Snapshot, span: Span) -> Span:
+    """The changed expression; for a lost line, the statement before it or else the one after."""
+    data, root = snapshot.data, root_of(snapshot)
+    at_line_start = span.start == snapshot.lines.start(snapshot.lines.line_of(span.start))
+    after = len(data) - len(data[span.start :].lstrip())
+    before = len(data[: span.start].rstrip()) - 1
+    is_lost_line = at_line_start and span.start == span.end
+    same_unit = snapshot.unit_at(after) == snapshot.unit_at(max(before, 0)) and after < len(data)
+    statement = statement_at(root, max(before, 0) if is_lost_line and not same_unit else after)
+    if statement is None:
+        return span
+    node = node_at(root, Span(after, max(span.end, after + 1)))
+    node = node.parent if not node.child_count and node.parent else node
+    return (
+        span_of(node)
+        if not at_line_start and header(statement).contains(span_of(node))
+        else header(statement)
+    )

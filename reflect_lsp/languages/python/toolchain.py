@@ -1,0 +1,133 @@
+"""ruff, ty and the runner, for one project."""
+
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
+from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages.python.environment import find_environment, package_folders
+from reflect_lsp.languages.python.syntax.grammar import SOURCES
+from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
+from reflect_lsp.languages.python.tools.credibility import NOT_FOUND, credible
+from reflect_lsp.languages.python.tools.packages import with_missing_packages
+from reflect_lsp.languages.python.tools.ruff import run_ruff
+from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
+from reflect_lsp.languages.python.tools.silencing import silences
+from reflect_lsp.languages.python.tools.ty import Ty
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+
+def bears_on_tools(path: Path) -> bool:
+    return path.suffix.lower() in (*SOURCES, ".toml", ".typed")
+
+
+class PythonToolchain:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._environment = find_environment(setup.root, setup.settings.python)
+        self._ruff_configs = RuffConfigs(setup.files)
+        self._servers: dict[Tree, Ty] = {}
+        """ty reads imports from the disk, so each tree has its own."""
+        self._ty_notes: dict[str, None] = {}
+
+    @cached_property
+    def runner(self) -> Runner | None:
+        if not self._setup.settings.run:
+            return None
+        from reflect_lsp.languages.python.running import PythonRunner
+
+        return PythonRunner(self._setup)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return [*self._ruff_configs.notes, *self._ty_notes]
+
+    async def analyse(
+        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
+    ) -> Diagnostics:
+        return await (self._by_ty(revision, snapshots, change) if tool == "ty" else self._by_ruff(snapshots))
+
+    def silences(
+        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
+    ) -> bool:
+        return silences(
+            self._ruff_config(snapshot), snapshot, span, codes, diagnostic if tool == "ruff" else None
+        )
+
+    def compile_error(self, snapshot: Snapshot) -> str | None:
+        """Python's compiler knows a few rules that ruff does not, but no syntax newer than itself."""
+        can_judge = (self._ruff_config(snapshot).minor or 0) <= sys.version_info.minor
+        return _compiler_error(snapshot) if can_judge else None
+
+    def files_changed(self, paths: Sequence[Path]) -> None:
+        for server in self._servers.values():
+            server.files_changed(paths)
+
+    def watched(self) -> list[Path]:
+        # ty sees a newly installed package only after a restart.
+        packages = package_folders(self._environment) if self._environment else []
+        return [self._setup.root / "ty.toml", self._setup.root / ".venv", *packages]
+
+    async def rest(self, revision: Revision | None = None) -> None:
+        for tree, server in list(self._servers.items()):
+            if revision is None or tree == revision.tree:
+                await server.close()
+
+    async def ty_for(self, revision: Revision) -> Ty:
+        """Raises ToolError."""
+        checkout, tree = await revision.materialized(bears_on_tools), revision.tree
+        if tree not in self._servers:
+            arguments = self._setup.root, self._environment, self._setup.codes.get("ty", ())
+            self._servers[tree] = (
+                Ty(*arguments) if checkout.is_work_tree else CheckoutTy(checkout, *arguments)
+            )
+        return self._servers[tree]
+
+    def _ruff_config(self, snapshot: Snapshot) -> RuffConfig:
+        return self._ruff_configs.for_folder(snapshot.path.parent if snapshot.path else self._setup.root)
+
+    async def _by_ty(
+        self, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
+    ) -> Diagnostics:
+        ty = await self.ty_for(revision)
+        beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is snapshots[0].grammar]
+        results: list[list[Diagnostic] | ToolError] = []
+        for snapshot, result in zip(snapshots, await ty.check(snapshots, beside), strict=True):
+            if not isinstance(result, ToolError):
+                result = credible(result, snapshot)
+                if any(diagnostic.code == NOT_FOUND for diagnostic in result):
+                    result = await with_missing_packages(
+                        result, snapshot.path, self._setup.root, await change()
+                    )
+            results.append(result)
+        self._ty_notes.update(dict.fromkeys(ty.notes))
+        return results
+
+    async def _by_ruff(self, snapshots: Sequence[Snapshot]) -> Diagnostics:
+        # ruff wants at least one rule, even where only its syntax errors are of use.
+        codes = [code for code in self._setup.codes.get("ruff", ()) if code != PARSE_ERROR] or ["F701"]
+        groups: dict[tuple[str, ...], list[Snapshot]] = defaultdict(list)
+        for snapshot in snapshots:
+            groups[self._ruff_config(snapshot).options].append(snapshot)
+        results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
+        for options, group in groups.items():
+            results.update(zip(group, await run_ruff(group, codes, options), strict=True))
+        return [results[snapshot] for snapshot in snapshots]
+
+
+def _compiler_error(snapshot: Snapshot) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(snapshot.text, "<candidate>", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return f"line {error.lineno} of the result: {error.msg}"
+    except (ValueError, RecursionError, MemoryError):
+        return "Python cannot compile the result"
+    return None

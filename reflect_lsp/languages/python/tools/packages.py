@@ -1,0 +1,75 @@
+"""Telling an import that is broken from one of a package that nobody installed."""
+
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.python.syntax.grammar import SOURCES
+from reflect_lsp.languages.python.tools.credibility import NOT_FOUND
+from reflect_lsp.repo.change import Change
+
+_DECLARATIONS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
+
+
+async def with_missing_packages(
+    diagnostics: list[Diagnostic], importer: Path | None, root: Path, change: Change
+) -> list[Diagnostic]:
+    """Marks the unresolved imports that name neither the project's modules nor Python's own."""
+    marked = []
+    for diagnostic in diagnostics:
+        module = re.search(r"`([^`]*)`", diagnostic.message) if diagnostic.code == NOT_FOUND else None
+        package, dot, _ = module[1].partition(".") if module else ("", "", "")
+        is_pythons = bool(dot) and package in sys.stdlib_module_names
+        if package and await is_lost(package, importer, root, change):
+            diagnostic = replace(diagnostic, is_certain=True)
+        elif package and not is_pythons and not _is_a_folder(package, root, change):
+            diagnostic = replace(diagnostic, missing_package=package)
+        marked.append(diagnostic)
+    return marked
+
+
+def _is_a_folder(package: str, root: Path, change: Change) -> bool:
+    return any(change.head.tree.is_folder(folder / package) for folder in (root, root / "src"))
+
+
+async def is_lost(package: str, importer: Path | None, root: Path, change: Change) -> bool:
+    """True for a top-level module that the project had, and has no longer."""
+    folders = {root, root / "src"}
+    places = _lost(package, [*change.gone, *change.unadded], change)
+    # Of an older deletion less is known, so it counts only where Python would surely have looked.
+    earlier = _lost(package, await change.deleted_earlier(), change)
+    places |= earlier & {*folders, importer.parent if importer else root}
+    return bool(places) and not _is_declared(package, root, change)
+
+
+def _lost(package: str, paths: Iterable[Path], change: Change) -> set[Path]:
+    """The folders from which a module of that name could be imported, before these files went."""
+    paths = {path for path in paths if path.suffix in SOURCES}
+    folders = set()
+    for part in {part for path in paths for part in (path, *path.parents) if part.stem == package}:
+        # Any folder may be on the import path, unless it is a package.
+        mark = part.parent / "__init__.py"
+        is_inner = mark in paths or change.head.exists(mark)
+        if change.head.top in part.parents and not is_inner and not _holds_code(part, change):
+            folders.add(part.parent)
+    return folders
+
+
+def _holds_code(path: Path, change: Change) -> bool:
+    """A package's folder stays behind when it holds compiled files."""
+    tree = change.head.tree
+    if not tree.is_folder(path):
+        return change.head.exists(path)
+    return any(child.name != "__pycache__" for child in tree.children(path))
+
+
+def _is_declared(package: str, root: Path, change: Change) -> bool:
+    """A copy of a package may have made way for a dependency on it."""
+    head = change.head
+    files = [f for f in head.tree.children(root) if f.name in _DECLARATIONS or f.match("requirements*.txt")]
+    name = re.escape(package).replace("_", "[-_]")
+    requirement = re.compile(rf"""(?im)(?:^\s*|["']){name}\s*(?:\[|[<>=~!]=|[<>])|^{name}\s*$""")
+    return any(requirement.search((head.read(file) or b"").decode(errors="replace")) for file in files)

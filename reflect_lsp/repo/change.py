@@ -1,0 +1,206 @@
+"""What differs between two revisions. Nothing else decides that."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from reflect_lsp.repo.difference import Difference, changed_rows, difference
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A unit as the base has it."""
+
+    snapshot: Snapshot
+    unit: Unit
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """Code that only moved, even from another file, is not changed."""
+
+    units: Mapping[Unit, Earlier | None] = field(default_factory=dict)
+    """Those that are edited, with what they were, and those that are added."""
+    deleted: tuple[Earlier, ...] = ()
+    rows: frozenset[int] = frozenset()
+    """Lines that are new or edited, or that border a deletion inside a unit, counted from 0."""
+
+    def touches(self, snapshot: Snapshot, span: Span) -> bool:
+        return not self.rows.isdisjoint(snapshot.lines.covered(span))
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    head: Revision
+    base: Revision | None = None
+    """None outside git, where everything is new."""
+    saved_moves: Mapping[Path, Path] = field(default_factory=dict)
+    """Each saved file that may differ, deleted ones too, with its path in the base."""
+    was_reviewed: Callable[[Path], bool] = lambda path: True
+    """Code that comes from a place that reviews pass over is new."""
+    merged: tuple["Change", ...] = ()
+    """While a merge is under way, the same head against its other sides. What one of them has is not new."""
+    messages: tuple[str, ...] = ()
+    """Those of the commits since the base."""
+    unadded: tuple[Path, ...] = ()
+    """Files of the work tree that the index lacks, when that is the head."""
+    notes: tuple[str, ...] = ()
+
+    def with_head(self, head: Revision) -> Self:
+        """For the same saved files under other buffers."""
+        if head is self.head:
+            return self
+        return replace(self, head=head, merged=tuple(side.with_head(head) for side in self.merged))
+
+    @cached_property
+    def moves(self) -> dict[Path, Path]:
+        """Each file that may differ, with its path in the base."""
+        return {**{path: path for path in self.head.buffers}, **self.saved_moves}
+
+    @cached_property
+    def gone(self) -> list[Path]:
+        """The files that the change deletes or renames."""
+        base = self.base
+        return [old for old in self.moves.values() if base and base.exists(old) and not self.head.exists(old)]
+
+    async def deleted_earlier(self) -> list[Path]:
+        """The files that the base's latest commits deleted or renamed."""
+        return await self.base.tree.deleted_lately() if self.base else []
+
+    def before(self, path: Path | None) -> Snapshot | None:
+        """A file as the base has it, under its path there."""
+        if self.base is None or path is None or not path.is_relative_to(self.base.top):
+            return None
+        old = self.moves.get(path)
+        if old is None:
+            return self.head.find(path) if self.base.exists(path) else None
+        return self.base.find(old) if old == path or self.was_reviewed(old) else None
+
+    def alters(self, snapshot: Snapshot) -> bool:
+        """Line ends do not count: git may convert them between a commit and the work tree."""
+        before = self.before(snapshot.path)
+        same = before is snapshot or (before and before.data.splitlines() == snapshot.data.splitlines())
+        return not same and all(side.alters(snapshot) for side in self.merged)
+
+    def pairs(self) -> list[tuple[Snapshot | None, Snapshot | None]]:
+        """Each source file that may differ, in the base and in the head."""
+        paths = (path for path in sorted(self.moves) if self._is_source(path))
+        return [(self.before(path), self.head.find(path)) for path in paths]
+
+    def of(self, snapshot: Snapshot) -> FileChange:
+        if snapshot not in self._files:
+            found = self._worked_out(snapshot)
+            for other in (side.of(snapshot) for side in self.merged):
+                gone = {earlier.unit.symbol for earlier in other.deleted}
+                found = FileChange(
+                    {unit: earlier for unit, earlier in found.units.items() if unit in other.units},
+                    tuple(earlier for earlier in found.deleted if earlier.unit.symbol in gone),
+                    found.rows & other.rows,
+                )
+            self._files[snapshot] = found
+        return self._files[snapshot]
+
+    def deleted_with(self, path: Path) -> tuple[Earlier, ...]:
+        """The units of a deleted file that turn up nowhere else."""
+        before = None if self.head.exists(path) else self.before(path)
+        return self._deleted(before, difference(before, None)) if before and not self.merged else ()
+
+    def is_near(self, snapshot: Snapshot, offset: int) -> bool:
+        """The unit at an offset changed, or uses a definition that did.
+
+        A file that no change touches is not even parsed.
+        """
+        before = self.before(snapshot.path)
+        if before is None:
+            return True
+        own = difference(before, snapshot)
+        if own.new and snapshot.unit_at(offset) in self.of(snapshot).units:
+            return True
+        changed = {name for name, _ in own.definitions} | self.changed_names(snapshot)
+        is_near = bool(changed) and not changed.isdisjoint(
+            snapshot.syntax.names_used(snapshot.unit_at(offset))
+        )
+        return is_near and all(side.is_near(snapshot, offset) for side in self.merged)
+
+    def changed_names(self, user: Snapshot) -> set[str]:
+        """The changed definitions of other files that a file may use."""
+        names = {
+            user.grammar.module_name(path)
+            for path in self.gone
+            if path.suffix == Path(user.path or "").suffix
+        }
+        for path, (old, found) in self._differences.items():
+            if path != user.path and found.definitions:
+                # A common method name proves nothing in a file that never mentions where it lives.
+                is_named = old.grammar.module_name(path).encode(errors="replace") in user.data
+                names |= {
+                    name for name, owner in found.definitions if is_named or owner.encode() in user.data
+                }
+        return names
+
+    @cached_property
+    def _files(self) -> dict[Snapshot, FileChange]:
+        return {}
+
+    def _is_source(self, path: Path) -> bool:
+        revision = self.head if self.head.exists(path) or self.base is None else self.base
+        return revision.grammar_of(path) is not None
+
+    @cached_property
+    def _differences(self) -> dict[Path, tuple[Snapshot, Difference]]:
+        """For each file that the base has."""
+        befores = ((path, self.before(path)) for path in self.moves if self._is_source(path))
+        return {path: (old, difference(old, self.head.find(path))) for path, old in befores if old}
+
+    @cached_property
+    def _departed(self) -> list[Earlier]:
+        """The definitions that left their files, and may turn up in others."""
+        found = self._differences.values()
+        return [
+            Earlier(old, u)
+            for old, own in found
+            if old.path and self.was_reviewed(old.path)
+            for u in own.gone
+        ]
+
+    @cached_property
+    def _arrived(self) -> set[tuple[str, str]]:
+        """The identity of each unit that is new to its file."""
+        return {unit.identity for pair in self.pairs() for unit in difference(*pair).new}
+
+    def _deleted(self, before: Snapshot, found: Difference) -> tuple[Earlier, ...]:
+        if not found.gone:
+            return ()
+        arrived = {symbol for symbol, _ in self._arrived}
+        return tuple(Earlier(before, u) for u in found.gone if u.symbol not in arrived or u.kind == "module")
+
+    def _worked_out(self, after: Snapshot) -> FileChange:
+        before = self.before(after.path)
+        found = difference(before, after)
+        units: dict[Unit, Earlier | None] = {}
+        rows: set[int] = set()
+        for unit in found.new:
+            namesakes = [Earlier(before, old) for old in found.old if before and old.symbol == unit.symbol]
+            if not namesakes and self.base:
+                if any(left.unit.identity[1] == unit.identity[1] for left in self._departed):
+                    continue
+                namesakes = [left for left in self._departed if left.unit.symbol == unit.symbol]
+                namesakes = namesakes if unit.kind != "module" else []
+            own = after.rows_of(unit)
+            # A property and its setter share a symbol, and the nearer one is the earlier version.
+            versions = [(changed_rows(old.unit.text.encode(), unit.text.encode()), old) for old in namesakes]
+            indexes, units[unit] = min(versions, key=lambda pair: len(pair[0]), default=(None, None))
+            if indexes is not None:
+                rows.update(own[index] for index in indexes if 0 <= index < len(own))
+            elif before and found.gone:
+                # It may be one of those under a new name.
+                rows.update(changed_rows(before.data, after.data).intersection(own) or own)
+            else:
+                rows.update(own)
+        return FileChange(units, self._deleted(before, found) if before else (), frozenset(rows))

@@ -1,0 +1,130 @@
+"""A repository's versions, and the change between two of them."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.git import Repository
+from reflect_lsp.repo.revision import Grammars, Revision
+from reflect_lsp.repo.stored_tree import INDEX, StoredTree
+from reflect_lsp.repo.work_tree import WorkTree
+
+_DEEPEN = (
+    "this clone is shallow: run `git fetch --unshallow`, or set `fetch-depth: 0` in actions/checkout, "
+    "or `GIT_DEPTH: 0` in GitLab"
+)
+_MOST_MESSAGES = 20
+_COMMITS_KEPT = 4
+
+
+class NoBaseError(Exception):
+    """There is nothing to count a change from. The message says what to do."""
+
+
+class History:
+    """`top` is the top of a git work tree, or else a folder of loose files."""
+
+    def __init__(self, top: Path, grammars: Grammars) -> None:
+        self.top = top
+        self._grammars = grammars
+        self._repository = Repository(top) if os.path.exists(top / ".git") else None
+        self._commits: dict[str, StoredTree] = {}
+        self._others: list[StoredTree] = []
+
+    def work_tree(self) -> Revision:
+        return Revision(WorkTree(self.top), self._grammars)
+
+    async def index(self) -> Revision:
+        """Raises NoBaseError and ToolError."""
+        assert self._repository is not None
+        tree = await StoredTree.load(self._repository, INDEX)
+        if any(blob.unmerged for blob in tree.blobs.values()):
+            raise NoBaseError("the index has unresolved conflicts; resolve them and `git add` the files")
+        return self.revision_of(tree)
+
+    def revision_of(self, tree: StoredTree) -> Revision:
+        """Its scratch folder goes when this is closed."""
+        self._others.append(tree)
+        return Revision(tree, self._grammars)
+
+    async def uncommitted(self, head: Revision, was_reviewed: Callable[[Path], bool]) -> Change:
+        """The change since HEAD, for a review that can do without one."""
+        try:
+            return await self.change(head, None, was_reviewed) if self._repository else Change(head)
+        except ToolError as error:
+            return Change(head, notes=(f"All code counts as changed, because {error}",))
+
+    async def change(self, head: Revision, ref: str | None, was_reviewed: Callable[[Path], bool]) -> Change:
+        """From the merge base with a ref, or from HEAD. Raises NoBaseError and ToolError."""
+        repository = self._repository
+        assert repository is not None
+        commits = heads = await repository.heads()
+        messages: Sequence[str] = ()
+        if ref and heads:
+            base = await self._merge_base(repository, ref, heads)
+            commits, messages = [base], await repository.messages(base, _MOST_MESSAGES)
+        first, *others = [
+            await self._since(repository, head, commit, was_reviewed)
+            for commit in commits or [await repository.empty_tree()]
+        ]
+        return replace(first, merged=tuple(others), messages=tuple(messages))
+
+    async def untracked(self) -> list[Path]:
+        return await self._repository.untracked() if self._repository else []
+
+    def close(self) -> None:
+        for tree in (*self._commits.values(), *self._others):
+            tree.close()
+
+    async def _since(
+        self, repository: Repository, head: Revision, commit: str, was_reviewed: Callable[[Path], bool]
+    ) -> Change:
+        is_staged = isinstance(head.tree, StoredTree)
+        options = ("--cached",) if is_staged else ()
+        tree, moves = await asyncio.gather(
+            self._tree(repository, commit), repository.changed(commit, *options)
+        )
+        for path, was in tree.submodules.items():
+            # Their files are another repository's, but an update can break a caller here.
+            if await _submodule_commit(head, path, was) != was:
+                moves[path] = path
+        base = Revision(tree, self._grammars, excludes=head.excludes)
+        await tree.prefetch(old for old in (*moves.values(), *head.buffers) if head.grammar_of(old))
+        return Change(head, base, moves, was_reviewed)
+
+    async def _tree(self, repository: Repository, commit: str) -> StoredTree:
+        if commit not in self._commits:
+            self._commits.setdefault(commit, await StoredTree.load(repository, commit))
+            if len(self._commits) > _COMMITS_KEPT:
+                self._commits.pop(next(iter(self._commits))).close()
+        return self._commits[commit]
+
+    async def _merge_base(self, repository: Repository, ref: str, heads: Sequence[str]) -> str:
+        if ".." in ref:
+            raise NoBaseError(f"--diff takes one ref, not the range {ref}; it finds the merge base itself")
+        commit = await repository.commit(ref)
+        if commit is None:
+            raise NoBaseError(await _unknown(repository, ref))
+        if base := await repository.merge_base(commit, heads):
+            return base
+        why = _DEEPEN if await repository.is_shallow() else "their histories are unrelated"
+        raise NoBaseError(f"{ref} and HEAD have no merge base, because {why}")
+
+
+async def _submodule_commit(head: Revision, path: Path, unless_present: str) -> str | None:
+    if isinstance(head.tree, StoredTree):
+        return head.tree.submodules.get(path)
+    return await Repository(path).commit("HEAD") if (path / ".git").exists() else unless_present
+
+
+async def _unknown(repository: Repository, ref: str) -> str:
+    if await repository.commit(f"origin/{ref}"):
+        return f"git knows no commit `{ref}`; did you mean `origin/{ref}`?"
+    remote, _, branch = ref.partition("/")
+    fetch = f"`git fetch {remote} {branch}:refs/remotes/{ref}`" if remote == "origin" else "`git fetch`"
+    also = f", and {_DEEPEN}" if await repository.is_shallow() else ""
+    return f"git knows no commit `{ref}`; it may need {fetch}{also}"

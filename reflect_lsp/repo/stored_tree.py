@@ -1,0 +1,252 @@
+"""The files of a commit or of the index.
+
+Generated modules are in no commit, and the work tree's are the best guess at them. So what git ignores is
+borrowed from there.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.git import LINK, SUBMODULE, Repository
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.scratch import ScratchFolder
+from reflect_lsp.repo.walking import OnError, without_foreign
+from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.store.cache import digest
+
+INDEX = ""
+"""Stands for the index, where a commit is asked for."""
+
+_PARTIAL = "a partial clone needs their contents, so clone without `--filter`"
+_BLOBS_AT_ONCE = 500
+_LARGEST_BORROWED = 50 * 2**20
+_MOST_LINKS = 20
+_RECENT_COMMITS = 200
+
+
+@dataclass(frozen=True)
+class Blob:
+    repository: Repository
+    id: str
+    mode: str
+    unmerged: bool = False
+
+
+class StoredTree:
+    """Reading raises ToolError when git lacks a file."""
+
+    def __init__(self, repository: Repository, commit: str) -> None:
+        self.top = repository.top
+        self.commit: str | None = commit or None
+        self.blobs: dict[Path, Blob] = {}
+        self.submodules: dict[Path, str] = {}
+        self.notes: list[str] = []
+        self._repository = repository
+        self._disk = WorkTree(self.top)
+        self._borrowed: set[Path] = set()
+        self._unversioned: set[Path] = set()
+        """Files that count as its own, and that only the work tree has."""
+        self._contents: dict[str, bytes] = {}
+        self._scratch: ScratchFolder | None = None
+        self._written: set[Path] = set()
+        self._writing = asyncio.Lock()
+        self._deleted: list[Path] | None = None
+
+    @classmethod
+    async def load(cls, repository: Repository, commit: str) -> Self:
+        tree = cls(repository, commit)
+        _, ignored = await asyncio.gather(tree._add(repository, commit), repository.untracked(ignored=True))
+        tree._borrowed.update(path for path in ignored if not tree._holds(path))
+        return tree
+
+    def overlaid(self, blobs: Mapping[Path, Blob | None], from_disk: Iterable[Path] = ()) -> "StoredTree":
+        """A tree with other files in some places. None takes one out."""
+        other = StoredTree(self._repository, INDEX)
+        other._unversioned = {path for path in from_disk if path not in blobs}
+        merged = {**self.blobs, **blobs}
+        other.blobs = {path: blob for path, blob in merged.items() if blob and path not in other._unversioned}
+        other._borrowed, other._contents, other.submodules = self._borrowed, self._contents, self.submodules
+        return other
+
+    def leave_out(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            del self.blobs[path]
+        vars(self).pop("_folders", None)
+
+    def read(self, path: Path, limit: int = -1) -> bytes | None:
+        path = self._resolved(path)
+        if path in self.blobs:
+            return self._content(path)
+        return self._disk.read(path, limit) if self._is_on_disk(path) else None
+
+    def exists(self, path: Path) -> bool:
+        path = self._resolved(path.parent) / path.name
+        return self._holds(path) or (self._is_on_disk(path) and self._disk.exists(path))
+
+    def is_folder(self, path: Path) -> bool:
+        path = self._resolved(path)
+        return path in self._folders or (self._is_on_disk(path) and self._disk.is_folder(path))
+
+    def children(self, folder: Path) -> list[Path]:
+        real = self._resolved(folder)
+        names = set(self._folders.get(real, ()))
+        names.update(child.name for child in self._disk.children(real) if self._is_on_disk(child))
+        return [folder / name for name in sorted(names)]
+
+    def stamp(self, path: Path) -> str:
+        path = self._resolved(path)
+        if path in self.blobs:
+            return self.blobs[path].id
+        if path in self._folders:
+            return digest("<folder>", *(child.name for child in self.children(path)))
+        return self._disk.stamp(path) if self._is_on_disk(path) else digest("<none>")
+
+    def deep_stamp(self, path: Path) -> str:
+        if self._is_on_disk(path):
+            return self._disk.deep_stamp(path)
+        inside = sorted(file for file in (*self.blobs, *self._unversioned) if file.is_relative_to(path))
+        return digest(*(f"{file} {self.stamp(file)}" for file in inside))
+
+    async def files(
+        self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
+    ) -> list[Path]:
+        own = [path for path, blob in self.blobs.items() if blob.repository is self._repository]
+        return without_foreign(
+            (p for p in (*own, *self._unversioned) if p.is_relative_to(folder) and wanted(p)), folder
+        )
+
+    async def prefetch(self, paths: Iterable[Path]) -> None:
+        """One call of git for many files that are about to be read."""
+        missing = [path for path in paths if path in self.blobs and self.blobs[path].id not in self._contents]
+        for path, raw in (await self._fetch(missing)).items():
+            self._contents[self.blobs[path].id] = raw
+
+    async def deleted_lately(self) -> list[Path]:
+        if self._deleted is None:
+            self._deleted = []
+            with contextlib.suppress(ToolError):
+                self._deleted = await self._repository.deleted(self.commit or "HEAD", _RECENT_COMMITS)
+        return self._deleted
+
+    async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
+        """Writes the wanted files that no earlier call did."""
+        async with self._writing:
+            self._scratch = scratch = self._scratch or ScratchFolder(self.top)
+            left = ((path, blob) for path, blob in self.blobs.items() if path not in self._written)
+            due = [path for path, blob in left if blob.mode == LINK or wanted(path)]
+            for start in range(0, len(due), _BLOBS_AT_ONCE):
+                for path, raw in (await self._fetch(due[start : start + _BLOBS_AT_ONCE])).items():
+                    if self.blobs[path].mode == LINK:
+                        scratch.link(path, _target(raw))
+                    else:
+                        scratch.put(path, raw, executable=self.blobs[path].mode.endswith("755"))
+                    self._written.add(path)
+            folders = sorted(path for path in self._borrowed if os.path.isdir(path))
+            for path in (self._borrowed | self._unversioned) - self._written:
+                if path in folders:
+                    scratch.link(path, path)
+                elif wanted(path):
+                    self._copy(path, scratch)
+                else:
+                    continue
+                self._written.add(path)
+            return replace(scratch.checkout, borrowed=tuple(folders))
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.close()
+        self._scratch, self._written = None, set()
+
+    def _copy(self, path: Path, scratch: ScratchFolder) -> None:
+        with contextlib.suppress(OSError):
+            if path.is_symlink():
+                scratch.link(path, Path(os.readlink(path)))
+            elif path.stat().st_size <= _LARGEST_BORROWED and (raw := self._disk.read(path)) is not None:
+                scratch.put(path, raw, executable=os.access(path, os.X_OK))
+
+    async def _add(self, repository: Repository, commit: str) -> None:
+        for entry in await repository.entries(commit):
+            if entry.mode != SUBMODULE:
+                self.blobs[entry.path] = Blob(repository, entry.id, entry.mode, entry.unmerged)
+                continue
+            self.submodules[entry.path] = entry.id
+            if not os.path.exists(entry.path / ".git"):
+                continue
+            inner = Repository(entry.path)
+            if await inner.commit(entry.id):
+                await self._add(inner, entry.id)
+            else:
+                self._borrowed.add(entry.path)
+                self.notes.append(
+                    f"The submodule {entry.path.relative_to(self.top)} lacks commit {entry.id[:10]}, so what "
+                    "its update breaks is not found; fetch its history"
+                )
+
+    async def _fetch(self, paths: list[Path]) -> dict[Path, bytes]:
+        by_repository = defaultdict(list)
+        for path in paths:
+            by_repository[self.blobs[path].repository].append(path)
+        found: dict[Path, bytes] = {}
+        for repository, some in by_repository.items():
+            try:
+                contents = await repository.blobs([self.blobs[path].id for path in some])
+            except ToolError as error:
+                raise ToolError(f"files cannot be read from git ({error}); {_PARTIAL}") from None
+            found |= {path: self._present(path, raw) for path, raw in zip(some, contents, strict=True)}
+        return found
+
+    def _present(self, path: Path, raw: bytes | None) -> bytes:
+        if raw is None:
+            raise ToolError(f"git lacks {self._repository.name(path)}; {_PARTIAL}")
+        return raw
+
+    def _content(self, path: Path) -> bytes:
+        blob = self.blobs[path]
+        if blob.id not in self._contents:
+            if self._scratch and path in self._written and blob.mode != LINK:
+                with contextlib.suppress(OSError):
+                    return self._scratch.checkout.place(path).read_bytes()
+            self._contents[blob.id] = self._present(path, blob.repository.blob(blob.id))
+        return self._contents[blob.id]
+
+    @cached_property
+    def _folders(self) -> dict[Path, set[str]]:
+        found: dict[Path, set[str]] = {self.top: set()}
+        for path in (*self.blobs, *self._unversioned):
+            while path.name not in found.setdefault(path.parent, set()):
+                found[path.parent].add(path.name)
+                if (path := path.parent) == self.top:
+                    break
+        return found
+
+    @cached_property
+    def _links(self) -> set[Path]:
+        return {path for path, blob in self.blobs.items() if blob.mode == LINK}
+
+    def _holds(self, path: Path) -> bool:
+        return path in self.blobs or path in self._folders
+
+    def _is_on_disk(self, path: Path) -> bool:
+        if path in self._unversioned or not path.is_relative_to(self.top):
+            return True
+        return not self._borrowed.isdisjoint((path, *path.parents))
+
+    def _resolved(self, path: Path) -> Path:
+        for _ in range(_MOST_LINKS if self._links else 0):
+            link = next((part for part in (path, *path.parents) if part in self._links), None)
+            if link is None:
+                break
+            path = Path(os.path.normpath(link.parent / _target(self._content(link)) / path.relative_to(link)))
+        return path
+
+
+def _target(link: bytes) -> Path:
+    return Path(os.fsdecode(link.partition(b"\0")[0]))

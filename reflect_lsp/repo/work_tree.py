@@ -1,0 +1,66 @@
+"""The files on disk."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.walking import OnError, files_under, without_foreign
+from reflect_lsp.store.cache import digest
+
+_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".git"})
+
+
+@dataclass(frozen=True)
+class WorkTree:
+    top: Path
+    commit: None = None
+
+    def read(self, path: Path, limit: int = -1) -> bytes | None:
+        # Reading a pipe or a device could take for ever.
+        if not os.path.isfile(path):
+            return None
+        with path.open("rb") as file:
+            return file.read(limit)
+
+    def exists(self, path: Path) -> bool:
+        return os.path.lexists(path)
+
+    def is_folder(self, path: Path) -> bool:
+        return os.path.isdir(path)
+
+    def children(self, folder: Path) -> list[Path]:
+        return sorted(folder.iterdir()) if folder.is_dir() else []
+
+    def stamp(self, path: Path) -> str:
+        with contextlib.suppress(OSError, ValueError):
+            if path.is_dir():
+                return digest("<folder>", *sorted(set(os.listdir(path)) - _CACHES))
+            status = path.stat()
+            return digest("<file>", f"{status.st_size} {status.st_mtime_ns}")
+        return digest("<none>")
+
+    def deep_stamp(self, path: Path) -> str:
+        stamps = [self.stamp(path)] if not path.is_dir() else []
+        for parent, folders, names in os.walk(path):
+            is_environment = "pyvenv.cfg" in names
+            folders[:] = [] if is_environment else sorted(set(folders) - _CACHES - {"node_modules"})
+            stamps += (f"{parent}/{name} {self.stamp(Path(parent, name))}" for name in sorted(names))
+        return digest(*stamps)
+
+    async def files(
+        self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
+    ) -> list[Path]:
+        paths = filter(wanted, await files_under(folder, self.top, on_error))
+        return [path for path in without_foreign(paths, folder) if os.path.lexists(path)]
+
+    async def prefetch(self, paths: Iterable[Path]) -> None:
+        """Each read is as quick by itself."""
+
+    async def deleted_lately(self) -> list[Path]:
+        return []
+
+    async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
+        return Checkout(self.top, self.top)

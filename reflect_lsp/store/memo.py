@@ -1,0 +1,97 @@
+"""Answers that are worked out once, and stand while all that they read stays the same."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from reflect_lsp.store.cache import Cache
+
+T = TypeVar("T")
+
+Reads = dict[str, dict[str, str]]
+"""For each thing that was read, such as a file, a digest of each part of it that was used."""
+
+_VERSIONS = 3
+"""Answers are kept for this many states of what they read, so that undoing an edit costs nothing."""
+
+
+class Inputs(Protocol):
+    async def are_as(self, reads: Reads) -> bool:
+        """True when reading it all again would give the same."""
+
+
+@dataclass
+class Recording:
+    """What a computation read."""
+
+    reads: Reads = field(default_factory=dict)
+    lasts: bool = True
+    """False for an answer that may come out otherwise next time, which is not kept."""
+
+
+@dataclass(frozen=True)
+class Codec(Generic[T]):
+    dump: Callable[[T], Any]
+    load: Callable[[Any], T]
+    """Raises ValueError, TypeError or KeyError for what we did not write."""
+
+
+def typed(kind: Any) -> Codec[Any]:
+    """For a type that pydantic can read. That is slow to import, so the tools' path has codecs of its own."""
+    from pydantic import TypeAdapter
+
+    adapter = TypeAdapter(kind)
+    return Codec(lambda value: adapter.dump_python(value, mode="json"), adapter.validate_python)
+
+
+class Memo:
+    """A key holds what is known to decide an answer. The rest is recorded while the answer is worked out."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    async def get(
+        self,
+        key: str,
+        codec: Codec[T],
+        compute: Callable[[Recording], Awaitable[T]] | None = None,
+        inputs: Inputs | None = None,
+    ) -> T | None:
+        """Without `compute`, None for an answer that is not known. One that raises is not kept."""
+        for reads, answer in self._versions(key, codec):
+            if not reads or (inputs and await inputs.are_as(reads)):
+                return answer
+        if compute is None:
+            return None
+        recording = Recording()
+        answer = await compute(recording)
+        if recording.lasts:
+            self.keep(key, codec, answer, recording.reads)
+        return answer
+
+    def recall(self, key: str, codec: Codec[T]) -> T | None:
+        """An answer that rests on its key alone."""
+        return next((answer for reads, answer in self._versions(key, codec) if not reads), None)
+
+    def keep(self, key: str, codec: Codec[T], answer: T, reads: Reads | None = None) -> None:
+        """For answers that are worked out several at a time."""
+        older = [entry for entry in self._entries(key) if entry[0] and entry[0] != reads] if reads else []
+        self._cache.set(key, [[reads or {}, codec.dump(answer)], *older][:_VERSIONS])
+
+    def _entries(self, key: str) -> list[list[Any]]:
+        stored = self._cache.get(key)
+        return [entry for entry in stored if _is_entry(entry)] if isinstance(stored, list) else []
+
+    def _versions(self, key: str, codec: Codec[T]) -> list[tuple[Reads, T]]:
+        try:
+            return [(reads, codec.load(answer)) for reads, answer in self._entries(key)]
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return []
+
+
+def _is_entry(entry: Any) -> bool:
+    match entry:
+        case [dict(reads), _]:
+            parts = reads.values()
+            return all(isinstance(p, dict) and all(isinstance(v, str) for v in p.values()) for p in parts)
+    return False

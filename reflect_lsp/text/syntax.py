@@ -1,0 +1,126 @@
+"""What a language's grammar tells of a file, in spans and text. No tree leaves a language."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.units import Unit
+
+Tokens = tuple[str, ...]
+
+
+class BadQueryError(Exception):
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+        """The line within the query, from 0."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where a statement lies."""
+
+    span: Span
+    """With its body, if it has one."""
+    head: Span
+
+
+@dataclass(frozen=True)
+class Statement(Extent):
+    tokens: Tokens
+    """Of its head: what stays the same when it is only indented or wrapped anew."""
+    kind: Literal["import", "definition", "loop", "docstring", "stub", "other"]
+    """A `loop` goes over items. A `stub` stands in for code that is not written."""
+    binds: frozenset[str]
+    """The plain names that it assigns."""
+    is_unreachable: bool
+    around: tuple[Tokens, ...]
+    """The tokens of the heads that enclose it, the outermost first."""
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[str, ...]
+    does_nothing: bool
+
+
+@dataclass(frozen=True)
+class Import:
+    span: Span
+    names: Mapping[str, str]
+    """Each name that it binds, with an import of that name alone. `*` stands for names that it does not list."""
+
+
+class Syntax(Protocol):
+    """Of one text. It is no syntax check: a language's tools judge that."""
+
+    def units(self) -> tuple[Unit, ...]:
+        """The module first, then the definitions in source order."""
+
+    def has_error(self, within: Span | None = None) -> bool: ...
+
+    def node_at(self, span: Span) -> tuple[Span, str]:
+        """The smallest named node that covers a span, and its type."""
+
+    def snap(self, span: Span) -> tuple[Span, str]:
+        """The same, but a run of statements stands for its block."""
+
+    def in_prose(self, span: Span) -> bool:
+        """True inside a comment or the text of a string."""
+
+    def statement_at(self, offset: int) -> Extent | None:
+        """The innermost statement or clause."""
+
+    def statements_over(self, span: Span) -> Span:
+        """A span grown to the shortest run of whole statements in one block."""
+
+    def statements_in(self, span: Span) -> list[Statement]:
+        """The statements and clauses whose heads overlap a span, in source order."""
+
+    def functions_in(self, span: Span) -> list[Function]: ...
+
+    def comments_in(self, span: Span) -> list[Span]: ...
+
+    def comment_line(self, span: Span) -> int:
+        """The first line from a span's start that can end in a comment."""
+
+    def tokens(self, span: Span, prose: bool = True) -> Tokens:
+        """Without comments and layout; without `prose`, also without what strings say."""
+
+    def plain_tokens(self, span: Span) -> Tokens:
+        """Without all that a formatter may change: quotes, trailing commas and spare brackets."""
+
+    def spellings(self, span: Span) -> Iterable[Tokens]:
+        """The tokens that the same code may have had before a formatter ran."""
+
+    def names_used(self, unit: Unit) -> set[str]:
+        """Plain names and attributes."""
+
+    def names_defined(self, unit: Unit, lines: str) -> set[str]:
+        """The names whose meaning may change with some of a unit's lines."""
+
+    def uses(self, unit: Unit) -> list[str]:
+        """One line for each signature, import and constant of this file that a unit uses."""
+
+    def imports(self) -> list[Import]:
+        """Those at the top level."""
+
+    def module_statements(self) -> list[str]:
+        """The text of the module's own statements, without its imports."""
+
+    def module_names(self) -> set[str]:
+        """The names that a new import would take from other code."""
+
+    def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
+        """Edits in order, with one that adds those of the import statements that the file lacks."""
+
+    def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
+        """The edit that puts `replacement` where `quote` was found, laid out as the file is."""
+
+    def matches(self, source: str) -> Iterator[dict[str, Span]]:
+        """The span of each capture, for each match of a tree-sitter query."""
+
+    def outline(self) -> Iterator[str]:
+        """A line for each named node, for people who write queries."""
