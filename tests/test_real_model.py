@@ -25,15 +25,17 @@ def untouched():
 
 
 @pytest.fixture(autouse=True)
-def _llama(llama_server, project, monkeypatch):
+def _llama(llama_server, project, model, monkeypatch):
+    """It comes after `model`, so that requests go to the real server unless a test says otherwise."""
     monkeypatch.setenv("REFLECT_MODEL", llama_server.model)
     monkeypatch.setenv("REFLECT_BASE_URL", llama_server.base_url)
     user_settings("concurrency = 1\nreply-tokens = 1200\nbatch-tokens = 500")
     project.write("a.py", SOURCE)
 
 
-def test_doctor_sees_the_prompt_arrive_and_the_schema_hold(project):
-    out = project.cli("doctor").out
+def test_doctor_sees_the_prompt_arrive_and_the_schema_hold(project, model, llama_server):
+    model.on("critique", lambda request: llama_server.relay(request, findings=0, lookups=0))
+    out = project.cli("doctor", "--base-url", model.url).out
     assert "on     prompt    arrived whole" in out
     assert "on     schema    held\n" in out
 
@@ -66,14 +68,16 @@ def test_a_context_smaller_than_the_prompt_is_never_a_clean_review(project, monk
     assert (doctor.code, "the prompt is too long" in doctor.out) == (3, True)
 
 
-def test_a_request_that_the_context_cannot_hold_is_split(project, llama_server):
-    """Each function fits in the server's 8,192 tokens, and the two together do not."""
-    user_settings("concurrency = 1\nbatch-tokens = 100_000\nsecond-opinion = false")
-    digits = "1234567890" * 380
+def test_a_request_that_the_context_cannot_hold_is_split(project, model):
+    """Each digit is a token, so one function fits and two do not. The instructions would only take time."""
+    user_settings("concurrency = 1")
+    digits = "1234567890" * 56
     project.write("b.py", f"def one():\n    return 0.{digits}\n\n\ndef two():\n    return 1.{digits}\n")
-    report = project.review("b.py").json
+    with running_llama(context=1024) as small:
+        model.on("critique", lambda request: small.relay(request, "Review it.", findings=0, lookups=0))
+        report = project.review("b.py", "--base-url", model.url).json
     assert (report["status"], report["usage"]["units_reviewed"]) == ("complete", 2), report["failures"]
-    assert report["usage"]["requests"] >= 3
+    assert (model.requests[0].symbols, model.requests[-1].symbols) == (["one", "two"], ["two"])
 
 
 def test_the_schema_is_accepted_and_the_answer_is_cached(project):

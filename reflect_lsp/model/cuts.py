@@ -9,6 +9,7 @@ from dataclasses import replace
 from reflect_lsp.model.conversation import Prompt
 
 _WINDOWS = [2**power for power in range(8, 21)]
+_SMALLEST_CONTEXT = 2048
 _PADDING = "\n" + " ".join(map(str, range(100, 164)))
 _LEAST_GROWTH = 16
 _CONVERSATIONS_KEPT = 256
@@ -45,9 +46,11 @@ class Counts:
                 del self._first[next(iter(self._first))]
         elif (first := self._first.get(key)) and tokens != first:
             expected = first * len(prompt.text()) / len(prompt.system + prompt.user)
-            if tokens < 0.9 * expected:
+            if expected > _SMALLEST_CONTEXT and tokens < 0.9 * expected:
                 return True
-        is_window = any(window - 1 <= tokens <= window + 2 for window in _WINDOWS if window >= 2048)
+        is_window = any(
+            window - 1 <= tokens <= window + 2 for window in _WINDOWS if window >= _SMALLEST_CONTEXT
+        )
         return tokens > 1000 and _characters(prompt) > (3 if is_window else 5) * tokens
 
 

@@ -1,13 +1,16 @@
 """Real llama.cpp with SmolLM2-135M. Its reviews are nonsense: it tests the protocol, not quality."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.model import Http
 from tests.support.programs import require, unavailable
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -18,6 +21,26 @@ WEIGHTS = Path(__file__).parents[2] / ".tools" / "smollm2-135m.gguf"
 class Llama:
     base_url: str
     model: str = "smollm2-135m"
+
+    def relay(self, request, system=None, **lengths):
+        """The server's own answer to a scripted model's request, with each named list held to a length.
+
+        That steers a model that follows no instruction, and spares the minutes that it would ramble for.
+        """
+        body = json.loads(json.dumps(request.body))
+        body["messages"][0]["content"] = system or request.system
+        for name, part in body["response_format"]["json_schema"]["schema"]["properties"].items():
+            if name in lengths:
+                part.update(minItems=lengths[name], maxItems=lengths[name])
+        sent = urllib.request.Request(f"{self.base_url}/chat/completions", json.dumps(body).encode())
+        try:
+            answer = urllib.request.urlopen(sent)
+        except urllib.error.HTTPError as refusal:
+            answer = refusal
+        with answer:
+            return Http(
+                answer.status, answer.read().decode(), {"content-type": answer.headers["content-type"]}
+            )
 
 
 def weights():
