@@ -91,7 +91,7 @@ class Project:
         """Wrong settings and critics, and stores that could not be used."""
         failures = [Failure(p.path, "settings", p.message, "usage") for p in self._loaded.problems]
         stores = (self.cache, self.memory.database, self.ledger.database)
-        notes = [*self._loaded.notes, *(store.problem for store in stores if store.problem)]
+        notes = [*self._loaded.notes, *(part.problem for part in (*stores, self.model) if part.problem)]
         if self.settings.model and not self.has_model:
             notes.append("No model is asked until the settings are corrected")
         return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))

@@ -15,6 +15,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, Report
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.text import failure_lines
+from reflect_lsp.settings.loading import Flags
 from reflect_lsp.text.printing import inert
 
 
@@ -32,7 +33,8 @@ def command(paths: tuple[str, ...], prune: bool, **settings: Any) -> None:
     """
     with progress_bar("Reviewing") as on_progress:
         batch = Batch(
-            Request(paths or (".",), show_all=True, show_dismissed=prune, settings=settings), on_progress
+            Request(paths or (".",), show_all=True, show_dismissed=prune, settings=Flags(settings)),
+            on_progress,
         )
         report = run_interruptibly(batch.run_unless)
     for line in failure_lines(report.failures):

@@ -22,6 +22,7 @@ from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.report.contract import refinement_json, shown_path
 from reflect_lsp.report.sentences import account, outcome
 from reflect_lsp.report.text import failure_lines
+from reflect_lsp.settings.loading import Flags
 from reflect_lsp.text.printing import inert
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -51,7 +52,7 @@ def command(
         with progress_bar("Refining"):
             result = run_interruptibly(
                 lambda interrupt: refine_async(
-                    file, lines=lines, goal=goal, write=write, settings=settings, interrupt=interrupt
+                    file, lines=lines, goal=goal, write=write, settings=Flags(settings), interrupt=interrupt
                 )
             )
     except UsageError as error:

@@ -16,6 +16,7 @@ from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
 from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
+from reflect_lsp.settings.loading import Flags
 from reflect_lsp.text.limits import MAX_BYTES
 from reflect_lsp.text.printing import inert
 
@@ -98,7 +99,7 @@ def _request(
         if set(paths) - {_STDIN}:
             raise UsageError("standard input is reviewed by itself; name it with --stdin-filename")
         paths, text = (stdin_filename or "stdin.py",), _standard_input()
-    return Request(paths or (".",), text, settings=options, shard=_shard(shard), **asked)
+    return Request(paths or (".",), text, settings=Flags(options), shard=_shard(shard), **asked)
 
 
 def _standard_input() -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from shutil import which
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
 from reflect_lsp.settings import VARIABLES, Settings
@@ -16,8 +16,13 @@ from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _ON_SAVE = ("off", "edited", "all")
 
-Source = Literal["flags", "editor", "library"]
-"""Where the overrides come from."""
+
+class Flags(dict[str, Any]):
+    """Overrides from the command line. The type travels with them, so that advice can name the flag."""
+
+
+class EditorSettings(dict[str, Any]):
+    """Overrides from an editor."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,7 @@ class Loaded:
 
 
 def load_settings(
-    root: Path,
-    overrides: Mapping[str, Any] | None = None,
-    files: Files | None = None,
-    source: Source = "library",
+    root: Path, overrides: Mapping[str, Any] | None = None, files: Files | None = None
 ) -> Loaded:
     """`overrides` come from the user: flags, arguments or the editor. None and "" leave a setting alone."""
     problems: list[Problem] = []
@@ -73,7 +75,7 @@ def load_settings(
     settings = _layered(Settings(), user, environment, given)
     origins = {name: f"`{_key(name)}` in your config.toml" for name in user}
     origins |= {name: VARIABLES[name] for name in environment}
-    origins |= {name: _as_given(name, overrides or {}, source) for name in given}
+    origins |= {name: _as_given(name, overrides or {}) for name in given}
     for name, value in project.items():
         key, before = _key(name), getattr(settings, name)
         if _TRUST[name] == "user":
@@ -100,11 +102,13 @@ def _key(name: str) -> str:
     return name.replace("_", "-")
 
 
-def _as_given(name: str, overrides: Mapping[str, Any], source: Source) -> str:
-    if source == "flags":
+def _as_given(name: str, overrides: Mapping[str, Any]) -> str:
+    if isinstance(overrides, Flags):
         return f"`--{_key(name)}`"
     typed = next(key for key in overrides if folded(key) == folded(name))
-    return f"`{typed}` in the editor's settings" if source == "editor" else f"`{_key(name)}`"
+    return (
+        f"`{typed}` in the editor's settings" if isinstance(overrides, EditorSettings) else f"`{_key(name)}`"
+    )
 
 
 def _rooted(folder: str) -> bool:

@@ -32,6 +32,7 @@ def test_a_prompt_that_the_server_cuts_is_split(project, model):
     assert model.requests[0].tokens > 3000
     whole = {symbol for request in model.requests if request.tokens < 2050 for symbol in request.symbols}
     assert (report["status"], len(whole)) == ("complete", 14)
+    assert "cuts long prompts, so requests were split; give the model a larger context" in report["notes"][0]
 
 
 def test_a_cut_that_splitting_cannot_mend_says_to_enlarge_the_context(project, model):

@@ -3,7 +3,7 @@
 import pytest
 
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.loading import load_settings
+from reflect_lsp.settings.loading import EditorSettings, Flags, load_settings
 from tests.support.model import ScriptedModel
 from tests.support.projects import user_settings
 
@@ -156,9 +156,9 @@ def test_settings_of_the_users_that_cannot_work_are_named(project, model, config
 @pytest.mark.parametrize(
     ("source", "named"),
     [
-        ("flags", "`--max-tokens`"),
-        ("editor", "`maxTokens` in the editor's settings"),
-        ("library", "`max-tokens`"),
+        (Flags, "`--max-tokens`"),
+        (EditorSettings, "`maxTokens` in the editor's settings"),
+        (dict, "`max-tokens`"),
     ],
 )
 def test_each_setting_is_named_as_it_was_set(project, monkeypatch, source, named):
@@ -166,7 +166,7 @@ def test_each_setting_is_named_as_it_was_set(project, monkeypatch, source, named
     project.write("pyproject.toml", "[tool.reflect]\ndaily-tokens = 9\nsave-tokens = 1\ntimeout = 1")
     monkeypatch.setenv("REFLECT_MODEL", "other")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
-    settings = load_settings(project.root, {"maxTokens": 7, "timeout": None}, source=source).settings
+    settings = load_settings(project.root, source(maxTokens=7, timeout=None)).settings
     assert settings.origins == {
         "max_tokens": named,
         "model": "REFLECT_MODEL",
@@ -182,3 +182,10 @@ def test_no_file_can_say_where_a_setting_came_from(project):
     loaded = load_settings(project.root)
     assert loaded.settings.named("api_key") == "REFLECT_API_KEY"
     assert [problem.message for problem in loaded.problems] == ["[tool.reflect]: unknown key `origins`"]
+
+
+@pytest.mark.parametrize("command", [("review",), ("refine", "a.py"), ("baseline",), ("doctor",)])
+def test_advice_names_the_flag(project, model, command):
+    project.write("a.py", "def f(): return 1\n")
+    run = project.cli(*command, "--max-tokens", "10")
+    assert "ran out (`--max-tokens`)" in run.out + run.err

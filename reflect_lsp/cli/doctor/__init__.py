@@ -19,6 +19,7 @@ from reflect_lsp.cli.terminal import say
 from reflect_lsp.languages.python.environment import find_environment
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.review.driver import analyse
+from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute, config_file, find_repository, find_root
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
@@ -36,7 +37,7 @@ def command(folder: str, **settings: Any) -> None:
 
     With a model set, this sends it one request of real size, which holds none of your code.
     """
-    sys.exit(asyncio.run(_examine(folder, settings)))
+    sys.exit(asyncio.run(_examine(folder, Flags(settings))))
 
 
 async def _examine(folder: str, settings: dict[str, Any]) -> int:
