@@ -2,15 +2,14 @@
 
 import codecs
 import re
+import tokenize
 
 from reflect_lsp.text.limits import UnreadableError, check_size
 
 # Python itself stops at 100 levels, and tree-sitter crashes at 511.
 MAX_INDENT_LEVELS = 200
 
-_CODING = re.compile(
-    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-)
+_CURE = "save it as UTF-8, or name its encoding in a `# coding:` line"
 _INDENT = re.compile(rb"[\r\n]([ \t\f]+)")
 
 
@@ -20,24 +19,19 @@ def decode(raw: bytes) -> tuple[str, str]:
         raise UnreadableError("is saved as UTF-16 or UTF-32, which Python cannot run; save it as UTF-8")
     if b"\0" in raw:
         raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
-    declared = _CODING.match(raw)
-    encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
-    if declared:
-        encoding = _without_editor_suffix(declared[1].decode())
+    encoding = "utf-8"
     try:
+        encoding, _ = tokenize.detect_encoding(iter(raw.splitlines(keepends=True)).__next__)
         return raw.decode(encoding), encoding
     except LookupError:
-        raise UnreadableError(f"declares the unknown encoding {encoding!r}") from None
+        raise UnreadableError(f"declares the unknown encoding {encoding!r}; {_CURE}") from None
+    except SyntaxError as error:
+        if name := error.msg.partition("unknown encoding: ")[2]:
+            raise UnreadableError(f"declares the unknown encoding {name!r}; {_CURE}") from None
+        raise UnreadableError(f"is not valid utf-8 at line 1 or 2 ({error.msg}); {_CURE}") from None
     except UnicodeError as error:
         line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise UnreadableError(
-            f"is not valid {encoding} at line {line}; save it as UTF-8 or add a `# coding:` line"
-        ) from None
-
-
-def _without_editor_suffix(name: str) -> str:
-    """Python reads Emacs's `utf-8-unix` and `latin-1-dos` too."""
-    return re.sub(r"(?i)^(utf[-_]8|latin[-_]1|iso[-_]8859[-_]1)[-_].*", r"\1", name)
+        raise UnreadableError(f"is not valid {encoding} at line {line}; {_CURE}") from None
 
 
 def check_limits(data: bytes) -> None:
