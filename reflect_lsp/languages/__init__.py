@@ -96,6 +96,9 @@ class Language(Protocol):
     def holds(self, path: Path, tree: Tree) -> bool:
         """True for a file that a walk reviews."""
 
+    def is_test(self, snapshot: Snapshot, root: Path) -> bool:
+        """True for tests and what supports them, where a rule with `tests = false` is silent."""
+
     def bears_on_tools(self, path: Path) -> bool:
         """True for a file that can change what the tools say of another."""
 

@@ -1,12 +1,16 @@
 """What a tool says, in our offsets."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from reflect_lsp.findings import Candidate, Related
 from reflect_lsp.text.spans import Span
 
 PARSE_ERROR = "invalid-syntax"
 """The code of a syntax error."""
+
+Standing = Literal["sure", "unsure", "sometimes"]
+"""`unsure`: it may be false, or do no harm. `sometimes`: it holds for some values. Both are minor."""
 
 
 @dataclass(frozen=True)
@@ -22,3 +26,4 @@ class Diagnostic:
     """More is known than the tool knows, so it is no lead whatever its rule."""
     missing_package: str = ""
     """It is about an import of somebody else's package, which is not installed."""
+    standing: Standing = "sure"

@@ -73,6 +73,9 @@ class Context:
     def runner_of(self, snapshot: Snapshot) -> Runner | None:
         return self.toolchain_of(snapshot).runner
 
+    def is_test(self, snapshot: Snapshot) -> bool:
+        return self.language_of(snapshot).is_test(snapshot, self.root)
+
     def budget(self, tokens: int | None = None) -> Budget:
         return Budget(self.settings, self.ledger, tokens)
 

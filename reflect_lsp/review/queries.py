@@ -20,9 +20,9 @@ async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     for snapshot in job.snapshots if rules else ():
         # The tools are waiting to be fed meanwhile.
         await asyncio.sleep(0)
-        name, text = context.name_of(snapshot), snapshot.text
+        name, text, is_test = context.name_of(snapshot), snapshot.text, context.is_test(snapshot)
         for rule in rules:
-            if rule.applies_to(name) and (not rule.needs or re.search(rule.needs, text)):
+            if rule.applies_to(name, is_test) and (not rule.needs or re.search(rule.needs, text)):
                 findings += _findings(context, rule, snapshot)
     yield Report(tuple(findings))
 

@@ -49,6 +49,8 @@ def _findings(
     context: Context, tool: str, snapshot: Snapshot, diagnostics: list[Diagnostic], strict: bool
 ) -> Iterator[Finding]:
     name, toolchain = context.name_of(snapshot), context.toolchain_of(snapshot)
+    # A fix must break no test either.
+    is_test = context.is_test(snapshot) and not strict
     for diagnostic in diagnostics:
         if package := diagnostic.missing_package:
             yield Finding(
@@ -56,7 +58,7 @@ def _findings(
             )
             continue
         rule = context.rulebook.for_diagnostic(tool, diagnostic.code, diagnostic.message)
-        if not (rule and rule.applies_to(name)):
+        if not (rule and rule.applies_to(name, is_test)):
             continue
         audible = diagnostic.code == PARSE_ERROR or (strict and rule.severity == "critical")
         if audible or not toolchain.silences(snapshot, diagnostic.span, rule.codes, diagnostic, tool):
@@ -73,8 +75,8 @@ def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) 
         critic=tool,
         engine=tool,
         rule=rule.id,
-        category=rule.category,
-        severity=rule.severity or "major",
+        category="edge-case" if diagnostic.standing == "sometimes" else rule.category,
+        severity=(rule.severity or "major") if diagnostic.standing == "sure" else "minor",
         grounding="tool",
         message=f"Syntax error: {message}" if rule.id == SYNTAX_ERROR else message,
         evidence=(Evidence(tool, f"{diagnostic.code}: {diagnostic.message}"),),

@@ -5,7 +5,7 @@ import venv
 import pytest
 
 import reflect_lsp
-from tests.benchmarks.findings import sharpness
+from tests.benchmarks.findings import bugs_in, sharpness
 
 
 def test_two_tools_that_report_one_fault_give_one_finding(project):
@@ -36,7 +36,8 @@ def test_style_is_left_alone(project):
 
 
 def test_the_everyday_bugs_are_found_and_their_working_forms_are_not(project):
-    assert sharpness(project) == (set(), set(), set())
+    shortfalls = sharpness(project, bugs_in("everyday_bugs.toml"))
+    assert not any(shortfalls.values()), shortfalls
 
 
 def test_the_built_in_critics_pass_their_own_examples(project):
@@ -126,10 +127,10 @@ def test_a_comment_for_something_else_silences_nothing(project, rest):
             ["mutable-default", "undefined-name"],
         ),
         ("ruff.toml", 'lint.ignore = ["BLE", "FA"]', ["mutable-default", "undefined-name"]),
-        (".ruff.toml", '[lint.per-file-ignores]\n"**/{tests,docs}/*" = ["ALL"]', []),
+        (".ruff.toml", '[lint.per-file-ignores]\n"**/{tools,docs}/*" = ["ALL"]', []),
         (
             "ruff.toml",
-            '[lint.per-file-ignores]\n"test_*.py" = ["F821"]\n"other.py" = ["B"]',
+            '[lint.per-file-ignores]\n"make_*.py" = ["F821"]\n"other.py" = ["B"]',
             ["mutable-default"],
         ),
         ("ruff.toml", '[lint.per-file-ignores]\n"!src/**" = ["B006"]', ["undefined-name"]),
@@ -137,7 +138,7 @@ def test_a_comment_for_something_else_silences_nothing(project, rest):
         ("ruff.toml", 'builtins = ["nope"]', ["mutable-default"]),
         (
             "ruff.toml",
-            'required-version = "==0.1.0"\nfix-only = true\nexclude = ["tests"]\nforce-exclude = true',
+            'required-version = "==0.1.0"\nfix-only = true\nexclude = ["tools"]\nforce-exclude = true',
             ["mutable-default", "undefined-name"],
         ),
     ],
@@ -146,9 +147,9 @@ def test_the_projects_ruff_settings_silence_rules_and_change_nothing_else(projec
     source = "def f(a=[]):\n    return nope\n"
     project.write("base.toml", 'lint.ignore = ["B006"]')
     project.write(name, config)
-    project.write("tests/test_a.py", source)
+    project.write("tools/make_a.py", source)
     assert project.review().rules == expected
-    assert project.read("tests/test_a.py") == source
+    assert project.read("tools/make_a.py") == source
 
 
 @pytest.mark.parametrize("config", ['exclude = ["dist"]', 'include = ["src"]'])

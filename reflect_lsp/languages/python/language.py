@@ -6,6 +6,7 @@ from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.languages import Language, Setup, Toolchain
+from reflect_lsp.languages.python.kinds import is_python, is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
@@ -13,6 +14,7 @@ from reflect_lsp.languages.python.toolchain import PythonToolchain, bears_on_too
 from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
 from reflect_lsp.repo.revision import Tree
 from reflect_lsp.settings.files import Files, tool_table
+from reflect_lsp.text.snapshot import Snapshot
 
 
 class Python:
@@ -24,7 +26,10 @@ class Python:
         self.analysers: Mapping[str, Literal["lint", "types"]] = {"ty": "types", "ruff": "lint"}
 
     def holds(self, path: Path, tree: Tree) -> bool:
-        return path.suffix.lower() in SUFFIXES
+        return is_python(path, tree)
+
+    def is_test(self, snapshot: Snapshot, root: Path) -> bool:
+        return is_test(snapshot, snapshot.path, root)
 
     def bears_on_tools(self, path: Path) -> bool:
         return bears_on_tools(path)

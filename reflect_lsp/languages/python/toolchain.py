@@ -10,18 +10,24 @@ from pathlib import Path
 from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python.environment import find_environment, package_folders
+from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
-from reflect_lsp.languages.python.tools.credibility import NOT_FOUND, credible
-from reflect_lsp.languages.python.tools.packages import with_missing_packages
+from reflect_lsp.languages.python.tools.credibility import NOT_FOUND, without_installed_names
+from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
+from reflect_lsp.languages.python.tools.packages import stub_notes, with_missing_packages
 from reflect_lsp.languages.python.tools.ruff import run_ruff
 from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
+from reflect_lsp.languages.python.tools.siblings import Siblings
 from reflect_lsp.languages.python.tools.silencing import silences
-from reflect_lsp.languages.python.tools.ty import Ty
+from reflect_lsp.languages.python.tools.ty import Reading, Ty
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
+
+_USUAL = Reading()
+_MOST_SERVERS = 4
 
 
 def bears_on_tools(path: Path) -> bool:
@@ -33,7 +39,7 @@ class PythonToolchain:
         self._setup = setup
         self._environment = find_environment(setup.root, setup.settings.python)
         self._ruff_configs = RuffConfigs(setup.files)
-        self._servers: dict[Tree, Ty] = {}
+        self._servers: dict[tuple[Tree, Reading], Ty] = {}
         """ty reads imports from the disk, so each tree has its own."""
         self._ty_notes: dict[str, None] = {}
 
@@ -52,7 +58,10 @@ class PythonToolchain:
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        return await (self._by_ty(revision, snapshots, change) if tool == "ty" else self._by_ruff(snapshots))
+        results = await (
+            self._by_ty(revision, snapshots, change) if tool == "ty" else self._by_ruff(snapshots)
+        )
+        return await without_installed_names(results, revision, self._setup.root)
 
     def silences(
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
@@ -76,39 +85,45 @@ class PythonToolchain:
         return [self._setup.root / "ty.toml", self._setup.root / ".venv", *packages]
 
     async def rest(self, revision: Revision | None = None) -> None:
-        for tree, server in list(self._servers.items()):
+        for (tree, _), server in list(self._servers.items()):
             if revision is None or tree == revision.tree:
                 await server.close()
 
-    async def ty_for(self, revision: Revision) -> Ty:
+    async def ty_for(self, revision: Revision, reading: Reading = _USUAL) -> Ty:
         """Raises ToolError."""
-        checkout, tree = await revision.materialized(bears_on_tools), revision.tree
-        if tree not in self._servers:
-            arguments = self._setup.root, self._environment, self._setup.codes.get("ty", ())
-            self._servers[tree] = (
-                Ty(*arguments) if checkout.is_work_tree else CheckoutTy(checkout, *arguments)
-            )
-        return self._servers[tree]
+        checkout, key = await revision.materialized(bears_on_tools), (revision.tree, reading)
+        if key not in self._servers:
+            arguments = self._setup.root, self._environment, self._setup.codes.get("ty", ()), reading
+            self._servers[key] = Ty(*arguments) if checkout.is_work_tree else CheckoutTy(checkout, *arguments)
+        return self._servers[key]
 
     def _ruff_config(self, snapshot: Snapshot) -> RuffConfig:
-        return self._ruff_configs.for_folder(snapshot.path.parent if snapshot.path else self._setup.root)
+        config = self._ruff_configs.for_folder(snapshot.path.parent if snapshot.path else self._setup.root)
+        return config.for_file(snapshot.path, own_requirement(snapshot))
 
     async def _by_ty(
         self, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        ty = await self.ty_for(revision)
+        root = self._setup.root
+        siblings = Siblings(revision, root, package_folders(self._environment) if self._environment else [])
+        groups: dict[Reading, list[Snapshot]] = defaultdict(list)
+        for snapshot in snapshots:
+            minor = self._ruff_config(snapshot).minor
+            # ty reads a script's header itself.
+            is_usual = minor == self._ruff_configs.for_folder(root).minor or has_script_header(snapshot)
+            groups[Reading(siblings.first_folder(snapshot), None if is_usual else minor)].append(snapshot)
         beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is snapshots[0].grammar]
-        results: list[list[Diagnostic] | ToolError] = []
-        for snapshot, result in zip(snapshots, await ty.check(snapshots, beside), strict=True):
-            if not isinstance(result, ToolError):
-                result = credible(result, snapshot)
-                if any(diagnostic.code == NOT_FOUND for diagnostic in result):
-                    result = await with_missing_packages(
-                        result, snapshot.path, self._setup.root, await change()
-                    )
-            results.append(result)
-        self._ty_notes.update(dict.fromkeys(ty.notes))
-        return results
+        results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
+        for reading, group in groups.items():
+            ty = await self.ty_for(revision, reading)
+            results.update(zip(group, await ty.check(group, beside), strict=True))
+            self._ty_notes.update(dict.fromkeys([*ty.notes, *stub_notes(ty.unstubbed)]))
+            if reading != _USUAL and len(self._servers) > _MOST_SERVERS:
+                await ty.rest()
+        for snapshot, result in results.items():
+            if not isinstance(result, ToolError) and any(found.code == NOT_FOUND for found in result):
+                results[snapshot] = await with_missing_packages(result, snapshot.path, root, await change())
+        return [results[snapshot] for snapshot in snapshots]
 
     async def _by_ruff(self, snapshots: Sequence[Snapshot]) -> Diagnostics:
         # ruff wants at least one rule, even where only its syntax errors are of use.
@@ -118,7 +133,12 @@ class PythonToolchain:
             groups[self._ruff_config(snapshot).options].append(snapshot)
         results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
         for options, group in groups.items():
-            results.update(zip(group, await run_ruff(group, codes, options), strict=True))
+            for snapshot, result in zip(group, await run_ruff(group, codes, options), strict=True):
+                if not isinstance(result, ToolError):
+                    result = weighed_by_syntax(
+                        snapshot, result, is_test(snapshot, snapshot.path, self._setup.root)
+                    )
+                results[snapshot] = result
         return [results[snapshot] for snapshot in snapshots]
 
 

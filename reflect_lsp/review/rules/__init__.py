@@ -24,6 +24,10 @@ class Rule:
     why: str | None = None
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    tests: bool = True
+    """It holds in test code too."""
+    crashes: bool = False
+    """It says that the code cannot run, which a passing test can disprove."""
 
     ruff: tuple[str, ...] = ()
     ty: tuple[str, ...] = ()
@@ -47,8 +51,10 @@ class Rule:
         """The tools' codes that it stands for, by the tool's name."""
         return {"ruff": self.ruff, "ty": self.ty}
 
-    def applies_to(self, name: str | None) -> bool:
+    def applies_to(self, name: str | None, is_test: bool = False) -> bool:
         """`name` is a path from the project's root, or None for a buffer that has none."""
+        if is_test and not self.tests:
+            return False
         included, excluded = self._globs
         return (
             not self.paths

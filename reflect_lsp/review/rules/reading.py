@@ -19,7 +19,7 @@ MATCH = "match"
 
 @dataclass(frozen=True)
 class _Heading:
-    """The keys above the first rule. `severity`, `paths` and `exclude` serve rules that have none."""
+    """The keys above the first rule. `severity`, `paths`, `exclude` and `tests` serve rules that have none."""
 
     format: Literal[1] = 1
     version: int = 1
@@ -27,6 +27,7 @@ class _Heading:
     severity: Severity | None = None
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    tests: bool = True
     rule: tuple[Any, ...] = ()
 
 
@@ -74,6 +75,7 @@ def _rule(table: object, heading: _Heading, grammar: Grammar) -> Rule:
         "severity": heading.severity,
         "paths": heading.paths,
         "exclude": heading.exclude,
+        "tests": heading.tests,
     }
     rule = Rule(**(shared | values))
     if bool(rule.principle) == bool(rule.query or rule.ruff or rule.ty):

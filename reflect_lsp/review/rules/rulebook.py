@@ -67,7 +67,9 @@ class Rulebook:
         """With every rule on, for every path: an example has no path, and tests a rule that is off too."""
         other = copy(self)
         other._settings = {}
-        other._rules = {id_: replace(rule, paths=(), exclude=()) for id_, rule in self._rules.items()}
+        other._rules = {
+            id_: replace(rule, paths=(), exclude=(), tests=True) for id_, rule in self._rules.items()
+        }
         other._index()
         return other
 

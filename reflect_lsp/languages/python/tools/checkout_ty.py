@@ -5,10 +5,9 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import cast
 
 from reflect_lsp.languages.python.environment import package_folders
-from reflect_lsp.languages.python.tools.ty import Ty
+from reflect_lsp.languages.python.tools.ty import Reading, Ty
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.snapshot import Snapshot
@@ -18,20 +17,25 @@ class CheckoutTy(Ty):
     """Takes the work tree's paths. Raises ToolError when the scratch folder cannot be written."""
 
     def __init__(
-        self, checkout: Checkout, root: Path, environment: Path | None, enable: Sequence[str]
+        self,
+        checkout: Checkout,
+        root: Path,
+        environment: Path | None,
+        enable: Sequence[str],
+        reading: Reading,
     ) -> None:
         try:
             checkout.place(root).mkdir(parents=True, exist_ok=True)
             environment = environment and _redirected(environment, checkout)
         except OSError as error:
             raise ToolError(f"ty's scratch folder cannot be written: {error.strerror}") from None
-        super().__init__(checkout.place(root), environment, enable)
+        first = [checkout.place(reading.first_folder)] if reading.first_folder else []
+        super().__init__(checkout.place(root), environment, enable, reading)
         self._checkout = checkout
         # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
         named = [name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(name)]
-        if copies := _copies(map(Path, named), checkout):
-            table = cast(dict[str, object], self._configuration.setdefault("environment", {}))
-            table["extra-paths"] = list(map(str, copies))
+        if folders := [*first, *_copies(map(Path, named), checkout)]:
+            self._environment["extra-paths"] = list(map(str, folders))
 
     def uri_of(self, snapshot: Snapshot) -> str:
         return self._checkout.place(snapshot.path).as_uri() if snapshot.path else super().uri_of(snapshot)

@@ -1,14 +1,33 @@
 """Which of ty's diagnostics deserve belief."""
 
 import re
+from pathlib import Path
 
+from reflect_lsp.languages import Diagnostics
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.syntax.nodes import ancestors, header, node_at, tokens
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
 NOT_FOUND = "import-not-found"
 _UNRESOLVED = "unresolved-reference"
+_NO_UNDERSCORE = re.compile("(Undefined name|Name) `_`")
+_INSTALLS = re.compile(rb"\.install\(|builtins(\.__dict__\[.|\.)_\b")
+
+
+async def without_installed_names(results: Diagnostics, revision: Revision, root: Path) -> Diagnostics:
+    """`gettext.install` makes `_` a built-in name for every module."""
+    lists = [result for result in results if isinstance(result, list)]
+    if not any(_NO_UNDERSCORE.match(found.message) for result in lists for found in result):
+        return results
+    texts = (revision.read(path) or b"" for path in await revision.files(root))
+    if not any(b"gettext" in text and _INSTALLS.search(text) for text in texts):
+        return results
+    return [
+        [found for found in result if not _NO_UNDERSCORE.match(found.message)]
+        if isinstance(result, list)
+        else result
+        for result in results
+    ]
 
 
 def credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
@@ -24,29 +43,4 @@ def credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnost
         if diagnostic.code != PARSE_ERROR
         and not (broken and snapshot.unit_at(diagnostic.span.start) in broken)
         and not (starred and diagnostic.code == _UNRESOLVED)
-        and not (
-            diagnostic.code in (NOT_FOUND, "missing-module-member") and _is_guarded(snapshot, diagnostic)
-        )
-        and not (diagnostic.code == _UNRESOLVED and _is_probed(snapshot, diagnostic))
     ]
-
-
-def _is_guarded(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
-    """An import under `try` is allowed to fail. One at column zero is under none, which spares a parse."""
-    if snapshot.lines.text(snapshot.lines.line_of(diagnostic.span.start)).startswith(("import", "from")):
-        return False
-    return any(
-        node.type == "try_statement" for node in ancestors(node_at(root_of(snapshot), diagnostic.span))
-    )
-
-
-def _is_probed(snapshot: Snapshot, diagnostic: Diagnostic) -> bool:
-    """`try: __IPYTHON__` with `except NameError` asks whether a name exists. ruff knows that, and ty does not."""
-    if b"NameError" not in snapshot.data:
-        return False
-    return any(
-        clause.type == "except_clause" and "NameError" in tokens(clause, header(clause))
-        for body in ancestors(node_at(root_of(snapshot), diagnostic.span))
-        if body.type == "block" and body.parent and body.parent.type == "try_statement"
-        for clause in body.parent.named_children
-    )

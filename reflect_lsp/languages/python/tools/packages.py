@@ -10,8 +10,20 @@ from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.languages.python.tools.credibility import NOT_FOUND
 from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision
 
+_COMPILED = (".pyx", ".c", ".cpp", ".rs", ".so", ".pyd", ".proto", ".in")
 _DECLARATIONS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
+_STUBS = {"django": "django-stubs", "rest_framework": "djangorestframework-stubs", "peewee": "types-peewee"}
+
+
+def stub_notes(libraries: Iterable[str]) -> list[str]:
+    """For the libraries that ty could not follow, where a stub package is known to exist."""
+    return [
+        f"{name} makes attributes at run time, so their uses are not type-checked; install {_STUBS[name]} for that"
+        for name in sorted(libraries)
+        if name in _STUBS
+    ]
 
 
 async def with_missing_packages(
@@ -23,12 +35,28 @@ async def with_missing_packages(
         module = re.search(r"`([^`]*)`", diagnostic.message) if diagnostic.code == NOT_FOUND else None
         package, dot, _ = module[1].partition(".") if module else ("", "", "")
         is_pythons = bool(dot) and package in sys.stdlib_module_names
+        if module and importer and _is_built_later(module[1], importer, root, change.head):
+            continue
         if package and await is_lost(package, importer, root, change):
             diagnostic = replace(diagnostic, is_certain=True)
         elif package and not is_pythons and not _is_a_folder(package, root, change):
             diagnostic = replace(diagnostic, missing_package=package)
         marked.append(diagnostic)
     return marked
+
+
+def _is_built_later(module: str, importer: Path, root: Path, head: Revision) -> bool:
+    """Some modules of a package are in no checkout: git is told to ignore them, or their source is not Python."""
+    package, dot, name = module.rpartition(".")
+    if not dot or not name:
+        return False
+    folders = [folder for folder in importer.parents if folder.is_relative_to(head.top)]
+    listed = re.compile(rf"(?m)(^|/){re.escape(name)}\.py\s*$".encode())
+    if any(listed.search(head.read(folder / ".gitignore") or b"") for folder in folders):
+        return True
+    homes = (folder / package.lstrip(".").replace(".", "/") for folder in (*folders, root / "src"))
+    sources = (child for home in homes for child in head.tree.children(home) if child.suffix in _COMPILED)
+    return re.sub("_pb2(_grpc)?$", "", name) in {source.name.partition(".")[0] for source in sources}
 
 
 def _is_a_folder(package: str, root: Path, change: Change) -> bool:

@@ -6,7 +6,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -27,8 +27,7 @@ _PASSED_ON = (
 
 @dataclass(frozen=True)
 class RuffConfig:
-    options: tuple[str, ...] = ()
-    """For ruff's command line."""
+    passed_on: tuple[str, ...] = ()
     minor: int | None = None
     """The oldest Python 3 that the project supports, if it says."""
     select: tuple[str, ...] = ()
@@ -37,6 +36,19 @@ class RuffConfig:
     """The folder of the file that says so, a glob, and its selectors."""
 
     builtins: tuple[str, ...] = ()
+
+    versions: tuple[tuple[Path, str, str], ...] = ()
+    """A folder, a glob, and the version of Python that those files are for."""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """For ruff's command line. A project that names no version may use any syntax."""
+        return (f"--target-version=py3{self.minor or _NEWEST}", *self.passed_on)
+
+    def for_file(self, path: Path | None, requirement: str | None) -> "RuffConfig":
+        listed = [version for folder, glob, version in self.versions if path and _matches(folder, glob, path)]
+        minor = _minor([requirement, *listed])
+        return replace(self, minor=minor) if minor else self
 
     def ignores(self, code: str, name: str, path: Path | None) -> bool:
         def strength(selectors: tuple[str, ...]) -> int:
@@ -131,8 +143,13 @@ class RuffConfigs:
             lookup(self._document(p / "pyproject.toml"), "project", "requires-python") for p in folders
         )
         minor = _minor([*values("target-version"), *required])
-        # A project that does not say may use any syntax.
-        options = [f"--target-version=py3{minor or _NEWEST}"]
+        versions = [
+            (next(iter(chain)).parent, glob, str(version))
+            for table in values("per-file-target-version")
+            if isinstance(table, Mapping)
+            for glob, version in table.items()
+        ]
+        options = []
         for key in _PASSED_ON:
             if names := _strings(values(key.removeprefix("lint."))):
                 options.append(f"--config={key}={json.dumps(names)}")
@@ -141,7 +158,13 @@ class RuffConfigs:
             _strings(values("ignore", "extend-ignore")),
         )
         return RuffConfig(
-            tuple(options), minor, select, ignore, tuple(per_file), _strings(values("builtins"))
+            tuple(options),
+            minor,
+            select,
+            ignore,
+            tuple(per_file),
+            _strings(values("builtins")),
+            tuple(versions),
         )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,13 @@ from typing import Any
 from reflect_lsp.findings import Related
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.jsonrpc import Connection, RequestError
+from reflect_lsp.languages.python.kinds import is_test
+from reflect_lsp.languages.python.syntax.grammar import root_of
+from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
+from reflect_lsp.languages.python.tools.credibility import credible
+from reflect_lsp.languages.python.tools.doubts.classes import Classes
+from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
+from reflect_lsp.languages.python.tools.inspector import Inspector, Place, ask, path_of
 from reflect_lsp.processes import ToolError, isolating
 from reflect_lsp.text.lines import UTF8
 from reflect_lsp.text.snapshot import Snapshot
@@ -18,7 +26,6 @@ from reflect_lsp.text.spans import Span
 _BATCH = 200
 _TIMEOUT = 120
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
-_ASK_AGAIN = (-32800, -32801, -32802)
 _CAPABILITIES = {
     "general": {"positionEncodings": [UTF8]},
     "textDocument": {"diagnostic": {}, "publishDiagnostics": {"relatedInformation": True}},
@@ -35,11 +42,23 @@ def ty_program() -> str:
         raise ToolError("ty is missing; install reflect-lsp again") from None
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How a file differs from the rest of its project. One ty can read in one way only."""
+
+    first_folder: Path | None = None
+    """Where its imports are looked for first."""
+    minor: int | None = None
+    """Its version of Python 3."""
+
+
 class Ty:
     """Started on first use, and again after it dies."""
 
-    def __init__(self, root: Path, environment: Path | None, enable: Sequence[str] = ()) -> None:
+    def __init__(self, root: Path, environment: Path | None, enable: Sequence[str], reading: Reading) -> None:
         self.notes: list[str] = []
+        self.unstubbed: set[str] = set()
+        """The libraries whose classes it could not follow, and has no stubs for."""
         self._root = root
         self._connection: Connection | None = None
         self._lock = asyncio.Lock()
@@ -48,8 +67,15 @@ class Ty:
             "src": {"include": ["**"], "exclude": ["!**/*"], "respect-ignore-files": False},
             "rules": dict.fromkeys(enable, "error"),
         }
+        # What only another system has is no mistake.
+        self._environment: dict[str, object] = {"python-platform": "all"}
         if environment:
-            self._configuration["environment"] = {"python": str(environment)}
+            self._environment["python"] = str(environment)
+        if reading.first_folder:
+            self._environment["extra-paths"] = [str(reading.first_folder)]
+        if reading.minor:
+            self._environment["python-version"] = f"3.{reading.minor}"
+        self._configuration["environment"] = self._environment
 
     async def check(
         self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot] = ()
@@ -71,6 +97,11 @@ class Ty:
             changes = [{"uri": path.as_uri(), "type": kind} for path, some in kinds for kind in some]
             self._connection.notify("workspace/didChangeWatchedFiles", {"changes": changes})
 
+    async def rest(self) -> None:
+        """Ends it once no check needs it."""
+        async with self._lock:
+            await self.close()
+
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
@@ -81,19 +112,34 @@ class Ty:
     ) -> list[list[Diagnostic] | ToolError]:
         opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *snapshots)}
         try:
-            async with asyncio.timeout(_TIMEOUT):
+            async with asyncio.timeout(_TIMEOUT) as timer:
                 connection = await self._connect()
                 for uri, snapshot in opened.items():
                     document = {"uri": uri, "languageId": "python", "version": 1, "text": snapshot.text}
                     connection.notify("textDocument/didOpen", {"textDocument": document})
                 try:
-                    return await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
+                    pulled = await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
+                    classes = Classes(self._root, Inspector(connection, opened), self.unstubbed)
+                    for index, (snapshot, result) in enumerate(zip(snapshots, pulled, strict=True)):
+                        if not isinstance(result, ToolError):
+                            timer.reschedule(asyncio.get_running_loop().time() + _TIMEOUT)
+                            pulled[index] = await self._weighed(classes, snapshot, result)
+                    return pulled
                 finally:
                     for uri in opened:
                         connection.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
         except TimeoutError:
             await self.close()
             raise ToolError(f"ty timed out after {_TIMEOUT} s") from None
+
+    async def _weighed(
+        self, classes: Classes, snapshot: Snapshot, found: list[Diagnostic]
+    ) -> list[Diagnostic]:
+        uri = self.uri_of(snapshot)
+        in_tests = is_test(snapshot, path_of(uri), self._root)
+        found = await weighed_by_types(classes, snapshot, uri, credible(found, snapshot), in_tests)
+        module = Place(uri, snapshot.data, root_of(snapshot)) if b"async def" in snapshot.data else None
+        return await with_returned_coroutines(classes.inspector, module, found) if module else found
 
     async def _connect(self) -> Connection:
         if self._connection and self._connection.alive:
@@ -121,18 +167,9 @@ class Ty:
             self.notes = [f"{note}; `ty check` says why"]
 
 
-async def _ask(connection: Connection, uri: str, tries: int = 5) -> Any:
-    try:
-        return await connection.request("textDocument/diagnostic", {"textDocument": {"uri": uri}})
-    except RequestError as error:
-        if error.code not in _ASK_AGAIN or tries == 1:
-            raise
-    return await _ask(connection, uri, tries - 1)
-
-
 async def _pull(connection: Connection, snapshot: Snapshot, uri: str) -> list[Diagnostic] | ToolError:
     try:
-        answer = await _ask(connection, uri)
+        answer = await ask(connection, "textDocument/diagnostic", {"textDocument": {"uri": uri}})
     except RequestError as error:
         return error
 

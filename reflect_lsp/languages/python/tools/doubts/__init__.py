@@ -1,0 +1,7 @@
+"""What ruff and ty cannot know. Each module takes one family of their claims, and says how far each holds."""
+
+from typing import Literal
+
+from reflect_lsp.languages.diagnostic import Standing
+
+Verdict = Standing | Literal["false"]

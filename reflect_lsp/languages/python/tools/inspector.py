@@ -1,0 +1,168 @@
+"""Questions to a running ty about one expression: its type, and where its names are declared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from reflect_lsp.languages.jsonrpc import Connection, RequestError
+from reflect_lsp.languages.python.syntax.grammar import Node, parse
+from reflect_lsp.languages.python.syntax.nodes import node_at
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.lines import UTF8, LineIndex
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+_ASK_AGAIN = (-32800, -32801, -32802)
+_OPENING = b"(_inspected := "
+
+
+@dataclass(frozen=True)
+class Place:
+    """A node in any file that ty knows: the project's, a library's, or a stub of the standard library."""
+
+    uri: str
+    data: bytes
+    node: Node
+
+    @property
+    def path(self) -> Path:
+        return path_of(self.uri)
+
+    @property
+    def is_standard(self) -> bool:
+        return "/typeshed/" in self.uri and "/stdlib/" in self.uri
+
+    @property
+    def is_stub(self) -> bool:
+        return self.uri.endswith(".pyi")
+
+    @property
+    def library(self) -> Path | None:
+        """The installed package that holds it."""
+        if "-packages/" not in self.uri:
+            return None
+        parts = (self.path, *self.path.parents)
+        return next((part for part in parts if part.parent.name in ("site-packages", "dist-packages")), None)
+
+    def at(self, node: Node) -> "Place":
+        return Place(self.uri, self.data, node)
+
+
+def path_of(uri: str) -> Path:
+    return Path(url2pathname(urlparse(uri).path))
+
+
+async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:
+    try:
+        return await connection.request(method, params)
+    except RequestError as error:
+        if error.code not in _ASK_AGAIN or tries == 1:
+            raise
+    return await ask(connection, method, params, tries - 1)
+
+
+class Inspector:
+    """For one check, while its documents are open. Ask one question at a time."""
+
+    def __init__(self, connection: Connection, opened: Mapping[str, Snapshot]) -> None:
+        self._connection = connection
+        self._texts = {uri: snapshot.data for uri, snapshot in opened.items()}
+        self._lines_of = lru_cache(maxsize=64)(LineIndex)
+        self._roots: dict[str, Node] = {}
+        self._declared: dict[tuple[str, int], list[Place]] = {}
+        self._version = 1
+
+    def place(self, uri: str, span: Span) -> Place | None:
+        """An empty span stands for the whole module."""
+        data = self.read(uri)
+        if uri not in self._roots:
+            try:
+                self._roots[uri] = parse(data).root_node
+            except UnreadableError:
+                return None
+        return Place(uri, data, node_at(self._roots[uri], span) if span.end else self._roots[uri])
+
+    def read(self, uri: str) -> bytes:
+        if uri not in self._texts:
+            try:
+                self._texts[uri] = path_of(uri).read_bytes()
+            except OSError:
+                self._texts[uri] = b""
+        return self._texts[uri]
+
+    async def declarations(self, place: Place) -> list[Place]:
+        """Of a name, or of the last name of a dotted one."""
+        name = _last_name(place.node)
+        if name.type != "identifier":
+            return []
+        key = (place.uri, name.start_byte)
+        if key not in self._declared:
+            self._declared[key] = self._places(
+                await self._ask("declaration", place.uri, place.data, name.start_byte)
+            )
+        return self._declared[key]
+
+    async def signature_of(self, place: Place) -> str:
+        """What ty shows for a name that is called."""
+        return _shown(await self._ask("hover", place.uri, place.data, _last_name(place.node).start_byte))
+
+    async def type_of(self, place: Place) -> str:
+        return _shown(await self._ask_about_value("hover", place)) or "Unknown"
+
+    async def classes_of(self, place: Place) -> list[Place]:
+        """The names of the classes that a value may have. For a module, the module."""
+        return self._places(await self._ask_about_value("typeDefinition", place))
+
+    async def _ask_about_value(self, method: str, place: Place) -> Any:
+        """ty answers for names only, so any other expression is given one for the time of the question."""
+        start, end, data = place.node.start_byte, place.node.end_byte, place.data
+        if place.node.type in ("identifier", "attribute"):
+            return await self._ask(method, place.uri, data, _last_name(place.node).start_byte)
+        named = data[:start] + _OPENING + data[start:end] + b")" + data[end:]
+        self._change(place.uri, named)
+        try:
+            return await self._ask(method, place.uri, named, start + 1)
+        finally:
+            self._change(place.uri, data)
+
+    def _change(self, uri: str, data: bytes) -> None:
+        self._version += 1
+        document = {"uri": uri, "version": self._version}
+        changes = [{"text": data.decode()}]
+        self._connection.notify(
+            "textDocument/didChange", {"textDocument": document, "contentChanges": changes}
+        )
+
+    async def _ask(self, method: str, uri: str, data: bytes, offset: int) -> Any:
+        line, character = self._lines_of(data).position(offset, UTF8)
+        params = {"textDocument": {"uri": uri}, "position": {"line": line, "character": character}}
+        return await ask(self._connection, f"textDocument/{method}", params)
+
+    def _places(self, locations: Any) -> list[Place]:
+        found = []
+        for location in locations or ():
+            # ty escapes more of a path than Python does.
+            uri = (
+                path_of(location["uri"]).as_uri() if location["uri"].startswith("file:") else location["uri"]
+            )
+            data = self.read(uri)
+            ends = (location["range"]["start"], location["range"]["end"])
+            span = Span(*(self._lines_of(data).offset(end["line"], end["character"], UTF8) for end in ends))
+            if place := self.place(uri, span):
+                found.append(place)
+        return found
+
+
+def _last_name(node: Node) -> Node:
+    while node.type in ("attribute", "dotted_name", "relative_import") and node.named_children:
+        node = node.named_children[-1]
+    return node
+
+
+def _shown(hover: Any) -> str:
+    """Without the docstring, and on one line."""
+    return " ".join(hover["contents"]["value"].partition("\n---")[0].split()) if hover else ""
