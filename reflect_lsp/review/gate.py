@@ -1,16 +1,13 @@
 """The gate: from all that the critics said, to what a person sees."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
 from reflect_lsp.findings import (
-    GROUNDINGS,
-    SEVERITIES,
     SYNTAX_ERROR,
     UNMET_GOAL,
-    Evidence,
     Failure,
     Finding,
     Report,
@@ -18,12 +15,14 @@ from reflect_lsp.findings import (
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.identity import DismissalIndex, identified, statement_key
+from reflect_lsp.review.identity import DismissalIndex, identified
 from reflect_lsp.review.ignore_comments import is_ignored
 from reflect_lsp.review.learning import Tally
+from reflect_lsp.review.merging import distinct, with_echoes_folded, with_runs_folded
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store import dismissals
 from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
 
 _PACKAGES_NAMED = 6
 
@@ -36,6 +35,7 @@ class Gate:
         self._job = job
         self._change = change
         self._selections = {target.snapshot: target.selection for target in job.targets}
+        self._disproved: set[tuple[Snapshot, Span, str]] = set()
         self._tallies: dict[tuple[str, str], Tally] = {}
         dismissed = context.dismissed
         self._dismissals = dismissal_index(context, change)
@@ -64,6 +64,25 @@ class Gate:
         """False for a finding that nobody will see, whatever is learned about it."""
         return self._is_selected(finding) and not self._is_silenced(finding)
 
+    def crash_claims(self) -> dict[Snapshot, list[Finding]]:
+        """The tools' findings that would be shown, and say that their code cannot run."""
+        targets = {target.snapshot: target for target in self._job.targets}
+        claims: dict[Snapshot, list[Finding]] = defaultdict(list)
+        for finding in filter(self._claims_a_crash, self._job.known):
+            target = targets.get(finding.snapshot)
+            if target and (self._job.show_all or target.selection or not self._is_held_back(finding, target)):
+                claims[finding.snapshot].append(finding)
+        return claims
+
+    def drop(self, disproved: Iterable[Finding]) -> None:
+        self._disproved.update((finding.snapshot, finding.span, finding.rule) for finding in disproved)
+
+    def _claims_a_crash(self, finding: Finding) -> bool:
+        rule = self._context.rulebook.get(finding.rule)
+        # One run cannot refute what is said of some values only.
+        is_of_some = finding.category == "edge-case" and not finding.at_least("major")
+        return rule is not None and rule.crashes and not is_of_some
+
     def _is_selected(self, finding: Finding) -> bool:
         if not self._job.wanted(finding):
             return False
@@ -89,17 +108,21 @@ class Gate:
         hidden: Counter[str] = Counter()
         notes, shown = [], []
         everything = self._job.show_all
-        analysers = self._context.language_of(target.snapshot).analysers
-        distinct = _distinct(findings, [tool for tool, check in analysers.items() if check == "lint"])
+        language = self._context.language_of(target.snapshot)
+        linters = [tool for tool, check in language.analysers.items() if check == "lint"]
+        faults = distinct(
+            (f for f in findings if (f.snapshot, f.span, f.rule) not in self._disproved), linters
+        )
+        hidden["refuted"] = len(distinct(findings, linters)) - len(faults) if self._disproved else 0
         # A unit's leads are held back together, so leaving them out here changes no other id.
         kept = (
-            distinct
+            faults
             if everything or target.selection
-            else [f for f in distinct if not self._is_held_back(f, target)]
+            else [f for f in faults if not self._is_held_back(f, target)]
         )
-        hidden["leads"] = len(distinct) - len(kept)
+        hidden["leads"] = len(faults) - len(kept)
         candidates = list(filter(self._is_selected, identified(kept, self._context.name_of(target.snapshot))))
-        for finding in _with_echoes_folded(candidates):
+        for finding in with_echoes_folded(candidates):
             if reason := self._is_silenced(finding):
                 hidden[reason] += 1
             elif not everything and (doubt := self._context.learning.doubt(finding, self._tallies)):
@@ -107,7 +130,7 @@ class Gate:
                 notes.append(doubt)
             else:
                 shown.append(finding)
-        report = Report(tuple(shown), notes=tuple(notes), hidden=hidden)
+        report = Report(tuple(with_runs_folded(shown, language)), notes=tuple(notes), hidden=hidden)
         return report.masked(self._context.head.masker([target.snapshot]).hide) if shown else report
 
     def _is_held_back(self, finding: Finding, target: Target) -> bool:
@@ -139,72 +162,4 @@ def _missing_note(packages: list[str]) -> str:
     return (
         f"Not installed, so their uses are not type-checked: {', '.join(packages[:_PACKAGES_NAMED])}{more}. "
         "Install them, or name the project's environment with the `python` setting"
-    )
-
-
-def _distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Finding]:
-    """One finding for one fault. After the first syntax error a parser only guesses.
-
-    Where several tools see it, the word of one of the `linters` leads, since that may come with a fix.
-    """
-    kept: list[Finding] = []
-    latest: dict[str, int] = {}
-    for finding in sorted(
-        findings, key=lambda f: (f.span.start, f.engine not in linters, f.span.end, f.message)
-    ):
-        index = latest.get(finding.rule)
-        if index is not None and finding.rule == SYNTAX_ERROR:
-            continue
-        if index is not None and _same_fault(kept[index], finding):
-            kept[index] = _merged(kept[index], finding)
-        else:
-            latest[finding.rule] = len(kept)
-            kept.append(finding)
-    return kept
-
-
-def _same_fault(one: Finding, other: Finding) -> bool:
-    """One critic's nested findings are separate faults; two tools draw one fault's edges differently."""
-    repeated = one.lead and one.message == other.message and one.line == other.line
-    return (
-        repeated or one.span == other.span or (one.engine != other.engine and one.span.overlaps(other.span))
-    )
-
-
-def _with_echoes_folded(findings: list[Finding]) -> list[Finding]:
-    """A model that repeats what a tool or a run found adds its words to that finding."""
-    kept = [finding for finding in findings if finding.method != "opinion"]
-    grounded = range(len(kept))
-    for claim in (finding for finding in findings if finding.method == "opinion"):
-        index = next((i for i in grounded if _echoes(claim, kept[i])), None)
-        if index is None:
-            kept.append(claim)
-        else:
-            kept[index] = _merged(
-                kept[index], replace(claim, evidence=(Evidence("model", claim.message), *claim.evidence))
-            )
-    return sorted(kept, key=lambda finding: (finding.span, finding.rule))
-
-
-def _echoes(claim: Finding, finding: Finding) -> bool:
-    """A graver claim stays apart, so that a minor finding never swallows it."""
-    near = claim.span.overlaps(finding.span) and statement_key(claim) == statement_key(finding)
-    alike = claim.span == finding.span or claim.category == finding.category
-    return (
-        near
-        and alike
-        and (finding.at_least("major") or not claim.at_least("major"))
-        and claim.rule != UNMET_GOAL
-    )
-
-
-def _merged(first: Finding, second: Finding) -> Finding:
-    same_kind = (first.method == "opinion") == (second.method == "opinion")
-    return replace(
-        first,
-        severity=min(first.severity, second.severity, key=SEVERITIES.index) if same_kind else first.severity,
-        grounding=min(first.grounding, second.grounding, key=GROUNDINGS.index),
-        evidence=tuple(dict.fromkeys((*first.evidence, *second.evidence))),
-        suggestion=first.suggestion or second.suggestion,
-        proposal=first.proposal or second.proposal,
     )

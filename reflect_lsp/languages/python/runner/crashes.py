@@ -1,6 +1,7 @@
 """Crash search: a function that fails on generated inputs, or breaks its declared return type."""
 
 import ast
+import builtins
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -94,6 +95,11 @@ def fault_of(signature: Signature, outcome: Outcome) -> str | None:
     )
 
 
+def _is_the_systems(outcome: Outcome) -> bool:
+    error = getattr(builtins, outcome.error, None)
+    return isinstance(error, type) and issubclass(error, OSError)
+
+
 async def search_crashes(
     runner: ModuleRunner, unit: Unit, results: Sequence[TestResult], wants_leads: bool, may_run: bool
 ) -> list[Finding]:
@@ -141,8 +147,10 @@ class _Search:
         outcomes = await runner.run([Example("call", signature.symbol, text) for text in inputs], options)
         self.needs = runner.needs_of(outcomes)
         kinds: dict[str, set[str]] = defaultdict(set)
+        # A made-up text names no file or host, in whichever way the line that asks for one refuses it.
+        outward = {outcome.frames[-1:] for outcome in outcomes if outcome.frames and _is_the_systems(outcome)}
         for text, outcome in zip(inputs, outcomes, strict=False):
-            if kind := fault_of(signature, outcome):
+            if (kind := fault_of(signature, outcome)) and outcome.frames[-1:] not in outward:
                 kinds[kind].add(text)
         returned = sum(outcome.status == "passed" for outcome in outcomes)
         crashed = sum(len(texts) for kind, texts in kinds.items() if kind != _WRONG_TYPE)
