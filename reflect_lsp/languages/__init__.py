@@ -44,6 +44,9 @@ class Runner(Protocol):
     async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
         """One file's claims that still stand after their witnesses ran. Those that fall are counted in `hidden`."""
 
+    async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
+        """Of a tool's claims that code in one file must crash, those whose code a passing test gets through."""
+
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         """The source files that may load some deleted modules, or read some data files."""
 

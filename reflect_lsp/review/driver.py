@@ -17,7 +17,7 @@ from reflect_lsp.review.identity import identified
 from reflect_lsp.review.ignore_comments import unsilenced
 from reflect_lsp.review.model.second_opinion import SecondOpinion
 from reflect_lsp.review.registry import CRITICS
-from reflect_lsp.review.runs import within_deadline
+from reflect_lsp.review.runs import disproved, within_deadline
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -72,6 +72,7 @@ class Review:
             async with asyncio.TaskGroup() as group:
                 for critic in slow:
                     group.create_task(self._hear(critic, group))
+            self._gate.drop(await disproved(context, self._job, self._gate.crash_claims()))
         finally:
             context.learning.add_usage(sum((report.usage for report in self._reports), self._spent))
         remember(context, (report := self.report).findings)

@@ -1,16 +1,17 @@
 """Running the code as a critic."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 
-from reflect_lsp.findings import SYNTAX_ERROR, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.critic import Critic, by_language
+from reflect_lsp.text.snapshot import Snapshot
 
 
 @asynccontextmanager
@@ -43,6 +44,17 @@ async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
                         yield report
     except DeadlineError as error:
         yield Report(failures=tuple(error.failure(snapshot.path, "run") for snapshot in job.snapshots))
+
+
+async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequence[Finding]]) -> set[Finding]:
+    """A claim that there is no time to try stands."""
+    found: set[Finding] = set()
+    with suppress(DeadlineError):
+        for snapshot, some in claims.items():
+            if runner := context.runner_of(snapshot):
+                async with within_deadline(job.budget):
+                    found.update(await runner.disproved(await context.change(), some, job))
+    return found
 
 
 RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

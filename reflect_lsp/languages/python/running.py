@@ -12,6 +12,7 @@ from reflect_lsp.languages.python.repair.search import is_searchable, repairs
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.critic import RunCritic, failed
 from reflect_lsp.languages.python.runner.dating import Dating
+from reflect_lsp.languages.python.runner.disproof import disproved
 from reflect_lsp.languages.python.runner.failures import CRITIC
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
@@ -55,6 +56,15 @@ class PythonRunner:
             return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),) if job.budget else ())
         refuted = settled.count(None)
         return Report(tuple(filter(None, settled)), hidden={"refuted": refuted} if refuted else {})
+
+    async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
+        try:
+            async with await self.runner_for(
+                change.head, claims[0].snapshot, job.budget is not None
+            ) as runner:
+                return await disproved(runner, claims)
+        except RunnerError:
+            return []
 
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         root = self._setup.root
