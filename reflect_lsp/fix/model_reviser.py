@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
+from reflect_lsp.fix.revision_reply import REVISION, Replacement, RevisionReply
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.review.context import Context
@@ -15,7 +16,6 @@ from reflect_lsp.review.model.prompting import (
     sections,
     within,
 )
-from reflect_lsp.review.model.roles import REVISION, Replacement, RevisionReply
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Codec
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
