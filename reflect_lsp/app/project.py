@@ -45,6 +45,7 @@ class Project:
         files: Files | None = None,
         restrict: Callable[[Settings], Settings] = lambda settings: settings,
         history: History | None = None,
+        client: Callable[[Settings, Cache], ModelClient] = ModelClient,
     ) -> None:
         self.root = root
         self.files = files or Disk()
@@ -64,7 +65,7 @@ class Project:
         self.ledger = DailyLedger(state_folder())
         self.memory = Memory(state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
-        self.model = ModelClient(self.settings, self.cache)
+        self.model = client(self.settings, self.cache)
         setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
         self.toolchains = {name: language.open(setup) for name, language in LANGUAGES.items()}
         self.excludes = exclusion(self._loaded)

@@ -40,7 +40,9 @@ class Projects:
         root = self.root_of(folder)
         if root not in self.opened:
             history = self._history(find_repository(root) or root)
-            self.opened[root] = Project(root, self._request.settings, self._settings, history=history)
+            self.opened[root] = Project(
+                root, self._request.settings, self._settings, history=history, client=self._request.client
+            )
         return self.opened[root]
 
     def head_of(self, folder: Path) -> Revision:

@@ -2,11 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reflect_lsp.model.client import ModelClient
+from reflect_lsp.settings import Settings
+from reflect_lsp.store.cache import Cache
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -58,6 +61,8 @@ class Request:
     shard: Shard | None = None
     dry_run: bool = False
     show_dismissed: bool = False
+    client: Callable[[Settings, Cache], ModelClient] = ModelClient
+    """Makes each project's way to the model."""
 
     def __post_init__(self) -> None:
         given = self.text is not None
