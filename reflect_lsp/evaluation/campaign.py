@@ -39,12 +39,12 @@ class Campaign:
         return all(len(scores) == len(self.cases) for scores in self.scores.values())
 
     async def run(self, on_progress: Callable[[int, int], None]) -> None:
-        total, build = len(self.cases) * len(self.scores), _build()
+        total = len(self.cases) * len(self.scores)
         with contextlib.closing(Cache(cache_folder())) as store:
             for case in self.cases:
                 for arm, scores in self.scores.items():
                     on_progress(sum(map(len, self.scores.values())), total)
-                    key = cache_key("eval", build, arm.name, asdict(case), self._settings_of(arm))
+                    key = cache_key("eval", build(), arm.name, asdict(case), self._settings_of(arm))
                     try:
                         scores.append(_STORED.validate_python(store.get(key)))
                         self.resumed += 1
@@ -68,7 +68,7 @@ def _is_hopeless(scores: Sequence[Score]) -> bool:
 
 
 @cache
-def _build() -> str:
+def build() -> str:
     """Changes with our code, prompts and critics, so that an edited checkout is measured afresh."""
     folders = [Path(str(files(package))) for package in ("reflect_lsp", "reflect_lsp.critics")]
     paths = [path for folder in folders for path in sorted(folder.rglob("*"))]

@@ -51,7 +51,7 @@ def load_cases(path: Path) -> list[Case]:
     return cases
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes())
     except OSError as error:
@@ -60,26 +60,34 @@ def _read(path: Path) -> str:
         raise CaseError(f"{path} {error}") from None
 
 
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return (
+        f"{'.'.join(map(str, problem['loc'])) or 'the line'}: {problem['msg'].removeprefix('Value error, ')}"
+    )
+
+
 def _pairs(top: Path) -> list[Case]:
     cases = []
     for folder in sorted({file.parent for name in ("buggy", "fixed") for file in top.glob(f"*/{name}.py")}):
         tests = [folder / "test_examples.py", folder / "test_hidden.py"]
-        examples, hidden = (_read(file) if file.exists() else "" for file in tests)
+        examples, hidden = (read_text(file) if file.exists() else "" for file in tests)
         cases.append(
-            Case(folder.name, _read(folder / "buggy.py"), _read(folder / "fixed.py"), examples, hidden)
+            Case(
+                folder.name, read_text(folder / "buggy.py"), read_text(folder / "fixed.py"), examples, hidden
+            )
         )
     return cases
 
 
 def _tasks(path: Path) -> list[Case]:
     cases = []
-    for number, line in enumerate(_read(path).split("\n"), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             cases += [_case(_Task.model_validate(json.loads(line)))] if line.strip() else []
         except ValidationError as error:
-            problem = error.errors()[0]
-            field = ".".join(map(str, problem["loc"])) or "the line"
-            raise CaseError(f"{path}:{number}: {field}: {problem['msg']}") from None
+            advice = "; a manifest of commits needs --clones" if '"head"' in line else ""
+            raise CaseError(f"{path}:{number}: {first_problem(error)}{advice}") from None
         except SyntaxError as error:
             raise CaseError(f"{path}:{number}: `example_test` is not Python: {error.msg}") from None
         except (ValueError, RecursionError):

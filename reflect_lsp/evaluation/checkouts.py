@@ -1,0 +1,122 @@
+"""A throw-away repository of two commits, which tells the reviewer nothing of what came later."""
+
+import contextlib
+import importlib.metadata
+import os
+import re
+import shutil
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from reflect_lsp.evaluation.cases import CaseError
+from reflect_lsp.evaluation.manifest import Commit
+from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
+from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.repo.git import LINK, Repository
+from reflect_lsp.settings.places import cache_folder
+from reflect_lsp.store.cache import digest
+
+BASE = "HEAD~1"
+_LONG_AGO = 946684800
+_NOBODY = f"Nobody <nobody@example.invalid> {_LONG_AGO} +0000"
+_AS_STORED = "* -text -filter -ident -working-tree-encoding\n"
+_NO_HOOKS = (f"core.hooksPath={os.devnull}",)
+
+
+def clone_of(commit: Commit, clones: Path) -> Repository:
+    """Raises CaseError."""
+    for name in (commit.clone_name, f"{commit.clone_name}.git"):
+        if (clones / name).is_dir():
+            return Repository(clones / name)
+    raise CaseError(f"{commit.id} needs a clone of {commit.repo} at {clones / commit.clone_name}")
+
+
+@contextlib.asynccontextmanager
+async def checked_out(commit: Commit, clone: Repository) -> AsyncIterator[Path]:
+    """The same path each time, so that cached runs are found. Raises CaseError, ToolError and OSError."""
+    ids = []
+    for name in (commit.base, commit.head):
+        if (found := await clone.commit(name)) is None:
+            raise CaseError(f"{clone.top} lacks the commit {name}; it may need `git fetch --unshallow`")
+        ids.append(found)
+    folder = (cache_folder() / "eval" / digest(*ids)).resolve()
+    with _reserved(folder):
+        await _copy(clone, ids[0], ids[1], Repository(folder / "project"))
+        if not (folder / "project" / commit.source_root).is_dir():
+            raise CaseError(f"`source_root` names {commit.source_root}, which the head lacks")
+        if commit.path and not (folder / "project" / commit.path).is_file():
+            raise CaseError(f"`path` names {commit.path}, which the head lacks")
+        yield folder / "project"
+
+
+@contextlib.contextmanager
+def _reserved(folder: Path) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # SQLite's lock works on every system, and ends with its process.
+    with contextlib.closing(sqlite3.connect(folder.with_suffix(".lock"), timeout=0)) as lock:
+        try:
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            raise CaseError("another `eval` is reviewing this commit; run this one again later") from None
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> None:
+    """Only the two trees are copied, so no later object can be reached."""
+    trees = (await clone.git("rev-parse", f"{base}^{{tree}}", f"{head}^{{tree}}")).output
+    pack = (
+        await clone.git("pack-objects", "--revs", "--stdout", "--quiet", "--window=0", stdin=trees)
+    ).output
+    message = (
+        await clone.git("log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%B", head)
+    ).output
+    (copy.top / ".git" / "info").mkdir(parents=True)
+    await copy.git("init", "--template=", f"--object-format={'sha256' if len(head) == 64 else 'sha1'}")
+    (copy.top / ".git" / "info" / "attributes").write_text(_AS_STORED)
+    await copy.git("index-pack", "--stdin", stdin=pack)
+    latest = ""
+    for tree, text in zip(trees.decode().split(), (b"The base\n", message), strict=True):
+        parent = f"parent {latest}\n" if latest else ""
+        header = f"tree {tree}\n{parent}author {_NOBODY}\ncommitter {_NOBODY}\n\n"
+        written = await copy.git("hash-object", "-t", "commit", "-w", "--stdin", stdin=header.encode() + text)
+        latest = written.output.decode().strip()
+    await copy.git("reset", "--hard", "--no-recurse-submodules", latest, config=_NO_HOOKS)
+    # A cached run knows a data file by its time.
+    for entry in await copy.entries("HEAD"):
+        if entry.mode != LINK:
+            os.utime(entry.path, (_LONG_AGO, _LONG_AGO))
+    await copy.git("update-index", "-q", "--refresh", config=_NO_HOOKS)
+
+
+def environment_for(commit: Commit, checkout: Path, python: str) -> str:
+    """An interpreter that imports from `source_root` first. Raises RunnerError and OSError."""
+    if commit.source_root in (".", "src"):
+        # The runner and ty look there first in any project.
+        return python
+    program = find_interpreter(checkout, python).program
+    environment = environment_or_ours(checkout, python)
+    site = min(package_folders(environment), default=None)
+    if site is None:
+        raise CaseError(f"{environment} has no site-packages, so `source_root` cannot be put before them")
+    # A virtual environment in which the checkout is installed as editable, ahead of the real one's packages.
+    stand_in = checkout.parent / "environment"
+    index = stand_in / site.relative_to(environment) / "paths.pth"
+    index.parent.mkdir(parents=True)
+    lines = [str(checkout / commit.source_root), str(site), f"import site; site.addsitedir({str(site)!r})"]
+    index.write_text("\n".join(lines) + "\n")
+    shutil.copystat(site, index.parent)
+    (stand_in / "pyvenv.cfg").write_text(f"home = {program.resolve().parent}\n")
+    (stand_in / "bin").mkdir()
+    (stand_in / "bin" / "python").symlink_to(program)
+    return str(stand_in)
+
+
+def missing_packages(commit: Commit, python: str) -> list[str]:
+    sites = [str(site) for site in package_folders(environment_or_ours(Path.cwd(), python))]
+    names = [re.split(r"[^\w.-]", requirement)[0] for requirement in commit.requires]
+    return [name for name in names if not any(importlib.metadata.distributions(name=name, path=sites))]
