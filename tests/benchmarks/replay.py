@@ -81,8 +81,7 @@ def measure(options):
 
 
 def place(result, finding):
-    line = finding["range"]["start"]["line"]
-    return f"{result['repo']} {result['head'][:8]} {finding['path']}:{line} {finding['rule']}"
+    return f"{result['repo']} {result['head'][:8]} {finding['path']} {finding['rule']}"
 
 
 def counted(results, true, verbose):
@@ -108,7 +107,8 @@ def counted(results, true, verbose):
                 {"Major": is_grave, "False major": finding in false, "Minor": not is_grave}
             )
             if verbose:
-                print(place(result, finding), finding["severity"], finding["message"][:160])
+                line = finding["range"]["start"]["line"]
+                print(place(result, finding), f"line {line}", finding["severity"], finding["message"][:160])
     return projects, rules
 
 

@@ -397,3 +397,29 @@ def test_everyday_idioms_are_not_misuse(project):
                 last = error
             raise last
     """)
+
+
+def test_python_holds_a_name_or_a_list_to_no_one_type(project):
+    report = project.check("""
+        import argparse
+        def parse(names: str, rows: list[int], parser: argparse.ArgumentParser):
+            names = names.split()
+            names.append("last")
+            command = ["ls"]
+            command.append(None)
+            return parser._not_in_the_stub, rows["first"]
+            #                               ^^^^ wrong-argument-type
+    """)
+    assert severities(report) == ["major"]
+
+
+def test_a_folder_named_after_a_dependency_is_not_that_package(project):
+    project.write("requirements.txt", "alembic==1.13\n")
+    project.write("alembic/env.py", "")
+    project.write("app/main.py", "")
+    report = project.check("""
+        from alembic import op
+        from app import gone
+        #               ^^^^ unknown-import
+    """)
+    assert ["alembic" in note for note in report.notes] == [True]

@@ -13,9 +13,9 @@ from reflect_lsp.languages.python.environment import find_environment, package_f
 from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
-from reflect_lsp.languages.python.tools.credibility import NOT_FOUND, without_installed_names
+from reflect_lsp.languages.python.tools.credibility import without_installed_names
 from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
-from reflect_lsp.languages.python.tools.packages import stub_notes, with_missing_packages
+from reflect_lsp.languages.python.tools.packages import IMPORT_CODES, stub_notes, with_missing_packages
 from reflect_lsp.languages.python.tools.ruff import run_ruff
 from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
 from reflect_lsp.languages.python.tools.siblings import Siblings
@@ -121,7 +121,7 @@ class PythonToolchain:
             if reading != _USUAL and len(self._servers) > _MOST_SERVERS:
                 await ty.rest()
         for snapshot, result in results.items():
-            if not isinstance(result, ToolError) and any(found.code == NOT_FOUND for found in result):
+            if not isinstance(result, ToolError) and any(found.code in IMPORT_CODES for found in result):
                 results[snapshot] = await with_missing_packages(result, snapshot.path, root, await change())
         return [results[snapshot] for snapshot in snapshots]
 

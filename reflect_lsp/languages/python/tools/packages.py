@@ -12,6 +12,7 @@ from reflect_lsp.languages.python.tools.credibility import NOT_FOUND
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 
+IMPORT_CODES = (NOT_FOUND, "missing-module-member")
 _COMPILED = (".pyx", ".c", ".cpp", ".rs", ".so", ".pyd", ".proto", ".in")
 _DECLARATIONS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
 _STUBS = {"django": "django-stubs", "rest_framework": "djangorestframework-stubs", "peewee": "types-peewee"}
@@ -32,8 +33,14 @@ async def with_missing_packages(
     """Marks the unresolved imports that name neither the project's modules nor Python's own."""
     marked = []
     for diagnostic in diagnostics:
-        module = re.search(r"`([^`]*)`", diagnostic.message) if diagnostic.code == NOT_FOUND else None
+        module = re.search(r"`([^`]*)`", diagnostic.message) if diagnostic.code in IMPORT_CODES else None
         package, dot, _ = module[1].partition(".") if module else ("", "", "")
+        if package and _is_a_namesake(package, root, change):
+            marked.append(replace(diagnostic, missing_package=package))
+            continue
+        if diagnostic.code != NOT_FOUND:
+            marked.append(diagnostic)
+            continue
         is_pythons = bool(dot) and package in sys.stdlib_module_names
         if module and importer and _is_built_later(module[1], importer, root, change.head):
             continue
@@ -57,6 +64,13 @@ def _is_built_later(module: str, importer: Path, root: Path, head: Revision) -> 
     homes = (folder / package.lstrip(".").replace(".", "/") for folder in (*folders, root / "src"))
     sources = (child for home in homes for child in head.tree.children(home) if child.suffix in _COMPILED)
     return re.sub("_pb2(_grpc)?$", "", name) in {source.name.partition(".")[0] for source in sources}
+
+
+def _is_a_namesake(package: str, root: Path, change: Change) -> bool:
+    """A plain folder named after a dependency, such as `alembic`, is found only where that is not installed."""
+    folder = root / package
+    is_plain = change.head.tree.is_folder(folder) and not change.head.exists(folder / "__init__.py")
+    return is_plain and _is_declared(package, root, change)
 
 
 def _is_a_folder(package: str, root: Path, change: Change) -> bool:

@@ -49,7 +49,10 @@ async def _on_a_value(classes: Classes, access: Place, owner: Place, types: str,
     if kinds and kinds <= PLAIN:
         return "sure"
     if FUNCTION in kinds or message.startswith("Function "):
-        return "false" if _attachments([classes.project], name) else "sure"
+        # A decorator may add to a function, whatever its hints say.
+        declared = await classes.inspector.declarations(owner)
+        is_decorated = any(_is_decorated(place.at(place.node.parent or place.node)) for place in declared)
+        return "false" if is_decorated or _attachments([classes.project], name) else "sure"
     verdicts = {await _on_a_class(classes, definition, owner, name) for definition in await classes.of(owner)}
     return "false" if "false" in verdicts else "sure" if verdicts == {"sure"} else "unsure"
 
@@ -78,6 +81,8 @@ def missing_member(classes: Classes, use: Place, name: str, modules: list[Place]
 
 async def _on_a_class(classes: Classes, definition: Place, owner: Place, name: str) -> Verdict:
     lineage = await classes.lineage(definition)
+    if definition.is_stub and name.startswith("_"):
+        return "false"
     is_made = bool(lineage.makers) and not lineage.declares_its_fields
     key = (f"{definition.uri}:{name_of(definition)}", name)
     if is_made and (key in classes.made or _could_be_made(classes, lineage, name)):

@@ -97,6 +97,8 @@ async def wrong_argument_type(classes: Classes, argument: Place, message: str) -
     is_standard = bool(callees) and all(place.is_standard for place in callees)
     if ".__new__`" in message and not is_standard:
         return "false"
+    if any(map(_holds_anything, callees)):
+        return "unsure" if kinds_of(types[1]) | kinds_of(types[2]) <= SCALARS else "false"
     verdict = await mismatch(classes, value, types[1], types[2], is_standard)
     if verdict != "false" and message.startswith("Argument is incorrect"):
         # A model's constructor converts what it is given.
@@ -104,6 +106,12 @@ async def wrong_argument_type(classes: Classes, argument: Place, message: str) -
             if (owner := around(place.node, CLASS)) and (await classes.lineage(place.at(owner))).makers:
                 return "unsure" if "None" in kinds_of(types[2]) else "false"
     return verdict
+
+
+def _holds_anything(method: Place) -> bool:
+    """A list or a queue takes any item, whatever ty has inferred from its first ones."""
+    bases = text_of(field(around(method.node, CLASS), "superclasses"))
+    return method.is_standard and bool(re.search(r"\b_[KV]?T(_co)?\b", bases))
 
 
 def _is_named(argument: Node) -> bool:
@@ -121,7 +129,7 @@ async def no_overload(classes: Classes, call: Place) -> Verdict:
     if lists_all and any(not re.search(rf"\b{keyword}\b", signatures) for keyword in keywords):
         return "sure"
     callees = await _callees(classes, call)
-    if not callees or not all(place.is_standard for place in callees):
+    if not callees or not all(place.is_standard and not _holds_anything(place) for place in callees):
         return "false"
     for argument in arguments:
         value = field(argument, "value") or argument if _is_named(argument) else argument

@@ -30,6 +30,7 @@ from reflect_lsp.languages.python.tools.doubts.type_text import (
 )
 from reflect_lsp.languages.python.tools.inspector import Place
 
+_TEXT_AS_INDEX = re.compile(r'key of type `(str|Literal\["[^`]*)` on object of type `(list|tuple|str)\b')
 _ORDER: list[Verdict] = ["false", "sometimes", "unsure", "sure"]
 
 
@@ -87,6 +88,15 @@ def _one_of_several(value: Node) -> Verdict:
         return "false"
     is_asked_about = any(map(is_tested, occurrences(text_of(value), scope_of(value))))
     return "false" if is_asked_about or next(conditions_over(value), None) else "sometimes"
+
+
+async def wrong_key(classes: Classes, lookup: Place, message: str) -> Verdict:
+    """A sequence refuses a text as its index. A mapping just lacks the key."""
+    holder = field(lookup.node, "value")
+    if holder is None or not _TEXT_AS_INDEX.search(message):
+        return "false"
+    value = lookup.at(holder)
+    return await operand(classes, value, await classes.inspector.type_of(value), blames_none=False)
 
 
 async def mismatch(classes: Classes, value: Place, expected: str, found: str, is_enforced: bool) -> Verdict:

@@ -1,7 +1,7 @@
 """Sends each diagnostic to the module that knows its kind."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from reflect_lsp.languages.diagnostic import Diagnostic
@@ -17,6 +17,8 @@ from reflect_lsp.languages.python.tools.doubts.reading import (
     field,
     is_expected_to_raise,
     is_in_annotation,
+    names_in,
+    scope_of,
 )
 from reflect_lsp.languages.python.tools.doubts.type_text import VAGUE, kinds_of
 from reflect_lsp.languages.python.tools.inspector import Place
@@ -87,15 +89,32 @@ async def weighed_by_types(
     classes: Classes, snapshot: Snapshot, uri: str, diagnostics: list[Diagnostic], is_test: bool
 ) -> list[Diagnostic]:
     """Of the claims about types, no built-in rule takes any in a test, so no time is spent on them there."""
-    judged = []
+    judged: list[tuple[Diagnostic, Verdict]] = []
+    retyped = [] if is_test else list(_retyped(snapshot, diagnostics))
     for diagnostic in diagnostics:
         code = diagnostic.code
         if code in (*_IMPORTS, *_ALWAYS_TRUE) or (code in _ABOUT_TYPES and not is_test):
             place = Place(uri, snapshot.data, node_at(root_of(snapshot), diagnostic.span))
-            judged.append((diagnostic, await _by_types(classes, place, code, diagnostic.message)))
+            if not any(_follows(place.node, name) for name in retyped):
+                judged.append((diagnostic, await _by_types(classes, place, code, diagnostic.message)))
         else:
             judged.append((diagnostic, _by_syntax(snapshot, diagnostic, is_test)))
     return _kept(judged)
+
+
+def _retyped(snapshot: Snapshot, diagnostics: list[Diagnostic]) -> Iterator[Node]:
+    """The names that are given a value against their hint. ty goes on believing the hint."""
+    for diagnostic in diagnostics:
+        if diagnostic.code == "invalid-assignment" and "Coroutine" not in diagnostic.message:
+            target = field(around(node_at(root_of(snapshot), diagnostic.span), "assignment"), "left")
+            if target and target.type == "identifier":
+                yield target
+
+
+def _follows(use: Node, target: Node) -> bool:
+    statement = target.parent or target
+    is_later = use.start_byte >= statement.end_byte and scope_of(use) == scope_of(target)
+    return is_later and text_of(target) in names_in(use)
 
 
 async def _by_types(classes: Classes, place: Place, code: str, message: str) -> Verdict:
@@ -121,6 +140,8 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         return await calls.wrong_arguments(classes, place.at(call), message) if call else "sure"
     if code == "no-matching-overload":
         return await calls.no_overload(classes, place)
+    if code == "invalid-argument-type" and message.startswith("Method `__getitem__`"):
+        return await values.wrong_key(classes, place.at(around(node, "subscript") or node), message)
     if code == "invalid-argument-type":
         return await calls.wrong_argument_type(classes, place, message)
     if code == "invalid-explicit-return":
