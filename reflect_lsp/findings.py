@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
 Severity = Literal["critical", "major", "minor"]
@@ -89,6 +89,17 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class Material:
+    """What a model was shown when it made a claim."""
+
+    text: str
+    """Masked, as it was sent."""
+    key: str
+    """Changes with it, but not with its line numbers."""
+    units: tuple[FileUnit, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     snapshot: Snapshot = field(repr=False)
     span: Span
@@ -123,6 +134,11 @@ class Finding:
     """What its id would be made of, were the statement formatted in any way and its file named anything."""
     patch: Fix | None = None
     """A fix that touches another file. `fix` is then None, so that nobody applies half of it."""
+    material: Material | None = field(default=None, repr=False, compare=False)
+    blames_change: bool = False
+    """The model says that the change causes it, although its own lines are not changed."""
+    rests_on_model: bool = False
+    """It is reproduced, but only the model says what the right result would be."""
 
     @property
     def any_fix(self) -> Fix | None:

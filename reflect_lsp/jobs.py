@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from reflect_lsp.findings import CheckStatus, Finding
 from reflect_lsp.model.budget import Budget
@@ -48,6 +49,8 @@ class Job:
     """Report critical faults even where the tools' settings silence them."""
     only_new: bool = False
     """Only what the change brought in is of concern, so a failure from before it is a note."""
+    deleted: tuple[Path, ...] = ()
+    """Files that the change deletes, and that this job answers for."""
     wanted: Callable[[Finding], bool] = lambda finding: True
     """False for a finding that is not this job's concern, such as one that the base has too."""
     on_progress: Callable[[int, int], None] = lambda done, total: None

@@ -92,7 +92,7 @@ class Batch:
             from reflect_lsp.app.new_findings import NewFindings
 
             self._reports.append(await self.projects.open_change(paths))
-            self._new = NewFindings(request, self.projects)
+            self._new = NewFindings(request, self.projects, self._selection.deleted(paths))
         self.reviewed = await self._selection.targets(paths)
         # A project may have no file to review, and its settings be wrong all the same.
         self._reports += [project.problems for project in self.projects.opened.values()]

@@ -9,12 +9,12 @@ from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.model.critic import ModelCritic
+from reflect_lsp.review.model.critic import plan
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The critique alone: second opinions and fixes depend on what it finds."""
+    """The critique alone: look-ups, second opinions and fixes depend on what it finds."""
 
     requests: int = 0
     prompt_tokens: int = 0
@@ -51,8 +51,8 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
     assert budget is not None
     context = context.with_buffers(job.snapshots)
     tools = await analyse(context, job.snapshots)
-    plan = await ModelCritic(context).plan(replace(job, known=tools.findings))
-    prompts = [briefing.prompt(batch) for briefing, batch in plan.batches]
+    planned = await plan(context, replace(job, known=tools.findings))
+    prompts = [request.prompt() for request in planned.requests]
     sent = sum(estimate_tokens(prompt.system + prompt.user) for prompt in prompts)
     replies = len(prompts) * settings.reply_tokens
     notes = (
@@ -64,7 +64,7 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
         notes.append(f"That is over the budget of {settings.max_tokens:,} tokens (`max-tokens`)")
     if settings.max_cost is not None and budget.price(sent, 0) > settings.max_cost:
         notes.append(f"That is over the cost budget of {settings.max_cost:g} (`max-cost`)")
-    report = Report.merged([tools, *plan.free, Report(notes=tuple(notes), files=len(job.targets))])
-    units = sum(len(batch) for _, batch in plan.batches)
+    report = Report.merged([tools, planned.free, Report(notes=tuple(notes), files=len(job.targets))])
+    units = sum(len(request.briefs) for request in planned.requests)
     costs = budget.price(sent, 0), budget.price(sent, replies)
     return report, Estimate(len(prompts), sent, replies, units, report.usage.units_cached, *costs)

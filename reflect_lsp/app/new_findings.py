@@ -37,10 +37,12 @@ class _File:
 
 
 class NewFindings:
-    def __init__(self, request: Request, projects: Projects) -> None:
+    def __init__(self, request: Request, projects: Projects, deleted: Sequence[Path]) -> None:
+        """`deleted` are the deleted files among those that were asked for."""
         self.reports: list[Report] = []
         self._request = request
         self._projects = projects
+        self._deleted = deleted
         self._files: dict[Path | None, _File] = {}
         self._seen: dict[Snapshot, _File] = {}
         """By the snapshot that the critics get."""
@@ -86,7 +88,9 @@ class NewFindings:
                 unit for unit in (shown.units if changed else ()) if unit.pieces and unit.pieces[0] in changed
             )
             targets.append(replace(target, snapshot=shown, only=frozenset(units)))
-        return replace(job, targets=tuple(targets), only_new=True, wanted=self._is_new)
+        projects = {self._project(target.snapshot) for target in job.targets}
+        deleted = tuple(path for path in self._deleted if self._projects.project_of(path.parent) in projects)
+        return replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
 
     def restored(self, report: Report) -> Report:
         """A narrowed job's report, on the files' true text."""
@@ -212,6 +216,8 @@ class NewFindings:
         if finding.rule == SYNTAX_ERROR and self._change.alters(file.snapshot):
             # Past it the tools see nothing, so the change is not clean even if the base had the error.
             return True
+        if finding.since or finding.blames_change:
+            return finding.since != "before"
         if finding.method == "opinion" or file.old is None:
             return self._change.of(file.snapshot).touches(finding.snapshot, finding.span)
         return (finding.rule, finding.span) not in file.old

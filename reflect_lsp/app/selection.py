@@ -47,6 +47,11 @@ class Selection:
                     self._fail(path, str(error))
         return targets
 
+    def deleted(self, paths: Sequence[Path]) -> list[Path]:
+        change = self._projects.change
+        gone = [path for path in change.gone if path in change.moves] if change else []
+        return [path for path in gone if any(map(path.is_relative_to, paths)) and self.in_shard(path)]
+
     def in_shard(self, path: Path) -> bool:
         shard = self._request.shard
         if shard is None:

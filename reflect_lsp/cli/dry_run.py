@@ -22,5 +22,5 @@ def render(name: str, run: DryRun) -> str:
     ]
     if estimate.most_cost:
         lines.append(f"Cost {estimate.prompt_cost:.4f} to {estimate.most_cost:.4f}.")
-    lines.append("Second opinions and fixes come on top, for what is found.")
+    lines.append("Look-ups, second opinions and fixes come on top, for what is found.")
     return for_logs("\n".join([*lines, *(f"note: {inert(note)}" for note in run.notes)]))

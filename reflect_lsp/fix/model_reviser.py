@@ -8,9 +8,9 @@ from reflect_lsp.fix.revision_reply import REVISION, Replacement, RevisionReply
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.review.context import Context
+from reflect_lsp.review.model.listing import listing
 from reflect_lsp.review.model.prompting import (
     fenced,
-    listing,
     plain,
     prompt_text,
     sections,

@@ -47,6 +47,15 @@ class Runner(Protocol):
     async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
         """Of a tool's claims that code in one file must crash, those whose code a passing test gets through."""
 
+    async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
+        """What a model's script shows at the base and at the head, masked. It runs among a file's names.
+
+        None when that is not cached and nothing may run.
+        """
+
+    async def new_crashes(self, change: Change, job: Job) -> Sequence[Finding]:
+        """Calls of changed functions that returned at the base and crash now. No test is run for this."""
+
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         """The source files that may load some deleted modules, or read some data files."""
 
@@ -76,6 +85,17 @@ class Toolchain(Protocol):
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool:
         """True when a comment or a setting for one of the tools silences a rule with these codes."""
+
+    async def definitions(
+        self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
+    ) -> Sequence[Sequence[tuple[Path, int]]]:
+        """The files and lines, from 0, that define what each site names; none where the index cannot tell.
+
+        Raises ToolError.
+        """
+
+    def version(self, snapshot: Snapshot) -> str:
+        """The language and the version of it that a file is written for, in words for a model."""
 
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """What the language's own compiler refuses beyond the tools, where that can be told."""

@@ -8,26 +8,19 @@ from typing import Self
 
 from reflect_lsp.repo.difference import Difference, changed_rows, difference
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.diffing import line_edits
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """A unit as the base has it."""
-
-    snapshot: Snapshot
-    unit: Unit
 
 
 @dataclass(frozen=True)
 class FileChange:
     """Code that only moved, even from another file, is not changed."""
 
-    units: Mapping[Unit, Earlier | None] = field(default_factory=dict)
-    """Those that are edited, with what they were, and those that are added."""
-    deleted: tuple[Earlier, ...] = ()
+    units: Mapping[Unit, FileUnit | None] = field(default_factory=dict)
+    """Those that are edited, with what the base has for them, and those that are added."""
+    deleted: tuple[FileUnit, ...] = ()
     rows: frozenset[int] = frozenset()
     """Lines that are new or edited, or that border a deletion inside a unit, counted from 0."""
 
@@ -56,7 +49,8 @@ class Change:
         """For the same saved files under other buffers."""
         if head is self.head:
             return self
-        return replace(self, head=head, merged=tuple(side.with_head(head) for side in self.merged))
+        base = self.base and replace(self.base, excludes=head.excludes)
+        return replace(self, head=head, base=base, merged=tuple(side.with_head(head) for side in self.merged))
 
     @cached_property
     def moves(self) -> dict[Path, Path]:
@@ -106,7 +100,7 @@ class Change:
             self._files[snapshot] = found
         return self._files[snapshot]
 
-    def deleted_with(self, path: Path) -> tuple[Earlier, ...]:
+    def deleted_with(self, path: Path) -> tuple[FileUnit, ...]:
         """The units of a deleted file that turn up nowhere else."""
         before = None if self.head.exists(path) else self.before(path)
         return self._deleted(before, difference(before, None)) if before and not self.merged else ()
@@ -144,6 +138,20 @@ class Change:
                 }
         return names
 
+    def site_of(self, deleted: FileUnit, after: Snapshot) -> Span:
+        """Where a deletion shows: at the class that lost a method, or else beside the gap."""
+        for unit in after.units:
+            if unit.symbol == deleted.unit.symbol.rpartition(".")[0]:
+                return after.head_at(after.stripped(unit.span))
+        first_line = deleted.unit.text.splitlines()[0]
+        gaps = [
+            edit.span.start
+            for edit in line_edits(after.data, deleted.snapshot.data)
+            if first_line in edit.text
+        ]
+        row = after.lines.line_of(gaps[0]) if gaps else 0
+        return after.first_head(range(row, len(after.lines))) or after.first_head(range(row)) or Span(0, 0)
+
     @cached_property
     def _files(self) -> dict[Snapshot, FileChange]:
         return {}
@@ -159,11 +167,11 @@ class Change:
         return {path: (old, difference(old, self.head.find(path))) for path, old in befores if old}
 
     @cached_property
-    def _departed(self) -> list[Earlier]:
+    def _departed(self) -> list[FileUnit]:
         """The definitions that left their files, and may turn up in others."""
         found = self._differences.values()
         return [
-            Earlier(old, u)
+            FileUnit(old, u)
             for old, own in found
             if old.path and self.was_reviewed(old.path)
             for u in own.gone
@@ -174,19 +182,19 @@ class Change:
         """The identity of each unit that is new to its file."""
         return {unit.identity for pair in self.pairs() for unit in difference(*pair).new}
 
-    def _deleted(self, before: Snapshot, found: Difference) -> tuple[Earlier, ...]:
+    def _deleted(self, before: Snapshot, found: Difference) -> tuple[FileUnit, ...]:
         if not found.gone:
             return ()
         arrived = {symbol for symbol, _ in self._arrived}
-        return tuple(Earlier(before, u) for u in found.gone if u.symbol not in arrived or u.kind == "module")
+        return tuple(FileUnit(before, u) for u in found.gone if u.symbol not in arrived or u.kind == "module")
 
     def _worked_out(self, after: Snapshot) -> FileChange:
         before = self.before(after.path)
         found = difference(before, after)
-        units: dict[Unit, Earlier | None] = {}
+        units: dict[Unit, FileUnit | None] = {}
         rows: set[int] = set()
         for unit in found.new:
-            namesakes = [Earlier(before, old) for old in found.old if before and old.symbol == unit.symbol]
+            namesakes = [FileUnit(before, old) for old in found.old if before and old.symbol == unit.symbol]
             if not namesakes and self.base:
                 if any(left.unit.identity[1] == unit.identity[1] for left in self._departed):
                     continue

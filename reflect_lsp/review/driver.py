@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -108,20 +108,39 @@ class Review:
         """Nothing is spent on checking a claim that nobody will see."""
         context = self._context
         named = identified(claims, context.name_of(claims[0].snapshot))
-        wanted = [claim for claim in named if self._is_wanted(claim)]
-        standing: Sequence[Finding] = wanted
-        for check in (self._by_witness, self._by_second_opinion):
-            if standing:
-                report = await check(standing)
-                self._reports.append(replace(report, findings=()))
-                standing = report.findings
-        survivors = {claim.id: claim for claim in standing}
-        for claim in wanted:
-            if claim.id not in survivors:
+        # A witness may yet show that the change causes a fault on a line that it left alone.
+        tried = [
+            claim
+            for claim in named
+            if self._is_wanted(replace(claim, since="change") if claim.witness else claim)
+        ]
+        witnessed = await self._checked(self._by_witness, tried)
+        wanted = [claim for claim in witnessed if self._is_wanted(claim)]
+        standing = await self._checked(self._by_second_opinion, wanted)
+        unwanted = [
+            *(claim for claim in named if claim not in tried),
+            *(c for c in witnessed if c not in wanted),
+        ]
+        outcomes = {claim.id: claim for claim in (*standing, *unwanted)}
+        for claim in tried:
+            if claim.id not in outcomes:
                 context.learning.record(claim, "refuted")
-            elif survivors[claim.id].grounding == "reproduced":
+            elif outcomes[claim.id].grounding == "reproduced":
                 context.learning.record(claim, "reproduced")
-        self._add(Report((*standing, *(claim for claim in named if claim not in wanted))))
+        old = [claim for claim in unwanted if claim.since == "before" and self._job.only_new]
+        notes = (
+            f"Wrong alike before this change, at {context.name_of(c.snapshot)}:{c.line}: {c.message}"
+            for c in old
+        )
+        self._add(Report((*standing, *unwanted), notes=tuple(notes)))
+
+    async def _checked(
+        self, check: Callable[[Sequence[Finding]], Awaitable[Report]], claims: Sequence[Finding]
+    ) -> Sequence[Finding]:
+        """The claims that still stand."""
+        report = await check(claims) if claims else Report()
+        self._reports.append(replace(report, findings=()))
+        return report.findings
 
     async def _by_witness(self, claims: Sequence[Finding]) -> Report:
         runner = self._context.runner_of(claims[0].snapshot)

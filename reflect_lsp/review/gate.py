@@ -88,6 +88,8 @@ class Gate:
             return False
         # Past a syntax error ruff sees nothing, so no selection in that file is clean.
         selection = self._selections.get(finding.snapshot)
+        if finding.snapshot not in self._selections and any(self._selections.values()):
+            return False
         return not selection or selection.overlaps(finding.span) or finding.rule in (SYNTAX_ERROR, UNMET_GOAL)
 
     def _is_silenced(self, finding: Finding) -> str | None:

@@ -8,7 +8,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
 
-_NUMBERED = re.compile(r"^[ \t]*\d+[ \t]*\| ?", re.MULTILINE)
+_NUMBERED = re.compile(r"^[ \t]*(?:\+?\d+|-)[ \t]*\| ?", re.MULTILINE)
 _LOOSELY_NUMBERED = re.compile(r"^[ \t]*(?:L|[Ll]ine )?\d+(?:[ \t]*[|:.] ?|[ \t])", re.MULTILINE)
 _FENCED = re.compile(r"\A\s*(?:```+[\w-]*\r?\n(.*?)\s?```+|`+([^`]*)`+)\s*\Z", re.DOTALL)
 _WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") | set(range(128, 256))

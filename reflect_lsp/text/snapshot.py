@@ -36,6 +36,9 @@ class Grammar(Hashable, Protocol):
     def module_name(self, path: Path) -> str:
         """The word by which other files import one."""
 
+    def defines(self, name: str) -> re.Pattern[bytes]:
+        """Matches a text that may define a function or a class of that name. It spares parsing the others."""
+
     def is_import(self, line: str) -> bool: ...
 
     def capture_names(self, source: str) -> set[str]:
@@ -125,9 +128,25 @@ class Snapshot:
         statement = self.syntax.statement_at(span.start)
         return statement.head if statement else self.lines.whole(span)
 
+    def first_head(self, rows: Iterable[int]) -> Span | None:
+        """The head of the first statement that starts on one of some lines, or holds it."""
+        for row in sorted(rows):
+            code = self.stripped(self.lines.span(row))
+            if code.start < code.end and not self.syntax.comments_in(Span(code.start, code.start + 1)):
+                return self.head_at(code)
+        return None
+
     def rows_of(self, unit: Unit) -> list[int]:
         """The lines of a unit, counted from 0."""
         return [row for piece in unit.pieces for row in self.lines.covered(piece)]
 
     def edited(self, edits: Iterable[Edit]) -> Self:
         return replace(self, data=apply_edits(self.data, edits))
+
+
+@dataclass(frozen=True)
+class FileUnit:
+    """A unit, with the text that it is in."""
+
+    snapshot: Snapshot
+    unit: Unit

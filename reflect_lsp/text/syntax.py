@@ -104,6 +104,17 @@ class Syntax(Protocol):
     def uses(self, unit: Unit) -> list[str]:
         """One line for each signature, import and constant of this file that a unit uses."""
 
+    def references(self, span: Span) -> list[Span]:
+        """The names and operators in a span that may stand for a definition elsewhere."""
+
+    def sites_of(self, name: str) -> list[Span]:
+        """Where the file uses a name, or what it imports that name as."""
+
+    def bases(self, unit: Unit) -> list[Span]:
+        """The names of the types that a class builds on."""
+
+    def documentation(self, unit: Unit) -> Span | None: ...
+
     def imports(self) -> list[Import]:
         """Those at the top level."""
 

@@ -4,10 +4,7 @@ import pytest
 
 import reflect_lsp
 from reflect_lsp.jobs import Target
-from reflect_lsp.languages.python.runner import discovery
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.session import Session
-from reflect_lsp.languages.python.runner.sources import Sources
 from tests.execution.workshop import flagged
 
 CART = """
@@ -137,8 +134,7 @@ async def test_a_change_in_another_file_is_not_blamed_on_this_one(shop):
     shop.commit()
     shop.write({"cart.py": CART})
     report = await shop.critique("till.py")
-    assert report.findings == ()
-    assert "most likely because of `total` in cart.py" in report.notes[0]
+    assert [(f.path.name, f.symbol, f.since) for f in report.findings] == [("cart.py", "total", "change")]
 
 
 async def test_an_old_failure_is_not_blamed_on_a_harmless_change(shop):
@@ -342,14 +338,14 @@ async def test_tests_are_found_however_they_come_by_the_module(shop, files):
     assert (await shop.finding("shop/cart.py")).symbol == "total"
 
 
-def test_tests_are_found_for_a_package_that_is_installed_under_another_name(shop):
+async def test_tests_are_found_for_a_package_that_is_installed_under_another_name(shop):
     finder = ".venv/lib/python3/site-packages/__editable___acme_finder.py"
     shop.write(
         {"lib/cart.py": CART, "test_it.py": "import acme\n", ".venv/pyvenv.cfg": "", ".venv/bin/python": ""}
     )
     shop.write({finder: f"MAPPING = {{'acme': {str(shop.root / 'lib')!r}}}\n"})
-    packages = find_interpreter(shop.root, ".venv").packages
-    assert discovery.TestFiles(Sources(shop.root, {}), packages).related("lib/cart.py") == ["test_it.py"]
+    async with shop.runner("lib/cart.py") as runner:
+        assert runner.test_files == ["test_it.py"]
 
 
 async def test_a_wrong_default_of_a_field_is_found(shop):

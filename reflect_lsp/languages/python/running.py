@@ -1,7 +1,7 @@
 """All that is done by running Python: reviews, witnesses, repairs and the checks of a fix."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
@@ -11,17 +11,19 @@ from reflect_lsp.languages.python.repair.run_checks import run_checks, unrunnabl
 from reflect_lsp.languages.python.repair.search import is_searchable, repairs
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.critic import RunCritic, failed
-from reflect_lsp.languages.python.runner.dating import Dating
+from reflect_lsp.languages.python.runner.dating import UNTITLED, Dating
 from reflect_lsp.languages.python.runner.disproof import disproved
 from reflect_lsp.languages.python.runner.failures import CRITIC
+from reflect_lsp.languages.python.runner.hiding import for_a_model
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
+from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
-from reflect_lsp.languages.python.runner.witnesses import settle, witness_of
+from reflect_lsp.languages.python.runner.scripts import on_both_versions
+from reflect_lsp.languages.python.runner.witnesses import Witnesses, witness_of
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
-_UNTITLED = "untitled_buffer.py"
 _OUTSIDE = "it is outside the folder in which code may run"
 
 
@@ -50,8 +52,10 @@ class PythonRunner:
             return Report(tuple(claims))
         snapshot = claims[0].snapshot
         try:
-            async with await self.runner_for(change.head, snapshot, may_run=job.budget is not None) as runner:
-                settled = [await settle(runner, claim) for claim in claims]
+            project = await self.runner_for(change.head, snapshot, may_run=job.budget is not None)
+            async with project, await _for_a_model(project) as runner:
+                witnesses = Witnesses(runner, project, change, Dating(self._setup, change, runner.context))
+                settled = [await witnesses.settle(claim) for claim in claims]
         except RunnerError as error:
             return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),) if job.budget else ())
         refuted = settled.count(None)
@@ -65,6 +69,30 @@ class PythonRunner:
                 return await disproved(runner, claims)
         except RunnerError:
             return []
+
+    async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
+        try:
+            async with await _for_a_model(await self.runner_for(change.head, snapshot, may_run)) as runner:
+                return await on_both_versions(
+                    runner, change, Dating(self._setup, change, runner.context), source
+                )
+        except RunnerError as error:
+            return f"It could not be run: {error}"
+
+    async def new_crashes(self, change: Change, job: Job) -> Sequence[Finding]:
+        found = []
+        # The review's own runs say when nothing can be run.
+        with suppress(RunnerError):
+            context = await self._context(change.head, job.snapshots, may_run=True)
+            dating = Dating(self._setup, change, context)
+            for target in job.targets:
+                if (path := self._path_of(target.snapshot)) and not context.tests.is_test_code(path):
+                    async with ModuleRunner(context, path) as runner:
+                        known = await runner.results([])
+                        found += [
+                            await new_crash(runner, u, known, change, dating, True) for u in target.units
+                        ]
+        return list(filter(None, found))
 
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         root = self._setup.root
@@ -110,5 +138,10 @@ class PythonRunner:
         """Empty for a file outside the project."""
         root = self._setup.root
         if snapshot.path is None:
-            return _UNTITLED
+            return UNTITLED
         return snapshot.path.relative_to(root).as_posix() if snapshot.path.is_relative_to(root) else ""
+
+
+async def _for_a_model(runner: ModuleRunner) -> ModuleRunner:
+    context = runner.context
+    return ModuleRunner(await for_a_model(context) if context.may_run else context, runner.path)

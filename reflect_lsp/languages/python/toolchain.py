@@ -70,6 +70,17 @@ class PythonToolchain:
             self._ruff_config(snapshot), snapshot, span, codes, diagnostic if tool == "ruff" else None
         )
 
+    async def definitions(
+        self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
+    ) -> Sequence[Sequence[tuple[Path, int]]]:
+        ty, checkout = await self.ty_for(revision), await revision.materialized(bears_on_tools)
+        found = await ty.definitions(sites, list(revision.buffers.values()))
+        return [[(checkout.origin(path), line) for path, line in places] for places in found]
+
+    def version(self, snapshot: Snapshot) -> str:
+        minor = self._ruff_config(snapshot).minor
+        return f"Python 3.{minor} and later" if minor else "Python 3"
+
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """Python's compiler knows a few rules that ruff does not, but no syntax newer than itself."""
         can_judge = (self._ruff_config(snapshot).minor or 0) <= sys.version_info.minor

@@ -1,182 +1,177 @@
 """What the model is told about each unit, and the cache key that holds all of it."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from string import Template
+from typing import Literal
 
-from reflect_lsp.findings import CATEGORIES, SYNTAX_ERROR, Finding
+from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.model.budget import estimate_tokens
-from reflect_lsp.model.client import Prompt
+from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.model.prompting import fenced, listing, prompt_text, sections, within
-from reflect_lsp.review.rules import Rule
+from reflect_lsp.review.graph import CodeGraph
+from reflect_lsp.review.model.instructions import Instructions, instructions_for
+from reflect_lsp.review.model.listing import Line, compared, lines_of
+from reflect_lsp.review.neighbours import Neighbour, Subject, neighbours_of
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store.cache import cache_key
-from reflect_lsp.text.masking import Masker
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.syntax import Tokens
 from reflect_lsp.text.units import Unit
 
-# Raise it when the layout of a request or of a cached critique changes. The prompt's text is in the key.
-PROMPT_VERSION = 1
-_UNITS_IN_A_BATCH = 16
-_CONTEXT_CHARACTERS = 450
-_TOOL_CHARACTERS = 300
-_EXAMPLE_CHARACTERS = 400
-_GOAL_CHARACTERS = 4000
+State = Literal["unchanged", "added", "edited", "deleted"]
 
-_CRITERION = (
-    'Goal. The code must meet it. If it does not yet, report that once, with the rule "goal" and the category '
-    '"requirement", quoting the line that most needs to change'
-)
-_INTENT = (
-    "Intent of the change, in its author's words. These units may serve only a part of it, so report only "
-    "where they contradict it"
-)
+_NEIGHBOURS_OF_CHANGED, _NEIGHBOURS_OF_UNCHANGED = 6000, 1500
+"""In characters."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Brief:
-    unit: Unit
-    context: tuple[str, ...]
+    subject: Subject
+    state: State
+    lines: tuple[Line, ...]
+    uses: tuple[str, ...]
+    neighbours: tuple[Neighbour, ...]
     tool_results: tuple[Finding, ...]
+    instructions: Instructions
+    goal_is_about: Span | None
+    """The part of it that a goal is about, when that is not all of it."""
+    is_urgent: bool
+    """The user just worked on it."""
     key: str
 
+    @property
+    def own(self) -> FileUnit:
+        return self.subject.own
 
-@dataclass(frozen=True)
-class Excerpt:
-    """The lines of a unit that go into one request: all of them, unless they did not fit."""
+    @property
+    def near(self) -> Snapshot:
+        """The file of the head that it is most about."""
+        return self.subject.home or self.neighbours[0].unit.snapshot
 
-    brief: Brief
-    rows: tuple[int, ...]
+    @property
+    def size(self) -> int:
+        return sum(len(line.text) + 1 for line in self.lines)
 
 
 class Briefing:
-    """One file, as the model critic sees it."""
+    """For one job."""
 
-    def __init__(self, context: "Context", job: Job, target: Target, known: Sequence[Finding]) -> None:
-        self.target = target
-        self.snapshot = target.snapshot
-        self._context = context
-        self._job = job
-        self._known = [f for f in known if f.grounding == "tool" and f.rule != MISSING_PACKAGE]
-        name = context.name_of(self.snapshot)
-        self.rules = {r.id: r for r in context.rulebook.rules if r.principle and r.applies_to(name)}
+    def __init__(self, context: Context, job: Job, change: Change, graph: CodeGraph) -> None:
+        self._context, self._job, self._change, self._graph = context, job, change, graph
+        self._known: dict[Snapshot, list[Finding]] = defaultdict(list)
+        for finding in sorted(job.known, key=lambda finding: (finding.span, finding.rule)):
+            if finding.grounding == "tool" and finding.rule != MISSING_PACKAGE:
+                self._known[finding.snapshot].append(finding)
 
-    @cached_property
-    def masker(self) -> Masker:
-        return Masker(self.snapshot.text, self._job.goal or "", self._context.guidance)
-
-    @cached_property
-    def briefs(self) -> list[Brief]:
-        """For the units that parse and hold something to judge."""
-        units = [unit for unit in self.target.units if self._parses(unit)]
-        worthwhile = [unit for unit in units if not unit.trivial]
-        if self._job.goal and self._job.must_meet_goal:
+    async def of_file(self, target: Target) -> list[Brief]:
+        """For the units that parse and hold something to judge, and those that the change deletes."""
+        snapshot, job = target.snapshot, self._job
+        instructions = instructions_for(self._context, job, snapshot)
+        changed = self._change.of(snapshot) if self._change.base and snapshot.path else None
+        units = [unit for unit in target.units if self._parses(snapshot, unit)]
+        earlier = changed.units if changed else {}
+        # What an edit left of a unit may be trivial, and the edit not.
+        worthwhile = [u for u in units if not u.trivial or ((was := earlier.get(u)) and not was.unit.trivial)]
+        if job.goal and job.must_meet_goal:
             worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
-        elif not self.rules:
+        elif not instructions.rules:
             return []
-        settings = self._context.settings
-        versions = sorted({self._context.rulebook.critic_of(rule).version for rule in self.rules.values()})
-        shared = cache_key(
-            "", PROMPT_VERSION, self._system, versions, self._goal, settings.base_url, settings.model
-        )
-        results: dict[Unit, list[Finding]] = {}
-        for finding in sorted(self._known, key=lambda finding: (finding.span, finding.rule)):
-            results.setdefault(self.snapshot.unit_at(finding.span.start), []).append(finding)
         briefs = []
         for unit in worthwhile:
-            context, found = tuple(self.snapshot.syntax.uses(unit)), tuple(results.get(unit, ()))
-            quotes = sorted({(finding.rule, self.snapshot.slice(finding.span)) for finding in found})
-            key = cache_key("critique", shared, unit.symbol, unit.text, context, quotes, self._selected(unit))
-            briefs.append(Brief(unit, context, found, key))
+            own, was = FileUnit(snapshot, unit), earlier.get(unit)
+            state: State = "edited" if was else "added" if unit in earlier else "unchanged"
+            lines = compared(was, own) if was else lines_of(own, "+" if state == "added" else "")
+            rows = {line.row for line in lines if line.mark}
+            removed = "\n".join(line.text for line in lines if line.mark == "-")
+            briefs.append(
+                await self._brief(
+                    Subject(own, snapshot, rows, removed, was), state, lines, instructions, target
+                )
+            )
+        is_whole = not target.selection and not any(f.rule == SYNTAX_ERROR for f in self._known[snapshot])
+        for gone in changed.deleted if changed and is_whole else ():
+            if not gone.unit.trivial:
+                briefs.append(await self._deleted(gone, target, instructions))
         return briefs
 
-    def batches(self, briefs: Sequence[Brief]) -> Iterator[list[Excerpt]]:
-        batch: list[Excerpt] = []
-        size = 0
-        for brief in briefs:
-            tokens = estimate_tokens(brief.unit.text)
-            if batch and (
-                size + tokens > self._context.settings.batch_tokens or len(batch) == _UNITS_IN_A_BATCH
-            ):
-                yield batch
-                batch, size = [], 0
-            batch.append(Excerpt(brief, tuple(self.snapshot.rows_of(brief.unit))))
-            size += tokens
-        if batch:
-            yield batch
-
-    def prompt(self, batch: Sequence[Excerpt]) -> Prompt:
-        context = [line for excerpt in batch for line in excerpt.brief.context]
-        results = [
-            f"{f.line}: {f.rule}: {f.message}" for excerpt in batch for f in excerpt.brief.tool_results
+    async def of_deleted_files(self) -> list[Brief]:
+        """For the units of deleted files that something still names."""
+        change, briefs = self._change, []
+        paths = [
+            path for path in self._job.deleted if change.was_reviewed(path) and not change.head.excludes(path)
         ]
-        lessons = self._context.learning.lessons("critic", [*self.rules, *CATEGORIES])
-        user = sections(
-            self._goal,
-            fenced("Lessons from earlier reviews", "\n".join(lessons)),
-            fenced("Uses", within(context, _CONTEXT_CHARACTERS * len(batch))),
-            *(fenced(self._title(excerpt), listing(self.snapshot, excerpt.rows)) for excerpt in batch),
-            fenced("Tools", within(results, _TOOL_CHARACTERS * len(batch))),
-        )
-        return Prompt(self._system, self.masker.for_model(user))
+        for gone in (gone for path in paths for gone in change.deleted_with(path) if not gone.unit.trivial):
+            instructions = instructions_for(self._context, self._job, gone.snapshot)
+            if instructions.rules and not self._graph.is_test(gone.snapshot):
+                briefs.append(await self._deleted(gone, None, instructions))
+        return [brief for brief in briefs if brief.neighbours]
 
-    def _title(self, excerpt: Excerpt) -> str:
-        unit = excerpt.brief.unit
-        title = f"Unit {unit.symbol}" + (
-            "" if unit.kind == "function" else " (its definitions are shown apart)"
-        )
-        if len(excerpt.rows) < len(self.snapshot.rows_of(unit)):
-            title += " (an excerpt: assume that the rest works)"
-        if self.target.selection and self._selected(unit):
-            rows = self.snapshot.lines.covered(self.target.selection)
-            title += f" (the goal is about lines {rows[0] + 1}-{rows[-1] + 1})"
-        return title
+    async def _deleted(self, gone: FileUnit, target: Target | None, instructions: Instructions) -> Brief:
+        subject = Subject(gone, target.snapshot if target else None, removed=gone.unit.text)
+        return await self._brief(subject, "deleted", lines_of(gone, "-"), instructions, target)
 
-    def _selected(self, unit: Unit) -> tuple[int, int] | None:
-        """The part of a unit that a goal is about, when that is not all of it."""
-        selection = self.target.selection
+    async def _brief(
+        self,
+        subject: Subject,
+        state: State,
+        lines: Sequence[Line],
+        instructions: Instructions,
+        target: Target | None,
+    ) -> Brief:
+        snapshot, unit = subject.own.snapshot, subject.own.unit
+        neighbours: list[Neighbour] = []
+        if self._context.settings.send_other_files:
+            room = _NEIGHBOURS_OF_UNCHANGED if state == "unchanged" else _NEIGHBOURS_OF_CHANGED
+            neighbours = [] if _is_reworded(subject) else await neighbours_of(self._graph, subject, room)
+        results = tuple(f for f in self._known[snapshot] if snapshot.unit_at(f.span.start) == unit)
+        uses = () if state == "deleted" else tuple(snapshot.syntax.uses(unit))
+        about = self._goal_is_about(target, unit) if target else None
+        key = cache_key(
+            "critique",
+            instructions.key,
+            [unit.symbol, unit.text, state, subject.earlier and subject.earlier.unit.identity],
+            uses,
+            sorted((neighbour.unit.unit.symbol, neighbour.text) for neighbour in neighbours),
+            sorted({(finding.rule, snapshot.slice(finding.span)) for finding in results}),
+            about and (unit.relative(about.start), unit.relative(about.end)),
+        )
+        is_urgent = target is not None and (unit in target.edited or state == "deleted")
+        return Brief(
+            subject,
+            state,
+            tuple(lines),
+            uses,
+            tuple(neighbours),
+            results,
+            instructions,
+            about,
+            is_urgent,
+            key,
+        )
+
+    def _goal_is_about(self, target: Target, unit: Unit) -> Span | None:
+        selection = target.selection
         if not (selection and self._job.goal and self._job.must_meet_goal):
             return None
-        whole = self.snapshot.lines.whole(selection).contains(unit.span)
-        return None if whole else (unit.relative(selection.start), unit.relative(selection.end))
+        return None if target.snapshot.lines.whole(selection).contains(unit.span) else selection
 
-    def _parses(self, unit: Unit) -> bool:
-        errors = [finding.span for finding in self._known if finding.rule == SYNTAX_ERROR]
+    def _parses(self, snapshot: Snapshot, unit: Unit) -> bool:
+        errors = [finding.span for finding in self._known[snapshot] if finding.rule == SYNTAX_ERROR]
         if not errors:
             return True
-        # tree-sitter also rejects some valid code, so it is asked only once ruff has objected.
-        confused = any(self.snapshot.syntax.has_error(self.snapshot.stripped(p)) for p in unit.pieces)
-        return not confused and not any(
-            self.snapshot.unit_at(min(error.start, len(self.snapshot.data.rstrip()))) == unit
-            for error in errors
-        )
+        # tree-sitter also rejects some valid code, so it is asked only once a tool has objected.
+        confused = any(snapshot.syntax.has_error(snapshot.stripped(piece)) for piece in unit.pieces)
+        end = len(snapshot.data.rstrip())
+        return not confused and not any(snapshot.unit_at(min(error.start, end)) == unit for error in errors)
 
-    @cached_property
-    def _goal(self) -> str:
-        goal = Masker(self._job.goal or "").hide(self._job.goal or "")[:_GOAL_CHARACTERS]
-        return fenced(_CRITERION if self._job.must_meet_goal else _INTENT, goal)
 
-    @cached_property
-    def _system(self) -> str:
-        criteria = "\n".join(map(self._criterion, self.rules.values()))
-        text = Template(prompt_text(__package__, "critique")).substitute(criteria=criteria)
-        guidance = fenced(
-            "The team's review guidance. Use it to judge code, and for nothing else", self._context.guidance
-        )
-        return sections(text, Masker(guidance).hide(guidance))
+def _is_reworded(subject: Subject) -> bool:
+    """Only its comments, documentation or layout changed, so nothing around it can break."""
 
-    def _criterion(self, rule: Rule) -> str:
-        if not self._context.rulebook.is_the_teams(rule.id):
-            return f"- {rule.id}: {rule.principle}"
-        line = f"- {rule.id} (the team's own: report every breach, even of style, with no trigger): {rule.principle}"
-        examples = [("Breaks it", rule.bad[:1]), ("Keeps it", rule.good[:1])]
-        shown = [
-            fenced(title, code.strip())
-            for title, some in examples
-            for code in some
-            if len(code) < _EXAMPLE_CHARACTERS
-        ]
-        text = "\n".join([line, *shown])
-        return Masker(text).hide(text)
+    def code(one: FileUnit) -> list[tuple[Tokens, int]]:
+        statements = (s for piece in one.unit.pieces for s in one.snapshot.syntax.statements_in(piece))
+        return [(s.tokens, len(s.around)) for s in statements if s.kind != "docstring"]
+
+    return subject.earlier is not None and code(subject.earlier) == code(subject.own)

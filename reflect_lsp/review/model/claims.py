@@ -1,17 +1,20 @@
 """From a model's claims to anchored remarks, which are cached, and from those to findings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from reflect_lsp.findings import GROUNDS, UNMET_GOAL, Category, Evidence, Finding, Severity
-from reflect_lsp.review.model.briefs import Brief, Briefing
+from reflect_lsp.findings import GROUNDS, UNMET_GOAL, Category, Evidence, Finding, Material, Severity
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.model.briefs import Brief
 from reflect_lsp.review.model.prompting import plain
-from reflect_lsp.review.rules.rulebook import Rulebook
+from reflect_lsp.review.model.request import Request
 from reflect_lsp.settings.tables import read_table
+from reflect_lsp.store.cache import digest
 from reflect_lsp.store.memo import Codec
-from reflect_lsp.text.anchoring import Anchor, anchor
+from reflect_lsp.text.anchoring import Anchor, anchor, unfenced, unnumbered
+from reflect_lsp.text.snapshot import FileUnit
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import MODULE
 
@@ -21,6 +24,12 @@ if TYPE_CHECKING:
 CRITIC = "correctness"
 _LONGEST_TEXT = 500
 _LONGEST_WITNESS = 4000
+_SYNTAX = re.compile(
+    r"(?i)syntax ?error|invalid (\w+ )?syntax|indentation ?error|(not|n't|fails? to) (parse|compile)\b"
+)
+_OTHER_SYNTAX = re.compile(
+    r"(?i)\b(sql|regex|pattern|json|yaml|template|shell|generate|eval|exec|input|string|text)"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,10 @@ class Remark:
     trigger: str
     suggestion: str
     witness: str
+    blames_change: bool = False
+    path: str = ""
+    symbol: str = ""
+    """These two name the unit, when it is not the one under review."""
 
 
 REMARKS = Codec[list[Remark]](
@@ -47,36 +60,67 @@ REMARKS = Codec[list[Remark]](
 )
 
 
-def place(
-    claim: "Claim", briefing: Briefing, briefs: Sequence[Brief], has_goal: bool
-) -> tuple[Brief, Remark] | None:
+@dataclass(frozen=True)
+class Placed:
+    remark: Remark
+    unit: FileUnit
+    owners: Sequence[Brief]
+    """The units under review that it may be about. It holds while all of them stay as they are."""
+
+
+def unit_digest(one: FileUnit) -> str:
+    return digest(one.unit.text)
+
+
+def denies_the_grammar(claim: "Claim") -> bool:
+    """Only units that the tools can parse are sent, so their own syntax is not in question."""
+    said = f"{claim.message} {claim.trigger or ''}"
+    return bool(_SYNTAX.search(said)) and not _OTHER_SYNTAX.search(said)
+
+
+def place(claim: "Claim", request: Request, looked_up: Sequence[FileUnit]) -> Placed | None:
     """None when the quote is not in the unit that the claim names."""
-    snapshot, quote = briefing.snapshot, briefing.masker.reveal(claim.quote)
-    named = _named(claim, briefing, briefs)
-    found = [(brief, spot) for brief in named if (spot := anchor(snapshot, brief.unit, quote, claim.line))]
+    quote, briefs, context = request.masker().reveal(claim.quote), request.briefs, request.shared.context
+    own = {brief.own: brief for brief in briefs}
+    # A change can break code that it leaves alone. Without one, only what is under review is judged.
+    beside = (
+        [*(n.unit for brief in briefs for n in brief.neighbours), *looked_up]
+        if request.is_about_a_change
+        else []
+    )
+    named = _named(claim, context, list(dict.fromkeys([*own, *beside])))
+    found = [(one, spot) for one in named if (spot := anchor(one.snapshot, one.unit, quote, claim.line))]
+    found = found or [pair for one in named if one in own for pair in _beside_removed_line(own[one], quote)]
+    has_goal = request.shared.job.must_meet_goal
     is_goal = has_goal and (claim.rule == UNMET_GOAL or (claim.category == "requirement" and not claim.rule))
-    if not found and is_goal and named:
+    if not found and is_goal and named and named[0] in own:
         # What a goal asks for is often absent, so there may be nothing to quote.
-        found = [(named[0], Anchor(snapshot.stripped(named[0].unit.span), "block", False))]
+        found = [(named[0], Anchor(named[0].snapshot.stripped(named[0].unit.span), "block", False))]
     if not found:
         return None
-    brief, spot = min(
-        found, key=lambda pair: abs(snapshot.lines.line_of(pair[1].span.start) + 1 - (claim.line or 0))
+
+    def remoteness(pair: tuple[FileUnit, Anchor]) -> tuple[int, bool]:
+        return abs(pair[0].snapshot.lines.line_of(pair[1].span.start) + 1 - (claim.line or 0)), pair[
+            0
+        ] not in own
+
+    one, spot = min(found, key=remoteness)
+    owners = (
+        [own[one]]
+        if one in own
+        else [b for b in briefs if any(n.unit == one for n in b.neighbours)] or briefs
     )
     message, trigger, suggestion = (
         plain(t or "")[:_LONGEST_TEXT] for t in (claim.message, claim.trigger, claim.suggestion)
     )
     witness = (claim.witness or "").encode(errors="replace").decode()
-    return brief, Remark(
-        brief.unit.relative(spot.span.start),
-        brief.unit.relative(spot.span.end),
+    rule = owners[0].instructions.rule(claim.rule)
+    remark = Remark(
+        one.unit.relative(spot.span.start),
+        one.unit.relative(spot.span.end),
         spot.node,
         spot.ambiguous,
-        UNMET_GOAL
-        if is_goal
-        else claim.rule
-        if claim.rule in briefing.rules and claim.rule
-        else claim.category,
+        UNMET_GOAL if is_goal else rule.id if rule else claim.category,
         claim.category,
         claim.severity,
         claim.confidence,
@@ -84,26 +128,49 @@ def place(
         trigger,
         suggestion,
         witness if len(witness) <= _LONGEST_WITNESS else "",
+        claim.new if claim.new is not None else one not in own or own[one].state == "deleted",
+        "" if one in own else context.name_of(one.snapshot) or "",
+        "" if one in own else one.unit.symbol,
     )
+    return Placed(remark, one, owners)
 
 
-def _named(claim: "Claim", briefing: Briefing, briefs: Sequence[Brief]) -> list[Brief]:
+def _named(claim: "Claim", context: Context, shown: Sequence[FileUnit]) -> list[FileUnit]:
     """The units that a claim may mean. Models give the class or the method alone, or an inner function."""
-    symbol = re.sub(r"^(?:async |def |class |Unit )+|\(.*", "", claim.symbol.strip(" `")).strip()
+    path = (claim.path or "").strip(" `").replace("\\", "/").removeprefix("./")
+    shown = [one for one in shown if f"/{context.name_of(one.snapshot)}".endswith(f"/{path}")] or shown
+    symbol = re.sub(r"^(?:\w+ )+(?!in )|\(.*| in .*", "", claim.symbol.strip(" `")).strip()
     symbol = MODULE if symbol.lower() in ("module", "__main__") else symbol
-    if any(unit.symbol == symbol for unit in briefing.snapshot.units):
-        return [brief for brief in briefs if f"{brief.unit.symbol}.".startswith(f"{symbol}.")]
-    inner = re.compile(rf"\b(?:def|class) {re.escape(symbol.rpartition('.')[2])}\b")
-    return [brief for brief in briefs if not symbol or inner.search(brief.unit.text)]
+    if any(unit.symbol == symbol for snapshot in {one.snapshot for one in shown} for unit in snapshot.units):
+        return [one for one in shown if f"{one.unit.symbol}.".startswith(f"{symbol}.")]
+    name = symbol.rpartition(".")[2]
+    return [
+        one
+        for one in shown
+        if not symbol or one.snapshot.grammar.defines(name).search(one.unit.text.encode())
+    ]
 
 
-def finding_of(remark: Remark, brief: Brief, briefing: Briefing, rulebook: Rulebook) -> Finding:
-    rule = briefing.rules.get(remark.rule)
+def _beside_removed_line(brief: Brief, quote: str) -> Iterator[tuple[FileUnit, Anchor]]:
+    """A fault that is a lost line sits on the statement that now stands in its place."""
+    wanted, snapshot = "".join(unnumbered(unfenced(quote)).split()), brief.own.snapshot
+    lost = [line for line in brief.lines if line.mark == "-" and not line.is_replaced]
+    for row in dict.fromkeys(line.row for line in lost):
+        text = "".join("".join(line.text.split()) for line in lost if line.row == row)
+        later = [other for other in snapshot.rows_of(brief.own.unit) if other >= row]
+        if wanted and wanted in text and (head := snapshot.first_head(later)):
+            yield brief.own, Anchor(head, "", False)
+
+
+def finding_of(
+    remark: Remark, one: FileUnit, span: Span, brief: Brief, context: Context, material: Material
+) -> Finding:
+    rule = brief.instructions.rule(remark.rule)
     is_style = remark.category == "style" and remark.rule != UNMET_GOAL
     return Finding(
-        briefing.snapshot,
-        Span(brief.unit.absolute(remark.start), brief.unit.absolute(remark.end)),
-        critic=rulebook.critic_of(rule).name if rule else CRITIC,
+        one.snapshot,
+        span,
+        critic=context.rulebook.critic_of(rule).name if rule else CRITIC,
         engine="model",
         rule=remark.rule,
         category=remark.category,
@@ -118,4 +185,6 @@ def finding_of(remark: Remark, brief: Brief, briefing: Briefing, rulebook: Ruleb
         ambiguous=remark.ambiguous,
         node=remark.node,
         method="opinion",
+        material=material,
+        blames_change=remark.blames_change,
     )

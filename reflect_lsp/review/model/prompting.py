@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 
-from reflect_lsp.text.snapshot import Snapshot
-
 
 @cache
 def prompt_text(package: str | None, name: str) -> str:
@@ -23,10 +21,6 @@ def fenced(title: str, text: str) -> str:
 
 def sections(*blocks: str) -> str:
     return "\n\n".join(filter(None, blocks))
-
-
-def listing(snapshot: Snapshot, rows: Iterable[int]) -> str:
-    return "\n".join(f"{row + 1}|{snapshot.lines.text(row)}" for row in rows)
 
 
 def within(lines: Iterable[str], characters: int) -> str:

@@ -1,12 +1,13 @@
 """The replies that each role must give. Importing this loads pydantic, so it waits for a request."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
 
 from reflect_lsp.findings import CATEGORIES, SEVERITIES, Category, Severity
 from reflect_lsp.model.replies import Role
 from reflect_lsp.model.schemas import Line, array, reader, record, text
+from reflect_lsp.review.model.lookups import IN_A_ROUND, KINDS
 
 MOST_FINDINGS = 8
 
@@ -14,10 +15,12 @@ _Word = BeforeValidator(lambda v: "-".join(v.lower().replace("_", " ").split()) 
 
 
 class Claim(BaseModel):
+    path: str | None = None
     symbol: str = ""
     line: Line = None
     quote: str
     trigger: str | None = None
+    new: Annotated[bool | None, BeforeValidator(lambda v: v if isinstance(v, bool) else None)] = None
     rule: Annotated[str | None, _Word] = None
     category: Annotated[Category, _Word]
     severity: Annotated[Severity, _Word]
@@ -27,8 +30,31 @@ class Claim(BaseModel):
     witness: str | None = None
 
 
+class Lookup(BaseModel):
+    kind: str = ""
+    target: str = ""
+
+
+def _lookups(value: Any) -> list[dict[str, str]]:
+    """A look-up that makes no sense is answered with a word on that, and does not spoil the reply."""
+    items = value if isinstance(value, list) else [value] if value else []
+    tables = (item if isinstance(item, dict) else {} for item in items)
+    texts = ({name: str(table.get(name) or "") for name in ("kind", "target")} for table in tables)
+    return [
+        {"kind": t["kind"].strip().lower(), "target": t["target"].encode(errors="replace").decode()}
+        for t in texts
+    ]
+
+
 class Critique(BaseModel):
-    findings: list[Claim]
+    findings: list[Claim] = []
+    lookups: Annotated[list[Lookup], BeforeValidator(_lookups)] = []
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "Critique":
+        if "findings" not in self.model_fields_set and not self.lookups:
+            raise ValueError("give `findings`")
+        return self
 
 
 class Verdict(BaseModel):
@@ -37,17 +63,22 @@ class Verdict(BaseModel):
 
 
 _CLAIM = record(
+    path=text(200),
     symbol=text(120),
     line={"type": "integer"},
     quote=text(300),
     trigger=text(240),
+    new={"type": "boolean"},
     rule=text(60),
     category={"type": "string", "enum": list(CATEGORIES)},
     severity={"type": "string", "enum": list(SEVERITIES)},
     confidence={"type": "number"},
     message=text(160),
     suggestion=text(240),
-    witness=text(600, optional=True),
+    witness=text(1800, optional=True),
 )
-CRITIQUE = Role("critique", record(findings=array(MOST_FINDINGS, _CLAIM)), reader(Critique))
+_FINDINGS = array(MOST_FINDINGS, _CLAIM)
+_LOOKUP = record(kind={"type": "string", "enum": list(KINDS)}, target=text(1800))
+CRITIQUE = Role("critique", record(findings=_FINDINGS, lookups=array(IN_A_ROUND, _LOOKUP)), reader(Critique))
+LAST_CRITIQUE = Role("critique", record(findings=_FINDINGS), reader(Critique))
 VERDICT = Role("verdict", record(reason=text(400), upheld={"type": "boolean"}), reader(Verdict))

@@ -1,4 +1,4 @@
-"""A separate request that tries to refute each grave claim that nothing else could settle."""
+"""A separate request that tries to refute each grave claim that a run could not settle."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,18 +11,14 @@ from reflect_lsp.model.errors import ModelError
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.model.prompting import (
     fenced,
-    listing,
     plain,
     prompt_text,
     sections,
-    within,
 )
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Codec
-from reflect_lsp.text.masking import Masker
 
 KIND = "second-opinion"
-_CONTEXT_CHARACTERS = 1500
 _CODEC = Codec[tuple[bool, str]](list, lambda stored: (stored[0] is True, str(stored[1])))
 
 
@@ -35,7 +31,9 @@ class SecondOpinion:
         return Report.merged(await asyncio.gather(*(self._judge(claim, job) for claim in claims)))
 
     async def _judge(self, claim: Finding, job: Job) -> Report:
-        if claim.grounding != "unverified" or not claim.at_least("major") or claim.rule == UNMET_GOAL:
+        # A run cannot tell whether a difference is intended, or whether the model expects the right value.
+        is_open = claim.grounding == "unverified" or claim.since == "change" or claim.rests_on_model
+        if not is_open or claim.material is None or not claim.at_least("major") or claim.rule == UNMET_GOAL:
             return Report((claim,))
         try:
             verdict = await self._verdict(claim, job)
@@ -57,9 +55,9 @@ class SecondOpinion:
 
     async def _verdict(self, claim: Finding, job: Job) -> tuple[bool, str] | None:
         """None when it is not cached and nothing may be spent."""
-        snapshot, memo = claim.snapshot, self._context.memo
+        assert claim.material is not None
+        snapshot, context, settings = claim.snapshot, self._context, self._context.settings
         unit, system = snapshot.unit_at(claim.span.start), prompt_text(__package__, "verdict")
-        context = within(snapshot.syntax.uses(unit), _CONTEXT_CHARACTERS)
         said = "\n".join(
             [
                 snapshot.slice(claim.span),
@@ -67,23 +65,35 @@ class SecondOpinion:
                 *(e.text for e in claim.evidence if e.kind == "model"),
             ]
         )
-        principle = claim.why or "" if self._context.rulebook.is_the_teams(claim.rule) else ""
-        decisive = (unit.text, unit.relative(claim.span.start), context, said, principle, job.goal)
-        key = cache_key("verdict", system, *decisive, self._context.settings.base_url, self._model)
-        if (known := memo.recall(key, _CODEC)) or job.budget is None or self._context.model is None:
+        shown = [f"{e.kind}: {e.text}" for e in claim.evidence if e.kind != "model"]
+        ran = "\n".join([claim.witness or "", *shown]) if claim.grounding == "reproduced" else ""
+        principle = claim.why or "" if context.rulebook.is_the_teams(claim.rule) else ""
+        decisive = (
+            claim.material.key,
+            unit.symbol,
+            unit.relative(claim.span.start),
+            said,
+            ran,
+            principle,
+            job.goal,
+        )
+        key = cache_key(
+            "verdict", system, *decisive, settings.base_url, self._model, settings.reasoning_effort
+        )
+        if (known := context.memo.recall(key, _CODEC)) or job.budget is None or context.model is None:
             return known
         from reflect_lsp.review.model.roles import VERDICT
 
         user = sections(
             fenced("Goal", job.goal or ""),
             fenced("The team's principle", principle),
-            fenced("Uses", context),
-            fenced(f"Unit {unit.symbol}", listing(snapshot, snapshot.rows_of(unit))),
-            fenced(f"Claim about line {claim.line}", said),
+            claim.material.text,
+            fenced(f"Claim about line {claim.line}, in {unit.symbol}", said),
+            fenced("Its witness, and what came of running it", ran),
         )
-        prompt = Prompt(system, Masker(snapshot.text, job.goal or "").for_model(user))
-        verdict = await self._context.model.ask(VERDICT, prompt, job.budget, self._model)
-        memo.keep(key, _CODEC, answer := (verdict.upheld, plain(verdict.reason)[:500]))
+        prompt = Prompt(system, context.head.masker([snapshot], job.goal or "").hide(user))
+        verdict = await context.model.ask(VERDICT, prompt, job.budget, self._model)
+        context.memo.keep(key, _CODEC, answer := (verdict.upheld, plain(verdict.reason)[:500]))
         return answer
 
 

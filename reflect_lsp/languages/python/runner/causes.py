@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.sources import Place
-from reflect_lsp.repo.change import Change, Earlier
-from reflect_lsp.text.diffing import line_edits
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo.change import Change
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
 
@@ -31,7 +30,7 @@ def changed_cause(
             if unit.kind == "function" and (path, unit.symbol) in reach:
                 rows = change.of(snapshot).rows.intersection(snapshot.rows_of(unit))
                 return Cause(
-                    snapshot, _head_on(snapshot, rows) or unit.span, "it was just changed", was_run=True
+                    snapshot, snapshot.first_head(rows) or unit.span, "it was just changed", was_run=True
                 )
     loaded = {
         path: snapshot for path, snapshot in files.items() if path == source or source in tests.related(path)
@@ -39,14 +38,14 @@ def changed_cause(
     deleted = [(path, gone) for path, snapshot in loaded.items() for gone in change.of(snapshot).deleted]
     for path, gone in deleted:
         if (path, gone.unit.symbol) in reach_then:
-            return _deletion(loaded[path], gone, "which the example ran")
+            return _deletion(change, loaded[path], gone, "which the example ran")
     for snapshot in loaded.values():
         own = change.of(snapshot)
         outer = {row for unit in own.units if unit.kind != "function" for row in snapshot.rows_of(unit)}
-        if span := _head_on(snapshot, own.rows & outer):
+        if span := snapshot.first_head(own.rows & outer):
             return Cause(snapshot, span, "the change is here, in a module that the example loads")
     for path, gone in deleted:
-        return _deletion(loaded[path], gone, "from a module that the example loads")
+        return _deletion(change, loaded[path], gone, "from a module that the example loads")
     return None
 
 
@@ -58,7 +57,7 @@ def nearest_user(
     places = [(snapshot, path, line) for path, line in frames if (snapshot := sources.snapshot(path))][::-1]
     reason = "the cause is in what this uses"
     for snapshot, path, line in places:
-        if not is_test(path) and (span := _head_on(snapshot, [line - 1])):
+        if not is_test(path) and (span := snapshot.first_head([line - 1])):
             return Cause(snapshot, span, reason)
     for path, symbol in sorted(reach):
         own = None if is_test(path) else sources.snapshot(path)
@@ -66,7 +65,7 @@ def nearest_user(
             if own and unit.symbol == symbol:
                 return Cause(own, own.head_at(own.stripped(unit.span)), reason)
     for snapshot, _, line in places:
-        if span := _head_on(snapshot, [line - 1]):
+        if span := snapshot.first_head([line - 1]):
             return Cause(snapshot, span, reason)
     return None
 
@@ -79,25 +78,5 @@ def _changed_files(change: Change, context: RunContext) -> Iterator[tuple[str, S
             yield name, snapshot
 
 
-def _head_on(snapshot: Snapshot, rows: Iterable[int]) -> Span | None:
-    """The first statement that starts on one of some lines, or holds it."""
-    for row in sorted(rows):
-        code = snapshot.stripped(snapshot.lines.span(row))
-        if code.start < code.end and not snapshot.syntax.comments_in(Span(code.start, code.start + 1)):
-            return snapshot.head_at(code)
-    return None
-
-
-def _deletion(snapshot: Snapshot, gone: Earlier, how: str) -> Cause:
-    """At the class that lost a method, or else beside the gap."""
-    reason = f"the change deletes `{gone.unit.symbol}`, {how}"
-    for unit in snapshot.units:
-        if unit.symbol == gone.unit.symbol.rpartition(".")[0]:
-            return Cause(snapshot, snapshot.head_at(snapshot.stripped(unit.span)), reason)
-    first_line = gone.unit.text.splitlines()[0]
-    gaps = [
-        edit.span.start for edit in line_edits(snapshot.data, gone.snapshot.data) if first_line in edit.text
-    ]
-    row = snapshot.lines.line_of(gaps[0]) if gaps else 0
-    span = _head_on(snapshot, range(row, len(snapshot.lines))) or _head_on(snapshot, range(row))
-    return Cause(snapshot, span or Span(0, 0), reason)
+def _deletion(change: Change, snapshot: Snapshot, gone: FileUnit, how: str) -> Cause:
+    return Cause(snapshot, change.site_of(gone, snapshot), f"the change deletes `{gone.unit.symbol}`, {how}")

@@ -13,6 +13,7 @@ from reflect_lsp.languages.python.runner.dating import IMPORT, Dating, Failing
 from reflect_lsp.languages.python.runner.failures import CRITIC, Failures, Subject, failed_before, with_date
 from reflect_lsp.languages.python.runner.loading_failures import newly_unloadable
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
+from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.obstacles import obstacles
 from reflect_lsp.languages.python.runner.outcomes import Example, RunnerError, RunOptions
 from reflect_lsp.repo.change import Change
@@ -78,7 +79,18 @@ class RunCritic:
             for unit in target.units:
                 # Leads in settled code would be hidden, so they are not looked for.
                 wants_leads = job.show_all or target.selection is not None or unit in changed
-                found += await search_crashes(runner, unit, subject.results, wants_leads, unit in spent_on)
+                crashes = await search_crashes(runner, unit, subject.results, wants_leads, unit in spent_on)
+                is_explained = any(
+                    r.outcome.failing and (runner.path, unit.symbol) in r.reach for r in subject.results
+                ) or not all(crash.lead for crash in crashes)
+                new = (
+                    None
+                    if is_explained
+                    else await new_crash(
+                        runner, unit, subject.results, self._change, self._dating, unit in spent_on
+                    )
+                )
+                found += [new, *(crash for crash in crashes if crash.rule != new.rule)] if new else crashes
         except RunnerError as error:
             return Report(tuple(found), failed([target], str(error)).failures)
         return Report(tuple(found))
@@ -89,7 +101,7 @@ class RunCritic:
             return report
         findings, old = [], []
         for finding in report.findings:
-            failing = await _failing(subject.runner, finding)
+            failing = None if finding.since else await _failing(subject.runner, finding)
             if failing:
                 finding = with_date(finding, (await self._dating.date([failing]))[0])
             if self._job.only_new and finding.since == "before":

@@ -2,20 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.findings import Since
 from reflect_lsp.languages import Setup
 from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.hiding import for_a_model
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunnerError, RunOptions
 from reflect_lsp.languages.python.runner.sources import Place
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.repo.change import Change
 from reflect_lsp.store.memo import Codec, typed
+from reflect_lsp.text.snapshot import Snapshot
 
 IMPORT = Example("call", "<import>")
 """Stands for importing a module, or collecting a test file."""
+
+UNTITLED = "untitled_buffer.py"
+"""The path of a module that has no file."""
 
 _ABSENT = Outcome(status="skipped", message="the base does not have it")
 _MOST_HANGS = 3
@@ -73,25 +79,19 @@ class Dating:
             own = [other if other.since == "before" else one for one, other in zip(own, others, strict=True)]
         return own
 
-    async def base_runner(self, source: str) -> ModuleRunner | None:
-        """None when the base lacks the file. Raises RunnerError."""
+    async def base_runner(self, source: str, or_empty: bool = False) -> ModuleRunner | None:
+        """None when the base lacks the file, unless an empty module will do. Raises RunnerError."""
         change, root = self._change, self._setup.root
         before = change.before(root / source)
-        if (
-            change.base is None
-            or before is None
-            or before.path is None
-            or not before.path.is_relative_to(root)
-        ):
+        path = before.path if before and before.path and before.path.is_relative_to(root) else None
+        if change.base is None or not (path or or_empty):
             return None
         if self._base is None:
             base = await RunContext.open(self._setup, change.base, {}, may_run=True)
-            granted = self._head.launch.for_project_tests
-            hidden = [*self._head.launch.hidden, *map(base.sources.checkout.place, self._head.launch.hidden)]
-            hidden = [path for path in hidden if path.exists()]
-            launch = replace(base.launch, hidden=tuple(hidden), for_project_tests=granted)
-            self._base = replace(base, launch=launch)
-        return ModuleRunner(self._base, before.path.relative_to(root).as_posix())
+            self._base = base if self._head.launch.for_project_tests else await for_a_model(base)
+        if path is None:
+            return ModuleRunner(self._base.edited({UNTITLED: Snapshot(b"", GRAMMAR)}), UNTITLED)
+        return ModuleRunner(self._base, path.relative_to(root).as_posix())
 
     def _key(self, failure: Failing) -> str:
         assert self._change.base is not None
@@ -100,11 +100,12 @@ class Dating:
         return self._head.key("dating", self._change.base.tree.commit, ran, self._symptom(failure.outcome))
 
     async def _run(self, source: str, failures: Sequence[Failing]) -> list[Dated]:
-        runner = await self.base_runner(source)
+        # A witness that imports what it needs can run where its module is missing.
+        runner = await self.base_runner(source, or_empty=failures[0].example.kind == "witness")
         if runner is None:
             return [Dated(then=_ABSENT)] * len(failures)
         async with runner:
-            is_test = runner.context.tests.holds_tests(runner.path)
+            is_test = runner.context.tests.holds_tests(runner.path) and self._head.launch.for_project_tests
             loading = await runner.load([runner.path] if is_test else [])
             loaded = loading.uncollected.get(runner.path, loading.module)
             dates, hangs = [], 0

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.syntax.nodes import text_of
-from reflect_lsp.languages.python.syntax.small_edits.scope import docstring_of
+from reflect_lsp.languages.python.syntax.outline import docstring_of
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text.snapshot import Snapshot
 

@@ -26,8 +26,12 @@ from reflect_lsp.languages.python.runner.suspects import CHANGED
 from reflect_lsp.languages.python.runner.wording import assertion_of, explained, sentence
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import definition_of, header, span_of
-from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
-from reflect_lsp.languages.python.syntax.small_edits.scope import docstring_of
+from reflect_lsp.languages.python.syntax.outline import (
+    assigned_name,
+    docstring_of,
+    module_statements,
+    statement_of,
+)
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span

@@ -20,7 +20,7 @@ class RunnerError(Exception):
 
 @dataclass(frozen=True)
 class Example:
-    kind: Literal["test", "doctest", "witness", "call"]
+    kind: Literal["test", "doctest", "witness", "call", "script"]
     name: str
     """A test's pytest id without parameters, or the symbol that is documented or called."""
     text: str = ""

@@ -1,32 +1,45 @@
 """A model's claims, settled by running the code that it says will fail."""
 
 import ast
-import warnings
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from reflect_lsp.findings import Evidence, Finding
+from reflect_lsp.findings import Evidence, Finding, Since
+from reflect_lsp.languages.python.runner.dating import Dated, Dating, Failing
+from reflect_lsp.languages.python.runner.expectations import contradicts_tests, expectations
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.suspects import quick_limit, quickest
 from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.syntax import grammar
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import (
-    code_children,
     definition_of,
     header,
-    is_docstring,
     statement_at,
+    text_of,
 )
-from reflect_lsp.languages.python.syntax.outline import parameters, statement_of
+from reflect_lsp.languages.python.syntax.outline import docstring_of
+from reflect_lsp.repo.change import Change, FileChange
 from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.anchoring import unfenced
-from reflect_lsp.text.spans import Edit, Span, cover
+from reflect_lsp.text.spans import cover
 
-_MOST_TESTS = 100
-_Verdict = Literal["refuted", "reproduced", "unverified"]
-_CODEC: Codec[tuple[_Verdict, str]] = typed(tuple[_Verdict, str])
+_ONLY_THE_MODEL = (
+    "only the model says what the result should be: no crash, test, docstring or earlier version agrees"
+)
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    grounding: Literal["refuted", "reproduced", "unverified"]
+    text: str = ""
+    since: Since | None = None
+    before: str = ""
+    rests_on_model: bool = False
+
+
+_CODEC: Codec[_Verdict] = typed(_Verdict)
 
 
 def witness_of(finding: Finding) -> Example | None:
@@ -34,46 +47,113 @@ def witness_of(finding: Finding) -> Example | None:
     return Example("witness", finding.symbol, source) if source and finding.method == "opinion" else None
 
 
-async def settle(runner: ModuleRunner, claim: Finding) -> Finding | None:
-    """The claim with what its witness showed, or None when it is refuted."""
-    witness = witness_of(claim)
-    if witness is None:
-        return claim
-    context, unit = runner.context, claim.snapshot.unit_at(claim.span.start)
-    place = unit.identity, unit.relative(claim.span.start), unit.relative(claim.span.end)
-    key = context.key("witness", runner.path, place, witness.text, claim.message, claim.suggestion)
+class Witnesses:
+    """For one file. `runner` runs the model's code, and `project` the project's own tests."""
 
-    async def run(recording: Recording) -> tuple[_Verdict, str]:
-        outcome = await _outcome(runner, witness)
-        verdict = await _verdict(runner, claim, witness, outcome)
-        recording.lasts = outcome.status not in ("blocked", "flaky")
-        if recording.lasts:
-            # The tests can overrule a witness that fails, so that verdict rests on them too.
-            tests = context.sources.needs([], runner.test_files if outcome.failing else (), whole=True)
-            context.sources.record(recording, runner.needs_of([outcome]) | tests)
-        return verdict
+    def __init__(self, runner: ModuleRunner, project: ModuleRunner, change: Change, dating: Dating) -> None:
+        self._runner, self._project, self._change, self._dating = runner, project, change, dating
 
-    verdict = await context.memo.get(key, _CODEC, run if context.may_run else None, context.sources)
-    return _judged(claim, *verdict) if verdict else claim
+    async def settle(self, claim: Finding) -> Finding | None:
+        """The claim with what its witness showed, or None when it is refuted."""
+        witness = witness_of(claim)
+        if witness is None:
+            return claim
+        runner, context, unit = self._runner, self._runner.context, claim.snapshot.unit_at(claim.span.start)
+        place = unit.identity, unit.relative(claim.span.start), unit.relative(claim.span.end)
+        base = self._change.base and self._change.base.tree.commit
+        key = context.key("witness", runner.path, place, witness.text, claim.message, claim.suggestion, base)
+
+        async def run(recording: Recording) -> _Verdict:
+            outcome = await _outcome(runner, witness)
+            verdict = await self._verdict(claim, witness, outcome)
+            recording.lasts = outcome.status not in ("blocked", "flaky")
+            if recording.lasts:
+                # The tests can overrule a witness that fails, so that verdict rests on them too.
+                tests = context.sources.needs([], runner.test_files if outcome.failing else (), whole=True)
+                context.sources.record(recording, runner.needs_of([outcome]) | tests)
+            return verdict
+
+        verdict = await context.memo.get(key, _CODEC, run if context.may_run else None, context.sources)
+        return _judged(claim, verdict) if verdict else claim
+
+    async def _verdict(self, claim: Finding, witness: Example, outcome: Outcome) -> _Verdict:
+        runner = self._runner
+        if outcome.status == "passed":
+            return _Verdict("refuted")
+        doubt, dated = _doubt(runner, claim, outcome), Dated()
+        # What the code hands back can make the witness's own lines raise.
+        if outcome.failing or outcome.message.startswith("it raises"):
+            (dated,) = await self._dating.date([Failing(runner.path, witness, outcome)])
+        if doubt and not (dated.since == "change" and self._meets_the_change(witness, outcome, dated)):
+            return _Verdict("unverified", f"proves nothing: {doubt}")
+        if await contradicts_tests(self._project, claim, witness):
+            return _Verdict("refuted")
+        shown = outcome if outcome.call else outcome.model_copy(update={"call": "the witness"})
+        text = (
+            sentence(shown, runner.context.launch.settings.run_timeout)
+            if outcome.failing
+            else outcome.message
+        )
+        is_an_opinion = _is_assertion(outcome) and dated.since != "change"
+        rests_on_model = is_an_opinion and not await self._is_seconded(claim, witness)
+        return _Verdict("reproduced", text, dated.since, _at_the_base(dated), rests_on_model)
+
+    def _meets_the_change(self, witness: Example, outcome: Outcome, dated: Dated) -> bool:
+        """False for a witness that tells the versions apart without using changed code, as by reading its text."""
+        sources, change = self._runner.context.sources, self._change
+        ran = sources.places(outcome.reach) | dated.reach
+        loaded = self._runner.loading.files if self._runner.loading else ()
+        for path in {*loaded, *outcome.files, self._runner.path}:
+            snapshot = sources.snapshot(path) if sources.root / path in change.moves else None
+            own = change.of(snapshot) if snapshot else FileChange()
+            for unit in (*own.units, *(gone.unit for gone in own.deleted)):
+                # A call with arguments that are no longer taken does not get as far as the body.
+                is_refused = outcome.status == "broken" and unit.name in witness.text
+                if (path, unit.symbol) in ran or is_refused or (unit.kind != "function" and not unit.trivial):
+                    return True
+        return False
+
+    async def _is_seconded(self, claim: Finding, witness: Example) -> bool:
+        """True when a docstring shows the same call and result, or an example of the project fails there too."""
+        snapshot, unit = claim.snapshot, claim.snapshot.unit_at(claim.span.start)
+        documented = "".join(text_of(docstring_of(snapshot, unit)).split()).replace('"', "'")
+        for call, expected in expectations(witness.text, unit.name):
+            written, value = ("".join(ast.unparse(node).split()) for node in (call, expected))
+            if re.search(
+                rf"{re.escape(written)}(==|->|=>|returns|is|gives)?{re.escape(value)}(?!\d)", documented
+            ):
+                return True
+        results = await self._project.results([unit.symbol])
+        return any(r.outcome.failing and (self._project.path, unit.symbol) in r.reach for r in results)
 
 
-async def _verdict(
-    runner: ModuleRunner, claim: Finding, witness: Example, outcome: Outcome
-) -> tuple[_Verdict, str]:
-    if outcome.status == "passed":
-        return "refuted", ""
-    if doubt := _doubt(runner, claim, outcome):
-        return "unverified", f"proves nothing: {doubt}"
-    if await _contradicts_tests(runner, claim, witness):
-        return "refuted", ""
-    shown = outcome if outcome.call else outcome.model_copy(update={"call": "the witness"})
-    return "reproduced", sentence(shown, runner.context.launch.settings.run_timeout)
+def _at_the_base(dated: Dated) -> str:
+    then = dated.then
+    if dated.since != "change" or then is None:
+        return "it fails alike at the base" if dated.since else ""
+    gave = f": {then.call} gave {then.actual}" if then.call and then.actual else ""
+    return f"it passes at the base{gave}"
 
 
-def _judged(claim: Finding, verdict: _Verdict, text: str) -> Finding | None:
-    if verdict == "refuted":
+def _is_assertion(outcome: Outcome) -> bool:
+    return outcome.error in ("AssertionError", "Failed") and not outcome.frames
+
+
+def _judged(claim: Finding, verdict: _Verdict) -> Finding | None:
+    if verdict.grounding == "refuted":
         return None
-    return replace(claim, grounding=verdict, evidence=(Evidence("witness", text), *claim.evidence))
+    evidence = [Evidence("witness", verdict.text)]
+    if verdict.before:
+        evidence.append(Evidence("before", verdict.before))
+    if verdict.rests_on_model:
+        evidence.append(Evidence("expectation", _ONLY_THE_MODEL))
+    return replace(
+        claim,
+        grounding=verdict.grounding,
+        evidence=(*evidence, *claim.evidence),
+        since=verdict.since,
+        rests_on_model=verdict.rests_on_model,
+    )
 
 
 async def _outcome(runner: ModuleRunner, witness: Example) -> Outcome:
@@ -105,9 +185,8 @@ def _doubt(runner: ModuleRunner, claim: Finding, outcome: Outcome) -> str | None
         return "it fails without running the flagged code"
     if outcome.status == "hung":
         return None if raised_at else "it hangs outside the code under review"
-    is_assertion = outcome.error in ("AssertionError", "Failed") and not outcome.frames
     is_named = outcome.error in f"{claim.message} {claim.suggestion}"
-    if is_assertion or is_named:
+    if _is_assertion(outcome) or is_named:
         return None
     if outcome.deliberate:
         return f"the code rejects its input on purpose, with {outcome.error}"
@@ -115,64 +194,3 @@ def _doubt(runner: ModuleRunner, claim: Finding, outcome: Outcome) -> str | None
     if outcome.error in ("TypeError", "AttributeError") and rows.isdisjoint(raised_at):
         return f"it raises {outcome.error} elsewhere, which is not what was claimed"
     return None
-
-
-async def _contradicts_tests(runner: ModuleRunner, claim: Finding, witness: Example) -> bool:
-    """True when a passing example of the project fails once the function gives what the witness expects."""
-    unit = claim.snapshot.unit_at(claim.span.start)
-    edit = _obeying(runner, claim, witness.text)
-    if edit is None:
-        return False
-    results = await runner.results([unit.symbol])
-    passing = [r for r in results if r.outcome.status == "passed" and (runner.path, unit.symbol) in r.reach]
-    passing = quickest(passing, _MOST_TESTS)
-    options = RunOptions(seconds=1 + quick_limit(passing), failures=1)
-    outcomes = await runner.trial([edit], [result.example for result in passing], options) if passing else []
-    return any(outcome.status == "failed" for outcome in outcomes)
-
-
-def _obeying(runner: ModuleRunner, claim: Finding, witness: str) -> Edit | None:
-    """Lines that make the function return what each `assert f(literals) == literal` expects."""
-    snapshot, unit = runner.snapshot, claim.snapshot.unit_at(claim.span.start)
-    statement = statement_of(snapshot, unit) if unit.kind == "function" else None
-    body = definition_of(statement).child_by_field_name("body") if statement else None
-    first = next((s for s in code_children(body) if not is_docstring(s)), None) if body else None
-    if statement is None or first is None or first.start_point.row == statement.start_point.row:
-        return None
-    names = [name for name in parameters(definition_of(statement)) if name not in ("self", "cls", "/", "*")]
-    indent = snapshot.slice(Span(snapshot.lines.start(first.start_point.row), first.start_byte))
-    lines = []
-    for call, expected in _expectations(witness, unit.name):
-        given = [*zip(names, call.args, strict=False), *((k.arg or "", k.value) for k in call.keywords)]
-        if len(given) == len(names) and all(name in names and name.isidentifier() for name, _ in given):
-            same = " and ".join(f"repr({name}) == {repr(ast.literal_eval(value))!r}" for name, value in given)
-            lines.append(f"if {same or True}: return {ast.unparse(expected)}{snapshot.newline}{indent}")
-    return (
-        Edit(Span(first.start_byte, first.start_byte), "".join(lines))
-        if lines and not indent.strip()
-        else None
-    )
-
-
-def _expectations(witness: str, name: str) -> list[tuple[ast.Call, ast.expr]]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tests = [node.test for node in ast.walk(ast.parse(witness)) if isinstance(node, ast.Assert)]
-    except (SyntaxError, ValueError):
-        return []
-    found = []
-    for test in tests:
-        sides: tuple[ast.expr, ast.expr] = (test, ast.Constant(True))
-        if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq | ast.Is):
-            sides = (test.left, test.comparators[0])
-        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            sides = (test.operand, ast.Constant(False))
-        for call, expected in (sides, sides[::-1]):
-            if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == name:
-                try:
-                    for value in (*call.args, *(keyword.value for keyword in call.keywords), expected):
-                        ast.literal_eval(value)
-                except (ValueError, TypeError):
-                    continue
-                found.append((call, expected))
-    return found

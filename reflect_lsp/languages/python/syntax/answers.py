@@ -14,6 +14,7 @@ from reflect_lsp.languages.python.syntax import (
     nodes,
     outline,
     query,
+    references,
     statements,
 )
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
@@ -122,6 +123,19 @@ class PythonSyntax:
     def uses(self, unit: Unit) -> list[str]:
         return self._outline.context(unit)
 
+    def references(self, span: Span) -> list[Span]:
+        return references.references(self._snapshot, span)
+
+    def sites_of(self, name: str) -> list[Span]:
+        return references.sites_of(self._snapshot, name)
+
+    def bases(self, unit: Unit) -> list[Span]:
+        return references.bases(self._snapshot, unit)
+
+    def documentation(self, unit: Unit) -> Span | None:
+        docstring = outline.docstring_of(self._snapshot, unit)
+        return span_of(docstring) if docstring else None
+
     def imports(self) -> list[Import]:
         return [
             Import(span_of(node), outline.imported_names(node) or {"*": text_of(node)})
@@ -174,6 +188,9 @@ class PythonGrammar:
 
     def module_name(self, path: Path) -> str:
         return (path.parent if path.stem in ("__init__", "__main__") else path).stem
+
+    def defines(self, name: str) -> re.Pattern[bytes]:
+        return re.compile(rb"(?:def|class) +%b\b" % re.escape(name.encode(errors="replace")))
 
     def is_import(self, line: str) -> bool:
         return imports.is_import(line)

@@ -10,6 +10,7 @@ from reflect_lsp.languages.python.syntax.nodes import (
     code_children,
     definition_of,
     header,
+    is_docstring,
     span_of,
     statement_at,
     text_of,
@@ -26,6 +27,12 @@ def statement_of(snapshot: Snapshot, unit: Unit) -> Node | None:
     return (
         None if unit.kind == "module" else statement_at(root_of(snapshot), snapshot.stripped(unit.span).start)
     )
+
+
+def docstring_of(snapshot: Snapshot, unit: Unit) -> Node | None:
+    statement = statement_of(snapshot, unit)
+    body = definition_of(statement).child_by_field_name("body") if statement else root_of(snapshot)
+    return next((first for first in code_children(body)[:1] if is_docstring(first)), None) if body else None
 
 
 def names_used(snapshot: Snapshot, unit: Unit) -> tuple[set[str], set[str]]:

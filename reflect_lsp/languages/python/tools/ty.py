@@ -2,22 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from reflect_lsp.findings import Related
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.jsonrpc import Connection, RequestError
-from reflect_lsp.languages.python.kinds import is_test
-from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
-from reflect_lsp.languages.python.tools.credibility import credible
-from reflect_lsp.languages.python.tools.doubts.classes import Classes
-from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
-from reflect_lsp.languages.python.tools.inspector import Inspector, Place, ask, path_of
+from reflect_lsp.languages.python.tools.inspector import ask
 from reflect_lsp.processes import ToolError, isolating
 from reflect_lsp.text.lines import UTF8
 from reflect_lsp.text.snapshot import Snapshot
@@ -88,6 +84,13 @@ class Ty:
                 results += await isolating(lambda part: self._check(part, beside), batch)
         return results
 
+    async def definitions(
+        self, sites: Sequence[tuple[Snapshot, Span]], beside: Sequence[Snapshot]
+    ) -> list[list[tuple[Path, int]]]:
+        """The files and lines that define what each site names. Raises ToolError."""
+        async with self._lock, self._opened([*beside, *(snapshot for snapshot, _ in sites)]) as connection:
+            return await asyncio.gather(*(_defined(connection, self.uri_of(s), s, span) for s, span in sites))
+
     def uri_of(self, snapshot: Snapshot) -> str:
         return snapshot.path.as_uri() if snapshot.path else f"untitled:{id(snapshot)}"
 
@@ -110,36 +113,26 @@ class Ty:
     async def _check(
         self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
     ) -> list[list[Diagnostic] | ToolError]:
-        opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *snapshots)}
+        async with self._opened([*beside, *snapshots]) as connection:
+            return await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
+
+    @asynccontextmanager
+    async def _opened(self, snapshots: Sequence[Snapshot]) -> AsyncIterator[Connection]:
+        opened = {self.uri_of(snapshot): snapshot for snapshot in snapshots}
         try:
-            async with asyncio.timeout(_TIMEOUT) as timer:
+            async with asyncio.timeout(_TIMEOUT):
                 connection = await self._connect()
                 for uri, snapshot in opened.items():
                     document = {"uri": uri, "languageId": "python", "version": 1, "text": snapshot.text}
                     connection.notify("textDocument/didOpen", {"textDocument": document})
                 try:
-                    pulled = await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
-                    classes = Classes(self._root, Inspector(connection, opened), self.unstubbed)
-                    for index, (snapshot, result) in enumerate(zip(snapshots, pulled, strict=True)):
-                        if not isinstance(result, ToolError):
-                            timer.reschedule(asyncio.get_running_loop().time() + _TIMEOUT)
-                            pulled[index] = await self._weighed(classes, snapshot, result)
-                    return pulled
+                    yield connection
                 finally:
                     for uri in opened:
                         connection.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
         except TimeoutError:
             await self.close()
             raise ToolError(f"ty timed out after {_TIMEOUT} s") from None
-
-    async def _weighed(
-        self, classes: Classes, snapshot: Snapshot, found: list[Diagnostic]
-    ) -> list[Diagnostic]:
-        uri = self.uri_of(snapshot)
-        in_tests = is_test(snapshot, path_of(uri), self._root)
-        found = await weighed_by_types(classes, snapshot, uri, credible(found, snapshot), in_tests)
-        module = Place(uri, snapshot.data, root_of(snapshot)) if b"async def" in snapshot.data else None
-        return await with_returned_coroutines(classes.inspector, module, found) if module else found
 
     async def _connect(self) -> Connection:
         if self._connection and self._connection.alive:
@@ -165,6 +158,21 @@ class Ty:
         if method == "window/showMessage" and "Failed to load" in params["message"]:
             note = "ty could not load this project's ty settings or environment, and uses its defaults"
             self.notes = [f"{note}; `ty check` says why"]
+
+
+async def _defined(
+    connection: Connection, uri: str, snapshot: Snapshot, site: Span
+) -> list[tuple[Path, int]]:
+    # This module takes long to import, and only a review with a model comes here.
+    from urllib.request import url2pathname
+
+    line, character = snapshot.lines.position(site.start, UTF8)
+    params = {"textDocument": {"uri": uri}, "position": {"line": line, "character": character}}
+    try:
+        places = await ask(connection, "textDocument/definition", params) or []
+    except RequestError:
+        return []
+    return [(Path(url2pathname(urlsplit(p["uri"]).path)), p["range"]["start"]["line"]) for p in places]
 
 
 async def _pull(connection: Connection, snapshot: Snapshot, uri: str) -> list[Diagnostic] | ToolError:

@@ -33,7 +33,7 @@ def run_call(trial: Trial, symbol: str, arguments: str) -> None:
 
     def call() -> None:
         trial.auditor.forbid_effects = True
-        value = _awaited(function(*positional, **named))
+        value = awaited(function(*positional, **named))
         details.update(is_plain=literal(value) is not None, actual=shown(settled(value), 2000))
         details["arguments_after"] = shown((positional, named), 2000)
 
@@ -66,13 +66,13 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
     ]
 
     def execute() -> None:
-        _awaited(eval(code, names))  # reflect: ignore[code-injection]
+        awaited(eval(code, names))  # reflect: ignore[code-injection]
         for name in tests:
             names[name]()
 
     raised = trial.attempt(execute)
     if raised is None:
-        trial.passed()
+        trial.passed(**seen)
         return
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(raised.__traceback__)]
     # pytest's `Failed` is how `pytest.raises` says that nothing was raised.
@@ -87,7 +87,7 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         trial.broken(f"it raises {summary(raised)}")
 
 
-def _awaited(value: Any) -> Any:
+def awaited(value: Any) -> Any:
     if not inspect.iscoroutine(value):
         return value
     import asyncio

@@ -20,9 +20,10 @@ from .doctests import run_doctest
 from .limits import Watchdog, limit_resources, wall_time
 from .obstacles import Auditor
 from .project import ProjectView
+from .scripts import run_script
 from .trial import Trial, own_frames, summary
 
-_RUNNERS = {"doctest": run_doctest, "witness": run_witness, "call": run_call}
+_RUNNERS = {"doctest": run_doctest, "witness": run_witness, "call": run_call, "script": run_script}
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
 # What runs on import bears on every result, so it is traced for as long as can be afforded.

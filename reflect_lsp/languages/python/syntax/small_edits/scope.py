@@ -14,7 +14,7 @@ from reflect_lsp.languages.python.syntax.nodes import (
     text_of,
     walk,
 )
-from reflect_lsp.languages.python.syntax.outline import statement_of
+from reflect_lsp.languages.python.syntax.outline import docstring_of, statement_of
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import Unit
 
@@ -70,12 +70,6 @@ def is_variable(name: Node) -> bool:
         and not is_label
         and not (kind == "attribute" and is_field(name, "attribute"))
     )
-
-
-def docstring_of(snapshot: Snapshot, unit: Unit) -> Node | None:
-    statement = statement_of(snapshot, unit)
-    body = definition_of(statement).child_by_field_name("body") if statement else root_of(snapshot)
-    return next((first for first in code_children(body)[:1] if is_docstring(first)), None) if body else None
 
 
 class Scope:

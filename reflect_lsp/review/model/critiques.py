@@ -1,0 +1,124 @@
+"""The cache of critiques. Each unit's stands while what the model looked up for it stays the same."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from reflect_lsp.findings import Finding, Material
+from reflect_lsp.model.errors import DeadlineError
+from reflect_lsp.review.model.briefs import Brief
+from reflect_lsp.review.model.claims import REMARKS, Placed, Remark, finding_of, unit_digest
+from reflect_lsp.review.model.lookups import Found, Lookups, Question
+from reflect_lsp.review.model.prompting import sections
+from reflect_lsp.review.model.request import Request, Shared
+from reflect_lsp.store.cache import digest
+from reflect_lsp.store.memo import Reads
+from reflect_lsp.text.snapshot import FileUnit
+from reflect_lsp.text.spans import Span
+
+_LOOKED_UP, _UNITS, _OWNERS = "looked up", "units", "owners"
+
+
+@dataclass
+class _Inputs:
+    """Reads again what one unit's critique rests on, and keeps the answers."""
+
+    critiques: "Critiques"
+    brief: Brief
+    found: Sequence[Found] = ()
+    elsewhere: Sequence[FileUnit] = ()
+
+    async def are_as(self, reads: Reads) -> bool:
+        critiques, context = self.critiques, self.critiques.shared.context
+        if not reads.get(_OWNERS, {}).keys() <= critiques.keys:
+            return False
+        elsewhere, found = [], []
+        for name, was in reads.get(_UNITS, {}).items():
+            path, _, symbol = name.rpartition(":")
+            snapshot = context.head.find(context.root / path)
+            units = (
+                [FileUnit(snapshot, unit) for unit in snapshot.units if unit.symbol == symbol]
+                if snapshot
+                else []
+            )
+            same = [one for one in units if unit_digest(one) == was]
+            if not same or await context.withheld([same[0].snapshot]):
+                return False
+            elsewhere += same[:1]
+        for asked, was in reads.get(_LOOKED_UP, {}).items():
+            try:
+                answer = await critiques.lookups.answer(Question(*json.loads(asked)), self.brief.near)
+            except (ValueError, TypeError, DeadlineError):
+                return False
+            if answer is None or answer.digest != was:
+                return False
+            found.append(answer)
+        self.found, self.elsewhere = found, elsewhere
+        return True
+
+
+class Critiques:
+    def __init__(self, shared: Shared, lookups: Lookups, briefs: Collection[Brief]) -> None:
+        self.shared = shared
+        self.lookups = lookups
+        self.keys = {brief.key for brief in briefs}
+
+    async def recall(self, brief: Brief) -> list[Finding] | None:
+        inputs = _Inputs(self, brief)
+        remarks = await self.shared.context.memo.get(brief.key, REMARKS, inputs=inputs)
+        if remarks is None:
+            return None
+        units = {
+            (self.shared.context.name_of(one.snapshot), one.unit.symbol): one for one in inputs.elsewhere
+        }
+        placed = [
+            Placed(remark, units.get((remark.path, remark.symbol), brief.own), [brief]) for remark in remarks
+        ]
+        return list(self.findings(brief, placed, inputs.found))
+
+    def keep(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> None:
+        own = [spot for spot in placed if brief in spot.owners]
+        reads = {
+            _LOOKED_UP: {
+                json.dumps([x.question.kind, x.question.target, x.question.near]): x.digest for x in found
+            },
+            _UNITS: {
+                f"{s.remark.path}:{s.remark.symbol}": unit_digest(s.unit) for s in own if s.remark.symbol
+            },
+            _OWNERS: {other.key: "" for spot in own for other in spot.owners if other is not brief},
+        }
+        remarks = [spot.remark for spot in own]
+        self.shared.context.memo.keep(
+            brief.key, REMARKS, remarks, {name: part for name, part in reads.items() if part}
+        )
+
+    def findings(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> Iterator[Finding]:
+        own = [spot for spot in placed if brief in spot.owners]
+        for spot in own:
+            if located := self._located(spot.remark, spot.unit, brief):
+                yield finding_of(
+                    spot.remark, *located, brief, self.shared.context, self._material(brief, found)
+                )
+
+    def _located(self, remark: Remark, one: FileUnit, brief: Brief) -> tuple[FileUnit, Span] | None:
+        if one != brief.own or brief.state != "deleted":
+            return one, Span(one.unit.absolute(remark.start), one.unit.absolute(remark.end))
+        if home := brief.subject.home:
+            span = self.shared.change.site_of(one, home)
+            return FileUnit(home, home.unit_at(span.start)), span
+        user = brief.neighbours[0]
+        rows = (row for row in user.rows if one.unit.name in user.unit.snapshot.lines.text(row))
+        head = user.unit.snapshot.first_head(rows) or user.unit.snapshot.first_head(user.rows)
+        return (user.unit, head) if head else None
+
+    def _material(self, brief: Brief, found: Sequence[Found]) -> Material:
+        request = Request.of(self.shared, [brief])
+        text = request.masker().for_model(sections(request.material(), *(answer.block for answer in found)))
+        units = [brief.own] if brief.state != "deleted" else []
+        units += [
+            *(neighbour.unit for neighbour in request.neighbours),
+            *(one for x in found for one in x.units),
+        ]
+        return Material(
+            text, digest(brief.key, *sorted(answer.digest for answer in found)), tuple(dict.fromkeys(units))
+        )
