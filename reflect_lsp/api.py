@@ -41,6 +41,7 @@ async def review_async(
     force_exclude: bool = False,
     shard: tuple[int, int] | None = None,
     dry_run: bool = False,
+    keep_proof: bool = False,
 ) -> Report:
     """Reviews files and folders.
 
@@ -68,6 +69,7 @@ async def review_async(
         force_exclude=force_exclude,
         shard=Shard(*shard) if shard else None,
         dry_run=dry_run,
+        keep_proof=keep_proof,
     )
     return await Batch(request).run()
 

@@ -39,7 +39,7 @@ async def apply_fixes(
     job: Job,
     report: Report,
     interrupt: asyncio.Event,
-    on_written: Callable[[Patch, Sequence[Finding]], None],
+    on_written: Callable[[Patch, Report], None],
 ) -> Applied:
     """Writes the fixes of findings that more than a model vouches for, file by file."""
     assert job.budget is not None
@@ -75,7 +75,7 @@ async def apply_fixes(
         else:
             ids = {finding.id for finding, _ in made}
             fixed = [finding for finding in group if finding.id in ids]
-            on_written(patch, fixed)
+            on_written(patch, Report(fixed=tuple(fixed)))
             for finding in fixed:
                 context.learning.record(finding, "fixed")
             written |= {_identity(file.before): file.after for file in patch.files}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.selection import Selection
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.findings import Failure, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
@@ -121,6 +121,14 @@ class Batch:
             self._estimates.append(found)
             return report
         report = await self._look(project, job)
+        if request.keep_proof:
+            from reflect_lsp.app.keeping import keep_proofs
+
+            # Before any fix, while the new tests can still be seen to fail.
+            context = (await self.projects.context(project)).with_buffers(job.snapshots)
+            self._reports.append(
+                await keep_proofs(context, job, report.findings, self._interrupt, self._written)
+            )
         if not (request.suggest or request.fix):
             return report
         from reflect_lsp.app.applying import apply_fixes
@@ -147,6 +155,6 @@ class Batch:
         report = await review.run()
         return new.restored(report) if new else report
 
-    def _written(self, patch: Patch, fixed: Sequence[Finding]) -> None:
+    def _written(self, patch: Patch, report: Report) -> None:
         self.projects.wrote(patch)
-        self._reports.append(Report(fixed=tuple(fixed)))
+        self._reports.append(report)

@@ -61,6 +61,8 @@ class Request:
     shard: Shard | None = None
     dry_run: bool = False
     show_dismissed: bool = False
+    keep_proof: bool = False
+    """Add each reproduced finding's witness to the project's tests."""
     client: Callable[[Settings, Cache], ModelClient] = ModelClient
     """Makes each project's way to the model."""
 
@@ -70,6 +72,11 @@ class Request:
             (self.fix and given, "fixes cannot be written to a file whose text was given; use --suggest"),
             (self.fix and self.staged, "fixes are not written to the index; use --suggest with --staged"),
             (self.fix and self.dry_run, "a dry run writes nothing; use --suggest to see the fixes"),
+            (
+                self.keep_proof and (given or self.staged),
+                "--keep-proof writes tests for the saved files only",
+            ),
+            (self.keep_proof and self.dry_run, "a dry run writes nothing, so it keeps no proof"),
             (self.staged and given, "give --staged or the text to review, not both"),
             (self.diff is not None and not self.diff.strip(), "--diff needs a ref, such as origin/main"),
             (self.settings_from_base and not self.is_change, "--settings-from-base needs --diff or --staged"),

@@ -23,7 +23,7 @@ from reflect_lsp.text.printing import inert
 _STDIN = "-"
 _REQUEST = (
     *("lines", "goal", "show_all", "suggest", "fix", "diff", "staged"),
-    *("settings_from_base", "allow_new_ignores", "force_exclude", "dry_run"),
+    *("settings_from_base", "allow_new_ignores", "force_exclude", "dry_run", "keep_proof"),
 )
 
 
@@ -45,6 +45,9 @@ _REQUEST = (
 @click.option("--all", "show_all", is_flag=True, help="Show leads in unchanged code too.")
 @click.option("--suggest", is_flag=True, help="Attach a verified fix to each finding that has one.")
 @click.option("--fix", is_flag=True, help="Write verified fixes, except those for unverified findings.")
+@click.option(
+    "--keep-proof", is_flag=True, help="With --run, add each reproduced finding's witness to the tests."
+)
 @click.option("--dry-run", is_flag=True, help="Estimate requests and tokens, and send nothing.")
 @click.option("--format", "printed", type=click.Choice(NAMES), default="text", show_default=True)
 @click.option("--output", multiple=True, metavar="FORMAT=FILE", help="Also write a report; may be repeated.")

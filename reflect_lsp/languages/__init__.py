@@ -14,6 +14,7 @@ from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.store.memo import Memo
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -33,6 +34,17 @@ class Setup:
     """Where the settings of its tools are read from."""
     codes: Codes
     memo: Memo
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A finding's witness as one of the project's tests."""
+
+    patch: Patch
+    test: str
+    """As the project's test runner names it."""
+    beside: Snapshot | None
+    """A test file that exists: the patched one, or one in its folder."""
 
 
 class Runner(Protocol):
@@ -64,6 +76,9 @@ class Runner(Protocol):
 
     async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
         """`witness`, `tests` and `behaviour`, and `resolved` for a finding that a run produced."""
+
+    async def doubt(self, change: Change, finding: Finding, proof: Proof) -> str | None:
+        """None when the new test is collected, and fails as the finding's witness does. Else what it does."""
 
 
 class Toolchain(Protocol):
@@ -133,5 +148,8 @@ class Language(Protocol):
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
         """Fixes that cost nothing to propose, the best first."""
+
+    async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
+        """Nothing is run for it. Raises ToolError and UnreadableError."""
 
     def open(self, setup: Setup) -> Toolchain: ...

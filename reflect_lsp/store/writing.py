@@ -45,26 +45,41 @@ def replace_file(path: Path, raw: bytes) -> None:
 
 
 def write_sources(patch: Patch) -> None:
-    """Writes every file in its own encoding, or none of them."""
+    """Writes every file in its own encoding, or none of them. An empty one that does not exist is created."""
     files = [_prepared(file) for file in patch.files]
     for done, (path, _, raw) in enumerate(files):
         try:
             _write_source(path, raw)
-        except WriteError:
-            for written, original, _ in files[: done + 1]:
-                with contextlib.suppress(WriteError, OSError):
-                    if written.read_bytes() != original:
-                        _write_source(written, original)
+        except WriteError as error:
+            if stuck := [
+                str(file) for file, original, _ in files[: done + 1] if not _restored(file, original)
+            ]:
+                raise WriteError(f"{error}; {', '.join(stuck)} could not be put back", path) from None
             raise
 
 
-def _prepared(file: FileEdits) -> tuple[Path, bytes, bytes]:
-    """The path, what it holds, and what it is to hold."""
+def _restored(path: Path, original: bytes | None) -> bool:
+    try:
+        if original is None:
+            if path.exists():
+                path.unlink()
+        elif path.read_bytes() != original:
+            _write_source(path, original)
+    except (WriteError, OSError):
+        return False
+    return True
+
+
+def _prepared(file: FileEdits) -> tuple[Path, bytes | None, bytes]:
+    """The path, what it holds if it exists, and what it is to hold."""
     before = file.before
     if before.path is None:
         raise WriteError("has no file to write to")
     try:
-        raw, original = file.after.text.encode(before.encoding), before.path.read_bytes()
+        raw = file.after.text.encode(before.encoding)
+        if not before.data and not os.path.lexists(before.path):
+            return before.path, None, raw
+        original = before.path.read_bytes()
     except UnicodeEncodeError:
         raise WriteError(f"is {before.encoding}, which cannot hold the fix", before.path) from None
     except OSError as error:
@@ -78,7 +93,8 @@ def _prepared(file: FileEdits) -> tuple[Path, bytes, bytes]:
 
 def _write_source(path: Path, raw: bytes) -> None:
     try:
-        if path.stat().st_nlink == 1:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists() or path.stat().st_nlink == 1:
             replace_file(path, raw)
             return
         # Replacing it would part it from its other names. It grows first, so a full disk leaves it whole.

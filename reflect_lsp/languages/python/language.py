@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.languages import Language, Setup, Toolchain
+from reflect_lsp.jobs import Declined
+from reflect_lsp.languages import Language, Proof, Setup, Toolchain
 from reflect_lsp.languages.python.kinds import is_python, is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
 from reflect_lsp.languages.python.toolchain import PythonToolchain, bears_on_tools
 from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
-from reflect_lsp.repo.revision import Tree
+from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -44,6 +45,11 @@ class Python:
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
         return known_fixes(finding)
+
+    async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
+        from reflect_lsp.languages.python.repair.proofs import proof
+
+        return await proof(finding, head, root)
 
     def open(self, setup: Setup) -> Toolchain:
         return PythonToolchain(setup)

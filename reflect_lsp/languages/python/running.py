@@ -6,7 +6,8 @@ from pathlib import Path
 
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
 from reflect_lsp.jobs import Check, Declined, Job, Task
-from reflect_lsp.languages import Setup
+from reflect_lsp.languages import Proof, Setup
+from reflect_lsp.languages.python.repair.proof_check import doubt_about
 from reflect_lsp.languages.python.repair.run_checks import run_checks, unrunnable
 from reflect_lsp.languages.python.repair.search import is_searchable, repairs
 from reflect_lsp.languages.python.runner.context import RunContext
@@ -119,6 +120,13 @@ class PythonRunner:
                 return await run_checks(runner, task.finding, candidate.patch)
         except RunnerError as error:
             return unrunnable(task.finding, error)
+
+    async def doubt(self, change: Change, finding: Finding, proof: Proof) -> str | None:
+        try:
+            async with await _for_a_model(await self.runner_for(change.head, finding.snapshot)) as runner:
+                return await doubt_about(runner, finding, proof)
+        except RunnerError as error:
+            return f"the test could not be run: {error}"
 
     async def runner_for(self, head: Revision, snapshot: Snapshot, may_run: bool = True) -> ModuleRunner:
         """Raises RunnerError when nothing can be run. The caller closes it."""

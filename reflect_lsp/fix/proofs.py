@@ -1,0 +1,49 @@
+"""Keeping a proof: a reproduced finding's witness becomes one of the project's tests."""
+
+from reflect_lsp.findings import Finding
+from reflect_lsp.jobs import Declined
+from reflect_lsp.languages import Proof
+from reflect_lsp.processes import ToolError
+from reflect_lsp.review.context import Context
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.masking import MASK
+from reflect_lsp.text.patch import Patch
+
+
+def has_proof(finding: Finding) -> bool:
+    """It costs nothing to ask. `proof_patch` may still decline."""
+    return finding.grounding == "reproduced" and bool(finding.witness) and finding.path is not None
+
+
+async def proof_patch(context: Context, finding: Finding) -> Patch | Declined:
+    """A file that it creates has an empty `before`, at a path that does not exist."""
+    proof = await proof_of(context, finding)
+    return proof.patch if isinstance(proof, Proof) else proof
+
+
+async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
+    """Where running is allowed, the new test has been seen to fail as the witness does."""
+    snapshot, witness = finding.snapshot, finding.witness or ""
+    if not has_proof(finding):
+        return Declined("only a reproduced finding in a saved file, with a witness, has a proof to keep")
+    if context.is_test(snapshot):
+        return Declined("the finding is in the tests themselves")
+    if MASK.search(witness) or context.head.masker([snapshot]).hide(witness) != witness:
+        return Declined("its witness holds a credential")
+    context = context.with_buffers([snapshot])
+    try:
+        proof = await context.language_of(snapshot).proof(finding, context.head, context.root)
+        if isinstance(proof, Declined):
+            return proof
+        for file in proof.patch.files:
+            file.after.check_limits()
+            file.after.text.encode(file.after.encoding)
+    except ToolError as error:
+        return Declined(str(error))
+    except UnreadableError as error:
+        return Declined(f"the test file {error}")
+    except UnicodeEncodeError as error:
+        return Declined(f"the test file is {error.encoding}, which cannot hold the witness")
+    runner = context.runner_of(snapshot)
+    doubt = await runner.doubt(await context.change(), finding, proof) if runner else None
+    return Declined(context.head.masker([snapshot]).hide(doubt)) if doubt else proof
