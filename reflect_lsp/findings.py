@@ -217,6 +217,14 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Ran:
+    """How many tests were run, and how many more had a result that still holds."""
+
+    tests: int = 0
+    cached: int = 0
+
+
+@dataclass(frozen=True)
 class Report:
     """What one critic, or a whole review, has to say."""
 
@@ -232,6 +240,8 @@ class Report:
     unasked: int = 0
     """Units that the model has not seen, in a review that was not meant to ask about them."""
     skipped: tuple[Skipped, ...] = field(default=(), kw_only=True)
+    ran: Ran | None = field(default=None, kw_only=True)
+    """None when running code was not allowed."""
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:
@@ -251,6 +261,7 @@ class Report:
         left: dict[Failure, dict[str, None]] = {}
         for failure in (failure for report in reports for failure in report.failures):
             left.setdefault(replace(failure, symbols=()), {}).update(dict.fromkeys(failure.symbols))
+        runs = [report.ran for report in reports if report.ran]
         return Report(
             tuple(finding for report in reports for finding in report.findings),
             tuple(replace(failure, symbols=tuple(symbols)) for failure, symbols in left.items()),
@@ -261,4 +272,5 @@ class Report:
             tuple(finding for report in reports for finding in report.fixed),
             sum(report.unasked for report in reports),
             skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
+            ran=Ran(sum(run.tests for run in runs), sum(run.cached for run in runs)) if runs else None,
         )

@@ -12,7 +12,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.selection import Selection
-from reflect_lsp.findings import Failure, Report
+from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
@@ -96,6 +96,8 @@ class Batch:
         self.reviewed = await self._selection.targets(paths)
         # A project may have no file to review, and its settings be wrong all the same.
         self._reports += [project.problems for project in self.projects.opened.values()]
+        if not request.dry_run and any(project.settings.run for project in self.projects.opened.values()):
+            self._reports.append(Report(ran=Ran()))
         found: dict[Project, list[Target]] = defaultdict(list)
         for target in await self._new.affected(self.reviewed) if self._new else self.reviewed:
             assert target.snapshot.path is not None

@@ -95,6 +95,7 @@ def report_json(report: Report) -> dict[str, Any]:
         "notes": list(report.notes),
         "fixed": list(map(finding_json, report.fixed)),
         "skipped": [{"path": shown_path(file.path), "reason": file.reason} for file in report.skipped],
+        **({"ran": asdict(report.ran)} if report.ran else {}),
     }
 
 

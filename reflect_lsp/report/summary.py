@@ -78,6 +78,7 @@ class Summary:
         line += f" of shard {self.shard[0]}/{self.shard[1]}" if self.shard else ""
         line += f"; {len(report.fixed)} fixed" if report.fixed else ""
         line += f"; {counted(len(report.skipped), 'file')} skipped" if report.skipped else ""
+        line += f"; {counted(report.ran.tests, 'test')} ran, {report.ran.cached} cached" if report.ran else ""
         return f"Incomplete review. {line} so far." if report.failures else f"{line}."
 
     @property
