@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Programs from conda-forge, for the tests that need real ones.
 TOOLS := $(CURDIR)/.tools
-PROGRAMS := nvim llama.cpp bubblewrap actionlint shellcheck helix
+PROGRAMS := nvim llama.cpp bubblewrap postgresql actionlint shellcheck helix
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
 WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin"
@@ -29,8 +29,9 @@ $(TOOLS)/programs/.installed: Makefile
 demo: install
 	@REFLECT_MODEL= $(BIN)/reflect-lsp review tests/examples/shop --all --suggest; test $$? = 1
 	@echo; echo "A logic bug that no analyser sees, found by running the examples:"; echo
-	@$(WITH_TOOLS) REFLECT_MODEL= $(BIN)/reflect-lsp review tests/examples/logic --all --run --suggest; \
-		test $$? = 1 -o $$? = 3
+	@shown=$$(REFLECT_MODEL= $(BIN)/reflect-lsp review tests/examples/logic --all --run --suggest); \
+		code=$$?; printf '%s\n' "$$shown"; \
+		test $$code = 1 && printf '%s' "$$shown" | grep -q 'checks: passed.*witness'
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from pathlib import Path
 
 from reflect_lsp.findings import Failure, Finding, Report
@@ -19,10 +21,13 @@ from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import stretch
+from reflect_lsp.text.syntax import Tokens
 
+_SAME_STATEMENT = 0.5
+"""Statements that share less of their tokens are not two versions of one."""
 _SPARED = (
-    "the fix is not written, because it deletes code that is not committed. "
-    "If that code is meant to be there, the test is out of date"
+    "the fix is not written, because it takes back your change. "
+    "If the change is meant, the test is out of date: update it"
 )
 
 
@@ -46,7 +51,7 @@ async def apply_fixes(
     fixable, spared = [], []
     for finding in report.findings:
         if finding.any_fix and finding.grounding != "unverified":
-            if await _discards_new_work(context, finding):
+            if await _takes_back(context, finding):
                 spared.append(f"{context.name_of(finding.snapshot)}:{finding.line}: {_SPARED}")
             else:
                 fixable.append(finding)
@@ -117,14 +122,27 @@ def _updated(target: Target, after: Snapshot | None) -> Target:
     )
 
 
-async def _discards_new_work(context: Context, finding: Finding) -> bool:
+async def _takes_back(context: Context, finding: Finding) -> bool:
     """A failing test says that code and test disagree, not which is right, and git has no copy of new code."""
-    before = finding.snapshot
-    base = (await context.change()).before(before.path) if finding.method == "run" else None
-    if not (base and finding.fix):
+    if finding.method != "run" or finding.any_fix is None:
         return False
-    committed, now, after = (
+    change = await context.change()
+    files = ((change.before(file.before.path), file) for file in finding.any_fix.patch.files)
+    return any(base and _moves_back(base, file.before, file.after) for base, file in files)
+
+
+def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
+    """True when a fix deletes a new statement, or brings a changed one nearer to what it was."""
+    old, own, new = (
         Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
-        for version in (base, before, before.edited(finding.fix.edits))
+        for version in (base, now, fixed)
     )
-    return after.total() < now.total() and bool((now - after) & (now - committed))
+    taken, given, lost = own - new, new - own, old - own
+    if given & lost or (new.total() < own.total() and taken & (own - old)):
+        return True
+
+    def likeness(statements: Iterable[Tokens]) -> float:
+        pairs = itertools.product(statements, lost)
+        return max((SequenceMatcher(None, one, other).ratio() for one, other in pairs), default=0.0)
+
+    return _SAME_STATEMENT <= likeness(taken & (own - old)) < likeness(given)

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -34,6 +35,22 @@ def _line_range(
     return int(found[1]), int(found[2] or found[1])
 
 
+def _names(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> list[str] | None:
+    return " ".join(values).replace(",", " ").split() or None
+
+
+def _ports(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[int] | None:
+    words = _names(context, parameter, values) or []
+    for word in words:
+        if not re.fullmatch(r"[0-9]{1,5}", word) or not 0 < int(word) < 2**16:
+            raise OneLineError(f"--run-ports takes ports of localhost, such as 5432,6379, not {word!r}")
+    return list(map(int, words)) or None
+
+
+def _paths(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> list[str] | None:
+    return [os.path.abspath(os.path.expanduser(value)) for value in values] or None
+
+
 lines_option = click.option(
     "--lines", metavar="A-B", callback=_line_range, help="Only these lines, counted from 1."
 )
@@ -44,6 +61,36 @@ _SETTINGS = [
     ),
     click.option(
         "--no-sandbox", "sandbox", flag_value=False, default=None, help="With --run, do without the sandbox."
+    ),
+    click.option(
+        "--run-variables",
+        metavar="NAMES",
+        multiple=True,
+        callback=_names,
+        help="Give the project's tests these variables of yours, such as DATABASE_URL,APP_*.",
+    ),
+    click.option(
+        "--run-env-file",
+        metavar="FILE",
+        type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+        help="Give the project's tests the variables in this file.",
+    ),
+    click.option(
+        "--run-ports",
+        metavar="PORTS",
+        multiple=True,
+        callback=_ports,
+        help="Let the project's tests connect to these ports of localhost, such as 5432,6379.",
+    ),
+    click.option(
+        "--run-sockets",
+        metavar="PATH",
+        multiple=True,
+        callback=_paths,
+        help="Let the project's tests connect to this Unix socket.",
+    ),
+    click.option(
+        "--test-command", metavar="COMMAND", help="Run the tests with this; it writes JUnit XML to {junit}."
     ),
     click.option("--python", metavar="PATH", help="The project's interpreter or environment."),
     click.option("--model", metavar="NAME", help="The model, in place of REFLECT_MODEL."),

@@ -4,21 +4,26 @@ Only what is listed is visible. Binding all of `/` read-only would leave files a
 """
 
 import os
+import re
+import socket
 import stat
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import IO
 
-from reflect_lsp.sandbox.backend import Guarantee, Sandbox, with_home
+from reflect_lsp.sandbox.backend import SYSTEM, Guarantee, Sandbox, user_name, with_home
 from reflect_lsp.sandbox.copies import copy_source
+from reflect_lsp.sandbox.ports import forward, listening_first
+from reflect_lsp.sandbox.probes import our_python
 from reflect_lsp.sandbox.process import Invocation
 from reflect_lsp.sandbox.program import Program, outermost
 
 _HOME = "/run/scratch"
 _SCRATCH_BYTES = 512 * 2**20
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv")
-_SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,25 @@ class Bubblewrap(Sandbox):
         return frozenset(Guarantee)
 
     def invocation(self, program: Program, scratch: Path) -> Invocation:
-        words = [*_ISOLATION, *_system(), *self._mounts(program, scratch)]
+        if not program.ports:
+            return self._invocation(program, scratch)
+        ours, theirs = socket.socketpair()
+        channel: IO[bytes] = os.fdopen(theirs.detach(), "rb")
+        python, installations = our_python()
+        first = listening_first(python, channel.fileno(), program.ports)
+        program = replace(
+            program,
+            command=(*first, *program.command),
+            installations=(*program.installations, *installations),
+        )
+        plain = self._invocation(program, scratch)
+        return replace(plain, files=[*plain.files, channel], companion=partial(forward, ours))
+
+    def _invocation(self, program: Program, scratch: Path) -> Invocation:
+        words = [*_ISOLATION, *_system(), *_names(scratch), *self._mounts(program, scratch)]
+        for path in program.sockets:
+            # /var/run is a link to /run, in there as well.
+            words += ["--ro-bind", str(path), re.sub(r"^/var/run/", "/run/", str(path))]
         for name, value in with_home(program, _HOME).items():
             words += ["--setenv", name, value]
         words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(program.folder)]
@@ -66,14 +89,27 @@ class Bubblewrap(Sandbox):
 
 
 def _system() -> Iterator[str]:
-    yield from ("--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev")
-    for name in _SYSTEM:
-        if os.path.islink(name):
+    yield from ("--proc", "/proc", "--dev", "/dev", "--symlink", "../run", "/var/run")
+    for name in SYSTEM:
+        if os.path.islink(name) and os.path.realpath(name).startswith("/usr/"):
             yield from ("--symlink", os.readlink(name), name)
         else:
             yield from ("--ro-bind-try", name, name)
     for name in (_HOME, "/tmp", "/dev/shm"):
         yield from ("--size", str(_SCRATCH_BYTES), "--tmpfs", name)
+
+
+def _names(scratch: Path) -> Iterator[str]:
+    """Programs look up their user, and `localhost`."""
+    user, uid, gid = user_name(), os.getuid(), os.getgid()
+    files = {
+        "passwd": f"{user}:x:{uid}:{gid}::{_HOME}:/bin/sh",
+        "group": f"{user}:x:{gid}:",
+        "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost",
+    }
+    for name, text in files.items():
+        (scratch / name).write_text(text + "\n")
+        yield from ("--ro-bind", str(scratch / name), f"/etc/{name}")
 
 
 def _holds_mounts(source: Path) -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from reflect_lsp.sandbox.backend import Sandbox
 from reflect_lsp.sandbox.bubblewrap import Bubblewrap
+from reflect_lsp.sandbox.landlock import Landlock, landlock_version
 from reflect_lsp.sandbox.program import SandboxError
+from reflect_lsp.sandbox.seatbelt import Seatbelt
 from reflect_lsp.sandbox.unconfined import Unconfined
 
 _LIFT = "`--no-sandbox` (or `sandbox = false` in your own config) runs code with your own rights"
@@ -24,9 +26,13 @@ async def choose_sandbox(wanted: bool = True) -> Sandbox:
 
 
 def _candidates() -> Iterator[Sandbox]:
-    if sys.platform == "linux" and (bwrap := shutil.which("bwrap")):
-        yield Bubblewrap(bwrap, has_overlays=True)
-        yield Bubblewrap(bwrap, has_overlays=False)
+    if sys.platform == "darwin":
+        yield Seatbelt()
+    if sys.platform == "linux":
+        if bwrap := shutil.which("bwrap"):
+            yield Bubblewrap(bwrap, has_overlays=True)
+            yield Bubblewrap(bwrap, has_overlays=False)
+        yield Landlock(landlock_version())
 
 
 async def _first_that_works(candidates: tuple[Sandbox, ...]) -> Sandbox:

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
@@ -26,6 +26,10 @@ class Invocation:
     environment: Mapping[str, str]
     files: Sequence[IO[bytes]] = ()
     """It inherits these, and our copies are closed."""
+    mirror: str = ""
+    """Where it runs from copies of the sources: what comes before each of their paths."""
+    companion: Callable[[], Coroutine[None, None, None]] | None = None
+    """Runs in our process for as long as it does."""
 
 
 class Process:
@@ -37,12 +41,25 @@ class Process:
         self.scratch = Path(tempfile.mkdtemp(prefix="reflect-")).resolve()
         self._child: asyncio.subprocess.Process | None = None
         self._lifeline: IO[bytes] | None = None
+        self._companion: asyncio.Task[None] | None = None
+        self._mirror = ""
+
+    def place(self, path: Path) -> Path:
+        """Where the program finds one of its sources. Some back ends run it from a copy."""
+        return Path(f"{self._mirror}{path}")
+
+    def restored(self, output: bytes) -> bytes:
+        """What the program wrote, with the paths that the user knows."""
+        return output.replace(os.fsencode(self._mirror), b"")
 
     async def start(self, invocation: Invocation) -> None:
         with contextlib.ExitStack() as files:
             for file in invocation.files:
                 files.enter_context(file)
             child = self._child = await self._started(invocation, files)
+        self._mirror = invocation.mirror
+        if invocation.companion:
+            self._companion = asyncio.create_task(invocation.companion())
         assert child.stdin and child.stdout and child.stderr
         self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
 
@@ -61,6 +78,9 @@ class Process:
             # The pipes close when the last process that holds them is gone.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(child.communicate(b""), 5)
+        if self._companion:
+            self._companion.cancel()
+            await asyncio.wait([self._companion])
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     async def __aenter__(self) -> Self:

@@ -29,11 +29,17 @@ class Program:
     """The code. What it writes here is thrown away."""
     hidden: tuple[Path, ...] = ()
     """Files and folders among the sources that it must not see."""
+    shown: tuple[Path, ...] = ()
+    """Secret files that it may read all the same."""
+    ports: tuple[int, ...] = ()
+    """The TCP ports of the user's `localhost` that it may connect to."""
+    sockets: tuple[Path, ...] = ()
 
     @cached_property
     def unseen(self) -> list[Path]:
         """What is hidden, and the secrets among the sources. Working it out walks them."""
         secrets = [secret for source in outermost(self.sources) for secret in _secrets(source)]
+        secrets = [secret for secret in secrets if secret not in map(Path.resolve, self.shown)]
         return outermost([*secrets, *filter(os.path.lexists, self.hidden)])
 
 

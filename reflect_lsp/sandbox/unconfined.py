@@ -13,9 +13,8 @@ class Unconfined(Sandbox):
 
     @property
     def guarantees(self) -> frozenset[Guarantee]:
-        if sys.platform == "linux":
-            return frozenset({Guarantee.OWN_PORTS, Guarantee.NOTHING_LEFT})
-        return frozenset({Guarantee.OWN_PORTS})
+        unhindered = frozenset({Guarantee.OWN_PORTS, Guarantee.OWN_TMP})
+        return unhindered | {Guarantee.NOTHING_LEFT} if sys.platform == "linux" else unhindered
 
     async def probe(self) -> None:
         return None

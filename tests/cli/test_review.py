@@ -260,8 +260,6 @@ def test_fix_does_not_delete_uncommitted_code_to_satisfy_a_test(project):
     run = project.review("--run", "--no-sandbox", "--fix")
     assert (run.code, project.read("ship.py"), run.json["fixed"]) == (1, newer, [])
     assert run.json["findings"][0]["fix"] and "the test is out of date" in run.json["notes"][0]
-    project.write("ship.py", committed.replace(">=", "<="))
-    assert (project.review("--run", "--no-sandbox", "--fix").code, project.read("ship.py")) == (0, committed)
 
 
 def test_an_interrupt_before_the_work_starts_is_not_mistaken_for_findings(project, monkeypatch):

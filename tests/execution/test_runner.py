@@ -79,6 +79,31 @@ async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, cal
     assert not first.failing or first.frames[-1][0] == "thing.py"
 
 
+async def test_under_landlock_a_loop_is_stopped_and_nothing_else_is_interrupted(shop, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    busy = """
+def churn():
+    import asyncio, threading, time
+    async def turn(until):
+        while time.monotonic() < until: await asyncio.sleep(0)
+    thread = threading.Thread(target=asyncio.run, args=[turn(time.monotonic() + 0.5)])
+    thread.start()
+    thread.join()
+    for _ in range(500): os.close(os.open(os.devnull, os.O_RDONLY))
+def wait():
+    import threading
+    threading.Event().wait()
+"""
+    shop.write({"thing.py": UNRULY + busy})
+    worker = Session(Launch(shop.root, find_interpreter(shop.root, None), Settings()), "thing.py", {}, ())
+    try:
+        outcomes = await worker.run([witness("churn()")], RunOptions(trace="calls"))
+        outcomes += await worker.run([witness("spin()"), witness("wait()")], RunOptions(seconds=0.1))
+    finally:
+        await worker.close()
+    assert [(o.status, o.waiting) for o in outcomes] == [("passed", False), ("hung", False), ("hung", True)]
+
+
 async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorator(shop):
     shop.write({"thing.py": "import functools\n\n@functools.cache\ndef one():\n    return 1\n"})
     worker, examples = session(shop), [witness("assert one() == 2")]

@@ -14,7 +14,6 @@ import pytest
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.session import Launch, Session
-from reflect_lsp.sandbox import SandboxError, choose_sandbox
 from reflect_lsp.settings import Settings
 from tests.support.programs import require
 
@@ -199,24 +198,12 @@ async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
 
 async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, tmp_path, monkeypatch, runs):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("reflect_lsp.sandbox.choice.landlock_version", lambda: 0)
     shop.write({"thing.py": '"""\n>>> 1\n2\n"""\n'})
     report = await shop.critique("thing.py", sandbox=True)
     (failure,) = report.failures
-    assert (
-        "bubblewrap" in failure.message and "--no-sandbox" in failure.message and "\n" not in failure.message
-    )
+    assert "--no-sandbox" in failure.message and "\n" not in failure.message
     assert (report.findings, runs) == ((), [])
-
-
-async def test_a_bubblewrap_that_cannot_start_is_quoted(tmp_path, monkeypatch):
-    (tmp_path / "bwrap").write_text(
-        "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n"
-    )
-    (tmp_path / "bwrap").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("sys.platform", "linux")
-    with pytest.raises(SandboxError, match="setting up uid map"):
-        await choose_sandbox()
 
 
 @pytest.mark.real

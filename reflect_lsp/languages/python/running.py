@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
@@ -21,6 +22,7 @@ from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.languages.python.runner.scripts import on_both_versions
 from reflect_lsp.languages.python.runner.witnesses import Witnesses, witness_of
+from reflect_lsp.languages.python.runner.workspaces import workspace_of
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
@@ -30,7 +32,7 @@ _OUTSIDE = "it is outside the folder in which code may run"
 
 class PythonRunner:
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+        self._setup = replace(setup, root=workspace_of(setup.root, setup.settings))
 
     async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
         targets = {path: target for target in job.targets if (path := self._path_of(target.snapshot))}

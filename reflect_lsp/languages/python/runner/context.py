@@ -18,7 +18,7 @@ from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.snapshot import Snapshot
 
-_FORMAT = 3
+_FORMAT = 4
 _QUICK = 10
 """A test that used to pass in a tenth of the time limit gets no patience."""
 
@@ -47,7 +47,10 @@ class RunContext:
         interpreter = find_interpreter(setup.root, setup.settings.python)
         sources = Sources(revision, checkout, setup.root, overlays)
         launch = Launch(sources.folder, interpreter, setup.settings, checkout)
-        return cls(launch, setup.memo, sources, TestFiles(sources, interpreter.packages), may_run)
+        launch.check()
+        return cls(
+            launch, setup.memo, sources, TestFiles(sources, launch.suites, interpreter.packages), may_run
+        )
 
     def edited(self, overlays: Mapping[str, Snapshot], beside: Iterable[Snapshot] = ()) -> "RunContext":
         old, beside = self.sources, list(beside)
@@ -56,9 +59,7 @@ class RunContext:
         return replace(self, sources=sources, records={}, ran={}, uncollected={})
 
     def key(self, kind: str, *parts: object) -> str:
-        settings = self.launch.settings
-        limits = (settings.sandbox, settings.run_timeout, settings.run_memory)
-        return cache_key(kind, _FORMAT, str(self.sources.root), self._surroundings, limits, *parts)
+        return cache_key(kind, _FORMAT, str(self.sources.root), self._surroundings, *parts)
 
     def records_of(self, kind: str, source: str) -> TestCache:
         if (kind, source) not in self.records:
@@ -69,7 +70,8 @@ class RunContext:
 
     @cached_property
     def _surroundings(self) -> list[str]:
-        """Changes with the installed packages. Runs are traced only inside the project."""
+        """Changes with the installed packages and the grants. Runs are traced only inside the project."""
         interpreter, tree = self.launch.interpreter, self.sources.revision.tree
         outside = (path for path in interpreter.editables if not path.is_relative_to(self.sources.root))
-        return [interpreter.stamp, *map(tree.deep_stamp, outside)]
+        untraced = [self.sources.root] if self.launch.suites.around("").runner == "command" else []
+        return [self.launch.stamp, *map(tree.deep_stamp, [*outside, *untraced])]

@@ -8,6 +8,7 @@ from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import run_rules
 from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.coverage import counted, unreached
 from reflect_lsp.languages.python.runner.crashes import search_crashes
 from reflect_lsp.languages.python.runner.dating import IMPORT, Dating, Failing
 from reflect_lsp.languages.python.runner.failures import CRITIC, Failures, Subject, failed_before, with_date
@@ -16,6 +17,7 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.obstacles import obstacles
 from reflect_lsp.languages.python.runner.outcomes import Example, RunnerError, RunOptions
+from reflect_lsp.languages.python.runner.starting import is_script, started
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.units import MODULE, Unit
 
@@ -45,6 +47,8 @@ class RunCritic:
                 return
             if job.budget and not job.edited_only and not any(s.results for s in subjects):
                 yield Report(notes=(_NO_EXAMPLES,))
+            if job.budget:
+                yield Report(ran=counted(subjects))
             quoted = {r.source for s in subjects for r in s.results if r.outcome.status != "passed"}
             hide = self._context.sources.masker([*targets, *quoted] if quoted else ()).hide
             try:
@@ -55,9 +59,19 @@ class RunCritic:
             unloadable = await newly_unloadable(subjects, self._change, self._dating)
             yield Report(tuple({id(finding): finding for finding in unloadable.values()}.values()))
             for subject in subjects:
-                report = Report.merged([await self._crashes(subject), obstacles(subject, unloadable)])
-                yield (await self._dated(subject, report)).masked(hide)
+                own = self._change.of(subject.runner.snapshot)
+                changed = [*own.units, *(gone.unit for gone in own.deleted)] if job.only_new else None
+                report = Report.merged(
+                    [await self._crashes(subject), obstacles(subject, unloadable, changed)]
+                )
+                report = await self._dated(subject, report)
                 await subject.runner.close()
+                if subject.runner.path not in unloadable:
+                    report = Report.merged([report, await self._start(subject, report)])
+                if job.budget and self._change.base and any(each.results for each in subjects):
+                    spent_on = [unit for unit in self._spent_on(subject.target) if unit in own.units]
+                    report = Report.merged([report, unreached(subject, spent_on)])
+                yield report.masked(hide)
 
     def _spent_on(self, target: Target) -> list[Unit]:
         return [unit for unit in target.units if not self._job.edited_only or unit in target.edited]
@@ -94,6 +108,24 @@ class RunCritic:
         except RunnerError as error:
             return Report(tuple(found), failed([target], str(error)).failures)
         return Report(tuple(found))
+
+    async def _start(self, subject: Subject, so_far: Report) -> Report:
+        """Starts a changed script, unless it is known to crash already."""
+        runner = subject.runner
+        is_changed = any(unit in self._change.of(runner.snapshot).units for unit in subject.target.units)
+        is_told = runner.loading and runner.loading.module.status != "passed"
+        if not is_changed or is_told or subject.target.selection or not is_script(runner):
+            return Report()
+        try:
+            report = await started(runner, self._dating)
+        except RunnerError as error:
+            return failed([subject.target], str(error))
+        for finding in report.findings:
+            if self._job.only_new and finding.since == "before":
+                return Report(notes=(failed_before([f"starting {runner.path}"]),))
+            if any(other.span.overlaps(finding.span) and not other.lead for other in so_far.findings):
+                return Report()
+        return report
 
     async def _dated(self, subject: Subject, report: Report) -> Report:
         """Dates what importing a file and calling its functions showed."""

@@ -7,27 +7,17 @@ import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.suites import CONFIGS, Suites
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text.snapshot import Snapshot
 
-_CONFIGS = (
-    "pytest.toml",
-    ".pytest.toml",
-    "pytest.ini",
-    ".pytest.ini",
-    "pyproject.toml",
-    "tox.ini",
-    "setup.cfg",
-)
-_PYTHON_FILES = re.compile(r"^python_files\s*[=:]\s*(\[[^\]]*\]|.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
 _IMPORT = re.compile(
     rb"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*|(?:.*\\\r?\n)*.*)", re.MULTILINE
 )
@@ -62,20 +52,24 @@ def _docstring_text(source: str) -> str:
 class TestFiles:
     """It may name too many: pytest decides what is collected, and the map what each test reaches."""
 
-    def __init__(self, sources: Sources, packages: Iterable[tuple[str, Path]] = ()) -> None:
+    def __init__(self, sources: Sources, suites: Suites, packages: Iterable[tuple[str, Path]] = ()) -> None:
         self._aliases = {place: name.rpartition(".")[2] for name, place in packages}
         self._sources = sources
+        self._suites = suites
+        self._holds: dict[str, bool] = {}
         self._related: dict[str, list[str]] = {}
 
     @cached_property
     def stamp(self) -> str:
         """Changes with pytest's configuration."""
         conftests = [path for path in self.files if _is_conftest(path)]
-        return digest(*(self._sources.raw(name) or b"" for name in _CONFIGS), *conftests)
+        configs = {*CONFIGS, *filter(None, (self._suites.around(path).config for path in self._tests))}
+        return digest(*(self._sources.raw(name) or b"" for name in sorted(configs)), *conftests)
 
     def holds_tests(self, path: str) -> bool:
-        name = path.rpartition("/")[2]
-        return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in self._patterns)
+        if path not in self._holds:
+            self._holds[path] = self._suites.holds_tests(path)
+        return self._holds[path]
 
     def is_test_code(self, path: str) -> bool:
         """Tests and what supports them, as against the product."""
@@ -94,7 +88,7 @@ class TestFiles:
         file = PurePosixPath(path)
         if file.suffix == ".py":
             return self._direct_users(file)
-        if file.name in _CONFIGS:
+        if file.name in CONFIGS:
             return set()
         for name in filter(None, (file.name, file.stem, file.parent.name)):
             quoted = re.compile(rb"[\"'/]%b[\"'/]" % re.escape(name.encode(errors="replace")))
@@ -109,7 +103,16 @@ class TestFiles:
             users = self._direct_users(PurePosixPath(pending.pop()))
             pending += users - found
             found |= users
-        return [file for file in tests if file in found]
+        return [file for file in tests if file in found or self._reaches_by_name(file, path)]
+
+    def _reaches_by_name(self, test: str, path: str) -> bool:
+        """Django finds code through settings and URLs, and nothing is known of what a command runs."""
+        suite = self._suites.around(test)
+        if suite.runner == "command":
+            return True
+        is_django = suite.manage or suite.django_settings or "DJANGO_SETTINGS_MODULE" in os.environ
+        top = PurePosixPath(suite.manage).parent if suite.manage else suite.folder
+        return bool(is_django) and PurePosixPath(path).is_relative_to(top) and not self.is_test_code(path)
 
     def _direct_users(self, file: PurePosixPath) -> set[str]:
         if file.name in ("conftest.py", "__init__.py"):
@@ -141,14 +144,6 @@ class TestFiles:
     @cached_property
     def _tests(self) -> list[str]:
         return [file for file in self.files if self.holds_tests(file)]
-
-    @cached_property
-    def _patterns(self) -> list[str]:
-        for name in _CONFIGS:
-            text = (self._sources.raw(name) or b"").decode(errors="replace").replace("\r\n", "\n")
-            if given := _PYTHON_FILES.search(text):
-                return re.findall(r"[^\s\"',\[\]]+", re.sub(r"#.*", "", given[1]))
-        return ["test_*.py", "*_test.py"]
 
     @cached_property
     def files(self) -> list[str]:

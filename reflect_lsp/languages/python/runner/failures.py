@@ -81,6 +81,11 @@ class Failures:
         if self._job.only_new and (old := [r for r in left if self._dated(r).since == "before"]):
             yield Report(notes=(failed_before([result.label for result in old]),))
             left, self._results = ([r for r in some if r not in old] for some in (left, self._results))
+        if unsure := [r for r in left if r.outcome.doubt and self._dated(r).since != "change"]:
+            more = f" and {len(unsure) - 1} more fail" if len(unsure) > 1 else " fails"
+            message = f"{unsure[0].label}{more} here, but {unsure[0].outcome.doubt}"
+            yield Report(failures=(Failure(self._subjects[0].runner.snapshot.path, CRITIC, message),))
+            left = [result for result in left if result not in unsure]
         while left:
             seed = narrowest(self._subjects[0].runner, left)
             dated = self._dated(seed)
@@ -115,7 +120,11 @@ class Failures:
                         f"{seed.label} fails, and could not be run at the base to tell whether it did before"
                     )
                     return Report(failures=(Failure(finding.path, CRITIC, message),))
-        return replace(report, findings=tuple(with_date(finding, dated) for finding in report.findings))
+        findings = [with_date(finding, dated) for finding in report.findings]
+        if dated.since == "change":
+            advice = Evidence("if the change is meant", f"update {seed.label}")
+            findings = [replace(finding, evidence=(*finding.evidence, advice)) for finding in findings]
+        return replace(report, findings=tuple(findings))
 
     def _at_cause(
         self, seed: TestResult, left: Sequence[TestResult], cause: Cause

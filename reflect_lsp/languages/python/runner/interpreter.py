@@ -28,6 +28,7 @@ class Interpreter:
     """Changes when a package is installed or removed."""
     packages: tuple[tuple[str, Path], ...] = ()
     """Editable packages by the name that imports them, which need not be their folder's."""
+    has_pytest: bool = True
 
 
 def find_interpreter(root: Path, configured: str | None) -> Interpreter:
@@ -49,7 +50,12 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
         tuple(path for site in sites for path in _editables(site) if _is_source_folder(path)),
         " ".join([os.path.realpath(program), *(f"{site}@{site.stat().st_mtime_ns}" for site in sites)]),
         tuple(package for site in sites for package in _mapped(site)),
+        any((site / "pytest").is_dir() for site in sites) or _sees_other_packages(prefix),
     )
+
+
+def _sees_other_packages(prefix: Path) -> bool:
+    return not re.search(r"include-system-site-packages *= *false", _text(prefix / "pyvenv.cfg"))
 
 
 def _installations(prefix: Path, program: Path) -> Iterator[Path]:

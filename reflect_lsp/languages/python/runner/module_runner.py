@@ -80,6 +80,11 @@ class ModuleRunner:
     def test_files(self) -> list[str]:
         return self.context.tests.related(self.path)
 
+    @property
+    def is_under_command(self) -> bool:
+        """Its tests run in another process, where nothing is traced and no body can be swapped."""
+        return self.context.launch.suites.around(self.path).runner == "command" and bool(self.test_files)
+
     async def results(self, symbols: Iterable[str]) -> list[TestResult]:
         """Every result that holds for this version, after running the examples that may reach some units."""
         symbols = set(symbols)
@@ -145,7 +150,7 @@ class ModuleRunner:
         """None for edits outside a function's body."""
         snapshot, span = self.snapshot, cover(edit.span for edit in edits)
         statement = statement_of(snapshot, snapshot.unit_at(span.start))
-        if statement is None or definition_of(statement).type != grammar.FUNCTION:
+        if statement is None or definition_of(statement).type != grammar.FUNCTION or self.is_under_command:
             return None
         body = definition_of(statement).child_by_field_name("body")
         top = next(node for node in code_children(root_of(snapshot)) if node.end_byte >= statement.end_byte)
@@ -227,6 +232,8 @@ class ModuleRunner:
                 if kind == "doctest" and outcome.actual is not None and self._reads_the_world(example, first):
                     outcome = outcome.model_copy(update={"status": "broken", "message": _WORLDLY})
                 needs = {**loaded, **self._all_saved_code} if first.spawns else loaded
+                if first.untraced:
+                    needs = {**needs, **self.context.sources.needs([], self.context.tests.files, whole=True)}
                 self.context.ran[source, example] = records.add(example, outcome, needs, first)
             records.save(listed)
 

@@ -13,12 +13,13 @@ from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.languages.python.syntax.outline import module_statements
+from reflect_lsp.text.units import Unit
 
 _OUTSIDE_STATE = ("argv", "environ", "getenv", "stdin", "open(", "read_text(", "read_bytes(")
 
 
-def obstacles(subject: Subject, explained: Collection[str] = ()) -> Report:
-    """`explained` are the files whose failure to load is a finding already."""
+def obstacles(subject: Subject, explained: Collection[str], changed: Collection[Unit] | None) -> Report:
+    """`explained` are the files whose failure to load is a finding already. `changed` bounds a review."""
     runner = subject.runner
     seconds, is_test = runner.context.launch.settings.run_timeout, runner.context.tests.is_test_code
     reasons: dict[str, list[str]] = defaultdict(list)
@@ -52,12 +53,30 @@ def obstacles(subject: Subject, explained: Collection[str] = ()) -> Report:
         if path in runner.test_files and outcome.status == "skipped":
             notes.append(f"{path} skips itself, so its tests did not run: {outcome.message}")
         elif path in runner.test_files and not crash and path not in explained:
-            reasons[_reason(outcome, seconds)].append(path)
+            if changed is None or _may_reach(runner, path, outcome, changed):
+                reasons[_reason(outcome, seconds)].append(path)
+            else:
+                notes.append(
+                    f"{path} could not be run, and names no changed code: {_reason(outcome, seconds)}"
+                )
     messages = [f"{_listed(names)} could not be run: {reason}" for reason, names in reasons.items()]
     if runner.unrun:
         messages.append(f"{runner.unrun} examples were not run, because so many others ran out of time")
     failures = tuple(Failure(runner.snapshot.path, CRITIC, message) for message in messages)
     return Report((crash,) if crash else (), failures, tuple(notes))
+
+
+def _may_reach(runner: ModuleRunner, test_file: str, outcome: Outcome, changed: Collection[Unit]) -> bool:
+    """Going by names, for a test file that cannot be loaded. Code that a framework finds needs no name."""
+    sources, tests = runner.context.sources, runner.context.tests
+    is_own_fault = any(path == test_file for path, _ in outcome.frames) and test_file != runner.path
+    if not is_own_fault or not changed or runner.context.launch.suites.around(test_file).django_settings:
+        return True
+    files = [test_file, *(path for path in tests.files if path.endswith("conftest.py"))]
+    start = [(path, unit.symbol) for path in files if (own := sources.snapshot(path)) for unit in own.units]
+    decorated = [(runner.path, u.symbol) for u in runner.snapshot.units if u.text.lstrip().startswith("@")]
+    named = sources.within_reach([*start, *decorated], tests.files)
+    return any(unit.kind != "function" or (runner.path, unit.symbol) in named for unit in changed)
 
 
 def _listed(names: list[str]) -> str:
@@ -67,6 +86,8 @@ def _listed(names: list[str]) -> str:
 def _reason(outcome: Outcome, seconds: float) -> str:
     if outcome.status == "blocked":
         return outcome.message
+    if outcome.doubt:
+        return f"it raises {outcome.error}, and {outcome.doubt}"
     where = " at {}:{}".format(*outcome.frames[-1]) if outcome.frames else ""
     is_script = outcome.error == "SystemExit" or outcome.status == "hung"
     advice = '; put what a script does under `if __name__ == "__main__":`' if is_script else ""
@@ -76,7 +97,13 @@ def _reason(outcome: Outcome, seconds: float) -> str:
 def _import_crash(runner: ModuleRunner) -> Finding | None:
     """A fault in the file's own statements. A script that wants arguments or a file has none."""
     outcome = runner.loading.module if runner.loading else None
-    if outcome is None or outcome.status != "failed" or outcome.deliberate or not outcome.frames:
+    if (
+        outcome is None
+        or outcome.status != "failed"
+        or outcome.deliberate
+        or outcome.doubt
+        or not outcome.frames
+    ):
         return None
     path, line = outcome.frames[-1]
     snapshot = runner.snapshot

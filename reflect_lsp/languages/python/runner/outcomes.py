@@ -20,9 +20,9 @@ class RunnerError(Exception):
 
 @dataclass(frozen=True)
 class Example:
-    kind: Literal["test", "doctest", "witness", "call", "script"]
+    kind: Literal["test", "doctest", "witness", "call", "script", "start"]
     name: str
-    """A test's pytest id without parameters, or the symbol that is documented or called."""
+    """A test's pytest id without parameters, the symbol that is documented or called, or the file that is started."""
     text: str = ""
     """The docstring, the witness, or the arguments as they are written in a call."""
     was_quick: bool = field(default=False, compare=False)
@@ -84,6 +84,12 @@ class Outcome(_Reply):
     """It ran out of time without using the processor."""
     unset: tuple[str, ...] = ()
     """The environment variables that it asked for in vain before it failed."""
+    needs: str = ""
+    """The environment variable that its error names."""
+    doubt: str = ""
+    """What it lacked here and has in the user's own run, which may be why it failed."""
+    untraced: bool = False
+    """It ran under `test-command`, so nothing is known of what it reached."""
     frames: tuple[tuple[str, int], ...] = ()
     """The project's part of the traceback, the innermost last."""
     call: str = ""
@@ -121,3 +127,15 @@ class Loading(_Reply):
     partial: bool = False
     unset: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+
+    def joined(self, other: "Loading") -> "Loading":
+        """With what another suite's worker loaded."""
+        paths = {*self.reach, *other.reach}
+        return Loading(
+            module=self.module,
+            tests={**self.tests, **other.tests},
+            uncollected={**self.uncollected, **other.uncollected},
+            reach={path: [*self.reach.get(path, ()), *other.reach.get(path, ())] for path in paths},
+            partial=self.partial or other.partial,
+            files=tuple(sorted({*self.files, *other.files})),
+        )

@@ -108,6 +108,8 @@ class TestCache:
             reach |= sources.places(run.reach)
             reach |= {place for path, line in run.frames for place in sources.places({path: [line]})}
         files = {file for run in runs for file in run.files} | {self._source}
+        if outcome.untraced:
+            reach.add((self._source, example.name.partition("::")[2].replace("::", ".")))
         # A failure names lines, and may be cured by code that it never reached.
         whole = outcome.status != "passed"
         if outcome.partial and outcome.status != "hung":

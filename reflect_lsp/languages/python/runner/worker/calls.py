@@ -6,7 +6,11 @@ import ast
 import functools
 import importlib
 import inspect
+import os
+import sys
 import traceback
+import types
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from .trial import Trial, summary
@@ -42,6 +46,27 @@ def run_call(trial: Trial, symbol: str, arguments: str) -> None:
         trial.passed(**details)
     else:
         trial.failed(raised, **details)
+
+
+def run_start(trial: Trial, path: str, _text: str) -> None:
+    """Starts a file as `python path` would, and stops it at its first side effect."""
+    filename = os.path.join(trial.project.root, *path.split("/"))
+    package = trial.project.dotted_name(path).rpartition(".")[0]
+
+    def start() -> None:
+        sys.argv[:] = [filename]
+        sys.path.insert(0, os.path.dirname(filename))
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(main).update(__file__=filename, __package__=package or None)
+        code: Any = SourceFileLoader("__main__", filename).get_code("__main__")
+        trial.auditor.forbid_effects = True
+        exec(code, vars(main))  # reflect: ignore[code-injection]
+
+    raised = trial.attempt(start)
+    if raised is None or isinstance(raised, SystemExit):
+        trial.passed()
+    else:
+        trial.failed(raised)
 
 
 def run_witness(trial: Trial, _name: str, source: str) -> None:

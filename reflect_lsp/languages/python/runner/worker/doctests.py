@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import contextlib
 import doctest
+import functools
 import io
 import math
 import sys
 import traceback
-from typing import Any
+from typing import Any, Callable  # noqa: UP035
 
 from .trial import Trial, summary
 from .values import ADDRESS, clipped
+
+Agree = Callable[[str, str], bool]
 
 _LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 _MOST_OUTPUT = 1_000_000
@@ -25,6 +28,10 @@ class _Output(io.StringIO):
 
 
 def run_doctest(trial: Trial, _name: str, docstring: str) -> None:
+    # Importing pytest takes longer than most docstrings do.
+    has_flags = trial.project.suite["doctest_flags"] or "doctest:" in docstring
+    checker = _checker() if has_flags else doctest.OutputChecker()
+    flags = sum(doctest.OPTIONFLAGS_BY_NAME.get(name, 0) for name in {*trial.project.suite["doctest_flags"]})
     try:
         examples = doctest.DocTestParser().get_examples(docstring)
     except ValueError:
@@ -32,11 +39,23 @@ def run_doctest(trial: Trial, _name: str, docstring: str) -> None:
         return
     names = dict(vars(trial.project.module))
     for example in examples:
-        if not example.options.get(doctest.SKIP) and (not _run(trial, example, names) or trial.over):
+        own = sum(flag for flag, is_on in example.options.items() if is_on)
+        agree = functools.partial(checker.check_output, optionflags=_LENIENT | flags | own)
+        if not example.options.get(doctest.SKIP) and (not _run(trial, example, names, agree) or trial.over):
             return
 
 
-def _run(trial: Trial, example: doctest.Example, names: dict[str, Any]) -> bool:
+def _checker() -> doctest.OutputChecker:
+    """pytest's knows more flags, such as NUMBER."""
+    try:
+        from _pytest.doctest import _get_checker, _get_flag_lookup
+    except ImportError:
+        return doctest.OutputChecker()
+    _get_flag_lookup()
+    return _get_checker()
+
+
+def _run(trial: Trial, example: doctest.Example, names: dict[str, Any], agree: Agree) -> bool:
     """False when the examples that follow cannot be trusted."""
     source = example.source.strip()
     try:
@@ -80,7 +99,7 @@ def _run(trial: Trial, example: doctest.Example, names: dict[str, Any]) -> bool:
         is_claim = isinstance(statements[0], ast.Expr) and isinstance(statements[0].value, ast.Compare)
         holds, expected = not (is_claim and values and values[-1] is False), "True"
     else:
-        holds = not example.exc_msg and _matches(want, got, values)
+        holds = not example.exc_msg and _matches(want, got, values, agree)
     if holds:
         trial.passed()
     else:
@@ -92,8 +111,8 @@ def _class_name(message: str) -> str:
     return message.partition(":")[0].strip().rpartition(".")[2]
 
 
-def _matches(want: str, got: str, values: list[object]) -> bool:
-    if doctest.OutputChecker().check_output(ADDRESS.sub("", want), ADDRESS.sub("", got), _LENIENT):
+def _matches(want: str, got: str, values: list[object], agree: Agree) -> bool:
+    if agree(ADDRESS.sub("", want), ADDRESS.sub("", got)):
         return True
     if not any(value is not None for value in values) and got.startswith("{"):
         # The order in which a set prints changes from one process to the next.

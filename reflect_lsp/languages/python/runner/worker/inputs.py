@@ -13,6 +13,8 @@ from typing import Any
 from .project import ProjectView, absolute
 
 _LOOKING_UP = ("os", "collections.abc", "_collections_abc")
+_READERS = ("environ", "environs", "decouple", "starlette", "dj_database_url", "configurations", "dynaconf")
+"""Libraries that read a variable for the project."""
 STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "_posixsubprocess.")
 _PROGRAMS = os.path.dirname(sys.executable)
 _PYTHON = re.compile(r"python|\.py\b")
@@ -25,6 +27,9 @@ class Inputs:
         self.files: set[str] = set()
         self.unset: set[str] = set()
         """Environment variables that the project asked for in vain."""
+        self.asked: set[str] = set()
+        """Those, and the ones that libraries asked for, since the worker started."""
+        self.has_ever_spawned = False
         self.has_forked = False
         self.has_spawned = False
         """It started a program that may run the project's code."""
@@ -43,8 +48,9 @@ class Inputs:
         elif event == "sqlite3.connect":
             self._looked_at(arguments[0])
         elif event.startswith("os.fork"):
-            self.has_forked = True
+            self.has_forked = self.has_ever_spawned = True
         elif event.startswith(STARTS) and not self.has_spawned:
+            self.has_ever_spawned = True
             self.has_spawned = self._may_run_project(arguments[1] if event == STARTS[0] else arguments[:2])
 
     def _may_run_project(self, command: object) -> bool:
@@ -107,20 +113,43 @@ class Inputs:
         setattr(os, "stat", watched)  # noqa: B010
 
     def _watch_variables(self) -> None:
-        look_up = type(os.environ).__getitem__
+        look_up, names = type(os.environ).__getitem__, type(os.environ).__iter__
 
         def noted(environment: Any, name: Any) -> Any:
             try:
                 return look_up(environment, name)
             except KeyError:
-                frame: FrameType | None = sys._getframe(1)
-                while frame is not None and frame.f_globals.get("__name__") in _LOOKING_UP:
-                    frame = frame.f_back
-                if frame is not None and self._project.relative(frame.f_code.co_filename):
-                    self.unset.add(os.fsdecode(name))
+                self._note_unset(os.fsdecode(name), sys._getframe(1))
                 raise
 
+        def listed(environment: Any) -> Any:
+            self._note_settings(sys._getframe(1))
+            return names(environment)
+
         setattr(type(os.environ), "__getitem__", noted)  # noqa: B010
+        setattr(type(os.environ), "__iter__", listed)  # noqa: B010
+
+    def _note_unset(self, name: str, frame: FrameType | None) -> None:
+        while frame is not None and frame.f_globals.get("__name__") in _LOOKING_UP:
+            frame = frame.f_back
+        self.asked.add(name)
+        library = str(frame.f_globals.get("__name__")).partition(".")[0] if frame else ""
+        if frame and (library in _READERS or self._project.relative(frame.f_code.co_filename)):
+            self.unset.add(name)
+
+    def _note_settings(self, frame: FrameType | None) -> None:
+        """pydantic takes all variables at once, and picks those that are named like a field."""
+        while frame is not None and frame.f_globals.get("__name__", "").startswith(
+            ("pydantic", *_LOOKING_UP)
+        ):
+            settings = frame.f_locals.get("settings_cls")
+            prefix = getattr(settings, "model_config", {}).get("env_prefix") or ""
+            for field, details in getattr(settings, "model_fields", {}).items():
+                alias = details.validation_alias
+                name = (alias if isinstance(alias, str) else prefix + field).upper()
+                self.asked.add(name)
+                self.unset.add(name)
+            frame = frame.f_back
 
 
 class _Watched:

@@ -13,9 +13,11 @@ from types import FrameType
 from typing import IO
 
 from .project import ProjectView
+from .tickers import SignalTicker, ThreadTicker
 
 # Out of the reach of a test that mocks the clock. freezegun also replaces a module's own names for it.
 _CLOCKS = (time.process_time, time.monotonic)
+_BY_SIGNAL, _BY_THREAD = SignalTicker(), ThreadTicker()
 _IDLE = 0.05
 """Code that gets less than this share of a processor is waiting."""
 
@@ -26,10 +28,6 @@ def processor_time() -> float:
 
 def wall_time() -> float:
     return _CLOCKS[1]()
-
-
-class OutOfTime(KeyboardInterrupt):
-    """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
 
 
 def limit_resources(megabytes: int) -> None:
@@ -56,8 +54,11 @@ class Watchdog:
         self.was_waiting = False
         self.frames: list[tuple[str, int]] = []
         self.seconds = min(seconds or limit, limit)
+        self.limit = limit
         self._project = project
         self._dump = dump
+        ticker = _BY_THREAD if project.intercepts_calls else _BY_SIGNAL
+        self._ticker = ticker if hasattr(signal, "setitimer") else None
         # A short limit counts processor time, so that a busy machine does not change the result.
         self._wall = min(limit, 5 * self.seconds + 1)
         self._interval = min(0.2, self.seconds / 4)
@@ -69,17 +70,40 @@ class Watchdog:
     def watching(self, patience: int) -> Iterator[None]:
         self.verdict, self._patience = None, patience
         self._started = processor_time(), wall_time()
-        if hasattr(signal, "setitimer"):
-            signal.signal(signal.SIGALRM, self._look)
-            signal.setitimer(signal.ITIMER_REAL, self._interval, self._interval)
-        self._arm(1 if hasattr(signal, "setitimer") else patience)
+        self._arm(1 if self._ticker else patience)
+        if self._ticker:
+            self._ticker.start(self._look, self._interval)
         try:
             yield
         finally:
-            if hasattr(signal, "setitimer"):
-                signal.setitimer(signal.ITIMER_REAL, 0)
+            if self._ticker:
+                self._ticker.stop()
             faulthandler.cancel_dump_traceback_later()
             self._since = {}
+
+    @contextlib.contextmanager
+    def apart(self, patience: int) -> Iterator[None]:
+        """Work that is done for many tests, such as making a database, has a limit of its own."""
+        before = self.seconds, self._wall, self._patience, self._since, self._started
+        began = processor_time(), wall_time()
+        self.seconds, self._wall, self._patience, self._since = self.limit, self.limit, patience, {}
+        self._started = began
+        self._arm(1 if self._ticker else patience)
+        try:
+            yield
+        finally:
+            started = before[-1]
+            self._started = started[0] + processor_time() - began[0], started[1] + wall_time() - began[1]
+            self.seconds, self._wall, self._patience, self._since = before[:-1]
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a wait that keeps its own limit."""
+        if self._ticker:
+            self._ticker.stop()
+        with self.apart(1):
+            faulthandler.cancel_dump_traceback_later()
+            yield
 
     def _arm(self, patience: int = 1) -> None:
         """A loop in C handles no signal. This thread then writes the stack and ends the process."""
@@ -90,9 +114,10 @@ class Watchdog:
         lines = [line for file, line in self.stuck if file == path]
         return bool(lines) and any(line in lines for _, line in dis.findlinestarts(frame.f_code))
 
-    def _look(self, _signal: int, frame: FrameType | None) -> None:
+    def _look(self, frame: FrameType | None) -> bool:
+        """True when time is up."""
         if self.verdict:
-            raise OutOfTime
+            return True
         self._arm()
         processor, wall = processor_time() - self._started[0], wall_time() - self._started[1]
         used = max(processor / self.seconds, wall / self._wall)
@@ -115,6 +140,6 @@ class Watchdog:
         elif used >= self._patience:
             self.verdict = "slow"
         else:
-            return
+            return False
         self.frames = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in reversed(stack)]
-        raise OutOfTime
+        return True

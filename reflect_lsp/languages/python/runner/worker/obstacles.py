@@ -2,146 +2,174 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+import re
 import socket
 import sys
 import tempfile
 import traceback
 from typing import Any
 
-from .inputs import STARTS, Inputs
 from .project import ProjectView, absolute
 
-_NETWORK = "it needs the network, which the sandbox does not have"
-_UNREACHABLE = (errno.ENETUNREACH, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
-_READS = ("open", "os.listdir", "os.scandir", "os.link", "os.rename", "sqlite3.connect")
-_WRITING = os.O_WRONLY | os.O_RDWR
-_CHANGES = ("os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", "os.chown", "os.link", "os.symlink")
-_EFFECTS = (
-    *_CHANGES,
-    *("os.truncate", "os.utime", "os.system", "os.exec", "os.fork", "os.kill", "os.spawn", "os.posix_spawn"),
-    *("os.startfile", "shutil.", "subprocess.", "socket.connect", "socket.bind", "socket.send", "socket.get"),
-    *("sqlite3.connect", "webbrowser.", "winreg.", "builtins.input"),
+NETWORK = "it needs the network, which the sandbox does not have"
+_SERVER = (
+    "it needs a server that the sandbox cannot reach; grant a local one with `--run-ports` or `--run-sockets`"
 )
+OWN_PORTS = "it listens on a port or socket of its own, which this sandbox cannot allow; bubblewrap can"
+_UNREACHABLE = (errno.ENETUNREACH, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
+_LOCAL = (None, "", "localhost", b"localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
+# Drivers that are written in C raise no audit event and no OSError.
+_NO_SERVER = re.compile(
+    r"Connection refused|Network is unreachable|[Cc]ould not (connect|translate host)|Can't connect to"
+    r"|connection (to server .* )?failed|connection is bad|name resolution|(failed to|not) resolve host"
+)
+_PORT = re.compile(r"""(?:localhost|127\.0\.0\.1|::1)\W*(?:\(.*?\), )?(?:port[ =])?(\d{2,5})\b""")
+_SOCKET = re.compile(r"""socket ["'](/[^"']+)["']""")
+_DENIED = re.compile(r"Permission denied|Operation not permitted|Read-only file system")
 
 
-class SideEffect(BaseException):
-    """Generated inputs must never delete a file or start a program, with a sandbox or without."""
+class ObstacleError(Exception):
+    """The surroundings are at fault. The message says how."""
 
 
-class Auditor:
-    """Sees what the code tries, even where it swallows the error that follows."""
+def blocked(message: str) -> dict[str, Any]:
+    return {"status": "blocked", "message": message}
 
+
+class Obstacles:
     def __init__(self, project: ProjectView) -> None:
-        self.inputs = Inputs(project)
-        self.obstacle: str | None = None
-        self.forbid_effects = False
         self._project = project
         self._scratch = tuple(os.path.join(folder, "") for folder in (tempfile.gettempdir(), "/tmp", "/dev"))
-        sys.addaudithook(self._hear)
 
-    def reset(self) -> None:
-        self.inputs.reset()
-        self.obstacle = None
+    def of_error(self, error: BaseException | None, asked: set[str]) -> dict[str, Any] | None:
+        """The outcome for an error that says nothing about the code. `asked` are variables that were not set."""
+        chain = [error] if error else []
+        for link in chain:
+            variable = _missing_variable(link, asked)
+            if variable:
+                return {"status": "blocked", "needs": variable}
+            cause = self._cause(link)
+            if cause:
+                return blocked(cause)
+            members = (
+                getattr(link, "exceptions", ()) if type(link).__name__.endswith("ExceptionGroup") else ()
+            )
+            for inner in (link.__cause__ or link.__context__, *members):
+                if inner is not None and len(chain) < 20 and not any(inner is seen for seen in chain):
+                    chain.append(inner)
+        return None
 
-    def explain(self, error: BaseException | None) -> str | None:
-        """Why a failure says nothing about the code, or None when it does."""
-        chain: list[BaseException] = []
-        while error is not None and error not in chain and len(chain) < 20:
-            chain.append(error)
-            error = error.__cause__ or error.__context__
-        return next(filter(None, map(self._cause, chain)), self.obstacle)
+    def of_text(self, error: str, message: str, account: str) -> dict[str, Any] | None:
+        """The same for an error of which we have only another program's account."""
+        name = re.search(r"\b[A-Z][A-Z\d]*_[A-Z\d_]+\b|(?<=')[A-Z_]{3,}(?=')", message)
+        if name and error != "AssertionError" and re.search("environ|envvar|os\\.py|frozen os", account):
+            return {"status": "blocked", "needs": name[0]}
+        if error == "ModuleNotFoundError":
+            return blocked(f"{message} for {sys.executable}")
+        if self._project.sandboxed and _NO_SERVER.search(account):
+            return blocked(self._no_server(account))
+        if self._project.sandboxed and _DENIED.search(account):
+            return blocked(f"the sandbox does not allow it ({message})")
+        return None
 
-    def _cause(self, error: BaseException) -> str | None:
-        if isinstance(error, ModuleNotFoundError) and error.name and not self._is_own(error.name):
-            return f"the package `{error.name.partition('.')[0]}` is not installed for {sys.executable}"
-        if type(error).__name__ == "PackageNotFoundError":
-            return f"the distribution `{getattr(error, 'name', '')}` is not installed for {sys.executable}"
-        if isinstance(error, KeyError) and error.args:
-            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-            if frames and frames[-1].f_globals is vars(os):
-                return f"it needs the environment variable {error.args[0]}, and none is passed on"
-        if type(error).__name__ == "FixtureLookupError":
-            return f"the fixture `{getattr(error, 'argname', '')}` is not defined; a plugin may be missing"
-        if type(error).__name__ == "Failed" and str(error).startswith("async def functions are not"):
-            return "no pytest plugin takes this async test; one may be missing, or its mark"
-        if not self._project.sandboxed or not isinstance(error, OSError):
-            return None
-        if isinstance(error, socket.gaierror) or error.errno in _UNREACHABLE:
-            return _NETWORK
-        if error.errno in (errno.EROFS, errno.ENOSPC, errno.EPERM):
-            return f"the sandbox does not allow it ({error.strerror})"
-        return self._hidden(error.filename) if error.errno in (errno.ENOENT, errno.EACCES) else None
+    def of_address(self, address: object) -> str | None:
+        """Why the sandbox keeps a connection from being made, if it does."""
+        if isinstance(address, (str, os.PathLike)):
+            path = absolute(os.fspath(address))
+            is_own = path.startswith(self._scratch) or self._project.relative(path)
+            is_open = path in self._project.sockets or (is_own and self._project.has_own_ports)
+            return None if is_open else f"it needs the socket {path}; grant it with `--run-sockets {path}`"
+        if isinstance(address, tuple) and address[0] not in _LOCAL and address[0] != socket.gethostname():
+            return NETWORK
+        return None
 
-    def _is_own(self, module: str) -> bool:
-        top = module.partition(".")[0]
-        return bool(self._project.relative(getattr(sys.modules.get(top), "__file__", None) or "<none>"))
+    def of_port(self, port: int) -> str:
+        if port in self._project.ports:
+            return f"it needs a server on localhost:{port}, and none answers there"
+        return f"it needs the network, at localhost:{port}; grant that with `--run-ports {port}`"
 
-    def _hidden(self, name: object) -> str | None:
+    def of_path(self, name: object) -> str | None:
         if not isinstance(name, (str, os.PathLike)):
             return None
         path = absolute(os.fsdecode(name))
         own = self._project.relative(path)
+        if path in self._project.shown:
+            return None
         if own is None:
             is_home = path.startswith(os.path.expanduser("~/."))
-            hidden = (is_home or not path.startswith(self._scratch)) and not os.path.exists(path)
+            is_hidden = (is_home or not path.startswith(self._scratch)) and not os.access(path, os.R_OK)
         else:
-            hidden = any(part == ".git" or part.startswith(".env") for part in own.split("/"))
-        return f"it reads {own or path}, which the sandbox hides" if hidden else None
+            is_hidden = any(part == ".git" or part.startswith(".env") for part in own.split("/"))
+        grant = f"; grant it with `--run-env-file {own or path}`" if "/.env" in path else ""
+        return f"it reads {own or path}, which the sandbox hides{grant}" if is_hidden else None
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        self.inputs.hear(event, arguments)
-        if self._project.hidden:
-            self._guard(event, arguments)
-        if event == "open":
-            self._opened(arguments[0], bool(arguments[2] & _WRITING))
-        elif event.startswith(_EFFECTS):
-            if self.forbid_effects:
-                self.obstacle = f"it has side effects ({event})"
-                raise SideEffect
-            self.obstacle = self.obstacle or self._refused(event, arguments)
+    def _cause(self, error: BaseException) -> str | None:
+        kind, text = type(error).__name__, _text(error)
+        if isinstance(error, ObstacleError):
+            return text
+        if (
+            isinstance(error, ModuleNotFoundError)
+            and error.name
+            and not self._project.owns_module(error.name)
+        ):
+            return f"the package `{error.name.partition('.')[0]}` is not installed for {sys.executable}"
+        if kind == "PackageNotFoundError":
+            return f"the distribution `{getattr(error, 'name', '')}` is not installed for {sys.executable}"
+        if kind == "FixtureLookupError":
+            return f"the fixture `{getattr(error, 'argname', '')}` is not defined; a plugin may be missing"
+        if kind == "Failed" and text.startswith("async def functions are not"):
+            return "no pytest plugin takes this async test; one may be missing, or its mark"
+        if kind == "RuntimeError" and text.startswith("Database access not allowed"):
+            return "it uses the database, which only a test that asks for one is given"
+        if kind == "ImproperlyConfigured" and "settings are not configured" in text:
+            return "Django has no settings; set DJANGO_SETTINGS_MODULE, or name them in `test-command`"
+        if isinstance(error, OSError):
+            return self._refusal(error) if self._project.sandboxed else None
+        return self._no_server(text) if _NO_SERVER.search(text) and self._is_from_a_driver(error) else None
 
-    def _refused(self, event: str, arguments: tuple[Any, ...]) -> str | None:
-        if event == "builtins.input":
-            return "it reads standard input" if sys.stdin is sys.__stdin__ else None
+    def _refusal(self, error: OSError) -> str | None:
+        if isinstance(error, socket.gaierror) or error.errno in _UNREACHABLE:
+            return NETWORK
+        hidden = self.of_path(error.filename) if error.errno in (errno.ENOENT, errno.EACCES) else None
+        is_own = isinstance(error.filename, str) and self._project.relative(error.filename)
+        is_denied = error.errno in (errno.EROFS, errno.ENOSPC, errno.EPERM)
+        if hidden or not (is_denied or (error.errno == errno.EACCES and not is_own)):
+            return hidden
+        where = f": {error.filename}" if error.filename else ""
+        return f"the sandbox does not allow it ({error.strerror}{where})"
+
+    def _no_server(self, text: str) -> str:
+        port, path = _PORT.search(text), _SOCKET.search(text)
         if not self._project.sandboxed:
-            return None
-        if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
-            address = arguments[1] if event == "socket.connect" else arguments
-            # The sandbox has a loopback interface of its own, where a test can serve itself.
-            is_local = not isinstance(address, tuple) or address[0] in (None, "", "127.0.0.1", "::1")
-            return None if is_local else _NETWORK
-        if event == "subprocess.Popen" and isinstance(arguments[0], (str, os.PathLike)):
-            import shutil
+            return "it needs a server that does not answer"
+        return self.of_port(int(port[1])) if port else (path and self.of_address(path[1])) or _SERVER
 
-            program = os.fspath(arguments[0])
-            if os.path.basename(program) == "git" or not shutil.which(program):
-                return f"it runs `{program}`, which the sandbox hides, or whose data it hides"
+    def _is_from_a_driver(self, error: BaseException) -> bool:
+        """Not from the project, nor from a mock that plays a server which is down."""
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        module = type(error).__module__
+        is_mocked = bool(files) and files[-1].endswith("mock.py")
+        return not is_mocked and module != "builtins" and not self._project.owns_module(module)
+
+
+def _missing_variable(error: BaseException, asked: set[str]) -> str | None:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, KeyError) and error.args and frames and frames[-1].f_globals is vars(os):
+        return str(error.args[0])
+    if isinstance(error, AssertionError):
         return None
+    # pydantic names the field, in lower case, on a line of its own.
+    is_settings = type(error).__name__ == "ValidationError"
+    words = re.findall(r"(?m)^\w+$" if is_settings else r"\w+", _text(error)[:5000])
+    if is_settings:
+        return next((name for word in words for name in asked if name.upper().endswith(word.upper())), None)
+    return next((word for word in words if word in asked and word.isupper()), None)
 
-    def _guard(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Without a sandbox, this is all that keeps a model's script from what is excluded or ignored."""
-        name = arguments[0] if event in _READS else None
-        path = os.path.realpath(os.fsdecode(name)) if isinstance(name, (str, bytes, os.PathLike)) else ""
-        if os.path.join(path, "").startswith(self._project.hidden):
-            # An import does without its cached bytecode.
-            if "__pycache__" not in path:
-                self.obstacle = "it reads a file that is excluded or ignored"
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-        if event.startswith(STARTS) and not self._project.sandboxed:
-            self.obstacle = "it starts a program, from which only a sandbox can hide what is excluded"
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
-    def _opened(self, name: object, writing: bool) -> None:
-        if not isinstance(name, (str, os.PathLike)):
-            return
-        path = os.fsdecode(name)
-        if writing and self.forbid_effects:
-            self.obstacle = "it has side effects (it writes a file)"
-            raise SideEffect
-        if path.endswith((".py", ".pyc")) or "__pycache__" in path:
-            return
-        own = self._project.relative(absolute(path))
-        if own and self._project.sandboxed and not writing:
-            self.obstacle = self.obstacle or self._hidden(path)
+def _text(error: BaseException) -> str:
+    with contextlib.suppress(Exception):
+        return str(error)
+    return ""

@@ -27,19 +27,23 @@ def absolute(name: str) -> str:
     return normalized(name if name[:1] == "/" or os.name != "posix" else f"{working_folder()}/{name}")
 
 
-def _redirect_editables(work_tree: str, checkout: str) -> None:
-    """Makes editable installs of the repository lead to a checkout of another version."""
+def _redirect_editables(moves: list[list[str]]) -> None:
+    """Makes editable installs lead to where the code runs from: a checkout of another version, or a copy."""
 
     def redirected(path: str) -> str:
-        is_installed = os.path.join(path, "").startswith(os.path.join(sys.prefix, ""))
-        is_inside = os.path.join(path, "").startswith(os.path.join(work_tree, ""))
-        return checkout + path[len(work_tree) :] if is_inside and not is_installed else path
+        if not os.path.join(path, "").startswith((os.path.join(sys.prefix, ""), _STDLIB)):
+            for old, new in moves:
+                if os.path.join(path, "").startswith(os.path.join(old, "")):
+                    return new + path[len(old) :]
+        return path
 
     sys.path[:] = map(redirected, sys.path)
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):
             mapping = getattr(module, "MAPPING", {})
             mapping.update({package: redirected(path) for package, path in mapping.items()})
+            for paths in getattr(module, "NAMESPACES", {}).values():
+                paths[:] = map(redirected, paths)
 
 
 class ProjectView:
@@ -51,7 +55,16 @@ class ProjectView:
         self.overlays: dict[str, str] = opening["overlays"]
         self.hidden = tuple(os.path.join(path, "") for path in opening["hidden"])
         self.module: ModuleType | None = None
-        self._moved: list[str] | None = opening["moved"]
+        self.suite: dict[str, Any] = opening["suite"]
+        self.has_own_ports: bool = opening["has_own_ports"]
+        self.intercepts_calls: bool = opening["intercepts_calls"]
+        self.ports: list[int] = opening["ports"]
+        self.sockets: list[str] = opening["sockets"]
+        self.shown: list[str] = opening["shown"]
+        self.may_write = self.sandboxed or bool(opening["moved"])
+        """The files are not the user's own."""
+        self._editables: list[str] = opening["editables"]
+        self._moved: list[list[str]] = opening["moved"]
         self._inside = os.path.join(self.root, "")
         self._relative: dict[str, str | None] = {}
         self._functions: dict[int, list[FunctionType]] | None = None
@@ -70,16 +83,40 @@ class ProjectView:
         path = self.relative(filename)
         return path is not None and path not in self.tests and not f"/{path}".endswith("/conftest.py")
 
+    def owns_module(self, name: str) -> bool:
+        top = sys.modules.get(name.partition(".")[0])
+        return bool(self.relative(getattr(top, "__file__", None) or "<none>"))
+
+    def dotted_name(self, path: str) -> str:
+        """The name that imports a file. Its folder is put on the path if need be."""
+        filename = os.path.join(self.root, *path.split("/"))
+        base, name = self._import_name(filename)
+        # A folder without `__init__.py` is still imported from the nearest one that is on the path.
+        known = [folder for folder in sys.path if base.startswith(os.path.join(folder, "")) and folder]
+        if base not in sys.path and known and self.suite["runner"] == "django":
+            return os.path.relpath(filename, max(known, key=len))[: -len(".py")].replace(os.sep, ".")
+        if base not in sys.path:
+            sys.path.insert(0, base)
+        return name
+
     def overlay(self, filename: object) -> str | None:
         return self.overlays.get(self.relative(str(filename)) or "")
 
     def install(self) -> None:
         """Puts the project on the path ahead of any installed copy, and its unsaved text over the files."""
-        folders = [path for path in (os.path.join(self.root, "src"), self.root) if os.path.isdir(path)]
-        if self._moved:
-            _redirect_editables(*self._moved)
+        start = os.path.normpath(os.path.join(self.root, self.suite["folder"]))
+        os.chdir(start)
+        os.environ["PWD"] = start
+        near = (os.path.join(start, "src"), start, os.path.join(self.root, "src"), self.root)
+        folders = [path for path in dict.fromkeys(near) if os.path.isdir(path)]
+        # Python leaves out an editable install that is not there, and the sandbox hides the work tree.
+        sys.path += [path for path in self._editables if path not in sys.path]
+        before = list(sys.path)
+        _redirect_editables(self._moved)
+        redirected = [path for path in sys.path if path not in before]
         sys.path[:0] = folders
-        os.environ["PYTHONPATH"] = os.pathsep.join(folders)
+        given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, *redirected, *given]))
         get_code = SourceFileLoader.get_code
 
         def overlaid_code(loader: SourceFileLoader, name: str) -> CodeType | None:
@@ -100,7 +137,7 @@ class ProjectView:
     def import_target(self) -> None:
         """Takes the module that the tests have imported, or imports it under its proper name."""
         self.module = next((module for path, module in self._loaded() if path == self.target), None)
-        if self.module is not None:
+        if self.module is not None or not self.target:
             return
         filename = os.path.join(self.root, *self.target.split("/"))
         base, name = self._import_name(filename)

@@ -2,54 +2,58 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import io
 import os
 import sys
 import tempfile
-import traceback
-import types
-import unittest.case
 from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
 
+from .djangos import are_databases_in_memory
 from .project import ProjectView
-from .tracing import Tracer
-from .trial import Trial, summary
+from .rewriting import adapt_rewriting
+from .suite import Suite, unittest_values
+from .trial import SharedSetUp, Trial, summary
 from .values import shown
 
+_DATABASE_FIXTURES = ("django_db_setup", "django_db_modify_db_settings", "django_db_use_migrations")
 
-class Suite:
+
+class PytestSuite(Suite):
     """A pytest plugin. It narrows the project's own collection, so all of its configuration holds."""
 
     def __init__(self, project: ProjectView, loading: Trial) -> None:
-        self.items: dict[str, list[Any]] = {}
-        self.uncollected: dict[str, dict[str, Any]] = {}
-        self._project = project
-        self._loading = loading
+        super().__init__(project, loading)
         self._wanted = {os.path.join(project.root, *path.split("/")) for path in project.tests}
         self._error: BaseException | None = None
         self._compared: dict[str, str] = {}
         self._statuses: set[str] = set()
         self._trial = loading
-        self._shared: dict[str, tuple[dict[int, types.CodeType], set[str], bool]] = {}
-        """For each fixture that outlives a test: the code that made it, its files, and if more may have run."""
+        self._shared: dict[Any, SharedSetUp] = {}
+        """By the name of each fixture that outlives a test."""
+        self._session: Any = None
         self._serve: Callable[[], None] = lambda: None
 
     def collect(self, serve: Callable[[], None]) -> None:
-        """Calls `serve` once the tests are collected. Returns only when pytest did not get that far."""
         self._serve = serve
-        _adapt_rewriting(self._project, self._loading.tracer)
-        # unittest's diff of two long lists can take minutes, and only their values are reported.
-        setattr(unittest.case, "difflib", types.SimpleNamespace(ndiff=lambda *_: ()))  # noqa: B010
-        cache = os.path.join(tempfile.gettempdir(), "pytest-cache")
-        arguments = ["--capture=no", "--tb=no", "-qq", "-o", f"cache_dir={cache}"]
+        adapt_rewriting(self._project)
+        suite, cache = self._project.suite, os.path.join(tempfile.gettempdir(), "pytest-cache")
+        arguments = [*suite["arguments"], "--capture=no", "--tb=no", "-qq", "-o", f"cache_dir={cache}"]
+        home = os.path.dirname(os.path.join(self._project.root, suite["config"]))
+        if not suite["config"] and not suite["arguments"]:
+            arguments += ["--rootdir", os.getcwd()]
+        elif suite["config"] and not os.path.samefile(home, "."):
+            arguments.append(home)
+        if suite["manage"] and suite["django_settings"] and not suite["config"]:
+            os.environ.setdefault("DJANGO_SETTINGS_MODULE", suite["django_settings"])
+        # Settings look here to tell that they are under test.
+        sys.argv[:] = ["pytest"]
         said = io.StringIO()
         with contextlib.redirect_stderr(said):
-            pytest.main([*arguments, "--rootdir", self._project.root], plugins=[self])
+            pytest.main(arguments, plugins=[self])
         lines = said.getvalue().strip().splitlines() or ["it gave no reason"]
         reason = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).strip()
         cause = self._loading.describe(getattr(self._error, "cause", self._error))
@@ -58,11 +62,7 @@ class Suite:
         self.uncollected = dict.fromkeys(self._project.tests, cause)
 
     def run(self, trial: Trial, name: str, following: str | None, patience: int) -> None:
-        items = self.items.get(name)
-        if items is None:
-            trial.broken("it is not collected")
-            return
-        self._trial = trial
+        items, self._trial = self.items[name], trial
         # pytest keeps the fixtures that the next test shares.
         successors = [*items[1:], self.items.get(following or "", [None])[0]]
         for index, item in enumerate(items):
@@ -71,20 +71,24 @@ class Suite:
             def protocol(item: Any = item, successor: Any = successors[index]) -> None:
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=successor)
 
-            shared = [self._shared[n] for n in getattr(item, "fixturenames", ()) if n in self._shared]
             raised = trial.attempt(protocol, patience)
-            for codes, files, partial in shared:
-                trial.tracer.include(codes)
-                trial.files |= files
-                trial.tracer.partial |= partial
+            for fixture in self._shared.keys() & getattr(item, "fixturenames", ()):
+                trial.rests_on(self._shared[fixture])
             if raised is not None or "failed" in self._statuses:
                 error = raised or self._error
                 compared = self._compared if isinstance(error, AssertionError) else {}
-                trial.failed(error, case=item.name, **(_unittest_values(error) or compared))
+                trial.failed(error, case=item.name, **(unittest_values(error) or compared))
             elif "passed" in self._statuses:
                 trial.passed()
             if trial.over:
                 return
+
+    def finish(self) -> None:
+        state = self._session._setupstate
+        if hasattr(state, "teardown_all"):
+            state.teardown_all()
+        else:
+            state.teardown_exact(None)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
@@ -97,15 +101,23 @@ class Suite:
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
         """Every test runs in this process, and none stops the others."""
         vars(config.option).update(numprocesses=0, dist="no", tx=[], maxfail=0, usepdb=False, no_cov=True)
+        # With xdist installed, it would start a server for the workers that we do not have.
+        vars(sys.modules.get("pytest_rerunfailures", self)).update(HAS_PYTEST_HANDLECRASHITEM=False)
         yield
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """Tracing slows a test down, and the timer is the watchdog's."""
+        return True
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
         """A shared fixture is made during one test, and every test that uses it depends on how."""
-        yield
-        if fixturedef.scope != "function":
-            tracer, files = self._trial.tracer, self._trial.auditor.inputs.files
-            self._shared[fixturedef.argname] = tracer.codes(), set(files), tracer.partial
+        if fixturedef.scope == "function":
+            yield
+            return
+        with self._trial.setting_up() as self._shared[fixturedef.argname]:
+            yield
 
     def pytest_internalerror(self, excinfo: Any) -> None:
         print(f"internal error: {summary(excinfo.value)}", file=sys.stderr)
@@ -137,10 +149,14 @@ class Suite:
                     cause = getattr(error, "cause", None) or error.__cause__ or error
                     self.uncollected[path] = self._loading.describe(cause)
 
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._session = session
+
     def pytest_collectreport(self, report: Any) -> None:
-        if report.skipped and report.nodeid in self._project.tests:
+        path = self._project.relative(os.path.join(str(self._session.config.rootdir), report.nodeid))
+        if report.skipped and path and path in self._project.tests:
             reason = str(report.longrepr[-1]).replace("Skipped: ", "", 1)
-            self.uncollected[report.nodeid] = {"status": "skipped", "message": reason}
+            self.uncollected[path] = {"status": "skipped", "message": reason}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -149,11 +165,30 @@ class Suite:
             if path in self._project.tests:
                 name = item.nodeid.partition("::")[2].partition("[")[0]
                 self.items.setdefault(f"{path}::{name}", []).append(item)
+        self._make_databases([item for items in self.items.values() for item in items])
         self._serve()
         return True
 
+    def _make_databases(self, items: list[Any]) -> None:
+        """Migrating takes seconds. Where only pytest-django has a say in it, it is done once for all forks."""
+        item = next(filter(_uses_database, items), None)
+        if item is None or "pytest_django" not in sys.modules:
+            return
+        # What goes wrong here goes wrong again in each test, and is told there.
+        with contextlib.suppress(Exception, pytest.skip.Exception):
+            find = self._session._fixturemanager.getfixturedefs
+            place = item if pytest.version_tuple >= (8, 1) else item.nodeid
+            used = [
+                each for name in {*item.fixturenames, *_DATABASE_FIXTURES} for each in find(name, place) or ()
+            ]
+            files = [each.func.__code__.co_filename for each in used if each.scope == "session"]
+            if not any(map(self._project.relative, files)) and are_databases_in_memory():
+                self._session._setupstate.setup(self._session)
+                item._request.getfixturevalue("django_db_setup")
+                item._initrequest()
+
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> list[str]:
-        if "failed" not in self._statuses:
+        if self._error is None:
             self._compared = {"operator": op, "actual": shown(left), "expected": shown(right)}
         return [f"{shown(left, 60)} {op} {shown(right, 60)}"]
 
@@ -162,46 +197,20 @@ class Suite:
         # pytest's own account of a failure parses the test's file, which takes longer than most tests.
         item.repr_failure = item._repr_failure_py = lambda *_, **__: "failed"
         report = (yield).get_result()
-        if report.failed and "failed" not in self._statuses:
+        if report.failed and self._error is None:
             self._error = call.excinfo.value if call.excinfo else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        """A plugin may run a test again, and then its last attempt counts."""
+        self._error, self._compared, self._statuses = None, {}, set()
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed or report.when == "call":
             self._statuses.add(report.outcome)
 
 
-def _unittest_values(error: BaseException | None) -> dict[str, str]:
-    for frame, _ in traceback.walk_tb(error.__traceback__ if isinstance(error, AssertionError) else None):
-        names = frame.f_code.co_varnames[1:3]
-        is_equality = frame.f_code.co_name.endswith("Equal") and "Not" not in frame.f_code.co_name
-        if "__unittest" in frame.f_globals and is_equality and names[0] != "a":
-            actual, expected = (shown(frame.f_locals.get(name)) for name in names)
-            return {"operator": "==", "actual": actual, "expected": expected}
-    return {}
-
-
-def _adapt_rewriting(project: ProjectView, tracer: Tracer) -> None:
-    """pytest reads test files itself, to rewrite their asserts, and offers no hook for their text."""
-    from _pytest.assertion import rewrite
-
-    execute, rewrite_asserts = rewrite.AssertionRewritingHook.exec_module, rewrite.rewrite_asserts
-
-    def untraced(*arguments: Any, **named: Any) -> None:
-        """Rewriting runs none of the project's code, and tracing makes it three times as slow."""
-        was_on = sys.gettrace() is not None
-        tracer.stop()
-        rewrite_asserts(*arguments, **named)
-        if was_on:
-            tracer.start()
-
-    def overlaid(hook: Any, module: Any) -> None:
-        filename = module.__spec__.origin
-        data = project.overlay(filename)
-        if data is None:
-            execute(hook, module)
-            return
-        tree = ast.parse(data, filename)
-        rewrite.rewrite_asserts(tree, data.encode(), filename, hook.config)
-        code = compile(tree, filename, "exec", dont_inherit=True)
-        exec(code, vars(module))  # reflect: ignore[code-injection]
-
-    setattr(rewrite, "rewrite_asserts", untraced)  # noqa: B010
-    setattr(rewrite.AssertionRewritingHook, "exec_module", overlaid)  # noqa: B010
+def _uses_database(item: Any) -> bool:
+    is_django_case = hasattr(getattr(item, "cls", None), "_databases_names")
+    has_fixture = not {"db", "transactional_db"}.isdisjoint(getattr(item, "fixturenames", ()))
+    return is_django_case or has_fixture or item.get_closest_marker("django_db") is not None

@@ -13,17 +13,30 @@ import sys
 import tempfile
 import threading
 import warnings
+from importlib import import_module
 from typing import Any
 
-from .calls import run_call, run_witness
+from .auditor import Auditor
+from .calls import run_call, run_start, run_witness
 from .doctests import run_doctest
 from .limits import Watchdog, limit_resources, wall_time
-from .obstacles import Auditor
 from .project import ProjectView
 from .scripts import run_script
 from .trial import Trial, own_frames, summary
 
-_RUNNERS = {"doctest": run_doctest, "witness": run_witness, "call": run_call, "script": run_script}
+_RUNNERS = {
+    "doctest": run_doctest,
+    "witness": run_witness,
+    "call": run_call,
+    "script": run_script,
+    "start": run_start,
+}
+_SUITES = {
+    "pytest": (".pytests", "PytestSuite"),
+    "django": (".djangos", "DjangoSuite"),
+    "unittest": (".unittests", "UnittestSuite"),
+    "command": (".commands", "CommandSuite"),
+}
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
 # What runs on import bears on every result, so it is traced for as long as can be afforded.
@@ -64,16 +77,15 @@ class Worker:
     def _collect(self) -> None:
         # Tracing pytest's own start would double it, and reach none of the project.
         self._collecting.tracer.stop()
-        from .pytests import Suite
-
-        self._suite = Suite(self._project, self._collecting)
+        module, name = _SUITES[self._project.suite["runner"]]
+        self._suite = getattr(import_module(module, __package__), name)(self._project, self._collecting)
         self._suite.collect(self._serve)
 
     def _serve(self) -> None:
         self._collecting.tracer.stop()
         files, unset = set(self._auditor.inputs.files), set(self._auditor.inputs.unset)
         importing = self._trial(_LOADING)
-        error = importing.attempt(self._project.import_target)
+        error = importing.attempt(self._import_target, self._opening["patience"] if self._is_django else 1)
         if error is None:
             importing.passed()
         else:
@@ -98,9 +110,26 @@ class Worker:
             self._answer(json.loads(line))
         os._exit(0)
 
+    @property
+    def _is_django(self) -> bool:
+        return bool(self._project.suite["django_settings"] or "DJANGO_SETTINGS_MODULE" in os.environ)
+
+    def _import_target(self) -> None:
+        try:
+            if self._is_django and self._project.target:
+                import_module(".djangos", __package__).set_up(self._project)
+        except Exception as error:
+            # A module that needs no Django can do without it.
+            try:
+                self._project.import_target()
+            except Exception:
+                raise error from None
+        self._project.import_target()
+
     def _answer(self, request: dict[str, Any]) -> None:
         # A fork loses the threads that importing started. Trials of edits are too many to load anew for each.
-        if not hasattr(os, "fork") or (threading.active_count() > 1 and not request["patch"]):
+        can_fork = self._opening["forks"] and hasattr(os, "fork")
+        if not can_fork or (threading.active_count() > 1 and not request["patch"]):
             self._run(request)
             self._send({"warm": False})
             os._exit(0)
@@ -125,6 +154,12 @@ class Worker:
         self._send({"warm": True})
 
     def _run(self, request: dict[str, Any]) -> None:
+        self._run_examples(request)
+        # All else that tests leave behind goes with the sandbox.
+        if self._suite and (self._project.ports or self._project.sockets or not self._project.sandboxed):
+            self._trial({"trace": "off"}).attempt(self._suite.finish)
+
+    def _run_examples(self, request: dict[str, Any]) -> None:
         faulthandler.enable(self._dump, all_threads=False)
         if request["patch"]:
             try:
@@ -138,11 +173,11 @@ class Worker:
         for index, example in enumerate(examples):
             trial = self._trial(request)
             trial.stop_early = request["failures"] == 1
-            if example["kind"] == "test" and self._suite:
+            if example["kind"] == "test" and self._suite and example["name"] in self._suite.items:
                 following = examples[index + 1]["name"] if index + 1 < len(examples) else None
                 patience = 1 if example["was_quick"] or request["seconds"] else self._opening["patience"]
                 self._suite.run(trial, example["name"], following, patience)
-            elif example["kind"] != "test" and self._project.module:
+            elif example["kind"] == "start" or (example["kind"] != "test" and self._project.module):
                 _RUNNERS[example["kind"]](trial, example["name"], example["text"])
             else:
                 trial.broken("it could not be loaded")

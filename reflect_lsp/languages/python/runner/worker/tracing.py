@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
 import threading
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,7 +15,16 @@ from .values import literal
 
 _SAMPLES = 6
 _MOST_EVENTS = 100_000
+_MOST_CALLS = 1_000_000
 _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+_running: Tracer | None = None
+
+
+def _in_a_thread(frame: FrameType, event: str, argument: object) -> Any:
+    """A thread can outlive the test that started it, as a test client's does, and then works for the next."""
+    return _running.hear(frame, event, argument) if _running else None
 
 
 class Tracer:
@@ -25,8 +36,11 @@ class Tracer:
         self.partial = False
         self._project = project
         self._mode = mode
+        self.hear = self._call_with_lines if mode == "lines" else self._call
+        self._is_patient = False
+        self._is_long = False
         self._events = 0
-        self._stopped = True
+        self._heard = 0
         # By id, since hashing a code object reads all of it. Holding it keeps the id its own.
         self._codes: dict[int, CodeType] = {}
         self._included: dict[int, CodeType] = {}
@@ -34,22 +48,32 @@ class Tracer:
         self._done: set[int] = set()
 
     def start(self) -> None:
-        self.lines, self._events, self._stopped = set(), 0, False
+        global _running
+        self.lines, self._events, self._is_long = set(), 0, False
         if self._mode != "off":
-            tracer = self._call_with_lines if self._mode == "lines" else self._call
-            threading.settrace(tracer)
-            sys.settrace(tracer)
+            _running = self
+            threading.settrace(_in_a_thread)
+            sys.settrace(self.hear)
 
     def stop(self) -> None:
-        self._stopped = True
+        global _running
         if self._mode != "off":
+            _running = None
             sys.settrace(None)
-            threading.settrace(None)
 
     def give_up(self) -> None:
-        """Tracing makes code several times as slow, so a long run goes on without it."""
-        self.partial = self._mode != "off"
-        self.stop()
+        """Tracing makes each call several times as slow, so a long run of many calls goes on without it."""
+        self._is_long = True
+
+    @contextlib.contextmanager
+    def patiently(self) -> Iterator[None]:
+        """What is set up for many tests is traced to its end, or each of them would be traced in part."""
+        before = self._is_patient, self._is_long, self._heard
+        self._is_patient = True
+        try:
+            yield
+        finally:
+            self._is_patient, self._is_long, self._heard = before
 
     def codes(self) -> dict[int, CodeType]:
         return dict(self._codes)
@@ -68,9 +92,10 @@ class Tracer:
         return {path: sorted(lines) for path, lines in found.items()}
 
     def _call(self, frame: FrameType, _event: str, _argument: object) -> None:
-        if self._stopped:
-            # Each thread has to end its own tracing.
-            sys.settrace(None)
+        self._heard += 1
+        if self._is_long and not self._is_patient and (self._heard > _MOST_CALLS or self._mode == "lines"):
+            self.partial = True
+            self.stop()
         if id(frame.f_code) in self._done:
             return
         code = frame.f_code
@@ -100,6 +125,9 @@ class Tracer:
 
     def _line(self, frame: FrameType, event: str, _argument: object) -> Any:
         self._events += 1
+        if self._is_long and not self._is_patient:
+            self.partial = True
+            self.stop()
         if event == "line":
             self.lines.add(frame.f_lineno)
         if self._events > _MOST_EVENTS:

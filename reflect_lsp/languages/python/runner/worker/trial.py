@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
 from typing import Any
 
+from .auditor import Auditor
 from .limits import Watchdog, processor_time, wall_time
-from .obstacles import Auditor
 from .project import ProjectView
 from .tracing import Tracer
 from .values import clipped
@@ -18,6 +20,16 @@ from .values import clipped
 _OURS = os.path.dirname(__file__)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _MOST_SPECTRA = 24
+_SET_UP_PATIENCE = 6
+
+
+class SharedSetUp:
+    """What ran to make something that several tests use."""
+
+    def __init__(self) -> None:
+        self.codes: dict[int, CodeType] = {}
+        self.files: set[str] = set()
+        self.partial = False
 
 
 class Trial:
@@ -27,10 +39,11 @@ class Trial:
         self.tracer = Tracer(project, trace)
         self.stop_early = False
         self.beat: Callable[[], None] = lambda: None
-        self._watchdog = watchdog
+        self.watchdog = watchdog
         self._trace = trace
         self._outcome: dict[str, Any] = {"status": "skipped", "seconds": 0.0, "failures": 0, "spectra": []}
         self.files: set[str] = set()
+        self._shared_seconds = 0.0
         self._began = processor_time()
         self._modules = len(sys.modules)
         watchdog.on_long_run = self.tracer.give_up
@@ -38,21 +51,20 @@ class Trial:
     @property
     def over(self) -> bool:
         """True when further cases are not worth running."""
-        return bool(self._watchdog.verdict) or (self.stop_early and self._outcome["failures"] > 0)
+        return bool(self.watchdog.verdict) or (self.stop_early and self._outcome["failures"] > 0)
 
     def attempt(self, action: Callable[[], object], patience: int = 1) -> BaseException | None:
         """Runs one case, and gives what it raised."""
         self.auditor.reset()
         self.beat()
-        started = wall_time()
+        started, self._shared_seconds = wall_time(), 0.0
         # Thousands of quick cases are a long run too.
-        is_long = self._trace == "calls" and processor_time() - self._began > self._watchdog.traced_seconds
+        is_long = self._trace == "calls" and processor_time() - self._began > self.watchdog.traced_seconds
         try:
-            with self._watchdog.watching(patience):
+            with self.watchdog.watching(patience):
+                self.tracer.start()
                 if is_long:
                     self.tracer.give_up()
-                else:
-                    self.tracer.start()
                 try:
                     action()
                 finally:
@@ -62,11 +74,33 @@ class Trial:
         finally:
             self.auditor.forbid_effects = False
             self._note_inputs()
-            self._outcome["seconds"] = max(self._outcome["seconds"], wall_time() - started)
+            seconds = wall_time() - started - self._shared_seconds
+            self._outcome["seconds"] = max(self._outcome["seconds"], seconds)
         return None
 
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[SharedSetUp]:
+        """Within a case, work that later tests share. Its time does not count as this one's."""
+        shared, started, before = SharedSetUp(), wall_time(), self._shared_seconds
+        try:
+            with self.watchdog.apart(_SET_UP_PATIENCE), self.tracer.patiently():
+                yield shared
+        finally:
+            shared.codes, shared.files = self.tracer.codes(), set(self.auditor.inputs.files)
+            shared.partial, self._shared_seconds = self.tracer.partial, before + wall_time() - started
+
+    def rests_on(self, shared: SharedSetUp) -> None:
+        self.tracer.include(shared.codes)
+        self.files |= shared.files
+        self.tracer.partial |= shared.partial
+
+    def report(self, outcome: dict[str, Any]) -> None:
+        """Takes the result of a run in another process."""
+        self._outcome.update(outcome)
+        self.tracer.partial = True
+
     def passed(self, **details: Any) -> None:
-        if self._watchdog.verdict:
+        if self.watchdog.verdict:
             self.failed(None)
             return
         self._note_lines(True)
@@ -86,18 +120,14 @@ class Trial:
             self._outcome.update(status="broken", message=clipped(message, 300))
 
     def describe(self, error: BaseException | None) -> dict[str, Any]:
-        verdict = self._watchdog.verdict
+        verdict = self.watchdog.verdict
         if verdict:
-            frames = own_frames(self.project, self._watchdog.frames)
-            waiting = self._watchdog.was_waiting
+            frames = own_frames(self.project, self.watchdog.frames)
+            waiting = self.watchdog.was_waiting
             return {"status": verdict, "frames": frames, "message": "", "error": "", "waiting": waiting}
         obstacle, unset = self.auditor.explain(error), sorted(self.auditor.inputs.unset)
         if obstacle:
-            return {
-                "status": "blocked",
-                "message": obstacle,
-                "frames": self._raised(error)["frames"] if error else [],
-            }
+            return {**obstacle, "frames": self._raised(error)["frames"] if error else []}
         if error is None:
             return {"status": "failed", "message": "", "unset": unset}
         return {"status": "failed", "unset": unset, **self._raised(error)}

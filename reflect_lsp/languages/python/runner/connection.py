@@ -1,0 +1,171 @@
+"""One worker process: it loads a module and a suite's tests once, then forks for each run."""
+
+import asyncio
+import contextlib
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from reflect_lsp.languages.python.runner.launch import Launch
+from reflect_lsp.languages.python.runner.outcomes import (
+    BodySwap,
+    Example,
+    Loading,
+    Outcome,
+    RunnerError,
+    RunOptions,
+)
+from reflect_lsp.languages.python.runner.suites import Suite
+from reflect_lsp.languages.python.runner.withheld import Withheld
+from reflect_lsp.sandbox import Guarantee, Process, Sandbox, SandboxError
+from reflect_lsp.sandbox.program import outermost
+
+Reply = TypeVar("Reply", Loading, Outcome)
+
+PATIENCE = 6
+"""A test, or collecting them, may take this many times the limit while no single call outlasts it."""
+MAY_FORK = sys.platform not in ("darwin", "win32")
+"""On macOS, the system's libraries crash in a fork."""
+_TEXTS = ("case", "message", "call", "actual", "expected", "arguments_after")
+
+
+class Connection:
+    """Starts on first use, and again when the code under review has killed it."""
+
+    def __init__(
+        self, launch: Launch, suite: Suite, module: str, overlays: Mapping[str, str], tests: Sequence[str]
+    ) -> None:
+        self.tests = frozenset(tests)
+        self._launch = launch
+        self._subject = {"suite": asdict(suite), "module": module, "overlays": dict(overlays), "tests": tests}
+        self._withheld = Withheld(launch)
+        self._process: Process | None = None
+        self._loading: Loading | None = None
+
+    async def load(self) -> Loading:
+        if self._process is None or self._loading is None:
+            await self._start()
+            reply = await self._receive()
+            if reply is None:
+                raise RunnerError(await self._last_words())
+            loading = _parsed(Loading, reply.get("loaded"))
+            uncollected = {path: self._told(o, loading.unset) for path, o in loading.uncollected.items()}
+            module = self._told(loading.module, loading.unset)
+            self._loading = loading.model_copy(update={"module": module, "uncollected": uncollected})
+        return self._loading
+
+    async def run(
+        self,
+        examples: Sequence[Example],
+        options: RunOptions,
+        patch: BodySwap | None,
+        so_far: Sequence[Outcome],
+    ) -> list[Outcome]:
+        """The outcomes of the first few examples: at least one."""
+        loading, outcomes = await self.load(), []
+        self._send(
+            {
+                **asdict(options),
+                "examples": [vars(example) for example in examples],
+                "patch": patch and vars(patch),
+                "so_far": [outcome.status for outcome in so_far],
+                "stuck": [o.frames[-1] for o in so_far if o.status == "hung" and o.frames],
+            }
+        )
+        while (reply := await self._receive()) is not None and "outcome" in reply:
+            outcomes.append(self._told(_parsed(Outcome, reply["outcome"]), loading.unset))
+        if reply is None or not reply.get("warm"):
+            await self.close()
+        stopped = Outcome(status="blocked", message="it stopped the process that ran it")
+        return outcomes[: len(examples)] or [stopped]
+
+    async def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            await process.close()
+
+    async def _start(self) -> None:
+        await self.close()
+        sandbox = await self._launch.sandbox()
+        try:
+            self._process = await sandbox.spawn(self._launch.program)
+        except SandboxError as error:
+            raise RunnerError(str(error)) from None
+        self._send(self._opening(sandbox, self._process))
+
+    def _opening(self, sandbox: Sandbox, process: Process) -> dict[str, Any]:
+        launch, program, checkout = self._launch, self._launch.program, self._launch.checkout
+        mapped = {place for _, place in launch.interpreter.packages}
+        moves: list[tuple[Path, Path]] = [(path, process.place(path)) for path in outermost(program.sources)]
+        if checkout and not checkout.is_work_tree:
+            moves.insert(0, (checkout.top, process.place(checkout.folder)))
+        return {
+            **self._subject,
+            "root": str(process.place(launch.root)),
+            "moved": [(str(old), str(new)) for old, new in moves if old != new],
+            "editables": [
+                str(path) for path in launch.interpreter.editables if path.is_dir() and path not in mapped
+            ],
+            "hidden": [str(process.place(path)) for path in program.hidden],
+            "limit": launch.settings.run_timeout,
+            "patience": PATIENCE,
+            "megabytes": launch.settings.run_memory,
+            "sandboxed": launch.settings.sandbox,
+            "forks": MAY_FORK,
+            "has_own_ports": Guarantee.OWN_PORTS in sandbox.guarantees,
+            "intercepts_calls": sandbox.intercepts_calls,
+            "ports": program.ports,
+            "sockets": list(map(str, program.sockets)),
+            "shown": [str(process.place(path)) for path in program.shown],
+        }
+
+    def _told(self, outcome: Outcome, unset_on_import: Sequence[str]) -> Outcome:
+        """As the rest of the program may know it: excused, and with no granted value."""
+        outcome, hide = self._withheld.excused(outcome, unset_on_import), self._launch.grants.hide
+        if not self._launch.grants.variables:
+            return outcome
+        texts = {name: hide(text) for name in _TEXTS if (text := getattr(outcome, name))}
+        samples = tuple(
+            s for s in outcome.samples if all(hide(text) == text for text in s.arguments.values())
+        )
+        return outcome.model_copy(update={**texts, "samples": samples})
+
+    def _send(self, request: Mapping[str, Any]) -> None:
+        assert self._process
+        self._process.stdin.write(json.dumps(request).encode() + b"\n")
+
+    async def _receive(self) -> dict[str, Any] | None:
+        """None when the worker is gone or silent. It keeps its own limits; this is the last resort."""
+        assert self._process
+        silence = (2 * PATIENCE + 3) * self._launch.settings.run_timeout + 20
+        with contextlib.suppress(TimeoutError, ValueError):
+            async with asyncio.timeout(silence) as timer:
+                while line := await self._process.stdout.readline():
+                    # A process that is killed while it writes leaves half a line.
+                    with contextlib.suppress(ValueError, RecursionError):
+                        if isinstance(reply := json.loads(self._process.restored(line)), dict):
+                            return reply
+                        timer.reschedule(asyncio.get_running_loop().time() + silence)
+        return None
+
+    async def _last_words(self) -> str:
+        assert self._process
+        said = b""
+        with contextlib.suppress(TimeoutError):
+            said = self._process.restored(await asyncio.wait_for(self._process.stderr.read(20_000), 1))
+        await self.close()
+        if lines := said.decode(errors="replace").strip().splitlines():
+            return f"{self._launch.interpreter.program} does not start: {self._launch.grants.hide(lines[-1])}"
+        return "loading the module and its tests ended the interpreter, or outlasted `run-timeout`"
+
+
+def _parsed(kind: type[Reply], reply: object) -> Reply:
+    try:
+        return kind.model_validate(reply)
+    except ValidationError:
+        raise RunnerError("the code under review garbled the runner's reply") from None

@@ -1,0 +1,106 @@
+"""How workers start for one project: what they may see, and which variables they get."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.languages.python.runner.interpreter import Interpreter
+from reflect_lsp.languages.python.runner.outcomes import RunnerError
+from reflect_lsp.languages.python.runner.suites import Suites
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.sandbox import Grants, Program, Sandbox, SandboxError, choose_sandbox
+from reflect_lsp.settings import Settings
+from reflect_lsp.store.cache import cache_key
+
+_WORKER = Path(__file__).with_name("worker")
+_PASSED_ON = ("SYSTEMROOT", "TZ", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION")
+"""They say how tests run, and hold no secret."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    root: Path
+    """In the checkout."""
+    interpreter: Interpreter
+    settings: Settings
+    checkout: Checkout | None = None
+    """Editable installs of the repository are imported from here, and not from the work tree."""
+    hidden: tuple[Path, ...] = ()
+    """Files and folders that the code must not see, besides those that no code sees."""
+    for_project_tests: bool = True
+    """False for a model's script and for generated inputs, which get nothing that the user granted."""
+
+    async def sandbox(self) -> Sandbox:
+        """Raises RunnerError when there is none that works."""
+        try:
+            return await choose_sandbox(self.settings.sandbox)
+        except SandboxError as error:
+            raise RunnerError(f"no code was run: {error}") from None
+
+    def check(self) -> None:
+        """Raises RunnerError for a grant or a `test-command` that is wrong."""
+        _ = self.grants, self.suites.around("")
+
+    @property
+    def origin(self) -> Path:
+        """The root in the work tree."""
+        return self.checkout.origin(self.root) if self.checkout else self.root
+
+    @cached_property
+    def suites(self) -> Suites:
+        return Suites(self.root, self.settings.test_command, self.interpreter.has_pytest)
+
+    @cached_property
+    def grants(self) -> Grants:
+        try:
+            return Grants.of(self.settings, self.origin) if self.for_project_tests else Grants()
+        except SandboxError as error:
+            raise RunnerError(f"no code was run: {error}") from None
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes with all that a run is given, besides the project's files."""
+        grants, settings = self.grants, self.settings
+        given = (sorted({**_passed_on(), **grants.variables}.items()), grants.ports, grants.sockets)
+        limits = (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command)
+        return cache_key("launch", self.interpreter.stamp, repr(given), limits)
+
+    @cached_property
+    def program(self) -> Program:
+        installations = (*self.interpreter.installations, _WORKER)
+        sources = [self.root, *self.interpreter.editables]
+        if self.checkout:
+            copies = filter(os.path.exists, map(self.checkout.place, self.interpreter.editables))
+            sources = [self.root, *copies, *self.checkout.borrowed]
+        # The environment is git-ignored too, and nothing runs without it.
+        hidden = [
+            path for path in self.hidden if not any(each.is_relative_to(path) for each in installations)
+        ]
+        command = (str(self.interpreter.program), "-B", "-s", str(_WORKER / "__main__.py"))
+        plain = Program(command, self.root, self._environment(), installations, tuple(sources), tuple(hidden))
+        granted = self.grants.given_to(plain)
+        # An env file that is committed is in the checkout too.
+        return (
+            replace(granted, shown=tuple(map(self.checkout.place, granted.shown)))
+            if self.checkout
+            else granted
+        )
+
+    def _environment(self) -> dict[str, str]:
+        """Ours is not passed on, with or without a sandbox: it holds keys."""
+        path = "/usr/local/bin:/usr/bin:/bin" if self.settings.sandbox else os.environ.get("PATH", "")
+        return {
+            **_passed_on(),
+            "PATH": f"{self.interpreter.program.parent}{os.pathsep}{path}",
+            "LANG": "C.UTF-8",
+            "PYTHONHASHSEED": "0",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            # A pool of threads neither survives a fork nor fits the memory limit.
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+
+
+def _passed_on() -> dict[str, str]:
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}

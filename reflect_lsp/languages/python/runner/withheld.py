@@ -1,0 +1,63 @@
+"""Failures that may come from a variable which the user's own run has, and ours has not.
+
+Only we know which those are: the worker says what was asked for in vain.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from functools import cached_property
+
+from reflect_lsp.languages.python.runner.launch import Launch
+from reflect_lsp.languages.python.runner.outcomes import Outcome
+from reflect_lsp.sandbox import SandboxError
+from reflect_lsp.sandbox.grants import read_env_file
+from reflect_lsp.settings.places import up_to_repository
+
+
+class Withheld:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def excused(self, outcome: Outcome, on_import: Iterable[str]) -> Outcome:
+        """Blocked where the failure points to a variable; in doubt where one was only asked for."""
+        if outcome.needs:
+            return outcome.model_copy(update={"status": "blocked", "message": self._need(outcome.needs)})
+        if outcome.status != "failed":
+            return outcome
+        earlier = list(filter(self._is_withheld, on_import))
+        names = list(filter(self._is_withheld, outcome.unset))
+        if "NoneType" in outcome.message or outcome.actual == "None":
+            names += earlier
+        if "NoneType" in outcome.message:
+            names += [name for name in outcome.unset if name.isupper()]
+        names += [name for name in earlier if name in outcome.message]
+        if names:
+            return outcome.model_copy(update={"status": "blocked", "message": self._need(names[0])})
+        return (
+            outcome.model_copy(update={"doubt": self._need(earlier[0], "may need")}) if earlier else outcome
+        )
+
+    def _is_withheld(self, name: str) -> bool:
+        return name not in self._launch.grants.variables and (name in os.environ or name in self._in_files)
+
+    def _need(self, name: str, verb: str = "needs") -> str:
+        need = f"it {verb} the environment variable {name}"
+        if not self._launch.for_project_tests:
+            return f"{need}, and only the project's own tests can be given one"
+        if name in self._in_files and name not in os.environ:
+            return f"{need}; grant the file that sets it with `--run-env-file {self._in_files[name]}`"
+        return f"{need}; grant it with `--run-variables {name}`"
+
+    @cached_property
+    def _in_files(self) -> dict[str, str]:
+        """For each name in an env file that the code cannot read, that file. No value is kept."""
+        launch = self._launch
+        found: dict[str, str] = {}
+        above = [path for folder in up_to_repository(launch.origin) for path in sorted(folder.glob(".env*"))]
+        below = [path for depth in ("*", "*/*") for path in sorted(launch.origin.glob(f"{depth}/.env"))]
+        for path in [*above, *below] if launch.settings.sandbox else ():
+            if not path.name.endswith(("example", "sample", "template", "dist")):
+                with contextlib.suppress(SandboxError, ValueError):
+                    found = dict.fromkeys(read_env_file(path, {}), os.path.relpath(path)) | found
+        return found

@@ -1,0 +1,121 @@
+"""What the user lets the project's own tests have: variables, an env file, local ports and sockets."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from reflect_lsp.sandbox.program import Program, SandboxError
+from reflect_lsp.settings import Settings
+
+_NAME = re.compile(r"[A-Za-z_][\w.]*\*?")
+_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
+_SECRET_NAME = re.compile(r"PASS|PWD|SECRET|TOKEN|KEY|PIN\b", re.IGNORECASE)
+_COMMON = re.compile(r".{,3}|true|false|none|null|\d{,5}", re.IGNORECASE)
+"""Masking such a value would garble each message that holds a number or a small word."""
+_CUT = re.compile(r"(\.\.\.|\[\d+ chars\])")
+_SHORTEST_PART = 3
+_LARGEST_FILE = 2**20
+
+
+@dataclass(frozen=True)
+class Grants:
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env_file: Path | None = None
+    ports: tuple[int, ...] = ()
+    sockets: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, settings: Settings, root: Path) -> "Grants":
+        """Raises SandboxError for a grant that is wrong. A relative path counts from `root`."""
+        for name in settings.run_variables:
+            if not _NAME.fullmatch(name):
+                # The rest may be a value, which is not ours to show.
+                shown = re.sub(r"=.*", "=...", name, flags=re.DOTALL)
+                raise SandboxError(
+                    f"`run-variables` takes names, such as DATABASE_URL or APP_*, not {shown!r}"
+                )
+        for port in settings.run_ports:
+            if not 0 < port < 2**16:
+                raise SandboxError(f"`run-ports` takes ports from 1 to 65535, not {port}")
+        sockets = tuple(_path(root, name) for name in settings.run_sockets)
+        for path in sockets:
+            if not path.is_socket():
+                raise SandboxError(f"`run-sockets` names {path}, which is no socket; is its server running?")
+        env_file = _path(root, settings.run_env_file) if settings.run_env_file else None
+        named = {
+            name: value
+            for name, value in os.environ.items()
+            if any(fnmatchcase(name, pattern) for pattern in settings.run_variables)
+        }
+        from_file = read_env_file(env_file, named) if env_file else {}
+        return cls({**from_file, **named}, env_file, settings.run_ports, sockets)
+
+    def given_to(self, program: Program) -> Program:
+        return replace(
+            program,
+            environment={**program.environment, **self.variables},
+            shown=(self.env_file,) if self.env_file else (),
+            ports=self.ports,
+            sockets=self.sockets,
+        )
+
+    def hide(self, text: str) -> str:
+        """Shows `<$NAME>` for each granted value, also for the part of one that is left where text was cut."""
+        if not self._masks:
+            return text
+        whole = "|".join(map(re.escape, sorted(self._masks, key=len, reverse=True)))
+        pieces = _CUT.split(re.sub(whole, lambda found: self._masks[found[0]], text))
+        for index in range(0, len(pieces) - 1, 2):
+            for value, mask in self._masks.items():
+                lengths = range(len(value), _SHORTEST_PART - 1, -1)
+                if start := next((n for n in lengths if pieces[index].endswith(value[:n])), 0):
+                    pieces[index] = pieces[index][:-start] + mask
+                if end := next((n for n in lengths if pieces[index + 2].startswith(value[-n:])), 0):
+                    pieces[index + 2] = mask + pieces[index + 2][end:]
+        return "".join(pieces)
+
+    @cached_property
+    def _masks(self) -> dict[str, str]:
+        """For each granted value, and each password within one, what is shown in its place."""
+        found = {}
+        for name, value in self.variables.items():
+            passwords = [form for part in _PASSWORD.findall(value) for form in (part, unquote(part))]
+            is_secret = _SECRET_NAME.search(name) and len(value) > 3
+            if is_secret or not _COMMON.fullmatch(value):
+                for form in (value, repr(value)[1:-1], quote(value, safe=""), *passwords):
+                    found[form] = f"<${name}>"
+        return found
+
+
+def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:
+    """`${NAME}` is taken from the file and from `known`, so that the file cannot help itself to other variables."""
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+            raise SandboxError(f"`run-env-file` names {path}, which is not a file of at most 1 MB")
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise SandboxError(f"`run-env-file` names {path}, which cannot be read: {reason}") from None
+    found: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(text)):
+        written = binding.original.string
+        if binding.error or "\0" in written:
+            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+            raise SandboxError(f"line {line} of {path} (`run-env-file`) is not NAME=value")
+        if binding.key and binding.value is not None:
+            parts = parse_variables(binding.value)
+            found[binding.key] = "".join(part.resolve({**found, **known}) for part in parts)
+    return found
+
+
+def _path(root: Path, name: str) -> Path:
+    return Path(os.path.abspath(root / os.path.expanduser(name)))

@@ -1,0 +1,84 @@
+"""What a review says of a run: what ran, what did not, and what `--fix` leaves to the user."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.applications.apps import PRICES, problems, reproduced, write_all
+
+TAX = "RATE = 20\n\n\ndef tax(net):\n    return net * RATE // 100\n"
+TEST = "from tax import tax\n\n\ndef test_tax():\n    assert tax(100) == 20\n"
+
+
+@pytest.mark.parametrize("change", [("20", "21"), ("net * RATE", "(net + 5) * RATE")])
+def test_a_fix_that_takes_back_an_uncommitted_change_is_suggested_and_not_written(quick, change):
+    write_all(quick, {"tax.py": TAX, "test_tax.py": TEST})
+    quick.commit()
+    quick.write("tax.py", TAX.replace(*change))
+    run = quick.review("--run", "--fix")
+    (finding,) = run.json["findings"]
+    assert (run.code, quick.read("tax.py")) == (1, TAX.replace(*change))
+    assert finding["fix"] and "update test_tax.py::test_tax" in str(finding["evidence"])
+    assert "takes back your change. If the change is meant, the test is out of date" in str(run.json["notes"])
+
+
+def test_a_bug_in_new_code_is_still_fixed(project):
+    project.commit()
+    project.write("paging.py", (Path(__file__).parents[1] / "examples/logic/paging.py").read_bytes())
+    assert project.review("--run", "--fix").code == 0
+    assert "if number > page_count(" in project.read("paging.py")
+
+
+def test_it_says_what_ran_and_which_changed_functions_no_test_reaches(quick):
+    write_all(quick, {"tax.py": TAX, "test_tax.py": f"{TEST}\n\ndef test_rate():\n    assert tax\n"})
+    quick.commit()
+    assert "2 tests ran, 0 cached" in quick.cli("review", "tax.py", "--run").out
+    assert quick.review("tax.py", "--run").json["ran"] == {"tests": 0, "cached": 2}
+    assert "ran" not in quick.review("tax.py").json
+    quick.write("tax.py", TAX.replace("net * RATE", "RATE * net") + "\n\ndef refund(net):\n    return -net\n")
+    run = quick.review("--diff", "main", "--run")
+    assert (run.code, run.json["notes"]) == (
+        0,
+        ["No test reaches these changed functions of tax.py: `refund`"],
+    )
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'import sys\n\nsizes = {"a": 1}\nprint(sizes["NAME"], sys.argv)\n',
+        'def main():\n    print({"a": 1}["NAME"])\n\n\nif __name__ == "__main__":\n    main()\n',
+        'import json\n\nif __name__ == "__main__":\n    sizes = json.loads("""{"a": 1}""")\n    print(sizes["NAME"])\n',
+    ],
+)
+def test_a_changed_script_that_crashes_as_it_starts_is_said(project, script):
+    project.write("report.py", script.replace("NAME", "a"))
+    project.commit()
+    project.write("report.py", script.replace("NAME", "b"))
+    run = project.review("--diff", "main", "--run")
+    (finding,) = run.json["findings"]
+    assert (run.code, finding["since"], finding["grounding"]) == (1, "change", "reproduced")
+    assert "KeyError" in finding["message"]
+
+
+def test_a_script_that_wants_arguments_or_writes_is_not_blamed_and_writes_nothing(project):
+    project.commit()
+    project.write("greet.py", 'import sys\n\nif __name__ == "__main__":\n    print(sys.argv[1])\n')
+    project.write(
+        "save.py", f'if __name__ == "__main__":\n    open({str(project.root / "out")!r}, "w").close()\n'
+    )
+    run = project.review("--diff", "main", "--run", "--no-sandbox")
+    assert (reproduced(run), problems(run), (project.root / "out").exists()) == ([], "", False)
+
+
+def test_a_test_file_that_cannot_load_is_a_note_unless_the_change_reaches_it(quick):
+    gpu = "import no_such_package\nfrom shop.prices import {0}\n\n\ndef test_it():\n    assert {0}([], 0) == 0\n"
+    source = f"{PRICES}\n\n    def other(prices, percent):\n        return 0\n    "
+    write_all(quick, {"shop/prices.py": source, "test_gpu.py": gpu.format("other")})
+    quick.commit()
+    quick.write("shop/prices.py", source.replace("sum(prices)", "sum(list(prices))"))
+    run = quick.review("--diff", "main", "--run")
+    assert run.code == 0 and "test_gpu.py could not be run" in str(run.json["notes"])
+    quick.write("shop/prices.py", source.replace("return 0", "return len(prices)"))
+    run = quick.review("--diff", "main", "--run")
+    assert run.code == 3 and "no_such_package" in problems(run)
