@@ -313,8 +313,8 @@ def test_a_risky_call_is_major_when_a_caller_chooses_its_text(project):
         def find(db, name, column, ids, limit: int):
             marks = ", ".join("?" for _ in ids)
             db.execute(f"SELECT * FROM {TABLE} WHERE id IN ({marks}) LIMIT {limit}", ids)
-            db.execute(f"SELECT {column} FROM users")
-            #          ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ sql-injection
+            db.execute(f"UPDATE users SET {column} = {name}(age)")
+            #          ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ sql-injection
             db.execute("SELECT * FROM users WHERE name = '" + name + "'")
             #          ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ sql-injection
         class Cache:

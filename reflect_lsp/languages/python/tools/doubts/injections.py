@@ -16,8 +16,11 @@ from reflect_lsp.languages.python.tools.doubts.reading import (
 )
 
 _HOLE = "\0"
+# Before a bracket or a dot, it names a function or a table.
 _WHERE_A_VALUE_GOES = re.compile(
-    rf"""(?ix) ( [=<>]\s*["']? | \b(like|limit|offset|between)\s+["']?%* | \b(in|values)\s*\([^()]* | '%* ) {_HOLE}"""
+    rf"""(?ix)
+    ( [=<>]\s*["']? | \b(like|limit|offset|between)\s+["']?%* | \b(in|values)\s*\([^()]* | '%* )
+    {_HOLE} (?![(.])"""
 )
 _PLACEHOLDER = re.compile(r"%[srd]|%\(\w+\)s|\{\w*\}")
 
