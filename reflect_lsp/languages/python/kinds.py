@@ -29,8 +29,9 @@ def is_python(path: Path, tree: Tree) -> bool:
         return False
 
 
-def is_test(snapshot: Snapshot, path: Path | None, root: Path) -> bool:
+def is_test(snapshot: Snapshot, root: Path) -> bool:
     """Tests and what supports them. The folders above the project's root say nothing."""
+    path = snapshot.path
     folders = path.parent.relative_to(root).parts if path and path.is_relative_to(root) else ()
     by_name = (path and _TEST_FILE.fullmatch(path.name)) or any(map(_TEST_FOLDER.fullmatch, folders))
     return bool(by_name or (b"TestCase" in snapshot.data and _TEST_CLASS.search(snapshot.data)))

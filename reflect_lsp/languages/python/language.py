@@ -30,7 +30,7 @@ class Python:
         return is_python(path, tree)
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
-        return is_test(snapshot, snapshot.path, root)
+        return is_test(snapshot, root)
 
     def bears_on_tools(self, path: Path) -> bool:
         return bears_on_tools(path)

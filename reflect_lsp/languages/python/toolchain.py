@@ -146,9 +146,7 @@ class PythonToolchain:
         for options, group in groups.items():
             for snapshot, result in zip(group, await run_ruff(group, codes, options), strict=True):
                 if not isinstance(result, ToolError):
-                    result = weighed_by_syntax(
-                        snapshot, result, is_test(snapshot, snapshot.path, self._setup.root)
-                    )
+                    result = weighed_by_syntax(snapshot, result, is_test(snapshot, self._setup.root))
                 results[snapshot] = result
         return [results[snapshot] for snapshot in snapshots]
 

@@ -31,7 +31,7 @@ class CheckoutTy(Ty):
             raise ToolError(f"ty's scratch folder cannot be written: {error.strerror}") from None
         first = [checkout.place(reading.first_folder)] if reading.first_folder else []
         super().__init__(checkout.place(root), environment, enable, reading)
-        self._checkout = checkout
+        self._checkout, self._project_root = checkout, root
         # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
         named = [name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(name)]
         if folders := [*first, *_copies(map(Path, named), checkout)]:

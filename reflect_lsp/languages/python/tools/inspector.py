@@ -6,7 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 from reflect_lsp.languages.jsonrpc import Connection, RequestError
 from reflect_lsp.languages.python.syntax.grammar import Node, parse
@@ -53,6 +52,9 @@ class Place:
 
 
 def path_of(uri: str) -> Path:
+    # This module takes long to import, and most reviews do not come here.
+    from urllib.request import url2pathname
+
     return Path(url2pathname(urlparse(uri).path))
 
 

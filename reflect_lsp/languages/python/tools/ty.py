@@ -8,12 +8,17 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from reflect_lsp.findings import Related
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.jsonrpc import Connection, RequestError
-from reflect_lsp.languages.python.tools.inspector import ask
+from reflect_lsp.languages.python.kinds import is_test
+from reflect_lsp.languages.python.syntax.grammar import root_of
+from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
+from reflect_lsp.languages.python.tools.credibility import credible
+from reflect_lsp.languages.python.tools.doubts.classes import Classes
+from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
+from reflect_lsp.languages.python.tools.inspector import Inspector, Place, ask, path_of
 from reflect_lsp.processes import ToolError, isolating
 from reflect_lsp.text.lines import UTF8
 from reflect_lsp.text.snapshot import Snapshot
@@ -56,6 +61,8 @@ class Ty:
         self.unstubbed: set[str] = set()
         """The libraries whose classes it could not follow, and has no stubs for."""
         self._root = root
+        self._project_root = root
+        """In the work tree, as the paths of snapshots are."""
         self._connection: Connection | None = None
         self._lock = asyncio.Lock()
         self._configuration: dict[str, object] = {
@@ -88,7 +95,10 @@ class Ty:
         self, sites: Sequence[tuple[Snapshot, Span]], beside: Sequence[Snapshot]
     ) -> list[list[tuple[Path, int]]]:
         """The files and lines that define what each site names. Raises ToolError."""
-        async with self._lock, self._opened([*beside, *(snapshot for snapshot, _ in sites)]) as connection:
+        async with (
+            self._lock,
+            self._opened([*beside, *(snapshot for snapshot, _ in sites)]) as (connection, _),
+        ):
             return await asyncio.gather(*(_defined(connection, self.uri_of(s), s, span) for s, span in sites))
 
     def uri_of(self, snapshot: Snapshot) -> str:
@@ -113,20 +123,37 @@ class Ty:
     async def _check(
         self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
     ) -> list[list[Diagnostic] | ToolError]:
-        async with self._opened([*beside, *snapshots]) as connection:
-            return await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
+        opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *snapshots)}
+        async with self._opened(list(opened.values())) as (connection, timer):
+            results = await asyncio.gather(*(_pull(connection, s, self.uri_of(s)) for s in snapshots))
+            classes = Classes(self._root, Inspector(connection, opened), self.unstubbed)
+            for index, (snapshot, result) in enumerate(zip(snapshots, results, strict=True)):
+                if not isinstance(result, ToolError):
+                    timer.reschedule(asyncio.get_running_loop().time() + _TIMEOUT)
+                    results[index] = await self._weighed(classes, snapshot, result)
+            return results
+
+    async def _weighed(
+        self, classes: Classes, snapshot: Snapshot, found: list[Diagnostic]
+    ) -> list[Diagnostic]:
+        uri, in_tests = self.uri_of(snapshot), is_test(snapshot, self._project_root)
+        found = await weighed_by_types(classes, snapshot, uri, credible(found, snapshot), in_tests)
+        module = Place(uri, snapshot.data, root_of(snapshot)) if b"async def" in snapshot.data else None
+        return await with_returned_coroutines(classes.inspector, module, found) if module else found
 
     @asynccontextmanager
-    async def _opened(self, snapshots: Sequence[Snapshot]) -> AsyncIterator[Connection]:
+    async def _opened(
+        self, snapshots: Sequence[Snapshot]
+    ) -> AsyncIterator[tuple[Connection, asyncio.Timeout]]:
         opened = {self.uri_of(snapshot): snapshot for snapshot in snapshots}
         try:
-            async with asyncio.timeout(_TIMEOUT):
+            async with asyncio.timeout(_TIMEOUT) as timer:
                 connection = await self._connect()
                 for uri, snapshot in opened.items():
                     document = {"uri": uri, "languageId": "python", "version": 1, "text": snapshot.text}
                     connection.notify("textDocument/didOpen", {"textDocument": document})
                 try:
-                    yield connection
+                    yield connection, timer
                 finally:
                     for uri in opened:
                         connection.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
@@ -163,16 +190,13 @@ class Ty:
 async def _defined(
     connection: Connection, uri: str, snapshot: Snapshot, site: Span
 ) -> list[tuple[Path, int]]:
-    # This module takes long to import, and only a review with a model comes here.
-    from urllib.request import url2pathname
-
     line, character = snapshot.lines.position(site.start, UTF8)
     params = {"textDocument": {"uri": uri}, "position": {"line": line, "character": character}}
     try:
         places = await ask(connection, "textDocument/definition", params) or []
     except RequestError:
         return []
-    return [(Path(url2pathname(urlsplit(p["uri"]).path)), p["range"]["start"]["line"]) for p in places]
+    return [(path_of(p["uri"]), p["range"]["start"]["line"]) for p in places]
 
 
 async def _pull(connection: Connection, snapshot: Snapshot, uri: str) -> list[Diagnostic] | ToolError:
