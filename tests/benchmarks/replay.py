@@ -1,6 +1,6 @@
 """Noise on changes: the last commits of each clone, each reviewed against its parent, with no model.
 
-python -m tests.benchmarks.replay CLONES [--commits 30] [--languages python] [--save FILE] [--verbose]
+python -m tests.benchmarks.replay CLONES [--commits 25] [--together] [--languages python] [--save FILE] [--verbose]
 
 CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`,
 `node_modules`). Each commit is checked out in place, and the clone is put back at the end.
@@ -73,6 +73,8 @@ def measure(options):
                 pairs = listed_commits(clone, options.listed)
             else:
                 pairs = last_commits(clone, options.commits, options.languages or ["python"])
+            if options.together and pairs:
+                pairs = [(pairs[-1][0], pairs[0][1])]
             for result in replayed(clone, pairs, options.command):
                 if options.save:
                     with options.save.open("a") as file:
@@ -125,7 +127,8 @@ def print_table(title, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("clones", type=Path, help="a folder of clones, or a file that --save wrote")
-    parser.add_argument("--commits", type=int, default=30, help="how many of each clone")
+    parser.add_argument("--commits", type=int, default=25, help="how many of each clone")
+    parser.add_argument("--together", action="store_true", help="review them as one change, which is quick")
     parser.add_argument("--listed", type=Path, help="replay these: JSON lines with repo, base and head")
     parser.add_argument("--languages", nargs="+", choices=SOURCES, help="the setting of that name")
     parser.add_argument("--command", type=shlex.split, default=COMMAND, help="another build to measure")
