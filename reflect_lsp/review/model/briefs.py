@@ -122,9 +122,9 @@ class Briefing:
     ) -> Brief:
         snapshot, unit = subject.own.snapshot, subject.own.unit
         neighbours: list[Neighbour] = []
-        if self._context.settings.send_other_files:
+        if self._context.settings.send_other_files and not _is_reworded(subject):
             room = _NEIGHBOURS_OF_UNCHANGED if state == "unchanged" else _NEIGHBOURS_OF_CHANGED
-            neighbours = [] if _is_reworded(subject) else await neighbours_of(self._graph, subject, room)
+            neighbours = await neighbours_of(self._graph, subject, room)
         results = tuple(f for f in self._known[snapshot] if snapshot.unit_at(f.span.start) == unit)
         uses = () if state == "deleted" else tuple(snapshot.syntax.uses(unit))
         about = self._goal_is_about(target, unit) if target else None

@@ -20,7 +20,7 @@ from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 # In characters. The first two are for each unit.
 _USES, _TOOL_RESULTS = 450, 300
-_MESSAGES, _TESTS, _NEIGHBOURS = 1500, 2000, 6000
+_MESSAGES, _TESTS, _NEIGHBOURS = 1500, 1500, 5000
 _FEWEST_LINES_TO_SPLIT = 16
 
 
