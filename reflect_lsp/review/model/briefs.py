@@ -72,8 +72,10 @@ class Briefing:
         changed = self._change.of(snapshot) if self._change.base and snapshot.path else None
         units = [unit for unit in target.units if self._parses(snapshot, unit)]
         earlier = changed.units if changed else {}
-        # What an edit left of a unit may be trivial, and the edit not.
-        worthwhile = [u for u in units if not u.trivial or ((was := earlier.get(u)) and not was.unit.trivial)]
+        # What an edit left of a unit may be trivial, and the edit not. A new overload's stub is no such rest.
+        shown = {earlier.get(unit) for unit in units if not unit.trivial}
+        emptied = {unit for unit, was in earlier.items() if was and not was.unit.trivial and was not in shown}
+        worthwhile = [unit for unit in units if not unit.trivial or unit in emptied]
         if job.goal and job.must_meet_goal:
             worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
         elif not instructions.rules:
