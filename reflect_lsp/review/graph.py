@@ -83,8 +83,8 @@ class CodeGraph:
             files = await self._files()
             for site, places in zip(due, answers, strict=True):
                 own = ((self._context.head.find(path), row) for path, row in places if path in files)
-                links = [Link(_unit_on(snapshot, row), row) for snapshot, row in own if snapshot]
-                self._resolved[site] = links if places else None
+                links = (_definition_on(snapshot, row) for snapshot, row in own if snapshot)
+                self._resolved[site] = list(dict.fromkeys(links)) if places else None
         return [self._resolved[site] for site in sites]
 
     async def users(self, name: str, meant: Sequence[FileUnit], in_tests: bool = False) -> list[Link]:
@@ -167,6 +167,14 @@ def link_to(one: FileUnit) -> Link:
 
 def _first_row(one: FileUnit) -> int:
     return one.snapshot.lines.line_of(one.unit.span.start)
+
+
+def _definition_on(snapshot: Snapshot, row: int) -> Link:
+    """An overload's stub stands for the function that follows it."""
+    one = _unit_on(snapshot, row)
+    later = (unit for unit in snapshot.units if unit.symbol == one.unit.symbol and not unit.trivial)
+    whole = next(later, None) if one.unit.trivial and one.unit.kind == "function" else None
+    return link_to(FileUnit(snapshot, whole)) if whole else Link(one, row)
 
 
 def _unit_on(snapshot: Snapshot, row: int) -> FileUnit:

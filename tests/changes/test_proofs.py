@@ -1,0 +1,87 @@
+"""A witness, and the crash search's inputs, on both versions."""
+
+import pytest
+
+from tests.changes.shop import FILES, GUARD, edit
+from tests.support.model import claim, revision
+from tests.support.projects import user_settings
+
+RAISES = "    if name not in prices:\n        raise LookupError(name)\n"
+
+
+@pytest.fixture
+def shop(branch):
+    user_settings("sandbox = false")
+    return branch(FILES)
+
+
+def findings(project, *arguments):
+    report = project.review("--diff", "main", "--run", *arguments).json
+    assert report["failures"] == []
+    return report["findings"]
+
+
+def evidence(finding):
+    return {item["kind"]: item["text"] for item in finding["evidence"]}
+
+
+@pytest.mark.parametrize(
+    ("guard", "quote"),
+    [
+        ("", "prices[name]"),
+        (RAISES, "raise LookupError(name)"),
+        (RAISES, "return rounded(prices[name])"),
+    ],
+    ids=["a crash", "a deliberate raise", "it misses the quoted line"],
+)
+def test_a_witness_that_passed_before_shows_both_results(shop, model, guard, quote):
+    edit(shop, "prices.py", GUARD, guard)
+    model.flags(claim("price_of", quote, witness="assert price_of({}, 'tea') == 0"))
+    (finding,) = findings(shop)
+    assert (finding["grounding"], finding["since"]) == ("reproduced", "change")
+    assert "Error" in evidence(finding)["witness"] and "passes at the base" in evidence(finding)["before"]
+
+
+def test_an_intended_difference_is_dropped_by_the_second_opinion(shop, model):
+    edit(shop, "prices.py", GUARD, RAISES)
+    shop.commit("Refuse unknown names")
+    model.flags(claim("price_of", "raise LookupError(name)", witness="assert price_of({}, 'tea') == 0"))
+    model.on("verdict", {"reason": "The message asks for it", "upheld": False})
+    assert findings(shop) == []
+    (verdict,) = model.asked("verdict")
+    assert "Refuse unknown names" in verdict.user and "passes at the base" in verdict.user
+
+
+def test_a_witness_that_reads_the_source_proves_nothing(shop, model):
+    edit(shop, "prices.py", GUARD, "")
+    model.flags(claim("price_of", "prices[name]", witness="assert 'return 0' in open('prices.py').read()"))
+    assert [finding["grounding"] for finding in findings(shop)] == ["unverified"]
+
+
+def test_where_only_the_model_expects_a_value_it_says_so_and_no_fix_is_written(shop, model):
+    edit(shop, "stock.py", "def in_stock", "def doubled(amount):\n    return amount * 2\n\n\ndef in_stock")
+    before = shop.read("stock.py")
+    model.flags(claim("doubled", "amount * 2", witness="assert doubled(2) == 6"))
+    model.on("revision", revision(("amount * 2", "amount * 3")))
+    (finding,) = findings(shop, "--fix")
+    assert "only the model says" in evidence(finding)["expectation"]
+    assert finding["fix"] and shop.read("stock.py") == before
+
+
+@pytest.fixture
+def crashing(branch):
+    user_settings("sandbox = false")
+    project = branch({"words.py": "def initial(word: str) -> str:\n    return word[:1].upper()\n"})
+    edit(project, "words.py", "word[:1]", "word[0]")
+    return project
+
+
+def test_with_no_model_a_call_that_returned_and_now_crashes_is_a_lead(crashing):
+    (finding,) = findings(crashing)
+    assert (finding["since"], finding["severity"]) == ("change", "minor")
+    assert evidence(finding)["before"] == "at the base it returns ''"
+
+
+def test_that_lead_goes_to_the_model(crashing, model):
+    findings(crashing)
+    assert "it returned at the base, and now initial('') raised IndexError" in model.asked("critique")[0].user
