@@ -5,9 +5,6 @@ from collections import Counter
 import pytest
 
 import reflect_lsp
-from reflect_lsp.model.client import Prompt, Turn
-from reflect_lsp.model.replies import Role
-from tests.model.asking import Session
 from tests.support.llama import running_llama
 from tests.support.projects import user_settings
 
@@ -40,23 +37,11 @@ def test_doctor_sees_the_prompt_arrive_and_the_schema_hold(project, model, llama
     assert "on     schema    held\n" in out
 
 
-def test_a_look_up_round_is_read_as_one_conversation(llama_server):
-    lookup = {"type": "object", "properties": {"kind": {"enum": ["callers"]}}, "required": ["kind"]}
-    one = {"type": "array", "items": {**lookup, "additionalProperties": False}, "minItems": 1, "maxItems": 1}
-    schema = {"type": "object", "properties": {"lookups": one}, "required": ["lookups"]}
-    role = Role("critique", {**schema, "additionalProperties": False}, lambda found: found["lookups"])
-    session, seen = Session(llama_server.base_url), []
-    session.budget.on_tokens = seen.append
-
-    async def two_rounds():
-        first = await session.converse(Prompt("Ask for a look-up.", SOURCE), role)
-        turn = Turn(first.message, "Nobody calls it. " * 20)
-        return first, await session.converse(Prompt("Ask for a look-up.", SOURCE, turns=(turn,)), role)
-
-    first, second = session.run(two_rounds)
-    assert first.value == second.value == [{"kind": "callers"}]
-    assert second.prompt_tokens > first.prompt_tokens + 80
-    assert (session.budget.usage.requests, bool(seen)) == (2, True)
+def test_a_review_with_a_look_up_round(project, model, llama_server):
+    model.on("critique", lambda r: llama_server.relay(r, findings=0, lookups=int(len(r.messages) == 2)))
+    report = project.review("a.py", "--base-url", model.url).json
+    assert (report["status"], report["usage"]["requests"]) == ("complete", 2)
+    assert model.requests[-1].messages[-1]["content"].startswith("Look-up: ")
 
 
 def test_a_context_smaller_than_the_prompt_is_never_a_clean_review(project, monkeypatch):

@@ -29,10 +29,13 @@ class Batch:
     """`report` can be read at any time, so an interrupted run still has its partial results."""
 
     def __init__(
-        self, request: Request, on_progress: Callable[[int, int], None] = lambda done, total: None
+        self,
+        request: Request,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+        on_tokens: Callable[[int], None] | None = None,
     ) -> None:
         self.request = request
-        self._on_progress = on_progress
+        self._on_progress, self._on_tokens = on_progress, on_tokens
         self.projects = Projects(request)
         self.reviewed: list[Target] = []
         self._selection = Selection(request, self.projects)
@@ -106,7 +109,7 @@ class Batch:
 
     async def _review(self, project: Project, targets: list[Target]) -> Report:
         request = self.request
-        self._budget = Budget(project.settings, project.ledger, after=self._budget)
+        self._budget = Budget(project.settings, project.ledger, after=self._budget, on_tokens=self._on_tokens)
         job = Job(
             tuple(targets),
             self._budget,

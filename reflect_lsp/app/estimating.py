@@ -61,9 +61,11 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
         else ["No model is named, so a review would send nothing; this is what one would get"]
     )
     if sent > settings.max_tokens:
-        notes.append(f"That is over the budget of {settings.max_tokens:,} tokens (`max-tokens`)")
+        notes.append(
+            f"That is over the budget of {settings.max_tokens:,} tokens ({settings.named('max_tokens')})"
+        )
     if settings.max_cost is not None and budget.price(sent, 0) > settings.max_cost:
-        notes.append(f"That is over the cost budget of {settings.max_cost:g} (`max-cost`)")
+        notes.append(f"That is over the cost budget of {settings.max_cost:g} ({settings.named('max_cost')})")
     report = Report.merged([tools, planned.free, Report(notes=tuple(notes), files=len(job.targets))])
     units = sum(len(request.briefs) for request in planned.requests)
     costs = budget.price(sent, 0), budget.price(sent, replies)

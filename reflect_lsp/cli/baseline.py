@@ -31,10 +31,11 @@ def command(paths: tuple[str, ...], prune: bool, **settings: Any) -> None:
     They are added to .reflect/dismissed.jsonl, which you commit. Exits 2 on wrong usage or settings, and 3
     when the review was incomplete.
     """
-    with progress_bar("Reviewing") as on_progress:
+    with progress_bar("Reviewing") as bar:
         batch = Batch(
             Request(paths or (".",), show_all=True, show_dismissed=prune, settings=Flags(settings)),
-            on_progress,
+            bar.on_progress,
+            bar.on_tokens,
         )
         report = run_interruptibly(batch.run_unless)
     for line in failure_lines(report.failures):

@@ -120,8 +120,8 @@ def _measure_programs(
 
     campaign = Campaign(cases, _arms(names, settings, overrides), overrides, settings)
     try:
-        with progress_bar("Measuring") as on_progress:
-            run_interruptibly(lambda interrupt: unless(interrupt, campaign.run(on_progress)))
+        with progress_bar("Measuring") as bar:
+            run_interruptibly(lambda interrupt: unless(interrupt, campaign.run(bar.on_progress)))
     except OSError as error:
         raise OneLineError(f"the cases cannot be laid out in {cache_folder()}: {error.strerror}") from None
     failures = Counter(

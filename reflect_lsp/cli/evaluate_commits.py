@@ -39,8 +39,8 @@ def measure(
         raise OneLineError(
             f"--requests needs a folder, and {requests} cannot be one: {error.strerror}"
         ) from None
-    with progress_bar("Measuring") as on_progress:
-        run_interruptibly(lambda interrupt: unless(interrupt, campaign.run(on_progress)))
+    with progress_bar("Measuring") as bar:
+        run_interruptibly(lambda interrupt: unless(interrupt, campaign.run(bar.on_progress)))
     scores = campaign.scores
     for score in scores:
         for failure in score.failures:

@@ -71,8 +71,8 @@ def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **opti
             raise UsageError("a dry run prints text or json, and writes no report: it would look clean")
         outputs = read_outputs(output, options["paths"])
         request = _request(**options)
-        with progress_bar("Reviewing") as on_progress:
-            batch = Batch(request, on_progress)
+        with progress_bar("Reviewing") as bar:
+            batch = Batch(request, bar.on_progress, bar.on_tokens)
             report = run_interruptibly(batch.run_unless)
     except UsageError as error:
         # A later step would otherwise upload an earlier run's report.

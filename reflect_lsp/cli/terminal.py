@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import click
 
@@ -16,19 +17,28 @@ def say(text: str, error: bool = False) -> None:
     click.echo(text, err=error, color=False if os.environ.get("NO_COLOR") else None)
 
 
+@dataclass(frozen=True)
+class Bar:
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    on_tokens: Callable[[int], None] = lambda received: None
+
+
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function that takes what is done and the total. Off a terminal it shows nothing."""
+def progress_bar(label: str) -> Iterator[Bar]:
+    """Off a terminal it shows nothing."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield Bar()
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total or None)
+        yield Bar(
+            lambda done, total: bar.update(task, completed=done, total=total or None),
+            lambda received: bar.update(task, description=f"{label}, {received:,} tokens received"),
+        )
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,21 +1,26 @@
 """What the model is shown of real commits, and what their known witnesses prove. The model is scripted."""
 
 import argparse
+import contextlib
 import json
-import os
 import re
 import subprocess
-import tempfile
+import sys
 from pathlib import Path
 
-import reflect_lsp
 from tests.support.model import ScriptedModel, claim
 
 
-def checkout(case, clones, folder):
+def git(case, clones, *words):
     clone = clones / case["repo"].rpartition("/")[2]
-    subprocess.run(["git", "clone", "--quiet", "--shared", "--no-checkout", clone, folder], check=True)
-    subprocess.run(["git", "checkout", "--quiet", "--detach", case["head"]], cwd=folder, check=True)
+    return subprocess.run(["git", *words], cwd=clone, capture_output=True, text=True, check=True).stdout
+
+
+def score(case, model, arguments, *flags):
+    command = [sys.executable, "-m", "reflect_lsp", "eval", arguments.manifest, "--clones", arguments.clones]
+    command += ["--case", case["id"], "--model", "scripted", "--base-url", model.url, "--format", "json"]
+    command += ["--run", "--python", arguments.python] if arguments.python else []
+    return json.loads(subprocess.run([*command, *flags], stdout=subprocess.PIPE).stdout)["scores"][0]
 
 
 def blocks(text):
@@ -27,11 +32,12 @@ def blocks(text):
     return found
 
 
-def has_old_lines(case, folder, shown):
+def has_old_lines(case, clones, shown):
     """Every line that the commit removed from the faulty function."""
     first, last = case["lines"]
-    command = ["git", "diff", "--unified=0", "--minimal", case["base"], case["head"], "--", case["path"]]
-    diff = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+    diff = git(
+        case, clones, "diff", "--unified=0", "--minimal", case["base"], case["head"], "--", case["path"]
+    )
     hunks = re.findall(r"(?ms)^@@ \S+ \+(\d+)[^\n]*\n(.*?)(?=^@@|\Z)", diff)
     removed = [
         line[1:]
@@ -44,41 +50,34 @@ def has_old_lines(case, folder, shown):
     return (case["path"], case["symbol"]) in shown and all(line.strip() in text for line in removed)
 
 
-def witness_claim(case, folder):
+def witness_claim(case, clones):
     """On the function's first line, so that nothing but the witness points at the fault."""
-    lines = (folder / case["path"]).read_text().split("\n")[case["lines"][0] - 1 :]
+    lines = git(case, clones, "show", f"{case['head']}:{case['path']}").split("\n")[case["lines"][0] - 1 :]
     quote = next(line for line in lines if line.strip().startswith(("def ", "async def ")))
     return claim(
         case["symbol"], quote.strip(), path=case["path"], witness=case["witness"], new=True, message="Known"
     )
 
 
-def measure(case, folder, python):
-    model = ScriptedModel()
-    settings = {"model": "scripted", "base_url": model.url}
-    row = {"id": case["id"]}
-    try:
-        if case["symbol"] and python:
-            model.flags(witness_claim(case, folder))
-            settings |= {"run": True, "python": python}
-        report = reflect_lsp.review(folder, diff=case["base"], settings=settings)
-        first = model.asked("critique")
-        shown = blocks("\n".join(request.user for request in first))
-        row |= {"requests": len(first), "characters": sum(len(r.system) + len(r.user) for r in first)}
-        if case["symbol"]:
-            wanted = [(other["path"], other["symbol"]) for other in case["context"]]
-            row |= {"old_lines": has_old_lines(case, folder, shown), "context": len(wanted)}
-            row["context_shown"] = sum(other in shown for other in wanted)
-        if case["symbol"] and python:
-            proved = [f for f in report.findings if f.message == "Known" and f.grounding == "reproduced"]
-            row |= {"reproduced": bool(proved), "since_change": any(f.since == "change" for f in proved)}
-        if not python:
-            asked = len(model.requests)
-            reflect_lsp.review(folder, diff=case["base"], settings=settings)
-            row["requests_on_a_rerun"] = len(model.requests) - asked
-    finally:
-        model.close()
-    return row
+def what_is_shown(case, model, arguments):
+    scored = score(case, model, arguments)
+    asked = len(model.requests)
+    row = {"requests": scored["first_requests"], "characters": scored["first_characters"]}
+    if case["symbol"]:
+        shown = blocks("\n".join(request.user for request in model.requests))
+        wanted = [(other["path"], other["symbol"]) for other in case["context"]]
+        row |= {"old_lines": has_old_lines(case, arguments.clones, shown), "context": len(wanted)}
+        row["context_shown"] = sum(other in shown for other in wanted)
+    # A changed cap makes `eval` review the commit again, and is in no critique's key.
+    score(case, model, arguments, "--max-tokens", "999999")
+    return row | {"requests_on_a_rerun": len(model.requests) - asked}
+
+
+def what_is_proved(case, model, arguments):
+    model.flags(witness_claim(case, arguments.clones))
+    findings = score(case, model, arguments)["findings"]
+    proved = [f for f in findings if f["message"] == "Known" and f["grounding"] == "reproduced"]
+    return {"reproduced": bool(proved), "since_change": any(f["since"] == "change" for f in proved)}
 
 
 def main():
@@ -92,10 +91,9 @@ def main():
     rows = []
     for case in cases:
         if case["id"] in (arguments.ids or [case["id"]]) and (case["symbol"] or not arguments.python):
-            with tempfile.TemporaryDirectory() as scratch:
-                os.environ["REFLECT_HOME"] = f"{scratch}/home"
-                checkout(case, arguments.clones, folder := Path(scratch, "project").resolve())
-                rows.append(measure(case, folder, arguments.python))
+            with contextlib.closing(ScriptedModel()) as model:
+                measure = what_is_proved if arguments.python else what_is_shown
+                rows.append({"id": case["id"], **measure(case, model, arguments)})
             print(rows[-1], flush=True)
     names = dict.fromkeys(name for row in rows for name in row if name != "id")
     print({"cases": len(rows), **{name: sum(row.get(name, 0) for row in rows) for name in names}})

@@ -10,7 +10,8 @@ from tests.support.projects import user_settings
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 MORE = {
-    "kinds.py": "class Kind:\n    def cost(self):\n        return 1\n\n\nclass Dear(Kind):\n    def cost(self):\n        return 99\n",
+    "kinds.py": "class Kind:\n    def cost(self):\n        return 1\n"
+    "class Dear(Kind):\n    def cost(self):\n        return 99\n",
     "test_stock.py": "from stock import in_stock\n\n\ndef test_empty():\n    assert in_stock({}, 'a') == 0\n",
     "login.py": f"TOKEN = {TOKEN!r}\n\n\ndef login():\n    return 'Bearer', {TOKEN!r}\n",
     "private/plans.py": "from prices import price_of\n\n\ndef plan():\n    return price_of('excluded words', 1)\n",

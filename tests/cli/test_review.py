@@ -1,5 +1,6 @@
 """`reflect-lsp review`: its output, its exit codes, odd input, and writing fixes."""
 
+import contextlib
 import os
 import pty
 import signal
@@ -137,7 +138,7 @@ def test_folders_are_walked_as_git_would(project, in_git):
     assert [finding["path"] for finding in project.review("build").json["findings"]] == ["build/b.py"]
 
 
-def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project):
+def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project, model):
     project.write("a.py", MUTABLE)
     ours, theirs = pty.openpty()
     done = subprocess.run(
@@ -146,10 +147,14 @@ def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project):
         stderr=theirs,
         env=os.environ | {"TERM": "xterm"},
     )
-    assert b"Reviewing" in os.read(ours, 65536)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):
+        while piece := os.read(ours, 65536):
+            shown += piece
+    assert b"Reviewing" in shown and b"tokens received" in shown
     assert done.stdout.startswith(b'{\n  "version": 1')
     os.close(ours)
-    os.close(theirs)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
