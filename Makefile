@@ -32,6 +32,10 @@ demo: install
 	@shown=$$(REFLECT_MODEL= $(BIN)/reflect-lsp review tests/examples/logic --all --run --suggest); \
 		code=$$?; printf '%s\n' "$$shown"; \
 		test $$code = 1 && printf '%s' "$$shown" | grep -q 'checks: passed.*witness'
+	@echo; echo "A change that breaks a caller in another file, run before and after:"; echo
+	@shown=$$(REFLECT_MODEL= tests/examples/change/show.sh "$(CURDIR)/$(BIN)/reflect-lsp"); \
+		code=$$?; printf '%s\n' "$$shown"; \
+		test $$code = 1 && printf '%s' "$$shown" | grep -q 'at the base'
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.app.guarding import added_comments, blanked
-from reflect_lsp.app.languages import LANGUAGES, is_source
+from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
@@ -107,14 +107,12 @@ class NewFindings:
         return replace(report, findings=tuple(findings))
 
     async def _users(self, targets: Sequence[Target]) -> set[Path | None]:
-        """Files whose tests may fail through one that is gone, or that is no code. Only a run can tell."""
+        """Files whose examples may fail through others that changed. Only a run can tell."""
         change, found = self._change, set[Path | None]()
-        projects = {self._project(target.snapshot) for target in targets}
-        data = [path for path in change.moves if not is_source(path) and not change.head.grammar_of(path)]
-        for project in projects if change.gone or data else ():
+        for project in {self._project(target.snapshot) for target in targets}:
             for toolchain in project.toolchains.values():
                 if toolchain.runner:
-                    found.update(await toolchain.runner.users(change, [*change.gone, *data]))
+                    found.update(await toolchain.runner.users(change, [*change.gone, *change.moves]))
         return found
 
     def _comments(

@@ -69,7 +69,7 @@ class Runner(Protocol):
         """Calls of changed functions that returned at the base and crash now. No test is run for this."""
 
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
-        """The source files that may load some deleted modules, or read some data files."""
+        """The source files whose own examples may fail through some changed files, or deleted ones."""
 
     async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
         """Small edits that make a failing example pass, the best first."""

@@ -85,3 +85,14 @@ def test_with_no_model_a_call_that_returned_and_now_crashes_is_a_lead(crashing):
 def test_that_lead_goes_to_the_model(crashing, model):
     findings(crashing)
     assert "it returned at the base, and now initial('') raised IndexError" in model.asked("critique")[0].user
+
+
+def test_the_doctest_of_a_caller_in_another_file_runs_on_both_versions(branch):
+    user_settings("sandbox = false")
+    example = '    """\n    >>> total({}, ["water"])\n    0\n    """\n    return sum'
+    project = branch(FILES | {"cart.py": FILES["cart.py"].replace("    return sum", example)})
+    edit(project, "prices.py", GUARD, "")
+    report = project.review("--diff", "main", "--run").json
+    (finding,) = report["findings"]
+    assert (finding["rule"], finding["since"], report["notes"]) == ("failing-doctest", "change", [])
+    assert "at the base" in evidence(finding)["before"]

@@ -100,11 +100,18 @@ class PythonRunner:
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         root = self._setup.root
         try:
-            tests = (await RunContext.open(self._setup, change.head, {}, may_run=False)).tests
+            context = await RunContext.open(self._setup, change.head, {}, may_run=False)
         except RunnerError:
             return set()
         names = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
-        return {root / user for name in names for user in tests.nearest_users(name)}
+        found = set()
+        for name in names:
+            # The tests of a module that is still there run with it. Its users' doctests do not.
+            has_own_run = change.head.exists(root / name) and change.head.grammar_of(root / name)
+            for user in context.tests.nearest_users(name):
+                if not has_own_run or b">>>" in (context.sources.raw(user) or b""):
+                    found.add(root / user)
+        return found
 
     async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
         snapshot = task.finding.snapshot

@@ -16,14 +16,15 @@ def counted(subjects: Sequence[Subject]) -> Ran:
     return Ran(len(fresh), len(known - fresh))
 
 
-def unreached(subject: Subject, changed: Collection[Unit]) -> Report:
+def unreached(subject: Subject, changed: Collection[Unit], subjects: Collection[Subject]) -> Report:
     """Silent where a test that did not run, or was not traced, may be the one that reaches them."""
     runner = subject.runner
     is_unsure = any(r.outcome.status in ("blocked", "slow") for r in subject.results) or runner.unrun
     is_unsure = is_unsure or not runner.context.uncollected.keys().isdisjoint(runner.test_files)
     if is_unsure or runner.context.tests.is_test_code(runner.path) or runner.is_under_command:
         return Report()
-    reached = {symbol for result in subject.results for path, symbol in result.reach if path == runner.path}
+    results = (result for each in subjects for result in each.results)
+    reached = {symbol for result in results for path, symbol in result.reach if path == runner.path}
     names = [f"`{u.symbol}`" for u in changed if u.kind == "function" and u.symbol not in reached]
     names = list(dict.fromkeys(names))
     more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""

@@ -70,7 +70,7 @@ class RunCritic:
                     report = Report.merged([report, await self._start(subject, report)])
                 if job.budget and self._change.base and any(each.results for each in subjects):
                     spent_on = [unit for unit in self._spent_on(subject.target) if unit in own.units]
-                    report = Report.merged([report, unreached(subject, spent_on)])
+                    report = Report.merged([report, unreached(subject, spent_on, subjects)])
                 yield report.masked(hide)
 
     def _spent_on(self, target: Target) -> list[Unit]:
