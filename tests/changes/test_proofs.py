@@ -42,6 +42,20 @@ def test_a_witness_that_passed_before_shows_both_results(shop, model, guard, quo
     assert "Error" in evidence(finding)["witness"] and "passes at the base" in evidence(finding)["before"]
 
 
+@pytest.mark.parametrize(
+    ("witness", "now", "before"),
+    [
+        ("assert 'T' in label('tea')", "label('tea') returned 'tea', expected to hold 'T'", ": label('tea') gave 'Tea'"),
+        ("assert label('a') == 'A'\nassert label('') == ''", "label('a') returned 'a', expected 'A'", ""),
+    ],
+)
+def test_both_results_are_of_the_same_call(shop, model, witness, now, before):
+    edit(shop, "prices.py", ".title()", ".lower()")
+    model.flags(claim("label", ".lower()", witness=witness))
+    shown = evidence(findings(shop)[0])
+    assert (shown["witness"], shown["before"]) == (now, f"it passes at the base{before}")
+
+
 def test_an_intended_difference_is_dropped_by_the_second_opinion(shop, model):
     edit(shop, "prices.py", GUARD, RAISES)
     shop.commit("Refuse unknown names")

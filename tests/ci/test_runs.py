@@ -99,9 +99,9 @@ def test_a_dry_run_sends_nothing_and_foresees_the_requests(branch, model, flags)
 
 def test_an_interrupted_run_reports_what_it_has_and_resumes(branch, model):
     project = branch({"a.py": ""})
-    project.write("a.py", PRICES)
+    project.write("a.py", TOTAL.replace("total", "summed"))
     project.write("b.py", f"{TOTAL}\n\n{NEW_BUG}")
-    user_settings("concurrency = 1\n")
+    user_settings("concurrency = 1\nbatch-tokens = 100\n")
     released = threading.Event()
     model.on("critique", {"findings": []}, lambda request: released.wait(120) and {"findings": []})
     process = project.spawn("review", "--diff", "main", "--output", "json=report.json")

@@ -96,7 +96,7 @@ class Witnesses:
         )
         is_an_opinion = _is_assertion(outcome) and dated.since != "change"
         rests_on_model = is_an_opinion and not await self._is_seconded(claim, witness)
-        return _Verdict("reproduced", text, dated.since, _at_the_base(dated), rests_on_model)
+        return _Verdict("reproduced", text, dated.since, _at_the_base(dated, outcome), rests_on_model)
 
     def _meets_the_change(self, witness: Example, outcome: Outcome, dated: Dated) -> bool:
         """False for a witness that tells the versions apart without using changed code, as by reading its text."""
@@ -127,11 +127,13 @@ class Witnesses:
         return any(r.outcome.failing and (self._project.path, unit.symbol) in r.reach for r in results)
 
 
-def _at_the_base(dated: Dated) -> str:
+def _at_the_base(dated: Dated, now: Outcome) -> str:
     then = dated.then
     if dated.since != "change" or then is None:
         return "it fails alike at the base" if dated.since else ""
-    gave = f": {then.call} gave {then.actual}" if then.call and then.actual else ""
+    # A witness that passes tells of its last assertion, which may not be the one that fails now.
+    is_comparable = then.call and then.actual and (then.call == now.call or not _is_assertion(now))
+    gave = f": {then.call} gave {then.actual}" if is_comparable else ""
     return f"it passes at the base{gave}"
 
 

@@ -19,6 +19,7 @@ from .values import clipped, literal, settled, shown
 _WITNESS = "<witness>"
 _OPERATORS = {"Eq": "==", "NotEq": "!=", "Lt": "<", "LtE": "<=", "Gt": ">", "GtE": ">=", "Is": "is"}
 _OPERATORS.update({"IsNot": "is not", "In": "in", "NotIn": "not in"})
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "in": "to hold", "not in": "not to hold"}
 _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
@@ -80,7 +81,7 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         return
 
     def record(value: object, side: str, call: str, operator: str) -> object:
-        if side == "actual":
+        if side in seen or seen.get("call") != call:
             seen.clear()
         seen.update({side: shown(value), "call": call, "operator": operator})
         return value
@@ -131,8 +132,11 @@ def _record_asserts(tree: ast.Module, source: str) -> None:
     for node in [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]:
         test = node.test
         if isinstance(test, ast.Compare) and len(test.ops) == 1:
-            left, operator = test.left, _OPERATORS[type(test.ops[0]).__name__]
-            test.left = recorded(left, "actual", left, operator)
-            test.comparators = [recorded(test.comparators[0], "expected", left, operator)]
+            left, right, operator = test.left, test.comparators[0], _OPERATORS[type(test.ops[0]).__name__]
+            subject, sides = left, ("actual", "expected")
+            if isinstance(left, ast.Constant):
+                subject, sides, operator = right, ("expected", "actual"), _MIRRORED.get(operator, operator)
+            test.left = recorded(left, sides[0], subject, operator)
+            test.comparators = [recorded(right, sides[1], subject, operator)]
         else:
             node.test = recorded(test, "actual", test, "")
