@@ -44,7 +44,7 @@ class CodeGraph:
 
     def is_test(self, snapshot: Snapshot) -> bool:
         if snapshot not in self._tests:
-            self._tests[snapshot] = self._context.language_of(snapshot).is_test(snapshot, self._context.root)
+            self._tests[snapshot] = self._context.is_test(snapshot)
         return self._tests[snapshot]
 
     async def containing(self, text: str) -> list[Path]:

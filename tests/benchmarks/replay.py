@@ -1,6 +1,6 @@
 """Noise on changes: the last commits of each clone, each reviewed against its parent, with no model.
 
-python -m tests.benchmarks.replay CLONES [--commits 25] [--together] [--languages python] [--save FILE] [--verbose]
+python -m tests.benchmarks.replay CLONES [--commits 25] [--together] [--save FILE] [--verbose]
 
 CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`,
 `node_modules`). Each commit is checked out in place, and the clone is put back at the end.
@@ -19,19 +19,12 @@ from pathlib import Path
 
 from tests.support.projects import COMMAND, Folder
 
-SOURCES = {
-    "python": ["*.py"],
-    "notebook": ["*.ipynb"],
-    "typescript": ["*.ts", "*.tsx", "*.js", "*.jsx", "*.mjs", "*.cjs", "*.mts", "*.cts"],
-    "go": ["*.go"],
-}
 LABELS = Path(__file__).with_name("replay_labels.toml")
 
 
-def last_commits(clone, count, languages):
+def last_commits(clone, count):
     """Pairs of parent and commit. A merge, or a commit that touches no source, would only dilute the figures."""
-    patterns = [pattern for language in languages for pattern in SOURCES[language]]
-    log = clone.git("log", "--no-merges", "--min-parents=1", f"-{count}", "--format=%P %H", "--", *patterns)
+    log = clone.git("log", "--no-merges", "--min-parents=1", f"-{count}", "--format=%P %H", "--", "*.py")
     return [line.split() for line in log.splitlines()]
 
 
@@ -65,14 +58,12 @@ def replayed(clone, pairs, command):
 def measure(options):
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="")
-        if options.languages:
-            Path(home, "config.toml").write_text(f"languages = {json.dumps(options.languages)}\n")
         for path in sorted(options.clones.glob("*/.git")):
             clone = Folder(path.parent)
             if options.listed:
                 pairs = listed_commits(clone, options.listed)
             else:
-                pairs = last_commits(clone, options.commits, options.languages or ["python"])
+                pairs = last_commits(clone, options.commits)
             if options.together and pairs:
                 pairs = [(pairs[-1][0], pairs[0][1])]
             for result in replayed(clone, pairs, options.command):
@@ -130,7 +121,6 @@ def main():
     parser.add_argument("--commits", type=int, default=25, help="how many of each clone")
     parser.add_argument("--together", action="store_true", help="review them as one change, which is quick")
     parser.add_argument("--listed", type=Path, help="replay these: JSON lines with repo, base and head")
-    parser.add_argument("--languages", nargs="+", choices=SOURCES, help="the setting of that name")
     parser.add_argument("--command", type=shlex.split, default=COMMAND, help="another build to measure")
     parser.add_argument("--labels", type=Path, default=LABELS, help="the major findings that are true")
     parser.add_argument("--save", type=Path, help="append each commit's findings to this file")

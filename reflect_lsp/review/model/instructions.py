@@ -39,7 +39,8 @@ class Instructions:
 
 def instructions_for(context: Context, job: Job, snapshot: Snapshot) -> Instructions:
     rulebook, settings = context.rulebook, context.settings
-    rules = tuple(r for r in rulebook.rules if r.principle and r.applies_to(context.name_of(snapshot)))
+    name, is_test = context.name_of(snapshot), context.is_test(snapshot)
+    rules = tuple(rule for rule in rulebook.rules if rule.principle and rule.applies_to(name, is_test))
     text = Template(prompt_text(__package__, "critique")).substitute(
         language=context.toolchain_of(snapshot).version(snapshot),
         criteria="\n".join(_criterion(rule, rulebook.is_the_teams(rule.id)) for rule in rules),
