@@ -26,7 +26,7 @@ PASSWORD = "correct-horse-battery"
 def check(project, tests, *flags, path="shop/prices.py"):
     project.commit()
     clean = project.review(path, "--run", *flags)
-    assert (clean.code, clean.json["findings"], clean.json["failures"]) == (0, [], [])
+    assert (clean.code, clean.json["findings"], problems(clean)) == (0, [], "")
     assert clean.json["ran"] == {"tests": tests, "cached": 0}
     plant(project, path)
     run = project.review("--diff", "main", "--run", *flags)

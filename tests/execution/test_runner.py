@@ -104,6 +104,21 @@ def wait():
     assert [(o.status, o.waiting) for o in outcomes] == [("passed", False), ("hung", False), ("hung", True)]
 
 
+async def test_collecting_waits_for_a_slow_library_and_not_for_a_loop(shop):
+    slow = {"site-packages/big.py": "import time\ntime.sleep(4)\n", "loop.py": "while True: pass\n"}
+    importer = "import sys\nsys.path.append('site-packages')\nimport big\n"
+    shop.write({**slow, "thing.py": importer, "tests.py": "import thing\n", "test_loop.py": "import loop\n"})
+    launch = Launch(shop.root, find_interpreter(shop.root, None), Settings(sandbox=False, run_timeout=3))
+    found = {}
+    for tests in ("tests.py", "test_loop.py"):
+        worker = Session(launch, "", {}, [tests])
+        try:
+            found |= (await worker.load()).uncollected
+        finally:
+            await worker.close()
+    assert {path: outcome.status for path, outcome in found.items()} == {"test_loop.py": "hung"}
+
+
 async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorator(shop):
     shop.write({"thing.py": "import functools\n\n@functools.cache\ndef one():\n    return 1\n"})
     worker, examples = session(shop), [witness("assert one() == 2")]

@@ -1,4 +1,4 @@
-"""What code under review cannot do. Every file and listener here is the test's own."""
+"""A review in the sandbox. What each back end guarantees is tested in tests/sandbox."""
 
 import asyncio
 import socket
@@ -41,36 +41,6 @@ def alive(marker):
         except OSError:
             continue
     return found
-
-
-@pytest.mark.real
-async def test_each_way_out_works_without_the_sandbox_and_none_within_it(boxed, tmp_path, monkeypatch):
-    (tmp_path / "secret").write_text("key")
-    boxed.write({".env": "key", "app/.env.local": "key", ".git/config": "key", "data.txt": "open"})
-    (boxed.root / "link").symlink_to(tmp_path / "secret")
-    monkeypatch.chdir(boxed.root)
-    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local:
-        local.bind("app/socket")
-        local.listen()
-        attempts = [
-            f"assert open({str(tmp_path / 'secret')!r}).read() == 'key'",
-            *(
-                f"assert open({name!r}).read() == 'key'"
-                for name in ("link", ".env", "app/.env.local", ".git/config")
-            ),
-            f"import socket; socket.create_connection({server.getsockname()!r}, 2)",
-            "import socket; socket.socket(socket.AF_UNIX).connect('app/socket')",
-        ]
-        assert await succeeds(boxed, *attempts) == [False] * len(attempts)
-        assert await succeeds(boxed, "open('new.txt', 'w'); open('data.txt', 'w')") == [True]
-        assert not (boxed.root / "new.txt").exists()
-        server.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            server.accept()
-        allowed = ["assert open('data.txt').read() == 'open'", "import tempfile; tempfile.mkstemp()"]
-        assert await succeeds(boxed, *allowed) == [True, True]
-        boxed.settings["sandbox"] = False
-        assert await succeeds(boxed, *attempts) == [True] * len(attempts)
 
 
 @pytest.mark.real
@@ -204,11 +174,3 @@ async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, tmp
     (failure,) = report.failures
     assert "--no-sandbox" in failure.message and "\n" not in failure.message
     assert (report.findings, runs) == ((), [])
-
-
-@pytest.mark.real
-async def test_a_home_folder_is_never_shown(shop, monkeypatch):
-    monkeypatch.setenv("HOME", str(shop.root))
-    shop.write({"thing.py": '"""\n>>> 1\n1\n"""\n'})
-    (failure,) = (await shop.critique("thing.py", sandbox=True)).failures
-    assert "would show all of" in failure.message

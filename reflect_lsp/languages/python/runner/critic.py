@@ -45,7 +45,12 @@ class RunCritic:
                     await runner.close()
             if not subjects:
                 return
-            if job.budget and not job.edited_only and not any(s.results for s in subjects):
+            if (
+                job.budget
+                and not job.edited_only
+                and not any(s.results for s in subjects)
+                and not self._context.uncollected
+            ):
                 yield Report(notes=(_NO_EXAMPLES,))
             if job.budget:
                 yield Report(ran=counted(subjects))

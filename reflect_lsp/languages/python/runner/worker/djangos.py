@@ -65,6 +65,7 @@ class DjangoSuite(UnittestSuite):
             def build_suite(self, test_labels: Any = None, *rest: Any, **named: Any) -> Any:
                 labels = suite._imported()
                 if not labels:
+                    allow_databases(False)
                     serve()
                 built = super().build_suite(test_labels or labels, *rest, **named)
                 suite._keep(built)

@@ -147,8 +147,9 @@ class Inputs:
             for field, details in getattr(settings, "model_fields", {}).items():
                 alias = details.validation_alias
                 name = (alias if isinstance(alias, str) else prefix + field).upper()
-                self.asked.add(name)
-                self.unset.add(name)
+                if os.environ.encodekey(name) not in vars(os.environ)["_data"]:
+                    self.asked.add(name)
+                    self.unset.add(name)
             frame = frame.f_back
 
 

@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from types import FrameType
 from typing import IO
 
@@ -28,6 +29,10 @@ def processor_time() -> float:
 
 def wall_time() -> float:
     return _CLOCKS[1]()
+
+
+def _is_not_importing(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith("<frozen importlib")
 
 
 def limit_resources(megabytes: int) -> None:
@@ -125,7 +130,9 @@ class Watchdog:
         while frame is not None:
             stack.append(frame)
             frame = frame.f_back
-        product = [frame for frame in stack if self._project.is_product(frame.f_code.co_filename)]
+        # Code that waits for a large library to be imported is not stuck.
+        own = takewhile(_is_not_importing, stack) if self._patience > 1 else stack
+        product = [frame for frame in own if self._project.is_product(frame.f_code.co_filename)]
         self._since = {frame: self._since.get(frame, used) for frame in product}
         age = used - min(self._since.values(), default=used)
         seen = any(map(self._has_hung_before, product))
