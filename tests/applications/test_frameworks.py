@@ -15,12 +15,18 @@ import pytest
 from tests.applications import apps
 from tests.applications.apps import plant, problems, reproduced, write_all
 from tests.support.programs import require
+from tests.support.projects import user_settings
 
 pytestmark = pytest.mark.real
 ONLY = "[pytest]\naddopts = --disable-plugin-autoload"
 """The other plugins of our own environment take seconds to load."""
 DJANGO_INI = f"{ONLY} -p django\nDJANGO_SETTINGS_MODULE = site_config.settings\n"
 PASSWORD = "correct-horse-battery"
+
+
+@pytest.fixture(autouse=True)
+def _on_a_busy_machine(_isolated):
+    user_settings("run-timeout = 60\n")
 
 
 def check(project, tests, *flags, path="shop/prices.py"):

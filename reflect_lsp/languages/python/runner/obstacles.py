@@ -86,6 +86,8 @@ def _listed(names: list[str]) -> str:
 def _reason(outcome: Outcome, seconds: float) -> str:
     if outcome.status == "blocked":
         return outcome.message
+    if outcome.status == "slow":
+        return f"it was still loading after {PATIENCE * seconds:g} s (`run-timeout`)"
     if outcome.doubt:
         return f"it raises {outcome.error}, and {outcome.doubt}"
     where = " at {}:{}".format(*outcome.frames[-1]) if outcome.frames else ""
