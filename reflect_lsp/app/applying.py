@@ -29,6 +29,7 @@ _SPARED = (
     "the fix is not written, because it takes back your change. "
     "If the change is meant, the test is out of date: update it"
 )
+_ONLY_SUGGESTED = "the fix is only suggested, because only the model says what the right result is"
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,11 @@ async def apply_fixes(
     fixable, spared = [], []
     for finding in report.findings:
         if finding.any_fix and finding.grounding != "unverified":
-            if await _takes_back(context, finding):
-                spared.append(f"{context.name_of(finding.snapshot)}:{finding.line}: {_SPARED}")
+            place = f"{context.name_of(finding.snapshot)}:{finding.line}"
+            if finding.rests_on_model:
+                spared.append(f"{place}: {_ONLY_SUGGESTED}")
+            elif await _takes_back(context, finding):
+                spared.append(f"{place}: {_SPARED}")
             else:
                 fixable.append(finding)
     spent_before = job.budget.usage
