@@ -13,7 +13,6 @@ from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, Shard, UsageError, selected
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.fix.fixer import patch_of
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.settings.places import absolute, find_root
@@ -86,7 +85,8 @@ async def refine_async(
 ) -> Refinement:
     """Critiques and revises a file, or some of its lines, and returns the best version.
 
-    Nothing is written without `write`. Setting `interrupt` ends the run as `cancelled`, with the
+    A fix may edit other files too: see `patch`. Nothing is written without `write`.
+    Setting `interrupt` ends the run as `cancelled`, with the
     best version so far and no write. Raises UsageError for a file or a goal that cannot be worked on.
     """
     file = absolute(path)
@@ -109,7 +109,7 @@ async def refine_async(
         if not (write and result.changed) or result.stop_reason == "cancelled":
             return result
         try:
-            write_sources(patch_of(result.best.fixes))
+            write_sources(result.patch)
         except WriteError as error:
             return replace(
                 result, failures=(*result.failures, Failure(error.path or file, "writer", str(error)))

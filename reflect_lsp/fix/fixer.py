@@ -17,7 +17,7 @@ from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, collide, cover, written
+from reflect_lsp.text.spans import Edit, Span, cover, written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
 
@@ -102,7 +102,7 @@ class Fixer:
             verdict = Rejected("scope", "that version is known already; find another way")
         if isinstance(verdict, Rejected):
             task.lessons.append(
-                f"Tried {described(snapshot, candidate.edits)}. It failed `{verdict.check}`: {verdict.reason}."
+                f"Tried {described(candidate.patch)}. It failed `{verdict.check}`: {verdict.reason}."
             )
         return verdict
 
@@ -188,11 +188,14 @@ def result_of(fixes: Sequence[tuple[Finding, Fix]]) -> Snapshot:
     return finding.snapshot.edited(fix.edits)
 
 
-def described(snapshot: Snapshot, edits: Sequence[Edit]) -> str:
-    """The lines that edits produce, never cut short, so that the masker still knows a credential in them."""
-    if collide(edits):
+def described(patch: Patch) -> str:
+    if patch.collides:
         return "edits that overlap"
-    after = snapshot.edited(edits)
+    return " with ".join(_described(file.after, file.edits) for file in patch.files)
+
+
+def _described(after: Snapshot, edits: Sequence[Edit]) -> str:
+    """The lines that edits produce, never cut short, so that the masker still knows a credential in them."""
     rows = sorted({row for span in written(edits) for row in after.lines.covered(span)})
     result = " / ".join(filter(None, (after.lines.text(row).strip() for row in rows)))
     return f"`{result}`" if 0 < len(result) <= 300 else "a long edit" if result else "an empty edit"

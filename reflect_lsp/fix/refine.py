@@ -186,7 +186,8 @@ class Refine:
         )
         spent_before = self._budget.usage
         try:
-            return await self._fixer.fix(task, avoid)
+            fixer = Fixer(self._context.with_buffers(version.others)) if version.others else self._fixer
+            return await fixer.fix(task, avoid)
         finally:
             self._context.learning.add_usage(self._budget.usage - spent_before)
 
@@ -198,7 +199,7 @@ class Refine:
             self._goal,
             must_meet_goal=bool(self._goal),
         )
-        report = await Review(self._context, job).run()
+        report = await Review(self._context.with_buffers(version.others), job).run()
         self._units = (
             self._units[0] + report.usage.units_reviewed,
             self._units[1] + report.usage.units_cached,
@@ -220,7 +221,7 @@ class Refine:
         known = {finding.id for finding in parent.findings}
         brought = next((finding for finding in child.findings if finding.id not in known), None)
         for finding, fix in child.fixes[len(parent.fixes) :] if brought and child.rank <= parent.rank else ():
-            lesson = f"Tried {described(finding.snapshot, fix.edits)}. It traded this fault for another"
+            lesson = f"Tried {described(fix.patch)}. It traded this fault for another"
             self._lessons[finding.symbol, finding.rule].append(
                 f"{lesson}: {brought.message if brought else ''}."
             )
@@ -248,7 +249,11 @@ class Refine:
         }
         if self._context.settings.log_source:
             hide = self._context.head.masker(
-                [self._original.snapshot, done.best.snapshot], self._goal or ""
+                [
+                    self._original.snapshot,
+                    *(s for file in done.patch.files for s in (file.before, file.after)),
+                ],
+                self._goal or "",
             ).hide
             entry |= {"goal": hide(self._goal or ""), "diff": hide(done.diff)}
         log = RunLog(state_folder())

@@ -10,6 +10,7 @@ class Replacement(BaseModel):
     quote: str
     replacement: str
     line: Line = None
+    path: str | None = None
 
 
 class RevisionReply(BaseModel):
@@ -31,9 +32,15 @@ REVISION = Role(
         lesson=text(240, optional=True),
         # A replacement may be a whole function, and llama.cpp refuses a bound above 2,000.
         edits=array(
-            6, record(quote={"type": "string"}, line={"type": "integer"}, replacement={"type": "string"})
+            8,
+            record(
+                path=text(200, optional=True),
+                quote={"type": "string"},
+                line={"type": "integer"},
+                replacement={"type": "string"},
+            ),
         ),
-        imports=array(4, text(120)),
+        imports=array(4, text(240)),
         declined=text(240, optional=True),
     ),
     reader(RevisionReply),

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.fix.flagged import unflagged_problem
 from reflect_lsp.jobs import Task
 from reflect_lsp.text.masking import MASK
+from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover, stretch
 from reflect_lsp.text.syntax import Statement
@@ -32,32 +34,42 @@ _DELETABLE = frozenset({"no-effect", "redefinition", "same-on-both-sides", "jump
 class _Edited:
     task: Task
     candidate: Candidate
-    after: Snapshot
+    file: FileEdits
+    bounds: Span
 
     @property
     def before(self) -> Snapshot:
-        return self.task.finding.snapshot
+        return self.file.before
+
+    @property
+    def after(self) -> Snapshot:
+        return self.file.after
+
+    @property
+    def is_own(self) -> bool:
+        """True for the finding's file."""
+        return self.file is self.candidate.patch.files[0]
 
     @property
     def for_goal(self) -> bool:
-        return self.task.finding.rule == UNMET_GOAL
+        return self.is_own and self.task.finding.rule == UNMET_GOAL
 
     @cached_property
     def inside(self) -> list[Edit]:
         # A statement added after the last one starts on the next line.
-        bounds, lines = self.task.bounds, self.before.lines
+        bounds, lines = self.bounds, self.before.lines
         end = (
             lines.start(lines.line_of(bounds.end) + 1)
             if bounds.end == lines.whole(bounds).end
             else bounds.end
         )
-        return [edit for edit in self.candidate.edits if Span(bounds.start, end).contains(edit.span)]
+        return [edit for edit in self.file.edits if Span(bounds.start, end).contains(edit.span)]
 
     @cached_property
     def spans(self) -> tuple[Span, Span]:
         """The bounds, before and after."""
-        old = cover([self.task.bounds, *(edit.span for edit in self.inside)])
-        return old, stretch(old, self.candidate.edits)
+        old = cover([self.bounds, *(edit.span for edit in self.inside)])
+        return old, stretch(old, self.file.edits)
 
     @cached_property
     def old(self) -> list[Statement]:
@@ -68,14 +80,26 @@ class _Edited:
         return self.after.syntax.statements_in(self.spans[1])
 
 
-def scope_problem(task: Task, candidate: Candidate, after: Snapshot) -> str | None:
+def scope_problem(task: Task, candidate: Candidate) -> str | None:
     """What is wrong with a candidate, in words for the reviser, or None."""
-    edited = _Edited(task, candidate, after)
+    own, *others = candidate.patch.files
+    edited = _Edited(task, candidate, own, task.bounds)
     checks: Sequence[Callable[[_Edited], str | None]] = (_text, _outside, _comments)
     # Where either version does not parse, its tree is a guess. `syntax` will speak of the new one.
-    if task.finding.rule != SYNTAX_ERROR and after.syntax.has_error() <= edited.before.syntax.has_error():
+    if task.finding.rule != SYNTAX_ERROR and own.after.syntax.has_error() <= edited.before.syntax.has_error():
         checks = (*checks, _other_units, _signatures, _gutted, _unflagged)
-    return next(filter(None, (check(edited) for check in checks)), None)
+    problems = chain(
+        (check(edited) for check in checks), *(_in_other_file(task, candidate, file) for file in others)
+    )
+    return next(filter(None, problems), None)
+
+
+def _in_other_file(task: Task, candidate: Candidate, file: FileEdits) -> Iterator[str]:
+    checks = (_text, _comments) if file.after.syntax.has_error() else (_text, _comments, _gutted)
+    name = file.before.path.name if file.before.path else "another file"
+    for unit in dict.fromkeys(file.before.unit_at(edit.span.start) for edit in file.edits):
+        edited = _Edited(task, candidate, file, unit.span)
+        yield from (f"in {name}, {problem}" for check in checks if (problem := check(edited)))
 
 
 def _text(edited: _Edited) -> str | None:
@@ -100,7 +124,7 @@ def _imports(snapshot: Snapshot) -> tuple[set[tuple[str, str]], list[bytes]]:
 
 
 def _outside(edited: _Edited) -> str | None:
-    outside = [edit for edit in edited.candidate.edits if edit not in edited.inside]
+    outside = [edit for edit in edited.file.edits if edit not in edited.inside]
     if not outside:
         return None
     (had, code), (has, new_code) = _imports(edited.before), _imports(edited.before.edited(outside))
@@ -193,7 +217,7 @@ def _gutted(edited: _Edited) -> str | None:
         )
         # A team's query may ban a statement outright.
         is_a_tools = finding.method == "analysis" and finding.engine != "query"
-        if only_deletes and is_a_tools and finding.rule not in _DELETABLE:
+        if only_deletes and is_a_tools and edited.is_own and finding.rule not in _DELETABLE:
             return "it deletes the flagged code instead of fixing it"
         if len(edited.old) - len(edited.new) > max(3, len(edited.old) // 2):
             return "it deletes most of the code"

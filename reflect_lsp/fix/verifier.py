@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix, Report
+from reflect_lsp.fix.other_files import reach_notes, reach_problem
 from reflect_lsp.fix.scope import scope_problem
 from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statements
 from reflect_lsp.fix.titles import title_of
@@ -53,7 +54,7 @@ class Verifier:
                 file.after.check_limits()
         except UnreadableError as error:
             return Rejected("scope", f"the result {error}")
-        if problem := scope_problem(task, candidate, after):
+        if problem := await reach_problem(self._context, finding, patch) or scope_problem(task, candidate):
             return Rejected("scope", problem)
         try:
             checks = {"scope": PASSED} | await self._static.check(finding, patch)
@@ -66,13 +67,20 @@ class Verifier:
         hide = self._context.head.masker(s for file in patch.files for s in (file.before, file.after)).hide
         if rejected := _first_failure(checks):
             return Rejected(rejected.check, hide(rejected.reason))
+        title = title_of(finding.snapshot, after)
+        if others := [file.before.path.name for file in patch.files[1:] if file.before.path]:
+            title += f", and edit {', '.join(others)}"
+        notes = [
+            *(check.detail for check in checks.values() if check.detail),
+            *reach_notes(self._context, patch),
+        ]
         return Fix(
             candidate.edits,
-            hide(candidate.title or title_of(finding.snapshot, after)),
+            hide(candidate.title or title),
             candidate.source,
             {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
             candidate.safe,
-            tuple(hide(check.detail) for check in checks.values() if check.detail),
+            tuple(map(hide, notes)),
             patch,
         )
 

@@ -1,11 +1,16 @@
 """The versions that a refine goes through, and how they are scored."""
 
+import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from os.path import relpath
+from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.findings import Failure, Finding, Fix, Usage
+from reflect_lsp.fix.fixer import patch_of
 from reflect_lsp.text.diffing import minimal_edits, unified
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -56,6 +61,12 @@ class Version:
     """What led here from the original, in order."""
 
     @property
+    def others(self) -> list[Snapshot]:
+        """The other files that its fixes edit, as they are after them."""
+        latest = {file.before.path: file.after for _, fix in self.fixes for file in fix.patch.files[1:]}
+        return list(latest.values())
+
+    @property
     def score(self) -> float:
         return score(self.findings)
 
@@ -94,12 +105,28 @@ class Refinement:
         return self.best.snapshot.data != self.original.snapshot.data
 
     @property
+    def patch(self) -> Patch:
+        """The edits in every file, this one first."""
+        return patch_of(self.best.fixes)
+
+    @property
     def text(self) -> str:
+        """Of this file alone, like `edits`."""
         return self.best.snapshot.text
 
     @property
     def diff(self) -> str:
-        return unified(self.original.snapshot.data, self.best.snapshot.data, self.name)
+        """Of every file."""
+        return "".join(
+            unified(f.before.data, f.after.data, self._name_of(f.before)) for f in self.patch.files
+        )
+
+    def _name_of(self, file: Snapshot) -> str:
+        own = self.original.snapshot.path
+        if own is None or file.path is None or file.path == own:
+            return self.name
+        way = Path(relpath(file.path, own.parent)).as_posix()
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.name), way))
 
     @property
     def remaining(self) -> tuple[Finding, ...]:

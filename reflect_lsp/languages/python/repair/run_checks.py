@@ -11,6 +11,7 @@ from reflect_lsp.languages.python.runner.behaviour import COMPARE, calls_for, de
 from reflect_lsp.languages.python.runner.crashes import CALL, INPUTS, fault_of, signature_for
 from reflect_lsp.languages.python.runner.diagnosis import narrowest, symptoms_of
 from reflect_lsp.languages.python.runner.experiments import required
+from reflect_lsp.languages.python.runner.hiding import for_a_model
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunnerError, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
@@ -93,17 +94,18 @@ class _Comparison:
             return self._verdict([("importing it", module)], "The module still cannot be imported")
         if finding.method == "run" and finding.rule not in FROM_EXAMPLES:
             return await self._crash_is_gone()
-        witness = witness_of(finding) if finding.grounding == "reproduced" else None
+        if finding.grounding == "reproduced" and (witness := witness_of(finding)):
+            # The reviser is told what it shows, so it sees no more than when the critic wrote it.
+            async with ModuleRunner(await for_a_model(self._new.context), self._new.path) as runner:
+                (outcome,) = await runner.run([witness], RunOptions())
+            return self._verdict([("the witness", outcome)], "The failing example still fails")
         failing = failing_for(self._old, finding, self._results) if finding.method == "run" else []
         if failing:
             symptoms = symptoms_of(self._old, narrowest(self._old, failing), self._results)
             failing = required(self._old, symptoms, self._unit.symbol)
         # The examples are those from before the edit, so rewriting a docstring proves nothing.
-        outcomes = await self._new.run(
-            [witness] if witness else [r.example for r in failing], RunOptions(failures=1)
-        )
-        named = [("the witness", outcomes[0])] if witness else list(map(self._told, failing, outcomes))
-        return self._verdict(named, "The failing example still fails")
+        outcomes = await self._new.run([result.example for result in failing], RunOptions(failures=1))
+        return self._verdict(list(map(self._told, failing, outcomes)), "The failing example still fails")
 
     async def tests(self) -> Check:
         passed = [result for result in self._covering if result.outcome.status == "passed"]
