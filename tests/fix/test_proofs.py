@@ -173,7 +173,7 @@ def test_a_test_that_would_fail_for_another_reason_is_not_written(shop):
 
 
 def test_the_flag_keeps_a_models_witness_and_a_crash_as_tests_that_pass_once_fixed(shop, model):
-    last = "\n\ndef last(prices: list[int]) -> int:\n    return prices[len(prices)]\n"
+    last = "\n\nasync def last(prices: list[int]) -> int:\n    return prices[len(prices)]\n"
     shop.write("src/shop/cart.py", CART + last)
     model.flags(claim("total", "sum(prices[1:])", witness=WITNESS, message="It skips the first price"))
     run = shop.review("--run", "--no-sandbox", "--keep-proof")
