@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.replay CLONES [--commits 25] [--together] [--save FILE] [--verbose]
 
-CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`,
-`node_modules`). Each commit is checked out in place, and the clone is put back at the end.
+CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`).
+ Each commit is checked out in place, and the clone is put back at the end.
 """
 
 import argparse
@@ -60,10 +60,11 @@ def measure(options):
         os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="")
         for path in sorted(options.clones.glob("*/.git")):
             clone = Folder(path.parent)
-            if options.listed:
-                pairs = listed_commits(clone, options.listed)
-            else:
-                pairs = last_commits(clone, options.commits)
+            pairs = (
+                listed_commits(clone, options.listed)
+                if options.listed
+                else last_commits(clone, options.commits)
+            )
             if options.together and pairs:
                 pairs = [(pairs[-1][0], pairs[0][1])]
             for result in replayed(clone, pairs, options.command):

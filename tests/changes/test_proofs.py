@@ -45,7 +45,11 @@ def test_a_witness_that_passed_before_shows_both_results(shop, model, guard, quo
 @pytest.mark.parametrize(
     ("witness", "now", "before"),
     [
-        ("assert 'T' in label('tea')", "label('tea') returned 'tea', expected to hold 'T'", ": label('tea') gave 'Tea'"),
+        (
+            "assert 'T' in label('tea')",
+            "label('tea') returned 'tea', expected to hold 'T'",
+            ": label('tea') gave 'Tea'",
+        ),
         ("assert label('a') == 'A'\nassert label('') == ''", "label('a') returned 'a', expected 'A'", ""),
     ],
 )
