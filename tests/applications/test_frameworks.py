@@ -12,6 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.languages.python.runner.session import Launch, Session
+from reflect_lsp.settings import Settings
 from tests.applications import apps
 from tests.applications.apps import plant, problems, reproduced, write_all
 from tests.support.programs import require
@@ -53,6 +57,20 @@ def test_djangos_own_runner_on_sqlite(project, landlock):
     project.git("checkout", ".")
     whole = project.review("--run", "--all")
     assert (reproduced(whole), problems(whole)) == ([], "")
+
+
+async def test_manage_py_is_not_taken_for_a_call_that_hangs(project):
+    test = "import time, unittest\nclass Tests(unittest.TestCase):\n    def test_long(self): time.sleep(7)\n"
+    write_all(project, {**apps.DJANGO, "shop/tests.py": test})
+    launch = Launch(
+        project.root, find_interpreter(project.root, None), Settings(sandbox=False, run_timeout=6)
+    )
+    session = Session(launch, "", {}, ["shop/tests.py"])
+    try:
+        (outcome,) = await session.run([Example("test", "shop/tests.py::Tests::test_long")], RunOptions())
+    finally:
+        await session.close()
+    assert outcome.status == "passed"
 
 
 def test_django_settings_that_only_the_environment_names(project, monkeypatch):

@@ -81,6 +81,9 @@ class ProjectView:
     def is_product(self, filename: str) -> bool:
         """True for the project's code other than its tests."""
         path = self.relative(filename)
+        # Under Django's runner, every test is one long call of `manage.py`.
+        if self.suite["runner"] == "django" and path == self.suite["manage"]:
+            return False
         return path is not None and path not in self.tests and not f"/{path}".endswith("/conftest.py")
 
     def owns_module(self, name: str) -> bool:
