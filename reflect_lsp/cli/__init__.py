@@ -17,6 +17,7 @@ _MODULES = {
     "review": "review",
     "refine": "refine",
     "serve": "serve",
+    "mcp": "mcp",
     "dismiss": "dismiss",
     "baseline": "baseline",
     "comment": "comment",

@@ -1,0 +1,50 @@
+"""The paths that a caller may name when it is a model, and not the user."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from reflect_lsp.app.project import exclusion
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.repo.walking import ignored_files
+from reflect_lsp.settings.loading import load_settings
+from reflect_lsp.settings.places import absolute, find_root
+
+
+class Boundary:
+    """Each method raises UsageError. No refusal tells whether a file outside exists."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = absolute(root)
+
+    async def inside(self, names: Sequence[str]) -> list[Path]:
+        """Paths in the project that are no part of git's own folder, and that git does not ignore."""
+        paths = [self._path(name) for name in names]
+        forms = [(path, Path(os.path.realpath(path))) for path in paths]
+        ignored = await ignored_files(list({p for pair in forms for p in pair} - {self.root}), self.root)
+        for name, pair in zip(names, forms, strict=True):
+            if not ignored.isdisjoint(pair):
+                raise UsageError(f"{name} is ignored by git, so it is withheld from models")
+        return paths
+
+    async def readable(self, names: Sequence[str]) -> list[Path]:
+        """Nor do the settings exclude them."""
+        paths = await self.inside(names)
+        for name, path in zip(names, paths, strict=True):
+            for form in {path, Path(os.path.realpath(path))} - {self.root}:
+                file = form / "_" if os.path.isdir(form) else form
+                roots = {self.root, find_root(file.parent, self.root)}
+                if any(exclusion(load_settings(root))(file) for root in roots):
+                    raise UsageError(f"{name} is excluded by the settings, so it is withheld from models")
+        return paths
+
+    def _path(self, name: str) -> Path:
+        if not name.strip() or "\0" in name:
+            raise UsageError(f"{name!r} is no path")
+        path = absolute(self.root / name)
+        for form in (path, Path(os.path.realpath(path))):
+            if not form.is_relative_to(self.root):
+                raise UsageError(f"{name} is outside the project, {self.root}")
+            if ".git" in (part.lower() for part in form.relative_to(self.root).parts):
+                raise UsageError(f"{name} belongs to git, and not to the project")
+        return path

@@ -1,0 +1,134 @@
+"""What a unified diff would make of a project's files. git applies it, to copies of them."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reflect_lsp.app.boundary import Boundary
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.processes import run
+from reflect_lsp.settings.places import find_repository
+from reflect_lsp.text.anchoring import unfenced
+from reflect_lsp.text.limits import MAX_BYTES, to_utf8
+
+_MOST_FILES = 500
+_FORM = "give a unified diff as `git diff` prints it, with `---`, `+++` and `@@ -1,2 +1,2 @@` lines"
+_PLAIN_HEADER = re.compile(r"^(?=--- .*\n\+\+\+ .*\n@@ )", re.MULTILINE)
+_PREFIXED = re.compile(r'^(?:(?:diff --git|---) "?a/|\+\+\+ "?b/)', re.MULTILINE)
+_RENAME = re.compile(r"^rename from (.+)\nrename to (.+)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class PatchedFiles:
+    contents: Mapping[Path, bytes | None]
+    """Those that differ from the disk's. None for one that is deleted."""
+    renames: Mapping[Path, Path]
+    """The old path by the new one."""
+
+
+async def patched_files(diff: str, boundary: Boundary) -> PatchedFiles:
+    """Raises UsageError and ToolError."""
+    if len(to_utf8(diff)) > MAX_BYTES:
+        raise UsageError(f"the patch is larger than the limit of {MAX_BYTES // 1_000_000} MB")
+    diff = _tidied(diff)
+    with tempfile.TemporaryDirectory(prefix="reflect-patch-") as temporary:
+        folder = Path(os.path.realpath(temporary))
+        names = await _names(diff, folder)
+        start = _start(names, boundary.root)
+        paths = dict(
+            zip(names, await boundary.inside([_from(start, boundary, n) for n in names]), strict=True)
+        )
+        before = {name: _saved(name, start, path) for name, path in paths.items()}
+        for name, raw in before.items():
+            if raw is not None:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(raw.replace(b"\r\n", b"\n"))
+        await _git_apply(diff, folder, "the patch does not apply to the files as they are now")
+        after = {name: _result(name, folder, raw) for name, raw in before.items()}
+    contents = {paths[name]: raw for name, raw in after.items() if raw != before[name]}
+    if not contents:
+        raise UsageError("the patch changes the contents of no file")
+    renames = {
+        paths[new]: paths[old]
+        for old, new in _RENAME.findall(diff)
+        if after.get(new) is not None and after.get(old, b"") is None
+    }
+    return PatchedFiles(contents, renames)
+
+
+def _tidied(diff: str) -> str:
+    """Models miscount a hunk's lines, so git counts them again. For that it must see where each file ends."""
+    diff = unfenced(diff).replace("\r\n", "\n")
+    if not re.search(r"^diff --git ", diff, re.MULTILINE):
+        diff = _PLAIN_HEADER.sub("diff -u\n", diff)
+    return re.sub(r"(?<!\n)\n+(?=diff |\Z)", "\n", diff + "\n")
+
+
+async def _git_apply(diff: str, folder: Path, refusal: str, *options: str) -> bytes:
+    # With no repository and no configuration, git has no filter to run.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
+        "GIT_CEILING_DIRECTORIES": str(folder.parent),
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "LC_ALL": "C",
+    }
+    strip = "-p1" if _PREFIXED.search(diff) else "-p0"
+    command = ["git", "apply", strip, "--recount", "--unidiff-zero", "--whitespace=nowarn", *options]
+    finished = await run(command, cwd=folder, stdin=to_utf8(diff), env=environment)
+    if finished.code:
+        raise UsageError(f"{refusal}: {finished.complaint.replace('error: ', '')}")
+    return finished.output
+
+
+async def _names(diff: str, folder: Path) -> list[str]:
+    """git lists a renamed file by its new name, and in reverse by its old one."""
+    listed = b""
+    for direction in ((), ("--reverse",)):
+        listed += await _git_apply(
+            diff, folder, f"the patch cannot be read; {_FORM}", "--numstat", "-z", *direction
+        )
+    names = sorted({os.fsdecode(line.split(b"\t", 2)[2]) for line in listed.split(b"\0") if line})
+    if len(names) > _MOST_FILES:
+        raise UsageError(f"the patch touches more than the limit of {_MOST_FILES} files")
+    return names
+
+
+def _start(names: Sequence[str], root: Path) -> Path:
+    """`git diff` counts paths from the top of the repository, which may lie above the project."""
+    top = find_repository(root) or root
+    return top if all((top / name).is_relative_to(root) for name in names) else root
+
+
+def _from(start: Path, boundary: Boundary, name: str) -> str:
+    return name if start == boundary.root else str(start / name)
+
+
+def _saved(name: str, start: Path, path: Path) -> bytes | None:
+    if os.path.isabs(name) or ".." in Path(name).parts:
+        raise UsageError(f"the patch names {name}; count its paths from the project's folder, without `..`")
+    if path != start / name or path.is_symlink():
+        raise UsageError(f"the patch names {name}, which is a link or lies behind one; patch the file itself")
+    if find_repository(path.parent) != find_repository(start):
+        raise UsageError(f"the patch names {name}, which is in another repository or a submodule")
+    try:
+        if not path.exists():
+            return None
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{name} is not a regular file of at most {MAX_BYTES // 1_000_000} MB")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{name} cannot be read: {error.strerror}") from None
+
+
+def _result(name: str, folder: Path, before: bytes | None) -> bytes | None:
+    """With the line ends that the file had."""
+    place = folder / name
+    if place.is_symlink() or place.is_dir():
+        raise UsageError(f"the patch makes {name} a link or a submodule, which is not checked")
+    if not place.exists():
+        return None
+    raw = place.read_bytes()
+    return raw.replace(b"\n", b"\r\n") if before and b"\r\n" in before else raw

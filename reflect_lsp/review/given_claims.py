@@ -1,0 +1,174 @@
+"""Claims that a caller makes, put through the checks that a model's claims get.
+
+They are not cached as a critique, and do not count in the record of the user's model.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from reflect_lsp.findings import GROUNDS, Evidence, Finding, Material, Report
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.model.budget import Budget
+from reflect_lsp.model.errors import DeadlineError
+from reflect_lsp.review.context import Context, name_in
+from reflect_lsp.review.gate import Gate
+from reflect_lsp.review.model.claims import CRITIC
+from reflect_lsp.review.model.listing import compared, lines_of, written
+from reflect_lsp.review.model.prompting import fenced, plain
+from reflect_lsp.review.model.roles import Claim
+from reflect_lsp.review.model.second_opinion import KIND, SecondOpinion
+from reflect_lsp.review.runs import within_deadline
+from reflect_lsp.store.cache import digest
+from reflect_lsp.text.anchoring import Anchor, anchor
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
+
+Verdict = Literal["reproduced", "refuted", "unverified", "unanchored", "silenced"]
+
+_REFUTED = "its witness passes on the code as it is, or expects what the project's own tests contradict"
+_NOT_ALLOWED = "its witness was not run, because the user has not allowed running code"
+_SILENCED = "the user has dismissed this, ignored it by a comment, or switched its rule off"
+_JUDGE_INTENT = (
+    "A run shows what the code does, not what was meant, and no second model is set up to judge that: "
+    "decide yourself whether each reproduced difference is intended"
+)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reason: str
+    finding: Finding | None = None
+
+
+class _UnanchoredError(Exception):
+    """The message says why a claim has no place."""
+
+
+class GivenClaims:
+    """For one project."""
+
+    def __init__(self, context: Context, budget: Budget, goal: str | None) -> None:
+        self._context = context
+        # The caller asked about each claim, so none is hidden for its confidence or its rule's record.
+        self._job = Job((), budget, goal, show_all=True)
+        self._budget = budget
+        self._reports: list[Report] = []
+        self.rulings: dict[int, Ruling] = {}
+
+    async def check(self, claims: Mapping[int, tuple[Path, Claim]]) -> Report:
+        """The claims that stand. `rulings` then has one for each claim, under the same number."""
+        context, job, spent_before = self._context, self._job, self._budget.usage
+        by_file: dict[Snapshot, list[Finding]] = defaultdict(list)
+        for number, (path, claim) in claims.items():
+            try:
+                # Until the gate names a finding, its id is the claim's number.
+                finding = replace(await self._finding(path, claim), id=str(number))
+                by_file[finding.snapshot].append(finding)
+                self.rulings[number] = Ruling("refuted", _REFUTED)
+            except _UnanchoredError as error:
+                self.rulings[number] = Ruling("unanchored", str(error))
+        gate = Gate(context, replace(job, targets=tuple(map(Target, by_file))), await context.change())
+        standing = []
+        for some in by_file.values():
+            heard = [f for f in some if context.rulebook.configured(f) and gate.concerns(f)]
+            self.rulings.update({int(f.id): Ruling("silenced", _SILENCED) for f in some if f not in heard})
+            standing += await self._judged(await self._witnessed(heard))
+        for finding in standing:
+            (shown,) = gate.apply(Report((finding,))).findings
+            self.rulings[int(finding.id)] = self._ruling(shown)
+        own = Report(tuple(standing), usage=self._budget.usage - spent_before, files=len(by_file))
+        return Report.merged([gate.apply(Report.merged([own, *self._reports])), context.problems()])
+
+    async def _finding(self, path: Path, claim: Claim) -> Finding:
+        context = self._context
+        one, spot = await self._place(path, claim)
+        rule = context.rulebook.get(claim.rule or "")
+        rule = rule if rule and rule.principle else None
+        return Finding(
+            one.snapshot,
+            spot.span,
+            critic=context.rulebook.critic_of(rule).name if rule else CRITIC,
+            engine="model",
+            rule=rule.id if rule else claim.category,
+            category=claim.category,
+            severity=rule.severity if rule and rule.severity else claim.severity,
+            grounding="unverified",
+            message=plain(claim.message),
+            confidence=claim.confidence,
+            evidence=(Evidence("model", plain(claim.trigger or "") or GROUNDS["unverified"]),),
+            suggestion=plain(claim.suggestion or "") or None,
+            witness=claim.witness or None,
+            ambiguous=spot.ambiguous,
+            node=spot.node,
+            method="opinion",
+            material=await self._material(one),
+        )
+
+    async def _place(self, path: Path, claim: Claim) -> tuple[FileUnit, Anchor]:
+        """The quote decides. The symbol and then the line choose among its places."""
+        name = name_in(self._context.root, path)
+        try:
+            snapshot = self._context.head.snapshot(path)
+        except UnreadableError as error:
+            raise _UnanchoredError(f"{name} {error}") from None
+        if withheld := await self._context.withheld([snapshot]):
+            raise _UnanchoredError(withheld[snapshot])
+        places = [
+            (FileUnit(snapshot, unit), spot)
+            for unit in snapshot.units
+            if (spot := anchor(snapshot, unit, claim.quote, claim.line))
+        ]
+        named = [(one, spot) for one, spot in places if f".{claim.symbol}." in f".{one.unit.symbol}."]
+        places = named or places
+        if not places:
+            raise _UnanchoredError(
+                f"the quote is not in {name}; copy a short piece of one function as it is now"
+            )
+        if len(places) > 1 and not claim.line:
+            symbols = ", ".join(one.unit.symbol for one, _ in places)
+            raise _UnanchoredError(f"the quote is in each of {symbols}; give `symbol` or `line`")
+        return min(places, key=lambda p: abs(snapshot.lines.line_of(p[1].span.start) + 1 - (claim.line or 0)))
+
+    async def _material(self, one: FileUnit) -> Material:
+        """What a second opinion is shown."""
+        was = (await self._context.change()).of(one.snapshot).units.get(one.unit)
+        lines = compared(was, one) if was else lines_of(one, "")
+        masker = self._context.head.masker([one.snapshot, (was or one).snapshot])
+        text = masker.for_model(fenced(f"Unit {one.unit.symbol}", written(lines)))
+        return Material(text, digest(text), (one,))
+
+    async def _witnessed(self, claims: list[Finding]) -> list[Finding]:
+        runner = self._context.runner_of(claims[0].snapshot) if claims else None
+        if runner is None:
+            return claims
+        try:
+            async with within_deadline(self._budget):
+                report = await runner.settle(await self._context.change(), claims, self._job)
+        except DeadlineError as error:
+            report = Report(tuple(claims), (error.failure(claims[0].path, "run"),))
+        return self._kept(report)
+
+    async def _judged(self, claims: list[Finding]) -> list[Finding]:
+        if self._context.model and self._context.settings.second_opinion:
+            return self._kept(await SecondOpinion(self._context).check(claims, self._job))
+        if any(claim.grounding == "reproduced" for claim in claims):
+            self._reports.append(Report(notes=(_JUDGE_INTENT,)))
+        return claims
+
+    def _kept(self, report: Report) -> list[Finding]:
+        self._reports.append(replace(report, findings=()))
+        return list(report.findings)
+
+    def _ruling(self, finding: Finding) -> Ruling:
+        said = [item.text for item in finding.evidence if item.kind not in ("model", KIND)]
+        if not finding.witness:
+            said = ["it has no witness to run"]
+        elif not said:
+            said = ["its witness could not be run" if self._context.settings.run else _NOT_ALLOWED]
+        said += [f"second opinion: {item.text}" for item in finding.evidence if item.kind == KIND]
+        verdict: Verdict = "reproduced" if finding.grounding == "reproduced" else "unverified"
+        return Ruling(verdict, "; ".join(said), finding)
