@@ -9,6 +9,7 @@ T = TypeVar("T")
 OnStage = Callable[[str], None]
 
 _SECONDS_BETWEEN_REPORTS = 1.0
+_SECONDS_TO_END = 5.0
 
 
 class Calls:
@@ -49,6 +50,10 @@ class Calls:
         for task in self._tasks:
             _cancel(task)
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        # A cancelled `gather` returns with its first part, while the others still remove their scratch files.
+        ending = [task for task in asyncio.all_tasks() - {asyncio.current_task()} if task.cancelling()]
+        if ending:
+            await asyncio.wait(ending, timeout=_SECONDS_TO_END)
 
 
 def _cancel(task: asyncio.Task[Any]) -> None:
