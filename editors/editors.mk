@@ -2,6 +2,7 @@
 VSCODE := editors/vscode
 VSIX := $(VSCODE)/reflect-lsp.vsix
 VSCODE_SOURCES := $(wildcard $(VSCODE)/src/*.ts $(VSCODE)/*.json) $(VSCODE)/README.md $(VSCODE)/.vscodeignore
+SERVER_SOURCES := pyproject.toml $(shell find reflect_lsp critics -type f -not -name '*.pyc')
 
 .PHONY: vsix chromium editor-programs screenshots
 
@@ -23,7 +24,10 @@ $(VSCODE)/node_modules/.checked: $(VSCODE)/node_modules/.installed $(VSCODE_SOUR
 	cd $(VSCODE) && npm run check
 	touch $@
 
-$(VSIX): $(VSCODE)/node_modules/.installed $(VSCODE_SOURCES)
+# The extension carries the server as a wheel, for its Install button.
+$(VSIX): $(VSCODE)/node_modules/.installed $(VSCODE_SOURCES) $(SERVER_SOURCES) | .venv/.installed
+	rm -rf $(VSCODE)/server build
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(VSCODE)/server .
 	cd $(VSCODE) && npm run package
 
 # In a prefix of its own, because it pins Node and the libraries under that. The tests know this

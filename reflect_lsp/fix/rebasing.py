@@ -1,59 +1,124 @@
-"""Carrying finished fixes over to a text that the user went on typing in."""
+"""Carrying a finished patch over to files that the user went on typing in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from reflect_lsp.findings import UNMET_GOAL, Candidate, Finding, Fix
+from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding, Fix
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.moving import moved_edits, moved_finding
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, shift
 
-_EDITED = "the code was edited while it was being revised"
+Texts = Mapping[Path | None, Snapshot]
+"""What some files hold now."""
 
 
 class StaleError(Exception):
-    """The fixes no longer apply. The message says why."""
+    """The patch no longer applies. The message says why."""
 
 
-async def rebased(
-    fixes: Sequence[tuple[Finding, Fix]],
-    guarded: Span,
-    current: Snapshot,
-    verifier: Verifier,
-    budget: Budget | None,
-    goal: str | None = None,
-) -> Snapshot:
-    """`current` with the fixes made, each verified again if anything was typed.
+class Rebase:
+    """`guarded` is the text that the patch was made for, in its first file. Typing on those lines ends it.
 
-    Each fix builds on the one before. `guarded` is the text they were made for, in the first one's
-    snapshot: typing on any of its lines ends them all.
+    `fixes` are what it consists of, each on top of the one before.
     """
-    before = fixes[0][0].snapshot
-    typed = minimal_edits(before.data, current.data)
-    lines = before.lines.whole(guarded)
-    moved_lines = shift(lines, typed)
-    if moved_lines is None or current.slice(current.lines.whole(moved_lines)) != before.slice(lines):
-        raise StaleError(_EDITED)
-    for finding, fix in fixes:
-        edits, moved = moved_edits(fix.edits, typed), moved_finding(finding, typed, current)
-        if edits is None or moved is None:
-            raise StaleError(_EDITED)
-        if typed:
+
+    def __init__(
+        self,
+        patch: Patch,
+        guarded: Span | None = None,
+        fixes: Sequence[tuple[Finding, Fix]] = (),
+        goal: str | None = None,
+    ) -> None:
+        self.patch, self.fixes = patch, fixes
+        self._guarded, self._goal = guarded, goal
+        self._judged_on: Texts = {file.before.path: file.before for file in patch.files}
+
+    def onto(self, texts: Texts) -> Patch:
+        """The patch of those files. It is instant, so nothing is typed meanwhile. Raises StaleError."""
+        files = []
+        for file in self.patch.files:
+            if current := texts.get(file.before.path):
+                guards = [self._guarded] if self._guarded and file is self.patch.files[0] else []
+                files.append(_moved(file, current, [*guards, *_rewritten(file)]))
+        return Patch(tuple(files))
+
+    async def check(self, texts: Texts, context: Context, budget: Budget) -> None:
+        """Verifies the fixes again, as far as what was typed allows. Raises StaleError.
+
+        Comments change nothing. With a line half typed nothing passes, so the fixes stand as they were
+        judged; and code in which the tools see a new fault is not run.
+        """
+        self.onto(texts)
+        try:
+            typed = [now for path, now in texts.items() if not _is_same_code(self._judged_on[path], now)]
+        except UnreadableError:
+            return
+        if not typed or not self.fixes:
+            return
+        judged = [self._judged_on[now.path] for now in typed]
+        had = (await analyse(context.with_buffers(self._judged_on.values()), judged)).findings
+        context = context.with_buffers(texts.values())
+        has = (await analyse(context, typed)).findings
+        if not any(finding.rule == SYNTAX_ERROR for finding in has):
+            await self._verify(dict(texts), context, budget if len(has) <= len(had) else None)
+            self._judged_on = texts
+
+    async def _verify(
+        self, texts: dict[Path | None, Snapshot], context: Context, budget: Budget | None
+    ) -> None:
+        for finding, fix in self.fixes:
+            current = texts[finding.path]
+            patch = Patch(tuple(_moved(file, texts[file.before.path], ()) for file in fix.patch.files))
+            moved = moved_finding(finding, minimal_edits(finding.snapshot.data, current.data), current)
+            if moved is None:
+                raise _edited(current)
             bounds = current.lines.whole(moved.span) if finding.rule == UNMET_GOAL else bounds_of(moved)
             try:
-                verdict = await verifier.verify(
-                    Task(moved, bounds, budget, goal),
-                    Candidate(Patch.of(current, edits), fix.title, fix.source),
+                verdict = await Verifier(context.with_buffers(texts.values())).verify(
+                    Task(moved, bounds, budget, self._goal), Candidate(patch, fix.title, fix.source)
                 )
             except UncheckedError as error:
                 raise StaleError(f"it could not be checked again after your edit: {error}") from None
             if isinstance(verdict, Rejected):
                 raise StaleError(f"after your edit it fails `{verdict.check}`: {verdict.reason}")
-        current = current.edited(edits)
-        typed = minimal_edits(finding.snapshot.edited(fix.edits).data, current.data)
-    return current
+            texts |= {file.before.path: file.after for file in patch.files}
+
+
+def _moved(file: FileEdits, current: Snapshot, guards: Sequence[Span]) -> FileEdits:
+    before = file.before
+    typed = minimal_edits(before.data, current.data)
+    for lines in map(before.lines.whole, guards):
+        moved = shift(lines, typed)
+        if moved is None or current.slice(current.lines.whole(moved)) != before.slice(lines):
+            raise _edited(current)
+    edits = moved_edits(file.edits, typed)
+    if edits is None:
+        raise _edited(current)
+    return FileEdits(current, edits)
+
+
+def _rewritten(file: FileEdits) -> list[Span]:
+    """Where it edits a line. A line that it only adds, such as an import, has none to guard."""
+    spans = (
+        edit.span for edit in file.edits if not edit.text.endswith("\n") or edit.span.start < edit.span.end
+    )
+    return [file.before.stripped(span) if file.before.slice(span).strip() else span for span in spans]
+
+
+def _is_same_code(one: Snapshot, other: Snapshot) -> bool:
+    other.check_limits()
+    return one.data == other.data or one.syntax.tokens(one.span) == other.syntax.tokens(other.span)
+
+
+def _edited(snapshot: Snapshot) -> StaleError:
+    where = f" in {snapshot.path.name}" if snapshot.path else ""
+    return StaleError(f"the code{where} was edited while it was being revised")

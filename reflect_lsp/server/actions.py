@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from lsprotocol import types
 
+from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
 from reflect_lsp.fix.fixer import result_of
+from reflect_lsp.fix.proofs import has_proof
 from reflect_lsp.review.ignore_comments import ignore_edit
 from reflect_lsp.server.diagnostics import diagnostic, first_line
 from reflect_lsp.server.documents import Document
@@ -14,7 +16,8 @@ from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.workspace import Workspace
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.spans import Edit
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.spans import Edit, Span
 
 QUICK_FIX, REFINE, FIX_ALL, REVIEW = (
     "quickfix",
@@ -50,6 +53,8 @@ class Actions:
             if document.snapshot is not snapshot:
                 return []
             actions += [action for finding in near for action in self._for_finding(document, finding, fixes)]
+            if not is_automatic:
+                actions += self._restoring(document, span)
         place = {"uri": document.uri, "range": params.range}
         is_selection = span.start < span.end
         # On every cursor move these would keep the light bulb lit.
@@ -60,8 +65,13 @@ class Actions:
                 )
             )
         if wanted(REVIEW) and not is_automatic:
-            actions += [_commanded("Review selection", REVIEW, "reviewSelection", place)] * is_selection
+            if is_selection:
+                actions.append(_commanded("Review selection", REVIEW, "reviewSelection", place))
             actions.append(_commanded("Review file", REVIEW, "reviewFile", {"uri": document.uri}))
+            if document.path:
+                actions.append(
+                    _commanded("Review my changes", REVIEW, "reviewChanges", {"uri": document.uri})
+                )
         if only and wanted(FIX_ALL):
             # Asked for by kind, as on save, it must come with its edit.
             if (made := await self._fixes.all_safe(document)) and document.snapshot is snapshot:
@@ -73,13 +83,39 @@ class Actions:
             actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", {"uri": document.uri}))
         return actions
 
+    def _project(self, document: Document) -> Project | None:
+        opened = self._workspace.projects.get(self._workspace.key_of(document))
+        return opened.project if opened else None
+
+    def _restoring(self, document: Document, span: Span) -> list[types.CodeAction]:
+        """For the dismissals of the unit at the cursor."""
+        project = self._project(document)
+        if not (project and document.path):
+            return []
+        entries = [
+            entry for entry in project.dismissed.entries if entry.path == project.relative(document.path)
+        ]
+        try:
+            symbol = document.snapshot.unit_at(span.start).symbol if entries else None
+        except UnreadableError:
+            return []
+        return [
+            _commanded(
+                f"Restore the dismissed {entry.rule} finding",
+                QUICK_FIX,
+                "restore",
+                {"uri": document.uri, "id": entry.id},
+            )
+            for entry in entries
+            if entry.symbol == symbol
+        ][:_MOST_FINDINGS]
+
     def _for_finding(
         self, document: Document, finding: Finding, fixes: Mapping[str, Fix]
     ) -> Iterator[types.CodeAction]:
-        about = [diagnostic(document, finding)]
+        about = [diagnostic(finding, document.uri, document.encoding)]
         target = {"uri": document.uri, "id": finding.id}
-        opened = self._workspace.projects.get(self._workspace.root_of(document))
-        project = opened.project if opened else None
+        project = self._project(document)
         if fix := fixes.get(finding.id):
             passed = ", ".join(name for name, status in fix.checks.items() if status == "passed")
             action = self._editing(
@@ -89,6 +125,8 @@ class Actions:
             yield action
         elif project and (project.has_model or finding.grounding == "reproduced") and not finding.ambiguous:
             yield _commanded(f"Find a verified fix: {first_line(finding)}", QUICK_FIX, "fix", target, about)
+        if has_proof(finding):
+            yield _commanded("Add this proof to the tests", QUICK_FIX, "keepProof", target, about)
         if finding.rule != SYNTAX_ERROR:
             edit = ignore_edit(document.snapshot, finding.span, finding.rule)
             title = f"Ignore here: silence {finding.rule} with a comment"
@@ -102,8 +140,13 @@ class Actions:
         self, title: str, kind: str, document: Document, edits: tuple[Edit, ...], settles: list[Finding]
     ) -> types.CodeAction:
         document.expect(edits, [finding.id for finding in settles])
-        about = [diagnostic(document, finding) for finding in settles] if kind == QUICK_FIX else None
-        return types.CodeAction(title, kind, about, edit=self._editor.workspace_edit(document, edits))
+        about = (
+            [diagnostic(finding, document.uri, document.encoding) for finding in settles]
+            if kind == QUICK_FIX
+            else None
+        )
+        edit = self._editor.workspace_edit([self._editor.document_edit(document, edits)])
+        return types.CodeAction(title, kind, about, edit=edit)
 
 
 def _commanded(

@@ -6,10 +6,13 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from reflect_lsp.server.actions import KINDS, Actions
+from reflect_lsp.server.branch_review import BranchReviews
 from reflect_lsp.server.commands import Commands
-from reflect_lsp.server.diagnostics import hover
+from reflect_lsp.server.dismissing import Dismissals
 from reflect_lsp.server.documents import Documents, path_of
 from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.hover import hover
+from reflect_lsp.server.offering import Offers
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.reviews import Reviews
@@ -35,15 +38,22 @@ class Handlers:
         self._editor = editor = Editor(server)
         self._documents = documents = Documents()
         self._workspace = workspace = Workspace(editor)
-        self._publisher = publisher = Publisher(editor)
+        self._publisher = publisher = Publisher(editor, documents, workspace)
         self._tasks = tasks = Tasks(editor)
         self._reviews = reviews = Reviews(editor, workspace, publisher, tasks)
-        self._watcher = Watcher(editor, documents, workspace, reviews, tasks)
+        self._watcher = Watcher(editor, documents, workspace, publisher, reviews, tasks)
+        reviews.on_save_was_run = self._watcher.save_was_run
         quick_fixes = QuickFixes(workspace, tasks)
         reviews.on_published = quick_fixes.prepare
         self._actions = Actions(editor, workspace, publisher, quick_fixes)
-        slow_edits = SlowEdits(editor, workspace, documents, quick_fixes)
-        self.commands = Commands(editor, documents, workspace, publisher, tasks, reviews, slow_edits)
+        slow_edits = SlowEdits(
+            editor, workspace, documents, quick_fixes, Offers(editor, documents, workspace, tasks)
+        )
+        dismissals = Dismissals(editor, workspace, publisher, reviews, tasks)
+        branch_reviews = BranchReviews(editor, documents, workspace, publisher)
+        self.commands = Commands(
+            editor, documents, workspace, publisher, tasks, reviews, slow_edits, dismissals, branch_reviews
+        )
         self._saving_by_itself: set[str] = set()
 
     def initialize(self, params: types.InitializeParams) -> None:
@@ -55,15 +65,17 @@ class Handlers:
         self._tasks.start(None, "watch", self._watch())
 
     def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
-        self._reviews.start(self._documents.open(params.text_document, self._editor.encoding), "open")
+        self._reviews.start(self._documents.open(params.text_document, self._editor.encoding), "free")
         self._watcher.saw_activity()
 
     def did_change(self, params: types.DidChangeTextDocumentParams) -> None:
         if document := self._documents.get(params.text_document.uri):
-            had_findings = bool(document.findings)
+            had_findings = document.findings or self._publisher.elsewhere.lying_in(document.path)
             document.change(params.text_document.version, params.content_changes)
-            if had_findings:
+            if had_findings or document.findings:
                 self._publisher.publish(document)
+            else:
+                self._publisher.status(document)
             self._watcher.text_changed(document)
 
     def will_save(self, params: types.WillSaveTextDocumentParams) -> None:
@@ -83,6 +95,9 @@ class Handlers:
             self._tasks.cancel(document)
             self._documents.close(document)
             self._publisher.publish(document)
+            if document.verdict and not document.verdict.is_of(document.saved):
+                # What it broke in other files went with its unsaved text.
+                self._publisher.elsewhere.replace(document.origin, ())
 
     def did_change_configuration(self, params: types.DidChangeConfigurationParams) -> None:
         self._workspace.push(params.settings)
@@ -100,7 +115,10 @@ class Handlers:
 
     def hover(self, params: types.HoverParams) -> types.Hover | None:
         document = self._documents.get(params.text_document.uri)
-        return hover(document, self._publisher.visible(document), params.position) if document else None
+        if document is None:
+            return None
+        under_message = self._editor.has("messageInHover")
+        return hover(document, self._publisher.visible(document), params.position, under_message)
 
     async def code_action(self, params: types.CodeActionParams) -> list[types.CodeAction]:
         document = self._documents.get(params.text_document.uri)

@@ -1,8 +1,9 @@
-"""The commands that editors call. Each takes one object: `uri`, and `range`, `goal`, `id` or `reason`."""
+"""The commands that editors call. Each takes one object: `uri`, and `range`, `goal`, `id`, `reason` or `base`."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lsprotocol import types
@@ -11,24 +12,21 @@ from pygls.exceptions import JsonRpcInvalidParams
 from reflect_lsp.findings import Finding
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.dismissing import Shown, dismiss
-from reflect_lsp.server.documents import Document, Documents
-from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.branch_review import BranchReviews
+from reflect_lsp.server.dismissing import Dismissals
+from reflect_lsp.server.documents import Document, Documents, path_of
+from reflect_lsp.server.editor import Editor, RefusedError
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.slow_edits import SlowEdits
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.store import dismissals
-from reflect_lsp.store.writing import WriteError
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Span
 
 Arguments = Mapping[str, Any]
-
-
-class _RefusedError(Exception):
-    """A command that makes no sense now. The user is told why."""
+_GIVING_UP = (9.0, 15.0)
+"""Seconds. Emacs cancels a request that is 10 s old, although its user has not asked for that."""
 
 
 @dataclass
@@ -40,16 +38,23 @@ class Commands:
     tasks: Tasks
     reviews: Reviews
     slow_edits: SlowEdits
+    dismissals: Dismissals
+    branch_reviews: BranchReviews
+    _running: set["asyncio.Task[object]"] = field(default_factory=set)
 
     @property
     def table(self) -> dict[str, Callable[[Arguments], Awaitable[object]]]:
         return {
             "reflect.reviewFile": lambda arguments: self._review({**arguments, "range": None}),
             "reflect.reviewSelection": self._review,
+            "reflect.reviewChanges": self._review_changes,
             "reflect.refine": self._refine,
             "reflect.fix": self._fix,
             "reflect.fixAll": self._fix_all,
+            "reflect.keepProof": self._keep_proof,
             "reflect.dismiss": self._dismiss,
+            "reflect.dismissals": self._list_dismissals,
+            "reflect.restore": self._restore,
             "reflect.cancel": self._cancel,
             "reflect.lastRun": self._last_run,
         }
@@ -60,9 +65,22 @@ class Commands:
         arguments = {"uri": first} if isinstance(first, str) else first or {}
         if params.command not in self.table or not isinstance(arguments, Mapping):
             raise JsonRpcInvalidParams(f"{params.command} is no command, or its argument is not an object")
+        started, task = time.monotonic(), asyncio.create_task(self._answer(params.command, arguments))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
         try:
-            return await self.table[params.command](arguments)
-        except _RefusedError as error:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if _GIVING_UP[0] < time.monotonic() - started < _GIVING_UP[1] and not task.done():
+                self.editor.say("the editor stopped waiting, and the work goes on; `reflect.cancel` stops it")
+            else:
+                task.cancel()
+            raise
+
+    async def _answer(self, command: str, arguments: Arguments) -> object:
+        try:
+            return await self.table[command](arguments)
+        except RefusedError as error:
             self.editor.warn(str(error))
             return {"applied": False, "reason": str(error)}
 
@@ -73,17 +91,17 @@ class Commands:
             )
         document = self.documents.get(arguments["uri"])
         if document is None or not document.is_reviewable:
-            raise _RefusedError("only open Python files and untitled buffers are reviewed")
+            raise RefusedError("only open Python files and untitled buffers are reviewed")
         try:
             document.snapshot.check_limits()
         except UnreadableError as error:
-            raise _RefusedError(f"this file {error}") from None
+            raise RefusedError(f"this file {error}") from None
         return document
 
     def _finding(self, document: Document, arguments: Arguments) -> Finding:
-        finding = next((finding for finding in document.findings if finding.id == arguments.get("id")), None)
+        finding = next((f for f in self.publisher.findings(document) if f.id == arguments.get("id")), None)
         if finding is None:
-            raise _RefusedError("that finding is gone, because its code was edited; save to review it again")
+            raise RefusedError("that finding is gone, because its code was edited; save to review it again")
         return finding
 
     async def _review(self, arguments: Arguments) -> object:
@@ -106,9 +124,26 @@ class Commands:
                 if leads
                 else ""
             )
-            found = counted(len(report.findings), "finding") if report.findings else "no findings"
-            self.editor.say(f"{found} in {'the selection' if selection else 'this file'}{hidden}")
+            own = sum(finding.path == document.path for finding in report.findings)
+            found = counted(own, "finding") if own else "no findings"
+            if own < len(report.findings):
+                hidden = f", and {len(report.findings) - own} in other files{hidden}"
+            gaps = document.verdict.gaps if document.verdict and not selection else ()
+            place = "the selection" if selection else "this file"
+            self.editor.say(
+                f"{gaps[0]}; otherwise {found}{hidden}" if gaps else f"{found} in {place}{hidden}"
+            )
         return report_json(report)
+
+    async def _review_changes(self, arguments: Arguments) -> object:
+        """`uri` is any file or folder of the workspace folder that is meant."""
+        path = path_of(arguments["uri"]) if isinstance(arguments.get("uri"), str) else None
+        folder = (path and self.workspace.folder_of(path)) or next(iter(self.workspace.folders), None)
+        if folder is None:
+            raise RefusedError("no folder is open, so there are no changes to review")
+        work = self.branch_reviews.review(folder, str(arguments.get("base") or "").strip())
+        done = await _outcome(self.tasks.start_command("review of the changes", work))
+        return report_json(done[0]) | {"base": done[1]} if done else {"cancelled": True}
 
     async def _refine(self, arguments: Arguments) -> object:
         document = self._document(arguments)
@@ -125,6 +160,12 @@ class Commands:
         document = self._document(arguments)
         return await self._revise(document, self.slow_edits.fix_all(document))
 
+    async def _keep_proof(self, arguments: Arguments) -> object:
+        """It runs beside a fix of the same file, whose diff may be waiting."""
+        document = self._document(arguments)
+        work = self.slow_edits.keep_proof(document, self._finding(document, arguments))
+        return await _outcome(self.tasks.start(document, "keeping of a proof", work)) or {"applied": False}
+
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.tasks.start(document, "revision", work))
         # A free review shows what the refine found, or left.
@@ -133,28 +174,23 @@ class Commands:
 
     async def _dismiss(self, arguments: Arguments) -> object:
         document = self._document(arguments)
-        finding, reason = self._finding(document, arguments), str(arguments.get("reason") or "")
-        if document.path is None:
-            raise _RefusedError("save the file first: a dismissal is kept under its path")
-        async with self.workspace.project_of(document) as project:
-            try:
-                context = await project.context()
-                dismiss(context, Shown.of(context, finding), reason)
-            except WriteError as error:
-                raise _RefusedError(f"{dismissals.FILE} {error}") from None
-        document.findings = [other for other in document.findings if other.id != finding.id]
-        self.publisher.publish(document)
-        self.editor.say(
-            f"dismissed in {dismissals.FILE}; `reflect-lsp dismiss --undo {finding.id}` brings it back"
-        )
+        finding = self._finding(document, arguments)
+        await self.dismissals.dismiss(document, finding, str(arguments.get("reason") or ""))
         return {"dismissed": finding.id}
+
+    async def _list_dismissals(self, arguments: Arguments) -> object:
+        return {"dismissals": await self.dismissals.listed(self._document(arguments))}
+
+    async def _restore(self, arguments: Arguments) -> object:
+        await self.dismissals.restore(self._document(arguments), str(arguments.get("id")))
+        return {"restored": arguments["id"]}
 
     async def _cancel(self, arguments: Arguments) -> object:
         return {"cancelled": self.tasks.cancel(self._document(arguments) if arguments.get("uri") else None)}
 
     async def _last_run(self, _: Arguments) -> object:
-        self.editor.log(self.slow_edits.last_run)
-        return {"text": self.slow_edits.last_run}
+        self.editor.log(self.slow_edits.offers.last_run)
+        return {"text": self.slow_edits.offers.last_run}
 
 
 async def _outcome(task: "asyncio.Task[Any]") -> Any:

@@ -1,13 +1,12 @@
-"""Findings as diagnostics, and as the Markdown of a hover."""
+"""Findings as diagnostics."""
 
-import re
 import textwrap
 from collections.abc import Collection
 
 from lsprotocol import types
 
 from reflect_lsp.findings import GROUNDS, Evidence, Finding
-from reflect_lsp.server.documents import Document
+from reflect_lsp.server.documents import range_in
 from reflect_lsp.text.spans import Span
 
 SOURCE = "reflect"
@@ -18,18 +17,16 @@ _SEVERITIES = {
     "minor": types.DiagnosticSeverity.Information,
 }
 _LINES_UNDERLINED = 6
-# Neovim shows the backslashes, so an underscore inside a name, which marks nothing up, gets none.
-_MARKUP = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
+_PROOFS = ("test", "doctest", "witness", "generated input", "import", "start", "script")
+_SINCE = {
+    "change": "It passed before your change",
+    "before": "It failed alike before your change",
+}
 
 
-def visible(document: Document, evidence_only: Collection[str]) -> list[Finding]:
-    """Without what the user's own Ruff or ty already shows."""
-    return [
-        finding
-        for finding in document.findings
-        if finding.grounding != "tool"
-        or not any(evidence.kind in evidence_only for evidence in finding.evidence)
-    ]
+def is_left_to(tools: Collection[str], finding: Finding) -> bool:
+    """True for what the user's own Ruff or ty already shows."""
+    return finding.grounding == "tool" and any(evidence.kind in tools for evidence in finding.evidence)
 
 
 def underlined(finding: Finding) -> Span:
@@ -47,59 +44,45 @@ def first_line(finding: Finding) -> str:
     return short if len(short) > _FIRST_LINE // 2 or short == message else message[: _FIRST_LINE - 1] + "…"
 
 
-def _evidence(finding: Finding) -> list[Evidence]:
-    """Without what only repeats the grounding."""
-    return [item for item in finding.evidence if item.text != GROUNDS[finding.grounding]]
+def evidence_of(finding: Finding) -> list[Evidence]:
+    """The proof, then since when it fails, then the rest, without what only repeats the grounding."""
+    items = [item for item in finding.evidence if item.text != GROUNDS[finding.grounding]]
+    proofs = [item for item in items if item.kind in _PROOFS and finding.grounding == "reproduced"]
+    rest = [item for item in items if item not in proofs]
+    if not finding.since:
+        return [*proofs, *rest]
+    # The runner speaks of "the base". What the code gave there follows a colon.
+    then = next((item.text.partition(": ")[2] for item in rest if item.kind == "before"), "")
+    since = Evidence("since", _SINCE[finding.since] + (f": {then}" if then else "."))
+    return [*proofs, since, *(item for item in rest if item.kind != "before")]
 
 
-def diagnostic(document: Document, finding: Finding) -> types.Diagnostic:
+def is_in_proof(finding: Finding) -> bool:
+    """A run's message is its proof, cut short."""
+    start = finding.message.partition("…")[0]
+    return finding.method == "run" and any(item.text.startswith(start) for item in finding.evidence)
+
+
+def diagnostic(finding: Finding, uri: str, encoding: str) -> types.Diagnostic:
     # Neovim and Helix run these lines together and cut them at the window's edge, so the grounding is early.
-    lines = [first_line(finding), *[f"({finding.grounding})"] * (finding.grounding != "tool")]
-    if lines[0] != finding.message and not any(
-        finding.message in evidence.text for evidence in finding.evidence
-    ):
+    lines = [first_line(finding)]
+    if finding.grounding != "tool":
+        lines.append(f"({finding.grounding})")
+    if lines[0] != finding.message and not any(finding.message in item.text for item in finding.evidence):
         lines.append(finding.message)
-    lines += [f"{evidence.kind}: {evidence.text}" for evidence in _evidence(finding)]
+    lines += [f"{item.kind}: {item.text}" for item in evidence_of(finding)]
     related = [
         types.DiagnosticRelatedInformation(
-            types.Location(document.uri, document.range(other.span)), other.message
+            types.Location(uri, range_in(finding.snapshot, other.span, encoding)), other.message
         )
         for other in finding.related
     ]
     return types.Diagnostic(
-        document.range(underlined(finding)),
+        range_in(finding.snapshot, underlined(finding), encoding),
         "\n".join(lines),
         _SEVERITIES[finding.severity],
         code=finding.rule,
         source=SOURCE,
         related_information=related or None,
-        data={"id": finding.id, "grounding": finding.grounding},
+        data={"id": finding.id, "grounding": finding.grounding, "since": finding.since},
     )
-
-
-def _literal(text: str) -> str:
-    """Text from code or a model may hold code spans, but no link, image or HTML."""
-    parts = re.split(r"((?<!`)`[^`\n]+`(?!`))", " ".join(text.split()))
-    return "".join(part if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in enumerate(parts))
-
-
-def explanation(finding: Finding) -> str:
-    paragraphs = [f"**{finding.rule}** ({finding.severity}): {_literal(finding.message)}"]
-    if finding.why:
-        paragraphs.append(f"**Why it matters.** {_literal(finding.why)}")
-    evidence = [f"- {item.kind}: {_literal(item.text)}" for item in _evidence(finding)]
-    paragraphs.append(
-        "\n".join([f"**How we know.** *{finding.grounding}*: {GROUNDS[finding.grounding]}.", "", *evidence])
-    )
-    if finding.suggestion:
-        paragraphs.append(f"**Suggestion.** {_literal(finding.suggestion)}")
-    return "\n\n".join([*paragraphs, f"reflect, id `{finding.id}`"])
-
-
-def hover(document: Document, findings: list[Finding], position: types.Position) -> types.Hover | None:
-    place = document.span(types.Range(position, position))
-    here = [finding for finding in findings if underlined(finding).touches(place)]
-    if not here:
-        return None
-    content = types.MarkupContent(types.MarkupKind.Markdown, "\n\n---\n\n".join(map(explanation, here)))
-    return types.Hover(content, document.range(underlined(here[0])))

@@ -4,8 +4,9 @@ pygls keeps documents too, but splits lines at form feeds and U+2028, which corr
 """
 
 import asyncio
+import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from pygls.uris import to_fs_path
 from reflect_lsp.app.languages import DEFAULT, language_of_buffer
 from reflect_lsp.findings import Finding
 from reflect_lsp.review.moving import moved_finding
+from reflect_lsp.server.verdicts import Verdict
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.text.diffing import minimal_edits, narrowed
 from reflect_lsp.text.limits import to_utf8
@@ -25,14 +27,28 @@ from reflect_lsp.text.spans import Edit, Span
 _MOST_EXPECTED = 64
 
 
-def path_of(uri: str) -> Path | None:
-    """None for other schemes, and for the bare `file://` of an unnamed Neovim buffer."""
+def written_path(uri: str) -> Path | None:
+    """With no link followed. None for other schemes, and for the bare `file://` of an unnamed Neovim buffer."""
     try:
         parts = urlsplit(uri)
         name = to_fs_path(uri) if parts.scheme == "file" and parts.path.strip("/") else None
-        return absolute(name) if name else None
+        return Path(os.path.normpath(name)) if name and "\0" not in name else None
     except ValueError:
         return None
+
+
+def path_of(uri: str) -> Path | None:
+    written = written_path(uri)
+    return absolute(written) if written else None
+
+
+def range_in(snapshot: Snapshot, span: Span, encoding: str) -> types.Range:
+    start, end = (snapshot.lines.position(offset, encoding) for offset in (span.start, span.end))
+    return types.Range(types.Position(*start), types.Position(*end))
+
+
+def text_edits(snapshot: Snapshot, edits: Iterable[Edit], encoding: str) -> list[types.TextEdit]:
+    return [types.TextEdit(range_in(snapshot, edit.span, encoding), edit.text) for edit in edits]
 
 
 class Document:
@@ -47,6 +63,10 @@ class Document:
         self.is_reviewable = language is not None and item.uri.lower().startswith(("file:", "untitled:"))
         """A notebook's cell or an old revision is not: alone, it would be judged wrongly."""
         self.is_open = True
+        self.is_under_review = False
+        self.verdict: Verdict | None = None
+        self.surroundings = 0
+        """How often other files have changed since it was opened."""
         self.findings: list[Finding] = []
         self.touched: dict[str, Finding] = {}
         """Findings that went because their text was edited, until a review tells whether they were fixed."""
@@ -55,6 +75,23 @@ class Document:
         self._expected: dict[int, tuple[str, ...]] = {}
         self._arrived: set[int] = set()
 
+    @property
+    def origin(self) -> Path | str:
+        """What its findings in other files are kept under."""
+        return self.path or self.uri
+
+    @property
+    def is_settled(self) -> bool:
+        """False while it holds typing that was neither saved nor reviewed."""
+        return self.snapshot.data == self.saved.data or bool(
+            self.verdict and self.verdict.is_of(self.snapshot)
+        )
+
+    @property
+    def knows_its_surroundings(self) -> bool:
+        """No other file has changed since its review began."""
+        return self.verdict is not None and self.verdict.surroundings == self.surroundings
+
     def span(self, range_: types.Range) -> Span:
         ends = (
             self.snapshot.lines.offset(p.line, p.character, self.encoding) for p in (range_.start, range_.end)
@@ -62,12 +99,9 @@ class Document:
         return Span(*sorted(ends))
 
     def range(self, span: Span) -> types.Range:
-        start, end = (
-            self.snapshot.lines.position(offset, self.encoding) for offset in (span.start, span.end)
-        )
-        return types.Range(types.Position(*start), types.Position(*end))
+        return range_in(self.snapshot, span, self.encoding)
 
-    def expect(self, edits: Iterable[Edit], settles: Sequence[str] = ()) -> int:
+    def expect(self, edits: Iterable[Edit], settles: Collection[str] = ()) -> int:
         """Notes edits that the editor may make, and the ids of the findings they settle. Returns a ticket."""
         ticket = hash(self.snapshot.edited(edits).data)
         self._expected[ticket] = tuple(settles)
@@ -95,8 +129,18 @@ class Document:
                 # A formatter, or a client without ranges, replaces much that it does not change.
                 exact = len(before.lines.covered(span)) == 1
                 self._move([edit] if exact else narrowed(before.data, edit), settled)
+        if self.verdict and self.verdict.is_of(self.snapshot):
+            # An undo brings back what the typing took away.
+            back = self.current(self.verdict.findings, self.snapshot)
+            self.findings = list({finding.id: finding for finding in (*self.findings, *back)}.values())
         self.version, self.changed_at = version, time.monotonic()
         self.changed.set()
+
+    def drop(self, finding_id: str) -> None:
+        self.findings = [finding for finding in self.findings if finding.id != finding_id]
+        if self.verdict:
+            kept = tuple(finding for finding in self.verdict.findings if finding.id != finding_id)
+            self.verdict = replace(self.verdict, findings=kept)
 
     def current(self, findings: Iterable[Finding], reviewed: Snapshot) -> list[Finding]:
         """Findings of an earlier text, where they lie now."""
@@ -135,6 +179,9 @@ class Documents:
 
     def get(self, uri: str) -> Document | None:
         return self._by_uri.get(uri) or self._open.get(path_of(uri) or uri)
+
+    def at(self, path: Path | None) -> Document | None:
+        return next((document for document in self._open.values() if path and document.path == path), None)
 
     def open(self, item: types.TextDocumentItem, encoding: str) -> Document:
         if item.uri in self._by_uri:

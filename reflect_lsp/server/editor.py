@@ -1,22 +1,23 @@
 """The editor, as the server talks to it: messages, progress, status, and edits."""
 
-import asyncio
 import contextlib
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from reflect_lsp.server.documents import Document
+from reflect_lsp.server.documents import Document, text_edits
+from reflect_lsp.server.progress import Progress
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.text.spans import Edit
 
 STATUS, PREVIEW, WITHDRAW = "reflect/status", "reflect/preview", "reflect/withdraw"
-_SECONDS_FOR_AN_EDIT = 3
+
+
+class RefusedError(Exception):
+    """A command that makes no sense now. The user is told why."""
 
 
 class Editor:
@@ -36,6 +37,19 @@ class Editor:
             found = getattr(found, name, None)
         return found
 
+    def has(self, ability: str) -> bool:
+        """One of those that `initializationOptions.client` lists."""
+        return bool(lookup(self._abilities, ability))
+
+    @property
+    def creates_files(self) -> bool:
+        kinds = self.can("workspace.workspace_edit.resource_operations") or ()
+        return self._takes_versions and types.ResourceOperationKind.Create in kinds
+
+    @property
+    def _takes_versions(self) -> bool:
+        return self._is_neovim or bool(self.can("workspace.workspace_edit.document_changes"))
+
     @property
     def encoding(self) -> str:
         chosen = self.server.server_capabilities.position_encoding or "utf-16"
@@ -46,13 +60,24 @@ class Editor:
         return lookup(self._abilities, "trusted") is not False
 
     def say(self, text: str, kind: types.MessageType = types.MessageType.Info) -> None:
-        # VS Code turns `[text](command:…)` in a message into a link, and some of the text is a model's.
-        self.server.window_show_message(
-            types.ShowMessageParams(kind, f"reflect: {text}".replace("](", "] ("))
-        )
+        self.server.window_show_message(types.ShowMessageParams(kind, _message(text)))
 
     def warn(self, text: str) -> None:
         self.say(text, types.MessageType.Warning)
+
+    async def offer(self, text: str, button: str, otherwise: str) -> bool:
+        """True once the user presses the button. Neovim would stop the typing to ask, so it is only told."""
+        if self.can("window.show_message.message_action_item") and not self._is_neovim:
+            buttons = [types.MessageActionItem(button)]
+            params = types.ShowMessageRequestParams(types.MessageType.Info, _message(text), buttons)
+            with contextlib.suppress(JsonRpcException):
+                return await self.server.window_show_message_request_async(params) is not None
+        self.say(otherwise)
+        return False
+
+    def how_to(self, subcommand: str) -> str:
+        """What to type in our Neovim plugin. Empty for any other client."""
+        return f":Reflect {subcommand}" if self._is_neovim and self.has("previewFiles") else ""
 
     def log(self, text: str) -> None:
         self.server.window_log_message(types.LogMessageParams(types.MessageType.Info, text))
@@ -68,103 +93,59 @@ class Editor:
         self._said.pop(topic, None)
 
     def status(self, status: Mapping[str, object]) -> None:
-        if lookup(self._abilities, "status"):
+        if self.has("status"):
             self.server.protocol.notify(STATUS, status)
 
-    async def accepts(self, preview: Mapping[str, object]) -> bool | None:
-        """Shows a diff and waits for the user's choice. None from an editor that cannot."""
-        if not lookup(self._abilities, "preview"):
-            return None
+    async def accepts(self, preview: Mapping[str, object]) -> bool:
+        """Shows a diff and waits for the user's choice."""
         try:
             answer = await self.server.protocol.send_request_async(PREVIEW, preview)
         except JsonRpcException:
             return False
-        except asyncio.CancelledError:
-            # Else the diff stays open, with an Accept that does nothing. Neovim hides a request's id
-            # from its handler, so `$/cancelRequest` cannot say this.
-            self.server.protocol.notify(WITHDRAW, {"uri": preview["uri"]})
-            raise
         return getattr(answer, "accepted", None) is True
 
-    def workspace_edit(self, document: Document, edits: Sequence[Edit]) -> types.WorkspaceEdit:
-        """One edit of one version, so that one undo reverts it and a stale one is refused."""
-        changes = [types.TextEdit(document.range(edit.span), edit.text) for edit in edits]
-        if not (self._is_neovim or self.can("workspace.workspace_edit.document_changes")):
-            return types.WorkspaceEdit(changes={document.uri: changes})
+    def withdraw(self, uri: str, reason: str) -> None:
+        """Neovim hides a request's id from its handler, so `$/cancelRequest` cannot close a diff."""
+        self.server.protocol.notify(WITHDRAW, {"uri": uri, "reason": reason})
+
+    def document_edit(self, document: Document, edits: Sequence[Edit]) -> types.TextDocumentEdit:
+        """Of one version, so that a stale one is refused."""
         # Neovim opens at version 0 and checks no edit that says 0. Its next version is above 1.
         version = max(document.version, 1) if self._is_neovim else document.version
         target = types.OptionalVersionedTextDocumentIdentifier(document.uri, version)
-        return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(target, changes)])
+        return types.TextDocumentEdit(target, text_edits(document.snapshot, edits, document.encoding))
 
-    async def apply(
-        self, document: Document, edits: Sequence[Edit], label: str, settles: Sequence[str]
-    ) -> bool:
-        """True only once `didChange` shows the edit: Neovim answers "applied" when it refuses."""
-        ticket, version = document.expect(edits, settles), document.version
-        document.changed.clear()
-        with contextlib.suppress(JsonRpcException, TimeoutError):
-            # Neovim prints a label, and with the message that follows would stop at "Press ENTER".
-            shown = None if self._is_neovim else label
-            params = types.ApplyWorkspaceEditParams(self.workspace_edit(document, edits), shown)
-            answer = await self.server.workspace_apply_edit_async(params)
-            seconds = _SECONDS_FOR_AN_EDIT if answer.applied else 0.3
-            while document.is_open and not document.has_arrived(ticket):
-                document.changed.clear()
-                # One edit can arrive as several changes. After a first change, the rest are near.
-                await asyncio.wait_for(
-                    document.changed.wait(), seconds if document.version == version else 0.3
-                )
-        return document.has_arrived(ticket)
+    def workspace_edit(
+        self, changes: Sequence[types.TextDocumentEdit | types.CreateFile]
+    ) -> types.WorkspaceEdit:
+        """One edit, so that one undo reverts it."""
+        if self._takes_versions:
+            return types.WorkspaceEdit(document_changes=changes)
+        by_uri = {
+            change.text_document.uri: [edit for edit in change.edits if isinstance(edit, types.TextEdit)]
+            for change in changes
+            if isinstance(change, types.TextDocumentEdit)
+        }
+        return types.WorkspaceEdit(changes=by_uri)
+
+    async def apply(self, edit: types.WorkspaceEdit) -> bool:
+        """What the editor answers. Neovim says yes even to an edit that it refuses."""
+        # Neovim prints a label, and with the message that follows would stop at "Press ENTER".
+        params = types.ApplyWorkspaceEditParams(edit, None if self._is_neovim else "reflect")
+        try:
+            return (await self.server.workspace_apply_edit_async(params)).applied
+        except JsonRpcException:
+            return False
 
     @contextlib.contextmanager
-    def progress(self, title: str) -> Iterator["Progress"]:
-        """Progress for the current task, which its cancel button really stops."""
-        progress = Progress(self, title)
+    def progress(self, title: str) -> Iterator[Progress]:
+        progress = Progress(self.server, title, bool(self.can("window.work_done_progress")))
         try:
             yield progress
         finally:
             progress.end()
 
 
-class Progress:
-    """Appears with its first message, so work that turns out to be free shows nothing."""
-
-    def __init__(self, editor: Editor, title: str) -> None:
-        self._bar = editor.server.work_done_progress
-        self._server = editor.server
-        self._title = title
-        self._token = str(uuid.uuid4())
-        self._task = asyncio.current_task()
-        self._state = "new" if editor.can("window.work_done_progress") else "ended"
-        self._latest: tuple[str, int | None] = ("", None)
-
-    def show(self, message: str, percentage: int | None = None) -> None:
-        self._latest = (message, percentage)
-        if self._state == "new":
-            self._state = "asked"
-            params = types.WorkDoneProgressCreateParams(self._token)
-            self._server.window_work_done_progress_create(params).add_done_callback(self._begin)
-        elif self._state == "shown":
-            self._bar.report(
-                self._token,
-                types.WorkDoneProgressReport(cancellable=True, message=message, percentage=percentage),
-            )
-
-    def end(self) -> None:
-        if self._state == "shown":
-            self._bar.end(self._token, types.WorkDoneProgressEnd())
-        self._state = "ended"
-
-    def _begin(self, created: Future[Any]) -> None:
-        if created.cancelled() or created.exception():
-            return
-        ended, (message, percentage) = self._state == "ended", self._latest
-        self._state = "shown"
-        begin = types.WorkDoneProgressBegin(
-            self._title, cancellable=True, message=message, percentage=percentage
-        )
-        self._bar.begin(self._token, begin)
-        # pygls cancels the token, and nothing else.
-        self._bar.tokens[self._token].add_done_callback(lambda _: self._task and self._task.cancel())
-        if ended:
-            self.end()
+def _message(text: str) -> str:
+    # VS Code turns `[text](command:…)` in a message into a link, and some of the text is a model's.
+    return f"reflect: {text}".replace("](", "] (")

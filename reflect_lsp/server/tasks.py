@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import Editor
+from reflect_lsp.server.editor import Editor, RefusedError
 
 T = TypeVar("T")
 
@@ -16,6 +16,7 @@ class Tasks:
         self._editor = editor
         self._latest: dict[tuple[Document | None, str], asyncio.Task[Any]] = {}
         self._all: set[asyncio.Task[Any]] = set()
+        self._commanded: set[str] = set()
         self._is_closing = False
 
     def start(self, document: Document | None, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -29,16 +30,22 @@ class Tasks:
         task.add_done_callback(lambda _: self._finished((document, kind), task))
         return task
 
-    def is_running(self, document: Document | None, kind: str) -> bool:
-        return (document, kind) in self._latest
+    def start_command(self, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """For work on no one document that the user asked for, and so may cancel."""
+        self._commanded.add(kind)
+        return self.start(None, kind, work)
 
     def is_latest(self) -> bool:
         """False in a task that was superseded."""
         return asyncio.current_task() in self._latest.values()
 
     def cancel(self, document: Document | None) -> int:
-        """A document's work, or with None every document's."""
-        chosen = [task for (of, _), task in self._latest.items() if of is not None and document in (of, None)]
+        """A document's work, or with None all but the server's own."""
+        chosen = [
+            task
+            for (of, kind), task in self._latest.items()
+            if (of or kind in self._commanded) and document in (of, None)
+        ]
         return sum(task.cancel() for task in chosen)
 
     async def close(self) -> None:
@@ -52,9 +59,10 @@ class Tasks:
         self._all.discard(task)
         if self._latest.get(key) is task:
             del self._latest[key]
-        if not task.cancelled() and (error := task.exception()):
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, RefusedError):
             self._editor.log("".join(traceback.format_exception(error)))
             if self._editor.is_news("faults", repr(error)):
                 self._editor.warn(
-                    f"the {key[1]} failed on a fault in reflect-lsp: {error!r}. The log has the details"
+                    f"a fault in reflect-lsp stopped the {key[1]}: {error!r}. The log has the details"
                 )

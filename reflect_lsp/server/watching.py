@@ -7,9 +7,12 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
+from reflect_lsp.app.languages import Grammars
+from reflect_lsp.repo.history import History
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
-from reflect_lsp.server.reviews import Reviews
+from reflect_lsp.server.publishing import Publisher
+from reflect_lsp.server.reviews import Refresh, Reviews
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import OpenProject, Workspace
 from reflect_lsp.settings.files import stamp
@@ -20,16 +23,23 @@ _SETTLE_SECONDS = 0.3
 
 class Watcher:
     def __init__(
-        self, editor: Editor, documents: Documents, workspace: Workspace, reviews: Reviews, tasks: Tasks
+        self,
+        editor: Editor,
+        documents: Documents,
+        workspace: Workspace,
+        publisher: Publisher,
+        reviews: Reviews,
+        tasks: Tasks,
     ) -> None:
         self._editor = editor
         self._documents = documents
         self._workspace = workspace
+        self._publisher = publisher
         self._reviews = reviews
         self._tasks = tasks
         self._stamps: WeakKeyDictionary[OpenProject, dict[Path, tuple[int, int] | None]] = WeakKeyDictionary()
         self._should_scan = False
-        self._affected: set[Document] = set()
+        self._affected: dict[Document, Refresh] = {}
 
     @property
     def _editor_watches(self) -> bool:
@@ -55,7 +65,7 @@ class Watcher:
     async def apply_settings(self, everywhere: bool = False) -> None:
         """Reviews again where settings, critics or dismissals changed, and closes projects with no open file."""
         roots = {
-            document: self._workspace.root_of(document)
+            document: self._workspace.key_of(document)
             for document in self._documents.all()
             if document.is_reviewable
         }
@@ -65,7 +75,7 @@ class Watcher:
         for document, root in roots.items():
             # The user may have just switched the model off, so its requests stop. A dismissal stops none.
             if root in stale and self._workspace.was_reconfigured(projects[root]):
-                self._reviews.start(document, "open")
+                self._reviews.start(document, "free")
             elif everywhere or root in stale | reopened:
                 self._reviews.refresh(document)
         await self._workspace.retire(keep=set(roots.values()) - stale)
@@ -75,6 +85,9 @@ class Watcher:
         self._should_scan = True
 
     def text_changed(self, document: Document) -> None:
+        verdict = document.verdict
+        if verdict and verdict.is_of(document.snapshot) and not document.knows_its_surroundings:
+            self._reviews.refresh(document)
         if document.path and document.is_reviewable:
             self._tasks.start(None, f"look at {document.uri}", self._review_if_reloaded(document))
 
@@ -96,19 +109,41 @@ class Watcher:
         paths = set(paths)
         for opened in self._workspace.projects.values():
             opened.project.files_changed(list(paths))
-        self._affected |= {document for document in self._documents.all() if paths - {document.path}}
+        self._follow(paths)
         for document in self._documents.all():
+            if paths - {document.path}:
+                document.surroundings += 1
+                self._affected.setdefault(document, "free")
+                self._publisher.status(document)
             if document.path in paths:
                 self.text_changed(document)
+        self._start_on_affected()
+
+    def save_was_run(self, saved: Document) -> None:
+        """The tests that a save outdated run for the other open files too, or their findings would lapse."""
+        for document in self._documents.all():
+            if document is not saved and self._reviews.needs_rerun(document):
+                self._affected[document] = "rerun"
+        self._start_on_affected()
+
+    def _follow(self, paths: set[Path]) -> None:
+        elsewhere = self._publisher.elsewhere
+        for path in paths:
+            if not self._documents.at(path):
+                # No review will say whether it still breaks them.
+                elsewhere.replace(path, ())
+            if elsewhere.lying_in(path):
+                elsewhere.follow(path, History(path.parent, Grammars()).work_tree().find(path))
+
+    def _start_on_affected(self) -> None:
         if self._affected:
             self._tasks.start(None, "review of other files", self._review_affected())
 
     async def _review_affected(self) -> None:
         await asyncio.sleep(_SETTLE_SECONDS)
         while self._affected:
-            document = self._affected.pop()
-            is_saved = document.snapshot.data == document.saved.data
-            if is_saved and (task := self._reviews.refresh(document)):
+            document, cause = self._affected.popitem()
+            if document.is_settled and (task := self._reviews.refresh(document, cause)):
                 await asyncio.wait([task])
 
     async def _scan(self, opened: OpenProject) -> None:

@@ -9,17 +9,19 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.repo.walking import ignored_files, is_foreign
-from reflect_lsp.server.documents import Document, path_of
+from reflect_lsp.server.documents import Document, path_of, written_path
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk
+from reflect_lsp.settings.loading import EditorSettings
 from reflect_lsp.settings.places import config_file, find_root
 from reflect_lsp.settings.tables import folded, lookup, read_table
 from reflect_lsp.store import dismissals
@@ -28,11 +30,20 @@ SECTION = "reflect"
 _SECONDS_FOR_SETTINGS = 3
 
 
+class ProjectKey(NamedTuple):
+    root: Path
+    is_linked: bool = False
+    """For files behind a link that leaves the workspace. A repository can plant one, so nothing is sent or run."""
+
+
 @dataclass(eq=False)
 class OpenProject:
+    key: ProjectKey
     project: Project
     disk: Disk
     overrides: Mapping[str, Any]
+    wanted: Settings
+    """The settings before any distrust."""
     opened_at: int = field(default_factory=time.time_ns)
     ignored: dict[Path, bool] = field(default_factory=dict)
 
@@ -40,9 +51,9 @@ class OpenProject:
 class Workspace:
     def __init__(self, editor: Editor) -> None:
         self.folders: dict[Path, str] = {}
-        self.projects: dict[Path, OpenProject] = {}
-        self.reopened: set[Path] = set()
-        """Roots that were found stale by whoever needed them first. Their other documents are behind."""
+        self.projects: dict[ProjectKey, OpenProject] = {}
+        self.reopened: set[ProjectKey] = set()
+        """Those that were found stale by whoever needed them first. Their other documents are behind."""
         self._editor = editor
         self._initial: Mapping[str, Any] = {}
         self._pushed: Mapping[str, Any] = {}
@@ -91,18 +102,23 @@ class Workspace:
         finally:
             self._configured.set()
 
+    def project_of(self, document: Document) -> contextlib.AbstractAsyncContextManager[Project]:
+        return self._using(self.key_of(document))
+
+    def project_at(self, folder: Path) -> contextlib.AbstractAsyncContextManager[Project]:
+        return self._using(ProjectKey(find_root(folder, folder)))
+
     @contextlib.asynccontextmanager
-    async def project_of(self, document: Document) -> AsyncIterator[Project]:
+    async def _using(self, key: ProjectKey) -> AsyncIterator[Project]:
         """With today's settings. One that is replaced meanwhile stays open until its last user is done."""
         await self._configured.wait()
-        root = self.root_of(document)
-        old = current = self.projects.get(root)
+        old = current = self.projects.get(key)
         if current is None or self.is_stale(current):
-            current = self.projects[root] = self._open(root)
+            current = self.projects[key] = self._open(key)
         self._users[current] += 1
         try:
             if old and old is not current:
-                self.reopened.add(root)
+                self.reopened.add(key)
                 await self._release(old)
             yield current.project
         finally:
@@ -114,11 +130,36 @@ class Workspace:
 
     def was_reconfigured(self, opened: OpenProject) -> bool:
         """In the editor's settings."""
-        return opened.overrides != self._overrides(opened.project.root)
+        return opened.overrides != self.overrides(opened.project.root)
 
-    def root_of(self, document: Document) -> Path:
+    def key_of(self, document: Document) -> ProjectKey:
+        return ProjectKey(self._root_of(document), self._is_linked(document))
+
+    def held_back(self, document: Document) -> str:
+        """Why critics that the settings enable do not see a document. Empty when they do."""
+        opened = self.projects.get(self.key_of(document))
+        if opened and opened.key.is_linked and (opened.wanted.model or opened.wanted.run):
+            return "it lies behind a link that leaves the workspace, so nothing is sent or run"
+        return ""
+
+    def uri_of(self, path: Path) -> str:
+        """As the editor would spell it: its folder may be open through a link."""
+        folder = self.folder_of(path)
+        if folder is None:
+            return path.as_uri()
+        return f"{self.folders[folder].rstrip('/')}/{quote(os.fsencode(path.relative_to(folder).as_posix()))}"
+
+    def _is_linked(self, document: Document) -> bool:
+        written = written_path(document.uri)
+        if written is None or document.path is None:
+            return False
+        spellings = [*self.folders, *filter(None, map(written_path, self.folders.values()))]
+        seems_inside = any(map(written.is_relative_to, spellings))
+        return seems_inside and not self.folder_of(Path(os.path.realpath(document.path)))
+
+    def _root_of(self, document: Document) -> Path:
         if document.path:
-            root = find_root(document.path.parent, self._folder_of(document.path))
+            root = find_root(document.path.parent, self.folder_of(document.path))
             return next(folder for folder in (root, *root.parents) if os.path.isdir(folder))
         if self.folders:
             return find_root(next(iter(self.folders)))
@@ -128,23 +169,23 @@ class Workspace:
     async def why_on_demand(self, document: Document, project: Project) -> str | None:
         """Why a document is reviewed only when asked, or None."""
         path = document.path
-        if path is None:
+        if path is None or self._is_linked(document):
             return None
-        folder = self._folder_of(path)
+        folder = self.folder_of(path)
         if (self.folders and not folder) or project.history.work_tree().leaves(path):
             return "it is outside the workspace"
         if project.excludes(path):
             return "the settings exclude it"
-        opened = self.projects.get(project.root)
+        opened = self.projects.get(ProjectKey(project.root))
         known = opened.ignored if opened else {}
         if path not in known:
             inner = [parent for parent in path.parents if not (folder and folder.is_relative_to(parent))]
             known[path] = any(map(is_foreign, inner)) or bool(await ignored_files([path], project.root))
         return "git ignores it, or it belongs to an installed package" if known[path] else None
 
-    async def retire(self, keep: set[Path]) -> None:
+    async def retire(self, keep: set[ProjectKey]) -> None:
         # All leave before any closes: a review that starts meanwhile opens a project that has to stay.
-        for opened in [self.projects.pop(root) for root in set(self.projects) - keep]:
+        for opened in [self.projects.pop(key) for key in set(self.projects) - keep]:
             await self._release(opened)
 
     async def close(self) -> None:
@@ -153,33 +194,39 @@ class Workspace:
         if self._scratch:
             self._scratch.cleanup()
 
-    def _folder_of(self, path: Path) -> Path | None:
+    def folder_of(self, path: Path) -> Path | None:
         return next((parent for parent in (path, *path.parents) if parent in self.folders), None)
 
-    def _overrides(self, root: Path) -> Mapping[str, Any]:
+    def overrides(self, root: Path) -> Mapping[str, Any]:
         # A project's root can lie above the folder that is open.
-        folder = self._folder_of(root) or next((f for f in self.folders if f.is_relative_to(root)), None)
+        folder = self.folder_of(root) or next((f for f in self.folders if f.is_relative_to(root)), None)
         layers = (self._initial, self._pushed, self._pulled.get(folder, self._pulled.get(None, {})))
-        return dict(
+        return EditorSettings(
             {folded(k): (k, v) for layer in layers for k, v in layer.items() if v is not None}.values()
         )
 
-    def _open(self, root: Path) -> OpenProject:
-        disk, overrides = Disk(), self._overrides(root)
+    def _open(self, key: ProjectKey) -> OpenProject:
+        root = key.root
+        disk, overrides = Disk(), self.overrides(root)
         for path in (
             config_file(),
             root / dismissals.FILE,
             root / ".gitignore",
         ):
             disk.watch(path)
-        is_trusted = self._editor.trusts_workspace
-        project = Project(root, overrides, disk) if is_trusted else Project(root, overrides, disk, untrusted)
+        wanted: list[Settings] = []
+
+        def restrict(settings: Settings) -> Settings:
+            wanted.append(settings)
+            return settings if self._editor.trusts_workspace and not key.is_linked else untrusted(settings)
+
+        project = Project(root, overrides, disk, restrict)
         for path in (path for toolchain in project.toolchains.values() for path in toolchain.watched()):
             disk.watch(path)
-        return OpenProject(project, disk, overrides)
+        return OpenProject(key, project, disk, overrides, wanted[0])
 
     async def _release(self, opened: OpenProject) -> None:
-        if not self._users[opened] and self.projects.get(opened.project.root) is not opened:
+        if not self._users[opened] and self.projects.get(opened.key) is not opened:
             self._users.pop(opened, None)
             await opened.project.close()
 

@@ -1,5 +1,6 @@
 """The code that every editor is shown, and what the scripted model says of it."""
 
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -34,10 +35,68 @@ TOTAL_LINES = (4, 8)
 FAULT, MENDED = "len(prices) - 1", "len(prices)"
 REVISED_CART = CART.replace(FAULT, MENDED)
 
+STOCK = "def left(held, sold):\n    return held - sold\n"
+BROKEN_STOCK = STOCK.replace("-", "+")
+STOCK_TEST = "from stock import left\n\n\ndef test_left():\n    assert left(5, 2) == 3\n"
+
+ORDER = "from tax import taxed\n\n\ndef total(net, country):\n    return taxed(net)\n"
+TAX = "def taxed(net):\n    return net * 2\n\n\ndef other():\n    return 7\n"
+NEW_ORDER = ORDER.replace("taxed(net)", "taxed(net, country)")
+NEW_TAX = TAX.replace("(net)", '(net, country="uk")').replace("* 2", '* (2 if country == "uk" else 1)')
+
+
+def script_order(project, model):
+    """A fix in order.py that needs an edit of tax.py."""
+    project.write("tax.py", TAX)
+    project.write("order.py", ORDER)
+    ignores = claim("total", "return taxed(net)", message="It ignores the country")
+    model.flags(ignores)
+    edits = [
+        {"quote": "return taxed(net)", "replacement": "return taxed(net, country)"},
+        {"path": "tax.py", "quote": "def taxed(net)", "replacement": 'def taxed(net, country="uk")'},
+        {"path": "tax.py", "quote": "net * 2", "replacement": 'net * (2 if country == "uk" else 1)'},
+    ]
+    model.on("revision", revision(edits=edits))
+
 
 def script_cart(model):
     model.flags(claim("total", FAULT, line=6, message="The last price is never added"))
     model.on("revision", revision((FAULT, MENDED)))
+
+
+def write_stock(project):
+    project.write("stock.py", STOCK)
+    project.write("test_stock.py", STOCK_TEST)
+    project.commit()
+
+
+def type_until(press, is_done):
+    """Types at a person's pace, with no pause, and gives what it typed."""
+    typed = ""
+    while not is_done():
+        assert len(typed) < 100, "the edit waits for the typing to end"
+        press("x")
+        typed += "x"
+        time.sleep(0.08)
+    return typed
+
+
+def python_without_network(path):
+    """Its pip only links the server of this checkout, and notes in the returned file what it was asked for."""
+    asked = path.with_name("asked")
+    path.write_text(
+        f"""#!/bin/sh
+for last; do :; done
+case "$*" in
+  *"-m venv"*) mkdir -p "$last/bin" && cp "$0" "$last/bin/python" ;;
+  *"-m pip install"*) test -e "$last" && echo "$last" > {shlex.quote(str(asked))} &&
+    ln -s {shlex.quote(str(SERVER))} "$(dirname "$0")" ;;
+  *) exec {shlex.quote(sys.executable)} "$@" ;;
+esac
+"""
+    )
+    path.chmod(0o755)
+    return asked
 
 
 def until(look, holds=bool, pause=0.05):

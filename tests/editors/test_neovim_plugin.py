@@ -98,6 +98,90 @@ def test_accepting_after_typing_inside_applies_nothing(cart):
     assert cart.text == CART.replace("= 0", "= 0.0")
 
 
+def test_a_revision_outlasts_half_typed_lines_and_closes_when_its_own_are_edited(cart, model):
+    gate = model.hold("revision")
+    cart.type("6G:Reflect refine<CR>")
+    model.wait_for("revision")
+    cart.type("Godef limit():<CR>if <Esc>")
+    cart.sync()
+    gate.set()
+    cart.shows(ADDED)
+    cart.type("A(LIMIT ><Esc>")
+    typed = cart.text
+    cart.type(":Reflect accept<CR>")
+    until_equal(lambda: cart.text, typed.replace(scene.FAULT, scene.MENDED))
+
+    cart.type(":edit!<CR>")
+    until(lambda: status(cart))
+    cart.type("6G:Reflect refine<CR>")
+    cart.shows(ADDED)
+    cart.type("5GA.0<Esc>")
+    cart.says("was edited while it was being revised, so nothing was applied")
+    until_equal(lambda: cart.others, "")
+
+
+def test_with_running_allowed_a_revision_lands_amid_typing_and_a_proof_outlasts_a_comment(neovim, project):
+    scene.write_stock(project)
+    editor = neovim(
+        INIT + 'vim.lsp.config("reflect", { settings = { reflect = { run = true, sandbox = false } } })'
+    )
+    editor.open("test_stock.py", scene.STOCK_TEST)
+    editor.open("stock.py", scene.STOCK)
+    editor.type("/ - <CR>lr+:write<CR>")
+    until(lambda: status(editor), lambda text: text.startswith("reflect: 1 finding"))
+    shown = editor.shown
+    editor.type(":buffer test_stock.py<CR>ggO# A comment.<Esc>:write<CR>")
+    until(lambda: status(editor), lambda text: "in other files" in text)
+    editor.type(":buffer #<CR>")
+    until(lambda: status(editor), lambda text: text.startswith("reflect: 1 finding"))
+    assert editor.shown == shown
+
+    editor.type("2G:Reflect refine<CR>")
+    editor.shows("+    return held - sold")
+    editor.type(":Reflect accept<CR>Go#")
+    keys = scene.type_until(editor.type, lambda: "held - sold" in editor.text)
+    assert editor.text == f"{scene.STOCK}#{keys}\n"
+
+
+def test_a_dismissal_is_restored_and_the_changes_fill_the_quickfix_list(neovim, project):
+    project.commit()
+    editor = neovim(INIT)
+    editor.open("ages.py", scene.FORGOTTEN_RAISE)
+    until_equal(lambda: editor.shown, [MISSING_RAISE])
+    editor.act("Not a problem", keys="3Ggra")
+    editor.says(":Reflect restore brings it back")
+    assert editor.shown == []
+    editor.act("missing-raise in ages.py", keys=":Reflect restore<CR>")
+    until_equal(lambda: editor.shown, [MISSING_RAISE])
+    project.write("other.py", "print(nope)\n")
+    editor.type(":Reflect changes<CR>")
+    editor.says("2 findings in your changes since main")
+    until_equal(lambda: sorted(item["lnum"] for item in editor.api.funcs.getqflist()), [1, 3])
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_fix_of_two_files_is_shown_applied_and_undone_as_one(neovim, project, model, is_open):
+    scene.script_order(project, model)
+    editor, typed = neovim(INIT), "# Typed.\n" if is_open else ""
+    if is_open:
+        editor.open("tax.py", scene.TAX)
+        editor.type("ggO# Typed.<Esc>")
+        editor.sync()
+    editor.open("order.py", scene.ORDER)
+
+    def texts():
+        return editor.text, "\n".join(editor.api.funcs.getbufline("tax.py", 1, "$")) + "\n"
+
+    editor.type("5G:Reflect refine<CR>")
+    assert "+    return taxed(net, country)" in editor.shows('+def taxed(net, country="uk"):')
+    editor.type(":Reflect accept<CR>")
+    until_equal(texts, (scene.NEW_ORDER, typed + scene.NEW_TAX))
+    editor.type("u")
+    until_equal(texts, (scene.ORDER, typed + scene.TAX))
+    editor.type("<C-R>")
+    until_equal(texts, (scene.NEW_ORDER, typed + scene.NEW_TAX))
+
+
 def test_every_way_of_leaving_the_diff_but_accepting_keeps_the_text(cart):
     for keys in (":Reflect discard<CR>", "<C-W>jq", ":only<CR>", ":Reflect cancel<CR>"):
         cart.type("6G:Reflect refine<CR>")
@@ -178,18 +262,27 @@ def test_a_real_ruff_server_takes_over_its_findings_while_it_runs(neovim):
 def test_completion_and_wrong_usage(neovim):
     editor = neovim(INIT)
     complete = editor.api.funcs.getcompletion
-    assert complete("Reflect re", "cmdline") == complete("1,2Reflect re", "cmdline") == ["refine", "review"]
+    assert (
+        complete("Reflect re", "cmdline")
+        == complete("1,2Reflect re", "cmdline")
+        == ["refine", "restore", "review"]
+    )
     assert complete("Reflect refine re", "cmdline") == []
     editor.type(":Reflect<CR>:Reflect review everything<CR>:Reflect review<CR>")
     for words in ("use :Reflect accept|", "review takes no argument", "no server is attached"):
         editor.says(words)
 
 
-def test_a_missing_server_is_said_with_how_to_install_it(neovim, project, uninstalled):
+def test_a_missing_server_is_said_and_installed(neovim, project, tmp_path, uninstalled):
+    asked = scene.python_without_network(tmp_path / "home" / "programs" / "python3")
     editor = neovim(INIT)
     editor.api.command(f"edit {project.write('cart.py', CART)}")
     editor.says("the server is not installed")
     assert f"pipx install '{REPOSITORY}'" in health(editor)
+    editor.type(":quit<CR>:Reflect install<CR>")
+    editor.says("the server is installed")
+    until(lambda: status(editor), lambda text: text == "reflect: clean")
+    assert asked.read_text() == f"{REPOSITORY}\n"
 
 
 def test_in_a_terminal_progress_shows_and_no_message_stops_the_typing(project, model, tmp_path, cleanup):

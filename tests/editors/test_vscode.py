@@ -55,6 +55,18 @@ def test_a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode, project):
     assert hover.inner_text().count("PLW0133") == 1
     vscode.press("Escape")
 
+    vscode.quick_fix("Not a problem")
+    expect(vscode.squiggles).to_have_count(0)
+    vscode.notification("is dismissed").get_by_role("button", name="Undo").click()
+    expect(vscode.squiggles).to_have_count(1)
+    vscode.go_to(3)
+    vscode.quick_fix("Not a problem")
+    expect(vscode.squiggles).to_have_count(0)
+    vscode.command("Reflect: Restore a Dismissed Finding")
+    vscode.answer("Restore a dismissed finding", "missing-raise")
+    expect(vscode.squiggles).to_have_count(1)
+
+    vscode.go_to(3)
     vscode.quick_fix("Add `raise`")
     until_equal(lambda: vscode.text, scene.SOUND)
     expect(vscode.squiggles).to_have_count(0)
@@ -74,13 +86,15 @@ def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, pr
     vscode.select_lines(*scene.TOTAL_LINES)
     gate = start_slow_refine(vscode, model)
     vscode.go_to(11)
-    vscode.press("End", "0", "Control+Home", "End", "Enter")
+    vscode.press("End", "0", "Enter")
+    vscode.type("if")
+    vscode.press("Control+Home", "End", "Enter")
     vscode.type("# still")
     gate.set()
     expect(vscode.checks).to_contain_text("passed scope, syntax, lint, types, resolved")
     expect(vscode.diff).to_contain_text("range(len(prices)):")
     vscode.type(" typing")
-    typed = CART.replace('"""\n', '"""\n# still typing\n').replace("= 10", "= 100")
+    typed = CART.replace('"""\n', '"""\n# still typing\n').replace("= 10", "= 100\nif")
     until_equal(lambda: vscode.text, typed)
     vscode.checks.get_by_role("link", name="Accept").click()
     until_equal(lambda: vscode.text, typed.replace(scene.FAULT, scene.MENDED))
@@ -88,14 +102,17 @@ def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, pr
     vscode.go_to(1)
     vscode.press("Control+z")
     until_equal(lambda: vscode.text, typed)
+    vscode.go_to(13)
+    vscode.press("End", *["Backspace"] * len("\nif"))
+    typed = typed.replace("\nif", "")
 
     vscode.select_lines(5, 9)
     vscode.command("Reflect: Refine Selection")
     expect(vscode.checks).to_be_visible()
     vscode.go_to(6)
     vscode.press("End", ".", "0")
-    vscode.command("Reflect: Accept Revision")
     expect(vscode.notification("nothing was applied")).to_be_visible()
+    expect(vscode.diff).to_have_count(0)
     typed = typed.replace("= 0", "= 0.0")
     assert vscode.text == typed
 
@@ -114,6 +131,62 @@ def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, pr
     expect(vscode.page.locator('.monaco-editor[data-uri^="reflect-run"]')).to_contain_text(
         "range(len(prices)):"
     )
+
+
+def test_with_running_allowed_a_proof_outlasts_a_comment_and_a_revision_lands_amid_typing(vscode, project):
+    scene.write_stock(project)
+    user_settings("sandbox = false")
+    vscode.configure({"reflect.runFolders": [str(project.root)]})
+    vscode.start("stock.py")
+    expect(vscode.status).to_contain_text("partial")
+    vscode.go_to(2, len("    return held -") + 1)
+    vscode.press("Backspace", "+", "Control+s")
+    expect(vscode.status).to_contain_text("Reflect: 1 finding")
+    vscode.open("test_stock.py")
+    vscode.go_to(1)
+    vscode.type("# A comment.\n")
+    vscode.press("Control+s")
+    expect(vscode.status).to_contain_text("1 in other files")
+    vscode.open("stock.py")
+    expect(vscode.status).to_contain_text("Reflect: 1 finding")
+    expect(vscode.squiggles).to_have_count(1)
+
+    vscode.go_to(2)
+    vscode.command("Reflect: Refine Selection")
+    expect(vscode.checks).to_be_visible()
+    vscode.go_to(3)
+    vscode.type("#")
+    vscode.command("Reflect: Accept Revision")
+    keys = scene.type_until(vscode.type, lambda: "held - sold" in vscode.text)
+    until_equal(lambda: vscode.text, f"{scene.STOCK}#{keys}")
+
+
+def test_a_fix_of_two_files_is_shown_applied_and_undone_as_one(vscode, project, model):
+    scene.script_order(project, model)
+    vscode.start("order.py")
+
+    def accept_and_undo(tax):
+        vscode.go_to(5)
+        vscode.command("Reflect: Refine Selection")
+        expect(vscode.page.locator(".tab", has_text="(revision)")).to_have_count(2)
+        expect(vscode.checks).to_contain_text('+def taxed(net, country="uk"):')
+        vscode.command("Reflect: Accept Revision")
+        until_equal(lambda: vscode.text, scene.NEW_ORDER)
+        vscode.open("tax.py")
+        until_equal(lambda: vscode.text, tax.replace(scene.TAX, scene.NEW_TAX))
+        vscode.go_to(1)
+        vscode.press("Control+z")
+        vscode.page.get_by_role("button", name="Undo in 2 Files").click()
+        until_equal(lambda: vscode.text, tax)
+        vscode.open("order.py")
+        until_equal(lambda: vscode.text, scene.ORDER)
+
+    accept_and_undo(scene.TAX)
+    vscode.open("tax.py")
+    vscode.go_to(1)
+    vscode.type("# Typed.\n")
+    vscode.open("order.py")
+    accept_and_undo(f"# Typed.\n{scene.TAX}")
 
 
 def test_a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, project, model):
@@ -204,6 +277,19 @@ def test_restricted_mode_runs_and_sends_nothing_until_trust_is_granted(vscode, p
     expect(vscode.status).to_contain_text("scripted")
     vscode.command("Reflect: Review File")
     model.wait_for("critique")
+
+
+def test_a_missing_server_is_installed_and_reviews_the_changes(vscode, project, tmp_path, uninstalled):
+    asked = scene.python_without_network(tmp_path / "home" / "programs" / "python3")
+    project.write("ages.py", scene.SOUND)
+    project.commit()
+    project.write("other.py", "print(nope)\n")
+    vscode.start("ages.py")
+    vscode.notification("is not installed").get_by_role("button", name="Install").click()
+    expect(vscode.status).to_contain_text("clean")
+    assert asked.read_text().endswith(".whl\n")
+    vscode.command("Reflect: Review My Changes")
+    expect(vscode.page.locator(".markers-panel")).to_contain_text("Undefined name `nope`")
 
 
 def test_the_server_comes_from_the_selected_environment_and_ruff_is_noticed(

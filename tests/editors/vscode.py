@@ -144,6 +144,12 @@ class VSCode:
         self.picker.locator("input").fill(text)
         self.press("Enter")
 
+    def open(self, name):
+        self.press("Control+p")
+        self.picker.locator("input").fill(name)
+        self.picker.locator(f'.monaco-list-row[aria-label^="{name}"]').first.click()
+        expect(self.page.locator(f'.monaco-editor[data-uri$="/{name}"]')).to_be_visible()
+
     def go_to(self, line, column=1):
         self.editor.locator(".view-line").first.click()
         self.press("Control+Home", *["ArrowDown"] * (line - 1), *["ArrowRight"] * (column - 1))

@@ -109,6 +109,7 @@ async def test_hover_explains_a_finding(project):
             "- ruff: F821",
         ):
             assert part in hover.contents.value
+        assert hover.contents.value.count("itmes") == 1
         assert (
             await editor.client.text_document_hover_async(
                 types.HoverParams(buffer.id, buffer.range("def").start)

@@ -74,7 +74,7 @@ def test_random_edits_keep_the_copies_equal_and_every_range_on_its_text(encoding
         )
         document.change(version, [change])
         assert document.snapshot.text == text
-        for shown in (diagnostic(document, finding) for finding in document.findings):
+        for shown in (diagnostic(finding, document.uri, document.encoding) for finding in document.findings):
             assert (
                 text[index_in(text, shown.range.start, encoding) : index_in(text, shown.range.end, encoding)]
                 == shown.code

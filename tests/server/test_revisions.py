@@ -52,6 +52,10 @@ async def test_the_function_at_the_cursor_is_refined(project):
     [
         ("import math", "import os\nimport math", None),
         ("\n\ndef last", "\nmore = 1\n\ndef last", None),
+        ("    return 0", "    if\n    return 0", None),
+        ("    return 0", "    if math:\n    return 0", None),
+        ("    return 0", "    return (nop", None),
+        ("    return 0", "    return nop", None),
         ("r * r\n", "r * r + 1\n", "edited while it was being revised"),
         ("area(r)", "area(r, unit)", "edited while it was being revised"),
         ("import math", "import os", "fails `lint`"),
@@ -69,7 +73,9 @@ async def test_typing_during_a_refine_moves_the_edit_or_refuses_it(project, mode
         gate.set()
         assert (await running)["applied"] == (refusal is None)
         assert buffer.text == (SOURCE if refusal else FIXED).replace(old, new)
-        assert (refusal or "Approved") in editor.messages[-1]
+        assert (refusal or "Approved") in editor.messages[-1].partition(", so nothing was applied")[0]
+        last_run = (await editor.execute("reflect.lastRun"))["text"]
+        assert last_run.startswith("Not applied: " if refusal else "Applied.")
 
 
 async def test_an_edit_that_the_editor_refuses_at_version_0_is_moved_and_sent_again(project):
@@ -91,6 +97,87 @@ async def test_a_models_revision_waits_for_the_users_choice(project, accepts):
         assert any("passed scope, syntax" in line for line in preview.details)
         assert buffer.text == (FIXED if accepts else SOURCE)
     assert outcomes(project) == {"verified", "accepted" if accepts else "discarded"}
+
+
+async def waiting_refine(editor):
+    editor.accepts = asyncio.get_running_loop().create_future()
+    buffer = await editor.open("shop.py", SOURCE)
+    running = buffer.command("refine", "def area(r):\n    return 3")
+    await editor.until(lambda: editor.previews)
+    return buffer, running
+
+
+async def test_a_revision_is_accepted_while_a_line_elsewhere_is_half_typed(project):
+    async with editing(project, "visual-studio-code", options=PREVIEWS) as editor:
+        buffer, running = await waiting_refine(editor)
+        buffer.replace("return 0", "return max(0,")
+        editor.accepts.set_result(True)
+        assert (await running)["applied"]
+        assert buffer.text == FIXED.replace("return 0", "return max(0,")
+
+
+@pytest.mark.parametrize("profile", ["neovim", "visual-studio-code"])
+async def test_typing_a_comment_neither_runs_the_tests_again_nor_holds_the_edit_up(
+    project, tmp_path, profile
+):
+    runs = tmp_path / "runs"
+    project.write(
+        "test_shop.py",
+        f"import shop\ndef test_area():\n    open({str(runs)!r}, 'a').write('.')\n    shop.area(1)\n",
+    )
+    async with editing(project, profile, options=PREVIEWS | {"run": True, "sandbox": False}) as editor:
+        buffer, running = await waiting_refine(editor)
+        ran, keys = runs.read_text(), list("# and so on")
+        buffer.replace("return 0", "return 0  ")
+        # Each edit but the last is overtaken by a keystroke.
+        editor.before_edit = lambda: (
+            keys and buffer.edit([(len(buffer.text) - 1, len(buffer.text) - 1, keys.pop(0))])
+        )
+        editor.accepts.set_result(True)
+        assert (await running)["applied"]
+        assert (buffer.text, runs.read_text()) == (FIXED.replace("return 0", "return 0  # and so on"), ran)
+
+
+@pytest.mark.parametrize(
+    ("way", "reason"),
+    [
+        ("type", "the code in shop.py was edited"),
+        ("close", "the file was closed"),
+        ("again", "a newer revision"),
+    ],
+)
+async def test_a_diff_that_can_no_longer_be_accepted_closes_and_says_why(project, way, reason):
+    async with editing(project, "visual-studio-code", options=PREVIEWS) as editor:
+        buffer, running = await waiting_refine(editor)
+        assert (await editor.execute("reflect.lastRun"))["text"].startswith("Not applied yet")
+        waiting, editor.accepts = editor.accepts, False
+        {
+            "type": lambda: buffer.replace("r * r\n", "r * r + 1\n"),
+            "close": buffer.close,
+            "again": lambda: buffer.command("refine"),
+        }[way]()
+        assert not (await running)["applied"]
+        waiting.set_result(True)
+        (withdrawn,) = editor.withdrawn
+        assert (withdrawn.uri, withdrawn.reason.startswith(reason)) == (buffer.uri, True)
+        assert any(message.startswith(f"reflect: {reason}") for message in editor.messages)
+        assert (await editor.execute("reflect.lastRun"))["text"].startswith("Not applied")
+
+
+async def test_a_command_outlives_a_client_that_gives_up_after_10_seconds(project, model):
+    gate = model.hold("revision")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SOURCE)
+        params = types.ExecuteCommandParams("reflect.refine", [{"uri": buffer.uri}])
+        request = editor.client.protocol.send_request_async(
+            types.WORKSPACE_EXECUTE_COMMAND, params, msg_id="slow"
+        )
+        await editor.sync()
+        await asyncio.sleep(10)
+        editor.client.cancel_request(types.CancelParams("slow"))
+        await asyncio.gather(request, return_exceptions=True)
+        gate.set()
+        await editor.until(lambda: buffer.text == FIXED)
 
 
 @pytest.mark.parametrize("way", ["request", "progress", "command", "close"])

@@ -80,7 +80,7 @@ async def test_tool_findings_come_at_once_and_the_models_as_they_arrive(project,
         await editor.until(lambda: buffer.shown == [("undefined-name", "nope")] and model.requests)
         buffer.replace("def one", "# typed meanwhile\ndef one")
         gate.set()
-        await buffer.settled()
+        await buffer.comes_to("stale")
         assert buffer.shown == [("logic", "1 + 1"), ("undefined-name", "nope")]
         assert len(buffer.diagnostics[0].message.split("\n")[0]) < 80
         assert (buffer.status.model, buffer.status.today.tokens > 0) == ("scripted", True)

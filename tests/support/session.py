@@ -94,11 +94,7 @@ class Buffer:
 
     def apply(self, workspace_edit):
         """False for an edit of an older version."""
-        (change,) = workspace_edit.document_changes
-        if change.text_document.version < self.version:
-            return False
-        self.edit([(*self.indexes(edit.range), edit.new_text) for edit in change.edits])
-        return True
+        return self.session.apply(workspace_edit)
 
     def start_save(self, reason=None):
         if reason:
@@ -121,6 +117,13 @@ class Buffer:
                 and (len(statuses) > 1 or statuses[-1].state == "skipped")
             )
         )
+
+    async def comes_to(self, state):
+        await self.session.until(lambda: self.session.statuses[self.uri] and self.status.state == state)
+
+    async def hover(self, quote):
+        params = types.HoverParams(self.id, self.range(quote).start)
+        return (await self.session.client.text_document_hover_async(params)).contents.value
 
     async def actions(self, quote, only=None, trigger=None):
         context = types.CodeActionContext([], only, trigger)
@@ -155,22 +158,33 @@ class Session:
         self.buffers = {}
         self.previews = []
         self.accepts = True
+        """The answer to a preview, or a future of it."""
+        self.withdrawn = []
+        self.offers = []
+        """Each message with a button, and the future that presses it."""
         self.before_edit = lambda: None
         self.client = LanguageClient(converter_factory=_converter)
 
         def apply_edit(params):
             self.before_edit()
-            applied = self.buffers[params.edit.document_changes[0].text_document.uri].apply(params.edit)
+            applied = self.apply(params.edit)
             # Neovim says that it applied an edit that it refused.
             return types.ApplyWorkspaceEditResult(applied or profile == "neovim")
 
-        def preview(params):
+        async def preview(params):
             self.previews.append(params)
-            return {"accepted": self.accepts}
+            return {"accepted": await self.accepts if asyncio.isfuture(self.accepts) else self.accepts}
+
+        async def offer(params):
+            self.offers.append((params.message, pressed := asyncio.get_running_loop().create_future()))
+            await pressed
+            return params.actions[0]
 
         features = {
             "reflect/status": lambda params: self.statuses[params.uri].append(params),
             "reflect/preview": preview,
+            "reflect/withdraw": lambda params: self.withdrawn.append(params),
+            types.WINDOW_SHOW_MESSAGE_REQUEST: offer,
             types.WORKSPACE_APPLY_EDIT: apply_edit,
             types.CLIENT_REGISTER_CAPABILITY: lambda params: None,
             types.WORKSPACE_CONFIGURATION: lambda params: [
@@ -182,6 +196,38 @@ class Session:
     @property
     def messages(self):
         return [message.message for message in self.client.messages]
+
+    def apply(self, workspace_edit):
+        """All of it, or nothing when a part is of an older version. A closed file is opened, and not saved."""
+        changes = [c for c in workspace_edit.document_changes if isinstance(c, types.TextDocumentEdit)]
+        targets = [change.text_document for change in changes]
+        if any(t.version is not None and t.version < self.buffers[t.uri].version for t in targets):
+            return False
+        for change in workspace_edit.document_changes:
+            if isinstance(change, types.CreateFile):
+                self.project.write(self.name_of(change.uri), "")
+                continue
+            uri = change.text_document.uri
+            buffer = (
+                self.open_now(self.name_of(uri))
+                if change.text_document.version is None
+                else self.buffers[uri]
+            )
+            buffer.edit([(*buffer.indexes(edit.range), edit.new_text) for edit in change.edits])
+        return True
+
+    def name_of(self, uri):
+        return uri.removeprefix(f"{self.project.root.as_uri()}/")
+
+    def shown_in(self, name):
+        """The rule and the line, from 1, of each diagnostic of a file that need not be open."""
+        found = self.client.diagnostics.get((self.project.root / name).as_uri(), ())
+        return [(diagnostic.code, diagnostic.range.start.line + 1) for diagnostic in found]
+
+    def write(self, name, text):
+        """Changes a file on disk, and tells the server as VS Code does."""
+        change = types.FileEvent(self.project.write(name, text).as_uri(), types.FileChangeType.Changed)
+        self.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams([change]))
 
     def open_now(self, name, text=None, language="python"):
         """`name` is a path in the project, or a URI."""
@@ -220,7 +266,8 @@ class Session:
             if condition():
                 return
             await asyncio.sleep(0.01)
-        raise AssertionError(f"it never happened; the server said {self.messages} {self.client.log_messages}")
+        latest = [statuses[-1:] for statuses in self.statuses.values()]
+        raise AssertionError(f"it never happened: {latest} {self.messages} {self.client.log_messages}")
 
 
 @contextlib.asynccontextmanager
@@ -252,5 +299,10 @@ async def editing(project, profile="neovim", *, encoding=None, folders=None, set
             if "fault in reflect-lsp" in message or "Error in server" in message
         ], client.log_messages
     finally:
+        # pygls's client cannot stop while it is answering a request.
+        for waiting in filter(
+            asyncio.isfuture, [session.accepts, *(pressed for _, pressed in session.offers)]
+        ):
+            waiting.cancel()
         await asyncio.wait_for(client.shutdown_session(), 30)
         await client.stop()

@@ -1,9 +1,9 @@
 ---@type vim.lsp.Config
 return {
-  cmd = { "reflect-lsp", "serve" },
+  cmd = { require("reflect.install").usual_program(), "serve" },
   filetypes = { "python" },
   root_markers = { "pyproject.toml", ".reflect", ".git" },
-  init_options = { client = { status = true, preview = true } },
+  init_options = { client = { status = true, preview = true, previewFiles = true } },
   -- Hooks such as `on_attach` stay free, because a user's own would replace them.
   handlers = require("reflect.handlers"),
 }

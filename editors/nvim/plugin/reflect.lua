@@ -32,7 +32,7 @@ vim.api.nvim_create_autocmd("FileType", {
   once = true,
   callback = function()
     if require("reflect.install").is_missing() then
-      require("reflect.messages").say("the server is not installed; see :checkhealth reflect", "WARN")
+      require("reflect.messages").say("the server is not installed; :Reflect install does it", "WARN")
     end
   end,
 })

@@ -3,6 +3,7 @@
 
 import * as vscode from "vscode";
 import manifest from "../package.json";
+import { restoreDismissed } from "./dismissals";
 import type { Revisions } from "./revisions";
 import { API_KEY, DOCUMENTS, type Server } from "./server";
 import { openSettings, SECTION, userSetting } from "./settings";
@@ -21,6 +22,19 @@ export function registerCommands(
   const commands: Record<string, (from?: string | vscode.Uri) => unknown> = {
     reviewFile: () => atSelection(server, "reflect.reviewFile"),
     reviewSelection: () => atSelection(server, "reflect.reviewSelection"),
+    reviewChanges: () => reviewChanges(server),
+    reviewChangesSince: async () => {
+      const base = await vscode.window.showInputBox({
+        title: "Review my changes",
+        prompt: "Which branch or commit are they based on?",
+        placeHolder: "origin/develop",
+      });
+      return base?.trim() && reviewChanges(server, base);
+    },
+    restoreDismissed: () => {
+      const editor = activeEditor();
+      return editor && restoreDismissed(server, editor.document.uri.toString());
+    },
     refineSelection: () => atSelection(server, "reflect.refine"),
     refineWithGoal: async () => {
       const goal = await vscode.window.showInputBox({
@@ -37,6 +51,7 @@ export function registerCommands(
     },
     showLog: () => log.show(),
     restart: () => server.restart(),
+    install: () => server.install(),
     setApiKey: () => setApiKey(secrets),
     allowRunning,
     showMenu,
@@ -54,10 +69,26 @@ export function registerCommands(
   );
 }
 
-async function atSelection(server: Server, command: string, goal?: string): Promise<void> {
+function activeEditor(): vscode.TextEditor | undefined {
   const editor = vscode.window.activeTextEditor;
-  if (!editor || !vscode.languages.match(DOCUMENTS, editor.document)) {
-    void vscode.window.showWarningMessage("Reflect works on Python files. Open one first.");
+  if (editor && vscode.languages.match(DOCUMENTS, editor.document)) {
+    return editor;
+  }
+  void vscode.window.showWarningMessage("Reflect works on Python files. Open one first.");
+  return undefined;
+}
+
+async function reviewChanges(server: Server, base?: string): Promise<void> {
+  const uri = vscode.window.activeTextEditor?.document.uri.toString();
+  const report = await server.execute<{ findings?: unknown[] }>("reflect.reviewChanges", { uri, base });
+  if (report?.findings?.length) {
+    await vscode.commands.executeCommand("workbench.actions.view.problems");
+  }
+}
+
+async function atSelection(server: Server, command: string, goal?: string): Promise<void> {
+  const editor = activeEditor();
+  if (!editor) {
     return;
   }
   const position = ({ line, character }: vscode.Position) => ({ line, character });

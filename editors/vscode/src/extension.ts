@@ -2,6 +2,7 @@
 
 import * as vscode from "vscode";
 import { registerCommands } from "./commands";
+import { Installer } from "./install";
 import { Interpreters } from "./python";
 import { Revisions } from "./revisions";
 import { DOCUMENTS, Server } from "./server";
@@ -10,12 +11,13 @@ import { StatusItem } from "./status";
 
 let running: Server | undefined;
 
-export function activate({ secrets, subscriptions }: vscode.ExtensionContext): void {
+export function activate(context: vscode.ExtensionContext): void {
+  const { secrets, subscriptions } = context;
   const log = vscode.window.createOutputChannel("Reflect", { log: true });
   const interpreters = new Interpreters(log);
   const status = new StatusItem(DOCUMENTS);
   const revisions = new Revisions();
-  const server = new Server(secrets, log, interpreters, status, revisions);
+  const server = new Server(secrets, log, interpreters, status, revisions, new Installer(context, log));
   running = server;
   subscriptions.push(
     log,

@@ -6,15 +6,30 @@ import * as os from "node:os";
 import * as path from "node:path";
 import * as vscode from "vscode";
 
-const NAME = process.platform === "win32" ? "reflect-lsp.exe" : "reflect-lsp";
+const SUFFIX = process.platform === "win32" ? ".exe" : "";
+const NAME = `reflect-lsp${SUFFIX}`;
+const PYTHONS = ["python3", "python", "python3.14", "python3.13", "python3.12", "python3.11"];
 
 /** The message tells the user what to do. */
-export class InstallError extends Error {}
+export class InstallError extends Error {
+  constructor(
+    message: string,
+    readonly canInstall = false,
+  ) {
+    super(message);
+  }
+}
 
-export function locateServer(configured: string | undefined, interpreters: string[]): string {
-  const candidates = configured ? [fromSetting(configured)] : usualPlaces(interpreters);
+export function locateServer(
+  configured: string | undefined,
+  interpreters: string[],
+  ownPython: string,
+): string {
+  const candidates = configured
+    ? [fromSetting(configured)]
+    : [...usualPlaces(interpreters), path.join(path.dirname(ownPython), NAME)];
   const found = candidates.filter(isProgram);
-  const allowed = found.find((program) => vscode.workspace.isTrusted || !isInWorkspace(program));
+  const allowed = found.find(isAllowed);
   if (allowed) {
     return allowed;
   }
@@ -22,14 +37,23 @@ export function locateServer(configured: string | undefined, interpreters: strin
     throw new InstallError(
       "The only reflect-lsp is inside this workspace, and Restricted Mode runs nothing from there. " +
         "Trust the workspace, or install the server outside it.",
+      !configured,
     );
   }
   throw new InstallError(
     configured
       ? `reflect.serverPath names ${configured}, which is not the absolute path of a program.`
-      : "The reflect-lsp server is not installed. Run `pipx install /path/to/clone` with your clone of " +
-          "its repository, or set reflect.serverPath.",
+      : "The reflect-lsp server is not installed. Install puts it in an environment of its own, with " +
+          "its dependencies from PyPI. Or run `pipx install /path/to/clone`, or set reflect.serverPath.",
+    !configured,
   );
+}
+
+/** The interpreters that may make the server's environment, the selected ones first. */
+export function pythons(interpreters: string[]): string[] {
+  const folders = (process.env.PATH ?? "").split(path.delimiter);
+  const onPath = PYTHONS.flatMap((name) => folders.map((folder) => path.join(folder, name + SUFFIX)));
+  return [...interpreters, ...onPath].filter(isProgram).filter(isAllowed);
 }
 
 /** Asked first, because the language client meets a broken install with five retries and a dialog for each. */
@@ -59,6 +83,10 @@ function usualPlaces(interpreters: string[]): string[] {
     // pipx and uv install here, and an editor that is started from the desktop may not have it on PATH.
     path.join(os.homedir(), ".local", "bin"),
   ].map((folder) => path.join(folder, NAME));
+}
+
+function isAllowed(program: string): boolean {
+  return vscode.workspace.isTrusted || !isInWorkspace(program);
 }
 
 function isProgram(file: string): boolean {

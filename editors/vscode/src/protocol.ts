@@ -6,18 +6,34 @@ export interface Status {
   uri: string;
   state: "reviewing" | "clean" | "findings" | "partial" | "failed" | "stale" | "skipped";
   findings: number;
+  elsewhere?: number;
   detail: string;
+  ran?: string;
   model?: string | null;
   run: boolean;
   today: { tokens: number; cost: number };
 }
 
-export interface Preview {
+export interface RevisedFile {
   uri: string;
-  title: string;
   original: string;
   revised: string;
+}
+
+export interface Preview extends RevisedFile {
+  title: string;
   details: string[];
+  diff: string;
+  files?: RevisedFile[];
+}
+
+export interface Dismissal {
+  id: string;
+  path: string;
+  symbol: string;
+  rule: string;
+  reason: string;
+  message: string;
 }
 
 export const STATUS = new NotificationType<Status>("reflect/status");

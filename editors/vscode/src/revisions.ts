@@ -1,12 +1,13 @@
 // A revision as a diff with its checks, to accept or discard. The server makes the edit, not this.
 
 import * as vscode from "vscode";
-import type { Preview } from "./protocol";
+import type { Preview, RevisedFile } from "./protocol";
 
 const SCHEME = "reflect-revision";
 
 interface Offer {
   preview: Preview;
+  files: RevisedFile[];
   answer: (accepted: boolean) => void;
 }
 
@@ -18,8 +19,11 @@ export class Revisions implements vscode.Disposable {
   private readonly subscriptions = [
     this.comments,
     vscode.workspace.registerTextDocumentContentProvider(SCHEME, {
-      provideTextDocumentContent: ({ query, fragment }) =>
-        this.offers.get(query)?.preview[fragment === "revised" ? "revised" : "original"] ?? "",
+      provideTextDocumentContent: ({ query, fragment }) => {
+        const [side, index] = fragment.split("-");
+        const file = this.offers.get(query)?.files[Number(index)];
+        return file?.[side === "revised" ? "revised" : "original"] ?? "";
+      },
     }),
     // Dragging a tab to another group closes it too, so what counts is that none is left.
     vscode.window.tabGroups.onDidChangeTabs(({ closed }) => {
@@ -33,24 +37,30 @@ export class Revisions implements vscode.Disposable {
 
   async offer(preview: Preview): Promise<boolean> {
     const id = String(++this.count);
-    const name = vscode.Uri.parse(preview.uri).path.split("/").at(-1);
-    const original = vscode.Uri.from({ scheme: SCHEME, path: `/${name}`, query: id });
-    const revised = original.with({ fragment: "revised" });
-    const answered = new Promise<boolean>((answer) => this.offers.set(id, { preview, answer }));
-    const changed = changedLines(preview);
-    const thread = this.comments.createCommentThread(revised, changed, [checks(preview, id)]);
-    thread.label = "Nothing changes until you accept";
-    thread.canReply = false;
-    thread.collapsibleState = vscode.CommentThreadCollapsibleState.Expanded;
+    const files = preview.files ?? [preview];
+    const answered = new Promise<boolean>((answer) => this.offers.set(id, { preview, files, answer }));
+    const threads: vscode.CommentThread[] = [];
+    // The user may be typing, and keys that went to the diff would be lost.
+    const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true, preview: false };
     try {
       await this.tellMenus();
-      // The user may be typing, and keys that went to the diff would be lost.
-      const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true, preview: false };
-      await vscode.commands.executeCommand("vscode.diff", original, revised, `${name} (revision)`, beside);
+      // Each file has a tab, and the first ends up in front.
+      for (const [index, file] of [...files.entries()].reverse()) {
+        const name = vscode.Uri.parse(file.uri).path.split("/").at(-1);
+        const address = { scheme: SCHEME, path: `/${name}`, query: id };
+        const original = vscode.Uri.from({ ...address, fragment: `original-${index}` });
+        const revised = vscode.Uri.from({ ...address, fragment: `revised-${index}` });
+        const thread = this.comments.createCommentThread(revised, changedLines(file), [checks(preview, id)]);
+        thread.label = "Nothing changes until you accept";
+        thread.canReply = false;
+        thread.collapsibleState = vscode.CommentThreadCollapsibleState.Expanded;
+        threads.push(thread);
+        await vscode.commands.executeCommand("vscode.diff", original, revised, `${name} (revision)`, beside);
+      }
       return await answered;
     } finally {
       this.offers.delete(id);
-      thread.dispose();
+      vscode.Disposable.from(...threads).dispose();
       await vscode.window.tabGroups.close(tabsOf(id));
       await this.tellMenus();
     }
@@ -65,7 +75,10 @@ export class Revisions implements vscode.Disposable {
   }
 
   /** Closes a document's offer, or all of them, once no server waits for the answer. */
-  withdraw(uri?: string): void {
+  withdraw(uri?: string, reason?: string): void {
+    if (reason && this.offers.size > 0) {
+      void vscode.window.showWarningMessage(`${reason}, so the revision was not applied.`);
+    }
     for (const { preview, answer } of this.offers.values()) {
       if (uri === undefined || preview.uri === uri) {
         answer(false);
@@ -93,9 +106,9 @@ function tabsOf(id: string): vscode.Tab[] {
 }
 
 /** The first run of revised lines that the original lacks. The diff opens there, so the checks go under it. */
-function changedLines(preview: Preview): vscode.Range {
-  const before = preview.original.split(/\r\n|\r|\n/);
-  const after = preview.revised.split(/\r\n|\r|\n/);
+function changedLines(file: RevisedFile): vscode.Range {
+  const before = file.original.split(/\r\n|\r|\n/);
+  const after = file.revised.split(/\r\n|\r|\n/);
   const differing = after.findIndex((line, index) => line !== before[index]);
   const first = differing < 0 ? after.length - 1 : differing;
   const rest = new Set(before.slice(first));
@@ -114,6 +127,11 @@ function checks(preview: Preview, id: string): vscode.Comment {
   body.appendMarkdown(`**[Discard](command:reflect-lsp.discard?${argument} "Leave the file as it is")**\n`);
   for (const line of [preview.title, ...preview.details]) {
     body.appendMarkdown(line.startsWith(" ") ? `\n- ${literal(line)}` : `\n\n${literal(line)}`);
+  }
+  if (preview.files && preview.files.length > 1) {
+    // Indented, since a fence could be closed by the code in it.
+    const lines = preview.diff.split(/\r\n|\r|\n/).map((line) => `    ${line}`);
+    body.appendMarkdown(`\n\nAccepting edits ${preview.files.length} files:\n\n${lines.join("\n")}`);
   }
   return { author: { name: "Reflect" }, body, mode: vscode.CommentMode.Preview };
 }

@@ -10,6 +10,7 @@ import {
   RevealOutputChannelOn,
   State,
 } from "vscode-languageclient/node";
+import type { Installer } from "./install";
 import { InstallError, locateServer, versionOf } from "./locate";
 import { PREVIEW, STATUS, WITHDRAW } from "./protocol";
 import type { Interpreters } from "./python";
@@ -19,6 +20,8 @@ import type { StatusItem } from "./status";
 
 export const API_KEY = "apiKey";
 export const DOCUMENTS = ["file", "untitled"].map((scheme) => ({ scheme, language: "python" }));
+
+const ABILITIES = { status: true, preview: true, previewFiles: true, messageInHover: true };
 
 export class Server {
   private client?: LanguageClient;
@@ -31,6 +34,7 @@ export class Server {
     private readonly interpreters: Interpreters,
     private readonly status: StatusItem,
     private readonly revisions: Revisions,
+    private readonly installer: Installer,
   ) {}
 
   /** Restarts take turns, so that two causes at once leave one process. */
@@ -38,6 +42,20 @@ export class Server {
     this.turn = this.turn.then(async () => {
       await this.stop();
       await this.start().catch((error) => this.reportFailure(error));
+    });
+    return this.turn;
+  }
+
+  /** Takes its turn among the restarts, so that no server starts from half an environment. */
+  install(): Promise<void> {
+    this.turn = this.turn.then(async () => {
+      await this.stop();
+      try {
+        await this.installer.install(await this.chosenInterpreters());
+        await this.start();
+      } catch (error) {
+        this.reportFailure(error);
+      }
     });
     return this.turn;
   }
@@ -70,11 +88,14 @@ export class Server {
   }
 
   private async locate(): Promise<string> {
+    return locateServer(userSetting("serverPath"), await this.chosenInterpreters(), this.installer.python);
+  }
+
+  private async chosenInterpreters(): Promise<string[]> {
     const folders = vscode.workspace.workspaceFolders?.map((folder) => folder.uri) ?? [undefined];
     const selected = await Promise.all(folders.map((folder) => this.interpreters.selected(folder)));
     const named = vscode.workspace.isTrusted ? userSetting<string>("python") : undefined;
-    const interpreters = [named, ...selected].flatMap((interpreter) => interpreter || []);
-    return locateServer(userSetting("serverPath"), interpreters);
+    return [named, ...selected].flatMap((interpreter) => interpreter || []);
   }
 
   private async start(): Promise<void> {
@@ -96,7 +117,7 @@ export class Server {
         this.status.setServer("running");
       } else if (newState !== State.Starting) {
         this.status.setServer("stopped");
-        this.revisions.withdraw();
+        this.revisions.withdraw(undefined, "The server stopped");
       }
     });
     this.client = client;
@@ -109,7 +130,7 @@ export class Server {
       diagnosticCollectionName: "reflect",
       outputChannel: this.log,
       revealOutputChannelOn: RevealOutputChannelOn.Never,
-      initializationOptions: { client: { status: true, preview: true, trusted: vscode.workspace.isTrusted } },
+      initializationOptions: { client: { ...ABILITIES, trusted: vscode.workspace.isTrusted } },
       middleware: {
         handleDiagnostics: (uri, diagnostics, next) => next(uri, diagnostics.map(withoutEvidence)),
         workspace: {
@@ -135,6 +156,9 @@ export class Server {
       { title: "Open Settings", run: () => openSettings("reflect.serverPath") },
       { title: "Show Log", run: () => this.log.show() },
     ];
+    if (error instanceof InstallError && error.canInstall) {
+      choices.unshift({ title: "Install", run: () => this.install() });
+    }
     void vscode.window.showErrorMessage(message, ...choices).then((choice) => choice?.run());
   }
 }

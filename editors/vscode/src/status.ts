@@ -7,11 +7,11 @@ type ServerState = "starting" | "running" | "stopped";
 
 const LOOKS: Record<Status["state"], { icon: string; meaning: string }> = {
   reviewing: { icon: "sync~spin", meaning: "A review is under way." },
-  clean: { icon: "check", meaning: "The last review found nothing." },
+  clean: { icon: "check", meaning: "Every critic has passed this text." },
   findings: { icon: "warning", meaning: "Hover over a squiggle for the evidence." },
-  partial: { icon: "circle-large-outline", meaning: "Save, or run Review File, to review the rest:" },
+  partial: { icon: "circle-large-outline", meaning: "Not all of it is reviewed:" },
   failed: { icon: "error", meaning: "There may be faults that are not shown:" },
-  stale: { icon: "edit", meaning: "Save to review your edit." },
+  stale: { icon: "edit", meaning: "Save to review it:" },
   skipped: { icon: "circle-slash", meaning: "This file is" },
 };
 
@@ -68,9 +68,12 @@ export class StatusItem implements vscode.Disposable {
     } else if (status) {
       const { icon, meaning } = LOOKS[status.state];
       const [source, explanation] = this.source(status);
-      const running = status.run ? "Code may be run." : "No code is run.";
+      const running = status.run
+        ? `Code may be run${status.ran ? `: ${status.ran}` : ""}.`
+        : "No code is run.";
       const lines = [`${meaning} ${status.detail}`, explanation, running];
-      this.show(`$(${icon}) Reflect: ${summary(status)} · ${source}`, lines, status.state === "failed");
+      const text = [summary(status), status.ran, source].filter(Boolean).join(" · ");
+      this.show(`$(${icon}) Reflect: ${text}`, lines, status.state === "failed");
     } else {
       this.show("$(sync~spin) Reflect: starting", ["Waiting for the server."], false);
     }
@@ -81,7 +84,10 @@ export class StatusItem implements vscode.Disposable {
       return ["tools only", "In Restricted Mode no code is sent to a model."];
     }
     if (!status.model) {
-      return ["tools only", "No model is in use, so no code leaves this machine. reflect.model names one."];
+      return [
+        status.run ? "no model" : "tools only",
+        "No model is in use, so no code leaves this machine. reflect.model names one.",
+      ];
     }
     const { tokens, cost } = this.today;
     const compact = new Intl.NumberFormat("en", { notation: "compact" }).format(tokens);
@@ -99,11 +105,13 @@ export class StatusItem implements vscode.Disposable {
   }
 }
 
-function summary({ state, findings }: Status): string {
-  const counted = `${findings} finding${findings === 1 ? "" : "s"}`;
-  if (state === "findings") {
-    return counted;
+function summary({ state, findings, elsewhere }: Status): string {
+  const words: string[] = state === "findings" ? [] : [state === "stale" ? "edited" : state];
+  if (findings > 0 && state !== "reviewing") {
+    words.push(`${findings} finding${findings === 1 ? "" : "s"}`);
   }
-  const word = state === "stale" ? "edited" : state;
-  return findings > 0 && state !== "reviewing" ? `${word}, ${counted}` : word;
+  if (elsewhere && state !== "reviewing") {
+    words.push(`${elsewhere} in other files`);
+  }
+  return words.join(", ");
 }

@@ -76,6 +76,50 @@ function subcommands.refine(options, goal)
   end
 end
 
+function subcommands.changes(_, base)
+  local client = attached()
+  if not client then
+    return
+  end
+  execute(client, "reflect.reviewChanges", { uri = vim.uri_from_bufnr(0), base = base }, function(result)
+    if result.findings and #result.findings > 0 then
+      local found = vim.diagnostic.get(nil, { namespace = vim.lsp.diagnostic.get_namespace(client.id) })
+      local items = vim.diagnostic.toqflist(found)
+      vim.fn.setqflist({}, " ", { title = "reflect: changes since " .. result.base, items = items })
+    end
+  end)
+end
+
+---@param dismissal { path: string, symbol: string, rule: string, message: string, reason: string }
+---@return string
+local function described(dismissal)
+  local words = dismissal.message ~= "" and dismissal.message or dismissal.reason
+  return vim.trim(("%s in %s, %s  %s"):format(dismissal.rule, dismissal.path, dismissal.symbol, words))
+end
+
+function subcommands.restore()
+  local client, uri = attached(), vim.uri_from_bufnr(0)
+  if not client then
+    return
+  end
+  execute(client, "reflect.dismissals", { uri = uri }, function(result)
+    if result.dismissals and #result.dismissals == 0 then
+      messages.say("no finding of this project is dismissed")
+    elseif result.dismissals then
+      local options = { prompt = "Restore a dismissed finding", format_item = described }
+      vim.ui.select(result.dismissals, options, function(chosen)
+        if chosen then
+          execute(client, "reflect.restore", { uri = uri, id = chosen.id })
+        end
+      end)
+    end
+  end)
+end
+
+function subcommands.install()
+  require("reflect.install").run()
+end
+
 function subcommands.cancel()
   local clients = vim.lsp.get_clients({ name = "reflect" })
   local waiting, cancelled = #clients, 0
@@ -119,7 +163,7 @@ function M.run(options)
   local name, rest = options.args:match("^%s*(%S*)%s*(.-)%s*$")
   if not subcommands[name] then
     messages.say("use :Reflect " .. table.concat(NAMES, "|"), "WARN")
-  elseif rest ~= "" and name ~= "refine" then
+  elseif rest ~= "" and name ~= "refine" and name ~= "changes" then
     messages.say(name .. " takes no argument", "WARN")
   else
     subcommands[name](options, rest)

@@ -1,5 +1,6 @@
 -- What the server sends, and who deals with it. docs/protocol.md describes the `reflect/` messages.
 
+local edits = require("reflect.edits")
 local messages = require("reflect.messages")
 local preview = require("reflect.preview")
 local progress = require("reflect.progress")
@@ -15,7 +16,9 @@ vim.api.nvim_create_autocmd({ "LspAttach", "LspDetach" }, {
   callback = function(event)
     local client = vim.lsp.get_client_by_id(event.data.client_id)
     if client and client.name == "reflect" and event.event == "LspDetach" then
-      preview.withdraw(vim.uri_from_bufnr(event.buf))
+      if preview.withdraw(vim.uri_from_bufnr(event.buf)) then
+        messages.say("the server left this file, so its revision was not applied", "WARN")
+      end
       status.forget(event.buf)
     end
     -- A client that detaches is still listed during the event.
@@ -38,6 +41,9 @@ return {
   end,
   ["reflect/withdraw"] = function(_, params)
     preview.withdraw(params.uri)
+  end,
+  ["workspace/applyEdit"] = function(_, params, context)
+    return edits.apply(params.edit, assert(vim.lsp.get_client_by_id(context.client_id)).offset_encoding)
   end,
   ["$/progress"] = function(err, params, context)
     progress.update(context.client_id, params)

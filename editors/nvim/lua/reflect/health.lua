@@ -12,7 +12,7 @@ local function check_program()
   end
   if install.is_missing() then
     return vim.health.error(program .. " is not installed, or not on PATH", {
-      "Run: " .. install.command(),
+      "Run :Reflect install, or: " .. install.command(),
       "Or name it: vim.lsp.config('reflect', { cmd = { '/path/to/reflect-lsp', 'serve' } })",
     })
   end

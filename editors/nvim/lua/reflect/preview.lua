@@ -6,6 +6,8 @@ local M = {}
 
 local HEADING = "%%#Title#Revision of %s%%*   %%#Added#:Reflect accept%%*  or  %%#Removed#:Reflect discard"
 
+---@alias reflect.Preview { uri: string, title: string, details: string[], diff: string, files?: { uri: string }[] }
+
 ---@class reflect.Offer
 ---@field uri string
 ---@field buffer? integer
@@ -33,7 +35,7 @@ local function answer(offer, accepted)
 end
 
 ---@param offer reflect.Offer
----@param preview { title: string, details: string[], diff: string }
+---@param preview reflect.Preview
 local function show(offer, preview)
   if not vim.list_contains(offers, offer) then
     return
@@ -46,8 +48,13 @@ local function show(offer, preview)
     return
   end
   local lines = vim.list_extend({ preview.title }, preview.details)
-  vim.list_extend(lines, { "", (preview.diff:gsub("^%-%-%- .-\n%+%+%+ .-\n", ""):gsub("\r?\n$", "")) })
-  local name = vim.fs.basename(vim.uri_to_fname(offer.uri)):gsub("%%", "%%%%")
+  local names = vim.tbl_map(function(file)
+    return vim.fs.basename(vim.uri_to_fname(file.uri))
+  end, preview.files or { preview })
+  -- The heading names the file, so only a diff of several needs its own headers.
+  local diff = #names > 1 and preview.diff or preview.diff:gsub("^%-%-%- .-\n%+%+%+ .-\n", "")
+  vim.list_extend(lines, { "", (diff:gsub("\r?\n$", "")) })
+  local name = table.concat(names, ", "):gsub("%%", "%%%%")
   -- The cursor stays where it is: a key that was meant for the code must not answer.
   offer.buffer = pane.open(lines, HEADING:format(name), false)
   vim.keymap.set("n", "<CR>", function()
@@ -62,7 +69,7 @@ local function show(offer, preview)
 end
 
 ---Waits for the user. Neovim runs the handler of a server's request as a coroutine.
----@param preview { uri: string, title: string, details: string[], diff: string }
+---@param preview reflect.Preview
 ---@return boolean accepted
 function M.offer(preview)
   local offer = { uri = preview.uri, thread = coroutine.running() }
@@ -86,12 +93,15 @@ function M.decide(accepted)
 end
 
 ---@param uri string
+---@return boolean found
 function M.withdraw(uri)
-  for _, offer in ipairs(offers) do
-    if offer.uri == uri then
-      answer(offer, false)
-    end
+  local withdrawn = vim.tbl_filter(function(offer)
+    return offer.uri == uri
+  end, offers)
+  for _, offer in ipairs(withdrawn) do
+    answer(offer, false)
   end
+  return #withdrawn > 0
 end
 
 return M

@@ -25,6 +25,22 @@ function M.forget(buffer)
   set(buffer, nil)
 end
 
+---@param status table
+---@return string
+local function summary(status)
+  local words = {}
+  if status.state ~= "findings" then
+    table.insert(words, status.state == "stale" and "edited" or status.state)
+  end
+  if status.findings > 0 and status.state ~= "reviewing" then
+    table.insert(words, ("%d finding%s"):format(status.findings, status.findings == 1 and "" or "s"))
+  end
+  if (status.elsewhere or 0) > 0 and status.state ~= "reviewing" then
+    table.insert(words, ("%d in other files"):format(status.elsewhere))
+  end
+  return table.concat(words, ", ")
+end
+
 ---@param buffer integer
 ---@return string
 function M.text(buffer)
@@ -32,8 +48,10 @@ function M.text(buffer)
   if not status then
     return ""
   end
-  local counted = ("%d finding%s"):format(status.findings, status.findings == 1 and "" or "s")
-  local parts = { "reflect: " .. (({ findings = counted, stale = "edited" })[status.state] or status.state) }
+  local parts = { "reflect: " .. summary(status) }
+  if status.ran and status.ran ~= "" then
+    table.insert(parts, status.ran)
+  end
   if type(status.model) == "string" then
     local today = status.today
     local tokens = today.tokens < 1000 and today.tokens or ("%.0fK"):format(today.tokens / 1000)

@@ -1,0 +1,49 @@
+"""What an edit breaks in the other files that use what it redefines."""
+
+from dataclasses import replace
+
+from reflect_lsp.findings import Failure, Report
+from reflect_lsp.fix.static_checks import redefined
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.driver import Review, analyse
+from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.patch import FileEdits
+from reflect_lsp.text.snapshot import Snapshot
+
+MOST_USERS = 300
+
+
+async def broken_users(context: Context, opened: Snapshot, snapshot: Snapshot) -> Report:
+    """The tools' findings that those files lack with the committed text, or else with the `opened` one."""
+    context = replace(context, model=None, settings=replace(context.settings, run=False))
+    before = replace((await context.change()).before(snapshot.path) or opened, path=snapshot.path)
+    paths = await context.head.mentioning(context.root, _redefined(before, snapshot))
+    paths = [
+        p for p in paths if p != snapshot.path and not (context.head.excludes(p) or context.head.leaves(p))
+    ]
+    users = [user for path in paths[:MOST_USERS] if (user := context.head.find(path))]
+    if not users:
+        return Report()
+    now = await Review(context.with_buffers([snapshot]), Job(tuple(map(Target, users)))).run()
+    flagged = list({finding.snapshot: None for finding in now.findings})
+    then = await analyse(context.with_buffers([before]), flagged) if flagged else Report()
+    old = {(finding.path, finding.rule, finding.span) for finding in then.findings}
+    failures = [failure for failure in (*now.failures, *then.failures) if failure.kind != "usage"]
+    if len(paths) > MOST_USERS:
+        message = f"only {MOST_USERS} of the {len(paths):,} files that may use what changed were checked"
+        failures.append(Failure(snapshot.path, "callers", message, "budget"))
+    return Report(tuple(f for f in now.findings if (f.path, f.rule, f.span) not in old), tuple(failures))
+
+
+def _redefined(before: Snapshot, after: Snapshot) -> set[str]:
+    """Nothing for a text that does not parse, in which any definition may seem to be gone."""
+    try:
+        for snapshot in (before, after):
+            snapshot.check_limits()
+        if after.path is None or before.data == after.data or after.syntax.has_error():
+            return set()
+        return redefined(FileEdits(before, minimal_edits(before.data, after.data)))
+    except UnreadableError:
+        return set()

@@ -1,0 +1,107 @@
+"""Findings in files that are not the one under review: broken callers, and the branch's."""
+
+import pytest
+
+from tests.support.session import editing
+
+PRICES = "def price(item):\n    return item\n"
+SHOP = "from prices import price\n\nprint(old_fault)\nprice(1)\n"
+BROKEN = [("wrong-arguments", 4)]
+
+
+@pytest.mark.parametrize(("profile", "in_git"), [("neovim", False), ("visual-studio-code", True)])
+async def test_a_changed_signature_shows_its_broken_caller_in_a_closed_file(project, profile, in_git):
+    project.write("prices.py", PRICES)
+    project.write("shop.py", SHOP)
+    if in_git:
+        project.commit()
+    async with editing(project, profile) as editor:
+        prices = await editor.open("prices.py")
+        prices.replace("price(item)", "price(item, tax)")
+        await prices.save()
+        assert editor.shown_in("shop.py") == BROKEN
+        assert (prices.status.state, prices.status.findings, prices.status.elsewhere) == ("findings", 0, 1)
+        assert editor.messages[-1].startswith("reflect: shop.py:4: ")
+
+        shop = await editor.open("shop.py")
+        assert editor.shown_in("shop.py") == [("undefined-name", 3), *BROKEN]
+        shop.close()
+        await editor.sync()
+        assert editor.shown_in("shop.py") == BROKEN
+
+        prices.replace("tax", "tax=0")
+        await prices.save()
+        assert (editor.shown_in("shop.py"), prices.status.state) == ([], "clean")
+
+        prices.replace("tax=0", "tax")
+        await prices.save()
+        editor.write("shop.py", SHOP.replace("price(1)", "price(1, 2)"))
+        await editor.until(lambda: (editor.shown_in("shop.py"), prices.status.state) == ([], "clean"))
+
+
+async def test_a_broken_caller_is_shown_in_a_file_with_unsaved_typing(project):
+    async with editing(project) as editor:
+        prices, shop = await editor.open("prices.py", PRICES), await editor.open("shop.py", SHOP)
+        shop.replace("print(old_fault)", "if")
+        prices.replace("price(item)", "price(item, tax)")
+        await prices.save()
+        assert (shop.shown, shop.status.state) == ([("wrong-arguments", "price(1)")], "stale")
+
+
+async def test_a_failure_that_a_run_places_in_another_file_is_shown_there(project):
+    project.write("rates.py", "def rate():\n    return 2\n")
+    project.write("prices.py", "from rates import rate\n\n\ndef price():\n    return rate() + 1\n")
+    project.write(
+        "test_prices.py", "from prices import price\n\n\ndef test_price():\n    assert price() == 3\n"
+    )
+    project.commit()
+    project.write("rates.py", "def rate():\n    return 5\n")
+    async with editing(project, "visual-studio-code", options={"run": True, "sandbox": False}) as editor:
+        test = await editor.open("test_prices.py")
+        await test.save()
+        assert (editor.shown_in("rates.py"), test.status.elsewhere) == ([("failing-test", 2)], 1)
+        rates = await editor.open("rates.py")
+        assert editor.shown_in("rates.py") == [("failing-test", 2)]
+        rates.replace("5", "2")
+        await rates.save()
+        await test.comes_to("clean")
+        assert editor.shown_in("rates.py") == []
+
+
+async def test_review_my_changes_shows_what_the_branch_brought_in(project):
+    project.write("prices.py", PRICES)
+    project.write("shop.py", SHOP)
+    project.write("shout.py", "def shout(text: str):\n    return text.upper()\n")
+    project.commit()
+    project.git("switch", "--quiet", "--create", "work")
+    project.write("prices.py", PRICES.replace("(item)", "(item, tax)"))
+    project.write("shout.py", "def shout(text: str):\n    return text.uper()\n")
+    project.commit()
+    async with editing(project, "visual-studio-code") as editor:
+        shout = await editor.open("shout.py")
+        assert shout.shown == []
+        report = await shout.take(await shout.action("def", "Review my changes"))
+        assert (report["base"], len(report["findings"])) == ("main", 2)
+        assert editor.messages[-1].startswith("reflect: 2 findings in your changes since main")
+        assert (editor.shown_in("shop.py"), shout.shown) == (BROKEN, [("unknown-attribute", "text.uper")])
+
+        shout.replace("def shout", "# A comment.\n\n\ndef shout")
+        await shout.save()
+        assert (shout.shown, shout.status.state) == ([("unknown-attribute", "text.uper")], "findings")
+        await shout.take(await shout.action("text.uper", "Not a problem"))
+        assert shout.shown == []
+
+        assert (
+            "git knows no commit `nowhere`"
+            in (await shout.command("reviewChanges", base="nowhere"))["reason"]
+        )
+        assert (await shout.command("reviewChanges", base="HEAD"))["findings"] == []
+        assert editor.shown_in("shop.py") == []
+
+
+@pytest.mark.parametrize(("trusted", "reason"), [(True, "not in a git repository"), (False, "not trusted")])
+async def test_review_my_changes_says_why_it_cannot(project, model, trusted, reason):
+    project.write("prices.py", PRICES)
+    async with editing(project, options={"client": {"trusted": trusted}}) as editor:
+        assert reason in (await editor.execute("reflect.reviewChanges"))["reason"]
+    assert model.requests == []
