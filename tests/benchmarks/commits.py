@@ -52,11 +52,11 @@ def has_old_lines(case, clones, shown):
 
 def witness_claim(case, clones):
     """On the function's first line, so that nothing but the witness points at the fault."""
-    lines = git(case, clones, "show", f"{case['head']}:{case['path']}").split("\n")[case["lines"][0] - 1 :]
-    quote = next(line for line in lines if line.strip().startswith(("def ", "async def ")))
-    return claim(
-        case["symbol"], quote.strip(), path=case["path"], witness=case["witness"], new=True, message="Known"
-    )
+    lines = git(case, clones, "show", f"{case['head']}:{case['path']}").split("\n")[: case["lines"][1]]
+    head = f"def {case['symbol'].rpartition('.')[2]}("
+    line = max(number for number, text in enumerate(lines, 1) if head in text)
+    fields = {"path": case["path"], "line": line, "witness": case["witness"], "new": True, "message": "Known"}
+    return claim(case["symbol"], lines[line - 1].strip(), **fields)
 
 
 def what_is_shown(case, model, arguments):
