@@ -178,15 +178,16 @@ class Change:
         ]
 
     @cached_property
-    def _arrived(self) -> set[tuple[str, str]]:
-        """The identity of each unit that is new to its file."""
-        return {unit.identity for pair in self.pairs() for unit in difference(*pair).new}
+    def _arrived(self) -> set[str]:
+        """The symbols that are new to their files."""
+        found = (difference(*pair) for pair in self.pairs())
+        return {s for own in found for s in {u.symbol for u in own.new} - {u.symbol for u in own.old}}
 
     def _deleted(self, before: Snapshot, found: Difference) -> tuple[FileUnit, ...]:
-        if not found.gone:
-            return ()
-        arrived = {symbol for symbol, _ in self._arrived}
-        return tuple(FileUnit(before, u) for u in found.gone if u.symbol not in arrived or u.kind == "module")
+        """A method moves only with its class."""
+        gone = {unit.symbol for unit in found.gone}
+        moved = {s for s in gone if s.partition(".")[0] in gone and s in self._arrived}
+        return tuple(FileUnit(before, u) for u in found.gone if u.symbol not in moved or u.kind == "module")
 
     def _worked_out(self, after: Snapshot) -> FileChange:
         before = self.before(after.path)

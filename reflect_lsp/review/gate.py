@@ -133,7 +133,7 @@ class Gate:
             else:
                 shown.append(finding)
         report = Report(tuple(with_runs_folded(shown, language)), notes=tuple(notes), hidden=hidden)
-        return report.masked(self._context.head.masker([target.snapshot]).hide) if shown else report
+        return report.masked(self._context.head.masker([target.snapshot]).for_report) if shown else report
 
     def _is_held_back(self, finding: Finding, target: Target) -> bool:
         # Where only what a change brought in is reported, every lead is new.

@@ -210,7 +210,12 @@ async def _relatives(graph: CodeGraph, subject: Subject) -> list[_Option]:
     names = own.snapshot.syntax.names_defined(unit, lines) - {owner.unit.name if owner else ""}
     for name in sorted(names, key=lambda name: (name != unit.name, name))[:_MOST_NAMES]:
         score = _CALLER if name == unit.name or unit.kind != "function" else _CALLED
-        options += _ranked(await graph.users(name, meant), f"it uses `{name}`", score)
+        users = await graph.users(name, meant)
+        if unit.kind == "module" and subject.is_changed and not users:
+            # The index follows an imported name out of the file.
+            sites = own.snapshot.syntax.sites_of(name)
+            users = [link_to(FileUnit(own.snapshot, own.snapshot.unit_at(site.start))) for site in sites]
+        options += _ranked(users, f"it uses `{name}`", score)
     return options
 
 

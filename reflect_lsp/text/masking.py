@@ -124,6 +124,10 @@ class Masker:
     def for_model(self, text: str) -> str:
         return self.hide(_LITERAL.sub(self._own_only, text))
 
+    def for_report(self, text: str) -> str:
+        """Short values stay: they are how ty names the choices of a parameter."""
+        return self.hide(_LITERAL.sub(lambda literal: self._own_only(literal, _SHORT), text))
+
     def _without_start(self, text: str) -> str:
         for secret, mask in self._masks.items():
             for length in range(min(len(secret), len(text)), _SHORTEST_PIECE - 1, -1):
@@ -138,11 +142,14 @@ class Masker:
                     return mask + text[length:]
         return text
 
-    def _own_only(self, literal: re.Match[str]) -> str:
+    def _own_only(self, literal: re.Match[str], shortest: int = 0) -> str:
         """ty's messages quote the values of constants, which may come from a file that is never sent."""
-        return _VALUE.sub(
-            lambda v: v[0] if any((v[1] or v[0]) in t for t in self._texts) else "...", literal[0]
-        )
+
+        def shown(found: re.Match[str]) -> str:
+            value = found[1] or found[0]
+            return found[0] if len(value) < shortest or any(value in t for t in self._texts) else "..."
+
+        return _VALUE.sub(shown, literal[0])
 
     def reveal(self, text: str) -> str:
         return MASK.sub(lambda found: self._secrets.get(found[0], found[0]), text)

@@ -15,7 +15,8 @@ MORE = {
     "test_stock.py": "from stock import in_stock\n\n\ndef test_empty():\n    assert in_stock({}, 'a') == 0\n",
     "login.py": f"TOKEN = {TOKEN!r}\n\n\ndef login():\n    return 'Bearer', {TOKEN!r}\n",
     "private/plans.py": "from prices import price_of\n\n\ndef plan():\n    return price_of('excluded words', 1)\n",
-    ".gitignore": "local.py\nnotes.txt\n",
+    ".gitignore": "local.py\nnotes.txt\ndeploy\n",
+    "deploy/prices.py": "# ignored words\n",
     "local.py": "from prices import price_of\n\n\ndef mine():\n    return price_of('ignored words', 1)\n",
     "notes.txt": "ignored words",
     "pyproject.toml": f'{PYPROJECT}[tool.reflect]\nexclude = ["private"]\n',
@@ -88,6 +89,16 @@ def test_a_model_that_asks_for_ever_is_stopped_and_its_findings_stand(shop, mode
     assert any("was stopped" in note for note in report["notes"])
 
 
+@pytest.mark.parametrize(
+    ("said", "status"), [([claim("price_of", "prices[name]")], "complete"), ([], "incomplete")]
+)
+def test_a_last_reply_of_look_ups_alone_is_never_a_clean_review(shop, model, said, status):
+    question = asking(("search", "price"))
+    model.on("critique", question | {"findings": said}, {"lookups": question["lookups"]})
+    report = shop.review("--diff", "main").json
+    assert (report["status"], len(report["findings"])) == (status, len(said))
+
+
 def test_a_script_runs_before_and_after_the_change(shop, model):
     user_settings("sandbox = false")
     text = answer(shop, model, "run", "print('cost', price_of({}, 'tea'))", "--run")
@@ -100,6 +111,7 @@ def test_a_script_sees_nothing_that_is_withheld_and_its_output_is_masked(shop, m
     names = [
         "private/plans.py",
         "local.py",
+        "deploy/prices.py",
         "notes.txt",
         "linked.py",
         str(tmp_path / "outside.py"),

@@ -60,6 +60,29 @@ def test_both_results_are_of_the_same_call(shop, model, witness, now, before):
     assert (shown["witness"], shown["before"]) == (now, f"it passes at the base{before}")
 
 
+def test_a_check_that_new_code_skips_is_reproduced_by_a_script_that_raises(shop, model):
+    new = "def taken(n):\n    if n > 0:\n        return n\n    if n > 9:\n        raise ValueError(n)\n\n\n"
+    edit(shop, "stock.py", "def in_stock", f"{new}def in_stock")
+    witness = "try:\n    taken(10)\nexcept ValueError:\n    pass\nelse:\n    raise SystemExit('10 is taken')"
+    model.flags(claim("taken", "n > 9", witness=witness))
+    (finding,) = findings(shop)
+    assert (finding["grounding"], evidence(finding)["witness"]) == (
+        "reproduced",
+        "taken(10) failed: 10 is taken",
+    )
+
+
+@pytest.mark.parametrize(
+    ("head", "grounding"), [("async def test_it", "reproduced"), ("def check", "unverified")]
+)
+def test_a_witness_whose_assertion_did_not_run_refutes_nothing(shop, model, head, grounding):
+    edit(shop, "prices.py", GUARD, "")
+    model.flags(
+        claim("price_of", "prices[name]", witness=f"{head}():\n    assert price_of({{}}, 'tea') == 0")
+    )
+    assert [finding["grounding"] for finding in findings(shop)] == [grounding]
+
+
 def test_an_intended_difference_is_dropped_by_the_second_opinion(shop, model):
     edit(shop, "prices.py", GUARD, RAISES)
     shop.commit("Refuse unknown names")

@@ -129,6 +129,39 @@ def test_an_overloaded_callee_is_shown_by_its_body(branch, model):
     assert "round(amount, 2)" in request.user and "@overload" not in request.user
 
 
+def test_an_import_that_gives_a_name_to_something_else_is_shown_with_its_users(branch, model):
+    project = branch({"a.py": "from math import floor as whole\n\n\ndef half(n):\n    return whole(n / 2)\n"})
+    edit(project, "a.py", "floor", "ceil")
+    request = request_for(project, model)
+    assert "-|from math import floor" in request.user and "return whole(n / 2)" in request.user
+
+
+@pytest.mark.parametrize("there", ["    sides = 4\n", "    def area(self):\n        return 4\n"])
+def test_a_namesake_in_another_file_hides_no_deletion(branch, model, there):
+    method = "    def area(self):\n        return super().area() ** 2\n"
+    project = branch({"shapes.py": SHAPES, "squares.py": SQUARES, "town.py": f"class Square:\n{there}"})
+    edit(project, "squares.py", method, "    pass\n")
+    edit(project, "town.py", there, method)
+    assert "Square.area in squares.py (deleted)" in shown(request_for(project, model), "Unit")
+
+
+def test_a_second_opinion_is_stale_when_the_test_that_excused_the_change_goes(shop, model):
+    write(shop, {"test_prices.py": "def test_unknown():\n    assert KeyError\n"})
+    model.flags(claim("price_of", "prices[name]"))
+    model.on("verdict", lambda request: {"reason": "", "upheld": "test_unknown" not in request.user})
+    assert shop.review("--diff", "main").rules == []
+    write(shop, {"test_prices.py": None})
+    assert shop.review("--diff", "main").rules == ["logic"]
+
+
+def test_a_report_holds_no_value_of_an_ignored_file(project):
+    write(project, {".gitignore": "local.py", "local.py": 'WORD = "hunter2horse"\n'})
+    project.commit()
+    write(project, {"app.py": "from local import WORD\n\n\ndef f(n: int): ...\n\n\nf(WORD)\n"})
+    run = project.review()
+    assert "Literal[...]" in run.out and "hunter2horse" not in run.out
+
+
 def test_a_finding_may_sit_in_unchanged_code_that_the_change_breaks(shop, model):
     model.on("critique", {"findings": [claim("total", "price_of(prices, name)", path="cart.py", new=True)]})
     first, again = (shop.review("--diff", "main").json["findings"] for _ in range(2))

@@ -75,7 +75,11 @@ class Briefing:
         # What an edit left of a unit may be trivial, and the edit not. A new overload's stub is no such rest.
         shown = {earlier.get(unit) for unit in units if not unit.trivial}
         emptied = {unit for unit, was in earlier.items() if was and not was.unit.trivial and was not in shown}
-        worthwhile = [unit for unit in units if not unit.trivial or unit in emptied]
+        worthwhile = [
+            unit
+            for unit in units
+            if not unit.trivial or unit in emptied or _rebinds(snapshot, earlier.get(unit))
+        ]
         if job.goal and job.must_meet_goal:
             worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
         elif not instructions.rules:
@@ -167,6 +171,17 @@ class Briefing:
         confused = any(snapshot.syntax.has_error(snapshot.stripped(piece)) for piece in unit.pieces)
         end = len(snapshot.data.rstrip())
         return not confused and not any(snapshot.unit_at(min(error.start, end)) == unit for error in errors)
+
+
+def _rebinds(snapshot: Snapshot, earlier: FileUnit | None) -> bool:
+    """An import gives a name that the module had to something else."""
+    if earlier is None or earlier.unit.kind != "module":
+        return False
+    was, now = (
+        {name: line.split() for statement in side.syntax.imports() for name, line in statement.names.items()}
+        for side in (earlier.snapshot, snapshot)
+    )
+    return any(was.get(name, line) != line for name, line in now.items() if name != "*")
 
 
 def _is_reworded(subject: Subject) -> bool:

@@ -68,8 +68,10 @@ async def _converse(request: Request, lookups: Lookups) -> tuple[Critique, list[
     name = request.shared.context.name_of(near) or ""
     # Where the model's context has proved small, answers would not fit.
     rounds = ROUNDS if request.share else 0
+    said: Critique | None = None
     for number in range(1, rounds + 1):
         answer = await model.converse(CRITIQUE, prompt, budget)
+        said = answer.value if answer.value.gives_findings else said
         if not answer.value.lookups:
             return answer.value, found
         questions = list(
@@ -82,4 +84,9 @@ async def _converse(request: Request, lookups: Lookups) -> tuple[Critique, list[
         prompt = replace(prompt, turns=(*prompt.turns, Turn(answer.message, request.masker().hide(text))))
     if not rounds:
         prompt = replace(prompt, user=sections(prompt.user, _LAST))
-    return await model.ask(LAST_CRITIQUE, prompt, budget), found
+    last = await model.ask(LAST_CRITIQUE, prompt, budget)
+    if last.gives_findings:
+        return last, found
+    if said is None or not said.findings:
+        raise ModelError("the model only asked for look-ups, and never gave its findings")
+    return said, found

@@ -120,5 +120,7 @@ class Critiques:
             *(one for x in found for one in x.units),
         ]
         return Material(
-            text, digest(brief.key, *sorted(answer.digest for answer in found)), tuple(dict.fromkeys(units))
+            text,
+            digest(brief.key, request.tests_digest, *sorted(answer.digest for answer in found)),
+            tuple(dict.fromkeys(units)),
         )

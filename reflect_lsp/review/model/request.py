@@ -1,5 +1,6 @@
 """The text of one request for a critique."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from reflect_lsp.review.model.briefs import Brief
 from reflect_lsp.review.model.listing import Line, compared, lines_of, listing, near_changes, written
 from reflect_lsp.review.model.prompting import fenced, plain, sections, within
 from reflect_lsp.review.neighbours import Neighbour
+from reflect_lsp.store.cache import digest
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
@@ -142,6 +144,11 @@ class Request:
                 for n in self.neighbours
             ),
         )
+
+    @property
+    def tests_digest(self) -> str:
+        """Of the changed tests that it shows. It stays the same while they only move."""
+        return digest(*(re.sub(r"(?m)^(\+?)\d+\|", r"\1", block) for block in self._tests))
 
     @cached_property
     def _messages(self) -> str:

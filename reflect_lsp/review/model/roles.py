@@ -50,9 +50,14 @@ class Critique(BaseModel):
     findings: list[Claim] = []
     lookups: Annotated[list[Lookup], BeforeValidator(_lookups)] = []
 
+    @property
+    def gives_findings(self) -> bool:
+        """An empty list counts."""
+        return "findings" in self.model_fields_set
+
     @model_validator(mode="after")
     def _says_something(self) -> "Critique":
-        if "findings" not in self.model_fields_set and not self.lookups:
+        if not self.gives_findings and not self.lookups:
             raise ValueError("give `findings`")
         return self
 

@@ -39,16 +39,15 @@ async def _withheld(revision: Revision, folder: Path, place: Path) -> list[Path]
     visible = {place / path.relative_to(folder) for path in listed if path not in withheld}
     holding = {parent for path in visible for parent in path.parents}
     others = list(_outermost_unlisted(place, visible, holding))
-    imported: set[str] = set()
+    imports: set[tuple[Path, frozenset[str]]] = set()
     modules = {file for other in others for file in _modules_in(other)}
     readers = [path for path in visible if path.suffix == ".py"] if modules else []
     needed: set[Path] = set()
     while readers:
         for reader in readers:
-            imported.update(
-                os.fsdecode(w) for w in re.findall(rb"\w+", b" ".join(_IMPORT.findall(_read(reader))))
-            )
-        found = {module for module in modules - needed if _name_of(module) in imported}
+            for statement in _IMPORT.findall(_read(reader)):
+                imports.add((reader.parent, frozenset(map(os.fsdecode, re.findall(rb"\w+", statement)))))
+        found = {module for module in modules - needed if _is_imported(module, imports, holding)}
         needed |= found
         readers = [module for module in found if module.suffix == ".py"]
     holding = {parent for path in needed for parent in path.parents}
@@ -94,9 +93,15 @@ def _modules_in(path: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if name.endswith(_MODULES))
 
 
-def _name_of(module: Path) -> str:
-    name = module.name.partition(".")[0]
-    return module.parent.name if name in _PACKAGE_FILES else name
+def _is_imported(module: Path, imports: set[tuple[Path, frozenset[str]]], open_folders: set[Path]) -> bool:
+    """`imports` are each statement's folder and words. In a folder that is withheld whole, a name is not enough."""
+    name, folder = module.name.partition(".")[0], module.parent
+    if name in _PACKAGE_FILES:
+        name, folder = folder.name, folder.parent
+    return any(
+        name in words and (folder in open_folders or folder.name in words or place.is_relative_to(folder))
+        for place, words in imports
+    )
 
 
 def _read(path: Path) -> bytes:

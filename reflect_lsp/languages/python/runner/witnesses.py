@@ -80,7 +80,9 @@ class Witnesses:
         runner = self._runner
         if outcome.status == "passed":
             return _Verdict("refuted")
-        doubt, dated = _doubt(runner, claim, outcome), Dated()
+        unit = claim.snapshot.unit_at(claim.span.start)
+        is_changed = self._change.base is not None and unit in self._change.of(runner.snapshot).units
+        doubt, dated = _doubt(runner, claim, outcome, is_changed), Dated()
         # What the code hands back can make the witness's own lines raise.
         if outcome.failing or outcome.message.startswith("it raises"):
             (dated,) = await self._dating.date([Failing(runner.path, witness, outcome)])
@@ -170,14 +172,16 @@ async def _outcome(runner: ModuleRunner, witness: Example) -> Outcome:
     return outcome
 
 
-def _doubt(runner: ModuleRunner, claim: Finding, outcome: Outcome) -> str | None:
+def _doubt(runner: ModuleRunner, claim: Finding, outcome: Outcome, is_changed: bool) -> str | None:
     """Why a witness that did not pass is still no proof."""
     if not outcome.failing:
         return outcome.message or "it did not run to its end"
     snapshot = claim.snapshot
     statement = statement_at(root_of(snapshot), claim.span.start)
     flagged = cover([claim.span, header(statement)]) if statement else claim.span
-    if statement is None or definition_of(statement).type == grammar.FUNCTION:
+    # In changed code, the fault may be that the flagged statement is skipped.
+    is_skipped = is_changed and _is_assertion(outcome)
+    if statement is None or definition_of(statement).type == grammar.FUNCTION or is_skipped:
         flagged = snapshot.unit_at(claim.span.start).span
     rows = {row + 1 for row in snapshot.lines.covered(flagged)}
     raised_at = {line for path, line in outcome.frames if path == runner.path}

@@ -87,20 +87,28 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         return value
 
     names: dict[str, Any] = {**vars(trial.project.module), "__record__": record}
-    tests = [
-        node.name for node in tree.body if isinstance(node, ast.FunctionDef) and node.name.startswith("test")
-    ]
+    functions = (node for node in tree.body if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)))
+    tests = [node.name for node in functions if node.name.startswith("test")]
 
     def execute() -> None:
         awaited(eval(code, names))  # reflect: ignore[code-injection]
         for name in tests:
-            names[name]()
+            awaited(names[name]())
 
     raised = trial.attempt(execute)
+    if raised is None and not seen and _asserts_only_in_definitions(tree, tests):
+        trial.broken("none of its assertions ran")
+        return
     if raised is None:
         trial.passed(**seen)
         return
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(raised.__traceback__)]
+    frames = list(traceback.walk_tb(raised.__traceback__))
+    files = [frame.f_code.co_filename for frame, _ in frames]
+    own_raises = {node.lineno for node in ast.walk(tree) if isinstance(node, ast.Raise) and node.exc}
+    if files[-1] == _WITNESS and frames[-1][1] in own_raises and not any(map(trial.project.relative, files)):
+        # A script's other way to say that a result is wrong.
+        raised = AssertionError(str(raised)).with_traceback(raised.__traceback__)
+        seen.clear()
     # pytest's `Failed` is how `pytest.raises` says that nothing was raised.
     asserted = type(raised).__name__ == "Failed" or (
         isinstance(raised, AssertionError) and files[-1] == _WITNESS
@@ -111,6 +119,13 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         trial.failed(raised)
     else:
         trial.broken(f"it raises {summary(raised)}")
+
+
+def _asserts_only_in_definitions(tree: ast.Module, called: list[str]) -> bool:
+    """An assertion outside them may be passed over on purpose, as under `except` or `else`."""
+    holding = [node for node in tree.body if any(isinstance(inner, ast.Assert) for inner in ast.walk(node))]
+    names = [getattr(node, "name", None) for node in holding]
+    return bool(names) and all(name and name not in called for name in names)
 
 
 def awaited(value: Any) -> Any:
