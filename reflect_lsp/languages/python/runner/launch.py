@@ -77,6 +77,7 @@ class Launch:
         hidden = [
             path for path in self.hidden if not any(each.is_relative_to(path) for each in installations)
         ]
+        sources = [path for path in sources if path not in hidden]
         command = (str(self.interpreter.program), "-B", "-s", str(_WORKER / "__main__.py"))
         plain = Program(command, self.root, self._environment(), installations, tuple(sources), tuple(hidden))
         granted = self.grants.given_to(plain)
