@@ -48,12 +48,14 @@ class Refine:
         selection: Span | None = None,
         goal: str | None = None,
         on_step: Callable[[str], None] = lambda _: None,
+        on_tokens: Callable[[int], None] | None = None,
     ) -> None:
         self._goal = (goal or "").strip() or None
         self._context = context
         self._on_step = on_step
         self._fixer = Fixer(context)
         self._budget = context.budget()
+        self._budget.on_tokens = on_tokens
         self._original = self._best = Version(snapshot, grown(snapshot, selection))
         self._seen = {snapshot.data}
         self._rounds: list[Round] = []

@@ -74,7 +74,8 @@ class SlowEdits:
         snapshot = document.snapshot
         async with self._workspace.project_of(document) as project:
             with self._editor.progress("Refining") as progress:
-                run = Refine(await self._context(project), snapshot, selection, goal, progress.show)
+                context = await self._context(project)
+                run = Refine(context, snapshot, selection, goal, progress.show, progress.count_tokens)
                 try:
                     result = await run.run()
                 except GoalError as error:
