@@ -202,10 +202,10 @@ def test_the_gitlab_job_carries_its_cache_but_not_a_committed_one(request_, mode
         return len(model.requests)
 
     assert requests(CI_MERGE_REQUEST_SOURCE_PROJECT_ID="2") == 0
-    assert (requests(), requests()) == (2, 0)
+    assert (requests(), requests()) == (1, 0)
     assert [path.name for path in (request_.root / JOB["cache"]["paths"][0]).iterdir()] == ["v1"]
     request_.commit()
-    assert requests() == 2
+    assert requests() == 1
 
 
 @pytest.fixture(scope="module")
