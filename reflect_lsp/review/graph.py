@@ -109,7 +109,7 @@ class CodeGraph:
                 snapshot = link.to.snapshot
                 rows = [snapshot.lines.line_of(base.start) for base in snapshot.syntax.bases(link.to.unit)]
                 if link.row in rows and link.to not in family:
-                    family.append(link.to)
+                    family.append(link.to)  # reflect: ignore[mutated-while-iterating]
         return family[1:_MOST_CLASSES]
 
     async def superclasses(self, child: FileUnit) -> list[FileUnit]:
@@ -118,7 +118,8 @@ class CodeGraph:
         for member in family:
             sites = [(member.snapshot, base) for base in member.snapshot.syntax.bases(member.unit)]
             for links in await self.resolve(sites) if len(family) < _MOST_CLASSES else ():
-                family += (x.to for x in links or () if x.to.unit.kind == "class" and x.to not in family)
+                parents = [x.to for x in links or () if x.to.unit.kind == "class" and x.to not in family]
+                family += parents  # reflect: ignore[mutated-while-iterating]
         return family[1:]
 
     async def _sites(self, name: str, home: FileUnit, in_tests: bool) -> list[Site]:

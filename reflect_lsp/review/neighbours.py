@@ -192,7 +192,7 @@ def _head_rows(one: FileUnit) -> range:
 async def _relatives(graph: CodeGraph, subject: Subject) -> list[_Option]:
     own, unit = subject.own, subject.own.unit
     constructor = own.snapshot.grammar.constructor
-    owner = subject.home and owner_of(unit.symbol, subject.home)
+    owner = owner_of(unit.symbol, subject.home) if subject.home else None
     if unit.kind == "class" and not subject.is_deleted:
         owner = own
     options: list[_Option] = []

@@ -18,10 +18,9 @@ from reflect_lsp.text.snapshot import Snapshot
 async def within_deadline(budget: Budget | None) -> AsyncIterator[None]:
     """One command has one deadline, whatever it spends the time on. Raises DeadlineError."""
     seconds = budget.seconds_left() if budget else None
+    timer = asyncio.timeout(None if seconds is None or seconds == float("inf") else seconds + 0.01)
     try:
-        async with asyncio.timeout(
-            None if seconds is None or seconds == float("inf") else seconds + 0.01
-        ) as timer:
+        async with timer:
             yield
     except TimeoutError:
         if budget and timer.expired():

@@ -41,7 +41,8 @@ def _connected(briefs: Sequence[Brief]) -> list[list[Brief]]:
             parts.append(part := [first])
             seen.add(first)
             for brief in part:
-                part += (more := [other for other in dict.fromkeys(links[brief]) if other not in seen])
+                more = [other for other in dict.fromkeys(links[brief]) if other not in seen]
+                part += more  # reflect: ignore[mutated-while-iterating]
                 seen.update(more)
     return parts
 

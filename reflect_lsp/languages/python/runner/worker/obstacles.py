@@ -59,7 +59,7 @@ class Obstacles:
             )
             for inner in (link.__cause__ or link.__context__, *members):
                 if inner is not None and len(chain) < 20 and not any(inner is seen for seen in chain):
-                    chain.append(inner)
+                    chain.append(inner)  # reflect: ignore[mutated-while-iterating]
         return None
 
     def of_text(self, error: str, message: str, account: str) -> dict[str, Any] | None:

@@ -177,7 +177,8 @@ class PytestSuite(Suite):
         # What goes wrong here goes wrong again in each test, and is told there.
         with contextlib.suppress(Exception, pytest.skip.Exception):
             find = self._session._fixturemanager.getfixturedefs
-            place = item if pytest.version_tuple >= (8, 1) else item.nodeid
+            version = tuple(map(int, pytest.version_tuple[:2]))
+            place = item if version >= (8, 1) else item.nodeid
             used = [
                 each for name in {*item.fixturenames, *_DATABASE_FIXTURES} for each in find(name, place) or ()
             ]
