@@ -141,6 +141,9 @@ async def _callees(graph: CodeGraph, subject: Subject) -> list[_Option]:
     spans = sorted(
         (span for piece in unit.pieces for span in snapshot.syntax.references(piece)), key=distance
     )
+    if not subject.is_changed:
+        # Every save asks this of every unit of a file.
+        spans = sorted({snapshot.slice(span): span for span in reversed(spans)}.values())
     spans = spans[:_MOST_REFERENCES]
     changed: list[Link] = []
     others: list[Link] = []

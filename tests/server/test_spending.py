@@ -54,10 +54,10 @@ async def test_unchanged_code_costs_nothing_and_an_edit_one_small_request(projec
         await buffer.save()
         assert (buffer.shown, model.requests) == ([("logic", "amount = 7")], [])
 
-        buffer.replace("amount = 1\n", "amount = -1\n")
+        buffer.replace("amount = 5\n", "amount = -5\n")
         await buffer.save()
         (request,) = model.requests
-        assert request.symbols == ["step_1"]
+        assert request.symbols == ["step_5"]
         assert len(request.user) <= 1500
         assert len(request.system + request.user + json.dumps(request.body["response_format"])) <= 6000
 
