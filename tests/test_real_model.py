@@ -65,7 +65,16 @@ def test_a_request_that_the_context_cannot_hold_is_split(project, model):
     assert (model.requests[0].symbols, model.requests[-1].symbols) == (["one", "two"], ["two"])
 
 
-def test_the_schema_is_accepted_and_the_answer_is_cached(project):
+@pytest.fixture
+def brief(model, llama_server, monkeypatch):
+    """Left to itself, this model fills every list that the schema allows, for minutes."""
+    monkeypatch.setenv("REFLECT_BASE_URL", model.url)
+    user_settings("concurrency = 1\nreply-tokens = 150")
+    model.on("critique", lambda request: llama_server.relay(request, findings=0, lookups=0))
+    model.on("revision", lambda request: llama_server.relay(request, edits=1))
+
+
+def test_the_schema_is_accepted_and_the_answer_is_cached(project, brief):
     first = project.review("a.py", "--lines", "1-3").json
     assert (first["status"], first["usage"]["units_reviewed"]) == ("complete", 1), first["failures"]
     assert first["usage"]["prompt_tokens"] > 500
@@ -74,7 +83,7 @@ def test_the_schema_is_accepted_and_the_answer_is_cached(project):
     assert (again["usage"]["requests"], again["findings"]) == (0, first["findings"])
 
 
-def test_refine_ends_cleanly_and_offers_nothing_that_fails_a_check(project):
+def test_refine_ends_cleanly_and_offers_nothing_that_fails_a_check(project, brief):
     result = reflect_lsp.refine("a.py", lines=(1, 3), settings={"max_rounds": 1})
     assert result.rounds
     assert result.usage.requests >= 2
