@@ -69,7 +69,7 @@ def test_a_request_that_the_context_cannot_hold_is_split(project, model):
 def brief(model, llama_server, monkeypatch):
     """Left to itself, this model fills every list that the schema allows, for minutes."""
     monkeypatch.setenv("REFLECT_BASE_URL", model.url)
-    user_settings("concurrency = 1\nreply-tokens = 150")
+    user_settings("concurrency = 1\nreply-tokens = 256")
     model.on("critique", lambda request: llama_server.relay(request, findings=0, lookups=0))
     model.on("revision", lambda request: llama_server.relay(request, edits=1))
 
