@@ -153,7 +153,7 @@ class PytestSuite(Suite):
         self._session = session
 
     def pytest_collectreport(self, report: Any) -> None:
-        path = self._project.relative(os.path.join(str(self._session.config.rootdir), report.nodeid))
+        path = self._project.relative(os.path.join(str(self._session.config.rootpath), report.nodeid))
         if report.skipped and path and path in self._project.tests:
             reason = str(report.longrepr[-1]).replace("Skipped: ", "", 1)
             self.uncollected[path] = {"status": "skipped", "message": reason}
