@@ -145,10 +145,18 @@ class VSCode:
         self.press("Enter")
 
     def open(self, name):
-        self.press("Control+p")
-        self.picker.locator("input").fill(name)
-        self.picker.locator(f'.monaco-list-row[aria-label^="{name}"]').first.click()
-        expect(self.page.locator(f'.monaco-editor[data-uri$="/{name}"]')).to_be_visible()
+        """The list reorders as results come in, so a click may land on another file."""
+        editor = self.page.locator(f'.monaco-editor[data-uri$="/{name}"]')
+
+        def is_opened():
+            self.press("Escape", "Control+p")
+            self.picker.locator("input").fill(name)
+            self.picker.locator(f'.monaco-list-row[aria-label^="{name}"]').first.click()
+            with contextlib.suppress(AssertionError):
+                expect(editor).to_be_visible(timeout=5000)
+            return editor.is_visible()
+
+        until(is_opened)
 
     def go_to(self, line, column=1):
         self.editor.locator(".view-line").first.click()
