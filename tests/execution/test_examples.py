@@ -391,5 +391,6 @@ def test_a_failure_that_no_edit_cures_sits_where_a_tool_sees_a_fault(shop, monke
     workers, start = [], Session.__init__
     monkeypatch.setattr(Session, "__init__", lambda *arguments: workers.append(start(*arguments)))
     report = reflect_lsp.review(shop.root / "cart.py", settings=shop.settings)
-    assert [(f.rule, f.line) for f in report.findings] == [("failing-test", 9), ("missing-raise", 9)]
+    assert [(f.rule, f.line) for f in report.findings] == [("failing-test", 9)]
+    assert "ruff" in [evidence.kind for evidence in report.findings[0].evidence]
     assert len(workers) < 20
