@@ -36,11 +36,11 @@ async def test_a_checkout_breaks_a_clean_file_and_another_mends_it(branch, model
         buffer = await editor.open("half.py")
         project.git("switch", "--quiet", "main")
         buffer.replace(HALF, BROKEN)
-        await comes_to(editor, lambda: buffer.shown and buffer.status.state == "partial")
+        await comes_to(editor, lambda: buffer.diagnostics and buffer.status.state == "partial")
         assert (buffer.shown, buffer.status.state) == (UNDEFINED, "partial")
         project.git("switch", "--quiet", "work")
         buffer.replace(BROKEN, HALF)
-        await comes_to(editor, lambda: not buffer.shown and buffer.status.state == "partial")
+        await comes_to(editor, lambda: not buffer.diagnostics and buffer.status.state == "partial")
         assert (buffer.shown, buffer.status.state) == ([], "partial")
     assert model.requests == []
 

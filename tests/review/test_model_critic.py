@@ -266,7 +266,7 @@ def test_a_tools_message_does_not_carry_a_value_out_of_an_ignored_file(project, 
     project.write(".gitignore", "local.py\n")
     project.write("local.py", 'from typing import Final\nWORD: Final = "open sesame"\n')
     project.write("a.py", "from local import WORD\ndef f():\n    return chr(WORD)\n")
-    assert "open sesame" in project.review("--suggest").json["findings"][0]["message"]
+    assert "Literal[...]" in project.review("--suggest").json["findings"][0]["message"]
     assert [("Literal[...]" in r.user, "sesame" in r.user) for r in model.requests] == [(True, False)] * 2
 
 
