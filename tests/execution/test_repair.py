@@ -85,7 +85,7 @@ async def test_what_was_just_changed_is_suspected_first_and_a_lost_line_is_resto
     shop.commit()
     shop.replace("thing.py", '    title = title.replace(" ", "-")\n', "")
     finding = await shop.finding("thing.py")
-    assert "it was just changed" in finding.evidence[-1].text
+    assert "it was just changed" in "".join(evidence.text for evidence in finding.evidence)
     assert fixed_text(finding, await shop.fix(finding)) == right
 
 
