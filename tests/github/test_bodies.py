@@ -73,7 +73,7 @@ def test_a_fix_that_one_click_cannot_give_is_a_diff(author, github, other):
     assert "+z10 = " in blocks(thread.body, "diff")[0]
 
 
-@pytest.mark.parametrize("start", [b"\xef\xbb\xbf", b"# coding: latin-1 \xe9\n", b"a = 1\rb = 2\n"])
+@pytest.mark.parametrize("start", [b"\xef\xbb\xbf", b"# coding: latin-1\nx = 1  # \xe9\n", b"a = 1\rb = 2\n"])
 def test_a_file_that_github_would_write_otherwise_gets_no_suggestion(author, github, start):
     author.open({}, {"a.py": start + numbered(3).encode()})
     author.post(report(finding(line=2, fix=fix(edit("y", 2)))))

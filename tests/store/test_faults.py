@@ -165,7 +165,7 @@ async def test_two_editors_and_a_batch_share_the_stores_and_lose_nothing(project
                 buffer = await editor.open(f"{name}.py")
                 await buffer.save()
                 await buffer.take(await buffer.action("nope", "Not a problem"))
-            assert all("dismissed in" in message for message in editor.messages)
+            assert all("is dismissed" in message for message in editor.messages)
 
     batch = project.spawn("review", "--format", "json")
     await asyncio.gather(work("neovim", names[:4]), work("visual-studio-code", names[4:]))
