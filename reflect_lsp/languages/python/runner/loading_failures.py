@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from reflect_lsp.findings import Evidence, Finding
-from reflect_lsp.languages import run_rules
+from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.causes import nearest_user
 from reflect_lsp.languages.python.runner.dating import IMPORT, Dating, Failing
-from reflect_lsp.languages.python.runner.failures import CRITIC, Subject, with_date
+from reflect_lsp.languages.python.runner.failures import Subject, with_date
+from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.outcomes import Outcome
-from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.tools.packages import is_lost
 from reflect_lsp.repo.change import Change
 
@@ -30,19 +29,7 @@ async def newly_unloadable(subjects: Sequence[Subject], change: Change, dating: 
             continue
         shown = failure.outcome.model_copy(update={"call": f"Importing {failure.source}"})
         seconds = context.launch.settings.run_timeout
-        finding = Finding(
-            cause.snapshot,
-            cause.span,
-            CRITIC,
-            "run",
-            run_rules.IMPORT_CRASH,
-            "logic",
-            "critical",
-            "reproduced",
-            sentence(shown, seconds, headline=True),
-            evidence=(Evidence("import", sentence(shown, seconds)),),
-            method="run",
-        )
+        finding = import_crash(cause.snapshot, cause.span, shown, seconds, "import")
         same = (other for other in found.values() if (other.path, other.span) == (finding.path, finding.span))
         found[failure.source] = next(same, with_date(finding, dated))
     return found

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from reflect_lsp.findings import Evidence, Failure, Finding, Report
-from reflect_lsp.languages import run_rules
+from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.languages.python.runner.failures import CRITIC, Subject
+from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Outcome
 from reflect_lsp.languages.python.runner.session import PATIENCE
@@ -124,16 +124,4 @@ def _import_crash(runner: ModuleRunner) -> Finding | None:
         outcome.model_copy(update={"call": "Importing it"}),
         runner.context.launch.settings.run_timeout,
     )
-    return Finding(
-        snapshot,
-        header(statement),
-        CRITIC,
-        "run",
-        run_rules.IMPORT_CRASH,
-        "logic",
-        "critical",
-        "reproduced",
-        sentence(shown, seconds, headline=True),
-        evidence=(Evidence("import", sentence(shown, seconds)),),
-        method="run",
-    )
+    return import_crash(snapshot, header(statement), shown, seconds, "import")

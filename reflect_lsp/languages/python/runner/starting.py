@@ -3,16 +3,15 @@
 import re
 from dataclasses import replace
 
-from reflect_lsp.findings import Evidence, Finding, Report
-from reflect_lsp.languages import run_rules
+from reflect_lsp.findings import Report
 from reflect_lsp.languages.python.runner.causes import nearest_user
 from reflect_lsp.languages.python.runner.dating import Dated, Dating
-from reflect_lsp.languages.python.runner.failures import CRITIC, with_date
+from reflect_lsp.languages.python.runner.failures import with_date
+from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.masking import masked
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.session import Session
-from reflect_lsp.languages.python.runner.wording import sentence
 
 _GUARD = re.compile(r"""^if\b.*(__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__)""", re.MULTILINE)
 _INPUT = re.compile(r"argv|environ|getenv|stdin|open\(|read_text\(|read_bytes\(|glob\(|listdir\(")
@@ -44,19 +43,7 @@ async def started(runner: ModuleRunner, dating: Dating) -> Report:
     is_alike = then is not None and (then.error, then.message) == (outcome.error, outcome.message)
     shown = outcome.model_copy(update={"call": f"Starting {runner.path}"})
     seconds = runner.context.launch.settings.run_timeout
-    finding = Finding(
-        cause.snapshot,
-        cause.span,
-        CRITIC,
-        "run",
-        run_rules.IMPORT_CRASH,
-        "logic",
-        "critical",
-        "reproduced",
-        sentence(shown, seconds, headline=True),
-        evidence=(Evidence("start", sentence(shown, seconds)),),
-        method="run",
-    )
+    finding = import_crash(cause.snapshot, cause.span, shown, seconds, "start")
     return Report((with_date(finding, Dated("change" if passed else "before" if is_alike else None)),))
 
 
