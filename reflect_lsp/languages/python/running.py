@@ -12,10 +12,9 @@ from reflect_lsp.languages.python.repair.proof_check import doubt_about
 from reflect_lsp.languages.python.repair.run_checks import run_checks, unrunnable
 from reflect_lsp.languages.python.repair.search import is_searchable, repairs
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.critic import RunCritic, failed
+from reflect_lsp.languages.python.runner.critic import RunCritic
 from reflect_lsp.languages.python.runner.dating import UNTITLED, Dating
 from reflect_lsp.languages.python.runner.disproof import disproved
-from reflect_lsp.languages.python.runner.failures import CRITIC
 from reflect_lsp.languages.python.runner.hiding import for_a_model
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.new_crashes import new_crash
@@ -23,11 +22,10 @@ from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.languages.python.runner.scripts import on_both_versions
 from reflect_lsp.languages.python.runner.witnesses import Witnesses, witness_of
 from reflect_lsp.languages.python.runner.workspaces import workspace_of
+from reflect_lsp.languages.running.sentences import CRITIC, OUTSIDE, failed
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
-
-_OUTSIDE = "it is outside the folder in which code may run"
 
 
 class PythonRunner:
@@ -37,7 +35,7 @@ class PythonRunner:
     async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
         targets = {path: target for target in job.targets if (path := self._path_of(target.snapshot))}
         if job.budget and (outside := [t for t in job.targets if not self._path_of(t.snapshot)]):
-            yield failed(outside, _OUTSIDE)
+            yield failed(outside, OUTSIDE)
         if not targets:
             return
         try:
@@ -141,7 +139,7 @@ class PythonRunner:
         """Raises RunnerError when nothing can be run. The caller closes it."""
         path = self._path_of(snapshot)
         if not path:
-            raise RunnerError(_OUTSIDE)
+            raise RunnerError(OUTSIDE)
         return ModuleRunner(await self._context(head, [snapshot], may_run), path)
 
     async def _context(self, head: Revision, snapshots: Sequence[Snapshot], may_run: bool) -> RunContext:

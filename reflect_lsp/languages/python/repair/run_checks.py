@@ -16,7 +16,8 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunnerError, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.witnesses import witness_of
-from reflect_lsp.languages.python.runner.wording import clipped, explained, sentence
+from reflect_lsp.languages.python.runner.wording import explained, sentence
+from reflect_lsp.languages.running.sentences import clipped
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.units import Unit
 

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 from reflect_lsp.findings import Evidence, Finding
 from reflect_lsp.languages import run_rules
-from reflect_lsp.languages.python.runner.failures import CRITIC
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.shapes import Signature, signature_of
 from reflect_lsp.languages.python.runner.sources import Needs
-from reflect_lsp.languages.python.runner.wording import clipped, sentence
+from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.syntax import grammar
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import (
@@ -28,6 +27,7 @@ from reflect_lsp.languages.python.syntax.nodes import (
 )
 from reflect_lsp.languages.python.syntax.outline import statement_of
 from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, is_binding
+from reflect_lsp.languages.running.sentences import CRITIC, clipped
 from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span

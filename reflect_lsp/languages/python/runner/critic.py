@@ -4,20 +4,21 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.findings import Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import run_rules
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.coverage import counted, unreached
 from reflect_lsp.languages.python.runner.crashes import search_crashes
 from reflect_lsp.languages.python.runner.dating import IMPORT, Dating, Failing
-from reflect_lsp.languages.python.runner.failures import CRITIC, Failures, Subject, failed_before, with_date
+from reflect_lsp.languages.python.runner.failures import Failures, Subject, with_date
 from reflect_lsp.languages.python.runner.loading_failures import newly_unloadable
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.obstacles import obstacles
 from reflect_lsp.languages.python.runner.outcomes import Example, RunnerError, RunOptions
 from reflect_lsp.languages.python.runner.starting import is_script, started
+from reflect_lsp.languages.running.sentences import failed, failed_before
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.units import MODULE, Unit
 
@@ -162,11 +163,3 @@ async def _failing(runner: ModuleRunner, finding: Finding) -> Failing | None:
     except RunnerError:
         return None
     return Failing(runner.path, call, outcome) if outcome.failing else None
-
-
-def failed(targets: Iterable[Target], message: str) -> Report:
-    """One line, however many files it concerns."""
-    paths = [target.snapshot.path for target in targets]
-    return Report(
-        failures=(Failure(paths[0] if len(paths) == 1 else None, CRITIC, message),) if paths else ()
-    )

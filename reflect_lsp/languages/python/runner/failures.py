@@ -32,13 +32,18 @@ from reflect_lsp.languages.python.syntax.outline import (
     module_statements,
     statement_of,
 )
+from reflect_lsp.languages.running.sentences import (
+    AT_THE_BASE,
+    CRITIC,
+    caused_outside,
+    failed_before,
+    if_meant,
+    some_of,
+)
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-CRITIC = "run"
-
-_NAMED = 3
 _MOST_FILES = 4
 
 
@@ -122,7 +127,7 @@ class Failures:
                     return Report(failures=(Failure(finding.path, CRITIC, message),))
         findings = [with_date(finding, dated) for finding in report.findings]
         if dated.since == "change":
-            advice = Evidence("if the change is meant", f"update {seed.label}")
+            advice = if_meant(seed.label)
             findings = [replace(finding, evidence=(*finding.evidence, advice)) for finding in findings]
         return replace(report, findings=tuple(findings))
 
@@ -183,7 +188,9 @@ class Failures:
                 _name_of(subject.runner, cause.snapshot),
             )
             if all(name != other.runner.path for other in self._subjects):
-                return _outside(seed, f"`{symbol}` in {name}"), [r for r in left if (name, symbol) in r.reach]
+                return caused_outside(seed.label, f"`{symbol}` in {name}"), [
+                    r for r in left if (name, symbol) in r.reach
+                ]
         shared = {place} if place in seed.reach else {p for p in seed.reach if not is_test(p[0])}
         others = [
             r for r in left if r is not seed and (r.reach & shared or self._uses_constant(r, place, top.span))
@@ -191,7 +198,7 @@ class Failures:
         selection = subject.target.selection
         if selection and not selection.overlaps(top.span):
             line = subject.runner.snapshot.lines.line_of(top.span.start) + 1
-            return _outside(seed, f"line {line} of {subject.runner.path}"), others
+            return caused_outside(seed.label, f"line {line} of {subject.runner.path}"), others
         return Report((_finding(subject.runner, seed, others, diagnosis),)), others
 
     def _likeliest(self, seed: TestResult, involved: Sequence[Subject]) -> list[Subject]:
@@ -284,13 +291,8 @@ class Failures:
         return None
 
 
-def failed_before(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - _NAMED} more" if len(labels) > _NAMED else ""
-    return f"Failing alike before this change: {', '.join(labels[:_NAMED])}{more}"
-
-
 def with_date(finding: Finding, dated: Dated) -> Finding:
-    said = {"change": "it passes at the base", "before": "it fails alike at the base"}.get(dated.since or "")
+    said = AT_THE_BASE.get(dated.since or "")
     evidence = (
         (*finding.evidence[:1], Evidence("before", said), *finding.evidence[1:]) if said else finding.evidence
     )
@@ -323,7 +325,7 @@ def _never_entered(seed: TestResult, involved: Sequence[Subject]) -> Report:
     ran_others = any(not runner.context.tests.is_test_code(path) for path, _ in seed.reach)
     if seed.outcome.spawns or (is_named and not ran_others):
         return _unplaced(runner, seed)
-    return _outside(seed, "code that it calls")
+    return caused_outside(seed.label, "code that it calls")
 
 
 def _example_line(snapshot: Snapshot, docstring: Span, seed: TestResult) -> Span:
@@ -343,12 +345,6 @@ def _unplaced(runner: ModuleRunner, seed: TestResult) -> Report:
     return Report(failures=(Failure(runner.snapshot.path, CRITIC, message),))
 
 
-def _outside(seed: TestResult, where: str) -> Report:
-    return Report(
-        notes=(f"{seed.label} fails, most likely because of {where}, which is outside this review",)
-    )
-
-
 def _finding(
     runner: ModuleRunner,
     seed: TestResult,
@@ -363,8 +359,7 @@ def _finding(
     if outcome.frames and outcome.frames[-1][0] not in (runner.path, seed.source):
         evidence.append(Evidence("traceback", "it ends at {}:{}".format(*outcome.frames[-1])))
     if others:
-        more = f" and {len(others) - _NAMED} more" if len(others) > _NAMED else ""
-        evidence.append(Evidence("also failing", ", ".join(other.label for other in others[:_NAMED]) + more))
+        evidence.append(Evidence("also failing", some_of([other.label for other in others])))
     locations = diagnosis.locations
     if locations and locations[0].reasons:
         evidence.append(Evidence("why here", "; ".join(locations[0].reasons)))

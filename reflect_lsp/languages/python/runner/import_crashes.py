@@ -2,9 +2,9 @@
 
 from reflect_lsp.findings import Evidence, Finding
 from reflect_lsp.languages import run_rules
-from reflect_lsp.languages.python.runner.failures import CRITIC
 from reflect_lsp.languages.python.runner.outcomes import Outcome
 from reflect_lsp.languages.python.runner.wording import sentence
+from reflect_lsp.languages.running.sentences import CRITIC
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 

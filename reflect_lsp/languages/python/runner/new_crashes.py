@@ -8,12 +8,12 @@ from reflect_lsp.languages import run_rules
 from reflect_lsp.languages.python.runner.behaviour import calls_for, described
 from reflect_lsp.languages.python.runner.crashes import CALL, INPUTS, fault_of, signature_for
 from reflect_lsp.languages.python.runner.dating import Dating
-from reflect_lsp.languages.python.runner.failures import CRITIC
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Outcome, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.shapes import Signature
-from reflect_lsp.languages.python.runner.wording import clipped, sentence
+from reflect_lsp.languages.python.runner.wording import sentence
+from reflect_lsp.languages.running.sentences import CRITIC, clipped
 from reflect_lsp.repo.change import Change
 from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.spans import Span

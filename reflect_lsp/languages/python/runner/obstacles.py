@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.languages.python.runner.failures import CRITIC, Subject
+from reflect_lsp.languages.python.runner.failures import Subject
 from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Outcome
@@ -13,6 +13,7 @@ from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.languages.python.syntax.outline import module_statements
+from reflect_lsp.languages.running.sentences import CRITIC
 from reflect_lsp.text.units import Unit
 
 _OUTSIDE_STATE = ("argv", "environ", "getenv", "stdin", "open(", "read_text(", "read_bytes(")

@@ -3,6 +3,7 @@
 from reflect_lsp.languages.python.runner.dating import Dating
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
+from reflect_lsp.languages.running.sentences import before_and_after
 from reflect_lsp.repo.change import Change
 from reflect_lsp.store.memo import Codec, Recording
 
@@ -20,12 +21,9 @@ async def on_both_versions(head: ModuleRunner, change: Change, dating: Dating, s
         recording.lasts &= now.status != "slow"
         base = await dating.base_runner(head.path, or_empty=True)
         if base is None:
-            return f"There is no earlier version. It gives:\n{_told(now, head)}"
+            return before_and_after(None, _told(now, head))
         async with base:
-            before, after = _told(await _outcome(base, script), base), _told(now, head)
-        if before == after:
-            return f"The same before and after the change:\n{after}"
-        return f"Before the change:\n{before}\n\nAfter the change:\n{after}"
+            return before_and_after(_told(await _outcome(base, script), base), _told(now, head))
 
     key = context.key("script", head.path, source, change.base and change.base.tree.commit)
     return await context.memo.get(key, _CODEC, run if context.may_run else None, context.sources)

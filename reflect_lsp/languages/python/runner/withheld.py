@@ -3,16 +3,13 @@
 Only we know which those are: the worker says what was asked for in vain.
 """
 
-import contextlib
 import os
 from collections.abc import Iterable
 from functools import cached_property
 
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.outcomes import Outcome
-from reflect_lsp.sandbox import SandboxError
-from reflect_lsp.sandbox.grants import read_env_file
-from reflect_lsp.settings.places import up_to_repository
+from reflect_lsp.languages.running.permissions import env_files_by_name, how_to_grant
 
 
 class Withheld:
@@ -45,19 +42,8 @@ class Withheld:
         need = f"it {verb} the environment variable {name}"
         if not self._launch.for_project_tests:
             return f"{need}, and only the project's own tests can be given one"
-        if name in self._in_files and name not in os.environ:
-            return f"{need}; grant the file that sets it with `--run-env-file {self._in_files[name]}`"
-        return f"{need}; grant it with `--run-variables {name}`"
+        return f"{need}; {how_to_grant(name, self._in_files)}"
 
     @cached_property
     def _in_files(self) -> dict[str, str]:
-        """For each name in an env file that the code cannot read, that file. No value is kept."""
-        launch = self._launch
-        found: dict[str, str] = {}
-        above = [path for folder in up_to_repository(launch.origin) for path in sorted(folder.glob(".env*"))]
-        below = [path for depth in ("*", "*/*") for path in sorted(launch.origin.glob(f"{depth}/.env"))]
-        for path in [*above, *below] if launch.settings.sandbox else ():
-            if not path.name.endswith(("example", "sample", "template", "dist")):
-                with contextlib.suppress(SandboxError, ValueError):
-                    found = dict.fromkeys(read_env_file(path, {}), os.path.relpath(path)) | found
-        return found
+        return env_files_by_name(self._launch.origin) if self._launch.settings.sandbox else {}

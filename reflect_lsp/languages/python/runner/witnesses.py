@@ -2,10 +2,8 @@
 
 import ast
 import re
-from dataclasses import dataclass, replace
-from typing import Literal
 
-from reflect_lsp.findings import Evidence, Finding, Since
+from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.dating import Dated, Dating, Failing
 from reflect_lsp.languages.python.runner.expectations import contradicts_tests, expectations
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
@@ -20,31 +18,17 @@ from reflect_lsp.languages.python.syntax.nodes import (
     text_of,
 )
 from reflect_lsp.languages.python.syntax.outline import docstring_of
+from reflect_lsp.languages.running.verdicts import Verdict, judged, witness_text
 from reflect_lsp.repo.change import Change, FileChange
 from reflect_lsp.store.memo import Codec, Recording, typed
-from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.spans import cover
 
-_ONLY_THE_MODEL = (
-    "only the model says what the result should be: no crash, test, docstring or earlier version agrees"
-)
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    grounding: Literal["refuted", "reproduced", "unverified"]
-    text: str = ""
-    since: Since | None = None
-    before: str = ""
-    rests_on_model: bool = False
-
-
-_CODEC: Codec[_Verdict] = typed(_Verdict)
+_CODEC: Codec[Verdict] = typed(Verdict)
 
 
 def witness_of(finding: Finding) -> Example | None:
-    source = unfenced(finding.witness or "").strip()
-    return Example("witness", finding.symbol, source) if source and finding.method == "opinion" else None
+    source = witness_text(finding)
+    return Example("witness", finding.symbol, source) if source else None
 
 
 class Witnesses:
@@ -63,7 +47,7 @@ class Witnesses:
         base = self._change.base and self._change.base.tree.commit
         key = context.key("witness", runner.path, place, witness.text, claim.message, claim.suggestion, base)
 
-        async def run(recording: Recording) -> _Verdict:
+        async def run(recording: Recording) -> Verdict:
             outcome = await _outcome(runner, witness)
             verdict = await self._verdict(claim, witness, outcome)
             recording.lasts = outcome.status not in ("blocked", "flaky")
@@ -74,12 +58,12 @@ class Witnesses:
             return verdict
 
         verdict = await context.memo.get(key, _CODEC, run if context.may_run else None, context.sources)
-        return _judged(claim, verdict) if verdict else claim
+        return judged(claim, verdict) if verdict else claim
 
-    async def _verdict(self, claim: Finding, witness: Example, outcome: Outcome) -> _Verdict:
+    async def _verdict(self, claim: Finding, witness: Example, outcome: Outcome) -> Verdict:
         runner = self._runner
         if outcome.status == "passed":
-            return _Verdict("refuted")
+            return Verdict("refuted")
         unit = claim.snapshot.unit_at(claim.span.start)
         is_changed = self._change.base is not None and unit in self._change.of(runner.snapshot).units
         doubt, dated = _doubt(runner, claim, outcome, is_changed), Dated()
@@ -87,9 +71,9 @@ class Witnesses:
         if outcome.failing or outcome.message.startswith("it raises"):
             (dated,) = await self._dating.date([Failing(runner.path, witness, outcome)])
         if doubt and not (dated.since == "change" and self._meets_the_change(witness, outcome, dated)):
-            return _Verdict("unverified", f"proves nothing: {doubt}")
+            return Verdict("unverified", f"proves nothing: {doubt}")
         if await contradicts_tests(self._project, claim, witness):
-            return _Verdict("refuted")
+            return Verdict("refuted")
         shown = outcome if outcome.call else outcome.model_copy(update={"call": "the witness"})
         text = (
             sentence(shown, runner.context.launch.settings.run_timeout)
@@ -98,7 +82,7 @@ class Witnesses:
         )
         is_an_opinion = _is_assertion(outcome) and dated.since != "change"
         rests_on_model = is_an_opinion and not await self._is_seconded(claim, witness)
-        return _Verdict("reproduced", text, dated.since, _at_the_base(dated, outcome), rests_on_model)
+        return Verdict("reproduced", text, dated.since, _at_the_base(dated, outcome), rests_on_model)
 
     def _meets_the_change(self, witness: Example, outcome: Outcome, dated: Dated) -> bool:
         """False for a witness that tells the versions apart without using changed code, as by reading its text."""
@@ -141,23 +125,6 @@ def _at_the_base(dated: Dated, now: Outcome) -> str:
 
 def _is_assertion(outcome: Outcome) -> bool:
     return outcome.error in ("AssertionError", "Failed") and not outcome.frames
-
-
-def _judged(claim: Finding, verdict: _Verdict) -> Finding | None:
-    if verdict.grounding == "refuted":
-        return None
-    evidence = [Evidence("witness", verdict.text)]
-    if verdict.before:
-        evidence.append(Evidence("before", verdict.before))
-    if verdict.rests_on_model:
-        evidence.append(Evidence("expectation", _ONLY_THE_MODEL))
-    return replace(
-        claim,
-        grounding=verdict.grounding,
-        evidence=(*evidence, *claim.evidence),
-        since=verdict.since,
-        rests_on_model=verdict.rests_on_model,
-    )
 
 
 async def _outcome(runner: ModuleRunner, witness: Example) -> Outcome:

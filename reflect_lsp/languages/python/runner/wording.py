@@ -8,14 +8,8 @@ from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, span_of, statement_at
+from reflect_lsp.languages.running.sentences import HEADLINE, clipped
 from reflect_lsp.text.spans import Span
-
-_HEADLINE = 79
-
-
-def clipped(text: str, width: int) -> str:
-    text = " ".join(text.split()) if "\n" in text else text
-    return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def sentence(outcome: Outcome, seconds: float, headline: bool = False) -> str:
@@ -23,7 +17,7 @@ def sentence(outcome: Outcome, seconds: float, headline: bool = False) -> str:
     if not headline:
         return _sentence(outcome, seconds, 300)
     texts = [_sentence(outcome, seconds, width) for width in range(60, 10, -2)]
-    return next((text for text in texts if len(text) <= _HEADLINE), clipped(texts[-1], _HEADLINE))
+    return next((text for text in texts if len(text) <= HEADLINE), clipped(texts[-1], HEADLINE))
 
 
 def _sentence(outcome: Outcome, seconds: float, width: int) -> str:

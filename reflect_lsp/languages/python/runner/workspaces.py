@@ -1,19 +1,18 @@
 """Projects that share one environment, so that a change to one can break another's tests."""
 
-import os
 import re
 from pathlib import Path
 
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
-from reflect_lsp.sandbox import holds_home
+from reflect_lsp.languages.running.permissions import may_run_in
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import up_to_repository
 
 
 def workspace_of(root: Path, settings: Settings) -> Path:
     """The folder whose tests may reach a project: the top of its workspace, or else its own root."""
-    above = [folder for folder in up_to_repository(root)[1:] if _may_run_in(folder, root, settings)]
+    above = [folder for folder in up_to_repository(root)[1:] if may_run_in(folder, root, settings)]
     if not above or settings.test_command:
         return root
     try:
@@ -33,10 +32,3 @@ def _is_uv_workspace(folder: Path) -> bool:
         return bool(re.search(rb"(?m)^\s*\[tool\.uv\.workspace\]", (folder / "pyproject.toml").read_bytes()))
     except OSError:
         return False
-
-
-def _may_run_in(folder: Path, root: Path, settings: Settings) -> bool:
-    """Permission for one member is none for the others."""
-    allowed = [Path(os.path.realpath(os.path.expanduser(name))) for name in settings.run_folders]
-    own = [each for each in allowed if root.is_relative_to(each)]
-    return not holds_home(folder) and (not own or any(map(folder.is_relative_to, own)))
