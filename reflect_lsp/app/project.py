@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars
+from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars, Toolchains
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
@@ -28,6 +28,7 @@ from reflect_lsp.store.dismissals import Dismissed, read_dismissals
 from reflect_lsp.store.ledger import DailyLedger
 from reflect_lsp.store.memo import Memo
 from reflect_lsp.store.memory import Memory
+from reflect_lsp.text.snapshot import Snapshot
 
 
 def untrusted(settings: Settings) -> Settings:
@@ -53,7 +54,7 @@ class Project:
         self.settings = restrict(self._loaded.settings)
         self.rulebook = Rulebook(root, self.files, self.settings, DEFAULT.grammar)
         self._owns_history = history is None
-        self.history = history or History(find_repository(root) or root, Grammars())
+        self.history = history or History(find_repository(root) or root, Grammars(self._reviews))
         self.cache = Cache(cache_folder())
         # A checkout could bring its own cache, full of clean critiques. A home folder is no checkout.
         if self.cache.folder.resolve().is_relative_to(self.history.top) and not _is_personal(
@@ -67,7 +68,7 @@ class Project:
         self.learning = Learning(self.memory, self.settings)
         self.model = client(self.settings, self.cache)
         setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
-        self.toolchains = {name: language.open(setup) for name, language in LANGUAGES.items()}
+        self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
         self._inner: dict[Path, Callable[[Path], bool]] = {}
 
@@ -127,12 +128,18 @@ class Project:
     def relative(self, path: Path) -> str:
         return name_in(self.root, path)
 
+    def why_skipped(self, snapshot: Snapshot) -> str | None:
+        """For a file that is generated, minified or vendored."""
+        revision = self.history.work_tree().with_buffers([snapshot])
+        language = LANGUAGES[snapshot.grammar.name]
+        return language.why_skipped(snapshot.path, revision) if snapshot.path else None
+
     def files_changed(self, paths: Sequence[Path]) -> None:
         for toolchain in self.toolchains.values():
             toolchain.files_changed(paths)
 
     async def rest(self, revision: Revision | None = None) -> None:
-        for toolchain in self.toolchains.values():
+        for toolchain in list(self.toolchains.values()):
             await toolchain.rest(revision)
 
     async def close(self) -> None:
@@ -142,6 +149,10 @@ class Project:
             store.close()
         if self._owns_history:
             self.history.close()
+
+    def _reviews(self, language: str, _: Path) -> bool:
+        """A language that is switched off is in use all the same once one of its files is asked for by name."""
+        return language in self.settings.languages or language in self.toolchains
 
     def _withholds(self, path: Path) -> bool:
         """A file may belong to another project of the repository, which has an `exclude` of its own."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from reflect_lsp.app.languages import DEFAULT, why_skipped
+from reflect_lsp.app.languages import KNOWN, LANGUAGES, known_for, why_skipped
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, selected
 from reflect_lsp.findings import Failure, Report, Skipped
@@ -76,14 +76,21 @@ class Selection:
                 self._skip(path, reason)
             elif self._request.force_exclude and self._projects.project_of(path.parent).excludes(path):
                 self._skip(path, _EXCLUDED)
+            elif self._request.force_exclude and (reason := self._why_passed_over(path)):
+                self._skip(path, reason)
             else:
                 files.append(path)
         return list(dict.fromkeys(files))
 
     async def _under(self, folder: Path) -> list[Path]:
         outer, head = self._projects.project_of(folder), self._projects.head_of(folder)
-        found = await head.files(
-            folder, lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}")
+        # A change lists its own files. Whoever has set `languages` has decided about the others.
+        lists_all = self._projects.change is None
+        lists_others = lists_all and "languages" not in outer.settings.origins
+        found = await head.tree.files(
+            folder,
+            lambda path: bool(head.grammar_of(path) or (lists_others and known_for(path))),
+            lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}"),
         )
         if not outer.excludes(folder / "_"):
             found = [
@@ -93,23 +100,38 @@ class Selection:
         notes = [
             f"{outer.relative(link)} is a link that leaves the project, so it is skipped" for link in links
         ]
-        if not found:
-            notes.append(f"No {DEFAULT.title} files under {folder}")
+        own = [file for file in found if head.grammar_of(file)]
+        if not own:
+            titles = [known.title for known in KNOWN if known.name in outer.settings.languages]
+            notes.append(f"No {' or '.join(titles) or 'reviewed'} files under {folder}")
         self.reports.append(Report(notes=tuple(notes)))
-        return [file for file in found if file not in links]
+        await head.tree.prefetch(own)
+        reasons = {file: self._why_passed_over(file) for file in found if file not in links}
+        for file, reason in reasons.items() if lists_all else ():
+            if reason:
+                self._skip(file, reason)
+        return [file for file, reason in reasons.items() if not reason]
+
+    def _why_passed_over(self, path: Path) -> str | None:
+        """Why a walk passes over a source file that nothing excludes."""
+        head = self._projects.head_of(path.parent)
+        grammar = head.grammar_of(path)
+        return (
+            LANGUAGES[grammar.name].why_skipped(path, head) if grammar else why_skipped(path, is_named=False)
+        )
 
     def _note_passed_over(self, change: Change, paths: Sequence[Path], files: set[Path]) -> None:
         excluded = []
         for path in sorted(change.moves.keys() - files - set(paths)):
             if not (change.head.exists(path) and any(map(path.is_relative_to, paths))):
                 continue
-            if change.head.grammar_of(path):
+            if not change.head.leaves(path) and (reason := self._why_passed_over(path)):
+                self._skip(path, reason)
+            elif change.head.grammar_of(path):
                 excluded.append(path.relative_to(change.head.top).as_posix())
                 self._skip(
                     path, "it is a link that leaves the project" if change.head.leaves(path) else _EXCLUDED
                 )
-            elif reason := why_skipped(path, is_named=False):
-                self._skip(path, reason)
         if excluded:
             more = f" and {len(excluded) - _NAMED} more" if len(excluded) > _NAMED else ""
             self.reports.append(

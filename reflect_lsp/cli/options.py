@@ -92,6 +92,13 @@ _SETTINGS = [
     click.option(
         "--test-command", metavar="COMMAND", help="Run the tests with this; it writes JUnit XML to {junit}."
     ),
+    click.option(
+        "--languages",
+        metavar="NAMES",
+        multiple=True,
+        callback=_names,
+        help="Review these: any of python,notebook,typescript,go. A file that is named is reviewed anyway.",
+    ),
     click.option("--python", metavar="PATH", help="The project's interpreter or environment."),
     click.option("--model", metavar="NAME", help="The model, in place of REFLECT_MODEL."),
     click.option("--base-url", metavar="URL", help="The endpoint, in place of REFLECT_BASE_URL."),

@@ -1,6 +1,8 @@
 """What the reviser is asked about one finding, and how its reply becomes a patch."""
 
+import re
 from collections.abc import Sequence
+from string import Template
 from typing import Any
 
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
@@ -31,6 +33,8 @@ class RevisionRequest:
         self._context = context
         self._finding = finding = task.finding
         snapshot = finding.snapshot
+        wording = context.language_of(snapshot).wording
+        self._system = Template(prompt_text(__package__, "revision")).substitute(wording)
         self.masker = Masker(snapshot.text, task.goal or "", *(other.snapshot.text for other in others))
         unit = snapshot.unit_at(finding.span.start)
         units = snapshot.units_over(task.bounds) or [unit] if finding.rule == UNMET_GOAL else [unit]
@@ -52,7 +56,7 @@ class RevisionRequest:
         code = [shown.code for shown in (*self._files, self._nearby)]
         places = [(span.start - origin, span.end - origin) for span in (finding.span, self._task.bounds)]
         said = (finding.rule, finding.message, finding.suggestion, self._task.goal, self._task.lessons)
-        return [prompt_text(__package__, "revision"), code, self._uses, places, *said]
+        return [self._system, code, self._uses, places, *said]
 
     def prompt(self, attempt: int) -> Prompt:
         task, (own, *others) = self._task, self._files
@@ -76,9 +80,7 @@ class RevisionRequest:
             fenced("Earlier attempts", "\n".join(task.lessons[-_LESSONS:])),
         )
         # The same prompt would bring the same failure, so later tries may wander.
-        return Prompt(
-            prompt_text(__package__, "revision"), self.masker.for_model(user), 0.4 if attempt else 0.0
-        )
+        return Prompt(self._system, self.masker.for_model(user), 0.4 if attempt else 0.0)
 
     def _facts(self) -> list[str]:
         finding, snapshot = self._finding, self._finding.snapshot
@@ -131,7 +133,8 @@ class RevisionRequest:
         for edit in revision.edits:
             parts[self._index_of(edit.path)][0].append(edit)
         for line in filter(str.strip, revision.imports or ()):
-            path, _, statement = line.rpartition(": ")
+            named = re.fullmatch(r"([^\s:]+|[^:{]+\.\w+): (.*)", line.strip(), re.DOTALL)
+            path, statement = named.groups() if named else ("", line)
             parts[self._index_of(path)][1].append(statement)
         return parts
 

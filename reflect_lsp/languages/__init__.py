@@ -84,12 +84,18 @@ class Runner(Protocol):
 class Toolchain(Protocol):
     """A language's programs for one project. Each starts when it is first needed."""
 
+    install_advice: str
+    """What to do about packages that are not installed."""
+
     @property
     def runner(self) -> Runner | None:
         """None without permission to run code."""
 
     @property
     def notes(self) -> Sequence[str]: ...
+
+    def judges(self, snapshot: Snapshot) -> bool:
+        """False where its tools are not installed, or found that they cannot check a file. `notes` says so."""
 
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
@@ -127,12 +133,20 @@ class Toolchain(Protocol):
 class Language(Protocol):
     title: str
     grammar: Grammar
-    suffixes: tuple[str, ...]
+    family: str
+    """The language whose queries and principles hold for it: its own name, or that of one that it wraps."""
     analysers: Mapping[str, Literal["lint", "types"]]
     """Its tools, the slowest first, each with the check of a fix that it decides."""
 
+    @property
+    def wording(self) -> Mapping[str, str]:
+        """Its part of what a model is told."""
+
     def holds(self, path: Path, tree: Tree) -> bool:
-        """True for a file that a walk reviews."""
+        """True for a file of its own, even where the suffix does not say so."""
+
+    def why_skipped(self, path: Path, revision: Revision) -> str | None:
+        """For a file that is generated, minified or vendored."""
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         """True for tests and what supports them, where a rule with `tests = false` is silent."""

@@ -56,8 +56,10 @@ class Gate:
             *(Target(other) for other in by_snapshot if other not in self._selections),
         ]
         gated = [self._file(t, by_snapshot[t.snapshot]) for t in targets if t.snapshot in by_snapshot]
-        missing = sorted({finding.message for finding in report.findings if finding.rule == MISSING_PACKAGE})
-        notes = (*report.notes, _missing_note(missing)) if missing else report.notes
+        missing: dict[str, set[str]] = defaultdict(set)
+        for finding in (finding for finding in report.findings if finding.rule == MISSING_PACKAGE):
+            missing[self._context.toolchain_of(finding.snapshot).install_advice].add(finding.message)
+        notes = (*report.notes, *(_missing_note(sorted(names), advice) for advice, names in missing.items()))
         return Report.merged([replace(report, findings=(), notes=notes), self._own, *gated])
 
     def concerns(self, finding: Finding) -> bool:
@@ -86,7 +88,7 @@ class Gate:
     def _is_selected(self, finding: Finding) -> bool:
         if not self._job.wanted(finding):
             return False
-        # Past a syntax error ruff sees nothing, so no selection in that file is clean.
+        # Past a syntax error the tools see nothing, so no selection in that file is clean.
         selection = self._selections.get(finding.snapshot)
         if finding.snapshot not in self._selections and any(self._selections.values()):
             return False
@@ -159,9 +161,7 @@ def dismissal_index(context: Context, change: Change) -> DismissalIndex:
     return DismissalIndex(context.dismissed.entries, was_at)
 
 
-def _missing_note(packages: list[str]) -> str:
+def _missing_note(packages: list[str], advice: str) -> str:
     more = f" and {len(packages) - _PACKAGES_NAMED} more" if len(packages) > _PACKAGES_NAMED else ""
-    return (
-        f"Not installed, so their uses are not type-checked: {', '.join(packages[:_PACKAGES_NAMED])}{more}. "
-        "Install them, or name the project's environment with the `python` setting"
-    )
+    named = ", ".join(packages[:_PACKAGES_NAMED])
+    return f"Not installed, so their uses are not type-checked: {named}{more}. {advice}"

@@ -21,7 +21,8 @@ async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
         # The tools are waiting to be fed meanwhile.
         await asyncio.sleep(0)
         name, text, is_test = context.name_of(snapshot), snapshot.text, context.is_test(snapshot)
-        for rule in rules:
+        family = context.language_of(snapshot).family
+        for rule in (rule for rule in rules if rule.is_for(family)):
             if rule.applies_to(name, is_test) and (not rule.needs or re.search(rule.needs, text)):
                 findings += _findings(context, rule, snapshot)
     yield Report(tuple(findings))

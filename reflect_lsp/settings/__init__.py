@@ -8,6 +8,7 @@ FORMAT = 1
 VARIABLES = {"model": "REFLECT_MODEL", "base_url": "REFLECT_BASE_URL", "api_key": "REFLECT_API_KEY"}
 
 RuleSetting = Literal["off", "critical", "major", "minor"]
+LanguageName = Literal["python", "notebook", "typescript", "go"]
 
 
 def _user(default: Any, **limits: float) -> Any:
@@ -50,6 +51,8 @@ class Settings:
     save_pause: float = _user(1.5, least=0)
 
     python: str | None = _user(None)
+    tsc: str | None = _user(None)
+    gopls: str | None = _user(None)
     run: bool = _user(False)
     run_folders: tuple[str, ...] = _user(())
     sandbox: bool = _user(True)
@@ -61,6 +64,8 @@ class Settings:
     run_sockets: tuple[str, ...] = _user(())
     test_command: str | None = None
 
+    languages: tuple[LanguageName, ...] = ("python",)
+    """In an editor, all of them."""
     rules: Mapping[str, RuleSetting] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     fail_on: Literal["critical", "major", "minor", "never"] = "major"
@@ -68,7 +73,7 @@ class Settings:
     guidance: bool = False
     second_opinion: bool = True
     learn: bool = _user(True)
-    evidence_only: tuple[Literal["ruff", "ty"], ...] = _user(())
+    evidence_only: tuple[Literal["ruff", "ty", "tsc", "gopls"], ...] = _user(())
 
     threshold: int = field(default=85, metadata={"least": 0, "most": 100})
     max_rounds: int = field(default=3, metadata={"least": 1, "most": 8})

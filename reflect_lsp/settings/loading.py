@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from shutil import which
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
-from reflect_lsp.settings import VARIABLES, Settings
+from reflect_lsp.settings import VARIABLES, LanguageName, Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.places import config_file, up_to_repository
 from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table, read_toml
@@ -72,7 +72,10 @@ def load_settings(
     environment = {name: value for name, key in VARIABLES.items() if (value := os.environ.get(key))}
     given = valid(None, lambda: overrides, "settings: ")
 
-    settings = _layered(Settings(), user, environment, given)
+    defaults = (
+        Settings(languages=get_args(LanguageName)) if isinstance(overrides, EditorSettings) else Settings()
+    )
+    settings = _layered(defaults, user, environment, given)
     origins = {name: f"`{_key(name)}` in your config.toml" for name in user}
     origins |= {name: VARIABLES[name] for name in environment}
     origins |= {name: _as_given(name, overrides or {}) for name in given}
@@ -84,7 +87,7 @@ def load_settings(
             settings = replace(settings, **{name: _lower(before, value)})
         else:
             settings = _layered(settings, {name: value}, {name: given[name]} if name in given else {})
-        if getattr(settings, name) != before:
+        if getattr(settings, name) != before or (name == "languages" and name not in given):
             origins[name] = f"`{key}` in {project_file.name}"
     settings = _with_endpoint(replace(settings, origins=origins))
     problems += [
@@ -169,10 +172,10 @@ def _with_endpoint(settings: Settings) -> Settings:
 
 def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> list[str]:
     found = [f"`run-folders` needs absolute paths, not {f!r}" for f in settings.run_folders if not _rooted(f)]
-    if settings.python and not (
-        os.path.exists(root / Path(settings.python).expanduser()) or which(settings.python)
-    ):
-        found.append(f"`python` names {settings.python}, which does not exist")
+    for name in ("python", "tsc", "gopls"):
+        program = getattr(settings, name)
+        if program and not (os.path.exists(root / Path(program).expanduser()) or which(program)):
+            found.append(f"`{name}` names {program}, which does not exist")
     if not settings.model:
         return found
     if settings.base_url and not _is_http(settings.base_url):

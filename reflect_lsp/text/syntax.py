@@ -51,6 +51,8 @@ class Import:
     span: Span
     names: Mapping[str, str]
     """Each name that it binds, with an import of that name alone. `*` stands for names that it does not list."""
+    must_be_used: bool = False
+    """The language refuses an import that nothing uses."""
 
 
 class Syntax(Protocol):

@@ -10,9 +10,9 @@ from reflect_lsp.languages import Language, Proof, Setup, Toolchain
 from reflect_lsp.languages.python.kinds import is_python, is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
 from reflect_lsp.languages.python.toolchain import PythonToolchain, bears_on_tools
 from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
+from reflect_lsp.languages.wording import wording_in
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot
@@ -21,13 +21,20 @@ from reflect_lsp.text.snapshot import Snapshot
 class Python:
     title = "Python"
     grammar = GRAMMAR
+    family = GRAMMAR.name
 
     def __init__(self) -> None:
-        self.suffixes: tuple[str, ...] = SUFFIXES
         self.analysers: Mapping[str, Literal["lint", "types"]] = {"ty": "types", "ruff": "lint"}
+
+    @property
+    def wording(self) -> Mapping[str, str]:
+        return wording_in("reflect_lsp.languages.python")
 
     def holds(self, path: Path, tree: Tree) -> bool:
         return is_python(path, tree)
+
+    def why_skipped(self, path: Path, revision: Revision) -> str | None:
+        return None
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return is_test(snapshot, root)
@@ -55,4 +62,5 @@ class Python:
         return PythonToolchain(setup)
 
 
-PYTHON: Language = Python()
+LANGUAGE: Language = Python()
+PYTHON = LANGUAGE

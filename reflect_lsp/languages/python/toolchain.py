@@ -11,6 +11,7 @@ from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python.environment import find_environment, package_folders
 from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
 from reflect_lsp.languages.python.tools.credibility import without_installed_names
@@ -35,6 +36,8 @@ def bears_on_tools(path: Path) -> bool:
 
 
 class PythonToolchain:
+    install_advice = "Install them, or name the project's environment with the `python` setting"
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._environment = find_environment(setup.root, setup.settings.python)
@@ -55,6 +58,9 @@ class PythonToolchain:
     def notes(self) -> Sequence[str]:
         return [*self._ruff_configs.notes, *self._ty_notes]
 
+    def judges(self, snapshot: Snapshot) -> bool:
+        return True
+
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
@@ -74,7 +80,8 @@ class PythonToolchain:
         self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
     ) -> Sequence[Sequence[tuple[Path, int]]]:
         ty, checkout = await self.ty_for(revision), await revision.materialized(bears_on_tools)
-        found = await ty.definitions(sites, list(revision.buffers.values()))
+        beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is GRAMMAR]
+        found = await ty.definitions(sites, beside)
         return [[(checkout.origin(path), line) for path, line in places] for places in found]
 
     def version(self, snapshot: Snapshot) -> str:

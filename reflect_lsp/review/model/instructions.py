@@ -40,8 +40,11 @@ class Instructions:
 def instructions_for(context: Context, job: Job, snapshot: Snapshot) -> Instructions:
     rulebook, settings = context.rulebook, context.settings
     name, is_test = context.name_of(snapshot), context.is_test(snapshot)
-    rules = tuple(rule for rule in rulebook.rules if rule.principle and rule.applies_to(name, is_test))
+    language = context.language_of(snapshot)
+    principles = (rule for rule in rulebook.rules if rule.principle and rule.is_for(language.family))
+    rules = tuple(rule for rule in principles if rule.applies_to(name, is_test))
     text = Template(prompt_text(__package__, "critique")).substitute(
+        language.wording,
         language=context.toolchain_of(snapshot).version(snapshot),
         criteria="\n".join(_criterion(rule, rulebook.is_the_teams(rule.id)) for rule in rules),
     )

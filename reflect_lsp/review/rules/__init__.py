@@ -4,12 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from reflect_lsp.findings import Category, Severity
 from reflect_lsp.repo.walking import typed_matcher
 
 FORMAT = 1
 FOLDER = Path(".reflect", "critics")
+RuleLanguage = Literal["python", "typescript", "go"]
+DEFAULT_LANGUAGE: RuleLanguage = "python"
+"""That of a query, and of examples, where a rule names none."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Rule:
     category: Category = "consistency"
     lead: bool = False
     why: str | None = None
+    language: RuleLanguage | None = None
+    """Without one, a principle holds in every language, and a query is for the default one."""
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     tests: bool = True
@@ -31,6 +37,8 @@ class Rule:
 
     ruff: tuple[str, ...] = ()
     ty: tuple[str, ...] = ()
+    tsc: tuple[str, ...] = ()
+    gopls: tuple[str, ...] = ()
     when: str | None = None
     """A regular expression that the tool's message must match. The first rule that fits wins."""
     query: str | None = None
@@ -49,7 +57,11 @@ class Rule:
     @property
     def codes(self) -> dict[str, tuple[str, ...]]:
         """The tools' codes that it stands for, by the tool's name."""
-        return {"ruff": self.ruff, "ty": self.ty}
+        return {"ruff": self.ruff, "ty": self.ty, "tsc": self.tsc, "gopls": self.gopls}
+
+    def is_for(self, family: str) -> bool:
+        """Whether its query or its principle holds in a language."""
+        return self.language in (None, family)
 
     def applies_to(self, name: str | None, is_test: bool = False) -> bool:
         """`name` is a path from the project's root, or None for a buffer that has none."""

@@ -1,14 +1,14 @@
 """Reading one critic file. Each problem names its line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 from typing import Any, Literal
 
 from reflect_lsp.findings import Severity
-from reflect_lsp.review.rules import CriticFile, Rule
+from reflect_lsp.review.rules import DEFAULT_LANGUAGE, CriticFile, Rule, RuleLanguage
 from reflect_lsp.settings.tables import TableError, decode_text, folded, parse_toml, read_table
 from reflect_lsp.text.snapshot import Grammar
 from reflect_lsp.text.syntax import BadQueryError
@@ -16,15 +16,19 @@ from reflect_lsp.text.syntax import BadQueryError
 MATCH = "match"
 """The capture that is underlined, and that a fix replaces."""
 
+Grammars = Callable[[str], Grammar]
+"""By the language's name."""
+
 
 @dataclass(frozen=True)
 class _Heading:
-    """The keys above the first rule. `severity`, `paths`, `exclude` and `tests` serve rules that have none."""
+    """The keys above the first rule. Those that a rule has too serve the rules that lack them."""
 
     format: Literal[1] = 1
     version: int = 1
     description: str = ""
     severity: Severity | None = None
+    language: RuleLanguage | None = None
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     tests: bool = True
@@ -38,17 +42,19 @@ class _RuleError(Exception):
         self.rows_below = rows_below
 
 
-def read_critic(name: str, raw: bytes, path: Path | None, grammar: Grammar) -> CriticFile:
+def read_critic(name: str, raw: bytes, path: Path | None, grammars: Grammars) -> CriticFile:
     """Raises TableError."""
     index = -1
     try:
         heading = _Heading(**_valid(_Heading, parse_toml(raw)))
         rules: dict[str, Rule] = {}
         for index, table in enumerate(heading.rule):  # noqa: B007
-            rule = _rule(table, heading, grammar)
+            rule = _rule(table, heading)
+            if rule.query and not rule.language:
+                rule = replace(rule, language=DEFAULT_LANGUAGE)
             # Compiling a query takes longer than reading all the rest. Our own are checked by their examples.
             if path is not None:
-                _check_templates(rule, _captures(rule, grammar))
+                _check_code(rule, grammars(rule.language or DEFAULT_LANGUAGE))
             if rules.setdefault(rule.id, rule) is not rule:
                 raise _RuleError("id", f"the id `{rule.id}` is used twice")
     except _RuleError as error:
@@ -66,32 +72,40 @@ def _valid(cls: type, table: object) -> dict[str, Any]:
     return values
 
 
-def _rule(table: object, heading: _Heading, grammar: Grammar) -> Rule:
+def _rule(table: object, heading: _Heading) -> Rule:
     values = _valid(Rule, table)
     values["id"] = values.get("id", "").strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", values["id"]):
         raise _RuleError("id", "a rule needs an `id` of letters, digits and dashes")
     shared: dict[str, Any] = {
         "severity": heading.severity,
+        "language": heading.language,
         "paths": heading.paths,
         "exclude": heading.exclude,
         "tests": heading.tests,
     }
     rule = Rule(**(shared | values))
-    if bool(rule.principle) == bool(rule.query or rule.ruff or rule.ty):
-        raise _RuleError("id", "a rule needs either a `principle`, or a `query` or `ruff` or `ty` codes")
+    if bool(rule.principle) == bool(rule.query or any(rule.codes.values())):
+        raise _RuleError(
+            "id",
+            "a rule needs either a `principle`, or a `query` or `ruff` or `ty` codes (or `tsc`, `gopls`)",
+        )
     if rule.principle and rule.fix is not None:
         raise _RuleError("fix", "`fix` needs a `query`; the model writes the fixes for a principle")
     if not all(re.fullmatch(r"[A-Z]+\d+|invalid-syntax", code) for code in rule.ruff):
         raise _RuleError("ruff", "`ruff` takes whole codes, such as T201")
-    if not all(map(grammar.is_import, rule.imports)):
-        raise _RuleError("imports", 'each of `imports` is one statement, such as "import math"')
     for key, pattern in (("when", rule.when), ("needs", rule.needs)):
         try:
             re.compile(pattern or "")
         except re.error as error:
             raise _RuleError(key, f"`{key}` is not a regular expression: {error}") from None
     return replace(rule, principle=" ".join(rule.principle.split())) if rule.principle else rule
+
+
+def _check_code(rule: Rule, grammar: Grammar) -> None:
+    if not all(map(grammar.is_import, rule.imports)):
+        raise _RuleError("imports", f"each of `imports` is one statement that imports, in {grammar.name}")
+    _check_templates(rule, _captures(rule, grammar))
 
 
 def _captures(rule: Rule, grammar: Grammar) -> set[str]:

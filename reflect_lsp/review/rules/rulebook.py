@@ -22,7 +22,7 @@ from reflect_lsp.text.snapshot import Grammar
 def built_in(grammar: Grammar) -> tuple[CriticFile, ...]:
     entries = sorted(packaged("reflect_lsp.critics").iterdir(), key=lambda entry: entry.name)
     return tuple(
-        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, grammar)
+        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, lambda _: grammar)
         for entry in entries
         if entry.name.endswith(".toml")
     )
@@ -84,7 +84,7 @@ class Rulebook:
         for path in paths:
             try:
                 found[path.stem.lower()] = read_critic(
-                    path.stem.lower(), files.read(path) or b"", path, grammar
+                    path.stem.lower(), files.read(path) or b"", path, lambda _: grammar
                 )
             except (TableError, OSError) as error:
                 self.failures.append(Failure(path, "settings", str(error), "usage"))

@@ -7,19 +7,18 @@ from pathlib import Path
 
 from reflect_lsp.languages.python.syntax import (
     decoding,
-    fitting,
     formatting,
     grammar,
     imports,
     nodes,
     outline,
-    query,
     references,
     statements,
 )
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
 from reflect_lsp.languages.python.syntax.units import split_units
+from reflect_lsp.languages.syntax import fitting, query
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import Extent, Function, Import, Statement, Syntax, Tokens
@@ -162,13 +161,16 @@ class PythonSyntax:
         return imports.with_imports(self._snapshot, edits, added)
 
     def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
-        return fitting.fitted(self._snapshot, span, quote, replacement)
+        edge = Span(span.start - 1, span.start + 1)
+        around = nodes.ancestors(nodes.node_at(self._root, edge)) if span.start else ()
+        in_string = any(node.type == "string" for node in around)
+        return fitting.fitted(self._snapshot, span, quote, replacement, grammar.BLOCKS, in_string)
 
     def matches(self, source: str) -> Iterator[dict[str, Span]]:
-        return query.matches(source, self._snapshot)
+        return query.matches(grammar.LANGUAGE, source, self._root)
 
     def outline(self) -> Iterator[str]:
-        return query.outline_of(self._snapshot)
+        return query.outline_of(self._root)
 
 
 class PythonGrammar:
@@ -196,7 +198,7 @@ class PythonGrammar:
         return imports.is_import(line)
 
     def capture_names(self, source: str) -> set[str]:
-        return query.capture_names(source)
+        return query.capture_names(grammar.LANGUAGE, source)
 
 
 GRAMMAR: Grammar = PythonGrammar()

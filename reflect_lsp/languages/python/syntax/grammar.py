@@ -4,9 +4,11 @@ import re
 from functools import lru_cache
 
 import tree_sitter_python
-from tree_sitter import Language, Node, Parser, Tree
+from tree_sitter import Language, Node, Tree
 
 from reflect_lsp.languages.python.syntax.decoding import check_limits
+from reflect_lsp.languages.syntax.fitting import Blocks
+from reflect_lsp.languages.syntax.nodes import tree_of
 from reflect_lsp.text.snapshot import Snapshot
 
 __all__ = ["Node", "Tree"]
@@ -21,17 +23,20 @@ IMPORTS = frozenset({"import_statement", "import_from_statement", "future_import
 CLAUSES = frozenset({"elif_clause", "else_clause", "except_clause", "finally_clause", "case_clause"})
 # Statements that can hold a definition without opening a scope.
 BRANCHES = CLAUSES | {f"{word}_statement" for word in ("if", "try", "with", "for", "while", "match")}
+BLOCKS = Blocks(
+    start=re.compile(rb"(?m)^([ \t]*)(?:def|class|if|for|while|with|try)\b.*:\r?\n\1([ \t]+)\S"),
+    opener=re.compile(r"[:(\[{]\s*(#.*)?$"),
+    long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),
+    usual_step="    ",
+)
 
-_LONE_CR = re.compile(rb"\r(?!\n)")
 
-
-# A tree is some thirty times its text, so a batch keeps only the latest.
+# Checking the limits reads the whole text.
 @lru_cache(maxsize=24)
 def parse(data: bytes) -> Tree:
     """A tree for any text within the limits. It is no syntax check: ruff judges that."""
     check_limits(data)
-    # A parser is not thread-safe, and costs little to make.
-    return Parser(LANGUAGE).parse(_LONE_CR.sub(b"\n", data) if b"\r" in data else data)
+    return tree_of(LANGUAGE, data)
 
 
 def root_of(snapshot: Snapshot) -> Node:

@@ -1,40 +1,12 @@
-"""Questions about a tree. None recurses: a long sum is thousands of levels deep."""
-
-from collections.abc import Iterator
+"""Questions about a tree of Python. None recurses: a long sum is thousands of levels deep."""
 
 from reflect_lsp.languages.python.syntax.grammar import BODIES, CLAUSES, DECORATED, Node
+from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of, text_of, walk
 from reflect_lsp.text.spans import Span, cover
 
+__all__ = ["ancestors", "code_children", "node_at", "span_of", "text_of", "walk"]
+
 _PROSE = ("comment", "string_content", "escape_sequence")
-
-
-def span_of(node: Node) -> Span:
-    return Span(node.start_byte, node.end_byte)
-
-
-def text_of(node: Node | None) -> str:
-    return (node.text or b"").decode() if node else ""
-
-
-def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
-    """A node and its descendants in source order, optionally only those that overlap a span."""
-    stack = [node]
-    while stack:
-        current = stack.pop()
-        if within is None or (current.start_byte < within.end and within.start < current.end_byte):
-            yield current
-            stack.extend(reversed(current.children))
-
-
-def ancestors(node: Node | None) -> Iterator[Node]:
-    """A node, then its parents."""
-    while node is not None:
-        yield node
-        node = node.parent
-
-
-def code_children(node: Node) -> list[Node]:
-    return [child for child in node.named_children if not child.is_extra or child.is_error]
 
 
 def definition_of(statement: Node) -> Node:
@@ -46,11 +18,6 @@ def definition_of(statement: Node) -> Node:
 def is_docstring(statement: Node) -> bool:
     parts = statement.named_children if statement.type == "expression_statement" else []
     return len(parts) == 1 and parts[0].type in ("string", "concatenated_string")
-
-
-def node_at(root: Node, span: Span) -> Node:
-    """The smallest named node that covers a span."""
-    return root.named_descendant_for_byte_range(span.start, span.end) or root
 
 
 def statement_at(root: Node, offset: int) -> Node | None:

@@ -2,26 +2,35 @@
 
 import re
 from collections import Counter
+from dataclasses import dataclass
 
-from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.syntax.nodes import ancestors, node_at
 from reflect_lsp.text.lines import indentation
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_LONG_STRING = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL)
-_BLOCK_START = re.compile(
-    rb"^([ \t]*)(?:def|class|if|for|while|with|try)\b.*:\r?\n\1([ \t]+)\S", re.MULTILINE
-)
 
 
-def indent_step(snapshot: Snapshot) -> str:
-    steps = Counter(step for _, step in _BLOCK_START.findall(snapshot.data))
-    return steps.most_common(1)[0][0].decode() if steps else "    "
+@dataclass(frozen=True)
+class Blocks:
+    """How a language lays its blocks out."""
+
+    start: re.Pattern[bytes]
+    """A line that opens one, and the next. The second group is the step between their margins."""
+    opener: re.Pattern[str]
+    """The end of a line after which the next is indented."""
+    long_string: re.Pattern[str]
+    usual_step: str
 
 
-def fitted(snapshot: Snapshot, span: Span, quote: str, replacement: str) -> Edit:
+def indent_step(snapshot: Snapshot, blocks: Blocks) -> str:
+    steps = Counter(step for _, step in blocks.start.findall(snapshot.data))
+    return steps.most_common(1)[0][0].decode() if steps else blocks.usual_step
+
+
+def fitted(
+    snapshot: Snapshot, span: Span, quote: str, replacement: str, blocks: Blocks, in_string: bool
+) -> Edit:
     """The edit that puts `replacement` where `quote` was found.
 
     Writers indent as the file does or from column zero, in tabs or spaces. All come out the same.
@@ -32,12 +41,11 @@ def fitted(snapshot: Snapshot, span: Span, quote: str, replacement: str) -> Edit
         alone = starts_line and not snapshot.slice(Span(span.end, whole.end)).strip()
         return Edit(_with_line_end(snapshot, whole) if alone else span, "")
     lines = _LINE_END.split(replacement.rstrip().lstrip("\r\n"))
-    around = ancestors(node_at(root_of(snapshot), Span(span.start - 1, span.start + 1))) if span.start else ()
-    if any(node.type == "string" for node in around):
+    if in_string:
         return Edit(span, snapshot.newline.join(lines).lstrip())
-    margin, step = indentation(snapshot.slice(whole)), indent_step(snapshot)
+    margin, step = indentation(snapshot.slice(whole)), indent_step(snapshot, blocks)
     lines[0] = lines[0] if starts_line else lines[0].lstrip()
-    layout = _Layout(lines, step)
+    layout = _Layout(lines, step, blocks)
     quoted = layout.width(quote.lstrip("\r\n")) if starts_line else 0
     place = Span(whole.start, span.end) if starts_line else span
 
@@ -73,14 +81,14 @@ def _base_of_quote(layout: "_Layout", quote: str, found: str, margin: str) -> in
 class _Layout:
     """A replacement's lines of code, and how far the writer indents each."""
 
-    def __init__(self, lines: list[str], step: str) -> None:
+    def __init__(self, lines: list[str], step: str, blocks: Blocks) -> None:
         self._lines = lines
         self._step = step
         self.step_width = 4 if "\t" in step else len(step)
         text = "\n".join(lines)
         in_string = {
             row + 1
-            for string in _LONG_STRING.finditer(text)
+            for string in blocks.long_string.finditer(text)
             for row in range(text.count("\n", 0, string.start()), text.count("\n", 0, string.end()))
         }
         self._later = {
@@ -88,7 +96,7 @@ class _Layout:
             for row, line in enumerate(lines)
             if row and line.strip() and row not in in_string
         }
-        self._opens = {row for row in (0, *self._later) if re.search(r"[:(\[{]\s*(#.*)?$", lines[row])}
+        self._opens = {row for row in (0, *self._later) if blocks.opener.search(lines[row])}
         self.reaches_zero = 0 in self._later.values()
 
     def width(self, line: str) -> int:

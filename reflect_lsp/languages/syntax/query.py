@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from tree_sitter import Query, QueryCursor, QueryError
+from tree_sitter import Language, Node, Query, QueryCursor, QueryError
 
-from reflect_lsp.languages.python.syntax.grammar import LANGUAGE, Node, root_of
-from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.languages.syntax.nodes import span_of, text_of
 from reflect_lsp.text.spans import Span, cover
 from reflect_lsp.text.syntax import BadQueryError
 
@@ -17,7 +15,8 @@ _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|;[^\n]*')
 
 
 @lru_cache(maxsize=256)
-def _compiled(source: str) -> Query:
+def compiled(language: Language, source: str) -> Query:
+    """Raises BadQueryError."""
     bare = _STRING_OR_COMMENT.sub("", source)
     for found in re.finditer(r"\(\s*#([^\s()]*)", bare):
         # tree-sitter lets an unknown predicate match everything.
@@ -27,7 +26,7 @@ def _compiled(source: str) -> Query:
                 f"unknown predicate #{found[1]}; use {known}", bare.count("\n", 0, found.start())
             )
     try:
-        return Query(LANGUAGE, source)
+        return Query(language, source)
     except (QueryError, re.error) as error:
         row = re.search(r"at row (\d+)", str(error))
         raise BadQueryError(
@@ -35,21 +34,21 @@ def _compiled(source: str) -> Query:
         ) from None
 
 
-def capture_names(source: str) -> set[str]:
+def capture_names(language: Language, source: str) -> set[str]:
     """Raises BadQueryError when the query does not compile."""
-    query = _compiled(source)
+    query = compiled(language, source)
     return {query.capture_name(index) for index in range(query.capture_count)}
 
 
-def matches(source: str, snapshot: Snapshot) -> Iterator[dict[str, Span]]:
+def matches(language: Language, source: str, root: Node) -> Iterator[dict[str, Span]]:
     """The span of each capture, for each match."""
-    for _, captures in QueryCursor(_compiled(source)).matches(root_of(snapshot)):
+    for _, captures in QueryCursor(compiled(language, source)).matches(root):
         yield {name: cover(map(span_of, nodes)) for name, nodes in captures.items() if nodes}
 
 
-def outline_of(snapshot: Snapshot) -> Iterator[str]:
+def outline_of(root: Node) -> Iterator[str]:
     """A line for each named node, indented by its depth, with its field and the text of a leaf."""
-    stack: list[tuple[int, str | None, Node]] = [(0, None, root_of(snapshot))]
+    stack: list[tuple[int, str | None, Node]] = [(0, None, root)]
     while stack:
         depth, field, node = stack.pop()
         leaf = "" if node.named_child_count else f"  {text_of(node)}"

@@ -1,0 +1,112 @@
+"""What is particular to the grammar of Go."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import tree_sitter_go
+from tree_sitter import Language, Node
+
+from reflect_lsp.languages.syntax.grammar import QueryGrammar, braces
+from reflect_lsp.languages.syntax.nodes import span_of, text_of, tree_of, walk
+from reflect_lsp.text.snapshot import Grammar, Snapshot
+from reflect_lsp.text.spans import Edit, Span, collide
+from reflect_lsp.text.syntax import Import
+
+_GO = Language(tree_sitter_go.language())
+_IMPORT = re.compile(r'\s*(?:import +)?((?:[\w.]+ +)?"[^"\s]+")\s*')
+
+
+class GoGrammar(QueryGrammar):
+    name = "go"
+    constructor = "<none>"
+    suppression = re.compile(
+        r"//\s*(?:nolint\b|lint:(?:file-)?ignore|reflect\s*:\s*ignore)[^\r\n]*", re.IGNORECASE
+    )
+    blocks = braces("\t")
+    assigned = re.compile(r"(?m)^(?:(?:var|const) +|\t)(\w+(?:, *\w+)*)(?![\w(.:])")
+    parsers = (_GO,)
+
+    def module_name(self, path: Path) -> str:
+        return path.parent.name
+
+    def defines(self, name: str) -> re.Pattern[bytes]:
+        word = re.escape(name.encode(errors="replace"))
+        return re.compile(
+            rb"(?m)(?:func +(?:\([^)]*\) *)?|type +|var +)%b\b|^\t+%b(?:\(| +\w)" % (word, word)
+        )
+
+    def is_import(self, line: str) -> bool:
+        return bool(_IMPORT.fullmatch(line))
+
+    def import_of(self, node: Node) -> Import:
+        names = {_bound_by(text_of(spec)): f"import {text_of(spec)}" for spec in _specs(node)}
+        return Import(span_of(node), names, must_be_used=True)
+
+    def import_edits(self, snapshot: Snapshot, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
+        """An unused import does not compile, so one goes with its last use."""
+        root = tree_of(_GO, snapshot.data).root_node
+        declarations = [node for node in root.named_children if node.type == "import_declaration"]
+        specs = [spec for node in declarations for spec in _specs(node)]
+        if collide(edits):
+            return []
+        after = snapshot.edited(edits)
+        present = {line for statement in after.syntax.imports() for line in statement.names.values()}
+        wanted = (match[1] for line in added if (match := _IMPORT.fullmatch(line)))
+        missing = sorted({spec for spec in wanted if f"import {spec}" not in present})
+        unused = [
+            spec
+            for spec in specs
+            if not after.syntax.sites_of(name := _bound_by(text_of(spec)))
+            and snapshot.syntax.sites_of(name)
+            and not any(edit.span.touches(span_of(spec)) for edit in edits)
+        ]
+        lines = snapshot.lines
+        found = [_addition(snapshot, root, specs, spec) for spec in missing]
+        for rows in (lines.covered(span_of(spec)) for spec in unused):
+            found.append(Edit(Span(lines.start(rows[0]), lines.start(rows[-1] + 1)), ""))
+        merged: dict[int, Edit] = {}
+        for edit in found:
+            earlier = merged.get(edit.span.start)
+            merged[edit.span.start] = Edit(edit.span, earlier.text + edit.text) if earlier else edit
+        return list(merged.values())
+
+
+def _specs(declaration: Node) -> list[Node]:
+    return [node for node in walk(declaration) if node.type == "import_spec"]
+
+
+def _path_in(spec: str) -> str:
+    return spec.split()[-1].strip('"`')
+
+
+def _bound_by(spec: str) -> str:
+    """By convention a package is named like the end of its path, without a version."""
+    *alias, path = spec.split()
+    if alias:
+        return path if alias[0] in ("_", ".") else alias[0]
+    last = re.sub(r"[/.]v\d+$", "", _path_in(spec)).rpartition("/")[2]
+    return last.removeprefix("go-").removesuffix("-go")
+
+
+def _addition(snapshot: Snapshot, root: Node, specs: Sequence[Node], spec: str) -> Edit:
+    """In gofmt's order, among the standard library's imports or among the others."""
+    lines, newline = snapshot.lines, snapshot.newline
+
+    def is_standard(text: str) -> bool:
+        return "." not in _path_in(text).partition("/")[0]
+
+    if not specs:
+        clause = next((node for node in root.named_children if node.type == "package_clause"), None)
+        at = lines.start(lines.line_of(clause.end_byte) + 1) if clause else 0
+        return Edit(Span(at, at), f"{newline}import {spec}{newline}")
+    alike = [node for node in specs if is_standard(text_of(node)) == is_standard(spec)] or specs
+    later = next((node for node in alike if _path_in(text_of(node)) > _path_in(spec)), None)
+    beside = later or alike[-1]
+    row = lines.line_of(beside.start_byte)
+    at = lines.start(row if later else row + 1)
+    opening = "import " if lines.text(row).startswith("import") else "\t"
+    return Edit(Span(at, at), f"{opening}{spec}{newline}")
+
+
+GRAMMAR: Grammar = GoGrammar()

@@ -1,0 +1,252 @@
+"""The answers to the questions that every grammar is asked, for a language with braces and `//` comments."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Protocol
+
+from tree_sitter import Node
+
+from reflect_lsp.languages.syntax import fitting, query
+from reflect_lsp.languages.syntax.nodes import ancestors, node_at, span_of, text_of
+from reflect_lsp.languages.syntax.parsed import Parsed
+from reflect_lsp.languages.syntax.statements import Statements
+from reflect_lsp.languages.syntax.tokens import is_name, is_prose, is_string, tokens
+from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.syntax import BadQueryError, Extent, Function, Import, Statement, Tokens
+from reflect_lsp.text.units import Unit
+
+_LONGEST_CONSTANT, _LONGEST_SIGNATURE = 100, 300
+
+
+class Particulars(Protocol):
+    """What no query can say."""
+
+    blocks: fitting.Blocks
+    assigned: re.Pattern[str]
+    """Its last group that matches holds names which a line outside any function declares."""
+
+    def import_of(self, node: Node) -> Import: ...
+
+    def import_edits(self, snapshot: Snapshot, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
+        """What the imports need beside some edits: those of `added` that the file lacks."""
+
+
+class QuerySyntax:
+    def __init__(self, parsed: Parsed, particulars: Particulars) -> None:
+        self._parsed = parsed
+        self._snapshot = parsed.snapshot
+        self._particulars = particulars
+
+    @cached_property
+    def _definitions(self) -> list[Definition]:
+        return definitions(self._parsed)
+
+    @cached_property
+    def _units(self) -> dict[Unit, Definition]:
+        return split_units(self._parsed, self._definitions)
+
+    @cached_property
+    def _statements(self) -> Statements:
+        spans = {one.statement for one in self._units.values() if one.kind != "module"}
+        return Statements(
+            self._parsed, spans | {d.statement for d in self._definitions if d.kind == "function"}
+        )
+
+    def units(self) -> tuple[Unit, ...]:
+        return tuple(self._units)
+
+    def has_error(self, within: Span | None = None) -> bool:
+        if within is None:
+            return self._parsed.root.has_error
+        return any(node.is_error or node.is_missing for node in self._parsed.nodes_in(within))
+
+    def node_at(self, span: Span) -> tuple[Span, str]:
+        node = node_at(self._parsed.root, span)
+        return span_of(node), node.type
+
+    def snap(self, span: Span) -> tuple[Span, str]:
+        place, kind = self.node_at(span)
+        run = self.statements_over(span)
+        return (run, "block") if place.contains(run) and place != run else (place, kind)
+
+    def in_prose(self, span: Span) -> bool:
+        return is_prose(node_at(self._parsed.root, span))
+
+    def statement_at(self, offset: int) -> Extent | None:
+        """The comment and the decorators above a definition lead to it."""
+        own = self._units[self._snapshot.unit_at(offset)]
+        return self._statements.at(max(offset, own.statement.start))
+
+    def statements_over(self, span: Span) -> Span:
+        return self._statements.over(span)
+
+    def statements_in(self, span: Span) -> list[Statement]:
+        return self._statements.within(span)
+
+    def functions_in(self, span: Span) -> list[Function]:
+        return [
+            Function(one.name, one.parameters, self._does_nothing(one))
+            for one in self._definitions
+            if one.kind == "function" and one.statement.overlaps(span)
+        ]
+
+    def _does_nothing(self, function: Definition) -> bool:
+        """It at most returns a constant, or gives up."""
+        body, stubs = function.body, self._parsed.role("stub")
+        names = (span_of(node) for node in self._parsed.nodes_in(body) if _is_a_value(node)) if body else ()
+        return all(any(stub.contains(name) for stub in stubs) for name in names)
+
+    def comments_in(self, span: Span) -> list[Span]:
+        found = (span_of(node) for node in self._parsed.nodes_in(span) if node.type == "comment")
+        return [self._snapshot.stripped(comment) for comment in found]
+
+    def comment_line(self, span: Span) -> int:
+        lines = self._snapshot.lines
+        for line in range(lines.line_of(span.start), len(lines)):
+            end = lines.span(line).end
+            node = node_at(self._parsed.root, Span(end, end + 1))
+            # Between two tags, what looks like a comment is shown on the page.
+            if (
+                not (is_prose(node) or is_string(node) or node.type == "jsx_element")
+                or node.type == "comment"
+            ):
+                return line
+        return len(lines) - 1
+
+    def tokens(self, span: Span, prose: bool = True) -> Tokens:
+        return tokens(self._parsed, span, prose)
+
+    def plain_tokens(self, span: Span) -> Tokens:
+        return self.tokens(span)
+
+    def spellings(self, span: Span) -> Iterable[Tokens]:
+        return [self.tokens(span)]
+
+    def names_used(self, unit: Unit) -> set[str]:
+        return {self._snapshot.slice(name) for piece in unit.pieces for name in self._uses_in(piece)}
+
+    def _uses_in(self, span: Span) -> list[Span]:
+        names = (span_of(node) for node in self._parsed.nodes_in(span) if is_name(node))
+        return [name for name in names if name not in self._parsed.role("declared") and span.contains(name)]
+
+    def names_defined(self, unit: Unit, lines: str) -> set[str]:
+        # Nobody names a constructor: its callers name the class.
+        own = unit.symbol.removesuffix(f".{self._snapshot.grammar.constructor}").rpartition(".")[2]
+        if unit.kind == "function":
+            return {own}
+        declared = (found[found.lastindex or 0] for found in self._particulars.assigned.finditer(lines))
+        names = set(re.findall(r"[\w$]+", " ".join(declared)))
+        return names if unit.kind == "module" else names | {own}
+
+    def uses(self, unit: Unit) -> list[str]:
+        names = [unit.symbol.rpartition(".")[0], *sorted(self.names_used(unit))]
+        found = (pair for name in names for pair in self._outline.get(name, ()))
+        return list(dict.fromkeys(line for symbol, line in found if symbol != unit.symbol))
+
+    @cached_property
+    def _outline(self) -> dict[str, list[tuple[str, str]]]:
+        """For each name, a line on each thing of that name, with the symbol of the unit that holds it."""
+        outline: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        module, *others = self._units
+        for unit in others:
+            one = self._units[unit]
+            head = Span(one.statement.start, one.body.start if one.body else one.statement.end)
+            is_short = unit.kind == "class" and one.statement.end - one.statement.start < _LONGEST_SIGNATURE
+            line = self._on_one_line(one.statement if is_short and not one.children else head)
+            owner = "" if one.owner else unit.symbol.rpartition(".")[0]
+            outline[unit.name].append((unit.symbol, f"{owner}: {line}" if owner else line))
+        for statement in self.imports():
+            for name, line in statement.names.items():
+                outline[name].append((module.symbol, line))
+        for span in self._own_statements():
+            line = self._on_one_line(span)
+            for name in self._bound_by(span):
+                # Cutting a value short could hide from the masker that it is a credential.
+                outline[name].append(
+                    (module.symbol, line if len(line) <= _LONGEST_CONSTANT else f"{name} = ...")
+                )
+        return dict(outline)
+
+    def _on_one_line(self, span: Span) -> str:
+        return " ".join(self._snapshot.slice(span).split())
+
+    def _bound_by(self, statement: Span) -> list[str]:
+        first = self._statements.within(Span(statement.start, statement.start + 1))
+        return sorted(name for part in first for name in part.binds)
+
+    def references(self, span: Span) -> list[Span]:
+        return self._uses_in(span)
+
+    def sites_of(self, name: str) -> list[Span]:
+        data, word = self._snapshot.data, re.escape(name.encode(errors="replace"))
+        imports = [statement.span for statement in self.imports()]
+        aliases = (a for s in imports for a in re.findall(rb"\b%b +as +(\w+)" % word, data[s.start : s.end]))
+        pattern = rb"(?<![\w$])(?:%b)(?![\w$])" % b"|".join([word, *aliases])
+        spans = (site for found in re.finditer(pattern, data) for site in self._uses_in(Span(*found.span())))
+        return [span for span in spans if not any(statement.contains(span) for statement in imports)]
+
+    def bases(self, unit: Unit) -> list[Span]:
+        return sorted(
+            base for base in self._parsed.role("base") if unit.kind == "class" and unit.overlaps(base)
+        )
+
+    def documentation(self, unit: Unit) -> Span | None:
+        return self._units[unit].documentation if unit in self._units else None
+
+    def imports(self) -> list[Import]:
+        spans, root = self._parsed.role("import"), self._parsed.root
+        return [self._particulars.import_of(node) for node in root.named_children if span_of(node) in spans]
+
+    def _own_statements(self) -> list[Span]:
+        others = self._parsed.role("import") | {
+            one.statement for one in self._units.values() if one.kind != "module"
+        }
+        return [span for span in self._statements.outermost if span not in others]
+
+    def module_statements(self) -> list[str]:
+        """Without the units inside them, as in a function that is called where it is written."""
+        pieces = self._snapshot.units[0].pieces
+        return [
+            "\n".join(
+                self._snapshot.slice(Span(max(piece.start, span.start), min(piece.end, span.end)))
+                for piece in pieces
+                if piece.overlaps(span)
+            )
+            for span in self._own_statements()
+        ]
+
+    def module_names(self) -> set[str]:
+        names = {name for statement in self.imports() for name in statement.names if name.isidentifier()}
+        names.update(name for span in self._own_statements() for name in self._bound_by(span))
+        return names | {unit.symbol for unit in self._units}
+
+    def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
+        own = sorted(set(edits))
+        for new in self._particulars.import_edits(self._snapshot, own, added):
+            # Two edits may not start at one place, so an edit that starts there takes the imports in front.
+            same = next((edit for edit in own if edit.span.start == new.span.start == new.span.end), None)
+            own = [edit for edit in own if edit is not same]
+            own.append(Edit(same.span, new.text + same.text) if same else new)
+        return tuple(sorted(own))
+
+    def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
+        edge = node_at(self._parsed.root, Span(max(span.start - 1, 0), span.start + 1))
+        in_string = any(map(is_string, ancestors(edge)))
+        return fitting.fitted(self._snapshot, span, quote, replacement, self._particulars.blocks, in_string)
+
+    def matches(self, source: str) -> Iterator[dict[str, Span]]:
+        # A query may name a node that only another dialect has.
+        with suppress(BadQueryError):
+            yield from query.matches(self._parsed.language, source, self._parsed.root)
+
+    def outline(self) -> Iterator[str]:
+        return query.outline_of(self._parsed.root)
+
+
+def _is_a_value(node: Node) -> bool:
+    return node.type == "this" or (is_name(node) and text_of(node) != "undefined")

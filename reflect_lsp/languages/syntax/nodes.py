@@ -1,0 +1,52 @@
+"""Questions about a tree of any language. None recurses: a long sum is thousands of levels deep."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tree_sitter import Language, Node, Parser, Tree
+
+from reflect_lsp.text.spans import Span
+
+_LONE_CR = re.compile(rb"\r(?!\n)")
+
+
+# A tree is some thirty times its text, so a batch keeps only the latest.
+@lru_cache(maxsize=24)
+def tree_of(language: Language, data: bytes) -> Tree:
+    # A parser is not thread-safe, and costs little to make.
+    return Parser(language).parse(_LONE_CR.sub(b"\n", data) if b"\r" in data else data)
+
+
+def span_of(node: Node) -> Span:
+    return Span(node.start_byte, node.end_byte)
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
+    """A node and its descendants in source order, optionally only those that overlap a span."""
+    stack = [node]
+    while stack:
+        current = stack.pop()
+        if within is None or (current.start_byte < within.end and within.start < current.end_byte):
+            yield current
+            stack.extend(reversed(current.children))
+
+
+def ancestors(node: Node | None) -> Iterator[Node]:
+    """A node, then its parents."""
+    while node is not None:
+        yield node
+        node = node.parent
+
+
+def code_children(node: Node) -> list[Node]:
+    return [child for child in node.named_children if not child.is_extra or child.is_error]
+
+
+def node_at(root: Node, span: Span) -> Node:
+    """The smallest named node that covers a span."""
+    return root.named_descendant_for_byte_range(span.start, span.end) or root

@@ -1,0 +1,125 @@
+"""A file as a flat list of statements, by the captures of `roles.scm`.
+
+The statements inside a statement cut its text into parts: `if (x) {`, then `} else {`. Each part counts as a
+statement, as a clause does in Python, so that all code is in exactly one.
+"""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reflect_lsp.languages.syntax.nodes import span_of
+from reflect_lsp.languages.syntax.parsed import Parsed
+from reflect_lsp.languages.syntax.tokens import tokens
+from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text.syntax import Extent, Statement, Tokens
+
+_CLOSERS = frozenset({"}", ")", "]", ";", ",", "\n"})
+_KINDS: tuple[Literal["import", "loop", "stub"], ...] = ("import", "loop", "stub")
+
+
+@dataclass
+class _Nested:
+    span: Span
+    children: list["_Nested"] = field(default_factory=list)
+
+    def child_at(self, offset: int) -> "_Nested | None":
+        index = bisect_right(self.children, offset, key=lambda child: child.span.start) - 1
+        return self.children[index] if index >= 0 and offset < self.children[index].span.end else None
+
+
+class Statements:
+    def __init__(self, parsed: Parsed, definitions: set[Span]) -> None:
+        self._parsed = parsed
+        self._definitions = definitions
+        self._bound = sorted(parsed.role("binds"))
+        self._top = _Nested(parsed.snapshot.span)
+        around = [self._top]
+        for span in sorted(parsed.role("statement") | definitions, key=lambda span: (span.start, -span.end)):
+            while not around[-1].span.contains(span):
+                around.pop()
+            around[-1].children.append(nested := _Nested(span))
+            around.append(nested)
+
+    @property
+    def outermost(self) -> list[Span]:
+        return [child.span for child in self._top.children]
+
+    def at(self, offset: int) -> Extent | None:
+        statement = self._top
+        while child := statement.child_at(offset):
+            statement = child
+        parts = self._parts(statement) if statement is not self._top else []
+        return next((part for part in reversed(parts) if part.head.start <= offset), None)
+
+    def over(self, span: Span) -> Span:
+        """A span grown to the shortest run of whole statements in one block."""
+        statement = self._top
+        while (child := statement.child_at(span.start)) and child.span.contains(span):
+            statement = child
+        run = [child.span for child in statement.children if child.span.overlaps(span)]
+        if statement is self._top:
+            return cover(run) if run else span
+        is_in_a_block = run and not any(part.head.overlaps(span) for part in self._parts(statement))
+        return cover(run) if is_in_a_block else statement.span
+
+    def within(self, span: Span) -> list[Statement]:
+        found: list[Statement] = []
+        stack: list[tuple[_Nested, bool, tuple[Tokens, ...]]] = [(self._top, False, ())]
+        while stack:
+            statement, is_dead, around = stack.pop()
+            parts = self._parts(statement) if statement is not self._top else []
+            words = [self._words(part.head) for part in parts]
+            for index, part in enumerate(parts):
+                if part.head.overlaps(span):
+                    kind = self._kind(statement.span) if index == 0 else "other"
+                    binds = self._binds(part.head)
+                    found.append(Statement(part.span, part.head, words[index], kind, binds, is_dead, around))
+            jumped_in = None
+            for child in statement.children:
+                index = bisect_right(parts, child.span.start, key=lambda part: part.head.start) - 1
+                # A function may be declared after the `return` that uses it.
+                is_past = jumped_in == index and child.span not in self._definitions
+                if child.span.touches(span):
+                    dead = is_dead or is_past or child.span in self._parsed.role("never")
+                    stack.append((child, dead, (*around, words[index]) if index >= 0 else around))
+                if child.span in self._parsed.role("jump"):
+                    jumped_in = index
+        return sorted(found, key=lambda statement: statement.head)
+
+    def _kind(self, span: Span) -> Literal["import", "definition", "loop", "stub", "other"]:
+        own = next((kind for kind in _KINDS if span in self._parsed.role(kind)), None)
+        return own or ("definition" if span in self._definitions else "other")
+
+    def _binds(self, head: Span) -> frozenset[str]:
+        first, last = (bisect_left(self._bound, Span(at, at)) for at in (head.start, head.end))
+        return frozenset(map(self._parsed.snapshot.slice, self._bound[first:last]))
+
+    def _words(self, head: Span) -> Tokens:
+        """The same whether its block is empty or not."""
+        words = list(tokens(self._parsed, head))
+        while words and words[-1] == "}":
+            words.pop()
+        return tuple(words) or (self._parsed.snapshot.slice(head),)
+
+    def _parts(self, statement: _Nested) -> list[Extent]:
+        span, children = statement.span, statement.children
+        if not children:
+            return [Extent(span, span)]
+        starts = [span.start, *(child.span.end for child in children)]
+        ends = [*(child.span.start for child in children), span.end]
+        heads = [head for gap in map(Span, starts, ends) if (head := self._code_in(gap))]
+        limits = [*(head.start for head in heads[1:]), span.end]
+        return [
+            Extent(span if head.start == span.start else Span(head.start, limit), head)
+            for head, limit in zip(heads, limits, strict=False)
+        ]
+
+    def _code_in(self, gap: Span) -> Span | None:
+        """Without comments at its ends, and without the brackets that close what came before."""
+        if not self._parsed.snapshot.slice(gap).strip(" \t\r\n})];,"):
+            return None
+        nodes = self._parsed.nodes_in(gap)
+        leaves = [node for node in nodes if not node.child_count and node.type != "comment"]
+        first = next((node for node in leaves if node.type not in _CLOSERS), None)
+        return cover([span_of(first), span_of(leaves[-1])]) if first else None

@@ -1,0 +1,26 @@
+"""TypeScript, as the rest of the product sees it."""
+
+from pathlib import Path
+
+from reflect_lsp.languages import Language, Runner, Setup
+from reflect_lsp.languages.servers.language import ServedLanguage
+from reflect_lsp.languages.typescript import kinds
+from reflect_lsp.languages.typescript.grammar import GRAMMAR
+from reflect_lsp.text.snapshot import Snapshot
+
+
+class TypeScript(ServedLanguage):
+    title = "TypeScript"
+    grammar = GRAMMAR
+
+    def is_test(self, snapshot: Snapshot, root: Path) -> bool:
+        return kinds.is_test(snapshot, root)
+
+    def not_written_here(self, name: Path, data: bytes) -> str | None:
+        return kinds.not_written_here(name, data)
+
+    def runner(self, setup: Setup) -> Runner | None:
+        return None
+
+
+LANGUAGE: Language = TypeScript()
