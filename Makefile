@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Programs from conda-forge, for the tests that need real ones.
 TOOLS := $(CURDIR)/.tools
-PROGRAMS := nvim llama.cpp bubblewrap postgresql actionlint shellcheck helix
+PROGRAMS := nvim llama.cpp bubblewrap postgresql actionlint shellcheck helix go-nocgo gopls nodejs=24
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
-WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin"
+WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin:$(TOOLS)/node/node_modules/.bin"
 
 .PHONY: install demo test lint test-real bench clean
 
@@ -23,6 +23,12 @@ install: .venv/.installed
 $(TOOLS)/programs/.installed: Makefile
 	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install: $(PROGRAMS)"; exit 1; }
 	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PROGRAMS)
+	touch $@
+
+$(TOOLS)/node/.installed: tests/languages/package.json $(TOOLS)/programs/.installed
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && PATH="$(TOOLS)/programs/bin:$$PATH" npm install --no-audit --no-fund --no-package-lock --ignore-scripts
 	touch $@
 
 # A review exits 1 when it finds something, which here is the point.
@@ -47,7 +53,7 @@ lint: .venv/.installed-dev
 test: lint
 	$(BIN)/pytest --numprocesses auto --quiet
 
-test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/programs/.installed editor-programs
+test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/node/.installed editor-programs
 	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.app.languages import DEFAULT, LANGUAGES
+from reflect_lsp.app.languages import KNOWN, LANGUAGES, grammar_named
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History
@@ -28,8 +28,9 @@ def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> t
     base = change.base and change.base.tree
     assert isinstance(base, StoredTree)
     head, paths = change.head.tree, list(dict.fromkeys((*change.moves, *change.gone)))
+    names = {*LANGUAGES, *load_settings(base.top, overrides, base).settings.languages}
+    languages = [LANGUAGES[known.name] for known in KNOWN if known.name in names]
     report = _own_settings(paths, base, head, overrides)
-    languages = LANGUAGES.values()
     kept = {
         p: base.blobs.get(p)
         for p in paths
@@ -64,7 +65,7 @@ def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Ma
         failures += (
             Failure(problem.path, "settings", problem.message, "usage") for problem in loaded.problems
         )
-        failures += Rulebook(root, head, loaded.settings, DEFAULT.grammar).failures
+        failures += Rulebook(root, head, loaded.settings, grammar_named).failures
         problems = dismissals.read_dismissals(root, head).problems
         failures += (Failure(root / dismissals.FILE, "settings", problem, "usage") for problem in problems)
     names = ", ".join(sorted(path.relative_to(base.top).as_posix() for path in edited))
@@ -129,5 +130,13 @@ def _take(counts: Counter[object], key: object) -> bool:
 
 def blanked(snapshot: Snapshot, comments: Iterable[Span]) -> Snapshot:
     """A copy in which those comments say nothing, with every offset as it was."""
-    edits = [Edit(span, snapshot.grammar.comment.ljust(span.end - span.start)) for span in comments]
+    edits = []
+    for span in comments:
+        # What opens or closes a block comment has to stay, or the code after it would go with it.
+        text = snapshot.slice(span)
+        opening, closing = (
+            text[:2] if text[:2] == "/*" else snapshot.grammar.comment,
+            "*/" * text.endswith("*/"),
+        )
+        edits.append(Edit(span, opening.ljust(span.end - span.start - len(closing)) + closing))
     return snapshot.edited(edits) if edits else snapshot

@@ -61,15 +61,20 @@ class NewFindings:
         self._projects.change = change
         reviewed = {target.snapshot.path for target in targets}
         users = await self._users(targets)
-        touched = (*change.moves, *change.gone)
-        if not any(
-            p in reviewed or p.is_dir() or x.bears_on_tools(p) for p in touched for x in LANGUAGES.values()
-        ):
+        touched = {*change.moves, *change.gone}
+        concerned = {target.snapshot.grammar.name for target in targets if target.snapshot.path in touched}
+        concerned |= {
+            n for n, x in LANGUAGES.items() if any(p.is_dir() or x.bears_on_tools(p) for p in touched)
+        }
+        if not concerned:
             return [target for target in targets if target.snapshot.path in users]
         pairs = change.pairs()
         comments = self._comments(pairs, reviewed)
         for snapshot in (*(after for _, after in pairs if after), *(target.snapshot for target in targets)):
-            self._files[snapshot.path] = _File(snapshot, tuple(comments.get(snapshot, ())))
+            name, path = snapshot.grammar.name, snapshot.path
+            is_skipped = path and path not in reviewed and LANGUAGES[name].why_skipped(path, change.head)
+            if name in concerned and not is_skipped:
+                self._files[path] = _File(snapshot, tuple(comments.get(snapshot, ())))
         new = await self._compare(reviewed) | users
         if change.merged:
             # Files that each come whole from one side can still fail together.
@@ -109,10 +114,9 @@ class NewFindings:
     async def _users(self, targets: Sequence[Target]) -> set[Path | None]:
         """Files whose examples may fail through others that changed. Only a run can tell."""
         change, found = self._change, set[Path | None]()
-        for project in {self._project(target.snapshot) for target in targets}:
-            for toolchain in project.toolchains.values():
-                if toolchain.runner:
-                    found.update(await toolchain.runner.users(change, [*change.gone, *change.moves]))
+        for project, name in {(self._project(t.snapshot), t.snapshot.grammar.name) for t in targets}:
+            if runner := project.toolchains[name].runner:
+                found.update(await runner.users(change, [*change.gone, *change.moves]))
         return found
 
     def _comments(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars, Toolchains
+from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
@@ -52,7 +52,7 @@ class Project:
         self.files = files or Disk()
         self._loaded = load_settings(root, overrides, self.files)
         self.settings = restrict(self._loaded.settings)
-        self.rulebook = Rulebook(root, self.files, self.settings, DEFAULT.grammar)
+        self.rulebook = Rulebook(root, self.files, self.settings, grammar_named)
         self._owns_history = history is None
         self.history = history or History(find_repository(root) or root, Grammars(self._reviews))
         self.cache = Cache(cache_folder())

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.app.guarding import guarded
-from reflect_lsp.app.languages import Grammars
+from reflect_lsp.app.languages import Grammars, known_for
 from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.findings import Report
@@ -35,6 +35,9 @@ class Projects:
         """Where settings are read, when that is not the disk."""
         self._base_exclusions: dict[Path, Callable[[Path], bool]] = {}
         self.root_of = cache(self._find_root)
+        self._languages_at = cache(self._find_languages)
+        named = (Path(path) for path in request.paths if not os.path.isdir(path))
+        self._named = {known.name for known in map(known_for, named) if known}
 
     def project_of(self, folder: Path) -> Project:
         root = self.root_of(folder)
@@ -90,9 +93,11 @@ class Projects:
             changed = set(change.saved_moves.values())
             base.leave_out([path for path in base.blobs if path not in changed and not os.path.lexists(path)])
         report = Report(notes=(*self._notes(change, base), *base.notes))
-        self._settings = head.tree if request.staged else None
+        self._settings = base if request.settings_from_base else head.tree if request.staged else None
+        # What was looked up so far came from the disk.
+        self.root_of.cache_clear()
+        self._languages_at.cache_clear()
         if request.settings_from_base:
-            self._settings = base
             change, edited_settings = guarded(change, history, request.settings)
             report = Report.merged([report, edited_settings])
         self.change = change
@@ -132,7 +137,15 @@ class Projects:
         return self._base_exclusions[root](path)
 
     def _history(self, top: Path) -> History:
-        return self._histories.setdefault(top, History(top, Grammars()))
+        return self._histories.setdefault(top, History(top, Grammars(self._reviews)))
+
+    def _reviews(self, language: str, path: Path) -> bool:
+        return language in self._named or language in self._languages_at(self.root_of(path.parent))
+
+    def _find_languages(self, root: Path) -> tuple[str, ...]:
+        if root in self.opened:
+            return self.opened[root].settings.languages
+        return load_settings(root, self._request.settings, self._settings).settings.languages
 
     def _find_root(self, folder: Path) -> Path:
         """By the same files as the settings: a new pyproject.toml would otherwise shed the team's critics."""

@@ -105,7 +105,7 @@ def test(names: tuple[str, ...]) -> None:
 
     async def run() -> list[RuleExample]:
         async with project:
-            return await run_examples(await project.context(), rules, DEFAULT.grammar)
+            return await run_examples(await project.context(), rules)
 
     examples = asyncio.run(run())
     for example in (example for example in examples if example.status != "passed"):

@@ -10,8 +10,8 @@ from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.model.critic import MODEL
-from reflect_lsp.review.rules import Rule
-from reflect_lsp.text.snapshot import Grammar, Snapshot
+from reflect_lsp.review.rules import DEFAULT_LANGUAGE, Rule
+from reflect_lsp.text.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,16 @@ class RuleExample:
     detail: str = ""
 
 
-async def run_examples(context: Context, rules: Sequence[Rule], grammar: Grammar) -> list[RuleExample]:
+async def run_examples(context: Context, rules: Sequence[Rule]) -> list[RuleExample]:
     """A bad example must be flagged, and its fix must pass the checks. A good one must not be flagged."""
     context = replace(context, rulebook=context.rulebook.unrestricted())
     examples = [
-        RuleExample(rule, kind, number, Snapshot.from_text(code, grammar))
+        RuleExample(
+            rule,
+            kind,
+            number,
+            Snapshot.from_text(code, context.languages[rule.language or DEFAULT_LANGUAGE].grammar),
+        )
         for rule in rules
         for kind in ("bad", "good")
         for number, code in enumerate(getattr(rule, kind), 1)
@@ -53,6 +58,8 @@ async def _judged(context: Context, example: RuleExample, findings: list[Finding
         )
     if rule.principle and not context.model:
         return replace(example, status="not-run", detail="a principle needs a model")
+    if not (rule.principle or rule.query or context.toolchain_of(example.snapshot).judges(example.snapshot)):
+        return replace(example, status="not-run", detail="its tool is not installed")
     if example.kind == "good":
         return (
             replace(example, status="failed", detail=f"its line {own[0].line} is flagged") if own else example

@@ -38,7 +38,7 @@ def test_the_summary_names_what_was_skipped(branch, name):
     )
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", ["core/lib.rs", "core/speed.c", "web/Cart.java"])
 def test_a_named_file_in_another_language_is_not_read_as_python(project, model, name):
     write(project, {name: SOURCES[name], "cart.py": CART})
     run = project.review(name, "cart.py")

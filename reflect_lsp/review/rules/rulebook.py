@@ -11,18 +11,17 @@ from pathlib import Path
 from reflect_lsp.findings import CATEGORIES, Failure, Finding
 from reflect_lsp.languages.run_rules import RULES as RUN_RULES
 from reflect_lsp.review.rules import FOLDER, CriticFile, Rule
-from reflect_lsp.review.rules.reading import read_critic
+from reflect_lsp.review.rules.reading import Grammars, read_critic
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.tables import TableError, did_you_mean
-from reflect_lsp.text.snapshot import Grammar
 
 
 @cache
-def built_in(grammar: Grammar) -> tuple[CriticFile, ...]:
+def built_in(grammars: Grammars) -> tuple[CriticFile, ...]:
     entries = sorted(packaged("reflect_lsp.critics").iterdir(), key=lambda entry: entry.name)
     return tuple(
-        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, lambda _: grammar)
+        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, grammars)
         for entry in entries
         if entry.name.endswith(".toml")
     )
@@ -35,10 +34,9 @@ def _spelling(name: str) -> str:
 class Rulebook:
     """A team's file replaces the built-in one of its name, and a team's rule the built-in one of its id."""
 
-    def __init__(self, root: Path, files: Files, settings: Settings, grammar: Grammar) -> None:
-        """`grammar` is the one that queries are written for."""
+    def __init__(self, root: Path, files: Files, settings: Settings, grammars: Grammars) -> None:
         self.failures: list[Failure] = []
-        critics = {critic.name: critic for critic in built_in(grammar)} | self._team(root, files, grammar)
+        critics = {critic.name: critic for critic in built_in(grammars)} | self._team(root, files, grammars)
         self.critics = sorted(critics.values(), key=lambda critic: critic.path is not None)
         self._critic_of = {rule.id: critic for critic in self.critics for rule in critic.rules}
         self._rules = {rule.id: rule for critic in self.critics for rule in critic.rules}
@@ -73,7 +71,7 @@ class Rulebook:
         other._index()
         return other
 
-    def _team(self, root: Path, files: Files, grammar: Grammar) -> dict[str, CriticFile]:
+    def _team(self, root: Path, files: Files, grammars: Grammars) -> dict[str, CriticFile]:
         found = {}
         path = root / FOLDER
         try:
@@ -84,7 +82,7 @@ class Rulebook:
         for path in paths:
             try:
                 found[path.stem.lower()] = read_critic(
-                    path.stem.lower(), files.read(path) or b"", path, lambda _: grammar
+                    path.stem.lower(), files.read(path) or b"", path, grammars
                 )
             except (TableError, OSError) as error:
                 self.failures.append(Failure(path, "settings", str(error), "usage"))
