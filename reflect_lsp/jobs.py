@@ -1,6 +1,6 @@
 """What is asked of critics and of revisers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,6 +55,10 @@ class Job:
     """False for a finding that is not this job's concern, such as one that the base has too."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
     """Told how many of the units for the model are answered."""
+    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
+    """Told what a run is busy with, in words for a person, and how far it is. A total of 0 is unknown."""
+    on_early: Callable[[Sequence[Finding]], None] = lambda findings: None
+    """Given failures that are certain, while their causes are looked for. Each call replaces the last."""
     known: tuple[Finding, ...] = ()
     """What earlier critics found, before the gate."""
 

@@ -33,9 +33,12 @@ class Batch:
         request: Request,
         on_progress: Callable[[int, int], None] = lambda done, total: None,
         on_tokens: Callable[[int], None] | None = None,
+        on_step: Callable[[str, int, int], None] = lambda step, done, total: None,
+        on_update: Callable[[Report], None] | None = None,
     ) -> None:
         self.request = request
         self._on_progress, self._on_tokens = on_progress, on_tokens
+        self._on_step, self._on_update = on_step, on_update
         self.projects = Projects(request)
         self.reviewed: list[Target] = []
         self._selection = Selection(request, self.projects)
@@ -116,6 +119,7 @@ class Batch:
             request.goal,
             show_all=request.show_all,
             on_progress=self._on_progress,
+            on_step=self._on_step,
         )
         if request.dry_run:
             from reflect_lsp.app.estimating import estimate
@@ -155,7 +159,8 @@ class Batch:
 
     async def _look(self, project: Project, job: Job) -> Report:
         new = self._new
-        review = Review(await self.projects.context(project), new.narrowed(job) if new else job)
+        on_update = self._on_update if project.settings.run else None
+        review = Review(await self.projects.context(project), new.narrowed(job) if new else job, on_update)
         self._unfinished = lambda: new.restored(review.report) if new else review.report
         report = await review.run()
         return new.restored(report) if new else report

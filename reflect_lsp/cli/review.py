@@ -72,7 +72,7 @@ def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **opti
         outputs = read_outputs(output, options["paths"])
         request = _request(**options)
         with progress_bar("Reviewing") as bar:
-            batch = Batch(request, bar.on_progress, bar.on_tokens)
+            batch = Batch(request, bar.on_progress, bar.on_tokens, bar.on_step, bar.on_update)
             report = run_interruptibly(batch.run_unless)
     except UsageError as error:
         # A later step would otherwise upload an earlier run's report.

@@ -8,6 +8,11 @@ from dataclasses import dataclass
 
 import click
 
+from reflect_lsp.findings import Report
+from reflect_lsp.text.printing import inert
+
+_MOST_EARLY = 5
+
 
 def say(text: str, error: bool = False) -> None:
     """Never fails on a character that the terminal's encoding, or a file's name, lacks."""
@@ -21,23 +26,43 @@ def say(text: str, error: bool = False) -> None:
 class Bar:
     on_progress: Callable[[int, int], None] = lambda done, total: None
     on_tokens: Callable[[int], None] = lambda received: None
+    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
+    on_update: Callable[[Report], None] | None = None
 
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Bar]:
-    """Off a terminal it shows nothing."""
+    """Off a terminal it shows nothing. Above it stands what runs have found so far, until the report is ready."""
     if not sys.stderr.isatty():
         yield Bar()
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.text import Text
 
-    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=None)
+    console, words = Console(stderr=True), TextColumn("{task.description}", markup=False)
+    bar = Progress(words, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), console=console)
+    task = bar.add_task(label, total=None)
+
+    def on_step(step: str, done: int, total: int) -> None:
+        bar.update(task, description=f"{label}: {inert(step)}", completed=done)
+        # `update` cannot make a total unknown again, nor restart the clock of a task that was complete.
+        bar.tasks[0].total, bar.tasks[0].finished_time = total or None, None
+
+    def on_update(report: Report) -> None:
+        found = [finding for finding in report.findings if finding.grounding == "reproduced"][:_MOST_EARLY]
+        lines = (
+            f"{f.path.name if f.path else ''}:{f.line}: {f.severity} {f.rule}: {f.message}" for f in found
+        )
+        live.update(Group(*(Text(inert(line)) for line in lines), bar))
+
+    with Live(bar, console=console, transient=True, redirect_stdout=False, refresh_per_second=10) as live:
         yield Bar(
             lambda done, total: bar.update(task, completed=done, total=total or None),
             lambda received: bar.update(task, description=f"{label}, {received:,} tokens received"),
+            on_step,
+            on_update,
         )
 
 

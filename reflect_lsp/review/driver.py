@@ -40,16 +40,17 @@ class Review:
     def __init__(self, context: Context, job: Job, on_update: OnUpdate | None = None) -> None:
         self._on_update = on_update
         self._reports: list[Report] = []
-        self._job = replace(job, targets=tuple(filter(self._is_readable, job.targets)))
+        self._early = Report()
+        targets = tuple(filter(self._is_readable, job.targets))
+        self._job = replace(job, targets=targets, on_early=self._show_early)
         self._context = context.with_buffers(self._job.snapshots)
         self._gate: Gate | None = None
         self._spent_before = job.budget.usage if job.budget else Usage()
 
     @property
     def report(self) -> Report:
-        merged = Report.merged(
-            [*self._reports, Report(usage=self._spent, files=len(self._job.targets) if self._gate else 0)]
-        )
+        totals = Report(usage=self._spent, files=len(self._job.targets) if self._gate else 0)
+        merged = Report.merged([*self._reports, self._early, totals])
         gated = self._gate.apply(merged) if self._gate else merged
         # The gate may be the first to open a store, so their problems are read last.
         return Report.merged([gated, self._context.problems()])
@@ -89,6 +90,11 @@ class Review:
     def _add(self, report: Report) -> None:
         self._reports.append(report)
         if self._on_update and (report.findings or len(self._reports) == 1):
+            self._on_update(self.report)
+
+    def _show_early(self, findings: Sequence[Finding]) -> None:
+        self._early = Report(tuple(findings))
+        if self._on_update and findings:
             self._on_update(self.report)
 
     async def _hear(self, critic: Critic, group: asyncio.TaskGroup) -> None:

@@ -39,7 +39,9 @@ class BranchReviews:
                 progress.show("reading the change")
                 request = Request([folder], diff=base, settings=self._workspace.overrides(project.root))
                 try:
-                    report = await Batch(request, progress.count_units, progress.count_tokens).run()
+                    report = await Batch(
+                        request, progress.count_units, progress.count_tokens, progress.count_step
+                    ).run()
                 except UsageError as error:
                     raise RefusedError(str(error)) from None
             self._publisher.elsewhere.replace(f"the changes in {folder}", report.findings)

@@ -57,7 +57,8 @@ class DocumentReview:
 
         with self.editor.progress("Reviewing") as progress:
             progress.follow(job.budget, "running tests" if context.settings.run else "")
-            review = Review(context, replace(job, on_progress=progress.count_units), show)
+            followed = replace(job, on_progress=progress.count_units, on_step=progress.count_step)
+            review = Review(context, followed, show)
             async with asyncio.TaskGroup() as group:
                 group.create_task(look_at_users())
                 report = await review.run()

@@ -36,6 +36,9 @@ class Progress:
         if total:
             self.show(f"{done} of {total} units", 100 * done // total)
 
+    def count_step(self, step: str, done: int, total: int) -> None:
+        self.show(step, 100 * done // total if total else None)
+
     def count_tokens(self, tokens: int) -> None:
         self._tokens = tokens
         self.show(self._step, self._percentage)

@@ -28,7 +28,7 @@ async def review_selection(
         publisher.publish(document)
 
     with editor.progress("Reviewing") as progress:
-        job = Job((target,), project.budget(), on_progress=progress.count_units)
+        job = Job((target,), project.budget(), on_progress=progress.count_units, on_step=progress.count_step)
         progress.follow(job.budget, "running tests" if project.settings.run else "")
         report = await Review(await project.context(), job, show).run()
     show(report, withdraws=not report.failures)
