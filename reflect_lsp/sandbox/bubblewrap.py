@@ -75,6 +75,10 @@ class Bubblewrap(Sandbox):
                 yield from ("--symlink", os.path.realpath(path), str(path))
             elif path not in sources:
                 yield from ("--ro-bind", str(path), str(path))
+        for path in program.hidden_in_installations:
+            yield from ("--tmpfs", str(path))
+        for path in program.writable:
+            yield from ("--bind", str(path), str(path))
         for index, source in enumerate(sources):
             layer = scratch / f"layer-{index}"
             if self.has_overlays and not _holds_mounts(source):

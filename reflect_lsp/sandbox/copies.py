@@ -8,9 +8,9 @@ from pathlib import Path
 
 from reflect_lsp.sandbox.program import Program, SandboxError, outermost
 
-_LARGEST_FILE = 32 * 2**20
-_MOST_BYTES = 2**30
-_MOST_FILES = 100_000
+LARGEST_FILE = 32 * 2**20
+MOST_BYTES = 2**30
+MOST_FILES = 100_000
 
 
 def copy_source(program: Program, source: Path, copy: Path) -> list[Path]:
@@ -22,9 +22,9 @@ def copy_source(program: Program, source: Path, copy: Path) -> list[Path]:
             continue
         copied.append(path)
         size += path.lstat().st_size
-        if size > _MOST_BYTES or len(copied) > _MOST_FILES:
+        if size > MOST_BYTES or len(copied) > MOST_FILES:
             raise SandboxError(
-                f"{source} has over {_MOST_FILES:,} files or 1 GB, which is too much to copy for each run; "
+                f"{source} has over {MOST_FILES:,} files or 1 GB, which is too much to copy for each run; "
                 "bubblewrap 0.11 needs no copy"
             )
     copy.mkdir(parents=True)
@@ -81,14 +81,15 @@ def _entries(program: Program, source: Path) -> Iterator[Path]:
                     folders.append(path)
 
 
+def is_environment(folder: Path) -> bool:
+    """Or a cache that says so."""
+    return any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))
+
+
 def _stays(program: Program, path: Path) -> bool:
     if path.is_symlink():
         return False
     if not path.is_dir():
-        return path.stat().st_size > _LARGEST_FILE
-    is_installed = (
-        path in program.installations
-        or path.name == "node_modules"
-        or any(os.path.exists(path / mark) for mark in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))
-    )
+        return path.stat().st_size > LARGEST_FILE
+    is_installed = path in program.installations or path.name == "node_modules" or is_environment(path)
     return is_installed and not any(unseen.is_relative_to(path) for unseen in program.unseen)

@@ -34,7 +34,7 @@ def main(lifeline: int, plan_file: str) -> int:
         return _wait(child, lifeline, signals)
     finally:
         _end_all(child)
-        _remove(os.path.dirname(plan_file))
+        remove_folder(os.path.dirname(plan_file))
 
 
 def _start(command: list[str], environment: dict[str, str]) -> int:
@@ -91,7 +91,7 @@ def _children() -> list[int]:
     return found
 
 
-def _remove(scratch: str) -> None:
+def remove_folder(scratch: str) -> None:
     import shutil
 
     # Tests leave read-only folders behind.

@@ -44,8 +44,8 @@ class Landlock(Sandbox):
         home.mkdir()
         mirror.mkdir()
         program = mirrored(program, mirror)
-        readable = [*SYSTEM, *_READABLE, *map(str, program.installations)]
-        writable = [*_DEVICES, *map(str, (home, mirror, *program.sockets))]
+        readable = [*SYSTEM, *_READABLE, *map(str, program.readable)]
+        writable = [*_DEVICES, *map(str, (home, mirror, *program.writable, *program.sockets))]
         policy = {
             "fs_readable": list(filter(os.path.exists, readable)),
             "fs_writable": list(filter(os.path.exists, writable)),

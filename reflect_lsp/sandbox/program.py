@@ -28,19 +28,40 @@ class Program:
     sources: tuple[Path, ...] = ()
     """The code. What it writes here is thrown away."""
     hidden: tuple[Path, ...] = ()
-    """Files and folders among the sources that it must not see."""
+    """Files and folders among the sources that it must not see, and such folders right inside an installation."""
     shown: tuple[Path, ...] = ()
     """Secret files that it may read all the same."""
     ports: tuple[int, ...] = ()
     """The TCP ports of the user's `localhost` that it may connect to."""
     sockets: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    """Folders of our own, in which what it writes stays."""
 
     @cached_property
     def unseen(self) -> list[Path]:
         """What is hidden, and the secrets among the sources. Working it out walks them."""
-        secrets = [secret for source in outermost(self.sources) for secret in _secrets(source)]
-        secrets = [secret for secret in secrets if secret not in map(Path.resolve, self.shown)]
-        return outermost([*secrets, *filter(os.path.lexists, self.hidden)])
+        return outermost([*secrets_among(self.sources, self.shown), *filter(os.path.lexists, self.hidden)])
+
+    @cached_property
+    def hidden_in_installations(self) -> list[Path]:
+        return [
+            path
+            for path in self.hidden
+            if path.parent in self.installations and not any(map(path.is_relative_to, self.sources))
+        ]
+
+    @property
+    def readable(self) -> list[Path]:
+        """The installations, for a back end that can only allow: one that holds something hidden, entry by entry."""
+        hidden = self.hidden_in_installations
+        split = {path.parent for path in hidden}
+        entries = (entry for folder in split for entry in folder.iterdir() if not entry.is_symlink())
+        return [path for path in (*self.installations, *entries) if path not in split and path not in hidden]
+
+
+def secrets_among(sources: Iterable[Path], shown: Iterable[Path]) -> list[Path]:
+    allowed = set(map(Path.resolve, shown))
+    return [secret for source in outermost(sources) for secret in _secrets(source) if secret not in allowed]
 
 
 def holds_home(folder: Path) -> bool:

@@ -41,8 +41,8 @@ class Seatbelt(Sandbox):
             "command": program.command,
             "folder": str(program.folder),
             "environment": with_home(program, home),
-            "readable": list(filter(os.path.exists, [*SYSTEM, *_READABLE, *map(str, program.installations)])),
-            "writable": [str(home), str(mirror), os.devnull],
+            "readable": list(filter(os.path.exists, [*SYSTEM, *_READABLE, *map(str, program.readable)])),
+            "writable": [*map(str, (home, mirror, *program.writable)), os.devnull],
             "ports": program.ports,
         }
         return launched("nono_py", plan, scratch, mirror)
