@@ -1,0 +1,1 @@
+"""Running Go's tests."""

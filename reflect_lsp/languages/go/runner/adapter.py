@@ -1,0 +1,152 @@
+"""`go test`, in two steps: the compiler alone has the build cache, and then the tests run without it."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from reflect_lsp.languages.go.runner import scripts
+from reflect_lsp.languages.go.runner.output import TestOutput, build_failure
+from reflect_lsp.languages.go.runner.packages import Packages, folder_of, suite_of
+from reflect_lsp.languages.running.programs import asked
+from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
+from reflect_lsp.languages.running.stage import Installation, Stage
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+_OFFLINE = {"GOTOOLCHAIN": "local", "GOPROXY": "off", "GOSUMDB": "off", "GOENV": "off"}
+_ASKED = ("GOROOT", "GOVERSION", "GOMODCACHE", "CGO_ENABLED", "GOFLAGS", "GOEXPERIMENT")
+_MOST_CRASHES = 25
+_MOST_HANGS = 2
+
+
+class GoTest:
+    title = "Go"
+    tools = "`go test`"
+    layout = Packages
+    manifests: tuple[str, ...] = ("go.mod", "go.work")
+    keeps_builds = True
+    blocks = "(block) @block"
+    variables = re.compile(rb'(?:Getenv|LookupEnv)\("(\w+)"')
+    throws = re.compile(r"\bpanic\(")
+
+    async def installation(self, layout: Packages) -> Installation:
+        answer = await asked("go", ["env", "-json", *_ASKED], layout.sources.root, {"GOTOOLCHAIN": "local"})
+        try:
+            go = json.loads(answer)
+            root, modules = Path(go["GOROOT"]), Path(go["GOMODCACHE"])
+        except (ValueError, KeyError, TypeError):
+            raise RunError("no Go test was run: `go env` gives no answer that we can read") from None
+        if (version := re.search(r"go1\.(\d+)", go["GOVERSION"])) and int(version[1]) < 20:
+            raise RunError(f"no Go test was run: that takes Go 1.20 or later, and this is {go['GOVERSION']}")
+        has_cgo = go["CGO_ENABLED"] == "1" and shutil.which("cc", path="/usr/bin") is not None
+        variables = {
+            **_OFFLINE,
+            "GOROOT": str(root),
+            "GOMODCACHE": str(modules),
+            "GOEXPERIMENT": go["GOEXPERIMENT"],
+            "GOFLAGS": " ".join(flag for flag in go["GOFLAGS"].split() if flag.startswith("-tags=")),
+            **({"CGO_ENABLED": "1", "CC": "cc", "CXX": "c++"} if has_cgo else {"CGO_ENABLED": "0"}),
+        }
+        return Installation(root / "bin" / "go", go["GOVERSION"], (root, modules), variables)
+
+    def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+        return scripts.probed(snapshot, blocks)
+
+    def script(self, layout: Packages, name: str, text: bytes, source: str) -> Trial:
+        """The package's own tests are left out, since their set-up may need what only they are granted."""
+        folder = os.path.dirname(name)
+        tests = [] if layout.is_test(name) else filter(layout.is_test, layout.files_in(folder))
+        ours = {os.path.join(folder, "reflect_witness_test.go"): scripts.test_file(text, source)}
+        return Trial((suite_of(name),), scripts.TEST, laid={**dict.fromkeys(tests), **ours})
+
+    def unsupported(self, layout: Packages, names: Sequence[str]) -> Sequence[str]:
+        return []
+
+    async def run(self, layout: Packages, stage: Stage, trial: Trial) -> Mapping[str, Result]:
+        programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(trial.suites)}
+        # All are built before any runs, so that no test can steer what the compiler writes.
+        unbuilt = {suite: await _build(layout, stage, suite, program) for suite, program in programs.items()}
+        return {
+            suite: await _test(layout, stage, trial, suite, program) if program.exists() else unbuilt[suite]
+            for suite, program in programs.items()
+        }
+
+
+def _variables(layout: Packages, stage: Stage, suite: str) -> dict[str, str]:
+    work = layout.nearest(suite, "go.work")
+    return {"GOWORK": "off" if work is None else str(stage.folder / work / "go.work")}
+
+
+async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> Result:
+    """What there is to say if no program comes of it."""
+    folder, lines = folder_of(suite), list[str]()
+    command = [
+        str(stage.installation.program),
+        "test",
+        "-c",
+        "-vet=off",
+        "-ldflags=-s -w",
+        "-o",
+        str(program),
+        ".",
+    ]
+    variables = {
+        **_variables(layout, stage, suite),
+        "GOCACHE": str(stage.cache),
+        "GOTMPDIR": str(stage.spare),
+    }
+
+    def hear(line: str) -> bool:
+        lines.extend([line] if len(lines) < 100 else [])
+        return True
+
+    ending = await stage.build(command, folder, variables, hear)
+    if ending.code is None:
+        return Result(
+            (Outcome(suite, "", "blocked", f"it was still being built after {ending.seconds:.0f} s"),)
+        )
+
+    def name_of(path: str) -> str:
+        return stage.name_of(os.path.join(stage.folder, folder, path))
+
+    failure = build_failure(suite, lines, name_of, layout.modules) if ending.code else None
+    return Result((failure,) if failure else ())
+
+
+async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, program: Path) -> Result:
+    """A crash ends the program, so it is started again for the tests that were left."""
+    outcomes: list[Outcome] = []
+    seconds, entered = 0.0, list[int]()
+    for _ in range(_MOST_CRASHES):
+        done = dict.fromkeys(outcome.name.partition("/")[0] for outcome in outcomes)
+        command = [str(program), "-test.v=test2json", "-test.paniconexit0"]
+        command += [f"-test.run={_pattern([trial.only])}"] if trial.only else []
+        command += [f"-test.skip={_pattern([*trial.without, *done])}"] if trial.without or done else []
+        output = TestOutput(suite, folder_of(suite), stage.name_of)
+        ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
+        if ending.ran_out:
+            return Result((*outcomes, Outcome(suite, "", "blocked", stage.too_long)))
+        outcomes += (new := output.outcomes(ending.code, stage.patience))
+        seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
+        is_stuck = not new or not new[-1].name or sum(o.status == "hung" for o in outcomes) >= _MOST_HANGS
+        if output.is_complete or trial.only or is_stuck:
+            break
+    else:
+        outcomes.append(
+            Outcome(suite, "", "blocked", f"after {_MOST_CRASHES} crashes its other tests were left")
+        )
+    return Result(
+        tuple(outcomes), seconds, tuple(entered), output.printed(scripts.TEST) if trial.module else ""
+    )
+
+
+def _pattern(names: Iterable[str]) -> str:
+    """Go matches each level of a name by itself."""
+
+    def quoted(part: str) -> str:
+        return "^" + re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", part) + "$"
+
+    return "|".join("/".join(map(quoted, name.split("/"))) for name in names)

@@ -1,0 +1,63 @@
+"""Go that we add to a copy of the project: a model's code as a test, and probes."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from reflect_lsp.languages.go.runner.packages import header_of, imports_of
+from reflect_lsp.languages.running.stage import RAN
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span, apply_edits
+
+TEST = "TestReflectWitness"
+
+_PACKAGE = re.compile(rb"(?m)^\W*package\s+(\S+)")
+_OPENING = re.compile(
+    r"(?:\s+|//[^\n]*|package\s+\w+;?|import\s*\([^)]*\);?|import\s+[^\n\"]*\"[^\"\n]*\";?)*+"
+)
+_OWN_TEST = re.compile(r"(?m)^func (Test\w*)\(\w+ \*testing\.T\)")
+_LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*"|`[^`]*`|//[^\n]*')
+_USUAL = (
+    "bufio bytes cmp context encoding/json errors fmt io maps math net/http net/http/httptest net/url os "
+    "path/filepath reflect regexp slices sort strconv strings sync sync/atomic testing time"
+)
+
+
+def test_file(module: bytes, source: str) -> bytes:
+    """Go refuses an unused import as it does a missing one, so they are worked out from the names in the code."""
+    opening = _OPENING.match(source)
+    stated, body = (opening[0], source[opening.end() :]) if opening else ("", source)
+    if own := _OWN_TEST.search(body):
+        code = body.replace(own[0], own[0].replace(own[1], TEST, 1), 1)
+    else:
+        code = f"func {TEST}(t *testing.T) {{\n{body}\n}}"
+    plain = _LITERAL.sub('""', code)
+    qualifiers = set(re.findall(r"(?<![\w.])(\w+)\.[A-Z]", plain))
+    known = [*(("", path) for path in _USUAL.split()), *imports_of(module), *imports_of(stated.encode())]
+    paths = {name or _usual_name(path): path for name, path in known}
+    # A variable of that name would leave the import unused.
+    names = [
+        n for n in sorted(qualifiers & paths.keys()) if not re.search(rf"\b{n}(, \w+)* :=|\bvar {n}\b", plain)
+    ]
+    package = _PACKAGE.search(header_of(module))
+    lines = [f"package {package[1].decode(errors='replace') if package else 'main'}"]
+    return "\n".join([*lines, *(f'import {name} "{paths[name]}"' for name in names), code, ""]).encode(
+        errors="replace"
+    )
+
+
+def _usual_name(path: str) -> str:
+    return re.sub(r"^go-|\.v\d+$", "", os.path.basename(re.sub(r"/v\d+$", "", path)))
+
+
+def probed(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+    first = min(blocks)
+    seen = f"_reflectSeen{first}"
+    edits = [
+        Edit(
+            Span(span.start + 1, span.start + 1),
+            f'if !{seen}[{number - first}] {{ {seen}[{number - first}] = true; print("{RAN}{number}\\n") }};',
+        )
+        for number, span in blocks.items()
+    ]
+    return apply_edits(snapshot.data, edits) + f"\nvar {seen} [{len(blocks)}]bool\n".encode()

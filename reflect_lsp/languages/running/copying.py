@@ -1,0 +1,126 @@
+"""A revision written to a folder of ours, for one run.
+
+Test tools read files from disk and write beside them, so unsaved text has to be there, and nothing of the user's may.
+"""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reflect_lsp.languages.running.results import RunError
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.sandbox.copies import LARGEST_FILE, MOST_BYTES, MOST_FILES, is_environment
+from reflect_lsp.sandbox.program import secrets_among
+
+_PACKAGES = "node_modules"
+_CACHES = frozenset(
+    {".cache", ".next", ".turbo", ".vite", ".vite-temp", ".vitest", ".terraform", "__pycache__"}
+)
+
+
+@dataclass
+class Copy:
+    """Paths are the work tree's, but for `folder` and what is called a place."""
+
+    checkout: Checkout
+    root: Path
+    folder: Path
+    shown: tuple[Path, ...] = ()
+    """Secret files that the user has granted."""
+    visible: Collection[Path] | None = None
+    """When not all is copied: the files that are, and the folders that are copied whole."""
+    readable: set[Path] = field(default_factory=set)
+    """What the copy only links to."""
+    hidden: list[Path] = field(default_factory=list)
+    """Caches within that, which hold the project's code in another form."""
+    _size: int = 0
+    _files: int = 0
+
+    def write(self, laid: Mapping[str, bytes | None]) -> None:
+        """Raises RunError."""
+        checkout, place = self.checkout, self.checkout.place(self.root)
+        borrowed = [folder for folder in checkout.borrowed if folder.name != _PACKAGES]
+        secrets = set(secrets_among([place, *borrowed], [*self.shown, *map(checkout.place, self.shown)]))
+        holding = {parent for path in self.visible or () for parent in path.parents}
+        pending = [(place, self.root, self.visible is None)]
+        try:
+            while pending:
+                place, folder, is_whole = pending.pop()
+                self._copy_of(folder).mkdir(parents=True, exist_ok=True)
+                self._link_packages(folder / _PACKAGES)
+                for entry in sorted(place.iterdir()) if os.access(place, os.R_OK) else ():
+                    path = folder / entry.name
+                    is_all = is_whole or path in (self.visible or ())
+                    if entry in secrets or entry.name == _PACKAGES or not (is_all or path in holding):
+                        continue
+                    entry = path if path in checkout.borrowed else entry
+                    if entry.is_symlink() or not entry.is_dir():
+                        self._copy_file(entry, path)
+                    elif entry.name not in _CACHES and not is_environment(entry):
+                        pending.append((entry, path, is_all))
+            for name, data in laid.items():
+                self._lay(self.folder / name, data)
+        except OSError as error:
+            raise RunError(f"the project cannot be copied for a run: {error}") from None
+
+    def _copy_of(self, path: Path) -> Path:
+        return self.folder / path.relative_to(self.root)
+
+    def _copy_file(self, place: Path, path: Path) -> None:
+        copy = self._copy_of(path)
+        if place.is_symlink():
+            target = Path(os.readlink(place))
+            copy.symlink_to(self._copy_of(target) if target.is_relative_to(self.root) else target)
+        elif not os.access(place, os.R_OK):
+            return
+        elif (size := place.stat().st_size) > LARGEST_FILE:
+            copy.symlink_to(place)
+            self.readable.add(place)
+        else:
+            self._size, self._files = self._size + size, self._files + 1
+            if self._size > MOST_BYTES or self._files > MOST_FILES:
+                raise RunError(
+                    f"{self.root} has over {MOST_FILES:,} files or 1 GB, which is too much to copy for each run"
+                )
+            shutil.copy(place, copy)
+
+    def _link_packages(self, packages: Path) -> None:
+        """Each by itself, since a member of a workspace has to lead to the copy, and tools write caches here."""
+        real = Path(os.path.realpath(packages)) if os.path.isdir(packages) else None
+        if real is None or not self._may_read(real):
+            return
+        self.hidden += (real / name for name in _CACHES if (real / name).is_dir())
+        for entry in real.iterdir():
+            is_scope = entry.name.startswith("@") and entry.is_dir()
+            for package in entry.iterdir() if is_scope else () if entry.name in _CACHES else [entry]:
+                target = Path(os.path.realpath(package))
+                link = self._copy_of(packages) / package.relative_to(real)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                is_member = (
+                    target.is_relative_to(self.root) and _PACKAGES not in target.relative_to(self.root).parts
+                )
+                link.symlink_to(self._copy_of(target) if is_member else target)
+                if not is_member and not target.is_relative_to(real):
+                    self._may_read(target)
+
+    def _may_read(self, target: Path) -> bool:
+        """A repository can commit a link to anywhere, so only installed packages are let in."""
+        if _PACKAGES in target.parts:
+            self.readable.add(Path(*target.parts[: target.parts.index(_PACKAGES) + 1]))
+        return _PACKAGES in target.parts
+
+    def _lay(self, copy: Path, data: bytes | None) -> None:
+        copy = Path(os.path.realpath(copy.parent), copy.name)
+        target = Path(os.path.realpath(copy))
+        if not copy.is_relative_to(self.folder):
+            return
+        if data is None or not target.is_relative_to(self.folder):
+            copy.unlink(missing_ok=True)
+            target = copy
+        if data is not None and not (target.is_file() and target.read_bytes() == data):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():
+                target.chmod(target.stat().st_mode | 0o200)
+            target.write_bytes(data)

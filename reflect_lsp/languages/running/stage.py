@@ -1,0 +1,151 @@
+"""Starting a test tool on a copy of the project, in the sandbox, and following what it prints."""
+
+import asyncio
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from reflect_lsp.languages.running.copying import Copy
+from reflect_lsp.languages.running.results import RunError
+from reflect_lsp.sandbox import Grants, Process, Program, Sandbox, SandboxError
+from reflect_lsp.settings import Settings
+
+RAN = "::reflect-ran "
+"""What a probe prints, before its number."""
+PATIENCE = 6
+"""How many times `run-timeout` a tool may go without finishing a test."""
+
+_WHOLE = 60
+_STARTING_SECONDS = 30
+_LONGEST_LINE = 2**16
+_PROBE = re.compile(re.escape(RAN) + r"(\d{1,9})$")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+Listener = Callable[[str], bool]
+"""Is given each line of output, and says whether that shows progress."""
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A language's program, such as `node`."""
+
+    program: Path
+    version: str
+    readable: tuple[Path, ...]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int | None
+    """None when we stopped it."""
+    seconds: float
+    entered: tuple[int, ...]
+    ran_out: bool = False
+    """It was stopped while it still made progress."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    sandbox: Sandbox
+    settings: Settings
+    installation: Installation
+    grants: Grants
+    copy: Copy
+    spare: Path
+    """An empty folder beside the copy."""
+    cache: Path
+    patience: float
+
+    @property
+    def folder(self) -> Path:
+        return self.copy.folder
+
+    @property
+    def too_long(self) -> str:
+        return f"it was still running after {_WHOLE * self.settings.run_timeout:g} s (`run-timeout`)"
+
+    def name_of(self, path: str) -> str:
+        """Empty for a file that is not the project's own."""
+        name = os.path.normpath(path).removeprefix(f"{self.folder}/")
+        return "" if os.path.isabs(name) or "node_modules" in name.split("/") else name
+
+    async def build(
+        self, command: Sequence[str], folder: str, variables: Mapping[str, str], listener: Listener
+    ) -> Ending:
+        """For a compiler, before any of the project's code has run here. Nothing else can write to the cache."""
+        program = self._program(command, folder, variables)
+        patience = _WHOLE * max(self.settings.run_timeout, Settings.run_timeout)
+        return await self._follow(
+            replace(program, writable=(*program.writable, self.cache)), listener, patience, patience
+        )
+
+    async def run(
+        self, command: Sequence[str], folder: str, variables: Mapping[str, str], listener: Listener
+    ) -> Ending:
+        program = self.grants.given_to(self._program(command, folder, variables, self.settings.run_memory))
+        return await self._follow(program, listener, self.patience, _WHOLE * self.settings.run_timeout)
+
+    def _program(
+        self, command: Sequence[str], folder: str, variables: Mapping[str, str], megabytes: int = 0
+    ) -> Program:
+        # Runtimes reserve far more addresses than they use, so the limit is on data.
+        limit = f"ulimit -d {megabytes * 1024} 2>/dev/null; " if megabytes and sys.platform == "linux" else ""
+        path = "/usr/local/bin:/usr/bin:/bin" if self.settings.sandbox else os.environ.get("PATH", "")
+        environment = {**passed_on(), "LANG": "C.UTF-8", **self.installation.variables, **variables}
+        first = filter(None, (environment.get("PATH"), str(self.installation.program.parent)))
+        return Program(
+            ("/bin/sh", "-c", f'{limit}exec "$@" 2>&1 </dev/null', "sh", *command),
+            self.folder / folder,
+            {**environment, "PATH": os.pathsep.join([*first, path])},
+            (*filter(os.path.exists, self.installation.readable), *sorted(self.copy.readable)),
+            hidden=tuple(self.copy.hidden),
+            writable=(self.folder.parent, self.spare),
+        )
+
+    async def _follow(self, program: Program, listener: Listener, patience: float, whole: float) -> Ending:
+        started, entered = time.monotonic(), dict[int, None]()
+        loop = asyncio.get_running_loop()
+        last = loop.time() + _STARTING_SECONDS + whole
+
+        def hear(raw: bytes) -> None:
+            line = _COLOUR.sub("", raw[:_LONGEST_LINE].decode(errors="replace")).rstrip("\r")
+            if probe := _PROBE.search(line):
+                entered[int(probe[1])] = None
+            elif listener(line):
+                timer.reschedule(min(last, loop.time() + patience))
+
+        try:
+            process = await self.sandbox.spawn(program)
+        except SandboxError as error:
+            raise RunError(f"no code was run: {error}") from None
+        async with process:
+            timer = asyncio.timeout(_STARTING_SECONDS + patience)
+            try:
+                async with timer:
+                    code = await _read_all(process, hear)
+            except TimeoutError:
+                return Ending(None, time.monotonic() - started, tuple(entered), timer.when() == last)
+        return Ending(code, time.monotonic() - started, tuple(entered))
+
+
+async def _read_all(process: Process, hear: Callable[[bytes], None]) -> int:
+    rest = b""
+    while chunk := await process.stdout.read(_LONGEST_LINE):
+        *lines, rest = (rest[:_LONGEST_LINE] + chunk).split(b"\n")
+        for line in lines:
+            hear(line)
+        # A flood never makes a read wait, and the timers need their turn.
+        await asyncio.sleep(0)
+    # The command's own errors come with its output, so these are the sandbox's.
+    for line in filter(None, (rest, *(await process.stderr.read(_LONGEST_LINE)).splitlines())):
+        hear(line)
+    return await process.wait()
+
+
+def passed_on() -> dict[str, str]:
+    return {name: os.environ[name] for name in ("TZ",) if name in os.environ}

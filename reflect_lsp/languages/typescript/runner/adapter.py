@@ -1,0 +1,196 @@
+"""vitest, jest and `node --test`, each started as the project starts it, with a reporter of ours."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from reflect_lsp.languages.running.layout import folders_above
+from reflect_lsp.languages.running.programs import asked
+from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
+from reflect_lsp.languages.running.sentences import some_of
+from reflect_lsp.languages.running.stage import Installation, Stage
+from reflect_lsp.languages.typescript.runner import scripts
+from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
+from reflect_lsp.languages.typescript.runner.manifests import JEST, NODE, VITEST, Script
+from reflect_lsp.languages.typescript.runner.modules import MANIFEST, Launch, Modules
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+_REPORTERS = {VITEST: "vitest.mjs", JEST: "jest.cjs", NODE: "node.mjs"}
+_PROGRAMS = {VITEST: "vitest/vitest.mjs", JEST: "jest/bin/jest.js"}
+_MISSING = re.compile(
+    r"""(?:Cannot find (?:module|package|dependency)|Failed to (?:resolve import|load url)) ["']?([^\s"']+)["']?"""
+    r"""(?: \(resolved id: \S+\))?(?: (?:imported from|from|in) ["']?([^\s"']+?)["']?\.?(?: |$))?"""
+)
+_INSTALL = "install the project's packages, as with `npm install`"
+_MOST_HANGS = 2
+
+
+class NodeTests:
+    title = "TypeScript"
+    tools = "vitest, jest or `node --test`"
+    layout = Modules
+    manifests: tuple[str, ...] = (MANIFEST,)
+    keeps_builds = False
+    blocks = "(statement_block) @block (arrow_function body: (_) @block)"
+    variables = re.compile(rb"""(?:process|import\.meta)\.env(?:\.|\[["'])(\w+)""")
+    throws = re.compile(r"\bthrow\b")
+
+    async def installation(self, layout: Modules) -> Installation:
+        question = ["-p", "JSON.stringify([process.execPath, process.versions.node])"]
+        try:
+            path, version = json.loads(
+                await asked("node", question, layout.sources.root, {"NODE_OPTIONS": ""})
+            )
+        except ValueError:
+            raise RunError("no test was run: `node` gives no answer that we can read") from None
+        program = Path(path)
+        # Its prefix may be the user's home, or ~/.local.
+        parts = (program.parents[1] / name for name in ("lib", "ssl/openssl.cnf", "ssl/cert.pem"))
+        return Installation(program, version, (program.parent, *parts), {"NO_COLOR": "1"})
+
+    def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+        return scripts.probed(snapshot, blocks)
+
+    def script(self, layout: Modules, name: str, text: bytes, source: str) -> Trial:
+        """In place of the nearest test file, so that the project's settings hold for it."""
+        tests = [test for test in layout.reaching([name]) or layout.suites if test != name]
+        nearest = max(tests, key=lambda test: len(os.path.commonpath([test, name])), default="")
+        launch = _launch_of(
+            layout, nearest if layout.package_of(nearest) == layout.package_of(name) else name
+        )
+        if launch.script.tool == NODE or not nearest or layout.package_of(nearest) != layout.package_of(name):
+            suffix = ".mjs" if launch.script.tool == NODE else os.path.splitext(name)[1]
+            nearest = os.path.join(os.path.dirname(name), f"reflect-witness.test{suffix}")
+        laid = {
+            name: scripts.with_script(text, source),
+            nearest: scripts.driver(launch.script.tool, nearest, name),
+        }
+        return Trial((nearest,), scripts.TEST, laid=laid)
+
+    def unsupported(self, layout: Modules, names: Sequence[str]) -> Sequence[str]:
+        others = defaultdict(list)
+        for test, launch in layout.test_files.items():
+            if launch.script.tool not in _REPORTERS and not set(names).isdisjoint(layout.files_of(test)):
+                others[launch.script.tool].append(test)
+        return [
+            f"Not run, since {tool} is none of {self.tools}: {some_of(tests)}"
+            for tool, tests in others.items()
+        ]
+
+    async def run(self, layout: Modules, stage: Stage, trial: Trial) -> Mapping[str, Result]:
+        for name in ("events.cjs", *_REPORTERS.values()):
+            (stage.spare / name).write_bytes(files(__package__).joinpath(name).read_bytes())
+        groups = defaultdict(list)
+        for suite in trial.suites:
+            groups[_launch_of(layout, suite, trial.module)].append(suite)
+        found: dict[str, Result] = {}
+        for launch, suites in groups.items():
+            while left := [suite for suite in suites if suite not in found]:
+                if (
+                    sum(o.status == "hung" for result in found.values() for o in result.outcomes)
+                    >= _MOST_HANGS
+                ):
+                    found |= _blocked(left, "it was left, since other tests hang")
+                else:
+                    found |= await _run(
+                        layout, stage, trial, launch, left[:1] if launch.script.tool == NODE else left
+                    )
+        return found
+
+
+def _launch_of(layout: Modules, suite: str, module: str = "") -> Launch:
+    """A model's code in a project with none of the tools is run by Node alone."""
+    launch = layout.test_files.get(suite) or layout.launch_for(module or suite)
+    is_known = launch and launch.script.tool in _REPORTERS
+    return launch if launch and is_known else Launch(layout.package_of(suite), Script(NODE))
+
+
+def _blocked(suites: Sequence[str], reason: str) -> dict[str, Result]:
+    return {suite: Result((Outcome(suite, "", "blocked", reason),)) for suite in suites}
+
+
+async def _run(
+    layout: Modules, stage: Stage, trial: Trial, launch: Launch, suites: list[str]
+) -> dict[str, Result]:
+    script, tool = launch.script, launch.script.tool
+    packages = [
+        stage.folder / folder / "node_modules" for folder in folders_above(f"{launch.folder}/x".lstrip("/"))
+    ]
+    program = next(filter(os.path.exists, (folder / _PROGRAMS.get(tool, "") for folder in packages)), None)
+    if tool != NODE and program is None:
+        return _blocked(suites, f"{tool} is not in node_modules; {_INSTALL}")
+    start = [str(stage.installation.program), *script.node_options, *([] if tool == NODE else [str(program)])]
+    paths = [str(stage.folder / suite) for suite in suites]
+    command = [*start, *_arguments(script, trial, str(stage.spare / _REPORTERS[tool])), *paths]
+    variables = {
+        **dict(script.variables),
+        "PATH": os.pathsep.join(str(folder / ".bin") for folder in packages),
+    }
+    events = Events(suites, stage.name_of)
+    ending = await stage.run(command, launch.folder, variables, events.hear)
+    if ending.ran_out:
+        return _blocked(suites, stage.too_long)
+    return {
+        suite: Result(
+            tuple(_explained(layout, stage, outcome) for outcome in outcomes),
+            ending.seconds,
+            ending.entered,
+            "\n".join(events.said),
+        )
+        for suite, outcomes in events.outcomes(ending.code, stage.patience).items()
+    }
+
+
+def _arguments(script: Script, trial: Trial, reporter: str) -> list[str]:
+    only, without = _pattern([trial.only] if trial.only else []), _pattern(trial.without)
+    if script.tool == NODE:
+        chosen = (
+            [f"--test-name-pattern={only}"] if only else [f"--test-skip-pattern={without}"] if without else []
+        )
+        return ["--enable-source-maps", "--test", f"--test-reporter={reporter}", *chosen]
+    chosen = [f"--testNamePattern={only or f'^(?!{without})'}"] if only or without else []
+    common = [*script.options, *chosen, "--passWithNoTests", "--bail=0"]
+    if script.tool == VITEST:
+        return ["run", *common, f"--reporter={reporter}", "--coverage.enabled=false", "--allowOnly"]
+    return [
+        *common,
+        f"--reporters={reporter}",
+        "--coverage=false",
+        "--watchman=false",
+        "--forceExit",
+        "--runTestsByPath",
+    ]
+
+
+def _pattern(names: Sequence[str]) -> str:
+    """Tools differ in what they put between a test's name and those around it."""
+    quoted = (re.sub(r"[\\.+*?()|\[\]{}^$/]", r"\\\g<0>", name).replace("\0", ".") for name in names)
+    return "|".join(rf"^\s*{name.replace(SEPARATOR, '( > | )')}$" for name in quoted)
+
+
+def _explained(layout: Modules, stage: Stage, outcome: Outcome) -> Outcome:
+    """An import that fails is the code's fault only where it names one of the project's own files."""
+    missing = _MISSING.search(outcome.message) if outcome.failing else None
+    if missing is None:
+        return outcome
+    target, importer = missing[1], stage.name_of(missing[2] or "") if missing[2] else ""
+    if not importer or not layout.sources.is_file(importer):
+        importer = next((name for name, _ in outcome.frames), "")
+    is_path = target.startswith((".", "/"))
+    if not is_path and not layout.is_alias(target, importer or outcome.suite):
+        return replace(outcome, status="blocked", message=f"`{target}` is not installed; {_INSTALL}")
+    if re.search(r"(^|/)(dist|build|out|node_modules)/", target.removeprefix(str(stage.folder))):
+        outcome = replace(
+            outcome, doubt=f"it imports {target}, which may have to be built or installed first"
+        )
+    stem = re.escape(os.path.splitext(os.path.basename(target))[0].encode())
+    text = layout.sources.read(importer) if importer else b""
+    written = re.search(rb"""["'][^"'\n]*\b%b(\.\w+)?["']""" % stem, text)
+    frames = ((importer, text.count(b"\n", 0, written.start()) + 1),) if written else ()
+    return replace(outcome, frames=(*frames, *outcome.frames))

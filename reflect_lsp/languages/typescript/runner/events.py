@@ -1,0 +1,141 @@
+"""Reading what our reporters print. events.cjs gives the three tools' events one shape."""
+
+import json
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+from urllib.parse import unquote
+
+from pydantic import BaseModel, ValidationError
+
+from reflect_lsp.languages.running.results import Frame, Outcome, hung
+
+SAID = "::reflect-said "
+"""What a model's script prints before each of its lines, which follows as a JSON string."""
+SEPARATOR = " > "
+
+_EVENT = "::reflect-event "
+_FRAME = re.compile(r"(?m)^\s*(?:at (?:async )?(?:.*? \()?)?(file://)?(/[^\n]*?):(\d+)(?::\d+\)?)?$")
+_THROWN = re.compile(r"(?m)^\s*(\w*Error)(?: \[\w+\])?: (.*)")
+_ASSERTIONS = ("AssertionError", "JestAssertionError")
+_KEPT_LINES = 200
+
+
+class _Error(BaseModel):
+    name: str = ""
+    message: str = ""
+    stack: str = ""
+
+
+class _Event(BaseModel):
+    """One with nothing in it only shows that the tool is alive."""
+
+    file: str | None = None
+    """Alone, it says that the file has started. Empty where the tool runs one file."""
+    names: list[str] = []
+    status: Literal["passed", "failed", "skipped"] | None = None
+    error: _Error | None = None
+    stray: _Error | None = None
+    """An error that arose outside any test."""
+    died: str = ""
+    ended: bool = False
+    done: bool = False
+
+
+class Events:
+    """Of one run of a tool on some test files."""
+
+    def __init__(self, suites: Sequence[str], name_of: Callable[[str], str]) -> None:
+        self._suites, self._name_of = suites, name_of
+        self._outcomes: dict[str, dict[str, Outcome]] = defaultdict(dict)
+        self._started: set[str] = set()
+        self._ended: set[str] = set()
+        self._strays: list[_Error] = []
+        self._is_done = False
+        self._other = deque[str](maxlen=_KEPT_LINES)
+        self.said: list[str] = []
+
+    def hear(self, line: str) -> bool:
+        try:
+            if _EVENT in line:
+                self._take(_Event.model_validate_json(line.partition(_EVENT)[2]))
+                return True
+            if SAID in line and len(self.said) < _KEPT_LINES:
+                self.said.append(str(json.loads(line.partition(SAID)[2])))
+        except (ValidationError, ValueError):
+            return False
+        if line.strip():
+            self._other.append(line)
+        return False
+
+    def outcomes(self, code: int | None, patience: float) -> dict[str, list[Outcome]]:
+        """`code` is None if the tool was stopped. A file that it never got to is left out, unless all are."""
+        found = {suite: list(self._outcomes[suite].values()) for suite in self._suites}
+        unfinished = [s for s in self._suites if s in self._started and s not in self._ended]
+        if not self._is_done:
+            found = {s: some for s, some in found.items() if s in self._started or not unfinished}
+            unfinished = unfinished or [suite for suite in self._suites if suite not in self._ended]
+        for suite in unfinished:
+            is_stopped = code is None and not self._is_done
+            found[suite].append(
+                hung(suite, "", patience) if is_stopped else self._death(suite, f"exit code {code}")
+            )
+        for stray in self._strays if not unfinished else ():
+            frames = self._frames(stray.stack)
+            blamed = [s for s in found if s in dict(frames)] or [s for s in found if found[s]] or list(found)
+            found[blamed[0]].append(self._failure(blamed[0], "", stray))
+        return found
+
+    def _take(self, event: _Event) -> None:
+        self._is_done |= event.done
+        suite = self._name_of(event.file) if event.file else self._suites[0] if event.file == "" else ""
+        if suite not in self._suites:
+            self._strays += [event.stray] if event.stray else []
+            return
+        self._started.add(suite)
+        if event.ended:
+            self._ended.add(suite)
+        name, error = SEPARATOR.join(event.names), event.error or event.stray
+        if event.died:
+            outcome = self._death(suite, event.died)
+        elif event.stray or event.status == "failed":
+            outcome = self._failure(suite, name, error or _Error())
+            outcome = replace(outcome, status="failed") if event.stray else outcome
+        elif event.status:
+            outcome = Outcome(suite, name, event.status)
+        else:
+            return
+        # Of tests with one name, the worst stands for all.
+        known = self._outcomes[suite].get(name)
+        if not known or known.status == "skipped" or (outcome.failing and not known.failing):
+            self._outcomes[suite][name] = outcome
+
+    def _failure(self, suite: str, name: str, error: _Error) -> Outcome:
+        if not name and re.match(
+            r"No test (suite )?found|Your test suite must contain", error.message.strip()
+        ):
+            return Outcome(suite, name, "skipped")
+        has_loaded = name or self._outcomes[suite].keys() - {""}
+        kind = "" if error.name in _ASSERTIONS else error.name
+        message = " ".join(re.sub(r" // [\w. ]+ equality", "", error.message).split())
+        return Outcome(
+            suite, name, "failed" if has_loaded else "unloadable", message, kind, self._frames(error.stack)
+        )
+
+    def _death(self, suite: str, how: str) -> Outcome:
+        """A process that ends early leaves its reason only in what it printed."""
+        text = "\n".join(self._other)
+        if thrown := _THROWN.search(text):
+            return self._failure(suite, "", _Error(name=thrown[1], message=thrown[2], stack=text))
+        fatal = [line for line in self._other if "FATAL" in line or "out of memory" in line]
+        said = [*fatal, *(stray.message for stray in self._strays)] or list(self._other)[-5:]
+        failure = self._failure(suite, "", _Error(name=how, message=" ".join(said)))
+        return replace(failure, status="failed") if suite in self._started else failure
+
+    def _frames(self, stack: str) -> tuple[Frame, ...]:
+        places = (
+            (unquote(path) if is_url else path, int(line)) for is_url, path, line in _FRAME.findall(stack)
+        )
+        return tuple(dict.fromkeys((name, line) for path, line in places if (name := self._name_of(path))))
