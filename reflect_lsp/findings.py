@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from reflect_lsp.text.cells import Position
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Edit, Span
@@ -133,7 +134,7 @@ class Finding:
     shape: str = field(default="", repr=False)
     """What its id would be made of, were the statement formatted in any way and its file named anything."""
     patch: Fix | None = None
-    """A fix that touches another file. `fix` is then None, so that nobody applies half of it."""
+    """A fix that touches another file or cell. `fix` is then None, so that nobody applies half of it."""
     material: Material | None = field(default=None, repr=False, compare=False)
     blames_change: bool = False
     """The model says that the change causes it, although its own lines are not changed."""
@@ -145,7 +146,8 @@ class Finding:
         return self.fix or self.patch
 
     def with_fix(self, fix: Fix | None) -> "Finding":
-        is_wide = fix is not None and len(fix.patch.files) > 1
+        files = fix.patch.files if fix else ()
+        is_wide = len(files) > 1 or any(part.cell != self.cell for file in files for part in file.parts)
         return replace(self, fix=None if is_wide else fix, patch=fix if is_wide else None)
 
     @property
@@ -158,8 +160,16 @@ class Finding:
 
     @property
     def line(self) -> int:
-        """Where it starts, counted from 1."""
+        """Where it starts in its snapshot's text, counted from 1. People count as `position` does."""
         return self.snapshot.lines.line_of(self.span.start) + 1
+
+    @property
+    def position(self) -> Position:
+        return self.snapshot.position(self.span.start)
+
+    @property
+    def cell(self) -> int | None:
+        return self.position.cell
 
     def masked(self, hide: Callable[[str], str]) -> "Finding":
         return replace(

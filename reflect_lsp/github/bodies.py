@@ -11,6 +11,7 @@ from reflect_lsp.github.reading import Checked, JsonReport, ReportedFailure, Rep
 from reflect_lsp.report.escaping import code, fenced, prose
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import TOOL, Summary
+from reflect_lsp.text.cells import Position
 
 # GitHub refuses a body of over 65,536 characters. Each part has its own room, so none crowds out another.
 _ROOM_FOR_EVIDENCE = 8000
@@ -122,7 +123,8 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
             text = evidence.text.removesuffix(f": {finding.message}")
             yield f"- {prose(f'{evidence.kind}: {text}')}"
     for related in finding.related:
-        yield f"- {prose(f'line {related.range.start.line}: {related.message}')}"
+        place = Position(related.cell, related.range.start.line, related.range.start.column)
+        yield f"- {prose(f'{place.words}: {related.message}')}"
     if finding.suggestion:
         yield f"- {prose(f'suggestion: {finding.suggestion}')}"
 

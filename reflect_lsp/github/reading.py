@@ -79,6 +79,7 @@ class ReportedEvidence(BaseModel):
 
 
 class ReportedRelated(BaseModel):
+    cell: Ordinal | None = None
     range: Range
     message: Text
 

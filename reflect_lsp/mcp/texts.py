@@ -68,7 +68,7 @@ def _more(items: Sequence[object]) -> list[str]:
 
 
 def _place(finding: Finding) -> str:
-    return f"{inert(shown_path(finding.path))}:{finding.line}"
+    return finding.position.in_file(inert(shown_path(finding.path)))
 
 
 def _heading(finding: Finding) -> str:
@@ -81,6 +81,8 @@ def _indented(text: str) -> str:
 
 
 def _diff(file: FileEdits) -> Iterator[str]:
-    name, hide = shown_path(file.before.path), without_credentials(file.before)
-    old, new = (hide(version.text).replace("\r\n", "\n").split("\n") for version in (file.before, file.after))
-    return difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")
+    hide = without_credentials(file.before)
+    for part in file.parts:
+        name, sides = part.title(shown_path(file.before.path)), (part.file.before, part.file.after)
+        old, new = (hide(side.text).replace("\r\n", "\n").split("\n") for side in sides)
+        yield from difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")

@@ -1,10 +1,10 @@
 """Reports and refinements as the JSON of the contract.
 
-Lines and columns count from 1, columns in code points, and ends are exclusive.
+Lines and columns count from 1, columns in code points, and ends are exclusive. Beside a `cell`, they count
+within that cell.
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary
+from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.spans import Span
 
 FORMAT = 1
 
@@ -28,20 +29,32 @@ def shown_path(path: Path | None) -> str:
 
 
 def range_json(snapshot: Snapshot, span: Span) -> dict[str, dict[str, int]]:
-    ends = {"start": snapshot.lines.position(span.start), "end": snapshot.lines.position(span.end)}
-    return {name: {"line": line + 1, "column": column + 1} for name, (line, column) in ends.items()}
+    ends = zip(("start", "end"), snapshot.ends(span), strict=True)
+    return {name: {"line": end.line, "column": end.column} for name, end in ends}
 
 
-def _edits_json(snapshot: Snapshot, edits: Sequence[Edit]) -> list[dict[str, Any]]:
-    return [{"range": range_json(snapshot, edit.span), "text": edit.text} for edit in edits]
+def _cell_json(cell: int | None) -> dict[str, int]:
+    return {"cell": cell} if cell else {}
+
+
+def _place_json(snapshot: Snapshot, span: Span) -> dict[str, Any]:
+    return {**_cell_json(snapshot.position(span.start).cell), "range": range_json(snapshot, span)}
+
+
+def _edits_json(file: FileEdits) -> list[dict[str, Any]]:
+    return [
+        {**_cell_json(part.cell), "range": range_json(part.file.before, edit.span), "text": edit.text}
+        for part in file.parts
+        for edit in part.file.edits
+    ]
 
 
 def fix_json(snapshot: Snapshot, fix: Fix) -> dict[str, Any]:
-    return {"edits": _edits_json(snapshot, fix.edits), **_about(fix)}
+    return {"edits": _edits_json(FileEdits(snapshot, fix.edits)), **_about(fix)}
 
 
 def patch_json(fix: Fix) -> dict[str, Any]:
-    files = {shown_path(file.before.path): _edits_json(file.before, file.edits) for file in fix.patch.files}
+    files = {shown_path(file.before.path): _edits_json(file) for file in fix.patch.files}
     return {"files": files, **_about(fix)}
 
 
@@ -61,7 +74,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "path": shown_path(finding.path),
         "symbol": finding.symbol,
         "node": finding.node,
-        "range": range_json(snapshot, finding.span),
+        **_place_json(snapshot, finding.span),
         "critic": finding.critic,
         "rule": finding.rule,
         "category": finding.category,
@@ -71,7 +84,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "evidence": [asdict(evidence) for evidence in finding.evidence],
         "suggestion": finding.suggestion,
-        "related": [{"range": range_json(snapshot, r.span), "message": r.message} for r in finding.related],
+        "related": [{**_place_json(snapshot, r.span), "message": r.message} for r in finding.related],
         "lead": finding.lead,
         "fix": fix_json(snapshot, finding.fix) if finding.fix else None,
         "since": finding.since,

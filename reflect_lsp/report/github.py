@@ -1,7 +1,6 @@
 """GitHub's workflow commands, which become annotations. It shows ten of each level, so the worst go first."""
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import for_logs, well_formed
 from reflect_lsp.report.summary import TOOL, Summary, explanation, labelled
 
@@ -25,18 +24,14 @@ def render(summary: Summary) -> str:
 
 
 def _annotation(summary: Summary, finding: Finding) -> str:
-    start, end = range_json(finding.snapshot, finding.span).values()
-    rows = finding.snapshot.lines.covered(finding.span)
-    place: dict[str, object] = {
-        "file": summary.name(finding.path),
-        "line": rows[0] + 1,
-        "endLine": rows[-1] + 1,
-    }
-    if start["line"] == end["line"]:
-        place |= {"col": start["column"], "endColumn": end["column"]}
+    start, end = finding.snapshot.file_ends(finding.span)
+    name, lines = summary.name(finding.path), finding.snapshot.file_lines(finding.span)
+    place: dict[str, object] = {"file": name, "line": lines[0], "endLine": lines[-1]}
+    if start.line == end.line:
+        place |= {"col": start.column, "endColumn": end.column}
     title = f"{TOOL}: {finding.severity} {finding.rule} ({finding.grounding})"
     # The log shows no properties, so the message names the place again.
-    message = [f"{place['file']}:{finding.line}: {labelled(finding)}"]
+    message = [f"{finding.position.in_file(name)}: {labelled(finding)}"]
     message += [f"{label}: {text}" for label, text in explanation(finding)]
     return _command(_LEVELS[finding.severity], {**place, "title": title}, message)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.escaping import as_json, defused, well_formed
-from reflect_lsp.report.summary import INCOMPLETE_RULE, Summary, digest, labelled
+from reflect_lsp.report.summary import INCOMPLETE_RULE, Summary, digest, located
 
 
 def render(summary: Summary) -> str:
@@ -13,13 +13,13 @@ def render(summary: Summary) -> str:
 
 
 def _finding(summary: Summary, finding: Finding) -> dict[str, Any]:
-    rows = finding.snapshot.lines.covered(finding.span)
+    lines = finding.snapshot.file_lines(finding.span)
     return {
-        "description": defused(labelled(finding)),
+        "description": defused(located(finding)),
         "check_name": finding.rule,
         "fingerprint": summary.fingerprint(finding),
         "severity": finding.severity,
-        "location": _location(summary.name(finding.path), rows[0] + 1, rows[-1] + 1),
+        "location": _location(summary.name(finding.path), lines[0], lines[-1]),
     }
 
 

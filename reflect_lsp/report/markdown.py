@@ -38,7 +38,7 @@ def _within(blocks: list[str], room: int, noun: str) -> list[str]:
 
 
 def _place(summary: Summary, finding: Finding) -> str:
-    return code(f"{summary.name(finding.path)}:{finding.line}")
+    return code(finding.position.in_file(summary.name(finding.path)))
 
 
 def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
@@ -49,13 +49,14 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
     hide = without_credentials(snapshot)
     yield fenced([_cut(hide(snapshot.lines.text(row))) for row in rows], snapshot.grammar.name)
     yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in explanation(finding))
-    for file in finding.any_fix.patch.files if finding.any_fix else ():
-        lines, hide = [], without_credentials(file.before)
+    files = finding.any_fix.patch.files if finding.any_fix else ()
+    for whole, part in ((file, part) for file in files for part in file.parts):
+        file, lines, hide = part.file, [], without_credentials(whole.before)
         for edit in line_edits(file.before.data, file.after.data):
             for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
                 lines += [sign + line.decode() for line in hide(text).encode().splitlines()]
         if finding.patch:
-            yield f"In {code(summary.name(file.before.path))}:"
+            yield f"In {code(part.title(summary.name(file.before.path)))}:"
         yield fenced(lines, "diff")
 
 

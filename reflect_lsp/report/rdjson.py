@@ -5,7 +5,7 @@ from typing import Any
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import as_json, prose, well_formed
-from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, labelled
+from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, located
 from reflect_lsp.text.lines import UTF8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
@@ -23,13 +23,14 @@ def _diagnostic(finding: Finding) -> dict[str, Any]:
     snapshot = finding.snapshot
     parts = "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in explanation(finding))
     diagnostic: dict[str, Any] = {
-        "message": f"{prose(labelled(finding))}\n\n{parts}",
+        "message": f"{prose(located(finding))}\n\n{parts}",
         # reviewdog counts paths from the working directory.
         "location": {"path": well_formed(shown_path(finding.path)), "range": _range(snapshot, finding.span)},
         "severity": _SEVERITIES[finding.severity],
         "code": {"value": finding.rule},
     }
-    if finding.fix:
+    # A suggestion replaces text of the saved file, where a cell's code is encoded.
+    if finding.fix and not finding.cell:
         edit = _as_one(snapshot, finding.fix.edits)
         diagnostic["suggestions"] = [{"range": _range(snapshot, edit.span), "text": edit.text}]
     return diagnostic
@@ -51,8 +52,5 @@ def _failure(summary: Summary, failure: Failure) -> dict[str, Any]:
 
 
 def _range(snapshot: Snapshot, span: Span) -> dict[str, dict[str, int]]:
-    ends = {
-        "start": snapshot.lines.position(span.start, UTF8),
-        "end": snapshot.lines.position(span.end, UTF8),
-    }
-    return {name: {"line": line + 1, "column": column + 1} for name, (line, column) in ends.items()}
+    ends = zip(("start", "end"), snapshot.file_ends(span, UTF8), strict=True)
+    return {name: {"line": end.line, "column": end.column} for name, end in ends}

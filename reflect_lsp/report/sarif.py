@@ -6,9 +6,8 @@ from typing import Any
 from urllib.parse import quote
 
 from reflect_lsp.findings import Failure, Finding, Fix
-from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import as_json, defused, prose
-from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, labelled
+from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, located
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.version import VERSION
@@ -77,8 +76,8 @@ def _result(summary: Summary, finding: Finding, rule_index: int) -> Json:
         "ruleIndex": rule_index,
         "level": _LEVELS[finding.severity],
         "message": {
-            "text": "\n".join(map(defused, [labelled(finding), *parts])),
-            "markdown": "\n".join([prose(labelled(finding)), "", *(f"- {prose(part)}" for part in parts)]),
+            "text": "\n".join(map(defused, [located(finding), *parts])),
+            "markdown": "\n".join([prose(located(finding)), "", *(f"- {prose(part)}" for part in parts)]),
         },
         "locations": [place(finding.span) | {"logicalLocations": [{"fullyQualifiedName": finding.symbol}]}],
         "partialFingerprints": {"reflectId/v1": summary.fingerprint(finding)},
@@ -108,7 +107,7 @@ def _fix(summary: Summary, fix: Fix) -> Json:
                 for edit in file.edits
             ],
         }
-        for file in fix.patch.files
+        for file in (file.as_saved for file in fix.patch.files)
     ]
     return {"description": {"text": defused(f"{fix.title} ({fix.checks_line})")}, "artifactChanges": changes}
 
@@ -131,8 +130,10 @@ def _artifact(summary: Summary, path: Path | None) -> Json:
 
 
 def _region(snapshot: Snapshot, span: Span) -> Json:
+    start, end = snapshot.file_ends(span)
     return {
-        f"{end}{part.capitalize()}": number
-        for end, position in range_json(snapshot, span).items()
-        for part, number in position.items()
+        "startLine": start.line,
+        "startColumn": start.column,
+        "endLine": end.line,
+        "endColumn": end.column,
     }

@@ -123,12 +123,17 @@ def labelled(finding: Finding) -> str:
     return f"Unverified: {finding.message}" if finding.grounding == "unverified" else finding.message
 
 
+def located(finding: Finding) -> str:
+    """The same, for formats that point into the saved file and cannot name a cell."""
+    return (
+        f"{finding.position.words.capitalize()}: {labelled(finding)}" if finding.cell else labelled(finding)
+    )
+
+
 def explanation(finding: Finding) -> list[tuple[str, str]]:
     """What follows a message: labels of our own, each with a text that may come from anywhere."""
     parts = [(evidence.kind, evidence.text) for evidence in finding.evidence]
-    parts += [
-        (f"line {finding.snapshot.lines.line_of(r.span.start) + 1}", r.message) for r in finding.related
-    ]
+    parts += [(finding.snapshot.position(r.span.start).words, r.message) for r in finding.related]
     if finding.suggestion:
         parts.append(("suggestion", finding.suggestion))
     if fix := finding.any_fix:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from click import style
 
@@ -41,8 +41,7 @@ def render(summary: Summary) -> str:
 
 
 def _place(finding: Finding) -> str:
-    line, column = finding.snapshot.lines.position(finding.span.start)
-    return f"{inert(shown_path(finding.path))}:{line + 1}:{column + 1}"
+    return f"{finding.position.in_file(inert(shown_path(finding.path)))}:{finding.position.column}"
 
 
 def _finding(finding: Finding) -> Iterator[str]:
@@ -55,7 +54,7 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield f"      = {evidence.kind}: {inert(first)}"
         yield from (f"      |   {inert(line)}" for line in rest)
     for related in finding.related:
-        yield f"      = line {finding.snapshot.lines.line_of(related.span.start) + 1}: {inert(related.message)}"
+        yield f"      = {finding.snapshot.position(related.span.start).words}: {inert(related.message)}"
     for name, text in (
         ("why", finding.why * (finding.grounding == "tool") if finding.why else ""),
         ("suggestion", finding.suggestion),
@@ -79,7 +78,8 @@ def _code(text: str) -> str:
 def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
     snapshot = finding.snapshot
     rows, hide = snapshot.lines.covered(finding.span), without_credentials(snapshot)
-    for row in rows[:_EXCERPT_LINES]:
+    first = finding.position.line
+    for number, row in enumerate(rows[:_EXCERPT_LINES], first):
         line = snapshot.lines.span(row)
         start = min(max(snapshot.stripped(line).start if row > rows[0] else 0, finding.span.start), line.end)
         end = max(start, min(line.end, finding.span.end))
@@ -91,12 +91,12 @@ def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
         before, marked, after = map(_code, parts if "".join(parts) == whole else ["", whole, ""])
         before = before if len(before) <= _WIDEST // 2 else "…" + before[-_WIDEST // 2 :]
         text = before + marked + after
-        yield f"{row + 1:>5} | {text if len(text) <= _WIDEST else text[:_WIDEST] + '…'}"
+        yield f"{number:>5} | {text if len(text) <= _WIDEST else text[:_WIDEST] + '…'}"
         if marked or len(rows) == 1:
             carets = "^" * max(1, _width(marked[: _WIDEST - len(before)]))
             yield f"      | {' ' * _width(before)}{style(carets, fg=colour)}"
     if len(rows) > _EXCERPT_LINES:
-        yield f"      | … to line {rows[-1] + 1}"
+        yield f"      | … to line {first + len(rows) - 1}"
 
 
 def _fix(finding: Finding) -> Iterator[str]:
@@ -105,15 +105,16 @@ def _fix(finding: Finding) -> Iterator[str]:
         return
     yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
     for file in fix.patch.files:
-        if finding.patch:
-            yield f"      = in {inert(shown_path(file.before.path))}"
-        yield from _diff(file)
+        for part in file.parts:
+            if finding.patch:
+                yield f"      = in {part.title(inert(shown_path(file.before.path)))}"
+            yield from _diff(part.file, without_credentials(file.before))
     yield f"      = checks: {fix.checks_line}"
     yield from (f"      = note: {inert(note)}" for note in fix.notes)
 
 
-def _diff(file: FileEdits) -> Iterator[str]:
-    snapshot, hide = file.before, without_credentials(file.before)
+def _diff(file: FileEdits, hide: Callable[[str], str]) -> Iterator[str]:
+    snapshot = file.before
     for edit in line_edits(snapshot.data, file.after.data):
         first, old = snapshot.lines.line_of(edit.span.start), hide(snapshot.slice(edit.span)).splitlines()
         if first and not old:

@@ -76,7 +76,7 @@ def _prepared(file: FileEdits) -> tuple[Path, bytes | None, bytes]:
     if before.path is None:
         raise WriteError("has no file to write to")
     try:
-        raw = file.after.text.encode(before.encoding)
+        raw = file.after.file_text.encode(before.encoding)
         if not before.data and not os.path.lexists(before.path):
             return before.path, None, raw
         original = before.path.read_bytes()
@@ -84,7 +84,7 @@ def _prepared(file: FileEdits) -> tuple[Path, bytes | None, bytes]:
         raise WriteError(f"is {before.encoding}, which cannot hold the fix", before.path) from None
     except OSError as error:
         raise WriteError(f"cannot be read again: {error.strerror}", before.path) from None
-    if original.decode(before.encoding, "replace") != before.text:
+    if original.decode(before.encoding, "replace") != before.file_text:
         raise WriteError("changed since it was read, so nothing was written", before.path)
     if not os.access(before.path, os.W_OK):
         raise WriteError("is read-only", before.path)

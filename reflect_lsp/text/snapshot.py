@@ -1,6 +1,7 @@
 """One version of one file. All work runs on snapshots, so typing never changes it underfoot."""
 
 import re
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -8,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol, Self
 
-from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.lines import LineIndex
+from reflect_lsp.text.cells import MAX_FILE_BYTES, Cell, Cells, Position, joined, split
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, to_utf8
+from reflect_lsp.text.lines import CODE_POINTS, LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
 from reflect_lsp.text.syntax import Syntax
 from reflect_lsp.text.units import Unit
@@ -45,6 +47,19 @@ class Grammar(Hashable, Protocol):
         """Raises BadQueryError when a query does not compile."""
 
 
+class CellGrammar(ABC):
+    """A grammar whose files keep their code in cells, among things that are not reviewed."""
+
+    @abstractmethod
+    def unpack(self, text: str) -> tuple[list[str], Cells]:
+        """The code of each cell of a decoded file. Raises UnreadableError."""
+
+
+def largest_file(grammar: Grammar) -> int:
+    """In bytes."""
+    return MAX_FILE_BYTES if isinstance(grammar, CellGrammar) else MAX_BYTES
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     data: bytes
@@ -53,22 +68,30 @@ class Snapshot:
     path: Path | None = None
     """Absolute. None for a buffer that was never saved."""
     encoding: str = "utf-8"
+    layout: Cells | None = None
+    """For a file of cells. `data` then holds their code alone."""
 
     @classmethod
     def from_text(cls, text: str, grammar: Grammar, path: Path | None = None) -> Self:
+        """`text` is the whole file's. Raises UnreadableError when its cells cannot be found."""
+        if isinstance(grammar, CellGrammar):
+            sources, layout = grammar.unpack(text)
+            return cls(joined(sources), grammar, path, layout=layout)
         return cls(to_utf8(text), grammar, path)
 
     @classmethod
     def from_bytes(cls, raw: bytes, grammar: Grammar, path: Path | None = None) -> Self:
         """Raises UnreadableError for what is not text within the limits."""
         text, encoding = grammar.decode(raw)
-        snapshot = cls(to_utf8(text), grammar, path, encoding)
+        snapshot = replace(cls.from_text(text, grammar, path), encoding=encoding)
         snapshot.check_limits()
         return snapshot
 
     def check_limits(self) -> None:
         """Raises UnreadableError."""
         self.grammar.check_limits(self.data)
+        if self.layout and ((spans := split(self.data)) is None or len(spans) != len(self.layout.numbers)):
+            raise UnreadableError("joins or splits cells, or has code outside them")
 
     def __repr__(self) -> str:
         return f"Snapshot({self.path}, {len(self.data)} bytes)"
@@ -76,6 +99,12 @@ class Snapshot:
     @property
     def text(self) -> str:
         return self.data.decode()
+
+    @property
+    def file_text(self) -> str:
+        """What its file holds when it is saved. In an editor, a file of cells is known by its code only."""
+        file = self.layout and self.layout.file
+        return file.filled([self.slice(cell.span) for cell in self.cells]) if file else self.text
 
     @property
     def span(self) -> Span:
@@ -93,6 +122,10 @@ class Snapshot:
     def units(self) -> tuple[Unit, ...]:
         """The module first, then the definitions in source order."""
         return self.syntax.units()
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(map(Cell, self.layout.numbers, split(self.data) or ())) if self.layout else ()
 
     @cached_property
     def newline(self) -> str:
@@ -114,6 +147,39 @@ class Snapshot:
         while index > 0 and self.units[index].span.end < offset:
             index -= 1
         return self.units[max(index, 0)]
+
+    def cell_at(self, offset: int) -> Cell | None:
+        """A marker counts to the cell before it, as the end of that cell's last line does."""
+        index = bisect_right(self.cells, offset, key=lambda cell: cell.span.start) - 1
+        return self.cells[max(index, 0)] if self.cells else None
+
+    def position(self, offset: int, cell: Cell | None = None, encoding: str = CODE_POINTS) -> Position:
+        """As a person counts. An offset outside `cell`, or outside its own, counts as that cell's edge."""
+        if cell := cell or self.cell_at(offset):
+            offset = min(max(offset, cell.span.start), cell.span.end)
+        line, column = self.lines.position(offset, encoding)
+        first = self.lines.line_of(cell.span.start) if cell else 0
+        return Position(cell.number if cell else None, line - first + 1, column + 1)
+
+    def ends(self, span: Span, encoding: str = CODE_POINTS) -> tuple[Position, Position]:
+        """Both in the cell in which it starts."""
+        cell = self.cell_at(span.start)
+        return self.position(span.start, cell, encoding), self.position(span.end, cell, encoding)
+
+    def file_ends(self, span: Span, encoding: str = CODE_POINTS) -> tuple[Position, Position]:
+        """Where a span lies in the saved file, for those who know nothing of cells."""
+        file, cell = self.layout and self.layout.file, self.cell_at(span.start)
+        if not (file and cell):
+            return self.ends(span, encoding)
+        before = (Span(cell.span.start, min(offset, cell.span.end)) for offset in (span.start, span.end))
+        places = (file.position(self.cells.index(cell), len(self.slice(part)), encoding) for part in before)
+        start, end = (Position(None, line + 1, column + 1) for line, column in places)
+        return start, end
+
+    def file_lines(self, span: Span) -> range:
+        """Those of the saved file that a span has text on, counted from 1."""
+        start, end = self.file_ends(span)
+        return range(start.line, max(start.line, end.line - (end.column == 1)) + 1)
 
     def units_over(self, span: Span | None) -> list[Unit]:
         """The units that have text in a span, or all of them."""

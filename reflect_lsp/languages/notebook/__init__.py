@@ -1,0 +1,1 @@
+"""Jupyter notebooks: Python, read from their cells of code in order."""

@@ -1,0 +1,145 @@
+"""Python's grammar over a notebook's twin, with a unit for each cell's own statements."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from reflect_lsp.languages.notebook import reading
+from reflect_lsp.languages.notebook.twin import Twin
+from reflect_lsp.languages.python.syntax import outline
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR, PythonGrammar, PythonSyntax
+from reflect_lsp.languages.python.syntax.grammar import IMPORTS, parse
+from reflect_lsp.languages.python.syntax.nodes import span_of
+from reflect_lsp.text.cells import Cell, Cells
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
+from reflect_lsp.text.snapshot import CellGrammar, Snapshot
+from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.syntax import Statement, Syntax
+from reflect_lsp.text.units import MODULE, Unit
+
+_LONGEST_BINDING = 100
+_CELL_MAGICS = re.compile(rb"(?:\s*%%[^\n]*\n)*")
+
+
+class NotebookSyntax(PythonSyntax):
+    def __init__(self, notebook: Snapshot) -> None:
+        self._notebook = notebook
+        self.twin = twin = Twin(notebook)
+        # tree-sitter would run one cell's error on into the next.
+        self._broken = [cell for cell in twin.suspects if parse(twin.alone(cell)).root_node.has_error]
+        self.python = twin.without(self._broken)
+        super().__init__(self.python)
+
+    def units(self) -> tuple[Unit, ...]:
+        """All cells have one symbol, so that an id or a dismissal outlasts moving one."""
+        module, *definitions = self.python.units
+        cells = [self._unit_of(cell, module.pieces) for cell in self._notebook.cells]
+        inner = [replace(unit, text=self._text(unit.pieces)) for unit in definitions]
+        whole = Unit(MODULE, "module", module.span, (), "", trivial=True)
+        return (whole, *sorted([*cells, *inner], key=lambda unit: unit.span.start))
+
+    def has_error(self, within: Span | None = None) -> bool:
+        """Without a span, a cell that is left out does not count: the others can be judged all the same."""
+        return super().has_error(within) or any(within and c.span.overlaps(within) for c in self._broken)
+
+    def statements_in(self, span: Span) -> list[Statement]:
+        """One magic differs from another, although the twin has the same word for both."""
+        return [
+            replace(
+                statement,
+                tokens=tuple(self._notebook.slice(self._notebook.lines.whole(statement.head)).split()),
+            )
+            if self.twin.is_magic(statement.head.end - 1)
+            else statement
+            for statement in super().statements_in(span)
+        ]
+
+    def uses(self, unit: Unit) -> list[str]:
+        """For a cell, also the statement that last set each of its names in the cells before it."""
+        if unit.kind != "module":
+            return [line for line in super().uses(unit) if not line.endswith("= __")]
+        names = outline.names_used(self.python, unit)[0]
+        latest = {name: line for at, name, line in self._bindings if at < unit.span.start and name in names}
+        return list(dict.fromkeys([*super().uses(unit), *(latest[name] for name in sorted(latest))]))
+
+    def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
+        """They go into the cell that is edited, or else into the first that uses one of their names."""
+        edits = sorted(set(edits))
+        imports = Snapshot.from_text("\n".join(map(str.strip, added)), GRAMMAR).syntax.imports()
+        uses = (site for statement in imports for name in statement.names for site in self.sites_of(name))
+        place = edits[0].span if edits else min(uses, default=Span(0, 0))
+        return self.with_imports_in(self._notebook.cell_at(place.start), edits, added)
+
+    def with_imports_in(
+        self, cell: Cell | None, edits: Sequence[Edit], added: Sequence[str]
+    ) -> tuple[Edit, ...]:
+        if cell is None or not added:
+            return tuple(edits)
+        known = {line for at, _, line in self._bindings if at < cell.span.start}
+        # A cell magic has to stay on the first line.
+        magics = _CELL_MAGICS.match(self._notebook.data, cell.span.start, cell.span.end)
+        start = magics.end() if magics else cell.span.start
+        alone = Snapshot(
+            self._notebook.data[start : cell.span.end] + self._notebook.newline.encode(), GRAMMAR
+        )
+        own = alone.syntax.with_imports(_moved(edits, -start), [line for line in added if line not in known])
+        return tuple(_moved(own, start))
+
+    @cached_property
+    def _bindings(self) -> list[tuple[int, str, str]]:
+        """Each import and plain assignment outside the definitions: where it is, its name, and its line."""
+        found = []
+        for statement in outline.module_statements(self.python):
+            span = span_of(statement)
+            if statement.type in IMPORTS:
+                found += [(span.start, *pair) for pair in outline.imported_names(statement).items()]
+            elif name := outline.assigned_name(statement):
+                is_magic = self.twin.is_magic(span.end - 1)
+                line = " ".join(self._notebook.slice(span).split())
+                # Cutting a value short could hide from the masker that it is a credential.
+                found.append(
+                    (span.start, name, f"{name} = ..." if is_magic or len(line) > _LONGEST_BINDING else line)
+                )
+        return found
+
+    def _unit_of(self, cell: Cell, statements: Sequence[Span]) -> Unit:
+        if cell in self._broken:
+            return Unit(MODULE, "module", cell.span, (cell.span,), self._text([cell.span]), trivial=False)
+        pieces = tuple(piece for piece in statements if cell.span.contains(piece))
+        is_trivial = all(
+            statement.kind in ("import", "docstring", "stub") or self.twin.is_magic(statement.span.start)
+            for piece in pieces
+            for statement in super(NotebookSyntax, self).statements_in(piece)
+        )
+        return Unit(MODULE, "module", cell.span, pieces, self._text(pieces), is_trivial)
+
+    def _text(self, pieces: Iterable[Span]) -> str:
+        return "\n".join(map(self._notebook.slice, pieces))
+
+
+def _moved(edits: Iterable[Edit], by: int) -> Iterator[Edit]:
+    return (Edit(Span(edit.span.start + by, edit.span.end + by), edit.text) for edit in edits)
+
+
+def syntax_of(notebook: Snapshot) -> NotebookSyntax:
+    assert isinstance(notebook.syntax, NotebookSyntax)
+    return notebook.syntax
+
+
+class NotebookGrammar(PythonGrammar, CellGrammar):
+    name = "notebook"
+
+    def decode(self, raw: bytes) -> tuple[str, str]:
+        return reading.decode(raw)
+
+    def unpack(self, text: str) -> tuple[list[str], Cells]:
+        return reading.unpack(text)
+
+    def check_limits(self, data: bytes) -> None:
+        if len(data) > MAX_BYTES:
+            raise UnreadableError(f"holds more code than the limit of {MAX_BYTES // 1_000_000} MB")
+        super().check_limits(data)
+
+    def syntax_of(self, snapshot: Snapshot) -> Syntax:
+        return NotebookSyntax(snapshot)

@@ -1,0 +1,55 @@
+"""Notebooks, as the rest of the product sees them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from reflect_lsp.findings import Candidate, Finding
+from reflect_lsp.jobs import Declined
+from reflect_lsp.languages import Language, Proof, Setup, Toolchain
+from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
+from reflect_lsp.languages.notebook.toolchain import NOT_RUN, NotebookToolchain
+from reflect_lsp.languages.python.language import Python
+from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.snapshot import Grammar
+
+_CHECKPOINTS = ".ipynb_checkpoints"
+
+
+class Notebook(Python):
+    title = "notebook"
+    grammar: Grammar = NotebookGrammar()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.suffixes = (".ipynb",)
+
+    def holds(self, path: Path, tree: Tree) -> bool:
+        return path.suffix.lower() in self.suffixes and path.parent.name != _CHECKPOINTS
+
+    def candidates(self, finding: Finding) -> Iterator[Candidate]:
+        """Python's, with the imports that they add at the top of the file moved into the finding's cell."""
+        notebook, syntax = finding.snapshot, syntax_of(finding.snapshot)
+        cell = notebook.cell_at(finding.span.start)
+        for candidate in super().candidates(replace(finding, snapshot=syntax.python)):
+            imports, others = [], []
+            for edit in candidate.edits:
+                lines = [line for line in edit.text.splitlines() if line.strip()]
+                if edit.span.start == edit.span.end and lines and all(map(self.grammar.is_import, lines)):
+                    imports += lines
+                else:
+                    others.append(edit)
+            edits = syntax.with_imports_in(cell, others, imports)
+            # ruff saw stand-ins where the magics are, and would write those.
+            if not any(edit.span.overlaps(magic) for edit in others for magic in syntax.twin.magics):
+                yield replace(candidate, patch=Patch.of(notebook, edits))
+
+    async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
+        return Declined(NOT_RUN)
+
+    def open(self, setup: Setup) -> Toolchain:
+        return NotebookToolchain(setup)
+
+
+LANGUAGE: Language = Notebook()

@@ -1,0 +1,107 @@
+"""A cell as plain Python with every offset as it was: IPython's own syntax is written over."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from reflect_lsp.text.spans import Span
+
+UNKNOWN = b"__"
+"""It stands for a magic. The tools know nothing of its value, and what they say of it is dropped."""
+
+_REST = rb"(?:\\\r?\n|[^\r\n])*"
+_NAME = rb"[\w\x80-\xff.*]+"
+_MAGIC = re.compile(
+    rb"[ \t]*+(?:[\w\x80-\xff.,*()\[\]'\" \t]+=[ \t]*(?=%%[A-Za-z]|![^=]))?"
+    rb"(?P<magic>[%%!?]%b|[,;/][A-Za-z]%b|%b\?\??(?=[ \t]*(?:[#\r\n]|\Z)))" % (_REST, _REST, _NAME)
+)
+_AROUND_PYTHON = re.compile(
+    rb"%%?(?:time|timeit|prun|memit|lprun|mprun)(?: +-[nrplsTDf] *[\w.]+| +-[oqtc]+\b)* +"
+)
+_CELL_MAGIC = re.compile(rb"(?:[ \t]*\r?\n)*[ \t]*(?P<magic>%%(?P<name>\w*)[^\r\n]*)")
+_RUN_AS_PYTHON = frozenset(b"time timeit capture prun debug memit snakeviz pyinstrument ipytest".split())
+# IPython takes these without their `%` when they are all of a cell.
+_AUTOMAGIC = re.compile(
+    rb"\s*(?P<magic>(?:cat|cd|conda|cp|env|history|ll|load|load_ext|ls|mamba|man|matplotlib|mkdir|more|mv|pip|pwd"
+    rb"|pylab|reset|rm|rmdir|run|time|timeit|uv|who|whos)(?:[ \t]+(?![=(,\[]|[-+*/]=|[-+*/] |\.\w)[^\r\n]*)?)\s*"
+)
+_PROMPT = re.compile(rb"\s*(?P<magic>(?:>>> |In \[\d+\]: ).*)", re.DOTALL)
+_TOKEN = re.compile(
+    rb"""(?P<skip>'''(?:\\.|[^\\])*?(?:'''|\Z)|\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
+    rb"""|'(?:\\\r\n|\\.|[^\\'\n])*'|"(?:\\\r\n|\\.|[^\\"\n])*"|#[^\n]*|\\\r?\n)"""
+    rb"|(?P<opens>[(\[{])|(?P<closes>[)\]}])|\n",
+    re.DOTALL,
+)
+_FIRST_CODE = re.compile(rb"(?m)^([ \t]*)[^\s#]")
+
+
+@dataclass(frozen=True)
+class PlainCell:
+    data: bytes
+    magics: tuple[Span, ...]
+    """What was written over."""
+
+    @property
+    def is_indented(self) -> bool:
+        """IPython removes the indentation that a cell starts with."""
+        first = _FIRST_CODE.search(self.data)
+        return bool(first and first[1])
+
+
+def blank(data: bytes) -> bytes:
+    return re.sub(rb"[^\r\n]", b" ", data)
+
+
+@lru_cache(maxsize=4096)
+def plain_cell(source: bytes) -> PlainCell:
+    start, magics = 0, []
+    while opening := _CELL_MAGIC.match(source, start):
+        is_python = opening["name"] in _RUN_AS_PYTHON
+        start = opening.end() if is_python else len(source)
+        magics.append(Span(opening.start("magic"), start))
+    data = bytearray(blank(source[:start]) + source[start:])
+    if whole := _AUTOMAGIC.fullmatch(source) or _PROMPT.fullmatch(source):
+        return PlainCell(blank(source), (Span(*whole.span("magic")),))
+    for magic in _magics(source, start):
+        text = source[magic.start : magic.end]
+        around = _AROUND_PYTHON.match(text)
+        is_statement = not source[source.rfind(b"\n", 0, magic.start) + 1 : magic.start].strip()
+        if around and is_statement and parses(UNKNOWN + b";" + text[around.end() :]):
+            magic, stand_in = Span(magic.start, magic.start + around.end()), UNKNOWN + b";"
+        else:
+            stand_in = UNKNOWN[: len(text)]
+        data[magic.start : magic.end] = stand_in + blank(source[magic.start + len(stand_in) : magic.end])
+        magics.append(magic)
+    return PlainCell(bytes(data), tuple(magics))
+
+
+def _magics(source: bytes, at: int) -> Iterator[Span]:
+    """Only at the start of a statement: inside brackets or a string, `%` and `!` are Python's."""
+    while at < len(source):
+        if magic := _MAGIC.match(source, at):
+            yield Span(*magic.span("magic"))
+            at = magic.end()
+        at = _next_statement(source, at)
+
+
+def _next_statement(source: bytes, at: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(source, at):
+        depth += (token.lastgroup == "opens") - (token.lastgroup == "closes")
+        if token.lastgroup is None and depth <= 0:
+            return token.end()
+    return len(source)
+
+
+@lru_cache(maxsize=4096)
+def parses(code: bytes) -> bool:
+    """For our own interpreter. A refusal proves nothing, since the syntax may be newer than that."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(code.decode())
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

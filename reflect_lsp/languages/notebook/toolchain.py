@@ -1,0 +1,129 @@
+"""ruff and ty over a notebook's twin. No notebook is ever run."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from reflect_lsp.findings import Candidate, Finding, Report
+from reflect_lsp.jobs import Check, Declined, Job, Task
+from reflect_lsp.languages import ChangeOf, Diagnostics, Proof, Runner, Setup
+from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages.notebook.grammar import syntax_of
+from reflect_lsp.languages.notebook.habits import Habits
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.toolchain import PythonToolchain
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.cells import Cell
+from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+NOT_RUN = "Notebooks are never run, so what is said of them rests on the tools and the model"
+
+
+class NotebookToolchain(PythonToolchain):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._errors: WeakKeyDictionary[Snapshot, dict[Cell, list[Diagnostic]]] = WeakKeyDictionary()
+
+    @cached_property
+    def runner(self) -> Runner | None:
+        return _NoRunner() if self._setup.settings.run else None
+
+    async def analyse(
+        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
+    ) -> Diagnostics:
+        revision = _with_python_only(revision)
+        errors = [await self._syntax_errors(revision, snapshot, change) for snapshot in snapshots]
+        twins = [syntax_of(s).twin.without(broken) for s, broken in zip(snapshots, errors, strict=True)]
+        results: list[list[Diagnostic] | ToolError] = []
+        answers = await super().analyse(tool, revision, twins, change)
+        for snapshot, broken, answer in zip(snapshots, errors, answers, strict=True):
+            if not isinstance(answer, ToolError):
+                answer = list(Habits(snapshot, list(broken)).weighed(answer))
+                answer += (error for some in broken.values() for error in some if tool == "ruff")
+                answer = [replace(found, fix=found.fix and _for(snapshot, found.fix)) for found in answer]
+            results.append(answer)
+        return results
+
+    async def definitions(
+        self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
+    ) -> Sequence[Sequence[tuple[Path, int]]]:
+        twins = [(syntax_of(snapshot).python, span) for snapshot, span in sites]
+        origins = {syntax_of(snapshot).python.path: snapshot.path for snapshot, _ in sites}
+        found = await super().definitions(_with_python_only(revision), twins)
+        return [[(origins.get(path) or path, line) for path, line in places] for places in found]
+
+    def version(self, snapshot: Snapshot) -> str:
+        return (
+            f"{super().version(snapshot)} in a Jupyter notebook. Each `<module>` unit is one cell, and the cells "
+            "run in order. Magics, top-level `await`, and a last expression that is only shown are no faults"
+        )
+
+    def compile_error(self, snapshot: Snapshot) -> str | None:
+        """Python's compiler refuses what IPython allows."""
+        return None
+
+    async def _syntax_errors(
+        self, revision: Revision, snapshot: Snapshot, change: ChangeOf
+    ) -> dict[Cell, list[Diagnostic]]:
+        """The first of each cell that ruff refuses by itself. Raises ToolError."""
+        if snapshot not in self._errors:
+            twin, errors = syntax_of(snapshot).twin, {}
+            alone = list(map(twin.only, twin.suspects))
+            answers = await super().analyse("ruff", revision, alone, change) if alone else []
+            for cell, answer in zip(twin.suspects, answers, strict=True):
+                if isinstance(answer, ToolError):
+                    raise answer
+                if own := [_within(cell, found) for found in answer if found.code == PARSE_ERROR]:
+                    errors[cell] = own
+            self._errors[snapshot] = errors
+        return self._errors[snapshot]
+
+
+def _with_python_only(revision: Revision) -> Revision:
+    return replace(revision, buffers={p: s for p, s in revision.buffers.items() if s.grammar is GRAMMAR})
+
+
+def _within(cell: Cell, found: Diagnostic) -> Diagnostic:
+    start, end = (min(max(at, cell.span.start), cell.span.end) for at in (found.span.start, found.span.end))
+    return replace(found, span=Span(start, end))
+
+
+def _for(snapshot: Snapshot, fix: Candidate) -> Candidate:
+    return replace(fix, patch=Patch.of(snapshot, fix.edits))
+
+
+class _NoRunner:
+    """With permission to run code, a report still has to say that these files were only read."""
+
+    async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
+        yield Report(notes=(NOT_RUN,))
+
+    async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
+        return Report(tuple(claims))
+
+    async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
+        return ()
+
+    async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
+        return "A notebook is never run. Judge by reading."
+
+    async def new_crashes(self, change: Change, job: Job) -> Sequence[Finding]:
+        return ()
+
+    async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
+        return set()
+
+    async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
+        return ()
+
+    async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
+        return {}
+
+    async def doubt(self, change: Change, finding: Finding, proof: Proof) -> str | None:
+        return NOT_RUN

@@ -1,0 +1,83 @@
+"""Code that is kept in cells, as one text: a marker line opens each cell.
+
+The markers alone say where the cells lie, so an edited text needs no bookkeeping.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from reflect_lsp.text.limits import to_utf8
+from reflect_lsp.text.spans import Span
+
+MAX_FILE_BYTES = 100_000_000
+"""For a file of cells, most of which is not code."""
+_MARKER = b"# %% cell"
+
+
+@dataclass(frozen=True)
+class Cell:
+    number: int
+    """From 1, counting cells of every kind."""
+    span: Span
+    """Its text, without the marker."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """Counted from 1, columns in code points. In a file of cells, the line counts within the cell."""
+
+    cell: int | None
+    line: int
+    column: int
+
+    @property
+    def words(self) -> str:
+        return f"cell {self.cell}, line {self.line}" if self.cell else f"line {self.line}"
+
+    def in_file(self, name: str) -> str:
+        return f"{name}:cell {self.cell}:{self.line}" if self.cell else f"{name}:{self.line}"
+
+
+class CellFile(Protocol):
+    """The saved file that some cells came from. An index counts the cells of code, from 0."""
+
+    def filled(self, sources: Sequence[str]) -> str:
+        """Its text with other code in the cells, and all else as it was."""
+
+    def position(self, index: int, characters: int, encoding: str) -> tuple[int, int]:
+        """The line and column in its text, from 0, of a place in a cell as it was read."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Where the cells of a text belong."""
+
+    numbers: tuple[int, ...]
+    file: CellFile | None = None
+    """None in an editor, which keeps the file to itself."""
+    names: tuple[str, ...] = ()
+    """What an editor calls each. A name stays with a cell that is moved."""
+
+
+def joined(sources: Sequence[str]) -> bytes:
+    texts = list(map(to_utf8, sources))
+    newline = b"\r\n" if any(b"\r\n" in text for text in texts) else b"\n"
+    taken = {line for text in texts if _MARKER in text for line in text.splitlines()}
+    marker = next(one for one in (_MARKER + b"-" * n for n in range(len(taken) + 1)) if one not in taken)
+    return b"".join(marker + newline + text + newline for text in texts)
+
+
+def split(data: bytes) -> list[Span] | None:
+    """The text of each cell. None when something stands before the first."""
+    first = re.match(rb"(%b-*)(\r?\n)" % re.escape(_MARKER), data)
+    if first is None:
+        return None if data else []
+    markers = list(re.finditer(rb"(?<![^\n])%b\r?\n" % re.escape(first[1]), data))
+    spans = []
+    for marker, end in zip(markers, [*(later.start() for later in markers[1:]), len(data)], strict=True):
+        text = data[marker.end() : end]
+        text = text.removesuffix(first[2] if text.endswith(first[2]) else b"\n")
+        spans.append(Span(marker.end(), marker.end() + len(text)))
+    return spans
