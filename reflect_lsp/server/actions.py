@@ -42,7 +42,9 @@ class Actions:
         def wanted(kind: str) -> bool:
             return not only or any(f"{kind}.".startswith(f"{prefix}.") or not prefix for prefix in only)
 
-        span, snapshot = document.span(params.range), document.snapshot
+        uri, snapshot = params.text_document.uri, document.snapshot
+        if (span := document.span(params.range, uri)) is None:
+            return []
         is_automatic = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic
         actions: list[types.CodeAction] = []
         if wanted(QUICK_FIX):
@@ -55,7 +57,7 @@ class Actions:
             actions += [action for finding in near for action in self._for_finding(document, finding, fixes)]
             if not is_automatic:
                 actions += self._restoring(document, span)
-        place = {"uri": document.uri, "range": params.range}
+        place = {"uri": uri, "range": params.range}
         is_selection = span.start < span.end
         # On every cursor move these would keep the light bulb lit.
         if wanted(REFINE) and (is_selection or not is_automatic):
@@ -145,7 +147,7 @@ class Actions:
             if kind == QUICK_FIX
             else None
         )
-        edit = self._editor.workspace_edit([self._editor.document_edit(document, edits)])
+        edit = self._editor.workspace_edit(self._editor.document_edits(document, edits))
         return types.CodeAction(title, kind, about, edit=edit)
 
 

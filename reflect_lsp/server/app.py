@@ -9,9 +9,10 @@ from reflect_lsp.server.actions import KINDS, Actions
 from reflect_lsp.server.branch_review import BranchReviews
 from reflect_lsp.server.commands import Commands
 from reflect_lsp.server.dismissing import Dismissals
-from reflect_lsp.server.documents import Documents, path_of
+from reflect_lsp.server.documents import Document, Documents, path_of
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.hover import hover
+from reflect_lsp.server.notebooks import SYNC, NotebookDocument
 from reflect_lsp.server.offering import Offers
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.quick_fixes import QuickFixes
@@ -27,6 +28,9 @@ _REPLACED = (
     types.TEXT_DOCUMENT_DID_OPEN,
     types.TEXT_DOCUMENT_DID_CHANGE,
     types.TEXT_DOCUMENT_DID_CLOSE,
+    types.NOTEBOOK_DOCUMENT_DID_OPEN,
+    types.NOTEBOOK_DOCUMENT_DID_CHANGE,
+    types.NOTEBOOK_DOCUMENT_DID_CLOSE,
     types.WORKSPACE_EXECUTE_COMMAND,
 )
 
@@ -65,11 +69,16 @@ class Handlers:
         self._tasks.start(None, "watch", self._watch())
 
     def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
-        self._reviews.start(self._documents.open(params.text_document, self._editor.encoding), "free")
-        self._watcher.saw_activity()
+        # A notebook's JSON can be open as text beside it, under the same name.
+        if not isinstance(self._documents.get(params.text_document.uri), NotebookDocument):
+            self._open(Document.of(params.text_document, self._editor.encoding))
+
+    def did_open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> None:
+        self._open(NotebookDocument(params, self._editor.encoding))
 
     def did_change(self, params: types.DidChangeTextDocumentParams) -> None:
-        if document := self._documents.get(params.text_document.uri):
+        document = self._documents.get(params.text_document.uri)
+        if document and not isinstance(document, NotebookDocument):
             had_findings = document.findings or self._publisher.elsewhere.lying_in(document.path)
             document.change(params.text_document.version, params.content_changes)
             if had_findings or document.findings:
@@ -78,26 +87,36 @@ class Handlers:
                 self._publisher.status(document)
             self._watcher.text_changed(document)
 
+    def did_change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> None:
+        document, cells = self._documents.get(params.notebook_document.uri), params.change.cells
+        if isinstance(document, NotebookDocument):
+            before = document.snapshot
+            document.change_cells(params.notebook_document.version, cells)
+            if document.snapshot is not before:
+                self._publisher.publish(document)
+                self._watcher.text_changed(document)
+                # The order of the cells decides what is defined, and a pasted one has yet to be seen.
+                if document.verdict is None or (cells and cells.structure):
+                    self._reviews.refresh(document)
+
     def will_save(self, params: types.WillSaveTextDocumentParams) -> None:
         if params.reason != types.TextDocumentSaveReason.Manual:
             self._saving_by_itself.add(params.text_document.uri)
 
     def did_save(self, params: types.DidSaveTextDocumentParams) -> None:
-        is_automatic = params.text_document.uri in self._saving_by_itself
-        self._saving_by_itself.discard(params.text_document.uri)
-        if document := self._documents.get(params.text_document.uri):
-            self._watcher.files_changed([document.path] if document.path else [])
-            self._reviews.start(document, "auto-save" if is_automatic else "save")
-            self._watcher.saw_activity()
+        self._save(params.text_document.uri)
+
+    def did_save_notebook(self, params: types.DidSaveNotebookDocumentParams) -> None:
+        self._save(params.notebook_document.uri)
 
     def did_close(self, params: types.DidCloseTextDocumentParams) -> None:
-        if document := self._documents.get(params.text_document.uri):
-            self._tasks.cancel(document)
-            self._documents.close(document)
-            self._publisher.publish(document)
-            if document.verdict and not document.verdict.is_of(document.saved):
-                # What it broke in other files went with its unsaved text.
-                self._publisher.elsewhere.replace(document.origin, ())
+        document = self._documents.get(params.text_document.uri)
+        if document and not isinstance(document, NotebookDocument):
+            self._close(document)
+
+    def did_close_notebook(self, params: types.DidCloseNotebookDocumentParams) -> None:
+        if isinstance(document := self._documents.get(params.notebook_document.uri), NotebookDocument):
+            self._close(document)
 
     def did_change_configuration(self, params: types.DidChangeConfigurationParams) -> None:
         self._workspace.push(params.settings)
@@ -114,18 +133,38 @@ class Handlers:
         self._watcher.files_changed(path for change in params.changes if (path := path_of(change.uri)))
 
     def hover(self, params: types.HoverParams) -> types.Hover | None:
-        document = self._documents.get(params.text_document.uri)
+        document = self._documents.holding(params.text_document.uri)
         if document is None:
             return None
         under_message = self._editor.has("messageInHover")
-        return hover(document, self._publisher.visible(document), params.position, under_message)
+        return hover(document, self._publisher.visible(document), params, under_message)
 
     async def code_action(self, params: types.CodeActionParams) -> list[types.CodeAction]:
-        document = self._documents.get(params.text_document.uri)
+        document = self._documents.holding(params.text_document.uri)
         return await self._actions.offered(document, params) if document and document.is_reviewable else []
 
     async def shutdown(self, _: None) -> None:
         await self._tasks.close()
+
+    def _open(self, document: Document) -> None:
+        self._reviews.start(self._documents.open(document), "free")
+        self._watcher.saw_activity()
+
+    def _save(self, uri: str) -> None:
+        is_automatic = uri in self._saving_by_itself
+        self._saving_by_itself.discard(uri)
+        if document := self._documents.get(uri):
+            self._watcher.files_changed([document.path] if document.path else [])
+            self._reviews.start(document, "auto-save" if is_automatic else "save")
+            self._watcher.saw_activity()
+
+    def _close(self, document: Document) -> None:
+        self._tasks.cancel(document)
+        self._documents.close(document)
+        self._publisher.publish(document)
+        if document.verdict and not document.verdict.is_of(document.saved):
+            # What it broke in other files went with its unsaved text.
+            self._publisher.elsewhere.replace(document.origin, ())
 
     async def _reconfigure(self, everywhere: bool) -> None:
         await self._workspace.pull()
@@ -140,7 +179,7 @@ class Handlers:
 
 
 def create_server() -> tuple[LanguageServer, Handlers]:
-    server = LanguageServer("reflect-lsp", VERSION)
+    server = LanguageServer("reflect-lsp", VERSION, notebook_document_sync=SYNC)
     handlers, features = Handlers(server), server.protocol.fm
     for method in _REPLACED:
         del features.builtin_features[method]
@@ -154,6 +193,10 @@ def create_server() -> tuple[LanguageServer, Handlers]:
         types.TEXT_DOCUMENT_WILL_SAVE: handlers.will_save,
         types.TEXT_DOCUMENT_DID_SAVE: handlers.did_save,
         types.TEXT_DOCUMENT_DID_CLOSE: handlers.did_close,
+        types.NOTEBOOK_DOCUMENT_DID_OPEN: handlers.did_open_notebook,
+        types.NOTEBOOK_DOCUMENT_DID_CHANGE: handlers.did_change_notebook,
+        types.NOTEBOOK_DOCUMENT_DID_SAVE: handlers.did_save_notebook,
+        types.NOTEBOOK_DOCUMENT_DID_CLOSE: handlers.did_close_notebook,
         types.TEXT_DOCUMENT_HOVER: handlers.hover,
         types.TEXT_DOCUMENT_CODE_ACTION: handlers.code_action,
         types.WORKSPACE_DID_CHANGE_CONFIGURATION: handlers.did_change_configuration,

@@ -95,10 +95,12 @@ class Application:
         closed = [file for file in patch.files if file not in opened.values()]
         # Neovim checks the version of the first file only.
         latest_first = sorted(opened, key=lambda document: -document.changed_at)
-        changes = [self._editor.document_edit(document, opened[document].edits) for document in latest_first]
+        changes = [c for d in latest_first for c in self._editor.document_edits(d, opened[d].edits)]
         for document, file in opened.items():
             self._tickets[document].append(document.expect(file.edits, settles))
-        edit = self._editor.workspace_edit([*changes, *(c for file in closed for c in self._on_disk(file))])
+        edit = self._editor.workspace_edit(
+            [*changes, *(c for file in closed for c in self._on_disk(file.as_saved))]
+        )
         is_applied = await self._editor.apply(edit)
         if is_applied:
             self._pending -= {file.before.path for file in closed}

@@ -89,9 +89,11 @@ class Commands:
             raise JsonRpcInvalidParams(
                 'The command takes one argument, such as {"uri": "file:///shop/cart.py"}'
             )
-        document = self.documents.get(arguments["uri"])
+        document = self.documents.holding(arguments["uri"])
         if document is None or not document.is_reviewable:
-            raise RefusedError("only open Python files and untitled buffers are reviewed")
+            raise RefusedError(
+                "only open Python files and notebooks, and files of TypeScript, JavaScript and Go, are reviewed"
+            )
         try:
             document.snapshot.check_limits()
         except UnreadableError as error:
@@ -212,4 +214,6 @@ def _selection(document: Document, arguments: Arguments) -> Span | None:
         )
     except (KeyError, TypeError, ValueError):
         raise JsonRpcInvalidParams("`range` must be an LSP range") from None
-    return document.span(types.Range(start, end))
+    if (span := document.span(types.Range(start, end), arguments["uri"])) is None:
+        raise RefusedError("the selection is not in a cell of Python")
+    return span

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from lsprotocol import types
 
 from reflect_lsp.findings import GROUNDS, Evidence, Finding
-from reflect_lsp.server.documents import range_in
+from reflect_lsp.server.documents import range_in, uri_at
 from reflect_lsp.text.spans import Span
 
 SOURCE = "reflect"
@@ -71,9 +71,15 @@ def diagnostic(finding: Finding, uri: str, encoding: str) -> types.Diagnostic:
     if lines[0] != finding.message and not any(finding.message in item.text for item in finding.evidence):
         lines.append(finding.message)
     lines += [f"{item.kind}: {item.text}" for item in evidence_of(finding)]
+    if finding.snapshot.layout and finding.snapshot.layout.file:
+        lines[0] = f"{finding.position.words.capitalize()}: {lines[0]}"
     related = [
         types.DiagnosticRelatedInformation(
-            types.Location(uri, range_in(finding.snapshot, other.span, encoding)), other.message
+            types.Location(
+                uri_at(finding.snapshot, other.span.start, uri),
+                range_in(finding.snapshot, other.span, encoding),
+            ),
+            other.message,
         )
         for other in finding.related
     ]

@@ -72,7 +72,7 @@ class Dismissals:
         self._editor.say(f"the {entry.rule} finding in {entry.path} is no longer dismissed")
 
     async def _offer_undo(self, document: Document, finding: Finding) -> None:
-        said = f"{finding.rule} at line {finding.line} is dismissed"
+        said = f"{finding.rule} at {finding.position.words} is dismissed"
         way = self._editor.how_to("restore") or "The code action “Restore”"
         if await self._editor.offer(f"{said}, in {FILE}", "Undo", otherwise=f"{said}. {way} brings it back"):
             try:

@@ -7,7 +7,7 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,7 +21,7 @@ from reflect_lsp.server.verdicts import Verdict
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.text.diffing import minimal_edits, narrowed
 from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import CellGrammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
 _MOST_EXPECTED = 64
@@ -43,25 +43,52 @@ def path_of(uri: str) -> Path | None:
 
 
 def range_in(snapshot: Snapshot, span: Span, encoding: str) -> types.Range:
-    start, end = (snapshot.lines.position(offset, encoding) for offset in (span.start, span.end))
-    return types.Range(types.Position(*start), types.Position(*end))
+    """For an open notebook, within the cell. For a closed one, in its file."""
+    start, end = (types.Position(at.line - 1, at.column - 1) for at in snapshot.file_ends(span, encoding))
+    return types.Range(start, end)
+
+
+def uri_at(snapshot: Snapshot, offset: int, uri: str) -> str:
+    """`uri` is the file's. Each cell of an open notebook has its own."""
+    cell, names = snapshot.cell_at(offset), snapshot.layout.names if snapshot.layout else ()
+    return names[snapshot.cells.index(cell)] if cell and names else uri
+
+
+def span_in(snapshot: Snapshot, range_: types.Range, encoding: str) -> Span:
+    return Span(
+        *sorted(snapshot.lines.offset(p.line, p.character, encoding) for p in (range_.start, range_.end))
+    )
+
+
+def edit_of(snapshot: Snapshot, change: types.TextDocumentContentChangeEvent, encoding: str) -> Edit:
+    span = snapshot.span
+    if isinstance(change, types.TextDocumentContentChangePartial):
+        span = span_in(snapshot, change.range, encoding)
+    return Edit(span, to_utf8(change.text).decode())
 
 
 def text_edits(snapshot: Snapshot, edits: Iterable[Edit], encoding: str) -> list[types.TextEdit]:
     return [types.TextEdit(range_in(snapshot, edit.span, encoding), edit.text) for edit in edits]
 
 
+@dataclass(frozen=True)
+class Part:
+    """What the editor edits by itself: a file, or a cell."""
+
+    uri: str
+    version: int
+
+
 class Document:
-    def __init__(self, item: types.TextDocumentItem, encoding: str) -> None:
-        self.uri = item.uri
-        self.version = item.version
+    def __init__(
+        self, uri: str, version: int, encoding: str, snapshot: Snapshot, is_reviewable: bool
+    ) -> None:
+        self.uri = uri
+        self.version = version
         self.encoding = encoding
-        self.path = path_of(item.uri)
-        language = language_of_buffer(item.language_id, self.path)
-        grammar = (language or DEFAULT).grammar
-        self.snapshot = self.opened = self.saved = Snapshot.from_text(item.text, grammar, self.path)
-        self.is_reviewable = language is not None and item.uri.lower().startswith(("file:", "untitled:"))
-        """A notebook's cell or an old revision is not: alone, it would be judged wrongly."""
+        self.path = snapshot.path
+        self.snapshot = self.opened = self.saved = snapshot
+        self._is_reviewable = is_reviewable and uri.lower().startswith(("file:", "untitled:"))
         self.is_open = True
         self.is_under_review = False
         self.verdict: Verdict | None = None
@@ -74,6 +101,25 @@ class Document:
         self.changed = asyncio.Event()
         self._expected: dict[int, tuple[str, ...]] = {}
         self._arrived: set[int] = set()
+
+    @staticmethod
+    def of(item: types.TextDocumentItem, encoding: str) -> "Document":
+        path = path_of(item.uri)
+        language = language_of_buffer(item.language_id, path)
+        # A notebook that is open as text shows its JSON.
+        if language and isinstance(language.grammar, CellGrammar):
+            language = None
+        snapshot = Snapshot.from_text(item.text, (language or DEFAULT).grammar, path)
+        return Document(item.uri, item.version, encoding, snapshot, language is not None)
+
+    @property
+    def is_reviewable(self) -> bool:
+        """A lone cell or an old revision is not: it would be judged wrongly."""
+        return self._is_reviewable
+
+    @property
+    def parts(self) -> list[Part]:
+        return [Part(self.uri, self.version)]
 
     @property
     def origin(self) -> Path | str:
@@ -92,18 +138,23 @@ class Document:
         """No other file has changed since its review began."""
         return self.verdict is not None and self.verdict.surroundings == self.surroundings
 
-    def span(self, range_: types.Range) -> Span:
-        ends = (
-            self.snapshot.lines.offset(p.line, p.character, self.encoding) for p in (range_.start, range_.end)
-        )
-        return Span(*sorted(ends))
+    def holds(self, uri: str) -> bool:
+        """True for one of its cells."""
+        return False
+
+    def span(self, range_: types.Range, uri: str) -> Span | None:
+        """None in a part that holds no code of its language."""
+        return span_in(self.snapshot, range_, self.encoding)
+
+    def edits_by_part(self, edits: Sequence[Edit]) -> list[tuple[Part, list[types.TextEdit]]]:
+        return [(part, text_edits(self.snapshot, edits, self.encoding)) for part in self.parts]
 
     def range(self, span: Span) -> types.Range:
         return range_in(self.snapshot, span, self.encoding)
 
     def expect(self, edits: Iterable[Edit], settles: Collection[str] = ()) -> int:
         """Notes edits that the editor may make, and the ids of the findings they settle. Returns a ticket."""
-        ticket = hash(self.snapshot.edited(edits).data)
+        ticket = self._ticket_for(self.snapshot.edited(edits))
         self._expected[ticket] = tuple(settles)
         self._arrived.discard(ticket)
         if len(self._expected) > _MOST_EXPECTED:
@@ -116,19 +167,27 @@ class Document:
 
     def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
         for change in changes:
-            span = self.snapshot.span
-            if isinstance(change, types.TextDocumentContentChangePartial):
-                span = self.span(change.range)
-            edit = Edit(span, to_utf8(change.text).decode())
+            edit = edit_of(self.snapshot, change, self.encoding)
             before, self.snapshot = self.snapshot, self.snapshot.edited([edit])
-            settled: tuple[str, ...] = ()
-            if self._expected and (ticket := hash(self.snapshot.data)) in self._expected:
-                self._arrived.add(ticket)
-                settled = self._expected[ticket]
+            settled = self._settled()
             if self.findings:
                 # A formatter, or a client without ranges, replaces much that it does not change.
-                exact = len(before.lines.covered(span)) == 1
-                self._move([edit] if exact else narrowed(before.data, edit), settled)
+                exact = len(before.lines.covered(edit.span)) == 1
+                edits = [edit] if exact else narrowed(before.data, edit)
+                self._keep(filter(None, (self._moved(finding, edits) for finding in self.findings)), settled)
+        self._has_changed(version)
+
+    def _ticket_for(self, snapshot: Snapshot) -> int:
+        return hash(snapshot.data)
+
+    def _settled(self) -> tuple[str, ...]:
+        """The ids of the findings that the edit settles, when the text is now what one was expected to make."""
+        if not self._expected or (ticket := self._ticket_for(self.snapshot)) not in self._expected:
+            return ()
+        self._arrived.add(ticket)
+        return self._expected[ticket]
+
+    def _has_changed(self, version: int) -> None:
         if self.verdict and self.verdict.is_of(self.snapshot):
             # An undo brings back what the typing took away.
             back = self.current(self.verdict.findings, self.snapshot)
@@ -149,13 +208,10 @@ class Document:
         edits = minimal_edits(reviewed.data, self.snapshot.data)
         return [moved for finding in findings if (moved := self._moved(finding, edits))]
 
-    def _move(self, edits: Sequence[Edit], settled: Sequence[str]) -> None:
-        kept = []
-        for finding in self.findings:
-            if finding.id not in settled and (moved := self._moved(finding, edits)):
-                kept.append(moved)
-            else:
-                self.touched[finding.id] = finding
+    def _keep(self, moved: Iterable[Finding], settled: Sequence[str]) -> None:
+        kept = [finding for finding in moved if finding.id not in settled]
+        ids = {finding.id for finding in kept}
+        self.touched |= {finding.id: finding for finding in self.findings if finding.id not in ids}
         self.findings = kept
 
     def _moved(self, finding: Finding, edits: Sequence[Edit]) -> Finding | None:
@@ -180,16 +236,21 @@ class Documents:
     def get(self, uri: str) -> Document | None:
         return self._by_uri.get(uri) or self._open.get(path_of(uri) or uri)
 
+    def holding(self, uri: str) -> Document | None:
+        """The same, or the notebook that has such a cell."""
+        return next((document for document in self._open.values() if document.holds(uri)), None) or self.get(
+            uri
+        )
+
     def at(self, path: Path | None) -> Document | None:
         return next((document for document in self._open.values() if path and document.path == path), None)
 
-    def open(self, item: types.TextDocumentItem, encoding: str) -> Document:
-        if item.uri in self._by_uri:
-            self.close(self._by_uri[item.uri])
-        document = Document(item, encoding)
+    def open(self, document: Document) -> Document:
+        if document.uri in self._by_uri:
+            self.close(self._by_uri[document.uri])
         # Two spellings of a linked folder can be open at once, and each is edited on its own.
-        key = item.uri if document.path is None or document.path in self._open else document.path
-        self._open[key] = self._by_uri[item.uri] = document
+        key = document.uri if document.path is None or document.path in self._open else document.path
+        self._open[key] = self._by_uri[document.uri] = document
         return document
 
     def close(self, document: Document) -> None:

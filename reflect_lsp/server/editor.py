@@ -8,7 +8,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from reflect_lsp.server.documents import Document, text_edits
+from reflect_lsp.server.documents import Document
 from reflect_lsp.server.progress import Progress
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.text.spans import Edit
@@ -108,12 +108,15 @@ class Editor:
         """Neovim hides a request's id from its handler, so `$/cancelRequest` cannot close a diff."""
         self.server.protocol.notify(WITHDRAW, {"uri": uri, "reason": reason})
 
-    def document_edit(self, document: Document, edits: Sequence[Edit]) -> types.TextDocumentEdit:
+    def document_edits(self, document: Document, edits: Sequence[Edit]) -> list[types.TextDocumentEdit]:
         """Of one version, so that a stale one is refused."""
-        # Neovim opens at version 0 and checks no edit that says 0. Its next version is above 1.
-        version = max(document.version, 1) if self._is_neovim else document.version
-        target = types.OptionalVersionedTextDocumentIdentifier(document.uri, version)
-        return types.TextDocumentEdit(target, text_edits(document.snapshot, edits, document.encoding))
+        changes = []
+        for part, own in document.edits_by_part(edits):
+            # Neovim opens at version 0 and checks no edit that says 0. Its next version is above 1.
+            version = max(part.version, 1) if self._is_neovim else part.version
+            target = types.OptionalVersionedTextDocumentIdentifier(part.uri, version)
+            changes.append(types.TextDocumentEdit(target, own))
+        return changes
 
     def workspace_edit(
         self, changes: Sequence[types.TextDocumentEdit | types.CreateFile]

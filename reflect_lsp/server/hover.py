@@ -15,11 +15,11 @@ _PLAIN_KINDS = {"since": "", "why here": "Why here: ", "also failing": "Also fai
 
 
 def hover(
-    document: Document, findings: list[Finding], position: types.Position, under_message: bool
+    document: Document, findings: list[Finding], params: types.HoverParams, under_message: bool
 ) -> types.Hover | None:
     """`under_message` is for an editor that shows a diagnostic's first line right above."""
-    place = document.span(types.Range(position, position))
-    here = [finding for finding in findings if underlined(finding).touches(place)]
+    place = document.span(types.Range(params.position, params.position), params.text_document.uri)
+    here = [finding for finding in findings if place and underlined(finding).touches(place)]
     if not here:
         return None
     text = "\n\n---\n\n".join(explanation(finding, under_message) for finding in here)

@@ -13,7 +13,6 @@ from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.text.diffing import unified
 from reflect_lsp.text.patch import FileEdits
 
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -113,4 +112,5 @@ class Offers:
 
 
 def _diff(application: Application, files: Sequence[FileEdits]) -> str:
-    return "".join(unified(f.before.data, f.after.data, application.name_of(f.before.path)) for f in files)
+    parts = ((part.file, part.title(application.name_of(f.before.path))) for f in files for part in f.parts)
+    return "".join(file.diff(title) for file, title in parts)

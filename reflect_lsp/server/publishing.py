@@ -1,5 +1,6 @@
 """Sending the diagnostics of any file, and the status of an open one."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from lsprotocol import types
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Finding, Usage
 from reflect_lsp.server.diagnostics import diagnostic, is_left_to
-from reflect_lsp.server.documents import Document, Documents
+from reflect_lsp.server.documents import Document, Documents, uri_at
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.elsewhere import Elsewhere, is_found_again
 from reflect_lsp.server.verdicts import State, state_of
@@ -36,6 +37,8 @@ class Publisher:
         self._workspace = workspace
         self._setups: WeakKeyDictionary[Document, _Setup] = WeakKeyDictionary()
         self._statuses: WeakKeyDictionary[Document, dict[str, object]] = WeakKeyDictionary()
+        self._cells: WeakKeyDictionary[Document, set[str]] = WeakKeyDictionary()
+        """The cells in which diagnostics are shown."""
 
     def note_setup(self, document: Document, project: Project) -> None:
         settings = project.settings
@@ -58,11 +61,16 @@ class Publisher:
         return [finding for finding in self.findings(document) if not is_left_to(tools, finding)]
 
     def publish(self, document: Document) -> None:
-        if document.is_open:
-            self._send(document.uri, self.visible(document), document.version)
-            self.status(document)
-        else:
-            self._send(document.uri, self.elsewhere.lying_in(document.path))
+        found: dict[str, list[Finding]] = defaultdict(list)
+        for finding in self.visible(document) if document.is_open else ():
+            found[uri_at(finding.snapshot, finding.span.start, document.uri)].append(finding)
+        versions = {part.uri: part.version for part in document.parts} if document.is_open else {}
+        shown_before, self._cells[document] = self._cells.get(document, set()), found.keys() - {document.uri}
+        for uri in sorted(shown_before | self._cells[document]):
+            self._send(uri, found[uri], versions.get(uri))
+        own = found[document.uri] if document.is_open else self.elsewhere.lying_in(document.path)
+        self._send(document.uri, own, versions.get(document.uri))
+        self.status(document)
 
     def publish_files(self, paths: Iterable[Path]) -> None:
         for path in paths:

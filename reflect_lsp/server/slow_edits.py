@@ -50,7 +50,7 @@ class SlowEdits:
                 project.memory.add_usage(budget.usage)
             if not (fix := attempt.fix):
                 return self._decline(
-                    attempt.reason, f"No verified fix for {finding.rule} at line {finding.line}"
+                    attempt.reason, f"No verified fix for {finding.rule} at {finding.position.words}"
                 )
             details = [f"Checks: {fix.checks_line}", *fix.notes]
             guarded = cover([finding.span, *(edit.span for edit in fix.edits if bounds.overlaps(edit.span))])
