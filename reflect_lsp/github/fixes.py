@@ -88,7 +88,7 @@ class Fixes:
 
     def _source(self, path: str) -> _Source | None:
         # In a notebook, edits count within a cell.
-        if not is_inside(path) or path.endswith(".ipynb"):
+        if not is_inside(path) or path.lower().endswith(".ipynb"):
             return None
         if path not in self._sources and len(self._sources) < _MOST_FILES:
             self._sources[path] = _decoded(self._fetch(path))

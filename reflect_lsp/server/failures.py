@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.server.editor import Editor
@@ -35,7 +36,7 @@ def tell(editor: Editor, project: Project, failures: Sequence[Failure], report: 
         if editor.is_news(topic, trouble) or (asked and (topic, trouble) not in said):
             editor.warn(f"{sentence}; the tools go on" if failure.kind == "daily-cap" else sentence)
         said.add((topic, trouble))
-    worked = {*_OWN_WORDS, "ruff", "ty"}
+    worked = {*_OWN_WORDS, *(tool for name in project.toolchains for tool in LANGUAGES[name].analysers)}
     if report.usage.units_reviewed:
         worked.add(MODEL)
     for critic in worked - set(map(critic_of, failures)):

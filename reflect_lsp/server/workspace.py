@@ -168,7 +168,9 @@ class Workspace:
 
     async def why_on_demand(self, document: Document, project: Project) -> str | None:
         """Why a document is reviewed only when asked, or None."""
-        path = document.path
+        path, language = document.path, document.snapshot.grammar.name
+        if language not in project.settings.languages:
+            return f"the `languages` setting leaves out `{language}`"
         if path is None or self._is_linked(document):
             return None
         folder = self.folder_of(path)
@@ -176,6 +178,8 @@ class Workspace:
             return "it is outside the workspace"
         if project.excludes(path):
             return "the settings exclude it"
+        if reason := project.why_skipped(document.snapshot):
+            return reason
         opened = self.projects.get(ProjectKey(project.root))
         known = opened.ignored if opened else {}
         if path not in known:

@@ -16,8 +16,7 @@ from reflect_lsp.text.spans import Span
 
 _UNDEFINED = ("F821", "unresolved-reference", "possibly-unresolved-reference")
 _OUTSIDE_A_COROUTINE = ("F704", "PLE1142")
-_UNUSED_VALUE = "B018"
-_NO_EFFECT = ("B015", _UNUSED_VALUE)
+_NO_EFFECT = ("B015", "B018")
 _REDEFINED = "F811"
 _LATE_FUTURE_IMPORT = "F404"
 # IPython's, and those of Databricks.
@@ -40,9 +39,6 @@ class Habits:
         for found in diagnostics:
             if self._is_usual(found):
                 continue
-            if found.code == _UNUSED_VALUE and self._is_at_the_top(found.span):
-                # Most are left over from looking at a value.
-                found = replace(found, standing="unsure")
             if found.code == _REDEFINED:
                 found = replace(found, message=_LINE.sub(self._line_in_its_cell, found.message))
             if found.code in _UNDEFINED[:2] and (later := self._later_cell_with(found.span)):

@@ -14,19 +14,16 @@ from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Grammar
 
-_CHECKPOINTS = ".ipynb_checkpoints"
-
 
 class Notebook(Python):
     title = "notebook"
     grammar: Grammar = NotebookGrammar()
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.suffixes = (".ipynb",)
-
     def holds(self, path: Path, tree: Tree) -> bool:
-        return path.suffix.lower() in self.suffixes and path.parent.name != _CHECKPOINTS
+        return path.suffix.lower() == ".ipynb"
+
+    def why_skipped(self, path: Path, revision: Revision) -> str | None:
+        return "it is a checkpoint of Jupyter's" if path.parent.name == ".ipynb_checkpoints" else None
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
         """Python's, with the imports that they add at the top of the file moved into the finding's cell."""

@@ -12,7 +12,6 @@ from reflect_lsp.languages import ChangeOf, Diagnostics, Proof, Runner, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook.grammar import syntax_of
 from reflect_lsp.languages.notebook.habits import Habits
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.toolchain import PythonToolchain
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
@@ -37,7 +36,6 @@ class NotebookToolchain(PythonToolchain):
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        revision = _with_python_only(revision)
         errors = [await self._syntax_errors(revision, snapshot, change) for snapshot in snapshots]
         twins = [syntax_of(s).twin.without(broken) for s, broken in zip(snapshots, errors, strict=True)]
         results: list[list[Diagnostic] | ToolError] = []
@@ -55,7 +53,7 @@ class NotebookToolchain(PythonToolchain):
     ) -> Sequence[Sequence[tuple[Path, int]]]:
         twins = [(syntax_of(snapshot).python, span) for snapshot, span in sites]
         origins = {syntax_of(snapshot).python.path: snapshot.path for snapshot, _ in sites}
-        found = await super().definitions(_with_python_only(revision), twins)
+        found = await super().definitions(revision, twins)
         return [[(origins.get(path) or path, line) for path, line in places] for places in found]
 
     def version(self, snapshot: Snapshot) -> str:
@@ -83,10 +81,6 @@ class NotebookToolchain(PythonToolchain):
                     errors[cell] = own
             self._errors[snapshot] = errors
         return self._errors[snapshot]
-
-
-def _with_python_only(revision: Revision) -> Revision:
-    return replace(revision, buffers={p: s for p, s in revision.buffers.items() if s.grammar is GRAMMAR})
 
 
 def _within(cell: Cell, found: Diagnostic) -> Diagnostic:
