@@ -1,8 +1,8 @@
 ---@type vim.lsp.Config
 return {
   cmd = { require("reflect.install").usual_program(), "serve" },
-  filetypes = { "python" },
-  root_markers = { "pyproject.toml", ".reflect", ".git" },
+  filetypes = { "python", "typescript", "typescriptreact", "javascript", "javascriptreact", "go" },
+  root_markers = { "pyproject.toml", ".reflect", ".git", "go.mod", "package.json" },
   init_options = { client = { status = true, preview = true, previewFiles = true } },
   -- Hooks such as `on_attach` stay free, because a user's own would replace them.
   handlers = require("reflect.handlers"),

@@ -11,7 +11,7 @@ end
 vim.api.nvim_create_user_command("Reflect", function(options)
   require("reflect.commands").run(options)
 end, {
-  desc = "Review or refine Python code",
+  desc = "Review or refine code",
   nargs = "*",
   range = true,
   complete = function(lead, line, column)
@@ -28,7 +28,7 @@ vim.lsp.enable("reflect")
 -- Neovim passes over a server that is not installed without a word.
 vim.api.nvim_create_autocmd("FileType", {
   group = vim.api.nvim_create_augroup("reflect.install", {}),
-  pattern = "python",
+  pattern = vim.lsp.config.reflect.filetypes,
   once = true,
   callback = function()
     if require("reflect.install").is_missing() then

@@ -4,8 +4,9 @@
 import * as vscode from "vscode";
 import manifest from "../package.json";
 import { restoreDismissed } from "./dismissals";
+import { activeFile, activeSelection } from "./documents";
 import type { Revisions } from "./revisions";
-import { API_KEY, DOCUMENTS, type Server } from "./server";
+import { API_KEY, type Server } from "./server";
 import { openSettings, SECTION, userSetting } from "./settings";
 
 const PREFIX = "reflect-lsp.";
@@ -20,7 +21,10 @@ export function registerCommands(
 ): vscode.Disposable {
   const lastRunChanged = new vscode.EventEmitter<vscode.Uri>();
   const commands: Record<string, (from?: string | vscode.Uri) => unknown> = {
-    reviewFile: () => atSelection(server, "reflect.reviewFile"),
+    reviewFile: () => {
+      const uri = fileOrWarning();
+      return uri && server.execute("reflect.reviewFile", { uri });
+    },
     reviewSelection: () => atSelection(server, "reflect.reviewSelection"),
     reviewChanges: () => reviewChanges(server),
     reviewChangesSince: async () => {
@@ -32,8 +36,8 @@ export function registerCommands(
       return base?.trim() && reviewChanges(server, base);
     },
     restoreDismissed: () => {
-      const editor = activeEditor();
-      return editor && restoreDismissed(server, editor.document.uri.toString());
+      const uri = fileOrWarning();
+      return uri && restoreDismissed(server, uri);
     },
     refineSelection: () => atSelection(server, "reflect.refine"),
     refineWithGoal: async () => {
@@ -69,17 +73,18 @@ export function registerCommands(
   );
 }
 
-function activeEditor(): vscode.TextEditor | undefined {
-  const editor = vscode.window.activeTextEditor;
-  if (editor && vscode.languages.match(DOCUMENTS, editor.document)) {
-    return editor;
+function fileOrWarning(): string | undefined {
+  const file = activeFile();
+  if (!file) {
+    void vscode.window.showWarningMessage(
+      "Reflect works on Python, notebooks, TypeScript, JavaScript and Go. Open such a file first.",
+    );
   }
-  void vscode.window.showWarningMessage("Reflect works on Python files. Open one first.");
-  return undefined;
+  return file?.toString();
 }
 
 async function reviewChanges(server: Server, base?: string): Promise<void> {
-  const uri = vscode.window.activeTextEditor?.document.uri.toString();
+  const uri = (activeFile() ?? vscode.window.activeTextEditor?.document.uri)?.toString();
   const report = await server.execute<{ findings?: unknown[] }>("reflect.reviewChanges", { uri, base });
   if (report?.findings?.length) {
     await vscode.commands.executeCommand("workbench.actions.view.problems");
@@ -87,13 +92,13 @@ async function reviewChanges(server: Server, base?: string): Promise<void> {
 }
 
 async function atSelection(server: Server, command: string, goal?: string): Promise<void> {
-  const editor = activeEditor();
-  if (!editor) {
+  const selection = fileOrWarning() && activeSelection();
+  if (!selection) {
     return;
   }
   const position = ({ line, character }: vscode.Position) => ({ line, character });
-  const range = { start: position(editor.selection.start), end: position(editor.selection.end) };
-  await server.execute(command, { uri: editor.document.uri.toString(), range, goal });
+  const range = { start: position(selection.range.start), end: position(selection.range.end) };
+  await server.execute(command, { uri: selection.uri.toString(), range, goal });
 }
 
 async function setApiKey(secrets: vscode.SecretStorage): Promise<void> {

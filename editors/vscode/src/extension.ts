@@ -5,7 +5,7 @@ import { registerCommands } from "./commands";
 import { Installer } from "./install";
 import { Interpreters } from "./python";
 import { Revisions } from "./revisions";
-import { DOCUMENTS, Server } from "./server";
+import { Server } from "./server";
 import { affectsServer, SECTION } from "./settings";
 import { StatusItem } from "./status";
 
@@ -15,7 +15,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const { secrets, subscriptions } = context;
   const log = vscode.window.createOutputChannel("Reflect", { log: true });
   const interpreters = new Interpreters(log);
-  const status = new StatusItem(DOCUMENTS);
+  const status = new StatusItem();
   const revisions = new Revisions();
   const server = new Server(secrets, log, interpreters, status, revisions, new Installer(context, log));
   running = server;

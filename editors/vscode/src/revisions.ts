@@ -47,7 +47,8 @@ export class Revisions implements vscode.Disposable {
       // Each file has a tab, and the first ends up in front.
       for (const [index, file] of [...files.entries()].reverse()) {
         const name = vscode.Uri.parse(file.uri).path.split("/").at(-1);
-        const address = { scheme: SCHEME, path: `/${name}`, query: id };
+        // A notebook's revision is the code of its cells, which the notebook editor could not open.
+        const address = { scheme: SCHEME, path: `/${name?.replace(/\.ipynb$/i, ".py")}`, query: id };
         const original = vscode.Uri.from({ ...address, fragment: `original-${index}` });
         const revised = vscode.Uri.from({ ...address, fragment: `revised-${index}` });
         const thread = this.comments.createCommentThread(revised, changedLines(file), [checks(preview, id)]);

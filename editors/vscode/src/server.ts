@@ -10,6 +10,7 @@ import {
   RevealOutputChannelOn,
   State,
 } from "vscode-languageclient/node";
+import { FILES, NOTEBOOK } from "./documents";
 import type { Installer } from "./install";
 import { InstallError, locateServer, versionOf } from "./locate";
 import { PREVIEW, STATUS, WITHDRAW } from "./protocol";
@@ -19,7 +20,6 @@ import { openSettings, serverSettings, userSetting } from "./settings";
 import type { StatusItem } from "./status";
 
 export const API_KEY = "apiKey";
-export const DOCUMENTS = ["file", "untitled"].map((scheme) => ({ scheme, language: "python" }));
 
 const ABILITIES = { status: true, preview: true, previewFiles: true, messageInHover: true };
 
@@ -126,7 +126,7 @@ export class Server {
 
   private options(): LanguageClientOptions {
     return {
-      documentSelector: DOCUMENTS,
+      documentSelector: [...FILES, { notebook: NOTEBOOK, language: "python" }],
       diagnosticCollectionName: "reflect",
       outputChannel: this.log,
       revealOutputChannelOn: RevealOutputChannelOn.Never,

@@ -36,7 +36,7 @@ export function serverSettings(
 }
 
 export function affectsServer(event: vscode.ConfigurationChangeEvent): boolean {
-  return [SECTION, "ruff", "ty"].some((section) => event.affectsConfiguration(section));
+  return [SECTION, "ruff", "ty", "go"].some((section) => event.affectsConfiguration(section));
 }
 
 /** In a remote window, machine settings are on the Remote tab only. */
@@ -61,6 +61,7 @@ function runningTools(folder: vscode.Uri | undefined): string[] {
       setting("ruff.enable") !== false &&
       setting("ruff.lint.enable") !== false,
     ty: vscode.extensions.getExtension("astral-sh.ty") && setting("ty.diagnosticMode") !== "off",
+    gopls: vscode.extensions.getExtension("golang.go") && setting("go.useLanguageServer") !== false,
   };
   return Object.entries(shows).flatMap(([tool, isShown]) => (isShown ? [tool] : []));
 }

@@ -1,6 +1,7 @@
 // The status bar item: how the active file's review stands, with the model and today's spend.
 
 import * as vscode from "vscode";
+import { activeFile } from "./documents";
 import type { Status } from "./protocol";
 
 type ServerState = "starting" | "running" | "stopped";
@@ -21,16 +22,18 @@ export class StatusItem implements vscode.Disposable {
   private readonly subscriptions = [
     this.item,
     vscode.window.onDidChangeActiveTextEditor(() => this.render()),
+    vscode.window.onDidChangeActiveNotebookEditor(() => this.render()),
     // A change of language closes the document and opens it again.
     vscode.workspace.onDidOpenTextDocument(() => this.render()),
     vscode.workspace.onDidCloseTextDocument(({ uri }) => this.statuses.delete(uri.toString())),
+    vscode.workspace.onDidCloseNotebookDocument(({ uri }) => this.statuses.delete(uri.toString())),
   ];
   private server: ServerState = "starting";
   private problem?: string;
   /** The day's spend is the same for every file, so the newest figure serves them all. */
   private today = { tokens: 0, cost: 0 };
 
-  constructor(private readonly documents: vscode.DocumentSelector) {
+  constructor() {
     this.item.name = "Reflect";
     this.item.command = "reflect-lsp.showMenu";
   }
@@ -53,12 +56,12 @@ export class StatusItem implements vscode.Disposable {
   }
 
   private render(): void {
-    const document = vscode.window.activeTextEditor?.document;
-    if (!document || !vscode.languages.match(this.documents, document)) {
+    const file = activeFile();
+    if (!file) {
       this.item.hide();
       return;
     }
-    const status = this.statuses.get(document.uri.toString());
+    const status = this.statuses.get(file.toString());
     if (this.server === "stopped") {
       this.show(
         "$(error) Reflect: not running",

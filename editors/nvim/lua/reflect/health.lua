@@ -57,7 +57,7 @@ function M.check()
   check_program()
   local clients = vim.lsp.get_clients({ name = "reflect" })
   if #clients == 0 then
-    vim.health.info("The server is not running. It starts with the first Python file, if it is enabled")
+    vim.health.info("The server is not running. It starts with the first file that it reviews, if it is enabled")
   end
   vim.iter(clients):each(check_client)
   vim.health.info("`reflect-lsp doctor`, in a project, checks the endpoint, the tools and the sandbox")

@@ -2,7 +2,7 @@
 
 local M = {}
 
-local TOOLS = { ruff = "ruff", ruff_lsp = "ruff", ty = "ty" }
+local TOOLS = { ruff = "ruff", ruff_lsp = "ruff", ty = "ty", gopls = "gopls", ts_ls = "tsc", tsgo = "tsc", vtsls = "tsc" }
 
 ---What each server was last told of the running tools.
 ---@type table<integer, string[]>
