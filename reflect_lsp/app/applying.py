@@ -52,7 +52,7 @@ async def apply_fixes(
     fixable, spared = [], []
     for finding in report.findings:
         if finding.any_fix and finding.grounding != "unverified":
-            place = f"{context.name_of(finding.snapshot)}:{finding.line}"
+            place = finding.position.in_file(context.name_of(finding.snapshot) or "")
             if finding.rests_on_model:
                 spared.append(f"{place}: {_ONLY_SUGGESTED}")
             elif await _takes_back(context, finding):

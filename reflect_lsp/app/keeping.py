@@ -25,7 +25,7 @@ async def keep_proofs(
         return Report(notes=("No proof is kept, because only a run reproduces a finding; add --run",))
     notes, failures = [], []
     for finding in filter(has_proof, findings):
-        place = f"{context.name_of(finding.snapshot)}:{finding.line}"
+        place = finding.position.in_file(context.name_of(finding.snapshot) or "")
         try:
             async with within_deadline(job.budget):
                 proof = await proof_of(context, finding)

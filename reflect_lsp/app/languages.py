@@ -26,6 +26,7 @@ class Known:
 
 KNOWN = (
     Known("python", "Python", ".py .pyw", "python"),
+    Known("notebook", "notebook", ".ipynb", ""),
     Known(
         "typescript", "TypeScript", ".ts .tsx .mts .cts .js .jsx .mjs .cjs", "typescript javascript tsx jsx"
     ),
@@ -70,7 +71,6 @@ _OTHERS = {
     "Julia": ".jl",
     "Kotlin": ".kt .kts",
     "Lua": ".lua",
-    "A notebook": ".ipynb",
     "Objective-C": ".m .mm",
     "Perl": ".pl .pm",
     "PHP": ".php",

@@ -126,9 +126,8 @@ class NewFindings:
         effect = "are honoured" if self._request.allow_new_ignores else "count once it is merged"
         for snapshot in added:
             if snapshot.path and snapshot.path in reviewed:
-                rows = ", ".join(
-                    dict.fromkeys(str(snapshot.lines.line_of(s.start) + 1) for s in added[snapshot])
-                )
+                starts = (snapshot.position(span.start).in_file("") for span in added[snapshot])
+                rows = ", ".join(dict.fromkeys(start.removeprefix(":") for start in starts))
                 place = f"{self._project(snapshot).relative(snapshot.path)}:{rows}"
                 self.reports.append(
                     Report(notes=(f"The change adds suppression comments, which {effect}: {place}",))

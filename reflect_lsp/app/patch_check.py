@@ -51,7 +51,7 @@ async def check_patch(
             assert finding.path is not None
             notes.append(
                 f"Not shown to be mended, since the patch removes the example or it fails in another way: "
-                f"{name_in(root, finding.path)}:{finding.line}: {finding.message}"
+                f"{finding.position.in_file(name_in(root, finding.path))}: {finding.message}"
             )
         else:
             evidence = tuple(item for item in finding.evidence if item.kind not in _ABOUT_THE_BASE)

@@ -11,7 +11,7 @@ from reflect_lsp.model.client import ModelClient
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text.spans import Span, cover
 
 
 class UsageError(ValueError):
@@ -96,6 +96,16 @@ def selected(snapshot: Snapshot, lines: tuple[int, int] | None) -> Span | None:
     last = snapshot.lines.covered(snapshot.span)[-1] + 1
     if not 1 <= lines[0] <= lines[1]:
         raise UsageError(f"lines {lines[0]}-{lines[1]} are no range: count from 1, the first before the last")
+    if snapshot.layout:
+        return _in_cells(snapshot, range(lines[0], lines[1] + 1))
     if lines[0] > last:
         raise UsageError(f"lines {lines[0]}-{lines[1]} lie past the end of the file, which has {last}")
     return snapshot.line_range(lines[0], min(lines[1], last))
+
+
+def _in_cells(snapshot: Snapshot, lines: range) -> Span:
+    """The code on some lines of the saved file."""
+    rows = (snapshot.lines.span(row) for cell in snapshot.cells for row in snapshot.lines.covered(cell.span))
+    if chosen := [row for row in rows if snapshot.file_lines(row)[0] in lines]:
+        return cover(chosen)
+    raise UsageError(f"lines {lines[0]}-{lines[-1]} of the file, as it is saved, hold no code of a cell")

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from reflect_lsp.api import review_async
+from reflect_lsp.app.languages import KNOWN
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import OneLineError
 from reflect_lsp.cli.terminal import say
@@ -76,9 +77,13 @@ def _list(project: Project) -> None:
 async def _find(project: Project, ids: list[str]) -> list[Shown]:
     context = await project.context()
     found = {id_: shown for id_ in ids if (shown := recall(context, id_))}
-    if set(ids) - set(found):
+    # A file that is named is reviewed although its language is switched off.
+    for languages in dict.fromkeys([project.settings.languages, tuple(known.name for known in KNOWN)]):
+        if set(ids) <= set(found):
+            break
         # A budget of nothing brings the tools' findings and the cached ones.
-        for finding in (await review_async(project.root, show_all=True, settings={"max_tokens": 0})).findings:
+        settings = {"max_tokens": 0, "languages": list(languages)}
+        for finding in (await review_async(project.root, show_all=True, settings=settings)).findings:
             if finding.id in ids and finding.path:
                 async with Project(find_root(finding.path.parent, project.root)) as owner:
                     found.setdefault(finding.id, Shown.of(await owner.context(), finding))

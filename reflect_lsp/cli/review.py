@@ -17,6 +17,7 @@ from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.settings.loading import Flags
+from reflect_lsp.text.cells import MAX_FILE_BYTES
 from reflect_lsp.text.limits import MAX_BYTES
 from reflect_lsp.text.printing import inert
 
@@ -101,15 +102,15 @@ def _request(
     if stdin_filename or _STDIN in paths:
         if set(paths) - {_STDIN}:
             raise UsageError("standard input is reviewed by itself; name it with --stdin-filename")
-        paths, text = (stdin_filename or "stdin.py",), _standard_input()
+        paths, text = (stdin_filename or "stdin.py",), _standard_input(stdin_filename or "")
     return Request(paths or (".",), text, settings=Flags(options), shard=_shard(shard), **asked)
 
 
-def _standard_input() -> bytes:
+def _standard_input(name: str) -> bytes:
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError("nothing is piped to standard input; pipe the code in, or name its file")
     # Enough to be over the limit in any encoding, without reading an endless stream.
-    return sys.stdin.buffer.read(4 * MAX_BYTES)
+    return sys.stdin.buffer.read(MAX_FILE_BYTES + 1 if name.lower().endswith(".ipynb") else 4 * MAX_BYTES)
 
 
 def _shard(value: str | None) -> Shard | None:

@@ -151,20 +151,20 @@ class Refine:
         avoid = frozenset(taken)
         while pending:
             finding = pending.pop(0)
-            self._on_step(f"round {this.number}: fixing {finding.rule} at line {finding.line}")
+            self._on_step(f"round {this.number}: fixing {finding.rule} at {finding.position.words}")
             attempts.append(attempt := await self._attempt(finding, version, avoid))
             if attempt.failure:
                 self._failures.append(attempt.failure)
                 break
             self._tried.add(finding.id)
             if not attempt.fix:
-                line = f"{finding.rule} at line {finding.line}: {attempt.reason}"
+                line = f"{finding.rule} at {finding.position.words}: {attempt.reason}"
                 this.declined += [] if avoid or line in this.declined else [line]
                 continue
             edits = attempt.fix.edits
             after = version.snapshot.edited(edits)
             taken.add(after.data)
-            this.changed.append(f"{finding.rule} at line {finding.line}: {attempt.fix.title}")
+            this.changed.append(f"{finding.rule} at {finding.position.words}: {attempt.fix.title}")
             version = Version(
                 after, stretch(version.selection, edits), fixes=(*version.fixes, (finding, attempt.fix))
             )

@@ -159,7 +159,7 @@ def _other_units(edited: _Edited) -> str | None:
     symbols = {unit.symbol for unit in own}
 
     def others(snapshot: Snapshot) -> list[object]:
-        module, *definitions = snapshot.units
+        module, definitions = snapshot.units[0], (unit for unit in snapshot.units if unit.kind != "module")
         found: list[object] = [unit.identity for unit in definitions if unit.symbol not in symbols]
         return found if module.symbol in symbols else [*found, *snapshot.syntax.module_statements()]
 

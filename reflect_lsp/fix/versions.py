@@ -9,7 +9,7 @@ from typing import Literal
 
 from reflect_lsp.findings import Failure, Finding, Fix, Usage
 from reflect_lsp.fix.fixer import patch_of
-from reflect_lsp.text.diffing import minimal_edits, unified
+from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
@@ -112,14 +112,12 @@ class Refinement:
     @property
     def text(self) -> str:
         """Of this file alone, like `edits`."""
-        return self.best.snapshot.text
+        return self.best.snapshot.file_text
 
     @property
     def diff(self) -> str:
         """Of every file."""
-        return "".join(
-            unified(f.before.data, f.after.data, self._name_of(f.before)) for f in self.patch.files
-        )
+        return "".join(file.diff(self._name_of(file.before)) for file in self.patch.files)
 
     def _name_of(self, file: Snapshot) -> str:
         own = self.original.snapshot.path

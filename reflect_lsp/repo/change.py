@@ -1,5 +1,6 @@
 """What differs between two revisions. Nothing else decides that."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -196,6 +197,9 @@ class Change:
         rows: set[int] = set()
         for unit in found.new:
             namesakes = [FileUnit(before, old) for old in found.old if before and old.symbol == unit.symbol]
+            if after.cells and unit.kind == "module":
+                # All cells have one symbol, so only its words tell an edited cell from a new one.
+                namesakes = [old for old in namesakes if _are_alike(old.unit, unit)]
             if not namesakes and self.base:
                 if any(left.unit.identity[1] == unit.identity[1] for left in self._departed):
                     continue
@@ -213,3 +217,8 @@ class Change:
             else:
                 rows.update(own)
         return FileChange(units, self._deleted(before, found) if before else (), frozenset(rows))
+
+
+def _are_alike(one: Unit, other: Unit) -> bool:
+    words, others = (set(re.findall(r"\w+", unit.text)) for unit in (one, other))
+    return 2 * len(words & others) >= min(len(words), len(others))

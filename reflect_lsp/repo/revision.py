@@ -13,7 +13,7 @@ from reflect_lsp.repo.walking import OnError, ignored_files
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Grammar, Snapshot
+from reflect_lsp.text.snapshot import CellGrammar, Grammar, Snapshot, largest_file
 
 _LARGEST_MASKED = 500_000
 
@@ -85,12 +85,13 @@ class Revision:
         if path not in self._read:
             try:
                 grammar = self.grammar_of(path) or self.grammars.default_for(path)
-                raw = self.tree.read(path, MAX_BYTES + 1)
+                raw = self.tree.read(path, largest_file(grammar) + 1)
             except OSError as error:
                 raise UnreadableError(f"cannot be read: {error.strerror}") from None
             if raw is None:
                 raise UnreadableError(self._why_absent(path))
-            check_size(raw)
+            if not isinstance(grammar, CellGrammar):
+                check_size(raw)
             self._read[path] = Snapshot.from_bytes(raw, grammar, path)
         return self._read[path]
 

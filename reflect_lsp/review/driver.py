@@ -135,7 +135,7 @@ class Review:
                 context.learning.record(claim, "reproduced")
         old = [claim for claim in unwanted if claim.since == "before" and self._job.only_new]
         notes = (
-            f"Wrong alike before this change, at {context.name_of(c.snapshot)}:{c.line}: {c.message}"
+            f"Wrong alike before this change, at {c.position.in_file(context.name_of(c.snapshot) or '')}: {c.message}"
             for c in old
         )
         self._add(Report((*standing, *unwanted), notes=tuple(notes)))

@@ -21,7 +21,7 @@ def distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Find
         findings, key=lambda f: (f.span.start, f.engine not in linters, f.span.end, f.message)
     ):
         index = latest.get(finding.rule)
-        if index is not None and finding.rule == SYNTAX_ERROR:
+        if index is not None and finding.rule == SYNTAX_ERROR and kept[index].cell == finding.cell:
             continue
         if index is not None and _same_fault(kept[index], finding):
             kept[index] = _merged(kept[index], finding)

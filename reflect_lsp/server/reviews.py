@@ -209,7 +209,7 @@ class Reviews:
         if not found:
             self._editor.settle(topic)
         elif new := [finding for finding in found if self._editor.is_news(topic, finding.id)]:
-            places = ", ".join(f"{project.relative(f.path)}:{f.line}" for f in new[:_NAMED] if f.path)
+            places = ", ".join(f.position.in_file(project.relative(f.path)) for f in new[:_NAMED] if f.path)
             more = f" and {len(new) - _NAMED} more" if len(new) > _NAMED else ""
             self._editor.warn(f"{places}{more}: {new[0].message}")
 

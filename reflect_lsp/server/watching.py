@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.app.languages import Grammars
+from reflect_lsp.app.languages import KNOWN, Grammars
 from reflect_lsp.repo.history import History
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
@@ -19,6 +19,8 @@ from reflect_lsp.settings.files import stamp
 
 _POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 0.3
+_SUFFIXES = ",".join(suffix[1:] for known in KNOWN for suffix in known.suffixes.split())
+_WATCHED = (f"**/*.{{{_SUFFIXES},pyi}}", "**/{tsconfig*.json,jsconfig.json,package.json,go.mod,go.work}")
 
 
 class Watcher:
@@ -48,7 +50,7 @@ class Watcher:
     async def run(self) -> None:
         if self._editor_watches:
             options = types.DidChangeWatchedFilesRegistrationOptions(
-                [types.FileSystemWatcher("**/*.{py,pyi}")]
+                list(map(types.FileSystemWatcher, _WATCHED))
             )
             registration = types.Registration(
                 "reflect-files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options
@@ -133,7 +135,7 @@ class Watcher:
                 # No review will say whether it still breaks them.
                 elsewhere.replace(path, ())
             if elsewhere.lying_in(path):
-                elsewhere.follow(path, History(path.parent, Grammars()).work_tree().find(path))
+                elsewhere.follow(path, History(path.parent, Grammars(lambda *_: True)).work_tree().find(path))
 
     def _start_on_affected(self) -> None:
         if self._affected:

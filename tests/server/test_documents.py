@@ -32,7 +32,7 @@ PIECES = [
 
 
 def opened(text, encoding, uri="untitled:a"):
-    return Document(types.TextDocumentItem(uri, "python", 0, text), encoding)
+    return Document.of(types.TextDocumentItem(uri, "python", 0, text), encoding)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
@@ -92,12 +92,16 @@ def test_a_position_past_the_end_means_the_end():
 def test_half_a_surrogate_pair_takes_one_unit():
     document = opened("\ud83d nope", "utf-16")
     assert (
-        document.snapshot.slice(document.span(types.Range(types.Position(0, 2), types.Position(0, 6))))
+        document.snapshot.slice(
+            document.span(types.Range(types.Position(0, 2), types.Position(0, 6)), document.uri)
+        )
         == "nope"
     )
 
 
 def test_two_spellings_of_a_uri_are_one_document():
     documents = Documents()
-    document = documents.open(types.TextDocumentItem("file:///C:/a%20b/c.py", "python", 0, ""), "utf-8")
+    document = documents.open(
+        Document.of(types.TextDocumentItem("file:///C:/a%20b/c.py", "python", 0, ""), "utf-8")
+    )
     assert documents.get("file:///c%3A/a b/c.py") is document

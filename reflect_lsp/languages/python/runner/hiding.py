@@ -36,7 +36,9 @@ async def _withheld(revision: Revision, folder: Path, place: Path) -> list[Path]
     """`place` is where the folder lies in the checkout."""
     listed = await revision.tree.files(folder, lambda path: True)
     withheld = await revision.withheld(listed)
-    visible = {place / path.relative_to(folder) for path in listed if path not in withheld}
+    # No model may see a notebook's outputs.
+    shown = (path for path in listed if path not in withheld and path.suffix.lower() != ".ipynb")
+    visible = {place / path.relative_to(folder) for path in shown}
     holding = {parent for path in visible for parent in path.parents}
     others = list(_outermost_unlisted(place, visible, holding))
     imports: set[tuple[Path, frozenset[str]]] = set()

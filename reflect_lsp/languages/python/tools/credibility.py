@@ -11,6 +11,8 @@ from reflect_lsp.text.snapshot import Snapshot
 NOT_FOUND = "import-not-found"
 _UNRESOLVED = "unresolved-reference"
 _NO_UNDERSCORE = re.compile("(Undefined name|Name) `_`")
+_PARSES = re.compile("outside of an asynchronous function|^__future__ imports must")
+"""Syntax errors that leave the code understood. A notebook allows them."""
 _INSTALLS = re.compile(rb"\.install\(|builtins(\.__dict__\[.|\.)_\b")
 
 
@@ -32,7 +34,11 @@ async def without_installed_names(results: Diagnostics, revision: Revision, root
 
 def credible(diagnostics: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
     """Without what ty says about code that does not parse, or about names from a missing `import *`."""
-    broken = {snapshot.unit_at(d.span.start) for d in diagnostics if d.code == PARSE_ERROR}
+    broken = {
+        snapshot.unit_at(d.span.start)
+        for d in diagnostics
+        if d.code == PARSE_ERROR and not _PARSES.search(d.message)
+    }
     starred = any(
         d.code == NOT_FOUND and re.match(rb"\s+import\s+\*", snapshot.data[d.span.end : d.span.end + 40])
         for d in diagnostics
