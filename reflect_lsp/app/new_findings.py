@@ -9,6 +9,7 @@ from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.reach import reach_of
 from reflect_lsp.app.request import Request
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Job, Target
@@ -61,16 +62,13 @@ class NewFindings:
         self._projects.change = change
         reviewed = {target.snapshot.path for target in targets}
         users = await self._users(targets)
-        touched = {*change.moves, *change.gone}
-        concerned = {target.snapshot.grammar.name for target in targets if target.snapshot.path in touched}
-        concerned |= {
-            n for n, x in LANGUAGES.items() if any(p.is_dir() or x.bears_on_tools(p) for p in touched)
-        }
-        if not concerned:
+        reach = await reach_of(change.head, change.edits())
+        judged = [t.snapshot for t in targets if t.snapshot.path in change.moves or reach.holds(t.snapshot)]
+        if not judged:
             return [target for target in targets if target.snapshot.path in users]
-        pairs = change.pairs()
+        pairs, concerned = change.pairs(), {snapshot.grammar.name for snapshot in judged}
         comments = self._comments(pairs, reviewed)
-        for snapshot in (*(after for _, after in pairs if after), *(target.snapshot for target in targets)):
+        for snapshot in (*(after for _, after in pairs if after), *judged):
             name, path = snapshot.grammar.name, snapshot.path
             is_skipped = path and path not in reviewed and LANGUAGES[name].why_skipped(path, change.head)
             if name in concerned and not is_skipped:

@@ -22,6 +22,8 @@ Codes = Mapping[str, Sequence[str]]
 """Diagnostic codes, by the tool's name."""
 ChangeOf = Callable[[], Awaitable[Change]]
 Diagnostics = Sequence[list[Diagnostic] | ToolError]
+Edits = Mapping[Path, tuple[Snapshot | None, Snapshot | None]]
+"""Changed files, before and after."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,9 @@ class Language(Protocol):
 
     def bears_on_tools(self, path: Path) -> bool:
         """True for a file that can change what the tools say of another."""
+
+    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
+        """The files of which the tools may say something else after edits of its own files. None for all."""
 
     def tool_settings(self, path: Path, files: Files) -> object:
         """What a file tells the tools about how to judge, or None for a file that never does."""

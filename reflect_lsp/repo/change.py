@@ -88,6 +88,13 @@ class Change:
         paths = (path for path in sorted(self.moves) if self._is_source(path))
         return [(self.before(path), self.head.find(path)) for path in paths]
 
+    def edits(self) -> dict[Path, tuple[Snapshot | None, Snapshot | None]]:
+        """Each file that may differ, before and after. One that is not source has no text on either side."""
+        return {
+            path: (self.before(path), self.head.find(path)) if self._is_source(path) else (None, None)
+            for path in (*self.moves, *self.gone)
+        }
+
     def of(self, snapshot: Snapshot) -> FileChange:
         if snapshot not in self._files:
             found = self._worked_out(snapshot)

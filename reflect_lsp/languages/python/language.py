@@ -6,7 +6,7 @@ from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Language, Proof, Setup, Toolchain
+from reflect_lsp.languages import Edits, Language, Proof, Setup, Toolchain
 from reflect_lsp.languages.python.kinds import is_python, is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
@@ -41,6 +41,11 @@ class Python:
 
     def bears_on_tools(self, path: Path) -> bool:
         return bears_on_tools(path)
+
+    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
+        from reflect_lsp.languages.python.tools.reach import reached
+
+        return await reached(head, edits)
 
     def tool_settings(self, path: Path, files: Files) -> object:
         is_settings = path.name in (*FILE_NAMES, "ty.toml")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Proof, Runner, Setup, Toolchain
+from reflect_lsp.languages import Edits, Proof, Runner, Setup, Toolchain
 from reflect_lsp.languages.servers.toolchain import ServerToolchain
 from reflect_lsp.languages.wording import wording_in
 from reflect_lsp.repo.revision import Revision, Tree
@@ -43,6 +43,10 @@ class ServedLanguage(ABC):
 
     def bears_on_tools(self, path: Path) -> bool:
         return False
+
+    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
+        """Their tools infer results, so an edit of any body may show anywhere."""
+        return None
 
     def tool_settings(self, path: Path, files: Files) -> object:
         return None

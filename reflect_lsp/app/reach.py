@@ -1,0 +1,36 @@
+"""The files in which an edit of others may change what the tools say."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.languages import Edits
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Reach:
+    paths: frozenset[Path]
+    languages: frozenset[str]
+    """Those in which any file may be affected."""
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        return snapshot.grammar.name in self.languages or snapshot.path in self.paths
+
+
+async def reach_of(head: Revision, edits: Edits) -> Reach:
+    """A file with no text on either side is one that we cannot compare, such as settings or a submodule."""
+    paths, whole = set[Path](), set[str]()
+    for name, language in LANGUAGES.items():
+        own = {
+            path: versions
+            for path, versions in edits.items()
+            if any(version and version.grammar is language.grammar for version in versions)
+        }
+        is_unknown = any(language.bears_on_tools(path) or path.is_dir() for path in edits.keys() - own.keys())
+        found = None if is_unknown else await language.reached(head, own) if own else set()
+        if found is None:
+            whole.add(name)
+        paths.update(found or ())
+    return Reach(frozenset(paths), frozenset(whole))

@@ -1,0 +1,202 @@
+"""Which files a change can reach: those in which ty may now find a new fault.
+
+To use a name, a file spells it and its module. A declaration that uses a changed name passes the change on to
+the names that it binds. Words are compared, not meanings, so this errs towards more files.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from reflect_lsp.languages import Edits
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.syntax.declarations import ANY, WORD, Declaration, declarations
+from reflect_lsp.languages.python.syntax.grammar import SOURCES
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.snapshot import Snapshot
+
+_WORD_BYTES = bytes(b if b > 127 or WORD.match(chr(b)) else 32 for b in range(256))
+_STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
+_FEW = 60
+"""So many files are checked sooner than they are told apart."""
+_MANY = 250
+"""Past so many files, following a change costs more than it spares."""
+_MOST_SEARCHED = 12
+"""To search a text for more words takes longer than to split it."""
+
+
+@dataclass(frozen=True)
+class _Module:
+    name: str
+    package: str
+    """Empty for one at the top."""
+
+
+@dataclass(frozen=True)
+class _Changed:
+    path: Path
+    name: str
+    """In the module."""
+    spelled: frozenset[str] = frozenset()
+    """When it breaks only code that spells one of these: no type is another than before."""
+
+
+Names = dict[_Module, set[str]]
+
+
+async def reached(head: Revision, edits: Edits) -> set[Path] | None:
+    """None stands for every file."""
+    changed = {one for path, (before, after) in edits.items() for one in _changes(path, before, after)}
+    if not changed:
+        return set()
+    paths = await head.tree.files(head.top, lambda p: p.suffix in SOURCES or head.grammar_of(p) is GRAMMAR)
+    await head.tree.prefetch(paths)
+    project = _Project(head, paths, (one.path for one in changed))
+    found = project.spread(one for one in changed if not one.spelled)
+    if found is None:
+        return None
+    spelling = project.spelling({word for one in changed for word in one.spelled}) - found
+    users = project.spread(one for one in changed if one.spelled) if len(spelling) > _FEW else None
+    return found | (spelling if users is None else spelling & users)
+
+
+def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Iterator[_Changed]:
+    if before and after and before.path == after.path and before.data == after.data:
+        return
+    if (
+        not (before and after)
+        or before.path != after.path
+        or any(s.syntax.has_error() for s in (before, after))
+    ):
+        yield from (_Changed(place, ANY) for place in (path, before and before.path) if place)
+        return
+    own = declarations(after)
+    old, new = _grouped(declarations(before)), _grouped(own)
+    old_names, new_names = ({name for name, _ in keys} for keys in (old, new))
+    for name, function in old.keys() | new.keys():
+        had, has = old.get((name, function), []), new.get((name, function), [])
+        if had == has or (name not in old_names and ANY not in {name, *old_names}):
+            continue
+        if name != ANY and name not in new_names:
+            spelled = {name}
+        elif function and (not (had and has) or [d.result for d in had] == [d.result for d in has]):
+            # A class that loses a method may no longer pass for what it did.
+            spelled = {function} if has else {function, name}
+        else:
+            spelled = set()
+        yield from (_Changed(path, other, frozenset(spelled)) for other in _passed_on(own, {name}))
+
+
+def _grouped(found: Iterable[Declaration]) -> dict[tuple[str, str], list[Declaration]]:
+    groups = defaultdict(list)
+    for declaration in found:
+        for name in declaration.names or (ANY,):
+            groups[name, declaration.function].append(declaration)
+    return groups
+
+
+def _passed_on(own: Sequence[Declaration], names: set[str], words: Iterable[str] = ()) -> set[str]:
+    """Some names of a module, and all others there that depend on them or on some words."""
+    users = defaultdict(list)
+    for declaration in own:
+        for word in set(WORD.findall(declaration.text)):
+            users[word].append(declaration)
+    found, due = set(names), [*names, *words]
+    while due:
+        for declaration in users.pop(due.pop(), ()):
+            due += declaration.names - found
+            found |= declaration.names
+    return found
+
+
+def _words(data: bytes) -> set[str]:
+    return set(data.translate(_WORD_BYTES).decode(errors="replace").split())
+
+
+class _Project:
+    def __init__(self, head: Revision, paths: Sequence[Path], changed: Iterable[Path]) -> None:
+        self._head = head
+        self._changed = set(changed)
+        self._texts = {path: head.read(path) or b"" for path in paths}
+        self._naming = cache(self._find_naming)
+        self._declarations = cache(lambda path: declarations(found) if (found := head.find(path)) else None)
+
+    def spelling(self, words: set[str]) -> set[Path]:
+        """The files that spell one of some words, or another name that an import or a class gives it."""
+        found = self._holding(words)
+        either = "|".join(words).encode()
+        alias = re.compile(
+            rb"\b(?:%b) +as +(\w+)|\n(?:    )?(\w+) = (?:[\w.]+[.(])?(?:%b)[,)\s]" % (either, either)
+        )
+        others = {(a or b).decode() for path in found for a, b in alias.findall(self._texts[path])}
+        return found | self._holding(others - words)
+
+    def spread(self, changed: Iterable[_Changed]) -> set[Path] | None:
+        """The files that use what changed, or what depends on it. None when they are too many."""
+        found: set[Path] = set()
+        known: Names = defaultdict(set)
+        for one in changed:
+            known[self._module(one.path)].add(one.name)
+        news: Names = {module: set(names) for module, names in known.items()}
+        while news:
+            using: dict[Path, Names] = defaultdict(dict)
+            for module, names in news.items():
+                for path in self._naming(module):
+                    if used := self._used(path, names):
+                        using[path][module] = used
+            found |= using.keys()
+            if len(found) > _MANY:
+                return None
+            news = defaultdict(set)
+            for path, some in using.items():
+                module = self._module(path)
+                if self._naming(module) and (names := self._exported(path, some) - known[module]):
+                    known[module] |= names
+                    news[module] |= names
+        return found
+
+    def _module(self, path: Path) -> _Module:
+        folder = path.parent.parent if path.stem == "__init__" else path.parent
+        is_package = folder / "__init__.py" in self._texts
+        return _Module(GRAMMAR.module_name(path), folder.name if is_package else "")
+
+    def _holding(self, words: set[str]) -> set[Path]:
+        texts = self._texts.items() if words else ()
+        wanted = [word.encode() for word in words]
+        likely = (
+            item for item in texts if len(words) > _MOST_SEARCHED or any(word in item[1] for word in wanted)
+        )
+        return {path for path, data in likely if not words.isdisjoint(_words(data))}
+
+    @cached_property
+    def _by_module_name(self) -> dict[str, list[Path]]:
+        """The files that spell each. A relative import does not spell the folders that it is in."""
+        found = defaultdict(list)
+        names = {name for path in (*self._texts, *self._changed) for name in (path.stem, *path.parts[:-1])}
+        for path, data in self._texts.items():
+            for name in names & _words(data).union(path.parts[:-1]):
+                found[name].append(path)
+        return found
+
+    def _find_naming(self, module: _Module) -> list[Path]:
+        """The files that may import a module."""
+        package, named = module.package.encode(errors="replace"), self._by_module_name[module.name]
+        return [path for path in named if module.package in path.parts or package in self._texts[path]]
+
+    def _used(self, path: Path, names: set[str]) -> set[str]:
+        is_starred = _STAR_IMPORT.search(data := self._texts[path])
+        return names if is_starred else names & {ANY, *_words(data)}
+
+    def _exported(self, path: Path, used: Names) -> set[str]:
+        own, names = self._declarations(path), set[str]().union(*used.values())
+        if own is None:
+            return {ANY}
+        whole = {module.name for module in used if ANY in used[module]}
+        # `from . import name` does not say from where.
+        words = names | whole | (set() if whole.isdisjoint(path.parts[:-1]) else {"from"})
+        stars = " ".join(declaration.text for declaration in own if ANY in declaration.names)
+        is_starred = stars and any(module.name in (*WORD.findall(stars), *path.parts) for module in used)
+        return _passed_on(own, names if is_starred else set(), words)

@@ -1,0 +1,129 @@
+"""`--diff` judges only the files that a change can reach, and still finds what it breaks in them."""
+
+import pytest
+
+from reflect_lsp.languages.python.tools.ty import Ty
+
+CORE = """
+LIMIT = 5
+
+
+def price(item: str) -> int:
+    return len(item)
+
+
+class Cart:
+    def __init__(self) -> None:
+        owner = "me"
+        self.owner = owner
+
+    def __len__(self) -> int:
+        return 0
+
+    def total(self) -> int:
+        return 1
+
+    def close(self) -> None:
+        pass
+"""
+# The user's file never spells `core`.
+BETWEEN = """
+from shop.core import LIMIT, Cart
+from shop.core import price as cost
+
+MOST = LIMIT
+
+
+def make() -> Cart:
+    return Cart()
+
+
+class Big(Cart):
+    pass
+
+
+class Till:
+    def __init__(self) -> None:
+        new = make()
+        self.cart = new
+"""
+USE = "\n\n\ndef use():\n    return {}\n"
+CLOSING = """from typing import Protocol
+
+from shop.between import Big
+
+
+class Closing(Protocol):
+    def close(self) -> None: ...
+
+
+def end(thing: Closing) -> None: ..."""
+BREAKS = {
+    "another name": ("item: str)", "item: str, tax: int)", "from shop.between import cost", "cost('a')"),
+    "a constant": ("LIMIT = 5", "LIMIT = '5'", "from shop.between import MOST", "MOST + 1"),
+    "a result": ("total(self) -> int:\n        return 1", "total(self) -> None:\n        pass",
+                 "from shop.between import make", "make().total() + 1"),
+    "a method": ("total(self)", "total(self, tax)", "from shop.between import Big", "Big().total()"),
+    "an operator": ("__len__", "size", "from shop.between import Till", "len(Till().cart)"),
+    "a constructor": ("__init__(self)", "__init__(self, size)", "from shop import between", "between.Big()"),
+    "an attribute": ('owner = "me"', "owner = 3", "from shop.between import make", "make().owner.upper()"),
+    "a protocol": ("def close", "def shut", CLOSING, "end(Big())"),
+    "a star": ("item: str)", "item: str, tax: int)", "from shop.everything import price", "price('a')"),
+    "its package": ("item: str)", "item: str, tax: int)", "from . import price", "price('a')"),
+}  # fmt: skip
+
+
+@pytest.fixture
+def shop(branch):
+    def start(**more):
+        files = {"core": CORE, "between": BETWEEN, "everything": "from shop.core import *\n"}
+        files |= {"__init__": "from .core import price\n", "apart": "def total():\n    return 1\n", **more}
+        return branch({f"shop/{name}.py": text for name, text in files.items()})
+
+    return start
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """The names of the files that ty is asked about."""
+    names, check = set(), Ty.check
+
+    async def noting(self, snapshots, *rest):
+        names.update(snapshot.path.stem for snapshot in snapshots)
+        return await check(self, snapshots, *rest)
+
+    monkeypatch.setattr(Ty, "check", noting)
+    return names
+
+
+@pytest.mark.parametrize("through", BREAKS)
+def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
+    # Files are told apart only where there are many.
+    monkeypatch.setattr("reflect_lsp.languages.python.tools.reach._FEW", 0)
+    old, new, imports, call = BREAKS[through]
+    project = shop(user=imports + USE.format(call))
+    project.write("shop/core.py", CORE.replace(old, new))
+    findings = project.review("--diff", "main").json["findings"]
+    assert [(finding["path"], finding["symbol"]) for finding in findings] == [("shop/user.py", "use")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "files"),
+    [
+        ("return len(item)", "return len(item) + 1", {"core"}),
+        ("LIMIT = 5", "LIMIT = 5\nNEW = 6  # More.", {"core"}),
+        ("LIMIT = 5", "LIMIT = 6", {"core", "between", "everything"}),
+    ],
+)
+def test_a_file_that_the_change_cannot_reach_is_not_judged(shop, judged, old, new, files):
+    project = shop()
+    project.write("shop/core.py", CORE.replace(old, new))
+    assert project.review("--diff", "main").code == 0
+    assert judged == files
+
+
+def test_settings_reach_every_file(shop, judged):
+    project = shop()
+    project.write("pyproject.toml", "[project]\nname = 'shop'\nrequires-python = '>=3.9'\n")
+    assert project.review("--diff", "main").code == 0
+    assert "apart" in judged
