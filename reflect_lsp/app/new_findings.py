@@ -9,7 +9,7 @@ from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
-from reflect_lsp.app.reach import reach_of
+from reflect_lsp.app.reach import base_for_tools, reach_of
 from reflect_lsp.app.request import Request
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Job, Target
@@ -162,7 +162,8 @@ class NewFindings:
             for p, old in earlier.items()
             if p in flagged or (old.path and change.was_reviewed(old.path))
         }
-        base = await self._judge(sorted(set(earlier.values()), key=str), Change(change.base, change.base))
+        at_base = Change(base_for_tools(change), change.base)
+        base = await self._judge(sorted(set(earlier.values()), key=str), at_base)
 
         def touches(finding: Finding) -> bool:
             return change.of(self._files[finding.path].snapshot).touches(finding.snapshot, finding.span)
@@ -187,7 +188,7 @@ class NewFindings:
             try:
                 report = await analyse(await project.context(change.head, change), group)
             finally:
-                if change is not self._change or len(groups) > 1:
+                if change.head.tree is not self._change.head.tree or len(groups) > 1:
                     await project.rest(change.head)
             findings = (
                 f for f in report.findings if f.rule != MISSING_PACKAGE and project.rulebook.configured(f)

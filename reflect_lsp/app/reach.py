@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES
-from reflect_lsp.languages import Edits
+from reflect_lsp.languages import Edits, Language
+from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -28,9 +29,25 @@ async def reach_of(head: Revision, edits: Edits) -> Reach:
             for path, versions in edits.items()
             if any(version and version.grammar is language.grammar for version in versions)
         }
-        is_unknown = any(language.bears_on_tools(path) or path.is_dir() for path in edits.keys() - own.keys())
+        is_unknown = any(_bears_on(language, path) for path in edits.keys() - own.keys())
         found = None if is_unknown else await language.reached(head, own) if own else set()
         if found is None:
             whole.add(name)
         paths.update(found or ())
     return Reach(frozenset(paths), frozenset(whole))
+
+
+def base_for_tools(change: Change) -> Revision:
+    """Where files were only edited, the head under their old texts. That spares a checkout, and a second tool."""
+    assert change.base is not None
+    old = []
+    for path, (before, after) in change.edits().items():
+        if before and after and before.path == path:
+            old.append(before)
+        elif before or after or any(_bears_on(language, path) for language in LANGUAGES.values()):
+            return change.base
+    return change.head.with_buffers(old)
+
+
+def _bears_on(language: Language, path: Path) -> bool:
+    return language.bears_on_tools(path) or path.is_dir()

@@ -13,7 +13,9 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings.places import find_repository
 
-_NEVER = frozenset({".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "site-packages"})
+FOREIGN_NAMES = frozenset({".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "site-packages"})
+FOREIGN_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+"""A folder that holds one of these is an environment."""
 
 OnError = Callable[[OSError], None]
 
@@ -61,9 +63,7 @@ def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:
 
 def is_foreign(folder: Path) -> bool:
     """Other people's code, even where nobody told git so."""
-    return folder.name in _NEVER or any(
-        os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta")
-    )
+    return folder.name in FOREIGN_NAMES or any(os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS)
 
 
 async def files_under(folder: Path, root: Path, on_error: OnError | None = None) -> list[Path]:
@@ -86,7 +86,7 @@ def without_foreign(paths: Iterable[Path], folder: Path) -> list[Path]:
     def foreign(parent: Path) -> bool:
         return parent != folder and (is_foreign(parent) or foreign(parent.parent))
 
-    return sorted({path for path in paths if not foreign(path.parent)})
+    return sorted({path for path in paths if not foreign(path.parent)}, key=lambda path: path.parts)
 
 
 def _walk(folder: Path, ignored: Callable[[Path, bool], bool], on_error: OnError | None) -> list[Path]:

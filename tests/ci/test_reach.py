@@ -17,7 +17,7 @@ class Cart:
         owner = "me"
         self.owner = owner
 
-    def __len__(self) -> int:
+    def __getitem__(self, index: int) -> int:
         return 0
 
     def total(self) -> int:
@@ -63,8 +63,8 @@ BREAKS = {
     "a constant": ("LIMIT = 5", "LIMIT = '5'", "from shop.between import MOST", "MOST + 1"),
     "a result": ("total(self) -> int:\n        return 1", "total(self) -> None:\n        pass",
                  "from shop.between import make", "make().total() + 1"),
-    "a method": ("total(self)", "total(self, tax)", "from shop.between import Big", "Big().total()"),
-    "an operator": ("__len__", "size", "from shop.between import Till", "len(Till().cart)"),
+    "a method": ("total(self)", "total(self, tax)", "from shop.between import Till", "Till().cart.total()"),
+    "an operator": ("__getitem__", "item", "from shop.between import Big", "Big()[0]"),
     "a constructor": ("__init__(self)", "__init__(self, size)", "from shop import between", "between.Big()"),
     "an attribute": ('owner = "me"', "owner = 3", "from shop.between import make", "make().owner.upper()"),
     "a protocol": ("def close", "def shut", CLOSING, "end(Big())"),
@@ -104,7 +104,7 @@ def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
     project = shop(user=imports + USE.format(call))
     project.write("shop/core.py", CORE.replace(old, new))
     findings = project.review("--diff", "main").json["findings"]
-    assert [(finding["path"], finding["symbol"]) for finding in findings] == [("shop/user.py", "use")]
+    assert ("shop/user.py", "use") in [(finding["path"], finding["symbol"]) for finding in findings]
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def _assigned(snapshot: Snapshot, statement: Node) -> frozenset[str]:
     if statement.type in ("for_statement", "with_statement") or ":=" in snapshot.slice(head):
         return frozenset(text_of(node) for node in walk(statement, head) if node.type == "identifier")
     targets = []
-    node = statement.named_child(0) if statement.type == "expression_statement" else statement
+    node: Node | None = statement.named_child(0) if statement.type == "expression_statement" else statement
     while node and node.type in ("assignment", "augmented_assignment", "type_alias_statement"):
         targets.append(text_of(node.child_by_field_name("left")))
         node = node.child_by_field_name("right")

@@ -36,6 +36,8 @@ def decode(raw: bytes) -> tuple[str, str]:
 
 def check_limits(data: bytes) -> None:
     check_size(data)
+    if b" " * MAX_INDENT_LEVELS not in data and b"\t" not in data and b"\f" not in data:
+        return
     indents = _INDENT.findall(data)
     if len(set(indents)) <= MAX_INDENT_LEVELS:
         return

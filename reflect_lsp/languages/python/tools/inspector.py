@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -90,11 +90,22 @@ class Inspector:
 
     def read(self, uri: str) -> bytes:
         if uri not in self._texts:
-            try:
-                self._texts[uri] = path_of(uri).read_bytes()
-            except OSError:
-                self._texts[uri] = b""
+            self._texts[uri] = self.read_file(str(path_of(uri)))
         return self._texts[uri]
+
+    def read_file(self, name: str) -> bytes:
+        """Once in a check, so that a span stays true when the file is saved meanwhile."""
+        if name not in self._files:
+            try:
+                with open(name, "rb") as file:
+                    self._files[name] = file.read()
+            except OSError:
+                self._files[name] = b""
+        return self._files[name]
+
+    @cached_property
+    def _files(self) -> dict[str, bytes]:
+        return {str(path_of(uri)): data for uri, data in self._texts.items()}
 
     async def declarations(self, place: Place) -> list[Place]:
         """Of a name, or of the last name of a dotted one."""
