@@ -38,7 +38,7 @@ $(TOOLS)/code-server/.installed:
 	touch $@
 
 chromium:
-	@command -v chromium >/dev/null || { apt-get update -qq && apt-get install -qq --yes chromium; } \
+	@command -v chromium >/dev/null || { apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium fonts-dejavu-core; } \
 		|| { echo "The VS Code tests need chromium on PATH; install it with your package manager"; exit 1; }
 
 screenshots: .venv/.installed-dev $(TOOLS)/programs/.installed editor-programs

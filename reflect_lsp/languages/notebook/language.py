@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Language, Proof, Setup, Toolchain
+from reflect_lsp.languages import Edits, Language, Proof, Setup, Toolchain
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.notebook.toolchain import NOT_RUN, NotebookToolchain
 from reflect_lsp.languages.python.language import Python
@@ -24,6 +24,10 @@ class Notebook(Python):
 
     def why_skipped(self, path: Path, revision: Revision) -> str | None:
         return "it is a checkpoint of Jupyter's" if path.parent.name == ".ipynb_checkpoints" else None
+
+    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
+        """Nothing imports a notebook."""
+        return set()
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
         """Python's, with the imports that they add at the top of the file moved into the finding's cell."""
