@@ -21,6 +21,7 @@ _EFFECTS = (
     *("os.startfile", "shutil.", "subprocess.", "socket.connect", "socket.bind", "socket.send", "socket.get"),
     *("sqlite3.connect", "webbrowser.", "winreg.", "builtins.input"),
 )
+_HEEDED = (*_READS, *_EFFECTS, *STARTS, "import")
 _DRIVERS = (
     "psycopg",
     "psycopg2",
@@ -47,7 +48,18 @@ class Auditor:
         self._project = project
         self._obstacles = Obstacles(project)
         self._has_listened = False
-        sys.addaudithook(self._hear)
+        unheeded: set[str] = set()
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            """Even `id` raises an event, so most have to be passed over at once."""
+            if event in unheeded:
+                return
+            if event.startswith(_HEEDED):
+                self._hear(event, arguments)
+            else:
+                unheeded.add(event)
+
+        sys.addaudithook(hook)
 
     def reset(self) -> None:
         self.inputs.reset()

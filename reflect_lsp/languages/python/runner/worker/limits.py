@@ -19,6 +19,7 @@ from .tickers import SignalTicker, ThreadTicker
 # Out of the reach of a test that mocks the clock. freezegun also replaces a module's own names for it.
 _CLOCKS = (time.process_time, time.monotonic)
 _BY_SIGNAL, _BY_THREAD = SignalTicker(), ThreadTicker()
+_MOMENT = 0.15
 _IDLE = 0.05
 """Code that gets less than this share of a processor is waiting."""
 
@@ -47,10 +48,32 @@ def limit_resources(megabytes: int) -> None:
             resource.setrlimit(kind, (most, most))
 
 
+class LastResort:
+    """A loop in C handles no signal. A thread of faulthandler's then writes the stack and ends the process.
+
+    Starting that thread takes longer than a quick test, so one serves the cases that follow within a moment.
+    """
+
+    def __init__(self, dump: IO[bytes]) -> None:
+        self._dump = dump
+        self._armed = (0.0, 0.0)
+
+    def arm(self, seconds: float) -> None:
+        now, (then, span) = wall_time(), self._armed
+        if span != seconds or not 0 <= now - then < _MOMENT:
+            self._armed = (now, seconds)
+            faulthandler.dump_traceback_later(seconds + _MOMENT, file=self._dump, exit=True)
+
+    def disarm(self) -> None:
+        """Before the worker forks or waits."""
+        self._armed = (0.0, 0.0)
+        faulthandler.cancel_dump_traceback_later()
+
+
 class Watchdog:
     """Looks at the stack a few times a second, to tell one call that is stuck from a long run of calls."""
 
-    def __init__(self, project: ProjectView, dump: IO[bytes], limit: float, seconds: float | None) -> None:
+    def __init__(self, project: ProjectView, last_resort: LastResort, limit: float, seconds: float | None) -> None:
         self.stuck: list[tuple[str, int]] = []
         """Where earlier examples hung. The next is not given the whole limit in those functions."""
         self.on_long_run: Callable[[], None] = lambda: None
@@ -60,8 +83,8 @@ class Watchdog:
         self.frames: list[tuple[str, int]] = []
         self.seconds = min(seconds or limit, limit)
         self.limit = limit
+        self.last_resort = last_resort
         self._project = project
-        self._dump = dump
         ticker = _BY_THREAD if project.intercepts_calls else _BY_SIGNAL
         self._ticker = ticker if hasattr(signal, "setitimer") else None
         # A short limit counts processor time, so that a busy machine does not change the result.
@@ -83,7 +106,6 @@ class Watchdog:
         finally:
             if self._ticker:
                 self._ticker.stop()
-            faulthandler.cancel_dump_traceback_later()
             self._since = {}
 
     @contextlib.contextmanager
@@ -107,12 +129,11 @@ class Watchdog:
         if self._ticker:
             self._ticker.stop()
         with self.apart(1):
-            faulthandler.cancel_dump_traceback_later()
+            self.last_resort.disarm()
             yield
 
     def _arm(self, patience: int = 1) -> None:
-        """A loop in C handles no signal. This thread then writes the stack and ends the process."""
-        faulthandler.dump_traceback_later(self._wall * patience + 0.5, file=self._dump, exit=True)
+        self.last_resort.arm(self._wall * patience + 0.5)
 
     def _has_hung_before(self, frame: FrameType) -> bool:
         path = self._project.relative(frame.f_code.co_filename)

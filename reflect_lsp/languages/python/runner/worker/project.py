@@ -164,9 +164,12 @@ class ProjectView:
         """The module's live functions by first line, however deep decorators have buried them."""
         if self._functions is None:
             self._functions = {}
+            # What is frozen is not listed.
+            gc.unfreeze()
             for found in gc.get_objects():
                 if type(found) is FunctionType and self.relative(found.__code__.co_filename) == self.target:
                     self._functions.setdefault(found.__code__.co_firstlineno, []).append(found)
+            gc.freeze()
         return self._functions
 
     def swap(self, patch: dict[str, Any]) -> None:

@@ -34,6 +34,7 @@ class PytestSuite(Suite):
         self._trial = loading
         self._shared: dict[Any, SharedSetUp] = {}
         """By the name of each fixture that outlives a test."""
+        self._fixtures: set[str] = set()
         self._session: Any = None
         self._serve: Callable[[], None] = lambda: None
 
@@ -67,12 +68,13 @@ class PytestSuite(Suite):
         successors = [*items[1:], self.items.get(following or "", [None])[0]]
         for index, item in enumerate(items):
             self._error, self._compared, self._statuses = None, {}, set()
+            self._fixtures = set(getattr(item, "fixturenames", ()))
 
             def protocol(item: Any = item, successor: Any = successors[index]) -> None:
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=successor)
 
             raised = trial.attempt(protocol, patience)
-            for fixture in self._shared.keys() & getattr(item, "fixturenames", ()):
+            for fixture in self._shared.keys() & self._fixtures:
                 trial.rests_on(self._shared[fixture])
             if raised is not None or "failed" in self._statuses:
                 error = raised or self._error
@@ -197,6 +199,8 @@ class PytestSuite(Suite):
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         # pytest's own account of a failure parses the test's file, which takes longer than most tests.
         item.repr_failure = item._repr_failure_py = lambda *_, **__: "failed"
+        # With those that the test asked for as it ran.
+        self._fixtures.update(getattr(getattr(item, "_request", None), "fixturenames", ()))
         report = (yield).get_result()
         if report.failed and self._error is None:
             self._error = call.excinfo.value if call.excinfo else None

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import ast
 import sys
+from types import CodeType
 from typing import Any
 
 from .project import ProjectView
+
+
+def _named(code: CodeType, filename: str) -> CodeType:
+    inner = (_named(each, filename) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=tuple(inner))
 
 
 def adapt_rewriting(project: ProjectView) -> None:
@@ -26,7 +32,7 @@ def adapt_rewriting(project: ProjectView) -> None:
     def read_cached(source: Any, *rest: Any) -> Any:
         """Bytecode that was copied along with the project names the file that it was made from."""
         code = read_pyc(source, *rest)
-        return code if code and code.co_filename == str(source) else None
+        return code if code is None or code.co_filename == str(source) else _named(code, str(source))
 
     def overlaid(hook: Any, module: Any) -> None:
         filename = module.__spec__.origin

@@ -19,7 +19,7 @@ from typing import Any
 from .auditor import Auditor
 from .calls import run_call, run_start, run_witness
 from .doctests import run_doctest
-from .limits import Watchdog, limit_resources, wall_time
+from .limits import LastResort, Watchdog, limit_resources, wall_time
 from .project import ProjectView
 from .scripts import run_script
 from .trial import Trial, own_frames, summary
@@ -41,6 +41,8 @@ _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
 # What runs on import bears on every result, so it is traced for as long as can be afforded.
 _LOADING = {"trace": "calls", "traced_seconds": 60}
+_USUALLY, _WHILE_LOADING = gc.get_threshold()[0], 100_003
+"""Objects between two collections of garbage. Nearly all that importing makes stays alive."""
 
 
 class Worker:
@@ -55,6 +57,7 @@ class Worker:
         self._project = ProjectView(self._opening)
         self._auditor = Auditor(self._project)
         self._dump = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._last_resort = LastResort(self._dump)
         self._speaker = os.getpid()
         self._spoke = wall_time()
         self._suite: Any = None
@@ -86,6 +89,7 @@ class Worker:
         files, unset = set(self._auditor.inputs.files), set(self._auditor.inputs.unset)
         importing = self._trial(_LOADING)
         error = importing.attempt(self._import_target, self._opening["patience"] if self._is_django else 1)
+        self._last_resort.disarm()
         if error is None:
             importing.passed()
         else:
@@ -103,9 +107,10 @@ class Worker:
         loaded = {"tests": tests, "uncollected": uncollected, "reach": reach, "files": sorted(files)}
         unset |= self._auditor.inputs.unset
         self._send({"loaded": {**loaded, "module": self._module, "partial": partial, "unset": sorted(unset)}})
-        self._project.index_functions()
         # A collection in a fork would copy every page that it looks at.
         gc.freeze()
+        if gc.get_threshold()[0] == _WHILE_LOADING:
+            gc.set_threshold(_USUALLY)
         for line in self._requests:
             self._answer(json.loads(line))
         os._exit(0)
@@ -127,6 +132,8 @@ class Worker:
         self._project.import_target()
 
     def _answer(self, request: dict[str, Any]) -> None:
+        if request["patch"]:
+            self._project.index_functions()
         # A fork loses the threads that importing started. Trials of edits are too many to load anew for each.
         can_fork = self._opening["forks"] and hasattr(os, "fork")
         if not can_fork or (threading.active_count() > 1 and not request["patch"]):
@@ -192,7 +199,7 @@ class Worker:
                 return
 
     def _trial(self, request: dict[str, Any]) -> Trial:
-        watchdog = Watchdog(self._project, self._dump, self._opening["limit"], request.get("seconds"))
+        watchdog = Watchdog(self._project, self._last_resort, self._opening["limit"], request.get("seconds"))
         watchdog.stuck = request.get("stuck", [])
         watchdog.traced_seconds = request.get("traced_seconds", watchdog.traced_seconds)
         trial = Trial(self._project, self._auditor, watchdog, request["trace"])
@@ -234,6 +241,7 @@ _encode = json.JSONEncoder().encode
 
 
 def main() -> None:
+    gc.set_threshold(_WHILE_LOADING)
     sys.argv[:] = ["reflect-lsp"]
     os.environ["COVERAGE_FILE"] = os.path.join(tempfile.gettempdir(), "coverage")
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = os.path.join(tempfile.gettempdir(), "hypothesis")

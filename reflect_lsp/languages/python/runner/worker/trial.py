@@ -108,6 +108,8 @@ class Trial:
             self._outcome.update(details, status="passed")
 
     def failed(self, error: BaseException | None, **details: Any) -> None:
+        # pytest cancels it after a failure.
+        self.watchdog.last_resort.disarm()
         self._note_lines(False)
         self._outcome["failures"] += 1
         if self._outcome["status"] in ("skipped", "passed", "broken", "blocked"):
