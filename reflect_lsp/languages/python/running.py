@@ -20,6 +20,7 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.languages.python.runner.scripts import on_both_versions
+from reflect_lsp.languages.python.runner.turns import Turns
 from reflect_lsp.languages.python.runner.witnesses import Witnesses, witness_of
 from reflect_lsp.languages.python.runner.workspaces import workspace_of
 from reflect_lsp.languages.running.sentences import CRITIC, OUTSIDE, failed
@@ -31,6 +32,7 @@ from reflect_lsp.text.snapshot import Snapshot
 class PythonRunner:
     def __init__(self, setup: Setup) -> None:
         self._setup = replace(setup, root=workspace_of(setup.root, setup.settings))
+        self._turns = Turns()
 
     async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
         targets = {path: target for target in job.targets if (path := self._path_of(target.snapshot))}
@@ -56,7 +58,7 @@ class PythonRunner:
             project = await self.runner_for(change.head, snapshot, may_run=job.budget is not None)
             async with project, await _for_a_model(project) as runner:
                 witnesses = Witnesses(runner, project, change, Dating(self._setup, change, runner.context))
-                settled = [await witnesses.settle(claim) for claim in claims]
+                settled = await witnesses.settle(claims, job.budget.seconds_left() if job.budget else 0)
         except RunnerError as error:
             return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),) if job.budget else ())
         refuted = settled.count(None)
@@ -98,7 +100,7 @@ class PythonRunner:
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         root = self._setup.root
         try:
-            context = await RunContext.open(self._setup, change.head, {}, may_run=False)
+            context = await RunContext.open(self._setup, change.head, {}, False, self._turns)
         except RunnerError:
             return set()
         names = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
@@ -107,7 +109,7 @@ class PythonRunner:
             # The tests of a module that is still there run with it. Its users' doctests do not.
             has_own_run = change.head.exists(root / name) and change.head.grammar_of(root / name)
             for user in context.tests.nearest_users(name):
-                if not has_own_run or b">>>" in (context.sources.raw(user) or b""):
+                if not has_own_run or context.tests.has_doctests(user):
                     found.add(root / user)
         return found
 
@@ -144,10 +146,7 @@ class PythonRunner:
 
     async def _context(self, head: Revision, snapshots: Sequence[Snapshot], may_run: bool) -> RunContext:
         overlays = {path: snapshot for snapshot in snapshots if (path := self._path_of(snapshot))}
-        context = await RunContext.open(self._setup, head, overlays, may_run)
-        if may_run:
-            await context.launch.sandbox()
-        return context
+        return await RunContext.open(self._setup, head, overlays, may_run, self._turns)
 
     def _path_of(self, snapshot: Snapshot) -> str:
         """Empty for a file outside the project."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,21 +42,18 @@ class Connection:
     ) -> None:
         self.tests = frozenset(tests)
         self._launch = launch
-        self._subject = {"suite": asdict(suite), "module": module, "overlays": dict(overlays), "tests": tests}
+        self._subject = {"suite": asdict(suite), "module": module, "overlays": dict(overlays)}
         self._withheld = Withheld(launch)
         self._process: Process | None = None
         self._loading: Loading | None = None
+        self._held = self.tests
+        """The test files that the process has loaded."""
+        self._is_cold = False
+        """It cannot fork, so each run takes a process of its own."""
 
     async def load(self) -> Loading:
-        if self._process is None or self._loading is None:
-            await self._start()
-            reply = await self._receive()
-            if reply is None:
-                raise RunnerError(await self._last_words())
-            loading = _parsed(Loading, reply.get("loaded"))
-            uncollected = {path: self._told(o, loading.unset) for path, o in loading.uncollected.items()}
-            module = self._told(loading.module, loading.unset)
-            self._loading = loading.model_copy(update={"module": module, "uncollected": uncollected})
+        if self._loading is None:
+            self._loading = await self._start(self.tests)
         return self._loading
 
     async def run(
@@ -65,9 +62,14 @@ class Connection:
         options: RunOptions,
         patch: BodySwap | None,
         so_far: Sequence[Outcome],
+        on_outcome: Callable[[], None],
     ) -> list[Outcome]:
         """The outcomes of the first few examples: at least one."""
         loading, outcomes = await self.load(), []
+        needed = self.tests.intersection(e.name.partition("::")[0] for e in examples if e.kind == "test")
+        if self._process is None or not needed <= self._held:
+            # Loading all of the test files for each one of them would take ever longer.
+            await self._start(needed if self._is_cold and not patch else self.tests)
         self._send(
             {
                 **asdict(options),
@@ -79,7 +81,9 @@ class Connection:
         )
         while (reply := await self._receive()) is not None and "outcome" in reply:
             outcomes.append(self._told(_parsed(Outcome, reply["outcome"]), loading.unset))
+            on_outcome()
         if reply is None or not reply.get("warm"):
+            self._is_cold |= reply is not None
             await self.close()
         stopped = Outcome(status="blocked", message="it stopped the process that ran it")
         return outcomes[: len(examples)] or [stopped]
@@ -89,14 +93,22 @@ class Connection:
         if process is not None:
             await process.close()
 
-    async def _start(self) -> None:
+    async def _start(self, tests: frozenset[str]) -> Loading:
         await self.close()
+        self._held = tests
         sandbox = await self._launch.sandbox()
         try:
             self._process = await sandbox.spawn(self._launch.program)
         except SandboxError as error:
             raise RunnerError(str(error)) from None
         self._send(self._opening(sandbox, self._process))
+        reply = await self._receive()
+        if reply is None:
+            raise RunnerError(await self._last_words())
+        loading = _parsed(Loading, reply.get("loaded"))
+        uncollected = {path: self._told(o, loading.unset) for path, o in loading.uncollected.items()}
+        module = self._told(loading.module, loading.unset)
+        return loading.model_copy(update={"module": module, "uncollected": uncollected})
 
     def _opening(self, sandbox: Sandbox, process: Process) -> dict[str, Any]:
         launch, program, checkout = self._launch, self._launch.program, self._launch.checkout
@@ -106,6 +118,7 @@ class Connection:
             moves.insert(0, (checkout.top, process.place(checkout.folder)))
         return {
             **self._subject,
+            "tests": sorted(self._held),
             "root": str(process.place(launch.root)),
             "moved": [(str(old), str(new)) for old, new in moves if old != new],
             "editables": [

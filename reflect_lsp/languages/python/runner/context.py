@@ -12,13 +12,14 @@ from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, Runne
 from reflect_lsp.languages.python.runner.records import TestCache, TestResult
 from reflect_lsp.languages.python.runner.session import Launch
 from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.turns import Turns
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.snapshot import Snapshot
 
-_FORMAT = 4
+_FORMAT = 5
 _QUICK = 10
 """A test that used to pass in a tenth of the time limit gets no patience."""
 
@@ -30,6 +31,7 @@ class RunContext:
     sources: Sources
     tests: TestFiles
     may_run: bool
+    turns: Turns
     records: dict[tuple[str, str], TestCache] = field(default_factory=dict)
     ran: dict[tuple[str, Example], TestResult] = field(default_factory=dict)
     """Holds what the cache must not, so that nothing runs twice in one review."""
@@ -37,7 +39,7 @@ class RunContext:
 
     @classmethod
     async def open(
-        cls, setup: Setup, revision: Revision, overlays: Mapping[str, Snapshot], may_run: bool
+        cls, setup: Setup, revision: Revision, overlays: Mapping[str, Snapshot], may_run: bool, turns: Turns
     ) -> Self:
         """Raises RunnerError."""
         try:
@@ -48,9 +50,8 @@ class RunContext:
         sources = Sources(revision, checkout, setup.root, overlays)
         launch = Launch(sources.folder, interpreter, setup.settings, checkout)
         launch.check()
-        return cls(
-            launch, setup.memo, sources, TestFiles(sources, launch.suites, interpreter.packages), may_run
-        )
+        tests = TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
+        return cls(launch, setup.memo, sources, tests, may_run, turns)
 
     def edited(self, overlays: Mapping[str, Snapshot], beside: Iterable[Snapshot] = ()) -> "RunContext":
         old, beside = self.sources, list(beside)

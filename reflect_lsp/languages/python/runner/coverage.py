@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from reflect_lsp.findings import Ran, Report
-from reflect_lsp.languages.python.runner.failures import Subject
+from reflect_lsp.languages.python.runner.subjects import Subject
 from reflect_lsp.text.units import Unit
 
 _NAMED = 8

@@ -1,5 +1,6 @@
 """The critic that runs code."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -11,13 +12,16 @@ from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.coverage import counted, unreached
 from reflect_lsp.languages.python.runner.crashes import search_crashes
 from reflect_lsp.languages.python.runner.dating import IMPORT, Dating, Failing
-from reflect_lsp.languages.python.runner.failures import Failures, Subject, with_date
+from reflect_lsp.languages.python.runner.early_word import EarlyWord
+from reflect_lsp.languages.python.runner.failure_findings import with_date
+from reflect_lsp.languages.python.runner.failures import Failures
 from reflect_lsp.languages.python.runner.loading_failures import newly_unloadable
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.new_crashes import new_crash
 from reflect_lsp.languages.python.runner.obstacles import obstacles
 from reflect_lsp.languages.python.runner.outcomes import Example, RunnerError, RunOptions
 from reflect_lsp.languages.python.runner.starting import is_script, started
+from reflect_lsp.languages.python.runner.subjects import Subject
 from reflect_lsp.languages.running.sentences import failed, failed_before
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.units import MODULE, Unit
@@ -34,16 +38,21 @@ class RunCritic:
     async def reports(self, targets: Mapping[str, Target]) -> AsyncGenerator[Report, None]:
         job = self._job
         async with AsyncExitStack() as stack:
-            subjects = []
+            subjects, early = [], EarlyWord(self._change, self._dating, job)
+            unrunnable: dict[str, list[Target]] = defaultdict(list)
             for path, target in targets.items():
                 runner = await stack.enter_async_context(ModuleRunner(self._context, path))
                 try:
-                    results = await runner.results(self._symbols(target, self._spent_on(target)))
+                    results = await runner.results(
+                        self._symbols(target, self._spent_on(target)), early.of(runner, target)
+                    )
                     subjects.append(Subject(target, runner, self._symbols(target, target.units), results))
                 except RunnerError as error:
-                    yield failed([target], str(error))
+                    unrunnable[str(error)].append(target)
                 if len(targets) > 1:
                     await runner.close()
+            for reason, some in unrunnable.items():
+                yield failed(some, reason)
             if not subjects:
                 return
             if (
@@ -59,7 +68,10 @@ class RunCritic:
             hide = self._context.sources.masker([*targets, *quoted] if quoted else ()).hide
             try:
                 async for report in Failures(subjects, self._change, self._dating, job).reports():
+                    if report.findings:
+                        job.on_early(())
                     yield report.masked(hide)
+                job.on_early(())
             except RunnerError as error:
                 yield failed(targets.values(), str(error))
             unloadable = await newly_unloadable(subjects, self._change, self._dating)
@@ -96,6 +108,8 @@ class RunCritic:
         changed = self._change.of(runner.snapshot).units
         spent_on, found = set(self._spent_on(target) if job.budget else ()), []
         try:
+            if spent_on:
+                job.on_step(f"trying generated inputs on {runner.path}", 0, 0)
             for unit in target.units:
                 # Leads in settled code would be hidden, so they are not looked for.
                 wants_leads = job.show_all or target.selection is not None or unit in changed

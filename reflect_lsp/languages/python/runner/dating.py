@@ -87,7 +87,7 @@ class Dating:
         if change.base is None or not (path or or_empty):
             return None
         if self._base is None:
-            base = await RunContext.open(self._setup, change.base, {}, may_run=True)
+            base = await RunContext.open(self._setup, change.base, {}, True, self._head.turns)
             self._base = base if self._head.launch.for_project_tests else await for_a_model(base)
         if path is None:
             return ModuleRunner(self._base.edited({UNTITLED: Snapshot(b"", GRAMMAR)}), UNTITLED)

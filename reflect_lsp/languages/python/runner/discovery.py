@@ -10,19 +10,16 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from reflect_lsp.languages.python.runner.mentions import Mentions, mentions_of
 from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.runner.suites import CONFIGS, Suites
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of
 from reflect_lsp.store.cache import digest
+from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.snapshot import Snapshot
 
-_IMPORT = re.compile(
-    rb"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*|(?:.*\\\r?\n)*.*)", re.MULTILINE
-)
-_LOADS = re.compile(rb"\b(?:import_module|__import__)\((?!\s*[\"'][\w.]+[\"']\s*\))")
-_WORD = re.compile(rb"[\w\x80-\xff]+")
 _SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
 _TEST_FOLDERS = frozenset({"tests", "test"})
 
@@ -52,10 +49,14 @@ def _docstring_text(source: str) -> str:
 class TestFiles:
     """It may name too many: pytest decides what is collected, and the map what each test reaches."""
 
-    def __init__(self, sources: Sources, suites: Suites, packages: Iterable[tuple[str, Path]] = ()) -> None:
+    def __init__(
+        self, sources: Sources, suites: Suites, memo: Memo, packages: Iterable[tuple[str, Path]]
+    ) -> None:
         self._aliases = {place: name.rpartition(".")[2] for name, place in packages}
         self._sources = sources
         self._suites = suites
+        self._memo = memo
+        self._is_test: dict[str, bool] = {}
         self._holds: dict[str, bool] = {}
         self._related: dict[str, list[str]] = {}
 
@@ -73,9 +74,14 @@ class TestFiles:
 
     def is_test_code(self, path: str) -> bool:
         """Tests and what supports them, as against the product."""
-        parts = PurePosixPath(path).parts
-        by_name = self.holds_tests(path) and "test" in parts[-1].lower()
-        return by_name or _is_conftest(path) or not _TEST_FOLDERS.isdisjoint(parts[:-1])
+        if path not in self._is_test:
+            *folders, name = path.split("/")
+            is_placed = _is_conftest(path) or not _TEST_FOLDERS.isdisjoint(folders)
+            self._is_test[path] = is_placed or ("test" in name.lower() and self.holds_tests(path))
+        return self._is_test[path]
+
+    def has_doctests(self, path: str) -> bool:
+        return path in self._index and self._index[path].has_examples
 
     def related(self, path: str) -> list[str]:
         """The test files that import a file, however indirectly."""
@@ -103,7 +109,8 @@ class TestFiles:
             users = self._direct_users(PurePosixPath(pending.pop()))
             pending += users - found
             found |= users
-        return [file for file in tests if file in found or self._reaches_by_name(file, path)]
+        may_be_named = not self.is_test_code(path) or self._suites.around("").runner == "command"
+        return [f for f in tests if f in found or (may_be_named and self._reaches_by_name(f, path))]
 
     def _reaches_by_name(self, test: str, path: str) -> bool:
         """Django finds code through settings and URLs, and nothing is known of what a command runs."""
@@ -116,30 +123,27 @@ class TestFiles:
 
     def _direct_users(self, file: PurePosixPath) -> set[str]:
         if file.name in ("conftest.py", "__init__.py"):
-            inside = (other for other in self.files if PurePosixPath(other).is_relative_to(file.parent))
-            users = {*inside, *self._mentions.get(file.parent.name.encode(errors="replace"), ())}
+            prefix = str(file).removesuffix(file.name)
+            inside = (other for other in self.files if other.startswith(prefix))
+            users = {*inside, *self._mentions.get(file.parent.name, ())}
         elif file.name == "__main__.py":
-            users = self._mentions.get(file.parent.name.encode(errors="replace"), set())
+            users = self._mentions.get(file.parent.name, set())
         else:
-            users = self._mentions.get(file.stem.encode(errors="replace"), set())
+            users = self._mentions.get(file.stem, set())
         return users | self._unnamed_users(file)
 
     def _unnamed_users(self, file: PurePosixPath) -> set[str]:
         """Those that load modules near them by a computed name, or know its package by another name."""
-        users = {loader for loader, folder in self._loaders.items() if file.is_relative_to(folder)}
+        users = {loader for loader, folder in self._loaders.items() if str(file).startswith(folder)}
         alias = self._aliases.get(self._sources.root / file.parent)
         if alias and alias != file.parent.name:
-            users |= self._mentions.get(alias.encode(errors="replace"), set())
+            users |= self._mentions.get(alias, set())
         return users
 
     @cached_property
-    def _loaders(self) -> dict[str, PurePosixPath]:
-        product = (path for path in self.files if not self.is_test_code(path))
-        return {
-            path: PurePosixPath(path).parent
-            for path in product
-            if _LOADS.search(self._sources.raw(path) or b"")
-        }
+    def _loaders(self) -> dict[str, str]:
+        """Each with its folder, which ends in a slash unless it is the root."""
+        return {path: path[: path.rfind("/") + 1] for path, known in self._index.items() if known.loads}
 
     @cached_property
     def _tests(self) -> list[str]:
@@ -159,16 +163,15 @@ class TestFiles:
         return sorted(found)
 
     @cached_property
-    def _mentions(self) -> dict[bytes, set[str]]:
-        """For each word, the files that import it. In a test that loads or starts code by name, any word counts."""
+    def _index(self) -> dict[str, Mentions]:
+        return mentions_of(self.files, self._sources, self.is_test_code, self._memo)
+
+    @cached_property
+    def _mentions(self) -> dict[str, set[str]]:
+        """For each word, the files that import it."""
         found = defaultdict(set)
-        for path in self.files:
-            overlay = self._sources.overlays.get(path)
-            data = overlay.data if overlay else self._sources.raw(path) or b""
-            is_dynamic = self.is_test_code(path) and re.search(
-                rb"import_?\w*\(|importlib|runpy|plugins|subprocess", data
-            )
-            for word in set(_WORD.findall(data if is_dynamic else b" ".join(_IMPORT.findall(data)))):
+        for path, known in self._index.items():
+            for word in known.words.split():
                 found[word].add(path)
         return found
 

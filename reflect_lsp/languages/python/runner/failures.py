@@ -1,14 +1,12 @@
 """Failing examples as findings: one for each cause, on the likeliest statement of the code under review."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report
-from reflect_lsp.jobs import Job, Target
-from reflect_lsp.languages import run_rules
+from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.jobs import Job
 from reflect_lsp.languages.python.runner.causes import Cause, changed_cause, nearest_user
 from reflect_lsp.languages.python.runner.dating import Dated, Dating, Failing
 from reflect_lsp.languages.python.runner.diagnosis import (
@@ -18,55 +16,34 @@ from reflect_lsp.languages.python.runner.diagnosis import (
     narrowest,
     symptoms_of,
 )
+from reflect_lsp.languages.python.runner.failure_findings import (
+    at_the_example,
+    failure_finding,
+    unplaced,
+    with_date,
+    wrong_call,
+)
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.sources import Place
+from reflect_lsp.languages.python.runner.subjects import Subject
 from reflect_lsp.languages.python.runner.suspects import CHANGED
-from reflect_lsp.languages.python.runner.wording import assertion_of, explained, sentence
-from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.syntax.nodes import definition_of, header, span_of
 from reflect_lsp.languages.python.syntax.outline import (
     assigned_name,
-    docstring_of,
     module_statements,
-    statement_of,
 )
 from reflect_lsp.languages.running.sentences import (
-    AT_THE_BASE,
     CRITIC,
     caused_outside,
     failed_before,
     if_meant,
-    some_of,
 )
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _MOST_FILES = 4
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A file under review, and what its examples showed."""
-
-    target: Target
-    runner: ModuleRunner
-    symbols: frozenset[str]
-    results: Sequence[TestResult]
-
-    def is_reached_by(self, result: TestResult) -> bool:
-        """A failure also counts when it may have read one of the file's constants."""
-        path, is_test = self.runner.path, self.runner.context.tests.is_test_code
-        if result.source == path and result.example.name in self.symbols:
-            return True
-        if any(place[0] == path and place[1] in self.symbols for place in result.reach):
-            return True
-        has_constants = any(
-            u.symbol in self.symbols for u in self.runner.snapshot.units if u.kind != "function"
-        )
-        return has_constants and not is_test(path) and result.outcome.failing and result in self.results
 
 
 class Failures:
@@ -94,6 +71,8 @@ class Failures:
         while left:
             seed = narrowest(self._subjects[0].runner, left)
             dated = self._dated(seed)
+            if self._job.budget:
+                self._job.on_step(f"finding why {seed.label} fails", 0, 0)
             report, explains = await self._report(
                 seed, [r for r in left if self._dated(r).since == dated.since]
             )
@@ -136,7 +115,7 @@ class Failures:
     ) -> tuple[Report, list[TestResult]]:
         others = [r for r in left if r is not seed and self._cause(r) == cause]
         diagnosis = Diagnosis((Location(cause.span, 1, (cause.reason,)),))
-        finding = _finding(self._subjects[0].runner, seed, others, diagnosis)
+        finding = failure_finding(self._subjects[0].runner, seed, others, diagnosis)
         return Report((replace(finding, snapshot=cause.snapshot),)), others
 
     def _cause(self, result: TestResult) -> Cause | None:
@@ -151,7 +130,7 @@ class Failures:
         context = self._subjects[0].runner.context
         cause = self._cause(seed) or nearest_user(context, seed.outcome.frames, seed.reach)
         if cause is None:
-            return _unplaced(self._subjects[0].runner, seed), others
+            return unplaced(self._subjects[0].runner, seed), others
         return self._at_cause(seed, left, cause)
 
     async def _localized(
@@ -160,7 +139,7 @@ class Failures:
         involved = self._reaching(seed) or [s for s in self._subjects if seed in s.results]
         is_test = involved[0].runner.context.tests.is_test_code
         for subject in involved:
-            if refusal := self._refusal(seed, subject):
+            if refusal := wrong_call(seed, subject):
                 alike = seed.outcome.error, seed.outcome.message
                 return refusal, [r for r in left if (r.outcome.error, r.outcome.message) == alike]
         best: tuple[Subject, Diagnosis] | None = None
@@ -174,7 +153,7 @@ class Failures:
                 break
         if best is None:
             cause = self._cause(seed) if self._is_the_changes(seed) else None
-            return self._at_cause(seed, left, cause) if cause else (self._at_the_example(seed, involved), [])
+            return self._at_cause(seed, left, cause) if cause else (at_the_example(seed, involved), [])
         subject, diagnosis = best[0], _corroborated(best[1], best[0].runner.snapshot, self._known)
         top = diagnosis.locations[0]
         place = (subject.runner.path, subject.runner.snapshot.unit_at(top.span.start).symbol)
@@ -199,7 +178,7 @@ class Failures:
         if selection and not selection.overlaps(top.span):
             line = subject.runner.snapshot.lines.line_of(top.span.start) + 1
             return caused_outside(seed.label, f"line {line} of {subject.runner.path}"), others
-        return Report((_finding(subject.runner, seed, others, diagnosis),)), others
+        return Report((failure_finding(subject.runner, seed, others, diagnosis),)), others
 
     def _likeliest(self, seed: TestResult, involved: Sequence[Subject]) -> list[Subject]:
         """The few files that are searched: those just changed, then those whose code fewest passing tests run."""
@@ -247,57 +226,6 @@ class Failures:
         )
         return name in sources.names_in(result.reach) or (name.isidentifier() and name in result.example.text)
 
-    def _at_the_example(self, seed: TestResult, involved: Sequence[Subject]) -> Report:
-        """For a failure that ran none of the product under review, the example's own text is the place."""
-        own = [subject for subject in involved if subject.runner.path == seed.source]
-        tests = [s for s in involved if any(path == s.runner.path for path, _ in seed.outcome.frames)]
-        if not own and not tests:
-            return _never_entered(seed, involved)
-        runner = (own or tests)[0].runner
-        snapshot, assertion = runner.snapshot, assertion_of(runner.context.sources, seed)
-        lines = [line for path, line in seed.outcome.frames if path == runner.path]
-        unit = next(
-            (u for u in snapshot.units if seed.example.name.replace("::", ".").endswith(u.symbol)), None
-        )
-        if assertion and own:
-            span = assertion[2]
-        elif lines:
-            span = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
-        else:
-            span = _example_line(
-                snapshot,
-                span_of(docstring_of(snapshot, unit or snapshot.units[0]) or root_of(snapshot)),
-                seed,
-            )
-            span = span if seed.example.kind == "doctest" or not unit else _first_line(snapshot, unit.span)
-        return Report((_finding(runner, seed, [], Diagnosis(), span),))
-
-    def _refusal(self, seed: TestResult, subject: Subject) -> Report | None:
-        """For a test that calls a function with the wrong arguments, or asks for a name that is gone."""
-        runner, outcome, is_test = subject.runner, seed.outcome, subject.runner.context.tests.is_test_code
-        if is_test(runner.path) or not outcome.frames or not is_test(outcome.frames[-1][0]):
-            return None
-        # A function that ran may be the one that should have set the attribute.
-        is_absent = outcome.error == "AttributeError" and all(path != runner.path for path, _ in seed.reach)
-        name = runner.path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
-        if is_absent and re.match(rf"module '([\w.]+\.)?{re.escape(name)}' has no", outcome.message):
-            return _unplaced(runner, seed)
-        for unit in runner.snapshot.units:
-            refuses = outcome.error == "TypeError" and outcome.message.startswith(f"{unit.symbol}() ")
-            lacks = is_absent and re.match(rf"(type object )?'{re.escape(unit.name)}' ", outcome.message)
-            top = statement_of(runner.snapshot, unit) if refuses or lacks else None
-            if top and unit.symbol in subject.symbols:
-                return Report((_finding(runner, seed, [], Diagnosis(), header(definition_of(top))),))
-        return None
-
-
-def with_date(finding: Finding, dated: Dated) -> Finding:
-    said = AT_THE_BASE.get(dated.since or "")
-    evidence = (
-        (*finding.evidence[:1], Evidence("before", said), *finding.evidence[1:]) if said else finding.evidence
-    )
-    return replace(finding, since=dated.since, evidence=evidence)
-
 
 def _name_of(runner: ModuleRunner, snapshot: Snapshot) -> str:
     return snapshot.path.relative_to(runner.context.sources.root).as_posix() if snapshot.path else runner.path
@@ -315,69 +243,3 @@ def _corroborated(diagnosis: Diagnosis, snapshot: Snapshot, known: Sequence[Find
                     diagnosis, locations=(first, *(x for x in diagnosis.locations if x != location))
                 )
     return diagnosis
-
-
-def _never_entered(seed: TestResult, involved: Sequence[Subject]) -> Report:
-    """For a failure that ran no function under review, and whose test is not under review."""
-    runner = involved[0].runner
-    names = runner.context.sources.names_in(seed.reach)
-    is_named = any(unit.name in names for subject in involved for unit in subject.runner.snapshot.units)
-    ran_others = any(not runner.context.tests.is_test_code(path) for path, _ in seed.reach)
-    if seed.outcome.spawns or (is_named and not ran_others):
-        return _unplaced(runner, seed)
-    return caused_outside(seed.label, "code that it calls")
-
-
-def _example_line(snapshot: Snapshot, docstring: Span, seed: TestResult) -> Span:
-    call = seed.outcome.call.removesuffix("...").encode()
-    at = snapshot.data.find(call, docstring.start, docstring.end) if call else -1
-    return Span(at, at + len(call)) if at >= 0 else _first_line(snapshot, docstring)
-
-
-def _first_line(snapshot: Snapshot, span: Span) -> Span:
-    return snapshot.stripped(snapshot.lines.span(snapshot.lines.line_of(span.start)))
-
-
-def _unplaced(runner: ModuleRunner, seed: TestResult) -> Report:
-    """A test of this code fails, and no statement can be blamed. That is no clean review."""
-    shown = sentence(explained(runner.context.sources, seed), runner.context.launch.settings.run_timeout)
-    message = f"{seed.label} fails, and the cause could not be traced: {shown}"
-    return Report(failures=(Failure(runner.snapshot.path, CRITIC, message),))
-
-
-def _finding(
-    runner: ModuleRunner,
-    seed: TestResult,
-    others: Sequence[TestResult],
-    diagnosis: Diagnosis,
-    span: Span | None = None,
-) -> Finding:
-    sources, seconds = runner.context.sources, runner.context.launch.settings.run_timeout
-    outcome, assertion = explained(sources, seed), assertion_of(sources, seed)
-    where = f"{seed.label} (line {assertion[1]})" if assertion else seed.label
-    evidence = [Evidence(seed.example.kind, f"{sentence(outcome, seconds)}, in {where}")]
-    if outcome.frames and outcome.frames[-1][0] not in (runner.path, seed.source):
-        evidence.append(Evidence("traceback", "it ends at {}:{}".format(*outcome.frames[-1])))
-    if others:
-        evidence.append(Evidence("also failing", some_of([other.label for other in others])))
-    locations = diagnosis.locations
-    if locations and locations[0].reasons:
-        evidence.append(Evidence("why here", "; ".join(locations[0].reasons)))
-    has_test = any(result.example.kind == "test" for result in (seed, *others))
-    return Finding(
-        runner.snapshot,
-        span or locations[0].span,
-        CRITIC,
-        "run",
-        run_rules.FAILING_TEST if has_test else run_rules.FAILING_DOCTEST,
-        "logic",
-        # A docstring that nothing checks may be the one that is wrong.
-        "critical" if has_test else "major",
-        "reproduced",
-        sentence(outcome, seconds, headline=True),
-        evidence=tuple(evidence),
-        related=tuple(
-            Related(other.span, f"Or here: {'; '.join(other.reasons)}") for other in locations[1:4]
-        ),
-        method="run",
-    )

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import HypothesisException
+from hypothesis.internal.conjecture import providers
 
 from reflect_lsp.languages.python.runner.shapes import Shape, Signature
 from reflect_lsp.settings.places import cache_folder
@@ -24,6 +25,9 @@ _LARGEST = 20
 
 # Hypothesis keeps tables in the working directory unless told otherwise.
 set_hypothesis_home_dir(cache_folder() / "hypothesis")
+# It would also read every module outside site-packages for constants to try: ours, in an editable install.
+if _no_constants := vars(providers).get("Constants"):
+    vars(providers)["_get_local_constants"] = _no_constants
 _one_at_a_time = threading.Lock()
 
 

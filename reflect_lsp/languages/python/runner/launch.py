@@ -8,6 +8,7 @@ from pathlib import Path
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.languages.python.runner.suites import Suites
+from reflect_lsp.languages.python.runner.turns import cores
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.sandbox import Grants, Program, Sandbox, SandboxError, choose_sandbox
 from reflect_lsp.settings import Settings
@@ -46,6 +47,12 @@ class Launch:
     def origin(self) -> Path:
         """The root in the work tree."""
         return self.checkout.origin(self.root) if self.checkout else self.root
+
+    @cached_property
+    def most_workers(self) -> int:
+        """Each has its own copy of the files and its own ports, but not of a database that the user granted."""
+        is_shared = self.grants.ports or self.grants.sockets or not self.settings.sandbox
+        return 1 if is_shared or self.suites.around("").runner == "command" else cores()
 
     @cached_property
     def suites(self) -> Suites:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.causes import nearest_user
 from reflect_lsp.languages.python.runner.dating import IMPORT, Dating, Failing
-from reflect_lsp.languages.python.runner.failures import Subject, with_date
+from reflect_lsp.languages.python.runner.failure_findings import with_date
 from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.outcomes import Outcome
+from reflect_lsp.languages.python.runner.subjects import Subject
 from reflect_lsp.languages.python.tools.packages import is_lost
 from reflect_lsp.repo.change import Change
 

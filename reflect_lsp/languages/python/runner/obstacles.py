@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.languages.python.runner.failures import Subject
 from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Outcome
 from reflect_lsp.languages.python.runner.session import PATIENCE
+from reflect_lsp.languages.python.runner.subjects import Subject
 from reflect_lsp.languages.python.runner.wording import sentence
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of

@@ -42,6 +42,7 @@ class _Record(BaseModel):
     needs: Needs
     context: str
     """Names what was loaded before it ran, which many records share."""
+    fingerprint: str
 
 
 class _Entry(BaseModel):
@@ -67,6 +68,13 @@ class TestCache:
         self._context_changes: dict[str, set[Place]] = {}
         self._ran_before: dict[Place, set[str]] = {}
         """The functions that examples have run, with the files that the first of them read."""
+        self._left: dict[str, tuple[set[Place], set[str]]] = {}
+        """By the name of a cache or a variable, what the examples that filled it ran and read."""
+        self._current: dict[Example, TestResult | None] = {}
+        self._contexts: list[tuple[Needs, bool, Needs, str]] = []
+        self._is_settled: dict[str, bool] = {}
+        """For each file that the examples used since the last `save`: it was not saved meanwhile."""
+        self._tests: list[Example] | None = None
         self._entry = memo.recall(key, _CODEC) or _Entry()
 
     @property
@@ -74,17 +82,26 @@ class TestCache:
         """None until pytest has collected this version of the file."""
         if self._entry.listed_for != self._sources.whole(self._source):
             return None
-        tests = [Example("test", name) for name in self._entry.tests]
-        return [Example("test", test.name, was_quick=self._was_quick(test)) for test in tests]
+        if self._tests is None:
+            self._tests = [
+                Example("test", name, was_quick=self._was_quick(name)) for name in self._entry.tests
+            ]
+        return self._tests
 
     def list_tests(self, names: list[str]) -> None:
         self._entry.listed_for, self._entry.tests = self._sources.whole(self._source), names
+        self._tests = None
 
     def current(self, example: Example) -> TestResult | None:
-        for record in self._entry.records.get(_name(example), []):
-            if record.outcome.status in _LASTING and not self._changes(record):
-                return self._result(example, record)
-        return None
+        if example not in self._current:
+            records = self._entry.records.get(_name(example), [])
+            holding = (r for r in records if r.outcome.status in _LASTING and not self._changes(r))
+            self._current[example] = next((self._result(example, record) for record in holding), None)
+        return self._current[example]
+
+    def seconds_of(self, example: Example) -> float | None:
+        """What it took last time."""
+        return next((record.outcome.seconds for record in self._entry.records.get(_name(example), [])), None)
 
     def may_reach(self, example: Example, path: str, symbols: set[str]) -> bool:
         """False for an example that kept clear of some units last time, and has no reason to do otherwise."""
@@ -120,32 +137,54 @@ class TestCache:
             files |= self._ran_before.setdefault(
                 place, {file for run in runs for file in run.files} - loaded.keys()
             )
-        context = sources.needs([], loaded, whole=True) if whole else loaded
+        for name in sources.names_in(reach | unrun) & self._left.keys():
+            unrun |= self._left[name][0]
+            files |= self._left[name][1]
+        for name in sources.state_left_by(reach):
+            ran, read = self._left.setdefault(name, (set(), set()))
+            ran |= reach | unrun
+            read |= files
+        context, context_name = self._context(loaded, whole)
+        needs = sources.needs(reach | unrun, files, whole)
         details = (
             _PASSING_DETAILS if outcome.status == "passed" else Outcome.model_fields.keys() - _TRACE_DETAILS
         )
         record = _Record(
-            outcome=Outcome.model_validate(outcome.model_dump(include=details)),
+            outcome=Outcome(**{name: getattr(outcome, name) for name in details}),
             reach=sorted(reach),
             samples=[(p, s.arguments) for s in outcome.samples for p in sources.places({s.path: [s.line]})][
                 :12
             ],
-            needs=sources.needs(reach | unrun, files, whole),
-            context=digest(json.dumps(context, sort_keys=True)),
+            needs=needs,
+            context=context_name,
+            fingerprint=digest(_name(example), context_name, json.dumps(needs, sort_keys=True)),
         )
-        if not sources.were_saved_meanwhile({*record.needs, *context}):
+        self._current.pop(example, None)
+        paths = needs.keys() | context.keys()
+        for path in paths.difference(self._is_settled):
+            self._is_settled[path] = not sources.were_saved_meanwhile([path])
+        if all(map(self._is_settled.get, paths)):
             self._entry.contexts[record.context] = context
             older = [r for r in self._entry.records.get(_name(example), []) if self._changes(r)]
             self._entry.records[_name(example)] = [record, *older][:_VERSIONS]
         return self._result(example, record)
 
     def save(self, examples: Iterable[Example]) -> None:
-        """Forgets all examples but these."""
+        """Forgets all examples but these. It is called after each batch."""
+        self._is_settled = {}
         entry, names = self._entry, set(map(_name, examples))
         entry.records = {name: records for name, records in entry.records.items() if name in names}
         used = {record.context for records in entry.records.values() for record in records}
         entry.contexts = {name: needs for name, needs in entry.contexts.items() if name in used}
         self._memo.keep(self._key, _CODEC, entry)
+
+    def _context(self, loaded: Needs, whole: bool) -> tuple[Needs, str]:
+        for known, is_whole, context, name in self._contexts:
+            if is_whole == whole and (known is loaded or known == loaded):
+                return context, name
+        context = self._sources.needs([], loaded, whole=True) if whole else loaded
+        self._contexts.append((loaded, whole, context, digest(json.dumps(context, sort_keys=True))))
+        return self._contexts[-1][2:]
 
     def _relied_on(self, reach: set[Place], files: set[str]) -> set[Place]:
         """Functions that an example depends on without running them.
@@ -160,8 +199,8 @@ class TestCache:
             found |= pending
         return found - reach
 
-    def _was_quick(self, example: Example) -> bool:
-        outcomes = (record.outcome for record in self._entry.records.get(_name(example), []))
+    def _was_quick(self, test: str) -> bool:
+        outcomes = (record.outcome for record in self._entry.records.get(test, []))
         return any(outcome.status == "passed" and outcome.seconds < self._quick for outcome in outcomes)
 
     def _changes(self, record: _Record) -> set[Place]:
@@ -173,6 +212,5 @@ class TestCache:
         return self._context_changes[record.context] | self._sources.changed(record.needs)
 
     def _result(self, example: Example, record: _Record) -> TestResult:
-        fingerprint = digest(_name(example), record.context, json.dumps(record.needs, sort_keys=True))
         reach, samples = frozenset(record.reach), tuple(record.samples)
-        return TestResult(example, self._source, record.outcome, reach, samples, fingerprint)
+        return TestResult(example, self._source, record.outcome, reach, samples, record.fingerprint)

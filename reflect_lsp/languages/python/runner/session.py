@@ -1,10 +1,9 @@
 """A module and its tests, loaded once and run many times. Each suite among the tests has a worker of its own."""
 
 import functools
-import operator
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -37,23 +36,29 @@ class Session:
         self._ungranted = self._workers[0]
         if launch.grants != Grants():
             self._ungranted = Connection(replace(launch, for_project_tests=False), own, module, overlays, [])
-        self._parts: list[Loading] = []
         self._loading: Loading | None = None
 
     async def load(self) -> Loading:
-        parts = [await worker.load() for worker in self._workers]
-        if self._loading is None or any(map(operator.is_not, parts, self._parts)):
-            self._parts, self._loading = parts, functools.reduce(Loading.joined, parts)
+        if self._loading is None:
+            self._loading = functools.reduce(
+                Loading.joined, [await worker.load() for worker in self._workers]
+            )
         return self._loading
 
     async def run(
-        self, examples: Sequence[Example], options: RunOptions, patch: BodySwap | None = None
+        self,
+        examples: Sequence[Example],
+        options: RunOptions,
+        patch: BodySwap | None = None,
+        on_outcome: Callable[[], None] = lambda: None,
     ) -> list[Outcome]:
         """An outcome for each example in order, until `options` say to stop."""
         outcomes: list[Outcome] = []
         while len(outcomes) < len(examples) and not _enough(outcomes, options):
             rest = examples[len(outcomes) :]
-            outcomes += await self._worker_for(rest[0]).run(self._leading(rest), options, patch, outcomes)
+            outcomes += await self._worker_for(rest[0]).run(
+                self._leading(rest), options, patch, outcomes, on_outcome
+            )
         return outcomes[: len(examples)]
 
     async def close(self) -> None:

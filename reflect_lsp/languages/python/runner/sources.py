@@ -1,6 +1,5 @@
 """The project's files as one run sees them, and the digests that say when a result is out of date."""
 
-import builtins
 import os
 import re
 import time
@@ -8,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from reflect_lsp.languages.python.runner.parts import NAMES, Parts, head_of, parts_of, state_left_by
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import IMPORTS, SUFFIXES
 from reflect_lsp.languages.python.syntax.nodes import text_of
@@ -29,7 +29,6 @@ Needs = Reads
 WHOLE = "<file>"
 _UNCHANGED = "<when>"
 """The file's digest at the time, which spares parsing a file that is still the same."""
-_NAMES = "<names>"
 
 
 class Sources:
@@ -52,7 +51,10 @@ class Sources:
         self._maskers: dict[frozenset[str], Masker] = {}
         self._raw: dict[str, bytes | None] = {}
         self._snapshots: dict[str, Snapshot | None] = dict(self.overlays)
-        self._parts: dict[str, dict[str, str]] = {}
+        self._parts: dict[str, Parts] = {}
+        self._left: dict[Place, frozenset[str]] = {}
+        self._units: dict[str, dict[str, list[Unit]]] = {}
+        self._places: dict[tuple[str, int], Place | None] = {}
         self._digests: dict[str, str] = {}
         self._names: dict[str, dict[str, list[Unit]]] = {}
         self._used: dict[Place, set[str]] = {}
@@ -104,21 +106,41 @@ class Sources:
 
     def places(self, lines: Mapping[str, Iterable[int]]) -> set[Place]:
         """The functions that hold some lines."""
-        units = ((path, self.unit_at(path, line)) for path, some in lines.items() for line in some)
-        return {(path, unit.symbol) for path, unit in units if unit}
+        wanted = {(path, line) for path, some in lines.items() for line in some}
+        for path, line in wanted.difference(self._places):
+            unit = self.unit_at(path, line)
+            self._places[path, line] = (path, unit.symbol) if unit else None
+        return {place for each in wanted if (place := self._places[each])}
 
     def names_in(self, places: Collection[Place]) -> set[str]:
         """The names and attributes that some functions use."""
-        for path, symbol in set(places) - self._used.keys():
-            snapshot, used = self.snapshot(path), self._used.setdefault((path, symbol), set())
-            for unit in snapshot.units if snapshot else ():
-                if snapshot and unit.symbol == symbol:
-                    used.update(*names_used(snapshot, unit))
-        return {name for place in places for name in self._used[place]}
+        for place in set(places).difference(self._used):
+            snapshot, used = self.snapshot(place[0]), self._used.setdefault(place, set())
+            for unit in self._units_at(place):
+                used.update(*names_used(snapshot, unit) if snapshot else ())
+        return set().union(*(self._used[place] for place in places))
+
+    def state_left_by(self, places: Collection[Place]) -> set[str]:
+        """The names of the caches and the variables, outside themselves, that some functions fill."""
+        for place in set(places).difference(self._left):
+            outer = self._parts_of(place[0]).outer_names
+            functions = (unit for unit in self._units_at(place) if unit.kind == "function")
+            self._left[place] = frozenset(name for unit in functions for name in state_left_by(unit, outer))
+        return set().union(*(self._left[place] for place in places))
+
+    def heads_read_on_import(self, files: Collection[str], ran: Collection[Place]) -> set[Place]:
+        """A framework builds its routes or its help from the functions that it is handed. `ran` ran on import."""
+        words = self.names_in(ran).union(*(self._parts_of(path).used_on_import for path in files))
+        named = self._named(words, files)
+        decorated = {(path, symbol) for path in files for symbol in self._parts_of(path).decorated}
+        return {(path, head_of(symbol)) for path, symbol in named | decorated}
 
     def named_by(self, places: Collection[Place], files: Iterable[str]) -> set[Place]:
         """The functions in `files` that some functions name. To name a class is to name its `__init__`."""
-        names, found = self.names_in(places), set()
+        return self._named(self.names_in(places), files)
+
+    def _named(self, names: set[str], files: Iterable[str]) -> set[Place]:
+        found = set()
         for path in files:
             if path not in self._names:
                 snapshot, self._names[path] = self.snapshot(path), defaultdict(list)
@@ -167,9 +189,9 @@ class Sources:
             if whole or self.snapshot(path) is None:
                 found[path] = {WHOLE: self.whole(path)}
             else:
-                parts = self._parts_of(path)
+                parts = self._parts_of(path).digests
                 entry = found.setdefault(path, {_UNCHANGED: self.whole(path)})
-                names = (MODULE, _NAMES) if symbol == MODULE or symbol not in parts else (symbol,)
+                names = (MODULE, NAMES) if symbol == MODULE or symbol not in parts else (symbol,)
                 entry.update({name: parts[name] for name in names})
         return found
 
@@ -178,10 +200,9 @@ class Sources:
         for path, parts in needs.items():
             if self.whole(path) == parts.get(WHOLE, parts.get(_UNCHANGED)):
                 continue
-            now = {} if WHOLE in parts else self._parts_of(path)
+            now = {} if WHOLE in parts else self._parts_of(path).digests
             for name, value in parts.items():
-                if name == _NAMES:
-                    # A new function breaks no import; one that is gone may.
+                if name == NAMES:
                     if not set(value.split()) <= set(now.get(name, "").split()):
                         found.add((path, MODULE))
                 elif name != _UNCHANGED and now.get(name) != value:
@@ -219,30 +240,16 @@ class Sources:
         except ValueError:
             return False
 
-    def _parts_of(self, path: str) -> dict[str, str]:
+    def _units_at(self, place: Place) -> list[Unit]:
+        path, symbol = place
+        if path not in self._units:
+            snapshot, self._units[path] = self.snapshot(path), defaultdict(list)
+            for unit in snapshot.units if snapshot else ():
+                self._units[path][unit.symbol].append(unit)
+        return self._units[path].get(symbol, [])
+
+    def _parts_of(self, path: str) -> Parts:
         if path not in self._parts:
             snapshot = self.snapshot(path)
-            self._parts[path] = _parts(snapshot) if snapshot else {}
+            self._parts[path] = parts_of(snapshot) if snapshot else Parts({}, frozenset(), frozenset(), ())
         return self._parts[path]
-
-
-def _parts(snapshot: Snapshot) -> dict[str, str]:
-    """A digest for each function, and one for all that runs when the module is imported."""
-    functions: dict[str, list[str]] = {}
-    frame = [unit.identity[1] for unit in snapshot.units if unit.kind != "function"]
-    taken = set(re.findall(r"\w+", "\n".join(frame))) | vars(builtins).keys()
-    for unit in snapshot.units:
-        if unit.kind == "function":
-            text = unit.identity[1]
-            functions.setdefault(unit.symbol, []).append(text)
-            decorators = text[: text.find("def ")].strip()
-            # A function counts without being called when it registers itself, overrides or hides another.
-            if (
-                decorators
-                or "." in unit.symbol
-                or unit.symbol in taken
-                or unit.symbol.startswith(("__", "pytest_"))
-            ):
-                frame.append(decorators + unit.symbol)
-    parts = {symbol: digest(*texts) for symbol, texts in functions.items()}
-    return {**parts, MODULE: digest(*frame), _NAMES: " ".join(name for name in functions if "." not in name)}

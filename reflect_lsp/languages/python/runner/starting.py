@@ -6,7 +6,7 @@ from dataclasses import replace
 from reflect_lsp.findings import Report
 from reflect_lsp.languages.python.runner.causes import nearest_user
 from reflect_lsp.languages.python.runner.dating import Dated, Dating
-from reflect_lsp.languages.python.runner.failures import with_date
+from reflect_lsp.languages.python.runner.failure_findings import with_date
 from reflect_lsp.languages.python.runner.import_crashes import import_crash
 from reflect_lsp.languages.python.runner.masking import masked
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner

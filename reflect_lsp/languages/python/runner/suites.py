@@ -1,6 +1,7 @@
 """How the project itself runs a test file: from which folder, by which runner, with which settings."""
 
 import configparser
+import os
 import re
 import shlex
 import tomllib
@@ -22,6 +23,7 @@ _SECTIONS = {
 }
 CONFIGS = tuple(_SECTIONS)
 _MARKS = ("pyproject.toml", "setup.py", "setup.cfg")
+_SAYING = {*CONFIGS, *_MARKS, "manage.py"}
 _PATTERNS = ("test_*.py", "*_test.py")
 _TEST_FOLDERS = ("tests", "test", "testing")
 _FOR_PYTEST = re.compile(
@@ -58,11 +60,11 @@ class Suites:
         self._root = root
         self._command = (test_command or "").strip()
         self._has_pytest = has_pytest
-        self._around: dict[PurePosixPath, tuple[Suite, dict[str, Any]]] = {}
+        self._around: dict[str, tuple[Suite, dict[str, Any]]] = {}
 
     def around(self, path: str) -> Suite:
         """What holds for any file in that place. Which runner takes a test file depends on its text too."""
-        return self._found(PurePosixPath(path).parent)[0]
+        return self._found(path)[0]
 
     def of(self, path: str) -> Suite:
         suite = self.around(path)
@@ -83,7 +85,7 @@ class Suites:
         return suite
 
     def holds_tests(self, path: str) -> bool:
-        suite, name = self.around(path), PurePosixPath(path).name
+        suite, name = self.around(path), path.rpartition("/")[2]
         if self._is_named_for_pytest(path) and (suite.runner != "django" or name.startswith("test")):
             return True
         if not name.startswith("test") or (suite.runner == "pytest" and self._is_for_pytest(path)):
@@ -93,19 +95,25 @@ class Suites:
 
     def _is_for_pytest(self, path: str) -> bool:
         """True where pytest is set up to be the runner. With Django, that takes naming its settings."""
-        suite, options = self._found(PurePosixPath(path).parent)
+        suite, options = self._found(path)
         if self._command or not suite.manage:
             return bool(self._command or suite.config)
         return bool(re.search(r"DJANGO_SETTINGS_MODULE|--ds\b|python_files", str(options), re.IGNORECASE))
 
     def _is_named_for_pytest(self, path: str) -> bool:
-        patterns = _words(self._found(PurePosixPath(path).parent)[1].get("python_files")) or _PATTERNS
-        name = PurePosixPath(path).name
+        patterns = _words(self._found(path)[1].get("python_files")) or _PATTERNS
+        name = path.rpartition("/")[2]
         return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in patterns)
 
-    def _found(self, folder: PurePosixPath) -> tuple[Suite, dict[str, Any]]:
+    def _found(self, path: str) -> tuple[Suite, dict[str, Any]]:
+        """For a file. A folder with no say of its own has what the one above it has."""
+        folder = path.rpartition("/")[0]
         if folder not in self._around:
-            self._around[folder] = self._looked_up([folder, *folder.parents])
+            has_say = not folder or any(os.path.isfile(f"{self._root}/{folder}/{name}") for name in _SAYING)
+            place = PurePosixPath(folder)
+            self._around[folder] = (
+                self._looked_up([place, *place.parents]) if has_say else self._found(folder)
+            )
         return self._around[folder]
 
     def _looked_up(self, folders: list[PurePosixPath]) -> tuple[Suite, dict[str, Any]]:

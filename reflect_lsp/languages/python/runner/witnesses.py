@@ -1,7 +1,10 @@
 """A model's claims, settled by running the code that it says will fail."""
 
 import ast
+import asyncio
+import math
 import re
+from collections.abc import Awaitable, Callable, Sequence
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.dating import Dated, Dating, Failing
@@ -23,6 +26,7 @@ from reflect_lsp.repo.change import Change, FileChange
 from reflect_lsp.store.memo import Codec, Recording, typed
 from reflect_lsp.text.spans import cover
 
+_SHARE_OF_TESTS = 0.9
 _CODEC: Codec[Verdict] = typed(Verdict)
 
 
@@ -36,43 +40,69 @@ class Witnesses:
 
     def __init__(self, runner: ModuleRunner, project: ModuleRunner, change: Change, dating: Dating) -> None:
         self._runner, self._project, self._change, self._dating = runner, project, change, dating
+        self._tests_end: float | None = None
+        self._is_late = False
 
-    async def settle(self, claim: Finding) -> Finding | None:
-        """The claim with what its witness showed, or None when it is refuted."""
-        witness = witness_of(claim)
-        if witness is None:
-            return claim
-        runner, context, unit = self._runner, self._runner.context, claim.snapshot.unit_at(claim.span.start)
+    async def settle(self, claims: Sequence[Finding], seconds: float) -> list[Finding | None]:
+        """Each claim with what its witness showed, or None when it is refuted. `seconds` are left to the review.
+
+        All witnesses run first, and no further tests start meanwhile. The tests may then overrule one.
+        """
+        context, outcomes = self._runner.context, {}
+        if seconds < math.inf:
+            self._tests_end = asyncio.get_running_loop().time() + _SHARE_OF_TESTS * seconds
+        with context.turns.first():
+            for index, claim in enumerate(claims if context.may_run else ()):
+                witness = witness_of(claim)
+                if witness and not await context.memo.get(
+                    self._key(claim, witness), _CODEC, None, context.sources
+                ):
+                    outcomes[index] = await self._tried(witness)
+        return [await self._settled(claim, outcomes.get(index)) for index, claim in enumerate(claims)]
+
+    def _key(self, claim: Finding, witness: Example) -> str:
+        runner, unit = self._runner, claim.snapshot.unit_at(claim.span.start)
         place = unit.identity, unit.relative(claim.span.start), unit.relative(claim.span.end)
         base = self._change.base and self._change.base.tree.commit
-        key = context.key("witness", runner.path, place, witness.text, claim.message, claim.suggestion, base)
+        said = claim.message, claim.suggestion
+        return runner.context.key("witness", runner.path, place, witness.text, *said, base)
+
+    async def _tried(self, witness: Example) -> tuple[Outcome, Dated]:
+        outcome, dated = await _outcome(self._runner, witness), Dated()
+        # What the code hands back can make the witness's own lines raise.
+        if outcome.failing or outcome.message.startswith("it raises"):
+            (dated,) = await self._dating.date([Failing(self._runner.path, witness, outcome)])
+        return outcome, dated
+
+    async def _settled(self, claim: Finding, tried: tuple[Outcome, Dated] | None) -> Finding | None:
+        runner, context, witness = self._runner, self._runner.context, witness_of(claim)
+        if witness is None:
+            return claim
 
         async def run(recording: Recording) -> Verdict:
-            outcome = await _outcome(runner, witness)
-            verdict = await self._verdict(claim, witness, outcome)
-            recording.lasts = outcome.status not in ("blocked", "flaky")
+            outcome, dated = tried or await self._tried(witness)
+            verdict = await self._verdict(claim, witness, outcome, dated)
+            recording.lasts = outcome.status not in ("blocked", "flaky") and not self._is_late
             if recording.lasts:
                 # The tests can overrule a witness that fails, so that verdict rests on them too.
                 tests = context.sources.needs([], runner.test_files if outcome.failing else (), whole=True)
                 context.sources.record(recording, runner.needs_of([outcome]) | tests)
             return verdict
 
+        key = self._key(claim, witness)
         verdict = await context.memo.get(key, _CODEC, run if context.may_run else None, context.sources)
         return judged(claim, verdict) if verdict else claim
 
-    async def _verdict(self, claim: Finding, witness: Example, outcome: Outcome) -> Verdict:
+    async def _verdict(self, claim: Finding, witness: Example, outcome: Outcome, dated: Dated) -> Verdict:
         runner = self._runner
         if outcome.status == "passed":
             return Verdict("refuted")
         unit = claim.snapshot.unit_at(claim.span.start)
         is_changed = self._change.base is not None and unit in self._change.of(runner.snapshot).units
-        doubt, dated = _doubt(runner, claim, outcome, is_changed), Dated()
-        # What the code hands back can make the witness's own lines raise.
-        if outcome.failing or outcome.message.startswith("it raises"):
-            (dated,) = await self._dating.date([Failing(runner.path, witness, outcome)])
+        doubt = _doubt(runner, claim, outcome, is_changed)
         if doubt and not (dated.since == "change" and self._meets_the_change(witness, outcome, dated)):
             return Verdict("unverified", f"proves nothing: {doubt}")
-        if await contradicts_tests(self._project, claim, witness):
+        if await self._in_time(lambda: contradicts_tests(self._project, claim, witness)):
             return Verdict("refuted")
         shown = outcome if outcome.call else outcome.model_copy(update={"call": "the witness"})
         text = (
@@ -109,8 +139,21 @@ class Witnesses:
                 rf"{re.escape(written)}(==|->|=>|returns|is|gives)?{re.escape(value)}(?!\d)", documented
             ):
                 return True
-        results = await self._project.results([unit.symbol])
-        return any(r.outcome.failing and (self._project.path, unit.symbol) in r.reach for r in results)
+
+        async def fails_there() -> bool:
+            results = await self._project.results([unit.symbol])
+            return any(r.outcome.failing and (self._project.path, unit.symbol) in r.reach for r in results)
+
+        return await self._in_time(fails_there)
+
+    async def _in_time(self, ask_tests: Callable[[], Awaitable[bool]]) -> bool:
+        """False when the tests take too long. What a witness showed must not be lost to the deadline."""
+        try:
+            async with asyncio.timeout_at(self._tests_end):
+                return not self._is_late and await ask_tests()
+        except TimeoutError:
+            self._is_late = True
+            return False
 
 
 def _at_the_base(dated: Dated, now: Outcome) -> str:

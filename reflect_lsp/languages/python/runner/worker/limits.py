@@ -73,7 +73,9 @@ class LastResort:
 class Watchdog:
     """Looks at the stack a few times a second, to tell one call that is stuck from a long run of calls."""
 
-    def __init__(self, project: ProjectView, last_resort: LastResort, limit: float, seconds: float | None) -> None:
+    def __init__(
+        self, project: ProjectView, last_resort: LastResort, limit: float, seconds: float | None
+    ) -> None:
         self.stuck: list[tuple[str, int]] = []
         """Where earlier examples hung. The next is not given the whole limit in those functions."""
         self.on_long_run: Callable[[], None] = lambda: None

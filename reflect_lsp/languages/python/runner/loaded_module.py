@@ -1,0 +1,109 @@
+"""One version of one file, loaded in a worker together with some test files."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Self
+
+from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.discovery import doctests
+from reflect_lsp.languages.python.runner.masking import masked, masked_loading
+from reflect_lsp.languages.python.runner.outcomes import (
+    BodySwap,
+    Example,
+    Loading,
+    Outcome,
+    RunnerError,
+    RunOptions,
+)
+from reflect_lsp.languages.python.runner.records import TestResult
+from reflect_lsp.languages.python.runner.session import Session
+from reflect_lsp.languages.python.runner.sources import Needs
+
+
+class LoadedModule:
+    def __init__(self, context: RunContext, path: str) -> None:
+        self.context = context
+        self.path = path
+        snapshot = context.sources.snapshot(path)
+        if snapshot is None:
+            raise RunnerError(f"{path} cannot be read")
+        self.snapshot = snapshot
+        self.loading: Loading | None = None
+        """From the latest session, if one was needed."""
+        self._session: Session | None = None
+        self._unmasked: Loading | None = None
+        self._needs: dict[frozenset[str], Needs] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    @cached_property
+    def doctests(self) -> list[Example]:
+        return doctests(self.snapshot)
+
+    async def load(self, test_files: Iterable[str] = ()) -> Loading:
+        """Has a session ready that holds these test files, and any that it held before."""
+        wanted = {*test_files, *(self._session.tests if self._session else ())}
+        if self._session is None or wanted != self._session.tests:
+            await self.close()
+            self._session = Session(
+                self.context.launch, self.path, self.context.sources.unsaved(), list(wanted)
+            )
+        loading = await self._session.load()
+        if loading is not self._unmasked:
+            self._unmasked, self.loading = loading, masked_loading(loading, self.context.sources)
+            self._needs = {}
+        assert self.loading is not None
+        return self.loading
+
+    async def run(
+        self,
+        examples: Sequence[Example],
+        options: RunOptions,
+        patch: BodySwap | None = None,
+        on_outcome: Callable[[], None] = lambda: None,
+    ) -> list[Outcome]:
+        loading = await self.load(
+            example.name.partition("::")[0] for example in examples if example.kind == "test"
+        )
+        assert self._session is not None
+        outcomes = await self._session.run(examples, options, patch, on_outcome)
+        return [
+            masked(outcome, self.context.sources, [self.path, source_of(example, self.path)], loading.files)
+            for example, outcome in zip(examples, outcomes, strict=False)
+        ]
+
+    def loaded_needs(self, source: str) -> Needs:
+        """What ran before the examples of a file did: the imports, but not the test files beside it."""
+        assert self.loading is not None and self._session is not None
+        sources, tests = self.context.sources, self.context.tests
+        others = frozenset(f for f in self._session.tests - {self.path} if source not in tests.related(f))
+        if others not in self._needs:
+            ran = sources.places(
+                {path: lines for path, lines in self.loading.reach.items() if path not in others}
+            )
+            files = {*self.loading.files, self.path} - others
+            heads = sources.heads_read_on_import(files, ran)
+            self._needs[others] = sources.needs(ran | heads, files, self.loading.partial)
+        return self._needs[others]
+
+    def examples_of(self, kind: str, source: str) -> list[Example] | None:
+        """None for a test file that has to be collected first."""
+        return self.doctests if kind == "doctest" else self.context.records_of(kind, source).tests
+
+    def known(self, source: str, example: Example) -> TestResult | None:
+        return self.context.ran.get((source, example)) or self.context.records_of(
+            example.kind, source
+        ).current(example)
+
+
+def source_of(example: Example, module: str) -> str:
+    return example.name.partition("::")[0] if example.kind == "test" else module
