@@ -52,6 +52,7 @@ async def test_a_save_runs_only_the_tests_that_reach_the_edit_and_undoing_it_run
     await warm.critique("calc.py")
     assert runs == []
     warm.replace("calc.py", "n * rate()", "rate() * n")
+    warm.replace("calc.py", "def scale(n):", 'def scale(n: int, by=1) -> int:\n    """Longer."""')
     warm.replace("calc.py", "def name():", "# Moved down.\ndef unused(): ...\n\ndef name():")
     await warm.critique("calc.py")
     assert short_names(runs) == {"scale"}
@@ -187,6 +188,55 @@ UNSEEN = {
         "import inspect, thing\n\ndef test_it(): assert not inspect.signature(thing.load).parameters\n",
         ("thing.py", "load()", "load(size=1)"),
     ),
+    "a default that is worked out on import": (
+        "SEEN = []\n\ndef unused(first=len(SEEN)): ...\n",
+        "import thing\n\ndef test_it(): assert not thing.SEEN\n",
+        ("thing.py", "len(SEEN)", "SEEN.append(1)"),
+    ),
+    "a hint that cannot be worked out": (
+        f"import os\n\n{LOAD}\ndef _unused(path: os.PathLike): ...\n",
+        "import thing\n\ndef test_it(): assert thing.load() == 2\n",
+        ("thing.py", "PathLike", "PathAlike"),
+    ),
+    "a docstring that a decorator reads": (
+        'HELP = []\n\ndef command(f):\n    HELP.append(f.__doc__)\n\n@command\ndef pay():\n    "Pays."\n',
+        "import thing\n\ndef test_it(): assert thing.HELP == ['Pays.']\n",
+        ("thing.py", "Pays.", "Buys."),
+    ),
+    "a signature that another module reads": (
+        "def load(size=1):\n    return 2\n",
+        "import thing\n\nSHOWN = thing.load.__defaults__\n\ndef test_it(): assert SHOWN == (1,)\n",
+        ("thing.py", "size=1", "size=2"),
+    ),
+    "a shared fixture that is asked for late": (
+        LOAD,
+        """
+        import pytest, thing
+
+        @pytest.fixture(scope="module", name="data")
+        def make(): return thing.load()
+
+        def test_a(data): assert data > 0
+        def test_b(request): assert request.getfixturevalue("data") == 2
+        """,
+        WRONG,
+    ),
+    "a result kept by a function that knows no names": (
+        LOAD + "\nMAKERS, KEPT = [load], {}\n\ndef get():\n"
+        "    if not KEPT:\n        KEPT[0] = MAKERS[0]()\n    return KEPT[0]\n",
+        TWO_TESTS,
+        WRONG,
+    ),
+    "a variable that an earlier test set": (
+        LOAD + "\nSIZE = 0\n\ndef start():\n    global SIZE\n    SIZE = load()\n",
+        "import thing\n\ndef test_a(): thing.start()\ndef test_b(): assert thing.SIZE == 2\n",
+        WRONG,
+    ),
+    "a tracer of its own": (
+        LOAD + "\ndef get():\n    return load()\n",
+        "import sys, thing\n\ndef test_it():\n    sys.settrace(None)\n    assert thing.get() == 2\n",
+        WRONG,
+    ),
     "another test file": (
         LOAD,
         "import thing\nfrom test_base import WANTED\n\ndef test_it(): assert thing.load() == WANTED\n",
@@ -207,6 +257,9 @@ async def test_a_cached_pass_is_dropped_when_it_used_the_change_without_calling_
     shop.write({"thing.py": source, "test_thing.py": test, **others})
     report = await shop.critique("thing.py")
     assert (report.findings, report.failures) == ((), ())
+    if route == "a signature that another module reads":
+        # The test runs nothing of the module, so only the base can show that the change is the cause.
+        shop.commit()
     shop.replace(*change)
     report = await shop.critique("thing.py")
     assert report.findings or "could not be traced" in report.failures[0].message
