@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from functools import cache
+from typing import Any, Generic, Protocol, TypeVar, get_origin
 
 from reflect_lsp.store.cache import Cache
 
@@ -37,11 +38,18 @@ class Codec(Generic[T]):
 
 
 def typed(kind: Any) -> Codec[Any]:
-    """For a type that pydantic can read. That is slow to import, so the tools' path has codecs of its own."""
-    from pydantic import TypeAdapter
+    """For a type that pydantic can read. That is slow to import, so it waits until there is something to read."""
 
-    adapter = TypeAdapter(kind)
-    return Codec(lambda value: adapter.dump_python(value, mode="json"), adapter.validate_python)
+    @cache
+    def adapter() -> Any:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(kind)
+
+    def load(stored: Any) -> Any:
+        return [] if stored == [] and get_origin(kind) is list else adapter().validate_python(stored)
+
+    return Codec(lambda value: adapter().dump_python(value, mode="json"), load)
 
 
 class Memo:

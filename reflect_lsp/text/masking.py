@@ -110,6 +110,10 @@ class Masker:
         longest_first = sorted(secrets, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_occurrence, longest_first)) or "(?!)")
 
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._masks)
+
     def hide(self, text: str) -> str:
         """Also hides what is left of a credential where the text was shortened."""
         text = self._pattern.sub(lambda found: self._masks[found[0]], text)
