@@ -37,7 +37,10 @@ class RunCritic:
     async def reports(self) -> AsyncGenerator[Report, None]:
         """Raises RunError and NotCachedError."""
         head, job = self._head, self._job
-        tested = await head.test(await self._suites())
+        suites = await self._suites()
+        if head.may_run and suites:
+            job.on_step(f"running the {head.adapter.title} tests that reach the code", 0, 0)
+        tested = await head.test(suites)
         if job.budget:
             yield Report(notes=tuple(self._untested(tested)), ran=tested.ran)
         failures = [outcome for outcome in tested.outcomes if outcome.failing]
@@ -134,6 +137,7 @@ class RunCritic:
             failure, *left = left
             dated = dates[failure]
             if count < _MOST_DIAGNOSED:
+                self._job.on_step(f"finding why {failure.label} fails", 0, 0)
                 others = [other for other in left if dates[other].since == dated.since]
                 diagnosis = await diagnoser.diagnose(failure, dated, others)
             else:

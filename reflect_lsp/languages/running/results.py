@@ -60,7 +60,9 @@ class Outcome:
 
     @property
     def label(self) -> str:
-        return f"{self.suite}::{self.name}" if self.name else self.suite
+        if not self.name:
+            return f"the package in {self.suite}" if self.suite.endswith("/") else self.suite
+        return self.name if self.suite == "./" else f"{self.suite.removesuffix('/')}::{self.name}"
 
     @property
     def symptom(self) -> tuple[str, str, str]:

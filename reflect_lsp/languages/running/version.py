@@ -182,7 +182,8 @@ class Version:
     async def _visible(self, trial: Trial) -> set[Path]:
         """For a model's code: nothing that is withheld, apart from the modules that its file imports."""
         root, layout = self.sources.root, self.layout
-        listed = [root / name for name in self.sources.listed]
+        # No model may see a notebook's outputs.
+        listed = [root / name for name in self.sources.listed if not name.endswith(".ipynb")]
         withheld = await self.sources.revision.withheld(listed)
         equipment = list(layout.equipment(trial.module))
         needed = (*equipment, *layout.imported_by([trial.module, *equipment]))

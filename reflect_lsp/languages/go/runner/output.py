@@ -129,12 +129,12 @@ class TestOutput:
         first = next((index for index, line in enumerate(printed) if _LOGGED.match(line)), 0)
         for line in printed[first:]:
             if logged := _LOGGED.match(line):
+                lines += [";"] if frames else []
                 frames.append((os.path.join(self._folder, logged[1]), int(logged[2])))
             if not _TESTIFY_CONTEXT.match(line):
                 lines.append((logged[3] if logged else line).strip().removeprefix("Error:"))
-        return Outcome(
-            self._suite, name, "failed", " ".join(" ".join(lines).split()), frames=tuple(frames[:1])
-        )
+        message = " ".join(" ".join(lines).split()).replace(" ; ", "; ")
+        return Outcome(self._suite, name, "failed", message, frames=tuple(frames[:1]))
 
     def _ended(self, name: str, code: int | None) -> Outcome:
         status: Literal["failed", "unloadable"] = "failed" if self._states else "unloadable"
