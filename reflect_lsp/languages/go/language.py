@@ -20,7 +20,10 @@ class Go(ServedLanguage):
         return kinds.not_written_here(name, data)
 
     def runner(self, setup: Setup) -> Runner | None:
-        return None
+        from reflect_lsp.languages.go.runner.adapter import GoTest
+        from reflect_lsp.languages.running.runner import ToolRunner
+
+        return ToolRunner(setup, GoTest())
 
 
 LANGUAGE: Language = Go()

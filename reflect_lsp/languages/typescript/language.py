@@ -20,7 +20,10 @@ class TypeScript(ServedLanguage):
         return kinds.not_written_here(name, data)
 
     def runner(self, setup: Setup) -> Runner | None:
-        return None
+        from reflect_lsp.languages.running.runner import ToolRunner
+        from reflect_lsp.languages.typescript.runner.adapter import NodeTests
+
+        return ToolRunner(setup, NodeTests())
 
 
 LANGUAGE: Language = TypeScript()
