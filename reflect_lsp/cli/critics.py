@@ -5,17 +5,19 @@ import re
 import sys
 from collections import Counter
 from importlib.resources import files
+from itertools import chain
+from typing import get_args
 
 import click
 
-from reflect_lsp.app.languages import DEFAULT
+from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.fix.examples import RuleExample, run_examples
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.text import failure_lines
-from reflect_lsp.review.rules import FOLDER, CriticFile
+from reflect_lsp.review.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile, RuleLanguage
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
 from reflect_lsp.text.limits import UnreadableError
@@ -64,7 +66,7 @@ def list_critics(names: tuple[str, ...]) -> None:
                 rulebook.setting(rule.id) or rule.severity or ("varies" if rule.principle else "major")
             )
             state = state if rulebook.get(rule.id) is rule else "replaced"
-            checked_by = " ".join((*rule.ruff, *rule.ty)) or ("query" if rule.query else "model")
+            checked_by = " ".join(chain(*rule.codes.values())) or ("query" if rule.query else "model")
             short = checked_by if len(checked_by) <= 60 else checked_by[:59] + "…"
             say(inert(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{short}"))
     sys.exit(USAGE if project.problems.failures else CLEAN)
@@ -138,11 +140,12 @@ def test(names: tuple[str, ...]) -> None:
 
 @command.command()
 @click.argument("code")
-def tree(code: str) -> None:
-    """Show the syntax tree of some Python, with the names that a query uses. `-` reads standard input."""
+@click.option("--language", type=click.Choice(get_args(RuleLanguage)), default=DEFAULT_LANGUAGE)
+def tree(code: str, language: str) -> None:
+    """Show the syntax tree of some code, with the names that a query uses. `-` reads standard input."""
     try:
         for line in Snapshot.from_text(
-            sys.stdin.read() if code == "-" else code, DEFAULT.grammar
+            sys.stdin.read() if code == "-" else code, grammar_named(language)
         ).syntax.outline():
             say(inert(line))
     except UnreadableError as error:

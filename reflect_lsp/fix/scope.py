@@ -17,7 +17,7 @@ from reflect_lsp.text.spans import Edit, Span, cover, stretch
 from reflect_lsp.text.syntax import Statement
 
 _PLACEHOLDER = re.compile(
-    r"^(#|//)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
+    r"^(#|//|/\*)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
     r"|\b(rest|remainder) of (the )?(code|function|method|body|loop)"
     r"|\b(remaining|existing|original|previous|other|your) (code|logic|lines)|\b(omitted|todo|fixme)\b"
     r"|\b(code|logic|lines|body|rest|else)\b.{0,12}\b(unchanged|the same)\b",
@@ -128,7 +128,10 @@ def _outside(edited: _Edited) -> str | None:
     if not outside:
         return None
     (had, code), (has, new_code) = _imports(edited.before), _imports(edited.before.edited(outside))
-    if code != new_code or not had < has:
+    # Where an unused import does not compile, it has to go with its last use.
+    bound = (pair for s in edited.before.syntax.imports() if s.must_be_used for pair in s.names.items())
+    spare = {pair for pair in bound if not edited.after.syntax.sites_of(pair[0])}
+    if code != new_code or had == has or not had - spare <= has:
         line = edited.before.lines.line_of(outside[0].span.start) + 1
         return f"it edits line {line}, outside the code to fix, where only imports may be added"
     clash = sorted((edited.before.syntax.module_names() | {"*"}) & {name for name, _ in has - had})
@@ -202,7 +205,7 @@ def _gutted(edited: _Edited) -> str | None:
         return sum(function.does_nothing for function in snapshot.syntax.functions_in(span))
 
     if grew(lambda s: s.kind == "stub"):
-        return "it puts `pass`, `...` or NotImplementedError in place of working code"
+        return "it puts a stub in place of working code"
     if grew(lambda s: s.is_unreachable):
         return "it makes code unreachable"
     if hollow(edited.after, edited.spans[1]) > hollow(edited.before, edited.spans[0]):

@@ -18,8 +18,6 @@ from reflect_lsp.text.syntax import Tokens
 from reflect_lsp.text.units import Unit
 
 PASSED = Check("passed")
-# Past these the tools know nothing, so repairing one can bring an old fault to light.
-_MASKING = frozenset({SYNTAX_ERROR, "undefined-name", "unknown-import", "unknown-attribute", "missing-await"})
 
 
 def edited_statements(after: Snapshot, edits: Sequence[Edit]) -> list[Span]:
@@ -44,13 +42,19 @@ class StaticChecks:
         if own.before not in self._seen:
             self._seen[own.before] = await _faults(before, [own.before])
         old, new = self._seen[own.before], await _faults(after, [own.after])
+        rule = self._context.rulebook.get(finding.rule)
+        masks = rule is not None and rule.masks
         checks = {"syntax": self._syntax(finding, old, new, own.after)}
         if checks["syntax"].status != "passed":
             return checks
         edited = edited_statements(own.after, own.edits)
         for name in ("lint", "types"):
             had, has = ([fault for fault in some if self._check_of(fault) == name] for some in (old, new))
-            checks[name] = _no_rise(name, finding, had, has, own.edits, edited)
+            checks[name] = _no_rise(name, finding, had, has, own.edits, edited if masks else None)
+            if checks[name].status == "passed" and not self._context.toolchain_of(own.after).judges(
+                own.after
+            ):
+                checks[name] = Check("not-run")
         if finding.method == "analysis":
             checks["resolved"] = _resolved(finding, old, new, own.edits)
         if any(check.status == "failed" for check in checks.values()):
@@ -91,7 +95,7 @@ class StaticChecks:
 
 
 async def _faults(context: Context, snapshots: Sequence[Snapshot]) -> list[Finding]:
-    """All that the tools see, even behind a `# noqa`. Raises ToolError when one could not look."""
+    """All that the tools see, even behind a comment that silences them. Raises ToolError when one could not look."""
     report = await analyse(context, snapshots, strict=True)
     if report.failures:
         raise ToolError(report.failures[0].message)
@@ -124,7 +128,9 @@ async def _users(context: Context, patch: Patch) -> list[Snapshot]:
     names = {name for file in patch.files if file.before.path for name in redefined(file)}
     patched = {file.before.path for file in patch.files}
     paths = [path for path in await context.head.mentioning(context.root, names) if path not in patched]
-    return [snapshot for path in paths if (snapshot := context.head.find(path))]
+    families = {context.language_of(file.before).family for file in patch.files}
+    users = (snapshot for path in paths if (snapshot := context.head.find(path)))
+    return [user for user in users if context.language_of(user).family in families]
 
 
 def _first_new(old: list[Finding], new: list[Finding]) -> Finding | None:
@@ -140,13 +146,14 @@ def _no_rise(
     old: list[Finding],
     new: list[Finding],
     edits: Sequence[Edit],
-    edited: list[Span],
+    edited: list[Span] | None,
 ) -> Check:
+    """`edited` is None where the finding can hide no other fault."""
     risen = Counter((f.symbol, f.rule) for f in new) - Counter((f.symbol, f.rule) for f in old)
     known = {(f.rule, stretch(f.span, edits)) for f in old}
     fresh = [f for f in new if (f.symbol, f.rule) in risen and (f.rule, f.span) not in known]
     for fault in fresh:
-        if not _was_masked(fault, finding, edits, edited, check == "types"):
+        if edited is None or not _was_masked(fault, finding, edits, edited, check == "types"):
             what = f"`{fault.message}` is not installed" if fault.rule == MISSING_PACKAGE else fault.message
             return Check("failed", f"it brings in {fault.rule} at line {fault.line} of the result: {what}")
     return Check("passed", f"it uncovers {fresh[0].rule} at line {fresh[0].line}") if fresh else PASSED
@@ -156,7 +163,7 @@ def _was_masked(
     fault: Finding, finding: Finding, edits: Sequence[Edit], edited: list[Span], is_type_error: bool
 ) -> bool:
     """Whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
-    if finding.rule not in _MASKING or fault.category == "security":
+    if fault.category == "security":
         return False
     if finding.rule == SYNTAX_ERROR:
         return not any(span.overlaps(fault.span) for span in written(edits))

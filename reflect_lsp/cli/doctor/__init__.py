@@ -12,6 +12,7 @@ import click
 from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.execution import execution_lines
+from reflect_lsp.cli.doctor.languages import language_lines
 from reflect_lsp.cli.doctor.lines import Line
 from reflect_lsp.cli.doctor.model import model_lines
 from reflect_lsp.cli.options import CLEAN, INCOMPLETE, USAGE, setting_options
@@ -77,6 +78,8 @@ async def _lines(project: Project) -> AsyncIterator[Line]:
             "environment",
             "no virtual environment found; activate one, or set `python`, to check uses of packages",
         )
+    async for line in language_lines(project):
+        yield line
     if not shutil.which("git"):
         yield "off", "git", "not installed, so all code counts as changed and every lead shows"
     elif top := find_repository(project.root):

@@ -5,6 +5,7 @@ from pathlib import Path
 from reflect_lsp.languages import Language, Runner, Setup
 from reflect_lsp.languages.go import kinds
 from reflect_lsp.languages.go.grammar import GRAMMAR
+from reflect_lsp.languages.go.toolchain import GoToolchain
 from reflect_lsp.languages.servers.language import ServedLanguage
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -12,6 +13,8 @@ from reflect_lsp.text.snapshot import Snapshot
 class Go(ServedLanguage):
     title = "Go"
     grammar = GRAMMAR
+    server = "gopls"
+    toolchain = GoToolchain
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return kinds.is_test(snapshot, root)

@@ -18,10 +18,13 @@ from reflect_lsp.text.snapshot import Grammar
 class ServedLanguage(ABC):
     title: str
     grammar: Grammar
+    server: str
+    """The name of its one tool."""
+    toolchain: type[ServerToolchain]
 
     def __init__(self) -> None:
         self.family = self.grammar.name
-        self.analysers: Mapping[str, Literal["lint", "types"]] = {}
+        self.analysers: Mapping[str, Literal["lint", "types"]] = {self.server: "types"}
 
     @abstractmethod
     def not_written_here(self, name: Path, data: bytes) -> str | None: ...
@@ -42,7 +45,7 @@ class ServedLanguage(ABC):
         return self.not_written_here(name, revision.read(path) or b"")
 
     def bears_on_tools(self, path: Path) -> bool:
-        return False
+        return self.toolchain.reads(path)
 
     async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
         """Their tools infer results, so an edit of any body may show anywhere."""
@@ -61,4 +64,4 @@ class ServedLanguage(ABC):
         return Declined(f"a witness cannot be kept as a test in {self.title}")
 
     def open(self, setup: Setup) -> Toolchain:
-        return ServerToolchain(setup, self.title, self.runner)
+        return self.toolchain(setup, self.runner)

@@ -1,59 +1,147 @@
 """A language server and a runner, for one project."""
 
+import asyncio
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
 from reflect_lsp.languages.diagnostic import Diagnostic
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.languages.servers.checker import Checker
+from reflect_lsp.languages.servers.programs import Program, UnavailableError
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
+_FILES_NAMED = 3
 
-class ServerToolchain:
-    install_advice = ""
 
-    def __init__(self, setup: Setup, title: str, runner: Callable[[Setup], Runner | None]) -> None:
-        self._setup, self._title, self._runner = setup, title, runner
+class ServerToolchain(ABC):
+    """Without its server it says nothing of any file, and a note says why."""
+
+    title: str
+    install_advice: str
+
+    def __init__(self, setup: Setup, runner: Callable[[Setup], Runner | None]) -> None:
+        self._setup = setup
+        self._open_runner = runner
+        self._program: Program | UnavailableError | None = None
+        self._servers: dict[Tree, Checker] = {}
+        """A server reads imports from the disk, so each tree has its own."""
+        self._starting = asyncio.Lock()
+
+    @staticmethod
+    @abstractmethod
+    def reads(path: Path) -> bool:
+        """True for a file that can change what the server says of another."""
+
+    @abstractmethod
+    async def find(self) -> Program:
+        """Raises UnavailableError and ToolError."""
+
+    @abstractmethod
+    async def _server(self, program: Program, checkout: Checkout) -> Checker:
+        """A scratch folder is first given the dependencies that the work tree has. Raises OSError."""
+
+    @abstractmethod
+    async def _weighed(
+        self, found: list[Diagnostic], snapshot: Snapshot, revision: Revision, change: ChangeOf
+    ) -> list[Diagnostic]:
+        """What is credible of a file's diagnostics, given the rest of the project."""
+
+    @abstractmethod
+    def version(self, snapshot: Snapshot) -> str: ...
+
+    @abstractmethod
+    def silences(
+        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
+    ) -> bool: ...
 
     @cached_property
     def runner(self) -> Runner | None:
-        return self._runner(self._setup) if self._setup.settings.run else None
+        return self._open_runner(self._setup) if self._setup.settings.run else None
 
     @property
     def notes(self) -> Sequence[str]:
-        return []
+        if isinstance(self._program, UnavailableError):
+            return [f"{self.title} is not type-checked, because {self._program}"]
+        by_reason: dict[str, dict[str, None]] = defaultdict(dict)
+        for path, reason in (pair for server in self._servers.values() for pair in server.unchecked.items()):
+            by_reason[reason][path.name if path else "this buffer"] = None
+        notes = []
+        for reason, names in by_reason.items():
+            more = f" and {len(names) - _FILES_NAMED} more" if len(names) > _FILES_NAMED else ""
+            notes.append(f"Not type-checked: {', '.join(list(names)[:_FILES_NAMED])}{more}, because {reason}")
+        return notes
 
     def judges(self, snapshot: Snapshot) -> bool:
-        return False
+        is_refused = any(snapshot.path in server.unchecked for server in self._servers.values())
+        return isinstance(self._program, Program) and not is_refused
 
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        return [[] for _ in snapshots]
-
-    def silences(
-        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
-    ) -> bool:
-        return False
+        server = await self._server_for(revision)
+        if server is None:
+            return [[] for _ in snapshots]
+        results = await server.check(snapshots, _beside(revision, snapshots[0]))
+        return [
+            await self._weighed(found, snapshot, revision, change)
+            if isinstance(found, list) and found
+            else found
+            for snapshot, found in zip(snapshots, results, strict=True)
+        ]
 
     async def definitions(
         self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
     ) -> Sequence[Sequence[tuple[Path, int]]]:
-        return [[] for _ in sites]
-
-    def version(self, snapshot: Snapshot) -> str:
-        return self._title
+        server = await self._server_for(revision)
+        if server is None:
+            return [[] for _ in sites]
+        checkout = await revision.materialized(self.reads)
+        found = await server.definitions(sites, _beside(revision, sites[0][0]))
+        return [[(checkout.origin(path), line) for path, line in places] for places in found]
 
     def compile_error(self, snapshot: Snapshot) -> str | None:
-        return "the result does not parse" if snapshot.syntax.has_error() else None
+        """The grammar rejects a little that is valid, so it speaks only where the server cannot."""
+        return (
+            None if self.judges(snapshot) or not snapshot.syntax.has_error() else "the result does not parse"
+        )
 
     def files_changed(self, paths: Sequence[Path]) -> None:
-        return None
+        for server in self._servers.values():
+            server.files_changed(paths)
 
     def watched(self) -> list[Path]:
         return []
 
     async def rest(self, revision: Revision | None = None) -> None:
-        return None
+        for tree, server in list(self._servers.items()):
+            if revision is None or tree == revision.tree:
+                await server.close()
+
+    async def _server_for(self, revision: Revision) -> Checker | None:
+        """A missing program is looked for again each time, so that installing it takes effect at once."""
+        async with self._starting:
+            if not isinstance(self._program, Program):
+                try:
+                    self._program = await self.find()
+                except UnavailableError as error:
+                    self._program = error
+                    return None
+            if revision.tree not in self._servers:
+                checkout = await revision.materialized(self.reads)
+                try:
+                    checkout.place(self._setup.root).mkdir(parents=True, exist_ok=True)
+                    self._servers[revision.tree] = await self._server(self._program, checkout)
+                except OSError as error:
+                    raise ToolError(f"a scratch folder cannot be written: {error.strerror}") from None
+            return self._servers[revision.tree]
+
+
+def _beside(revision: Revision, snapshot: Snapshot) -> list[Snapshot]:
+    return [buffer for buffer in revision.buffers.values() if buffer.grammar is snapshot.grammar]

@@ -6,12 +6,19 @@ from reflect_lsp.languages import Language, Runner, Setup
 from reflect_lsp.languages.servers.language import ServedLanguage
 from reflect_lsp.languages.typescript import kinds
 from reflect_lsp.languages.typescript.grammar import GRAMMAR
+from reflect_lsp.languages.typescript.toolchain import TypeScriptToolchain
+from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot
 
 
 class TypeScript(ServedLanguage):
     title = "TypeScript"
     grammar = GRAMMAR
+    server = "tsc"
+    toolchain = TypeScriptToolchain
+
+    def tool_settings(self, path: Path, files: Files) -> object:
+        return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return kinds.is_test(snapshot, root)

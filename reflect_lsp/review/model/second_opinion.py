@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from string import Template
 
 from reflect_lsp.findings import UNMET_GOAL, Evidence, Finding, Report
 from reflect_lsp.jobs import Job
@@ -57,7 +58,10 @@ class SecondOpinion:
         """None when it is not cached and nothing may be spent."""
         assert claim.material is not None
         snapshot, context, settings = claim.snapshot, self._context, self._context.settings
-        unit, system = snapshot.unit_at(claim.span.start), prompt_text(__package__, "verdict")
+        unit = snapshot.unit_at(claim.span.start)
+        system = Template(prompt_text(__package__, "verdict")).substitute(
+            context.language_of(snapshot).wording
+        )
         said = "\n".join(
             [
                 snapshot.slice(claim.span),

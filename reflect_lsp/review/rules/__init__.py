@@ -11,6 +11,8 @@ from reflect_lsp.repo.walking import typed_matcher
 
 FORMAT = 1
 FOLDER = Path(".reflect", "critics")
+ANY_OTHER = "*"
+"""Stands for each code of a tool that no rule takes."""
 RuleLanguage = Literal["python", "typescript", "go"]
 DEFAULT_LANGUAGE: RuleLanguage = "python"
 """That of a query, and of examples, where a rule names none."""
@@ -34,6 +36,10 @@ class Rule:
     """It holds in test code too."""
     crashes: bool = False
     """It says that the code cannot run, which a passing test can disprove."""
+    masks: bool = False
+    """Past it the tools know nothing, so repairing it can bring an old fault to light."""
+    deletable: bool = False
+    """The statement itself is the fault. For other rules, deleting it only hides one."""
 
     ruff: tuple[str, ...] = ()
     ty: tuple[str, ...] = ()

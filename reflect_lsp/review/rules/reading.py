@@ -94,6 +94,8 @@ def _rule(table: object, heading: _Heading) -> Rule:
         raise _RuleError("fix", "`fix` needs a `query`; the model writes the fixes for a principle")
     if not all(re.fullmatch(r"[A-Z]+\d+|invalid-syntax", code) for code in rule.ruff):
         raise _RuleError("ruff", "`ruff` takes whole codes, such as T201")
+    if not all(re.fullmatch(r"TS\d+|invalid-syntax|\*", code) for code in rule.tsc):
+        raise _RuleError("tsc", "`tsc` takes whole codes, such as TS2345")
     for key, pattern in (("when", rule.when), ("needs", rule.needs)):
         try:
             re.compile(pattern or "")

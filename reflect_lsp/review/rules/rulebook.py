@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reflect_lsp.findings import CATEGORIES, Failure, Finding
 from reflect_lsp.languages.run_rules import RULES as RUN_RULES
-from reflect_lsp.review.rules import FOLDER, CriticFile, Rule
+from reflect_lsp.review.rules import ANY_OTHER, FOLDER, CriticFile, Rule
 from reflect_lsp.review.rules.reading import Grammars, read_critic
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
@@ -123,5 +123,6 @@ class Rulebook:
         return found
 
     def for_diagnostic(self, tool: str, code: str, message: str) -> Rule | None:
-        fitting = (r for r in self._by_code.get((tool, code), ()) if not r.when or re.search(r.when, message))
+        rules = (*self._by_code.get((tool, code), ()), *self._by_code.get((tool, ANY_OTHER), ()))
+        fitting = (r for r in rules if not r.when or re.search(r.when, message))
         return next(fitting, None)

@@ -10,7 +10,6 @@ from reflect_lsp.languages.python.environment import package_folders
 from reflect_lsp.languages.python.tools.ty import Reading, Ty
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
-from reflect_lsp.text.snapshot import Snapshot
 
 
 class CheckoutTy(Ty):
@@ -36,12 +35,6 @@ class CheckoutTy(Ty):
         named = [name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(name)]
         if folders := [*first, *_copies(map(Path, named), checkout)]:
             self._environment["extra-paths"] = list(map(str, folders))
-
-    def uri_of(self, snapshot: Snapshot) -> str:
-        return self._checkout.place(snapshot.path).as_uri() if snapshot.path else super().uri_of(snapshot)
-
-    def files_changed(self, paths: Iterable[Path]) -> None:
-        """Those are the work tree's."""
 
 
 def _copies(folders: Iterable[Path], checkout: Checkout) -> list[Path]:

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
-from reflect_lsp.languages.jsonrpc import Connection, RequestError
 from reflect_lsp.languages.python.syntax.grammar import Node, parse
 from reflect_lsp.languages.python.syntax.nodes import node_at
+from reflect_lsp.languages.servers.jsonrpc import Connection, ask, path_of
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.lines import UTF8, LineIndex
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-_ASK_AGAIN = (-32800, -32801, -32802)
 _OPENING = b"(_inspected := "
 
 
@@ -49,22 +47,6 @@ class Place:
 
     def at(self, node: Node) -> "Place":
         return Place(self.uri, self.data, node)
-
-
-def path_of(uri: str) -> Path:
-    # This module takes long to import, and most reviews do not come here.
-    from urllib.request import url2pathname
-
-    return Path(url2pathname(urlparse(uri).path))
-
-
-async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:
-    try:
-        return await connection.request(method, params)
-    except RequestError as error:
-        if error.code not in _ASK_AGAIN or tries == 1:
-            raise
-    return await ask(connection, method, params, tries - 1)
 
 
 class Inspector:

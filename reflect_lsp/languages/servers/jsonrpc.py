@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlparse
 
 from reflect_lsp.processes import ToolError, death, stop
 
 OnMessage = Callable[[str, Any], None]
+_ASK_AGAIN = (-32800, -32801, -32802)
 
 
 class RequestError(ToolError):
@@ -29,11 +31,13 @@ class Connection:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def start(cls, command: Sequence[str], cwd: Path, on_message: OnMessage) -> Self:
+    async def start(
+        cls, command: Sequence[str], cwd: Path, on_message: OnMessage, env: Mapping[str, str] | None = None
+    ) -> Self:
         name, pipe = Path(command[0]).stem, asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
-                *command, cwd=cwd, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL
+                *command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL
             )
         except OSError as error:
             raise ToolError(f"{name} could not be started: {error.strerror}") from None
@@ -94,3 +98,19 @@ class Connection:
                 future.set_exception(RequestError(error["code"], f"{self._name}: {error['message'][:200]}"))
             else:
                 future.set_result(message.get("result"))
+
+
+def path_of(uri: str) -> Path:
+    # This module takes long to import, and most reviews do not come here.
+    from urllib.request import url2pathname
+
+    return Path(url2pathname(urlparse(uri).path))
+
+
+async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:
+    try:
+        return await connection.request(method, params)
+    except RequestError as error:
+        if error.code not in _ASK_AGAIN or tries == 1:
+            raise
+    return await ask(connection, method, params, tries - 1)

@@ -1,0 +1,115 @@
+"""A resident gopls for one project."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from reflect_lsp.findings import Candidate
+from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages.servers.checker import Checker
+from reflect_lsp.languages.servers.client import Launch
+from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
+
+_ERROR = 1
+_STYLE = (
+    "composites deprecated fillreturns gofix infertypeargs modernize nonewvars noresultvalues simplifycompositelit "
+    "simplifyrange simplifyslice unusedfunc unusedparams unusedvariable"
+)
+_NOT_LOADED = re.compile(r"no package metadata|no packages? |no views|no metadata", re.IGNORECASE)
+_CGO = re.compile(rb'(?m)^import +"C"')
+_LONGEST_REASON = 200
+
+
+def uses_cgo(data: bytes) -> bool:
+    return bool(_CGO.search(data))
+
+
+class Gopls(Checker):
+    name = "gopls"
+    loose_project = MappingProxyType(
+        {"untitled.go": "package untitled\n", "go.mod": "module untitled\n\ngo 1.22\n"}
+    )
+
+    def __init__(
+        self,
+        program: Path,
+        variables: Mapping[str, str],
+        root: Path,
+        checkout: Checkout,
+        codes: Sequence[str],
+    ) -> None:
+        super().__init__(root, checkout)
+        self._program, self._variables, self._codes = program, variables, codes
+        self._complaint = ""
+
+    def _launch(self) -> Launch:
+        analyses = dict.fromkeys(_STYLE.split(), False)
+        analyses |= {code: True for code in self._codes if re.fullmatch(r"[a-z]+|[A-Z]+\d+", code)}
+        options = {
+            "pullDiagnostics": True,
+            # It would check everything a second time, unasked.
+            "diagnosticsDelay": "24h",
+            "diagnosticsTrigger": "Save",
+            "staticcheck": False,
+            "analyses": analyses,
+        }
+        return Launch([str(self._program)], Path(self._root.anchor), options, self._variables)
+
+    def _language_id(self, snapshot: Snapshot) -> str:
+        return "go"
+
+    def _on_message(self, method: str, params: Any) -> None:
+        is_error = method in ("window/showMessage", "window/logMessage") and params["type"] == _ERROR
+        if is_error and (said := re.search(r"(?:stderr: |\bgo: )(?:go: )?(.+(?:\n.+)?)", params["message"])):
+            text = said[1].replace(str(self._checkout.folder), ".")
+            self._complaint = " ".join(text.split())[:_LONGEST_REASON]
+
+    async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
+        try:
+            items = await self._items(connection, snapshot)
+        except RequestError as error:
+            if not _NOT_LOADED.search(str(error)):
+                raise
+            self.unchecked[snapshot.path] = self._why_not_loaded(snapshot)
+            return []
+        found = [(one, item) for item in items if (one := self._diagnostic(snapshot, item))]
+        asked = [(one, item if _may_have_a_fix(one, snapshot) else None) for one, item in found]
+        return await self._with_fixes(connection, snapshot, asked)
+
+    def _why_not_loaded(self, snapshot: Snapshot) -> str:
+        if uses_cgo(snapshot.data):
+            return "cgo would run a C compiler on the project's orders"
+        if self._complaint:
+            return f"Go cannot load the module: {self._complaint}"
+        return "no package of this system's build takes it in; see its `package` and `//go:build` lines"
+
+    def _diagnostic(self, snapshot: Snapshot, item: Any) -> Diagnostic | None:
+        """An analyser's code is its name. Those that no rule names are left out."""
+        source, span = item.get("source"), self._span(snapshot, item["range"])
+        code = (
+            PARSE_ERROR if source == "syntax" else str(item.get("code")) if source == "compiler" else source
+        )
+        if source not in ("syntax", "compiler", *self._codes) or item["message"].startswith("\t"):
+            return None
+        # The other end of an error with two places comes as an error of its own.
+        if item["message"].endswith("(see details)") and not self._related(snapshot, item):
+            return None
+        fix = None
+        if code == "UnusedImport":
+            rows, lines = snapshot.lines.covered(span), snapshot.lines
+            edit = Edit(Span(lines.start(rows[0]), lines.start(rows[-1] + 1)), "")
+            fix = Candidate(Patch.of(snapshot, [edit]), "Remove the import", self.name, safe=True)
+        message = " ".join(item["message"].split())
+        return Diagnostic(code, message, span, fix, self._related(snapshot, item))
+
+
+def _may_have_a_fix(one: Diagnostic, snapshot: Snapshot) -> bool:
+    """Its other fixes delete the flagged code, or invent a declaration."""
+    is_a_package = one.code == "UndeclaredName" and snapshot.data[one.span.end : one.span.end + 1] == b"."
+    return is_a_package or one.code in ("printf", "timeformat", "stringintconv", "sigchanyzer", "hostport")

@@ -1,0 +1,93 @@
+"""How far a project's own build would agree with the compiler that we run.
+
+TypeScript 6 made `strict` the default, and stopped loading every package under `@types`. A newer compiler
+therefore sees errors in an older project that its build does not.
+"""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_NEW_DEFAULTS = 6
+_MOST_EXTENDED = 20
+_STRING = r'("(?:\\.|[^"\\])*")'
+_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
+
+
+@dataclass(frozen=True)
+class Trust:
+    types: bool = False
+    """A type error breaks the project's build."""
+    globals: bool = False
+    """The compiler sees all the global names that the build does."""
+    checks_javascript: bool = False
+
+
+def trust_in(config: Path | None) -> Trust:
+    """For a file that a tsconfig.json or a jsconfig.json takes in."""
+    options = _options(config) if config else None
+    if config is None or options is None:
+        return Trust()
+    manifests = [(folder, _read(folder / "package.json")) for folder in config.parents]
+    wanted = {
+        name: str(version)
+        for _, manifest in reversed(manifests)
+        for key in ("dependencies", "devDependencies")
+        for name, version in _table(manifest.get(key)).items()
+    }
+    nearest = next((manifest for _, manifest in manifests if manifest), {})
+    needed = {*_table(nearest.get("dependencies")), *_table(nearest.get("devDependencies"))} - {"typescript"}
+    is_installed = all(_installed(config.parent, name) for name in needed)
+    own = _installed(config.parent, "typescript")
+    version = re.search(
+        r"\d+", str(_read(own / "package.json").get("version") if own else wanted.get("typescript"))
+    )
+    is_current = "typescript" not in wanted or (version is not None and int(version[0]) >= _NEW_DEFAULTS)
+    types = is_installed and (is_current or "strict" in options)
+    return Trust(types, types and (is_current or "types" in options), options.get("checkJs") is True)
+
+
+def _installed(folder: Path, name: str) -> Path | None:
+    places = (parent / "node_modules" / name for parent in (folder, *folder.parents))
+    return next(filter(os.path.exists, places), None)
+
+
+def _options(config: Path) -> dict[str, Any] | None:
+    """With those that it inherits. None when one of its bases is missing."""
+    options: dict[str, Any] = {}
+    waiting = [config]
+    for _ in range(_MOST_EXTENDED):
+        if not waiting:
+            break
+        path = waiting.pop()
+        document = _read(path)
+        options = _table(document.get("compilerOptions")) | options
+        bases = document.get("extends") or []
+        for name in map(str, bases if isinstance(bases, list) else [bases]):
+            package = _installed(path.parent, "/".join(name.split("/")[: 1 + name.startswith("@")]))
+            modules = package.parents[name.startswith("@")] if package else path.parent
+            start = path.parent / name if name.startswith(".") else modules / name
+            spellings = (start, Path(f"{start}.json"), start / "tsconfig.json")
+            if not (base := next(filter(os.path.isfile, spellings), None)):
+                return None
+            waiting.append(base)
+    return options
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """JSON with comments and last commas. What cannot be read is empty."""
+    try:
+        text = path.read_text("utf-8-sig") if path.is_file() else ""
+        for pattern in (_COMMENT, _LAST_COMMA):
+            text = pattern.sub(lambda found: found[1] or "", text)
+        return _table(json.loads(text))
+    except (OSError, ValueError, RecursionError):
+        return {}
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

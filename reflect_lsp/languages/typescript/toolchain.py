@@ -1,0 +1,105 @@
+"""tsc and the runner, for one project."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from reflect_lsp.languages import ChangeOf, Codes
+from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.servers.checker import Checker
+from reflect_lsp.languages.servers.programs import Program
+from reflect_lsp.languages.servers.toolchain import ServerToolchain
+from reflect_lsp.languages.typescript.compiler import find_compiler
+from reflect_lsp.languages.typescript.credibility import NO_MODULE, UNDEFINED, specifier_of
+from reflect_lsp.languages.typescript.kinds import is_javascript
+from reflect_lsp.languages.typescript.tsc import Tsc
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+_SUFFIXES = frozenset({".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs"})
+_ASSET = re.compile(
+    r".*(?:[?!]|\.(?:s?css|less|svg|png|jpe?g|gif|webp|vue|svelte|astro|mdx?|html|wasm|node|txt)$)"
+)
+_BUILT = re.compile(r"\b(?:dist|build|generated|gen)\b|[$+]types|_generated")
+
+
+class TypeScriptToolchain(ServerToolchain):
+    title = "TypeScript"
+    install_advice = "Install the project's dependencies, as with `npm ci`"
+
+    @staticmethod
+    def reads(path: Path) -> bool:
+        return path.suffix.lower() in (*_SUFFIXES, ".json")
+
+    async def find(self) -> Program:
+        return await find_compiler(self._setup)
+
+    def version(self, snapshot: Snapshot) -> str:
+        return "JavaScript" if is_javascript(snapshot) else "TypeScript"
+
+    def silences(
+        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
+    ) -> bool:
+        """tsc heeds its own comments."""
+        return False
+
+    async def _server(self, program: Program, checkout: Checkout) -> Checker:
+        # A scratch folder has links to what git ignores, and nobody may have told git of these.
+        for folder, inner, names in () if checkout.is_work_tree else os.walk(checkout.folder):
+            installed = checkout.origin(Path(folder)) / "node_modules"
+            if "package.json" in names and "node_modules" not in (*inner, *names) and installed.is_dir():
+                Path(folder, "node_modules").symlink_to(installed)
+        return Tsc(program.path, self._setup.root, checkout)
+
+    async def _weighed(
+        self, found: list[Diagnostic], snapshot: Snapshot, revision: Revision, change: ChangeOf
+    ) -> list[Diagnostic]:
+        kept = []
+        for one in found:
+            if one.code in UNDEFINED and not one.is_certain and await _is_the_projects(one, snapshot, change):
+                one = replace(one, standing="sure", is_certain=True)
+            is_own_module = one.code in NO_MODULE and not one.missing_package
+            if not (is_own_module and await _may_exist(specifier_of(one), snapshot, revision)):
+                kept.append(one)
+        return kept
+
+
+async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf) -> bool:
+    """The name is no global: a file of the project exports it, or this one had it before the change."""
+    if one.fix and ' from ".' in one.fix.title:
+        return True
+    before = (await change()).before(snapshot.path)
+    if before is None or before.data == snapshot.data:
+        return False
+    name, symbol = snapshot.slice(one.span), snapshot.unit_at(one.span.start).symbol
+    units = [unit for unit in before.units if unit.symbol == symbol and unit.kind == "function"]
+    local = {n for unit in units for s in before.syntax.statements_in(unit.span) for n in s.binds}
+    local.update(n for unit in units for f in before.syntax.functions_in(unit.span) for n in f.parameters)
+    return name in local or name in before.syntax.module_names()
+
+
+async def _may_exist(specifier: str, snapshot: Snapshot, revision: Revision) -> bool:
+    """A bundler loads it, or a build writes it, or it is there and only this compiler cannot follow."""
+    if _ASSET.match(specifier) or _BUILT.search(specifier) or snapshot.path is None:
+        return True
+    if not specifier.startswith("."):
+        return False
+    target = Path(os.path.normpath(snapshot.path.parent / specifier))
+    stem = target.stem if target.suffix in _SUFFIXES else target.name
+    siblings = revision.tree.children(target.parent) if target.is_relative_to(revision.top) else []
+    if any(
+        other.name == stem or other.name.startswith(f"{stem}.")
+        for other in siblings
+        if _may_load(other, revision)
+    ):
+        return True
+    return bool(await revision.withheld([target, target.with_name(f"{stem}.ts"), target / "index.ts"]))
+
+
+def _may_load(path: Path, revision: Revision) -> bool:
+    if revision.tree.is_folder(path):
+        return any(child.stem in ("index", "package") for child in revision.tree.children(path))
+    return not re.search(r"\.(test|spec|stories|s?css|md|snap)\b", path.name)

@@ -1,0 +1,111 @@
+"""A resident `tsc --lsp` for one project."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.servers.checker import Checker
+from reflect_lsp.languages.servers.client import Launch
+from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask
+from reflect_lsp.languages.typescript.configuration import Trust, trust_in
+from reflect_lsp.languages.typescript.credibility import UNDEFINED, credible
+from reflect_lsp.languages.typescript.kinds import is_javascript
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
+
+_ERROR = 1
+_CHECK = "// @ts-check\n"
+_OPTIONS = {
+    "disablePushDiagnostics": True,
+    "enableTelemetry": False,
+    # A tsconfig.json can name plugins.
+    "runExternalCode": False,
+    # It would run npm, to download types.
+    "userPreferences": {"disableAutomaticTypeAcquisition": True},
+}
+
+
+class Tsc(Checker):
+    name = "tsc"
+    loose_project = MappingProxyType(
+        {
+            "untitled.tsx": "",
+            "tsconfig.json": '{"compilerOptions": {"strict": true, "moduleDetection": "force"}}',
+        }
+    )
+
+    def __init__(self, program: Path, root: Path, checkout: Checkout) -> None:
+        super().__init__(root, checkout)
+        self._program = program
+        self._trust: dict[str, Trust] = {}
+        """By the path of the settings, for one check."""
+
+    def _launch(self) -> Launch:
+        variables = {**os.environ, "npm_config_offline": "true"}
+        return Launch([str(self._program), "--lsp", "--stdio"], Path(self._root.anchor), _OPTIONS, variables)
+
+    def _language_id(self, snapshot: Snapshot) -> str:
+        has_tags = snapshot.path is None or snapshot.path.suffix.lower().endswith("x")
+        return ("javascript" if is_javascript(snapshot) else "typescript") + "react" * has_tags
+
+    def _on_message(self, method: str, params: Any) -> None:
+        """It says nothing of use unasked."""
+
+    def _as_sent(self, snapshot: Snapshot) -> Snapshot:
+        """Unless it is asked to, tsc does not even look for undefined names in JavaScript."""
+        if not is_javascript(snapshot):
+            return snapshot
+        # A shebang has to be the first line.
+        return snapshot.edited(
+            [Edit(Span(0, 2), f"{_CHECK}//") if snapshot.data[:2] == b"#!" else Edit(Span(0, 0), _CHECK)]
+        )
+
+    def _span(self, snapshot: Snapshot, range_: Any) -> Span:
+        if is_javascript(snapshot):
+            ends = range_.items()
+            range_ = {
+                k: {**at, "line": at["line"] - 1} if at["line"] else {**at, "character": 0} for k, at in ends
+            }
+        return super()._span(snapshot, range_)
+
+    async def _check(
+        self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
+    ) -> list[list[Diagnostic] | ToolError]:
+        self._trust.clear()
+        return await super()._check(snapshots, beside)
+
+    async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
+        items = {}
+        found = []
+        for item in await self._items(connection, snapshot):
+            if item.get("severity") == _ERROR:
+                message = re.sub(r"\n.*", "", item["message"])
+                span = self._span(snapshot, item["range"])
+                found.append(
+                    Diagnostic(f"TS{item['code']}", message, span, None, self._related(snapshot, item))
+                )
+                items[found[-1].code, span] = item
+        if not found:
+            return []
+        kept = credible(found, snapshot, await self._trust_for(connection, snapshot))
+        # Where a name is no slip, it may lack an import.
+        asked = [(d, items[d.code, d.span] if d.code in UNDEFINED and not d.related else None) for d in kept]
+        return await self._with_fixes(connection, snapshot, asked)
+
+    async def _trust_for(self, connection: Connection, snapshot: Snapshot) -> Trust:
+        config = ""
+        with suppress(RequestError):
+            answer = await ask(
+                connection, "custom/projectInfo", {"textDocument": {"uri": self.uri_of(snapshot)}}
+            )
+            config = answer["configFilePath"] if snapshot.path else ""
+        if config not in self._trust:
+            self._trust[config] = trust_in(Path(config) if config else None)
+        return self._trust[config] if snapshot.path else Trust(types=True)
