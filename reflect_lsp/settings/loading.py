@@ -14,6 +14,8 @@ from reflect_lsp.settings.places import config_file, up_to_repository
 from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table, read_toml
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
+_OWN_FILE = Path(".reflect", "config.toml")
+"""For a project that has no use for a pyproject.toml."""
 _ON_SAVE = ("off", "edited", "all")
 
 
@@ -67,8 +69,12 @@ def load_settings(
     if user.pop("run", False):
         problems.append(Problem(config_file(), "`run` is given per folder: list them in `run-folders`"))
     files = files or Disk()
-    project_file = _project_file(root, files)
-    project = valid(project_file, lambda: _project_table(project_file, files), "[tool.reflect]: ")
+    folder, project_file = _project_file(root, files)
+    heading, file_name = (
+        "[tool.reflect]: " * (project_file.parent == folder),
+        project_file.relative_to(folder).as_posix(),
+    )
+    project = valid(project_file, lambda: _project_table(project_file, files), heading)
     environment = {name: value for name, key in VARIABLES.items() if (value := os.environ.get(key))}
     given = valid(None, lambda: overrides, "settings: ")
 
@@ -82,13 +88,13 @@ def load_settings(
     for name, value in project.items():
         key, before = _key(name), getattr(settings, name)
         if _TRUST[name] == "user":
-            notes.append(f"{project_file.name}: `{key}` is ignored, because a repository cannot set it")
+            notes.append(f"{file_name}: `{key}` is ignored, because a repository cannot set it")
         elif _TRUST[name] == "cap":
             settings = replace(settings, **{name: _lower(before, value)})
         else:
             settings = _layered(settings, {name: value}, {name: given[name]} if name in given else {})
         if getattr(settings, name) != before or (name == "languages" and name not in given):
-            origins[name] = f"`{key}` in {project_file.name}"
+            origins[name] = f"`{key}` in {file_name}"
     settings = _with_endpoint(replace(settings, origins=origins))
     problems += [
         Problem(None, f"settings: {message}") for message in _conflicts(root, settings, user | given)
@@ -96,9 +102,7 @@ def load_settings(
     allowed = any(
         root.is_relative_to(Path(f).expanduser().resolve()) for f in settings.run_folders if _rooted(f)
     )
-    return Loaded(
-        replace(settings, run=settings.run or allowed), project_file.parent, tuple(problems), tuple(notes)
-    )
+    return Loaded(replace(settings, run=settings.run or allowed), folder, tuple(problems), tuple(notes))
 
 
 def _key(name: str) -> str:
@@ -125,21 +129,29 @@ def _user_table(table: dict[str, Any]) -> Any:
 
 
 def _project_table(path: Path, files: Files) -> Any:
-    document = parse_toml(files.read(path) or b"")
+    raw = files.read(path)
+    document = parse_toml(raw or b"")
+    if path.name == _OWN_FILE.name:
+        if raw is not None and _project_table(path.parents[1] / "pyproject.toml", files) is not None:
+            raise TableError("holds settings, and so does [tool.reflect] in pyproject.toml; keep them in one")
+        return None if raw is None else _user_table(document)
     table = lookup(document, "tool", "reflect")
     return lookup(document, "tool", "reflect-lsp") if table is None else table
 
 
-def _project_file(root: Path, files: Files) -> Path:
-    """The nearest with a `[tool.reflect]`, so that one table can serve a repository's packages."""
+def _project_file(root: Path, files: Files) -> tuple[Path, Path]:
+    """The nearest folder with settings, so that they can serve a repository's packages, and their file."""
     for folder in up_to_repository(root):
-        path = folder / "pyproject.toml"
-        try:
-            if _project_table(path, files) is not None:
-                return path
-        except (TableError, OSError):
-            return path
-    return root / "pyproject.toml"
+        # REFLECT_HOME may be a `.reflect` folder.
+        for path in (
+            path for path in (folder / _OWN_FILE, folder / "pyproject.toml") if path != config_file()
+        ):
+            try:
+                if _project_table(path, files) is not None:
+                    return folder, path
+            except (TableError, OSError):
+                return folder, path
+    return root, root / "pyproject.toml"
 
 
 def _layered(settings: Settings, *layers: Mapping[str, Any]) -> Settings:

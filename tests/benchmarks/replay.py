@@ -1,9 +1,9 @@
 """Noise on changes: the last commits of each clone, each reviewed against its parent, with no model.
 
-python -m tests.benchmarks.replay CLONES [--commits 25] [--together] [--save FILE] [--verbose]
+python -m tests.benchmarks.replay CLONES [--commits 25] [--language go] [--together] [--save FILE] [--verbose]
 
-CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`).
- Each commit is checked out in place, and the clone is put back at the end.
+CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`,
+`node_modules`). Each commit is checked out in place, and the clone is put back at the end.
 """
 
 import argparse
@@ -17,14 +17,16 @@ import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from reflect_lsp.app.languages import KNOWN
 from tests.support.projects import COMMAND, Folder
 
 LABELS = Path(__file__).with_name("replay_labels.toml")
 
 
-def last_commits(clone, count):
+def last_commits(clone, count, language):
     """Pairs of parent and commit. A merge, or a commit that touches no source, would only dilute the figures."""
-    log = clone.git("log", "--no-merges", "--min-parents=1", f"-{count}", "--format=%P %H", "--", "*.py")
+    sources = [f"*{suffix}" for known in KNOWN if known.name == language for suffix in known.suffixes.split()]
+    log = clone.git("log", "--no-merges", "--min-parents=1", f"-{count}", "--format=%P %H", "--", *sources)
     return [line.split() for line in log.splitlines()]
 
 
@@ -33,7 +35,7 @@ def listed_commits(clone, file):
     return [(case["base"], case["head"]) for case in cases if case["repo"].split("/")[-1] == clone.root.name]
 
 
-def replayed(clone, pairs, command):
+def replayed(clone, pairs, command, language):
     if clone.git("status", "--porcelain"):
         sys.exit(f"{clone.root} has uncommitted changes")
     start = clone.git("branch", "--show-current").strip() or clone.git("rev-parse", "HEAD").strip()
@@ -41,6 +43,8 @@ def replayed(clone, pairs, command):
         for base, head in pairs:
             clone.git("checkout", "--quiet", "--detach", head)
             review = [*command, "review", "--diff", base, "--format", "json"]
+            # A build from before the flag can still be measured.
+            review += ["--languages", language] if language != "python" else []
             done = subprocess.run(review, cwd=clone.root, capture_output=True, text=True, check=False)
             report = json.loads(done.stdout) if done.stdout else {"findings": [], "failures": [done.stderr]}
             yield {
@@ -50,6 +54,7 @@ def replayed(clone, pairs, command):
                 "exit": done.returncode,
                 "findings": report["findings"],
                 "failures": report["failures"],
+                "unchecked": [note for note in report.get("notes", ()) if "not type-checked" in note.lower()],
             }
     finally:
         clone.git("checkout", "--quiet", start)
@@ -63,11 +68,11 @@ def measure(options):
             pairs = (
                 listed_commits(clone, options.listed)
                 if options.listed
-                else last_commits(clone, options.commits)
+                else last_commits(clone, options.commits, options.language)
             )
             if options.together and pairs:
                 pairs = [(pairs[-1][0], pairs[0][1])]
-            for result in replayed(clone, pairs, options.command):
+            for result in replayed(clone, pairs, options.command, options.language):
                 if options.save:
                     with options.save.open("a") as file:
                         print(json.dumps(result), file=file)
@@ -88,6 +93,7 @@ def counted(results, true, verbose):
             {
                 "Commits": 1,
                 "Failed": result["exit"] > 1,
+                "Part unchecked": bool(result.get("unchecked")),
                 "Red": bool(grave),
                 "Wrongly red": bool(grave) and len(false) == len(grave),
                 "Major": len(grave),
@@ -110,9 +116,9 @@ def print_table(title, rows):
     total = Counter()
     for counts in rows.values():
         total.update(counts)
-    print(f"\n{title:<30}" + "".join(f"{column:>13}" for column in total))
+    print(f"\n{title:<30}" + "".join(f"{column:>15}" for column in total))
     for name, counts in [*sorted(rows.items()), ("All", total)]:
-        print(f"{name:<30}" + "".join(f"{counts[column]:>13d}" for column in total))
+        print(f"{name:<30}" + "".join(f"{counts[column]:>15d}" for column in total))
     return total
 
 
@@ -120,6 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("clones", type=Path, help="a folder of clones, or a file that --save wrote")
     parser.add_argument("--commits", type=int, default=25, help="how many of each clone")
+    parser.add_argument("--language", choices=[known.name for known in KNOWN], default="python")
     parser.add_argument("--together", action="store_true", help="review them as one change, which is quick")
     parser.add_argument("--listed", type=Path, help="replay these: JSON lines with repo, base and head")
     parser.add_argument("--command", type=shlex.split, default=COMMAND, help="another build to measure")
