@@ -37,7 +37,7 @@ def main():
         counts, start = Counter(), time.process_time()
         for path in (clone.root / name for name in clone.git("ls-files", "-z").split("\0")):
             known = known_for(Path(path))
-            if known is None or known.name not in ("typescript", "go") or not path.is_file():
+            if known is None or known.name in ("python", "notebook") or not path.is_file():
                 continue
             try:
                 snapshot = Snapshot.from_bytes(path.read_bytes(), LANGUAGES[known.name].grammar, path)

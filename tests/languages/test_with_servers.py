@@ -135,3 +135,19 @@ def test_the_built_in_rules_pass_their_examples_and_the_doctor_tries_the_servers
     assert run.code == 0 and "not installed" not in run.out, run.out
     lines = [line.split()[:2] for line in project.cli("doctor").out.splitlines()]
     assert ["on", "tsc"] in lines and ["on", "gopls"] in lines
+
+
+def test_a_member_of_a_workspace_is_the_bases_own_at_the_base(project, tsc):
+    project.write(".gitignore", "node_modules\n")
+    project.write("package.json", '{"workspaces": ["money"]}')
+    project.write("money/package.json", '{"name": "@shop/money", "main": "index.ts"}')
+    project.write("money/index.ts", "export const round = (n: number) => n;\n")
+    project.write("app.ts", 'import { round } from "@shop/money";\nexport const a = round(1);\n')
+    project.commit()
+    (project.root / "node_modules/@shop").mkdir(parents=True)
+    (project.root / "node_modules/@shop/money").symlink_to("../../money")
+    project.write("money/index.ts", "export const round = (n: number, digits: number) => n + digits;\n")
+    assert found(project.review(*DIFF, *BOTH)) == [("app.ts", "ts-wrong-call", "major")]
+    # With a new file, the base is written to a folder of its own.
+    project.write("new.ts", "export {};\n")
+    assert found(project.review(*DIFF, *BOTH)) == [("app.ts", "ts-wrong-call", "major")]

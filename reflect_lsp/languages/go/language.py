@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from reflect_lsp.languages import Language, Runner, Setup
+from reflect_lsp.languages import Edits, Language, Runner, Setup
 from reflect_lsp.languages.go import kinds
 from reflect_lsp.languages.go.grammar import GRAMMAR
+from reflect_lsp.languages.go.reach import reached
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.languages.go.toolchain import GoToolchain
 from reflect_lsp.languages.servers.language import ServedLanguage
 from reflect_lsp.text.snapshot import Snapshot
@@ -15,6 +17,9 @@ class Go(ServedLanguage):
     grammar = GRAMMAR
     server = "gopls"
     toolchain = GoToolchain
+
+    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
+        return await reached(head, list(edits))
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return kinds.is_test(snapshot, root)

@@ -14,6 +14,7 @@ from reflect_lsp.languages.servers.programs import Program, UnavailableError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.settings.files import stamp
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -33,6 +34,7 @@ class ServerToolchain(ABC):
         self._servers: dict[Tree, Checker] = {}
         """A server reads imports from the disk, so each tree has its own."""
         self._starting = asyncio.Lock()
+        self._stamps: list[object] = []
 
     @staticmethod
     @abstractmethod
@@ -117,6 +119,7 @@ class ServerToolchain(ABC):
             server.files_changed(paths)
 
     def watched(self) -> list[Path]:
+        """Where packages are installed. No editor tells of changes there, so they start the server anew."""
         return []
 
     async def rest(self, revision: Revision | None = None) -> None:
@@ -133,6 +136,9 @@ class ServerToolchain(ABC):
                 except UnavailableError as error:
                     self._program = error
                     return None
+            before, self._stamps = self._stamps, [stamp(path) for path in self.watched()]
+            for server in self._servers.values() if before != self._stamps else ():
+                await server.rest()
             if revision.tree not in self._servers:
                 checkout = await revision.materialized(self.reads)
                 try:

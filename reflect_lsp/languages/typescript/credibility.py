@@ -35,6 +35,10 @@ _GLOBAL = re.compile(
     r"__\w+|[A-Z][A-Z\d_]+|[$_]|global|define|exports|(set|clear)Immediate|(before|after)(Each|All)?|expect|jest|vi"
     r"|assert|context|[fx]?(it|describe)|fail|cy|Cypress|chrome|browser|Deno|Bun|importScripts|clients|jQuery"
 )
+_EXTENDED = re.compile(
+    r"ErrorConstructor|SymbolConstructor|ImportMeta|typeof globalThis|ArrayBufferLike|Timeout|'(un)?ref'|Assertion<"
+)
+"""What `@types/node` and its like add to the built-in types, and what newer compilers declare otherwise."""
 _IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b|\brequire\(|\bmodule\.exports\b")
 _NOT_PLAIN = re.compile(rb"@flow\b|\{%|<%|\{\{ *[\w.]+ *[|}]")
 _PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.-]*")
@@ -56,7 +60,7 @@ def credible(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[
     if missing or is_plain:
         trust = Trust()
     elif any(one.code in _ENVIRONMENT for one in found):
-        trust = replace(trust, globals=False)
+        trust = Trust(types=trust.globals)
     others = (one for one in found if one.code not in _ENVIRONMENT and not _missing_package(one))
     weighed = (_weighed(_with_spelling(one, snapshot), snapshot, trust, is_plain) for one in others)
     # Nothing is promised about the types in plain JavaScript, so what is missing there is worth no note.
@@ -101,6 +105,8 @@ def _weighed(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) 
         return one if (is_own and not is_required) or trust.types else None if is_plain else unsure
     if is_plain:
         return unsure if one.code == "TS2551" else None
+    if not trust.globals and _EXTENDED.search(one.message):
+        return None
     if trust.types or one.code == "TS2551" or _lacks_arguments(one):
         return one
     # The codes from 7000 are about `any`, and those below 2000 about the system of modules.

@@ -13,6 +13,7 @@ from reflect_lsp.languages.servers.toolchain import ServerToolchain
 from reflect_lsp.languages.typescript.compiler import find_compiler
 from reflect_lsp.languages.typescript.credibility import NO_MODULE, UNDEFINED, specifier_of
 from reflect_lsp.languages.typescript.kinds import is_javascript
+from reflect_lsp.languages.typescript.packages import lend_packages
 from reflect_lsp.languages.typescript.tsc import Tsc
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
@@ -46,12 +47,13 @@ class TypeScriptToolchain(ServerToolchain):
         """tsc heeds its own comments."""
         return False
 
+    def watched(self) -> list[Path]:
+        root = self._setup.root
+        return [root / "node_modules", *root.glob("*/node_modules")]
+
     async def _server(self, program: Program, checkout: Checkout) -> Checker:
-        # A scratch folder has links to what git ignores, and nobody may have told git of these.
-        for folder, inner, names in () if checkout.is_work_tree else os.walk(checkout.folder):
-            installed = checkout.origin(Path(folder)) / "node_modules"
-            if "package.json" in names and "node_modules" not in (*inner, *names) and installed.is_dir():
-                Path(folder, "node_modules").symlink_to(installed)
+        if not checkout.is_work_tree:
+            lend_packages(checkout)
         return Tsc(program.path, self._setup.root, checkout)
 
     async def _weighed(
