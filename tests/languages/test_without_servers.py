@@ -97,9 +97,7 @@ def test_the_model_reviews_and_the_grammar_checks_its_fix(project, model, shop):
     assert shop.caller in asked.user and "sum of all prices" in asked.user
     own, other = ("lost-promise", "aliased-slice")[:: 1 if shop is TYPESCRIPT else -1]
     assert own in asked.system and other not in asked.system
-    assert not any(
-        word in request.system for request in model.requests for word in ("Python", ".py")
-    )
+    assert not any(word in request.system for request in model.requests for word in ("Python", ".py"))
 
 
 def test_one_change_across_languages_is_one_report(project, model):

@@ -6,9 +6,9 @@ from reflect_lsp.languages import Edits, Language, Runner, Setup
 from reflect_lsp.languages.go import kinds
 from reflect_lsp.languages.go.grammar import GRAMMAR
 from reflect_lsp.languages.go.reach import reached
-from reflect_lsp.repo.revision import Revision
 from reflect_lsp.languages.go.toolchain import GoToolchain
 from reflect_lsp.languages.servers.language import ServedLanguage
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
 

@@ -14,13 +14,20 @@ def lend_packages(checkout: Checkout) -> None:
         inner[:] = [name for name in inner if name != _PACKAGES]
         installed, place = checkout.origin(Path(folder)) / _PACKAGES, Path(folder, _PACKAGES)
         # A real folder is the commit's own, or was lent before.
-        if "package.json" not in names or not installed.is_dir() or (place.exists() and not place.is_symlink()):
+        if (
+            "package.json" not in names
+            or not installed.is_dir()
+            or (place.exists() and not place.is_symlink())
+        ):
             continue
         place.unlink(missing_ok=True)
         for entry in installed.iterdir():
             for package in entry.iterdir() if entry.name.startswith("@") and entry.is_dir() else [entry]:
                 target = Path(os.path.realpath(package))
-                is_member = target.is_relative_to(checkout.top) and _PACKAGES not in target.relative_to(checkout.top).parts
+                is_member = (
+                    target.is_relative_to(checkout.top)
+                    and _PACKAGES not in target.relative_to(checkout.top).parts
+                )
                 link = place / package.relative_to(installed)
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(checkout.place(target) if is_member else package)
