@@ -6,9 +6,9 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import Statement
 
-_RELEASES = frozenset({"close", "release", "aclose"})
+_RELEASES = frozenset({"close", "release", "aclose", "Close", "Unlock"})
 _BLOCK_WORDS = frozenset({"for", "while", "if", "elif"})
-_COMMON_HEADS = frozenset({"else", "try", "except", "finally"})
+_COMMON_HEADS = frozenset({"else", "try", "except", "catch", "finally"})
 
 
 def unflagged_problem(finding: Finding, old: Sequence[Statement], new: Sequence[Statement]) -> str | None:

@@ -10,6 +10,7 @@ from itertools import chain
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.fix.flagged import unflagged_problem
 from reflect_lsp.jobs import Task
+from reflect_lsp.review.rules import Rule
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
@@ -26,8 +27,6 @@ _PLACEHOLDER = re.compile(
 _ASKS_FOR_SIGNATURE = re.compile(
     r"param|argument|\bargs?\b|signature|renam|keyword|split|extract|merge|inline", re.I
 )
-# For these the statement itself is the fault. For other tool findings, deleting it only hides one.
-_DELETABLE = frozenset({"no-effect", "redefinition", "same-on-both-sides", "jump-in-finally", "wrong-except"})
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class _Edited:
     candidate: Candidate
     file: FileEdits
     bounds: Span
+    may_delete: bool = False
 
     @property
     def before(self) -> Snapshot:
@@ -80,10 +80,10 @@ class _Edited:
         return self.after.syntax.statements_in(self.spans[1])
 
 
-def scope_problem(task: Task, candidate: Candidate) -> str | None:
+def scope_problem(task: Task, candidate: Candidate, rule: Rule | None) -> str | None:
     """What is wrong with a candidate, in words for the reviser, or None."""
     own, *others = candidate.patch.files
-    edited = _Edited(task, candidate, own, task.bounds)
+    edited = _Edited(task, candidate, own, task.bounds, rule is not None and rule.deletable)
     checks: Sequence[Callable[[_Edited], str | None]] = (_text, _outside, _comments)
     # Where either version does not parse, its tree is a guess. `syntax` will speak of the new one.
     if task.finding.rule != SYNTAX_ERROR and own.after.syntax.has_error() <= edited.before.syntax.has_error():
@@ -220,7 +220,7 @@ def _gutted(edited: _Edited) -> str | None:
         )
         # A team's query may ban a statement outright.
         is_a_tools = finding.method == "analysis" and finding.engine != "query"
-        if only_deletes and is_a_tools and edited.is_own and finding.rule not in _DELETABLE:
+        if only_deletes and is_a_tools and edited.is_own and not edited.may_delete:
             return "it deletes the flagged code instead of fixing it"
         if len(edited.old) - len(edited.new) > max(3, len(edited.old) // 2):
             return "it deletes most of the code"

@@ -54,7 +54,10 @@ class Verifier:
                 file.after.check_limits()
         except UnreadableError as error:
             return Rejected("scope", f"the result {error}")
-        if problem := await reach_problem(self._context, finding, patch) or scope_problem(task, candidate):
+        rule = self._context.rulebook.get(finding.rule)
+        if problem := await reach_problem(self._context, finding, patch) or scope_problem(
+            task, candidate, rule
+        ):
             return Rejected("scope", problem)
         try:
             checks = {"scope": PASSED} | await self._static.check(finding, patch)
