@@ -1,15 +1,16 @@
 """What is a fault in a module, and is none in a notebook."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook.grammar import syntax_of
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
-from reflect_lsp.languages.python.syntax.nodes import ancestors, node_at
-from reflect_lsp.languages.python.tools.doubts.reading import binders
+from reflect_lsp.languages.python.syntax.nodes import ancestors, node_at, text_of, walk
+from reflect_lsp.languages.python.tools.doubts.reading import binder_of, binders, scope_of
 from reflect_lsp.text.cells import Cell
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
@@ -24,6 +25,7 @@ _GIVEN = re.compile(r"display|get_ipython|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|d
 _MAKES_NAMES = re.compile(
     r"%{0,2}(?:run|pylab|load|loadpy|paste|cpaste|store +-r|cython\w*|fortran|pybind11|pythran|px|aimport)\b"
 )
+_NAMED_IN_A_TYPE = re.compile(r"def (\w+)\(|(\w+) @ ")
 _LINE = re.compile(r"\bline (\d+)")
 
 
@@ -62,7 +64,35 @@ class Habits:
         if code == _REDEFINED and (line := _LINE.search(found.message)):
             earlier = self._notebook.lines.start(int(line[1]) - 1)
             return self._notebook.cell_at(earlier) != self._notebook.cell_at(span.start)
-        return False
+        is_tys = code.islower() and code != PARSE_ERROR
+        return is_tys and self._rests_on_a_redefinition(found)
+
+    def _rests_on_a_redefinition(self, found: Diagnostic) -> bool:
+        """ty holds a function's body to every definition of a name, where one cell's replaces another's."""
+        if not self._redefined:
+            return False
+        names = {a or b for a, b in _NAMED_IN_A_TYPE.findall(found.message)}
+        if not self._is_at_the_top(found.span):
+            names.update(self._syntax.tokens(self._notebook.head_at(found.span)))
+        return not names.isdisjoint(self._redefined)
+
+    @cached_property
+    def _redefined(self) -> set[str]:
+        """The functions and classes whose name is set in several cells."""
+        notebook, root = self._notebook, root_of(self._syntax.python)
+        cells: dict[str, set[Cell | None]] = defaultdict(set)
+        for unit in notebook.units:
+            if unit.kind != "module" and unit.symbol == unit.name:
+                cells[unit.name].add(notebook.cell_at(unit.span.start))
+        for node in walk(root):
+            if (
+                node.type == "identifier"
+                and text_of(node) in cells
+                and binder_of(node)
+                and scope_of(node) == root
+            ):
+                cells[text_of(node)].add(notebook.cell_at(node.start_byte))
+        return {name for name, some in cells.items() if len(some) > 1}
 
     def _later_cell_with(self, use: Span) -> Cell | None:
         """Its author ran that one first, and may always do so."""

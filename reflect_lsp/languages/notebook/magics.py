@@ -81,9 +81,13 @@ def plain_cell(source: bytes) -> PlainCell:
 def _magics(source: bytes, at: int) -> Iterator[Span]:
     """Only at the start of a statement: inside brackets or a string, `%` and `!` are Python's."""
     while at < len(source):
-        if magic := _MAGIC.match(source, at):
-            yield Span(*magic.span("magic"))
-            at = magic.end()
+        magic = _MAGIC.match(source, at)
+        if magic and parses(source[at : magic.start("magic")].lstrip() + UNKNOWN):
+            start, at = magic.span("magic")
+            # The Python after `%time` may go on inside brackets.
+            if _AROUND_PYTHON.match(source, start):
+                at = len(source[: _next_statement(source, start)].rstrip(b"\r\n"))
+            yield Span(start, at)
         at = _next_statement(source, at)
 
 

@@ -48,7 +48,7 @@ def _parsed(text: str) -> dict[str, Any]:
             "is not a notebook: its JSON is nested too deeply, or holds a huge number"
         ) from None
     if not isinstance(notebook, dict) or not isinstance(notebook.get("nbformat"), int):
-        raise UnreadableError("is not a notebook: it is JSON, but names no `nbformat`")
+        raise UnreadableError("is not a notebook: it is JSON, but has no whole number as its `nbformat`")
     if notebook["nbformat"] != _FORMAT:
         cure = "; `jupyter nbconvert --to notebook --inplace` upgrades it" * (notebook["nbformat"] < _FORMAT)
         raise UnreadableError(
@@ -80,12 +80,16 @@ def _validate(notebook: dict[str, Any]) -> None:
         path = list(error.absolute_path)
         place = f"cell {path[1] + 1}" if len(path) > 1 else "its list of cells"
         # The other messages quote the value, which may be of any size.
-        what = error.message if error.validator == "required" else "it is not as the format has it"
+        usual = ("it is no list", "it has no known `cell_type`", "its `source` is not text")[
+            min(len(path), 3) - 1
+        ]
+        what = error.message if error.validator == "required" else usual
         raise UnreadableError(f"is not a valid notebook, at {place}: {what}")
 
 
 def _bare(cell: object) -> object:
-    if not isinstance(cell, dict):
+    # nbformat itself fails on a `cell_type` that is not text.
+    if not isinstance(cell, dict) or not isinstance(cell.get("cell_type"), str):
         return None
     bare = {key: cell[key] for key in ("cell_type", "source") if key in cell}
     ran: dict[str, object] = (
