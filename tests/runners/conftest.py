@@ -18,6 +18,11 @@ def _only_on_path(monkeypatch, tmp_path, programs):
 
 
 @pytest.fixture
+def only_git(monkeypatch, tmp_path):
+    _only_on_path(monkeypatch, tmp_path, [])
+
+
+@pytest.fixture
 def go(monkeypatch, tmp_path, model):
     """`go`, under bubblewrap."""
     _only_on_path(monkeypatch, tmp_path, [require("go"), require("bwrap")])
@@ -28,7 +33,9 @@ def node(monkeypatch, tmp_path, model):
     """A recent Node, under Landlock. Gives the folder that holds vitest and jest, and bubblewrap's path."""
     found = filter(None, (shutil.which("node", path=folder) for folder in os.get_exec_path()))
     ask = "process.exit(parseInt(process.versions.node) < 24 ? 1 : 0)"
-    recent = next((path for path in found if not subprocess.run([path, "-e", ask], check=False).returncode), None)
+    recent = next(
+        (path for path in found if not subprocess.run([path, "-e", ask], check=False).returncode), None
+    )
     if recent is None:
         unavailable("Node 24 is not installed; `make test-real` installs it")
     packages, bwrap = Path(require("vitest")).parents[1], require("bwrap")

@@ -137,7 +137,9 @@ def test_a_change_to_a_go_module_in_a_subfolder(go, project, model, monkeypatch)
     renamed = project.review(*review)
     assert "the change deletes `Discount`" in evidence(renamed.json["findings"][0])["why here"]
 
-    project.write("server/price/price.go", PRICE.replace("\n\nfunc D", '\n\nimport _ "example.org/absent"\n\nfunc D'))
+    project.write(
+        "server/price/price.go", PRICE.replace("\n\nfunc D", '\n\nimport _ "example.org/absent"\n\nfunc D')
+    )
     absent = project.review(*review)
     assert (absent.code, findings(absent)) == (3, [])
     assert "run `go mod tidy`" in failures(absent)[0]

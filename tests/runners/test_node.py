@@ -60,7 +60,9 @@ def test_vitest_in_a_workspace(node, project, model):
     vitest = {"type": "module", "scripts": {"test": "vitest run --coverage"}}
     project.write(".gitignore", "node_modules\nnotes.txt")
     project.write("web/package.json", json.dumps({"workspaces": ["packages/*"]}))
-    project.write("web/packages/price/package.json", json.dumps({"name": "@shop/price", "main": "price.ts", **vitest}))
+    project.write(
+        "web/packages/price/package.json", json.dumps({"name": "@shop/price", "main": "price.ts", **vitest})
+    )
     project.write("web/packages/price/price.ts", PRICE)
     project.write("web/packages/price/notes.txt", "private")
     project.write("web/packages/cart/package.json", json.dumps({"name": "@shop/cart", **vitest}))

@@ -15,6 +15,8 @@ from reflect_lsp.sandbox.copies import LARGEST_FILE, MOST_BYTES, MOST_FILES, is_
 from reflect_lsp.sandbox.program import secrets_among
 
 _PACKAGES = "node_modules"
+_MOST_IGNORED_FILES = 5000
+_MOST_IGNORED_BYTES = 100 * 2**20
 _CACHES = frozenset(
     {".cache", ".next", ".turbo", ".vite", ".vite-temp", ".vitest", ".terraform", "__pycache__"}
 )
@@ -27,6 +29,8 @@ class Copy:
     checkout: Checkout
     root: Path
     folder: Path
+    listed: Collection[Path]
+    """The files that git does not ignore."""
     shown: tuple[Path, ...] = ()
     """Secret files that the user has granted."""
     visible: Collection[Path] | None = None
@@ -44,6 +48,7 @@ class Copy:
         borrowed = [folder for folder in checkout.borrowed if folder.name != _PACKAGES]
         secrets = set(secrets_among([place, *borrowed], [*self.shown, *map(checkout.place, self.shown)]))
         holding = {parent for path in self.visible or () for parent in path.parents}
+        own = {parent for path in self.listed for parent in path.parents}
         pending = [(place, self.root, self.visible is None)]
         try:
             while pending:
@@ -58,10 +63,15 @@ class Copy:
                     entry = path if path in checkout.borrowed else entry
                     if entry.is_symlink() or not entry.is_dir():
                         self._copy_file(entry, path)
-                    elif entry.name not in _CACHES and not is_environment(entry):
+                    elif path not in own and (entry.name in _CACHES or is_environment(entry)):
+                        continue
+                    elif path in own or folder not in own or not _is_large(entry):
                         pending.append((entry, path, is_all))
+                    elif is_all and not any(secret.is_relative_to(entry) for secret in secrets):
+                        self._link(entry, path)
             for name, data in laid.items():
-                self._lay(self.folder / name, data)
+                if not any(map(checkout.place(self.root / name).is_relative_to, secrets)):
+                    self._lay(self.folder / name, data)
         except OSError as error:
             raise RunError(f"the project cannot be copied for a run: {error}") from None
 
@@ -76,8 +86,7 @@ class Copy:
         elif not os.access(place, os.R_OK):
             return
         elif (size := place.stat().st_size) > LARGEST_FILE:
-            copy.symlink_to(place)
-            self.readable.add(place)
+            self._link(place, path)
         else:
             self._size, self._files = self._size + size, self._files + 1
             if self._size > MOST_BYTES or self._files > MOST_FILES:
@@ -85,6 +94,10 @@ class Copy:
                     f"{self.root} has over {MOST_FILES:,} files or 1 GB, which is too much to copy for each run"
                 )
             shutil.copy(place, copy)
+
+    def _link(self, place: Path, path: Path) -> None:
+        self._copy_of(path).symlink_to(place)
+        self.readable.add(place)
 
     def _link_packages(self, packages: Path) -> None:
         """Each by itself, since a member of a workspace has to lead to the copy, and tools write caches here."""
@@ -124,3 +137,15 @@ class Copy:
             if target.exists():
                 target.chmod(target.stat().st_mode | 0o200)
             target.write_bytes(data)
+
+
+def _is_large(folder: Path) -> bool:
+    """For one that git ignores, such as a data set or another language's builds. That is read in place."""
+    files = size = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != _PACKAGES]
+        files += len(names)
+        size += sum(os.lstat(os.path.join(parent, name)).st_size for name in names)
+        if files > _MOST_IGNORED_FILES or size > _MOST_IGNORED_BYTES:
+            return True
+    return False

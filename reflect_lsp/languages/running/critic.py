@@ -49,8 +49,6 @@ class RunCritic:
         reasons |= {
             failure: reason for failure in failures if (reason := self._doubt(failure, dates[failure]))
         }
-        if job.budget:
-            yield self._not_run(reasons)
         left = [failure for failure in failures if failure not in reasons]
         if job.only_new and (old := [failure for failure in left if dates[failure].since == "before"]):
             yield Report(notes=(failed_before([failure.label for failure in old]),))
@@ -58,20 +56,26 @@ class RunCritic:
         flaky = [outcome for outcome in tested.outcomes if outcome.status == "flaky"]
         causes: dict[object, tuple[Diagnosis, list[Outcome]]] = {}
         async for failure, diagnosis in self._diagnoses(tested, left, dates):
-            if diagnosis.is_flaky:
+            if diagnosis.is_flaky and failure.status == "hung":
+                # The tests after it have not run.
+                reasons[failure] = f"it {failure.message} once, and did the next time"
+            elif diagnosis.is_flaky:
                 flaky.append(failure)
             elif not diagnosis.suspects:
-                message = f"{failure.label} fails, and the cause could not be traced: {failure.detail}"
-                yield Report(failures=(self._failure(failure, message),))
+                reasons[failure] = f"{failure.sentence('it')}, and the cause could not be traced"
             else:
                 top = diagnosis.suspects[0]
                 cause = top.snapshot, top.span, dates[failure].since
                 causes.setdefault(cause, (diagnosis, []))[1].extend([failure, *diagnosis.explains])
+        if not any(outcome.failing for outcome in reasons):
+            head.keep_unsure()
         for diagnosis, explained in causes.values():
             yield self._report(diagnosis.suspects, explained, dates[explained[0]])
         if flaky:
             labels = some_of([outcome.label for outcome in flaky])
             yield Report(notes=(f"Flaky, since it did not fail alike when run again: {labels}",))
+        if job.budget:
+            yield self._not_run(reasons)
 
     async def _suites(self) -> list[str]:
         head = self._head
@@ -88,7 +92,7 @@ class RunCritic:
         if notes or self._job.edited_only:
             return
         if not tested.outcomes:
-            yield f"No test of {head.adapter.tools} was found to run for this {head.adapter.title} code"
+            yield f"No test of {head.adapter.tools} was found to run for this code"
         elif self._change.base:
             ran = {
                 name for s, result in tested.results.items() if result.outcomes for name in layout.files_of(s)

@@ -31,7 +31,7 @@ class Dating:
 
     async def base(self) -> Version | None:
         if self._base is None and self.change.base:
-            self._base = await Version.open(self.head.tools, self.change.base, self.head.may_run)
+            self._base = await self.head.at(self.change.base)
         return self._base
 
     async def date(self, failures: Sequence[Outcome]) -> list[Dated]:

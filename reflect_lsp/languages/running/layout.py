@@ -1,5 +1,6 @@
 """Which tests a revision has, and which files each may run."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -83,7 +84,12 @@ class Layout(ABC):
         if module or any(self.is_test(n) and self.reads_source.search(sources.read(n)) for n in names):
             names = [*names, *self.files_of(module or suite), *self.source_files]
         texts = (f"{name} {sources.digest(name)}" for name in sorted(set(names)))
-        return digest(self.installed(module or suite), self._data, *texts)
+        # What git ignores is not followed, but a build that appears is noticed.
+        beside = (
+            os.path.join(f, n) for f in folders_above(module or suite) for n in sorted(sources.children(f))
+        )
+        unlisted = (name for name in beside if name not in sources.listed)
+        return digest(self.installed(module or suite), self._data, *unlisted, *texts)
 
     @cached_property
     def _data(self) -> str:

@@ -59,6 +59,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     (None, r"ENOSPC|no space left on device", "the disk is full"),
 ]
 _MAYBE = [
+    (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),
     (r"(?:ENOENT[^\n]*'|open )(/[^\s':]+)", "it may need {0}, which the sandbox does not show"),
     (
         r"out of memory|[Cc]annot allocate memory|allocation failed",

@@ -126,7 +126,7 @@ class ToolRunner:
         if len(snapshots) == 1 and (refusal := self._refusal(snapshots[0])):
             raise RunError(refusal)
         change = change.with_head(change.head.with_buffers(snapshots))
-        return Dating(change, await Version.open(self._tools, change.head, may_run))
+        return Dating(change, await Version.open(self._tools, change.head, may_run, {}))
 
     def _refusal(self, snapshot: Snapshot) -> str:
         if snapshot.path is None:

@@ -5,9 +5,10 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from reflect_lsp.languages.running.copying import Copy
 from reflect_lsp.languages.running.results import RunError
@@ -20,11 +21,13 @@ PATIENCE = 6
 """How many times `run-timeout` a tool may go without finishing a test."""
 
 _WHOLE = 60
+_MOST_AT_ONCE = 8
 _STARTING_SECONDS = 30
 _LONGEST_LINE = 2**16
 _PROBE = re.compile(re.escape(RAN) + r"(\d{1,9})$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
+T = TypeVar("T")
 Listener = Callable[[str], bool]
 """Is given each line of output, and says whether that shows progress."""
 
@@ -131,6 +134,24 @@ class Stage:
             except TimeoutError:
                 return Ending(None, time.monotonic() - started, tuple(entered), timer.when() == last)
         return Ending(code, time.monotonic() - started, tuple(entered))
+
+
+async def side_by_side(suites: Sequence[str], work: Callable[[str], Awaitable[T]]) -> dict[str, T]:
+    """As many at once as there are cores, as the tools themselves run them. When one raises, all end."""
+    found: dict[str, T] = {}
+    left = iter(suites)
+
+    async def take_turns() -> None:
+        for suite in left:
+            found[suite] = await work(suite)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(os.cpu_count() or 1, _MOST_AT_ONCE)):
+                group.create_task(take_turns())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return found
 
 
 async def _read_all(process: Process, hear: Callable[[bytes], None]) -> int:

@@ -97,6 +97,8 @@ def by_coverage(
     for block in (*alone, *sorted(ran, key=lambda block: block.unit.name not in words)):
         reason = "the failing test runs it" + (", and no passing test does" if block in alone else "")
         span = block.snapshot.head_at(Span(block.span.start, block.span.start + 1))
+        if block in alone:
+            span = block.snapshot.first_head(block.snapshot.lines.covered(block.span)[1:-1]) or span
         found.setdefault((block.snapshot, block.unit), Suspect(block.snapshot, span, reason))
     return list(found.values())
 

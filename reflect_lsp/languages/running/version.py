@@ -56,24 +56,27 @@ class Tested:
 class Version:
     """Its methods raise RunError, and NotCachedError when it may not run."""
 
-    def __init__(self, tools: Tools, sources: Sources, may_run: bool) -> None:
+    def __init__(self, tools: Tools, sources: Sources, may_run: bool, results: dict[str, Result]) -> None:
         self.tools, self.sources, self.may_run = tools, sources, may_run
         self.adapter, self.settings = tools.adapter, tools.setup.settings
         self.layout: Layout = tools.adapter.layout(sources)
-        self._results: dict[str, Result] = {}
-        """Also those that the cache must not hold, so that nothing runs twice for one job."""
+        self._results = results
+        """Also those that the cache must not hold, so that nothing runs twice for one job. Its versions share them."""
 
     @classmethod
-    async def open(cls, tools: Tools, revision: Revision, may_run: bool) -> Self:
+    async def open(cls, tools: Tools, revision: Revision, may_run: bool, results: dict[str, Result]) -> Self:
         wanted = (*tools.adapter.layout.suffixes, *tools.adapter.manifests)
         try:
             sources = await Sources.open(revision, tools.setup.root, lambda name: name.endswith(wanted))
         except ToolError as error:
             raise RunError(str(error)) from None
-        return cls(tools, sources, may_run)
+        return cls(tools, sources, may_run, results)
+
+    async def at(self, revision: Revision) -> "Version":
+        return await Version.open(self.tools, revision, self.may_run, self._results)
 
     def edited(self, snapshots: list[Snapshot]) -> "Version":
-        return Version(self.tools, self.sources.with_buffers(snapshots), self.may_run)
+        return Version(self.tools, self.sources.with_buffers(snapshots), self.may_run, self._results)
 
     async def test(self, suites: Sequence[str], patience: float | None = None) -> Tested:
         """A failure counts when a second run has it too. If nothing may run, only what is cached."""
@@ -104,7 +107,11 @@ class Version:
                 async with self._stage(trial) as stage:
                     results = await self.adapter.run(self.layout, stage, replace(trial, suites=due))
                 for suite in due:
-                    self._keep(keys[suite], self._presentable(results[suite], suite, trial, stage))
+                    result = self._results[keys[suite]] = self._presentable(
+                        results[suite], suite, trial, stage
+                    )
+                    if not _is_blocked(result) and (trial.module or not _is_unsure(result)):
+                        self.tools.setup.memo.keep(keys[suite], _CODEC, result)
         return self._known(keys)
 
     def _known(self, keys: Mapping[str, str]) -> dict[str, Result]:
@@ -112,10 +119,11 @@ class Version:
         found = {suite: self._results.get(key) or memo.recall(key, _CODEC) for suite, key in keys.items()}
         return {suite: result for suite, result in found.items() if result}
 
-    def _keep(self, key: str, result: Result) -> None:
-        self._results[key] = result
-        if all(outcome.status != "blocked" and not outcome.doubt for outcome in result.outcomes):
-            self.tools.setup.memo.keep(key, _CODEC, result)
+    def keep_unsure(self) -> None:
+        """Caches the hangs and the failures to load, once they are known to be the code's."""
+        for key, result in self._results.items():
+            if _is_unsure(result) and not _is_blocked(result):
+                self.tools.setup.memo.keep(key, _CODEC, result)
 
     async def _keys(self, trial: Trial) -> dict[str, str]:
         if not trial.suites:
@@ -163,7 +171,8 @@ class Version:
             visible = await self._visible(trial) if trial.module else None
             shown = (grants.env_file,) if grants.env_file else ()
             # Tools and tests take hints from the folder's name.
-            copy = Copy(checkout, root, folder / "copy" / root.name, shown, visible)
+            listed = {root / name for name in self.sources.listed}
+            copy = Copy(checkout, root, folder / "copy" / root.name, listed, shown, visible)
             texts = {
                 n: data for n, data in self.sources.texts().items() if visible is None or root / n in visible
             }
@@ -213,6 +222,15 @@ class Version:
             outcome if outcome.status == "passed" else shown(outcome) for outcome in result.outcomes
         )
         return replace(result, outcomes=outcomes, printed=hide(result.printed))
+
+
+def _is_blocked(result: Result) -> bool:
+    return any(outcome.status == "blocked" for outcome in result.outcomes)
+
+
+def _is_unsure(result: Result) -> bool:
+    """It may rest on what no key holds, such as the load on the machine."""
+    return any(outcome.doubt or outcome.status in ("hung", "unloadable") for outcome in result.outcomes)
 
 
 def _confirmed(first: Result, second: Result) -> Result:

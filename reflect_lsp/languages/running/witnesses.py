@@ -71,6 +71,8 @@ async def verdict_on(dating: Dating, claim: Finding, witness: str) -> Verdict:
         return _not_loaded(dating, claim, outcome, dated)
     probes = Probes(head, dict.fromkeys([name, *changed_files(change, head, name)]))
     again = await run_script(head, name, witness, probes)
+    if again.outcomes[0].status == "unloadable":
+        return Verdict("unverified", f"{outcome.sentence('it')}, but what it runs could not be traced")
     if again.outcomes[0].status != outcome.status:
         return Verdict("unverified", "proves nothing: it fails only at times")
     ran = probes.entered(again)

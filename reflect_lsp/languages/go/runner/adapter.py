@@ -12,7 +12,7 @@ from reflect_lsp.languages.go.runner.output import TestOutput, build_failure
 from reflect_lsp.languages.go.runner.packages import Packages, folder_of, suite_of
 from reflect_lsp.languages.running.programs import asked
 from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
-from reflect_lsp.languages.running.stage import Installation, Stage
+from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -68,11 +68,13 @@ class GoTest:
     async def run(self, layout: Packages, stage: Stage, trial: Trial) -> Mapping[str, Result]:
         programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(trial.suites)}
         # All are built before any runs, so that no test can steer what the compiler writes.
-        unbuilt = {suite: await _build(layout, stage, suite, program) for suite, program in programs.items()}
-        return {
-            suite: await _test(layout, stage, trial, suite, program) if program.exists() else unbuilt[suite]
-            for suite, program in programs.items()
-        }
+        unbuilt = await side_by_side(
+            trial.suites, lambda suite: _build(layout, stage, suite, programs[suite])
+        )
+        built = [suite for suite, program in programs.items() if program.exists()]
+        return unbuilt | await side_by_side(
+            built, lambda suite: _test(layout, stage, trial, suite, programs[suite])
+        )
 
 
 def _variables(layout: Packages, stage: Stage, suite: str) -> dict[str, str]:

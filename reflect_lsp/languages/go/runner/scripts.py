@@ -51,13 +51,13 @@ def _usual_name(path: str) -> str:
 
 
 def probed(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+    """The built-in `print` needs no import, so no line moves."""
     first = min(blocks)
-    seen = f"_reflectSeen{first}"
+    probe, seen = f"_reflectProbe{first}", f"_reflectSeen{first}"
     edits = [
-        Edit(
-            Span(span.start + 1, span.start + 1),
-            f'if !{seen}[{number - first}] {{ {seen}[{number - first}] = true; print("{RAN}{number}\\n") }};',
-        )
+        Edit(Span(span.start + 1, span.start + 1), f'{probe}({number - first}, "{RAN}{number}\\n");')
         for number, span in blocks.items()
     ]
-    return apply_edits(snapshot.data, edits) + f"\nvar {seen} [{len(blocks)}]bool\n".encode()
+    body = f"if !{seen}[n] {{ {seen}[n] = true; print(line) }}"
+    added = f"\nvar {seen} [{len(blocks)}]bool\nfunc {probe}(n int, line string) {{ {body} }}\n"
+    return apply_edits(snapshot.data, edits) + added.encode()

@@ -13,7 +13,7 @@ from reflect_lsp.languages.running.layout import folders_above
 from reflect_lsp.languages.running.programs import asked
 from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
 from reflect_lsp.languages.running.sentences import some_of
-from reflect_lsp.languages.running.stage import Installation, Stage
+from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
 from reflect_lsp.languages.typescript.runner import scripts
 from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
 from reflect_lsp.languages.typescript.runner.manifests import JEST, NODE, VITEST, Script
@@ -86,21 +86,23 @@ class NodeTests:
     async def run(self, layout: Modules, stage: Stage, trial: Trial) -> Mapping[str, Result]:
         for name in ("events.cjs", *_REPORTERS.values()):
             (stage.spare / name).write_bytes(files(__package__).joinpath(name).read_bytes())
-        groups = defaultdict(list)
-        for suite in trial.suites:
-            groups[_launch_of(layout, suite, trial.module)].append(suite)
+        launches = {suite: _launch_of(layout, suite, trial.module) for suite in trial.suites}
         found: dict[str, Result] = {}
-        for launch, suites in groups.items():
+
+        async def run_all(launch: Launch, suites: list[str]) -> None:
+            """A tool that is stopped is started again for the files that it did not get to."""
             while left := [suite for suite in suites if suite not in found]:
-                if (
-                    sum(o.status == "hung" for result in found.values() for o in result.outcomes)
-                    >= _MOST_HANGS
-                ):
-                    found |= _blocked(left, "it was left, since other tests hang")
+                hangs = sum(o.status == "hung" for result in found.values() for o in result.outcomes)
+                if hangs >= _MOST_HANGS:
+                    found.update(_blocked(left, "it was left, since other tests hang"))
                 else:
-                    found |= await _run(
-                        layout, stage, trial, launch, left[:1] if launch.script.tool == NODE else left
-                    )
+                    found.update(await _run(layout, stage, trial, launch, left))
+
+        for launch in dict.fromkeys(each for each in launches.values() if each.script.tool != NODE):
+            await run_all(launch, [suite for suite in launches if launches[suite] == launch])
+        # Node's events do not say which file they come from.
+        alone = [suite for suite in launches if suite not in found]
+        await side_by_side(alone, lambda suite: run_all(launches[suite], [suite]))
         return found
 
 

@@ -86,6 +86,9 @@ class Events:
             frames = self._frames(stray.stack)
             blamed = [s for s in found if s in dict(frames)] or [s for s in found if found[s]] or list(found)
             found[blamed[0]].append(self._failure(blamed[0], "", stray))
+        if code and not any(outcome.failing for some in found.values() for outcome in some):
+            # It gave up with no word to its reporter, as when a global set-up fails.
+            return {s: some or [self._death(s, f"exit code {code}")] for s, some in found.items()}
         return found
 
     def _take(self, event: _Event) -> None:

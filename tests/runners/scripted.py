@@ -1,0 +1,36 @@
+"""The shared runner over a test tool that is a function here, so that its logic is tested with no Node."""
+
+import re
+
+from reflect_lsp.languages.running.results import Outcome, Result
+from reflect_lsp.languages.running.stage import Installation
+from reflect_lsp.languages.typescript.runner.adapter import NodeTests
+
+_CHECK = re.compile(r'test\("(.+)"\); // (\S+) has (.+)')
+
+
+class ScriptedTool(NodeTests):
+    """`test("name"); // FILE has TEXT` passes when the copy's file holds that text, and enters all its blocks."""
+
+    def __init__(self):
+        self.trials = []
+        self.overrule = lambda outcome, trial: outcome
+
+    async def installation(self, layout):
+        return Installation(layout.sources.root / "node", "24", ())
+
+    async def run(self, layout, stage, trial):
+        self.trials.append(trial)
+        return {suite: self._result(stage.folder, suite, trial) for suite in trial.suites}
+
+    def _result(self, folder, suite, trial):
+        outcomes, entered = [], []
+        for line, text in enumerate((folder / suite).read_text().split("\n"), 1):
+            check = _CHECK.match(text)
+            if check and trial.only in ("", check[1]) and check[1] not in trial.without:
+                code = (folder / check[2]).read_text() if (folder / check[2]).exists() else ""
+                entered += map(int, re.findall(r"reflectProbe\d+\((\d+)\)", code))
+                failure = Outcome(suite, check[1], "failed", f"no {check[3]}", frames=((suite, line),))
+                outcome = Outcome(suite, check[1], "passed") if check[3] in code else failure
+                outcomes.append(self.overrule(outcome, trial))
+        return Result(tuple(outcomes), entered=tuple(entered))

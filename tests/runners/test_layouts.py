@@ -1,0 +1,153 @@
+"""Which tests reach a file, how they are started, and what a run's copy holds."""
+
+import json
+import os
+
+import pytest
+
+from reflect_lsp.app.languages import Grammars
+from reflect_lsp.languages.go.runner.packages import Packages
+from reflect_lsp.languages.running.copying import Copy
+from reflect_lsp.languages.running.folders import builds_of, empty_folder
+from reflect_lsp.languages.running.sources import Sources
+from reflect_lsp.languages.typescript.runner.manifests import Manifest, Script
+from reflect_lsp.languages.typescript.runner.modules import Modules
+from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.work_tree import WorkTree
+
+
+async def layout_of(kind, project, files):
+    for name, content in files.items():
+        project.write(name, json.dumps(content) if isinstance(content, dict) else content)
+    revision = Revision(WorkTree(project.root), Grammars())
+    return kind(await Sources.open(revision, project.root, lambda name: True))
+
+
+async def test_imports_lead_from_tests_to_files(project):
+    def test(code):
+        return f"{code}\nit('works', () => {{}});"
+
+    layout = await layout_of(
+        Modules,
+        project,
+        {
+            "package.json": {"devDependencies": {"vitest": "*", "react": "*"}},
+            "lib/package.json": {"name": "@shop/lib", "exports": {"./*": {"import": "./dist/*.js"}}},
+            "lib/src/money.ts": "",
+            "app/package.json": {"scripts": {"test": "jest"}, "jest": {"setupFiles": ["<rootDir>/setup.js"]}},
+            "app/setup.js": "require('./src/clock')",
+            "app/src/clock.js": "",
+            "app/src/types.ts": "",
+            "app/src/react.ts": "",
+            "app/src/cart/index.ts": b"\xef\xbb\xbfexport * from './sum.js';\r\nimport type { T } from '../types';\r\n",
+            "app/src/cart/sum.ts": "import {\n  round,\n} from '@shop/lib/money';\nimport React from 'react';",
+            "app/src/relative.test.ts": test("import { sum } from './cart';"),
+            "app/src/alias.spec.tsx": test("const { sum } = await import('@/cart/sum');"),
+            "app/__tests__/helper.ts": "export const one = 1;",
+            "app/e2e/shop.spec.ts": test("import { test } from '@playwright/test'; import '../src/cart';"),
+            "cli/package.json": {},
+            "cli/main.js": "",
+            "cli/test/main.js": test(
+                "import { it } from 'node:test'; import { spawn } from 'node:child_process';"
+            ),
+        },
+    )
+    of_app = ["app/src/alias.spec.tsx", "app/src/relative.test.ts"]
+    assert layout.suites == [*of_app, "cli/test/main.js"]
+    assert [layout.test_files[suite].script.tool for suite in layout.suites] == ["jest", "jest", "node"]
+    assert layout.reaching(["lib/src/money.ts"]) == layout.reaching(["app/src/clock.js"]) == of_app
+    assert layout.reaching(["app/src/cart/index.ts"]) == ["app/src/relative.test.ts"]
+    assert layout.reaching(["cli/main.js"]) == ["cli/test/main.js"]
+    assert layout.reaching(["app/src/types.ts", "app/src/react.ts"]) == []
+
+
+@pytest.mark.parametrize(
+    ("scripts", "script"),
+    [
+        ({"test": "eslint . && vitest run --coverage -c unit.ts"}, Script("vitest", ("-c", "unit.ts"))),
+        ({"test": "npm run jest", "jest": "TZ=UTC jest --watch"}, Script("jest", variables=(("TZ", "UTC"),))),
+        (
+            {"test": "node --experimental-vm-modules node_modules/jest/bin/jest.js"},
+            Script("jest", node_options=("--experimental-vm-modules",)),
+        ),
+        ({"test": "c8 tsx --test 'test/*.ts'"}, Script("node", node_options=("--import", "tsx"))),
+        ({"test:e2e": "jest -c e2e.js", "test:unit": "jest"}, Script("jest")),
+    ],
+)
+def test_a_project_s_script_says_how_its_tests_start(scripts, script):
+    assert Manifest.read(b"\xef\xbb\xbf" + json.dumps({"scripts": scripts}).encode()).scripts[0] == script
+
+
+@pytest.mark.parametrize(
+    "raw", [b"", b"[1]", b'{"scripts": {"test": "jest \'"}}', b'{"scripts": 1}', b"\xff"]
+)
+def test_a_broken_manifest_says_nothing(raw):
+    assert Manifest.read(raw).scripts == []
+
+
+async def test_go_packages_are_reached_through_their_dependents_across_modules(project):
+    layout = await layout_of(
+        Packages,
+        project,
+        {
+            "lib/go.mod": "module example.com/lib\n",
+            "lib/money.go": "package lib\n",
+            "lib/money_test.go": "package lib\n",
+            "lib/v2/go.mod": b"\xef\xbb\xbfmodule example.com/lib/v2\r\n",
+            "lib/v2/money.go": "package lib\n",
+            "app/go.mod": "module app\n",
+            "app/cart/cart.go": 'package cart\n\nimport (\n\t// "example.com/lib/v2"\n\tm "example.com/lib"\n)\n',
+            "app/web/web.go": 'package web\n\nfunc f() { _ = "example.com/lib" }\n',
+            "app/web/web_test.go": 'package web_test\n\nimport "app/cart"\n',
+            "app/vendor/x/x_test.go": 'package x\n\nimport "app/cart"\n',
+        },
+    )
+    assert layout.reaching(["lib/money.go"]) == ["app/web/", "lib/"]
+    assert layout.reaching(["lib/money_test.go"]) == ["lib/"]
+    assert layout.reaching(["lib/v2/money.go"]) == []
+
+
+def test_a_copy_has_no_secret_and_leads_nowhere_but_to_packages(project, tmp_path):
+    root, folder, outside = project.root, tmp_path / "copy", tmp_path / "outside"
+    for name in (
+        "a.ts",
+        ".env",
+        ".env.test",
+        ".git/config",
+        "lib/b.ts",
+        "node_modules/x/i.js",
+        "node_modules/.vite/c",
+    ):
+        project.write(name, "saved")
+    outside.mkdir()
+    (outside / "kept.ts").write_text("kept")
+    (root / "linked").symlink_to(outside)
+    (root / "kept.ts").symlink_to(outside / "kept.ts")
+    (root / "node_modules/lib").symlink_to("../lib")
+    (root / "node_modules/home").symlink_to(outside)
+    copy = Copy(Checkout(root, root), root, folder, [], shown=(root / ".env.test",))
+
+    copy.write({"a.ts": b"unsaved", "linked/kept.ts": b"lost", "kept.ts": b"laid", ".env": b"read"})
+
+    assert sorted(os.listdir(folder)) == [".env.test", "a.ts", "kept.ts", "lib", "linked", "node_modules"]
+    assert [path.read_text() for path in (folder / "a.ts", root / "a.ts", outside / "kept.ts")] == [
+        "unsaved",
+        "saved",
+        "kept",
+    ]
+    assert (folder / "node_modules/lib").resolve() == folder / "lib"
+    assert (copy.readable, copy.hidden) == ({root / "node_modules"}, [root / "node_modules/.vite"])
+
+
+def test_builds_are_each_project_s_own_and_never_inside_it(project, tmp_path, monkeypatch):
+    builds = builds_of(project.root)
+    assert builds != builds_of(tmp_path / "other")
+    with empty_folder(builds) as first, empty_folder(builds) as meanwhile:
+        (first / "left").touch()
+    with empty_folder(builds) as second:
+        assert (second, list(second.iterdir())) == (first, [])
+    assert meanwhile != first
+    assert not meanwhile.exists()
+    monkeypatch.setenv("REFLECT_HOME", str(project.root / "home"))
+    assert builds_of(project.root) is None

@@ -1,0 +1,185 @@
+"""What the shared runner makes of results."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from reflect_lsp.languages.running.results import Outcome
+from tests.runners.reports import evidence, failures, findings, replace_in
+from tests.runners.scripted import ScriptedTool
+from tests.support.model import revision
+from tests.support.projects import user_settings
+
+PRICE = """
+export function discount(sum: number) {
+  return sum >= 100 ? 10 : 0;
+}
+
+export function tax(sum: number) {
+  return sum * 0.2;
+}
+"""
+TESTS = """
+import { test } from "vitest";
+import "./price";
+test("discount"); // price.ts has sum >= 100
+test("tax"); // price.ts has sum * 0.2
+"""
+PLANTED = ("price.ts", "discount", "failing-test", "reproduced", "change")
+
+
+@pytest.fixture
+def tool(project, model, only_git, monkeypatch):
+    scripted = ScriptedTool()
+    monkeypatch.setattr("reflect_lsp.languages.typescript.runner.adapter.NodeTests", lambda: scripted)
+    user_settings(f"run-folders = ['{project.root}']\nsandbox = false\nsecond-opinion = false")
+    project.write("package.json", json.dumps({"devDependencies": {"vitest": "*"}}))
+    project.write("price.ts", PRICE)
+    project.write("price.test.ts", TESTS)
+    project.write("other.ts", "export const name = 'shop';\n")
+    project.write("other.test.ts", 'import "./other";\ntest("name"); // other.ts has shop\n')
+    project.commit()
+    return scripted
+
+
+def review(project, *arguments):
+    return project.review("--diff", "HEAD", "--languages", "typescript", *arguments)
+
+
+def test_each_cause_is_one_finding_and_unchanged_code_runs_nothing(tool, project):
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    replace_in(project, "price.ts", "* 0.2", "* 0.3")
+    run = review(project)
+    assert findings(run) == [PLANTED, ("price.ts", "tax", *PLANTED[2:])]
+    assert {suite for trial in tool.trials for suite in trial.suites} == {"price.test.ts"}
+
+    tool.trials.clear()
+    replace_in(project, "other.ts", "export", "/* A name. */ export")
+    again = review(project)
+    assert (findings(again), again.json["ran"]) == (findings(run), {"tests": 1, "cached": 2})
+    assert [trial.suites for trial in tool.trials] == [("other.test.ts",)]
+
+
+def test_a_file_with_crlf_is_blamed_in_the_same_place(tool, project):
+    edited = PRICE.lstrip().replace("* 0.2", "* 0.3").replace("10 : 0", "10 : 0.0")
+    project.write("price.ts", b"\xef\xbb\xbf" + edited.replace("\n", "\r\n").encode())
+    assert findings(review(project)) == [("price.ts", "tax", *PLANTED[2:])]
+
+
+def test_text_that_is_not_saved_is_what_runs(tool, project):
+    unsaved = PRICE.lstrip().replace(">= 100", "> 100")
+    run = project.cli("review", "--format", "json", "--stdin-filename", "price.ts", stdin=unsaved)
+    assert findings(run) == [PLANTED]
+
+
+@pytest.mark.parametrize("passes_at", [2, 3])
+def test_a_flaky_failure_is_a_note(tool, project, passes_at):
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    tool.overrule = lambda outcome, trial: (
+        replace(outcome, status="passed") if trial.attempt == passes_at else outcome
+    )
+    run = review(project)
+    assert (run.code, findings(run)) == (0, [])
+    assert "Flaky, since it did not fail alike when run again: price.test.ts::discount" in run.json["notes"]
+
+
+def test_a_failure_from_before_is_a_note_and_a_new_test_is_not(tool, project):
+    replace_in(project, "price.ts", "* 0.2", "* 0.3")
+    project.commit()
+    replace_in(project, "price.ts", "10 : 0", "10 : 0.0")
+    run = review(project)
+    assert (run.code, run.json["notes"][-1]) == (0, "Failing alike before this change: price.test.ts::tax")
+
+    project.write("price.test.ts", TESTS + 'test("free"); // price.ts has free\n')
+    assert findings(review(project)) == [(*PLANTED[:4], None)]
+
+
+def test_a_deleted_file_and_changed_data_run_the_tests_that_used_them(tool, project):
+    project.write("rates.json", '{"tax": 20}')
+    project.write("rates.test.ts", 'read("./rates.json");\ntest("rate"); // rates.json has 20\n')
+    project.commit()
+    project.write("rates.json", '{"tax": 25}')
+    (project.root / "other.ts").unlink()
+    run = review(project)
+    assert [(path, since) for path, *_, since in findings(run)] == [
+        ("other.test.ts", "change"),
+        ("rates.test.ts", "change"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "cure"),
+    [
+        ("connect ECONNREFUSED 127.0.0.1:5432", "`--run-ports 5432`"),
+        ("fetch failed: getaddrinfo EAI_AGAIN shop.example", "needs the network"),
+        ("spawnSync pandoc ENOENT", "it starts `pandoc`"),
+        ("SHOP_KEY is not set", "`--run-variables SHOP_KEY`"),
+        ("ENOENT: no such file or directory, open '.env.test'", "`--run-env-file .env.test`"),
+    ],
+)
+def test_our_surroundings_are_not_blamed_on_the_code_nor_cached(tool, project, monkeypatch, message, cure):
+    monkeypatch.setenv("SHOP_KEY", "the value")
+    replace_in(project, "price.ts", ">= 100", "> process.env.SHOP_KEY")
+    tool.overrule = lambda outcome, trial: replace(outcome, message=message) if outcome.failing else outcome
+    for count in (1, 2):
+        run = review(project)
+        assert (run.code, findings(run), len(tool.trials)) == (3, [], count)
+        assert cure in failures(run)[0]
+
+
+def test_a_variable_that_was_not_granted_leaves_an_old_failure_in_doubt(tool, project):
+    project.write(".env", "SHOP_RATE=20")
+    replace_in(project, "price.ts", "* 0.2", "* process.env.SHOP_RATE")
+    project.commit()
+    run = project.review("price.ts")
+    assert (run.code, findings(run)) == (3, [])
+    assert "may need the environment variable SHOP_RATE; grant the file" in failures(run)[0]
+
+
+def test_a_granted_value_is_masked(tool, project, monkeypatch):
+    monkeypatch.setenv("SHOP_REGION", "northern-isles")
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    tool.overrule = lambda outcome, trial: replace(outcome, message="got northern-isles")
+    run = review(project, "--run-variables", "SHOP_REGION")
+    assert "fails: got <$SHOP_REGION>" in evidence(run.json["findings"][0])["test"]
+    assert "northern-isles" not in run.out
+
+
+def test_a_suite_that_never_loads_is_no_clean_review(tool, project):
+    replace_in(project, "price.ts", "10 : 0", "10 : 0.0")
+    tool.overrule = lambda outcome, trial: Outcome(outcome.suite, "", "unloadable", "bad config", "Error")
+    run = review(project)
+    assert (run.code, failures(run)) == (
+        3,
+        ["price.test.ts could not be checked: it does not load: Error: bad config"],
+    )
+
+
+def test_a_fix_must_pass_the_test_and_break_none_and_is_not_written_over_a_change(tool, project, model):
+    replace_in(project, "price.ts", ">= 100 ? 10", "> 100 ? 10")
+    project.write("price.test.ts", TESTS + 'test("ten"); // price.ts has ? 10 :\n')
+    edits = [("> 100", "> 99"), ("> 100 ? 10", ">= 100 ? 11"), ("> 100", ">= 100")]
+    lessons = []
+    for edit in edits:
+        model.on("revision", revision(edit))
+        project.cli("cache", "clear")
+        run = review(project, "--fix")
+        lessons.append(model.asked("revision")[-1].user)
+    assert "failed `witness`: The failing example still fails: price.test.ts::discount fails" in lessons[0]
+    assert "failed `tests`: It breaks a test that passed: price.test.ts::ten fails" in lessons[1]
+    assert run.json["findings"][0]["fix"]["checks"]["tests"] == "passed"
+    assert any("takes back your change" in note for note in run.json["notes"])
+    assert "> 100" in project.read("price.ts")
+
+
+def test_what_cannot_be_run_is_said(project, model, only_git):
+    project.write("go.mod", "module shop\n")
+    project.write("cart.go", "package shop\n")
+    project.write("cart_test.go", "package shop\n")
+    project.write("package.json", json.dumps({"scripts": {"test": "mocha"}}))
+    project.write("cart.js", "exports.name = 'cart';\n")
+    project.write("test/cart.js", "require('../cart');\nit('is', () => {});\n")
+    run = project.review("--run", "cart.go", "cart.js")
+    assert (run.code, failures(run)) == (3, ["no test was run: `go` is not on the PATH; install it"])
+    assert "Not run, since mocha is none of vitest, jest or `node --test`: test/cart.js" in run.json["notes"]
