@@ -11,16 +11,17 @@ from reflect_lsp.sandbox.keeper import remove_folder
 from reflect_lsp.settings.places import cache_folder, find_repository
 from reflect_lsp.store.cache import digest
 
+_BUILDS = "builds"
 _KEPT_SECONDS = 14 * 24 * 3600
 
 
-def builds_folder() -> Path:
-    return cache_folder() / "builds"
+def remove_builds() -> None:
+    remove_folder(str(cache_folder() / _BUILDS))
 
 
 def builds_of(root: Path) -> Path | None:
     """Each project has its own. None where nothing can be kept: a checkout could bring a cache of its own making."""
-    builds = Path(os.path.realpath(builds_folder()))
+    builds = Path(os.path.realpath(cache_folder() / _BUILDS))
     if builds.is_relative_to(find_repository(root) or root):
         return None
     own = builds / digest(str(root))

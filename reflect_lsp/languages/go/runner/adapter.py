@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from reflect_lsp.languages.go.runner import scripts
-from reflect_lsp.languages.go.runner.output import TestOutput, build_failure
+from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.go.runner.packages import Packages, folder_of, suite_of
 from reflect_lsp.languages.running.programs import asked
 from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
@@ -127,7 +127,7 @@ async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, progra
         command = [str(program), "-test.v=test2json", "-test.paniconexit0"]
         command += [f"-test.run={_pattern([trial.only])}"] if trial.only else []
         command += [f"-test.skip={_pattern([*trial.without, *done])}"] if trial.without or done else []
-        output = TestOutput(suite, folder_of(suite), stage.name_of)
+        output = GoOutput(suite, folder_of(suite), stage.name_of)
         ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
         if ending.ran_out:
             return Result((*outcomes, Outcome(suite, "", "blocked", stage.too_long)))

@@ -50,10 +50,8 @@ _NOT_HERE = [
 ]
 
 
-class TestOutput:
+class GoOutput:
     """Of one run of one package's tests."""
-
-    __test__ = False
 
     def __init__(self, suite: str, folder: str, name_of: NameOf) -> None:
         self._suite, self._folder, self._name_of = suite, folder, name_of
