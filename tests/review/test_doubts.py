@@ -423,3 +423,13 @@ def test_a_folder_named_after_a_dependency_is_not_that_package(project):
         #               ^^^^ unknown-import
     """)
     assert ["alembic" in note for note in report.notes] == [True]
+
+
+def test_a_float_is_not_taken_for_an_int(project):
+    project.write("pyproject.toml", '[project]\nrequires-python = ">=3.10"\n')
+    project.check("""
+        import math
+        def is_square(n: int) -> bool:
+            return math.sqrt(n).is_integer() or math.sqrt(n).is_whole()
+            #                                   ^^^^^^^^^^^^^^^^^^^^^ unknown-attribute
+    """)

@@ -133,6 +133,9 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         return "sure" if len(kinds) == 1 and VAGUE not in kinds and "None" not in kinds else "false"
     if is_expected_to_raise(node, "AttributeError" if code in _ATTRIBUTES else "TypeError"):
         return "false"
+    # To ty every `float` may be an `int`, even what `sqrt` returns.
+    if message.endswith("on `int` in union `float`"):
+        return "false"
     if code == "missing-attribute":
         return await missing_attribute(classes, place, message)
     if code in _ARGUMENTS:
