@@ -59,7 +59,8 @@ class Bubblewrap(Sandbox):
             # /var/run is a link to /run, in there as well.
             words += ["--ro-bind", str(path), re.sub(r"^/var/run/", "/run/", str(path))]
         for name, value in with_home(program, _HOME).items():
-            words += ["--setenv", name, value]
+            # The code reads UTF-8, whatever our own locale is.
+            words += ["--setenv", name, os.fsdecode(value.encode(errors="surrogateescape"))]
         words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(program.folder)]
         # `ps` would show the variables.
         options = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
