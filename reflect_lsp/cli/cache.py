@@ -6,6 +6,7 @@ import click
 
 from reflect_lsp.cli.options import INCOMPLETE
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.languages.running.folders import remove_builds
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import SIZE_LIMIT, Cache
@@ -25,6 +26,7 @@ def command(action: str) -> None:
     entries, size = cache.size()
     if action == "clear":
         cache.clear()
+        remove_builds()
     cache.close()
     if cache.problem:
         say(cache.problem, error=True)
