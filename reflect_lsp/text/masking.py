@@ -6,15 +6,15 @@ from functools import lru_cache
 MASK = re.compile(r"<masked-\d+>")
 
 _QUOTED = (
-    r"""[rbufRBUF]{0,2}(?P<quote>"{3}|'{3}|["'])(?P<secret>(?:\\.|(?!(?P=quote))[^\\\r\n]){3,})(?P=quote)"""
+    r"""[rbufRBUF]{0,2}(?P<quote>"{3}|'{3}|["'`])(?P<secret>(?:\\.|(?!(?P=quote))[^\\\r\n]){3,})(?P=quote)"""
 )
 _STRING = r"""["'][^"'\n]{0,100}["']"""
 _LOOKUP = r"(?:getenv|get|setdefault|config|env|env\.str)\(\s*"
 _DEFAULT = r"(?:default|fallback)\s*=\s*"
 # From a name to its value: `=`, `==`, `"]: ` or an annotation, then perhaps a wrapper or a lookup's default.
 _TO_VALUE = (
-    r"""(?:["']\]?\s*[:=]=?|\s*:\s*[\w\[\]|. ]{1,40}=|\s*[=!:]=?)[\s(]*"""
-    rf"(?:[\w.]*secret\w*\(|[^\n]{{0,80}}?(?:\b{_DEFAULT}|[)\]] or |{_LOOKUP}{_STRING},\s*))??"
+    r"""(?:["']\]?\s*[:=]=?|\s*:\s*[\w\[\]|. ]{1,40}=| +string +=|\s*(?:[=!:]=?=?|\|\||\?\?))[\s(]*"""
+    rf"(?:[\w.]*secret\w*\(|[^\n]{{0,80}}?(?:\b{_DEFAULT}|[)\]] or |(?:\|\||\?\?) |{_LOOKUP}{_STRING},\s*))??"
 )
 # Under a name with such an ending, a value describes a credential and is none.
 _ENDING = r"(?![_-]?(?:field|name|url|uri|path|file|prompt|label|env|var|header|type|kind|error|message|msg))\w{0,20}"
@@ -38,7 +38,9 @@ _SURE = [
     (
         r"(?i)(?:password|passwd|pwd|secret|token|api_?key)=(?P<secret>(?=[^\s]{0,40}\d)[\w+/%!-]{8,})(?![\w(.\[])"
     ),
-    (r"(?i)#.{0,80}?(?:password|passwd|secret|token|api[ _]?key)\s*[:=]\s*(?P<secret>(?=\S*\d)\S{6,})"),
+    (
+        r"(?i)(?:#|(?<!:)//).{0,80}?(?:password|passwd|secret|token|api[ _]?key)\s*[:=]\s*(?P<secret>(?=\S*\d)\S{6,})"
+    ),
     # As YAML, INI and env files write it, with no quotes.
     (
         rf"(?im)^[ \t-]*[\w.-]{{0,40}}?(?:{_CERTAIN})(?:=| = |: )(?P<secret>(?=\S*[\d!@-])[\w!@+/%-]{{8,}})\r?$"
@@ -54,7 +56,7 @@ _LONG_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})"
 _CUE = re.compile(r"pass|pwd|secret|key|token|credential|auth|salt|dsn|cookie|login|://|bearer|basic")
 _ELLIPSIS = re.compile(r"(\.\.\.|…)")
 _SHORTEST_PIECE = 3
-_NO_SECRET = re.compile(r"(?i)\{.*\}|%s|\W+|password|secret|(?-i:[A-Z]+(?:_[A-Z]+)+)")
+_NO_SECRET = re.compile(r"(?i)\$?\{.*\}|%s|\W+|password|secret|(?-i:[A-Z]+(?:_[A-Z]+)+)")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY[A-Z ]*-----(.{0,20000}?)-----END", re.DOTALL)
 _VALUE = re.compile(r'"((?:\\.|[^"\\\n])*)"|\d+')
 _LITERAL = re.compile(r'Literal\[(?:"(?:\\.|[^"\\\n])*"|[^]"\n])*\]')
@@ -73,7 +75,7 @@ def _looks_random(value: str) -> bool:
 def _occurrence(secret: str) -> str:
     """A password such as `admin` is also an ordinary name, so a plain word is hidden only as a value."""
     if re.fullmatch(r"[A-Za-z_]+|\d+", secret) and len(secret) < 2 * _SHORT:
-        return rf"(?<=[\"':]){secret}(?=[\"'@])"
+        return rf"(?<=[\"'`:]){secret}(?=[\"'`@])"
     return re.escape(secret) if len(secret) >= _SHORT else rf"(?<!\w){re.escape(secret)}(?!\w)"
 
 
