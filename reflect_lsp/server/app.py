@@ -148,7 +148,7 @@ class Handlers:
 
     def _open(self, document: Document) -> None:
         self._reviews.start(self._documents.open(document), "free")
-        self._watcher.saw_activity()
+        self._watcher.opened(document)
 
     def _save(self, uri: str) -> None:
         is_automatic = uri in self._saving_by_itself

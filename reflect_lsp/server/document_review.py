@@ -83,9 +83,8 @@ class DocumentReview:
         gaps = [*gaps, *owed.values()]
         if any(f.rule == SYNTAX_ERROR and is_left_to(settings.evidence_only, f) for f in own):
             gaps.append("it has a syntax error, past which little is checked")
-        return Verdict(
-            snapshot, self.begun.surroundings, own, reasons, tuple(gaps), has_run, ran, settings=settings
-        )
+        verdict = Verdict(snapshot, self.begun.surroundings, own, reasons, tuple(gaps), has_run, ran)
+        return replace(verdict, settings=settings, has_leads=bool(report.hidden.get("leads")))
 
     def _owed(self, report: Report) -> Iterator[tuple[str, str]]:
         """The critics that have yet to pass this text, each with the words for that."""

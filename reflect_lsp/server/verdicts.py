@@ -29,6 +29,8 @@ class Verdict:
     skipped: str = ""
     """Why nothing looked."""
     settings: Settings | None = None
+    has_leads: bool = False
+    """Findings that are held back until code near them changes."""
 
     def is_of(self, snapshot: Snapshot) -> bool:
         return self.snapshot.data == snapshot.data

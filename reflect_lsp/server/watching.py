@@ -13,8 +13,9 @@ from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.reviews import Refresh, Reviews
+from reflect_lsp.server.surroundings import Surroundings
 from reflect_lsp.server.tasks import Tasks
-from reflect_lsp.server.workspace import OpenProject, Workspace
+from reflect_lsp.server.workspace import OpenProject, ProjectKey, Workspace
 from reflect_lsp.settings.files import stamp
 
 _POLL_SECONDS = 1.0
@@ -41,7 +42,11 @@ class Watcher:
         self._tasks = tasks
         self._stamps: WeakKeyDictionary[OpenProject, dict[Path, tuple[int, int] | None]] = WeakKeyDictionary()
         self._should_scan = False
+        self._surroundings = Surroundings(documents, workspace)
+        self._changed: list[set[Path]] = []
+        """Files on disk whose users have yet to be found."""
         self._affected: dict[Document, Refresh] = {}
+        self._last_poll: tuple[list[Document], list[ProjectKey]] = [], []
 
     @property
     def _editor_watches(self) -> bool:
@@ -66,14 +71,13 @@ class Watcher:
 
     async def apply_settings(self, everywhere: bool = False) -> None:
         """Reviews again where settings, critics or dismissals changed, and closes projects with no open file."""
-        roots = {
-            document: self._workspace.key_of(document)
-            for document in self._documents.all()
-            if document.is_reviewable
-        }
         projects = self._workspace.projects
         stale = {root for root, opened in projects.items() if self._workspace.is_stale(opened)}
         reopened, self._workspace.reopened = self._workspace.reopened, set()
+        last, self._last_poll = self._last_poll, (self._documents.all(), list(projects))
+        if not (everywhere or stale or reopened) and last == self._last_poll:
+            return
+        roots = {d: self._workspace.key_of(d) for d in self._documents.all() if d.is_reviewable}
         for document, root in roots.items():
             # The user may have just switched the model off, so its requests stop. A dismissal stops none.
             if root in stale and self._workspace.was_reconfigured(projects[root]):
@@ -81,6 +85,11 @@ class Watcher:
             elif everywhere or root in stale | reopened:
                 self._reviews.refresh(document)
         await self._workspace.retire(keep=set(roots.values()) - stale)
+
+    def opened(self, document: Document) -> None:
+        if document.is_reviewable:
+            self._tasks.start(None, f"first look at {document.uri}", self._surroundings.opened(document))
+        self.saw_activity()
 
     def saw_activity(self) -> None:
         """A scan follows a save or an opening, so that an idle editor costs nothing."""
@@ -113,13 +122,11 @@ class Watcher:
             opened.project.files_changed(list(paths))
         self._follow(paths)
         for document in self._documents.all():
-            if paths - {document.path}:
-                document.surroundings += 1
-                self._affected.setdefault(document, "free")
-                self._publisher.status(document)
             if document.path in paths:
                 self.text_changed(document)
-        self._start_on_affected()
+        if not self._changed:
+            self._tasks.start(None, "search for the users of a change", self._mark_users())
+        self._changed.append(paths)
 
     def save_was_run(self, saved: Document) -> None:
         """The tests that a save outdated run for the other open files too, or their findings would lapse."""
@@ -136,6 +143,17 @@ class Watcher:
                 elsewhere.replace(path, ())
             if elsewhere.lying_in(path):
                 elsewhere.follow(path, History(path.parent, Grammars(lambda *_: True)).work_tree().find(path))
+
+    async def _mark_users(self) -> None:
+        try:
+            for paths in self._changed:
+                for document in await self._surroundings.affected_by(paths):
+                    document.surroundings += 1
+                    self._affected.setdefault(document, "free")
+                    self._publisher.status(document)
+        finally:
+            self._changed.clear()
+        self._start_on_affected()
 
     def _start_on_affected(self) -> None:
         if self._affected:

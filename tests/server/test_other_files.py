@@ -105,3 +105,24 @@ async def test_review_my_changes_says_why_it_cannot(project, model, trusted, rea
     async with editing(project, options={"client": {"trusted": trusted}}) as editor:
         assert reason in (await editor.execute("reflect.reviewChanges"))["reason"]
     assert model.requests == []
+
+
+async def test_a_save_brings_a_review_only_to_the_open_files_that_it_bears_on(project):
+    project.write("prices.py", PRICES)
+    project.write("shop.py", "from prices import price\n\nprice(1)\n")
+    project.commit()
+    project.write("wish.py", "from prices import tax\n")
+    async with editing(project) as editor:
+        prices, shop, wish = [await editor.open(name) for name in ("prices.py", "shop.py", "wish.py")]
+        assert wish.shown == [("unknown-import", "tax")]
+        before = len(editor.statuses[shop.uri])
+        prices.replace("return item\n", "return item + 1\n\n\ndef tax():\n    return 1\n")
+        await prices.save()
+        await editor.until(lambda: wish.shown == [])
+        assert len(editor.statuses[shop.uri]) == before
+
+        prices.replace("price(item)", "price(item, count)")
+        await prices.save()
+        await editor.until(
+            lambda: len(editor.statuses[shop.uri]) > before and shop.status.state == "findings"
+        )

@@ -175,9 +175,10 @@ async def test_a_command_outlives_a_client_that_gives_up_after_10_seconds(projec
         await editor.sync()
         await asyncio.sleep(10)
         editor.client.cancel_request(types.CancelParams("slow"))
-        await asyncio.gather(request, return_exceptions=True)
+        await editor.sync()
         gate.set()
         await editor.until(lambda: buffer.text == FIXED)
+        await asyncio.gather(request, return_exceptions=True)
 
 
 @pytest.mark.parametrize("way", ["request", "progress", "command", "close"])

@@ -1,5 +1,6 @@
 """A blocking LSP client that adds next to nothing to what it measures."""
 
+import contextlib
 import json
 import queue
 import subprocess
@@ -52,6 +53,11 @@ class Wire:
         while not wanted(message := self._messages.get(timeout=120)):
             pass
         return message
+
+    def wait_for_silence(self, seconds):
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._messages.get(timeout=seconds)
 
     def open(self, path):
         self._versions[path] = 1

@@ -54,6 +54,7 @@ async def reached(head: Revision, edits: Edits) -> set[Path] | None:
         return set()
     paths = await head.tree.files(head.top, lambda p: p.suffix in SOURCES or head.grammar_of(p) is GRAMMAR)
     await head.tree.prefetch(paths)
+    paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
     project = _Project(head, paths, (one.path for one in changed))
     found = project.spread(one for one in changed if not one.spelled)
     if found is None:
