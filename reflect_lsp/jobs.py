@@ -81,6 +81,8 @@ class Task:
     """Ask a model even where it is known to have failed on this very code."""
     lessons: list[str] = field(default_factory=list)
     """Why earlier candidates failed. The fixer adds one before it asks for the next."""
+    others: Sequence[Finding] = ()
+    """Further findings within the bounds that the same edits fix."""
 
 
 @dataclass(frozen=True)

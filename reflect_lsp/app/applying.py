@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -13,9 +13,11 @@ from pathlib import Path
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, patch_of
 from reflect_lsp.fix.static_checks import redefined
+from reflect_lsp.fix.together import fixed_together
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.review.context import Context
+from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import Patch
@@ -31,21 +33,46 @@ _SPARED = (
 )
 _ONLY_SUGGESTED = "the fix is only suggested, because only the model says what the right result is"
 
+OnWritten = Callable[[Patch, Report], None]
+
 
 @dataclass(frozen=True)
 class Applied:
     report: Report
     """What was not written, and what checking the fixes together cost."""
-    targets: tuple[Target, ...] | None = None
-    """The job's targets as they are now. None when nothing was written."""
+    targets: tuple[Target, ...]
+    """The job's targets as they are now."""
+
+
+async def apply_together(
+    context: Context, job: Job, report: Report, interrupt: asyncio.Event, on_written: OnWritten
+) -> tuple[Job, Report]:
+    """Writes the many fixes that pass at once. Returns the job and the other findings, on the new texts."""
+    written: dict[Hashable, Snapshot] = {}
+    left = dict.fromkeys(report.findings)
+    for fixed in await fixed_together(context, report.findings):
+        file = fixed.file
+        await _stop_if(interrupt)
+        if _identity(file.before) in written:
+            continue
+        try:
+            write_sources(Patch((file,)))
+        except WriteError:
+            # Its findings are left, and the next attempt says why it cannot be written.
+            continue
+        on_written(Patch((file,)), Report(fixed=fixed.findings))
+        for finding in fixed.findings:
+            context.learning.record(finding, "fixed")
+        written[_identity(file.before)] = file.after
+        ids = {finding.id for finding in fixed.findings}
+        own = [finding for finding in left if finding.snapshot is file.before]
+        moved = (moved_finding(finding, file.edits, file.after) for finding in own if finding.id not in ids)
+        left = dict.fromkeys([*(f for f in left if f.snapshot is not file.before), *filter(None, moved)])
+    return replace(job, targets=_targets(job, written)), replace(report, findings=tuple(left))
 
 
 async def apply_fixes(
-    context: Context,
-    job: Job,
-    report: Report,
-    interrupt: asyncio.Event,
-    on_written: Callable[[Patch, Report], None],
+    context: Context, job: Job, report: Report, interrupt: asyncio.Event, on_written: OnWritten
 ) -> Applied:
     """Writes the fixes of findings that more than a model vouches for, file by file."""
     assert job.budget is not None
@@ -68,10 +95,7 @@ async def apply_fixes(
         may_interact = has_redefined or (redefines and bool(written))
         try:
             made = await Fixer(context).combine(group, job.budget, on_top_of_others=may_interact)
-            # A signal reaches its event only while the loop runs.
-            await asyncio.sleep(0)
-            if interrupt.is_set():
-                raise asyncio.CancelledError
+            await _stop_if(interrupt)
             patch = patch_of(made)
             # Two names of one file are reviewed apart, and it is written once.
             if any(_identity(file.before) in written for file in patch.files):
@@ -91,11 +115,18 @@ async def apply_fixes(
             has_redefined |= redefines
             context = context.with_buffers(file.after for file in patch.files)
     left = Report(failures=tuple(failures), notes=tuple(spared), usage=job.budget.usage - spent_before)
-    if not written:
-        return Applied(left)
-    return Applied(
-        left, tuple(_updated(target, written.get(_identity(target.snapshot))) for target in job.targets)
-    )
+    return Applied(left, _targets(job, written))
+
+
+async def _stop_if(interrupt: asyncio.Event) -> None:
+    # A signal reaches its event only while the loop runs.
+    await asyncio.sleep(0)
+    if interrupt.is_set():
+        raise asyncio.CancelledError
+
+
+def _targets(job: Job, written: Mapping[Hashable, Snapshot]) -> tuple[Target, ...]:
+    return tuple(_updated(target, written.get(_identity(target.snapshot))) for target in job.targets)
 
 
 def _groups(findings: Sequence[Finding]) -> list[list[Finding]]:

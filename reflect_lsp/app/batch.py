@@ -16,6 +16,7 @@ from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
+from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import Review
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.text.patch import Patch
@@ -48,6 +49,7 @@ class Batch:
         self._estimates: list[Estimate] = []
         self._unfinished: Callable[[], Report] = Report
         self._budget: Budget | None = None
+        self._writes = 0
 
     @property
     def report(self) -> Report:
@@ -134,28 +136,36 @@ class Batch:
             from reflect_lsp.app.keeping import keep_proofs
 
             # Before any fix, while the new tests can still be seen to fail.
-            context = (await self.projects.context(project)).with_buffers(job.snapshots)
+            context = await self._context(project, job)
             self._reports.append(
                 await keep_proofs(context, job, report.findings, self._interrupt, self._written)
             )
         if not (request.suggest or request.fix):
             return report
-        from reflect_lsp.app.applying import apply_fixes
+        return await (self._fix if request.fix else self._suggest)(project, job, report)
+
+    async def _suggest(self, project: Project, job: Job, report: Report) -> Report:
         from reflect_lsp.fix.fixer import Fixer
 
-        context = (await self.projects.context(project)).with_buffers(job.snapshots)
-        report = await Fixer(context).suggest(report, self._budget)
-        if not request.fix:
-            return report
-        applied = await apply_fixes(context, job, report, self._interrupt, self._written)
-        if applied.targets is None:
+        assert job.budget is not None
+        return await Fixer(await self._context(project, job)).suggest(report, job.budget)
+
+    async def _fix(self, project: Project, job: Job, report: Report) -> Report:
+        from reflect_lsp.app.applying import apply_fixes, apply_together
+
+        before, writes = self._writes, (self._interrupt, self._written)
+        job, report = await apply_together(await self._context(project, job), job, report, *writes)
+        report = await self._suggest(project, job, report)
+        applied = await apply_fixes(await self._context(project, job), job, report, *writes)
+        if self._writes == before:
             return Report.merged([report, applied.report])
         # A fix can change what is true of another file, and what did not change is cached.
         job = replace(job, targets=applied.targets)
-        remaining = await self._look(project, job)
-        context = (await self.projects.context(project)).with_buffers(job.snapshots)
-        remaining = await Fixer(context).suggest(remaining, self._budget)
+        remaining = await self._suggest(project, job, await self._look(project, job))
         return Report.merged([remaining, applied.report, Report(usage=report.usage)])
+
+    async def _context(self, project: Project, job: Job) -> Context:
+        return (await self.projects.context(project)).with_buffers(job.snapshots)
 
     async def _look(self, project: Project, job: Job) -> Report:
         new = self._new
@@ -166,5 +176,6 @@ class Batch:
         return new.restored(report) if new else report
 
     def _written(self, patch: Patch, report: Report) -> None:
+        self._writes += 1
         self.projects.wrote(patch)
         self._reports.append(report)

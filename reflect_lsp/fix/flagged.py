@@ -11,9 +11,11 @@ _BLOCK_WORDS = frozenset({"for", "while", "if", "elif"})
 _COMMON_HEADS = frozenset({"else", "try", "except", "catch", "finally"})
 
 
-def unflagged_problem(finding: Finding, old: Sequence[Statement], new: Sequence[Statement]) -> str | None:
+def unflagged_problem(
+    findings: Sequence[Finding], old: Sequence[Statement], new: Sequence[Statement]
+) -> str | None:
     """Every other statement is still there, in order. It may be wrapped anew, but not moved to another block."""
-    free = _changeable(finding, old, new)
+    free = [span for finding in findings for span in _changeable(finding, old, new)]
     heads = {s.tokens for s in old if s.tokens[0] not in _COMMON_HEADS} & {s.tokens for s in new}
     # A head that the fix rewrote is still the same block, and is known by its keyword.
     rewritten = {s.tokens[0] for s in old if s.tokens not in heads} & _BLOCK_WORDS
@@ -26,7 +28,7 @@ def unflagged_problem(finding: Finding, old: Sequence[Statement], new: Sequence[
         if statement.kind == "import" or any(span.contains(statement.head) for span in free):
             continue
         if not any(s.tokens == statement.tokens and blocks(s) == blocks(statement) for s in remaining):
-            line = finding.snapshot.lines.line_of(statement.head.start) + 1
+            line = findings[0].snapshot.lines.line_of(statement.head.start) + 1
             return (
                 f"it changes line {line}, which was not flagged; change the flagged statement or add new ones"
             )

@@ -156,7 +156,7 @@ def _other_units(edited: _Edited) -> str | None:
     """Catches what lands in another unit by its indentation, though written inside the bounds."""
     finding, before = edited.task.finding, edited.before
     own = [
-        before.unit_at(finding.span.start),
+        *(before.unit_at(one.span.start) for one in (finding, *edited.task.others)),
         *(before.units_over(edited.task.bounds) if edited.for_goal else ()),
     ]
     symbols = {unit.symbol for unit in own}
@@ -231,4 +231,4 @@ def _unflagged(edited: _Edited) -> str | None:
     finding = edited.task.finding
     if edited.for_goal or finding.method == "run":
         return None
-    return unflagged_problem(finding, edited.old, edited.new)
+    return unflagged_problem([finding, *edited.task.others], edited.old, edited.new)

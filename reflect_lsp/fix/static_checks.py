@@ -1,7 +1,7 @@
 """The checks that the tools decide: `syntax`, `lint`, `types`, and `resolved` for their own findings."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import SYNTAX_ERROR, Finding
@@ -67,6 +67,28 @@ class StaticChecks:
                 place = f"{self._context.name_of(fault.snapshot)}:{fault.line}"
                 checks[self._check_of(fault)] = Check("failed", await self._breakage(fault, place))
         return checks
+
+    async def pass_together(self, files: Mapping[FileEdits, Sequence[Finding]]) -> bool:
+        """Whether edits end all their findings and bring in nothing, not even a fault that one of those hid.
+
+        Raises ToolError.
+        """
+        before = self._context.with_buffers(file.before for file in files)
+        after = before.with_buffers(file.after for file in files)
+        users = await _users(before, Patch(tuple(files)))
+        old = await _faults(before, [*users, *(file.before for file in files)])
+        new = await _faults(after, [*users, *(file.after for file in files)])
+        ended = Counter((f.path, f.rule) for f in old) - Counter((f.path, f.rule) for f in new)
+        if _first_new(old, new) or Counter((f.path, f.rule) for some in files.values() for f in some) - ended:
+            return False
+        for file, findings in files.items():
+            left = [fault for fault in new if fault.path == file.before.path]
+            places = [(finding.rule, stretch(finding.span, file.edits)) for finding in findings]
+            if any(f.rule == rule and f.span.overlaps(place) for f in left for rule, place in places):
+                return False
+            if self._syntax(findings[0], [], left, file.after) != PASSED:
+                return False
+        return True
 
     async def _breakage(self, fault: Finding, place: str) -> str:
         """A model reads this, and a tool's message can quote the file."""

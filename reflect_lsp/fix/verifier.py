@@ -1,6 +1,6 @@
 """The one verifier that every candidate passes. A candidate with a failed check is never offered."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix, Report
@@ -70,22 +70,7 @@ class Verifier:
         hide = self._context.head.masker(s for file in patch.files for s in (file.before, file.after)).hide
         if rejected := _first_failure(checks):
             return Rejected(rejected.check, hide(rejected.reason))
-        title = title_of(finding.snapshot, after)
-        if others := [file.before.path.name for file in patch.files[1:] if file.before.path]:
-            title += f", and edit {', '.join(others)}"
-        notes = [
-            *(check.detail for check in checks.values() if check.detail),
-            *reach_notes(self._context, patch),
-        ]
-        return Fix(
-            candidate.edits,
-            hide(candidate.title or title),
-            candidate.source,
-            {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
-            candidate.safe,
-            tuple(map(hide, notes)),
-            patch,
-        )
+        return fix_of(candidate, checks, hide, reach_notes(self._context, patch))
 
     async def _run(self, task: Task, candidate: Candidate) -> Mapping[str, Check]:
         runner = self._context.runner_of(task.finding.snapshot)
@@ -123,6 +108,25 @@ class Verifier:
             others = {stretch(claim.span, edits) for claim in earlier if claim.span != finding.span}
             standing = [again for again in standing if again.span not in others - {places[0]}]
         return Check("failed", f"the critic still finds: {standing[0].message}") if standing else PASSED
+
+
+def fix_of(
+    candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str], notes: Sequence[str] = ()
+) -> Fix:
+    """For a candidate that failed none of its checks."""
+    own, *others = candidate.patch.files
+    title = candidate.title or title_of(own.before, own.after)
+    if not candidate.title and (names := [file.before.path.name for file in others if file.before.path]):
+        title += f", and edit {', '.join(names)}"
+    return Fix(
+        candidate.edits,
+        hide(title),
+        candidate.source,
+        {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
+        candidate.safe,
+        tuple(map(hide, (*(check.detail for check in checks.values() if check.detail), *notes))),
+        candidate.patch,
+    )
 
 
 def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:

@@ -10,16 +10,18 @@ from pathlib import Path
 from tests.support.projects import Folder
 
 VERSIONS = {"attrs": "26.1.0", "click": "8.5.1", "more-itertools": "11.2.1", "packaging": "26.4"}
+LARGE = {"django": "5.2.7"}
 KEPT = Path(__file__).parents[2] / ".tools" / "sdists"
 
 
 def sdist(name):
     """The unpacked folder, downloaded once. Copy it before changing it."""
-    folder = KEPT / f"{name.replace('-', '_')}-{VERSIONS[name]}"
+    version = (VERSIONS | LARGE)[name]
+    folder = KEPT / f"{name.replace('-', '_')}-{version}"
     if not folder.exists():
         with tempfile.TemporaryDirectory() as scratch:
             download = ["download", "--quiet", "--no-deps", "--no-binary", name, "--dest", scratch]
-            subprocess.run([sys.executable, "-m", "pip", *download, f"{name}=={VERSIONS[name]}"], check=True)
+            subprocess.run([sys.executable, "-m", "pip", *download, f"{name}=={version}"], check=True)
             with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
                 archive.extractall(KEPT, filter="data")
     return folder

@@ -16,12 +16,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from reflect_lsp.languages.python.tools.ruff import ruff_program
 from reflect_lsp.languages.python.tools.ty import ty_program
-from tests.benchmarks.corpus import VERSIONS, sdist
+from tests.benchmarks.corpus import VERSIONS, committed, sdist
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
 from tests.support.wire import Wire
@@ -58,14 +59,20 @@ def report(name, ours, theirs, target, unit="ms", scale=1000):
     )
 
 
+class Cost(NamedTuple):
+    seconds: float
+    peak: float
+    """The memory of the largest process, in MB."""
+    cpu: float
+
+
 def run(folder, *command, codes=(0, 1)):
-    """Wall time, and the peak memory of the largest process."""
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder.root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode in codes, (command, process.returncode)
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def packages(root):
@@ -151,8 +158,42 @@ def save(scratch):
         report(
             f"Save to diagnostics, {len(lines):,} lines / ruff + resident ty",
             *medians(41, ours, theirs),
-            "<= 2",
+            "<= 1.3",
         )
+
+
+def cpu(process):
+    """Of a process and of all that it started, ended or not."""
+    family = [process, *process.children(recursive=True)]
+    return sum(sum(member.cpu_times()[:4]) for member in family)
+
+
+def open_files(scratch):
+    """Each of the others calls the function that is edited. The time is CPU time, until the server is idle."""
+    saves, results = 30, []
+    for count in (100, 10):
+        folder = Folder(scratch / str(count))
+        path = folder.write("core.py", module(0, 50).replace("totl", "total"))
+        user = "from core import f0_0\n\n\ndef use() -> int:\n    return f0_0([1])\n\n\n"
+        others = [
+            folder.write(f"m{n}.py", user + module(n, 10).replace("totl", "total")) for n in range(1, count)
+        ]
+        folder.commit()
+        with Wire([REFLECT, "serve"], folder.root) as server:
+            server.initialize(STATUS)
+            for one in (*others, path):
+                server.open(one)
+                settled(server)
+            time.sleep(3)
+            lines, before = path.read_text().split("\n"), cpu(psutil.Process(server.process.pid))
+            for number in range(saves):
+                lines[6] = f"    print(total, {number})"
+                server.replace_line(path, 6, lines[6])
+                path.write_text("\n".join(lines))
+                server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
+                server.wait_for_silence(0.5)
+            results.append((cpu(psutil.Process(server.process.pid)) - before) / saves)
+    report("A save with 100 files open / with 10, CPU", *results, "<= 1.3")
 
 
 def actions(scratch):
@@ -203,9 +244,45 @@ def batch(scratch):
         lambda: run(folder, REFLECT, "review")[0],
         lambda: run(folder, *RUFF, ".")[0] + run(folder, ty_program(), "check", ".")[0],
     )
-    report("Batch of 40,000 lines, no model / ruff + ty", ours, tools, "<= 2")
-    pylint, _ = run(folder, sys.executable, "-m", "pylint", "--persistent=n", *names, codes=range(32))
+    report("Batch of 40,000 lines, no model / ruff + ty", ours, tools, "<= 1.8")
+    pylint = run(folder, sys.executable, "-m", "pylint", "--persistent=n", *names, codes=range(32)).seconds
     report("pylint / that batch", pylint, ours, ">= 10")
+
+
+def fixing(scratch):
+    function = "def f{0}(item: int, seen=[]) -> int:\n    seen.append(item)\n    return len(seen) + {0}\n\n\n"
+    for name, each in (("in one file", 200), ("ten to a file", 10), ("one to a file", 1)):
+
+        def fix(count, each=each):
+            folder = Folder(tempfile.mkdtemp(dir=scratch))
+            for first in range(0, count, each):
+                numbers = range(first, min(first + each, count))
+                folder.write(f"m{first}.py", "".join(map(function.format, numbers)))
+            folder.commit()
+            return run(folder, REFLECT, "review", "--fix", codes=(0,)).seconds
+
+        report(
+            f"--fix of 200 findings / of 20, {name}", *medians(3, lambda: fix(200), lambda: fix(20)), "<= 6"
+        )
+
+
+def one_line(scratch):
+    folder, _ = committed("django", scratch)
+    whole = run(folder, REFLECT, "review")
+    path = folder.root / "django/utils/http.py"
+    text = path.read_text()
+    for name, old, new, code in (
+        ("a body", "return int(s, 36)", "return int(s.lower(), 36)", 0),
+        ("a signature, with broken callers", "def base36_to_int(s)", "def base36_to_int(s, strict)", 1),
+    ):
+        assert old in text
+        path.write_text(text.replace(old, new))
+        with tempfile.TemporaryDirectory() as home:
+            diff = run(
+                folder, "env", f"REFLECT_HOME={home}", REFLECT, "review", "--diff", "HEAD", codes=(code,)
+            )
+        report(f"One line in Django, {name} / all, CPU", diff.cpu, whole.cpu, "<= 0.2", "s", 1)
+        report("The same, peak memory", diff.peak, whole.peak, "<= 400 MB", "MB", 1)
 
 
 def with_model(scratch):
@@ -216,7 +293,7 @@ def with_model(scratch):
     model.on("critique", lambda _: time.sleep(1) or {"findings": []})
     folder.write("home/config.toml", f"concurrency = {concurrency}")
     with contextlib.closing(model):
-        taken, _ = run(
+        taken, *_ = run(
             folder,
             "env",
             f"REFLECT_HOME={folder.root}/home",
@@ -251,7 +328,7 @@ def growth(scratch):
                 folder.write(f"m{number}.py", module(number, functions))
             folder.commit()
             results.append(sorted(run(folder, REFLECT, "review") for _ in range(3))[1])
-        (small_time, small_peak), (large_time, large_peak) = results
+        (small_time, small_peak, _), (large_time, large_peak, _) = results
         report(f"Ten times the {name}: time", large_time, small_time, "<= 12")
         report(f"Ten times the {name}: peak memory", large_peak, small_peak, "<= 10", "MB", 1)
 
@@ -285,7 +362,7 @@ def endurance(scratch):
 def main():
     chosen = [
         f
-        for f in (start, save, actions, batch, with_model, growth, endurance)
+        for f in (start, save, open_files, actions, batch, fixing, one_line, with_model, growth, endurance)
         if f.__name__ in sys.argv or not sys.argv[1:]
     ]
     print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")
