@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import reflect_lsp
-from tests.support.llama import running_llama
+from tests.support.llama import BRIEFLY, running_llama
 from tests.support.projects import user_settings
 
 pytestmark = pytest.mark.real
@@ -38,7 +38,9 @@ def test_doctor_sees_the_prompt_arrive_and_the_schema_hold(project, model, llama
 
 
 def test_a_review_with_a_look_up_round(project, model, llama_server):
-    model.on("critique", lambda r: llama_server.relay(r, findings=0, lookups=int(len(r.messages) == 2)))
+    model.on(
+        "critique", lambda r: llama_server.relay(r, BRIEFLY, findings=0, lookups=int(len(r.messages) == 2))
+    )
     report = project.review("a.py", "--base-url", model.url).json
     assert (report["status"], report["usage"]["requests"]) == ("complete", 2)
     assert model.requests[-1].messages[-1]["content"].startswith("Look-up: ")
@@ -59,7 +61,7 @@ def test_a_request_that_the_context_cannot_hold_is_split(project, model):
     digits = "1234567890" * 56
     project.write("b.py", f"def one():\n    return 0.{digits}\n\n\ndef two():\n    return 1.{digits}\n")
     with running_llama(context=1024) as small:
-        model.on("critique", lambda request: small.relay(request, "Review it.", findings=0, lookups=0))
+        model.on("critique", lambda request: small.relay(request, BRIEFLY, findings=0, lookups=0))
         report = project.review("b.py", "--base-url", model.url).json
     assert (report["status"], report["usage"]["units_reviewed"]) == ("complete", 2), report["failures"]
     assert (model.requests[0].symbols, model.requests[-1].symbols) == (["one", "two"], ["two"])
@@ -71,7 +73,7 @@ def brief(model, llama_server, monkeypatch):
     monkeypatch.setenv("REFLECT_BASE_URL", model.url)
     user_settings("concurrency = 1\nreply-tokens = 256")
     model.on("critique", lambda request: llama_server.relay(request, findings=0, lookups=0))
-    model.on("revision", lambda request: llama_server.relay(request, edits=1))
+    model.on("revision", lambda request: llama_server.relay(request, BRIEFLY, edits=1))
 
 
 def test_the_schema_is_accepted_and_the_answer_is_cached(project, brief):

@@ -6,6 +6,7 @@ import pytest
 
 from reflect_lsp.evaluation.cases import load_cases
 from reflect_lsp.evaluation.scoring import changed_lines
+from tests.support.llama import BRIEFLY
 from tests.support.model import claim, error, revision
 from tests.support.programs import require
 from tests.support.projects import user_settings
@@ -123,11 +124,13 @@ def test_only_lines_that_the_fix_alters_count_as_its_place():
 
 
 @pytest.mark.real
-def test_a_real_small_model_is_measured_beside_the_tools(project, llama_server):
+def test_a_real_small_model_is_measured_beside_the_tools(project, model, llama_server):
     require("bwrap")
-    user_settings("reply-tokens = 256\ntimeout = 300\nmax-rounds = 1")
+    user_settings("max-rounds = 1\nsecond-opinion = false")
+    model.on("critique", lambda request: llama_server.relay(request, BRIEFLY, findings=1, lookups=0))
+    model.on("revision", lambda request: llama_server.relay(request, BRIEFLY, edits=1))
     project.write("tasks.jsonl", ADD)
-    endpoint = ("--model", llama_server.model, "--base-url", llama_server.base_url, "--max-tokens", "5000")
+    endpoint = ("--model", llama_server.model, "--base-url", model.url)
     run = evaluate(project, "tasks.jsonl", "--run", *endpoint)
     arms = run.json["arms"]
     assert (list(arms), run.code) == (

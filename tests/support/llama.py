@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import time
@@ -15,6 +16,8 @@ from tests.support.programs import require, unavailable
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WEIGHTS = Path(__file__).parents[2] / ".tools" / "smollm2-135m.gguf"
+BRIEFLY = "Review it."
+"""In place of the instructions, which this model takes long to read and cannot follow."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,11 @@ class Llama:
     model: str = "smollm2-135m"
 
     def relay(self, request, system=None, **lengths):
-        """The server's own answer to a scripted model's request, with each named list held to a length.
+        """The server's own answer to a scripted model's request, with short strings and lists of set lengths.
 
         That steers a model that follows no instruction, and spares the minutes that it would ramble for.
         """
-        body = json.loads(json.dumps(request.body))
+        body = json.loads(re.sub(r'"maxLength": \d+', '"maxLength": 16', json.dumps(request.body)))
         body["messages"][0]["content"] = system or request.system
         for name, part in body["response_format"]["json_schema"]["schema"]["properties"].items():
             if name in lengths:
