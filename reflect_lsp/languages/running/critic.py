@@ -1,5 +1,6 @@
 """The critic that runs tests: one finding for each cause, and a failure for all that could not be told."""
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
@@ -79,7 +80,8 @@ class RunCritic:
 
     async def _suites(self) -> list[str]:
         head = self._head
-        found = set(head.layout.reaching(self._targets))
+        # In a large project the imports take a second to follow, and an editor is waiting.
+        found = set(await asyncio.to_thread(head.layout.reaching, self._targets))
         gone = [name for name in map(head.sources.name_of, self._job.deleted) if head.layout.is_source(name)]
         if gone and (base := await self._dating.base()):
             found.update(base.layout.reaching(gone))
@@ -198,6 +200,8 @@ def is_about(finding: Finding, outcome: Outcome) -> bool:
 
 
 def _headline(failure: Outcome) -> str:
-    name = failure.name.rpartition(" > ")[2] or failure.suite
+    if not failure.name:
+        return clipped(failure.sentence(failure.label), HEADLINE)
+    name = failure.name.rpartition(" > ")[2]
     room = max(_SHORTEST_NAME, HEADLINE - len(failure.sentence('""')))
     return clipped(failure.sentence(f'"{clipped(name, room)}"'), HEADLINE)

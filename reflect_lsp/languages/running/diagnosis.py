@@ -10,6 +10,7 @@ from reflect_lsp.languages.running.suspects import (
     Suspect,
     by_coverage,
     changed_files,
+    in_changed_support,
     in_the_change,
     on_the_stack,
 )
@@ -70,7 +71,8 @@ class Diagnoser:
         # It passes as the base has it, so the edit of the test may be the cause.
         edited = [s for s in in_tests if dated.since == "change" and self._change.alters(s.snapshot)]
         implicated = [suspect for suspect in changed if suspect.is_implicated]
-        loaded = changed if dated.since == "change" else []
+        support = in_changed_support(self._change, self._head, failure)
+        loaded = [*support, *changed] if dated.since == "change" else []
         return list(dict.fromkeys([*implicated, *edited, *loaded, *settled, *changed, *in_tests]))
 
     def _is_alike(self, failure: Outcome, other: Outcome) -> bool:

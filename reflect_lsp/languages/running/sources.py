@@ -1,6 +1,5 @@
 """The files of one revision, by their names from the folder in which tests run."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,7 +53,7 @@ class Sources:
     def is_file(self, name: str) -> bool:
         if name in self.listed:
             return True
-        folder, last = os.path.split(name)
+        folder, _, last = name.rpartition("/")
         is_there = not name.startswith(("../", "/")) and last in self.children(folder)
         return is_there and not self.revision.tree.is_folder(self.root / name)
 

@@ -80,6 +80,14 @@ def in_the_change(
     return [suspect for _, suspect in sorted(ranked, key=lambda pair: pair[0])]
 
 
+def in_changed_support(change: Change, head: Version, failure: Outcome) -> Iterator[Suspect]:
+    """The test's own file, its helpers and its tool's configuration."""
+    for name in filter(head.layout.is_test, head.layout.files_of(failure.suite)):
+        snapshot = head.sources.snapshot(name) if head.sources.root / name in change.moves else None
+        if snapshot and (span := snapshot.first_head(change.of(snapshot).rows)):
+            yield Suspect(snapshot, span, "the change is here, in the test or what sets it up")
+
+
 def on_the_stack(head: Version, failure: Outcome, in_tests: bool) -> Iterator[Suspect]:
     for name, line in failure.frames:
         snapshot = head.sources.snapshot(name) if head.layout.is_test(name) == in_tests else None

@@ -16,8 +16,8 @@ from reflect_lsp.languages.running.sentences import some_of
 from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
 from reflect_lsp.languages.typescript.runner import scripts
 from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
-from reflect_lsp.languages.typescript.runner.manifests import JEST, NODE, VITEST, Script
-from reflect_lsp.languages.typescript.runner.modules import MANIFEST, Launch, Modules
+from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, Script
+from reflect_lsp.languages.typescript.runner.modules import Launch, Modules
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -58,15 +58,7 @@ class NodeTests:
         return scripts.probed(snapshot, blocks)
 
     def script(self, layout: Modules, name: str, text: bytes, source: str) -> Trial:
-        """In place of the nearest test file, so that the project's settings hold for it."""
-        tests = [test for test in layout.reaching([name]) or layout.suites if test != name]
-        nearest = max(tests, key=lambda test: len(os.path.commonpath([test, name])), default="")
-        launch = _launch_of(
-            layout, nearest if layout.package_of(nearest) == layout.package_of(name) else name
-        )
-        if launch.script.tool == NODE or not nearest or layout.package_of(nearest) != layout.package_of(name):
-            suffix = ".mjs" if launch.script.tool == NODE else os.path.splitext(name)[1]
-            nearest = os.path.join(os.path.dirname(name), f"reflect-witness.test{suffix}")
+        nearest, launch = _place_for_script(layout, name)
         laid = {
             name: scripts.with_script(text, source),
             nearest: scripts.driver(launch.script.tool, nearest, name),
@@ -86,7 +78,11 @@ class NodeTests:
     async def run(self, layout: Modules, stage: Stage, trial: Trial) -> Mapping[str, Result]:
         for name in ("events.cjs", *_REPORTERS.values()):
             (stage.spare / name).write_bytes(files(__package__).joinpath(name).read_bytes())
-        launches = {suite: _launch_of(layout, suite, trial.module) for suite in trial.suites}
+        launches = (
+            dict([_place_for_script(layout, trial.module)])
+            if trial.module
+            else {suite: layout.test_files[suite] for suite in trial.suites}
+        )
         found: dict[str, Result] = {}
 
         async def run_all(launch: Launch, suites: list[str]) -> None:
@@ -106,11 +102,18 @@ class NodeTests:
         return found
 
 
-def _launch_of(layout: Modules, suite: str, module: str = "") -> Launch:
-    """A model's code in a project with none of the tools is run by Node alone."""
-    launch = layout.test_files.get(suite) or layout.launch_for(module or suite)
-    is_known = launch and launch.script.tool in _REPORTERS
-    return launch if launch and is_known else Launch(layout.package_of(suite), Script(NODE))
+def _place_for_script(layout: Modules, name: str) -> tuple[str, Launch]:
+    """In place of the nearest test file, so that the project's settings hold. With no tool, Node alone runs it."""
+    package, own = layout.imports.package_of(name), set(layout.reaching([name]))
+    tests = [test for test in layout.suites if test != name and layout.imports.package_of(test) == package]
+    nearest = max(tests, key=lambda test: (test in own, len(os.path.commonpath([test, name]))), default="")
+    launch = layout.test_files.get(nearest) or layout.launch_for(name)
+    if launch is None or launch.script.tool not in _REPORTERS:
+        launch = Launch(package, Script(NODE))
+    if launch.script.tool == NODE or not nearest:
+        suffix = ".mjs" if launch.script.tool == NODE else os.path.splitext(name)[1]
+        nearest = os.path.join(os.path.dirname(name), f"reflect-witness.test{suffix}")
+    return nearest, launch
 
 
 def _blocked(suites: Sequence[str], reason: str) -> dict[str, Result]:
@@ -185,7 +188,7 @@ def _explained(layout: Modules, stage: Stage, outcome: Outcome) -> Outcome:
     if not importer or not layout.sources.is_file(importer):
         importer = next((name for name, _ in outcome.frames), "")
     is_path = target.startswith((".", "/"))
-    if not is_path and not layout.is_alias(target, importer or outcome.suite):
+    if not is_path and not layout.imports.is_alias(target, importer or outcome.suite):
         return replace(outcome, status="blocked", message=f"`{target}` is not installed; {_INSTALL}")
     if re.search(r"(^|/)(dist|build|out|node_modules)/", target.removeprefix(str(stage.folder))):
         outcome = replace(

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+MANIFEST = "package.json"
 VITEST, JEST, NODE = "vitest", "jest", "node"
 OTHERS = (
     "mocha",

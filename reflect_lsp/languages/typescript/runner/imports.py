@@ -1,0 +1,137 @@
+"""Which of the project's files an import may mean.
+
+Aliases can be set in any tool's configuration, which is code. So an import that names no package is taken to mean
+every file whose path ends like it, and one that still leads nowhere to mean the whole package.
+"""
+
+import os
+import re
+from collections import defaultdict
+from functools import cache, cached_property, lru_cache
+
+from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
+from reflect_lsp.languages.running.sources import Sources
+from reflect_lsp.languages.typescript.runner.manifests import MANIFEST, Manifest
+
+SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
+WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
+
+_IMPORT = re.compile(
+    rb"""(?:\bfrom|\bimport|(?:import|require|resolve|[mM]ock|Actual|URL)\s*(?:<[^()\n]*(?:\([^()]*\))?>)?\()"""
+    rb"""\s*["'`]((?:[^"'`\s$]|\$(?!\{))+)["'`]"""
+)
+_NOT_RUN = re.compile(
+    rb"""(?m)^[ \t]*(?:(?:import|export)\s+type\s[\w\s,{}*$]*from\s*["'].*?["']|(?://|\* ).*)"""
+)
+_COMPUTED = re.compile(
+    rb"""(?<![\w.$])(?:import|require)\s*\(\s*(?!["'`][^"'`$]*["'`]\s*[,)]|[\s)/])|import\.meta\.glob"""
+)
+_BUILT = re.compile(r"^(?:\./)?(?:dist|lib|build|out)(?:/(?:esm|cjs|es|src))?/")
+_OF_NODE = (
+    "assert async_hooks buffer child_process cluster console constants crypto dgram diagnostics_channel dns events fs "
+    "http http2 https inspector module net os path perf_hooks process punycode querystring readline stream "
+    "string_decoder timers tls tty url util v8 vm worker_threads zlib"
+)
+
+
+@lru_cache(maxsize=4096)
+def imports_in(text: bytes) -> tuple[str, ...]:
+    """As they are written, and `ALL_UNDER` for one that is computed. Remembered, since an editor asks on every edit."""
+    code = _NOT_RUN.sub(b"", text)
+    found = [word.decode(errors="replace").partition("?")[0] for word in _IMPORT.findall(code)]
+    return (*dict.fromkeys(found), *([ALL_UNDER] if _COMPUTED.search(code) else []))
+
+
+class Imports:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self.manifest = cache(self._manifest)
+        self.files_at = cache(self._files_at)
+        self._entered = cache(self._entries)
+
+    def package_of(self, name: str) -> str:
+        return next(
+            (folder for folder in folders_above(name) if MANIFEST in self._sources.children(folder)), ""
+        )
+
+    def resolved(self, target: str, importer: str) -> list[str]:
+        if target.startswith("."):
+            return self.files_at(os.path.normpath(os.path.join(os.path.dirname(importer), target)))
+        own, package = self.package_of(importer), _package_in(target)
+        if target == ALL_UNDER:
+            return [ALL_UNDER + own]
+        if ":" in target or package in _OF_NODE.split() or not re.fullmatch(r"[\w@~#$][\w@./-]*", target):
+            return []
+        if package in self._members:
+            folder = self._members[package]
+            return self._entered(folder, "." + target.removeprefix(package)) or [ALL_UNDER + folder]
+        if self._is_package(target, importer):
+            return []
+        found = self._entered(own, target) if target.startswith("#") else []
+        ending = re.sub(r"^[@~#$]/?", "", _stem(target))
+        for words in (ending, ending.partition("/")[2]):
+            alike = self._by_ending.get(words, [])
+            found = found or [name for name in alike if self.package_of(name) == own] or alike
+        return found or ([] if re.search(r"\.(s?css|svg|png|json)$|^\w+$", target) else [ALL_UNDER + own])
+
+    def is_alias(self, target: str, importer: str) -> bool:
+        """True for an import with no dot that means a file of the project."""
+        is_own = target.startswith(("@/", "~", "#", "$")) or _stem(target) in self._by_ending
+        return is_own and not self._is_package(target, importer)
+
+    def _is_package(self, target: str, importer: str) -> bool:
+        """True for an import of something that is, or should be, installed."""
+        package, folders = _package_in(target), folders_above(importer)
+        places = (os.path.join(self._sources.root, folder, "node_modules", package) for folder in folders)
+        return any(package in self.manifest(f).dependencies for f in folders) or any(
+            map(os.path.lexists, places)
+        )
+
+    def _manifest(self, folder: str) -> Manifest:
+        has_one = MANIFEST in self._sources.children(folder)
+        return Manifest.read(self._sources.read(os.path.join(folder, MANIFEST)) if has_one else b"")
+
+    def _entries(self, folder: str, path: str) -> list[str]:
+        """A package's entry may be built from a source, which a test tool is often told to use in its place."""
+        entries = [*self.manifest(folder).entries(path), path, os.path.join("src", path)]
+        entries += [_BUILT.sub("src/", entry) for entry in entries]
+        names = (name for entry in entries for name in self.files_at(os.path.join(folder, entry)))
+        return list(dict.fromkeys(name for name in names if not re.search(r"\.d\.[cm]?ts$", name)))
+
+    def _files_at(self, path: str) -> list[str]:
+        path, is_file = "" if (plain := os.path.normpath(path)) == "." else plain, self._sources.is_file
+        if path.startswith(("..", "/")) or "node_modules" in path.split("/"):
+            return []
+        stem, index = _stem(path), os.path.join(path, "index")
+        for names in ([path, *(stem + s for s in (*SUFFIXES, ".json"))], [index + s for s in SUFFIXES]):
+            if found := list(dict.fromkeys(filter(is_file, filter(None, names)))):
+                return found
+        entries = (os.path.normpath(os.path.join(path, entry)) for entry in self.manifest(path).entries("."))
+        return list(filter(is_file, entries))
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in sorted(name for name in self._sources.listed if name.endswith(WITH_IMPORTS)):
+            for stem in {_stem(name), _stem(name).removesuffix("/index")}:
+                parts = stem.split("/")
+                for start in range(len(parts)):
+                    found["/".join(parts[start:])].append(name)
+        return dict(found)
+
+    @cached_property
+    def _members(self) -> dict[str, str]:
+        """The project's own packages, each with its folder. Of two with one name, the one nearer to the root."""
+        files = sorted(name for name in self._sources.listed if os.path.basename(name) == MANIFEST)
+        folders = sorted(map(os.path.dirname, files), key=len, reverse=True)
+        names = {folder: self.manifest(folder).data.get("name") for folder in folders}
+        return {name: folder for folder, name in names.items() if isinstance(name, str)}
+
+
+def _stem(path: str) -> str:
+    stem, suffix = os.path.splitext(path)
+    return stem if suffix in SUFFIXES else path
+
+
+def _package_in(target: str) -> str:
+    return "/".join(target.split("/")[: 2 if target.startswith("@") else 1])
