@@ -108,4 +108,4 @@ def _is_in_scope(file: FileEdits, findings: Sequence[Finding]) -> bool:
     """Raises UnreadableError."""
     file.after.check_limits()
     task = Task(findings[0], cover(map(bounds_of, findings)), others=findings[1:])
-    return scope_problem(task, Candidate(Patch((file,)), "", "tool")) is None
+    return scope_problem(task, Candidate(Patch((file,)), "", "tool"), None) is None
