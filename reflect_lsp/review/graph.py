@@ -96,7 +96,11 @@ class CodeGraph:
         found = []
         for (snapshot, span), links in zip(sites, await self.resolve(sites), strict=True):
             is_sure = any((link.to.snapshot.path, link.to.unit.symbol) in wanted for link in links or ())
-            if is_sure or (links is None and (is_rare or owner in snapshot.data)):
+            # A call through an interface may reach any method of that name.
+            is_open = links is None or (
+                bool(links) and "." in meant[0].unit.symbol and all(map(_is_promise, links))
+            )
+            if is_sure or (is_open and (is_rare or owner in snapshot.data)):
                 row = snapshot.lines.line_of(span.start)
                 found.append(Link(FileUnit(snapshot, snapshot.unit_at(span.start)), row, is_sure))
         return found
@@ -111,6 +115,17 @@ class CodeGraph:
                 if link.row in rows and link.to not in family:
                     family.append(link.to)  # reflect: ignore[mutated-while-iterating]
         return family[1:_MOST_CLASSES]
+
+    async def implementations(self, interface: FileUnit, method: str | None = None) -> list[FileUnit]:
+        """The methods named like one that an interface promises. A type need not say that it has them all."""
+        own = (
+            unit
+            for unit in interface.snapshot.units
+            if unit.symbol.rpartition(".")[0] == interface.unit.symbol
+        )
+        promised = [unit.name for unit in own if unit.trivial and method in (None, unit.name)]
+        found = [one for name in promised[:1] for one in await self.named(name)]
+        return [one for one in found if "." in one.unit.symbol and not one.unit.trivial]
 
     async def superclasses(self, child: FileUnit) -> list[FileUnit]:
         """The nearest first."""
@@ -164,6 +179,12 @@ def owner_of(symbol: str, snapshot: Snapshot) -> FileUnit | None:
 
 def link_to(one: FileUnit) -> Link:
     return Link(one, _first_row(one))
+
+
+def _is_promise(link: Link) -> bool:
+    """A method with no body."""
+    unit = link.to.unit
+    return unit.kind == "function" and unit.trivial and "." in unit.symbol
 
 
 def _first_row(one: FileUnit) -> int:

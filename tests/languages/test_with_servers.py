@@ -13,6 +13,20 @@ SLIPS = {
     "typescript": ("name.trim()", "namee.trim()", "namee", "ts-undefined-name", "name.trim()"),
     "go": ("+ name }", "+ strings.TrimSpace(name) }", "strings", "go-undefined-name", 'import "strings"'),
 }
+# A method of the same name, which only the server can tell apart, and a call through an interface.
+OTHERS = {
+    "typescript": (
+        "web/tax.ts",
+        "class Tax {\n  total() { return 1; }\n}\nexport const decoy = () => new Tax().total();\n"
+        "interface Summed {\n  total(): number;\n}\nexport const through = (s: Summed) => s.total();\n",
+    ),
+    "go": (
+        "cart/tax.go",
+        "package cart\n\ntype Tax struct{}\n\nfunc (Tax) Total() int { return 1 }\n\n"
+        "func decoy() int { return Tax{}.Total() }\n\n"
+        "type Summed interface {\n\tTotal() int\n}\n\nfunc through(s Summed) int { return s.Total() }\n",
+    ),
+}
 
 
 def found(run):
@@ -25,10 +39,14 @@ def test_a_change_gets_a_tools_finding_a_models_finding_verified_fixes_and_a_ref
     project, model, shop, tsc, gopls
 ):
     old, slip, name, rule, mended = SLIPS[shop.language]
+    project.write(*OTHERS[shop.language])
     shop.changed(project)
     shop.edit(project, old, slip)
     wrong = shop.wrong.removesuffix(";")
-    lookup = {"findings": [], "lookups": [{"kind": "callers", "target": shop.symbol}]}
+    lookup = {
+        "findings": [],
+        "lookups": [{"kind": "callers", "target": shop.symbol}, {"kind": "subclasses", "target": "Summed"}],
+    }
 
     def critique(request):
         if not any(shop.wrong in line and line[:2] != "-|" for line in request.user.splitlines()):
@@ -46,7 +64,9 @@ def test_a_change_gets_a_tools_finding_a_models_finding_verified_fixes_and_a_ref
             "passed"
         }
     assert rule in model.asked("revision")[1].user
-    assert shop.caller in model.asked("critique")[1].messages[-1]["content"]
+    callers, _, implementations = model.asked("critique")[1].messages[-1]["content"].partition("subclasses")
+    assert shop.caller in callers and "through" in callers and "decoy" not in callers
+    assert f"{shop.symbol} in {shop.cart}" in implementations
 
     refined = project.refine(shop.cart, "--write")
     text = project.read(shop.cart)
@@ -124,6 +144,7 @@ def test_go_is_red_for_what_breaks(project, gopls):
         ("nils/a.go", "go-nil-dereference", "major"),
         ("page/page.go", "go-compile-error", "critical"),
     ]
+    assert flagged(project, run.json["findings"][-1]) == '("Total")'
     assert all(any(word in note for note in run.json["notes"]) for word in ("yaml.v3", "c.go, because cgo"))
     project.write("go.mod", "module example.com/shop\n\ngo 1.99\n")
     (note,) = project.review(GO.cart).json["notes"]

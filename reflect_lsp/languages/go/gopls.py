@@ -100,6 +100,11 @@ class Gopls(Checker):
         # The other end of an error with two places comes as an error of its own.
         if item["message"].endswith("(see details)") and not self._related(snapshot, item):
             return None
+        if span.start == span.end and source != "syntax":
+            # It points at a closing bracket, where something is missing.
+            span = Span(span.start, min(span.end + 1, len(snapshot.data)))
+            around = snapshot.syntax.node_at(span)[0]
+            span = around if len(snapshot.lines.covered(around)) == 1 else span
         fix = None
         if code == "UnusedImport":
             rows, lines = snapshot.lines.covered(span), snapshot.lines

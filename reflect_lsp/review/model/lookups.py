@@ -115,7 +115,10 @@ class Lookups:
             return [link_to(one), *map(link_to, members(one, [constructor]))]
         if kind == "subclasses":
             children = await graph.subclasses(owner) if owner else []
-            return [link_to(x) for child in children for x in members(child, [one.unit.name]) or [child]]
+            found = [x for child in children for x in members(child, [one.unit.name]) or [child]]
+            if owner and not found:
+                found = await graph.implementations(owner, None if one is owner else one.unit.name)
+            return list(map(link_to, found))
         named = owner if owner and one.unit.name == constructor else one
         links = await graph.users(named.unit.name, [named, one], in_tests=kind == "tests")
         return [link for link in links if kind != "tests" or graph.is_test(link.to.snapshot)]
