@@ -115,7 +115,12 @@ class Selection:
     def _why_passed_over(self, path: Path) -> str | None:
         """Why a walk passes over a source file that nothing excludes."""
         head = self._projects.head_of(path.parent)
-        grammar = head.grammar_of(path)
+        grammar, change = head.grammar_of(path), self._projects.change
+        # A change cannot escape its review by calling a file generated, or by moving it to `vendor`.
+        if grammar and change and change.base and self._request.settings_from_base:
+            old = change.moves.get(path)
+            if old and change.base.exists(old) and not LANGUAGES[grammar.name].why_skipped(old, change.base):
+                return None
         return (
             LANGUAGES[grammar.name].why_skipped(path, head) if grammar else why_skipped(path, is_named=False)
         )

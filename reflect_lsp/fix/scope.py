@@ -128,9 +128,9 @@ def _outside(edited: _Edited) -> str | None:
     if not outside:
         return None
     (had, code), (has, new_code) = _imports(edited.before), _imports(edited.before.edited(outside))
-    # Where an unused import does not compile, it has to go with its last use.
-    bound = (pair for s in edited.before.syntax.imports() if s.must_be_used for pair in s.names.items())
-    spare = {pair for pair in bound if not edited.after.syntax.sites_of(pair[0])}
+    before, after = edited.before.syntax, edited.after.syntax
+    bound = (pair for s in before.imports() if s.must_be_used for pair in s.names.items())
+    spare = {pair for pair in bound if before.sites_of(pair[0]) and not after.sites_of(pair[0])}
     if code != new_code or had == has or not had - spare <= has:
         line = edited.before.lines.line_of(outside[0].span.start) + 1
         return f"it edits line {line}, outside the code to fix, where only imports may be added"

@@ -52,7 +52,7 @@ class Import:
     names: Mapping[str, str]
     """Each name that it binds, with an import of that name alone. `*` stands for names that it does not list."""
     must_be_used: bool = False
-    """The language refuses an import that nothing uses."""
+    """A build may refuse a name that nothing uses, so a fix may remove one with its last use."""
 
 
 class Syntax(Protocol):

@@ -148,7 +148,7 @@ def test_go_is_red_for_what_breaks(project, gopls):
     assert all(any(word in note for note in run.json["notes"]) for word in ("yaml.v3", "c.go, because cgo"))
     project.write("go.mod", "module example.com/shop\n\ngo 1.99\n")
     (note,) = project.review(GO.cart).json["notes"]
-    assert "Not type-checked: cart.go" in note and "1.99" in note
+    assert "Not type-checked: cart/cart.go" in note and "1.99" in note
 
 
 def test_the_built_in_rules_pass_their_examples_and_the_doctor_tries_the_servers(project, tsc, gopls):

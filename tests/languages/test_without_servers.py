@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+from reflect_lsp.app.languages import LANGUAGES, Grammars
+from reflect_lsp.repo.history import History
+from reflect_lsp.text.snapshot import Snapshot
 from tests.languages.samples import DIFF, GO, SHOPS, TYPESCRIPT, by_language, flagged, program
 from tests.support.model import claim, revision
 from tests.support.projects import user_settings
@@ -77,6 +80,10 @@ def test_what_nobody_wrote_by_hand_is_skipped_and_counted(project):
         assert (run.code, run.json["files"], reasons(run).keys()) == (0, 1, files.keys())
         assert all(word in reasons(run)[name] for name, (word, _) in files.items())
     assert project.review("dist/app.js").rules == ["ts-missing-throw"]
+    project.commit()
+    project.write("own.ts", f"// @generated\n{THROW}")
+    assert project.review(*BOTH, *DIFF).rules == []
+    assert project.review(*BOTH, *DIFF, "--settings-from-base").rules == ["ts-missing-throw"]
 
 
 @pytest.mark.parametrize("shop", SHOPS, ids=by_language)
@@ -162,6 +169,42 @@ def test_a_teams_query_holds_in_its_own_language(project):
     assert "(call_expression)" in project.cli("critics", "tree", "--language", "go", "var a = f()").out
 
 
+def test_a_comment_that_a_change_adds_silences_nothing_until_it_is_merged(project):
+    project.commit()
+    project.write("a.js", THROW.replace("{ new", "{ /* reflect: ignore */ new"))
+    assert project.review(*BOTH, *DIFF).rules == []
+    assert project.review(*BOTH, *DIFF, "--settings-from-base").rules == ["ts-missing-throw"]
+
+
+def test_no_credential_reaches_the_model(project, model):
+    project.write(
+        "a.go",
+        """
+        package a
+
+        var dbPassword string = "s3cr3t-Lm44"
+
+        func F() {
+            password := "hunter2-Xq81"
+            use(password, C{APIKey: `k3y-Zz9017ab`})
+        }
+        """,
+    )
+    project.write(
+        "a.ts",
+        """
+        export const f = () => {
+          const apiToken: string = `t0k-Yy77abcd`;
+          use({ secret: 'sh-Ww55abcd' }, process.env.DB_PASSWORD ?? 'pw-Vv33');
+        };
+        """,
+    )
+    project.review("a.go", "a.ts")
+    sent = "".join(request.user for request in model.requests)
+    assert "use(password" in sent and "apiToken" in sent
+    assert [secret for secret in ("Xq81", "Zz9017", "Lm44", "Yy77", "Ww55", "Vv33") if secret in sent] == []
+
+
 def test_a_file_that_is_not_utf8_is_named_with_the_cure(project):
     project.write("a.ts", THROW.encode("utf-16"))
     project.write("a.go", "package a\n// é\n".encode("latin-1"))
@@ -197,3 +240,26 @@ def test_the_projects_own_server_needs_permission_and_a_server_that_dies_is_a_fa
     assert "tsc" in [failure["critic"] for failure in project.review("a.ts", "--run").json["failures"]]
     user_settings(f'tsc = "{own}"')
     assert project.review("a.ts").code == 3
+
+
+async def test_an_edit_of_go_reaches_other_packages_only_through_a_declaration(project):
+    GO.write(project)
+    project.write("app/main.go", 'package main\n\nimport (\n\t"example.com/shop/page"\n)\n')
+    project.write("apart/a.go", 'package apart\n\nfunc F() {\n\tprintln("cart")\n}\n')
+    head = History(project.root, Grammars(lambda *_: True)).work_tree()
+    before = head.snapshot(project.root / GO.cart)
+
+    async def reached(old, new):
+        after = Snapshot.from_text(before.text.replace(old, new), before.grammar, before.path)
+        return sorted(
+            path.parent.name for path in await LANGUAGES["go"].reached(head, {before.path: (before, after)})
+        )
+
+    assert await reached(GO.right, GO.wrong) == ["cart"]
+    for old, new in [
+        ("Total() int", "Total() uint"),
+        ("(c *Cart)", "(c Cart)"),
+        ("Prices []", "Prices [2]"),
+        ("package cart", "package bag"),
+    ]:
+        assert await reached(old, new) == ["app", "cart", "page"]

@@ -85,6 +85,8 @@ class Gopls(Checker):
     def _why_not_loaded(self, snapshot: Snapshot) -> str:
         if uses_cgo(snapshot.data):
             return "cgo would run a C compiler on the project's orders"
+        if "GOPROXY=off" in self._complaint:
+            return "modules that it requires are not downloaded; run `go mod download` there"
         if self._complaint:
             return f"Go cannot load the module: {self._complaint}"
         return "no package of this system's build takes it in; see its `package` and `//go:build` lines"

@@ -19,7 +19,7 @@ class Go(ServedLanguage):
     toolchain = GoToolchain
 
     async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
-        return await reached(head, list(edits))
+        return await reached(head, edits)
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return kinds.is_test(snapshot, root)

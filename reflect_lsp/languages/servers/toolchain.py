@@ -1,6 +1,7 @@
 """A language server and a runner, for one project."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -71,9 +72,10 @@ class ServerToolchain(ABC):
     def notes(self) -> Sequence[str]:
         if isinstance(self._program, UnavailableError):
             return [f"{self.title} is not type-checked, because {self._program}"]
+        root = self._setup.root
         by_reason: dict[str, dict[str, None]] = defaultdict(dict)
         for path, reason in (pair for server in self._servers.values() for pair in server.unchecked.items()):
-            by_reason[reason][path.name if path else "this buffer"] = None
+            by_reason[reason][Path(os.path.relpath(path, root)).as_posix() if path else "this buffer"] = None
         notes = []
         for reason, names in by_reason.items():
             more = f" and {len(names) - _FILES_NAMED} more" if len(names) > _FILES_NAMED else ""

@@ -70,7 +70,7 @@ class TypeScriptGrammar(QueryGrammar):
             else:
                 bound_as = f"{{ {text_of(part)} }}" if "pattern" in parent.type else text_of(part)
                 names[text_of(part)] = f'const {bound_as} = require("{source}")'
-        return Import(span_of(node), names or {f'"{source}"': f'import "{source}"'})
+        return Import(span_of(node), names or {f'"{source}"': f'import "{source}"'}, must_be_used=True)
 
     def import_edits(self, snapshot: Snapshot, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
         imports = snapshot.syntax.imports() if added else []
