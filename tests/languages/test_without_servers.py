@@ -263,3 +263,26 @@ async def test_an_edit_of_go_reaches_other_packages_only_through_a_declaration(p
         ("package cart", "package bag"),
     ]:
         assert await reached(old, new) == ["app", "cart", "page"]
+
+
+async def test_an_edit_of_typescript_reaches_its_importers_under_any_name(project):
+    files = {
+        "tsconfig.json": '{"compilerOptions": {"paths": {"@sums": ["lib/cart/index.ts"], "@/*": ["./*"]}}}',
+        "lib/package.json": '{"name": "@shop/kit"}',
+        "lib/cart/total.ts": "export const total = 1;",
+        "lib/cart/index.ts": 'export * from "./total.js";',
+        "lib/cart/up.ts": 'import { total } from ".";',
+        "alias.ts": 'import { total } from "@sums";',
+        "member.tsx": 'const kit = await import("@shop/kit");',
+        "far.cjs": 'require("@/alias");',
+        "apart.ts": 'import "./other.js"; // total',
+    }
+    for name, text in files.items():
+        project.write(name, text)
+    head = History(project.root, Grammars(lambda *_: True)).work_tree()
+    before = head.snapshot(project.root / "lib/cart/total.ts")
+    found = await LANGUAGES["typescript"].reached(head, {before.path: (before, None)})
+    missed = {name for name in files if project.root / name not in found}
+    assert missed == {"apart.ts", "tsconfig.json", "lib/package.json"}
+    script = Snapshot.from_text("var total = 1;", before.grammar, before.path)
+    assert await LANGUAGES["typescript"].reached(head, {before.path: (script, before)}) is None

@@ -48,7 +48,6 @@ class ServedLanguage(ABC):
         return self.toolchain.reads(path)
 
     async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
-        """Their tools infer results, so an edit of any body may show anywhere."""
         return None
 
     def tool_settings(self, path: Path, files: Files) -> object:

@@ -1,0 +1,61 @@
+"""The files that an edit can break: those that import the edited ones, at any remove."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from reflect_lsp.languages import Edits
+from reflect_lsp.languages.typescript.grammar import GRAMMAR
+from reflect_lsp.repo.revision import Revision
+
+_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)[\s(]*["']([^"'\r\n]+)["']""")
+_IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b")
+_DECLARES_FOR_ALL = re.compile(rb"\bdeclare +(?:global|module)\b|\bexport as namespace\b")
+_ENTRY = re.compile(rb'"([^"\r\n]+)"\s*:\s*\[?\s*"([^"\r\n]+)"')
+_MANIFEST = re.compile(r"package\.json|[jt]sconfig.*\.json")
+
+
+async def reached(head: Revision, edits: Edits) -> set[Path] | None:
+    """An import is matched by the last word of its path alone, which errs on the side of more.
+
+    None when a file declares names for the whole project, as a script does.
+    """
+    texts = (version.data for versions in edits.values() for version in versions if version)
+    if any(_DECLARES_FOR_ALL.search(data) or not _IS_MODULE.search(data) for data in texts):
+        return None
+    paths = [path for path in await head.files(head.top) if head.grammar_of(path) is GRAMMAR]
+    importers: dict[str, set[Path]] = defaultdict(set)
+    for path in paths:
+        for specifier in map(os.fsdecode, _SPECIFIER.findall(head.read(path) or b"")):
+            importers[_word(path.parent, specifier)].add(path)
+    aliases, packages = _other_names(head, {*paths, *edits})
+    found, waiting = set(edits), set(edits)
+    while waiting:
+        path = waiting.pop()
+        if _DECLARES_FOR_ALL.search(head.read(path) or b""):
+            return None
+        word = GRAMMAR.module_name(path)
+        package = next((packages[folder] for folder in path.parents if folder in packages), word)
+        more = {other for name in (word, package, *aliases[word]) for other in importers[name]} - found
+        found |= more
+        waiting |= more
+    return found
+
+
+def _word(folder: Path, specifier: str) -> str:
+    return GRAMMAR.module_name(Path(os.path.normpath(folder / specifier)))
+
+
+def _other_names(head: Revision, paths: Iterable[Path]) -> tuple[dict[str, set[str]], dict[Path, str]]:
+    """What `paths`, `imports` and `exports` call each module, and the name of the package in each folder."""
+    aliases: dict[str, set[str]] = defaultdict(set)
+    packages: dict[Path, str] = {}
+    for folder in {folder for path in paths for folder in path.parents if folder.is_relative_to(head.top)}:
+        for file in (file for file in head.tree.children(folder) if _MANIFEST.fullmatch(file.name)):
+            for key, value in (map(os.fsdecode, entry) for entry in _ENTRY.findall(head.read(file) or b"")):
+                aliases[_word(folder, value)].add(_word(folder, key))
+                if key == "name":
+                    packages.setdefault(folder, _word(folder, value))
+    return aliases, packages
