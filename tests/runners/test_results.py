@@ -91,6 +91,11 @@ def test_a_go_program_that_ends_badly_is_never_a_pass(text, code, last):
     [
         ("cart.go:9:14: undefined: Discount", "unloadable", "undefined: Discount"),
         ("cart.go:3:8: module lookup disabled by GOPROXY=off", "blocked", "go mod download"),
+        (
+            "cart.go:3:8: open /go/cache/download/x/@v/v1.lock: permission denied",
+            "blocked",
+            "go mod download",
+        ),
         ("cart.go:3:8: no required module provides package x.org/y; to add it:", "blocked", "go mod tidy"),
         ("cart.go:3:8: no required module provides package shop/gone; to add it:", "unloadable", "shop/gone"),
         ("go: go.mod requires go >= 1.99 (running go 1.26; GOTOOLCHAIN=local)", "blocked", "a later Go"),

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
@@ -126,10 +126,10 @@ def folders_above(name: str) -> list[str]:
 
 
 def _walk(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> list[str]:
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for node in found:
-        new = [other for other in dict.fromkeys(onward(node)) if other not in seen]
-        seen.update(new)
-        found += new
-    return found
+    found = dict.fromkeys(starts)
+    pending = deque(found)
+    while pending:
+        new = dict.fromkeys(other for other in onward(pending.popleft()) if other not in found)
+        found |= new
+        pending += new
+    return list(found)

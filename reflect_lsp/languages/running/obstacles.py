@@ -15,8 +15,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     # Each with the guarantee that a sandbox must lack for it to count.
     (
         Guarantee.OWN_PORTS,
-        r"listen (?:EPERM|EACCES)|failed to listen"
-        r"|(?:bind|listen|socket): (?:operation not permitted|permission denied)",
+        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)",
         f"it listens on a port or socket, which this sandbox forbids; {_LIFT}",
     ),
     (
@@ -41,8 +40,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     ),
     (
         None,
-        r"spawn(?:Sync)? (\S+) ENOENT|exec: \"([^\"]+)\": executable file not found"
-        r"|sh: (?:\d+: )?(\S+): (?:command )?not found",
+        r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found',
         "it starts `{0}`, which the sandbox does not have; install it under /usr, or use `--no-sandbox`",
     ),
     (None, r"not a git repository", "it needs .git, which the sandbox hides"),

@@ -29,9 +29,10 @@ _STATUS: dict[str, Literal["passed", "failed", "skipped"]] = {
 }
 _NOT_HERE = [
     (
-        r"GOPROXY=off|missing go\.sum entry|updates to go\.(?:mod|sum) needed|inconsistent vendoring|-mod=vendor",
+        r"GOPROXY=off|/cache/download|module cache|missing go\.sum entry|updates to go\.(?:mod|sum) needed",
         "a module that it needs is not on this machine; run `go mod download`, or `go mod tidy`",
     ),
+    (r"inconsistent vendoring|-mod=vendor", "its vendor folder is out of date; run `go mod vendor`"),
     (r"no required module provides", "no module provides one of its imports; run `go mod tidy`"),
     (r"requires go >=|GOTOOLCHAIN", "it needs a later Go than the one on the PATH"),
     (

@@ -29,6 +29,8 @@ def test_file(module: bytes, source: str) -> bytes:
     stated, body = (opening[0], source[opening.end() :]) if opening else ("", source)
     if own := _OWN_TEST.search(body):
         code = body.replace(own[0], own[0].replace(own[1], TEST, 1), 1)
+    elif re.search(r"(?m)^func main\(\)", body):
+        code = body.replace("func main()", f"func {TEST}(t *testing.T)", 1)
     else:
         code = f"func {TEST}(t *testing.T) {{\n{body}\n}}"
     plain = _LITERAL.sub('""', code)

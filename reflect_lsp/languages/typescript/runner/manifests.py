@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -97,8 +98,9 @@ class Manifest:
 
 
 def strings_in(value: object) -> Iterator[str]:
-    pending = [value]
-    for item in pending:
+    pending = deque([value])
+    while pending:
+        item = pending.popleft()
         if isinstance(item, str):
             yield item
         elif isinstance(item, dict | list):
