@@ -133,6 +133,8 @@ def redefined(file: FileEdits) -> set[str]:
         now = next((other for other in found.new if other.symbol == unit.symbol), None)
         if now and unit.kind == "function" and _signature(before, unit) == _signature(after, now):
             names -= before.syntax.names_defined(unit, "")
+    if not names:
+        return names
     # What is only added was used by nobody.
     return names - (after.syntax.module_names() - before.syntax.module_names()) - _only_imported(file)
 

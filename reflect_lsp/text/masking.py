@@ -53,7 +53,7 @@ _KNOWN_PREFIX = re.compile(
 )
 _IF_RANDOM = _value_of(_LIKELY)
 _LONG_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})")
-_CUE = re.compile(r"pass|pwd|secret|key|token|credential|auth|salt|dsn|cookie|login|://|bearer|basic")
+_CUES = "pass|pwd|secret|key|token|credential|auth|salt|dsn|cookie|login|://|bearer|basic"
 _ELLIPSIS = re.compile(r"(\.\.\.|…)")
 _SHORTEST_PIECE = 3
 _NO_SECRET = re.compile(r"(?i)\$?\{.*\}|%s|\W+|password|secret|(?-i:[A-Z]+(?:_[A-Z]+)+)")
@@ -95,8 +95,9 @@ def _secrets_in(text: str) -> tuple[str, ...]:
 
 
 def _near_cues(text: str) -> list[str]:
-    lines = text.split("\n")
-    cued = [row for row, line in enumerate(lines) if _CUE.search(line.lower())]
+    lines, lowered = text.split("\n"), text.lower()
+    cues = [cue for cue in _CUES.split("|") if cue in lowered]
+    cued = [row for row, line in enumerate(lowered.split("\n")) for cue in cues if cue in line]
     rows = {near for row in cued for near in range(max(row - 2, 0), min(row + 4, len(lines)))}
     return [lines[row] for row in sorted(rows)]
 

@@ -6,7 +6,6 @@ python -m tests.benchmarks.speed [NAME...]
 import ast
 import contextlib
 import itertools
-import json
 import math
 import os
 import shutil
@@ -334,29 +333,30 @@ def growth(scratch):
 
 
 def endurance(scratch):
-    folder, path, row, lines = editing_project(scratch)
-    sizes, model = [], ScriptedModel()
-    options = STATUS | {"model": "m", "baseUrl": model.url}
+    """Each save edits a function that a test reaches, so the tools, the model and a run all have work."""
+    folder, sizes, model = Folder(scratch), [], ScriptedModel()
+    path = folder.write("core.py", module(0, 20).replace("totl", "total"))
+    folder.write("test_core.py", "from core import f0_0\n\n\ndef test_sum():\n    assert f0_0([0]) == 0\n")
+    folder.commit()
+    lines, options = path.read_text().split("\n"), STATUS | {"model": "m", "baseUrl": model.url, "run": True}
     with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
         server.initialize(options)
         server.open(path)
         settled(server)
-        for number in range(1, 10_001):
-            server.replace_line(path, row, f"{lines[row]} or undefined_{number}")
-            if number % 10 == 0:
-                server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
-                assert (status := settled(server))["findings"] and status["state"] != "failed", json.dumps(
-                    status
-                )
-            if number in (1000, 10_000):
-                sizes.append(psutil.Process(server.process.pid).memory_info().rss / 2**20)
-    report(
-        "Server after 10,000 edits and 1,000 saves / after a tenth",
-        *sizes[::-1],
-        "<= 1.1, <= 150 MB",
-        "MB",
-        1,
-    )
+        for number in range(1, 1001):
+            lines[6] = f"    print(total, {number})"
+            server.replace_line(path, 6, lines[6])
+            path.write_text("\n".join(lines))
+            server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
+            status = settled(server)
+            assert status["state"] != "failed" and len(model.requests) >= number, status
+            if number in (100, 1000):
+                assert status["ran"].startswith("1 test ran"), status
+                process = psutil.Process(server.process.pid)
+                tools = [child for child in process.children() if child.name() == "ty"]
+                sizes.append([sum(p.memory_info().rss for p in some) / 2**20 for some in ([process], tools)])
+    for name, early, late in zip(("The server", "Its ty"), *sizes, strict=True):
+        report(f"{name} after 1,000 saves / after 100", late, early, "<= 1.1", "MB", 1)
 
 
 def main():

@@ -47,7 +47,7 @@ class PythonSyntax:
         return outline.Outline(self._snapshot)
 
     def units(self) -> tuple[Unit, ...]:
-        return split_units(self._root, self._snapshot.data, self._snapshot.lines)
+        return split_units(self._snapshot.data)
 
     def has_error(self, within: Span | None = None) -> bool:
         return (nodes.node_at(self._root, within) if within else self._root).has_error

@@ -1,5 +1,6 @@
 """Splitting a file into units."""
 
+from functools import lru_cache
 from typing import Literal
 
 from reflect_lsp.languages.python.syntax import grammar
@@ -16,8 +17,11 @@ from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import MODULE, Unit
 
 
-def split_units(root: Node, data: bytes, lines: LineIndex) -> tuple[Unit, ...]:
+# Each save reads the committed text anew.
+@lru_cache(maxsize=8)
+def split_units(data: bytes) -> tuple[Unit, ...]:
     """The module first, then the definitions in source order."""
+    root, lines = grammar.parse(data).root_node, LineIndex(data)
 
     def joined(pieces: list[Span]) -> str:
         return b"\n".join(data[piece.start : piece.end] for piece in pieces).decode()
@@ -47,7 +51,9 @@ def split_units(root: Node, data: bytes, lines: LineIndex) -> tuple[Unit, ...]:
 def _is_declaration(function: Node) -> bool:
     """An overload, a protocol's method or a stub file's function."""
     body = definition_of(function).child_by_field_name("body")
-    return body is not None and [text_of(s) for s in code_children(body) if not is_docstring(s)] == ["..."]
+    if body is None or "..." not in text_of(body):
+        return False
+    return [text_of(s) for s in code_children(body) if not is_docstring(s)] == ["..."]
 
 
 def _head(statement: Node) -> Span:
