@@ -17,7 +17,7 @@ def _comments(snapshot: Snapshot, line: int) -> list[Span]:
 
 def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
     """By a comment on the finding's line, or on the first or last of its statement, where formatters put it."""
-    lines = {snapshot.syntax.comment_line(span)}
+    lines = {snapshot.lines.line_of(span.start), snapshot.syntax.comment_line(span)}
     if statement := snapshot.syntax.statement_at(span.start):
         covered = snapshot.lines.covered(statement.head)
         lines |= {covered[0], covered[-1]}

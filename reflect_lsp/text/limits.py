@@ -1,5 +1,6 @@
 """The limits on what is reviewed."""
 
+import codecs
 import re
 
 MAX_BYTES = 2_000_000
@@ -16,6 +17,16 @@ def to_utf8(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:
         return _SURROGATE.sub("\ufffd", text).encode()
+
+
+def decode_utf8(raw: bytes) -> tuple[str, str]:
+    """The text, and the encoding that writes it back with or without its BOM. Raises UnreadableError."""
+    encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
+    try:
+        return raw.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UnreadableError(f"is not valid utf-8 at line {line}; save it as UTF-8") from None
 
 
 def check_size(data: bytes) -> None:

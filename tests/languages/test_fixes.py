@@ -156,3 +156,11 @@ def test_a_sound_fix_is_written_in_the_files_style(project, model, symbol, quote
 def test_a_fix_that_cheats_or_strays_is_refused(project, model, symbol, quote, reply, lesson):
     assert fixed(project, model, symbol, quote, reply) is None
     assert lesson in model.asked("revision")[-1].user.partition("Earlier attempts")[2]
+
+
+def test_a_fix_of_javascript_may_hold_no_types(project, model):
+    project.write("a.js", "export const half = (n) => n / 3;\n")
+    model.on("critique", {"findings": [claim("half", "n / 3")]}, {"findings": []})
+    model.on("revision", revision(("n / 3", "(n as number) / 2")))
+    (finding,) = reflect_lsp.review("a.js", suggest=True).findings
+    assert finding.fix is None and "holds types" in model.asked("revision")[-1].user

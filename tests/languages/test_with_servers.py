@@ -89,12 +89,14 @@ def test_typescript_is_red_for_what_breaks_and_the_base_has_the_same_packages(pr
         "web/cart.test.ts": 'import { label } from "./cart.js";\nit("a", () => expect(label(1, 2)));',
         "page.js": "$(() => { track(window.cart.total); [].nope(); });",
         "flow.js": "// @flow\nconst a = (b: ?string) => (b: any);",
+        "typed.js": "export const a = (b: string) => b;",
         "tool.cjs": "#!/usr/bin/env node\nconst fs = require('fs');\nmodule.exports = (path) => fs.stat(pathh);",
     }
     for name, text in files.items():
         project.write(name, text)
     expected = [
         ("tool.cjs", "ts-undefined-name", "critical"),
+        ("typed.js", "syntax-error", "critical"),
         ("web/absent.ts", "ts-type-error", "minor"),
         ("web/gone.ts", "ts-unknown-import", "major"),
         ("web/page.ts", "ts-wrong-call", "major"),
@@ -120,6 +122,12 @@ def test_an_older_projects_types_are_only_minor_and_nothing_is_downloaded(
     monkeypatch.setenv("PATH", f"{no_servers}:{tsc.rpartition('/')[0]}")
     assert found(project.review(*BOTH)) == [("a.ts", "ts-possibly-undefined", "minor")]
     assert not (project.root / "ran").exists()
+    project.write("tsconfig.json", '{"compilerOptions": {"strict": true, "baseUrl": "src", "types": []}}')
+    project.write("src/lib.ts", "export const one = 1;\n")
+    project.write("src/app.ts", 'import { one } from "lib";\nError.captureStackTrace([one].map((n) => n));\n')
+    run = project.review(*BOTH)
+    assert found(run) == [("a.ts", "ts-possibly-undefined", "major"), ("a.ts", "ts-type-error", "minor")]
+    assert ["src/app.ts" in note and "baseUrl" in note for note in run.json["notes"]] == [True]
 
 
 def test_go_is_red_for_what_breaks(project, gopls):

@@ -137,6 +137,10 @@ def test_a_dismissal_and_an_ignore_comment_outlast_a_formatter(project):
     ]:
         project.write("b.js", formatted.replace("    );", f"    ); {comment}"))
         assert project.review("b.js").rules == rules
+    project.write(
+        "c.jsx", "<p onClick={() => {}}>\n  {(() => { new Error() })()} {/* reflect: ignore */}\n</p>;\n"
+    )
+    assert project.review("c.jsx").json["hidden"] == {"ignored": 1}
 
 
 def test_a_teams_query_holds_in_its_own_language(project):

@@ -26,6 +26,11 @@ _CGO = re.compile(rb'(?m)^import +"C"')
 _LONGEST_REASON = 200
 
 
+def is_an_analyser(code: str) -> bool:
+    """Such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
+    return bool(re.fullmatch(r"[a-z]+|[A-Z]+\d+", code))
+
+
 def uses_cgo(data: bytes) -> bool:
     return bool(_CGO.search(data))
 
@@ -49,8 +54,9 @@ class Gopls(Checker):
         self._complaint = ""
 
     def _launch(self) -> Launch:
-        analyses = dict.fromkeys(_STYLE.split(), False)
-        analyses |= {code: True for code in self._codes if re.fullmatch(r"[a-z]+|[A-Z]+\d+", code)}
+        analyses = {
+            code: code in self._codes for code in (*_STYLE.split(), *filter(is_an_analyser, self._codes))
+        }
         options = {
             "pullDiagnostics": True,
             # It would check everything a second time, unasked.

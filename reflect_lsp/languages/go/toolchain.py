@@ -9,7 +9,7 @@ from pathlib import Path
 from reflect_lsp.languages import ChangeOf, Codes
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.go.environment import directive, go_variables, module_file
-from reflect_lsp.languages.go.gopls import Gopls, uses_cgo
+from reflect_lsp.languages.go.gopls import Gopls, is_an_analyser, uses_cgo
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.programs import Program, UnavailableError, chosen, on_path, search_path
 from reflect_lsp.languages.servers.toolchain import ServerToolchain
@@ -75,11 +75,7 @@ class GoToolchain(ServerToolchain):
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool:
         """As golangci-lint reads them: on the line, or alone above it or above its function."""
-        if (
-            diagnostic is None
-            or not re.fullmatch(r"[a-z]+|[A-Z]+\d+", diagnostic.code)
-            or b"lint" not in snapshot.data
-        ):
+        if diagnostic is None or not is_an_analyser(diagnostic.code) or b"lint" not in snapshot.data:
             return False
         lines, syntax = snapshot.lines, snapshot.syntax
         row = lines.line_of(span.start)

@@ -11,7 +11,7 @@ from reflect_lsp.languages.syntax import query
 from reflect_lsp.languages.syntax.answers import QuerySyntax
 from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.parsed import Parsed
-from reflect_lsp.text.limits import UnreadableError, check_size
+from reflect_lsp.text.limits import UnreadableError, check_size, decode_utf8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit
 from reflect_lsp.text.syntax import BadQueryError, Import, Syntax
@@ -51,12 +51,7 @@ class QueryGrammar(ABC):
         # A string may hold a NUL, but not every other byte does.
         if raw.count(b"\0") * 8 > len(raw):
             raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
-        encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
-        try:
-            return raw.decode(encoding), encoding
-        except UnicodeDecodeError as error:
-            line = raw.count(b"\n", 0, error.start) + 1
-            raise UnreadableError(f"is not valid utf-8 at line {line}; save it as UTF-8") from None
+        return decode_utf8(raw)
 
     def check_limits(self, data: bytes) -> None:
         check_size(data)

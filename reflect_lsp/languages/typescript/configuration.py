@@ -25,6 +25,8 @@ class Trust:
     globals: bool = False
     """The compiler sees all the global names that the build does."""
     checks_javascript: bool = False
+    has_base_url: bool = False
+    """The packages are installed, and other imports may count from a `baseUrl`, which TypeScript 7 ignores."""
 
 
 def trust_in(config: Path | None) -> Trust:
@@ -48,7 +50,8 @@ def trust_in(config: Path | None) -> Trust:
     )
     is_current = "typescript" not in wanted or (version is not None and int(version[0]) >= _NEW_DEFAULTS)
     types = is_installed and (is_current or "strict" in options)
-    return Trust(types, types and (is_current or "types" in options), options.get("checkJs") is True)
+    sees_globals = types and (is_current or "types" in options)
+    return Trust(types, sees_globals, options.get("checkJs") is True, is_installed and "baseUrl" in options)
 
 
 def _installed(folder: Path, name: str) -> Path | None:

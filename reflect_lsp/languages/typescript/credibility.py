@@ -1,5 +1,6 @@
 """Which of tsc's diagnostics hold, and which of those surely break something."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ NO_MODULE = _codes("2307 2792")
 _NO_EXPORT = _codes("2305 2459 2460 2613 2614 2724")
 _SYNTAX = _codes(
     "1002 1003 1005 1009 1010 1104 1105 1109 1110 1126 1127 1128 1129 1130 1131 1134 1135 1136 1137 1138 1160 "
-    "1161 1185 1308 1434 1435 1472 17002 17008 17014"
+    "1161 1185 1308 1434 1435 1472 8002 8004 8006 8008 8009 8010 8011 8013 8016 17002 17008 17014"
 )
 _ALWAYS = _codes("2448 2449 2450 2451 2588 2801 2839 2845")
 """They hold whatever the settings, the installed packages and the guessed types of JavaScript."""
@@ -41,7 +42,7 @@ _EXTENDED = re.compile(
 """What `@types/node` and its like add to the built-in types, and what newer compilers declare otherwise."""
 _IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b|\brequire\(|\bmodule\.exports\b")
 _NOT_PLAIN = re.compile(rb"@flow\b|\{%|<%|\{\{ *[\w.]+ *[|}]")
-_PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.-]*")
+_PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(?=/|$)")
 
 
 def specifier_of(diagnostic: Diagnostic) -> str:
@@ -50,12 +51,28 @@ def specifier_of(diagnostic: Diagnostic) -> str:
     return found[1] if found else ""
 
 
+def is_another_language(found: list[Diagnostic], snapshot: Snapshot) -> bool:
+    """Flow and templates are saved as .js too."""
+    if not (
+        snapshot.path and is_javascript(snapshot) and any(_is_a_syntax_error(d, snapshot) for d in found)
+    ):
+        return False
+    is_flow = any(os.path.exists(folder / ".flowconfig") for folder in snapshot.path.parents)
+    return is_flow or bool(_NOT_PLAIN.search(snapshot.data))
+
+
+def by_base_url(found: list[Diagnostic], trust: Trust) -> list[Diagnostic]:
+    """The imports that only the project's own compiler may be able to follow."""
+    absent = (one for one in found if one.code in NO_MODULE and trust.has_base_url)
+    return [one for one in absent if not re.search(r"^\.|:", specifier_of(one))]
+
+
 def credible(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[Diagnostic]:
     is_plain = is_javascript(snapshot) and not trust.checks_javascript and b"@ts-check" not in snapshot.data
     if broken := [one for one in found if _is_a_syntax_error(one, snapshot)]:
-        # Flow and templates are saved as .js too.
-        is_foreign = is_javascript(snapshot) and _NOT_PLAIN.search(snapshot.data)
-        return [] if is_foreign else [replace(one, code=PARSE_ERROR) for one in broken]
+        return [replace(one, code=PARSE_ERROR) for one in broken]
+    if unfollowed := by_base_url(found, trust):
+        found, trust = [one for one in found if one not in unfollowed], Trust()
     missing = [replace(one, missing_package=name) for one in found if (name := _missing_package(one))]
     if missing or is_plain:
         trust = Trust()

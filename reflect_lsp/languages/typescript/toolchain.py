@@ -22,8 +22,9 @@ from reflect_lsp.text.spans import Span
 
 _SUFFIXES = frozenset({".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs"})
 _ASSET = re.compile(
-    r".*(?:[?!]|\.(?:s?css|less|svg|png|jpe?g|gif|webp|vue|svelte|astro|mdx?|html|wasm|node|txt)$)"
+    r".*(?:[?!:]|\.(?:s?css|less|svg|png|jpe?g|gif|webp|vue|svelte|astro|mdx?|html|wasm|node|txt)$)"
 )
+_TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
 _BUILT = re.compile(r"\b(?:dist|build|generated|gen)\b|[$+]types|_generated")
 
 
@@ -46,6 +47,12 @@ class TypeScriptToolchain(ServerToolchain):
     ) -> bool:
         """tsc heeds its own comments."""
         return False
+
+    def compile_error(self, snapshot: Snapshot) -> str | None:
+        """The grammar reads JavaScript as TSX, and so lets types through."""
+        if is_javascript(snapshot) and not self.judges(snapshot) and any(snapshot.syntax.matches(_TYPES)):
+            return "the result holds types, which JavaScript does not have"
+        return super().compile_error(snapshot)
 
     def watched(self) -> list[Path]:
         root = self._setup.root

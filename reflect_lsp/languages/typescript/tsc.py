@@ -13,7 +13,7 @@ from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.client import Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask
 from reflect_lsp.languages.typescript.configuration import Trust, trust_in
-from reflect_lsp.languages.typescript.credibility import UNDEFINED, credible
+from reflect_lsp.languages.typescript.credibility import UNDEFINED, by_base_url, credible, is_another_language
 from reflect_lsp.languages.typescript.kinds import is_javascript
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
@@ -94,7 +94,13 @@ class Tsc(Checker):
                 items[found[-1].code, span] = item
         if not found:
             return []
-        kept = credible(found, snapshot, await self._trust_for(connection, snapshot))
+        if is_another_language(found, snapshot):
+            self.unchecked[snapshot.path] = "it is Flow or a template, and no plain JavaScript"
+            return []
+        trust = await self._trust_for(connection, snapshot)
+        if by_base_url(found, trust):
+            self.unchecked[snapshot.path] = "this tsc follows no import by `baseUrl`; write it into `paths`"
+        kept = credible(found, snapshot, trust)
         # Where a name is no slip, it may lack an import.
         asked = [(d, items[d.code, d.span] if d.code in UNDEFINED and not d.related else None) for d in kept]
         return await self._with_fixes(connection, snapshot, asked)
