@@ -6,7 +6,7 @@ from typing import Any
 
 from reflect_lsp.languages.notebook.saved import SavedNotebook
 from reflect_lsp.text.cells import MAX_FILE_BYTES, Cells
-from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.limits import UnreadableError, decode_utf8
 
 _FORMAT = 4
 _LAST_WITHOUT_IDS = 4
@@ -19,12 +19,7 @@ def decode(raw: bytes) -> tuple[str, str]:
         raise UnreadableError(f"is larger than the limit of {limit} MB for a notebook; clear its outputs")
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]:
         raise UnreadableError("is saved as UTF-16 or UTF-32, which Jupyter cannot open; save it as UTF-8")
-    encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
-    try:
-        return raw.decode(encoding), encoding
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise UnreadableError(f"is not valid utf-8 at line {line}; save it as UTF-8") from None
+    return decode_utf8(raw)
 
 
 def unpack(text: str) -> tuple[list[str], Cells]:
