@@ -72,4 +72,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="reflect-lsp")
 def main() -> None:
-    """Review Python code, in the editor or here. Each finding says how it is known, and each fix is checked."""
+    """Review code, in the editor or here. Each finding says how it is known, and each fix is checked."""

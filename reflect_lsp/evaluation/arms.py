@@ -17,7 +17,7 @@ from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import Review
-from reflect_lsp.review.model.critic import MODEL as MODEL_CRITIC
+from reflect_lsp.review.opinions import MODEL as MODEL_CRITIC
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest

@@ -9,7 +9,7 @@ from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.model.critic import MODEL
+from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.rules import DEFAULT_LANGUAGE, Rule
 from reflect_lsp.text.snapshot import Snapshot
 

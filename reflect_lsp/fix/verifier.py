@@ -14,7 +14,7 @@ from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.model.critic import MODEL
+from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot

@@ -7,15 +7,17 @@ within that cell.
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reflect_lsp.findings import Failure, Finding, Fix, Report
-from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
+
+if TYPE_CHECKING:
+    from reflect_lsp.fix.versions import Refinement
 
 FORMAT = 1
 
@@ -116,7 +118,7 @@ def render(summary: Summary) -> str:
     return as_json(report_json(summary.report))
 
 
-def refinement_json(result: Refinement) -> dict[str, Any]:
+def refinement_json(result: "Refinement") -> dict[str, Any]:
     return {
         "version": FORMAT,
         "stop_reason": result.stop_reason,

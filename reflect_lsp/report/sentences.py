@@ -1,9 +1,13 @@
 """The sentences that the terminal and the editor share."""
 
-from reflect_lsp.findings import Finding, Usage
-from reflect_lsp.fix.versions import Refinement, StopReason
+from typing import TYPE_CHECKING
 
-STOPS: dict[StopReason, str] = {
+from reflect_lsp.findings import Finding, Usage
+
+if TYPE_CHECKING:
+    from reflect_lsp.fix.versions import Refinement, StopReason
+
+STOPS: dict["StopReason", str] = {
     "approved": "Approved by the critics",
     "nothing_to_do": "Nothing to do: no findings",
     "max_rounds": "Stopped at the round limit",
@@ -29,7 +33,7 @@ def brief(finding: Finding) -> str:
     return f"line {finding.line}: {finding.severity} {finding.rule}: {finding.message}"
 
 
-def outcome(result: Refinement) -> str:
+def outcome(result: "Refinement") -> str:
     """One line."""
     parts = [STOPS[result.stop_reason]]
     if result.changed:
@@ -43,7 +47,7 @@ def outcome(result: Refinement) -> str:
     return ". ".join(parts) + "."
 
 
-def account(result: Refinement) -> list[str]:
+def account(result: "Refinement") -> list[str]:
     """The checks behind each change that was kept, a line for each round, and what remains."""
     lines = ["Changes:"] * bool(result.best.fixes)
     for _, fix in result.best.fixes:

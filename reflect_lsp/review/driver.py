@@ -15,7 +15,6 @@ from reflect_lsp.review.dismissing import remember
 from reflect_lsp.review.gate import Gate
 from reflect_lsp.review.identity import identified
 from reflect_lsp.review.ignore_comments import unsilenced
-from reflect_lsp.review.model.second_opinion import SecondOpinion
 from reflect_lsp.review.registry import CRITICS
 from reflect_lsp.review.runs import disproved, within_deadline
 from reflect_lsp.text.limits import UnreadableError
@@ -161,6 +160,8 @@ class Review:
     async def _by_second_opinion(self, claims: Sequence[Finding]) -> Report:
         if not (self._context.settings.second_opinion and self._context.model):
             return Report(tuple(claims))
+        from reflect_lsp.review.model.second_opinion import SecondOpinion
+
         return await SecondOpinion(self._context).check(claims, self._job)
 
     def _is_wanted(self, claim: Finding) -> bool:

@@ -8,13 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import diskcache
-
 T = TypeVar("T")
 
 SIZE_LIMIT = 256 * 2**20
 _FORMAT = "v1"
-_RAW = 1
 
 
 def cache_key(kind: str, *parts: object) -> str:
@@ -25,22 +22,6 @@ def cache_key(kind: str, *parts: object) -> str:
 def digest(*parts: str | bytes) -> str:
     joined = b"\0".join(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
     return hashlib.sha256(joined).hexdigest()[:20]
-
-
-class _TextDisk(diskcache.Disk):  # type: ignore[misc]
-    """Keeps text in the row. diskcache's own disks unpickle a crafted row, and delete the file it names."""
-
-    def get(self, key: Any, raw: bool) -> Any:
-        return key
-
-    def store(self, value: str, read: bool, key: Any = None) -> tuple[int, int, None, str]:
-        return 0, _RAW, None, value
-
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
-        return value if mode == _RAW and isinstance(value, str) else None
-
-    def remove(self, file_path: str) -> None:
-        """No value lives in a file."""
 
 
 class Cache:
@@ -88,13 +69,13 @@ class Cache:
     def _use(self, action: Callable[[Any], T]) -> T | None:
         if self._spare is not None:
             return action(self._spare)
+        from reflect_lsp.store import disk
+
         try:
             if self._store is None:
-                self._store = diskcache.Cache(
-                    str(self.folder / _FORMAT), timeout=5, disk=_TextDisk, size_limit=SIZE_LIMIT
-                )
+                self._store = disk.opened(self.folder / _FORMAT, SIZE_LIMIT)
             return action(self._store)
-        except diskcache.Timeout:
+        except disk.Timeout:
             return None
         except (sqlite3.Error, OSError, ValueError, TypeError, KeyError) as error:
             # A full or read-only disk leaves the entries sound, so they stay.

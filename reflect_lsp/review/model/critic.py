@@ -9,7 +9,7 @@ from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.critic import Critic, by_language
+from reflect_lsp.review.critic import by_language
 from reflect_lsp.review.graph import CodeGraph
 from reflect_lsp.review.model.batching import batches
 from reflect_lsp.review.model.briefs import Brief, Briefing
@@ -101,7 +101,7 @@ async def _changed_tests(
     ]
 
 
-async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+async def critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     planned = await plan(context, job)
     requests = planned.requests if job.budget else []
     done, total = 0, sum(len(request.briefs) for request in requests)
@@ -172,6 +172,3 @@ async def _review(request: Request, critiques: Critiques) -> Report:
         {"unanchored": answers.unanchored, "refuted": answers.refuted},
         Usage(units_reviewed=len(reviewed)),
     )
-
-
-MODEL = Critic("model", "opinion", _critique, requires=lambda context: context.model is not None)
