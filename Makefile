@@ -3,6 +3,8 @@ BIN := .venv/bin
 # Programs from conda-forge, for the tests that need real ones.
 TOOLS := $(CURDIR)/.tools
 PROGRAMS := nvim llama.cpp bubblewrap postgresql actionlint shellcheck helix go-nocgo gopls nodejs=24
+# The oldest and the newest that we claim.
+PYTHONS := $(TOOLS)/python-3.11/.installed $(TOOLS)/python-3.15/.installed
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
 WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin:$(TOOLS)/node/node_modules/.bin"
@@ -23,6 +25,10 @@ install: .venv/.installed
 $(TOOLS)/programs/.installed: Makefile
 	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install: $(PROGRAMS)"; exit 1; }
 	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PROGRAMS)
+	touch $@
+
+$(TOOLS)/python-%/.installed: $(TOOLS)/programs/.installed
+	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge python=$*
 	touch $@
 
 $(TOOLS)/node/.installed: tests/languages/package.json $(TOOLS)/programs/.installed
@@ -53,13 +59,14 @@ lint: .venv/.installed-dev
 test: lint
 	$(BIN)/pytest --numprocesses auto --quiet
 
-test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/node/.installed editor-programs
+test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/node/.installed $(PYTHONS) editor-programs
 	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.findings
 	$(BIN)/python -m tests.benchmarks.learning
 	$(BIN)/python -m tests.benchmarks.speed
+	$(BIN)/python -m tests.benchmarks.runs
 
 clean:
 	rm -rf .venv .tools build dist
