@@ -111,3 +111,11 @@ async def test_findings_and_their_fixes_sit_in_cells_and_follow_them(project, mo
         closed = types.DidCloseNotebookDocumentParams(types.NotebookDocumentIdentifier(book.uri), [])
         editor.client.notebook_document_did_close(closed)
         await editor.until(lambda: check.shown == [])
+
+        project.write("closed.ipynb", notebook([PROSE, "from rates import rate\nrate('a')"]))
+        rates = await editor.open("rates.py", "def rate(kind):\n    return 2\n")
+        rates.replace("kind", "")
+        await rates.save()
+        row = project.read("closed.ipynb").split("\n").index("    \"rate('a')\"") + 1
+        assert editor.shown_in("closed.ipynb") == [("wrong-arguments", row)]
+        assert "closed.ipynb:cell 2:2: " in editor.messages[-1]

@@ -2,6 +2,9 @@
 
 import json
 
+from reflect_lsp.app.boundary import Boundary
+from reflect_lsp.mcp.tools import TOOLS, Call
+from reflect_lsp.text.diffing import unified
 from tests.notebooks.samples import CELLS, CHECK, OUTPUT, PROSE, SETUP, SHOW, TOTAL, notebook, quoted
 from tests.support.model import claim
 from tests.support.projects import user_settings
@@ -113,3 +116,17 @@ def test_every_format_points_at_the_fault(project):
     assert project.review("--lines", f"{row}-{row}", "a.ipynb").rules == ["missing-raise"]
     assert project.review("--lines", f"{row + 1}-{len(lines)}", "a.ipynb").rules == []
     assert "hold no code of a cell" in project.review("--lines", "1-2", "a.ipynb").err
+
+
+async def test_an_agent_is_told_the_cell_and_no_output(project):
+    async def ask(name, **arguments):
+        return await TOOLS[name].answer(Call(Boundary(project.root), {}), TOOLS[name].arguments(**arguments))
+
+    project.write("pyproject.toml", LISTED)
+    project.write("a.ipynb", before := notebook(CELLS))
+    review = await ask("review", paths=["a.ipynb"])
+    assert "a.ipynb:cell 4:3: major missing-raise" in review.text
+    assert "--- a/a.ipynb, cell 4\n    +++ b/a.ipynb, cell 4\n    @@ -2,3 +2,3 @@" in review.text
+    check = await ask("check_patch", patch=unified(before, before.replace(b"(share)", b"(shore)"), "a.ipynb"))
+    assert "a.ipynb:cell 5:2: critical undefined-name" in check.text
+    assert OUTPUT not in json.dumps([review.text, review.data, check.text, check.data])
