@@ -40,7 +40,7 @@ async def _collected(runner: ModuleRunner, proof: Proof) -> Outcome:
     path = proof.beside.path.relative_to(runner.context.sources.root).as_posix()
     async with runner.edited(runner.snapshot, [text]) as edited:
         if problem := (await edited.load([path])).uncollected.get(path):
-            return problem.model_copy(update={"status": "broken"}) if problem.failing else problem
+            return replace(problem, status="broken") if problem.failing else problem
         test = Example("test", f"{path}::{proof.test.partition('::')[2]}")
         return (await edited.run([test], RunOptions()))[0]
 

@@ -179,7 +179,7 @@ class _Comparison:
     def _verdict(self, outcomes: Sequence[tuple[str, Outcome]], lesson: str) -> Check:
         for label, outcome in outcomes:
             if outcome.status != "passed":
-                shown = outcome if outcome.call else outcome.model_copy(update={"call": label})
+                shown = outcome if outcome.call else replace(outcome, call=label)
                 where = "" if shown.call == label else f", in {label}"
                 return Check("failed", f"{lesson}: {sentence(shown, self._seconds)}{where}")
         return Check("passed") if outcomes else _NOT_RUN

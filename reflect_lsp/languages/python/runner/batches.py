@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reflect_lsp.languages.python.runner.loaded_module import LoadedModule
@@ -70,7 +70,7 @@ class Batches:
     def _add(self, example: Example, outcome: Outcome, first: Outcome) -> TestResult:
         context, needs = self._context, self._loaded
         if self._kind == "doctest" and outcome.actual is not None and self._reads_the_world(example, first):
-            outcome = outcome.model_copy(update={"status": "broken", "message": _WORLDLY})
+            outcome = replace(outcome, status="broken", message=_WORLDLY)
         if first.spawns:
             needs = {**needs, **self._all_saved_code}
         if first.untraced:
@@ -94,7 +94,7 @@ class Batches:
             return await self._confirmed(example, first, reruns), first
         if first.status == "hung" and not first.call:
             (glance,) = await module.run([example], RunOptions(seconds=0.1, trace="lines"))
-            return first.model_copy(update={"call": glance.call * (glance.case == first.case)}), first
+            return replace(first, call=glance.call * (glance.case == first.case)), first
         return first, first
 
     @cached_property
@@ -131,7 +131,7 @@ class Batches:
         for outcome in outcomes:
             for path, lines in outcome.reach.items():
                 reach.setdefault(path, []).extend(lines)
-        return outcomes[-1].model_copy(update={"reach": reach})
+        return replace(outcomes[-1], reach=reach)
 
     async def _confirmed(self, example: Example, outcome: Outcome, reruns: int) -> Outcome:
         """A failure counts when it also happens alone, in a fresh fork, each time."""
@@ -141,6 +141,6 @@ class Batches:
             # An example that shows a random value never matches, and is no test of the code.
             varies = example.kind == "doctest" and again.actual != outcome.actual
             if not again.failing or varies:
-                return outcome.model_copy(update={"status": "flaky"})
+                return replace(outcome, status="flaky")
             outcome = again
         return outcome

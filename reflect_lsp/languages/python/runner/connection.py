@@ -5,14 +5,13 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.outcomes import (
+    OUTCOME,
     BodySwap,
     Example,
     Loading,
@@ -24,6 +23,7 @@ from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.languages.python.runner.withheld import Withheld
 from reflect_lsp.sandbox import Guarantee, Process, Sandbox, SandboxError
 from reflect_lsp.sandbox.program import outermost
+from reflect_lsp.store.memo import Codec, typed
 
 Reply = TypeVar("Reply", Loading, Outcome)
 
@@ -31,6 +31,7 @@ PATIENCE = 6
 """A test, or collecting them, may take this many times the limit while no single call outlasts it."""
 MAY_FORK = sys.platform not in ("darwin", "win32")
 """On macOS, the system's libraries crash in a fork."""
+_LOADING: Codec[Loading] = typed(Loading)
 _TEXTS = ("case", "message", "call", "actual", "expected", "arguments_after")
 
 
@@ -80,7 +81,7 @@ class Connection:
             }
         )
         while (reply := await self._receive()) is not None and "outcome" in reply:
-            outcomes.append(self._told(_parsed(Outcome, reply["outcome"]), loading.unset))
+            outcomes.append(self._told(_parsed(OUTCOME, reply["outcome"]), loading.unset))
             on_outcome()
         if reply is None or not reply.get("warm"):
             self._is_cold |= reply is not None
@@ -105,10 +106,10 @@ class Connection:
         reply = await self._receive()
         if reply is None:
             raise RunnerError(await self._last_words())
-        loading = _parsed(Loading, reply.get("loaded"))
+        loading = _parsed(_LOADING, reply.get("loaded"))
         uncollected = {path: self._told(o, loading.unset) for path, o in loading.uncollected.items()}
         module = self._told(loading.module, loading.unset)
-        return loading.model_copy(update={"module": module, "uncollected": uncollected})
+        return replace(loading, module=module, uncollected=uncollected)
 
     def _opening(self, sandbox: Sandbox, process: Process) -> dict[str, Any]:
         launch, program, checkout = self._launch, self._launch.program, self._launch.checkout
@@ -142,11 +143,11 @@ class Connection:
         outcome, hide = self._withheld.excused(outcome, unset_on_import), self._launch.grants.hide
         if not self._launch.grants.variables:
             return outcome
-        texts = {name: hide(text) for name in _TEXTS if (text := getattr(outcome, name))}
+        texts: dict[str, Any] = {name: hide(text) for name in _TEXTS if (text := getattr(outcome, name))}
         samples = tuple(
             s for s in outcome.samples if all(hide(text) == text for text in s.arguments.values())
         )
-        return outcome.model_copy(update={**texts, "samples": samples})
+        return replace(outcome, **texts, samples=samples)
 
     def _send(self, request: Mapping[str, Any]) -> None:
         assert self._process
@@ -177,8 +178,9 @@ class Connection:
         return "loading the module and its tests ended the interpreter, or outlasted `run-timeout`"
 
 
-def _parsed(kind: type[Reply], reply: object) -> Reply:
+def _parsed(codec: Codec[Reply], reply: object) -> Reply:
+    """The worker shares a process with the code under review, so what it says is outside input."""
     try:
-        return kind.model_validate(reply)
-    except ValidationError:
+        return codec.load(reply)
+    except ValueError:
         raise RunnerError("the code under review garbled the runner's reply") from None

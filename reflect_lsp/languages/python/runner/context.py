@@ -8,6 +8,7 @@ from typing import Self
 from reflect_lsp.languages import Setup
 from reflect_lsp.languages.python.runner.discovery import TestFiles
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.masking import Secrets
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunnerError
 from reflect_lsp.languages.python.runner.records import TestCache, TestResult
 from reflect_lsp.languages.python.runner.session import Launch
@@ -19,7 +20,7 @@ from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.snapshot import Snapshot
 
-_FORMAT = 5
+_FORMAT = 6
 _QUICK = 10
 """A test that used to pass in a tenth of the time limit gets no patience."""
 
@@ -68,6 +69,10 @@ class RunContext:
             quick = self.launch.settings.run_timeout / _QUICK
             self.records[kind, source] = TestCache(self.memo, key, self.sources, source, quick)
         return self.records[kind, source]
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.sources, self.memo)
 
     @cached_property
     def _surroundings(self) -> list[str]:

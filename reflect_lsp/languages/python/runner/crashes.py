@@ -5,7 +5,7 @@ import builtins
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reflect_lsp.findings import Evidence, Finding
 from reflect_lsp.languages import run_rules
@@ -224,7 +224,7 @@ class _Search:
         if fault_of(self._signature, outcome) != kind or (kind == _HANG and "sleep" in self._unit.text):
             return None
         if kind == _WRONG_TYPE:
-            outcome = outcome.model_copy(update={"expected": clipped(self._signature.returns_text, 40)})
+            outcome = replace(outcome, expected=clipped(self._signature.returns_text, 40))
         span = self._place(outcome)
         start, end = self._unit.relative(span.start), self._unit.relative(span.end)
         evidence = f"{sentence(outcome, seconds)}; it fails on {count} generated inputs"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.findings import Since
@@ -127,7 +127,7 @@ class Dating:
         self, runner: ModuleRunner, example: Example | None, then: Outcome, now: Failing
     ) -> Dated:
         reach = frozenset(runner.context.sources.places(then.reach))
-        kept = then.model_copy(update={"reach": {}, "files": (), "samples": (), "spectra": ()})
+        kept = replace(then, reach={}, files=(), samples=(), spectra=())
         if then.status in ("blocked", "slow") and "is not installed" not in then.message:
             return Dated()
         if then.status == "passed":

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from reflect_lsp.languages.python.runner.batches import Batches, Tally
@@ -94,9 +95,11 @@ class DueExamples:
         if not at_once:
             await self._is_slow.wait()
         with contextlib.suppress(RunnerError):
-            if self._queue:
+            # Each suite takes a process, so a helper keeps to the largest.
+            suites = {file: self._context.launch.suites.of(file) for file in self._queue}
+            for largest, _ in Counter(suites.values()).most_common(1):
                 self._tally.is_parallel = True
-                self._list(await helper.load(self._queue))
+                self._list(await helper.load(file for file, suite in suites.items() if suite == largest))
                 await self._work(helper)
 
     async def _work(self, module: LoadedModule) -> None:

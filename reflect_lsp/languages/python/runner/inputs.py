@@ -29,13 +29,19 @@ set_hypothesis_home_dir(cache_folder() / "hypothesis")
 if _no_constants := vars(providers).get("Constants"):
     vars(providers)["_get_local_constants"] = _no_constants
 _one_at_a_time = threading.Lock()
+_latest: dict[tuple[str, int], list[str]] = {}
+"""A changed function is searched twice in a row: by itself, and against the base."""
 
 
 async def generate(signature: Signature, count: int) -> list[str]:
     """Distinct arguments, as written in a call. The same signature always gets the same."""
-    found: dict[str, None] = {}
-    await asyncio.to_thread(_find, signature, count, found.setdefault)
-    return list(found)
+    key = repr(signature), count
+    if key not in _latest:
+        found: dict[str, None] = {}
+        await asyncio.to_thread(_find, signature, count, found.setdefault)
+        _latest.clear()
+        _latest[key] = list(found)
+    return list(_latest[key])
 
 
 async def shrink(

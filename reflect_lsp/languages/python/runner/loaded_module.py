@@ -6,7 +6,6 @@ from typing import Self
 
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.discovery import doctests
-from reflect_lsp.languages.python.runner.masking import masked, masked_loading
 from reflect_lsp.languages.python.runner.outcomes import (
     BodySwap,
     Example,
@@ -59,7 +58,7 @@ class LoadedModule:
             )
         loading = await self._session.load()
         if loading is not self._unmasked:
-            self._unmasked, self.loading = loading, masked_loading(loading, self.context.sources)
+            self._unmasked, self.loading = loading, self.context.secrets.masked_loading(loading)
             self._needs = {}
         assert self.loading is not None
         return self.loading
@@ -77,7 +76,7 @@ class LoadedModule:
         assert self._session is not None
         outcomes = await self._session.run(examples, options, patch, on_outcome)
         return [
-            masked(outcome, self.context.sources, [self.path, source_of(example, self.path)], loading.files)
+            self.context.secrets.masked(outcome, [self.path, source_of(example, self.path)], loading.files)
             for example, outcome in zip(examples, outcomes, strict=False)
         ]
 

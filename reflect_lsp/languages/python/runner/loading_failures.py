@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.causes import nearest_user
@@ -28,7 +29,7 @@ async def newly_unloadable(subjects: Sequence[Subject], change: Change, dating: 
         cause = nearest_user(context, failure.outcome.frames or [(failure.source, 1)], frozenset())
         if dated.since != "change" or cause is None:
             continue
-        shown = failure.outcome.model_copy(update={"call": f"Importing {failure.source}"})
+        shown = replace(failure.outcome, call=f"Importing {failure.source}")
         seconds = context.launch.settings.run_timeout
         finding = import_crash(cause.snapshot, cause.span, shown, seconds, "import")
         same = (other for other in found.values() if (other.path, other.span) == (finding.path, finding.span))
@@ -44,11 +45,10 @@ async def _as_failure(outcome: Outcome, subject: Subject, path: str, change: Cha
     sources = subject.runner.context.sources
     if not (missing and await is_lost(missing[1], sources.root / path, sources.root, change)):
         return None
-    snapshot, update = sources.snapshot(path), {"error": "ModuleNotFoundError", "status": "failed"}
+    snapshot = sources.snapshot(path)
     importer = re.search(rf"(?m)^[ \t]*(?:from|import) {missing[1]}\b", snapshot.text) if snapshot else None
     frames = outcome.frames or (
         ((path, importer.string.count("\n", 0, importer.start()) + 1),) if importer else ()
     )
-    return outcome.model_copy(
-        update={**update, "message": f"No module named {missing[1]!r}", "frames": frames}
-    )
+    message = f"No module named {missing[1]!r}"
+    return replace(outcome, status="failed", error="ModuleNotFoundError", message=message, frames=frames)

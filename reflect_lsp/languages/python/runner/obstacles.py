@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.languages.python.runner.import_crashes import import_crash
@@ -94,7 +95,7 @@ def _reason(outcome: Outcome, seconds: float) -> str:
     where = " at {}:{}".format(*outcome.frames[-1]) if outcome.frames else ""
     is_script = outcome.error == "SystemExit" or outcome.status == "hung"
     advice = '; put what a script does under `if __name__ == "__main__":`' if is_script else ""
-    return sentence(outcome.model_copy(update={"call": "importing it"}), seconds) + where + advice
+    return sentence(replace(outcome, call="importing it"), seconds) + where + advice
 
 
 def _import_crash(runner: ModuleRunner) -> Finding | None:
@@ -122,7 +123,7 @@ def _import_crash(runner: ModuleRunner) -> Finding | None:
     if not is_own or any(word in text for word in _OUTSIDE_STATE for text in texts):
         return None
     shown, seconds = (
-        outcome.model_copy(update={"call": "Importing it"}),
+        replace(outcome, call="Importing it"),
         runner.context.launch.settings.run_timeout,
     )
     return import_crash(snapshot, header(statement), shown, seconds, "import")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from reflect_lsp.store.memo import Codec, typed
 
 Status = Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipped", "flaky"]
 """
@@ -52,13 +52,8 @@ class BodySwap:
     function_line: int
 
 
-class _Reply(BaseModel):
-    """The worker shares a process with the code under review, so what it says is outside input."""
-
-    model_config = ConfigDict(frozen=True)
-
-
-class Sample(_Reply):
+@dataclass(frozen=True)
+class Sample:
     """The literal arguments of one call that an example made."""
 
     path: str
@@ -66,7 +61,8 @@ class Sample(_Reply):
     arguments: dict[str, str]
 
 
-class Outcome(_Reply):
+@dataclass(frozen=True)
+class Outcome:
     status: Status
     seconds: float = 0.0
     """The longest that one of its cases took."""
@@ -99,7 +95,7 @@ class Outcome(_Reply):
     is_plain: bool = False
     """A call's result is made of built-in types alone."""
     arguments_after: str = ""
-    reach: dict[str, list[int]] = {}
+    reach: dict[str, list[int]] = field(default_factory=dict)
     """The first line of each function that ran."""
     partial: bool = False
     """More may have run than `reach` says."""
@@ -116,14 +112,18 @@ class Outcome(_Reply):
         return self.status in ("failed", "hung")
 
 
-class Loading(_Reply):
+OUTCOME: Codec[Outcome] = typed(Outcome)
+
+
+@dataclass(frozen=True)
+class Loading:
     """What came of collecting the tests and importing the module."""
 
     module: Outcome
-    tests: dict[str, list[str]] = {}
+    tests: dict[str, list[str]] = field(default_factory=dict)
     """The tests in each file that could be collected."""
-    uncollected: dict[str, Outcome] = {}
-    reach: dict[str, list[int]] = {}
+    uncollected: dict[str, Outcome] = field(default_factory=dict)
+    reach: dict[str, list[int]] = field(default_factory=dict)
     partial: bool = False
     unset: tuple[str, ...] = ()
     files: tuple[str, ...] = ()

@@ -26,7 +26,7 @@ _PLAIN_DECORATORS = re.compile(
 _CACHING = re.compile(r"(?im)^\s*@[\w.]*(?:cache|memo|lazy|once)")
 _GLOBAL = re.compile(r"\b(?:global|nonlocal) +([\w, ]+)")
 _CHANGING = re.compile(
-    r"(?<![\w.])(\w+(?:\.\w+)*)"
+    r"(?<![\w.])(\w++(?:\.\w++)*?)"
     r"(?:(?:\[[^\n]*\])? *[-+|]?=(?!=)|\.(?:append|add|update|setdefault|extend|insert|pop|remove|clear|set)\()"
 )
 

@@ -1,21 +1,18 @@
 """The map from examples to units: what each one ran, how it ended, and whether that still holds."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import dataclass
-
-from pydantic import BaseModel
+from dataclasses import dataclass, replace
 
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
 from reflect_lsp.languages.python.runner.sources import Needs, Place, Sources
+from reflect_lsp.languages.python.runner.stored_results import ENTRY, Entry, Record, Samples
 from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Codec, Memo
+from reflect_lsp.store.memo import Memo
 
 _VERSIONS = 3
 """Results are kept for this many versions of the code, so that undoing a change runs nothing."""
 _LASTING = ("passed", "failed", "hung", "skipped", "broken")
-_PASSING_DETAILS = {"status", "seconds"}
-_TRACE_DETAILS = {"reach", "files", "samples", "spectra"}
+_MOST_SAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class TestResult:
     """The file that holds the example."""
     outcome: Outcome
     reach: frozenset[Place]
-    samples: tuple[tuple[Place, dict[str, str]], ...]
+    samples: Samples
     """Calls that it made into the product, the first call first."""
     fingerprint: str
     """Changes with any code that it ran."""
@@ -35,28 +32,12 @@ class TestResult:
         return self.example.name if self.example.kind == "test" else f"the docstring of `{self.example.name}`"
 
 
-class _Record(BaseModel):
-    outcome: Outcome
-    reach: list[Place]
-    samples: list[tuple[Place, dict[str, str]]]
-    needs: Needs
-    context: str
-    """Names what was loaded before it ran, which many records share."""
-    fingerprint: str
-
-
-class _Entry(BaseModel):
-    listed_for: str = ""
-    tests: list[str] = []
-    contexts: dict[str, Needs] = {}
-    records: dict[str, list[_Record]] = {}
-
-
-_CODEC = Codec[_Entry](lambda entry: entry.model_dump(exclude_defaults=True), _Entry.model_validate)
-
-
 def _name(example: Example) -> str:
     return f"{example.name}#{digest(example.text)}" if example.text else example.name
+
+
+def _digest_of(needs: Needs) -> str:
+    return digest(*(f"{path} {' '.join(needs[path].values())}" for path in sorted(needs)))
 
 
 class TestCache:
@@ -75,7 +56,7 @@ class TestCache:
         self._is_settled: dict[str, bool] = {}
         """For each file that the examples used since the last `save`: it was not saved meanwhile."""
         self._tests: list[Example] | None = None
-        self._entry = memo.recall(key, _CODEC) or _Entry()
+        self._entry = memo.recall(key, ENTRY) or Entry()
 
     @property
     def tests(self) -> list[Example] | None:
@@ -146,18 +127,15 @@ class TestCache:
             read |= files
         context, context_name = self._context(loaded, whole)
         needs = sources.needs(reach | unrun, files, whole)
-        details = (
-            _PASSING_DETAILS if outcome.status == "passed" else Outcome.model_fields.keys() - _TRACE_DETAILS
-        )
-        record = _Record(
-            outcome=Outcome(**{name: getattr(outcome, name) for name in details}),
-            reach=sorted(reach),
-            samples=[(p, s.arguments) for s in outcome.samples for p in sources.places({s.path: [s.line]})][
-                :12
-            ],
+        samples = [(p, s.arguments) for s in outcome.samples for p in sources.places({s.path: [s.line]})]
+        untraced = replace(outcome, reach={}, files=(), samples=(), spectra=())
+        record = Record(
+            outcome=untraced if whole else Outcome("passed", outcome.seconds),
+            reach=frozenset(reach),
+            samples=tuple(samples[:_MOST_SAMPLES]),
             needs=needs,
             context=context_name,
-            fingerprint=digest(_name(example), context_name, json.dumps(needs, sort_keys=True)),
+            fingerprint=digest(_name(example), context_name, _digest_of(needs)),
         )
         self._current.pop(example, None)
         paths = needs.keys() | context.keys()
@@ -176,14 +154,14 @@ class TestCache:
         entry.records = {name: records for name, records in entry.records.items() if name in names}
         used = {record.context for records in entry.records.values() for record in records}
         entry.contexts = {name: needs for name, needs in entry.contexts.items() if name in used}
-        self._memo.keep(self._key, _CODEC, entry)
+        self._memo.keep(self._key, ENTRY, entry)
 
     def _context(self, loaded: Needs, whole: bool) -> tuple[Needs, str]:
         for known, is_whole, context, name in self._contexts:
             if is_whole == whole and (known is loaded or known == loaded):
                 return context, name
         context = self._sources.needs([], loaded, whole=True) if whole else loaded
-        self._contexts.append((loaded, whole, context, digest(json.dumps(context, sort_keys=True))))
+        self._contexts.append((loaded, whole, context, _digest_of(context)))
         return self._contexts[-1][2:]
 
     def _relied_on(self, reach: set[Place], files: set[str]) -> set[Place]:
@@ -203,7 +181,7 @@ class TestCache:
         outcomes = (record.outcome for record in self._entry.records.get(test, []))
         return any(outcome.status == "passed" and outcome.seconds < self._quick for outcome in outcomes)
 
-    def _changes(self, record: _Record) -> set[Place]:
+    def _changes(self, record: Record) -> set[Place]:
         if record.context not in self._context_changes:
             needs = self._entry.contexts.get(record.context)
             self._context_changes[record.context] = (
@@ -211,6 +189,7 @@ class TestCache:
             )
         return self._context_changes[record.context] | self._sources.changed(record.needs)
 
-    def _result(self, example: Example, record: _Record) -> TestResult:
-        reach, samples = frozenset(record.reach), tuple(record.samples)
-        return TestResult(example, self._source, record.outcome, reach, samples, record.fingerprint)
+    def _result(self, example: Example, record: Record) -> TestResult:
+        return TestResult(
+            example, self._source, record.outcome, record.reach, record.samples, record.fingerprint
+        )

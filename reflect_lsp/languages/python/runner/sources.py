@@ -56,6 +56,7 @@ class Sources:
         self._units: dict[str, dict[str, list[Unit]]] = {}
         self._places: dict[tuple[str, int], Place | None] = {}
         self._digests: dict[str, str] = {}
+        self._needs: dict[tuple[str, frozenset[str] | None], dict[str, str]] = {}
         self._names: dict[str, dict[str, list[Unit]]] = {}
         self._used: dict[Place, set[str]] = {}
 
@@ -92,6 +93,13 @@ class Sources:
             )
             self._maskers[files] = self.revision.masker(own)
         return self._maskers[files]
+
+    def searchable(self, path: str) -> bytes:
+        """What `masker` looks at."""
+        overlay = self.overlays.get(path)
+        return (
+            overlay.data if overlay else (self._is_own(path) and self.revision.read(self.root / path)) or b""
+        )
 
     async def are_as(self, reads: Reads) -> bool:
         return not self.changed(reads)
@@ -183,17 +191,24 @@ class Sources:
 
     def needs(self, places: Iterable[Place], files: Iterable[str] = (), whole: bool = False) -> Needs:
         """The digests of some units, and of what `files` hold besides their functions."""
-        found: Needs = {}
-        listed = [*places, *((path, MODULE) for path in files)]
-        for path, symbol in listed:
-            if whole or self.snapshot(path) is None:
-                found[path] = {WHOLE: self.whole(path)}
-            else:
+        symbols: dict[str, set[str]] = defaultdict(set, {path: {MODULE} for path in files})
+        for path, symbol in places:
+            symbols[path].add(symbol)
+        return {
+            path: self._digests_of(path, None if whole else frozenset(some)) for path, some in symbols.items()
+        }
+
+    def _digests_of(self, path: str, symbols: frozenset[str] | None) -> dict[str, str]:
+        """Many examples need the same of a file, and share the answer."""
+        if (path, symbols) not in self._needs:
+            found = {WHOLE: self.whole(path)}
+            if symbols is not None and self.snapshot(path):
                 parts = self._parts_of(path).digests
-                entry = found.setdefault(path, {_UNCHANGED: self.whole(path)})
-                names = (MODULE, NAMES) if symbol == MODULE or symbol not in parts else (symbol,)
-                entry.update({name: parts[name] for name in names})
-        return found
+                names = symbols & parts.keys()
+                names |= {MODULE, NAMES} if MODULE in symbols or names != symbols else set()
+                found = {_UNCHANGED: self.whole(path), **{name: parts[name] for name in sorted(names)}}
+            self._needs[path, symbols] = found
+        return self._needs[path, symbols]
 
     def changed(self, needs: Needs) -> set[Place]:
         found: set[Place] = set()

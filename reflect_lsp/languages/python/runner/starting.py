@@ -8,7 +8,6 @@ from reflect_lsp.languages.python.runner.causes import nearest_user
 from reflect_lsp.languages.python.runner.dating import Dated, Dating
 from reflect_lsp.languages.python.runner.failure_findings import with_date
 from reflect_lsp.languages.python.runner.import_crashes import import_crash
-from reflect_lsp.languages.python.runner.masking import masked
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.session import Session
@@ -41,7 +40,7 @@ async def started(runner: ModuleRunner, dating: Dating) -> Report:
     if cause is None or (not passed and may_need_input and outcome.error != "NameError"):
         return Report()
     is_alike = then is not None and (then.error, then.message) == (outcome.error, outcome.message)
-    shown = outcome.model_copy(update={"call": f"Starting {runner.path}"})
+    shown = replace(outcome, call=f"Starting {runner.path}")
     seconds = runner.context.launch.settings.run_timeout
     finding = import_crash(cause.snapshot, cause.span, shown, seconds, "start")
     return Report((with_date(finding, Dated("change" if passed else "before" if is_alike else None)),))
@@ -68,7 +67,7 @@ async def _outcome(runner: ModuleRunner) -> Outcome | None:
         await session.close()
     if outcome.status == "blocked" and outcome.message.startswith("it has side effects"):
         # It has started, which is all that is asked of it.
-        outcome = outcome.model_copy(update={"status": "passed"})
-    result = records.add(example, masked(outcome, context.sources, [runner.path], outcome.files), {})
+        outcome = replace(outcome, status="passed")
+    result = records.add(example, context.secrets.masked(outcome, [runner.path], outcome.files), {})
     records.save([example])
     return result.outcome

@@ -5,6 +5,7 @@ Only we know which those are: the worker says what was asked for in vain.
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from reflect_lsp.languages.python.runner.launch import Launch
@@ -19,7 +20,7 @@ class Withheld:
     def excused(self, outcome: Outcome, on_import: Iterable[str]) -> Outcome:
         """Blocked where the failure points to a variable; in doubt where one was only asked for."""
         if outcome.needs:
-            return outcome.model_copy(update={"status": "blocked", "message": self._need(outcome.needs)})
+            return replace(outcome, status="blocked", message=self._need(outcome.needs))
         if outcome.status != "failed":
             return outcome
         earlier = list(filter(self._is_withheld, on_import))
@@ -30,10 +31,8 @@ class Withheld:
             names += [name for name in outcome.unset if name.isupper()]
         names += [name for name in earlier if name in outcome.message]
         if names:
-            return outcome.model_copy(update={"status": "blocked", "message": self._need(names[0])})
-        return (
-            outcome.model_copy(update={"doubt": self._need(earlier[0], "may need")}) if earlier else outcome
-        )
+            return replace(outcome, status="blocked", message=self._need(names[0]))
+        return replace(outcome, doubt=self._need(earlier[0], "may need")) if earlier else outcome
 
     def _is_withheld(self, name: str) -> bool:
         return name not in self._launch.grants.variables and (name in os.environ or name in self._in_files)

@@ -5,6 +5,7 @@ import asyncio
 import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.dating import Dated, Dating, Failing
@@ -104,7 +105,7 @@ class Witnesses:
             return Verdict("unverified", f"proves nothing: {doubt}")
         if await self._in_time(lambda: contradicts_tests(self._project, claim, witness)):
             return Verdict("refuted")
-        shown = outcome if outcome.call else outcome.model_copy(update={"call": "the witness"})
+        shown = outcome if outcome.call else replace(outcome, call="the witness")
         text = (
             sentence(shown, runner.context.launch.settings.run_timeout)
             if outcome.failing

@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from dataclasses import replace
 
 from reflect_lsp.languages.python.runner.outcomes import Outcome
 from reflect_lsp.languages.python.runner.records import TestResult
@@ -60,7 +61,7 @@ def explained(sources: Sources, result: TestResult) -> Outcome:
     """A test's outcome, with its two values told apart and the call as the test writes it."""
     outcome, place = result.outcome, assertion_of(sources, result)
     snapshot = sources.snapshot(result.source)
-    named = outcome.model_copy(update={"case": outcome.case or result.example.name.rpartition("::")[2]})
+    named = replace(outcome, case=outcome.case or result.example.name.rpartition("::")[2])
     if place is None or snapshot is None:
         return named
     operands = _operands(snapshot.slice(place[2]))
@@ -68,18 +69,16 @@ def explained(sources: Sources, result: TestResult) -> Outcome:
         calls = [node for node in operands if isinstance(node, ast.Call)]
         is_assertion = outcome.error == "AssertionError" and outcome.frames[-1][0] == result.source
         if is_assertion and len(operands) == 1:
-            return named.model_copy(update={"call": ast.unparse(operands[0]), "actual": "a false value"})
-        update = {"deliberate": outcome.deliberate and not is_assertion}
-        return named.model_copy(
-            update={**update, "call": outcome.call or (ast.unparse(calls[0]) if calls else "")}
-        )
+            return replace(named, call=ast.unparse(operands[0]), actual="a false value")
+        call = outcome.call or (ast.unparse(calls[0]) if calls else "")
+        return replace(named, deliberate=outcome.deliberate and not is_assertion, call=call)
     if len(operands) != 2:
         return named
     subject, other = operands
     if outcome.operator in ("==", "!=", "is") and _looks_expected(subject) and not _looks_expected(other):
         subject, named = (
             other,
-            named.model_copy(update={"actual": outcome.expected, "expected": outcome.actual}),
+            replace(named, actual=outcome.expected, expected=outcome.actual),
         )
     call = ast.unparse(subject)
     name = outcome.call.partition("(")[0]
@@ -91,7 +90,7 @@ def explained(sources: Sources, result: TestResult) -> Outcome:
         call = call.replace(ast.unparse(calls[0]), outcome.call)
     elif isinstance(subject, ast.Name | ast.Attribute) and outcome.call:
         call = f"after {outcome.call}, {call}"
-    return named.model_copy(update={"call": call})
+    return replace(named, call=call)
 
 
 def _operands(source: str) -> list[ast.expr]:

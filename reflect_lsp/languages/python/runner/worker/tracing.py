@@ -98,9 +98,9 @@ class Tracer:
         self.lines, self._events, self._is_long = set(), 0, False
         if self._mode != "off":
             _running = self
-            threading.settrace(_in_a_thread)
             self.is_monitored = self._mode == "calls" and _MONITOR.listen(self, self._project)
             if not self.is_monitored:
+                threading.settrace(_in_a_thread)
                 sys.settrace(self.hear)
 
     def stop(self) -> None:
@@ -169,7 +169,9 @@ class Tracer:
     def _note(self, code: CodeType, frame: FrameType) -> None:
         self._codes[id(code)] = code
         calls = self._calls[id(code)] = self._calls.get(id(code), 0) + 1
-        wanted = _is_function(code) and self._project.is_product(code.co_filename)
+        # Inputs are generated only for what needs no instance.
+        is_bound = code.co_varnames[:1] == ("self",)
+        wanted = _is_function(code) and not is_bound and self._project.is_product(code.co_filename)
         if wanted:
             arguments = {name: text for name, text in _arguments(frame).items() if text is not None}
             path = self._project.relative(code.co_filename)
