@@ -8,6 +8,7 @@ from dataclasses import replace
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import run_rules
+from reflect_lsp.languages.python.runner.behaviour import preparing_inputs
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.coverage import counted, unreached
 from reflect_lsp.languages.python.runner.crashes import search_crashes
@@ -43,9 +44,10 @@ class RunCritic:
             for path, target in targets.items():
                 runner = await stack.enter_async_context(ModuleRunner(self._context, path))
                 try:
-                    results = await runner.results(
-                        self._symbols(target, self._spent_on(target)), early.of(runner, target)
-                    )
+                    spent_on = self._spent_on(target)
+                    with preparing_inputs(runner.snapshot, spent_on):
+                        symbols = self._symbols(target, spent_on)
+                        results = await runner.results(symbols, early.of(runner, target))
                     subjects.append(Subject(target, runner, self._symbols(target, target.units), results))
                 except RunnerError as error:
                     unrunnable[str(error)].append(target)

@@ -23,6 +23,14 @@ _PLAIN_DECORATORS = re.compile(
     r"(?:@(?:\w+\.)*(?:property|setter|getter|deleter|staticmethod|classmethod|abstractmethod|override|final"
     r"|cached_property|cache|lru_cache(?:\(.*\))?|(?:async)?contextmanager)\s*)*"
 )
+_TOKEN = re.compile(
+    r"#[^\n]*|\b(?:def|class) +\w+"
+    r"""|(?P<prefix>\b[bfrtuBFRTU]{1,2})?(?P<text>(?P<quote>"{3}|'{3}|["'])"""
+    r"""(?:[^\\"']++|\\.|(?!(?P=quote))["'])*+(?P=quote))"""
+    r"|(?P<name>\b[^\W\d]\w*+)",
+    re.DOTALL,
+)
+_FIELD = re.compile(r"\{[^{}]*")
 _CACHING = re.compile(r"(?im)^\s*@[\w.]*(?:cache|memo|lazy|once)")
 _GLOBAL = re.compile(r"\b(?:global|nonlocal) +([\w, ]+)")
 _CHANGING = re.compile(
@@ -59,6 +67,7 @@ def parts_of(snapshot: Snapshot) -> Parts:
     for statement in imports:
         used[0] = used[0].replace(statement.replace("\r\n", "\n"), "", 1)
     are_hints_run = not any(re.match(r"from __future__ .*\bannotations\b", text) for text in imports)
+    # Of the defaults and hints, a call may do anything on import, and all but a plain name may raise.
     evaluated, decorated = set(), []
     for unit in snapshot.units:
         if unit.kind != "function":
@@ -80,9 +89,12 @@ def parts_of(snapshot: Snapshot) -> Parts:
         head, expressions = _head(snapshot, unit, are_hints_run)
         heads[head_of(unit.symbol)].append(head)
         for expression in expressions:
-            # Any name may be missing on import, and a call may do anything there.
-            if not _BUILT_IN.issuperset(_NAME.findall(_TEXT.sub("", expression))) or "(" in expression[1:]:
-                evaluated.add(f"{unit.symbol} {expression}" if "(" in expression else expression)
+            if "(" in expression[1:]:
+                evaluated.add(f"{unit.symbol} {expression}")
+            elif expression not in outer and not _BUILT_IN.issuperset(
+                _NAME.findall(_TEXT.sub("", expression))
+            ):
+                evaluated.add(expression)
     digests = {name: digest(*texts) for name, texts in (*functions.items(), *heads.items())}
     digests[MODULE] = digest(*frame, *sorted(evaluated))
     digests[NAMES] = " ".join(name for name in functions if "." not in name)
@@ -106,6 +118,15 @@ def _head(snapshot: Snapshot, unit: Unit, are_hints_run: bool) -> tuple[str, lis
     docstrings = [text_of(first) for first in code_children(body)[:1] if is_docstring(first)]
     text = "".join([snapshot.data[statement.start_byte : end].decode(errors="replace"), *docstrings])
     return text.replace("\r\n", "\n"), [text_of(node) for node in nodes if node]
+
+
+def names_in(unit: Unit) -> Iterator[str]:
+    """The names and attributes that a unit uses. Tests reach into more files than there are trees kept."""
+    for token in _TOKEN.finditer(unit.text):
+        if token["name"]:
+            yield token["name"]
+        elif token["prefix"] and set(token["prefix"]) & set("fFtT"):
+            yield from _NAME.findall(" ".join(_FIELD.findall(token["text"])))
 
 
 def state_left_by(unit: Unit, outer_names: frozenset[str]) -> Iterator[str]:

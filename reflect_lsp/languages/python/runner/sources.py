@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from reflect_lsp.languages.python.runner.parts import NAMES, Parts, head_of, parts_of, state_left_by
+from reflect_lsp.languages.python.runner.parts import NAMES, Parts, head_of, names_in, parts_of, state_left_by
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import IMPORTS, SUFFIXES
 from reflect_lsp.languages.python.syntax.nodes import text_of
-from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, names_used
+from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.store.cache import digest
@@ -123,9 +123,7 @@ class Sources:
     def names_in(self, places: Collection[Place]) -> set[str]:
         """The names and attributes that some functions use."""
         for place in set(places).difference(self._used):
-            snapshot, used = self.snapshot(place[0]), self._used.setdefault(place, set())
-            for unit in self._units_at(place):
-                used.update(*names_used(snapshot, unit) if snapshot else ())
+            self._used[place] = {name for unit in self._units_at(place) for name in names_in(unit)}
         return set().union(*(self._used[place] for place in places))
 
     def state_left_by(self, places: Collection[Place]) -> set[str]:
@@ -180,8 +178,7 @@ class Sources:
                         constants[alias].append(original)
         while pending:
             path, unit = pending.pop()
-            snapshot = self.snapshot(path)
-            names = list(set.union(*names_used(snapshot, unit))) if snapshot else []
+            names = list(self.names_in([(path, unit.symbol)]))
             while names:
                 name = names.pop()
                 names += constants.pop(name, ())
