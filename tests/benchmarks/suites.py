@@ -44,9 +44,13 @@ def from_junit(text):
 
 
 def from_log(text):
-    failed = set(re.findall(r"^(?:FAIL|ERROR): \w+ \(([\w.]+)\)", text, re.MULTILINE))
-    for _, name, rest in _VERBOSE.findall(text):
-        is_skipped = re.search(r"\.\.\. (skipped|expected failure)", rest)
+    def dotted(method, place):
+        """Before Python 3.11, the place is only the class."""
+        return place if place.endswith(f".{method}") else f"{place}.{method}"
+
+    failed = {dotted(*each) for each in re.findall(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", text, re.MULTILINE)}
+    for method, place, rest in _VERBOSE.findall(text):
+        name, is_skipped = dotted(method, place), re.search(r"\.\.\. (skipped|expected failure)", rest)
         yield name, "failed" if name in failed else "skipped" if is_skipped else "passed"
 
 

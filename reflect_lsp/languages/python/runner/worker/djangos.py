@@ -79,8 +79,11 @@ class DjangoSuite(UnittestSuite):
                 suite._put_off(make, self.teardown_databases)
                 return []
 
-            def run_checks(self, databases: Any = None) -> None:
-                super().run_checks([] if suite._make_databases else databases)
+            def run_checks(self, *given: Any, **named: Any) -> None:
+                """Before Django 3.1 it is given no databases."""
+                if suite._make_databases and (given or named):
+                    given, named = ([],), {}
+                super().run_checks(*given, **named)
 
             def run_suite(self, *_: Any, **__: Any) -> None:
                 if suite._make_databases:
