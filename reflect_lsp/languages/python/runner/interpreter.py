@@ -14,6 +14,7 @@ from reflect_lsp.sandbox import holds_home
 
 _PROGRAMS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg")
+_OURS = __name__.partition(".")[0]
 _MAPPING = re.compile(r"^MAPPING\b[^=\n]*= *(\{.*\})$", re.MULTILINE)
 
 
@@ -44,14 +45,23 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
         where = f"the `python` setting ({configured})" if configured else f"the environment at {prefix}"
         raise RunnerError(f"{where} has no working interpreter")
     sites = package_folders(prefix)
+    packages = [package for site in sites for package in _mapped(site)]
+    editables = [path for site in sites for path in _editables(site) if _is_source_folder(path)]
+    # Our own package is a tool, and is not copied for each worker.
+    ours = [path for name, path in packages if name.partition(".")[0] == _OURS and path in editables]
+    ours = [path for path in ours if prefix == Path(sys.prefix) and not _overlap(path, root)]
     return Interpreter(
         program,
-        tuple(dict.fromkeys(_installations(prefix, program))),
-        tuple(path for site in sites for path in _editables(site) if _is_source_folder(path)),
+        tuple(dict.fromkeys([*_installations(prefix, program), *ours])),
+        tuple(path for path in editables if path not in ours),
         " ".join([os.path.realpath(program), *(f"{site}@{site.stat().st_mtime_ns}" for site in sites)]),
-        tuple(package for site in sites for package in _mapped(site)),
+        tuple(packages),
         any((site / "pytest").is_dir() for site in sites) or _sees_other_packages(prefix),
     )
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def _sees_other_packages(prefix: Path) -> bool:
