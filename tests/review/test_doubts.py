@@ -433,3 +433,24 @@ def test_a_float_is_not_taken_for_an_int(project):
             return math.sqrt(n).is_integer() or math.sqrt(n).is_whole()
             #                                   ^^^^^^^^^^^^^^^^^^^^^ unknown-attribute
     """)
+
+
+def test_a_union_that_is_unpacked_is_not_taken_for_one_of_its_members(project):
+    report = project.check("""
+        from collections.abc import Sequence
+        Numbers = Sequence[float] | float
+        def scaled(values: Numbers) -> Numbers: ...
+        def maybe() -> tuple[int, int] | None: ...
+        def count() -> int: ...
+        def ends(rows: list[Numbers], sizes: list[int]):
+            low, high = scaled([0.0, 1.0])
+            print([a + b for a, b in rows], low, high)
+            x, y = maybe()
+            #      ^^^^^^^ possible-none
+            c, d = count()
+            #      ^^^^^^^ unsupported-operation
+            for e, f in sizes:
+                #       ^^^^^ unsupported-operation
+                print(e, f, x, y, c, d)
+    """)
+    assert severities(report) == ["minor", "major", "major"]

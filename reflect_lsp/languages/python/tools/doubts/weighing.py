@@ -154,6 +154,8 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         return await _assignment(classes, place, message)
     if is_in_annotation(node):
         return "unsure"
+    if code == "not-iterable" and (verdict := await _unpacking(classes, place, message)):
+        return verdict
     verdicts: list[Verdict] = []
     operands = _operands(node, code)
     stated = _stated_types(code, message)
@@ -163,6 +165,18 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         if verdicts[-1] == "false":
             break
     return values.weakest(verdicts)
+
+
+async def _unpacking(classes: Classes, source: Place, message: str) -> Verdict | None:
+    """Of a union that is unpacked, ty names one member as if it were the whole type. None when it is no union."""
+    statement = source.node.parent
+    target = field(statement, "left")
+    if not (statement and target and target.type.endswith(("_pattern", "pattern_list"))):
+        return None
+    types = await classes.inspector.type_of(source)
+    if statement.type == "assignment":
+        return await values.operand(classes, source, types, "None" in message)
+    return None if " | " not in types else "sometimes" if "None" in message else "false"
 
 
 def _stated_types(code: str, message: str) -> list[str]:
