@@ -48,7 +48,9 @@ def from_log(text):
         """Before Python 3.11, the place is only the class."""
         return place if place.endswith(f".{method}") else f"{place}.{method}"
 
-    failed = {dotted(*each) for each in re.findall(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", text, re.MULTILINE)}
+    failed = {
+        dotted(*each) for each in re.findall(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", text, re.MULTILINE)
+    }
     for method, place, rest in _VERBOSE.findall(text):
         name, is_skipped = dotted(method, place), re.search(r"\.\.\. (skipped|expected failure)", rest)
         yield name, "failed" if name in failed else "skipped" if is_skipped else "passed"

@@ -8,6 +8,7 @@ import pytest
 
 from reflect_lsp.api import review_async
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages.python.runner.connection import Connection
 from reflect_lsp.languages.python.runner.session import Session
 from reflect_lsp.review.driver import Review
 from tests.execution.workshop import flagged
@@ -170,3 +171,25 @@ async def test_tests_that_outlast_the_deadline_do_not_cost_a_witness_its_proof(
         task = asyncio.create_task(review.run())
         await asyncio.wait([task])
     assert [(f.grounding, f.rests_on_model) for f in review.report.findings] == [("reproduced", True)]
+
+
+@pytest.mark.parametrize(
+    ("second", "loaded"), [("import calc", [2, 1]), ("import calc, hidden", [2, 1, 2])], ids=["alone", "both"]
+)
+async def test_a_worker_that_cannot_fork_loads_again_only_the_file_that_it_runs(
+    shop, monkeypatch, second, loaded
+):
+    starts, start = [], Connection._start
+
+    async def counted(self, tests):
+        starts.append(len(tests))
+        return await start(self, tests)
+
+    monkeypatch.setattr(Connection, "_start", counted)
+    monkeypatch.setattr("reflect_lsp.languages.python.runner.connection.MAY_FORK", False)
+    test = "\ndef test_it(): assert calc.double(1) == 2\n"
+    first = "import calc, sys\nsys.path.append('lib')"
+    shop.write({"calc.py": SOURCE, "lib/hidden.py": "", FILES[0]: first + test, FILES[1]: second + test})
+    async with shop.runner("calc.py") as runner:
+        assert [result.outcome.status for result in await runner.results(["double"])] == ["passed"] * 2
+    assert starts == loaded

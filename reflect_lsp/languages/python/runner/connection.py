@@ -51,6 +51,7 @@ class Connection:
         """The test files that the process has loaded."""
         self._is_cold = False
         """It cannot fork, so each run takes a process of its own."""
+        self._loads_apart = True
 
     async def load(self) -> Loading:
         if self._loading is None:
@@ -69,8 +70,7 @@ class Connection:
         loading, outcomes = await self.load(), []
         needed = self.tests.intersection(e.name.partition("::")[0] for e in examples if e.kind == "test")
         if self._process is None or not needed <= self._held:
-            # Loading all of the test files for each one of them would take ever longer.
-            await self._start(needed if self._is_cold and not patch else self.tests)
+            await self._restart(self.tests if patch else needed, loading)
         self._send(
             {
                 **asdict(options),
@@ -93,6 +93,18 @@ class Connection:
         process, self._process = self._process, None
         if process is not None:
             await process.close()
+
+    async def _restart(self, needed: frozenset[str], first: Loading) -> None:
+        """Where each run takes a process, loading every test file for each of them would take ever longer."""
+        if self._is_cold and self._loads_apart and needed != self.tests:
+            apart = await self._start(needed)
+            # One file may set up the path by which the others import.
+            self._loads_apart = apart.module.status == first.module.status and all(
+                apart.tests.get(path) == first.tests.get(path) for path in needed
+            )
+            if self._loads_apart:
+                return
+        await self._start(self.tests)
 
     async def _start(self, tests: frozenset[str]) -> Loading:
         await self.close()

@@ -8,6 +8,7 @@ import gc
 import json
 import os
 import re
+import select
 import signal
 import sys
 import tempfile
@@ -39,6 +40,8 @@ _SUITES = {
 }
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
+_ATOMIC = 4096
+"""Bytes that a pipe takes at once, if it takes any."""
 # What runs on import bears on every result, so it is traced for as long as can be afforded.
 _LOADING = {"trace": "calls", "traced_seconds": 60}
 _USUALLY, _WHILE_LOADING = gc.get_threshold()[0], 100_003
@@ -232,12 +235,16 @@ class Worker:
             # The code under review forked, and its child has returned into ours.
             os._exit(0)
         self._spoke = wall_time()
-        self._replies.write(b"\n" + _encode(reply).encode() + b"\n")
+        line = b"\n" + _encode(reply).encode() + b"\n"
+        # To wait for a busy reader is not to hang.
+        if len(line) > _ATOMIC or sys.platform != "linux" or not _select([], [self._replies], [], 0)[1]:
+            self._last_resort.disarm()
+        self._replies.write(line)
         self._replies.flush()
 
 
 # Bound now, since a test may mock `json.dumps`.
-_encode = json.JSONEncoder().encode
+_encode, _select = json.JSONEncoder().encode, select.select
 
 
 def main() -> None:
