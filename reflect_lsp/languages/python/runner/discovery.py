@@ -158,8 +158,8 @@ class TestFiles:
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if name[0] != "." and name not in _SKIPPED]
-            prefix = os.path.relpath(parent, root).replace(os.sep, "/") + "/"
-            found += [prefix.removeprefix("./") + name for name in names if name.endswith(".py")]
+            prefix = (parent[len(str(root)) :].replace(os.sep, "/") + "/").lstrip("/")
+            found += [prefix + name for name in names if name.endswith(".py")]
         return sorted(found)
 
     @cached_property
