@@ -17,6 +17,8 @@ from reflect_lsp.settings import Settings
 
 RAN = "::reflect-ran "
 """What a probe prints, before its number."""
+SCRIPT_STARTS = "::reflect-script"
+"""What is printed when a model's code is loaded. From then on it has `run-timeout`."""
 PATIENCE = 6
 """How many times `run-timeout` a tool may go without finishing a test."""
 
@@ -48,6 +50,8 @@ class Ending:
     """None when we stopped it."""
     seconds: float
     entered: tuple[int, ...]
+    waited: float
+    """The seconds that it was last given to make progress."""
     ran_out: bool = False
     """It was stopped while it still made progress."""
 
@@ -113,14 +117,17 @@ class Stage:
     async def _follow(self, program: Program, listener: Listener, patience: float, whole: float) -> Ending:
         started, entered = time.monotonic(), dict[int, None]()
         loop = asyncio.get_running_loop()
-        last = loop.time() + _STARTING_SECONDS + whole
+        last, waited = loop.time() + _STARTING_SECONDS + whole, patience
 
         def hear(raw: bytes) -> None:
+            nonlocal waited
             line = _COLOUR.sub("", raw[:_LONGEST_LINE].decode(errors="replace")).rstrip("\r")
             if probe := _PROBE.search(line):
                 entered[int(probe[1])] = None
-            elif listener(line):
-                timer.reschedule(min(last, loop.time() + patience))
+            elif (starts := line.endswith(SCRIPT_STARTS)) or listener(line):
+                waited = self.settings.run_timeout if starts else patience
+                if not timer.expired():
+                    timer.reschedule(min(last, loop.time() + waited))
 
         try:
             process = await self.sandbox.spawn(program)
@@ -132,8 +139,8 @@ class Stage:
                 async with timer:
                     code = await _read_all(process, hear)
             except TimeoutError:
-                return Ending(None, time.monotonic() - started, tuple(entered), timer.when() == last)
-        return Ending(code, time.monotonic() - started, tuple(entered))
+                return Ending(None, time.monotonic() - started, tuple(entered), waited, timer.when() == last)
+        return Ending(code, time.monotonic() - started, tuple(entered), waited)
 
 
 async def side_by_side(suites: Sequence[str], work: Callable[[str], Awaitable[T]]) -> dict[str, T]:

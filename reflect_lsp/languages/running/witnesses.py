@@ -22,7 +22,7 @@ async def run_script(version: Version, name: str, source: str, probes: Probes | 
     laid = probes.laid if probes else {}
     own = version.sources.read(name)
     trial = version.adapter.script(version.layout, name, laid.get(name, own), source)
-    trial = replace(trial, laid={**laid, **trial.laid}, module=name, patience=version.settings.run_timeout)
+    trial = replace(trial, laid={**laid, **trial.laid}, module=name)
     (result,) = (await version.run(replace(trial, attempt=2 if probes else 1))).values()
     outcome = result.worst or Outcome("", "", "blocked", "the project's test tool did not run it")
     end = own.count(b"\n") + 1

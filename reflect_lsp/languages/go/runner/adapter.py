@@ -131,7 +131,7 @@ async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, progra
         ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
         if ending.ran_out:
             return Result((*outcomes, Outcome(suite, "", "blocked", stage.too_long)))
-        outcomes += (new := output.outcomes(ending.code, stage.patience))
+        outcomes += (new := output.outcomes(ending.code, ending.waited))
         seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
         is_stuck = not new or not new[-1].name or sum(o.status == "hung" for o in outcomes) >= _MOST_HANGS
         if output.is_complete or trial.only or is_stuck:

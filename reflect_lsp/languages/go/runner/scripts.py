@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from reflect_lsp.languages.go.runner.packages import header_of, imports_of
-from reflect_lsp.languages.running.stage import RAN
+from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, apply_edits
 
@@ -15,7 +15,7 @@ _PACKAGE = re.compile(rb"(?m)^\W*package\s+(\S+)")
 _OPENING = re.compile(
     r"(?:\s+|//[^\n]*|package\s+\w+;?|import\s*\([^)]*\);?|import\s+[^\n\"]*\"[^\"\n]*\";?)*+"
 )
-_OWN_TEST = re.compile(r"(?m)^func (Test\w*)\(\w+ \*testing\.T\)")
+_OWN_FUNCTION = re.compile(r"(?m)^func (?:Test\w*\((\w+) \*testing\.T\)|main\(\))")
 _LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*"|`[^`]*`|//[^\n]*')
 _USUAL = (
     "bufio bytes cmp context encoding/json errors fmt io maps math net/http net/http/httptest net/url os "
@@ -27,12 +27,11 @@ def test_file(module: bytes, source: str) -> bytes:
     """Go refuses an unused import as it does a missing one, so they are worked out from the names in the code."""
     opening = _OPENING.match(source)
     stated, body = (opening[0], source[opening.end() :]) if opening else ("", source)
-    if own := _OWN_TEST.search(body):
-        code = body.replace(own[0], own[0].replace(own[1], TEST, 1), 1)
-    elif re.search(r"(?m)^func main\(\)", body):
-        code = body.replace("func main()", f"func {TEST}(t *testing.T)", 1)
+    if own := _OWN_FUNCTION.search(body):
+        code = body.replace(own[0], f"func reflectWitness({own[1] or 't'} *testing.T)", 1)
     else:
-        code = f"func {TEST}(t *testing.T) {{\n{body}\n}}"
+        code = f"func reflectWitness(t *testing.T) {{\n{body}\n}}"
+    code += f'\nfunc {TEST}(t *testing.T) {{ println("{SCRIPT_STARTS}"); reflectWitness(t) }}'
     plain = _LITERAL.sub('""', code)
     qualifiers = set(re.findall(r"(?<![\w.])(\w+)\.[A-Z]", plain))
     known = [*(("", path) for path in _USUAL.split()), *imports_of(module), *imports_of(stated.encode())]

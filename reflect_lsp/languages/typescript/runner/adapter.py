@@ -148,7 +148,7 @@ async def _run(
             ending.entered,
             "\n".join(events.said),
         )
-        for suite, outcomes in events.outcomes(ending.code, stage.patience).items()
+        for suite, outcomes in events.outcomes(ending.code, ending.waited).items()
     }
 
 

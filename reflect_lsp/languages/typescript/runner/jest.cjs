@@ -9,7 +9,9 @@ function described(text, details) {
   const [, name = "", rest] = message.match(/^(?:(\w*Error)(?: \[\w+\])?: )?(.*)/s);
   const [, expected, actual] = rest.match(/\nExpected: (.*)\nReceived: (.*)/) ?? [];
   const isAssertion = details?.matcherResult || details?.code === "ERR_ASSERTION" || /^(expect|assert)\b/.test(rest);
-  const said = expected ? `got ${actual}, expected ${expected}` : rest;
+  const differing = rest.match(/\n\+ Received.*\n(.*)/s)?.[1].match(/^[-+] .*/gm);
+  const difference = differing && `expected (-) and got (+) differ: ${differing.join(" ")}`;
+  const said = expected ? `got ${actual}, expected ${expected}` : (difference ?? rest);
   return events.error(isAssertion ? "" : name, said, frames.join("\n"));
 }
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from reflect_lsp.languages.running.stage import RAN
+from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS
 from reflect_lsp.languages.typescript.runner.events import SAID
 from reflect_lsp.languages.typescript.runner.manifests import JEST, NODE, VITEST
 from reflect_lsp.text.snapshot import Snapshot
@@ -29,6 +29,7 @@ test(NAME, async () => {
   const say = (...values) => process._rawDebug(SAID + JSON.stringify(util.format(...values).slice(0, 2000)));
   await load();
   const printer = { ...console, log: say, info: say, warn: say, error: say, debug: say, dir: say };
+  process._rawDebug(STARTS);
   await globalThis.reflectWitness(assert, typeof expect === "function" ? expect : undefined, printer);
 }TIMEOUT);
 """
@@ -39,6 +40,7 @@ def driver(tool: str, test_file: str, module: str) -> bytes:
     target = os.path.relpath(module, os.path.dirname(test_file) or ".")
     text = _DRIVER.replace("OPENING", _OPENINGS[tool]).replace("SAID", json.dumps(SAID))
     text = text.replace("NAME", json.dumps(TEST)).replace("TIMEOUT", "" if tool == NODE else ", 2 ** 30")
+    text = text.replace("STARTS", json.dumps(SCRIPT_STARTS))
     builtin = '(typeof require === "function" ? require(name) : process.getBuiltinModule(name))'
     return text.replace("BUILTIN", builtin).replace("TARGET", json.dumps(f"./{target}")).encode()
 
