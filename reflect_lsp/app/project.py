@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.client import ModelClient
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Revision
@@ -30,6 +29,15 @@ from reflect_lsp.store.memo import Memo
 from reflect_lsp.store.memory import Memory
 from reflect_lsp.text.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from reflect_lsp.model.client import ModelClient
+
+
+def model_client(settings: Settings, cache: Cache) -> "ModelClient":
+    from reflect_lsp.model.client import ModelClient
+
+    return ModelClient(settings, cache)
+
 
 def untrusted(settings: Settings) -> Settings:
     """Nothing is run and nothing is sent."""
@@ -46,7 +54,7 @@ class Project:
         files: Files | None = None,
         restrict: Callable[[Settings], Settings] = lambda settings: settings,
         history: History | None = None,
-        client: Callable[[Settings, Cache], ModelClient] = ModelClient,
+        client: Callable[[Settings, Cache], "ModelClient"] = model_client,
     ) -> None:
         self.root = root
         self.files = files or Disk()
@@ -66,7 +74,7 @@ class Project:
         self.ledger = DailyLedger(state_folder())
         self.memory = Memory(state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
-        self.model = client(self.settings, self.cache)
+        self.model = client(self.settings, self.cache) if self.settings.model else None
         setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
         self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
@@ -93,7 +101,10 @@ class Project:
         """Wrong settings and critics, and stores that could not be used."""
         failures = [Failure(p.path, "settings", p.message, "usage") for p in self._loaded.problems]
         stores = (self.cache, self.memory.database, self.ledger.database)
-        notes = [*self._loaded.notes, *(part.problem for part in (*stores, self.model) if part.problem)]
+        notes = [
+            *self._loaded.notes,
+            *(part.problem for part in (*stores, self.model) if part and part.problem),
+        ]
         if self.settings.model and not self.has_model:
             notes.append("No model is asked until the settings are corrected")
         return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))
@@ -144,7 +155,8 @@ class Project:
 
     async def close(self) -> None:
         await self.rest()
-        await self.model.close()
+        if self.model:
+            await self.model.close()
         for store in (self.cache, self.ledger.database, self.memory.database):
             store.close()
         if self._owns_history:

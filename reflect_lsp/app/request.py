@@ -5,13 +5,16 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from reflect_lsp.model.client import ModelClient
+from reflect_lsp.app.project import model_client
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, cover
+
+if TYPE_CHECKING:
+    from reflect_lsp.model.client import ModelClient
 
 
 class UsageError(ValueError):
@@ -63,7 +66,7 @@ class Request:
     show_dismissed: bool = False
     keep_proof: bool = False
     """Add each reproduced finding's witness to the project's tests."""
-    client: Callable[[Settings, Cache], ModelClient] = ModelClient
+    client: Callable[[Settings, Cache], "ModelClient"] = model_client
     """Makes each project's way to the model."""
 
     def __post_init__(self) -> None:

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from reflect_lsp.findings import Report
 from reflect_lsp.languages import Language, Runner, Toolchain
 from reflect_lsp.model.budget import Budget, Ledger
-from reflect_lsp.model.client import ModelClient
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.review.learning import Learning
@@ -18,6 +17,9 @@ from reflect_lsp.settings import Settings
 from reflect_lsp.store.dismissals import Dismissed
 from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from reflect_lsp.model.client import ModelClient
 
 
 class PendingChange:
@@ -47,7 +49,7 @@ class Context:
     memo: Memo
     learning: Learning
     dismissed: Dismissed
-    model: ModelClient | None
+    model: "ModelClient | None"
     """None when no model may be asked."""
     ledger: Ledger
     guidance: str

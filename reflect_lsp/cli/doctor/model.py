@@ -59,17 +59,18 @@ async def model_lines(project: Project) -> AsyncIterator[Line]:
 async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
     from reflect_lsp.review.model.roles import CRITIQUE
 
-    settings = project.settings
+    settings, client = project.settings, project.model
+    assert client is not None
     prompt = _prompt(_SYSTEM + json.dumps(CRITIQUE.schema), settings.batch_tokens + _TOKENS_OF_INSTRUCTIONS)
     try:
-        answer = await project.model.converse(CRITIQUE, prompt, budget, name)
+        answer = await client.converse(CRITIQUE, prompt, budget, name)
     except TooLongError as error:
         advice = f"requests of this size are split, unless you lower {settings.named('batch_tokens')}"
         return [("FAIL", "model", f"{name}: {error}"), ("off", "  prompt", advice)]
     except ModelError as error:
         return [("off" if isinstance(error, BudgetError) else "FAIL", "model", f"{name}: {error}")]
-    dialect = project.model.dialect(name)
-    lines: list[Line] = [("on", "model", f"{name} answers at {project.model.host}")]
+    dialect = client.dialect(name)
+    lines: list[Line] = [("on", "model", f"{name} answers at {client.host}")]
     if answer.prompt_tokens:
         lines.append(("on", "  prompt", f"arrived whole, {answer.prompt_tokens:,} tokens"))
     else:

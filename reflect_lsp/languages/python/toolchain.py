@@ -15,7 +15,6 @@ from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
 from reflect_lsp.languages.python.tools.credibility import without_installed_names
-from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
 from reflect_lsp.languages.python.tools.packages import IMPORT_CODES, stub_notes, with_missing_packages
 from reflect_lsp.languages.python.tools.ruff import run_ruff
 from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
@@ -151,7 +150,11 @@ class PythonToolchain:
             groups[self._ruff_config(snapshot).options].append(snapshot)
         results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
         for options, group in groups.items():
-            for snapshot, result in zip(group, await run_ruff(group, codes, options), strict=True):
+            found = await run_ruff(group, codes, options)
+            # By now ty has work, and does not wait for this.
+            from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
+
+            for snapshot, result in zip(group, found, strict=True):
                 if not isinstance(result, ToolError):
                     result = weighed_by_syntax(snapshot, result, is_test(snapshot, self._setup.root))
                 results[snapshot] = result

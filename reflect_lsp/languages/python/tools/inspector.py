@@ -60,15 +60,20 @@ class Inspector:
         self._declared: dict[tuple[str, int], list[Place]] = {}
         self._version = 1
 
-    def place(self, uri: str, span: Span) -> Place | None:
-        """An empty span stands for the whole module."""
+    def module(self, uri: str) -> Place | None:
+        """None for a text past the limits."""
         data = self.read(uri)
         if uri not in self._roots:
             try:
                 self._roots[uri] = parse(data).root_node
             except UnreadableError:
                 return None
-        return Place(uri, data, node_at(self._roots[uri], span) if span.end else self._roots[uri])
+        return Place(uri, data, self._roots[uri])
+
+    def place(self, uri: str, span: Span) -> Place | None:
+        """An empty span stands for the whole module."""
+        module = self.module(uri)
+        return module.at(node_at(module.node, span)) if module and span.end else module
 
     def read(self, uri: str) -> bytes:
         if uri not in self._texts:

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.kinds import is_test
-from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
 from reflect_lsp.languages.python.tools.credibility import credible
-from reflect_lsp.languages.python.tools.doubts.classes import Classes
-from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
-from reflect_lsp.languages.python.tools.inspector import Inspector, Place
+from reflect_lsp.languages.python.tools.inspector import Inspector
 from reflect_lsp.languages.servers.client import TIMEOUT, LanguageServer, Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from reflect_lsp.languages.python.tools.doubts.classes import Classes
 
 
 @cache
@@ -77,21 +76,41 @@ class Ty(LanguageServer):
     ) -> list[list[Diagnostic] | ToolError]:
         opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *snapshots)}
         async with self._opened(list(opened.values())) as (connection, timer):
-            results = await asyncio.gather(*(self._pull(connection, s) for s in snapshots))
-            classes = Classes(self._root, Inspector(connection, opened), self.unstubbed)
-            for index, (snapshot, result) in enumerate(zip(snapshots, results, strict=True)):
-                if not isinstance(result, ToolError):
+            inspector = Inspector(connection, opened)
+
+            async def pull(snapshot: Snapshot) -> list[Diagnostic] | ToolError:
+                found = await self._pull(connection, snapshot)
+                if found and not isinstance(found, ToolError):
+                    # It is parsed while ty is busy with the others.
+                    inspector.module(self.uri_of(snapshot))
+                return found
+
+            # With the longest first, ty's threads end together.
+            longest = sorted(snapshots, key=lambda snapshot: -len(snapshot.data))
+            results = dict(zip(longest, await asyncio.gather(*map(pull, longest)), strict=True))
+            from reflect_lsp.languages.python.tools.doubts.classes import Classes
+
+            classes = Classes(self._root, inspector, self.unstubbed)
+            for snapshot in snapshots:
+                if not isinstance(found := results[snapshot], ToolError):
                     timer.reschedule(asyncio.get_running_loop().time() + TIMEOUT)
-                    results[index] = await self._weighed(classes, snapshot, result)
-            return results
+                    results[snapshot] = await self._weighed(classes, snapshot, found)
+            return [results[snapshot] for snapshot in snapshots]
 
     async def _weighed(
-        self, classes: Classes, snapshot: Snapshot, found: list[Diagnostic]
+        self, classes: "Classes", snapshot: Snapshot, found: list[Diagnostic]
     ) -> list[Diagnostic]:
-        uri, in_tests = self.uri_of(snapshot), is_test(snapshot, self._project_root)
-        found = await weighed_by_types(classes, snapshot, uri, credible(found, snapshot), in_tests)
-        module = Place(uri, snapshot.data, root_of(snapshot)) if b"async def" in snapshot.data else None
-        return await with_returned_coroutines(classes.inspector, module, found) if module else found
+        from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
+        from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
+
+        is_async = b"async def" in snapshot.data
+        module = classes.inspector.module(self.uri_of(snapshot)) if found or is_async else None
+        if module is None:
+            return found
+        found = await weighed_by_types(
+            classes, module, credible(found, snapshot), is_test(snapshot, self._project_root)
+        )
+        return await with_returned_coroutines(classes.inspector, module, found) if is_async else found
 
     def _on_message(self, method: str, params: Any) -> None:
         if method == "window/showMessage" and "Failed to load" in params["message"]:

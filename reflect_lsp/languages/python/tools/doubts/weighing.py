@@ -76,37 +76,39 @@ def _kept(judged: Iterable[tuple[Diagnostic, Verdict]]) -> list[Diagnostic]:
     return [replace(found, standing=verdict) for found, verdict in judged if verdict != "false"]
 
 
-def _by_syntax(snapshot: Snapshot, diagnostic: Diagnostic, is_test: bool) -> Verdict:
+def _by_syntax(root: Node, diagnostic: Diagnostic, is_test: bool) -> Verdict:
     judge = (is_test and _IN_TESTS.get(diagnostic.code)) or _BY_SYNTAX.get(diagnostic.code)
-    return judge(node_at(root_of(snapshot), diagnostic.span)) if judge else "sure"
+    return judge(node_at(root, diagnostic.span)) if judge else "sure"
 
 
 def weighed_by_syntax(snapshot: Snapshot, diagnostics: list[Diagnostic], is_test: bool) -> list[Diagnostic]:
-    return _kept((diagnostic, _by_syntax(snapshot, diagnostic, is_test)) for diagnostic in diagnostics)
+    if not any(found.code in _BY_SYNTAX or found.code in _IN_TESTS for found in diagnostics):
+        return diagnostics
+    return _kept((found, _by_syntax(root_of(snapshot), found, is_test)) for found in diagnostics)
 
 
 async def weighed_by_types(
-    classes: Classes, snapshot: Snapshot, uri: str, diagnostics: list[Diagnostic], is_test: bool
+    classes: Classes, module: Place, diagnostics: list[Diagnostic], is_test: bool
 ) -> list[Diagnostic]:
     """Of the claims about types, no built-in rule takes any in a test, so no time is spent on them there."""
     judged: list[tuple[Diagnostic, Verdict]] = []
-    retyped = [] if is_test else list(_retyped(snapshot, diagnostics))
+    retyped = [] if is_test else list(_retyped(module.node, diagnostics))
     for diagnostic in diagnostics:
         code = diagnostic.code
         if code in (*_IMPORTS, *_ALWAYS_TRUE) or (code in _ABOUT_TYPES and not is_test):
-            place = Place(uri, snapshot.data, node_at(root_of(snapshot), diagnostic.span))
+            place = module.at(node_at(module.node, diagnostic.span))
             if not any(_follows(place.node, name) for name in retyped):
                 judged.append((diagnostic, await _by_types(classes, place, code, diagnostic.message)))
         else:
-            judged.append((diagnostic, _by_syntax(snapshot, diagnostic, is_test)))
+            judged.append((diagnostic, _by_syntax(module.node, diagnostic, is_test)))
     return _kept(judged)
 
 
-def _retyped(snapshot: Snapshot, diagnostics: list[Diagnostic]) -> Iterator[Node]:
+def _retyped(root: Node, diagnostics: list[Diagnostic]) -> Iterator[Node]:
     """The names that are given a value against their hint. ty goes on believing the hint."""
     for diagnostic in diagnostics:
         if diagnostic.code == "invalid-assignment" and "Coroutine" not in diagnostic.message:
-            target = field(around(node_at(root_of(snapshot), diagnostic.span), "assignment"), "left")
+            target = field(around(node_at(root, diagnostic.span), "assignment"), "left")
             if target and target.type == "identifier":
                 yield target
 
