@@ -3,13 +3,16 @@
 import shlex
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.model import claim, revision
+from tests.support.programs import require
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SERVER = Path(sys.executable).with_name("reflect-lsp")
 PATIENCE = 90
+SQUIGGLES = ".squiggly-error, .squiggly-warning, .squiggly-info"
 
 SOUND = """\
 def check(age):
@@ -43,6 +46,92 @@ ORDER = "from tax import taxed\n\n\ndef total(net, country):\n    return taxed(n
 TAX = "def taxed(net):\n    return net * 2\n\n\ndef other():\n    return 7\n"
 NEW_ORDER = ORDER.replace("taxed(net)", "taxed(net, country)")
 NEW_TAX = TAX.replace("(net)", '(net, country="uk")').replace("* 2", '* (2 if country == "uk" else 1)')
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A slip that the language's tool sees, and in `total` a fault that only the model does."""
+
+    name: str
+    text: str
+    slip: str
+    spelt: str
+    fault: str
+    files: dict[str, str]
+
+    @property
+    def fixed(self):
+        return self.text.replace(self.slip, self.spelt)
+
+    @property
+    def refined(self):
+        return self.fixed.replace(self.fault, self.mended)
+
+    @property
+    def mended(self):
+        return self.fault.rstrip("1 -")
+
+    def place(self, quote):
+        """The line and column of a quote, from 1."""
+        before = self.text[: self.text.index(quote)].split("\n")
+        return len(before), len(before[-1]) + 1
+
+    def script(self, model):
+        model.flags(claim("total", self.fault, message="The last price is never added"))
+        fixes = {True: (self.fault, self.mended), False: (self.slip, self.spelt)}
+        model.on("revision", lambda request: revision(fixes["never added" in request.user]))
+
+
+TYPESCRIPT = Sample(
+    "basket.ts",
+    """\
+export function count(prices: number[]): number {
+  return prices.amount;
+}
+
+export function total(prices: number[]): number {
+  let result = 0;
+  for (let index = 0; index < prices.length - 1; index++) {
+    result += prices[index];
+  }
+  return result;
+}
+""",
+    "amount",
+    "length",
+    "prices.length - 1",
+    {"tsconfig.json": '{"compilerOptions": {"strict": true}}'},
+)
+GO = Sample(
+    "basket.go",
+    """\
+package basket
+
+func Count(prices []int) int {
+    return len(things)
+}
+
+func total(prices []int) int {
+    result := 0
+    for index := 0; index < len(prices)-1; index++ {
+        result += prices[index]
+    }
+    return result
+}
+""",
+    "things",
+    "prices",
+    "len(prices)-1",
+    {"go.mod": "module basket\n\ngo 1.21\n"},
+)
+
+
+def write_samples(project):
+    for program in ("tsc", "go", "gopls"):
+        require(program)
+    for sample in (TYPESCRIPT, GO):
+        for name, text in {sample.name: sample.text, **sample.files}.items():
+            project.write(name, text)
 
 
 def script_order(project, model):

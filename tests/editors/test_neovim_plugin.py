@@ -247,6 +247,32 @@ def test_settings_reach_the_server(neovim, model, monkeypatch):
     assert model.requests[0].body["model"] == "qwen2.5-coder:14b"
 
 
+def test_typescript_and_go_are_reviewed_fixed_and_refined_until_switched_off(neovim, project, model):
+    scene.write_samples(project)
+    editor = neovim(INIT)
+    for sample in (scene.TYPESCRIPT, scene.GO):
+        sample.script(model)
+        editor.open(sample.name, sample.text)
+        editor.type(":write<CR>")
+        until_equal(lambda: sorted(text for _, text in editor.shown), sorted([sample.slip, sample.fault]))
+        editor.type(f"/{sample.slip}<CR>")
+        editor.act("Find a verified fix")
+        editor.shows("passed scope, syntax, lint, types, resolved")
+        editor.type(":Reflect accept<CR>")
+        until_equal(lambda: (editor.text, editor.others), (sample.fixed, ""))
+        editor.type("/result +=<CR>:Reflect refine<CR>")
+        editor.shows("passed scope")
+        editor.type(":Reflect accept<CR>")
+        until_equal(lambda: (editor.text, editor.others), (sample.refined, ""))
+        editor.type(":write<CR>")
+        until(lambda: status(editor), lambda text: "clean" in text)
+
+    project.write("pyproject.toml", '[tool.reflect]\nlanguages = ["python", "typescript"]\n')
+    until(lambda: status(editor), lambda text: "skipped" in text)
+    editor.open("view.tsx", "export const view = <b>{missing}</b>;\n")
+    until(lambda: editor.shown, lambda shown: ("ts-undefined-name", "missing") in shown)
+
+
 def test_a_real_ruff_server_takes_over_its_findings_while_it_runs(neovim):
     editor = neovim(INIT)
     editor.open("ages.py", "def wait():\n    return nope\n\n\nlen(1, 2)\n")
