@@ -454,3 +454,17 @@ def test_a_union_that_is_unpacked_is_not_taken_for_one_of_its_members(project):
                 print(e, f, x, y, c, d)
     """)
     assert severities(report) == ["minor", "major", "major"]
+
+
+def test_containers_take_items_of_any_type(project):
+    report = project.check("""
+        def grow(names: list[str], ids: set[int], ages: dict[str, int], texts: dict[int, str]):
+            names += ids
+            ages |= texts
+            return names - ids
+            #      ^^^^^^^^^^^ unsupported-operation
+        def is_older(one: tuple[int | str, ...], other: tuple[int | str, ...]):
+            return one < other
+            #      ^^^^^^^^^^^ unsupported-operation
+    """)
+    assert severities(report) == ["major", "minor"]

@@ -31,6 +31,12 @@ from reflect_lsp.languages.python.tools.doubts.type_text import (
 from reflect_lsp.languages.python.tools.inspector import Place
 
 _TEXT_AS_INDEX = re.compile(r'key of type `(str|Literal\["[^`]*)` on object of type `(list|tuple|str)\b')
+_OPERATION = re.compile(r"Unsupported `([^`]*)` operation(.*)")
+_GROWS_BY = {
+    ("list", "+="): CONTAINERS | {"str", "bytes"},
+    ("dict", "|="): {"dict"},
+    **{("set", operator): {"set", "frozenset"} for operator in ("|=", "&=", "-=", "^=")},
+}
 _ORDER: list[Verdict] = ["false", "sometimes", "unsure", "sure"]
 
 
@@ -50,6 +56,18 @@ async def operand(classes: Classes, value: Place, types: str, blames_none: bool)
     else:
         verdict = "sure" if kinds <= PLAIN | {FUNCTION} or await classes.is_exact(value) else "false"
     return "false" if verdict == "false" or await classes.involves_a_field(value, types) else verdict
+
+
+def about_items(message: str) -> Verdict | None:
+    """For an operation that two containers support, and that ty refuses for the types of their items."""
+    found = _OPERATION.match(message)
+    kinds = [kinds_of(text) for text in re.findall(r"`([^`]*)`", found[2])] if found else []
+    if not (found and kinds) or any(len(some) != 1 for some in kinds):
+        return None
+    (left,), (right,) = kinds[0], kinds[-1]
+    if right in _GROWS_BY.get((left, found[1]), ()):
+        return "false"
+    return "sometimes" if found[1] in ("<", "<=", ">", ">=") and left == right in ("list", "tuple") else None
 
 
 def maybe_none(value: Node, kinds: set[str]) -> Verdict:

@@ -158,6 +158,8 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         return "unsure"
     if code == "not-iterable" and (verdict := await _unpacking(classes, place, message)):
         return verdict
+    if code == "unsupported-operator" and (verdict := values.about_items(message)):
+        return verdict
     verdicts: list[Verdict] = []
     operands = _operands(node, code)
     stated = _stated_types(code, message)
