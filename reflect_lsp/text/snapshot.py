@@ -216,3 +216,8 @@ class FileUnit:
 
     snapshot: Snapshot
     unit: Unit
+
+    @property
+    def is_cell(self) -> bool:
+        """True for a cell's own statements. All of those have one symbol."""
+        return self.unit.kind == "module" and bool(self.snapshot.cells)
