@@ -204,7 +204,7 @@ class Change:
         rows: set[int] = set()
         for unit in found.new:
             namesakes = [FileUnit(before, old) for old in found.old if before and old.symbol == unit.symbol]
-            if after.cells and unit.kind == "module":
+            if FileUnit(after, unit).is_cell:
                 # All cells have one symbol, so only its words tell an edited cell from a new one.
                 namesakes = [old for old in namesakes if _are_alike(old.unit, unit)]
             if not namesakes and self.base:
@@ -223,7 +223,9 @@ class Change:
                 rows.update(changed_rows(before.data, after.data).intersection(own) or own)
             else:
                 rows.update(own)
-        return FileChange(units, self._deleted(before, found) if before else (), frozenset(rows))
+        olds = (FileUnit(before, old) for old in found.old if before and old not in found.gone)
+        cells = tuple(old for old in olds if old.is_cell and old not in units.values())
+        return FileChange(units, (*self._deleted(before, found), *cells) if before else (), frozenset(rows))
 
 
 def _are_alike(one: Unit, other: Unit) -> bool:

@@ -73,7 +73,7 @@ async def neighbours_of(graph: CodeGraph, subject: Subject, characters: int) -> 
             subject.own.unit.symbol,
         )
         if (
-            not is_own
+            (not is_own or (other.is_cell and other != subject.own))
             and other.unit.pieces
             and (graph.is_test(subject.own.snapshot) or not graph.is_test(other.snapshot))
         ):

@@ -130,3 +130,18 @@ async def test_an_agent_is_told_the_cell_and_no_output(project):
     check = await ask("check_patch", patch=unified(before, before.replace(b"(share)", b"(shore)"), "a.ipynb"))
     assert "a.ipynb:cell 5:2: critical undefined-name" in check.text
     assert OUTPUT not in json.dumps([review.text, review.data, check.text, check.data])
+
+
+def test_a_changed_cell_is_shown_with_its_users_and_a_deleted_one_is_reviewed(project, model):
+    users = ["print(rate * 100)", "half = rate / 2", "print('unrelated')"]
+    project.write("a.ipynb", notebook(["rate = 0.2\nrows = [2, 1]", "rows.sort()", *users]))
+    project.commit()
+    project.write("a.ipynb", notebook(sources := ["rate = 20\nrows = [2, 1]", *users]))
+    quotes = ("rate * 100", "rate / 2", "rows.sort()")
+    model.flags(*(claim("<module>", quote) for quote in quotes))
+    first, cached = (project.review("--diff", "HEAD", "a.ipynb").json for _ in range(2))
+    assert "-|rows.sort()" in model.requests[0].user
+    assert "unrelated" not in model.requests[0].user
+    # What is said of the deleted cell sits on the statement after the gap.
+    assert [quoted(sources, finding) for finding in first["findings"]] == [users[0], *quotes[:2]]
+    assert (cached["findings"], cached["usage"]["requests"]) == (first["findings"], 0)

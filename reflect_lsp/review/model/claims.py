@@ -72,6 +72,11 @@ def unit_digest(one: FileUnit) -> str:
     return digest(one.unit.text)
 
 
+def unit_name(one: FileUnit) -> str:
+    """Its symbol, with its text's digest where all cells share that."""
+    return f"{one.unit.symbol}{unit_digest(one)}" if one.is_cell else one.unit.symbol
+
+
 def denies_the_grammar(claim: "Claim") -> bool:
     """Only units that the tools can parse are sent, so their own syntax is not in question."""
     said = f"{claim.message} {claim.trigger or ''}"
@@ -130,7 +135,7 @@ def place(claim: "Claim", request: Request, looked_up: Sequence[FileUnit]) -> Pl
         witness if len(witness) <= _LONGEST_WITNESS else "",
         claim.new if claim.new is not None else one not in own or own[one].state == "deleted",
         "" if one in own else context.name_of(one.snapshot) or "",
-        "" if one in own else one.unit.symbol,
+        "" if one in own else unit_name(one),
     )
     return Placed(remark, one, owners)
 

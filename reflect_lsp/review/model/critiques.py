@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from reflect_lsp.findings import Finding, Material
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.model.briefs import Brief
-from reflect_lsp.review.model.claims import REMARKS, Placed, Remark, finding_of, unit_digest
+from reflect_lsp.review.model.claims import REMARKS, Placed, Remark, finding_of, unit_digest, unit_name
 from reflect_lsp.review.model.lookups import Found, Lookups, Question
 from reflect_lsp.review.model.prompting import sections
 from reflect_lsp.review.model.request import Request, Shared
@@ -37,11 +37,11 @@ class _Inputs:
             path, _, symbol = name.rpartition(":")
             snapshot = context.head.find(context.root / path)
             units = (
-                [FileUnit(snapshot, unit) for unit in snapshot.units if unit.symbol == symbol]
+                [FileUnit(snapshot, unit) for unit in snapshot.units if symbol.startswith(unit.symbol)]
                 if snapshot
                 else []
             )
-            same = [one for one in units if unit_digest(one) == was]
+            same = [one for one in units if (unit_name(one), unit_digest(one)) == (symbol, was)]
             if not same or await context.withheld([same[0].snapshot]):
                 return False
             elsewhere += same[:1]
@@ -68,9 +68,7 @@ class Critiques:
         remarks = await self.shared.context.memo.get(brief.key, REMARKS, inputs=inputs)
         if remarks is None:
             return None
-        units = {
-            (self.shared.context.name_of(one.snapshot), one.unit.symbol): one for one in inputs.elsewhere
-        }
+        units = {(self.shared.context.name_of(one.snapshot), unit_name(one)): one for one in inputs.elsewhere}
         placed = [
             Placed(remark, units.get((remark.path, remark.symbol), brief.own), [brief]) for remark in remarks
         ]
