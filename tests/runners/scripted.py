@@ -21,6 +21,8 @@ class ScriptedTool(NodeTests):
 
     async def run(self, layout, stage, trial):
         self.trials.append(trial)
+        if trial.module:
+            return {trial.suites[0]: self._witness((stage.folder / trial.module).read_text(), trial)}
         return {suite: self._result(stage.folder, suite, trial) for suite in trial.suites}
 
     def _result(self, folder, suite, trial):
@@ -34,3 +36,11 @@ class ScriptedTool(NodeTests):
                 outcome = Outcome(suite, check[1], "passed") if check[3] in code else failure
                 outcomes.append(self.overrule(outcome, trial))
         return Result(tuple(outcomes), entered=tuple(entered))
+
+    def _witness(self, text, trial):
+        """`// enters FUNCTION, wants TEXT` fails unless the module holds that text."""
+        code, _, script = text.partition("globalThis.reflectWitness")
+        name, wanted = re.search(r"// enters (\w+), wants (.+)", script).groups()
+        entered = re.findall(rf"function {name}\(.*reflectProbe\d+\((\d+)\)", code)
+        outcome = Outcome(trial.suites[0], "witness", "passed" if wanted in code else "failed")
+        return Result((self.overrule(outcome, trial),), entered=tuple(map(int, entered)))

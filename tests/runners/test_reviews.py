@@ -8,7 +8,7 @@ import pytest
 from reflect_lsp.languages.running.results import Outcome
 from tests.runners.reports import evidence, failures, findings, replace_in
 from tests.runners.scripted import ScriptedTool
-from tests.support.model import revision
+from tests.support.model import claim, revision
 from tests.support.projects import user_settings
 
 PRICE = """
@@ -171,6 +171,38 @@ def test_a_fix_must_pass_the_test_and_break_none_and_is_not_written_over_a_chang
     assert run.json["findings"][0]["fix"]["checks"]["tests"] == "passed"
     assert any("takes back your change" in note for note in run.json["notes"])
     assert "> 100" in project.read("price.ts")
+
+
+@pytest.mark.parametrize(
+    ("witness", "error", "verdict"),
+    [
+        ("enters discount, wants 10 : 0;", "", ("reproduced", "change", "the witness fails")),
+        ("enters discount, wants 20", "", ("reproduced", "before", "only the model says")),
+        ("enters tax, wants 10 : 0;", "", ("unverified", None, "without running the flagged code")),
+        ("enters discount, wants 20", "ReferenceError", ("unverified", None, "in its own lines")),
+        ("enters discount, wants 10 : 1", "", None),
+    ],
+)
+def test_a_witness_settles_its_claim(tool, project, model, witness, error, verdict):
+    replace_in(project, "price.ts", "10 : 0", "10 : 1")
+    tool.overrule = lambda outcome, trial: replace(outcome, error=error)
+    model.flags(claim("discount", "10 : 1", witness=f"// {witness}"))
+    run = project.review("price.ts")
+    if verdict is None:
+        assert (findings(run), run.json["hidden"]) == ([], {"refuted": 1})
+        return
+    (finding,) = run.json["findings"]
+    assert (finding["grounding"], finding["since"]) == verdict[:2]
+    assert verdict[2] in " ".join(evidence(finding).values())
+    tool.trials.clear()
+    assert (project.review("price.ts").json["findings"], tool.trials) == ([finding], [])
+
+
+def test_a_hang_that_does_not_recur_is_incomplete_and_is_not_kept(tool, project):
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    slow = Outcome("price.test.ts", "", "hung", "did not finish in 60 s")
+    tool.overrule = lambda outcome, trial: slow if outcome.failing and len(tool.trials) == 1 else outcome
+    assert (review(project).code, findings(review(project))) == (3, [PLANTED])
 
 
 def test_what_cannot_be_run_is_said(project, model, only_git):
