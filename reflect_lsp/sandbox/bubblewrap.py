@@ -105,12 +105,13 @@ def _system() -> Iterator[str]:
 
 
 def _names(scratch: Path) -> Iterator[str]:
-    """Programs look up their user, and `localhost`."""
+    """Programs look up their user and `localhost`, and some refuse to go on without a name server's address."""
     user, uid, gid = user_name(), os.getuid(), os.getgid()
     files = {
         "passwd": f"{user}:x:{uid}:{gid}::{_HOME}:/bin/sh",
         "group": f"{user}:x:{gid}:",
         "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost",
+        "resolv.conf": "nameserver 127.0.0.1",
     }
     for name, text in files.items():
         (scratch / name).write_text(text + "\n")
