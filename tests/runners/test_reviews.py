@@ -215,3 +215,13 @@ def test_what_cannot_be_run_is_said(project, model, only_git):
     run = project.review("--run", "cart.go", "cart.js")
     assert (run.code, failures(run)) == (3, ["no test was run: `go` is not on the PATH; install it"])
     assert "Not run, since mocha is none of vitest, jest or `node --test`: test/cart.js" in run.json["notes"]
+
+
+def test_a_build_that_tests_may_use_in_place_of_the_change_is_named(tool, project):
+    project.write(".gitignore", "dist")
+    project.write("tax/package.json", json.dumps({"name": "tax", "main": "dist/index.js"}))
+    for folder in ("src", "dist"):
+        project.write(f"tax/{folder}/index.js", "export const rate = 20;\n")
+    project.write("tax.test.ts", 'import "tax";\ntest("rate"); // tax/dist/index.js has 20\n')
+    notes = project.review("tax/src/index.js").json["notes"]
+    assert "Nothing is built for a run, so tests may use these as they last were: tax/dist/index.js" in notes

@@ -38,8 +38,8 @@ class Adapter(Protocol[L]):
     def script(self, layout: L, name: str, text: bytes, source: str) -> Trial:
         """A suite of one test, which runs a model's code among the names of a file that has this text."""
 
-    def unsupported(self, layout: L, names: Sequence[str]) -> Sequence[str]:
-        """Notes on tests that reach some files, and that belong to another tool."""
+    def caveats(self, layout: L, names: Sequence[str]) -> Sequence[str]:
+        """Notes on tests that reach some files, and that a run of ours does not hold against them."""
 
     async def run(self, layout: L, stage: Stage, trial: Trial) -> Mapping[str, Result]:
         """A result for each suite. Raises RunError."""

@@ -89,7 +89,7 @@ class RunCritic:
 
     def _untested(self, tested: Tested) -> Iterator[str]:
         head, layout = self._head, self._head.layout
-        notes = head.adapter.unsupported(layout, list(self._targets))
+        notes = head.adapter.caveats(layout, list(self._targets))
         yield from notes
         if notes or self._job.edited_only:
             return

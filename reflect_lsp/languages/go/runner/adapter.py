@@ -62,7 +62,7 @@ class GoTest:
         ours = {os.path.join(folder, "reflect_witness_test.go"): scripts.test_file(text, source)}
         return Trial((suite_of(name),), scripts.TEST, laid={**dict.fromkeys(tests), **ours})
 
-    def unsupported(self, layout: Packages, names: Sequence[str]) -> Sequence[str]:
+    def caveats(self, layout: Packages, names: Sequence[str]) -> Sequence[str]:
         return []
 
     async def run(self, layout: Packages, stage: Stage, trial: Trial) -> Mapping[str, Result]:

@@ -27,6 +27,7 @@ _MISSING = re.compile(
     r"""(?:Cannot find (?:module|package|dependency)|Failed to (?:resolve import|load url)) ["']?([^\s"']+)["']?"""
     r"""(?: \(resolved id: \S+\))?(?: (?:imported from|from|in) ["']?([^\s"']+?)["']?\.?(?: |$))?"""
 )
+_BUILT = re.compile(r"(^|/)(dist|lib|build|out)/")
 _INSTALL = "install the project's packages, as with `npm install`"
 _MOST_HANGS = 2
 
@@ -65,15 +66,27 @@ class NodeTests:
         }
         return Trial((nearest,), scripts.TEST, laid=laid)
 
-    def unsupported(self, layout: Modules, names: Sequence[str]) -> Sequence[str]:
-        others = defaultdict(list)
+    def caveats(self, layout: Modules, names: Sequence[str]) -> Sequence[str]:
+        others, built = defaultdict(list), dict[str, None]()
+        package_of = layout.imports.package_of
+        packages = set(map(package_of, names))
         for test, launch in layout.test_files.items():
-            if launch.script.tool not in _REPORTERS and not set(names).isdisjoint(layout.files_of(test)):
+            used = layout.files_of(test)
+            if set(names).isdisjoint(used):
+                continue
+            if launch.script.tool not in _REPORTERS:
                 others[launch.script.tool].append(test)
-        return [
+            ignored = (name for name in used if name not in layout.sources.listed and _BUILT.search(name))
+            built |= dict.fromkeys(name for name in ignored if package_of(name) in packages)
+        notes = [
             f"Not run, since {tool} is none of {self.tools}: {some_of(tests)}"
             for tool, tests in others.items()
         ]
+        if built:
+            notes.append(
+                f"Nothing is built for a run, so tests may use these as they last were: {some_of([*built])}"
+            )
+        return notes
 
     async def run(self, layout: Modules, stage: Stage, trial: Trial) -> Mapping[str, Result]:
         for name in ("events.cjs", *_REPORTERS.values()):
