@@ -72,7 +72,7 @@ GO = Shop(
     {
         "go.mod": "module example.com/shop\n\ngo 1.22\n",
         "cart/cart.go": """\
-package cart
+package cart\x20
 
 type Cart struct {
 \tPrices []int

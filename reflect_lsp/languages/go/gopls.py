@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -86,7 +87,7 @@ class Gopls(Checker):
             return []
         found = [(one, item) for item in items if (one := self._diagnostic(snapshot, item))]
         asked = [(one, item if _may_have_a_fix(one, snapshot) else None) for one, item in found]
-        return await self._with_fixes(connection, snapshot, asked)
+        return [_unformatted(one, snapshot) for one in await self._with_fixes(connection, snapshot, asked)]
 
     def _why_not_loaded(self, snapshot: Snapshot) -> str:
         if uses_cgo(snapshot.data):
@@ -120,6 +121,13 @@ class Gopls(Checker):
             fix = Candidate(Patch.of(snapshot, [edit]), "Remove the import", self.name, safe=True)
         message = " ".join(item["message"].split())
         return Diagnostic(code, message, span, fix, self._related(snapshot, item))
+
+
+def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
+    """When gopls adds an import it formats the lines around it, which a fix has to leave alone."""
+    spec = one.fix.title.partition("Add import: ")[2] if one.fix else ""
+    edits = snapshot.syntax.with_imports([], [spec]) if spec else ()
+    return replace(one, fix=replace(one.fix, patch=Patch.of(snapshot, edits))) if one.fix and edits else one
 
 
 def _may_have_a_fix(one: Diagnostic, snapshot: Snapshot) -> bool:
