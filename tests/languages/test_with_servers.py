@@ -118,15 +118,28 @@ def test_an_older_projects_types_are_only_minor_and_nothing_is_downloaded(
     project.write("node_modules/lodash/package.json", '{"name": "lodash"}')
     project.write("tsconfig.json", "{}")
     project.write("a.ts", "export const size = (name?: string, other?) => name.length;\n")
+    project.write("c.ts", "export const f = (sheet: string) => new Sheet(sheet);\n")
     project.write("b.js", "const _ = require('lodash');\n")
     monkeypatch.setenv("PATH", f"{no_servers}:{tsc.rpartition('/')[0]}")
-    assert found(project.review(*BOTH)) == [("a.ts", "ts-possibly-undefined", "minor")]
+    assert found(project.review(*BOTH)) == [
+        ("a.ts", "ts-possibly-undefined", "minor"),
+        ("c.ts", "ts-undefined-name", "minor"),
+    ]
+    (project.root / "c.ts").unlink()
     assert not (project.root / "ran").exists()
     project.write("tsconfig.json", '{"compilerOptions": {"strict": true, "baseUrl": "src", "types": []}}')
     project.write("src/lib.ts", "export const one = 1;\n")
+    project.write(
+        "src/pad.d.cts", "declare function pad(): string;\ndeclare namespace pad {}\nexport = pad;\n"
+    )
+    project.write("src/old.ts", 'import * as pad from "./pad.cjs";\npad();\n')
     project.write("src/app.ts", 'import { one } from "lib";\nError.captureStackTrace([one].map((n) => n));\n')
     run = project.review(*BOTH)
-    assert found(run) == [("a.ts", "ts-possibly-undefined", "major"), ("a.ts", "ts-type-error", "minor")]
+    assert found(run) == [
+        ("a.ts", "ts-possibly-undefined", "major"),
+        ("a.ts", "ts-type-error", "minor"),
+        ("src/old.ts", "ts-wrong-call", "minor"),
+    ]
     assert ["src/app.ts" in note and "baseUrl" in note for note in run.json["notes"]] == [True]
 
 

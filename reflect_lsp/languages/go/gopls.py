@@ -92,11 +92,14 @@ class Gopls(Checker):
     def _why_not_loaded(self, snapshot: Snapshot) -> str:
         if uses_cgo(snapshot.data):
             return "cgo would run a C compiler on the project's orders"
+        # The last complaint may be about another module.
+        if b"//go:build " in snapshot.data:
+            return "its `//go:build` line keeps it out of this system's build"
         if "GOPROXY=off" in self._complaint:
             return "modules that it requires are not downloaded; run `go mod download` there"
         if self._complaint:
             return f"Go cannot load the module: {self._complaint}"
-        return "no package of this system's build takes it in; see its `package` and `//go:build` lines"
+        return "no package of this system's build takes it in; see its name and its `package` line"
 
     def _diagnostic(self, snapshot: Snapshot, item: Any) -> Diagnostic | None:
         """An analyser's code is its name. Those that no rule names are left out."""

@@ -26,6 +26,7 @@ _SYNTAX = _codes(
 )
 _ALWAYS = _codes("2448 2449 2450 2451 2588 2801 2839 2845")
 """They hold whatever the settings, the installed packages and the guessed types of JavaScript."""
+_ONLY_IF_STRICT = _codes("2564 2578 2683 18046")
 _MISSPELT = _codes("2551 2552 2724")
 _ENVIRONMENT = _codes(
     "2318 2503 2550 2580 2581 2582 2583 2584 2585 2591 2592 2593 2664 2686 2688 2732 2867 2868 2875 2882 6142 "
@@ -35,6 +36,9 @@ _ENVIRONMENT = _codes(
 _GLOBAL = re.compile(
     r"__\w+|[A-Z][A-Z\d_]+|[$_]|global|define|exports|(set|clear)Immediate|(before|after)(Each|All)?|expect|jest|vi"
     r"|assert|context|[fx]?(it|describe)|fail|cy|Cypress|chrome|browser|Deno|Bun|importScripts|clients|jQuery"
+    r"|(set|clear)(Timeout|Interval)|queueMicrotask|structuredClone|fetch|performance|crypto|atob|btoa|window|self"
+    r"|navigator|Request|Response|Headers|FormData|Blob|File|Event(Target)?|URLSearchParams|Text(En|De)coder"
+    r"|Abort(Controller|Signal)|(Readable|Writable|Transform)Stream|WebSocket|Worker"
 )
 _EXTENDED = re.compile(
     r"ErrorConstructor|SymbolConstructor|ImportMeta|typeof globalThis|ArrayBufferLike|Timeout|'(un)?ref'|Assertion<"
@@ -74,6 +78,9 @@ def credible(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[
     if unfollowed := by_base_url(found, trust):
         found, trust = [one for one in found if one not in unfollowed], Trust()
     missing = [replace(one, missing_package=name) for one in found if (name := _missing_package(one))]
+    if missing or (not trust.globals and any(one.code in _ENVIRONMENT for one in found)):
+        # A class may inherit the property from a module whose types are not there.
+        found = [one for one in found if one.code != "TS2339"]
     if missing or is_plain:
         trust = Trust()
     elif any(one.code in _ENVIRONMENT for one in found):
@@ -106,10 +113,13 @@ def _weighed(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) 
     if one.code in UNDEFINED:
         if trust.globals:
             return certain
-        if _GLOBAL.fullmatch(snapshot.slice(one.span)) or _is_probed(one, snapshot):
+        name = snapshot.slice(one.span)
+        if _GLOBAL.fullmatch(name) or _is_probed(one, snapshot):
             return None
         # A script shares its names with the others of its page. A near namesake in the file shows a slip.
         is_a_slip = bool(one.related) or one.code in ("TS2662", "TS2663")
+        # But a variable is often named after a global class.
+        is_a_slip &= f"'{name[:1].lower()}{name[1:]}'?" not in one.message
         return certain if is_a_slip and is_module else unsure if is_module or not is_plain else None
     if one.code in _ALWAYS:
         # Scripts that are never loaded together may declare the same name.
@@ -124,10 +134,13 @@ def _weighed(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) 
         return unsure if one.code == "TS2551" else None
     if not trust.globals and _EXTENDED.search(one.message):
         return None
+    # Before TypeScript 6 it depended on a setting whether `import * as` can be called.
+    if any("namespace-style import" in other.message for other in one.related):
+        return unsure if trust.globals else None
     if trust.types or one.code == "TS2551" or _lacks_arguments(one):
         return one
     # The codes from 7000 are about `any`, and those below 2000 about the system of modules.
-    return unsure if re.fullmatch(r"TS(2|18)\d{3}", one.code) and one.code != "TS2578" else None
+    return unsure if re.fullmatch(r"TS(2|18)\d{3}", one.code) and one.code not in _ONLY_IF_STRICT else None
 
 
 def _is_probed(one: Diagnostic, snapshot: Snapshot) -> bool:
