@@ -78,8 +78,8 @@ def credible(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[
     if unfollowed := by_base_url(found, trust):
         found, trust = [one for one in found if one not in unfollowed], Trust()
     missing = [replace(one, missing_package=name) for one in found if (name := _missing_package(one))]
-    if missing or (not trust.globals and any(one.code in _ENVIRONMENT for one in found)):
-        # A class may inherit the property from a module whose types are not there.
+    if is_javascript(snapshot) and (missing or any(one.code in _ENVIRONMENT for one in found)):
+        # There a class may inherit the property from a module whose types are not there.
         found = [one for one in found if one.code != "TS2339"]
     if missing or is_plain:
         trust = Trust()
