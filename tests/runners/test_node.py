@@ -40,6 +40,7 @@ describe("total", () => {
   });
 });
 """
+FOR_EVER = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"
 PEEK = """
 import { existsSync } from "node:fs";
 console.log("sees notes:", existsSync("notes.txt"), "discount:", discount(100));
@@ -138,7 +139,7 @@ def test_jest_runs_the_index_and_checks_a_fix(node, project, model):
 
 
 def test_node_finds_an_old_bug_and_a_new_hang(node, project, model):
-    user_settings("run-timeout = 0.7")
+    user_settings("run-timeout = 1")
     project.write("package.json", json.dumps({"type": "module", "scripts": {"test": "node --test"}}))
     project.write(
         "price.ts",
@@ -173,7 +174,7 @@ def test_node_finds_an_old_bug_and_a_new_hang(node, project, model):
     assert findings(run) == [("price.ts", "discount", "failing-test", "reproduced", "before")]
     assert run.json["findings"][0]["message"] == '"is less from 100" fails: got 80, expected 90'
 
-    replace_in(project, "price.ts", "  return 0;", "  while (sum > 0) {}\n  return 0;")
+    replace_in(project, "price.ts", "  return 0;", f"  {FOR_EVER};\n  return 0;")
     hang = project.review(*REVIEW)
     assert findings(hang) == [("price.ts", "discount", "failing-test", "reproduced", "change")]
     assert "did not finish" in hang.json["findings"][0]["message"]

@@ -13,7 +13,7 @@ from reflect_lsp.languages.running.layout import folders_above
 from reflect_lsp.languages.running.programs import asked
 from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
 from reflect_lsp.languages.running.sentences import some_of
-from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
+from reflect_lsp.languages.running.stage import Installation, Stage
 from reflect_lsp.languages.typescript.runner import scripts
 from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
 from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, Script
@@ -53,7 +53,7 @@ class NodeTests:
         program = Path(path)
         # Its prefix may be the user's home, or ~/.local.
         parts = (program.parents[1] / name for name in ("lib", "ssl/openssl.cnf", "ssl/cert.pem"))
-        return Installation(program, version, (program.parent, *parts), {"NO_COLOR": "1"})
+        return Installation(program, version, (program.parent, *parts))
 
     def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
         return scripts.probed(snapshot, blocks)
@@ -97,21 +97,14 @@ class NodeTests:
             else {suite: layout.test_files[suite] for suite in trial.suites}
         )
         found: dict[str, Result] = {}
-
-        async def run_all(launch: Launch, suites: list[str]) -> None:
-            """A tool that is stopped is started again for the files that it did not get to."""
-            while left := [suite for suite in suites if suite not in found]:
+        for launch in dict.fromkeys(launches.values()):
+            # A tool that is stopped is started again for the files that it did not get to.
+            while left := [suite for suite in launches if launches[suite] == launch and suite not in found]:
                 hangs = sum(o.status == "hung" for result in found.values() for o in result.outcomes)
                 if hangs >= _MOST_HANGS:
-                    found.update(_blocked(left, "it was left, since other tests hang"))
+                    found |= _blocked(left, "it was left, since other tests hang")
                 else:
-                    found.update(await _run(layout, stage, trial, launch, left))
-
-        for launch in dict.fromkeys(each for each in launches.values() if each.script.tool != NODE):
-            await run_all(launch, [suite for suite in launches if launches[suite] == launch])
-        # Node's events do not say which file they come from.
-        alone = [suite for suite in launches if suite not in found]
-        await side_by_side(alone, lambda suite: run_all(launches[suite], [suite]))
+                    found |= await _run(layout, stage, trial, launch, left)
         return found
 
 
@@ -168,10 +161,7 @@ async def _run(
 def _arguments(script: Script, trial: Trial, reporter: str) -> list[str]:
     only, without = _pattern([trial.only] if trial.only else []), _pattern(trial.without)
     if script.tool == NODE:
-        chosen = (
-            [f"--test-name-pattern={only}"] if only else [f"--test-skip-pattern={without}"] if without else []
-        )
-        return ["--enable-source-maps", "--test", f"--test-reporter={reporter}", *chosen]
+        return ["--enable-source-maps", reporter, only, without]
     chosen = [f"--testNamePattern={only or f'^(?!{without})'}"] if only or without else []
     common = [*script.options, *chosen, "--passWithNoTests", "--bail=0"]
     if script.tool == VITEST:

@@ -1,11 +1,10 @@
 // What the three reporters print: a line for each event, in one shape. events.py reads it.
-const { inspect } = require("node:util");
+const { inspect, stripVTControlCharacters: plain } = require("node:util");
 
 const write = process.stdout.write.bind(process.stdout);
 const cut = (text, most) => (text.length > most ? `${text.slice(0, most)}...` : text);
 
-exports.line = (event) => `\n::reflect-event ${JSON.stringify(event)}\n`;
-exports.emit = (event) => write(exports.line(event));
+exports.emit = (event) => write(`\n::reflect-event ${JSON.stringify(event)}\n`);
 
 exports.compared = (actual, expected) => {
   const shown = (value) => cut(inspect(value, { depth: 3, breakLength: Infinity }), 300);
@@ -14,6 +13,6 @@ exports.compared = (actual, expected) => {
 
 exports.error = (name, message, stack) => ({
   name: String(name ?? ""),
-  message: cut(String(message ?? ""), 2000),
-  stack: String(stack ?? "").slice(-6000),
+  message: cut(plain(String(message ?? "")), 2000),
+  stack: plain(String(stack ?? "")).slice(-6000),
 });

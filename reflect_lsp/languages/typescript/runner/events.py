@@ -32,14 +32,16 @@ class _Error(BaseModel):
 class _Event(BaseModel):
     """One with nothing in it only shows that the tool is alive."""
 
-    file: str | None = None
-    """Alone, it says that the file has started. Empty where the tool runs one file."""
+    file: str = ""
+    """Alone, it says that the file has started."""
     names: list[str] = []
     status: Literal["passed", "failed", "skipped"] | None = None
     error: _Error | None = None
     stray: _Error | None = None
     """An error that arose outside any test."""
     died: str = ""
+    output: str = ""
+    """The last that a process printed before it died."""
     ended: bool = False
     done: bool = False
 
@@ -93,7 +95,7 @@ class Events:
 
     def _take(self, event: _Event) -> None:
         self._is_done |= event.done
-        suite = self._name_of(event.file) if event.file else self._suites[0] if event.file == "" else ""
+        suite = event.file and self._name_of(event.file)
         if suite not in self._suites:
             self._strays += [event.stray] if event.stray else []
             return
@@ -102,7 +104,7 @@ class Events:
             self._ended.add(suite)
         name, error = SEPARATOR.join(event.names), event.error or event.stray
         if event.died:
-            outcome = self._death(suite, event.died)
+            outcome = self._death(suite, event.died, event.output.splitlines())
         elif event.stray or event.status == "failed":
             outcome = self._failure(suite, name, error or _Error())
             outcome = replace(outcome, status="failed") if event.stray else outcome
@@ -127,13 +129,14 @@ class Events:
             suite, name, "failed" if has_loaded else "unloadable", message, kind, self._frames(error.stack)
         )
 
-    def _death(self, suite: str, how: str) -> Outcome:
+    def _death(self, suite: str, how: str, own: Sequence[str] | None = None) -> Outcome:
         """A process that ends early leaves its reason only in what it printed."""
-        text = "\n".join(self._other)
+        lines = list(self._other if own is None else own)
+        text = "\n".join(lines)
         if thrown := _THROWN.search(text):
             return self._failure(suite, "", _Error(name=thrown[1], message=thrown[2], stack=text))
-        fatal = [line for line in self._other if "FATAL" in line or "out of memory" in line]
-        said = [*fatal, *(stray.message for stray in self._strays)] or list(self._other)[-5:]
+        fatal = [line for line in lines if "FATAL" in line or "out of memory" in line]
+        said = [*fatal, *(stray.message for stray in self._strays)] or lines[-5:]
         failure = self._failure(suite, "", _Error(name=how, message=" ".join(said)))
         return replace(failure, status="failed") if suite in self._started else failure
 
