@@ -143,3 +143,35 @@ def test_where_it_may_not_the_review_is_incomplete_and_says_so(project, landlock
     project.write("server.py", SERVES)
     run = project.review("--run")
     assert (run.code, run.json["findings"]) == (3, []) and "listens on a port" in problems(run)
+
+
+@pytest.mark.real
+def test_code_that_asks_a_name_server_itself_finds_the_machine_offline(quick, bubblewrap):
+    """As dnspython does, and so email-validator. The server's address is the sandbox's own loopback."""
+    source = """
+        import socket
+        from pathlib import Path
+
+
+        def ask():
+            server = Path("/etc/resolv.conf").read_text().split()[1]
+            assert server == "127.0.0.1"
+            with socket.socket(type=socket.SOCK_DGRAM) as channel:
+                channel.sendto(b"question", (server, 53))
+                return channel.recv(512)
+        """
+    tests = """
+        import pytest
+        from names import ask
+
+        def test_offline():
+            with pytest.raises(OSError, match="unreachable"):
+                ask()
+
+        def test_online():
+            assert ask()
+        """
+    write_all(quick, {"names.py": source, "test_names.py": tests})
+    run = quick.review("--run", "names.py")
+    assert (run.code, reproduced(run), run.json["ran"]["tests"]) == (3, [], 1)
+    assert "test_names.py::test_online could not be run: it needs the network" in problems(run)

@@ -21,6 +21,7 @@ _EFFECTS = (
     *("os.startfile", "shutil.", "subprocess.", "socket.connect", "socket.bind", "socket.send", "socket.get"),
     *("sqlite3.connect", "webbrowser.", "winreg.", "builtins.input"),
 )
+_NAME_SERVICE = 53
 _HEEDED = (*_READS, *_EFFECTS, *STARTS, "import")
 _DRIVERS = (
     "psycopg",
@@ -89,6 +90,9 @@ class Auditor:
                 raise SideEffect
             refusal = self._refused(event, arguments)
             self.obstacle = self.obstacle or refusal
+            if event == "socket.sendto" and refusal:
+                # As on a machine that is offline. It would otherwise wait long for an answer.
+                raise OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH))
 
     def _is_unheard(self, module: str) -> bool:
         return not self._project.sandboxed and module.partition(".")[0] in _DRIVERS
@@ -105,6 +109,8 @@ class Auditor:
             return None if self._project.has_own_ports or is_trial else OWN_PORTS
         if event == "socket.connect":
             return self._obstacles.of_address(arguments[1]) or self._closed_port(arguments[1])
+        if event == "socket.sendto" and isinstance(arguments[1], tuple) and arguments[1][1] == _NAME_SERVICE:
+            return NETWORK
         if event in ("socket.getaddrinfo", "socket.gethostbyname"):
             return self._obstacles.of_address(arguments)
         if event == "subprocess.Popen" and isinstance(arguments[0], (str, os.PathLike)):
