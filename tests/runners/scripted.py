@@ -29,7 +29,7 @@ class ScriptedTool(NodeTests):
         outcomes, entered = [], []
         for line, text in enumerate((folder / suite).read_text().split("\n"), 1):
             check = _CHECK.match(text)
-            if check and trial.only in ("", check[1]) and check[1] not in trial.without:
+            if check and check[1] in trial.only.get(suite, [check[1]]) and check[1] not in trial.without:
                 code = (folder / check[2]).read_text() if (folder / check[2]).exists() else ""
                 entered += map(int, re.findall(r"reflectProbe\d+\((\d+)\)", code))
                 failure = Outcome(suite, check[1], "failed", f"no {check[3]}", frames=((suite, line),))

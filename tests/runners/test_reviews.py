@@ -225,3 +225,19 @@ def test_a_build_that_tests_may_use_in_place_of_the_change_is_named(tool, projec
     project.write("tax.test.ts", 'import "tax";\ntest("rate"); // tax/dist/index.js has 20\n')
     notes = project.review("tax/src/index.js").json["notes"]
     assert "Nothing is built for a run, so tests may use these as they last were: tax/dist/index.js" in notes
+
+
+def test_only_failing_tests_run_again_unless_they_need_the_others(tool, project):
+    replace_in(project, "price.ts", "* 0.2", "* 0.3")
+    assert findings(review(project)) == [("price.ts", "tax", *PLANTED[2:])]
+    assert [trial.only for trial in tool.trials] == [{}, *[{"price.test.ts": ("tax",)}] * 3]
+
+    replace_in(project, "price.ts", "* 0.3", "* 0.4")
+    tool.overrule = lambda outcome, trial: replace(outcome, status="passed") if trial.only else outcome
+    assert findings(review(project)) == [("price.ts", "tax", *PLANTED[2:])]
+
+    replace_in(project, "price.ts", "* 0.4", "* 0.5")
+    project.cli("cache", "clear")
+    needy = Outcome("price.test.ts", "tax", "failed", "no sum * 0.2")
+    tool.overrule = lambda outcome, trial: needy if trial.only else outcome
+    assert findings(review(project)) == [("price.ts", "tax", *PLANTED[2:])]

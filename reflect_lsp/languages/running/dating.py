@@ -39,7 +39,12 @@ class Dating:
         if base is None:
             return [Dated(is_new=True)] * len(failures)
         earlier = {failure.suite: self._earlier(failure.suite) for failure in failures}
-        results = await base.run(Trial(tuple(s for s in base.layout.suites if s in earlier.values())))
+        suites = (suite for suite in base.layout.suites if suite in earlier.values())
+        wanted = {suite: [f for f in failures if earlier[f.suite] == suite] for suite in suites}
+        results = await base.retry(wanted)
+        # What fails there by itself may pass after the tests that come before it.
+        unsure = (s for s, some in wanted.items() if any(_fails_in(results[s], f) for f in some))
+        results |= await base.run(Trial(tuple(unsure)))
         own = [self.compared(failure, results.get(earlier[failure.suite])) for failure in failures]
         for side in self._merged:
             others = await side.date(failures)
@@ -69,3 +74,7 @@ class Dating:
     @cached_property
     def _merged(self) -> list["Dating"]:
         return [Dating(side, self.head) for side in self.change.merged]
+
+
+def _fails_in(result: Result, failure: Outcome) -> bool:
+    return any(outcome.failing and outcome.name in ("", failure.name) for outcome in result.outcomes)

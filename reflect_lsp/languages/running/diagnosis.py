@@ -20,6 +20,7 @@ from reflect_lsp.repo.change import Change
 _MOST_PROBED = 60
 _MOST_UNDONE = 5
 _MOST_SUITES = 8
+_MOST_LEFT_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,14 @@ class Diagnoser:
         if failure.status == "unloadable":
             return True, None
         suite = failure.suite
-        alone = Trial((suite,), failure.name, laid=probes.laid, attempt=3, patience=patience)
-        for trial in (alone, replace(alone, only=""), replace(alone, only="", laid={})):
+        alone = Trial(
+            (suite,),
+            {suite: (failure.name,)} if failure.name else {},
+            laid=probes.laid,
+            attempt=3,
+            patience=patience,
+        )
+        for trial in (alone, replace(alone, only={}), replace(alone, only={}, laid={})):
             result = (await self._head.run(trial))[suite]
             now = result.of(failure.name)
             if now and now.status == failure.status and now.error == failure.error:
@@ -113,21 +120,18 @@ class Diagnoser:
         return None
 
     async def _run_by_passing_tests(self, failure: Outcome, probes: Probes) -> set[Block]:
-        outcomes = self._tested.outcomes
-        suites = dict.fromkeys(o.suite for o in outcomes if o.status == "passed")
-        suites = dict.fromkeys(
-            s for s in suites if all(o.name or not o.failing for o in outcomes if o.suite == s)
-        )
-        nearest = sorted(suites, key=lambda suite: suite != failure.suite)[:_MOST_SUITES]
-        without = tuple(
-            o.name for o in outcomes if o.suite in nearest and o.status not in ("passed", "skipped")
-        )
-        results = await self._head.run(
-            Trial(tuple(nearest), without=tuple(filter(None, without)), laid=probes.laid)
-        )
+        results = {s: r for s, r in self._tested.results.items() if r.passes("")}
+        nearest = sorted(results, key=lambda suite: suite != failure.suite)[:_MOST_SUITES]
+        others = (o for suite in nearest for o in results[suite].outcomes)
+        without = tuple(o.name for o in others if o.status not in ("passed", "skipped"))
+        if len(without) > _MOST_LEFT_OUT:
+            return set()
+        results = await self._head.run(Trial(tuple(nearest), without=without, laid=probes.laid))
         return set(probes.entered(*results.values()))
 
 
 async def _passing(version: Version, failures: Sequence[Outcome], patience: float | None) -> list[Outcome]:
-    results = await version.run(Trial(tuple(dict.fromkeys(f.suite for f in failures)), patience=patience))
+    results = await version.retry(
+        {f.suite: [g for g in failures if g.suite == f.suite] for f in failures}, patience
+    )
     return [failure for failure in failures if results[failure.suite].passes(failure.name)]

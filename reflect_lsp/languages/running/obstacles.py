@@ -11,6 +11,10 @@ from reflect_lsp.languages.running.results import Outcome
 from reflect_lsp.sandbox import Grants, Guarantee, Sandbox
 
 _LIFT = "bubblewrap allows that, and so does `--no-sandbox`"
+_TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
+_GRANT_THE_PORT = (
+    "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
+)
 _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     # Each with the guarantee that a sandbox must lack for it to count.
     (
@@ -23,11 +27,8 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
         r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied",
         f"it uses /tmp, which this sandbox forbids; {_LIFT}",
     ),
-    (
-        None,
-        r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)",
-        "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`",
-    ),
+    (Guarantee.OWN_PORTS, _TO_A_PORT, f"{_GRANT_THE_PORT}. To listen there itself, a test needs bubblewrap"),
+    (None, _TO_A_PORT, _GRANT_THE_PORT),
     (
         None,
         r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)",

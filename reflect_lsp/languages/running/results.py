@@ -24,8 +24,8 @@ class Trial:
     """A run of some suites. A suite is what a tool runs as one: a test file, or a package."""
 
     suites: tuple[str, ...]
-    only: str = ""
-    """The name of the one test to run."""
+    only: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each suite the tests to run, where not all are wanted."""
     without: tuple[str, ...] = ()
     laid: Mapping[str, bytes | None] = field(default_factory=dict)
     """Files in place of the revision's. None takes one out."""
@@ -51,6 +51,8 @@ class Outcome:
     """The innermost first."""
     doubt: str = ""
     """How our surroundings may have made it fail. Only a pass at the base rules that out."""
+    is_alone: bool = False
+    """It also fails without the passing tests of its suite, so they need not run again."""
     varies: bool = False
     """Its message holds a time or a random name, and so differs even from itself."""
 

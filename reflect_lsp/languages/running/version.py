@@ -12,6 +12,7 @@ from typing import Any, Self
 from reflect_lsp.findings import Ran
 from reflect_lsp.languages import Setup
 from reflect_lsp.languages.running.adapter import Adapter
+from reflect_lsp.languages.running.confirming import confirmed, confirmed_alone
 from reflect_lsp.languages.running.copying import Copy
 from reflect_lsp.languages.running.folders import builds_of, empty_folder
 from reflect_lsp.languages.running.layout import Layout
@@ -30,6 +31,7 @@ from reflect_lsp.text.snapshot import Snapshot
 _FORMAT = 1
 _CODEC: Codec[Result] = typed(Result)
 _LONGEST_MESSAGE = 1000
+_MOST_NAMED = 200
 
 
 @dataclass
@@ -78,22 +80,36 @@ class Version:
     def edited(self, snapshots: list[Snapshot]) -> "Version":
         return Version(self.tools, self.sources.with_buffers(snapshots), self.may_run, self._results)
 
-    async def test(self, suites: Sequence[str], patience: float | None = None) -> Tested:
+    async def test(self, suites: Sequence[str]) -> Tested:
         """A failure counts when a second run has it too. If nothing may run, only what is cached."""
-        trial = Trial(tuple(suites), patience=patience)
+        trial = Trial(tuple(suites))
         cached = self._known(await self._keys(trial))
-        first = await self.run(trial) if self.may_run else cached
+        results = await self._run_or_recall(trial)
         # A hang is too slow to wait for twice. It is tried again once the base has shown how long is enough.
-        failing = [s for s, r in first.items() if any(o.failing and o.status != "hung" for o in r.outcomes)]
-        again = replace(trial, suites=tuple(failing), attempt=2)
-        second = await self.run(again) if self.may_run else self._known(await self._keys(again))
-        results = {
-            suite: _confirmed(result, second[suite]) if suite in second else result
-            for suite, result in first.items()
-            if suite in second or suite not in failing
-        }
+        due = {s: r for s, r in results.items() if any(o.failing and o.status != "hung" for o in r.outcomes)}
+        results = {suite: result for suite, result in results.items() if suite not in due}
+        failures = {suite: [o for o in result.outcomes if o.failing] for suite, result in due.items()}
+        only = _names({s: some for s, some in failures.items() if all(o.status == "failed" for o in some)})
+        for suite, second in (await self._run_or_recall(Trial(tuple(only), only, attempt=2))).items():
+            if alone := confirmed_alone(due[suite], second):
+                results[suite] = alone
+        rest = Trial(tuple(suite for suite in due if suite not in results), attempt=2)
+        for suite, second in (await self._run_or_recall(rest)).items():
+            results[suite] = confirmed(due[suite], second)
         old = sum(result.count for suite, result in results.items() if suite in cached)
-        return Tested(results, Ran(sum(result.count for result in results.values()) - old, old))
+        ran = Ran(sum(result.count for result in results.values()) - old, old)
+        return Tested({suite: results[suite] for suite in suites if suite in results}, ran)
+
+    async def retry(
+        self, failures: Mapping[str, Sequence[Outcome]], patience: float | None = None
+    ) -> dict[str, Result]:
+        """Runs the tests that failed in another version, each given under its suite's name here."""
+        only = _names({suite: some for suite, some in failures.items() if all(o.is_alone for o in some)})
+        whole = tuple(suite for suite in failures if suite not in only)
+        return await self.run(Trial(tuple(only), only)) | await self.run(Trial(whole, patience=patience))
+
+    async def _run_or_recall(self, trial: Trial) -> dict[str, Result]:
+        return await self.run(trial) if self.may_run else self._known(await self._keys(trial))
 
     async def run(self, trial: Trial) -> dict[str, Result]:
         keys = await self._keys(trial)
@@ -134,10 +150,13 @@ class Version:
         common = (
             (_FORMAT, str(self.sources.root), repr(installation)),
             (settings.sandbox, settings.run_timeout, settings.run_memory),
-            (trial.only, trial.without, laid, trial.attempt, trial.module),
+            (trial.without, laid, trial.attempt, trial.module),
             settings.exclude if trial.module else given,
         )
-        return {s: cache_key("suite", s, self.layout.stamp(s, trial.module), common) for s in trial.suites}
+        return {
+            s: cache_key("suite", s, trial.only.get(s), self.layout.stamp(s, trial.module), common)
+            for s in trial.suites
+        }
 
     async def _installation(self) -> Installation:
         if sys.platform == "win32":
@@ -233,16 +252,7 @@ def _is_unsure(result: Result) -> bool:
     return any(outcome.doubt or outcome.status in ("hung", "unloadable") for outcome in result.outcomes)
 
 
-def _confirmed(first: Result, second: Result) -> Result:
-    """The second run's outcomes, with what failed only once as flaky."""
-    before, after = ({outcome.name: outcome for outcome in result.outcomes} for result in (first, second))
-    outcomes = []
-    for name, outcome in (before | after).items():
-        both = [run[name] for run in (before, after) if name in run]
-        failures = [each for each in both if each.failing]
-        if len(failures) == 1 and outcome.status != "blocked":
-            outcome = replace(outcome, status="flaky")
-        elif len(failures) == 2:
-            outcome = replace(outcome, varies=failures[0].symptom != failures[1].symptom)
-        outcomes.append(outcome)
-    return replace(second, outcomes=tuple(outcomes))
+def _names(failures: Mapping[str, Sequence[Outcome]]) -> dict[str, tuple[str, ...]]:
+    """For the suites whose failing tests can be asked for by name, as long as those fit on a command line."""
+    named = {s: tuple(o.name for o in some) for s, some in failures.items() if all(o.name for o in some)}
+    return named if sum(map(len, named.values())) <= _MOST_NAMED else {}

@@ -149,7 +149,8 @@ async def _is_seconded(head: Version, claim: Finding, name: str) -> bool:
     failures = [o for o in (await head.test(head.layout.reaching([name]))).outcomes if o.status == "failed"]
     probes = Probes(head, [name])
     for failure in failures[:_MOST_SECONDERS]:
-        results = await head.run(Trial((failure.suite,), failure.name, laid=probes.laid, attempt=3))
+        only = {failure.suite: (failure.name,)} if failure.name else {}
+        results = await head.run(Trial((failure.suite,), only, laid=probes.laid, attempt=3))
         if any(block.unit == unit for block in probes.entered(*results.values())):
             return True
     return False

@@ -60,7 +60,8 @@ class GoTest:
         folder = os.path.dirname(name)
         tests = [] if layout.is_test(name) else filter(layout.is_test, layout.files_in(folder))
         ours = {os.path.join(folder, "reflect_witness_test.go"): scripts.test_file(text, source)}
-        return Trial((suite_of(name),), scripts.TEST, laid={**dict.fromkeys(tests), **ours})
+        suite = suite_of(name)
+        return Trial((suite,), {suite: (scripts.TEST,)}, laid={**dict.fromkeys(tests), **ours})
 
     def caveats(self, layout: Packages, names: Sequence[str]) -> Sequence[str]:
         return []
@@ -125,7 +126,7 @@ async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, progra
     for _ in range(_MOST_CRASHES):
         done = dict.fromkeys(outcome.name.partition("/")[0] for outcome in outcomes)
         command = [str(program), "-test.v=test2json", "-test.paniconexit0"]
-        command += [f"-test.run={_pattern([trial.only])}"] if trial.only else []
+        command += [f"-test.run={_pattern(trial.only[suite])}"] if trial.only else []
         command += [f"-test.skip={_pattern([*trial.without, *done])}"] if trial.without or done else []
         output = GoOutput(suite, folder_of(suite), stage.name_of)
         ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
@@ -134,7 +135,7 @@ async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, progra
         outcomes += (new := output.outcomes(ending.code, ending.waited))
         seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
         is_stuck = not new or not new[-1].name or sum(o.status == "hung" for o in outcomes) >= _MOST_HANGS
-        if output.is_complete or trial.only or is_stuck:
+        if output.is_complete or trial.module or is_stuck:
             break
     else:
         outcomes.append(

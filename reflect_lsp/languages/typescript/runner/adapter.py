@@ -64,7 +64,7 @@ class NodeTests:
             name: scripts.with_script(text, source),
             nearest: scripts.driver(launch.script.tool, nearest, name),
         }
-        return Trial((nearest,), scripts.TEST, laid=laid)
+        return Trial((nearest,), {nearest: (scripts.TEST,)}, laid=laid)
 
     def caveats(self, layout: Modules, names: Sequence[str]) -> Sequence[str]:
         others, built = defaultdict(list), dict[str, None]()
@@ -159,7 +159,8 @@ async def _run(
 
 
 def _arguments(script: Script, trial: Trial, reporter: str) -> list[str]:
-    only, without = _pattern([trial.only] if trial.only else []), _pattern(trial.without)
+    only = _pattern([name for names in trial.only.values() for name in names])
+    without = _pattern(trial.without)
     if script.tool == NODE:
         return ["--enable-source-maps", reporter, only, without]
     chosen = [f"--testNamePattern={only or f'^(?!{without})'}"] if only or without else []
