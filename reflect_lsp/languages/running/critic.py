@@ -108,7 +108,7 @@ class RunCritic:
         if dated.since == "change":
             return ""
         if failure.doubt:
-            return f"it fails here, but {failure.doubt}"
+            return f"it fails here ({clipped(failure.detail, 120)}), but {failure.doubt}"
         if failure.status == "hung":
             return f"it {failure.message} (`run-timeout`)"
         if failure.status == "unloadable":

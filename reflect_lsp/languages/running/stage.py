@@ -42,6 +42,8 @@ class Installation:
     version: str
     readable: tuple[Path, ...]
     variables: Mapping[str, str] = field(default_factory=dict)
+    limits_itself: bool = False
+    """It is told of `run-memory`, since the system would count what it only reserves."""
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,14 @@ class Stage:
     async def run(
         self, command: Sequence[str], folder: str, variables: Mapping[str, str], listener: Listener
     ) -> Ending:
-        program = self.grants.given_to(self._program(command, folder, variables, self.settings.run_memory))
+        megabytes = 0 if self.installation.limits_itself else self.settings.run_memory
+        program = self.grants.given_to(self._program(command, folder, variables, megabytes))
         return await self._follow(program, listener, self.patience, _WHOLE * self.settings.run_timeout)
 
     def _program(
         self, command: Sequence[str], folder: str, variables: Mapping[str, str], megabytes: int = 0
     ) -> Program:
-        # Runtimes reserve far more addresses than they use, so the limit is on data.
+        # A runtime reserves far more addresses than it uses, so the limit is on data.
         limit = f"ulimit -d {megabytes * 1024} 2>/dev/null; " if megabytes and sys.platform == "linux" else ""
         path = "/usr/local/bin:/usr/bin:/bin" if self.settings.sandbox else os.environ.get("PATH", "")
         environment = {**passed_on(), "LANG": "C.UTF-8", **self.installation.variables, **variables}

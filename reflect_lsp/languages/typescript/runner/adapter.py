@@ -53,7 +53,7 @@ class NodeTests:
         program = Path(path)
         # Its prefix may be the user's home, or ~/.local.
         parts = (program.parents[1] / name for name in ("lib", "ssl/openssl.cnf", "ssl/cert.pem"))
-        return Installation(program, version, (program.parent, *parts))
+        return Installation(program, version, (program.parent, *parts), limits_itself=True)
 
     def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
         return scripts.probed(snapshot, blocks)
@@ -139,8 +139,10 @@ async def _run(
     start = [str(stage.installation.program), *script.node_options, *([] if tool == NODE else [str(program)])]
     paths = [str(stage.folder / suite) for suite in suites]
     command = [*start, *_arguments(script, trial, str(stage.spare / _REPORTERS[tool])), *paths]
+    stated = dict(script.variables)
     variables = {
-        **dict(script.variables),
+        **stated,
+        "NODE_OPTIONS": f"{stated.get('NODE_OPTIONS', '')} --max-old-space-size={stage.settings.run_memory}",
         "PATH": os.pathsep.join(str(folder / ".bin") for folder in packages),
     }
     events = Events(suites, stage.name_of)
