@@ -73,7 +73,7 @@ def brief(model, llama_server, monkeypatch):
     monkeypatch.setenv("REFLECT_BASE_URL", model.url)
     user_settings("concurrency = 1\nreply-tokens = 256")
     model.on("critique", lambda request: llama_server.relay(request, findings=0, lookups=0))
-    model.on("revision", lambda request: llama_server.relay(request, BRIEFLY, edits=1))
+    model.on("revision", lambda request: llama_server.relay(request, BRIEFLY, edits=1, imports=0))
 
 
 def test_the_schema_is_accepted_and_the_answer_is_cached(project, brief):

@@ -30,7 +30,8 @@ class Llama:
 
         That steers a model that follows no instruction, and spares the minutes that it would ramble for.
         """
-        body = json.loads(re.sub(r'"maxLength": \d+', '"maxLength": 16', json.dumps(request.body)))
+        text = json.dumps(request.body).replace('{"type": "string"}', '{"type": "string", "maxLength": 16}')
+        body = json.loads(re.sub(r'"maxLength": \d+', '"maxLength": 16', text))
         body["messages"][0]["content"] = system or request.system
         for name, part in body["response_format"]["json_schema"]["schema"]["properties"].items():
             if name in lengths:
@@ -69,7 +70,7 @@ def running_llama(context=8192):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -c {context} -np 1 --poll 0 -t 1 --seed 1"
+    options = f"--host 127.0.0.1 --port {port} -c {context} -np 1 --poll 0 -fa on -t 1 --seed 1"
     command = [program, "-m", weights(), *options.split()]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as server:
