@@ -110,9 +110,12 @@ class StaticChecks:
             )
         if has and len(has) >= len(had) + (finding.rule != SYNTAX_ERROR):
             return Check("failed", f"line {has[0].line} of the result: {has[0].message}")
-        compile_error = self._context.toolchain_of(after).compile_error
-        if not has and (error := compile_error(after)) and not compile_error(finding.snapshot):
-            return Check("failed", error)
+        toolchain = self._context.toolchain_of(after)
+        if not has and (error := toolchain.compile_error(after)):
+            earlier = toolchain.compile_error(finding.snapshot)
+            # Where the grammar is the only judge, what it misreads elsewhere must not excuse a new error.
+            if not earlier or (earlier != error and not toolchain.judges(after)):
+                return Check("failed", error)
         return PASSED
 
 

@@ -164,3 +164,13 @@ def test_a_fix_of_javascript_may_hold_no_types(project, model):
     model.on("revision", revision(("n / 3", "(n as number) / 2")))
     (finding,) = reflect_lsp.review("a.js", suggest=True).findings
     assert finding.fix is None and "holds types" in model.asked("revision")[-1].user
+
+
+def test_code_that_the_grammar_misreads_excuses_no_new_error(project, model):
+    project.write("a.ts", "export const half = (n) => n / 3;\ntype F = {\n  (): A<B>\n  <U>(u: U): U\n};\n")
+    model.on("critique", {"findings": [claim("half", "n / 3")]}, {"findings": []})
+    model.on("revision", revision(("n / 3", "(n / 2")), revision(("n / 3", "n / 2")))
+    (finding,) = reflect_lsp.review("a.ts", suggest=True).findings
+    assert (
+        finding.snapshot.syntax.has_error() and "=> n / 2;" in finding.snapshot.edited(finding.fix.edits).text
+    )

@@ -85,6 +85,7 @@ def test_typescript_is_red_for_what_breaks_and_the_base_has_the_same_packages(pr
     files = {
         "web/quiet.ts": '// @ts-ignore\nnope();\nimport "./a.css";\nimport logo from "./a.svg";\nprocess.exit(logo);',
         "web/absent.ts": 'import pad from "left-pad";\nexport const a: number = pad("") as string;',
+        "web/node.ts": "export const a = global.a + LIMIT;",
         "web/gone.ts": 'export { a } from "./nowhere.js";',
         "web/cart.test.ts": 'import { label } from "./cart.js";\nit("a", () => expect(label(1, 2)));',
         "page.js": "$(() => { track(window.cart.total); [].nope(); });",
@@ -99,6 +100,8 @@ def test_typescript_is_red_for_what_breaks_and_the_base_has_the_same_packages(pr
         ("typed.js", "syntax-error", "critical"),
         ("web/absent.ts", "ts-type-error", "minor"),
         ("web/gone.ts", "ts-unknown-import", "major"),
+        ("web/node.ts", "ts-undefined-name", "critical"),
+        ("web/node.ts", "ts-undefined-name", "minor"),
         ("web/page.ts", "ts-wrong-call", "major"),
     ]
     run = project.review(*DIFF, *BOTH)

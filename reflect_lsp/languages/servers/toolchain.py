@@ -112,9 +112,10 @@ class ServerToolchain(ABC):
 
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """The grammar rejects a little that is valid, so it speaks only where the server cannot."""
-        return (
-            None if self.judges(snapshot) or not snapshot.syntax.has_error() else "the result does not parse"
-        )
+        if self.judges(snapshot) or not snapshot.syntax.has_error():
+            return None
+        places = sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
+        return f"the result does not parse (errors: {places})"
 
     def files_changed(self, paths: Sequence[Path]) -> None:
         for server in self._servers.values():

@@ -34,12 +34,13 @@ _ENVIRONMENT = _codes(
 )
 """Types of the platform that are not installed, or that this compiler is not told to load."""
 _GLOBAL = re.compile(
-    r"__\w+|[A-Z][A-Z\d_]+|[$_]|global|define|exports|(set|clear)Immediate|(before|after)(Each|All)?|expect|jest|vi"
+    r"__(dir|file)name|URL|[$_]|global|define|exports|(set|clear)Immediate|(before|after)(Each|All)?|expect|jest|vi"
     r"|assert|context|[fx]?(it|describe)|fail|cy|Cypress|chrome|browser|Deno|Bun|importScripts|clients|jQuery"
     r"|(set|clear)(Timeout|Interval)|queueMicrotask|structuredClone|fetch|performance|crypto|atob|btoa|window|self"
     r"|navigator|Request|Response|Headers|FormData|Blob|File|Event(Target)?|URLSearchParams|Text(En|De)coder"
     r"|Abort(Controller|Signal)|(Readable|Writable|Transform)Stream|WebSocket|Worker"
 )
+_DEFINED_BY_A_BUILD = re.compile(r"__\w+|[A-Z][A-Z\d_]+")
 _EXTENDED = re.compile(
     r"ErrorConstructor|SymbolConstructor|ImportMeta|typeof globalThis|ArrayBufferLike|Timeout|'(un)?ref'|Assertion<"
 )
@@ -111,10 +112,11 @@ def _weighed(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) 
     certain, unsure = replace(one, is_certain=True), replace(one, standing="unsure")
     is_module = bool(_IS_MODULE.search(snapshot.data))
     if one.code in UNDEFINED:
-        if trust.globals:
-            return certain
         name = snapshot.slice(one.span)
-        if _GLOBAL.fullmatch(name) or _is_probed(one, snapshot):
+        if trust.globals:
+            # The platform has these, whether or not their types are loaded.
+            return unsure if _GLOBAL.fullmatch(name) else certain
+        if _GLOBAL.fullmatch(name) or _DEFINED_BY_A_BUILD.fullmatch(name) or _is_probed(one, snapshot):
             return None
         # A script shares its names with the others of its page. A near namesake in the file shows a slip.
         is_a_slip = bool(one.related) or one.code in ("TS2662", "TS2663")
