@@ -190,7 +190,7 @@ async def test_a_home_folder_is_never_shown(sandbox, root, monkeypatch):
 
 
 async def test_a_project_that_is_too_large_to_copy_is_refused(root, monkeypatch):
-    monkeypatch.setattr(copies, "_MOST_FILES", 2)
+    monkeypatch.setattr(copies, "MOST_FILES", 2)
     with pytest.raises(SandboxError, match="too much to copy"):
         await Landlock(landlock_version()).spawn(program(root, ""))
 
