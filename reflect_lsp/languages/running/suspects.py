@@ -108,7 +108,11 @@ def by_coverage(
         if block in alone:
             span = block.snapshot.first_head(block.snapshot.lines.covered(block.span)[1:-1]) or span
         found.setdefault((block.snapshot, block.unit), Suspect(block.snapshot, span, reason))
-    return list(found.values())
+    suspects = list(found.values())
+    if suspects[1:]:
+        doubt = f"it is a guess among the {len(suspects)} functions that the test runs"
+        suspects[0] = replace(suspects[0], reason=f"{suspects[0].reason}; {doubt}")
+    return suspects
 
 
 def _words_near(head: Version, failure: Outcome) -> set[str]:
