@@ -151,3 +151,13 @@ def test_builds_are_each_project_s_own_and_never_inside_it(project, tmp_path, mo
     assert not meanwhile.exists()
     monkeypatch.setenv("REFLECT_HOME", str(project.root / "home"))
     assert builds_of(project.root) is None
+
+
+def test_a_copy_that_a_killed_review_left_is_removed_and_one_in_use_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (abandoned := tmp_path / "reflect-run-old").mkdir()
+    with empty_folder(None) as in_use:
+        for folder in (abandoned, in_use):
+            os.utime(folder, (0, 0))
+        with empty_folder(None):
+            assert (abandoned.exists(), in_use.exists()) == (False, True)

@@ -36,7 +36,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     ),
     (
         None,
-        r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E(?:ACCES|PERM|CONNREFUSED)|dial (?:tcp|udp)|no such host",
+        r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed",
         "it needs the network, which the sandbox does not have",
     ),
     (

@@ -11,6 +11,15 @@ exports.compared = (actual, expected) => {
   return `got ${shown(actual)}, expected ${shown(expected)}`;
 };
 
+// `fetch` and many drivers say only in a cause that it was the network.
+exports.withCauses = (error) => {
+  const messages = [];
+  for (let each = error; each && messages.length < 5; each = each.cause ?? each.errors?.[0]) {
+    messages.push(each.message ?? each);
+  }
+  return messages.filter(Boolean).map(String).join(": ");
+};
+
 exports.error = (name, message, stack) => ({
   name: String(name ?? ""),
   message: cut(plain(String(message ?? "")), 2000),

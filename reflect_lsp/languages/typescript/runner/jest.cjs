@@ -12,7 +12,8 @@ function described(text, details) {
   const differing = rest.match(/\n\+ Received.*\n(.*)/s)?.[1].match(/^[-+] .*/gm);
   const difference = differing && `expected (-) and got (+) differ: ${differing.join(" ")}`;
   const said = expected ? `got ${actual}, expected ${expected}` : (difference ?? rest);
-  return events.error(isAssertion ? "" : name, said, frames.join("\n"));
+  const causes = [...frames.join("\n").matchAll(/(?:\[cause\]|Cause):\s+(.*)/g)].map((found) => found[1]);
+  return events.error(isAssertion ? "" : name, [said, ...causes].join(": "), frames.join("\n"));
 }
 
 module.exports = class Reporter {

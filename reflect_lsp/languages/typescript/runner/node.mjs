@@ -10,7 +10,7 @@ const [only, without, ...files] = process.argv.slice(2);
 function described(error) {
   const cause = error.cause ?? error;
   const isComparison = cause.generatedMessage && /^(deep|strict)\w*Equal$/.test(cause.operator);
-  const message = isComparison ? events.compared(cause.actual, cause.expected) : (cause.message ?? cause);
+  const message = isComparison ? events.compared(cause.actual, cause.expected) : events.withCauses(cause);
   return events.error(cause.name, message, cause.stack);
 }
 

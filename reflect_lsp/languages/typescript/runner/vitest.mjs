@@ -5,10 +5,9 @@ const STATUS = { pass: "passed", fail: "failed" };
 
 function described(error) {
   const frames = error.stacks?.map(({ file, line, column }) => `at ${file}:${line}:${column}`);
-  const cause = error.cause?.message ? `: ${error.cause.message}` : "";
   const place = error.loc?.line && `at ${error.loc.file ?? error.id}:${error.loc.line}:1`;
   const stack = [place, frames?.length ? frames.join("\n") : error.stack].filter(Boolean).join("\n");
-  return events.error(error.name, `${error.message ?? error}${cause}`, stack);
+  return events.error(error.name, events.withCauses(error), stack);
 }
 
 export default class Reporter {
