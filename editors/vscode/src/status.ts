@@ -57,6 +57,8 @@ export class StatusItem implements vscode.Disposable {
 
   private render(): void {
     const file = activeFile();
+    // The palette cannot tell by itself: a notebook has no language until a cell is being edited.
+    void vscode.commands.executeCommand("setContext", "reflect-lsp.hasFile", file !== undefined);
     if (!file) {
       this.item.hide();
       return;
