@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.editors.scene import PATIENCE, REPOSITORY, until
+from tests.editors.scene import PATIENCE, REPOSITORY, SQUIGGLES, until
 from tests.support.programs import require, unavailable
 
 _SETTINGS = {
@@ -26,6 +26,10 @@ _SETTINGS = {
     "telemetry.telemetryLevel": "off",
     "security.workspace.trust.startupPrompt": "never",
     "editor.minimap.enabled": False,
+    # VS Code's own TypeScript neither marks the samples nor looks for type packages.
+    "typescript.validate.enable": False,
+    "typescript.disableAutomaticTypeAcquisition": True,
+    "typescript.tsserver.useSyntaxServer": "always",
     # What a test types is what the buffer gets.
     "editor.quickSuggestions": {"other": "off"},
     "editor.autoIndent": "none",
@@ -120,7 +124,7 @@ class VSCode:
         self.page.goto(f"http://{address}/?{urlencode({'folder': self.root, 'payload': payload})}")
         self.status = self.page.locator(".statusbar-item", has_text="Reflect:")
         self.editor = self.page.locator('.monaco-editor[data-uri^="vscode-remote"]')
-        self.squiggles = self.editor.locator(".squiggly-error, .squiggly-warning, .squiggly-info")
+        self.squiggles = self.editor.locator(SQUIGGLES)
         self.diff = self.page.locator(".monaco-diff-editor")
         self.checks = self.page.locator(".review-widget")
         self.picker = self.page.locator(".quick-input-widget")
@@ -146,17 +150,30 @@ class VSCode:
 
     def open(self, name):
         """The list reorders as results come in, so a click may land on another file."""
-        editor = self.page.locator(f'.monaco-editor[data-uri$="/{name}"]')
+        editor = self.page.locator(f'.monaco-editor[data-uri*="/{name}"]:visible').first
 
         def is_opened():
             self.press("Escape", "Control+p")
-            self.picker.locator("input").fill(name)
+            # By its whole path, since the search keeps its first list of the files.
+            self.picker.locator("input").fill(str(self.root / name))
             self.picker.locator(f'.monaco-list-row[aria-label^="{name}"]').first.click()
             with contextlib.suppress(AssertionError):
                 expect(editor).to_be_visible(timeout=5000)
             return editor.is_visible()
 
         until(is_opened)
+
+    def switch_to(self, name):
+        """As at a start, with that file alone in view."""
+        self.command("File: Save All")
+        expect(self.page.locator(".tab.dirty")).to_have_count(0)
+        self.command("View: Close All Editor Groups")
+        self.command("Notifications: Clear All Notifications")
+        self.open(name)
+        expect(self.status).not_to_contain_text("starting")
+
+    def cell(self, words):
+        return self.page.locator('.monaco-editor[data-uri^="vscode-notebook-cell"]:visible', has_text=words)
 
     def go_to(self, line, column=1):
         self.editor.locator(".view-line").first.click()
@@ -172,7 +189,8 @@ class VSCode:
         row = rows.filter(has_text=title)
 
         def is_offered():
-            self.press("Escape", "Control+.")
+            # With no menu open, Escape would leave a notebook's cell.
+            self.press(*["Escape"] * rows.first.is_visible(), "Control+.")
             expect(rows.first).to_be_visible()
             return row.count()
 
