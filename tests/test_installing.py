@@ -15,7 +15,7 @@ from tests.support.projects import Folder
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PYTHONS = [line.split()[-1] for line in PROJECT["project"]["classifiers"] if "Python :: 3." in line]
-DOUBLE = 'def double(n):\n    """\n    >>> double(3), double(5)\n    (6, 10)\n    """\n    return 2 * n\n'
+DOUBLE = 'def double(n: int) -> int:\n    """\n    >>> double(3), double(5)\n    (6, 10)\n    """\n    return 2 * n\n'
 
 
 def test_every_package_is_listed_for_the_wheel():

@@ -8,6 +8,7 @@ from tests.support.programs import require
 @pytest.fixture
 def landlock(monkeypatch):
     """As on a machine with no bubblewrap."""
+    pytest.importorskip("sandlock")
     which = shutil.which
     monkeypatch.setattr(
         "shutil.which", lambda name, **named: None if name == "bwrap" else which(name, **named)

@@ -144,6 +144,8 @@ def test_a_wrong_key_exits_3(changed, model, flags):
     ("flags", "where"), [((), "project"), (MODES[1], "project"), (MODES[1], "tree/project")]
 )
 def test_a_killed_ty_exits_3_and_brings_no_old_finding_back(changed, monkeypatch, tmp_path, flags, where):
+    # With a new file, the base is judged in a folder of its own.
+    changed.write("added.py", "")
     program, real = tmp_path / "ty", ty.ty_program()
     dies = f"os.getcwd().endswith('/{where}')"
     program.write_text(

@@ -35,6 +35,7 @@ REAL = [pytest.param(name, marks=pytest.mark.real) for name in ("overlay", "copy
 @pytest.fixture(params=["landlock", *REAL])
 def sandbox(request):
     if request.param == "landlock":
+        pytest.importorskip("sandlock")
         return Landlock(landlock_version())
     return Bubblewrap(require("bwrap"), has_overlays=request.param == "overlay")
 

@@ -6,6 +6,7 @@ import __future__
 import gc
 import importlib
 import importlib.util
+import inspect
 import io
 import linecache
 import os
@@ -175,7 +176,7 @@ class ProjectView:
     def swap(self, patch: dict[str, Any]) -> None:
         """Gives one function a new body. Raises SyntaxError or ValueError for one that does not fit."""
         line = patch["function_line"]
-        functions = [f for f in self.index_functions().get(line, []) if f.__code__.co_name[0] != "<"]
+        functions = [f for f in self.index_functions().get(line, []) if is_function(f.__code__)]
         if not functions:
             raise ValueError("the function is not loaded")
         old = functions[0].__code__
@@ -227,3 +228,8 @@ class ProjectView:
             base = os.path.join(self.root, "src") if self.target.startswith("src/") else self.root
         parts = os.path.splitext(os.path.relpath(filename, base))[0].split(os.sep)
         return base, ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+
+
+def is_function(code: CodeType) -> bool:
+    """One that a `def` made. From Python 3.14 on, its annotations are a function too, on the same line."""
+    return bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_name.startswith(("<", "__annotate__"))

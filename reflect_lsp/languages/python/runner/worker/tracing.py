@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from .project import ProjectView
+from .project import ProjectView, is_function
 from .values import literal
 
 _SAMPLES = 6
@@ -171,7 +171,7 @@ class Tracer:
         calls = self._calls[id(code)] = self._calls.get(id(code), 0) + 1
         # Inputs are generated only for what needs no instance.
         is_bound = code.co_varnames[:1] == ("self",)
-        wanted = _is_function(code) and not is_bound and self._project.is_product(code.co_filename)
+        wanted = is_function(code) and not is_bound and self._project.is_product(code.co_filename)
         if wanted:
             arguments = {name: text for name, text in _arguments(frame).items() if text is not None}
             path = self._project.relative(code.co_filename)
@@ -190,7 +190,7 @@ class Tracer:
         if self._events > _MOST_EVENTS or self._project.relative(code.co_filename) != self._project.target:
             return None
         from_outside = caller is not None and not self._project.is_product(caller.f_code.co_filename)
-        if from_outside and _is_function(code) and (is_new or not code.co_flags & _RESUMED):
+        if from_outside and is_function(code) and (is_new or not code.co_flags & _RESUMED):
             listed = [text or name for name, text in _arguments(frame).items() if name not in ("self", "cls")]
             self.last_call = f"{code.co_name}({', '.join(listed)})"
         return self._line
@@ -205,10 +205,6 @@ class Tracer:
         if self._events > _MOST_EVENTS:
             frame.f_trace_lines = False
         return self._line
-
-
-def _is_function(code: CodeType) -> bool:
-    return bool(code.co_flags & inspect.CO_OPTIMIZED) and code.co_name[0] != "<"
 
 
 def _arguments(frame: FrameType) -> dict[str, str | None]:
