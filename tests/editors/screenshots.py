@@ -30,6 +30,21 @@ def check_quantity(quantity: int) -> int:
         ValueError("the quantity must be positive")
     return quantity
 '''
+SHIPPING = '''\
+"""What an order costs to send."""
+
+FREE_FROM = 5000
+
+
+def shipping(total: int) -> int:
+    """In cents."""
+    if total >= FREE_FROM:
+        return 0
+    return 490
+'''
+SHIPPING_TEST = (
+    "from shipping import shipping\n\n\ndef test_free_from_fifty():\n    assert shipping(5000) == 0\n"
+)
 LOOK = {
     "workbench.colorTheme": "Dark Modern",
     "workbench.activityBar.location": "hidden",
@@ -48,17 +63,31 @@ def _orders(project, model):
     model.on("revision", revision(("len(prices) - 1", "len(prices)")))
 
 
-def test_vscode(vscode):
-    vscode.start("orders.py", settings=LOOK, size=(1100, 560))
-    expect(vscode.status).to_contain_text("1 finding")
+def test_vscode_finding(vscode, project, monkeypatch):
+    monkeypatch.delenv("REFLECT_MODEL")
+    project.write("shipping.py", SHIPPING)
+    project.write("test_shipping.py", SHIPPING_TEST)
+    project.commit()
+    vscode.configure({"reflect.runFolders": [str(project.root)]})
+    vscode.start("shipping.py", settings=LOOK | {"git.enabled": True}, size=(1100, 480))
     vscode.command("View: Close Primary Side Bar")
-    vscode.go_to(14, 12)
-    vscode.press("Control+s")
-    expect(vscode.status).to_contain_text("2 findings")
-    vscode.command("Show or Focus Hover")
-    expect(vscode.page.locator(".monaco-hover", has_text="How we know")).to_contain_text("Quick Fix...")
-    vscode.page.screenshot(path=IMAGES / "vscode-finding.png")
+    vscode.go_to(8, len("    if total >=") + 1)
+    vscode.press("Backspace", "Control+s")
+    expect(vscode.status).to_contain_text("Reflect: 1 finding")
+    vscode.command("Go to Next Problem (Error")
     vscode.press("Escape")
+    vscode.command("Show or Focus Hover")
+    hover = vscode.page.locator(".monaco-hover", has_text="It passed before your change")
+    expect(hover).to_contain_text("Quick Fix...")
+    vscode.page.screenshot(path=IMAGES / "vscode-finding.png")
+
+
+def test_vscode_refine(vscode):
+    vscode.start("orders.py", settings=LOOK, size=(1100, 560))
+    vscode.command("View: Close Primary Side Bar")
+    vscode.command("Reflect: Review File")
+    expect(vscode.status).to_contain_text("2 findings")
+    vscode.command("Notifications: Clear All Notifications")
     vscode.select_lines(4, 9)
     vscode.command("Reflect: Refine Selection")
     expect(vscode.checks).to_contain_text("passed")
