@@ -7,7 +7,8 @@ import venv
 import pytest
 
 from tests.editors import scene
-from tests.editors.scene import CART, REVISED_CART, SERVER, until, until_equal
+from tests.editors.scene import CART, REVISED_CART, SERVER, SQUIGGLES, until, until_equal
+from tests.notebooks.samples import CHECK, PROSE, TOTAL, notebook
 from tests.support.model import error
 from tests.support.projects import user_settings
 
@@ -37,9 +38,52 @@ def start_slow_refine(vscode, model):
     return gate
 
 
-def test_a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode, project):
+def test_a_sitting_with_the_tools_alone(vscode, project, tmp_path, uninstalled):
+    a_missing_server_is_installed_and_reviews_the_changes(vscode, project, tmp_path)
+    a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode)
+    with_running_allowed_a_proof_outlasts_a_comment_and_a_revision_lands_amid_typing(vscode, project)
+
+
+def test_a_sitting_with_a_model(vscode, project, model):
+    scene.script_cart(model)
+    project.write("cart.py", CART)
+    vscode.start("cart.py")
+    a_selection_is_refined_through_the_diff_while_the_user_types(vscode, model)
+    a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, project, model)
+    a_fix_of_two_files_is_shown_applied_and_undone_as_one(vscode, project, model)
+
+
+def test_a_sitting_in_the_other_languages(vscode, project, model):
+    scene.write_samples(project)
+    project.write("ages.ipynb", notebook([CHECK, PROSE, TOTAL, "import math"]))
+    # A notebook that is open from the start comes up as JSON.
+    vscode.start(scene.TYPESCRIPT.name, size=(1280, 1100))
+    for sample in (scene.TYPESCRIPT, scene.GO):
+        a_file_is_reviewed_fixed_and_refined(vscode, model, sample)
+    vscode.configure({"reflect.languages": ["notebook"]})
+    project.write("other.js", "missing();\n")
+    vscode.switch_to("other.js")
+    expect(vscode.status).to_contain_text("skipped")
+    a_notebook_is_reviewed_in_its_cells(vscode, model)
+
+
+def a_missing_server_is_installed_and_reviews_the_changes(vscode, project, tmp_path):
+    asked = scene.python_without_network(tmp_path / "home" / "programs" / "python3")
     project.write("ages.py", scene.SOUND)
+    project.commit()
+    project.write("other.py", "print(nope)\n")
     vscode.start("ages.py")
+    vscode.notification("is not installed").get_by_role("button", name="Install").click()
+    expect(vscode.status).to_contain_text("clean")
+    assert asked.read_text().endswith(".whl\n")
+    vscode.command("Reflect: Review My Changes")
+    expect(vscode.page.locator(".markers-panel")).to_contain_text("Undefined name `nope`")
+    (project.root / "other.py").unlink()
+    vscode.command("View: Toggle Panel Visibility")
+
+
+def a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode):
+    vscode.switch_to("ages.py")
     expect(vscode.status).to_contain_text("clean · tools only")
     vscode.go_to(3)
     vscode.press("End", *["ArrowLeft"] * len('ValueError("negative")'), *["Backspace"] * len("raise "))
@@ -78,10 +122,35 @@ def test_a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode, project):
     expect(vscode.status).to_contain_text("clean")
 
 
-def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, project, model):
-    scene.script_cart(model)
-    project.write("cart.py", CART)
-    vscode.start("cart.py")
+def with_running_allowed_a_proof_outlasts_a_comment_and_a_revision_lands_amid_typing(vscode, project):
+    scene.write_stock(project)
+    user_settings("sandbox = false")
+    vscode.configure({"reflect.runFolders": [str(project.root)]})
+    vscode.switch_to("stock.py")
+    expect(vscode.status).to_contain_text("partial")
+    vscode.go_to(2, len("    return held -") + 1)
+    vscode.press("Backspace", "+", "Control+s")
+    expect(vscode.status).to_contain_text("Reflect: 1 finding")
+    vscode.open("test_stock.py")
+    vscode.go_to(1)
+    vscode.type("# A comment.\n")
+    vscode.press("Control+s")
+    expect(vscode.status).to_contain_text("1 in other files")
+    vscode.open("stock.py")
+    expect(vscode.status).to_contain_text("Reflect: 1 finding")
+    expect(vscode.squiggles).to_have_count(1)
+
+    vscode.go_to(2)
+    vscode.command("Reflect: Refine Selection")
+    expect(vscode.checks).to_be_visible()
+    vscode.go_to(3)
+    vscode.type("#")
+    vscode.command("Reflect: Accept Revision")
+    keys = scene.type_until(vscode.type, lambda: "held - sold" in vscode.text)
+    until_equal(lambda: vscode.text, f"{scene.STOCK}#{keys}")
+
+
+def a_selection_is_refined_through_the_diff_while_the_user_types(vscode, model):
     expect(vscode.status).to_contain_text("partial · scripted · 0 tokens today")
     vscode.select_lines(*scene.TOTAL_LINES)
     gate = start_slow_refine(vscode, model)
@@ -133,65 +202,9 @@ def test_a_selection_is_refined_through_the_diff_while_the_user_types(vscode, pr
     )
 
 
-def test_with_running_allowed_a_proof_outlasts_a_comment_and_a_revision_lands_amid_typing(vscode, project):
-    scene.write_stock(project)
-    user_settings("sandbox = false")
-    vscode.configure({"reflect.runFolders": [str(project.root)]})
-    vscode.start("stock.py")
-    expect(vscode.status).to_contain_text("partial")
-    vscode.go_to(2, len("    return held -") + 1)
-    vscode.press("Backspace", "+", "Control+s")
-    expect(vscode.status).to_contain_text("Reflect: 1 finding")
-    vscode.open("test_stock.py")
-    vscode.go_to(1)
-    vscode.type("# A comment.\n")
-    vscode.press("Control+s")
-    expect(vscode.status).to_contain_text("1 in other files")
-    vscode.open("stock.py")
-    expect(vscode.status).to_contain_text("Reflect: 1 finding")
-    expect(vscode.squiggles).to_have_count(1)
-
-    vscode.go_to(2)
-    vscode.command("Reflect: Refine Selection")
-    expect(vscode.checks).to_be_visible()
-    vscode.go_to(3)
-    vscode.type("#")
-    vscode.command("Reflect: Accept Revision")
-    keys = scene.type_until(vscode.type, lambda: "held - sold" in vscode.text)
-    until_equal(lambda: vscode.text, f"{scene.STOCK}#{keys}")
-
-
-def test_a_fix_of_two_files_is_shown_applied_and_undone_as_one(vscode, project, model):
-    scene.script_order(project, model)
-    vscode.start("order.py")
-
-    def accept_and_undo(tax):
-        vscode.go_to(5)
-        vscode.command("Reflect: Refine Selection")
-        expect(vscode.page.locator(".tab", has_text="(revision)")).to_have_count(2)
-        expect(vscode.checks).to_contain_text('+def taxed(net, country="uk"):')
-        vscode.command("Reflect: Accept Revision")
-        until_equal(lambda: vscode.text, scene.NEW_ORDER)
-        vscode.open("tax.py")
-        until_equal(lambda: vscode.text, tax.replace(scene.TAX, scene.NEW_TAX))
-        vscode.go_to(1)
-        vscode.press("Control+z")
-        until_equal(lambda: vscode.text, tax)
-        vscode.open("order.py")
-        until_equal(lambda: vscode.text, scene.ORDER)
-
-    accept_and_undo(scene.TAX)
-    vscode.open("tax.py")
-    vscode.go_to(1)
-    vscode.type("# Typed.\n")
-    vscode.open("order.py")
-    accept_and_undo(f"# Typed.\n{scene.TAX}")
-
-
-def test_a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, project, model):
-    scene.script_cart(model)
-    project.write("cart.py", CART)
-    vscode.start("cart.py")
+def a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, project, model):
+    project.write("trolley.py", CART)
+    vscode.switch_to("trolley.py")
     tab = vscode.page.locator(".tab", has_text="(revision)")
     for leave in (
         lambda: vscode.checks.get_by_role("link", name="Discard").click(),
@@ -216,6 +229,73 @@ def test_a_diff_that_is_discarded_closed_or_cancelled_changes_nothing(vscode, pr
     assert "Add every price" in model.asked("critique")[-1].user
     vscode.page.get_by_role("button", name="Accept Revision").click()
     until_equal(lambda: vscode.text, REVISED_CART)
+
+
+def a_fix_of_two_files_is_shown_applied_and_undone_as_one(vscode, project, model):
+    scene.script_order(project, model)
+    vscode.switch_to("order.py")
+
+    def accept_and_undo(tax):
+        vscode.go_to(5)
+        vscode.command("Reflect: Refine Selection")
+        expect(vscode.page.locator(".tab", has_text="(revision)")).to_have_count(2)
+        expect(vscode.checks).to_contain_text('+def taxed(net, country="uk"):')
+        vscode.command("Reflect: Accept Revision")
+        until_equal(lambda: vscode.text, scene.NEW_ORDER)
+        vscode.open("tax.py")
+        until_equal(lambda: vscode.text, tax.replace(scene.TAX, scene.NEW_TAX))
+        vscode.go_to(1)
+        vscode.press("Control+z")
+        until_equal(lambda: vscode.text, tax)
+        vscode.open("order.py")
+        until_equal(lambda: vscode.text, scene.ORDER)
+
+    accept_and_undo(scene.TAX)
+    vscode.open("tax.py")
+    vscode.go_to(1)
+    vscode.type("# Typed.\n")
+    vscode.open("order.py")
+    accept_and_undo(f"# Typed.\n{scene.TAX}")
+
+
+def a_notebook_is_reviewed_in_its_cells(vscode, model):
+    def squiggles_in(words):
+        return vscode.cell(words).locator(SQUIGGLES)
+
+    scene.script_cart(model)
+    vscode.switch_to("ages.ipynb")
+    expect(squiggles_in("ValueError")).to_have_count(2)
+    vscode.command("Reflect: Review File")
+    expect(vscode.status).to_contain_text("3 findings")
+    expect(squiggles_in("def total")).to_have_count(1)
+
+
+def a_file_is_reviewed_fixed_and_refined(vscode, model, sample):
+    sample.script(model)
+    vscode.switch_to(sample.name)
+    expect(vscode.squiggles).to_have_count(1)
+    vscode.command("Reflect: Review File")
+    expect(vscode.status).to_contain_text("2 findings")
+    # The step to the next problem puts the cursor at its start.
+    vscode.go_to(sample.place(sample.fault)[0])
+    vscode.command("Go to Next Problem (Error")
+    expect(vscode.page.locator(".marker-widget")).to_contain_text("The last price is never added")
+    line, column = sample.place(sample.fault)
+    expect(vscode.page.locator(".statusbar")).to_contain_text(f"Ln {line}, Col {column}")
+    vscode.press("Escape")
+
+    vscode.go_to(*sample.place(sample.slip))
+    vscode.quick_fix("Find a verified fix")
+    expect(vscode.checks).to_contain_text("passed scope, syntax, lint, types, resolved")
+    vscode.checks.get_by_role("link", name="Accept").click()
+    until_equal(lambda: vscode.text, sample.fixed)
+
+    vscode.editor.get_by_text("index").first.click(button="right")
+    vscode.page.get_by_role("menuitem", name="Reflect").hover()
+    vscode.page.get_by_role("menuitem", name="Refine Selection").hover()
+    vscode.press("Enter")
+    vscode.checks.get_by_role("link", name="Accept").click()
+    until_equal(lambda: vscode.text, sample.refined)
 
 
 def test_only_the_users_own_settings_and_key_reach_the_server(vscode, project, model, monkeypatch, tmp_path):
@@ -276,19 +356,6 @@ def test_restricted_mode_runs_and_sends_nothing_until_trust_is_granted(vscode, p
     expect(vscode.status).to_contain_text("scripted")
     vscode.command("Reflect: Review File")
     model.wait_for("critique")
-
-
-def test_a_missing_server_is_installed_and_reviews_the_changes(vscode, project, tmp_path, uninstalled):
-    asked = scene.python_without_network(tmp_path / "home" / "programs" / "python3")
-    project.write("ages.py", scene.SOUND)
-    project.commit()
-    project.write("other.py", "print(nope)\n")
-    vscode.start("ages.py")
-    vscode.notification("is not installed").get_by_role("button", name="Install").click()
-    expect(vscode.status).to_contain_text("clean")
-    assert asked.read_text().endswith(".whl\n")
-    vscode.command("Reflect: Review My Changes")
-    expect(vscode.page.locator(".markers-panel")).to_contain_text("Undefined name `nope`")
 
 
 def test_the_server_comes_from_the_selected_environment_and_ruff_is_noticed(
