@@ -1,5 +1,7 @@
 """The map from tests to units: what runs again after a change, and what does not."""
 
+import sys
+
 import pytest
 
 from reflect_lsp.jobs import Target
@@ -253,6 +255,8 @@ UNSEEN = {
 
 @pytest.mark.parametrize("route", UNSEEN)
 async def test_a_cached_pass_is_dropped_when_it_used_the_change_without_calling_it(shop, route):
+    if route == "a hint that cannot be worked out" and sys.version_info >= (3, 14):
+        pytest.skip("a hint is no longer worked out on import")
     source, test, change = UNSEEN[route]
     others = {"test_base.py": "import thing\n\nWANTED = 2\n", "rules.py": "def rule(): return 2\n"}
     shop.write({"thing.py": source, "test_thing.py": test, **others})

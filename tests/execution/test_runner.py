@@ -80,6 +80,7 @@ async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, cal
 
 
 async def test_under_landlock_a_loop_is_stopped_and_nothing_else_is_interrupted(shop, monkeypatch):
+    pytest.importorskip("sandlock")
     monkeypatch.setenv("PATH", "")
     busy = """
 def churn():
