@@ -9,9 +9,11 @@ CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
 WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin:$(TOOLS)/node/node_modules/.bin"
 
-.PHONY: install demo test lint test-real bench clean
+.PHONY: install demo test lint programs test-real bench clean
 
 install: .venv/.installed
+
+include editors/editors.mk
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -57,9 +59,12 @@ lint: .venv/.installed-dev
 	REFLECT_MODEL= $(BIN)/reflect-lsp review --all --fail-on minor reflect_lsp
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --quiet
+	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
-test-real: .venv/.installed-dev .venv/.installed-real $(TOOLS)/node/.installed $(PYTHONS) editor-programs
+# All that `test-real` needs from outside PyPI.
+programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium
+
+test-real: .venv/.installed-dev .venv/.installed-real programs editor-programs
 	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench
@@ -70,5 +75,3 @@ bench: .venv/.installed-dev .venv/.installed-bench
 
 clean:
 	rm -rf .venv .tools build dist
-
-include editors/editors.mk
