@@ -269,6 +269,18 @@ def a_notebook_is_reviewed_in_its_cells(vscode, model):
     expect(vscode.status).to_contain_text("3 findings")
     expect(squiggles_in("def total")).to_have_count(1)
 
+    vscode.cell("import math").click()
+    for place in (3, 2, 1):
+        vscode.command("Notebook: Move Cell Up")
+        expect(vscode.page.locator(".statusbar")).to_contain_text(f"Cell {place} of 4")
+    expect(squiggles_in("ValueError")).to_have_count(1)
+    expect(squiggles_in("def total")).to_have_count(1)
+
+    vscode.command("Notifications: Clear All Notifications")
+    vscode.cell("ValueError").get_by_text("ValueError").click()
+    vscode.command("Show or Focus Hover")
+    expect(vscode.page.locator(".monaco-hover", has_text="How we know")).to_contain_text("PLW0133")
+
 
 def a_file_is_reviewed_fixed_and_refined(vscode, model, sample):
     sample.script(model)
