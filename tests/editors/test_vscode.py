@@ -8,7 +8,7 @@ import pytest
 
 from tests.editors import scene
 from tests.editors.scene import CART, REVISED_CART, SERVER, SQUIGGLES, until, until_equal
-from tests.notebooks.samples import CHECK, PROSE, TOTAL, notebook
+from tests.notebooks.samples import CHECK, MENDED_CHECK, PROSE, TOTAL, notebook
 from tests.support.model import error
 from tests.support.projects import user_settings
 
@@ -64,7 +64,7 @@ def test_a_sitting_in_the_other_languages(vscode, project, model):
     project.write("other.js", "missing();\n")
     vscode.switch_to("other.js")
     expect(vscode.status).to_contain_text("skipped")
-    a_notebook_is_reviewed_in_its_cells(vscode, model)
+    a_notebook_is_reviewed_fixed_and_refined_in_its_cells(vscode, project, model)
 
 
 def a_missing_server_is_installed_and_reviews_the_changes(vscode, project, tmp_path):
@@ -258,7 +258,7 @@ def a_fix_of_two_files_is_shown_applied_and_undone_as_one(vscode, project, model
     accept_and_undo(f"# Typed.\n{scene.TAX}")
 
 
-def a_notebook_is_reviewed_in_its_cells(vscode, model):
+def a_notebook_is_reviewed_fixed_and_refined_in_its_cells(vscode, project, model):
     def squiggles_in(words):
         return vscode.cell(words).locator(SQUIGGLES)
 
@@ -280,6 +280,25 @@ def a_notebook_is_reviewed_in_its_cells(vscode, model):
     vscode.cell("ValueError").get_by_text("ValueError").click()
     vscode.command("Show or Focus Hover")
     expect(vscode.page.locator(".monaco-hover", has_text="How we know")).to_contain_text("PLW0133")
+    vscode.press("Escape")
+    # That left the cell too.
+    vscode.cell("ValueError").get_by_text("ValueError").click()
+    vscode.quick_fix("Add `raise`")
+    expect(squiggles_in("raise ValueError")).to_have_count(0)
+
+    vscode.cell("def total").get_by_text("return").click()
+    vscode.command("Reflect: Refine Selection")
+    expect(vscode.checks).to_contain_text("passed scope, syntax, lint, types, resolved")
+    vscode.checks.get_by_role("link", name="Accept").click()
+    expect(vscode.cell("def total")).to_contain_text("range(len(prices)):")
+    vscode.command("File: Save All")
+    expect(vscode.status).to_contain_text("clean")
+    saved = ["".join(cell["source"]) for cell in json.loads(project.read("ages.ipynb"))["cells"]]
+    assert saved == ["import math", MENDED_CHECK, PROSE, TOTAL.replace(scene.FAULT, scene.MENDED)]
+
+    vscode.cell("import math").click()
+    vscode.command("Notebook: Delete Cell")
+    expect(squiggles_in("ValueError")).to_have_count(1)
 
 
 def a_file_is_reviewed_fixed_and_refined(vscode, model, sample):

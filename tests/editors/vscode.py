@@ -126,7 +126,7 @@ class VSCode:
         self.editor = self.page.locator('.monaco-editor[data-uri^="vscode-remote"]')
         self.squiggles = self.editor.locator(SQUIGGLES)
         self.diff = self.page.locator(".monaco-diff-editor")
-        self.checks = self.page.locator(".review-widget")
+        self.checks = self.page.locator(".review-widget:not(.cell-comment-container)")
         self.picker = self.page.locator(".quick-input-widget")
         expect(self.status).to_be_visible()
         expect(self.status).not_to_contain_text("starting")
