@@ -205,6 +205,7 @@ def broken_bwrap(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the back ends of Linux")
 async def test_landlock_serves_where_namespaces_are_forbidden(broken_bwrap):
+    pytest.importorskip("sandlock")
     assert (await choose_sandbox()).name == "Landlock"
 
 

@@ -169,10 +169,10 @@ async def test_a_command_outlives_a_client_that_gives_up_after_10_seconds(projec
     async with editing(project) as editor:
         buffer = await editor.open("shop.py", SOURCE)
         params = types.ExecuteCommandParams("reflect.refine", [{"uri": buffer.uri}])
-        request = editor.client.protocol.send_request_async(
-            types.WORKSPACE_EXECUTE_COMMAND, params, msg_id="slow"
+        request = asyncio.ensure_future(
+            editor.client.protocol.send_request_async(types.WORKSPACE_EXECUTE_COMMAND, params, msg_id="slow")
         )
-        await editor.sync()
+        await editor.until(lambda: model.asked("revision"))
         await asyncio.sleep(10)
         editor.client.cancel_request(types.CancelParams("slow"))
         await editor.sync()
