@@ -82,7 +82,9 @@ def _occurrence(secret: str) -> str:
 @lru_cache(maxsize=64)
 def _secrets_in(text: str) -> tuple[str, ...]:
     found = [match["secret"] for match in _KNOWN_PREFIX.finditer(text)]
-    found += filter(_looks_random, (match["secret"] for match in _LONG_RUN.finditer(text)))
+    runs = (match["secret"] for match in _LONG_RUN.finditer(text))
+    # With slashes and no capital it is a path, and neither hex nor Base64.
+    found += (run for run in runs if _looks_random(run) and not ("/" in run and run.islower()))
     # The other patterns are slow, and each needs one of a few words nearby.
     near = "\n".join(_near_cues(text))
     found += (match["secret"] for pattern in _SURE for match in re.finditer(pattern, near))

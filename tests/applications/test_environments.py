@@ -53,3 +53,11 @@ def test_a_python_version_file_cannot_name_a_folder(project, pyenv):
     (pyenv / "versions").mkdir()
     project.write(".python-version", "../ours\n")
     assert find_environment(project.root) is None
+
+
+def test_a_django_project_one_folder_down_has_its_own(project):
+    made(project.root / "docs/.venv")
+    assert find_environment(project.root) is None
+    project.write("site/manage.py", "")
+    own = made(project.root / "site/.venv")
+    assert find_environment(project.root) == own

@@ -59,6 +59,14 @@ def test_djangos_own_runner_on_sqlite(project, landlock):
     assert (reproduced(whole), problems(whole)) == ([], "")
 
 
+def test_a_stray_init_beside_manage_py_changes_no_import(project, landlock):
+    files = {**apps.DJANGO, "shop/tests.py": apps.DJANGO_TESTS, "__init__.py": ""}
+    write_all(project, {f"my-site/{name}": text for name, text in files.items()})
+    project.commit()
+    run = project.review("--run", "my-site/shop/models.py")
+    assert (run.code, problems(run), run.json["ran"]["tests"]) == (0, "", 2)
+
+
 async def test_manage_py_is_not_taken_for_a_call_that_hangs(project):
     test = "import time, unittest\nclass Tests(unittest.TestCase):\n    def test_long(self): time.sleep(7)\n"
     write_all(project, {**apps.DJANGO, "shop/tests.py": test})

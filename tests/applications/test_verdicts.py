@@ -82,3 +82,19 @@ def test_a_test_file_that_cannot_load_is_a_note_unless_the_change_reaches_it(qui
     quick.write("shop/prices.py", source.replace("return 0", "return len(prices)"))
     run = quick.review("--diff", "main", "--run")
     assert run.code == 3 and "no_such_package" in problems(run)
+
+
+def test_a_function_that_only_the_passing_cases_of_a_test_run_is_not_blamed(quick):
+    test = """
+        import pytest
+        from tax import tax
+
+        @pytest.mark.parametrize("net", [100, None])
+        def test_tax(net):
+            assert net is not None
+            assert tax(net) == 20
+    """
+    write_all(quick, {"tax.py": TAX, "test_tax.py": test})
+    quick.commit()
+    run = quick.review("--run", "tax.py")
+    assert (reproduced(run), "test_tax" in str(run.json["notes"]) + problems(run)) == ([], True)

@@ -25,7 +25,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import MODULE
 
 _RANK = ("skipped", "passed", "failed")
-_VERBOSE = re.compile(r"(?:^|\s)(test\w*) \(([\w.]+)\)(.*?)(?=\stest\w* \([\w.]+\)|\Z)", re.DOTALL)
+_VERBOSE = re.compile(r"(?:^|\s)(test\w*) \(([\w.-]+)\)(.*?)(?=\stest\w* \([\w.-]+\)|\Z)", re.DOTALL)
 
 
 def own_results(report):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.text.masking import Masker
 from tests.changes.samples import RUN, found, write
 from tests.support.model import claim, revision
 
@@ -126,3 +127,8 @@ def test_a_fix_beside_a_credential_keeps_it_in_the_file_and_out_of_the_prompts(p
     assert project.refine("address.py", "--write").json["written"]
     assert project.read("address.py") == source.replace("port - 1", "port")
     assert "prompts" not in leaks(model, {})
+
+
+def test_a_long_path_is_not_taken_for_a_key():
+    path, key = "/home/me/apps2/djangoforbeginners/ch15/site", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY3XAMPLE9EY"
+    assert Masker(f"{path} {key}").hide(f"{path} {key}") == f"{path} <masked-1>"

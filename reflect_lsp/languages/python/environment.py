@@ -36,6 +36,10 @@ def find_environment(root: Path, configured: str | None = None) -> Path | None:
         for venv in (*_of_uv(folder), *(folder / name for name in _FOLDERS)):
             if (venv / "pyvenv.cfg").is_file():
                 return venv
+    # A Django project often lies one folder down, and has no file that marks it as a project.
+    inner = [mark.parent for name in _FOLDERS for mark in root.glob(f"*/{name}/pyvenv.cfg")]
+    if len(inner := [venv for venv in inner if (venv.parent / "manage.py").is_file()]) == 1:
+        return inner[0]
     if (active := os.environ.get("VIRTUAL_ENV")) and os.path.isdir(active):
         return Path(active)
     made = [venv for folder in up_to_repository(root) for venv in _of_poetry(folder)]

@@ -77,6 +77,8 @@ class SuspectRanking:
         self._changes: list[Span] = []
         self._spectra: list[tuple[bool, frozenset[int]]] = []
         self._seed_lines: frozenset[int] = frozenset()
+        self._was_cleared = False
+        """Only cases that pass run this module's functions, so what those use is no suspect either."""
 
     @classmethod
     async def traced(cls, runner: ModuleRunner, symptoms: Symptoms) -> Self:
@@ -128,6 +130,15 @@ class SuspectRanking:
             self._spectra += spectra
             if result is symptoms.seed:
                 self._seed_lines = next((lines for passed, lines in spectra if not passed), frozenset())
+                if outcome.status == "failed" and not (outcome.partial or outcome.spawns):
+                    self._reached = [unit for unit in self._reached if not self._only_passes(unit, spectra)]
+                    self._was_cleared = not self._reached
+
+    def _only_passes(self, unit: Unit, spectra: Sequence[tuple[bool, frozenset[int]]]) -> bool:
+        """A test with parameters may run a function in its passing cases alone."""
+        rows = self._rows(unit.span)
+        cases = [passed for passed, lines in spectra if not lines.isdisjoint(rows)]
+        return bool(cases) and all(cases)
 
     def _can_run(self, result: TestResult) -> bool:
         """A doctest runs among the names of its own module."""
@@ -168,7 +179,7 @@ class SuspectRanking:
                 if node.type == "identifier":
                     used[text_of(node)] = max(used.get(text_of(node), 0), min(suspect.score, 1) * 0.8)
         seed, sources = self._symptoms.seed, self._runner.context.sources
-        if not suspects:
+        if not suspects and not self._was_cleared:
             used = dict.fromkeys([*sources.names_in(seed.reach), *re.findall(r"\w+", seed.example.text)], 0.5)
         found = []
         for unit in self._snapshot.units:

@@ -218,6 +218,9 @@ class ProjectView:
         base = os.path.dirname(filename)
         folder = base
         while folder.startswith(self.root) and folder != os.path.dirname(folder):
+            # Django imports from the folder of `manage.py`, whatever else lies there.
+            if "DJANGO_SETTINGS_MODULE" in "".join(linecache.getlines(os.path.join(folder, "manage.py"))):
+                break
             if os.path.isfile(os.path.join(folder, "__init__.py")):
                 base = os.path.dirname(folder)
             folder = os.path.dirname(folder)
