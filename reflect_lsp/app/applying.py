@@ -13,14 +13,13 @@ from pathlib import Path
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, patch_of
 from reflect_lsp.fix.static_checks import redefined
-from reflect_lsp.fix.together import fixed_together
+from reflect_lsp.fix.together import FixedFile
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import stretch
 from reflect_lsp.text.syntax import Tokens
@@ -44,37 +43,15 @@ class Applied:
     """The job's targets as they are now."""
 
 
-async def apply_together(
-    context: Context, job: Job, report: Report, interrupt: asyncio.Event, on_written: OnWritten
-) -> tuple[Job, Report]:
-    """Writes the many fixes that pass at once. Returns the job and the other findings, on the new texts."""
-    written: dict[Hashable, Snapshot] = {}
-    left = dict.fromkeys(report.findings)
-    for fixed in await fixed_together(context, report.findings):
-        file = fixed.file
-        await _stop_if(interrupt)
-        if _identity(file.before) in written:
-            continue
-        try:
-            write_sources(Patch((file,)))
-        except WriteError:
-            # Its findings are left, and the next attempt says why it cannot be written.
-            continue
-        on_written(Patch((file,)), Report(fixed=fixed.findings))
-        for finding in fixed.findings:
-            context.learning.record(finding, "fixed")
-        written[_identity(file.before)] = file.after
-        ids = {finding.id for finding in fixed.findings}
-        own = [finding for finding in left if finding.snapshot is file.before]
-        moved = (moved_finding(finding, file.edits, file.after) for finding in own if finding.id not in ids)
-        left = dict.fromkeys([*(f for f in left if f.snapshot is not file.before), *filter(None, moved)])
-    return replace(job, targets=_targets(job, written)), replace(report, findings=tuple(left))
-
-
 async def apply_fixes(
-    context: Context, job: Job, report: Report, interrupt: asyncio.Event, on_written: OnWritten
+    context: Context,
+    job: Job,
+    together: Sequence[FixedFile],
+    report: Report,
+    interrupt: asyncio.Event,
+    on_written: OnWritten,
 ) -> Applied:
-    """Writes the fixes of findings that more than a model vouches for, file by file."""
+    """Writes the fixes that passed together, then those of the report that more than a model vouches for."""
     assert job.budget is not None
     fixable, spared = [], []
     for finding in report.findings:
@@ -87,14 +64,15 @@ async def apply_fixes(
             else:
                 fixable.append(finding)
     spent_before = job.budget.usage
-    failures: list[Failure] = []
+    first, failures = await _write_together(context, together, interrupt, on_written)
+    context = context.with_buffers(file.after for file in first)
     written: dict[Hashable, Snapshot] = {}
-    has_redefined = False
+    has_redefined = bool(first)
     for group in _groups(fixable):
         redefines = any(redefined(file) for f in group if f.any_fix for file in f.any_fix.patch.files)
         may_interact = has_redefined or (redefines and bool(written))
         try:
-            made = await Fixer(context).combine(group, job.budget, on_top_of_others=may_interact)
+            made = await Fixer(context).combine(group, job.budget, may_interact, Patch(tuple(first)))
             await _stop_if(interrupt)
             patch = patch_of(made)
             # Two names of one file are reviewed apart, and it is written once.
@@ -115,7 +93,28 @@ async def apply_fixes(
             has_redefined |= redefines
             context = context.with_buffers(file.after for file in patch.files)
     left = Report(failures=tuple(failures), notes=tuple(spared), usage=job.budget.usage - spent_before)
-    return Applied(left, _targets(job, written))
+    return Applied(left, _targets(job, {_identity(file.before): file.after for file in first} | written))
+
+
+async def _write_together(
+    context: Context, files: Sequence[FixedFile], interrupt: asyncio.Event, on_written: OnWritten
+) -> tuple[list[FileEdits], list[Failure]]:
+    written: dict[Hashable, FileEdits] = {}
+    failures = []
+    for fixed in files:
+        await _stop_if(interrupt)
+        if _identity(fixed.file.before) in written:
+            continue
+        try:
+            write_sources(Patch((fixed.file,)))
+        except WriteError as error:
+            failures.append(Failure(fixed.file.before.path, "writer", str(error)))
+            continue
+        on_written(Patch((fixed.file,)), Report(fixed=fixed.findings))
+        for finding in fixed.findings:
+            context.learning.record(finding, "fixed")
+        written[_identity(fixed.file.before)] = fixed.file
+    return list(written.values()), failures
 
 
 async def _stop_if(interrupt: asyncio.Event) -> None:

@@ -151,14 +151,18 @@ class Batch:
         return await Fixer(await self._context(project, job)).suggest(report, job.budget)
 
     async def _fix(self, project: Project, job: Job, report: Report) -> Report:
-        from reflect_lsp.app.applying import apply_fixes, apply_together
+        from reflect_lsp.app.applying import apply_fixes
+        from reflect_lsp.fix.together import fixed_together
 
-        before, writes = self._writes, (self._interrupt, self._written)
-        job, report = await apply_together(await self._context(project, job), job, report, *writes)
-        report = await self._suggest(project, job, report)
-        applied = await apply_fixes(await self._context(project, job), job, report, *writes)
+        before, context = self._writes, await self._context(project, job)
+        together = await fixed_together(context, report.findings)
+        fixed = tuple(finding for file in together for finding in file.findings)
+        done = {(finding.path, finding.id) for finding in fixed}
+        left = replace(report, findings=tuple(f for f in report.findings if (f.path, f.id) not in done))
+        report = await self._suggest(project, job, left)
+        applied = await apply_fixes(context, job, together, report, self._interrupt, self._written)
         if self._writes == before:
-            return Report.merged([report, applied.report])
+            return Report.merged([report, Report(fixed), applied.report])
         # A fix can change what is true of another file, and what did not change is cached.
         job = replace(job, targets=applied.targets)
         remaining = await self._suggest(project, job, await self._look(project, job))

@@ -120,19 +120,25 @@ class Fixer:
         return Report.merged([replace(report, findings=()), *fixed, Report(usage=spent)])
 
     async def combine(
-        self, findings: Sequence[Finding], budget: Budget | None, on_top_of_others: bool = False
+        self,
+        findings: Sequence[Finding],
+        budget: Budget | None,
+        on_top_of_others: bool = False,
+        written: Patch | None = None,
     ) -> list[tuple[Finding, Fix]]:
         """The fixes that can be made together, each moved on top of those before.
 
         Each is verified again there, so fixes that overlap or break one another are left out. With
         `on_top_of_others` the first is too, since the revision is no longer the one that it passed on.
-        Raises UncheckedError.
+        `written` is what was done to their files since. Raises UncheckedError.
         """
         made: list[tuple[Finding, Fix]] = []
         context = self._context
         for finding in findings:
             fix = finding.any_fix
-            moved = fix and _on_top(finding, fix.patch, [earlier.patch for _, earlier in made])
+            moved = fix and _on_top(
+                finding, fix.patch, [written or Patch(), *(earlier.patch for _, earlier in made)]
+            )
             if not (fix and moved):
                 continue
             verdict: Fix | Rejected = fix

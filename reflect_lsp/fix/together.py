@@ -78,7 +78,11 @@ def _joined(snapshot: Snapshot, some: Sequence[_Proposed]) -> FileEdits:
     """An import that several fixes add is made once."""
     texts: dict[Span, str] = defaultdict(str)
     for edit in dict.fromkeys(edit for _, candidate in some for edit in candidate.edits):
-        texts[edit.span] += edit.text
+        earlier = texts[edit.span]
+        if earlier and snapshot.grammar.is_import(earlier) and snapshot.grammar.is_import(edit.text):
+            # Each brings the blank lines that part the imports from the code.
+            earlier = earlier.rstrip() + snapshot.newline
+        texts[edit.span] = earlier + edit.text
     return FileEdits(snapshot, tuple(Edit(span, text) for span, text in sorted(texts.items())))
 
 

@@ -26,4 +26,6 @@ class _TextDisk(diskcache.Disk):  # type: ignore[misc]
 
 
 def opened(folder: Path, size_limit: int) -> Any:
-    return diskcache.Cache(str(folder), timeout=5, disk=_TextDisk, size_limit=size_limit)
+    # By default up to 96 MB of it would stay in the memory of a server, as mapped and as cached pages.
+    small = {"sqlite_mmap_size": 0, "sqlite_cache_size": 256}
+    return diskcache.Cache(str(folder), timeout=5, disk=_TextDisk, size_limit=size_limit, **small)

@@ -98,3 +98,11 @@ def test_a_function_that_only_the_passing_cases_of_a_test_run_is_not_blamed(quic
     quick.commit()
     run = quick.review("--run", "tax.py")
     assert (reproduced(run), "test_tax" in str(run.json["notes"]) + problems(run)) == ([], True)
+
+
+def test_a_function_that_a_test_fails_to_call_is_not_called_unreached(quick):
+    write_all(quick, {"tax.py": TAX, "test_tax.py": TEST})
+    quick.commit()
+    quick.write("tax.py", TAX.replace("tax(net)", "tax(net, region)"))
+    run = quick.review("--run", "--diff", "HEAD")
+    assert (run.code, run.json["notes"]) == (1, [])

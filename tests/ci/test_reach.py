@@ -5,7 +5,13 @@ import pytest
 from reflect_lsp.languages.python.tools.ty import Ty
 
 CORE = """
+from typing import TypeVar
+
+T = TypeVar("T")
 LIMIT = 5
+
+
+def first(items: list[T]) -> T: ...
 
 
 def price(item: str) -> int:
@@ -28,10 +34,12 @@ class Cart:
 """
 # The user's file never spells `core`.
 BETWEEN = """
-from shop.core import LIMIT, Cart
+from shop.core import LIMIT, Cart, first
 from shop.core import price as cost
 
 MOST = LIMIT
+BY_NAME = {"price": cost}
+ONE = first([1])
 
 
 def make() -> Cart:
@@ -46,6 +54,7 @@ class Till:
     def __init__(self) -> None:
         new = make()
         self.cart = new
+        self.add_up = new.total
 """
 USE = "\n\n\ndef use():\n    return {}\n"
 CLOSING = """from typing import Protocol
@@ -68,6 +77,10 @@ BREAKS = {
     "a constructor": ("__init__(self)", "__init__(self, size)", "from shop import between", "between.Big()"),
     "an attribute": ('owner = "me"', "owner = 3", "from shop.between import make", "make().owner.upper()"),
     "a protocol": ("def close", "def shut", CLOSING, "end(Big())"),
+    "a table": ("item: str)", "item: str, tax: int)", "from shop.between import BY_NAME", "BY_NAME['price']('a')"),
+    "a callback": ("total(self)", "total(self, tax)", "from shop.between import Till", "Till().add_up()"),
+    "a type variable": ("first(items: list[T])", "first(items: T)", "from shop.between import ONE", "ONE + 1"),
+    "a new name": ("LIMIT = 5", "LIMIT = 5\nmax = 3", "from shop.everything import *", "max(1, 2)"),
     "a star": ("item: str)", "item: str, tax: int)", "from shop.everything import price", "price('a')"),
     "its package": ("item: str)", "item: str, tax: int)", "from . import price", "price('a')"),
 }  # fmt: skip

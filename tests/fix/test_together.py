@@ -35,12 +35,17 @@ def test_many_fixes_take_few_checks_and_leave_working_code(project, checks):
     names = {}
     exec(text := project.read("a.py"), names)
     assert (names["f3"](), names["f3"](), names["g2"](), text.count("import os")) == ([3], [3], "re", 1)
+    assert text.startswith("import os\nimport re\n\n")
 
 
 def test_a_fix_that_fails_is_singled_out_and_the_others_are_written(project, checks):
     functions = list(map(TWO_DEFAULTS.format, range(20)))
     project.write("a.py", "".join([*functions[:7], BAD_FIX, *functions[7:]]))
-    report = project.review("--fix").json
+    first, report = project.read("a.py").splitlines(), project.review("--fix").json
     assert [(f["symbol"], f["fix"]) for f in report["findings"]] == [("bad", None)]
     assert (len(report["fixed"]), "import json" in project.read("a.py")) == (40, False)
     assert len(checks) < 40
+    # Those that were verified alone have their places in the first text too.
+    assert all(
+        first[f["range"]["start"]["line"] - 1].startswith(f"def {f['symbol']}(") for f in report["fixed"]
+    )

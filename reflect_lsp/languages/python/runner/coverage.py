@@ -17,9 +17,11 @@ def counted(subjects: Sequence[Subject]) -> Ran:
 
 
 def unreached(subject: Subject, changed: Collection[Unit], subjects: Collection[Subject]) -> Report:
-    """Silent where a test that did not run, or was not traced, may be the one that reaches them."""
+    """Silent where a test that did not run to its end, or was not traced, may be the one that reaches them."""
     runner = subject.runner
     is_unsure = any(r.outcome.status in ("blocked", "slow") for r in subject.results) or runner.unrun
+    # A call with the wrong arguments never enters its function.
+    is_unsure = is_unsure or any(r.outcome.error == "TypeError" for r in subject.results)
     is_unsure = is_unsure or not runner.context.uncollected.keys().isdisjoint(runner.test_files)
     if is_unsure or runner.context.tests.is_test_code(runner.path) or runner.is_under_command:
         return Report()

@@ -29,6 +29,7 @@ _SETS_ATTRIBUTE = re.compile(
 )
 _SETS_GLOBAL = re.compile(r"(?m)^\s*global\s|\bglobals\(\)")
 _YIELDS = re.compile(r"\byield\b")
+_CAPITALIZED = re.compile(r"\b(?!None\b)_*[A-Z]\w*")
 _IS_A_DEMAND = re.compile(r"\b(?:abstract\w+|Protocol|overload)\b")
 _DECIDE_ALL_NAMES = frozenset({"__all__", "__getattr__", "__path__"})
 
@@ -105,7 +106,10 @@ def _function(own: Declaration, definition: Node, body: str, owner: str) -> Decl
     # An operator calls `__add__`, and an abstract method is missed, by code that spells neither.
     if name.endswith("__") or _IS_A_DEMAND.search(owner + text):
         return replace(own, text=text)
-    return Declaration(own.names, text, name, text.replace(parameters, ""))
+    # A type variable carries the parameters' types into the result.
+    returned = _CAPITALIZED.findall(text_of(definition.child_by_field_name("return_type")))
+    is_generic = not set(returned).isdisjoint(_CAPITALIZED.findall(parameters))
+    return Declaration(own.names, text, name, text if is_generic else text.replace(parameters, ""))
 
 
 def _setting_attributes(snapshot: Snapshot, body: Node) -> str:

@@ -20,6 +20,7 @@ from reflect_lsp.text.snapshot import Snapshot
 
 _WORD_BYTES = bytes(b if b > 127 or WORD.match(chr(b)) else 32 for b in range(256))
 _STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
+_NOT_CALLED = re.compile(r"\w+\b(?!\()")
 _FEW = 60
 """So many files are checked sooner than they are told apart."""
 _MANY = 250
@@ -41,7 +42,7 @@ class _Changed:
     name: str
     """In the module."""
     spelled: frozenset[str] = frozenset()
-    """When it breaks only code that spells one of these: no type is another than before."""
+    """When no result has another type than before, it breaks only code that spells one of these, or is handed it."""
 
 
 Names = dict[_Module, set[str]]
@@ -56,12 +57,14 @@ async def reached(head: Revision, edits: Edits) -> set[Path] | None:
     await head.tree.prefetch(paths)
     paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
     project = _Project(head, paths, (one.path for one in changed))
-    found = project.spread(one for one in changed if not one.spelled)
-    if found is None:
-        return None
-    spelling = project.spelling({word for one in changed for word in one.spelled}) - found
-    users = project.spread(one for one in changed if one.spelled) if len(spelling) > _FEW else None
-    return found | (spelling if users is None else spelling & users)
+    narrow = [one for one in changed if one.spelled]
+    words = {word for one in narrow for word in one.spelled}
+    spelling = project.spelling(words)
+    if len(spelling) > _FEW and (users := project.spread(narrow)) is not None:
+        spelling &= users | edits.keys()
+    handed_on = (_Changed(path, name) for path in spelling for name in project.handing_on(path, words))
+    found = project.spread([*(one for one in changed if not one.spelled), *handed_on])
+    return None if found is None else found | spelling
 
 
 def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Iterator[_Changed]:
@@ -79,9 +82,10 @@ def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Ite
     old_names, new_names = ({name for name, _ in keys} for keys in (old, new))
     for name, function in old.keys() | new.keys():
         had, has = old.get((name, function), []), new.get((name, function), [])
-        if had == has or (name not in old_names and ANY not in {name, *old_names}):
+        if had == has:
             continue
-        if name != ANY and name not in new_names:
+        if name != ANY and name not in old_names & new_names:
+            # A new name may hide another: a submodule, or one from `import *`.
             spelled = {name}
         elif function and (not (had and has) or [d.result for d in had] == [d.result for d in has]):
             # A class that loses a method may no longer pass for what it did.
@@ -126,14 +130,20 @@ class _Project:
         self._declarations = cache(lambda path: declarations(found) if (found := head.find(path)) else None)
 
     def spelling(self, words: set[str]) -> set[Path]:
-        """The files that spell one of some words, or another name that an import or a class gives it."""
-        found = self._holding(words)
-        either = "|".join(words).encode()
-        alias = re.compile(
-            rb"\b(?:%b) +as +(\w+)|\n(?:    )?(\w+) = (?:[\w.]+[.(])?(?:%b)[,)\s]" % (either, either)
-        )
-        others = {(a or b).decode() for path in found for a, b in alias.findall(self._texts[path])}
-        return found | self._holding(others - words)
+        texts = self._texts.items() if words else ()
+        wanted = [word.encode() for word in words]
+        likely = (item for item in texts if len(words) > _MOST_SEARCHED or any(w in item[1] for w in wanted))
+        return {path for path, data in likely if not words.isdisjoint(_words(data))}
+
+    def handing_on(self, path: Path, words: set[str]) -> set[str]:
+        """A file's names that depend on one of some words as a value, and so may stand for it."""
+        own, names = self._declarations(path), set[str]()
+        if own is None:
+            return {ANY}
+        for declaration in own:
+            if not words.isdisjoint(_NOT_CALLED.findall(declaration.text)):
+                names |= declaration.names - words
+        return _passed_on(own, names) if names else names
 
     def spread(self, changed: Iterable[_Changed]) -> set[Path] | None:
         """The files that use what changed, or what depends on it. None when they are too many."""
@@ -163,14 +173,6 @@ class _Project:
         folder = path.parent.parent if path.stem == "__init__" else path.parent
         is_package = folder / "__init__.py" in self._texts
         return _Module(GRAMMAR.module_name(path), folder.name if is_package else "")
-
-    def _holding(self, words: set[str]) -> set[Path]:
-        texts = self._texts.items() if words else ()
-        wanted = [word.encode() for word in words]
-        likely = (
-            item for item in texts if len(words) > _MOST_SEARCHED or any(word in item[1] for word in wanted)
-        )
-        return {path for path, data in likely if not words.isdisjoint(_words(data))}
 
     @cached_property
     def _by_module_name(self) -> dict[str, list[Path]]:
