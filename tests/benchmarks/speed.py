@@ -8,11 +8,13 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -333,10 +335,14 @@ def growth(scratch):
 
 
 def endurance(scratch):
-    """Each save edits a function that a test reaches, so the tools, the model and a run all have work."""
+    """Each save edits a method that a test reaches, so the tools, the model and a run all have work."""
     folder, sizes, model = Folder(scratch), [], ScriptedModel()
-    path = folder.write("core.py", module(0, 20).replace("totl", "total"))
-    folder.write("test_core.py", "from core import f0_0\n\n\ndef test_sum():\n    assert f0_0([0]) == 0\n")
+    methods = re.sub(r"def (\w+)\(", r"def \1(self, ", module(0, 20).replace("totl", "total"))
+    path = folder.write("core.py", f"class Core:\n{textwrap.indent(methods, '    ')}")
+    folder.write(
+        "test_core.py", "from core import Core\n\n\ndef test_sum():\n    assert not Core().f0_0([0])\n"
+    )
+    folder.write("pytest.ini", "[pytest]\naddopts = --disable-plugin-autoload\n")
     folder.commit()
     lines, options = path.read_text().split("\n"), STATUS | {"model": "m", "baseUrl": model.url, "run": True}
     with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
@@ -344,8 +350,8 @@ def endurance(scratch):
         server.open(path)
         settled(server)
         for number in range(1, 1001):
-            lines[6] = f"    print(total, {number})"
-            server.replace_line(path, 6, lines[6])
+            lines[7] = f"        print(total, {number})"
+            server.replace_line(path, 7, lines[7])
             path.write_text("\n".join(lines))
             server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
             status = settled(server)
