@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -105,7 +106,8 @@ def test_fastapi_with_sqlalchemy_and_async_tests(project, landlock):
     write_all(project, apps.FASTAPI)
     run = check(project, 4)
     # The first of them runs in a thread that an earlier test started.
-    assert all(name in run.out for name in ("test_total ", "with_anyio", "with_asyncio"))
+    names = set(re.findall(r"::(test_\w+)", run.out))
+    assert names == {"test_total", "test_total_with_anyio", "test_total_with_asyncio"}
 
 
 def test_a_uv_workspace_runs_the_tests_of_the_members_that_use_a_library(project):

@@ -21,7 +21,9 @@ def undoing_edits(snapshot: Snapshot, base: Snapshot) -> list[SmallEdit]:
         for edit in _pieces(snapshot, hunk):
             now, before = snapshot.slice(edit.span), edit.text
             is_small = len("".join(now.split())) <= _MOST_BYTES and before.count("\n") <= _MOST_LINES
-            if is_small and now != before:
+            # A fix stays in its unit, though a slip and a new function below it are one hunk.
+            is_in_one_unit = len(snapshot.units_over(snapshot.stripped(edit.span))) <= 1
+            if is_small and is_in_one_unit and now != before:
                 found.append(SmallEdit((edit,), _title(now, before), 0.0, _focus(snapshot, edit.span)))
     return list(dict.fromkeys(found))
 
