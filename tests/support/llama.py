@@ -15,7 +15,7 @@ from tests.support.model import Http
 from tests.support.programs import require, unavailable
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WEIGHTS = Path(__file__).parents[2] / ".tools" / "smollm2-135m.gguf"
+WEIGHTS = Path(__file__).parents[2] / ".tools" / "smollm2-135m-q8.gguf"
 BRIEFLY = "Review it."
 """In place of the instructions, which this model takes long to read and cannot follow."""
 
