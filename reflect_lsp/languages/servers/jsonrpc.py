@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 from urllib.parse import urlparse
+
+from pygls.uris import to_fs_path
 
 from reflect_lsp.processes import ToolError, death, stop
 
@@ -70,6 +73,8 @@ class Connection:
         if stdin and not stdin.is_closing():
             body = json.dumps({"jsonrpc": "2.0", **message}).encode()
             stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+            if stdin.transport.get_write_buffer_size():
+                _widen(stdin.get_extra_info("pipe"))
 
     async def _read(self) -> None:
         stdout = self._process.stdout
@@ -100,11 +105,19 @@ class Connection:
                 future.set_result(message.get("result"))
 
 
-def path_of(uri: str) -> Path:
-    # This module takes long to import, and most reviews do not come here.
-    from urllib.request import url2pathname
+def _widen(pipe: IO[bytes] | None) -> None:
+    """A batch of texts then reaches the server at once, and not piece by piece between our other work."""
+    if sys.platform == "linux" and pipe:
+        import fcntl
 
-    return Path(url2pathname(urlparse(uri).path))
+        # A user's pipes may be limited, which only costs time.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+
+
+def path_of(uri: str) -> Path:
+    """urllib's own function takes longer to import than a file takes to review."""
+    return Path(to_fs_path(uri) or urlparse(uri).path)
 
 
 async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:
