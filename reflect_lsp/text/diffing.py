@@ -9,7 +9,8 @@ from reflect_lsp.text.spans import Edit, Span
 _TOKEN = re.compile(rb"[\w\x80-\xff]+|\r\n|[=!<>]=|.", re.DOTALL)
 
 
-def _common_ends(old: list[bytes], new: list[bytes]) -> tuple[int, int]:
+def common_ends(old: list[bytes], new: list[bytes]) -> tuple[int, int]:
+    """How many items they share at the start, and how many others at the end."""
     most = min(len(old), len(new))
     head = next((i for i in range(most) if old[i] != new[i]), most)
     tail = next((i for i in range(most - head) if old[-1 - i] != new[-1 - i]), most - head)
@@ -19,7 +20,7 @@ def _common_ends(old: list[bytes], new: list[bytes]) -> tuple[int, int]:
 def trimmed(data: bytes, edit: Edit) -> Edit:
     """An edit without the tokens that it leaves as they are at either end."""
     old, new = _TOKEN.findall(data[edit.span.start : edit.span.end]), _TOKEN.findall(edit.text.encode())
-    head, tail = _common_ends(old, new)
+    head, tail = common_ends(old, new)
     start = edit.span.start + sum(map(len, old[:head]))
     end = start + sum(map(len, old[head : len(old) - tail]))
     return Edit(Span(start, end), b"".join(new[head : len(new) - tail]).decode())
@@ -29,7 +30,7 @@ def line_edits(before: bytes, after: bytes) -> list[Edit]:
     """One edit for each run of whole lines that differs."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     starts = [0, *accumulate(map(len, old))]
-    head, tail = _common_ends(old, new)
+    head, tail = common_ends(old, new)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     # The exact match is quadratic in lines that repeat, such as blank ones.
     matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)

@@ -53,6 +53,8 @@ _KNOWN_PREFIX = re.compile(
 )
 _IF_RANDOM = _value_of(_LIKELY)
 _LONG_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})")
+_SHORTEST_BY_SHAPE = 19
+"""No match of `_KNOWN_PREFIX` or `_LONG_RUN` is shorter, or has a space in it."""
 _CUES = "pass|pwd|secret|key|token|credential|auth|salt|dsn|cookie|login|://|bearer|basic"
 _ELLIPSIS = re.compile(r"(\.\.\.|…)")
 _SHORTEST_PIECE = 3
@@ -81,19 +83,23 @@ def _occurrence(secret: str) -> str:
 
 @lru_cache(maxsize=64)
 def _secrets_in(text: str) -> tuple[str, ...]:
-    found = [match["secret"] for match in _KNOWN_PREFIX.finditer(text)]
-    runs = (match["secret"] for match in _LONG_RUN.finditer(text))
+    long_words = " ".join([word for word in text.split() if len(word) >= _SHORTEST_BY_SHAPE])
+    found = [match["secret"] for match in _KNOWN_PREFIX.finditer(long_words)]
+    runs = (match["secret"] for match in _LONG_RUN.finditer(long_words))
     # With slashes and no capital it is a path, and neither hex nor Base64.
     found += (run for run in runs if _looks_random(run) and not ("/" in run and run.islower()))
-    # The other patterns are slow, and each needs one of a few words nearby.
-    near = "\n".join(_near_cues(text))
-    found += (match["secret"] for pattern in _SURE for match in re.finditer(pattern, near))
-    found += filter(
-        _looks_random, (m["secret"] for pattern in _IF_RANDOM for m in re.finditer(pattern, near))
-    )
+    found += _named_secrets("\n".join(_near_cues(text)))
     for body in _PRIVATE_KEY.findall(text):
         found += re.findall(r"[A-Za-z0-9+/=]{4,}", body.replace("\\n", "\n"))
     return tuple(secret for secret in found if not _NO_SECRET.fullmatch(secret) and not MASK.search(secret))
+
+
+# These patterns are slow. Each needs one of a few words nearby, and most edits are far from those.
+@lru_cache(maxsize=64)
+def _named_secrets(near: str) -> tuple[str, ...]:
+    sure = (match["secret"] for pattern in _SURE for match in re.finditer(pattern, near))
+    likely = (match["secret"] for pattern in _IF_RANDOM for match in re.finditer(pattern, near))
+    return (*sure, *filter(_looks_random, likely))
 
 
 def _near_cues(text: str) -> list[str]:

@@ -15,7 +15,12 @@ _LONE_CR = re.compile(rb"\r(?!\n)")
 @lru_cache(maxsize=24)
 def tree_of(language: Language, data: bytes) -> Tree:
     # A parser is not thread-safe, and costs little to make.
-    return Parser(language).parse(_LONE_CR.sub(b"\n", data) if b"\r" in data else data)
+    return Parser(language).parse(without_lone_returns(data))
+
+
+def without_lone_returns(data: bytes) -> bytes:
+    """The grammars end a line only at a line feed."""
+    return _LONE_CR.sub(b"\n", data) if b"\r" in data else data
 
 
 def span_of(node: Node) -> Span:

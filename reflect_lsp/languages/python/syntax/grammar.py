@@ -7,13 +7,14 @@ import tree_sitter_python
 from tree_sitter import Language, Node, Tree
 
 from reflect_lsp.languages.python.syntax.decoding import check_limits
+from reflect_lsp.languages.python.syntax.reparsing import Reparser
 from reflect_lsp.languages.syntax.fitting import Blocks
-from reflect_lsp.languages.syntax.nodes import tree_of
 from reflect_lsp.text.snapshot import Snapshot
 
 __all__ = ["Node", "Tree"]
 
 LANGUAGE = Language(tree_sitter_python.language())
+_PARSER = Reparser(LANGUAGE)
 SUFFIXES = (".py", ".pyw")
 SOURCES = (*SUFFIXES, ".pyi")
 
@@ -36,7 +37,7 @@ BLOCKS = Blocks(
 def parse(data: bytes) -> Tree:
     """A tree for any text within the limits. It is no syntax check: ruff judges that."""
     check_limits(data)
-    return tree_of(LANGUAGE, data)
+    return _PARSER.tree_of(data)
 
 
 def root_of(snapshot: Snapshot) -> Node:

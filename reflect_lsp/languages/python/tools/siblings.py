@@ -10,7 +10,7 @@ from reflect_lsp.languages.python.kinds import has_script_header, is_script
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
-_IMPORT = re.compile(rb"(?m)^[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))")
+_IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))")
 _RELATIVE = rb"from[ \t]+\."
 
 
@@ -65,7 +65,6 @@ class Siblings:
 
 
 def _imported(snapshot: Snapshot) -> set[str]:
-    listed = (
-        name for found in _IMPORT.finditer(snapshot.data) for name in (found[1] or found[2]).split(b",")
-    )
+    statements = _IMPORT.finditer(b"\n" + snapshot.data)
+    listed = (name for found in statements for name in (found[1] or found[2]).split(b","))
     return {re.split(r"[.\s]", name.decode().strip())[0] for name in listed}

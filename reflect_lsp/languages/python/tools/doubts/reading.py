@@ -39,8 +39,9 @@ def names_in(node: Node | None) -> set[str]:
 
 def occurrences(text: str, within: Node) -> Iterator[Node]:
     """The expressions that are written as some text. The `b` of `a.b` is none."""
-    source = within.text or b""
-    for found in re.finditer(rb"(?<![\w.])" + re.escape(text.encode()) + rb"(?!\w)", source):
+    word = re.escape(text.encode())
+    # A pattern that opens with plain text is found many times faster.
+    for found in re.finditer(rb"%b(?<![\w.]%b)(?!\w)" % (word, word), within.text or b""):
         start, end = within.start_byte + found.start(), within.start_byte + found.end()
         node = within.named_descendant_for_byte_range(start, end)
         if node and (node.start_byte, node.end_byte) == (start, end) and node.type != "string_content":

@@ -76,8 +76,7 @@ def maybe_none(value: Node, kinds: set[str]) -> Verdict:
         return "false"
     if value.type == "identifier" and not parameter_of(value):
         given = [value_of(binder) for binder in binders(value)]
-        is_global = re.search(rf"\b(global|nonlocal) .*\b{text_of(value)}\b", text_of(scope_of(value)))
-        if not given or is_global:
+        if not given or _is_shared(value):
             return "false"
         if len(given) == 1 and given[0] and given[0].type == "attribute":
             value = given[0]
@@ -87,6 +86,11 @@ def maybe_none(value: Node, kinds: set[str]) -> Verdict:
         return "sure" if value.type != "subscript" else "false"
     is_guarded = any(text_of(value) in text_of(test) for test in conditions_over(value))
     return "false" if is_guarded or value.type == "subscript" else "sometimes"
+
+
+def _is_shared(name: Node) -> bool:
+    uses = occurrences(text_of(name), scope_of(name))
+    return any(use.parent and use.parent.type in ("global_statement", "nonlocal_statement") for use in uses)
 
 
 def _is_managed(attribute: Node) -> bool:
