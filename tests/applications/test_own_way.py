@@ -109,6 +109,46 @@ def test_doctest_optionflags_are_followed(quick):
     assert quick.review("--run").rules == []
 
 
+LABEL = '''
+    NAMES = {"lt": "less than"}
+
+
+    def label(code):
+        """
+        >>> label("lt")
+        'less than'
+
+        With `NAMES = {}`:
+
+        >>> label("lt")
+        'lt'
+        """
+        return NAMES.get(code, code)
+    '''
+
+
+def test_an_old_example_that_the_project_never_runs_is_only_a_lead(quick):
+    write_all(quick, {"labels.py": LABEL, "shop/prices.py": PRICES, "test_it.py": TEST})
+    quick.commit()
+    run = quick.review("labels.py", "--run")
+    assert (run.code, run.rules, run.json["hidden"]["leads"]) == (0, [], 1)
+    (finding,) = quick.review("labels.py", "--run", "--all").json["findings"]
+    assert (finding["rule"], finding["severity"]) == ("failing-doctest", "minor")
+
+    quick.write("pytest.ini", f"{QUICK} --doctest-modules")
+    run = quick.review("labels.py", "--run")
+    assert (run.code, run.rules) == (1, ["failing-doctest"])
+
+
+def test_an_example_that_a_change_breaks_is_major_although_the_project_never_runs_it(quick):
+    working = LABEL.replace("'lt'", "'less than'")
+    write_all(quick, {"labels.py": working, "shop/prices.py": PRICES, "test_it.py": TEST})
+    quick.commit()
+    quick.write("labels.py", working.replace("NAMES.get(code, code)", "code"))
+    run = quick.review("labels.py", "--run")
+    assert (run.code, run.rules) == (1, ["failing-doctest"])
+
+
 def test_a_bug_is_reproduced_and_fixed_where_the_worker_cannot_fork(quick, monkeypatch):
     monkeypatch.setattr("reflect_lsp.languages.python.runner.connection.MAY_FORK", False)
     forbid = "import os\n\nos.register_at_fork(after_in_child=lambda: os._exit(9))\n"

@@ -83,6 +83,10 @@ class TestFiles:
     def has_doctests(self, path: str) -> bool:
         return path in self._index and self._index[path].has_examples
 
+    def leaves_out_doctests(self, path: str) -> bool:
+        """True where the project has tests, and the docstrings of a file are not among them."""
+        return bool(self._tests) and not self._suites.runs_doctests(path)
+
     def related(self, path: str) -> list[str]:
         """The test files that import a file, however indirectly."""
         if path not in self._related:

@@ -78,6 +78,14 @@ def with_date(finding: Finding, dated: Dated) -> Finding:
     return replace(finding, since=dated.since, evidence=evidence)
 
 
+def as_illustration(finding: Finding) -> Finding:
+    """An example that nobody runs, and that failed already, often assumes what only its prose says."""
+    if finding.rule != run_rules.FAILING_DOCTEST:
+        return finding
+    caveat = Evidence("caveat", "the project's own tests leave this docstring out, so it may only illustrate")
+    return replace(finding, severity="minor", lead=True, evidence=(*finding.evidence, caveat))
+
+
 def at_the_example(seed: TestResult, involved: Sequence[Subject]) -> Report:
     """For a failure that ran none of the product under review, the example's own text is the place."""
     own = [subject for subject in involved if subject.runner.path == seed.source]

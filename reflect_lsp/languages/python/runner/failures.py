@@ -17,6 +17,7 @@ from reflect_lsp.languages.python.runner.diagnosis import (
     symptoms_of,
 )
 from reflect_lsp.languages.python.runner.failure_findings import (
+    as_illustration,
     at_the_example,
     failure_finding,
     unplaced,
@@ -108,6 +109,9 @@ class Failures:
         if dated.since == "change":
             advice = if_meant(seed.label)
             findings = [replace(finding, evidence=(*finding.evidence, advice)) for finding in findings]
+        tests = self._subjects[0].runner.context.tests
+        if dated.since == "before" and tests.leaves_out_doctests(seed.source):
+            findings = [as_illustration(finding) for finding in findings]
         return replace(report, findings=tuple(findings))
 
     def _at_cause(

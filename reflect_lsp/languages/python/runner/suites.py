@@ -93,6 +93,10 @@ class Suites:
         # What `manage.py test` and `python -m unittest` find besides, such as `tests.py`.
         return bool(_TEST_CLASS.search(self._text(path)))
 
+    def runs_doctests(self, path: str) -> bool:
+        """Whether the project's own test command runs the docstrings of a file."""
+        return "--doctest-modules" in " ".join([self._command, *_words(self._found(path)[1].get("addopts"))])
+
     def _is_for_pytest(self, path: str) -> bool:
         """True where pytest is set up to be the runner. With Django, that takes naming its settings."""
         suite, options = self._found(path)
