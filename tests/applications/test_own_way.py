@@ -68,6 +68,29 @@ def test_a_pytest_ini_in_a_subfolder_is_followed_from_there(project):
     check(project, path="api/shop/prices.py")
 
 
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [("testpaths = ./test.py", ()), ("", ("--test-command", "pytest test.py::test_total"))],
+)
+def test_a_file_that_pytest_is_pointed_at_holds_tests_whatever_its_name(project, options, flags):
+    write_all(project, {"shop/prices.py": PRICES, "test.py": TEST, "pytest.ini": f"{QUICK}\n{options}"})
+    check(project, *flags)
+
+
+@pytest.mark.parametrize("use", ["TITLE", "title()"])
+def test_an_old_failure_is_not_put_on_code_that_it_only_passed_by(quick, use):
+    names = 'TITLE = "Bill"\n\n\ndef title():\n    return TITLE\n'
+    bills = f"from names import *\n\n\ndef bill():\n    return {use} + ': unpaid'\n"
+    test = "from bills import *\n\n\ndef test_title():\n    assert title()\n"
+    failing = "\n\ndef test_bill():\n    assert bill().endswith('nothing due')\n"
+    write_all(quick, {"names.py": names, "bills.py": bills, "test_it.py": test + failing})
+    quick.commit()
+    report = quick.review("names.py", "--run").json
+    assert report["findings"] == []
+    assert any("test_bill fails, most likely because of `bill` in bills.py" in n for n in report["notes"])
+    assert reproduced(quick.review("--run")) == [("failing-test", "bill")]
+
+
 def test_a_tests_py_runs_as_unittest_would_run_it(project):
     write_all(project, {"shop/prices.py": PRICES, "tests.py": UNITTEST})
     check(project)

@@ -29,7 +29,7 @@ from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.sources import Place
 from reflect_lsp.languages.python.runner.subjects import Subject
-from reflect_lsp.languages.python.runner.suspects import CHANGED
+from reflect_lsp.languages.python.runner.suspects import CHANGED, is_circumstantial
 from reflect_lsp.languages.python.syntax.outline import (
     assigned_name,
     module_statements,
@@ -178,17 +178,33 @@ class Failures:
         others = [
             r for r in left if r is not seed and (r.reach & shared or self._uses_constant(r, place, top.span))
         ]
+        if not diagnosis.cures and (rival := self._likelier_outside(seed, place, top)):
+            return caused_outside(seed.label, f"`{rival[1]}` in {rival[0]}"), [
+                r for r in left if rival in r.reach
+            ]
         selection = subject.target.selection
         if selection and not selection.overlaps(top.span):
             line = subject.runner.snapshot.lines.line_of(top.span.start) + 1
             return caused_outside(seed.label, f"line {line} of {subject.runner.path}"), others
         return Report((failure_finding(subject.runner, seed, others, diagnosis),)), others
 
+    def _passes(self, seed: TestResult) -> Counter[Place]:
+        """How many passing examples run each function that a failing one ran."""
+        return Counter(p for r in self._results if r.outcome.status == "passed" for p in r.reach & seed.reach)
+
+    def _likelier_outside(self, seed: TestResult, place: Place, top: Location) -> Place | None:
+        """An old failure is not put on a statement that it merely passed by, while other code is more in doubt."""
+        if self._dated(seed).since != "before" or not all(map(is_circumstantial, top.reasons)):
+            return None
+        is_test, passes = self._subjects[0].runner.context.tests.is_test_code, self._passes(seed)
+        reviewed = {subject.runner.path for subject in self._subjects}
+        outside = sorted(p for p in seed.reach if p[0] not in reviewed and not is_test(p[0]))
+        rival = min(outside, key=passes.__getitem__, default=None)
+        return rival if rival and (place not in seed.reach or passes[rival] < passes[place]) else None
+
     def _likeliest(self, seed: TestResult, involved: Sequence[Subject]) -> list[Subject]:
         """The few files that are searched: those just changed, then those whose code fewest passing tests run."""
-        passes = Counter(
-            p for r in self._results if r.outcome.status == "passed" for p in r.reach & seed.reach
-        )
+        passes = self._passes(seed)
         names = involved[0].runner.context.sources.names_in(seed.reach)
         ranks = []
         for subject in involved:

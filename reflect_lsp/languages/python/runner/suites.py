@@ -105,8 +105,14 @@ class Suites:
         return bool(re.search(r"DJANGO_SETTINGS_MODULE|--ds\b|python_files", str(options), re.IGNORECASE))
 
     def _is_named_for_pytest(self, path: str) -> bool:
-        patterns = _words(self._found(path)[1].get("python_files")) or _PATTERNS
+        suite, options = self._found(path)
+        patterns = _words(options.get("python_files")) or _PATTERNS
         name = path.rpartition("/")[2]
+        # pytest collects a file that it is pointed at, whatever its name.
+        pointed = (*suite.arguments, *_words(options.get("testpaths")))
+        files = (part for word in pointed if (part := word.partition("::")[0]).endswith(".py"))
+        if any(fnmatch(path, str(PurePosixPath(suite.config).parent / file)) for file in files):
+            return True
         return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in patterns)
 
     def _found(self, path: str) -> tuple[Suite, dict[str, Any]]:

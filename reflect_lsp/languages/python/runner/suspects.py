@@ -23,6 +23,7 @@ from reflect_lsp.text.units import Unit
 
 CHANGED = "it was just changed"
 
+_RUNS_IT, _USES = "the failing example runs it", "the failing example uses"
 _MOST_FAILING, _MOST_PASSING = 6, 24
 _SLIP_SITES = frozenset(
     {"binary_operator", "boolean_operator", "comparison_operator", "augmented_assignment", "not_operator"}
@@ -50,6 +51,11 @@ class Suspect:
     @property
     def span(self) -> Span:
         return header(self.statement)
+
+
+def is_circumstantial(reason: str) -> bool:
+    """It says no more than that the failure came by."""
+    return reason.startswith((_RUNS_IT, _USES))
 
 
 def quick_limit(results: Sequence[TestResult]) -> float:
@@ -165,7 +171,7 @@ class SuspectRanking:
             failures = sum(not passed for passed, _ in self._spectra)
             own = _ochiai(covering.count(False), failures, covering.count(True))
             only_failing = own > 0 and True not in covering and any(passed for passed, _ in self._spectra)
-            reasons = ["only failing examples run it" if only_failing else "the failing example runs it"]
+            reasons = ["only failing examples run it" if only_failing else _RUNS_IT]
             suspects.append(
                 self._scored(scope, statement, 0.6 * of_unit + 0.4 * own, reasons if has_run else [])
             )
@@ -191,7 +197,7 @@ class SuspectRanking:
                 if name and name not in used and not suspects and unit.name in used:
                     name = unit.name
                 if is_own and (name in used or self._is_changed(statement)):
-                    reasons = [f"the failing example uses `{name}`"] if name in used else []
+                    reasons = [f"{_USES} `{name}`"] if name in used else []
                     found.append(self._scored(scope, statement, used.get(name, 0), reasons))
         return found
 
