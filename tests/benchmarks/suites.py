@@ -3,8 +3,9 @@
     python -m tests.benchmarks.suites REPORT MODULE [--settings JSON]
 
 Run it in a project whose environment is installed. REPORT is what its own command wrote: JUnit XML, or the output
-of a verbose unittest or Django run. MODULE is a source file to review once all tests have run, to see whether
-anything is called "reproduced". A test's parameters count as one test, which fails if any of them does.
+of a verbose unittest or Django run, made without root's privileges, which the sandbox drops. MODULE is a source file
+to review once all tests have run, to see whether anything is called "reproduced". A test's parameters count as one
+test, which fails if any of them does.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import MODULE
 
 _RANK = ("skipped", "passed", "failed")
-_VERBOSE = re.compile(r"(?:^|\s)(test\w*) \(([\w.-]+)\)(.*?)(?=\stest\w* \([\w.-]+\)|\Z)", re.DOTALL)
+_VERBOSE = re.compile(r"(?:^|\s)(test[\w.-]*) \(([\w.-]+)\)(.*?)(?=\stest[\w.-]* \([\w.-]+\)|\Z)", re.DOTALL)
 
 
 def own_results(report):
@@ -48,9 +49,7 @@ def from_log(text):
         """Before Python 3.11, the place is only the class."""
         return place if place.endswith(f".{method}") else f"{place}.{method}"
 
-    failed = {
-        dotted(*each) for each in re.findall(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", text, re.MULTILINE)
-    }
+    failed = {dotted(*each) for each in re.findall(r"^(?:FAIL|ERROR): (\S+) \((\S+)\)", text, re.MULTILINE)}
     for method, place, rest in _VERBOSE.findall(text):
         name, is_skipped = dotted(method, place), re.search(r"\.\.\. (skipped|expected failure)", rest)
         yield name, "failed" if name in failed else "skipped" if is_skipped else "passed"
