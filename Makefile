@@ -9,6 +9,9 @@ CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
 WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin:$(TOOLS)/node/node_modules/.bin"
 
+# The tests start the command hundreds of times, and each start would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint programs test-real bench clean
 
 install: .venv/.installed
