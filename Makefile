@@ -62,13 +62,14 @@ lint: .venv/.installed-dev
 	REFLECT_MODEL= $(BIN)/reflect-lsp review --all --fail-on minor reflect_lsp
 
 test: lint
+	$(BIN)/python -m compileall -q reflect_lsp
 	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
 # All that `test-real` needs from outside PyPI.
 programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium
 
 test-real: .venv/.installed-dev .venv/.installed-real programs editor-programs
-	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 3 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.findings

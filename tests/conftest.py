@@ -1,7 +1,9 @@
+import gc
 import os
 
 import pytest
 
+from reflect_lsp.languages.python.runner import launch
 from tests.support.llama import running_llama
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
@@ -13,6 +15,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in {"llama_server", "browser"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(name))
+
+
+def pytest_collection_finish():
+    """What is imported by now lives to the end, so no collection need walk it."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +36,18 @@ def _isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("REFLECT_DEBUG", "1")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture(autouse=True)
+def _without_needless_waits(request, tmp_path_factory, monkeypatch):
+    # A project with no environment runs on ours, and this plugin of ours takes a second to load.
+    passed_on = launch._passed_on
+    monkeypatch.setattr(launch, "_passed_on", lambda: passed_on() | {"PYTEST_ADDOPTS": "-p no:pytest-lsp"})
+    monkeypatch.setenv("PIP_COMPILE", "false")
+    if not request.node.get_closest_marker("real"):
+        # Each model client would read all of the system's certificates.
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_an_install_reviews_runs_and_fixes_a_change(project, model, tmp_path, or
         package = next((tmp_path / "dist").glob("*.whl"))
     programs = tmp_path / "env" / "bin"
     succeed(python, "-m", "venv", programs.parent)
-    succeed(programs / "pip", "install", "--quiet", "--no-compile", package)
+    succeed(programs / "pip", "install", "--quiet", package)
 
     project.write("a.py", DOUBLE)
     project.commit()

@@ -85,7 +85,8 @@ def test_the_schema_is_accepted_and_the_answer_is_cached(project, brief):
     assert (again["usage"]["requests"], again["findings"]) == (0, first["findings"])
 
 
-def test_refine_ends_cleanly_and_offers_nothing_that_fails_a_check(project, brief):
+def test_refine_ends_cleanly_and_offers_nothing_that_fails_a_check(project, brief, model, llama_server):
+    model.on("critique", lambda request: llama_server.relay(request, BRIEFLY, findings=0, lookups=0))
     result = reflect_lsp.refine("a.py", lines=(1, 3), settings={"max_rounds": 1})
     assert result.rounds
     assert result.usage.requests >= 2
