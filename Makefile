@@ -18,14 +18,16 @@ install: .venv/.installed
 
 include editors/editors.mk
 
-.venv/.installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-%: .venv/.installed
+.venv/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
-	touch $@
+	touch $@ .venv/.installed
 
 $(TOOLS)/programs/.installed: Makefile
 	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install: $(PROGRAMS)"; exit 1; }
@@ -69,7 +71,7 @@ test: lint
 programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium
 
 test-real: .venv/.installed-dev .venv/.installed-real programs editor-programs
-	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 3 --dist loadgroup
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.findings

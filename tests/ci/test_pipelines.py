@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -220,6 +221,13 @@ def published(tmp_path_factory):
     return copy.root
 
 
+@pytest.fixture
+def our_dependencies(monkeypatch):
+    """Resolving them takes pip half a minute, and the action's test and those of installing do it."""
+    monkeypatch.setenv("PIP_NO_DEPS", "true")
+    monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))
+
+
 @pytest.mark.real
 def test_the_example_workflows_pass_actionlint(project):
     require("shellcheck")
@@ -265,13 +273,13 @@ def test_the_action_installs_itself(request_, published, github, tmp_path):
 
 
 @pytest.mark.real
-def test_the_gitlab_job_installs_from_a_git_url(request_, published):
+def test_the_gitlab_job_installs_from_a_git_url(request_, published, our_dependencies):
     finished, rules = gitlab_job(request_, JOB["script"], REFLECT_LSP_SOURCE=f"git+{published.as_uri()}")
     assert (finished.returncode, rules, (request_.root / "ran").exists()) == (1, [MUTABLE], False)
 
 
 @pytest.mark.real
-def test_the_hooks_run_under_pre_commit(branch, published):
+def test_the_hooks_run_under_pre_commit(branch, published, our_dependencies):
     project = branch({"a.py": OLD_BUG})
     project.write("a.py", f"{OLD_BUG}\n\n{NEW_BUG}")
     project.git("add", "a.py")
