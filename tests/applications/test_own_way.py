@@ -79,8 +79,8 @@ def test_a_file_that_pytest_is_pointed_at_holds_tests_whatever_its_name(project,
 
 @pytest.mark.parametrize("use", ["TITLE", "title()"])
 def test_an_old_failure_is_not_put_on_code_that_it_only_passed_by(quick, use):
-    names = 'TITLE = "Bill"\n\n\ndef title():\n    return TITLE\n'
-    bills = f"from names import *\n\n\ndef bill():\n    return {use} + ': unpaid'\n"
+    names = "TITLE = object\n\n\ndef title():\n    return TITLE\n"
+    bills = f"from names import *\n\n\ndef bill():\n    return str({use})\n"
     test = "from bills import *\n\n\ndef test_title():\n    assert title()\n"
     failing = "\n\ndef test_bill():\n    assert bill().endswith('nothing due')\n"
     write_all(quick, {"names.py": names, "bills.py": bills, "test_it.py": test + failing})
