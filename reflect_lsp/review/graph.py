@@ -90,6 +90,8 @@ class CodeGraph:
     async def users(self, name: str, meant: Sequence[FileUnit], in_tests: bool = False) -> list[Link]:
         """The places that use a name for one of some units, the likeliest files first."""
         sites = await self._sites(name, meant[0], in_tests)
+        if not sites:
+            return []
         wanted = {(one.snapshot.path, one.unit.symbol) for one in meant}
         is_rare = len(await self.named(name, _NAMESAKES + 1)) <= _NAMESAKES
         owner = meant[0].unit.symbol.partition(".")[0].encode(errors="replace")

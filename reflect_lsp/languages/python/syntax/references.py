@@ -46,7 +46,7 @@ def references(snapshot: Snapshot, span: Span) -> list[Span]:
 
 def sites_of(snapshot: Snapshot, name: str) -> list[Span]:
     word = re.escape(name.encode(errors="replace"))
-    aliases = re.findall(rb"\b%b +as +(\w+)" % word, snapshot.data)
+    aliases = re.findall(rb"\b%b +as +(\w+)" % word, snapshot.data) if b" as " in snapshot.data else []
     pattern = rb"(?<!\w)(?:%b)(?!\w)" % b"|".join([word, *aliases])
     nodes = (node_at(root_of(snapshot), Span(*found.span())) for found in re.finditer(pattern, snapshot.data))
     return [
