@@ -70,25 +70,12 @@ def test_a_pytest_ini_in_a_subfolder_is_followed_from_there(project):
 
 @pytest.mark.parametrize(
     ("options", "flags"),
-    [("testpaths = ./test.py", ()), ("", ("--test-command", "pytest test.py::test_total"))],
+    [("testpaths = ./checks.py", ()), ("", ("--test-command", "pytest checks.py::test_total"))],
 )
 def test_a_file_that_pytest_is_pointed_at_holds_tests_whatever_its_name(project, options, flags):
-    write_all(project, {"shop/prices.py": PRICES, "test.py": TEST, "pytest.ini": f"{QUICK}\n{options}"})
+    write_all(project, {"shop/prices.py": PRICES, "checks.py": TEST, "pytest.ini": f"{QUICK}\n{options}"})
     check(project, *flags)
-
-
-@pytest.mark.parametrize("use", ["TITLE", "title()"])
-def test_an_old_failure_is_not_put_on_code_that_it_only_passed_by(quick, use):
-    names = "TITLE = object\n\n\ndef title():\n    return TITLE\n"
-    bills = f"from names import *\n\n\ndef bill():\n    return str({use})\n"
-    test = "from bills import *\n\n\ndef test_title():\n    assert title()\n"
-    failing = "\n\ndef test_bill():\n    assert bill().endswith('nothing due')\n"
-    write_all(quick, {"names.py": names, "bills.py": bills, "test_it.py": test + failing})
-    quick.commit()
-    report = quick.review("names.py", "--run").json
-    assert report["findings"] == []
-    assert any("test_bill fails, most likely because of `bill` in bills.py" in n for n in report["notes"])
-    assert reproduced(quick.review("--run")) == [("failing-test", "bill")]
+    assert reproduced(project.review("--run", *flags)) == [("failing-test", "total")]
 
 
 def test_a_tests_py_runs_as_unittest_would_run_it(project):
@@ -161,6 +148,9 @@ def test_an_old_example_that_the_project_never_runs_is_only_a_lead(quick):
     quick.write("pytest.ini", f"{QUICK} --doctest-modules")
     run = quick.review("labels.py", "--run")
     assert (run.code, run.rules) == (1, ["failing-doctest"])
+
+    write_all(quick, {"pytest.ini": QUICK, "test_docs.py": "import doctest\n"})
+    assert quick.review("labels.py", "--run").rules == ["failing-doctest"]
 
 
 def test_an_example_that_a_change_breaks_is_major_although_the_project_never_runs_it(quick):

@@ -8,9 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
-from urllib.parse import urlparse
-
-from pygls.uris import to_fs_path
+from urllib.parse import unquote, urlparse
 
 from reflect_lsp.processes import ToolError, death, stop
 
@@ -116,8 +114,12 @@ def _widen(pipe: IO[bytes] | None) -> None:
 
 
 def path_of(uri: str) -> Path:
-    """urllib's own function takes longer to import than a file takes to review."""
-    return Path(to_fs_path(uri) or urlparse(uri).path)
+    if sys.platform != "win32":
+        return Path(unquote(urlparse(uri).path))
+    # This module takes long to import, and elsewhere does no more than that.
+    from urllib.request import url2pathname
+
+    return Path(url2pathname(urlparse(uri).path))
 
 
 async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:

@@ -77,7 +77,8 @@ class TestFiles:
         if path not in self._is_test:
             *folders, name = path.split("/")
             is_placed = _is_conftest(path) or not _TEST_FOLDERS.isdisjoint(folders)
-            self._is_test[path] = is_placed or ("test" in name.lower() and self.holds_tests(path))
+            is_named = "test" in name.lower() and self.holds_tests(path)
+            self._is_test[path] = is_placed or is_named or self._suites.is_pointed_at(path)
         return self._is_test[path]
 
     def has_doctests(self, path: str) -> bool:
@@ -85,7 +86,11 @@ class TestFiles:
 
     def leaves_out_doctests(self, path: str) -> bool:
         """True where the project has tests, and the docstrings of a file are not among them."""
-        return bool(self._tests) and not self._suites.runs_doctests(path)
+        if not self._tests or self._suites.may_run_doctests(path):
+            return False
+        return not any(
+            b"doctest" in (self._sources.raw(f) or b"") for f in filter(self.is_test_code, self.files)
+        )
 
     def related(self, path: str) -> list[str]:
         """The test files that import a file, however indirectly."""

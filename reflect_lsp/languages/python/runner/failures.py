@@ -200,7 +200,9 @@ class Failures:
         reviewed = {subject.runner.path for subject in self._subjects}
         outside = sorted(p for p in seed.reach if p[0] not in reviewed and not is_test(p[0]))
         rival = min(outside, key=passes.__getitem__, default=None)
-        return rival if rival and (place not in seed.reach or passes[rival] < passes[place]) else None
+        passing = (result for result in self._results if result.outcome.status == "passed")
+        own = passes[place] or sum(self._uses_constant(result, place, top.span) for result in passing)
+        return rival if rival and passes[rival] < own else None
 
     def _likeliest(self, seed: TestResult, involved: Sequence[Subject]) -> list[Subject]:
         """The few files that are searched: those just changed, then those whose code fewest passing tests run."""

@@ -93,9 +93,19 @@ class Suites:
         # What `manage.py test` and `python -m unittest` find besides, such as `tests.py`.
         return bool(_TEST_CLASS.search(self._text(path)))
 
-    def runs_doctests(self, path: str) -> bool:
-        """Whether the project's own test command runs the docstrings of a file."""
-        return "--doctest-modules" in " ".join([self._command, *_words(self._found(path)[1].get("addopts"))])
+    def may_run_doctests(self, path: str) -> bool:
+        """Whether the project's own test command may run the docstrings of a file."""
+        suite, options = self._found(path)
+        return suite.runner == "command" or "--doctest" in f"{self._command} {options.get('addopts')}"
+
+    def is_pointed_at(self, path: str) -> bool:
+        """pytest collects the tests of a file that its arguments or `testpaths` name, whatever that name is."""
+        suite, options = self._found(path)
+        words = (word.partition("::")[0] for word in (*suite.arguments, *_words(options.get("testpaths"))))
+        files = (str(PurePosixPath(suite.config).parent / word) for word in words if word.endswith(".py"))
+        return any(fnmatch(path, file) for file in files) and any(
+            pattern.search(self._text(path)) for pattern in (_FOR_PYTEST, _TEST_CLASS)
+        )
 
     def _is_for_pytest(self, path: str) -> bool:
         """True where pytest is set up to be the runner. With Django, that takes naming its settings."""
@@ -105,15 +115,10 @@ class Suites:
         return bool(re.search(r"DJANGO_SETTINGS_MODULE|--ds\b|python_files", str(options), re.IGNORECASE))
 
     def _is_named_for_pytest(self, path: str) -> bool:
-        suite, options = self._found(path)
-        patterns = _words(options.get("python_files")) or _PATTERNS
+        patterns = _words(self._found(path)[1].get("python_files")) or _PATTERNS
         name = path.rpartition("/")[2]
-        # pytest collects a file that it is pointed at, whatever its name.
-        pointed = (*suite.arguments, *_words(options.get("testpaths")))
-        files = (part for word in pointed if (part := word.partition("::")[0]).endswith(".py"))
-        if any(fnmatch(path, str(PurePosixPath(suite.config).parent / file)) for file in files):
-            return True
-        return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in patterns)
+        fits = any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in patterns)
+        return fits or self.is_pointed_at(path)
 
     def _found(self, path: str) -> tuple[Suite, dict[str, Any]]:
         """For a file. A folder with no say of its own has what the one above it has."""
