@@ -25,8 +25,11 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# Most of what these packages hold is never imported.
+.venv/.installed-dev: PIP_FLAGS := --no-compile
+
 .venv/.installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[$*]'
 	touch $@ .venv/.installed
 
 $(TOOLS)/programs/.installed: Makefile
@@ -34,7 +37,8 @@ $(TOOLS)/programs/.installed: Makefile
 	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PROGRAMS)
 	touch $@
 
-$(TOOLS)/python-%/.installed: $(TOOLS)/programs/.installed
+$(TOOLS)/python-%/.installed:
+	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install Python $*"; exit 1; }
 	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge python=$*
 	touch $@
 
