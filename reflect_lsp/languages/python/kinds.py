@@ -1,6 +1,7 @@
 """What a Python file is: a module, a script or a test, and for which version of Python."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
@@ -49,6 +50,8 @@ def is_script(snapshot: Snapshot) -> bool:
     )
 
 
+# Asked for each finding, and it reads the whole text.
+@lru_cache(maxsize=1)
 def own_requirement(snapshot: Snapshot) -> str | None:
     """The versions of Python that a script asks for, whatever its project supports."""
     header = _HEADER.search(snapshot.data) if has_script_header(snapshot) else None

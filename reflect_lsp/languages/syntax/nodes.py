@@ -1,14 +1,17 @@
 """Questions about a tree of any language. None recurses: a long sum is thousands of levels deep."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import cast
 
 from tree_sitter import Language, Node, Parser, Tree
 
 from reflect_lsp.text.spans import Span
 
 _LONE_CR = re.compile(rb"\r(?!\n)")
+_MANY_CHILDREN = 32
 
 
 # A tree is some thirty times its text, so a batch keeps only the latest.
@@ -38,7 +41,23 @@ def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
         current = stack.pop()
         if within is None or (current.start_byte < within.end and within.start < current.end_byte):
             yield current
-            stack.extend(reversed(current.children))
+            stack.extend(reversed(current.children if within is None else children_in(current, within)))
+
+
+def children_in(node: Node, span: Span) -> list[Node]:
+    """Those that overlap a span. A module may have thousands, so the others are not looked at."""
+    if node.child_count < _MANY_CHILDREN:
+        return [
+            child for child in node.children if child.start_byte < span.end and span.start < child.end_byte
+        ]
+
+    def child(index: int) -> Node:
+        return cast(Node, node.child(index))
+
+    indices = range(node.child_count)
+    first = bisect_right(indices, span.start, key=lambda index: child(index).end_byte)
+    last = bisect_left(indices, span.end, key=lambda index: child(index).start_byte)
+    return [child(index) for index in indices[first:last]]
 
 
 def ancestors(node: Node | None) -> Iterator[Node]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import span_of, text_of, walk
+from reflect_lsp.languages.syntax.nodes import children_in
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import Tokens
 
@@ -50,7 +51,7 @@ def plain_tokens(root: Node, span: Span) -> Tokens:
         elif node.type in ("string", "concatenated_string"):
             words.append(_plain_string(node))
         elif node.child_count:
-            children = [c for c in node.children if not _is_bracket(c, _BRACKETS_MAY_BE_SPARE)]
+            children = [c for c in children_in(node, span) if not _is_bracket(c, _BRACKETS_MAY_BE_SPARE)]
             parts: list[Node | str] = [c for c in children if c.type != "," or node.type == "subscript"]
             kind = "tuple" if node.type in _TUPLES else node.type
             is_group = (kind == "tuple" or kind.endswith(_GROUPS)) and span.contains(span_of(node))

@@ -29,15 +29,11 @@ from reflect_lsp.languages.python.tools.doubts.reading import (
 _NAMESPACE = re.compile(rb"\b(?:globals|vars|locals)\(\)|\bexec\(|\bsys\.modules\[__name__\]|\bglobal_enum\b")
 
 
+# Each tool asks, for each name in the file that it cannot find.
 @lru_cache(maxsize=1)
-def _namespace_uses(text: bytes) -> list[re.Match[bytes]]:
-    """Each tool asks, for each name in the file that it cannot find."""
-    return list(_NAMESPACE.finditer(text))
-
-
 def makes_names(module: Node) -> bool:
     """True for a module that writes to its own namespace, or hands it to code that may."""
-    for found in _namespace_uses(module.text or b""):
+    for found in _NAMESPACE.finditer(module.text or b""):
         at = module.start_byte + found.start()
         node = around(
             module.descendant_for_byte_range(at, at + 1),
