@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from reflect_lsp.review.graph import CodeGraph, Link, link_to, members, owner_of
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
@@ -40,6 +41,24 @@ class Subject:
     def is_changed(self) -> bool:
         return bool(self.rows) or self.is_deleted
 
+    def distance(self, span: Span) -> int:
+        """In lines, from the nearest that is changed."""
+        line = self.own.snapshot.lines.line_of(span.start)
+        return min((abs(line - row) for row in self.rows), default=1)
+
+    @cached_property
+    def references(self) -> list[Span]:
+        """The names in it that are worth following."""
+        snapshot = self.own.snapshot
+        pieces = () if self.is_deleted else self.own.unit.pieces
+        spans = sorted(
+            (span for piece in pieces for span in snapshot.syntax.references(piece)), key=self.distance
+        )
+        if not self.is_changed:
+            # Every save asks this of every unit of a file.
+            spans = sorted({snapshot.slice(span): span for span in reversed(spans)}.values())
+        return spans[:_MOST_REFERENCES]
+
 
 @dataclass(frozen=True)
 class Neighbour:
@@ -60,6 +79,11 @@ class _Option:
     link: Link
     relation: str
     score: float
+
+
+async def resolve_together(graph: CodeGraph, subjects: Iterable[Subject]) -> None:
+    """Ahead of `neighbours_of`, for the units of one file. The index reads that anew each time it is asked."""
+    await graph.resolve([(one.own.snapshot, span) for one in subjects for span in one.references])
 
 
 async def neighbours_of(graph: CodeGraph, subject: Subject, characters: int) -> list[Neighbour]:
@@ -134,24 +158,14 @@ async def _callees(graph: CodeGraph, subject: Subject) -> list[_Option]:
     snapshot, unit = subject.own.snapshot, subject.own.unit
     if subject.is_deleted:
         return []
-
-    def distance(span: Span) -> int:
-        return min((abs(snapshot.lines.line_of(span.start) - row) for row in subject.rows), default=1)
-
-    spans = sorted(
-        (span for piece in unit.pieces for span in snapshot.syntax.references(piece)), key=distance
-    )
-    if not subject.is_changed:
-        # Every save asks this of every unit of a file.
-        spans = sorted({snapshot.slice(span): span for span in reversed(spans)}.values())
-    spans = spans[:_MOST_REFERENCES]
+    spans = subject.references
     changed: list[Link] = []
     others: list[Link] = []
     for span, links in zip(spans, await graph.resolve([(snapshot, span) for span in spans]), strict=True):
         name = snapshot.slice(span)
         if links is None and subject.is_changed and snapshot.data[span.start - 1 : span.start] == b".":
             links = await graph.guessed(name)
-        (others if distance(span) else changed).extend(links or ())
+        (others if subject.distance(span) else changed).extend(links or ())
     for name in _lost_names(subject):
         changed += await graph.guessed(name)
     options: list[_Option] = []

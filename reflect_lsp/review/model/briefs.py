@@ -12,7 +12,7 @@ from reflect_lsp.review.context import Context
 from reflect_lsp.review.graph import CodeGraph
 from reflect_lsp.review.model.instructions import Instructions, instructions_for
 from reflect_lsp.review.model.listing import Line, compared, lines_of
-from reflect_lsp.review.neighbours import Neighbour, Subject, neighbours_of
+from reflect_lsp.review.neighbours import Neighbour, Subject, neighbours_of, resolve_together
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
@@ -84,18 +84,18 @@ class Briefing:
             worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
         elif not instructions.rules:
             return []
-        briefs = []
+        described = []
         for unit in worthwhile:
             own, was = FileUnit(snapshot, unit), earlier.get(unit)
             state: State = "edited" if was else "added" if unit in earlier else "unchanged"
             lines = compared(was, own) if was else lines_of(own, "+" if state == "added" else "")
             rows = {line.row for line in lines if line.mark}
             removed = "\n".join(line.text for line in lines if line.mark == "-")
-            briefs.append(
-                await self._brief(
-                    Subject(own, snapshot, rows, removed, was), state, lines, instructions, target
-                )
-            )
+            described.append((Subject(own, snapshot, rows, removed, was), state, lines))
+        await resolve_together(self._graph, filter(self._gets_neighbours, (one for one, _, _ in described)))
+        briefs = [
+            await self._brief(one, state, lines, instructions, target) for one, state, lines in described
+        ]
         is_whole = not target.selection and not any(f.rule == SYNTAX_ERROR for f in self._known[snapshot])
         for gone in changed.deleted if changed and is_whole else ():
             if not gone.unit.trivial:
@@ -128,7 +128,7 @@ class Briefing:
     ) -> Brief:
         snapshot, unit = subject.own.snapshot, subject.own.unit
         neighbours: list[Neighbour] = []
-        if self._context.settings.send_other_files and not _is_reworded(subject):
+        if self._gets_neighbours(subject):
             room = _NEIGHBOURS_OF_UNCHANGED if state == "unchanged" else _NEIGHBOURS_OF_CHANGED
             neighbours = await neighbours_of(self._graph, subject, room)
         results = tuple(f for f in self._known[snapshot] if snapshot.unit_at(f.span.start) == unit)
@@ -156,6 +156,9 @@ class Briefing:
             is_urgent,
             key,
         )
+
+    def _gets_neighbours(self, subject: Subject) -> bool:
+        return self._context.settings.send_other_files and not _is_reworded(subject)
 
     def _goal_is_about(self, target: Target, unit: Unit) -> Span | None:
         selection = target.selection
