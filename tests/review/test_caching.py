@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from reflect_lsp.languages.servers.client import LanguageServer
 from tests.support.model import claim
 
 BODIES = [
@@ -49,3 +50,19 @@ def test_a_cached_review_equals_a_fresh_one_after_random_edits(project, model, m
             assert project.review().json["findings"] == warm["findings"] != []
         cached += warm["usage"]["units_cached"]
     assert cached > 10
+
+
+def test_the_index_reads_a_file_once_for_all_its_units(project, model, monkeypatch):
+    asked, definitions = [], LanguageServer.definitions
+
+    async def counted(self, sites, beside):
+        asked.append(sites)
+        return await definitions(self, sites, beside)
+
+    monkeypatch.setattr(LanguageServer, "definitions", counted)
+    project.write("fees.py", "def fee():\n    return 12345\n")
+    users = "".join(f"\n\ndef f{number}(n):\n    return fee() + n\n" for number in range(8))
+    project.write("a.py", f"from fees import fee\n{users}")
+    project.commit()
+    assert project.review("a.py").json["usage"]["units_reviewed"] == 8
+    assert (len(asked), "12345" in model.requests[0].user) == (1, True)

@@ -4,7 +4,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import cast
 
 from tree_sitter import Language, Node, Parser, Tree
 
@@ -50,11 +49,7 @@ def children_in(node: Node, span: Span) -> list[Node]:
         return [
             child for child in node.children if child.start_byte < span.end and span.start < child.end_byte
         ]
-
-    def child(index: int) -> Node:
-        return cast(Node, node.child(index))
-
-    indices = range(node.child_count)
+    child, indices = node.child, range(node.child_count)
     first = bisect_right(indices, span.start, key=lambda index: child(index).end_byte)
     last = bisect_left(indices, span.end, key=lambda index: child(index).start_byte)
     return [child(index) for index in indices[first:last]]
