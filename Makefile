@@ -9,6 +9,12 @@ CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 # Appended, so that the Python and the compilers that conda brings along shadow nothing.
 WITH_TOOLS := PATH="$(PATH):$(TOOLS)/programs/bin:$(TOOLS)/node/node_modules/.bin"
 
+# Installs packages into the target's folder.
+define from-conda-forge
+@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install: $(1)"; exit 1; }
+$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(1)
+endef
+
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -33,13 +39,11 @@ $(BIN)/python:
 	touch $@ .venv/.installed
 
 $(TOOLS)/programs/.installed: Makefile
-	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install: $(PROGRAMS)"; exit 1; }
-	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PROGRAMS)
+	$(call from-conda-forge,$(PROGRAMS))
 	touch $@
 
 $(TOOLS)/python-%/.installed:
-	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install Python $*"; exit 1; }
-	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge python=$*
+	$(call from-conda-forge,python=$*)
 	touch $@
 
 $(TOOLS)/node/.installed: tests/languages/package.json $(TOOLS)/programs/.installed

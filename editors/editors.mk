@@ -33,8 +33,7 @@ $(VSIX): $(VSCODE)/node_modules/.installed $(VSCODE_SOURCES) $(SERVER_SOURCES) |
 # In a prefix of its own, because it pins Node and the libraries under that. The tests know this
 # version's page.
 $(TOOLS)/code-server/.installed:
-	@test -n "$(CONDA)" || { echo "This needs micromamba, mamba or conda to install code-server"; exit 1; }
-	$(CONDA) create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge code-server=4.114
+	$(call from-conda-forge,code-server=4.114)
 	touch $@
 
 chromium:
