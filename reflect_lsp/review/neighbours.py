@@ -49,8 +49,7 @@ class Subject:
     @cached_property
     def references(self) -> list[Span]:
         """The names in it that are worth following."""
-        snapshot = self.own.snapshot
-        pieces = () if self.is_deleted else self.own.unit.pieces
+        snapshot, pieces = self.own.snapshot, self.own.unit.pieces
         spans = sorted(
             (span for piece in pieces for span in snapshot.syntax.references(piece)), key=self.distance
         )

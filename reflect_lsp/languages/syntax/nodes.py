@@ -35,20 +35,22 @@ def text_of(node: Node | None) -> str:
 
 def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
     """A node and its descendants in source order, optionally only those that overlap a span."""
-    stack = [node]
+    stack = [node] if within is None or _overlaps(node, within) else []
     while stack:
         current = stack.pop()
-        if within is None or (current.start_byte < within.end and within.start < current.end_byte):
-            yield current
-            stack.extend(reversed(current.children if within is None else children_in(current, within)))
+        yield current
+        stack.extend(reversed(current.children if within is None else children_in(current, within)))
+
+
+def _overlaps(node: Node, span: Span) -> bool:
+    """Unlike `Span.overlaps`, it does not count an empty one at the edge of the other."""
+    return node.start_byte < span.end and span.start < node.end_byte
 
 
 def children_in(node: Node, span: Span) -> list[Node]:
     """Those that overlap a span. A module may have thousands, so the others are not looked at."""
     if node.child_count < _MANY_CHILDREN:
-        return [
-            child for child in node.children if child.start_byte < span.end and span.start < child.end_byte
-        ]
+        return [child for child in node.children if _overlaps(child, span)]
     child, indices = node.child, range(node.child_count)
     first = bisect_right(indices, span.start, key=lambda index: child(index).end_byte)
     last = bisect_left(indices, span.end, key=lambda index: child(index).start_byte)

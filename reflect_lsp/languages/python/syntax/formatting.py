@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 
 from reflect_lsp.languages.python.syntax.grammar import Node
-from reflect_lsp.languages.python.syntax.nodes import span_of, text_of, walk
-from reflect_lsp.languages.syntax.nodes import children_in
+from reflect_lsp.languages.python.syntax.nodes import children_in, span_of, text_of, walk
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import Tokens
 

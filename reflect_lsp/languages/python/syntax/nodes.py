@@ -1,10 +1,18 @@
 """Questions about a tree of Python. None recurses: a long sum is thousands of levels deep."""
 
 from reflect_lsp.languages.python.syntax.grammar import BODIES, CLAUSES, DECORATED, Node
-from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of, text_of, walk
+from reflect_lsp.languages.syntax.nodes import (
+    ancestors,
+    children_in,
+    code_children,
+    node_at,
+    span_of,
+    text_of,
+    walk,
+)
 from reflect_lsp.text.spans import Span, cover
 
-__all__ = ["ancestors", "code_children", "node_at", "span_of", "text_of", "walk"]
+__all__ = ["ancestors", "children_in", "code_children", "node_at", "span_of", "text_of", "walk"]
 
 _PROSE = ("comment", "string_content", "escape_sequence")
 
