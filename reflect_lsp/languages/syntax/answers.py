@@ -15,6 +15,7 @@ from reflect_lsp.languages.syntax.parsed import Parsed
 from reflect_lsp.languages.syntax.statements import Statements
 from reflect_lsp.languages.syntax.tokens import is_name, is_prose, is_string, tokens
 from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
+from reflect_lsp.languages.syntax.words import aliases_in, whole_words
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import BadQueryError, Extent, Function, Import, Statement, Tokens
@@ -183,11 +184,11 @@ class QuerySyntax:
         return self._uses_in(span)
 
     def sites_of(self, name: str) -> list[Span]:
-        data, word = self._snapshot.data, re.escape(name.encode(errors="replace"))
+        data, word = self._snapshot.data, name.encode(errors="replace")
         imports = [statement.span for statement in self.imports()]
-        aliases = (a for s in imports for a in re.findall(rb"\b%b +as +(\w+)" % word, data[s.start : s.end]))
-        pattern = rb"(?<![\w$])(?:%b)(?![\w$])" % b"|".join([word, *aliases])
-        spans = (site for found in re.finditer(pattern, data) for site in self._uses_in(Span(*found.span())))
+        aliases = (alias for s in imports for alias in aliases_in(data[s.start : s.end], word))
+        written = whole_words(data, [word, *aliases], rb"[\w$]")
+        spans = (site for span in written for site in self._uses_in(span))
         return [span for span in spans if not any(statement.contains(span) for statement in imports)]
 
     def bases(self, unit: Unit) -> list[Span]:

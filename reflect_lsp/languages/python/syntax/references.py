@@ -2,7 +2,6 @@
 
 import builtins
 import itertools
-import re
 
 from reflect_lsp.languages.python.syntax import grammar
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
@@ -16,6 +15,7 @@ from reflect_lsp.languages.python.syntax.nodes import (
     walk,
 )
 from reflect_lsp.languages.python.syntax.outline import statement_of
+from reflect_lsp.languages.syntax.words import aliases_in, whole_words
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
@@ -45,10 +45,8 @@ def references(snapshot: Snapshot, span: Span) -> list[Span]:
 
 
 def sites_of(snapshot: Snapshot, name: str) -> list[Span]:
-    word = re.escape(name.encode(errors="replace"))
-    aliases = re.findall(rb"\b%b +as +(\w+)" % word, snapshot.data) if b" as " in snapshot.data else []
-    pattern = rb"(?<!\w)(?:%b)(?!\w)" % b"|".join([word, *aliases])
-    nodes = (node_at(root_of(snapshot), Span(*found.span())) for found in re.finditer(pattern, snapshot.data))
+    data, word = snapshot.data, name.encode(errors="replace")
+    nodes = (node_at(root_of(snapshot), span) for span in whole_words(data, [word, *aliases_in(data, word)]))
     return [
         span_of(node)
         for node in nodes
