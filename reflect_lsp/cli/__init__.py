@@ -60,6 +60,9 @@ class _Commands(click.Group):
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             click.echo(f"error: a fault in reflect-lsp: {cause!r}; REFLECT_DEBUG=1 shows where", err=True)
             ctx.exit(3)
+        finally:
+            # The process is about to end, so the collection that Python makes then has nothing to gain.
+            gc.freeze()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:

@@ -109,6 +109,27 @@ def test_a_comment_silences_a_fault_for_both_tools(project, comment):
     project.check(f"print(nope)  # {comment}\n")
 
 
+def test_a_silenced_claim_still_bears_on_the_others(project):
+    report = project.check("""
+        import absent_package  # type: ignore[import-untyped]
+        def label(count: int, size: int):
+            count = "many"  # type: ignore[assignment]
+            print(count.upper(), size.upper(), "# type: ignore[attr-defined]")
+            #                    ^^^^^^^^^^ unknown-attribute
+    """)
+    assert "Not installed, so their uses are not type-checked: absent_package" in report.notes[0]
+
+
+def test_each_file_of_a_batch_gets_its_own_findings_from_ruff(project):
+    names = ["a/__init__.py", "a/source.py", "b/__init__.py", "b/source1.py", "b/typed.pyi"]
+    for number, name in enumerate(names):
+        project.write(name, b"\n" * number + b"table = {1: 1, 1: 2}\n")
+    findings = project.review(*names).json["findings"]
+    assert [(f["path"], f["range"]["start"]["line"]) for f in findings] == list(
+        zip(names, range(1, 6), strict=True)
+    )
+
+
 @pytest.mark.parametrize(
     "rest", ["  # noqa: E501", "  # reflect: ignore[mutable-default]", ', "# reflect: ignore"']
 )

@@ -1,11 +1,12 @@
 """Questions to a running ty about one expression: its type, and where its names are declared."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from reflect_lsp.languages.python.syntax.decoding import check_limits
 from reflect_lsp.languages.python.syntax.grammar import Node, parse
 from reflect_lsp.languages.python.syntax.nodes import node_at
 from reflect_lsp.languages.servers.jsonrpc import Connection, ask, path_of
@@ -17,13 +18,18 @@ from reflect_lsp.text.spans import Span
 _OPENING = b"(_inspected := "
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
     """A node in any file that ty knows: the project's, a library's, or a stub of the standard library."""
 
     uri: str
     data: bytes
-    node: Node
+    find: Callable[[], Node]
+    """Many questions need only the file, and a stub takes long to parse."""
+
+    @cached_property
+    def node(self) -> Node:
+        return self.find()
 
     @property
     def path(self) -> Path:
@@ -46,7 +52,7 @@ class Place:
         return next((part for part in parts if part.parent.name in ("site-packages", "dist-packages")), None)
 
     def at(self, node: Node) -> "Place":
-        return Place(self.uri, self.data, node)
+        return Place(self.uri, self.data, lambda: node)
 
 
 class Inspector:
@@ -56,24 +62,29 @@ class Inspector:
         self._connection = connection
         self._texts = {uri: snapshot.data for uri, snapshot in opened.items()}
         self._lines_of = lru_cache(maxsize=64)(LineIndex)
-        self._roots: dict[str, Node] = {}
+        self._modules: dict[str, Place] = {}
         self._declared: dict[tuple[str, int], list[Place]] = {}
         self._version = 1
 
     def module(self, uri: str) -> Place | None:
         """None for a text past the limits."""
-        data = self.read(uri)
-        if uri not in self._roots:
+        if uri not in self._modules:
+            data = self.read(uri)
             try:
-                self._roots[uri] = parse(data).root_node
+                check_limits(data)
             except UnreadableError:
                 return None
-        return Place(uri, data, self._roots[uri])
+            self._modules[uri] = Place(uri, data, lambda: parse(data).root_node)
+        return self._modules[uri]
+
+    def parse_ahead(self, uri: str) -> Node | None:
+        module = self.module(uri)
+        return module.node if module else None
 
     def place(self, uri: str, span: Span) -> Place | None:
         """An empty span stands for the whole module."""
         module = self.module(uri)
-        return module.at(node_at(module.node, span)) if module and span.end else module
+        return Place(uri, module.data, lambda: node_at(module.node, span)) if module and span.end else module
 
     def read(self, uri: str) -> bytes:
         if uri not in self._texts:

@@ -18,6 +18,7 @@ from reflect_lsp.text.spans import Edit, Span
 # `--isolated` also spares us a project's `fix`, `exclude` and `required-version`.
 _FLAGS = ("check", "--isolated", "--no-cache", "--no-fix", "--preview", "--exit-zero", "--output-format=json")
 _BATCH = 500
+_PACKAGE = "__init__.py"
 
 
 @cache
@@ -42,7 +43,8 @@ async def run_ruff(
             return [[_diagnostic(item, batch[0]) for item in items]]
         found: list[list[Diagnostic]] = [[] for _ in batch]
         for item in await _check_copies(command, batch):
-            index = int(Path(item["filename"]).parent.name)
+            copy = Path(item["filename"])
+            index = int((copy.parent if copy.name == _PACKAGE else copy).stem.removeprefix("source"))
             found[index].append(_diagnostic(item, batch[index]))
         return found
 
@@ -55,16 +57,22 @@ async def run_ruff(
 def _name(snapshot: Snapshot) -> str:
     """Some rules treat stubs and `__init__.py` apart. No other part of a path matters."""
     name = snapshot.path.name if snapshot.path else ""
-    return name if name == "__init__.py" else "source.pyi" if name.endswith(".pyi") else "source.py"
+    return name if name == _PACKAGE else "source.pyi" if name.endswith(".pyi") else "source.py"
+
+
+def _copy_name(index: int, snapshot: Snapshot) -> str:
+    """A folder for each file would take longer to make and remove than ruff takes to read it."""
+    name = _name(snapshot)
+    return f"source{index}/{name}" if name == _PACKAGE else name.replace(".", f"{index}.")
 
 
 async def _check_copies(command: list[str], batch: Sequence[Snapshot]) -> Any:
     """Copies give ruff exactly the text under review, as UTF-8, in one run."""
-    names = [f"{index}/{_name(snapshot)}" for index, snapshot in enumerate(batch)]
+    names = [_copy_name(index, snapshot) for index, snapshot in enumerate(batch)]
     try:
         with tempfile.TemporaryDirectory(prefix="reflect-ruff-") as folder:
             for name, snapshot in zip(names, batch, strict=True):
-                Path(folder, name).parent.mkdir()
+                Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(snapshot.data)
             return await _output([*command, *names], Path(folder))
     except OSError as error:

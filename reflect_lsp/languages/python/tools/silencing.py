@@ -24,6 +24,11 @@ def _suppression_after(snapshot: Snapshot, offset: int) -> str:
     return "".join(map(snapshot.slice, snapshot.syntax.comments_in(snapshot.lines.span(line))))
 
 
+def is_type_ignored(snapshot: Snapshot, span: Span) -> bool:
+    """ty itself passes over a `type: ignore` that names mypy's codes."""
+    return bool(_TYPES.search(_suppression_after(snapshot, span.start)))
+
+
 def silences(
     config: RuffConfig, snapshot: Snapshot, span: Span, codes: Codes, by_ruff: Diagnostic | None = None
 ) -> bool:

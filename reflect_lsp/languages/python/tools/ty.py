@@ -11,6 +11,8 @@ from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.tools.credibility import credible
 from reflect_lsp.languages.python.tools.inspector import Inspector
+from reflect_lsp.languages.python.tools.packages import IMPORT_CODES
+from reflect_lsp.languages.python.tools.silencing import is_type_ignored
 from reflect_lsp.languages.servers.client import TIMEOUT, LanguageServer, Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
 from reflect_lsp.processes import ToolError
@@ -18,6 +20,9 @@ from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from reflect_lsp.languages.python.tools.doubts.classes import Classes
+
+_ALWAYS = (*IMPORT_CODES, "invalid-assignment")
+"""They bear on what other claims are worth, even where no rule takes them."""
 
 
 @cache
@@ -52,7 +57,7 @@ class Ty(LanguageServer):
         self._configuration: dict[str, object] = {
             # ty answers [] for an excluded file, which would look like a pass.
             "src": {"include": ["**"], "exclude": ["!**/*"], "respect-ignore-files": False},
-            "rules": dict.fromkeys(enable, "error"),
+            "rules": {"all": "ignore", **dict.fromkeys((*_ALWAYS, *enable), "error")},
         }
         # What only another system has is no mistake.
         self._environment: dict[str, object] = {"python-platform": "all"}
@@ -80,9 +85,9 @@ class Ty(LanguageServer):
 
             async def pull(snapshot: Snapshot) -> list[Diagnostic] | ToolError:
                 found = await self._pull(connection, snapshot)
-                if found and not isinstance(found, ToolError):
+                if not isinstance(found, ToolError) and _heard(snapshot, found):
                     # It is parsed while ty is busy with the others.
-                    inspector.module(self.uri_of(snapshot))
+                    inspector.parse_ahead(self.uri_of(snapshot))
                 return found
 
             # With the longest first, ty's threads end together.
@@ -103,14 +108,13 @@ class Ty(LanguageServer):
         from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
         from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
 
-        is_async = b"async def" in snapshot.data
-        module = classes.inspector.module(self.uri_of(snapshot)) if found or is_async else None
+        found = credible(found, snapshot)
+        heard, is_async = _heard(snapshot, found), b"async def" in snapshot.data
+        module = classes.inspector.module(self.uri_of(snapshot)) if heard or is_async else None
         if module is None:
-            return found
-        found = await weighed_by_types(
-            classes, module, credible(found, snapshot), is_test(snapshot, self._project_root)
-        )
-        return await with_returned_coroutines(classes.inspector, module, found) if is_async else found
+            return heard
+        kept = await weighed_by_types(classes, module, heard, found, is_test(snapshot, self._project_root))
+        return await with_returned_coroutines(classes.inspector, module, kept) if is_async else kept
 
     def _on_message(self, method: str, params: Any) -> None:
         if method == "window/showMessage" and "Failed to load" in params["message"]:
@@ -133,3 +137,8 @@ class Ty(LanguageServer):
             span = self._span(snapshot, item["range"])
             found.append(Diagnostic(item["code"], message, span, None, () if types else related))
         return found
+
+
+def _heard(snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
+    """Those that are worth weighing. A package that is not installed gets its note, whatever the comment."""
+    return [one for one in found if one.code in IMPORT_CODES or not is_type_ignored(snapshot, one.span)]

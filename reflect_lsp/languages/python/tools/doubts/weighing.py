@@ -88,11 +88,14 @@ def weighed_by_syntax(snapshot: Snapshot, diagnostics: list[Diagnostic], is_test
 
 
 async def weighed_by_types(
-    classes: Classes, module: Place, diagnostics: list[Diagnostic], is_test: bool
+    classes: Classes, module: Place, diagnostics: list[Diagnostic], among: list[Diagnostic], is_test: bool
 ) -> list[Diagnostic]:
-    """Of the claims about types, no built-in rule takes any in a test, so no time is spent on them there."""
+    """`among` is all that ty says of the module, silenced or not.
+
+    Of the claims about types, no built-in rule takes any in a test, so no time is spent on them there.
+    """
     judged: list[tuple[Diagnostic, Verdict]] = []
-    retyped = [] if is_test else list(_retyped(module.node, diagnostics))
+    retyped = [] if is_test else list(_retyped(module.node, among))
     for diagnostic in diagnostics:
         code = diagnostic.code
         if code in (*_IMPORTS, *_ALWAYS_TRUE) or (code in _ABOUT_TYPES and not is_test):
