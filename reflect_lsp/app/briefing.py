@@ -9,7 +9,7 @@ from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.model.critic import plan
+from reflect_lsp.review.model.planning import plan
 
 
 class BriefingBatch(Batch):

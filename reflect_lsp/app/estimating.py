@@ -9,7 +9,7 @@ from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.model.critic import plan
+from reflect_lsp.review.model.planning import plan
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class ModelClient:
     def dialect(self, model: str | None = None) -> Dialect:
         return self._dialects.of(model or self._settings.model)
 
+    async def prepare(self) -> None:
+        """Loads the SDK, as the first request would. Its thread crawls while this one is busy."""
+        await self._endpoint.prepare()
+
     async def ask(self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None) -> T:
         """A validated reply. Raises ModelError when there is none."""
         return (await self.converse(role, prompt, budget, model)).value

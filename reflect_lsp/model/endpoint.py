@@ -1,6 +1,7 @@
 """Getting one completion from the endpoint: step-downs, retries, and errors in words a user can act on."""
 
 import asyncio
+import contextlib
 import random
 import re
 from dataclasses import dataclass, field, replace
@@ -59,6 +60,11 @@ class Endpoint:
         if outcome.status == 403 and not outcome.is_bad_key and not outcome.is_filtered:
             await self._check_access(request, budget)
         raise self._error(outcome, request, budget)
+
+    async def prepare(self) -> None:
+        # Each request reports what is wrong.
+        with contextlib.suppress(EndpointError):
+            await self._exchanger.transport()
 
     def succeeded(self) -> None:
         self._failures = 0

@@ -46,7 +46,7 @@ class Exchanger:
         self, request: Request, dialect: Dialect, reply_tokens: int, budget: Budget
     ) -> Reply | Complaint:
         """Raises TimeoutError at the user's `timeout`."""
-        transport, stream = await self._connect(), Stream()
+        transport, stream = await self.transport(), Stream()
         async with budget.reserve(estimate_tokens(request.prompt.text()), reply_tokens) as hold:
             body = dialect.body(request, hold.reply, self._settings.reasoning_effort)
             try:
@@ -84,7 +84,8 @@ class Exchanger:
         if self._transport:
             await self._transport.close()
 
-    async def _connect(self) -> "Transport":
+    async def transport(self) -> "Transport":
+        """Raises EndpointError. Nothing is sent for it."""
         async with self._starting:
             if self._transport is None:
                 module = await asyncio.to_thread(importlib.import_module, f"{__package__}.transport")

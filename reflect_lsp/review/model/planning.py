@@ -1,0 +1,126 @@
+"""What a job gets from the cache, and what it has to send."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, replace
+
+from reflect_lsp.findings import Failure, Report, Usage
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.repo.change import Change
+from reflect_lsp.review.context import Context
+from reflect_lsp.review.graph import CodeGraph
+from reflect_lsp.review.model.batching import batches
+from reflect_lsp.review.model.briefs import Brief, Briefing
+from reflect_lsp.review.model.claims import CRITIC
+from reflect_lsp.review.model.critiques import Critiques
+from reflect_lsp.review.model.lookups import Lookups
+from reflect_lsp.review.model.request import Request, Shared
+from reflect_lsp.text.snapshot import FileUnit
+
+MAX_UNIT_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    free: Report
+    requests: list[Request]
+    critiques: Critiques
+
+
+async def plan(context: Context, job: Job) -> Plan:
+    """For the whole job."""
+    parts = [part async for part in plans(context, job)]
+    requests = [request for part in parts for request in part.requests]
+    return Plan(Report.merged(part.free for part in parts), requests, parts[0].critiques)
+
+
+async def plans(context: Context, job: Job) -> AsyncGenerator[Plan, None]:
+    """One for all that changed, which is read as a whole. Then one for each other file.
+
+    Finding the neighbours takes long in a large project, and the first requests need not wait for all of it.
+    """
+    change, graph = await context.change(), CodeGraph(context)
+    withheld = await context.withheld(job.snapshots)
+    first: list[Target] = []
+    later: list[Target] = []
+    for target in (target for target in job.targets if target.snapshot not in withheld):
+        (first if job.only_new or _is_touched(target, change) else later).append(target)
+    briefing = Briefing(context, job, change, graph)
+    briefs = await _briefs(context, job, briefing, graph, first)
+    is_a_change = any(brief.state != "unchanged" for brief in briefs)
+    tests = await _changed_tests(context, change, graph, briefs) if is_a_change else []
+    critiques = Critiques(Shared(context, job, change, tests), Lookups(context, job, change, graph), briefs)
+    due: set[str] = set()
+    yield await _plan_of(briefs, critiques, due, tuple(withheld.values()))
+    for target in later:
+        await asyncio.sleep(0)
+        yield await _plan_of(await briefing.of_file(target), critiques, due)
+
+
+def _is_touched(target: Target, change: Change) -> bool:
+    changed = change.of(target.snapshot) if change.base and target.snapshot.path else None
+    return bool(target.edited or (changed and (changed.units or changed.deleted)))
+
+
+async def _plan_of(
+    briefs: Sequence[Brief], critiques: Critiques, due: set[str], notes: tuple[str, ...] = ()
+) -> Plan:
+    """`due` gathers the job's stale keys, so that what is sent does not depend on how soon a copy is answered."""
+    context, job = critiques.shared.context, critiques.shared.job
+    reports, stale = [Report(notes=notes)], []
+    for brief in briefs:
+        if len(brief.own.unit.text) > MAX_UNIT_CHARACTERS:
+            message = f"a unit is over the model's limit of {MAX_UNIT_CHARACTERS:,} characters"
+            failure = Failure(brief.own.snapshot.path, CRITIC, message, symbols=(brief.own.unit.symbol,))
+            reports.append(Report(failures=(failure,)))
+        elif brief.key in due or (findings := await critiques.recall(brief)) is None:
+            stale.append(brief)
+        else:
+            reports.append(Report(tuple(findings), usage=Usage(units_cached=1)))
+    due.update(brief.key for brief in stale)
+    urgent, others = ([brief for brief in stale if brief.is_urgent == wanted] for wanted in (True, False))
+    if not job.edited_only and not any(target.edited for target in job.targets):
+        urgent, others = stale, []
+    groups = [urgent] if job.edited_only else [urgent, others]
+    requests = [
+        Request.of(critiques.shared, batch)
+        for group in groups
+        for batch in batches(group, context.settings.batch_tokens)
+    ]
+    free = Report.merged(reports)
+    return Plan(replace(free, unasked=0 if job.budget else len(stale)), requests, critiques)
+
+
+async def _briefs(
+    context: Context, job: Job, briefing: Briefing, graph: CodeGraph, targets: Sequence[Target]
+) -> list[Brief]:
+    briefs = await briefing.of_deleted_files()
+    # Where a change has code of its own, its tests say what that is meant to do, and are not judged themselves.
+    are_context = job.only_new and context.settings.send_other_files
+    tests = [target for target in targets if are_context and graph.is_test(target.snapshot)]
+    for target in targets:
+        if target not in tests:
+            await asyncio.sleep(0)
+            briefs += await briefing.of_file(target)
+    return briefs or [brief for target in tests for brief in await briefing.of_file(target)]
+
+
+async def _changed_tests(
+    context: Context, change: Change, graph: CodeGraph, briefs: Sequence[Brief]
+) -> list[tuple[FileUnit, FileUnit | None]]:
+    if not context.settings.send_other_files:
+        return []
+    changed = (
+        after
+        for _, after in change.pairs()
+        if after and after.path and after.path.is_relative_to(context.root)
+    )
+    files = [snapshot for snapshot in changed if graph.is_test(snapshot)]
+    withheld, reviewed = await context.withheld(files), {brief.own for brief in briefs}
+    return [
+        (FileUnit(snapshot, unit), earlier)
+        for snapshot in files
+        if snapshot not in withheld
+        for unit, earlier in change.of(snapshot).units.items()
+        if not unit.trivial and FileUnit(snapshot, unit) not in reviewed
+    ]
