@@ -186,6 +186,8 @@ class Project:
 
 
 def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
+    if not loaded.settings.exclude:
+        return lambda path: False
     top, matches = loaded.folder, typed_matcher(loaded.settings.exclude)
     return lambda path: path.is_relative_to(top) and bool(matches(path.relative_to(top).as_posix()))
 

@@ -1,10 +1,10 @@
 """One version of a repository. All source is read here, and here it is withheld or masked."""
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -14,6 +14,7 @@ from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import CellGrammar, Grammar, Snapshot, largest_file
+from reflect_lsp.text.words import whole_words
 
 _LARGEST_MASKED = 500_000
 
@@ -136,9 +137,8 @@ class Revision:
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
         """The source files under a folder that hold one of some words."""
         wanted = [word.encode(errors="replace") for word in words]
-        pattern = re.compile(rb"(?<!\w)(?:%b)(?!\w)" % b"|".join(map(re.escape, wanted)))
         texts = ((path, self.read(path) or b"") for path in (await self.files(folder) if wanted else ()))
-        return [path for path, data in texts if any(word in data for word in wanted) and pattern.search(data)]
+        return [path for path, data in texts if any(w in data and whole_words(data, [w]) for w in wanted)]
 
     def with_buffers(self, snapshots: Iterable[Snapshot]) -> Self:
         new = {
@@ -161,16 +161,20 @@ class Revision:
 
     async def withheld(self, paths: Sequence[Path]) -> dict[Path, str]:
         """The files that no model may see, each with the reason."""
-        real = {path: Path(os.path.realpath(path)) for path in paths}
-        inside = [path for path in {*real, *real.values()} if path.is_relative_to(self.top)]
-        ignored = await ignored_files(
-            [path for path in inside if path.parent == path.parent.resolve()], self.top
-        )
+        is_direct = cache(lambda folder: folder == Path(os.path.realpath(folder)))
+        real = {
+            path: path
+            if is_direct(path.parent) and not os.path.islink(path)
+            else Path(os.path.realpath(path))
+            for path in paths
+        }
+        inside = {path for path in {*real, *real.values()} if path.is_relative_to(self.top)}
+        ignored = await ignored_files([path for path in inside if is_direct(path.parent)], self.top)
         reasons = {}
         for path, target in real.items():
-            if not target.is_relative_to(self.top):
+            if target not in inside:
                 reasons[path] = "is a link that leaves the project"
-            elif self.excludes(path) or self.excludes(target):
+            elif any(map(self.excludes, {path, target})):
                 reasons[path] = "is excluded by the settings"
             elif path in ignored or target in ignored:
                 reasons[path] = "is ignored by git"

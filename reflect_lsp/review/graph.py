@@ -4,20 +4,31 @@ import asyncio
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.snapshot import FileUnit, Grammar, Snapshot
 from reflect_lsp.text.spans import Span
 
 Site = tuple[Snapshot, Span]
 
 _MOST_FILES = 30
-_MOST_SITES = 80
 _NAMESAKES = 3
 """A name with more definitions than this says too little where the index cannot tell which is meant."""
 _MOST_CLASSES = 24
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How many files are searched for the users of a name, and how many places in them are followed."""
+
+    files: int
+    sites: int
+
+
+THOROUGH, QUICK = Effort(_MOST_FILES, 80), Effort(5, 16)
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,9 @@ class CodeGraph:
         self._texts: dict[Path, bytes] | None = None
         self._listing = asyncio.Lock()
         self._containing: dict[str, list[Path]] = {}
+        self._grammars: dict[Path, Grammar | None] = {}
+        self._named: dict[tuple[str, int], list[FileUnit]] = {}
+        self._sites_in = cache(_sites_in)
         self._tests: dict[Snapshot, bool] = {}
         self._resolved: dict[Site, list[Link] | None] = {}
 
@@ -55,15 +69,16 @@ class CodeGraph:
 
     async def named(self, name: str, most_files: int = _MOST_FILES) -> list[FileUnit]:
         """The functions and classes of a name, outside the tests."""
-        head, texts, found = self._context.head, await self._files(), list[FileUnit]()
-        defining = [
-            p
-            for p in await self.containing(name)
-            if (g := head.grammar_of(p)) and g.defines(name).search(texts[p])
-        ]
-        for snapshot in [s for s in map(head.find, defining) if s and not self.is_test(s)][:most_files]:
-            found += (FileUnit(snapshot, unit) for unit in snapshot.units[1:] if unit.name == name)
-        return [one for one in found if not one.unit.trivial or one.unit.kind == "class"] or found
+        if (name, most_files) not in self._named:
+            head, texts, found = self._context.head, await self._files(), list[FileUnit]()
+            paths = await self.containing(name)
+            defining = (p for p in paths if (g := self._grammars[p]) and g.defines(name).search(texts[p]))
+            files = (s for s in map(head.find, defining) if s and not self.is_test(s))
+            for snapshot in itertools.islice(files, most_files):
+                found += (FileUnit(snapshot, unit) for unit in snapshot.units[1:] if unit.name == name)
+            whole = [one for one in found if not one.unit.trivial or one.unit.kind == "class"]
+            self._named[name, most_files] = whole or found
+        return self._named[name, most_files]
 
     async def guessed(self, name: str) -> list[Link]:
         """What a name means, where there are few things that it can mean."""
@@ -87,13 +102,12 @@ class CodeGraph:
                 self._resolved[site] = list(dict.fromkeys(links)) if places else None
         return [self._resolved[site] for site in sites]
 
-    async def users(self, name: str, meant: Sequence[FileUnit], in_tests: bool = False) -> list[Link]:
+    async def users(
+        self, name: str, meant: Sequence[FileUnit], in_tests: bool = False, effort: Effort = THOROUGH
+    ) -> list[Link]:
         """The places that use a name for one of some units, the likeliest files first."""
-        sites = await self._sites(name, meant[0], in_tests)
-        if not sites:
-            return []
+        sites = await self._sites(name, meant[0], in_tests, effort)
         wanted = {(one.snapshot.path, one.unit.symbol) for one in meant}
-        is_rare = len(await self.named(name, _NAMESAKES + 1)) <= _NAMESAKES
         owner = meant[0].unit.symbol.partition(".")[0].encode(errors="replace")
         found = []
         for (snapshot, span), links in zip(sites, await self.resolve(sites), strict=True):
@@ -102,16 +116,18 @@ class CodeGraph:
             is_open = links is None or (
                 bool(links) and "." in meant[0].unit.symbol and all(map(_is_promise, links))
             )
-            if is_sure or (is_open and (is_rare or owner in snapshot.data)):
+            if is_sure or (is_open and (owner in snapshot.data or await self._is_rare(name))):
                 row = snapshot.lines.line_of(span.start)
                 found.append(Link(FileUnit(snapshot, snapshot.unit_at(span.start)), row, is_sure))
         return found
 
-    async def subclasses(self, parent: FileUnit) -> list[FileUnit]:
+    async def subclasses(self, parent: FileUnit, effort: Effort = THOROUGH) -> list[FileUnit]:
         """The direct ones first."""
         family = [parent]
         for member in family:
-            for link in await self.users(member.unit.name, [member]) if len(family) < _MOST_CLASSES else ():
+            if len(family) >= _MOST_CLASSES:
+                break
+            for link in await self.users(member.unit.name, [member], effort=effort):
                 snapshot = link.to.snapshot
                 rows = [snapshot.lines.line_of(base.start) for base in snapshot.syntax.bases(link.to.unit)]
                 if link.row in rows and link.to not in family:
@@ -139,19 +155,22 @@ class CodeGraph:
                 family += parents  # reflect: ignore[mutated-while-iterating]
         return family[1:]
 
-    async def _sites(self, name: str, home: FileUnit, in_tests: bool) -> list[Site]:
+    async def _is_rare(self, name: str) -> bool:
+        return len(await self.named(name, _NAMESAKES + 1)) <= _NAMESAKES
+
+    async def _sites(self, name: str, home: FileUnit, in_tests: bool, effort: Effort) -> list[Site]:
         head, texts, path = self._context.head, await self._files(), home.snapshot.path
         module = home.snapshot.grammar.module_name(path) if path else name
         clues = [word.encode(errors="replace") for word in (module, home.unit.symbol.partition(".")[0])]
         paths = [
-            other for other in await self.containing(name) if head.grammar_of(other) is home.snapshot.grammar
+            other for other in await self.containing(name) if self._grammars[other] is home.snapshot.grammar
         ]
         paths.sort(key=lambda other: (other != path, -sum(clue in texts[other] for clue in clues)))
         sites: list[Site] = []
         files = (s for s in map(head.find, paths) if s and (self.is_test(s) == in_tests or s.path == path))
-        for snapshot in itertools.islice(files, _MOST_FILES):
-            sites += ((snapshot, span) for span in snapshot.syntax.sites_of(name)[: _MOST_SITES // 2])
-            if len(sites) >= _MOST_SITES:
+        for snapshot in itertools.islice(files, effort.files):
+            sites += self._sites_in(snapshot, name)[: effort.sites // 2]
+            if len(sites) >= effort.sites:
                 break
         return sites
 
@@ -164,7 +183,12 @@ class CodeGraph:
                 )
                 withheld = await head.withheld(paths)
                 self._texts = {path: head.read(path) or b"" for path in paths if path not in withheld}
+                self._grammars = {path: head.grammar_of(path) for path in self._texts}
         return self._texts
+
+
+def _sites_in(snapshot: Snapshot, name: str) -> list[Site]:
+    return [(snapshot, span) for span in snapshot.syntax.sites_of(name)]
 
 
 def members(owner: FileUnit, names: Iterable[str]) -> list[FileUnit]:

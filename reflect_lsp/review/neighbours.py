@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reflect_lsp.review.graph import CodeGraph, Link, link_to, members, owner_of
+from reflect_lsp.review.graph import THOROUGH, CodeGraph, Effort, Link, link_to, members, owner_of
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -32,6 +32,7 @@ class Subject:
     removed: str = ""
     """The text of the lines that it lost."""
     earlier: FileUnit | None = None
+    effort: Effort = THOROUGH
 
     @property
     def is_deleted(self) -> bool:
@@ -226,7 +227,7 @@ async def _relatives(graph: CodeGraph, subject: Subject) -> list[_Option]:
     names = own.snapshot.syntax.names_defined(unit, lines) - {owner.unit.name if owner else ""}
     for name in sorted(names, key=lambda name: (name != unit.name, name))[:_MOST_NAMES]:
         score = _CALLER if name == unit.name or unit.kind != "function" else _CALLED
-        users = await graph.users(name, meant)
+        users = await graph.users(name, meant, effort=subject.effort)
         if unit.kind == "module" and subject.is_changed and not users:
             # The index follows an imported name out of the file.
             sites = own.snapshot.syntax.sites_of(name)
@@ -237,7 +238,7 @@ async def _relatives(graph: CodeGraph, subject: Subject) -> list[_Option]:
 
 async def _family(graph: CodeGraph, subject: Subject, owner: FileUnit, is_implicit: bool) -> list[_Option]:
     unit, name = subject.own.unit, owner.unit.name
-    children = await graph.subclasses(owner)
+    children = await graph.subclasses(owner, subject.effort)
     overrides = [method for child in children for method in members(child, [unit.name])]
     # Every subclass gains or loses a method that is added or deleted, whether or not that suits its own state.
     is_inherited = is_implicit or subject.earlier is None
@@ -245,7 +246,7 @@ async def _family(graph: CodeGraph, subject: Subject, owner: FileUnit, is_implic
     constructors = [m for child in children for m in members(child, [owner.snapshot.grammar.constructor])]
     makers = [
         link
-        for link in await graph.users(name, [owner])
+        for link in await graph.users(name, [owner], effort=subject.effort)
         if link.to not in children and link.to.unit.kind != "class"
     ]
     outside = [link for link in makers if not link.to.unit.symbol.startswith(f"{owner.unit.symbol}.")]

@@ -307,6 +307,41 @@ def with_model(scratch):
     report(name, taken, math.ceil(len(model.requests) / concurrency), "<= 1.2", "s", 1)
 
 
+def model_in_editor(scratch):
+    """A large module of Django's, whose methods have common names, and a model that answers at once."""
+    folder, _ = committed("django", scratch)
+    path, model, asked = folder.root / "django/db/models/query.py", ScriptedModel(), []
+    model.on("critique", lambda _: asked.append(time.perf_counter()) or {"findings": []})
+    lines = path.read_text().split("\n")
+    row = lines.index("        return len(self._result_cache)")
+
+    def opening(options):
+        with Wire([REFLECT, "serve"], folder.root) as server:
+            server.initialize(options)
+            return seconds(lambda: (server.open(path), settled(server)))
+
+    options = STATUS | {"model": "m", "baseUrl": model.url, "saveTokens": 10**6}
+    opens = medians(5, lambda: opening(options), lambda: opening(STATUS))
+    report("Opening a file with a model set / with none", *opens, "", "s", 1)
+    with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
+        server.initialize(options)
+        server.open(path)
+        settled(server)
+        saves = []
+        for number in range(6):
+            lines[row] += f" + {number}"
+            server.replace_line(path, row, lines[row])
+            path.write_text("\n".join(lines))
+            asked.clear()
+            began = time.perf_counter()
+            server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
+            assert settled(server)["state"] != "failed"
+            saves.append((asked[0] - began, time.perf_counter() - began))
+    # The first save asks about the whole file.
+    first, whole = map(statistics.median, zip(*saves[1:], strict=True))
+    report("A save, to its first request / to its end", first, whole, "", "s", 1)
+
+
 def module(seed, functions):
     """Ten lines a function, and a finding in every tenth."""
     return "".join(
@@ -368,7 +403,19 @@ def endurance(scratch):
 def main():
     chosen = [
         f
-        for f in (start, save, open_files, actions, batch, fixing, one_line, with_model, growth, endurance)
+        for f in (
+            start,
+            save,
+            open_files,
+            actions,
+            batch,
+            fixing,
+            one_line,
+            with_model,
+            model_in_editor,
+            growth,
+            endurance,
+        )
         if f.__name__ in sys.argv or not sys.argv[1:]
     ]
     print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")

@@ -2,7 +2,12 @@
 
 import asyncio
 
-from reflect_lsp.review.model.briefs import Briefing
+import pytest
+
+from reflect_lsp.app.project import Project
+from reflect_lsp.jobs import Job, Target
+from reflect_lsp.review.driver import Review
+from reflect_lsp.review.model import briefs
 from tests.support.model import claim
 from tests.support.projects import user_settings
 
@@ -11,21 +16,52 @@ def function(name, step=1):
     return f"def {name}(items):\n    return [item + {step} for item in items]\n"
 
 
-def test_the_first_request_does_not_wait_for_the_last_file(project, model, monkeypatch):
+@pytest.fixture
+def searched(monkeypatch, model):
+    """The units whose neighbours were looked for. The search for one named `last` ends only once a request is out."""
+    symbols, search = [], briefs.neighbours_of
+
+    async def noted(graph, subject, room):
+        symbols.append(subject.own.unit.symbol)
+        if symbols[-1] == "last":
+            await asyncio.to_thread(model.wait_for, "critique")
+        return await search(graph, subject, room)
+
+    monkeypatch.setattr(briefs, "neighbours_of", noted)
+    return symbols
+
+
+def test_the_first_request_does_not_wait_for_the_last_file(project, model, searched):
     for name in ("first", "last"):
         project.write(f"{name}.py", function(name))
     model.flags(claim("first", "item + 1"), claim("last", "item + 1"))
-    of_file = Briefing.of_file
-
-    async def once_a_request_is_out(briefing, target):
-        if target.snapshot.path.name == "last.py":
-            await asyncio.to_thread(model.wait_for, "critique")
-        return await of_file(briefing, target)
-
-    monkeypatch.setattr(Briefing, "of_file", once_a_request_is_out)
     report = project.review().json
-    assert [finding["symbol"] for finding in report["findings"]] == ["first", "last"]
+    assert [finding["symbol"] for finding in report["findings"]] == searched == ["first", "last"]
     assert (report["status"], report["usage"]["units_reviewed"]) == ("complete", 2)
+
+
+def test_a_changed_unit_does_not_wait_for_the_rest_of_its_file(project, model, searched):
+    project.write("shop.py", function("last") + function("changed"))
+    project.commit()
+    project.write("shop.py", function("last") + function("changed", 2))
+    assert project.review().json["status"] == "complete"
+    assert [request.symbols for request in model.asked("critique")] == [["changed"], ["last"]]
+
+
+async def test_a_free_review_searches_only_for_units_that_were_asked_about(project, model, searched):
+    path = project.write("shop.py", function("asked") + function("never"))
+    project.write("user.py", "from shop import asked\n\n\ndef use():\n    return asked([1])\n")
+    model.flags(claim("asked", "item + 1"))
+    await asyncio.to_thread(project.spawn("review", "shop.py", "--lines", "1-2").communicate)
+    assert "Neighbour use in user.py" in model.requests[0].user
+    async with Project(project.root) as opened:
+        context = await opened.context()
+        report = await Review(context, Job((Target(context.head.snapshot(path)),))).run()
+    assert (searched, [finding.symbol for finding in report.findings], report.unasked) == (
+        ["asked"],
+        ["asked"],
+        1,
+    )
 
 
 def test_what_changed_is_asked_about_first_and_together(project, model):

@@ -15,11 +15,11 @@ from reflect_lsp.languages.syntax.parsed import Parsed
 from reflect_lsp.languages.syntax.statements import Statements
 from reflect_lsp.languages.syntax.tokens import is_name, is_prose, is_string, tokens
 from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
-from reflect_lsp.languages.syntax.words import aliases_in, whole_words
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import BadQueryError, Extent, Function, Import, Statement, Tokens
 from reflect_lsp.text.units import Unit
+from reflect_lsp.text.words import aliases_in, whole_words
 
 _LONGEST_CONSTANT, _LONGEST_SIGNATURE = 100, 300
 

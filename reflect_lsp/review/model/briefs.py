@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.change import Change, FileChange
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.graph import CodeGraph
+from reflect_lsp.review.graph import QUICK, THOROUGH, CodeGraph
 from reflect_lsp.review.model.instructions import Instructions, instructions_for
 from reflect_lsp.review.model.listing import Line, compared, lines_of
 from reflect_lsp.review.neighbours import Neighbour, Subject, neighbours_of, resolve_together
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.memo import Codec
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import Tokens
@@ -24,6 +26,8 @@ State = Literal["unchanged", "added", "edited", "deleted"]
 
 _NEIGHBOURS_OF_CHANGED, _NEIGHBOURS_OF_UNCHANGED = 6000, 1500
 """In characters."""
+WAS_ASKED = Codec[bool](bool, bool)
+"""Kept under a brief's own key, once the model has judged its unit beside any neighbours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +36,20 @@ class Brief:
     state: State
     lines: tuple[Line, ...]
     uses: tuple[str, ...]
-    neighbours: tuple[Neighbour, ...]
     tool_results: tuple[Finding, ...]
     instructions: Instructions
     goal_is_about: Span | None
     """The part of it that a goal is about, when that is not all of it."""
     is_urgent: bool
     """The user just worked on it."""
-    key: str
+    own_key: str
+    """Of all but its neighbours."""
+    neighbours: tuple[Neighbour, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        shown = sorted((neighbour.unit.unit.symbol, neighbour.text) for neighbour in self.neighbours)
+        return cache_key("critique", self.own_key, shown)
 
     @property
     def own(self) -> FileUnit:
@@ -56,22 +66,36 @@ class Brief:
 
 
 class Briefing:
-    """For one job."""
+    """For one job. Without `sends`, its briefs only serve to find what is cached."""
 
-    def __init__(self, context: Context, job: Job, change: Change, graph: CodeGraph) -> None:
+    def __init__(self, context: Context, job: Job, change: Change, graph: CodeGraph, sends: bool) -> None:
         self._context, self._job, self._change, self._graph = context, job, change, graph
+        self._sends = sends
         self._known: dict[Snapshot, list[Finding]] = defaultdict(list)
         for finding in sorted(job.known, key=lambda finding: (finding.span, finding.rule)):
             if finding.grounding == "tool" and finding.rule != MISSING_PACKAGE:
                 self._known[finding.snapshot].append(finding)
 
+    def changes_in(self, snapshot: Snapshot) -> FileChange:
+        """Outside git nothing counts as changed."""
+        return self._change.of(snapshot) if self._change.base and snapshot.path else FileChange()
+
     async def of_file(self, target: Target) -> list[Brief]:
-        """For the units that parse and hold something to judge, and those that the change deletes."""
-        snapshot, job = target.snapshot, self._job
-        instructions = instructions_for(self._context, job, snapshot)
-        changed = self._change.of(snapshot) if self._change.base and snapshot.path else None
+        """For its units, and those that the change deletes from it."""
+        snapshot, briefs = target.snapshot, await self.of_units(target)
+        is_whole = not target.selection and not any(f.rule == SYNTAX_ERROR for f in self._known[snapshot])
+        for gone in self.changes_in(snapshot).deleted if is_whole else ():
+            instructions = instructions_for(self._context, self._job, snapshot)
+            if not gone.unit.trivial and (instructions.rules or self._has_criterion):
+                briefs.append(await self._deleted(gone, target, instructions))
+        return briefs
+
+    async def of_units(self, target: Target) -> list[Brief]:
+        """For those that parse and hold something to judge."""
+        snapshot = target.snapshot
+        instructions = instructions_for(self._context, self._job, snapshot)
         units = [unit for unit in target.units if self._parses(snapshot, unit)]
-        earlier = changed.units if changed else {}
+        earlier = self.changes_in(snapshot).units
         # What an edit left of a unit may be trivial, and the edit not. A new overload's stub is no such rest.
         shown = {earlier.get(unit) for unit in units if not unit.trivial}
         emptied = {unit for unit, was in earlier.items() if was and not was.unit.trivial and was not in shown}
@@ -80,27 +104,26 @@ class Briefing:
             for unit in units
             if not unit.trivial or unit in emptied or _rebinds(snapshot, earlier.get(unit))
         ]
-        if job.goal and job.must_meet_goal:
+        if self._has_criterion:
             worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
         elif not instructions.rules:
             return []
-        described = []
+        briefs = []
         for unit in worthwhile:
             own, was = FileUnit(snapshot, unit), earlier.get(unit)
             state: State = "edited" if was else "added" if unit in earlier else "unchanged"
             lines = compared(was, own) if was else lines_of(own, "+" if state == "added" else "")
             rows = {line.row for line in lines if line.mark}
             removed = "\n".join(line.text for line in lines if line.mark == "-")
-            described.append((Subject(own, snapshot, rows, removed, was), state, lines))
-        await resolve_together(self._graph, filter(self._gets_neighbours, (one for one, _, _ in described)))
-        briefs = [
-            await self._brief(one, state, lines, instructions, target) for one, state, lines in described
-        ]
-        is_whole = not target.selection and not any(f.rule == SYNTAX_ERROR for f in self._known[snapshot])
-        for gone in changed.deleted if changed and is_whole else ():
-            if not gone.unit.trivial:
-                briefs.append(await self._deleted(gone, target, instructions))
-        return briefs
+            # Every save searches for every unchanged unit of its file, and few of their users fit.
+            effort = QUICK if state == "unchanged" else THOROUGH
+            subject = Subject(own, snapshot, rows, removed, was, effort)
+            briefs.append(self._brief(subject, state, lines, instructions, target))
+        needy = {brief for brief in briefs if self._is_sent(brief) or self._was_asked(brief)}
+        await resolve_together(
+            self._graph, filter(self._gets_neighbours, (brief.subject for brief in briefs if brief in needy))
+        )
+        return [await self._with_neighbours(brief) if brief in needy else brief for brief in briefs]
 
     async def of_deleted_files(self) -> list[Brief]:
         """For the units of deleted files that something still names."""
@@ -116,9 +139,11 @@ class Briefing:
 
     async def _deleted(self, gone: FileUnit, target: Target | None, instructions: Instructions) -> Brief:
         subject = Subject(gone, target.snapshot if target else None, removed=gone.unit.text)
-        return await self._brief(subject, "deleted", lines_of(gone, "-"), instructions, target)
+        return await self._with_neighbours(
+            self._brief(subject, "deleted", lines_of(gone, "-"), instructions, target)
+        )
 
-    async def _brief(
+    def _brief(
         self,
         subject: Subject,
         state: State,
@@ -127,42 +152,43 @@ class Briefing:
         target: Target | None,
     ) -> Brief:
         snapshot, unit = subject.own.snapshot, subject.own.unit
-        neighbours: list[Neighbour] = []
-        if self._gets_neighbours(subject):
-            room = _NEIGHBOURS_OF_UNCHANGED if state == "unchanged" else _NEIGHBOURS_OF_CHANGED
-            neighbours = await neighbours_of(self._graph, subject, room)
         results = tuple(f for f in self._known[snapshot] if snapshot.unit_at(f.span.start) == unit)
         uses = () if state == "deleted" else tuple(snapshot.syntax.uses(unit))
         about = self._goal_is_about(target, unit) if target else None
-        key = cache_key(
-            "critique",
+        own_key = cache_key(
+            "asked",
             instructions.key,
             [unit.symbol, unit.text, state, subject.earlier and subject.earlier.unit.identity],
             uses,
-            sorted((neighbour.unit.unit.symbol, neighbour.text) for neighbour in neighbours),
             sorted({(finding.rule, snapshot.slice(finding.span)) for finding in results}),
             about and (unit.relative(about.start), unit.relative(about.end)),
         )
         is_urgent = target is not None and (unit in target.edited or state == "deleted")
-        return Brief(
-            subject,
-            state,
-            tuple(lines),
-            uses,
-            tuple(neighbours),
-            results,
-            instructions,
-            about,
-            is_urgent,
-            key,
-        )
+        return Brief(subject, state, tuple(lines), uses, results, instructions, about, is_urgent, own_key)
+
+    async def _with_neighbours(self, brief: Brief) -> Brief:
+        if not self._gets_neighbours(brief.subject):
+            return brief
+        room = _NEIGHBOURS_OF_UNCHANGED if brief.state == "unchanged" else _NEIGHBOURS_OF_CHANGED
+        return replace(brief, neighbours=tuple(await neighbours_of(self._graph, brief.subject, room)))
+
+    @property
+    def _has_criterion(self) -> bool:
+        return bool(self._job.goal) and self._job.must_meet_goal
+
+    def _is_sent(self, brief: Brief) -> bool:
+        return self._sends and (brief.is_urgent or not self._job.edited_only)
+
+    def _was_asked(self, brief: Brief) -> bool:
+        """If not, nothing is cached for it, and no search of the project is needed to learn that."""
+        return bool(self._context.memo.recall(brief.own_key, WAS_ASKED))
 
     def _gets_neighbours(self, subject: Subject) -> bool:
         return self._context.settings.send_other_files and not _is_reworded(subject)
 
     def _goal_is_about(self, target: Target, unit: Unit) -> Span | None:
         selection = target.selection
-        if not (selection and self._job.goal and self._job.must_meet_goal):
+        if not (selection and self._has_criterion):
             return None
         return None if target.snapshot.lines.whole(selection).contains(unit.span) else selection
 

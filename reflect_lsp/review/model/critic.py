@@ -30,7 +30,7 @@ async def _reports(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     finished: asyncio.Queue[asyncio.Task[Report]] = asyncio.Queue()
     done = 0
     try:
-        async for planned in plans(context, job):
+        async for planned in plans(context, job, sends=job.budget is not None):
             yield planned.free
             requests = await _hinted(context, job, planned.requests) if job.budget else []
             if requests and context.model:

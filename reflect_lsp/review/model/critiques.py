@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reflect_lsp.findings import Finding, Material
 from reflect_lsp.model.errors import DeadlineError
-from reflect_lsp.review.model.briefs import Brief
+from reflect_lsp.review.model.briefs import WAS_ASKED, Brief
 from reflect_lsp.review.model.claims import REMARKS, Placed, Remark, finding_of, unit_digest, unit_name
 from reflect_lsp.review.model.lookups import Found, Lookups, Question
 from reflect_lsp.review.model.prompting import sections
@@ -89,6 +89,7 @@ class Critiques:
         self.shared.context.memo.keep(
             brief.key, REMARKS, remarks, {name: part for name, part in reads.items() if part}
         )
+        self.shared.context.memo.keep(brief.own_key, WAS_ASKED, True)
 
     def findings(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> Iterator[Finding]:
         own = [spot for spot in placed if brief in spot.owners]

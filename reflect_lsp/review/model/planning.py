@@ -28,24 +28,23 @@ class Plan:
 
 
 async def plan(context: Context, job: Job) -> Plan:
-    """For the whole job."""
-    parts = [part async for part in plans(context, job)]
+    """For the whole job, as it would be sent."""
+    parts = [part async for part in plans(context, job, sends=True)]
     requests = [request for part in parts for request in part.requests]
     return Plan(Report.merged(part.free for part in parts), requests, parts[0].critiques)
 
 
-async def plans(context: Context, job: Job) -> AsyncGenerator[Plan, None]:
-    """One for all that changed, which is read as a whole. Then one for each other file.
+async def plans(context: Context, job: Job, sends: bool) -> AsyncGenerator[Plan, None]:
+    """One for all that changed, which is read as a whole. Then one for the other units of each file.
 
     Finding the neighbours takes long in a large project, and the first requests need not wait for all of it.
     """
     change, graph = await context.change(), CodeGraph(context)
     withheld = await context.withheld(job.snapshots)
-    first: list[Target] = []
-    later: list[Target] = []
-    for target in (target for target in job.targets if target.snapshot not in withheld):
-        (first if job.only_new or _is_touched(target, change) else later).append(target)
-    briefing = Briefing(context, job, change, graph)
+    briefing = Briefing(context, job, change, graph, sends)
+    targets = [target for target in job.targets if target.snapshot not in withheld]
+    # There, what is worth judging depends on the other units.
+    first, later = (targets, []) if job.only_new or job.must_meet_goal else _by_urgency(targets, briefing)
     briefs = await _briefs(context, job, briefing, graph, first)
     is_a_change = any(brief.state != "unchanged" for brief in briefs)
     tests = await _changed_tests(context, change, graph, briefs) if is_a_change else []
@@ -54,12 +53,22 @@ async def plans(context: Context, job: Job) -> AsyncGenerator[Plan, None]:
     yield await _plan_of(briefs, critiques, due, tuple(withheld.values()))
     for target in later:
         await asyncio.sleep(0)
-        yield await _plan_of(await briefing.of_file(target), critiques, due)
+        yield await _plan_of(await briefing.of_units(target), critiques, due)
 
 
-def _is_touched(target: Target, change: Change) -> bool:
-    changed = change.of(target.snapshot) if change.base and target.snapshot.path else None
-    return bool(target.edited or (changed and (changed.units or changed.deleted)))
+def _by_urgency(targets: Sequence[Target], briefing: Briefing) -> tuple[list[Target], list[Target]]:
+    """The parts that were changed or just worked on, and the rest."""
+    first, later = [], []
+    for target in targets:
+        changes = briefing.changes_in(target.snapshot)
+        touched = target.edited.union(changes.units)
+        if touched or changes.deleted:
+            units = frozenset(target.units)
+            first.append(replace(target, only=units & touched))
+            later.append(replace(target, only=units - touched))
+        else:
+            later.append(target)
+    return first, later
 
 
 async def _plan_of(

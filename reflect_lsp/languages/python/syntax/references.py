@@ -15,10 +15,10 @@ from reflect_lsp.languages.python.syntax.nodes import (
     walk,
 )
 from reflect_lsp.languages.python.syntax.outline import statement_of
-from reflect_lsp.languages.syntax.words import aliases_in, whole_words
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
+from reflect_lsp.text.words import aliases_in, whole_words
 
 _OPERATIONS = ("binary_operator", "augmented_assignment", "unary_operator")
 _LABELLED = (
