@@ -37,14 +37,14 @@ async def check_patch(
     # The patch is reviewed by today's settings, and a comment that it adds silences nothing.
     request = Request([root], settings=settings, diff="HEAD", settings_from_base=True)
     on_stage("Looking for what the patch breaks")
-    done = await _Comparison(_Versions(request, patch, is_undone=False)).run()
+    first = _Comparison(_Versions(request, patch, is_undone=False))
+    done = await first.run()
     if any(finding.rule == SYNTAX_ERROR for finding in done.findings):
         note = "What it mends is not looked for, because the tools cannot see past a syntax error"
         return PatchCheck(Report.merged([done, Report(notes=(note,))]), ())
     on_stage("Looking for what the patch mends")
-    undone = await _Comparison(
-        _Versions(replace(request, settings_from_base=False), patch, is_undone=True)
-    ).run()
+    backwards = _Versions(replace(request, settings_from_base=False), patch, is_undone=True)
+    undone = await _Comparison(backwards, after=first).run()
     mends, notes = [], []
     for finding in undone.findings:
         if finding.method == "run" and finding.since != "change":
@@ -93,7 +93,9 @@ class _Versions(Projects):
 
 
 class _Comparison(Batch):
-    def __init__(self, versions: _Versions) -> None:
+    def __init__(self, versions: _Versions, after: "_Comparison | None" = None) -> None:
+        """The clock of the one that it comes `after` goes on."""
         super().__init__(versions.request)
+        self._budget = after._budget if after else None
         self.projects = versions
         self._selection = Selection(versions.request, versions)

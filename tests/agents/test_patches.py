@@ -1,8 +1,11 @@
 """check_patch."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from reflect_lsp.app.boundary import Boundary
+from reflect_lsp.app.patch_check import check_patch
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.app.unified_diff import patched_files
 from tests.agents.shop import CART, ORDERS, RATED, RUN, SHORT, STRICT, TESTS, diff, places
@@ -102,3 +105,17 @@ async def test_a_patch_that_cannot_be_checked_is_refused(shop, ask, patch, reaso
     (shop.root / "inner/.git").mkdir(parents=True)
     with pytest.raises(UsageError, match=reason):
         await ask("check_patch", patch=patch)
+
+
+async def test_both_halves_share_one_time_limit(shop, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("reflect_lsp.model.budget.time", clock)
+
+    def on_stage(stage):
+        if "mends" in stage:
+            clock.monotonic = lambda: 601
+
+    patch = await patched_files(PLAIN, Boundary(shop.root))
+    check = await check_patch(shop.root, patch, RUN | {"max_seconds": 600}, on_stage)
+    (failure,) = check.report.failures
+    assert failure.message.startswith("in looking for what the patch mends: the time limit of 600 s ran out")
