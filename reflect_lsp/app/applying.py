@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from pathlib import Path
 
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, patch_of
 from reflect_lsp.fix.static_checks import redefined
+from reflect_lsp.fix.taking_back import TAKES_BACK
 from reflect_lsp.fix.together import FixedFile
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
@@ -22,14 +20,8 @@ from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import stretch
-from reflect_lsp.text.syntax import Tokens
 
-_SAME_STATEMENT = 0.5
-"""Statements that share less of their tokens are not two versions of one."""
-_SPARED = (
-    "the fix is not written, because it takes back your change. "
-    "If the change is meant, the test is out of date: update it"
-)
+_SPARED = f"the fix is not written, because {TAKES_BACK}"
 _ONLY_SUGGESTED = "the fix is only suggested, because only the model says what the right result is"
 
 OnWritten = Callable[[Patch, Report], None]
@@ -59,7 +51,7 @@ async def apply_fixes(
             place = finding.position.in_file(context.name_of(finding.snapshot) or "")
             if finding.rests_on_model:
                 spared.append(f"{place}: {_ONLY_SUGGESTED}")
-            elif await _takes_back(context, finding):
+            elif TAKES_BACK in finding.any_fix.notes:
                 spared.append(f"{place}: {_SPARED}")
             else:
                 fixable.append(finding)
@@ -154,29 +146,3 @@ def _updated(target: Target, after: Snapshot | None) -> Target:
     return Target(
         replace(after, path=target.snapshot.path), target.selection and stretch(target.selection, edits)
     )
-
-
-async def _takes_back(context: Context, finding: Finding) -> bool:
-    """A failing test says that code and test disagree, not which is right, and git has no copy of new code."""
-    if finding.method != "run" or finding.any_fix is None:
-        return False
-    change = await context.change()
-    files = ((change.before(file.before.path), file) for file in finding.any_fix.patch.files)
-    return any(base and _moves_back(base, file.before, file.after) for base, file in files)
-
-
-def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
-    """True when a fix deletes a new statement, or brings a changed one nearer to what it was."""
-    old, own, new = (
-        Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
-        for version in (base, now, fixed)
-    )
-    taken, given, lost = own - new, new - own, old - own
-    if given & lost or (new.total() < own.total() and taken & (own - old)):
-        return True
-
-    def likeness(statements: Iterable[Tokens]) -> float:
-        pairs = itertools.product(statements, lost)
-        return max((SequenceMatcher(None, one, other).ratio() for one, other in pairs), default=0.0)
-
-    return _SAME_STATEMENT <= likeness(taken & (own - old)) < likeness(given)

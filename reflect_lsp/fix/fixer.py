@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
+from reflect_lsp.fix.taking_back import with_warning
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
@@ -82,7 +83,7 @@ class Fixer:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                        return Attempt(verdict)
+                        return Attempt(await with_warning(self._context, finding, verdict))
                     else:
                         declined = Declined(f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}")
         except ModelError as error:

@@ -22,6 +22,17 @@ def test_a_fix_that_takes_back_an_uncommitted_change_is_suggested_and_not_writte
     assert "takes back your change. If the change is meant, the test is out of date" in str(run.json["notes"])
 
 
+@pytest.mark.parametrize("command", [("refine", "tax.py"), ("review", "--suggest")])
+def test_a_fix_says_that_it_takes_back_a_change_wherever_it_is_offered(quick, command):
+    write_all(quick, {"tax.py": TAX, "test_tax.py": TEST})
+    quick.commit()
+    quick.write("tax.py", TAX.replace("net * RATE", "net + RATE"))
+    assert "note: it takes back your change" in quick.cli(*command, "--run").out
+    quick.commit()
+    shown = quick.cli(*command, "--run").out
+    assert "net * RATE" in shown and "takes back" not in shown
+
+
 def test_a_bug_in_new_code_is_still_fixed(project):
     project.commit()
     project.write("paging.py", (Path(__file__).parents[1] / "examples/logic/paging.py").read_bytes())
