@@ -15,7 +15,7 @@ from reflect_lsp.app.request import Request, Shard, UsageError, selected
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.fix.versions import Refinement
-from reflect_lsp.settings.places import absolute, find_root
+from reflect_lsp.settings.places import absolute, find_root, linked_out
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.limits import UnreadableError
 
@@ -90,7 +90,7 @@ async def refine_async(
     best version so far and no write. Raises UsageError for a file or a goal that cannot be worked on.
     """
     file = absolute(path)
-    async with Project(find_root(file.parent, absolute(".")), settings) as project:
+    async with Project(find_root(file.parent, absolute(".")), settings, linked=linked_out([path])) as project:
         context = await project.context()
         try:
             snapshot = context.head.snapshot(file) if text is None else context.head.given(file, text)

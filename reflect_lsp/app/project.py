@@ -45,7 +45,10 @@ def untrusted(settings: Settings) -> Settings:
 
 
 class Project:
-    """`overrides` are the user's flags or editor settings. `files` is where the project's settings are read."""
+    """`overrides` are the user's flags or editor settings. `files` is where the project's settings are read.
+
+    `linked` are places that a checkout's links chose, and not the user. A project there gets the tools alone.
+    """
 
     def __init__(
         self,
@@ -55,11 +58,15 @@ class Project:
         restrict: Callable[[Settings], Settings] = lambda settings: settings,
         history: History | None = None,
         client: Callable[[Settings, Cache], "ModelClient"] = model_client,
+        linked: Sequence[Path] = (),
     ) -> None:
         self.root = root
         self.files = files or Disk()
         self._loaded = load_settings(root, overrides, self.files)
-        self.settings = restrict(self._loaded.settings)
+        wanted = restrict(self._loaded.settings)
+        is_linked = any(root.is_relative_to(place) or place.is_relative_to(root) for place in linked)
+        self.settings = untrusted(wanted) if is_linked else wanted
+        self._is_held_back = self.settings != wanted
         self.rulebook = Rulebook(root, self.files, self.settings, grammar_named)
         self._owns_history = history is None
         self.history = history or History(find_repository(root) or root, Grammars(self._reviews))
@@ -107,6 +114,11 @@ class Project:
         ]
         if self.settings.model and not self.has_model:
             notes.append("No model is asked until the settings are corrected")
+        if self._is_held_back:
+            notes.append(
+                f"{self.root} is behind a link that leaves the project, so nothing of it is sent or run; "
+                "name it by that path to allow both"
+            )
         return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))
 
     async def context(self, head: Revision | None = None, change: Change | None = None) -> Context:

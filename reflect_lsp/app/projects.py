@@ -18,7 +18,7 @@ from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.walking import without_foreign
 from reflect_lsp.review.context import Context
 from reflect_lsp.settings.loading import load_settings
-from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root
+from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root, linked_out
 from reflect_lsp.store.dismissals import Dismissed
 from reflect_lsp.text.patch import Patch
 
@@ -36,15 +36,21 @@ class Projects:
         self._base_exclusions: dict[Path, Callable[[Path], bool]] = {}
         self.root_of = cache(self._find_root)
         self._languages_at = cache(self._find_languages)
+        self._linked = linked_out(request.paths)
         named = (Path(path) for path in request.paths if not os.path.isdir(path))
         self._named = {known.name for known in map(known_for, named) if known}
 
     def project_of(self, folder: Path) -> Project:
         root = self.root_of(folder)
         if root not in self.opened:
-            history = self._history(find_repository(root) or root)
+            request, history = self._request, self._history(find_repository(root) or root)
             self.opened[root] = Project(
-                root, self._request.settings, self._settings, history=history, client=self._request.client
+                root,
+                request.settings,
+                self._settings,
+                history=history,
+                client=request.client,
+                linked=self._linked,
             )
         return self.opened[root]
 

@@ -1,6 +1,7 @@
 """Where things are kept, and where a project begins."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -47,6 +48,13 @@ def find_root(folder: Path, fallback: Path | None = None) -> Path:
 def find_repository(folder: Path) -> Path | None:
     """The top of the git work tree that holds a folder."""
     return next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
+
+
+def linked_out(paths: Iterable[str | Path]) -> list[Path]:
+    """Where paths in the current repository lead, for those that leave it through a linked folder."""
+    top = find_repository(absolute("."))
+    inside = (path for path in paths if top and Path(os.path.abspath(path)).is_relative_to(top))
+    return [place for place in map(absolute, inside) if top and not place.is_relative_to(top)]
 
 
 def up_to_repository(folder: Path) -> list[Path]:

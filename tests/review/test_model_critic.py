@@ -262,6 +262,19 @@ def test_ignored_excluded_and_linked_files_are_never_sent(project, model, tmp_pa
     assert [request.symbols for request in model.requests] == [["main"]]
 
 
+@pytest.mark.parametrize("command", [("review", "link"), ("review", "link/a.py"), ("refine", "link/a.py")])
+def test_what_a_linked_folder_leads_to_is_sent_only_under_its_own_name(project, model, tmp_path, command):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "a.py").write_text("def far():\n    return nope\n")
+    (project.root / "link").symlink_to(outside)
+    project.commit()
+    run = project.cli(*command)
+    assert "undefined-name" in run.out and "is behind a link that leaves the project" in run.out + run.err
+    assert model.requests == []
+    project.cli("review", outside)
+    assert [request.symbols for request in model.requests] == [["far"]]
+
+
 def test_a_tools_message_does_not_carry_a_value_out_of_an_ignored_file(project, model):
     project.write(".gitignore", "local.py\n")
     project.write("local.py", 'from typing import Final\nWORD: Final = "open sesame"\n')
