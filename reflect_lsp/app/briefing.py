@@ -31,6 +31,6 @@ class BriefingBatch(Batch):
             job.snapshots
         )
         tools = await analyse(context, job.snapshots)
-        planned = await plan(context, replace(job, known=tools.findings))
-        self.prompts += [request.prompt() for request in planned.requests]
-        return replace(Report.merged([tools, planned.free]), findings=(), files=len(targets))
+        free, requests = await plan(context, replace(job, known=tools.findings))
+        self.prompts += [request.prompt() for request in requests]
+        return replace(Report.merged([tools, free]), findings=(), files=len(targets))

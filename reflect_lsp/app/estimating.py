@@ -51,8 +51,8 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
     assert budget is not None
     context = context.with_buffers(job.snapshots)
     tools = await analyse(context, job.snapshots)
-    planned = await plan(context, replace(job, known=tools.findings))
-    prompts = [request.prompt() for request in planned.requests]
+    free, requests = await plan(context, replace(job, known=tools.findings))
+    prompts = [request.prompt() for request in requests]
     sent = sum(estimate_tokens(prompt.system + prompt.user) for prompt in prompts)
     replies = len(prompts) * settings.reply_tokens
     notes = (
@@ -66,7 +66,7 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
         )
     if settings.max_cost is not None and budget.price(sent, 0) > settings.max_cost:
         notes.append(f"That is over the cost budget of {settings.max_cost:g} ({settings.named('max_cost')})")
-    report = Report.merged([tools, planned.free, Report(notes=tuple(notes), files=len(job.targets))])
-    units = sum(len(request.briefs) for request in planned.requests)
+    report = Report.merged([tools, free, Report(notes=tuple(notes), files=len(job.targets))])
+    units = sum(len(request.briefs) for request in requests)
     costs = budget.price(sent, 0), budget.price(sent, replies)
     return report, Estimate(len(prompts), sent, replies, units, report.usage.units_cached, *costs)

@@ -22,7 +22,7 @@ _MOST_CLASSES = 24
 
 @dataclass(frozen=True)
 class Effort:
-    """How many files are searched for the users of a name, and how many places in them are followed."""
+    """How many of the places that spell a name are followed, and in how many files."""
 
     files: int
     sites: int
@@ -168,8 +168,9 @@ class CodeGraph:
         paths.sort(key=lambda other: (other != path, -sum(clue in texts[other] for clue in clues)))
         sites: list[Site] = []
         files = (s for s in map(head.find, paths) if s and (self.is_test(s) == in_tests or s.path == path))
-        for snapshot in itertools.islice(files, effort.files):
-            sites += self._sites_in(snapshot, name)[: effort.sites // 2]
+        by_file = (self._sites_in(snapshot, name) for snapshot in itertools.islice(files, _MOST_FILES))
+        for some in itertools.islice(filter(None, by_file), effort.files):
+            sites += some[: effort.sites // 2]
             if len(sites) >= effort.sites:
                 break
         return sites

@@ -81,3 +81,12 @@ def test_a_review_sends_what_its_dry_run_counted_though_files_repeat(project, mo
     counted = project.review("--dry-run").json["estimate"]["requests"]
     project.review()
     assert len(model.asked("critique")) == counted
+
+
+def test_files_that_only_mention_a_name_do_not_crowd_out_its_caller(project, model):
+    project.write("shop.py", function("price"))
+    for number in range(10):
+        project.write(f"note{number}.py", "import shop  # for the price\n")
+    project.write("user.py", "from shop import price\n\n\ndef use():\n    return price([1])\n")
+    project.review("shop.py")
+    assert "Neighbour use in user.py" in model.requests[0].user

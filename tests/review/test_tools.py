@@ -120,6 +120,33 @@ def test_a_silenced_claim_still_bears_on_the_others(project):
     assert "Not installed, so their uses are not type-checked: absent_package" in report.notes[0]
 
 
+def test_a_silenced_return_of_a_coroutine_is_not_blamed_on_its_call(project):
+    project.check("""
+        async def count() -> int:
+            return 1
+        async def later() -> int:
+            pending = count()
+            return pending  # type: ignore[return-value]
+    """)
+
+
+@pytest.mark.parametrize(("code", "lines"), [("unused-ignore-comment", [6]), ("*", [5, 6])])
+def test_a_teams_rule_may_need_the_checks_of_ty_that_no_rule_names(project, code, lines):
+    project.write(".reflect/critics/team.toml", f'[[rule]]\nid = "ours"\nty = ["{code}"]\n')
+    project.write(
+        "kinds.py",
+        """
+        from typing import final
+        @final
+        class Base: ...
+        class Excused(Base): ...  # ty: ignore[subclass-of-final-class]
+        class Wrong(Base): ...
+        class Plain: ...  # ty: ignore[subclass-of-final-class]
+        """,
+    )
+    assert [finding["range"]["start"]["line"] for finding in project.review().json["findings"]] == lines
+
+
 def test_each_file_of_a_batch_gets_its_own_findings_from_ruff(project):
     names = ["a/__init__.py", "a/source.py", "b/__init__.py", "b/source1.py", "b/typed.pyi"]
     for number, name in enumerate(names):

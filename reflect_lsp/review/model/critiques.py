@@ -62,6 +62,7 @@ class Critiques:
         self.shared = shared
         self.lookups = lookups
         self.keys = {brief.key for brief in briefs}
+        """Those of the changed units are enough: no other unit shares a claim."""
 
     async def recall(self, brief: Brief) -> list[Finding] | None:
         inputs = _Inputs(self, brief)

@@ -27,11 +27,11 @@ class Plan:
     critiques: Critiques
 
 
-async def plan(context: Context, job: Job) -> Plan:
-    """For the whole job, as it would be sent."""
+async def plan(context: Context, job: Job) -> tuple[Report, list[Request]]:
+    """What the whole job would get from the cache, and what it would send."""
     parts = [part async for part in plans(context, job, sends=True)]
     requests = [request for part in parts for request in part.requests]
-    return Plan(Report.merged(part.free for part in parts), requests, parts[0].critiques)
+    return Report.merged(part.free for part in parts), requests
 
 
 async def plans(context: Context, job: Job, sends: bool) -> AsyncGenerator[Plan, None]:
@@ -43,7 +43,7 @@ async def plans(context: Context, job: Job, sends: bool) -> AsyncGenerator[Plan,
     withheld = await context.withheld(job.snapshots)
     briefing = Briefing(context, job, change, graph, sends)
     targets = [target for target in job.targets if target.snapshot not in withheld]
-    # There, what is worth judging depends on the other units.
+    # A diff falls back on its tests, and a goal on trivial units, only when there is nothing else to judge.
     first, later = (targets, []) if job.only_new or job.must_meet_goal else _by_urgency(targets, briefing)
     briefs = await _briefs(context, job, briefing, graph, first)
     is_a_change = any(brief.state != "unchanged" for brief in briefs)

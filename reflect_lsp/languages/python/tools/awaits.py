@@ -13,13 +13,15 @@ from reflect_lsp.languages.python.tools.inspector import Inspector, Place
 _CODE = "invalid-explicit-return"
 
 
-async def with_returned_coroutines(
-    inspector: Inspector, module: Place, diagnostics: list[Diagnostic]
+async def returned_coroutines(
+    inspector: Inspector, module: Place, known: list[Diagnostic]
 ) -> list[Diagnostic]:
+    """Those that are not `known` to ty, silenced or not."""
+    found = []
     for statement in _returns(module):
         if any(
             d.code == _CODE and "CoroutineType[" in d.message and d.span.overlaps(span_of(statement))
-            for d in diagnostics
+            for d in known
         ):
             continue
         for call in map(module.at, _calls_returned(statement)):
@@ -28,8 +30,8 @@ async def with_returned_coroutines(
                 continue
             if is_coroutine(types := await inspector.type_of(call)):
                 message = f"An `async def` returns `{types}`"
-                diagnostics = [*diagnostics, Diagnostic(_CODE, message, span_of(call.node))]
-    return diagnostics
+                found.append(Diagnostic(_CODE, message, span_of(call.node)))
+    return found
 
 
 def _returns(module: Place) -> Iterator[Node]:

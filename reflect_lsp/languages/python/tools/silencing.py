@@ -38,7 +38,9 @@ def silences(
     """
     ruff, ty = codes.get("ruff", ()), codes.get("ty", ())
     comment = _suppression_after(snapshot, span.start)
-    if ty and (_TYPES.search(comment) or any(re.search(rf"ty:\s*ignore\[.*{c}", comment) for c in ty)):
+    if ty and (
+        _TYPES.search(comment) or any(re.search(rf"ty:\s*ignore\[.*{re.escape(c)}", comment) for c in ty)
+    ):
         return True
     if by_ruff:
         return config.ignores(by_ruff.code, by_ruff.name, snapshot.path)

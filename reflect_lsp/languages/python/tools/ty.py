@@ -57,7 +57,7 @@ class Ty(LanguageServer):
         self._configuration: dict[str, object] = {
             # ty answers [] for an excluded file, which would look like a pass.
             "src": {"include": ["**"], "exclude": ["!**/*"], "respect-ignore-files": False},
-            "rules": {"all": "ignore", **dict.fromkeys((*_ALWAYS, *enable), "error")},
+            "rules": _rules(enable),
         }
         # What only another system has is no mistake.
         self._environment: dict[str, object] = {"python-platform": "all"}
@@ -105,7 +105,7 @@ class Ty(LanguageServer):
     async def _weighed(
         self, classes: "Classes", snapshot: Snapshot, found: list[Diagnostic]
     ) -> list[Diagnostic]:
-        from reflect_lsp.languages.python.tools.awaits import with_returned_coroutines
+        from reflect_lsp.languages.python.tools.awaits import returned_coroutines
         from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
 
         found = credible(found, snapshot)
@@ -114,7 +114,7 @@ class Ty(LanguageServer):
         if module is None:
             return heard
         kept = await weighed_by_types(classes, module, heard, found, is_test(snapshot, self._project_root))
-        return await with_returned_coroutines(classes.inspector, module, kept) if is_async else kept
+        return [*kept, *await returned_coroutines(classes.inspector, module, found)] if is_async else kept
 
     def _on_message(self, method: str, params: Any) -> None:
         if method == "window/showMessage" and "Failed to load" in params["message"]:
@@ -137,6 +137,13 @@ class Ty(LanguageServer):
             span = self._span(snapshot, item["range"])
             found.append(Diagnostic(item["code"], message, span, None, () if types else related))
         return found
+
+
+def _rules(enable: Sequence[str]) -> dict[str, str]:
+    """The others cost time. They stay on for `*`, and for a rule on comments that silence nothing."""
+    needs_others = any(code == "*" or "ignore" in code for code in enable)
+    own = dict.fromkeys((code for code in (*_ALWAYS, *enable) if code != "*"), "error")
+    return own if needs_others else {"all": "ignore", **own}
 
 
 def _heard(snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
