@@ -215,7 +215,7 @@ def actions(scratch):
         server.replace_line(path, row, f"{lines[row]} or zlib.crc32")
         server.notify("textDocument/didSave", textDocument=document)
         model.wait_for("critique")
-        listings, empties = [], []
+        listings, empties, asked = [], [], []
         for number in range(300):
             at = {"line": row if number % 2 else number, "character": 4}
             context = {"diagnostics": [], "triggerKind": 2}
@@ -230,10 +230,13 @@ def actions(scratch):
                     )
                 )
             )
+            asked.append(len(model.requests))
             time.sleep(0.002)
-        asked = len(model.requests)
-        model.wait_for("critique", asked + 1)
-        at_95 = (statistics.quantiles(times, n=20)[-1] for times in (listings, empties))
+        # On a busy machine the review ends first. Only what came before its last request counts.
+        time.sleep(1)
+        during = sum(count < len(model.requests) for count in asked)
+        assert during >= 100, during
+        at_95 = (statistics.quantiles(times[:during], n=20)[-1] for times in (listings, empties))
         report("Code actions during a review / an empty request, p95", *at_95, "<= 5")
 
 
