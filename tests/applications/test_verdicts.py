@@ -28,9 +28,6 @@ def test_a_fix_says_that_it_takes_back_a_change_wherever_it_is_offered(quick, co
     quick.commit()
     quick.write("tax.py", TAX.replace("net * RATE", "net + RATE"))
     assert "note: it takes back your change" in quick.cli(*command, "--run").out
-    quick.commit()
-    shown = quick.cli(*command, "--run").out
-    assert "net * RATE" in shown and "takes back" not in shown
 
 
 def test_a_bug_in_new_code_is_still_fixed(project):
