@@ -8,6 +8,8 @@ from reflect_lsp.text.spans import Span
 
 PARSE_ERROR = "invalid-syntax"
 """The code of a syntax error."""
+ANY_OTHER = "*"
+"""Stands for each code of a tool that no rule takes."""
 
 Standing = Literal["sure", "unsure", "sometimes"]
 """`unsure`: it may be false, or do no harm. `sometimes`: it holds for some values. Both are minor."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
-from reflect_lsp.text.snapshot import FileUnit, Grammar, Snapshot
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
 Site = tuple[Snapshot, Span]
@@ -50,7 +50,7 @@ class CodeGraph:
         self._texts: dict[Path, bytes] | None = None
         self._listing = asyncio.Lock()
         self._containing: dict[str, list[Path]] = {}
-        self._grammars: dict[Path, Grammar | None] = {}
+        self._grammar_of = cache(context.head.grammar_of)
         self._named: dict[tuple[str, int], list[FileUnit]] = {}
         self._sites_in = cache(_sites_in)
         self._tests: dict[Snapshot, bool] = {}
@@ -72,7 +72,7 @@ class CodeGraph:
         if (name, most_files) not in self._named:
             head, texts, found = self._context.head, await self._files(), list[FileUnit]()
             paths = await self.containing(name)
-            defining = (p for p in paths if (g := self._grammars[p]) and g.defines(name).search(texts[p]))
+            defining = (p for p in paths if (g := self._grammar_of(p)) and g.defines(name).search(texts[p]))
             files = (s for s in map(head.find, defining) if s and not self.is_test(s))
             for snapshot in itertools.islice(files, most_files):
                 found += (FileUnit(snapshot, unit) for unit in snapshot.units[1:] if unit.name == name)
@@ -163,7 +163,7 @@ class CodeGraph:
         module = home.snapshot.grammar.module_name(path) if path else name
         clues = [word.encode(errors="replace") for word in (module, home.unit.symbol.partition(".")[0])]
         paths = [
-            other for other in await self.containing(name) if self._grammars[other] is home.snapshot.grammar
+            other for other in await self.containing(name) if self._grammar_of(other) is home.snapshot.grammar
         ]
         paths.sort(key=lambda other: (other != path, -sum(clue in texts[other] for clue in clues)))
         sites: list[Site] = []
@@ -184,7 +184,6 @@ class CodeGraph:
                 )
                 withheld = await head.withheld(paths)
                 self._texts = {path: head.read(path) or b"" for path in paths if path not in withheld}
-                self._grammars = {path: head.grammar_of(path) for path in self._texts}
         return self._texts
 
 

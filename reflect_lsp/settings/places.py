@@ -53,8 +53,10 @@ def find_repository(folder: Path) -> Path | None:
 def linked_out(paths: Iterable[str | Path]) -> list[Path]:
     """Where paths in the current repository lead, for those that leave it through a linked folder."""
     top = find_repository(absolute("."))
-    inside = (path for path in paths if top and Path(os.path.abspath(path)).is_relative_to(top))
-    return [place for place in map(absolute, inside) if top and not place.is_relative_to(top)]
+    if top is None:
+        return []
+    inside = (path for path in paths if Path(os.path.abspath(path)).is_relative_to(top))
+    return [place for place in map(absolute, inside) if not place.is_relative_to(top)]
 
 
 def up_to_repository(folder: Path) -> list[Path]:

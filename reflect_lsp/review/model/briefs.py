@@ -84,10 +84,11 @@ class Briefing:
         """For its units, and those that the change deletes from it."""
         snapshot, briefs = target.snapshot, await self.of_units(target)
         is_whole = not target.selection and not any(f.rule == SYNTAX_ERROR for f in self._known[snapshot])
-        for gone in self.changes_in(snapshot).deleted if is_whole else ():
+        deleted = [gone for gone in self.changes_in(snapshot).deleted if not gone.unit.trivial]
+        if is_whole and deleted:
             instructions = instructions_for(self._context, self._job, snapshot)
-            if not gone.unit.trivial and (instructions.rules or self._has_criterion):
-                briefs.append(await self._deleted(gone, target, instructions))
+            if instructions.rules or self._has_criterion:
+                briefs += [await self._deleted(gone, target, instructions) for gone in deleted]
         return briefs
 
     async def of_units(self, target: Target) -> list[Brief]:

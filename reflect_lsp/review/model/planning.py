@@ -88,7 +88,7 @@ async def _plan_of(
             reports.append(Report(tuple(findings), usage=Usage(units_cached=1)))
     due.update(brief.key for brief in stale)
     urgent, others = ([brief for brief in stale if brief.is_urgent == wanted] for wanted in (True, False))
-    if not job.edited_only and not any(target.edited for target in job.targets):
+    if urgent and not job.edited_only and not any(target.edited for target in job.targets):
         urgent, others = stale, []
     groups = [urgent] if job.edited_only else [urgent, others]
     requests = [

@@ -11,8 +11,6 @@ from reflect_lsp.repo.walking import typed_matcher
 
 FORMAT = 1
 FOLDER = Path(".reflect", "critics")
-ANY_OTHER = "*"
-"""Stands for each code of a tool that no rule takes."""
 RuleLanguage = Literal["python", "typescript", "go"]
 DEFAULT_LANGUAGE: RuleLanguage = "python"
 """That of a query, and of examples, where a rule names none."""

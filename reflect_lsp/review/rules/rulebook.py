@@ -9,8 +9,9 @@ from importlib.resources import files as packaged
 from pathlib import Path
 
 from reflect_lsp.findings import CATEGORIES, Failure, Finding
+from reflect_lsp.languages.diagnostic import ANY_OTHER
 from reflect_lsp.languages.run_rules import RULES as RUN_RULES
-from reflect_lsp.review.rules import ANY_OTHER, FOLDER, CriticFile, Rule
+from reflect_lsp.review.rules import FOLDER, CriticFile, Rule
 from reflect_lsp.review.rules.reading import Grammars, read_critic
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files

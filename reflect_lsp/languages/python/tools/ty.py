@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.diagnostic import ANY_OTHER, Diagnostic
 from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.tools.credibility import credible
 from reflect_lsp.languages.python.tools.inspector import Inspector
@@ -141,8 +141,8 @@ class Ty(LanguageServer):
 
 def _rules(enable: Sequence[str]) -> dict[str, str]:
     """The others cost time. They stay on for `*`, and for a rule on comments that silence nothing."""
-    needs_others = any(code == "*" or "ignore" in code for code in enable)
-    own = dict.fromkeys((code for code in (*_ALWAYS, *enable) if code != "*"), "error")
+    needs_others = any(code == ANY_OTHER or "ignore" in code for code in enable)
+    own = dict.fromkeys((code for code in (*_ALWAYS, *enable) if code != ANY_OTHER), "error")
     return own if needs_others else {"all": "ignore", **own}
 
 
