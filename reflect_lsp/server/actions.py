@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from lsprotocol import types
 
-from reflect_lsp.app.project import Project
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
 from reflect_lsp.fix.fixer import result_of
 from reflect_lsp.fix.proofs import has_proof
@@ -85,13 +84,9 @@ class Actions:
             actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", {"uri": document.uri}))
         return actions
 
-    def _project(self, document: Document) -> Project | None:
-        opened = self._workspace.projects.get(self._workspace.key_of(document))
-        return opened.project if opened else None
-
     def _restoring(self, document: Document, span: Span) -> list[types.CodeAction]:
         """For the dismissals of the unit at the cursor."""
-        project = self._project(document)
+        project = self._workspace.last_project_of(document)
         if not (project and document.path):
             return []
         entries = [
@@ -117,11 +112,11 @@ class Actions:
     ) -> Iterator[types.CodeAction]:
         about = [diagnostic(finding, document.uri, document.encoding)]
         target = {"uri": document.uri, "id": finding.id}
-        project = self._project(document)
+        project = self._workspace.last_project_of(document)
         if fix := fixes.get(finding.id):
             passed = ", ".join(name for name, status in fix.checks.items() if status == "passed")
             action = self._editing(
-                f"{fix.title} (checked: {passed})", QUICK_FIX, document, fix.edits, [finding]
+                f"{fix.title} (checked: {passed})", QUICK_FIX, document, fix.edits, [finding], about
             )
             action.is_preferred, action.data = True, {"checks": dict(fix.checks)}
             yield action
@@ -132,21 +127,22 @@ class Actions:
         if finding.rule != SYNTAX_ERROR:
             edit = ignore_edit(document.snapshot, finding.span, finding.rule)
             title = f"Ignore here: silence {finding.rule} with a comment"
-            yield self._editing(title, QUICK_FIX, document, (edit,), [finding])
+            yield self._editing(title, QUICK_FIX, document, (edit,), [finding], about)
             if document.path:
                 yield _commanded(
                     f"Not a problem: dismiss this {finding.rule} finding", QUICK_FIX, "dismiss", target, about
                 )
 
     def _editing(
-        self, title: str, kind: str, document: Document, edits: tuple[Edit, ...], settles: list[Finding]
+        self,
+        title: str,
+        kind: str,
+        document: Document,
+        edits: tuple[Edit, ...],
+        settles: list[Finding],
+        about: list[types.Diagnostic] | None = None,
     ) -> types.CodeAction:
         document.expect(edits, [finding.id for finding in settles])
-        about = (
-            [diagnostic(finding, document.uri, document.encoding) for finding in settles]
-            if kind == QUICK_FIX
-            else None
-        )
         edit = self._editor.workspace_edit(self._editor.document_edits(document, edits))
         return types.CodeAction(title, kind, about, edit=edit)
 

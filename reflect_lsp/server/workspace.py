@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
+from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
@@ -60,6 +61,7 @@ class Workspace:
         self._pulled: dict[Path | None, Mapping[str, Any]] = {}
         self._configured = asyncio.Event()
         self._users: Counter[OpenProject] = Counter()
+        self._last_keys: WeakKeyDictionary[Document, ProjectKey] = WeakKeyDictionary()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def introduce(self, params: types.InitializeParams) -> None:
@@ -103,7 +105,13 @@ class Workspace:
             self._configured.set()
 
     def project_of(self, document: Document) -> contextlib.AbstractAsyncContextManager[Project]:
-        return self._using(self.key_of(document))
+        key = self._last_keys[document] = self.key_of(document)
+        return self._using(key)
+
+    def last_project_of(self, document: Document) -> Project | None:
+        """The one that last worked on it, while that is open. It reads no disk, so it suits every cursor move."""
+        key = self._last_keys.get(document)
+        return self.projects[key].project if key in self.projects else None
 
     def project_at(self, folder: Path) -> contextlib.AbstractAsyncContextManager[Project]:
         return self._using(ProjectKey(find_root(folder, folder)))
