@@ -85,6 +85,25 @@ def test_a_quote_that_is_not_in_the_named_unit_is_dropped_and_counted(cart, mode
     assert (run.rules, run.json["hidden"]) == ([], {"unanchored": 1})
 
 
+@pytest.mark.parametrize(
+    ("wrong", "reason"),
+    [({"quote": "len(items) - 2"}, "unanchored"), ({"message": "A syntax error"}, "refuted")],
+)
+def test_a_dropped_claim_is_counted_for_as_long_as_its_critique_stands(cart, model, wrong, reason):
+    def hidden_and_asked(factor):
+        cart.write("shop/cart.py", f"def taxed(price):\n    return price * {factor}\n\n\n{CART}")
+        report = cart.review().json
+        return report["hidden"], report["usage"]["units_reviewed"]
+
+    model.on("critique", {"findings": [OFF_BY_ONE | wrong]})
+    assert hidden_and_asked(2) == ({reason: 1}, 3)
+    assert hidden_and_asked(2) == ({reason: 1}, 0)
+    model.on("critique", {"findings": []})
+    assert hidden_and_asked(3) == ({reason: 1}, 1)
+    cart.write("shop/cart.py", CART.replace(" - 1", ""))
+    assert cart.review().json["hidden"] == {}
+
+
 def test_a_cached_review_equals_a_fresh_one_after_code_moves(cart, model):
     model.flags(OFF_BY_ONE)
     cart.review()

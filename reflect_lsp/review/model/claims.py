@@ -1,5 +1,6 @@
 """From a model's claims to anchored remarks, which are cached, and from those to findings."""
 
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -54,9 +55,21 @@ class Remark:
     """These two name the unit, when it is not the one under review."""
 
 
-REMARKS = Codec[list[Remark]](
-    lambda remarks: list(map(asdict, remarks)),
-    lambda stored: [Remark(**read_table(Remark, item)[0]) for item in stored],
+@dataclass(frozen=True)
+class Said:
+    """All that the model said of one unit."""
+
+    remarks: list[Remark]
+    dropped: dict[str, int]
+    """How many of its claims were thrown out, by reason. Without them it would look as if it had found nothing."""
+
+
+SAID = Codec[Said](
+    asdict,
+    lambda stored: Said(
+        [Remark(**read_table(Remark, item)[0]) for item in stored["remarks"]],
+        {reason: operator.index(count) for reason, count in stored["dropped"].items()},
+    ),
 )
 
 
@@ -138,6 +151,13 @@ def place(claim: "Claim", request: Request, looked_up: Sequence[FileUnit]) -> Pl
         "" if one in own else unit_name(one),
     )
     return Placed(remark, one, owners)
+
+
+def subject_of(claim: "Claim", request: Request) -> Brief:
+    """For a claim that is thrown out: the unit that it names, or else the request's first."""
+    own = {brief.own: brief for brief in request.briefs}
+    named = _named(claim, request.shared.context, list(own))
+    return own[named[0]] if named else request.briefs[0]
 
 
 def _named(claim: "Claim", context: Context, shown: Sequence[FileUnit]) -> list[FileUnit]:

@@ -1,13 +1,13 @@
 """One request, with its rounds of look-ups."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from reflect_lsp.model.client import Turn
 from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.review.model.briefs import Brief
-from reflect_lsp.review.model.claims import Placed, denies_the_grammar, place
+from reflect_lsp.review.model.claims import Placed, denies_the_grammar, place, subject_of
 from reflect_lsp.review.model.lookups import IN_A_ROUND, ROUNDS, Found, Lookups, Question
 from reflect_lsp.review.model.prompting import sections
 from reflect_lsp.review.model.request import Request
@@ -25,8 +25,7 @@ class Answers:
     placed: list[Placed] = field(default_factory=list)
     looked_up: dict[Brief, list[Found]] = field(default_factory=lambda: defaultdict(list))
     errors: dict[Brief, ModelError] = field(default_factory=dict)
-    unanchored: int = 0
-    refuted: int = 0
+    dropped: dict[Brief, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     notes: list[str] = field(default_factory=list)
 
 
@@ -34,9 +33,15 @@ async def ask(request: Request, lookups: Lookups, answers: Answers) -> None:
     """What does not fit the model is split."""
     try:
         critique, found = await _converse(request, lookups)
-        claims = [claim for claim in critique.findings if not denies_the_grammar(claim)]
         units = [one for answer in found for one in answer.units]
-        placed = [spot for claim in claims if (spot := place(claim, request, units))]
+        placed, dropped = [], []
+        for claim in critique.findings:
+            if denies_the_grammar(claim):
+                dropped.append((claim, "refuted"))
+            elif spot := place(claim, request, units):
+                placed.append(spot)
+            else:
+                dropped.append((claim, "unanchored"))
         # A full list may have had no room for the last units, which must not be cached as clean.
         if (
             len(critique.findings) == MOST_FINDINGS
@@ -51,8 +56,8 @@ async def ask(request: Request, lookups: Lookups, answers: Answers) -> None:
         await asyncio.gather(*(ask(part, lookups, answers) for part in smaller))
         return
     answers.placed += placed
-    answers.unanchored += len(claims) - len(placed)
-    answers.refuted += len(critique.findings) - len(claims)
+    for claim, reason in dropped:
+        answers.dropped[subject_of(claim, request)][reason] += 1
     for brief in request.briefs:
         answers.looked_up[brief] += found
     if critique.lookups:

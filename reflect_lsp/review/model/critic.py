@@ -1,6 +1,7 @@
 """The model critic: cached units cost nothing, and stale ones go out together."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import replace
@@ -91,7 +92,7 @@ async def _review(request: Request, critiques: Critiques) -> Report:
     await ask(request, critiques.lookups, answers := Answers())
     reviewed = [brief for brief in request.briefs if brief not in answers.errors]
     for brief in reviewed:
-        critiques.keep(brief, answers.placed, answers.looked_up[brief])
+        critiques.keep(brief, answers.placed, answers.looked_up[brief], answers.dropped[brief])
     return Report(
         tuple(
             f
@@ -103,6 +104,6 @@ async def _review(request: Request, critiques: Critiques) -> Report:
             for b, error in answers.errors.items()
         ),
         tuple(answers.notes),
-        {"unanchored": answers.unanchored, "refuted": answers.refuted},
+        sum(answers.dropped.values(), Counter[str]()),
         Usage(units_reviewed=len(reviewed)),
     )

@@ -1,13 +1,13 @@
 """The cache of critiques. Each unit's stands while what the model looked up for it stays the same."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from reflect_lsp.findings import Finding, Material
+from reflect_lsp.findings import Finding, Material, Report, Usage
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.model.briefs import WAS_ASKED, Brief
-from reflect_lsp.review.model.claims import REMARKS, Placed, Remark, finding_of, unit_digest, unit_name
+from reflect_lsp.review.model.claims import SAID, Placed, Remark, Said, finding_of, unit_digest, unit_name
 from reflect_lsp.review.model.lookups import Found, Lookups, Question
 from reflect_lsp.review.model.prompting import sections
 from reflect_lsp.review.model.request import Request, Shared
@@ -64,18 +64,22 @@ class Critiques:
         self.keys = {brief.key for brief in briefs}
         """Those of the changed units are enough: no other unit shares a claim."""
 
-    async def recall(self, brief: Brief) -> list[Finding] | None:
+    async def recall(self, brief: Brief) -> Report | None:
         inputs = _Inputs(self, brief)
-        remarks = await self.shared.context.memo.get(brief.key, REMARKS, inputs=inputs)
-        if remarks is None:
+        said = await self.shared.context.memo.get(brief.key, SAID, inputs=inputs)
+        if said is None:
             return None
         units = {(self.shared.context.name_of(one.snapshot), unit_name(one)): one for one in inputs.elsewhere}
         placed = [
-            Placed(remark, units.get((remark.path, remark.symbol), brief.own), [brief]) for remark in remarks
+            Placed(remark, units.get((remark.path, remark.symbol), brief.own), [brief])
+            for remark in said.remarks
         ]
-        return list(self.findings(brief, placed, inputs.found))
+        findings = tuple(self.findings(brief, placed, inputs.found))
+        return Report(findings, hidden=said.dropped, usage=Usage(units_cached=1))
 
-    def keep(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> None:
+    def keep(
+        self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found], dropped: Mapping[str, int]
+    ) -> None:
         own = [spot for spot in placed if brief in spot.owners]
         reads = {
             _LOOKED_UP: {
@@ -86,9 +90,9 @@ class Critiques:
             },
             _OWNERS: {other.key: "" for spot in own for other in spot.owners if other is not brief},
         }
-        remarks = [spot.remark for spot in own]
+        said = Said([spot.remark for spot in own], dict(dropped))
         self.shared.context.memo.keep(
-            brief.key, REMARKS, remarks, {name: part for name, part in reads.items() if part}
+            brief.key, SAID, said, {name: part for name, part in reads.items() if part}
         )
         self.shared.context.memo.keep(brief.own_key, WAS_ASKED, True)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, replace
 
-from reflect_lsp.findings import Failure, Report, Usage
+from reflect_lsp.findings import Failure, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
@@ -82,10 +82,10 @@ async def _plan_of(
             message = f"a unit is over the model's limit of {MAX_UNIT_CHARACTERS:,} characters"
             failure = Failure(brief.own.snapshot.path, CRITIC, message, symbols=(brief.own.unit.symbol,))
             reports.append(Report(failures=(failure,)))
-        elif brief.key in due or (findings := await critiques.recall(brief)) is None:
+        elif brief.key in due or (cached := await critiques.recall(brief)) is None:
             stale.append(brief)
         else:
-            reports.append(Report(tuple(findings), usage=Usage(units_cached=1)))
+            reports.append(cached)
     due.update(brief.key for brief in stale)
     urgent, others = ([brief for brief in stale if brief.is_urgent == wanted] for wanted in (True, False))
     if urgent and not job.edited_only and not any(target.edited for target in job.targets):
