@@ -90,3 +90,30 @@ def test_files_that_only_mention_a_name_do_not_crowd_out_its_caller(project, mod
     project.write("user.py", "from shop import price\n\n\ndef use():\n    return price([1])\n")
     project.review("shop.py")
     assert "Neighbour use in user.py" in model.requests[0].user
+
+
+@pytest.mark.parametrize("flagged", ["a.py", "b.py"])
+@pytest.mark.parametrize("quote", ["item + 1", "invented"])
+def test_copies_of_a_unit_each_keep_their_own_critique(project, model, flagged, quote):
+    def outcome(*names):
+        report = project.review(*names).json
+        return [f["path"] for f in report["findings"]], report["hidden"], report["usage"]["requests"]
+
+    project.commit()
+    for name in ("a.py", "b.py"):
+        project.write(name, function("copied"))
+    model.on("critique", {"findings": [claim("copied", quote, path=flagged, severity="minor")]})
+    said = ([], {"unanchored": 1}) if quote == "invented" else ([flagged], {})
+    assert (outcome(), outcome(), outcome(flagged)) == ((*said, 1), (*said, 0), (*said, 0))
+
+
+def test_a_dropped_claim_about_a_neighbour_goes_with_the_unit_that_it_is_beside(project, model):
+    project.write("user.py", "from shop import price\n\n\ndef use():\n    return price([1])\n")
+    project.write("shop.py", function("first") + function("price"))
+    project.commit()
+    model.on("critique", {"findings": [claim("use", "invented")]})
+    counts = []
+    for step in (2, 3, 1):
+        project.write("shop.py", function("first", 2) + function("price", step))
+        counts.append(project.review("--diff", "HEAD").json["hidden"].get("unanchored", 0))
+    assert counts == [1, 1, 0]

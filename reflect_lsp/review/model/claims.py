@@ -154,10 +154,13 @@ def place(claim: "Claim", request: Request, looked_up: Sequence[FileUnit]) -> Pl
 
 
 def subject_of(claim: "Claim", request: Request) -> Brief:
-    """For a claim that is thrown out: the unit that it names, or else the request's first."""
-    own = {brief.own: brief for brief in request.briefs}
-    named = _named(claim, request.shared.context, list(own))
-    return own[named[0]] if named else request.briefs[0]
+    """For a claim that is thrown out: the unit that it names, or one whose neighbour that is, or else the first."""
+    shown = {brief.own: brief for brief in request.briefs}
+    for brief in request.briefs:
+        for neighbour in brief.neighbours:
+            shown.setdefault(neighbour.unit, brief)
+    named = _named(claim, request.shared.context, list(shown))
+    return shown[named[0]] if named else request.briefs[0]
 
 
 def _named(claim: "Claim", context: Context, shown: Sequence[FileUnit]) -> list[FileUnit]:

@@ -1,6 +1,7 @@
 """The cache of critiques. Each unit's stands while what the model looked up for it stays the same."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from reflect_lsp.review.model.claims import SAID, Placed, Remark, Said, finding_
 from reflect_lsp.review.model.lookups import Found, Lookups, Question
 from reflect_lsp.review.model.prompting import sections
 from reflect_lsp.review.model.request import Request, Shared
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.store.memo import Reads
 from reflect_lsp.text.snapshot import FileUnit
 from reflect_lsp.text.spans import Span
@@ -58,15 +59,40 @@ class _Inputs:
 
 
 class Critiques:
+    """For one job. Copies of a unit share a key, and a model that is shown several may judge them differently.
+
+    So the first copy's critique is kept under that key, and each later one's under a key that adds its place.
+    """
+
     def __init__(self, shared: Shared, lookups: Lookups, briefs: Collection[Brief]) -> None:
         self.shared = shared
         self.lookups = lookups
         self.keys = {brief.key for brief in briefs}
         """Those of the changed units are enough: no other unit shares a claim."""
+        self._copies: Counter[tuple[str, str | None]] = Counter()
+        self._met: set[str] = set()
+        self._due: dict[Brief, str] = {}
+        """Where each answer will be kept."""
+        self._due_keys: set[str] = set()
 
     async def recall(self, brief: Brief) -> Report | None:
+        """Once for each brief. None makes it due."""
+        place = (brief.key, self.shared.context.name_of(brief.own.snapshot))
+        self._copies[place] += 1
+        own_key = cache_key("critique of a copy", *place, self._copies[place])
+        home = own_key if brief.key in self._met else brief.key
+        self._met.add(brief.key)
+        # What is sent must not depend on how soon an earlier copy is answered.
+        for key in (own_key,) if brief.key in self._due_keys else (own_key, brief.key):
+            if report := await self._kept_under(key, brief):
+                return report
+        self._due[brief] = home
+        self._due_keys.add(brief.key)
+        return None
+
+    async def _kept_under(self, key: str, brief: Brief) -> Report | None:
         inputs = _Inputs(self, brief)
-        said = await self.shared.context.memo.get(brief.key, SAID, inputs=inputs)
+        said = await self.shared.context.memo.get(key, SAID, inputs=inputs)
         if said is None:
             return None
         units = {(self.shared.context.name_of(one.snapshot), unit_name(one)): one for one in inputs.elsewhere}
@@ -92,7 +118,7 @@ class Critiques:
         }
         said = Said([spot.remark for spot in own], dict(dropped))
         self.shared.context.memo.keep(
-            brief.key, SAID, said, {name: part for name, part in reads.items() if part}
+            self._due[brief], SAID, said, {name: part for name, part in reads.items() if part}
         )
         self.shared.context.memo.keep(brief.own_key, WAS_ASKED, True)
 

@@ -49,11 +49,10 @@ async def plans(context: Context, job: Job, sends: bool) -> AsyncGenerator[Plan,
     is_a_change = any(brief.state != "unchanged" for brief in briefs)
     tests = await _changed_tests(context, change, graph, briefs) if is_a_change else []
     critiques = Critiques(Shared(context, job, change, tests), Lookups(context, job, change, graph), briefs)
-    due: set[str] = set()
-    yield await _plan_of(briefs, critiques, due, tuple(withheld.values()))
+    yield await _plan_of(briefs, critiques, tuple(withheld.values()))
     for target in later:
         await asyncio.sleep(0)
-        yield await _plan_of(await briefing.of_units(target), critiques, due)
+        yield await _plan_of(await briefing.of_units(target), critiques)
 
 
 def _by_urgency(targets: Sequence[Target], briefing: Briefing) -> tuple[list[Target], list[Target]]:
@@ -71,10 +70,7 @@ def _by_urgency(targets: Sequence[Target], briefing: Briefing) -> tuple[list[Tar
     return first, later
 
 
-async def _plan_of(
-    briefs: Sequence[Brief], critiques: Critiques, due: set[str], notes: tuple[str, ...] = ()
-) -> Plan:
-    """`due` gathers the job's stale keys, so that what is sent does not depend on how soon a copy is answered."""
+async def _plan_of(briefs: Sequence[Brief], critiques: Critiques, notes: tuple[str, ...] = ()) -> Plan:
     context, job = critiques.shared.context, critiques.shared.job
     reports, stale = [Report(notes=notes)], []
     for brief in briefs:
@@ -82,11 +78,10 @@ async def _plan_of(
             message = f"a unit is over the model's limit of {MAX_UNIT_CHARACTERS:,} characters"
             failure = Failure(brief.own.snapshot.path, CRITIC, message, symbols=(brief.own.unit.symbol,))
             reports.append(Report(failures=(failure,)))
-        elif brief.key in due or (cached := await critiques.recall(brief)) is None:
+        elif (cached := await critiques.recall(brief)) is None:
             stale.append(brief)
         else:
             reports.append(cached)
-    due.update(brief.key for brief in stale)
     urgent, others = ([brief for brief in stale if brief.is_urgent == wanted] for wanted in (True, False))
     if urgent and not job.edited_only and not any(target.edited for target in job.targets):
         urgent, others = stale, []
