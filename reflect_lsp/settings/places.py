@@ -38,9 +38,8 @@ def absolute(path: str | Path) -> Path:
 
 def find_root(folder: Path, fallback: Path | None = None) -> Path:
     """The nearest folder with a project's marks; else `fallback` if that holds it; else itself."""
-    for parent in (folder, *folder.parents):
-        if any(os.path.exists(parent / mark) for mark in PROJECT_MARKS):
-            return parent
+    if root := _marked(folder):
+        return root
     usable = fallback is not None and fallback != fallback.parent and folder.is_relative_to(fallback)
     return fallback if fallback and usable else folder
 
@@ -51,12 +50,24 @@ def find_repository(folder: Path) -> Path | None:
 
 
 def linked_out(paths: Iterable[str | Path]) -> list[Path]:
-    """Where paths in the current repository lead, for those that leave it through a linked folder."""
-    top = find_repository(absolute("."))
-    if top is None:
-        return []
-    inside = (path for path in paths if Path(os.path.abspath(path)).is_relative_to(top))
-    return [place for place in map(absolute, inside) if not place.is_relative_to(top)]
+    """Where paths lead, for those that leave a repository or a project through a linked folder in it."""
+    found = []
+    for path in (Path(path).absolute() for path in paths):
+        place = absolute(path)
+        homes = (_owner_of(absolute(link.parent)) for link in (path, *path.parents) if os.path.islink(link))
+        if any(home and not place.is_relative_to(home) for home in homes):
+            found.append(place)
+    return found
+
+
+def _owner_of(folder: Path) -> Path | None:
+    """Its repository, or outside git its project."""
+    return find_repository(folder) or _marked(folder)
+
+
+def _marked(folder: Path) -> Path | None:
+    parents = (folder, *folder.parents)
+    return next((p for p in parents if any(os.path.exists(p / mark) for mark in PROJECT_MARKS)), None)
 
 
 def up_to_repository(folder: Path) -> list[Path]:

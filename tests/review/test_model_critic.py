@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model import claim, completion, error
-from tests.support.projects import user_settings
+from tests.support.projects import Folder, user_settings
 
 CART = '''\
 import math
@@ -292,6 +292,25 @@ def test_what_a_linked_folder_leads_to_is_sent_only_under_its_own_name(project, 
     assert model.requests == []
     project.cli("review", outside)
     assert [request.symbols for request in model.requests] == [["far"]]
+
+
+@pytest.mark.parametrize("mark", [".git/HEAD", "pyproject.toml"])
+@pytest.mark.parametrize(
+    ("cwd", "named"), [(".", "app/link"), ("app", "../alias/link/a.py"), ("app/inner", "../link")]
+)
+def test_a_link_is_known_from_any_folder_and_by_any_spelling(model, tmp_path, monkeypatch, mark, cwd, named):
+    top = Folder(tmp_path / "top")
+    for name in ("app", "app/inner"):
+        Folder(top.root / name).write(mark, "")
+    top.write("outside/a.py", "def far():\n    return nope\n")
+    top.write("app/near/b.py", "def near():\n    return nope\n")
+    for link, target in (("app/link", "outside"), ("alias", "app"), ("app/short", "app/near")):
+        (top.root / link).symlink_to(top.root / target)
+    monkeypatch.chdir(top.root / cwd)
+    assert "is behind a link that leaves the project" in str(top.review(named).json["notes"])
+    assert model.requests == []
+    top.review(top.root / "alias/short")
+    assert [request.symbols for request in model.requests] == [["near"]]
 
 
 def test_a_tools_message_does_not_carry_a_value_out_of_an_ignored_file(project, model):
