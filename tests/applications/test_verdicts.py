@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.applications.apps import PRICES, problems, reproduced, write_all
+from tests.support.session import editing
 
 TAX = "RATE = 20\n\n\ndef tax(net):\n    return net * RATE // 100\n"
 TEST = "from tax import tax\n\n\ndef test_tax():\n    assert tax(100) == 20\n"
@@ -28,6 +29,17 @@ def test_a_fix_says_that_it_takes_back_a_change_wherever_it_is_offered(quick, co
     quick.commit()
     quick.write("tax.py", TAX.replace("net * RATE", "net + RATE"))
     assert "note: it takes back your change" in quick.cli(*command, "--run").out
+
+
+@pytest.mark.parametrize("title", ["Find a verified fix", "Refine selection"])
+async def test_an_editor_with_no_preview_says_that_a_fix_took_back_a_change(quick, title):
+    write_all(quick, {"tax.py": TAX, "test_tax.py": TEST})
+    quick.commit()
+    async with editing(quick, options={"run": True}) as editor:
+        buffer = await editor.open("tax.py", TAX.replace("net * RATE", "net + RATE"))
+        await buffer.command("reviewFile")
+        await buffer.take(await buffer.action("net + RATE", title))
+        assert buffer.text == TAX and "Note: it takes back your change" in editor.messages[-1]
 
 
 def test_a_bug_in_new_code_is_still_fixed(project):
