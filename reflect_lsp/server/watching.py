@@ -47,6 +47,8 @@ class Watcher:
         """Files on disk whose users have yet to be found."""
         self._affected: dict[Document, Refresh] = {}
         self._last_poll: tuple[list[Document], list[ProjectKey]] = [], []
+        self._roots: dict[Document, ProjectKey] = {}
+        """A document's changes when a `pyproject.toml` comes or goes above it."""
 
     @property
     def _editor_watches(self) -> bool:
@@ -78,16 +80,18 @@ class Watcher:
         if not (everywhere or stale or reopened) and last == self._last_poll:
             return
         roots = {d: self._workspace.key_of(d) for d in self._documents.all() if d.is_reviewable}
+        before, self._roots = self._roots, roots
         for document, root in roots.items():
             # The user may have just switched the model off, so its requests stop. A dismissal stops none.
             if root in stale and self._workspace.was_reconfigured(projects[root]):
                 self._reviews.start(document, "free")
-            elif everywhere or root in stale | reopened:
+            elif everywhere or root in stale | reopened or root != before.get(document, root):
                 self._reviews.refresh(document)
         await self._workspace.retire(keep=set(roots.values()) - stale)
 
     def opened(self, document: Document) -> None:
         if document.is_reviewable:
+            self._roots[document] = self._workspace.key_of(document)
             self._tasks.start(None, f"first look at {document.uri}", self._surroundings.opened(document))
         self.saw_activity()
 

@@ -182,6 +182,16 @@ async def test_settings_apply_without_a_restart_and_for_each_folder(project):
         assert editor.messages == ["reflect: settings: unknown key `on_sav`; did you mean `on-save`?"]
 
 
+async def test_an_open_file_follows_a_project_that_comes_or_goes_around_it(project):
+    async with editing(project) as editor:
+        buffer = await editor.open("inner/shop.py", BUGGY)
+        marker = project.write("inner/pyproject.toml", '[tool.reflect.rules]\nmissing-raise = "off"\n')
+        await editor.open("outer.py", BUGGY)
+        await editor.until(lambda: buffer.shown == SHOWN[:1])
+        marker.unlink()
+        await editor.until(lambda: buffer.shown == SHOWN)
+
+
 async def test_a_folder_that_is_added_later_is_reviewed(project):
     one, two = (project.write(f"{name}/pyproject.toml", "").parent for name in ("one", "two"))
     async with editing(project, folders=[one]) as editor:
