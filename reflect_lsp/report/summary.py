@@ -20,13 +20,16 @@ INCOMPLETE_RULE = "incomplete-review"
 
 _NAMED = 5
 _HIDDEN = {
-    "leads": "{} leads in unchanged code (--all shows leads)",
-    "learned": "{} from rules with a poor record",
-    "ignored": "{} ignored by comment",
-    "dismissed": "{} dismissed",
-    "refuted": "{} refuted",
-    "unanchored": "{} whose quote is not in the code",
+    "learned": "from rules with a poor record",
+    "ignored": "ignored by comment",
+    "unanchored": "whose quote is not in the code",
 }
+
+
+def _hidden(reason: str, number: int) -> str:
+    if reason == "leads":
+        return f"{counted(number, 'lead')} in unchanged code (--all shows leads)"
+    return f"{number} {_HIDDEN.get(reason, reason)}"
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Summary:
             more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             lines.append(f"Skipped {', '.join(names[:_NAMED])}{more}: {reason}.")
         if report.hidden:
-            reasons = (_HIDDEN.get(why, "{} " + why).format(n) for why, n in sorted(report.hidden.items()))
+            reasons = (_hidden(*pair) for pair in sorted(report.hidden.items()))
             lines.append(f"Hidden: {', '.join(reasons)}.")
         if usage.requests or usage.units_cached:
             reviewed = counted(usage.units_reviewed, "unit")

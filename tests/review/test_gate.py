@@ -29,7 +29,7 @@ def settled(project):
 def test_a_lead_in_settled_code_is_counted_and_shown_on_request(settled):
     run = settled.review()
     assert (run.rules, run.json["hidden"]) == (["undefined-name"], {"leads": 1})
-    assert "in unchanged code (--all" in settled.cli("review").out
+    assert "Hidden: 1 lead in unchanged code (--all" in settled.cli("review").out
     assert settled.review("--all").rules == ["unknown-attribute", "undefined-name"]
     assert settled.review("shop.py", "--lines", "5-7").rules == ["unknown-attribute"]
 
