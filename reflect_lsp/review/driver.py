@@ -41,7 +41,7 @@ class Review:
         self._reports: list[Report] = []
         self._early = Report()
         targets = tuple(filter(self._is_readable, job.targets))
-        self._job = replace(job, targets=targets, on_early=self._show_early)
+        self._job = replace(job, targets=targets)
         self._context = context.with_buffers(self._job.snapshots)
         self._gate: Gate | None = None
         self._spent_before = job.budget.usage if job.budget else Usage()
@@ -97,7 +97,9 @@ class Review:
             self._on_update(self.report)
 
     async def _hear(self, critic: Critic, group: asyncio.TaskGroup) -> None:
-        async with aclosing(critic.reports(self._context, self._job)) as reports:
+        # Kept in `_job`, this would be a cycle, and every file that was read would wait for the collector.
+        job = replace(self._job, on_early=self._show_early)
+        async with aclosing(critic.reports(self._context, job)) as reports:
             async for report in reports:
                 if critic.method != "opinion":
                     self._add(report)

@@ -372,6 +372,24 @@ def growth(scratch):
         report(f"Ten times the {name}: peak memory", large_peak, small_peak, "<= 10", "MB", 1)
 
 
+def many_edits(scratch):
+    """Ten edits to a save, in a real file, whose neighbours the model is shown."""
+    folder, path, row, lines = editing_project(scratch)
+    sizes, model = [], ScriptedModel()
+    with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
+        server.initialize(STATUS | {"model": "m", "baseUrl": model.url})
+        server.open(path)
+        settled(server)
+        for number in range(1, 10_001):
+            server.replace_line(path, row, f"{lines[row]} or undefined_{number}")
+            if number % 10 == 0:
+                server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
+                assert (status := settled(server))["findings"] and status["state"] != "failed", status
+            if number in (1000, 10_000):
+                sizes.append(psutil.Process(server.process.pid).memory_info().rss / 2**20)
+    report("The server after 10,000 edits / after 1,000", *sizes[::-1], "<= 1.1, <= 150 MB", "MB", 1)
+
+
 def endurance(scratch):
     """Each save edits a method that a test reaches, so the tools, the model and a run all have work."""
     folder, sizes, model = Folder(scratch), [], ScriptedModel()
@@ -417,6 +435,7 @@ def main():
             with_model,
             model_in_editor,
             growth,
+            many_edits,
             endurance,
         )
         if f.__name__ in sys.argv or not sys.argv[1:]
