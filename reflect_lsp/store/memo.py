@@ -86,6 +86,9 @@ class Memo:
         older = [entry for entry in self._entries(key) if entry[0] and entry[0] != reads] if reads else []
         self._cache.set(key, [[reads or {}, codec.dump(answer)], *older][:_VERSIONS])
 
+    def forget(self, key: str) -> None:
+        self._cache.set(key, [])
+
     def _entries(self, key: str) -> list[list[Any]]:
         stored = self._cache.get(key)
         return [entry for entry in stored if _is_entry(entry)] if isinstance(stored, list) else []

@@ -105,6 +105,26 @@ def test_copies_of_a_unit_each_keep_their_own_critique(project, model, flagged, 
     model.on("critique", {"findings": [claim("copied", quote, path=flagged, severity="minor")]})
     said = ([], {"unanchored": 1}) if quote == "invented" else ([flagged], {})
     assert (outcome(), outcome(), outcome(flagged)) == ((*said, 1), (*said, 0), (*said, 0))
+    (project.root / "b.py").rename(project.root / "c.py")
+    assert outcome()[2] == 1
+
+
+def test_copies_that_were_judged_alike_move_for_nothing(project, model):
+    for name in ("a.py", "b.py"):
+        project.write(name, function("copied"))
+    model.flags(claim("copied", "item + 1", severity="minor"))
+    project.review()
+    (project.root / "b.py").rename(project.root / "c.py")
+    report = project.review().json
+    assert ([f["path"] for f in report["findings"]], report["usage"]["requests"]) == (["a.py", "c.py"], 0)
+
+
+def test_a_selected_copy_has_its_own_critique(project, model):
+    project.write("shop.py", function("copied") * 3)
+    model.on("critique", {"findings": [claim("copied", "item + 1", line=6, severity="minor")]})
+    assert project.review().rules.count("logic") == 1
+    selected = [project.review("shop.py", "--lines", lines).rules for lines in ("3-4", "5-6")]
+    assert ([rules.count("logic") for rules in selected], len(model.requests)) == ([0, 1], 1)
 
 
 def test_a_dropped_claim_about_a_neighbour_goes_with_the_unit_that_it_is_beside(project, model):

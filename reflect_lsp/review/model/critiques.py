@@ -1,9 +1,10 @@
 """The cache of critiques. Each unit's stands while what the model looked up for it stays the same."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from reflect_lsp.findings import Finding, Material, Report, Usage
 from reflect_lsp.model.errors import DeadlineError
@@ -14,8 +15,9 @@ from reflect_lsp.review.model.prompting import sections
 from reflect_lsp.review.model.request import Request, Shared
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.store.memo import Reads
-from reflect_lsp.text.snapshot import FileUnit
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
 
 _LOOKED_UP, _UNITS, _OWNERS = "looked up", "units", "owners"
 
@@ -61,7 +63,7 @@ class _Inputs:
 class Critiques:
     """For one job. Copies of a unit share a key, and a model that is shown several may judge them differently.
 
-    So the first copy's critique is kept under that key, and each later one's under a key that adds its place.
+    Then each one's critique is kept under a key that adds its place, and none under the shared one.
     """
 
     def __init__(self, shared: Shared, lookups: Lookups, briefs: Collection[Brief]) -> None:
@@ -69,26 +71,25 @@ class Critiques:
         self.lookups = lookups
         self.keys = {brief.key for brief in briefs}
         """Those of the changed units are enough: no other unit shares a claim."""
-        self._copies: Counter[tuple[str, str | None]] = Counter()
-        self._met: set[str] = set()
-        self._due: dict[Brief, str] = {}
-        """Where each answer will be kept."""
-        self._due_keys: set[str] = set()
+        self._due: set[str] = set()
+        self._answers: dict[str, dict[str, tuple[Said, Reads]]] = defaultdict(dict)
+        """By the shared key, then by each copy's."""
+        self._disputed: set[str] = set()
+        self._numbers_in = cache(_numbered)
 
     async def recall(self, brief: Brief) -> Report | None:
-        """Once for each brief. None makes it due."""
-        place = (brief.key, self.shared.context.name_of(brief.own.snapshot))
-        self._copies[place] += 1
-        own_key = cache_key("critique of a copy", *place, self._copies[place])
-        home = own_key if brief.key in self._met else brief.key
-        self._met.add(brief.key)
+        own_key = self._key_of_copy(brief)
         # What is sent must not depend on how soon an earlier copy is answered.
-        for key in (own_key,) if brief.key in self._due_keys else (own_key, brief.key):
+        for key in (own_key,) if brief.key in self._due else (own_key, brief.key):
             if report := await self._kept_under(key, brief):
                 return report
-        self._due[brief] = home
-        self._due_keys.add(brief.key)
+        self._due.add(brief.key)
         return None
+
+    def _key_of_copy(self, brief: Brief) -> str:
+        snapshot = brief.own.snapshot
+        number = self._numbers_in(snapshot)[brief.own.unit]
+        return cache_key("critique of a copy", brief.key, self.shared.context.name_of(snapshot), number)
 
     async def _kept_under(self, key: str, brief: Brief) -> Report | None:
         inputs = _Inputs(self, brief)
@@ -117,10 +118,19 @@ class Critiques:
             _OWNERS: {other.key: "" for spot in own for other in spot.owners if other is not brief},
         }
         said = Said([spot.remark for spot in own], dict(dropped))
-        self.shared.context.memo.keep(
-            self._due[brief], SAID, said, {name: part for name, part in reads.items() if part}
+        memo, answers = self.shared.context.memo, self._answers[brief.key]
+        answers[self._key_of_copy(brief)] = (
+            said,
+            (reads := {name: part for name, part in reads.items() if part}),
         )
-        self.shared.context.memo.keep(brief.own_key, WAS_ASKED, True)
+        if brief.key not in self._disputed and all(other == said for other, _ in answers.values()):
+            memo.keep(brief.key, SAID, said, reads)
+        else:
+            self._disputed.add(brief.key)
+            memo.forget(brief.key)
+            for key, answer in self._answers.pop(brief.key).items():
+                memo.keep(key, SAID, *answer)
+        memo.keep(brief.own_key, WAS_ASKED, True)
 
     def findings(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> Iterator[Finding]:
         own = [spot for spot in placed if brief in spot.owners]
@@ -154,3 +164,12 @@ class Critiques:
             digest(brief.key, request.tests_digest, *sorted(answer.digest for answer in found)),
             tuple(dict.fromkeys(units)),
         )
+
+
+def _numbered(snapshot: Snapshot) -> dict[Unit, int]:
+    """Which copy in its file each unit is."""
+    seen, numbers = Counter[tuple[str, str]](), {}
+    for unit in snapshot.units:
+        seen[unit.identity] += 1
+        numbers[unit] = seen[unit.identity]
+    return numbers
