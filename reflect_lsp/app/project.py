@@ -21,7 +21,14 @@ from reflect_lsp.review.rules.rulebook import Rulebook
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.loading import Loaded, load_settings
-from reflect_lsp.settings.places import PROJECT_MARKS, cache_folder, find_repository, find_root, state_folder
+from reflect_lsp.settings.places import (
+    PROJECT_MARKS,
+    cache_folder,
+    find_repository,
+    find_root,
+    holds_home,
+    state_folder,
+)
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.store.dismissals import Dismissed, read_dismissals
 from reflect_lsp.store.ledger import DailyLedger
@@ -207,4 +214,4 @@ def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
 def _is_personal(folder: Path) -> bool:
     """A folder of loose files, or one that holds the user's home."""
     marked = any(os.path.exists(folder / mark) for mark in PROJECT_MARKS)
-    return not marked or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+    return not marked or holds_home(folder)

@@ -51,18 +51,27 @@ def find_repository(folder: Path) -> Path | None:
 
 def linked_out(paths: Iterable[str | Path]) -> list[Path]:
     """Where paths lead, for those that leave a repository or a project through a linked folder in it."""
-    found = []
+    found, current = [], _owner_of(absolute("."))
+    # A link may lead anywhere in the project that the user stands in.
+    own = current if current and not holds_home(current) else None
     for path in (Path(path).absolute() for path in paths):
         place = absolute(path)
-        homes = (_owner_of(absolute(link.parent)) for link in (path, *path.parents) if os.path.islink(link))
-        if any(home and not place.is_relative_to(home) for home in homes):
+        owners = (_owner_of(absolute(link.parent)) for link in (path, *path.parents) if os.path.islink(link))
+        # A home folder may be a repository, but its links are the user's own.
+        checkouts = (owner for owner in owners if owner and (owner == current or not holds_home(owner)))
+        if not all(map(place.is_relative_to, checkouts)) and not (own and place.is_relative_to(own)):
             found.append(place)
     return found
 
 
 def _owner_of(folder: Path) -> Path | None:
-    """Its repository, or outside git its project."""
-    return find_repository(folder) or _marked(folder)
+    """Its repository; its project where there is none, or where that is the user's home."""
+    top = find_repository(folder)
+    return top if top and not holds_home(top) else _marked(folder)
+
+
+def holds_home(folder: Path) -> bool:
+    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
 
 
 def _marked(folder: Path) -> Path | None:

@@ -313,6 +313,33 @@ def test_a_link_is_known_from_any_folder_and_by_any_spelling(model, tmp_path, mo
     assert [request.symbols for request in model.requests] == [["near"]]
 
 
+@pytest.mark.parametrize("mark", [".git/HEAD", "pyproject.toml"])
+@pytest.mark.parametrize(
+    ("cwd", "named", "sent"),
+    [
+        (".", "home/work", True),
+        ("app", "inner/shared", True),
+        ("home", "work", False),
+        ("home", "clone/up", False),
+    ],
+)
+def test_a_link_of_the_home_folder_or_into_the_current_project_is_followed(
+    model, tmp_path, monkeypatch, mark, cwd, named, sent
+):
+    top = Folder(tmp_path / "top")
+    for name in ("home", "home/clone", "app", "app/inner"):
+        Folder(top.root / name).write(mark, "")
+    for name in ("app/shared", "home/private"):
+        top.write(f"{name}/a.py", "def near():\n    return nope\n")
+    links = {"home/work": "app/shared", "app/inner/shared": "app/shared", "home/clone/up": "home/private"}
+    for link, target in links.items():
+        (top.root / link).symlink_to(top.root / target)
+    monkeypatch.setenv("HOME", str(top.root / "home"))
+    monkeypatch.chdir(top.root / cwd)
+    assert "undefined-name" in top.review(named).rules
+    assert bool(model.requests) == sent
+
+
 def test_a_tools_message_does_not_carry_a_value_out_of_an_ignored_file(project, model):
     project.write(".gitignore", "local.py\n")
     project.write("local.py", 'from typing import Final\nWORD: Final = "open sesame"\n')
