@@ -142,7 +142,7 @@ def _identity(snapshot: Snapshot) -> Hashable:
 def _updated(target: Target, after: Snapshot | None) -> Target:
     if after is None:
         return target
-    edits = minimal_edits(target.snapshot.data, after.data)
-    return Target(
-        replace(after, path=target.snapshot.path), target.selection and stretch(target.selection, edits)
+    selection = target.selection and stretch(
+        target.selection, minimal_edits(target.snapshot.data, after.data)
     )
+    return Target(replace(after, path=target.snapshot.path), selection)
