@@ -22,7 +22,8 @@ class Difference:
     """Each name whose definition changed, with the top-level name that it is found under."""
 
 
-_known: OrderedDict[tuple[int, int], Difference] = OrderedDict()
+_known: OrderedDict[int, tuple[int, Difference]] = OrderedDict()
+"""For each earlier text, only its latest difference. Typing would otherwise add one with every save."""
 
 
 def difference(before: Snapshot | None, after: Snapshot | None) -> Difference:
@@ -31,12 +32,12 @@ def difference(before: Snapshot | None, after: Snapshot | None) -> Difference:
         return Difference()
     if not (before and after):
         return _compare(before, after)
-    key = (hash(before.data), hash(after.data))
-    if key not in _known:
-        _known[key] = _compare(before, after)
+    key, later = hash(before.data), hash(after.data)
+    if key not in _known or _known[key][0] != later:
+        _known[key] = later, _compare(before, after)
         if len(_known) > _REMEMBERED:
             _known.popitem(last=False)
-    return _known[key]
+    return _known[key][1]
 
 
 def _compare(before: Snapshot | None, after: Snapshot | None) -> Difference:

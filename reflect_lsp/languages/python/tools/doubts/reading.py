@@ -9,6 +9,7 @@ from reflect_lsp.languages.python.syntax.nodes import ancestors, header, text_of
 
 LOOPS = ("for_statement", "while_statement")
 _CONDITIONAL = ("if_statement", "elif_clause", "while_statement")
+_NAME_START = re.compile(rb"(?<![\w.])")
 _INPUT = frozenset({"request", "input", "argv", "stdin", "environ", "getenv", "recv", "parse_args"})
 
 
@@ -39,10 +40,12 @@ def names_in(node: Node | None) -> set[str]:
 
 def occurrences(text: str, within: Node) -> Iterator[Node]:
     """The expressions that are written as some text. The `b` of `a.b` is none."""
-    word = re.escape(text.encode())
-    # A pattern that opens with plain text is found many times faster.
-    for found in re.finditer(rb"%b(?<![\w.]%b)(?!\w)" % (word, word), within.text or b""):
-        start, end = within.start_byte + found.start(), within.start_byte + found.end()
+    word, data, at = text.encode(), within.text or b"", -1
+    # No pattern is made of the text: `re` would keep hundreds, and they scatter a server's memory.
+    while (at := data.find(word, at + 1)) >= 0:
+        if not _NAME_START.match(data, at):
+            continue
+        start, end = within.start_byte + at, within.start_byte + at + len(word)
         node = within.named_descendant_for_byte_range(start, end)
         if node and (node.start_byte, node.end_byte) == (start, end) and node.type != "string_content":
             yield node
