@@ -191,7 +191,9 @@ class VSCode:
         def is_offered():
             # With no menu open, Escape would leave a notebook's cell.
             self.press(*["Escape"] * rows.first.is_visible(), "Control+.")
-            expect(rows.first).to_be_visible()
+            # VS Code drops the key's request when new diagnostics start a listing of its own.
+            with contextlib.suppress(AssertionError):
+                expect(rows.first).to_be_visible(timeout=5000)
             return row.count()
 
         until(is_offered)
