@@ -123,7 +123,7 @@ class DocumentReview:
                 found[old.id] = old
         self.shown, path = tuple(found.values()), self.document.path
         own = [finding for finding in self.shown if finding.path == path]
-        self.document.findings = self.document.current(own, self.begun.snapshot)
+        self.document.findings = self.document.still_standing(own, self.begun.snapshot)
         self.publisher.elsewhere.replace(self.document.origin, (f for f in self.shown if f.path != path))
         self.publisher.publish(self.document)
 

@@ -97,6 +97,8 @@ class Document:
         self.findings: list[Finding] = []
         self.touched: dict[str, Finding] = {}
         """Findings that went because their text was edited, until a review tells whether they were fixed."""
+        self.fixed: set[str] = set()
+        """The ids that our edits have settled since its review began. That review still finds them."""
         self.changed_at = 0.0
         self.changed = asyncio.Event()
         self._expected: dict[int, tuple[str, ...]] = {}
@@ -185,6 +187,7 @@ class Document:
         if not self._expected or (ticket := self._ticket_for(self.snapshot)) not in self._expected:
             return ()
         self._arrived.add(ticket)
+        self.fixed.update(self._expected[ticket])
         return self._expected[ticket]
 
     def _has_changed(self, version: int) -> None:
@@ -207,6 +210,11 @@ class Document:
             return [replace(finding, snapshot=self.snapshot) for finding in findings]
         edits = minimal_edits(reviewed.data, self.snapshot.data)
         return [moved for finding in findings if (moved := self._moved(finding, edits))]
+
+    def still_standing(self, findings: Iterable[Finding], reviewed: Snapshot) -> list[Finding]:
+        """A review's findings where they lie now, without those that were fixed while it ran."""
+        fixed = () if reviewed.data == self.snapshot.data else self.fixed
+        return self.current((finding for finding in findings if finding.id not in fixed), reviewed)
 
     def _keep(self, moved: Iterable[Finding], settled: Sequence[str]) -> None:
         kept = [finding for finding in moved if finding.id not in settled]

@@ -73,6 +73,7 @@ class Reviews:
         history.spending_on = None if cause in ("free", "rerun") else snapshot.data
         history.was_demanded |= cause == "demand"
         history.next = None
+        document.fixed.clear()
         begun = history.begun = Verdict(snapshot, document.surroundings, tuple(document.findings))
         task = self._tasks.start(document, KIND, self._review(document, begun, cause))
         task.add_done_callback(lambda _: self._ended(document, begun, task))

@@ -17,7 +17,9 @@ async def review_selection(
 ) -> Report:
     def show(report: Report, withdraws: bool = False) -> None:
         assert target.selection is not None
-        found = document.current([f for f in report.findings if f.path == document.path], target.snapshot)
+        found = document.still_standing(
+            [f for f in report.findings if f.path == document.path], target.snapshot
+        )
         selection = stretch(target.selection, minimal_edits(target.snapshot.data, document.snapshot.data))
         kept = [old for old in document.findings if not (withdraws and selection.overlaps(old.span))]
         document.findings = list({finding.id: finding for finding in (*kept, *found)}.values())

@@ -192,6 +192,18 @@ async def test_an_open_file_follows_a_project_that_comes_or_goes_around_it(proje
         await editor.until(lambda: buffer.shown == SHOWN)
 
 
+async def test_a_review_of_the_earlier_text_does_not_bring_a_fixed_finding_back(project, model):
+    answer = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", BUGGY)
+        buffer.start_save()
+        await editor.until(lambda: model.requests)
+        await buffer.take(await buffer.action("ValueError", "Add `raise`"))
+        answer.set()
+        await buffer.comes_to("stale")
+        assert buffer.shown == SHOWN[:1]
+
+
 async def test_a_folder_that_is_added_later_is_reviewed(project):
     one, two = (project.write(f"{name}/pyproject.toml", "").parent for name in ("one", "two"))
     async with editing(project, folders=[one]) as editor:
