@@ -1,6 +1,5 @@
 """One project's settings, tools and stores. It owns them, and hands out a `Context` for each piece of work."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +21,10 @@ from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.loading import Loaded, load_settings
 from reflect_lsp.settings.places import (
-    PROJECT_MARKS,
     cache_folder,
     find_repository,
     find_root,
+    has_marks,
     holds_home,
     state_folder,
 )
@@ -213,5 +212,4 @@ def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
 
 def _is_personal(folder: Path) -> bool:
     """A folder of loose files, or one that holds the user's home."""
-    marked = any(os.path.exists(folder / mark) for mark in PROJECT_MARKS)
-    return not marked or holds_home(folder)
+    return not has_marks(folder) or holds_home(folder)

@@ -48,7 +48,7 @@ class Watcher:
         self._affected: dict[Document, Refresh] = {}
         self._last_poll: tuple[list[Document], list[ProjectKey]] = [], []
         self._roots: dict[Document, ProjectKey] = {}
-        """A document's changes when a `pyproject.toml` comes or goes above it."""
+        """Each document's project when last seen. It changes when a `pyproject.toml` comes or goes above it."""
 
     @property
     def _editor_watches(self) -> bool:

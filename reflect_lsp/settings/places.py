@@ -75,8 +75,11 @@ def holds_home(folder: Path) -> bool:
 
 
 def _marked(folder: Path) -> Path | None:
-    parents = (folder, *folder.parents)
-    return next((p for p in parents if any(os.path.exists(p / mark) for mark in PROJECT_MARKS)), None)
+    return next(filter(has_marks, (folder, *folder.parents)), None)
+
+
+def has_marks(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in PROJECT_MARKS)
 
 
 def up_to_repository(folder: Path) -> list[Path]:

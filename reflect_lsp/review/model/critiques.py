@@ -118,11 +118,12 @@ class Critiques:
             _OWNERS: {other.key: "" for spot in own for other in spot.owners if other is not brief},
         }
         said = Said([spot.remark for spot in own], dict(dropped))
+        self._store(brief, said, {name: part for name, part in reads.items() if part})
+        self.shared.context.memo.keep(brief.own_key, WAS_ASKED, True)
+
+    def _store(self, brief: Brief, said: Said, reads: Reads) -> None:
         memo, answers = self.shared.context.memo, self._answers[brief.key]
-        answers[self._key_of_copy(brief)] = (
-            said,
-            (reads := {name: part for name, part in reads.items() if part}),
-        )
+        answers[self._key_of_copy(brief)] = said, reads
         if brief.key not in self._disputed and all(other == said for other, _ in answers.values()):
             memo.keep(brief.key, SAID, said, reads)
         else:
@@ -130,7 +131,6 @@ class Critiques:
             memo.forget(brief.key)
             for key, answer in self._answers.pop(brief.key).items():
                 memo.keep(key, SAID, *answer)
-        memo.keep(brief.own_key, WAS_ASKED, True)
 
     def findings(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> Iterator[Finding]:
         own = [spot for spot in placed if brief in spot.owners]
