@@ -51,6 +51,15 @@ class Related:
 
 
 @dataclass(frozen=True)
+class ProofFile:
+    """A test file in the project's own framework that should fail while a fault is there."""
+
+    path: str
+    """From the project's root."""
+    source: str
+
+
+@dataclass(frozen=True)
 class Candidate:
     """Edits that nothing has checked yet. They are never shown to a user."""
 
@@ -140,6 +149,12 @@ class Finding:
     """The model says that the change causes it, although its own lines are not changed."""
     rests_on_model: bool = False
     """It is reproduced, but only the model says what the right result would be."""
+    explanation: str | None = None
+    """The trigger and the consequence, in a few sentences."""
+    test: ProofFile | None = None
+    """The test that a model offers for its claim. Nothing has checked its path or run it."""
+    proof: ProofFile | None = None
+    """The test that reproduced it."""
 
     @property
     def any_fix(self) -> Fix | None:
@@ -177,6 +192,7 @@ class Finding:
             message=hide(self.message),
             evidence=tuple(Evidence(item.kind, hide(item.text)) for item in self.evidence),
             suggestion=self.suggestion and hide(self.suggestion),
+            explanation=self.explanation and hide(self.explanation),
             related=tuple(Related(other.span, hide(other.message)) for other in self.related),
         )
 

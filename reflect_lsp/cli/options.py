@@ -90,18 +90,33 @@ _SETTINGS = [
         help="Let the project's tests connect to this Unix socket.",
     ),
     click.option(
-        "--test-command", metavar="COMMAND", help="Run the tests with this; it writes JUnit XML to {junit}."
+        "--run-paths",
+        metavar="FOLDER",
+        multiple=True,
+        callback=_paths,
+        help="Let tests read this folder, such as a toolchain in your home folder.",
+    ),
+    click.option(
+        "--proof-grants",
+        is_flag=True,
+        default=None,
+        help="Give a model's tests what the project's tests are granted.",
+    ),
+    click.option(
+        "--test-command", metavar="COMMAND", help="Run the tests with this. It may use {files} and {junit}."
     ),
     click.option(
         "--languages",
         metavar="NAMES",
         multiple=True,
         callback=_names,
-        help="Review these: any of python,notebook,typescript,go. A file that is named is reviewed anyway.",
+        help="Review only these, such as python,java,text. A file that is named is reviewed anyway.",
     ),
     click.option("--python", metavar="PATH", help="The project's interpreter or environment."),
+    click.option("--provider", metavar="NAME", help="Who serves the model, in place of REFLECT_PROVIDER."),
     click.option("--model", metavar="NAME", help="The model, in place of REFLECT_MODEL."),
     click.option("--base-url", metavar="URL", help="The endpoint, in place of REFLECT_BASE_URL."),
+    click.option("--lookup-rounds", type=int, metavar="N", help="How often the model may look things up."),
     click.option("--max-tokens", type=int, metavar="N", help="Stop asking the model after this many tokens."),
     click.option(
         "--max-cost", type=float, metavar="X", help="Stop at this cost; needs prices in your settings."

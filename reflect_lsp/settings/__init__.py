@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 FORMAT = 1
-VARIABLES = {"model": "REFLECT_MODEL", "base_url": "REFLECT_BASE_URL", "api_key": "REFLECT_API_KEY"}
+VARIABLES = {
+    "provider": "REFLECT_PROVIDER",
+    "model": "REFLECT_MODEL",
+    "base_url": "REFLECT_BASE_URL",
+    "api_key": "REFLECT_API_KEY",
+}
 
 RuleSetting = Literal["off", "critical", "major", "minor"]
 LanguageName = Literal["python", "notebook", "typescript", "go"]
@@ -25,6 +30,7 @@ def _cap(default: Any, **limits: float) -> Any:
 class Settings:
     version: Literal[1] = 1
 
+    provider: Literal["openai", "anthropic", "claude-code", "codex", "editor"] = _user("openai")
     model: str | None = _user(None)
     base_url: str | None = _user(None)
     api_key: str | None = field(default=None, repr=False, metadata={"trust": "user"})
@@ -32,6 +38,7 @@ class Settings:
     second_opinion_model: str | None = _user(None)
     input_price: float | None = _user(None, least=0)
     cached_input_price: float | None = _user(None, least=0)
+    cache_write_price: float | None = _user(None, least=0)
     output_price: float | None = _user(None, least=0)
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = _user(None)
     # The defaults of `timeout` and `reply_tokens` give way to a model that needs more. The user's values do not.
@@ -46,6 +53,7 @@ class Settings:
     max_cost: float | None = _cap(None, least=0)
     daily_cost: float | None = _cap(None, least=0)
     max_seconds: float | None = _cap(None, least=0)
+    lookup_rounds: int = _cap(8, least=0, most=32)
     # In rising order of spend, which is how a repository's value is compared.
     on_save: Literal["off", "edited", "all"] = _cap("all")
     save_pause: float = _user(1.5, least=0)
@@ -62,10 +70,11 @@ class Settings:
     run_env_file: str | None = _user(None)
     run_ports: tuple[int, ...] = _user(())
     run_sockets: tuple[str, ...] = _user(())
+    run_paths: tuple[str, ...] = _user(())
+    proof_grants: bool = _user(False)
     test_command: str | None = None
 
-    languages: tuple[LanguageName, ...] = ("python",)
-    """In an editor, all of them."""
+    languages: tuple[LanguageName, ...] = get_args(LanguageName)
     rules: Mapping[str, RuleSetting] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     fail_on: Literal["critical", "major", "minor", "never"] = "major"

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from shutil import which
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import urlsplit
 
-from reflect_lsp.settings import VARIABLES, LanguageName, Settings
+from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.places import config_file, up_to_repository
 from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table, read_toml
@@ -75,13 +75,11 @@ def load_settings(
         project_file.relative_to(folder).as_posix(),
     )
     project = valid(project_file, lambda: _project_table(project_file, files), heading)
-    environment = {name: value for name, key in VARIABLES.items() if (value := os.environ.get(key))}
+    variables = {name: os.environ.get(key) for name, key in VARIABLES.items()}
+    environment = valid(None, lambda: variables, "the environment: ")
     given = valid(None, lambda: overrides, "settings: ")
 
-    defaults = (
-        Settings(languages=get_args(LanguageName)) if isinstance(overrides, EditorSettings) else Settings()
-    )
-    settings = _layered(defaults, user, environment, given)
+    settings = _layered(Settings(), user, environment, given)
     origins = {name: f"`{_key(name)}` in your config.toml" for name in user}
     origins |= {name: VARIABLES[name] for name in environment}
     origins |= {name: _as_given(name, overrides or {}) for name in given}
