@@ -155,6 +155,8 @@ class Finding:
     """The test that a model offers for its claim. Nothing has checked its path or run it."""
     proof: ProofFile | None = None
     """The test that reproduced it."""
+    failing: tuple[tuple[str, str], ...] = ()
+    """The suite and the name of each of the project's tests that a fix for it has to make pass."""
 
     @property
     def any_fix(self) -> Fix | None:
