@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.app.languages import KNOWN, LANGUAGES, grammar_named
+from reflect_lsp.app.languages import LANGUAGES, grammar_named
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History
@@ -15,6 +15,7 @@ from reflect_lsp.repo.revision import Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.review.rules.rulebook import Rulebook
 from reflect_lsp.settings.files import Files, tool_table
+from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.store import dismissals
 from reflect_lsp.text.snapshot import Snapshot
@@ -28,8 +29,9 @@ def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> t
     base = change.base and change.base.tree
     assert isinstance(base, StoredTree)
     head, paths = change.head.tree, list(dict.fromkeys((*change.moves, *change.gone)))
-    names = {*LANGUAGES, *load_settings(base.top, overrides, base).settings.languages}
-    languages = [LANGUAGES[known.name] for known in KNOWN if known.name in names]
+    for name in filter(has_tools, load_settings(base.top, overrides, base).settings.languages):
+        grammar_named(name)
+    languages = LANGUAGES.with_tools().values()
     report = _own_settings(paths, base, head, overrides)
     kept = {
         p: base.blobs.get(p)
@@ -56,7 +58,8 @@ def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Ma
         ours = next((p for p in path.parents if p.name == ".reflect" and p.is_relative_to(base.top)), None)
         is_edited = (ours or path.name == "pyproject.toml") and _differs(path, base, head)
         if is_edited or any(
-            x.tool_settings(path, base) != x.tool_settings(path, head) for x in LANGUAGES.values()
+            x.tool_settings(path, base) != x.tool_settings(path, head)
+            for x in LANGUAGES.with_tools().values()
         ):
             edited[path] = (ours or path).parent
     failures: list[Failure] = []
@@ -134,9 +137,7 @@ def blanked(snapshot: Snapshot, comments: Iterable[Span]) -> Snapshot:
     for span in comments:
         # What opens or closes a block comment has to stay, or the code after it would go with it.
         text = snapshot.slice(span)
-        opening, closing = (
-            text[:2] if text[:2] == "/*" else snapshot.grammar.comment,
-            "*/" * text.endswith("*/"),
-        )
+        opening = next((mark for mark in ("/*", "//", "#") if text.startswith(mark)), "")
+        closing = "*/" * text.endswith("*/")
         edits.append(Edit(span, opening.ljust(span.end - span.start - len(closing)) + closing))
     return snapshot.edited(edits) if edits else snapshot

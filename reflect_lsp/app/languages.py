@@ -1,45 +1,56 @@
 """The languages that are reviewed, and which of them a file is in."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from reflect_lsp.languages import Language, Setup, Toolchain
+from reflect_lsp.languages import Language, Setup, Toolchain, ToolLanguage
+from reflect_lsp.languages.python.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
+from reflect_lsp.repo.file_kinds import is_prose, why_never_read
 from reflect_lsp.repo.revision import Tree
-from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.settings.languages import BY_NAME, KNOWN, TEXT, Known, has_tools, known_for
 from reflect_lsp.text.snapshot import Grammar
 
-
-@dataclass(frozen=True)
-class Known:
-    """All that is needed of a language before one of its files is reviewed."""
-
-    name: str
-    """As the `languages` setting has it. The `language` module of the package of that name holds `LANGUAGE`."""
-    title: str
-    suffixes: str
-    buffer_ids: str
-    """The editors' words for it."""
-
-
-KNOWN = (
-    Known("python", "Python", ".py .pyw", "python"),
-    Known("notebook", "notebook", ".ipynb", ""),
-    Known(
-        "typescript", "TypeScript", ".ts .tsx .mts .cts .js .jsx .mjs .cjs", "typescript javascript tsx jsx"
-    ),
-    Known("go", "Go", ".go", "go"),
-)
+_STUB = ".pyi"
+_SCRIPT_SUFFIXES = ("", ".cgi", ".fcgi", ".wsgi")
+_LONGEST_SHEBANG = 256
+_SHEBANGS = {
+    "python": PYTHON_SHEBANG,
+    "shell": re.compile(rb"#![^\r\n]*\b(?:ba|da|a)?sh\b"),
+    "ruby": re.compile(rb"#![^\r\n]*\bruby\b"),
+    "php": re.compile(rb"#![^\r\n]*\bphp\b"),
+}
 
 
 class _Languages(dict[str, Language]):
     """By name. Each is imported when it is first asked for, so the values are the languages in use."""
 
     def __missing__(self, name: str) -> Language:
-        self[name] = import_module(f"reflect_lsp.languages.{name}.language").LANGUAGE
+        self[name] = _load(BY_NAME[name])
         return self[name]
+
+    def with_tools(self) -> dict[str, ToolLanguage]:
+        return {name: _tool_language(name) for name in self if has_tools(name)}
+
+
+def _tool_language(name: str) -> ToolLanguage:
+    language: ToolLanguage = import_module(f"reflect_lsp.languages.{name}.language").LANGUAGE
+    return language
+
+
+def _load(known: Known) -> Language:
+    if known.depth == "toolchain":
+        return _tool_language(known.name)
+    from reflect_lsp.languages.plain import PlainLanguage
+    from reflect_lsp.languages.syntax.outline import OutlineGrammar
+    from reflect_lsp.languages.syntax.text import TextGrammar
+
+    return PlainLanguage(
+        known.title, OutlineGrammar(known) if known.depth == "outline" else TextGrammar(known)
+    )
 
 
 class Toolchains(dict[str, Toolchain]):
@@ -55,79 +66,58 @@ class Toolchains(dict[str, Toolchain]):
 
 
 DEFAULT = PYTHON
-"""That of a named file whose name says nothing, of standard input, and of a query that names none."""
+"""That of standard input with no name, and of a query that names none."""
 LANGUAGES = _Languages({DEFAULT.grammar.name: DEFAULT})
-
-_BY_SUFFIX = {suffix: known for known in KNOWN for suffix in known.suffixes.split()}
-_OTHERS = {
-    "C": ".c .h",
-    "C++": ".cc .cpp .cxx .hh .hpp .cu",
-    "C#": ".cs",
-    "Cython": ".pyx .pxd",
-    "Dart": ".dart",
-    "Elixir": ".ex .exs",
-    "Haskell": ".hs",
-    "Java": ".java",
-    "Julia": ".jl",
-    "Kotlin": ".kt .kts",
-    "Lua": ".lua",
-    "Objective-C": ".m .mm",
-    "Perl": ".pl .pm",
-    "PHP": ".php",
-    "R": ".r",
-    "Ruby": ".rb",
-    "Rust": ".rs",
-    "Scala": ".scala",
-    "A shell script": ".sh .bash .zsh .ps1",
-    "SQL": ".sql",
-    "Svelte": ".svelte",
-    "Swift": ".swift",
-    "Vue": ".vue",
-    "Zig": ".zig",
-}
-_OTHER_BY_SUFFIX = {suffix: name for name, suffixes in _OTHERS.items() for suffix in suffixes.split()}
-_STUB = ".pyi"
-_NOT_SOURCE = frozenset(
-    {".md", ".rst", ".txt", ".toml", ".json", ".yml", ".yaml", ".cfg", ".ini", ".html", ".css"}
-)
-
-
-def known_for(path: Path) -> Known | None:
-    return _BY_SUFFIX.get(path.suffix.lower())
 
 
 def grammar_named(name: str) -> Grammar:
     """Raises KeyError."""
-    return LANGUAGES[{known.name: known for known in KNOWN}[name].name].grammar
+    return LANGUAGES[name].grammar
 
 
-def why_skipped(path: Path, is_named: bool) -> str | None:
-    """For source in a language that is not reviewed, or not switched on."""
-    if known := known_for(path):
-        return (
-            None
-            if is_named
-            else f"add `{known.name}` to `--languages` or the `languages` setting to review it"
-        )
-    if name := _OTHER_BY_SUFFIX.get(path.suffix.lower()):
-        return f"{name} is not reviewed"
-    return "a stub is reviewed only when it is named" if path.suffix == _STUB and not is_named else None
+def known_in(path: Path, tree: Tree) -> Known:
+    """By its name or, where that says nothing, by its first line."""
+    known = known_for(path)
+    if known is TEXT and path.suffix in _SCRIPT_SUFFIXES and not path.name.startswith("."):
+        with suppress(OSError):
+            start = tree.read(path, _LONGEST_SHEBANG) or b""
+            return next((BY_NAME[name] for name, line in _SHEBANGS.items() if line.match(start)), TEXT)
+    return BY_NAME[DEFAULT.grammar.name] if path.suffix == _STUB else known
+
+
+def why_off(path: Path, tree: Tree) -> str:
+    """For a file that has no grammar in a walk."""
+    if reason := why_never_read(path):
+        return reason
+    if path.suffix == _STUB:
+        return "a stub is reviewed only when it is named"
+    return f"add `{known_in(path, tree).name}` to `--languages` or the `languages` setting to review it"
 
 
 def is_source(path: Path) -> bool:
-    """In any language."""
-    return path.suffix.lower() in (*_BY_SUFFIX, *_OTHER_BY_SUFFIX, _STUB)
+    """In a language other than those in which reports are written."""
+    is_a_report = known_for(path).name == "json" or path.suffix.lower() in (
+        "",
+        ".sarif",
+        ".rdjson",
+        ".out",
+        ".xml",
+    )
+    return not (is_a_report or is_prose(path)) and (known_for(path) is not TEXT or path.is_file())
 
 
-def language_of_buffer(language_id: str, path: Path | None) -> Language | None:
+def language_of_buffer(language_id: str, path: Path | None) -> Language:
     """By the editor's word for it, or else by its name. A word may name a flavour, as `python.django` does."""
     word = (
         DEFAULT.grammar.name
         if language_id.startswith(DEFAULT.grammar.name)
         else language_id.partition(".")[0].removesuffix("react")
     )
-    known = next((k for k in KNOWN if word in k.buffer_ids.split()), None) or (path and known_for(path))
-    return LANGUAGES[known.name] if known else None
+    by_word = next((known for known in KNOWN if word in known.buffer_ids.split()), TEXT)
+    by_name = known_for(path) if path else TEXT
+    # A finding has the same id here and on the command line only if both cut the file into the same units.
+    trusts_word = by_word.depth == "toolchain" or not (path and path.suffix)
+    return LANGUAGES[(by_word if trusts_word and by_word is not TEXT else by_name).name]
 
 
 class Grammars:
@@ -139,13 +129,10 @@ class Grammars:
         self._is_on = is_on
 
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
-        if known := known_for(path):
-            return LANGUAGES[known.name].grammar if self._is_on(known.name, path) else None
-        is_default = DEFAULT.holds(path, tree) and self._is_on(DEFAULT.grammar.name, path)
-        return DEFAULT.grammar if is_default else None
+        if path.suffix == _STUB or why_never_read(path):
+            return None
+        name = known_in(path, tree).name
+        return grammar_named(name) if self._is_on(name, path) else None
 
-    def default_for(self, path: Path) -> Grammar:
-        if path.suffix.lower() in _NOT_SOURCE or why_skipped(path, is_named=True):
-            raise UnreadableError(f"is not a {DEFAULT.title} source file")
-        known = known_for(path)
-        return LANGUAGES[known.name].grammar if known else DEFAULT.grammar
+    def default_for(self, path: Path, tree: Tree) -> Grammar:
+        return grammar_named(known_in(path, tree).name)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.app.guarding import added_comments, blanked
-from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.reach import base_for_tools, reach_of
@@ -70,7 +69,7 @@ class NewFindings:
         comments = self._comments(pairs, reviewed)
         for snapshot in (*(after for _, after in pairs if after), *judged):
             name, path = snapshot.grammar.name, snapshot.path
-            is_skipped = path and path not in reviewed and LANGUAGES[name].why_skipped(path, change.head)
+            is_skipped = path and path not in reviewed and change.head.why_skipped(path)
             if name in concerned and not is_skipped:
                 self._files[path] = _File(snapshot, tuple(comments.get(snapshot, ())))
         new = await self._compare(reviewed) | users

@@ -10,6 +10,7 @@ from reflect_lsp.findings import Failure, Report
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.walking import typed_matcher
@@ -19,6 +20,7 @@ from reflect_lsp.review.learning import Learning
 from reflect_lsp.review.rules.rulebook import Rulebook
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk, Files
+from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import Loaded, load_settings
 from reflect_lsp.settings.places import (
     cache_folder,
@@ -158,10 +160,11 @@ class Project:
         return name_in(self.root, path)
 
     def why_skipped(self, snapshot: Snapshot) -> str | None:
-        """For a file that is generated, minified or vendored."""
-        revision = self.history.work_tree().with_buffers([snapshot])
-        language = LANGUAGES[snapshot.grammar.name]
-        return language.why_skipped(snapshot.path, revision) if snapshot.path else None
+        """Why a buffer is reviewed only on demand, going by what kind of file it is."""
+        if snapshot.path is None:
+            return None
+        reason = self.history.work_tree().with_buffers([snapshot]).why_skipped(snapshot.path)
+        return reason or ("it is prose or data" if is_prose(snapshot.path) else None)
 
     def files_changed(self, paths: Sequence[Path]) -> None:
         for toolchain in self.toolchains.values():
@@ -182,7 +185,7 @@ class Project:
 
     def _reviews(self, language: str, _: Path) -> bool:
         """A language that is switched off is in use all the same once one of its files is asked for by name."""
-        return language in self.settings.languages or language in self.toolchains
+        return language in self.settings.languages or (has_tools(language) and language in self.toolchains)
 
     def _withholds(self, path: Path) -> bool:
         """A file may belong to another project of the repository, which has an `exclude` of its own."""

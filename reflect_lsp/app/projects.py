@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.app.guarding import guarded
-from reflect_lsp.app.languages import Grammars, known_for
+from reflect_lsp.app.languages import Grammars
 from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.findings import Report
@@ -17,6 +17,7 @@ from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.walking import without_foreign
 from reflect_lsp.review.context import Context
+from reflect_lsp.settings.languages import known_for
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root, linked_out
 from reflect_lsp.store.dismissals import Dismissed
@@ -38,7 +39,7 @@ class Projects:
         self._languages_at = cache(self._find_languages)
         self._linked = linked_out(request.paths)
         named = (Path(path) for path in request.paths if not os.path.isdir(path))
-        self._named = {known.name for known in map(known_for, named) if known}
+        self._named = {known.name for known in map(known_for, named) if known.depth == "toolchain"}
 
     def project_of(self, folder: Path) -> Project:
         root = self.root_of(folder)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES
-from reflect_lsp.languages import Edits, Language
+from reflect_lsp.languages import Edits, ToolLanguage
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.snapshot import Snapshot
 
 
@@ -23,7 +24,7 @@ class Reach:
 async def reach_of(head: Revision, edits: Edits) -> Reach:
     """A file with no text on either side is one that we cannot compare, such as settings or a submodule."""
     paths, whole = set[Path](), set[str]()
-    for name, language in LANGUAGES.items():
+    for name, language in LANGUAGES.with_tools().items():
         own = {
             path: versions
             for path, versions in edits.items()
@@ -42,12 +43,13 @@ def base_for_tools(change: Change) -> Revision:
     assert change.base is not None
     old = []
     for path, (before, after) in change.edits().items():
-        if before and after and before.path == path:
+        is_checked = any(version and has_tools(version.grammar.name) for version in (before, after))
+        if is_checked and before and after and before.path == path:
             old.append(before)
-        elif before or after or any(_bears_on(language, path) for language in LANGUAGES.values()):
+        elif is_checked or any(_bears_on(language, path) for language in LANGUAGES.with_tools().values()):
             return change.base
     return change.head.with_buffers(old)
 
 
-def _bears_on(language: Language, path: Path) -> bool:
+def _bears_on(language: ToolLanguage, path: Path) -> bool:
     return language.bears_on_tools(path) or path.is_dir()

@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from reflect_lsp.app.languages import KNOWN, LANGUAGES, known_for, why_skipped
+from reflect_lsp.app.languages import why_off
+from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, selected
 from reflect_lsp.findings import Failure, Report, Skipped
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
+from reflect_lsp.settings.languages import BY_NAME, has_tools
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Grammar, Snapshot
 
 _EXCLUDED = "it is excluded from review"
 _NAMED = 5
@@ -72,7 +75,9 @@ class Selection:
                 files += await self._under(path)
             elif self._request.text is None and not head.exists(path):
                 self.reports.append(Report(failures=(Failure(path, "reader", "does not exist", "usage"),)))
-            elif reason := why_skipped(path, is_named=True):
+            elif holds_credentials(path):
+                self._skip(path, CREDENTIALS)
+            elif self._request.text is None and (reason := head.why_not_text(path)):
                 self._skip(path, reason)
             elif self._request.force_exclude and self._projects.project_of(path.parent).excludes(path):
                 self._skip(path, _EXCLUDED)
@@ -84,12 +89,10 @@ class Selection:
 
     async def _under(self, folder: Path) -> list[Path]:
         outer, head = self._projects.project_of(folder), self._projects.head_of(folder)
-        # A change lists its own files. Whoever has set `languages` has decided about the others.
-        lists_all = self._projects.change is None
-        lists_others = lists_all and "languages" not in outer.settings.origins
+        change = self._projects.change
         found = await head.tree.files(
             folder,
-            lambda path: bool(head.grammar_of(path) or (lists_others and known_for(path))),
+            lambda path: self._is_wanted(path, head.grammar_of(path)),
             lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}"),
         )
         if not outer.excludes(folder / "_"):
@@ -100,30 +103,44 @@ class Selection:
         notes = [
             f"{outer.relative(link)} is a link that leaves the project, so it is skipped" for link in links
         ]
-        own = [file for file in found if head.grammar_of(file)]
-        if not own:
-            titles = [known.title for known in KNOWN if known.name in outer.settings.languages]
-            notes.append(f"No {' or '.join(titles) or 'reviewed'} files under {folder}")
+        if change is None:
+            unread = {file for file in found if not self._has_critic(file, head.grammar_of(file))}
+            found = [file for file in found if file not in unread]
+            notes += _walk_notes(folder, [g for file in unread if (g := head.grammar_of(file))], bool(found))
         self.reports.append(Report(notes=tuple(notes)))
-        await head.tree.prefetch(own)
+        await head.tree.prefetch(found)
         reasons = {file: self._why_passed_over(file) for file in found if file not in links}
-        for file, reason in reasons.items() if lists_all else ():
+        # A change lists its own files.
+        for file, reason in reasons.items() if change is None else ():
             if reason:
                 self._skip(file, reason)
         return [file for file, reason in reasons.items() if not reason]
 
+    def _is_wanted(self, path: Path, grammar: Grammar | None) -> bool:
+        """Tools may find what a change broke in a file that it left alone."""
+        change = self._projects.change
+        if grammar is None or has_tools(grammar.name):
+            return grammar is not None
+        return path in change.moves if change else not is_prose(path)
+
+    def _has_critic(self, path: Path, grammar: Grammar | None) -> bool:
+        if grammar is None or has_tools(grammar.name) or self._request.dry_run:
+            return True
+        return _reviews_without_tools(self._projects.project_of(path.parent), grammar.name)
+
     def _why_passed_over(self, path: Path) -> str | None:
-        """Why a walk passes over a source file that nothing excludes."""
-        head = self._projects.head_of(path.parent)
-        grammar, change = head.grammar_of(path), self._projects.change
+        """Why a walk passes over a file that nothing excludes."""
+        head, change = self._projects.head_of(path.parent), self._projects.change
+        if head.tree.is_folder(path):
+            return "it is a link to a folder" if path.is_symlink() else "it is a repository of its own"
+        if head.grammar_of(path) is None:
+            return why_off(path, head.tree)
         # A change cannot escape its review by calling a file generated, or by moving it to `vendor`.
-        if grammar and change and change.base and self._request.settings_from_base:
+        if change and change.base and self._request.settings_from_base:
             old = change.moves.get(path)
-            if old and change.base.exists(old) and not LANGUAGES[grammar.name].why_skipped(old, change.base):
-                return None
-        return (
-            LANGUAGES[grammar.name].why_skipped(path, head) if grammar else why_skipped(path, is_named=False)
-        )
+            if old and change.base.exists(old) and not change.base.why_skipped(old):
+                return head.why_not_text(path)
+        return head.why_skipped(path)
 
     def _note_passed_over(self, change: Change, paths: Sequence[Path], files: set[Path]) -> None:
         excluded = []
@@ -132,7 +149,7 @@ class Selection:
                 continue
             if not change.head.leaves(path) and (reason := self._why_passed_over(path)):
                 self._skip(path, reason)
-            elif change.head.grammar_of(path):
+            else:
                 excluded.append(path.relative_to(change.head.top).as_posix())
                 self._skip(
                     path, "it is a link that leaves the project" if change.head.leaves(path) else _EXCLUDED
@@ -149,3 +166,20 @@ class Selection:
 
     def _fail(self, path: Path, message: str) -> None:
         self.reports.append(Report(failures=(Failure(path, "reader", message),)))
+
+
+def _reviews_without_tools(project: Project, language: str) -> bool:
+    return project.has_model or any(rule.query and rule.is_for(language) for rule in project.rulebook.rules)
+
+
+def _walk_notes(folder: Path, unread: Sequence[Grammar], has_others: bool) -> list[str]:
+    """Every project has some settings and templates, so those alone are worth no note."""
+    names = sorted(
+        {grammar.name for grammar in unread} - {"text", "yaml", "json", "toml", "html", "css", "shell"}
+    )
+    if names:
+        titles = ", ".join(BY_NAME[name].title for name in names)
+        return [f"Only a model reviews {titles}, and none is set up; `reflect-lsp doctor` says how"]
+    if has_others:
+        return []
+    return [f"No files under {folder} can be reviewed" + (" without a model" if unread else "")]

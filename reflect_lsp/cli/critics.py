@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from importlib.resources import files
 from itertools import chain
-from typing import get_args
 
 import click
 
@@ -17,7 +16,8 @@ from reflect_lsp.cli.terminal import say
 from reflect_lsp.fix.examples import RuleExample, run_examples
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.text import failure_lines
-from reflect_lsp.review.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile, RuleLanguage
+from reflect_lsp.review.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
+from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
 from reflect_lsp.text.limits import UnreadableError
@@ -140,7 +140,11 @@ def test(names: tuple[str, ...]) -> None:
 
 @command.command()
 @click.argument("code")
-@click.option("--language", type=click.Choice(get_args(RuleLanguage)), default=DEFAULT_LANGUAGE)
+@click.option(
+    "--language",
+    type=click.Choice([name for name in CRITIC_NAMES if name != TEXT.name]),
+    default=DEFAULT_LANGUAGE,
+)
 def tree(code: str, language: str) -> None:
     """Show the syntax tree of some code, with the names that a query uses. `-` reads standard input."""
     try:

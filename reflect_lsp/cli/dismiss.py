@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from reflect_lsp.api import review_async
-from reflect_lsp.app.languages import KNOWN
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import OneLineError
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.review.dismissing import Shown, dismiss, recall, undo
+from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.store.writing import WriteError
@@ -78,7 +78,7 @@ async def _find(project: Project, ids: list[str]) -> list[Shown]:
     context = await project.context()
     found = {id_: shown for id_ in ids if (shown := recall(context, id_))}
     # A file that is named is reviewed although its language is switched off.
-    for languages in dict.fromkeys([project.settings.languages, tuple(known.name for known in KNOWN)]):
+    for languages in dict.fromkeys([project.settings.languages, NAMES]):
         if set(ids) <= set(found):
             break
         # A budget of nothing brings the tools' findings and the cached ones.

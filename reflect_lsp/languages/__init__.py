@@ -10,7 +10,7 @@ from reflect_lsp.jobs import Check, Declined, Job, Task
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.store.memo import Memo
@@ -133,6 +133,8 @@ class Toolchain(Protocol):
 
 
 class Language(Protocol):
+    """At any depth. Its grammar says whether it is text or has an outline."""
+
     title: str
     grammar: Grammar
     family: str
@@ -144,14 +146,20 @@ class Language(Protocol):
     def wording(self) -> Mapping[str, str]:
         """Its part of what a model is told."""
 
-    def holds(self, path: Path, tree: Tree) -> bool:
-        """True for a file of its own, even where the suffix does not say so."""
-
-    def why_skipped(self, path: Path, revision: Revision) -> str | None:
-        """For a file that is generated, minified or vendored."""
-
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         """True for tests and what supports them, where a rule with `tests = false` is silent."""
+
+    def candidates(self, finding: Finding) -> Iterator[Candidate]:
+        """Fixes that cost nothing to propose, the best first."""
+
+    async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
+        """Nothing is run for it. Raises ToolError and UnreadableError."""
+
+    def open(self, setup: Setup) -> Toolchain: ...
+
+
+class ToolLanguage(Language, Protocol):
+    """The third depth: its tools judge a file by the others, so a change can reach far."""
 
     def bears_on_tools(self, path: Path) -> bool:
         """True for a file that can change what the tools say of another."""
@@ -164,11 +172,3 @@ class Language(Protocol):
 
     def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
         """True when a change edits settings that a tool takes from the checkout, and not from us."""
-
-    def candidates(self, finding: Finding) -> Iterator[Candidate]:
-        """Fixes that cost nothing to propose, the best first."""
-
-    async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
-        """Nothing is run for it. Raises ToolError and UnreadableError."""
-
-    def open(self, setup: Setup) -> Toolchain: ...

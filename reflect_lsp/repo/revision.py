@@ -3,13 +3,16 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Protocol, Self
 
+from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.walking import OnError, ignored_files
+from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.patch import Patch
@@ -60,8 +63,8 @@ class Grammars(Protocol):
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
         """None for a file that a walk passes over."""
 
-    def default_for(self, path: Path) -> Grammar:
-        """For such a file when it is asked for by name. Raises UnreadableError."""
+    def default_for(self, path: Path, tree: Tree) -> Grammar:
+        """For such a file when it is asked for by name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +88,7 @@ class Revision:
             return self.buffers[path]
         if path not in self._read:
             try:
-                grammar = self.grammar_of(path) or self.grammars.default_for(path)
+                grammar = self.grammar_of(path) or self.grammars.default_for(path, self.tree)
                 raw = self.tree.read(path, largest_file(grammar) + 1)
             except OSError as error:
                 raise UnreadableError(f"cannot be read: {error.strerror}") from None
@@ -98,7 +101,7 @@ class Revision:
 
     def given(self, path: Path, text: str | bytes) -> Snapshot:
         """Text in place of a file. Bytes are decoded as the file would be. Raises UnreadableError."""
-        grammar = self.grammar_of(path) or self.grammars.default_for(path)
+        grammar = self.grammar_of(path) or self.grammars.default_for(path, self.tree)
         if isinstance(text, bytes):
             return Snapshot.from_bytes(text, grammar, path)
         snapshot = Snapshot.from_text(text, grammar, path)
@@ -128,16 +131,22 @@ class Revision:
             self.buffers[path].grammar if path in self.buffers else self.grammars.grammar_of(path, self.tree)
         )
 
-    async def files(self, folder: Path, on_error: OnError | None = None) -> list[Path]:
-        """The source files under a folder, sorted."""
-        paths = await self.tree.files(folder, lambda path: self.grammar_of(path) is not None, on_error)
+    async def files(self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True) -> list[Path]:
+        """The files under a folder whose language is on, sorted. No name marks them as binary, but some may be."""
+        paths = await self.tree.files(folder, lambda path: bool((g := self.grammar_of(path)) and wanted(g)))
         await self.tree.prefetch(paths)
         return paths
 
+    async def checked_files(self, folder: Path) -> list[Path]:
+        """Those of them whose language has tools."""
+        return await self.files(folder, lambda grammar: has_tools(grammar.name))
+
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
-        """The source files under a folder that hold one of some words."""
+        """The files under a folder whose language has tools, and that hold one of some words."""
         wanted = [word.encode(errors="replace") for word in words]
-        texts = ((path, self.read(path) or b"") for path in (await self.files(folder) if wanted else ()))
+        texts = (
+            (path, self.read(path) or b"") for path in (await self.checked_files(folder) if wanted else ())
+        )
         return [path for path, data in texts if any(w in data and whole_words(data, [w]) for w in wanted)]
 
     def with_buffers(self, snapshots: Iterable[Snapshot]) -> Self:
@@ -159,6 +168,25 @@ class Revision:
         """True for a link to a file outside the repository."""
         return os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(self.top)
 
+    def why_skipped(self, path: Path) -> str | None:
+        """For a file that is not code written here, such as a lock file or a vendored one. It need not exist."""
+        name = path.relative_to(self.top) if path.is_relative_to(self.top) else Path(path.name)
+        return (
+            file_kinds.why_never_read(name)
+            or file_kinds.why_by_place(name, lambda other: self.exists(self.top / other))
+            or self.why_not_text(path)
+            or file_kinds.why_by_content(name, self.read(path) or b"")
+        )
+
+    def why_not_text(self, path: Path) -> str | None:
+        """For a file that cannot be reviewed even when it is named. In a language with tools, that is a failure."""
+        grammar = self.grammar_of(path) or self.grammars.default_for(path, self.tree)
+        if has_tools(grammar.name) or path in self.buffers or path in self._read:
+            return None
+        with suppress(OSError):
+            return file_kinds.why_not_text(self.tree.read(path, MAX_BYTES + 1) or b"")
+        return None
+
     async def withheld(self, paths: Sequence[Path]) -> dict[Path, str]:
         """The files that no model may see, each with the reason."""
         is_direct = cache(lambda folder: folder == Path(os.path.realpath(folder)))
@@ -174,6 +202,8 @@ class Revision:
         for path, target in real.items():
             if target not in inside:
                 reasons[path] = "is a link that leaves the project"
+            elif any(map(file_kinds.holds_credentials, {path, target})):
+                reasons[path] = "holds credentials"
             elif any(map(self.excludes, {path, target})):
                 reasons[path] = "is excluded by the settings"
             elif path in ignored or target in ignored:

@@ -3,10 +3,13 @@
 import re
 from dataclasses import replace
 
+from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.text.comments import comment_marks
+from reflect_lsp.text.lines import indentation
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
-_OURS = re.compile(r"(?:#|//|/\*)\s*reflect\s*:\s*ignore\b(?:\s*\[([^\]]*)(\]))?", re.IGNORECASE)
+_OURS = re.compile(r"(?:#|//-?|/\*|--|[;%!*])\s*reflect\s*:\s*ignore\b(?:\s*\[([^\]]*)(\]))?", re.IGNORECASE)
 _GAPS = {"#": "  "}
 """What formatters put before a comment's mark, where it is not one space."""
 
@@ -15,14 +18,24 @@ def _comments(snapshot: Snapshot, line: int) -> list[Span]:
     return snapshot.syntax.comments_in(snapshot.lines.span(line))
 
 
+def _comment_above(snapshot: Snapshot, line: int) -> set[int]:
+    """The line above, if it holds one of our comments and no code."""
+    found = _OURS.search(snapshot.lines.text(line - 1)) if line else None
+    return {line - 1} if found and not re.search(r"\w", found.string[: found.start()]) else set()
+
+
 def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
     """By a comment on the finding's line, or on the first or last of its statement, where formatters put it."""
     lines = {snapshot.lines.line_of(span.start), snapshot.syntax.comment_line(span)}
     if statement := snapshot.syntax.statement_at(span.start):
         covered = snapshot.lines.covered(statement.head)
         lines |= {covered[0], covered[-1]}
+        if not has_tools(snapshot.grammar.name):
+            lines |= _comment_above(snapshot, covered[0])
         # Prettier moves a comment from behind an opening brace to the next line.
-        is_alone = snapshot.lines.text(covered[-1] + 1).lstrip().startswith(snapshot.grammar.comment)
+        is_alone = snapshot.lines.text(covered[-1] + 1).lstrip().startswith("//") and has_tools(
+            snapshot.grammar.name
+        )
         lines |= {covered[-1] + 1} if is_alone and snapshot.slice(statement.head).endswith("{") else set()
     comments = (snapshot.slice(comment) for line in lines for comment in _comments(snapshot, line))
     for found in (found for comment in comments for found in _OURS.finditer(comment)):
@@ -31,16 +44,28 @@ def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
     return False
 
 
-def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit:
-    """Inserts `# reflect: ignore[rule]`, or adds the rule to the one that is there."""
-    line = snapshot.syntax.comment_line(span)
+def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
+    """Inserts `# reflect: ignore[rule]`, or adds the rule to the one that is there. None where no comment fits.
+
+    Without tools it goes on a line of its own: in a Dockerfile or a `.properties` file, no comment may follow code.
+    """
+    is_trailing = has_tools(snapshot.grammar.name)
+    first = snapshot.lines.line_of(snapshot.head_at(span).start)
+    line = (
+        snapshot.syntax.comment_line(span) if is_trailing else min(_comment_above(snapshot, first) or [first])
+    )
     for comment in _comments(snapshot, line):
         if (found := _OURS.search(snapshot.slice(comment))) and found[2]:
             at = comment.start + len(found.string[: found.start(2)].encode())
             return Edit(Span(at, at), f", {rule}")
-    end = snapshot.lines.span(line).end
-    mark = snapshot.grammar.comment
-    return Edit(Span(end, end), f"{_GAPS.get(mark, ' ')}{mark} reflect: ignore[{rule}]")
+    code = snapshot.lines.span(line)
+    marks = comment_marks(snapshot, code.start)
+    if marks is None or (not is_trailing and code.start == 0 and snapshot.data.startswith((b"#!", b"<?"))):
+        return None
+    text = f"{marks[0]} reflect: ignore[{rule}] {marks[1]}".rstrip()
+    if is_trailing:
+        return Edit(Span(code.end, code.end), _GAPS.get(marks[0], " ") + text)
+    return Edit(Span(code.start, code.start), indentation(snapshot.slice(code)) + text + snapshot.newline)
 
 
 def unsilenced(snapshot: Snapshot) -> Snapshot:

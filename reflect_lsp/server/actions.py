@@ -125,9 +125,9 @@ class Actions:
         if has_proof(finding):
             yield _commanded("Add this proof to the tests", QUICK_FIX, "keepProof", target, about)
         if finding.rule != SYNTAX_ERROR:
-            edit = ignore_edit(document.snapshot, finding.span, finding.rule)
-            title = f"Ignore here: silence {finding.rule} with a comment"
-            yield self._editing(title, QUICK_FIX, document, (edit,), [finding], about)
+            if edit := ignore_edit(document.snapshot, finding.span, finding.rule):
+                title = f"Ignore here: silence {finding.rule} with a comment"
+                yield self._editing(title, QUICK_FIX, document, (edit,), [finding], about)
             if document.path:
                 yield _commanded(
                     f"Not a problem: dismiss this {finding.rule} finding", QUICK_FIX, "dismiss", target, about

@@ -107,12 +107,11 @@ class Document:
     @staticmethod
     def of(item: types.TextDocumentItem, encoding: str) -> "Document":
         path = path_of(item.uri)
-        language = language_of_buffer(item.language_id, path)
+        grammar = language_of_buffer(item.language_id, path).grammar
         # A notebook that is open as text shows its JSON.
-        if language and isinstance(language.grammar, CellGrammar):
-            language = None
-        snapshot = Snapshot.from_text(item.text, (language or DEFAULT).grammar, path)
-        return Document(item.uri, item.version, encoding, snapshot, language is not None)
+        is_json = isinstance(grammar, CellGrammar)
+        snapshot = Snapshot.from_text(item.text, DEFAULT.grammar if is_json else grammar, path)
+        return Document(item.uri, item.version, encoding, snapshot, not is_json)
 
     @property
     def is_reviewable(self) -> bool:

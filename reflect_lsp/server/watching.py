@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.app.languages import KNOWN, Grammars
+from reflect_lsp.app.languages import Grammars
 from reflect_lsp.repo.history import History
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
@@ -17,10 +17,11 @@ from reflect_lsp.server.surroundings import Surroundings
 from reflect_lsp.server.tasks import Tasks
 from reflect_lsp.server.workspace import OpenProject, ProjectKey, Workspace
 from reflect_lsp.settings.files import stamp
+from reflect_lsp.settings.languages import KNOWN
 
 _POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 0.3
-_SUFFIXES = ",".join(suffix[1:] for known in KNOWN for suffix in known.suffixes.split())
+_SUFFIXES = ",".join(suffix[1:] for known in KNOWN if known.depth == "toolchain" for suffix in known.suffixes)
 _WATCHED = (f"**/*.{{{_SUFFIXES},pyi}}", "**/{tsconfig*.json,jsconfig.json,package.json,go.mod,go.work}")
 
 
@@ -175,7 +176,7 @@ class Watcher:
         # A lone file's folder may be the user's home.
         if not any(root.is_relative_to(f) or f.is_relative_to(root) for f in self._workspace.folders):
             return
-        files = await opened.project.history.work_tree().files(root)
+        files = await opened.project.history.work_tree().checked_files(root)
         now = await asyncio.to_thread(lambda: {path: stamp(path) for path in files})
         untouched = {path: seen for path, seen in now.items() if seen and seen[0] < opened.opened_at}
         before, self._stamps[opened] = self._stamps.get(opened, untouched), now

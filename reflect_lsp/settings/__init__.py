@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
+
+from reflect_lsp.settings.languages import NAMES
 
 FORMAT = 1
 VARIABLES = {
@@ -13,7 +15,6 @@ VARIABLES = {
 }
 
 RuleSetting = Literal["off", "critical", "major", "minor"]
-LanguageName = Literal["python", "notebook", "typescript", "go"]
 
 
 def _user(default: Any, **limits: float) -> Any:
@@ -74,7 +75,7 @@ class Settings:
     proof_grants: bool = _user(False)
     test_command: str | None = None
 
-    languages: tuple[LanguageName, ...] = get_args(LanguageName)
+    languages: tuple[str, ...] = field(default=NAMES, metadata={"choices": NAMES})
     rules: Mapping[str, RuleSetting] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     fail_on: Literal["critical", "major", "minor", "never"] = "major"

@@ -7,7 +7,7 @@ import codecs
 import math
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -102,7 +102,18 @@ def read_table(cls: type, table: Mapping[str, Any]) -> tuple[dict[str, Any], dic
     return values, problems
 
 
+def _choice(value: Any, choices: Sequence[Any]) -> Any:
+    for choice in choices:
+        if folded(str(value)) == folded(str(choice)):
+            return choice
+    raise TableError(f"must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
 def _within(value: Any, limits: Mapping[str, Any]) -> Any:
+    if choices := limits.get("choices"):
+        return (
+            tuple(_choice(one, choices) for one in value) if type(value) is tuple else _choice(value, choices)
+        )
     if "least" in limits and value < limits["least"]:
         raise TableError(f"must be at least {limits['least']}")
     if "most" in limits and value > limits["most"]:
@@ -115,10 +126,7 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin in (UnionType, Union):
         return _convert(value, next(kind for kind in arguments if kind is not NoneType))
     if origin is Literal:
-        for choice in arguments:
-            if folded(str(value)) == folded(str(choice)):
-                return choice
-        raise TableError(f"must be {' or '.join(map(repr, arguments))}, not {value!r}")
+        return _choice(value, arguments)
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(item, arguments[0]) for item in items)

@@ -13,7 +13,7 @@ from reflect_lsp.text.cells import MAX_FILE_BYTES, Cell, Cells, Position, joined
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, to_utf8
 from reflect_lsp.text.lines import CODE_POINTS, LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
-from reflect_lsp.text.syntax import Syntax
+from reflect_lsp.text.syntax import Syntax, Tokens
 from reflect_lsp.text.units import Unit
 
 
@@ -21,7 +21,7 @@ class Grammar(Hashable, Protocol):
     name: str
     """As the `languages` setting has it."""
     comment: str
-    """What opens a comment that runs to the end of the line."""
+    """What opens a comment, and after a space what closes it. `text/comments.py` knows the exceptions."""
     constructor: str
     """The name of the method that sets an instance up."""
     suppression: re.Pattern[str]
@@ -219,5 +219,19 @@ class FileUnit:
 
     @property
     def is_cell(self) -> bool:
-        """True for a cell's own statements. All of those have one symbol."""
-        return self.unit.kind == "module" and bool(self.snapshot.cells)
+        """True for a cell's own statements, or a block of lines. All of a file's have one symbol."""
+        return self.unit.kind == "module" and self.unit != self.snapshot.units[0]
+
+
+def only_reformatted(before: FileUnit | Snapshot, after: FileUnit | Snapshot) -> bool:
+    """True when two versions of a unit, or of a file, differ at most by what a formatter changes.
+
+    That is spacing, wrapping, the style of quotes and trailing commas. The words of comments count, and so do
+    strings, and indentation where it has a meaning.
+    """
+
+    def form(one: FileUnit | Snapshot) -> tuple[str, Tokens]:
+        snapshot, spans = (one, (one.span,)) if isinstance(one, Snapshot) else (one.snapshot, one.unit.pieces)
+        return snapshot.grammar.name, snapshot.syntax.normal_form(spans)
+
+    return form(before) == form(after)

@@ -97,6 +97,9 @@ class Syntax(Protocol):
     def spellings(self, span: Span) -> Iterable[Tokens]:
         """The tokens that the same code may have had before a formatter ran."""
 
+    def normal_form(self, spans: Sequence[Span]) -> Tokens:
+        """Of some whole lines. It is the same for two texts only if a formatter could make one from the other."""
+
     def names_used(self, unit: Unit) -> set[str]:
         """Plain names and attributes."""
 

@@ -17,7 +17,7 @@ import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from reflect_lsp.app.languages import KNOWN
+from reflect_lsp.settings.languages import KNOWN
 from tests.support.projects import COMMAND, Folder
 
 LABELS = Path(__file__).with_name("replay_labels.toml")
@@ -25,7 +25,7 @@ LABELS = Path(__file__).with_name("replay_labels.toml")
 
 def last_commits(clone, count, language):
     """Pairs of parent and commit. A merge, or a commit that touches no source, would only dilute the figures."""
-    sources = [f"*{suffix}" for known in KNOWN if known.name == language for suffix in known.suffixes.split()]
+    sources = [f"*{suffix}" for known in KNOWN if known.name == language for suffix in known.suffixes]
     log = clone.git("log", "--no-merges", "--min-parents=1", f"-{count}", "--format=%P %H", "--", *sources)
     return [line.split() for line in log.splitlines()]
 

@@ -8,7 +8,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from reflect_lsp.app.languages import LANGUAGES, known_for
+from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.repo.file_kinds import why_never_read
+from reflect_lsp.settings.languages import known_for
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from tests.support.projects import Folder
@@ -37,7 +39,7 @@ def main():
         counts, start = Counter(), time.process_time()
         for path in (clone.root / name for name in clone.git("ls-files", "-z").split("\0")):
             known = known_for(Path(path))
-            if known is None or known.name in ("python", "notebook") or not path.is_file():
+            if why_never_read(path) or known.name in ("python", "notebook") or not path.is_file():
                 continue
             try:
                 snapshot = Snapshot.from_bytes(path.read_bytes(), LANGUAGES[known.name].grammar, path)

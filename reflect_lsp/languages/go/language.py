@@ -1,6 +1,6 @@
 """Go, as the rest of the product sees it."""
 
-from reflect_lsp.languages import Language, Runner, Setup
+from reflect_lsp.languages import Runner, Setup, ToolLanguage
 from reflect_lsp.languages.go import kinds, reach
 from reflect_lsp.languages.go.grammar import GRAMMAR
 from reflect_lsp.languages.go.toolchain import GoToolchain
@@ -13,7 +13,6 @@ class Go(ServedLanguage):
     server = "gopls"
     toolchain = GoToolchain
     is_test = staticmethod(kinds.is_test)
-    not_written_here = staticmethod(kinds.not_written_here)
     reached = staticmethod(reach.reached)
 
     def runner(self, setup: Setup) -> Runner | None:
@@ -23,4 +22,4 @@ class Go(ServedLanguage):
         return ToolRunner(setup, GoTest())
 
 
-LANGUAGE: Language = Go()
+LANGUAGE: ToolLanguage = Go()

@@ -20,7 +20,7 @@ async def reached(head: Revision, edits: Edits) -> set[Path]:
     """An import is matched by the last word of its path alone, which errs on the side of more."""
     files: dict[Path, list[Path]] = defaultdict(list)
     importers: dict[str, set[Path]] = defaultdict(set)
-    for path in (path for path in await head.files(head.top) if path.suffix == ".go"):
+    for path in await head.files(head.top, lambda grammar: grammar.name == "go"):
         files[path.parent].append(path)
         data = head.read(path) or b""
         end = _FIRST_DECLARATION.search(data, data.rfind(b"\nimport") + 1)

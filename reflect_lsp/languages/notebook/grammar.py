@@ -11,11 +11,12 @@ from reflect_lsp.languages.python.syntax import outline
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR, PythonGrammar, PythonSyntax
 from reflect_lsp.languages.python.syntax.grammar import IMPORTS, parse
 from reflect_lsp.languages.python.syntax.nodes import span_of
+from reflect_lsp.languages.syntax import layout
 from reflect_lsp.text.cells import Cell, Cells
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
 from reflect_lsp.text.snapshot import CellGrammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
-from reflect_lsp.text.syntax import Statement, Syntax
+from reflect_lsp.text.syntax import Statement, Syntax, Tokens
 from reflect_lsp.text.units import MODULE, Unit
 
 _LONGEST_BINDING = 100
@@ -54,6 +55,12 @@ class NotebookSyntax(PythonSyntax):
             else statement
             for statement in super().statements_in(span)
         ]
+
+    def normal_form(self, spans: Sequence[Span]) -> Tokens:
+        """The twin lacks the magics and the broken cells."""
+        if any(self.python.slice(span) != self._notebook.slice(span) for span in spans):
+            return layout.of_lines(self._notebook, spans)
+        return super().normal_form(spans)
 
     def uses(self, unit: Unit) -> list[str]:
         """For a cell, also the statement that last set each of its names in the cells before it."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Edits, Language, Proof, Setup, Toolchain
+from reflect_lsp.languages import Edits, Proof, Setup, Toolchain, ToolLanguage
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.notebook.toolchain import NOT_RUN, NotebookToolchain
 from reflect_lsp.languages.python.language import Python
-from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Grammar
 
@@ -18,12 +18,6 @@ from reflect_lsp.text.snapshot import Grammar
 class Notebook(Python):
     title = "notebook"
     grammar: Grammar = NotebookGrammar()
-
-    def holds(self, path: Path, tree: Tree) -> bool:
-        return path.suffix.lower() == ".ipynb"
-
-    def why_skipped(self, path: Path, revision: Revision) -> str | None:
-        return "it is a checkpoint of Jupyter's" if path.parent.name == ".ipynb_checkpoints" else None
 
     async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
         """Nothing imports a notebook."""
@@ -53,4 +47,4 @@ class Notebook(Python):
         return NotebookToolchain(setup)
 
 
-LANGUAGE: Language = Notebook()
+LANGUAGE: ToolLanguage = Notebook()

@@ -4,30 +4,14 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
-from reflect_lsp.repo.revision import Tree
 from reflect_lsp.text.snapshot import Snapshot
 
-_SCRIPT_SUFFIXES = ("", ".cgi", ".fcgi", ".wsgi")
-_LONGEST_SHEBANG = 256
-_SHEBANG = re.compile(rb"#![^\r\n]*?[ \t/!]?\b(?:(?:python|pypy)(?:3(?:\.(\d+))?)?t?|(?:uv|pipx) run)(?!\S)")
+SHEBANG = re.compile(rb"#![^\r\n]*?[ \t/!]?\b(?:(?:python|pypy)(?:3(?:\.(\d+))?)?t?|(?:uv|pipx) run)(?!\S)")
 _HEADER = re.compile(rb"(?m)^# /// script\r?\n((?:#(?: [^\r\n]*)?\r?\n)+?)# ///\r?$")
 _MAIN_GUARD = re.compile(rb"""(?m)^if __name__ == ["']__main__["']""")
 _TEST_FILE = re.compile(r"(tests?|conftest|tests?_.*|.*_tests?)\.py", re.IGNORECASE)
 _TEST_FOLDER = re.compile(r"_*tests?_*|tests_\w+|\w+_tests|unit_?tests?", re.IGNORECASE)
 _TEST_CLASS = re.compile(rb"(?m)^class \w+\([^)]*TestCase\b")
-
-
-def is_python(path: Path, tree: Tree) -> bool:
-    """By its suffix or, where that says nothing, by its first line."""
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    if path.suffix not in _SCRIPT_SUFFIXES or path.name.startswith("."):
-        return False
-    try:
-        return bool(_SHEBANG.match(tree.read(path, _LONGEST_SHEBANG) or b""))
-    except OSError:
-        return False
 
 
 def is_test(snapshot: Snapshot, root: Path) -> bool:
@@ -45,7 +29,7 @@ def has_script_header(snapshot: Snapshot) -> bool:
 
 def is_script(snapshot: Snapshot) -> bool:
     """It says that it is run by its path."""
-    return bool(_SHEBANG.match(snapshot.data) or _MAIN_GUARD.search(snapshot.data)) or has_script_header(
+    return bool(SHEBANG.match(snapshot.data) or _MAIN_GUARD.search(snapshot.data)) or has_script_header(
         snapshot
     )
 
@@ -57,5 +41,5 @@ def own_requirement(snapshot: Snapshot) -> str | None:
     header = _HEADER.search(snapshot.data) if has_script_header(snapshot) else None
     if header and (asked := re.search(rb"""(?m)^# +requires-python *= *["']([^"']*)""", header[1])):
         return asked[1].decode()
-    shebang = _SHEBANG.match(snapshot.data)
+    shebang = SHEBANG.match(snapshot.data)
     return f"==3.{shebang[1].decode()}" if shebang and shebang[1] else None

@@ -6,14 +6,14 @@ from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Edits, Language, Proof, Setup, Toolchain
-from reflect_lsp.languages.python.kinds import is_python, is_test
+from reflect_lsp.languages import Edits, Proof, Setup, Toolchain, ToolLanguage
+from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.toolchain import PythonToolchain, bears_on_tools
 from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
 from reflect_lsp.languages.wording import wording_in
-from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -29,12 +29,6 @@ class Python:
     @property
     def wording(self) -> Mapping[str, str]:
         return wording_in("reflect_lsp.languages.python")
-
-    def holds(self, path: Path, tree: Tree) -> bool:
-        return is_python(path, tree)
-
-    def why_skipped(self, path: Path, revision: Revision) -> str | None:
-        return None
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return is_test(snapshot, root)
@@ -67,5 +61,5 @@ class Python:
         return PythonToolchain(setup)
 
 
-LANGUAGE: Language = Python()
+LANGUAGE: ToolLanguage = Python()
 PYTHON = LANGUAGE

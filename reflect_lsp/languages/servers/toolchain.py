@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
 from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages.plain import PlainToolchain
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.programs import Program, UnavailableError
 from reflect_lsp.processes import ToolError
@@ -22,14 +23,14 @@ from reflect_lsp.text.spans import Span
 _FILES_NAMED = 3
 
 
-class ServerToolchain(ABC):
+class ServerToolchain(PlainToolchain, ABC):
     """Without its server it says nothing of any file, and a note says why."""
 
     title: str
     install_advice: str
 
     def __init__(self, setup: Setup, runner: Callable[[Setup], Runner | None]) -> None:
-        self._setup = setup
+        super().__init__(setup, self.title)
         self._open_runner = runner
         self._program: Program | UnavailableError | None = None
         self._servers: dict[Tree, Checker] = {}
@@ -109,13 +110,6 @@ class ServerToolchain(ABC):
         checkout = await revision.materialized(self.reads)
         found = await server.definitions(sites, _beside(revision, sites[0][0]))
         return [[(checkout.origin(path), line) for path, line in places] for places in found]
-
-    def compile_error(self, snapshot: Snapshot) -> str | None:
-        """The grammar rejects a little that is valid, so it speaks only where the server cannot."""
-        if self.judges(snapshot) or not snapshot.syntax.has_error():
-            return None
-        places = sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
-        return f"the result does not parse (errors: {places})"
 
     def files_changed(self, paths: Sequence[Path]) -> None:
         for server in self._servers.values():

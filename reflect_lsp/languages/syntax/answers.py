@@ -1,23 +1,23 @@
-"""The answers to the questions that every grammar is asked, for a language with braces and `//` comments."""
+"""The syntax of a language with braces and tools. Beyond an outline, it knows statements, names and imports."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Protocol
 
 from tree_sitter import Node
 
-from reflect_lsp.languages.syntax import fitting, query
-from reflect_lsp.languages.syntax.nodes import ancestors, node_at, span_of, text_of
+from reflect_lsp.languages.syntax import fitting
+from reflect_lsp.languages.syntax.nodes import node_at, span_of, text_of
+from reflect_lsp.languages.syntax.outline import OutlineSyntax
 from reflect_lsp.languages.syntax.parsed import Parsed
 from reflect_lsp.languages.syntax.statements import Statements
 from reflect_lsp.languages.syntax.tokens import is_name, is_prose, is_string, tokens
-from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
+from reflect_lsp.languages.syntax.units import Definition
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
-from reflect_lsp.text.syntax import BadQueryError, Extent, Function, Import, Statement, Tokens
+from reflect_lsp.text.syntax import Extent, Import, Statement, Tokens
 from reflect_lsp.text.units import Unit
 from reflect_lsp.text.words import aliases_in, whole_words
 
@@ -37,19 +37,10 @@ class Particulars(Protocol):
         """What the imports need beside some edits: those of `added` that the file lacks."""
 
 
-class QuerySyntax:
+class QuerySyntax(OutlineSyntax):
     def __init__(self, parsed: Parsed, particulars: Particulars) -> None:
-        self._parsed = parsed
-        self._snapshot = parsed.snapshot
+        super().__init__(parsed, particulars.blocks)
         self._particulars = particulars
-
-    @cached_property
-    def _definitions(self) -> list[Definition]:
-        return definitions(self._parsed)
-
-    @cached_property
-    def _units(self) -> dict[Unit, Definition]:
-        return split_units(self._parsed, self._definitions)
 
     @cached_property
     def _statements(self) -> Statements:
@@ -61,22 +52,10 @@ class QuerySyntax:
     def units(self) -> tuple[Unit, ...]:
         return tuple(self._units)
 
-    def has_error(self, within: Span | None = None) -> bool:
-        if within is None:
-            return self._parsed.root.has_error
-        return any(node.is_error or node.is_missing for node in self._parsed.nodes_in(within))
-
-    def node_at(self, span: Span) -> tuple[Span, str]:
-        node = node_at(self._parsed.root, span)
-        return span_of(node), node.type
-
     def snap(self, span: Span) -> tuple[Span, str]:
         place, kind = self.node_at(span)
         run = self.statements_over(span)
         return (run, "block") if place.contains(run) and place != run else (place, kind)
-
-    def in_prose(self, span: Span) -> bool:
-        return is_prose(node_at(self._parsed.root, span))
 
     def statement_at(self, offset: int) -> Extent | None:
         """The comment and the decorators above a definition lead to it."""
@@ -88,13 +67,6 @@ class QuerySyntax:
 
     def statements_in(self, span: Span) -> list[Statement]:
         return self._statements.within(span)
-
-    def functions_in(self, span: Span) -> list[Function]:
-        return [
-            Function(one.name, one.parameters, self._does_nothing(one))
-            for one in self._definitions
-            if one.kind == "function" and one.statement.overlaps(span)
-        ]
 
     def _does_nothing(self, function: Definition) -> bool:
         """It at most returns a constant, or gives up."""
@@ -121,12 +93,6 @@ class QuerySyntax:
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
         return tokens(self._parsed, span, prose)
-
-    def plain_tokens(self, span: Span) -> Tokens:
-        return self.tokens(span)
-
-    def spellings(self, span: Span) -> Iterable[Tokens]:
-        return [self.tokens(span)]
 
     def names_used(self, unit: Unit) -> set[str]:
         return {self._snapshot.slice(name) for piece in unit.pieces for name in self._uses_in(piece)}
@@ -196,9 +162,6 @@ class QuerySyntax:
             base for base in self._parsed.role("base") if unit.kind == "class" and unit.overlaps(base)
         )
 
-    def documentation(self, unit: Unit) -> Span | None:
-        return self._units[unit].documentation if unit in self._units else None
-
     def imports(self) -> list[Import]:
         spans, root = self._parsed.role("import"), self._parsed.root
         return [self._particulars.import_of(node) for node in root.named_children if span_of(node) in spans]
@@ -226,27 +189,8 @@ class QuerySyntax:
         names.update(name for span in self._own_statements() for name in self._bound_by(span))
         return names | {unit.symbol for unit in self._units}
 
-    def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
-        own = sorted(set(edits))
-        for new in self._particulars.import_edits(self._snapshot, own, added):
-            # Two edits may not start at one place, so an edit that starts there takes the imports in front.
-            same = next((edit for edit in own if edit.span.start == new.span.start == new.span.end), None)
-            own = [edit for edit in own if edit is not same]
-            own.append(Edit(same.span, new.text + same.text) if same else new)
-        return tuple(sorted(own))
-
-    def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
-        edge = node_at(self._parsed.root, Span(max(span.start - 1, 0), span.start + 1))
-        in_string = any(map(is_string, ancestors(edge)))
-        return fitting.fitted(self._snapshot, span, quote, replacement, self._particulars.blocks, in_string)
-
-    def matches(self, source: str) -> Iterator[dict[str, Span]]:
-        # A query may name a node that only another dialect has.
-        with suppress(BadQueryError):
-            yield from query.matches(self._parsed.language, source, self._parsed.root)
-
-    def outline(self) -> Iterator[str]:
-        return query.outline_of(self._parsed.root)
+    def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
+        return self._particulars.import_edits(self._snapshot, edits, added)
 
 
 def _is_a_value(node: Node) -> bool:

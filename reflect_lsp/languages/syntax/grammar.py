@@ -10,7 +10,7 @@ from tree_sitter import Language, Node
 from reflect_lsp.languages.syntax import query
 from reflect_lsp.languages.syntax.answers import QuerySyntax
 from reflect_lsp.languages.syntax.fitting import Blocks
-from reflect_lsp.languages.syntax.parsed import Parsed
+from reflect_lsp.languages.syntax.parsed import Parsed, query_file
 from reflect_lsp.text.limits import UnreadableError, check_size, decode_utf8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit
@@ -58,7 +58,8 @@ class QueryGrammar(ABC):
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
         package = type(self).__module__.rpartition(".")[0]
-        return QuerySyntax(Parsed(snapshot, self.parser_of(snapshot), package), self)
+        queries = (query_file(package, name) for name in ("definitions", "roles"))
+        return QuerySyntax(Parsed(snapshot, self.parser_of(snapshot), *queries), self)
 
     def capture_names(self, source: str) -> set[str]:
         """It has to compile in one dialect."""

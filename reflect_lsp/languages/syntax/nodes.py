@@ -57,6 +57,11 @@ def children_in(node: Node, span: Span) -> list[Node]:
     return [child(index) for index in indices[first:last]]
 
 
+def is_comment(node: Node) -> bool:
+    """Not a part of one, such as the `doc_comment` in a `line_comment`."""
+    return node.type.endswith("comment") and not (node.parent and node.parent.type.endswith("comment"))
+
+
 def ancestors(node: Node | None) -> Iterator[Node]:
     """A node, then its parents."""
     while node is not None:

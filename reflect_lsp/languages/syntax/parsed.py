@@ -1,7 +1,6 @@
-"""One text, and what a language's two query files find in it.
+"""One text, and what a language's queries find in it.
 
-`definitions.scm` says what the units are, and `roles.scm` what part other nodes play. docs/languages.md lists
-their captures.
+One says what the units are, and one what part other nodes play. docs/languages.md lists their captures.
 """
 
 from collections.abc import Iterator
@@ -16,26 +15,32 @@ from reflect_lsp.text.spans import Span
 
 
 @cache
-def _query(language: Language, package: str, name: str) -> Query:
-    return Query(language, files(package).joinpath(f"{name}.scm").read_text("utf-8"))
+def query_file(package: str, name: str) -> str:
+    return files(package).joinpath(f"{name}.scm").read_text("utf-8")
+
+
+@cache
+def _query(language: Language, source: str) -> Query:
+    return Query(language, source)
 
 
 class Parsed:
     """It keeps spans, never nodes, so that a tree can be freed while its snapshot lives."""
 
-    def __init__(self, snapshot: Snapshot, language: Language, package: str) -> None:
+    def __init__(self, snapshot: Snapshot, language: Language, definitions: str, roles: str = "") -> None:
         self.snapshot = snapshot
         self.language = language
-        self._package = package
+        self._definitions, self._role_source = definitions, roles or definitions
 
     @property
     def root(self) -> Node:
         return tree_of(self.language, self.snapshot.data).root_node
 
     def definitions(self) -> Iterator[dict[str, Node]]:
-        query = _query(self.language, self._package, "definitions")
+        query = _query(self.language, self._definitions)
         for _, captures in QueryCursor(query).matches(self.root):
-            yield {name: nodes[0] for name, nodes in captures.items() if nodes}
+            if "wrapper" not in captures:
+                yield {name: nodes[0] for name, nodes in captures.items() if nodes}
 
     def role(self, name: str) -> frozenset[Span]:
         return self._roles.get(name, frozenset())
@@ -45,7 +50,7 @@ class Parsed:
 
     @cached_property
     def _roles(self) -> dict[str, frozenset[Span]]:
-        captures = QueryCursor(_query(self.language, self._package, "roles")).captures(self.root)
+        captures = QueryCursor(_query(self.language, self._role_source)).captures(self.root)
         return {
             name: frozenset(span_of(node) for node in nodes if node.type != "comment")
             for name, nodes in captures.items()

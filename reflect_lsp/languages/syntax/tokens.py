@@ -13,7 +13,7 @@ _LAYOUT = frozenset({"(", ")", ",", ";", "\n", "\0", "'", '"', "`"})
 _GROUPS = re.compile(
     r"(binary|ternary|unary|await|as|assignment|sequence)_expression|arguments|argument_list"
 )
-_PROSE = re.compile(r"comment|escape_sequence|\w+_(fragment|content|text)|regex_pattern")
+_PROSE = re.compile(r"\w*comment|escape_sequence|\w+_(fragment|content|text)|regex_pattern")
 _STRING = re.compile(r"(\w+_)?string(_literal)?")
 _NUMBER = re.compile(r"number|(int|float)_literal")
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from reflect_lsp.languages.syntax.nodes import code_children, node_at, span_of, text_of
+from reflect_lsp.languages.syntax.nodes import code_children, is_comment, node_at, span_of, text_of
 from reflect_lsp.languages.syntax.parsed import Parsed
 from reflect_lsp.languages.syntax.tokens import is_prose
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import MODULE, Unit
 
-_AFTER_THE_END = re.compile(rb"[\s,;]*(//.*|/\*.*\*/\s*)?")
+_AFTER_THE_END = re.compile(rb"[\s,;]*((//|#).*\s*|/\*.*\*/\s*)?")
+_DECORATORS = ("decorator", "attribute_item")
 _LONGEST_TITLE = 60
 
 
@@ -44,7 +45,7 @@ def definitions(parsed: Parsed) -> list[Definition]:
         definition = Definition(
             _name(captures),
             kind,
-            span_of(node),
+            parsed.snapshot.stripped(span_of(node)),
             span_of(body) if body else None,
             _parameters(value),
             text_of(captures.get("owner")),
@@ -67,6 +68,8 @@ def _is_alone(node: Node, parent: Node) -> bool:
 def _name(captures: dict[str, Node]) -> str:
     """A symbol's parts are words: a model repeats them, and dots keep them apart."""
     name = text_of(captures.get("name"))
+    if re.fullmatch(r"\w+(::~?\w+)+", name):
+        return name.replace("::", ".")
     if "title" in captures or not re.fullmatch(r"[\w$#]+", name):
         words = re.findall(r"\w+", f"{name} {text_of(captures.get('title'))}")
         return "_".join(words)[:_LONGEST_TITLE] or "default"
@@ -87,24 +90,21 @@ def _parameters(function: Node) -> tuple[str, ...]:
 def _with_lines_above(parsed: Parsed, node: Node) -> tuple[Span | None, Span | None]:
     """A definition's lines, and the comment among them."""
     data, lines = parsed.snapshot.data, parsed.snapshot.lines
-    if not _AFTER_THE_END.fullmatch(data, node.end_byte, max(node.end_byte, _line_end(parsed, node))):
+    start, end = node.start_byte, parsed.snapshot.stripped(span_of(node)).end
+    if not _AFTER_THE_END.fullmatch(data, end, max(end, lines.start(lines.line_of(end - 1) + 1))):
         return None, None
-    start, comments, above = node.start_byte, list[Span](), node.prev_named_sibling
-    while above and above.type in ("comment", "decorator"):
-        is_close = lines.line_of(start) - lines.line_of(above.end_byte - 1) <= 1
-        if above.type == "comment" and not (is_close and _starts_line(parsed, above.start_byte)):
-            break
-        comments += [span_of(above)] if above.type == "comment" else []
+    comments, above = list[Span](), node.prev_named_sibling
+    while above and (is_comment(above) or above.type in _DECORATORS):
+        if is_comment(above):
+            is_close = lines.line_of(start) - lines.line_of(above.end_byte - 1) <= 1
+            if not (is_close and _starts_line(parsed, above.start_byte)):
+                break
+            comments.append(span_of(above))
         start, above = above.start_byte, above.prev_named_sibling
     if not _starts_line(parsed, start):
         return None, None
     documentation = Span(comments[-1].start, comments[0].end) if comments else None
-    return lines.whole(Span(start, node.end_byte)), documentation
-
-
-def _line_end(parsed: Parsed, node: Node) -> int:
-    lines = parsed.snapshot.lines
-    return lines.start(lines.line_of(node.end_byte - 1) + 1)
+    return lines.whole(Span(start, end)), documentation
 
 
 def _starts_line(parsed: Parsed, offset: int) -> bool:

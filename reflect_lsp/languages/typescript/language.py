@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reflect_lsp.languages import Language, Runner, Setup
+from reflect_lsp.languages import Runner, Setup, ToolLanguage
 from reflect_lsp.languages.servers.language import ServedLanguage
 from reflect_lsp.languages.typescript import kinds, reach
 from reflect_lsp.languages.typescript.grammar import GRAMMAR
@@ -16,7 +16,6 @@ class TypeScript(ServedLanguage):
     server = "tsc"
     toolchain = TypeScriptToolchain
     is_test = staticmethod(kinds.is_test)
-    not_written_here = staticmethod(kinds.not_written_here)
     reached = staticmethod(reach.reached)
 
     def tool_settings(self, path: Path, files: Files) -> object:
@@ -29,4 +28,4 @@ class TypeScript(ServedLanguage):
         return ToolRunner(setup, NodeTests())
 
 
-LANGUAGE: Language = TypeScript()
+LANGUAGE: ToolLanguage = TypeScript()

@@ -25,7 +25,7 @@ async def reached(head: Revision, edits: Edits) -> set[Path] | None:
     texts = (version.data for versions in edits.values() for version in versions if version)
     if any(_DECLARES_FOR_ALL.search(data) or not _IS_MODULE.search(data) for data in texts):
         return None
-    paths = [path for path in await head.files(head.top) if head.grammar_of(path) is GRAMMAR]
+    paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
     importers: dict[str, set[Path]] = defaultdict(set)
     for path in paths:
         for specifier in map(os.fsdecode, _SPECIFIER.findall(head.read(path) or b"")):

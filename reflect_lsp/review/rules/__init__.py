@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from reflect_lsp.findings import Category, Severity
 from reflect_lsp.repo.walking import typed_matcher
+from reflect_lsp.settings.languages import CRITIC_NAMES
 
 FORMAT = 1
 FOLDER = Path(".reflect", "critics")
-RuleLanguage = Literal["python", "typescript", "go"]
-DEFAULT_LANGUAGE: RuleLanguage = "python"
+DEFAULT_LANGUAGE = "python"
 """That of a query, and of examples, where a rule names none."""
 
 
@@ -26,7 +25,7 @@ class Rule:
     category: Category = "consistency"
     lead: bool = False
     why: str | None = None
-    language: RuleLanguage | None = None
+    language: str | None = field(default=None, metadata={"choices": CRITIC_NAMES})
     """Without one, a principle holds in every language, and a query is for the default one."""
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 from typing import Any, Literal
 
 from reflect_lsp.findings import Severity
-from reflect_lsp.review.rules import DEFAULT_LANGUAGE, CriticFile, Rule, RuleLanguage
+from reflect_lsp.review.rules import DEFAULT_LANGUAGE, CriticFile, Rule
+from reflect_lsp.settings.languages import CRITIC_NAMES
 from reflect_lsp.settings.tables import TableError, decode_text, folded, parse_toml, read_table
 from reflect_lsp.text.snapshot import Grammar
 from reflect_lsp.text.syntax import BadQueryError
@@ -28,7 +29,7 @@ class _Heading:
     version: int = 1
     description: str = ""
     severity: Severity | None = None
-    language: RuleLanguage | None = None
+    language: str | None = field(default=None, metadata={"choices": CRITIC_NAMES})
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     tests: bool = True

@@ -21,7 +21,7 @@ async def without_installed_names(results: Diagnostics, revision: Revision, root
     lists = [result for result in results if isinstance(result, list)]
     if not any(_NO_UNDERSCORE.match(found.message) for result in lists for found in result):
         return results
-    texts = (revision.read(path) or b"" for path in await revision.files(root))
+    texts = (revision.read(path) or b"" for path in await revision.checked_files(root))
     if not any(b"gettext" in text and _INSTALLS.search(text) for text in texts):
         return results
     return [

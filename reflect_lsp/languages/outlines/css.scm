@@ -1,0 +1,2 @@
+(rule_set (selectors) @name) @class
+[(media_statement "@media" @name . (_) @title) (keyframes_statement (keyframes_name) @name)] @class

@@ -1,0 +1,1 @@
+[(table . (_) @name) (table_array_element . (_) @name)] @class

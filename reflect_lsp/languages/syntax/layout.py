@@ -1,0 +1,124 @@
+"""Code in a normal form, which only a formatter's changes leave the same. Where in doubt, a difference counts."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tree_sitter import Node
+
+from reflect_lsp.languages.syntax.nodes import children_in, is_comment, span_of
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text.syntax import Tokens
+
+_FREE_FORM = frozenset(
+    [
+        ".html",
+        ".htm",
+        ".vue",
+        ".svelte",
+        ".xml",
+        ".sql",
+        ".scss",
+        ".less",
+        ".dart",
+        ".proto",
+        ".prisma",
+        ".graphql",
+        ".tf",
+    ]
+)
+_KEEPS_SPACES = re.compile(
+    rb"""(?i)<pre\b|<textarea|white-?space|xml:space|CDATA|<<|\$\$|'''|\"\"\"|lang=.(pug|sass|styl)"""
+)
+_LITERAL = re.compile(r"string|heredoc|nowdoc|scalar|regex|text|char|quoted|_value$")
+_NO_LITERAL = frozenset({"concatenated_string", "literal_value", "jsx_text"})
+_QUOTED = re.compile(rb"""([a-zA-Z]{0,2})(['"])([^'"\r\n]*)\2""")
+_SAME_QUOTES = frozenset({"python", "notebook", "typescript", "css"})
+"""Both quotes mean the same, and brackets around an expression only group it."""
+_SAME_QUOTES_IF_PLAIN = frozenset({"ruby", "php", "shell", "yaml", "toml"})
+_EXPANDS = re.compile(rb"[\\$#`!]")
+_SPARE_BRACKETS = frozenset({"parenthesized_expression", "import_from_statement", "with_clause"})
+_COMMA_COUNTS = frozenset({"subscript", "token_tree", "tuple_expression", "tuple_type", "block_parameters"})
+
+
+def of_lines(snapshot: Snapshot, spans: Sequence[Span]) -> Tokens:
+    """Indentation and blank lines count, unless the file's type is known and none of its strings spans lines."""
+    lines = [line for span in spans for line in snapshot.data[span.start : span.end].splitlines()]
+    if snapshot.path and snapshot.path.suffix.lower() in _FREE_FORM and not _has_long_strings(snapshot.data):
+        lines = [line.strip() for line in lines if line.strip()]
+    return tuple(line.decode(errors="replace") for line in lines)
+
+
+def _has_long_strings(data: bytes) -> bool:
+    is_open = (line.count(quote) % 2 for line in data.splitlines() for quote in (b"'", b'"', b"`"))
+    return bool(_KEEPS_SPACES.search(data)) or any(is_open)
+
+
+def of_tree(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens:
+    """The tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree."""
+    if root.has_error or not spans:
+        return of_lines(snapshot, spans)
+    whole = snapshot.stripped(cover(spans))
+    return tuple(word for span in spans for word in _words(snapshot, root, snapshot.stripped(span), whole))
+
+
+def _words(snapshot: Snapshot, root: Node, span: Span, whole: Span) -> Iterator[str]:
+    stack: list[Node | str] = [root]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, str):
+            yield node
+            continue
+        own = Span(max(node.start_byte, span.start), min(node.end_byte, span.end))
+        if is_comment(node):
+            yield from ("<comment", *snapshot.slice(own).split(), ">")
+        elif not node.child_count or (_LITERAL.search(node.type) and node.type not in _NO_LITERAL):
+            yield _literal(snapshot, node, own)
+        else:
+            parts = _parts(snapshot, node, own)
+            if node.type != "parenthesized_expression" or not _has_spare_brackets(snapshot, node):
+                opens, closes = node.start_byte >= span.start, node.end_byte <= span.end
+                is_around = span_of(node).contains(whole)
+                parts = (
+                    [f"<{node.type}"] * (opens and not is_around) + parts + [">"] * (closes and not is_around)
+                )
+            stack += reversed(parts)
+
+
+def _parts(snapshot: Snapshot, node: Node, own: Span) -> list[Node | str]:
+    """Its children without spare punctuation, and the text between them that a grammar gives no node."""
+    children, parts, at = children_in(node, own), list[Node | str](), own.start
+    spare = {"line_continuation", *("()" if _has_spare_brackets(snapshot, node) else ())}
+    if snapshot.grammar.name == "typescript" and not node.type.startswith(("for", "empty")):
+        spare.add(";")
+    for index, child in enumerate(children):
+        if (gap := snapshot.slice(Span(at, max(at, child.start_byte)))).strip():
+            parts.append(gap)
+        at = child.end_byte
+        is_trailing = child.type == "," and index and children[index - 1].is_named and _is_last(child)
+        if child.type not in spare and not (is_trailing and node.type not in _COMMA_COUNTS):
+            parts.append(child)
+    gap = snapshot.slice(Span(min(at, own.end), own.end))
+    return [*parts, gap] if gap.strip() else parts
+
+
+def _is_last(comma: Node) -> bool:
+    return comma.next_sibling is not None and comma.next_sibling.type in (")", "]", "}")
+
+
+def _has_spare_brackets(snapshot: Snapshot, node: Node) -> bool:
+    """Brackets end an optional chain, and make `"use strict"` an ordinary string."""
+    if snapshot.grammar.name not in _SAME_QUOTES or node.type not in _SPARE_BRACKETS:
+        return False
+    text = snapshot.slice(span_of(node))
+    return "?." not in text and "use " not in text
+
+
+def _literal(snapshot: Snapshot, node: Node, own: Span) -> str:
+    text, language = snapshot.data[own.start : own.end].replace(b"\r\n", b"\n"), snapshot.grammar.name
+    quoted = _QUOTED.fullmatch(text) if node.is_named and not node.type.endswith("text") else None
+    if quoted and (
+        language in _SAME_QUOTES or (language in _SAME_QUOTES_IF_PLAIN and not _EXPANDS.search(text))
+    ):
+        text = b'%b"%b"' % (quoted[1], quoted[3])
+    return f"={text.decode(errors='replace')}"

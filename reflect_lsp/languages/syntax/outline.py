@@ -1,0 +1,154 @@
+"""The second depth: a tree-sitter grammar, and one query that says what the units are."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from itertools import accumulate
+
+from tree_sitter import Language
+
+from reflect_lsp.languages.syntax import layout, query
+from reflect_lsp.languages.syntax.blocks import blocks, whole_file
+from reflect_lsp.languages.syntax.fitting import Blocks
+from reflect_lsp.languages.syntax.nodes import ancestors, is_comment, node_at, span_of
+from reflect_lsp.languages.syntax.parsed import Parsed, query_file
+from reflect_lsp.languages.syntax.text import TextGrammar, TextSyntax
+from reflect_lsp.languages.syntax.tokens import is_prose, is_string
+from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
+from reflect_lsp.settings.languages import Known
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.syntax import BadQueryError, Function, Syntax, Tokens
+from reflect_lsp.text.units import Unit
+
+_DEEPEST = 200
+_BRACKET = re.compile(rb"[(\[{}\])]")
+_MARGIN = re.compile(rb"[\r\n]([ \t-]+)")
+_STRING = re.compile(r"string|heredoc|nowdoc|_scalar|attribute_value")
+_WRAPS = re.compile(
+    r"argument|parameter|invocation|call|binary|ternary|conditional|assignment|declarator|parenthesized"
+    r"|(field|navigation|access)_expression|command$|pipeline|^list$|_tag$"
+)
+"""The nodes in which a line break only wraps a statement."""
+
+
+class OutlineSyntax(TextSyntax):
+    """The grammar may misread a template or a dialect, so nothing but the units and spans rests on it."""
+
+    def __init__(self, parsed: Parsed, blocks: Blocks) -> None:
+        super().__init__(parsed.snapshot, blocks)
+        self._parsed = parsed
+
+    @cached_property
+    def _definitions(self) -> list[Definition]:
+        return definitions(self._parsed)
+
+    @cached_property
+    def _units(self) -> dict[Unit, Definition]:
+        return split_units(self._parsed, self._definitions)
+
+    def units(self) -> tuple[Unit, ...]:
+        """The lines between the definitions are blocks, as in a text. Any line may hold a fault."""
+        snapshot, row, units = self._snapshot, 0, [whole_file(self._snapshot)]
+        for unit in list(self._units)[1:]:
+            rows = snapshot.lines.covered(unit.span)
+            units += [*blocks(snapshot, range(row, rows[0])), replace(unit, trivial=False)]
+            row = max(row, rows[-1] + 1)
+        return (*units, *blocks(snapshot, range(row, len(snapshot.lines))))
+
+    def _continues(self, row: int) -> bool:
+        end = self._snapshot.lines.span(row).end
+        kind = node_at(self._parsed.root, Span(end, end + 1)).type
+        return super()._continues(row) or bool(_WRAPS.search(kind) or _STRING.search(kind))
+
+    def has_error(self, within: Span | None = None) -> bool:
+        if within is None:
+            return self._parsed.root.has_error
+        return any(node.is_error or node.is_missing for node in self._parsed.nodes_in(within))
+
+    def node_at(self, span: Span) -> tuple[Span, str]:
+        node = node_at(self._parsed.root, span)
+        return span_of(node), node.type
+
+    def snap(self, span: Span) -> tuple[Span, str]:
+        """A quote in a long text, or across several nodes, stays as it is."""
+        place, kind = self.node_at(span)
+        return (place, kind) if self._snapshot.lines.whole(span).contains(place) else (span, "text")
+
+    def in_prose(self, span: Span) -> bool:
+        return is_prose(node_at(self._parsed.root, span))
+
+    def functions_in(self, span: Span) -> list[Function]:
+        functions = (one for one in self._definitions if one.kind == "function")
+        return [
+            Function(one.name, one.parameters, self._does_nothing(one))
+            for one in functions
+            if one.statement.overlaps(span)
+        ]
+
+    def _does_nothing(self, function: Definition) -> bool:
+        return function.body is not None and not self._snapshot.slice(function.body).strip("{} \t\r\n")
+
+    def comments_in(self, span: Span) -> list[Span]:
+        """A template's own comments, and those of a script in it, are text to the grammar."""
+        found = [self._snapshot.stripped(span_of(n)) for n in self._parsed.nodes_in(span) if is_comment(n)]
+        if self._snapshot.grammar.name in ("html", "php", "yaml", "json") or self.has_error():
+            found += (one for one in super().comments_in(span) if not any(map(one.overlaps, found)))
+        return sorted(found)
+
+    def normal_form(self, spans: Sequence[Span]) -> Tokens:
+        # The space between two tags can show on the page, and the tree lacks it.
+        if self._snapshot.grammar.name == "html" or (
+            self._snapshot.grammar.name == "php" and b"?>" in self._snapshot.data
+        ):
+            return super().normal_form(spans)
+        return layout.of_tree(self._snapshot, self._parsed.root, spans)
+
+    def documentation(self, unit: Unit) -> Span | None:
+        return self._units[unit].documentation if unit in self._units else None
+
+    def _in_string(self, span: Span) -> bool:
+        edge = node_at(self._parsed.root, Span(max(span.start - 1, 0), span.start + 1))
+        return any(map(is_string, ancestors(edge)))
+
+    def matches(self, source: str) -> Iterator[dict[str, Span]]:
+        # A query may name a node that only another dialect has.
+        with suppress(BadQueryError):
+            yield from query.matches(self._parsed.language, source, self._parsed.root)
+
+    def outline(self) -> Iterator[str]:
+        return query.outline_of(self._parsed.root)
+
+
+class OutlineGrammar(TextGrammar):
+    """Its parser is imported when the first of its files is parsed."""
+
+    def __init__(self, known: Known) -> None:
+        super().__init__(known)
+        self._function = known.parser or f"tree_sitter_{known.name}.language"
+
+    @cached_property
+    def _parser(self) -> Language:
+        module, _, function = self._function.partition(".")
+        return Language(getattr(import_module(module), function)())
+
+    def syntax_of(self, snapshot: Snapshot) -> Syntax:
+        if _is_too_deep(snapshot.data):
+            return super().syntax_of(snapshot)
+        source = query_file("reflect_lsp.languages.outlines", self.name)
+        return OutlineSyntax(Parsed(snapshot, self._parser, source), self.blocks)
+
+    def defines(self, name: str) -> re.Pattern[bytes]:
+        return re.compile(re.escape(name.encode(errors="replace")))
+
+    def capture_names(self, source: str) -> set[str]:
+        return query.capture_names(self._parser, source)
+
+
+def _is_too_deep(data: bytes) -> bool:
+    """Some scanners overflow a buffer, and a query takes quadratic time. Such a file is read as text."""
+    depths = accumulate(1 if bracket in b"([{" else -1 for bracket in _BRACKET.findall(data))
+    return max(depths, default=0) > _DEEPEST or max(map(len, _MARGIN.findall(data)), default=0) > _DEEPEST
