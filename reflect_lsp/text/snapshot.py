@@ -219,8 +219,8 @@ class FileUnit:
 
     @property
     def is_cell(self) -> bool:
-        """True for a cell's own statements, or a block of lines. All of a file's have one symbol."""
-        return self.unit.kind == "module" and self.unit != self.snapshot.units[0]
+        """True for a cell's own statements, or a block of lines. Their symbols do not tell them apart."""
+        return self.unit.kind in ("module", "block") and self.unit != self.snapshot.units[0]
 
 
 def only_reformatted(before: FileUnit | Snapshot, after: FileUnit | Snapshot) -> bool:

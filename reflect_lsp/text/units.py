@@ -10,10 +10,13 @@ MODULE = "<module>"
 
 @dataclass(frozen=True)
 class Unit:
-    """A function with its decorators, a class's own statements, or the module's own statements."""
+    """A function with its decorators, a class's own statements, the module's own statements, or a block.
+
+    Text, settings and markup are cut into blocks of lines, which never nest. Several may have one symbol.
+    """
 
     symbol: str
-    kind: Literal["function", "class", "module"]
+    kind: Literal["function", "class", "module", "block"]
     span: Span
     """Whole lines, including the units nested in a class or module."""
     pieces: tuple[Span, ...]

@@ -213,11 +213,11 @@ def test_fix_mends_the_new_bug_and_leaves_the_old_one(branch):
     assert project.read("a.py").endswith(OLD_BUG)
 
 
-def test_a_change_without_python_reviews_nothing(branch):
+def test_a_change_of_prose_has_no_code_judged_again(branch):
     project = branch({"a.py": OLD_BUG, "unreadable.py": b"\0"})
     project.write("README.md", "Hello")
     run = project.review("--diff", "main")
-    assert (run.code, run.json["files"], notes(run)) == (0, 0, "")
+    assert (run.code, run.json["files"], run.json["failures"]) == (0, 1, [])
 
 
 def test_a_changed_file_that_cannot_be_read_is_a_failure(branch):

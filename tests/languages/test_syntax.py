@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.app.languages import Grammars
+from reflect_lsp.app.languages import grammar_named
+from reflect_lsp.settings.languages import known_for
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from tests.support.projects import dedented
 
 
 def snapshot(name, text):
-    return Snapshot.from_text(dedented(text), Grammars().default_for(Path(name)), Path(name))
+    return Snapshot.from_text(dedented(text), grammar_named(known_for(Path(name)).name), Path(name))
 
 
 def check_units(name, marked):

@@ -21,21 +21,22 @@ def reasons(run):
     return {entry["path"]: entry["reason"] for entry in run.json["skipped"]}
 
 
-def test_a_language_is_reviewed_when_it_is_named_or_listed_and_else_is_listed_as_skipped(project, model):
+def test_a_language_is_reviewed_unless_a_list_leaves_it_out(project, model):
     project.commit()
     project.write("a.js", THROW)
     project.write("b.py", "def f():\n    return 1\n")
-    for mode in ((), DIFF):
-        run = project.review(*mode)
-        assert (run.code, run.json["files"]) == (0, 1) and "`typescript` to `--languages`" in reasons(run)[
-            "a.js"
-        ]
+    run = project.review(*DIFF, "--languages", "python")
+    assert (run.code, run.json["files"]) == (0, 1) and "`typescript` to `--languages`" in reasons(run)["a.js"]
     assert not any("RangeError" in request.user for request in model.requests)
-    assert project.review("a.js").rules == project.review(*DIFF, *BOTH).rules == ["ts-missing-throw"]
+    assert (
+        project.review("a.js", "--languages", "python").rules
+        == project.review(*DIFF).rules
+        == ["ts-missing-throw"]
+    )
     project.write("pyproject.toml", '[tool.reflect]\nlanguages = ["typescript"]\n')
     run = project.review()
     assert (run.rules, run.json["files"], reasons(run)) == (["ts-missing-throw"], 1, {})
-    wrong = project.cli("review", "--languages", "rust")
+    wrong = project.cli("review", "--languages", "cobol")
     assert wrong.code == 2 and "'typescript'" in wrong.out + wrong.err
 
 
@@ -52,12 +53,14 @@ def test_a_project_with_no_python_keeps_its_settings_in_its_reflect_folder(proje
 
 
 def test_a_review_of_python_loads_no_other_language(project):
-    project.commit()
-    for name, text in {"a.py": "x = 1\n", "a.ts": "", "a.go": ""}.items():
+    for name, text in {"a.py": "x = 1\n", "pyproject.toml": "", "README.md": ""}.items():
         project.write(name, text)
+    project.commit()
+    project.write("a.py", "x = 2\n")
     script = "import sys, reflect_lsp; reflect_lsp.review('.', diff='HEAD'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "tree_sitter_python" in loaded and "typescript" not in loaded and "languages.go" not in loaded
+    grammars = {name for name in loaded.split() if name.startswith("tree_sitter_") and "." not in name}
+    assert grammars == {"tree_sitter_python"}
 
 
 def test_what_nobody_wrote_by_hand_is_skipped_and_counted(project):

@@ -1,2 +1,2 @@
-(rule_set (selectors) @name) @class
-[(media_statement "@media" @name . (_) @title) (keyframes_statement (keyframes_name) @name)] @class
+(rule_set (selectors) @name) @section
+[(media_statement "@media" @name . (_) @title) (keyframes_statement (keyframes_name) @name)] @section

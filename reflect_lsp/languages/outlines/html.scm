@@ -1,3 +1,3 @@
 ; A template opens and closes its other tags in branches, so their nesting says little.
-[(script_element (start_tag (tag_name) @name)) (style_element (start_tag (tag_name) @name))] @class
-((element (start_tag (tag_name) @name) (end_tag)) @class (#any-of? @name "form" "dialog" "template"))
+[(script_element (start_tag (tag_name) @name)) (style_element (start_tag (tag_name) @name))] @section
+((element (start_tag (tag_name) @name) (end_tag)) @section (#any-of? @name "form" "dialog" "template"))

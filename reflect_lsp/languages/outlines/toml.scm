@@ -1,1 +1,1 @@
-[(table . (_) @name) (table_array_element . (_) @name)] @class
+[(table . (_) @name) (table_array_element . (_) @name)] @section

@@ -1,4 +1,4 @@
 ; The two outer levels of keys that hold a block, such as `jobs` and `jobs.test`.
-(document (block_node (block_mapping (block_mapping_pair key: (_) @name value: (block_node)) @class)))
+(document (block_node (block_mapping (block_mapping_pair key: (_) @name value: (block_node)) @section)))
 (document (block_node (block_mapping (block_mapping_pair value: (block_node (block_mapping
-  (block_mapping_pair key: (_) @name value: (block_node (block_mapping))) @class))))))
+  (block_mapping_pair key: (_) @name value: (block_node (block_mapping))) @section))))))

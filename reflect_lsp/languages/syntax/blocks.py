@@ -6,6 +6,7 @@ edit leaves the other blocks as they were.
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Literal
 from zlib import crc32
 
 from reflect_lsp.text.snapshot import Snapshot
@@ -23,8 +24,10 @@ def whole_file(snapshot: Snapshot) -> Unit:
     return Unit(MODULE, "module", snapshot.span, (), "", trivial=True)
 
 
-def blocks(snapshot: Snapshot, rows: range) -> Iterator[Unit]:
-    """All have the module's symbol, so a finding's id does not depend on where the cuts fall."""
+def blocks(
+    snapshot: Snapshot, rows: range, symbol: str = MODULE, kind: Literal["block", "module"] = "block"
+) -> Iterator[Unit]:
+    """All have one symbol, so a finding's id does not depend on where the cuts fall."""
     lines = [snapshot.data[span.start : span.end].strip() for span in map(snapshot.lines.span, rows)]
     due = [0, *(index for index in range(1, len(lines) - _FEWEST_LINES // 2) if _may_start(lines, index))]
     starts = [0, *(index for above, index in pairwise(due) if index - above >= _FEWEST_LINES)]
@@ -38,7 +41,7 @@ def blocks(snapshot: Snapshot, rows: range) -> Iterator[Unit]:
             stack += [range(cut, part.stop), range(part.start, cut)]
         elif filled := [rows[index] for index in part if lines[index]]:
             span = Span(snapshot.lines.start(filled[0]), snapshot.lines.span(filled[-1]).end)
-            yield Unit(MODULE, "module", span, (span,), snapshot.slice(span), trivial=False)
+            yield Unit(symbol, kind, span, (span,), snapshot.slice(span), trivial=False)
 
 
 def _may_start(lines: list[bytes], index: int) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from tree_sitter import Language
 
@@ -22,7 +22,7 @@ from reflect_lsp.settings.languages import Known
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import BadQueryError, Function, Syntax, Tokens
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text.units import MODULE, Unit
 
 _DEEPEST = 200
 _BRACKET = re.compile(rb"[(\[{}\])]")
@@ -51,13 +51,13 @@ class OutlineSyntax(TextSyntax):
         return split_units(self._parsed, self._definitions)
 
     def units(self) -> tuple[Unit, ...]:
-        """The lines between the definitions are blocks, as in a text. Any line may hold a fault."""
+        """The lines between the definitions are cut as a text is. Any line may hold a fault."""
         snapshot, row, units = self._snapshot, 0, [whole_file(self._snapshot)]
         for unit in list(self._units)[1:]:
             rows = snapshot.lines.covered(unit.span)
-            units += [*blocks(snapshot, range(row, rows[0])), replace(unit, trivial=False)]
+            units += [*blocks(snapshot, range(row, rows[0]), kind="module"), replace(unit, trivial=False)]
             row = max(row, rows[-1] + 1)
-        return (*units, *blocks(snapshot, range(row, len(snapshot.lines))))
+        return (*units, *blocks(snapshot, range(row, len(snapshot.lines)), kind="module"))
 
     def _continues(self, row: int) -> bool:
         end = self._snapshot.lines.span(row).end
@@ -123,6 +123,21 @@ class OutlineSyntax(TextSyntax):
         return query.outline_of(self._parsed.root)
 
 
+class SectionSyntax(OutlineSyntax):
+    """Of settings and markup, where order counts. A section only lends its name to the blocks in it."""
+
+    def units(self) -> tuple[Unit, ...]:
+        snapshot, row, units = self._snapshot, 0, [whole_file(self._snapshot)]
+        symbols = [MODULE] * len(snapshot.lines)
+        for section in self._units:
+            rows = snapshot.lines.covered(section.span)
+            symbols[rows.start : rows.stop] = [section.symbol] * len(rows)
+        for symbol, run in groupby(symbols):
+            rows = range(row, row := row + len(list(run)))
+            units += blocks(snapshot, rows, symbol)
+        return tuple(units)
+
+
 class OutlineGrammar(TextGrammar):
     """Its parser is imported when the first of its files is parsed."""
 
@@ -139,7 +154,8 @@ class OutlineGrammar(TextGrammar):
         if _is_too_deep(snapshot.data):
             return super().syntax_of(snapshot)
         source = query_file("reflect_lsp.languages.outlines", self.name)
-        return OutlineSyntax(Parsed(snapshot, self._parser, source), self.blocks)
+        syntax = SectionSyntax if "@section" in source else OutlineSyntax
+        return syntax(Parsed(snapshot, self._parser, source), self.blocks)
 
     def defines(self, name: str) -> re.Pattern[bytes]:
         return re.compile(re.escape(name.encode(errors="replace")))

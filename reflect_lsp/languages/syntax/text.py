@@ -15,7 +15,7 @@ from reflect_lsp.text.lines import indentation
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import BadQueryError, Extent, Function, Import, Statement, Syntax, Tokens
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text.units import MODULE, Unit
 from reflect_lsp.text.words import whole_words
 
 _IGNORE = r"reflect\s*:\s*ignore\b(?:\s*\[[^\]\r\n]*\])?"
@@ -129,7 +129,7 @@ class TextSyntax:
     def imports(self) -> list[Import]:
         """The lines outside any definition that look like one."""
         snapshot = self._snapshot
-        rows = (row for unit in snapshot.units if unit.kind == "module" for row in snapshot.rows_of(unit))
+        rows = (row for unit in snapshot.units if unit.symbol == MODULE for row in snapshot.rows_of(unit))
         spans = (snapshot.lines.span(row) for row in rows if _IMPORT.fullmatch(snapshot.lines.text(row)))
         return [Import(span, {(line := snapshot.slice(span).strip()): line}) for span in spans]
 

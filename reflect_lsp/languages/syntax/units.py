@@ -20,7 +20,7 @@ _LONGEST_TITLE = 60
 class Definition:
     name: str
     kind: str
-    """`function`, `class`, `module`, or `group`, which counts only when it holds a unit."""
+    """`function`, `class`, `section`, `module`, or `group`, which counts only when it holds a unit."""
     statement: Span
     """With `export` and the like."""
     body: Span | None = None
@@ -36,7 +36,7 @@ def definitions(parsed: Parsed) -> list[Definition]:
     """In source order, nested ones too. Where two patterns match one statement, a function wins."""
     found: dict[Span, Definition] = {}
     for captures in parsed.definitions():
-        kind = next(kind for kind in ("function", "class", "group") if kind in captures)
+        kind = next(kind for kind in ("function", "class", "group", "section") if kind in captures)
         node = captures[kind]
         while node.parent and span_of(node.parent) in parsed.role("wrapper") and _is_alone(node, node.parent):
             node = node.parent
