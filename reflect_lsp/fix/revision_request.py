@@ -162,11 +162,14 @@ class RevisionRequest:
 
     def _edits(self, file: Shown, replacement: Replacement) -> list[Edit]:
         text = unnumbered(unfenced(replacement.replacement)).encode(errors="replace").decode()
-        if MASK.search(text):
-            raise UnusableError("a replacement holds a masked credential; quote around it instead")
+        secrets = self.masker.kept(unnumbered(unfenced(replacement.quote)), text)
+        if secrets is None:
+            raise UnusableError(
+                "a replacement moves or copies a masked credential; leave each where it stands"
+            )
         span = self._locate(file, replacement)
         edit = file.snapshot.syntax.fitted(span, unnumbered(unfenced(replacement.quote)), text)
-        return narrowed(file.snapshot.data, edit)
+        return _around(file.snapshot.data, edit, secrets)
 
     def _locate(self, file: Shown, replacement: Replacement) -> Span:
         snapshot, quote = file.snapshot, self.masker.reveal(replacement.quote)
@@ -192,3 +195,16 @@ class RevisionRequest:
                 f"the quote `{plain(replacement.quote)[:80]}` occurs {len(places)} times; quote more"
             )
         return places[0]
+
+
+def _around(data: bytes, edit: Edit, secrets: Sequence[str]) -> list[Edit]:
+    """The edits between the masks of an edit. They leave each secret in the file, and hold none themselves."""
+    *pieces, last = MASK.split(edit.text)
+    edits, at = [], edit.span.start
+    for piece, secret in zip(pieces, map(str.encode, secrets), strict=True):
+        start = data.find(secret, at, edit.span.end)
+        if start < 0:
+            raise UnusableError("a replacement holds a masked credential that its quote does not")
+        edits += narrowed(data, Edit(Span(at, start), piece))
+        at = start + len(secret)
+    return [*edits, *narrowed(data, Edit(Span(at, edit.span.end), last))]

@@ -9,6 +9,7 @@ from reflect_lsp.report.escaping import well_formed
 from reflect_lsp.text.diffing import line_edits, unified
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
 from reflect_lsp.text.lines import LineIndex
+from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
 
 # Each file is a request, and a workflow's token has 1,000 an hour.
@@ -58,7 +59,10 @@ class Fixes:
         self._sources: dict[str, _Source | None] = {}
 
     def suggestion(self, finding: ReportedFinding) -> Suggestion | None:
-        """It takes in the finding's line too. None unless one click would give exactly what was checked."""
+        """It takes in the finding's line too. None unless one click would give exactly what was checked.
+
+        A line with a secret can be neither repeated in a comment nor masked in the file, so it gets none.
+        """
         if finding.patch or not finding.fix:
             return None
         source = self._source(finding.path)
@@ -73,6 +77,8 @@ class Fixes:
         replacement = [line.decode() for line in new[start : len(new) - (len(old) - stop)]]
         if stop > len(old) or stop - start > _MOST_SUGGESTED_LINES or not _is_plain(replacement):
             return None
+        if Masker(source.data.decode(), after.decode()).hide(shown := "\n".join(replacement)) != shown:
+            return None
         return Suggestion(range(start + 1, stop + 1), replacement)
 
     def diff(self, finding: ReportedFinding) -> list[str] | None:
@@ -83,7 +89,9 @@ class Fixes:
             after = source.edited(edits) if source else None
             if not source or after is None:
                 return None
-            lines += [line.decode() for line in unified(source.data, after, path).encode().splitlines()]
+            hide = Masker(source.data.decode(), after.decode()).hide
+            shown = hide(unified(source.data, after, path))
+            lines += [line.decode() for line in shown.encode().splitlines()]
         return lines if 0 < len("\n".join(lines)) <= _MOST_CHARACTERS else None
 
     def _source(self, path: str) -> _Source | None:

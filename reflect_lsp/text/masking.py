@@ -1,140 +1,75 @@
-"""Hiding what looks like a credential in all that is sent, shown or stored."""
+"""Hiding secrets in all that is sent, shown or stored.
+
+A mask is numbered by the order in which its value was met, and so tells nothing of the value.
+"""
 
 import re
-from functools import lru_cache
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from reflect_lsp.text.secret_bindings import Range
+from reflect_lsp.text.secret_search import merged, secret_ranges
+from reflect_lsp.text.secret_values import is_random
 
 MASK = re.compile(r"<masked-\d+>")
 
-_QUOTED = (
-    r"""[rbufRBUF]{0,2}(?P<quote>"{3}|'{3}|["'`])(?P<secret>(?:\\.|(?!(?P=quote))[^\\\r\n]){3,})(?P=quote)"""
-)
-_STRING = r"""["'][^"'\n]{0,100}["']"""
-_LOOKUP = r"(?:getenv|get|setdefault|config|env|env\.str)\(\s*"
-_DEFAULT = r"(?:default|fallback)\s*=\s*"
-# From a name to its value: `=`, `==`, `"]: ` or an annotation, then perhaps a wrapper or a lookup's default.
-_TO_VALUE = (
-    r"""(?:["']\]?\s*[:=]=?|\s*:\s*[\w\[\]|. ]{1,40}=| +string +=|\s*(?:[=!:]=?=?|\|\||\?\?))[\s(]*"""
-    rf"(?:[\w.]*secret\w*\(|[^\n]{{0,80}}?(?:\b{_DEFAULT}|[)\]] or |(?:\|\||\?\?) |{_LOOKUP}{_STRING},\s*))??"
-)
-# Under a name with such an ending, a value describes a credential and is none.
-_ENDING = r"(?![_-]?(?:field|name|url|uri|path|file|prompt|label|env|var|header|type|kind|error|message|msg))\w{0,20}"
-_CERTAIN = rf"(?:pass(?:word|wd|phrase)|pwd|secret|(?:api|access|private|signing)[_-]?key){_ENDING}|_pass"
-_LIKELY = rf"(?:token|key|credential|auth|salt|dsn|cookie){_ENDING}"
-
-
-def _value_of(name: str) -> list[str]:
-    return [
-        rf"(?i)(?:{name}){_TO_VALUE}{_QUOTED}",
-        (rf"""(?i){_LOOKUP}["'][\w.]{{0,40}}?(?:{name})["'](?:,\s*(?:{_DEFAULT})?|\) or ){_QUOTED}"""),
-    ]
-
-
-# They are compiled on first use: most reviews have no text to mask.
-_SURE = [
-    *_value_of(_CERTAIN),
-    (rf"(?i)(?:auth\s*=\s*|auth|login|authenticate)\(\s*(?:{_STRING}|[\w.]+),\s*{_QUOTED}"),
-    (r"""(?i)[;"']\s*(?:password|pwd)=(?P<secret>[^\s;"'{}%]{4,})[;"']"""),
-    (r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/\"'{}]{3,200})@"),
-    (
-        r"(?i)(?:password|passwd|pwd|secret|token|api_?key)=(?P<secret>(?=[^\s]{0,40}\d)[\w+/%!-]{8,})(?![\w(.\[])"
-    ),
-    (
-        r"(?i)(?:#|(?<!:)//).{0,80}?(?:password|passwd|secret|token|api[ _]?key)\s*[:=]\s*(?P<secret>(?=\S*\d)\S{6,})"
-    ),
-    # As YAML, INI and env files write it, with no quotes.
-    (
-        rf"(?im)^[ \t-]*[\w.-]{{0,40}}?(?:{_CERTAIN})(?:=| = |: )(?P<secret>(?=\S*[\d!@-])[\w!@+/%-]{{8,}})\r?$"
-    ),
-    (r"(?:Bearer|Basic) (?P<secret>(?=[\w.~+/=-]*[\d=])[\w.~+/=-]{12,})"),
-]
-_KNOWN_PREFIX = re.compile(
-    r"\b(?P<secret>(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|AIza|xox[a-z]-"
-    r"|[sr]k_(?:live|test)_|sk-)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-)
-_IF_RANDOM = _value_of(_LIKELY)
-_LONG_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?P<secret>[A-Za-z0-9+/]{32,}={0,2})")
-_SHORTEST_BY_SHAPE = 19
-"""No match of `_KNOWN_PREFIX` or `_LONG_RUN` is shorter, or has a space in it."""
-_CUES = "pass|pwd|secret|key|token|credential|auth|salt|dsn|cookie|login|://|bearer|basic"
-_ELLIPSIS = re.compile(r"(\.\.\.|…)")
-_SHORTEST_PIECE = 3
-_NO_SECRET = re.compile(r"(?i)\$?\{.*\}|%s|\W+|password|secret|(?-i:[A-Z]+(?:_[A-Z]+)+)")
-_PRIVATE_KEY = re.compile(r"PRIVATE KEY[A-Z ]*-----(.{0,20000}?)-----END", re.DOTALL)
+_ELLIPSIS = re.compile(r"\.\.\.|…")
+_LONGEST = 2000
+"""A longer secret is masked in parts, which bounds the work at each place in a text."""
+_SHORTEST = 3
+_LEAD_IN = 24
+_WORD = re.compile(r"[^\W\d]{1,15}|[a-z]+(?:_[a-z]+)+|\d{1,7}")
+_NAME_IN_USE = re.compile(r"\b(\w+)(?: :?= |\(|\.[a-z_])")
 _VALUE = re.compile(r'"((?:\\.|[^"\\\n])*)"|\d+')
-_LITERAL = re.compile(r'Literal\[(?:"(?:\\.|[^"\\\n])*"|[^]"\n])*\]')
+_LITERAL = re.compile(r'Literal\[(?:"(?:\\.|[^"\\\n])*"|[^]["\n])*\]')
 _SHORT = 8
 
 
-def _looks_random(value: str) -> bool:
-    digits, capitals = sum(map(str.isdigit, value)), re.search(r"[a-z][A-Z]{3,}[a-z]{2}.*[A-Z]{3}", value)
-    return (
-        len(value) >= _SHORT
-        and not re.search(r"[{ ]", value)
-        and (1 + len(value) // 32 <= digits < len(value) or bool(capitals))
-    )
-
-
-def _occurrence(secret: str) -> str:
-    """A password such as `admin` is also an ordinary name, so a plain word is hidden only as a value."""
-    if re.fullmatch(r"[A-Za-z_]+|\d+", secret) and len(secret) < 2 * _SHORT:
-        return rf"(?<=[\"'`:]){secret}(?=[\"'`@])"
-    return re.escape(secret) if len(secret) >= _SHORT else rf"(?<!\w){re.escape(secret)}(?!\w)"
-
-
-@lru_cache(maxsize=64)
-def _secrets_in(text: str) -> tuple[str, ...]:
-    long_words = " ".join([word for word in text.split() if len(word) >= _SHORTEST_BY_SHAPE])
-    found = [match["secret"] for match in _KNOWN_PREFIX.finditer(long_words)]
-    runs = (match["secret"] for match in _LONG_RUN.finditer(long_words))
-    # With slashes and no capital it is a path, and neither hex nor Base64.
-    found += (run for run in runs if _looks_random(run) and not ("/" in run and run.islower()))
-    found += _named_secrets("\n".join(_near_cues(text)))
-    for body in _PRIVATE_KEY.findall(text):
-        found += re.findall(r"[A-Za-z0-9+/=]{4,}", body.replace("\\n", "\n"))
-    return tuple(secret for secret in found if not _NO_SECRET.fullmatch(secret) and not MASK.search(secret))
-
-
-# These patterns are slow. Each needs one of a few words nearby, and most edits are far from those.
-@lru_cache(maxsize=64)
-def _named_secrets(near: str) -> tuple[str, ...]:
-    sure = (match["secret"] for pattern in _SURE for match in re.finditer(pattern, near))
-    likely = (match["secret"] for pattern in _IF_RANDOM for match in re.finditer(pattern, near))
-    return (*sure, *filter(_looks_random, likely))
-
-
-def _near_cues(text: str) -> list[str]:
-    lines, lowered = text.split("\n"), text.lower()
-    cues = [cue for cue in _CUES.split("|") if cue in lowered]
-    cued = [row for row, line in enumerate(lowered.split("\n")) for cue in cues if cue in line]
-    rows = {near for row in cued for near in range(max(row - 2, 0), min(row + 4, len(lines)))}
-    return [lines[row] for row in sorted(rows)]
+def masked(text: str) -> str:
+    """A text without its own secrets. Every line stays where it is."""
+    return Masker(text).hide(text)
 
 
 class Masker:
-    """Knows the credentials of the texts it was made from, and hides them wherever they recur."""
+    """Knows the secrets of the texts that it was made from, and hides them in those and in any other text.
+
+    A secret is hidden wherever it recurs, unless it is an ordinary word: that is hidden only after the words
+    that it followed as a secret.
+    """
 
     def __init__(self, *texts: str) -> None:
         self._texts = texts
-        secrets = dict.fromkeys(secret for text in texts for secret in _secrets_in(text))
-        self._masks = {secret: f"<masked-{number}>" for number, secret in enumerate(secrets, 1)}
-        self._secrets = {mask: secret for secret, mask in self._masks.items()}
-        longest_first = sorted(secrets, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(_occurrence, longest_first)) or "(?!)")
+        self._lead_ins: dict[str, set[str]] = {}
+        for text in texts:
+            for first, last in secret_ranges(text):
+                for start in range(first, last, _LONGEST):
+                    value = text[start : min(start + _LONGEST, last)]
+                    self._lead_ins.setdefault(value, set()).add(_lead_in(text, start))
+        self._masks = {value: f"<masked-{number}>" for number, value in enumerate(self._lead_ins, 1)}
+        self._values = {mask: value for value, mask in self._masks.items()}
 
     @property
     def knows_any(self) -> bool:
         return bool(self._masks)
 
     def hide(self, text: str) -> str:
-        """Also hides what is left of a credential where the text was shortened."""
-        text = self._pattern.sub(lambda found: self._masks[found[0]], text)
-        if not self._masks or not _ELLIPSIS.search(text):
+        """Also hides what is left of a secret where the text was shortened. Every line stays where it is."""
+        if not self._masks:
             return text
-        parts = _ELLIPSIS.split(text)
-        for index in range(1, len(parts), 2):
-            parts[index - 1] = self._without_start(parts[index - 1])
-            parts[index + 1] = self._without_end(parts[index + 1])
-        return "".join(parts)
+        found = {place: value for place, value in self._starts.find(text) if self._counts(text, place, value)}
+        if _ELLIPSIS.search(text):
+            for (start, end), value in self._ends.find(text[::-1]):
+                place = len(text) - end, len(text) - start
+                if self._counts(text, place, value[::-1]):
+                    found.setdefault(place, value[::-1])
+        masks = {start: self._masks[value] for (start, _), value in sorted(found.items())}
+        parts: list[str] = []
+        at = 0
+        for start, end in merged(list(found)):
+            parts += text[at:start], masks[start]
+            at = end
+        return "".join([*parts, text[at:]])
 
     def for_model(self, text: str) -> str:
         return self.hide(_LITERAL.sub(self._own_only, text))
@@ -143,19 +78,66 @@ class Masker:
         """Short values stay: they are how ty names the choices of a parameter."""
         return self.hide(_LITERAL.sub(lambda literal: self._own_only(literal, _SHORT), text))
 
-    def _without_start(self, text: str) -> str:
-        for secret, mask in self._masks.items():
-            for length in range(min(len(secret), len(text)), _SHORTEST_PIECE - 1, -1):
-                if text.endswith(secret[:length]):
-                    return text[:-length] + mask
-        return text
+    def reveal(self, quote: str) -> str:
+        """A model's quote as it stands in the texts, even if another masker numbered its masks."""
+        return _filled(quote, self._values_in(quote))
 
-    def _without_end(self, text: str) -> str:
-        for secret, mask in self._masks.items():
-            for length in range(min(len(secret), len(text)), _SHORTEST_PIECE - 1, -1):
-                if text.startswith(secret[-length:]):
-                    return mask + text[length:]
-        return text
+    def kept(self, quote: str, replacement: str) -> list[str] | None:
+        """The value of each mask in an edit's replacement. None if the edit moves, copies or invents one."""
+        values, places = self._values_in(quote), iter(_places(quote))
+        stays = all(place in places and place[0] in values for place in _places(replacement))
+        return [values[mask] for mask in MASK.findall(replacement)] if stays else None
+
+    def _values_in(self, quote: str) -> dict[str, str]:
+        """The words around a mask decide what it stands for, and its number only breaks ties."""
+        values = {mask: self._values[mask] for mask in MASK.findall(quote) if mask in self._values}
+        for numbered in filter(MASK.search, quote.splitlines()):
+            line = re.sub(r"^\s*[+-]?\d*\|", "", numbered)
+            if _squeezed(_filled(line, self._values)) not in self._squeezed_texts:
+                values |= self._by_surroundings(line)
+        return values
+
+    def _by_surroundings(self, line: str) -> dict[str, str]:
+        pieces = [r"[ \t]*".join(map(re.escape, _squeezed(piece))) for piece in MASK.split(line)]
+        # A mask may also stand for a value that only another file shows to be a secret.
+        for value in (MASK.pattern, r"""[^\s"']{4,200}""") if any(pieces) else ():
+            pattern = re.compile(rf"[ \t]*({value})[ \t]*".join(pieces))
+            for found in filter(None, (pattern.search(self.hide(text)) for text in self._texts)):
+                values = (self._values.get(group, group) for group in found.groups())
+                return dict(zip(MASK.findall(line), values, strict=True))
+        return {}
+
+    def _counts(self, text: str, place: Range, value: str) -> bool:
+        """False where a word or a name merely equals a secret."""
+        start, end = place
+        if end - start == len(value):
+            lead_in = _lead_in(text, start)
+            if any(lead_in[cut:] in self._lead_ins[value] for cut in range(len(lead_in) + 1)):
+                return True
+            if is_random(value):
+                return True
+        if _WORD.fullmatch(value) and not is_random(value):
+            return False
+        before, after = text[start - 1 : start], text[end : end + 1]
+        if value.isidentifier() and before not in ("'", '"') and value in self._names:
+            return False
+        return not re.search(r"\w", before + after) or text[start - 2 : start] == "\\n"
+
+    @cached_property
+    def _starts(self) -> "_Index":
+        return _Index(self._masks)
+
+    @cached_property
+    def _ends(self) -> "_Index":
+        return _Index(value[::-1] for value in self._masks)
+
+    @cached_property
+    def _squeezed_texts(self) -> str:
+        return "\n".join(map(_squeezed, self._texts))
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {name for text in self._texts for name in _NAME_IN_USE.findall(text)}
 
     def _own_only(self, literal: re.Match[str], shortest: int = 0) -> str:
         """ty's messages quote the values of constants, which may come from a file that is never sent."""
@@ -166,5 +148,59 @@ class Masker:
 
         return _VALUE.sub(shown, literal[0])
 
-    def reveal(self, text: str) -> str:
-        return MASK.sub(lambda found: self._secrets.get(found[0], found[0]), text)
+
+class _Index:
+    """Finds any of many values in one pass. A regular expression would try each value at each place."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._values = sorted(values)
+        columns = ({value[at] for value in self._values if value[at:]} for at in range(_SHORTEST))
+        first, *rest = (f"[{re.escape(''.join(column))}]" for column in columns)
+        self._start = re.compile(f"{first}(?={''.join(rest)})")
+
+    def find(self, text: str) -> Iterator[tuple[Range, str]]:
+        """Each place that holds a value, or the start of one before an ellipsis."""
+        values = self._values
+        for found in self._start.finditer(text):
+            start = found.start()
+            ahead = text[start : start + _LONGEST]
+            index = bisect_right(values, ahead)
+            for value in reversed(values[max(index - 32, 0) : index]):
+                if value[:_SHORTEST] != ahead[:_SHORTEST]:
+                    break
+                if ahead.startswith(value):
+                    yield (start, start + len(value)), value
+            if (cut := _ELLIPSIS.search(ahead, _SHORTEST, 200)) is not None:
+                piece = ahead[: cut.start()]
+                index = bisect_left(values, piece)
+                if index < len(values) and values[index].startswith(piece):
+                    yield (start, start + len(piece)), values[index]
+
+
+def _lead_in(text: str, start: int) -> str:
+    """What comes just before a place on its line, with a line break for the line's start or its number."""
+    before = "\n" * (start < _LEAD_IN) + text[max(start - _LEAD_IN, 0) : start]
+    return re.sub(r"(?s)^.*[\r\n|][-+ \t]*|^[ \t]+", "\n", before)
+
+
+def _filled(text: str, values: dict[str, str]) -> str:
+    return MASK.sub(lambda mask: values.get(mask[0], mask[0]), text)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def _places(code: str) -> list[tuple[str, str, str]]:
+    """Each mask, with the word that it follows and the call that it is in."""
+    places, calls, word = [], [""], ""
+    for token in re.findall(rf"{MASK.pattern}|\w+|[()]", code):
+        if MASK.fullmatch(token):
+            places.append((token, word, calls[-1]))
+        elif token == "(":
+            calls.append(word)
+        elif token == ")":
+            calls = calls[:-1] or [""]
+        elif token not in ("b", "f", "r"):
+            word = token
+    return places

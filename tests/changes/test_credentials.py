@@ -41,6 +41,10 @@ CASES = {
             """,
         "test_login.py": failing("word").replace("test_login()", "test_login(word)"),
     },
+    "a YAML line that ends in a comment": {
+        "db.yaml": f"db:\n  password: {SECRET}.v2  # until June\n",
+        "test_login.py": failing('Path(__file__).with_name("db.yaml").read_text().split()[2]'),
+    },
     "the id of a case": {
         "test_login.py": failing("url").replace(
             "def test_login()",
@@ -132,3 +136,35 @@ def test_a_fix_beside_a_credential_keeps_it_in_the_file_and_out_of_the_prompts(p
 def test_a_long_path_is_not_taken_for_a_key():
     path, key = "/home/me/apps2/djangoforbeginners/ch15/site", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY3XAMPLE9EY"
     assert Masker(f"{path} {key}").hide(f"{path} {key}") == f"{path} <masked-1>"
+
+
+CONNECTING = f'def connect(open_db, port):\n    return open_db(port - 1, password="{SECRET}", tries=0)\n'
+QUOTE = 'open_db(port - 1, password="<masked-1>", tries=0)'
+
+
+def test_an_edit_may_keep_a_mask_where_it_stood_and_no_report_or_store_gets_the_value(project, model):
+    project.write("db.py", CONNECTING)
+    model.flags(claim("connect", QUOTE))
+    model.on("revision", revision((QUOTE, 'open_db(port, password="<masked-1>", tries=3)')))
+    suggested = project.review("db.py", "--suggest")
+    assert suggested.json["findings"][0]["fix"]
+    assert leaks(model, {"report": suggested.out}) == []
+    assert project.refine("db.py", "--write").json["written"]
+    assert project.read("db.py") == CONNECTING.replace("port - 1", "port").replace("=0", "=3")
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [
+        'open_db(port, user="<masked-1>", tries=0)',
+        'open_db(port, password="<masked-1>", tries=len("<masked-1>"))',
+        'open_db(port, dict(password="<masked-1>"), tries=0)',
+        'open_db(port, password="<masked-2>", tries=0)',
+    ],
+)
+def test_an_edit_that_moves_or_copies_a_mask_is_rejected(project, model, replacement):
+    project.write("db.py", CONNECTING)
+    model.flags(claim("connect", QUOTE))
+    model.on("revision", revision((QUOTE, replacement)))
+    assert not project.refine("db.py", "--write").json["written"]
+    assert "moves or copies a masked credential" in model.asked("revision")[1].user

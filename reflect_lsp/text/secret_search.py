@@ -1,0 +1,148 @@
+"""Where the secrets of a text are: bound to a name, in a well-known form, or long and random."""
+
+import re
+from collections.abc import Iterator
+
+from reflect_lsp.text.secret_bindings import Bindings, Range
+from reflect_lsp.text.secret_values import Suspicion, is_alphabet, is_random, is_secret
+
+_WORD = r"""["']?(?P<secret>(?<=["'])[^"'\n]{1,200}|[^\s"'`]{1,200})"""
+_REST = r"[^\n|;&]{0,200}?(?:\\\r?\n[^\n|;&]{0,200}?){0,4}"
+# Each has the words without which it cannot match, since looking for those is much quicker.
+_FORMS = [
+    (
+        "://",
+        Suspicion.PASSWORD,
+        r"""://[^\s/:"'{}]{0,100}:(?!\d+[/?])(?P<secret>[^\s"'`]{3,200}?)@(?=[\w.\[${%-]+[^\s@"'`,]{0,200}(?![^\s"'`,]))""",
+    ),
+    ("://", Suspicion.KEY, r"://(?P<secret>[\w-]{12,200}):?(?:x-oauth-basic)?@"),
+    ("@tcp( @unix(", Suspicion.PASSWORD, r""":(?P<secret>[^\s"'`:]{3,200})@(?:tcp|unix)\("""),
+    ("jdbc:oracle sqlplus", Suspicion.PASSWORD, r"(?:thin:|sqlplus )\w{1,60}/(?P<secret>\S{3,100})@"),
+    (
+        "Bearer Basic Token Bot Key token bearer SSWS",
+        Suspicion.TOKEN,
+        r"""(?:Bearer|Basic|(?<=["'`:])\s?(?:[Tt]oken|Bot|bearer|SSWS|Api-?Key)) (?P<secret>[\w.~+/=:|-]{8,4000})""",
+    ),
+    (
+        "curl wget http",
+        Suspicion.PASSWORD,
+        rf"""(?:curl|wget|https?)(?= ){_REST} (?:-\w*u ?|-a |--(?:user|auth|proxy-user)[ =])"""
+        rf"""["']?[^\s:"']{{1,100}}:{_WORD}""",
+    ),
+    ("mysql mariadb", Suspicion.PASSWORD, rf"(?:mysql|mariadb){_REST} -p{_WORD}"),
+    (
+        "sshpass login mongo mosquitto",
+        Suspicion.TOKEN,
+        rf"(?:sshpass|login|mongo\w*|mosquitto_\w+)(?= ){_REST} -[pP] ?{_WORD}",
+    ),
+    (
+        "redis-cli sqlcmd ldap zip",
+        Suspicion.TOKEN,
+        rf"(?:redis-cli|sqlcmd|ldap\w+|zip)(?= ){_REST} -[aPw] {_WORD}",
+    ),
+    (
+        "htpasswd rabbitmqctl",
+        Suspicion.TOKEN,
+        rf"(?:htpasswd -\w*b\w* \S{{1,200}}|add_user) \w{{1,60}} {_WORD}",
+    ),
+    (
+        "passw login",
+        Suspicion.PASSWORD,
+        rf"echo (?:-n )?(?:[\"']?\w{{1,60}}:)?{_WORD}[\"']? ?\|"
+        r"[^\n|]{0,200}(?:chpasswd|password-stdin|passwd --stdin)",
+    ),
+    (":5432:", Suspicion.PASSWORD, r"(?m):5432:[\w*-]{1,60}:[\w*-]{1,60}:(?P<secret>\S{3,200})"),
+    (
+        "$2 $argon $apr1 $6$ $5$ $1$",
+        Suspicion.KEY,
+        r"\$(?:2[aby]\$\$?\d\d|argon2\w+\$\S{0,40},p=\d|apr1|[156])\$\$?(?P<secret>[\w./+$]{16,200})",
+    ),
+]
+_RUN = re.compile(r"[A-Za-z0-9+/_.-]{20,}+={0,2}")
+_PROVIDER = re.compile(
+    r"\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|AIza|xox[a-z]-|xapp-|whsec_"
+    r"|[sr]k_(?:live|test)_|sk-|shp[a-z]{2}_|do[opr]_v1_|GOCSPX-|hv[sb]\.|SG\.|ya29\."
+    r"|eyJ(?=[\w-]{8,200}\.eyJ))[\w.-]{15,}[\w-])"
+)
+_UNBROKEN = re.compile(r"[A-Za-z0-9+/_-]{24,}={0,2}")
+_DIGEST = re.compile(
+    r"(?i)sha(?:\d|\b|_)|md5|hash|digest|sum\b|integrity|commit|rev(?:ision|ert)?s?\b|\bref\b|etag|fingerprint|uuid|guid|h1:"
+    r"|base64,|iVBORw0|ssh-|public|\bindex |(?:\b|_)(?:ids?|pk)\b|(?-i:[a-z]Id\b)|@$"
+)
+_ASSIGNED_OR_CUED = re.compile(
+    r"""(?i)\w["']?\s*[:=]\s*b?["']?$|(?:key|token|secret|passw|credential|hook).{0,40}[^.]$"""
+)
+_ORDERLY = re.compile(r"(.)\1{6}")
+_LINK = re.compile(r"""(?://|href=|src=)[^\s"'<>]*$""")
+_PEM = re.compile(r"-----BEGIN ([A-Z ]{1,40})-----")
+_PEM_LINE = re.compile(r"\\[nr]|([A-Za-z0-9+/]{4,}={0,2})(?=[\r\n\"'\\]| *-----|$)|[A-Za-z0-9+/]+")
+_LONGEST_PEM = 20_000
+_MOST_REMEMBERED = 50_000
+_remembered: dict[int, tuple[Range, ...]] = {}
+"""By the hash of a text, so that no text is kept alive."""
+
+
+def secret_ranges(text: str) -> tuple[Range, ...]:
+    """Offsets in characters, in order and apart. No range holds a line break."""
+    if hash(text) not in _remembered:
+        if len(_remembered) > _MOST_REMEMBERED:
+            _remembered.clear()
+        found = [*Bindings(text).secrets(), *_in_known_forms(text), *_long_and_random(text)]
+        _remembered[hash(text)] = merged(found)
+    return _remembered[hash(text)]
+
+
+def merged(ranges: list[Range]) -> tuple[Range, ...]:
+    apart: list[Range] = []
+    for start, end in sorted(ranges):
+        if apart and start < apart[-1][1]:
+            apart[-1] = apart[-1][0], max(apart[-1][1], end)
+        else:
+            apart.append((start, end))
+    return tuple(apart)
+
+
+def _in_known_forms(text: str) -> Iterator[Range]:
+    for cues, suspicion, pattern in _FORMS:
+        if any(cue in text for cue in cues.split()):
+            for found in re.finditer(pattern, text):
+                if is_secret(found["secret"], suspicion):
+                    yield found.span("secret")
+
+
+def _long_and_random(text: str) -> Iterator[Range]:
+    """Outside PEM blocks, of which only the private ones are secret."""
+    at = 0
+    while True:
+        begin = _PEM.search(text, at)
+        for run in _RUN.finditer(text, at, begin.start() if begin else len(text)):
+            yield from _in_run(text, run)
+        if not begin:
+            return
+        at = begin.end()
+        end = text.find("-----", at, at + _LONGEST_PEM)
+        if text.startswith("-----END", end) or end < 0:
+            lines = _PEM_LINE.finditer(text, at, end if end > 0 else at + _LONGEST_PEM)
+            body = [line for line in lines if line[1] and (end > 0 or is_random(line[1]))]
+            if "PRIVATE" in begin[1] and any(is_random(line[1]) or line[1].startswith("MI") for line in body):
+                yield from (line.span() for line in body)
+            at = end if end > 0 else body[-1].end() if body else at
+
+
+def _in_run(text: str, run: re.Match[str]) -> Iterator[Range]:
+    for found in _PROVIDER.finditer(text, *run.span()):
+        if is_random(found[0]) or (found[0].startswith(("AKIA", "gh")) and "xxxx" not in found[0].lower()):
+            yield found.span()
+    for found in _UNBROKEN.finditer(text, *run.span()):
+        value, before = found[0][:200], text[max(found.start() - 100, 0) : found.start()].rpartition("\n")[2]
+        longest = max(map(len, re.split(r"[/_-]", value)))
+        is_mixed = min(sum(map(str.isupper, value)), sum(map(str.islower, value))) > len(value) / 7
+        # Hexadecimal that stands alone is nearly always a digest, a commit or an id.
+        if longest < 12 or not (is_mixed or (longest >= 32 and _ASSIGNED_OR_CUED.search(before))):
+            continue
+        if _ORDERLY.search(value) or is_alphabet(value) or not is_random(value, share=0.55):
+            continue
+        is_in_a_name = re.match(r"\(| ?= |\.\w{2,5}\b", text[found.end() : found.end() + 7])
+        is_public = _LINK.search(before) or _DIGEST.search(before[-50:]) or _DIGEST.match(value)
+        if re.search(r"hook|/bot", before + value) or not (is_in_a_name or is_public):
+            yield found.span()
