@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reflect_lsp.text.secret_bindings import Bindings, Range
-from reflect_lsp.text.secret_values import Suspicion, is_alphabet, is_random, is_secret
+from reflect_lsp.text.secret_values import Suspicion, is_alphabet, is_random, is_secret, suspicion_of
 
 _WORD = r"""["']?(?P<secret>(?<=["'])[^"'\n]{1,200}|[^\s"'`]{1,200})"""
 _REST = r"[^\n|;&]{0,200}?(?:\\\r?\n[^\n|;&]{0,200}?){0,4}"
@@ -51,6 +51,12 @@ _FORMS = [
         rf"echo (?:-n )?(?:[\"']?\w{{1,60}}:)?{_WORD}[\"']? ?\|"
         r"[^\n|]{0,200}(?:chpasswd|password-stdin|passwd --stdin)",
     ),
+    # After a user's name, in any call: a word that obeys the usual rules for passwords.
+    (
+        "', \",",
+        Suspicion.PASSWORD,
+        r"""["'], ?["'](?=[^"']{0,40}\d)(?P<secret>[A-Z][A-Za-z0-9]{3,30}[!#$@*]\d{0,6}[!#$]?)["']""",
+    ),
     (":5432:", Suspicion.PASSWORD, r"(?m):5432:[\w*-]{1,60}:[\w*-]{1,60}:(?P<secret>\S{3,200})"),
     (
         "$2 $argon $apr1 $6$ $5$ $1$",
@@ -58,6 +64,11 @@ _FORMS = [
         r"\$(?:2[aby]\$\$?\d\d|argon2\w+\$\S{0,40},p=\d|apr1|[156])\$\$?(?P<secret>[\w./+$]{16,200})",
     ),
 ]
+_INSERT = re.compile(r"(?i)\((?P<columns>[^()]{1,1000})\)\s{0,40}VALUES(?=\s{0,40}\()")
+_ROW = re.compile(
+    r"\s{0,40},?\s{0,40}\((?P<cells>(?:'[^'\n]{0,500}'|\w{1,40}\([^()]{0,500}\)|[^()']){1,500}+)\)"
+)
+_CELL = re.compile(r"(?:'(?P<text>[^'\n]*)'|\([^()]*\)|[^,])+")
 _RUN = re.compile(r"[A-Za-z0-9+/_.-]{20,}+={0,2}")
 _PROVIDER = re.compile(
     r"\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|AIza|xox[a-z]-|xapp-|whsec_"
@@ -70,7 +81,7 @@ _DIGEST = re.compile(
     r"|base64,|iVBORw0|ssh-|public|\bindex |(?:\b|_)(?:ids?|pk)\b|(?-i:[a-z]Id\b)|@$"
 )
 _ASSIGNED_OR_CUED = re.compile(
-    r"""(?i)\w["']?\s*[:=]\s*b?["']?$|(?:key|token|secret|passw|credential|hook).{0,40}[^.]$"""
+    r"""(?i)\w["']?\s*[:=]\s*b?["']?$|(?:key|token|secret|passw|credential).{0,40}[^.]$"""
 )
 _ORDERLY = re.compile(r"(.)\1{6}")
 _LINK = re.compile(r"""(?://|href=|src=)[^\s"'<>]*$""")
@@ -87,7 +98,12 @@ def secret_ranges(text: str) -> tuple[Range, ...]:
     if hash(text) not in _remembered:
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.clear()
-        found = [*Bindings(text).secrets(), *_in_known_forms(text), *_long_and_random(text)]
+        found = [
+            *Bindings(text).secrets(),
+            *_in_known_forms(text),
+            *_in_columns(text),
+            *_long_and_random(text),
+        ]
         _remembered[hash(text)] = merged(found)
     return _remembered[hash(text)]
 
@@ -108,6 +124,17 @@ def _in_known_forms(text: str) -> Iterator[Range]:
             for found in re.finditer(pattern, text):
                 if is_secret(found["secret"], suspicion):
                     yield found.span("secret")
+
+
+def _in_columns(text: str) -> Iterator[Range]:
+    """SQL's INSERT binds values to names by their order."""
+    for insert in _INSERT.finditer(text) if "VALUES" in text or " values " in text else ():
+        columns, at = insert["columns"].split(","), insert.end()
+        while row := _ROW.match(text, at):
+            for column, cell in zip(columns, _CELL.finditer(text, *row.span("cells")), strict=False):
+                if cell["text"] and is_secret(cell["text"], suspicion_of(column), column):
+                    yield cell.span("text")
+            at = row.end()
 
 
 def _long_and_random(text: str) -> Iterator[Range]:
@@ -137,12 +164,17 @@ def _in_run(text: str, run: re.Match[str]) -> Iterator[Range]:
         value, before = found[0][:200], text[max(found.start() - 100, 0) : found.start()].rpartition("\n")[2]
         longest = max(map(len, re.split(r"[/_-]", value)))
         is_mixed = min(sum(map(str.isupper, value)), sum(map(str.islower, value))) > len(value) / 7
-        # Hexadecimal that stands alone is nearly always a digest, a commit or an id.
-        if longest < 12 or not (is_mixed or (longest >= 32 and _ASSIGNED_OR_CUED.search(before))):
+        is_a_hook = bool(re.search(r"(?i)hook|/bot", before + value))
+        # What has one case and stands alone is nearly always a digest, a commit or an id.
+        is_bound = longest >= 32 and _ASSIGNED_OR_CUED.search(before)
+        if longest < 12 or not (
+            is_mixed or is_bound or (is_a_hook and longest >= 20 and _LINK.search(before))
+        ):
             continue
         if _ORDERLY.search(value) or is_alphabet(value) or not is_random(value, share=0.55):
             continue
         is_in_a_name = re.match(r"\(| ?= |\.\w{2,5}\b", text[found.end() : found.end() + 7])
-        is_public = _LINK.search(before) or _DIGEST.search(before[-50:]) or _DIGEST.match(value)
-        if re.search(r"hook|/bot", before + value) or not (is_in_a_name or is_public):
+        is_a_path = _LINK.search(before) and not re.search(r"[?&]\w+=$", before)
+        is_public = is_a_path or _DIGEST.search(before[-50:]) or _DIGEST.match(value)
+        if is_a_hook or not (is_in_a_name or is_public):
             yield found.span()

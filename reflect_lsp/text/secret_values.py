@@ -60,7 +60,8 @@ _ADDRESS = re.compile(
 )
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]*(?:_+[A-Z0-9]+)+")
 _SENTENCE = re.compile(
-    r"^[^a-z]|[^ -~]|[.:?]$|[,:] |(?i:pass|secret|token|key|\b(?:is|be|not|no|must|the|to|of|or|for|invalid)\b)"
+    r"^[^a-z]|[^ -~]|[.:?]$|[,:] |"
+    r"(?i:\b(?:pass\w*|secrets?|tokens?|keys?|is|be|not|no|must|the|to|of|or|for|invalid)\b)"
 )
 _SHORT_PIECES = 2.8
 """Case and digits part a name into longer pieces than this, on average, and a random text into shorter."""

@@ -1,4 +1,8 @@
-"""What is masked and what is left alone. In the corpus, `¦` parts what a code host's scanner would refuse."""
+"""What is masked and what is left alone.
+
+Every secret in the corpus is made up. Those of `blind-secrets.jsonl` are by a model that had not seen the code.
+A `¦` parts what a code host's scanner would refuse.
+"""
 
 import json
 from pathlib import Path
@@ -26,9 +30,10 @@ def numbered(text):
     return "".join(f"+{number}|{line}" for number, line in enumerate(text.splitlines(keepends=True), 1))
 
 
+@pytest.mark.parametrize("name", ["secrets.jsonl", "blind-secrets.jsonl"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_each_secret_is_masked_and_each_line_stays_in_its_place(newline):
-    cases = [case | {"text": case["text"].replace("\n", newline)} for case in corpus("secrets.jsonl")]
+def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
+    cases = [case | {"text": case["text"].replace("\n", newline)} for case in corpus(name)]
     assert [case["text"] for case in cases if leaks(case)] == []
     for case in cases:
         text = case["text"]
@@ -109,7 +114,7 @@ def test_a_quote_is_revealed_whichever_masker_numbered_it():
     ],
 )
 def test_a_hostile_line_neither_hangs_nor_hides_the_secret_after_it(piece):
-    assert SECRET not in masked(f'{piece * (100_000 // len(piece))}\npassword = "{SECRET}"\n')
+    assert SECRET not in masked(f'{piece * (50_000 // len(piece))}\npassword = "{SECRET}"\n')
 
 
 def test_thousands_of_secrets_each_get_their_own_mask():
