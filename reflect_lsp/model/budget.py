@@ -5,14 +5,17 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from reflect_lsp.findings import Usage
+from reflect_lsp.model.conversation import Tokens
 from reflect_lsp.model.errors import BudgetError, DailyCapError, DeadlineError, EndpointError
 from reflect_lsp.settings import Settings
 
 _SHORTEST_REPLY = 256
+_CACHE_WRITE_FACTOR = 1.25
+"""What Anthropic and OpenAI charge to store a token in their cache, as a multiple of the input price."""
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
@@ -52,6 +55,7 @@ class Budget:
         self.on_tokens: Callable[[int], None] | None = on_tokens or (after.on_tokens if after else None)
         """Told about how many tokens the run has received, at most twice a second while they arrive."""
         self._characters: int = after._characters if after else 0
+        self._cache_reads: int = after._cache_reads if after else 0
         self._reported = -math.inf
         self.usage: Usage = after.usage if after else Usage()
         self.halted: EndpointError | None = after.halted if after else None
@@ -73,15 +77,10 @@ class Budget:
             raise DeadlineError(f"the time limit of {seconds:g} s ran out ({name})")
         return left
 
-    def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float:
-        """`cached_tokens` are those of the prompt's that the server had in its cache."""
-        prices = self._settings
-        cached_price = prices.input_price if prices.cached_input_price is None else prices.cached_input_price
-        return (
-            (prompt_tokens - cached_tokens) * (prices.input_price or 0)
-            + cached_tokens * (cached_price or 0)
-            + completion_tokens * (prices.output_price or 0)
-        ) / 1e6
+    def price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """The most that these can cost, which is when the provider stores the whole prompt in its cache."""
+        plain = Tokens(prompt_tokens, completion_tokens)
+        return max(self._cost(plain), self._cost(replace(plain, cache_writes=prompt_tokens)))
 
     def receive(self, characters: int) -> None:
         """Counts a piece of a streamed reply, for progress only."""
@@ -90,13 +89,16 @@ class Budget:
             self._reported = time.monotonic()
             self.on_tokens(math.ceil(self._characters / 4))
 
-    def charge(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> None:
-        """Counts one request."""
-        cost = self.price(prompt_tokens, completion_tokens, cached_tokens)
-        spent = Usage(1, prompt_tokens, completion_tokens, cost=cost)
+    def charge(self, tokens: Tokens) -> None:
+        """Counts one request. Each round of look-ups sends the whole conversation again, so what the provider
+        reads from its cache counts only against a cap on tokens that the user set.
+        """
+        spent = Usage(1, tokens.read, tokens.wrote, cost=self._cost(tokens))
         self.usage += spent
+        self._cache_reads += tokens.cache_reads
         if self._ledger and spent.tokens:
-            self._ledger.record(spent)
+            free = 0 if "daily_tokens" in self._settings.origins else tokens.cache_reads
+            self._ledger.record(replace(spent, prompt_tokens=tokens.read - free))
 
     @asynccontextmanager
     async def reserve(self, prompt_tokens: int, wanted: int) -> AsyncIterator[Hold]:
@@ -120,17 +122,28 @@ class Budget:
             self._holds.remove(hold)
             self._released.set()
 
+    def _cost(self, tokens: Tokens) -> float:
+        prices, plain = self._settings, self._settings.input_price or 0
+        read, write = prices.cached_input_price, prices.cache_write_price
+        return (
+            (tokens.read - tokens.cache_reads - tokens.cache_writes) * plain
+            + tokens.cache_reads * (plain if read is None else read)
+            + tokens.cache_writes * (plain * _CACHE_WRITE_FACTOR if write is None else write)
+            + tokens.wrote * (prices.output_price or 0)
+        ) / 1e6
+
     def _room(self, prompt_tokens: int) -> tuple[float, BudgetError]:
         """The reply tokens that the tightest cap leaves, and the error that names that cap."""
         prompts = prompt_tokens + sum(hold.prompt for hold in self._holds)
         replies = sum(hold.reply for hold in self._holds)
         caps, today = self._settings, self._ledger.today() if self._ledger else Usage()
         daily = f"today's cap of {caps.daily_tokens:,} tokens is reached ({caps.named('daily_tokens')})"
-        own = caps.named("max_tokens" if self._tokens == caps.max_tokens else "save_tokens")
+        own = "max_tokens" if self._tokens == caps.max_tokens else "save_tokens"
+        used = self.usage.tokens - (0 if {own, "max_tokens"} & caps.origins.keys() else self._cache_reads)
         rooms = [
             (
-                self._tokens - self.usage.tokens - prompts - replies + 0.0,
-                BudgetError(f"the budget of {self._tokens:,} tokens ran out ({own})"),
+                self._tokens - used - prompts - replies + 0.0,
+                BudgetError(f"the budget of {self._tokens:,} tokens ran out ({caps.named(own)})"),
             ),
             (caps.daily_tokens - today.tokens - prompts - replies, DailyCapError(daily)),
         ]

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from reflect_lsp.model import cuts
 from reflect_lsp.model.budget import Budget, estimate_tokens
-from reflect_lsp.model.conversation import Answer, Prompt, Turn
-from reflect_lsp.model.dialect import Cache, Dialect, Dialects, Request
+from reflect_lsp.model.conversation import Answer, ModelRequest, Prompt, Turn
+from reflect_lsp.model.dialect import Cache, Dialect, Dialects
+from reflect_lsp.model.editor import AskEditor
 from reflect_lsp.model.endpoint import SHORTEST_REPLY, Endpoint
 from reflect_lsp.model.errors import ModelError, RefusedError, TooLongError
 from reflect_lsp.model.exchange import Reply
@@ -31,10 +32,10 @@ _AGAIN = (
 
 
 class ModelClient:
-    def __init__(self, settings: Settings, cache: Cache) -> None:
+    def __init__(self, settings: Settings, cache: Cache, ask_editor: AskEditor | None = None) -> None:
         self._settings = settings
         self._dialects = Dialects(settings, cache)
-        self._endpoint = Endpoint(settings, self._dialects, _BACKOFF)
+        self._endpoint = Endpoint(settings, self._dialects, _BACKOFF, ask_editor)
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._counts = cuts.Counts()
         self.problem: str | None = None
@@ -49,7 +50,7 @@ class ModelClient:
         return self._dialects.of(model or self._settings.model)
 
     async def prepare(self) -> None:
-        """Loads the SDK, as the first request would. Its thread crawls while this one is busy."""
+        """Starts the provider, as the first request would. Its thread crawls while this one is busy."""
         await self._endpoint.prepare()
 
     async def ask(self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None) -> T:
@@ -60,7 +61,7 @@ class ModelClient:
         self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
     ) -> Answer[T]:
         """As `ask`, with the message that a later `Turn` sends back."""
-        request = Request(role, prompt, model or self._settings.model)
+        request = ModelRequest(role, prompt, model or self._settings.model)
         async with self._slots:
             for repairs in range(1 + _REPAIRS):
                 reply = await self._finished(request, budget)
@@ -73,7 +74,7 @@ class ModelClient:
                 message["content"] = text
                 try:
                     value = read_reply(role, text, prompt.system, is_reasoning)
-                    return Answer(value, message, reply.tokens.read, repairs)
+                    return Answer(value, message, reply.completion.tokens.read, repairs)
                 except DeclinedError as error:
                     raise RefusedError(f"the model refused: {self._endpoint.scrubbed(str(error))}") from None
                 except ValueError as error:
@@ -85,18 +86,18 @@ class ModelClient:
     async def close(self) -> None:
         await self._endpoint.close()
 
-    async def _finished(self, request: Request, budget: Budget) -> Reply:
-        """A reply that the model ended itself. The limit grows while reasoning uses it up."""
+    async def _finished(self, request: ModelRequest, budget: Budget) -> Reply:
+        """A reply that the model ended itself. The limit grows while the model uses it up."""
         may_grow = "reply_tokens" not in self._settings.origins
         needed = self.dialect(request.model).reply_tokens if may_grow else 0
         limit = first_limit = max(self._settings.reply_tokens, needed)
         while True:
             reply = await self._endpoint.complete(request, limit, budget)
-            await self._check_whole(request, reply.tokens.read, budget)
+            await self._check_whole(request, reply.completion.tokens.read, budget)
             if not _ran_out(reply):
                 break
             has_room = may_grow and reply.hold.reply == limit < MOST_REPLY_TOKENS
-            if not (has_room and _met_limit(reply) and _was_reasoning(reply)):
+            if not (has_room and _met_limit(reply)):
                 raise self._cut_off(reply, limit, budget)
             limit = min(limit * _GROWTH, MOST_REPLY_TOKENS)
         completion = reply.completion
@@ -112,15 +113,15 @@ class ModelClient:
             self._dialects.learn(request.model, {"reply_tokens": limit})
         return reply
 
-    async def _check_whole(self, request: Request, tokens: int, budget: Budget) -> None:
-        if not tokens:
+    async def _check_whole(self, request: ModelRequest, tokens: int, budget: Budget) -> None:
+        if not tokens or self._settings.provider != "openai":
             return
         if not cuts.is_cut(request.prompt, tokens):
             if not self._counts.may_be_cut(request.prompt, tokens):
                 return
             longer = replace(request, prompt=cuts.padded(request.prompt))
             reply = await self._endpoint.complete(longer, SHORTEST_REPLY, budget)
-            if not cuts.ignored_padding(tokens, reply.tokens.read):
+            if not cuts.ignored_padding(tokens, reply.completion.tokens.read):
                 return
         self.problem = f"{self.host} cuts long prompts, so requests were split; {_LARGER_CONTEXT}"
         raise TooLongError(f"the server cut the prompt to {tokens:,} tokens; {_LARGER_CONTEXT}")
@@ -145,16 +146,18 @@ class ModelClient:
 def _ran_out(reply: Reply) -> bool:
     """Some servers say `stop` when reasoning has left no room for a word."""
     completion = reply.completion
-    is_spent = not completion.content.strip() and reply.tokens.wrote >= reply.hold.reply
+    is_spent = not completion.content.strip() and reply.completion.tokens.wrote >= reply.hold.reply
     return completion.ending == "length" or (completion.ending == "finished" and is_spent)
 
 
 def _met_limit(reply: Reply) -> bool:
     """A local server also says `length` when its context is full."""
-    return not 0 < reply.tokens.wrote < 0.9 * reply.hold.reply
+    completion = reply.completion
+    wrote = completion.tokens.wrote or (0 if _was_reasoning(reply) else estimate_tokens(completion.content))
+    return not 0 < wrote < 0.9 * reply.hold.reply
 
 
 def _was_reasoning(reply: Reply) -> bool:
     content = reply.completion.content.lstrip()
-    is_hidden = reply.tokens.wrote > 2 * estimate_tokens(content)
+    is_hidden = reply.completion.tokens.wrote > 2 * estimate_tokens(content)
     return is_hidden or bool(reply.completion.reasoning) or not content.startswith(("{", "```"))

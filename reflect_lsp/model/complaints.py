@@ -3,10 +3,11 @@
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from reflect_lsp.model.conversation import Tokens
 from reflect_lsp.settings.tables import lookup
 
 UNREACHED = 0
@@ -20,7 +21,7 @@ _TOO_LONG = (
 _BAD_KEY = (
     r"(valid|incorrect|expired|missing) (api|subscription).key|api.key (is )?(not valid|invalid|expired)"
 )
-_NO_QUOTA = r"insufficient.(quota|balance|credits)|credit balance"
+_NO_QUOTA = r"insufficient.(quota|balance|credits)|credit balance|\blimit: 0\b(?!\.\d)"
 _FILTERED = r"content.?(filter|policy|management)|moderation|flagged|invalid_prompt"
 
 
@@ -31,6 +32,8 @@ class Complaint:
     text: str
     retry_after: float = 0
     is_broken_stream: bool = False
+    tokens: Tokens = field(default_factory=Tokens)
+    """What the try cost all the same."""
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.text, re.IGNORECASE))
@@ -50,6 +53,12 @@ class Complaint:
     @property
     def is_out_of_quota(self) -> bool:
         return self.status == 402 or self.says(_NO_QUOTA)
+
+    @property
+    def affordable_tokens(self) -> int:
+        """OpenRouter refuses a reply limit that the credit left could not pay for, and names one that it could."""
+        found = re.search(r"fewer max_tokens.*can only afford (\d{1,9})", self.text)
+        return int(found[1]) if found else 0
 
     @property
     def is_filtered(self) -> bool:

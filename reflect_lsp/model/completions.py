@@ -1,49 +1,23 @@
-"""One reply in one shape, whether it came from Chat Completions or Responses, whole or as a stream."""
+"""One reply in one shape, whether it came from Chat Completions, Responses or Messages, whole or as a stream."""
 
 import json
-import re
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
+from reflect_lsp.model.conversation import Tokens
+from reflect_lsp.model.provider import Completion, ending_of
 from reflect_lsp.settings.tables import lookup
 
-Ending = Literal["finished", "length", "refused", "failed"]
-
-# A reason that is not listed is a failure, so a provider's new word for one never reads as an answer.
-_ENDINGS: dict[Ending, str] = {
-    "finished": r"|stop|stop_sequence|eos|eos_token|end|end_turn|completed?",
-    "length": r"length|model_length|max_(output_)?tokens|model_context_window_exceeded",
-    "refused": r"content_filter.*|refusal|safety|recitation|prohibited_content|blocklist|guardrail.*",
-}
 _GROWING = ("content", "reasoning_content", "reasoning", "refusal", "text", "summary")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """As the server reports them. 0 where it does not."""
-
-    read: int
-    wrote: int
-    cached: int
-
-
-@dataclass(frozen=True)
-class Completion:
-    message: dict[str, Any]
-    """What goes back in a later turn. Its `content` is text."""
-    reasoning: str
-    refusal: str
-    reason: str
-    """The server's word for why it stopped."""
-
-    @property
-    def content(self) -> str:
-        return str(self.message["content"])
-
-    @property
-    def ending(self) -> Ending:
-        return "refused" if self.refusal else _ending(self.reason)
+def parsed(text: str | bytes) -> Any:
+    """None for what is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def tokens_of(body: Any) -> Tokens:
@@ -51,18 +25,26 @@ def tokens_of(body: Any) -> Tokens:
         values = [lookup(body, "usage", *path.split(".")) for path in paths]
         return max((value for value in values if type(value) is int and 0 < value < 10**9), default=0)
 
-    read = count("prompt_tokens", "input_tokens")
+    # Anthropic counts what its cache read and stored beside the input, and the others within it.
+    beside = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+    read = count("prompt_tokens") or count("input_tokens") + sum(beside)
     # Gemini bills thinking, and counts it only in the total.
     wrote = max(count("completion_tokens", "output_tokens"), count("total_tokens") - read if read else 0)
-    cached = count(
-        "prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens", "prompt_cache_hit_tokens"
-    )
-    return Tokens(read, wrote, min(cached, read))
+    reads = beside[0] or count(*_details("cached_tokens"), "prompt_cache_hit_tokens", "cached_input_tokens")
+    writes = beside[1] or count(*_details("cache_write_tokens"), "cache_write_input_tokens")
+    return Tokens(read, wrote, min(reads, read), max(0, min(writes, read - reads)))
+
+
+def _details(name: str) -> tuple[str, str]:
+    return f"prompt_tokens_details.{name}", f"input_tokens_details.{name}"
 
 
 def completion_of(body: Any) -> Completion | None:
     if isinstance(lookup(body, "output"), list):
         return _from_responses(body)
+    if lookup(body, "type") == "message":
+        said = Completion.of_text(_text(body.get("content")), tokens_of(body))
+        return replace(said, reason=str(body.get("stop_reason") or "no reason"))
     choice = _first_choice(body)
     message = lookup(choice, "message")
     if not isinstance(message, dict):
@@ -71,9 +53,10 @@ def completion_of(body: Any) -> Completion | None:
     kept = {name: value for name, value in message.items() if value not in (None, "", [], {})}
     return Completion(
         _plain({**kept, "role": "assistant", "content": _text(content)}),
+        tokens_of(body),
+        str(choice.get("finish_reason") or ""),
         _text(message.get("reasoning_content")) or _text(message.get("reasoning")),
         str(message.get("refusal") or "") or _refusal(content),
-        str(choice.get("finish_reason") or ""),
     )
 
 
@@ -84,7 +67,12 @@ def _from_responses(body: Any) -> Completion:
     kept = [item for item in items if item.get("type") == "message" or item.get("encrypted_content")]
     message = {"role": "assistant", "content": "\n".join(map(_text, said)), "output": kept}
     reason = lookup(body, "incomplete_details", "reason") or lookup(body, "status") or "no status"
-    return Completion(_plain(message), "", "".join(map(_refusal, said)), str(reason))
+    return Completion(_plain(message), tokens_of(body), str(reason), refusal="".join(map(_refusal, said)))
+
+
+def delta_text(event: Any) -> str:
+    """What an event of the Messages API adds to the answer or to the reasoning."""
+    return "".join(_text(lookup(event, "delta", name)) for name in ("text", "thinking", "partial_json"))
 
 
 class Stream:
@@ -106,12 +94,18 @@ class Stream:
             self.body, self.has_ended = event.get("response"), True
         elif error := event if kind == "error" else event.get("error") or choice.get("error"):
             self.body, self.has_ended = {"error": error}, True
-        elif event.get("usage") and isinstance(self.body, dict):
-            self.body["usage"] = event["usage"]
+        elif isinstance(self.body, dict):
+            # Messages gives some counts at the start and others at the end.
+            usage = event.get("usage") or lookup(event, "message", "usage")
+            _merge(self.body, {"usage": usage})
+        reason = choice.get("finish_reason") or lookup(event, "delta", "stop_reason")
         # A gateway may add a `stop` of its own after the reason that counts.
-        if choice.get("finish_reason") and _ending(self._choice.get("finish_reason", "")) == "finished":
-            self._choice["finish_reason"], self.has_ended = str(choice["finish_reason"]), True
+        if reason and ending_of(self._choice.get("finish_reason", "")) == "finished":
+            self._choice["finish_reason"], self.has_ended = str(reason), True
         delta = choice.get("delta")
+        if kind == "content_block_delta":
+            answer = lookup(event, "delta", "text")
+            delta = {"content": answer} if answer else {"reasoning": delta_text(event)}
         if isinstance(delta, dict):
             delta = {**delta, "content": _text(delta.get("content"))}
             _merge(self._message, delta)
@@ -150,10 +144,6 @@ def _continues(block: Any, piece: Any) -> bool:
     if not (isinstance(block, dict) and isinstance(piece, dict)) or "data" in piece:
         return False
     return all(block.get(name) == piece.get(name) for name in ("type", "index"))
-
-
-def _ending(reason: str) -> Ending:
-    return next((name for name, words in _ENDINGS.items() if re.fullmatch(words, reason.lower())), "failed")
 
 
 def _first_choice(body: Any) -> dict[str, Any]:

@@ -7,11 +7,20 @@ import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
+from reflect_lsp.model.agents import AGENTS
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.complaints import UNREACHED, Complaint
-from reflect_lsp.model.conversation import Prompt
-from reflect_lsp.model.dialect import SHORTEST_CEILING, Changes, Dialect, Dialects, Request
-from reflect_lsp.model.errors import BlockedError, BudgetError, EndpointError, ModelError, TooLongError
+from reflect_lsp.model.conversation import ModelRequest, Prompt
+from reflect_lsp.model.dialect import NAMES_EFFORT, SHORTEST_CEILING, Changes, Dialect, Dialects
+from reflect_lsp.model.editor import AskEditor
+from reflect_lsp.model.errors import (
+    BlockedError,
+    BudgetError,
+    EndpointError,
+    ModelError,
+    RequestError,
+    TooLongError,
+)
 from reflect_lsp.model.exchange import Exchanger, Reply, SilenceError
 from reflect_lsp.model.throttle import Throttle
 from reflect_lsp.settings import Settings
@@ -40,18 +49,20 @@ class _Tries:
 
 
 class Endpoint:
-    def __init__(self, settings: Settings, dialects: Dialects, backoff: float) -> None:
+    def __init__(
+        self, settings: Settings, dialects: Dialects, backoff: float, ask_editor: AskEditor | None
+    ) -> None:
         """`backoff` is the seconds before the first retry."""
         self._settings = settings
         self._dialects = dialects
         self._backoff = backoff
-        self._exchanger = Exchanger(settings)
+        self._exchanger = Exchanger(settings, ask_editor)
         self._throttle = Throttle(settings.concurrency)
         self._failures = 0
         self._blocks = 0
-        self.host = urlsplit(settings.base_url or "//api.openai.com").netloc.rpartition("@")[2]
+        self.host = _host(settings)
 
-    async def complete(self, request: Request, reply_tokens: int, budget: Budget) -> Reply:
+    async def complete(self, request: ModelRequest, reply_tokens: int, budget: Budget) -> Reply:
         """Whatever the model wrote, finished or not."""
         outcome = await self._try(request, reply_tokens, budget)
         if isinstance(outcome, Reply):
@@ -64,7 +75,7 @@ class Endpoint:
     async def prepare(self) -> None:
         # Each request reports what is wrong.
         with contextlib.suppress(EndpointError):
-            await self._exchanger.transport()
+            await self._exchanger.provider()
 
     def succeeded(self) -> None:
         self._failures = 0
@@ -86,7 +97,7 @@ class Endpoint:
     async def close(self) -> None:
         await self._exchanger.close()
 
-    async def _try(self, request: Request, reply_tokens: int, budget: Budget) -> Reply | Complaint:
+    async def _try(self, request: ModelRequest, reply_tokens: int, budget: Budget) -> Reply | Complaint:
         """The reply, or the complaint that no further try can help with."""
         tries = _Tries(self._dialects.of(request.model), reply_tokens)
         while True:
@@ -100,25 +111,24 @@ class Endpoint:
             if not (self._adapt(outcome, tries) or await self._wait(outcome, tries, budget)):
                 return outcome
 
-    async def _exchange(self, request: Request, tries: _Tries, budget: Budget) -> Reply | Complaint:
+    async def _exchange(self, request: ModelRequest, tries: _Tries, budget: Budget) -> Reply | Complaint:
         tries.reply_tokens = min(tries.reply_tokens, tries.dialect.ceiling)
         try:
             async with self._throttle.place():
                 return await self._exchanger.exchange(request, tries.dialect, tries.reply_tokens, budget)
         except EndpointError as error:
-            raise _halt(str(error), budget) from None
-        except TimeoutError:
-            message = f"timed out after {self._settings.timeout:g} s ({self._settings.named('timeout')})"
-            raise self.failed(ModelError(message), budget) from None
-        except SilenceError as error:
+            raise _halt(self.scrubbed(str(error)), budget) from None
+        except (RequestError, SilenceError) as error:
             tries.silences += 1
-            if tries.silences == 1:
+            if isinstance(error, SilenceError) and tries.silences == 1:
                 return await self._exchange(request, tries, budget)
-            advice = f"to wait longer, set {self._settings.named('timeout')}"
-            raise self.failed(ModelError(f"{error}; {advice}"), budget) from None
+            raise self.failed(ModelError(self.scrubbed(str(error))), budget) from None
 
     def _adapt(self, complaint: Complaint, tries: _Tries) -> bool:
         """Changes the request to one that the server may take. False when there is none."""
+        if SHORTEST_CEILING <= complaint.affordable_tokens < tries.reply_tokens:
+            tries.reply_tokens = complaint.affordable_tokens
+            return True
         if complaint.is_bad_key or complaint.is_out_of_quota or complaint.is_filtered:
             return False
         if complaint.is_too_long and not complaint.says(r"^\W*max_\w*tokens\b(?!.*context)"):
@@ -128,7 +138,7 @@ class Endpoint:
             return counts_reply and tries.reply_tokens >= SHORTEST_CEILING
         changes = tries.dialect.asked_for(complaint, tries.reply_tokens, self._settings.reasoning_effort)
         tries.learned |= changes
-        if not changes and complaint.status in (400, 422) and not complaint.says("reasoning.effort"):
+        if not changes and complaint.status in (400, 422) and not complaint.says(NAMES_EFFORT):
             changes = tries.dialect.guessed()
             tries.guessed |= changes
             tries.bare_refusals += bool(re.fullmatch(_NO_REASON, complaint.text, re.IGNORECASE))
@@ -151,7 +161,7 @@ class Endpoint:
         await asyncio.sleep(min(seconds, budget.seconds_left()))
         return True
 
-    async def _check_access(self, request: Request, budget: Budget) -> None:
+    async def _check_access(self, request: ModelRequest, budget: Budget) -> None:
         """A 403 is about the prompt or the account. After several, a prompt with no code tells which."""
         self._blocks += 1
         if self._blocks != _FAILURES_IN_A_ROW:
@@ -169,7 +179,7 @@ class Endpoint:
                 f"{self.host} answers 403 to any prompt: {self.scrubbed(outcome.text)}; {advice}", budget
             )
 
-    def _error(self, complaint: Complaint, request: Request, budget: Budget) -> ModelError:
+    def _error(self, complaint: Complaint, request: ModelRequest, budget: Budget) -> ModelError:
         status, words, named = complaint.status, self.scrubbed(complaint.text), self._settings.named
         said = f"{self.host} answered {status}: {words}"
         if complaint.is_bad_key:
@@ -186,9 +196,8 @@ class Endpoint:
                 f"{said}; check {named(self._setting_of(request.model))} and {named('base_url')}", budget
             )
         if status == UNREACHED:
-            suspects = " and ".join(filter(None, (named("base_url"), self._exchanger.proxy)))
-            return _halt(f"cannot reach {self.host}: {words}; check {suspects}", budget)
-        if complaint.says("reasoning.effort"):
+            return _halt(f"cannot reach {self.host}: {words}", budget)
+        if complaint.says(NAMES_EFFORT):
             return _halt(f"{said}; check {named('reasoning_effort')}", budget)
         if complaint.is_broken_stream:
             said = f"the stream from {self.host} broke off: {words}"
@@ -199,6 +208,14 @@ class Endpoint:
     def _setting_of(self, model: str | None) -> str:
         names = ("model", "reviser_model", "second_opinion_model")
         return next((name for name in names if getattr(self._settings, name) == model), "model")
+
+
+def _host(settings: Settings) -> str:
+    if agent := AGENTS.get(settings.provider):
+        return agent.title
+    if settings.provider == "editor":
+        return "the editor"
+    return urlsplit(settings.base_url or f"//api.{settings.provider}.com").netloc.rpartition("@")[2]
 
 
 def _halt(message: str, budget: Budget) -> EndpointError:

@@ -19,6 +19,10 @@ class EndpointError(ModelError):
     """No request can succeed: a wrong key or model, no quota, or nothing listening."""
 
 
+class RequestError(ModelError):
+    """One request failed. After several in a row, the run stops asking."""
+
+
 class TooLongError(ModelError):
     """The prompt or the reply did not fit. A smaller request may."""
 

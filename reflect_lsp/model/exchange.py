@@ -1,30 +1,28 @@
-"""One try at a request: its room in the budget, its time limits, and its bill."""
+"""One try at a request, with any provider: its room in the budget, its time limits, and its bill."""
 
 import asyncio
-import importlib
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import math
+from dataclasses import dataclass, replace
 
+from reflect_lsp.model.agents import AGENTS
 from reflect_lsp.model.budget import Budget, Hold, estimate_tokens
-from reflect_lsp.model.complaints import Complaint, complaint_inside, complaint_of
-from reflect_lsp.model.completions import Completion, Stream, Tokens, completion_of, tokens_of
-from reflect_lsp.model.dialect import Dialect, Request
-from reflect_lsp.model.errors import ModelError
+from reflect_lsp.model.complaints import Complaint
+from reflect_lsp.model.conversation import ModelRequest, Tokens
+from reflect_lsp.model.dialect import Dialect
+from reflect_lsp.model.editor import AskEditor, EditorModels
+from reflect_lsp.model.errors import EndpointError, ModelError, RequestError
+from reflect_lsp.model.provider import Completion, Provider
 from reflect_lsp.settings import Settings
+from reflect_lsp.settings.loading import PLANS
 
-if TYPE_CHECKING:
-    from reflect_lsp.model.transport import Response, Transport
-
-# A model may load, read the prompt and reason before it sends anything.
-_SILENCES_BEFORE_THE_FIRST_TOKEN = 5
-_MOST_CHARACTERS_A_TOKEN = 8
-_ALWAYS_READ = 2000
+# Both are multiples of the default `timeout`. A model may load, read and reason before it sends anything.
+_WAIT_FOR_THE_FIRST_TOKEN = 5
+_WAIT_FOR_THE_WHOLE_REPLY = 30
 
 
 @dataclass(frozen=True)
 class Reply:
     completion: Completion
-    tokens: Tokens
     hold: Hold
 
 
@@ -33,100 +31,84 @@ class SilenceError(ModelError):
 
 
 class Exchanger:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ask_editor: AskEditor | None) -> None:
         self._settings = settings
+        self._ask_editor = ask_editor
         self._starting = asyncio.Lock()
-        self._transport: Transport | None = None
-
-    @property
-    def proxy(self) -> str | None:
-        return self._transport.proxy if self._transport else None
+        self._provider: Provider | None = None
 
     async def exchange(
-        self, request: Request, dialect: Dialect, reply_tokens: int, budget: Budget
+        self, request: ModelRequest, dialect: Dialect, reply_tokens: int, budget: Budget
     ) -> Reply | Complaint:
-        """Raises TimeoutError at the user's `timeout`."""
-        transport, stream = await self.transport(), Stream()
+        provider = await self.provider()
         async with budget.reserve(estimate_tokens(request.prompt.text()), reply_tokens) as hold:
-            body = dialect.body(request, hold.reply, self._settings.reasoning_effort)
+            watch = _Watch(self._settings, budget)
             try:
-                response = await self._post(transport, dialect.api, body, stream, hold, budget)
-            except (TimeoutError, ModelError, asyncio.CancelledError):
-                # The endpoint bills a prompt that it has read, answered or not.
-                budget.charge(hold.prompt, stream.characters // 3)
+                async with watch.timer:
+                    outcome = await provider.send(request, dialect, hold.reply, watch.on_text)
+            except EndpointError:
                 raise
-            if response.status != 200:
-                budget.charge(0, 0)
-                return complaint_of(response.status, response.json(), response.text, response.headers)
-            answer = stream.body if response.is_stream else response.json()
-            completion, tokens = completion_of(answer), tokens_of(answer)
-            complaint = complaint_inside(answer)
-            if complaint and not (stream.characters or tokens.read):
-                budget.charge(0, 0)
-                return complaint
-            wrote = estimate_tokens(completion.content + completion.reasoning) if completion else 0
-            budget.charge(
-                tokens.read or hold.prompt, tokens.wrote or max(wrote, stream.characters // 3), tokens.cached
-            )
-        if complaint:
-            return complaint
-        if response.is_stream and (response.text or not stream.has_ended):
-            return Complaint(200, response.text or "it has no last event", is_broken_stream=True)
-        if completion is None:
-            if response.text.startswith("data:"):
-                return Complaint(400, "the stream is not marked as text/event-stream")
-            return Complaint(200, f"is {self._settings.named('base_url')} right, with its /v1?")
-        if completion.reason == "insufficient_system_resource":
-            return Complaint(503, completion.reason)
-        return Reply(completion, tokens, hold)
+            except (TimeoutError, ModelError, asyncio.CancelledError) as error:
+                # A provider bills a prompt that it has read, answered or not.
+                budget.charge(Tokens(hold.prompt, watch.characters // 3))
+                raise watch.error() if isinstance(error, TimeoutError) else error from None
+            tokens, wrote = outcome.tokens, watch.characters // 3
+            if isinstance(outcome, Completion):
+                wrote = max(wrote, estimate_tokens(outcome.content + outcome.reasoning))
+            if wrote or tokens.read:
+                tokens = replace(tokens, read=tokens.read or hold.prompt, wrote=tokens.wrote or wrote)
+            budget.charge(tokens)
+        return Reply(outcome, hold) if isinstance(outcome, Completion) else outcome
 
-    async def close(self) -> None:
-        if self._transport:
-            await self._transport.close()
-
-    async def transport(self) -> "Transport":
+    async def provider(self) -> Provider:
         """Raises EndpointError. Nothing is sent for it."""
         async with self._starting:
-            if self._transport is None:
-                module = await asyncio.to_thread(importlib.import_module, f"{__package__}.transport")
-                self._transport = await asyncio.to_thread(
-                    module.Transport, self._settings.base_url, self._settings.api_key
-                )
-        assert self._transport is not None
-        return self._transport
+            self._provider = self._provider or await asyncio.to_thread(self._start)
+            return self._provider
 
-    async def _post(
-        self,
-        transport: "Transport",
-        path: str,
-        body: dict[str, Any],
-        stream: Stream,
-        hold: Hold,
-        budget: Budget,
-    ) -> "Response":
-        """A `timeout` that the user set is for the whole request. The default is for a silence in it."""
-        seconds, is_hard = self._settings.timeout, "timeout" in self._settings.origins
-        first_wait = seconds if is_hard else seconds * _SILENCES_BEFORE_THE_FIRST_TOKEN
-        now = asyncio.get_running_loop().time
-        deadline = now() + budget.seconds_left()
+    async def close(self) -> None:
+        if self._provider:
+            await self._provider.close()
 
-        def on_event(event: Any) -> bool:
-            if characters := stream.add(event):
-                budget.receive(characters)
-                if not is_hard and not timer.expired():
-                    timer.reschedule(min(deadline, now() + seconds))
-            # A server may ignore the reply limit, and the caps count on it.
-            if stream.characters > max(hold.reply * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ):
-                stream.cut_off()
-                return False
-            return True
+    def _start(self) -> Provider:
+        if self._settings.provider == "editor":
+            return EditorModels(self._settings, self._ask_editor)
+        if agent := AGENTS.get(self._settings.provider):
+            return agent(self._settings)
+        from reflect_lsp.model.transport import WebApi
 
-        try:
-            async with asyncio.timeout_at(min(deadline, now() + first_wait)) as timer:
-                return await transport.post(path, body, on_event)
-        except TimeoutError:
-            budget.seconds_left()
-            if is_hard:
-                raise
-            silence = seconds if stream.characters else first_wait
-            raise SilenceError(f"timed out after {silence:g} s without a token") from None
+        return WebApi(self._settings)
+
+
+class _Watch:
+    """A `timeout` that the user set is for the whole request. The default is for a silence in it."""
+
+    def __init__(self, settings: Settings, budget: Budget) -> None:
+        self.characters = 0
+        self._settings = settings
+        self._budget = budget
+        self._now = asyncio.get_running_loop().time
+        is_hard = "timeout" in settings.origins
+        self._seconds = settings.timeout * (1 if is_hard else _WAIT_FOR_THE_WHOLE_REPLY)
+        self._deadline = self._now() + min(self._seconds, budget.seconds_left())
+        # An agent or an editor passes on little before the end, and minds its own connection.
+        self._silence = math.inf if is_hard or settings.provider in PLANS else settings.timeout
+        self.timer = asyncio.timeout_at(self._next(_WAIT_FOR_THE_FIRST_TOKEN))
+
+    def on_text(self, characters: int) -> None:
+        if characters and not self.timer.expired():
+            self.characters += characters
+            self._budget.receive(characters)
+            self.timer.reschedule(self._next(1))
+
+    def error(self) -> ModelError:
+        """Why the timer ran out. Raises DeadlineError if the run's own time did."""
+        self._budget.seconds_left()
+        name = self._settings.named("timeout")
+        if self.timer.when() == self._deadline:
+            return RequestError(f"timed out after {self._seconds:g} s ({name})")
+        silence = self._silence * (1 if self.characters else _WAIT_FOR_THE_FIRST_TOKEN)
+        return SilenceError(f"timed out after {silence:g} s without a token; to wait longer, set {name}")
+
+    def _next(self, silences: int) -> float:
+        return min(self._deadline, self._now() + silences * self._silence)

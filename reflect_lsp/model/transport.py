@@ -1,44 +1,38 @@
-"""One HTTP exchange through the openai SDK. Importing this is slow, so it waits for the first request."""
+"""A provider on the web, through OpenAI's SDK or Anthropic's. Importing is slow, so it waits for a request."""
 
 import ipaddress
-import json
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
-import openai
 
-from reflect_lsp.model.complaints import UNREACHED
+from reflect_lsp.model.complaints import UNREACHED, Complaint, complaint_inside, complaint_of
+from reflect_lsp.model.completions import Stream, completion_of, parsed, tokens_of
+from reflect_lsp.model.conversation import ModelRequest
+from reflect_lsp.model.dialect import Dialect
 from reflect_lsp.model.errors import EndpointError, ModelError
+from reflect_lsp.model.provider import Completion, OnText
+from reflect_lsp.settings import Settings
+from reflect_lsp.settings.tables import lookup
 
 MAX_REPLY_BYTES = 2_000_000
 # A stream wraps each token in some 300 bytes.
 MAX_STREAM_BYTES = 64_000_000
-OPENAI = "https://api.openai.com/v1"
+_ADDRESSES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_MOST_CHARACTERS_A_TOKEN = 8
+_ALWAYS_READ = 2000
 _SECONDS_TO_CONNECT = 15
 _PROXIES = "(ALL|HTTPS?)_PROXY"
-_PLAIN_HEADERS = frozenset({"host", "accept", "content-type", "content-length", "user-agent", "connection"})
-
-
-@dataclass(frozen=True)
-class Response:
-    status: int
-    text: str
-    """The body. For a stream or a failed connection, what broke it, if anything did."""
-    headers: Mapping[str, str]
-    is_stream: bool = False
-
-    def json(self) -> Any:
-        try:
-            return json.loads(self.text)
-        except (ValueError, RecursionError):
-            return None
+_PLAIN_HEADERS = frozenset(
+    {"host", "accept", "content-type", "content-length", "user-agent", "connection", "anthropic-version"}
+)
 
 
 class _Capped(httpx2.AsyncByteStream):
@@ -58,25 +52,30 @@ class _Capped(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-class Transport:
-    def __init__(self, base_url: str | None, api_key: str | None) -> None:
+class WebApi:
+    def __init__(self, settings: Settings) -> None:
         """Raises EndpointError when the environment allows no connection."""
-        url = urlsplit(base_url or OPENAI)
+        self._settings = settings
+        provider, api_key = settings.provider, settings.api_key
+        url = urlsplit(settings.base_url or _ADDRESSES[provider])
         host, query = url.hostname or "", dict(parse_qsl(url.query, keep_blank_values=True))
         is_proxied = (
             not is_loopback(host) and getproxies().keys() & {url.scheme, "all"} and not proxy_bypass(host)
         )
-        self.proxy = _variables(_PROXIES) if is_proxied else None
-        """What names the proxy that requests go through."""
-        self._is_openai = base_url in (None, os.environ.get("OPENAI_BASE_URL"))
+        self._suspects = settings.named("base_url") + (f" and {_variables(_PROXIES)}" if is_proxied else "")
+        self._is_makers = settings.base_url in (None, os.environ.get(f"{provider.upper()}_BASE_URL"))
         self._credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
         if api_key and ("api-version" in query or host.endswith(".azure.com")):
             self._credentials["api-key"] = api_key
         # Portals show the address of the operation, and people paste that.
         path = re.sub(r"/(chat/completions|responses)/?$", "", url.path)
-        # The SDK refuses an empty key, and given none it would use OPENAI_API_KEY. Its retries stay off:
+        if provider == "anthropic":
+            self._credentials = {"x-api-key": api_key} if api_key else {}
+            path = re.sub(r"/v1(/messages)?/?$", "", path)
+        self._sdk, client = _load_sdk(provider)
+        # The SDK refuses an empty key, and given none it would look for one. Its retries stay off:
         # each try needs room in the budget, and it would repeat `insufficient_quota` and miss an error in a 200.
-        self._client = openai.AsyncOpenAI(
+        self._client = client(
             base_url=url._replace(path=path, query="", fragment="").geturl(),
             default_query=query,
             api_key=api_key or "none",
@@ -85,29 +84,63 @@ class Transport:
             http_client=self._http_client(host),
         )
 
-    async def post(self, path: str, body: dict[str, Any], on_event: Callable[[Any], bool]) -> Response:
-        """Each event of a stream goes to `on_event`, which says whether to read on."""
+    async def send(
+        self, request: ModelRequest, dialect: Dialect, reply_tokens: int, on_text: OnText
+    ) -> Completion | Complaint:
+        body, sdk = dialect.body(request, reply_tokens, self._settings.reasoning_effort), self._sdk
         try:
             events = await self._client.post(
-                f"/{path}", body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
+                f"/{dialect.api}", body=body, cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object]
             )
             async with events:
-                raw = events.response
-                if _is_stream(raw):
-                    return Response(raw.status_code, await _follow(events, on_event), raw.headers, True)
-                await raw.aread()
-        except openai.APIStatusError as error:
-            raw = error.response
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            return Response(UNREACHED, _why_unreached(error), {})
-        return Response(raw.status_code, raw.text, raw.headers)
+                response = events.response
+                if _is_stream(response):
+                    return await self._follow(events, reply_tokens, on_text)
+                await response.aread()
+        except sdk.APIStatusError as error:
+            response = error.response
+        except (sdk.APIConnectionError, httpx2.HTTPError) as error:
+            return Complaint(UNREACHED, f"{_why_unreached(error)}; check {self._suspects}")
+        if response.status_code != 200:
+            return complaint_of(response.status_code, parsed(response.text), response.text, response.headers)
+        if response.text.startswith("data:"):
+            return Complaint(400, "the stream is not marked as text/event-stream")
+        return self._outcome(parsed(response.text))
 
     async def close(self) -> None:
         await self._client.close()
 
+    async def _follow(self, events: Any, reply_tokens: int, on_text: OnText) -> Completion | Complaint:
+        stream, broke = Stream(), ""
+        try:
+            async for event in events:
+                on_text(stream.add(event))
+                # A server may ignore the reply limit, and the caps count on it.
+                if stream.characters > max(reply_tokens * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ):
+                    stream.cut_off()
+                    break
+        except (self._sdk.APIConnectionError, httpx2.HTTPError):
+            broke = "the connection was dropped"
+        except self._sdk.APIError as error:
+            stream.add({"error": lookup(error.body, "error") or error.body})
+        except (ValueError, RecursionError):
+            broke = "an event is not JSON"
+        if (broke or not stream.has_ended) and not complaint_inside(stream.body):
+            words = broke or "it has no last event"
+            return Complaint(200, words, is_broken_stream=True, tokens=tokens_of(stream.body))
+        return self._outcome(stream.body)
+
+    def _outcome(self, body: Any) -> Completion | Complaint:
+        complaint, completion = complaint_inside(body), completion_of(body)
+        if completion and completion.reason == "insufficient_system_resource":
+            complaint = Complaint(503, completion.reason)
+        if complaint:
+            return replace(complaint, tokens=tokens_of(body))
+        return completion or Complaint(200, f"is {self._settings.named('base_url')} right, with its /v1?")
+
     def _http_client(self, host: str) -> httpx2.AsyncClient:
         try:
-            return openai.DefaultAsyncHttpxClient(
+            return httpx2.AsyncClient(
                 # A redirect would send the code to an address that the user never named.
                 follow_redirects=False,
                 event_hooks={"request": [self._on_request], "response": [self._on_response]},
@@ -125,8 +158,8 @@ class Transport:
             raise EndpointError(f"the proxy's address is not valid; check {_variables(_PROXIES)}") from None
 
     async def _on_request(self, request: httpx2.Request) -> None:
-        # The SDK adds OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS for any address.
-        if not self._is_openai:
+        # The SDKs add the likes of OPENAI_ORG_ID and ANTHROPIC_CUSTOM_HEADERS for any address.
+        if not self._is_makers:
             for name in set(request.headers) - _PLAIN_HEADERS:
                 del request.headers[name]
         for name, value in self._credentials.items():
@@ -140,6 +173,17 @@ class Transport:
             response.stream = _Capped(response.stream, most)
 
 
+def _load_sdk(provider: str) -> tuple[ModuleType, Callable[..., Any]]:
+    """The SDK and its client. The two are generated alike, so the same calls serve both."""
+    if provider == "anthropic":
+        import anthropic
+
+        return anthropic, anthropic.AsyncAnthropic
+    import openai
+
+    return openai, openai.AsyncOpenAI
+
+
 def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
@@ -151,21 +195,6 @@ def is_loopback(host: str) -> bool:
 
 def _is_stream(response: httpx2.Response) -> bool:
     return response.is_success and "text/event-stream" in response.headers.get("content-type", "")
-
-
-async def _follow(events: openai.AsyncStream[object], on_event: Callable[[Any], bool]) -> str:
-    """What broke the stream, if anything did."""
-    try:
-        async for event in events:
-            if not on_event(event):
-                break
-    except openai.APIConnectionError:
-        return "the connection was dropped"
-    except openai.APIError as error:
-        on_event({"error": error.body})
-    except (ValueError, RecursionError):
-        return "an event is not JSON"
-    return ""
 
 
 def _why_unreached(error: BaseException) -> str:

@@ -16,6 +16,8 @@ from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _OWN_FILE = Path(".reflect", "config.toml")
 """For a project that has no use for a pyproject.toml."""
+PLANS = ("claude-code", "codex", "editor")
+"""The providers that bring a model and a login of their own."""
 _ON_SAVE = ("off", "edited", "all")
 
 
@@ -169,11 +171,17 @@ def _lower(current: Any, wanted: Any) -> Any:
 
 
 def _with_endpoint(settings: Settings) -> Settings:
-    """OpenAI's variables serve only without an endpoint of our own, so their key goes nowhere else."""
+    """A maker's variables serve only without an endpoint of our own, so their key goes nowhere else."""
+    if settings.provider in PLANS:
+        # The provider's name stands for its default model. An endpoint would be sent the login, so none applies.
+        named = (settings.model or "").strip() or settings.provider
+        on_save = settings.on_save if "on_save" in settings.origins else "edited"
+        return replace(settings, model=named, base_url=None, api_key=None, on_save=on_save)
     values = {name: getattr(settings, name) for name in VARIABLES}
     origins = dict(settings.origins)
     if not settings.base_url:
-        for name, variable in (("base_url", "OPENAI_BASE_URL"), ("api_key", "OPENAI_API_KEY")):
+        for name in ("base_url", "api_key"):
+            variable = f"{settings.provider}_{name}".upper()
             if not values[name] and os.environ.get(variable):
                 values[name], origins[name] = os.environ[variable], variable
     model, url, key = ((values[name] or "").strip() or None for name in ("model", "base_url", "api_key"))
@@ -187,6 +195,8 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
         if program and not (os.path.exists(root / Path(program).expanduser()) or which(program)):
             found.append(f"`{name}` names {program}, which does not exist")
     if not settings.model:
+        if settings.provider == "anthropic":
+            found.append(f"the provider `anthropic` needs a model: set {settings.named('model')}")
         return found
     if settings.base_url and not _is_http(settings.base_url):
         found.append(f"the endpoint ({settings.named('base_url')}) must be an http:// or https:// address")
@@ -195,7 +205,7 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
             f"the API key ({settings.named('api_key')}) holds characters that no key has; copy it again"
         )
     priced = settings.input_price is not None and settings.output_price is not None
-    for name in ("max_cost", "daily_cost", "cached_input_price"):
+    for name in ("max_cost", "daily_cost", "cached_input_price", "cache_write_price"):
         if name in chosen and not priced:
             found.append(f"{settings.named(name)} needs `input-price` and `output-price`")
     return found

@@ -3,6 +3,8 @@ import pytest
 from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.mcp.tools import TOOLS, Call
 from tests.agents.shop import CART, ORDERS, TESTS
+from tests.support.agents import hidden_agents  # noqa: F401
+from tests.support.wires import native  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,8 @@
 import pytest
 
+from tests.support.agents import hidden_agents  # noqa: F401
+from tests.support.wires import native  # noqa: F401
+
 
 @pytest.fixture
 def subtraction(project):

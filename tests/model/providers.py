@@ -149,12 +149,12 @@ def ollama(request, text):
 
 
 PROVIDERS = [
-    (openai, "gpt-5", "/v1"),
-    (openai_responses, "gpt-5-codex", "/v1"),
+    (openai, "gpt-6.2-sol", "/v1"),
+    (openai_responses, "gpt-5.2-pro", "/v1"),
     (azure, "mine", "/openai/deployments/mine?api-version=2024-10-21"),
-    (anthropic, "claude-sonnet-4-5", "/v1/"),
+    (anthropic, "claude-sonnet-5-6", "/v1/"),
     (gemini, "gemini-3-pro-preview", "/v1beta/openai/"),
-    (openrouter, "anthropic/claude-sonnet-4.5", "/api/v1"),
+    (openrouter, "anthropic/claude-sonnet-5.6", "/api/v1"),
     (deepseek, "deepseek-reasoner", ""),
     (vllm, "Qwen/Qwen3-32B", "/v1"),
     (ollama, "qwen3:14b", "/v1"),

@@ -1,11 +1,13 @@
 """Context, reply limits, time and cost."""
 
+import contextlib
+
 import pytest
 
 from reflect_lsp.model.client import Prompt, Turn
-from reflect_lsp.model.errors import ModelError, TooLongError
+from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from tests.model.asking import EMPTY, FOUND, PROMPT, TEXT, Session, failure_of
-from tests.support.model import Events, chunk, completion, error, streamed
+from tests.support.model import Events, chunk, claim, completion, error, streamed
 from tests.support.projects import user_settings
 
 pytestmark = pytest.mark.usefixtures("subtraction")
@@ -102,6 +104,37 @@ def test_the_reply_limit_grows_for_reasoning_and_is_remembered(project, model, s
     assert [request.limit for request in model.requests] == [4096, 16384, 16384]
 
 
+def test_the_limit_grows_for_a_long_answer(model):
+    model.on("critique", {"findings": [claim("f", "a - b", suggestion="words " * 200)] * 25})
+    assert len(Session(model.url).run().value.findings) == 25
+    assert [request.limit for request in model.requests] == [4096, 16384]
+
+
+@pytest.mark.parametrize(("origins", "rounds"), [({}, 9), ({"max_tokens": "`--max-tokens`"}, 3)])
+def test_a_cached_prefix_counts_only_against_a_cap_that_the_user_set(model, origins, rounds):
+    def answer(request):
+        cached = {"cached_tokens": 60_000 * (len(model.requests) > 1)}
+        return streamed(EMPTY, usage={"prompt_tokens": request.tokens, "prompt_tokens_details": cached})
+
+    model.on("critique", answer)
+    session = Session(model.url, max_tokens=250_000, origins=origins)
+
+    async def nine_rounds():
+        with contextlib.suppress(BudgetError):
+            for _ in range(9):
+                await session.converse(Prompt('"findings"', "abc " * 60_000))
+
+    session.run(nine_rounds)
+    assert len(model.requests) == rounds
+
+
+def test_room_is_held_for_the_price_of_storing_the_prompt(model):
+    session = Session(model.url, input_price=100.0, output_price=0.0, max_cost=1.1)
+    with pytest.raises(BudgetError, match="cost budget"):
+        session.run(lambda: session.converse(Prompt('"findings"', "ab " * 10_000)))
+    assert model.requests == []
+
+
 def test_the_limit_grows_to_what_the_server_allows(project, model):
     refusal = error(
         400, "max_tokens is too large: 16384. This model supports at most 13000 completion tokens"
@@ -166,6 +199,13 @@ def test_a_stream_that_falls_silent_is_tried_once_more(model):
     assert len(model.requests) == 4
 
 
+def test_a_reply_that_trickles_for_ever_has_a_deadline(model, monkeypatch):
+    monkeypatch.setattr("reflect_lsp.model.exchange._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
+    model.on("critique", Events([chunk(content=" ")] * 1000, pause=0.05))
+    with pytest.raises(ModelError, match=r"timed out after 1 s \(`timeout`"):
+        Session(model.url, timeout=10).run()
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [("timeout = 0.5", "timed out after 0.5 s ("), ("max-seconds = 3", "time limit of 3 s")],
@@ -187,6 +227,7 @@ def test_a_time_limit_that_the_user_set_ends_a_live_stream(project, model, confi
         ),
         ({"completion_tokens": 400, "prompt_cache_hit_tokens": 800}, "cached-input-price = 0", 0.006),
         ({"completion_tokens": 400, "prompt_tokens_details": {"cached_tokens": 800}}, "", 0.014),
+        ({"completion_tokens": 400, "prompt_tokens_details": {"cache_write_tokens": 800}}, "", 0.016),
     ],
 )
 def test_the_cost_is_the_bill(project, model, usage, price, cost):

@@ -42,6 +42,27 @@ def test_a_field_that_is_refused_by_name_is_the_only_one_dropped(project, model,
     assert (formats(model), model.requests[0].body["reasoning_effort"]) == (["json_schema"] * 3, "low")
 
 
+def test_a_schema_that_gemini_refuses_without_a_reason_is_sent_once(project, model):
+    refusal = Http(400, [{"error": {"code": 400, "message": "Request contains an invalid argument."}}])
+    model.on(
+        "critique", lambda request: refusal if "maxItems" in str(request.body["response_format"]) else EMPTY
+    )
+    project.review()
+    project.write("b.py", "def g(): return 1\n")
+    assert (project.review().code, formats(model)) == (0, ["json_schema"] * 3)
+
+
+def test_a_reply_limit_that_the_credit_cannot_pay_for_is_lowered_for_that_request(project, model):
+    words = (
+        "This request requires more credits, or fewer max_tokens. You requested 4096, but can only afford {}."
+    )
+    model.on("critique", error(402, words.format(3000)), EMPTY, error(402, words.format(20)))
+    assert project.review().code == 0
+    project.write("a.py", "def g(): return 1\n")
+    assert "no quota left" in failure_of(project.review())
+    assert [request.limit for request in model.requests] == [4096, 3000, 4096]
+
+
 def test_an_effort_that_the_model_lacks_is_the_users_to_correct(project, model):
     user_settings('reasoning-effort = "minimal"')
     model.on("critique", error(400, "Unsupported value: 'reasoning_effort' does not support 'minimal'"))
@@ -151,6 +172,7 @@ def test_a_403_for_every_prompt_stops_the_run(project, model):
     [
         (Http(400, [{"error": {"code": 400, "message": "Please pass a valid API key"}}]), "needs an API key"),
         (error(400, "Your credit balance is too low"), "no quota left"),
+        (error(429, "Quota exceeded for metric: free_tier_requests, limit: 0, model: x"), "no quota left"),
         (error(429, "Request too large for the model on tokens per min"), "too long"),
         (
             error(400, "The decoder prompt (length 5951) is longer than the maximum model length of 4096"),

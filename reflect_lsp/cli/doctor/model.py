@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Iterator
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.lines import Line
+from reflect_lsp.model.agents import offer
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.dialect import Dialect
 from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.settings import Settings
+from reflect_lsp.settings.loading import PLANS
 
 _SYSTEM = """\
 You review Python. Report only faults that make the code misbehave, and quote the wrong expression exactly.
@@ -42,7 +44,7 @@ async def model_lines(project: Project) -> AsyncIterator[Line]:
         advice = (
             "set REFLECT_MODEL, with REFLECT_API_KEY for a hosted one or REFLECT_BASE_URL for a local one"
         )
-        yield "off", "model", advice
+        yield "off", "model", offer() or advice
         return
     if not project.has_model:
         yield "off", "model", f"{settings.model} is not asked until the settings are corrected"
@@ -70,7 +72,11 @@ async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
     except ModelError as error:
         return [("off" if isinstance(error, BudgetError) else "FAIL", "model", f"{name}: {error}")]
     dialect = client.dialect(name)
-    lines: list[Line] = [("on", "model", f"{name} answers at {client.host}")]
+    if settings.provider in PLANS:
+        chosen = "its default model" if name == settings.provider else name
+        lines: list[Line] = [("on", "model", f"{client.host} answers, with {chosen}")]
+    else:
+        lines = [("on", "model", f"{name} answers at {client.host}")]
     if answer.prompt_tokens:
         lines.append(("on", "  prompt", f"arrived whole, {answer.prompt_tokens:,} tokens"))
     else:
@@ -103,7 +109,7 @@ def _learned(dialect: Dialect, settings: Settings) -> Iterator[str]:
     if dialect.api == "responses":
         yield "it is asked through the Responses API"
     if dialect.reply_tokens:
-        yield f"its reasoning needs a reply limit of {dialect.reply_tokens:,} tokens"
+        yield f"it needs a reply limit of {dialect.reply_tokens:,} tokens"
     if not dialect.stream:
         yield "it does not stream"
     if not dialect.reasoning_effort:
