@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.fix.fixer import Fixer, patch_of
 from reflect_lsp.fix.static_checks import redefined
-from reflect_lsp.fix.taking_back import TAKES_BACK
+from reflect_lsp.fix.taking_back import objection
 from reflect_lsp.fix.together import FixedFile
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
@@ -20,9 +20,6 @@ from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import stretch
-
-_SPARED = f"the fix is not written, because {TAKES_BACK}"
-_ONLY_SUGGESTED = "the fix is only suggested, because only the model says what the right result is"
 
 OnWritten = Callable[[Patch, Report], None]
 
@@ -48,11 +45,9 @@ async def apply_fixes(
     fixable, spared = [], []
     for finding in report.findings:
         if finding.any_fix and finding.grounding != "unverified":
-            place = finding.position.in_file(context.name_of(finding.snapshot) or "")
-            if finding.rests_on_model:
-                spared.append(f"{place}: {_ONLY_SUGGESTED}")
-            elif TAKES_BACK in finding.any_fix.notes:
-                spared.append(f"{place}: {_SPARED}")
+            if reason := await _why_only_suggested(context, finding, finding.any_fix):
+                place = finding.position.in_file(context.name_of(finding.snapshot) or "")
+                spared.append(f"{place}: the fix is only suggested, because {reason}")
             else:
                 fixable.append(finding)
     spent_before = job.budget.usage
@@ -86,6 +81,13 @@ async def apply_fixes(
             context = context.with_buffers(file.after for file in patch.files)
     left = Report(failures=tuple(failures), notes=tuple(spared), usage=job.budget.usage - spent_before)
     return Applied(left, _targets(job, {_identity(file.before): file.after for file in first} | written))
+
+
+async def _why_only_suggested(context: Context, finding: Finding, fix: Fix) -> str | None:
+    if finding.rests_on_model:
+        return "only the model says what the right result is"
+    guess = "a search over small edits found it, and an edit can pass the tests without being right"
+    return await objection(context, finding, fix) or (guess if fix.source == "search" else None)
 
 
 async def _write_together(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
-from reflect_lsp.fix.taking_back import with_warning
+from reflect_lsp.fix.taking_back import objection
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
@@ -30,6 +30,8 @@ class Attempt:
     fix: Fix | None = None
     declined: Declined | None = None
     failure: Failure | None = None
+    is_withheld: bool = False
+    """There is a fix, but a person has to decide on it."""
 
     @property
     def reason(self) -> str:
@@ -83,7 +85,8 @@ class Fixer:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                        return Attempt(await with_warning(self._context, finding, verdict))
+                        doubt = await objection(self._context, finding, verdict)
+                        return Attempt(replace(verdict, notes=(*verdict.notes, doubt)) if doubt else verdict)
                     else:
                         declined = Declined(f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}")
         except ModelError as error:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding
 from reflect_lsp.fix.fixer import Attempt, Fixer, bounds_of, described
+from reflect_lsp.fix.taking_back import objection
 from reflect_lsp.fix.versions import Refinement, Round, StopReason, Version, grown
 from reflect_lsp.jobs import Declined, Job, Target, Task
 from reflect_lsp.review.context import Context
@@ -49,7 +50,9 @@ class Refine:
         goal: str | None = None,
         on_step: Callable[[str], None] = lambda _: None,
         on_tokens: Callable[[int], None] | None = None,
+        is_written_unseen: bool = False,
     ) -> None:
+        self._is_written_unseen = is_written_unseen
         self._goal = (goal or "").strip() or None
         self._context = context
         self._on_step = on_step
@@ -142,7 +145,8 @@ class Refine:
             return children, None
         if all(attempt.declined and attempt.declined.by_model for attempt in attempts):
             return [], "refused"
-        return [], "stalled" if revised is not parent or not self._context.model else None
+        may_differ = self._context.model and not all(attempt.is_withheld for attempt in attempts)
+        return [], None if revised is parent and may_differ else "stalled"
 
     async def _revise(self, parent: Version, this: Round, taken: set[bytes]) -> tuple[Version, list[Attempt]]:
         """Fixes a version's findings one on top of the other, the worst first."""
@@ -189,9 +193,17 @@ class Refine:
         spent_before = self._budget.usage
         try:
             fixer = Fixer(self._context.with_buffers(version.others)) if version.others else self._fixer
-            return await fixer.fix(task, avoid)
+            attempt = await fixer.fix(task, avoid)
         finally:
             self._context.learning.add_usage(self._budget.usage - spent_before)
+        if (
+            self._is_written_unseen
+            and attempt.fix
+            and (doubt := await objection(self._context, finding, attempt.fix))
+        ):
+            reason = f'the fix "{attempt.fix.title}" is not written, because {doubt}'
+            return Attempt(declined=Declined(reason), is_withheld=True)
+        return attempt
 
     async def _assess(self, version: Version) -> Version:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""

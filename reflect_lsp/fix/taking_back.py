@@ -1,42 +1,75 @@
-"""Fixes that make a test pass by undoing what the user changed.
+"""Fixes that make a test pass by changing what the user may well have meant.
 
-A failing test says that code and test disagree, not which is right, and git has no copy of new code.
+A failing test says that code and test disagree, not which is right.
 """
 
+import contextlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from difflib import SequenceMatcher
 
 from reflect_lsp.findings import Finding, Fix
+from reflect_lsp.languages.run_rules import FAILING_DOCTEST, FAILING_TEST
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.branch import BranchEdits, branch_edits
 from reflect_lsp.review.context import Context
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.syntax import Tokens
 
 TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
+_EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the test is wrong: update it"
+_TARGET = re.compile(r"(?:[\w.]+ )*?(\w+) (?:: [^=]+ )?:?= ")
 _SAME_STATEMENT = 0.5
 """Statements that share less of their tokens are not two versions of one."""
 
 
-async def with_warning(context: Context, finding: Finding, fix: Fix) -> Fix:
-    """With `TAKES_BACK` among its notes, where that holds."""
+async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:
+    """Why a person has to decide on a fix for a failing run, as a clause about the fix, or None."""
     if finding.method != "run":
-        return fix
+        return None
     change = await context.change()
-    files = ((change.before(file.before.path), file) for file in fix.patch.files)
-    takes_back = any(base and _moves_back(base, file.before, file.after) for base, file in files)
-    return replace(fix, notes=(*fix.notes, TAKES_BACK)) if takes_back else fix
+    # A crash is a fault whatever was meant, and so is what a tool has a fix for.
+    rests_on_a_test = finding.rule in (FAILING_TEST, FAILING_DOCTEST) and not finding.proposal
+    for file in fix.patch.files:
+        path, base = file.before.path, change.before(file.before.path)
+        if path is None or change.base is None:
+            continue
+        try:
+            branch = await branch_edits(path) if rests_on_a_test else BranchEdits()
+        except ToolError as error:
+            return f"it may take back your change: {error}"
+        earlier = [base] if base else []
+        for raw in branch.earlier:
+            with contextlib.suppress(UnreadableError):
+                earlier.append(context.head.given(path, raw))
+        if any(_moves_back(version, file.before, file.after) for version in earlier):
+            return TAKES_BACK
+        if rests_on_a_test and (base is None or branch.added):
+            return _EDITS_NEW_FILE
+    return None
+
+
+def _assigned(statements: Iterable[Tokens]) -> set[str]:
+    """The names that some statements give a value."""
+    targets = (_TARGET.match(" ".join(statement)) for statement in statements)
+    return {target[1] for target in targets if target}
 
 
 def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
-    """True when a fix deletes a new statement, or brings a changed one nearer to what it was."""
+    """True when a fix deletes a new statement, brings a changed one nearer to what it was, or offsets a value."""
     old, own, new = (
         Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
         for version in (base, now, fixed)
     )
     taken, given, lost = own - new, new - own, old - own
     if given & lost or (new.total() < own.total() and taken & (own - old)):
+        return True
+    # After `RATE = 21`, an edit to an old statement that uses `RATE` can only make up for the new value.
+    changed = _assigned(own - old) & _assigned(lost)
+    if any(not changed.isdisjoint(statement) for statement in taken & old):
         return True
 
     def likeness(statements: Iterable[Tokens]) -> float:

@@ -46,6 +46,12 @@ def recall(context: Context, finding_id: str) -> Shown | None:
     return context.memo.recall(_key(context, finding_id), _CODEC)
 
 
+def is_outgrown(context: Context, entry: Dismissal) -> bool:
+    """True when a mere claim was dismissed, and its id has since been shown for a fault that a test proves."""
+    shown = recall(context, entry.id) if entry.claim else None
+    return shown is not None and not shown.entry.claim
+
+
 def dismiss(context: Context, shown: Shown, reason: str) -> None:
     """Raises WriteError."""
     update_dismissals(Path(shown.root), [replace(shown.entry, reason=reason)])

@@ -64,7 +64,8 @@ class Gate:
 
     def concerns(self, finding: Finding) -> bool:
         """False for a finding that nobody will see, whatever is learned about it."""
-        return self._is_selected(finding) and not self._is_silenced(finding)
+        at_best = replace(finding, grounding="reproduced") if self._context.settings.run else finding
+        return self._is_selected(finding) and not self._is_silenced(at_best)
 
     def crash_claims(self) -> dict[Snapshot, list[Finding]]:
         """The tools' findings that would be shown, and say that their code cannot run."""

@@ -51,12 +51,14 @@ def identified(findings: Iterable[Finding], name: str | None) -> list[Finding]:
 
 def dismissal_of(finding: Finding, name: str | None, reason: str = "") -> Dismissal:
     """A model rarely says a thing the same way twice, so its dismissal covers the whole statement."""
+    is_unproved = finding.method == "opinion" and finding.grounding != "reproduced"
     return Dismissal(
         path=name or "",
         symbol=finding.symbol,
         rule=finding.rule,
         id=finding.id,
         statement=statement_key(finding) if finding.method == "opinion" else "",
+        claim=_digest(finding.message) if is_unproved else "",
         shape=finding.shape,
         reason=reason,
     )
@@ -79,6 +81,14 @@ class DismissalIndex:
             self._by_symbol[entry.symbol].append(entry)
 
     def covering(self, finding: Finding, name: str | None) -> list[Dismissal]:
+        found = self._of_its_statement(finding, name)
+        if finding.method != "opinion" or finding.grounding != "reproduced":
+            return found
+        # Whoever dismissed a mere claim has not judged another fault there that a test proves.
+        said, rules = _digest(finding.message), ("", finding.rule)
+        return [entry for entry in found if entry.claim == said or (not entry.claim and entry.rule in rules)]
+
+    def _of_its_statement(self, finding: Finding, name: str | None) -> list[Dismissal]:
         found = [self._by_id[finding.id]] if finding.id in self._by_id else []
         near = [e for e in self._entries(name or "", finding.symbol) if e not in found]
         near = [e for e in near if e.rule == finding.rule or (e.statement and finding.method == "opinion")]

@@ -15,10 +15,9 @@ QUIET_BELOW = 0.4
 _PRIOR_WEIGHT = 6
 _PRIORS = {"tool": 0.85, "lead": 0.7, "model": 0.6}
 _LEAST_CONFIDENCE = 0.3
-# Positive for a success. A run or a second opinion settles a claim before anyone sees it, so it
-# says less about the claims that are shown than a person does.
-_SIGNALS: Mapping[LessonRole, Mapping[Kind, float]] = {
-    "critic": {"fixed": 1, "dismissed": -1, "reproduced": 0.25, "refuted": -0.25},
+# Positive for a success. What a run or a second opinion settles is never shown, so it says nothing of what is.
+_SIGNALS: Mapping[LessonRole, Mapping[Kind, int]] = {
+    "critic": {"fixed": 1, "dismissed": -1, "reproduced": 0, "refuted": 0},
     "reviser": {"accepted": 1, "verified": 1, "discarded": -1, "rejected": -1},
 }
 _RECURRING = 3
@@ -26,12 +25,15 @@ _TRIAL = 10
 _GAIN = 0.1
 _LESSONS_SHOWN = 3
 _LESSON_CHARACTERS = 200
+_ONLY_MINOR = (
+    "Leave out only minor findings for these reasons. Report a major or critical fault all the same."
+)
 
 
 @dataclass(frozen=True)
 class Tally:
-    good: float
-    bad: float
+    good: int
+    bad: int
 
     @classmethod
     def of(cls, role: LessonRole, outcomes: Sequence[Feedback]) -> "Tally":
@@ -39,7 +41,7 @@ class Tally:
         return cls(sum(s for s in signals if s > 0), -sum(s for s in signals if s < 0))
 
     @property
-    def total(self) -> float:
+    def total(self) -> int:
         return self.good + self.bad
 
     def rate(self, prior: float) -> float:
@@ -81,23 +83,20 @@ class Learning:
         self._memory.forget(finding_id, "dismissed")
 
     def doubt(self, finding: Finding, tallies: dict[tuple[str, str], Tally]) -> str | None:
-        """Why a finding should be hidden, or None. `tallies` spares a review from asking twice."""
-        certain = finding.grounding == "tool" and finding.severity == "critical"
-        if certain or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
+        """Why a minor finding should be hidden, or None. `tallies` spares a review from asking twice."""
+        if finding.at_least("major") or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
             return None
         key = (finding.rule, self.author(finding))
         if key not in tallies:
             tallies[key] = Tally.of("critic", self._memory.outcomes(*key) if self._settings.learn else [])
         tally = tallies[key]
         if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
-            return f"`{finding.rule}` is hidden where the model itself doubts it; --all shows it"
+            return f"Minor `{finding.rule}` findings are hidden where the model itself doubts them; --all shows them"
         rate = tally.rate(_PRIORS["model" if key[1] else "lead" if finding.lead else "tool"])
         if rate >= QUIET_BELOW:
             return None
-        record = f"{tally.good:g} useful and {tally.bad:g} not"
-        return (
-            f"`{finding.rule}` is hidden: its record here is {record}, a rate of {rate:.0%}; --all shows it"
-        )
+        record = f"you dismissed {tally.bad} and fixed {tally.good}"
+        return f"Minor `{finding.rule}` findings are hidden, since {record}; --all shows them"
 
     def lessons(self, role: LessonRole, rules: Sequence[str]) -> list[str]:
         """The latest few that concern this model and these rules."""
@@ -108,14 +107,14 @@ class Learning:
             and lesson.rule in rules
             and lesson.status != "retired"
         ]
-        return found[-_LESSONS_SHOWN:]
+        return [*found[-_LESSONS_SHOWN:], *([_ONLY_MINOR] if found and role == "critic" else [])]
 
     def _model(self, role: LessonRole) -> str:
         return (self._settings.reviser_model if role == "reviser" else None) or self._settings.model or ""
 
     def _tend(self, role: LessonRole, rule: str, model: str) -> None:
         """Judges the rule's lesson by the outcomes since, or draws one from failures that recur."""
-        outcomes = [o for o in self._memory.outcomes(rule, model) if abs(_SIGNALS[role].get(o.kind, 0)) == 1]
+        outcomes = [o for o in self._memory.outcomes(rule, model) if _SIGNALS[role].get(o.kind)]
         drawn = [
             old for old in self._memory.lessons() if (old.role, old.rule, old.model) == (role, rule, model)
         ]

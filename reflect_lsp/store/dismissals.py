@@ -21,7 +21,9 @@ class Dismissal:
     rule: str = ""
     id: str
     statement: str = ""
-    """For a model's finding, a hash of the statement: it covers whatever a model says of that one."""
+    """For a model's finding, a hash of the statement: it covers whatever else a model only says of that one."""
+    claim: str = ""
+    """For a model's finding that no test had proved, a hash of its message."""
     shape: str = ""
     """A hash of the statement as any formatter leaves it, and of the occurrence."""
     reason: str = ""
@@ -55,6 +57,11 @@ def _parse(line: str) -> Dismissal:
     return Dismissal(**{**values, "id": values["id"].strip().lower()})
 
 
+def _line(entry: Dismissal) -> str:
+    table = {key: value for key, value in asdict(entry).items() if value or key != "claim"}
+    return json.dumps(table, ensure_ascii=False)
+
+
 def read_dismissals(root: Path, files: Files | None = None) -> Dismissed:
     try:
         lines = _lines(root, files or Disk())
@@ -74,7 +81,7 @@ def update_dismissals(root: Path, add: Iterable[Dismissal] = (), remove: Iterabl
 
     Every other line stays as it is, even one that cannot be read.
     """
-    added = {entry.id: json.dumps(asdict(entry), ensure_ascii=False) for entry in add}
+    added = {entry.id: _line(entry) for entry in add}
     gone = {*added, *remove}
 
     def stays(line: str) -> bool:

@@ -1,14 +1,17 @@
-"""Replacing a file so that a kill or a full disk leaves the old one whole."""
+"""Replacing files so that a kill or a full disk leaves neither half a file nor half a fix."""
 
 import contextlib
 import hashlib
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reflect_lsp.settings.places import state_folder
+from reflect_lsp.findings import Failure, Report
+from reflect_lsp.settings.places import absolute, find_repository, find_root, state_folder
+from reflect_lsp.store import journal
+from reflect_lsp.store.journal import Journal, Write
 from reflect_lsp.text.patch import FileEdits, Patch
 
 
@@ -20,10 +23,10 @@ class WriteError(Exception):
         self.path = path
 
 
-def replace_file(path: Path, raw: bytes) -> None:
+def replace_file(path: Path, raw: bytes, tag: str = "") -> None:
     """Keeps the mode and owner, and writes through a symbolic link."""
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".reflect-{os.urandom(4).hex()}.tmp")
+    scratch = _scratch(path, tag or os.urandom(4).hex())
     try:
         exists = target.exists()
         # A file that only its owner may read is not open to others on the way.
@@ -44,41 +47,101 @@ def replace_file(path: Path, raw: bytes) -> None:
             scratch.unlink()
 
 
+def _scratch(path: Path, tag: str) -> Path:
+    return Path(os.path.realpath(path)).with_name(f".reflect-{tag}.tmp")
+
+
 def write_sources(patch: Patch) -> None:
     """Writes every file in its own encoding, or none of them. An empty one that does not exist is created."""
-    files = [_prepared(file) for file in patch.files]
-    for done, (path, _, raw) in enumerate(files):
+    with exclusively(journal.folder()):
+        record = Journal(os.urandom(4).hex(), [_prepared(file) for file in patch.files])
+        record.keep()
         try:
-            _write_source(path, raw)
+            for write in record.writes:
+                _write_source(write.path, write.new, record.name)
         except WriteError as error:
-            if stuck := [
-                str(file) for file, original, _ in files[: done + 1] if not _restored(file, original)
-            ]:
-                raise WriteError(f"{error}; {', '.join(stuck)} could not be put back", path) from None
+            if stuck := [str(write.path) for write in record.writes if not _undone(write, record.name)]:
+                raise WriteError(f"{error}; {', '.join(stuck)} could not be put back", error.path) from None
+            record.drop()
             raise
+        record.drop()
 
 
-def _restored(path: Path, original: bytes | None) -> bool:
+def finish_killed_writes(paths: Sequence[Path]) -> Report:
+    """Completes each fix that a kill left half written, in the repositories of some paths.
+
+    Where one of its unwritten files was edited since, the fix is undone instead.
+    """
+    if not any(journal.folder().glob("*")):
+        return Report()
+    tops = {Path(os.path.realpath(find_repository(path) or find_root(path, absolute(".")))) for path in paths}
+    reports = []
+    # A writer that is alive holds this lock for as long as its journal is there.
+    with exclusively(journal.folder()):
+        for record in journal.kept_journals():
+            folders = {
+                parent for write in record.writes for parent in Path(os.path.realpath(write.path)).parents
+            }
+            if not folders or folders & tops:
+                reports.append(_finished(record))
+                record.drop()
+    return Report.merged(reports)
+
+
+def _finished(record: Journal) -> Report:
+    for write in record.writes:
+        with contextlib.suppress(OSError):
+            _scratch(write.path, record.name).unlink()
+    names = ", ".join(write.path.name for write in record.writes)
+    unwritten = [write for write in record.writes if _content(write.path) != write.new]
+    if not unwritten or all(_content(write.path) == write.old for write in record.writes):
+        return Report()
+    if all(_content(write.path) == write.old or _has_begun(write) for write in unwritten):
+        with contextlib.suppress(WriteError):
+            for write in unwritten:
+                _write_source(write.path, write.new, record.name)
+            return Report(notes=(f"A run was killed while it wrote a fix to {names}; that is now complete",))
+    stuck = [write.path for write in filter(_has_begun, record.writes) if not _undone(write, record.name)]
+    problem = f"holds its part of a fix to {names}, which a killed run left half written"
+    return Report(
+        failures=tuple(Failure(path, "writer", problem) for path in stuck),
+        notes=(f"A run was killed while it wrote a fix to {names}; that is undone, apart from edits since",),
+    )
+
+
+def _content(path: Path) -> bytes | None:
     try:
-        if original is None:
-            if path.exists():
-                path.unlink()
-        elif path.read_bytes() != original:
-            _write_source(path, original)
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def _has_begun(write: Write) -> bool:
+    """True when a file holds the new text, or one of the steps towards it of a write in place."""
+    old, new, now = write.old or b"", write.new, _content(write.path)
+    return now != write.old and now in (new, old.ljust(len(new), b"\n"), new + old[len(new) :])
+
+
+def _undone(write: Write, tag: str) -> bool:
+    try:
+        if write.old is None:
+            if write.path.exists():
+                write.path.unlink()
+        elif _content(write.path) != write.old:
+            _write_source(write.path, write.old, tag)
     except (WriteError, OSError):
         return False
     return True
 
 
-def _prepared(file: FileEdits) -> tuple[Path, bytes | None, bytes]:
-    """The path, what it holds if it exists, and what it is to hold."""
+def _prepared(file: FileEdits) -> Write:
     before = file.before
     if before.path is None:
         raise WriteError("has no file to write to")
     try:
         raw = file.after.file_text.encode(before.encoding)
         if not before.data and not os.path.lexists(before.path):
-            return before.path, None, raw
+            return Write(before.path, None, raw)
         original = before.path.read_bytes()
     except UnicodeEncodeError:
         raise WriteError(f"is {before.encoding}, which cannot hold the fix", before.path) from None
@@ -88,14 +151,14 @@ def _prepared(file: FileEdits) -> tuple[Path, bytes | None, bytes]:
         raise WriteError("changed since it was read, so nothing was written", before.path)
     if not os.access(before.path, os.W_OK):
         raise WriteError("is read-only", before.path)
-    return before.path, original, raw
+    return Write(before.path, original, raw)
 
 
-def _write_source(path: Path, raw: bytes) -> None:
+def _write_source(path: Path, raw: bytes, tag: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists() or path.stat().st_nlink == 1:
-            replace_file(path, raw)
+            replace_file(path, raw, tag)
             return
         # Replacing it would part it from its other names. It grows first, so a full disk leaves it whole.
         with path.open("r+b", buffering=0) as file:

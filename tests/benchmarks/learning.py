@@ -41,7 +41,7 @@ def finding(rule, engine):
         engine,
         rule,
         "logic",
-        "major",
+        "minor",
         grounding,
         "message",
         method="opinion" if engine == "model" else "analysis",

@@ -128,10 +128,10 @@ def test_fix_writes_both_files_after_their_tests_ran_or_neither(shop, model, mon
     shop.write("shop/cart.py", cart)
     arguments, replace_file = ("shop/cart.py", "--fix", "--run", "--no-sandbox"), writing.replace_file
 
-    def full_disk(path, raw):
+    def full_disk(path, *rest):
         if path.name == "tax.py":
             raise writing.WriteError("cannot be written: No space left on device", path)
-        replace_file(path, raw)
+        replace_file(path, *rest)
 
     with monkeypatch.context() as patched:
         patched.setattr(writing, "replace_file", full_disk)

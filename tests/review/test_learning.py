@@ -36,23 +36,42 @@ def test_in_a_simulation_200_outcomes_halve_the_false_findings_and_keep_the_true
 
 def test_one_dismissal_changes_no_rule_and_a_poor_record_hides_one_with_the_reason(project, model, memory):
     project.write("a.py", "def f(a):\n    return a - 1\n")
-    model.flags(claim("f", "a - 1"))
+    model.flags(claim("f", "a - 1", severity="minor"))
     teach(memory, ["dismissed"])
     assert (project.review().rules, memory.lessons()) == (["logic"], [])
     teach(memory, ["dismissed"] * 4)
     run = project.review()
     assert (run.rules, run.json["hidden"], run.json["usage"]["requests"]) == ([], {"learned": 1}, 0)
-    assert "`logic` is hidden: its record here is 0 useful and 5 not" in run.json["notes"][0]
+    assert "Minor `logic` findings are hidden, since you dismissed 5 and fixed 0" in run.json["notes"][0]
     assert project.review("--all").rules == project.review("--model", "another").rules == ["logic"]
 
 
-def test_reproduced_and_critical_tool_findings_are_never_hidden(memory):
+def test_only_a_minor_finding_that_is_not_reproduced_is_ever_hidden(memory):
     teach(memory, ["dismissed"] * 30, model="")
     learning = teach(memory, ["dismissed"] * 30)
-    tool = replace(finding("logic", "ruff"), grounding="tool")
-    assert learning.doubt(tool, {})
-    assert not learning.doubt(replace(tool, severity="critical"), {})
-    assert not learning.doubt(replace(finding("logic", "model"), grounding="reproduced"), {})
+    for minor in (finding("logic", "ruff"), finding("logic", "model")):
+        assert learning.doubt(minor, {})
+        assert not learning.doubt(replace(minor, severity="major"), {})
+        assert not learning.doubt(replace(minor, grounding="reproduced"), {})
+    doubted = replace(finding("edge-case", "model"), confidence=0.1)
+    assert learning.doubt(doubted, {}) and not learning.doubt(replace(doubted, severity="major"), {})
+
+
+def test_after_seven_dismissals_a_new_injection_still_fails_the_review(project):
+    query = 'def find{}(db, name):\n    return db.execute(f"SELECT * FROM users WHERE name = {{name}}")\n'
+    project.write("old.py", "".join(map(query.format, range(7))))
+    for old in project.review().json["findings"]:
+        assert project.cli("dismiss", old["id"]).code == 0
+    project.write("new.py", query.format(""))
+    run = project.review()
+    assert (run.code, run.rules, run.json["hidden"]) == (1, ["sql-injection"], {"dismissed": 7})
+
+
+def test_claims_that_were_refuted_do_not_quiet_their_rule(project, model, memory):
+    teach(memory, ["refuted"] * 30)
+    project.write("a.py", "def f(a):\n    return a - 1\n")
+    model.flags(claim("f", "a - 1", severity="minor"))
+    assert project.review().rules == ["logic"]
 
 
 def test_the_same_outcome_counts_once(memory):
@@ -73,6 +92,7 @@ def test_a_lesson_is_kept_only_if_it_helps(project, model, memory, later, status
     project.write("b.py", "def f(): return 2\n")
     assert project.review().json["usage"]["units_cached"] == 1
     assert "This team dismissed `logic` findings: it is intended" in model.requests[1].user
+    assert "Report a major or critical fault all the same" in model.requests[1].user
     teach(memory, later)
     assert [lesson.status for lesson in memory.lessons()] == [status]
     project.write("c.py", "def f(): return 3\n")
