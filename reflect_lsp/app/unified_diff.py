@@ -17,7 +17,11 @@ from reflect_lsp.text.limits import MAX_BYTES, to_utf8
 _MOST_FILES = 500
 _FORM = "give a unified diff as `git diff` prints it, with `---`, `+++` and `@@ -1,2 +1,2 @@` lines"
 _PLAIN_HEADER = re.compile(r"^(?=--- .*\n\+\+\+ .*\n@@ )", re.MULTILINE)
-_PREFIXED = re.compile(r'^(?:(?:diff --git|---) "?a/|\+\+\+ "?b/)', re.MULTILINE)
+_GIT_HEADER = re.compile(
+    r"^diff --git (.*)(?:\n(?:similarity|old mode|new mode).*)*(?:\n(?:rename|copy) from (.*))?", re.M
+)
+_SIDES = re.compile(r'^--- "?([^\t\n]*).*\n\+\+\+ "?([^\t\n]*)', re.MULTILINE)
+_GIT_PREFIX = re.compile(r"[abciow12]/")
 _RENAME = re.compile(r"^rename from (.+)\nrename to (.+)$", re.MULTILINE)
 
 
@@ -34,9 +38,10 @@ async def patched_files(diff: str, boundary: Boundary) -> PatchedFiles:
     if len(to_utf8(diff)) > MAX_BYTES:
         raise UsageError(f"the patch is larger than the limit of {MAX_BYTES // 1_000_000} MB")
     diff = _tidied(diff)
+    strip = "-p1" if _is_prefixed(diff, boundary.root) else "-p0"
     with tempfile.TemporaryDirectory(prefix="reflect-patch-") as temporary:
         folder = Path(os.path.realpath(temporary))
-        names = await _names(diff, folder)
+        names = await _names(diff, folder, strip)
         start = _start(names, boundary.root)
         paths = dict(
             zip(names, await boundary.inside([_from(start, boundary, n) for n in names]), strict=True)
@@ -46,7 +51,7 @@ async def patched_files(diff: str, boundary: Boundary) -> PatchedFiles:
             if raw is not None:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(raw.replace(b"\r\n", b"\n"))
-        await _git_apply(diff, folder, "the patch does not apply to the files as they are now")
+        await _git_apply(diff, folder, "the patch does not apply to the files as they are now", strip)
         after = {name: _result(name, folder, raw) for name, raw in before.items()}
     contents = {paths[name]: raw for name, raw in after.items() if raw != before[name]}
     if not contents:
@@ -67,6 +72,19 @@ def _tidied(diff: str) -> str:
     return re.sub(r"(?<!\n)\n+(?=diff |\Z)", "\n", diff + "\n")
 
 
+def _is_prefixed(diff: str, root: Path) -> bool:
+    """git starts the two sides with a/ and b/, with other letters, with what the user chose, or with nothing."""
+    if header := _GIT_HEADER.search(diff):
+        names, source = header.groups()
+        middle = len(names) // 2
+        return not names.startswith(f"{source} ") if source else names[:middle] != names[middle + 1 :]
+    old, new = sides.groups() if (sides := _SIDES.search(diff)) else ("", "")
+    if old == new and os.path.lexists(root / old):
+        return False
+    is_same_file = old != new and "" != old.partition("/")[2] == new.partition("/")[2]
+    return is_same_file or bool(_GIT_PREFIX.match(old) or _GIT_PREFIX.match(new))
+
+
 async def _git_apply(diff: str, folder: Path, refusal: str, *options: str) -> bytes:
     # With no repository and no configuration, git has no filter to run.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
@@ -75,20 +93,19 @@ async def _git_apply(diff: str, folder: Path, refusal: str, *options: str) -> by
         "GIT_CONFIG_NOSYSTEM": "1",
         "LC_ALL": "C",
     }
-    strip = "-p1" if _PREFIXED.search(diff) else "-p0"
-    command = ["git", "apply", strip, "--recount", "--unidiff-zero", "--whitespace=nowarn", *options]
+    command = ["git", "apply", "--recount", "--unidiff-zero", "--whitespace=nowarn", *options]
     finished = await run(command, cwd=folder, stdin=to_utf8(diff), env=environment)
     if finished.code:
         raise UsageError(f"{refusal}: {finished.complaint.replace('error: ', '')}")
     return finished.output
 
 
-async def _names(diff: str, folder: Path) -> list[str]:
+async def _names(diff: str, folder: Path, strip: str) -> list[str]:
     """git lists a renamed file by its new name, and in reverse by its old one."""
     listed = b""
     for direction in ((), ("--reverse",)):
         listed += await _git_apply(
-            diff, folder, f"the patch cannot be read; {_FORM}", "--numstat", "-z", *direction
+            diff, folder, f"the patch cannot be read; {_FORM}", strip, "--numstat", "-z", *direction
         )
     names = sorted({os.fsdecode(line.split(b"\t", 2)[2]) for line in listed.split(b"\0") if line})
     if len(names) > _MOST_FILES:

@@ -18,6 +18,7 @@ _MODULES = {
     "refine": "refine",
     "serve": "serve",
     "mcp": "mcp",
+    "hook": "hook",
     "dismiss": "dismiss",
     "baseline": "baseline",
     "comment": "comment",

@@ -1,6 +1,8 @@
 """What each tool takes. An agent reads these descriptions, and nothing else, before it calls one."""
 
-from typing import Annotated
+import contextlib
+import json
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -9,10 +11,24 @@ from reflect_lsp.review.model.roles import Claim
 
 MOST_CLAIMS = 20
 
+
+def _decoded(value: Any) -> Any:
+    """Clients send a list or an object as a string of JSON too."""
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        if isinstance(decoded := json.loads(value), list | dict | None):
+            return decoded
+    return value
+
+
+def _listed(value: Any) -> Any:
+    value = _decoded(value)
+    return [value] if value and isinstance(value, str | dict) else value or []
+
+
 _Path = Annotated[str, Field(max_length=1000)]
 _Paths = Annotated[
     list[_Path],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value or []),
+    BeforeValidator(_listed),
     Field(max_length=1000, description="Files or folders, from the project's folder. By default all of it."),
 ]
 _Ref = Annotated[
@@ -73,7 +89,7 @@ class AgentClaim(Claim):
 
 
 class ClaimsArguments(Arguments):
-    claims: list[AgentClaim] = Field(min_length=1, max_length=MOST_CLAIMS)
+    claims: Annotated[list[AgentClaim], Field(min_length=1, max_length=MOST_CLAIMS), BeforeValidator(_listed)]
     diff: _Ref = None
     goal: _Goal = None
 

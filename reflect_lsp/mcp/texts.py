@@ -1,4 +1,4 @@
-"""Results as short text. The structured content holds all of each."""
+"""Results as short text, for a client that shows no structured content and for the hook."""
 
 import difflib
 from collections import Counter
@@ -10,31 +10,35 @@ from reflect_lsp.findings import Finding, Report
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import Summary, explanation, labelled, without_credentials
-from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.printing import inert
 
-NOT_RUN = "No code was run: only the user can allow that, by starting the server with --run."
 _MOST_SHOWN = 15
+_MOST_REMARKS = 5
+_LONGEST_ENTRY = 3000
+_CUT = "The rest is left out for length."
 
 
-def of_review(summary: Summary, may_run: bool) -> str:
-    lines = [summary.headline, *_findings(summary.report.findings), *remarks(summary.report)]
-    return "\n".join(lines if may_run else [*lines, NOT_RUN])
+def of_running(report: Report, may_run: bool) -> str:
+    if not may_run:
+        return "No code was run: only the user can allow that, by starting the server with --run."
+    tests = report.ran.tests + report.ran.cached if report.ran else None
+    return "Running code is allowed" + {None: ".", 0: ", but no test ran."}.get(tests, ", and tests ran.")
 
 
-def of_patch(check: PatchCheck, may_run: bool) -> str:
+def of_patch(check: PatchCheck) -> list[str]:
+    """The headline comes first, here and for claims."""
     breaks, mends = check.report.findings, check.mends
     headline = f"The patch would bring in {counted(len(breaks), 'finding')} and mend {len(mends)}"
-    lines = [f"Incomplete check. {headline}, so far." if check.report.failures else f"{headline}."]
+    headline = f"Incomplete check. {headline}, so far." if check.report.failures else f"{headline}."
+    lines = [f"{headline} Nothing was written."]
     if breaks:
-        lines += ["Breaks, with lines as the patch leaves them:", *_findings(breaks)]
+        lines += ["Breaks, with lines as the patch leaves them:", *findings(breaks)]
     if mends:
-        lines += ["Mends:", *(_heading(finding) for finding in mends[:_MOST_SHOWN]), *_more(mends)]
-    lines += [*remarks(check.report), "Nothing was written."]
-    return "\n".join(lines if may_run else [*lines, NOT_RUN])
+        lines += ["Mends:", *map(_heading, mends[:_MOST_SHOWN]), *_more(mends, _MOST_SHOWN)]
+    return lines
 
 
-def of_claims(check: ClaimCheck, may_run: bool) -> str:
+def of_claims(check: ClaimCheck) -> list[str]:
     counts = Counter(ruling.verdict for ruling in check.rulings)
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     opening = "Incomplete check. " if check.report.failures else ""
@@ -42,29 +46,57 @@ def of_claims(check: ClaimCheck, may_run: bool) -> str:
     for number, ruling in enumerate(check.rulings, 1):
         place = f" at {_place(ruling.finding)}" if ruling.finding else ""
         lines.append(f"{number}. {ruling.verdict}{place}: {_indented(ruling.reason)}")
-    lines += remarks(check.report)
-    return "\n".join(lines if may_run else [*lines, NOT_RUN])
+    return lines
 
 
 def remarks(report: Report) -> list[str]:
     """What was not reviewed, and what else is worth knowing."""
     summary = Summary(report)
     lines = [*map(summary.unreviewed, report.failures), *(f"Note: {note}" for note in report.notes)]
-    return [*map(inert, lines[:_MOST_SHOWN]), *_more(lines), *summary.details]
+    shown = (inert(line)[:500] for line in lines[:_MOST_REMARKS])
+    return [*shown, *_more(lines, _MOST_REMARKS), *summary.details]
 
 
-def _findings(findings: Sequence[Finding]) -> Iterator[str]:
-    for finding in Summary(Report(tuple(findings))).worst_first[:_MOST_SHOWN]:
-        yield _heading(finding)
-        yield from (f"  {label}: {_indented(text)}" for label, text in explanation(finding))
-        for file in finding.any_fix.patch.files if finding.any_fix else ():
-            yield from (f"    {inert(line)}" for line in _diff(file))
-    yield from _more(findings)
+def findings(found: Sequence[Finding]) -> Iterator[str]:
+    """One entry for each of the worst."""
+    for finding in worst_first(found)[:_MOST_SHOWN]:
+        lines = [
+            _heading(finding),
+            *(f"  {label}: {_indented(text)}" for label, text in explanation(finding)),
+        ]
+        yield "\n".join([*lines, *(f"    {inert(line)}" for line in diff_of(finding))])
+    yield from _more(found, _MOST_SHOWN)
 
 
-def _more(items: Sequence[object]) -> list[str]:
-    left = len(items) - _MOST_SHOWN
-    return [f"And {left} more, in the structured content."] if left > 0 else []
+def within(entries: Sequence[str], room: int) -> str:
+    """As many of the entries as fit."""
+    text = ""
+    for entry in entries:
+        entry = entry if len(entry) <= _LONGEST_ENTRY else f"{entry[:_LONGEST_ENTRY]}…"
+        if len(text) + len(entry) + len(_CUT) + 1 >= room:
+            return text + _CUT
+        text += f"{entry}\n"
+    return text.removesuffix("\n")
+
+
+def worst_first(found: Sequence[Finding]) -> list[Finding]:
+    return Summary(Report(tuple(found))).worst_first
+
+
+def diff_of(finding: Finding) -> Iterator[str]:
+    """The lines of its fix, if it has one."""
+    for file in finding.any_fix.patch.files if finding.any_fix else ():
+        hide = without_credentials(file.before)
+        for part in file.parts:
+            name, sides = part.title(shown_path(file.before.path)), (part.file.before, part.file.after)
+            old, new = (
+                hide(side.text).replace("\r\n", "\n").removesuffix("\n").split("\n") for side in sides
+            )
+            yield from difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")
+
+
+def _more(items: Sequence[object], shown: int) -> list[str]:
+    return [f"And {len(items) - shown} more."] if len(items) > shown else []
 
 
 def _place(finding: Finding) -> str:
@@ -78,11 +110,3 @@ def _heading(finding: Finding) -> str:
 def _indented(text: str) -> str:
     """So that no line of a test's output can pass for one of ours."""
     return "\n    ".join(map(inert, text.splitlines()))
-
-
-def _diff(file: FileEdits) -> Iterator[str]:
-    hide = without_credentials(file.before)
-    for part in file.parts:
-        name, sides = part.title(shown_path(file.before.path)), (part.file.before, part.file.after)
-        old, new = (hide(side.text).replace("\r\n", "\n").split("\n") for side in sides)
-        yield from difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")

@@ -1,18 +1,17 @@
 """The tools. Each converts its arguments, asks the application, and converts the answer."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app import claim_check, patch_check
-from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.briefing import BriefingBatch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.unified_diff import patched_files
-from reflect_lsp.findings import Report
+from reflect_lsp.findings import Finding, Report
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.arguments import (
     Arguments,
@@ -21,6 +20,8 @@ from reflect_lsp.mcp.arguments import (
     PatchArguments,
     ReviewArguments,
 )
+from reflect_lsp.mcp.fitting import MOST_CHARACTERS, ROOM_FOR_A_PAGE, WorstFixedBatch, fitted, pieces, size
+from reflect_lsp.model.client import Prompt
 from reflect_lsp.report.contract import finding_json, report_json
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import Summary
@@ -79,23 +80,19 @@ async def _review(call: Call, given: ReviewArguments) -> Answer:
     paths = await call.paths(given.paths)
     request = Request(paths, diff=_ref(given.diff), goal=given.goal, suggest=True, settings=call.settings)
     call.on_stage("Reviewing")
-    batch = Batch(
+    batch = WorstFixedBatch(
         request, lambda done, total: call.on_stage(f"The model has reviewed {done} of {total} units")
     )
     report = await batch.run()
-    text = texts.of_review(Summary(report, is_change=request.is_change), call.may_run)
-    return Answer(text, report_json(report), report)
+    lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
+    return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
 
 
 async def _check_patch(call: Call, given: PatchArguments) -> Answer:
     patch = await patched_files(given.patch, call.boundary)
     check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.on_stage)
-    data = {
-        "breaks": list(map(finding_json, check.report.findings)),
-        "mends": list(map(finding_json, check.mends)),
-        "may_run": call.may_run,
-    }
-    return Answer(texts.of_patch(check, call.may_run), _about(check.report) | data, check.report)
+    data = {"breaks": _findings(check.report.findings), "mends": _findings(check.mends)}
+    return _answer(call, check.report, texts.of_patch(check), _about(check.report) | data)
 
 
 async def _get_change(call: Call, given: ChangeArguments) -> Answer:
@@ -106,18 +103,26 @@ async def _get_change(call: Call, given: ChangeArguments) -> Answer:
     batch = BriefingBatch(
         Request(await call.paths(given.paths), diff=diff, goal=given.goal, settings=call.settings)
     )
-    report, pages = await batch.run(), len(batch.prompts)
+    report = await batch.run()
+    parted = [page for prompt in batch.prompts for page in _pages(prompt)]
+    pages = len(parted)
     if given.page > max(pages, 1):
         raise UsageError(f"there is no page {given.page}: the change has {counted(pages, 'page')}")
     if pages:
-        prompt = batch.prompts[given.page - 1]
-        parts = {"instructions": _HOW_TO_ANSWER, "rubric": prompt.system, "change": prompt.user}
+        parts = parted[given.page - 1]
         ending = f"This is page {given.page} of {pages}."
     else:
         parts = {"instructions": "", "rubric": "", "change": ""}
         ending = "No code could be given." if report.failures else "There is no changed code to judge."
     text = "\n\n".join(filter(None, [*parts.values(), "\n".join([ending, *texts.remarks(report)])]))
-    return Answer(text, _about(report) | parts | {"page": given.page, "pages": pages}, report)
+    return Answer(text, fitted(ending, _about(report) | parts | {"page": given.page, "pages": pages}), report)
+
+
+def _pages(prompt: Prompt) -> Iterator[dict[str, str]]:
+    """What one request would hold. The end of a rubric that would fill a page goes before the change."""
+    rubric = next(pieces(prompt.system, ROOM_FOR_A_PAGE // 2))
+    for change in pieces(prompt.system.removeprefix(rubric) + prompt.user, ROOM_FOR_A_PAGE - size(rubric)):
+        yield {"instructions": _HOW_TO_ANSWER, "rubric": rubric, "change": change}
 
 
 async def _check_claims(call: Call, given: ClaimsArguments) -> Answer:
@@ -129,8 +134,22 @@ async def _check_claims(call: Call, given: ClaimsArguments) -> Answer:
         {"verdict": r.verdict, "reason": r.reason, "since": r.finding.since if r.finding else None}
         for r in check.rulings
     ]
-    data = report_json(check.report) | {"claims": rulings, "may_run": call.may_run}
-    return Answer(texts.of_claims(check, call.may_run), data, check.report)
+    data = report_json(check.report) | {"findings": _findings(check.report.findings)}
+    return _answer(call, check.report, texts.of_claims(check), {"claims": rulings} | data)
+
+
+def _answer(call: Call, report: Report, lines: list[str], data: dict[str, Any]) -> Answer:
+    """Claude Code and Codex show their model only the data, so it says all that the text does."""
+    outcome = f"{lines[0]} {texts.of_running(report, call.may_run)}"
+    text = texts.within([outcome, *texts.remarks(report), *lines[1:]], MOST_CHARACTERS)
+    return Answer(text, fitted(outcome, {"may_run": call.may_run} | data), report)
+
+
+def _findings(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    return [
+        finding_json(finding) | {"diff": "".join(f"{line}\n" for line in texts.diff_of(finding)) or None}
+        for finding in texts.worst_first(findings)
+    ]
 
 
 def _ref(diff: str | None) -> str | None:

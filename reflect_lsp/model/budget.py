@@ -63,11 +63,18 @@ class Budget:
         self._settings = settings
         self._ledger = ledger
         self._tokens = settings.max_tokens if tokens is None else min(tokens, settings.max_tokens)
+        self._own_cap = "max_tokens" if self._tokens == settings.max_tokens else "save_tokens"
         seconds = settings.max_seconds
         self._started: float = after._started if after else time.monotonic()
         self._deadline = math.inf if seconds is None else self._started + seconds
         self._holds: list[Hold] = []
         self._released = asyncio.Event()
+
+    @property
+    def tokens_left(self) -> int:
+        """Under the run's own cap."""
+        is_set = {self._own_cap, "max_tokens"} & self._settings.origins.keys()
+        return self._tokens - self.usage.tokens + (0 if is_set else self._cache_reads)
 
     def seconds_left(self) -> float:
         """Raises DeadlineError when there are none."""
@@ -138,12 +145,10 @@ class Budget:
         replies = sum(hold.reply for hold in self._holds)
         caps, today = self._settings, self._ledger.today() if self._ledger else Usage()
         daily = f"today's cap of {caps.daily_tokens:,} tokens is reached ({caps.named('daily_tokens')})"
-        own = "max_tokens" if self._tokens == caps.max_tokens else "save_tokens"
-        used = self.usage.tokens - (0 if {own, "max_tokens"} & caps.origins.keys() else self._cache_reads)
         rooms = [
             (
-                self._tokens - used - prompts - replies + 0.0,
-                BudgetError(f"the budget of {self._tokens:,} tokens ran out ({caps.named(own)})"),
+                self.tokens_left - prompts - replies + 0.0,
+                BudgetError(f"the budget of {self._tokens:,} tokens ran out ({caps.named(self._own_cap)})"),
             ),
             (caps.daily_tokens - today.tokens - prompts - replies, DailyCapError(daily)),
         ]

@@ -34,6 +34,10 @@ SHORT = CART.replace("sum(prices)", "sum(prices[1:])")
 RATED = CART.replace("discount(amount)", "discount(amount, rate)")
 """It breaks the call in orders.py."""
 
+NOISY = "".join(f"def f{number}(items=[]):\n    items.append({number})\n\n\n" for number in range(299))
+NOISY += "print(the_worst)\n"
+"""It has 300 findings, and the last is the worst."""
+
 TRUE_CLAIM = {
     "path": "cart.py",
     "quote": "amount > 100",

@@ -67,6 +67,8 @@ async def test_a_test_is_mended_by_passing_and_not_by_going(shop, ask):
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n \n", "\n\n"),
         PLAIN.replace("a/", "").replace("b/", ""),
+        PLAIN.replace("a/", "i/").replace("b/", "w/"),
+        PLAIN.replace("a/", "old/").replace("b/", "new/"),
         PLAIN.replace("@@ -3,6 +3,6 @@", "@@ -1,2 +1,2 @@"),
         "--- a/cart.py\n+++ b/cart.py\n@@ -6 +6 @@\n-    if amount >= 100:\n+    if amount > 100:\n",
     ],
@@ -76,6 +78,34 @@ async def test_a_diff_is_read_as_models_write_it(project, patch, newline):
     path = project.write("cart.py", CART.replace("\n", newline).encode())
     patched = await patched_files(patch, Boundary(project.root))
     assert patched.contents == {path: STRICT.replace("\n", newline).encode()}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "diff HEAD",
+        "-c diff.mnemonicPrefix=true diff HEAD",
+        "-c diff.mnemonicPrefix=true diff --cached",
+        "diff HEAD --no-prefix",
+        "diff HEAD --src-prefix=old/ --dst-prefix=new/",
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a/my cart.py", STRICT), ("b/new.py", ORDERS), ("a/my cart.py", None), ("b/moved.py", CART)],
+)
+async def test_a_patch_may_have_any_of_gits_prefixes(project, command, name, text):
+    old = project.write("a/my cart.py", CART)
+    project.commit()
+    expected = {old: None} if text in (None, CART) else {}
+    if expected:
+        old.unlink()
+    if text:
+        expected[project.write(name, text)] = text.encode()
+    project.git("add", "--all")
+    patch = project.git(*command.split())
+    project.git("reset", "--hard")
+    assert (await patched_files(patch, Boundary(project.root))).contents == expected
 
 
 async def test_paths_may_count_from_the_top_of_the_repository(project):
