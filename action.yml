@@ -1,5 +1,5 @@
 name: reflect-lsp
-description: Review the Python that a pull request brings in, with checked fixes.
+description: Review what a pull request brings in, with checked fixes.
 
 inputs:
   base:
@@ -11,10 +11,12 @@ inputs:
   goal:
     description: What the change is meant to do, for the model. Editing it makes the cached critiques miss.
     default: ${{ github.event.pull_request.title }}
+  provider:
+    description: Who serves the model, openai or anthropic. The default, openai, is any compatible endpoint.
   model:
     description: The model. Without one, only the tools review.
   base-url:
-    description: An OpenAI-compatible endpoint.
+    description: The endpoint, unless it is the provider's own.
   api-key:
     description: Its key. A pull request from a fork or from Dependabot gets none, and only the tools review it.
   python:
@@ -41,7 +43,7 @@ inputs:
     description: How many reports that folder should hold. With fewer, the review is incomplete.
     default: "1"
   comment-name:
-    description: Keeps this review's comments apart from another's on the same pull request.
+    description: The name of this review's comments. By default each workflow, job and set of paths has its own.
 
 outputs:
   exit-code:
@@ -61,7 +63,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: "3.12"
         update-environment: false
@@ -73,13 +75,14 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
         EXTRAS: ${{ (inputs.github-token != '' || inputs.reports != '') && '[github]' || '' }}
       run: |
+        source "$GITHUB_ACTION_PATH/ci/github-python.sh"
         "$PYTHON" -I -m venv "$RUNNER_TEMP/reflect-lsp/venv"
         "$RUNNER_TEMP/reflect-lsp/venv/bin/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH$EXTRAS"
 
     # Only the cache. The memory beside it would let one run quieten the next.
     - id: restore
       if: inputs.reports == ''
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/reflect-lsp/home/cache
         key: reflect-lsp-[${{ inputs.shard }}]-${{ github.job }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -94,9 +97,11 @@ runs:
       shell: bash
       env:
         REFLECT_HOME: ${{ runner.temp }}/reflect-lsp/home
+        PYTHON: ${{ steps.python.outputs.python-path }}
         INPUT_BASE: ${{ inputs.base }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_GOAL: ${{ inputs.goal }}
+        INPUT_PROVIDER: ${{ inputs.provider }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_BASE_URL: ${{ inputs.base-url }}
         INPUT_API_KEY: ${{ inputs.api-key }}
@@ -114,7 +119,7 @@ runs:
 
     # A run that failed, ran out of budget or was cancelled has paid for its critiques too.
     - if: always() && steps.review.outcome != 'skipped' && (inputs.model || env.REFLECT_MODEL)
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/reflect-lsp/home/cache
         key: ${{ steps.restore.outputs.cache-primary-key }}
@@ -127,6 +132,9 @@ runs:
       shell: bash
       env:
         GITHUB_TOKEN: ${{ inputs.github-token }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        MATRIX_INDEX: ${{ strategy.job-index }}
+        INPUT_PATHS: ${{ inputs.paths }}
         INPUT_REPORTS: ${{ inputs.reports }}
         INPUT_SHARDS: ${{ inputs.shards }}
         INPUT_SHARD: ${{ inputs.shard }}

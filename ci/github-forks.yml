@@ -31,7 +31,7 @@ jobs:
       # GitHub asks for this to resolve a thread. With `read`, a fixed finding's comment is only edited.
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           repository: ${{ env.REFLECT_LSP_REPOSITORY }}
           ref: ${{ env.REFLECT_LSP_REF }}
@@ -40,7 +40,7 @@ jobs:
           persist-credentials: false
 
       # Outside the workspace, so that an artifact cannot replace the action.
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: reflect-lsp-*
           path: ${{ runner.temp }}/reports

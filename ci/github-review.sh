@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
 # The review step of action.yml, which names the INPUT_ variables.
 set -euo pipefail
+# shellcheck source=/dev/null
+source "$GITHUB_ACTION_PATH/ci/github-python.sh"
 
+export REFLECT_PROVIDER="${INPUT_PROVIDER:-${REFLECT_PROVIDER:-}}"
 export REFLECT_MODEL="${INPUT_MODEL:-${REFLECT_MODEL:-}}"
 export REFLECT_BASE_URL="${INPUT_BASE_URL:-${REFLECT_BASE_URL:-}}"
 export REFLECT_API_KEY="${INPUT_API_KEY:-${REFLECT_API_KEY:-}}"
 
 # Anywhere else a missing key is a mistake, and fails the review.
 if [[ -n $REFLECT_MODEL && -z $REFLECT_API_KEY && $WITHOUT_SECRETS == true ]]; then
-  REFLECT_MODEL=
+  unset REFLECT_PROVIDER REFLECT_MODEL
   notice="This pull request gets no secrets, so only the tools review it, and no model."
   echo "::notice title=reflect-lsp::$notice"
   printf '%s\n\n' "$notice" >>"$GITHUB_STEP_SUMMARY"

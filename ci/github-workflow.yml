@@ -1,5 +1,6 @@
 # Copy this to .github/workflows/review.yml, and fill in `env`. For a model, also set the secret REFLECT_API_KEY.
 # If your copy of reflect-lsp is private, set the secret REFLECT_LSP_TOKEN to a token that can only read it.
+# GitHub Enterprise Server refuses these versions of the two artifact actions. There, use @v3-node20 for both.
 name: Review
 
 on: pull_request
@@ -9,6 +10,7 @@ env:
   REFLECT_LSP_REPOSITORY: put the owner/name of your copy of reflect-lsp here
   REFLECT_LSP_REF: put a commit of it here
   # Without a model, only the tools review.
+  REFLECT_PROVIDER: openai
   REFLECT_MODEL: ""
   REFLECT_BASE_URL: ""
 
@@ -34,14 +36,14 @@ jobs:
         # One is enough until a review takes too long. Then: ["1/3", "2/3", "3/3"].
         shard: ["1/1"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           # Suggestions must fit the lines of the branch, not those of GitHub's merge commit.
           ref: ${{ github.event.pull_request.head.sha }}
           fetch-depth: 0
           persist-credentials: false
 
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           repository: ${{ env.REFLECT_LSP_REPOSITORY }}
           ref: ${{ env.REFLECT_LSP_REF }}
@@ -52,14 +54,14 @@ jobs:
       - id: review
         uses: ./.reflect-lsp
         with:
+          provider: ${{ env.REFLECT_PROVIDER }}
           model: ${{ env.REFLECT_MODEL }}
           base-url: ${{ env.REFLECT_BASE_URL }}
           api-key: ${{ secrets.REFLECT_API_KEY }}
-          max-tokens: 200000
           shard: ${{ matrix.shard }}
 
       - if: ${{ !cancelled() && steps.review.outputs.json }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: reflect-lsp-${{ strategy.job-index }}
           path: ${{ steps.review.outputs.json }}
@@ -83,7 +85,7 @@ jobs:
       # GitHub asks for this to resolve a thread. With `read`, a fixed finding's comment is only edited.
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           repository: ${{ env.REFLECT_LSP_REPOSITORY }}
           ref: ${{ env.REFLECT_LSP_REF }}
@@ -91,9 +93,8 @@ jobs:
           path: .reflect-lsp
           persist-credentials: false
 
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
-          pattern: reflect-lsp-*
           path: ${{ runner.temp }}/reports
 
       - uses: ./.reflect-lsp

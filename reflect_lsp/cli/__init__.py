@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import sys
 import traceback
 from collections.abc import Iterator
 from importlib import import_module
@@ -77,3 +78,6 @@ class _Commands(click.Group):
 @click.version_option(VERSION, prog_name="reflect-lsp")
 def main() -> None:
     """Review code, in the editor or here. Each finding says how it is known, and each fix is checked."""
+    # Windows would otherwise start a `git.exe` that lies in the reviewed folder.
+    if sys.platform == "win32":
+        os.environ["NODEFAULTCURRENTDIRECTORYINEXEPATH"] = "1"

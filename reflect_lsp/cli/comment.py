@@ -11,7 +11,7 @@ from reflect_lsp.cli.options import INCOMPLETE, OneLineError
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.github.errors import GitHubError, SetupError
 from reflect_lsp.github.reading import is_inside, read_reports
-from reflect_lsp.github.target import find_access, find_target, own_directory
+from reflect_lsp.github.target import default_name, find_access, find_target, own_directory
 from reflect_lsp.report.escaping import for_logs, well_formed
 
 
@@ -28,7 +28,18 @@ from reflect_lsp.report.escaping import for_logs, well_formed
 @click.option(
     "--shards", type=click.IntRange(1), metavar="N", help="With fewer reports, the review is incomplete."
 )
-@click.option("--name", metavar="NAME", help="Keeps this review's comments apart from another's.")
+@click.option(
+    "--name",
+    metavar="NAME",
+    help="The name of this review's comments.  [default: its workflow, job and directory]",
+)
+@click.option(
+    "--part",
+    "parts",
+    multiple=True,
+    metavar="TEXT",
+    help="Adds to that default, for a job with several reviews.",
+)
 def command(
     reports: tuple[Path, ...],
     repository: str | None,
@@ -37,6 +48,7 @@ def command(
     directory: str | None,
     shards: int | None,
     name: str | None,
+    parts: tuple[str, ...],
 ) -> None:
     """Post a report of `review --format json` on a GitHub pull request, with the token in GITHUB_TOKEN.
 
@@ -55,10 +67,11 @@ def command(
             raise SetupError("name the report, which `review --output json=REPORT.json` writes")
         if name and not re.fullmatch(r"\w[\w./-]{0,99}", name):
             raise SetupError("--name takes up to 100 letters, digits and . / _ -, and starts with no sign")
-        report = read_reports(reports, _directory(directory), shards or 1)
+        directory = _directory(directory)
+        report = read_reports(reports, directory, shards or 1)
         access, target = find_access(), find_target(repository, pull_request, commit)
         with connect(access.token, access.api_url, access.graphql_url, _announce_wait) as client:
-            posted = post(client, target, report, name)
+            posted = post(client, target, report, name or default_name(directory, *parts))
     except SetupError as error:
         raise OneLineError(_plain(str(error))) from None
     except GitHubError as error:

@@ -33,6 +33,8 @@ LONGEST_WAIT = 300
 _TIMEOUT = 30
 # What GitHub asks for after a secondary rate limit that names no time.
 _USUAL_WAIT = 60
+# It asks for this too, so that the limit is not reached.
+_BETWEEN_WRITES = 1
 _BY_STATUS = {403: ForbiddenError, 404: NotFoundError, 422: RejectedError}
 _BY_TYPE = {"FORBIDDEN": ForbiddenError, "INSUFFICIENT_SCOPES": ForbiddenError, "NOT_FOUND": NotFoundError}
 
@@ -64,6 +66,7 @@ class Client:
         self._graphql_url = graphql_url
         self._on_wait = on_wait
         self._waited = 0.0
+        self._has_written = False
 
     def get(self, path: str, shape: type[T]) -> T:
         return self._attempt(lambda: self._github.request("GET", path, response_model=shape).parsed_data)
@@ -85,6 +88,7 @@ class Client:
         return self._attempt(lambda: self._github.request("GET", path, params=query, headers=headers).content)
 
     def post(self, path: str, body: dict[str, Any]) -> None:
+        self._pace()
         self._attempt(lambda: self._github.request("POST", path, json=body))
 
     def graphql(self, query: str, shape: type[T], **variables: object) -> T:
@@ -96,7 +100,14 @@ class Client:
             )
             return TypeAdapter(shape).validate_python(self._github.graphql.parse_graphql_response(response))
 
+        if query.lstrip().startswith("mutation"):
+            self._pace()
         return self._attempt(ask)
+
+    def _pace(self) -> None:
+        if self._has_written:
+            time.sleep(_BETWEEN_WRITES)
+        self._has_written = True
 
     def _attempt(self, request: Callable[..., T], *arguments: object) -> T:
         """A request that a rate limit refused has changed nothing, so it is safe to send again."""

@@ -13,6 +13,7 @@ from reflect_lsp.github.errors import SetupError
 from reflect_lsp.github.reading import read_json
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
+from reflect_lsp.report.summary import digest
 
 _PUBLIC_API = "https://api.github.com"
 
@@ -90,6 +91,14 @@ def own_directory() -> str:
     here = Path.cwd()
     checkout = Repository.around(here)
     return checkout.name(here) if checkout else "."
+
+
+def default_name(*parts: str) -> str | None:
+    """The same for each run of one review, and another for any other review of the pull request."""
+    workflow = Path(_variable("GITHUB_WORKFLOW_REF").partition("@")[0]).stem or _variable("GITHUB_WORKFLOW")
+    whole = "/".join(part for part in (workflow, _variable("GITHUB_JOB"), *parts) if part not in ("", "."))
+    name = re.sub(r"[^\w./-]+", "-", whole)[:90]
+    return (name if name == whole else f"{name}-{digest(whole)[:8]}") or None
 
 
 def _variable(name: str) -> str:

@@ -24,6 +24,11 @@ ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 JOBS = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())
 JOB = JOBS["reflect-lsp"]
 WORKFLOWS = ("github-workflow.yml", "github-forks.yml")
+IN_A_BRANCH_PIPELINE = {
+    "CI_MERGE_REQUEST_DIFF_BASE_SHA": "",
+    "CI_MERGE_REQUEST_TITLE": "",
+    "REFLECT_LSP_TARGET": "main",
+}
 TITLE = '--all "$(touch ran)" `touch ran`'
 
 
@@ -61,12 +66,13 @@ class Runner:
     def __init__(self, project, folder):
         self.project, self.folder, self.outputs = project, folder, {}
 
-    def step(self, name, fork=False, **inputs):
+    def step(self, name, fork=False, leg=0, **inputs):
         step = next(step for step in ACTION["runs"]["steps"] if step.get("name") == name)
         values = {f"inputs.{key}": spec.get("default", "") for key, spec in ACTION["inputs"].items()}
         values |= {"inputs.base": "main", "inputs.goal": TITLE, "runner.temp": str(self.folder)}
         values |= {f"inputs.{key.replace('_', '-')}": value for key, value in inputs.items()}
         values["steps.python.outputs.python-path"] = sys.executable
+        values["strategy.job-index"] = str(leg)
         values["steps.review.outputs.json"] = self.outputs.get("json", "")
         computed = {
             "WITHOUT_SECRETS": str(fork).lower(),
@@ -111,7 +117,9 @@ def test_the_action_reviews_the_change_by_the_bases_settings(runner, model):
 
 
 def test_a_fork_gets_the_tools_and_is_told_so(runner, model):
-    finished = runner.step("Review", fork=True, paths="a.py\n\nvenv.py\n", arguments="--fail-on never")
+    finished = runner.step(
+        "Review", fork=True, provider="anthropic", paths="a.py\n\nvenv.py\n", arguments="--fail-on never"
+    )
     assert (finished.returncode, model.requests) == (0, []), finished.stderr
     assert "only the tools review it" in runner.summary
     assert "1 new finding" in runner.summary
@@ -140,6 +148,16 @@ def test_the_action_comments_and_a_review_that_broke_replaces_its_summary(runner
     assert ("Incomplete review" in github.summary, github.threads[0].is_resolved) == (True, False)
     runner.step("Comment", github_token=TOKEN, shard="2/3")
     assert "shard-2/3" in github.comments[1].body
+    runner.step("Comment", github_token=TOKEN, paths="web\ndocs")
+    runner.step("Comment", github_token=TOKEN, leg=1)
+    assert len(github.comments) == 4
+
+
+def test_each_step_lets_python_find_its_library(runner, tmp_path):
+    program = tmp_path / "reflect-lsp/venv/bin/reflect-lsp"
+    executable(program, 'echo "$LD_LIBRARY_PATH"')
+    for step in ("Review", "Comment"):
+        assert runner.step(step).stdout.strip().endswith(str(Path(sys.executable).parents[1] / "lib"))
 
 
 def test_a_job_apart_posts_the_reports_of_all_shards(runner, github, tmp_path):
@@ -171,10 +189,32 @@ def test_the_review_workflow_needs_nothing_that_a_fork_or_a_private_repository_l
     assert yaml.safe_load(text)["jobs"]["review"]["permissions"]["actions"] == "read"
 
 
-def test_gitlabs_default_branch_gets_a_report_to_compare_with(project):
-    job = JOBS["reflect-lsp-empty-base"]
-    shell("\n".join(job["script"]), project.root)
-    assert json.loads(project.read(job["artifacts"]["reports"]["codequality"])) == []
+def test_the_gitlab_job_makes_no_pipeline_of_its_own():
+    assert JOBS.keys() == {"reflect-lsp"} and not JOB.keys() & {"rules", "only", "except"}
+
+
+@pytest.mark.parametrize(
+    "ref",
+    [{"CI_COMMIT_BRANCH": "main"}, {}, {"CI_COMMIT_BRANCH": "stable", "CI_COMMIT_REF_PROTECTED": "true"}],
+)
+def test_gitlabs_target_branches_get_a_report_to_compare_with(request_, ref):
+    finished, rules = gitlab_job(request_, JOB["script"], **IN_A_BRANCH_PIPELINE, **ref)
+    assert (finished.returncode, rules) == (0, [])
+
+
+def test_gitlabs_branch_pipeline_is_compared_with_the_default_branch(request_, tmp_path):
+    request_.git("remote", "add", "origin", str(request_.root))
+    finished, rules = gitlab_job(
+        request_, installed(tmp_path), **IN_A_BRANCH_PIPELINE, CI_COMMIT_BRANCH="work"
+    )
+    assert (finished.returncode, rules) == (1, [MUTABLE])
+
+
+def installed(folder):
+    """The job's script, with our own program in place of what it would install."""
+    program = executable(folder / "reflect-lsp", f'exec {shlex.join(COMMAND)} "$@"')
+    copy = f'mkdir -p "$scratch/venv/bin"; cp {program} "$_"'
+    return [re.sub(r"(?m)^python3 .*\n.*", copy, part) for part in JOB["script"]]
 
 
 def gitlab_job(project, script, **variables):
@@ -191,22 +231,17 @@ def gitlab_job(project, script, **variables):
 
 
 def test_the_gitlab_job_carries_its_cache_but_not_a_committed_one(request_, model, tmp_path):
-    program = executable(tmp_path / "reflect-lsp", f'exec {shlex.join(COMMAND)} "$@"')
-    install = re.sub(
-        r"(?m)^python3 .*\n.*", f'mkdir -p "$scratch/venv/bin"; cp {program} "$_"', JOB["script"][0]
-    )
-
-    def requests(**variables):
+    def asks(**variables):
         model.requests.clear()
-        finished, rules = gitlab_job(request_, [install, *JOB["script"][1:]], **variables)
+        finished, rules = gitlab_job(request_, installed(tmp_path), **variables)
         assert (finished.returncode, rules) == (1, [MUTABLE])
-        return len(model.requests)
+        return bool(model.requests)
 
-    assert requests(CI_MERGE_REQUEST_SOURCE_PROJECT_ID="2") == 0
-    assert (requests(), requests()) == (1, 0)
+    assert not asks(CI_MERGE_REQUEST_SOURCE_PROJECT_ID="2")
+    assert (asks(), asks()) == (True, False)
     assert [path.name for path in (request_.root / JOB["cache"]["paths"][0]).iterdir()] == ["v1"]
     request_.commit()
-    assert requests() == 1
+    assert asks()
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ def _opened(author):
 def test_a_rate_limit_is_waited_for(author, github, pauses, pattern, answer, seconds):
     github.once(pattern, answer)
     assert f"waiting {seconds} s" in author.post(BUG).err
-    assert (pauses, len(github.threads), len(github.comments)) == ([seconds], 1, 1)
+    assert (sorted(pauses, reverse=True), len(github.threads), len(github.comments)) == ([seconds, 1], 1, 1)
 
 
 def test_a_long_rate_limit_fails_at_once(author, github, pauses):

@@ -141,6 +141,38 @@ def test_named_reviews_leave_each_other_alone(author, github):
     assert (github.threads[0].is_resolved, len(github.comments)) == (False, 3)
 
 
+@pytest.mark.parametrize(
+    ("variables", "flags"),
+    [
+        ({"GITHUB_WORKFLOW_REF": "acme/shop/.github/workflows/other.yml@refs/pull/7/merge"}, []),
+        ({"GITHUB_JOB": "frontend"}, []),
+        ({}, ["--directory", "web"]),
+        ({}, ["--part", "web --> app\ndocs"]),
+    ],
+)
+def test_so_do_reviews_without_a_name(author, github, monkeypatch, variables, flags):
+    monkeypatch.setenv("GITHUB_WORKFLOW_REF", "acme/shop/.github/workflows/review.yml@refs/pull/7/merge")
+    monkeypatch.setenv("GITHUB_JOB", "backend")
+    author.open({}, FILE)
+    author.post(report(finding()))
+    with monkeypatch.context() as other:
+        for name, value in variables.items():
+            other.setenv(name, value)
+        for _ in range(2):
+            author.post(report(), *flags)
+    assert (github.threads[0].is_resolved, len(github.comments)) == (False, 2)
+    author.post(report())
+    assert (github.threads[0].is_resolved, len(github.comments)) == (True, 2)
+
+
+def test_writes_are_a_second_apart(author, github, pauses):
+    author.open({}, FILE)
+    author.post(report(finding()))
+    assert pauses == [1]
+    author.post(report())
+    assert pauses == [1, 1, 1]
+
+
 def test_shards_make_one_review_and_a_missing_one_resolves_nothing(author, github):
     author.open({}, FILE | {"b.py": "b = 1\n"})
     author.post(report(finding("b.py"), ran={"tests": 2, "cached": 1000}))
