@@ -120,6 +120,9 @@ class Toolchain(Protocol):
     def version(self, snapshot: Snapshot) -> str:
         """The language and the version of it that a file is written for, in words for a model."""
 
+    def checks_syntax(self, snapshot: Snapshot) -> bool:
+        """False where neither a tool nor a grammar can tell whether a file parses."""
+
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """What the language's own compiler refuses beyond the tools, where that can be told."""
 

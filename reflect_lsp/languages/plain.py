@@ -12,6 +12,7 @@ from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Proof, Runner, S
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.wording import wording_in
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.settings.languages import TEXT
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -21,6 +22,7 @@ _TEST_FILE = re.compile(
 _TEST_FOLDER = re.compile(
     r"(?i:_*(tests?|specs?|e2e|fixtures|testdata)_*|.+[._-]tests?)|.*[a-z](Tests?|UITests)"
 )
+_TEMPLATE = re.compile(rb"\{[{%]|<[%?]")
 _TEXT_TITLES = {
     "SQL": ".sql",
     "Svelte": ".svelte",
@@ -71,9 +73,14 @@ class PlainToolchain:
         word = (snapshot.path.suffix or snapshot.path.name).lower() if snapshot.path else ""
         return next((title for title, words in _TEXT_TITLES.items() if word in words.split()), self._title)
 
+    def checks_syntax(self, snapshot: Snapshot) -> bool:
+        """To the grammar of HTML, `{% if a < b %}` opens a tag."""
+        is_template = snapshot.grammar.name == "html" and _TEMPLATE.search(snapshot.data)
+        return snapshot.grammar.name != TEXT.name and not is_template
+
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """The grammar rejects some that is valid, so it speaks only where no tool can."""
-        if self.judges(snapshot) or not snapshot.syntax.has_error():
+        if self.judges(snapshot) or not self.checks_syntax(snapshot) or not snapshot.syntax.has_error():
             return None
         places = sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
         return f"the result does not parse (errors: {places})"
@@ -96,7 +103,10 @@ class PlainLanguage:
 
     @property
     def wording(self) -> Mapping[str, str]:
-        return {**wording_in("reflect_lsp.languages"), "title": self.title.replace("text", "source")}
+        return {
+            **wording_in("reflect_lsp.languages"),
+            "title": "source" if self.family == TEXT.name else self.title,
+        }
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         """The folders above the project's root say nothing."""

@@ -3,8 +3,10 @@
 import codecs
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
+from reflect_lsp.repo.walking import matcher
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_text
 
@@ -42,7 +44,7 @@ _is_lock_name = _names(
 _is_binary_name = _names(
     r""".*\.(png|jpe?g|gif|webp|avif|heic|bmp|tiff?|ico|icns|psd|pdf|woff2?|ttf|otf|eot|mp[34]|m4a|wav|ogg|flac|webm
     |mov|avi|zip|gz|tgz|bz2|xz|zst|7z|rar|tar|jar|war|whl|apk|exe|dll|so|dylib|[ao]|class|pyc|wasm|bin|mo
-    |sqlite3?|parquet|npy|npz|pkl|onnx|safetensors|gguf|docx?|xlsx?|pptx?|od[tsp])"""
+    |pbf|sqlite3?|parquet|npy|npz|pkl|onnx|safetensors|gguf|docx?|xlsx?|pptx?|od[tsp])"""
 )
 _is_prose_name = _names(
     r"""(?!(.*requirements|constraints|cmakelists|robots).*\.txt)
@@ -64,8 +66,12 @@ _OPENING_COMMENTS = re.compile(
     re.DOTALL,
 )
 _GENERATED_MARK = re.compile(
-    rb"(?i)@generated\b|\bdo not (?:edit|modify)\b(?! (?:below|above|the|these|this (?!file)))"
-    rb"|\b(?:auto-?|automatically |file (?:is|was|has been) )generated\b"
+    rb"(?is)@generated\b|\b(?:auto-?|automatically |file (?:is|was|has been) )generated\b"
+    rb"|\bgenerated\b.{0,200}\bdo not (?:edit|modify)\b|\bdo not (?:edit|modify)\b.{0,200}\bgenerated\b"
+)
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a]")
+_ATTRIBUTE = re.compile(
+    r"(?m)^[ \t]*([^\s#]\S*)[ \t](?:.*[ \t])?([-!]?)linguist-(generated|vendored)(=false)?"
 )
 _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 
@@ -93,7 +99,8 @@ def why_never_read(path: Path) -> str | None:
 def why_not_text(data: bytes) -> str | None:
     """For a file that is binary, too large or in a legacy encoding."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if b"\0" in data[:_OPENING_BYTES] and not is_wide:
+    opening = data[:_OPENING_BYTES]
+    if not is_wide and (b"\0" in opening or len(_CONTROL.findall(opening)) * 20 > len(opening)):
         return _BINARY
     if len(data) > MAX_BYTES:
         return f"it is larger than {MAX_BYTES // 1_000_000} MB"
@@ -125,6 +132,22 @@ def why_by_place(name: Path, exists: Callable[[Path], bool]) -> str | None:
         "dist" in folders and (is_asset or language == "html")
     )
     return _GENERATED if is_built or _is_generated_name(name.name) else None
+
+
+@lru_cache(maxsize=16)
+def attribute_rules(attributes: bytes) -> Callable[[str], str | None]:
+    """What a `.gitattributes` file says of a path from its folder.
+
+    `*.html linguist-vendored` is how people tune GitHub's language statistics, so there only a path counts.
+    """
+    patterns: dict[str, list[str]] = {"generated": [], "vendored": []}
+    for pattern, unset, kind, false in _ATTRIBUTE.findall(attributes.decode(errors="replace")):
+        if kind == "generated" or "/" in pattern.removeprefix("**/"):
+            patterns[kind].append("!" * bool(unset or false) + pattern)
+    matchers = {kind: matcher(lines) for kind, lines in patterns.items()}
+    return lambda name: next(
+        (f"it is marked as {kind}" for kind, marks in matchers.items() if marks(name)), None
+    )
 
 
 def why_by_content(name: Path, data: bytes) -> str | None:

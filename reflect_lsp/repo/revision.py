@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -174,9 +174,14 @@ class Revision:
         return (
             file_kinds.why_never_read(name)
             or file_kinds.why_by_place(name, lambda other: self.exists(self.top / other))
+            or file_kinds.attribute_rules(self._attributes)(name.as_posix())
             or self.why_not_text(path)
             or file_kinds.why_by_content(name, self.read(path) or b"")
         )
+
+    @cached_property
+    def _attributes(self) -> bytes:
+        return self.read(self.top / ".gitattributes") or b""
 
     def why_not_text(self, path: Path) -> str | None:
         """For a file that cannot be reviewed even when it is named. In a language with tools, that is a failure."""

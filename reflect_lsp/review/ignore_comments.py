@@ -27,15 +27,13 @@ def _comment_above(snapshot: Snapshot, line: int) -> set[int]:
 def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
     """By a comment on the finding's line, or on the first or last of its statement, where formatters put it."""
     lines = {snapshot.lines.line_of(span.start), snapshot.syntax.comment_line(span)}
-    if statement := snapshot.syntax.statement_at(span.start):
+    if not has_tools(snapshot.grammar.name):
+        lines |= {above for line in lines for above in _comment_above(snapshot, line)}
+    elif statement := snapshot.syntax.statement_at(span.start):
         covered = snapshot.lines.covered(statement.head)
         lines |= {covered[0], covered[-1]}
-        if not has_tools(snapshot.grammar.name):
-            lines |= _comment_above(snapshot, covered[0])
         # Prettier moves a comment from behind an opening brace to the next line.
-        is_alone = snapshot.lines.text(covered[-1] + 1).lstrip().startswith("//") and has_tools(
-            snapshot.grammar.name
-        )
+        is_alone = snapshot.lines.text(covered[-1] + 1).lstrip().startswith(snapshot.grammar.comment)
         lines |= {covered[-1] + 1} if is_alone and snapshot.slice(statement.head).endswith("{") else set()
     comments = (snapshot.slice(comment) for line in lines for comment in _comments(snapshot, line))
     for found in (found for comment in comments for found in _OURS.finditer(comment)):
@@ -50,10 +48,9 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
     Without tools it goes on a line of its own: in a Dockerfile or a `.properties` file, no comment may follow code.
     """
     is_trailing = has_tools(snapshot.grammar.name)
-    first = snapshot.lines.line_of(snapshot.head_at(span).start)
-    line = (
-        snapshot.syntax.comment_line(span) if is_trailing else min(_comment_above(snapshot, first) or [first])
-    )
+    line = snapshot.syntax.comment_line(span)
+    if not is_trailing:
+        line = min(_comment_above(snapshot, line), default=line)
     for comment in _comments(snapshot, line):
         if (found := _OURS.search(snapshot.slice(comment))) and found[2]:
             at = comment.start + len(found.string[: found.start(2)].encode())

@@ -86,7 +86,7 @@ class Syntax(Protocol):
     def comments_in(self, span: Span) -> list[Span]: ...
 
     def comment_line(self, span: Span) -> int:
-        """The first line from a span's start that can end in a comment."""
+        """The first line from a span's start that can end in a comment. Without tools, the one above which it fits."""
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
         """Without comments and layout; without `prose`, also without what strings say."""

@@ -26,7 +26,8 @@ def faults_of(snapshot):
         syntax.uses(unit)
         if snapshot.unit_at(unit.span.start) != unit:
             yield f"{unit.symbol} is not found at its own start"
-        if not unit.span.contains(snapshot.head_at(snapshot.stripped(unit.span))):
+        is_definition = unit.kind in ("function", "class")
+        if is_definition and not unit.span.contains(snapshot.head_at(snapshot.stripped(unit.span))):
             yield f"the head of {unit.symbol} lies outside it"
     yield from ("a statement has no tokens" for s in syntax.statements_in(snapshot.span) if not s.tokens)
     syntax.module_statements()

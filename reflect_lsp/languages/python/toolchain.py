@@ -87,6 +87,9 @@ class PythonToolchain:
         minor = self._ruff_config(snapshot).minor
         return f"Python 3.{minor} and later" if minor else "Python 3"
 
+    def checks_syntax(self, snapshot: Snapshot) -> bool:
+        return True
+
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """Python's compiler knows a few rules that ruff does not, but no syntax newer than itself."""
         can_judge = (self._ruff_config(snapshot).minor or 0) <= sys.version_info.minor

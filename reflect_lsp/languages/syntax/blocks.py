@@ -46,6 +46,10 @@ def blocks(
 
 def _may_start(lines: list[bytes], index: int) -> bool:
     line = lines[index]
-    if len(line) < _SHORTEST_FIRST_LINE or line.startswith((b"</", b"}", b")", b"{% end")):
+    if (
+        len(line) < _SHORTEST_FIRST_LINE
+        or line.startswith((b"</", b"}", b")", b"{% end"))
+        or lines[index - 1].endswith(b"\\")
+    ):
         return False
     return crc32(line) % (_ONE_LINE_IN if lines[index - 1] else _ONE_PARAGRAPH_IN) == 0

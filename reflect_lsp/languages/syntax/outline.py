@@ -8,7 +8,7 @@ from functools import cached_property
 from importlib import import_module
 from itertools import accumulate, groupby
 
-from tree_sitter import Language
+from tree_sitter import Language, Node
 
 from reflect_lsp.languages.syntax import layout, query
 from reflect_lsp.languages.syntax.blocks import blocks, whole_file
@@ -27,7 +27,7 @@ from reflect_lsp.text.units import MODULE, Unit
 _DEEPEST = 200
 _BRACKET = re.compile(rb"[(\[{}\])]")
 _MARGIN = re.compile(rb"[\r\n]([ \t-]+)")
-_STRING = re.compile(r"string|heredoc|nowdoc|_scalar|attribute_value")
+_STRING = re.compile(r"string|heredoc_redirect|^(here|now)doc(_body)?$|_scalar|attribute_value|_tag$")
 _WRAPS = re.compile(
     r"argument|parameter|invocation|call|binary|ternary|conditional|assignment|declarator|parenthesized"
     r"|(field|navigation|access)_expression|command$|pipeline|^list$|_tag$"
@@ -60,9 +60,23 @@ class OutlineSyntax(TextSyntax):
         return (*units, *blocks(snapshot, range(row, len(snapshot.lines)), kind="module"))
 
     def _continues(self, row: int) -> bool:
+        return super()._continues(row) or bool(_WRAPS.search(self._around_end_of(row).type))
+
+    def _around_end_of(self, row: int) -> Node:
         end = self._snapshot.lines.span(row).end
-        kind = node_at(self._parsed.root, Span(end, end + 1)).type
-        return super()._continues(row) or bool(_WRAPS.search(kind) or _STRING.search(kind))
+        return node_at(self._parsed.root, Span(end, end + 1))
+
+    def comment_line(self, span: Span) -> int:
+        """A comment would become part of a string that spans lines, so it goes above that."""
+        lines, row = self._snapshot.lines, super().comment_line(span)
+        strings = [
+            node for node in ancestors(self._around_end_of(max(row - 1, 0))) if _STRING.search(node.type)
+        ]
+        return (
+            super().comment_line(span_of(strings[-1]))
+            if strings and lines.start(row) < strings[-1].end_byte
+            else row
+        )
 
     def has_error(self, within: Span | None = None) -> bool:
         if within is None:

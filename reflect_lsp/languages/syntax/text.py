@@ -91,7 +91,7 @@ class TextSyntax:
         return re.compile(rf"{opening}(?:(?!{closing}).)*{closing}" if closing else rf"{opening}(?!!).*")
 
     def comment_line(self, span: Span) -> int:
-        return self._snapshot.lines.line_of(span.start)
+        return self._snapshot.lines.line_of(self._snapshot.head_at(span).start)
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
         return words_in(self._snapshot, span, self.comments_in(span))
