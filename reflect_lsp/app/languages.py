@@ -1,7 +1,7 @@
 """The languages that are reviewed, and which of them a file is in."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +16,8 @@ from reflect_lsp.text.snapshot import Grammar
 
 _STUB = ".pyi"
 _SCRIPT_SUFFIXES = ("", ".cgi", ".fcgi", ".wsgi")
-_LONGEST_SHEBANG = 256
+_OPENING_BYTES = 2000
+_PYTHON_LINE = re.compile(rb"(?m)^(?:def \w+\(.*:|class \w.*:|from [\w.]+ import .*|import [\w., ]+)\r?$")
 _SHEBANGS = {
     "python": PYTHON_SHEBANG,
     "shell": re.compile(rb"#![^\r\n]*\b(?:ba|da|a)?sh\b"),
@@ -75,12 +76,14 @@ def grammar_named(name: str) -> Grammar:
     return LANGUAGES[name].grammar
 
 
-def known_in(path: Path, tree: Tree) -> Known:
-    """By its name or, where that says nothing, by its first line."""
+def known_in(path: Path, tree: Tree, is_named: bool = False) -> Known:
+    """By its name or, where that says nothing, by its first line. A named script of Python needs no `#!`."""
     known = known_for(path)
     if known is TEXT and path.suffix in _SCRIPT_SUFFIXES and not path.name.startswith("."):
         with suppress(OSError):
-            start = tree.read(path, _LONGEST_SHEBANG) or b""
+            start = tree.read(path, _OPENING_BYTES) or b""
+            if is_named and _PYTHON_LINE.search(start) and not start.startswith(b"#!"):
+                return BY_NAME[DEFAULT.grammar.name]
             return next((BY_NAME[name] for name, line in _SHEBANGS.items() if line.match(start)), TEXT)
     return BY_NAME[DEFAULT.grammar.name] if path.suffix == _STUB else known
 
@@ -124,15 +127,17 @@ class Grammars:
     """`is_on` says whether the language of some name is reviewed at a path."""
 
     def __init__(
-        self, is_on: Callable[[str, Path], bool] = lambda name, path: name == DEFAULT.grammar.name
+        self,
+        is_on: Callable[[str, Path], bool] = lambda name, path: name == DEFAULT.grammar.name,
+        named: Collection[Path] = (),
     ) -> None:
-        self._is_on = is_on
+        self._is_on, self._named = is_on, named
 
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
         if path.suffix == _STUB or why_never_read(path):
             return None
-        name = known_in(path, tree).name
+        name = known_in(path, tree, path in self._named).name
         return grammar_named(name) if self._is_on(name, path) else None
 
     def default_for(self, path: Path, tree: Tree) -> Grammar:
-        return grammar_named(known_in(path, tree).name)
+        return grammar_named(known_in(path, tree, is_named=True).name)

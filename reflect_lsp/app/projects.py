@@ -38,8 +38,10 @@ class Projects:
         self.root_of = cache(self._find_root)
         self._languages_at = cache(self._find_languages)
         self._linked = linked_out(request.paths)
-        named = (Path(path) for path in request.paths if not os.path.isdir(path))
-        self._named = {known.name for known in map(known_for, named) if known.depth == "toolchain"}
+        self._named_files = {absolute(path) for path in request.paths if not os.path.isdir(path)}
+        self._named = {
+            known.name for known in map(known_for, self._named_files) if known.depth == "toolchain"
+        }
 
     def project_of(self, folder: Path) -> Project:
         root = self.root_of(folder)
@@ -144,7 +146,7 @@ class Projects:
         return self._base_exclusions[root](path)
 
     def _history(self, top: Path) -> History:
-        return self._histories.setdefault(top, History(top, Grammars(self._reviews)))
+        return self._histories.setdefault(top, History(top, Grammars(self._reviews, self._named_files)))
 
     def _reviews(self, language: str, path: Path) -> bool:
         return language in self._named or language in self._languages_at(self.root_of(path.parent))

@@ -142,5 +142,8 @@ def test_what_is_unchanged_or_ignored_is_not_listed(branch):
 
 
 def test_a_script_with_no_suffix_is_known_by_its_first_line(project):
-    write(project, {"manage": "#!/usr/bin/env python3\n" + CART, "Caddyfile": "example.org {\n}\n"})
-    assert found(project.review("manage", "Caddyfile")) == [("manage", MUTABLE)]
+    write(
+        project,
+        {"manage": "#!/usr/bin/env python3\n" + CART, "tool": CART, "Caddyfile": "example.org {\n}\n"},
+    )
+    assert found(project.review("manage", "tool", "Caddyfile")) == [("manage", MUTABLE), ("tool", MUTABLE)]

@@ -26,7 +26,10 @@ from reflect_lsp.text.units import MODULE, Unit
 
 _DEEPEST = 200
 _BRACKET = re.compile(rb"[(\[{}\])]")
-_MARGIN = re.compile(rb"[\r\n]([ \t-]+)")
+_MARGIN = re.compile(rb"(?:^|[\r\n])((?:[ \t]|[-?:] )+)")
+_MANY_HEREDOCS = re.compile(rb"<<[-~<]?\W?\w{100}|(?:<<[-~]?\W?[A-Za-z_]+\W?[ ,]+){10}")
+_SPACE_NOT_IN_TREE = {"html": re.compile(b""), "php": re.compile(rb"\?>"), "yaml": re.compile(rb"[|>]\d?\+")}
+"""Files in which space between two nodes has a meaning: a page shows it, and a `|+` string keeps it."""
 _STRING = re.compile(r"string|heredoc_redirect|^(here|now)doc(_body)?$|_scalar|attribute_value|_tag$")
 _WRAPS = re.compile(
     r"argument|parameter|invocation|call|binary|ternary|conditional|assignment|declarator|parenthesized"
@@ -114,9 +117,8 @@ class OutlineSyntax(TextSyntax):
         return sorted(found)
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        # The space between two tags can show on the page, and the tree lacks it.
-        if self._snapshot.grammar.name == "html" or (
-            self._snapshot.grammar.name == "php" and b"?>" in self._snapshot.data
+        if (blind := _SPACE_NOT_IN_TREE.get(self._snapshot.grammar.name)) and blind.search(
+            self._snapshot.data
         ):
             return super().normal_form(spans)
         return layout.of_tree(self._snapshot, self._parsed.root, spans)
@@ -165,7 +167,7 @@ class OutlineGrammar(TextGrammar):
         return Language(getattr(import_module(module), function)())
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
-        if _is_too_deep(snapshot.data):
+        if _is_too_deep(snapshot.data) or (self.name == "kotlin" and _ends_in_annotation(snapshot.data)):
             return super().syntax_of(snapshot)
         source = query_file("reflect_lsp.languages.outlines", self.name)
         syntax = SectionSyntax if "@section" in source else OutlineSyntax
@@ -181,4 +183,11 @@ class OutlineGrammar(TextGrammar):
 def _is_too_deep(data: bytes) -> bool:
     """Some scanners overflow a buffer, and a query takes quadratic time. Such a file is read as text."""
     depths = accumulate(1 if bracket in b"([{" else -1 for bracket in _BRACKET.findall(data))
+    if _MANY_HEREDOCS.search(data):
+        return True
     return max(depths, default=0) > _DEEPEST or max(map(len, _MARGIN.findall(data)), default=0) > _DEEPEST
+
+
+def _ends_in_annotation(data: bytes) -> bool:
+    """Kotlin's scanner would look for its end for ever."""
+    return b"@" in data[data.rfind(b"\n") + 1 :]
