@@ -9,6 +9,7 @@ from pathlib import Path
 
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.fix.fixer import Fixer, patch_of
+from reflect_lsp.fix.other_files import breaks_unseen_callers
 from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.fix.taking_back import objection
 from reflect_lsp.fix.together import FixedFile
@@ -86,6 +87,8 @@ async def apply_fixes(
 async def _why_only_suggested(context: Context, finding: Finding, fix: Fix) -> str | None:
     if finding.rests_on_model:
         return "only the model says what the right result is"
+    if breaks_unseen_callers(fix.patch):
+        return "it renames or drops a parameter, and a caller that no tool can follow may pass that"
     guess = "a search over small edits found it, and an edit can pass the tests without being right"
     return await objection(context, finding, fix) or (guess if fix.source == "search" else None)
 

@@ -23,6 +23,7 @@ from reflect_lsp.report.contract import refinement_json, shown_path
 from reflect_lsp.report.sentences import account, outcome
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.settings.loading import Flags
+from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.printing import inert
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -67,9 +68,10 @@ def command(
 
 
 def _text(result: Refinement, write: bool) -> str:
+    hide = Masker(*(side.text for file in result.patch.files for side in (file.before, file.after))).hide
     diff = [
         click.style(inert(line.rstrip("\r")), fg=_DIFF_COLOURS.get(line[:1]))
-        for line in result.diff.split("\n")
+        for line in hide(result.diff).split("\n")
     ]
     lines = [*account(replace(result, failures=())), *(f"note: {note}" for note in result.notes)]
     ending = (

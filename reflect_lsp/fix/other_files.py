@@ -38,6 +38,13 @@ def reach_notes(context: Context, patch: Patch) -> list[str]:
     ]
 
 
+def breaks_unseen_callers(patch: Patch) -> bool:
+    """True when it renames or drops a parameter, which no tool can check for a caller that it cannot follow."""
+    return any(
+        new[: len(old)] != old for file in patch.files[1:] for _, old, new in _changed_parameters(file)
+    )
+
+
 def _changes_flagged(finding: Finding, own: FileEdits) -> bool:
     before, after = own.before, own.after
     had, has = (Counter(s.tokens for s in text.syntax.statements_in(text.span)) for text in (before, after))

@@ -8,9 +8,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from reflect_lsp.text.secret_bindings import Range
 from reflect_lsp.text.secret_search import merged, secret_ranges
-from reflect_lsp.text.secret_values import is_random
+from reflect_lsp.text.secret_values import Range, is_random
 
 MASK = re.compile(r"<masked-\d+>")
 

@@ -7,12 +7,18 @@ such a name and reads a bounded stretch after it, so the time is linear.
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
-from reflect_lsp.text.secret_values import Suspicion, is_random, is_secret, suspicion_of, words_of
-
-Range = tuple[int, int]
+from reflect_lsp.text.secret_expressions import QUOTED, REACH, BoundExpression, Bracket, inside_of
+from reflect_lsp.text.secret_values import (
+    Range,
+    Suspicion,
+    is_random,
+    is_secret,
+    lowered,
+    suspicion_of,
+    words_of,
+)
 
 _CUE = re.compile(
     r"p(?:ass|w|sk|in\b|at\b|epper|do\b)|s(?:ecret|alt|ess|ig|eed)|key|token|c(?:red|ookie|rypt|ipher|onnect)|auth"
@@ -31,9 +37,6 @@ _TAKES_A_USER_FIRST = re.compile(
 _CONNECTS = re.compile(r"(?:connect|connection|pdo|mysqli)$")
 _LOOKS_UP = re.compile(r"(?:^|\.)_?(?:get|read|load|fetch|find|has|is|require|delete|remove|test|ask|prompt)")
 _SETS = re.compile(r"pass(?:word|wd|phrase)$|\b(?:set|with) |secret")
-_WRAPPER = re.compile(
-    r"(?i)(?:field|secret\w*|bytes?|str|string|from|some|of|new|encode|\w*password|hash\w*|or|or_?else\w*|default\w*)$"
-)
 
 _CLOSE = r"""(?:\\?["'`]|\*\*)?[\])]{0,2}"""
 _TYPE = r"(?:\??:[ \t]*[\w&'\[\]|.<>?, ]{1,40}?[ \t]|[ \t]+(?:string|\[\]byte|text)[ \t]|\[\w*\]| \{ get; [\w; ]*\})"
@@ -54,19 +57,8 @@ _SPACE = re.compile(r"[ \t]{1,40}")
 _TOLD = re.compile(r"""(?i)[`*]{0,2}(?: [\w'-]{1,20}){0,4}? (?:is|was|to|now|\|):? {1,30}(?:now )?| \(?""")
 _DIRECTIVE = re.compile(r"(?i)[ \t]*(?:ENV|ARG|setx?(?: -\w+)?|setenv|machine .*|login \S+|)[ \t]*")
 
-_STRING = (
-    r"""(?:[rbufRBUFLNE]{1,2}|@)?(?:(?P<long>"{3}|'{3}|`)(?P<lines>(?s:.){0,4000}?)(?P=long)"""
-    r"""|(?P<quote>\\?["'])(?P<text>(?:\\.|[^\\\r\n]){0,4000}?)(?P=quote))"""
-)
-_QUOTED = re.compile(_STRING)
-_TOKEN = re.compile(rf"{_STRING}|(?P<comment>(?:#|//) [^\n]{{0,200}})|\w+|=>|\|\||\?[?:]|\\\r?\n|\S|\n")
-_AFTER_A_KEY = re.compile(r"[ \t]*(?::(?!:)|=>|=(?!=))")
-_GOES_ON = re.compile(r"\s{0,80}(?:[+.?]|\|\|)")
-_JOINS = frozenset(["", "+", ".", "or", "||", "??", "?:", "else", "(", "default", "fallback", "value", "="])
-_DEFAULTS = frozenset(["default", "defaultValue", "fallback", "value"])
-_HAS_A_DEFAULT = re.compile(r"(?i)env|^(?:get|config|fetch|getProperty|getOrDefault)$")
 _CLOSED = re.compile(r"""\w\w'(?=\w)|"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\\.""")
-_STARTS_LINE = re.compile(r"\s*(?:- )?(?:export |ENV |name: )?")
+_STARTS_LINE = re.compile(r"[\s\ufeff]*(?:# |// )?(?:- )?(?:export |ENV |name: )?")
 _REST_OF_LINE = re.compile(
     r"(?:\S{1,4000}+ (?![ #;\\]))" r"{0,12}\S{1,4000}+(?=[ \t]*(?:[ \t][#;\\].*)?\r?$)", re.MULTILINE
 )
@@ -85,94 +77,7 @@ _CODE = re.compile(
     re.MULTILINE,
 )
 _NAME_IN_USE = re.compile(r"""(?<![=:"'\w])(?<![=:] )\w+""")
-_REACH, _NESTED_REACH, _DEEPEST = 8000, 60, 8
-
-
-@dataclass
-class _Bracket:
-    suspicion: Suspicion
-    """Of the values that stand directly in it."""
-    later: Suspicion
-    """The same, after its next comma."""
-
-
-class _Expression:
-    """What follows a name's `=` or `(`, however it is nested or continued."""
-
-    def __init__(self, name: str, suspicion: Suspicion, call: _Bracket | None) -> None:
-        self._suspicion, self._is_plural, self._call = suspicion, name.lower().endswith("s"), call
-        self._stack = [call or _Bracket(suspicion, suspicion)]
-        self._previous = ""
-        """The last token, which is empty at the start and after a string."""
-        self._key = ""
-        self.end = 0
-
-    def strings(self, text: str, start: int, limit: int) -> Iterator[tuple[Range, Suspicion]]:
-        words = 0
-        for token in _TOKEN.finditer(text, start, start + _REACH):
-            word, self.end = token[0], token.end()
-            if token.start() >= limit:
-                return
-            if token["quote"] or token["long"]:
-                if self._is_outermost or self._previous == "?" or not _AFTER_A_KEY.match(text, self.end):
-                    yield _inside(token), self._of_a_string()
-                word = ""
-            elif word == "\n" and self._is_outermost:
-                is_open = self._previous in _JOINS - {""} or not text[start : self.end].strip()
-                if not is_open and not _GOES_ON.match(text, self.end):
-                    return
-                continue
-            elif word.endswith("\n") or token["comment"]:
-                continue
-            elif not self._goes_past(word):
-                return
-            # Three words in a row are prose.
-            words, self._previous = words + 1 if word[:1].isalnum() else 0, word
-            if words > 2:
-                return
-
-    @property
-    def _is_outermost(self) -> bool:
-        return len(self._stack) == 1 and not self._call
-
-    def _of_a_string(self) -> Suspicion:
-        here = self._stack[-1].suspicion
-        if self._key in _DEFAULTS:
-            return self._suspicion
-        if self._key and not self._is_plural:
-            return min(here, Suspicion.KEY)
-        return _lower(here) if self._is_outermost and self._previous not in _JOINS else here
-
-    def _goes_past(self, word: str) -> bool:
-        top = self._stack[-1]
-        if word in "([{":
-            self._stack.append(self._opened(word, top.suspicion))
-        elif word in ")]}":
-            self._stack.pop()
-        elif word == ";" or (self._is_outermost and word == ","):
-            return False
-        elif word == ",":
-            top.suspicion, self._key = top.later, ""
-            top.later = _lower(top.later) if top is self._call else top.later
-        elif word in ("=", ":", "=>") and not self._is_outermost:
-            self._key = self._previous or "a string"
-        elif word == "=" and self._previous not in _DEFAULTS:
-            return False
-        return 0 < len(self._stack) <= _DEEPEST
-
-    def _opened(self, bracket: str, outer: Suspicion) -> _Bracket:
-        callee = (
-            self._previous
-            if re.fullmatch(r"\w+|[)\]]", self._previous) and self._previous not in _JOINS
-            else ""
-        )
-        if callee and bracket == "[":
-            return _Bracket(Suspicion.NONE, Suspicion.NONE)
-        if _WRAPPER.search(callee) or (not callee and (bracket == "(" or self._is_plural)):
-            return _Bracket(outer, outer if self._is_plural else _lower(outer))
-        if _HAS_A_DEFAULT.search(callee):
-            return _Bracket(min(outer, Suspicion.KEY), outer)
-        return _Bracket(_lower(outer), _lower(outer))
+_NESTED_REACH = 60
 
 
 class Bindings:
@@ -209,14 +114,14 @@ class Bindings:
                 yield from self._value(name, found.end(), suspicion, before)
         elif "<" in before and (found := _TAG_END.match(text, end)):
             inner = _TAG_TEXT.match(text, found.end())
-            if inner and is_secret(inner[0], suspicion if before.endswith("<") else _lower(suspicion), name):
+            if inner and is_secret(inner[0], suspicion if before.endswith("<") else lowered(suspicion), name):
                 yield inner.span()
         elif found := _NEXT_ARGUMENT.match(text, end):
             is_first = re.search(r"""\(\s*["']$""", before) or "," not in found[0]
             is_setting = is_first and (not name.islower() or "." in name or re.search(r"set|put", before))
             is_setting = is_setting or name.startswith("--")
-            yield from self._literals(name, found.end(), suspicion if is_setting else _lower(suspicion))
-        elif found := _SPACE.match(text, end):
+            yield from self._literals(name, found.end(), suspicion if is_setting else lowered(suspicion))
+        elif (found := _SPACE.match(text, end)) and name != "pass" and not before.endswith("/"):
             yield from self._after_space(name, found.end(), suspicion, before)
 
     def _arguments(self, name: str, at: int) -> Iterator[Range]:
@@ -229,38 +134,38 @@ class Bindings:
             first = later = Suspicion.TOKEN
         else:
             first = min(suspicion_of(name), Suspicion.KEY) if _LOOKS_UP.search(name) else suspicion_of(name)
-            later = _lower(first)
+            later = lowered(first)
             first = first if _SETS.search(words) else later
         if later:
-            yield from self._literals(name, at + 1, first, _Bracket(first, later))
+            yield from self._literals(name, at + 1, first, Bracket(first, later))
 
     def _after_space(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
         """An option, a directive such as `requirepass` or SQL's `PASSWORD`, or a sentence."""
         text, bare = self._text, _BARE.match(self._text, at)
         is_option = name.startswith("-") and not text.startswith("-", at)
         is_a_word = name.lower() in ("password", "passwords", "secret", "secrets") and not name.isupper()
-        if _QUOTED.match(text, at):
-            yield from self._literals(name, at, _lower(suspicion) if text[at] == "`" else suspicion)
+        if QUOTED.match(text, at):
+            yield from self._literals(name, at, lowered(suspicion) if text[at] == "`" else suspicion)
         elif bare and is_option:
             yield from self._bare(name, at, _bare_end(text, at), suspicion)
         elif bare and _DIRECTIVE.fullmatch(before) and _LINE_END.match(text, bare.end()):
             is_prose = is_a_word and not before.strip()
-            yield from self._bare(name, at, bare.end(), _lower(suspicion) if is_prose else suspicion)
+            yield from self._bare(name, at, bare.end(), lowered(suspicion) if is_prose else suspicion)
         else:
             for start in (at, *(told.end() for told in [_TOLD.match(text, at - 1)] if told)):
-                if quoted := _QUOTED.match(text, start):
-                    yield from _secret_lines(text, _inside(quoted), _lower(suspicion), name)
+                if quoted := QUOTED.match(text, start):
+                    yield from _secret_lines(text, inside_of(quoted), lowered(suspicion), name)
                 else:
-                    yield from self._bare(name, start, _bare_end(text, start), _lower(suspicion))
+                    yield from self._bare(name, start, _bare_end(text, start), lowered(suspicion))
 
     def _value(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
         text = self._text
         if block := _BLOCK.match(text, at):
-            if not before.strip(" \t-\"'") or block[0].strip():
+            if not before.strip(" \t-\"'\ufeff") or block[0].strip():
                 yield from self._block(name, block, suspicion, len(before))
             elif text[at - 1] == ":":
                 return
-        elif not _QUOTED.match(text, at) and (bare := list(self._unquoted(name, at, suspicion, before))):
+        elif not QUOTED.match(text, at) and (bare := list(self._unquoted(name, at, suspicion, before))):
             yield from bare
             return
         if text.startswith(("(", "["), at) and _TAKES_A_USER_FIRST.search(name.lower()):
@@ -272,14 +177,12 @@ class Bindings:
         """As in YAML, a shell, a connection string or a log."""
         text, line = self._text, _REST_OF_LINE.match(self._text, at)
         if line and _STARTS_LINE.fullmatch(before) and not line[0].endswith((",", ";")):
-            if " " not in line[0] or not (
-                self._is_code or text[at - 1] == "=" or re.search(r"[=(]", line[0])
-            ):
+            if " " not in line[0] or not (self.is_code or text[at - 1] == "=" or re.search(r"[=(]", line[0])):
                 yield from self._bare(name, at, line.end(), suspicion)
             if " " not in line[0]:
                 return
         is_tight = text[at - 1] in "=-"
-        yield from self._bare(name, at, _bare_end(text, at), suspicion if is_tight else _lower(suspicion))
+        yield from self._bare(name, at, _bare_end(text, at), suspicion if is_tight else lowered(suspicion))
 
     def _bare(self, name: str, start: int, end: int, suspicion: Suspicion) -> Iterator[Range]:
         value = self._text[start : min(end, start + 200)]
@@ -288,60 +191,59 @@ class Bindings:
 
     def _block(self, name: str, head: re.Match[str], suspicion: Suspicion, indent: int) -> Iterator[Range]:
         """What is indented under a key, or stands in a here-document."""
-        at, is_text = head.end(), bool(head[0].strip())
-        for _ in range(40):
-            item = _ITEM.match(self._text, at, at + _REACH)
+        at, is_text, reach = head.end(), bool(head[0].strip()), self._reach(head.end())
+        while at < head.end() + reach:
+            item = _ITEM.match(self._text, at, at + REACH)
             if not item or not item[3] or (len(item[1]) <= indent and not item[0].lstrip().startswith("- ")):
-                return
+                break
             is_direct = item[2] in ("value", "default") or (is_text and not item[2])
-            here = suspicion if is_direct else _lower(suspicion)
+            here = suspicion if is_direct else lowered(suspicion)
             if item[2] and not is_direct and not name.lower().endswith("s"):
                 here = Suspicion.KEY
             if is_secret(item[3], here, name) and not self._is_name(item[3]):
                 yield item.span(3)
             at = item.end()
+        if reach == REACH:
+            self._ends.append(at)
+
+    def _reach(self, at: int) -> int:
+        return _NESTED_REACH if min(self._ends) > at else REACH
 
     def _literals(
-        self, name: str, at: int, suspicion: Suspicion, call: _Bracket | None = None
+        self, name: str, at: int, suspicion: Suspicion, call: Bracket | None = None
     ) -> Iterator[Range]:
         text = self._text
-        is_nested = min(self._ends) > at
-        reach = _NESTED_REACH if is_nested else _REACH
+        reach = self._reach(at)
         if around := _open_quote(text, at):
             # The name is in a string, as in `input("Password: ")`, and so its value ends with that string.
             reach = max(text.find(around, at, at + reach) - at, 0)
-        expression = _Expression(name, suspicion, call)
+        expression = BoundExpression(name, suspicion, call)
         for string, here in expression.strings(text, at, at + reach):
             yield from _secret_lines(text, string, here, name)
-        if not is_nested:
+        if reach == REACH:
             self._ends.append(max(expression.end, at))
 
     def _is_name(self, value: str) -> bool:
         """True for an identifier or an expression, which is never masked."""
         if not _EXPRESSION.fullmatch(value):
-            return self._is_code and bool(_OPERATION.search(value)) and not is_random(value)
+            return self.is_code and bool(_OPERATION.search(value)) and not is_random(value)
         head = re.findall(r"\w+", value)[0]
-        if self._is_code and head in self._names:
+        if self.is_code and head in self._names:
             return True
-        if is_random(head) or (not self._is_code and is_random(value, share=0.55)):
+        if is_random(head) or (not self.is_code and is_random(value, share=0.55)):
             return False
         if re.search(r"^[$*&!:]|[(\[<]|::|->|^(?:var|local|data|module|self|this)\.", value):
             return True
         is_attribute = "." in value and bool(suspicion_of(value))
-        return is_attribute or (self._is_code and not re.search(r"[0-9]", value))
+        return is_attribute or (self.is_code and not re.search(r"[0-9]", value))
 
     @cached_property
-    def _is_code(self) -> bool:
+    def is_code(self) -> bool:
         return bool(_CODE.search(self._text))
 
     @cached_property
     def _names(self) -> set[str]:
         return set(_NAME_IN_USE.findall(self._text))
-
-
-def _lower(suspicion: Suspicion) -> Suspicion:
-    """For a value that is only near a name, or that the name does not surely mean."""
-    return min(suspicion, Suspicion.TOKEN)
 
 
 def _open_quote(text: str, at: int) -> str:
@@ -358,10 +260,6 @@ def _length(pattern: re.Pattern[str], text: str, at: int = 0) -> int:
 
 def _bare_end(text: str, at: int) -> int:
     return at + len(text[at : at + _length(_BARE_IN_TEXT, text, at)].rstrip(".)}]"))
-
-
-def _inside(string: re.Match[str]) -> Range:
-    return string.span("lines" if string["long"] else "text")
 
 
 def _secret_lines(text: str, inside: Range, suspicion: Suspicion, name: str) -> Iterator[Range]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from reflect_lsp.text.secret_bindings import Bindings, Range
-from reflect_lsp.text.secret_values import Suspicion, is_alphabet, is_random, is_secret, suspicion_of
+from reflect_lsp.text.secret_bindings import Bindings
+from reflect_lsp.text.secret_values import Range, Suspicion, is_alphabet, is_random, is_secret, suspicion_of
 
 _WORD = r"""["']?(?P<secret>(?<=["'])[^"'\n]{1,200}|[^\s"'`]{1,200})"""
 _REST = r"[^\n|;&]{0,200}?(?:\\\r?\n[^\n|;&]{0,200}?){0,4}"
@@ -98,12 +98,13 @@ def secret_ranges(text: str) -> tuple[Range, ...]:
     if hash(text) not in _remembered:
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.clear()
-        found = [
-            *Bindings(text).secrets(),
-            *_in_known_forms(text),
-            *_in_columns(text),
-            *_long_and_random(text),
-        ]
+        bindings = Bindings(text)
+        found = [*bindings.secrets(), *_in_known_forms(text), *_in_columns(text)]
+        found += (
+            place
+            for place in _long_and_random(text)
+            if not (_may_be_a_name(text, place) and bindings.is_code)
+        )
         _remembered[hash(text)] = merged(found)
     return _remembered[hash(text)]
 
@@ -116,6 +117,18 @@ def merged(ranges: list[Range]) -> tuple[Range, ...]:
         else:
             apart.append((start, end))
     return tuple(apart)
+
+
+def _may_be_a_name(text: str, place: Range) -> bool:
+    """True for a word that stands among other code, in no string or comment."""
+    start, end = place
+    before = text[max(start - 100, 0) : start].rpartition("\n")[2]
+    is_among_code = before.strip() or text.startswith((",", " ", ":", "."), end)
+    return (
+        bool(is_among_code)
+        and text[start:end].isidentifier()
+        and not re.search(r"""["'`#*]|//|\w=$""", before)
+    )
 
 
 def _in_known_forms(text: str) -> Iterator[Range]:

@@ -5,6 +5,8 @@ from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
 
+Range = tuple[int, int]
+
 
 class Suspicion(IntEnum):
     """What a value's place says of it. The less that says, the more random a secret has to look."""
@@ -16,6 +18,11 @@ class Suspicion(IntEnum):
     """Any value counts but plain words."""
     PASSWORD = 3
     """Any value counts but a label or a placeholder."""
+
+
+def lowered(suspicion: Suspicion) -> Suspicion:
+    """For a value that is only near a name, or that the name does not surely mean."""
+    return min(suspicion, Suspicion.TOKEN)
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -30,7 +37,7 @@ _PASSWORD_NAME = _any_of(
     r"|(?:api|auth|access|bot|refresh|bearer|admin|secret) ?token|secret key base"
 )
 _TOKEN_NAME = _any_of(
-    r"\w*(?:token|credential|salt)|cred|pass|pwd?|pin|pat|pepper|auth|authorization|bearer|jwt|mnemonic"
+    r"\w*(?:token|credential|salt)|cred|pass|pwd?|pin|\w+ pat|pepper|auth|authorization|bearer|jwt|mnemonic"
     r"|(?:app|client|service|subscription|deploy|admin|write|webhook|aes|crypto|cipher|sign) ?key"
 )
 _KEY_NAME = re.compile(
@@ -40,7 +47,7 @@ _VARIANT = re.compile(
     r"(?: (?:\d+|v|prod|production|live|dev|test|staging|old|new|default|value|data|str|string|bytes|b|base|hex"
     r"|plain|raw|hash|fallbacks?|confirm|confirmation))+$"
 )
-_PUBLIC_NAME = re.compile(r"\bpub(?:lic|lishable)? ?key")
+_HARMLESS_NAME = re.compile(r"\b(?:pub(?:lic|lishable)?|foreign|primary|sort|cache) ?key")
 
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _UNSPEAKABLE = re.compile(r"^[^aeiouy]+$|[^aeiouy]{6}|q[^ul]|[jvx][bdfgjkqvwxz]|[cfgkpw][qxz]|[fgkpwz][jv]")
@@ -79,7 +86,7 @@ def suspicion_of(name: str) -> Suspicion:
     """The last word decides: a `db_password` is one, and a `password_field` only describes one."""
     words = " ".join(words_of(name))
     head = _VARIANT.sub("", words)
-    if _PUBLIC_NAME.search(words):
+    if _HARMLESS_NAME.search(words):
         return Suspicion.NONE
     if _PASSWORD_NAME.search(head):
         return Suspicion.PASSWORD
@@ -119,16 +126,17 @@ def is_secret(value: str, suspicion: Suspicion, name: str = "") -> bool:
     if " " in value:
         return not _SENTENCE.search(value) or ("phrase" in name.lower() and bool(_LEET.search(value)))
     if suspicion <= Suspicion.KEY:
-        is_long = bool(suspicion) and len(value) >= 12
+        is_long = bool(suspicion) and len(value) >= 12 and "\\" not in value
         return is_long and is_random(value, share=0.55) and not is_alphabet(value)
     if is_random(value):
         return True
     if _VARIABLE.fullmatch(value):
         return False
     if suspicion == Suspicion.PASSWORD:
-        is_label = not re.search(r"[0-9!@#$%&*]", value) and (
-            value == value.capitalize() or not value.isascii()
+        is_worded = (
+            value == value.capitalize() or not value.isascii() or re.fullmatch(r"[A-Z]+-[A-Za-z]+", value)
         )
+        is_label = is_worded and not re.search(r"[0-9!@#$%&*]", value)
         return not is_label and not set(words_of(value)) <= set(words_of(name))
     if "pin" in words_of(name) and value.isdigit():
         return True

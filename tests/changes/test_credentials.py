@@ -148,7 +148,7 @@ def test_an_edit_may_keep_a_mask_where_it_stood_and_no_report_or_store_gets_the_
     model.on("revision", revision((QUOTE, 'open_db(port, password="<masked-1>", tries=3)')))
     suggested = project.review("db.py", "--suggest")
     assert suggested.json["findings"][0]["fix"]
-    assert leaks(model, {"report": suggested.out}) == []
+    assert leaks(model, {"report": suggested.out, "refine": project.cli("refine", "db.py").out}) == []
     assert project.refine("db.py", "--write").json["written"]
     assert project.read("db.py") == CONNECTING.replace("port - 1", "port").replace("=0", "=3")
 

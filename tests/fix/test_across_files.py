@@ -150,6 +150,18 @@ def test_fix_only_suggests_where_the_model_alone_says_what_is_right(shop):
     assert any("only suggested" in note for note in run.json["notes"])
 
 
+def test_fix_only_suggests_renaming_a_parameter_that_an_unseen_caller_may_pass(shop, model):
+    shop.write("shop/cart.py", CART.replace("int:\n", 'int:\n    """total(100, "us") gives 100."""\n'))
+    shop.write("shop/plugin.py", "def charge(module):\n    return module.taxed(net=5)\n")
+    renamed = in_tax(
+        "net + net * rate // 100 if TOKEN else net", "sum_ + sum_ * rate // 100 if TOKEN else sum_"
+    )
+    model.on("revision", {"edits": (CALL, parameters('sum_: int, country: str = "uk"'), RATE, renamed)})
+    run = shop.review("shop/cart.py", "--fix", "--run", "--no-sandbox")
+    assert run.json["findings"][0]["patch"] and shop.read("shop/tax.py") == TAX
+    assert any("renames or drops a parameter" in note for note in run.json["notes"])
+
+
 def test_refine_builds_on_the_other_file_and_shows_and_writes_both(shop, model):
     edits = (CALL, PARAMETER, in_tax("rate = 20", "rate = math.floor(20.5)"))
     model.on("revision", {"edits": edits, "imports": ["shop/tax.py: import math"]})

@@ -47,6 +47,7 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
     [
         "def testThatAnOrderOf2ItemsIsShippedWithin48HoursToZone3(): ...",
         "func TestHTTP2ServerClosesIdleConnAfter30sWithTLS13(t *testing.T) {}",
+        "import video\n\nconvert = video.convertRGB8ToYUV420P10LeAvx2OrSse4",
         'sort_key = "created_at_2"',
         'ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"',
         'KEY_CHARS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"',
@@ -84,6 +85,13 @@ def test_a_secret_is_masked_where_a_failure_shows_it_whole_or_cut(line):
     hide = Masker(f"db:\n  {line}\n").hide
     assert hide(f"assert '{value}' == ''") == "assert '<masked-1>' == ''"
     assert hide(f"'{value[:5]}...{value[-4:]}' Loading...") == "'<masked-1>...<masked-1>' Loading..."
+
+
+def test_each_secret_of_a_long_nested_block_is_masked():
+    text = "\ufeffapi_keys:\n" + "".join(
+        f"  shop{number}:\n    eu: otter-{number}\n" for number in range(100)
+    )
+    assert "otter" not in masked(text)
 
 
 def test_a_mask_tells_nothing_of_its_value():
