@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -99,7 +100,7 @@ class Agent:
                 ) from None
             finally:
                 # As npm installs it, the program is the child of a launcher.
-                if hasattr(os, "killpg"):
+                if sys.platform != "win32":
                     with contextlib.suppress(OSError):
                         os.killpg(process.pid, signal.SIGKILL)
                 await stop(process)
