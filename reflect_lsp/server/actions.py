@@ -75,7 +75,8 @@ class Actions:
                 )
         if only and wanted(FIX_ALL):
             # Asked for by kind, as on save, it must come with its edit.
-            if (made := await self._fixes.all_safe(document)) and document.snapshot is snapshot:
+            made = await self._fixes.all_safe(document, is_demanded=False)
+            if made and document.snapshot is snapshot:
                 edits = minimal_edits(snapshot.data, result_of(made).data)
                 actions.append(
                     self._editing("Apply all safe fixes", FIX_ALL, document, edits, [f for f, _ in made])

@@ -1,15 +1,17 @@
 """The handlers. Each converts, asks, and converts back."""
 
+from enum import EnumType
 from typing import Any
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
+from pygls.protocol import default_converter
 
 from reflect_lsp.server.actions import KINDS, Actions
 from reflect_lsp.server.branch_review import BranchReviews
 from reflect_lsp.server.commands import Commands
 from reflect_lsp.server.dismissing import Dismissals
-from reflect_lsp.server.documents import Document, Documents, path_of
+from reflect_lsp.server.documents import Document, Documents, path_of, why_never_opened
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.hover import hover
 from reflect_lsp.server.notebooks import SYNC, NotebookDocument
@@ -69,8 +71,11 @@ class Handlers:
         self._tasks.start(None, "watch", self._watch())
 
     def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
+        uri = params.text_document.uri
+        if reason := why_never_opened(path_of(uri)):
+            self._publisher.refuse(uri, f"never reviewed, because {reason}")
         # A notebook's JSON can be open as text beside it, under the same name.
-        if not isinstance(self._documents.get(params.text_document.uri), NotebookDocument):
+        elif not isinstance(self._documents.get(uri), NotebookDocument):
             self._open(Document.of(params.text_document, self._editor.encoding))
 
     def did_open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> None:
@@ -178,8 +183,18 @@ class Handlers:
             await self._workspace.close()
 
 
+def _converter() -> Any:
+    """lsprotocol gives no reply to a message with a value that is newer than its enums, so such a value is kept."""
+    converter = default_converter()  # type: ignore[no-untyped-call]
+    for kind in (each for each in vars(types).values() if isinstance(each, EnumType)):
+        converter.register_structure_hook(
+            kind, lambda value, enum: next((m for m in enum if m == value), value)
+        )
+    return converter
+
+
 def create_server() -> tuple[LanguageServer, Handlers]:
-    server = LanguageServer("reflect-lsp", VERSION, notebook_document_sync=SYNC)
+    server = LanguageServer("reflect-lsp", VERSION, notebook_document_sync=SYNC, converter_factory=_converter)
     handlers, features = Handlers(server), server.protocol.fm
     for method in _REPLACED:
         del features.builtin_features[method]

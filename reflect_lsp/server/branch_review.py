@@ -37,7 +37,8 @@ class BranchReviews:
             base = base or await _usual_base(folder)
             with self._editor.progress(f"Reviewing the changes since {base}") as progress:
                 progress.show("reading the change")
-                request = Request([folder], diff=base, settings=self._workspace.overrides(project.root))
+                settings = self._workspace.overrides(project.root)
+                request = Request([folder], diff=base, settings=settings, client=self._editor.model_client)
                 try:
                     report = await Batch(
                         request, progress.count_units, progress.count_tokens, progress.count_step

@@ -91,9 +91,7 @@ class Commands:
             )
         document = self.documents.holding(arguments["uri"])
         if document is None or not document.is_reviewable:
-            raise RefusedError(
-                "only open Python files and notebooks, and files of TypeScript, JavaScript and Go, are reviewed"
-            )
+            raise RefusedError("only open files and notebooks are reviewed, and none that holds credentials")
         try:
             document.snapshot.check_limits()
         except UnreadableError as error:
@@ -117,6 +115,8 @@ class Commands:
             else self.reviews.start(document, "demand")
         )
         report = await _outcome(task) if task else None
+        if document.verdict and document.verdict.skipped and not selection:
+            raise RefusedError(f"this file is {document.verdict.skipped}")
         if report is None:
             return {"cancelled": True}
         if not report.failures:

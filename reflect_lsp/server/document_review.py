@@ -20,6 +20,8 @@ from reflect_lsp.server.failures import MODEL, RUN, critic_of, sentence_of
 from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.run_records import RunRecord, RunRecords
 from reflect_lsp.server.verdicts import Verdict
+from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.text.snapshot import Snapshot
 
 
 @dataclass
@@ -81,6 +83,12 @@ class DocumentReview:
         has_run = settings.run and RUN not in owed
         ran = _ran(report) or (last.ran if last and has_run and last.is_of(snapshot) else "")
         gaps = [*gaps, *owed.values()]
+        if unplaced := report.hidden.get("unanchored"):
+            gaps.append(f"the model made {counted(unplaced, 'claim')} about code that is not there")
+        if not self.project.has_model and not self.project.toolchains[snapshot.grammar.name].judges(snapshot):
+            gaps += self.project.toolchains[snapshot.grammar.name].notes or filter(
+                None, [why_unread(self.project, snapshot)]
+            )
         if any(f.rule == SYNTAX_ERROR and is_left_to(settings.evidence_only, f) for f in own):
             gaps.append("it has a syntax error, past which little is checked")
         verdict = Verdict(snapshot, self.begun.surroundings, own, reasons, tuple(gaps), has_run, ran)
@@ -148,6 +156,15 @@ class DocumentReview:
                 return old.id in self._record.found
             return not (_could_run(job, report) and job.edited_only and unit in job.targets[0].edited)
         return False
+
+
+def why_unread(project: Project, snapshot: Snapshot) -> str:
+    """Empty where a tool, a query or a model is there to read the file."""
+    name = snapshot.grammar.name
+    has_query = any(rule.query and rule.is_for(name) for rule in project.rulebook.rules)
+    if has_tools(name) or has_query or project.settings.model:
+        return ""
+    return "only a model reviews such a file, and none is in use"
 
 
 def _was_left(finding: Finding, failure: Failure, is_own: bool) -> bool:

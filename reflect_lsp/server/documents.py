@@ -16,6 +16,7 @@ from pygls.uris import to_fs_path
 
 from reflect_lsp.app.languages import DEFAULT, language_of_buffer
 from reflect_lsp.findings import Finding
+from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials
 from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.server.verdicts import Verdict
 from reflect_lsp.settings.places import absolute
@@ -40,6 +41,13 @@ def written_path(uri: str) -> Path | None:
 def path_of(uri: str) -> Path | None:
     written = written_path(uri)
     return absolute(written) if written else None
+
+
+def why_never_opened(path: Path | None) -> str | None:
+    """Such a buffer's text is not even kept."""
+    if path and holds_credentials(path):
+        return CREDENTIALS
+    return "it is one of git's own files" if path and ".git" in path.parts else None
 
 
 def range_in(snapshot: Snapshot, span: Span, encoding: str) -> types.Range:

@@ -1,19 +1,33 @@
 """The editor, as the server talks to it: messages, progress, status, and edits."""
 
+import asyncio
 import contextlib
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
+from reflect_lsp.model import errors
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.progress import Progress
+from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.tables import lookup
+from reflect_lsp.store.cache import Cache
 from reflect_lsp.text.spans import Edit
 
-STATUS, PREVIEW, WITHDRAW = "reflect/status", "reflect/preview", "reflect/withdraw"
+if TYPE_CHECKING:
+    from reflect_lsp.model.client import ModelClient
+
+STATUS, PREVIEW, WITHDRAW, ASK = "reflect/status", "reflect/preview", "reflect/withdraw", "reflect/ask"
+_FAILURES = {
+    "unavailable": errors.EndpointError,
+    "too-long": errors.TooLongError,
+    "refused": errors.RefusedError,
+}
 
 
 class RefusedError(Exception):
@@ -103,6 +117,30 @@ class Editor:
         except JsonRpcException:
             return False
         return getattr(answer, "accepted", None) is True
+
+    def model_client(self, settings: Settings, cache: Cache) -> "ModelClient":
+        from reflect_lsp.model.client import ModelClient
+
+        # A key that the editor stores reaches us through the environment.
+        advice, key = lookup(self._abilities, "keyAdvice"), VARIABLES["api_key"]
+        if advice and settings.named("api_key") == key:
+            settings = replace(settings, origins={**settings.origins, "api_key": str(advice)})
+        return ModelClient(settings, cache, self._ask_model if self.has("models") else None)
+
+    async def _ask_model(self, model: str | None, messages: list[dict[str, str]]) -> str:
+        """Raises ModelError."""
+        protocol, request = self.server.protocol, str(uuid.uuid4())
+        try:
+            answer = await protocol.send_request_async(ASK, {"model": model, "messages": messages}, request)
+        except JsonRpcException as error:
+            raise errors.RequestError(f"the editor could not ask its model: {error.message}") from None
+        except asyncio.CancelledError:
+            protocol.notify(types.CANCEL_REQUEST, types.CancelParams(request))
+            raise
+        if isinstance(text := getattr(answer, "text", None), str):
+            return text
+        failure = _FAILURES.get(getattr(answer, "failure", ""), errors.RequestError)
+        raise failure(getattr(answer, "message", "the editor gave no answer"))
 
     def withdraw(self, uri: str, reason: str) -> None:
         """Neovim hides a request's id from its handler, so `$/cancelRequest` cannot close a diff."""

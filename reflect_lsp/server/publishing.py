@@ -107,6 +107,10 @@ class Publisher:
             self._statuses[document] = status
             self._editor.status(status)
 
+    def refuse(self, uri: str, why: str) -> None:
+        status = {"uri": uri, "state": "skipped", "findings": 0, "elsewhere": 0, "detail": why}
+        self._editor.status(status | {"run": False, "today": {"tokens": 0, "cost": 0}})
+
     def _send(self, uri: str, findings: Iterable[Finding], version: int | None = None) -> None:
         found = [diagnostic(finding, uri, self._editor.encoding) for finding in findings]
         self._editor.server.text_document_publish_diagnostics(

@@ -59,9 +59,11 @@ class QuickFixes:
         }
         return fixes if document.snapshot is snapshot else {}
 
-    async def all_safe(self, document: Document) -> list[tuple[Finding, Fix]]:
+    async def all_safe(self, document: Document, is_demanded: bool = True) -> list[tuple[Finding, Fix]]:
         """The safe fixes of the current text, each on top of the one before."""
         async with self._workspace.project_of(document) as project:
+            if not is_demanded and await self._workspace.why_on_demand(document, project):
+                return []
             context = await project.context()
             report = await Review(context, Job((Target(document.snapshot),))).run()
             fixer = Fixer(context)

@@ -11,7 +11,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.server.document_review import DocumentReview
+from reflect_lsp.server.document_review import DocumentReview, why_unread
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.edit_history import edited_units, learn_from_edits
 from reflect_lsp.server.editor import Editor
@@ -133,9 +133,15 @@ class Reviews:
         async with self._workspace.project_of(document) as project:
             self._publisher.note_setup(document, project)
             self._publisher.status(document)
-            on_demand = await self._workspace.why_on_demand(document, project)
-            if on_demand and not history.was_demanded:
-                why = f"reviewed only on demand, because {on_demand}"
+            # Tests may yet find a fault in a file that nothing reads.
+            unread = "" if project.settings.run else why_unread(project, begun.snapshot)
+            on_demand = None if unread else await self._workspace.why_on_demand(document, project)
+            if unread or (on_demand and not history.was_demanded):
+                why = (
+                    f"not reviewed, because {unread}"
+                    if unread
+                    else f"reviewed only on demand, because {on_demand}"
+                )
                 document.findings, document.verdict = [], replace(begun, findings=(), skipped=why)
                 self._publisher.publish(document)
                 return None

@@ -17,11 +17,13 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from reflect_lsp.app.project import Project, untrusted
+from reflect_lsp.repo.file_kinds import why_not_text
 from reflect_lsp.repo.walking import ignored_files, is_foreign
 from reflect_lsp.server.documents import Document, path_of, written_path
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk
+from reflect_lsp.settings.languages import TEXT, has_tools
 from reflect_lsp.settings.loading import EditorSettings
 from reflect_lsp.settings.places import config_file, find_root
 from reflect_lsp.settings.tables import folded, lookup, read_table
@@ -179,8 +181,10 @@ class Workspace:
         path, language = document.path, document.snapshot.grammar.name
         if language not in project.settings.languages:
             return f"the `languages` setting leaves out `{language}`"
+        if not has_tools(language) and (reason := why_not_text(document.snapshot.data)):
+            return reason
         if path is None or self._is_linked(document):
-            return None
+            return "it is prose or data" if path is None and language == TEXT.name else None
         folder = self.folder_of(path)
         if (self.folders and not folder) or project.history.work_tree().leaves(path):
             return "it is outside the workspace"
@@ -232,7 +236,7 @@ class Workspace:
             wanted.append(settings)
             return settings if self._editor.trusts_workspace and not key.is_linked else untrusted(settings)
 
-        project = Project(root, overrides, disk, restrict)
+        project = Project(root, overrides, disk, restrict, client=self._editor.model_client)
         for path in (path for toolchain in project.toolchains.values() for path in toolchain.watched()):
             disk.watch(path)
         return OpenProject(key, project, disk, overrides, wanted[0])

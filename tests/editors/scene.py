@@ -1,5 +1,6 @@
 """The code that every editor is shown, and what the scripted model says of it."""
 
+import os
 import shlex
 import sys
 import time
@@ -11,7 +12,7 @@ from tests.support.programs import require
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SERVER = Path(sys.executable).with_name("reflect-lsp")
-PATIENCE = 90
+PATIENCE = int(os.environ.get("EDITOR_PATIENCE", "90"))
 SQUIGGLES = ".squiggly-error, .squiggly-warning, .squiggly-info"
 
 SOUND = """\
@@ -124,6 +125,60 @@ func total(prices []int) int {
     "len(prices)-1",
     {"go.mod": "module basket\n\ngo 1.21\n"},
 )
+JAVA = Sample(
+    "Basket.java",
+    """\
+class Basket {
+  int count(int[] prices) {
+    return prices.length + 1;
+  }
+
+  int total(int[] prices) {
+    int result = 0;
+    for (int index = 0; index < prices.length - 1; index++) {
+      result += prices[index];
+    }
+    return result;
+  }
+}
+""",
+    "prices.length + 1",
+    "prices.length",
+    "prices.length - 1",
+    {},
+)
+TEMPLATE = Sample(
+    "basket.tmpl2",
+    """\
+<h1>{{ basket.titel }}</h1>
+
+{% for index in range(prices|length - 1) %}
+  <li>{{ prices[index] }}</li>
+{% endfor %}
+""",
+    "titel",
+    "title",
+    "prices|length - 1",
+    {},
+)
+"""No editor knows its suffix."""
+
+
+def script_both_faults(model, sample):
+    """For a language with no tool, where the model has to see the slip too."""
+    claims = {sample.slip: "The heading is wrong", sample.fault: "The last price is never added"}
+    model.on(
+        "critique",
+        lambda request: {
+            "findings": [
+                claim(request.symbols[0], quote, message=message)
+                for quote, message in claims.items()
+                if any(quote in line and not line.startswith("-") for line in request.user.splitlines())
+            ]
+        },
+    )
+    fixes = {True: (sample.fault, sample.mended), False: (sample.slip, sample.spelt)}
+    model.on("revision", lambda request: revision(fixes["never added" in request.user]))
 
 
 def write_samples(project):

@@ -59,6 +59,34 @@ def test_vim_pack_installs_it_from_a_git_url_and_a_quick_fix_works(neovim, tmp_p
     assert ":Reflect-refine" in editor.api.current.line
 
 
+def test_any_file_is_reviewed_on_save_fixed_and_refined_and_no_other_buffer_is_attached(
+    neovim, model, project
+):
+    editor = neovim(INIT)
+    for name in (".git/COMMIT_EDITMSG", ".netrc"):
+        editor.api.command(f"edit {project.write(name, 'words')}")
+    editor.api.command("edit fugitive:///repo//0/Basket.java | help")
+    editor.api.command("close")
+    for sample in (scene.JAVA, scene.TEMPLATE):
+        scene.script_both_faults(model, sample)
+        editor.open(sample.name, sample.text)
+        editor.type(":write<CR>")
+        until_equal(lambda: len(editor.shown), 2)
+        editor.type("{}G{}|".format(*sample.place(sample.slip)))
+        editor.act("Find a verified fix")
+        editor.shows("passed")
+        editor.type(":Reflect accept<CR>")
+        until_equal(lambda: editor.text, sample.fixed)
+        editor.type(f"{sample.place(sample.fault)[0]}G:Reflect refine<CR>")
+        editor.shows("passed")
+        editor.type(":Reflect accept<CR>")
+        until_equal(lambda: editor.text, sample.refined)
+        editor.type(":write<CR>")
+        until(lambda: status(editor), lambda text: "clean" in text)
+    attached = "return vim.tbl_map(vim.fn.bufname, vim.tbl_keys(vim.lsp.get_clients()[1].attached_buffers))"
+    assert {Path(name).name for name in editor.lua(attached)} == {scene.JAVA.name, scene.TEMPLATE.name}
+
+
 def test_a_revision_waits_as_a_diff_and_survives_typing_around_it(cart, model):
     gate = model.hold("revision")
     cart.type("4GV8G:Reflect refine<CR>")

@@ -9,12 +9,30 @@ import pytest
 from tests.editors import scene
 from tests.editors.scene import CART, REVISED_CART, SERVER, SQUIGGLES, until, until_equal
 from tests.notebooks.samples import CHECK, MENDED_CHECK, PROSE, TOTAL, notebook
-from tests.support.model import error
+from tests.support.model import claim, error, revision
 from tests.support.projects import user_settings
 
 pytestmark = pytest.mark.real
 
 KEY = "sk-test-0123456789abcdef"
+LANGUAGE_MODEL = """
+const vscode = require("vscode");
+const [mood, fault, replies] = [%s, %s, %s];
+const model = { id: "scripted", name: "Scripted", family: "scripted", version: "1", capabilities: {} };
+exports.activate = () => vscode.lm.registerLanguageModelChatProvider("tests", {
+  provideLanguageModelChatInformation: () => [{ ...model, maxInputTokens: 100000, maxOutputTokens: 4000 }],
+  provideTokenCount: async () => 100,
+  async provideLanguageModelChatResponse(_, messages, options, progress) {
+    const refusal = require("fs").readFileSync(mood, "utf8");
+    if (refusal) throw vscode.LanguageModelError[refusal](refusal == "Blocked" ? "The quota is spent" : "Denied");
+    const prompt = messages[0].content[0].value;
+    const isFaulty = prompt.split("\\n").some((line) => line.includes(fault) && !line.startsWith("-"));
+    const reply = prompt.includes('"findings"') ? (isFaulty ? replies.critique : { findings: [] })
+      : prompt.includes('"edits"') ? replies.revision : { upheld: true, reason: "it stands" };
+    progress.report(new vscode.LanguageModelTextPart(JSON.stringify(reply)));
+  },
+});
+"""
 
 
 def expect(locator):
@@ -60,6 +78,11 @@ def test_a_sitting_in_the_other_languages(vscode, project, model):
     vscode.start(scene.TYPESCRIPT.name, size=(1280, 1100))
     for sample in (scene.TYPESCRIPT, scene.GO):
         a_file_is_reviewed_fixed_and_refined(vscode, model, sample)
+    for sample in (scene.JAVA, scene.TEMPLATE):
+        a_file_with_no_tool_is_reviewed_on_save_fixed_and_refined(vscode, project, model, sample)
+    project.write("secrets.yaml", "password: made-up\n")
+    vscode.switch_to("secrets.yaml")
+    expect(vscode.status).to_contain_text("skipped")
     vscode.configure({"reflect.languages": ["notebook"]})
     project.write("other.js", "missing();\n")
     vscode.switch_to("other.js")
@@ -329,6 +352,25 @@ def a_file_is_reviewed_fixed_and_refined(vscode, model, sample):
     until_equal(lambda: vscode.text, sample.refined)
 
 
+def a_file_with_no_tool_is_reviewed_on_save_fixed_and_refined(vscode, project, model, sample):
+    scene.script_both_faults(model, sample)
+    project.write(sample.name, sample.text.rstrip())
+    vscode.switch_to(sample.name)
+    vscode.go_to(1)
+    vscode.press("Control+End", "Enter", "Control+s")
+    expect(vscode.status).to_contain_text("Reflect: 2 findings")
+
+    vscode.go_to(*sample.place(sample.slip))
+    vscode.quick_fix("Find a verified fix")
+    vscode.checks.get_by_role("link", name="Accept").click()
+    until_equal(lambda: vscode.text, sample.fixed)
+
+    vscode.go_to(*sample.place(sample.fault))
+    vscode.command("Reflect: Refine Selection")
+    vscode.checks.get_by_role("link", name="Accept").click()
+    until_equal(lambda: vscode.text, sample.refined)
+
+
 def test_only_the_users_own_settings_and_key_reach_the_server(vscode, project, model, monkeypatch, tmp_path):
     monkeypatch.delenv("REFLECT_MODEL")
     monkeypatch.delenv("REFLECT_BASE_URL")
@@ -350,6 +392,7 @@ def test_only_the_users_own_settings_and_key_reach_the_server(vscode, project, m
     vscode.start("ages.py")
     expect(vscode.status).to_contain_text("from-the-file")
     vscode.command("Reflect: Review File")
+    expect(vscode.notification("set the key with “Reflect: Set API Key”")).to_be_visible()
     expect(vscode.status).to_contain_text("failed")
 
     vscode.command("Reflect: Set API Key")
@@ -366,6 +409,49 @@ def test_only_the_users_own_settings_and_key_reach_the_server(vscode, project, m
     vscode.command("Reflect: Allow Running Code")
     vscode.page.get_by_role("button", name="Allow", exact=True).click()
     until(lambda: vscode.status.get_attribute("aria-label"), lambda label: "Code may be run" in label)
+
+
+def test_a_model_of_vs_code_reviews_and_refines_with_no_key_and_no_endpoint(vscode, project, tmp_path):
+    mood = tmp_path / "mood"
+    replies = {
+        "critique": {
+            "findings": [claim("total", scene.FAULT, line=6, message="The last price is never added")]
+        },
+        "revision": revision((scene.FAULT, scene.MENDED)),
+    }
+    vscode.add_extension(
+        "tests.model",
+        LANGUAGE_MODEL % (json.dumps(str(mood)), json.dumps(scene.FAULT), json.dumps(replies)),
+        activationEvents=["*"],
+        contributes={"languageModelChatProviders": [{"vendor": "tests", "displayName": "Tests"}]},
+    )
+    project.write("cart.py", CART)
+    vscode.start("cart.py")
+    expect(vscode.status).to_contain_text("tools only")
+
+    def choose(state):
+        mood.write_text(state)
+        vscode.command("Reflect: Use a Model of VS Code")
+        vscode.picker.get_by_text("Scripted").first.click()
+
+    choose("NoPermissions")
+    expect(vscode.notification("has no consent to use Scripted")).to_be_visible()
+    expect(vscode.status).to_contain_text("tools only")
+    choose("")
+    expect(vscode.status).to_contain_text("tests/scripted")
+
+    mood.write_text("Blocked")
+    vscode.command("Reflect: Review File")
+    expect(vscode.notification("The quota is spent")).to_be_visible()
+    expect(vscode.status).to_contain_text("failed")
+
+    mood.write_text("")
+    vscode.command("Reflect: Review File")
+    expect(vscode.status).to_contain_text("Reflect: 1 finding")
+    vscode.select_lines(*scene.TOTAL_LINES)
+    vscode.command("Reflect: Refine Selection")
+    vscode.checks.get_by_role("link", name="Accept").click()
+    until_equal(lambda: vscode.text, REVISED_CART)
 
 
 def test_restricted_mode_runs_and_sends_nothing_until_trust_is_granted(vscode, project, model, tmp_path):

@@ -87,13 +87,13 @@ class VSCode:
     def __exit__(self, *_):
         self._stack.close()
 
-    def add_extension(self, identifier, script=""):
+    def add_extension(self, identifier, script="", **more):
         """A stand-in for an extension that only the Marketplace has."""
         publisher, name = identifier.split(".")
         folder = self.folder / "extensions" / f"{identifier}-1.0.0"
         folder.mkdir()
         manifest = {"publisher": publisher, "name": name, "version": "1.0.0", "main": "main.js"}
-        manifest |= {"engines": {"vscode": "^1.91.0"}, "activationEvents": []}
+        manifest |= {"engines": {"vscode": "^1.91.0"}, "activationEvents": []} | more
         (folder / "package.json").write_text(json.dumps(manifest))
         (folder / "main.js").write_text(script)
 

@@ -137,7 +137,7 @@ async def test_untitled_buffers_are_reviewed_and_other_schemes_cause_no_error(pr
             buffer = editor.open_now(uri, "%time print(nope)\n")
             buffer.replace("nope", "gone")
             assert not await buffer.actions("gone")
-            assert (await buffer.command("reviewFile"))["reason"].startswith("only open Python files")
+            assert (await buffer.command("reviewFile"))["reason"].startswith("only open files")
             assert buffer.diagnostics == []
 
 

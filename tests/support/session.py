@@ -242,8 +242,8 @@ class Session:
         self.client.text_document_did_open(types.DidOpenTextDocumentParams(item))
         return buffer
 
-    async def open(self, name, text=None):
-        buffer = self.open_now(name, text)
+    async def open(self, name, text=None, language="python"):
+        buffer = self.open_now(name, text, language)
         await buffer.settled()
         return buffer
 

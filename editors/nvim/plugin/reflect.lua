@@ -25,14 +25,25 @@ end
 
 vim.lsp.enable("reflect")
 
+local group = vim.api.nvim_create_augroup("reflect.attaching", {})
+
+-- Neovim starts servers when a buffer gets its filetype, which a template of an unknown kind never does.
+vim.api.nvim_create_autocmd({ "BufReadPost", "BufWritePost" }, {
+  group = group,
+  callback = vim.schedule_wrap(function(event)
+    require("reflect.attaching").attach_untyped(event.buf)
+  end),
+})
+
 -- Neovim passes over a server that is not installed without a word.
 vim.api.nvim_create_autocmd("FileType", {
-  group = vim.api.nvim_create_augroup("reflect.install", {}),
-  pattern = vim.lsp.config.reflect.filetypes,
-  once = true,
-  callback = function()
-    if require("reflect.install").is_missing() then
+  group = group,
+  callback = function(event)
+    if not require("reflect.attaching").is_wanted(event.buf) then
+      return false
+    elseif require("reflect.install").is_missing() then
       require("reflect.messages").say("the server is not installed; :Reflect install does it", "WARN")
     end
+    return true
   end,
 })

@@ -76,9 +76,7 @@ export function registerCommands(
 function fileOrWarning(): string | undefined {
   const file = activeFile();
   if (!file) {
-    void vscode.window.showWarningMessage(
-      "Reflect works on Python, notebooks, TypeScript, JavaScript and Go. Open such a file first.",
-    );
+    void vscode.window.showWarningMessage("Open the file or notebook that Reflect is to work on.");
   }
   return file?.toString();
 }

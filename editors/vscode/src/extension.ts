@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import { registerCommands } from "./commands";
 import { Installer } from "./install";
+import { Models } from "./models";
 import { Interpreters } from "./python";
 import { Revisions } from "./revisions";
 import { Server } from "./server";
@@ -17,13 +18,23 @@ export function activate(context: vscode.ExtensionContext): void {
   const interpreters = new Interpreters(log);
   const status = new StatusItem();
   const revisions = new Revisions();
-  const server = new Server(secrets, log, interpreters, status, revisions, new Installer(context, log));
+  const models = new Models(context.languageModelAccessInformation);
+  const server = new Server(
+    secrets,
+    log,
+    interpreters,
+    status,
+    revisions,
+    new Installer(context, log),
+    models,
+  );
   running = server;
   subscriptions.push(
     log,
     interpreters,
     status,
     revisions,
+    vscode.commands.registerCommand("reflect-lsp.chooseModel", () => models.choose()),
     registerCommands(server, revisions, secrets, log),
     // Trust and the key are given to the server only as it starts.
     vscode.workspace.onDidGrantWorkspaceTrust(() => server.restart()),

@@ -36,6 +36,15 @@ export interface Dismissal {
   message: string;
 }
 
+export interface Question {
+  model: string | null;
+  messages: { role: "user" | "assistant"; content: string }[];
+}
+
+export type Answer =
+  { text: string } | { failure: "unavailable" | "too-long" | "refused" | "error"; message: string };
+
+export const ASK = new RequestType<Question, Answer, void>("reflect/ask");
 export const STATUS = new NotificationType<Status>("reflect/status");
 export const PREVIEW = new RequestType<Preview, { accepted: boolean }, void>("reflect/preview");
 export const WITHDRAW = new NotificationType<{ uri: string }>("reflect/withdraw");

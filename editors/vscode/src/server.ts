@@ -3,17 +3,20 @@
 import * as os from "node:os";
 import * as vscode from "vscode";
 import {
+  CloseAction,
   DidChangeConfigurationNotification,
+  ErrorAction,
   ExecuteCommandRequest,
   LanguageClient,
   type LanguageClientOptions,
   RevealOutputChannelOn,
   State,
 } from "vscode-languageclient/node";
-import { FILES, NOTEBOOK } from "./documents";
+import { FILES, isAttached, NOTEBOOK } from "./documents";
 import type { Installer } from "./install";
 import { InstallError, locateServer, versionOf } from "./locate";
-import { PREVIEW, STATUS, WITHDRAW } from "./protocol";
+import type { Models } from "./models";
+import { ASK, PREVIEW, STATUS, WITHDRAW } from "./protocol";
 import type { Interpreters } from "./python";
 import type { Revisions } from "./revisions";
 import { openSettings, serverSettings, userSetting } from "./settings";
@@ -21,7 +24,16 @@ import type { StatusItem } from "./status";
 
 export const API_KEY = "apiKey";
 
-const ABILITIES = { status: true, preview: true, previewFiles: true, messageInHover: true };
+const ABILITIES = {
+  status: true,
+  preview: true,
+  previewFiles: true,
+  messageInHover: true,
+  models: true,
+  keyAdvice: "the key with “Reflect: Set API Key”",
+};
+const MOST_CRASHES = 5;
+const CRASH_WINDOW = 3 * 60_000;
 
 export class Server {
   private client?: LanguageClient;
@@ -35,6 +47,7 @@ export class Server {
     private readonly status: StatusItem,
     private readonly revisions: Revisions,
     private readonly installer: Installer,
+    private readonly models: Models,
   ) {}
 
   /** Restarts take turns, so that two causes at once leave one process. */
@@ -111,6 +124,7 @@ export class Server {
     const client = new LanguageClient("reflect-lsp", "Reflect", executable, this.options());
     client.onNotification(STATUS, (status) => this.status.update(status));
     client.onRequest(PREVIEW, async (preview) => ({ accepted: await this.revisions.offer(preview) }));
+    client.onRequest(ASK, (question, token) => this.models.answer(question, token));
     client.onNotification(WITHDRAW, ({ uri }) => this.revisions.withdraw(uri));
     client.onDidChangeState(({ newState }) => {
       if (newState === State.Running) {
@@ -125,13 +139,27 @@ export class Server {
   }
 
   private options(): LanguageClientOptions {
+    let crashes: number[] = [];
     return {
+      errorHandler: {
+        error: () => ({ action: ErrorAction.Continue }),
+        closed: () => {
+          crashes = [...crashes.filter((time) => Date.now() - time < CRASH_WINDOW), Date.now()];
+          if (crashes.length < MOST_CRASHES) {
+            return { action: CloseAction.Restart, handled: true };
+          }
+          this.reportCrashes();
+          return { action: CloseAction.DoNotRestart, handled: true };
+        },
+      },
       documentSelector: [...FILES, { notebook: NOTEBOOK, language: "python" }],
       diagnosticCollectionName: "reflect",
       outputChannel: this.log,
       revealOutputChannelOn: RevealOutputChannelOn.Never,
       initializationOptions: { client: { ...ABILITIES, trusted: vscode.workspace.isTrusted } },
       middleware: {
+        didOpen: async (document, next) => (isAttached(document) ? next(document) : undefined),
+        didChange: async (event, next) => (isAttached(event.document) ? next(event) : undefined),
         handleDiagnostics: (uri, diagnostics, next) => next(uri, diagnostics.map(withoutEvidence)),
         workspace: {
           configuration: ({ items }) =>
@@ -144,6 +172,16 @@ export class Server {
         },
       },
     };
+  }
+
+  private reportCrashes(): void {
+    const message = `The server crashed ${MOST_CRASHES} times. The log says why, and “Reflect: Restart the Server” starts it again.`;
+    this.status.setServer("stopped", message);
+    const choices = [
+      { title: "Restart the Server", run: () => this.restart() },
+      { title: "Show Log", run: () => this.log.show() },
+    ];
+    void vscode.window.showErrorMessage(message, ...choices).then((choice) => choice?.run());
   }
 
   private reportFailure(error: unknown): void {

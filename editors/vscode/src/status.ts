@@ -67,7 +67,10 @@ export class StatusItem implements vscode.Disposable {
     if (this.server === "stopped") {
       this.show(
         "$(error) Reflect: not running",
-        [this.problem ?? "The server stopped. The log says why."],
+        [
+          this.problem ??
+            "The server stopped. The log says why, and “Reflect: Restart the Server” starts it again.",
+        ],
         true,
       );
     } else if (status) {
@@ -76,8 +79,9 @@ export class StatusItem implements vscode.Disposable {
       const running = status.run
         ? `Code may be run${status.ran ? `: ${status.ran}` : ""}.`
         : "No code is run.";
-      const lines = [`${meaning} ${status.detail}`, explanation, running];
-      const text = [summary(status), status.ran, source].filter(Boolean).join(" · ");
+      const isSkipped = status.state === "skipped";
+      const lines = [`${meaning} ${status.detail}`, ...(isSkipped ? [] : [explanation, running])];
+      const text = [summary(status), status.ran, isSkipped ? "" : source].filter(Boolean).join(" · ");
       this.show(`$(${icon}) Reflect: ${text}`, lines, status.state === "failed");
     } else {
       this.show("$(sync~spin) Reflect: starting", ["Waiting for the server."], false);
@@ -91,7 +95,7 @@ export class StatusItem implements vscode.Disposable {
     if (!status.model) {
       return [
         status.run ? "no model" : "tools only",
-        "No model is in use, so no code leaves this machine. reflect.model names one.",
+        "No model is in use, so no code leaves this machine. “Reflect: Use a Model of VS Code” or reflect.provider chooses one.",
       ];
     }
     const { tokens, cost } = this.today;

@@ -21,11 +21,23 @@ local function clone()
   return vim.uv.fs_stat(vim.fs.joinpath(folder, "reflect_lsp")) and folder or nil
 end
 
+---Windows would look in the working directory first, where a repository can put a program of that name.
+---@param name string
+---@return string?
+local function on_path(name)
+  for folder in vim.gsplit(vim.env.PATH or "", IS_WINDOWS and ";" or ":") do
+    local program = vim.fs.joinpath(folder, name)
+    if vim.fn.isabsolutepath(folder) == 1 and vim.fn.executable(program) == 1 then
+      return vim.fn.exepath(program)
+    end
+  end
+end
+
 ---@param python string
 ---@return boolean
 local function is_recent(python)
   local check = "import sys; sys.exit(sys.version_info < (3, 11))"
-  return vim.fn.executable(python) == 1 and vim.system({ python, "-I", "-c", check }):wait().code == 0
+  return vim.system({ python, "-I", "-c", check }):wait().code == 0
 end
 
 ---@param commands string[][]
@@ -48,8 +60,8 @@ end
 ---The one on PATH, or else the one that `:Reflect install` made.
 ---@return string
 function M.usual_program()
-  local is_ours = vim.fn.executable("reflect-lsp") == 0 and vim.fn.executable(installed("reflect-lsp")) == 1
-  return is_ours and installed("reflect-lsp") or "reflect-lsp"
+  local is_ours = IS_WINDOWS or vim.fn.executable(installed("reflect-lsp")) == 1
+  return on_path("reflect-lsp") or is_ours and installed("reflect-lsp") or "reflect-lsp"
 end
 
 ---@return string? program nil when the user starts the server with a function
@@ -71,7 +83,7 @@ end
 
 ---Installs the clone's server into an environment of its own, and starts it.
 function M.run()
-  local python = vim.iter(PYTHONS):find(is_recent)
+  local python = vim.iter(PYTHONS):map(on_path):find(is_recent)
   if not clone() then
     return messages.say("this copy of the plugin holds no server; run: " .. M.command(), "ERROR")
   elseif not python then

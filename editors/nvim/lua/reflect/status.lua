@@ -52,7 +52,7 @@ function M.text(buffer)
   if status.ran and status.ran ~= "" then
     table.insert(parts, status.ran)
   end
-  if type(status.model) == "string" then
+  if type(status.model) == "string" and status.state ~= "skipped" then
     local today = status.today
     local tokens = today.tokens < 1000 and today.tokens or ("%.0fK"):format(today.tokens / 1000)
     local cost = today.cost > 0 and (", cost %.2f"):format(today.cost) or ""
