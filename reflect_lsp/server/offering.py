@@ -7,7 +7,6 @@ from typing import Any
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.fix.rebasing import Rebase, StaleError
-from reflect_lsp.fix.taking_back import TAKES_BACK
 from reflect_lsp.review.context import Context
 from reflect_lsp.server.applying import Application
 from reflect_lsp.server.documents import Document, Documents
@@ -65,8 +64,10 @@ class Offers:
             raise
         self.last_run = f"Applied.\n{record}"
         others = [application.name_of(path) for path in application.applied_to if path != document.path]
-        # An editor with no preview has yet to show that note.
-        more = [f"Note: {TAKES_BACK}"] if any(TAKES_BACK in fix.notes for _, fix in rebase.fixes) else []
+        # An editor with no preview has yet to show the fixes' notes.
+        more = list(
+            dict.fromkeys(f"Note: {note.rstrip('.')}" for _, fix in rebase.fixes for note in fix.notes)
+        )
         more += [f"Not yet saved: {', '.join(others)}"] if others else []
         self._editor.say(". ".join([offer.summary.rstrip("."), *more]) if more else offer.summary)
         return {"applied": True}
