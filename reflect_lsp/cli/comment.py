@@ -11,7 +11,7 @@ from reflect_lsp.cli.options import INCOMPLETE, OneLineError
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.github.errors import GitHubError, SetupError
 from reflect_lsp.github.reading import is_inside, read_reports
-from reflect_lsp.github.target import default_name, find_access, find_target, own_directory
+from reflect_lsp.github.target import default_name, expect_committed, find_access, find_target, own_directory
 from reflect_lsp.report.escaping import for_logs, well_formed
 
 
@@ -70,6 +70,8 @@ def command(
         directory = _directory(directory)
         report = read_reports(reports, directory, shards or 1)
         access, target = find_access(), find_target(repository, pull_request, commit)
+        if not commit:
+            expect_committed({finding.path for finding in report.findings})
         with connect(access.token, access.api_url, access.graphql_url, _announce_wait) as client:
             posted = post(client, target, report, name or default_name(directory, *parts))
     except SetupError as error:

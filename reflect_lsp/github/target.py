@@ -1,8 +1,10 @@
 """Which pull request and commit a report is about, from the flags and GitHub Actions' variables."""
 
 import asyncio
+import contextlib
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -91,6 +93,24 @@ def own_directory() -> str:
     here = Path.cwd()
     checkout = Repository.around(here)
     return checkout.name(here) if checkout else "."
+
+
+def expect_committed(paths: Collection[str]) -> None:
+    """Raises SetupError if the checkout has edits in any of these files, which count from its top."""
+    checkout = Repository.around(Path.cwd())
+    if checkout is None or not paths:
+        return
+    # Without git, or without a commit, there is nothing to compare with.
+    with contextlib.suppress(ToolError, OSError):
+        for path in asyncio.run(checkout.changed("HEAD")):
+            if (name := checkout.name(path)) not in paths or path.is_symlink():
+                continue
+            # git also lists a file that was only touched.
+            if path.read_bytes().splitlines() != (checkout.blob(f"HEAD:{name}") or b"").splitlines():
+                raise SetupError(
+                    f"{name} has uncommitted edits, so a suggestion could replace the wrong lines; "
+                    "review a clean checkout, or give --commit if the review was of that"
+                )
 
 
 def default_name(*parts: str) -> str | None:

@@ -167,16 +167,9 @@ class ClaudeCode(Agent):
         schema = without(request.role.schema, (*BOUNDS, "required", "additionalProperties"))
         effort, kind = self._settings.reasoning_effort, ""
         with self._file(request.prompt.system) as system:
-            arguments = [
-                *self._BARE,
-                *(
-                    "--system-prompt-file",
-                    system,
-                    "--json-schema",
-                    json.dumps(schema),
-                ),
-                *(["--effort", "low" if effort in ("none", "minimal") else effort] if effort else []),
-            ]
+            arguments = [*self._BARE, "--system-prompt-file", system, "--json-schema", json.dumps(schema)]
+            if effort:
+                arguments += ["--effort", "low" if effort in ("none", "minimal") else effort]
             events = self._events(request, arguments, self._VARIABLES, json.dumps(message) + "\n")
             async with contextlib.aclosing(events):
                 while (event := await anext(events)).get("type") != "result":
@@ -224,18 +217,6 @@ class Codex(Agent):
     def __init__(self, settings: Settings) -> None:
         """An older Codex passes over the switches that it does not know, and would keep its tools."""
         super().__init__(settings)
-        # `$` and a skill's name in the reviewed code would have its file sent, and no switch covers all skills.
-        homes = (
-            os.environ.get("CODEX_HOME") or Path.home() / ".codex",
-            Path.home() / ".agents",
-            "/etc/codex",
-        )
-        skills = [
-            f"{{path={json.dumps(os.path.join(home, name), ensure_ascii=False)},enabled=false}}"
-            for home in homes
-            for name in glob.glob("skills/**/SKILL.md", root_dir=home, recursive=True)
-        ]
-        self._no_skills = f"skills.config=[{','.join(skills)}]"
         try:
             said = subprocess.run(
                 [self._path, "--version"], cwd=self._folder.name, input=b"", capture_output=True, timeout=60
@@ -255,7 +236,7 @@ class Codex(Agent):
             self._file(request.prompt.system) as system,
             self._file(json.dumps(request.role.schema)) as schema,
         ):
-            config = [*self._CONFIG, f"model_instructions_file={system}", self._no_skills]
+            config = [*self._CONFIG, f"model_instructions_file={system}", _without_skills()]
             config += [f"model_reasoning_effort={effort}"] if effort else []
             arguments = [*self._BARE, "--output-schema", schema, *(f"--config={line}" for line in config)]
             events = self._events(
@@ -288,6 +269,17 @@ def offer() -> str | None:
         f"{' and '.join(found.values())} {are} on PATH and can be the model, on your plan and with no key: "
         f"set REFLECT_PROVIDER to {' or '.join(found)}"
     )
+
+
+def _without_skills() -> str:
+    """Codex sends a skill's file when the code holds `$` and its name, and no one switch covers all skills."""
+    homes = os.environ.get("CODEX_HOME") or Path.home() / ".codex", Path.home() / ".agents", "/etc/codex"
+    skills = [
+        f"{{path={json.dumps(os.path.join(home, name), ensure_ascii=False)},enabled=false}}"
+        for home in homes
+        for name in glob.glob("skills/**/SKILL.md", root_dir=home, recursive=True)
+    ]
+    return f"skills.config=[{','.join(skills)}]"
 
 
 def _transcript(prompt: Prompt) -> list[str]:

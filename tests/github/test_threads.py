@@ -1,5 +1,7 @@
 """What a series of pushes leaves on a pull request."""
 
+import os
+
 import pytest
 
 from tests.ci.samples import CALLER, NEW_BUG, PRICES, PRICES_WITH_TAX
@@ -163,6 +165,17 @@ def test_so_do_reviews_without_a_name(author, github, monkeypatch, variables, fl
     assert (github.threads[0].is_resolved, len(github.comments)) == (False, 2)
     author.post(report())
     assert (github.threads[0].is_resolved, len(github.comments)) == (True, 2)
+
+
+def test_a_report_of_uncommitted_edits_is_not_posted(author, github):
+    author.open({}, FILE | {"other.py": ""})
+    author.project.write("other.py", "x = 1\n")
+    (name,) = FILE
+    os.utime(author.project.root / name, (1, 1))
+    author.post(report(finding()))
+    author.project.write(name, f"import os\n{FILE[name]}")
+    assert f"{name} has uncommitted edits" in author.post(report(finding()), code=2).err
+    assert github.requests == []
 
 
 def test_writes_are_a_second_apart(author, github, pauses):

@@ -36,7 +36,7 @@ _FAULTY = "print(undefined_name)\n"
 def command(folder: str, **settings: Any) -> None:
     """Say what is on, what is missing, and how to get it.
 
-    With a model set, this sends it one request of real size, which holds none of your code.
+    With a model set, this sends it one request, which holds none of your code.
     """
     sys.exit(asyncio.run(_examine(folder, Flags(settings))))
 

@@ -63,7 +63,9 @@ async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
 
     settings, client = project.settings, project.model
     assert client is not None
-    prompt = _prompt(_SYSTEM + json.dumps(CRITIQUE.schema), settings.batch_tokens + _TOKENS_OF_INSTRUCTIONS)
+    # Only a compatible server may cut a long prompt, so the others are spared the cost of one.
+    size = settings.batch_tokens if settings.provider == "openai" else _TOKENS_OF_INSTRUCTIONS
+    prompt = _prompt(_SYSTEM + json.dumps(CRITIQUE.schema), size + _TOKENS_OF_INSTRUCTIONS)
     try:
         answer = await client.converse(CRITIQUE, prompt, budget, name)
     except TooLongError as error:
