@@ -16,7 +16,7 @@ from reflect_lsp.findings import Failure, Report
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.settings.places import absolute, find_root, linked_out
-from reflect_lsp.store.writing import WriteError, write_sources
+from reflect_lsp.store.writing import WriteError, finish_killed_writes, write_sources
 from reflect_lsp.text.limits import UnreadableError
 
 P = ParamSpec("P")
@@ -90,6 +90,7 @@ async def refine_async(
     best version so far and no write. Raises UsageError for a file or a goal that cannot be worked on.
     """
     file = absolute(path)
+    earlier = finish_killed_writes([file])
     async with Project(find_root(file.parent, absolute(".")), settings, linked=linked_out([path])) as project:
         context = await project.context()
         try:
@@ -97,11 +98,14 @@ async def refine_async(
         except UnreadableError as error:
             raise UsageError(f"{path} {error}") from None
         try:
-            run = Refine(context, snapshot, selected(snapshot, lines), goal)
+            run = Refine(context, snapshot, selected(snapshot, lines), goal, is_written_unseen=write)
             result = await unless(interrupt, run.run()) or run.result("cancelled")
         except GoalError as error:
             problems = "".join(f"; {failure.message}" for failure in project.problems.failures)
             raise UsageError(f"{error}{problems}") from None
+        result = replace(
+            result, failures=(*earlier.failures, *result.failures), notes=(*earlier.notes, *result.notes)
+        )
         # A signal reaches its event only while the loop runs.
         await asyncio.sleep(0)
         if write and interrupt and interrupt.is_set():

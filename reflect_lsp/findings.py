@@ -34,6 +34,8 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 CHECKS = ("scope", "syntax", "lint", "types", "resolved", "witness", "tests", "behaviour")
 SYNTAX_ERROR = "syntax-error"
 UNMET_GOAL = "goal"
+UNANCHORED = "unanchored"
+"""Why a claim is hidden whose quote is not in the code."""
 
 
 @dataclass(frozen=True)
@@ -99,17 +101,6 @@ class Fix:
 
 
 @dataclass(frozen=True)
-class Material:
-    """What a model was shown when it made a claim."""
-
-    text: str
-    """Masked, as it was sent."""
-    key: str
-    """Changes with it, but not with its line numbers."""
-    units: tuple[FileUnit, ...] = ()
-
-
-@dataclass(frozen=True)
 class Finding:
     snapshot: Snapshot = field(repr=False)
     span: Span
@@ -144,7 +135,10 @@ class Finding:
     """What its id would be made of, were the statement formatted in any way and its file named anything."""
     patch: Fix | None = None
     """A fix that touches another file or cell. `fix` is then None, so that nobody applies half of it."""
-    material: Material | None = field(default=None, repr=False, compare=False)
+    read: tuple[FileUnit, ...] = field(default=(), repr=False, compare=False)
+    """The other code that the model read for its claim, the most telling first."""
+    reply: str = field(default="", repr=False, compare=False)
+    """Equal for the claims that a model made in one conversation."""
     blames_change: bool = False
     """The model says that the change causes it, although its own lines are not changed."""
     rests_on_model: bool = False
@@ -217,10 +211,17 @@ class Failure:
 
 @dataclass(frozen=True)
 class Skipped:
-    """A source file that was named or changed, and is not reviewed."""
+    """A file that was named or changed, and is not reviewed."""
 
     path: Path
     reason: str
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    path: Path
+    by: tuple[str, ...]
+    """`model`, `tests`, `queries` and the names of tools."""
 
 
 @dataclass(frozen=True)
@@ -270,6 +271,9 @@ class Report:
     skipped: tuple[Skipped, ...] = field(default=(), kw_only=True)
     ran: Ran | None = field(default=None, kw_only=True)
     """None when running code was not allowed."""
+    reviewed: tuple[Reviewed, ...] = field(default=(), kw_only=True)
+    summary: str | None = field(default=None, kw_only=True)
+    """What the change does, in the model's words."""
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:
@@ -281,6 +285,7 @@ class Report:
             findings=tuple(finding.masked(hide) for finding in self.findings),
             failures=tuple(replace(failure, message=hide(failure.message)) for failure in self.failures),
             notes=tuple(map(hide, self.notes)),
+            summary=self.summary and hide(self.summary),
         )
 
     @staticmethod
@@ -289,6 +294,9 @@ class Report:
         left: dict[Failure, dict[str, None]] = {}
         for failure in (failure for report in reports for failure in report.failures):
             left.setdefault(replace(failure, symbols=()), {}).update(dict.fromkeys(failure.symbols))
+        critics: dict[Path, set[str]] = {}
+        for file in (file for report in reports for file in report.reviewed):
+            critics.setdefault(file.path, set()).update(file.by)
         runs = [report.ran for report in reports if report.ran]
         return Report(
             tuple(finding for report in reports for finding in report.findings),
@@ -301,4 +309,6 @@ class Report:
             sum(report.unasked for report in reports),
             skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
             ran=Ran(sum(run.tests for run in runs), sum(run.cached for run in runs)) if runs else None,
+            reviewed=tuple(Reviewed(path, tuple(sorted(by))) for path, by in critics.items()),
+            summary=" ".join(dict.fromkeys(report.summary for report in reports if report.summary)) or None,
         )

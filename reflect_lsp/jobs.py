@@ -45,6 +45,10 @@ class Job:
     """Report leads in settled code too."""
     edited_only: bool = False
     """Spend on edited units alone. The others get what is cached."""
+    is_save: bool = False
+    """Somebody is waiting for it, so the model gets fewer rounds of look-ups."""
+    scope: Path | None = None
+    """The folder in which a model may look things up. By default, the project's root."""
     strict: bool = False
     """Report critical faults even where the tools' settings silence them."""
     only_new: bool = False
@@ -53,6 +57,8 @@ class Job:
     """Files that the change deletes, and that this job answers for."""
     wanted: Callable[[Finding], bool] = lambda finding: True
     """False for a finding that is not this job's concern, such as one that the base has too."""
+    on_planned: Callable[[], None] = lambda: None
+    """Told once every first request to the model is on its way."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
     """Told how many of the units for the model are answered."""
     on_step: Callable[[str, int, int], None] = lambda step, done, total: None

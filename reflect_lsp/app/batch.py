@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from reflect_lsp.app.accounting import accounted
 from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
@@ -17,8 +18,9 @@ from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import Review
+from reflect_lsp.review.driver import HeadStart, Review
 from reflect_lsp.settings.places import absolute
+from reflect_lsp.store.writing import finish_killed_writes
 from reflect_lsp.text.patch import Patch
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class Batch:
         self._unfinished: Callable[[], Report] = Report
         self._budget: Budget | None = None
         self._writes = 0
+        self._asked_about: list[Path] = []
+        self._started: dict[Project, HeadStart] = {}
 
     @property
     def report(self) -> Report:
@@ -61,8 +65,13 @@ class Batch:
                 self._unfinished(),
             ]
         )
+        # After an interrupt, the last review may be the one from before the writes.
+        fixed = {(finding.snapshot, finding.id) for finding in report.fixed}
+        report = replace(
+            report, findings=tuple(f for f in report.findings if (f.snapshot, f.id) not in fixed)
+        )
         if not self.request.dry_run:
-            return report
+            return accounted(report, self._asked_about, self.projects)
         from reflect_lsp.app.estimating import DryRun
 
         return DryRun.of(report, self._estimates)
@@ -81,6 +90,8 @@ class Batch:
         except ToolError as error:
             self._reports.append(Report(failures=(Failure(None, "review", str(error)),)))
         finally:
+            for started in self._started.values():
+                await started.close()
             await self.projects.close()
         return self.report
 
@@ -96,6 +107,7 @@ class Batch:
         paths = list(dict.fromkeys(map(absolute, request.paths)))
         if (request.lines or request.text is not None) and (len(paths) != 1 or paths[0].is_dir()):
             raise UsageError("lines can be selected, and text given, for exactly one file")
+        self._reports.append(finish_killed_writes(paths))
         if request.is_change:
             from reflect_lsp.app.new_findings import NewFindings
 
@@ -106,28 +118,70 @@ class Batch:
         self._reports += [project.problems for project in self.projects.opened.values()]
         if not request.dry_run and any(project.settings.run for project in self.projects.opened.values()):
             self._reports.append(Report(ran=Ran()))
+        if self._new is None:
+            self._asked_about = [target.snapshot.path for target in self.reviewed if target.snapshot.path]
+            return self._by_project(self.reviewed)
+        change = self.projects.change
+        assert change is not None
+        altered = self._by_project(self._new.altered(self.reviewed))
+        changed = (path for path in sorted(change.moves) if any(map(path.is_relative_to, paths)))
+        self._asked_about = [
+            path for path in changed if self._selection.in_shard(path) and change.differs(path)
+        ]
+        await self._start_model(altered)
+        # The project whose model is at work goes first, since the others' budgets follow on from its own.
+        first: dict[Project, list[Target]] = {project: [] for project in self._started}
+        return first | self._by_project(await self._new.affected(self.reviewed))
+
+    def _by_project(self, targets: Sequence[Target]) -> dict[Project, list[Target]]:
         found: dict[Project, list[Target]] = defaultdict(list)
-        for target in await self._new.affected(self.reviewed) if self._new else self.reviewed:
+        for target in targets:
             assert target.snapshot.path is not None
             found[self.project_of(target.snapshot.path.parent)].append(target)
+        for path in self._new.deleted if self._new else ():
+            found.setdefault(self.project_of(path.parent), [])
         return found
 
-    async def _review(self, project: Project, targets: list[Target]) -> Report:
-        request = self.request
-        self._budget = Budget(project.settings, project.ledger, after=self._budget, on_tokens=self._on_tokens)
-        job = Job(
+    async def _start_model(self, altered: dict[Project, list[Target]]) -> None:
+        """The first project's requests leave before the tools compare the two versions."""
+        project = next(filter(self._may_spend, altered), None)
+        if project and self._new:
+            job = self._new.narrowed(self._job(project, altered[project]), project)
+            self._started[project] = HeadStart(await self.projects.context(project), job)
+            await self._started[project].planned.wait()
+
+    def _may_spend(self, project: Project) -> bool:
+        return project.has_model and not self.request.dry_run
+
+    def _scope_for(self, project: Project) -> Path:
+        """A project that lies within the one that was asked for may look things up in all of that."""
+        folders = (path for path in map(absolute, self.request.paths) if path.is_dir())
+        around = (self.projects.root_of(folder) for folder in folders if project.root.is_relative_to(folder))
+        top = project.history.top
+        return next((root for root in around if root.is_relative_to(top)), project.root)
+
+    def _job(self, project: Project, targets: Sequence[Target]) -> Job:
+        if project not in self._started:
+            self._budget = Budget(
+                project.settings, project.ledger, after=self._budget, on_tokens=self._on_tokens
+            )
+        return Job(
             tuple(targets),
             self._budget,
-            request.goal,
-            show_all=request.show_all,
+            self.request.goal,
+            show_all=self.request.show_all,
+            scope=self._scope_for(project),
             on_progress=self._on_progress,
             on_step=self._on_step,
         )
+
+    async def _review(self, project: Project, targets: list[Target]) -> Report:
+        request, job = self.request, self._job(project, targets)
         if request.dry_run:
             from reflect_lsp.app.estimating import estimate
 
             report, found = await estimate(
-                await self.projects.context(project), self._new.narrowed(job) if self._new else job
+                await self.projects.context(project), self._new.narrowed(job, project) if self._new else job
             )
             self._estimates.append(found)
             return report
@@ -174,9 +228,11 @@ class Batch:
     async def _look(self, project: Project, job: Job) -> Report:
         new = self._new
         on_update = self._on_update if project.settings.run else None
-        review = Review(await self.projects.context(project), new.narrowed(job) if new else job, on_update)
+        review = Review(
+            await self.projects.context(project), new.narrowed(job, project) if new else job, on_update
+        )
         self._unfinished = lambda: new.restored(review.report) if new else review.report
-        report = await review.run()
+        report = await review.run(self._started.pop(project, None))
         return new.restored(report) if new else report
 
     def _written(self, patch: Patch, report: Report) -> None:

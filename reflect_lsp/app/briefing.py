@@ -8,7 +8,6 @@ from reflect_lsp.app.request import Request
 from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.client import Prompt
-from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.model.planning import plan
 
 
@@ -19,18 +18,20 @@ class BriefingBatch(Batch):
         super().__init__(request)
         self.prompts: list[Prompt] = []
 
+    def _may_spend(self, project: Project) -> bool:
+        return False
+
     async def _review(self, project: Project, targets: list[Target]) -> Report:
         if any(failure.kind == "usage" for failure in project.problems.failures):
             # The wrong setting may be an `exclude`.
             return project.problems
-        job = Job(tuple(targets), goal=self.request.goal)
-        job = self._new.narrowed(job) if self._new else job
+        job = Job(tuple(targets), goal=self.request.goal, scope=self._scope_for(project))
+        job = self._new.narrowed(job, project) if self._new else job
         context = await self.projects.context(project)
         # With no model named, no unit is left out because the user's model has judged it.
         context = replace(context, settings=untrusted(context.settings), model=None).with_buffers(
             job.snapshots
         )
-        tools = await analyse(context, job.snapshots)
-        free, requests = await plan(context, replace(job, known=tools.findings))
+        free, requests = await plan(context, job)
         self.prompts += [request.prompt() for request in requests]
-        return replace(Report.merged([tools, free]), findings=(), files=len(targets))
+        return replace(free, findings=(), files=len(targets))

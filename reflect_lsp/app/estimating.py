@@ -1,14 +1,13 @@
 """A dry run: what a review would send, counted and not sent."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Self
 
 from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.model.planning import plan
 
 
@@ -46,12 +45,10 @@ class DryRun(Report):
 
 
 async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
-    """The tools do run, since their results are part of each prompt and of its cache key."""
     budget, settings = job.budget, context.settings
     assert budget is not None
     context = context.with_buffers(job.snapshots)
-    tools = await analyse(context, job.snapshots)
-    free, requests = await plan(context, replace(job, known=tools.findings))
+    free, requests = await plan(context, job)
     prompts = [request.prompt() for request in requests]
     sent = sum(estimate_tokens(prompt.system + prompt.user) for prompt in prompts)
     replies = len(prompts) * settings.reply_tokens
@@ -66,7 +63,7 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
         )
     if settings.max_cost is not None and budget.price(sent, 0) > settings.max_cost:
         notes.append(f"That is over the cost budget of {settings.max_cost:g} ({settings.named('max_cost')})")
-    report = Report.merged([tools, free, Report(notes=tuple(notes), files=len(job.targets))])
+    report = Report.merged([free, Report(notes=tuple(notes), files=len(job.targets))])
     units = sum(len(request.briefs) for request in requests)
     costs = budget.price(sent, 0), budget.price(sent, replies)
     return report, Estimate(len(prompts), sent, replies, units, report.usage.units_cached, *costs)

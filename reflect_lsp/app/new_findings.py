@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from reflect_lsp.app.guarding import added_comments, blanked
@@ -16,6 +17,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.matching import inherited
 from reflect_lsp.review.tools import MISSING_PACKAGE
+from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, shift, stretch
@@ -42,56 +44,70 @@ class NewFindings:
         self.reports: list[Report] = []
         self._request = request
         self._projects = projects
-        self._deleted = deleted
+        self.deleted = deleted
         self._files: dict[Path | None, _File] = {}
         self._seen: dict[Snapshot, _File] = {}
         """By the snapshot that the critics get."""
+        self._blanked = cache(blanked)
 
     @property
     def _change(self) -> Change:
         assert self._projects.change is not None
         return self._projects.change
 
+    def altered(self, targets: Sequence[Target]) -> list[Target]:
+        """The files that changed. No tool is asked for this, and it comes before `affected`."""
+        change = self._change.with_head(self._change.head.with_buffers(t.snapshot for t in targets))
+        self._projects.change = change
+        reviewed, pairs = {target.snapshot.path for target in targets}, change.pairs()
+        comments = self._comments(pairs, reviewed)
+        for snapshot in (after for _, after in pairs if after):
+            if snapshot.path and (snapshot.path in reviewed or not change.head.why_skipped(snapshot.path)):
+                self._files[snapshot.path] = _File(snapshot, tuple(comments.get(snapshot, ())))
+        return [target for target in targets if self._is_altered(target.snapshot)]
+
     async def affected(self, targets: Sequence[Target]) -> list[Target]:
         """The files that changed, those in which the tools find something new, and users of what is gone.
 
         Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
         """
-        change = self._change.with_head(self._change.head.with_buffers(t.snapshot for t in targets))
-        self._projects.change = change
-        reviewed = {target.snapshot.path for target in targets}
+        change, reviewed = self._change, {target.snapshot.path for target in targets}
         users = await self._users(targets)
         reach = await reach_of(change.head, change.edits())
         judged = [t.snapshot for t in targets if t.snapshot.path in change.moves or reach.holds(t.snapshot)]
         if not judged:
             return [target for target in targets if target.snapshot.path in users]
-        pairs, concerned = change.pairs(), {snapshot.grammar.name for snapshot in judged}
-        comments = self._comments(pairs, reviewed)
-        for snapshot in (*(after for _, after in pairs if after), *judged):
-            name, path = snapshot.grammar.name, snapshot.path
-            is_skipped = path and path not in reviewed and change.head.why_skipped(path)
-            if name in concerned and not is_skipped:
-                self._files[path] = _File(snapshot, tuple(comments.get(snapshot, ())))
+        concerned = {snapshot.grammar.name for snapshot in judged}
+        files = {**{snapshot.path: _File(snapshot) for snapshot in judged}, **self._files}
+        self._files = {path: file for path, file in files.items() if file.snapshot.grammar.name in concerned}
         new = await self._compare(reviewed) | users
         if change.merged:
             # Files that each come whole from one side can still fail together.
             new |= change.moves.keys()
-        return [t for t in targets if t.snapshot.path in new or change.alters(t.snapshot)]
+        return [t for t in targets if t.snapshot.path in new or self._is_altered(t.snapshot)]
 
-    def narrowed(self, job: Job) -> Job:
+    def _is_altered(self, snapshot: Snapshot) -> bool:
+        """Tools find what a new name breaks. In other languages that is for the model."""
+        path, moves = snapshot.path, self._change.moves
+        is_renamed = path is not None and moves.get(path, path) != path and not self._change.merged
+        return (is_renamed and not has_tools(snapshot.grammar.name)) or self._change.alters(snapshot)
+
+    def deleted_in(self, project: Project) -> tuple[Path, ...]:
+        return tuple(path for path in self.deleted if self._projects.project_of(path.parent) is project)
+
+    def narrowed(self, job: Job, project: Project) -> Job:
         """The job with only the changed units for the slow critics, and only new findings for the gate."""
         targets = []
         for target in job.targets:
             file = self._follow(target.snapshot)
-            shown = blanked(file.snapshot, file.unheeded)
+            shown = self._blanked(file.snapshot, file.unheeded)
             self._seen[shown] = file
             changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units}
             units = (
                 unit for unit in (shown.units if changed else ()) if unit.pieces and unit.pieces[0] in changed
             )
             targets.append(replace(target, snapshot=shown, only=frozenset(units)))
-        projects = {self._project(target.snapshot) for target in job.targets}
-        deleted = tuple(path for path in self._deleted if self._projects.project_of(path.parent) in projects)
+        deleted = self.deleted_in(project)
         return replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
 
     def restored(self, report: Report) -> Report:

@@ -69,9 +69,8 @@ def _reserved(folder: Path) -> Iterator[None]:
 async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> None:
     """Only the two trees are copied, so no later object can be reached."""
     trees = (await clone.git("rev-parse", f"{base}^{{tree}}", f"{head}^{{tree}}")).output
-    pack = (
-        await clone.git("pack-objects", "--revs", "--stdout", "--quiet", "--window=0", stdin=trees)
-    ).output
+    options = ("--revs", "--stdout", "--quiet", "--window=0", "--missing=allow-any")
+    pack = (await clone.git("pack-objects", *options, stdin=trees)).output
     message = (
         await clone.git("log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%B", head)
     ).output
@@ -80,7 +79,8 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
     (copy.top / ".git" / "info" / "attributes").write_text(_AS_STORED)
     await copy.git("index-pack", "--stdin", stdin=pack)
     latest = ""
-    for tree, text in zip(trees.decode().split(), (b"The base\n", message), strict=True):
+    whole = await _without_missing_files(copy, *trees.decode().split())
+    for tree, text in zip(whole, (b"The base\n", message), strict=True):
         parent = f"parent {latest}\n" if latest else ""
         header = f"tree {tree}\n{parent}author {_NOBODY}\ncommitter {_NOBODY}\n\n"
         written = await copy.git("hash-object", "-t", "commit", "-w", "--stdin", stdin=header.encode() + text)
@@ -91,6 +91,24 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
         if entry.mode != LINK:
             os.utime(entry.path, (_LONG_AGO, _LONG_AGO))
     await copy.git("update-index", "-q", "--refresh", config=_NO_HOOKS)
+
+
+async def _without_missing_files(copy: Repository, *trees: str) -> list[str]:
+    """A clone made with `--filter=blob:limit` lacks its large files. Raises CaseError when one is changed."""
+    listed = await copy.git("rev-list", "--objects", "--missing=print", *trees)
+    missing = set(re.findall(r"(?m)^\?(\w+)$", listed.output.decode(errors="replace")))
+    if not missing:
+        return list(trees)
+    base, head = [{entry for entry in await copy.entries(tree) if entry.id in missing} for tree in trees]
+    if changed := sorted(copy.name(entry.path) for entry in base ^ head):
+        raise CaseError(f"the clone lacks {changed[0]}, which the commit changes; clone without `--filter`")
+    whole = []
+    for tree in trees:
+        await copy.git("read-tree", tree, config=_NO_HOOKS)
+        names = (copy.name(entry.path) for entry in head)
+        await copy.git("update-index", "--force-remove", "--", *names, config=_NO_HOOKS)
+        whole.append((await copy.git("write-tree", config=_NO_HOOKS)).output.decode().strip())
+    return whole
 
 
 def environment_for(commit: Commit, checkout: Path, python: str) -> str:

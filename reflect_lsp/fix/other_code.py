@@ -7,6 +7,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.graph import CodeGraph
 from reflect_lsp.review.neighbours import Subject, excerpt, neighbours_of
+from reflect_lsp.review.sources import Sources
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -45,9 +46,9 @@ async def other_code(context: Context, finding: Finding) -> list[Shown]:
         return []
     context = context.with_buffers([snapshot])
     own = FileUnit(snapshot, snapshot.unit_at(finding.span.start))
-    subject = Subject(own, snapshot, snapshot.lines.covered(finding.span))
-    near = {n.unit: n.rows for n in await neighbours_of(CodeGraph(context), subject, _FOR_NEIGHBOURS)}
-    seen = [now for one in (finding.material.units if finding.material else ()) for now in _now(context, one)]
+    graph, subject = CodeGraph(Sources(context)), Subject(own, snapshot.lines.covered(finding.span))
+    near = {n.unit: n.rows for n in await neighbours_of(graph, [subject], _FOR_NEIGHBOURS)}
+    seen = [now for one in finding.read for now in _now(context, one)]
     units = [one for one in dict.fromkeys([*near, *seen]) if one != own and not context.is_test(one.snapshot)]
     withheld = await context.withheld([one.snapshot for one in units])
     rows: dict[Snapshot, set[int]] = defaultdict(set)
@@ -63,5 +64,8 @@ async def other_code(context: Context, finding: Finding) -> list[Shown]:
 
 def _now(context: Context, one: FileUnit) -> list[FileUnit]:
     """An earlier fix, or typing, may have changed its file since the critic saw it."""
-    snapshot = one.snapshot.path and context.head.find(one.snapshot.path)
-    return [FileUnit(snapshot, u) for u in snapshot.units if u.symbol == one.unit.symbol] if snapshot else []
+    snapshot = context.head.find(one.snapshot.path) if one.snapshot.path else None
+    if snapshot is None:
+        return []
+    namesakes = [FileUnit(snapshot, unit) for unit in snapshot.units if unit.symbol == one.unit.symbol]
+    return [now for now in namesakes if now.unit.text == one.unit.text] or namesakes[:2]

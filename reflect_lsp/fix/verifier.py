@@ -13,7 +13,6 @@ from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import analyse
 from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.text.limits import UnreadableError
@@ -90,10 +89,7 @@ class Verifier:
         async def claims(
             context: Context, snapshot: Snapshot, selection: Span, budget: Budget | None
         ) -> Report:
-            known = (await analyse(context, [snapshot])).findings
-            job = Job(
-                (Target(snapshot, selection),), budget, task.goal, must_meet_goal=bool(task.goal), known=known
-            )
+            job = Job((Target(snapshot, selection),), budget, task.goal, must_meet_goal=bool(task.goal))
             return await MODEL.report(context, job)
 
         patched = self._context.with_buffers(file.after for file in candidate.patch.files)

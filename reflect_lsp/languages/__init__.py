@@ -117,6 +117,9 @@ class Toolchain(Protocol):
         Raises ToolError.
         """
 
+    def libraries(self, snapshot: Snapshot) -> list[Path]:
+        """The folders of the installed packages that a file may use. Each is its own real path."""
+
     def version(self, snapshot: Snapshot) -> str:
         """The language and the version of it that a file is written for, in words for a model."""
 

@@ -69,6 +69,9 @@ class PlainToolchain:
     ) -> Sequence[Sequence[tuple[Path, int]]]:
         return [[] for _ in sites]
 
+    def libraries(self, snapshot: Snapshot) -> list[Path]:
+        return []
+
     def version(self, snapshot: Snapshot) -> str:
         word = (snapshot.path.suffix or snapshot.path.name).lower() if snapshot.path else ""
         return next((title for title, words in _TEXT_TITLES.items() if word in words.split()), self._title)

@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from reflect_lsp.repo.difference import Difference, changed_rows, difference
+from reflect_lsp.repo.difference import Difference, aligned_blocks, blocks_of, changed_rows, difference
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.diffing import line_edits
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
@@ -75,7 +76,23 @@ class Change:
         old = self.moves.get(path)
         if old is None:
             return self.head.find(path) if self.base.exists(path) else None
-        return self.base.find(old) if old == path or self.was_reviewed(old) else None
+        # What a link used to lead to was never this file's text, and may be withheld.
+        is_relinked = path in self.saved_moves and self.base.tree.holds_link(old)
+        return self.base.find(old) if not is_relinked and (old == path or self.was_reviewed(old)) else None
+
+    def differs(self, path: Path) -> bool:
+        """git also lists a file of which only the time of saving is new."""
+        base, head = self.base, self.head
+        if base is None or path not in self.moves:
+            return base is None
+        is_same = self.moves[path] == path and base.exists(path) == head.exists(path)
+        if not is_same or head.tree.is_folder(path):
+            return True
+        old, new = (side.tree.read(path) for side in (base, head))
+        is_edited = old != new or (path in head.buffers and self.alters(head.buffers[path]))
+        return is_edited or (
+            base.tree.is_executable(path) != head.tree.is_executable(path) and old is not None
+        )
 
     def alters(self, snapshot: Snapshot) -> bool:
         """Line ends do not count: git may convert them between a commit and the work tree."""
@@ -170,9 +187,10 @@ class Change:
 
     @cached_property
     def _differences(self) -> dict[Path, tuple[Snapshot, Difference]]:
-        """For each file that the base has."""
+        """For each file that the base has, in a language with tools. Only they can tell what a move breaks."""
         befores = ((path, self.before(path)) for path in self.moves if self._is_source(path))
-        return {path: (old, difference(old, self.head.find(path))) for path, old in befores if old}
+        olds = {path: old for path, old in befores if old and has_tools(old.grammar.name)}
+        return {path: (old, difference(old, self.head.find(path))) for path, old in olds.items()}
 
     @cached_property
     def _departed(self) -> list[FileUnit]:
@@ -188,44 +206,59 @@ class Change:
     @cached_property
     def _arrived(self) -> set[str]:
         """The symbols that are new to their files."""
-        found = (difference(*pair) for pair in self.pairs())
+        found = (difference(*pair) for pair in self.pairs() if pair[1] and has_tools(pair[1].grammar.name))
         return {s for own in found for s in {u.symbol for u in own.new} - {u.symbol for u in own.old}}
 
     def _deleted(self, before: Snapshot, found: Difference) -> tuple[FileUnit, ...]:
         """A method moves only with its class."""
         gone = {unit.symbol for unit in found.gone}
-        moved = {s for s in gone if s.partition(".")[0] in gone and s in self._arrived}
+        may_move = has_tools(before.grammar.name)
+        moved = {s for s in gone if may_move and s.partition(".")[0] in gone and s in self._arrived}
         return tuple(FileUnit(before, u) for u in found.gone if u.symbol not in moved or u.kind == "module")
 
     def _worked_out(self, after: Snapshot) -> FileChange:
         before = self.before(after.path)
         found = difference(before, after)
-        units: dict[Unit, FileUnit | None] = {}
-        rows: set[int] = set()
+        is_cut = before is not None and before.data != after.data and bool(blocks_of(after))
+        units = aligned_blocks(before, after) if before and is_cut else {}
+        blocks = {*blocks_of(after), *blocks_of(before)} if before and is_cut else set()
         for unit in found.new:
-            namesakes = [FileUnit(before, old) for old in found.old if before and old.symbol == unit.symbol]
-            if FileUnit(after, unit).is_cell:
-                # All cells have one symbol, so only its words tell an edited cell from a new one.
-                namesakes = [old for old in namesakes if _are_alike(old.unit, unit)]
-            if not namesakes and self.base:
-                if any(left.unit.identity[1] == unit.identity[1] for left in self._departed):
-                    continue
-                namesakes = [left for left in self._departed if left.unit.symbol == unit.symbol]
-                namesakes = namesakes if unit.kind != "module" else []
+            if unit not in blocks and not self._has_moved(FileUnit(after, unit), found):
+                units[unit] = self._earlier_version(FileUnit(after, unit), before, found)
+        rows: set[int] = set()
+        for unit, earlier in units.items():
             own = after.rows_of(unit)
-            # A property and its setter share a symbol, and the nearer one is the earlier version.
-            versions = [(changed_rows(old.unit.text.encode(), unit.text.encode()), old) for old in namesakes]
-            indexes, units[unit] = min(versions, key=lambda pair: len(pair[0]), default=(None, None))
-            if indexes is not None:
-                rows.update(own[index] for index in indexes if 0 <= index < len(own))
+            if earlier:
+                edited = changed_rows(earlier.unit.text.encode(), unit.text.encode())
+                rows.update(own[index] for index in edited if 0 <= index < len(own))
             elif before and found.gone:
                 # It may be one of those under a new name.
                 rows.update(changed_rows(before.data, after.data).intersection(own) or own)
             else:
                 rows.update(own)
-        olds = (FileUnit(before, old) for old in found.old if before and old not in found.gone)
-        cells = tuple(old for old in olds if old.is_cell and old not in units.values())
-        return FileChange(units, (*self._deleted(before, found), *cells) if before else (), frozenset(rows))
+        if before is None:
+            return FileChange(units, (), frozenset(rows))
+        # A cell or an overload can go while its symbol stays.
+        left = [FileUnit(before, old) for old in found.old if old not in found.gone]
+        deleted = [*self._deleted(before, found), *(old for old in left if old not in units.values())]
+        return FileChange(units, tuple(old for old in deleted if old.unit not in blocks), frozenset(rows))
+
+    def _has_moved(self, one: FileUnit, found: Difference) -> bool:
+        is_newcomer = self.base is not None and all(old.symbol != one.unit.symbol for old in found.old)
+        return is_newcomer and any(left.unit.identity == one.unit.identity for left in self._departed)
+
+    def _earlier_version(self, one: FileUnit, before: Snapshot | None, found: Difference) -> FileUnit | None:
+        unit = one.unit
+        namesakes = [FileUnit(before, old) for old in found.old if before and old.symbol == unit.symbol]
+        if one.is_cell:
+            # All cells have one symbol, so only its words tell an edited cell from a new one.
+            namesakes = [old for old in namesakes if _are_alike(old.unit, unit)]
+        if not namesakes and self.base and unit.kind in ("function", "class"):
+            namesakes = [left for left in self._departed if left.unit.symbol == unit.symbol]
+        if len(namesakes) < 2:
+            return next(iter(namesakes), None)
+        # A property and its setter share a symbol, and the nearer one is the earlier version.
+        return min(namesakes, key=lambda old: len(changed_rows(old.unit.text.encode(), unit.text.encode())))
 
 
 def _are_alike(one: Unit, other: Unit) -> bool:

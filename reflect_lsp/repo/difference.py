@@ -1,11 +1,12 @@
 """What differs between two versions of one file."""
 
-from collections import OrderedDict
-from dataclasses import dataclass
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass, replace
 
-from reflect_lsp.text.diffing import line_edits
+from reflect_lsp.text.diffing import line_edits, line_opcodes
 from reflect_lsp.text.lines import LineIndex
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.spans import Span, cover
 from reflect_lsp.text.units import Unit
 
 _REMEMBERED = 600
@@ -58,6 +59,43 @@ def _compare(before: Snapshot | None, after: Snapshot | None) -> Difference:
         names = either.syntax.names_defined(unit, lines)
         definitions |= {(name, name if unit.kind == "module" else symbol.partition(".")[0]) for name in names}
     return Difference(old, new, tuple(u for u in old if u.symbol not in staying), frozenset(definitions))
+
+
+def blocks_of(snapshot: Snapshot) -> list[Unit]:
+    """The units that are only runs of lines. Their order matters, and no name says which is which."""
+    return (
+        [] if snapshot.layout else [unit for unit in snapshot.units[1:] if unit.kind in ("module", "block")]
+    )
+
+
+def aligned_blocks(before: Snapshot, after: Snapshot) -> dict[Unit, FileUnit | None]:
+    """Each changed block, with the lines that stood in its place, wherever the earlier text was cut."""
+    old = [row for unit in blocks_of(before) for row in before.rows_of(unit)]
+    new = [(row, unit) for unit in blocks_of(after) for row in after.rows_of(unit)]
+    was, now = [before.lines.text(row) for row in old], [after.lines.text(row) for row, _ in new]
+    stood: dict[Unit, list[int]] = defaultdict(list)
+    changed: set[Unit] = set()
+    for tag, old_start, old_end, start, end in line_opcodes(was, now) if new else ():
+        for offset, row in enumerate(old[old_start:old_end]):
+            unit = new[min(start + offset, max(end - 1, start), len(new) - 1)][1]
+            if tag == "equal" or was[old_start + offset].strip() or end > start:
+                stood[unit].append(row)
+                changed.update([unit] if tag != "equal" else ())
+        changed.update(new[index][1] for index in range(start, end) if tag != "equal" and now[index].strip())
+    return {unit: _block(before, unit, stood[unit]) for unit in blocks_of(after) if unit in changed}
+
+
+def _block(snapshot: Snapshot, like: Unit, rows: list[int]) -> FileUnit | None:
+    pieces: list[Span] = []
+    for index, row in enumerate(rows):
+        line = snapshot.lines.span(row)
+        pieces.append(Span(pieces.pop().start, line.end) if index and rows[index - 1] == row - 1 else line)
+    text = "\n".join(map(snapshot.slice, pieces))
+    return (
+        FileUnit(snapshot, replace(like, span=cover(pieces), pieces=tuple(pieces), text=text))
+        if rows
+        else None
+    )
 
 
 def changed_rows(before: bytes, after: bytes) -> set[int]:

@@ -38,6 +38,11 @@ class Tree(Protocol):
 
     def is_folder(self, path: Path) -> bool: ...
 
+    def holds_link(self, path: Path) -> bool:
+        """True for a link that git has stored. Only the disk can say where any other leads."""
+
+    def is_executable(self, path: Path) -> bool: ...
+
     def children(self, folder: Path) -> list[Path]: ...
 
     def stamp(self, path: Path) -> str:
@@ -205,7 +210,9 @@ class Revision:
         ignored = await ignored_files([path for path in inside if is_direct(path.parent)], self.top)
         reasons = {}
         for path, target in real.items():
-            if target not in inside:
+            if self.tree.holds_link(path):
+                reasons[path] = "is a link"
+            elif target not in inside:
                 reasons[path] = "is a link that leaves the project"
             elif any(map(file_kinds.holds_credentials, {path, target})):
                 reasons[path] = "holds credentials"

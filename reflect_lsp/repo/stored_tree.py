@@ -95,6 +95,12 @@ class StoredTree:
         path = self._resolved(path)
         return path in self._folders or (self._is_on_disk(path) and self._disk.is_folder(path))
 
+    def holds_link(self, path: Path) -> bool:
+        return self._resolved(path) != path
+
+    def is_executable(self, path: Path) -> bool:
+        return path in self.blobs and self.blobs[path].mode.endswith("755")
+
     def children(self, folder: Path) -> list[Path]:
         real = self._resolved(folder)
         names = set(self._folders.get(real, ()))
@@ -147,7 +153,7 @@ class StoredTree:
                     if self.blobs[path].mode == LINK:
                         scratch.link(path, _target(raw))
                     else:
-                        scratch.put(path, raw, executable=self.blobs[path].mode.endswith("755"))
+                        scratch.put(path, raw, executable=self.is_executable(path))
                     self._written.add(path)
             folders = sorted(path for path in self._borrowed if os.path.isdir(path))
             for path in (self._borrowed | self._unversioned) - self._written:

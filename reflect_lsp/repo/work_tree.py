@@ -31,6 +31,12 @@ class WorkTree:
     def is_folder(self, path: Path) -> bool:
         return os.path.isdir(path)
 
+    def holds_link(self, path: Path) -> bool:
+        return False
+
+    def is_executable(self, path: Path) -> bool:
+        return os.access(path, os.X_OK)
+
     def children(self, folder: Path) -> list[Path]:
         return sorted(folder.iterdir()) if folder.is_dir() else []
 

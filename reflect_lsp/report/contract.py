@@ -84,6 +84,8 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "confidence": finding.confidence,
         "grounding": finding.grounding,
         "message": finding.message,
+        "explanation": finding.explanation,
+        "proof": asdict(finding.proof) if finding.proof else None,
         "evidence": [asdict(evidence) for evidence in finding.evidence],
         "suggestion": finding.suggestion,
         "related": [{**_place_json(snapshot, r.span), "message": r.message} for r in finding.related],
@@ -109,13 +111,16 @@ def report_json(report: Report) -> dict[str, Any]:
         "hidden": dict(sorted(report.hidden.items())),
         "notes": list(report.notes),
         "fixed": list(map(finding_json, report.fixed)),
+        "summary": report.summary,
+        "reviewed": [{"path": shown_path(file.path), "by": list(file.by)} for file in report.reviewed],
         "skipped": [{"path": shown_path(file.path), "reason": file.reason} for file in report.skipped],
         **({"ran": asdict(report.ran)} if report.ran else {}),
     }
 
 
 def render(summary: Summary) -> str:
-    return as_json(report_json(summary.report))
+    data = report_json(summary.report)
+    return as_json(data | {"notes": [*data["notes"], *filter(None, [summary.excuse])]})
 
 
 def refinement_json(result: "Refinement") -> dict[str, Any]:

@@ -4,12 +4,14 @@ from typing import Any
 
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.escaping import as_json, defused, well_formed
-from reflect_lsp.report.summary import INCOMPLETE_RULE, Summary, digest, located
+from reflect_lsp.report.summary import DROPPED_RULE, INCOMPLETE_RULE, Summary, digest, located
 
 
 def render(summary: Summary) -> str:
     failures = [_failure(summary, failure) for failure in summary.report.failures]
-    return as_json([*failures, *(_finding(summary, finding) for finding in summary.report.findings)])
+    findings = [_finding(summary, finding) for finding in summary.report.findings]
+    dropped = [_remark(summary.dropped, DROPPED_RULE, "info", "")] if summary.dropped else []
+    return as_json([*failures, *findings, *dropped])
 
 
 def _finding(summary: Summary, finding: Finding) -> dict[str, Any]:
@@ -24,13 +26,18 @@ def _finding(summary: Summary, finding: Finding) -> dict[str, Any]:
 
 
 def _failure(summary: Summary, failure: Failure) -> dict[str, Any]:
-    sentence = defused(summary.unreviewed(failure))
+    return _remark(
+        defused(summary.unreviewed(failure)), INCOMPLETE_RULE, "blocker", summary.name(failure.path)
+    )
+
+
+def _remark(sentence: str, rule: str, severity: str, path: str) -> dict[str, Any]:
     return {
         "description": sentence,
-        "check_name": INCOMPLETE_RULE,
+        "check_name": rule,
         "fingerprint": digest(sentence),
-        "severity": "blocker",
-        "location": _location(summary.name(failure.path) or ".", 1, 1),
+        "severity": severity,
+        "location": _location(path or ".", 1, 1),
     }
 
 

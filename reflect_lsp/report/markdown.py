@@ -1,6 +1,7 @@
 """Markdown, for a job summary or a comment."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.report.escaping import code, fenced, for_logs, prose
@@ -20,12 +21,13 @@ def render(summary: Summary) -> str:
     notes = [f"- {prose(note)}" for note in report.notes]
     notes += [f"- Fixed {_place(summary, f)}: {prose(f.any_fix.title)}" for f in report.fixed if f.any_fix]
     findings = ["\n\n".join(_finding(summary, finding)) for finding in summary.worst_first]
-    blocks = [f"## {TOOL}", f"**{prose(summary.headline)}**", *map(prose, summary.details)]
+    opening = [prose(report.summary or ""), f"**{prose(summary.headline)}**", prose(summary.checked)]
+    blocks = [f"## {TOOL}", *filter(None, opening), *map(prose, summary.details)]
     if left:
         blocks += ["### Not reviewed", "\n".join(_within(left, MOST_BYTES // 8, "failure"))]
+    blocks += _within(findings, MOST_BYTES * 3 // 4, "finding")
     if notes:
         blocks += ["### Notes", "\n".join(_within(notes, MOST_BYTES // 8, "note"))]
-    blocks += _within(findings, MOST_BYTES * 3 // 4, "finding")
     return for_logs("\n\n".join(blocks))
 
 
@@ -48,7 +50,10 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
     rows = snapshot.lines.covered(finding.span)[:_EXCERPT_LINES]
     hide = without_credentials(snapshot)
     yield fenced([_cut(hide(snapshot.lines.text(row))) for row in rows], snapshot.grammar.name)
-    yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in explanation(finding))
+    if finding.explanation:
+        yield prose(finding.explanation)
+    facts = explanation(replace(finding, explanation=None))
+    yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in facts)
     files = finding.any_fix.patch.files if finding.any_fix else ()
     for whole, part in ((file, part) for file in files for part in file.parts):
         file, lines, hide = part.file, [], without_credentials(whole.before)
@@ -58,6 +63,17 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
         if finding.patch:
             yield f"In {code(part.title(summary.name(file.before.path)))}:"
         yield fenced(lines, "diff")
+    if finding.proof:
+        yield folded_test(finding.proof.path, finding.proof.source)
+
+
+def folded_test(path: str, source: str) -> str:
+    parts = [
+        "<details><summary>The test that proves it</summary>",
+        code(path),
+        fenced(source.splitlines(), ""),
+    ]
+    return "\n\n".join([*parts, "</details>"])
 
 
 def _cut(line: str) -> str:

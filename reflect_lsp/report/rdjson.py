@@ -5,7 +5,7 @@ from typing import Any
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import as_json, prose, well_formed
-from reflect_lsp.report.summary import INCOMPLETE_RULE, TOOL, Summary, explanation, located
+from reflect_lsp.report.summary import DROPPED_RULE, INCOMPLETE_RULE, TOOL, Summary, explanation, located
 from reflect_lsp.text.lines import UTF8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
@@ -16,6 +16,7 @@ _SEVERITIES = {"critical": "ERROR", "major": "WARNING", "minor": "INFO"}
 def render(summary: Summary) -> str:
     failures = [_failure(summary, failure) for failure in summary.report.failures]
     diagnostics = [*failures, *map(_diagnostic, summary.report.findings)]
+    diagnostics += [_remark(summary.dropped, DROPPED_RULE, "INFO", "")] if summary.dropped else []
     return as_json({"source": {"name": TOOL}, "diagnostics": diagnostics})
 
 
@@ -43,11 +44,15 @@ def _as_one(snapshot: Snapshot, edits: tuple[Edit, ...]) -> Edit:
 
 
 def _failure(summary: Summary, failure: Failure) -> dict[str, Any]:
+    return _remark(summary.unreviewed(failure), INCOMPLETE_RULE, "ERROR", shown_path(failure.path))
+
+
+def _remark(sentence: str, rule: str, severity: str, path: str) -> dict[str, Any]:
     return {
-        "message": prose(summary.unreviewed(failure)),
-        "location": {"path": well_formed(shown_path(failure.path)) or ".", "range": {"start": {"line": 1}}},
-        "severity": "ERROR",
-        "code": {"value": INCOMPLETE_RULE},
+        "message": prose(sentence),
+        "location": {"path": well_formed(path) or ".", "range": {"start": {"line": 1}}},
+        "severity": severity,
+        "code": {"value": rule},
     }
 
 

@@ -29,7 +29,8 @@ def render(summary: Summary) -> str:
     if left_out := len(report.findings) - len(findings):
         message = f"{left_out:,} findings are left out, because GitHub takes {MOST_RESULTS:,} results a run"
         notifications.append({"level": "warning", "message": {"text": message}})
-    notifications += ({"level": "note", "message": {"text": defused(note)}} for note in report.notes)
+    notes = filter(None, [*report.notes, summary.dropped, summary.excuse])
+    notifications += ({"level": "note", "message": {"text": defused(note)}} for note in notes)
     notifications += (
         {"level": "note", "message": {"text": defused(f"Skipped {summary.name(file.path)}: {file.reason}")}}
         for file in report.skipped

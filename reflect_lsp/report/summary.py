@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from reflect_lsp.findings import GROUNDS, SEVERITIES, Failure, Finding, Report
+from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report
 from reflect_lsp.report.sentences import counted, spend
 from reflect_lsp.settings.places import absolute, find_repository
 from reflect_lsp.text.masking import Masker
@@ -16,13 +16,14 @@ from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
 
 TOOL = "reflect-lsp"
-INCOMPLETE_RULE = "incomplete-review"
+INCOMPLETE_RULE, DROPPED_RULE = "incomplete-review", "dropped-claims"
 
 _NAMED = 5
 _HIDDEN = {
     "learned": "from rules with a poor record",
     "ignored": "ignored by comment",
-    "unanchored": "whose quote is not in the code",
+    "old": "that the change does not cause",
+    "outside": "about code that is not under review",
 }
 
 
@@ -78,6 +79,8 @@ class Summary:
         noun = "new finding" if self.is_change else "finding"
         found = f"{counted(len(report.findings), noun)} ({kinds})" if kinds else f"No {noun}s"
         line = f"{found} in {counted(report.files, 'file')}"
+        if report.skipped and not (report.files or report.findings or report.failures):
+            line = "Nothing was reviewed"
         line += f" of shard {self.shard[0]}/{self.shard[1]}" if self.shard else ""
         line += f"; {len(report.fixed)} fixed" if report.fixed else ""
         line += f"; {counted(len(report.skipped), 'file')} skipped" if report.skipped else ""
@@ -94,16 +97,39 @@ class Summary:
         for reason, names in by_reason.items():
             more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             lines.append(f"Skipped {', '.join(names[:_NAMED])}{more}: {reason}.")
-        if report.hidden:
-            reasons = (_hidden(*pair) for pair in sorted(report.hidden.items()))
-            lines.append(f"Hidden: {', '.join(reasons)}.")
+        if hidden := sorted(pair for pair in report.hidden.items() if pair[0] != UNANCHORED):
+            lines.append(f"Hidden: {', '.join(_hidden(*pair) for pair in hidden)}.")
         if usage.requests or usage.units_cached:
             reviewed = counted(usage.units_reviewed, "unit")
             lines.append(f"Model: {reviewed} reviewed, {usage.units_cached:,} cached; {spend(usage)}.")
-        if self.excused:
-            excused = counted(self.excused, "unverified finding")
-            lines.append(f"{excused} left out of the exit code; --fail-unverified counts them.")
-        return lines
+        return [*lines, *filter(None, [self.dropped, self.excuse])]
+
+    @property
+    def checked(self) -> str:
+        """Who reviewed how many files."""
+        counts = Counter(critic for file in self.report.reviewed for critic in file.by)
+        each = (f"{critic} ({counted(number, 'file')})" for critic, number in sorted(counts.items()))
+        return f"Checked by {', '.join(each)}." if counts else ""
+
+    @property
+    def dropped(self) -> str:
+        """Every format says this, since the code that such a claim is about may be faulty."""
+        count = self.report.hidden.get(UNANCHORED, 0)
+        were = "was dropped, because its quote is" if count == 1 else "were dropped, because their quotes are"
+        return f"{counted(count, 'claim')} of the model {were} not in the code." if count else ""
+
+    @property
+    def excuse(self) -> str:
+        if not self.excused:
+            return ""
+        why = (
+            "The exit code leaves out"
+            if self.is_failing or self.report.failures
+            else "The exit code is 0 despite"
+        )
+        prove = "" if self.report.ran else "--run has tests written to prove such findings, and "
+        excused = counted(self.excused, "unverified finding")
+        return f"{why} {excused}, which only a model vouches for; {prove}--fail-unverified counts them."
 
     def unreviewed(self, failure: Failure) -> str:
         """One sentence, with every unit that was left."""
@@ -135,7 +161,8 @@ def located(finding: Finding) -> str:
 
 def explanation(finding: Finding) -> list[tuple[str, str]]:
     """What follows a message: labels of our own, each with a text that may come from anywhere."""
-    parts = [(evidence.kind, evidence.text) for evidence in finding.evidence]
+    parts = [("explanation", finding.explanation)] if finding.explanation else []
+    parts += [(evidence.kind, evidence.text) for evidence in finding.evidence]
     parts += [(finding.snapshot.position(r.span.start).words, r.message) for r in finding.related]
     if finding.suggestion:
         parts.append(("suggestion", finding.suggestion))

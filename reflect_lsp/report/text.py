@@ -1,5 +1,6 @@
 """A report for a person: the source with the span underlined, the evidence, the fix and a summary."""
 
+import textwrap
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from reflect_lsp.text.spans import Span
 
 _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
 _EXCERPT_LINES = 4
-_WIDEST = 160
+_WIDEST, _PROSE_WIDTH = 160, 110
 _NAMED = 5
 
 
@@ -37,7 +38,19 @@ def render(summary: Summary) -> str:
         if failure.symbols
     ]
     ending = [*fixed, *notes, *left, style(summary.headline, bold=True), *summary.details]
-    return for_logs("\n\n".join([*blocks, "\n".join(ending)]))
+    opening = [_wrapped(f"The change: {report.summary}", "")] if report.summary else []
+    return for_logs("\n\n".join([*opening, *blocks, "\n".join(ending)]))
+
+
+def _wrapped(text: str, indent: str) -> str:
+    return textwrap.fill(
+        inert(text),
+        _PROSE_WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _place(finding: Finding) -> str:
@@ -49,6 +62,8 @@ def _finding(finding: Finding) -> Iterator[str]:
     label = style(f"{finding.severity} {finding.rule}", fg=colour, bold=True)
     yield f"{_place(finding)}: {label}: {inert(finding.message)}"
     yield from _excerpt(finding, colour)
+    if finding.explanation:
+        yield _wrapped(finding.explanation, "      ")
     for evidence in finding.evidence:
         first, *rest = evidence.text.splitlines() or [""]
         yield f"      = {evidence.kind}: {inert(first)}"

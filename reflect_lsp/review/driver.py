@@ -1,12 +1,12 @@
 """The driver: it schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from reflect_lsp.findings import Failure, Finding, Report, Usage
+from reflect_lsp.findings import Failure, Finding, Report, Reviewed, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.context import Context
@@ -15,6 +15,7 @@ from reflect_lsp.review.dismissing import remember
 from reflect_lsp.review.gate import Gate
 from reflect_lsp.review.identity import identified
 from reflect_lsp.review.ignore_comments import unsilenced
+from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.registry import CRITICS
 from reflect_lsp.review.runs import disproved, within_deadline
 from reflect_lsp.text.limits import UnreadableError
@@ -31,6 +32,35 @@ async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool 
     job = Job(tuple(Target(unsilenced(s) if strict else s) for s in snapshots), strict=strict)
     critics = [critic for critic in CRITICS if critic.method == "analysis" and critic.requires(context)]
     return Report.merged(await asyncio.gather(*(critic.report(context, job) for critic in critics)))
+
+
+class HeadStart:
+    """The model's critique of a job, begun before the rest of its review. Its reports wait to be heard."""
+
+    def __init__(self, context: Context, job: Job) -> None:
+        self.planned = asyncio.Event()
+        """Set once its requests are on their way."""
+        self.spent_before = job.budget.usage if job.budget else Usage()
+        self._reports: asyncio.Queue[Report | None] = asyncio.Queue()
+        self._task = asyncio.create_task(self._work(context, replace(job, on_planned=self.planned.set)))
+
+    async def reports(self) -> AsyncGenerator[Report, None]:
+        while (report := await self._reports.get()) is not None:
+            yield report
+        await self._task
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    async def _work(self, context: Context, job: Job) -> None:
+        try:
+            async with aclosing(MODEL.reports(context, job)) as reports:
+                async for report in reports:
+                    self._reports.put_nowait(report)
+        finally:
+            self.planned.set()
+            self._reports.put_nowait(None)
 
 
 class Review:
@@ -58,25 +88,43 @@ class Review:
     def _spent(self) -> Usage:
         return self._job.budget.usage - self._spent_before if self._job.budget else Usage()
 
-    async def run(self) -> Report:
+    async def run(self, started: HeadStart | None = None) -> Report:
+        """The model is asked while the tools work. `started` has begun that for the same units."""
         context = self._context
-        analysed, change = await asyncio.gather(analyse(context, self._job.snapshots), context.change())
-        self._job = replace(self._job, known=analysed.findings)
-        self._gate = Gate(context, self._job, change)
-        slow = [critic for critic in CRITICS if critic.method != "analysis" and critic.requires(context)]
-        if not slow:
-            self._reports.append(analysed)
-            return self.report
-        self._add(analysed)
+        self._spent_before = started.spent_before if started else self._spent_before
+        analysis = asyncio.ensure_future(analyse(context, self._job.snapshots))
+        started = started or (HeadStart(context, self._job) if MODEL.requires(context) else None)
+        try:
+            analysed, change = await asyncio.gather(analysis, context.change())
+            self._job = replace(self._job, known=analysed.findings)
+            self._gate = Gate(context, self._job, change)
+            slow = [critic for critic in CRITICS if critic.method != "analysis" and critic.requires(context)]
+            if not slow:
+                self._reports.append(analysed)
+                return self.report
+            self._add(analysed)
+            await self._hear_all(slow, started)
+        finally:
+            if started:
+                await started.close()
+        remember(context, (report := self.report).findings)
+        return report
+
+    async def _hear_all(self, critics: Sequence[Critic], started: HeadStart | None) -> None:
+        assert self._gate is not None
+        context = self._context
+        # Kept in `_job`, this would be a cycle, and every file that was read would wait for the collector.
+        job = replace(self._job, on_early=self._show_early)
         try:
             async with asyncio.TaskGroup() as group:
-                for critic in slow:
-                    group.create_task(self._hear(critic, group))
+                for critic in critics:
+                    reports = (
+                        started.reports() if started and critic is MODEL else critic.reports(context, job)
+                    )
+                    group.create_task(self._hear(critic, reports, group))
             self._gate.drop(await disproved(context, self._job, self._gate.crash_claims()))
         finally:
             context.learning.add_usage(sum((report.usage for report in self._reports), self._spent))
-        remember(context, (report := self.report).findings)
-        return report
 
     def _is_readable(self, target: Target) -> bool:
         try:
@@ -96,13 +144,13 @@ class Review:
         if self._on_update and findings:
             self._on_update(self.report)
 
-    async def _hear(self, critic: Critic, group: asyncio.TaskGroup) -> None:
-        # Kept in `_job`, this would be a cycle, and every file that was read would wait for the collector.
-        job = replace(self._job, on_early=self._show_early)
-        async with aclosing(critic.reports(self._context, job)) as reports:
+    async def _hear(
+        self, critic: Critic, reports: AsyncGenerator[Report, None], group: asyncio.TaskGroup
+    ) -> None:
+        async with aclosing(reports):
             async for report in reports:
                 if critic.method != "opinion":
-                    self._add(report)
+                    self._add(replace(report, reviewed=self._tested(report)))
                     continue
                 self._reports.append(replace(report, findings=()))
                 by_file: dict[Snapshot, list[Finding]] = defaultdict(list)
@@ -110,6 +158,13 @@ class Review:
                     by_file[claim.snapshot].append(claim)
                 for claims in by_file.values():
                     group.create_task(self._settle(claims))
+
+    def _tested(self, report: Report) -> tuple[Reviewed, ...]:
+        has_run = report.ran and report.ran.tests + report.ran.cached
+        files = (
+            snapshot for snapshot in self._job.snapshots if has_run and self._context.runner_of(snapshot)
+        )
+        return tuple(Reviewed(snapshot.path, ("tests",)) for snapshot in files if snapshot.path)
 
     async def _settle(self, claims: Sequence[Finding]) -> None:
         """Nothing is spent on checking a claim that nobody will see."""
@@ -139,7 +194,8 @@ class Review:
             f"Wrong alike before this change, at {c.position.in_file(context.name_of(c.snapshot) or '')}: {c.message}"
             for c in old
         )
-        self._add(Report((*standing, *unwanted), notes=tuple(notes)))
+        hidden = Counter("old" for claim in unwanted if claim not in old and not self._job.wanted(claim))
+        self._add(Report((*standing, *unwanted), notes=tuple(notes), hidden=hidden))
 
     async def _checked(
         self, check: Callable[[Sequence[Finding]], Awaitable[Report]], claims: Sequence[Finding]
@@ -160,11 +216,11 @@ class Review:
             return Report(tuple(claims), (error.failure(claims[0].path, "run"),))
 
     async def _by_second_opinion(self, claims: Sequence[Finding]) -> Report:
-        if not (self._context.settings.second_opinion and self._context.model):
-            return Report(tuple(claims))
+        from reflect_lsp.review.model.desk import Desk
         from reflect_lsp.review.model.second_opinion import SecondOpinion
 
-        return await SecondOpinion(self._context).check(claims, self._job)
+        judge = SecondOpinion(Desk(self._context, self._job, await self._context.change())).judge
+        return Report.merged(await asyncio.gather(*map(judge, claims)))
 
     def _is_wanted(self, claim: Finding) -> bool:
         assert self._gate is not None

@@ -3,25 +3,24 @@
 They are not cached as a critique, and do not count in the record of the user's model.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from reflect_lsp.findings import GROUNDS, Evidence, Finding, Material, Report
+from reflect_lsp.findings import Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.context import Context, name_in
 from reflect_lsp.review.gate import Gate
-from reflect_lsp.review.model.claims import CRITIC
-from reflect_lsp.review.model.listing import compared, lines_of, written
-from reflect_lsp.review.model.prompting import fenced, plain
+from reflect_lsp.review.model.claims import finding_of, remark_of
+from reflect_lsp.review.model.desk import Desk
 from reflect_lsp.review.model.roles import Claim
 from reflect_lsp.review.model.second_opinion import KIND, SecondOpinion
 from reflect_lsp.review.runs import within_deadline
-from reflect_lsp.store.cache import digest
 from reflect_lsp.text.anchoring import Anchor, anchor
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
@@ -84,29 +83,8 @@ class GivenClaims:
         return Report.merged([gate.apply(Report.merged([own, *self._reports])), context.problems()])
 
     async def _finding(self, path: Path, claim: Claim) -> Finding:
-        context = self._context
         one, spot = await self._place(path, claim)
-        rule = context.rulebook.get(claim.rule or "")
-        rule = rule if rule and rule.principle else None
-        return Finding(
-            one.snapshot,
-            spot.span,
-            critic=context.rulebook.critic_of(rule).name if rule else CRITIC,
-            engine="model",
-            rule=rule.id if rule else claim.category,
-            category=claim.category,
-            severity=rule.severity if rule and rule.severity else claim.severity,
-            grounding="unverified",
-            message=plain(claim.message),
-            confidence=claim.confidence,
-            evidence=(Evidence("model", plain(claim.trigger or "") or GROUNDS["unverified"]),),
-            suggestion=plain(claim.suggestion or "") or None,
-            witness=claim.witness or None,
-            ambiguous=spot.ambiguous,
-            node=spot.node,
-            method="opinion",
-            material=await self._material(one),
-        )
+        return finding_of(remark_of(claim, one, spot, self._context), one, self._context)
 
     async def _place(self, path: Path, claim: Claim) -> tuple[FileUnit, Anchor]:
         """The quote decides. The symbol and then the line choose among its places."""
@@ -133,14 +111,6 @@ class GivenClaims:
             raise _UnanchoredError(f"the quote is in each of {symbols}; give `symbol` or `line`")
         return min(places, key=lambda p: abs(snapshot.lines.line_of(p[1].span.start) + 1 - (claim.line or 0)))
 
-    async def _material(self, one: FileUnit) -> Material:
-        """What a second opinion is shown."""
-        was = (await self._context.change()).of(one.snapshot).units.get(one.unit)
-        lines = compared(was, one) if was else lines_of(one, "")
-        masker = self._context.head.masker([one.snapshot, (was or one).snapshot])
-        text = masker.for_model(fenced(f"Unit {one.unit.symbol}", written(lines)))
-        return Material(text, digest(text), (one,))
-
     async def _witnessed(self, claims: list[Finding]) -> list[Finding]:
         runner = self._context.runner_of(claims[0].snapshot) if claims else None
         if runner is None:
@@ -154,7 +124,8 @@ class GivenClaims:
 
     async def _judged(self, claims: list[Finding]) -> list[Finding]:
         if self._context.model and self._context.settings.second_opinion:
-            return self._kept(await SecondOpinion(self._context).check(claims, self._job))
+            judge = SecondOpinion(Desk(self._context, self._job, await self._context.change())).judge
+            return self._kept(Report.merged(await asyncio.gather(*map(judge, claims))))
         if any(claim.grounding == "reproduced" for claim in claims):
             self._reports.append(Report(notes=(_JUDGE_INTENT,)))
         return claims

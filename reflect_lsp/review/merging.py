@@ -33,6 +33,8 @@ def distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Find
 
 def _same_fault(one: Finding, other: Finding) -> bool:
     """One critic's nested findings are separate faults; two tools draw one fault's edges differently."""
+    if one.method == other.method == "opinion" and one.message != other.message:
+        return False
     repeated = one.lead and one.message == other.message and one.line == other.line
     return (
         repeated or one.span == other.span or (one.engine != other.engine and one.span.overlaps(other.span))
@@ -40,11 +42,11 @@ def _same_fault(one: Finding, other: Finding) -> bool:
 
 
 def with_echoes_folded(findings: list[Finding]) -> list[Finding]:
-    """A model that repeats what a tool or a run found adds its words to that finding."""
+    """A model that repeats what a tool, a run or another request found adds its words to that finding."""
     kept = [finding for finding in findings if finding.method != "opinion"]
-    grounded = range(len(kept))
-    for claim in (finding for finding in findings if finding.method == "opinion"):
-        index = next((i for i in grounded if _echoes(claim, kept[i])), None)
+    claims = (finding for finding in findings if finding.method == "opinion")
+    for claim in sorted(claims, key=_strength):
+        index = next((i for i, finding in enumerate(kept) if _echoes(claim, finding)), None)
         if index is None:
             kept.append(claim)
         else:
@@ -54,10 +56,25 @@ def with_echoes_folded(findings: list[Finding]) -> list[Finding]:
     return sorted(kept, key=lambda finding: (finding.span, finding.rule))
 
 
+def _strength(claim: Finding) -> tuple[int, int, float, str]:
+    """The strongest sorts first."""
+    return (
+        GROUNDINGS.index(claim.grounding),
+        SEVERITIES.index(claim.severity),
+        -claim.confidence,
+        claim.message,
+    )
+
+
 def _echoes(claim: Finding, finding: Finding) -> bool:
     """A graver claim stays apart, so that a minor finding never swallows it."""
     near = claim.span.overlaps(finding.span) and statement_key(claim) == statement_key(finding)
     alike = claim.span == finding.span or claim.category == finding.category
+    if finding.method == "opinion":
+        # Within one conversation the model tells faults apart itself.
+        is_there = claim.snapshot.head_at(claim.span) == finding.snapshot.head_at(finding.span)
+        near = claim.reply != finding.reply and (is_there or claim.span.overlaps(finding.span))
+        alike = alike or claim.span.overlaps(finding.span)
     return (
         near
         and alike
@@ -92,5 +109,7 @@ def _merged(first: Finding, second: Finding) -> Finding:
         grounding=min(first.grounding, second.grounding, key=GROUNDINGS.index),
         evidence=tuple(dict.fromkeys((*first.evidence, *second.evidence))),
         suggestion=first.suggestion or second.suggestion,
+        explanation=first.explanation or second.explanation,
+        proof=first.proof or second.proof,
         proposal=first.proposal or second.proposal,
     )

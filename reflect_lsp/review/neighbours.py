@@ -1,21 +1,22 @@
-"""The code that a reader needs beside a unit: what uses it, what builds on it, and what it uses."""
+"""The code that a reader needs beside some units: what uses them, what builds on them, and what they use."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 
-from reflect_lsp.review.graph import THOROUGH, CodeGraph, Effort, Link, link_to, members, owner_of
+from reflect_lsp.review.graph import QUICK, THOROUGH, CodeGraph, Link, link_to, members, owner_of
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
-# How much each kind tends to tell a reviewer of a change. Each further one of a kind counts for less.
-_CALLED_BY_CHANGED_LINE, _OVERRIDE, _CALLER, _OVERRIDDEN = 10.0, 9.0, 8.5, 8.0
-_MAKES_IT, _SUBCLASS, _CALLED, _STATE = 7.0, 7.0, 6.0, 4.0
-_UNSURE, _EACH_FURTHER, _REMOTE = 1.5, 0.5, 4.0
-_MOST_REFERENCES = 150
-_MOST_NAMES = 6
+_MOST_REFERENCES = 60
+_MOST_NAMES = 4
+_MOST_SUBJECTS = 24
 _WHOLE = 1400
 """A longer neighbour is shown around the lines that matter."""
+_LEAST_ROOM = 200
+_TITLE = 90
+"""What a neighbour's title and fence take, about."""
 _AROUND = 4
 
 
@@ -24,40 +25,30 @@ class Subject:
     """A unit whose neighbours are wanted."""
 
     own: FileUnit
-    """For a deleted one, as the base has it."""
-    home: Snapshot | None
-    """Its file as it is now."""
     rows: Collection[int] = ()
     """Its lines that are changed."""
     removed: str = ""
     """The text of the lines that it lost."""
-    earlier: FileUnit | None = None
-    effort: Effort = THOROUGH
-
-    @property
-    def is_deleted(self) -> bool:
-        return self.home is not self.own.snapshot
-
-    @property
-    def is_changed(self) -> bool:
-        return bool(self.rows) or self.is_deleted
-
-    def distance(self, span: Span) -> int:
-        """In lines, from the nearest that is changed."""
-        line = self.own.snapshot.lines.line_of(span.start)
-        return min((abs(line - row) for row in self.rows), default=1)
+    is_new: bool = False
 
     @cached_property
     def references(self) -> list[Span]:
-        """The names in it that are worth following."""
-        snapshot, pieces = self.own.snapshot, self.own.unit.pieces
-        spans = sorted(
-            (span for piece in pieces for span in snapshot.syntax.references(piece)), key=self.distance
-        )
-        if not self.is_changed:
-            # Every save asks this of every unit of a file.
-            spans = sorted({snapshot.slice(span): span for span in reversed(spans)}.values())
-        return spans[:_MOST_REFERENCES]
+        """One place for each name on its changed lines, or on all of them when none is changed."""
+        snapshot = self.own.snapshot
+        spans = [span for piece in self.own.unit.pieces for span in snapshot.syntax.references(piece)]
+        if self.own.unit.kind == "module":
+            imports = [statement.span for statement in snapshot.syntax.imports()]
+            spans = [span for span in spans if not any(statement.contains(span) for statement in imports)]
+
+        def distance(span: Span) -> int:
+            line = snapshot.lines.line_of(span.start)
+            return 0 if line in self.rows else min((abs(line - row) for row in self.rows), default=0)
+
+        near = sorted((span for span in spans if distance(span) <= _AROUND), key=distance)
+        first: dict[str, Span] = {}
+        for span in near:
+            first.setdefault(snapshot.slice(span), span)
+        return list(first.values())[:_MOST_REFERENCES]
 
 
 @dataclass(frozen=True)
@@ -67,71 +58,122 @@ class Neighbour:
     """As in "it calls `total`"."""
     rows: tuple[int, ...]
     """Those that are shown."""
-    score: float
+    of: set[FileUnit] = field(default_factory=set, compare=False)
+    """The subjects that it is known to be linked with."""
 
     @property
-    def text(self) -> str:
-        return "\n".join(map(self.unit.snapshot.lines.text, self.rows))
+    def size(self) -> int:
+        return _TITLE + sum(len(self.unit.snapshot.lines.text(row)) + 5 for row in self.rows)
 
 
-@dataclass(frozen=True)
-class _Option:
-    link: Link
-    relation: str
-    score: float
+async def neighbours_of(
+    graph: CodeGraph, subjects: Sequence[Subject], room: int, shown: Collection[FileUnit] = ()
+) -> list[Neighbour]:
+    """The subjects take turns, so that none goes without. The search ends when `room` characters are used."""
+    subjects = [subject for subject in subjects if graph.has_index(subject.own.snapshot)][:_MOST_SUBJECTS]
+    if room >= _LEAST_ROOM:
+        await _resolve_together(graph, subjects)
+    searches = {subject.own: _search(graph, subject) for subject in subjects}
+    found: dict[FileUnit, Neighbour] = {}
+    try:
+        while searches and room >= _LEAST_ROOM:
+            own = next(iter(searches))
+            async for option in (search := searches.pop(own)):
+                if option.unit in found:
+                    found[option.unit].of.add(own)
+                elif option.unit not in shown and option.size <= room:
+                    option.of.add(own)
+                    found[option.unit], searches[own] = option, search
+                    room -= option.size
+                    break
+    finally:
+        for search in searches.values():
+            await search.aclose()
+    return list(found.values())
 
 
-async def resolve_together(graph: CodeGraph, subjects: Iterable[Subject]) -> None:
-    """Ahead of `neighbours_of`, for the units of one file. The index reads that anew each time it is asked."""
-    await graph.resolve([(one.own.snapshot, span) for one in subjects for span in one.references])
+async def _resolve_together(graph: CodeGraph, subjects: Iterable[Subject]) -> None:
+    """The index reads a file anew each time that it is asked, so it is asked once for all of a file's units."""
+    by_file: dict[Snapshot, list[Span]] = {}
+    for subject in subjects:
+        by_file.setdefault(subject.own.snapshot, []).extend(subject.references)
+    for snapshot, spans in by_file.items():
+        await graph.places([(snapshot, span) for span in spans])
 
 
-async def neighbours_of(graph: CodeGraph, subject: Subject, characters: int) -> list[Neighbour]:
-    """The most telling first, as many as fit."""
-    options = [*await _callees(graph, subject), *await _relatives(graph, subject)]
-    by_unit: dict[FileUnit, list[_Option]] = {}
-    for option in sorted(options, key=lambda option: -option.score):
-        other = option.link.to
-        is_own = (other.snapshot.path, other.unit.symbol) == (
-            subject.own.snapshot.path,
-            subject.own.unit.symbol,
-        )
-        if (
-            (not is_own or (other.is_cell and other != subject.own))
-            and other.unit.pieces
-            and (graph.is_test(subject.own.snapshot) or not graph.is_test(other.snapshot))
-        ):
-            by_unit.setdefault(other, []).append(option)
-    found = []
-    for other, (best, *rest) in by_unit.items():
-        rows = excerpt(other, [option.link.row for option in (best, *rest[:2])])
-        neighbour = Neighbour(other, best.relation, rows, best.score)
-        if len(neighbour.text) <= characters:
-            found.append(neighbour)
-            characters -= len(neighbour.text)
+async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbour, None]:
+    """The most telling first. Each step of the search is taken only when its neighbours are asked for."""
+    own, unit = subject.own, subject.own.unit
+    effort = THOROUGH if subject.rows else QUICK
+    callees = list(_usable(graph, own, await _callees(graph, subject), f"`{unit.symbol}` uses it"))
+    for callee in callees[:1]:
+        yield callee
+    owner, constructor = owner_of(own), own.snapshot.grammar.constructor
+    parents = await graph.superclasses(owner) if owner else []
+    inherited = [method for parent in parents for method in members(parent, [unit.name])]
+    children = await graph.subclasses(owner, effort) if owner and subject.rows else []
+    overrides = [method for child in children for method in members(child, [unit.name])]
+    lines = "\n".join([subject.removed, *map(own.snapshot.lines.text, sorted(subject.rows))])
+    names = sorted(own.snapshot.syntax.names_defined(unit, lines), key=lambda name: (name != unit.name, name))
+    # A constructor, an operator and a class's fields are used by naming the class.
+    is_implicit = unit.kind == "class" or unit.name == constructor or unit.name[:2] == unit.name[-2:] == "__"
+    names += [owner.unit.name] if owner and is_implicit else []
+    meant, users = [own, *inherited, *filter(None, [owner])], list[Neighbour]()
+    for name in list(dict.fromkeys(names))[:_MOST_NAMES]:
+        users += _usable(graph, own, await graph.users(name, meant, effort=effort), f"it uses `{name}`")
+    kinds = [
+        _usable(graph, own, map(link_to, overrides), f"it overrides `{unit.symbol}`"),
+        users,
+        _usable(graph, own, map(link_to, inherited[:1]), f"`{unit.symbol}` overrides it"),
+        callees[1:],
+    ]
+    if owner and (is_implicit or subject.is_new):
+        # Every subclass gains such a method, whether or not that suits its own state.
+        family = [one for child in children for one in (child, *members(child, [constructor]))]
+        kinds.append(_usable(graph, own, map(link_to, family), f"it inherits from `{owner.unit.name}`"))
+    for some in zip_longest(*kinds):
+        for neighbour in filter(None, some):
+            yield neighbour
+
+
+async def _callees(graph: CodeGraph, subject: Subject) -> list[Link]:
+    """Functions, constructors and constants, without what only leads to a module or a local name."""
+    snapshot, found = subject.own.snapshot, list[Link]()
+    for links in await graph.resolve([(snapshot, span) for span in subject.references]):
+        for link in links:
+            other = link.to.snapshot
+            head = other.head_at(other.stripped(link.to.unit.span))
+            if link.to.unit.kind == "module":
+                statements = other.syntax.statements_in(other.stripped(other.lines.span(link.row)))
+                found += [link] if link.row and any(statement.binds for statement in statements) else []
+            elif link.to.unit.kind == "class":
+                found += map(link_to, members(link.to, [other.grammar.constructor]) or [link.to])
+            elif link.row <= other.lines.covered(head)[-1]:
+                found.append(link)
     return found
 
 
+def _usable(graph: CodeGraph, own: FileUnit, links: Iterable[Link], relation: str) -> Iterator[Neighbour]:
+    """One for each unit. A declaration with no body tells nothing, and a test says little about other code."""
+    focus: dict[FileUnit, list[int]] = {}
+    for link in links:
+        focus.setdefault(link.to, []).append(link.row)
+    for other, rows in focus.items():
+        is_wanted = graph.is_test(own.snapshot) or not graph.is_test(other.snapshot)
+        if other != own and is_wanted and not other.unit.trivial and (shown := excerpt(other, rows[:3])):
+            yield Neighbour(other, relation, shown)
+
+
 def excerpt(one: FileUnit, focus: Sequence[int] = (), characters: int = _WHOLE) -> tuple[int, ...]:
-    """A unit's lines, without most of its documentation. A class comes with the first line of each method."""
+    """A unit's lines, without most of its documentation. A long one is shown around the lines in `focus`."""
     snapshot, unit = one.snapshot, one.unit
-    rows = snapshot.rows_of(unit)
     if unit.kind == "module":
         heads = (snapshot.head_at(snapshot.stripped(snapshot.lines.span(row))) for row in focus)
-        return _within(
-            snapshot, sorted({row for head in heads for row in snapshot.lines.covered(head)}), characters
-        )
+        rows = sorted({row for head in heads for row in snapshot.lines.covered(head)})
+        return _within(snapshot, rows, characters)
     documentation = snapshot.syntax.documentation(unit)
     hidden = snapshot.lines.covered(documentation)[2:-1] if documentation else ()
-    rows = [row for row in rows if row not in hidden and snapshot.lines.text(row).strip()]
-    if unit.kind == "class":
-        methods = (other for other in snapshot.units if other.symbol.rpartition(".")[0] == unit.symbol)
-        heads = (snapshot.head_at(snapshot.stripped(method.span)) for method in methods)
-        named = (
-            next((r for r in snapshot.lines.covered(h) if "@" not in snapshot.lines.text(r)), None)
-            for h in heads
-        )
-        rows = sorted({*rows, *(row for row in named if row is not None)})
+    rows = [row for row in snapshot.rows_of(unit) if row not in hidden and snapshot.lines.text(row).strip()]
     inner = [row for row in focus if row in rows[2:]]
     near = [row for row in rows if any(abs(row - other) <= _AROUND for other in inner)]
     if len(whole := _within(snapshot, rows, characters)) == len(rows) or not near:
@@ -145,114 +187,3 @@ def _within(snapshot: Snapshot, rows: Sequence[int], characters: int) -> tuple[i
         if characters < 0:
             return tuple(rows[:index])
     return tuple(rows)
-
-
-def _ranked(links: Iterable[Link], relation: str, score: float) -> Iterator[_Option]:
-    ranks: dict[FileUnit, int] = {}
-    for link in sorted(links, key=lambda link: not link.is_sure):
-        rank = ranks.setdefault(link.to, len(ranks))
-        yield _Option(link, relation, score - _EACH_FURTHER * rank - (0 if link.is_sure else _UNSURE))
-
-
-async def _callees(graph: CodeGraph, subject: Subject) -> list[_Option]:
-    snapshot, unit = subject.own.snapshot, subject.own.unit
-    if subject.is_deleted:
-        return []
-    spans = subject.references
-    changed: list[Link] = []
-    others: list[Link] = []
-    for span, links in zip(spans, await graph.resolve([(snapshot, span) for span in spans]), strict=True):
-        name = snapshot.slice(span)
-        if links is None and subject.is_changed and snapshot.data[span.start - 1 : span.start] == b".":
-            links = await graph.guessed(name)
-        (others if subject.distance(span) else changed).extend(links or ())
-    for name in _lost_names(subject):
-        changed += await graph.guessed(name)
-    options: list[_Option] = []
-    for links, score in ((changed, _CALLED_BY_CHANGED_LINE), (others, _CALLED)):
-        # The file's own imports and constants are listed apart.
-        links = [link for link in links if link.to.unit != unit and link.to.unit != snapshot.units[0]]
-        definitions = [link for link in links if link.row in _head_rows(link.to)]
-        made = [link for link in definitions if link.to.unit.kind == "class"]
-        constructors = [m for link in made for m in members(link.to, [snapshot.grammar.constructor])]
-        called = [*(link for link in definitions if link not in made), *map(link_to, constructors)]
-        options += _ranked(called, f"`{unit.symbol}` uses it", score)
-        options += _ranked(
-            (link for link in links if link not in called), f"`{unit.symbol}` uses it", score - _REMOTE
-        )
-    return options
-
-
-def _lost_names(subject: Subject) -> list[str]:
-    """What the removed lines named, and the unit names no longer."""
-    earlier, snapshot = subject.earlier, subject.own.snapshot
-    if earlier is None:
-        return []
-    lost = earlier.snapshot.syntax.names_used(earlier.unit) - snapshot.syntax.names_used(subject.own.unit)
-    used = (
-        earlier.snapshot.slice(s)
-        for piece in earlier.unit.pieces
-        for s in earlier.snapshot.syntax.references(piece)
-    )
-    return [name for name in dict.fromkeys(used) if name in lost][: 2 * _MOST_NAMES]
-
-
-def _head_rows(one: FileUnit) -> range:
-    snapshot = one.snapshot
-    return (
-        range(0)
-        if one.unit.kind == "module"
-        else snapshot.lines.covered(snapshot.head_at(snapshot.stripped(one.unit.span)))
-    )
-
-
-async def _relatives(graph: CodeGraph, subject: Subject) -> list[_Option]:
-    own, unit = subject.own, subject.own.unit
-    constructor = own.snapshot.grammar.constructor
-    owner = owner_of(unit.symbol, subject.home) if subject.home else None
-    if unit.kind == "class" and not subject.is_deleted:
-        owner = own
-    options: list[_Option] = []
-    meant = [own]
-    # A constructor or an operator is used without being named.
-    is_implicit = unit.kind == "class" or unit.name == constructor or unit.name[:2] == unit.name[-2:] == "__"
-    if owner:
-        inherited = [m for parent in await graph.superclasses(owner) for m in members(parent, [unit.name])]
-        options += _ranked(map(link_to, inherited[:1]), f"`{unit.symbol}` overrides it", _OVERRIDDEN)
-        meant += [*inherited, owner]
-        options += _ranked(map(link_to, members(owner, [constructor])), "it sets the state up", _STATE)
-    if owner and (subject.is_changed or is_implicit):
-        options += await _family(graph, subject, owner, is_implicit)
-    lines = "\n".join([subject.removed, *map(own.snapshot.lines.text, sorted(subject.rows))])
-    names = own.snapshot.syntax.names_defined(unit, lines) - {owner.unit.name if owner else ""}
-    for name in sorted(names, key=lambda name: (name != unit.name, name))[:_MOST_NAMES]:
-        score = _CALLER if name == unit.name or unit.kind != "function" else _CALLED
-        users = await graph.users(name, meant, effort=subject.effort)
-        if unit.kind == "module" and subject.is_changed and not users:
-            # The index follows an imported name out of the file.
-            sites = own.snapshot.syntax.sites_of(name)
-            users = [link_to(FileUnit(own.snapshot, own.snapshot.unit_at(site.start))) for site in sites]
-        options += _ranked(users, f"it uses `{name}`", score)
-    return options
-
-
-async def _family(graph: CodeGraph, subject: Subject, owner: FileUnit, is_implicit: bool) -> list[_Option]:
-    unit, name = subject.own.unit, owner.unit.name
-    children = await graph.subclasses(owner, subject.effort)
-    overrides = [method for child in children for method in members(child, [unit.name])]
-    # Every subclass gains or loses a method that is added or deleted, whether or not that suits its own state.
-    is_inherited = is_implicit or subject.earlier is None
-    score = _SUBCLASS if is_inherited else _STATE
-    constructors = [m for child in children for m in members(child, [owner.snapshot.grammar.constructor])]
-    makers = [
-        link
-        for link in await graph.users(name, [owner], effort=subject.effort)
-        if link.to not in children and link.to.unit.kind != "class"
-    ]
-    outside = [link for link in makers if not link.to.unit.symbol.startswith(f"{owner.unit.symbol}.")]
-    return [
-        *_ranked(map(link_to, overrides), f"it overrides `{unit.symbol}`", _OVERRIDE),
-        *_ranked(map(link_to, children), f"a subclass of `{name}`", score),
-        *_ranked(map(link_to, constructors), f"in a subclass of `{name}`", score - 1),
-        *_ranked(outside, f"it uses `{name}`", _MAKES_IT if is_implicit else _STATE - 1),
-    ]

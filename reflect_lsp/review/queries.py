@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator
 
-from reflect_lsp.findings import Evidence, Finding, Report
+from reflect_lsp.findings import Evidence, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.critic import Critic
@@ -17,15 +17,19 @@ from reflect_lsp.text.snapshot import Snapshot
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     rules = [rule for rule in context.rulebook.rules if rule.query]
     findings: list[Finding] = []
+    reviewed: list[Reviewed] = []
     for snapshot in job.snapshots if rules else ():
         # The tools are waiting to be fed meanwhile.
         await asyncio.sleep(0)
         name, text, is_test = context.name_of(snapshot), snapshot.text, context.is_test(snapshot)
         family = context.language_of(snapshot).family
-        for rule in (rule for rule in rules if rule.is_for(family)):
-            if rule.applies_to(name, is_test) and (not rule.needs or re.search(rule.needs, text)):
-                findings += _findings(context, rule, snapshot)
-    yield Report(tuple(findings))
+        own = [rule for rule in rules if rule.is_for(family) and rule.applies_to(name, is_test)]
+        for rule in (rule for rule in own if not rule.needs or re.search(rule.needs, text)):
+            findings += _findings(context, rule, snapshot)
+        # The few built-in queries are no review by themselves.
+        if snapshot.path and any(context.rulebook.is_the_teams(rule.id) for rule in own):
+            reviewed.append(Reviewed(snapshot.path, ("queries",)))
+    yield Report(tuple(findings), reviewed=tuple(reviewed))
 
 
 def _findings(context: Context, rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
-from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.processes import ToolError
@@ -37,12 +37,15 @@ async def _ask(context: Context, tool: str, snapshots: Sequence[Snapshot], stric
         results = [error] * len(snapshots)
     findings: list[Finding] = []
     failures: list[Failure] = []
+    reviewed: list[Reviewed] = []
     for snapshot, result in zip(snapshots, results, strict=True):
         if isinstance(result, ToolError):
             failures.append(Failure(snapshot.path, tool, str(result)))
         else:
             findings += _findings(context, tool, snapshot, result, strict)
-    return Report(tuple(findings), tuple(failures))
+            if snapshot.path and context.toolchain_of(snapshot).judges(snapshot):
+                reviewed.append(Reviewed(snapshot.path, (tool,)))
+    return Report(tuple(findings), tuple(failures), reviewed=tuple(reviewed))
 
 
 def _findings(

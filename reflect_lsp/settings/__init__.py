@@ -44,7 +44,7 @@ class Settings:
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = _user(None)
     # The defaults of `timeout` and `reply_tokens` give way to a model that needs more. The user's values do not.
     timeout: float = _user(60.0, least=0.01)
-    batch_tokens: int = _user(12_000, least=100)
+    batch_tokens: int = _user(40_000, least=100)
     reply_tokens: int = _user(4096, least=256)
 
     concurrency: int = _cap(4, least=1, most=64)

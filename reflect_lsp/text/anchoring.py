@@ -1,6 +1,7 @@
 """From a model's quote to a span. The quote decides; its line number only breaks ties."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reflect_lsp.text.limits import to_utf8
@@ -12,7 +13,7 @@ _NUMBERED = re.compile(r"^[ \t]*(?:\+?\d+|-)[ \t]*\| ?", re.MULTILINE)
 _LOOSELY_NUMBERED = re.compile(r"^[ \t]*(?:L|[Ll]ine )?\d+(?:[ \t]*[|:.] ?|[ \t])", re.MULTILINE)
 _FENCED = re.compile(r"\A\s*(?:```+[\w-]*\r?\n(.*?)\s?```+|`+([^`]*)`+)\s*\Z", re.DOTALL)
 _WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") | set(range(128, 256))
-_BLANK = frozenset(b" \t\r\n\f")
+_BLANK = b" \t\r\n\f"
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,25 @@ def unnumbered(code: str) -> str:
 def find_quote(snapshot: Snapshot, within: tuple[Span, ...], quote: str) -> list[Span]:
     """Every place where a quote stands, whatever its whitespace. Code outranks comments and strings."""
     bare = unfenced(quote)
-    kept = [at for span in within for at in range(span.start, span.end) if snapshot.data[at] not in _BLANK]
-    haystack = bytes(snapshot.data[at] for at in kept)
     for variant in dict.fromkeys([quote, bare, _NUMBERED.sub("", bare), _LOOSELY_NUMBERED.sub("", bare)]):
-        needle = bytes(byte for byte in to_utf8(variant) if byte not in _BLANK)
-        found, index = [], haystack.find(needle) if needle else -1
-        while index >= 0:
-            span = Span(kept[index], kept[index + len(needle) - 1] + 1)
-            if not _splits_word(snapshot.data, span.start) and not _splits_word(snapshot.data, span.end):
-                found.append(span)
-            index = haystack.find(needle, index + 1)
+        needle = to_utf8(variant).translate(None, _BLANK)
+        found = [
+            place for span in (within if needle else ()) for place in _places(snapshot.data, span, needle)
+        ]
         if found:
             return [span for span in found if not snapshot.syntax.in_prose(span)] or found
     return []
+
+
+def _places(data: bytes, within: Span, needle: bytes) -> Iterator[Span]:
+    if needle not in data[within.start : within.end].translate(None, _BLANK):
+        return
+    pattern = re.compile((b"[%b]*+" % _BLANK).join(re.escape(bytes([byte])) for byte in needle))
+    at = within.start
+    while found := pattern.search(data, at, within.end):
+        if not _splits_word(data, found.start()) and not _splits_word(data, found.end()):
+            yield Span(*found.span())
+        at = found.start() + 1
 
 
 def _splits_word(data: bytes, offset: int) -> bool:
@@ -59,14 +66,20 @@ def _splits_word(data: bytes, offset: int) -> bool:
 def anchor(snapshot: Snapshot, unit: Unit, quote: str, line: int | None = None) -> Anchor | None:
     """The node that a quote names in a unit, or None when it is not there. `line` counts from 1."""
     places = find_quote(snapshot, unit.pieces, quote)
-    if not places:
-        return None
+    return anchor_among(snapshot, unit, places, line) if places else None
+
+
+def anchor_among(snapshot: Snapshot, unit: Unit, places: Sequence[Span], line: int | None) -> Anchor:
+    """The node at the place that is nearest to a line."""
 
     def distance(span: Span) -> int:
         return min(abs(row + 1 - line) for row in snapshot.lines.covered(span)) if line else 1
 
     place = min(places, key=distance)
     span, node = snapshot.syntax.snap(place)
-    if not unit.span.contains(span):
+    # A node that starts lines earlier would move the finding off the line that was quoted.
+    if not unit.span.contains(span) or snapshot.lines.line_of(span.start) < snapshot.lines.line_of(
+        place.start
+    ):
         span = place
     return Anchor(span, node, len(places) > 1 and sum(distance(other) == 0 for other in places) != 1)

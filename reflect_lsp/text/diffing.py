@@ -1,6 +1,7 @@
 """The edits that turn one text into another."""
 
 import re
+from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher, unified_diff
 from itertools import accumulate
 
@@ -9,7 +10,7 @@ from reflect_lsp.text.spans import Edit, Span
 _TOKEN = re.compile(rb"[\w\x80-\xff]+|\r\n|[=!<>]=|.", re.DOTALL)
 
 
-def common_ends(old: list[bytes], new: list[bytes]) -> tuple[int, int]:
+def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
     """How many items they share at the start, and how many others at the end."""
     most = min(len(old), len(new))
     head = next((i for i in range(most) if old[i] != new[i]), most)
@@ -26,17 +27,23 @@ def trimmed(data: bytes, edit: Edit) -> Edit:
     return Edit(Span(start, end), b"".join(new[head : len(new) - tail]).decode())
 
 
+def line_opcodes(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[str, int, int, int, int]]:
+    """As `difflib` gives them."""
+    head, tail = common_ends(old, new)
+    old_end, new_end = len(old) - tail, len(new) - tail
+    # The exact match is quadratic in lines that repeat, such as blank ones.
+    matcher = SequenceMatcher(None, old[head:old_end], new[head:new_end], autojunk=old_end - head > 2000)
+    middle = [(tag, a + head, b + head, c + head, d + head) for tag, a, b, c, d in matcher.get_opcodes()]
+    return [("equal", 0, head, 0, head), *middle, ("equal", old_end, len(old), new_end, len(new))]
+
+
 def line_edits(before: bytes, after: bytes) -> list[Edit]:
     """One edit for each run of whole lines that differs."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     starts = [0, *accumulate(map(len, old))]
-    head, tail = common_ends(old, new)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    # The exact match is quadratic in lines that repeat, such as blank ones.
-    matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
     return [
-        Edit(Span(starts[head + a], starts[head + b]), b"".join(new[c:d]).decode())
-        for tag, a, b, c, d in matcher.get_opcodes()
+        Edit(Span(starts[a], starts[b]), b"".join(new[c:d]).decode())
+        for tag, a, b, c, d in line_opcodes(old, new)
         if tag != "equal"
     ]
 

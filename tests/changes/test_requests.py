@@ -80,10 +80,15 @@ def test_overrides_and_construction_sites_are_neighbours(branch, model, old, new
     assert any(title.startswith(neighbour) for title in shown(request_for(project, model), "Neighbour"))
 
 
-def test_what_the_removed_lines_called_is_a_neighbour(branch, model):
-    project = branch(FILES)
-    edit(project, "prices.py", "rounded(prices[name])", "prices[name]")
-    assert "round(amount, 2)" in "".join(shown(request_for(project, model), "Neighbour").values())
+def test_a_namesake_or_a_stub_is_no_neighbour(branch, model):
+    files = {
+        "shapes.py": "import towns\n\n\ndef size(shape):\n    return shape.area()\n",
+        "towns.py": "class Town:\n    def area(self):\n        return 99\n\n\ndef plan(): ...\n",
+        "maps.py": "def draw(page):\n    return page.size(1)\n",
+    }
+    project = branch(files)
+    edit(project, "shapes.py", "shape.area()", "shape.area() + towns.plan()")
+    assert shown(request_for(project, model), "Neighbour") == {}
 
 
 def test_a_deleted_unit_is_shown_and_a_claim_about_it_sits_at_its_class(branch, model):
@@ -102,16 +107,13 @@ def test_a_deleted_unit_is_shown_and_a_claim_about_it_sits_at_its_class(branch, 
     )
 
 
-def test_changed_tests_say_what_is_meant_and_are_not_judged(shop, model):
-    write(
-        shop,
-        {
-            "test_prices.py": "from prices import price_of\n\ndef test_known():\n    assert price_of({'a': 1}, 'a')\n"
-        },
-    )
-    request = request_for(shop, model)
-    assert request.symbols == ["price_of"]
-    assert list(shown(request, "Changed test")) == ["test_known in test_prices.py"]
+def test_changed_tests_are_judged_too(shop, model):
+    write(shop, {"test_prices.py": "def test_known():\n    assert 1 or 2\n"})
+    model.flags(claim("test_known", "1 or 2"))
+    assert [finding["path"] for finding in shop.review("--diff", "main").json["findings"]] == [
+        "test_prices.py"
+    ]
+    assert [request.symbols for request in model.requests] == [["price_of", "test_known"]]
 
 
 def test_a_new_overload_does_not_repeat_the_old_function(branch, model):
@@ -145,15 +147,6 @@ def test_a_namesake_in_another_file_hides_no_deletion(branch, model, there):
     assert "Square.area in squares.py (deleted)" in shown(request_for(project, model), "Unit")
 
 
-def test_a_second_opinion_is_stale_when_the_test_that_excused_the_change_goes(shop, model):
-    write(shop, {"test_prices.py": "def test_unknown():\n    assert KeyError\n"})
-    model.flags(claim("price_of", "prices[name]"))
-    model.on("verdict", lambda request: {"reason": "", "upheld": "test_unknown" not in request.user})
-    assert shop.review("--diff", "main").rules == []
-    write(shop, {"test_prices.py": None})
-    assert shop.review("--diff", "main").rules == ["logic"]
-
-
 def test_a_report_holds_no_value_of_an_ignored_file(project):
     write(project, {".gitignore": "local.py", "local.py": 'WORD = "hunter2horse"\n'})
     project.commit()
@@ -167,14 +160,6 @@ def test_a_finding_may_sit_in_unchanged_code_that_the_change_breaks(shop, model)
     first, again = (shop.review("--diff", "main").json["findings"] for _ in range(2))
     assert [(finding["path"], finding["symbol"]) for finding in first] == [("cart.py", "total")]
     assert again == first and len(model.asked("critique")) == 1
-
-
-def test_the_second_opinion_sees_what_the_critic_saw(shop, model):
-    model.on("critique", asking(("definition", "label")), {"findings": [claim("price_of", "prices[name]")]})
-    shop.review("--diff", "main")
-    (verdict,) = model.asked("verdict")
-    for part in ("Tidy the price list", "-|        return 0", "def total(", "name.strip().title()"):
-        assert part in verdict.user
 
 
 def test_a_claim_of_a_syntax_error_that_ruff_does_not_share_is_dropped(shop, model):

@@ -108,3 +108,4 @@ def test_after_an_interrupt_only_the_write_under_way_is_finished(project, number
         written,
     )
     assert not list(project.root.glob(".*.tmp"))
+    assert [f["path"] for f in json.loads(done.stdout)["findings"]] == [n for n in names if n not in written]

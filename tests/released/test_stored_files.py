@@ -76,6 +76,7 @@ def test_the_memory_hides_a_noisy_rule_and_gives_the_model_its_lesson(project, m
     restore_memory(project)
     project.write("area.py", samples.AREA)
     samples.script_area(model)
+    project.write("pyproject.toml", '[tool.reflect.rules]\nlogic = "minor"\n')
     run = project.review()
     assert (run.rules, run.json["hidden"]) == ([], {"learned": 1})
     assert "Subtracting is meant" in json.dumps(model.asked("critique")[0].body)

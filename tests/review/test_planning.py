@@ -6,8 +6,9 @@ import pytest
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages.python.toolchain import PythonToolchain
 from reflect_lsp.review.driver import Review
-from reflect_lsp.review.model import briefs
+from reflect_lsp.review.model import request
 from tests.support.model import claim
 from tests.support.projects import user_settings
 
@@ -19,15 +20,15 @@ def function(name, step=1):
 @pytest.fixture
 def searched(monkeypatch, model):
     """The units whose neighbours were looked for. The search for one named `last` ends only once a request is out."""
-    symbols, search = [], briefs.neighbours_of
+    symbols, search = [], request.neighbours_of
 
-    async def noted(graph, subject, room):
-        symbols.append(subject.own.unit.symbol)
+    async def noted(graph, subjects, *rest):
+        symbols.extend(subject.own.unit.symbol for subject in subjects)
         if symbols[-1] == "last":
             await asyncio.to_thread(model.wait_for, "critique")
-        return await search(graph, subject, room)
+        return await search(graph, subjects, *rest)
 
-    monkeypatch.setattr(briefs, "neighbours_of", noted)
+    monkeypatch.setattr(request, "neighbours_of", noted)
     return symbols
 
 
@@ -48,7 +49,7 @@ def test_a_changed_unit_does_not_wait_for_the_rest_of_its_file(project, model, s
     assert [request.symbols for request in model.asked("critique")] == [["changed"], ["last"]]
 
 
-async def test_a_free_review_searches_only_for_units_that_were_asked_about(project, model, searched):
+async def test_a_cached_critique_is_found_with_no_search(project, model, searched):
     path = project.write("shop.py", function("asked") + function("never"))
     project.write("user.py", "from shop import asked\n\n\ndef use():\n    return asked([1])\n")
     model.flags(claim("asked", "item + 1"))
@@ -58,7 +59,7 @@ async def test_a_free_review_searches_only_for_units_that_were_asked_about(proje
         context = await opened.context()
         report = await Review(context, Job((Target(context.head.snapshot(path)),))).run()
     assert (searched, [finding.symbol for finding in report.findings], report.unasked) == (
-        ["asked"],
+        [],
         ["asked"],
         1,
     )
@@ -93,8 +94,7 @@ def test_files_that_only_mention_a_name_do_not_crowd_out_its_caller(project, mod
 
 
 @pytest.mark.parametrize("flagged", ["a.py", "b.py"])
-@pytest.mark.parametrize("quote", ["item + 1", "invented"])
-def test_copies_of_a_unit_each_keep_their_own_critique(project, model, flagged, quote):
+def test_copies_of_a_unit_each_keep_their_own_critique(project, model, flagged):
     def outcome(*names):
         report = project.review(*names).json
         return [f["path"] for f in report["findings"]], report["hidden"], report["usage"]["requests"]
@@ -102,8 +102,8 @@ def test_copies_of_a_unit_each_keep_their_own_critique(project, model, flagged, 
     project.commit()
     for name in ("a.py", "b.py"):
         project.write(name, function("copied"))
-    model.on("critique", {"findings": [claim("copied", quote, path=flagged, severity="minor")]})
-    said = ([], {"unanchored": 1}) if quote == "invented" else ([flagged], {})
+    model.on("critique", {"findings": [claim("copied", "item + 1", path=flagged, severity="minor")]})
+    said = ([flagged], {})
     assert (outcome(), outcome(), outcome(flagged)) == ((*said, 1), (*said, 0), (*said, 0))
     (project.root / "b.py").rename(project.root / "c.py")
     assert outcome()[2] == 1
@@ -127,13 +127,18 @@ def test_a_selected_copy_has_its_own_critique(project, model):
     assert ([rules.count("logic") for rules in selected], len(model.requests)) == ([0, 1], 1)
 
 
-def test_a_dropped_claim_about_a_neighbour_goes_with_the_unit_that_it_is_beside(project, model):
-    project.write("user.py", "from shop import price\n\n\ndef use():\n    return price([1])\n")
-    project.write("shop.py", function("first") + function("price"))
+def test_the_first_request_does_not_wait_for_the_tools(project, model, monkeypatch):
+    analyse = PythonToolchain.analyse
+
+    async def late(*arguments):
+        await asyncio.to_thread(model.wait_for, "critique", 1, 20)
+        return await analyse(*arguments)
+
+    monkeypatch.setattr(PythonToolchain, "analyse", late)
+    project.write("shop.py", function("price"))
     project.commit()
-    model.on("critique", {"findings": [claim("use", "invented")]})
-    counts = []
-    for step in (2, 3, 1):
-        project.write("shop.py", function("first", 2) + function("price", step))
-        counts.append(project.review("--diff", "HEAD").json["hidden"].get("unanchored", 0))
-    assert counts == [1, 1, 0]
+    for arguments in (("--diff", "HEAD"), ()):
+        model.requests.clear()
+        project.write("shop.py", function("price", f"nope{len(arguments)}"))
+        model.flags(claim("price", "in items"))
+        assert sorted(project.review(*arguments).rules) == ["logic", "undefined-name"]

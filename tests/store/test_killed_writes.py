@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.writing import finish_killed_writes
 
@@ -73,3 +75,10 @@ def test_a_hard_link_holds_through_the_completion(project, tmp_path):
     os.link(project.root / "b.py", tmp_path / "twin")
     finish_killed_writes([project.root])
     assert (*texts(project), (tmp_path / "twin").read_text()) == (NEW, NEW, NEW)
+
+
+@pytest.mark.parametrize("command", [("review",), ("refine", "a.py")], ids=["review", "refine"])
+def test_the_next_run_completes_it_and_says_so(project, command):
+    kill_at(project, 2)
+    assert "A run was killed while it wrote a fix to a.py, b.py" in project.cli(*command).out
+    assert texts(project) == (NEW, NEW)

@@ -65,6 +65,10 @@ class GoToolchain(ServerToolchain):
             raise UnavailableError(f"{path} is gopls {version[0]}, which is too old; {_INSTALL}")
         return Program(path, version[0] if version else "of no stated version")
 
+    def libraries(self, snapshot: Snapshot) -> list[Path]:
+        first = os.environ.get("GOPATH", "").partition(os.pathsep)[0] or os.path.expanduser("~/go")
+        return [Path(os.environ.get("GOMODCACHE") or Path(first, "pkg", "mod")).resolve()]
+
     def version(self, snapshot: Snapshot) -> str:
         """It decides whether each turn of a loop has its own variable."""
         text = module_file(snapshot.path.parent, WorkTree(self._setup.root)) if snapshot.path else None

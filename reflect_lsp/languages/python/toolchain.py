@@ -83,6 +83,10 @@ class PythonToolchain:
         found = await ty.definitions(sites, beside)
         return [[(checkout.origin(path), line) for path, line in places] for places in found]
 
+    def libraries(self, snapshot: Snapshot) -> list[Path]:
+        folders = package_folders(self._environment.resolve()) if self._environment else []
+        return [folder for folder in folders if folder == folder.resolve()]
+
     def version(self, snapshot: Snapshot) -> str:
         minor = self._ruff_config(snapshot).minor
         return f"Python 3.{minor} and later" if minor else "Python 3"

@@ -17,6 +17,7 @@ from reflect_lsp.languages.typescript.packages import lend_packages
 from reflect_lsp.languages.typescript.tsc import Tsc
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.settings.places import up_to_repository
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -53,6 +54,11 @@ class TypeScriptToolchain(ServerToolchain):
         if is_javascript(snapshot) and not self.judges(snapshot) and any(snapshot.syntax.matches(_TYPES)):
             return "the result holds types, which JavaScript does not have"
         return super().compile_error(snapshot)
+
+    def libraries(self, snapshot: Snapshot) -> list[Path]:
+        above = up_to_repository(snapshot.path.parent if snapshot.path else self._setup.root)
+        folders = (folder / "node_modules" for folder in above)
+        return [folder for folder in folders if folder.is_dir() and folder == folder.resolve()]
 
     def watched(self) -> list[Path]:
         root = self._setup.root

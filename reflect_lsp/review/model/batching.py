@@ -1,64 +1,67 @@
 """Which units go into one request."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-from reflect_lsp.review.model.briefs import Brief
+from reflect_lsp.review.model.briefs import Brief, name_of
+from reflect_lsp.text.snapshot import Snapshot
 
-CHARACTERS_IN_A_TOKEN = 3
-_UNCHANGED_UNITS, _CHANGED_UNITS = 16, 60
-_ROOM_FOR_NEIGHBOURS = 0.25
-"""The share of a request that the units under review leave free."""
+_UNCHANGED_UNITS = 16
+_NAMESAKES = 3
+"""A name that more units than this have links none of them."""
 
 
-def batches(briefs: Sequence[Brief], tokens: int) -> Iterator[list[Brief]]:
-    """A change is read as a whole, across files. Unchanged code is read file by file."""
-    groups: dict[Hashable, list[Brief]] = defaultdict(list)
-    for brief in sorted(briefs, key=lambda brief: brief.state == "unchanged"):
-        groups[brief.instructions.key, brief.own.snapshot if brief.state == "unchanged" else None].append(
-            brief
-        )
-    room = int(tokens * CHARACTERS_IN_A_TOKEN * (1 - _ROOM_FOR_NEIGHBOURS))
-    for group in groups.values():
-        if group[0].state == "unchanged":
-            yield from _packed([[brief] for brief in group], room, _UNCHANGED_UNITS)
-        else:
-            yield from _packed(_connected(group), room, _CHANGED_UNITS)
+def batches(briefs: Sequence[Brief], room: int) -> Iterator[list[Brief]]:
+    """A change is read as a whole, up to `room` characters. Unchanged code is read file by file."""
+    changed = [brief for brief in briefs if brief.state != "unchanged"]
+    order = {brief: index for index, brief in enumerate(changed)}
+    fits = sum(brief.size for brief in changed) <= room
+    for batch in _packed([changed] if fits else _connected(changed), room, len(changed)):
+        yield sorted(batch, key=order.__getitem__)
+    by_file: dict[Snapshot, list[list[Brief]]] = defaultdict(list)
+    for brief in (brief for brief in briefs if brief.state == "unchanged"):
+        by_file[brief.own.snapshot].append([brief])
+    for parts in by_file.values():
+        yield from _packed(parts, room, _UNCHANGED_UNITS)
 
 
 def _connected(briefs: Sequence[Brief]) -> list[list[Brief]]:
-    """Units that use one another stay together, each next to those that it is linked with."""
-    by_unit = {brief.own: brief for brief in briefs}
-    links: dict[Brief, list[Brief]] = defaultdict(list)
+    """Units that name one another or share a file stay together, each next to those that it is linked with."""
+    by_name: dict[str, list[Brief]] = defaultdict(list)
     for brief in briefs:
-        for other in filter(None, (by_unit.get(neighbour.unit) for neighbour in brief.neighbours)):
-            links[brief].append(other)
-            links[other].append(brief)
+        by_name[name_of(brief.own)].append(brief)
+    names = {name for name, some in by_name.items() if len({brief.path for brief in some}) <= _NAMESAKES}
+    pairs = [(brief, by_name[word][0]) for brief in briefs for word in sorted(brief.words & names)]
+    pairs += [(one, other) for one, other in pairwise(briefs) if one.path == other.path]
+    links: dict[Brief, list[Brief]] = defaultdict(list)
+    for one, other in pairs:
+        links[one].append(other)
+        links[other].append(one)
     parts: list[list[Brief]] = []
     seen: set[Brief] = set()
     for first in briefs:
-        if first not in seen:
-            parts.append(part := [first])
-            seen.add(first)
-            for brief in part:
-                more = [other for other in dict.fromkeys(links[brief]) if other not in seen]
-                part += more  # reflect: ignore[mutated-while-iterating]
-                seen.update(more)
+        part, stack = [], [first]
+        while stack:
+            if (brief := stack.pop()) not in seen:
+                seen.add(brief)
+                part.append(brief)
+                stack += reversed(links[brief])
+        parts += [part] if part else []
     return parts
 
 
 def _packed(parts: Sequence[list[Brief]], room: int, most: int) -> Iterator[list[Brief]]:
     """A part is split only when it is too large by itself."""
-
-    def fits(briefs: Sequence[Brief]) -> bool:
-        return len(briefs) <= most and sum(brief.size for brief in briefs) <= room
-
     batch: list[Brief] = []
+    used = 0
     for part in parts:
-        for piece in [part] if fits(part) else [[brief] for brief in part]:
-            if batch and not fits([*batch, *piece]):
+        for piece in [part] if sum(brief.size for brief in part) <= room else [[brief] for brief in part]:
+            size = sum(brief.size for brief in piece)
+            if batch and (used + size > room or len(batch) + len(piece) > most):
                 yield batch
-                batch = []
+                batch, used = [], 0
             batch += piece
+            used += size
     if batch:
         yield batch

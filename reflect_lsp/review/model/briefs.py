@@ -1,191 +1,182 @@
 """What the model is told about each unit, and the cache key that holds all of it."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Literal
 
-from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo.change import Change, FileChange
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.graph import QUICK, THOROUGH, CodeGraph
-from reflect_lsp.review.model.instructions import Instructions, instructions_for
-from reflect_lsp.review.model.listing import Line, compared, lines_of
-from reflect_lsp.review.neighbours import Neighbour, Subject, neighbours_of, resolve_together
-from reflect_lsp.review.tools import MISSING_PACKAGE
+from reflect_lsp.review.model.instructions import Rubric, rubric_for
+from reflect_lsp.review.model.listing import Line, Mark, compared, hunks, lines_of, size_of
+from reflect_lsp.review.neighbours import Subject
 from reflect_lsp.store.cache import cache_key
-from reflect_lsp.store.memo import Codec
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.snapshot import FileUnit, Snapshot, only_reformatted
 from reflect_lsp.text.spans import Span
-from reflect_lsp.text.syntax import Tokens
 from reflect_lsp.text.units import Unit
 
-State = Literal["unchanged", "added", "edited", "deleted"]
+State = Literal["unchanged", "added", "edited", "deleted", "renamed"]
 
-_NEIGHBOURS_OF_CHANGED, _NEIGHBOURS_OF_UNCHANGED = 6000, 1500
-"""In characters."""
-WAS_ASKED = Codec[bool](bool, bool)
-"""Kept under a brief's own key, once the model has judged its unit beside any neighbours."""
+_TITLE = 100
+"""What a unit's title and fence take, about."""
+_SHORTEST_NAME = 3
+_ALIKE = 0.4
+"""The share of their lines that a renamed definition and its old self have in common, at least."""
+_MOST_PAIRS = 40_000
 
 
 @dataclass(frozen=True, eq=False)
 class Brief:
-    subject: Subject
+    own: FileUnit
+    """A deleted unit is as the base has it."""
+    home: Snapshot | None
+    """Its file as it is now."""
     state: State
     lines: tuple[Line, ...]
-    uses: tuple[str, ...]
-    tool_results: tuple[Finding, ...]
-    instructions: Instructions
-    goal_is_about: Span | None
+    rubric: Rubric
+    key: str
+    earlier: FileUnit | None = None
+    uses: tuple[str, ...] = ()
+    """For an unchanged unit, the imports, constants and signatures of its file that it names."""
+    goal_is_about: Span | None = None
     """The part of it that a goal is about, when that is not all of it."""
-    is_urgent: bool
+    is_urgent: bool = False
     """The user just worked on it."""
-    own_key: str
-    """Of all but its neighbours."""
-    neighbours: tuple[Neighbour, ...] = ()
+
+    @property
+    def path(self) -> Path | None:
+        return (self.home or self.own.snapshot).path
 
     @cached_property
-    def key(self) -> str:
-        shown = sorted((neighbour.unit.unit.symbol, neighbour.text) for neighbour in self.neighbours)
-        return cache_key("critique", self.own_key, shown)
-
-    @property
-    def own(self) -> FileUnit:
-        return self.subject.own
-
-    @property
-    def near(self) -> Snapshot:
-        """The file of the head that it is most about."""
-        return self.subject.home or self.neighbours[0].unit.snapshot
-
-    @property
     def size(self) -> int:
-        return sum(len(line.text) + 1 for line in self.lines)
+        return _TITLE + size_of(self.lines)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return words_in("\n".join(line.text for line in self.lines))
+
+    @property
+    def subject(self) -> Subject:
+        rows = {line.row for line in self.lines if line.mark}
+        removed = "\n".join(line.text for line in self.lines if line.mark == "-")
+        return Subject(self.own, rows, removed, is_new=self.state == "added")
+
+    def is_linked_with(self, other: FileUnit) -> bool:
+        """One of the two names the other. That is cheap to tell, and enough to say what belongs together."""
+        return name_of(other) in self.words or name_of(self.own) in words_in(other.unit.text)
+
+
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(re.findall(rf"\w{{{_SHORTEST_NAME},}}", text))
+
+
+def name_of(one: FileUnit) -> str:
+    """The word by which other code knows a unit. A template or a script is known by its file's name."""
+    path = one.snapshot.path
+    if one.unit.kind not in ("function", "class"):
+        return path.name.partition(".")[0].lstrip("_") if path else ""
+    return one.unit.symbol.removesuffix(f".{one.snapshot.grammar.constructor}").rpartition(".")[2]
 
 
 class Briefing:
-    """For one job. Without `sends`, its briefs only serve to find what is cached."""
+    """For one job."""
 
-    def __init__(self, context: Context, job: Job, change: Change, graph: CodeGraph, sends: bool) -> None:
-        self._context, self._job, self._change, self._graph = context, job, change, graph
-        self._sends = sends
-        self._known: dict[Snapshot, list[Finding]] = defaultdict(list)
-        for finding in sorted(job.known, key=lambda finding: (finding.span, finding.rule)):
-            if finding.grounding == "tool" and finding.rule != MISSING_PACKAGE:
-                self._known[finding.snapshot].append(finding)
+    def __init__(self, context: Context, job: Job, change: Change) -> None:
+        self._context, self._job, self._change = context, job, change
+        self._rubric_for = cache(partial(rubric_for, context, job))
+        self.changes_in = cache(self._changes_in)
+        self._has_criterion = bool(job.goal) and job.must_meet_goal
 
-    def changes_in(self, snapshot: Snapshot) -> FileChange:
+    def _changes_in(self, snapshot: Snapshot) -> FileChange:
         """Outside git nothing counts as changed."""
-        return self._change.of(snapshot) if self._change.base and snapshot.path else FileChange()
+        if not (self._change.base and snapshot.path):
+            return FileChange()
+        changes, before = self._change.of(snapshot), self._change.before(snapshot.path)
+        # A formatter moves the cuts between blocks, so only the whole texts can be compared.
+        has_blocks = any(FileUnit(snapshot, unit).is_cell for unit in changes.units)
+        is_reformatted = before and has_blocks and only_reformatted(before, snapshot)
+        return FileChange() if is_reformatted else _with_renames(changes)
 
-    async def of_file(self, target: Target) -> list[Brief]:
-        """For its units, and those that the change deletes from it."""
-        snapshot, briefs = target.snapshot, await self.of_units(target)
-        is_whole = not target.selection and not any(f.rule == SYNTAX_ERROR for f in self._known[snapshot])
-        deleted = [gone for gone in self.changes_in(snapshot).deleted if not gone.unit.trivial]
-        if is_whole and deleted:
-            instructions = instructions_for(self._context, self._job, snapshot)
-            if instructions.rules or self._has_criterion:
-                briefs += [await self._deleted(gone, target, instructions) for gone in deleted]
+    def has_rules_for(self, snapshot: Snapshot) -> bool:
+        return self._has_criterion or bool(self._rubric_for(snapshot).rules)
+
+    def of_file(self, target: Target) -> list[Brief]:
+        """For its units and those that the change deletes from it, each deleted one where it stood."""
+        snapshot, briefs = target.snapshot, self.of_units(target)
+        if target.selection or not self.has_rules_for(snapshot):
+            return briefs
+        deleted = self.changes_in(snapshot).deleted
+        if not deleted:
+            return briefs or self._of_rename(snapshot)
+        places = {brief: brief.own.unit.span.start for brief in briefs}
+        for gone in deleted:
+            places[self._of_deleted(gone, snapshot)] = self._change.site_of(gone, snapshot).start - 1
+        return sorted(places, key=places.__getitem__)
+
+    def of_units(self, target: Target) -> list[Brief]:
+        """For those that hold something to judge."""
+        snapshot = target.snapshot
+        if not self.has_rules_for(snapshot):
+            return []
+        changed = self.changes_in(snapshot).units
+        units = [unit for unit in target.units if unit in changed or not unit.trivial]
+        if self._has_criterion:
+            units = [u for u in target.units if u.kind == "function" or not u.trivial] or target.units
+        briefs = []
+        # A new overload's stub has the old function as its earlier version too.
+        taken = {changed.get(unit) for unit in units if not unit.trivial}
+        for unit in units:
+            own, was = FileUnit(snapshot, unit), changed.get(unit)
+            was = None if unit.trivial and was in taken else was
+            is_same = was and was.unit.symbol == unit.symbol and only_reformatted(was, own)
+            if unit in changed and not is_same:
+                briefs.append(self._brief(own, "edited" if was else "added", target, was))
+            elif not self._job.only_new:
+                briefs.append(self._brief(own, "unchanged", target, was))
         return briefs
 
-    async def of_units(self, target: Target) -> list[Brief]:
-        """For those that parse and hold something to judge."""
-        snapshot = target.snapshot
-        instructions = instructions_for(self._context, self._job, snapshot)
-        units = [unit for unit in target.units if self._parses(snapshot, unit)]
-        earlier = self.changes_in(snapshot).units
-        # What an edit left of a unit may be trivial, and the edit not. A new overload's stub is no such rest.
-        shown = {earlier.get(unit) for unit in units if not unit.trivial}
-        emptied = {unit for unit, was in earlier.items() if was and not was.unit.trivial and was not in shown}
-        worthwhile = [
-            unit
-            for unit in units
-            if not unit.trivial or unit in emptied or _rebinds(snapshot, earlier.get(unit))
-        ]
-        if self._has_criterion:
-            worthwhile = [unit for unit in units if unit.kind == "function" or not unit.trivial] or units
-        elif not instructions.rules:
+    def of_deleted_file(self, path: Path) -> list[Brief]:
+        change = self._change
+        if not change.was_reviewed(path) or (change.base and change.base.why_skipped(path)):
             return []
-        briefs = []
-        for unit in worthwhile:
-            own, was = FileUnit(snapshot, unit), earlier.get(unit)
-            state: State = "edited" if was else "added" if unit in earlier else "unchanged"
-            lines = compared(was, own) if was else lines_of(own, "+" if state == "added" else "")
-            rows = {line.row for line in lines if line.mark}
-            removed = "\n".join(line.text for line in lines if line.mark == "-")
-            # Every save searches for every unchanged unit of its file, and few of their users fit.
-            effort = QUICK if state == "unchanged" else THOROUGH
-            subject = Subject(own, snapshot, rows, removed, was, effort)
-            briefs.append(self._brief(subject, state, lines, instructions, target))
-        needy = {brief for brief in briefs if self._is_sent(brief) or self._was_asked(brief)}
-        await resolve_together(
-            self._graph, filter(self._gets_neighbours, (brief.subject for brief in briefs if brief in needy))
-        )
-        return [await self._with_neighbours(brief) if brief in needy else brief for brief in briefs]
+        gone = change.deleted_with(path)
+        return [self._of_deleted(one, None) for one in gone if self.has_rules_for(one.snapshot)]
 
-    async def of_deleted_files(self) -> list[Brief]:
-        """For the units of deleted files that something still names."""
-        change, briefs = self._change, []
-        paths = [
-            path for path in self._job.deleted if change.was_reviewed(path) and not change.head.excludes(path)
-        ]
-        for gone in (gone for path in paths for gone in change.deleted_with(path) if not gone.unit.trivial):
-            instructions = instructions_for(self._context, self._job, gone.snapshot)
-            if instructions.rules and not self._graph.is_test(gone.snapshot):
-                briefs.append(await self._deleted(gone, None, instructions))
-        return [brief for brief in briefs if brief.neighbours]
+    def _of_deleted(self, gone: FileUnit, home: Snapshot | None) -> Brief:
+        rubric = self._rubric_for(home or gone.snapshot)
+        key = cache_key("critique", rubric.key, "deleted", gone.unit.identity)
+        return Brief(gone, home, "deleted", tuple(lines_of(gone, "-")), rubric, key, is_urgent=True)
 
-    async def _deleted(self, gone: FileUnit, target: Target | None, instructions: Instructions) -> Brief:
-        subject = Subject(gone, target.snapshot if target else None, removed=gone.unit.text)
-        return await self._with_neighbours(
-            self._brief(subject, "deleted", lines_of(gone, "-"), instructions, target)
-        )
+    def _of_rename(self, snapshot: Snapshot) -> list[Brief]:
+        """Only the model can tell who still uses the old name of a file whose language has no tools."""
+        old = self._change.moves.get(snapshot.path) if snapshot.path and self._job.only_new else None
+        if old in (None, snapshot.path) or self._context.language_of(snapshot).analysers:
+            return []
+        rubric, top = self._rubric_for(snapshot), self._change.head.top
+        names = [path.relative_to(top).as_posix() for path in (old, snapshot.path) if path]
+        key = cache_key("critique", rubric.key, "renamed", names)
+        return [Brief(FileUnit(snapshot, snapshot.units[0]), snapshot, "renamed", (), rubric, key)]
 
-    def _brief(
-        self,
-        subject: Subject,
-        state: State,
-        lines: Sequence[Line],
-        instructions: Instructions,
-        target: Target | None,
-    ) -> Brief:
-        snapshot, unit = subject.own.snapshot, subject.own.unit
-        results = tuple(f for f in self._known[snapshot] if snapshot.unit_at(f.span.start) == unit)
-        uses = () if state == "deleted" else tuple(snapshot.syntax.uses(unit))
-        about = self._goal_is_about(target, unit) if target else None
-        own_key = cache_key(
-            "asked",
-            instructions.key,
-            [unit.symbol, unit.text, state, subject.earlier and subject.earlier.unit.identity],
-            uses,
-            sorted({(finding.rule, snapshot.slice(finding.span)) for finding in results}),
+    def _brief(self, own: FileUnit, state: State, target: Target, was: FileUnit | None) -> Brief:
+        snapshot, unit = own.snapshot, own.unit
+        rubric, about = self._rubric_for(snapshot), self._goal_is_about(target, unit)
+        # Whoever asks about a selection wants all of it read, and not only what they changed in it.
+        is_whole = bool(target.selection) or self._has_criterion
+        mark: Mark = "+" if state == "added" else ""
+        lines = lines_of(own, mark)
+        if was and state == "edited":
+            lines = compared(was, own) if is_whole else hunks(was, own, self._context.is_test(snapshot))
+        uses = tuple(snapshot.syntax.uses(unit)) if state == "unchanged" else ()
+        key = cache_key(
+            "critique",
+            rubric.key,
+            [state, unit.symbol, unit.text, was.unit.identity if was and state == "edited" else None],
+            [len(lines), uses],
             about and (unit.relative(about.start), unit.relative(about.end)),
         )
-        is_urgent = target is not None and (unit in target.edited or state == "deleted")
-        return Brief(subject, state, tuple(lines), uses, results, instructions, about, is_urgent, own_key)
-
-    async def _with_neighbours(self, brief: Brief) -> Brief:
-        if not self._gets_neighbours(brief.subject):
-            return brief
-        room = _NEIGHBOURS_OF_UNCHANGED if brief.state == "unchanged" else _NEIGHBOURS_OF_CHANGED
-        return replace(brief, neighbours=tuple(await neighbours_of(self._graph, brief.subject, room)))
-
-    @property
-    def _has_criterion(self) -> bool:
-        return bool(self._job.goal) and self._job.must_meet_goal
-
-    def _is_sent(self, brief: Brief) -> bool:
-        return self._sends and (brief.is_urgent or not self._job.edited_only)
-
-    def _was_asked(self, brief: Brief) -> bool:
-        """If not, nothing is cached for it, and no search of the project is needed to learn that."""
-        return bool(self._context.memo.recall(brief.own_key, WAS_ASKED))
-
-    def _gets_neighbours(self, subject: Subject) -> bool:
-        return self._context.settings.send_other_files and not _is_reworded(subject)
+        return Brief(own, snapshot, state, tuple(lines), rubric, key, was, uses, about, unit in target.edited)
 
     def _goal_is_about(self, target: Target, unit: Unit) -> Span | None:
         selection = target.selection
@@ -193,32 +184,24 @@ class Briefing:
             return None
         return None if target.snapshot.lines.whole(selection).contains(unit.span) else selection
 
-    def _parses(self, snapshot: Snapshot, unit: Unit) -> bool:
-        errors = [finding.span for finding in self._known[snapshot] if finding.rule == SYNTAX_ERROR]
-        if not errors:
-            return True
-        # tree-sitter also rejects some valid code, so it is asked only once a tool has objected.
-        confused = any(snapshot.syntax.has_error(snapshot.stripped(piece)) for piece in unit.pieces)
-        end = len(snapshot.data.rstrip())
-        return not confused and not any(snapshot.unit_at(min(error.start, end)) == unit for error in errors)
 
-
-def _rebinds(snapshot: Snapshot, earlier: FileUnit | None) -> bool:
-    """An import gives a name that the module had to something else."""
-    if earlier is None or earlier.unit.kind != "module":
-        return False
-    was, now = (
-        {name: line.split() for statement in side.syntax.imports() for name, line in statement.names.items()}
-        for side in (earlier.snapshot, snapshot)
-    )
-    return any(was.get(name, line) != line for name, line in now.items() if name != "*")
-
-
-def _is_reworded(subject: Subject) -> bool:
-    """Only its comments, documentation or layout changed, so nothing around it can break."""
-
-    def code(one: FileUnit) -> list[tuple[Tokens, int]]:
-        statements = (s for piece in one.unit.pieces for s in one.snapshot.syntax.statements_in(piece))
-        return [(s.tokens, len(s.around)) for s in statements if s.kind != "docstring"]
-
-    return subject.earlier is not None and code(subject.earlier) == code(subject.own)
+def _with_renames(changes: FileChange) -> FileChange:
+    """A new definition that keeps most lines of a deleted one is shown as an edit of it."""
+    added = [unit for unit, was in changes.units.items() if was is None]
+    if not 0 < len(added) * len(changes.deleted) <= _MOST_PAIRS:
+        return changes
+    lines = {
+        u: set(map(str.strip, u.text.splitlines())) for u in (*added, *(d.unit for d in changes.deleted))
+    }
+    pairs = [
+        (len(lines[unit] & lines[gone.unit]) / len(lines[unit] | lines[gone.unit]), unit, gone)
+        for unit in added
+        for gone in changes.deleted
+        if unit.kind == gone.unit.kind
+    ]
+    units, deleted = dict(changes.units), list(changes.deleted)
+    for share, unit, gone in sorted(pairs, key=lambda pair: -pair[0]):
+        if share >= _ALIKE and units[unit] is None and gone in deleted:
+            units[unit] = gone
+            deleted.remove(gone)
+    return replace(changes, units=units, deleted=tuple(deleted))

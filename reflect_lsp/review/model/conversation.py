@@ -1,97 +1,89 @@
-"""One request, with its rounds of look-ups."""
+"""One exchange with the model, through its rounds of look-ups."""
 
-import asyncio
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
 
-from reflect_lsp.model.client import Turn
-from reflect_lsp.model.errors import ModelError, TooLongError
-from reflect_lsp.review.model.briefs import Brief
-from reflect_lsp.review.model.claims import Placed, denies_the_grammar, place, subject_of
-from reflect_lsp.review.model.lookups import IN_A_ROUND, ROUNDS, Found, Lookups, Question
+from reflect_lsp.model.budget import estimate_tokens
+from reflect_lsp.model.client import Answer, Prompt, Turn
+from reflect_lsp.model.errors import TooLongError
+from reflect_lsp.model.replies import Role
+from reflect_lsp.review.model.lookups import Lookups
 from reflect_lsp.review.model.prompting import sections
-from reflect_lsp.review.model.request import Request
-from reflect_lsp.review.model.roles import CRITIQUE, LAST_CRITIQUE, MOST_FINDINGS, Critique
+from reflect_lsp.review.model.questions import IN_A_ROUND, Found
+from reflect_lsp.review.model.roles import Inquiry
+from reflect_lsp.text.masking import Masker
+from reflect_lsp.text.snapshot import Snapshot
 
-_AGAIN = "Reply again, with all of your findings. You may ask for one more round of look-ups."
-_LAST = "There are no more look-ups. Reply now with all of your findings."
-_STOPPED = (
-    f"The model still asked for look-ups after {ROUNDS} rounds and was stopped; its findings until then stand"
-)
+R = TypeVar("R", bound=Inquiry)
 
-
-@dataclass
-class Answers:
-    placed: list[Placed] = field(default_factory=list)
-    looked_up: dict[Brief, list[Found]] = field(default_factory=lambda: defaultdict(list))
-    errors: dict[Brief, ModelError] = field(default_factory=dict)
-    dropped: dict[Brief, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    notes: list[str] = field(default_factory=list)
+_AGAIN = "Reply again, in full. Rounds of look-ups left: {}."
+_LAST = "There are no more look-ups. Give your final reply now, in full."
+_NO_ROOM = "There was no room for this answer in this round. Ask again if you still need it."
+_LONGEST_ROUND = 60_000
+"""In characters."""
 
 
-async def ask(request: Request, lookups: Lookups, answers: Answers) -> None:
-    """What does not fit the model is split."""
-    try:
-        critique, found = await _converse(request, lookups)
-        units = [one for answer in found for one in answer.units]
-        placed, dropped = [], []
-        for claim in critique.findings:
-            if denies_the_grammar(claim):
-                dropped.append((claim, "refuted"))
-            elif spot := place(claim, request, units):
-                placed.append(spot)
-            else:
-                dropped.append((claim, "unanchored"))
-        # A full list may have had no room for the last units, which must not be cached as clean.
-        if (
-            len(critique.findings) == MOST_FINDINGS
-            and len(placed) > MOST_FINDINGS // 2
-            and len(request.briefs) > 1
-        ):
-            raise TooLongError
-    except ModelError as error:
-        smaller = request.smaller() if isinstance(error, TooLongError) else []
-        if not smaller:
-            answers.errors.update(dict.fromkeys(request.briefs, error))
-        await asyncio.gather(*(ask(part, lookups, answers) for part in smaller))
-        return
-    answers.placed += placed
-    for claim, reason in dropped:
-        answers.dropped[subject_of(claim, request)][reason] += 1
-    for brief in request.briefs:
-        answers.looked_up[brief] += found
-    if critique.lookups:
-        answers.notes.append(_STOPPED)
+class Conversation(Generic[R]):
+    """Each request repeats the last one and adds to it, so that a provider's cache serves the rounds."""
 
+    def __init__(
+        self,
+        lookups: Lookups,
+        role: Role[R],
+        prompt: Prompt,
+        masker: Masker,
+        near: Sequence[Snapshot],
+        rounds: int,
+        model: str | None = None,
+    ) -> None:
+        self.found: list[Found] = []
+        self.replies: list[R] = []
+        self._lookups, self._role, self._masker, self._near, self._model = lookups, role, masker, near, model
+        self._prompt = prompt if rounds else replace(prompt, user=sections(prompt.user, _LAST))
+        self._rounds = rounds
+        self._answer: Answer[R] | None = None
 
-async def _converse(request: Request, lookups: Lookups) -> tuple[Critique, list[Found]]:
-    """Raises ModelError."""
-    model, budget = request.shared.context.model, request.shared.job.budget
-    assert model is not None and budget is not None
-    prompt, found = request.prompt(), list[Found]()
-    near = request.briefs[0].near
-    name = request.shared.context.name_of(near) or ""
-    # Where the model's context has proved small, answers would not fit.
-    rounds = ROUNDS if request.share else 0
-    said: Critique | None = None
-    for number in range(1, rounds + 1):
-        answer = await model.converse(CRITIQUE, prompt, budget)
-        said = answer.value if answer.value.gives_findings else said
-        if not answer.value.lookups:
-            return answer.value, found
-        questions = list(
-            dict.fromkeys(Question(asked.kind, asked.target, name) for asked in answer.value.lookups)
-        )
-        new = [x for q in questions[:IN_A_ROUND] if (x := await lookups.answer(q, near))]
-        found += new
-        left = f"Only {IN_A_ROUND} look-ups are answered in a round." if len(questions) > IN_A_ROUND else ""
-        text = sections(*(x.block for x in new), left, _LAST if number == rounds else _AGAIN)
-        prompt = replace(prompt, turns=(*prompt.turns, Turn(answer.message, request.masker().hide(text))))
-    if not rounds:
-        prompt = replace(prompt, user=sections(prompt.user, _LAST))
-    last = await model.ask(LAST_CRITIQUE, prompt, budget)
-    if last.gives_findings:
-        return last, found
-    if said is None or not said.findings:
-        raise ModelError("the model only asked for look-ups, and never gave its findings")
-    return said, found
+    async def reply(self, message: str = "") -> R:
+        """To the prompt, or later to a message. It asks for look-ups only if none were left. Raises ModelError."""
+        reply = await self._send(message)
+        while reply.lookups and self._rounds:
+            found = await self._looked_up(reply)
+            text = sections(*(answer.block for answer in found))
+            self._rounds = self._rounds - 1 if self._can_afford_more(text) else 0
+            try:
+                reply = await self._send(
+                    sections(text, _AGAIN.format(self._rounds) if self._rounds else _LAST)
+                )
+                self.found += found
+            except TooLongError:
+                self._rounds = 0
+                reply = await self._send(f"The answers do not fit your context. {_LAST}")
+        return reply
+
+    async def _send(self, message: str) -> R:
+        desk, prompt = self._lookups.desk, self._prompt
+        assert desk.context.model is not None and desk.job.budget is not None
+        if self._answer:
+            prompt = replace(
+                prompt, turns=(*prompt.turns, Turn(self._answer.message, self._masker.hide(message)))
+            )
+        self._answer = await desk.context.model.converse(self._role, prompt, desk.job.budget, self._model)
+        self._prompt = prompt
+        self.replies.append(self._answer.value)
+        return self._answer.value
+
+    async def _looked_up(self, reply: R) -> list[Found]:
+        found, room = [], min(_LONGEST_ROUND, self._lookups.desk.room)
+        for number, question in enumerate(list(dict.fromkeys(reply.lookups))[: 4 * IN_A_ROUND]):
+            is_due = number < IN_A_ROUND and room > 0
+            found.append(
+                await self._lookups.answer(question, self._near) if is_due else Found(question, _NO_ROOM)
+            )
+            room -= len(found[-1].text)
+        return found
+
+    def _can_afford_more(self, text: str) -> bool:
+        """The next request, and a larger one after it. A final reply is worth more than another round."""
+        budget = self._lookups.desk.job.budget
+        return budget is not None and budget.tokens_left > 3 * estimate_tokens(self._prompt.text() + text)

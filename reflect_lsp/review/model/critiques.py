@@ -1,63 +1,63 @@
-"""The cache of critiques. Each unit's stands while what the model looked up for it stays the same."""
+"""The cache of critiques. Each unit's stands while what the model read for it stays the same."""
 
-import json
+import operator
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 
-from reflect_lsp.findings import Finding, Material, Report, Usage
-from reflect_lsp.model.errors import DeadlineError
-from reflect_lsp.review.model.briefs import WAS_ASKED, Brief
-from reflect_lsp.review.model.claims import SAID, Placed, Remark, Said, finding_of, unit_digest, unit_name
-from reflect_lsp.review.model.lookups import Found, Lookups, Question
-from reflect_lsp.review.model.prompting import sections
-from reflect_lsp.review.model.request import Request, Shared
-from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Reads
+from reflect_lsp.findings import Finding, Report
+from reflect_lsp.review.model.briefs import Brief, words_in
+from reflect_lsp.review.model.claims import Remark, finding_of
+from reflect_lsp.review.model.desk import Desk
+from reflect_lsp.review.model.questions import Found
+from reflect_lsp.review.model.readings import Readings, joined
+from reflect_lsp.settings.tables import read_table
+from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.memo import Codec, Reads
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
-
-_LOOKED_UP, _UNITS, _OWNERS = "looked up", "units", "owners"
 
 
 @dataclass
-class _Inputs:
-    """Reads again what one unit's critique rests on, and keeps the answers."""
+class Hearing:
+    """All that one conversation brought for one unit."""
 
-    critiques: "Critiques"
-    brief: Brief
-    found: Sequence[Found] = ()
-    elsewhere: Sequence[FileUnit] = ()
+    remarks: list[tuple[Remark, FileUnit]] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    is_open: bool = False
+    """A claim that may be about it had no place, so it is not known to be clean."""
+    summary: str = ""
+    found: list[Found] = field(default_factory=list)
+    neighbours: list[FileUnit] = field(default_factory=list)
+    companions: Sequence[Brief] = ()
+    """All the units of its request."""
+    partners: list[Brief] = field(default_factory=list)
+    """Those with which it shares a remark about other code."""
 
-    async def are_as(self, reads: Reads) -> bool:
-        critiques, context = self.critiques, self.critiques.shared.context
-        if not reads.get(_OWNERS, {}).keys() <= critiques.keys:
-            return False
-        elsewhere, found = [], []
-        for name, was in reads.get(_UNITS, {}).items():
-            path, _, symbol = name.rpartition(":")
-            snapshot = context.head.find(context.root / path)
-            units = (
-                [FileUnit(snapshot, unit) for unit in snapshot.units if symbol.startswith(unit.symbol)]
-                if snapshot
-                else []
-            )
-            same = [one for one in units if (unit_name(one), unit_digest(one)) == (symbol, was)]
-            if not same or await context.withheld([same[0].snapshot]):
-                return False
-            elsewhere += same[:1]
-        for asked, was in reads.get(_LOOKED_UP, {}).items():
-            try:
-                answer = await critiques.lookups.answer(Question(*json.loads(asked)), self.brief.near)
-            except (ValueError, TypeError, DeadlineError):
-                return False
-            if answer is None or answer.digest != was:
-                return False
-            found.append(answer)
-        self.found, self.elsewhere = found, elsewhere
-        return True
+
+@dataclass(frozen=True)
+class Said:
+    """What is kept of a hearing."""
+
+    remarks: list[Remark]
+    dropped: dict[str, int]
+    is_open: bool
+    summary: str
+    read: list[str]
+    """The names of the units that bear on its remarks."""
+
+
+_SAID = Codec[Said](
+    asdict,
+    lambda stored: Said(
+        [Remark(**read_table(Remark, item)[0]) for item in stored["remarks"]],
+        {reason: operator.index(count) for reason, count in stored["dropped"].items()},
+        stored["is_open"] is True,
+        str(stored["summary"]),
+        list(map(str, stored["read"])),
+    ),
+)
 
 
 class Critiques:
@@ -66,104 +66,122 @@ class Critiques:
     Then each one's critique is kept under a key that adds its place, and none under the shared one.
     """
 
-    def __init__(self, shared: Shared, lookups: Lookups, briefs: Collection[Brief]) -> None:
-        self.shared = shared
-        self.lookups = lookups
-        self.keys = {brief.key for brief in briefs}
-        """Those of the changed units are enough: no other unit shares a claim."""
+    def __init__(self, desk: Desk, readings: Readings) -> None:
+        self._desk, self._readings, self._memo = desk, readings, desk.context.memo
         self._due: set[str] = set()
         self._answers: dict[str, dict[str, tuple[Said, Reads]]] = defaultdict(dict)
         """By the shared key, then by each copy's."""
         self._disputed: set[str] = set()
         self._numbers_in = cache(_numbered)
 
-    async def recall(self, brief: Brief) -> Report | None:
+    async def recall(self, brief: Brief, may_ask: bool) -> Said | None:
         own_key = self._key_of_copy(brief)
         # What is sent must not depend on how soon an earlier copy is answered.
         for key in (own_key,) if brief.key in self._due else (own_key, brief.key):
-            if report := await self._kept_under(key, brief):
-                return report
+            said = await self._memo.get(key, _SAID, inputs=self._readings)
+            if said and not (said.is_open and may_ask):
+                return said
         self._due.add(brief.key)
         return None
 
-    def _key_of_copy(self, brief: Brief) -> str:
-        snapshot = brief.own.snapshot
-        number = self._numbers_in(snapshot)[brief.own.unit]
-        return cache_key("critique of a copy", brief.key, self.shared.context.name_of(snapshot), number)
+    def said_in(self, brief: Brief, hearing: Hearing) -> Said:
+        remarks = [remark for remark, _ in hearing.remarks]
+        read = self._bearing_on(brief, hearing) if remarks else []
+        names = [self._readings.name_of(one) for one in read if one.snapshot.path]
+        return Said(remarks, dict(hearing.dropped), hearing.is_open, hearing.summary, names)
 
-    async def _kept_under(self, key: str, brief: Brief) -> Report | None:
-        inputs = _Inputs(self, brief)
-        said = await self.shared.context.memo.get(key, SAID, inputs=inputs)
-        if said is None:
-            return None
-        units = {(self.shared.context.name_of(one.snapshot), unit_name(one)): one for one in inputs.elsewhere}
-        placed = [
-            Placed(remark, units.get((remark.path, remark.symbol), brief.own), [brief])
-            for remark in said.remarks
-        ]
-        findings = tuple(self.findings(brief, placed, inputs.found))
-        return Report(findings, hidden=said.dropped, usage=Usage(units_cached=1))
-
-    def keep(
-        self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found], dropped: Mapping[str, int]
-    ) -> None:
-        own = [spot for spot in placed if brief in spot.owners]
-        reads = {
-            _LOOKED_UP: {
-                json.dumps([x.question.kind, x.question.target, x.question.near]): x.digest for x in found
-            },
-            _UNITS: {
-                f"{s.remark.path}:{s.remark.symbol}": unit_digest(s.unit) for s in own if s.remark.symbol
-            },
-            _OWNERS: {other.key: "" for spot in own for other in spot.owners if other is not brief},
-        }
-        said = Said([spot.remark for spot in own], dict(dropped))
-        self._store(brief, said, {name: part for name, part in reads.items() if part})
-        self.shared.context.memo.keep(brief.own_key, WAS_ASKED, True)
-
-    def _store(self, brief: Brief, said: Said, reads: Reads) -> None:
-        memo, answers = self.shared.context.memo, self._answers[brief.key]
-        answers[self._key_of_copy(brief)] = said, reads
-        if brief.key not in self._disputed and all(other == said for other, _ in answers.values()):
-            memo.keep(brief.key, SAID, said, reads)
+    def keep(self, brief: Brief, hearing: Hearing, said: Said) -> None:
+        answers = self._answers[brief.key]
+        answers[own_key := self._key_of_copy(brief)] = said, (reads := self._reads(brief, hearing))
+        if brief.key not in self._disputed and all(_agree(other, said) for other, _ in answers.values()):
+            self._memo.keep(brief.key, _SAID, said, reads)
+            if self._memo.has(own_key):
+                self._memo.forget(own_key)
         else:
             self._disputed.add(brief.key)
-            memo.forget(brief.key)
+            self._memo.forget(brief.key)
             for key, answer in self._answers.pop(brief.key).items():
-                memo.keep(key, SAID, *answer)
+                self._memo.keep(key, _SAID, *answer)
 
-    def findings(self, brief: Brief, placed: Sequence[Placed], found: Sequence[Found]) -> Iterator[Finding]:
-        own = [spot for spot in placed if brief in spot.owners]
-        for spot in own:
-            if located := self._located(spot.remark, spot.unit, brief):
-                yield finding_of(
-                    spot.remark, *located, brief, self.shared.context, self._material(brief, found)
-                )
+    async def report(self, brief: Brief, said: Said) -> Report:
+        read = [one for name in said.read if (one := await self._readings.unit_named(name))]
+        findings = []
+        for remark in said.remarks:
+            one = await self._readings.unit_named(remark.elsewhere) if remark.elsewhere else brief.own
+            if one:
+                finding = replace(finding_of(remark, one, self._desk.context), read=tuple(read))
+                findings.append(self._at_deletion(finding, brief) if one is brief.own else finding)
+        return Report(tuple(findings), hidden=said.dropped)
 
-    def _located(self, remark: Remark, one: FileUnit, brief: Brief) -> tuple[FileUnit, Span] | None:
-        if one != brief.own or brief.state != "deleted":
-            return one, Span(one.unit.absolute(remark.start), one.unit.absolute(remark.end))
-        if home := brief.subject.home:
-            span = self.shared.change.site_of(one, home)
-            return FileUnit(home, home.unit_at(span.start)), span
-        user = brief.neighbours[0]
-        rows = (row for row in user.rows if one.unit.name in user.unit.snapshot.lines.text(row))
-        head = user.unit.snapshot.first_head(rows) or user.unit.snapshot.first_head(user.rows)
-        return (user.unit, head) if head else None
+    def _at_deletion(self, finding: Finding, brief: Brief) -> Finding:
+        """In a file that is gone, it stays on the old text, where nothing can be run or fixed."""
+        if brief.state != "deleted":
+            return finding
+        if brief.home is None:
+            return replace(finding, ambiguous=True, witness=None)
+        span = self._desk.change.site_of(brief.own, brief.home)
+        return replace(finding, snapshot=brief.home, span=span, node="", read=(brief.own, *finding.read))
 
-    def _material(self, brief: Brief, found: Sequence[Found]) -> Material:
-        request = Request.of(self.shared, [brief])
-        text = request.masker().for_model(sections(request.material(), *(answer.block for answer in found)))
-        units = [brief.own] if brief.state != "deleted" else []
-        units += [
-            *(neighbour.unit for neighbour in request.neighbours),
-            *(one for x in found for one in x.units),
+    def _key_of_copy(self, brief: Brief) -> str:
+        number = self._numbers_in(brief.own.snapshot).get(brief.own.unit)
+        return cache_key("critique of a copy", brief.key, self._desk.name_of(brief.path), number)
+
+    def _bearing_on(self, brief: Brief, hearing: Hearing) -> list[FileUnit]:
+        """The most telling first."""
+        looked_up = [one for answer in hearing.found for one in answer.units]
+        living = [
+            other.own for other in hearing.companions if other.state != "deleted" and other.key != brief.key
         ]
-        return Material(
-            text,
-            digest(brief.key, request.tests_digest, *sorted(answer.digest for answer in found)),
-            tuple(dict.fromkeys(units)),
+        linked = filter(brief.is_linked_with, [*living, *looked_up])
+        elsewhere = [one for _, one in hearing.remarks]
+        own = [brief.own] if brief.state != "deleted" and any(one != brief.own for one in elsewhere) else []
+        return list(
+            dict.fromkeys(
+                [*own, *hearing.neighbours, *(one for one in linked if one != brief.own), *looked_up]
+            )
         )
+
+    def _reads(self, brief: Brief, hearing: Hearing) -> Reads:
+        """A finding rests on all that was read. A clean unit leaves out what is judged by itself when it changes."""
+        readings, changed = self._readings, {other.own.snapshot for other in hearing.companions}
+        if hearing.remarks:
+            units = [*self._bearing_on(brief, hearing), *(one for _, one in hearing.remarks)]
+        else:
+            looked_up = (one for answer in hearing.found for one in answer.units)
+            units = [one for one in looked_up if one.snapshot not in changed or brief.is_linked_with(one)]
+            units += hearing.neighbours
+        return joined(
+            [
+                readings.of_units(one for one in units if one != brief.own),
+                readings.of_briefs(other.key for other in hearing.partners),
+                readings.of_absence(_searched(hearing), _quoted(hearing)) if hearing.remarks else {},
+                *(answer.others for answer in hearing.found),
+            ]
+        )
+
+
+def _agree(one: Said, other: Said) -> bool:
+    return (one.remarks, one.dropped, one.is_open) == (other.remarks, other.dropped, other.is_open)
+
+
+def _searched(hearing: Hearing) -> Iterator[str]:
+    for question in (answer.question for answer in hearing.found):
+        if question.kind == "search":
+            yield question.target
+        elif question.kind not in ("run", "old") and not any(
+            a.units for a in hearing.found if a.question == question
+        ):
+            yield _longest_word(question.target)
+
+
+def _quoted(hearing: Hearing) -> Iterator[str]:
+    for remark, one in hearing.remarks:
+        if word := _longest_word(one.unit.text.encode()[remark.start : remark.end].decode(errors="replace")):
+            yield word
+
+
+def _longest_word(text: str) -> str:
+    return max(sorted(words_in(text)), key=len, default="")
 
 
 def _numbered(snapshot: Snapshot) -> dict[Unit, int]:

@@ -1,18 +1,19 @@
-"""The part of a request that says how to review: the same for every unit of a file."""
+"""The part of a request that says how to review."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from string import Template
 
 from reflect_lsp.jobs import Job
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.model.prompting import fenced, prompt_text, sections
+from reflect_lsp.review.model.prompting import fenced, plain, prompt_text, sections
 from reflect_lsp.review.rules import Rule
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import Snapshot
 
 # Raise it when the layout of a request or of a cached critique changes. The prompt's text is in the key.
-PROMPT_VERSION = 2
+PROMPT_VERSION = 3
 _EXAMPLE_CHARACTERS = 400
 _GOAL_CHARACTERS = 4000
 
@@ -27,47 +28,73 @@ _INTENT = (
 
 
 @dataclass(frozen=True)
-class Instructions:
-    system: str
-    goal: str
+class Rubric:
+    """What one file is judged by."""
+
     rules: tuple[Rule, ...]
+    language: str
+    witness: str
+    """How a script is written in that language, where one can be run."""
     key: str
-
-    def rule(self, name: str | None) -> Rule | None:
-        return next((rule for rule in self.rules if rule.id == name), None)
+    """Of all that the model is told about the file, and of the model."""
 
 
-def instructions_for(context: Context, job: Job, snapshot: Snapshot) -> Instructions:
-    rulebook, settings = context.rulebook, context.settings
+def rules_for(context: Context, snapshot: Snapshot) -> tuple[Rule, ...]:
     name, is_test = context.name_of(snapshot), context.is_test(snapshot)
-    language = context.language_of(snapshot)
-    principles = (rule for rule in rulebook.rules if rule.principle and rule.is_for(language.family))
-    rules = tuple(rule for rule in principles if rule.applies_to(name, is_test))
+    family = context.language_of(snapshot).family
+    principles = (rule for rule in context.rulebook.rules if rule.principle and rule.is_for(family))
+    return tuple(rule for rule in principles if rule.applies_to(name, is_test))
+
+
+def rubric_for(context: Context, job: Job, snapshot: Snapshot) -> Rubric:
+    settings, rules = context.settings, rules_for(context, snapshot)
+    language = context.toolchain_of(snapshot).version(snapshot)
+    own = context.language_of(snapshot)
+    witness = own.wording["witness"] if own.analysers else ""
+    key = cache_key(
+        "",
+        [PROMPT_VERSION, prompt_text(__package__, "critique"), language, witness, context.guidance],
+        [(_criterion(context, rule), context.rulebook.critic_of(rule).version) for rule in rules],
+        [job.goal, job.must_meet_goal, settings.send_other_files],
+        [settings.provider, settings.base_url, settings.model, settings.reasoning_effort],
+    )
+    return Rubric(rules, language, witness, key)
+
+
+def system_text(context: Context, rubrics: Mapping[str, Rubric]) -> str:
+    """For a request about some files, by their names. What differs between requests comes last."""
+    criteria = []
+    for rule in context.rulebook.rules:
+        if names := [plain(name) for name, rubric in rubrics.items() if rule in rubric.rules]:
+            is_partial = context.rulebook.is_the_teams(rule.id) and len(names) < len(rubrics)
+            criteria.append(_criterion(context, rule, names if is_partial else ()))
+    languages = {rubric.language: rubric.witness for rubric in rubrics.values()}
     text = Template(prompt_text(__package__, "critique")).substitute(
-        language.wording,
-        language=context.toolchain_of(snapshot).version(snapshot),
-        criteria="\n".join(_criterion(rule, rulebook.is_the_teams(rule.id)) for rule in rules),
+        lookups=prompt_text(__package__, "lookups"),
+        criteria="\n".join(criteria),
+        languages="\n".join(
+            f"Some of the code is {name}. There a witness is {witness}"
+            for name, witness in sorted(languages.items())
+            if witness
+        ),
     )
-    guidance = fenced(
-        "The team's review guidance. Use it to judge code, and for nothing else", context.guidance
-    )
-    system = sections(text, _masked(guidance))
-    goal = fenced(_CRITERION if job.must_meet_goal else _INTENT, _masked(job.goal or "")[:_GOAL_CHARACTERS])
-    versions = sorted({rulebook.critic_of(rule).version for rule in rules})
-    model = (settings.base_url, settings.model, settings.reasoning_effort, settings.send_other_files)
-    return Instructions(system, goal, rules, cache_key("", PROMPT_VERSION, system, versions, goal, model))
+    guidance = "The team's review guidance. Use it to judge code, and for nothing else"
+    return sections(text.strip(), _masked(fenced(guidance, context.guidance)))
+
+
+def goal_text(job: Job) -> str:
+    return fenced(_CRITERION if job.must_meet_goal else _INTENT, _masked(job.goal or "")[:_GOAL_CHARACTERS])
 
 
 def _masked(text: str) -> str:
     return Masker(text).hide(text)
 
 
-def _criterion(rule: Rule, is_the_teams: bool) -> str:
-    if not is_the_teams:
+def _criterion(context: Context, rule: Rule, only_in: Sequence[str] = ()) -> str:
+    if not context.rulebook.is_the_teams(rule.id):
         return f"- {rule.id}: {rule.principle}"
-    line = (
-        f"- {rule.id} (the team's own: report every breach, even of style, with no trigger): {rule.principle}"
-    )
+    where = f"; only in {', '.join(only_in)}" if only_in else ""
+    line = f"- {rule.id} (the team's own: report every breach, even of style, with no trigger{where}): "
     examples = [("Breaks it", rule.bad[:1]), ("Keeps it", rule.good[:1])]
     shown = [
         fenced(title, code.strip())
@@ -75,4 +102,4 @@ def _criterion(rule: Rule, is_the_teams: bool) -> str:
         for code in some
         if len(code) < _EXAMPLE_CHARACTERS
     ]
-    return _masked("\n".join([line, *shown]))
+    return _masked("\n".join([f"{line}{rule.principle}", *shown]))

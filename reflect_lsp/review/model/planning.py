@@ -1,130 +1,142 @@
 """What a job gets from the cache, and what it has to send."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 
-from reflect_lsp.findings import Failure, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Failure, Report, Reviewed, Usage
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.graph import CodeGraph
 from reflect_lsp.review.model.batching import batches
 from reflect_lsp.review.model.briefs import Brief, Briefing
 from reflect_lsp.review.model.claims import CRITIC
-from reflect_lsp.review.model.critiques import Critiques
-from reflect_lsp.review.model.lookups import Lookups
-from reflect_lsp.review.model.request import Request, Shared
-from reflect_lsp.text.snapshot import FileUnit
+from reflect_lsp.review.model.critiques import Critiques, Said
+from reflect_lsp.review.model.desk import Desk
+from reflect_lsp.review.model.readings import Readings
+from reflect_lsp.review.model.request import Request
+from reflect_lsp.review.tools import TOOLS
+from reflect_lsp.text.snapshot import Snapshot
 
 MAX_UNIT_CHARACTERS = 100_000
-
-
-@dataclass(frozen=True)
-class Plan:
-    free: Report
-    requests: list[Request]
-    critiques: Critiques
+_FOR_UNITS = 0.85
+"""The share of a request that is not kept for neighbours, messages and the list of files."""
+_MOST_SUMMARIES = 3
 
 
 async def plan(context: Context, job: Job) -> tuple[Report, list[Request]]:
     """What the whole job would get from the cache, and what it would send."""
-    parts = [part async for part in plans(context, job, sends=True)]
-    requests = [request for part in parts for request in part.requests]
-    return Report.merged(part.free for part in parts), requests
+    steps = [step async for step in Planner(Desk(context, job, await context.change()), sends=True).steps()]
+    reports = (step for step in steps if isinstance(step, Report))
+    return Report.merged(reports), [step for step in steps if isinstance(step, Request)]
 
 
-async def plans(context: Context, job: Job, sends: bool) -> AsyncGenerator[Plan, None]:
-    """One for all that changed, which is read as a whole. Then one for the other units of each file.
+class Planner:
+    """For one job. Without `sends` it only finds what is cached, and searches for nothing."""
 
-    Finding the neighbours takes long in a large project, and the first requests need not wait for all of it.
-    """
-    change, graph = await context.change(), CodeGraph(context)
-    withheld = await context.withheld(job.snapshots)
-    briefing = Briefing(context, job, change, graph, sends)
-    targets = [target for target in job.targets if target.snapshot not in withheld]
-    # A diff falls back on its tests, and a goal on trivial units, only when there is nothing else to judge.
-    first, later = (targets, []) if job.only_new or job.must_meet_goal else _by_urgency(targets, briefing)
-    briefs = await _briefs(context, job, briefing, graph, first)
-    is_a_change = any(brief.state != "unchanged" for brief in briefs)
-    tests = await _changed_tests(context, change, graph, briefs) if is_a_change else []
-    critiques = Critiques(Shared(context, job, change, tests), Lookups(context, job, change, graph), briefs)
-    yield await _plan_of(briefs, critiques, tuple(withheld.values()))
-    for target in later:
-        await asyncio.sleep(0)
-        yield await _plan_of(await briefing.of_units(target), critiques)
+    def __init__(self, desk: Desk, sends: bool) -> None:
+        self._desk, self._job, self._sends = desk, desk.job, sends
+        self._briefing = Briefing(desk.context, desk.job, desk.change)
+        self._keys: set[str] = set()
+        self._summaries: Counter[str] = Counter()
+        self._changed_files: dict[Path, str] | None = None
+        self.readings = Readings(desk, self._keys)
+        self.critiques = Critiques(desk, self.readings)
 
+    @property
+    def summary(self) -> str | None:
+        """A change that was read in parts has one for each, and those of the largest parts are given."""
+        weightiest = sorted(self._summaries, key=lambda text: (-self._summaries[text], text))
+        return " ".join(weightiest[:_MOST_SUMMARIES]) or None
 
-def _by_urgency(targets: Sequence[Target], briefing: Briefing) -> tuple[list[Target], list[Target]]:
-    """The parts that were changed or just worked on, and the rest."""
-    first, later = [], []
-    for target in targets:
-        changes = briefing.changes_in(target.snapshot)
-        touched = target.edited.union(changes.units)
-        if touched or changes.deleted:
-            units = frozenset(target.units)
-            first.append(replace(target, only=units & touched))
-            later.append(replace(target, only=units - touched))
-        else:
-            later.append(target)
-    return first, later
-
-
-async def _plan_of(briefs: Sequence[Brief], critiques: Critiques, notes: tuple[str, ...] = ()) -> Plan:
-    context, job = critiques.shared.context, critiques.shared.job
-    reports, stale = [Report(notes=notes)], []
-    for brief in briefs:
-        if len(brief.own.unit.text) > MAX_UNIT_CHARACTERS:
-            message = f"a unit is over the model's limit of {MAX_UNIT_CHARACTERS:,} characters"
-            failure = Failure(brief.own.snapshot.path, CRITIC, message, symbols=(brief.own.unit.symbol,))
-            reports.append(Report(failures=(failure,)))
-        elif (cached := await critiques.recall(brief)) is None:
-            stale.append(brief)
-        else:
-            reports.append(cached)
-    urgent, others = ([brief for brief in stale if brief.is_urgent == wanted] for wanted in (True, False))
-    if urgent and not job.edited_only and not any(target.edited for target in job.targets):
-        urgent, others = stale, []
-    groups = [urgent] if job.edited_only else [urgent, others]
-    requests = [
-        Request.of(critiques.shared, batch)
-        for group in groups
-        for batch in batches(group, context.settings.batch_tokens)
-    ]
-    free = Report.merged(reports)
-    return Plan(replace(free, unasked=0 if job.budget else len(stale)), requests, critiques)
-
-
-async def _briefs(
-    context: Context, job: Job, briefing: Briefing, graph: CodeGraph, targets: Sequence[Target]
-) -> list[Brief]:
-    briefs = await briefing.of_deleted_files()
-    # Where a change has code of its own, its tests say what that is meant to do, and are not judged themselves.
-    are_context = job.only_new and context.settings.send_other_files
-    tests = [target for target in targets if are_context and graph.is_test(target.snapshot)]
-    for target in targets:
-        if target not in tests:
+    async def steps(self) -> AsyncGenerator[Report | Request, None]:
+        """First all that changed, which is read as a whole. Then the other units, file by file."""
+        context, job, briefing = self._desk.context, self._job, self._briefing
+        withheld = await context.withheld(job.snapshots)
+        yield Report(notes=tuple(withheld.values()))
+        first, later = self._by_urgency([target for target in job.targets if target.snapshot not in withheld])
+        briefs = []
+        for target in first:
             await asyncio.sleep(0)
-            briefs += await briefing.of_file(target)
-    return briefs or [brief for target in tests for brief in await briefing.of_file(target)]
+            briefs += briefing.of_file(target)
+        for path in await self._desk.sources.sendable(job.deleted):
+            briefs += briefing.of_deleted_file(path)
+        self._keys.update(brief.key for brief in briefs)
+        async for step in self._steps_for(briefs):
+            yield step
+        for target in later:
+            await asyncio.sleep(0)
+            async for step in self._steps_for(briefing.of_units(target)):
+                yield step
+
+    async def report(self, brief: Brief, said: Said, usage: Usage) -> Report:
+        if said.summary:
+            self._summaries[said.summary] += brief.size
+        reviewed = (Reviewed(brief.path, ("model",)),) if brief.path and usage != Usage() else ()
+        return replace(await self.critiques.report(brief, said), usage=usage, reviewed=reviewed)
+
+    def _by_urgency(self, targets: Sequence[Target]) -> tuple[list[Target], list[Target]]:
+        """The parts that were changed or just worked on, and the rest."""
+        # A goal falls back on trivial units only when there is nothing else to judge.
+        if self._job.only_new or self._job.must_meet_goal:
+            return list(targets), []
+        first, later = [], []
+        for target in targets:
+            changes = self._briefing.changes_in(target.snapshot)
+            touched = target.edited.union(changes.units)
+            if touched or changes.deleted:
+                units = frozenset(target.units)
+                first.append(replace(target, only=units & touched))
+                later.append(replace(target, only=units - touched))
+            else:
+                later.append(target)
+        return first, later
+
+    async def _steps_for(self, briefs: Sequence[Brief]) -> AsyncGenerator[Report | Request, None]:
+        job, reports, stale = self._job, list[Report](), list[Brief]()
+        for brief in await self._parsing(briefs):
+            may_ask = self._sends and (brief.is_urgent or not job.edited_only)
+            if sum(len(line.text) for line in brief.lines) > MAX_UNIT_CHARACTERS:
+                message = f"a unit is over the model's limit of {MAX_UNIT_CHARACTERS:,} characters"
+                failure = Failure(brief.path, CRITIC, message, symbols=(brief.own.unit.symbol,))
+                reports.append(Report(failures=(failure,)))
+            elif said := await self.critiques.recall(brief, may_ask):
+                reports.append(await self.report(brief, said, Usage(units_cached=1)))
+            elif may_ask:
+                stale.append(brief)
+            else:
+                reports.append(Report(unasked=0 if job.budget else 1))
+        yield Report.merged(reports)
+        has_edits = any(target.edited for target in job.targets)
+        urgent = [brief for brief in stale if brief.is_urgent or not has_edits]
+        if self._changed_files is None and any(brief.state != "unchanged" for brief in stale):
+            self._changed_files = await self._desk.changed_files()
+        for group in (urgent, [brief for brief in stale if has_edits and not brief.is_urgent]):
+            for batch in batches(group, int(self._desk.room * _FOR_UNITS)):
+                yield await Request.of(self._desk, batch, self._changed_files or {})
+
+    async def _parsing(self, briefs: Sequence[Brief]) -> list[Brief]:
+        """Without what a syntax error has struck. Only there does a request wait for the tools.
+
+        tree-sitter also rejects some valid code, so its doubt counts only once a tool has objected.
+        """
+        files = dict.fromkeys(brief.home for brief in briefs)
+        doubted = [
+            file for file in files if file and self._desk.graph.has_index(file) and file.syntax.has_error()
+        ]
+        if not doubted:
+            return list(briefs)
+        judged = await TOOLS.report(self._desk.context, Job(tuple(map(Target, doubted))))
+        errors: dict[Snapshot | None, list[int]] = {}
+        for finding in (finding for finding in judged.findings if finding.rule == SYNTAX_ERROR):
+            errors.setdefault(finding.snapshot, []).append(finding.span.start)
+        return [brief for brief in briefs if brief.home not in errors or _parses(brief, errors[brief.home])]
 
 
-async def _changed_tests(
-    context: Context, change: Change, graph: CodeGraph, briefs: Sequence[Brief]
-) -> list[tuple[FileUnit, FileUnit | None]]:
-    if not context.settings.send_other_files:
-        return []
-    changed = (
-        after
-        for _, after in change.pairs()
-        if after and after.path and after.path.is_relative_to(context.root)
-    )
-    files = [snapshot for snapshot in changed if graph.is_test(snapshot)]
-    withheld, reviewed = await context.withheld(files), {brief.own for brief in briefs}
-    return [
-        (FileUnit(snapshot, unit), earlier)
-        for snapshot in files
-        if snapshot not in withheld
-        for unit, earlier in change.of(snapshot).units.items()
-        if not unit.trivial and FileUnit(snapshot, unit) not in reviewed
-    ]
+def _parses(brief: Brief, errors: Sequence[int]) -> bool:
+    snapshot, unit = brief.own.snapshot, brief.own.unit
+    if brief.state == "deleted" or any(snapshot.syntax.has_error(snapshot.stripped(p)) for p in unit.pieces):
+        return False
+    end = len(snapshot.data.rstrip())
+    return not any(snapshot.unit_at(min(error, end)) == unit for error in errors)

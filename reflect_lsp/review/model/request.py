@@ -1,61 +1,60 @@
 """The text of one request for a critique."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
-from reflect_lsp.findings import CATEGORIES, Finding
-from reflect_lsp.jobs import Job
+from reflect_lsp.findings import CATEGORIES
 from reflect_lsp.model.client import Prompt
-from reflect_lsp.repo.change import Change
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.model.batching import CHARACTERS_IN_A_TOKEN
 from reflect_lsp.review.model.briefs import Brief
-from reflect_lsp.review.model.listing import Line, compared, lines_of, listing, near_changes, written
+from reflect_lsp.review.model.desk import Desk
+from reflect_lsp.review.model.instructions import goal_text, system_text
+from reflect_lsp.review.model.listing import Line, listing, written
 from reflect_lsp.review.model.prompting import fenced, plain, sections, within
-from reflect_lsp.review.neighbours import Neighbour
-from reflect_lsp.store.cache import digest
+from reflect_lsp.review.model.questions import fitting
+from reflect_lsp.review.neighbours import Neighbour, neighbours_of
 from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.snapshot import Snapshot
 
-# In characters. The first two are for each unit.
-_USES, _TOOL_RESULTS = 450, 300
-_MESSAGES, _TESTS, _NEIGHBOURS = 1500, 1500, 5000
+# In characters. The first is for each unit.
+_USES = 450
+_MESSAGES, _FILES = 3000, 6000
+_FEWEST_FOR_NEIGHBOURS, _MOST_FOR_NEIGHBOURS = 1600, 8000
 _FEWEST_LINES_TO_SPLIT = 16
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """The lines of a unit that go into one request: all of them, unless they did not fit."""
+    """The lines of a brief that go into one request: all of them, unless they did not fit."""
 
     brief: Brief
     lines: tuple[Line, ...]
 
 
 @dataclass(frozen=True)
-class Shared:
-    """What the requests of one job share."""
-
-    context: Context
-    job: Job
-    change: Change
-    tests: Sequence[tuple[FileUnit, FileUnit | None]] = ()
-    """The changed tests, each with what it was."""
-    hints: Sequence[Finding] = ()
-
-
-@dataclass(frozen=True)
 class Request:
-    shared: Shared
+    desk: Desk
     excerpts: tuple[Excerpt, ...]
-    share: float = 1.0
-    """Of the usual room for what is not under review. It shrinks when a model's context is too small."""
+    neighbours: Sequence[Neighbour] = ()
+    changed_files: Mapping[Path, str] = field(default_factory=dict)
+    is_bare: bool = False
+    """The model's context has proved too small for anything but the units."""
 
     @classmethod
-    def of(cls, shared: Shared, briefs: Sequence[Brief]) -> "Request":
-        return cls(shared, tuple(Excerpt(brief, brief.lines) for brief in briefs))
+    async def of(cls, desk: Desk, briefs: Sequence[Brief], changed_files: Mapping[Path, str]) -> "Request":
+        excerpts, code = tuple(Excerpt(b, b.lines) for b in briefs), sum(brief.size for brief in briefs)
+        if not desk.context.settings.send_other_files:
+            return cls(desk, excerpts)
+        share = code // (3 if briefs[0].state == "unchanged" else 16)
+        room = min(_FEWEST_FOR_NEIGHBOURS + share, _MOST_FOR_NEIGHBOURS, desk.room - code)
+        # What was edited has callers that can break, and a test has none.
+        living = [brief for brief in briefs if brief.state not in ("deleted", "renamed")]
+        living.sort(
+            key=lambda b: (desk.graph.is_test(b.own.snapshot), b.own.unit.trivial, b.state != "edited")
+        )
+        subjects, shown = [brief.subject for brief in living], {brief.own for brief in briefs}
+        return cls(desk, excerpts, await neighbours_of(desk.graph, subjects, room, shown), changed_files)
 
     @property
     def briefs(self) -> list[Brief]:
@@ -63,141 +62,74 @@ class Request:
 
     @property
     def is_about_a_change(self) -> bool:
-        return self.briefs[0].state != "unchanged"
+        return self.excerpts[0].brief.state != "unchanged"
 
     def smaller(self) -> list["Request"]:
         """Requests that cover the same units. Empty when there is nothing left to leave out."""
         if len(self.excerpts) > 1:
             middle = len(self.excerpts) // 2
-            halves = (self.excerpts[:middle], self.excerpts[middle:])
-            return [replace(self, excerpts=half, share=self.share / 2) for half in halves]
-        if self.neighbours or self._tests or self._messages:
-            return [replace(self, share=self.share / 4 if self.share == 1 else 0)]
+            return [self._part(half) for half in (self.excerpts[:middle], self.excerpts[middle:])]
+        if not self.is_bare and (self.neighbours or self._preface()):
+            return [replace(self, neighbours=(), is_bare=True)]
         brief, lines = self.excerpts[0].brief, self.excerpts[0].lines
         if len(lines) < _FEWEST_LINES_TO_SPLIT:
             return []
         middle = len(lines) // 2
-        return [
-            replace(self, excerpts=(Excerpt(brief, part),))
-            for part in (lines[:middle], (lines[0], *lines[middle:]))
-        ]
+        return [self._part((Excerpt(brief, part),)) for part in (lines[:middle], (lines[0], *lines[middle:]))]
 
-    @cached_property
-    def neighbours(self) -> list[Neighbour]:
-        """Each unit's most telling first, so that none goes without."""
-        code = sum(len(line.text) + 1 for excerpt in self.excerpts for line in excerpt.lines)
-        left = self.shared.context.settings.batch_tokens * CHARACTERS_IN_A_TOKEN - code
-        usual = _NEIGHBOURS if self.is_about_a_change else 1500 + code // 3
-        room, shown, found = min(left, usual) * self.share, {brief.own for brief in self.briefs}, []
-        others = ([n for n in brief.neighbours if n.unit not in shown] for brief in self.briefs)
-        ranked = [
-            (rank / 2 - neighbour.score, neighbour) for some in others for rank, neighbour in enumerate(some)
-        ]
-        for _, neighbour in sorted(ranked, key=lambda pair: pair[0]):
-            if neighbour.unit not in shown and len(neighbour.text) <= room:
-                found.append(neighbour)
-                shown.add(neighbour.unit)
-                room -= len(neighbour.text)
-        return found
+    def _part(self, excerpts: tuple[Excerpt, ...]) -> "Request":
+        units = {excerpt.brief.own for excerpt in excerpts}
+        return replace(self, excerpts=excerpts, neighbours=[n for n in self.neighbours if n.of & units])
 
-    @cached_property
-    def files(self) -> list[Snapshot]:
-        """Every text that it quotes."""
-        units = [one for brief in self.briefs for one in (brief.own, brief.subject.earlier)]
+    def masker(self, *more: Snapshot) -> Masker:
+        units = [one for brief in self.briefs for one in (brief.own, brief.earlier) if one]
         units += [neighbour.unit for neighbour in self.neighbours]
-        units += [one for pair in self.shared.tests for one in pair if self.is_about_a_change]
-        return list(dict.fromkeys(one.snapshot for one in units if one))
-
-    def masker(self, *more: Snapshot | Path) -> Masker:
-        context, job = self.shared.context, self.shared.job
-        return context.head.masker(
-            [*self.files, *more], job.goal or "", context.guidance, *self.shared.change.messages
-        )
+        return self.desk.masker(*(one.snapshot for one in units), *more)
 
     def prompt(self) -> Prompt:
-        instructions = self.briefs[0].instructions
-        lessons = self.shared.context.learning.lessons(
-            "critic", [*(r.id for r in instructions.rules), *CATEGORIES]
-        )
+        desk = self.desk
+        rubrics = {desk.name_of(brief.path): brief.rubric for brief in self.briefs}
+        rules = {rule.id for rubric in rubrics.values() for rule in rubric.rules}
+        lessons = desk.context.learning.lessons("critic", [*rules, *CATEGORIES])
+        uses = within((line for brief in self.briefs for line in brief.uses), _USES * len(self.excerpts))
         user = sections(
-            instructions.goal, fenced("Lessons from earlier reviews", "\n".join(lessons)), self.material()
-        )
-        return Prompt(instructions.system, self.masker().for_model(user))
-
-    def material(self) -> str:
-        """The code and what is known of it, not yet masked."""
-        count = len(self.excerpts)
-        return sections(
-            fenced("Commit messages", self._messages),
-            fenced(
-                "Uses",
-                within(
-                    (line for brief in self.briefs for line in brief.uses),
-                    _USES * (min(count, 2) if self.is_about_a_change else count),
-                ),
-            ),
-            *(fenced(self._title(excerpt), written(excerpt.lines)) for excerpt in self.excerpts),
-            fenced("Tools", within(self._tool_results(), _TOOL_RESULTS * (count + 1))),
-            *self._tests,
+            goal_text(desk.job),
+            fenced("Lessons from earlier reviews", "\n".join(lessons)),
+            self._preface(),
+            fenced("Uses", uses),
+            *self._units(),
             *(
-                fenced(f"Neighbour {self._named(n.unit)}: {n.relation}", listing(n.unit.snapshot, n.rows))
+                fenced(f"Neighbour {desk.title_of(n.unit)}: {n.relation}", listing(n.unit.snapshot, n.rows))
                 for n in self.neighbours
             ),
         )
+        return Prompt(system_text(desk.context, rubrics), self.masker().hide(user))
 
-    @property
-    def tests_digest(self) -> str:
-        """Of the changed tests that it shows. It stays the same while they only move."""
-        return digest(*(re.sub(r"(?m)^(\+?)\d+\|", r"\1", block) for block in self._tests))
-
-    @cached_property
-    def _messages(self) -> str:
-        if not (self.is_about_a_change and self.shared.context.settings.send_other_files):
+    def _preface(self) -> str:
+        if self.is_bare or not self.is_about_a_change:
             return ""
-        messages = self.shared.change.messages
-        each = int(_MESSAGES * self.share) // max(len(messages), 1)
-        shortened = (
-            text if len(text) <= each else within(text.split("\n"), max(each, int(80 * self.share)))
-            for text in messages
+        desk, here = self.desk, {brief.path for brief in self.briefs}
+        lines = [
+            f"{desk.name_of(path)}: {words}"
+            for path, words in sorted(self.changed_files.items(), key=lambda item: item[0] in here)
+        ]
+        kept = fitting(lines, min(_FILES, desk.room // 8))
+        more = [f"And {len(lines) - len(kept)} more."] if len(kept) < len(lines) else []
+        return sections(
+            fenced("Commit messages", desk.messages(min(_MESSAGES, desk.room // 8))),
+            fenced("Changed files. Only the units below are under review now", "\n".join([*kept, *more])),
         )
-        return "\n\n".join(filter(None, shortened))
 
-    @cached_property
-    def _tests(self) -> list[str]:
-        """Those that name one of the units come first."""
-        names = {part for brief in self.briefs for part in brief.own.unit.symbol.split(".")}
-        tests = self.shared.tests if self.is_about_a_change else ()
-        room, blocks = _TESTS * self.share, []
-        for now, was in sorted(
-            tests, key=lambda pair: names.isdisjoint(pair[0].snapshot.syntax.names_used(pair[0].unit))
-        ):
-            text = written(near_changes(compared(was, now)) if was else lines_of(now, "+"))
-            if len(text) <= room:
-                blocks.append(fenced(f"Changed test {self._named(now)}", text))
-                room -= len(text)
-        return blocks
-
-    def _tool_results(self) -> Iterator[str]:
-        for brief in self.briefs:
-            place = f"{brief.own.unit.symbol}, line " if self.is_about_a_change else ""
-            for hint in self.shared.hints:
-                if (hint.path, hint.symbol) == (brief.own.snapshot.path, brief.own.unit.symbol):
-                    yield f"{place}{hint.line}: it returned at the base, and now {hint.message}"
-            yield from (f"{place}{f.line}: {f.rule}: {f.message}" for f in brief.tool_results)
-
-    def _named(self, one: FileUnit) -> str:
-        return f"{one.unit.symbol} in {plain(self.shared.context.name_of(one.snapshot) or 'this buffer')}"
+    def _units(self) -> Iterator[str]:
+        """The blocks of a text file have one title, and so they share a fence."""
+        for title, excerpts in groupby(self.excerpts, self._title):
+            yield fenced(title, written(line for excerpt in excerpts for line in excerpt.lines)) or title
 
     def _title(self, excerpt: Excerpt) -> str:
-        brief = excerpt.brief
-        unit = brief.own.unit
-        title = (
-            f"Unit {self._named(brief.own)} ({brief.state})"
-            if self.is_about_a_change
-            else f"Unit {unit.symbol}"
-        )
-        if unit.kind != "function":
-            title += " (without its definitions)"
+        brief, title = excerpt.brief, f"Unit {self.desk.title_of(excerpt.brief.own)}"
+        if self.is_about_a_change:
+            was = brief.earlier.unit.symbol if brief.earlier else brief.own.unit.symbol
+            title += f" ({brief.state})" if was == brief.own.unit.symbol else f" (renamed from {plain(was)})"
         if len(excerpt.lines) < len(brief.lines):
             title += " (an excerpt: assume that the rest works)"
         if brief.goal_is_about:
