@@ -4,6 +4,7 @@ import os
 import pytest
 
 from reflect_lsp.languages.python.runner import launch
+from tests.support.agents import hidden_agents  # noqa: F401
 from tests.support.llama import running_llama
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder

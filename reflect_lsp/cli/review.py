@@ -13,6 +13,7 @@ from reflect_lsp.cli.options import OneLineError, exit_code, lines_option, run_i
 from reflect_lsp.cli.outputs import Output, read_outputs, write_outputs
 from reflect_lsp.cli.terminal import progress_bar, say
 from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
+from reflect_lsp.model.agents import offer
 from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
@@ -79,6 +80,8 @@ def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **opti
         # A later step would otherwise upload an earlier run's report.
         write_outputs(outputs, Summary(Report(failures=(Failure(None, "review", str(error), "usage"),))))
         raise OneLineError(inert(str(error))) from None
+    if not any(project.settings.model for project in batch.projects.opened.values()) and (how := offer()):
+        report = replace(report, notes=(*report.notes, f"No model reviewed this. {how}"))
     failing = [finding for finding in report.findings if _is_grave(finding, batch)]
     excused = 0 if fail_unverified else sum(finding.grounding == "unverified" for finding in failing)
     shard = (request.shard.index, request.shard.count) if request.shard else None

@@ -3,7 +3,6 @@ import pytest
 from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.mcp.tools import TOOLS, Call
 from tests.agents.shop import CART, ORDERS, TESTS
-from tests.support.agents import hidden_agents  # noqa: F401
 from tests.support.wires import native  # noqa: F401
 
 

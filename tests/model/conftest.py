@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.agents import hidden_agents  # noqa: F401
 from tests.support.wires import native  # noqa: F401
 
 

@@ -52,7 +52,8 @@ def test_a_repository_cannot_choose_a_provider(project, install, tmp_path):
     project.write("pyproject.toml", '[tool.reflect]\nprovider = "claude-code"\n')
     run = project.review()
     assert run.code == 0 and "`provider` is ignored" in run.out
-    assert "Claude Code is on PATH and can be the model" in project.cli("doctor").out
+    for said in (run.out, project.cli("doctor").out):
+        assert "Claude Code is on PATH and can be the model" in said
     assert not (tmp_path / "started").exists()
 
 
