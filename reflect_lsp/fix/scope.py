@@ -159,6 +159,9 @@ def _other_units(edited: _Edited) -> str | None:
         *(before.unit_at(one.span.start) for one in (finding, *edited.task.others)),
         *(before.units_over(edited.task.bounds) if edited.for_goal else ()),
     ]
+    if own[0].kind == "block":
+        # Any edit may move the cuts between blocks, and add a section. `_outside` holds it to its lines.
+        return None
     symbols = {unit.symbol for unit in own}
 
     def others(snapshot: Snapshot) -> list[object]:

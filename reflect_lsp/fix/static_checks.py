@@ -45,7 +45,7 @@ class StaticChecks:
         rule = self._context.rulebook.get(finding.rule)
         masks = rule is not None and rule.masks
         checks = {"syntax": self._syntax(finding, old, new, own.after)}
-        if checks["syntax"].status != "passed":
+        if checks["syntax"].status == "failed":
             return checks
         edited = edited_statements(own.after, own.edits)
         for name in ("lint", "types"):
@@ -86,7 +86,7 @@ class StaticChecks:
             places = [(finding.rule, stretch(finding.span, file.edits)) for finding in findings]
             if any(f.rule == rule and f.span.overlaps(place) for f in left for rule, place in places):
                 return False
-            if self._syntax(findings[0], [], left, file.after) != PASSED:
+            if self._syntax(findings[0], [], left, file.after).status == "failed":
                 return False
         return True
 
@@ -114,9 +114,14 @@ class StaticChecks:
         if not has and (error := toolchain.compile_error(after)):
             earlier = toolchain.compile_error(finding.snapshot)
             # Where the grammar is the only judge, what it misreads elsewhere must not excuse a new error.
-            if not earlier or (earlier != error and not toolchain.judges(after)):
+            is_worse = earlier != error and _misread(after) >= _misread(finding.snapshot)
+            if not earlier or (is_worse and not toolchain.judges(after)):
                 return Check("failed", error)
-        return PASSED
+        return PASSED if toolchain.checks_syntax(after) else Check("not-run")
+
+
+def _misread(snapshot: Snapshot) -> int:
+    return sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
 
 
 async def _faults(context: Context, snapshots: Sequence[Snapshot]) -> list[Finding]:
