@@ -32,7 +32,7 @@ async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:
         return None
     change = await context.change()
     # A crash is a fault whatever was meant, and so is what a tool has a fix for.
-    rests_on_a_test = finding.rule in (FAILING_TEST, FAILING_DOCTEST) and not finding.proposal
+    rests_on_a_test = finding.rule in (FAILING_TEST, FAILING_DOCTEST) and fix.source in ("model", "search")
     for file in fix.patch.files:
         path, base = file.before.path, change.before(file.before.path)
         if path is None or change.base is None:

@@ -84,7 +84,7 @@ class Bindings:
     def __init__(self, text: str) -> None:
         self._text = text
         self._ends = deque([0, 0, 0], maxlen=3)
-        """Where the last few expressions ended. One that lies within all of them is not read far."""
+        """Where the last few long expressions ended. One that lies within all of them is not read far."""
 
     def secrets(self) -> Iterator[Range]:
         text, end = self._text, 0
@@ -203,8 +203,11 @@ class Bindings:
             if is_secret(item[3], here, name) and not self._is_name(item[3]):
                 yield item.span(3)
             at = item.end()
-        if reach == REACH:
-            self._ends.append(at)
+        self._note_stretch(head.end(), at)
+
+    def _note_stretch(self, start: int, end: int) -> None:
+        if end - start > 2 * _NESTED_REACH and self._reach(start) == REACH:
+            self._ends.append(end)
 
     def _reach(self, at: int) -> int:
         return _NESTED_REACH if min(self._ends) > at else REACH
@@ -220,8 +223,7 @@ class Bindings:
         expression = BoundExpression(name, suspicion, call)
         for string, here in expression.strings(text, at, at + reach):
             yield from _secret_lines(text, string, here, name)
-        if reach == REACH:
-            self._ends.append(max(expression.end, at))
+        self._note_stretch(at, expression.end)
 
     def _is_name(self, value: str) -> bool:
         """True for an identifier or an expression, which is never masked."""
