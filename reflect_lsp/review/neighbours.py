@@ -30,6 +30,7 @@ class Subject:
     removed: str = ""
     """The text of the lines that it lost."""
     is_new: bool = False
+    is_edit: bool = False
 
     @cached_property
     def references(self) -> list[Span]:
@@ -113,7 +114,9 @@ async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbou
     inherited = [method for parent in parents for method in members(parent, [unit.name])]
     children = await graph.subclasses(owner, effort) if owner and subject.rows else []
     overrides = [method for child in children for method in members(child, [unit.name])]
-    lines = "\n".join([subject.removed, *map(own.snapshot.lines.text, sorted(subject.rows))])
+    # A name that a module only gains has no user outside the change.
+    added = () if unit.kind == "module" and subject.is_edit else sorted(subject.rows)
+    lines = "\n".join([subject.removed, *map(own.snapshot.lines.text, added)])
     names = sorted(own.snapshot.syntax.names_defined(unit, lines), key=lambda name: (name != unit.name, name))
     # A constructor, an operator and a class's fields are used by naming the class.
     is_implicit = unit.kind == "class" or unit.name == constructor or unit.name[:2] == unit.name[-2:] == "__"

@@ -61,7 +61,7 @@ class Brief:
     def subject(self) -> Subject:
         rows = {line.row for line in self.lines if line.mark}
         removed = "\n".join(line.text for line in self.lines if line.mark == "-")
-        return Subject(self.own, rows, removed, is_new=self.state == "added")
+        return Subject(self.own, rows, removed, is_new=self.state == "added", is_edit=self.state == "edited")
 
     def is_linked_with(self, other: FileUnit) -> bool:
         """One of the two names the other. That is cheap to tell, and enough to say what belongs together."""
@@ -173,7 +173,7 @@ class Briefing:
             "critique",
             rubric.key,
             [state, unit.symbol, unit.text, was.unit.identity if was and state == "edited" else None],
-            [len(lines), uses],
+            [[line.text for line in lines], uses],
             about and (unit.relative(about.start), unit.relative(about.end)),
         )
         return Brief(own, snapshot, state, tuple(lines), rubric, key, was, uses, about, unit in target.edited)

@@ -31,8 +31,23 @@ def lines_of(one: FileUnit, mark: Mark = "") -> list[Line]:
     return [Line(mark, row, one.snapshot.lines.text(row)) for row in one.snapshot.rows_of(one.unit)]
 
 
+def _with_comments(one: FileUnit) -> list[Line]:
+    """A grammar may leave the comments between a class's or a module's statements out of its unit."""
+    snapshot, unit = one.snapshot, one.unit
+    if unit.kind == "function" or one.is_cell:
+        return lines_of(one)
+    inner = (other for other in snapshot.units if other != unit and unit.span.contains(other.span))
+    taken = {row for other in inner if other.kind != "module" for row in snapshot.lines.covered(other.span)}
+    loose = (
+        row
+        for row in snapshot.lines.covered(unit.span)
+        if row not in taken and snapshot.lines.text(row).strip()
+    )
+    return [Line("", row, snapshot.lines.text(row)) for row in sorted({*snapshot.rows_of(unit), *loose})]
+
+
 def compared(earlier: FileUnit, now: FileUnit) -> list[Line]:
-    old, new, lines = [line.text for line in lines_of(earlier)], lines_of(now), list[Line]()
+    old, new, lines = [line.text for line in _with_comments(earlier)], _with_comments(now), list[Line]()
     for tag, old_start, old_end, start, end in line_opcodes(old, [line.text for line in new]):
         if tag == "equal":
             lines += new[start:end]
@@ -70,7 +85,12 @@ def size_of(lines: Sequence[Line]) -> int:
 
 
 def written(lines: Iterable[Line]) -> str:
-    return "\n".join(map(str, lines))
+    """An ellipsis stands for more than one line that is left out."""
+    texts, next_row = list[str](), None
+    for line in lines:
+        texts += ["…", str(line)] if next_row is not None and line.row > next_row + 1 else [str(line)]
+        next_row = line.row + (line.mark != "-")
+    return "\n".join(texts)
 
 
 def listing(snapshot: Snapshot, rows: Iterable[int]) -> str:

@@ -41,6 +41,7 @@ class Planner:
         self._keys: set[str] = set()
         self._summaries: Counter[str] = Counter()
         self._changed_files: dict[Path, str] | None = None
+        self._same_code: set[Path | None] = set()
         self.readings = Readings(desk, self._keys)
         self.critiques = Critiques(desk, self.readings)
 
@@ -59,7 +60,9 @@ class Planner:
         briefs = []
         for target in first:
             await asyncio.sleep(0)
-            briefs += briefing.of_file(target)
+            briefs += (own := briefing.of_file(target))
+            if job.only_new and not own:
+                self._same_code.add(target.snapshot.path)
         for path in await self._desk.sources.sendable(job.deleted):
             briefs += briefing.of_deleted_file(path)
         self._keys.update(brief.key for brief in briefs)
@@ -111,7 +114,10 @@ class Planner:
         has_edits = any(target.edited for target in job.targets)
         urgent = [brief for brief in stale if brief.is_urgent or not has_edits]
         if self._changed_files is None and any(brief.state != "unchanged" for brief in stale):
-            self._changed_files = await self._desk.changed_files()
+            self._changed_files = {
+                path: f"{words}, with no change to its code" if path in self._same_code else words
+                for path, words in (await self._desk.changed_files()).items()
+            }
         for group in (urgent, [brief for brief in stale if has_edits and not brief.is_urgent]):
             for batch in batches(group, int(self._desk.room * _FOR_UNITS)):
                 yield await Request.of(self._desk, batch, self._changed_files or {})

@@ -31,6 +31,7 @@ class Found:
     @property
     def block(self) -> str:
         subject = "" if self.question.kind == "run" else f" {plain(self.question.target)[:200]}"
+        subject += f" in {plain(self.question.path)[:200]}" if self.question.path else ""
         return fenced(f"Look-up: {plain(self.question.kind)[:20]}{subject}", self.text)
 
 

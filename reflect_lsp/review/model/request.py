@@ -95,6 +95,7 @@ class Request:
         user = sections(
             goal_text(desk.job),
             fenced("Lessons from earlier reviews", "\n".join(lessons)),
+            "Running is permitted." if desk.context.settings.run else "",
             self._preface(),
             fenced("Uses", uses),
             *self._units(),
