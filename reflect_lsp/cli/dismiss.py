@@ -10,7 +10,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import OneLineError
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.report.contract import shown_path
-from reflect_lsp.review.dismissing import Shown, dismiss, recall, undo
+from reflect_lsp.review.dismissing import Shown, dismiss, is_outgrown, recall, undo
 from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.store.dismissals import FILE
@@ -52,9 +52,11 @@ async def _run(ids: list[str], reason: str, undoing: bool) -> None:
                 undo(await project.context(), id_)
                 say(inert(f"Restored {dismissed[id_].rule} in {dismissed[id_].path}."))
         else:
-            for id_ in (id_ for id_ in ids if id_ in dismissed):
+            context = await project.context()
+            done = [id_ for id_ in ids if id_ in dismissed and not is_outgrown(context, dismissed[id_])]
+            for id_ in done:
                 say(f"{id_} is dismissed already.")
-            for shown in await _find(project, [id_ for id_ in ids if id_ not in dismissed]):
+            for shown in await _find(project, [id_ for id_ in ids if id_ not in done]):
                 async with Project(Path(shown.root)) as owner:
                     dismiss(await owner.context(), shown, reason)
                 say(

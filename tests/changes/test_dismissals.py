@@ -187,3 +187,34 @@ def test_pruning_keeps_the_entries_of_a_model_that_failed_or_is_not_set(project,
     monkeypatch.delenv("REFLECT_BASE_URL")
     assert project.cli("baseline", "--prune").code == 0
     assert entries(project) == [("half.py", "logic")]
+
+
+MEAN = "def mean(items):\n    return sum(items) // len(items)\n"
+ROUNDS = claim("mean", "sum(items) // len(items)", message="It rounds down")
+DIVIDES = {**ROUNDS, "message": "It divides by zero", "witness": "mean([])"}
+
+
+def review_again(project, model, said):
+    project.cli("cache", "clear")
+    model.flags(said)
+    return project.review(*RUN)
+
+
+@pytest.mark.parametrize("category", ["logic", "edge-case"])
+def test_a_dismissed_claim_does_not_hide_another_fault_there_that_a_test_proves(project, model, category):
+    project.write("a.py", MEAN)
+    model.flags(ROUNDS)
+    dismiss_all(project)
+    assert review_again(project, model, {**ROUNDS, "message": "It drops the fraction"}).rules == []
+    run = review_again(project, model, {**DIVIDES, "category": category})
+    (proved,) = run.json["findings"]
+    assert (run.code, proved["grounding"]) == (1, "reproduced")
+    assert project.cli("dismiss", proved["id"]).code == 0
+    assert review_again(project, model, {**DIVIDES, "category": category, "message": "It fails"}).rules == []
+
+
+def test_a_dismissed_claim_stays_hidden_when_a_test_proves_that_very_claim(project, model):
+    project.write("a.py", MEAN)
+    model.flags(DIVIDES)
+    dismiss_all(project)
+    assert review_again(project, model, DIVIDES).rules == []

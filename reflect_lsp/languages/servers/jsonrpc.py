@@ -114,12 +114,12 @@ def _widen(pipe: IO[bytes] | None) -> None:
 
 
 def path_of(uri: str) -> Path:
-    if sys.platform != "win32":
-        return Path(unquote(urlparse(uri).path))
-    # This module takes long to import, and elsewhere does no more than that.
-    from urllib.request import url2pathname
-
-    return Path(url2pathname(urlparse(uri).path))
+    parts = urlparse(uri)
+    path = unquote(parts.path)
+    if sys.platform == "win32":
+        # tsc escapes the colon of a drive, which `url2pathname` then misses.
+        path = f"//{parts.netloc}{path}" if parts.netloc else path.removeprefix("/")
+    return Path(path)
 
 
 async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:

@@ -1,6 +1,7 @@
 """Giving a commit's scratch folder the packages that the work tree has."""
 
 import os
+import sys
 from pathlib import Path
 
 from reflect_lsp.repo.places import Checkout
@@ -30,4 +31,15 @@ def lend_packages(checkout: Checkout) -> None:
                 )
                 link = place / package.relative_to(installed)
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(checkout.place(target) if is_member else package)
+                _link(link, checkout.place(target) if is_member else package)
+
+
+def _link(link: Path, target: Path) -> None:
+    """On Windows most users may not make a symbolic link. A junction serves for a package, which is a folder."""
+    if sys.platform == "win32":
+        import _winapi
+
+        if target.is_dir():
+            _winapi.CreateJunction(str(target), str(link))
+    else:
+        link.symlink_to(target)
