@@ -10,7 +10,7 @@ from reflect_lsp.app.guarding import guarded
 from reflect_lsp.app.languages import Grammars
 from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.findings import Report
+from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History, NoBaseError
 from reflect_lsp.repo.revision import Revision, Tree
@@ -22,6 +22,8 @@ from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root, linked_out
 from reflect_lsp.store.dismissals import Dismissed
 from reflect_lsp.text.patch import Patch
+
+_SPARSE = "is changed, and outside the sparse checkout; add its folder with `git sparse-checkout add`, or use --staged"
 
 
 class Projects:
@@ -92,16 +94,23 @@ class Projects:
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
         untracked = [path for path in await history.untracked() if not path.is_dir()]
+        absent: list[Path] = []
         if request.staged:
             change = replace(change, unadded=tuple(untracked))
         else:
             # Text that is given, or a named file that git ignores, may differ without git knowing.
             unseen = {path: path for path in (*untracked, *paths) if not path.is_dir()}
-            change = replace(change, saved_moves={**unseen, **change.saved_moves})
+            unseen |= {path: path for path in await history.edited_submodules(base)}
+            absent = await history.outside_checkout(change)
+            moves = {new: old for new, old in change.saved_moves.items() if new not in absent}
+            change = replace(change, saved_moves={**unseen, **moves})
             # What a sparse checkout lacks is missing on both sides, and so is not the change's doing.
             changed = set(change.saved_moves.values())
             base.leave_out([path for path in base.blobs if path not in changed and not os.path.lexists(path)])
-        report = Report(notes=(*self._notes(change, base), *base.notes))
+        failures = tuple(
+            Failure(path, "reader", _SPARSE) for path in absent if any(map(path.is_relative_to, paths))
+        )
+        report = Report(failures=failures, notes=(*self._notes(change, base, bool(absent)), *base.notes))
         self._settings = base if request.settings_from_base else head.tree if request.staged else None
         # What was looked up so far came from the disk.
         self.root_of.cache_clear()
@@ -118,7 +127,7 @@ class Projects:
         for history in self._histories.values():
             history.close()
 
-    def _notes(self, change: Change, base: StoredTree) -> list[str]:
+    def _notes(self, change: Change, base: StoredTree, lacks_files: bool) -> list[str]:
         notes = [
             f"The submodule {path.relative_to(base.top).as_posix()} changed; only its uses are reviewed"
             for path in base.submodules
@@ -126,7 +135,7 @@ class Projects:
         ]
         if not base.blobs:
             notes.append("The repository has no committed file yet, so everything is new")
-        elif not change.moves:
+        elif not (change.moves or lacks_files):
             notes.append(
                 f"Nothing is {'staged' if self._request.staged else 'changed'} since {str(base.commit)[:10]}"
             )

@@ -13,7 +13,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
 from reflect_lsp.settings.languages import BY_NAME, has_tools
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.limits import UnreadableError, UnsupportedError
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 
 _EXCLUDED = "it is excluded from review"
@@ -46,7 +46,11 @@ class Selection:
                 targets.append(Target(snapshot, selected(snapshot, self._request.lines)))
             except UnreadableError as error:
                 # A file that the change leaves alone was as unreadable before.
-                if change is None or path in change.moves:
+                if change and path not in change.moves:
+                    continue
+                if isinstance(error, UnsupportedError) and (self._request.force_exclude or path not in paths):
+                    self._skip(path, f"it {error}")
+                else:
                     self._fail(path, str(error))
         return targets
 

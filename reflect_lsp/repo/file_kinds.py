@@ -54,7 +54,8 @@ _is_prose_name = _names(
 _is_minified_name = _names(r".*[.-](min|bundle)\.([cm]?js|css)")
 _is_generated_name = _names(
     r""".*[._](gen|generated|pb)\.(d\.)?\w+ | .*_pb2(_grpc)?\.pyi? | .*\.(g|designer|freezed)\.(cs|dart)
-    | .*\.([cm]?js|css|ts)\.map | .*\.snap | \.pnp\..* | gradlew(\.bat)? | mvnw(\.cmd)?"""
+    | .*\.([cm]?js|css|ts)\.map | .*\.(snap|sarif|rdjson) | gl-code-quality-report\.json
+    | \.pnp\..* | gradlew(\.bat)? | mvnw(\.cmd)?"""
 )
 _VENDOR_FOLDERS = frozenset(
     {"_vendor", "vendored", "third_party", "third-party", "bower_components", "node_modules", ".yarn", "Pods"}
@@ -73,6 +74,7 @@ _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a]")
 _ATTRIBUTE = re.compile(
     r"(?m)^[ \t]*([^\s#]\S*)[ \t](?:.*[ \t])?([-!]?)linguist-(generated|vendored)(=false)?"
 )
+_OUR_REPORT = re.compile(rb'\{\s*"version": \d+,\s*"status": "\w+",\s*"|## reflect-lsp\n')
 _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 
 
@@ -124,6 +126,8 @@ def why_by_place(name: Path, exists: Callable[[Path], bool]) -> str | None:
             return _VENDORED
     if "testdata" in folders and language == "go":
         return "it is test data, which Go does not build"
+    if name.match(".reflect/dismissed.jsonl"):
+        return _GENERATED
     if ".ipynb_checkpoints" in folders:
         return "it is a checkpoint of Jupyter's"
     if _is_minified_name(name.name):
@@ -159,6 +163,8 @@ def why_by_content(name: Path, data: bytes) -> str | None:
     is_data = is_prose(name) or language in ("json", "yaml", "toml") or name.suffix == ".xml"
     if is_data and len(data) > _LARGEST_DATA:
         return f"it is data of more than {_LARGEST_DATA // 1000} kB"
+    if _OUR_REPORT.match(data):
+        return "it is the report of a review"
     if is_prose(name):
         return None
     # A template is often a few long lines, around an inline image or a list of classes.

@@ -127,6 +127,19 @@ class Repository:
         finished = await self.git("rev-parse", *arguments, ok=(0, 1))
         return None if finished.code else finished.output.decode().strip()
 
+    async def upstream_of(self, branch: str) -> str | None:
+        """The remote branch that a local one follows, or else its namesake at `origin`."""
+        listed = await self.git(
+            "for-each-ref", "--format=%(refname) %(upstream:short)", f"refs/heads/{branch}"
+        )
+        name, _, upstream = os.fsdecode(listed.output).partition("\n")[0].partition(" ")
+        return upstream or f"origin/{branch}" if name == f"refs/heads/{branch}" else None
+
+    async def outside_checkout(self) -> set[Path]:
+        """The files that a sparse checkout leaves out."""
+        entries = (await self.git("ls-files", "-z", "-t")).output.split(b"\0")
+        return {self.top / os.fsdecode(entry[2:]) for entry in entries if entry.startswith(b"S ")}
+
     async def heads(self) -> list[str]:
         """HEAD, then the commits that are being merged into it. Empty before the first commit."""
         finished = await self.git(

@@ -64,14 +64,41 @@ class History:
         assert repository is not None
         commits = heads = await repository.heads()
         messages: Sequence[str] = ()
+        notes = []
         if ref and heads:
             base = await self._merge_base(repository, ref, heads)
+            if later := await _later_base(repository, ref, base, heads):
+                upstream, base = later
+                notes.append(
+                    f"`{ref}` is behind `{upstream}`, on which this branch sits, so the change counts from there"
+                )
             commits, messages = [base], await repository.messages(base, _MOST_MESSAGES)
         first, *others = [
             await self._since(repository, head, commit, was_reviewed)
             for commit in commits or [await repository.empty_tree()]
         ]
-        return replace(first, merged=tuple(others), messages=tuple(messages))
+        return replace(first, merged=tuple(others), messages=tuple(messages), notes=tuple(notes))
+
+    async def outside_checkout(self, change: Change) -> list[Path]:
+        """The changed files that look deleted only because a sparse checkout leaves them out."""
+        absent = [path for path in change.saved_moves if not change.head.exists(path)]
+        return (
+            sorted((await self._repository.outside_checkout()).intersection(absent))
+            if absent and self._repository
+            else []
+        )
+
+    async def edited_submodules(self, base: StoredTree) -> list[Path]:
+        """Those whose work tree differs from what a commit records, whether or not that is committed there."""
+        disk, edited = WorkTree(self.top), []
+        for folder, commit in base.submodules.items():
+            if (folder / ".git").exists() and await (inner := Repository(folder)).commit(commit):
+                # git also lists a file that was only touched.
+                listed = [path for path in await inner.changed(commit) if path not in base.submodules]
+                await base.prefetch(listed)
+                if any(disk.read(path) != base.read(path) for path in listed):
+                    edited.append(folder)
+        return edited
 
     async def untracked(self) -> list[Path]:
         return await self._repository.untracked() if self._repository else []
@@ -113,6 +140,17 @@ class History:
             return base
         why = _DEEPEN if await repository.is_shallow() else "their histories are unrelated"
         raise NoBaseError(f"{ref} and HEAD have no merge base, because {why}")
+
+
+async def _later_base(
+    repository: Repository, ref: str, base: str, heads: Sequence[str]
+) -> tuple[str, str] | None:
+    """People rebase on `origin/main` and leave `main` where it was. What lies between the two is others' work."""
+    upstream = await repository.upstream_of(ref)
+    commit = upstream and await repository.commit(upstream)
+    later = commit and await repository.merge_base(commit, heads)
+    is_later = later and later != base and await repository.merge_base(base, [later]) == base
+    return (upstream, later) if upstream and later and is_later else None
 
 
 async def _submodule_commit(head: Revision, path: Path, unless_present: str) -> str | None:

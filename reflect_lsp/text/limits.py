@@ -12,6 +12,10 @@ class UnreadableError(Exception):
     """A file that cannot be reviewed. The message says why, without the path."""
 
 
+class UnsupportedError(UnreadableError):
+    """A sound file of a kind that is not reviewed. It is skipped, unless it was named."""
+
+
 def to_utf8(text: str) -> bytes:
     """JSON can carry half a surrogate pair. U+FFFD takes as many units in every position encoding."""
     try:

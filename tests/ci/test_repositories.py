@@ -75,6 +75,46 @@ def test_a_submodule_update_that_breaks_a_caller(project, tmp_path):
     assert "one git repository" in project.review("--diff", "HEAD", "library", "cart.py").err
 
 
+def test_an_edit_in_a_submodule_that_breaks_a_caller(project, tmp_path):
+    library = Folder(tmp_path / "library")
+    library.write("prices.py", PRICES)
+    library.commit()
+    project.write("cart.py", CALLER.replace("prices", "library.prices"))
+    project.commit()
+    project.git(*LOCAL, "submodule", "--quiet", "add", str(library.root), "library")
+    project.commit()
+    project.write("library/prices.py", PRICES)
+    assert "Nothing is changed" in notes(project.review("--diff", "HEAD"))
+    project.write("library/prices.py", PRICES_WITH_TAX)
+    run = project.review("--diff", "HEAD")
+    assert found(run) == [("cart.py", "total", "wrong-arguments")]
+    assert "The submodule library changed" in notes(run) and "Nothing" not in notes(run)
+
+
+def test_a_changed_file_outside_a_sparse_checkout_makes_the_review_incomplete(branch):
+    project = branch({"far/a.py": OLD_BUG, "near/a.py": OLD_BUG})
+    for name in ("far/a.py", "far/b.py", "near/a.py"):
+        project.write(name, BOTH)
+    project.commit()
+    project.git("sparse-checkout", "set", "near")
+    run = project.review("--diff", "main")
+    assert (run.code, [failure["path"] for failure in run.json["failures"]]) == (3, ["far/a.py", "far/b.py"])
+    assert run.rules == [MUTABLE] and "sparse-checkout add" in run.json["failures"][0]["message"]
+    assert ("far/a.py", "new", MUTABLE) in found(project.review("--diff", "main", "--staged"))
+
+
+def test_a_local_branch_that_is_behind_its_upstream_is_not_the_base(branch):
+    project = branch({"a.py": ""})
+    project.write("theirs.py", OLD_BUG)
+    project.commit()
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    project.write("a.py", OLD_BUG)
+    project.commit()
+    run = project.review("--diff", "main")
+    assert found(run) == [("a.py", "old", MUTABLE)] and "`main` is behind `origin/main`" in notes(run)
+    assert len(found(project.review("--diff", "HEAD~2"))) == 2
+
+
 def test_a_sparse_checkout_is_not_blamed_for_what_it_lacks(branch):
     project = branch(
         {"shop/__init__.py": "", "shop/far/prices.py": PRICES, "shop/near/a.py": "import shop.far.prices\n"}

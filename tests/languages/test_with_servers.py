@@ -164,7 +164,6 @@ def test_go_is_red_for_what_breaks(project, gopls):
         project.write(name, text)
     run = project.review(*DIFF, *BOTH)
     assert found(run) == [
-        ("native/a.go", "go-undefined-name", "minor"),
         ("nils/a.go", "go-nil-dereference", "major"),
         ("page/page.go", "go-compile-error", "critical"),
     ]

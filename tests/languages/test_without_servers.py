@@ -249,6 +249,18 @@ def test_the_projects_own_server_needs_permission_and_a_server_that_dies_is_a_fa
     assert project.review("a.ts").code == 3
 
 
+@pytest.mark.parametrize(("name", "server"), [("a.ts", "tsc"), ("a.go", "gopls")])
+def test_an_installed_server_that_dies_as_it_starts_is_a_failure(project, no_servers, name, server):
+    project.write(name, "")
+    project.write("b.py", "print(rate)\n")
+    for installed in (server, "go"):
+        program(no_servers, installed, "echo cannot load a library >&2; exit 127")
+    run = project.review()
+    (failure,) = run.json["failures"]
+    assert (run.code, run.rules) == (3, ["undefined-name"]) and "cannot load a library" in failure["message"]
+    assert ["FAIL", server] in [line.split()[:2] for line in project.cli("doctor").out.splitlines()]
+
+
 async def test_an_edit_of_go_reaches_other_packages_only_through_a_declaration(project):
     GO.write(project)
     project.write("app/main.go", 'package main\n\nimport (\n\t"example.com/shop/page"\n)\n')

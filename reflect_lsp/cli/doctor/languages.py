@@ -7,18 +7,18 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.lines import Line
 from reflect_lsp.languages.servers.programs import UnavailableError
 from reflect_lsp.languages.servers.toolchain import ServerToolchain
+from reflect_lsp.processes import ToolError
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.settings.languages import KNOWN
+from reflect_lsp.settings.languages import KNOWN, NAMES
 from reflect_lsp.text.snapshot import Snapshot
 
 
 async def language_lines(project: Project) -> AsyncIterator[Line]:
-    on = ", ".join(project.settings.languages) or "none"
-    others = ", ".join(known.name for known in KNOWN if known.name not in project.settings.languages)
+    names = project.settings.languages
     yield (
         "on",
         "languages",
-        f"{on}; {others} where a file is named or `languages` lists them" if others else on,
+        "all" if set(names) == set(NAMES) else f"{', '.join(names) or 'none'}; others where a file is named",
     )
     for known in KNOWN:
         if isinstance(toolchain := project.toolchains[known.name], ServerToolchain):
@@ -32,6 +32,8 @@ async def _server_line(project: Project, name: str, toolchain: ServerToolchain) 
         program = await toolchain.find()
     except UnavailableError as error:
         return "off", tool, str(error)
+    except ToolError as error:
+        return "FAIL", tool, str(error)
     examples = [
         code
         for rule in project.rulebook.rules

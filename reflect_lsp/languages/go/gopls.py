@@ -9,6 +9,7 @@ from typing import Any
 
 from reflect_lsp.findings import Candidate
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages.go.cgo import uses_cgo
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.client import Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
@@ -23,17 +24,12 @@ _STYLE = (
     "simplifyrange simplifyslice unusedfunc unusedparams unusedvariable"
 )
 _NOT_LOADED = re.compile(r"no package metadata|no packages? |no views|no metadata", re.IGNORECASE)
-_CGO = re.compile(rb'(?m)^import +"C"')
 _LONGEST_REASON = 200
 
 
 def is_an_analyser(code: str) -> bool:
     """Such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
     return bool(re.fullmatch(r"[a-z]+|[A-Z]+\d+", code))
-
-
-def uses_cgo(data: bytes) -> bool:
-    return bool(_CGO.search(data))
 
 
 class Gopls(Checker):
@@ -117,6 +113,9 @@ class Gopls(Checker):
             span = Span(span.start, min(span.end + 1, len(snapshot.data)))
             around = snapshot.syntax.node_at(span)[0]
             span = around if len(snapshot.lines.covered(around)) == 1 else span
+        if "build constraints exclude all" in item["message"]:
+            # The package is there, for cgo or for another system.
+            code = "BrokenImport"
         fix = None
         if code == "UnusedImport":
             rows, lines = snapshot.lines.covered(span), snapshot.lines

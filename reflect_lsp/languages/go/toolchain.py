@@ -8,8 +8,9 @@ from pathlib import Path
 
 from reflect_lsp.languages import ChangeOf, Codes
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages.go.cgo import MAY_BE_UNSEEN, is_unseen, unseen_sources
 from reflect_lsp.languages.go.environment import directive, go_variables, module_file
-from reflect_lsp.languages.go.gopls import Gopls, is_an_analyser, uses_cgo
+from reflect_lsp.languages.go.gopls import Gopls, is_an_analyser
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.programs import Program, UnavailableError, chosen, on_path, search_path
 from reflect_lsp.languages.servers.toolchain import ServerToolchain
@@ -24,12 +25,13 @@ _OLDEST = (0, 17)
 """The first that answers when it is asked for diagnostics."""
 _INSTALL = "install it with `go install golang.org/x/tools/gopls@latest`"
 _NOLINT = re.compile(r"//\s*nolint\b(?::([\w, -]+))?|//\s*lint:ignore +(\S+)")
-_MAY_BE_ELSEWHERE = ("UndeclaredName", "UndeclaredImportedName", "MissingFieldOrMethod", "InvalidIfaceAssign")
 
 
 class GoToolchain(ServerToolchain):
     title = "Go"
     install_advice = "Run `go mod download`"
+    _newest_known: int | None = None
+    """The minor version of the Go that gopls was built with. It cannot read what came later."""
 
     @staticmethod
     def reads(path: Path) -> bool:
@@ -51,16 +53,16 @@ class GoToolchain(ServerToolchain):
             raise UnavailableError(f"gopls is not on PATH; {_INSTALL}")
         if not shutil.which("go", path=self._variables(path)["PATH"]):
             raise UnavailableError("gopls needs the `go` command, which is not on PATH; install Go")
-        try:
-            finished = await run(
-                [str(path), "version"], cwd=Path(path.anchor), env=self._variables(path), timeout=30
-            )
-        except ToolError as error:
-            raise UnavailableError(f"{error}; {_INSTALL}") from None
+        finished = await run(
+            [str(path), "version", "-json"], cwd=Path(path.anchor), env=self._variables(path), timeout=30
+        )
         if finished.code:
-            raise UnavailableError(f"{path} does not start ({finished.complaint}); {_INSTALL}")
+            raise ToolError(f"{path} does not start ({finished.complaint})")
+        said = finished.output.decode(errors="replace")
+        built_with = re.search(r'"GoVersion": "go1\.(\d+)', said)
+        self._newest_known = int(built_with[1]) if built_with else None
         # One that was built from source has no number.
-        version = re.search(r"\bv(\d+)\.(\d+)\.\d+(?!\S)", finished.output.decode(errors="replace"))
+        version = re.search(r'(?<="Version": ")v(\d+)\.(\d+)\.\d+(?=")', said.partition('"Deps"')[0])
         if version and (int(version[1]), int(version[2])) < _OLDEST:
             raise UnavailableError(f"{path} is gopls {version[0]}, which is too old; {_INSTALL}")
         return Program(path, version[0] if version else "of no stated version")
@@ -110,9 +112,25 @@ class GoToolchain(ServerToolchain):
     async def _weighed(
         self, found: list[Diagnostic], snapshot: Snapshot, revision: Revision, change: ChangeOf
     ) -> list[Diagnostic]:
-        if snapshot.path is None or found[0].code == PARSE_ERROR:
+        if snapshot.path is None:
             return found
         module = module_file(snapshot.path.parent, revision.tree)
+        wanted = re.match(r"1\.(\d+)", directive(module or "", "go"))
+        if wanted and self._newest_known and int(wanted[1]) > self._newest_known:
+            self._servers[revision.tree].unchecked[snapshot.path] = (
+                f"gopls was built with Go 1.{self._newest_known}, and the module asks for {wanted[0]}; {_INSTALL}"
+            )
+            return []
+        if found[0].code == PARSE_ERROR:
+            return found
+        if isinstance(self._program, Program) and any(one.code in MAY_BE_UNSEEN for one in found):
+            folder = (await revision.materialized(self.reads)).place(snapshot.path.parent)
+            sources = (
+                await unseen_sources(folder, self._variables(self._program.path)) if folder.is_dir() else {}
+            )
+            if unseen := [one for one in found if is_unseen(one, snapshot, sources)]:
+                self._unseen[snapshot.path] = "it uses names from files that need cgo"
+                found = [one for one in found if one not in unseen]
         found = [await _with_package(one, snapshot, module, revision) for one in found]
         if any(one.missing_package for one in found):
             # A package may be named otherwise than its path says.
@@ -120,10 +138,6 @@ class GoToolchain(ServerToolchain):
         if module is None:
             # Loose files are run one by one, and may well share names.
             return [one for one in found if one.code != "DuplicateDecl"]
-        if any(one.code in _MAY_BE_ELSEWHERE for one in found) and _has_cgo(snapshot.path.parent, revision):
-            return [
-                replace(one, standing="unsure") if one.code in _MAY_BE_ELSEWHERE else one for one in found
-            ]
         return found
 
 
@@ -133,11 +147,6 @@ def _is_a_package(one: Diagnostic, snapshot: Snapshot) -> bool:
         and snapshot.data[one.span.end : one.span.end + 1] == b"."
         and not one.fix
     )
-
-
-def _has_cgo(folder: Path, revision: Revision) -> bool:
-    """What those files declare is not loaded."""
-    return any(uses_cgo(revision.read(p) or b"") for p in revision.tree.children(folder) if p.suffix == ".go")
 
 
 async def _with_package(

@@ -10,23 +10,23 @@ from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook.grammar import syntax_of
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
 from reflect_lsp.languages.python.syntax.nodes import ancestors, node_at, text_of, walk
+from reflect_lsp.languages.python.tools.cell_scripts import (
+    GIVEN,
+    LATE_FUTURE_IMPORT,
+    LINE,
+    MAKES_NAMES,
+    NO_EFFECT,
+    OUTSIDE_A_COROUTINE,
+    REDEFINED,
+    UNDEFINED,
+)
 from reflect_lsp.languages.python.tools.doubts.reading import binder_of, binders, scope_of
 from reflect_lsp.text.cells import Cell
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-_UNDEFINED = ("F821", "unresolved-reference", "possibly-unresolved-reference")
-_OUTSIDE_A_COROUTINE = ("F704", "PLE1142")
-_NO_EFFECT = ("B015", "B018")
-_REDEFINED = "F811"
-_LATE_FUTURE_IMPORT = "F404"
-# IPython's, and those of Databricks.
-_GIVEN = re.compile(r"display|get_ipython|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|dbutils|displayHTML|spark")
-_MAKES_NAMES = re.compile(
-    r"%{0,2}(?:run|pylab|load|loadpy|paste|cpaste|store +-r|cython\w*|fortran|pybind11|pythran|px|aimport)\b"
-)
+_MAKES_NAMES = re.compile("%{0,2}" + MAKES_NAMES)
 _NAMED_IN_A_TYPE = re.compile(r"def (\w+)\(|(\w+) @ ")
-_LINE = re.compile(r"\bline (\d+)")
 
 
 class Habits:
@@ -41,9 +41,9 @@ class Habits:
         for found in diagnostics:
             if self._is_usual(found):
                 continue
-            if found.code == _REDEFINED:
-                found = replace(found, message=_LINE.sub(self._line_in_its_cell, found.message))
-            if found.code in _UNDEFINED[:2] and (later := self._later_cell_with(found.span)):
+            if found.code == REDEFINED:
+                found = replace(found, message=LINE.sub(self._line_in_its_cell, found.message))
+            if found.code in UNDEFINED[:2] and (later := self._later_cell_with(found.span)):
                 name = self._notebook.slice(found.span)
                 message = (
                     f"`{name}` is first set in cell {later.number}, so the cells fail when they run in order"
@@ -53,15 +53,15 @@ class Habits:
 
     def _is_usual(self, found: Diagnostic) -> bool:
         span, code, twin = found.span, found.code, self._syntax.twin
-        if twin.is_magic(span.start) or code == _LATE_FUTURE_IMPORT:
+        if twin.is_magic(span.start) or code == LATE_FUTURE_IMPORT:
             return True
-        if code in _UNDEFINED:
+        if code in UNDEFINED:
             return self._may_be_defined(span)
-        if code in _OUTSIDE_A_COROUTINE:
+        if code in OUTSIDE_A_COROUTINE:
             return self._is_at_the_top(span) and not self._notebook.slice(span).startswith("yield")
-        if code in _NO_EFFECT:
+        if code in NO_EFFECT:
             return self._is_shown(span)
-        if code == _REDEFINED and (line := _LINE.search(found.message)):
+        if code == REDEFINED and (line := LINE.search(found.message)):
             earlier = self._notebook.lines.start(int(line[1]) - 1)
             return self._notebook.cell_at(earlier) != self._notebook.cell_at(span.start)
         is_tys = code.islower() and code != PARSE_ERROR
@@ -112,7 +112,7 @@ class Habits:
         is_anything = self._first_maker is not None and (
             self._first_maker < span.start or not self._is_at_the_top(span)
         )
-        return is_anything or bool(_GIVEN.fullmatch(name)) or name in self._hidden_words
+        return is_anything or bool(GIVEN.fullmatch(name)) or name in self._hidden_words
 
     @cached_property
     def _first_maker(self) -> int | None:

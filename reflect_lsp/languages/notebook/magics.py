@@ -28,6 +28,10 @@ _AUTOMAGIC = re.compile(
     rb"\s*(?P<magic>(?:cat|cd|conda|cp|env|history|ll|load|load_ext|ls|mamba|man|matplotlib|mkdir|more|mv|pip|pwd"
     rb"|pylab|reset|rm|rmdir|run|time|timeit|uv|who|whos)(?:[ \t]+(?![=(,\[]|[-+*/]=|[-+*/] |\.\w)[^\r\n]*)?)\s*"
 )
+_LANGUAGE_MAGIC = re.compile(
+    rb"\s*(?P<magic>%(?:sql|md|md-sandbox|sh|r|scala|fs|spark\.sql)\b(?P<line>[^\r\n]*)(?P<rest>.*))",
+    re.DOTALL,
+)
 _PROMPT = re.compile(rb"\s*(?P<magic>(?:>>> |In \[\d+\]: ).*)", re.DOTALL)
 _TOKEN = re.compile(
     rb"""(?P<skip>'''(?:\\.|[^\\])*?(?:'''|\Z)|\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
@@ -63,7 +67,7 @@ def plain_cell(source: bytes) -> PlainCell:
         start = opening.end() if is_python else len(source)
         magics.append(Span(opening.start("magic"), start))
     data = bytearray(blank(source[:start]) + source[start:])
-    if whole := _AUTOMAGIC.fullmatch(source) or _PROMPT.fullmatch(source):
+    if whole := _AUTOMAGIC.fullmatch(source) or _PROMPT.fullmatch(source) or _in_another_language(source):
         return PlainCell(blank(source), (Span(*whole.span("magic")),))
     for magic in _magics(source, start):
         text = source[magic.start : magic.end]
@@ -76,6 +80,12 @@ def plain_cell(source: bytes) -> PlainCell:
         data[magic.start : magic.end] = stand_in + blank(source[magic.start + len(stand_in) : magic.end])
         magics.append(magic)
     return PlainCell(bytes(data), tuple(magics))
+
+
+def _in_another_language(source: bytes) -> re.Match[bytes] | None:
+    """For Databricks and Zeppelin one `%` names the whole cell's language. For IPython, Python follows that line."""
+    found = _LANGUAGE_MAGIC.fullmatch(source)
+    return found if found and not (found["line"].strip() and parses(found["rest"])) else None
 
 
 def _magics(source: bytes, at: int) -> Iterator[Span]:

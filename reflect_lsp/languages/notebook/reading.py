@@ -6,7 +6,7 @@ from typing import Any
 
 from reflect_lsp.languages.notebook.saved import SavedNotebook
 from reflect_lsp.text.cells import MAX_FILE_BYTES, Cells
-from reflect_lsp.text.limits import UnreadableError, decode_utf8
+from reflect_lsp.text.limits import UnreadableError, UnsupportedError, decode_utf8
 
 _FORMAT = 4
 _LAST_WITHOUT_IDS = 4
@@ -27,13 +27,15 @@ def unpack(text: str) -> tuple[list[str], Cells]:
     _validate(notebook)
     language = _language(notebook.get("metadata"))
     if not language.lower().startswith(_PYTHONS):
-        raise UnreadableError(f"is a notebook of {language[:40]}, and only those of Python are reviewed")
+        raise UnsupportedError(f"is a notebook of {language[:40]}, and only those of Python are reviewed")
     code = {number: cell for number, cell in enumerate(notebook["cells"], 1) if _is_python(cell)}
     sources = ["".join(cell["source"]) for cell in code.values()]
     return sources, Cells(tuple(code), SavedNotebook(text, tuple(code), sources))
 
 
 def _parsed(text: str) -> dict[str, Any]:
+    if text.startswith("version https://git-lfs"):
+        raise UnsupportedError("is not a notebook: it is a pointer of Git LFS; run `git lfs pull`")
     try:
         notebook = json.loads(text)
     except json.JSONDecodeError as error:
@@ -46,7 +48,7 @@ def _parsed(text: str) -> dict[str, Any]:
         raise UnreadableError("is not a notebook: it is JSON, but has no whole number as its `nbformat`")
     if notebook["nbformat"] != _FORMAT:
         cure = "; `jupyter nbconvert --to notebook --inplace` upgrades it" * (notebook["nbformat"] < _FORMAT)
-        raise UnreadableError(
+        raise UnsupportedError(
             f"is in notebook format {notebook['nbformat']}, and only {_FORMAT} is read{cure}"
         )
     return notebook
@@ -55,8 +57,6 @@ def _parsed(text: str) -> dict[str, Any]:
 def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
     if not text.strip():
         return "it is empty"
-    if text.startswith("version https://git-lfs"):
-        return "it is a pointer of Git LFS; run `git lfs pull`"
     if text.startswith("<<<<<<<", error.pos - error.colno + 1):
         return f"it holds a merge conflict at line {error.lineno}"
     return f"its JSON is broken at line {error.lineno}, column {error.colno} ({error.msg})"

@@ -39,7 +39,7 @@ class NotebookToolchain(PythonToolchain):
         errors = [await self._syntax_errors(revision, snapshot, change) for snapshot in snapshots]
         twins = [syntax_of(s).twin.without(broken) for s, broken in zip(snapshots, errors, strict=True)]
         results: list[list[Diagnostic] | ToolError] = []
-        answers = await super().analyse(tool, revision, twins, change)
+        answers = await self._as_modules(tool, revision, twins, change)
         for snapshot, broken, answer in zip(snapshots, errors, answers, strict=True):
             if not isinstance(answer, ToolError):
                 answer = list(Habits(snapshot, list(broken)).weighed(answer))
@@ -73,7 +73,7 @@ class NotebookToolchain(PythonToolchain):
         if snapshot not in self._errors:
             twin, errors = syntax_of(snapshot).twin, {}
             alone = list(map(twin.only, twin.suspects))
-            answers = await super().analyse("ruff", revision, alone, change) if alone else []
+            answers = await self._as_modules("ruff", revision, alone, change) if alone else []
             for cell, answer in zip(twin.suspects, answers, strict=True):
                 if isinstance(answer, ToolError):
                     raise answer

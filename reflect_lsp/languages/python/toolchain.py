@@ -13,6 +13,7 @@ from reflect_lsp.languages.python.environment import find_environment, package_f
 from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
+from reflect_lsp.languages.python.tools.cell_scripts import has_magics, without_habits
 from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
 from reflect_lsp.languages.python.tools.credibility import without_installed_names
 from reflect_lsp.languages.python.tools.packages import IMPORT_CODES, stub_notes, with_missing_packages
@@ -61,6 +62,21 @@ class PythonToolchain:
         return True
 
     async def analyse(
+        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
+    ) -> Diagnostics:
+        results = await self._as_modules(tool, revision, snapshots, change)
+        for snapshot, result in zip(snapshots, results, strict=True):
+            if isinstance(result, list) and has_magics(snapshot, result):
+                name = snapshot.path.name if snapshot.path else "This buffer"
+                self._ty_notes[
+                    f"{name} is checked only in part, because the tools cannot read its magics"
+                ] = None
+        return [
+            without_habits(snapshot, result) if isinstance(result, list) else result
+            for snapshot, result in zip(snapshots, results, strict=True)
+        ]
+
+    async def _as_modules(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
         results = await (

@@ -37,6 +37,8 @@ class ServerToolchain(PlainToolchain, ABC):
         """A server reads imports from the disk, so each tree has its own."""
         self._starting = asyncio.Lock()
         self._stamps: list[object] = []
+        self._unseen: dict[Path | None, str] = {}
+        """The files of which a claim was dropped because the server's view is not whole, each with the reason."""
 
     @staticmethod
     @abstractmethod
@@ -74,13 +76,21 @@ class ServerToolchain(PlainToolchain, ABC):
         if isinstance(self._program, UnavailableError):
             return [f"{self.title} is not type-checked, because {self._program}"]
         root = self._setup.root
-        by_reason: dict[str, dict[str, None]] = defaultdict(dict)
-        for path, reason in (pair for server in self._servers.values() for pair in server.unchecked.items()):
-            by_reason[reason][Path(os.path.relpath(path, root)).as_posix() if path else "this buffer"] = None
+        reasons = [
+            (*pair, "Not type-checked") for s in self._servers.values() for pair in s.unchecked.items()
+        ]
+        by_reason: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for path, reason, how in (
+            *reasons,
+            *((*pair, "Type-checked in part") for pair in self._unseen.items()),
+        ):
+            by_reason[how, reason][
+                Path(os.path.relpath(path, root)).as_posix() if path else "this buffer"
+            ] = None
         notes = []
-        for reason, names in by_reason.items():
+        for (how, reason), names in by_reason.items():
             more = f" and {len(names) - _FILES_NAMED} more" if len(names) > _FILES_NAMED else ""
-            notes.append(f"Not type-checked: {', '.join(list(names)[:_FILES_NAMED])}{more}, because {reason}")
+            notes.append(f"{how}: {', '.join(list(names)[:_FILES_NAMED])}{more}, because {reason}")
         return notes
 
     def judges(self, snapshot: Snapshot) -> bool:
@@ -93,6 +103,8 @@ class ServerToolchain(PlainToolchain, ABC):
         server = await self._server_for(revision)
         if server is None:
             return [[] for _ in snapshots]
+        for snapshot in snapshots:
+            self._unseen.pop(snapshot.path, None)
         results = await server.check(snapshots, _beside(revision, snapshots[0]))
         return [
             await self._weighed(found, snapshot, revision, change)

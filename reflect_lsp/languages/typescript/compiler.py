@@ -16,29 +16,33 @@ _NATIVE = ("@typescript/typescript-*/lib/tsc", "@typescript/native-preview-*/lib
 
 
 async def find_compiler(setup: Setup) -> Program:
-    """The user's choice, else the project's own if that may run, else one on PATH. Raises UnavailableError."""
+    """The user's choice, else the project's own if that may run, else one on PATH.
+
+    Raises UnavailableError, and ToolError where all that there is dies as it starts.
+    """
     own = [p for folder in up_to_repository(setup.root) for p in _native_in(folder / "node_modules")]
     allowed = [path for path in own if may_run(path, setup)]
     named = setup.settings.tsc
     found = [chosen(named, setup)] if named else [*allowed, *on_path("tsc", setup), *on_path("tsgo", setup)]
-    problems = []
+    too_old, deaths = list[str](), list[str]()
     for path in map(_native, found):
         try:
             # A version manager's shim would take its orders from the project's folder.
             finished = await run([str(path), "--version"], cwd=Path(path.anchor), timeout=30)
         except ToolError as error:
-            problems.append(str(error))
+            deaths.append(str(error))
             continue
         version = re.search(r"Version ((\d+)\.\S+)", finished.output.decode(errors="replace"))
         if version and int(version[2]) >= _OLDEST:
             return Program(path, version[1])
-        problems.append(
-            f"{path} is TypeScript {version[1]}, which is too old for `--lsp`"
-            if version
-            else f"{path} does not say which TypeScript it is ({finished.complaint})"
-        )
+        if version:
+            too_old.append(f"{path} is TypeScript {version[1]}, which is too old for `--lsp`")
+        else:
+            deaths.append(f"{path} does not start ({finished.complaint})")
+    if deaths:
+        raise ToolError(deaths[0])
     other = "; the project's own needs permission to run code (--run)" if own != allowed else ""
-    raise UnavailableError(f"{next(iter(problems), 'tsc is not on PATH')}; install it with {_INSTALL}{other}")
+    raise UnavailableError(f"{next(iter(too_old), 'tsc is not on PATH')}; install it with {_INSTALL}{other}")
 
 
 def _native(script: Path) -> Path:

@@ -54,6 +54,10 @@ def trust_in(config: Path | None) -> Trust:
     return Trust(types, sees_globals, options.get("checkJs") is True, is_installed and "baseUrl" in options)
 
 
+def has_aliases(config: Path) -> bool:
+    return bool((_options(config) or {}).get("paths"))
+
+
 def _installed(folder: Path, name: str) -> Path | None:
     places = (parent / "node_modules" / name for parent in (folder, *folder.parents))
     return next(filter(os.path.exists, places), None)

@@ -19,7 +19,7 @@ def _codes(numbers: str) -> frozenset[str]:
 
 UNDEFINED = _codes("2304 2552 2662 2663 18004")
 NO_MODULE = _codes("2307 2792")
-_NO_EXPORT = _codes("2305 2459 2460 2613 2614 2724")
+NO_EXPORT = _codes("2305 2459 2460 2613 2614 2724")
 _SYNTAX = _codes(
     "1002 1003 1005 1009 1010 1104 1105 1109 1110 1126 1127 1128 1129 1130 1131 1134 1135 1136 1137 1138 1160 "
     "1161 1185 1308 1434 1435 1472 8002 8004 8006 8008 8009 8010 8011 8013 8016 17002 17008 17014"
@@ -126,10 +126,10 @@ def _weighed(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) 
     if one.code in _ALWAYS:
         # Scripts that are never loaded together may declare the same name.
         return certain if is_module or one.code != "TS2451" or one.related else None
-    if one.code in NO_MODULE or one.code in _NO_EXPORT:
+    if one.code in NO_MODULE or one.code in NO_EXPORT:
         is_own = specifier_of(one).startswith(".")
         is_required = (
-            is_plain and one.code in _NO_EXPORT and "require(" in snapshot.slice(snapshot.head_at(one.span))
+            is_plain and one.code in NO_EXPORT and "require(" in snapshot.slice(snapshot.head_at(one.span))
         )
         return one if (is_own and not is_required) or trust.types else None if is_plain else unsure
     if is_plain:

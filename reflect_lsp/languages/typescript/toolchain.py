@@ -11,7 +11,7 @@ from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.programs import Program
 from reflect_lsp.languages.servers.toolchain import ServerToolchain
 from reflect_lsp.languages.typescript.compiler import find_compiler
-from reflect_lsp.languages.typescript.credibility import NO_MODULE, UNDEFINED, specifier_of
+from reflect_lsp.languages.typescript.credibility import NO_EXPORT, NO_MODULE, UNDEFINED, specifier_of
 from reflect_lsp.languages.typescript.kinds import is_javascript
 from reflect_lsp.languages.typescript.packages import lend_packages
 from reflect_lsp.languages.typescript.tsc import Tsc
@@ -20,11 +20,15 @@ from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings.places import up_to_repository
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
+from reflect_lsp.text.words import whole_words
 
 _SUFFIXES = frozenset({".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs"})
 _ASSET = re.compile(
     r".*(?:[?!:]|\.(?:s?css|less|svg|png|jpe?g|gif|webp|vue|svelte|astro|mdx?|html|wasm|node|txt)$)"
 )
+_STAND_IN = re.compile(r'"\*\.\w+"')
+"""As in `declare module "*.svelte"`, which says the same of every component."""
+_EXPORTS_A_COMPONENT = re.compile(rb"""export (?:type )?\* from ["']([^"']+\.(?:svelte|vue|astro))["']""")
 _TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
 _BUILT = re.compile(r"\b(?:dist|build|generated|gen)\b|[$+]types|_generated")
 
@@ -76,10 +80,35 @@ class TypeScriptToolchain(ServerToolchain):
         for one in found:
             if one.code in UNDEFINED and not one.is_certain and await _is_the_projects(one, snapshot, change):
                 one = replace(one, standing="sure", is_certain=True)
+            if reason := await self._why_unseen(one, snapshot, revision):
+                self._unseen[snapshot.path] = reason
+                continue
             is_own_module = one.code in NO_MODULE and not one.missing_package
             if not (is_own_module and await _may_exist(specifier_of(one), snapshot, revision)):
                 kept.append(one)
         return kept
+
+    async def _why_unseen(self, one: Diagnostic, snapshot: Snapshot, revision: Revision) -> str | None:
+        """For a name that is said to be missing from a module which tsc does not see as it is."""
+        server, name = self._servers[revision.tree], snapshot.slice(one.span)
+        if _STAND_IN.search(one.message) or (
+            one.code in NO_EXPORT and await _is_a_components(name, revision)
+        ):
+            return "tsc cannot see what a component exports"
+        built = server.built_members if isinstance(server, Tsc) and one.code in NO_EXPORT else ()
+        if member := next((m for m in built if f"{specifier_of(one)}/".startswith(f"{m}/")), None):
+            return f"`{member}` is typed from its last build"
+        return None
+
+
+async def _is_a_components(name: str, revision: Revision) -> bool:
+    """A module passes on all the exports of a component that holds the name."""
+    for path in await revision.files(revision.top, lambda grammar: grammar.name == "typescript"):
+        for specifier in _EXPORTS_A_COMPONENT.findall(revision.read(path) or b""):
+            component = revision.read(Path(os.path.normpath(path.parent / os.fsdecode(specifier))))
+            if whole_words(component or b"", [name.encode()]):
+                return True
+    return False
 
 
 async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf) -> bool:

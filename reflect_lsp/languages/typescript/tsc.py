@@ -15,6 +15,7 @@ from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask
 from reflect_lsp.languages.typescript.configuration import Trust, trust_in
 from reflect_lsp.languages.typescript.credibility import UNDEFINED, by_base_url, credible, is_another_language
 from reflect_lsp.languages.typescript.kinds import is_javascript
+from reflect_lsp.languages.typescript.members import Members
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.snapshot import Snapshot
@@ -46,6 +47,10 @@ class Tsc(Checker):
         self._program = program
         self._trust: dict[str, Trust] = {}
         """By the path of the settings, for one check."""
+        self._manifests: dict[Path, str] = {}
+        """Those that stand in for the members' own. They stay open, since each change reloads the project."""
+        self._told: Connection | None = None
+        self.built_members: set[str] = set()
 
     def _launch(self) -> Launch:
         variables = {**os.environ, "npm_config_offline": "true"}
@@ -79,7 +84,22 @@ class Tsc(Checker):
         self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
     ) -> list[list[Diagnostic] | ToolError]:
         self._trust.clear()
+        await self._type_members_from_source(snapshots)
         return await super()._check(snapshots, beside)
+
+    async def _type_members_from_source(self, snapshots: Sequence[Snapshot]) -> None:
+        folders = {self._checkout.place(snapshot.path.parent) for snapshot in snapshots if snapshot.path}
+        members = Members(folders, self._checkout.folder)
+        self.built_members = members.built
+        async with self._opened([]) as (connection, _):
+            if connection is not self._told:
+                self._told, self._manifests = connection, {}
+            for path, text in members.manifests.items() - self._manifests.items():
+                if path in self._manifests:
+                    connection.notify("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
+                document = {"uri": path.as_uri(), "languageId": "json", "version": 1, "text": text}
+                connection.notify("textDocument/didOpen", {"textDocument": document})
+                self._manifests[path] = text
 
     async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
         items = {}

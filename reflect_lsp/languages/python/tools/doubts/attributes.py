@@ -2,7 +2,8 @@
 
 import re
 
-from reflect_lsp.languages.python.syntax.nodes import code_children, text_of
+from reflect_lsp.languages.python.syntax.grammar import Node
+from reflect_lsp.languages.python.syntax.nodes import ancestors, code_children, text_of, walk
 from reflect_lsp.languages.python.tools.doubts import Verdict
 from reflect_lsp.languages.python.tools.doubts.classes import Classes, Lineage
 from reflect_lsp.languages.python.tools.doubts.names import makes_names
@@ -18,6 +19,9 @@ from reflect_lsp.languages.python.tools.doubts.searching import Package, name_of
 from reflect_lsp.languages.python.tools.doubts.type_text import FUNCTION, PLAIN, VAGUE, kinds_of
 from reflect_lsp.languages.python.tools.inspector import Place
 
+_TYPE_TEST = re.compile(
+    r"\b(?:isinstance|issubclass|hasattr|getattr|callable|type|_?is_\w+)\(|__class__|AttributeError"
+)
 _DEPENDS_ON_THE_SYSTEM = re.compile(r"(?i)version|platform|system|os\.name|hasattr|\bpy\d|windows")
 
 
@@ -32,6 +36,40 @@ async def missing_attribute(classes: Classes, access: Place, message: str) -> Ve
         return "false"
     verdict = await _on_a_value(classes, access, owner, types, message)
     return "false" if verdict == "false" or await classes.involves_a_field(owner, "") else verdict
+
+
+async def is_narrowed(classes: Classes, access: Place) -> bool:
+    """A function that tests the type of its argument has passed the value, and has no `TypeIs` to tell ty so."""
+    holder = field(access.node, "object")
+    if holder is None:
+        return False
+    guards = list(conditions_over(access.node))
+    for statement in ancestors(access.node):
+        earlier = (
+            statement.parent.named_children if statement.parent and statement.parent.type == "block" else ()
+        )
+        guards += (s for s in earlier if s.end_byte <= statement.start_byte and _is_a_guard(s))
+    for call in (node for guard in guards for node in walk(field(guard, "condition") or guard)):
+        arguments, callee = field(call, "arguments"), field(call, "function")
+        if arguments and callee and text_of(holder) in map(text_of, arguments.named_children):
+            declared = await classes.inspector.declarations(access.at(callee))
+            if any(_tests_a_type(place) for place in declared):
+                return True
+    return False
+
+
+def _is_a_guard(statement: Node) -> bool:
+    """An assertion, or a branch that leaves."""
+    branch = field(statement, "consequence")
+    last = code_children(branch)[-1].type if branch and code_children(branch) else ""
+    return statement.type == "assert_statement" or last.startswith(("return", "raise", "continue", "break"))
+
+
+def _tests_a_type(name: Place) -> bool:
+    function = name.node.parent
+    if function is None or name.is_stub or "Type" in text_of(field(function, "return_type")):
+        return False
+    return bool(_TYPE_TEST.search(text_of(field(function, "body"))))
 
 
 async def _on_a_value(classes: Classes, access: Place, owner: Place, types: str, message: str) -> Verdict:

@@ -8,7 +8,11 @@ from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, node_at, text_of
 from reflect_lsp.languages.python.tools.doubts import Verdict, calls, injections, names, patterns, values
-from reflect_lsp.languages.python.tools.doubts.attributes import missing_attribute, missing_member
+from reflect_lsp.languages.python.tools.doubts.attributes import (
+    is_narrowed,
+    missing_attribute,
+    missing_member,
+)
 from reflect_lsp.languages.python.tools.doubts.classes import Classes
 from reflect_lsp.languages.python.tools.doubts.reading import (
     around,
@@ -140,6 +144,8 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         return "false"
     # To ty every `float` may be an `int`, even what `sqrt` returns.
     if message.endswith("on `int` in union `float`"):
+        return "false"
+    if code in _ATTRIBUTES and await is_narrowed(classes, place):
         return "false"
     if code == "missing-attribute":
         return await missing_attribute(classes, place, message)
