@@ -12,6 +12,7 @@ from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
 from reflect_lsp.repo.revision import Tree
 from reflect_lsp.settings.languages import BY_NAME, KNOWN, TEXT, Known, has_tools, known_for
+from reflect_lsp.text.comments import has_known_comments
 from reflect_lsp.text.snapshot import Grammar
 
 _STUB = ".pyi"
@@ -98,15 +99,13 @@ def why_off(path: Path, tree: Tree) -> str:
 
 
 def is_source(path: Path) -> bool:
-    """In a language other than those in which reports are written."""
-    is_a_report = known_for(path).name == "json" or path.suffix.lower() in (
-        "",
-        ".sarif",
-        ".rdjson",
-        ".out",
-        ".xml",
-    )
-    return not (is_a_report or is_prose(path)) and (known_for(path) is not TEXT or path.is_file())
+    """In a language in which no report is written."""
+    name = known_for(path).name
+    if name == TEXT.name:
+        return path.suffix == _STUB or (
+            has_known_comments(path) and not is_prose(path) and path.suffix != ".xml"
+        )
+    return name not in ("json", "yaml", "html")
 
 
 def language_of_buffer(language_id: str, path: Path | None) -> Language:

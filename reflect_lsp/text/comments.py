@@ -1,6 +1,7 @@
 """How a comment is written at some place in a file."""
 
 import re
+from pathlib import Path
 
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -38,6 +39,10 @@ def comment_marks(snapshot: Snapshot, offset: int) -> tuple[str, str] | None:
         style = _MARKUP
     opening, _, closing = style.partition(" ")
     return (opening, closing) if opening else None
+
+
+def has_known_comments(path: Path) -> bool:
+    return (path.suffix or path.name).lower() in _BY_FILE
 
 
 def _style_of(snapshot: Snapshot) -> str:

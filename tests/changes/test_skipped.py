@@ -142,7 +142,7 @@ def test_paths_count_from_the_working_directory_and_other_folders_are_left_out(b
 
 def test_what_is_unchanged_or_ignored_is_not_listed(branch):
     project = branch({"uv.lock": "a\n", ".gitignore": "target/\n"})
-    write(project, {"target/made.png": b"\0", "lib.rs": RUST})
+    write(project, {"target/made.png": b"\0", "cart.py": CART})
     assert reasons(project.review(*DIFF)) == {}
 
 
