@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from reflect_lsp.findings import Category, Severity
+from reflect_lsp.findings import Category, ProofFile, Severity
 from reflect_lsp.review.model.roles import Claim
 
 MOST_CLAIMS = 20
@@ -81,6 +81,11 @@ class AgentClaim(Claim):
         max_length=4000,
         description="A short script that fails now and passes once the fault is fixed, such as "
         "`assert total([5]) == 5`. It runs among the names of that file, may import, and has no network.",
+    )
+    test: Annotated[ProofFile | None, BeforeValidator(_decoded)] = Field(
+        None,
+        description="In place of a witness, a new test file in the project's own framework that fails now and passes "
+        "once the fault is fixed: its `path` beside the project's tests, and its whole `source`. It is not saved.",
     )
     trigger: str | None = Field(None, max_length=500, description="The input or state that shows the fault.")
     suggestion: str | None = Field(None, max_length=500)

@@ -32,7 +32,7 @@ from reflect_lsp.settings.places import find_repository, find_root
 _HOW_TO_ANSWER = (
     "You are the critic. Judge the code by the rubric, with two differences: read other files yourself in place "
     "of look-ups, and in place of replying pass your findings to check_claims as `claims`, with the same `diff`. "
-    "Give each a witness. If you find nothing, there is nothing to call."
+    "Give each a test or a witness. If you find nothing, there is nothing to call."
 )
 
 
@@ -187,7 +187,7 @@ TOOLS = {
         _get_change,
     ),
     "check_claims": Tool(
-        "Find out which suspected faults are real. If the user allows running code, each claim's witness is run "
+        "Find out which suspected faults are real. If the user allows running code, each test or witness is run "
         "on the saved code and at the base (HEAD, unless `diff` is given). A claim comes back reproduced, refuted "
         "or unverified, and `since` says whether the change caused it.",
         ClaimsArguments,

@@ -31,6 +31,13 @@ def test_claims_may_be_a_string_or_one_claim(sent):
     assert [claim.quote for claim in ClaimsArguments(claims=sent).claims] == [TRUE_CLAIM["quote"]]
 
 
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_a_claim_may_bring_a_test(form):
+    test = {"path": "test_discount.py", "source": "def test_it(): ..."}
+    (claim,) = ClaimsArguments(claims=[TRUE_CLAIM | {"test": form(test)}]).claims
+    assert vars(claim.test) == test
+
+
 async def test_many_findings_are_cut_to_the_worst_and_the_rest_counted(shop, ask):
     answer = await ask("check_patch", patch=diff("noisy.py", None, NOISY))
     data = answer.data
