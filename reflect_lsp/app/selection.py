@@ -103,14 +103,15 @@ class Selection:
             found = [
                 f for f in found if not (outer.excludes(f) or self._projects.project_of(f.parent).excludes(f))
             ]
-        links = [file for file in found if head.leaves(file)]
-        notes = [
-            f"{outer.relative(link)} is a link that leaves the project, so it is skipped" for link in links
-        ]
+        notes: list[str] = []
         if change is None:
             unread = {file for file in found if not self._has_critic(file, head.grammar_of(file))}
             found = [file for file in found if file not in unread]
             notes += _walk_notes(folder, [g for file in unread if (g := head.grammar_of(file))], bool(found))
+        links = [file for file in found if head.leaves(file)]
+        notes += [
+            f"{outer.relative(link)} is a link that leaves the project, so it is skipped" for link in links
+        ]
         self.reports.append(Report(notes=tuple(notes)))
         await head.tree.prefetch(found)
         reasons = {file: self._why_passed_over(file) for file in found if file not in links}
@@ -137,8 +138,11 @@ class Selection:
         head, change = self._projects.head_of(path.parent), self._projects.change
         if head.tree.is_folder(path):
             return "it is a link to a folder" if path.is_symlink() else "it is a repository of its own"
-        if head.grammar_of(path) is None:
+        grammar = head.grammar_of(path)
+        if grammar is None:
             return why_off(path, head.tree)
+        if not has_tools(grammar.name) and path.is_symlink() and not path.exists():
+            return "it is a link to nothing"
         # A change cannot escape its review by calling a file generated, or by moving it to `vendor`.
         if change and change.base and self._request.settings_from_base:
             old = change.moves.get(path)

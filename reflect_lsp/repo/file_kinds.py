@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from reflect_lsp.repo.walking import matcher
@@ -25,7 +25,7 @@ _VIDEO_PACKET = 188
 
 
 def _names(pattern: str) -> Callable[[str], object]:
-    return re.compile(pattern, re.IGNORECASE | re.VERBOSE).fullmatch
+    return partial(re.fullmatch, pattern, flags=re.IGNORECASE | re.VERBOSE)
 
 
 _is_credential_name = _names(
@@ -81,6 +81,11 @@ _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 def holds_credentials(path: Path) -> bool:
     """It exists to hold them. Code that handles them, such as `credentials.py`, does not."""
     is_code = known_for(path).name not in ("text", "json", "yaml", "toml")
+    if path.parent.name in (".ssh", ".aws", ".kube", ".gnupg") or path.parts[-2:] == (
+        ".docker",
+        "config.json",
+    ):
+        return not is_code
     return bool(_is_credential_name(path.name)) and not (is_code or _is_example_name(path.name))
 
 
@@ -126,8 +131,8 @@ def why_by_place(name: Path, exists: Callable[[Path], bool]) -> str | None:
             return _VENDORED
     if "testdata" in folders and language == "go":
         return "it is test data, which Go does not build"
-    if name.match(".reflect/dismissed.jsonl"):
-        return _GENERATED
+    if ".reflect" in folders:
+        return "it says how to review"
     if ".ipynb_checkpoints" in folders:
         return "it is a checkpoint of Jupyter's"
     if _is_minified_name(name.name):

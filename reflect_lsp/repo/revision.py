@@ -13,6 +13,7 @@ from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.walking import OnError, ignored_files
 from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.patch import Patch
@@ -138,7 +139,16 @@ class Revision:
 
     async def files(self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True) -> list[Path]:
         """The files under a folder whose language is on, sorted. No name marks them as binary, but some may be."""
-        paths = await self.tree.files(folder, lambda path: bool((g := self.grammar_of(path)) and wanted(g)))
+        is_home, is_loose = holds_home(self.top), not has_marks(self.top)
+
+        def is_listed(path: Path) -> bool:
+            grammar = self.grammar_of(path)
+            if grammar is None or not wanted(grammar):
+                return False
+            # A lone script lies among its owner's private papers.
+            return has_tools(grammar.name) or not (is_home or (is_loose and file_kinds.is_prose(path)))
+
+        paths = await self.tree.files(folder, is_listed)
         await self.tree.prefetch(paths)
         return paths
 

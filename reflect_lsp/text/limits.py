@@ -36,11 +36,11 @@ def decode_utf8(raw: bytes) -> tuple[str, str]:
 
 def decode_text(raw: bytes) -> tuple[str, str]:
     """UTF-8, or the UTF-16 that Windows tools save. Raises UnreadableError."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if raw.startswith(codecs.BOM_UTF16_LE):
         with suppress(UnicodeDecodeError):
             return raw.decode("utf-16"), "utf-16"
     if b"\0" in raw:
-        raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
+        raise UnreadableError("holds NUL bytes; save it as UTF-8")
     return decode_utf8(raw)
 
 

@@ -2,7 +2,10 @@
 
 import pytest
 
+from reflect_lsp.app.languages import Grammars
+from reflect_lsp.repo.history import History
 from tests.changes.samples import CART, DIFF, MUTABLE, PYPROJECT, STAGED, found, write
+from tests.support.projects import Folder
 
 RUST = "fn main() {\n    let total: u8 = 1;\n}\n"
 REVIEWED = {
@@ -106,6 +109,28 @@ def test_a_link_to_credentials_is_not_sent(project, model):
     (project.root / "settings.conf").symlink_to(".env")
     project.review()
     assert "kept-at-home" not in sent(model)
+
+
+def test_a_link_to_nothing_or_to_a_folder_is_skipped(branch, model):
+    project = branch({"docs/a.md": "a\n"})
+    (project.root / "latest").symlink_to("docs")
+    (project.root / "local.conf").symlink_to("absent")
+    project.commit()
+    run = project.review(*DIFF)
+    assert (run.code, list(reasons(run))) == (0, ["latest", "local.conf"])
+
+
+async def test_a_search_beside_a_lone_script_covers_no_private_papers(tmp_path, monkeypatch):
+    folder = Folder(tmp_path / "loose")
+    write(folder, dict.fromkeys(["a.py", "page.html", "bank.csv", ".aws/config"], "a\n"))
+
+    async def listed():
+        head = History(folder.root, Grammars(lambda *_: True)).work_tree()
+        return [path.name for path in await head.files(folder.root)]
+
+    assert await listed() == ["a.py", "page.html"]
+    monkeypatch.setenv("HOME", str(folder.root))
+    assert await listed() == ["a.py"]
 
 
 def test_a_list_of_languages_leaves_the_others_out(branch, model):
