@@ -141,7 +141,8 @@ def test_folders_are_walked_as_git_would(project, in_git):
 def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project, model):
     project.write("a.py", MUTABLE)
     ours, theirs = pty.openpty()
-    done = subprocess.run(
+    # The terminal is read meanwhile: on a slow machine the bar would fill its buffer.
+    process = subprocess.Popen(
         [*COMMAND, "review", "--format", "json"],
         stdout=subprocess.PIPE,
         stderr=theirs,
@@ -153,7 +154,7 @@ def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project, model):
         while piece := os.read(ours, 65536):
             shown += piece
     assert b"Reviewing" in shown and b"tokens received" in shown
-    assert done.stdout.startswith(b'{\n  "version": 1')
+    assert process.communicate()[0].startswith(b'{\n  "version": 1')
     os.close(ours)
 
 

@@ -143,6 +143,9 @@ def test_a_member_of_a_workspace_is_typed_from_its_sources_and_not_its_build(pro
     project.write("money/src/index.ts", source + "export const ZERO = 0;\n")
     project.write("app/b.ts", 'export { ZERO } from "@shop/money";\n')
     assert review() == []
+    write(project, {"money/tsconfig.json": {"compilerOptions": {"paths": {"@/*": ["./src/*"]}}}})
+    project.write("money/dist/esm/index.d.ts", source)
+    assert review() == [] and said(project.review(*mode), "`@shop/money` is typed from its last build")
 
 
 @pytest.mark.real

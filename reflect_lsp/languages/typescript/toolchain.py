@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf, Codes
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.programs import Program
@@ -68,6 +68,14 @@ class TypeScriptToolchain(ServerToolchain):
         root = self._setup.root
         return [root / "node_modules", *root.glob("*/node_modules")]
 
+    async def analyse(
+        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
+    ) -> Diagnostics:
+        """An old build also hides faults, so it is worth a note even where tsc says nothing."""
+        results = await super().analyse(tool, revision, snapshots, change)
+        self._unseen |= {s.path: why for s in snapshots if (why := self._typed_from_a_build(s, revision))}
+        return results
+
     async def _server(self, program: Program, checkout: Checkout) -> Checker:
         if not checkout.is_work_tree:
             lend_packages(checkout)
@@ -90,15 +98,22 @@ class TypeScriptToolchain(ServerToolchain):
 
     async def _why_unseen(self, one: Diagnostic, snapshot: Snapshot, revision: Revision) -> str | None:
         """For a name that is said to be missing from a module which tsc does not see as it is."""
-        server, name = self._servers[revision.tree], snapshot.slice(one.span)
+        name = snapshot.slice(one.span)
         if _STAND_IN.search(one.message) or (
             one.code in NO_EXPORT and await _is_a_components(name, revision)
         ):
             return "tsc cannot see what a component exports"
-        built = server.built_members if isinstance(server, Tsc) and one.code in NO_EXPORT else ()
-        if member := next((m for m in built if f"{specifier_of(one)}/".startswith(f"{m}/")), None):
-            return f"`{member}` is typed from its last build"
-        return None
+        return (
+            self._typed_from_a_build(snapshot, revision)
+            if one.code in NO_EXPORT and not specifier_of(one).startswith(".")
+            else None
+        )
+
+    def _typed_from_a_build(self, snapshot: Snapshot, revision: Revision) -> str | None:
+        server = self._servers.get(revision.tree)
+        built = sorted(server.built_members) if isinstance(server, Tsc) else []
+        used = (member for member in built if re.search(rf"""["']{re.escape(member)}["'/]""", snapshot.text))
+        return next((f"`{member}` is typed from its last build" for member in used), None)
 
 
 async def _is_a_components(name: str, revision: Revision) -> bool:
