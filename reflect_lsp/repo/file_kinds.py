@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 from reflect_lsp.repo.walking import matcher
@@ -33,7 +33,7 @@ _is_credential_name = _names(
     | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dockercfg|dockerconfigjson|s3cfg|boto|my\.cnf|vault[_-]pass.*)
     | id_(rsa|dsa|ecdsa|ed25519)(_\w+)? | ssh_host_\w+_key | kubeconfig | htpasswd | key(store)?\.properties
     | .*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|gpg|ovpn|kubeconfig|secrets?|tfstate(\.backup)?)
-    | \.?(.*[._-])?(secrets|credentials)(\.(\w+\.)?(json|ya?ml|toml|ini|cfg|conf|properties|txt|csv|tfvars))?
+    | \.?(.*[._-])?(secrets?|credentials)(\.(\w+\.)?(json|ya?ml|toml|ini|cfg|conf|properties|txt|csv|tfvars))?
     | (client[_-]secret|service[_-]?account).*\.json"""
 )
 _is_example_name = _names(r"(.*[._-])?(example|sample|template|tmpl|tpl|dist|schema)s?([._-].*)?")
@@ -80,7 +80,9 @@ _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 
 def holds_credentials(path: Path) -> bool:
     """It exists to hold them. Code that handles them, such as `credentials.py`, does not."""
-    is_code = known_for(path).name not in ("text", "json", "yaml", "toml")
+    is_code = known_for(path).name not in ("text", "json", "yaml", "toml") and not path.name.startswith(
+        ".env"
+    )
     if path.parent.name in (".ssh", ".aws", ".kube", ".gnupg") or path.parts[-2:] == (
         ".docker",
         "config.json",
@@ -143,7 +145,6 @@ def why_by_place(name: Path, exists: Callable[[Path], bool]) -> str | None:
     return _GENERATED if is_built or _is_generated_name(name.name) else None
 
 
-@lru_cache(maxsize=16)
 def attribute_rules(attributes: bytes) -> Callable[[str], str | None]:
     """What a `.gitattributes` file says of a path from its folder.
 

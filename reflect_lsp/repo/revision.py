@@ -189,14 +189,14 @@ class Revision:
         return (
             file_kinds.why_never_read(name)
             or file_kinds.why_by_place(name, lambda other: self.exists(self.top / other))
-            or file_kinds.attribute_rules(self._attributes)(name.as_posix())
+            or self._by_attributes(name.as_posix())
             or self.why_not_text(path)
             or file_kinds.why_by_content(name, self.read(path) or b"")
         )
 
     @cached_property
-    def _attributes(self) -> bytes:
-        return self.read(self.top / ".gitattributes") or b""
+    def _by_attributes(self) -> Callable[[str], str | None]:
+        return file_kinds.attribute_rules(self.read(self.top / ".gitattributes") or b"")
 
     def why_not_text(self, path: Path) -> str | None:
         """For a file that cannot be reviewed even when it is named. In a language with tools, that is a failure."""

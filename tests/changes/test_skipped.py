@@ -42,7 +42,16 @@ SKIPPED = {
     "rates.json": ("data of more than", "[\n" + "1,\n" * 200_000 + "1]\n"),
     "dump.sql": ("larger than 2 MB", "SELECT 1;\n" * 300_000),
     **dict.fromkeys(
-        [".env", ".env.production", "deploy/prod.env", ".npmrc", "id_ed25519", "tls/site.key", "secrets.yml"],
+        [
+            ".env",
+            ".env.production",
+            ".env.sh",
+            "deploy/prod.env",
+            ".npmrc",
+            "id_ed25519",
+            "tls/site.key",
+            "secrets.yml",
+        ],
         ("credentials", "PLAIN=kept-at-home\n"),
     ),
 }

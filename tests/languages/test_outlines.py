@@ -116,6 +116,7 @@ DIFFERENT = [
         "def f():\n    for a in b:\n        c()\n        return 1\n",
         "def f():\n    for a in b:\n        c()\n    return 1\n",
     ),
+    ("a.py", "a()\nb()\n", "a()\n    b()\n"),
     ("a.py", "a = 'x y'\n", "a = 'x  y'\n"),
     ("a.py", "a = f'{x}'\n", "a = '{x}'\n"),
     ("a.py", "a = (b,)\n", "a = (b)\n"),

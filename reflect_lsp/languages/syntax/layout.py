@@ -38,6 +38,7 @@ _SAME_QUOTES = frozenset({"python", "notebook", "typescript", "css"})
 _SAME_QUOTES_IF_PLAIN = frozenset({"ruby", "php", "shell", "yaml", "toml"})
 _EXPANDS = re.compile(rb"[\\$#`!]")
 _SPARE_BRACKETS = frozenset({"parenthesized_expression", "import_from_statement", "with_clause"})
+_CLAUSES = ("elif_clause", "else_clause", "except_clause", "finally_clause")
 _COMMA_COUNTS = frozenset({"subscript", "token_tree", "tuple_expression", "tuple_type", "block_parameters"})
 
 
@@ -95,11 +96,24 @@ def _parts(snapshot: Snapshot, node: Node, own: Span) -> list[Node | str]:
         if (gap := snapshot.slice(Span(at, max(at, child.start_byte)))).strip():
             parts.append(gap)
         at = child.end_byte
+        if snapshot.grammar.name in ("python", "notebook") and _is_out_of_line(snapshot, node, child):
+            parts.append("<indent>")
         is_trailing = child.type == "," and index and children[index - 1].is_named and _is_last(child)
         if child.type not in spare and not (is_trailing and node.type not in _COMMA_COUNTS):
             parts.append(child)
     gap = snapshot.slice(Span(min(at, own.end), own.end))
     return [*parts, gap] if gap.strip() else parts
+
+
+def _is_out_of_line(snapshot: Snapshot, parent: Node, child: Node) -> bool:
+    """Python refuses an indentation that opens no block. Its grammar lets that through."""
+    is_aligned = parent.type in ("module", "block", "decorated_definition") or child.type.endswith(_CLAUSES)
+    if not is_aligned or is_comment(child):
+        return False
+    first = parent.start_byte - parent.start_point.column
+    margin = b"" if parent.type == "module" else snapshot.data[first : parent.start_byte]
+    own = snapshot.data[child.start_byte - child.start_point.column : child.start_byte]
+    return not own.strip() and own != margin
 
 
 def _is_last(comma: Node) -> bool:
