@@ -271,6 +271,10 @@ class Report:
     skipped: tuple[Skipped, ...] = field(default=(), kw_only=True)
     ran: Ran | None = field(default=None, kw_only=True)
     """None when running code was not allowed."""
+    untested: tuple[FileUnit, ...] = field(default=(), kw_only=True)
+    """The changed functions that no test reaches. Where tests are not traced, a file's first unit stands for it."""
+    is_run_due: bool = field(default=False, kw_only=True)
+    """A review that may run nothing lacks results that a run would give."""
     reviewed: tuple[Reviewed, ...] = field(default=(), kw_only=True)
     summary: str | None = field(default=None, kw_only=True)
     """What the change does, in the model's words."""
@@ -309,6 +313,8 @@ class Report:
             sum(report.unasked for report in reports),
             skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
             ran=Ran(sum(run.tests for run in runs), sum(run.cached for run in runs)) if runs else None,
+            untested=tuple(unit for report in reports for unit in report.untested),
+            is_run_due=any(report.is_run_due for report in reports),
             reviewed=tuple(Reviewed(path, tuple(sorted(by))) for path, by in critics.items()),
             summary=" ".join(dict.fromkeys(report.summary for report in reports if report.summary)) or None,
         )

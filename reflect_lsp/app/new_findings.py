@@ -127,8 +127,8 @@ class NewFindings:
     async def _users(self, targets: Sequence[Target]) -> set[Path | None]:
         """Files whose examples may fail through others that changed. Only a run can tell."""
         change, found = self._change, set[Path | None]()
-        for project, name in {(self._project(t.snapshot), t.snapshot.grammar.name) for t in targets}:
-            if runner := project.toolchains[name].runner:
+        for project in {self._project(target.snapshot) for target in targets}:
+            if runner := project.runner:
                 found.update(await runner.users(change, [*change.gone, *change.moves]))
         return found
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,6 +39,7 @@ from reflect_lsp.store.memory import Memory
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from reflect_lsp.execution.runner import Runner
     from reflect_lsp.model.client import ModelClient
 
 
@@ -106,6 +108,15 @@ class Project:
         """A wrong setting may be a cap or an `exclude`, so nothing is sent until it is corrected."""
         return bool(self.settings.model) and not self._loaded.problems
 
+    @cached_property
+    def runner(self) -> "Runner | None":
+        """None without permission to run code."""
+        if not self.settings.run:
+            return None
+        from reflect_lsp.app.running import open_runner
+
+        return open_runner(self.root, self.settings, self.memo)
+
     @property
     def dismissed(self) -> Dismissed:
         # They change while an editor runs, and are no reason to open the project again.
@@ -144,6 +155,7 @@ class Project:
             PendingChange(work_out),
             LANGUAGES,
             self.toolchains,
+            self.runner,
             self.memo,
             self.learning,
             self.dismissed,

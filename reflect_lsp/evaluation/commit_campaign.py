@@ -19,9 +19,9 @@ from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, enviro
 from reflect_lsp.evaluation.clients import Asked, CountingClient, FileClient, reply_digest
 from reflect_lsp.evaluation.commit_scores import CommitScore, score_commit
 from reflect_lsp.evaluation.manifest import Commit
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
@@ -52,7 +52,7 @@ class CommitCampaign:
         self._python = settings.python or sys.executable
         try:
             self._packages = find_interpreter(Path.cwd(), self._python).stamp
-        except RunnerError as error:
+        except RunError as error:
             raise CaseError(str(error)) from None
         for commit in commits:
             if settings.run and (missing := missing_packages(commit, self._python)):
@@ -81,7 +81,7 @@ class CommitCampaign:
             async with checked_out(commit, self._clones[commit]) as top:
                 request = self._request(top, environment_for(commit, top, self._python), asked)
                 return score_commit(commit, top, await Batch(request).run(), asked)
-        except (CaseError, ToolError, UsageError, RunnerError, OSError) as error:
+        except (CaseError, ToolError, UsageError, RunError, OSError) as error:
             return score_commit(commit, Path(), Report(failures=(Failure(None, "eval", str(error)),)), asked)
 
     def _request(self, top: Path, python: str, asked: list[Asked]) -> Request:

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from reflect_lsp.evaluation.arms import RUN, Arm, answer, open_project
 from reflect_lsp.evaluation.cases import Case
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
-from reflect_lsp.languages.python.running import PythonRunner
+from reflect_lsp.execution.results import RunError, RunRequest
 
 Verdict = Literal["none", "right", "wrong", "unjudged"]
 
@@ -47,7 +46,7 @@ async def score(arm: Arm, case: Case, settings: Mapping[str, Any]) -> Score:
     verdict: Verdict = "unjudged"
     try:
         verdict = await judge(case, buggy.fixed, settings)
-    except RunnerError as error:
+    except RunError as error:
         failures.append(f"its fix could not be judged: {error}")
     first = buggy.findings[0] if buggy.findings else None
     return Score(
@@ -63,7 +62,7 @@ async def score(arm: Arm, case: Case, settings: Mapping[str, Any]) -> Score:
 
 
 async def judge(case: Case, text: str | None, settings: Mapping[str, Any]) -> Verdict:
-    """Right when it is the true fix, or passes the hidden tests. Raises RunnerError."""
+    """Right when it is the true fix, or passes the hidden tests. Raises RunError."""
     if text is None or text == case.buggy:
         return "none"
     tree = _tree(text)
@@ -74,7 +73,7 @@ async def judge(case: Case, text: str | None, settings: Mapping[str, Any]) -> Ve
     if await _passes(text, case.hidden, settings):
         return "right"
     if not await _passes(case.fixed, case.hidden, settings):
-        raise RunnerError("the fixed program does not pass its own hidden tests")
+        raise RunError("the fixed program does not pass its own hidden tests")
     return "wrong"
 
 
@@ -83,14 +82,14 @@ async def _passes(program: str, tests: str, settings: Mapping[str, Any]) -> bool
     try:
         async with project:
             context = await project.context()
-            python = context.runner_of(snapshot)
-            assert isinstance(python, PythonRunner)
-            async with await python.runner_for(context.head, snapshot) as runner:
-                results = await runner.results(unit.symbol for unit in snapshot.units)
+            assert context.runner is not None
+            (framework,) = await context.runner.frameworks.concerned(await context.change(), [snapshot], [])
+            head = (await framework.open_for(await context.change(), snapshot)).head
+            results = await head.run(RunRequest(tuple(head.test_files)))
     finally:
         shutil.rmtree(project.root, ignore_errors=True)
-    statuses = {result.outcome.status for result in results if result.example.kind == "test"}
-    return statuses - {"skipped"} == {"passed"} and not runner.unrun
+    reports = (report for result in results.values() for report in result.reports)
+    return {report.status for report in reports} - {"skipped"} == {"passed"}
 
 
 def _tree(source: str) -> str | None:

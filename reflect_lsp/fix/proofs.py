@@ -1,6 +1,6 @@
-"""Keeping a proof: a reproduced finding's witness becomes one of the project's tests."""
+"""Keeping a proof: a reproduced finding's test, or its witness, becomes one of the project's tests."""
 
-from reflect_lsp.findings import Finding
+from reflect_lsp.findings import Finding, ProofFile
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Proof
 from reflect_lsp.processes import ToolError
@@ -8,11 +8,17 @@ from reflect_lsp.review.context import Context
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit
 
 
 def has_proof(finding: Finding) -> bool:
     """It costs nothing to ask. `proof_patch` may still decline."""
-    return finding.grounding == "reproduced" and bool(finding.witness) and finding.path is not None
+    return (
+        finding.grounding == "reproduced"
+        and bool(finding.proof or finding.witness)
+        and finding.path is not None
+    )
 
 
 async def proof_patch(context: Context, finding: Finding) -> Patch | Declined:
@@ -26,6 +32,8 @@ async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
     snapshot, witness = finding.snapshot, finding.witness or ""
     if not has_proof(finding):
         return Declined("only a reproduced finding in a saved file, with a witness, has a proof to keep")
+    if finding.proof:
+        return _as_it_is(context, finding.proof)
     if context.is_test(snapshot):
         return Declined("the finding is in the tests themselves")
     if MASK.search(witness) or context.head.masker([snapshot]).hide(witness) != witness:
@@ -44,6 +52,16 @@ async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
         return Declined(f"the test file {error}")
     except UnicodeEncodeError as error:
         return Declined(f"the test file is {error.encoding}, which cannot hold the witness")
-    runner = context.runner_of(snapshot)
-    doubt = await runner.doubt(await context.change(), finding, proof) if runner else None
+    runner, written, test = context.runner, proof.patch.files[0].after, proof.test.partition("::")[2]
+    doubt = await runner.doubt(await context.change(), finding, written, test) if runner else None
     return Declined(context.head.masker([snapshot]).hide(doubt)) if doubt else proof
+
+
+def _as_it_is(context: Context, proof: ProofFile) -> Proof | Declined:
+    """It has run under this very path, which was checked then."""
+    head, path = context.head, context.root / proof.path
+    if head.exists(path):
+        is_same = head.read(path) == proof.source.encode()
+        return Declined(f"{proof.path} {'holds it already' if is_same else 'exists already'}")
+    empty = Snapshot(b"", head.grammar_of(path) or head.grammars.default_for(path, head.tree), path)
+    return Proof(Patch.of(empty, [Edit(empty.span, proof.source)]), proof.path)

@@ -1,12 +1,12 @@
-"""What a language provides: a grammar, tools that read code, and a runner."""
+"""What a language provides: a grammar, and tools that read code. Its test adapter is an `execution.version.Adapter`."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from reflect_lsp.findings import Candidate, Finding, Report
-from reflect_lsp.jobs import Check, Declined, Job, Task
+from reflect_lsp.findings import Candidate, Finding
+from reflect_lsp.jobs import Declined
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
@@ -45,42 +45,6 @@ class Proof:
     patch: Patch
     test: str
     """As the project's test runner names it."""
-    beside: Snapshot | None
-    """A test file that exists: the patched one, or one in its folder."""
-
-
-class Runner(Protocol):
-    """Runs a project's code. What could not be run is a failure in a report, never an exception."""
-
-    def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
-        """Reports as they become ready."""
-
-    async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
-        """One file's claims that still stand after their witnesses ran. Those that fall are counted in `hidden`."""
-
-    async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
-        """Of a tool's claims that code in one file must crash, those whose code a passing test gets through."""
-
-    async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
-        """What a model's script shows at the base and at the head, masked. It runs among a file's names.
-
-        None when that is not cached and nothing may run.
-        """
-
-    async def new_crashes(self, change: Change, job: Job) -> Sequence[Finding]:
-        """Calls of changed functions that returned at the base and crash now. No test is run for this."""
-
-    async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
-        """The source files whose own examples may fail through some changed files, or deleted ones."""
-
-    async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
-        """Small edits that make a failing example pass, the best first."""
-
-    async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
-        """`witness`, `tests` and `behaviour`, and `resolved` for a finding that a run produced."""
-
-    async def doubt(self, change: Change, finding: Finding, proof: Proof) -> str | None:
-        """None when the new test is collected, and fails as the finding's witness does. Else what it does."""
 
 
 class Toolchain(Protocol):
@@ -88,10 +52,6 @@ class Toolchain(Protocol):
 
     install_advice: str
     """What to do about packages that are not installed."""
-
-    @property
-    def runner(self) -> Runner | None:
-        """None without permission to run code."""
 
     @property
     def notes(self) -> Sequence[str]: ...

@@ -8,7 +8,7 @@ from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Proof, Runner, Setup, Toolchain
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Proof, Setup, Toolchain
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.wording import wording_in
 from reflect_lsp.repo.revision import Revision
@@ -42,10 +42,6 @@ class PlainToolchain:
     def __init__(self, setup: Setup, title: str) -> None:
         self._setup = setup
         self._title = title
-
-    @property
-    def runner(self) -> Runner | None:
-        return None
 
     @property
     def notes(self) -> Sequence[str]:

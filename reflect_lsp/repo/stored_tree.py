@@ -16,6 +16,7 @@ from typing import Self
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import LINK, SUBMODULE, Repository
+from reflect_lsp.repo.large_files import content_of
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.scratch import ScratchFolder
 from reflect_lsp.repo.walking import OnError, without_foreign
@@ -212,7 +213,7 @@ class StoredTree:
     def _present(self, path: Path, raw: bytes | None) -> bytes:
         if raw is None:
             raise ToolError(f"git lacks {self._repository.name(path)}; {_PARTIAL}")
-        return raw
+        return content_of(raw, path, self.blobs[path].repository.top)
 
     def _content(self, path: Path) -> bytes:
         blob = self.blobs[path]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from reflect_lsp.findings import Report
-from reflect_lsp.languages import Language, Runner, Toolchain
+from reflect_lsp.languages import Language, Toolchain
 from reflect_lsp.model.budget import Budget, Ledger
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
@@ -19,6 +19,7 @@ from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from reflect_lsp.execution.runner import Runner
     from reflect_lsp.model.client import ModelClient
 
 
@@ -46,6 +47,8 @@ class Context:
     languages: Mapping[str, Language]
     toolchains: Mapping[str, Toolchain]
     """Both by the language's name."""
+    runner: "Runner | None"
+    """None without permission to run code."""
     memo: Memo
     learning: Learning
     dismissed: Dismissed
@@ -72,8 +75,8 @@ class Context:
     def toolchain_of(self, snapshot: Snapshot) -> Toolchain:
         return self.toolchains[snapshot.grammar.name]
 
-    def runner_of(self, snapshot: Snapshot) -> Runner | None:
-        return self.toolchain_of(snapshot).runner
+    def runner_of(self, snapshot: Snapshot) -> "Runner | None":
+        return self.runner
 
     def is_test(self, snapshot: Snapshot) -> bool:
         return self.language_of(snapshot).is_test(snapshot, self.root)

@@ -6,9 +6,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from reflect_lsp.findings import Failure, Finding, Report, Reviewed, Usage
+from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.critic import Critic
 from reflect_lsp.review.dismissing import remember
@@ -17,7 +16,7 @@ from reflect_lsp.review.identity import identified
 from reflect_lsp.review.ignore_comments import unsilenced
 from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.registry import CRITICS
-from reflect_lsp.review.runs import disproved, within_deadline
+from reflect_lsp.review.runs import disproved, settle
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -150,7 +149,7 @@ class Review:
         async with aclosing(reports):
             async for report in reports:
                 if critic.method != "opinion":
-                    self._add(replace(report, reviewed=self._tested(report)))
+                    self._add(report)
                     continue
                 self._reports.append(replace(report, findings=()))
                 by_file: dict[Snapshot, list[Finding]] = defaultdict(list)
@@ -158,13 +157,6 @@ class Review:
                     by_file[claim.snapshot].append(claim)
                 for claims in by_file.values():
                     group.create_task(self._settle(claims))
-
-    def _tested(self, report: Report) -> tuple[Reviewed, ...]:
-        has_run = report.ran and report.ran.tests + report.ran.cached
-        files = (
-            snapshot for snapshot in self._job.snapshots if has_run and self._context.runner_of(snapshot)
-        )
-        return tuple(Reviewed(snapshot.path, ("tests",)) for snapshot in files if snapshot.path)
 
     async def _settle(self, claims: Sequence[Finding]) -> None:
         """Nothing is spent on checking a claim that nobody will see."""
@@ -174,9 +166,9 @@ class Review:
         tried = [
             claim
             for claim in named
-            if self._is_wanted(replace(claim, since="change") if claim.witness else claim)
+            if self._is_wanted(replace(claim, since="change") if claim.witness or claim.test else claim)
         ]
-        witnessed = await self._checked(self._by_witness, tried)
+        witnessed = await self._checked(lambda some: settle(context, some, self._job), tried)
         wanted = [claim for claim in witnessed if self._is_wanted(claim)]
         standing = await self._checked(self._by_second_opinion, wanted)
         unwanted = [
@@ -204,16 +196,6 @@ class Review:
         report = await check(claims) if claims else Report()
         self._reports.append(replace(report, findings=()))
         return report.findings
-
-    async def _by_witness(self, claims: Sequence[Finding]) -> Report:
-        runner = self._context.runner_of(claims[0].snapshot)
-        if runner is None or not any(claim.witness for claim in claims):
-            return Report(tuple(claims))
-        try:
-            async with within_deadline(self._job.budget):
-                return await runner.settle(await self._context.change(), claims, self._job)
-        except DeadlineError as error:
-            return Report(tuple(claims), (error.failure(claims[0].path, "run"),))
 
     async def _by_second_opinion(self, claims: Sequence[Finding]) -> Report:
         from reflect_lsp.review.model.desk import Desk

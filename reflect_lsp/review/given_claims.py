@@ -13,14 +13,13 @@ from typing import Literal
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.context import Context, name_in
 from reflect_lsp.review.gate import Gate
 from reflect_lsp.review.model.claims import finding_of, remark_of
 from reflect_lsp.review.model.desk import Desk
 from reflect_lsp.review.model.roles import Claim
 from reflect_lsp.review.model.second_opinion import KIND, SecondOpinion
-from reflect_lsp.review.runs import within_deadline
+from reflect_lsp.review.runs import settle
 from reflect_lsp.text.anchoring import Anchor, anchor
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
@@ -112,15 +111,7 @@ class GivenClaims:
         return min(places, key=lambda p: abs(snapshot.lines.line_of(p[1].span.start) + 1 - (claim.line or 0)))
 
     async def _witnessed(self, claims: list[Finding]) -> list[Finding]:
-        runner = self._context.runner_of(claims[0].snapshot) if claims else None
-        if runner is None:
-            return claims
-        try:
-            async with within_deadline(self._budget):
-                report = await runner.settle(await self._context.change(), claims, self._job)
-        except DeadlineError as error:
-            report = Report(tuple(claims), (error.failure(claims[0].path, "run"),))
-        return self._kept(report)
+        return self._kept(await settle(self._context, claims, self._job))
 
     async def _judged(self, claims: list[Finding]) -> list[Finding]:
         if self._context.model and self._context.settings.second_opinion:

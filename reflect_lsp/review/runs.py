@@ -1,16 +1,17 @@
-"""Running the code as a critic."""
+"""Running the code: as a critic, and to try a claim."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 
+from reflect_lsp.execution.attempts import Guide, NoTests, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.review.context import Context
-from reflect_lsp.review.critic import Critic, by_language
+from reflect_lsp.review.critic import Critic
 from reflect_lsp.text.snapshot import Snapshot
 
 
@@ -32,15 +33,14 @@ async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     broken = {finding.snapshot for finding in job.known if finding.rule == SYNTAX_ERROR}
     job = replace(job, targets=tuple(target for target in job.targets if target.snapshot not in broken))
     try:
-        for name, part in by_language(job).items():
-            if runner := context.toolchains[name].runner:
-                async with aclosing(runner.critique(await context.change(), part)) as reports:
-                    while True:
-                        async with within_deadline(job.budget):
-                            report = await anext(reports, None)
-                        if report is None:
-                            break
-                        yield report
+        assert context.runner is not None
+        async with aclosing(context.runner.critique(await context.change(), job)) as reports:
+            while True:
+                async with within_deadline(job.budget):
+                    report = await anext(reports, None)
+                if report is None:
+                    break
+                yield report
     except DeadlineError as error:
         yield Report(failures=tuple(error.failure(snapshot.path, "run") for snapshot in job.snapshots))
 
@@ -49,11 +49,41 @@ async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequen
     """A claim that there is no time to try stands."""
     found: set[Finding] = set()
     with suppress(DeadlineError):
-        for snapshot, some in claims.items():
-            if runner := context.runner_of(snapshot):
+        for some in claims.values():
+            if context.runner:
                 async with within_deadline(job.budget):
-                    found.update(await runner.disproved(await context.change(), some, job))
+                    found.update(await context.runner.disproved(await context.change(), some, job))
     return found
+
+
+async def guide_for(context: Context, claim: Finding) -> Guide | NoTests:
+    """None of the project's code is run for this."""
+    if context.runner is None:
+        return NoTests("not-allowed", "running code is not allowed; add --run")
+    return await context.runner.guide(await context.change(), claim)
+
+
+async def try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
+    """Runs its test, or else its witness. Raises DeadlineError."""
+    if context.runner is None:
+        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
+    async with within_deadline(job.budget):
+        return await context.runner.attempt(await context.change(), claim, job)
+
+
+async def settle(context: Context, claims: Sequence[Finding], job: Job) -> Report:
+    """The claims that still stand after their tests ran. One that there is no time to try stands."""
+    reports = []
+    for claim in claims:
+        try:
+            attempt = await try_claim(context, claim, job)
+        except DeadlineError as error:
+            reports.append(Report((claim,), (error.failure(claim.path, "run"),)))
+            continue
+        is_refuted = attempt.outcome == ProofOutcome.REFUTED
+        failures = (attempt.failure,) if attempt.failure else ()
+        reports.append(Report(hidden={"refuted": 1}) if is_refuted else Report((attempt.finding,), failures))
+    return Report.merged(reports)
 
 
 RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

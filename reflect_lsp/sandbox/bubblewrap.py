@@ -18,7 +18,7 @@ from reflect_lsp.sandbox.backend import SYSTEM, Guarantee, Sandbox, user_name, w
 from reflect_lsp.sandbox.copies import copy_source
 from reflect_lsp.sandbox.ports import forward, listening_first
 from reflect_lsp.sandbox.probes import our_python
-from reflect_lsp.sandbox.process import Invocation
+from reflect_lsp.sandbox.process import Invocation, loader_variables
 from reflect_lsp.sandbox.program import Program, outermost
 
 _HOME = "/run/scratch"
@@ -66,8 +66,12 @@ class Bubblewrap(Sandbox):
         options = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         options.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         options.seek(0)
-        command = [self.bwrap, "--args", str(options.fileno()), "--", *program.command]
-        return Invocation(command, scratch, {}, [options])
+        command = [*self._launcher, "--args", str(options.fileno()), "--", *program.command]
+        return Invocation(command, scratch, loader_variables(), [options])
+
+    @property
+    def _launcher(self) -> list[str]:
+        return [self.bwrap]
 
     def _mounts(self, program: Program, scratch: Path) -> Iterator[str]:
         sources = outermost(filter(os.path.isdir, program.sources))
@@ -77,7 +81,7 @@ class Bubblewrap(Sandbox):
             elif path not in sources:
                 yield from ("--ro-bind", str(path), str(path))
         for path in program.hidden_in_installations:
-            yield from ("--tmpfs", str(path))
+            yield from ("--tmpfs", str(path)) if path.is_dir() else ("--ro-bind", os.devnull, str(path))
         for path in program.writable:
             yield from ("--bind", str(path), str(path))
         for index, source in enumerate(sources):
@@ -93,6 +97,16 @@ class Bubblewrap(Sandbox):
                 yield from ("--ro-bind", str(path), str(path))
 
 
+class Namespaces(Bubblewrap):
+    """The same, started by a script of ours. `bwrap` is the interpreter that runs it."""
+
+    name = "namespaces"
+
+    @property
+    def _launcher(self) -> list[str]:
+        return [self.bwrap, "-I", "-S", str(Path(__file__).with_name("unshare.py"))]
+
+
 def _system() -> Iterator[str]:
     yield from ("--proc", "/proc", "--dev", "/dev", "--symlink", "../run", "/var/run")
     for name in SYSTEM:
@@ -100,7 +114,7 @@ def _system() -> Iterator[str]:
             yield from ("--symlink", os.readlink(name), name)
         else:
             yield from ("--ro-bind-try", name, name)
-    for name in (_HOME, "/tmp", "/dev/shm"):
+    for name in (_HOME, "/tmp", "/var/tmp", "/dev/shm"):
         yield from ("--size", str(_SCRATCH_BYTES), "--tmpfs", name)
 
 

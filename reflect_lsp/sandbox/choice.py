@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from reflect_lsp.sandbox.backend import Sandbox
-from reflect_lsp.sandbox.bubblewrap import Bubblewrap
+from reflect_lsp.sandbox.bubblewrap import Bubblewrap, Namespaces
 from reflect_lsp.sandbox.landlock import Landlock, landlock_version
 from reflect_lsp.sandbox.program import SandboxError
 from reflect_lsp.sandbox.seatbelt import Seatbelt
@@ -32,11 +32,14 @@ def _candidates() -> Iterator[Sandbox]:
         if bwrap := shutil.which("bwrap"):
             yield Bubblewrap(bwrap, has_overlays=True)
             yield Bubblewrap(bwrap, has_overlays=False)
+        else:
+            yield Namespaces(sys.executable, has_overlays=True)
+            yield Namespaces(sys.executable, has_overlays=False)
         yield Landlock(landlock_version())
 
 
 async def _first_that_works(candidates: tuple[Sandbox, ...]) -> Sandbox:
-    problems = {"bubblewrap": "it is not installed"} if sys.platform == "linux" else {}
+    problems = {}
     for sandbox in candidates:
         problem = await sandbox.probe()
         if problem is None:

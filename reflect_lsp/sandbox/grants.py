@@ -1,17 +1,18 @@
-"""What the user lets the project's own tests have: variables, an env file, local ports and sockets."""
+"""What the user lets the project's own tests have: variables, an env file, local ports, sockets and folders."""
 
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from reflect_lsp.sandbox.program import Program, SandboxError
+from reflect_lsp.sandbox.program import SYSTEM_PATH, Program, SandboxError, holds_home
 from reflect_lsp.settings import Settings
+from reflect_lsp.settings.places import config_file
 
 _NAME = re.compile(r"[A-Za-z_][\w.]*\*?")
 _PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
@@ -19,6 +20,7 @@ _SECRET_NAME = re.compile(r"PASS|PWD|SECRET|TOKEN|KEY|PIN\b", re.IGNORECASE)
 _COMMON = re.compile(r".{,3}|true|false|none|null|\d{,5}", re.IGNORECASE)
 """Masking such a value would garble each message that holds a number or a small word."""
 _CUT = re.compile(r"(\.\.\.|\[\d+ chars\])")
+_DEEPEST = 2
 _SHORTEST_PART = 3
 _LARGEST_FILE = 2**20
 
@@ -29,6 +31,10 @@ class Grants:
     env_file: Path | None = None
     ports: tuple[int, ...] = ()
     sockets: tuple[Path, ...] = ()
+    paths: tuple[Path, ...] = ()
+    """Folders to read."""
+    hides: Callable[[Path], bool] | None = field(default=None, repr=False)
+    """True for a file in those folders that is not granted with them."""
 
     @classmethod
     def of(cls, settings: Settings, root: Path) -> "Grants":
@@ -47,6 +53,12 @@ class Grants:
         for path in sockets:
             if not path.is_socket():
                 raise SandboxError(f"`run-sockets` names {path}, which is no socket; is its server running?")
+        paths = tuple(_path(root, name) for name in settings.run_paths)
+        for path in paths:
+            if not path.is_dir():
+                raise SandboxError(f"`run-paths` names {path}, which is no folder")
+            if holds_home(Path(os.path.realpath(path))):
+                raise SandboxError(f"`run-paths` names {path}, which would show all of your home folder")
         env_file = _path(root, settings.run_env_file) if settings.run_env_file else None
         named = {
             name: value
@@ -54,12 +66,29 @@ class Grants:
             if any(fnmatchcase(name, pattern) for pattern in settings.run_variables)
         }
         from_file = read_env_file(env_file, named) if env_file else {}
-        return cls({**from_file, **named}, env_file, settings.run_ports, sockets)
+        return cls({**from_file, **named}, env_file, settings.run_ports, sockets, paths)
+
+    @property
+    def stamp(self) -> str:
+        """Changes with all that is granted. It holds the values, so it is only for hashing."""
+        return repr((sorted(self.variables.items()), self, self._programs))
+
+    @property
+    def _programs(self) -> list[str]:
+        """The folders on the user's PATH that are granted."""
+        return [each for each in os.get_exec_path() if any(map(Path(each).is_relative_to, self.paths))]
 
     def given_to(self, program: Program) -> Program:
+        path = program.environment.get("PATH", "").replace(
+            SYSTEM_PATH, os.pathsep.join([*self._programs, SYSTEM_PATH])
+        )
+        folders = [*self.paths, *(Path(os.path.realpath(folder)) for folder in self.paths)]
+        credentials = (file for folder in set(folders) for file in _credentials(folder, self.hides))
         return replace(
             program,
-            environment={**program.environment, **self.variables},
+            environment={**program.environment, **({"PATH": path} if path else {}), **self.variables},
+            installations=tuple(dict.fromkeys([*program.installations, *folders])),
+            hidden=(*program.hidden, *credentials),
             shown=(self.env_file,) if self.env_file else (),
             ports=self.ports,
             sockets=self.sockets,
@@ -115,6 +144,17 @@ def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:
             parts = parse_variables(binding.value)
             found[binding.key] = "".join(part.resolve({**found, **known}) for part in parts)
     return found
+
+
+def _credentials(folder: Path, hides: Callable[[Path], bool] | None) -> Iterator[Path]:
+    """Toolchains keep them near their top. Our own config file is hidden from all code."""
+    config = Path(os.path.realpath(config_file()))
+    if config.is_relative_to(folder) and config.is_file():
+        yield config
+    for parent, folders, names in os.walk(folder) if hides else ():
+        yield from filter(hides, (Path(parent, name) for name in (*folders, *names)))
+        if len(Path(parent).relative_to(folder).parts) >= _DEEPEST:
+            folders.clear()
 
 
 def _path(root: Path, name: str) -> Path:

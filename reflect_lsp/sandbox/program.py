@@ -9,6 +9,9 @@ from pathlib import Path
 
 from reflect_lsp.settings.places import config_file
 
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+USUAL = {"LANG": "C.UTF-8", "TERM": "dumb"}
+"""Variables that programs take for granted."""
 _UNSEARCHED = frozenset({"__pycache__", "site-packages", "node_modules"})
 
 
@@ -28,7 +31,7 @@ class Program:
     sources: tuple[Path, ...] = ()
     """The code. What it writes here is thrown away."""
     hidden: tuple[Path, ...] = ()
-    """Files and folders among the sources that it must not see, and such folders right inside an installation."""
+    """Files and folders among the sources and the installations that it must not see."""
     shown: tuple[Path, ...] = ()
     """Secret files that it may read all the same."""
     ports: tuple[int, ...] = ()
@@ -36,6 +39,8 @@ class Program:
     sockets: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     """Folders of our own, in which what it writes stays."""
+    is_altered: bool = False
+    """It edits its sources for us, so even with no sandbox it must have copies."""
 
     @cached_property
     def unseen(self) -> list[Path]:
@@ -44,17 +49,23 @@ class Program:
 
     @cached_property
     def hidden_in_installations(self) -> list[Path]:
-        return [
+        def lies_in(path: Path, folders: Iterable[Path]) -> bool:
+            return any(path != folder and path.is_relative_to(folder) for folder in folders)
+
+        found = (
             path
             for path in self.hidden
-            if path.parent in self.installations and not any(map(path.is_relative_to, self.sources))
-        ]
+            if lies_in(path, self.installations) and not lies_in(path, self.sources)
+        )
+        return outermost(path for path in found if os.path.exists(path) and not path.is_symlink())
 
     @property
     def readable(self) -> list[Path]:
         """The installations, for a back end that can only allow: one that holds something hidden, entry by entry."""
         hidden = self.hidden_in_installations
-        split = {path.parent for path in hidden}
+        split = {
+            up for path in hidden for up in path.parents if any(map(up.is_relative_to, self.installations))
+        }
         entries = (entry for folder in split for entry in folder.iterdir() if not entry.is_symlink())
         return [path for path in (*self.installations, *entries) if path not in split and path not in hidden]
 

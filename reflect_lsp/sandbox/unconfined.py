@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from reflect_lsp.sandbox.backend import Guarantee, Sandbox, with_home
+from reflect_lsp.sandbox.copies import mirrored
 from reflect_lsp.sandbox.process import Invocation
 from reflect_lsp.sandbox.program import Program
 
@@ -22,4 +23,6 @@ class Unconfined(Sandbox):
     def invocation(self, program: Program, scratch: Path) -> Invocation:
         home = scratch / "home"
         home.mkdir()
-        return Invocation(program.command, program.folder, with_home(program, home))
+        mirror = str(scratch / "files") if program.is_altered else ""
+        program = mirrored(program, Path(mirror)) if mirror else program
+        return Invocation(program.command, program.folder, with_home(program, home), mirror=mirror)

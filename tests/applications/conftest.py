@@ -1,18 +1,12 @@
-import shutil
-
 import pytest
 
+from tests.sandbox.back_ends import only_landlock
 from tests.support.programs import require
 
 
 @pytest.fixture
 def landlock(monkeypatch):
-    """As on a machine with no bubblewrap."""
-    pytest.importorskip("sandlock")
-    which = shutil.which
-    monkeypatch.setattr(
-        "shutil.which", lambda name, **named: None if name == "bwrap" else which(name, **named)
-    )
+    only_landlock(monkeypatch)
 
 
 @pytest.fixture

@@ -56,14 +56,23 @@ def test_a_failure_that_a_hidden_env_file_may_cause_is_told_apart_by_the_base(pr
 
 
 @pytest.mark.parametrize(
-    ("kind", "for_project_tests"), [("doctest", True), ("doctest", False), ("witness", True)]
+    ("kind", "author", "proof_grants", "gets"),
+    [
+        ("doctest", "project", False, [True] * 3),
+        ("witness", "project", True, [False] * 3),
+        ("witness", "prover", False, [False] * 3),
+        ("witness", "prover", True, [True, False, True]),
+        ("script", "reader", True, [False] * 3),
+    ],
 )
-async def test_only_the_projects_own_tests_get_what_is_granted(project, kind, for_project_tests):
+async def test_a_models_code_gets_what_is_granted_only_with_proof_grants(
+    project, kind, author, proof_grants, gets
+):
     write_all(project, {"shop.py": "", ".env": f"TOKEN={VALUE}\n"})
     server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0)
     port = server.sockets[0].getsockname()[1]
-    settings = Settings(run_env_file=".env", run_ports=(port,))
-    launch = Launch(project.root, find_interpreter(project.root, None), settings, None, (), for_project_tests)
+    settings = Settings(run_env_file=".env", run_ports=(port,), proof_grants=proof_grants)
+    launch = Launch(project.root, find_interpreter(project.root, None), settings, None, (), author)
     session = Session(launch, "shop.py", {}, ())
     attempts = [
         "import os; assert os.environ['TOKEN']",
@@ -76,9 +85,7 @@ async def test_only_the_projects_own_tests_get_what_is_granted(project, kind, fo
     finally:
         await session.close()
         server.close()
-    assert [outcome.status == "passed" for outcome in outcomes] == [
-        for_project_tests and kind == "doctest"
-    ] * 3
+    assert [outcome.status == "passed" for outcome in outcomes] == gets
 
 
 @pytest.mark.parametrize(

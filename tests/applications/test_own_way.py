@@ -97,7 +97,7 @@ def test_a_test_command_that_writes_junit_xml(quick, where):
 def test_a_test_command_that_reports_nothing_is_no_clean_review(quick):
     write_all(quick, {"shop/prices.py": PRICES, "test_it.py": TEST})
     run = quick.review("shop/prices.py", "--run", "--test-command", "echo no such target; exit 2")
-    assert run.code == 3 and "exit code 2: no such target" in problems(run) and "{junit}" in problems(run)
+    assert run.code == 3 and "exit code 2: no such target" in problems(run)
 
 
 def test_a_plain_pytest_command_lends_its_arguments(quick):
@@ -227,4 +227,4 @@ def test_code_that_asks_a_name_server_itself_finds_the_machine_offline(quick, bu
     write_all(quick, {"names.py": source, "test_names.py": tests})
     run = quick.review("--run", "names.py")
     assert (run.code, reproduced(run), run.json["ran"]["tests"]) == (3, [], 1)
-    assert "test_names.py::test_online could not be run: it needs the network" in problems(run)
+    assert "test_names.py::test_online could not be checked: it needs the network" in problems(run)

@@ -42,11 +42,11 @@ async def test_an_editor_with_no_preview_says_that_a_fix_took_back_a_change(quic
         assert buffer.text == TAX and "Note: it takes back your change" in editor.messages[-1]
 
 
-def test_a_bug_in_new_code_is_still_fixed(project):
+def test_a_bug_in_new_code_still_gets_its_fix_suggested(project):
     project.commit()
     project.write("paging.py", (Path(__file__).parents[1] / "examples/logic/paging.py").read_bytes())
-    assert project.review("--run", "--fix").code == 0
-    assert "if number > page_count(" in project.read("paging.py")
+    run = project.cli("review", "--run", "--fix")
+    assert (run.code, "if number > page_count(" in run.out) == (1, True)
 
 
 def test_it_says_what_ran_and_which_changed_functions_no_test_reaches(quick):
@@ -61,34 +61,6 @@ def test_it_says_what_ran_and_which_changed_functions_no_test_reaches(quick):
         0,
         ["No test reaches these changed functions of tax.py: `refund`"],
     )
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        'import sys\n\nsizes = {"a": 1}\nprint(sizes["NAME"], sys.argv)\n',
-        'def main():\n    print({"a": 1}["NAME"])\n\n\nif __name__ == "__main__":\n    main()\n',
-        'import json\n\nif __name__ == "__main__":\n    sizes = json.loads("""{"a": 1}""")\n    print(sizes["NAME"])\n',
-    ],
-)
-def test_a_changed_script_that_crashes_as_it_starts_is_said(project, script):
-    project.write("report.py", script.replace("NAME", "a"))
-    project.commit()
-    project.write("report.py", script.replace("NAME", "b"))
-    run = project.review("--diff", "main", "--run")
-    (finding,) = run.json["findings"]
-    assert (run.code, finding["since"], finding["grounding"]) == (1, "change", "reproduced")
-    assert "KeyError" in finding["message"]
-
-
-def test_a_script_that_wants_arguments_or_writes_is_not_blamed_and_writes_nothing(project):
-    project.commit()
-    project.write("greet.py", 'import sys\n\nif __name__ == "__main__":\n    print(sys.argv[1])\n')
-    project.write(
-        "save.py", f'if __name__ == "__main__":\n    open({str(project.root / "out")!r}, "w").close()\n'
-    )
-    run = project.review("--diff", "main", "--run", "--no-sandbox")
-    assert (reproduced(run), problems(run), (project.root / "out").exists()) == ([], "", False)
 
 
 def test_a_test_file_that_cannot_load_is_a_note_unless_the_change_reaches_it(quick):

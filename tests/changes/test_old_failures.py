@@ -94,11 +94,12 @@ def test_a_new_failing_case_of_a_test_that_has_an_old_one(branch):
     assert (run.code, [rule for _, rule in found(run)]) == (1, ["failing-test"])
 
 
-def test_a_test_that_now_fails_in_another_way_is_a_finding(branch):
+def test_a_test_that_now_fails_in_another_way_is_a_note(branch):
     project = branch(FAILING)
     replace(project, "half.py", "n * 2", "n // (n - 8)")
     run = project.review(*DIFF, *RUN)
-    assert (run.code, since(run.json)) == (1, [("failing-test", None)])
+    assert (run.code, found(run)) == (0, [])
+    assert "Failing in another way before this change: test_half.py::test_half" in notes(run)
 
 
 def test_the_base_of_a_diff_is_the_merge_base_and_that_of_a_plain_review_is_head(branch):

@@ -1,4 +1,4 @@
-"""A witness, and the crash search's inputs, on both versions."""
+"""A witness on both versions."""
 
 import pytest
 
@@ -107,25 +107,6 @@ def test_where_only_the_model_expects_a_value_it_says_so_and_no_fix_is_written(s
     (finding,) = findings(shop, "--fix")
     assert "only the model says" in evidence(finding)["expectation"]
     assert finding["fix"] and shop.read("stock.py") == before
-
-
-@pytest.fixture
-def crashing(branch):
-    user_settings("sandbox = false")
-    project = branch({"words.py": "def initial(word: str) -> str:\n    return word[:1].upper()\n"})
-    edit(project, "words.py", "word[:1]", "word[0]")
-    return project
-
-
-def test_with_no_model_a_call_that_returned_and_now_crashes_is_a_lead(crashing):
-    (finding,) = findings(crashing)
-    assert (finding["since"], finding["severity"]) == ("change", "minor")
-    assert evidence(finding)["before"] == "at the base it returns ''"
-
-
-def test_that_lead_goes_to_the_model(crashing, model):
-    findings(crashing)
-    assert "it returned at the base, and now initial('') raised IndexError" in model.asked("critique")[0].user
 
 
 def test_the_doctest_of_a_caller_in_another_file_runs_on_both_versions(branch):

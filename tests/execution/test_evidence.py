@@ -80,21 +80,3 @@ def test_silencing_the_tool_does_not_hide_the_failing_test(project):
     project.write("shop.py", "def dump(order):\n    return nope  # reflect: ignore[undefined-name]\n")
     project.write("test_shop.py", "from shop import dump\ndef test_dump():\n    assert dump(1)\n")
     assert project.review(*RUN).rules == ["failing-test"]
-
-
-def test_a_made_up_path_that_names_no_file_is_no_crash(project):
-    project.write("pyproject.toml", PYPROJECT)
-    project.write(
-        "shop.py",
-        """
-        def load(path: str) -> str:
-            with open(path) as file:
-                return file.read()
-
-        def mean(prices: list[int]) -> float:
-            return sum(prices) / len(prices)
-        """,
-    )
-    assert [(f["symbol"], f["rule"]) for f in project.review(*RUN).json["findings"]] == [
-        ("mean", "edge-crash")
-    ]

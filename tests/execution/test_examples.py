@@ -176,7 +176,7 @@ async def test_a_flaky_test_is_a_note(shop, tmp_path):
     shop.write({"cart.py": CART, "test_cart.py": test})
     report = await shop.critique("cart.py")
     assert (report.findings, report.failures) == ((), ())
-    assert "test_cart.py::test_it is flaky" in report.notes[0]
+    assert report.notes == ("Flaky, since it did not fail alike when run again: test_cart.py::test_it",)
 
 
 async def test_tests_that_are_skipped_deselected_or_expected_to_fail_are_quiet(shop):
@@ -345,7 +345,7 @@ async def test_tests_are_found_for_a_package_that_is_installed_under_another_nam
     )
     shop.write({finder: f"MAPPING = {{'acme': {str(shop.root / 'lib')!r}}}\n"})
     async with shop.runner("lib/cart.py") as runner:
-        assert runner.test_files == ["test_it.py"]
+        assert runner.context.tests.related(runner.path) == ["test_it.py"]
 
 
 async def test_a_wrong_default_of_a_field_is_found(shop):

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner import worker as worker_package
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, RunnerError, RunOptions
+from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, RunOptions
 from reflect_lsp.languages.python.runner.session import Launch, Session
 from reflect_lsp.settings import Settings
+from tests.sandbox.back_ends import only_landlock
 
 UNRULY = """
 import collections, ctypes, itertools, os, sys
@@ -80,8 +82,7 @@ async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, cal
 
 
 async def test_under_landlock_a_loop_is_stopped_and_nothing_else_is_interrupted(shop, monkeypatch):
-    pytest.importorskip("sandlock")
-    monkeypatch.setenv("PATH", "")
+    only_landlock(monkeypatch)
     busy = """
 def churn():
     import asyncio, threading, time
@@ -102,7 +103,7 @@ def wait():
         outcomes += await worker.run([witness("spin()"), witness("wait()")], RunOptions(seconds=0.1))
     finally:
         await worker.close()
-    assert [(o.status, o.waiting) for o in outcomes] == [("passed", False), ("hung", False), ("hung", True)]
+    assert [outcome.status for outcome in outcomes] == ["passed", "hung", "hung"]
 
 
 async def test_collecting_waits_for_a_slow_library_and_not_for_a_loop(shop):
@@ -188,7 +189,7 @@ async def test_the_projects_own_environment_is_used_with_its_editable_installs(s
 
 
 def test_a_wrong_python_setting_is_named(shop):
-    with pytest.raises(RunnerError, match=r"the `python` setting \(no/such/python\)"):
+    with pytest.raises(RunError, match=r"the `python` setting \(no/such/python\)"):
         find_interpreter(shop.root, "no/such/python")
 
 

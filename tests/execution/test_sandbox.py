@@ -15,6 +15,7 @@ from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.session import Launch, Session
 from reflect_lsp.settings import Settings
+from tests.sandbox.back_ends import only_landlock
 from tests.support.programs import require
 
 
@@ -150,7 +151,7 @@ async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
     (shop.root / "link").symlink_to("private")
     interpreter = find_interpreter(shop.root, None)
     hidden = (shop.root / "private", *interpreter.installations)
-    launch = Launch(shop.root, interpreter, Settings(sandbox=sandbox), hidden=hidden, for_project_tests=False)
+    launch = Launch(shop.root, interpreter, Settings(sandbox=sandbox), hidden=hidden, author="prover")
     attempts = [
         "assert open('open.txt').read() == 'key'",
         "assert open('private/key.txt').read() == 'key'",
@@ -166,9 +167,8 @@ async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
     assert [outcome.status == "passed" for outcome in outcomes] == [True, False, False, False, False]
 
 
-async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, tmp_path, monkeypatch, runs):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("reflect_lsp.sandbox.choice.landlock_version", lambda: 0)
+async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, monkeypatch, runs):
+    only_landlock(monkeypatch, version=0)
     shop.write({"thing.py": '"""\n>>> 1\n2\n"""\n'})
     report = await shop.critique("thing.py", sandbox=True)
     (failure,) = report.failures

@@ -87,7 +87,7 @@ async def test_the_projects_tests_outrank_a_witness(shop, model):
 @pytest.mark.parametrize(
     ("replacement", "lesson"),
     [
-        ("price * (100 - percent) / 100", "It breaks an example that passed: discount(5, 50) returned 2.5"),
+        ("price * (100 - percent) / 100", "It breaks a test that passed: discount(5, 50) returned 2.5"),
         ("price - (price * percent // 100)", "The failing example still fails: discount(1, 50) returned 1"),
     ],
 )
@@ -127,11 +127,3 @@ async def test_a_fix_cannot_pass_by_rewriting_the_example(shop, model):
     model.on("revision", revision(('"good morning"', '"hello"')))
     (finding,) = (await review_async(shop.root / "thing.py", settings=shop.settings, suggest=True)).findings
     assert model.asked("revision") and finding.fix is None
-
-
-@pytest.mark.parametrize(("replacement", "is_offered"), [("xs[-1] if xs else 0", True), ("xs[-2]", False)])
-async def test_a_fix_for_a_crash_must_end_it(shop, model, replacement, is_offered):
-    shop.write({"thing.py": "def last(xs: list[int]) -> int:\n    return xs[-1]\n"})
-    model.on("revision", revision(("xs[-1]", replacement)))
-    (finding,) = (await review_async(shop.root / "thing.py", settings=shop.settings, suggest=True)).findings
-    assert (finding.rule, bool(finding.fix)) == ("edge-crash", is_offered)

@@ -66,7 +66,9 @@ class Workshop:
     async def runner(self, name):
         async with self.project() as project:
             context, snapshot = await project.context(), self.snapshot(name)
-            async with await context.runner_of(snapshot).runner_for(context.head, snapshot) as runner:
+            framework = context.runner.frameworks.native(snapshot)
+            dating = await framework.open_for(await context.change(), snapshot)
+            async with dating.head.module(snapshot.path) as runner:
                 yield runner
 
     async def finding(self, *targets, **settings):

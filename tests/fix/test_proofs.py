@@ -172,13 +172,20 @@ def test_a_test_that_would_fail_for_another_reason_is_not_written(shop):
     )
 
 
-def test_the_flag_keeps_a_models_witness_and_a_crash_as_tests_that_pass_once_fixed(shop, model):
-    last = "\n\nasync def last(prices: list[int]) -> int:\n    return prices[len(prices)]\n"
+def test_the_flag_keeps_a_models_witness_and_its_test_file_as_tests_that_pass_once_fixed(shop, model):
+    last = "\n\ndef last(prices):\n    return prices[len(prices)]\n"
     shop.write("src/shop/cart.py", CART + last)
-    model.flags(claim("total", "sum(prices[1:])", witness=WITNESS, message="It skips the first price"))
+    test = {
+        "path": "tests/test_last.py",
+        "source": "from shop.cart import last\n\n\ndef test_it():\n    last([1])\n",
+    }
+    model.flags(
+        claim("total", "sum(prices[1:])", witness=WITNESS, message="It skips the first price"),
+        claim("last", "prices[len(prices)]", test=test),
+    )
     run = shop.review("--run", "--no-sandbox", "--keep-proof")
     kept = sorted(note.partition("kept as ")[2] for note in run.json["notes"] if "proof" in note)
-    assert kept == [f"tests/test_cart.py::{name}" for name in ("test_last_does_not_raise_index_error", NAME)]
+    assert kept == [f"tests/test_cart.py::{NAME}", test["path"]]
 
     def outcome():
         command = [sys.executable, "-B", "-m", "pytest", "-q", "-o", "pythonpath=src"]

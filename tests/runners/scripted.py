@@ -2,7 +2,7 @@
 
 import re
 
-from reflect_lsp.languages.running.results import Outcome, Result
+from reflect_lsp.execution.results import Result, TestReport
 from reflect_lsp.languages.running.stage import Installation
 from reflect_lsp.languages.typescript.runner.adapter import NodeTests
 
@@ -32,8 +32,8 @@ class ScriptedTool(NodeTests):
             if check and check[1] in trial.only.get(suite, [check[1]]) and check[1] not in trial.without:
                 code = (folder / check[2]).read_text() if (folder / check[2]).exists() else ""
                 entered += map(int, re.findall(r"reflectProbe\d+\((\d+)\)", code))
-                failure = Outcome(suite, check[1], "failed", f"no {check[3]}", frames=((suite, line),))
-                outcome = Outcome(suite, check[1], "passed") if check[3] in code else failure
+                failure = TestReport(suite, check[1], "failed", f"no {check[3]}", frames=((suite, line),))
+                outcome = TestReport(suite, check[1], "passed") if check[3] in code else failure
                 outcomes.append(self.overrule(outcome, trial))
         return Result(tuple(outcomes), entered=tuple(entered))
 
@@ -42,5 +42,5 @@ class ScriptedTool(NodeTests):
         code, _, script = text.partition("globalThis.reflectWitness")
         name, wanted = re.search(r"// enters (\w+), wants (.+)", script).groups()
         entered = re.findall(rf"function {name}\(.*reflectProbe\d+\((\d+)\)", code)
-        outcome = Outcome(trial.suites[0], "witness", "passed" if wanted in code else "failed")
+        outcome = TestReport(trial.suites[0], "witness", "passed" if wanted in code else "failed")
         return Result((self.overrule(outcome, trial),), entered=tuple(map(int, entered)))

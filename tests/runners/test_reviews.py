@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from reflect_lsp.languages.running.results import Outcome
+from reflect_lsp.execution.results import TestReport
 from tests.runners.reports import evidence, failures, findings, replace_in
 from tests.runners.scripted import ScriptedTool
 from tests.support.model import claim, revision
@@ -148,7 +148,7 @@ def test_a_granted_value_is_masked(tool, project, monkeypatch):
 
 def test_a_suite_that_never_loads_is_no_clean_review(tool, project):
     replace_in(project, "price.ts", "10 : 0", "10 : 0.0")
-    tool.overrule = lambda outcome, trial: Outcome(outcome.suite, "", "unloadable", "bad config", "Error")
+    tool.overrule = lambda outcome, trial: TestReport(outcome.suite, "", "unloadable", "bad config", "Error")
     run = review(project)
     assert (run.code, failures(run)) == (
         3,
@@ -200,7 +200,7 @@ def test_a_witness_settles_its_claim(tool, project, model, witness, error, verdi
 
 def test_a_hang_that_does_not_recur_is_incomplete_and_is_not_kept(tool, project):
     replace_in(project, "price.ts", ">= 100", "> 100")
-    slow = Outcome("price.test.ts", "", "hung", "did not finish in 60 s")
+    slow = TestReport("price.test.ts", "", "hung", "did not finish in 60 s")
     tool.overrule = lambda outcome, trial: slow if outcome.failing and len(tool.trials) == 1 else outcome
     assert (review(project).code, findings(review(project))) == (3, [PLANTED])
 
@@ -238,6 +238,6 @@ def test_only_failing_tests_run_again_unless_they_need_the_others(tool, project)
 
     replace_in(project, "price.ts", "* 0.4", "* 0.5")
     project.cli("cache", "clear")
-    needy = Outcome("price.test.ts", "tax", "failed", "no sum * 0.2")
+    needy = TestReport("price.test.ts", "tax", "failed", "no sum * 0.2")
     tool.overrule = lambda outcome, trial: needy if trial.only else outcome
     assert findings(review(project)) == [("price.ts", "tax", *PLANTED[2:])]

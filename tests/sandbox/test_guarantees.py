@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox, copies
-from reflect_lsp.sandbox.bubblewrap import Bubblewrap
+from reflect_lsp.sandbox.bubblewrap import Bubblewrap, Namespaces
 from reflect_lsp.sandbox.landlock import Landlock, landlock_version
 from reflect_lsp.sandbox.probes import first_breach, our_python
 from reflect_lsp.sandbox.unconfined import Unconfined
+from tests.sandbox.back_ends import require_namespaces
 from tests.support.programs import require
 
 PYTHON, INSTALLATIONS = our_python()
@@ -32,11 +33,14 @@ for attempt in sys.argv[1:]:
 REAL = [pytest.param(name, marks=pytest.mark.real) for name in ("overlay", "copy")]
 
 
-@pytest.fixture(params=["landlock", *REAL])
+@pytest.fixture(params=["landlock", "namespaces", *REAL])
 def sandbox(request):
     if request.param == "landlock":
         pytest.importorskip("sandlock")
         return Landlock(landlock_version())
+    if request.param == "namespaces":
+        require_namespaces()
+        return Namespaces(sys.executable, has_overlays=True)
     return Bubblewrap(require("bwrap"), has_overlays=request.param == "overlay")
 
 

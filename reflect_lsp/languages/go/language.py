@@ -1,6 +1,6 @@
 """Go, as the rest of the product sees it."""
 
-from reflect_lsp.languages import Runner, Setup, ToolLanguage
+from reflect_lsp.languages import ToolLanguage
 from reflect_lsp.languages.go import kinds, reach
 from reflect_lsp.languages.go.grammar import GRAMMAR
 from reflect_lsp.languages.go.toolchain import GoToolchain
@@ -14,12 +14,6 @@ class Go(ServedLanguage):
     toolchain = GoToolchain
     is_test = staticmethod(kinds.is_test)
     reached = staticmethod(reach.reached)
-
-    def runner(self, setup: Setup) -> Runner | None:
-        from reflect_lsp.languages.go.runner.adapter import GoTest
-        from reflect_lsp.languages.running.runner import ToolRunner
-
-        return ToolRunner(setup, GoTest())
 
 
 LANGUAGE: ToolLanguage = Go()

@@ -1,4 +1,4 @@
-"""gopls and the runner, for one project."""
+"""gopls, for one project."""
 
 import os
 import re

@@ -7,8 +7,9 @@ from pathlib import Path
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Edits, Proof, Setup, Toolchain, ToolLanguage
+from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
-from reflect_lsp.languages.notebook.toolchain import NOT_RUN, NotebookToolchain
+from reflect_lsp.languages.notebook.toolchain import NotebookToolchain
 from reflect_lsp.languages.python.language import Python
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.patch import Patch

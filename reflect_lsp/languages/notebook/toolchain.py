@@ -1,37 +1,28 @@
 """ruff and ty over a notebook's twin. No notebook is ever run."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from reflect_lsp.findings import Candidate, Finding, Report
-from reflect_lsp.jobs import Check, Declined, Job, Task
-from reflect_lsp.languages import ChangeOf, Diagnostics, Proof, Runner, Setup
+from reflect_lsp.findings import Candidate
+from reflect_lsp.languages import ChangeOf, Diagnostics, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook.grammar import syntax_of
 from reflect_lsp.languages.notebook.habits import Habits
 from reflect_lsp.languages.python.toolchain import PythonToolchain
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.cells import Cell
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-NOT_RUN = "Notebooks are never run, so what is said of them rests on the tools and the model"
-
 
 class NotebookToolchain(PythonToolchain):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._errors: WeakKeyDictionary[Snapshot, dict[Cell, list[Diagnostic]]] = WeakKeyDictionary()
-
-    @cached_property
-    def runner(self) -> Runner | None:
-        return _NoRunner() if self._setup.settings.run else None
 
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
@@ -90,34 +81,3 @@ def _within(cell: Cell, found: Diagnostic) -> Diagnostic:
 
 def _for(snapshot: Snapshot, fix: Candidate) -> Candidate:
     return replace(fix, patch=Patch.of(snapshot, fix.edits))
-
-
-class _NoRunner:
-    """With permission to run code, a report still has to say that these files were only read."""
-
-    async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
-        yield Report(notes=(NOT_RUN,))
-
-    async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
-        return Report(tuple(claims))
-
-    async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
-        return ()
-
-    async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
-        return "A notebook is never run. Judge by reading."
-
-    async def new_crashes(self, change: Change, job: Job) -> Sequence[Finding]:
-        return ()
-
-    async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
-        return set()
-
-    async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
-        return ()
-
-    async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
-        return {}
-
-    async def doubt(self, change: Change, finding: Finding, proof: Proof) -> str | None:
-        return NOT_RUN

@@ -1,161 +1,214 @@
-"""All that is done by running Python: reviews, witnesses, repairs and the checks of a fix."""
+"""The adapter for Python: pytest, Django's runner, unittest and doctests, in a worker that traces them."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing, suppress
+import os
+import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.findings import Candidate, Failure, Finding, Report
-from reflect_lsp.jobs import Check, Declined, Job, Task
-from reflect_lsp.languages import Proof, Setup
-from reflect_lsp.languages.python.repair.proof_check import doubt_about
-from reflect_lsp.languages.python.repair.run_checks import run_checks, unrunnable
-from reflect_lsp.languages.python.repair.search import is_searchable, repairs
+from reflect_lsp.execution.results import Result, RunRequest, TestReport
+from reflect_lsp.execution.version import Overlay, RunSetup, Scope, Suspect, Tested, Version
+from reflect_lsp.findings import Candidate, Finding
+from reflect_lsp.jobs import Check, Declined
+from reflect_lsp.languages.python.repair.search import repairs
+from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.critic import RunCritic
-from reflect_lsp.languages.python.runner.dating import UNTITLED, Dating
 from reflect_lsp.languages.python.runner.disproof import disproved
-from reflect_lsp.languages.python.runner.hiding import for_a_model
+from reflect_lsp.languages.python.runner.expectations import contradicts_tests, is_documented
+from reflect_lsp.languages.python.runner.fresh import FreshRuns
+from reflect_lsp.languages.python.runner.locating import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.new_crashes import new_crash
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
-from reflect_lsp.languages.python.runner.scripts import on_both_versions
+from reflect_lsp.languages.python.runner.records import TestResult
+from reflect_lsp.languages.python.runner.reports import name_of
+from reflect_lsp.languages.python.runner.selection import Selection
+from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.runner.turns import Turns
-from reflect_lsp.languages.python.runner.witnesses import Witnesses, witness_of
 from reflect_lsp.languages.python.runner.workspaces import workspace_of
-from reflect_lsp.languages.running.sentences import CRITIC, OUTSIDE, failed
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
+_UNTITLED = "untitled_buffer.py"
+"""The name of a module that has no file."""
 
-class PythonRunner:
-    def __init__(self, setup: Setup) -> None:
+
+class PythonAdapter:
+    def __init__(self, setup: RunSetup) -> None:
         self._setup = replace(setup, root=workspace_of(setup.root, setup.settings))
         self._turns = Turns()
 
-    async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
-        targets = {path: target for target in job.targets if (path := self._path_of(target.snapshot))}
-        if job.budget and (outside := [t for t in job.targets if not self._path_of(t.snapshot)]):
-            yield failed(outside, OUTSIDE)
-        if not targets:
-            return
-        try:
-            context = await self._context(change.head, job.snapshots, may_run=job.budget is not None)
-        except RunnerError as error:
-            yield failed(targets.values() if job.budget else (), str(error))
-            return
-        critic = RunCritic(context, change, Dating(self._setup, change, context), job)
-        async with aclosing(critic.reports(targets)) as reports:
-            async for report in reports:
-                yield report
-
-    async def settle(self, change: Change, claims: Sequence[Finding], job: Job) -> Report:
-        if not any(map(witness_of, claims)):
-            return Report(tuple(claims))
-        snapshot = claims[0].snapshot
-        try:
-            project = await self.runner_for(change.head, snapshot, may_run=job.budget is not None)
-            async with project, await _for_a_model(project) as runner:
-                witnesses = Witnesses(runner, project, change, Dating(self._setup, change, runner.context))
-                settled = await witnesses.settle(claims, job.budget.seconds_left() if job.budget else 0)
-        except RunnerError as error:
-            return Report(tuple(claims), (Failure(snapshot.path, CRITIC, str(error)),) if job.budget else ())
-        refuted = settled.count(None)
-        return Report(tuple(filter(None, settled)), hidden={"refuted": refuted} if refuted else {})
-
-    async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
-        try:
-            async with await self.runner_for(
-                change.head, claims[0].snapshot, job.budget is not None
-            ) as runner:
-                return await disproved(runner, claims)
-        except RunnerError:
-            return []
-
-    async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
-        try:
-            async with await _for_a_model(await self.runner_for(change.head, snapshot, may_run)) as runner:
-                return await on_both_versions(
-                    runner, change, Dating(self._setup, change, runner.context), source
-                )
-        except RunnerError as error:
-            return f"It could not be run: {error}"
-
-    async def new_crashes(self, change: Change, job: Job) -> Sequence[Finding]:
-        found = []
-        # The review's own runs say when nothing can be run.
-        with suppress(RunnerError):
-            context = await self._context(change.head, job.snapshots, may_run=True)
-            dating = Dating(self._setup, change, context)
-            for target in job.targets:
-                if (path := self._path_of(target.snapshot)) and not context.tests.is_test_code(path):
-                    async with ModuleRunner(context, path) as runner:
-                        known = await runner.results([])
-                        found += [
-                            await new_crash(runner, u, known, change, dating, True) for u in target.units
-                        ]
-        return list(filter(None, found))
-
-    async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
+    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> "PythonVersion":
         root = self._setup.root
-        try:
-            context = await RunContext.open(self._setup, change.head, {}, False, self._turns)
-        except RunnerError:
-            return set()
-        names = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
-        found = set()
-        for name in names:
-            # The tests of a module that is still there run with it. Its users' doctests do not.
-            has_own_run = change.head.exists(root / name) and change.head.grammar_of(root / name)
-            for user in context.tests.nearest_users(name):
-                if not has_own_run or context.tests.has_doctests(user):
-                    found.add(root / user)
-        return found
-
-    async def repairs(self, change: Change, task: Task) -> Sequence[Candidate | Declined]:
-        snapshot = task.finding.snapshot
-        if not is_searchable(task.finding):
-            return []
-        try:
-            async with await self.runner_for(change.head, snapshot) as runner:
-                return await repairs(runner, change.before(snapshot.path), task.finding)
-        except RunnerError as error:
-            return [Declined(str(error))]
-
-    async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
-        try:
-            async with await self.runner_for(change.head, task.finding.snapshot) as runner:
-                return await run_checks(runner, task.finding, candidate.patch)
-        except RunnerError as error:
-            return unrunnable(task.finding, error)
-
-    async def doubt(self, change: Change, finding: Finding, proof: Proof) -> str | None:
-        try:
-            async with await _for_a_model(await self.runner_for(change.head, finding.snapshot)) as runner:
-                return await doubt_about(runner, finding, proof)
-        except RunnerError as error:
-            return f"the test could not be run: {error}"
-
-    async def runner_for(self, head: Revision, snapshot: Snapshot, may_run: bool = True) -> ModuleRunner:
-        """Raises RunnerError when nothing can be run. The caller closes it."""
-        path = self._path_of(snapshot)
-        if not path:
-            raise RunnerError(OUTSIDE)
-        return ModuleRunner(await self._context(head, [snapshot], may_run), path)
-
-    async def _context(self, head: Revision, snapshots: Sequence[Snapshot], may_run: bool) -> RunContext:
-        overlays = {path: snapshot for snapshot in snapshots if (path := self._path_of(snapshot))}
-        return await RunContext.open(self._setup, head, overlays, may_run, self._turns)
-
-    def _path_of(self, snapshot: Snapshot) -> str:
-        """Empty for a file outside the project."""
-        root = self._setup.root
-        if snapshot.path is None:
-            return UNTITLED
-        return snapshot.path.relative_to(root).as_posix() if snapshot.path.is_relative_to(root) else ""
+        own = (
+            s for s in snapshots if s.grammar is GRAMMAR and (s.path is None or s.path.is_relative_to(root))
+        )
+        overlays = {s.path.relative_to(root).as_posix() if s.path else _UNTITLED: s for s in own}
+        context = await RunContext.open(self._setup, change.head, overlays, may_run, self._turns)
+        gone = frozenset(
+            part for path in change.gone for part in path.with_suffix("").parts[len(root.parts) :]
+        )
+        return PythonVersion(replace(context, gone=gone), change)
 
 
-async def _for_a_model(runner: ModuleRunner) -> ModuleRunner:
-    context = runner.context
-    return ModuleRunner(await for_a_model(context) if context.may_run else context, runner.path)
+class PythonVersion(Version):
+    traces = "always"
+    selects_tests = True
+    test_name = "test_{}.py"
+
+    def __init__(self, context: RunContext, change: Change, documented: Sources | None = None) -> None:
+        self.context, self._change, self._tests = context, change, context.tests
+        self.root, self.revision = context.sources.root, context.sources.revision
+        self.settings, self.may_run = context.launch.settings, context.may_run
+        self._documented = documented or context.sources
+        self._fresh = FreshRuns(context, self._documented)
+        self._results: list[TestResult] = []
+        """Those of the latest selection."""
+
+    async def run(self, request: RunRequest) -> dict[str, Result]:
+        return await self._fresh.tests(
+            replace(request, watch=tuple(filter(self.is_source, request.watch[:1])))
+        )
+
+    async def select(self, scope: Scope) -> Tested:
+        selection = Selection(self.context, self._change, scope)
+        tested = await selection.run()
+        self._results = selection.results
+        return tested
+
+    async def script(self, name: str, source: str, request: RunRequest) -> Result:
+        """One that imports what it needs can run where its module is missing."""
+        version = self if name else self.edited({_UNTITLED: b""})
+        return await version._fresh.script(name or _UNTITLED, source, request)
+
+    async def at(self, revision: Revision) -> Version:
+        old = self.context
+        setup = RunSetup(self.root, self.settings, old.memo)
+        return PythonVersion(await RunContext.open(setup, revision, {}, old.may_run, old.turns), self._change)
+
+    def edited(self, files: Overlay) -> "PythonVersion":
+        overlays = {
+            name: Snapshot(data, GRAMMAR, self.root / name)
+            for name, data in files.items()
+            if data is not None and self.is_source(name)
+        }
+        # The worker imports an overlay in place of a file, so only what is new or no module has to be written.
+        laid = {
+            n: data
+            for n, data in files.items()
+            if n != _UNTITLED and not (n in overlays and self.snapshot(n))
+        }
+        return PythonVersion(self.context.edited(overlays, laid), self._change, self._documented)
+
+    async def locate(self, failure: TestReport, tested: Tested, scope: Scope) -> list[Suspect]:
+        locator = self._locator(failure, tested)
+        return await locator.anywhere(scope.targets, self._change.base is not None) if locator else []
+
+    async def narrow(self, failure: TestReport, tested: Tested, suspect: Suspect) -> list[Suspect]:
+        snapshot, unit, locator = suspect.snapshot, suspect.unit, self._locator(failure, tested)
+        name, rows = (
+            self.name_of(snapshot.path),
+            self._change.of(snapshot).rows.intersection(snapshot.rows_of(unit)),
+        )
+        is_runnable = (
+            locator and self.is_source(name) and (name == failure.suite or failure.suite in self.test_files)
+        )
+        if not (locator and is_runnable) or len({snapshot.first_head([row]) for row in rows} - {None}) < 2:
+            return [suspect]
+        base = self._change.before(snapshot.path) or Snapshot(b"", GRAMMAR)
+        first, *others = await locator.changed(name, base, unit.span) or [suspect]
+        return [
+            replace(suspect, span=first.span, reason=suspect.reason if suspect.is_proven else first.reason),
+            *others,
+        ]
+
+    def _locator(self, failure: TestReport, tested: Tested) -> Locator | None:
+        failing = {report.id for report in tested.reports if report.failing}
+        results = {(result.source, name_of(result.example)): result for result in self._results}
+        sure = [result for key, result in results.items() if key in failing or not result.outcome.failing]
+        return Locator(self.context, results[failure.id], sure) if failure.id in results else None
+
+    async def repairs(self, finding: Finding) -> Sequence[Candidate | Declined]:
+        base = self._change.before(finding.path) if finding.since != "before" else None
+        async with self.module(finding.path) as runner:
+            return await repairs(runner, base, finding)
+
+    async def behaviour(self, finding: Finding, new: Version) -> Check:
+        assert isinstance(new, PythonVersion)
+        async with self.module(finding.path) as before, new.module(finding.path) as after:
+            return await compared(before, after, finding)
+
+    async def survivors(self, claims: Sequence[Finding]) -> Sequence[Finding]:
+        async with self.module(claims[0].path) as runner:
+            return await disproved(runner, claims)
+
+    async def contradicts(self, claim: Finding, witness: str) -> bool:
+        async with self.module(claim.path) as runner:
+            return await contradicts_tests(runner, claim, witness)
+
+    def documents(self, claim: Finding, witness: str) -> bool:
+        return claim.snapshot.grammar is GRAMMAR and is_documented(claim, witness)
+
+    def module(self, path: Path | None) -> ModuleRunner:
+        """The caller closes it."""
+        return ModuleRunner(self.context, self.name_of(path))
+
+    def name_of(self, path: Path | None) -> str:
+        return super().name_of(path) if path else _UNTITLED
+
+    def snapshot(self, name: str) -> Snapshot | None:
+        return self.context.sources.snapshot(name) if self.is_source(name) else super().snapshot(name)
+
+    @property
+    def test_files(self) -> Sequence[str]:
+        return self._tests.holders
+
+    def has_suite(self, suite: str) -> bool:
+        return suite in self._tests.holders or self._tests.has_doctests(suite)
+
+    def is_source(self, name: str) -> bool:
+        return name.endswith(SUFFIXES) or self.context.sources.snapshot(name) is not None
+
+    def is_test(self, name: str) -> bool:
+        return self._tests.is_test_code(name)
+
+    def reaching(self, names: Iterable[str]) -> list[str]:
+        sources = list(filter(self.is_source, names))
+        related = (file for name in sources for file in self._tests.related(name))
+        return list(dict.fromkeys([*related, *filter(self._tests.has_doctests, sources)]))
+
+    def around(self, name: str) -> list[str]:
+        return list(self._tests.holders)
+
+    def users(self, name: str) -> Iterable[str]:
+        return self._tests.nearest_users(name)
+
+    def request_for(self, test_file: str) -> RunRequest:
+        return RunRequest((test_file,))
+
+    def command_for(self, test_file: str) -> str:
+        suite = self.context.launch.suites.of(test_file)
+        name = os.path.relpath(test_file, suite.folder)
+        words = ["python", "-m", suite.runner, *suite.arguments, name]
+        if suite.runner == "django":
+            label = os.path.relpath(test_file, os.path.dirname(suite.manage) or ".").removesuffix(".py")
+            start = [os.path.relpath(suite.manage, suite.folder)] if suite.manage else ["-m", "django"]
+            words = ["python", *start, "test", label.replace(os.sep, "."), *suite.arguments]
+        return (f"cd {shlex.quote(suite.folder)} && " if suite.folder != "." else "") + shlex.join(words)
+
+    def support_of(self, test_file: str) -> list[str]:
+        """Each `conftest.py` above it, the helpers that it imports, and factories."""
+        tests = self._tests
+        others = (
+            name for name in tests.files if not tests.holds_tests(name) and not name.endswith("__init__.py")
+        )
+        names = [
+            name
+            for name in others
+            if os.path.basename(name) == "factories.py"
+            or (tests.is_test_code(name) and test_file in tests.nearest_users(name))
+        ]
+        return sorted(
+            names, key=lambda n: (not n.endswith("conftest.py"), -len(os.path.commonpath([n, test_file])))
+        )

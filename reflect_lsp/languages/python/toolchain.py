@@ -1,13 +1,12 @@
-"""ruff, ty and the runner, for one project."""
+"""ruff and ty, for one project."""
 
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python.environment import find_environment, package_folders
 from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
@@ -45,14 +44,6 @@ class PythonToolchain:
         self._servers: dict[tuple[Tree, Reading], Ty] = {}
         """ty reads imports from the disk, so each tree has its own."""
         self._ty_notes: dict[str, None] = {}
-
-    @cached_property
-    def runner(self) -> Runner | None:
-        if not self._setup.settings.run:
-            return None
-        from reflect_lsp.languages.python.running import PythonRunner
-
-        return PythonRunner(self._setup)
 
     @property
     def notes(self) -> Sequence[str]:

@@ -1,4 +1,1 @@
-"""Running a project's tests, whatever the language.
-
-`runner.ToolRunner` does all that is the product's own. An `adapter.Adapter` knows one language's test tools.
-"""
+"""The adapter for tests that a tool of their own runs, on a copy of the project. A `tool.Tool` knows one such tool."""

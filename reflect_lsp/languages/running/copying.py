@@ -9,12 +9,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reflect_lsp.languages.running.results import RunError
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.sandbox.copies import LARGEST_FILE, MOST_BYTES, MOST_FILES, is_environment
 from reflect_lsp.sandbox.program import secrets_among
 
 _PACKAGES = "node_modules"
+_VENDOR = "vendor"
+"""Its loaders find the project from where they really lie, so it is never read in place."""
 _MOST_IGNORED_FILES = 5000
 _MOST_IGNORED_BYTES = 100 * 2**20
 _CACHES = frozenset(
@@ -64,8 +66,9 @@ class Copy:
                     if entry.is_symlink() or not entry.is_dir():
                         self._copy_file(entry, path)
                     elif path not in own and (entry.name in _CACHES or is_environment(entry)):
-                        continue
-                    elif path in own or folder not in own or not _is_large(entry):
+                        if (entry / "pyvenv.cfg").is_file():
+                            self._link(entry, path)
+                    elif path in own or folder not in own or entry.name == _VENDOR or not _is_large(entry):
                         pending.append((entry, path, is_all))
                     elif is_all and not any(secret.is_relative_to(entry) for secret in secrets):
                         self._link(entry, path)

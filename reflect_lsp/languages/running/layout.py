@@ -55,6 +55,14 @@ class Layout(ABC):
     def source_files(self) -> list[str]:
         return sorted(filter(self.is_source, self.sources.listed))
 
+    @cached_property
+    def test_sources(self) -> list[str]:
+        """The files that hold tests."""
+        return list(self.suites)
+
+    def support_of(self, test_file: str) -> list[str]:
+        return [name for name in self.files_of(test_file) if name != test_file and self.is_test(name)]
+
     def files_of(self, node: str) -> list[str]:
         """All that a suite or a file may run, the nearest first."""
         if node not in self._closures:

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
+from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant
+from reflect_lsp.execution.results import TestReport
 from reflect_lsp.languages.running.layout import Layout
-from reflect_lsp.languages.running.permissions import env_files_by_name, how_to_grant
-from reflect_lsp.languages.running.results import Outcome
 from reflect_lsp.sandbox import Grants, Guarantee, Sandbox
 
 _LIFT = "bubblewrap allows that, and so does `--no-sandbox`"
@@ -42,7 +42,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     (
         None,
         r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found',
-        "it starts `{0}`, which the sandbox does not have; install it under /usr, or use `--no-sandbox`",
+        "it starts `{0}`, which the sandbox does not have; install it, or grant its folder with `--run-paths`",
     ),
     (None, r"not a git repository", "it needs .git, which the sandbox hides"),
     (
@@ -58,6 +58,9 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     (None, r"ENOSPC|no space left on device", "the disk is full"),
 ]
 _MAYBE = [
+    (r"No module named '([\w.]+)'", "{0} may not be installed"),
+    (r"cannot load such file -- (\S+)", "{0} may not be installed"),
+    (r"Connection refused|[Cc]ould not connect", "it may need a server; grant one with `--run-ports`"),
     (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),
     (r"(?:ENOENT[^\n]*'|open )(/[^\s':]+)", "it may need {0}, which the sandbox does not show"),
     (
@@ -77,7 +80,7 @@ class Obstacles:
     ) -> None:
         self._layout, self._sandbox, self._grants, self._variables = layout, sandbox, grants, variables
 
-    def excused(self, outcome: Outcome) -> Outcome:
+    def excused(self, outcome: TestReport) -> TestReport:
         """Blocked where the failure points to our surroundings; in doubt where it only may."""
         if outcome.status not in ("failed", "unloadable"):
             return outcome
@@ -85,12 +88,11 @@ class Obstacles:
         for lacking, pattern, reason in _SIGNS:
             found = re.search(pattern, text) if lacking not in self._sandbox.guarantees else None
             if found and not self._is_made_up(outcome, found[0]):
-                return replace(
-                    outcome, status="blocked", message=reason.format(*filter(None, found.groups()))
-                )
+                message = reason.format(*filter(None, found.groups()))
+                return replace(outcome, status="blocked", message=message, account="")
         names = self._lacking(outcome.suite)
         if name := next((name for name in names if name in text), None):
-            return replace(outcome, status="blocked", message=self._need("needs", name))
+            return replace(outcome, status="blocked", message=self._need("needs", name), account="")
         doubts = [
             reason.format(*found.groups())
             for pattern, reason in _MAYBE
@@ -99,7 +101,7 @@ class Obstacles:
         doubts += (self._need("may need", name) for name in names)
         return replace(outcome, doubt=doubts[0]) if doubts else outcome
 
-    def _is_made_up(self, outcome: Outcome, sign: str) -> bool:
+    def _is_made_up(self, outcome: TestReport, sign: str) -> bool:
         """A test of how errors are handled holds their words itself."""
         layout = self._layout
         tests = filter(layout.is_test, layout.files_of(outcome.suite))

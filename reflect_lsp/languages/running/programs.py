@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from reflect_lsp.languages.running.results import RunError
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.processes import ToolError, run
 
 

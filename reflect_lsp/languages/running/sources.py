@@ -1,6 +1,6 @@
 """The files of one revision, by their names from the folder in which tests run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,8 @@ class Sources:
     root: Path
     listed: frozenset[str]
     """The files that git does not ignore."""
+    laid: Mapping[str, bytes | None] = field(default_factory=dict)
+    """Files in place of the revision's, or beside them. None takes one out."""
     _read: dict[str, bytes] = field(default_factory=dict)
     _children: dict[str, frozenset[str]] = field(default_factory=dict)
 
@@ -28,11 +30,12 @@ class Sources:
         inside = (path for path in (*paths, *revision.buffers) if path.is_relative_to(root))
         return cls(revision, root, frozenset(path.relative_to(root).as_posix() for path in inside))
 
-    def with_buffers(self, snapshots: list[Snapshot]) -> Self:
-        """For files that it has."""
-        edited = {self.name_of(snapshot.path) for snapshot in snapshots}
-        kept = {name: data for name, data in self._read.items() if name not in edited}
-        return replace(self, revision=self.revision.with_buffers(snapshots), _read=kept)
+    def with_files(self, files: Mapping[str, bytes | None]) -> Self:
+        listed = self.listed.union(files).difference(name for name, data in files.items() if data is None)
+        texts = {name: data or b"" for name, data in files.items()}
+        return replace(
+            self, listed=listed, laid={**self.laid, **files}, _read=self._read | texts, _children={}
+        )
 
     def name_of(self, path: Path | None) -> str:
         """Empty for a file outside, and for a buffer that was never saved."""
@@ -47,7 +50,10 @@ class Sources:
             except (OSError, ValueError):
                 saved = []
             unsaved = (buffer for buffer in self.revision.buffers if buffer.parent == path)
-            self._children[folder] = frozenset(child.name for child in (*saved, *unsaved))
+            laid = {self.root / name: data for name, data in self.laid.items()}
+            new = (each for each in laid if each.parent == path)
+            there = (child for child in (*saved, *unsaved, *new) if laid.get(child, b"") is not None)
+            self._children[folder] = frozenset(child.name for child in there)
         return self._children[folder]
 
     def is_file(self, name: str) -> bool:
@@ -80,7 +86,7 @@ class Sources:
         return {
             name: data
             for name, data in texts.items()
-            if 0 < len(data) < MAX_BYTES or self.root / name in self.revision.buffers
+            if 0 < len(data) < MAX_BYTES or self.root / name in self.revision.buffers or name in self.laid
         }
 
     def _unblanked(self, path: Path, data: bytes) -> bytes:

@@ -10,19 +10,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.running.copying import Copy
-from reflect_lsp.languages.running.results import RunError
 from reflect_lsp.sandbox import Grants, Process, Program, Sandbox, SandboxError
+from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL
 from reflect_lsp.settings import Settings
 
 RAN = "::reflect-ran "
 """What a probe prints, before its number."""
 SCRIPT_STARTS = "::reflect-script"
 """What is printed when a model's code is loaded. From then on it has `run-timeout`."""
+COPY = "{copy}"
+"""In an installation's variable, stands for the copy of the project."""
 PATIENCE = 6
 """How many times `run-timeout` a tool may go without finishing a test."""
 
-_WHOLE = 60
+WHOLE = 60
+"""How many times `run-timeout` it may take in all."""
 _MOST_AT_ONCE = 8
 _STARTING_SECONDS = 30
 _LONGEST_LINE = 2**16
@@ -76,7 +80,7 @@ class Stage:
 
     @property
     def too_long(self) -> str:
-        return f"it was still running after {_WHOLE * self.settings.run_timeout:g} s (`run-timeout`)"
+        return f"it was still running after {WHOLE * self.settings.run_timeout:g} s (`run-timeout`)"
 
     def name_of(self, path: str) -> str:
         """Empty for a file that is not the project's own."""
@@ -88,7 +92,7 @@ class Stage:
     ) -> Ending:
         """For a compiler, before any of the project's code has run here. Nothing else can write to the cache."""
         program = self._program(command, folder, variables)
-        patience = _WHOLE * max(self.settings.run_timeout, Settings.run_timeout)
+        patience = WHOLE * max(self.settings.run_timeout, Settings.run_timeout)
         return await self._follow(
             replace(program, writable=(*program.writable, self.cache)), listener, patience, patience
         )
@@ -98,15 +102,16 @@ class Stage:
     ) -> Ending:
         megabytes = 0 if self.installation.limits_itself else self.settings.run_memory
         program = self.grants.given_to(self._program(command, folder, variables, megabytes))
-        return await self._follow(program, listener, self.patience, _WHOLE * self.settings.run_timeout)
+        return await self._follow(program, listener, self.patience, WHOLE * self.settings.run_timeout)
 
     def _program(
         self, command: Sequence[str], folder: str, variables: Mapping[str, str], megabytes: int = 0
     ) -> Program:
         # A runtime reserves far more addresses than it uses, so the limit is on data.
         limit = f"ulimit -d {megabytes * 1024} 2>/dev/null; " if megabytes and sys.platform == "linux" else ""
-        path = "/usr/local/bin:/usr/bin:/bin" if self.settings.sandbox else os.environ.get("PATH", "")
-        environment = {**passed_on(), "LANG": "C.UTF-8", **self.installation.variables, **variables}
+        path = SYSTEM_PATH if self.settings.sandbox else os.environ.get("PATH", "")
+        environment = {**passed_on(), **USUAL, **self.installation.variables, **variables}
+        environment = {name: value.replace(COPY, str(self.folder)) for name, value in environment.items()}
         first = filter(None, (environment.get("PATH"), str(self.installation.program.parent)))
         return Program(
             ("/bin/sh", "-c", f'{limit}exec "$@" 2>&1 </dev/null', "sh", *command),

@@ -1,10 +1,9 @@
-"""What is the same for every language that is a grammar, a language server and a test runner."""
+"""What is the same for every language that is a grammar and a language server."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-from reflect_lsp.languages import Edits, Runner, Setup, Toolchain
+from reflect_lsp.languages import Edits, Setup, Toolchain
 from reflect_lsp.languages.plain import PlainLanguage
 from reflect_lsp.languages.servers.toolchain import ServerToolchain
 from reflect_lsp.languages.wording import wording_in
@@ -13,7 +12,7 @@ from reflect_lsp.settings.files import Files
 from reflect_lsp.text.snapshot import Grammar
 
 
-class ServedLanguage(PlainLanguage, ABC):
+class ServedLanguage(PlainLanguage):
     title: str
     grammar: Grammar
     server: str
@@ -23,10 +22,6 @@ class ServedLanguage(PlainLanguage, ABC):
     def __init__(self) -> None:
         super().__init__(self.title, self.grammar)
         self.analysers = {self.server: "types"}
-
-    @abstractmethod
-    def runner(self, setup: Setup) -> Runner | None:
-        """Asked only with permission to run code."""
 
     @property
     def wording(self) -> Mapping[str, str]:
@@ -45,4 +40,4 @@ class ServedLanguage(PlainLanguage, ABC):
         return self.tool_settings(path, base) != self.tool_settings(path, head)
 
     def open(self, setup: Setup) -> Toolchain:
-        return self.toolchain(setup, self.runner)
+        return self.toolchain(setup)

@@ -1,14 +1,13 @@
-"""A language server and a runner, for one project."""
+"""A language server, for one project."""
 
 import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Runner, Setup
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Setup
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.plain import PlainToolchain
 from reflect_lsp.languages.servers.checker import Checker
@@ -29,9 +28,8 @@ class ServerToolchain(PlainToolchain, ABC):
     title: str
     install_advice: str
 
-    def __init__(self, setup: Setup, runner: Callable[[Setup], Runner | None]) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__(setup, self.title)
-        self._open_runner = runner
         self._program: Program | UnavailableError | None = None
         self._servers: dict[Tree, Checker] = {}
         """A server reads imports from the disk, so each tree has its own."""
@@ -66,10 +64,6 @@ class ServerToolchain(PlainToolchain, ABC):
     def silences(
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool: ...
-
-    @cached_property
-    def runner(self) -> Runner | None:
-        return self._open_runner(self._setup) if self._setup.settings.run else None
 
     @property
     def notes(self) -> Sequence[str]:

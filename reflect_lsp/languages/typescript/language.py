@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reflect_lsp.languages import Runner, Setup, ToolLanguage
+from reflect_lsp.languages import ToolLanguage
 from reflect_lsp.languages.servers.language import ServedLanguage
 from reflect_lsp.languages.typescript import kinds, reach
 from reflect_lsp.languages.typescript.grammar import GRAMMAR
@@ -20,12 +20,6 @@ class TypeScript(ServedLanguage):
 
     def tool_settings(self, path: Path, files: Files) -> object:
         return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
-
-    def runner(self, setup: Setup) -> Runner | None:
-        from reflect_lsp.languages.running.runner import ToolRunner
-        from reflect_lsp.languages.typescript.runner.adapter import NodeTests
-
-        return ToolRunner(setup, NodeTests())
 
 
 LANGUAGE: ToolLanguage = TypeScript()

@@ -1,4 +1,4 @@
-"""tsc and the runner, for one project."""
+"""tsc, for one project."""
 
 import os
 import re

@@ -8,9 +8,9 @@ from functools import cache
 from importlib.resources import files as packaged
 from pathlib import Path
 
+from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import CATEGORIES, Failure, Finding
 from reflect_lsp.languages.diagnostic import ANY_OTHER
-from reflect_lsp.languages.run_rules import RULES as RUN_RULES
 from reflect_lsp.review.rules import FOLDER, CriticFile, Rule
 from reflect_lsp.review.rules.reading import Grammars, read_critic
 from reflect_lsp.settings import RuleSetting, Settings
@@ -43,7 +43,7 @@ class Rulebook:
         self._rules = {rule.id: rule for critic in self.critics for rule in critic.rules}
         self._settings = {_spelling(name): value for name, value in settings.rules.items()}
         self._index()
-        known = {*CATEGORIES, *RUN_RULES}.union(*self._names.values())
+        known = {*CATEGORIES, *run_rules.RULES, *run_rules.RETIRED}.union(*self._names.values())
         # A critic that could not be read may be where the name comes from.
         for name in sorted(set(self._settings) - known) if not self.failures else ():
             message = f"`rules` names the unknown rule `{name}`{did_you_mean(name, known)}"

@@ -3,30 +3,34 @@
 import json
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from reflect_lsp.execution.results import Result, RunError, RunRequest, TestReport
 from reflect_lsp.languages.go.runner import scripts
 from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.go.runner.packages import Packages, folder_of, suite_of
 from reflect_lsp.languages.running.programs import asked
-from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
 from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
+from reflect_lsp.languages.running.tool import Tool, ToolRun
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _OFFLINE = {"GOTOOLCHAIN": "local", "GOPROXY": "off", "GOSUMDB": "off", "GOENV": "off"}
 _ASKED = ("GOROOT", "GOVERSION", "GOMODCACHE", "CGO_ENABLED", "GOFLAGS", "GOEXPERIMENT")
+_TEST = re.compile(r"(?m)^func (Test\w*)\(\w+ \*\w+\.T\)")
 _MOST_CRASHES = 25
 _MOST_HANGS = 2
 
 
-class GoTest:
+class GoTest(Tool[Packages]):
     title = "Go"
     tools = "`go test`"
     layout = Packages
-    manifests: tuple[str, ...] = ("go.mod", "go.work")
+    test_name = "{}_test.go"
+    manifests = ("go.mod", "go.work")
     keeps_builds = True
     blocks = "(block) @block"
     variables = re.compile(rb'(?:Getenv|LookupEnv)\("(\w+)"')
@@ -55,18 +59,34 @@ class GoTest:
     def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
         return scripts.probed(snapshot, blocks)
 
-    def script(self, layout: Packages, name: str, text: bytes, source: str) -> Trial:
+    def script(self, layout: Packages, name: str, text: bytes, source: str) -> ToolRun:
         """The package's own tests are left out, since their set-up may need what only they are granted."""
         folder = os.path.dirname(name)
         tests = [] if layout.is_test(name) else filter(layout.is_test, layout.files_in(folder))
         ours = {os.path.join(folder, "reflect_witness_test.go"): scripts.test_file(text, source)}
         suite = suite_of(name)
-        return Trial((suite,), {suite: (scripts.TEST,)}, laid={**dict.fromkeys(tests), **ours})
+        return ToolRun((suite,), {suite: (scripts.TEST,)}, laid={**dict.fromkeys(tests), **ours})
 
-    def caveats(self, layout: Packages, names: Sequence[str]) -> Sequence[str]:
-        return []
+    def request_for(self, layout: Packages, test_file: str) -> RunRequest:
+        suite, names = (
+            suite_of(test_file),
+            _TEST.findall(layout.sources.read(test_file).decode(errors="replace")),
+        )
+        return RunRequest((suite,) if names else (), {suite: tuple(names)})
 
-    async def run(self, layout: Packages, stage: Stage, trial: Trial) -> Mapping[str, Result]:
+    def command_for(self, layout: Packages, test_file: str) -> str:
+        suite, module = suite_of(test_file), layout.nearest(test_file, "go.mod") or "."
+        names = self.request_for(layout, test_file).only[suite]
+        package = os.path.relpath(suite, module)
+        words = [
+            "go",
+            "test",
+            *(["-C", module] if module != "." else []),
+            "." if package == "." else f"./{package}",
+        ]
+        return shlex.join([*words, *(["-run", _pattern(names)] if names else [])])
+
+    async def run(self, layout: Packages, stage: Stage, trial: ToolRun) -> Mapping[str, Result]:
         programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(trial.suites)}
         # All are built before any runs, so that no test can steer what the compiler writes.
         unbuilt = await side_by_side(
@@ -109,7 +129,7 @@ async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> R
     ending = await stage.build(command, folder, variables, hear)
     if ending.code is None:
         return Result(
-            (Outcome(suite, "", "blocked", f"it was still being built after {ending.seconds:.0f} s"),)
+            (TestReport(suite, "", "blocked", f"it was still being built after {ending.seconds:.0f} s"),)
         )
 
     def name_of(path: str) -> str:
@@ -119,9 +139,9 @@ async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> R
     return Result((failure,) if failure else ())
 
 
-async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, program: Path) -> Result:
+async def _test(layout: Packages, stage: Stage, trial: ToolRun, suite: str, program: Path) -> Result:
     """A crash ends the program, so it is started again for the tests that were left."""
-    outcomes: list[Outcome] = []
+    outcomes: list[TestReport] = []
     seconds, entered = 0.0, list[int]()
     for _ in range(_MOST_CRASHES):
         done = dict.fromkeys(outcome.name.partition("/")[0] for outcome in outcomes)
@@ -131,7 +151,7 @@ async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, progra
         output = GoOutput(suite, folder_of(suite), stage.name_of)
         ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
         if ending.ran_out:
-            return Result((*outcomes, Outcome(suite, "", "blocked", stage.too_long)))
+            return Result((*outcomes, TestReport(suite, "", "blocked", stage.too_long)))
         outcomes += (new := output.outcomes(ending.code, ending.waited))
         seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
         is_stuck = not new or not new[-1].name or sum(o.status == "hung" for o in outcomes) >= _MOST_HANGS
@@ -139,7 +159,7 @@ async def _test(layout: Packages, stage: Stage, trial: Trial, suite: str, progra
             break
     else:
         outcomes.append(
-            Outcome(suite, "", "blocked", f"after {_MOST_CRASHES} crashes its other tests were left")
+            TestReport(suite, "", "blocked", f"after {_MOST_CRASHES} crashes its other tests were left")
         )
     return Result(
         tuple(outcomes), seconds, tuple(entered), output.printed(scripts.TEST) if trial.module else ""

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from reflect_lsp.languages.running.results import Frame, Outcome, hung
+from reflect_lsp.execution.results import Frame, TestReport, hung
 
 NameOf = Callable[[str], str]
 """A file's name in the project, from its path. Empty for any other."""
@@ -86,7 +86,7 @@ class GoOutput:
     def printed(self, name: str) -> str:
         return "\n".join(self._printed[name])
 
-    def outcomes(self, code: int | None, patience: float) -> list[Outcome]:
+    def outcomes(self, code: int | None, patience: float) -> list[TestReport]:
         """One for each test that has no subtests, or that fails by itself. `code` is None if it was stopped."""
         states = self._states
         victim = None if self._is_over or not states else self._victim()
@@ -99,7 +99,7 @@ class GoOutput:
             if name in parents and (state != "FAIL" or any(other.startswith(f"{name}/") for other in failed)):
                 continue
             found.append(
-                self._failure(name) if state == "FAIL" else Outcome(self._suite, name, _STATUS[state])
+                self._failure(name) if state == "FAIL" else TestReport(self._suite, name, _STATUS[state])
             )
         if code is None and not self._is_over:
             return [*found, hung(self._suite, victim or "", patience)]
@@ -121,7 +121,7 @@ class GoOutput:
         named = [name for name in running if f".{name.partition('/')[0]}" in "".join(self._crash[:40])]
         return (named or running or [""])[-1]
 
-    def _failure(self, name: str) -> Outcome:
+    def _failure(self, name: str) -> TestReport:
         lines, frames = [], list[Frame]()
         printed = list(self._printed[name])
         # What it logged as it went comes first, and cannot be told from its errors.
@@ -133,23 +133,23 @@ class GoOutput:
             if not _TESTIFY_CONTEXT.match(line):
                 lines.append((logged[3] if logged else line).strip().removeprefix("Error:"))
         message = " ".join(" ".join(lines).split()).replace(" ; ", "; ")
-        return Outcome(self._suite, name, "failed", message, frames=tuple(frames[:1]))
+        return TestReport(self._suite, name, "failed", message, frames=tuple(frames[:1]))
 
-    def _ended(self, name: str, code: int | None) -> Outcome:
+    def _ended(self, name: str, code: int | None) -> TestReport:
         status: Literal["failed", "unloadable"] = "failed" if self._states else "unloadable"
         crash = _CRASH.match(self._crash[0]) if self._crash else None
         if crash is None:
             last = " ".join(line.strip() for line in list(self._printed[name])[-3:])
-            return Outcome(self._suite, name, status, last, f"exit code {code}")
+            return TestReport(self._suite, name, status, last, f"exit code {code}")
         stack = "\n".join(self._crash).partition("\ngoroutine ")[2].partition("\n\n")[0]
         places = filter(None, map(_STACK_FRAME.match, stack.split("\n")))
         frames = _frames(((place[1], place[2]) for place in places), self._name_of)
-        return Outcome(self._suite, name, status, crash[2], crash[1], frames)
+        return TestReport(self._suite, name, status, crash[2], crash[1], frames)
 
 
 def build_failure(
     suite: str, lines: Sequence[str], name_of: NameOf, own_modules: Iterable[str]
-) -> Outcome | None:
+) -> TestReport | None:
     """None for a package that is not built on this system."""
     text = " ".join(line.strip() for line in lines if not line.startswith(("#", "FAIL", "go: downloading")))
     if re.search(r"^(go: )?package \S+: build constraints exclude all", text):
@@ -159,9 +159,9 @@ def build_failure(
     is_own = bool(errors and wanted and any(f"{wanted[1]}/".startswith(f"{name}/") for name in own_modules))
     for pattern, reason in _NOT_HERE if not is_own else ():
         if re.search(pattern, text):
-            return Outcome(suite, "", "blocked", f"{reason} ({text[:200]})")
+            return TestReport(suite, "", "blocked", f"{reason} ({text[:200]})")
     frames = _frames(((error[1], error[2]) for error in errors), name_of)
-    return Outcome(suite, "", "unloadable", errors[0][3] if errors else text, frames=frames)
+    return TestReport(suite, "", "unloadable", errors[0][3] if errors else text, frames=frames)
 
 
 def _frames(places: Iterable[tuple[str, str]], name_of: NameOf) -> tuple[Frame, ...]:

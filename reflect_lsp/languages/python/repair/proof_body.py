@@ -31,10 +31,7 @@ def parsed(source: str) -> ast.Module:
 
 
 def script_of(finding: Finding) -> str:
-    source = re.sub(r"\r\n?", "\n", unfenced(finding.witness or "")).strip()
-    unit = finding.snapshot.unit_at(finding.span.start)
-    is_coroutine = finding.method == "run" and re.search(rf"\basync\s+def\s+{unit.name}\b", unit.text)
-    return f"import asyncio\nasyncio.run({source})" if is_coroutine else source
+    return re.sub(r"\r\n?", "\n", unfenced(finding.witness or "")).strip()
 
 
 def body_of(script: str, module: Snapshot, module_name: str) -> Body:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Proof, run_rules
+from reflect_lsp.languages import Proof
 from reflect_lsp.languages.python.repair.proof_body import (
     Body,
     body_of,
@@ -33,8 +33,6 @@ _LOOSE_ENDS = re.compile(r"(_(and|as|at|but|by|for|from|if|in|is|of|on|or|so|tha
 async def proof(finding: Finding, head: Revision, root: Path) -> Proof | Declined:
     """Raises ToolError and UnreadableError."""
     module = finding.path
-    if finding.rule == run_rules.WRONG_RETURN_TYPE:
-        return Declined("its call does not fail, and only you know which value it should return")
     if module is None or not module.is_relative_to(root):
         return Declined("the file is outside the project")
     home = await home_of(module, head, root)
@@ -57,7 +55,7 @@ async def proof(finding: Finding, head: Revision, root: Path) -> Proof | Decline
         return Declined(
             f"its witness cannot be made a test: {error.msg if isinstance(error, SyntaxError) else error}"
         )
-    return Proof(patch, f"{shown}::{test}", home.like)
+    return Proof(patch, f"{shown}::{test}")
 
 
 def _holder(tree: ast.Module, body: Body) -> str | None:
@@ -143,13 +141,10 @@ def _end_row(file: Snapshot, tree: ast.Module) -> int:
 def _names(finding: Finding) -> Iterator[str]:
     """The function, then what goes wrong in it."""
     subject = _words(finding.symbol)
-    error = re.search(r"\b[A-Z]\w*(?:Error|Exception)\b", finding.message)
-    if error and finding.method == "run":
-        said = ["does", "not", "raise", *_words(error[0])]
-    else:
-        clause = re.split(r"[,;:]\s|\.\s", MASK.sub("", finding.message))[0]
-        said = [word for word in _words(clause) if word not in _FILLERS]
-        said = list(itertools.dropwhile(subject.__contains__, said))
+    clause = re.split(r"[,;:]\s|\.\s", MASK.sub("", finding.message))[0]
+    said = itertools.dropwhile(
+        subject.__contains__, (word for word in _words(clause) if word not in _FILLERS)
+    )
     name = "_".join(["test", *subject])
     for word in said:
         if len(name) + len(word) >= _LONGEST_NAME:

@@ -10,9 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages.python.runner.behaviour import COMPARE, calls_for, conduct, differences
-from reflect_lsp.languages.python.runner.crashes import fault_of, signature_for
-from reflect_lsp.languages.python.runner.diagnosis import SHARPNESS, Diagnosis
+from reflect_lsp.languages.python.runner.behaviour import (
+    COMPARE,
+    calls_for,
+    conduct,
+    differences,
+    is_a_crash,
+    signature_for,
+)
+from reflect_lsp.languages.python.runner.diagnosis import SHARPNESS, Localization
 from reflect_lsp.languages.python.runner.experiments import MARGIN, Effect, Search
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
@@ -39,7 +45,7 @@ class _Rival:
 
 
 async def choose(
-    runner: ModuleRunner, symptoms: Symptoms, diagnosis: Diagnosis
+    runner: ModuleRunner, symptoms: Symptoms, diagnosis: Localization
 ) -> list[SmallEdit] | Declined:
     """Edits that all behave alike, the plainest first."""
     cures = diagnosis.cures
@@ -85,7 +91,7 @@ async def _rivals(
 ) -> list[_Rival]:
     runs = [await runner.trial(effect.edit.edits, calls, COMPARE) if calls else [] for effect in cures]
     faults = [
-        {i for i, outcome in enumerate(outcomes) if signature and fault_of(signature, outcome)}
+        {i for i, outcome in enumerate(outcomes) if signature and is_a_crash(signature, outcome)}
         | set(range(len(outcomes), len(calls)))
         for outcomes in runs
     ]

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.outcomes import (
     OUTCOME,
@@ -16,7 +17,6 @@ from reflect_lsp.languages.python.runner.outcomes import (
     Example,
     Loading,
     Outcome,
-    RunnerError,
     RunOptions,
 )
 from reflect_lsp.languages.python.runner.suites import Suite
@@ -39,11 +39,12 @@ class Connection:
     """Starts on first use, and again when the code under review has killed it."""
 
     def __init__(
-        self, launch: Launch, suite: Suite, module: str, overlays: Mapping[str, str], tests: Sequence[str]
+        self, launch: Launch, suite: Suite, subject: Mapping[str, Any], tests: Sequence[str]
     ) -> None:
+        """`subject` tells the worker of the module and of unsaved text."""
         self.tests = frozenset(tests)
         self._launch = launch
-        self._subject = {"suite": asdict(suite), "module": module, "overlays": dict(overlays)}
+        self._subject = {"suite": asdict(suite), **subject}
         self._withheld = Withheld(launch)
         self._process: Process | None = None
         self._loading: Loading | None = None
@@ -113,11 +114,11 @@ class Connection:
         try:
             self._process = await sandbox.spawn(self._launch.program)
         except SandboxError as error:
-            raise RunnerError(str(error)) from None
+            raise RunError(str(error)) from None
         self._send(self._opening(sandbox, self._process))
         reply = await self._receive()
         if reply is None:
-            raise RunnerError(await self._last_words())
+            raise RunError(await self._last_words())
         loading = _parsed(_LOADING, reply.get("loaded"))
         uncollected = {path: self._told(o, loading.unset) for path, o in loading.uncollected.items()}
         module = self._told(loading.module, loading.unset)
@@ -132,6 +133,9 @@ class Connection:
         return {
             **self._subject,
             "tests": sorted(self._held),
+            "laid": {
+                path: data if data is None else data.decode("latin-1") for path, data in launch.laid.items()
+            },
             "root": str(process.place(launch.root)),
             "moved": [(str(old), str(new)) for old, new in moves if old != new],
             "editables": [
@@ -195,4 +199,4 @@ def _parsed(codec: Codec[Reply], reply: object) -> Reply:
     try:
         return codec.load(reply)
     except ValueError:
-        raise RunnerError("the code under review garbled the runner's reply") from None
+        raise RunError("the code under review garbled the runner's reply") from None

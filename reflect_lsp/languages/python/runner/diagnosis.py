@@ -13,14 +13,11 @@ from reflect_lsp.languages.python.runner.experiments import (
     search,
 )
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.outcomes import RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.suspects import (
-    CHANGED,
-    Suspect,
+    RankedStatement,
     SuspectRanking,
     Symptoms,
-    quick_limit,
 )
 from reflect_lsp.store.cache import digest
 from reflect_lsp.store.memo import Codec, Recording, typed
@@ -38,10 +35,12 @@ class Location:
     span: Span
     score: float
     reasons: tuple[str, ...]
+    is_circumstantial: bool = False
+    """All that speaks against it is that the failure came by."""
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Localization:
     locations: tuple[Location, ...] = ()
     """The likeliest first."""
     search: Search = field(default_factory=lambda: Search((), 0, True))
@@ -53,7 +52,7 @@ class Diagnosis:
         return [effect for effect in self.search.effects if effect.cures]
 
 
-_CODEC: Codec[Diagnosis] = typed(Diagnosis)
+_CODEC: Codec[Localization] = typed(Localization)
 
 
 def narrowest(runner: ModuleRunner, failing: Iterable[TestResult]) -> TestResult:
@@ -81,22 +80,27 @@ def symptoms_of(runner: ModuleRunner, seed: TestResult, results: Sequence[TestRe
     return Symptoms(seed, (seed, *failing), tuple(r for r in results if r.outcome.status == "passed"))
 
 
-async def diagnose(
-    runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span] = ()
-) -> Diagnosis | None:
-    """None when nothing may run and nothing is cached. With `within`, only statements there are suspects."""
+async def localize(
+    runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span], tries_edits: bool
+) -> Localization | None:
+    """None when nothing may run and nothing is cached.
+
+    Only statements `within` some spans are suspects, if any is given, and of those only what differs from `base`.
+    """
     context = runner.context
     own = {place for place in symptoms.seed.reach if place[0] == runner.path}
     involved = [*symptoms.failing, *(result for result in symptoms.passing if result.reach & own)]
     fingerprints = sorted(result.fingerprint for result in involved)
     spans = [(span.start, span.end) for span in within]
     versions = digest(runner.snapshot.data), base and digest(base.data)
-    key = context.key("diagnosis", runner.path, versions, symptoms.seed.fingerprint, fingerprints, spans)
+    key = context.key(
+        "diagnosis", runner.path, versions, symptoms.seed.fingerprint, fingerprints, spans, tries_edits
+    )
 
-    async def examine(recording: Recording) -> Diagnosis:
+    async def examine(recording: Recording) -> Localization:
         if own or (base and base.data != runner.snapshot.data):
             await runner.load(result.source for result in involved if result.example.kind == "test")
-        diagnosis = await _examine(runner, base, symptoms, within)
+        diagnosis = await _examine(runner, base, symptoms, within, tries_edits)
         # An edit can quote a credential, and would be another edit with that masked.
         written = " ".join(
             f"{e.edit.title} {[edit.text for edit in e.edit.edits]}" for e in diagnosis.search.effects
@@ -110,17 +114,16 @@ async def diagnose(
 
 
 async def _examine(
-    runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span]
-) -> Diagnosis:
+    runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span], tries_edits: bool
+) -> Localization:
     ranking = await SuspectRanking.traced(runner, symptoms)
-    suspects, found = ranking.ranked(base, within), None
-    if base and any(CHANGED in suspect.reasons for suspect in suspects):
-        found = await search(runner, symptoms, own_slips(runner.snapshot, base, suspects))
-        if not any(effect.cures for effect in found.effects):
-            found = None
-            if await _failed_alike(runner, base, symptoms.seed):
-                suspects = ranking.ranked(None, within)
-    found = found or await search(runner, symptoms, general_slips(suspects))
+    suspects = ranking.ranked(base, within)
+    suspects = [suspect for suspect in suspects if suspect.is_changed] or suspects
+    if not tries_edits:
+        return Localization(_locations(suspects, ()))
+    found = await search(runner, symptoms, own_slips(runner.snapshot, base, suspects) if base else ())
+    if not any(effect.cures for effect in found.effects):
+        found = await search(runner, symptoms, general_slips(suspects))
     locations = _locations(suspects, found.effects)
     cure = next((effect for effect in found.effects if effect.cures), None)
     strength = (
@@ -128,23 +131,10 @@ async def _examine(
         if cure
         else max((x.score for x in locations), default=0)
     )
-    return Diagnosis(locations, found, strength)
+    return Localization(locations, found, strength)
 
 
-async def _failed_alike(runner: ModuleRunner, base: Snapshot, seed: TestResult) -> bool:
-    """An example that failed in the same way before the user's change says nothing against that change."""
-    async with runner.edited(base) as before:
-        (then,) = await before.run([seed.example], RunOptions(seconds=1 + quick_limit([seed])))
-    now = seed.outcome
-    return (then.status, then.error, then.message, then.actual) == (
-        now.status,
-        now.error,
-        now.message,
-        now.actual,
-    )
-
-
-def _locations(suspects: Sequence[Suspect], effects: Sequence[Effect]) -> tuple[Location, ...]:
+def _locations(suspects: Sequence[RankedStatement], effects: Sequence[Effect]) -> tuple[Location, ...]:
     """A statement where an edit cures outranks all others; one where an edit helps moves up."""
     cures = [effect for effect in effects if effect.cures]
     weights = {effect: math.exp(-SHARPNESS * effect.cost) for effect in cures or effects}
@@ -153,7 +143,7 @@ def _locations(suspects: Sequence[Suspect], effects: Sequence[Effect]) -> tuple[
     for suspect in suspects:
         own = [effect for effect in weights if suspect.span.overlaps(effect.edit.focus)]
         if not own:
-            found.append(Location(suspect.span, suspect.score, suspect.reasons))
+            found.append(Location(suspect.span, suspect.score, suspect.reasons, suspect.is_circumstantial))
             continue
         # Many near-equal edits to one statement are little more evidence than the best of them.
         share = (weights[own[0]] + sum(weights[effect] for effect in own)) / (2 * total)

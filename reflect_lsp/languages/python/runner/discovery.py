@@ -56,6 +56,7 @@ class TestFiles:
         self._sources = sources
         self._suites = suites
         self._memo = memo
+        self.runs_tests = not suites.is_left_to_a_shell
         self._is_test: dict[str, bool] = {}
         self._holds: dict[str, bool] = {}
         self._related: dict[str, list[str]] = {}
@@ -64,7 +65,7 @@ class TestFiles:
     def stamp(self) -> str:
         """Changes with pytest's configuration."""
         conftests = [path for path in self.files if _is_conftest(path)]
-        configs = {*CONFIGS, *filter(None, (self._suites.around(path).config for path in self._tests))}
+        configs = {*CONFIGS, *filter(None, (self._suites.around(path).config for path in self.holders))}
         return digest(*(self._sources.raw(name) or b"" for name in sorted(configs)), *conftests)
 
     def holds_tests(self, path: str) -> bool:
@@ -82,11 +83,12 @@ class TestFiles:
         return self._is_test[path]
 
     def has_doctests(self, path: str) -> bool:
-        return path in self._index and self._index[path].has_examples
+        overlay = self._sources.overlays.get(path)
+        return b">>>" in overlay.data if overlay else path in self._index and self._index[path].has_examples
 
     def leaves_out_doctests(self, path: str) -> bool:
         """True where the project has tests, and the docstrings of a file are not among them."""
-        if not self._tests or self._suites.may_run_doctests(path):
+        if not self.holders or self._suites.may_run_doctests(path):
             return False
         return not any(
             b"doctest" in (self._sources.raw(f) or b"") for f in filter(self.is_test_code, self.files)
@@ -112,20 +114,18 @@ class TestFiles:
         return set()
 
     def _importers(self, path: str) -> list[str]:
-        tests = self._tests
+        tests = self.holders
         found, pending = {path}, [path] if tests else []
         while pending:
             users = self._direct_users(PurePosixPath(pending.pop()))
             pending += users - found
             found |= users
-        may_be_named = not self.is_test_code(path) or self._suites.around("").runner == "command"
+        may_be_named = not self.is_test_code(path)
         return [f for f in tests if f in found or (may_be_named and self._reaches_by_name(f, path))]
 
     def _reaches_by_name(self, test: str, path: str) -> bool:
-        """Django finds code through settings and URLs, and nothing is known of what a command runs."""
+        """Django finds code through settings and URLs."""
         suite = self._suites.around(test)
-        if suite.runner == "command":
-            return True
         is_django = suite.manage or suite.django_settings or "DJANGO_SETTINGS_MODULE" in os.environ
         top = PurePosixPath(suite.manage).parent if suite.manage else suite.folder
         return bool(is_django) and PurePosixPath(path).is_relative_to(top) and not self.is_test_code(path)
@@ -155,8 +155,9 @@ class TestFiles:
         return {path: path[: path.rfind("/") + 1] for path, known in self._index.items() if known.loads}
 
     @cached_property
-    def _tests(self) -> list[str]:
-        return [file for file in self.files if self.holds_tests(file)]
+    def holders(self) -> list[str]:
+        """The test files that we run."""
+        return [file for file in self.files if self.holds_tests(file)] if self.runs_tests else []
 
     @cached_property
     def files(self) -> list[str]:

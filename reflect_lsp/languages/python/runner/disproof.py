@@ -32,7 +32,7 @@ _SIMPLE = ("expression_statement", "import_statement", "import_from_statement", 
 
 
 async def disproved(runner: ModuleRunner, claims: Sequence[Finding]) -> list[Finding]:
-    """Of some claims about the runner's file. Raises RunnerError."""
+    """Of some claims about the runner's file. Raises RunError."""
     snapshot = runner.snapshot
     places = {claim: place for claim in claims if (place := _place(root_of(snapshot), claim.span))}
     nodes = sorted(set(places.values()), key=lambda node: (node.end_byte, -node.start_byte))

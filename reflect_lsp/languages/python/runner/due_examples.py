@@ -5,62 +5,88 @@ import contextlib
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.languages.python.runner.batches import Batches, Tally
+from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.loaded_module import LoadedModule
-from reflect_lsp.languages.python.runner.outcomes import Example, Loading, RunnerError
+from reflect_lsp.languages.python.runner.outcomes import Example, Loading
 from reflect_lsp.languages.python.runner.records import TestResult
 
 _WORTH_A_WORKER = 1.0
 """Seconds of tests."""
 _UNKNOWN_TEST = 0.02
 _OVERHEAD = 0.002
+_BETWEEN_COUNTS = 0.1
 _TEST = re.compile(rb"\bdef test")
 
 
-class Listener:
-    """Hears how a run goes."""
-
-    def collecting(self, files: int) -> None:
-        """A worker starts to load some test files."""
-
-    def counted(self, done: int, total: int) -> None:
-        """An example has run."""
-
-    async def failed(self, result: TestResult) -> None:
-        """A failure is certain. No test runs until this returns."""
+def known_results(context: RunContext, test_files: Iterable[str], modules: Iterable[str]) -> list[TestResult]:
+    """Those that hold for this version, of some files' tests and some modules' doctests."""
+    listed = [*(("doctest", module) for module in modules), *(("test", file) for file in test_files)]
+    known = (
+        context.known(source, e) for kind, source in listed for e in context.examples_of(kind, source) or ()
+    )
+    return list(filter(None, known))
 
 
 class DueExamples:
-    """Those that may reach some units of a module, and whose results no longer hold."""
+    """Those that may reach some units, and whose results no longer hold."""
 
-    def __init__(self, module: LoadedModule, symbols: set[str], listener: Listener) -> None:
-        self._module, self._symbols, self._listener = module, symbols, listener
-        self._context = module.context
-        self._tally = Tally(self._count, listener.failed)
+    def __init__(
+        self,
+        context: RunContext,
+        symbols: Mapping[str, set[str]],
+        on_step: Callable[[str, int, int], None] = lambda step, done, total: None,
+        on_failing: Callable[[str], Awaitable[None]] | None = None,
+    ) -> None:
+        """`symbols` are by file. `on_failing` is told of a test file with a failure, and its worker waits for it."""
+        self._context, self._symbols, self._on_step, self._on_failing = context, symbols, on_step, on_failing
+        self._tally = Tally(self._count)
         self._queue: list[str] = []
         self._busy: set[LoadedModule] = set()
         self._is_slow = asyncio.Event()
         self._totals: dict[str, int] = {}
-        self._done = 0
+        self._done, self._told_at = 0, 0.0
 
-    async def run(self, test_files: Sequence[str]) -> int:
-        """Gives how many were left after too many others ran out of time. Raises RunnerError."""
-        module, context = self._module, self._context
-        files = [f for f in test_files if f not in context.uncollected and self._due("test", f) != []]
-        # A test file that cannot be collected may be failing on this very module.
-        is_doubtful = any(o.frames and o.frames[-1][0] == module.path for o in context.uncollected.values())
-        if not (files or is_doubtful or self._due("doctest", module.path)):
-            return 0
+    def exist(self, test_files: Sequence[str], modules: Sequence[str]) -> bool:
+        return any(self._due("test", f) != [] for f in test_files) or any(
+            self._due("doctest", m) for m in modules
+        )
+
+    async def run(self, test_files: Sequence[str], modules: Sequence[str]) -> int:
+        """Gives how many were left after too many others ran out of time. Raises RunError."""
+        context = self._context
+        async with context.turns.selecting:
+            if files := [
+                f for f in test_files if f not in context.uncollected and self._due("test", f) != []
+            ]:
+                async with LoadedModule(context, "") as module:
+                    await self._tests(module, files)
+            for path in modules:
+                if path not in context.uncollected and (due := self._due("doctest", path)):
+                    await self._doctests(path, due)
+        return self._tally.unrun
+
+    async def _doctests(self, path: str, due: Sequence[Example]) -> None:
+        self._totals[path] = len(due)
+        async with LoadedModule(self._context, path) as module:
+            if (outcome := (await module.imported()).module).status == "passed":
+                await Batches(module, "doctest", path, self._tally).run(due)
+            else:
+                self._context.uncollected[path] = outcome
+
+    async def _tests(self, module: LoadedModule, files: Sequence[str]) -> None:
+        context = self._context
         seconds = {file: self._estimate(file) for file in files}
         self._queue = sorted(files, key=lambda file: (not self._names_a_symbol(file), -seconds[file]))
         at_once = int(sum(seconds.values()) / _WORTH_A_WORKER)
-        count = min(context.launch.most_workers, len(files)) - 1
-        helpers = [LoadedModule(context, module.path) for _ in range(count)]
+        helpers = [LoadedModule(context, "") for _ in range(min(context.launch.most_workers, len(files)) - 1)]
         tasks = {h: asyncio.create_task(self._help(h, i < at_once)) for i, h in enumerate(helpers)}
         try:
-            await self._lead(files)
+            await self._lead(module, files)
             for idle in tasks.keys() - self._busy:
                 tasks[idle].cancel()
             await asyncio.gather(*tasks.values(), return_exceptions=True)
@@ -71,11 +97,10 @@ class DueExamples:
                 task.cancel()
             await asyncio.gather(*tasks.values(), return_exceptions=True)
             await asyncio.gather(*(helper.close() for helper in helpers))
-        return self._tally.unrun
 
-    async def _lead(self, files: Sequence[str]) -> None:
-        module, began = self._module, time.monotonic()
-        self._listener.collecting(len(files))
+    async def _lead(self, module: LoadedModule, files: Sequence[str]) -> None:
+        began = time.monotonic()
+        self._on_step(f"loading the tests in {some_of(files, 1)}", 0, 0)
         loading = await module.load(files)
         self._context.uncollected.update(loading.uncollected)
         self._list(loading)
@@ -83,10 +108,6 @@ class DueExamples:
         wait = _WORTH_A_WORKER + time.monotonic() - began
         timer = asyncio.get_running_loop().call_later(wait, self._is_slow.set)
         try:
-            if loading.module.status == "passed":
-                due = self._due("doctest", module.path) or []
-                self._totals[""] = len(due)
-                await Batches(module, "doctest", module.path, self._tally).run(due)
             await self._work(module)
         finally:
             timer.cancel()
@@ -94,7 +115,7 @@ class DueExamples:
     async def _help(self, helper: LoadedModule, at_once: bool) -> None:
         if not at_once:
             await self._is_slow.wait()
-        with contextlib.suppress(RunnerError):
+        with contextlib.suppress(RunError):
             # Each suite takes a process, so a helper keeps to the largest.
             suites = {file: self._context.launch.suites.of(file) for file in self._queue}
             for largest, _ in Counter(suites.values()).most_common(1):
@@ -108,7 +129,11 @@ class DueExamples:
             self._queue.remove(file)
             self._busy.add(module)
             try:
-                await Batches(module, "test", file, self._tally).run(self._due("test", file) or [])
+                has_failed = await Batches(module, "test", file, self._tally).run(
+                    self._due("test", file) or []
+                )
+                if has_failed and self._queue and self._on_failing:
+                    await self._on_failing(file)
             except Exception:
                 self._queue.append(file)
                 raise
@@ -123,17 +148,20 @@ class DueExamples:
 
     def _count(self) -> None:
         self._done += 1
-        self._listener.counted(self._done, max(sum(self._totals.values()), self._done))
+        total = max(sum(self._totals.values()), self._done)
+        if self._done == total or time.monotonic() - self._told_at > _BETWEEN_COUNTS:
+            self._told_at = time.monotonic()
+            self._on_step(f"{self._done:,} of {total:,} tests", self._done, total)
 
     def _due(self, kind: str, source: str) -> list[Example] | None:
         """None for a test file that has to be collected first."""
-        module, records = self._module, self._context.records_of(kind, source)
-        examples = module.examples_of(kind, source)
+        context, records = self._context, self._context.records_of(kind, source)
+        examples = context.examples_of(kind, source)
         return examples and [
             example
             for example in examples
-            if not module.known(source, example)
-            and (example.name in self._symbols or records.may_reach(example, module.path, self._symbols))
+            if not context.known(source, example)
+            and (example.name in self._symbols.get(source, ()) or records.may_reach(example, self._symbols))
         ]
 
     def _estimate(self, file: str) -> float:
@@ -145,4 +173,5 @@ class DueExamples:
     def _names_a_symbol(self, file: str) -> bool:
         """Such a file is the likeliest to fail, so it goes first."""
         text = self._context.sources.raw(file) or b""
-        return any(symbol.rpartition(".")[2].encode(errors="replace") in text for symbol in self._symbols)
+        symbols = (symbol for some in self._symbols.values() for symbol in some)
+        return any(symbol.rpartition(".")[2].encode(errors="replace") in text for symbol in symbols)

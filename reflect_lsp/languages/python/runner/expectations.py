@@ -1,35 +1,58 @@
-"""What a witness expects, held against the project's own tests."""
+"""What a witness expects, held against the project's own tests and docstrings."""
 
 import ast
+import re
 import warnings
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.languages.python.runner.outcomes import RunOptions
 from reflect_lsp.languages.python.runner.suspects import quick_limit, quickest
 from reflect_lsp.languages.python.syntax.nodes import (
     code_children,
     definition_of,
     is_docstring,
+    text_of,
 )
-from reflect_lsp.languages.python.syntax.outline import parameters, statement_of
+from reflect_lsp.languages.python.syntax.outline import docstring_of, parameters, statement_of
+from reflect_lsp.store.memo import Codec, Recording
 from reflect_lsp.text.spans import Edit, Span
 
 _MOST_TESTS = 100
 
 
-async def contradicts_tests(runner: ModuleRunner, claim: Finding, witness: Example) -> bool:
+async def contradicts_tests(runner: ModuleRunner, claim: Finding, witness: str) -> bool:
     """True when a passing example of the project fails once the function gives what the witness expects."""
-    unit = claim.snapshot.unit_at(claim.span.start)
-    edit = _obeying(runner, claim, witness.text)
-    if edit is None:
-        return False
-    results = await runner.results([unit.symbol])
+    context, unit = runner.context, claim.snapshot.unit_at(claim.span.start)
+    edit = _obeying(runner, claim, witness)
+    results = await runner.results([unit.symbol]) if edit else []
     passing = [r for r in results if r.outcome.status == "passed" and (runner.path, unit.symbol) in r.reach]
     passing = quickest(passing, _MOST_TESTS)
-    options = RunOptions(seconds=1 + quick_limit(passing), failures=1)
-    outcomes = await runner.trial([edit], [result.example for result in passing], options) if passing else []
-    return any(outcome.status == "failed" for outcome in outcomes)
+    if edit is None or not passing:
+        return False
+
+    async def run(recording: Recording) -> bool:
+        options = RunOptions(seconds=1 + quick_limit(passing), failures=1)
+        outcomes = await runner.trial([edit], [result.example for result in passing], options)
+        return any(outcome.status == "failed" for outcome in outcomes)
+
+    key = context.key(
+        "contradiction", runner.path, unit.symbol, edit.text, sorted(r.fingerprint for r in passing)
+    )
+    return bool(await context.memo.get(key, Codec(bool, bool), run if context.may_run else None))
+
+
+def is_documented(claim: Finding, witness: str) -> bool:
+    """True when the flagged function's docstring shows the same call and result."""
+    unit = claim.snapshot.unit_at(claim.span.start)
+    documented = "".join(text_of(docstring_of(claim.snapshot, unit)).split()).replace('"', "'")
+    pairs = (
+        ["".join(ast.unparse(node).split()) for node in pair] for pair in expectations(witness, unit.name)
+    )
+    return any(
+        re.search(rf"{re.escape(call)}(==|->|=>|returns|is|gives)?{re.escape(value)}(?!\d)", documented)
+        for call, value in pairs
+    )
 
 
 def _obeying(runner: ModuleRunner, claim: Finding, witness: str) -> Edit | None:

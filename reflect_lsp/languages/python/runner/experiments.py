@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
-from reflect_lsp.languages.python.runner.suspects import Suspect, Symptoms, quick_limit, quickest
+from reflect_lsp.languages.python.runner.suspects import RankedStatement, Symptoms, quick_limit, quickest
 from reflect_lsp.languages.python.syntax.small_edits import Scope, SmallEdit, small_edits
 from reflect_lsp.languages.python.syntax.small_edits.history import undoing_edits
 from reflect_lsp.languages.python.syntax.small_edits.oddness import oddness
@@ -96,7 +96,7 @@ async def search(
 
 
 def own_slips(
-    snapshot: Snapshot, base: Snapshot, suspects: Sequence[Suspect]
+    snapshot: Snapshot, base: Snapshot, suspects: Sequence[RankedStatement]
 ) -> list[tuple[float, SmallEdit]]:
     """Taking back a piece of the user's change is likelier than any general edit."""
     units = {suspect.scope.unit for suspect in suspects[:_MOST_SUSPECTS]}
@@ -104,7 +104,7 @@ def own_slips(
     return [(-MARGIN, edit) for edit in edits if snapshot.unit_at(edit.focus.start) in units]
 
 
-def general_slips(suspects: Sequence[Suspect]) -> list[tuple[float, SmallEdit]]:
+def general_slips(suspects: Sequence[RankedStatement]) -> list[tuple[float, SmallEdit]]:
     """An edit costs more the further down the ranking its statement is."""
     queue = [
         (edit.cost + DISTANCE * (suspects[0].score - suspect.score), _within(edit, suspect.span))

@@ -19,7 +19,7 @@ _PACKAGE_FILES = ("__init__", "__main__")
 
 
 async def for_a_model(context: RunContext) -> RunContext:
-    """The same revision, for code that gets none of the user's grants either."""
+    """The same revision, with those files hidden."""
     sources = context.sources
     hidden = await _withheld(sources.revision, sources.root, sources.folder)
     for editable in context.launch.interpreter.editables:
@@ -28,7 +28,7 @@ async def for_a_model(context: RunContext) -> RunContext:
             if not editable.is_relative_to(revision.top):
                 revision = Revision(WorkTree(find_repository(editable) or editable), revision.grammars)
             hidden += await _withheld(revision, editable, sources.checkout.place(editable))
-    launch = replace(context.launch, hidden=tuple(dict.fromkeys(hidden)), for_project_tests=False)
+    launch = replace(context.launch, hidden=tuple(dict.fromkeys(hidden)))
     return replace(context, launch=launch)
 
 

@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import string
 import threading
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
 from random import Random
 from typing import Any
 
@@ -18,7 +16,7 @@ from hypothesis.internal.conjecture import providers
 from reflect_lsp.languages.python.runner.shapes import Shape, Signature
 from reflect_lsp.settings.places import cache_folder
 
-_MOST_SHRINKS = 80
+_COUNT = 200
 _LETTERS = "abcxyzABZ019 _-.,"
 # Small numbers keep a slow function, such as a naive `fib`, from looking like one that hangs.
 _LARGEST = 20
@@ -29,64 +27,30 @@ set_hypothesis_home_dir(cache_folder() / "hypothesis")
 if _no_constants := vars(providers).get("Constants"):
     vars(providers)["_get_local_constants"] = _no_constants
 _one_at_a_time = threading.Lock()
-_latest: dict[tuple[str, int], list[str]] = {}
-"""A changed function is searched twice in a row: by itself, and against the base."""
 
 
-async def generate(signature: Signature, count: int) -> list[str]:
+async def generate(signature: Signature) -> list[str]:
     """Distinct arguments, as written in a call. The same signature always gets the same."""
-    key = repr(signature), count
-    if key not in _latest:
-        found: dict[str, None] = {}
-        await asyncio.to_thread(_find, signature, count, found.setdefault)
-        _latest.clear()
-        _latest[key] = list(found)
-    return list(_latest[key])
-
-
-async def shrink(
-    signature: Signature, count: int, failing: set[str], fails: Callable[[str], Awaitable[bool]]
-) -> str:
-    """The simplest arguments that fail like those in `failing`, which `generate` gave for the same count."""
-    loop, known, ended = asyncio.get_running_loop(), dict[str, bool](), threading.Event()
-    questions: asyncio.Queue[tuple[str, Future[bool]] | None] = asyncio.Queue()
-
-    def condition(arguments: str) -> bool:
-        """Runs in Hypothesis's thread. The caller's task does the running, so cancelling it stops all."""
-        is_shrinking = any(known.values())
-        if arguments in failing or not is_shrinking:
-            known[arguments] = arguments in failing
-        elif arguments not in known and len(known) < count + _MOST_SHRINKS and not ended.is_set():
-            answer: Future[bool] = Future()
-            loop.call_soon_threadsafe(questions.put_nowait, (arguments, answer))
-            while not ended.is_set() and not wait([answer], timeout=0.1).done:
-                pass
-            known[arguments] = answer.done() and answer.result()
-        return known.get(arguments, False)
-
-    finding = loop.run_in_executor(None, _find, signature, count, condition)
-    finding.add_done_callback(lambda _: questions.put_nowait(None))
-    try:
-        while question := await questions.get():
-            question[1].set_result(await fails(question[0]))
-        return await finding or min(failing, key=len)
-    finally:
-        ended.set()
-
-
-def _find(signature: Signature, count: int, condition: Callable[[str], Any]) -> str | None:
+    found: dict[str, None] = {}
     options = settings(
-        max_examples=count,
+        max_examples=_COUNT,
         database=None,
         deadline=None,
-        phases=(Phase.generate, Phase.shrink),
+        phases=(Phase.generate,),
         suppress_health_check=list(HealthCheck),
     )
-    with _one_at_a_time, contextlib.suppress(HypothesisException):
-        return find(
-            _arguments(signature).map(signature.written), condition, settings=options, random=Random(0)
-        )
-    return None
+
+    def draw_all() -> None:
+        with _one_at_a_time, contextlib.suppress(HypothesisException):
+            find(
+                _arguments(signature).map(signature.written),
+                lambda text: bool(found.setdefault(text)),
+                settings=options,
+                random=Random(0),
+            )
+
+    await asyncio.to_thread(draw_all)
+    return list(found)
 
 
 def _arguments(signature: Signature) -> st.SearchStrategy[dict[str, Any]]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.sandbox import holds_home
 
 _PROGRAMS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
@@ -43,7 +43,7 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
     program = next((path for path in programs if path.is_file()), None)
     if program is None:
         where = f"the `python` setting ({configured})" if configured else f"the environment at {prefix}"
-        raise RunnerError(f"{where} has no working interpreter")
+        raise RunError(f"{where} has no working interpreter")
     sites = package_folders(prefix)
     packages = [package for site in sites for package in _mapped(site)]
     editables = [path for site in sites for path in _editables(site) if _is_source_folder(path)]

@@ -1,16 +1,19 @@
 """How workers start for one project: what they may see, and which variables they get."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from reflect_lsp.execution.permissions import grants_of
+from reflect_lsp.execution.results import Author, RunError
+from reflect_lsp.execution.version import Overlay
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
 from reflect_lsp.languages.python.runner.suites import Suites
 from reflect_lsp.languages.python.runner.turns import cores
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.sandbox import Grants, Program, Sandbox, SandboxError, choose_sandbox
+from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import cache_key
 
@@ -29,18 +32,19 @@ class Launch:
     """Editable installs of the repository are imported from here, and not from the work tree."""
     hidden: tuple[Path, ...] = ()
     """Files and folders that the code must not see, besides those that no code sees."""
-    for_project_tests: bool = True
-    """False for a model's script and for generated inputs, which get nothing that the user granted."""
+    author: Author = "project"
+    laid: Overlay = field(default_factory=dict)
+    """Files that the worker writes into its own copy of the project before it loads any."""
 
     async def sandbox(self) -> Sandbox:
-        """Raises RunnerError when there is none that works."""
+        """Raises RunError when there is none that works."""
         try:
             return await choose_sandbox(self.settings.sandbox)
         except SandboxError as error:
-            raise RunnerError(f"no code was run: {error}") from None
+            raise RunError(f"no code was run: {error}") from None
 
     def check(self) -> None:
-        """Raises RunnerError for a grant or a `test-command` that is wrong."""
+        """Raises RunError for a grant or a `test-command` that is wrong."""
         _ = self.grants, self.suites.around("")
 
     @property
@@ -52,24 +56,20 @@ class Launch:
     def most_workers(self) -> int:
         """Each has its own copy of the files and its own ports, but not of a database that the user granted."""
         is_shared = self.grants.ports or self.grants.sockets or not self.settings.sandbox
-        return 1 if is_shared or self.suites.around("").runner == "command" else cores()
+        return 1 if is_shared else cores()
 
     @cached_property
     def suites(self) -> Suites:
-        return Suites(self.root, self.settings.test_command, self.interpreter.has_pytest)
+        return Suites(self.root, self.settings.test_command, self.interpreter.has_pytest, self.laid)
 
     @cached_property
     def grants(self) -> Grants:
-        try:
-            return Grants.of(self.settings, self.origin) if self.for_project_tests else Grants()
-        except SandboxError as error:
-            raise RunnerError(f"no code was run: {error}") from None
+        return grants_of(self.settings, self.origin, self.author)
 
     @cached_property
     def stamp(self) -> str:
         """Changes with all that a run is given, besides the project's files."""
-        grants, settings = self.grants, self.settings
-        given = (sorted({**_passed_on(), **grants.variables}.items()), grants.ports, grants.sockets)
+        settings, given = self.settings, (sorted(_passed_on().items()), self.grants.stamp)
         limits = (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command)
         return cache_key("launch", self.interpreter.stamp, repr(given), limits)
 
@@ -87,7 +87,7 @@ class Launch:
         sources = [path for path in sources if path not in hidden]
         command = (str(self.interpreter.program), "-B", "-s", str(_WORKER / "__main__.py"))
         plain = Program(command, self.root, self._environment(), installations, tuple(sources), tuple(hidden))
-        granted = self.grants.given_to(plain)
+        granted = self.grants.given_to(replace(plain, is_altered=bool(self.laid)))
         # An env file that is committed is in the checkout too.
         return (
             replace(granted, shown=tuple(map(self.checkout.place, granted.shown)))
@@ -97,11 +97,11 @@ class Launch:
 
     def _environment(self) -> dict[str, str]:
         """Ours is not passed on, with or without a sandbox: it holds keys."""
-        path = "/usr/local/bin:/usr/bin:/bin" if self.settings.sandbox else os.environ.get("PATH", "")
+        path = SYSTEM_PATH if self.settings.sandbox else os.environ.get("PATH", "")
         return {
             **_passed_on(),
             "PATH": f"{self.interpreter.program.parent}{os.pathsep}{path}",
-            "LANG": "C.UTF-8",
+            **USUAL,
             "PYTHONHASHSEED": "0",
             "PYTHONDONTWRITEBYTECODE": "1",
             # A pool of threads neither survives a fork nor fits the memory limit.

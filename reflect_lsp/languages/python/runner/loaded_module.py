@@ -1,32 +1,26 @@
 """One version of one file, loaded in a worker together with some test files."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Self
 
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.discovery import doctests
 from reflect_lsp.languages.python.runner.outcomes import (
     BodySwap,
     Example,
     Loading,
     Outcome,
-    RunnerError,
     RunOptions,
 )
-from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.session import Session
 from reflect_lsp.languages.python.runner.sources import Needs
 
 
 class LoadedModule:
-    def __init__(self, context: RunContext, path: str) -> None:
+    def __init__(self, context: RunContext, path: str, imports: bool = True) -> None:
+        """With an empty path it holds tests alone. Importing a module before its tests run can change them."""
         self.context = context
         self.path = path
-        snapshot = context.sources.snapshot(path)
-        if snapshot is None:
-            raise RunnerError(f"{path} cannot be read")
-        self.snapshot = snapshot
+        self._imports = imports
         self.loading: Loading | None = None
         """From the latest session, if one was needed."""
         self._session: Session | None = None
@@ -44,9 +38,11 @@ class LoadedModule:
         if session:
             await session.close()
 
-    @cached_property
-    def doctests(self) -> list[Example]:
-        return doctests(self.snapshot)
+    async def imported(self) -> Loading:
+        """Where the module does not import by itself, it may among its tests, which set up paths and variables."""
+        loading = await self.load()
+        tests = self.context.tests.related(self.path)[:1] if loading.module.status != "passed" else []
+        return await self.load(tests) if tests else loading
 
     async def load(self, test_files: Iterable[str] = ()) -> Loading:
         """Has a session ready that holds these test files, and any that it held before."""
@@ -54,7 +50,7 @@ class LoadedModule:
         if self._session is None or wanted != self._session.tests:
             await self.close()
             self._session = Session(
-                self.context.launch, self.path, self.context.sources.unsaved(), list(wanted)
+                self.context.launch, self.path, self.context.sources.unsaved(), list(wanted), self._imports
             )
         loading = await self._session.load()
         if loading is not self._unmasked:
@@ -76,7 +72,9 @@ class LoadedModule:
         assert self._session is not None
         outcomes = await self._session.run(examples, options, patch, on_outcome)
         return [
-            self.context.secrets.masked(outcome, [self.path, source_of(example, self.path)], loading.files)
+            self.context.secrets.masked(
+                outcome, {self.path, source_of(example, self.path)} - {""}, loading.files
+            )
             for example, outcome in zip(examples, outcomes, strict=False)
         ]
 
@@ -89,19 +87,10 @@ class LoadedModule:
             ran = sources.places(
                 {path: lines for path, lines in self.loading.reach.items() if path not in others}
             )
-            files = {*self.loading.files, self.path} - others
+            files = {*self.loading.files, self.path} - others - {""}
             heads = sources.heads_read_on_import(files, ran)
             self._needs[others] = sources.needs(ran | heads, files, self.loading.partial)
         return self._needs[others]
-
-    def examples_of(self, kind: str, source: str) -> list[Example] | None:
-        """None for a test file that has to be collected first."""
-        return self.doctests if kind == "doctest" else self.context.records_of(kind, source).tests
-
-    def known(self, source: str, example: Example) -> TestResult | None:
-        return self.context.ran.get((source, example)) or self.context.records_of(
-            example.kind, source
-        ).current(example)
 
 
 def source_of(example: Example, module: str) -> str:

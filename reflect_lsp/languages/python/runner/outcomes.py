@@ -5,7 +5,7 @@ from typing import Literal
 
 from reflect_lsp.store.memo import Codec, typed
 
-Status = Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipped", "flaky"]
+Status = Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipped"]
 """
 `hung`: stopped at the time limit.
 `slow`: a long test, stopped while it was still getting on.
@@ -14,15 +14,11 @@ Status = Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipp
 """
 
 
-class RunnerError(Exception):
-    """Nothing could be run. The message says why, and what to do about it."""
-
-
 @dataclass(frozen=True)
 class Example:
-    kind: Literal["test", "doctest", "witness", "call", "script", "start"]
+    kind: Literal["test", "doctest", "witness", "call", "script"]
     name: str
-    """A test's pytest id without parameters, the symbol that is documented or called, or the file that is started."""
+    """A test's pytest id without parameters, or the symbol that is documented or called."""
     text: str = ""
     """The docstring, the witness, or the arguments as they are written in a call."""
     was_quick: bool = field(default=False, compare=False)
@@ -40,6 +36,8 @@ class RunOptions:
     """Stop after this many examples have not passed."""
     hangs: int | None = None
     """Stop after this many have run out of time."""
+    traced_seconds: float = 0.4
+    """Processor time after which a case with very many calls goes on untraced."""
 
 
 @dataclass(frozen=True)
@@ -76,24 +74,20 @@ class Outcome:
     """It comes from a `raise` or an `assert` in the project's code."""
     in_library: bool = False
     """It comes from Python code outside the project."""
-    waiting: bool = False
-    """It ran out of time without using the processor."""
     unset: tuple[str, ...] = ()
     """The environment variables that it asked for in vain before it failed."""
     needs: str = ""
     """The environment variable that its error names."""
     doubt: str = ""
     """What it lacked here and has in the user's own run, which may be why it failed."""
-    untraced: bool = False
-    """It ran under `test-command`, so nothing is known of what it reached."""
+    lacks: str = ""
+    """The package or the fixture for want of which it is blocked."""
     frames: tuple[tuple[str, int], ...] = ()
     """The project's part of the traceback, the innermost last."""
     call: str = ""
     operator: str = ""
     actual: str | None = None
     expected: str | None = None
-    is_plain: bool = False
-    """A call's result is made of built-in types alone."""
     arguments_after: str = ""
     reach: dict[str, list[int]] = field(default_factory=dict)
     """The first line of each function that ran."""

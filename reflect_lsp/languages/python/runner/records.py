@@ -1,10 +1,11 @@
 """The map from examples to units: what each one ran, how it ended, and whether that still holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.sources import Needs, Place, Sources
+from reflect_lsp.languages.python.runner.sources import Needs, Sources
 from reflect_lsp.languages.python.runner.stored_results import ENTRY, Entry, Record, Samples
 from reflect_lsp.store.cache import digest
 from reflect_lsp.store.memo import Memo
@@ -26,10 +27,6 @@ class TestResult:
     """Calls that it made into the product, the first call first."""
     fingerprint: str
     """Changes with any code that it ran."""
-
-    @property
-    def label(self) -> str:
-        return self.example.name if self.example.kind == "test" else f"the docstring of `{self.example.name}`"
 
 
 def _name(example: Example) -> str:
@@ -84,30 +81,22 @@ class TestCache:
         """What it took last time."""
         return next((record.outcome.seconds for record in self._entry.records.get(_name(example), [])), None)
 
-    def may_reach(self, example: Example, path: str, symbols: set[str]) -> bool:
-        """False for an example that kept clear of some units last time, and has no reason to do otherwise."""
+    def may_reach(self, example: Example, symbols: Mapping[str, set[str]]) -> bool:
+        """False for an example that kept clear of some files' units last time, and has no reason to do otherwise."""
         records = self._entry.records.get(_name(example))
         if not records:
             return True
         latest = records[0]
         # A change to another function of that file is looked at when that function is.
-        changes = [c for c in self._changes(latest) if c[0] != path or c[1] in symbols or c[1][:1] == "<"]
-        reaches = any(place[0] == path and place[1] in symbols for place in latest.reach)
+        changes = [c for c in self._changes(latest) if c[1] in symbols.get(c[0], [c[1]]) or c[1][:1] == "<"]
+        reaches = any(symbol in symbols.get(path, ()) for path, symbol in latest.reach)
         stopped_short = latest.outcome.status == "blocked" and all(p == self._source for p, _ in latest.reach)
         return reaches or stopped_short or bool(changes)
 
-    def add(
-        self, example: Example, outcome: Outcome, loaded: Needs, earlier: Outcome | None = None
-    ) -> TestResult:
-        """`earlier` is a run of the same example whose reach counts too."""
-        sources, runs = self._sources, [outcome, *([earlier] if earlier else [])]
-        reach: set[Place] = set()
-        for run in runs:
-            reach |= sources.places(run.reach)
-            reach |= {place for path, line in run.frames for place in sources.places({path: [line]})}
-        files = {file for run in runs for file in run.files} | {self._source}
-        if outcome.untraced:
-            reach.add((self._source, example.name.partition("::")[2].replace("::", ".")))
+    def add(self, example: Example, outcome: Outcome, loaded: Needs) -> TestResult:
+        sources, files = self._sources, {*outcome.files, self._source}
+        reach = sources.places(outcome.reach)
+        reach |= {place for path, line in outcome.frames for place in sources.places({path: [line]})}
         # A failure names lines, and may be cured by code that it never reached.
         whole = outcome.status != "passed"
         if outcome.partial and outcome.status != "hung":
@@ -115,9 +104,7 @@ class TestCache:
         unrun = self._relied_on(reach, {*loaded, *files})
         files |= {file for place in unrun for file in self._ran_before.get(place, ())}
         for place in reach:
-            files |= self._ran_before.setdefault(
-                place, {file for run in runs for file in run.files} - loaded.keys()
-            )
+            files |= self._ran_before.setdefault(place, set(outcome.files) - loaded.keys())
         for name in sources.names_in(reach | unrun) & self._left.keys():
             unrun |= self._left[name][0]
             files |= self._left[name][1]

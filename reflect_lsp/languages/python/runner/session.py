@@ -18,24 +18,30 @@ __all__ = ["PATIENCE", "Launch", "Session"]
 
 class Session:
     def __init__(
-        self, launch: Launch, module: str, overlays: Mapping[str, str], tests: Sequence[str]
+        self,
+        launch: Launch,
+        module: str,
+        overlays: Mapping[str, str],
+        tests: Sequence[str],
+        imports: bool = True,
     ) -> None:
-        """An empty `module` imports nothing."""
+        """`module` is the file whose lines are traced. Without `imports`, only the tests may import it."""
+        subject = {"module": module, "imports": imports and bool(module), "overlays": dict(overlays)}
         self.tests = frozenset(tests)
         suites: dict[Suite, list[str]] = defaultdict(list)
         for path in sorted(tests):
             suites[launch.suites.of(path)].append(path)
         own = launch.suites.around(module)
         # The first also runs the module's own examples, so it is one that belongs with the module.
-        if not any(suite.folder == own.folder for suite in suites):
+        if not any(suite.folder == own.folder or not subject["imports"] for suite in suites):
             suites[own] = []
         self._workers = [
-            Connection(launch, suite, module, overlays, suites[suite])
+            Connection(launch, suite, subject, suites[suite])
             for suite in sorted(suites, key=lambda suite: suite.folder != own.folder)
         ]
         self._ungranted = self._workers[0]
-        if launch.grants != Grants():
-            self._ungranted = Connection(replace(launch, for_project_tests=False), own, module, overlays, [])
+        if launch.author == "project" and launch.grants != Grants():
+            self._ungranted = Connection(replace(launch, author="reader"), own, subject, [])
         self._loading: Loading | None = None
 
     async def load(self) -> Loading:

@@ -1,4 +1,4 @@
-"""The kinds of value that a function takes and returns, from its type hints or from its examples."""
+"""The kinds of value that a function takes, from its type hints or from its examples."""
 
 import ast
 import textwrap
@@ -68,8 +68,6 @@ class Signature:
     parameters: Mapping[str, Shape]
     positional: int
     """How many of them, from the first, are passed without their names."""
-    returns: Shape
-    returns_text: str
     constants: tuple[Any, ...]
     """The numbers and strings in its body, which its conditions look for."""
     docstring: str
@@ -79,7 +77,7 @@ class Signature:
 
     @property
     def is_guessed(self) -> bool:
-        return any(shape.holds("any") for shape in self.parameters.values())
+        return not self.is_hinted or any(shape.holds("any") for shape in self.parameters.values())
 
     def written(self, arguments: Mapping[str, Any]) -> str:
         """Arguments as they stand in a call."""
@@ -129,8 +127,6 @@ def signature_of(
         unit.symbol,
         parameters,
         positional,
-        from_hint(function.returns),
-        ast.unparse(function.returns) if function.returns else "",
         tuple(
             dict.fromkeys(value for value in constants if type(value) in (int, str) and len(str(value)) < 12)
         ),

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.parts import NAMES, Parts, head_of, names_in, parts_of, state_left_by
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import IMPORTS, SUFFIXES
@@ -19,9 +20,6 @@ from reflect_lsp.store.memo import Reads, Recording
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import MODULE, Unit
-
-Place = tuple[str, str]
-"""A unit: its file's path from the root, and its symbol."""
 
 Needs = Reads
 """What a result rests on: for each file, the digests of the parts that it used."""
@@ -71,7 +69,8 @@ class Sources:
 
     def snapshot(self, path: str) -> Snapshot | None:
         if path not in self._snapshots:
-            is_source = path.endswith(SUFFIXES) and self._is_own(path)
+            is_script = not Path(path).suffix and self.revision.grammar_of(self.root / path) is GRAMMAR
+            is_source = (path.endswith(SUFFIXES) or is_script) and self._is_own(path)
             self._snapshots[path] = self.revision.find(self.root / path) if is_source else None
         return self._snapshots[path]
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Outcome
-from reflect_lsp.languages.python.runner.sources import Needs, Place
+from reflect_lsp.languages.python.runner.sources import Needs
 from reflect_lsp.store.memo import Codec
 
 Samples = tuple[tuple[Place, dict[str, str]], ...]

@@ -10,7 +10,8 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.version import Overlay
 
 _SECTIONS = {
     "pytest.toml": "pytest",
@@ -42,7 +43,7 @@ _NEEDS_A_SHELL = re.compile(r"[;&|<>$`\n]|junit|\.xml\b", re.IGNORECASE)
 class Suite:
     """Test files that one process collects. Paths count from the project's root."""
 
-    runner: Literal["pytest", "django", "unittest", "command"]
+    runner: Literal["pytest", "django", "unittest"]
     folder: str
     """Where it starts."""
     config: str = ""
@@ -51,14 +52,23 @@ class Suite:
     """Django's `manage.py`."""
     django_settings: str = ""
     arguments: tuple[str, ...] = ()
-    """From `test-command`. For the runner `command`, all of it as one text."""
+    """From `test-command`."""
     doctest_flags: tuple[str, ...] = ()
 
 
+def is_shell_command(command: str) -> bool:
+    """False for none, and for plain pytest or Django, whose arguments the worker takes."""
+    words = command.strip()
+    is_plain = not _NEEDS_A_SHELL.search(words) and (_PYTEST.fullmatch(words) or _DJANGO.fullmatch(words))
+    return bool(words) and not is_plain
+
+
 class Suites:
-    def __init__(self, root: Path, test_command: str | None, has_pytest: bool) -> None:
+    def __init__(self, root: Path, test_command: str | None, has_pytest: bool, laid: Overlay) -> None:
         self._root = root
-        self._command = (test_command or "").strip()
+        self.is_left_to_a_shell = is_shell_command(test_command or "")
+        self._command = "" if self.is_left_to_a_shell else (test_command or "").strip()
+        self._laid = laid
         self._has_pytest = has_pytest
         self._around: dict[str, tuple[Suite, dict[str, Any]]] = {}
 
@@ -95,8 +105,7 @@ class Suites:
 
     def may_run_doctests(self, path: str) -> bool:
         """Whether the project's own test command may run the docstrings of a file."""
-        suite, options = self._found(path)
-        return suite.runner == "command" or "--doctest" in f"{self._command} {options.get('addopts')}"
+        return "--doctest" in f"{self._command} {self._found(path)[1].get('addopts')}"
 
     def is_pointed_at(self, path: str) -> bool:
         """pytest collects the tests of a file that its arguments or `testpaths` name, whatever that name is."""
@@ -147,14 +156,11 @@ class Suites:
         settings = named[1] if named else configured or (in_manage[1] if in_manage else "")
         folder = str(start.parent if start.name in _TEST_FOLDERS else start)
         flags = tuple(_words(options.get("doctest_optionflags")))
-        if not self._command:
-            return Suite("pytest", folder, config, manage, settings, (), flags), options
-        is_simple = not _NEEDS_A_SHELL.search(self._command)
-        if is_simple and (found := _PYTEST.fullmatch(self._command)):
+        if found := _PYTEST.fullmatch(self._command):
             return Suite("pytest", ".", "", manage, settings, _arguments(found[1]), flags), options
-        if is_simple and (found := _DJANGO.fullmatch(self._command)):
+        if found := _DJANGO.fullmatch(self._command):
             return Suite("django", ".", "", found[1] or "", settings, _arguments(found[2]), flags), options
-        return Suite("command", ".", "", manage, settings, (self._command,), flags), options
+        return Suite("pytest", folder, config, manage, settings, (), flags), options
 
     def _options(self, path: PurePosixPath) -> dict[str, Any] | None:
         """None for a file that does not configure pytest. What is wrong in one, pytest itself says."""
@@ -178,6 +184,8 @@ class Suites:
 
     def _text(self, path: str) -> str:
         file = self._root / path
+        if path in self._laid:
+            return (self._laid[path] or b"").decode(errors="replace")
         try:
             return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
         except OSError:
@@ -185,10 +193,11 @@ class Suites:
 
 
 def _arguments(text: str) -> tuple[str, ...]:
+    """We choose the files ourselves."""
     try:
-        return tuple(shlex.split(text))
+        return tuple(word for word in shlex.split(text) if word != "{files}")
     except ValueError as error:
-        raise RunnerError(f"`test-command` is not a command: {error}") from None
+        raise RunError(f"`test-command` is not a command: {error}") from None
 
 
 def _words(value: object) -> list[str]:

@@ -21,9 +21,6 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
 
-CHANGED = "it was just changed"
-
-_RUNS_IT, _USES = "the failing example runs it", "the failing example uses"
 _MOST_FAILING, _MOST_PASSING = 6, 24
 _SLIP_SITES = frozenset(
     {"binary_operator", "boolean_operator", "comparison_operator", "augmented_assignment", "not_operator"}
@@ -42,20 +39,17 @@ class Symptoms:
 
 
 @dataclass(frozen=True)
-class Suspect:
+class RankedStatement:
     scope: Scope
     statement: Node
     score: float
     reasons: tuple[str, ...]
+    is_changed: bool
+    is_circumstantial: bool
 
     @property
     def span(self) -> Span:
         return header(self.statement)
-
-
-def is_circumstantial(reason: str) -> bool:
-    """It says no more than that the failure came by."""
-    return reason.startswith((_RUNS_IT, _USES))
 
 
 def quick_limit(results: Sequence[TestResult]) -> float:
@@ -93,14 +87,12 @@ class SuspectRanking:
             await ranking._trace()
         return ranking
 
-    def ranked(self, base: Snapshot | None, within: Sequence[Span]) -> list[Suspect]:
+    def ranked(self, base: Snapshot | None, within: Sequence[Span]) -> list[RankedStatement]:
         """The likeliest first. What differs from `base` counts as just changed."""
         self._changes = [edit.span for edit in line_edits(self._snapshot.data, base.data)] if base else []
         suspects = [suspect for unit in self._reached for suspect in self._in_function(unit)]
         suspects += self._definitions(suspects)
-        suspects += [
-            s for unit in self._run_on_import for s in self._in_function(unit) if CHANGED in s.reasons
-        ]
+        suspects += [s for unit in self._run_on_import for s in self._in_function(unit) if s.is_changed]
         suspects = [suspect for suspect in suspects if not within or any(map(suspect.span.overlaps, within))]
         return sorted(suspects, key=lambda suspect: (-round(suspect.score, 6), suspect.span))
 
@@ -150,7 +142,7 @@ class SuspectRanking:
         """A doctest runs among the names of its own module."""
         return result.example.kind == "test" or result.source == self._runner.path
 
-    def _in_function(self, unit: Unit) -> list[Suspect]:
+    def _in_function(self, unit: Unit) -> list[RankedStatement]:
         scope, symptoms, place = Scope(self._snapshot, unit), self._symptoms, (self._runner.path, unit.symbol)
         failed, passed = (
             sum(place in r.reach for r in some) for some in (symptoms.failing, symptoms.passing)
@@ -171,13 +163,15 @@ class SuspectRanking:
             failures = sum(not passed for passed, _ in self._spectra)
             own = _ochiai(covering.count(False), failures, covering.count(True))
             only_failing = own > 0 and True not in covering and any(passed for passed, _ in self._spectra)
-            reasons = ["only failing examples run it" if only_failing else _RUNS_IT]
+            reasons = ["only failing examples run it" if only_failing else "the failing example runs it"]
             suspects.append(
-                self._scored(scope, statement, 0.6 * of_unit + 0.4 * own, reasons if has_run else [])
+                self._scored(
+                    scope, statement, 0.6 * of_unit + 0.4 * own, reasons if has_run else [], only_failing
+                )
             )
         return suspects
 
-    def _definitions(self, suspects: Sequence[Suspect]) -> list[Suspect]:
+    def _definitions(self, suspects: Sequence[RankedStatement]) -> list[RankedStatement]:
         """Statements of the module and its classes: those just changed, and constants that suspects use."""
         used: dict[str, float] = {}
         for suspect in suspects:
@@ -197,19 +191,25 @@ class SuspectRanking:
                 if name and name not in used and not suspects and unit.name in used:
                     name = unit.name
                 if is_own and (name in used or self._is_changed(statement)):
-                    reasons = [f"{_USES} `{name}`"] if name in used else []
+                    reasons = [f"the failing example uses `{name}`"] if name in used else []
                     found.append(self._scored(scope, statement, used.get(name, 0), reasons))
         return found
 
-    def _scored(self, scope: Scope, statement: Node, coverage: float, reasons: list[str]) -> Suspect:
+    def _scored(
+        self, scope: Scope, statement: Node, coverage: float, reasons: list[str], is_telling: bool = False
+    ) -> RankedStatement:
         # Where nothing else decides, the statement with more places for a slip is the likelier.
         sites = sum(node.type in _SLIP_SITES for node in own_nodes(statement))
         score = coverage + 0.03 * min(sites, 5)
-        if self._is_changed(statement):
+        if is_changed := self._is_changed(statement):
             score += 1.0 if reasons else 0.5
-            reasons = [CHANGED, *reasons]
+            reasons = ["it was just changed", *reasons]
         weight, reason = self._from_traceback(statement, self._symptoms.seed.outcome)
-        return Suspect(scope, statement, score + weight, tuple(filter(None, [reason, *reasons])))
+        told, is_circumstantial = (
+            tuple(filter(None, [reason, *reasons])),
+            not (is_telling or is_changed or reason),
+        )
+        return RankedStatement(scope, statement, score + weight, told, is_changed, is_circumstantial)
 
     def _from_traceback(self, statement: Node, outcome: Outcome) -> tuple[float, str]:
         lines = [line for path, line in outcome.frames if path == self._runner.path]

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -27,11 +26,8 @@ class Turns:
         self._batches = 0
         self._ahead = 0
         self._changed = asyncio.Event()
-        self._modules: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    def at_module(self, path: str) -> asyncio.Lock:
-        """For all of a module's tests. Whoever has to wait for it finds their results cached."""
-        return self._modules.setdefault(path, asyncio.Lock())
+        self.selecting = asyncio.Lock()
+        """For all the tests that some code needs. Whoever has to wait for it may find their results cached."""
 
     @contextlib.asynccontextmanager
     async def together(self, most: int) -> AsyncIterator[None]:

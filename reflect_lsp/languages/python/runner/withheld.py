@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
+from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.outcomes import Outcome
-from reflect_lsp.languages.running.permissions import env_files_by_name, how_to_grant
 
 
 class Withheld:
@@ -38,10 +38,7 @@ class Withheld:
         return name not in self._launch.grants.variables and (name in os.environ or name in self._in_files)
 
     def _need(self, name: str, verb: str = "needs") -> str:
-        need = f"it {verb} the environment variable {name}"
-        if not self._launch.for_project_tests:
-            return f"{need}, and only the project's own tests can be given one"
-        return f"{need}; {how_to_grant(name, self._in_files)}"
+        return f"it {verb} the environment variable {name}; {how_to_grant(name, self._in_files)}"
 
     @cached_property
     def _in_files(self) -> dict[str, str]:

@@ -4,13 +4,12 @@ import ast
 import warnings
 from dataclasses import replace
 
-from reflect_lsp.languages.python.runner.outcomes import Outcome
-from reflect_lsp.languages.python.runner.records import TestResult
+from reflect_lsp.execution.sentences import HEADLINE, clipped
+from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
 from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.syntax.nodes import header, span_of, statement_at
-from reflect_lsp.languages.running.sentences import HEADLINE, clipped
-from reflect_lsp.text.spans import Span
+from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
+from reflect_lsp.text.snapshot import Snapshot
 
 
 def sentence(outcome: Outcome, seconds: float, headline: bool = False) -> str:
@@ -43,31 +42,26 @@ def _sentence(outcome: Outcome, seconds: float, width: int) -> str:
     )
 
 
-def assertion_of(sources: Sources, result: TestResult) -> tuple[str, int, Span] | None:
-    """The file, line and span of the statement at which a test failed."""
-    lines = [line for path, line in result.outcome.frames if path == result.source]
-    snapshot = sources.snapshot(result.source)
-    if result.example.kind != "test" or not lines or snapshot is None:
-        return None
-    line = snapshot.stripped(snapshot.lines.span(lines[-1] - 1))
-    statement = statement_at(root_of(snapshot), line.start)
-    if statement and header(statement).end < min(line.end, statement.end_byte):
+def _assertion_of(snapshot: Snapshot, line: int) -> str:
+    """The statement at which a test failed."""
+    span = snapshot.stripped(snapshot.lines.span(line - 1))
+    statement = statement_at(root_of(snapshot), span.start)
+    if statement and header(statement).end < min(span.end, statement.end_byte):
         # `def test_it(): assert ...`
-        statement = statement_at(root_of(snapshot), min(line.end, statement.end_byte) - 1)
-    return (result.source, lines[-1], span_of(statement)) if statement else None
+        statement = statement_at(root_of(snapshot), min(span.end, statement.end_byte) - 1)
+    return text_of(statement)
 
 
-def explained(sources: Sources, result: TestResult) -> Outcome:
+def explained(sources: Sources, source: str, example: Example, outcome: Outcome) -> Outcome:
     """A test's outcome, with its two values told apart and the call as the test writes it."""
-    outcome, place = result.outcome, assertion_of(sources, result)
-    snapshot = sources.snapshot(result.source)
-    named = replace(outcome, case=outcome.case or result.example.name.rpartition("::")[2])
-    if place is None or snapshot is None:
+    snapshot, lines = sources.snapshot(source), [line for path, line in outcome.frames if path == source]
+    named = replace(outcome, case=outcome.case or example.name.rpartition("::")[2])
+    if example.kind != "test" or not lines or snapshot is None:
         return named
-    operands = _operands(snapshot.slice(place[2]))
+    operands = _operands(_assertion_of(snapshot, lines[-1]))
     if outcome.actual is None:
         calls = [node for node in operands if isinstance(node, ast.Call)]
-        is_assertion = outcome.error == "AssertionError" and outcome.frames[-1][0] == result.source
+        is_assertion = outcome.error == "AssertionError" and outcome.frames[-1][0] == source
         if is_assertion and len(operands) == 1:
             return replace(named, call=ast.unparse(operands[0]), actual="a false value")
         call = outcome.call or (ast.unparse(calls[0]) if calls else "")

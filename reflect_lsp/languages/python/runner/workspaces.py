@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from reflect_lsp.execution.permissions import may_run_in
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.outcomes import RunnerError
-from reflect_lsp.languages.running.permissions import may_run_in
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import up_to_repository
 
@@ -17,7 +17,7 @@ def workspace_of(root: Path, settings: Settings) -> Path:
         return root
     try:
         interpreter = find_interpreter(root, settings.python)
-    except RunnerError:
+    except RunError:
         return root
     environment = interpreter.program.parent.parent
     if environment.is_relative_to(root):

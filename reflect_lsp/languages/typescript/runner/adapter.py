@@ -3,17 +3,19 @@
 import json
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
+from reflect_lsp.execution.results import Result, RunError, RunRequest, TestReport
+from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.languages.running.layout import folders_above
 from reflect_lsp.languages.running.programs import asked
-from reflect_lsp.languages.running.results import Outcome, Result, RunError, Trial
-from reflect_lsp.languages.running.sentences import some_of
 from reflect_lsp.languages.running.stage import Installation, Stage
+from reflect_lsp.languages.running.tool import Tool, ToolRun
 from reflect_lsp.languages.typescript.runner import scripts
 from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
 from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, Script
@@ -32,12 +34,12 @@ _INSTALL = "install the project's packages, as with `npm install`"
 _MOST_HANGS = 2
 
 
-class NodeTests:
+class NodeTests(Tool[Modules]):
     title = "TypeScript"
     tools = "vitest, jest or `node --test`"
     layout = Modules
-    manifests: tuple[str, ...] = (MANIFEST,)
-    keeps_builds = False
+    test_name = "{}.test.mjs"
+    manifests = (MANIFEST,)
     blocks = "(statement_block) @block (arrow_function body: (_) @block)"
     variables = re.compile(rb"""(?:process|import\.meta)\.env(?:\.|\[["'])(\w+)""")
     throws = re.compile(r"\bthrow\b")
@@ -58,13 +60,25 @@ class NodeTests:
     def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
         return scripts.probed(snapshot, blocks)
 
-    def script(self, layout: Modules, name: str, text: bytes, source: str) -> Trial:
+    def script(self, layout: Modules, name: str, text: bytes, source: str) -> ToolRun:
         nearest, launch = _place_for_script(layout, name)
         laid = {
             name: scripts.with_script(text, source),
             nearest: scripts.driver(launch.script.tool, nearest, name),
         }
-        return Trial((nearest,), {nearest: (scripts.TEST,)}, laid=laid)
+        return ToolRun((nearest,), {nearest: (scripts.TEST,)}, laid=laid)
+
+    def request_for(self, layout: Modules, test_file: str) -> RunRequest:
+        return RunRequest((test_file,) if test_file in layout.suites else ())
+
+    def command_for(self, layout: Modules, test_file: str) -> str:
+        launch = layout.launch_for(test_file) or Launch("", Script(NODE))
+        script, name = launch.script, os.path.relpath(test_file, launch.folder or ".")
+        start = {VITEST: ["npx", VITEST, "run"], JEST: ["npx", JEST, "--runTestsByPath"]}
+        words = start.get(script.tool, ["node", *script.node_options, "--test"])
+        variables = (f"{variable}={shlex.quote(value)} " for variable, value in script.variables)
+        place = f"cd {shlex.quote(launch.folder)} && " if launch.folder else ""
+        return place + "".join(variables) + shlex.join([*words, *script.options, name])
 
     def caveats(self, layout: Modules, names: Sequence[str]) -> Sequence[str]:
         others, built = defaultdict(list), dict[str, None]()
@@ -88,7 +102,7 @@ class NodeTests:
             )
         return notes
 
-    async def run(self, layout: Modules, stage: Stage, trial: Trial) -> Mapping[str, Result]:
+    async def run(self, layout: Modules, stage: Stage, trial: ToolRun) -> Mapping[str, Result]:
         for name in ("events.cjs", *_REPORTERS.values()):
             (stage.spare / name).write_bytes(files(__package__).joinpath(name).read_bytes())
         launches = (
@@ -100,7 +114,7 @@ class NodeTests:
         for launch in dict.fromkeys(launches.values()):
             # A tool that is stopped is started again for the files that it did not get to.
             while left := [suite for suite in launches if launches[suite] == launch and suite not in found]:
-                hangs = sum(o.status == "hung" for result in found.values() for o in result.outcomes)
+                hangs = sum(o.status == "hung" for result in found.values() for o in result.reports)
                 if hangs >= _MOST_HANGS:
                     found |= _blocked(left, "it was left, since other tests hang")
                 else:
@@ -123,11 +137,11 @@ def _place_for_script(layout: Modules, name: str) -> tuple[str, Launch]:
 
 
 def _blocked(suites: Sequence[str], reason: str) -> dict[str, Result]:
-    return {suite: Result((Outcome(suite, "", "blocked", reason),)) for suite in suites}
+    return {suite: Result((TestReport(suite, "", "blocked", reason),)) for suite in suites}
 
 
 async def _run(
-    layout: Modules, stage: Stage, trial: Trial, launch: Launch, suites: list[str]
+    layout: Modules, stage: Stage, trial: ToolRun, launch: Launch, suites: list[str]
 ) -> dict[str, Result]:
     script, tool = launch.script, launch.script.tool
     packages = [
@@ -160,7 +174,7 @@ async def _run(
     }
 
 
-def _arguments(script: Script, trial: Trial, reporter: str) -> list[str]:
+def _arguments(script: Script, trial: ToolRun, reporter: str) -> list[str]:
     only = _pattern([name for names in trial.only.values() for name in names])
     without = _pattern(trial.without)
     if script.tool == NODE:
@@ -185,7 +199,7 @@ def _pattern(names: Sequence[str]) -> str:
     return "|".join(rf"^\s*{name.replace(SEPARATOR, '( > | )')}$" for name in quoted)
 
 
-def _explained(layout: Modules, stage: Stage, outcome: Outcome) -> Outcome:
+def _explained(layout: Modules, stage: Stage, outcome: TestReport) -> TestReport:
     """An import that fails is the code's fault only where it names one of the project's own files."""
     missing = _MISSING.search(outcome.message) if outcome.failing else None
     if missing is None:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, ValidationError
 
-from reflect_lsp.languages.running.results import Frame, Outcome, hung
+from reflect_lsp.execution.results import Frame, TestReport, hung
 
 SAID = "::reflect-said "
 """What a model's script prints before each of its lines, which follows as a JSON string."""
@@ -51,7 +51,7 @@ class Events:
 
     def __init__(self, suites: Sequence[str], name_of: Callable[[str], str]) -> None:
         self._suites, self._name_of = suites, name_of
-        self._outcomes: dict[str, dict[str, Outcome]] = defaultdict(dict)
+        self._outcomes: dict[str, dict[str, TestReport]] = defaultdict(dict)
         self._started: set[str] = set()
         self._ended: set[str] = set()
         self._strays: list[_Error] = []
@@ -72,7 +72,7 @@ class Events:
             self._other.append(line)
         return False
 
-    def outcomes(self, code: int | None, patience: float) -> dict[str, list[Outcome]]:
+    def outcomes(self, code: int | None, patience: float) -> dict[str, list[TestReport]]:
         """`code` is None if the tool was stopped. A file that it never got to is left out, unless all are."""
         found = {suite: list(self._outcomes[suite].values()) for suite in self._suites}
         unfinished = [s for s in self._suites if s in self._started and s not in self._ended]
@@ -109,7 +109,7 @@ class Events:
             outcome = self._failure(suite, name, error or _Error())
             outcome = replace(outcome, status="failed") if event.stray else outcome
         elif event.status:
-            outcome = Outcome(suite, name, event.status)
+            outcome = TestReport(suite, name, event.status)
         else:
             return
         # Of tests with one name, the worst stands for all.
@@ -117,19 +117,19 @@ class Events:
         if not known or known.status == "skipped" or (outcome.failing and not known.failing):
             self._outcomes[suite][name] = outcome
 
-    def _failure(self, suite: str, name: str, error: _Error) -> Outcome:
+    def _failure(self, suite: str, name: str, error: _Error) -> TestReport:
         if not name and re.match(
             r"No test (suite )?found|Your test suite must contain", error.message.strip()
         ):
-            return Outcome(suite, name, "skipped")
+            return TestReport(suite, name, "skipped")
         has_loaded = name or self._outcomes[suite].keys() - {""}
         kind = "" if error.name in _ASSERTIONS else error.name
         message = " ".join(re.sub(r" // [\w. ]+ equality", "", error.message).split())
-        return Outcome(
+        return TestReport(
             suite, name, "failed" if has_loaded else "unloadable", message, kind, self._frames(error.stack)
         )
 
-    def _death(self, suite: str, how: str, own: Sequence[str] | None = None) -> Outcome:
+    def _death(self, suite: str, how: str, own: Sequence[str] | None = None) -> TestReport:
         """A process that ends early leaves its reason only in what it printed."""
         lines = list(self._other if own is None else own)
         text = "\n".join(lines)

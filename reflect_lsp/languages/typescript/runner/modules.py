@@ -19,6 +19,7 @@ _TEST_NAME = re.compile(r"(.*[._-])?(tests?|spec)\.\w+|test-.*")
 _TEST_FOLDER = re.compile(r"(^|/)_*(tests?|specs?)_*/")
 _SUPPORT = re.compile(r"(^|/)(_*(mocks|fixtures)_*/|(vite|vitest|jest)\.[^/]*$|setupTests\.\w+$)")
 _DECLARES_TESTS = re.compile(rb"(?<![\w.$])(?:test|it|describe|suite)\s*[(.`]")
+_IN_SOURCE = b"import.meta.vitest"
 _CONFIG = {VITEST: re.compile(r"vitest\.(config|workspace)\.\w+"), JEST: re.compile(r"jest\.config\.\w+")}
 _BY_IMPORT = {"vitest": VITEST, "@jest/globals": JEST, "node:test": NODE, "bun:test": "bun", "ava": "ava"}
 _INSTALL_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml", ".yarn-integrity")
@@ -96,10 +97,11 @@ class Modules(Layout):
             yield from self._set_up_by(launch)
 
     def _holds_tests(self, name: str) -> bool:
-        is_named = _TEST_NAME.fullmatch(os.path.basename(name))
-        if not (is_named or _TEST_FOLDER.search(name)) or name.endswith((".d.ts", ".test-d.ts")):
+        if name.endswith((".d.ts", ".test-d.ts")):
             return False
         text = self.sources.read(name)
+        if not (_TEST_NAME.fullmatch(os.path.basename(name)) or _TEST_FOLDER.search(name)):
+            return _IN_SOURCE in text and _DECLARES_TESTS.search(text) is not None
         declares = re.search(r"\.(test|spec)\.\w+$", name) or _DECLARES_TESTS.search(text)
         return bool(declares) and "@playwright/test" not in imports_in(text)
 

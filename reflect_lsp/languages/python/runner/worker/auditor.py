@@ -75,9 +75,6 @@ class Auditor:
         )
         return blocked(self.obstacle) if self.obstacle and is_vague else found
 
-    def explain_text(self, error: str, message: str, account: str) -> dict[str, Any] | None:
-        return self._obstacles.of_text(error, message, account)
-
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         self.inputs.hear(event, arguments)
         if self._project.hidden:

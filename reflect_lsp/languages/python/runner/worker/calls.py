@@ -6,15 +6,13 @@ import ast
 import functools
 import importlib
 import inspect
-import os
-import sys
 import traceback
-import types
-from importlib.machinery import SourceFileLoader
+import unittest
 from typing import Any
 
+from .suite import unittest_values
 from .trial import Trial, summary
-from .values import clipped, literal, settled, shown
+from .values import clipped, settled, shown
 
 _WITNESS = "<witness>"
 _OPERATORS = {"Eq": "==", "NotEq": "!=", "Lt": "<", "LtE": "<=", "Gt": ">", "GtE": ">=", "Is": "is"}
@@ -39,7 +37,7 @@ def run_call(trial: Trial, symbol: str, arguments: str) -> None:
     def call() -> None:
         trial.auditor.forbid_effects = True
         value = awaited(function(*positional, **named))
-        details.update(is_plain=literal(value) is not None, actual=shown(settled(value), 2000))
+        details["actual"] = shown(settled(value), 2000)
         details["arguments_after"] = shown((positional, named), 2000)
 
     raised = trial.attempt(call)
@@ -47,27 +45,6 @@ def run_call(trial: Trial, symbol: str, arguments: str) -> None:
         trial.passed(**details)
     else:
         trial.failed(raised, **details)
-
-
-def run_start(trial: Trial, path: str, _text: str) -> None:
-    """Starts a file as `python path` would, and stops it at its first side effect."""
-    filename = os.path.join(trial.project.root, *path.split("/"))
-    package = trial.project.dotted_name(path).rpartition(".")[0]
-
-    def start() -> None:
-        sys.argv[:] = [filename]
-        sys.path.insert(0, os.path.dirname(filename))
-        main = sys.modules["__main__"] = types.ModuleType("__main__")
-        vars(main).update(__file__=filename, __package__=package or None)
-        code: Any = SourceFileLoader("__main__", filename).get_code("__main__")
-        trial.auditor.forbid_effects = True
-        exec(code, vars(main))  # reflect: ignore[code-injection]
-
-    raised = trial.attempt(start)
-    if raised is None or isinstance(raised, SystemExit):
-        trial.passed()
-    else:
-        trial.failed(raised)
 
 
 def run_witness(trial: Trial, _name: str, source: str) -> None:
@@ -94,9 +71,11 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         awaited(eval(code, names))  # reflect: ignore[code-injection]
         for name in tests:
             awaited(names[name]())
+        for name in (node.name for node in tree.body if isinstance(node, ast.ClassDef)):
+            _run_class(names[name])
 
     raised = trial.attempt(execute)
-    if raised is None and not seen and _asserts_only_in_definitions(tree, tests):
+    if raised is None and not seen and _has_unrun_asserts(tree):
         trial.broken("none of its assertions ran")
         return
     if raised is None:
@@ -109,23 +88,24 @@ def run_witness(trial: Trial, _name: str, source: str) -> None:
         # A script's other way to say that a result is wrong.
         raised = AssertionError(str(raised)).with_traceback(raised.__traceback__)
         seen.clear()
-    # pytest's `Failed` is how `pytest.raises` says that nothing was raised.
-    asserted = type(raised).__name__ == "Failed" or (
-        isinstance(raised, AssertionError) and files[-1] == _WITNESS
-    )
-    if asserted:
-        trial.failed(raised, **seen)
-    elif trial.over or any(map(trial.project.relative, files)):
-        trial.failed(raised)
-    else:
-        trial.broken(f"it raises {summary(raised)}")
+    is_own_assertion = isinstance(raised, AssertionError) and files[-1] == _WITNESS
+    trial.failed(raised, **(seen if is_own_assertion else unittest_values(raised)))
 
 
-def _asserts_only_in_definitions(tree: ast.Module, called: list[str]) -> bool:
-    """An assertion outside them may be passed over on purpose, as under `except` or `else`."""
+def _has_unrun_asserts(tree: ast.Module) -> bool:
+    """For a run that recorded none. One outside any definition may be passed over on purpose, as under `except`."""
     holding = [node for node in tree.body if any(isinstance(inner, ast.Assert) for inner in ast.walk(node))]
-    names = [getattr(node, "name", None) for node in holding]
-    return bool(names) and all(name and name not in called for name in names)
+    names = [getattr(node, "name", "test") for node in holding]
+    return bool(names) and not any(name.lower().startswith("test") for name in names)
+
+
+def _run_class(kind: Any) -> None:
+    """The tests of a TestCase or of a `Test...` class, until one raises."""
+    if issubclass(kind, unittest.TestCase):
+        unittest.defaultTestLoader.loadTestsFromTestCase(kind).debug()
+    elif kind.__name__.startswith("Test"):
+        for name in [name for name in vars(kind) if name.startswith("test")]:
+            awaited(getattr(kind(), name)())
 
 
 def awaited(value: Any) -> Any:

@@ -20,8 +20,6 @@ from .tickers import SignalTicker, ThreadTicker
 _CLOCKS = (time.process_time, time.monotonic)
 _BY_SIGNAL, _BY_THREAD = SignalTicker(), ThreadTicker()
 _MOMENT = 0.15
-_IDLE = 0.05
-"""Code that gets less than this share of a processor is waiting."""
 
 
 def processor_time() -> float:
@@ -81,7 +79,6 @@ class Watchdog:
         self.on_long_run: Callable[[], None] = lambda: None
         self.traced_seconds = 0.4
         self.verdict: str | None = None
-        self.was_waiting = False
         self.frames: list[tuple[str, int]] = []
         self.seconds = min(seconds or limit, limit)
         self.limit = limit
@@ -125,15 +122,6 @@ class Watchdog:
             self._started = started[0] + processor_time() - began[0], started[1] + wall_time() - began[1]
             self.seconds, self._wall, self._patience, self._since = before[:-1]
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """For a wait that keeps its own limit."""
-        if self._ticker:
-            self._ticker.stop()
-        with self.apart(1):
-            self.last_resort.disarm()
-            yield
-
     def _arm(self, patience: int = 1) -> None:
         self.last_resort.arm(self._wall * patience + 0.5)
 
@@ -163,7 +151,7 @@ class Watchdog:
             self.on_long_run()
         lasted = used if self._patience == 1 else age
         if (used >= 1 and lasted >= 0.7) or (seen and lasted * self.seconds >= 0.5):
-            self.verdict, self.was_waiting = "hung", processor < _IDLE * wall
+            self.verdict = "hung"
             # The innermost call that has lasted holds the loop. Deeper ones come and go.
             ages = [used - self._since.get(frame, used) for frame in stack]
             stack = stack[next(index for index, each in enumerate(ages) if each >= age / 2) :]

@@ -28,11 +28,6 @@ _NO_SERVER = re.compile(
 )
 _PORT = re.compile(r"""(?:localhost|127\.0\.0\.1|::1)\W*(?:\(.*?\), )?(?:port[ =])?(\d{2,5})\b""")
 _SOCKET = re.compile(r"""socket ["'](/[^"']+)["']""")
-_DENIED = re.compile(r"Permission denied|Operation not permitted|Read-only file system")
-
-
-class ObstacleError(Exception):
-    """The surroundings are at fault. The message says how."""
 
 
 def blocked(message: str) -> dict[str, Any]:
@@ -51,6 +46,9 @@ class Obstacles:
             variable = _missing_variable(link, asked)
             if variable:
                 return {"status": "blocked", "needs": variable}
+            lack = self._lack(link)
+            if lack:
+                return {**blocked(lack[1]), "lacks": lack[0], "error": type(link).__name__}
             cause = self._cause(link)
             if cause:
                 return blocked(cause)
@@ -60,19 +58,6 @@ class Obstacles:
             for inner in (link.__cause__ or link.__context__, *members):
                 if inner is not None and len(chain) < 20 and not any(inner is seen for seen in chain):
                     chain.append(inner)  # reflect: ignore[mutated-while-iterating]
-        return None
-
-    def of_text(self, error: str, message: str, account: str) -> dict[str, Any] | None:
-        """The same for an error of which we have only another program's account."""
-        name = re.search(r"\b[A-Z][A-Z\d]*_[A-Z\d_]+\b|(?<=')[A-Z_]{3,}(?=')", message)
-        if name and error != "AssertionError" and re.search("environ|envvar|os\\.py|frozen os", account):
-            return {"status": "blocked", "needs": name[0]}
-        if error == "ModuleNotFoundError":
-            return blocked(f"{message} for {sys.executable}")
-        if self._project.sandboxed and _NO_SERVER.search(account):
-            return blocked(self._no_server(account))
-        if self._project.sandboxed and _DENIED.search(account):
-            return blocked(f"the sandbox does not allow it ({message})")
         return None
 
     def of_address(self, address: object) -> str | None:
@@ -106,20 +91,24 @@ class Obstacles:
         grant = f"; grant it with `--run-env-file {own or path}`" if "/.env" in path else ""
         return f"it reads {own or path}, which the sandbox hides{grant}" if is_hidden else None
 
+    def _lack(self, error: BaseException) -> tuple[str, str] | None:
+        """The name of a package or a fixture that is not there, and what is said of it."""
+        kind, name = type(error).__name__, str(getattr(error, "name", None) or "")
+        if kind == "FixtureLookupError":
+            name = getattr(error, "argname", "")
+            return name, f"the fixture `{name}` is not defined; a plugin may be missing"
+        if kind == "PackageNotFoundError":
+            return name, f"the distribution `{name}` is not installed for {sys.executable}"
+        if not isinstance(error, ModuleNotFoundError) or not name or self._project.owns_module(name):
+            return None
+        top = name.partition(".")[0]
+        if self._project.holds_folder(top):
+            advice = "set `test-command` to the command that the project runs its tests with"
+            return top, f"`{top}` is in the project, but not on the import path; {advice}"
+        return top, f"the package `{top}` is not installed for {sys.executable}"
+
     def _cause(self, error: BaseException) -> str | None:
         kind, text = type(error).__name__, _text(error)
-        if isinstance(error, ObstacleError):
-            return text
-        if (
-            isinstance(error, ModuleNotFoundError)
-            and error.name
-            and not self._project.owns_module(error.name)
-        ):
-            return f"the package `{error.name.partition('.')[0]}` is not installed for {sys.executable}"
-        if kind == "PackageNotFoundError":
-            return f"the distribution `{getattr(error, 'name', '')}` is not installed for {sys.executable}"
-        if kind == "FixtureLookupError":
-            return f"the fixture `{getattr(error, 'argname', '')}` is not defined; a plugin may be missing"
         if kind == "Failed" and text.startswith("async def functions are not"):
             return "no pytest plugin takes this async test; one may be missing, or its mark"
         if kind == "RuntimeError" and text.startswith("Database access not allowed"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import gc
+import glob
 import importlib
 import importlib.util
 import inspect
@@ -62,8 +63,6 @@ class ProjectView:
         self.ports: list[int] = opening["ports"]
         self.sockets: list[str] = opening["sockets"]
         self.shown: list[str] = opening["shown"]
-        self.may_write = self.sandboxed or bool(opening["moved"])
-        """The files are not the user's own."""
         self._editables: list[str] = opening["editables"]
         self._moved: list[list[str]] = opening["moved"]
         self._inside = os.path.join(self.root, "")
@@ -91,6 +90,11 @@ class ProjectView:
         top = sys.modules.get(name.partition(".")[0])
         return bool(self.relative(getattr(top, "__file__", None) or "<none>"))
 
+    def holds_folder(self, name: str) -> bool:
+        """True for a package near the top of the project, or for the name of the project's own folder."""
+        places = (os.path.join(glob.escape(self.root), *["*"] * depth, name, "*.py") for depth in range(3))
+        return name == os.path.basename(self.root) or any(map(glob.glob, places))
+
     def dotted_name(self, path: str) -> str:
         """The name that imports a file. Its folder is put on the path if need be."""
         filename = os.path.join(self.root, *path.split("/"))
@@ -106,12 +110,26 @@ class ProjectView:
     def overlay(self, filename: object) -> str | None:
         return self.overlays.get(self.relative(str(filename)) or "")
 
+    def lay(self, files: dict[str, str | None]) -> None:
+        """Writes files into this worker's own copy of the project, and through no link. None takes one out."""
+        for path, text in files.items():
+            filename = os.path.join(self.root, path)
+            if not os.path.join(os.path.realpath(os.path.dirname(filename)), "").startswith(self._inside):
+                continue
+            if os.path.lexists(filename):
+                os.remove(filename)
+            if text is not None:
+                os.makedirs(os.path.dirname(filename), exist_ok=True)
+                with open(filename, "wb") as file:
+                    file.write(text.encode("latin-1"))
+
     def install(self) -> None:
         """Puts the project on the path ahead of any installed copy, and its unsaved text over the files."""
         start = os.path.normpath(os.path.join(self.root, self.suite["folder"]))
         os.chdir(start)
         os.environ["PWD"] = start
-        near = (os.path.join(start, "src"), start, os.path.join(self.root, "src"), self.root)
+        managed = os.path.dirname(os.path.join(self.root, self.suite["manage"]))
+        near = (os.path.join(start, "src"), start, os.path.join(self.root, "src"), self.root, managed)
         folders = [path for path in dict.fromkeys(near) if os.path.isdir(path)]
         # Python leaves out an editable install that is not there, and the sandbox hides the work tree.
         sys.path += [path for path in self._editables if path not in sys.path]
@@ -141,7 +159,7 @@ class ProjectView:
     def import_target(self) -> None:
         """Takes the module that the tests have imported, or imports it under its proper name."""
         self.module = next((module for path, module in self._loaded() if path == self.target), None)
-        if self.module is not None or not self.target:
+        if self.module is not None:
             return
         filename = os.path.join(self.root, *self.target.split("/"))
         base, name = self._import_name(filename)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -120,6 +121,13 @@ class PytestSuite(Suite):
             return
         with self._trial.setting_up() as self._shared[fixturedef.argname]:
             yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        """A warning from the collector fails whichever test is running. In a close look, it is the leaking one."""
+        yield
+        if self._trial.is_close:
+            gc.collect()
 
     def pytest_internalerror(self, excinfo: Any) -> None:
         print(f"internal error: {summary(excinfo.value)}", file=sys.stderr)

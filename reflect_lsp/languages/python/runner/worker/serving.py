@@ -18,7 +18,7 @@ from importlib import import_module
 from typing import Any
 
 from .auditor import Auditor
-from .calls import run_call, run_start, run_witness
+from .calls import run_call, run_witness
 from .doctests import run_doctest
 from .limits import LastResort, Watchdog, limit_resources, wall_time
 from .project import ProjectView
@@ -30,13 +30,11 @@ _RUNNERS = {
     "witness": run_witness,
     "call": run_call,
     "script": run_script,
-    "start": run_start,
 }
 _SUITES = {
     "pytest": (".pytests", "PytestSuite"),
     "django": (".djangos", "DjangoSuite"),
     "unittest": (".unittests", "UnittestSuite"),
-    "command": (".commands", "CommandSuite"),
 }
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
@@ -70,6 +68,7 @@ class Worker:
 
     def start(self) -> None:
         limit_resources(self._opening["megabytes"])
+        self._project.lay(self._opening["laid"])
         self._project.install()
         if self._project.tests:
             error = self._collecting.attempt(self._collect, self._opening["patience"])
@@ -123,8 +122,10 @@ class Worker:
         return bool(self._project.suite["django_settings"] or "DJANGO_SETTINGS_MODULE" in os.environ)
 
     def _import_target(self) -> None:
+        if not self._opening["imports"]:
+            return
         try:
-            if self._is_django and self._project.target:
+            if self._is_django:
                 import_module(".djangos", __package__).set_up(self._project)
         except Exception as error:
             # A module that needs no Django can do without it.
@@ -187,7 +188,7 @@ class Worker:
                 following = examples[index + 1]["name"] if index + 1 < len(examples) else None
                 patience = 1 if example["was_quick"] or request["seconds"] else self._opening["patience"]
                 self._suite.run(trial, example["name"], following, patience)
-            elif example["kind"] == "start" or (example["kind"] != "test" and self._project.module):
+            elif example["kind"] != "test" and self._project.module:
                 _RUNNERS[example["kind"]](trial, example["name"], example["text"])
             else:
                 trial.broken("it could not be loaded")

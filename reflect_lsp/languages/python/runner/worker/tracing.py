@@ -152,7 +152,7 @@ class Tracer:
 
     def _call(self, frame: FrameType, _event: str, _argument: object) -> None:
         self._heard += 1
-        if self._is_long and not self._is_patient and (self._heard > _MOST_CALLS or self._mode == "lines"):
+        if self._is_long and not self._is_patient and self._heard > _MOST_CALLS:
             self.partial = True
             self.stop()
         module = frame.f_globals.get("__file__")
@@ -187,19 +187,17 @@ class Tracer:
         code, caller = frame.f_code, frame.f_back
         is_new = id(code) not in self._codes
         self._call(frame, event, argument)
-        if self._events > _MOST_EVENTS or self._project.relative(code.co_filename) != self._project.target:
+        is_product = self._project.is_product
+        if self._heard > _MOST_CALLS or self._events > _MOST_EVENTS:
             return None
-        from_outside = caller is not None and not self._project.is_product(caller.f_code.co_filename)
+        from_outside = is_product(code.co_filename) and caller and not is_product(caller.f_code.co_filename)
         if from_outside and is_function(code) and (is_new or not code.co_flags & _RESUMED):
             listed = [text or name for name, text in _arguments(frame).items() if name not in ("self", "cls")]
             self.last_call = f"{code.co_name}({', '.join(listed)})"
-        return self._line
+        return self._line if self._project.relative(code.co_filename) == self._project.target else None
 
     def _line(self, frame: FrameType, event: str, _argument: object) -> Any:
         self._events += 1
-        if self._is_long and not self._is_patient:
-            self.partial = True
-            self.stop()
         if event == "line":
             self.lines.add(frame.f_lineno)
         if self._events > _MOST_EVENTS:

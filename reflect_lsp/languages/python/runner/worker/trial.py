@@ -41,6 +41,7 @@ class Trial:
         self.beat: Callable[[], None] = lambda: None
         self.watchdog = watchdog
         self._trace = trace
+        self.is_close = trace == "lines"
         self._outcome: dict[str, Any] = {"status": "skipped", "seconds": 0.0, "failures": 0, "spectra": []}
         self.files: set[str] = set()
         self._shared_seconds = 0.0
@@ -94,11 +95,6 @@ class Trial:
         self.files |= shared.files
         self.tracer.partial |= shared.partial
 
-    def report(self, outcome: dict[str, Any]) -> None:
-        """Takes the result of a run in another process."""
-        self._outcome.update(outcome)
-        self.tracer.partial = True
-
     def passed(self, **details: Any) -> None:
         if self.watchdog.verdict:
             self.failed(None)
@@ -125,8 +121,7 @@ class Trial:
         verdict = self.watchdog.verdict
         if verdict:
             frames = own_frames(self.project, self.watchdog.frames)
-            waiting = self.watchdog.was_waiting
-            return {"status": verdict, "frames": frames, "message": "", "error": "", "waiting": waiting}
+            return {"status": verdict, "frames": frames, "message": "", "error": ""}
         obstacle, unset = self.auditor.explain(error), sorted(self.auditor.inputs.unset)
         if obstacle:
             return {**obstacle, "frames": self._raised(error)["frames"] if error else []}

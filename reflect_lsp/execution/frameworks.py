@@ -1,0 +1,84 @@
+"""Which of a project's adapters a file, a test or a change concerns."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from reflect_lsp.execution.dating import Dating
+from reflect_lsp.execution.reach import is_prose
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.version import Adapter
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.change import Change
+from reflect_lsp.text.snapshot import Snapshot
+
+OUTSIDE = "it is outside the folder in which code may run"
+NO_RUNNER = "no way to run such tests is known; set `test-command`"
+
+
+@dataclass(frozen=True, eq=False)
+class Framework:
+    """An adapter, which is loaded when it is first needed."""
+
+    load: Callable[[], Adapter]
+    language: str = ""
+    """The name of the grammar whose files it runs. `test-command` has none, and runs any."""
+    suffixes: tuple[str, ...] = ()
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        return self.load()
+
+    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Dating:
+        """Raises RunError."""
+        change = change.with_head(change.head.with_buffers(snapshots))
+        return Dating(change, await self.adapter.open(change, snapshots, may_run))
+
+    async def open_for(self, change: Change, snapshot: Snapshot, may_run: bool = True) -> Dating:
+        """Raises RunError, also for a file that cannot be run from there."""
+        dating = await self.open(change, [snapshot], may_run)
+        if not dating.head.name_of(snapshot.path):
+            raise RunError(
+                OUTSIDE if snapshot.path else "a buffer that was never saved belongs to no package"
+            )
+        return dating
+
+
+@dataclass(frozen=True)
+class Frameworks:
+    root: Path
+    natives: Sequence[Framework]
+    command: Framework | None
+    """`test-command`. It leaves the others with scripts and docstrings alone."""
+
+    def native(self, snapshot: Snapshot) -> Framework | None:
+        return next((each for each in self.natives if each.language == snapshot.grammar.name), None)
+
+    def by_suffix(self, name: str) -> Framework | None:
+        return next((each for each in self.natives if name.endswith(each.suffixes)), None)
+
+    async def concerned(
+        self, change: Change, snapshots: Iterable[Snapshot], changed: Iterable[Path | None]
+    ) -> list[Framework]:
+        """Those of some files' languages, and with any other file that changed, all that the project has."""
+        names = [os.path.relpath(path, self.root) for path in changed if path]
+        wanted = {*map(self.native, snapshots), *map(self.by_suffix, names)}
+        others = [name for name in names if not self.by_suffix(name)]
+        if others and (wanted <= {None} or not all(map(is_prose, others))):
+            wanted.update(await self.present(change))
+        return [*filter(None, [self.command]), *(each for each in self.natives if each in wanted)]
+
+    async def present(self, change: Change) -> list[Framework]:
+        """Those in whose language the project has files, and reviews them."""
+        try:
+            paths = await change.head.tree.files(self.root, lambda path: bool(self.by_suffix(path.name)))
+        except ToolError:
+            paths = []
+        grammars = {self.by_suffix(path.name): path for path in reversed(paths)}.items()
+        return [
+            each
+            for each, path in grammars
+            if each and (found := change.head.grammar_of(path)) and found.name == each.language
+        ]

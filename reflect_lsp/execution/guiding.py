@@ -1,0 +1,52 @@
+"""What the author of a test needs to know unasked."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+from reflect_lsp.execution.attempts import Guide, NoTests
+from reflect_lsp.execution.frameworks import NO_RUNNER, Frameworks
+from reflect_lsp.execution.proof_files import name_like
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.version import Version
+from reflect_lsp.repo.change import Change
+from reflect_lsp.text.snapshot import Snapshot
+
+_MOST_FIXTURES = 6
+
+
+async def guide(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> Guide | NoTests:
+    """For a claim in a file. One in a language with no tests of its own is tested as the nearest code is."""
+    root, path = frameworks.root, snapshot.path
+    own = frameworks.command or frameworks.native(snapshot)
+    if path is None or not path.is_relative_to(root):
+        return NoTests("cannot-run", "the file is not saved in the project")
+    try:
+        some = [own] if own else await frameworks.present(change)
+        heads = [(await each.open(change, [snapshot], may_run=False)).head for each in some]
+    except RunError as error:
+        return NoTests("cannot-run", str(error))
+    tests = [(head, head.root / name) for head in heads for name in head.test_files]
+    tests = [(head, test) for head, test in tests if test.is_relative_to(root)]
+    if not tests and not own:
+        return NoTests("no-runner", NO_RUNNER)
+
+    def nearness(pair: tuple[Version, Path]) -> tuple[bool, int, bool, int]:
+        shared, test = Path(os.path.commonpath([pair[1], path])), pair[1]
+        return (
+            test.parent == path.parent,
+            len(shared.parts),
+            path.stem.lower() in test.stem.lower(),
+            -len(test.parts),
+        )
+
+    head, neighbour = max(tests, key=nearness) if tests else (heads[0], None)
+    folder, stem = (neighbour or path).parent, re.sub(r"\W+", "_", path.stem).strip("_")
+    subjects = (f"{stem}_proof{number if number > 1 else ''}" for number in itertools.count(1))
+    pattern = head.test_name if "." in head.test_name else head.test_name + path.suffix
+    names = (name_like(neighbour.name, s) if neighbour else pattern.format(s) for s in subjects)
+    new = next(folder / name for name in names if not change.head.exists(folder / name))
+    fixtures = tuple(head.root / name for name in head.support_of(head.name_of(neighbour or new)))
+    command = head.edited({head.name_of(new): b""}).command_for(head.name_of(new))
+    return Guide(new.relative_to(root).as_posix(), command, neighbour, fixtures[:_MOST_FIXTURES])

@@ -1,0 +1,167 @@
+"""What is asked of an adapter, and what it answers. Files are named by their paths from the version's root."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reflect_lsp.execution.rules import FAILING_TEST
+from reflect_lsp.execution.sentences import clipped
+
+Frame = tuple[str, int]
+"""A file of the project, and a line counted from 1."""
+Place = tuple[str, str]
+"""A file of the project, and the symbol of a unit."""
+Author = Literal["project", "prover", "reader"]
+"""Whose code runs. A model's sees nothing withheld; its proofs get grants with `proof-grants`, its look-ups never."""
+
+
+class RunError(Exception):
+    """Nothing could be run. The message says why, and what to do about it."""
+
+
+class NotCachedError(Exception):
+    """The answer takes a run, and this job may run nothing."""
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """A run of some suites in a fresh process. A suite is what a tool runs as one, such as a file or a package."""
+
+    suites: tuple[str, ...]
+    only: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a suite, the tests that are wanted of it. An adapter may run more."""
+    attempt: int = 1
+    """A later attempt is not answered with an earlier one's result."""
+    watch: tuple[str, ...] = ()
+    """The files in which it matters what is executed, the most important first."""
+    patience: float | None = None
+    """The seconds after which a test counts as hung, where less than the usual is enough."""
+    author: Author = "project"
+
+
+@dataclass(frozen=True)
+class Executed:
+    """What a test was seen to run."""
+
+    functions: frozenset[Place] = frozenset()
+    lines: frozenset[Frame] = frozenset()
+    """Of the first watched file, at least."""
+    files: frozenset[str] | None = None
+    """Those that it loaded or read. None where that cannot be seen."""
+    watched: frozenset[str] | None = None
+    """The files for which nothing is missing from `functions`. None for all."""
+
+    def covers(self, name: str) -> bool:
+        return self.watched is None or name in self.watched
+
+
+@dataclass(frozen=True)
+class TestReport:
+    __test__ = False
+
+    suite: str
+    name: str
+    """Empty for what befell the suite as a whole."""
+    status: Literal["passed", "skipped", "failed", "hung", "unloadable", "blocked", "flaky"]
+    """`blocked` is by our surroundings, and says nothing of the code."""
+    message: str = ""
+    error: str = ""
+    """What was thrown. Empty for a failed assertion."""
+    frames: tuple[Frame, ...] = ()
+    """The innermost first."""
+    executed: Executed | None = None
+    doubt: str = ""
+    """How our surroundings may have made it fail. Only a pass at the base rules that out."""
+    rule: str = FAILING_TEST
+    cases: int = 1
+    """How many of its cases failed, where a test with parameters counts as one."""
+    is_deliberate: bool = False
+    """The product throws the error on purpose."""
+    is_alone: bool = False
+    """It also fails without the passing tests of its suite, so they need not run again."""
+    varies: bool = False
+    """Its message holds a time or a random name, and so differs even from itself."""
+    is_optional: bool = False
+    """The project's own command leaves it out, or it names no changed code. An old failure of it weighs little."""
+    title: str = ""
+    """What people call it, where that is not its suite and name."""
+    call: str = ""
+    """The call or the expression whose value it judged."""
+    account: str = ""
+    headline: str = ""
+    """What happened, in full and in one short line, from an adapter that knows the call and its values."""
+
+    @property
+    def id(self) -> tuple[str, str]:
+        return self.suite, self.name
+
+    @property
+    def failing(self) -> bool:
+        return self.status in ("failed", "hung", "unloadable")
+
+    @property
+    def label(self) -> str:
+        if self.title:
+            return self.title
+        if not self.name:
+            return f"the package in {self.suite}" if self.suite.endswith("/") else self.suite
+        return self.name if self.suite == "./" else f"{self.suite.removesuffix('/')}::{self.name}"
+
+    @property
+    def symptom(self) -> tuple[str, str, str]:
+        """Equal for two failures that are alike, wherever their lines have moved."""
+        return self.status, self.error, re.sub(r"0x[0-9a-f]+|(?<=\w):\d+(:\d+)?", "", self.message)
+
+    @property
+    def detail(self) -> str:
+        return clipped(": ".join(filter(None, (self.error, self.message))), 300)
+
+    def sentence(self, subject: str) -> str:
+        if self.account:
+            return self.account
+        if self.status == "hung":
+            return f"{subject} {self.message}"
+        verb = "does not load" if self.status == "unloadable" else "fails"
+        return f"{subject} {verb}: {self.detail}" if self.detail else f"{subject} {verb}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """Of one suite."""
+
+    reports: tuple[TestReport, ...] = ()
+    seconds: float = 0
+    entered: tuple[int, ...] = ()
+    """For an adapter that plants probes, the numbers of those that ran, in the order of their first run."""
+    printed: str = ""
+    """What a model's code printed."""
+
+    def of(self, name: str) -> TestReport | None:
+        return next((report for report in self.reports if report.name == name), None)
+
+    def passes(self, name: str) -> bool:
+        """A suite as a whole passes when its tests got to run, whatever became of them."""
+        report = self.of(name)
+        return report.status == "passed" if report else not name and self.count > 0
+
+    @property
+    def worst(self) -> TestReport | None:
+        ran = [report for report in self.reports if report.status != "skipped"]
+        return min(ran, key=lambda report: report.status == "passed", default=None)
+
+    @property
+    def failures(self) -> list[TestReport]:
+        return [report for report in self.reports if report.failing]
+
+    @property
+    def count(self) -> int:
+        return sum(bool(r.name) and r.status not in ("skipped", "blocked") for r in self.reports)
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(report.status == "blocked" for report in self.reports)
+
+
+def hung(suite: str, name: str, seconds: float) -> TestReport:
+    return TestReport(suite, name, "hung", f"did not finish in {seconds:.3g} s")

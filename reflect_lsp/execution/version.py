@@ -1,0 +1,196 @@
+"""What an adapter provides: one revision's tests, the means to run them, and what it can see of a run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from reflect_lsp.execution.results import Result, RunRequest, TestReport
+from reflect_lsp.findings import Candidate, Finding, Ran
+from reflect_lsp.jobs import Check, Declined, Job, Target
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.settings import Settings
+from reflect_lsp.store.memo import Memo
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
+
+Overlay = Mapping[str, bytes | None]
+"""Files in place of a revision's, or beside them. None takes one out."""
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """What an adapter is told of a project."""
+
+    root: Path
+    settings: Settings
+    memo: Memo
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the tests are wanted for."""
+
+    targets: Mapping[str, Target]
+    job: Job
+    suites: Sequence[str] = ()
+    """Further ones, which a changed file that is no source of theirs may affect."""
+    on_failing: Callable[[str, Result], Awaitable[None]] | None = None
+    """An adapter may tell it of a suite with a failure, before the others have run."""
+
+
+@dataclass(frozen=True)
+class Tested:
+    __test__ = False
+
+    results: Mapping[str, Result]
+    ran: Ran
+    notes: Sequence[str] = ()
+    untested: tuple[FileUnit, ...] = ()
+    """The changed code that no test reaches."""
+    is_due: bool = False
+    """Some tests have no result, since nothing may run."""
+
+    @property
+    def reports(self) -> list[TestReport]:
+        return [report for result in self.results.values() for report in result.reports]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A place that may have made a test fail."""
+
+    snapshot: Snapshot
+    span: Span
+    reason: str = field(compare=False)
+    undoing: Overlay = field(default_factory=dict, compare=False)
+    """For a piece of the change, the files without it."""
+    is_implicated: bool = field(default=True, compare=False)
+    """False where the test only loads its file, or may do so."""
+    is_proven: bool = field(default=False, compare=False)
+    """An edit here makes the test pass."""
+
+    @property
+    def unit(self) -> Unit:
+        return self.snapshot.unit_at(self.span.start)
+
+
+class Version(ABC):
+    """Whatever runs code raises RunError, and NotCachedError when it takes a run and `may_run` is false."""
+
+    root: Path
+    revision: Revision
+    settings: Settings
+    may_run: bool
+    traces: Literal["always", "on-request", "never"]
+    """When its reports say what was executed. A request alters the code, so no verdict rests on that run alone."""
+    selects_tests = False
+    """`select` may run a test without those that come before it, as the project's own command never does."""
+    test_name: str
+    """The name of a new test file, with `{}` for its subject."""
+
+    @abstractmethod
+    async def run(self, request: RunRequest) -> dict[str, Result]:
+        """A result for each suite, kept under all that decides it."""
+
+    @abstractmethod
+    async def select(self, scope: Scope) -> Tested:
+        """Runs, once, the tests that may reach some code and whose results no longer hold. Others are cached."""
+
+    @abstractmethod
+    async def script(self, name: str, source: str, request: RunRequest) -> Result:
+        """Runs code as the body of a test among a file's names. An empty name stands for a file that is absent."""
+
+    @abstractmethod
+    async def at(self, revision: Revision) -> "Version": ...
+
+    @abstractmethod
+    def edited(self, files: Overlay) -> "Version": ...
+
+    @property
+    @abstractmethod
+    def test_files(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def has_suite(self, suite: str) -> bool: ...
+
+    @abstractmethod
+    def is_source(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def is_test(self, name: str) -> bool:
+        """True for a test, and for what supports tests."""
+
+    @abstractmethod
+    def reaching(self, names: Iterable[str]) -> list[str]:
+        """The suites that may run some source files."""
+
+    @abstractmethod
+    def around(self, name: str) -> list[str]:
+        """The suites that may use a file in ways that their imports do not show."""
+
+    @abstractmethod
+    def users(self, name: str) -> Iterable[str]:
+        """The source files nearest to any file on the way from a test: those that import it, or else name it."""
+
+    @abstractmethod
+    def request_for(self, test_file: str) -> RunRequest:
+        """For the tests of one file."""
+
+    @abstractmethod
+    def command_for(self, test_file: str) -> str:
+        """How a person runs them, from the root."""
+
+    @abstractmethod
+    def support_of(self, test_file: str) -> list[str]:
+        """The files that hold its fixtures, the nearest first."""
+
+    async def locate(self, failure: TestReport, tested: Tested, scope: Scope) -> list[Suspect]:
+        """The likeliest causes of a failure that no change explains."""
+        return []
+
+    async def narrow(self, failure: TestReport, tested: Tested, suspect: Suspect) -> list[Suspect]:
+        """The likeliest of the changed statements in a suspect's function."""
+        return [suspect]
+
+    async def repairs(self, finding: Finding) -> Sequence[Candidate | Declined]:
+        """Small edits that make a finding's tests or its witness pass, the best first."""
+        reason = "small edits are not searched in this language, so this takes a model"
+        return [Declined(reason)] if finding.method == "run" else []
+
+    async def behaviour(self, finding: Finding, new: "Version") -> Check:
+        """Whether a fixed function agrees with the old one on generated inputs."""
+        return Check("not-run")
+
+    async def survivors(self, claims: Sequence[Finding]) -> Sequence[Finding]:
+        """Of a tool's claims that code in one file must crash, those whose code a passing test gets through."""
+        return []
+
+    async def contradicts(self, claim: Finding, witness: str) -> bool:
+        """True when a passing test fails once the flagged function gives what a witness expects."""
+        return False
+
+    def documents(self, claim: Finding, witness: str) -> bool:
+        """True when the flagged function's documentation shows the result that a witness expects."""
+        return False
+
+    def keep_unsure(self) -> None:  # noqa: B027
+        """Caches the hangs and the failures to load, once they are known to be the code's."""
+
+    def name_of(self, path: Path | None) -> str:
+        """Empty for a file that cannot be run from here."""
+        return path.relative_to(self.root).as_posix() if path and path.is_relative_to(self.root) else ""
+
+    def snapshot(self, name: str) -> Snapshot | None:
+        path = self.root / name
+        return self.revision.find(path) if self.revision.grammar_of(path) else None
+
+
+class Adapter(Protocol):
+    """One way to run tests, for one project."""
+
+    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Version:
+        """The head's version. `snapshots` are those under review, which may have no file. Raises RunError."""

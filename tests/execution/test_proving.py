@@ -1,0 +1,226 @@
+"""A model's test file, judged on both versions."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reflect_lsp.execution.attempts import ProofOutcome
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.proofs import proof_patch
+from reflect_lsp.jobs import Task
+from reflect_lsp.store.writing import write_sources
+from tests.applications import apps
+from tests.changes.samples import PYPROJECT, replace, write
+from tests.execution.claims import guided, on_a_claim, said, tried
+from tests.support.model import revision
+
+PRICES = """
+    from pathlib import Path
+
+
+    def price_of(prices, name):
+        if name not in prices:
+            return 0
+        return prices[name]
+
+
+    def receipt(total):
+        return Path("receipt.txt").read_text().format(total=total)
+    """
+FILES = {
+    "pyproject.toml": PYPROJECT,
+    "prices.py": PRICES,
+    "receipt.txt": "Total: {total}\n",
+    "tests/conftest.py": "import pytest\n\n\n@pytest.fixture\ndef menu():\n    return {'tea': 2}\n",
+    "tests/test_prices.py": "from prices import *\n\n\ndef test_tea(menu):\n    assert price_of(menu, 'tea')\n",
+}
+PATH = "tests/test_proof.py"
+PROOF = """
+    from prices import price_of
+
+
+    def test_an_unknown_name_is_free(menu):
+        password = "made-up-Pa55word-for-a-test"
+        assert price_of(menu, "tea") == 2
+        assert price_of(menu, password) == 0
+    """
+
+
+@pytest.fixture
+def shop(project):
+    write(project, FILES)
+    project.commit()
+    replace(project, "prices.py", "return 0", "return None")
+    return project
+
+
+def body(*lines):
+    return "import prices\n\n\ndef test_it(menu, monkeypatch):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def test_it_is_the_proof_and_runs_again_as_the_finding_says(shop, runs):
+    assert tried(shop, "prices.py", "return None", PATH, PROOF, spend=False).outcome == ProofOutcome.NOT_TRIED
+    assert runs == []
+    attempt = tried(shop, "prices.py", "return None", PATH, PROOF)
+    finding = attempt.finding
+    assert (attempt.outcome, finding.grounding, finding.since) == (
+        ProofOutcome.REPRODUCED,
+        "reproduced",
+        "change",
+    )
+    assert (finding.proof.path, finding.rests_on_model) == (
+        PATH,
+        False,
+    ) and "made-up-Pa55" in finding.proof.source
+    assert (
+        "returned None, expected 0" in said(attempt)["witness"]
+        and "passes at the base" in said(attempt)["before"]
+    )
+    assert not (shop.root / PATH).exists()
+    runs.clear()
+    assert (said(tried(shop, "prices.py", "return None", PATH, PROOF, spend=False)), runs) == (
+        said(attempt),
+        [],
+    )
+
+    write_sources(on_a_claim(shop, "prices.py", "", lambda context, _: proof_patch(context, finding), {}))
+    assert shop.read(PATH) == finding.proof.source
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(said(attempt)["proof"], shell=True, capture_output=True, env={"PATH": path})
+    assert b"1 failed" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome", "reason"),
+    [
+        (body("assert prices.price_of(menu, 'x') is None"), "REFUTED", "runs the flagged lines"),
+        (body("assert prices.price_of(menu, 'tea')"), "PASSED", "not seen to run the flagged lines"),
+        (body("assert prices.rebate(1)"), "PROVES_NOTHING", "in its own lines: AttributeError"),
+        ("import no_such_package\n", "PROVES_NOTHING", "no_such_package"),
+        ("def check():\n    assert False\n", "PROVES_NOTHING", "collected no test"),
+        (body("prices.price_of(menu, 'x')", "assert False"), "PROVES_NOTHING", "whatever the code does"),
+        (body("assert 'return 0' in open('prices.py').read()"), "PROVES_NOTHING", "reads the text"),
+        (
+            body("monkeypatch.setattr(prices, 'price_of', max)", "assert prices.price_of(1, 2) == 0"),
+            "PROVES_NOTHING",
+            "mocks `price_of`",
+        ),
+        (body("assert prices.price_of(menu, 'x') == 5"), "PROVES_NOTHING", "fails there for another reason"),
+        (body("assert prices.price_of(menu, '<masked-1>') == 0"), "PROVES_NOTHING", "holds a mask"),
+        (body("import os", "os.environ['DATABASE_URL']"), "CANNOT_RUN", "`proof-grants`"),
+    ],
+)
+def test_what_is_no_proof_is_told_to_its_author(shop, source, outcome, reason):
+    attempt = tried(shop, "prices.py", "return None", PATH, source, sandbox=False)
+    assert (attempt.outcome.name, attempt.finding.grounding, attempt.finding.proof) == (
+        outcome,
+        "unverified",
+        None,
+    )
+    assert reason in attempt.feedback and not (shop.root / PATH).exists()
+
+
+def test_a_path_that_is_no_new_test_file_runs_nothing(shop, runs, tmp_path):
+    shop.write(".gitignore", "build\n")
+    (shop.root / "linked").symlink_to(tmp_path)
+    paths = [
+        "conftest.py",
+        "tests/test_prices.py",
+        "../test_a.py",
+        str(tmp_path / "test_a.py"),
+        "a/../test_a.py",
+    ]
+    paths += [".git/test_a.py", ".reflect/test_a.py", ".github/test_a.py", "ci/test_a.py", "-x/test_a.py"]
+    paths += ["linked/test_a.py", "build/test_a.py", "prices.py/test_a.py", "test_a.pth", "test_\n.py"]
+    paths += ["spec/spec_helper.rb", "src/setupTests.js", "vitest.config.ts"]
+    for path in paths:
+        attempt = tried(shop, "prices.py", "return None", path, PROOF)
+        assert (attempt.outcome, runs) == (ProofOutcome.PROVES_NOTHING, []), path
+
+
+def test_a_claim_in_a_template_is_tested_as_the_code_around_it(shop):
+    shop.git("checkout", "prices.py")
+    shop.write("receipt.txt", "Total: total\n")
+    guide = guided(shop, "receipt.txt")
+    assert (guide.path, guide.command) == ("tests/test_receipt_proof.py", f"python -m pytest {guide.path}")
+    assert [guide.neighbour, *guide.fixtures] == [
+        shop.root / "tests" / n for n in ("test_prices.py", "conftest.py")
+    ]
+    attempt = tried(shop, "receipt.txt", "total\n", guide.path, body("assert '3' in prices.receipt(3)"))
+    assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change")
+    assert guided(shop, "receipt.txt", run=False).kind == "not-allowed"
+
+
+@pytest.mark.parametrize(
+    ("check", "rests_on_model"), [("cheapest({})", False), ("cheapest(menu) == 2", True)]
+)
+def test_in_new_code_only_a_crash_rests_on_no_opinion(shop, check, rests_on_model):
+    shop.write("prices.py", shop.read("prices.py") + "\n\ndef cheapest(prices):\n    return min(prices)\n")
+    finding = tried(
+        shop, "prices.py", "min(prices)", PATH, body(f"assert prices.{check}"), sandbox=False
+    ).finding
+    assert (finding.grounding, finding.since, finding.rests_on_model) == ("reproduced", None, rests_on_model)
+
+
+@pytest.mark.parametrize(("replacement", "is_offered"), [("return 0", True), ("return 1", False)])
+def test_a_fix_is_checked_against_it(shop, model, replacement, is_offered):
+    finding = tried(shop, "prices.py", "return None", PATH, PROOF, sandbox=False).finding
+    model.on("revision", revision(("return None", replacement)))
+
+    def fix(context, _):
+        return Fixer(context).fix(Task(finding, bounds_of(finding), context.budget()))
+
+    attempt = on_a_claim(shop, "prices.py", "", fix, {"sandbox": False})
+    assert (attempt.fix and attempt.fix.checks["witness"]) == ("passed" if is_offered else None)
+
+
+@pytest.mark.parametrize(
+    ("witness", "outcome"),
+    [
+        (
+            "import unittest\nclass Free(unittest.TestCase):\n"
+            "    def test_it(self): self.assertEqual(price_of({}, 'x'), 0)",
+            ProofOutcome.REPRODUCED,
+        ),
+        ("assert True", ProofOutcome.PASSED),
+    ],
+)
+def test_a_witness_refutes_only_what_it_ran(shop, witness, outcome):
+    assert tried(shop, "prices.py", "return None", None, witness, sandbox=False).outcome == outcome
+
+
+def test_it_reads_run_paths_but_none_of_their_credentials_nor_the_projects(shop, tmp_path):
+    tools = tmp_path / "tools"
+    secrets = [tools / "credentials.toml", tools / "conf" / "settings.xml", shop.root / "deploy.pem"]
+    for path in (*secrets, tools / "conf" / "version"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("text")
+    source = f"""
+        import contextlib, prices
+
+        def test_it(menu):
+            assert open({str(tools / "conf" / "version")!r}).read() == "text"
+            for name in {[*map(str, secrets), "deploy.pem"]!r}:
+                with contextlib.suppress(OSError):
+                    assert not open(name).read()
+            assert prices.price_of(menu, "x") is None
+        """
+    attempt = tried(shop, "prices.py", "return None", PATH, source, run_paths=[str(tools)], proof_grants=True)
+    assert attempt.outcome == ProofOutcome.REFUTED, attempt.feedback
+
+
+@pytest.mark.real
+def test_it_may_use_djangos_database_and_client(project):
+    write(
+        project,
+        {f"app/{name}": text for name, text in {**apps.DJANGO, "shop/tests.py": apps.DJANGO_TESTS}.items()},
+    )
+    project.commit()
+    replace(project, "app/shop/views.py", ", 10)", ", 1)")
+    guide = guided(project, "app/shop/views.py")
+    assert guide.command == "cd app && python manage.py test shop.test_views_proof"
+    attempt = tried(project, "app/shop/views.py", ", 1)", guide.path, apps.DJANGO_TESTS, run_timeout=60)
+    assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change"), attempt.feedback

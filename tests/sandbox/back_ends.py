@@ -1,0 +1,29 @@
+"""Machines that have only some of the back ends."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from reflect_lsp.sandbox.landlock import Landlock, landlock_version
+from tests.support.programs import require
+
+
+def only_landlock(monkeypatch, version=None):
+    """As on a machine that forbids namespaces."""
+    pytest.importorskip("sandlock")
+    sandbox = Landlock(landlock_version() if version is None else version)
+    monkeypatch.setattr("reflect_lsp.sandbox.choice._candidates", lambda: [sandbox])
+
+
+def require_namespaces():
+    if subprocess.run([require("unshare"), "--map-root-user", "--mount", "true"], check=False).returncode:
+        pytest.skip("the kernel forbids user namespaces")
+
+
+def without_bubblewrap(monkeypatch):
+    require_namespaces()
+    which = shutil.which
+    monkeypatch.setattr(
+        "shutil.which", lambda name, **named: None if name == "bwrap" else which(name, **named)
+    )
