@@ -1,14 +1,17 @@
 """A caller's claims, each checked in the project that holds its file."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from reflect_lsp.app.keeping import keep_proofs
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
-from reflect_lsp.app.request import Request
+from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.findings import Report
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.review.given_claims import GivenClaims, Ruling
 from reflect_lsp.review.model.roles import Claim
@@ -22,7 +25,9 @@ class ClaimCheck:
     """In the order of the claims."""
 
 
-async def check_claims(request: Request, claims: Sequence[tuple[Path, Claim]]) -> ClaimCheck:
+async def check_claims(
+    request: Request, claims: Sequence[tuple[Path, Claim]], must_prove: bool = False
+) -> ClaimCheck:
     """The base is the request's, or else HEAD. Raises UsageError and ToolError."""
     projects = Projects(request)
     reports: list[Report] = []
@@ -36,8 +41,17 @@ async def check_claims(request: Request, claims: Sequence[tuple[Path, Claim]]) -
             by_project[projects.project_of(path.parent)][number] = path, claim
         for project, some in by_project.items():
             budget = Budget(project.settings, project.ledger, after=budget)
-            given = GivenClaims(await projects.context(project), budget, request.goal)
-            reports.append(await given.check(some))
+            context = await projects.context(project)
+            if must_prove and not (context.runner and context.model):
+                raise UsageError("a proof needs a model, to write a test, and --run, to run it")
+            given = GivenClaims(context, budget, request.goal, must_prove)
+            reports.append(report := await given.check(some))
+            if request.keep_proof:
+                job = Job(tuple(Target(finding.snapshot) for finding in report.findings), budget)
+                kept = await keep_proofs(
+                    context, job, report.findings, asyncio.Event(), lambda _, r: reports.append(r)
+                )
+                reports.append(kept)
             rulings |= given.rulings
     finally:
         await projects.close()

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
-from reflect_lsp.findings import Failure, Report
+from reflect_lsp.findings import Failure, Finding, Fix, Report
+from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
+from reflect_lsp.model.errors import ModelError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import History
@@ -47,6 +49,15 @@ def model_client(settings: Settings, cache: Cache) -> "ModelClient":
     from reflect_lsp.model.client import ModelClient
 
     return ModelClient(settings, cache)
+
+
+async def _fix_for(context: Context, finding: Finding, budget: Budget) -> Fix | None:
+    from reflect_lsp.fix.fixer import Fixer, bounds_of
+
+    attempt = await Fixer(context).fix(Task(finding, bounds_of(finding), budget, try_again=False))
+    if attempt.failure:
+        raise ModelError(attempt.failure.message)
+    return attempt.fix
 
 
 def untrusted(settings: Settings) -> Settings:
@@ -163,6 +174,7 @@ class Project:
             self.ledger,
             await self._guidance(own),
             lambda: self.problems,
+            _fix_for,
         )
 
     def budget(self, tokens: int | None = None) -> Budget:

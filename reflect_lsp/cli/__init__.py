@@ -20,6 +20,7 @@ _MODULES = {
     "serve": "serve",
     "mcp": "mcp",
     "hook": "hook",
+    "prove": "prove",
     "dismiss": "dismiss",
     "baseline": "baseline",
     "comment": "comment",

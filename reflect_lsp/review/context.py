@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from reflect_lsp.findings import Report
+from reflect_lsp.findings import Finding, Fix, Report
 from reflect_lsp.languages import Language, Toolchain
 from reflect_lsp.model.budget import Budget, Ledger
 from reflect_lsp.repo.change import Change
@@ -58,6 +58,8 @@ class Context:
     guidance: str
     problems: Callable[[], Report]
     """Wrong settings and critics, and stores that could not be used so far."""
+    fix_for: Callable[["Context", Finding, Budget], Awaitable[Fix | None]]
+    """A verified fix, from the revisers, which are a layer above. Raises ModelError."""
     _changes: list[Change] = field(default_factory=list, init=False, repr=False)
 
     async def change(self) -> Change:

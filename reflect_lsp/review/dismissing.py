@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from reflect_lsp.findings import Finding
+from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.identity import dismissal_of
 from reflect_lsp.store.cache import cache_key
@@ -15,12 +17,16 @@ from reflect_lsp.store.memory import Feedback
 
 @dataclass(frozen=True)
 class Shown:
-    """All that dismissing a finding takes, without its code."""
+    """All that dismissing or proving a finding takes."""
 
     root: str
     entry: Dismissal
     model: str
     message: str
+    claim: dict[str, Any] | None = None
+    """For a model's finding, the claim as the model made it, so that it can be proved later."""
+    base: str | None = None
+    """The commit that its review counted from, if it had `--diff` or `--staged`."""
 
     @classmethod
     def of(cls, context: Context, finding: Finding) -> "Shown":
@@ -35,11 +41,36 @@ def _key(context: Context, finding_id: str) -> str:
     return cache_key("shown", str(context.head.top), finding_id)
 
 
-def remember(context: Context, findings: Iterable[Finding]) -> None:
+def remember(context: Context, findings: Iterable[Finding], change: Change | None = None) -> None:
     """The tools can find theirs again for free. A model or a run may not, without the same flags."""
+    base = change.base.tree.commit if change and change.base else None
     for finding in findings:
         if finding.method != "analysis" and finding.path:
-            context.memo.keep(_key(context, finding.id), _CODEC, Shown.of(context, finding))
+            shown = replace(Shown.of(context, finding), claim=_claim_of(context, finding), base=base)
+            context.memo.keep(_key(context, finding.id), _CODEC, shown)
+
+
+def _claim_of(context: Context, finding: Finding) -> dict[str, Any] | None:
+    if finding.method != "opinion":
+        return None
+    names = (
+        "symbol",
+        "line",
+        "rule",
+        "category",
+        "severity",
+        "confidence",
+        "message",
+        "explanation",
+        "suggestion",
+    )
+    return {
+        **{name: getattr(finding, name) for name in names},
+        "quote": context.head.masker([finding.snapshot]).hide(finding.snapshot.slice(finding.span)),
+        "trigger": next((item.text for item in finding.evidence if item.kind == "model"), None),
+        "witness": finding.witness,
+        "test": finding.test and asdict(finding.test),
+    }
 
 
 def recall(context: Context, finding_id: str) -> Shown | None:

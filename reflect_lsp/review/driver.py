@@ -1,10 +1,11 @@
 """The driver: it schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
@@ -16,9 +17,12 @@ from reflect_lsp.review.identity import identified
 from reflect_lsp.review.ignore_comments import unsilenced
 from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.registry import CRITICS
-from reflect_lsp.review.runs import disproved, settle
+from reflect_lsp.review.runs import disproved
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from reflect_lsp.review.model.desk import Desk
 
 OnUpdate = Callable[[Report], None]
 
@@ -69,6 +73,9 @@ class Review:
         self._on_update = on_update
         self._reports: list[Report] = []
         self._early = Report()
+        self._unsettled: list[Finding] = []
+        """Claims that show as unverified while they are being proved."""
+        self._desk: Desk | None = None
         targets = tuple(filter(self._is_readable, job.targets))
         self._job = replace(job, targets=targets)
         self._context = context.with_buffers(self._job.snapshots)
@@ -78,7 +85,7 @@ class Review:
     @property
     def report(self) -> Report:
         totals = Report(usage=self._spent, files=len(self._job.targets) if self._gate else 0)
-        merged = Report.merged([*self._reports, self._early, totals])
+        merged = Report.merged([*self._reports, self._early, Report(tuple(self._unsettled)), totals])
         gated = self._gate.apply(merged) if self._gate else merged
         # The gate may be the first to open a store, so their problems are read last.
         return Report.merged([gated, self._context.problems()])
@@ -106,7 +113,7 @@ class Review:
         finally:
             if started:
                 await started.close()
-        remember(context, (report := self.report).findings)
+        remember(context, (report := self.report).findings, change if self._job.only_new else None)
         return report
 
     async def _hear_all(self, critics: Sequence[Critic], started: HeadStart | None) -> None:
@@ -135,13 +142,17 @@ class Review:
 
     def _add(self, report: Report) -> None:
         self._reports.append(report)
-        if self._on_update and (report.findings or len(self._reports) == 1):
+        if report.findings or len(self._reports) == 1:
+            self._update()
+
+    def _update(self) -> None:
+        if self._on_update:
             self._on_update(self.report)
 
     def _show_early(self, findings: Sequence[Finding]) -> None:
         self._early = Report(tuple(findings))
-        if self._on_update and findings:
-            self._on_update(self.report)
+        if findings:
+            self._update()
 
     async def _hear(
         self, critic: Critic, reports: AsyncGenerator[Report, None], group: asyncio.TaskGroup
@@ -155,54 +166,48 @@ class Review:
                 by_file: dict[Snapshot, list[Finding]] = defaultdict(list)
                 for claim in report.findings:
                     by_file[claim.snapshot].append(claim)
-                for claims in by_file.values():
-                    group.create_task(self._settle(claims))
+                claims = [
+                    c for file, some in by_file.items() for c in identified(some, self._context.name_of(file))
+                ]
+                if self._context.runner and self._job.budget and claims:
+                    self._unsettled += claims
+                    self._job.on_step("proving claims", 0, 0)
+                    self._update()
+                for claim in claims:
+                    group.create_task(self._settle(claim))
 
-    async def _settle(self, claims: Sequence[Finding]) -> None:
+    async def _settle(self, claim: Finding) -> None:
         """Nothing is spent on checking a claim that nobody will see."""
-        context = self._context
-        named = identified(claims, context.name_of(claims[0].snapshot))
-        # A witness may yet show that the change causes a fault on a line that it left alone.
-        tried = [
-            claim
-            for claim in named
-            if self._is_wanted(replace(claim, since="change") if claim.witness or claim.test else claim)
-        ]
-        witnessed = await self._checked(lambda some: settle(context, some, self._job), tried)
-        wanted = [claim for claim in witnessed if self._is_wanted(claim)]
-        standing = await self._checked(self._by_second_opinion, wanted)
-        unwanted = [
-            *(claim for claim in named if claim not in tried),
-            *(c for c in witnessed if c not in wanted),
-        ]
-        outcomes = {claim.id: claim for claim in (*standing, *unwanted)}
-        for claim in tried:
-            if claim.id not in outcomes:
-                context.learning.record(claim, "refuted")
-            elif outcomes[claim.id].grounding == "reproduced":
-                context.learning.record(claim, "reproduced")
-        old = [claim for claim in unwanted if claim.since == "before" and self._job.only_new]
-        notes = (
-            f"Wrong alike before this change, at {c.position.in_file(context.name_of(c.snapshot) or '')}: {c.message}"
-            for c in old
-        )
-        hidden = Counter("old" for claim in unwanted if claim not in old and not self._job.wanted(claim))
-        self._add(Report((*standing, *unwanted), notes=tuple(notes), hidden=hidden))
-
-    async def _checked(
-        self, check: Callable[[Sequence[Finding]], Awaitable[Report]], claims: Sequence[Finding]
-    ) -> Sequence[Finding]:
-        """The claims that still stand."""
-        report = await check(claims) if claims else Report()
-        self._reports.append(replace(report, findings=()))
-        return report.findings
-
-    async def _by_second_opinion(self, claims: Sequence[Finding]) -> Report:
         from reflect_lsp.review.model.desk import Desk
-        from reflect_lsp.review.model.second_opinion import SecondOpinion
+        from reflect_lsp.review.model.judge import Judge, Judgement
 
-        judge = SecondOpinion(Desk(self._context, self._job, await self._context.change())).judge
-        return Report.merged(await asyncio.gather(*map(judge, claims)))
+        context, job, judgement = self._context, self._job, Judgement(claim)
+        self._desk = self._desk or Desk(context, job, await context.change())
+        # A run may yet show that the change causes a fault on a line that it left alone.
+        if self._is_wanted(replace(claim, since="change") if claim.witness or claim.test else claim):
+            judgement = await Judge(self._desk).settle(claim)
+        finding, report = judgement.finding, Report(failures=judgement.failures)
+        self._unsettled = [other for other in self._unsettled if other is not claim]
+        if judgement.is_refuted or finding.grounding == "reproduced":
+            context.learning.record(claim, "refuted" if judgement.is_refuted else "reproduced")
+        if judgement.is_refuted:
+            doubted = replace(finding, severity="minor")
+            report = (
+                replace(report, findings=(doubted,))
+                if job.show_all
+                else replace(report, hidden={"refuted": 1})
+            )
+        elif job.wanted(finding):
+            report = replace(report, findings=(finding,))
+        elif finding.since == "before":
+            place = finding.position.in_file(context.name_of(finding.snapshot) or "")
+            report = replace(
+                report, notes=(f"Wrong alike before this change, at {place}: {finding.message}",)
+            )
+        else:
+            report = replace(report, hidden={"old": 1})
+        self._reports.append(report)
+        self._update()
 
     def _is_wanted(self, claim: Finding) -> bool:
         assert self._gate is not None

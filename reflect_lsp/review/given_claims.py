@@ -17,16 +17,14 @@ from reflect_lsp.review.context import Context, name_in
 from reflect_lsp.review.gate import Gate
 from reflect_lsp.review.model.claims import finding_of, remark_of
 from reflect_lsp.review.model.desk import Desk
+from reflect_lsp.review.model.judge import KIND, Judge
 from reflect_lsp.review.model.roles import Claim
-from reflect_lsp.review.model.second_opinion import KIND, SecondOpinion
-from reflect_lsp.review.runs import settle
 from reflect_lsp.text.anchoring import Anchor, anchor
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 Verdict = Literal["reproduced", "refuted", "unverified", "unanchored", "silenced"]
 
-_REFUTED = "its witness passes on the code as it is, or expects what the project's own tests contradict"
 _NOT_ALLOWED = "its witness was not run, because the user has not allowed running code"
 _SILENCED = "the user has dismissed this, ignored it by a comment, or switched its rule off"
 _JUDGE_INTENT = (
@@ -49,8 +47,9 @@ class _UnanchoredError(Exception):
 class GivenClaims:
     """For one project."""
 
-    def __init__(self, context: Context, budget: Budget, goal: str | None) -> None:
-        self._context = context
+    def __init__(self, context: Context, budget: Budget, goal: str | None, must_prove: bool = False) -> None:
+        """With `must_prove`, the user's model is asked for a test whatever a claim's severity."""
+        self._context, self._must_prove = context, must_prove
         # The caller asked about each claim, so none is hidden for its confidence or its rule's record.
         self._job = Job((), budget, goal, show_all=True)
         self._budget = budget
@@ -66,7 +65,6 @@ class GivenClaims:
                 # Until the gate names a finding, its id is the claim's number.
                 finding = replace(await self._finding(path, claim), id=str(number))
                 by_file[finding.snapshot].append(finding)
-                self.rulings[number] = Ruling("refuted", _REFUTED)
             except _UnanchoredError as error:
                 self.rulings[number] = Ruling("unanchored", str(error))
         gate = Gate(context, replace(job, targets=tuple(map(Target, by_file))), await context.change())
@@ -74,7 +72,7 @@ class GivenClaims:
         for some in by_file.values():
             heard = [f for f in some if context.rulebook.configured(f) and gate.concerns(f)]
             self.rulings.update({int(f.id): Ruling("silenced", _SILENCED) for f in some if f not in heard})
-            standing += await self._judged(await self._witnessed(heard))
+            standing += await self._settled(heard)
         for finding in standing:
             (shown,) = gate.apply(Report((finding,))).findings
             self.rulings[int(finding.id)] = self._ruling(shown)
@@ -94,10 +92,11 @@ class GivenClaims:
             raise _UnanchoredError(f"{name} {error}") from None
         if withheld := await self._context.withheld([snapshot]):
             raise _UnanchoredError(withheld[snapshot])
+        quote = self._context.head.masker([snapshot]).reveal(claim.quote)
         places = [
             (FileUnit(snapshot, unit), spot)
             for unit in snapshot.units
-            if (spot := anchor(snapshot, unit, claim.quote, claim.line))
+            if (spot := anchor(snapshot, unit, quote, claim.line))
         ]
         named = [(one, spot) for one, spot in places if f".{claim.symbol}." in f".{one.unit.symbol}."]
         places = named or places
@@ -110,27 +109,36 @@ class GivenClaims:
             raise _UnanchoredError(f"the quote is in each of {symbols}; give `symbol` or `line`")
         return min(places, key=lambda p: abs(snapshot.lines.line_of(p[1].span.start) + 1 - (claim.line or 0)))
 
-    async def _witnessed(self, claims: list[Finding]) -> list[Finding]:
-        return self._kept(await settle(self._context, claims, self._job))
-
-    async def _judged(self, claims: list[Finding]) -> list[Finding]:
-        if self._context.model and self._context.settings.second_opinion:
-            judge = SecondOpinion(Desk(self._context, self._job, await self._context.change())).judge
-            return self._kept(Report.merged(await asyncio.gather(*map(judge, claims))))
-        if any(claim.grounding == "reproduced" for claim in claims):
+    async def _settled(self, claims: list[Finding]) -> list[Finding]:
+        """Those that stand."""
+        context, standing = self._context, []
+        judge = Judge(Desk(context, self._job, await context.change()), insists=self._must_prove)
+        for judgement in await asyncio.gather(*map(judge.settle, claims)):
+            finding = judgement.finding
+            self._reports.append(
+                Report(failures=judgement.failures, hidden={"refuted": judgement.is_refuted})
+            )
+            if judgement.is_refuted:
+                hide = context.head.masker([finding.snapshot]).for_report
+                self.rulings[int(finding.id)] = Ruling("refuted", _reason(finding.masked(hide)))
+            else:
+                standing.append(finding)
+        is_judged = context.model and context.settings.second_opinion
+        if not is_judged and any(finding.grounding == "reproduced" for finding in standing):
             self._reports.append(Report(notes=(_JUDGE_INTENT,)))
-        return claims
-
-    def _kept(self, report: Report) -> list[Finding]:
-        self._reports.append(replace(report, findings=()))
-        return list(report.findings)
+        return standing
 
     def _ruling(self, finding: Finding) -> Ruling:
-        said = [item.text for item in finding.evidence if item.kind not in ("model", KIND)]
-        if not finding.witness:
-            said = ["it has no witness to run"]
-        elif not said:
-            said = ["its witness could not be run" if self._context.settings.run else _NOT_ALLOWED]
-        said += [f"second opinion: {item.text}" for item in finding.evidence if item.kind == KIND]
+        if any(item.kind not in ("model", KIND) for item in finding.evidence):
+            unrun = ""
+        elif finding.witness or finding.test:
+            unrun = "its witness could not be run" if self._context.settings.run else _NOT_ALLOWED
+        else:
+            unrun = "it has no witness or test to run"
         verdict: Verdict = "reproduced" if finding.grounding == "reproduced" else "unverified"
-        return Ruling(verdict, "; ".join(said), finding)
+        return Ruling(verdict, "; ".join(filter(None, [unrun, _reason(finding)])), finding)
+
+
+def _reason(finding: Finding) -> str:
+    said = (item for item in finding.evidence if item.kind != "model")
+    return "; ".join(f"second opinion: {item.text}" if item.kind == KIND else item.text for item in said)

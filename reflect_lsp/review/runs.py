@@ -71,19 +71,4 @@ async def try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
         return await context.runner.attempt(await context.change(), claim, job)
 
 
-async def settle(context: Context, claims: Sequence[Finding], job: Job) -> Report:
-    """The claims that still stand after their tests ran. One that there is no time to try stands."""
-    reports = []
-    for claim in claims:
-        try:
-            attempt = await try_claim(context, claim, job)
-        except DeadlineError as error:
-            reports.append(Report((claim,), (error.failure(claim.path, "run"),)))
-            continue
-        is_refuted = attempt.outcome == ProofOutcome.REFUTED
-        failures = (attempt.failure,) if attempt.failure else ()
-        reports.append(Report(hidden={"refuted": 1}) if is_refuted else Report((attempt.finding,), failures))
-    return Report.merged(reports)
-
-
 RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

@@ -62,7 +62,7 @@ def shop(branch, project, tmp_path):
         ("definition", "LIMIT", "kinds.py\n6|        return 99\n7|LIMIT = [\n8|    3,\n9|]"),
         ("definition", "Till.open", "Till.open in Till.java\n2|    int open() {"),
         ("definition", "other/kinds.py:cost", "return 7"),
-        ("callers", "price_of", "This is a text search, so it may show namesakes:\nweb/page.html"),
+        ("callers", "price_of", "web/page.html\n1|<b>{{ price_of(tea)"),
         ("callers", "Till.open", "No use could be resolved. This is a text search"),
         ("read", "absent.py", "No such file"),
         ("read", "stock.py:900-", "The file has 6 lines."),
@@ -217,7 +217,7 @@ def test_a_last_reply_of_look_ups_alone_is_never_a_clean_review(shop, model, sai
 def test_a_script_runs_before_and_after_the_change(shop, model):
     user_settings("sandbox = false")
     text = answer(shop, model, "run", "print('cost', price_of({}, 'tea'))", "--run")
-    assert "Before the change:\ncost 0\n\nAfter the change:\n(it raised KeyError at prices.py:5" in text
+    assert "Before the change:\ncost 0\n\nAfter the change:\n(price_of({}, 'tea') raised KeyError" in text
 
 
 @pytest.mark.real

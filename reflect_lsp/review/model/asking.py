@@ -136,6 +136,7 @@ class _Exchange:
         return "refuted" if denies_the_grammar(claim, spot.unit, context) else None
 
     def _remark(self, claim: Claim, spot: Spot, owner: Brief, readings: Readings) -> Remark:
+        claim = claim.model_copy(update={"test": claim.test and self._desk.from_root(claim.test)})
         remark = remark_of(claim, spot.unit, spot.anchor, self._desk.context)
         is_own = spot.unit == owner.own
         # Unless it says otherwise, a claim about code that the change leaves alone can only be about its effects.

@@ -130,7 +130,9 @@ class Briefing:
         for unit in units:
             own, was = FileUnit(snapshot, unit), changed.get(unit)
             was = None if unit.trivial and was in taken else was
-            is_same = was and was.unit.symbol == unit.symbol and only_reformatted(was, own)
+            # By itself a block does not show what it is nested in.
+            is_comparable = was and was.unit.symbol == unit.symbol and unit.kind != "block"
+            is_same = was and is_comparable and only_reformatted(was, own)
             if unit in changed and not is_same:
                 briefs.append(self._brief(own, "edited" if was else "added", target, was))
             elif not self._job.only_new:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from reflect_lsp.repo.file_kinds import why_never_read
 from reflect_lsp.repo.walking import typed_matcher
 from reflect_lsp.review.graph import unit_on
 from reflect_lsp.review.model.desk import Desk
@@ -12,6 +13,7 @@ from reflect_lsp.review.model.installed import Installed
 from reflect_lsp.review.model.listing import Line, shortened
 from reflect_lsp.review.model.questions import Found, Question, fitting
 from reflect_lsp.review.model.readings import of_base, of_installed
+from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 NO_SUCH_FILE = "No such file can be read: it does not exist, is no text, or is withheld. `list` finds paths."
@@ -89,8 +91,16 @@ class Browser:
 
     async def list_paths(self, question: Question) -> Found:
         matches, name_of = glob_matcher(question.target.strip("`")), self._sources.name_of
-        every = await self._head.tree.files(self._sources.folder, lambda path: matches(name_of(path)))
-        paths = await self._sources.sendable(every)
+        readable = await self._sources.paths()
+
+        def is_listed(path: Path) -> bool:
+            """That an image or a lock file exists is worth knowing, although it cannot be read."""
+            return (path in readable or (is_a_project and bool(why_never_read(path)))) and matches(
+                name_of(path)
+            )
+
+        is_a_project = has_marks(self._sources.folder) and not holds_home(self._sources.folder)
+        paths = await self._sources.sendable(await self._head.tree.files(self._sources.folder, is_listed))
         return Found(question, self._listed(f"Paths that match: {len(paths)}", paths))
 
     def _listed(self, heading: str, paths: Sequence[Path]) -> str:
@@ -160,4 +170,4 @@ class Browser:
             if is_limited
             else "any text file"
         )
-        return f"{kinds}{f' that matches {question.path}' if question.path else ''}, withheld ones aside"
+        return f"{kinds}{f' that matches {question.path}' if question.path else ''}"

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+from reflect_lsp.findings import ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
@@ -41,6 +42,11 @@ class Desk:
 
     def title_of(self, one: FileUnit) -> str:
         return f"{plain(one.unit.symbol)} in {self.name_of(one.snapshot.path)}"
+
+    def from_root(self, test: ProofFile) -> ProofFile:
+        """A model counts paths from the folder that it may read, which may lie above the project's root."""
+        above = f"{self.sources.name_of(self.context.root)}/"
+        return ProofFile(test.path.removeprefix("./").removeprefix(above), test.source)
 
     def masker(self, *files: Snapshot) -> Masker:
         texts = (self.job.goal or "", self.context.guidance, *self.change.messages)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.review.model.briefs import name_of, words_in
@@ -13,7 +14,7 @@ from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 # In characters.
 _OWN, _EACH, _READ, _TESTS, _MESSAGES = 8000, 3000, 10_000, 4000, 3000
-_AROUND = 30
+_AROUND, _QUOTED_LINES, _MOST_RELATED = 30, 5, 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,20 @@ def earlier_version(desk: Desk, one: FileUnit) -> FileUnit | None:
     return desk.change.of(one.snapshot).units.get(one.unit) if _is_current(desk, one) else None
 
 
+def claim_text(claim: Finding) -> str:
+    words = [
+        claim.message,
+        claim.explanation,
+        *(item.text for item in claim.evidence if item.kind == "model"),
+    ]
+    quote = claim.snapshot.slice(claim.span).splitlines()[:_QUOTED_LINES]
+    return "\n".join([*quote, *filter(None, words)])
+
+
+def principle_of(desk: Desk, claim: Finding) -> str:
+    return (claim.why or "") if desk.context.rulebook.is_the_teams(claim.rule) else ""
+
+
 async def dossier_of(desk: Desk, claim: Finding) -> Dossier:
     """The flagged unit, what the critic read for it, the changed tests and the commit messages."""
     own = FileUnit(claim.snapshot, claim.snapshot.unit_at(claim.span.start))
@@ -41,7 +56,9 @@ async def dossier_of(desk: Desk, claim: Finding) -> Dossier:
     tests = (
         [one for one in await _changed_tests(desk, own) if one not in (own, *read)] if sends_others else []
     )
-    others = dict(_fitting(desk, read, min(_READ, desk.room // 3)))
+    named = words_in(claim_text(claim))
+    read.sort(key=lambda one: name_of(one) not in named)
+    others = dict(islice(_fitting(desk, read, min(_READ, desk.room // 3)), _MOST_RELATED))
     changed_tests = dict(_fitting(desk, tests, min(_TESTS, desk.room // 6)))
     text = sections(
         fenced("Commit messages", desk.messages(_MESSAGES)),

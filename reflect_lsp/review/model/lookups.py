@@ -51,9 +51,13 @@ class Lookups:
             return Found(question, "That could not be looked up.")
 
     async def _run(self, question: Question, near: Sequence[Snapshot]) -> Found:
-        context = self.desk.context
-        file = next((s for s in near if context.runner_of(s) and self.desk.graph.has_index(s)), None)
+        file = next(filter(self.desk.graph.has_index, near), None)
         shown = await script_output(self.desk, file, question.target, may_run=True) if file else None
         if file is None or shown is None:
-            return Found(question, "Running code is not permitted in this review. Judge by reading.")
+            why = (
+                "cannot be run for these files"
+                if self.desk.context.runner
+                else "are not permitted in this review"
+            )
+            return Found(question, f"Scripts {why}. Judge by reading.")
         return Found(question, shown, others=of_run(file, question.target, shown))

@@ -34,7 +34,7 @@ def of_run(near: Snapshot, script: str, output: str) -> Reads:
 
 async def script_output(desk: Desk, near: Snapshot, script: str, may_run: bool) -> str | None:
     """None when it is not cached and may not be run. Raises DeadlineError."""
-    runner = desk.context.runner_of(near)
+    runner = desk.context.runner
     async with within_deadline(desk.job.budget):
         return await runner.script(desk.change, near, unfenced(script), may_run) if runner else None
 

@@ -118,7 +118,7 @@ class Request:
         more = [f"And {len(lines) - len(kept)} more."] if len(kept) < len(lines) else []
         return sections(
             fenced("Commit messages", desk.messages(min(_MESSAGES, desk.room // 8))),
-            fenced("Changed files. Only the units below are under review now", "\n".join([*kept, *more])),
+            fenced("All changed files. Only the units below are under review now", "\n".join([*kept, *more])),
         )
 
     def _units(self) -> Iterator[str]:
@@ -128,7 +128,9 @@ class Request:
 
     def _title(self, excerpt: Excerpt) -> str:
         brief, title = excerpt.brief, f"Unit {self.desk.title_of(excerpt.brief.own)}"
-        if self.is_about_a_change:
+        if brief.earlier and brief.earlier.snapshot.path != brief.path and brief.state == "edited":
+            title += " (moved here, and edited)"
+        elif self.is_about_a_change:
             was = brief.earlier.unit.symbol if brief.earlier else brief.own.unit.symbol
             title += f" ({brief.state})" if was == brief.own.unit.symbol else f" (renamed from {plain(was)})"
         if len(excerpt.lines) < len(brief.lines):

@@ -105,7 +105,9 @@ class SymbolFinder:
         rest: dict[Snapshot, Sequence[int]] = {}
         for snapshot, rows in (await self._browser.matches(symbol.name, symbol.word, question.path)).items():
             unseen = [row for row in rows if (snapshot, row) not in seen]
-            if unseen and (question.kind != "tests" or is_test(snapshot)):
+            # Most lines that name a class do not extend it.
+            is_wanted = {"tests": is_test(snapshot), "subclasses": not blocks}.get(question.kind, True)
+            if unseen and is_wanted:
                 rest[snapshot] = unseen
         by_text = self._browser.shown(question, rest)
         if rest or not blocks:
@@ -153,7 +155,9 @@ class SymbolFinder:
         return symbol.among(file for file in files if file.grammar.defines(symbol.name).search(file.data))[:2]
 
     async def _deleted(self, symbol: Symbol) -> list[FileUnit]:
-        olds = [await self._desk.old_version(path) for path in self._desk.change.moves]
+        paths = list(self._desk.change.moves)
+        paths = await self._desk.sources.named(symbol.path, paths) if "." in symbol.path else paths
+        olds = [await self._desk.old_version(path) for path in paths]
         word = symbol.name.encode(errors="replace")
         return symbol.among(old for old in olds if old and word in old.data)[:3]
 
