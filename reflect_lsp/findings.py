@@ -276,6 +276,8 @@ class Report:
     is_run_due: bool = field(default=False, kw_only=True)
     """A review that may run nothing lacks results that a run would give."""
     reviewed: tuple[Reviewed, ...] = field(default=(), kw_only=True)
+    waiting: tuple[FileUnit, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    """The units that the model has not seen and was not asked about."""
     summary: str | None = field(default=None, kw_only=True)
     """What the change does, in the model's words."""
 
@@ -316,5 +318,6 @@ class Report:
             untested=tuple(unit for report in reports for unit in report.untested),
             is_run_due=any(report.is_run_due for report in reports),
             reviewed=tuple(Reviewed(path, tuple(sorted(by))) for path, by in critics.items()),
+            waiting=tuple(unit for report in reports for unit in report.waiting),
             summary=" ".join(dict.fromkeys(report.summary for report in reports if report.summary)) or None,
         )

@@ -161,10 +161,9 @@ class Batch:
         return next((root for root in around if root.is_relative_to(top)), project.root)
 
     def _job(self, project: Project, targets: Sequence[Target]) -> Job:
-        if project not in self._started:
-            self._budget = Budget(
-                project.settings, project.ledger, after=self._budget, on_tokens=self._on_tokens
-            )
+        if project not in self._started and not self.request.free:
+            tokens = self.request.tokens
+            self._budget = Budget(project.settings, project.ledger, tokens, self._budget, self._on_tokens)
         return Job(
             tuple(targets),
             self._budget,

@@ -7,7 +7,7 @@ from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.languages import Edits, ToolLanguage
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.text.snapshot import Snapshot
 
 
@@ -36,6 +36,12 @@ async def reach_of(head: Revision, edits: Edits) -> Reach:
             whole.add(name)
         paths.update(found or ())
     return Reach(frozenset(paths), frozenset(whole))
+
+
+def is_read_by_tools(path: Path) -> bool:
+    """As code, or as their settings."""
+    is_code = has_tools(known_for(path).name) or path.suffix == ".pyi"
+    return is_code or any(language.bears_on_tools(path) for language in LANGUAGES.with_tools().values())
 
 
 def base_for_tools(change: Change) -> Revision:

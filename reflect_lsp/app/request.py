@@ -66,6 +66,10 @@ class Request:
     show_dismissed: bool = False
     keep_proof: bool = False
     """Add each reproduced finding's witness to the project's tests."""
+    free: bool = False
+    """Ask no model and run no code: the tools review, and the rest comes from the cache."""
+    tokens: int | None = None
+    """The most that it may spend, where that is less than `max-tokens`."""
     client: Callable[[Settings, Cache], "ModelClient"] = model_client
     """Makes each project's way to the model."""
 

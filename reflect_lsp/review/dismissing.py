@@ -86,6 +86,8 @@ def is_outgrown(context: Context, entry: Dismissal) -> bool:
 def dismiss(context: Context, shown: Shown, reason: str) -> None:
     """Raises WriteError."""
     update_dismissals(Path(shown.root), [replace(shown.entry, reason=reason)])
+    # The file holds no message, and a list of dismissals shows it.
+    context.memo.keep(_key(context, shown.entry.id), _CODEC, shown)
     context.learning.add(
         Feedback(shown.entry.id, shown.entry.rule, shown.model, "dismissed", reason or shown.message)
     )

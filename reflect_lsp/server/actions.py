@@ -10,10 +10,8 @@ from reflect_lsp.fix.proofs import has_proof
 from reflect_lsp.review.ignore_comments import ignore_edit
 from reflect_lsp.server.diagnostics import diagnostic, first_line
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import Editor
-from reflect_lsp.server.publishing import Publisher
 from reflect_lsp.server.quick_fixes import QuickFixes
-from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.server.session import Session
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Edit, Span
@@ -29,11 +27,8 @@ _MOST_FINDINGS = 12
 
 
 class Actions:
-    def __init__(self, editor: Editor, workspace: Workspace, publisher: Publisher, fixes: QuickFixes) -> None:
-        self._editor = editor
-        self._workspace = workspace
-        self._publisher = publisher
-        self._fixes = fixes
+    def __init__(self, session: Session, fixes: QuickFixes) -> None:
+        self._session, self._fixes = session, fixes
 
     async def offered(self, document: Document, params: types.CodeActionParams) -> list[types.CodeAction]:
         only = [getattr(kind, "value", kind) for kind in params.context.only or ()]
@@ -45,10 +40,10 @@ class Actions:
         if (span := document.span(params.range, uri)) is None:
             return []
         is_automatic = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic
-        actions: list[types.CodeAction] = []
+        actions, visible = list[types.CodeAction](), self._session.publisher.visible(document)
         if wanted(QUICK_FIX):
             lines = snapshot.lines.whole(span)
-            near = [finding for finding in self._publisher.visible(document) if finding.span.touches(lines)]
+            near = [finding for finding in visible if finding.span.touches(lines)]
             near = sorted(near, key=lambda finding: not finding.span.touches(span))[:_MOST_FINDINGS]
             fixes = await self._fixes.of(document, near) if near else {}
             if document.snapshot is not snapshot:
@@ -81,13 +76,13 @@ class Actions:
                 actions.append(
                     self._editing("Apply all safe fixes", FIX_ALL, document, edits, [f for f, _ in made])
                 )
-        elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in document.findings):
+        elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in visible):
             actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", {"uri": document.uri}))
         return actions
 
     def _restoring(self, document: Document, span: Span) -> list[types.CodeAction]:
         """For the dismissals of the unit at the cursor."""
-        project = self._workspace.last_project_of(document)
+        project = self._session.workspace.last_project_of(document)
         if not (project and document.path):
             return []
         entries = [
@@ -113,7 +108,7 @@ class Actions:
     ) -> Iterator[types.CodeAction]:
         about = [diagnostic(finding, document.uri, document.encoding)]
         target = {"uri": document.uri, "id": finding.id}
-        project = self._workspace.last_project_of(document)
+        project = self._session.workspace.last_project_of(document)
         if fix := fixes.get(finding.id):
             passed = ", ".join(name for name, status in fix.checks.items() if status == "passed")
             action = self._editing(
@@ -121,18 +116,16 @@ class Actions:
             )
             action.is_preferred, action.data = True, {"checks": dict(fix.checks)}
             yield action
-        elif project and (project.has_model or finding.grounding == "reproduced") and not finding.ambiguous:
-            yield _commanded(f"Find a verified fix: {first_line(finding)}", QUICK_FIX, "fix", target, about)
-        if has_proof(finding):
-            yield _commanded("Add this proof to the tests", QUICK_FIX, "keepProof", target, about)
-        if finding.rule != SYNTAX_ERROR:
-            if edit := ignore_edit(document.snapshot, finding.span, finding.rule):
-                title = f"Ignore here: silence {finding.rule} with a comment"
-                yield self._editing(title, QUICK_FIX, document, (edit,), [finding], about)
-            if document.path:
-                yield _commanded(
-                    f"Not a problem: dismiss this {finding.rule} finding", QUICK_FIX, "dismiss", target, about
-                )
+        commands = commands_for(finding, bool(project and project.has_model))
+        for command in [name for name in commands if name != "dismiss" and not (fix and name == "fix")]:
+            yield _commanded(commands[command], QUICK_FIX, command, target, about)
+        if finding.rule != SYNTAX_ERROR and (
+            edit := ignore_edit(document.snapshot, finding.span, finding.rule)
+        ):
+            title = f"Ignore here: silence {finding.rule} with a comment"
+            yield self._editing(title, QUICK_FIX, document, (edit,), [finding], about)
+        if "dismiss" in commands:
+            yield _commanded(commands["dismiss"], QUICK_FIX, "dismiss", target, about)
 
     def _editing(
         self,
@@ -144,8 +137,22 @@ class Actions:
         about: list[types.Diagnostic] | None = None,
     ) -> types.CodeAction:
         document.expect(edits, [finding.id for finding in settles])
-        edit = self._editor.workspace_edit(self._editor.document_edits(document, edits))
+        edit = self._session.editor.workspace_edit(self._session.editor.document_edits(document, edits))
         return types.CodeAction(title, kind, about, edit=edit)
+
+
+def commands_for(finding: Finding, has_reviser: bool) -> dict[str, str]:
+    """Those that make sense for a finding, with their titles. Several findings may share a line, so each is named."""
+    words = first_line(finding)
+    has_candidate = has_reviser or finding.grounding == "reproduced"
+    commands = {
+        "fix": has_candidate and not finding.ambiguous and f"Find a verified fix: {words}",
+        "keepProof": has_proof(finding) and f"Add this proof to the tests: {words}",
+        "dismiss": finding.path
+        and finding.rule != SYNTAX_ERROR
+        and f"Not a problem: dismiss this {finding.rule} finding",
+    }
+    return {name: title for name, title in commands.items() if isinstance(title, str)}
 
 
 def _commanded(

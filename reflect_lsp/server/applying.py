@@ -11,9 +11,8 @@ from lsprotocol import types
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.fix.rebasing import Rebase, StaleError, Texts
-from reflect_lsp.server.documents import Document, Documents, text_edits
-from reflect_lsp.server.editor import Editor
-from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.server.documents import Document, text_edits
+from reflect_lsp.server.session import Session
 from reflect_lsp.text.patch import FileEdits, Patch
 
 _SECONDS_FOR_AN_EDIT = 3
@@ -24,18 +23,9 @@ _SECONDS_OF_TRYING = 30
 class Application:
     """Of one patch, which `document` asked for. Its other files may be open, closed or new."""
 
-    def __init__(
-        self,
-        editor: Editor,
-        documents: Documents,
-        workspace: Workspace,
-        project: Project,
-        document: Document,
-        rebase: Rebase,
-    ) -> None:
+    def __init__(self, session: Session, project: Project, document: Document, rebase: Rebase) -> None:
         self.rebase = rebase
-        self._editor, self._documents, self._workspace = editor, documents, workspace
-        self._project, self._document = project, document
+        self._session, self._project, self._document = session, project, document
         self._pending = {file.before.path for file in rebase.patch.files}
         self._tickets: dict[Document, list[int]] = defaultdict(list)
 
@@ -59,7 +49,7 @@ class Application:
 
     def uri_of(self, path: Path | None) -> str:
         document = self._open(path) or self._document
-        return self._workspace.uri_of(path) if path and path != document.path else document.uri
+        return self._session.workspace.uri_of(path) if path and path != document.path else document.uri
 
     def name_of(self, path: Path | None) -> str:
         return self._project.relative(path) if path else "untitled"
@@ -83,7 +73,7 @@ class Application:
                     raise
 
     def _open(self, path: Path | None) -> Document | None:
-        return self._document if path == self._document.path else self._documents.at(path)
+        return self._document if path == self._document.path else self._session.documents.at(path)
 
     def _has_arrived(self) -> bool:
         """An open file counts only once `didChange` shows the edit: Neovim answers "applied" when it refuses."""
@@ -95,13 +85,13 @@ class Application:
         closed = [file for file in patch.files if file not in opened.values()]
         # Neovim checks the version of the first file only.
         latest_first = sorted(opened, key=lambda document: -document.changed_at)
-        changes = [c for d in latest_first for c in self._editor.document_edits(d, opened[d].edits)]
+        changes = [c for d in latest_first for c in self._session.editor.document_edits(d, opened[d].edits)]
         for document, file in opened.items():
             self._tickets[document].append(document.expect(file.edits, settles))
-        edit = self._editor.workspace_edit(
+        edit = self._session.editor.workspace_edit(
             [*changes, *(c for file in closed for c in self._on_disk(file.as_saved))]
         )
-        is_applied = await self._editor.apply(edit)
+        is_applied = await self._session.editor.apply(edit)
         if is_applied:
             self._pending -= {file.before.path for file in closed}
         await asyncio.gather(
@@ -115,11 +105,11 @@ class Application:
         path, uri = file.before.path, self.uri_of(file.before.path)
         edit = types.TextDocumentEdit(
             types.OptionalVersionedTextDocumentIdentifier(uri, None),
-            text_edits(file.before, file.edits, self._editor.encoding),
+            text_edits(file.before, file.edits, self._session.editor.encoding),
         )
         if path is None or path.exists():
             return [edit]
-        if not self._editor.creates_files:
+        if not self._session.editor.creates_files:
             raise StaleError(f"this editor cannot create {self.name_of(path)}; make it, and try again")
         return [types.CreateFile(uri), edit]
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
@@ -12,15 +13,13 @@ from pygls.exceptions import JsonRpcInvalidParams
 from reflect_lsp.findings import Finding
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.server.branch_review import BranchReviews
+from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.dismissing import Dismissals
-from reflect_lsp.server.documents import Document, Documents, path_of
-from reflect_lsp.server.editor import Editor, RefusedError
-from reflect_lsp.server.publishing import Publisher
+from reflect_lsp.server.documents import Document, path_of
+from reflect_lsp.server.editor import RefusedError
 from reflect_lsp.server.reviews import Reviews
+from reflect_lsp.server.session import Session
 from reflect_lsp.server.slow_edits import SlowEdits
-from reflect_lsp.server.tasks import Tasks
-from reflect_lsp.server.workspace import Workspace
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Span
 
@@ -31,15 +30,11 @@ _GIVING_UP = (9.0, 15.0)
 
 @dataclass
 class Commands:
-    editor: Editor
-    documents: Documents
-    workspace: Workspace
-    publisher: Publisher
-    tasks: Tasks
+    session: Session
     reviews: Reviews
     slow_edits: SlowEdits
     dismissals: Dismissals
-    branch_reviews: BranchReviews
+    branches: Branches
     _running: set["asyncio.Task[object]"] = field(default_factory=set)
 
     @property
@@ -48,6 +43,7 @@ class Commands:
             "reflect.reviewFile": lambda arguments: self._review({**arguments, "range": None}),
             "reflect.reviewSelection": self._review,
             "reflect.reviewChanges": self._review_changes,
+            "reflect.endReview": self._end_review,
             "reflect.refine": self._refine,
             "reflect.fix": self._fix,
             "reflect.fixAll": self._fix_all,
@@ -72,7 +68,9 @@ class Commands:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             if _GIVING_UP[0] < time.monotonic() - started < _GIVING_UP[1] and not task.done():
-                self.editor.say("the editor stopped waiting, and the work goes on; `reflect.cancel` stops it")
+                self.session.editor.say(
+                    "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
+                )
             else:
                 task.cancel()
             raise
@@ -81,15 +79,17 @@ class Commands:
         try:
             return await self.table[command](arguments)
         except RefusedError as error:
-            self.editor.warn(str(error))
+            self.session.editor.warn(str(error))
             return {"applied": False, "reason": str(error)}
 
-    def _document(self, arguments: Arguments) -> Document:
+    def _document(self, arguments: Arguments, may_be_closed: bool = False) -> Document:
         if not isinstance(arguments.get("uri"), str):
             raise JsonRpcInvalidParams(
                 'The command takes one argument, such as {"uri": "file:///shop/cart.py"}'
             )
-        document = self.documents.holding(arguments["uri"])
+        document = self.session.documents.holding(arguments["uri"])
+        if document is None and may_be_closed and (path := path_of(arguments["uri"])):
+            return self.session.publisher.file_at(path)
         if document is None or not document.is_reviewable:
             raise RefusedError("only open files and notebooks are reviewed, and none that holds credentials")
         try:
@@ -99,7 +99,8 @@ class Commands:
         return document
 
     def _finding(self, document: Document, arguments: Arguments) -> Finding:
-        finding = next((f for f in self.publisher.findings(document) if f.id == arguments.get("id")), None)
+        found = self.session.results.lying_in(document, everything=True)
+        finding = next((finding for finding in found if finding.id == arguments.get("id")), None)
         if finding is None:
             raise RefusedError("that finding is gone, because its code was edited; save to review it again")
         return finding
@@ -115,8 +116,9 @@ class Commands:
             else self.reviews.start(document, "demand")
         )
         report = await _outcome(task) if task else None
-        if document.verdict and document.verdict.skipped and not selection:
-            raise RefusedError(f"this file is {document.verdict.skipped}")
+        result = self.session.results.of(document.uri)
+        if result.skipped and not selection:
+            raise RefusedError(f"this file is {result.skipped}")
         if report is None:
             return {"cancelled": True}
         if not report.failures:
@@ -130,22 +132,28 @@ class Commands:
             found = counted(own, "finding") if own else "no findings"
             if own < len(report.findings):
                 hidden = f", and {len(report.findings) - own} in other files{hidden}"
-            gaps = document.verdict.gaps if document.verdict and not selection else ()
+            gaps = () if selection else result.gaps
             place = "the selection" if selection else "this file"
-            self.editor.say(
+            self.session.editor.say(
                 f"{gaps[0]}; otherwise {found}{hidden}" if gaps else f"{found} in {place}{hidden}"
             )
         return report_json(report)
 
     async def _review_changes(self, arguments: Arguments) -> object:
-        """`uri` is any file or folder of the workspace folder that is meant."""
-        path = path_of(arguments["uri"]) if isinstance(arguments.get("uri"), str) else None
-        folder = (path and self.workspace.folder_of(path)) or next(iter(self.workspace.folders), None)
-        if folder is None:
-            raise RefusedError("no folder is open, so there are no changes to review")
-        work = self.branch_reviews.review(folder, str(arguments.get("base") or "").strip())
-        done = await _outcome(self.tasks.start_command("review of the changes", work))
+        work = self.branches.review(self._folders(arguments), str(arguments.get("base") or "").strip())
+        done = await _outcome(self.session.tasks.start_command("review of the changes", work))
         return report_json(done[0]) | {"base": done[1]} if done else {"cancelled": True}
+
+    async def _end_review(self, arguments: Arguments) -> object:
+        self.branches.end(self._folders(arguments))
+        return {"ended": True}
+
+    def _folders(self, arguments: Arguments) -> list[Path]:
+        """The workspace folder that `uri` names. Otherwise all of them, that of the file which it names first."""
+        folders = list(self.session.workspace.folders)
+        path = path_of(arguments["uri"]) if isinstance(arguments.get("uri"), str) else None
+        own = path and self.session.workspace.folder_of(path)
+        return [path] if path and path in folders else sorted(folders, key=lambda folder: folder != own)
 
     async def _refine(self, arguments: Arguments) -> object:
         document = self._document(arguments)
@@ -166,32 +174,38 @@ class Commands:
         """It runs beside a fix of the same file, whose diff may be waiting."""
         document = self._document(arguments)
         work = self.slow_edits.keep_proof(document, self._finding(document, arguments))
-        return await _outcome(self.tasks.start(document, "keeping of a proof", work)) or {"applied": False}
+        return await _outcome(self.session.tasks.start(document, "keeping of a proof", work)) or {
+            "applied": False
+        }
 
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
-        result = await _outcome(self.tasks.start(document, "revision", work))
+        result = await _outcome(self.session.tasks.start(document, "revision", work))
         # A free review shows what the refine found, or left.
         self.reviews.refresh(document)
         return result or {"applied": False, "stop_reason": "cancelled"}
 
     async def _dismiss(self, arguments: Arguments) -> object:
-        document = self._document(arguments)
+        document = self._document(arguments, may_be_closed=True)
         finding = self._finding(document, arguments)
         await self.dismissals.dismiss(document, finding, str(arguments.get("reason") or ""))
         return {"dismissed": finding.id}
 
     async def _list_dismissals(self, arguments: Arguments) -> object:
-        return {"dismissals": await self.dismissals.listed(self._document(arguments))}
+        return {"dismissals": await self.dismissals.listed(self._document(arguments, may_be_closed=True))}
 
     async def _restore(self, arguments: Arguments) -> object:
-        await self.dismissals.restore(self._document(arguments), str(arguments.get("id")))
+        await self.dismissals.restore(self._document(arguments, may_be_closed=True), str(arguments.get("id")))
         return {"restored": arguments["id"]}
 
     async def _cancel(self, arguments: Arguments) -> object:
-        return {"cancelled": self.tasks.cancel(self._document(arguments) if arguments.get("uri") else None)}
+        return {
+            "cancelled": self.session.tasks.cancel(
+                self._document(arguments) if arguments.get("uri") else None
+            )
+        }
 
     async def _last_run(self, _: Arguments) -> object:
-        self.editor.log(self.slow_edits.offers.last_run)
+        self.session.editor.log(self.slow_edits.offers.last_run)
         return {"text": self.slow_edits.offers.last_run}
 
 

@@ -17,7 +17,7 @@ _SEVERITIES = {
     "minor": types.DiagnosticSeverity.Information,
 }
 _LINES_UNDERLINED = 6
-_PROOFS = ("test", "doctest", "witness", "generated input", "import", "start", "script")
+_PROOFS = ("test", "doctest", "witness", "import")
 _SINCE = {
     "change": "It passed before your change",
     "before": "It failed alike before your change",
@@ -46,7 +46,7 @@ def first_line(finding: Finding) -> str:
 
 def evidence_of(finding: Finding) -> list[Evidence]:
     """The proof, then since when it fails, then the rest, without what only repeats the grounding."""
-    items = [item for item in finding.evidence if item.text != GROUNDS[finding.grounding]]
+    items = [item for item in finding.evidence if item.text not in GROUNDS.values()]
     proofs = [item for item in items if item.kind in _PROOFS and finding.grounding == "reproduced"]
     rest = [item for item in items if item not in proofs]
     if not finding.since:

@@ -1,192 +1,134 @@
-"""One review of one document: what it shows while it runs, and the verdict that it comes to."""
+"""One review of one document: what it shows while it runs, and the result that it comes to."""
 
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from reflect_lsp.app.callers import broken_users
 from reflect_lsp.app.project import Project
-from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
-from reflect_lsp.jobs import Job
+from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import Review
-from reflect_lsp.review.gate import Gate
-from reflect_lsp.server.callers import broken_users
+from reflect_lsp.review.standing import MODEL, RUN, critic_of, is_unjudged, silenced
 from reflect_lsp.server.diagnostics import is_left_to
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.edit_history import edited_units
-from reflect_lsp.server.editor import Editor
-from reflect_lsp.server.failures import MODEL, RUN, critic_of, sentence_of
-from reflect_lsp.server.publishing import Publisher
-from reflect_lsp.server.run_records import RunRecord, RunRecords
-from reflect_lsp.server.verdicts import Verdict
+from reflect_lsp.server.failures import sentence_of, tell
+from reflect_lsp.server.results import Result
+from reflect_lsp.server.session import Session
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.snapshot import Snapshot
 
 
 @dataclass
 class DocumentReview:
-    """A critic that did not look again has not withdrawn what it said, so those findings stay."""
-
-    editor: Editor
-    publisher: Publisher
-    records: RunRecords
+    session: Session
     document: Document
     project: Project
-    begun: Verdict
-    """The text, and what was shown in it when the review began."""
-    shown: tuple[Finding, ...] = ()
-    """In any file."""
-    _record: RunRecord | None = None
+    target: Target
+    surroundings: int
+    fixed: frozenset[str]
+    """The ids that our edits had settled when the review began. One that it makes again was not fixed."""
     _users: Report = field(default_factory=Report)
     _withheld: str = ""
 
     async def run(self, job: Job, is_final: bool = True) -> Report:
-        snapshot, context = self.begun.snapshot, await self.project.context()
-        if context.settings.run:
-            self._record = await self.records.of(context, snapshot)
+        snapshot, results = self.target.snapshot, self.session.results
+        context = await self.session.context(self.project, self.document)
         if context.model:
             self._withheld = (await context.withheld([snapshot])).get(snapshot, "")
-        earlier = await self._still_wanted(context, job)
+        unwanted = await silenced(context.with_buffers([snapshot]), results.of(self.document.uri).findings)
 
         def show(report: Report, is_final: bool = False) -> None:
-            self._show(Report.merged([report, self._users]), earlier, job, is_final)
+            report = Report.merged([report, self._users])
+            self.document.fixed -= self.fixed.intersection(finding.id for finding in report.findings)
+            results.record(
+                self.document.uri,
+                report.findings,
+                lambda old: old.id not in unwanted and self._stands(old, report, job, is_final),
+                ran=is_final and job.budget is not None,
+            )
 
         async def look_at_users() -> None:
-            self._users = await broken_users(context, self.document.opened, snapshot)
+            known = results.elsewhere(self.document)
+            self._users = await broken_users(context, self.document.opened, snapshot, known)
             if self._users.findings:
                 show(review.report)
 
-        with self.editor.progress("Reviewing") as progress:
+        with self.session.editor.progress("Reviewing") as progress:
             progress.follow(job.budget, "running tests" if context.settings.run else "")
             followed = replace(job, on_progress=progress.count_units, on_step=progress.count_step)
             review = Review(context, followed, show)
             async with asyncio.TaskGroup() as group:
-                group.create_task(look_at_users())
+                if not self.target.selection:
+                    group.create_task(look_at_users())
                 report = await review.run()
-        if job.edited_only:
-            # Only a review that spends nothing counts the units that the model has not seen.
-            report = replace(report, unasked=(await Review(context, Job(job.targets)).run()).unasked)
-        if self._record and self._ran_everything(job, report):
-            self._record.keep(finding.id for finding in report.findings if finding.method == "run")
         show(report, is_final)
         return Report.merged([report, self._users])
 
-    def verdict(self, report: Report, failures: list[Failure], gaps: list[str]) -> Verdict:
-        """`failures` are those of the report's that count, and `gaps` what the caller knows to be left."""
-        snapshot, settings, last = self.begun.snapshot, self.project.settings, self.document.verdict
-        reasons = {critic_of(failure): sentence_of(failure, self.project) for failure in reversed(failures)}
-        owed = dict(self._owed(report))
-        if last and last.is_of(snapshot) and last.settings == settings:
+    def conclude(self, report: Report, is_demanded: bool, may_ask: bool) -> None:
+        """Says what failed, and stores what has passed this text."""
+        session, project, snapshot = self.session, self.project, self.target.snapshot
+        settings, last = project.settings, session.results.of(self.document.uri)
+        # Running out of a save's budget is by design: the next save goes on.
+        deferred = [
+            failure
+            for failure in report.failures
+            if (failure.kind == "budget" and not is_demanded) or (critic_of(failure) == MODEL and not may_ask)
+        ]
+        failures = [failure for failure in report.failures if failure not in deferred]
+        tell(session.editor, project, failures, report, asked=is_demanded)
+        owed, left = {}, len({symbol for failure in deferred for symbol in failure.symbols})
+        if left and may_ask:
+            owed[MODEL] = f"{counted(left, 'unit')} left for the next save ({settings.named('save_tokens')})"
+        elif self._withheld or (left := left + report.unasked):
+            owed[MODEL] = self._withheld or f"the model has yet to see {counted(left, 'unit')}"
+        if report.is_run_due:
+            owed[RUN] = "its tests have yet to run on this version of the code"
+        reasons = {critic_of(failure): sentence_of(failure, project) for failure in reversed(failures)}
+        if last.is_of(snapshot) and last.settings == settings:
             reasons = {critic: why for critic, why in last.failures.items() if critic in owed} | reasons
-        own = tuple(finding for finding in self.shown if finding.path == snapshot.path)
-        has_run = settings.run and RUN not in owed
-        ran = _ran(report) or (last.ran if last and has_run and last.is_of(snapshot) else "")
-        gaps = [*gaps, *owed.values()]
-        if unplaced := report.hidden.get("unanchored"):
-            gaps.append(f"the model made {counted(unplaced, 'claim')} about code that is not there")
-        if not self.project.has_model and not self.project.toolchains[snapshot.grammar.name].judges(snapshot):
-            gaps += self.project.toolchains[snapshot.grammar.name].notes or filter(
-                None, [why_unread(self.project, snapshot)]
-            )
-        if any(f.rule == SYNTAX_ERROR and is_left_to(settings.evidence_only, f) for f in own):
-            gaps.append("it has a syntax error, past which little is checked")
-        verdict = Verdict(snapshot, self.begun.surroundings, own, reasons, tuple(gaps), has_run, ran)
-        return replace(verdict, settings=settings, has_leads=bool(report.hidden.get("leads")))
+        gaps = (*(f.message for f in deferred if not f.symbols), *owed.values(), *self._blind_spots(report))
+        has_run, ran = settings.run and RUN not in owed, ""
+        if report.ran:
+            ran = f"{counted(report.ran.tests, 'test')} ran, {report.ran.cached:,} cached"
+        elif has_run and last.is_of(snapshot):
+            ran = last.ran
+        session.publisher.note_setup(self.document, project)
+        result = Result(last.findings, snapshot, self.surroundings, reasons, gaps, has_run, ran)
+        result = replace(result, settings=settings, has_leads="leads" in report.hidden)
+        session.results.put(self.document.uri, result)
 
-    def _owed(self, report: Report) -> Iterator[tuple[str, str]]:
-        """The critics that have yet to pass this text, each with the words for that."""
-        if self._withheld:
-            yield MODEL, self._withheld
-        elif report.unasked:
-            yield MODEL, f"the model has yet to see {counted(report.unasked, 'unit')}"
-        if self._record:
-            # Not all that a run finds is cached.
-            known = {f.id for f in self.shown} | {entry.id for entry in self.project.dismissed.entries}
-            if self._record.found is None or not self._record.found <= known:
-                yield RUN, "its tests have yet to run on this version of the code"
-
-    async def _still_wanted(self, context: Context, job: Job) -> list[Finding]:
-        """The earlier findings, without those that were since dismissed or switched off."""
-        earlier = [*self.begun.findings, *self.publisher.elsewhere.made_by(self.document.origin)]
-        if not earlier:
-            return []
-        gate = Gate(context, job, await context.change())
-        is_on = {"analysis": True, "run": context.settings.run, "opinion": context.model is not None}
-        return [f for f in earlier if is_on[f.method] and context.rulebook.configured(f) and gate.concerns(f)]
-
-    def _ran_everything(self, job: Job, report: Report) -> bool:
-        is_whole = not job.edited_only or job.targets[0].edited.issuperset(job.targets[0].units)
-        has_failed = any(failure.critic in (RUN, "reader") for failure in report.failures)
-        return is_whole and _could_run(job, report) and not has_failed
-
-    def _show(self, report: Report, earlier: list[Finding], job: Job, is_final: bool) -> None:
-        found = {finding.id: finding for finding in report.findings}
-        for old in earlier:
-            new = found.get(old.id)
-            # A witness is run again only where code may run.
-            lost_its_proof = new and old.grounding == "reproduced" != new.grounding and not job.budget
-            if lost_its_proof or (new is None and self._stands(old, report, job, is_final)):
-                found = {key: other for key, other in found.items() if not _is_part_of(other, old)}
-                found[old.id] = old
-        self.shown, path = tuple(found.values()), self.document.path
-        own = [finding for finding in self.shown if finding.path == path]
-        self.document.findings = self.document.still_standing(own, self.begun.snapshot)
-        self.publisher.elsewhere.replace(self.document.origin, (f for f in self.shown if f.path != path))
-        self.publisher.publish(self.document)
+    def _blind_spots(self, report: Report) -> Iterator[str]:
+        project, snapshot = self.project, self.target.snapshot
+        toolchain = project.toolchains[snapshot.grammar.name]
+        if held_back := self.session.workspace.held_back(self.document):
+            yield held_back
+        if unplaced := report.hidden.get(UNANCHORED):
+            yield f"{counted(unplaced, 'claim')} of the model's fit no line of the code"
+        if not (project.has_model or toolchain.judges(snapshot)):
+            yield from toolchain.notes or filter(None, [why_unread(project, snapshot)])
+        errors = (finding for finding in report.findings if finding.rule == SYNTAX_ERROR)
+        if any(is_left_to(project.settings.evidence_only, error) for error in errors):
+            yield "it has a syntax error, past which little is checked"
 
     def _stands(self, old: Finding, report: Report, job: Job, is_final: bool) -> bool:
         """Whether an earlier finding stays, although this review has not made it."""
-        is_own = old.path == self.document.path
-        if any(failure.critic == "reader" for failure in report.failures):
-            return False
-        if any(_was_left(old, failure, is_own) for failure in report.failures):
+        is_own, selection = old.path == self.document.path, self.target.selection
+        here = next(iter(self.document.placed([old], self.target.snapshot)), None) if is_own else None
+        if selection and not (here and selection.overlaps(here.span)):
             return True
-        if not is_final:
-            return old.method != "analysis" or not is_own
-        unit = old.snapshot.unit_at(old.span.start)
-        if old.method == "opinion":
-            last = self.document.verdict
-            was_edited = (
-                is_own and last is not None and unit in edited_units(last.snapshot, old.snapshot, False)
-            )
-            return bool(report.unasked) and not was_edited
-        if old.method == "run" and self._record:
-            if self._record.found is not None:
-                return old.id in self._record.found
-            return not (_could_run(job, report) and job.edited_only and unit in job.targets[0].edited)
-        return False
+        if not is_final and (old.method != "analysis" or not is_own):
+            return True
+        # Where a save runs only the tests of what was edited, the others are always due.
+        if job.edited_only and here and here.snapshot.unit_at(here.span.start) in job.targets[0].edited:
+            report = replace(report, is_run_due=False)
+        return is_unjudged(old, report)
 
 
 def why_unread(project: Project, snapshot: Snapshot) -> str:
     """Empty where a tool, a query or a model is there to read the file."""
     name = snapshot.grammar.name
     has_query = any(rule.query and rule.is_for(name) for rule in project.rulebook.rules)
-    if has_tools(name) or has_query or project.settings.model:
-        return ""
-    return "only a model reviews such a file, and none is in use"
-
-
-def _was_left(finding: Finding, failure: Failure, is_own: bool) -> bool:
-    if critic_of(failure) == MODEL:
-        return finding.method == "opinion" and (finding.symbol in failure.symbols or not is_own)
-    return finding.engine == failure.critic
-
-
-def _is_part_of(finding: Finding, proven: Finding) -> bool:
-    """The gate joins a tool's finding with the run that shows it."""
-    is_there = finding.path == proven.path and finding.symbol == proven.symbol
-    return (
-        is_there
-        and proven.method == "run"
-        and finding.method == "analysis"
-        and set(finding.evidence) < set(proven.evidence)
-    )
-
-
-def _could_run(job: Job, report: Report) -> bool:
-    return job.budget is not None and not any(f.rule == SYNTAX_ERROR for f in report.findings)
-
-
-def _ran(report: Report) -> str:
-    return f"{counted(report.ran.tests, 'test')} ran, {report.ran.cached:,} cached" if report.ran else ""
+    is_read = has_tools(name) or has_query or project.settings.model
+    return "" if is_read else "only a model reviews such a file, and none is in use"

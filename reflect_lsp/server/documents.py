@@ -1,4 +1,4 @@
-"""Our copy of each open document, and the findings that move with its text.
+"""Our copy of each open document, and where a finding of an earlier text lies in it.
 
 pygls keeps documents too, but splits lines at form feeds and U+2028, which corrupts them.
 """
@@ -7,21 +7,22 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
-from reflect_lsp.app.languages import DEFAULT, language_of_buffer
+from reflect_lsp.app.languages import DEFAULT, Grammars, language_of_buffer
 from reflect_lsp.findings import Finding
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials
-from reflect_lsp.review.moving import moved_finding
-from reflect_lsp.server.verdicts import Verdict
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.review.moving import placed
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.text.diffing import minimal_edits, narrowed
-from reflect_lsp.text.limits import to_utf8
+from reflect_lsp.text.limits import UnreadableError, to_utf8
 from reflect_lsp.text.snapshot import CellGrammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -98,15 +99,14 @@ class Document:
         self.snapshot = self.opened = self.saved = snapshot
         self._is_reviewable = is_reviewable and uri.lower().startswith(("file:", "untitled:"))
         self.is_open = True
-        self.is_under_review = False
-        self.verdict: Verdict | None = None
+        self.review: asyncio.Task[Any] | None = None
+        """The one that is under way."""
         self.surroundings = 0
         """How often other files have changed since it was opened."""
-        self.findings: list[Finding] = []
-        self.touched: dict[str, Finding] = {}
-        """Findings that went because their text was edited, until a review tells whether they were fixed."""
+        self.is_lent = False
+        """The review of another file has read its unsaved text."""
         self.fixed: set[str] = set()
-        """The ids that our edits have settled since its review began. That review still finds them."""
+        """The ids that our edits have settled, until a review of a later text makes them again."""
         self.changed_at = 0.0
         self.changed = asyncio.Event()
         self._expected: dict[int, tuple[str, ...]] = {}
@@ -121,6 +121,14 @@ class Document:
         snapshot = Snapshot.from_text(item.text, DEFAULT.grammar if is_json else grammar, path)
         return Document(item.uri, item.version, encoding, snapshot, not is_json)
 
+    @staticmethod
+    def saved_at(path: Path, uri: str, encoding: str) -> "Document":
+        """A file that is not open."""
+        document = Document(uri, 0, encoding, Snapshot(b"", DEFAULT.grammar, path), is_reviewable=True)
+        document.is_open = False
+        document.reload()
+        return document
+
     @property
     def is_reviewable(self) -> bool:
         """A lone cell or an old revision is not: it would be judged wrongly."""
@@ -131,21 +139,24 @@ class Document:
         return [Part(self.uri, self.version)]
 
     @property
-    def origin(self) -> Path | str:
-        """What its findings in other files are kept under."""
-        return self.path or self.uri
+    def parses(self) -> bool:
+        try:
+            self.snapshot.check_limits()
+            return self.is_reviewable and not self.snapshot.syntax.has_error()
+        except UnreadableError:
+            return False
 
-    @property
-    def is_settled(self) -> bool:
-        """False while it holds typing that was neither saved nor reviewed."""
-        return self.snapshot.data == self.saved.data or bool(
-            self.verdict and self.verdict.is_of(self.snapshot)
+    def on_disk(self) -> Snapshot | None:
+        """Its own snapshot when only line ends differ, since that is parsed already."""
+        path, every_language = self.path, Grammars(lambda *_: True)
+        found = Revision(WorkTree(path.parent), every_language).find(path) if path else None
+        return (
+            self.snapshot if found and found.data.splitlines() == self.snapshot.data.splitlines() else found
         )
 
-    @property
-    def knows_its_surroundings(self) -> bool:
-        """No other file has changed since its review began."""
-        return self.verdict is not None and self.verdict.surroundings == self.surroundings
+    def reload(self) -> None:
+        """For one that is closed. A file that is gone is empty."""
+        self.snapshot = self.saved = self.on_disk() or Snapshot(b"", DEFAULT.grammar, self.path)
 
     def holds(self, uri: str) -> bool:
         """True for one of its cells."""
@@ -176,66 +187,31 @@ class Document:
 
     def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
         for change in changes:
-            edit = edit_of(self.snapshot, change, self.encoding)
-            before, self.snapshot = self.snapshot, self.snapshot.edited([edit])
-            settled = self._settled()
-            if self.findings:
-                # A formatter, or a client without ranges, replaces much that it does not change.
-                exact = len(before.lines.covered(edit.span)) == 1
-                edits = [edit] if exact else narrowed(before.data, edit)
-                self._keep(filter(None, (self._moved(finding, edits) for finding in self.findings)), settled)
+            self._take(self.snapshot.edited([edit_of(self.snapshot, change, self.encoding)]))
         self._has_changed(version)
+
+    def placed(self, findings: Iterable[Finding], text: Snapshot | None = None) -> list[Finding]:
+        """Findings where they lie now, or in another of its texts. Those whose code was edited are left out."""
+        text = text or self.snapshot
+        return [moved for finding in findings if (moved := placed(finding, text))]
+
+    def standing(self, findings: Iterable[Finding]) -> list[Finding]:
+        """The same, without those that our edits have fixed. An undo brings them back."""
+        now = self.snapshot.data
+        return self.placed(f for f in findings if f.id not in self.fixed or f.snapshot.data == now)
 
     def _ticket_for(self, snapshot: Snapshot) -> int:
         return hash(snapshot.data)
 
-    def _settled(self) -> tuple[str, ...]:
-        """The ids of the findings that the edit settles, when the text is now what one was expected to make."""
-        if not self._expected or (ticket := self._ticket_for(self.snapshot)) not in self._expected:
-            return ()
-        self._arrived.add(ticket)
-        self.fixed.update(self._expected[ticket])
-        return self._expected[ticket]
+    def _take(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        if self._expected and (ticket := self._ticket_for(snapshot)) in self._expected:
+            self._arrived.add(ticket)
+            self.fixed.update(self._expected[ticket])
 
     def _has_changed(self, version: int) -> None:
-        if self.verdict and self.verdict.is_of(self.snapshot):
-            # An undo brings back what the typing took away.
-            back = self.current(self.verdict.findings, self.snapshot)
-            self.findings = list({finding.id: finding for finding in (*self.findings, *back)}.values())
         self.version, self.changed_at = version, time.monotonic()
         self.changed.set()
-
-    def drop(self, finding_id: str) -> None:
-        self.findings = [finding for finding in self.findings if finding.id != finding_id]
-        if self.verdict:
-            kept = tuple(finding for finding in self.verdict.findings if finding.id != finding_id)
-            self.verdict = replace(self.verdict, findings=kept)
-
-    def current(self, findings: Iterable[Finding], reviewed: Snapshot) -> list[Finding]:
-        """Findings of an earlier text, where they lie now."""
-        if reviewed.data == self.snapshot.data:
-            return [replace(finding, snapshot=self.snapshot) for finding in findings]
-        edits = minimal_edits(reviewed.data, self.snapshot.data)
-        return [moved for finding in findings if (moved := self._moved(finding, edits))]
-
-    def still_standing(self, findings: Iterable[Finding], reviewed: Snapshot) -> list[Finding]:
-        """A review's findings where they lie now, without those that were fixed while it ran."""
-        fixed = () if reviewed.data == self.snapshot.data else self.fixed
-        return self.current((finding for finding in findings if finding.id not in fixed), reviewed)
-
-    def _keep(self, moved: Iterable[Finding], settled: Sequence[str]) -> None:
-        kept = [finding for finding in moved if finding.id not in settled]
-        ids = {finding.id for finding in kept}
-        self.touched |= {finding.id: finding for finding in self.findings if finding.id not in ids}
-        self.findings = kept
-
-    def _moved(self, finding: Finding, edits: Sequence[Edit]) -> Finding | None:
-        for edit in edits:
-            # Typing at the edge of a name makes it another name.
-            glued = edit.text[-1:] if edit.span.end == finding.span.start else edit.text[:1]
-            if edit.span.touches(finding.span) and (glued.isalnum() or glued == "_"):
-                return None
-        return moved_finding(finding, edits, self.snapshot)
 
 
 class Documents:
@@ -244,18 +220,25 @@ class Documents:
     def __init__(self) -> None:
         self._open: dict[object, Document] = {}
         self._by_uri: dict[str, Document] = {}
+        self._closed: dict[str, Document] = {}
 
     def all(self) -> list[Document]:
         return list(self._open.values())
+
+    def watched(self) -> list[Document]:
+        """Also the closed ones that are under review, or whose review found something in another file."""
+        return [*self._open.values(), *self._closed.values()]
+
+    def unsaved(self) -> list[Document]:
+        edited = (d for d in self._open.values() if d.path and d.snapshot.data != d.saved.data)
+        return [document for document in edited if document.on_disk() is not document.snapshot]
 
     def get(self, uri: str) -> Document | None:
         return self._by_uri.get(uri) or self._open.get(path_of(uri) or uri)
 
     def holding(self, uri: str) -> Document | None:
         """The same, or the notebook that has such a cell."""
-        return next((document for document in self._open.values() if document.holds(uri)), None) or self.get(
-            uri
-        )
+        return next((d for d in self._open.values() if d.holds(uri)), None) or self.get(uri)
 
     def at(self, path: Path | None) -> Document | None:
         return next((document for document in self._open.values() if path and document.path == path), None)
@@ -263,6 +246,8 @@ class Documents:
     def open(self, document: Document) -> Document:
         if document.uri in self._by_uri:
             self.close(self._by_uri[document.uri])
+        self._closed.pop(document.uri, None)
+        document.saved = (document.is_reviewable and document.on_disk()) or document.snapshot
         # Two spellings of a linked folder can be open at once, and each is edited on its own.
         key = document.uri if document.path is None or document.path in self._open else document.path
         self._open[key] = self._by_uri[document.uri] = document
@@ -272,4 +257,7 @@ class Documents:
         document.is_open = False
         document.changed.set()
         self._open = {key: other for key, other in self._open.items() if other is not document}
-        del self._by_uri[document.uri]
+        self._closed[document.uri] = self._by_uri.pop(document.uri)
+
+    def forget(self, closed: Document) -> None:
+        self._closed.pop(closed.uri, None)

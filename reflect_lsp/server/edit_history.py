@@ -1,7 +1,7 @@
 """What the user's edits tell: which units matter most, and which findings were worth showing."""
 
 from reflect_lsp.app.project import Project
-from reflect_lsp.findings import SYNTAX_ERROR, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.review.ignore_comments import is_ignored
 from reflect_lsp.server.documents import Document
 from reflect_lsp.text.limits import UnreadableError
@@ -23,15 +23,17 @@ def edited_units(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> fr
     )
 
 
-def learn_from_edits(document: Document, project: Project, report: Report) -> None:
+def learn_from_edits(
+    document: Document, touched: dict[str, Finding], project: Project, report: Report
+) -> None:
     """A finding whose text was edited, and that a complete review no longer makes, was worth showing."""
-    if not document.touched or report.failures or any(f.rule == SYNTAX_ERROR for f in report.findings):
+    if not touched or report.failures or any(f.rule == SYNTAX_ERROR for f in report.findings):
         return
-    touched, document.touched = document.touched, {}
     standing = {(finding.symbol, finding.rule) for finding in report.findings}
     symbols = {unit.symbol for unit in document.snapshot.units}
     for finding in touched.values():
         if finding.symbol in symbols and (finding.symbol, finding.rule) not in standing:
-            now = document.current([finding], finding.snapshot)
+            now = document.placed([finding])
             ignored = bool(now) and is_ignored(document.snapshot, now[0].span, {finding.rule})
             project.learning.record(finding, "dismissed" if ignored else "fixed")
+    touched.clear()

@@ -22,7 +22,8 @@ from reflect_lsp.text.spans import Edit
 if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
-STATUS, PREVIEW, WITHDRAW, ASK = "reflect/status", "reflect/preview", "reflect/withdraw", "reflect/ask"
+STATUS, REVIEW = "reflect/status", "reflect/review"
+PREVIEW, WITHDRAW, ASK = "reflect/preview", "reflect/withdraw", "reflect/ask"
 _FAILURES = {
     "unavailable": errors.EndpointError,
     "too-long": errors.TooLongError,
@@ -109,6 +110,10 @@ class Editor:
     def status(self, status: Mapping[str, object]) -> None:
         if self.has("status"):
             self.server.protocol.notify(STATUS, status)
+
+    def list_review(self, review: Mapping[str, object]) -> None:
+        if self.has("review"):
+            self.server.protocol.notify(REVIEW, review)
 
     async def accepts(self, preview: Mapping[str, object]) -> bool:
         """Shows a diff and waits for the user's choice."""

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Failure, Report
+from reflect_lsp.review.standing import MODEL, critic_of
 from reflect_lsp.server.editor import Editor
 
-MODEL, RUN = "model", "run"
 _OWN_WORDS = ("settings", "reader")
-
-
-def critic_of(failure: Failure) -> str:
-    return MODEL if failure.critic in ("correctness", "second-opinion") else failure.critic
 
 
 def sentence_of(failure: Failure, project: Project) -> str:

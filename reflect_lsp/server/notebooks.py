@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from lsprotocol import types
 
 from reflect_lsp.app.languages import LANGUAGES
-from reflect_lsp.findings import Finding
 from reflect_lsp.server.documents import Document, Part, edit_of, path_of, span_in, text_edits
 from reflect_lsp.text.cells import Cell, Cells, joined
-from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
@@ -36,11 +34,12 @@ class NotebookDocument(Document):
         self._texts: dict[str, _CellText] = {}
         self._add(params.cell_text_documents)
         super().__init__(notebook.uri, notebook.version, encoding, self._joined(), is_reviewable=True)
+        self._had_code = bool(self.snapshot.cells)
 
     @property
     def is_reviewable(self) -> bool:
         """With no cell of Python, it is of another language or has yet to get one."""
-        return super().is_reviewable and bool(self.snapshot.cells or self.verdict)
+        return super().is_reviewable and self._had_code
 
     @property
     def parts(self) -> list[Part]:
@@ -82,32 +81,9 @@ class NotebookDocument(Document):
                     cell.text = cell.text.edited([edit_of(cell.text, change, self.encoding)])
         before, after = self.snapshot, self._joined()
         if (after.data, after.layout) != (before.data, before.layout):
-            self.snapshot = after
-            self._keep(self.current(self.findings, before), self._settled())
+            self._had_code |= bool(after.cells)
+            self._take(after)
         self._has_changed(version)
-
-    def current(self, findings: Iterable[Finding], reviewed: Snapshot) -> list[Finding]:
-        """A finding goes where its cell goes."""
-        then, now = _cells_by_uri(reviewed), _cells_by_uri(self.snapshot)
-        if not then or (reviewed.data == self.snapshot.data and list(then) == list(now)):
-            return super().current(findings, reviewed)
-        uris, found = {cell: uri for uri, cell in then.items()}, []
-        for finding in findings:
-            old = reviewed.cell_at(finding.span.start)
-            new = now.get(uris[old]) if old else None
-            if old and new and (moved := self._moved(finding, self._edits_between(reviewed, old, new))):
-                found.append(moved)
-        return found
-
-    def _edits_between(self, reviewed: Snapshot, old: Cell, new: Cell) -> list[Edit]:
-        """What was typed in a cell, and one edit each for all before it and all after it."""
-        now, start = self.snapshot, old.span.start
-        typed = minimal_edits(reviewed.slice(old.span).encode(), now.slice(new.span).encode())
-        return [
-            Edit(Span(0, start), now.slice(Span(0, new.span.start))),
-            *(Edit(Span(start + edit.span.start, start + edit.span.end), edit.text) for edit in typed),
-            Edit(Span(old.span.end, len(reviewed.data)), now.slice(Span(new.span.end, len(now.data)))),
-        ]
 
     def _ticket_for(self, snapshot: Snapshot) -> int:
         return hash(tuple(snapshot.slice(cell.span) for cell in snapshot.cells))

@@ -1,18 +1,15 @@
 """Offering a finished patch: the diff to accept, the edit, and the record of how it ended."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.fix.rebasing import Rebase, StaleError
-from reflect_lsp.review.context import Context
 from reflect_lsp.server.applying import Application
-from reflect_lsp.server.documents import Document, Documents
-from reflect_lsp.server.editor import Editor
-from reflect_lsp.server.tasks import Tasks
-from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.server.documents import Document
+from reflect_lsp.server.session import Session
 from reflect_lsp.text.patch import FileEdits
 
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -29,20 +26,20 @@ class Offer:
 
 
 class Offers:
-    def __init__(self, editor: Editor, documents: Documents, workspace: Workspace, tasks: Tasks) -> None:
+    def __init__(self, session: Session) -> None:
         self.last_run = "No fix or refine has run since the server started."
-        self._editor, self._documents, self._workspace, self._tasks = editor, documents, workspace, tasks
+        self._session = session
 
-    async def make(
-        self, document: Document, project: Project, offer: Offer, context: Callable[[], Awaitable[Context]]
-    ) -> dict[str, Any]:
+    async def make(self, document: Document, project: Project, offer: Offer) -> dict[str, Any]:
         rebase = offer.rebase
-        application = Application(self._editor, self._documents, self._workspace, project, document, rebase)
+        application = Application(self._session, project, document, rebase)
         record = "\n".join([offer.title, *offer.details, "", _diff(application, rebase.patch.files)])
         self.last_run = f"Not applied yet.\n{record}"
         try:
-            await rebase.check(application.texts(), await context(), project.budget())
-            if offer.needs_a_look and self._editor.has("preview"):
+            await rebase.check(
+                application.texts(), await self._session.context(project, document), project.budget()
+            )
+            if offer.needs_a_look and self._session.editor.has("preview"):
                 accepted = await self._ask(document, application, offer)
                 for finding in (finding for finding, fix in rebase.fixes if fix.source == "model"):
                     project.learning.record(
@@ -51,13 +48,15 @@ class Offers:
                 if not accepted:
                     self.last_run = f"Not applied: you discarded it.\n{record}"
                     return {"applied": False, "reason": "discarded"}
-                await rebase.check(application.texts(), await context(), project.budget())
+                await rebase.check(
+                    application.texts(), await self._session.context(project, document), project.budget()
+                )
             await application.apply([finding.id for finding, _ in rebase.fixes])
         except StaleError as error:
             names = ", ".join(map(application.name_of, application.applied_to))
             self.last_run = f"{f'Applied only to {names}' if names else 'Not applied'}: {error}.\n{record}"
             effect = f"only {names} got its part: undo that" if names else "nothing was applied"
-            self._editor.warn(f"{error}, so {effect}. The last run keeps the diff")
+            self._session.editor.warn(f"{error}, so {effect}. The last run keeps the diff")
             return {"applied": False, "reason": str(error)}
         except asyncio.CancelledError:
             self.last_run = f"Not applied: {self._why_cancelled(document)}.\n{record}"
@@ -69,22 +68,22 @@ class Offers:
             dict.fromkeys(f"Note: {note.rstrip('.')}" for _, fix in rebase.fixes for note in fix.notes)
         )
         more += [f"Not yet saved: {', '.join(others)}"] if others else []
-        self._editor.say(". ".join([offer.summary.rstrip("."), *more]) if more else offer.summary)
+        self._session.editor.say(". ".join([offer.summary.rstrip("."), *more]) if more else offer.summary)
         return {"applied": True}
 
     async def _ask(self, document: Document, application: Application, offer: Offer) -> bool:
         """Closes the diff as soon as it can no longer be accepted. Raises StaleError."""
         preview = self._preview(application, offer)
-        asking = asyncio.ensure_future(self._editor.accepts(preview))
+        asking = asyncio.ensure_future(self._session.editor.accepts(preview))
         try:
             while not (await asyncio.wait([asking], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                 application.now()
         except StaleError as error:
-            self._editor.withdraw(preview["uri"], str(error))
+            self._session.editor.withdraw(preview["uri"], str(error))
             raise
         except asyncio.CancelledError:
-            self._editor.withdraw(preview["uri"], reason := self._why_cancelled(document))
-            self._editor.say(f"{reason}, so nothing was applied. The last run keeps the diff")
+            self._session.editor.withdraw(preview["uri"], reason := self._why_cancelled(document))
+            self._session.editor.say(f"{reason}, so nothing was applied. The last run keeps the diff")
             raise
         finally:
             asking.cancel()
@@ -97,7 +96,7 @@ class Offers:
             for f in patch.files
         ]
         details = list(offer.details)
-        if len(files) > 1 and not self._editor.has("previewFiles"):
+        if len(files) > 1 and not self._session.editor.has("previewFiles"):
             # Such a client may show only the first file's texts, and these lines.
             details += [
                 "Accepting also makes these edits:",
@@ -110,7 +109,9 @@ class Offers:
         if not document.is_open:
             return "the file was closed"
         return (
-            "it was cancelled" if self._tasks.is_latest() else "a newer revision of the file took its place"
+            "it was cancelled"
+            if self._session.tasks.is_latest()
+            else "a newer revision of the file took its place"
         )
 
 

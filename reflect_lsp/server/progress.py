@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -15,6 +16,7 @@ class Progress:
     """Appears with its first message, so work that turns out to be free shows nothing."""
 
     def __init__(self, server: LanguageServer, title: str, is_shown: bool) -> None:
+        self.on_step: Callable[[str], None] = lambda step: None
         self._bar = server.work_done_progress
         self._server = server
         self._title = title
@@ -45,6 +47,7 @@ class Progress:
 
     def show(self, step: str, percentage: int | None = None) -> None:
         self._step, self._percentage = step, percentage
+        self.on_step(step)
         if self._state == "new":
             self._state = "asked"
             params = types.WorkDoneProgressCreateParams(self._token)

@@ -10,8 +10,7 @@ from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.review.driver import Review
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.tasks import Tasks
-from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.server.session import Session
 from reflect_lsp.text.snapshot import Snapshot
 
 MOST_AT_ONCE = 8
@@ -20,19 +19,18 @@ _PAUSE_BEFORE_PREPARING = 0.3
 
 
 class QuickFixes:
-    def __init__(self, workspace: Workspace, tasks: Tasks) -> None:
-        self._workspace = workspace
-        self._tasks = tasks
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._verified: WeakKeyDictionary[Document, tuple[Snapshot, dict[str, asyncio.Task[Fix | None]]]]
         self._verified = WeakKeyDictionary()
 
     def prepare(self, document: Document) -> None:
         async def later() -> None:
             await asyncio.sleep(_PAUSE_BEFORE_PREPARING)
-            await self.of(document, document.findings)
+            await self.of(document, self._session.results.lying_in(document))
 
-        if document.findings:
-            self._tasks.start(document, "preparation of fixes", later())
+        if document.is_open and self._session.results.of(document.uri).findings:
+            self._session.tasks.start(document, "preparation of fixes", later())
 
     async def of(self, document: Document, findings: list[Finding]) -> dict[str, Fix]:
         """By id, the fixes that pass for the text as it is now. It never asks a model or runs code."""
@@ -45,7 +43,7 @@ class QuickFixes:
             finding for finding in findings if finding.id in known or any(language.candidates(finding))
         ]
         for finding in [finding for finding in fixable if finding.id not in known][:MOST_AT_ONCE]:
-            known[finding.id] = self._tasks.start(
+            known[finding.id] = self._session.tasks.start(
                 document, f"check of {finding.id}", self._verify(document, finding)
             )
         wanted = {finding.id: known[finding.id] for finding in fixable if finding.id in known}
@@ -61,10 +59,10 @@ class QuickFixes:
 
     async def all_safe(self, document: Document, is_demanded: bool = True) -> list[tuple[Finding, Fix]]:
         """The safe fixes of the current text, each on top of the one before."""
-        async with self._workspace.project_of(document) as project:
-            if not is_demanded and await self._workspace.why_on_demand(document, project):
+        async with self._session.workspace.project_of(document) as project:
+            if not is_demanded and await self._session.workspace.why_on_demand(document, project):
                 return []
-            context = await project.context()
+            context = await self._session.context(project, document)
             report = await Review(context, Job((Target(document.snapshot),))).run()
             fixer = Fixer(context)
             safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
@@ -75,5 +73,9 @@ class QuickFixes:
                 return []
 
     async def _verify(self, document: Document, finding: Finding) -> Fix | None:
-        async with self._workspace.project_of(document) as project:
-            return (await Fixer(await project.context()).fix(Task(finding, bounds_of(finding)))).fix
+        async with self._session.workspace.project_of(document) as project:
+            return (
+                await Fixer(await self._session.context(project, document)).fix(
+                    Task(finding, bounds_of(finding))
+                )
+            ).fix

@@ -14,20 +14,21 @@ T = TypeVar("T")
 class Tasks:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._latest: dict[tuple[Document | None, str], asyncio.Task[Any]] = {}
+        self._latest: dict[tuple[str | None, str], asyncio.Task[Any]] = {}
         self._all: set[asyncio.Task[Any]] = set()
         self._commanded: set[str] = set()
         self._is_closing = False
 
     def start(self, document: Document | None, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Cancels the work that it supersedes."""
-        if old := self._latest.get((document, kind)):
+        key = document.uri if document else None, kind
+        if old := self._latest.get(key):
             old.cancel()
-        task = self._latest[document, kind] = asyncio.create_task(work)
+        task = self._latest[key] = asyncio.create_task(work)
         self._all.add(task)
         if self._is_closing:
             task.cancel()
-        task.add_done_callback(lambda _: self._finished((document, kind), task))
+        task.add_done_callback(lambda _: self._finished(key, task))
         return task
 
     def start_command(self, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -39,12 +40,14 @@ class Tasks:
         """False in a task that was superseded."""
         return asyncio.current_task() in self._latest.values()
 
-    def cancel(self, document: Document | None) -> int:
+    def cancel(self, document: Document | None, spare: object = None) -> int:
         """A document's work, or with None all but the server's own."""
         chosen = [
             task
             for (of, kind), task in self._latest.items()
-            if (of or kind in self._commanded) and document in (of, None)
+            if (of or kind in self._commanded)
+            and (document is None or document.uri == of)
+            and task is not spare
         ]
         return sum(task.cancel() for task in chosen)
 
@@ -55,7 +58,7 @@ class Tasks:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
 
-    def _finished(self, key: tuple[Document | None, str], task: asyncio.Task[Any]) -> None:
+    def _finished(self, key: tuple[str | None, str], task: asyncio.Task[Any]) -> None:
         self._all.discard(task)
         if self._latest.get(key) is task:
             del self._latest[key]

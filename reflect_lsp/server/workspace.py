@@ -155,8 +155,8 @@ class Workspace:
     def uri_of(self, path: Path) -> str:
         """As the editor would spell it: its folder may be open through a link."""
         folder = self.folder_of(path)
-        if folder is None:
-            return path.as_uri()
+        if folder is None or folder == path:
+            return self.folders.get(path, path.as_uri())
         return f"{self.folders[folder].rstrip('/')}/{quote(os.fsencode(path.relative_to(folder).as_posix()))}"
 
     def _is_linked(self, document: Document) -> bool:
@@ -169,7 +169,10 @@ class Workspace:
 
     def _root_of(self, document: Document) -> Path:
         if document.path:
-            root = find_root(document.path.parent, self.folder_of(document.path))
+            root = find_root(
+                document.path if document.path in self.folders else document.path.parent,
+                self.folder_of(document.path),
+            )
             return next(folder for folder in (root, *root.parents) if os.path.isdir(folder))
         if self.folders:
             return find_root(next(iter(self.folders)))

@@ -184,7 +184,16 @@ def test_a_dismissal_is_restored_and_the_changes_fill_the_quickfix_list(neovim, 
     project.write("other.py", "print(nope)\n")
     editor.type(":Reflect changes<CR>")
     editor.says("2 findings in your changes since main")
-    until_equal(lambda: sorted(item["lnum"] for item in editor.api.funcs.getqflist()), [1, 3])
+
+    def listed():
+        return [item["lnum"] or item["text"] for item in editor.api.funcs.getqflist()]
+
+    files = ["other.py: reviewed, by ruff, ty", "ages.py: reviewed, by ruff, ty"]
+    until_equal(listed, [1, 3, *files])
+    editor.type(":cfirst<CR>cc1<Esc>:write | bdelete<CR>")
+    until_equal(listed, [3, *reversed(files)])
+    editor.type(":Reflect done<CR>")
+    until_equal(listed, [])
 
 
 @pytest.mark.parametrize("is_open", [False, True])

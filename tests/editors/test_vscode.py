@@ -100,9 +100,10 @@ def a_missing_server_is_installed_and_reviews_the_changes(vscode, project, tmp_p
     expect(vscode.status).to_contain_text("clean")
     assert asked.read_text().endswith(".whl\n")
     vscode.command("Reflect: Review My Changes")
-    expect(vscode.page.locator(".markers-panel")).to_contain_text("Undefined name `nope`")
+    expect(vscode.review).to_contain_text("Undefined name `nope`")
     (project.root / "other.py").unlink()
-    vscode.command("View: Toggle Panel Visibility")
+    expect(vscode.review).to_contain_text("No findings")
+    vscode.command("Reflect: End the Review")
 
 
 def a_save_shows_a_squiggle_and_its_quick_fix_clears_it(vscode):

@@ -101,7 +101,7 @@ class VSCode:
         """Machine settings, which under code-server are those of the host."""
         self._write("Machine", settings)
 
-    def start(self, name, trusted=True, settings=None, size=(1280, 720), scale=1):
+    def start(self, name, trusted=True, settings=None, size=(1280, 720), scale=1, folders=None):
         self._write("User", _SETTINGS | (settings or {}))
         flags = ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
         flags += ["--disable-workspace-trust"] * trusted
@@ -121,12 +121,17 @@ class VSCode:
         self.page.set_default_timeout(PATIENCE * 1000)
         self.path = self.root / name
         payload = json.dumps([["openFile", f"vscode-remote://{address}{self.path}"]])
-        self.page.goto(f"http://{address}/?{urlencode({'folder': self.root, 'payload': payload})}")
+        opened = {"folder": self.root}
+        if folders:
+            opened = {"workspace": self.folder / "both.code-workspace"}
+            opened["workspace"].write_text(json.dumps({"folders": [{"path": str(path)} for path in folders]}))
+        self.page.goto(f"http://{address}/?{urlencode(opened | {'payload': payload})}")
         self.status = self.page.locator(".statusbar-item", has_text="Reflect:")
         self.editor = self.page.locator('.monaco-editor[data-uri^="vscode-remote"]')
         self.squiggles = self.editor.locator(SQUIGGLES)
         self.diff = self.page.locator(".monaco-diff-editor")
         self.checks = self.page.locator(".review-widget:not(.cell-comment-container)")
+        self.review = self.page.locator(".part.sidebar")
         self.picker = self.page.locator(".quick-input-widget")
         expect(self.status).to_be_visible()
         expect(self.status).not_to_contain_text("starting")
@@ -200,6 +205,14 @@ class VSCode:
         while "focused" not in row.get_attribute("class"):
             self.press("ArrowDown")
         self.press("Enter")
+
+    def row(self, words):
+        """Of the Review view."""
+        return self.review.locator(".monaco-list-row", has_text=words)
+
+    def on_row(self, words, action):
+        self.row(words).hover()
+        self.row(words).get_by_role("button", name=action).click()
 
     def notification(self, words):
         return self.page.locator(".notification-list-item", has_text=words)

@@ -45,9 +45,10 @@ def test_random_edits_keep_the_copies_equal_and_every_range_on_its_text(encoding
 
     text = "".join(f"{typed(12)} MARK{n} " for n in range(8))
     document = opened(text, encoding)
+    findings = []
     for n in range(8):
         start = document.snapshot.data.index(b"MARK%d" % n)
-        document.findings.append(
+        findings.append(
             Finding(
                 document.snapshot,
                 Span(start, start + 5),
@@ -74,7 +75,9 @@ def test_random_edits_keep_the_copies_equal_and_every_range_on_its_text(encoding
         )
         document.change(version, [change])
         assert document.snapshot.text == text
-        for shown in (diagnostic(finding, document.uri, document.encoding) for finding in document.findings):
+        for shown in (
+            diagnostic(finding, document.uri, document.encoding) for finding in document.placed(findings)
+        ):
             assert (
                 text[index_in(text, shown.range.start, encoding) : index_in(text, shown.range.end, encoding)]
                 == shown.code

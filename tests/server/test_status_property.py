@@ -1,4 +1,4 @@
-"""Whatever happens, "clean" is never shown for text that every enabled critic has not passed."""
+"""Whatever happens, "clean" is shown only for text that every critic has passed, and a branch's list is true."""
 
 import asyncio
 import random
@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+import reflect_lsp
 from tests.support.model import claim, error
+from tests.support.projects import Folder
 from tests.support.session import editing
 
 VALUES = {"none": "1", "tool": "nope", "model": "int(1.0)", "run": "2"}
@@ -143,3 +145,97 @@ async def test_clean_is_shown_only_for_text_that_every_critic_has_passed(project
         await user.buffer.comes_to("clean")
         user.check()
     assert {"clean", "stale", "partial"} <= set(user.states)
+
+
+BRANCH = {
+    "rates.py": [RATES[True], RATES[False]],
+    "shop.py": [Version(fault).text for fault in ("none", "tool")],
+    "pair.py": [
+        f"def a():\n    return {a}\n\n\ndef b():\n    return {b}\n"
+        for a in ("1", "'FAULT'")
+        for b in ("2", "'FAULT' * 2")
+    ],
+    "Cart.java": [
+        f"class Cart {{\n  String name() {{\n    return {value};\n  }}\n}}\n" for value in ('"a"', '"FAULT"')
+    ],
+}
+
+
+def added_faults(request):
+    lines = (line for line in request.user.splitlines() if line.startswith("+") and "FAULT" in line)
+    return {"findings": [claim("", line.partition("|")[2].strip(), severity="minor") for line in lines]}
+
+
+class Reviewer:
+    """Works at random on the branches of two folders."""
+
+    def __init__(self, editor, folders, seed):
+        self.editor, self.folders, self.random = editor, folders, random.Random(seed)
+        self.buffers, self.done = {}, []
+        self.went_behind_the_editor = False
+
+    async def act(self):
+        folder, file = self.random.choice(self.folders), self.random.choice(list(BRANCH))
+        name, text = f"{folder.root.name}/{file}", self.random.choice(BRANCH[file])
+        text += self.random.choice(["", "// A remark.\n" if file.endswith("java") else "# A remark.\n"])
+        act = self.random.choice(
+            ["save"] * 3 + ["save and close"] * 3 + ["discard", "commit", "check out", "review"]
+        )
+        self.done.append((act, name, text))
+        if act == "commit":
+            folder.commit()
+        elif act == "review":
+            await self.review()
+        elif act == "check out" and name not in self.buffers:
+            self.editor.write(name, text)
+            self.went_behind_the_editor = True
+        else:
+            if name not in self.buffers:
+                self.buffers[name] = self.editor.open_now(name, language="")
+            self.buffers[name].replace(self.buffers[name].text, text)
+            if act != "discard":
+                self.buffers[name].start_save()
+            if act in ("save and close", "discard"):
+                self.buffers.pop(name).close()
+        await self.editor.sync()
+        await asyncio.sleep(self.random.choice([0, 0, 0.4]))
+
+    async def review(self):
+        await self.editor.execute("reflect.reviewChanges")
+        self.went_behind_the_editor = False
+
+    async def check(self):
+        # A commit is noticed by polling.
+        await asyncio.sleep(2)
+        for folder in self.folders:
+            await self.editor.listed(folder.root)
+            # What changed behind the editor's back is sent only when the user asks.
+            if any(file.state == "waiting" for file in self.editor.reviews[folder.root.as_uri()].files):
+                assert self.went_behind_the_editor, self.done
+                await self.review()
+            listed = await self.editor.listed(folder.root)
+            fresh = await reflect_lsp.review_async(folder.root, diff="main")
+            assert sorted((name, *found) for name in listed for found in listed[name]) == sorted(
+                (finding.path.name, finding.rule, finding.line) for finding in fresh.findings
+            ), self.done
+            yield len(fresh.findings)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+async def test_once_all_is_quiet_the_list_is_what_a_fresh_review_of_the_branch_gives(project, model, seed):
+    model.on("critique", added_faults)
+    folders = [Folder(project.root / name) for name in ("one", "two")]
+    for folder in folders:
+        for name, versions in BRANCH.items():
+            folder.write(name, versions[0])
+        folder.commit()
+    # The other stays on the base, where a commit empties the change.
+    folders[0].git("switch", "--quiet", "--create", "work")
+    async with editing(project, "visual-studio-code", folders=[folder.root for folder in folders]) as editor:
+        reviewer, found = Reviewer(editor, folders, seed), 0
+        await reviewer.review()
+        for _ in range(3):
+            for _ in range(7):
+                await reviewer.act()
+            found += sum([count async for count in reviewer.check()])
+    assert found > 2

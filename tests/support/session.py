@@ -155,6 +155,8 @@ class Session:
     def __init__(self, project, profile, settings):
         self.project, self.profile, self.settings = project, profile, settings
         self.statuses = defaultdict(list)
+        self.reviews = {}
+        """The latest list of each folder's branch."""
         self.buffers = {}
         self.previews = []
         self.accepts = True
@@ -182,6 +184,7 @@ class Session:
 
         features = {
             "reflect/status": lambda params: self.statuses[params.uri].append(params),
+            "reflect/review": lambda params: self.reviews.update({params.uri: params}),
             "reflect/preview": preview,
             "reflect/withdraw": lambda params: self.withdrawn.append(params),
             types.WINDOW_SHOW_MESSAGE_REQUEST: offer,
@@ -224,6 +227,28 @@ class Session:
         found = self.client.diagnostics.get((self.project.root / name).as_uri(), ())
         return [(diagnostic.code, diagnostic.range.start.line + 1) for diagnostic in found]
 
+    async def listed(self, folder=None):
+        """Once a folder's review is quiet, each file of its list with the rule and line of each finding."""
+        uri = (folder or self.project.root).as_uri()
+        await self.sync()
+        await self.until(lambda: self.reviews[uri].state == "done")
+        return {f.path: [(x.rule, x.position.line + 1) for x in f.findings] for f in self.reviews[uri].files}
+
+    async def comes_to_list(self, expected):
+        """The same, of the files that have findings."""
+        await self.sync()
+        seen = []
+
+        def is_there():
+            review = self.reviews[self.project.root.as_uri()]
+            seen[:] = [{f.path: [x.rule for x in f.findings] for f in review.files if f.findings}]
+            return review.state == "done" and seen == [expected]
+
+        try:
+            await self.until(is_there)
+        finally:
+            assert seen == [expected]
+
     def write(self, name, text):
         """Changes a file on disk, and tells the server as VS Code does."""
         change = types.FileEvent(self.project.write(name, text).as_uri(), types.FileChangeType.Changed)
@@ -262,7 +287,7 @@ class Session:
         await self.client.text_document_hover_async(nowhere)
 
     async def until(self, condition):
-        for _ in range(6000):
+        for _ in range(int(os.environ.get("EDITOR_PATIENCE", "60")) * 100):
             if condition():
                 return
             await asyncio.sleep(0.01)
@@ -284,7 +309,8 @@ async def editing(project, profile="neovim", *, encoding=None, folders=None, set
             capabilities,
             client_info=types.ClientInfo("Neovim" if profile == "neovim" else "Visual Studio Code"),
             workspace_folders=[types.WorkspaceFolder(folder.as_uri(), folder.name) for folder in folders],
-            initialization_options={"savePause": 0, "client": {"status": True}} | (options or {}),
+            initialization_options={"savePause": 0, "client": {"status": True, "review": True}}
+            | (options or {}),
         )
     )
     session.capabilities = result.capabilities

@@ -8,7 +8,7 @@ return {
     end
   end,
   root_markers = { "pyproject.toml", ".reflect", ".git", "go.mod", "package.json" },
-  init_options = { client = { status = true, preview = true, previewFiles = true } },
+  init_options = { client = { status = true, preview = true, previewFiles = true, review = true } },
   -- Hooks such as `on_attach` stay free, because a user's own would replace them.
   handlers = require("reflect.handlers"),
 }

@@ -5,13 +5,19 @@ import * as vscode from "vscode";
 import manifest from "../package.json";
 import { restoreDismissed } from "./dismissals";
 import { activeFile, activeSelection } from "./documents";
+import { VIEW } from "./review";
 import type { Revisions } from "./revisions";
 import { API_KEY, type Server } from "./server";
 import { openSettings, SECTION, userSetting } from "./settings";
 
 const PREFIX = "reflect-lsp.";
 const LAST_RUN = vscode.Uri.from({ scheme: "reflect-run", path: "/Last run.diff" });
-const NOT_IN_MENU = ["showMenu", "accept", "discard"].map((name) => PREFIX + name);
+const NEVER_IN_PALETTE = manifest.contributes.menus.commandPalette.filter(({ when }) => when === "false");
+const NOT_IN_MENU = [
+  `${PREFIX}accept`,
+  `${PREFIX}discard`,
+  ...NEVER_IN_PALETTE.map(({ command }) => command),
+];
 
 export function registerCommands(
   server: Server,
@@ -35,8 +41,9 @@ export function registerCommands(
       });
       return base?.trim() && reviewChanges(server, base);
     },
+    endReview: () => server.execute("reflect.endReview"),
     restoreDismissed: () => {
-      const uri = fileOrWarning();
+      const uri = (activeFile() ?? vscode.workspace.workspaceFolders?.[0]?.uri)?.toString();
       return uri && restoreDismissed(server, uri);
     },
     refineSelection: () => atSelection(server, "reflect.refine"),
@@ -82,11 +89,9 @@ function fileOrWarning(): string | undefined {
 }
 
 async function reviewChanges(server: Server, base?: string): Promise<void> {
-  const uri = (activeFile() ?? vscode.window.activeTextEditor?.document.uri)?.toString();
-  const report = await server.execute<{ findings?: unknown[] }>("reflect.reviewChanges", { uri, base });
-  if (report?.findings?.length) {
-    await vscode.commands.executeCommand("workbench.actions.view.problems");
-  }
+  const uri = activeFile()?.toString();
+  await vscode.commands.executeCommand(`${VIEW}.focus`, { preserveFocus: true });
+  await server.execute("reflect.reviewChanges", { uri, base });
 }
 
 async function atSelection(server: Server, command: string, goal?: string): Promise<void> {

@@ -2,9 +2,11 @@
 
 import * as vscode from "vscode";
 import { registerCommands } from "./commands";
+import { registerFindingCommands } from "./findings";
 import { Installer } from "./install";
 import { Models } from "./models";
 import { Interpreters } from "./python";
+import { ReviewView } from "./review";
 import { Revisions } from "./revisions";
 import { Server } from "./server";
 import { affectsServer, SECTION } from "./settings";
@@ -19,21 +21,17 @@ export function activate(context: vscode.ExtensionContext): void {
   const status = new StatusItem();
   const revisions = new Revisions();
   const models = new Models(context.languageModelAccessInformation);
-  const server = new Server(
-    secrets,
-    log,
-    interpreters,
-    status,
-    revisions,
-    new Installer(context, log),
-    models,
-  );
+  const view = new ReviewView();
+  const installer = new Installer(context, log);
+  const server = new Server(secrets, log, interpreters, status, revisions, installer, models, view);
   running = server;
   subscriptions.push(
     log,
     interpreters,
     status,
     revisions,
+    view,
+    registerFindingCommands(server),
     vscode.commands.registerCommand("reflect-lsp.chooseModel", () => models.choose()),
     registerCommands(server, revisions, secrets, log),
     // Trust and the key are given to the server only as it starts.

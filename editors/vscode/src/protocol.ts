@@ -36,6 +36,41 @@ export interface Dismissal {
   message: string;
 }
 
+export interface Place {
+  cell: number | null;
+  position: { line: number; character: number };
+}
+
+export interface ListedFinding extends Place {
+  id: string;
+  rule: string;
+  severity: "critical" | "major" | "minor";
+  grounding: "reproduced" | "tool" | "unverified";
+  message: string;
+  hover: string;
+  proof: { path: string; source: string } | null;
+  commands: string[];
+}
+
+export interface ListedFile {
+  uri: string;
+  path: string;
+  state: "reviewed" | "waiting" | "skipped";
+  detail: string;
+  findings: ListedFinding[];
+  untested: (Place & { symbol: string | null })[];
+}
+
+export interface Review {
+  uri: string;
+  name: string;
+  base: string;
+  state: "reviewing" | "done" | "ended";
+  detail: string;
+  summary: string | null;
+  files: ListedFile[];
+}
+
 export interface Question {
   model: string | null;
   messages: { role: "user" | "assistant"; content: string }[];
@@ -45,6 +80,7 @@ export type Answer =
   { text: string } | { failure: "unavailable" | "too-long" | "refused" | "error"; message: string };
 
 export const ASK = new RequestType<Question, Answer, void>("reflect/ask");
+export const REVIEW = new NotificationType<Review>("reflect/review");
 export const STATUS = new NotificationType<Status>("reflect/status");
 export const PREVIEW = new RequestType<Preview, { accepted: boolean }, void>("reflect/preview");
 export const WITHDRAW = new NotificationType<{ uri: string }>("reflect/withdraw");

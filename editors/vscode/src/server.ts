@@ -16,8 +16,9 @@ import { FILES, isAttached, NOTEBOOK } from "./documents";
 import type { Installer } from "./install";
 import { InstallError, locateServer, versionOf } from "./locate";
 import type { Models } from "./models";
-import { ASK, PREVIEW, STATUS, WITHDRAW } from "./protocol";
+import { ASK, PREVIEW, REVIEW, STATUS, WITHDRAW } from "./protocol";
 import type { Interpreters } from "./python";
+import type { ReviewView } from "./review";
 import type { Revisions } from "./revisions";
 import { openSettings, serverSettings, userSetting } from "./settings";
 import type { StatusItem } from "./status";
@@ -30,6 +31,7 @@ const ABILITIES = {
   previewFiles: true,
   messageInHover: true,
   models: true,
+  review: true,
   keyAdvice: "the key with “Reflect: Set API Key”",
 };
 const MOST_CRASHES = 5;
@@ -48,6 +50,7 @@ export class Server {
     private readonly revisions: Revisions,
     private readonly installer: Installer,
     private readonly models: Models,
+    private readonly view: ReviewView,
   ) {}
 
   /** Restarts take turns, so that two causes at once leave one process. */
@@ -123,6 +126,7 @@ export class Server {
     const executable = { command: this.program, args: ["serve"], options: { env, cwd: os.homedir() } };
     const client = new LanguageClient("reflect-lsp", "Reflect", executable, this.options());
     client.onNotification(STATUS, (status) => this.status.update(status));
+    client.onNotification(REVIEW, (review) => this.view.update(review));
     client.onRequest(PREVIEW, async (preview) => ({ accepted: await this.revisions.offer(preview) }));
     client.onRequest(ASK, (question, token) => this.models.answer(question, token));
     client.onNotification(WITHDRAW, ({ uri }) => this.revisions.withdraw(uri));
@@ -131,6 +135,7 @@ export class Server {
         this.status.setServer("running");
       } else if (newState !== State.Starting) {
         this.status.setServer("stopped");
+        this.view.clear();
         this.revisions.withdraw(undefined, "The server stopped");
       }
     });

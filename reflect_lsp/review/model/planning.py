@@ -109,7 +109,7 @@ class Planner:
             elif may_ask:
                 stale.append(brief)
             else:
-                reports.append(Report(unasked=0 if job.budget else 1))
+                reports.append(Report(unasked=1, waiting=(brief.own,)))
         yield Report.merged(reports)
         has_edits = any(target.edited for target in job.targets)
         urgent = [brief for brief in stale if brief.is_urgent or not has_edits]

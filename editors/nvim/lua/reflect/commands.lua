@@ -78,16 +78,27 @@ end
 
 function subcommands.changes(_, base)
   local client = attached()
-  if not client then
-    return
+  if client then
+    require("reflect.review").renew()
+    execute(client, "reflect.reviewChanges", { uri = vim.uri_from_bufnr(0), base = base })
   end
-  execute(client, "reflect.reviewChanges", { uri = vim.uri_from_bufnr(0), base = base }, function(result)
-    if result.findings and #result.findings > 0 then
-      local found = vim.diagnostic.get(nil, { namespace = vim.lsp.diagnostic.get_namespace(client.id) })
-      local items = vim.diagnostic.toqflist(found)
-      vim.fn.setqflist({}, " ", { title = "reflect: changes since " .. result.base, items = items })
-    end
-  end)
+end
+
+function subcommands.done()
+  for _, client in ipairs(vim.lsp.get_clients({ name = "reflect" })) do
+    execute(client, "reflect.endReview", vim.empty_dict())
+  end
+end
+
+function subcommands.proof()
+  local chosen = require("reflect.review").chosen()
+  local proof = chosen and chosen.finding.proof
+  if type(proof) ~= "table" then
+    return messages.say("the quickfix list's current finding has no test of its own", "WARN")
+  end
+  local heading = ("%%#Title#%s%%*   q closes"):format((proof.path:gsub("%%", "%%%%")))
+  local buffer = require("reflect.pane").open({ proof.source }, heading, true)
+  vim.bo[buffer].filetype = vim.filetype.match({ filename = proof.path }) or ""
 end
 
 ---@param dismissal { path: string, symbol: string, rule: string, message: string, reason: string }

@@ -36,6 +36,9 @@ return {
   ["reflect/status"] = function(_, params)
     status.update(params)
   end,
+  ["reflect/review"] = function(_, params, context)
+    require("reflect.review").update(params, assert(vim.lsp.get_client_by_id(context.client_id)).offset_encoding)
+  end,
   ["reflect/preview"] = function(_, params)
     return { accepted = preview.offer(params) }
   end,

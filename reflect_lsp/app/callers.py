@@ -1,8 +1,9 @@
 """What an edit breaks in the other files that use what it redefines."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from reflect_lsp.findings import Failure, Report
+from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.review.context import Context
@@ -15,18 +16,28 @@ from reflect_lsp.text.snapshot import Snapshot
 MOST_USERS = 300
 
 
-async def broken_users(context: Context, opened: Snapshot, snapshot: Snapshot) -> Report:
-    """The tools' findings that those files lack with the committed text, or else with the `opened` one."""
+async def broken_users(
+    context: Context, opened: Snapshot, snapshot: Snapshot, known: Sequence[Finding]
+) -> Report:
+    """The tools' findings that those files lack with the committed text, or else with the `opened` one.
+
+    One that is `known` from an earlier look stays while the tools make it, although its cause was committed since.
+    """
+    known = [finding for finding in known if finding.method == "analysis"]
     context = replace(context, model=None, settings=replace(context.settings, run=False))
     before = replace((await context.change()).before(snapshot.path) or opened, path=snapshot.path)
     paths = await context.head.mentioning(context.root, _redefined(before, snapshot))
     paths = [
         p for p in paths if p != snapshot.path and not (context.head.excludes(p) or context.head.leaves(p))
     ]
-    users = [user for path in paths[:MOST_USERS] if (user := context.head.find(path))]
+    wanted = dict.fromkeys([*paths[:MOST_USERS], *(finding.path for finding in known if finding.path)])
+    users = [user for path in wanted if (user := context.head.find(path))]
     if not users:
         return Report()
-    now = await Review(context.with_buffers([snapshot]), Job(tuple(map(Target, users)))).run()
+    symbols, ids = frozenset(finding.symbol for finding in known), {finding.id for finding in known}
+    now = await Review(
+        context.with_buffers([snapshot]), Job(tuple(Target(user, asked_about=symbols) for user in users))
+    ).run()
     flagged = list({finding.snapshot: None for finding in now.findings})
     then = await analyse(context.with_buffers([before]), flagged) if flagged else Report()
     old = {(finding.path, finding.rule, finding.span) for finding in then.findings}
@@ -34,7 +45,9 @@ async def broken_users(context: Context, opened: Snapshot, snapshot: Snapshot) -
     if len(paths) > MOST_USERS:
         message = f"only {MOST_USERS} of the {len(paths):,} files that may use what changed were checked"
         failures.append(Failure(snapshot.path, "callers", message, "budget"))
-    return Report(tuple(f for f in now.findings if (f.path, f.rule, f.span) not in old), tuple(failures))
+    return Report(
+        tuple(f for f in now.findings if f.id in ids or (f.path, f.rule, f.span) not in old), tuple(failures)
+    )
 
 
 def _redefined(before: Snapshot, after: Snapshot) -> set[str]:
