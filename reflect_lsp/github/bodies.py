@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
-from reflect_lsp.findings import GROUNDS, SEVERITIES, Report
+from reflect_lsp.findings import GROUNDS, SEVERITIES, Report, Reviewed
 from reflect_lsp.github.fixes import Fixes
 from reflect_lsp.github.reading import Checked, JsonReport, ReportedFailure, ReportedFinding, is_inside
 from reflect_lsp.report.escaping import code, fenced, prose
+from reflect_lsp.report.markdown import folded_test
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import TOOL, Summary
 from reflect_lsp.text.cells import Position
 
 # GitHub refuses a body of over 65,536 characters. Each part has its own room, so none crowds out another.
 _ROOM_FOR_EVIDENCE = 8000
+_ROOM_FOR_TEST = 14_000
 _ROOM_FOR_LIST = 10_000
 _ROOM_FOR_SUMMARY = 64_000
 # A blank line between the fences would leave one in the file.
@@ -45,31 +48,33 @@ class Bodies:
 
     def summary(self, report: JsonReport, name: str | None, threaded: Sequence[ReportedFinding]) -> str:
         """A finding that has a thread gets a line. The others are given in full."""
-        blocks = [f"## {TOOL}: {prose(name)}" if name else f"## {TOOL}", f"**{headline(report)}**"]
+        blocks = [f"## {TOOL}: {prose(name)}" if name else f"## {TOOL}"]
+        blocks += [*filter(None, [prose(report.summary or "")]), f"**{headline(report)}**"]
         blocks.append(" ".join([f"Reviewed {self.commit}.", *_details(report)]))
         lists: dict[str, Sequence[str]] = {
             "Not reviewed": [_failure(failure) for failure in report.failures],
             "Skipped": [f"{code(file.path)}: {prose(file.reason)}" for file in report.skipped],
             "Commented on the lines": [f"{_title(f)} in {self._place(f)}" for f in threaded],
-            "Notes": [prose(note) for note in report.notes],
         }
         for heading, items in lists.items():
-            if items:
-                shown = _within((f"- {item}" for item in items), len(items), _ROOM_FOR_LIST)
-                blocks += [f"### {heading}", "\n".join(shown)]
+            blocks += _listed(heading, items)
+        notes = _listed("Notes", [prose(note) for note in report.notes])
         has_thread = {finding.fingerprint for finding in threaded}
         others = [finding for finding in report.findings if finding.fingerprint not in has_thread]
         if others:
-            room = _ROOM_FOR_SUMMARY - sum(len(block) + 2 for block in blocks)
+            room = _ROOM_FOR_SUMMARY - sum(len(block) + 2 for block in (*blocks, *notes))
             entries = (self._finding(f, f"{_title(f)} in {self._place(f)}", None) for f in others)
             blocks += ["### Other findings", *_within(entries, len(others), room)]
-        return "\n\n".join(blocks)
+        return "\n\n".join([*blocks, *notes])
 
     def _finding(self, finding: ReportedFinding, title: str, suggestion: str | None) -> str:
         evidence = list(_evidence(finding))
-        blocks = [f"{title}: {prose(finding.message)}", *_within(evidence, len(evidence), _ROOM_FOR_EVIDENCE)]
+        blocks = [f"{title}: {prose(finding.message)}", *filter(None, [prose(finding.explanation or "")])]
+        blocks += _within(evidence, len(evidence), _ROOM_FOR_EVIDENCE)
         if checked := finding.patch or finding.fix:
             blocks += [_fix_title(checked), suggestion or self._diff(finding)]
+        if finding.proof:
+            blocks += _within([folded_test(finding.proof.path, finding.proof.source)], 1, _ROOM_FOR_TEST)
         blocks.append(
             f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {code(finding.id[:64])}</sub>"
         )
@@ -94,6 +99,8 @@ def headline(report: JsonReport) -> str:
     kinds = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity])
     found = f"{counted(len(report.findings), 'finding')} ({kinds})" if kinds else "No findings"
     line = f"{found} in {counted(report.files, 'file')}"
+    if report.skipped and not (report.files or report.findings or report.failures):
+        line = "Nothing was reviewed"
     if report.skipped:
         line += f", with {counted(len(report.skipped), 'file')} skipped"
     return f"Incomplete review. {line} so far." if report.failures else f"{line}."
@@ -102,7 +109,9 @@ def headline(report: JsonReport) -> str:
 def _details(report: JsonReport) -> Iterator[str]:
     if report.ran:
         yield f"Ran {counted(report.ran.tests, 'test')}; {report.ran.cached:,} more had a cached result."
-    for line in Summary(Report(hidden=report.hidden)).details:
+    reviewed = tuple(Reviewed(Path(file.path), tuple(file.by)) for file in report.reviewed)
+    summary = Summary(Report(hidden=report.hidden, reviewed=reviewed))
+    for line in filter(None, [summary.checked, *summary.details]):
         yield prose(line[:1000])
 
 
@@ -142,6 +151,11 @@ def _failure(failure: ReportedFailure) -> str:
     units = f" ({', '.join(failure.symbols)[:1000]})" if failure.symbols else ""
     reason = prose(f"{failure.critic}: {failure.message}{units}")
     return f"{code(failure.path)}: {reason}" if failure.path else reason
+
+
+def _listed(heading: str, items: Sequence[str]) -> list[str]:
+    shown = _within((f"- {item}" for item in items), len(items), _ROOM_FOR_LIST)
+    return [f"### {heading}", "\n".join(shown)] if items else []
 
 
 def _within(blocks: Iterable[str], total: int, room: int) -> list[str]:

@@ -84,6 +84,11 @@ class ReportedRelated(BaseModel):
     message: Text
 
 
+class ReportedProof(BaseModel):
+    path: Text
+    source: str
+
+
 class ReportedFinding(BaseModel):
     id: Text
     path: RepositoryPath
@@ -92,6 +97,8 @@ class ReportedFinding(BaseModel):
     severity: Severity
     grounding: Grounding
     message: Text
+    explanation: Text | None = None
+    proof: ReportedProof | None = None
     evidence: list[ReportedEvidence] = []
     related: list[ReportedRelated] = []
     suggestion: Text | None = None
@@ -126,12 +133,17 @@ class ReportedFailure(BaseModel):
     symbols: list[Text] = []
 
 
-class Skipped(BaseModel):
+class ReportedSkip(BaseModel):
     path: RepositoryPath
     reason: Text
 
 
-class Ran(BaseModel):
+class ReportedReview(BaseModel):
+    path: RepositoryPath
+    by: list[Annotated[str, Field(pattern=r"^[\w -]{1,40}$")]]
+
+
+class ReportedRuns(BaseModel):
     tests: Count = 0
     cached: Count = 0
 
@@ -145,8 +157,10 @@ class JsonReport(BaseModel):
     hidden: dict[Annotated[str, Field(pattern=r"^[\w -]{1,40}$")], Count] = {}
     notes: list[Text] = []
     fixed: list[ReportedFinding] = []
-    skipped: list[Skipped] = []
-    ran: Ran | None = None
+    skipped: list[ReportedSkip] = []
+    summary: Text | None = None
+    reviewed: list[ReportedReview] = []
+    ran: ReportedRuns | None = None
 
     @model_validator(mode="after")
     def _explain_status(self) -> Self:
@@ -165,7 +179,9 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
         failures.append(ReportedFailure(critic="review", message=f"{missing}; the job's log says why"))
     findings = {finding.fingerprint: finding for report in reports for finding in report.findings}
     runs = [report.ran for report in reports if report.ran]
-    ran = Ran.model_construct(tests=sum(run.tests for run in runs), cached=sum(run.cached for run in runs))
+    ran = ReportedRuns.model_construct(
+        tests=sum(run.tests for run in runs), cached=sum(run.cached for run in runs)
+    )
     return JsonReport.model_construct(
         version=1,
         status="incomplete" if failures else "complete",
@@ -175,6 +191,8 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
         hidden=dict(sum((Counter(report.hidden) for report in reports), Counter())),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         skipped=list({file.path: file for report in reports for file in report.skipped}.values()),
+        summary=_clipped(" ".join(dict.fromkeys(report.summary for report in reports if report.summary))),
+        reviewed=[file for report in reports for file in report.reviewed],
         ran=ran if runs else None,
     )
 

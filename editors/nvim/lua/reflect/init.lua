@@ -1,6 +1,6 @@
 local M = {}
 
----For a status line: "reflect: 2 findings · gpt-5 · 48K tokens today", or "" where no server is attached.
+---For a status line: "reflect: 2 findings · gpt-6.2-sol · 48K tokens today", or "" where no server is attached.
 ---@param buffer? integer the current one by default
 ---@return string
 function M.status(buffer)
