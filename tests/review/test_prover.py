@@ -130,3 +130,5 @@ def test_a_finding_is_proved_by_its_id(shop, model):
         True,
     )
     assert shop.read("tests/test_proof.py") == PROOF["test"]["source"]
+    write(shop, {"tests/test_proof.py": None})
+    assert groundings(review(shop)) == ["reproduced"]

@@ -44,6 +44,7 @@ class Opinion:
     test: ProofFile | None = None
     obstacle: str = ""
     """Why no test could be written."""
+    was_requested: bool = False
 
 
 _OPINION = Codec[Opinion](
@@ -54,6 +55,7 @@ _OPINION = Codec[Opinion](
         str(stored["outcome"]),
         stored["test"] and ProofFile(str(stored["test"]["path"]), str(stored["test"]["source"])),
         str(stored["obstacle"]),
+        stored["was_requested"] is True,
     ),
 )
 
@@ -107,9 +109,12 @@ class Judge:
             tried = await attempt(self._desk, claim)
         except ModelError as error:
             return self._unjudged(ProofAttempt(ProofOutcome.NOT_TRIED, claim), error)
-        if not self._is_due(tried.finding):
+        key = self._key(claim) if self._context.model else ""
+        opinion = await self._context.memo.get(key, _OPINION, inputs=self._readings) if key else None
+        # What somebody once had proved or refuted stays so, however minor the claim.
+        if not (self._is_due(tried.finding) or (opinion and opinion.was_requested)):
             return Judgement(tried.finding, tried.outcome == ProofOutcome.REFUTED, _failures(tried))
-        return await self._judged(claim, tried)
+        return await self._judged(claim, tried, key, opinion)
 
     def _is_due(self, claim: Finding) -> bool:
         """A run cannot tell whether a difference is intended, or whether the model expects the right value."""
@@ -119,9 +124,9 @@ class Judge:
         is_worthwhile = is_grave and (settings.run or claim.confidence < _SURE) and self._job.wanted(claim)
         return self._context.model is not None and is_open and (is_worthwhile or self._insists)
 
-    async def _judged(self, claim: Finding, tried: ProofAttempt) -> Judgement:
-        key, memo = self._key(claim), self._context.memo
-        opinion = await memo.get(key, _OPINION, inputs=self._readings)
+    async def _judged(
+        self, claim: Finding, tried: ProofAttempt, key: str, opinion: Opinion | None
+    ) -> Judgement:
         try:
             if opinion and opinion.test and opinion.test != claim.test:
                 tried = await attempt(self._desk, replace(claim, test=opinion.test))
@@ -142,9 +147,11 @@ class Judge:
         except ModelError as error:
             return self._unjudged(prover.tried, error)
         tried = prover.tried
-        opinion = Opinion(is_refuted, words, tried.outcome.name, tried.finding.test, prover.obstacle)
+        opinion = Opinion(
+            is_refuted, words, tried.outcome.name, tried.finding.test, prover.obstacle, self._insists
+        )
         if not tried.failure:
-            memo.keep(key, _OPINION, opinion, prover.reads)
+            self._context.memo.keep(key, _OPINION, opinion, prover.reads)
         return _concluded(tried, opinion)
 
     def _unjudged(self, tried: ProofAttempt, error: ModelError | None) -> Judgement:
