@@ -18,7 +18,7 @@ endef
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint programs test-real bench clean
+.PHONY: install demo test lint programs toolchains test-real bench clean
 
 install: .venv/.installed
 
@@ -75,8 +75,13 @@ test: lint
 	$(BIN)/python -m compileall -q reflect_lsp
 	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
+# For the recipes of docs/running-other-languages.md. Where they cannot be installed, those tests say so.
+TOOLCHAINS := ruby phpunit cargo maven junit4 libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java
+toolchains: chromium
+	-@dpkg -s $(TOOLCHAINS) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -qq --yes --no-install-recommends $(TOOLCHAINS); }
+
 # All that `test-real` needs from outside PyPI.
-programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium
+programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium toolchains
 
 test-real: .venv/.installed-dev .venv/.installed-real programs editor-programs
 	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup

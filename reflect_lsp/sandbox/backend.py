@@ -47,7 +47,7 @@ class Guarantee(enum.Enum):
     PRIVATE_METADATA = "can tell which other files exist, and change their modes and times"
     PRIVATE_PROCESSES = "can signal your other processes and reach their abstract sockets"
     THROW_AWAY_WRITES = "can change your files"
-    NO_NETWORK = "can use the network"
+    NO_NETWORK = "can reach some of the network, such as a name server"
     OWN_PORTS = "cannot listen on a port or socket of its own"
     OWN_TMP = "cannot write to /tmp or /dev/shm, only to $TMPDIR"
     NOTHING_LEFT = "can leave a detached process running"

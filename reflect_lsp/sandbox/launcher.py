@@ -28,6 +28,8 @@ def under_nono(plan: dict[str, Any]) -> int:
             allow = allowed.allow_path if os.path.isdir(path) else allowed.allow_file
             allow(path, mode)
     allowed.block_network()
+    # `multiprocessing` locks with these.
+    allowed.platform_rule("(allow ipc-posix-sem*)")
     for port in plan["ports"]:
         allowed.allow_localhost_port(port)
     os.chdir(plan["folder"])

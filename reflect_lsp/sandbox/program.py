@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from reflect_lsp.settings.places import config_file
 
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+SYSTEM_PATH = ("/opt/homebrew/bin:" if sys.platform == "darwin" else "") + "/usr/local/bin:/usr/bin:/bin"
 USUAL = {"LANG": "C.UTF-8", "TERM": "dumb"}
 """Variables that programs take for granted."""
 _UNSEARCHED = frozenset({"__pycache__", "site-packages", "node_modules"})

@@ -18,6 +18,7 @@ _READABLE = (
         "/private/var/db/dyld",
     ),
     *("/private/var/db/timezone", "/opt/homebrew/Cellar", "/opt/homebrew/lib", "/opt/homebrew/opt"),
+    *("/opt/homebrew/bin", "/opt/homebrew/etc/openssl@3/openssl.cnf", "/opt/homebrew/etc/openssl@3/cert.pem"),
     *("/etc/passwd", "/etc/hosts", "/dev/random", "/dev/urandom"),
 )
 
@@ -28,7 +29,8 @@ class Seatbelt(Sandbox):
 
     @property
     def guarantees(self) -> frozenset[Guarantee]:
-        return frozenset({Guarantee.PRIVATE_FILES, Guarantee.THROW_AWAY_WRITES, Guarantee.NO_NETWORK})
+        """nono lets name look-ups and most Mach services through, so the network is not wholly shut."""
+        return frozenset({Guarantee.PRIVATE_FILES, Guarantee.THROW_AWAY_WRITES})
 
     def invocation(self, program: Program, scratch: Path) -> Invocation:
         if program.sockets:

@@ -1,8 +1,7 @@
-"""Seeded one-token changes to more-itertools, each reviewed with no model; and quiet on unchanged code.
+"""Seeded one-token changes to more-itertools, each reviewed with no model.
 
     python -m tests.benchmarks.mutants               the changes are uncommitted, as when just typed
     python -m tests.benchmarks.mutants --committed   they are committed, so history is no help
-    python -m tests.benchmarks.mutants --quiet       crash search on more-itertools and packaging
 
 The changes come from the standard library's tokenizer, and owe nothing to the product's own edits.
 """
@@ -152,39 +151,18 @@ def measure(scratch, arguments):
     ]
 
 
-def measure_quiet(scratch, arguments):
-    results = []
-    for name in ("more-itertools", "packaging"):
-        folder, source = committed(name, scratch)
-        report, seconds = review(folder.root, arguments.python, source, "--all")
-        findings = [finding for finding in report["findings"] if finding["critic"] == "run"]
-        for finding in findings:
-            print(f"{finding['path']}: {finding['symbol']}: {finding['severity']}: {finding['message']}")
-        for failure in report["failures"]:
-            print(f"{name}: not run: {failure['message']}")
-        grave = sum(finding["severity"] != "minor" for finding in findings)
-        results.append(
-            (
-                f"{name}: {grave} major or above, {len(findings) - grave} leads, {seconds:.0f} s",
-                not grave and report["status"] == "complete",
-            )
-        )
-    return results
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has pytest")
     parser.add_argument("--count", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--committed", action="store_true")
-    parser.add_argument("--quiet", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in [name for name in os.environ if name.startswith("REFLECT_")]:
             del os.environ[name]
         os.environ["REFLECT_HOME"] = str(Path(scratch, "home"))
-        results = (measure_quiet if arguments.quiet else measure)(scratch, arguments)
+        results = measure(scratch, arguments)
     for line, holds in results:
         print(f"{'ok    ' if holds else 'MISSED'} {line}")
     return 0 if all(holds for _, holds in results) else 1

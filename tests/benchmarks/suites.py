@@ -19,11 +19,11 @@ from xml.etree import ElementTree
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages.python.runner.due_examples import DueExamples, known_results
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.review.runs import RUNS
 from reflect_lsp.settings.places import find_root
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.units import MODULE
 
 _RANK = ("skipped", "passed", "failed")
 _VERBOSE = re.compile(r"(?:^|\s)(test[\w.-]*) \(([\w.-]+)\)(.*?)(?=\stest[\w.-]* \([\w.-]+\)|\Z)", re.DOTALL)
@@ -59,11 +59,10 @@ async def our_results(module, settings):
     snapshot = Snapshot.from_bytes(module.read_bytes(), GRAMMAR, module)
     async with Project(find_root(module.parent), {**settings, "run": True}) as project:
         context = await project.context()
-        async with await context.runner_of(snapshot).runner_for(context.head, snapshot) as runner:
-            tests = runner.context.tests
-            runner.test_files = [path for path in tests.files if tests.holds_tests(path)]
-            results = await runner.results([MODULE])
-            uncollected = runner.context.uncollected
+        dating = await context.runner.frameworks.native(snapshot).open_for(await context.change(), snapshot)
+        runs, files = dating.head.context, dating.head.test_files
+        await DueExamples(runs, {}).run(files, [])
+        results, uncollected = known_results(runs, files, []), runs.uncollected
         report = await RUNS.report(context, Job((Target(snapshot),), project.budget(), show_all=True))
     named = {r.example.name: r.outcome for r in results if r.example.kind == "test"}
     return (

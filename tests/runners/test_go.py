@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.store.cache import digest
+from tests.execution.claims import guided, said, tried
 from tests.runners.reports import evidence, failures, findings, look_up, replace_in
 from tests.support.model import claim
 from tests.support.projects import user_settings
@@ -80,6 +81,35 @@ func TestSurroundings(t *testing.T) {
 	}
 }
 """
+EMBEDS = """
+package cart
+
+import (
+	"embed"
+	"testing"
+)
+
+//go:embed texts
+var texts embed.FS
+
+func TestTexts(t *testing.T) {
+	files, _ := texts.ReadDir("texts")
+	if text, _ := texts.ReadFile("texts/" + files[0].Name()); string(text) != "Hello" {
+		t.Fatal(string(text))
+	}
+}
+"""
+PROOF = """
+package cart
+
+import "testing"
+
+func TestAtTheLimit(t *testing.T) {
+	if got := Total([]int{100}); got != 90 {
+		t.Fatal(got)
+	}
+}
+"""
 PEEK = """
 _, err := os.ReadFile("../notes.txt")
 fmt.Println("hidden:", err != nil, "ungranted:", os.Getenv("SHOP_REGION") == "", Total([]int{100}))
@@ -98,6 +128,8 @@ def test_a_change_to_a_go_module_in_a_subfolder(go, project, model, monkeypatch)
     cache = Path(os.environ["REFLECT_HOME"], "cache", "builds")
     builds = f'"{cache}/{digest(str(project.root))}/cache"'
     project.write("server/cart/cart_test.go", TESTS.replace("BUILDS", builds))
+    project.write("server/cart/texts/hello.txt", "Hello")
+    project.write("server/cart/texts_test.go", EMBEDS)
     project.commit()
     replace_in(project, "server/price/price.go", "sum >= 100", "sum > 100")
     replace_in(project, "server/price/price.go", "len(prices) == 0", "prices == nil")
@@ -122,16 +154,29 @@ def test_a_change_to_a_go_module_in_a_subfolder(go, project, model, monkeypatch)
     assert "index out of range [-1]" in witnessed["witness"]
     assert witnessed["before"] == "it passes at the base"
     assert "Failing alike before this change: server/cart::TestOld" in run.json["notes"]
-    assert (run.json["ran"], run.json["hidden"]) == ({"tests": 4, "cached": 0}, {"refuted": 1})
+    assert (run.json["ran"], run.json["hidden"]) == ({"tests": 5, "cached": 0}, {"refuted": 1})
     answer = model.asked("critique")[1].messages[-1]["content"]
     assert "hidden: true ungranted: true 90\n\nAfter the change:\nhidden: true ungranted: true 100" in answer
     assert not (project.root / "server/cart/left-behind").exists()
     assert any(path.is_file() for path in cache.glob("*/cache/*/*"))
 
     again = project.review(*review)
-    assert (findings(again), again.json["ran"]) == (findings(run), {"tests": 0, "cached": 4})
+    assert (findings(again), again.json["ran"]) == (findings(run), {"tests": 0, "cached": 5})
 
-    project.git("checkout", "server/cart/cart.go")
+    guide = guided(project, "server/cart/cart.go")
+    assert (guide.path, guide.command) == ("server/cart/cart_proof_test.go", "go test -C server ./cart")
+    attempt = tried(project, "server/price/price.go", "sum > 100", guide.path, PROOF)
+    assert (attempt.finding.grounding, attempt.finding.since) == ("reproduced", "change"), attempt.feedback
+    assert said(attempt)["proof"] == "go test -C server ./cart -run '^TestAtTheLimit$'"
+
+    project.git("checkout", ".")
+    project.write("server/cart/texts/hello.txt", "Bye")
+    model.on("critique", {"findings": []})
+    assert [each[:1] + each[2:] for each in findings(project.review("--diff", "HEAD", "--run"))] == [
+        ("server/cart/texts/hello.txt", "failing-test", "reproduced", "change")
+    ]
+
+    project.git("checkout", ".")
     project.write("server/price/price.go", PRICE.replace("Discount", "Rebate"))
     model.on("critique", {"findings": []})
     renamed = project.review(*review)

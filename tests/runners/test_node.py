@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.execution.claims import guided, said, tried
 from tests.runners.reports import evidence, failures, findings, look_up, replace_in
 from tests.support.model import claim, revision
 from tests.support.projects import user_settings
@@ -40,6 +41,7 @@ describe("total", () => {
   });
 });
 """
+SNAPSHOT = '// Jest Snapshot v1, https://jestjs.io/docs/snapshot-testing\n\nexports[`name 1`] = `"shop"`;\n'
 FOR_EVER = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"
 PEEK = """
 import { existsSync } from "node:fs";
@@ -178,3 +180,61 @@ def test_node_finds_an_old_bug_and_a_new_hang(node, project, model):
     hang = project.review(*REVIEW)
     assert findings(hang) == [("price.ts", "discount", "failing-test", "reproduced", "change")]
     assert "did not finish" in hang.json["findings"][0]["message"]
+
+
+def test_a_changed_snapshot_fails_its_test(node, project):
+    project.write(".gitignore", "node_modules")
+    project.write("package.json", json.dumps({"scripts": {"test": "jest"}}))
+    project.write("name.test.js", 'test("name", () => expect("shop").toMatchSnapshot());\n')
+    project.write("__snapshots__/name.test.js.snap", SNAPSHOT)
+    install(project.root, node[0])
+    project.commit()
+    replace_in(project, "__snapshots__/name.test.js.snap", "shop", "store")
+    run = project.review("--diff", "HEAD", "--run")
+    assert (run.code, [(each[0], each[-1]) for each in findings(run)]) == (
+        1,
+        [("__snapshots__/name.test.js.snap", "change")],
+    )
+
+
+def test_vitests_tests_inside_a_source_file_run(node, project):
+    project.write(".gitignore", "node_modules")
+    project.write("package.json", json.dumps({"type": "module", "scripts": {"test": "vitest"}}))
+    project.write("vitest.config.js", 'export default { test: { includeSource: ["*.ts"] } };\n')
+    inside = (
+        'const { it, expect } = import.meta.vitest;\n  it("is ten", () => expect(discount(100)).toBe(10));'
+    )
+    project.write("price.ts", f"{PRICE}\nif (import.meta.vitest) {{\n  {inside}\n}}\n")
+    install(project.root, node[0])
+    project.commit()
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    assert findings(project.review(*REVIEW)) == [
+        ("price.ts", "discount", "failing-test", "reproduced", "change")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("script", "opening", "command"),
+    [
+        ("vitest", 'import { test } from "vitest"; import { half } from "./half.js";', "npx vitest run"),
+        ("jest", 'const { half } = require("./half.js");', "npx jest --runTestsByPath"),
+        ("node --test", 'import { test } from "node:test"; import { half } from "./half.js";', "node --test"),
+    ],
+    ids=["vitest", "jest", "node"],
+)
+def test_a_models_test_file_runs_under_the_projects_tool(node, project, script, opening, command):
+    kind, export = (
+        ("commonjs", "exports.half = half;") if script == "jest" else ("module", "export { half };")
+    )
+    project.write(".gitignore", "node_modules")
+    project.write("package.json", json.dumps({"type": kind, "scripts": {"test": script}}))
+    project.write("half.js", f"function half(n) {{\n  return n / 2;\n}}\n{export}\n")
+    project.write("half.test.js", f'{opening}\ntest("runs", () => {{}});\n')
+    install(project.root, node[0])
+    project.commit()
+    replace_in(project, "half.js", "/ 2", "/ 4")
+    guide = guided(project, "half.js")
+    source = f'{opening}\ntest("halves", () => {{ if (half(8) !== 4) throw new Error("no half"); }});\n'
+    attempt = tried(project, "half.js", "n / 4", guide.path, source)
+    assert (attempt.finding.grounding, attempt.finding.since) == ("reproduced", "change"), attempt.feedback
+    assert guide.command == said(attempt)["proof"] == f"{command} half_proof.test.js"

@@ -10,7 +10,7 @@ from reflect_lsp.execution.results import TestReport
 from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.sandbox import Grants, Guarantee, Sandbox
 
-_LIFT = "bubblewrap allows that, and so does `--no-sandbox`"
+_LIFT = "one with namespaces allows that, and so does `--no-sandbox`"
 _TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
 _GRANT_THE_PORT = (
     "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
@@ -27,7 +27,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
         r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied",
         f"it uses /tmp, which this sandbox forbids; {_LIFT}",
     ),
-    (Guarantee.OWN_PORTS, _TO_A_PORT, f"{_GRANT_THE_PORT}. To listen there itself, a test needs bubblewrap"),
+    (Guarantee.OWN_PORTS, _TO_A_PORT, f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces"),
     (None, _TO_A_PORT, _GRANT_THE_PORT),
     (
         None,
@@ -52,7 +52,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     ),
     (
         None,
-        r"EROFS|read-only file system|EACCES: permission denied|(?:open|mkdir) /\S+: permission denied",
+        r"EROFS|read-only file system|E(?:ACCES|PERM): |(?:open|mkdir) /\S+: (?:permission denied|operation not perm)",
         "it uses a file outside the project, which the sandbox forbids",
     ),
     (None, r"ENOSPC|no space left on device", "the disk is full"),

@@ -18,7 +18,9 @@ NETWORK = "it needs the network, which the sandbox does not have"
 _SERVER = (
     "it needs a server that the sandbox cannot reach; grant a local one with `--run-ports` or `--run-sockets`"
 )
-OWN_PORTS = "it listens on a port or socket of its own, which this sandbox cannot allow; bubblewrap can"
+OWN_PORTS = (
+    "it listens on a port or socket of its own, which this sandbox cannot allow; one with namespaces can"
+)
 _UNREACHABLE = (errno.ENETUNREACH, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
 _LOCAL = (None, "", "localhost", b"localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 # Drivers that are written in C raise no audit event and no OSError.
@@ -122,7 +124,9 @@ class Obstacles:
     def _refusal(self, error: OSError) -> str | None:
         if isinstance(error, socket.gaierror) or error.errno in _UNREACHABLE:
             return NETWORK
-        hidden = self.of_path(error.filename) if error.errno in (errno.ENOENT, errno.EACCES) else None
+        # Seatbelt answers EPERM where Linux says EACCES.
+        is_unseen = error.errno in (errno.ENOENT, errno.EACCES, errno.EPERM)
+        hidden = self.of_path(error.filename) if is_unseen else None
         is_own = isinstance(error.filename, str) and self._project.relative(error.filename)
         is_denied = error.errno in (errno.EROFS, errno.ENOSPC, errno.EPERM)
         if hidden or not (is_denied or (error.errno == errno.EACCES and not is_own)):
