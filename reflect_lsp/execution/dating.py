@@ -60,6 +60,8 @@ class Dating:
     def compared(self, now: TestReport, result: Result | None) -> Dated:
         then = (result.of(now.name) or result.of("")) if result else None
         if result and result.passes(now.name):
+            if then and not now.lacks <= then.lacks:
+                return Dated(then=then)
             patience = max(self.head.settings.run_timeout, _SLOWER * result.seconds)
             return Dated("change", then=then, patience=patience)
         if then is None or then.status == "skipped" or (then.failing and now.cases > max(then.cases, 1)):

@@ -80,8 +80,6 @@ class Inference:
     def doubt(self, failure: TestReport) -> str:
         """Why a failure does not show the claim, unless the base settles it."""
         frames, claim = self._frames(failure), self._claim
-        if failure.doubt:
-            return failure.doubt
         if failure.status == "unloadable":
             return failure.sentence("it")
         is_assertion = self.is_assertion(failure)
@@ -97,8 +95,8 @@ class Inference:
             failure.error != "Error"
             and failure.error.lower() in f"{claim.message} {claim.suggestion}".lower()
         )
-        if failure.status == "hung" or is_assertion or is_foretold:
-            return ""
+        if failure.doubt or failure.status == "hung" or is_assertion or is_foretold:
+            return failure.doubt
         if failure.is_deliberate:
             return f"the code rejects its input on purpose, with {failure.detail}"
         # Arguments of the wrong type break any code, so such an error has to be at the flagged place.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from reflect_lsp.sandbox.grants import read_env_file
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import up_to_repository
 
+_OF_ANY_SHELL = re.compile(
+    r"_|HOME|PATH|(OLD)?PWD|USER|LOGNAME|LANG|LC_\w+|TMPDIR|TEMP|TZ|SHLVL|SHELL|EDITOR|COLUMNS|LINES|(COLOR)?TERM\w*"
+    r"|\w*_COLOR|(?i:\w*_proxy)|CI|GITHUB_ACTIONS|DEBUG|NODE_ENV"
+)
 _OF_A_TOOLCHAIN = re.compile(
     r"auth\.(json|toml)|settings(-security)?\.xml|gradle\.properties|(?i:nuget\.config)|\.(yarnrc.*|gemrc|ssh|aws|git)"
 )
@@ -52,6 +57,12 @@ def env_files_by_name(root: Path) -> dict[str, str]:
             with contextlib.suppress(SandboxError, ValueError):
                 found = dict.fromkeys(read_env_file(path, {}), os.path.relpath(path)) | found
     return found
+
+
+def is_withheld(name: str, grants: Grants, in_files: Collection[str]) -> bool:
+    """True for a variable that the user's own run has and ours lacks, unless any shell has it."""
+    is_theirs = name in in_files or (name in os.environ and not _OF_ANY_SHELL.fullmatch(name))
+    return is_theirs and name not in grants.variables
 
 
 def how_to_grant(name: str, in_files: dict[str, str]) -> str:

@@ -108,8 +108,7 @@ class Prover:
             return unproved(claim, ProofOutcome.PROVES_NOTHING, reason, account)
         if not now.failures and now.is_blocked:
             reason = next(report.message for report in ran if report.status == "blocked")
-            reason = reason if head.settings.proof_grants else f"{reason}; {_GRANT}"
-            return unproved(claim, ProofOutcome.CANNOT_RUN, reason, account)
+            return self._hindered(reason, account)
         is_traced = head.traces != "on-request"
         again = now if is_traced and not now.failures else await exhibit.run(head, self._name, 2, watch)
         if not now.failures:
@@ -121,12 +120,18 @@ class Prover:
         account += f"\n\nAt the base:\n{self._told(then)}" if then else ""
         judged = [self._judged(failure, again, then) for failure in now.failures[:_MOST_JUDGED]]
         doubt, failure, dated = min(judged, key=lambda each: (bool(each[0]), each[2].since != "change"))
+        if doubt and doubt == failure.doubt:
+            return self._hindered(doubt, account)
         if doubt:
             return unproved(claim, ProofOutcome.PROVES_NOTHING, doubt, account)
         if not self._file and await self._in_time(lambda: head.contradicts(claim, exhibit.source)):
             reason = "expects a result with which a passing test of the project fails"
             return unproved(claim, ProofOutcome.REFUTED, reason, account)
         return await self._reproduced(failure, dated, account)
+
+    def _hindered(self, reason: str, account: str) -> ProofAttempt:
+        reason = reason if self._head.settings.proof_grants else f"{reason}; {_GRANT}"
+        return unproved(self._claim, ProofOutcome.CANNOT_RUN, reason, account)
 
     def _judged(self, first: TestReport, again: Result, then: Result | None) -> tuple[str, TestReport, Dated]:
         """Why a failure is no proof, if it is none. It comes with what it executed, and its date."""

@@ -73,6 +73,8 @@ class TestReport:
     executed: Executed | None = None
     doubt: str = ""
     """How our surroundings may have made it fail. Only a pass at the base rules that out."""
+    lacks: frozenset[str] = frozenset()
+    """The user's variables that it asked for in vain. A pass at the base counts if it did without them too."""
     rule: str = FAILING_TEST
     cases: int = 1
     """How many of its cases failed, where a test with parameters counts as one."""

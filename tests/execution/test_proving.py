@@ -224,3 +224,16 @@ def test_it_may_use_djangos_database_and_client(project):
     assert guide.command == "cd app && python manage.py test shop.test_views_proof"
     attempt = tried(project, "app/shop/views.py", ", 1)", guide.path, apps.DJANGO_TESTS, run_timeout=60)
     assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change"), attempt.feedback
+
+
+@pytest.mark.parametrize(("asked_before", "outcome"), [(True, "REPRODUCED"), (False, "CANNOT_RUN")])
+def test_a_variable_that_it_is_not_given_excuses_only_what_the_base_cannot_rule_out(shop, asked_before, outcome):
+    shop.write(".env", "CURRENCY=EUR\n")
+    asks = "__import__('os').getenv('CURRENCY')"
+    if asked_before:
+        replace(shop, "prices.py", "return None", f"return {asks} or 0")
+        shop.git("commit", "--quiet", "--all", "--message", "Ask")
+        replace(shop, "prices.py", " or 0", "")
+    else:
+        replace(shop, "prices.py", "return None", f"return {asks}")
+    assert tried(shop, "prices.py", asks, PATH, PROOF).outcome.name == outcome

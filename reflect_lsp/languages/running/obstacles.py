@@ -1,11 +1,10 @@
 """Failures that come from our surroundings, and not from the code."""
 
-import os
 import re
 from dataclasses import replace
 from functools import cached_property
 
-from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant
+from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import TestReport
 from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.sandbox import Grants, Guarantee, Sandbox
@@ -68,10 +67,6 @@ _MAYBE = [
         "it may need more memory than `run-memory` allows",
     ),
 ]
-_ALWAYS_SET = frozenset({"HOME", "PATH", "PWD", "USER", "LANG", "TMPDIR", "TEMP", "TZ", "NODE_ENV"})
-_HARMLESS = re.compile(
-    r"CI|DEBUG|(COLOR)?TERM\w*|\w*_COLOR|SHELL|EDITOR|COLUMNS|LINES|(?i:\w*_proxy)|GITHUB_ACTIONS"
-)
 
 
 class Obstacles:
@@ -111,13 +106,7 @@ class Obstacles:
         """The variables that a suite's code asks for, that the user's own run has, and that ours has not."""
         texts = map(self._layout.sources.read, self._layout.files_of(suite))
         asked = dict.fromkeys(name.decode() for text in texts for name in self._variables.findall(text))
-        return [
-            name
-            for name in asked
-            if (name in self._env_files or (name in os.environ and not _HARMLESS.fullmatch(name)))
-            and name not in _ALWAYS_SET
-            and name not in self._grants.variables
-        ]
+        return [name for name in asked if is_withheld(name, self._grants, self._env_files)]
 
     def _need(self, verb: str, name: str) -> str:
         return f"it {verb} the environment variable {name}; {how_to_grant(name, self._env_files)}"

@@ -75,7 +75,7 @@ class Outcome:
     in_library: bool = False
     """It comes from Python code outside the project."""
     unset: tuple[str, ...] = ()
-    """The environment variables that it asked for in vain before it failed."""
+    """The environment variables that it asked for in vain. Past `Withheld`, those that the user has."""
     needs: str = ""
     """The environment variable that its error names."""
     doubt: str = ""

@@ -47,6 +47,7 @@ def report_of(
         rule=FAILING_DOCTEST if is_doctest else FAILING_TEST,
         title=f"the docstring of `{example.name}`" if is_doctest else "",
         call=outcome.call,
+        lacks=frozenset(outcome.unset),
     )
     if outcome.status == "passed":
         has_value = example.kind == "witness" and outcome.call and outcome.actual

@@ -141,6 +141,7 @@ class Trial:
     def _note_inputs(self) -> None:
         inputs = self.auditor.inputs
         self.files |= inputs.files
+        self._outcome["unset"] = sorted({*self._outcome.get("unset", ()), *inputs.unset})
         # What a fork runs is traced in its own memory.
         self.tracer.partial |= inputs.has_forked and self._trace != "off"
         if inputs.has_spawned:
