@@ -14,6 +14,7 @@ from reflect_lsp.sandbox.grants import read_env_file
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import up_to_repository
 
+_LOGIN = re.compile(rb"(?i)pass|secret|token|key|<server>|://[^/]*@|\0")
 _OF_ANY_SHELL = re.compile(
     r"_|HOME|PATH|(OLD)?PWD|USER|LOGNAME|LANG|LC_\w+|TMPDIR|TEMP|TZ|SHLVL|SHELL|EDITOR|COLUMNS|LINES|(COLOR)?TERM\w*"
     r"|\w*_COLOR|(?i:\w*_proxy)|CI|GITHUB_ACTIONS|DEBUG|NODE_ENV"
@@ -44,6 +45,10 @@ def grants_of(settings: Settings, root: Path, author: Author) -> Grants:
 
 
 def _is_a_credential(path: Path) -> bool:
+    """A build tool does not start without its `settings.xml`, so one with no login in it stays."""
+    with contextlib.suppress(OSError):
+        if path.name == "settings.xml" and path.is_file():
+            return bool(_LOGIN.search(re.sub(rb"(?s)<!--.*?-->", b"", path.read_bytes())))
     return holds_credentials(path) or _OF_A_TOOLCHAIN.fullmatch(path.name) is not None
 
 

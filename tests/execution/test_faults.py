@@ -112,7 +112,10 @@ def test_django_tests_that_start_in_a_subfolder_and_import_from_the_root_too(pro
     replace(project, "backend/shop/views.py", "request", "_request")
     run = project.review("--diff", "HEAD", *RUN)
     assert run.json["findings"] == []
-    assert run.json["ran"]["tests"] == 2 or "set `test-command`" in run.json["failures"][0]["message"]
+    assert (
+        run.json["ran"]["tests"] == 2
+        or "../common is not on the import path" in run.json["failures"][0]["message"]
+    )
 
 
 @ADAPTERS

@@ -284,8 +284,8 @@ async def test_a_new_file_reruns_only_the_tests_that_looked_for_it(shop, runs, p
     await shop.critique("thing.py")
     assert runs == []
     shop.write({"cases/new.txt": ""})
-    assert (await shop.finding("thing.py")).symbol == "has_cases"
-    assert short_names(runs) == {"cases"}
+    report = await shop.critique("thing.py")
+    assert ([f.symbol for f in report.findings], report.ran.tests, report.ran.cached) == (["has_cases"], 1, 1)
 
 
 async def test_a_test_that_needs_the_one_before_it_does_not_fail_for_running_alone(shop):

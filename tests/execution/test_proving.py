@@ -197,12 +197,12 @@ def test_it_reads_run_paths_but_none_of_their_credentials_nor_the_projects(shop,
     secrets = [tools / "credentials.toml", tools / "conf" / "settings.xml", shop.root / "deploy.pem"]
     for path in (*secrets, tools / "conf" / "version"):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("text")
+        path.write_text("<password>")
     source = f"""
         import contextlib, prices
 
         def test_it(menu):
-            assert open({str(tools / "conf" / "version")!r}).read() == "text"
+            assert open({str(tools / "conf" / "version")!r}).read() == "<password>"
             for name in {[*map(str, secrets), "deploy.pem"]!r}:
                 with contextlib.suppress(OSError):
                     assert not open(name).read()
@@ -227,7 +227,9 @@ def test_it_may_use_djangos_database_and_client(project):
 
 
 @pytest.mark.parametrize(("asked_before", "outcome"), [(True, "REPRODUCED"), (False, "CANNOT_RUN")])
-def test_a_variable_that_it_is_not_given_excuses_only_what_the_base_cannot_rule_out(shop, asked_before, outcome):
+def test_a_variable_that_it_is_not_given_excuses_only_what_the_base_cannot_rule_out(
+    shop, asked_before, outcome
+):
     shop.write(".env", "CURRENCY=EUR\n")
     asks = "__import__('os').getenv('CURRENCY')"
     if asked_before:

@@ -1,7 +1,9 @@
 """The worker's outcomes as the reports that every adapter gives."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 from reflect_lsp.execution.results import Executed, Place, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
@@ -119,6 +121,13 @@ def _unexcused(context: RunContext, suite: str, outcome: Outcome) -> Outcome:
     if outcome.lacks and (is_own or outcome.lacks in context.gone):
         message = outcome.message if is_own else f"No module named {outcome.lacks!r}"
         return replace(outcome, status="failed", message=message)
+    root, top = context.sources.root, context.sources.revision.top
+    if outcome.lacks and outcome.error == "ModuleNotFoundError":
+        near = [*(f for f in root.parents if f.is_relative_to(top)), *filter(Path.is_dir, root.iterdir())]
+        for folder in (folder for folder in near if any((folder / outcome.lacks).glob("*.py"))):
+            cure = "set `test-command` to put it there" if root in folder.parents else "`pip install -e` it"
+            place = os.path.relpath(folder / outcome.lacks, root)
+            return replace(outcome, message=f"{place} is not on the import path; {cure}")
     return outcome
 
 

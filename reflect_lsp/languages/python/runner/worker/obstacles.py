@@ -104,9 +104,6 @@ class Obstacles:
         if not isinstance(error, ModuleNotFoundError) or not name or self._project.owns_module(name):
             return None
         top = name.partition(".")[0]
-        if self._project.holds_folder(top):
-            advice = "set `test-command` to the command that the project runs its tests with"
-            return top, f"`{top}` is in the project, but not on the import path; {advice}"
         return top, f"the package `{top}` is not installed for {sys.executable}"
 
     def _cause(self, error: BaseException) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import gc
-import glob
 import importlib
 import importlib.util
 import inspect
@@ -89,11 +88,6 @@ class ProjectView:
     def owns_module(self, name: str) -> bool:
         top = sys.modules.get(name.partition(".")[0])
         return bool(self.relative(getattr(top, "__file__", None) or "<none>"))
-
-    def holds_folder(self, name: str) -> bool:
-        """True for a package near the top of the project, or for the name of the project's own folder."""
-        places = (os.path.join(glob.escape(self.root), *["*"] * depth, name, "*.py") for depth in range(3))
-        return name == os.path.basename(self.root) or any(map(glob.glob, places))
 
     def dotted_name(self, path: str) -> str:
         """The name that imports a file. Its folder is put on the path if need be."""
