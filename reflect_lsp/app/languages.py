@@ -15,7 +15,7 @@ from reflect_lsp.settings.languages import BY_NAME, KNOWN, TEXT, Known, has_tool
 from reflect_lsp.text.comments import has_known_comments
 from reflect_lsp.text.snapshot import Grammar
 
-_STUB = ".pyi"
+STUB = ".pyi"
 _SCRIPT_SUFFIXES = ("", ".cgi", ".fcgi", ".wsgi")
 _OPENING_BYTES = 2000
 _PYTHON_LINE = re.compile(rb"(?m)^(?:def \w+\(.*:|class \w.*:|from [\w.]+ import .*|import [\w., ]+)\r?$")
@@ -86,15 +86,13 @@ def known_in(path: Path, tree: Tree, is_named: bool = False) -> Known:
             if is_named and _PYTHON_LINE.search(start) and not start.startswith(b"#!"):
                 return BY_NAME[DEFAULT.grammar.name]
             return next((BY_NAME[name] for name, line in _SHEBANGS.items() if line.match(start)), TEXT)
-    return BY_NAME[DEFAULT.grammar.name] if path.suffix == _STUB else known
+    return BY_NAME[DEFAULT.grammar.name] if path.suffix == STUB else known
 
 
 def why_off(path: Path, tree: Tree) -> str:
     """For a file that has no grammar in a walk."""
     if reason := why_never_read(path):
         return reason
-    if path.suffix == _STUB:
-        return "a stub is reviewed only when it is named"
     return f"add `{known_in(path, tree).name}` to `--languages` or the `languages` setting to review it"
 
 
@@ -102,7 +100,7 @@ def is_source(path: Path) -> bool:
     """In a language in which no report is written."""
     name = known_for(path).name
     if name == TEXT.name:
-        return path.suffix == _STUB or (
+        return path.suffix == STUB or (
             has_known_comments(path) and not is_prose(path) and path.suffix != ".xml"
         )
     return name not in ("json", "yaml", "html")
@@ -133,7 +131,7 @@ class Grammars:
         self._is_on, self._named = is_on, named
 
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
-        if path.suffix == _STUB or why_never_read(path):
+        if why_never_read(path):
             return None
         name = known_in(path, tree, path in self._named).name
         return grammar_named(name) if self._is_on(name, path) else None

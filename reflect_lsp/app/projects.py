@@ -31,6 +31,8 @@ class Projects:
         self.opened: dict[Path, Project] = {}
         self.change: Change | None = None
         """The one that `--diff` or `--staged` asks for."""
+        self.untracked_folders: list[Path] = []
+        """New links to folders, and new repositories inside this one. The change holds none of their files."""
         self._request = request
         self._histories: dict[Path, History] = {}
         self._heads: dict[Path, Revision] = {}
@@ -93,11 +95,13 @@ class Projects:
             raise UsageError(str(error)) from None
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
-        untracked = [path for path in await history.untracked() if not path.is_dir()]
+        unknown = await history.untracked()
+        untracked = [path for path in unknown if not path.is_dir()]
         absent: list[Path] = []
         if request.staged:
             change = replace(change, unadded=tuple(untracked))
         else:
+            self.untracked_folders = [path for path in unknown if path.is_dir()]
             # Text that is given, or a named file that git ignores, may differ without git knowing.
             unseen = {path: path for path in (*untracked, *paths) if not path.is_dir()}
             unseen |= {path: path for path in await history.edited_submodules(base)}

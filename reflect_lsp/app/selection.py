@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from reflect_lsp.app.languages import why_off
+from reflect_lsp.app.languages import STUB, why_off
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, selected
@@ -124,9 +124,9 @@ class Selection:
     def _is_wanted(self, path: Path, grammar: Grammar | None) -> bool:
         """Tools may find what a change broke in a file that it left alone."""
         change = self._projects.change
-        if grammar is None or has_tools(grammar.name):
+        if grammar is None or (has_tools(grammar.name) and path.suffix != STUB):
             return grammar is not None
-        return path in change.moves if change else not is_prose(path)
+        return path in change.moves if change else not (is_prose(path) or path.suffix == STUB)
 
     def _has_critic(self, path: Path, grammar: Grammar | None) -> bool:
         if grammar is None or has_tools(grammar.name) or self._request.dry_run:
@@ -152,7 +152,7 @@ class Selection:
 
     def _note_passed_over(self, change: Change, paths: Sequence[Path], files: set[Path]) -> None:
         excluded = []
-        for path in sorted(change.moves.keys() - files - set(paths)):
+        for path in sorted({*change.moves, *self._projects.untracked_folders} - files - set(paths)):
             if not (change.head.exists(path) and any(map(path.is_relative_to, paths))):
                 continue
             if not change.head.leaves(path) and (reason := self._why_passed_over(path)):

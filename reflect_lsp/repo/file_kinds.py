@@ -37,6 +37,8 @@ _is_credential_name = _names(
     | (client[_-]secret|service[_-]?account).*\.json"""
 )
 _is_example_name = _names(r"(.*[._-])?(example|sample|template|tmpl|tpl|dist|schema)s?([._-].*)?")
+_is_reference_name = _names(r"(.*[._-])?(external|sealed|push|vault-(static|dynamic|pki))-?secrets?\.ya?ml")
+"""Kubernetes manifests that say where a secret is kept, or hold it encrypted."""
 _is_lock_name = _names(
     r""".*\.(lock|lockb|lockfile) | .*[.-]lock\.(json|ya?ml|hcl) | npm-shrinkwrap\.json | go\.(work\.)?sum
     | package\.resolved | pylock\.(.*\.)?toml"""
@@ -57,6 +59,7 @@ _is_generated_name = _names(
     | .*\.([cm]?js|css|ts)\.map | .*\.(snap|sarif|rdjson) | gl-code-quality-report\.json
     | \.pnp\..* | gradlew(\.bat)? | mvnw(\.cmd)?"""
 )
+_CREDENTIAL_FOLDERS = (".ssh", ".aws", ".kube", ".gnupg")
 _VENDOR_FOLDERS = frozenset(
     {"_vendor", "vendored", "third_party", "third-party", "bower_components", "node_modules", ".yarn", "Pods"}
 )
@@ -79,16 +82,16 @@ _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 
 
 def holds_credentials(path: Path) -> bool:
-    """It exists to hold them. Code that handles them, such as `credentials.py`, does not."""
-    is_code = known_for(path).name not in ("text", "json", "yaml", "toml") and not path.name.startswith(
-        ".env"
-    )
-    if path.parent.name in (".ssh", ".aws", ".kube", ".gnupg") or path.parts[-2:] == (
-        ".docker",
-        "config.json",
-    ):
-        return not is_code
-    return bool(_is_credential_name(path.name)) and not (is_code or _is_example_name(path.name))
+    """True for a file that exists to hold them. Code and manifests that only refer to them do not."""
+    language, place = known_for(path).name, path.parts[-3:-1]
+    if language not in ("text", "json", "yaml", "toml") and not path.name.startswith(".env"):
+        return False
+    if path.parent.name in _CREDENTIAL_FOLDERS or path.parts[-2:] == (".docker", "config.json"):
+        return True
+    if not _is_credential_name(path.name):
+        return False
+    is_workflow = language == "yaml" and place == (".github", "workflows")
+    return not (is_workflow or _is_example_name(path.name) or _is_reference_name(path.name))
 
 
 def is_prose(path: Path) -> bool:

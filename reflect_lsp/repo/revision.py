@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.places import Checkout
@@ -15,10 +15,12 @@ from reflect_lsp.repo.walking import OnError, ignored_files
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size
-from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import CellGrammar, Grammar, Snapshot, largest_file
 from reflect_lsp.text.words import whole_words
+
+if TYPE_CHECKING:
+    from reflect_lsp.text.masking import Masker
 
 _LARGEST_MASKED = 500_000
 
@@ -232,8 +234,10 @@ class Revision:
                 reasons[path] = "is ignored by git"
         return reasons
 
-    def masker(self, files: Iterable[Snapshot | Path], *texts: str) -> Masker:
+    def masker(self, files: Iterable[Snapshot | Path], *texts: str) -> "Masker":
         """Knows the credentials in some files, source or data, and in some further texts."""
+        from reflect_lsp.text.masking import Masker
+
         contents = ((file.data if isinstance(file, Snapshot) else self._data(file)) for file in files)
         return Masker(*(content.decode(errors="replace") for content in contents), *texts)
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report
 from reflect_lsp.report.sentences import counted, spend
 from reflect_lsp.settings.places import absolute, find_repository
-from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -144,6 +143,8 @@ def digest(*parts: str) -> str:
 
 def without_credentials(snapshot: Snapshot) -> Callable[[str], str]:
     """For the lines of a file that a report quotes."""
+    from reflect_lsp.text.masking import Masker
+
     return Masker(snapshot.text).hide
 
 

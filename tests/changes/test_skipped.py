@@ -15,6 +15,10 @@ REVIEWED = {
     "Dockerfile": "FROM third\n",
     "README.md": "The fourth.\n",
     "notes.unheard-of": "fifth\n",
+    "shop/rates.pyi": "def eleventh() -> int: ...\n",
+    "deploy/external-secrets.yaml": "kind: ExternalSecret\nname: twelfth\n",
+    "deploy/db-sealedsecret.yml": "kind: SealedSecret\nname: thirteenth\n",
+    ".github/workflows/scan-secrets.yml": "name: fourteenth\n",
     ".env.example": "SIXTH=\n",
     "shop/vendor/views.py": "def seventh():\n    return 7\n",
     "app/views/vendors/index.html.erb": "<%= eighth %>\n",
@@ -48,6 +52,8 @@ SKIPPED = {
             ".env.sh",
             "deploy/prod.env",
             ".npmrc",
+            "deploy/db-secret.yaml",
+            "external-credentials.yaml",
             "id_ed25519",
             "tls/site.key",
             "secrets.yml",
@@ -85,6 +91,10 @@ def test_every_changed_file_is_shown_to_the_model_or_skipped_with_its_reason(bra
         "eighth",
         "ninth",
         "tenth",
+        "eleventh",
+        "twelfth",
+        "thirteenth",
+        "fourteenth",
     ]
     assert [word for word in words if word not in sent(model)] == []
     assert "kept-at-home" not in sent(model)
@@ -120,13 +130,33 @@ def test_a_link_to_credentials_is_not_sent(project, model):
     assert "kept-at-home" not in sent(model)
 
 
-def test_a_link_to_nothing_or_to_a_folder_is_skipped(branch, model):
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_a_link_to_nothing_or_to_a_folder_is_skipped(branch, model, is_tracked):
     project = branch({"docs/a.md": "a\n"})
     (project.root / "latest").symlink_to("docs")
     (project.root / "local.conf").symlink_to("absent")
-    project.commit()
+    if is_tracked:
+        project.commit()
     run = project.review(*DIFF)
     assert (run.code, list(reasons(run))) == (0, ["latest", "local.conf"])
+
+
+@pytest.mark.parametrize("mode", [DIFF, STAGED], ids=["diff", "staged"])
+def test_a_stub_is_reviewed_when_it_changes_and_can_always_be_looked_up(branch, model, mode):
+    project = branch({"prices.pyi": "def price(item: int) -> int: ...\n", "tax.pyi": "UNCHANGED_RATE: int\n"})
+    project.write("prices.pyi", "def price(item: int) -> Money: ...\n")
+    project.git("add", ".")
+    model.on(
+        "critique",
+        {"findings": [], "lookups": [{"kind": "search", "target": "UNCHANGED_RATE"}]},
+        {"findings": []},
+    )
+    run = project.review(*mode)
+    assert [file["path"] for file in run.json["reviewed"]] == ["prices.pyi"] and run.rules == [
+        "undefined-name"
+    ]
+    assert "-> Money" in sent(model) and "UNCHANGED_RATE: int" in str(model.requests[-1].messages)
+    assert project.review().rules == []
 
 
 async def test_a_search_beside_a_lone_script_covers_no_private_papers(tmp_path, monkeypatch):

@@ -66,9 +66,10 @@ def test_an_added_module_is_absent_from_the_base(branch):
     assert found(project.review("--diff", "main")) == [BROKEN_CALL]
 
 
-def test_a_changed_stub_breaks_a_caller(branch):
-    project = branch({"prices.pyi": "def price(item): ...\n", "cart.py": CALLER})
-    project.write("prices.pyi", "def price(item, tax): ...\n")
+@pytest.mark.parametrize("stub", ["prices.pyi", "prices-stubs/__init__.pyi"])
+def test_a_changed_stub_breaks_a_caller(branch, stub):
+    project = branch({stub: "def price(item): ...\n", "cart.py": CALLER})
+    project.write(stub, "def price(item, tax): ...\n")
     assert found(project.review("--diff", "main")) == [BROKEN_CALL]
 
 

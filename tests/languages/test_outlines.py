@@ -22,6 +22,11 @@ UNITS = {
     "a.rs": ("impl<T> A<T> {\n  /// Doc.\n  #[inline]\n  fn f() {}\n}\n", "A A.f"),
     "a.c": ("#include <a.h>\n\nchar *f(void) { return 0; }\n\nint n;\n", "<module> f <module>"),
     "a.cc": ("namespace n {\ntemplate <class T>\nint A::f() { return 1; }\n}\n", "<module> A.f <module>"),
+    "c.h": ("struct a {\n  int class;\n};\n\nint new(void) { return 0; }\n", "a new"),
+    "cpp.h": (
+        "namespace n {\nclass A : public B {\n public:\n  int f() const { return 1; }\n};\n}\n",
+        "<module> A A.f <module>",
+    ),
     "a.swift": ("struct A {\n  init() {}\n  func f() -> Int { 1 }\n}\n", "A A.init A.f"),
     "a.sh": ("set -e\nf() {\n  ls\n}\nf\n", "<module> f <module>"),
     "a.yml": ("on: push\njobs:\n  test:\n    run: a\n  name: b\n", "<module> jobs jobs.test jobs"),

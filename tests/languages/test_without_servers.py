@@ -52,7 +52,7 @@ def test_a_project_with_no_python_keeps_its_settings_in_its_reflect_folder(proje
     assert project.review(*DIFF, "--settings-from-base").rules == ["ts-missing-throw"]
 
 
-def test_a_review_of_python_loads_no_other_language(project):
+def test_a_review_of_python_loads_no_other_language_and_nothing_for_models_or_runs(project):
     for name, text in {"a.py": "x = 1\n", "pyproject.toml": "", "README.md": ""}.items():
         project.write(name, text)
     project.commit()
@@ -61,6 +61,8 @@ def test_a_review_of_python_loads_no_other_language(project):
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     grammars = {name for name in loaded.split() if name.startswith("tree_sitter_") and "." not in name}
     assert grammars == {"tree_sitter_python"}
+    needless = ("reflect_lsp.text.secret_", "reflect_lsp.model.agents", "reflect_lsp.execution.attempts")
+    assert [name for name in loaded.split() if name.startswith(needless)] == []
 
 
 def test_what_nobody_wrote_by_hand_is_skipped_and_counted(project):
@@ -80,8 +82,9 @@ def test_what_nobody_wrote_by_hand_is_skipped_and_counted(project):
     project.write("own.ts", "export const a = 1;\n// Do not edit: @generated ids go below.\n")
     for mode in ((), DIFF):
         run = project.review(*BOTH, *mode)
-        assert (run.code, run.json["files"], reasons(run).keys()) == (0, 1, files.keys())
+        assert (run.code, run.json["files"], reasons(run).keys()) == (0, 0, {*files, "own.ts"})
         assert all(word in reasons(run)[name] for name, (word, _) in files.items())
+        assert "takes a model or its language's tools" in reasons(run)["own.ts"]
     assert project.review("dist/app.js").rules == ["ts-missing-throw"]
     project.commit()
     project.write("own.ts", f"// @generated\n{THROW}")
@@ -104,10 +107,12 @@ def test_the_model_reviews_and_the_grammar_checks_its_fix(project, model, shop):
     assert "does not parse" in model.asked("revision")[1].user
     assert any("not type-checked" in note and "install" in note for note in run.json["notes"])
     asked = model.asked("critique")[0]
-    assert shop.caller in asked.user and "sum of all prices" in asked.user
+    # Without a server no reference is resolved, and a use of the same name is not shown as a caller.
+    assert shop.caller not in asked.user and "sum of all prices" in asked.user
     own, other = ("lost-promise", "aliased-slice")[:: 1 if shop is TYPESCRIPT else -1]
     assert own in asked.system and other not in asked.system
-    assert not any(word in request.system for request in model.requests for word in ("Python", ".py"))
+    assert not any("Python" in request.system for request in model.requests)
+    assert not any(".py" in request.system for request in model.asked("revision"))
 
 
 def test_one_change_across_languages_is_one_report(project, model):

@@ -58,7 +58,13 @@ def test_any_source_can_replace_any_other(items, new, as_list, escaped):
 def test_a_models_finding_is_fixed_and_refined_in_its_cell(project, model):
     project.write("a.ipynb", notebook([SETUP, TOTAL, SHOW]))
     project.commit()
-    model.flags(claim("<module>", "/ 3"), claim("total", "len(prices) - 1"))
+    claims = [claim("<module>", "/ 3"), claim("total", "len(prices) - 1")]
+
+    def critique(request):
+        present = "\n".join(line for line in request.user.splitlines() if not line.startswith("-"))
+        return {"findings": [c for c in claims if c["symbol"] in request.symbols and c["quote"] in present]}
+
+    model.on("critique", critique)
     model.on(
         "revision",
         lambda request: (

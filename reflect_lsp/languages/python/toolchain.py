@@ -165,11 +165,10 @@ class PythonToolchain:
         results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
         for options, group in groups.items():
             found = await run_ruff(group, codes, options)
-            # By now ty has work, and does not wait for this.
-            from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
-
             for snapshot, result in zip(group, found, strict=True):
-                if not isinstance(result, ToolError):
+                if result and not isinstance(result, ToolError):
+                    from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
+
                     result = weighed_by_syntax(snapshot, result, is_test(snapshot, self._setup.root))
                 results[snapshot] = result
         return [results[snapshot] for snapshot in snapshots]

@@ -18,7 +18,7 @@ from reflect_lsp.languages.syntax.parsed import Parsed, query_file
 from reflect_lsp.languages.syntax.text import TextGrammar, TextSyntax
 from reflect_lsp.languages.syntax.tokens import is_prose, is_string
 from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
-from reflect_lsp.settings.languages import Known
+from reflect_lsp.settings.languages import BY_NAME, Known
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import BadQueryError, Function, Syntax, Tokens
@@ -28,6 +28,9 @@ _DEEPEST = 200
 _BRACKET = re.compile(rb"[(\[{}\])]")
 _MARGIN = re.compile(rb"(?:^|[\r\n])((?:[ \t]|[-?:] )+)")
 _MANY_HEREDOCS = re.compile(rb"<<[-~<]?\W?\w{100}|(?:<<[-~]?\W?[A-Za-z_]+\W?[ ,]+){10}")
+_CPP = re.compile(
+    rb"(?m)^[ \t]*(?:(?:class|namespace)\b[\w: ]*(?:[:{].*|;)?\r?$|template *<|(?:public|private):)"
+)
 _SPACE_NOT_IN_TREE = {"html": re.compile(b""), "php": re.compile(rb"\?>"), "yaml": re.compile(rb"[|>]\d?\+")}
 """Files in which space between two nodes has a meaning: a page shows it, and a `|+` string keeps it."""
 _STRING = re.compile(r"string|heredoc_redirect|^(here|now)doc(_body)?$|_scalar|attribute_value|_tag$")
@@ -169,6 +172,9 @@ class OutlineGrammar(TextGrammar):
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
         if _is_too_deep(snapshot.data) or (self.name == "kotlin" and _ends_in_annotation(snapshot.data)):
             return super().syntax_of(snapshot)
+        # C and C++ both name their headers `.h`.
+        if self.name == "c" and snapshot.path and snapshot.path.suffix == ".h" and _CPP.search(snapshot.data):
+            return _CPP_GRAMMAR.syntax_of(snapshot)
         source = query_file("reflect_lsp.languages.outlines", self.name)
         syntax = SectionSyntax if "@section" in source else OutlineSyntax
         return syntax(Parsed(snapshot, self._parser, source), self.blocks)
@@ -178,6 +184,9 @@ class OutlineGrammar(TextGrammar):
 
     def capture_names(self, source: str) -> set[str]:
         return query.capture_names(self._parser, source)
+
+
+_CPP_GRAMMAR = OutlineGrammar(BY_NAME["cpp"])
 
 
 def _is_too_deep(data: bytes) -> bool:

@@ -18,7 +18,7 @@ from reflect_lsp.languages.python.syntax import (
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
 from reflect_lsp.languages.python.syntax.units import split_units
-from reflect_lsp.languages.syntax import fitting, layout, query
+from reflect_lsp.languages.syntax import fitting, query
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import Extent, Function, Import, Statement, Syntax, Tokens
@@ -106,6 +106,8 @@ class PythonSyntax:
         return formatting.spellings(self._root, span)
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
+        from reflect_lsp.languages.syntax import layout
+
         return layout.of_tree(self._snapshot, self._root, spans)
 
     def names_used(self, unit: Unit) -> set[str]:

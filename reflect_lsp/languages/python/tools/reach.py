@@ -14,7 +14,6 @@ from pathlib import Path
 from reflect_lsp.languages import Edits
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.declarations import ANY, WORD, Declaration, declarations
-from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -53,8 +52,10 @@ async def reached(head: Revision, edits: Edits) -> set[Path] | None:
     changed = {one for path, (before, after) in edits.items() for one in _changes(path, before, after)}
     if not changed:
         return set()
-    paths = await head.tree.files(head.top, lambda p: p.suffix in SOURCES or head.grammar_of(p) is GRAMMAR)
-    await head.tree.prefetch(paths)
+    # A stub may stand for a module of another name, as those in `requests-stubs` do.
+    if any(one.path.suffix == ".pyi" for one in changed):
+        return None
+    paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
     paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
     project = _Project(head, paths, (one.path for one in changed))
     narrow = [one for one in changed if one.spelled]

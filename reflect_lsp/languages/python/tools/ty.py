@@ -93,13 +93,14 @@ class Ty(LanguageServer):
             # With the longest first, ty's threads end together.
             longest = sorted(snapshots, key=lambda snapshot: -len(snapshot.data))
             results = dict(zip(longest, await asyncio.gather(*map(pull, longest)), strict=True))
-            from reflect_lsp.languages.python.tools.doubts.classes import Classes
+            if due := [snapshot for snapshot in snapshots if results[snapshot] or _is_async(snapshot)]:
+                from reflect_lsp.languages.python.tools.doubts.classes import Classes
 
-            classes = Classes(self._root, inspector, self.unstubbed)
-            for snapshot in snapshots:
-                if not isinstance(found := results[snapshot], ToolError):
-                    timer.reschedule(asyncio.get_running_loop().time() + TIMEOUT)
-                    results[snapshot] = await self._weighed(classes, snapshot, found)
+                classes = Classes(self._root, inspector, self.unstubbed)
+                for snapshot in due:
+                    if not isinstance(found := results[snapshot], ToolError):
+                        timer.reschedule(asyncio.get_running_loop().time() + TIMEOUT)
+                        results[snapshot] = await self._weighed(classes, snapshot, found)
             return [results[snapshot] for snapshot in snapshots]
 
     async def _weighed(
@@ -109,7 +110,7 @@ class Ty(LanguageServer):
         from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
 
         found = credible(found, snapshot)
-        heard, is_async = _heard(snapshot, found), b"async def" in snapshot.data
+        heard, is_async = _heard(snapshot, found), _is_async(snapshot)
         module = classes.inspector.module(self.uri_of(snapshot)) if heard or is_async else None
         if module is None:
             return heard
@@ -144,6 +145,10 @@ def _rules(enable: Sequence[str]) -> dict[str, str]:
     needs_others = any(code == ANY_OTHER or "ignore" in code for code in enable)
     own = dict.fromkeys((code for code in (*_ALWAYS, *enable) if code != ANY_OTHER), "error")
     return own if needs_others else {"all": "ignore", **own}
+
+
+def _is_async(snapshot: Snapshot) -> bool:
+    return b"async def" in snapshot.data
 
 
 def _heard(snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
