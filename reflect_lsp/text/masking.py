@@ -7,9 +7,10 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from reflect_lsp.text.secret_search import merged, secret_ranges
-from reflect_lsp.text.secret_values import Range, is_random
+if TYPE_CHECKING:
+    from reflect_lsp.text.secret_values import Range
 
 MASK = re.compile(r"<masked-\d+>")
 
@@ -38,6 +39,9 @@ class Masker:
     """
 
     def __init__(self, *texts: str) -> None:
+        # Its patterns take long to compile, and most reviews have nothing to mask.
+        from reflect_lsp.text.secret_search import secret_ranges
+
         self._texts = texts
         self._lead_ins: dict[str, set[str]] = {}
         for text in texts:
@@ -54,6 +58,8 @@ class Masker:
 
     def hide(self, text: str) -> str:
         """Also hides what is left of a secret where the text was shortened. Every line stays where it is."""
+        from reflect_lsp.text.secret_search import merged
+
         if not self._masks:
             return text
         found = {place: value for place, value in self._starts.find(text) if self._counts(text, place, value)}
@@ -106,8 +112,10 @@ class Masker:
                 return dict(zip(MASK.findall(line), values, strict=True))
         return {}
 
-    def _counts(self, text: str, place: Range, value: str) -> bool:
+    def _counts(self, text: str, place: "Range", value: str) -> bool:
         """False where a word or a name merely equals a secret."""
+        from reflect_lsp.text.secret_values import is_random
+
         start, end = place
         if end - start == len(value):
             lead_in = _lead_in(text, start)
@@ -157,7 +165,7 @@ class _Index:
         first, *rest = (f"[{re.escape(''.join(column))}]" for column in columns)
         self._start = re.compile(f"{first}(?={''.join(rest)})")
 
-    def find(self, text: str) -> Iterator[tuple[Range, str]]:
+    def find(self, text: str) -> Iterator[tuple["Range", str]]:
         """Each place that holds a value, or the start of one before an ellipsis."""
         values = self._values
         for found in self._start.finditer(text):
