@@ -8,7 +8,7 @@ from typing import Self
 from reflect_lsp.text.diffing import minimal_edits, unified
 from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, collide
+from reflect_lsp.text.spans import Edit, collide, written
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class FileEdits:
         """The whole file, or each of its cells that changes. Lines then count within the cell."""
         before, after = self.before, self.after
         if not before.cells:
-            return [Part(None, self)]
+            return [Part(None, self)] if self.edits else []
         parts = []
         for old, new in zip(before.cells, after.cells, strict=True):
             was, now = before.data[old.span.start : old.span.end], after.data[new.span.start : new.span.end]
@@ -42,6 +42,15 @@ class FileEdits:
         was, now = (to_utf8(side.file_text) for side in (self.before, self.after))
         return FileEdits(Snapshot(was, self.before.grammar, self.before.path), minimal_edits(was, now))
 
+    @property
+    def shows_secret(self) -> bool:
+        """True when a line that it writes holds one. A suggestion in a pull request shows such lines whole."""
+        from reflect_lsp.text.masking import Masker
+
+        after, hide = self.after, Masker(self.before.text, self.after.text).hide
+        lines = (after.slice(after.lines.whole(span)) for span in written(self.edits))
+        return any(hide(text) != text for text in lines)
+
     def diff(self, name: str) -> str:
         """Of the saved file, so that `git apply` accepts it."""
         return unified(to_utf8(self.before.file_text), to_utf8(self.after.file_text), name)
@@ -53,18 +62,34 @@ class Part:
     file: FileEdits
 
     def title(self, name: str) -> str:
-        return f"{name}, cell {self.cell}" if self.cell else name
+        if self.cell:
+            return f"{name}, cell {self.cell}"
+        return name if self.file.before.data else f"{name}, a new file"
 
 
 @dataclass(frozen=True)
 class Patch:
-    """In a fix, the finding's own file comes first."""
+    """In a fix, the finding's own file comes first. It has no edits when the fix only adds a file."""
 
     files: tuple[FileEdits, ...] = ()
 
     @classmethod
     def of(cls, snapshot: Snapshot, edits: Iterable[Edit]) -> Self:
         return cls((FileEdits(snapshot, tuple(edits)),))
+
+    @property
+    def added(self) -> list[FileEdits]:
+        """The files that a fix creates. It edits no other file that is empty."""
+        return [file for file in self.files[1:] if not file.before.data]
+
+    @property
+    def originals(self) -> list[Snapshot]:
+        """What it was made for, without the files that it creates."""
+        return [file.before for file in self.files if file not in self.added]
+
+    @property
+    def results(self) -> list[Snapshot]:
+        return [file.after for file in self.files]
 
     @property
     def collides(self) -> bool:

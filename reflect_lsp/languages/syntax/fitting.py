@@ -45,6 +45,8 @@ def fitted(
         return Edit(span, snapshot.newline.join(lines).lstrip())
     margin, step = indentation(snapshot.slice(whole)), indent_step(snapshot, blocks)
     lines[0] = lines[0] if starts_line else lines[0].lstrip()
+    if _is_laid_out_already(lines, quote, snapshot.slice(span), margin, blocks):
+        return Edit(span, snapshot.newline.join(lines).lstrip())
     layout = _Layout(lines, step, blocks)
     quoted = layout.width(quote.lstrip("\r\n")) if starts_line else 0
     place = Span(whole.start, span.end) if starts_line else span
@@ -62,6 +64,26 @@ def fitted(
     text = written(base, base)
     # With nothing else to say, a line that lost its indentation is meant for column zero.
     return Edit(place, written(quoted, 0) if quoted and text == snapshot.slice(place) else text)
+
+
+def _is_laid_out_already(lines: list[str], quote: str, found: str, margin: str, blocks: Blocks) -> bool:
+    """True when the writer quotes several lines with the file's own margins, and starts its replacement alike.
+
+    That is kept as it is, since a file may indent a list, an attribute or a template's tag in a way of its own.
+    """
+    new, theirs, ours = (
+        [indentation(line) for line in text.strip().splitlines()[1:] if line.strip()]
+        for text in ("\n".join(lines), quote, found)
+    )
+    if (
+        not ours
+        or theirs != ours
+        or new[:1] != ours[:1]
+        or not set("".join(new)) <= set("".join([margin, *ours]))
+    ):
+        return False
+    opens = {bool(blocks.opener.search(line)) for line in (lines[0], found.splitlines()[0])}
+    return indentation(lines[0]) == margin or (not indentation(lines[0]) and len(opens) == 1)
 
 
 def _base_of_quote(layout: "_Layout", quote: str, found: str, margin: str) -> int | None:

@@ -22,11 +22,12 @@ _IGNORE = r"reflect\s*:\s*ignore\b(?:\s*\[[^\]\r\n]*\])?"
 _IGNORE_COMMENT = re.compile(rb"(?i)(?:#|//-?|/\*|--|[;%!*])[ \t]*" + _IGNORE.encode())
 _IMPORT = re.compile(
     r"""[ \t]*(?:import\ (?:static\ )?[\w.*]+(?:\ as\ \w+)?;? | import\ .*["'];? | \#include\ *[<"].*
-    | using\ [\w. =]+; | use\ [\w:\\{}*, ]+; | require(?:_relative)?\ ["'].*)""",
+    | using\ [\w. =]+; | use\ [\w:\\{}*, ]+; | require(?:_relative)?\ ["'].*
+    | \{%-?\ *(?:load|import|from|use)\ [^%]*%\})""",
     re.VERBOSE,
 )
 _HEADING = re.compile(
-    rb"(?m)^(?:package |namespace .*;|<\?php|declare\(|#pragma once|#!|# frozen_|//!|[ \t]*<script)"
+    rb"(?m)^(?:package |namespace .*;|<\?php|declare\(|#pragma once|#!|# frozen_|//!|[ \t]*<script|\{%-? *extends )"
 )
 
 
