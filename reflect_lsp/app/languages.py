@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from reflect_lsp.languages import Language, Setup, Toolchain, ToolLanguage
+from reflect_lsp.languages import Language, Setup, Toolchain
 from reflect_lsp.languages.python.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
@@ -34,25 +34,18 @@ class _Languages(dict[str, Language]):
         self[name] = _load(BY_NAME[name])
         return self[name]
 
-    def with_tools(self) -> dict[str, ToolLanguage]:
-        return {name: _tool_language(name) for name in self if has_tools(name)}
-
-
-def _tool_language(name: str) -> ToolLanguage:
-    language: ToolLanguage = import_module(f"reflect_lsp.languages.{name}.language").LANGUAGE
-    return language
+    def with_tools(self) -> dict[str, Language]:
+        return {name: language for name, language in self.items() if has_tools(name)}
 
 
 def _load(known: Known) -> Language:
     if known.depth == "toolchain":
-        return _tool_language(known.name)
-    from reflect_lsp.languages.plain import PlainLanguage
+        language: Language = import_module(f"reflect_lsp.languages.{known.name}.language").LANGUAGE
+        return language
     from reflect_lsp.languages.syntax.outline import OutlineGrammar
     from reflect_lsp.languages.syntax.text import TextGrammar
 
-    return PlainLanguage(
-        known.title, OutlineGrammar(known) if known.depth == "outline" else TextGrammar(known)
-    )
+    return Language(OutlineGrammar(known) if known.depth == "outline" else TextGrammar(known))
 
 
 class Toolchains(dict[str, Toolchain]):

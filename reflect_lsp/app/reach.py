@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES
-from reflect_lsp.languages import Edits, ToolLanguage
+from reflect_lsp.languages import Edits, Language
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings.languages import has_tools, known_for
@@ -31,7 +31,7 @@ async def reach_of(head: Revision, edits: Edits) -> Reach:
             if any(version and version.grammar is language.grammar for version in versions)
         }
         is_unknown = any(_bears_on(language, path) for path in edits.keys() - own.keys())
-        found = None if is_unknown else await language.reached(head, own) if own else set()
+        found = None if is_unknown else await language.reverse_dependencies(head, own) if own else set()
         if found is None:
             whole.add(name)
         paths.update(found or ())
@@ -41,7 +41,7 @@ async def reach_of(head: Revision, edits: Edits) -> Reach:
 def is_read_by_tools(path: Path) -> bool:
     """As code, or as their settings."""
     is_code = has_tools(known_for(path).name) or path.suffix == ".pyi"
-    return is_code or any(language.bears_on_tools(path) for language in LANGUAGES.with_tools().values())
+    return is_code or any(language.toolchain.reads(path) for language in LANGUAGES.with_tools().values())
 
 
 def base_for_tools(change: Change) -> Revision:
@@ -57,5 +57,5 @@ def base_for_tools(change: Change) -> Revision:
     return change.head.with_buffers(old)
 
 
-def _bears_on(language: ToolLanguage, path: Path) -> bool:
-    return language.bears_on_tools(path) or path.is_dir()
+def _bears_on(language: Language, path: Path) -> bool:
+    return language.toolchain.reads(path) or path.is_dir()

@@ -1,9 +1,14 @@
 """What a language provides: a grammar, and tools that read code. Its test adapter is an `execution.version.Adapter`."""
 
+import re
+import tomllib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from importlib import resources
 from pathlib import Path
-from typing import Literal, Protocol
+from types import MappingProxyType
+from typing import Literal
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
@@ -13,6 +18,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Files
+from reflect_lsp.settings.languages import BY_NAME, TEXT
 from reflect_lsp.store.memo import Memo
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Grammar, Snapshot
@@ -24,6 +30,16 @@ ChangeOf = Callable[[], Awaitable[Change]]
 Diagnostics = Sequence[list[Diagnostic] | ToolError]
 Edits = Mapping[Path, tuple[Snapshot | None, Snapshot | None]]
 """Changed files, before and after."""
+
+_TEXT_TITLES = {
+    "SQL": ".sql",
+    "Svelte": ".svelte",
+    "Vue": ".vue",
+    "Dockerfile": "dockerfile .dockerfile",
+    "Makefile": "makefile .mk",
+    "Markdown": ".md",
+    "XML": ".xml",
+}
 
 
 @dataclass(frozen=True)
@@ -47,27 +63,40 @@ class Proof:
     """As the project's test runner names it."""
 
 
-class Toolchain(Protocol):
-    """A language's programs for one project. Each starts when it is first needed."""
+class Toolchain:
+    """A language's programs for one project. Each starts when it is first needed. This base class has none."""
 
-    install_advice: str
+    install_advice = ""
     """What to do about packages that are not installed."""
 
+    def __init__(self, setup: Setup, title: str) -> None:
+        self._setup = setup
+        self._title = title
+
+    @staticmethod
+    def reads(path: Path) -> bool:
+        """True for a file that can change what the tools say of another."""
+        return False
+
     @property
-    def notes(self) -> Sequence[str]: ...
+    def notes(self) -> Sequence[str]:
+        return ()
 
     def judges(self, snapshot: Snapshot) -> bool:
         """False where its tools are not installed, or found that they cannot check a file. `notes` says so."""
+        return False
 
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
         """For each snapshot, what a tool credibly says of it within a revision."""
+        return [[] for _ in snapshots]
 
     def silences(
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool:
-        """True when a comment or a setting for one of the tools silences a rule with these codes."""
+        """True when a comment or a setting silences a rule with these codes, and the tool does not heed it itself."""
+        return False
 
     async def definitions(
         self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
@@ -76,65 +105,92 @@ class Toolchain(Protocol):
 
         Raises ToolError.
         """
+        return [[] for _ in sites]
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
         """The folders of the installed packages that a file may use. Each is its own real path."""
+        return []
 
     def version(self, snapshot: Snapshot) -> str:
         """The language and the version of it that a file is written for, in words for a model."""
+        word = (snapshot.path.suffix or snapshot.path.name).lower() if snapshot.path else ""
+        return next((title for title, words in _TEXT_TITLES.items() if word in words.split()), self._title)
 
     def checks_syntax(self, snapshot: Snapshot) -> bool:
         """False where neither a tool nor a grammar can tell whether a file parses."""
+        # To the grammar of HTML, `{% if a < b %}` opens a tag.
+        is_template = snapshot.grammar.name == "html" and re.search(rb"\{[{%]|<[%?]", snapshot.data)
+        return snapshot.grammar.name != TEXT.name and not is_template
 
     def compile_error(self, snapshot: Snapshot) -> str | None:
-        """What the language's own compiler refuses beyond the tools, where that can be told."""
+        """What is refused beyond the tools. A grammar rejects some valid code, so it speaks only where none can."""
+        if self.judges(snapshot) or not self.checks_syntax(snapshot) or not snapshot.syntax.has_error():
+            return None
+        places = sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
+        return f"the result does not parse (errors: {places})"
 
-    def files_changed(self, paths: Sequence[Path]) -> None: ...
+    def files_changed(self, paths: Sequence[Path]) -> None:
+        """Tells its running programs."""
 
     def watched(self) -> list[Path]:
-        """When one of these changes, the project has to be opened again."""
+        """Where packages are installed. No editor tells of changes there, and the programs then have to restart."""
+        return []
 
     async def rest(self, revision: Revision | None = None) -> None:
         """Ends its programs for one revision, or for all. They start again when they are needed."""
 
 
-class Language(Protocol):
-    """At any depth. Its grammar says whether it is text or has an outline."""
+class Language:
+    """This base class serves plain text and outlines. A language with tools is a subclass."""
 
-    title: str
-    grammar: Grammar
-    family: str
-    """The language whose queries and principles hold for it: its own name, or that of one that it wraps."""
-    analysers: Mapping[str, Literal["lint", "types"]]
+    toolchain = Toolchain
+    analysers: Mapping[str, Literal["lint", "types"]] = MappingProxyType({})
     """Its tools, the slowest first, each with the check of a fix that it decides."""
+    test_files = r"(?i:(.*[._-])?(tests?|spec)|test[._-].*)\.\w+|.*[a-z\d](Tests?|IT|Spec)\.\w+|.*\.bats"
+    test_folders = r"(?i:_*(tests?|specs?|e2e|fixtures|testdata)_*|.+[._-]tests?)|.*[a-z](Tests?|UITests)"
 
-    @property
+    def __init__(self, grammar: Grammar, family: str = "") -> None:
+        self.grammar, self.title = grammar, BY_NAME[grammar.name].title
+        self.family = family or grammar.name
+        """The language whose queries and principles hold for it: its own name, or that of one that it wraps."""
+
+    @cached_property
     def wording(self) -> Mapping[str, str]:
-        """Its part of what a model is told."""
+        """The values for the `$names` in the prompts."""
+        package = f"{__name__}.{self.family}" if self.analysers else __name__
+        own = tomllib.loads(resources.files(package).joinpath("wording.toml").read_text("utf-8"))
+        return {"title": "source" if self.family == TEXT.name else self.title, **own}
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         """True for tests and what supports them, where a rule with `tests = false` is silent."""
+        is_data = snapshot.grammar.name in ("yaml", "json")
+        return is_test_path(snapshot.path, root, "" if is_data else self.test_files, self.test_folders)
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
         """Fixes that cost nothing to propose, the best first."""
+        return iter([finding.proposal] if finding.proposal else [])
 
     async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
         """Nothing is run for it. Raises ToolError and UnreadableError."""
+        return Declined(f"a witness cannot be kept as a test in {self.title}")
 
-    def open(self, setup: Setup) -> Toolchain: ...
+    def open(self, setup: Setup) -> Toolchain:
+        return self.toolchain(setup, self.title)
 
-
-class ToolLanguage(Language, Protocol):
-    """The third depth: its tools judge a file by the others, so a change can reach far."""
-
-    def bears_on_tools(self, path: Path) -> bool:
-        """True for a file that can change what the tools say of another."""
-
-    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
+    async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path] | None:
         """The files of which the tools may say something else after edits of its own files. None for all."""
+        return set()
 
     def tool_settings(self, path: Path, files: Files) -> object:
         """What a file tells the tools about how to judge, or None for a file that never does."""
+        return None
 
     def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
         """True when a change edits settings that a tool takes from the checkout, and not from us."""
+        return self.tool_settings(path, base) != self.tool_settings(path, head)
+
+
+def is_test_path(path: Path | None, root: Path, files: str, folders: str) -> bool:
+    """True when the file's name or a folder's matches its pattern. The folders above the root say nothing."""
+    inner = path.parent.relative_to(root).parts if path and path.is_relative_to(root) else ()
+    return bool(path and re.fullmatch(files, path.name)) or any(re.fullmatch(folders, f) for f in inner)

@@ -1,7 +1,13 @@
-"""Where a revision's files lie on disk."""
+"""Where a revision's files lie on disk. We write a commit's ourselves, since `git checkout` would run its filters."""
 
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from reflect_lsp.processes import ToolError
 
 
 @dataclass(frozen=True)
@@ -28,3 +34,51 @@ class Checkout:
         if self.is_work_tree or not place.is_relative_to(self.folder):
             return place
         return self.top / place.relative_to(self.folder)
+
+
+class ScratchFolder:
+    """Paths are the work tree's. Each method raises ToolError."""
+
+    def __init__(self, top: Path) -> None:
+        with _writing():
+            self._temporary = tempfile.TemporaryDirectory(prefix="reflect-tree-", ignore_cleanup_errors=True)
+            # Tools and tests take hints from the folder's name.
+            self.checkout = Checkout(top, Path(os.path.realpath(self._temporary.name), "tree", top.name))
+            self.checkout.folder.mkdir(parents=True)
+
+    def put(self, path: Path, raw: bytes, executable: bool = False) -> None:
+        with _writing():
+            if place := self._vacated(path):
+                place.write_bytes(raw)
+                if executable:
+                    place.chmod(0o755)
+
+    def link(self, path: Path, target: Path) -> None:
+        """A relative link stays one while it points into the tree."""
+        reached = Path(os.path.normpath(path.parent / target))
+        # Windows may refuse links, and git then does without them too.
+        with contextlib.suppress(OSError):
+            if place := self._vacated(path):
+                place.symlink_to(target if reached.is_relative_to(self.checkout.top) else reached)
+
+    def close(self) -> None:
+        self._temporary.cleanup()
+
+    def _vacated(self, path: Path) -> Path | None:
+        """None for a name that would lead out of the scratch folder, by `..` or through a link."""
+        place = self.checkout.place(path)
+        if ".." in place.parts or not Path(os.path.realpath(place.parent)).is_relative_to(
+            self.checkout.folder
+        ):
+            return None
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.unlink(missing_ok=True)
+        return place
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"a scratch copy of the repository cannot be written: {error.strerror}") from None

@@ -17,8 +17,7 @@ from typing import Self
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import LINK, SUBMODULE, Repository
 from reflect_lsp.repo.large_files import content_of
-from reflect_lsp.repo.places import Checkout
-from reflect_lsp.repo.scratch import ScratchFolder
+from reflect_lsp.repo.places import Checkout, ScratchFolder
 from reflect_lsp.repo.walking import OnError, without_foreign
 from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.store.cache import digest

@@ -8,9 +8,8 @@ from reflect_lsp.findings import Evidence, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.critic import Critic
-from reflect_lsp.review.rules import Rule
+from reflect_lsp.review.rules import Rule, message_of, proposal_of
 from reflect_lsp.review.rules.reading import MATCH
-from reflect_lsp.review.rules.templates import message_of, proposal_of
 from reflect_lsp.text.snapshot import Snapshot
 
 

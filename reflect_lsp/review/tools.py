@@ -9,9 +9,8 @@ from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.critic import Critic, by_language
-from reflect_lsp.review.rules import Rule
+from reflect_lsp.review.rules import Rule, message_of, proposal_of
 from reflect_lsp.review.rules.reading import MATCH
-from reflect_lsp.review.rules.templates import message_of, proposal_of
 from reflect_lsp.text.snapshot import Snapshot
 
 MISSING_PACKAGE = "missing-package"

@@ -112,7 +112,7 @@ def judged(monkeypatch):
 @pytest.mark.parametrize("through", BREAKS)
 def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
     # Files are told apart only where there are many.
-    monkeypatch.setattr("reflect_lsp.languages.python.tools.reach._FEW", 0)
+    monkeypatch.setattr("reflect_lsp.languages.python.tools.dependents._FEW", 0)
     old, new, imports, call = BREAKS[through]
     project = shop(user=imports + USE.format(call))
     project.write("shop/core.py", CORE.replace(old, new))

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.lines import Line
-from reflect_lsp.languages.servers.programs import UnavailableError
-from reflect_lsp.languages.servers.toolchain import ServerToolchain
+from reflect_lsp.languages.servers.toolchain import ServerToolchain, UnavailableError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.driver import analyse
 from reflect_lsp.settings.languages import KNOWN, NAMES

@@ -9,7 +9,7 @@ from typing import Any
 
 from reflect_lsp.findings import Candidate
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.go.cgo import uses_cgo
+from reflect_lsp.languages.go.environment import uses_cgo
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.client import Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError

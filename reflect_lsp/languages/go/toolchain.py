@@ -8,12 +8,24 @@ from pathlib import Path
 
 from reflect_lsp.languages import ChangeOf, Codes
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.go.cgo import MAY_BE_UNSEEN, is_unseen, unseen_sources
-from reflect_lsp.languages.go.environment import directive, go_variables, module_file
+from reflect_lsp.languages.go.environment import (
+    MAY_BE_UNSEEN,
+    directive,
+    go_variables,
+    is_unseen,
+    module_file,
+    unseen_sources,
+)
 from reflect_lsp.languages.go.gopls import Gopls, is_an_analyser
 from reflect_lsp.languages.servers.checker import Checker
-from reflect_lsp.languages.servers.programs import Program, UnavailableError, chosen, on_path, search_path
-from reflect_lsp.languages.servers.toolchain import ServerToolchain
+from reflect_lsp.languages.servers.toolchain import (
+    Program,
+    ServerToolchain,
+    UnavailableError,
+    chosen,
+    on_path,
+    search_path,
+)
 from reflect_lsp.processes import ToolError, run
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
@@ -28,7 +40,6 @@ _NOLINT = re.compile(r"//\s*nolint\b(?::([\w, -]+))?|//\s*lint:ignore +(\S+)")
 
 
 class GoToolchain(ServerToolchain):
-    title = "Go"
     install_advice = "Run `go mod download`"
     _newest_known: int | None = None
     """The minor version of the Go that gopls was built with. It cannot read what came later."""

@@ -4,21 +4,19 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
+from reflect_lsp.languages import is_test_path
 from reflect_lsp.text.snapshot import Snapshot
 
 SHEBANG = re.compile(rb"#![^\r\n]*?[ \t/!]?\b(?:(?:python|pypy)(?:3(?:\.(\d+))?)?t?|(?:uv|pipx) run)(?!\S)")
 _HEADER = re.compile(rb"(?m)^# /// script\r?\n((?:#(?: [^\r\n]*)?\r?\n)+?)# ///\r?$")
 _MAIN_GUARD = re.compile(rb"""(?m)^if __name__ == ["']__main__["']""")
-_TEST_FILE = re.compile(r"(tests?|conftest|tests?_.*|.*_tests?)\.py", re.IGNORECASE)
-_TEST_FOLDER = re.compile(r"_*tests?_*|tests_\w+|\w+_tests|unit_?tests?", re.IGNORECASE)
+_TEST_FILE = r"(?i)(tests?|conftest|tests?_.*|.*_tests?)\.py"
+_TEST_FOLDER = r"(?i)_*tests?_*|tests_\w+|\w+_tests|unit_?tests?"
 _TEST_CLASS = re.compile(rb"(?m)^class \w+\([^)]*TestCase\b")
 
 
 def is_test(snapshot: Snapshot, root: Path) -> bool:
-    """Tests and what supports them. The folders above the project's root say nothing."""
-    path = snapshot.path
-    folders = path.parent.relative_to(root).parts if path and path.is_relative_to(root) else ()
-    by_name = (path and _TEST_FILE.fullmatch(path.name)) or any(map(_TEST_FOLDER.fullmatch, folders))
+    by_name = is_test_path(snapshot.path, root, _TEST_FILE, _TEST_FOLDER)
     return bool(by_name or (b"TestCase" in snapshot.data and _TEST_CLASS.search(snapshot.data)))
 
 

@@ -1,45 +1,33 @@
 """Python, as the rest of the product sees it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from types import MappingProxyType
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import Edits, Proof, Setup, Toolchain, ToolLanguage
+from reflect_lsp.languages import Edits, Language, Proof
 from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.toolchain import PythonToolchain, bears_on_tools
+from reflect_lsp.languages.python.toolchain import PythonToolchain
 from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
-from reflect_lsp.languages.wording import wording_in
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot
 
 
-class Python:
-    title = "Python"
-    grammar = GRAMMAR
-    family = GRAMMAR.name
-
-    def __init__(self) -> None:
-        self.analysers: Mapping[str, Literal["lint", "types"]] = {"ty": "types", "ruff": "lint"}
-
-    @property
-    def wording(self) -> Mapping[str, str]:
-        return wording_in("reflect_lsp.languages.python")
+class Python(Language):
+    toolchain = PythonToolchain
+    analysers = MappingProxyType({"ty": "types", "ruff": "lint"})
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return is_test(snapshot, root)
 
-    def bears_on_tools(self, path: Path) -> bool:
-        return bears_on_tools(path)
+    async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path] | None:
+        from reflect_lsp.languages.python.tools.dependents import reverse_dependencies
 
-    async def reached(self, head: Revision, edits: Edits) -> set[Path] | None:
-        from reflect_lsp.languages.python.tools.reach import reached
-
-        return await reached(head, edits)
+        return await reverse_dependencies(head, edits)
 
     def tool_settings(self, path: Path, files: Files) -> object:
         is_settings = path.name in (*FILE_NAMES, "ty.toml")
@@ -57,9 +45,5 @@ class Python:
 
         return await proof(finding, head, root)
 
-    def open(self, setup: Setup) -> Toolchain:
-        return PythonToolchain(setup)
 
-
-LANGUAGE: ToolLanguage = Python()
-PYTHON = LANGUAGE
+LANGUAGE = Python(GRAMMAR)

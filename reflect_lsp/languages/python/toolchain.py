@@ -6,21 +6,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Setup
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Setup, Toolchain
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python.environment import find_environment, package_folders
 from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
 from reflect_lsp.languages.python.tools.cell_scripts import has_magics, without_habits
-from reflect_lsp.languages.python.tools.checkout_ty import CheckoutTy
-from reflect_lsp.languages.python.tools.credibility import without_installed_names
-from reflect_lsp.languages.python.tools.packages import IMPORT_CODES, stub_notes, with_missing_packages
+from reflect_lsp.languages.python.tools.credibility import (
+    IMPORT_CODES,
+    stub_notes,
+    with_missing_packages,
+    without_installed_names,
+)
 from reflect_lsp.languages.python.tools.ruff import run_ruff
 from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
 from reflect_lsp.languages.python.tools.siblings import Siblings
 from reflect_lsp.languages.python.tools.silencing import silences
-from reflect_lsp.languages.python.tools.ty import Reading, Ty
+from reflect_lsp.languages.python.tools.ty import CheckoutTy, Reading, Ty
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.text.snapshot import Snapshot
@@ -30,20 +33,20 @@ _USUAL = Reading()
 _MOST_SERVERS = 4
 
 
-def bears_on_tools(path: Path) -> bool:
-    return path.suffix.lower() in (*SOURCES, ".toml", ".typed")
-
-
-class PythonToolchain:
+class PythonToolchain(Toolchain):
     install_advice = "Install them, or name the project's environment with the `python` setting"
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    def __init__(self, setup: Setup, title: str) -> None:
+        super().__init__(setup, title)
         self._environment = find_environment(setup.root, setup.settings.python)
         self._ruff_configs = RuffConfigs(setup.files)
         self._servers: dict[tuple[Tree, Reading], Ty] = {}
         """ty reads imports from the disk, so each tree has its own."""
         self._ty_notes: dict[str, None] = {}
+
+    @staticmethod
+    def reads(path: Path) -> bool:
+        return path.suffix.lower() in (*SOURCES, ".toml", ".typed")
 
     @property
     def notes(self) -> Sequence[str]:
@@ -85,7 +88,7 @@ class PythonToolchain:
     async def definitions(
         self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
     ) -> Sequence[Sequence[tuple[Path, int]]]:
-        ty, checkout = await self.ty_for(revision), await revision.materialized(bears_on_tools)
+        ty, checkout = await self.ty_for(revision), await revision.materialized(self.reads)
         beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is GRAMMAR]
         found = await ty.definitions(sites, beside)
         return [[(checkout.origin(path), line) for path, line in places] for places in found]
@@ -97,9 +100,6 @@ class PythonToolchain:
     def version(self, snapshot: Snapshot) -> str:
         minor = self._ruff_config(snapshot).minor
         return f"Python 3.{minor} and later" if minor else "Python 3"
-
-    def checks_syntax(self, snapshot: Snapshot) -> bool:
-        return True
 
     def compile_error(self, snapshot: Snapshot) -> str | None:
         """Python's compiler knows a few rules that ruff does not, but no syntax newer than itself."""
@@ -122,7 +122,7 @@ class PythonToolchain:
 
     async def ty_for(self, revision: Revision, reading: Reading = _USUAL) -> Ty:
         """Raises ToolError."""
-        checkout, key = await revision.materialized(bears_on_tools), (revision.tree, reading)
+        checkout, key = await revision.materialized(self.reads), (revision.tree, reading)
         if key not in self._servers:
             arguments = self._setup.root, self._environment, self._setup.codes.get("ty", ()), reading
             self._servers[key] = Ty(*arguments) if checkout.is_work_tree else CheckoutTy(checkout, *arguments)

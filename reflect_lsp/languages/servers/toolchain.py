@@ -1,35 +1,73 @@
-"""A language server, for one project."""
+"""A language server, for one project. A program inside the repository is its code, and needs permission to run."""
 
 import asyncio
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Setup
+from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain
 from reflect_lsp.languages.diagnostic import Diagnostic
-from reflect_lsp.languages.plain import PlainToolchain
 from reflect_lsp.languages.servers.checker import Checker
-from reflect_lsp.languages.servers.programs import Program, UnavailableError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.settings.files import stamp
+from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _FILES_NAMED = 3
 
 
-class ServerToolchain(PlainToolchain, ABC):
+@dataclass(frozen=True)
+class Program:
+    path: Path
+    version: str
+
+
+class UnavailableError(Exception):
+    """There is no usable program. The message says why, and what to do."""
+
+
+def search_path(setup: Setup) -> str:
+    """PATH without what leads into the repository, as `npm run` and direnv make it do."""
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    return os.pathsep.join(f for f in folders if os.path.isabs(f) and may_run(Path(f), setup))
+
+
+def may_run(path: Path, setup: Setup) -> bool:
+    top = find_repository(setup.root) or setup.root
+    is_personal = Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(top)
+    is_inside = path.is_relative_to(top) or Path(os.path.realpath(path)).is_relative_to(top)
+    return setup.settings.run or is_personal or not is_inside
+
+
+def on_path(name: str, setup: Setup) -> list[Path]:
+    """Every one, since the first may be too old."""
+    found = (shutil.which(name, path=folder) for folder in search_path(setup).split(os.pathsep) if folder)
+    return [Path(path) for path in dict.fromkeys(found) if path and may_run(Path(path), setup)]
+
+
+def chosen(setting: str, setup: Setup) -> Path:
+    """The program that the user named, by its path or by its name on PATH."""
+    is_bare = Path(setting).name == setting
+    found = on_path(setting, setup) if is_bare else [setup.root / Path(setting).expanduser()]
+    if not found:
+        raise UnavailableError(f"{setting} is not on PATH")
+    if not (os.path.isabs(os.path.expanduser(setting)) or may_run(found[0], setup)):
+        raise UnavailableError(f"{setting} is the project's own code, which needs permission to run (--run)")
+    return found[0]
+
+
+class ServerToolchain(Toolchain, ABC):
     """Without its server it says nothing of any file, and a note says why."""
 
-    title: str
-    install_advice: str
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, self.title)
+    def __init__(self, setup: Setup, title: str) -> None:
+        super().__init__(setup, title)
         self._program: Program | UnavailableError | None = None
         self._servers: dict[Tree, Checker] = {}
         """A server reads imports from the disk, so each tree has its own."""
@@ -37,11 +75,6 @@ class ServerToolchain(PlainToolchain, ABC):
         self._stamps: list[object] = []
         self._unseen: dict[Path | None, str] = {}
         """The files of which a claim was dropped because the server's view is not whole, each with the reason."""
-
-    @staticmethod
-    @abstractmethod
-    def reads(path: Path) -> bool:
-        """True for a file that can change what the server says of another."""
 
     @abstractmethod
     async def find(self) -> Program:
@@ -57,18 +90,10 @@ class ServerToolchain(PlainToolchain, ABC):
     ) -> list[Diagnostic]:
         """What is credible of a file's diagnostics, given the rest of the project."""
 
-    @abstractmethod
-    def version(self, snapshot: Snapshot) -> str: ...
-
-    @abstractmethod
-    def silences(
-        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
-    ) -> bool: ...
-
     @property
     def notes(self) -> Sequence[str]:
         if isinstance(self._program, UnavailableError):
-            return [f"{self.title} is not type-checked, because {self._program}"]
+            return [f"{self._title} is not type-checked, because {self._program}"]
         root = self._setup.root
         reasons = [
             (*pair, "Not type-checked") for s in self._servers.values() for pair in s.unchecked.items()
@@ -120,10 +145,6 @@ class ServerToolchain(PlainToolchain, ABC):
     def files_changed(self, paths: Sequence[Path]) -> None:
         for server in self._servers.values():
             server.files_changed(paths)
-
-    def watched(self) -> list[Path]:
-        """Where packages are installed. No editor tells of changes there, so they start the server anew."""
-        return []
 
     async def rest(self, revision: Revision | None = None) -> None:
         for tree, server in list(self._servers.items()):

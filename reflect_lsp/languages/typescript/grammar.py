@@ -103,6 +103,10 @@ class TypeScriptGrammar(QueryGrammar):
         return 0
 
 
+def is_javascript(snapshot: Snapshot) -> bool:
+    return snapshot.path is not None and "ts" not in snapshot.path.suffix.lower()
+
+
 def _opening_run(snapshot: Snapshot, imports: Sequence[Import]) -> Span:
     """The last of the imports that follow one another from the first."""
     last = imports[0].span

@@ -14,8 +14,8 @@ from reflect_lsp.languages.servers.client import Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask
 from reflect_lsp.languages.typescript.configuration import Trust, trust_in
 from reflect_lsp.languages.typescript.credibility import UNDEFINED, by_base_url, credible, is_another_language
-from reflect_lsp.languages.typescript.kinds import is_javascript
-from reflect_lsp.languages.typescript.members import Members
+from reflect_lsp.languages.typescript.grammar import is_javascript
+from reflect_lsp.languages.typescript.packages import Members
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.snapshot import Snapshot

@@ -1,13 +1,18 @@
 """Critics as data: the format that the built-in ones and a team's own share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from string import Template
 
-from reflect_lsp.findings import Category, Severity
+from reflect_lsp.findings import Candidate, Category, Severity
 from reflect_lsp.repo.walking import typed_matcher
 from reflect_lsp.settings.languages import CRITIC_NAMES
+from reflect_lsp.text.lines import indentation
+from reflect_lsp.text.patch import Patch
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span
 
 FORMAT = 1
 FOLDER = Path(".reflect", "critics")
@@ -90,3 +95,21 @@ class CriticFile:
     version: int = 1
     description: str = ""
     rules: tuple[Rule, ...] = field(default=())
+
+
+def message_of(rule: Rule, captured: Mapping[str, str]) -> str:
+    return " ".join(Template(rule.message or "").safe_substitute(captured).split())
+
+
+def proposal_of(rule: Rule, snapshot: Snapshot, span: Span, captured: Mapping[str, str]) -> Candidate | None:
+    """The later lines of a template are indented like the line that it starts on."""
+    if rule.fix is None:
+        return None
+    line_break = snapshot.newline + indentation(snapshot.slice(snapshot.lines.whole(span)))
+    text = Template(rule.fix.strip("\n").replace("\n", line_break)).safe_substitute(captured)
+    return Candidate(
+        Patch.of(snapshot, snapshot.syntax.with_imports([Edit(span, text)], rule.imports)),
+        "",
+        "template",
+        rule.safe,
+    )

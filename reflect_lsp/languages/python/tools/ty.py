@@ -1,21 +1,25 @@
 """A resident `ty server` for one project. Its command line cannot read unsaved text."""
 
 import asyncio
-from collections.abc import Sequence
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reflect_lsp.languages.diagnostic import ANY_OTHER, Diagnostic
+from reflect_lsp.languages.python.environment import package_folders
 from reflect_lsp.languages.python.kinds import is_test
-from reflect_lsp.languages.python.tools.credibility import credible
+from reflect_lsp.languages.python.tools.credibility import IMPORT_CODES, credible
 from reflect_lsp.languages.python.tools.inspector import Inspector
-from reflect_lsp.languages.python.tools.packages import IMPORT_CODES
 from reflect_lsp.languages.python.tools.silencing import is_type_ignored
 from reflect_lsp.languages.servers.client import TIMEOUT, LanguageServer, Launch
 from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
 from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -154,3 +158,63 @@ def _is_async(snapshot: Snapshot) -> bool:
 def _heard(snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
     """Those that are worth weighing. A package that is not installed gets its note, whatever the comment."""
     return [one for one in found if one.code in IMPORT_CODES or not is_type_ignored(snapshot, one.span)]
+
+
+class CheckoutTy(Ty):
+    """ty on a scratch folder, with no way back into the work tree.
+
+    It takes the work tree's paths. Raises ToolError when the scratch folder cannot be written.
+    """
+
+    def __init__(
+        self,
+        checkout: Checkout,
+        root: Path,
+        environment: Path | None,
+        enable: Sequence[str],
+        reading: Reading,
+    ) -> None:
+        try:
+            checkout.place(root).mkdir(parents=True, exist_ok=True)
+            environment = environment and _redirected(environment, checkout)
+        except OSError as error:
+            raise ToolError(f"ty's scratch folder cannot be written: {error.strerror}") from None
+        first = [checkout.place(reading.first_folder)] if reading.first_folder else []
+        super().__init__(checkout.place(root), environment, enable, reading)
+        self._checkout, self._project_root = checkout, root
+        # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
+        named = [name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(name)]
+        if folders := [*first, *_copies(map(Path, named), checkout)]:
+            self._environment["extra-paths"] = list(map(str, folders))
+
+
+def _copies(folders: Iterable[Path], checkout: Checkout) -> list[Path]:
+    real = (Path(os.path.realpath(folder)) for folder in folders)
+    inside = (checkout.place(folder) for folder in real if folder.is_relative_to(checkout.top))
+    return [folder for folder in inside if folder.is_dir()]
+
+
+def _redirected(environment: Path, checkout: Checkout) -> Path:
+    """The environment, or a stand-in whose editable installs of this repository point into the checkout."""
+    site = min(package_folders(environment), default=None)
+    if site is None:
+        return environment
+    listed = [
+        Path(os.path.realpath(site / line.strip()))
+        for file in sorted(site.glob("*.pth"))
+        if file.is_file()
+        for line in os.fsdecode(file.read_bytes()).splitlines()
+        if line.strip() and not line.startswith(("#", "import ", "import\t"))
+    ]
+    prefix = Path(os.path.realpath(environment))
+    ours = [f for f in listed if f.is_relative_to(checkout.top) and not f.is_relative_to(prefix)]
+    if not ours:
+        return environment
+    stand_in = Path(tempfile.mkdtemp(prefix="environment-", dir=checkout.folder.parents[1]))
+    if (environment / "pyvenv.cfg").is_file():
+        shutil.copy(environment / "pyvenv.cfg", stand_in)
+    folders = [site, *(checkout.place(folder) if folder in ours else folder for folder in listed)]
+    index = stand_in / site.relative_to(environment) / "paths.pth"
+    index.parent.mkdir(parents=True)
+    index.write_bytes(b"".join(os.fsencode(folder) + b"\n" for folder in folders))
+    return stand_in

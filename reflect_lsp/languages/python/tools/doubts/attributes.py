@@ -5,7 +5,7 @@ import re
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import ancestors, code_children, text_of, walk
 from reflect_lsp.languages.python.tools.doubts import Verdict
-from reflect_lsp.languages.python.tools.doubts.classes import Classes, Lineage
+from reflect_lsp.languages.python.tools.doubts.classes import Classes, Lineage, Package, name_of
 from reflect_lsp.languages.python.tools.doubts.names import makes_names
 from reflect_lsp.languages.python.tools.doubts.reading import (
     binder_of,
@@ -15,7 +15,6 @@ from reflect_lsp.languages.python.tools.doubts.reading import (
     module_of,
     resembles,
 )
-from reflect_lsp.languages.python.tools.doubts.searching import Package, name_of
 from reflect_lsp.languages.python.tools.doubts.type_text import FUNCTION, PLAIN, VAGUE, kinds_of
 from reflect_lsp.languages.python.tools.inspector import Place
 

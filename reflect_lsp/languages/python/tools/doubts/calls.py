@@ -5,9 +5,8 @@ import re
 from reflect_lsp.languages.python.syntax.grammar import CLASS, Node
 from reflect_lsp.languages.python.syntax.nodes import ancestors, code_children, text_of
 from reflect_lsp.languages.python.tools.doubts import Verdict
-from reflect_lsp.languages.python.tools.doubts.classes import Classes
+from reflect_lsp.languages.python.tools.doubts.classes import Classes, name_of
 from reflect_lsp.languages.python.tools.doubts.reading import around, field
-from reflect_lsp.languages.python.tools.doubts.searching import name_of
 from reflect_lsp.languages.python.tools.doubts.type_text import PLAIN, SCALARS, is_coroutine, kinds_of
 from reflect_lsp.languages.python.tools.doubts.values import maybe_none, mismatch
 from reflect_lsp.languages.python.tools.inspector import Place

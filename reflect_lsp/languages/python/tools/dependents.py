@@ -47,7 +47,7 @@ class _Changed:
 Names = dict[_Module, set[str]]
 
 
-async def reached(head: Revision, edits: Edits) -> set[Path] | None:
+async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None:
     """None stands for every file."""
     changed = {one for path, (before, after) in edits.items() for one in _changes(path, before, after)}
     if not changed:
