@@ -17,7 +17,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.identity import DismissalIndex, identified
 from reflect_lsp.review.ignore_comments import is_ignored
-from reflect_lsp.review.learning import Tally
+from reflect_lsp.review.learning import TrackRecord
 from reflect_lsp.review.merging import distinct, with_echoes_folded, with_runs_folded
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.store import dismissals
@@ -36,7 +36,7 @@ class Gate:
         self._change = change
         self._selections = {target.snapshot: target.selection for target in job.targets}
         self._disproved: set[tuple[Snapshot, Span, str]] = set()
-        self._tallies: dict[tuple[str, str], Tally] = {}
+        self._tallies: dict[tuple[str, str], TrackRecord] = {}
         dismissed = context.dismissed
         self._dismissals = dismissal_index(context, change)
         path = context.root / dismissals.FILE

@@ -31,12 +31,12 @@ _ONLY_MINOR = (
 
 
 @dataclass(frozen=True)
-class Tally:
+class TrackRecord:
     good: int
     bad: int
 
     @classmethod
-    def of(cls, role: LessonRole, outcomes: Sequence[Feedback]) -> "Tally":
+    def of(cls, role: LessonRole, outcomes: Sequence[Feedback]) -> "TrackRecord":
         signals = [_SIGNALS[role].get(outcome.kind, 0) for outcome in outcomes]
         return cls(sum(s for s in signals if s > 0), -sum(s for s in signals if s < 0))
 
@@ -82,13 +82,15 @@ class Learning:
     def forget_dismissal(self, finding_id: str) -> None:
         self._memory.forget(finding_id, "dismissed")
 
-    def doubt(self, finding: Finding, tallies: dict[tuple[str, str], Tally]) -> str | None:
+    def doubt(self, finding: Finding, tallies: dict[tuple[str, str], TrackRecord]) -> str | None:
         """Why a minor finding should be hidden, or None. `tallies` spares a review from asking twice."""
         if finding.at_least("major") or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
             return None
         key = (finding.rule, self.author(finding))
         if key not in tallies:
-            tallies[key] = Tally.of("critic", self._memory.outcomes(*key) if self._settings.learn else [])
+            tallies[key] = TrackRecord.of(
+                "critic", self._memory.outcomes(*key) if self._settings.learn else []
+            )
         tally = tallies[key]
         if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
             return f"Minor `{finding.rule}` findings are hidden where the model itself doubts them; --all shows them"
@@ -121,7 +123,7 @@ class Learning:
         later = [outcome for outcome in outcomes if not drawn or outcome.number > drawn[-1].since]
         if drawn and drawn[-1].status != "retired":
             if len(later) >= _TRIAL:
-                measured = Tally.of(role, later).good / len(later)
+                measured = TrackRecord.of(role, later).good / len(later)
                 helped = measured >= drawn[-1].baseline + _GAIN
                 self._memory.keep(
                     replace(drawn[-1], status="kept" if helped else "retired", measured=measured)
@@ -131,7 +133,7 @@ class Learning:
             o.detail for o in later[_TRIAL if drawn else 0 :] if _SIGNALS[role][o.kind] < 0 and o.detail
         ]
         # Smoothing keeps a run of bad luck from setting a baseline that anything would beat.
-        baseline = Tally.of(role, outcomes).rate(0.5)
+        baseline = TrackRecord.of(role, outcomes).rate(0.5)
         if len(failures) >= _RECURRING and baseline < 0.5:
             text = _condensed(role, rule, failures)
             if all(text != old.text for old in drawn):

@@ -16,7 +16,7 @@ _VERSIONS = 3
 """Answers are kept for this many states of what they read, so that undoing an edit costs nothing."""
 
 
-class Inputs(Protocol):
+class ReadsChecker(Protocol):
     async def are_as(self, reads: Reads) -> bool:
         """True when reading it all again would give the same."""
 
@@ -63,7 +63,7 @@ class Memo:
         key: str,
         codec: Codec[T],
         compute: Callable[[Recording], Awaitable[T]] | None = None,
-        inputs: Inputs | None = None,
+        inputs: ReadsChecker | None = None,
     ) -> T | None:
         """Without `compute`, None for an answer that is not known. One that raises is not kept."""
         for reads, answer in self._versions(key, codec):

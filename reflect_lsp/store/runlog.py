@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from reflect_lsp.store.writing import WriteError, exclusively, replace_file
 
@@ -32,18 +31,3 @@ class RunLog:
                     replace_file(self.path, self.path.read_bytes()[-SIZE_LIMIT // 2 :].partition(b"\n")[2])
             except OSError as error:
                 raise WriteError(f"cannot be written: {error.strerror}") from None
-
-    def entries(self) -> list[dict[str, Any]]:
-        """The oldest first, without any damaged line."""
-        try:
-            lines = self.path.read_bytes().splitlines()
-        except OSError:
-            return []
-        return [entry for entry in map(_parsed, lines) if isinstance(entry, dict)]
-
-
-def _parsed(line: bytes) -> object:
-    try:
-        return json.loads(line)
-    except ValueError:
-        return None

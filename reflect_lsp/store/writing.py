@@ -2,16 +2,16 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.settings.places import absolute, find_repository, find_root, state_folder
-from reflect_lsp.store import journal
-from reflect_lsp.store.journal import Journal, Write
 from reflect_lsp.text.patch import FileEdits, Patch
 
 
@@ -21,6 +21,60 @@ class WriteError(Exception):
     def __init__(self, message: str, path: Path | None = None) -> None:
         super().__init__(message)
         self.path = path
+
+
+@dataclass(frozen=True)
+class _Write:
+    path: Path
+    old: bytes | None
+    """None for a file that is created."""
+    new: bytes
+
+
+@dataclass(frozen=True)
+class _Journal:
+    """The record of a write, from which the next run can end one that a kill cut short."""
+
+    name: str
+    """Also names the write's scratch files."""
+    writes: Sequence[_Write]
+
+    def keep(self) -> None:
+        """Where the state folder cannot be written, the fix still is: each of its files is atomic by itself."""
+        rows = [
+            [str(one.path), None if one.old is None else one.old.hex(), one.new.hex()] for one in self.writes
+        ]
+        with contextlib.suppress(OSError):
+            _journals().mkdir(parents=True, exist_ok=True)
+            # It holds source, which may be private.
+            descriptor = os.open(_journals() / self.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            with open(descriptor, "w", encoding="ascii") as file:
+                json.dump(rows, file)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def drop(self) -> None:
+        with contextlib.suppress(OSError):
+            (_journals() / self.name).unlink()
+
+
+def _journals() -> Path:
+    return state_folder() / "journals"
+
+
+def _kept_journals() -> Iterator[_Journal]:
+    """One that was cut short itself has no writes, since none had begun."""
+    for path in sorted(_journals().glob("*")):
+        try:
+            writes = [
+                _Write(Path(file), None if old is None else bytes.fromhex(old), bytes.fromhex(new))
+                for file, old, new in json.loads(path.read_bytes())
+            ]
+        except OSError:
+            continue
+        except (ValueError, TypeError):
+            writes = []
+        yield _Journal(path.name, writes)
 
 
 def replace_file(path: Path, raw: bytes, tag: str = "") -> None:
@@ -53,8 +107,8 @@ def _scratch(path: Path, tag: str) -> Path:
 
 def write_sources(patch: Patch) -> None:
     """Writes every file in its own encoding, or none of them. An empty one that does not exist is created."""
-    with exclusively(journal.folder()):
-        record = Journal(os.urandom(4).hex(), [_prepared(file) for file in patch.files])
+    with exclusively(_journals()):
+        record = _Journal(os.urandom(4).hex(), [_prepared(file) for file in patch.files])
         record.keep()
         try:
             for write in record.writes:
@@ -72,13 +126,13 @@ def finish_killed_writes(paths: Sequence[Path]) -> Report:
 
     Where one of its unwritten files was edited since, the fix is undone instead.
     """
-    if not any(journal.folder().glob("*")):
+    if not any(_journals().glob("*")):
         return Report()
     tops = {Path(os.path.realpath(find_repository(path) or find_root(path, absolute(".")))) for path in paths}
     reports = []
     # A writer that is alive holds this lock for as long as its journal is there.
-    with exclusively(journal.folder()):
-        for record in journal.kept_journals():
+    with exclusively(_journals()):
+        for record in _kept_journals():
             folders = {
                 parent for write in record.writes for parent in Path(os.path.realpath(write.path)).parents
             }
@@ -88,7 +142,7 @@ def finish_killed_writes(paths: Sequence[Path]) -> Report:
     return Report.merged(reports)
 
 
-def _finished(record: Journal) -> Report:
+def _finished(record: _Journal) -> Report:
     for write in record.writes:
         with contextlib.suppress(OSError):
             _scratch(write.path, record.name).unlink()
@@ -116,13 +170,13 @@ def _content(path: Path) -> bytes | None:
         return None
 
 
-def _has_begun(write: Write) -> bool:
+def _has_begun(write: _Write) -> bool:
     """True when a file holds the new text, or one of the steps towards it of a write in place."""
     old, new, now = write.old or b"", write.new, _content(write.path)
     return now != write.old and now in (new, old.ljust(len(new), b"\n"), new + old[len(new) :])
 
 
-def _undone(write: Write, tag: str) -> bool:
+def _undone(write: _Write, tag: str) -> bool:
     try:
         if write.old is None:
             if write.path.exists():
@@ -134,14 +188,14 @@ def _undone(write: Write, tag: str) -> bool:
     return True
 
 
-def _prepared(file: FileEdits) -> Write:
+def _prepared(file: FileEdits) -> _Write:
     before = file.before
     if before.path is None:
         raise WriteError("has no file to write to")
     try:
         raw = file.after.file_text.encode(before.encoding)
         if not before.data and not os.path.lexists(before.path):
-            return Write(before.path, None, raw)
+            return _Write(before.path, None, raw)
         original = before.path.read_bytes()
     except UnicodeEncodeError:
         raise WriteError(f"is {before.encoding}, which cannot hold the fix", before.path) from None
@@ -151,7 +205,7 @@ def _prepared(file: FileEdits) -> Write:
         raise WriteError("changed since it was read, so nothing was written", before.path)
     if not os.access(before.path, os.W_OK):
         raise WriteError("is read-only", before.path)
-    return Write(before.path, original, raw)
+    return _Write(before.path, original, raw)
 
 
 def _write_source(path: Path, raw: bytes, tag: str) -> None:

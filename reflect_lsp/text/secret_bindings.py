@@ -53,6 +53,8 @@ _TAG_TEXT = re.compile(r"[^<\r\n]{1,2000}?(?=(?:\]\]>)?\s{0,40}</)")
 _NEXT_ARGUMENT = re.compile(
     r"""["'](?:,\s{0,40}|\)? (?:or|to|\|\||\?\?|\?:) |\) \{ |\)\s{0,40}(?=\.\w*(?:or|Or)))"""
 )
+_OPENS_A_VALUE = re.compile(r"""["'] ?(?::|=>) ?["']$""")
+_QUOTED_KEY = re.compile(r"""(["'])[\w.-]{1,80}\1 ?(?::|=>)""")
 _SPACE = re.compile(r"[ \t]{1,40}")
 _TOLD = re.compile(r"""(?i)[`*]{0,2}(?: [\w'-]{1,20}){0,4}? (?:is|was|to|now|\|):? {1,30}(?:now )?| \(?""")
 _DIRECTIVE = re.compile(r"(?i)[ \t]*(?:ENV|ARG|setx?(?: -\w+)?|setenv|machine .*|login \S+|)[ \t]*")
@@ -117,6 +119,8 @@ class Bindings:
             if inner and is_secret(inner[0], suspicion if before.endswith("<") else lowered(suspicion), name):
                 yield inner.span()
         elif found := _NEXT_ARGUMENT.match(text, end):
+            if "," in found[0] and (_OPENS_A_VALUE.search(before) or _QUOTED_KEY.match(text, found.end())):
+                return
             is_first = re.search(r"""\(\s*["']$""", before) or "," not in found[0]
             is_setting = is_first and (not name.islower() or "." in name or re.search(r"set|put", before))
             is_setting = is_setting or name.startswith("--")

@@ -94,6 +94,11 @@ def test_each_secret_of_a_long_nested_block_is_masked():
     assert "otter" not in masked(text)
 
 
+@pytest.mark.parametrize("entry", ["'PGSSLMODE': 'disable'", "'hostname9' => 'db'"])
+def test_a_key_is_not_bound_to_the_value_before_it(entry):
+    assert masked(f"{{'PGPASSWORD': 'clipassword', {entry}}}") == f"{{'PGPASSWORD': '<masked-1>', {entry}}}"
+
+
 def test_a_mask_tells_nothing_of_its_value():
     assert masked(f'password = "{SECRET}"') == masked('password = "tundra"')
 

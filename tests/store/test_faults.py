@@ -165,7 +165,10 @@ async def test_two_editors_and_a_batch_share_the_stores_and_lose_nothing(project
                 buffer = await editor.open(f"{name}.py")
                 await buffer.save()
                 await buffer.take(await buffer.action("nope", "Not a problem"))
-            assert all("is dismissed" in message for message in editor.messages)
+            # Neovim is only told, and VS Code is offered an undo.
+            await editor.until(lambda: len(editor.messages) + len(editor.offers) >= len(own))
+            said = [*editor.messages, *(message for message, _ in editor.offers)]
+            assert ["is dismissed" in message for message in said] == [True] * len(own)
 
     batch = project.spawn("review", "--format", "json")
     await asyncio.gather(work("neovim", names[:4]), work("visual-studio-code", names[4:]))
