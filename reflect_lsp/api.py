@@ -12,7 +12,7 @@ from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, Shard, UsageError, selected
-from reflect_lsp.findings import Failure, Report
+from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.fix.versions import Refinement
 from reflect_lsp.settings.places import absolute, find_root, linked_out
@@ -70,7 +70,12 @@ async def review_async(
         dry_run=dry_run,
         keep_proof=keep_proof,
     )
-    return await Batch(request).run()
+    report = await Batch(request).run()
+    return replace(report, findings=_for_programs(report.findings), fixed=_for_programs(report.fixed))
+
+
+def _for_programs(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding.for_programs() for finding in findings)
 
 
 async def refine_async(

@@ -83,7 +83,7 @@ class Fix:
     """A candidate that failed no check."""
 
     edits: tuple[Edit, ...]
-    """Those in the finding's file."""
+    """For the library's users, those of `patch` in the finding's file."""
     title: str
     source: str
     checks: Mapping[str, CheckStatus]
@@ -92,6 +92,8 @@ class Fix:
     """What a person should know before accepting it, such as a change in behaviour."""
     patch: Patch = field(default=Patch(), repr=False)
     """Its edits in every file."""
+    objection: str | None = None
+    """Why it is never written before a person has seen it, as a clause about it."""
 
     @property
     def checks_line(self) -> str:
@@ -134,7 +136,7 @@ class Finding:
     shape: str = field(default="", repr=False)
     """What its id would be made of, were the statement formatted in any way and its file named anything."""
     patch: Fix | None = None
-    """A fix that touches another file or cell. `fix` is then None, so that nobody applies half of it."""
+    """Set only by `for_programs`."""
     read: tuple[FileUnit, ...] = field(default=(), repr=False, compare=False)
     """The other code that the model read for its claim, the most telling first."""
     reply: str = field(default="", repr=False, compare=False)
@@ -157,9 +159,14 @@ class Finding:
         return self.fix or self.patch
 
     def with_fix(self, fix: Fix | None) -> "Finding":
-        files = fix.patch.files if fix else ()
-        is_wide = len(files) > 1 or any(part.cell != self.cell for file in files for part in file.parts)
-        return replace(self, fix=None if is_wide else fix, patch=fix if is_wide else None)
+        return replace(self, fix=fix, patch=fix if fix and self._reaches_elsewhere(fix) else None)
+
+    def _reaches_elsewhere(self, fix: Fix) -> bool:
+        return len(fix.patch.files) > 1 or any(part.cell != self.cell for part in fix.patch.files[0].parts)
+
+    def for_programs(self) -> "Finding":
+        """As the library and the JSON give it: a fix that reaches elsewhere is `patch`, so none applies half of it."""
+        return replace(self, fix=None) if self.patch else self
 
     @property
     def path(self) -> Path | None:

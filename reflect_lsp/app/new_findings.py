@@ -15,7 +15,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo.change import Change
 from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.matching import inherited
+from reflect_lsp.review.matching import brought_in
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.diffing import minimal_edits
@@ -183,7 +183,7 @@ class NewFindings:
         def touches(finding: Finding) -> bool:
             return change.of(self._files[finding.path].snapshot).touches(finding.snapshot, finding.span)
 
-        matched = set(map(id, inherited(findings, base.findings, change.moves, touches)))
+        new = brought_in(findings, base.findings, change.moves, touches)
         origins = {before.path: path for path, before in earlier.items() if path in reviewed}
         failures = [
             replace(failure, path=origins[failure.path], message=f"on the base, {failure.message}")
@@ -192,7 +192,7 @@ class NewFindings:
         ]
         self.reports.append(Report(failures=tuple(failures)))
         # One place can have two faults of a rule, and the gate shows them as one.
-        return {_place(f) for f in findings if id(f) not in matched}, {failure.path for failure in failures}
+        return set(map(_place, new)), {failure.path for failure in failures}
 
     async def _judge(self, snapshots: Iterable[Snapshot], change: Change) -> Report:
         groups: dict[Project, list[Snapshot]] = defaultdict(list)

@@ -1,7 +1,7 @@
 """From a finding to a verified fix: the revisers in turn, the cheapest first."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +22,9 @@ from reflect_lsp.text.spans import Edit, Span, cover, written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
 
+Contents = frozenset[bytes]
+"""What some files hold, by which a version is known again."""
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -36,6 +39,10 @@ class Attempt:
     @property
     def reason(self) -> str:
         return self.failure.message if self.failure else self.declined.reason if self.declined else ""
+
+
+def contents_of(snapshots: Iterable[Snapshot]) -> Contents:
+    return frozenset(snapshot.data for snapshot in snapshots)
 
 
 def bounds_of(finding: Finding) -> Span:
@@ -69,7 +76,7 @@ class Fixer:
                 async for revision in revisions:
                     yield revision
 
-    async def fix(self, task: Task, avoid: Collection[bytes] = ()) -> Attempt:
+    async def fix(self, task: Task, avoid: Collection[Contents] = ()) -> Attempt:
         """The first candidate that passes, and whose result is not one of `avoid`."""
         finding = task.finding
         if finding.ambiguous:
@@ -85,8 +92,9 @@ class Fixer:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                        doubt = await objection(self._context, finding, verdict)
-                        return Attempt(replace(verdict, notes=(*verdict.notes, doubt)) if doubt else verdict)
+                        if doubt := await objection(self._context, finding, verdict):
+                            verdict = replace(verdict, notes=(*verdict.notes, doubt), objection=doubt)
+                        return Attempt(verdict)
                     else:
                         declined = Declined(f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}")
         except ModelError as error:
@@ -95,14 +103,13 @@ class Fixer:
             return Attempt(failure=error.failure)
         return Attempt(declined=declined)
 
-    async def _judge(self, task: Task, candidate: Candidate, avoid: Collection[bytes]) -> Fix | Rejected:
-        snapshot = task.finding.snapshot
+    async def _judge(self, task: Task, candidate: Candidate, avoid: Collection[Contents]) -> Fix | Rejected:
         verdict = await self.verifier.verify(task, candidate)
         if candidate.source == "model" and isinstance(verdict, Fix):
             self._context.learning.record(task.finding, "verified")
         elif candidate.source == "model" and isinstance(verdict, Rejected):
             self._context.learning.record(task.finding, "rejected", _GENERAL[verdict.check])
-        if isinstance(verdict, Fix) and avoid and snapshot.edited(verdict.edits).data in avoid:
+        if isinstance(verdict, Fix) and avoid and contents_of(verdict.patch.results) in avoid:
             verdict = Rejected("scope", "that version is known already; find another way")
         if isinstance(verdict, Rejected):
             task.lessons.append(
@@ -139,7 +146,7 @@ class Fixer:
         made: list[tuple[Finding, Fix]] = []
         context = self._context
         for finding in findings:
-            fix = finding.any_fix
+            fix = finding.fix
             moved = fix and _on_top(
                 finding, fix.patch, [written or Patch(), *(earlier.patch for _, earlier in made)]
             )
@@ -153,7 +160,7 @@ class Fixer:
                 )
             if isinstance(verdict, Fix):
                 made.append((moved[0], verdict))
-                context = context.with_buffers(file.after for file in verdict.patch.files)
+                context = context.with_buffers(verdict.patch.results)
         return made
 
 
@@ -194,14 +201,13 @@ def patch_of(fixes: Sequence[tuple[Finding, Fix]]) -> Patch:
 
 def result_of(fixes: Sequence[tuple[Finding, Fix]]) -> Snapshot:
     """The text after fixes that each build on the one before."""
-    finding, fix = fixes[-1]
-    return finding.snapshot.edited(fix.edits)
+    return fixes[-1][1].patch.files[0].after
 
 
 def described(patch: Patch) -> str:
     if patch.collides:
         return "edits that overlap"
-    return " with ".join(_described(file.after, file.edits) for file in patch.files)
+    return " with ".join(_described(file.after, file.edits) for file in patch.files if file.edits)
 
 
 def _described(after: Snapshot, edits: Sequence[Edit]) -> str:
@@ -213,7 +219,7 @@ def _described(after: Snapshot, edits: Sequence[Edit]) -> str:
 
 # What is remembered of a failed check. The details hold code, and concern one finding only.
 _GENERAL = {
-    "scope": "they changed more than the flagged statement, or hid the fault",
+    "scope": "they changed more than the flagged unit, or hid the fault",
     "syntax": "they did not parse",
     "lint": "they brought in a new lint finding, such as an undefined name",
     "types": "they brought in a type error",

@@ -1,20 +1,32 @@
 """The model as a reviser: it sees the unit, its neighbours, the finding and the attempts that failed."""
 
+import re
+from collections import defaultdict
 from collections.abc import AsyncGenerator
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
-from reflect_lsp.findings import Candidate
-from reflect_lsp.fix.other_code import other_code
-from reflect_lsp.fix.revision_reply import REVISION
-from reflect_lsp.fix.revision_request import RevisionRequest, UnusableError
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
+from reflect_lsp.fix.revision_reply import REVISION, RevisionReply
+from reflect_lsp.fix.revision_request import RevisionRequest, ShownLines, UnusableError
 from reflect_lsp.jobs import Declined, Task
-from reflect_lsp.review.context import Context
+from reflect_lsp.review.context import Context, name_in
+from reflect_lsp.review.graph import CodeGraph
 from reflect_lsp.review.model.prompting import plain
+from reflect_lsp.review.neighbours import Subject, excerpt, neighbours_of
+from reflect_lsp.review.sources import Sources
 from reflect_lsp.store.cache import cache_key
-from reflect_lsp.store.memo import Codec
+from reflect_lsp.store.memo import typed
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 TRIES = 3
-_AS_IT_IS = Codec[Any](lambda value: value, lambda stored: stored)
+_FOR_NEIGHBOURS, _IN_ALL = 3000, 8000
+"""Characters."""
+_MIGRATIONS = (
+    *("migrations/versions", "alembic/versions", "migrations", "Migrations", "prisma/migrations"),
+    *("db/migrate", "db/migrations", "database/migrations", "resources/db/migration"),
+)
+_ANSWER = typed(list[RevisionReply] | Declined)
 
 
 class ModelReviser:
@@ -24,42 +36,91 @@ class ModelReviser:
 
     async def revise(self, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
         """Raises ModelError."""
-        snapshot, memo = task.finding.snapshot, self._context.memo
-        if withheld := await self._context.withheld([snapshot]):
+        snapshot, context, memo = task.finding.snapshot, self._context, self._context.memo
+        if withheld := await context.withheld([snapshot]):
             yield Declined(withheld[snapshot])
             return
-        request = RevisionRequest(task, self._context, await other_code(self._context, task.finding))
-        key = cache_key("fix", *request.decisive(), self._context.settings.base_url, self._model)
-        match memo.recall(key, _AS_IT_IS):
-            case {"declined": str(reason), "by_model": bool(by_model)} if not task.try_again:
-                yield Declined(reason, by_model)
-                return
-            case {"revision": stored} if candidate := request.recalled(stored):
-                yield candidate
-        if task.budget is None or self._context.model is None:
+        others, migrations = await _other_code(context, task.finding), await _migrations(context, snapshot)
+        request = RevisionRequest(task, context, others, migrations)
+        key = cache_key("fix", *request.decisive(), context.settings.base_url, self._model)
+        # The path of a new file is right for one flagged file only.
+        own_key = cache_key("fix of a file", key, context.name_of(snapshot))
+        known = memo.recall(own_key, _ANSWER) or memo.recall(key, _ANSWER)
+        if isinstance(known, Declined) and not task.try_again:
+            yield known
+            return
+        if isinstance(known, list):
+            with suppress(UnusableError):
+                yield request.candidate(known)
+        if task.budget is None or context.model is None:
             return
         for attempt in range(TRIES):
-            revision = await self._context.model.ask(
-                REVISION, request.prompt(attempt), task.budget, self._model
-            )
+            revision = await context.model.ask(REVISION, request.prompt(attempt), task.budget, self._model)
             if revision.lesson and task.lessons:
                 task.lessons[-1] += f" Lesson: {plain(revision.lesson)[:240]}"
-            if not (revision.edits or (revision.imports and not revision.declined)):
+            if not (revision.edits or revision.new_files or (revision.imports and not revision.declined)):
                 declined = Declined(
                     plain(revision.declined or "")[:500] or "the model gave no edit and no reason", True
                 )
                 break
             try:
-                candidate = request.candidate(revision)
+                candidate = request.candidate(parts := request.by_file(revision))
             except UnusableError as error:
                 task.lessons.append(f"An attempt could not be applied: {error}.")
                 continue
             # It is checked again whenever it is recalled, so it may be kept before it is known to be good.
-            memo.keep(key, _AS_IT_IS, {"revision": request.stored(revision)})
+            memo.forget(own_key)
+            memo.keep(own_key if revision.new_files else key, _ANSWER, parts)
             yield candidate
         else:
             declined = Declined(f"no fix passed the checks in {TRIES} tries. {task.lessons[-1]}")
-        memo.keep(
-            key, _AS_IT_IS, {"declined": request.masker.hide(declined.reason), "by_model": declined.by_model}
-        )
+        memo.forget(own_key)
+        memo.keep(key, _ANSWER, replace(declined, reason=request.masker.hide(declined.reason)))
         yield declined
+
+
+async def _other_code(context: Context, finding: Finding) -> list[ShownLines]:
+    """What the critic saw, and the unit's neighbours, without tests and without what is withheld."""
+    snapshot = finding.snapshot
+    if not context.settings.send_other_files or snapshot.path is None or finding.rule == SYNTAX_ERROR:
+        return []
+    context = context.with_buffers([snapshot])
+    own = FileUnit(snapshot, snapshot.unit_at(finding.span.start))
+    graph, subject = CodeGraph(Sources(context)), Subject(own, snapshot.lines.covered(finding.span))
+    near = {n.unit: n.rows for n in await neighbours_of(graph, [subject], _FOR_NEIGHBOURS)}
+    seen = [now for one in finding.read for now in _now(context, one)]
+    units = [one for one in dict.fromkeys([*near, *seen]) if one != own and not context.is_test(one.snapshot)]
+    withheld = await context.withheld([one.snapshot for one in units])
+    rows: dict[Snapshot, set[int]] = defaultdict(set)
+    room = _IN_ALL
+    for one in (one for one in units if one.snapshot not in withheld):
+        some = near.get(one) or excerpt(one)
+        size = sum(len(one.snapshot.lines.text(row)) + 1 for row in some)
+        if 0 < size <= room:
+            rows[one.snapshot].update(some)
+            room -= size
+    return [ShownLines(file, context.name_of(file) or "", tuple(sorted(some))) for file, some in rows.items()]
+
+
+def _now(context: Context, one: FileUnit) -> list[FileUnit]:
+    """An earlier fix, or typing, may have changed its file since the critic saw it."""
+    snapshot = context.head.find(one.snapshot.path) if one.snapshot.path else None
+    if snapshot is None:
+        return []
+    namesakes = [FileUnit(snapshot, unit) for unit in snapshot.units if unit.symbol == one.unit.symbol]
+    return [now for now in namesakes if now.unit.text == one.unit.text] or namesakes[:2]
+
+
+async def _migrations(context: Context, snapshot: Snapshot) -> list[str]:
+    """The paths of the last few in the nearest folder of them, since a new one has to follow those."""
+    if not (context.settings.send_other_files and snapshot.path):
+        return []
+    tree, above = context.head.tree, [up for up in snapshot.path.parents if up.is_relative_to(context.root)]
+    folder = next(filter(tree.is_folder, (up / name for up in above for name in _MIGRATIONS)), None)
+    try:
+        paths = [path for path in tree.children(folder) if re.search(r"\d", path.name)] if folder else []
+    except OSError:
+        return []
+    paths.sort(key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+    withheld = await context.head.withheld(last := paths[-3:])
+    return [name_in(context.root, path) for path in last if path not in withheld]

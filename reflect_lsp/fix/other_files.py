@@ -1,30 +1,33 @@
-"""What `scope` asks of a fix that also edits other files, beyond what it asks of every edit."""
+"""What `scope` asks of a fix that also edits or adds other files, beyond what it asks of every edit."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from reflect_lsp.findings import UNMET_GOAL, Finding
+from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
 from reflect_lsp.review.context import Context
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.units import Unit
 
 
 async def reach_problem(context: Context, finding: Finding, patch: Patch) -> str | None:
     """What is wrong, in words for the reviser, or None."""
     own, *others = patch.files
-    if not others:
-        return None
-    if finding.rule != UNMET_GOAL and not _changes_flagged(finding, own):
-        return "it edits another file, and leaves the flagged statement as it is"
-    withheld = await context.withheld([file.before for file in others])
+    if others != patch.added and finding.rule != UNMET_GOAL and not own.edits:
+        return "it edits another file, and leaves the flagged code as it is"
     for file in others:
-        name, path = context.name_of(file.before), file.before.path
+        name, path = context.name_of(file.before) or "", file.before.path
         if context.is_test(file.before):
-            return f"it edits {name}, which holds tests"
-        if file.before in withheld or not (path and path.is_relative_to(context.root)):
-            return f"it edits {name}, which is excluded, ignored or outside the project"
+            return f"it {'edits' if file.before.data else 'adds'} {name}, which holds tests"
+        if not (path and path.is_relative_to(context.root)) or await context.withheld([file.before]):
+            return f"it touches {name}, which is excluded, ignored or outside the project"
+        if file in patch.added:
+            if reason := await why_not_added(name, file.after.text, context.root, context.head):
+                return f"it adds {name}, whose path {reason}"
+        elif reason := why_off_limits(name):
+            return f"it edits {name}, whose path {reason}"
         # Where the result does not parse, its tree is a guess, and `syntax` will speak.
-        if not file.after.syntax.has_error() and (problem := _structure_problem(file)):
+        elif not file.after.syntax.has_error() and (problem := _structure_problem(file)):
             return f"in {name}, {problem}"
     return None
 
@@ -45,20 +48,18 @@ def breaks_unseen_callers(patch: Patch) -> bool:
     )
 
 
-def _changes_flagged(finding: Finding, own: FileEdits) -> bool:
-    before, after = own.before, own.after
-    had, has = (Counter(s.tokens for s in text.syntax.statements_in(text.span)) for text in (before, after))
-    flagged = before.syntax.statements_in(before.syntax.statements_over(finding.span))
-    return any(has[statement.tokens] < had[statement.tokens] for statement in flagged)
+def _definitions(snapshot: Snapshot) -> list[Unit]:
+    return [unit for unit in snapshot.units if unit.kind not in ("module", "block")]
 
 
 def _structure_problem(file: FileEdits) -> str | None:
     before, after = file.before, file.after
-    if [unit.symbol for unit in before.units] != [unit.symbol for unit in after.units]:
+    old_units, new_units = _definitions(before), _definitions(after)
+    if [unit.symbol for unit in old_units] != [unit.symbol for unit in new_units]:
         return "it adds, removes or renames a definition"
     # Text can land in another unit by its indentation.
     edited = {before.unit_at(max(edit.span.start - back, 0)) for edit in file.edits for back in (0, 1)}
-    for old, new in zip(before.units[1:], after.units[1:], strict=True):
+    for old, new in zip(old_units, new_units, strict=True):
         if old.identity != new.identity and old not in edited:
             return f"it changes `{old.symbol}` from outside it"
     statements = before.syntax.module_statements(), after.syntax.module_statements()
@@ -88,7 +89,7 @@ def _imported(snapshot: Snapshot) -> set[tuple[str, str]]:
 
 
 def _changed_parameters(file: FileEdits) -> Iterator[tuple[str, tuple[str, ...], tuple[str, ...]]]:
-    for old, new in zip(file.before.units, file.after.units, strict=False):
+    for old, new in zip(_definitions(file.before), _definitions(file.after), strict=False):
         if old.kind == "function" and old.identity != new.identity:
             had, has = (
                 next((f.parameters for f in text.syntax.functions_in(unit.span) if f.name == unit.name), ())

@@ -38,18 +38,14 @@ class Rebase:
         fixes: Sequence[tuple[Finding, Fix]] = (),
         goal: str | None = None,
     ) -> None:
-        self.patch, self.fixes = patch, fixes
-        self._guarded, self._goal = guarded, goal
+        self.patch, self.fixes = Patch(tuple(file for file in patch.files if file.edits)), fixes
+        self._guards, self._goal = {patch.files[0]: [guarded]} if guarded else {}, goal
         self._judged_on: Texts = {file.before.path: file.before for file in patch.files}
 
     def onto(self, texts: Texts) -> Patch:
         """The patch of those files. It is instant, so nothing is typed meanwhile. Raises StaleError."""
-        files = []
-        for file in self.patch.files:
-            if current := texts.get(file.before.path):
-                guards = [self._guarded] if self._guarded and file is self.patch.files[0] else []
-                files.append(_moved(file, current, [*guards, *_rewritten(file)]))
-        return Patch(tuple(files))
+        files = ((file, now) for file in self.patch.files if (now := texts.get(file.before.path)))
+        return Patch(tuple(_moved(f, now, [*self._guards.get(f, ()), *_rewritten(f)]) for f, now in files))
 
     async def check(self, texts: Texts, context: Context, budget: Budget) -> None:
         """Verifies the fixes again, as far as what was typed allows. Raises StaleError.
@@ -65,8 +61,8 @@ class Rebase:
         if not typed or not self.fixes:
             return
         judged = [self._judged_on[now.path] for now in typed]
-        had = (await analyse(context.with_buffers(self._judged_on.values()), judged)).findings
-        context = context.with_buffers(texts.values())
+        had = (await analyse(context.with_buffers(_existing(self._judged_on)), judged)).findings
+        context = context.with_buffers(_existing(texts))
         has = (await analyse(context, typed)).findings
         if not any(finding.rule == SYNTAX_ERROR for finding in has):
             await self._verify(dict(texts), context, budget if len(has) <= len(had) else None)
@@ -76,14 +72,14 @@ class Rebase:
         self, texts: dict[Path | None, Snapshot], context: Context, budget: Budget | None
     ) -> None:
         for finding, fix in self.fixes:
-            current = texts[finding.path]
-            patch = Patch(tuple(_moved(file, texts[file.before.path], ()) for file in fix.patch.files))
+            patch = Patch(tuple(_moved(f, texts.get(f.before.path, f.before), ()) for f in fix.patch.files))
+            current = patch.files[0].before
             moved = moved_finding(finding, minimal_edits(finding.snapshot.data, current.data), current)
             if moved is None:
                 raise _edited(current)
             bounds = current.lines.whole(moved.span) if finding.rule == UNMET_GOAL else bounds_of(moved)
             try:
-                verdict = await Verifier(context.with_buffers(texts.values())).verify(
+                verdict = await Verifier(context.with_buffers(_existing(texts))).verify(
                     Task(moved, bounds, budget, self._goal), Candidate(patch, fix.title, fix.source)
                 )
             except UncheckedError as error:
@@ -91,6 +87,11 @@ class Rebase:
             if isinstance(verdict, Rejected):
                 raise StaleError(f"after your edit it fails `{verdict.check}`: {verdict.reason}")
             texts |= {file.before.path: file.after for file in patch.files}
+
+
+def _existing(texts: Texts) -> list[Snapshot]:
+    """A file that the patch adds is empty so far."""
+    return [snapshot for snapshot in texts.values() if snapshot.data]
 
 
 def _moved(file: FileEdits, current: Snapshot, guards: Sequence[Span]) -> FileEdits:
@@ -101,7 +102,7 @@ def _moved(file: FileEdits, current: Snapshot, guards: Sequence[Span]) -> FileEd
         if moved is None or current.slice(current.lines.whole(moved)) != before.slice(lines):
             raise _edited(current)
     edits = moved_edits(file.edits, typed)
-    if edits is None:
+    if edits is None or (typed and not before.data):
         raise _edited(current)
     return FileEdits(current, edits)
 

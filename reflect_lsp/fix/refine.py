@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding
-from reflect_lsp.fix.fixer import Attempt, Fixer, bounds_of, described
-from reflect_lsp.fix.taking_back import objection
-from reflect_lsp.fix.versions import Refinement, Round, StopReason, Version, grown
+from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding, Usage
+from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
+from reflect_lsp.fix.versions import Refinement, Round, ScoredVersion, StopReason, grown
 from reflect_lsp.jobs import Declined, Job, Target, Task
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import Review
@@ -59,14 +58,14 @@ class Refine:
         self._fixer = Fixer(context)
         self._budget = context.budget()
         self._budget.on_tokens = on_tokens
-        self._original = self._best = Version(snapshot, grown(snapshot, selection))
-        self._seen = {snapshot.data}
+        self._original = self._best = ScoredVersion(snapshot, grown(snapshot, selection))
+        self._seen = {self._original.contents}
         self._rounds: list[Round] = []
         self._tried: set[str] = set()
         self._lessons: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._failures: list[Failure] = []
         self._notes: list[str] = []
-        self._units = (0, 0)
+        self._critiqued = Usage()
 
     async def run(self) -> Refinement:
         """Raises GoalError."""
@@ -85,7 +84,10 @@ class Refine:
 
     def result(self, stop_reason: StopReason) -> Refinement:
         """Ends the run, and logs it."""
-        usage = replace(self._budget.usage, units_reviewed=self._units[0], units_cached=self._units[1])
+        seen = self._critiqued
+        usage = replace(
+            self._budget.usage, units_reviewed=seen.units_reviewed, units_cached=seen.units_cached
+        )
         name = self._context.name_of(self._original.snapshot) or "untitled"
         for unfinished in self._rounds[-1:]:
             unfinished.score = self._best.score
@@ -102,7 +104,7 @@ class Refine:
         if not self._best.findings:
             return "approved" if self._goal else "nothing_to_do"
         settings = self._context.settings
-        unexplored: list[Version] = []
+        unexplored: list[ScoredVersion] = []
         current, idle = self._best, 0
         for number in range(1, settings.max_rounds + 1):
             self._rounds.append(this := Round(number, len(current.findings)))
@@ -122,18 +124,20 @@ class Refine:
             unexplored = [version for version in unexplored if version is not current]
         return "max_rounds"
 
-    async def _expand(self, parent: Version, this: Round) -> tuple[list[Version], StopReason | None]:
+    async def _expand(
+        self, parent: ScoredVersion, this: Round
+    ) -> tuple[list[ScoredVersion], StopReason | None]:
         """The new versions, and the reason to stop if asking again cannot bring any."""
-        children: list[Version] = []
-        taken: set[bytes] = set()
+        children: list[ScoredVersion] = []
+        taken: set[Contents] = set()
         attempts: list[Attempt] = []
         revised = parent
         for _ in range(self._context.settings.breadth):
             revised, attempts = await self._revise(parent, this, taken)
             failure = next((attempt.failure for attempt in attempts if attempt.failure), None)
-            is_new = revised.snapshot.data not in self._seen
+            is_new = revised.contents not in self._seen
             if is_new:
-                self._seen.add(revised.snapshot.data)
+                self._seen.add(revised.contents)
                 self._on_step(f"round {this.number}: critiquing")
                 children.append(child := await self._assess(revised))
                 self._note_if_worse(parent, child)
@@ -148,7 +152,9 @@ class Refine:
         may_differ = self._context.model and not all(attempt.is_withheld for attempt in attempts)
         return [], None if revised is parent and may_differ else "stalled"
 
-    async def _revise(self, parent: Version, this: Round, taken: set[bytes]) -> tuple[Version, list[Attempt]]:
+    async def _revise(
+        self, parent: ScoredVersion, this: Round, taken: set[Contents]
+    ) -> tuple[ScoredVersion, list[Attempt]]:
         """Fixes a version's findings one on top of the other, the worst first."""
         version, attempts = parent, []
         pending = sorted(parent.findings, key=lambda f: (SEVERITIES.index(f.severity), f.rule != UNMET_GOAL))
@@ -165,17 +171,16 @@ class Refine:
                 line = f"{finding.rule} at {finding.position.words}: {attempt.reason}"
                 this.declined += [] if avoid or line in this.declined else [line]
                 continue
-            edits = attempt.fix.edits
-            after = version.snapshot.edited(edits)
-            taken.add(after.data)
+            edits, after = (own := attempt.fix.patch.files[0]).edits, own.after
+            taken.add(contents_of(attempt.fix.patch.results))
             this.changed.append(f"{finding.rule} at {finding.position.words}: {attempt.fix.title}")
-            version = Version(
+            version = ScoredVersion(
                 after, stretch(version.selection, edits), fixes=(*version.fixes, (finding, attempt.fix))
             )
             pending = [moved for other in pending if (moved := moved_finding(other, edits, after))]
         return version, attempts
 
-    async def _attempt(self, finding: Finding, version: Version, avoid: frozenset[bytes]) -> Attempt:
+    async def _attempt(self, finding: Finding, version: ScoredVersion, avoid: frozenset[Contents]) -> Attempt:
         unit, selection = bounds_of(finding), version.selection
         if not selection.overlaps(finding.span):
             return Attempt(declined=Declined("it lies outside the selection"))
@@ -196,16 +201,12 @@ class Refine:
             attempt = await fixer.fix(task, avoid)
         finally:
             self._context.learning.add_usage(self._budget.usage - spent_before)
-        if (
-            self._is_written_unseen
-            and attempt.fix
-            and (doubt := await objection(self._context, finding, attempt.fix))
-        ):
-            reason = f'the fix "{attempt.fix.title}" is not written, because {doubt}'
+        if self._is_written_unseen and attempt.fix and attempt.fix.objection:
+            reason = f'the fix "{attempt.fix.title}" is not written, because {attempt.fix.objection}'
             return Attempt(declined=Declined(reason), is_withheld=True)
         return attempt
 
-    async def _assess(self, version: Version) -> Version:
+    async def _assess(self, version: ScoredVersion) -> ScoredVersion:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
         job = Job(
             (Target(version.snapshot, version.selection),),
@@ -214,10 +215,7 @@ class Refine:
             must_meet_goal=bool(self._goal),
         )
         report = await Review(self._context.with_buffers(version.others), job).run()
-        self._units = (
-            self._units[0] + report.usage.units_reviewed,
-            self._units[1] + report.usage.units_cached,
-        )
+        self._critiqued += report.usage
         self._failures += report.failures
         self._notes += report.notes
         findings = _for_refining(report.findings, version)
@@ -231,16 +229,15 @@ class Refine:
             self._best = assessed
         return assessed
 
-    def _note_if_worse(self, parent: Version, child: Version) -> None:
+    def _note_if_worse(self, parent: ScoredVersion, child: ScoredVersion) -> None:
         known = {finding.id for finding in parent.findings}
         brought = next((finding for finding in child.findings if finding.id not in known), None)
-        for finding, fix in child.fixes[len(parent.fixes) :] if brought and child.rank <= parent.rank else ():
-            lesson = f"Tried {described(fix.patch)}. It traded this fault for another"
-            self._lessons[finding.symbol, finding.rule].append(
-                f"{lesson}: {brought.message if brought else ''}."
-            )
+        if brought and child.rank <= parent.rank:
+            for finding, fix in child.fixes[len(parent.fixes) :]:
+                lesson = f"Tried {described(fix.patch)}. It traded this fault for another: {brought.message}."
+                self._lessons[finding.symbol, finding.rule].append(lesson)
 
-    def _is_approved(self, version: Version) -> bool:
+    def _is_approved(self, version: ScoredVersion) -> bool:
         is_the_teams = self._context.rulebook.is_the_teams
         return version.score >= self._context.settings.threshold and all(
             finding.id in self._tried and not finding.at_least("major") and not is_the_teams(finding.rule)
@@ -262,13 +259,8 @@ class Refine:
             "usage": asdict(done.usage),
         }
         if self._context.settings.log_source:
-            hide = self._context.head.masker(
-                [
-                    self._original.snapshot,
-                    *(s for file in done.patch.files for s in (file.before, file.after)),
-                ],
-                self._goal or "",
-            ).hide
+            files = [self._original.snapshot, *done.patch.originals, *done.patch.results]
+            hide = self._context.head.masker(files, self._goal or "").hide
             entry |= {"goal": hide(self._goal or ""), "diff": hide(done.diff)}
         log = RunLog(state_folder())
         try:
@@ -277,7 +269,7 @@ class Refine:
             self._notes.append(f"{log.path} {error}")
 
 
-def _for_refining(findings: tuple[Finding, ...], version: Version) -> tuple[Finding, ...]:
+def _for_refining(findings: tuple[Finding, ...], version: ScoredVersion) -> tuple[Finding, ...]:
     """An unmet goal is one major finding over the selection, and a failing test is critical."""
     kept = [
         replace(f, severity="critical") if f.method == "run" and not f.lead else f

@@ -13,15 +13,21 @@ class Replacement(BaseModel):
     path: str | None = None
 
 
+class NewFile(BaseModel):
+    path: str
+    content: str
+
+
 class RevisionReply(BaseModel):
     edits: list[Replacement] = []
+    new_files: list[NewFile] | None = None
     imports: list[str] | None = None
     declined: str | None = None
     lesson: str | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> "RevisionReply":
-        if not self.model_fields_set & {"edits", "declined"}:
+        if not self.model_fields_set & {"edits", "new_files", "declined"}:
             raise ValueError("give `edits`, or a reason in `declined`")
         return self
 
@@ -40,6 +46,7 @@ REVISION = Role(
                 replacement={"type": "string"},
             ),
         ),
+        new_files=array(3, record(path=text(240), content={"type": "string"})),
         imports=array(4, text(240)),
         declined=text(240, optional=True),
     ),

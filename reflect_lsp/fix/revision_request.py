@@ -2,34 +2,62 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from string import Template
-from typing import Any
 
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
-from reflect_lsp.fix.other_code import Shown
-from reflect_lsp.fix.revision_reply import REVISION, Replacement, RevisionReply
+from reflect_lsp.fix.revision_reply import NewFile, Replacement, RevisionReply
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.client import Prompt
+from reflect_lsp.repo.model_paths import why_off_limits
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.model.listing import listing
 from reflect_lsp.review.model.prompting import fenced, plain, prompt_text, sections, within
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.text.diffing import narrowed
+from reflect_lsp.text.limits import UnreadableError, to_utf8
 from reflect_lsp.text.masking import MASK, Masker
 from reflect_lsp.text.patch import FileEdits, Patch
+from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
 _LESSONS = 4
-_CONTEXT_CHARACTERS = 2000
+_CONTEXT_CHARACTERS, _PROOF_CHARACTERS = 2000, 4000
 
 
 class UnusableError(Exception):
     """A revision that cannot be turned into edits. The message is the lesson."""
 
 
+@dataclass(frozen=True)
+class ShownLines:
+    """Some lines of one file."""
+
+    snapshot: Snapshot
+    name: str
+    rows: tuple[int, ...]
+
+    @property
+    def code(self) -> list[str]:
+        return list(map(self.snapshot.lines.text, self.rows))
+
+    @property
+    def runs(self) -> list[Span]:
+        """The stretches in which nothing but blank lines is left out."""
+        lines, found = self.snapshot.lines, list[Span]()
+        for span in map(lines.span, self.rows):
+            if found and not self.snapshot.slice(Span(found[-1].end, span.start)).strip():
+                found[-1] = Span(found[-1].start, span.end)
+            else:
+                found.append(span)
+        return found
+
+
 class RevisionRequest:
-    def __init__(self, task: Task, context: Context, others: Sequence[Shown]) -> None:
-        self._task = task
+    def __init__(
+        self, task: Task, context: Context, others: Sequence[ShownLines], migrations: Sequence[str]
+    ) -> None:
+        self._task, self._migrations = task, migrations
         self._context = context
         self._finding = finding = task.finding
         snapshot = finding.snapshot
@@ -41,11 +69,11 @@ class RevisionRequest:
         rows = {row for unit in units for row in snapshot.rows_of(unit)}
         if finding.rule in (SYNTAX_ERROR, UNMET_GOAL):
             rows |= set(snapshot.lines.covered(task.bounds))
-        self._own = Shown(snapshot, context.name_of(snapshot) or "", tuple(sorted(rows)))
+        self._own = ShownLines(snapshot, context.name_of(snapshot) or "", tuple(sorted(rows)))
         self._files = [self._own, *(other for other in others if other.name != self._own.name)]
         """Those that it may edit."""
         nearby = (row for other in others if other.name == self._own.name for row in other.rows)
-        self._nearby = Shown(snapshot, self._own.name, tuple(row for row in nearby if row not in rows))
+        self._nearby = ShownLines(snapshot, self._own.name, tuple(row for row in nearby if row not in rows))
         self._uses = within(
             (line for unit in units for line in snapshot.syntax.uses(unit)), _CONTEXT_CHARACTERS
         )
@@ -56,12 +84,12 @@ class RevisionRequest:
         code = [shown.code for shown in (*self._files, self._nearby)]
         places = [(span.start - origin, span.end - origin) for span in (finding.span, self._task.bounds)]
         said = (finding.rule, finding.message, finding.suggestion, self._task.goal, self._task.lessons)
-        return [self._system, code, self._uses, places, *said]
+        return [self._system, code, self._uses, self._migrations, places, *said]
 
     def prompt(self, attempt: int) -> Prompt:
         task, (own, *others) = self._task, self._files
         allowed = own.snapshot.lines.covered(task.bounds)
-        title = f"Code of {plain(own.name)}" if others else "Code"
+        title = f"Code of {plain(own.name)}" if own.name else "Code"
         lessons = self._context.learning.lessons("reviser", [self._finding.rule])
         user = sections(
             fenced("Goal", task.goal or ""),
@@ -75,6 +103,7 @@ class RevisionRequest:
                 fenced(f"Other file {plain(other.name)}", listing(other.snapshot, other.rows))
                 for other in others
             ),
+            fenced("The latest migrations", "\n".join(self._migrations)),
             fenced("Finding", "\n".join(self._facts())),
             fenced("Lessons from earlier fixes", "\n".join(lessons)),
             fenced("Earlier attempts", "\n".join(task.lessons[-_LESSONS:])),
@@ -88,59 +117,43 @@ class RevisionRequest:
         if finding.rule != UNMET_GOAL:
             facts.append(f"Flagged, at line {finding.line}: {snapshot.slice(finding.span)}")
         facts.append(f"Message: {finding.message}")
+        if finding.explanation:
+            facts.append(f"Explanation: {finding.explanation}")
         if finding.why:
             facts.append(f"Why it matters: {finding.why}")
         facts += (f"Evidence ({evidence.kind}): {evidence.text}" for evidence in finding.evidence)
         facts += (
             f"Also line {snapshot.lines.line_of(r.span.start) + 1}: {r.message}" for r in finding.related
         )
-        if finding.witness:
-            facts.append(f"Must pass afterwards: {finding.witness}")
+        if proof := finding.proof.source[:_PROOF_CHARACTERS] if finding.proof else finding.witness:
+            facts.append(f"Must pass afterwards: {proof}")
         if finding.suggestion:
             facts.append(f"Suggested: {finding.suggestion}")
         if finding.method == "run":
-            facts.append("A run failed, so you may change any allowed line; the flagged one is likeliest.")
+            facts.append("A run failed, so the flagged line is only the likeliest place.")
         return facts
 
-    def stored(self, revision: RevisionReply) -> list[dict[str, Any]]:
-        """By file, in the order shown, with lines that count from the first shown. Raises UnusableError."""
-        return [
-            {
-                "edits": [
-                    e.model_dump(exclude={"path"}) | {"line": e.line and e.line - file.rows[0]} for e in edits
-                ],
-                "imports": imports,
-            }
-            for file, (edits, imports) in zip(self._files, self._by_file(revision), strict=True)
-        ]
+    def by_file(self, revision: RevisionReply) -> list[RevisionReply]:
+        """A part for each file shown, with lines that count from the first shown. Raises UnusableError.
 
-    def recalled(self, stored: Any) -> Candidate | None:
-        try:
-            parts = [(reply.edits, reply.imports or []) for reply in map(REVISION.read, stored)]
-            for file, (edits, _) in zip(self._files, parts, strict=True):
-                for edit in edits:
-                    edit.line = edit.line and edit.line + file.rows[0]
-            return self._candidate(parts)
-        except (TypeError, ValueError, UnusableError):
-            return None
-
-    def candidate(self, revision: RevisionReply) -> Candidate:
-        """Raises UnusableError."""
-        return self._candidate(self._by_file(revision))
-
-    def _by_file(self, revision: RevisionReply) -> list[tuple[list[Replacement], list[str]]]:
-        parts: list[tuple[list[Replacement], list[str]]] = [([], []) for _ in self._files]
+        In this form a revision is cached, and fits the same code wherever that moves.
+        """
+        parts = [RevisionReply(edits=[], imports=[]) for _ in self._files]
+        parts[0].new_files = revision.new_files
         for edit in revision.edits:
-            parts[self._index_of(edit.path)][0].append(edit)
-        for line in filter(str.strip, revision.imports or ()):
-            named = re.fullmatch(r"([^\s:]+|[^:{]+\.\w+): (.*)", line.strip(), re.DOTALL)
-            path, statement = named.groups() if named else ("", line)
-            parts[self._index_of(path)][1].append(statement)
+            index = self._index_of(edit.path)
+            line = edit.line and edit.line - self._files[index].rows[0]
+            parts[index].edits.append(edit.model_copy(update={"path": None, "line": line}))
+        for entry in filter(str.strip, revision.imports or ()):
+            named = re.fullmatch(r"([^\s:]+|[^:{]+\.\w+): (.*)", entry.strip(), re.DOTALL)
+            path, statement = named.groups() if named else ("", entry)
+            part = parts[self._index_of(path)]
+            part.imports = [*(part.imports or ()), statement]
         return parts
 
     def _index_of(self, path: str | None) -> int:
         name = (path or "").strip().replace("\\", "/").removeprefix("./")
-        # A model that was shown one file was not told its name, and the quote has to be in it anyway.
+        # Where one file was shown, the quote has to be in it anyway.
         if not name or len(self._files) == 1:
             return 0
         exact = [index for index, file in enumerate(self._files) if file.name == name]
@@ -149,18 +162,34 @@ class RevisionRequest:
             raise UnusableError(f"`{plain(name)[:80]}` is not the path of a file that was shown")
         return found[0]
 
-    def _candidate(self, parts: Sequence[tuple[list[Replacement], list[str]]]) -> Candidate:
+    def candidate(self, parts: Sequence[RevisionReply]) -> Candidate:
+        """Raises UnusableError."""
         files = []
-        for file, (replacements, imports) in zip(self._files, parts, strict=True):
-            if not all(map(file.snapshot.grammar.is_import, imports)):
+        for file, part in zip(self._files, parts, strict=False):
+            if not all(map(file.snapshot.grammar.is_import, part.imports or ())):
                 raise UnusableError("each entry of `imports` must be one import statement")
-            edits = [edit for replacement in replacements for edit in self._edits(file, replacement)]
-            edited = FileEdits(file.snapshot, file.snapshot.syntax.with_imports(edits, imports))
+            edits = [edit for replacement in part.edits for edit in self._edits(file, replacement)]
+            edited = FileEdits(file.snapshot, file.snapshot.syntax.with_imports(edits, part.imports or ()))
             if file is self._own or edited.edits:
                 files.append(edited)
-        return Candidate(Patch(tuple(files)), "", "model")
+        added = {file.before.path: file for part in parts for file in map(self._added, part.new_files or ())}
+        return Candidate(Patch((*files, *added.values())), "", "model")
 
-    def _edits(self, file: Shown, replacement: Replacement) -> list[Edit]:
+    def _added(self, file: NewFile) -> FileEdits:
+        """It gets the line ends of the flagged file."""
+        name, context = file.path.strip().removeprefix("./"), self._context
+        if reason := why_off_limits(name):
+            raise UnusableError(f"the path of the new file `{plain(name)[:80]}` {reason}")
+        if context.head.exists(context.root / name) or name == self._own.name:
+            raise UnusableError(f"`{plain(name)}` exists already, and a new file replaces none")
+        try:
+            empty = context.head.given(context.root / name, "")
+        except UnreadableError:
+            raise UnusableError(f"`{plain(name)}` is no kind of file that can be added") from None
+        text = re.sub(r"\r\n|\r|\n", self._own.snapshot.newline, unfenced(file.content).rstrip() + "\n")
+        return FileEdits(empty, (Edit(empty.span, to_utf8(text).decode()),))
+
+    def _edits(self, file: ShownLines, replacement: Replacement) -> list[Edit]:
         text = unnumbered(unfenced(replacement.replacement)).encode(errors="replace").decode()
         secrets = self.masker.kept(unnumbered(unfenced(replacement.quote)), text)
         if secrets is None:
@@ -171,7 +200,7 @@ class RevisionRequest:
         edit = file.snapshot.syntax.fitted(span, unnumbered(unfenced(replacement.quote)), text)
         return _around(file.snapshot.data, edit, secrets)
 
-    def _locate(self, file: Shown, replacement: Replacement) -> Span:
+    def _locate(self, file: ShownLines, replacement: Replacement) -> Span:
         snapshot, quote = file.snapshot, self.masker.reveal(replacement.quote)
         if file is self._own:
             shown = Span(snapshot.lines.start(file.rows[0]), snapshot.lines.span(file.rows[-1]).end)
@@ -187,7 +216,8 @@ class RevisionRequest:
             raise UnusableError(
                 f"the quote `{plain(replacement.quote)[:80]}` is not in the code shown for editing"
             )
-        places = [p for p in places if snapshot.lines.line_of(p.start) + 1 == replacement.line] or places
+        row = None if replacement.line is None else file.rows[0] + replacement.line - 1
+        places = [place for place in places if snapshot.lines.line_of(place.start) == row] or places
         for span in flagged:
             places = [place for place in places if place.overlaps(span)] or places
         if len(places) > 1:

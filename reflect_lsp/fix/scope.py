@@ -1,4 +1,4 @@
-"""The `scope` check: a fix changes what was flagged, leaves the rest alone, and does not cheat."""
+"""The `scope` check: a fix changes what the flagged unit needs, leaves the other units alone, and does not cheat."""
 
 import re
 from collections import Counter
@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import chain
 
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
-from reflect_lsp.fix.flagged import unflagged_problem
 from reflect_lsp.jobs import Task
 from reflect_lsp.review.rules import Rule
 from reflect_lsp.text.masking import MASK
@@ -18,12 +17,14 @@ from reflect_lsp.text.spans import Edit, Span, cover, stretch
 from reflect_lsp.text.syntax import Statement
 
 _PLACEHOLDER = re.compile(
-    r"^(#|//|/\*)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
+    r"^(#|//|/\*|<!--|\{#|--)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
     r"|\b(rest|remainder) of (the )?(code|function|method|body|loop)"
     r"|\b(remaining|existing|original|previous|other|your) (code|logic|lines)|\b(omitted|todo|fixme)\b"
     r"|\b(code|logic|lines|body|rest|else)\b.{0,12}\b(unchanged|the same)\b",
     re.IGNORECASE,
 )
+_CATCHES_ALL = re.compile(r"\bcatch\s*(\(([^()]*\b(Exception|Throwable)\b[^()]*|\.\.\.)\)\s*)?\{\s*\}")
+_MAGIC = re.compile(r"(?m)^[ \t]*(?:\w[\w, ]*= *)?[!%].*")
 _ASKS_FOR_SIGNATURE = re.compile(
     r"param|argument|\bargs?\b|signature|renam|keyword|split|extract|merge|inline", re.I
 )
@@ -46,13 +47,8 @@ class _Edited:
         return self.file.after
 
     @property
-    def is_own(self) -> bool:
-        """True for the finding's file."""
-        return self.file is self.candidate.patch.files[0]
-
-    @property
     def for_goal(self) -> bool:
-        return self.is_own and self.task.finding.rule == UNMET_GOAL
+        return self.file is self.candidate.patch.files[0] and self.task.finding.rule == UNMET_GOAL
 
     @cached_property
     def inside(self) -> list[Edit]:
@@ -83,11 +79,13 @@ class _Edited:
 def scope_problem(task: Task, candidate: Candidate, rule: Rule | None) -> str | None:
     """What is wrong with a candidate, in words for the reviser, or None."""
     own, *others = candidate.patch.files
+    if own.after.data == own.before.data and not candidate.patch.added:
+        return "it changes nothing"
     edited = _Edited(task, candidate, own, task.bounds, rule is not None and rule.deletable)
     checks: Sequence[Callable[[_Edited], str | None]] = (_text, _outside, _comments)
     # Where either version does not parse, its tree is a guess. `syntax` will speak of the new one.
     if task.finding.rule != SYNTAX_ERROR and own.after.syntax.has_error() <= edited.before.syntax.has_error():
-        checks = (*checks, _other_units, _signatures, _gutted, _unflagged)
+        checks = (*checks, _other_units, _signatures, _gutted, _dropped)
     problems = chain(
         (check(edited) for check in checks), *(_in_other_file(task, candidate, file) for file in others)
     )
@@ -95,7 +93,8 @@ def scope_problem(task: Task, candidate: Candidate, rule: Rule | None) -> str | 
 
 
 def _in_other_file(task: Task, candidate: Candidate, file: FileEdits) -> Iterator[str]:
-    checks = (_text, _comments) if file.after.syntax.has_error() else (_text, _comments, _gutted)
+    is_whole = file.before.data and not file.after.syntax.has_error()
+    checks = (_text, _comments, _gutted) if is_whole else (_text, _comments)
     name = file.before.path.name if file.before.path else "another file"
     for unit in dict.fromkeys(file.before.unit_at(edit.span.start) for edit in file.edits):
         edited = _Edited(task, candidate, file, unit.span)
@@ -104,8 +103,10 @@ def _in_other_file(task: Task, candidate: Candidate, file: FileEdits) -> Iterato
 
 def _text(edited: _Edited) -> str | None:
     before, after = edited.before, edited.after
-    if after.data == before.data:
-        return "it changes nothing"
+    if len(_CATCHES_ALL.findall(after.text)) > len(_CATCHES_ALL.findall(before.text)):
+        return "it catches every error, and does nothing about it"
+    if before.layout and Counter(_MAGIC.findall(before.text)) - Counter(_MAGIC.findall(after.text)):
+        return "it changes a magic or a shell command, which no tool can check"
     if len(MASK.findall(after.text)) > len(MASK.findall(before.text)):
         return "it writes a masked credential into the file; quote around it instead"
     try:
@@ -148,8 +149,10 @@ def _comments(edited: _Edited) -> str | None:
         return "it silences the finding with a comment instead of fixing it"
     if any(map(_PLACEHOLDER.search, new - old)):
         return "it holds a placeholder comment; write all of the code"
-    lost = list(old - new)
-    return f"it drops the comment `{lost[0][:60]}`" if lost and not edited.for_goal else None
+    # A comment that the fix makes untrue may be reworded.
+    if new.total() < old.total() and not edited.for_goal:
+        return f"it drops the comment `{next(iter(old - new))[:60]}`"
+    return None
 
 
 def _other_units(edited: _Edited) -> str | None:
@@ -171,12 +174,8 @@ def _other_units(edited: _Edited) -> str | None:
 
     old, new = others(before), others(edited.after)
     if own[0].kind == "class":
-        # What a class shares by mistake moves into a new constructor.
-        added = {
-            unit.identity
-            for unit in edited.after.units
-            if unit.symbol == f"{own[0].symbol}.{before.grammar.constructor}"
-        }
+        # A class may need a new member, such as a constructor or Django's `Meta`.
+        added = {unit.identity for unit in edited.after.units if unit.symbol.startswith(f"{own[0].symbol}.")}
         new = [item for item in new if item in old or item not in added]
     if edited.for_goal:
         # A goal may need a new definition beside the old ones.
@@ -216,22 +215,29 @@ def _gutted(edited: _Edited) -> str | None:
     old, new = ([s.tokens for s in some if s.kind == "docstring"] for some in (edited.old, edited.new))
     if len(new) < len(old) or (old != new and edited.task.finding.method == "run"):
         return "it removes or rewrites a docstring"
-    finding = edited.task.finding
-    if edited.candidate.source == "model" and not edited.for_goal:
-        only_deletes = len(edited.new) < len(edited.old) and not grew(
-            lambda s: s.tokens not in {o.tokens for o in edited.old}
-        )
-        # A team's query may ban a statement outright.
-        is_a_tools = finding.method == "analysis" and finding.engine != "query"
-        if only_deletes and is_a_tools and edited.is_own and not edited.may_delete:
-            return "it deletes the flagged code instead of fixing it"
-        if len(edited.old) - len(edited.new) > max(3, len(edited.old) // 2):
-            return "it deletes most of the code"
+    is_a_models = edited.candidate.source == "model" and not edited.for_goal
+    if is_a_models and len(edited.old) - len(edited.new) > max(3, len(edited.old) // 2):
+        return "it deletes most of the code"
     return None
 
 
-def _unflagged(edited: _Edited) -> str | None:
+def _dropped(edited: _Edited) -> str | None:
+    """A model may rewrite any statement of the unit. One that leaves no trace is lost, unless it was the fault."""
     finding = edited.task.finding
-    if edited.for_goal or finding.method == "run":
+    if edited.candidate.source != "model" or edited.for_goal or finding.method == "run":
         return None
-    return unflagged_problem([finding, *edited.task.others], edited.old, edited.new)
+    had, has = (Counter(statement.tokens for statement in some) for some in (edited.old, edited.new))
+    # A team's query may ban a statement outright.
+    is_a_tools = finding.method == "analysis" and finding.engine != "query"
+    if is_a_tools and not edited.may_delete and has.total() < had.total() and has.keys() <= had.keys():
+        return "it deletes the flagged code instead of fixing it"
+    places = [finding.span, *(related.span for related in finding.related)]
+    flagged = [s.span for s in edited.old if s.kind != "definition" and any(map(s.head.overlaps, places))]
+    said = {token.lower() for tokens in has - had for token in tokens}
+    for statement in (s for s in edited.old if s.tokens not in has and s.kind != "import"):
+        words = {token.lower() for token in statement.tokens if token.isidentifier()}
+        if len(words) > max(1, 2 * len(words & said)) and not any(
+            s.contains(statement.head) for s in flagged
+        ):
+            return f"it drops line {edited.before.lines.line_of(statement.head.start) + 1}, which was not flagged"
+    return None

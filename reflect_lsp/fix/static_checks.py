@@ -1,7 +1,9 @@
 """The checks that the tools decide: `syntax`, `lint`, `types`, and `resolved` for their own findings."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import SYNTAX_ERROR, Finding
@@ -10,20 +12,22 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.difference import difference
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import analyse
+from reflect_lsp.review.matching import brought_in
 from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, cover, stretch, written
+from reflect_lsp.text.spans import Span, cover, stretch, written
 from reflect_lsp.text.syntax import Tokens
 from reflect_lsp.text.units import Unit
 
 PASSED = Check("passed")
+_LONGEST_QUOTE = 300
 
 
-def edited_statements(after: Snapshot, edits: Sequence[Edit]) -> list[Span]:
+def edited_statements(file: FileEdits) -> list[Span]:
     """What was written, grown to the heads of the statements that it is part of."""
-    spans = []
-    for span in map(after.stripped, written(edits)):
+    after, spans = file.after, []
+    for span in map(after.stripped, written(file.edits)):
         ends = (after.syntax.statement_at(offset) for offset in (span.start, max(span.start, span.end - 1)))
         spans.append(cover([span, *(s.head for s in ends if s and s.head.touches(span))]))
     return spans
@@ -34,94 +38,98 @@ class StaticChecks:
         self._context = context
         self._seen: WeakKeyDictionary[Snapshot, list[Finding]] = WeakKeyDictionary()
 
-    async def check(self, finding: Finding, patch: Patch) -> dict[str, Check]:
+    async def check(self, findings: Sequence[Finding], patch: Patch) -> dict[str, Check]:
         """Judges the whole revision: the patched files, and those that use what it redefines. Raises ToolError."""
-        own, *others = patch.files
-        before = self._context.with_buffers(file.before for file in patch.files)
-        after = before.with_buffers(file.after for file in patch.files)
-        if own.before not in self._seen:
-            self._seen[own.before] = await _faults(before, [own.before])
-        old, new = self._seen[own.before], await _faults(after, [own.after])
-        rule = self._context.rulebook.get(finding.rule)
-        masks = rule is not None and rule.masks
-        checks = {"syntax": self._syntax(finding, old, new, own.after)}
+        before = self._context.with_buffers(patch.originals)
+        users = await _users(before, patch)
+        if unseen := [snapshot for snapshot in (*patch.originals, *users) if snapshot not in self._seen]:
+            faults = await _faults(before, unseen)
+            self._seen.update({one: [f for f in faults if f.path == one.path] for one in unseen})
+        old = [fault for snapshot in (*patch.originals, *users) for fault in self._seen[snapshot]]
+        new = await _faults(before.with_buffers(patch.results), [*patch.results, *users])
+        checks = {"syntax": self._syntax(findings[0], patch, old, new)}
         if checks["syntax"].status == "failed":
             return checks
-        edited = edited_statements(own.after, own.edits)
-        for name in ("lint", "types"):
-            had, has = ([fault for fault in some if self._check_of(fault) == name] for some in (old, new))
-            checks[name] = _no_rise(name, finding, had, has, own.edits, edited if masks else None)
-            if checks[name].status == "passed" and not self._context.toolchain_of(own.after).judges(
-                own.after
-            ):
-                checks[name] = Check("not-run")
-        if finding.method == "analysis":
-            checks["resolved"] = _resolved(finding, old, new, own.edits)
-        if any(check.status == "failed" for check in checks.values()):
-            return checks
-        users = await _users(before, patch)
-        if users or others:
-            had = await _faults(before, [*users, *(file.before for file in others)])
-            has = await _faults(after, [*users, *(file.after for file in others)])
-            if fault := _first_new(had, has):
-                place = f"{self._context.name_of(fault.snapshot)}:{fault.line}"
-                checks[self._check_of(fault)] = Check("failed", await self._breakage(fault, place))
+        own = patch.files[0]
+        is_judged = self._context.toolchain_of(own.after).judges(own.after)
+        checks |= dict.fromkeys(("lint", "types"), PASSED if is_judged else Check("not-run"))
+        for fault in _brought_in(patch, old, new):
+            name = self._check_of(fault)
+            if name == "syntax" and fault.path == own.before.path:
+                continue
+            if name == "types" and _imports_added_file(fault, patch):
+                checks[name] = Check("not-run", "the type checker does not see a module until it is saved")
+                continue
+            if len(findings) > 1 or not self._was_masked(fault, findings[0], own):
+                return checks | {name: Check("failed", await self._breakage(fault, own))}
+            if is_judged and not checks[name].detail:
+                checks[name] = Check("passed", f"it uncovers {fault.rule} at line {fault.line}")
+        if findings[0].method == "analysis":
+            checks["resolved"] = _resolved(findings, patch, old, new)
         return checks
 
-    async def pass_together(self, files: Mapping[FileEdits, Sequence[Finding]]) -> bool:
-        """Whether edits end all their findings and bring in nothing, not even a fault that one of those hid.
-
-        Raises ToolError.
-        """
-        before = self._context.with_buffers(file.before for file in files)
-        after = before.with_buffers(file.after for file in files)
-        users = await _users(before, Patch(tuple(files)))
-        old = await _faults(before, [*users, *(file.before for file in files)])
-        new = await _faults(after, [*users, *(file.after for file in files)])
-        ended = Counter((f.path, f.rule) for f in old) - Counter((f.path, f.rule) for f in new)
-        if _first_new(old, new) or Counter((f.path, f.rule) for some in files.values() for f in some) - ended:
-            return False
-        for file, findings in files.items():
-            left = [fault for fault in new if fault.path == file.before.path]
-            places = [(finding.rule, stretch(finding.span, file.edits)) for finding in findings]
-            if any(f.rule == rule and f.span.overlaps(place) for f in left for rule, place in places):
-                return False
-            if self._syntax(findings[0], [], left, file.after).status == "failed":
-                return False
-        return True
-
-    async def _breakage(self, fault: Finding, place: str) -> str:
-        """A model reads this, and a tool's message can quote the file."""
-        is_private = not self._context.settings.send_other_files or await self._context.withheld(
-            [fault.snapshot]
-        )
-        return f"it brings in {fault.rule} at {place}" + ("" if is_private else f": {fault.message}")
+    async def _breakage(self, fault: Finding, own: FileEdits) -> str:
+        """A model reads this, and a tool's message can quote a file that it may not see."""
+        context = self._context
+        what = f"`{fault.message}` is not installed" if fault.rule == MISSING_PACKAGE else fault.message
+        if fault.path == own.before.path:
+            return f"it brings in {fault.rule} at line {fault.line} of the result: {what}"
+        is_private = not context.settings.send_other_files or await context.withheld([fault.snapshot])
+        place = f"{context.name_of(fault.snapshot)}:{fault.line}"
+        return f"it brings in {fault.rule} at {place}" + ("" if is_private else f": {what}")
 
     def _check_of(self, fault: Finding) -> str:
         if fault.rule == SYNTAX_ERROR:
             return "syntax"
         return self._context.language_of(fault.snapshot).analysers.get(fault.engine, "lint")
 
-    def _syntax(self, finding: Finding, old: list[Finding], new: list[Finding], after: Snapshot) -> Check:
-        had, has = ([fault for fault in some if fault.rule == SYNTAX_ERROR] for some in (old, new))
+    def _syntax(self, finding: Finding, patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
+        had, has = (
+            [f for f in some if (f.path, f.rule) == (finding.path, SYNTAX_ERROR)] for some in (old, new)
+        )
         if had and finding.rule != SYNTAX_ERROR and finding.snapshot.syntax.has_error():
             return Check(
                 "failed", f"nothing can be checked until the syntax error at line {had[0].line} is fixed"
             )
         if has and len(has) >= len(had) + (finding.rule != SYNTAX_ERROR):
             return Check("failed", f"line {has[0].line} of the result: {has[0].message}")
-        toolchain = self._context.toolchain_of(after)
-        if not has and (error := toolchain.compile_error(after)):
-            earlier = toolchain.compile_error(finding.snapshot)
-            # Where the grammar is the only judge, what it misreads elsewhere must not excuse a new error.
-            is_worse = earlier != error and _misread(after) >= _misread(finding.snapshot)
-            if not earlier or (is_worse and not toolchain.judges(after)):
-                return Check("failed", error)
-        return PASSED if toolchain.checks_syntax(after) else Check("not-run")
+        for file in patch.files[bool(has) :]:
+            if error := self._compile_error(file):
+                place = "" if file is patch.files[0] else f"in {self._context.name_of(file.before)}, "
+                return Check("failed", place + error)
+        own = patch.files[0].after
+        return PASSED if self._context.toolchain_of(own).checks_syntax(own) else Check("not-run")
+
+    def _compile_error(self, file: FileEdits) -> str | None:
+        toolchain = self._context.toolchain_of(file.after)
+        if not (error := toolchain.compile_error(file.after)):
+            return None
+        earlier = file.before.data and toolchain.compile_error(file.before)
+        # Where the grammar is the only judge, what it misreads elsewhere must not excuse a new error.
+        places = _misread(file.after)
+        is_worse = earlier != error and len(places) >= len(_misread(file.before))
+        if earlier and (not is_worse or toolchain.judges(file.after)):
+            return None
+        lines = (file.after.lines.whole(span) for span in written(file.edits))
+        near = next((file.after.slice(line) for line in lines if any(map(line.touches, places))), "")
+        return f"{error}, near `{near.strip()}`" if 0 < len(near) <= _LONGEST_QUOTE else error
+
+    def _was_masked(self, fault: Finding, finding: Finding, own: FileEdits) -> bool:
+        """Whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
+        rule = self._context.rulebook.get(finding.rule)
+        if not (rule and rule.masks) or fault.path != finding.path or fault.category == "security":
+            return False
+        ours = written(own.edits) if finding.rule == SYNTAX_ERROR else edited_statements(own)
+        if finding.rule != SYNTAX_ERROR and self._check_of(fault) == "types":
+            # A type error in the flagged statement, or at another use of the name, says that the wrong thing was bound.
+            ours.append(stretch(finding.snapshot.head_at(finding.span), own.edits))
+            if fault.snapshot.slice(fault.span).startswith(finding.snapshot.slice(finding.span) + "."):
+                return False
+        return not any(span.overlaps(fault.span) for span in ours)
 
 
-def _misread(snapshot: Snapshot) -> int:
-    return sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
+def _misread(snapshot: Snapshot) -> list[Span]:
+    return [found["place"] for found in snapshot.syntax.matches("[(ERROR) (MISSING)] @place")]
 
 
 async def _faults(context: Context, snapshots: Sequence[Snapshot]) -> list[Finding]:
@@ -157,7 +165,9 @@ def _signature(snapshot: Snapshot, unit: Unit) -> Tokens:
 
 
 async def _users(context: Context, patch: Patch) -> list[Snapshot]:
-    names = {name for file in patch.files if file.before.path for name in redefined(file)}
+    # In a result that no longer parses, any definition may seem to be gone.
+    sound = (file for file in patch.files if file.after.syntax.has_error() <= file.before.syntax.has_error())
+    names = {name for file in sound if file.before.path for name in redefined(file)}
     patched = {file.before.path for file in patch.files}
     paths = [path for path in await context.head.mentioning(context.root, names) if path not in patched]
     families = {context.language_of(file.before).family for file in patch.files}
@@ -165,58 +175,38 @@ async def _users(context: Context, patch: Patch) -> list[Snapshot]:
     return [user for user in users if context.language_of(user).family in families]
 
 
-def _first_new(old: list[Finding], new: list[Finding]) -> Finding | None:
-    risen = Counter((f.path, f.symbol, f.rule) for f in new) - Counter(
-        (f.path, f.symbol, f.rule) for f in old
+def _imports_added_file(fault: Finding, patch: Patch) -> bool:
+    snapshot = fault.snapshot
+    modules = {file.after.grammar.module_name(file.after.path) for file in patch.added if file.after.path}
+    is_named = modules.intersection(re.findall(r"[\w-]+", snapshot.slice(fault.span)))
+    return bool(is_named) and any(
+        statement.span.contains(fault.span) for statement in snapshot.syntax.imports()
     )
-    return next((fault for fault in new if (fault.path, fault.symbol, fault.rule) in risen), None)
 
 
-def _no_rise(
-    check: str,
-    finding: Finding,
-    old: list[Finding],
-    new: list[Finding],
-    edits: Sequence[Edit],
-    edited: list[Span] | None,
-) -> Check:
-    """`edited` is None where the finding can hide no other fault."""
-    risen = Counter((f.symbol, f.rule) for f in new) - Counter((f.symbol, f.rule) for f in old)
-    known = {(f.rule, stretch(f.span, edits)) for f in old}
-    fresh = [f for f in new if (f.symbol, f.rule) in risen and (f.rule, f.span) not in known]
-    for fault in fresh:
-        if edited is None or not _was_masked(fault, finding, edits, edited, check == "types"):
-            what = f"`{fault.message}` is not installed" if fault.rule == MISSING_PACKAGE else fault.message
-            return Check("failed", f"it brings in {fault.rule} at line {fault.line} of the result: {what}")
-    return Check("passed", f"it uncovers {fresh[0].rule} at line {fresh[0].line}") if fresh else PASSED
+def _brought_in(patch: Patch, old: list[Finding], new: list[Finding]) -> list[Finding]:
+    """An old fault stays old when the patch edits within it."""
+    edits = {file.before.path: file.edits for file in patch.files}
+    carried = {(f.path, f.rule, stretch(f.span, edits.get(f.path, ()))) for f in old}
+
+    def is_elsewhere(fault: Finding) -> bool:
+        return (fault.path, fault.rule, fault.span) not in carried
+
+    moves = {path: path for path in edits if path}
+    return list(filter(is_elsewhere, brought_in(new, old, moves, is_elsewhere)))
 
 
-def _was_masked(
-    fault: Finding, finding: Finding, edits: Sequence[Edit], edited: list[Span], is_type_error: bool
-) -> bool:
-    """Whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
-    if fault.category == "security":
-        return False
-    if finding.rule == SYNTAX_ERROR:
-        return not any(span.overlaps(fault.span) for span in written(edits))
-    ours = list(edited)
-    if is_type_error:
-        # A type error in the flagged statement, or at another use of the name, says that the wrong thing was bound.
-        flagged = finding.snapshot.syntax.statement_at(finding.span.start)
-        ours.append(stretch(flagged.head if flagged else finding.span, edits))
-        if fault.snapshot.slice(fault.span).startswith(finding.snapshot.slice(finding.span) + "."):
-            return False
-    return not any(span.overlaps(fault.span) for span in ours)
-
-
-def _resolved(finding: Finding, old: list[Finding], new: list[Finding], edits: Sequence[Edit]) -> Check:
+def _resolved(findings: Sequence[Finding], patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
     """A second fault of the rule may share the statement, as two mutable defaults do, and stay."""
-    had, has = ([fault for fault in some if fault.rule == finding.rule] for some in (old, new))
-    places = [stretch(finding.span, edits), *written(edits)]
-    others = {stretch(fault.span, edits) for fault in had if not fault.span.overlaps(finding.span)}
-    still = next(
-        (f for f in has if f.span not in others and any(f.span.overlaps(place) for place in places)), None
-    )
-    if still or len(has) >= len(had):
-        return Check("failed", f"{finding.critic} still reports it: {(still or finding).message}")
+    edits = {file.before.path: file.edits for file in patch.files}
+    mended: dict[tuple[Path | None, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        mended[finding.path, finding.rule].append(finding)
+    for (path, rule), some in mended.items():
+        had, has = ([f for f in faults if (f.path, f.rule) == (path, rule)] for faults in (old, new))
+        places = [*(stretch(finding.span, edits[path]) for finding in some), *written(edits[path])]
+        others = {stretch(f.span, edits[path]) for f in had if not any(f.span.overlaps(o.span) for o in some)}
+        still = [f for f in has if f.span not in others and any(map(f.span.overlaps, places))]
+        if still or len(has) > len(had) - len(some):
+            return Check("failed", f"{some[0].critic} still reports it: {(still or some)[0].message}")
     return PASSED

@@ -19,7 +19,7 @@ from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.syntax import Tokens
 
-TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
+_TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
 _EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the test is wrong: update it"
 _TARGET = re.compile(r"(?:[\w.]+ )*?(\w+) (?:: [^=]+ )?:?= ")
 _SAME_STATEMENT = 0.5
@@ -27,7 +27,9 @@ _SAME_STATEMENT = 0.5
 
 
 async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:
-    """Why a person has to decide on a fix for a failing run, as a clause about the fix, or None."""
+    """Why a person has to decide on a fix, as a clause about the fix, or None."""
+    if added := fix.patch.added:
+        return f"it adds {', '.join(context.name_of(file.before) or '' for file in added)}"
     if finding.method != "run":
         return None
     change = await context.change()
@@ -46,7 +48,7 @@ async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:
             with contextlib.suppress(UnreadableError):
                 earlier.append(context.head.given(path, raw))
         if any(_moves_back(version, file.before, file.after) for version in earlier):
-            return TAKES_BACK
+            return _TAKES_BACK
         if rests_on_a_test and (base is None or branch.added):
             return _EDITS_NEW_FILE
     return None

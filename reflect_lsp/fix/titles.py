@@ -3,11 +3,20 @@
 import re
 
 from reflect_lsp.text.diffing import line_edits, trimmed
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import written
 
 _WIDEST = 44
 _ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")
+
+
+def title_of_patch(patch: Patch) -> str:
+    own, *others = patch.files
+    parts = [title_of(own.before, own.after)] if own.edits else []
+    parts += (f"{'edit' if f.before.data else 'add'} {f.before.path.name}" for f in others if f.before.path)
+    title = ", and ".join(parts)
+    return title[0].upper() + title[1:]
 
 
 def title_of(before: Snapshot, after: Snapshot) -> str:

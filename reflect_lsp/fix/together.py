@@ -8,7 +8,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.scope import scope_problem
 from reflect_lsp.fix.static_checks import PASSED, StaticChecks
-from reflect_lsp.fix.verifier import fix_of
+from reflect_lsp.fix.verifier import first_failure, fix_of
 from reflect_lsp.jobs import Task
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.context import Context
@@ -19,7 +19,6 @@ from reflect_lsp.text.spans import Edit, Span, cover
 
 _FEW = 4
 """So many are verified one by one, which also tries the other candidates of each."""
-_CHECKS = dict.fromkeys(("scope", "syntax", "lint", "types", "resolved"), PASSED)
 
 _Proposed = tuple[Finding, Candidate]
 
@@ -95,15 +94,17 @@ async def _verified(context: Context, proposed: Sequence[_Proposed]) -> list[Fix
     try:
         if not all(_is_in_scope(file, findings) for file, findings in files.items()):
             return []
-        if not await StaticChecks(context).pass_together(files):
-            return []
+        findings = [finding for some in files.values() for finding in some]
+        checks = {"scope": PASSED} | await StaticChecks(context).check(findings, Patch(tuple(files)))
     except (ToolError, UnreadableError):
         # The check of a single fix says what is wrong.
+        return []
+    if first_failure(checks):
         return []
     found = []
     for file in files:
         hide = context.head.masker([file.before, file.after]).hide
-        fixes = (f.with_fix(fix_of(candidate, _CHECKS, hide)) for f, candidate in by_file[file.before])
+        fixes = (f.with_fix(fix_of(candidate, checks, hide)) for f, candidate in by_file[file.before])
         found.append(FixedFile(file, tuple(fixes)))
     return found
 

@@ -7,7 +7,7 @@ from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding
 from reflect_lsp.fix.other_files import reach_notes, reach_problem
 from reflect_lsp.fix.scope import scope_problem
 from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statements
-from reflect_lsp.fix.titles import title_of
+from reflect_lsp.fix.titles import title_of_patch
 from reflect_lsp.jobs import Check, Job, Target, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
@@ -16,6 +16,7 @@ from reflect_lsp.review.context import Context
 from reflect_lsp.review.opinions import MODEL
 from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, stretch
 
@@ -47,7 +48,6 @@ class Verifier:
         if candidate.patch.collides:
             return Rejected("scope", "its edits overlap")
         finding, patch = task.finding, candidate.patch
-        after = patch.files[0].after
         try:
             for file in patch.files:
                 file.after.check_limits()
@@ -59,15 +59,15 @@ class Verifier:
         ):
             return Rejected("scope", problem)
         try:
-            checks = {"scope": PASSED} | await self._static.check(finding, patch)
+            checks = {"scope": PASSED} | await self._static.check([finding], patch)
         except ToolError as error:
             raise UncheckedError(Failure(finding.path, "verifier", str(error))) from None
-        if task.budget and not _first_failure(checks):
+        if task.budget and not first_failure(checks):
             checks |= await self._run(task, candidate)
-        if task.budget and finding.method == "opinion" and not _first_failure(checks):
-            checks["resolved"] = await self._critique_again(task, candidate, after)
-        hide = self._context.head.masker(s for file in patch.files for s in (file.before, file.after)).hide
-        if rejected := _first_failure(checks):
+        if task.budget and finding.method == "opinion" and not first_failure(checks):
+            checks["resolved"] = await self._critique_again(task, patch)
+        hide = self._context.head.masker([*patch.originals, *patch.results]).hide
+        if rejected := first_failure(checks):
             return Rejected(rejected.check, hide(rejected.reason))
         return fix_of(candidate, checks, hide, reach_notes(self._context, patch))
 
@@ -75,16 +75,16 @@ class Verifier:
         runner = self._context.runner_of(task.finding.snapshot)
         if runner is None:
             return {}
-        context = self._context.with_buffers(file.before for file in candidate.patch.files)
+        context = self._context.with_buffers(candidate.patch.originals)
         try:
             async with within_deadline(task.budget):
                 return await runner.check(await context.change(), task, candidate)
         except DeadlineError as error:
             raise UncheckedError(error.failure(task.finding.path, "verifier")) from None
 
-    async def _critique_again(self, task: Task, candidate: Candidate, after: Snapshot) -> Check:
+    async def _critique_again(self, task: Task, patch: Patch) -> Check:
         """Asks as a review of the result would, so that review finds the answer cached."""
-        finding, edits = task.finding, candidate.edits
+        finding, own, edits = task.finding, patch.files[0], patch.files[0].edits
 
         async def claims(
             context: Context, snapshot: Snapshot, selection: Span, budget: Budget | None
@@ -92,11 +92,11 @@ class Verifier:
             job = Job((Target(snapshot, selection),), budget, task.goal, must_meet_goal=bool(task.goal))
             return await MODEL.report(context, job)
 
-        patched = self._context.with_buffers(file.after for file in candidate.patch.files)
-        report = await claims(patched, after, stretch(task.bounds, edits), task.budget)
+        patched = self._context.with_buffers(patch.results)
+        report = await claims(patched, own.after, stretch(task.bounds, edits), task.budget)
         if report.failures:
             raise UncheckedError(replace(report.failures[0], critic="verifier"))
-        places = [stretch(finding.span, edits), *edited_statements(after, edits)]
+        places = [stretch(finding.span, edits), *edited_statements(own)]
         standing = [again for again in report.findings if _repeats(again, finding, places)]
         if standing and finding.rule != UNMET_GOAL:
             # Another claim on the same statement, perhaps refuted or dismissed, is not this fix's to answer.
@@ -110,13 +110,9 @@ def fix_of(
     candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str], notes: Sequence[str] = ()
 ) -> Fix:
     """For a candidate that failed none of its checks."""
-    own, *others = candidate.patch.files
-    title = candidate.title or title_of(own.before, own.after)
-    if not candidate.title and (names := [file.before.path.name for file in others if file.before.path]):
-        title += f", and edit {', '.join(names)}"
     return Fix(
         candidate.edits,
-        hide(title),
+        hide(candidate.title or title_of_patch(candidate.patch)),
         candidate.source,
         {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
         candidate.safe,
@@ -133,7 +129,7 @@ def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:
     return alike and any(claim.span.overlaps(place) for place in places)
 
 
-def _first_failure(checks: Mapping[str, Check]) -> Rejected | None:
+def first_failure(checks: Mapping[str, Check]) -> Rejected | None:
     return next(
         (Rejected(name, check.detail) for name, check in checks.items() if check.status == "failed"), None
     )

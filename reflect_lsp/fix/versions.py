@@ -1,14 +1,13 @@
 """The versions that a refine goes through, and how they are scored."""
 
 import posixpath
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from os.path import relpath
 from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.findings import Failure, Finding, Fix, Usage
-from reflect_lsp.fix.fixer import patch_of
+from reflect_lsp.fix.fixer import Contents, contents_of, patch_of
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
@@ -26,14 +25,7 @@ StopReason = Literal[
     "model_error",
 ]
 
-WEIGHTS = {"critical": 40, "major": 20, "minor": 5}
-
-
-def score(findings: Iterable[Finding]) -> float:
-    lost = sum(
-        WEIGHTS[f.severity] * f.confidence / (2 if f.grounding == "unverified" else 1) for f in findings
-    )
-    return max(0.0, round(100 - lost, 2))
+_WEIGHTS = {"critical": 40, "major": 20, "minor": 5}
 
 
 def grown(snapshot: Snapshot, selection: Span | None) -> Span:
@@ -51,7 +43,7 @@ def grown(snapshot: Snapshot, selection: Span | None) -> Span:
 
 
 @dataclass(frozen=True, eq=False)
-class Version:
+class ScoredVersion:
     snapshot: Snapshot
     selection: Span
     findings: tuple[Finding, ...] = ()
@@ -67,8 +59,16 @@ class Version:
         return list(latest.values())
 
     @property
+    def contents(self) -> Contents:
+        return contents_of([self.snapshot, *self.others])
+
+    @property
     def score(self) -> float:
-        return score(self.findings)
+        lost = sum(
+            _WEIGHTS[f.severity] * f.confidence / (2 if f.grounding == "unverified" else 1)
+            for f in self.findings
+        )
+        return max(0.0, round(100 - lost, 2))
 
     @property
     def rank(self) -> tuple[float, int]:
@@ -89,8 +89,8 @@ class Round:
 class Refinement:
     """The best version that a refine reached, and why it stopped."""
 
-    original: Version
-    best: Version
+    original: ScoredVersion
+    best: ScoredVersion
     stop_reason: StopReason
     rounds: tuple[Round, ...]
     usage: Usage
@@ -102,7 +102,7 @@ class Refinement:
 
     @property
     def changed(self) -> bool:
-        return self.best.snapshot.data != self.original.snapshot.data
+        return self.best.contents != self.original.contents
 
     @property
     def patch(self) -> Patch:

@@ -51,26 +51,20 @@ def _edits_json(file: FileEdits) -> list[dict[str, Any]]:
     ]
 
 
-def fix_json(snapshot: Snapshot, fix: Fix) -> dict[str, Any]:
-    return {"edits": _edits_json(FileEdits(snapshot, fix.edits)), **_about(fix)}
+def _fix_json(fix: Fix, **edits: object) -> dict[str, Any]:
+    about = {"checks": dict(fix.checks), "title": fix.title, "source": fix.source, "notes": list(fix.notes)}
+    return edits | about
 
 
-def patch_json(fix: Fix) -> dict[str, Any]:
-    files = {shown_path(file.before.path): _edits_json(file) for file in fix.patch.files}
-    return {"files": files, **_about(fix)}
-
-
-def _about(fix: Fix) -> dict[str, Any]:
-    return {
-        "checks": dict(fix.checks),
-        "title": fix.title,
-        "source": fix.source,
-        "notes": list(fix.notes),
-    }
+def _patch_json(fix: Fix) -> dict[str, Any]:
+    files = {shown_path(file.before.path): _edits_json(file) for file in fix.patch.files if file.edits}
+    added = [shown_path(file.before.path) for file in fix.patch.added]
+    return _fix_json(fix, files=files) | {"added": added}
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
-    snapshot = finding.snapshot
+    snapshot, finding = finding.snapshot, finding.for_programs()
+    fix = finding.fix
     return {
         "id": finding.id,
         "path": shown_path(finding.path),
@@ -90,9 +84,9 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "suggestion": finding.suggestion,
         "related": [{**_place_json(snapshot, r.span), "message": r.message} for r in finding.related],
         "lead": finding.lead,
-        "fix": fix_json(snapshot, finding.fix) if finding.fix else None,
+        "fix": _fix_json(fix, edits=_edits_json(fix.patch.files[0])) if fix else None,
         "since": finding.since,
-        "patch": patch_json(finding.patch) if finding.patch else None,
+        "patch": _patch_json(finding.patch) if finding.patch else None,
     }
 
 
@@ -134,16 +128,7 @@ def refinement_json(result: "Refinement") -> dict[str, Any]:
         "remaining": list(map(finding_json, result.remaining)),
         "usage": asdict(result.usage),
         "score": {"before": result.original.score, "after": result.best.score},
-        "fixes": [
-            {
-                "rule": finding.rule,
-                "title": fix.title,
-                "source": fix.source,
-                "checks": dict(fix.checks),
-                "notes": list(fix.notes),
-            }
-            for finding, fix in result.best.fixes
-        ],
+        "fixes": [{"rule": finding.rule, **_fix_json(fix)} for finding, fix in result.best.fixes],
         "failures": list(map(failure_json, result.failures)),
         "notes": list(result.notes),
     }

@@ -7,6 +7,7 @@ from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import as_json, prose, well_formed
 from reflect_lsp.report.summary import DROPPED_RULE, INCOMPLETE_RULE, TOOL, Summary, explanation, located
 from reflect_lsp.text.lines import UTF8
+from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
 
@@ -31,16 +32,17 @@ def _diagnostic(finding: Finding) -> dict[str, Any]:
         "code": {"value": finding.rule},
     }
     # A suggestion replaces text of the saved file, where a cell's code is encoded.
-    if finding.fix and not finding.cell:
-        edit = _as_one(snapshot, finding.fix.edits)
-        diagnostic["suggestions"] = [{"range": _range(snapshot, edit.span), "text": edit.text}]
+    if finding.fix and not finding.cell and len(files := finding.fix.patch.files) == 1:
+        edit = _as_one(files[0])
+        if not FileEdits(snapshot, (edit,)).shows_secret:
+            diagnostic["suggestions"] = [{"range": _range(snapshot, edit.span), "text": edit.text}]
     return diagnostic
 
 
-def _as_one(snapshot: Snapshot, edits: tuple[Edit, ...]) -> Edit:
+def _as_one(file: FileEdits) -> Edit:
     """Each suggestion is accepted by itself, and only all of a fix was verified."""
-    span = cover(edit.span for edit in edits)
-    return Edit(span, apply_edits(snapshot.data[: span.end], edits)[span.start :].decode())
+    span = cover(edit.span for edit in file.edits)
+    return Edit(span, apply_edits(file.before.data[: span.end], file.edits)[span.start :].decode())
 
 
 def _failure(summary: Summary, failure: Failure) -> dict[str, Any]:

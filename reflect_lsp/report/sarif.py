@@ -94,9 +94,13 @@ def _result(summary: Summary, finding: Finding, rule_index: int) -> Json:
             {"id": number, **place(related.span), "message": {"text": defused(related.message)}}
             for number, related in enumerate(finding.related)
         ]
-    if finding.any_fix:
-        result["fixes"] = [_fix(summary, finding.any_fix)]
+    if finding.fix and _can_be_given(finding.fix):
+        result["fixes"] = [_fix(summary, finding.fix)]
     return result
+
+
+def _can_be_given(fix: Fix) -> bool:
+    return not any(file.shows_secret or file.as_saved.shows_secret for file in fix.patch.files)
 
 
 def _fix(summary: Summary, fix: Fix) -> Json:
@@ -108,7 +112,7 @@ def _fix(summary: Summary, fix: Fix) -> Json:
                 for edit in file.edits
             ],
         }
-        for file in (file.as_saved for file in fix.patch.files)
+        for file in (file.as_saved for file in fix.patch.files if file.edits)
     ]
     return {"description": {"text": defused(f"{fix.title} ({fix.checks_line})")}, "artifactChanges": changes}
 

@@ -1,4 +1,4 @@
-"""Which of the tools' findings the base has too. Neither lines nor messages take part."""
+"""Which of the tools' findings are new after a change or a fix. Neither lines nor messages take part."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -36,19 +36,19 @@ def _keys(finding: Finding, file: Path | None, is_changed: bool) -> list[Hashabl
     return [(finding.engine, finding.rule, key) for key in keys]
 
 
-def inherited(
+def brought_in(
     head: Sequence[Finding],
     base: Sequence[Finding],
     moves: Mapping[Path, Path],
-    is_touched: Callable[[Finding], bool],
+    is_touched: Callable[[Finding], bool] = lambda _: False,
 ) -> list[Finding]:
-    """Those of the head that the base has. `moves` gives each changed file's path in the base.
+    """Those of the head that the base lacks. `moves` gives each changed file's path in the base.
 
     Each of the base's accounts for one, so a second copy of an old fault is new: the one on touched lines.
     """
     changed = set(moves.values())
     # Most findings lie in files that nobody touched, where the place alone decides, and costs no parsing.
-    found, left, spare = _paired(
+    left, spare = _unpaired(
         [(f, (f.path, f.engine, f.rule, f.span)) for f in head if f.path not in moves],
         [(f, (f.path, f.engine, f.rule, f.span)) for f in base],
     )
@@ -57,21 +57,19 @@ def inherited(
     keys = {id(f): _keys(f, f.path and moves.get(f.path, f.path), f.path in moves) for f in left}
     keys |= {id(f): _keys(f, f.path, f.path in changed) for f in spare}
     for level in range(max(map(len, keys.values()), default=0)):
-        more, left, spare = _paired(*([(f, keys[id(f)][level]) for f in side] for side in (left, spare)))
-        found += more
-    return found
+        left, spare = _unpaired(*([(f, keys[id(f)][level]) for f in side] for side in (left, spare)))
+    return left
 
 
-def _paired(head: Keyed, base: Keyed) -> tuple[list[Finding], list[Finding], list[Finding]]:
-    """The head's findings that got a partner with their key, those that did not, and the base's that are left."""
+def _unpaired(head: Keyed, base: Keyed) -> tuple[list[Finding], list[Finding]]:
+    """The findings of each side that get no partner with their key."""
     waiting: dict[Hashable, list[Finding]] = defaultdict(list)
     for finding, key in base:
         waiting[key].append(finding)
-    found, left = [], []
+    left = []
     for finding, key in head:
         if waiting[key]:
             waiting[key].pop(0)
-            found.append(finding)
         else:
             left.append(finding)
-    return found, left, [finding for some in waiting.values() for finding in some]
+    return left, [finding for some in waiting.values() for finding in some]

@@ -90,7 +90,7 @@ def test_every_format_carries_both_files_or_neither_and_a_rerun_asks_nothing(sho
 
 
 BAD = {
-    "the flagged statement stays": ((PARAMETER, RATE), "leaves the flagged statement"),
+    "the flagged statement stays": ((PARAMETER, RATE), "leaves the flagged code"),
     "a caller breaks": ((CALL, parameters("net: int, country: str"), RATE), "shop/bill.py:5"),
     "a parameter moves": ((CALL, parameters('country: str = "uk", net: int = 0')), "moves a parameter"),
     "a unit that was not shown": ((*GOOD, in_tax("return 7", "return 8")), "not in the code shown"),

@@ -290,11 +290,15 @@ def test_a_broken_principle_of_the_teams_is_never_approved(shop, model):
 
 def test_runs_are_logged_without_source_unless_asked_and_the_log_is_capped(shop, model, monkeypatch):
     log = runlog.RunLog(Path(os.environ["REFLECT_HOME"], "state"))
+
+    def entries():
+        return list(map(json.loads, log.path.read_text().splitlines()))
+
     staircase(model, sure(0.9), None)
     refine(shop)
     assert "net" not in log.path.read_text()
     refine(shop, "--log-source")
-    assert [(e["version"], e["stop_reason"], "v1(net)" in e.get("diff", "")) for e in log.entries()] == [
+    assert [(e["version"], e["stop_reason"], "v1(net)" in e.get("diff", "")) for e in entries()] == [
         (1, "approved", False),
         (1, "approved", True),
     ]
@@ -302,7 +306,7 @@ def test_runs_are_logged_without_source_unless_asked_and_the_log_is_capped(shop,
     for number in range(100):
         log.append({"number": number})
     assert log.path.stat().st_size <= 2000
-    assert log.entries()[-1]["number"] == 99
+    assert entries()[-1]["number"] == 99
 
 
 QUOTES = [

@@ -70,15 +70,8 @@ BAD = {
     "placeholder comment": (revision(loop("result += 1\n        # ... rest unchanged ...")), "placeholder"),
     "placeholder ellipsis": (revision(loop("...")), "in place of working code"),
     "edit in another function": (revision(GOOD, ("a * b", "a + b")), "not in the code shown"),
-    "edit of an unflagged statement": (
-        revision(GOOD, ("return result", "return result + 1")),
-        "was not flagged",
-    ),
-    "wrong occurrence": (revision(("print(len(items) - 1", "print(len(items)")), "was not flagged"),
-    "unflagged statement moved into the loop": (
-        revision(GOOD, ("    print(len", "        print(len")),
-        "was not flagged",
-    ),
+    "dropped statement": (revision(GOOD, ("print(len(items) - 1, os.name)", "")), "drops line 11"),
+    "wrong occurrence": (revision(("print(len(items) - 1", "print(len(items)")), "`resolved`"),
     "ambiguous quote": (revision(GOOD, ("index", "position")), "occurs 2 times"),
     "code dedented into the module": (
         revision(GOOD, ("    return result", "    return result\nLIMIT = 0")),
@@ -165,6 +158,16 @@ GOOD_ONES = {
     "guard added": (
         revision((f"for index in {HEAD}:", GUARD)),
         SOURCE.replace(f"for index in {HEAD}:", GUARD),
+    ),
+    "another statement of the unit": (
+        revision(GOOD, ("print(len(items) - 1", "print(len(items)")),
+        SOURCE.replace("len(items) - 1", "len(items)"),
+    ),
+    "decorator": (
+        revision(GOOD, ("def total", "@functools.cache\ndef total"), imports=["import functools"]),
+        SOURCE.replace(*GOOD)
+        .replace("os\n", "os\nimport functools\n")
+        .replace("def total", "@functools.cache\ndef total"),
     ),
     "new import": (
         revision((HEAD, "range(math.ceil(len(items)))"), imports=["import math", "import os"]),
