@@ -13,7 +13,7 @@ from reflect_lsp.execution.flakes import confirmed, surely_tested
 from reflect_lsp.execution.reach import is_prose
 from reflect_lsp.execution.results import Result, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
-from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, HEADLINE, clipped, some_of
+from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, clipped, some_of
 from reflect_lsp.execution.suspects import product_of
 from reflect_lsp.execution.version import Scope, Suspect, Tested, Version
 from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report, Reviewed
@@ -22,7 +22,7 @@ from reflect_lsp.repo.large_files import is_pointer
 _MOST_DIAGNOSED = 6
 _MOST_EARLY_TRIES = 3
 """Each takes a run at the base."""
-_SHORTEST_NAME = 24
+_LONGEST_HEADLINE = 120
 _KINDS = {FAILING_TEST: "test", FAILING_DOCTEST: "doctest", IMPORT_CRASH: "import"}
 _ILLUSTRATES = "the project's own tests leave this docstring out, so it may only illustrate"
 
@@ -259,8 +259,12 @@ def told(head: Version, failure: TestReport) -> str:
 
 
 def _headline(failure: TestReport) -> str:
-    if failure.headline or not failure.name:
-        return clipped(failure.headline or failure.sentence(failure.label), HEADLINE)
-    name = failure.name.rpartition(" > ")[2]
-    room = max(_SHORTEST_NAME, HEADLINE - len(failure.sentence('""')))
-    return clipped(failure.sentence(f'"{clipped(name, room)}"'), HEADLINE)
+    """Nothing is cut in its middle. What is too long to say here is in the evidence."""
+    subject = failure.title or (
+        f'"{failure.name.rpartition(" > ")[2].rpartition("::")[2]}"' if failure.name else failure.label
+    )
+    whole = failure.sentence(subject)
+    if len(whole) <= _LONGEST_HEADLINE and "..." not in whole:
+        return whole
+    verb = "does not finish" if failure.status == "hung" else "fails"
+    return f"{subject} {verb} with {failure.error}" if failure.error else f"{subject} {verb}"

@@ -91,8 +91,7 @@ class TestReport:
     call: str = ""
     """The call or the expression whose value it judged."""
     account: str = ""
-    headline: str = ""
-    """What happened, in full and in one short line, from an adapter that knows the call and its values."""
+    """What happened, from an adapter that knows the call and its values."""
 
     @property
     def id(self) -> tuple[str, str]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 CRITIC = "run"
-HEADLINE = 79
 AT_THE_BASE = {"change": "it passes at the base", "before": "it fails alike at the base"}
 _NAMED = 3
 

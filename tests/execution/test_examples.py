@@ -58,7 +58,7 @@ async def test_a_docstring_that_is_loose_but_not_wrong_is_no_bug(shop, examples,
         (">>> f(1)\n3", "return x + 1", "f(1) returned 2, expected 3"),
         (">>> f(1)\n'1'", "return x", "f(1) returned 1, expected '1'"),
         (">>> f(1) == 2", "return x", "f(1) == 2 was False, expected True"),
-        (">>> f(0)\n1", "return 1 / x", "f(0) raised ZeroDivisionError: division by zero"),
+        (">>> f(0)\n1", "return 1 / x", "f(0) raised ZeroDivisionError: division by zero, expected 1"),
         (">>> f(1)\n1", "while x: pass", "f(1) did not finish in 0.3 s"),
         (
             ">>> f(1)\nTraceback (most recent call last):\nKeyError",

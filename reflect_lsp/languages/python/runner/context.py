@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+from reflect_lsp.execution.reach import is_prose
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.version import Overlay, RunSetup
 from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
@@ -62,7 +63,11 @@ class RunContext:
         sources = Sources(revision, checkout, setup.root, overlays)
         # Unsaved modules are imported in place of their files. Any other text has to be written.
         others = (s for s in revision.buffers.values() if s.path and s.path.is_relative_to(setup.root))
-        texts = {s.path.relative_to(setup.root).as_posix(): s for s in others if s.path and s.layout is None}
+        texts = {
+            s.path.relative_to(setup.root).as_posix(): s
+            for s in others
+            if s.path and s.layout is None and not is_prose(s.path.name)
+        }
         laid = {
             path: snapshot.data
             for path, snapshot in texts.items()

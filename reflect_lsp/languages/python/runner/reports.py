@@ -111,7 +111,6 @@ def _told(context: RunContext, report: TestReport, outcome: Outcome, shown: Outc
         cases=max(outcome.failures, 1),
         is_deliberate=outcome.deliberate and is_in_product,
         account=hide(sentence(shown, seconds)),
-        headline=hide(sentence(shown, seconds, headline=True)),
     )
 
 

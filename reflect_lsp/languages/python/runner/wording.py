@@ -4,26 +4,20 @@ import ast
 import warnings
 from dataclasses import replace
 
-from reflect_lsp.execution.sentences import HEADLINE, clipped
+from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
 from reflect_lsp.languages.python.runner.sources import Sources
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.text.snapshot import Snapshot
 
-
-def sentence(outcome: Outcome, seconds: float, headline: bool = False) -> str:
-    """A headline shortens each part as far as it must to stay under 80 characters."""
-    if not headline:
-        return _sentence(outcome, seconds, 300)
-    texts = [_sentence(outcome, seconds, width) for width in range(60, 10, -2)]
-    return next((text for text in texts if len(text) <= HEADLINE), clipped(texts[-1], HEADLINE))
+_WIDTH = 300
 
 
-def _sentence(outcome: Outcome, seconds: float, width: int) -> str:
-    call = clipped(outcome.call or outcome.case or "It", width)
-    expected = outcome.expected and clipped(outcome.expected, width)
-    if outcome.status in ("hung", "slow"):
+def sentence(outcome: Outcome, seconds: float) -> str:
+    call = clipped(outcome.call or outcome.case or "It", _WIDTH)
+    expected = outcome.expected and clipped(outcome.expected, _WIDTH)
+    if outcome.status == "hung":
         # It is stopped sooner where another example has hung already.
         waited = round(outcome.seconds, 1) if 0 < outcome.seconds < 0.9 * seconds else seconds
         return f"{call} did not finish in {waited:g} s"
@@ -31,15 +25,13 @@ def _sentence(outcome: Outcome, seconds: float, width: int) -> str:
         relation = "" if outcome.operator in ("", "==", "is") else f"{outcome.operator} "
         verb = "returned" if outcome.call.endswith(")") else "was"
         wanted = f", expected {relation}{expected}" if expected else ""
-        return f"{call} {verb} {clipped(outcome.actual, width)}{wanted}"
+        return f"{call} {verb} {clipped(outcome.actual, _WIDTH)}{wanted}"
     if outcome.error == "MemoryError":
         return f"{call} ran out of memory"
-    detail = f": {clipped(outcome.message, width)}" if outcome.message else ""
+    detail = f": {clipped(outcome.message, _WIDTH)}" if outcome.message else ""
     if outcome.error in ("", "Failed") or (outcome.error == "AssertionError" and not outcome.deliberate):
         return f"{call} failed{detail}"
-    return f"{call} raised {outcome.error}{detail}" + (
-        f", expected {expected}" if expected and width > 60 else ""
-    )
+    return f"{call} raised {outcome.error}{detail}" + (f", expected {expected}" if expected else "")
 
 
 def _assertion_of(snapshot: Snapshot, line: int) -> str:
