@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reflect_lsp.execution.frameworks import Framework, Frameworks
 from reflect_lsp.execution.runner import Runner
-from reflect_lsp.execution.version import Adapter, RunSetup
+from reflect_lsp.execution.testbed import Adapter, RunSetup
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.suites import is_shell_command
@@ -27,20 +27,20 @@ def open_runner(root: Path, settings: Settings, memo: Memo) -> Runner:
         return PythonAdapter(setup)
 
     def node() -> Adapter:
-        from reflect_lsp.languages.running.version import ToolAdapter
+        from reflect_lsp.languages.running.testbed import ToolAdapter
         from reflect_lsp.languages.typescript.runner.adapter import NodeTests
 
         return ToolAdapter(setup, NodeTests(), runs_tests=not has_command)
 
     def go() -> Adapter:
         from reflect_lsp.languages.go.runner.adapter import GoTest
-        from reflect_lsp.languages.running.version import ToolAdapter
+        from reflect_lsp.languages.running.testbed import ToolAdapter
 
         return ToolAdapter(setup, GoTest(), runs_tests=not has_command)
 
     def shell() -> Adapter:
         from reflect_lsp.languages.running.command import TestCommand
-        from reflect_lsp.languages.running.version import ToolAdapter
+        from reflect_lsp.languages.running.testbed import ToolAdapter
 
         return ToolAdapter(setup, TestCommand(command, lambda: _with_python(setup)))
 

@@ -8,7 +8,7 @@ from reflect_lsp.execution.frameworks import Framework, Frameworks
 from reflect_lsp.execution.proving import Exhibit
 from reflect_lsp.execution.results import RunError, RunRequest, TestReport
 from reflect_lsp.execution.suspects import product_of
-from reflect_lsp.execution.version import Scope, Tested, Version
+from reflect_lsp.execution.testbed import RunScope, Testbed, Tested
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Check, Job, Target
 from reflect_lsp.repo.change import Change
@@ -25,7 +25,7 @@ async def run_checks(
     snapshots = [file.before for file in patch.files]
     checks = dict.fromkeys(("witness", "tests", "behaviour"), _NOT_RUN)
 
-    async def head_of(framework: Framework) -> Version:
+    async def head_of(framework: Framework) -> Testbed:
         return (await framework.open(change, snapshots, may_run=True)).head
 
     async def witness() -> Check:
@@ -69,7 +69,7 @@ def _worst(checks: Sequence[Check]) -> Check:
     )
 
 
-def _fixed(old: Version, patch: Patch, with_tests: bool = True) -> Version:
+def _fixed(old: Testbed, patch: Patch, with_tests: bool = True) -> Testbed:
     names = {old.name_of(file.before.path): file.after.data for file in patch.files}
     return old.edited({n: data for n, data in names.items() if n and (with_tests or not old.is_test(n))})
 
@@ -77,7 +77,7 @@ def _fixed(old: Version, patch: Patch, with_tests: bool = True) -> Version:
 class _TestChecks:
     """The project's own tests, before and after an edit, for one adapter. Its methods raise RunError."""
 
-    def __init__(self, old: Version, finding: Finding, patch: Patch) -> None:
+    def __init__(self, old: Testbed, finding: Finding, patch: Patch) -> None:
         self._old, self._finding, self._patch = old, finding, patch
         self._targets: dict[str, Target] = {}
         for file in patch.files:
@@ -136,7 +136,9 @@ class _TestChecks:
         if self._tested is None:
             sources = {name: target for name, target in self._targets.items() if old.is_source(name)}
             suites = [suite for name in self._targets.keys() - sources.keys() for suite in old.around(name)]
-            self._tested = await old.select(Scope(sources, Job(tuple(sources.values())), sorted(set(suites))))
+            self._tested = await old.select(
+                RunScope(sources, Job(tuple(sources.values())), sorted(set(suites)))
+            )
         return self._tested
 
     def _covers(self, report: TestReport) -> bool:
@@ -147,7 +149,7 @@ class _TestChecks:
 
 
 async def _settled(
-    version: Version,
+    version: Testbed,
     tests: Sequence[tuple[str, str]],
     is_good: Callable[[TestReport], bool],
     attempt: int = 1,

@@ -11,11 +11,11 @@ from reflect_lsp.execution.dating import Dated, Dating
 from reflect_lsp.execution.diagnosis import Diagnoser, Diagnosis
 from reflect_lsp.execution.flakes import confirmed, surely_tested
 from reflect_lsp.execution.reach import is_prose
-from reflect_lsp.execution.results import Result, TestReport
+from reflect_lsp.execution.results import SuiteResult, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, clipped, some_of
 from reflect_lsp.execution.suspects import product_of
-from reflect_lsp.execution.version import Scope, Suspect, Tested, Version
+from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report, Reviewed
 from reflect_lsp.repo.large_files import is_pointer
 
@@ -30,7 +30,7 @@ _ILLUSTRATES = "the project's own tests leave this docstring out, so it may only
 class RunCritic:
     """For one job and one adapter."""
 
-    def __init__(self, dating: Dating, scope: Scope) -> None:
+    def __init__(self, dating: Dating, scope: RunScope) -> None:
         self._dating, self._head, self._scope, self._job = dating, dating.head, scope, scope.job
         self._diagnoser = Diagnoser(dating.change, dating.head, scope)
         self._early_tries = _MOST_EARLY_TRIES
@@ -83,7 +83,7 @@ class RunCritic:
         self._dates |= {failure.id: dated for failure, dated in zip(failures, dates, strict=True)}
         return failures
 
-    async def _tell_early(self, suite: str, result: Result) -> None:
+    async def _tell_early(self, suite: str, result: SuiteResult) -> None:
         """Shows the first failure that is certain, on a likely place, until its cause is known."""
         if not self._early_tries:
             return
@@ -249,7 +249,7 @@ class RunCritic:
         return Report((finding,))
 
 
-def told(head: Version, failure: TestReport) -> str:
+def told(head: Testbed, failure: TestReport) -> str:
     """What happened, and in which test."""
     name, line = next((frame for frame in failure.frames if head.is_test(frame[0])), ("", 0))
     if not failure.account:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from reflect_lsp.execution.flakes import rerun
-from reflect_lsp.execution.results import Result, RunRequest, TestReport
-from reflect_lsp.execution.version import Version
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Since
 from reflect_lsp.repo.change import Change
 
@@ -31,11 +31,11 @@ class Dated:
 class Dating:
     """A test is run as the base has it, so one that the change edits is dated too."""
 
-    def __init__(self, change: Change, head: Version) -> None:
+    def __init__(self, change: Change, head: Testbed) -> None:
         self.change, self.head = change, head
-        self._base: Version | None = None
+        self._base: Testbed | None = None
 
-    async def base(self) -> Version | None:
+    async def base(self) -> Testbed | None:
         if self._base is None and self.change.base:
             self._base = await self.head.at(self.change.base)
         return self._base
@@ -57,7 +57,7 @@ class Dating:
             own = [other if other.since == "before" else one for one, other in zip(own, others, strict=True)]
         return own
 
-    def compared(self, now: TestReport, result: Result | None) -> Dated:
+    def compared(self, now: TestReport, result: SuiteResult | None) -> Dated:
         then = (result.of(now.name) or result.of("")) if result else None
         if result and result.passes(now.name):
             if then and not now.lacks <= then.lacks:
@@ -70,7 +70,9 @@ class Dating:
         is_alike = then.symptom == now.symptom or (is_same_kind and (now.varies or now.status == "hung"))
         return Dated("before" if is_alike and then.failing else None, then=then)
 
-    async def at_the_base(self, name: str, run: Callable[[Version, str], Awaitable[Result]]) -> Result | None:
+    async def at_the_base(
+        self, name: str, run: Callable[[Testbed, str], Awaitable[SuiteResult]]
+    ) -> SuiteResult | None:
         """`run` is given the base, and a file's name there, which is empty if it has no such file."""
         base, before = await self.base(), self.change.before(self.head.root / name)
         return await run(base, base.name_of(before.path) if before else "") if base else None
@@ -84,5 +86,5 @@ class Dating:
         return [Dating(side, self.head) for side in self.change.merged]
 
 
-def _fails_in(result: Result, failure: TestReport) -> bool:
+def _fails_in(result: SuiteResult, failure: TestReport) -> bool:
     return any(report.name in ("", failure.name) for report in result.failures)

@@ -14,7 +14,7 @@ from reflect_lsp.execution.suspects import (
     on_the_stack,
     product_of,
 )
-from reflect_lsp.execution.version import Scope, Suspect, Tested, Version
+from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.repo.change import Change
 
 _MOST_UNDONE = 5
@@ -29,7 +29,7 @@ class Diagnosis:
 
 
 class Diagnoser:
-    def __init__(self, change: Change, head: Version, scope: Scope) -> None:
+    def __init__(self, change: Change, head: Testbed, scope: RunScope) -> None:
         self._change, self._head, self._scope = change, head, scope
 
     async def again(self, failure: TestReport, dated: Dated) -> TestReport | None:
@@ -138,7 +138,7 @@ class Diagnoser:
 
 
 async def _passing(
-    version: Version, failures: Sequence[TestReport], patience: float | None
+    version: Testbed, failures: Sequence[TestReport], patience: float | None
 ) -> list[TestReport]:
     results = await rerun(version, by_suite(failures), patience)
     return [failure for failure in failures if results[failure.suite].passes(failure.name)]

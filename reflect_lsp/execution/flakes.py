@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from reflect_lsp.execution.results import Result, RunRequest, TestReport
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST
-from reflect_lsp.execution.version import Scope, Tested, Version
+from reflect_lsp.execution.testbed import RunScope, Testbed, Tested
 
 
-async def surely_tested(version: Version, scope: Scope) -> Tested:
+async def surely_tested(version: Testbed, scope: RunScope) -> Tested:
     tested = await version.select(scope)
     return replace(tested, results=await confirmed(version, tested.results))
 
 
-async def confirmed(version: Version, first: Mapping[str, Result]) -> dict[str, Result]:
+async def confirmed(version: Testbed, first: Mapping[str, SuiteResult]) -> dict[str, SuiteResult]:
     """The failing tests run by themselves. Where that does not bear them out, their whole suite does."""
     results = dict(first)
     # A hang is too slow to wait for twice. It is tried again once the base has shown how long is enough.
@@ -29,8 +29,8 @@ async def confirmed(version: Version, first: Mapping[str, Result]) -> dict[str, 
 
 
 async def rerun(
-    version: Version, failures: Mapping[str, Sequence[TestReport]], patience: float | None = None
-) -> dict[str, Result]:
+    version: Testbed, failures: Mapping[str, Sequence[TestReport]], patience: float | None = None
+) -> dict[str, SuiteResult]:
     """Runs the tests that failed in another version, each given under its suite's name here."""
     alone = {suite: some for suite, some in failures.items() if all(f.is_alone for f in some)}
     whole = RunRequest(tuple(suite for suite in failures if suite not in alone), patience=patience)
@@ -48,7 +48,7 @@ def _request(tests: Mapping[str, Sequence[TestReport]], attempt: int = 1) -> Run
     return RunRequest(tuple(tests), {s: tuple(t.name for t in some) for s, some in tests.items()}, attempt)
 
 
-def _updated(first: Result, second: Result, is_alone: bool) -> Result:
+def _updated(first: SuiteResult, second: SuiteResult, is_alone: bool) -> SuiteResult:
     """The first run's reports, with each failure as the second run had it."""
 
     def settled(report: TestReport) -> TestReport:

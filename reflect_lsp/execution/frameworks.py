@@ -9,7 +9,7 @@ from pathlib import Path
 from reflect_lsp.execution.dating import Dating
 from reflect_lsp.execution.reach import is_prose
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.execution.version import Adapter
+from reflect_lsp.execution.testbed import Adapter
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import Snapshot

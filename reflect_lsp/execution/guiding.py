@@ -9,7 +9,7 @@ from reflect_lsp.execution.attempts import Guide, NoTests
 from reflect_lsp.execution.frameworks import NO_RUNNER, Frameworks
 from reflect_lsp.execution.proof_files import name_like
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.execution.version import Version
+from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -32,7 +32,7 @@ async def guide(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> G
     if not tests and not own:
         return NoTests("no-runner", NO_RUNNER)
 
-    def nearness(pair: tuple[Version, Path]) -> tuple[bool, int, bool, int]:
+    def nearness(pair: tuple[Testbed, Path]) -> tuple[bool, int, bool, int]:
         shared, test = Path(os.path.commonpath([pair[1], path])), pair[1]
         return (
             test.parent == path.parent,

@@ -5,7 +5,7 @@ import re
 from reflect_lsp.execution.dating import Dated
 from reflect_lsp.execution.results import Frame, TestReport
 from reflect_lsp.execution.suspects import changed_names, is_named
-from reflect_lsp.execution.version import Version
+from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.spans import cover
@@ -15,7 +15,7 @@ _WORD = re.compile(r"[A-Za-z_][\w$-]{2,}")
 
 
 class Inference:
-    def __init__(self, change: Change, head: Version, claim: Finding, test_file: str) -> None:
+    def __init__(self, change: Change, head: Testbed, claim: Finding, test_file: str) -> None:
         self._change, self._head, self._claim, self._test_file = change, head, claim, test_file
         self._name = head.name_of(claim.path)
         self.unit = claim.snapshot.unit_at(claim.span.start)

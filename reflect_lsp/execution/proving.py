@@ -12,10 +12,10 @@ from reflect_lsp.execution.flakes import surely_tested
 from reflect_lsp.execution.frameworks import Framework, Frameworks
 from reflect_lsp.execution.inference import Inference
 from reflect_lsp.execution.proof_files import mocks, never_holds, reads_as_text
-from reflect_lsp.execution.results import Result, RunRequest, TestReport
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import AT_THE_BASE
 from reflect_lsp.execution.suspects import changed_names
-from reflect_lsp.execution.version import Scope, Version
+from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Evidence, Finding, ProofFile
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.text.anchoring import unfenced
@@ -53,10 +53,12 @@ class Exhibit:
             return frameworks.native(claim.snapshot)
         return frameworks.command or frameworks.by_suffix(self.path.name)
 
-    def laid_in(self, version: Version) -> Version:
+    def laid_in(self, version: Testbed) -> Testbed:
         return version.edited({version.name_of(self.path): self.source.encode()})
 
-    async def run(self, version: Version, name: str, attempt: int = 1, watch: tuple[str, ...] = ()) -> Result:
+    async def run(
+        self, version: Testbed, name: str, attempt: int = 1, watch: tuple[str, ...] = ()
+    ) -> SuiteResult:
         """`name` is that of the flagged file in that version."""
         if self.path is None:
             return await version.script(
@@ -66,7 +68,7 @@ class Exhibit:
         request = replace(
             version.request_for(version.name_of(self.path)), attempt=attempt, watch=watch, author="prover"
         )
-        return next(iter((await version.run(request)).values()), Result())
+        return next(iter((await version.run(request)).values()), SuiteResult())
 
 
 def witness_of(finding: Finding) -> str:
@@ -86,7 +88,7 @@ def _with(claim: Finding, evidence: dict[str, str]) -> Finding:
     return replace(claim, evidence=(*(Evidence(k, text) for k, text in evidence.items() if text), *kept))
 
 
-class Prover:
+class ProofJudge:
     """For one claim and one exhibit. Its methods raise RunError and NotCachedError."""
 
     def __init__(self, dating: Dating, claim: Finding, exhibit: Exhibit, tests_end: float | None) -> None:
@@ -133,7 +135,9 @@ class Prover:
         reason = reason if self._head.settings.proof_grants else f"{reason}; {_GRANT}"
         return unproved(self._claim, ProofOutcome.CANNOT_RUN, reason, account)
 
-    def _judged(self, first: TestReport, again: Result, then: Result | None) -> tuple[str, TestReport, Dated]:
+    def _judged(
+        self, first: TestReport, again: SuiteResult, then: SuiteResult | None
+    ) -> tuple[str, TestReport, Dated]:
         """Why a failure is no proof, if it is none. It comes with what it executed, and its date."""
         second, inference, exhibit = again.of(first.name), self._inference, self._exhibit
         failure = replace(
@@ -210,7 +214,7 @@ class Prover:
 
         async def fails_there() -> bool:
             target = Target(snapshot, only=frozenset([self._inference.unit]))
-            tested = await surely_tested(head, Scope({self._name: target}, Job((target,))))
+            tested = await surely_tested(head, RunScope({self._name: target}, Job((target,))))
             for failure in [r for r in tested.reports if r.status == "failed" and r.name][:_MOST_SECONDERS]:
                 request = RunRequest((failure.suite,), {failure.suite: (failure.name,)}, 3, (self._name,))
                 traced = [failure] if failure.executed else (await head.run(request))[failure.suite].failures
@@ -231,7 +235,7 @@ class Prover:
         except TimeoutError:
             return False
 
-    def _told(self, result: Result) -> str:
+    def _told(self, result: SuiteResult) -> str:
         worst_first = sorted(result.reports, key=lambda report: report.status == "passed")
         lines = [f"- {r.name or 'the file'}: {_state_of(r)}" for r in worst_first[:_MOST_TOLD]]
         return "\n".join([*lines, *filter(None, [result.printed[-_SHOWN:]])]) or "- no test ran"

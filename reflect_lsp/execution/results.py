@@ -128,7 +128,7 @@ class TestReport:
 
 
 @dataclass(frozen=True)
-class Result:
+class SuiteResult:
     """Of one suite."""
 
     reports: tuple[TestReport, ...] = ()

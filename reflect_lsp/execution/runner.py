@@ -13,13 +13,13 @@ from reflect_lsp.execution.critic import RunCritic
 from reflect_lsp.execution.frameworks import NO_RUNNER, OUTSIDE, Framework, Frameworks
 from reflect_lsp.execution.guiding import guide
 from reflect_lsp.execution.proof_files import objection_to
-from reflect_lsp.execution.proving import Exhibit, Prover, unproved, witness_of
+from reflect_lsp.execution.proving import Exhibit, ProofJudge, unproved, witness_of
 from reflect_lsp.execution.reach import affected_by
 from reflect_lsp.execution.results import NotCachedError, RunError
 from reflect_lsp.execution.scripts import differs_as_a_test, on_both_versions
 from reflect_lsp.execution.sentences import CRITIC, some_of
 from reflect_lsp.execution.suspects import changed_names
-from reflect_lsp.execution.version import Scope
+from reflect_lsp.execution.testbed import RunScope
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
 from reflect_lsp.jobs import Check, Declined, Job, Target, Task
 from reflect_lsp.repo.change import Change
@@ -65,7 +65,7 @@ class Runner:
         suites = await affected_by(dating, names, set(filter(self.frameworks.by_suffix, names)))
         named = {name: t for t in targets if (name := head.name_of(t.snapshot.path)) and head.is_source(name)}
         if named or suites:
-            async with aclosing(RunCritic(dating, Scope(named, job, suites)).reports()) as reports:
+            async with aclosing(RunCritic(dating, RunScope(named, job, suites)).reports()) as reports:
                 async for report in reports:
                     yield report
 
@@ -122,7 +122,7 @@ class Runner:
         )
         try:
             dating = await framework.open_for(change, claim.snapshot, job.budget is not None)
-            attempt = await Prover(dating, claim, exhibit, tests_end).attempt()
+            attempt = await ProofJudge(dating, claim, exhibit, tests_end).attempt()
         except RunError as error:
             failure = Failure(claim.path, CRITIC, str(error)) if job.budget and claim.path else None
             return ProofAttempt(ProofOutcome.CANNOT_RUN, claim, f"It could not be run: {error}", failure)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from reflect_lsp.execution.dating import Dating
 from reflect_lsp.execution.proving import Exhibit, witness_of
-from reflect_lsp.execution.results import Result, RunRequest, TestReport
-from reflect_lsp.execution.version import Version
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -16,7 +16,7 @@ _SHOWN = 1500
 async def on_both_versions(dating: Dating, name: str, source: str) -> str:
     """What it prints before and after the change."""
 
-    def run(version: Version, name: str) -> Awaitable[Result]:
+    def run(version: Testbed, name: str) -> Awaitable[SuiteResult]:
         return version.script(name, source, RunRequest((), author="reader"))
 
     after, then = _shown(await run(dating.head, name)), await dating.at_the_base(name, run)
@@ -27,7 +27,7 @@ async def on_both_versions(dating: Dating, name: str, source: str) -> str:
     return f"Before the change:\n{_shown(then)}\n\nAfter the change:\n{after}"
 
 
-def _shown(result: Result) -> str:
+def _shown(result: SuiteResult) -> str:
     printed = result.printed.rstrip()
     lines = [printed if len(printed) <= _SHOWN else printed[:_SHOWN] + "..."] if printed else []
     for report in result.reports:
@@ -39,7 +39,7 @@ def _shown(result: Result) -> str:
     return "\n".join(lines) or "(it printed nothing)"
 
 
-async def differs_as_a_test(head: Version, finding: Finding, file: Snapshot, test: str) -> str | None:
+async def differs_as_a_test(head: Testbed, finding: Finding, file: Snapshot, test: str) -> str | None:
     """None when the test throws the same as its witness, from the same line of the product or from none."""
 
     def reason(report: TestReport) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reflect_lsp.execution.results import Executed, Place, TestReport
-from reflect_lsp.execution.version import Overlay, Suspect, Version
+from reflect_lsp.execution.testbed import Overlay, Suspect, Testbed
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.diffing import line_edits
 from reflect_lsp.text.snapshot import Snapshot
@@ -14,7 +14,7 @@ from reflect_lsp.text.spans import Edit, Span, apply_edits
 _Ranked = tuple[tuple[int, int], Suspect]
 
 
-def changed_names(change: Change, head: Version) -> list[str]:
+def changed_names(change: Change, head: Testbed) -> list[str]:
     """Each file that differs from the base, or that is gone."""
 
     def differs(name: str) -> bool:
@@ -29,12 +29,12 @@ def is_named(name: str, text: str) -> bool:
     return re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text) is not None
 
 
-def product_of(head: Version, report: TestReport) -> set[Place]:
+def product_of(head: Testbed, report: TestReport) -> set[Place]:
     """The functions that a test ran, apart from those of the tests."""
     return {place for place in (report.executed or Executed()).functions if not head.is_test(place[0])}
 
 
-def in_the_change(change: Change, head: Version, failure: TestReport) -> list[Suspect]:
+def in_the_change(change: Change, head: Testbed, failure: TestReport) -> list[Suspect]:
     """A function that the test is known not to run is cleared, and so is a file that it does not read."""
     ranked: list[_Ranked] = []
     used = failure.executed.files if failure.executed else None
@@ -47,7 +47,7 @@ def in_the_change(change: Change, head: Version, failure: TestReport) -> list[Su
     return [suspect for _, suspect in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _in_source(change: Change, head: Version, failure: TestReport, snapshot: Snapshot) -> Iterator[_Ranked]:
+def _in_source(change: Change, head: Testbed, failure: TestReport, snapshot: Snapshot) -> Iterator[_Ranked]:
     name, own, ran = head.name_of(snapshot.path), change.of(snapshot), failure.executed
     edits, words = _edits_back(change, snapshot), words_near(head, failure)
 
@@ -87,7 +87,7 @@ def _in_source(change: Change, head: Version, failure: TestReport, snapshot: Sna
         yield (-1 if is_missed else 5, 0), site
 
 
-def _in_other_file(change: Change, head: Version, failure: TestReport, name: str) -> Iterator[_Ranked]:
+def _in_other_file(change: Change, head: Testbed, failure: TestReport, name: str) -> Iterator[_Ranked]:
     """For data, a template or another language. One that is gone, or has no text, shows at the code that uses it."""
     assert change.base is not None
     path, snapshot = head.root / name, head.snapshot(name)
@@ -110,7 +110,7 @@ def _in_other_file(change: Change, head: Version, failure: TestReport, name: str
         yield rank, Suspect(user.snapshot, user.span, reason, undoing, is_implicated)
 
 
-def in_changed_support(change: Change, head: Version, failure: TestReport) -> Iterator[Suspect]:
+def in_changed_support(change: Change, head: Testbed, failure: TestReport) -> Iterator[Suspect]:
     """The test's own file, its helpers and its tool's configuration."""
     for name in filter(head.is_test, changed_names(change, head)):
         snapshot = head.snapshot(name) if failure.suite in head.reaching([name]) else None
@@ -118,14 +118,14 @@ def in_changed_support(change: Change, head: Version, failure: TestReport) -> It
             yield Suspect(snapshot, span, "the change is here, in the test or what sets it up")
 
 
-def on_the_stack(head: Version, failure: TestReport, in_tests: bool) -> Iterator[Suspect]:
+def on_the_stack(head: Testbed, failure: TestReport, in_tests: bool) -> Iterator[Suspect]:
     for name, line in failure.frames:
         snapshot = head.snapshot(name) if head.is_test(name) == in_tests else None
         if snapshot and line <= len(snapshot.lines) and (span := snapshot.first_head([line - 1])):
             yield Suspect(snapshot, span, "the test fails here" if in_tests else "the error arises here")
 
 
-def nearest_code(head: Version, failure: TestReport) -> Iterator[Suspect]:
+def nearest_code(head: Testbed, failure: TestReport) -> Iterator[Suspect]:
     """Where a failure shows when nothing tells its cause: the product's code that it ran, or else the test."""
     yield from on_the_stack(head, failure, in_tests=False)
     for name, symbol in sorted(product_of(head, failure)):
@@ -139,7 +139,7 @@ def nearest_code(head: Version, failure: TestReport) -> Iterator[Suspect]:
         yield Suspect(own, start, "the test fails in this file")
 
 
-def words_near(head: Version, failure: TestReport) -> set[str]:
+def words_near(head: Testbed, failure: TestReport) -> set[str]:
     """Those of the message, and of the test up to the line at which it failed."""
     texts = [failure.message, failure.name]
     for name, line in failure.frames:

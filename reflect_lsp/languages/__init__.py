@@ -1,4 +1,4 @@
-"""What a language provides: a grammar, and tools that read code. Its test adapter is an `execution.version.Adapter`."""
+"""What a language provides: a grammar, and tools that read code. Its test adapter is an `execution.testbed.Adapter`."""
 
 import re
 import tomllib

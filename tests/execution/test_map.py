@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from reflect_lsp.jobs import Target
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 
 FILES = {
     "rates.py": "RATE = 2\n\ndef rate():\n    return RATE\n",
@@ -301,8 +301,8 @@ async def test_a_test_that_needs_the_one_before_it_does_not_fail_for_running_alo
 
 async def test_a_second_review_reads_no_file_but_those_that_were_saved_or_used(warm, monkeypatch):
     """Finding a file's tests takes the imports of all files."""
-    read, raw = set(), Sources.raw
-    monkeypatch.setattr(Sources, "raw", lambda self, path: read.add(path) or raw(self, path))
+    read, raw = set(), TracedSources.raw
+    monkeypatch.setattr(TracedSources, "raw", lambda self, path: read.add(path) or raw(self, path))
     assert (await warm.critique("calc.py")).ran.cached == 3 and "test_other.py" not in read
     warm.write({"test_other.py": "import calc\n\ndef test_other(): assert calc.scale(1) == 2\n"})
     assert (await warm.critique("calc.py")).ran.tests == 1

@@ -8,7 +8,7 @@ import pytest
 
 from reflect_lsp.api import review_async
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.languages.python.runner.connection import Connection
+from reflect_lsp.languages.python.runner.connection import WorkerConnection
 from reflect_lsp.languages.python.runner.session import Session
 from reflect_lsp.review.driver import Review
 from tests.execution.workshop import flagged
@@ -181,13 +181,13 @@ async def test_tests_that_outlast_the_deadline_do_not_cost_a_witness_its_proof(
 async def test_a_worker_that_cannot_fork_loads_again_only_the_file_that_it_runs(
     shop, monkeypatch, second, loaded
 ):
-    starts, start = [], Connection._start
+    starts, start = [], WorkerConnection._start
 
     async def counted(self, tests):
         starts.append(len(tests))
         return await start(self, tests)
 
-    monkeypatch.setattr(Connection, "_start", counted)
+    monkeypatch.setattr(WorkerConnection, "_start", counted)
     monkeypatch.setattr("reflect_lsp.languages.python.runner.connection.MAY_FORK", False)
     test = "\ndef test_it(): assert calc.double(1) == 2\n"
     first = "import calc, sys\nsys.path.append('lib')"

@@ -2,7 +2,7 @@
 
 import re
 
-from reflect_lsp.execution.results import Result, TestReport
+from reflect_lsp.execution.results import SuiteResult, TestReport
 from reflect_lsp.languages.running.stage import Installation
 from reflect_lsp.languages.typescript.runner.adapter import NodeTests
 
@@ -35,7 +35,7 @@ class ScriptedTool(NodeTests):
                 failure = TestReport(suite, check[1], "failed", f"no {check[3]}", frames=((suite, line),))
                 outcome = TestReport(suite, check[1], "passed") if check[3] in code else failure
                 outcomes.append(self.overrule(outcome, trial))
-        return Result(tuple(outcomes), entered=tuple(entered))
+        return SuiteResult(tuple(outcomes), entered=tuple(entered))
 
     def _witness(self, text, trial):
         """`// enters FUNCTION, wants TEXT` fails unless the module holds that text."""
@@ -43,4 +43,4 @@ class ScriptedTool(NodeTests):
         name, wanted = re.search(r"// enters (\w+), wants (.+)", script).groups()
         entered = re.findall(rf"function {name}\(.*reflectProbe\d+\((\d+)\)", code)
         outcome = TestReport(trial.suites[0], "witness", "passed" if wanted in code else "failed")
-        return Result((self.overrule(outcome, trial),), entered=tuple(map(int, entered)))
+        return SuiteResult((self.overrule(outcome, trial),), entered=tuple(map(int, entered)))

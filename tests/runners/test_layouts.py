@@ -9,7 +9,7 @@ from reflect_lsp.app.languages import Grammars
 from reflect_lsp.languages.go.runner.packages import Packages
 from reflect_lsp.languages.running.copying import Copy
 from reflect_lsp.languages.running.folders import builds_of, empty_folder
-from reflect_lsp.languages.running.sources import Sources
+from reflect_lsp.languages.running.sources import ToolSources
 from reflect_lsp.languages.typescript.runner.manifests import Manifest, Script
 from reflect_lsp.languages.typescript.runner.modules import Modules
 from reflect_lsp.repo.places import Checkout
@@ -21,7 +21,7 @@ async def layout_of(kind, project, files):
     for name, content in files.items():
         project.write(name, json.dumps(content) if isinstance(content, dict) else content)
     revision = Revision(WorkTree(project.root), Grammars())
-    return kind(await Sources.open(revision, project.root, lambda name: True))
+    return kind(await ToolSources.open(revision, project.root, lambda name: True))
 
 
 async def test_imports_lead_from_tests_to_files(project):

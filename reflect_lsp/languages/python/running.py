@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.execution.results import Result, RunRequest, TestReport
-from reflect_lsp.execution.version import Overlay, RunSetup, Scope, Suspect, Tested, Version
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Check, Declined
 from reflect_lsp.languages.python.repair.search import repairs
@@ -20,8 +20,8 @@ from reflect_lsp.languages.python.runner.locating import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.reports import name_of
-from reflect_lsp.languages.python.runner.selection import Selection
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.selection import SelectedExamples
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.runner.turns import Turns
 from reflect_lsp.languages.python.runner.workspaces import workspace_of
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
@@ -39,7 +39,7 @@ class PythonAdapter:
         self._setup = replace(setup, root=workspace_of(setup.root, setup.settings))
         self._turns = Turns()
 
-    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> "PythonVersion":
+    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> "PythonTestbed":
         root = self._setup.root
         own = (
             s for s in snapshots if s.grammar is GRAMMAR and (s.path is None or s.path.is_relative_to(root))
@@ -49,15 +49,15 @@ class PythonAdapter:
         gone = frozenset(
             part for path in change.gone for part in path.with_suffix("").parts[len(root.parts) :]
         )
-        return PythonVersion(replace(context, gone=gone), change)
+        return PythonTestbed(replace(context, gone=gone), change)
 
 
-class PythonVersion(Version):
+class PythonTestbed(Testbed):
     traces = "always"
     selects_tests = True
     test_name = "test_{}.py"
 
-    def __init__(self, context: RunContext, change: Change, documented: Sources | None = None) -> None:
+    def __init__(self, context: RunContext, change: Change, documented: TracedSources | None = None) -> None:
         self.context, self._change, self._tests = context, change, context.tests
         self.root, self.revision = context.sources.root, context.sources.revision
         self.settings, self.may_run = context.launch.settings, context.may_run
@@ -66,28 +66,28 @@ class PythonVersion(Version):
         self._results: list[TestResult] = []
         """Those of the latest selection."""
 
-    async def run(self, request: RunRequest) -> dict[str, Result]:
+    async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
         return await self._fresh.tests(
             replace(request, watch=tuple(filter(self.is_source, request.watch[:1])))
         )
 
-    async def select(self, scope: Scope) -> Tested:
-        selection = Selection(self.context, self._change, scope)
+    async def select(self, scope: RunScope) -> Tested:
+        selection = SelectedExamples(self.context, self._change, scope)
         tested = await selection.run()
         self._results = selection.results
         return tested
 
-    async def script(self, name: str, source: str, request: RunRequest) -> Result:
+    async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         """One that imports what it needs can run where its module is missing."""
         version = self if name else self.edited({_UNTITLED: b""})
         return await version._fresh.script(name or _UNTITLED, source, request)
 
-    async def at(self, revision: Revision) -> Version:
+    async def at(self, revision: Revision) -> Testbed:
         old = self.context
         setup = RunSetup(self.root, self.settings, old.memo)
-        return PythonVersion(await RunContext.open(setup, revision, {}, old.may_run, old.turns), self._change)
+        return PythonTestbed(await RunContext.open(setup, revision, {}, old.may_run, old.turns), self._change)
 
-    def edited(self, files: Overlay) -> "PythonVersion":
+    def edited(self, files: Overlay) -> "PythonTestbed":
         overlays = {
             name: Snapshot(data, GRAMMAR, self.root / name)
             for name, data in files.items()
@@ -99,9 +99,9 @@ class PythonVersion(Version):
             for n, data in files.items()
             if n != _UNTITLED and not (n in overlays and self.snapshot(n))
         }
-        return PythonVersion(self.context.edited(overlays, laid), self._change, self._documented)
+        return PythonTestbed(self.context.edited(overlays, laid), self._change, self._documented)
 
-    async def locate(self, failure: TestReport, tested: Tested, scope: Scope) -> list[Suspect]:
+    async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
         locator = self._locator(failure, tested)
         return await locator.anywhere(scope.targets, self._change.base is not None) if locator else []
 
@@ -134,8 +134,8 @@ class PythonVersion(Version):
         async with self.module(finding.path) as runner:
             return await repairs(runner, base, finding)
 
-    async def behaviour(self, finding: Finding, new: Version) -> Check:
-        assert isinstance(new, PythonVersion)
+    async def behaviour(self, finding: Finding, new: Testbed) -> Check:
+        assert isinstance(new, PythonTestbed)
         async with self.module(finding.path) as before, new.module(finding.path) as after:
             return await compared(before, after, finding)
 

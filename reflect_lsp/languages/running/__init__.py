@@ -1,1 +1,1 @@
-"""The adapter for tests that a tool of their own runs, on a copy of the project. A `tool.Tool` knows one such tool."""
+"""The adapter for tests that a tool of their own runs, on a copy of the project."""

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from reflect_lsp.execution.proof_files import is_test_name
 from reflect_lsp.execution.reach import is_prose
-from reflect_lsp.execution.results import Result, TestReport
+from reflect_lsp.execution.results import SuiteResult, TestReport
 from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.languages.running.junit import JUnit, xml_files
 from reflect_lsp.languages.running.layout import Layout, folders_above
 from reflect_lsp.languages.running.stage import WHOLE, Installation, Stage
-from reflect_lsp.languages.running.tool import Tool, ToolRun
+from reflect_lsp.languages.running.tool import TestTool, ToolRun
 from reflect_lsp.store.cache import digest
 
 ALL = "./"
@@ -73,7 +73,7 @@ class Everything(Layout):
         return digest(self.installed(suite), *saved, *unsaved)
 
 
-class TestCommand(Tool[Everything]):
+class TestCommand(TestTool[Everything]):
     __test__ = False
 
     title = "project's"
@@ -94,7 +94,7 @@ class TestCommand(Tool[Everything]):
     def command_for(self, layout: Everything, test_file: str) -> str:
         return self._filled([test_file], "junit.xml")
 
-    async def run(self, layout: Everything, stage: Stage, trial: ToolRun) -> Mapping[str, Result]:
+    async def run(self, layout: Everything, stage: Stage, trial: ToolRun) -> Mapping[str, SuiteResult]:
         (suite,) = trial.suites
         if suite == ALL:
             files = {name.partition("::")[0] for name in trial.only.get(suite, ())}
@@ -110,7 +110,7 @@ class TestCommand(Tool[Everything]):
         others = await self._run(layout, stage, suite, [])
         if others.of("") and not others.passes(""):
             reason = f"`test-command` fails without it too; give it {_FILES}, or have it write {_JUNIT}"
-            return {suite: Result((TestReport(suite, "", "blocked", reason),))}
+            return {suite: SuiteResult((TestReport(suite, "", "blocked", reason),))}
         own = (
             r
             for r in result.reports
@@ -123,7 +123,7 @@ class TestCommand(Tool[Everything]):
         values = {_FILES: shlex.join(files), _JUNIT: shlex.quote(junit)}
         return re.sub(r"""(["']?)(\{files\}|\{junit\})\1""", lambda found: values[found[2]], self._command)
 
-    async def _run(self, layout: Everything, stage: Stage, suite: str, files: list[str]) -> Result:
+    async def _run(self, layout: Everything, stage: Stage, suite: str, files: list[str]) -> SuiteResult:
         places, lines = [stage.folder, stage.spare], deque[str](maxlen=_KEPT_LINES)
         before = xml_files(places)
         script = "".join(_in_home(stage.grants.paths)) + self._filled(files, str(stage.spare / "junit.xml"))
@@ -134,7 +134,7 @@ class TestCommand(Tool[Everything]):
 
         ending = await stage.run(["/bin/sh", "-c", script], "", {}, hear)
         if ending.code is None:
-            return Result((TestReport(suite, "", "blocked", stage.too_long, title=self.tools),))
+            return SuiteResult((TestReport(suite, "", "blocked", stage.too_long, title=self.tools),))
         junit, printed = JUnit(suite, layout.sources.listed), "\n".join(filter(str.strip, lines))
         reports = junit.reports(
             sorted(path for path, when in xml_files(places).items() if before.get(path) != when)
@@ -149,7 +149,7 @@ class TestCommand(Tool[Everything]):
             )
         is_told = all(report.name for report in reports)
         whole = TestReport(suite, "", "passed", title=self.tools)
-        return Result(tuple(reports or [whole]), ending.seconds, printed="" if is_told else printed)
+        return SuiteResult(tuple(reports or [whole]), ending.seconds, printed="" if is_told else printed)
 
 
 def _in_home(folders: Iterable[Path]) -> Iterator[str]:

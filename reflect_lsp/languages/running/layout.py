@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from reflect_lsp.languages.running.sources import Sources
+from reflect_lsp.languages.running.sources import ToolSources
 from reflect_lsp.store.cache import digest
 
 ALL_UNDER = "*"
@@ -23,7 +23,7 @@ class Layout(ABC):
     reads_source: re.Pattern[bytes]
     """Matches a test that may read source files as data."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: ToolSources) -> None:
         self.sources = sources
         self._edges: dict[str, list[str]] = {}
         self._closures: dict[str, list[str]] = {}

@@ -69,7 +69,7 @@ _MAYBE = [
 ]
 
 
-class Obstacles:
+class ToolObstacles:
     def __init__(
         self, layout: Layout, sandbox: Sandbox, grants: Grants, variables: re.Pattern[bytes]
     ) -> None:

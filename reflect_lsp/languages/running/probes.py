@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reflect_lsp.execution.results import Executed, Result
-from reflect_lsp.execution.version import Suspect
-from reflect_lsp.languages.running.sources import Sources
-from reflect_lsp.languages.running.tool import Tool
+from reflect_lsp.execution.results import Executed, SuiteResult
+from reflect_lsp.execution.testbed import Suspect
+from reflect_lsp.languages.running.sources import ToolSources
+from reflect_lsp.languages.running.tool import TestTool
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
@@ -26,7 +26,7 @@ class Block:
 
 
 class Probes:
-    def __init__(self, tool: Tool[Any], sources: Sources, names: Iterable[str]) -> None:
+    def __init__(self, tool: TestTool[Any], sources: ToolSources, names: Iterable[str]) -> None:
         self.laid: dict[str, bytes] = {}
         self._blocks: list[Block] = []
         for name in names if tool.blocks else ():
@@ -40,11 +40,11 @@ class Probes:
                 self.laid[name] = tool.probed(snapshot, numbered)
                 self._blocks += blocks
 
-    def entered(self, *results: Result) -> list[Block]:
+    def entered(self, *results: SuiteResult) -> list[Block]:
         numbers = dict.fromkeys(number for result in results for number in result.entered)
         return [self._blocks[number] for number in numbers if number < len(self._blocks)]
 
-    def traced(self, result: Result) -> Result:
+    def traced(self, result: SuiteResult) -> SuiteResult:
         """Each report gets all that the suite executed. A line counts when its innermost block was entered."""
         entered, lines = set(self.entered(result)), set[tuple[str, int]]()
         for block in self._blocks:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.execution.permissions import grants_of
-from reflect_lsp.execution.results import NotCachedError, Result, RunError, TestReport
-from reflect_lsp.execution.version import RunSetup
+from reflect_lsp.execution.results import NotCachedError, RunError, SuiteResult, TestReport
+from reflect_lsp.execution.testbed import RunSetup
 from reflect_lsp.languages.running.copying import Copy
 from reflect_lsp.languages.running.folders import builds_of, empty_folder
 from reflect_lsp.languages.running.layout import Layout
-from reflect_lsp.languages.running.obstacles import Obstacles
+from reflect_lsp.languages.running.obstacles import ToolObstacles
 from reflect_lsp.languages.running.stage import Installation, Stage, passed_on
-from reflect_lsp.languages.running.tool import Tool, ToolRun
+from reflect_lsp.languages.running.tool import TestTool, ToolRun
 from reflect_lsp.processes import ToolError
 from reflect_lsp.sandbox import SandboxError, choose_sandbox, holds_home
 from reflect_lsp.store.cache import cache_key, digest
@@ -24,7 +24,7 @@ from reflect_lsp.store.memo import Codec, typed
 from reflect_lsp.text.masking import Masker
 
 _FORMAT = 2
-_CODEC: Codec[Result] = typed(Result)
+_CODEC: Codec[SuiteResult] = typed(SuiteResult)
 _LONGEST_MESSAGE = 1000
 
 
@@ -33,7 +33,7 @@ class Shared:
     """What all the runs of one tool in one project have in common."""
 
     setup: RunSetup
-    tool: Tool[Any]
+    tool: TestTool[Any]
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """A test tool uses every core by itself, so they run one at a time."""
     installation: Installation | None = None
@@ -46,13 +46,13 @@ class ToolRuns:
     shared: Shared
     layout: Layout
     may_run: bool
-    results: dict[str, Result] = field(default_factory=dict)
+    results: dict[str, SuiteResult] = field(default_factory=dict)
     """Also those that the cache must not hold, so that nothing runs twice for one job. Its versions share them."""
 
-    async def known(self, trial: ToolRun) -> dict[str, Result]:
+    async def known(self, trial: ToolRun) -> dict[str, SuiteResult]:
         return self._known(await self._keys(trial))
 
-    async def run(self, trial: ToolRun) -> dict[str, Result]:
+    async def run(self, trial: ToolRun) -> dict[str, SuiteResult]:
         keys, shared = await self._keys(trial), self.shared
         if len(known := self._known(keys)) == len(keys):
             return known
@@ -75,7 +75,7 @@ class ToolRuns:
             if _is_unsure(result) and not result.is_blocked:
                 self.shared.setup.memo.keep(key, _CODEC, result)
 
-    def _known(self, keys: Mapping[str, str]) -> dict[str, Result]:
+    def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
         memo = self.shared.setup.memo
         found = {suite: self.results.get(key) or memo.recall(key, _CODEC) for suite, key in keys.items()}
         return {suite: result for suite, result in found.items() if result}
@@ -156,13 +156,13 @@ class ToolRuns:
         needed = (*equipment, *layout.imported_by([*([trial.module] if trial.module else own), *equipment]))
         return {path for path in listed if path not in withheld} | {sources.root / name for name in needed}
 
-    def _presentable(self, result: Result, start: str, stage: Stage) -> Result:
+    def _presentable(self, result: SuiteResult, start: str, stage: Stage) -> SuiteResult:
         """With the paths that the user knows, no credential, and no blame for what is our doing."""
         if not result.printed and not any(report.message for report in result.reports):
             return result
         sources, tool = self.layout.sources, self.shared.tool
         own = sources.revision.masker(sources.root / n for n in self.layout.files_of(start))
-        obstacles = Obstacles(self.layout, stage.sandbox, stage.grants, tool.variables)
+        obstacles = ToolObstacles(self.layout, stage.sandbox, stage.grants, tool.variables)
 
         def hide(text: str) -> str:
             text = text.replace(f"file://{stage.folder}/", "").replace(f"{stage.folder}/", "")
@@ -188,6 +188,6 @@ class ToolRuns:
         return replace(result, reports=reports, printed=hide(result.printed))
 
 
-def _is_unsure(result: Result) -> bool:
+def _is_unsure(result: SuiteResult) -> bool:
     """It may rest on what no key holds, such as the load on the machine."""
     return any(report.doubt or report.status in ("hung", "unloadable") for report in result.reports)

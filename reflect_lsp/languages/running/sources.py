@@ -12,7 +12,7 @@ from reflect_lsp.text.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Sources:
+class ToolSources:
     revision: Revision
     root: Path
     listed: frozenset[str]

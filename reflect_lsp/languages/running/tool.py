@@ -1,4 +1,4 @@
-"""What `version.ToolVersion` is told of one kind of test tool."""
+"""What `testbed.ToolTestbed` is told of one kind of test tool."""
 
 import re
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from reflect_lsp.execution.results import Result, RunRequest
+from reflect_lsp.execution.results import RunRequest, SuiteResult
 from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.languages.running.stage import PATIENCE, Installation, Stage
 from reflect_lsp.text.snapshot import Snapshot
@@ -25,7 +25,7 @@ class ToolRun(RunRequest):
     """For a script, the file among whose names it runs."""
 
 
-class Tool(ABC, Generic[L]):
+class TestTool(ABC, Generic[L]):
     title: str
     tools: str
     """The programs that it can run, in words."""
@@ -49,7 +49,7 @@ class Tool(ABC, Generic[L]):
         """Raises RunError when its program is missing."""
 
     @abstractmethod
-    async def run(self, layout: L, stage: Stage, trial: ToolRun) -> Mapping[str, Result]:
+    async def run(self, layout: L, stage: Stage, trial: ToolRun) -> Mapping[str, SuiteResult]:
         """A result for each suite. Raises RunError."""
 
     @abstractmethod

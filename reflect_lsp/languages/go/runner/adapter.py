@@ -8,13 +8,13 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from reflect_lsp.execution.results import Result, RunError, RunRequest, TestReport
+from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.languages.go.runner import scripts
 from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.go.runner.packages import Packages, folder_of, suite_of
 from reflect_lsp.languages.running.programs import asked
 from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
-from reflect_lsp.languages.running.tool import Tool, ToolRun
+from reflect_lsp.languages.running.tool import TestTool, ToolRun
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -25,7 +25,7 @@ _MOST_CRASHES = 25
 _MOST_HANGS = 2
 
 
-class GoTest(Tool[Packages]):
+class GoTest(TestTool[Packages]):
     title = "Go"
     tools = "`go test`"
     layout = Packages
@@ -86,7 +86,7 @@ class GoTest(Tool[Packages]):
         ]
         return shlex.join([*words, *(["-run", _pattern(names)] if names else [])])
 
-    async def run(self, layout: Packages, stage: Stage, trial: ToolRun) -> Mapping[str, Result]:
+    async def run(self, layout: Packages, stage: Stage, trial: ToolRun) -> Mapping[str, SuiteResult]:
         programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(trial.suites)}
         # All are built before any runs, so that no test can steer what the compiler writes.
         unbuilt = await side_by_side(
@@ -103,7 +103,7 @@ def _variables(layout: Packages, stage: Stage, suite: str) -> dict[str, str]:
     return {"GOWORK": "off" if work is None else str(stage.folder / work / "go.work")}
 
 
-async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> Result:
+async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> SuiteResult:
     """What there is to say if no program comes of it."""
     folder, lines = folder_of(suite), list[str]()
     command = [
@@ -128,7 +128,7 @@ async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> R
 
     ending = await stage.build(command, folder, variables, hear)
     if ending.code is None:
-        return Result(
+        return SuiteResult(
             (TestReport(suite, "", "blocked", f"it was still being built after {ending.seconds:.0f} s"),)
         )
 
@@ -136,10 +136,10 @@ async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> R
         return stage.name_of(os.path.join(stage.folder, folder, path))
 
     failure = build_failure(suite, lines, name_of, layout.modules) if ending.code else None
-    return Result((failure,) if failure else ())
+    return SuiteResult((failure,) if failure else ())
 
 
-async def _test(layout: Packages, stage: Stage, trial: ToolRun, suite: str, program: Path) -> Result:
+async def _test(layout: Packages, stage: Stage, trial: ToolRun, suite: str, program: Path) -> SuiteResult:
     """A crash ends the program, so it is started again for the tests that were left."""
     outcomes: list[TestReport] = []
     seconds, entered = 0.0, list[int]()
@@ -151,7 +151,7 @@ async def _test(layout: Packages, stage: Stage, trial: ToolRun, suite: str, prog
         output = GoOutput(suite, folder_of(suite), stage.name_of)
         ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
         if ending.ran_out:
-            return Result((*outcomes, TestReport(suite, "", "blocked", stage.too_long)))
+            return SuiteResult((*outcomes, TestReport(suite, "", "blocked", stage.too_long)))
         outcomes += (new := output.outcomes(ending.code, ending.waited))
         seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
         is_stuck = not new or not new[-1].name or sum(o.status == "hung" for o in outcomes) >= _MOST_HANGS
@@ -161,7 +161,7 @@ async def _test(layout: Packages, stage: Stage, trial: ToolRun, suite: str, prog
         outcomes.append(
             TestReport(suite, "", "blocked", f"after {_MOST_CRASHES} crashes its other tests were left")
         )
-    return Result(
+    return SuiteResult(
         tuple(outcomes), seconds, tuple(entered), output.printed(scripts.TEST) if trial.module else ""
     )
 

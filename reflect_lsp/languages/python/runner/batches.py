@@ -22,7 +22,7 @@ _HANGS_ALONE = 2
 
 
 @dataclass
-class Tally:
+class RunTally:
     """What the workers of one run share."""
 
     on_outcome: Callable[[], None]
@@ -33,7 +33,7 @@ class Tally:
 
 
 class Batches:
-    def __init__(self, module: LoadedModule, kind: str, source: str, tally: Tally) -> None:
+    def __init__(self, module: LoadedModule, kind: str, source: str, tally: RunTally) -> None:
         self._module, self._kind, self._source, self._tally = module, kind, source, tally
         self._context = module.context
         self._records = module.context.records_of(kind, source)

@@ -35,7 +35,7 @@ _LOADING: Codec[Loading] = typed(Loading)
 _TEXTS = ("case", "message", "call", "actual", "expected", "arguments_after")
 
 
-class Connection:
+class WorkerConnection:
     """Starts on first use, and again when the code under review has killed it."""
 
     def __init__(

@@ -7,14 +7,14 @@ from typing import Self
 
 from reflect_lsp.execution.reach import is_prose
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.execution.version import Overlay, RunSetup
+from reflect_lsp.execution.testbed import Overlay, RunSetup
 from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.masking import Secrets
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
 from reflect_lsp.languages.python.runner.records import TestCache, TestResult
 from reflect_lsp.languages.python.runner.session import Launch
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.runner.turns import Turns
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
@@ -31,7 +31,7 @@ _QUICK = 10
 class RunContext:
     launch: Launch
     memo: Memo
-    sources: Sources
+    sources: TracedSources
     tests: TestFiles
     may_run: bool
     turns: Turns
@@ -60,7 +60,7 @@ class RunContext:
         except ToolError as error:
             raise RunError(str(error)) from None
         interpreter = find_interpreter(setup.root, setup.settings.python)
-        sources = Sources(revision, checkout, setup.root, overlays)
+        sources = TracedSources(revision, checkout, setup.root, overlays)
         # Unsaved modules are imported in place of their files. Any other text has to be written.
         others = (s for s in revision.buffers.values() if s.path and s.path.is_relative_to(setup.root))
         texts = {
@@ -82,7 +82,7 @@ class RunContext:
     def edited(self, overlays: Mapping[str, Snapshot], laid: Overlay | None = None) -> "RunContext":
         """`laid` are written where the code runs, and `overlays` only imported."""
         old, launch = self.sources, replace(self.launch, laid={**self.launch.laid, **(laid or {})})
-        sources = Sources(old.revision, old.checkout, old.root, {**old.overlays, **overlays})
+        sources = TracedSources(old.revision, old.checkout, old.root, {**old.overlays, **overlays})
         texts = {**{path: snapshot.data for path, snapshot in overlays.items()}, **(laid or {})}
         edits = (
             *self.edits,

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from reflect_lsp.languages.python.runner.mentions import Mentions, mentions_of
 from reflect_lsp.languages.python.runner.outcomes import Example
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.runner.suites import CONFIGS, Suites
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of
@@ -50,7 +50,7 @@ class TestFiles:
     """It may name too many: pytest decides what is collected, and the map what each test reaches."""
 
     def __init__(
-        self, sources: Sources, suites: Suites, memo: Memo, packages: Iterable[tuple[str, Path]]
+        self, sources: TracedSources, suites: Suites, memo: Memo, packages: Iterable[tuple[str, Path]]
     ) -> None:
         self._aliases = {place: name.rpartition(".")[2] for name, place in packages}
         self._sources = sources

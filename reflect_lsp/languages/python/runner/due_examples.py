@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.sentences import some_of
-from reflect_lsp.languages.python.runner.batches import Batches, Tally
+from reflect_lsp.languages.python.runner.batches import Batches, RunTally
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.loaded_module import LoadedModule
 from reflect_lsp.languages.python.runner.outcomes import Example, Loading
@@ -44,7 +44,7 @@ class DueExamples:
     ) -> None:
         """`symbols` are by file. `on_failing` is told of a test file with a failure, and its worker waits for it."""
         self._context, self._symbols, self._on_step, self._on_failing = context, symbols, on_step, on_failing
-        self._tally = Tally(self._count)
+        self._tally = RunTally(self._count)
         self._queue: list[str] = []
         self._busy: set[LoadedModule] = set()
         self._is_slow = asyncio.Event()

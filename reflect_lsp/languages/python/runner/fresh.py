@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from reflect_lsp.execution.results import NotCachedError, Result, RunRequest, TestReport
+from reflect_lsp.execution.results import NotCachedError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.discovery import doctests
 from reflect_lsp.languages.python.runner.hiding import for_a_model
 from reflect_lsp.languages.python.runner.loaded_module import LoadedModule
 from reflect_lsp.languages.python.runner.outcomes import Example, Loading, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.reports import executed_by, loading_report, name_of, report_of
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.store.memo import Codec, Recording, typed
 
-_CODEC: Codec[Result] = typed(Result)
+_CODEC: Codec[SuiteResult] = typed(SuiteResult)
 _MOST_HANGS = 3
 _TRACED_SECONDS = 60
 """What a model's test executes decides its worth, so it is traced for as long as can be afforded."""
@@ -23,12 +23,12 @@ _TRACED_SECONDS = 60
 class FreshRuns:
     """Its methods raise RunError and NotCachedError."""
 
-    def __init__(self, context: RunContext, documented: Sources) -> None:
+    def __init__(self, context: RunContext, documented: TracedSources) -> None:
         """Docstrings are taken from `documented`, so that rewriting an example proves nothing."""
         self._context, self._documented = context, documented
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, SuiteResult] = {}
 
-    async def tests(self, request: RunRequest) -> dict[str, Result]:
+    async def tests(self, request: RunRequest) -> dict[str, SuiteResult]:
         context = replace(self._context, launch=replace(self._context.launch, author=request.author))
         results = {suite: await self._kept(context, request, suite, None) for suite in request.suites}
         if due := [suite for suite, result in results.items() if result is None]:
@@ -39,47 +39,47 @@ class FreshRuns:
                 files = [suite for suite in due if shown.launch.suites.holds_tests(suite)]
                 for suite in due:
 
-                    async def run(read: set[str], suite: str = suite) -> Result:
+                    async def run(read: set[str], suite: str = suite) -> SuiteResult:
                         own = (
                             await self._of_file(module, files, suite, request, read) if suite in files else []
                         )
                         reports = [*own, *await self._of_docstrings(shown, suite, request, read)]
                         worst_last = sorted(reports, key=lambda report: report.failing)
-                        return Result(tuple({report.name: report for report in worst_last}.values()))
+                        return SuiteResult(tuple({report.name: report for report in worst_last}.values()))
 
                     results[suite] = await self._kept(context, request, suite, run)
-        return {suite: result or Result() for suite, result in results.items()}
+        return {suite: result or SuiteResult() for suite, result in results.items()}
 
-    async def script(self, name: str, source: str, request: RunRequest) -> Result:
+    async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         context = replace(self._context, launch=replace(self._context.launch, author=request.author))
         example = Example("script" if request.author == "reader" else "witness", "", source)
 
-        async def run(read: set[str]) -> Result:
+        async def run(read: set[str]) -> SuiteResult:
             async with AsyncExitStack() as stack:
                 module = await stack.enter_async_context(LoadedModule(await self._turn(stack, context), name))
                 loading = await module.load()
                 if loading.module.status != "passed":
                     read.update(loading.files, dict(loading.module.frames))
-                    return Result((loading_report(module.context, name, loading.module, None),))
+                    return SuiteResult((loading_report(module.context, name, loading.module, None),))
                 (outcome,) = await module.run([example], _options(request))
                 printed = (outcome.actual or "").replace(str(context.sources.folder), ".")
                 reports = _reports(module, name, [(example, outcome)], read)
-                return Result(tuple(reports), printed=printed if example.kind == "script" else "")
+                return SuiteResult(tuple(reports), printed=printed if example.kind == "script" else "")
 
-        return await self._kept(context, request, name, run, source) or Result()
+        return await self._kept(context, request, name, run, source) or SuiteResult()
 
     async def _kept(
         self,
         context: RunContext,
         request: RunRequest,
         suite: str,
-        run: Callable[[set[str]], Awaitable[Result]] | None,
+        run: Callable[[set[str]], Awaitable[SuiteResult]] | None,
         script: str = "",
-    ) -> Result | None:
+    ) -> SuiteResult | None:
         """`run` is given a set to which it adds the files that the result rests on."""
         sources, settings = context.sources, context.launch.settings
 
-        async def recorded(recording: Recording) -> Result:
+        async def recorded(recording: Recording) -> SuiteResult:
             assert run is not None
             result = await run(read := {suite})
             sources.record(recording, sources.needs([], read, whole=True))

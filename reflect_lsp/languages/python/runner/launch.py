@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reflect_lsp.execution.permissions import grants_of
 from reflect_lsp.execution.results import Author, RunError
-from reflect_lsp.execution.version import Overlay
+from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.suites import Suites
 from reflect_lsp.languages.python.runner.turns import cores

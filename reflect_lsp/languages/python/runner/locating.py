@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from reflect_lsp.execution.results import NotCachedError
-from reflect_lsp.execution.version import Suspect
+from reflect_lsp.execution.testbed import Suspect
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.diagnosis import Localization, localize, symptoms_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from reflect_lsp.languages.python.runner.outcomes import Loading, Outcome, Sample
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.store.memo import Codec, Memo
 from reflect_lsp.text.masking import Masker
@@ -18,7 +18,7 @@ _CODEC = Codec[dict[str, str]](dict, dict)
 class Secrets:
     """Searching a file for credentials takes longer than its tests do, so the cache knows which have none."""
 
-    def __init__(self, sources: Sources, memo: Memo) -> None:
+    def __init__(self, sources: TracedSources, memo: Memo) -> None:
         self._sources, self._memo = sources, memo
         self._key = cache_key("files without secrets", VERSION, str(sources.root))
         self._clean = memo.recall(self._key, _CODEC) or {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Codec, Memo
 
@@ -34,7 +34,7 @@ _CODEC = Codec[dict[str, Mentions]](dict, _load)
 
 
 def mentions_of(
-    files: Iterable[str], sources: Sources, is_test: Callable[[str], bool], memo: Memo
+    files: Iterable[str], sources: TracedSources, is_test: Callable[[str], bool], memo: Memo
 ) -> dict[str, Mentions]:
     key = cache_key("mentions", _FORMAT, str(sources.root), sources.checkout.is_work_tree)
     known, saved, found = memo.recall(key, _CODEC) or {}, {}, {}

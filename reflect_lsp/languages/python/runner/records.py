@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.sources import Needs, Sources
-from reflect_lsp.languages.python.runner.stored_results import ENTRY, Entry, Record, Samples
+from reflect_lsp.languages.python.runner.sources import Needs, TracedSources
+from reflect_lsp.languages.python.runner.stored_results import ENTRY, Record, Samples, StoredResults
 from reflect_lsp.store.cache import digest
 from reflect_lsp.store.memo import Memo
 
@@ -40,7 +40,7 @@ def _digest_of(needs: Needs) -> str:
 class TestCache:
     """Those of one file's tests, or of its doctests. The latest version comes first."""
 
-    def __init__(self, memo: Memo, key: str, sources: Sources, source: str, quick: float) -> None:
+    def __init__(self, memo: Memo, key: str, sources: TracedSources, source: str, quick: float) -> None:
         self._quick = quick
         self._memo, self._key, self._sources, self._source = memo, key, sources, source
         self._context_changes: dict[str, set[Place]] = {}
@@ -53,7 +53,7 @@ class TestCache:
         self._is_settled: dict[str, bool] = {}
         """For each file that the examples used since the last `save`: it was not saved meanwhile."""
         self._tests: list[Example] | None = None
-        self._entry = memo.recall(key, ENTRY) or Entry()
+        self._entry = memo.recall(key, ENTRY) or StoredResults()
 
     @property
     def tests(self) -> list[Example] | None:

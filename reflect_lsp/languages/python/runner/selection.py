@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reflect_lsp.execution.results import Executed, Result, TestReport
+from reflect_lsp.execution.results import Executed, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import some_of
-from reflect_lsp.execution.version import Scope, Tested
+from reflect_lsp.execution.testbed import RunScope, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner.context import RunContext
@@ -22,8 +22,8 @@ _NO_EXAMPLES = "No doctest or pytest test was found to run for this code"
 _NAMED = 8
 
 
-class Selection:
-    def __init__(self, context: RunContext, change: Change, scope: Scope) -> None:
+class SelectedExamples:
+    def __init__(self, context: RunContext, change: Change, scope: RunScope) -> None:
         self._context, self._change, self._scope, self._job = context, change, scope, scope.job
         tests = context.tests
         self._symbols = {name: self._symbols_of(t, t.units) for name, t in scope.targets.items()}
@@ -67,13 +67,13 @@ class Selection:
             notes.append(f"No test reaches these changed functions of {name}: {symbols}")
         if not self.results and not context.uncollected and not job.edited_only and context.tests.runs_tests:
             notes.append(_NO_EXAMPLES)
-        results = {suite: Result(tuple(some)) for suite, some in by_suite.items()}
+        results = {suite: SuiteResult(tuple(some)) for suite, some in by_suite.items()}
         untested = tuple(unit for units in unreached.values() for unit in units)
         return Tested(results, Ran(fresh, len(counted) - fresh), notes, untested, is_due)
 
     async def _tell(self, file: str) -> None:
         assert self._scope.on_failing is not None
-        result = Result(tuple(self._reports(known_results(self._context, [file], []))))
+        result = SuiteResult(tuple(self._reports(known_results(self._context, [file], []))))
         if result.failures:
             await self._scope.on_failing(file, result)
 

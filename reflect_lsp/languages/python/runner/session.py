@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from reflect_lsp.languages.python.runner.connection import PATIENCE, Connection
+from reflect_lsp.languages.python.runner.connection import PATIENCE, WorkerConnection
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, Loading, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.suites import Suite
@@ -36,12 +36,12 @@ class Session:
         if not any(suite.folder == own.folder or not subject["imports"] for suite in suites):
             suites[own] = []
         self._workers = [
-            Connection(launch, suite, subject, suites[suite])
+            WorkerConnection(launch, suite, subject, suites[suite])
             for suite in sorted(suites, key=lambda suite: suite.folder != own.folder)
         ]
         self._ungranted = self._workers[0]
         if launch.author == "project" and launch.grants != Grants():
-            self._ungranted = Connection(replace(launch, author="reader"), own, subject, [])
+            self._ungranted = WorkerConnection(replace(launch, author="reader"), own, subject, [])
         self._loading: Loading | None = None
 
     async def load(self) -> Loading:
@@ -76,7 +76,7 @@ class Session:
         worker = self._worker_for(examples[0])
         return list(takewhile(lambda example: self._worker_for(example) is worker, examples))
 
-    def _worker_for(self, example: Example) -> Connection:
+    def _worker_for(self, example: Example) -> WorkerConnection:
         """Only the project's own tests and doctests run where the user's grants are."""
         if example.kind not in ("test", "doctest"):
             return self._ungranted

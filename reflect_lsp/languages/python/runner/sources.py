@@ -29,7 +29,7 @@ _UNCHANGED = "<when>"
 """The file's digest at the time, which spares parsing a file that is still the same."""
 
 
-class Sources:
+class TracedSources:
     """A revision's files by their paths from the project's root. `overlays` stand in for some."""
 
     def __init__(

@@ -28,14 +28,14 @@ class Record:
 
 
 @dataclass
-class Entry:
+class StoredResults:
     listed_for: str = ""
     tests: list[str] = field(default_factory=list)
     contexts: dict[str, Needs] = field(default_factory=dict)
     records: dict[str, list[Record]] = field(default_factory=dict)
 
 
-def _dump(entry: Entry) -> list[Any]:
+def _dump(entry: StoredResults) -> list[Any]:
     parts: dict[Hashable, int] = {}
     places: dict[Hashable, int] = {}
 
@@ -57,7 +57,7 @@ def _dump(entry: Entry) -> list[Any]:
     return [entry.listed_for, entry.tests, list(parts), list(places), contexts, records]
 
 
-def _load(stored: list[Any]) -> Entry:
+def _load(stored: list[Any]) -> StoredResults:
     listed_for, tests, stored_parts, stored_places, contexts, records = stored
     parts = {n: (str(path), _texts(dict(some))) for n, (path, *some) in enumerate(stored_parts)}
     places = {n: {(str(path), str(name)) for name in names} for n, (path, *names) in enumerate(stored_places)}
@@ -73,7 +73,7 @@ def _load(stored: list[Any]) -> Entry:
             fingerprint,
         )
 
-    return Entry(
+    return StoredResults(
         str(listed_for),
         list(map(str, tests)),
         {name: dict(parts[n] for n in needs) for name, needs in contexts.items()},
@@ -85,4 +85,4 @@ def _texts(stored: Mapping[object, object]) -> dict[str, str]:
     return {str(name): str(text) for name, text in stored.items()}
 
 
-ENTRY = Codec[Entry](_dump, _load)
+ENTRY = Codec[StoredResults](_dump, _load)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.execution.version import Overlay
+from reflect_lsp.execution.testbed import Overlay
 
 _SECTIONS = {
     "pytest.toml": "pytest",

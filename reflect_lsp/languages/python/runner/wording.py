@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.sources import Sources
+from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.text.snapshot import Snapshot
@@ -44,7 +44,7 @@ def _assertion_of(snapshot: Snapshot, line: int) -> str:
     return text_of(statement)
 
 
-def explained(sources: Sources, source: str, example: Example, outcome: Outcome) -> Outcome:
+def explained(sources: TracedSources, source: str, example: Example, outcome: Outcome) -> Outcome:
     """A test's outcome, with its two values told apart and the call as the test writes it."""
     snapshot, lines = sources.snapshot(source), [line for path, line in outcome.frames if path == source]
     named = replace(outcome, case=outcome.case or example.name.rpartition("::")[2])

@@ -10,16 +10,16 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from reflect_lsp.execution.results import Result, RunError, RunRequest, TestReport
+from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.languages.running.layout import folders_above
 from reflect_lsp.languages.running.programs import asked
 from reflect_lsp.languages.running.stage import Installation, Stage
-from reflect_lsp.languages.running.tool import Tool, ToolRun
+from reflect_lsp.languages.running.tool import TestTool, ToolRun
 from reflect_lsp.languages.typescript.runner import scripts
 from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
 from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, Script
-from reflect_lsp.languages.typescript.runner.modules import Launch, Modules
+from reflect_lsp.languages.typescript.runner.modules import Modules, NodeLaunch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -34,7 +34,7 @@ _INSTALL = "install the project's packages, as with `npm install`"
 _MOST_HANGS = 2
 
 
-class NodeTests(Tool[Modules]):
+class NodeTests(TestTool[Modules]):
     title = "TypeScript"
     tools = "vitest, jest or `node --test`"
     layout = Modules
@@ -72,7 +72,7 @@ class NodeTests(Tool[Modules]):
         return RunRequest((test_file,) if test_file in layout.suites else ())
 
     def command_for(self, layout: Modules, test_file: str) -> str:
-        launch = layout.launch_for(test_file) or Launch("", Script(NODE))
+        launch = layout.launch_for(test_file) or NodeLaunch("", Script(NODE))
         script, name = launch.script, os.path.relpath(test_file, launch.folder or ".")
         start = {VITEST: ["npx", VITEST, "run"], JEST: ["npx", JEST, "--runTestsByPath"]}
         words = start.get(script.tool, ["node", *script.node_options, "--test"])
@@ -102,7 +102,7 @@ class NodeTests(Tool[Modules]):
             )
         return notes
 
-    async def run(self, layout: Modules, stage: Stage, trial: ToolRun) -> Mapping[str, Result]:
+    async def run(self, layout: Modules, stage: Stage, trial: ToolRun) -> Mapping[str, SuiteResult]:
         for name in ("events.cjs", *_REPORTERS.values()):
             (stage.spare / name).write_bytes(files(__package__).joinpath(name).read_bytes())
         launches = (
@@ -110,7 +110,7 @@ class NodeTests(Tool[Modules]):
             if trial.module
             else {suite: layout.test_files[suite] for suite in trial.suites}
         )
-        found: dict[str, Result] = {}
+        found: dict[str, SuiteResult] = {}
         for launch in dict.fromkeys(launches.values()):
             # A tool that is stopped is started again for the files that it did not get to.
             while left := [suite for suite in launches if launches[suite] == launch and suite not in found]:
@@ -122,27 +122,27 @@ class NodeTests(Tool[Modules]):
         return found
 
 
-def _place_for_script(layout: Modules, name: str) -> tuple[str, Launch]:
+def _place_for_script(layout: Modules, name: str) -> tuple[str, NodeLaunch]:
     """In place of the nearest test file, so that the project's settings hold. With no tool, Node alone runs it."""
     package, own = layout.imports.package_of(name), set(layout.reaching([name]))
     tests = [test for test in layout.suites if test != name and layout.imports.package_of(test) == package]
     nearest = max(tests, key=lambda test: (test in own, len(os.path.commonpath([test, name]))), default="")
     launch = layout.test_files.get(nearest) or layout.launch_for(name)
     if launch is None or launch.script.tool not in _REPORTERS:
-        launch = Launch(package, Script(NODE))
+        launch = NodeLaunch(package, Script(NODE))
     if launch.script.tool == NODE or not nearest:
         suffix = ".mjs" if launch.script.tool == NODE else os.path.splitext(name)[1]
         nearest = os.path.join(os.path.dirname(name), f"reflect-witness.test{suffix}")
     return nearest, launch
 
 
-def _blocked(suites: Sequence[str], reason: str) -> dict[str, Result]:
-    return {suite: Result((TestReport(suite, "", "blocked", reason),)) for suite in suites}
+def _blocked(suites: Sequence[str], reason: str) -> dict[str, SuiteResult]:
+    return {suite: SuiteResult((TestReport(suite, "", "blocked", reason),)) for suite in suites}
 
 
 async def _run(
-    layout: Modules, stage: Stage, trial: ToolRun, launch: Launch, suites: list[str]
-) -> dict[str, Result]:
+    layout: Modules, stage: Stage, trial: ToolRun, launch: NodeLaunch, suites: list[str]
+) -> dict[str, SuiteResult]:
     script, tool = launch.script, launch.script.tool
     packages = [
         stage.folder / folder / "node_modules" for folder in folders_above(f"{launch.folder}/x".lstrip("/"))
@@ -164,7 +164,7 @@ async def _run(
     if ending.ran_out:
         return _blocked(suites, stage.too_long)
     return {
-        suite: Result(
+        suite: SuiteResult(
             tuple(_explained(layout, stage, outcome) for outcome in outcomes),
             ending.seconds,
             ending.entered,

@@ -10,7 +10,7 @@ from collections import defaultdict
 from functools import cache, cached_property, lru_cache
 
 from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
-from reflect_lsp.languages.running.sources import Sources
+from reflect_lsp.languages.running.sources import ToolSources
 from reflect_lsp.languages.typescript.runner.manifests import MANIFEST, Manifest
 
 SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
@@ -43,7 +43,7 @@ def imports_in(text: bytes) -> tuple[str, ...]:
 
 
 class Imports:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: ToolSources) -> None:
         self._sources = sources
         self.manifest = cache(self._manifest)
         self.files_at = cache(self._files_at)

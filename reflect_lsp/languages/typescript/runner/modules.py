@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from reflect_lsp.languages.running.layout import ALL_UNDER, Layout, folders_above
-from reflect_lsp.languages.running.sources import Sources
+from reflect_lsp.languages.running.sources import ToolSources
 from reflect_lsp.languages.typescript.runner.imports import SUFFIXES, WITH_IMPORTS, Imports, imports_in
 from reflect_lsp.languages.typescript.runner.manifests import JEST, NODE, VITEST, Script, strings_in
 
@@ -26,7 +26,7 @@ _INSTALL_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml", ".
 
 
 @dataclass(frozen=True)
-class Launch:
+class NodeLaunch:
     """Test files with the same one run together."""
 
     folder: str
@@ -37,7 +37,7 @@ class Modules(Layout):
     suffixes = SUFFIXES
     reads_source = re.compile(rb"(?:readFile|readdir|glob)(?:Sync)?\(|\?raw\b")
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: ToolSources) -> None:
         super().__init__(sources)
         self.imports = Imports(sources)
         self._set_up_by = cache(self._set_up)
@@ -51,7 +51,7 @@ class Modules(Layout):
         ]
 
     @cached_property
-    def test_files(self) -> dict[str, Launch]:
+    def test_files(self) -> dict[str, NodeLaunch]:
         """All that may be one, whatever its tool. vitest and jest pass over those that their settings leave out."""
         launches = ((name, self.launch_for(name)) for name in self.source_files if self._holds_tests(name))
         return {name: launch for name, launch in launches if launch}
@@ -60,17 +60,17 @@ class Modules(Layout):
         is_named = _TEST_NAME.fullmatch(os.path.basename(name))
         return bool(is_named or _TEST_FOLDER.search(name) or _SUPPORT.search(name))
 
-    def launch_for(self, name: str) -> Launch | None:
+    def launch_for(self, name: str) -> NodeLaunch | None:
         """From the nearest folder that sets a tool up, or else the nearest that depends on one."""
         stated = next(filter(None, map(_BY_IMPORT.get, imports_in(self.sources.read(name)))), None)
         folders = folders_above(name)
         for folder in folders:
             for script in self._scripts_in(folder):
                 if stated in (None, script.tool) or (stated == JEST and script.tool == "react-scripts"):
-                    return Launch(folder, script)
+                    return NodeLaunch(folder, script)
         needed = (self.imports.manifest(folder).dependencies for folder in folders)
         tool = stated or next((tool for names in needed for tool in (VITEST, JEST) if tool in names), None)
-        return Launch(self.imports.package_of(name), Script(tool)) if tool else None
+        return NodeLaunch(self.imports.package_of(name), Script(tool)) if tool else None
 
     def needs(self, node: str) -> Iterator[str]:
         if not node.endswith(WITH_IMPORTS):
@@ -118,7 +118,7 @@ class Modules(Layout):
             parts += (str(record.stat().st_mtime_ns) for record in records)
         return " ".join(parts)
 
-    def _set_up(self, launch: Launch) -> list[str]:
+    def _set_up(self, launch: NodeLaunch) -> list[str]:
         """A tool's configuration, and the files that it runs before or around each test."""
         folder, script = launch.folder, launch.script
         names = [

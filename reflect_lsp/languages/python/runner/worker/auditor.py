@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from .inputs import STARTS, Inputs
+from .inputs import STARTS, Dependencies
 from .obstacles import NETWORK, OWN_PORTS, Obstacles, blocked
 from .project import ProjectView, absolute
 
@@ -43,7 +43,7 @@ class SideEffect(BaseException):
 
 class Auditor:
     def __init__(self, project: ProjectView) -> None:
-        self.inputs = Inputs(project)
+        self.inputs = Dependencies(project)
         self.obstacle: str | None = None
         self.forbid_effects = False
         self._project = project

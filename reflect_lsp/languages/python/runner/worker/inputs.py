@@ -20,7 +20,7 @@ _PROGRAMS = os.path.dirname(sys.executable)
 _PYTHON = re.compile(r"python|\.py\b")
 
 
-class Inputs:
+class Dependencies:
     """A path that ends in a slash stands for all that is there: a folder's names, a file, or nothing."""
 
     def __init__(self, project: ProjectView) -> None:

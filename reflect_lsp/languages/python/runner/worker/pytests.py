@@ -16,14 +16,14 @@ import pytest
 from .djangos import are_databases_in_memory
 from .project import ProjectView
 from .rewriting import adapt_rewriting
-from .suite import Suite, unittest_values
+from .suite import Collector, unittest_values
 from .trial import SharedSetUp, Trial, summary
 from .values import shown
 
 _DATABASE_FIXTURES = ("django_db_setup", "django_db_modify_db_settings", "django_db_use_migrations")
 
 
-class PytestSuite(Suite):
+class PytestSuite(Collector):
     """A pytest plugin. It narrows the project's own collection, so all of its configuration holds."""
 
     def __init__(self, project: ProjectView, loading: Trial) -> None:

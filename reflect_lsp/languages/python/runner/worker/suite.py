@@ -14,7 +14,7 @@ from .trial import Trial
 from .values import shown
 
 
-class Suite(ABC):
+class Collector(ABC):
     def __init__(self, project: ProjectView, loading: Trial) -> None:
         self.items: dict[str, list[Any]] = {}
         """Each test's cases, by `path::Class::name`."""

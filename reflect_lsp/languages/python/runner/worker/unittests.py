@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .project import ProjectView
-from .suite import Suite, unittest_values
+from .suite import Collector, unittest_values
 from .trial import SharedSetUp, Trial
 
 
@@ -40,7 +40,7 @@ class _Result(unittest.TestResult):
         self.raised.append(AssertionError("it passes, and is marked as an expected failure"))
 
 
-class UnittestSuite(Suite):
+class UnittestSuite(Collector):
     def __init__(self, project: ProjectView, loading: Trial) -> None:
         super().__init__(project, loading)
         self._result: Any = _Result()

@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Any
 
 from reflect_lsp.execution.permissions import may_run_in
-from reflect_lsp.execution.results import Result, RunError, RunRequest, TestReport
+from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.execution.suspects import on_the_stack, words_near
-from reflect_lsp.execution.version import Overlay, RunSetup, Scope, Suspect, Tested, Version
+from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.languages.running.layout import folders_above
 from reflect_lsp.languages.running.probes import Probes, by_coverage
 from reflect_lsp.languages.running.runs import Shared, ToolRuns
-from reflect_lsp.languages.running.sources import Sources
-from reflect_lsp.languages.running.tool import Tool, ToolRun
+from reflect_lsp.languages.running.sources import ToolSources
+from reflect_lsp.languages.running.tool import TestTool, ToolRun
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
@@ -31,7 +31,7 @@ _MOST_SUITES = 8
 
 
 class ToolAdapter:
-    def __init__(self, setup: RunSetup, tool: Tool[Any], runs_tests: bool = True) -> None:
+    def __init__(self, setup: RunSetup, tool: TestTool[Any], runs_tests: bool = True) -> None:
         """Where `test-command` runs the tests, a tool is left with a model's scripts."""
         tops = [
             folder
@@ -42,20 +42,20 @@ class ToolAdapter:
         self._shared = Shared(replace(setup, root=tops[-1] if tops else setup.root), tool)
         self._runs_tests = runs_tests
 
-    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Version:
+    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
         layout = self._shared.tool.layout(await _sources(self._shared, change.head))
-        return ToolVersion(ToolRuns(self._shared, layout, may_run), change, self._runs_tests)
+        return ToolTestbed(ToolRuns(self._shared, layout, may_run), change, self._runs_tests)
 
 
-async def _sources(shared: Shared, revision: Revision) -> Sources:
+async def _sources(shared: Shared, revision: Revision) -> ToolSources:
     wanted = (*shared.tool.layout.suffixes, *shared.tool.manifests)
     try:
-        return await Sources.open(revision, shared.setup.root, lambda name: name.endswith(wanted))
+        return await ToolSources.open(revision, shared.setup.root, lambda name: name.endswith(wanted))
     except ToolError as error:
         raise RunError(str(error)) from None
 
 
-class ToolVersion(Version):
+class ToolTestbed(Testbed):
     def __init__(self, runs: ToolRuns, change: Change, runs_tests: bool) -> None:
         self._runs, self._change, self._runs_tests = runs, change, runs_tests
         self._tool, self._layout, self._sources = runs.shared.tool, runs.layout, runs.layout.sources
@@ -64,7 +64,7 @@ class ToolVersion(Version):
         self.traces = "on-request" if self._tool.blocks else "never"
         self.test_name = self._tool.test_name
 
-    async def run(self, request: RunRequest) -> dict[str, Result]:
+    async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
         probes = Probes(self._tool, self._sources, request.watch)
         # A tool takes one pattern for all the suites of a run.
         is_named = (
@@ -74,7 +74,7 @@ class ToolVersion(Version):
         results = await self._runs.run(trial)
         return {suite: probes.traced(result) if probes.laid else result for suite, result in results.items()}
 
-    async def select(self, scope: Scope) -> Tested:
+    async def select(self, scope: RunScope) -> Tested:
         # In a large project the imports take a second to follow, and an editor is waiting.
         reaching = await asyncio.to_thread(self.reaching, scope.targets)
         trial = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
@@ -87,7 +87,9 @@ class ToolVersion(Version):
         notes, untested = self._untested(scope, results) if self._runs_tests else ([], [])
         return Tested(results, ran, notes, tuple(untested), is_due=len(results) < len(trial.suites))
 
-    def _untested(self, scope: Scope, results: dict[str, Result]) -> tuple[Sequence[str], list[FileUnit]]:
+    def _untested(
+        self, scope: RunScope, results: dict[str, SuiteResult]
+    ) -> tuple[Sequence[str], list[FileUnit]]:
         """What is said of code that no test reaches, and the changed files among it."""
         layout, targets = self._layout, scope.targets
         notes = self._tool.caveats(layout, list(targets))
@@ -110,10 +112,10 @@ class ToolVersion(Version):
         )
         return notes, [FileUnit(snapshot, snapshot.units[0]) for snapshot in changed.values()]
 
-    async def script(self, name: str, source: str, request: RunRequest) -> Result:
+    async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         """Its one report has no frames in the script itself."""
         if not name:
-            return Result()
+            return SuiteResult()
         probes, own = Probes(self._tool, self._sources, request.watch), self._sources.read(name)
         trial = self._tool.script(self._layout, name, probes.laid.get(name, own), source)
         laid = {**probes.laid, **trial.laid}
@@ -127,7 +129,7 @@ class ToolVersion(Version):
         result = replace(result, reports=(replace(report, name="", frames=tuple(frames)),))
         return probes.traced(result) if probes.laid else result
 
-    async def locate(self, failure: TestReport, tested: Tested, scope: Scope) -> list[Suspect]:
+    async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
         """By the traceback, or else by the blocks that it enters and no passing test does."""
         suite, layout = failure.suite, self._layout
         if suspects := list(on_the_stack(self, failure, in_tests=False)):
@@ -150,14 +152,14 @@ class ToolVersion(Version):
             suspects = by_coverage(ran, passing, words_near(self, failure))
         return [*suspects, *on_the_stack(self, failure, in_tests=True)]
 
-    async def at(self, revision: Revision) -> Version:
+    async def at(self, revision: Revision) -> Testbed:
         return self._with(await _sources(self._runs.shared, revision))
 
-    def edited(self, files: Overlay) -> Version:
+    def edited(self, files: Overlay) -> Testbed:
         return self._with(self._sources.with_files(files))
 
-    def _with(self, sources: Sources) -> Version:
-        return ToolVersion(
+    def _with(self, sources: ToolSources) -> Testbed:
+        return ToolTestbed(
             replace(self._runs, layout=self._tool.layout(sources)), self._change, self._runs_tests
         )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from reflect_lsp.execution.results import Result, RunRequest, TestReport
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
 from reflect_lsp.findings import Candidate, Finding, Ran
 from reflect_lsp.jobs import Check, Declined, Job, Target
 from reflect_lsp.repo.change import Change
@@ -31,14 +31,14 @@ class RunSetup:
 
 
 @dataclass(frozen=True)
-class Scope:
+class RunScope:
     """What the tests are wanted for."""
 
     targets: Mapping[str, Target]
     job: Job
     suites: Sequence[str] = ()
     """Further ones, which a changed file that is no source of theirs may affect."""
-    on_failing: Callable[[str, Result], Awaitable[None]] | None = None
+    on_failing: Callable[[str, SuiteResult], Awaitable[None]] | None = None
     """An adapter may tell it of a suite with a failure, before the others have run."""
 
 
@@ -46,7 +46,7 @@ class Scope:
 class Tested:
     __test__ = False
 
-    results: Mapping[str, Result]
+    results: Mapping[str, SuiteResult]
     ran: Ran
     notes: Sequence[str] = ()
     untested: tuple[FileUnit, ...] = ()
@@ -78,8 +78,11 @@ class Suspect:
         return self.snapshot.unit_at(self.span.start)
 
 
-class Version(ABC):
-    """Whatever runs code raises RunError, and NotCachedError when it takes a run and `may_run` is false."""
+class Testbed(ABC):
+    """One version of a project, under one adapter.
+
+    Whatever runs code raises RunError, and NotCachedError when it takes a run and `may_run` is false.
+    """
 
     root: Path
     revision: Revision
@@ -93,22 +96,22 @@ class Version(ABC):
     """The name of a new test file, with `{}` for its subject."""
 
     @abstractmethod
-    async def run(self, request: RunRequest) -> dict[str, Result]:
+    async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
         """A result for each suite, kept under all that decides it."""
 
     @abstractmethod
-    async def select(self, scope: Scope) -> Tested:
+    async def select(self, scope: RunScope) -> Tested:
         """Runs, once, the tests that may reach some code and whose results no longer hold. Others are cached."""
 
     @abstractmethod
-    async def script(self, name: str, source: str, request: RunRequest) -> Result:
+    async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         """Runs code as the body of a test among a file's names. An empty name stands for a file that is absent."""
 
     @abstractmethod
-    async def at(self, revision: Revision) -> "Version": ...
+    async def at(self, revision: Revision) -> "Testbed": ...
 
     @abstractmethod
-    def edited(self, files: Overlay) -> "Version": ...
+    def edited(self, files: Overlay) -> "Testbed": ...
 
     @property
     @abstractmethod
@@ -148,7 +151,7 @@ class Version(ABC):
     def support_of(self, test_file: str) -> list[str]:
         """The files that hold its fixtures, the nearest first."""
 
-    async def locate(self, failure: TestReport, tested: Tested, scope: Scope) -> list[Suspect]:
+    async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
         """The likeliest causes of a failure that no change explains."""
         return []
 
@@ -161,7 +164,7 @@ class Version(ABC):
         reason = "small edits are not searched in this language, so this takes a model"
         return [Declined(reason)] if finding.method == "run" else []
 
-    async def behaviour(self, finding: Finding, new: "Version") -> Check:
+    async def behaviour(self, finding: Finding, new: "Testbed") -> Check:
         """Whether a fixed function agrees with the old one on generated inputs."""
         return Check("not-run")
 
@@ -192,5 +195,5 @@ class Version(ABC):
 class Adapter(Protocol):
     """One way to run tests, for one project."""
 
-    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Version:
+    async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
         """The head's version. `snapshots` are those under review, which may have no file. Raises RunError."""
