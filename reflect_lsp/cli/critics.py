@@ -150,7 +150,7 @@ def tree(code: str, language: str) -> None:
     try:
         for line in Snapshot.from_text(
             sys.stdin.read() if code == "-" else code, grammar_named(language)
-        ).syntax.outline():
+        ).syntax.tree_lines():
             say(inert(line))
     except UnreadableError as error:
         raise OneLineError(f"the code {error}") from None

@@ -56,18 +56,24 @@ class Import:
 
 
 class Syntax(Protocol):
-    """Of one text. It is no syntax check: a language's tools judge that."""
+    """The syntax of one text. The default answers are those for a text that no grammar divides.
+
+    It is no syntax check: a language's tools judge that.
+    """
 
     def units(self) -> tuple[Unit, ...]:
         """The module first, then the definitions in source order."""
 
-    def has_error(self, within: Span | None = None) -> bool: ...
+    def has_error(self, within: Span | None = None) -> bool:
+        return False
 
     def node_at(self, span: Span) -> tuple[Span, str]:
         """The smallest named node that covers a span, and its type."""
+        return span, "text"
 
     def snap(self, span: Span) -> tuple[Span, str]:
         """The same, but a run of statements stands for its block."""
+        return self.node_at(span)
 
     def in_prose(self, span: Span) -> bool:
         """True inside a comment or the text of a string."""
@@ -81,7 +87,8 @@ class Syntax(Protocol):
     def statements_in(self, span: Span) -> list[Statement]:
         """The statements and clauses whose heads overlap a span, in source order."""
 
-    def functions_in(self, span: Span) -> list[Function]: ...
+    def functions_in(self, span: Span) -> list[Function]:
+        return []
 
     def comments_in(self, span: Span) -> list[Span]: ...
 
@@ -93,41 +100,51 @@ class Syntax(Protocol):
 
     def plain_tokens(self, span: Span) -> Tokens:
         """Without all that a formatter may change: quotes, trailing commas and spare brackets."""
+        return self.tokens(span)
 
     def spellings(self, span: Span) -> Iterable[Tokens]:
         """The tokens that the same code may have had before a formatter ran."""
+        return [self.tokens(span)]
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
         """Of some whole lines. It is the same for two texts only if a formatter could make one from the other."""
 
     def names_used(self, unit: Unit) -> set[str]:
         """Plain names and attributes."""
+        return set()
 
     def names_defined(self, unit: Unit, lines: str) -> set[str]:
         """The names whose meaning may change with some of a unit's lines."""
+        return set()
 
     def uses(self, unit: Unit) -> list[str]:
         """One line for each signature, import and constant of this file that a unit uses."""
+        return []
 
     def references(self, span: Span) -> list[Span]:
         """The names and operators in a span that may stand for a definition elsewhere."""
+        return []
 
     def sites_of(self, name: str) -> list[Span]:
         """Where the file uses a name, or what it imports that name as."""
 
     def bases(self, unit: Unit) -> list[Span]:
         """The names of the types that a class builds on."""
+        return []
 
-    def documentation(self, unit: Unit) -> Span | None: ...
+    def documentation(self, unit: Unit) -> Span | None:
+        return None
 
     def imports(self) -> list[Import]:
         """Those at the top level."""
 
     def module_statements(self) -> list[str]:
         """The text of the module's own statements, without its imports."""
+        return []
 
     def module_names(self) -> set[str]:
         """The names that a new import would take from other code."""
+        return set()
 
     def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
         """Edits in order, with one that adds those of the import statements that the file lacks."""
@@ -137,6 +154,8 @@ class Syntax(Protocol):
 
     def matches(self, source: str) -> Iterator[dict[str, Span]]:
         """The span of each capture, for each match of a tree-sitter query."""
+        return iter(())
 
-    def outline(self) -> Iterator[str]:
+    def tree_lines(self) -> Iterator[str]:
         """A line for each named node, for people who write queries."""
+        return iter(())

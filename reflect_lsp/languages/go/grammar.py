@@ -7,7 +7,7 @@ from pathlib import Path
 import tree_sitter_go
 from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax.grammar import QueryGrammar, braces
+from reflect_lsp.languages.syntax.braces import BraceGrammar, braces
 from reflect_lsp.languages.syntax.nodes import span_of, text_of, tree_of, walk
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span, collide
@@ -17,7 +17,7 @@ _GO = Language(tree_sitter_go.language())
 _IMPORT = re.compile(r'\s*(?:import +)?((?:[\w.]+ +)?"[^"\s]+")\s*')
 
 
-class GoGrammar(QueryGrammar):
+class GoGrammar(BraceGrammar):
     name = "go"
     constructor = "<none>"
     suppression = re.compile(

@@ -1,1 +1,1 @@
-"""What grammars share. `grammar.QueryGrammar` answers every question about syntax from two query files."""
+"""What grammars share. `grammar.BraceGrammar` answers every question about syntax from two query files."""

@@ -11,6 +11,8 @@ from reflect_lsp.text.spans import Span
 
 _LONE_CR = re.compile(rb"\r(?!\n)")
 _MANY_CHILDREN = 32
+_PROSE = re.compile(r"\w*comment|escape_sequence|\w+_(fragment|content|text)|regex_pattern")
+_STRING = re.compile(r"(\w+_)?string(_literal)?")
 
 
 # A tree is some thirty times its text, so a batch keeps only the latest.
@@ -60,6 +62,18 @@ def children_in(node: Node, span: Span) -> list[Node]:
 def is_comment(node: Node) -> bool:
     """Not a part of one, such as the `doc_comment` in a `line_comment`."""
     return node.type.endswith("comment") and not (node.parent and node.parent.type.endswith("comment"))
+
+
+def is_prose(node: Node) -> bool:
+    return bool(_PROSE.fullmatch(node.type))
+
+
+def is_string(node: Node) -> bool:
+    return node.is_named and bool(_STRING.fullmatch(node.type))
+
+
+def is_name(node: Node) -> bool:
+    return "identifier" in node.type and not node.child_count
 
 
 def ancestors(node: Node | None) -> Iterator[Node]:

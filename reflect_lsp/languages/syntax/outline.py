@@ -1,8 +1,7 @@
 """The second depth: a tree-sitter grammar, and one query that says what the units are."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
@@ -10,18 +9,17 @@ from itertools import accumulate, groupby
 
 from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax import layout, query
+from reflect_lsp.languages.syntax import layout
 from reflect_lsp.languages.syntax.blocks import blocks, whole_file
 from reflect_lsp.languages.syntax.fitting import Blocks
-from reflect_lsp.languages.syntax.nodes import ancestors, is_comment, node_at, span_of
-from reflect_lsp.languages.syntax.parsed import Parsed, query_file
+from reflect_lsp.languages.syntax.nodes import ancestors, is_comment, is_string, node_at, span_of
 from reflect_lsp.languages.syntax.text import TextGrammar, TextSyntax
-from reflect_lsp.languages.syntax.tokens import is_prose, is_string
-from reflect_lsp.languages.syntax.units import Definition, definitions, split_units
+from reflect_lsp.languages.syntax.tree import TreeSyntax, capture_names
+from reflect_lsp.languages.syntax.units import Definition, Parsed, definitions, query_file, split_units
 from reflect_lsp.settings.languages import BY_NAME, Known
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
-from reflect_lsp.text.syntax import BadQueryError, Function, Syntax, Tokens
+from reflect_lsp.text.syntax import Function, Syntax, Tokens
 from reflect_lsp.text.units import MODULE, Unit
 
 _DEEPEST = 200
@@ -41,12 +39,16 @@ _WRAPS = re.compile(
 """The nodes in which a line break only wraps a statement."""
 
 
-class OutlineSyntax(TextSyntax):
+class OutlineSyntax(TreeSyntax, TextSyntax):
     """The grammar may misread a template or a dialect, so nothing but the units and spans rests on it."""
 
     def __init__(self, parsed: Parsed, blocks: Blocks) -> None:
-        super().__init__(parsed.snapshot, blocks)
-        self._parsed = parsed
+        TextSyntax.__init__(self, parsed.snapshot, blocks)
+        self._parsed, self._language = parsed, parsed.language
+
+    @property
+    def _root(self) -> Node:
+        return self._parsed.root
 
     @cached_property
     def _definitions(self) -> list[Definition]:
@@ -89,17 +91,10 @@ class OutlineSyntax(TextSyntax):
             return self._parsed.root.has_error
         return any(node.is_error or node.is_missing for node in self._parsed.nodes_in(within))
 
-    def node_at(self, span: Span) -> tuple[Span, str]:
-        node = node_at(self._parsed.root, span)
-        return span_of(node), node.type
-
     def snap(self, span: Span) -> tuple[Span, str]:
         """A quote in a long text, or across several nodes, stays as it is."""
         place, kind = self.node_at(span)
         return (place, kind) if self._snapshot.lines.whole(span).contains(place) else (span, "text")
-
-    def in_prose(self, span: Span) -> bool:
-        return is_prose(node_at(self._parsed.root, span))
 
     def functions_in(self, span: Span) -> list[Function]:
         functions = (one for one in self._definitions if one.kind == "function")
@@ -120,11 +115,10 @@ class OutlineSyntax(TextSyntax):
         return sorted(found)
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        if (blind := _SPACE_NOT_IN_TREE.get(self._snapshot.grammar.name)) and blind.search(
-            self._snapshot.data
-        ):
-            return super().normal_form(spans)
-        return layout.of_tree(self._snapshot, self._parsed.root, spans)
+        blind = _SPACE_NOT_IN_TREE.get(self._snapshot.grammar.name)
+        if blind and blind.search(self._snapshot.data):
+            return layout.of_lines(self._snapshot, spans)
+        return super().normal_form(spans)
 
     def documentation(self, unit: Unit) -> Span | None:
         return self._units[unit].documentation if unit in self._units else None
@@ -132,14 +126,6 @@ class OutlineSyntax(TextSyntax):
     def _in_string(self, span: Span) -> bool:
         edge = node_at(self._parsed.root, Span(max(span.start - 1, 0), span.start + 1))
         return any(map(is_string, ancestors(edge)))
-
-    def matches(self, source: str) -> Iterator[dict[str, Span]]:
-        # A query may name a node that only another dialect has.
-        with suppress(BadQueryError):
-            yield from query.matches(self._parsed.language, source, self._parsed.root)
-
-    def outline(self) -> Iterator[str]:
-        return query.outline_of(self._parsed.root)
 
 
 class SectionSyntax(OutlineSyntax):
@@ -183,7 +169,7 @@ class OutlineGrammar(TextGrammar):
         return re.compile(re.escape(name.encode(errors="replace")))
 
     def capture_names(self, source: str) -> set[str]:
-        return query.capture_names(self._parser, source)
+        return capture_names(self._parser, source)
 
 
 _CPP_GRAMMAR = OutlineGrammar(BY_NAME["cpp"])

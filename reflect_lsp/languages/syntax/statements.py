@@ -4,18 +4,59 @@ The statements inside a statement cut its text into parts: `if (x) {`, then `} e
 statement, as a clause does in Python, so that all code is in exactly one.
 """
 
+import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reflect_lsp.languages.syntax.nodes import span_of
-from reflect_lsp.languages.syntax.parsed import Parsed
-from reflect_lsp.languages.syntax.tokens import tokens
+from tree_sitter import Node
+
+from reflect_lsp.languages.syntax.nodes import is_prose, is_string, node_at, span_of, text_of
+from reflect_lsp.languages.syntax.units import Parsed
 from reflect_lsp.text.spans import Span, cover
 from reflect_lsp.text.syntax import Extent, Statement, Tokens
 
+_LAYOUT = frozenset({"(", ")", ",", ";", "\n", "\0", "'", '"', "`"})
+_GROUPS = re.compile(
+    r"(binary|ternary|unary|await|as|assignment|sequence)_expression|arguments|argument_list"
+)
+_NUMBER = re.compile(r"number|(int|float)_literal")
 _CLOSERS = frozenset({"}", ")", "]", ";", ",", "\n"})
 _KINDS: tuple[Literal["import", "loop", "stub"], ...] = ("import", "loop", "stub")
+
+
+def tokens(parsed: Parsed, span: Span, prose: bool = True) -> Tokens:
+    """The tree says how operands group, so brackets are left out, and each group is marked."""
+    words: list[str] = []
+    stack: list[Node | str] = [node_at(parsed.root, span)]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, str):
+            words.append(node)
+        elif node.type == "comment" or node.start_byte >= span.end or node.end_byte <= span.start:
+            continue
+        elif is_string(node) and all(map(is_prose, node.named_children)):
+            words.append(_plain_string(node, parsed) if prose else '"')
+        elif node.child_count:
+            is_group = _GROUPS.fullmatch(node.type) and span.contains(span_of(node))
+            children = node.children
+            # A union that is wrapped over lines gains a bar in front.
+            children = children[1:] if children[0].type == "|" else children
+            stack += reversed([f"<{node.type}", *children, "/>"] if is_group else children)
+        elif is_prose(node):
+            words += text_of(node).split() if prose else ()
+        elif _NUMBER.fullmatch(node.type):
+            words.append(re.sub(r"^0(?=\.)|\.0*$|(?<=\.\d)0+$|\+", "", text_of(node).lower()))
+        elif node.type not in _LAYOUT:
+            words.append(text_of(node))
+    return tuple(words)
+
+
+def _plain_string(node: Node, parsed: Parsed) -> str:
+    """What it says, whatever its quotes. A key needs none."""
+    text = re.sub(r"\\(['\"])", r"\1", text_of(node)[1:-1]).replace("\r\n", "\n")
+    is_key = text.isidentifier() and span_of(node) in parsed.role("declared")
+    return text if is_key else f'"{text}"'
 
 
 @dataclass

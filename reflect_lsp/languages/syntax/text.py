@@ -1,20 +1,19 @@
 """The first depth: what can be told of a file from its lines alone."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.languages.syntax import fitting, layout
-from reflect_lsp.languages.syntax.blocks import blocks, whole_file
-from reflect_lsp.languages.syntax.line_statements import LineStatements, words_in
+from reflect_lsp.languages.syntax.blocks import LineStatements, blocks, whole_file, words_in
 from reflect_lsp.settings.languages import Known
 from reflect_lsp.text.comments import comment_marks
 from reflect_lsp.text.limits import check_size, decode_text
 from reflect_lsp.text.lines import indentation
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
-from reflect_lsp.text.syntax import BadQueryError, Extent, Function, Import, Statement, Syntax, Tokens
+from reflect_lsp.text.syntax import BadQueryError, Extent, Import, Statement, Syntax, Tokens
 from reflect_lsp.text.units import MODULE, Unit
 from reflect_lsp.text.words import whole_words
 
@@ -31,8 +30,8 @@ _HEADING = re.compile(
 )
 
 
-class TextSyntax:
-    """A statement is a line, and its body the deeper lines below. A question about names has an empty answer."""
+class TextSyntax(Syntax):
+    """A statement is a line, and its body the deeper lines below."""
 
     def __init__(self, snapshot: Snapshot, blocks: fitting.Blocks) -> None:
         self._snapshot = snapshot
@@ -49,15 +48,6 @@ class TextSyntax:
     def units(self) -> tuple[Unit, ...]:
         return (whole_file(self._snapshot), *blocks(self._snapshot, range(len(self._snapshot.lines))))
 
-    def has_error(self, within: Span | None = None) -> bool:
-        return False
-
-    def node_at(self, span: Span) -> tuple[Span, str]:
-        return span, "text"
-
-    def snap(self, span: Span) -> tuple[Span, str]:
-        return self.node_at(span)
-
     def in_prose(self, span: Span) -> bool:
         return any(comment.contains(span) for comment in self.comments_in(span))
 
@@ -69,9 +59,6 @@ class TextSyntax:
 
     def statements_in(self, span: Span) -> list[Statement]:
         return self._lines.within(span)
-
-    def functions_in(self, span: Span) -> list[Function]:
-        return []
 
     def comments_in(self, span: Span) -> list[Span]:
         """Those that have a line to themselves, and ours in any style. Another mark may well be in a string."""
@@ -97,35 +84,11 @@ class TextSyntax:
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
         return words_in(self._snapshot, span, self.comments_in(span))
 
-    def plain_tokens(self, span: Span) -> Tokens:
-        return self.tokens(span)
-
-    def spellings(self, span: Span) -> Iterable[Tokens]:
-        return [self.tokens(span)]
-
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
         return layout.of_lines(self._snapshot, spans)
 
-    def names_used(self, unit: Unit) -> set[str]:
-        return set()
-
-    def names_defined(self, unit: Unit, lines: str) -> set[str]:
-        return set()
-
-    def uses(self, unit: Unit) -> list[str]:
-        return []
-
-    def references(self, span: Span) -> list[Span]:
-        return []
-
     def sites_of(self, name: str) -> list[Span]:
         return whole_words(self._snapshot.data, [name.encode(errors="replace")])
-
-    def bases(self, unit: Unit) -> list[Span]:
-        return []
-
-    def documentation(self, unit: Unit) -> Span | None:
-        return None
 
     def imports(self) -> list[Import]:
         """The lines outside any definition that look like one."""
@@ -133,12 +96,6 @@ class TextSyntax:
         rows = (row for unit in snapshot.units if unit.symbol == MODULE for row in snapshot.rows_of(unit))
         spans = (snapshot.lines.span(row) for row in rows if _IMPORT.fullmatch(snapshot.lines.text(row)))
         return [Import(span, {(line := snapshot.slice(span).strip()): line}) for span in spans]
-
-    def module_statements(self) -> list[str]:
-        return []
-
-    def module_names(self) -> set[str]:
-        return set()
 
     def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
         own = sorted(set(edits))
@@ -167,12 +124,6 @@ class TextSyntax:
 
     def _in_string(self, span: Span) -> bool:
         return False
-
-    def matches(self, source: str) -> Iterator[dict[str, Span]]:
-        return iter(())
-
-    def outline(self) -> Iterator[str]:
-        return iter(())
 
 
 def _first(edits: Sequence[Edit]) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 import tree_sitter_typescript
 from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax.grammar import QueryGrammar, braces
+from reflect_lsp.languages.syntax.braces import BraceGrammar, braces
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of, tree_of, walk
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
@@ -21,7 +21,7 @@ _MODIFIERS = (
 _REQUIRE = re.compile(r"\s*(?:const|let|var) +[\w$ ,:{}]+= *require\([^()\n]+\);?\s*")
 
 
-class TypeScriptGrammar(QueryGrammar):
+class TypeScriptGrammar(BraceGrammar):
     name = "typescript"
     constructor = "constructor"
     suppression = re.compile(

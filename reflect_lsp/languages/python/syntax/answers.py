@@ -1,26 +1,24 @@
 """Python's answers to the questions that every grammar is asked."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.languages.python.syntax import (
-    decoding,
-    formatting,
     grammar,
     imports,
     nodes,
     outline,
-    references,
     statements,
+    tokens,
 )
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
-from reflect_lsp.languages.python.syntax.units import split_units
-from reflect_lsp.languages.syntax import fitting, query
+from reflect_lsp.languages.syntax import fitting
+from reflect_lsp.languages.syntax.tree import TreeSyntax, capture_names
 from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.spans import Edit, Span, cover
 from reflect_lsp.text.syntax import Extent, Function, Import, Statement, Syntax, Tokens
 from reflect_lsp.text.units import Unit
 
@@ -34,7 +32,9 @@ SUPPRESSION = re.compile(
 )
 
 
-class PythonSyntax:
+class PythonSyntax(TreeSyntax):
+    _language = grammar.LANGUAGE
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
 
@@ -47,27 +47,26 @@ class PythonSyntax:
         return outline.Outline(self._snapshot)
 
     def units(self) -> tuple[Unit, ...]:
-        return split_units(self._snapshot.data)
+        return statements.split_units(self._snapshot.data)
 
     def has_error(self, within: Span | None = None) -> bool:
         return (nodes.node_at(self._root, within) if within else self._root).has_error
 
-    def node_at(self, span: Span) -> tuple[Span, str]:
-        node = nodes.node_at(self._root, span)
-        return span_of(node), node.type
-
     def snap(self, span: Span) -> tuple[Span, str]:
-        return nodes.snap(self._root, span)
-
-    def in_prose(self, span: Span) -> bool:
-        return nodes.in_prose(self._root, span)
+        place, kind = self.node_at(span)
+        return (self.statements_over(span), "block") if kind in grammar.BODIES else (place, kind)
 
     def statement_at(self, offset: int) -> Extent | None:
         statement = nodes.statement_at(self._root, offset)
         return Extent(span_of(statement), nodes.header(statement)) if statement else None
 
     def statements_over(self, span: Span) -> Span:
-        return nodes.statements_over(self._root, span)
+        around = nodes.ancestors(nodes.node_at(self._root, span))
+        body = next((node for node in around if node.type in grammar.BODIES), None)
+        run = (
+            [span_of(child) for child in body.named_children if span_of(child).overlaps(span)] if body else []
+        )
+        return cover(run) if run else span
 
     def statements_in(self, span: Span) -> list[Statement]:
         return statements.statements_in(self._snapshot, span)
@@ -97,18 +96,13 @@ class PythonSyntax:
         return len(lines) - 1
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
-        return tuple(nodes.tokens(self._root, span, prose))
+        return tokens.tokens(self._root, span, prose)
 
     def plain_tokens(self, span: Span) -> Tokens:
-        return formatting.plain_tokens(self._root, span)
+        return tokens.plain_tokens(self._root, span)
 
     def spellings(self, span: Span) -> Iterable[Tokens]:
-        return formatting.spellings(self._root, span)
-
-    def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        from reflect_lsp.languages.syntax import layout
-
-        return layout.of_tree(self._snapshot, self._root, spans)
+        return tokens.spellings(self._root, span)
 
     def names_used(self, unit: Unit) -> set[str]:
         return set.union(*outline.names_used(self._snapshot, unit))
@@ -128,13 +122,13 @@ class PythonSyntax:
         return self._outline.context(unit)
 
     def references(self, span: Span) -> list[Span]:
-        return references.references(self._snapshot, span)
+        return outline.references(self._snapshot, span)
 
     def sites_of(self, name: str) -> list[Span]:
-        return references.sites_of(self._snapshot, name)
+        return outline.sites_of(self._snapshot, name)
 
     def bases(self, unit: Unit) -> list[Span]:
-        return references.bases(self._snapshot, unit)
+        return outline.bases(self._snapshot, unit)
 
     def documentation(self, unit: Unit) -> Span | None:
         docstring = outline.docstring_of(self._snapshot, unit)
@@ -171,12 +165,6 @@ class PythonSyntax:
         in_string = any(node.type == "string" for node in around)
         return fitting.fitted(self._snapshot, span, quote, replacement, grammar.BLOCKS, in_string)
 
-    def matches(self, source: str) -> Iterator[dict[str, Span]]:
-        return query.matches(grammar.LANGUAGE, source, self._root)
-
-    def outline(self) -> Iterator[str]:
-        return query.outline_of(self._root)
-
 
 class PythonGrammar:
     name = "python"
@@ -185,10 +173,10 @@ class PythonGrammar:
     suppression = SUPPRESSION
 
     def decode(self, raw: bytes) -> tuple[str, str]:
-        return decoding.decode(raw)
+        return grammar.decode(raw)
 
     def check_limits(self, data: bytes) -> None:
-        decoding.check_limits(data)
+        grammar.check_limits(data)
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
         return PythonSyntax(snapshot)
@@ -203,7 +191,7 @@ class PythonGrammar:
         return imports.is_import(line)
 
     def capture_names(self, source: str) -> set[str]:
-        return query.capture_names(grammar.LANGUAGE, source)
+        return capture_names(grammar.LANGUAGE, source)
 
 
 GRAMMAR: Grammar = PythonGrammar()

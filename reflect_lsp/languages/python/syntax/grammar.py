@@ -1,20 +1,22 @@
-"""What is particular to Python's grammar."""
+"""Reading and parsing Python, and the names of its grammar's nodes."""
 
+import codecs
 import re
+import tokenize
 from functools import lru_cache
 
 import tree_sitter_python
-from tree_sitter import Language, Node, Tree
+from tree_sitter import Language, Node, Parser, Tree
 
-from reflect_lsp.languages.python.syntax.decoding import check_limits
-from reflect_lsp.languages.python.syntax.reparsing import Reparser
 from reflect_lsp.languages.syntax.fitting import Blocks
+from reflect_lsp.languages.syntax.nodes import tree_of, without_lone_returns
+from reflect_lsp.text.diffing import common_ends
+from reflect_lsp.text.limits import UnreadableError, check_size
 from reflect_lsp.text.snapshot import Snapshot
 
 __all__ = ["Node", "Tree"]
 
 LANGUAGE = Language(tree_sitter_python.language())
-_PARSER = Reparser(LANGUAGE)
 SUFFIXES = (".py", ".pyw")
 SOURCES = (*SUFFIXES, ".pyi")
 
@@ -30,6 +32,11 @@ BLOCKS = Blocks(
     long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),
     usual_step="    ",
 )
+# Python itself stops at 100 levels, and tree-sitter crashes at 511.
+MAX_INDENT_LEVELS = 200
+
+_CURE = "save it as UTF-8, or name its encoding in a `# coding:` line"
+_INDENT = re.compile(rb"[\r\n]([ \t\f]+)")
 
 
 # Checking the limits reads the whole text.
@@ -42,3 +49,78 @@ def parse(data: bytes) -> Tree:
 
 def root_of(snapshot: Snapshot) -> Node:
     return parse(snapshot.data).root_node
+
+
+def decode(raw: bytes) -> tuple[str, str]:
+    """The text, and the encoding that writes it back."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        raise UnreadableError("is saved as UTF-16 or UTF-32, which Python cannot run; save it as UTF-8")
+    if b"\0" in raw:
+        raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
+    encoding = "utf-8"
+    try:
+        encoding, _ = tokenize.detect_encoding(iter(raw.splitlines(keepends=True)).__next__)
+        return raw.decode(encoding), encoding
+    except LookupError:
+        raise UnreadableError(f"declares the unknown encoding {encoding!r}; {_CURE}") from None
+    except SyntaxError as error:
+        if name := error.msg.partition("unknown encoding: ")[2]:
+            raise UnreadableError(f"declares the unknown encoding {name!r}; {_CURE}") from None
+        raise UnreadableError(f"is not valid utf-8 at line 1 or 2 ({error.msg}); {_CURE}") from None
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UnreadableError(f"is not valid {encoding} at line {line}; {_CURE}") from None
+
+
+def check_limits(data: bytes) -> None:
+    check_size(data)
+    if b" " * MAX_INDENT_LEVELS not in data and b"\t" not in data and b"\f" not in data:
+        return
+    indents = _INDENT.findall(data)
+    if len(set(indents)) <= MAX_INDENT_LEVELS:
+        return
+    levels: list[int] = []
+    for width in (len(indent) + 7 * indent.count(b"\t") for indent in indents):
+        while levels and levels[-1] >= width:
+            levels.pop()
+        levels.append(width)
+        if len(levels) > MAX_INDENT_LEVELS:
+            raise UnreadableError(f"is nested deeper than the limit of {MAX_INDENT_LEVELS} levels")
+
+
+class Reparser:
+    """Parses a text that is mostly the last one, as it is from one save to the next."""
+
+    def __init__(self, language: Language) -> None:
+        self._language = language
+        self._last: tuple[bytes, Tree] | None = None
+
+    def tree_of(self, data: bytes) -> Tree:
+        """The same tree as a fresh parse gives."""
+        data = without_lone_returns(data)
+        tree = self._last and self._edited(*self._last, data)
+        # How the parser gets past an error depends on what it reuses.
+        if tree is None or tree.root_node.has_error:
+            tree = tree_of(self._language, data)
+        if not tree.root_node.has_error:
+            self._last = data, tree
+        return tree
+
+    def _edited(self, before: bytes, tree: Tree, after: bytes) -> Tree | None:
+        old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+        head, tail = common_ends(old, new)
+        if 2 * (head + tail) <= len(new):
+            return None
+        start, kept = sum(map(len, new[:head])), sum(map(len, new[len(new) - tail :]))
+        old_end, new_end = len(before) - kept, len(after) - kept
+        points = _point(after, start), _point(before, old_end), _point(after, new_end)
+        tree = tree.copy()
+        tree.edit(start, old_end, new_end, *points)
+        return Parser(self._language).parse(after, tree)
+
+
+def _point(data: bytes, offset: int) -> tuple[int, int]:
+    return data.count(b"\n", 0, offset), offset - data.rfind(b"\n", 0, offset) - 1
+
+
+_PARSER = Reparser(LANGUAGE)

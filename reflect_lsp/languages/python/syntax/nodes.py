@@ -1,6 +1,8 @@
 """Questions about a tree of Python. None recurses: a long sum is thousands of levels deep."""
 
-from reflect_lsp.languages.python.syntax.grammar import BODIES, CLAUSES, DECORATED, Node
+from collections.abc import Iterator
+
+from reflect_lsp.languages.python.syntax.grammar import BODIES, BRANCHES, CLAUSES, DECORATED, Node
 from reflect_lsp.languages.syntax.nodes import (
     ancestors,
     children_in,
@@ -10,11 +12,9 @@ from reflect_lsp.languages.syntax.nodes import (
     text_of,
     walk,
 )
-from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text.spans import Span
 
 __all__ = ["ancestors", "children_in", "code_children", "node_at", "span_of", "text_of", "walk"]
-
-_PROSE = ("comment", "string_content", "escape_sequence")
 
 
 def definition_of(statement: Node) -> Node:
@@ -47,36 +47,14 @@ def header(statement: Node) -> Span:
     return span_of(statement)
 
 
-def statements_over(root: Node, span: Span) -> Span:
-    """A span grown to the shortest run of whole statements in one block."""
-    node: Node | None = node_at(root, span)
-    while node is not None:
+def scope_statements(body: Node) -> Iterator[Node]:
+    """The statements and clauses of one scope in source order, with those under `if`, `try` and the like."""
+    stack = [body]
+    while stack:
+        node = stack.pop()
         if node.type in BODIES:
-            run = [span_of(child) for child in node.named_children if span_of(child).overlaps(span)]
-            return cover(run) if run else span
-        node = node.parent
-    return span
-
-
-def snap(root: Node, span: Span) -> tuple[Span, str]:
-    """The smallest node or run of statements that covers a span, and its type."""
-    node = node_at(root, span)
-    if node.type in BODIES:
-        return statements_over(root, span), "block"
-    return span_of(node), node.type
-
-
-def tokens(root: Node, span: Span, prose: bool = True) -> list[str]:
-    """The tokens in a span, without comments and layout."""
-    return [
-        text_of(node).replace("\r\n", "\n")
-        for node in walk(root, span)
-        if (not node.child_count or node.type == "string_content")
-        and not node.is_extra
-        and (prose or node.type not in _PROSE)
-    ]
-
-
-def in_prose(root: Node, span: Span) -> bool:
-    """True inside a comment or the text of a string."""
-    return node_at(root, span).type in _PROSE
+            stack += reversed(code_children(node))
+            continue
+        yield node
+        if node.type in BRANCHES:
+            stack += (child for child in reversed(node.named_children) if child.type in CLAUSES | BODIES)

@@ -6,8 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.languages.python.syntax.decoding import check_limits
-from reflect_lsp.languages.python.syntax.grammar import Node, parse
+from reflect_lsp.languages.python.syntax.grammar import Node, check_limits, parse
 from reflect_lsp.languages.python.syntax.nodes import node_at
 from reflect_lsp.languages.servers.jsonrpc import Connection, ask, path_of
 from reflect_lsp.text.limits import UnreadableError

@@ -1,46 +1,34 @@
 """The syntax of a language with braces and tools. Beyond an outline, it knows statements, names and imports."""
 
+import codecs
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Protocol
 
-from tree_sitter import Node
+from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax import fitting
-from reflect_lsp.languages.syntax.nodes import node_at, span_of, text_of
+from reflect_lsp.languages.syntax.fitting import Blocks
+from reflect_lsp.languages.syntax.nodes import is_name, is_prose, is_string, node_at, span_of, text_of
 from reflect_lsp.languages.syntax.outline import OutlineSyntax
-from reflect_lsp.languages.syntax.parsed import Parsed
-from reflect_lsp.languages.syntax.statements import Statements
-from reflect_lsp.languages.syntax.tokens import is_name, is_prose, is_string, tokens
-from reflect_lsp.languages.syntax.units import Definition
+from reflect_lsp.languages.syntax.statements import Statements, tokens
+from reflect_lsp.languages.syntax.tree import capture_names
+from reflect_lsp.languages.syntax.units import Definition, Parsed, query_file
+from reflect_lsp.text.limits import UnreadableError, check_size, decode_utf8
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
-from reflect_lsp.text.syntax import Extent, Import, Statement, Tokens
+from reflect_lsp.text.syntax import BadQueryError, Extent, Import, Statement, Syntax, Tokens
 from reflect_lsp.text.units import Unit
 from reflect_lsp.text.words import aliases_in, whole_words
 
 _LONGEST_CONSTANT, _LONGEST_SIGNATURE = 100, 300
 
 
-class Particulars(Protocol):
-    """What no query can say."""
-
-    blocks: fitting.Blocks
-    assigned: re.Pattern[str]
-    """Its last group that matches holds names which a line outside any function declares."""
-
-    def import_of(self, node: Node) -> Import: ...
-
-    def import_edits(self, snapshot: Snapshot, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
-        """What the imports need beside some edits: those of `added` that the file lacks."""
-
-
-class QuerySyntax(OutlineSyntax):
-    def __init__(self, parsed: Parsed, particulars: Particulars) -> None:
-        super().__init__(parsed, particulars.blocks)
-        self._particulars = particulars
+class BraceSyntax(OutlineSyntax):
+    def __init__(self, parsed: Parsed, grammar: "BraceGrammar") -> None:
+        super().__init__(parsed, grammar.blocks)
+        self._grammar = grammar
 
     @cached_property
     def _statements(self) -> Statements:
@@ -106,7 +94,7 @@ class QuerySyntax(OutlineSyntax):
         own = unit.symbol.removesuffix(f".{self._snapshot.grammar.constructor}").rpartition(".")[2]
         if unit.kind == "function":
             return {own}
-        declared = (found[found.lastindex or 0] for found in self._particulars.assigned.finditer(lines))
+        declared = (found[found.lastindex or 0] for found in self._grammar.assigned.finditer(lines))
         names = set(re.findall(r"[\w$]+", " ".join(declared)))
         return names if unit.kind == "module" else names | {own}
 
@@ -164,7 +152,7 @@ class QuerySyntax(OutlineSyntax):
 
     def imports(self) -> list[Import]:
         spans, root = self._parsed.role("import"), self._parsed.root
-        return [self._particulars.import_of(node) for node in root.named_children if span_of(node) in spans]
+        return [self._grammar.import_of(node) for node in root.named_children if span_of(node) in spans]
 
     def _own_statements(self) -> list[Span]:
         others = self._parsed.role("import") | {
@@ -190,8 +178,66 @@ class QuerySyntax(OutlineSyntax):
         return names | {unit.symbol for unit in self._units}
 
     def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
-        return self._particulars.import_edits(self._snapshot, edits, added)
+        return self._grammar.import_edits(self._snapshot, edits, added)
 
 
 def _is_a_value(node: Node) -> bool:
     return node.type == "this" or (is_name(node) and text_of(node) != "undefined")
+
+
+def braces(usual_step: str) -> Blocks:
+    return Blocks(
+        start=re.compile(rb"(?m)^([ \t]*)[^\s/*].*\{\r?\n\1([ \t]+)\S"),
+        opener=re.compile(r"(?:[:(\[{]|=>)\s*(//.*)?$"),
+        long_string=re.compile(r"`[^`]*`"),
+        usual_step=usual_step,
+    )
+
+
+class BraceGrammar(ABC):
+    """A parser, the two query files beside the subclass, and what no query can say."""
+
+    name: str
+    comment = "//"
+    constructor: str
+    suppression: re.Pattern[str]
+    blocks: Blocks
+    assigned: re.Pattern[str]
+    """Its last group that matches holds names which a line outside any function declares."""
+    parsers: Sequence[Language]
+    """One for each dialect."""
+
+    @abstractmethod
+    def import_of(self, node: Node) -> Import: ...
+
+    @abstractmethod
+    def import_edits(self, snapshot: Snapshot, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
+        """What the imports need beside some edits: those of `added` that the file lacks."""
+
+    def parser_of(self, snapshot: Snapshot) -> Language:
+        return self.parsers[0]
+
+    def decode(self, raw: bytes) -> tuple[str, str]:
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+            raise UnreadableError("is saved as UTF-16 or UTF-32; save it as UTF-8")
+        # A string may hold a NUL, but not every other byte does.
+        if raw.count(b"\0") * 8 > len(raw):
+            raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
+        return decode_utf8(raw)
+
+    def check_limits(self, data: bytes) -> None:
+        check_size(data)
+
+    def syntax_of(self, snapshot: Snapshot) -> Syntax:
+        package = type(self).__module__.rpartition(".")[0]
+        queries = (query_file(package, name) for name in ("definitions", "roles"))
+        return BraceSyntax(Parsed(snapshot, self.parser_of(snapshot), *queries), self)
+
+    def capture_names(self, source: str) -> set[str]:
+        """It has to compile in one dialect."""
+        for parser in self.parsers[:-1]:
+            try:
+                return capture_names(parser, source)
+            except BadQueryError:
+                continue
+        return capture_names(self.parsers[-1], source)

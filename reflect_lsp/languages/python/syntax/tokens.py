@@ -1,4 +1,4 @@
-"""What a formatter may change in a statement: quotes, trailing commas and spare brackets."""
+"""Python as tokens: as they are written, and without the quotes, commas and brackets that a formatter changes."""
 
 import itertools
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import children_in, span_of, text_of, walk
+from reflect_lsp.languages.syntax.nodes import is_prose
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import Tokens
 
@@ -25,6 +26,13 @@ _BRACKETS_MAY_BE_SPARE = (
 def _leaves(root: Node, span: Span) -> list[Node]:
     nodes = walk(root, span)
     return [n for n in nodes if (not n.child_count or n.type == "string_content") and not n.is_extra]
+
+
+def tokens(root: Node, span: Span, prose: bool = True) -> Tokens:
+    """Without comments and layout."""
+    return tuple(
+        text_of(node).replace("\r\n", "\n") for node in _leaves(root, span) if prose or not is_prose(node)
+    )
 
 
 def _is_bracket(node: Node, kinds: tuple[str, ...]) -> bool:
