@@ -63,9 +63,10 @@ class Frameworks:
         self, change: Change, snapshots: Iterable[Snapshot], changed: Iterable[Path | None]
     ) -> list[Framework]:
         """Those of some files' languages, and with any other file that changed, all that the project has."""
-        names = [os.path.relpath(path, self.root) for path in changed if path]
-        wanted = {*map(self.native, snapshots), *map(self.by_suffix, names)}
-        others = [name for name in names if not self.by_suffix(name)]
+        paths = [path for path in changed if path]
+        sources = (path for path in paths if change.head.grammar_of(path))
+        wanted = {*map(self.native, snapshots), *(self.by_suffix(path.name) for path in sources)}
+        others = [os.path.relpath(path, self.root) for path in paths if not self.by_suffix(path.name)]
         if others and (wanted <= {None} or not all(map(is_prose, others))):
             wanted.update(await self.present(change))
         return [*filter(None, [self.command]), *(each for each in self.natives if each in wanted)]

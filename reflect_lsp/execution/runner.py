@@ -93,12 +93,15 @@ class Runner:
                 dating = await framework.open(change, [], may_run=False)
                 head = dating.head
                 for name in filter(None, map(head.name_of, paths)):
-                    if head.is_source(name) and head.snapshot(name) and framework.language:
+                    path, users = head.root / name, set[str]()
+                    is_skipped = change.head.excludes(path) or change.head.why_skipped(path)
+                    if is_skipped or head.snapshot(name) is None:
+                        # No review is made of it, and its tests run only in a project that has one.
+                        if head.is_source(name) or await affected_by(dating, [name], []):
+                            users = {*head.test_files[:1], *sorted(head.users(name))[:1]}
+                    elif head.is_source(name) and framework.language:
                         # Its tests run with it, and the examples in its users' own text do not.
                         users = set(filter(head.has_suite, head.users(name))).difference(head.test_files)
-                    else:
-                        is_tested = head.is_source(name) or await affected_by(dating, [name], [])
-                        users = set(head.test_files[:1] if is_tested else ()) or set(head.users(name))
                     found.update(head.root / user for user in users)
         return found
 

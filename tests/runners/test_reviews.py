@@ -241,3 +241,9 @@ def test_only_failing_tests_run_again_unless_they_need_the_others(tool, project)
     needy = TestReport("price.test.ts", "tax", "failed", "no sum * 0.2")
     tool.overrule = lambda outcome, trial: needy if trial.only else outcome
     assert findings(review(project)) == [("price.ts", "tax", *PLANTED[2:])]
+
+
+def test_a_language_that_is_switched_off_runs_no_test(tool, project):
+    project.write("half.py", "HALF = 0.5\n")
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    assert (project.review("--diff", "HEAD", "--languages", "python").code, tool.trials) == (0, [])
