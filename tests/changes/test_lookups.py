@@ -70,7 +70,7 @@ def shop(branch, project, tmp_path):
         ("list", "[*" * 100, "Paths that match: 0"),
         ("definition", "absent", "No definition"),
         ("definition", "../../etc/passwd", "No definition"),
-        ("definition", "", "Give a target"),
+        ("definition", "", "Give a `target`"),
         ("search", "\0(*[", "None found"),
         ("search", "x" * 5000, "too long"),
         ("run", "print(1)", "not permitted"),

@@ -99,7 +99,7 @@ def reasons(tokens, shown=False):
 def test_the_reply_limit_grows_for_reasoning_and_is_remembered(project, model, shown):
     model.on("critique", reasons(12_000, shown))
     assert project.review().rules == ["logic"]
-    project.write("b.py", "def g(): return 1\n")
+    project.write("b.py", "def g(a, b): return a - b\n")
     project.review()
     assert [request.limit for request in model.requests] == [4096, 16384, 16384]
 

@@ -73,7 +73,7 @@ def test_rejected_fields_are_stepped_down_and_remembered(project, model):
         None,
     ]
     assert "max_completion_tokens" in model.requests[-1].body
-    project.write("b.py", "def g(): return 1\n")
+    project.write("b.py", "def g(a, b): return a - b\n")
     assert project.review().json["usage"]["requests"] == 1
 
 
@@ -204,15 +204,15 @@ def test_openais_variables_serve_when_ours_are_unset_and_a_key_alone_sends_nothi
     project.review()
     assert [request.headers["authorization"] for request in model.requests] == ["Bearer theirs"]
     monkeypatch.delenv("REFLECT_MODEL")
-    project.write("b.py", "def g(): return 1\n")
+    project.write("b.py", "def g(a, b): return a - b\n")
     assert (project.review().code, len(model.requests)) == (0, 1)
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ("daily-tokens = 2000", "today's cap of 2,000 tokens"),
-        ("input-price = 1000\noutput-price = 1000\ndaily-cost = 2", "today's cost cap of 2"),
+        ("daily-tokens = 3000", "today's cap of 3,000 tokens"),
+        ("input-price = 1000\noutput-price = 1000\ndaily-cost = 3", "today's cost cap of 3"),
     ],
 )
 def test_a_daily_cap_holds_across_runs(project, model, config, message):

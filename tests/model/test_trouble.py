@@ -20,7 +20,7 @@ def formats(model):
 def test_an_unrelated_400_is_not_remembered(project, model, message, times):
     model.on("critique", *[error(400, message)] * times, FOUND)
     assert project.review().rules == ["logic"]
-    project.write("b.py", "def g(): return 1\n")
+    project.write("b.py", "def g(a, b): return a - b\n")
     project.review()
     assert (formats(model)[-1], model.requests[-1].body["stream"]) == ("json_schema", True)
 
@@ -37,7 +37,7 @@ def test_a_field_that_is_refused_by_name_is_the_only_one_dropped(project, model,
     user_settings('reasoning-effort = "Low"')
     model.on("critique", lambda request: error(400, message) if field in request.body else FOUND)
     assert project.review().rules == ["logic"]
-    project.write("b.py", "def g(): return 1\n")
+    project.write("b.py", "def g(a, b): return a - b\n")
     project.review()
     assert (formats(model), model.requests[0].body["reasoning_effort"]) == (["json_schema"] * 3, "low")
 
@@ -48,7 +48,7 @@ def test_a_schema_that_gemini_refuses_without_a_reason_is_sent_once(project, mod
         "critique", lambda request: refusal if "maxItems" in str(request.body["response_format"]) else EMPTY
     )
     project.review()
-    project.write("b.py", "def g(): return 1\n")
+    project.write("b.py", "def g(a, b): return a - b\n")
     assert (project.review().code, formats(model)) == (0, ["json_schema"] * 3)
 
 

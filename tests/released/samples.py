@@ -31,6 +31,6 @@ TEST_HALF = "from half import half\n\n\ndef test_half():\n    assert half(8) == 
 RUN = ("--run", "--no-sandbox")
 
 
-def script_area(model):
-    model.flags(claim("area", "3 * r", message="Pi is not 3", suggestion="Use math.pi"))
+def script_area(model, **fields):
+    model.flags(claim("area", "3 * r", message="Pi is not 3", suggestion="Use math.pi", **fields))
     model.on("revision", revision(("3 * r", "math.pi * r")))

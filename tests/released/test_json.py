@@ -4,9 +4,13 @@ import json
 
 import pytest
 
+from reflect_lsp.review.model import judge
 from tests.released import samples
 from tests.released.recording import assert_as_released
 from tests.support.model import error
+
+AS_BEFORE = ("--languages", "python")
+"""The changelog's step for those who want no other files reviewed."""
 
 
 def test_the_findings_of_tools_and_queries_with_their_fixes(project):
@@ -32,10 +36,12 @@ def test_an_id_counts_its_path_from_the_root_and_ignores_the_line(project, monke
     assert [(f["id"], f["path"]) for f in project.review().json["findings"]] == [("e797b9c605", "cart.py")]
 
 
-def test_a_models_finding_with_its_fix(project, model):
+def test_a_models_finding_with_its_fix(project, model, monkeypatch):
+    # The record is of a claim that got a second opinion, which is now for less confident ones.
+    monkeypatch.setattr(judge, "_SURE", 1)
     project.write("area.py", samples.AREA)
     samples.script_area(model)
-    run = project.review("--suggest")
+    run = project.review("--suggest", *AS_BEFORE)
     assert (run.code, project.review("--fail-unverified").code) == (0, 1)
     assert_as_released("review_model", run.json)
 
@@ -59,14 +65,14 @@ def test_what_was_fixed(project):
 def test_failures(project, model):
     project.write("area.py", samples.AREA)
     model.on("critique", error(400, "no such thing"))
-    failed, missing = project.review(), project.review("gone.py")
+    failed, missing = project.review(*AS_BEFORE), project.review("gone.py")
     assert (failed.code, missing.code) == (3, 2)
     assert_as_released("review_failures", [failed.json, missing.json])
 
 
 def test_a_dry_run(project, model):
     project.write("area.py", samples.AREA)
-    run = project.review("--dry-run")
+    run = project.review("--dry-run", *AS_BEFORE)
     assert (run.code, model.requests) == (0, [])
     assert_as_released("dry_run", run.json)
 

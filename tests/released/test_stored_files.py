@@ -107,7 +107,7 @@ def test_the_users_settings(project, model, monkeypatch):
     user_settings(f'base-url = "{model.url}"\n' + stored("config.toml").decode())
     project.write("area.py", samples.AREA + "\n\nprint(missing)\n")
     project.write("scratch/cart.py", samples.CART)
-    samples.script_area(model)
+    samples.script_area(model, confidence=0.7)
     report = project.review("--suggest").json
     assert report["failures"] == []
     assert [(f["rule"], f["severity"]) for f in report["findings"]] == [

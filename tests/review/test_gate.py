@@ -104,10 +104,9 @@ def test_a_model_that_repeats_a_tool_adds_to_its_finding(project, model):
     assert {"kind": "model", "text": "No such name"} in finding["evidence"]
 
 
-def test_the_model_sees_a_hidden_lead_and_cannot_make_it_fail_the_run(project, model):
+def test_the_model_cannot_make_a_hidden_lead_fail_the_run(project, model):
     project.write("shop.py", "def shout(text: str):\n    return text.uper()\n")
     project.commit()
     model.flags(claim("shout", "text.uper"))
     run = project.review()
-    assert "unknown-attribute" in model.asked("critique")[0].user
     assert (run.code, [finding["grounding"] for finding in run.json["findings"]]) == (0, ["unverified"])

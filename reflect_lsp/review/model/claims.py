@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from reflect_lsp.review.model.roles import Claim
 
 CRITIC = "correctness"
+BARE_WORD = Evidence("model", GROUNDS["unverified"])
+"""All the evidence of a claim that came with no trigger and no explanation."""
 _LONGEST_TEXT, _LONGEST_EXPLANATION = 500, 1500
 _LONGEST_WITNESS, _LONGEST_TEST = 4000, 30_000
 _SYNTAX = re.compile(
@@ -88,7 +90,9 @@ def finding_of(remark: Remark, one: FileUnit, context: Context) -> Finding:
     rule = context.rulebook.get(remark.rule)
     rule = rule if rule and rule.principle else None
     is_style = remark.category == "style" and remark.rule != UNMET_GOAL
-    reason = remark.trigger or ("" if remark.explanation else GROUNDS["unverified"])
+    grounds = (
+        [Evidence("model", remark.trigger)] if remark.trigger else [] if remark.explanation else [BARE_WORD]
+    )
     return Finding(
         one.snapshot,
         Span(one.unit.absolute(remark.start), one.unit.absolute(remark.end)),
@@ -100,7 +104,7 @@ def finding_of(remark: Remark, one: FileUnit, context: Context) -> Finding:
         grounding="unverified",
         message=remark.message or remark.rule,
         confidence=remark.confidence,
-        evidence=(Evidence("model", reason),) if reason else (),
+        evidence=tuple(grounds),
         explanation=remark.explanation or None,
         suggestion=remark.suggestion or None,
         why=rule.why or rule.principle if rule else None,

@@ -15,7 +15,9 @@ from reflect_lsp.review.model.readings import Readings, joined
 from reflect_lsp.settings.tables import read_table
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Codec, Reads
+from reflect_lsp.text.masking import masked
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
 
 
@@ -161,7 +163,8 @@ class Critiques:
 
 
 def _agree(one: Said, other: Said) -> bool:
-    return (one.remarks, one.dropped, one.is_open) == (other.remarks, other.dropped, other.is_open)
+    first, second = ([replace(remark, reply="") for remark in said.remarks] for said in (one, other))
+    return (first, one.dropped, one.is_open) == (second, other.dropped, other.is_open)
 
 
 def _searched(hearing: Hearing) -> Iterator[str]:
@@ -175,8 +178,11 @@ def _searched(hearing: Hearing) -> Iterator[str]:
 
 
 def _quoted(hearing: Hearing) -> Iterator[str]:
+    """These words are stored, so none may be part of a secret."""
     for remark, one in hearing.remarks:
-        if word := _longest_word(one.unit.text.encode()[remark.start : remark.end].decode(errors="replace")):
+        span = Span(one.unit.absolute(remark.start), one.unit.absolute(remark.end))
+        shown = words_in(masked(one.snapshot.text))
+        if word := _longest_word(" ".join(words_in(one.snapshot.slice(span)) & shown)):
             yield word
 
 

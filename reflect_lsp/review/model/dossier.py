@@ -6,6 +6,7 @@ from itertools import islice
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.review.model.briefs import name_of, words_in
+from reflect_lsp.review.model.claims import BARE_WORD
 from reflect_lsp.review.model.desk import Desk
 from reflect_lsp.review.model.listing import Line, compared, hunks, lines_of, size_of, written
 from reflect_lsp.review.model.prompting import fenced, sections
@@ -32,11 +33,8 @@ def earlier_version(desk: Desk, one: FileUnit) -> FileUnit | None:
 
 
 def claim_text(claim: Finding) -> str:
-    words = [
-        claim.message,
-        claim.explanation,
-        *(item.text for item in claim.evidence if item.kind == "model"),
-    ]
+    triggers = (item.text for item in claim.evidence if item.kind == "model" and item != BARE_WORD)
+    words = [claim.message, claim.explanation, *triggers]
     quote = claim.snapshot.slice(claim.span).splitlines()[:_QUOTED_LINES]
     return "\n".join([*quote, *filter(None, words)])
 

@@ -53,7 +53,8 @@ def rubric_for(context: Context, job: Job, snapshot: Snapshot) -> Rubric:
     witness = own.wording["witness"] if own.analysers else ""
     key = cache_key(
         "",
-        [PROMPT_VERSION, prompt_text(__package__, "critique"), language, witness, context.guidance],
+        [PROMPT_VERSION, *(prompt_text(__package__, name) for name in ("critique", "lookups"))],
+        [language, witness, context.guidance],
         [(_criterion(context, rule), context.rulebook.critic_of(rule).version) for rule in rules],
         [job.goal, job.must_meet_goal, settings.send_other_files],
         [settings.provider, settings.base_url, settings.model, settings.reasoning_effort],

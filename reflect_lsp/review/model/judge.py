@@ -11,6 +11,7 @@ from reflect_lsp.findings import UNMET_GOAL, Evidence, Failure, Finding, ProofFi
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.review.context import Context
+from reflect_lsp.review.model.claims import BARE_WORD
 from reflect_lsp.review.model.desk import Desk
 from reflect_lsp.review.model.dossier import claim_text, earlier_version, principle_of
 from reflect_lsp.review.model.prompting import prompt_text
@@ -67,6 +68,9 @@ async def attempt(desk: Desk, claim: Finding) -> ProofAttempt:
     """
     tried = await try_claim(desk.context, claim, desk.job)
     found = tried.finding
+    if tried.outcome == ProofOutcome.REPRODUCED:
+        evidence = tuple(item for item in found.evidence if item != BARE_WORD)
+        tried = replace(tried, finding=replace(found, evidence=evidence))
     if not (found.proof and found.rests_on_model and found.since is None and desk.context.model):
         return tried
     key = cache_key("passes once fixed", found.proof.source, found.snapshot.unit_at(found.span.start).text)

@@ -30,7 +30,7 @@ class Lookups:
         if not self.desk.context.settings.send_other_files:
             return Found(question, "Look-ups are switched off.")
         if kind not in KINDS or not target:
-            return Found(question, f"Give a target, and one of these kinds: {', '.join(KINDS)}.")
+            return Found(question, f"Give a `target`, and one of these as `kind`: {', '.join(KINDS)}.")
         if max(len(target), len(question.path)) > (_LONGEST_SCRIPT if kind == "run" else _LONGEST_NAME):
             return Found(question, "That is too long.")
         try:
