@@ -154,19 +154,18 @@ class Finding:
     failing: tuple[tuple[str, str], ...] = ()
     """The suite and the name of each of the project's tests that a fix for it has to make pass."""
 
-    @property
-    def any_fix(self) -> Fix | None:
-        return self.fix or self.patch
-
     def with_fix(self, fix: Fix | None) -> "Finding":
-        return replace(self, fix=fix, patch=fix if fix and self._reaches_elsewhere(fix) else None)
+        return replace(self, fix=fix)
 
-    def _reaches_elsewhere(self, fix: Fix) -> bool:
-        return len(fix.patch.files) > 1 or any(part.cell != self.cell for part in fix.patch.files[0].parts)
+    @property
+    def has_wide_fix(self) -> bool:
+        """True when its fix touches another file or cell."""
+        files = self.fix.patch.files if self.fix else ()
+        return len(files) > 1 or any(part.cell != self.cell for file in files for part in file.parts)
 
     def for_programs(self) -> "Finding":
-        """As the library and the JSON give it: a fix that reaches elsewhere is `patch`, so none applies half of it."""
-        return replace(self, fix=None) if self.patch else self
+        """As the library and the JSON give it: a wide fix is `patch`, so that nobody applies half of it."""
+        return replace(self, fix=None, patch=self.fix) if self.has_wide_fix else self
 
     @property
     def path(self) -> Path | None:

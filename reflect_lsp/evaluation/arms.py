@@ -96,7 +96,7 @@ async def _pipeline(context: Context, snapshot: Snapshot, fix: bool) -> Answer:
         failures += refined.failures
     elif fix and findings:
         suggested = await Fixer(context).suggest(Report(findings), budget)
-        fixed = next((snapshot.edited(f.fix.edits).text for f in suggested.findings if f.fix), None)
+        fixed = next((f.fix.patch.files[0].after.text for f in suggested.findings if f.fix), None)
         failures += suggested.failures
     return Answer(
         findings, fixed, budget.usage.tokens + tokens, tuple(dict.fromkeys(f.message for f in failures))

@@ -85,7 +85,7 @@ def worst_first(found: Sequence[Finding]) -> list[Finding]:
 
 def diff_of(finding: Finding) -> Iterator[str]:
     """The lines of its fix, if it has one."""
-    for file in finding.any_fix.patch.files if finding.any_fix else ():
+    for file in finding.fix.patch.files if finding.fix else ():
         hide = without_credentials(file.before)
         for part in file.parts:
             name, sides = part.title(shown_path(file.before.path)), (part.file.before, part.file.after)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from reflect_lsp.model import cuts
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.conversation import Answer, ModelRequest, Prompt, Turn
-from reflect_lsp.model.dialect import Cache, Dialect, Dialects
+from reflect_lsp.model.dialect import Dialect, Dialects, DialectStore
 from reflect_lsp.model.editor import AskEditor
 from reflect_lsp.model.endpoint import SHORTEST_REPLY, Endpoint
 from reflect_lsp.model.errors import ModelError, RefusedError, TooLongError
@@ -32,7 +32,7 @@ _AGAIN = (
 
 
 class ModelClient:
-    def __init__(self, settings: Settings, cache: Cache, ask_editor: AskEditor | None = None) -> None:
+    def __init__(self, settings: Settings, cache: DialectStore, ask_editor: AskEditor | None = None) -> None:
         self._settings = settings
         self._dialects = Dialects(settings, cache)
         self._endpoint = Endpoint(settings, self._dialects, _BACKOFF, ask_editor)

@@ -163,7 +163,7 @@ class Dialect:
         return {"format": _NEXT_FORMAT[self.format]} if self.format != "plain" else {}
 
 
-class Cache(Protocol):
+class DialectStore(Protocol):
     """Where dialects are remembered between runs."""
 
     def get(self, key: str) -> Any: ...
@@ -174,7 +174,7 @@ class Cache(Protocol):
 class Dialects:
     """What is known of each model at one endpoint."""
 
-    def __init__(self, settings: Settings, cache: Cache) -> None:
+    def __init__(self, settings: Settings, cache: DialectStore) -> None:
         self._settings = settings
         self._cache = cache
 

@@ -19,7 +19,7 @@ def render(summary: Summary) -> str:
     report = summary.report
     left = [f"- {prose(summary.unreviewed(failure))}" for failure in report.failures]
     notes = [f"- {prose(note)}" for note in report.notes]
-    notes += [f"- Fixed {_place(summary, f)}: {prose(f.any_fix.title)}" for f in report.fixed if f.any_fix]
+    notes += [f"- Fixed {_place(summary, f)}: {prose(f.fix.title)}" for f in report.fixed if f.fix]
     findings = ["\n\n".join(_finding(summary, finding)) for finding in summary.worst_first]
     opening = [prose(report.summary or ""), f"**{prose(summary.headline)}**", prose(summary.checked)]
     blocks = [f"## {TOOL}", *filter(None, opening), *map(prose, summary.details)]
@@ -54,13 +54,13 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
         yield prose(finding.explanation)
     facts = explanation(replace(finding, explanation=None))
     yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in facts)
-    files = finding.any_fix.patch.files if finding.any_fix else ()
+    files = finding.fix.patch.files if finding.fix else ()
     for whole, part in ((file, part) for file in files for part in file.parts):
         file, lines, hide = part.file, [], without_credentials(whole.before)
         for edit in line_edits(file.before.data, file.after.data):
             for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
                 lines += [sign + line.decode() for line in hide(text).encode().splitlines()]
-        if finding.patch:
+        if finding.has_wide_fix:
             yield f"In {code(part.title(summary.name(file.before.path)))}:"
         yield fenced(lines, "diff")
     if finding.proof:

@@ -167,7 +167,7 @@ def explanation(finding: Finding) -> list[tuple[str, str]]:
     parts += [(finding.snapshot.position(r.span.start).words, r.message) for r in finding.related]
     if finding.suggestion:
         parts.append(("suggestion", finding.suggestion))
-    if fix := finding.any_fix:
+    if fix := finding.fix:
         parts.append(("fix", f"{fix.title} ({fix.checks_line})"))
         parts += [("note", note) for note in fix.notes]
     return [*parts, (finding.grounding, f"{GROUNDS[finding.grounding]}; id {finding.id}")]

@@ -26,9 +26,7 @@ def render(summary: Summary) -> str:
     report = summary.report
     blocks = ["\n".join(_finding(finding)) for finding in report.findings]
     fixed = [
-        f"fixed {_place(finding)}: {inert(finding.any_fix.title)}"
-        for finding in report.fixed
-        if finding.any_fix
+        f"fixed {_place(finding)}: {inert(finding.fix.title)}" for finding in report.fixed if finding.fix
     ]
     notes = [f"note: {inert(note)}" for note in report.notes]
     # Standard error has each cause, but names only a few of the units that it struck.
@@ -115,13 +113,13 @@ def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
 
 
 def _fix(finding: Finding) -> Iterator[str]:
-    fix = finding.any_fix
+    fix = finding.fix
     if fix is None:
         return
     yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
     for file in fix.patch.files:
         for part in file.parts:
-            if finding.patch:
+            if finding.has_wide_fix:
                 yield f"      = in {part.title(inert(shown_path(file.before.path)))}"
             yield from _diff(part.file, without_credentials(file.before))
     yield f"      = checks: {fix.checks_line}"

@@ -25,9 +25,7 @@ def moved_finding(finding: Finding, by: Sequence[Edit], after: Snapshot) -> Find
     related = tuple(replace(r, span=moved) for r in finding.related if (moved := shift(r.span, by)))
     edits = moved_edits(finding.proposal.edits, by) if finding.proposal else None
     proposal = replace(finding.proposal, patch=Patch.of(after, edits)) if finding.proposal and edits else None
-    return replace(
-        finding, snapshot=after, span=span, related=related, proposal=proposal, fix=None, patch=None
-    )
+    return replace(finding, snapshot=after, span=span, related=related, proposal=proposal, fix=None)
 
 
 def placed(finding: Finding, now: Snapshot) -> Finding | None:

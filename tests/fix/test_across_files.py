@@ -112,14 +112,16 @@ BAD = {
 def test_a_bad_edit_of_another_file_is_refused_with_its_reason(shop, model, edits, lesson):
     model.on("revision", {"edits": edits}, {"edits": [], "declined": "no"})
     [finding] = reflect_lsp.review("shop/cart.py", suggest=True).findings
-    assert finding.any_fix is None and lesson in model.asked("revision")[1].user
+    assert (finding.fix or finding.patch) is None and lesson in model.asked("revision")[1].user
 
 
 @pytest.mark.parametrize("setting", ["send-other-files = false", 'exclude = ["shop/tax.py"]'])
 def test_a_file_that_may_not_be_sent_is_neither_shown_nor_edited(shop, model, setting):
     user_settings(setting)
     [finding] = reflect_lsp.review("shop/cart.py", suggest=True).findings
-    assert finding.any_fix is None and all("per cent" not in request.user for request in model.requests)
+    assert (finding.fix or finding.patch) is None and all(
+        "per cent" not in request.user for request in model.requests
+    )
 
 
 def test_fix_writes_both_files_after_their_tests_ran_or_neither(shop, model, monkeypatch):
