@@ -22,7 +22,7 @@ async def run_checks(
     frameworks: Frameworks, change: Change, finding: Finding, patch: Patch
 ) -> dict[str, Check]:
     """Those after the first that fails are not run."""
-    snapshots = [file.before for file in patch.files]
+    snapshots = patch.originals
     checks = dict.fromkeys(("witness", "tests", "behaviour"), _NOT_RUN)
 
     async def head_of(framework: Framework) -> Testbed:
@@ -134,7 +134,8 @@ class _TestChecks:
     async def _before(self) -> Tested:
         old = self._old
         if self._tested is None:
-            sources = {name: target for name, target in self._targets.items() if old.is_source(name)}
+            # No test imports a new file yet, although any may use it, as all do a migration.
+            sources = {n: one for n, one in self._targets.items() if old.is_source(n) and one.snapshot.data}
             suites = [suite for name in self._targets.keys() - sources.keys() for suite in old.around(name)]
             self._tested = await old.select(
                 RunScope(sources, Job(tuple(sources.values())), sorted(set(suites)))

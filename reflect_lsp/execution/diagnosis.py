@@ -93,10 +93,10 @@ class Diagnoser:
             first += [suspect for suspect in in_tests if change.alters(suspect.snapshot)]
             first += [*in_changed_support(change, head, failure), *changed]
         is_the_changes = dated.since == "change" or self._scope.job.only_new
-        last = nearest_code(head, failure) if is_the_changes else ()
         own = (s for s in in_tests if head.name_of(s.snapshot.path) in self._scope.targets)
         stack = on_the_stack(head, failure, in_tests=False)
-        return list(dict.fromkeys([*first, *located, *stack, *changed, *own, *last]))
+        found = list(dict.fromkeys([*first, *located, *stack, *changed, *own]))
+        return found or list(nearest_code(head, failure) if is_the_changes else ())
 
     def _corroborated(self, suspects: list[Suspect]) -> list[Suspect]:
         """Where no edit has shown the cause, a suspect in which a tool sees a fault goes first."""

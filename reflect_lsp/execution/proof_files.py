@@ -1,22 +1,20 @@
 """Where a model's test may lie, and what its text gives away before it has run."""
 
-import os
 import re
 from pathlib import Path, PurePosixPath
 
 from reflect_lsp.findings import Finding, ProofFile
+from reflect_lsp.repo.model_paths import why_not_added
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.masking import MASK
 
 _LARGEST = 100_000
-_LONGEST_PATH = 240
 _PREFIXED = re.compile(r"test[_-].+\.\w+|tests?\.\w+")
 _SUFFIXED = re.compile(r".+?((?:[._-](?:test|spec)s?|Tests?|Spec|IT)\.\w+)")
 _SUPPORT = re.compile(
     r"(test|spec)[_-](helper|setup|bootstrap|runner)\.\w+|(?i:setup|global)[\w.-]*Tests?\.\w+"
 )
 _NOT_CODE = re.compile(r".*\.(pth|ini|cfg|toml|json|xml|ya?ml|properties|gradle|csproj|mk)")
-_OF_CI = frozenset({"ci", "_ci", "buildkite"})
 _READING = re.compile(r"(?i)read|open|contents|include_str|\bgrep\b|\bcat\b|\?raw")
 _MOCKING = re.compile(r"(?i)mock|patch|stub|spy|setattr|allow\(")
 _NEVER_HOLDS = re.compile(
@@ -53,20 +51,10 @@ async def objection_to(claim: Finding, source: str, root: Path, head: Revision) 
 
 
 async def _misplaced(test: ProofFile, root: Path, head: Revision) -> str:
-    """Its path must not let it configure a tool, or replace a file."""
-    parts, path = test.path.split("/"), root / test.path
-    is_plain = test.path.isprintable() and "\\" not in test.path and len(test.path) <= _LONGEST_PATH
-    if not is_plain or any(part[:1] in ("", ".", "-", "~") or ":" in part for part in parts):
-        return "its path must lead from the project's root, through no `..` and no hidden folder"
-    if parts[0].lower() in _OF_CI or Path(os.path.realpath(path)) != path:
-        return "its path must not lie in a CI folder or behind a link"
+    if reason := await why_not_added(test.path, test.source, root, head):
+        return f"its path {reason}"
     if not is_test_name(test.path):
         return "its file's name must say that it holds tests, as the project's own do, and configure nothing"
-    is_taken = head.exists(path) and head.read(path) != test.source.encode()
-    if is_taken or any(head.exists(up) and not head.tree.is_folder(up) for up in path.parents):
-        return f"{test.path} exists already, and a test must be a new file"
-    if reason := (await head.withheld([path])).get(path):
-        return f"its path {reason}"
     return ""
 
 

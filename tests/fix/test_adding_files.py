@@ -148,6 +148,28 @@ async def test_an_editor_creates_the_file(shop, model, alone):
         assert [b.text for b in editor.buffers.values() if b.path == shop.root / NEW] == [MIGRATION]
 
 
+def test_the_tests_run_with_the_new_file(shop, model):
+    shop.write("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "--disable-plugin-autoload"\n')
+    shop.write("shop/__init__.py", "")
+    shop.write("shop/orders.py", "def most():\n    return 1\n")
+    shop.write(
+        "test_orders.py", "from shop.orders import most\n\n\ndef test_most():\n    assert most() > 0\n"
+    )
+    said = claim("most", "return 1", witness="assert most() == 5")
+    model.on("critique", lambda request: {"findings": [] if "MOST" in request.user else [said]})
+    wrong, right = (
+        adding("shop/limits.py", f"MOST = {value}\n", [("return 1", "return MOST")])
+        | {"imports": ["from shop.limits import MOST"]}
+        for value in (4, 5)
+    )
+    model.on("revision", wrong, right)
+    [finding] = shop.review("shop/orders.py", "--suggest", "--run", "--no-sandbox").json["findings"]
+    checks = finding["patch"]["checks"]
+    assert (checks["types"], checks["witness"], checks["tests"]) == ("not-run", "passed", "passed")
+    assert "It failed `witness`" in model.asked("revision")[1].user
+    assert not (shop.root / "shop/limits.py").exists()
+
+
 async def test_an_agent_is_given_the_new_file(shop):
     shop.write("shop/orders.py", ORDERS.replace("insert(code)", "insert(code)  # at most once"))
     async with connect() as client:
