@@ -14,7 +14,7 @@ from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover, stretch
-from reflect_lsp.text.syntax import Statement
+from reflect_lsp.text.syntax import Statement, Tokens
 
 _PLACEHOLDER = re.compile(
     r"^(#|//|/\*|<!--|\{#|--)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
@@ -24,6 +24,9 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _CATCHES_ALL = re.compile(r"\bcatch\s*(\(([^()]*\b(Exception|Throwable)\b[^()]*|\.\.\.)\)\s*)?\{\s*\}")
+_NO_NAMES = frozenset(
+    {"return", "else", "try", "finally", "pass", "break", "continue", "none", "null", "nil", "true", "false"}
+)
 _MAGIC = re.compile(r"(?m)^[ \t]*(?:\w[\w, ]*= *)?[!%].*")
 _ASKS_FOR_SIGNATURE = re.compile(
     r"param|argument|\bargs?\b|signature|renam|keyword|split|extract|merge|inline", re.I
@@ -233,11 +236,15 @@ def _dropped(edited: _Edited) -> str | None:
         return "it deletes the flagged code instead of fixing it"
     places = [finding.span, *(related.span for related in finding.related)]
     flagged = [s.span for s in edited.old if s.kind != "definition" and any(map(s.head.overlaps, places))]
-    said = {token.lower() for tokens in has - had for token in tokens}
+    said = {name for tokens in has - had for name in _names(tokens)}
+    returns_a_name = any(tokens[0] == "return" and _names(tokens) for tokens in has - had)
     for statement in (s for s in edited.old if s.tokens not in has and s.kind != "import"):
-        words = {token.lower() for token in statement.tokens if token.isidentifier()}
-        if len(words) > max(1, 2 * len(words & said)) and not any(
-            s.contains(statement.head) for s in flagged
-        ):
+        names = _names(statement.tokens)
+        left = names & said if returns_a_name or statement.tokens[0] != "return" else set()
+        if len(names) > 2 * len(left) and not any(span.contains(statement.head) for span in flagged):
             return f"it drops line {edited.before.lines.line_of(statement.head.start) + 1}, which was not flagged"
     return None
+
+
+def _names(tokens: Tokens) -> set[str]:
+    return {token.lower() for token in tokens if token.isidentifier()} - _NO_NAMES

@@ -71,6 +71,7 @@ BAD = {
     "placeholder ellipsis": (revision(loop("...")), "in place of working code"),
     "edit in another function": (revision(GOOD, ("a * b", "a + b")), "not in the code shown"),
     "dropped statement": (revision(GOOD, ("print(len(items) - 1, os.name)", "")), "drops line 11"),
+    "result replaced by a constant": (revision(GOOD, ("return result", "return 6")), "drops line 12"),
     "wrong occurrence": (revision(("print(len(items) - 1", "print(len(items)")), "`resolved`"),
     "ambiguous quote": (revision(GOOD, ("index", "position")), "occurs 2 times"),
     "code dedented into the module": (
