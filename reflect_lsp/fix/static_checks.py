@@ -42,10 +42,12 @@ class StaticChecks:
         """Judges the whole revision: the patched files, and those that use what it redefines. Raises ToolError."""
         before = self._context.with_buffers(patch.originals)
         users = await _users(before, patch)
-        if unseen := [snapshot for snapshot in (*patch.originals, *users) if snapshot not in self._seen]:
-            faults = await _faults(before, unseen)
-            self._seen.update({one: [f for f in faults if f.path == one.path] for one in unseen})
-        old = [fault for snapshot in (*patch.originals, *users) for fault in self._seen[snapshot]]
+        judged = [*patch.originals, *users]
+        # What the tools say of several files depends on which versions they meet in.
+        seen = self._seen if len(judged) == 1 else dict[Snapshot, list[Finding]]()
+        if judged[0] not in seen:
+            seen[judged[0]] = await _faults(before, judged)
+        old = seen[judged[0]]
         new = await _faults(before.with_buffers(patch.results), [*patch.results, *users])
         checks = {"syntax": self._syntax(findings[0], patch, old, new)}
         if checks["syntax"].status == "failed":

@@ -1,6 +1,6 @@
 import pytest
 
-from reflect_lsp.fix.titles import title_of
+from reflect_lsp.fix.verifier import title_of
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text.snapshot import Snapshot
 
