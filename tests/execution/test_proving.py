@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -239,3 +240,17 @@ def test_a_variable_that_it_is_not_given_excuses_only_what_the_base_cannot_rule_
     else:
         replace(shop, "prices.py", "return None", f"return {asks}")
     assert tried(shop, "prices.py", asks, PATH, PROOF).outcome.name == outcome
+
+
+def test_without_pytest_it_runs_as_unittest_would_run_it(project):
+    case = "import unittest\nfrom prices import *\n\nclass Prices(unittest.TestCase):\n    def test_it(self): {}\n"
+    write(project, {"prices.py": PRICES, "test_prices.py": case.format("pass"), ".gitignore": ".venv\n"})
+    project.commit()
+    venv.create(project.root / ".venv", symlinks=True)
+    replace(project, "prices.py", "return 0", "return None")
+    guide = guided(project, "prices.py")
+    attempt = tried(
+        project, "prices.py", "return None", guide.path, case.format("assert price_of({}, 1) == 0")
+    )
+    assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change"), attempt.feedback
+    assert guide.command == said(attempt)["proof"] == "python -m unittest test_prices_proof.py"

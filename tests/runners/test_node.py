@@ -238,3 +238,6 @@ def test_a_models_test_file_runs_under_the_projects_tool(node, project, script, 
     attempt = tried(project, "half.js", "n / 4", guide.path, source)
     assert (attempt.finding.grounding, attempt.finding.since) == ("reproduced", "change"), attempt.feedback
     assert guide.command == said(attempt)["proof"] == f"{command} half_proof.test.js"
+    for check, outcome in [("half(8)", "REFUTED"), ("true", "PASSED")]:
+        source = f'{opening}\ntest("passes", () => {{ {check}; }});\n'
+        assert tried(project, "half.js", "n / 4", guide.path, source).outcome.name == outcome

@@ -90,7 +90,9 @@ class Suites:
             and (not is_named or (is_plain and not has_conftest))
         ):
             return replace(suite, runner="django", folder=_parent(suite.manage), config="")
-        if not is_named or (is_plain and not self._has_pytest and "TestCase" in self._text(path)):
+        # A test that is yet to be written has no text.
+        may_be_a_case = "TestCase" in self._text(path) or not self._text(path)
+        if not is_named or (is_plain and not self._has_pytest and may_be_a_case):
             return replace(suite, runner="unittest")
         return suite
 
