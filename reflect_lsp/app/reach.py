@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.app.languages import LANGUAGES, STUB
 from reflect_lsp.languages import Edits, Language
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
@@ -40,7 +40,7 @@ async def reach_of(head: Revision, edits: Edits) -> Reach:
 
 def is_read_by_tools(path: Path) -> bool:
     """As code, or as their settings."""
-    is_code = has_tools(known_for(path).name) or path.suffix == ".pyi"
+    is_code = has_tools(known_for(path).name) or path.suffix == STUB
     return is_code or any(language.toolchain.reads(path) for language in LANGUAGES.with_tools().values())
 
 

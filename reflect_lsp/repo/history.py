@@ -9,7 +9,7 @@ from pathlib import Path
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.repo.revision import Grammars, Revision
+from reflect_lsp.repo.revision import GrammarSource, Revision
 from reflect_lsp.repo.stored_tree import INDEX, StoredTree
 from reflect_lsp.repo.work_tree import WorkTree
 
@@ -28,7 +28,7 @@ class NoBaseError(Exception):
 class History:
     """`top` is the top of a git work tree, or else a folder of loose files."""
 
-    def __init__(self, top: Path, grammars: Grammars) -> None:
+    def __init__(self, top: Path, grammars: GrammarSource) -> None:
         self.top = top
         self._grammars = grammars
         self._repository = Repository(top) if os.path.exists(top / ".git") else None

@@ -67,7 +67,7 @@ class Tree(Protocol):
         """A folder that holds at least the wanted files."""
 
 
-class Grammars(Protocol):
+class GrammarSource(Protocol):
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
         """None for a file that a walk passes over."""
 
@@ -78,7 +78,7 @@ class Grammars(Protocol):
 @dataclass(frozen=True, eq=False)
 class Revision:
     tree: Tree
-    grammars: Grammars
+    grammars: GrammarSource
     buffers: Mapping[Path, Snapshot] = field(default_factory=dict)
     """Text that stands in for the tree's."""
     excludes: Callable[[Path], bool] = lambda path: False

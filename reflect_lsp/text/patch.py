@@ -21,17 +21,17 @@ class FileEdits:
         return self.before.edited(self.edits)
 
     @cached_property
-    def parts(self) -> list["Part"]:
+    def parts(self) -> list["CellEdits"]:
         """The whole file, or each of its cells that changes. Lines then count within the cell."""
         before, after = self.before, self.after
         if not before.cells:
-            return [Part(None, self)] if self.edits else []
+            return [CellEdits(None, self)] if self.edits else []
         parts = []
         for old, new in zip(before.cells, after.cells, strict=True):
             was, now = before.data[old.span.start : old.span.end], after.data[new.span.start : new.span.end]
             if was != now:
                 alone = Snapshot(was, before.grammar, before.path)
-                parts.append(Part(old.number, FileEdits(alone, minimal_edits(was, now))))
+                parts.append(CellEdits(old.number, FileEdits(alone, minimal_edits(was, now))))
         return parts
 
     @property
@@ -57,7 +57,7 @@ class FileEdits:
 
 
 @dataclass(frozen=True)
-class Part:
+class CellEdits:
     cell: int | None
     file: FileEdits
 

@@ -30,13 +30,11 @@ class Extent:
 class Statement(Extent):
     tokens: Tokens
     """Of its head: what stays the same when it is only indented or wrapped anew."""
-    kind: Literal["import", "definition", "loop", "docstring", "stub", "other"]
-    """A `loop` goes over items. A `stub` stands in for code that is not written."""
+    kind: Literal["import", "definition", "docstring", "stub", "other"]
+    """A `stub` stands in for code that is not written."""
     binds: frozenset[str]
     """The plain names that it assigns."""
     is_unreachable: bool
-    around: tuple[Tokens, ...]
-    """The tokens of the heads that enclose it, the outermost first."""
 
 
 @dataclass(frozen=True)

@@ -137,20 +137,18 @@ def test_all_code_is_in_one_statement_and_dead_code_is_known():
         "a.js",
         "function f() {\n  later(() => {\n    a();\n  }, 9);\n  if (b) { return; } else { c(); }\n  return;\n  d();\n}",
     )
-    statements = [
-        (found.slice(s.head), len(s.around), s.is_unreachable) for s in found.syntax.statements_in(found.span)
-    ]
+    statements = [(found.slice(s.head), s.is_unreachable) for s in found.syntax.statements_in(found.span)]
     assert statements == [
-        ("function f() {", 0, False),
-        ("later(() => {", 1, False),
-        ("a();", 2, False),
-        ("9);", 1, False),
-        ("if (b) {", 1, False),
-        ("return;", 2, False),
-        ("else {", 1, False),
-        ("c();", 2, False),
-        ("return;", 1, False),
-        ("d();", 1, True),
+        ("function f() {", False),
+        ("later(() => {", False),
+        ("a();", False),
+        ("9);", False),
+        ("if (b) {", False),
+        ("return;", False),
+        ("else {", False),
+        ("c();", False),
+        ("return;", False),
+        ("d();", True),
     ]
 
 

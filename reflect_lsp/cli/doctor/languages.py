@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.lines import Line
-from reflect_lsp.languages.servers.toolchain import ServerToolchain, UnavailableError
+from reflect_lsp.languages.servers.toolchain import NoServerError, ServerToolchain
 from reflect_lsp.processes import ToolError
 from reflect_lsp.review.driver import analyse
 from reflect_lsp.settings.languages import KNOWN, NAMES
@@ -29,7 +29,7 @@ async def _server_line(project: Project, name: str, toolchain: ServerToolchain) 
     (tool,) = LANGUAGES[name].analysers
     try:
         program = await toolchain.find()
-    except UnavailableError as error:
+    except NoServerError as error:
         return "off", tool, str(error)
     except ToolError as error:
         return "FAIL", tool, str(error)

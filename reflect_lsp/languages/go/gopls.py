@@ -11,8 +11,8 @@ from reflect_lsp.findings import Candidate
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.go.environment import uses_cgo
 from reflect_lsp.languages.servers.checker import Checker
-from reflect_lsp.languages.servers.client import Launch
-from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
+from reflect_lsp.languages.servers.client import ServerCommand
+from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
@@ -50,7 +50,7 @@ class Gopls(Checker):
         self._program, self._variables, self._codes = program, variables, codes
         self._complaint = ""
 
-    def _launch(self) -> Launch:
+    def _launch(self) -> ServerCommand:
         analyses = {
             code: code in self._codes for code in (*_STYLE.split(), *filter(is_an_analyser, self._codes))
         }
@@ -62,7 +62,7 @@ class Gopls(Checker):
             "staticcheck": False,
             "analyses": analyses,
         }
-        return Launch([str(self._program)], Path(self._root.anchor), options, self._variables)
+        return ServerCommand([str(self._program)], Path(self._root.anchor), options, self._variables)
 
     def _language_id(self, snapshot: Snapshot) -> str:
         return "go"
@@ -76,7 +76,7 @@ class Gopls(Checker):
     async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
         try:
             items = await self._items(connection, snapshot)
-        except RequestError as error:
+        except ResponseError as error:
             if not _NOT_LOADED.search(str(error)):
                 raise
             self.unchecked[snapshot.path] = self._why_not_loaded(snapshot)

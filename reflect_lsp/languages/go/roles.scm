@@ -8,7 +8,6 @@
 (import_declaration) @import
 [(package_clause) (type_declaration)] @inert
 
-(for_statement) @loop
 [(return_statement) (break_statement) (continue_statement)] @jump
 (if_statement condition: (false) consequence: (block (statement_list (_) @never)))
 ((expression_statement) @stub (#match? @stub "(?i)^panic\\(.*(not (yet )?implemented|unimplemented|todo)"))

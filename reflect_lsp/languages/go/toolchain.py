@@ -19,9 +19,9 @@ from reflect_lsp.languages.go.environment import (
 from reflect_lsp.languages.go.gopls import Gopls, is_an_analyser
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.toolchain import (
-    Program,
+    Executable,
+    NoServerError,
     ServerToolchain,
-    UnavailableError,
     chosen,
     on_path,
     search_path,
@@ -54,16 +54,16 @@ class GoToolchain(ServerToolchain):
             "modules.txt",
         )
 
-    async def find(self) -> Program:
+    async def find(self) -> Executable:
         setup = self._setup
         # `go install` puts it there, and few add that to their PATH.
         installed = shutil.which("gopls", path=os.path.expanduser(os.path.join("~", "go", "bin")))
         found = [chosen(setup.settings.gopls, setup)] if setup.settings.gopls else on_path("gopls", setup)
         path = next(iter(found), None) or (Path(installed) if installed else None)
         if path is None:
-            raise UnavailableError(f"gopls is not on PATH; {_INSTALL}")
+            raise NoServerError(f"gopls is not on PATH; {_INSTALL}")
         if not shutil.which("go", path=self._variables(path)["PATH"]):
-            raise UnavailableError("gopls needs the `go` command, which is not on PATH; install Go")
+            raise NoServerError("gopls needs the `go` command, which is not on PATH; install Go")
         finished = await run(
             [str(path), "version", "-json"], cwd=Path(path.anchor), env=self._variables(path), timeout=30
         )
@@ -75,8 +75,8 @@ class GoToolchain(ServerToolchain):
         # One that was built from source has no number.
         version = re.search(r'(?<="Version": ")v(\d+)\.(\d+)\.\d+(?=")', said.partition('"Deps"')[0])
         if version and (int(version[1]), int(version[2])) < _OLDEST:
-            raise UnavailableError(f"{path} is gopls {version[0]}, which is too old; {_INSTALL}")
-        return Program(path, version[0] if version else "of no stated version")
+            raise NoServerError(f"{path} is gopls {version[0]}, which is too old; {_INSTALL}")
+        return Executable(path, version[0] if version else "of no stated version")
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
         first = os.environ.get("GOPATH", "").partition(os.pathsep)[0] or os.path.expanduser("~/go")
@@ -113,14 +113,14 @@ class GoToolchain(ServerToolchain):
             "PATH": os.pathsep.join(filter(None, [search_path(self._setup), str(gopls.parent)]))
         }
 
-    async def _server(self, program: Program, checkout: Checkout) -> Checker:
+    async def _server(self, program: Executable, checkout: Checkout) -> Checker:
         variables = self._variables(program.path)
         for folder, _, names in () if checkout.is_work_tree else os.walk(checkout.folder):
             if "go.mod" in names:
                 await _lend_requirements(checkout.origin(Path(folder)), Path(folder), variables)
         return Gopls(program.path, variables, self._setup.root, checkout, self._setup.codes.get("gopls", ()))
 
-    async def _weighed(
+    async def _filter_diagnostics(
         self, found: list[Diagnostic], snapshot: Snapshot, revision: Revision, change: ChangeOf
     ) -> list[Diagnostic]:
         if snapshot.path is None:
@@ -134,7 +134,7 @@ class GoToolchain(ServerToolchain):
             return []
         if found[0].code == PARSE_ERROR:
             return found
-        if isinstance(self._program, Program) and any(one.code in MAY_BE_UNSEEN for one in found):
+        if isinstance(self._program, Executable) and any(one.code in MAY_BE_UNSEEN for one in found):
             folder = (await revision.materialized(self.reads)).place(snapshot.path.parent)
             sources = (
                 await unseen_sources(folder, self._variables(self._program.path)) if folder.is_dir() else {}

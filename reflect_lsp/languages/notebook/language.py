@@ -11,7 +11,7 @@ from reflect_lsp.languages import ChangeOf, Diagnostics, Edits, Proof, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
-from reflect_lsp.languages.notebook.habits import Habits
+from reflect_lsp.languages.notebook.idioms import CellIdioms
 from reflect_lsp.languages.python.language import Python
 from reflect_lsp.languages.python.toolchain import PythonToolchain
 from reflect_lsp.processes import ToolError
@@ -36,7 +36,7 @@ class NotebookToolchain(PythonToolchain):
         answers = await self._as_modules(tool, revision, twins, change)
         for snapshot, broken, answer in zip(snapshots, errors, answers, strict=True):
             if not isinstance(answer, ToolError):
-                answer = list(Habits(snapshot, list(broken)).weighed(answer))
+                answer = list(CellIdioms(snapshot, list(broken)).filter_diagnostics(answer))
                 answer += (error for some in broken.values() for error in some if tool == "ruff")
                 answer = [replace(found, fix=found.fix and _for(snapshot, found.fix)) for found in answer]
             results.append(answer)

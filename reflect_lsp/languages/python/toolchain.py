@@ -12,7 +12,7 @@ from reflect_lsp.languages.python.environment import find_environment, package_f
 from reflect_lsp.languages.python.kinds import has_script_header, is_test, own_requirement
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
-from reflect_lsp.languages.python.tools.cell_scripts import has_magics, without_habits
+from reflect_lsp.languages.python.tools.cell_scripts import has_magics, without_idioms
 from reflect_lsp.languages.python.tools.credibility import (
     IMPORT_CODES,
     stub_notes,
@@ -23,13 +23,13 @@ from reflect_lsp.languages.python.tools.ruff import run_ruff
 from reflect_lsp.languages.python.tools.ruff_config import RuffConfig, RuffConfigs
 from reflect_lsp.languages.python.tools.siblings import Siblings
 from reflect_lsp.languages.python.tools.silencing import silences
-from reflect_lsp.languages.python.tools.ty import CheckoutTy, Reading, Ty
+from reflect_lsp.languages.python.tools.ty import CheckoutTy, Ty, TyOptions
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-_USUAL = Reading()
+_USUAL = TyOptions()
 _MOST_SERVERS = 4
 
 
@@ -40,7 +40,7 @@ class PythonToolchain(Toolchain):
         super().__init__(setup, title)
         self._environment = find_environment(setup.root, setup.settings.python)
         self._ruff_configs = RuffConfigs(setup.files)
-        self._servers: dict[tuple[Tree, Reading], Ty] = {}
+        self._servers: dict[tuple[Tree, TyOptions], Ty] = {}
         """ty reads imports from the disk, so each tree has its own."""
         self._ty_notes: dict[str, None] = {}
 
@@ -66,7 +66,7 @@ class PythonToolchain(Toolchain):
                     f"{name} is checked only in part, because the tools cannot read its magics"
                 ] = None
         return [
-            without_habits(snapshot, result) if isinstance(result, list) else result
+            without_idioms(snapshot, result) if isinstance(result, list) else result
             for snapshot, result in zip(snapshots, results, strict=True)
         ]
 
@@ -120,11 +120,11 @@ class PythonToolchain(Toolchain):
             if revision is None or tree == revision.tree:
                 await server.close()
 
-    async def ty_for(self, revision: Revision, reading: Reading = _USUAL) -> Ty:
+    async def ty_for(self, revision: Revision, options: TyOptions = _USUAL) -> Ty:
         """Raises ToolError."""
-        checkout, key = await revision.materialized(self.reads), (revision.tree, reading)
+        checkout, key = await revision.materialized(self.reads), (revision.tree, options)
         if key not in self._servers:
-            arguments = self._setup.root, self._environment, self._setup.codes.get("ty", ()), reading
+            arguments = self._setup.root, self._environment, self._setup.codes.get("ty", ()), options
             self._servers[key] = Ty(*arguments) if checkout.is_work_tree else CheckoutTy(checkout, *arguments)
         return self._servers[key]
 
@@ -137,19 +137,19 @@ class PythonToolchain(Toolchain):
     ) -> Diagnostics:
         root = self._setup.root
         siblings = Siblings(revision, root, package_folders(self._environment) if self._environment else [])
-        groups: dict[Reading, list[Snapshot]] = defaultdict(list)
+        groups: dict[TyOptions, list[Snapshot]] = defaultdict(list)
         for snapshot in snapshots:
             minor = self._ruff_config(snapshot).minor
             # ty reads a script's header itself.
             is_usual = minor == self._ruff_configs.for_folder(root).minor or has_script_header(snapshot)
-            groups[Reading(siblings.first_folder(snapshot), None if is_usual else minor)].append(snapshot)
+            groups[TyOptions(siblings.first_folder(snapshot), None if is_usual else minor)].append(snapshot)
         beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is snapshots[0].grammar]
         results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
-        for reading, group in groups.items():
-            ty = await self.ty_for(revision, reading)
+        for options, group in groups.items():
+            ty = await self.ty_for(revision, options)
             results.update(zip(group, await ty.check(group, beside), strict=True))
             self._ty_notes.update(dict.fromkeys([*ty.notes, *stub_notes(ty.unstubbed)]))
-            if reading != _USUAL and len(self._servers) > _MOST_SERVERS:
+            if options != _USUAL and len(self._servers) > _MOST_SERVERS:
                 await ty.rest()
         for snapshot, result in results.items():
             if not isinstance(result, ToolError) and any(found.code in IMPORT_CODES for found in result):
@@ -167,9 +167,9 @@ class PythonToolchain(Toolchain):
             found = await run_ruff(group, codes, options)
             for snapshot, result in zip(group, found, strict=True):
                 if result and not isinstance(result, ToolError):
-                    from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_syntax
+                    from reflect_lsp.languages.python.tools.doubts.handlers import filter_by_syntax
 
-                    result = weighed_by_syntax(snapshot, result, is_test(snapshot, self._setup.root))
+                    result = filter_by_syntax(snapshot, result, is_test(snapshot, self._setup.root))
                 results[snapshot] = result
         return [results[snapshot] for snapshot in snapshots]
 

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from reflect_lsp.findings import Candidate
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.servers.client import TIMEOUT, LanguageServer
-from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask
+from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, ask
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.patch import Patch
@@ -35,7 +35,7 @@ class Checker(LanguageServer):
 
     @abstractmethod
     async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
-        """Raises RequestError."""
+        """Raises ResponseError."""
 
     def _as_sent(self, snapshot: Snapshot) -> Snapshot:
         """The text that is checked in a file's place."""
@@ -75,7 +75,7 @@ class Checker(LanguageServer):
                 self.unchecked.pop(snapshot.path, None)
                 try:
                     found = await self._diagnostics(connection, snapshot)
-                except RequestError as error:
+                except ResponseError as error:
                     results.append(error)
                 else:
                     # Past a syntax error, the rest is a guess.
@@ -100,7 +100,7 @@ class Checker(LanguageServer):
         params = {"textDocument": {"uri": self.uri_of(snapshot)}, "range": item["range"], "context": context}
         try:
             actions = await ask(connection, "textDocument/codeAction", params) or []
-        except RequestError:
+        except ResponseError:
             return None
         for action in actions:
             edit = action.get("edit") or {}

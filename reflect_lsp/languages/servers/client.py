@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from reflect_lsp.findings import Related
 from reflect_lsp.languages.diagnostic import Diagnostic
-from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask, path_of
+from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, ask, path_of
 from reflect_lsp.processes import ToolError, isolating
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.lines import UTF8, UTF16
@@ -33,7 +33,7 @@ _CAPABILITIES = {
 
 
 @dataclass(frozen=True)
-class Launch:
+class ServerCommand:
     command: Sequence[str]
     cwd: Path
     options: Mapping[str, object]
@@ -56,7 +56,7 @@ class LanguageServer(ABC):
         self._lock = asyncio.Lock()
 
     @abstractmethod
-    def _launch(self) -> Launch: ...
+    def _launch(self) -> ServerCommand: ...
 
     @abstractmethod
     def _language_id(self, snapshot: Snapshot) -> str: ...
@@ -160,12 +160,12 @@ class LanguageServer(ABC):
         }
         try:
             places = await ask(connection, "textDocument/definition", params) or []
-        except RequestError:
+        except ResponseError:
             return []
         return [(path_of(p["uri"]), p["range"]["start"]["line"]) for p in places]
 
     async def _items(self, connection: Connection, snapshot: Snapshot) -> list[Any]:
-        """A file's diagnostics as the server words them. Raises RequestError."""
+        """A file's diagnostics as the server words them. Raises ResponseError."""
         answer = await ask(
             connection, "textDocument/diagnostic", {"textDocument": {"uri": self.uri_of(snapshot)}}
         )

@@ -16,7 +16,7 @@ OnMessage = Callable[[str, Any], None]
 _ASK_AGAIN = (-32800, -32801, -32802)
 
 
-class RequestError(ToolError):
+class ResponseError(ToolError):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -98,7 +98,7 @@ class Connection:
                 self._send({"id": message["id"], "result": None})
         elif (future := self._waiting.get(message["id"])) and not future.done():
             if error := message.get("error"):
-                future.set_exception(RequestError(error["code"], f"{self._name}: {error['message'][:200]}"))
+                future.set_exception(ResponseError(error["code"], f"{self._name}: {error['message'][:200]}"))
             else:
                 future.set_result(message.get("result"))
 
@@ -125,7 +125,7 @@ def path_of(uri: str) -> Path:
 async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:
     try:
         return await connection.request(method, params)
-    except RequestError as error:
+    except ResponseError as error:
         if error.code not in _ASK_AGAIN or tries == 1:
             raise
     return await ask(connection, method, params, tries - 1)

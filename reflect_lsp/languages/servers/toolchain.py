@@ -24,12 +24,12 @@ _FILES_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Program:
+class Executable:
     path: Path
     version: str
 
 
-class UnavailableError(Exception):
+class NoServerError(Exception):
     """There is no usable program. The message says why, and what to do."""
 
 
@@ -57,9 +57,9 @@ def chosen(setting: str, setup: Setup) -> Path:
     is_bare = Path(setting).name == setting
     found = on_path(setting, setup) if is_bare else [setup.root / Path(setting).expanduser()]
     if not found:
-        raise UnavailableError(f"{setting} is not on PATH")
+        raise NoServerError(f"{setting} is not on PATH")
     if not (os.path.isabs(os.path.expanduser(setting)) or may_run(found[0], setup)):
-        raise UnavailableError(f"{setting} is the project's own code, which needs permission to run (--run)")
+        raise NoServerError(f"{setting} is the project's own code, which needs permission to run (--run)")
     return found[0]
 
 
@@ -68,7 +68,7 @@ class ServerToolchain(Toolchain, ABC):
 
     def __init__(self, setup: Setup, title: str) -> None:
         super().__init__(setup, title)
-        self._program: Program | UnavailableError | None = None
+        self._program: Executable | NoServerError | None = None
         self._servers: dict[Tree, Checker] = {}
         """A server reads imports from the disk, so each tree has its own."""
         self._starting = asyncio.Lock()
@@ -77,22 +77,22 @@ class ServerToolchain(Toolchain, ABC):
         """The files of which a claim was dropped because the server's view is not whole, each with the reason."""
 
     @abstractmethod
-    async def find(self) -> Program:
-        """Raises UnavailableError and ToolError."""
+    async def find(self) -> Executable:
+        """Raises NoServerError and ToolError."""
 
     @abstractmethod
-    async def _server(self, program: Program, checkout: Checkout) -> Checker:
+    async def _server(self, program: Executable, checkout: Checkout) -> Checker:
         """A scratch folder is first given the dependencies that the work tree has. Raises OSError."""
 
     @abstractmethod
-    async def _weighed(
+    async def _filter_diagnostics(
         self, found: list[Diagnostic], snapshot: Snapshot, revision: Revision, change: ChangeOf
     ) -> list[Diagnostic]:
         """What is credible of a file's diagnostics, given the rest of the project."""
 
     @property
     def notes(self) -> Sequence[str]:
-        if isinstance(self._program, UnavailableError):
+        if isinstance(self._program, NoServerError):
             return [f"{self._title} is not type-checked, because {self._program}"]
         root = self._setup.root
         reasons = [
@@ -114,7 +114,7 @@ class ServerToolchain(Toolchain, ABC):
 
     def judges(self, snapshot: Snapshot) -> bool:
         is_refused = any(snapshot.path in server.unchecked for server in self._servers.values())
-        return isinstance(self._program, Program) and not is_refused
+        return isinstance(self._program, Executable) and not is_refused
 
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
@@ -126,7 +126,7 @@ class ServerToolchain(Toolchain, ABC):
             self._unseen.pop(snapshot.path, None)
         results = await server.check(snapshots, _beside(revision, snapshots[0]))
         return [
-            await self._weighed(found, snapshot, revision, change)
+            await self._filter_diagnostics(found, snapshot, revision, change)
             if isinstance(found, list) and found
             else found
             for snapshot, found in zip(snapshots, results, strict=True)
@@ -154,10 +154,10 @@ class ServerToolchain(Toolchain, ABC):
     async def _server_for(self, revision: Revision) -> Checker | None:
         """A missing program is looked for again each time, so that installing it takes effect at once."""
         async with self._starting:
-            if not isinstance(self._program, Program):
+            if not isinstance(self._program, Executable):
                 try:
                     self._program = await self.find()
-                except UnavailableError as error:
+                except NoServerError as error:
                     self._program = error
                     return None
             before, self._stamps = self._stamps, [stamp(path) for path in self.watched()]

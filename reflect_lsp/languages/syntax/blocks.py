@@ -78,7 +78,6 @@ class _Line:
     end: int
     """Of the deeper lines below it."""
     margin: int
-    parent: "_Line | None"
 
     @property
     def span(self) -> Span:
@@ -105,7 +104,7 @@ class LineStatements:
                 around.pop()
             for outer in around:
                 outer.end = head.end
-            around.append(_Line(head, head.end, margin, around[-1] if around else None))
+            around.append(_Line(head, head.end, margin))
             self._lines.append(around[-1])
 
     def at(self, offset: int) -> Extent | None:
@@ -121,10 +120,7 @@ class LineStatements:
             x for x in self._overlapping(span) if not _ONLY_CLOSES.fullmatch(self._snapshot.slice(x.head))
         )
         return [
-            Statement(
-                line.span, line.head, self._words(line), "other", frozenset(), False, self._around(line)
-            )
-            for line in lines
+            Statement(line.span, line.head, self._words(line), "other", frozenset(), False) for line in lines
         ]
 
     def _overlapping(self, span: Span) -> list[_Line]:
@@ -134,10 +130,3 @@ class LineStatements:
     def _words(self, line: _Line) -> Tokens:
         words = words_in(self._snapshot, line.head, self._comments_in(line.head))
         return words or (self._snapshot.slice(line.head),)
-
-    def _around(self, line: _Line) -> tuple[Tokens, ...]:
-        heads = []
-        while line.parent:
-            line = line.parent
-            heads.append(self._words(line))
-        return tuple(reversed(heads))

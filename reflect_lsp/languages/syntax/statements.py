@@ -22,7 +22,7 @@ _GROUPS = re.compile(
 )
 _NUMBER = re.compile(r"number|(int|float)_literal")
 _CLOSERS = frozenset({"}", ")", "]", ";", ",", "\n"})
-_KINDS: tuple[Literal["import", "loop", "stub"], ...] = ("import", "loop", "stub")
+_KINDS: tuple[Literal["import", "stub"], ...] = ("import", "stub")
 
 
 def tokens(parsed: Parsed, span: Span, prose: bool = True) -> Tokens:
@@ -106,16 +106,15 @@ class Statements:
 
     def within(self, span: Span) -> list[Statement]:
         found: list[Statement] = []
-        stack: list[tuple[_Nested, bool, tuple[Tokens, ...]]] = [(self._top, False, ())]
+        stack: list[tuple[_Nested, bool]] = [(self._top, False)]
         while stack:
-            statement, is_dead, around = stack.pop()
+            statement, is_dead = stack.pop()
             parts = self._parts(statement) if statement is not self._top else []
-            words = [self._words(part.head) for part in parts]
             for index, part in enumerate(parts):
                 if part.head.overlaps(span):
                     kind = self._kind(statement.span) if index == 0 else "other"
-                    binds = self._binds(part.head)
-                    found.append(Statement(part.span, part.head, words[index], kind, binds, is_dead, around))
+                    words, binds = self._words(part.head), self._binds(part.head)
+                    found.append(Statement(part.span, part.head, words, kind, binds, is_dead))
             jumped_in = None
             for child in statement.children:
                 index = bisect_right(parts, child.span.start, key=lambda part: part.head.start) - 1
@@ -123,12 +122,12 @@ class Statements:
                 is_past = jumped_in == index and child.span not in self._definitions
                 if child.span.touches(span):
                     dead = is_dead or is_past or child.span in self._parsed.role("never")
-                    stack.append((child, dead, (*around, words[index]) if index >= 0 else around))
+                    stack.append((child, dead))
                 if child.span in self._parsed.role("jump"):
                     jumped_in = index
         return sorted(found, key=lambda statement: statement.head)
 
-    def _kind(self, span: Span) -> Literal["import", "definition", "loop", "stub", "other"]:
+    def _kind(self, span: Span) -> Literal["import", "definition", "stub", "other"]:
         own = next((kind for kind in _KINDS if span in self._parsed.role(kind)), None)
         return own or ("definition" if span in self._definitions else "other")
 

@@ -87,9 +87,9 @@ def credible(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[
     elif any(one.code in _ENVIRONMENT for one in found):
         trust = Trust(types=trust.globals)
     others = (one for one in found if one.code not in _ENVIRONMENT and not _missing_package(one))
-    weighed = (_weighed(_with_spelling(one, snapshot), snapshot, trust, is_plain) for one in others)
+    kept = (_if_credible(_with_spelling(one, snapshot), snapshot, trust, is_plain) for one in others)
     # Nothing is promised about the types in plain JavaScript, so what is missing there is worth no note.
-    return [*filter(None, weighed), *(() if is_plain else missing)]
+    return [*filter(None, kept), *(() if is_plain else missing)]
 
 
 def _is_a_syntax_error(one: Diagnostic, snapshot: Snapshot) -> bool:
@@ -108,7 +108,7 @@ def _missing_package(one: Diagnostic) -> str:
     return found[0] if found else ""
 
 
-def _weighed(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) -> Diagnostic | None:
+def _if_credible(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) -> Diagnostic | None:
     certain, unsure = replace(one, is_certain=True), replace(one, standing="unsure")
     is_module = bool(_IS_MODULE.search(snapshot.data))
     if one.code in UNDEFINED:

@@ -36,7 +36,6 @@
   (expression_statement (string))
 ] @inert
 
-[(for_statement) (for_in_statement)] @loop
 [(return_statement) (throw_statement) (break_statement) (continue_statement)] @jump
 (if_statement condition: (parenthesized_expression (false)) consequence: (statement_block (_) @never))
 ((throw_statement) @stub (#match? @stub "(?i)not (yet )?implemented|unimplemented|todo"))

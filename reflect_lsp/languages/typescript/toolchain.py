@@ -10,9 +10,9 @@ from reflect_lsp.languages import ChangeOf, Diagnostics, Setup
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.checker import Checker
 from reflect_lsp.languages.servers.toolchain import (
-    Program,
+    Executable,
+    NoServerError,
     ServerToolchain,
-    UnavailableError,
     chosen,
     may_run,
     on_path,
@@ -49,7 +49,7 @@ class TypeScriptToolchain(ServerToolchain):
     def reads(path: Path) -> bool:
         return path.suffix.lower() in (*_SUFFIXES, ".json")
 
-    async def find(self) -> Program:
+    async def find(self) -> Executable:
         return await find_compiler(self._setup)
 
     def version(self, snapshot: Snapshot) -> str:
@@ -78,12 +78,12 @@ class TypeScriptToolchain(ServerToolchain):
         self._unseen |= {s.path: why for s in snapshots if (why := self._typed_from_a_build(s, revision))}
         return results
 
-    async def _server(self, program: Program, checkout: Checkout) -> Checker:
+    async def _server(self, program: Executable, checkout: Checkout) -> Checker:
         if not checkout.is_work_tree:
             lend_packages(checkout)
         return Tsc(program.path, self._setup.root, checkout)
 
-    async def _weighed(
+    async def _filter_diagnostics(
         self, found: list[Diagnostic], snapshot: Snapshot, revision: Revision, change: ChangeOf
     ) -> list[Diagnostic]:
         kept = []
@@ -166,10 +166,10 @@ def _may_load(path: Path, revision: Revision) -> bool:
     return not re.search(r"\.(test|spec|stories|s?css|md|snap)\b", path.name)
 
 
-async def find_compiler(setup: Setup) -> Program:
+async def find_compiler(setup: Setup) -> Executable:
     """The user's choice, else the project's own if that may run, else one on PATH.
 
-    Raises UnavailableError, and ToolError where all that there is dies as it starts.
+    Raises NoServerError, and ToolError where all that there is dies as it starts.
     """
     own = [p for folder in up_to_repository(setup.root) for p in _native_in(folder / "node_modules")]
     allowed = [path for path in own if may_run(path, setup)]
@@ -185,7 +185,7 @@ async def find_compiler(setup: Setup) -> Program:
             continue
         version = re.search(r"Version ((\d+)\.\S+)", finished.output.decode(errors="replace"))
         if version and int(version[2]) >= _OLDEST:
-            return Program(path, version[1])
+            return Executable(path, version[1])
         if version:
             too_old.append(f"{path} is TypeScript {version[1]}, which is too old for `--lsp`")
         else:
@@ -193,7 +193,7 @@ async def find_compiler(setup: Setup) -> Program:
     if deaths:
         raise ToolError(deaths[0])
     other = "; the project's own needs permission to run code (--run)" if own != allowed else ""
-    raise UnavailableError(f"{next(iter(too_old), 'tsc is not on PATH')}; install it with {_INSTALL}{other}")
+    raise NoServerError(f"{next(iter(too_old), 'tsc is not on PATH')}; install it with {_INSTALL}{other}")
 
 
 def _native(script: Path) -> Path:

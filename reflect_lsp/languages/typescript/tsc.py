@@ -10,8 +10,8 @@ from typing import Any
 
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.checker import Checker
-from reflect_lsp.languages.servers.client import Launch
-from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError, ask
+from reflect_lsp.languages.servers.client import ServerCommand
+from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, ask
 from reflect_lsp.languages.typescript.configuration import Trust, trust_in
 from reflect_lsp.languages.typescript.credibility import UNDEFINED, by_base_url, credible, is_another_language
 from reflect_lsp.languages.typescript.grammar import is_javascript
@@ -52,9 +52,11 @@ class Tsc(Checker):
         self._told: Connection | None = None
         self.built_members: set[str] = set()
 
-    def _launch(self) -> Launch:
+    def _launch(self) -> ServerCommand:
         variables = {**os.environ, "npm_config_offline": "true"}
-        return Launch([str(self._program), "--lsp", "--stdio"], Path(self._root.anchor), _OPTIONS, variables)
+        return ServerCommand(
+            [str(self._program), "--lsp", "--stdio"], Path(self._root.anchor), _OPTIONS, variables
+        )
 
     def _language_id(self, snapshot: Snapshot) -> str:
         has_tags = snapshot.path is None or snapshot.path.suffix.lower().endswith("x")
@@ -127,7 +129,7 @@ class Tsc(Checker):
 
     async def _trust_for(self, connection: Connection, snapshot: Snapshot) -> Trust:
         config = ""
-        with suppress(RequestError):
+        with suppress(ResponseError):
             answer = await ask(
                 connection, "custom/projectInfo", {"textDocument": {"uri": self.uri_of(snapshot)}}
             )

@@ -17,7 +17,7 @@ from reflect_lsp.text.syntax import BadQueryError
 MATCH = "match"
 """The capture that is underlined, and that a fix replaces."""
 
-Grammars = Callable[[str], Grammar]
+GrammarByName = Callable[[str], Grammar]
 """By the language's name."""
 
 
@@ -37,13 +37,14 @@ class _Heading:
 
 
 class _RuleError(Exception):
-    def __init__(self, key: str, message: str, rows_below: int = 0) -> None:
+    def __init__(self, key: str, message: str, query_row: int | None = None) -> None:
         super().__init__(message)
         self.key = key
-        self.rows_below = rows_below
+        self.query_row = query_row
+        """The line within a query that does not compile, from 0."""
 
 
-def read_critic(name: str, raw: bytes, path: Path | None, grammars: Grammars) -> CriticFile:
+def read_critic(name: str, raw: bytes, path: Path | None, grammars: GrammarByName) -> CriticFile:
     """Raises TableError."""
     index = -1
     try:
@@ -143,8 +144,8 @@ def _line(text: str, rule_index: int, error: _RuleError) -> int:
     for number in range(first, last):
         key, _, value = lines[number].partition("=")
         if folded(key.strip("[]\"' \t")) == folded(error.key):
-            starts_below = (
-                error.key == "query" and "not valid" in str(error) and value.strip() in ("'''", '"""')
-            )
-            return number + 1 + starts_below + error.rows_below
+            if error.query_row is None:
+                return number + 1
+            starts_below = value.strip() in ("'''", '"""')
+            return number + 1 + starts_below + error.query_row
     return first + 1

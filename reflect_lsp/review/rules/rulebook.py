@@ -12,14 +12,14 @@ from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import CATEGORIES, Failure, Finding
 from reflect_lsp.languages.diagnostic import ANY_OTHER
 from reflect_lsp.review.rules import FOLDER, CriticFile, Rule
-from reflect_lsp.review.rules.reading import Grammars, read_critic
+from reflect_lsp.review.rules.reading import GrammarByName, read_critic
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.tables import TableError, did_you_mean
 
 
 @cache
-def built_in(grammars: Grammars) -> tuple[CriticFile, ...]:
+def built_in(grammars: GrammarByName) -> tuple[CriticFile, ...]:
     entries = sorted(packaged("reflect_lsp.critics").iterdir(), key=lambda entry: entry.name)
     return tuple(
         read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, grammars)
@@ -35,7 +35,7 @@ def _spelling(name: str) -> str:
 class Rulebook:
     """A team's file replaces the built-in one of its name, and a team's rule the built-in one of its id."""
 
-    def __init__(self, root: Path, files: Files, settings: Settings, grammars: Grammars) -> None:
+    def __init__(self, root: Path, files: Files, settings: Settings, grammars: GrammarByName) -> None:
         self.failures: list[Failure] = []
         critics = {critic.name: critic for critic in built_in(grammars)} | self._team(root, files, grammars)
         self.critics = sorted(critics.values(), key=lambda critic: critic.path is not None)
@@ -72,7 +72,7 @@ class Rulebook:
         other._index()
         return other
 
-    def _team(self, root: Path, files: Files, grammars: Grammars) -> dict[str, CriticFile]:
+    def _team(self, root: Path, files: Files, grammars: GrammarByName) -> dict[str, CriticFile]:
         found = {}
         path = root / FOLDER
         try:

@@ -25,11 +25,10 @@ from reflect_lsp.text.units import MODULE, Unit
 
 _JUMPS = frozenset({"return_statement", "raise_statement", "break_statement", "continue_statement"})
 _STUBS = (("...",), ("pass",), ("raise", "NotImplementedError"))
-_KINDS: dict[str, Literal["import", "definition", "loop"]] = {
+_KINDS: dict[str, Literal["import", "definition"]] = {
     **dict.fromkeys(grammar.IMPORTS, "import"),
     grammar.FUNCTION: "definition",
     grammar.CLASS: "definition",
-    "for_statement": "loop",
 }
 _NEVER_TRUE = frozenset({"False", "0", "None"})
 
@@ -103,30 +102,28 @@ def _whole_lines(spans: list[Span], lines: LineIndex) -> list[Span]:
 def statements_in(snapshot: Snapshot, within: Span) -> list[Statement]:
     """The statements and clauses whose heads overlap a span, in source order."""
     found = []
-    stack: list[tuple[Node, bool, tuple[tuple[str, ...], ...]]] = [(root_of(snapshot), False, ())]
+    stack: list[tuple[Node, bool]] = [(root_of(snapshot), False)]
     while stack:
-        node, dead, around = stack.pop()
+        node, dead = stack.pop()
         if node.end_byte < within.start or node.start_byte > within.end:
             continue
         if node.type in grammar.BODIES:
             children = code_children(node)
             jump = next((i for i, child in enumerate(children) if child.type in _JUMPS), len(children))
-            stack += reversed([(child, dead or index > jump, around) for index, child in enumerate(children)])
+            stack += reversed([(child, dead or index > jump) for index, child in enumerate(children)])
             continue
         head, inner = header(node), definition_of(node)
-        words = tokens(node, head)
         if head.overlaps(within):
-            found.append(_statement(node, words, dead, around))
+            found.append(_statement(node, tokens(node, head), dead))
         never = text_of(inner.child_by_field_name("condition")) in _NEVER_TRUE
         parts = [child for child in inner.named_children if child.type in grammar.BODIES | grammar.CLAUSES]
-        stack += reversed(
-            [(part, dead or (never and part.type == "block"), (*around, words)) for part in parts]
-        )
+        stack += reversed([(part, dead or (never and part.type == "block")) for part in parts])
     return found
 
 
-def _statement(node: Node, words: Tokens, is_unreachable: bool, around: tuple[Tokens, ...]) -> Statement:
-    kind, is_handler = definition_of(node).type, bool(around) and around[-1][0] == "except"
+def _statement(node: Node, words: Tokens, is_unreachable: bool) -> Statement:
+    kind, clause = definition_of(node).type, node.parent and node.parent.parent
+    is_handler = clause is not None and clause.type == "except_clause"
     return Statement(
         span_of(node),
         header(node),
@@ -139,7 +136,6 @@ def _statement(node: Node, words: Tokens, is_unreachable: bool, around: tuple[To
         else _KINDS.get(kind, "other"),
         _assigned(words) if kind == "expression_statement" else frozenset(),
         is_unreachable,
-        around,
     )
 
 

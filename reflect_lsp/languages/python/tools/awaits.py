@@ -6,15 +6,21 @@ from collections.abc import Iterator
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, span_of, text_of
-from reflect_lsp.languages.python.tools.doubts.reading import binders, field, occurrences, scope_of, value_of
+from reflect_lsp.languages.python.tools.doubts.expressions import (
+    binders,
+    field,
+    occurrences,
+    scope_of,
+    value_of,
+)
 from reflect_lsp.languages.python.tools.doubts.type_text import is_coroutine
-from reflect_lsp.languages.python.tools.inspector import Inspector, Place
+from reflect_lsp.languages.python.tools.inspector import FileNode, Inspector
 
 _CODE = "invalid-explicit-return"
 
 
 async def returned_coroutines(
-    inspector: Inspector, module: Place, known: list[Diagnostic]
+    inspector: Inspector, module: FileNode, known: list[Diagnostic]
 ) -> list[Diagnostic]:
     """Those that are not `known` to ty, silenced or not."""
     found = []
@@ -34,7 +40,7 @@ async def returned_coroutines(
     return found
 
 
-def _returns(module: Place) -> Iterator[Node]:
+def _returns(module: FileNode) -> Iterator[Node]:
     """Those of async functions that are not declared to return something to await."""
     for found in re.finditer(rb"\breturn\b(?! await\b)", module.data):
         keyword = module.node.descendant_for_byte_range(*found.span())

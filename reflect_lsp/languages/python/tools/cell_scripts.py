@@ -31,7 +31,7 @@ _MAKER = re.compile(rb"(?m)^(?:# (?:MAGIC )?)?%%?" + MAKES_NAMES.encode())
 _MARIMO = re.compile(rb"(?m)^app = marimo\.App\(")
 
 
-def without_habits(snapshot: Snapshot, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+def without_idioms(snapshot: Snapshot, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     """Without what is a fault in a module, and none in a cell."""
     if diagnostics and _MARIMO.search(snapshot.data):
         return [found for found in diagnostics if not _is_usual_in_marimo(snapshot, found)]

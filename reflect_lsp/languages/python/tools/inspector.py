@@ -18,7 +18,7 @@ _OPENING = b"(_inspected := "
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class FileNode:
     """A node in any file that ty knows: the project's, a library's, or a stub of the standard library."""
 
     uri: str
@@ -50,8 +50,8 @@ class Place:
         parts = (self.path, *self.path.parents)
         return next((part for part in parts if part.parent.name in ("site-packages", "dist-packages")), None)
 
-    def at(self, node: Node) -> "Place":
-        return Place(self.uri, self.data, lambda: node)
+    def at(self, node: Node) -> "FileNode":
+        return FileNode(self.uri, self.data, lambda: node)
 
 
 class Inspector:
@@ -61,11 +61,11 @@ class Inspector:
         self._connection = connection
         self._texts = {uri: snapshot.data for uri, snapshot in opened.items()}
         self._lines_of = lru_cache(maxsize=64)(LineIndex)
-        self._modules: dict[str, Place] = {}
-        self._declared: dict[tuple[str, int], list[Place]] = {}
+        self._modules: dict[str, FileNode] = {}
+        self._declared: dict[tuple[str, int], list[FileNode]] = {}
         self._version = 1
 
-    def module(self, uri: str) -> Place | None:
+    def module(self, uri: str) -> FileNode | None:
         """None for a text past the limits."""
         if uri not in self._modules:
             data = self.read(uri)
@@ -73,17 +73,19 @@ class Inspector:
                 check_limits(data)
             except UnreadableError:
                 return None
-            self._modules[uri] = Place(uri, data, lambda: parse(data).root_node)
+            self._modules[uri] = FileNode(uri, data, lambda: parse(data).root_node)
         return self._modules[uri]
 
     def parse_ahead(self, uri: str) -> Node | None:
         module = self.module(uri)
         return module.node if module else None
 
-    def place(self, uri: str, span: Span) -> Place | None:
+    def place(self, uri: str, span: Span) -> FileNode | None:
         """An empty span stands for the whole module."""
         module = self.module(uri)
-        return Place(uri, module.data, lambda: node_at(module.node, span)) if module and span.end else module
+        return (
+            FileNode(uri, module.data, lambda: node_at(module.node, span)) if module and span.end else module
+        )
 
     def read(self, uri: str) -> bytes:
         if uri not in self._texts:
@@ -104,7 +106,7 @@ class Inspector:
     def _files(self) -> dict[str, bytes]:
         return {str(path_of(uri)): data for uri, data in self._texts.items()}
 
-    async def declarations(self, place: Place) -> list[Place]:
+    async def declarations(self, place: FileNode) -> list[FileNode]:
         """Of a name, or of the last name of a dotted one."""
         name = _last_name(place.node)
         if name.type != "identifier":
@@ -116,18 +118,18 @@ class Inspector:
             )
         return self._declared[key]
 
-    async def signature_of(self, place: Place) -> str:
+    async def signature_of(self, place: FileNode) -> str:
         """What ty shows for a name that is called."""
         return _shown(await self._ask("hover", place.uri, place.data, _last_name(place.node).start_byte))
 
-    async def type_of(self, place: Place) -> str:
+    async def type_of(self, place: FileNode) -> str:
         return _shown(await self._ask_about_value("hover", place)) or "Unknown"
 
-    async def classes_of(self, place: Place) -> list[Place]:
+    async def classes_of(self, place: FileNode) -> list[FileNode]:
         """The names of the classes that a value may have. For a module, the module."""
         return self._places(await self._ask_about_value("typeDefinition", place))
 
-    async def _ask_about_value(self, method: str, place: Place) -> Any:
+    async def _ask_about_value(self, method: str, place: FileNode) -> Any:
         """ty answers for names only, so any other expression is given one for the time of the question."""
         start, end, data = place.node.start_byte, place.node.end_byte, place.data
         if place.node.type in ("identifier", "attribute"):
@@ -152,7 +154,7 @@ class Inspector:
         params = {"textDocument": {"uri": uri}, "position": {"line": line, "character": character}}
         return await ask(self._connection, f"textDocument/{method}", params)
 
-    def _places(self, locations: Any) -> list[Place]:
+    def _places(self, locations: Any) -> list[FileNode]:
         found = []
         for location in locations or ():
             # ty escapes more of a path than Python does.

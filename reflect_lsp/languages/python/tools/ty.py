@@ -16,8 +16,8 @@ from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.tools.credibility import IMPORT_CODES, credible
 from reflect_lsp.languages.python.tools.inspector import Inspector
 from reflect_lsp.languages.python.tools.silencing import is_type_ignored
-from reflect_lsp.languages.servers.client import TIMEOUT, LanguageServer, Launch
-from reflect_lsp.languages.servers.jsonrpc import Connection, RequestError
+from reflect_lsp.languages.servers.client import TIMEOUT, LanguageServer, ServerCommand
+from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.text.snapshot import Snapshot
@@ -40,7 +40,7 @@ def ty_program() -> str:
 
 
 @dataclass(frozen=True)
-class Reading:
+class TyOptions:
     """How a file differs from the rest of its project. One ty can read in one way only."""
 
     first_folder: Path | None = None
@@ -52,7 +52,9 @@ class Reading:
 class Ty(LanguageServer):
     name = "ty"
 
-    def __init__(self, root: Path, environment: Path | None, enable: Sequence[str], reading: Reading) -> None:
+    def __init__(
+        self, root: Path, environment: Path | None, enable: Sequence[str], options: TyOptions
+    ) -> None:
         super().__init__(root)
         self.unstubbed: set[str] = set()
         """The libraries whose classes it could not follow, and has no stubs for."""
@@ -67,15 +69,15 @@ class Ty(LanguageServer):
         self._environment: dict[str, object] = {"python-platform": "all"}
         if environment:
             self._environment["python"] = str(environment)
-        if reading.first_folder:
-            self._environment["extra-paths"] = [str(reading.first_folder)]
-        if reading.minor:
-            self._environment["python-version"] = f"3.{reading.minor}"
+        if options.first_folder:
+            self._environment["extra-paths"] = [str(options.first_folder)]
+        if options.minor:
+            self._environment["python-version"] = f"3.{options.minor}"
         self._configuration["environment"] = self._environment
 
-    def _launch(self) -> Launch:
+    def _launch(self) -> ServerCommand:
         options = {"untrustedWorkspace": True, "configuration": self._configuration}
-        return Launch([ty_program(), "server"], self._root, options)
+        return ServerCommand([ty_program(), "server"], self._root, options)
 
     def _language_id(self, snapshot: Snapshot) -> str:
         return "python"
@@ -104,21 +106,21 @@ class Ty(LanguageServer):
                 for snapshot in due:
                     if not isinstance(found := results[snapshot], ToolError):
                         timer.reschedule(asyncio.get_running_loop().time() + TIMEOUT)
-                        results[snapshot] = await self._weighed(classes, snapshot, found)
+                        results[snapshot] = await self._filter_diagnostics(classes, snapshot, found)
             return [results[snapshot] for snapshot in snapshots]
 
-    async def _weighed(
+    async def _filter_diagnostics(
         self, classes: "Classes", snapshot: Snapshot, found: list[Diagnostic]
     ) -> list[Diagnostic]:
         from reflect_lsp.languages.python.tools.awaits import returned_coroutines
-        from reflect_lsp.languages.python.tools.doubts.weighing import weighed_by_types
+        from reflect_lsp.languages.python.tools.doubts.handlers import filter_by_types
 
         found = credible(found, snapshot)
         heard, is_async = _heard(snapshot, found), _is_async(snapshot)
         module = classes.inspector.module(self.uri_of(snapshot)) if heard or is_async else None
         if module is None:
             return heard
-        kept = await weighed_by_types(classes, module, heard, found, is_test(snapshot, self._project_root))
+        kept = await filter_by_types(classes, module, heard, found, is_test(snapshot, self._project_root))
         return [*kept, *await returned_coroutines(classes.inspector, module, found)] if is_async else kept
 
     def _on_message(self, method: str, params: Any) -> None:
@@ -129,7 +131,7 @@ class Ty(LanguageServer):
     async def _pull(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic] | ToolError:
         try:
             items = await self._items(connection, snapshot)
-        except RequestError as error:
+        except ResponseError as error:
             return error
         found = []
         for item in (item for item in items if item.get("code")):
@@ -172,15 +174,15 @@ class CheckoutTy(Ty):
         root: Path,
         environment: Path | None,
         enable: Sequence[str],
-        reading: Reading,
+        options: TyOptions,
     ) -> None:
         try:
             checkout.place(root).mkdir(parents=True, exist_ok=True)
             environment = environment and _redirected(environment, checkout)
         except OSError as error:
             raise ToolError(f"ty's scratch folder cannot be written: {error.strerror}") from None
-        first = [checkout.place(reading.first_folder)] if reading.first_folder else []
-        super().__init__(checkout.place(root), environment, enable, reading)
+        first = [checkout.place(options.first_folder)] if options.first_folder else []
+        super().__init__(checkout.place(root), environment, enable, options)
         self._checkout, self._project_root = checkout, root
         # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
         named = [name for name in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(name)]

@@ -4,4 +4,4 @@ from typing import Literal
 
 from reflect_lsp.languages.diagnostic import Standing
 
-Verdict = Standing | Literal["false"]
+Credibility = Standing | Literal["false"]

@@ -4,10 +4,9 @@ import re
 
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import ancestors, code_children, text_of, walk
-from reflect_lsp.languages.python.tools.doubts import Verdict
+from reflect_lsp.languages.python.tools.doubts import Credibility
 from reflect_lsp.languages.python.tools.doubts.classes import Classes, Lineage, Package, name_of
-from reflect_lsp.languages.python.tools.doubts.names import makes_names
-from reflect_lsp.languages.python.tools.doubts.reading import (
+from reflect_lsp.languages.python.tools.doubts.expressions import (
     binder_of,
     conditions_over,
     field,
@@ -15,8 +14,9 @@ from reflect_lsp.languages.python.tools.doubts.reading import (
     module_of,
     resembles,
 )
+from reflect_lsp.languages.python.tools.doubts.names import makes_names
 from reflect_lsp.languages.python.tools.doubts.type_text import FUNCTION, PLAIN, VAGUE, kinds_of
-from reflect_lsp.languages.python.tools.inspector import Place
+from reflect_lsp.languages.python.tools.inspector import FileNode
 
 _TYPE_TEST = re.compile(
     r"\b(?:isinstance|issubclass|hasattr|getattr|callable|type|_?is_\w+)\(|__class__|AttributeError"
@@ -24,7 +24,7 @@ _TYPE_TEST = re.compile(
 _DEPENDS_ON_THE_SYSTEM = re.compile(r"(?i)version|platform|system|os\.name|hasattr|\bpy\d|windows")
 
 
-async def missing_attribute(classes: Classes, access: Place, message: str) -> Verdict:
+async def missing_attribute(classes: Classes, access: FileNode, message: str) -> Credibility:
     holder = field(access.node, "object")
     if holder is None:
         return "sure"
@@ -37,7 +37,7 @@ async def missing_attribute(classes: Classes, access: Place, message: str) -> Ve
     return "false" if verdict == "false" or await classes.involves_a_field(owner, "") else verdict
 
 
-async def is_narrowed(classes: Classes, access: Place) -> bool:
+async def is_narrowed(classes: Classes, access: FileNode) -> bool:
     """A function that tests the type of its argument has passed the value, and has no `TypeIs` to tell ty so."""
     holder = field(access.node, "object")
     if holder is None:
@@ -64,14 +64,16 @@ def _is_a_guard(statement: Node) -> bool:
     return statement.type == "assert_statement" or last.startswith(("return", "raise", "continue", "break"))
 
 
-def _tests_a_type(name: Place) -> bool:
+def _tests_a_type(name: FileNode) -> bool:
     function = name.node.parent
     if function is None or name.is_stub or "Type" in text_of(field(function, "return_type")):
         return False
     return bool(_TYPE_TEST.search(text_of(field(function, "body"))))
 
 
-async def _on_a_value(classes: Classes, access: Place, owner: Place, types: str, message: str) -> Verdict:
+async def _on_a_value(
+    classes: Classes, access: FileNode, owner: FileNode, types: str, message: str
+) -> Credibility:
     name, kinds = text_of(field(access.node, "attribute")), kinds_of(types) if types else set()
     binder = binder_of(access.node)
     if binder and binder.type != "augmented_assignment":
@@ -94,7 +96,7 @@ async def _on_a_value(classes: Classes, access: Place, owner: Place, types: str,
     return "false" if "false" in verdicts else "sure" if verdicts == {"sure"} else "unsure"
 
 
-def missing_member(classes: Classes, use: Place, name: str, modules: list[Place]) -> Verdict:
+def missing_member(classes: Classes, use: FileNode, name: str, modules: list[FileNode]) -> Credibility:
     if any(_DEPENDS_ON_THE_SYSTEM.search(text_of(test)) for test in conditions_over(use.node)):
         return "false"
     for module in modules:
@@ -116,7 +118,7 @@ def missing_member(classes: Classes, use: Place, name: str, modules: list[Place]
     return "unsure" if is_compiled or is_in_annotation(use.node) else "sure"
 
 
-async def _on_a_class(classes: Classes, definition: Place, owner: Place, name: str) -> Verdict:
+async def _on_a_class(classes: Classes, definition: FileNode, owner: FileNode, name: str) -> Credibility:
     lineage = await classes.lineage(definition)
     if definition.is_stub and name.startswith("_"):
         return "false"
@@ -184,7 +186,7 @@ async def _a_subclass_has(classes: Classes, lineage: Lineage, name: str) -> bool
     return False
 
 
-def _is_decorated(definition: Place) -> bool:
+def _is_decorated(definition: FileNode) -> bool:
     return definition.node.parent is not None and definition.node.parent.type == "decorated_definition"
 
 

@@ -4,12 +4,12 @@ import re
 
 from reflect_lsp.languages.python.syntax.grammar import CLASS, Node
 from reflect_lsp.languages.python.syntax.nodes import ancestors, code_children, text_of
-from reflect_lsp.languages.python.tools.doubts import Verdict
+from reflect_lsp.languages.python.tools.doubts import Credibility
 from reflect_lsp.languages.python.tools.doubts.classes import Classes, name_of
-from reflect_lsp.languages.python.tools.doubts.reading import around, field
+from reflect_lsp.languages.python.tools.doubts.expressions import around, field
 from reflect_lsp.languages.python.tools.doubts.type_text import PLAIN, SCALARS, is_coroutine, kinds_of
 from reflect_lsp.languages.python.tools.doubts.values import maybe_none, mismatch
-from reflect_lsp.languages.python.tools.inspector import Place
+from reflect_lsp.languages.python.tools.inspector import FileNode
 
 _SPLATS = ("list_splat", "dictionary_splat")
 # How a model says that its fields may go by other names, or be filled in some other way.
@@ -25,12 +25,12 @@ def _arguments(call: Node) -> list[Node]:
     return code_children(listed) if listed and listed.type == "argument_list" else []
 
 
-async def _callees(classes: Classes, call: Place) -> list[Place]:
+async def _callees(classes: Classes, call: FileNode) -> list[FileNode]:
     callee = field(call.node, "function")
     return await classes.inspector.declarations(call.at(callee)) if callee else []
 
 
-async def wrong_arguments(classes: Classes, call: Place, message: str) -> Verdict:
+async def wrong_arguments(classes: Classes, call: FileNode, message: str) -> Credibility:
     callee = field(call.node, "function")
     if callee is None:
         return "sure"
@@ -66,7 +66,7 @@ async def wrong_arguments(classes: Classes, call: Place, message: str) -> Verdic
     return "sure"
 
 
-async def _generated_constructor(classes: Classes, callee: Place) -> Verdict:
+async def _generated_constructor(classes: Classes, callee: FileNode) -> Credibility:
     for definition in await classes.of(callee):
         lineage = await classes.lineage(definition)
         if lineage.makers and not lineage.declares_its_fields:
@@ -81,7 +81,7 @@ async def _generated_constructor(classes: Classes, callee: Place) -> Verdict:
     return "sure"
 
 
-async def wrong_argument_type(classes: Classes, argument: Place, message: str) -> Verdict:
+async def wrong_argument_type(classes: Classes, argument: FileNode, message: str) -> Credibility:
     call = call_of(argument.node)
     types = re.search(r"Expected `(.*)`, found `(.*)`$", message)
     if call is None or types is None or argument.node.type in _SPLATS:
@@ -107,7 +107,7 @@ async def wrong_argument_type(classes: Classes, argument: Place, message: str) -
     return verdict
 
 
-def _holds_anything(method: Place) -> bool:
+def _holds_anything(method: FileNode) -> bool:
     """A list or a queue takes any item, whatever ty has inferred from its first ones."""
     bases = text_of(field(around(method.node, CLASS), "superclasses"))
     return method.is_standard and bool(re.search(r"\b_[KV]?T(_co)?\b", bases))
@@ -117,7 +117,7 @@ def _is_named(argument: Node) -> bool:
     return argument.type == "keyword_argument"
 
 
-async def no_overload(classes: Classes, call: Place) -> Verdict:
+async def no_overload(classes: Classes, call: FileNode) -> Credibility:
     """ty does not say which argument is at fault, so each of them has to be beyond doubt."""
     callee, arguments = field(call.node, "function"), _arguments(call.node)
     if callee is None or any(argument.type in _SPLATS for argument in arguments):

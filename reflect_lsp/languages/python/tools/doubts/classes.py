@@ -10,8 +10,8 @@ from pathlib import Path
 
 from reflect_lsp.languages.python.syntax.grammar import CLASS, DECORATED
 from reflect_lsp.languages.python.syntax.nodes import code_children, text_of
-from reflect_lsp.languages.python.tools.doubts.reading import around, field, scope_of, sources_of
-from reflect_lsp.languages.python.tools.inspector import Inspector, Place
+from reflect_lsp.languages.python.tools.doubts.expressions import around, field, scope_of, sources_of
+from reflect_lsp.languages.python.tools.inspector import FileNode, Inspector
 from reflect_lsp.repo.walking import FOREIGN_MARKS, FOREIGN_NAMES
 from reflect_lsp.text.spans import Span
 
@@ -40,7 +40,7 @@ class Package:
                 if found := compiled.search(data, data.rfind(b"\n", 0, at) + 1, end):
                     yield Path(name).as_uri(), found
 
-    def subclasses(self, name: str) -> Iterator[Place]:
+    def subclasses(self, name: str) -> Iterator[FileNode]:
         """The classes that list a base of some name."""
         if self._subclasses is None:
             self._subclasses = defaultdict(list)
@@ -71,15 +71,15 @@ class Package:
         return not (folder.startswith(".") or folder in FOREIGN_NAMES or FOREIGN_MARKS.intersection(entries))
 
 
-def name_of(definition: Place) -> str:
+def name_of(definition: FileNode) -> str:
     return text_of(field(definition.node, "name"))
 
 
 @dataclass(frozen=True)
 class Lineage:
-    classes: tuple[Place, ...]
+    classes: tuple[FileNode, ...]
     """A class, then its ancestors."""
-    makers: tuple[Place, ...]
+    makers: tuple[FileNode, ...]
     """Its metaclasses, and the calls that made its bases. Python's own are left out."""
     sets_any_name: bool
 
@@ -108,7 +108,7 @@ class Classes:
         self.made: set[tuple[str, str]] = set()
         """The attributes that turned out to be made at run time, each with the place of its class."""
 
-    async def of(self, value: Place) -> list[Place]:
+    async def of(self, value: FileNode) -> list[FileNode]:
         names = await self.inspector.classes_of(value)
         if not names and "Self@" in await self.inspector.type_of(value):
             return [value.at(owner)] if (owner := around(value.node, CLASS)) else []
@@ -116,7 +116,7 @@ class Classes:
             name.at(name.node.parent) for name in names if name.node.parent and name.node.parent.type == CLASS
         ]
 
-    async def lineage(self, definition: Place) -> Lineage:
+    async def lineage(self, definition: FileNode) -> Lineage:
         key = (definition.uri, definition.node.start_byte)
         if key not in self._lineages:
             # A class may be named as its own base, by mistake.
@@ -124,9 +124,9 @@ class Classes:
             self._lineages[key] = await self._trace(definition)
         return self._lineages[key]
 
-    async def _trace(self, definition: Place) -> Lineage:
+    async def _trace(self, definition: FileNode) -> Lineage:
         classes = [definition]
-        makers: list[Place] = []
+        makers: list[FileNode] = []
         is_open = not definition.is_standard and await self._sets_any_name(definition)
         bases = field(definition.node, "superclasses")
         for base in code_children(bases) if bases and not definition.is_standard else ():
@@ -146,7 +146,7 @@ class Classes:
                     makers.append(place.at(parent))
         return Lineage(tuple(classes), tuple(makers), is_open)
 
-    async def _sets_any_name(self, definition: Place) -> bool:
+    async def _sets_any_name(self, definition: FileNode) -> bool:
         """In its own methods, further down its file, or in a decorator."""
         if _SETS_ANY_NAME.search(text_of(definition.node)):
             return True
@@ -169,7 +169,7 @@ class Classes:
             found.append(self._libraries.setdefault(top, Package(top, self.inspector, is_library=True)))
         return found
 
-    def descendants(self, lineage: Lineage) -> Iterator[Place]:
+    def descendants(self, lineage: Lineage) -> Iterator[FileNode]:
         """By name alone, so a namesake's count too."""
         first = lineage.classes[0]
         packages = self.packages(lineage) if first.library or first.is_standard else [self.project]
@@ -182,7 +182,7 @@ class Classes:
                     seen.add(name_of(subclass))
                     pending.append(name_of(subclass))
 
-    async def is_exact(self, value: Place) -> bool:
+    async def is_exact(self, value: FileNode) -> bool:
         """False for a value whose class may well be another than the one declared."""
         found = await self.of(value)
         for definition in found:
@@ -202,7 +202,7 @@ class Classes:
                 return True
         return False
 
-    async def involves_a_field(self, value: Place, types: str) -> bool:
+    async def involves_a_field(self, value: FileNode, types: str) -> bool:
         if await self.names_a_field(types):
             return True
         for part in sources_of(value.node):
@@ -210,7 +210,7 @@ class Classes:
                 return True
         return False
 
-    async def _is_field(self, attribute: Place) -> bool:
+    async def _is_field(self, attribute: FileNode) -> bool:
         for place in await self.inspector.declarations(attribute):
             assignment = place.node.parent
             if assignment and assignment.type == "assignment" and await self.has_a_maker(place):
@@ -236,14 +236,14 @@ class Classes:
                     break
         return self._field_classes[name]
 
-    async def has_a_maker(self, member: Place) -> bool:
+    async def has_a_maker(self, member: FileNode) -> bool:
         """True in the body of a class whose metaclass no stub describes."""
         owner = scope_of(member.node)
         if owner.type != CLASS or member.is_stub:
             return False
         return any(map(self.is_unstubbed, (await self.lineage(member.at(owner))).makers))
 
-    def is_unstubbed(self, maker: Place) -> bool:
+    def is_unstubbed(self, maker: FileNode) -> bool:
         if maker.library and not maker.is_stub:
             self._unstubbed.add(maker.library.stem)
         return not maker.is_stub

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, text_of, walk
-from reflect_lsp.languages.python.tools.doubts import Verdict
-from reflect_lsp.languages.python.tools.doubts.reading import (
+from reflect_lsp.languages.python.tools.doubts import Credibility
+from reflect_lsp.languages.python.tools.doubts.expressions import (
     around,
     comes_from_a_user,
     comes_from_outside,
@@ -30,7 +30,7 @@ def _first_argument(node: Node) -> Node | None:
     return next(iter(code_children(arguments)), None) if arguments else None
 
 
-def _takes_outside_data(node: Node) -> Verdict:
+def _takes_outside_data(node: Node) -> Credibility:
     """A file that the program opens is most often its own, unless a user names it."""
     data = _first_argument(node)
     if data is None or not any(map(_is_raw, _pieces(data))):
@@ -40,7 +40,7 @@ def _takes_outside_data(node: Node) -> Verdict:
     return "sure" if comes_from_a_user(data) or not is_a_file else "unsure"
 
 
-def _runs_outside_text(node: Node) -> Verdict:
+def _runs_outside_text(node: Node) -> Credibility:
     """A function that takes a whole command or program is there to run it. One that builds it has a hole."""
     text = _first_argument(node)
     is_built = text is not None and any(part.type == "string" for part in sources_of(text))
@@ -81,7 +81,7 @@ def _is_raw(piece: Node) -> bool:
     return text_of(field(parameter, "type")) not in ("int", "float", "bool") and comes_from_outside(piece)
 
 
-def _sql(node: Node) -> Verdict:
+def _sql(node: Node) -> Credibility:
     """A table's or a column's name cannot be passed as a parameter, so code has to write it in."""
     if node.type == "attribute" or (node.parent and field(node.parent, "function") == node):
         node = node.parent or node
@@ -100,7 +100,7 @@ def _sql(node: Node) -> Verdict:
     return "sure" if _WHERE_A_VALUE_GOES.search(outline) else "unsure"
 
 
-BY_CODE: dict[str, Callable[[Node], Verdict]] = {
+BY_CODE: dict[str, Callable[[Node], Credibility]] = {
     "S608": _sql,
     **dict.fromkeys(("S307", "S301", "S506", "S611"), _takes_outside_data),
     **dict.fromkeys(("S102", "S602", "S605"), _runs_outside_text),

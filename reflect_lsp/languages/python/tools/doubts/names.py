@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, Node
 from reflect_lsp.languages.python.syntax.nodes import ancestors, text_of, walk
-from reflect_lsp.languages.python.tools.doubts import Verdict
-from reflect_lsp.languages.python.tools.doubts.reading import (
+from reflect_lsp.languages.python.tools.doubts import Credibility
+from reflect_lsp.languages.python.tools.doubts.expressions import (
     LOOPS,
     around,
     binder_of,
@@ -62,7 +62,7 @@ def makes_names(module: Node) -> bool:
     return False
 
 
-def undefined(name: Node) -> Verdict:
+def undefined(name: Node) -> Credibility:
     if is_expected_to_raise(name, "NameError"):
         return "false"
     module, text = module_of(name), text_of(name)
@@ -78,17 +78,17 @@ def undefined(name: Node) -> Verdict:
     return "false" if is_probed else "sure"
 
 
-def undefined_in_a_test(name: Node) -> Verdict:
+def undefined_in_a_test(name: Node) -> Credibility:
     """Tests of code that reads annotations write unresolvable ones on purpose."""
     verdict = undefined(name)
     return "unsure" if verdict == "sure" and is_in_annotation(name) else verdict
 
 
-def undefined_export(name: Node) -> Verdict:
+def undefined_export(name: Node) -> Credibility:
     return "false" if makes_names(module_of(name)) else "sure"
 
 
-def _in_a_module_that_makes_names(name: Node, module: Node) -> Verdict:
+def _in_a_module_that_makes_names(name: Node, module: Node) -> Credibility:
     """Still undefined: a slip of a name that the code binds, and a module of Python's that is not imported."""
     text = text_of(name)
     words, bound = set(), set()
@@ -107,7 +107,7 @@ def _in_a_module_that_makes_names(name: Node, module: Node) -> Verdict:
     return "sure" if is_module or resembles(text, bound) or resembles(text.lower(), words) else "false"
 
 
-def possibly_undefined(name: Node) -> Verdict:
+def possibly_undefined(name: Node) -> Credibility:
     """ty takes every loop to be empty at times, and cannot tell that two conditions go together."""
     scope = scope_of(name)
     uses = [use for use in occurrences(text_of(name), scope) if not binder_of(use)]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION, Node
 from reflect_lsp.languages.python.syntax.nodes import ancestors, code_children, text_of, walk
-from reflect_lsp.languages.python.tools.doubts import Verdict
-from reflect_lsp.languages.python.tools.doubts.reading import (
+from reflect_lsp.languages.python.tools.doubts import Credibility
+from reflect_lsp.languages.python.tools.doubts.expressions import (
     around,
     binder_of,
     field,
@@ -30,7 +30,7 @@ def _is_mutated(use: Node) -> bool:
     return parent.type == "augmented_assignment" and field(parent, "left") == use
 
 
-def _mutable_default(node: Node) -> Verdict:
+def _mutable_default(node: Node) -> Credibility:
     """Harmless for as long as the function neither changes it nor keeps it."""
     body = field(around(node, FUNCTION), "body")
     name = field(around(node, "default_parameter", "typed_default_parameter"), "name")
@@ -41,7 +41,7 @@ def _mutable_default(node: Node) -> Verdict:
     return "sure" if is_handed_out or any(map(_is_mutated, uses)) else "unsure"
 
 
-def _mutable_class_attribute(node: Node) -> Verdict:
+def _mutable_class_attribute(node: Node) -> Credibility:
     """One that nothing changes is a table, or a setting that a base class reads."""
     owner = around(node, CLASS)
     name = text_of(field(around(node, "assignment"), "left"))
@@ -56,7 +56,7 @@ def _mutable_class_attribute(node: Node) -> Verdict:
     return "sure" if waits_to_be_filled or any(map(_is_mutated, uses)) else "false"
 
 
-def _late_binding(node: Node) -> Verdict:
+def _late_binding(node: Node) -> Credibility:
     """A function that is used up within its turn of the loop sees the right value."""
     function = around(node, "lambda", FUNCTION)
     if function is None:
@@ -70,7 +70,7 @@ def _late_binding(node: Node) -> Verdict:
     return "sure" if "sure" in fates else "unsure" if "unsure" in fates else "false"
 
 
-def _fate(function: Node) -> Verdict:
+def _fate(function: Node) -> Credibility:
     """`sure` when a function is stored, `false` when it is called or yields a result there and then."""
     user = function.parent
     if user and user.type == "keyword_argument":
@@ -91,7 +91,7 @@ def _fate(function: Node) -> Verdict:
     return "unsure" if is_statement or called[:1].isupper() or called == "submit" else "false"
 
 
-def _mutated_while_iterating(node: Node) -> Verdict:
+def _mutated_while_iterating(node: Node) -> Credibility:
     """Replacing an item moves none, and a list that grows at its end is a work list."""
     text = text_of(node)
     if re.match(r"del\b", text) or re.search(rf"\.({'|'.join(_SHRINKING)}|insert)\b", text):
@@ -101,7 +101,7 @@ def _mutated_while_iterating(node: Node) -> Verdict:
     return "false" if target and target.type == "subscript" else "unsure"
 
 
-def _no_effect(node: Node) -> Verdict:
+def _no_effect(node: Node) -> Credibility:
     """Alone under `try` or `with`, it is there to raise. At the top of a script, it is there to be shown."""
     statement = around(node, "expression_statement")
     block = statement.parent if statement else None
@@ -118,22 +118,22 @@ def _no_effect(node: Node) -> Verdict:
     return "sure" if around(node, FUNCTION) else "unsure"
 
 
-def no_effect_in_a_test(node: Node) -> Verdict:
+def no_effect_in_a_test(node: Node) -> Credibility:
     """A test reads an attribute to see that it can. `mock.assert_called_once` without a call checks nothing."""
     return _no_effect(node) if text_of(field(node, "attribute")).startswith("assert") else "false"
 
 
-def _compared_with_itself(node: Node) -> Verdict:
+def _compared_with_itself(node: Node) -> Credibility:
     """`x != x` asks for NaN."""
     comparison = around(node, "comparison_operator")
     return "false" if text_of(field(comparison, "operators")) == "!=" else "sure"
 
 
-def _assigned_to_itself(node: Node) -> Verdict:
+def _assigned_to_itself(node: Node) -> Credibility:
     return "sure" if node.parent and node.parent.type == "assignment" and around(node, FUNCTION) else "unsure"
 
 
-def _redefinition(node: Node) -> Verdict:
+def _redefinition(node: Node) -> Credibility:
     """A second import loses nothing, and a parameter named like an import is how a fixture is asked for."""
     if around(node, "import_statement", "import_from_statement", "parameters"):
         return "false"
@@ -145,14 +145,14 @@ def _redefinition(node: Node) -> Verdict:
     return "unsure" if is_decorated and not text_of(node).startswith("test") else "sure"
 
 
-def _duplicate_key(node: Node) -> Verdict:
+def _duplicate_key(node: Node) -> Credibility:
     table = around(node, "dictionary")
     pairs = [pair for pair in walk(table) if pair.parent == table] if table else []
     values = {text_of(field(pair, "value")) for pair in pairs if text_of(field(pair, "key")) == text_of(node)}
     return "unsure" if len(values) == 1 else "sure"
 
 
-def _positional_count(node: Node) -> Verdict:
+def _positional_count(node: Node) -> Credibility:
     """`re.sub(a, b, text, 1)` means the count. Only a flag in its place is a mistake."""
     call = node if node.type == "call" else around(node, "call")
     arguments = field(call, "arguments")
@@ -164,13 +164,13 @@ def _positional_count(node: Node) -> Verdict:
     return "sure" if any(re.search(r"\bre\.[A-Z]|(?i:flags)", text_of(part)) for part in extra) else "false"
 
 
-def _stripped_word(node: Node) -> Verdict:
+def _stripped_word(node: Node) -> Credibility:
     """A repeated character does no harm. A word shows that a prefix or a suffix was meant."""
     characters = text_of(field(node, "arguments") or node).removeprefix("b")
     return "sure" if re.search(r"(?<!\\)[A-Za-z]{2}", characters) else "false"
 
 
-def _jump_in_finally(node: Node) -> Verdict:
+def _jump_in_finally(node: Node) -> Credibility:
     """Little is left to discard after a handler that takes everything."""
     statement = around(node, "try_statement")
     clauses = (
@@ -180,7 +180,7 @@ def _jump_in_finally(node: Node) -> Verdict:
     return "unsure" if takes_all else "sure"
 
 
-def never_returns(hint: Node) -> Verdict:
+def never_returns(hint: Node) -> Credibility:
     """After a last call or loop, the hint is as likely to be wrong. After a last assignment, `return` is missing."""
     body = field(around(hint, FUNCTION), "body")
     last = code_children(body)[-1] if body else None
@@ -190,7 +190,7 @@ def never_returns(hint: Node) -> Verdict:
     return "sure" if is_computed else "unsure"
 
 
-BY_CODE: dict[str, Callable[[Node], Verdict]] = {
+BY_CODE: dict[str, Callable[[Node], Credibility]] = {
     "B006": _mutable_default,
     "RUF012": _mutable_class_attribute,
     "B023": _late_binding,

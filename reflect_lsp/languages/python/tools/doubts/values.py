@@ -5,9 +5,9 @@ import re
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION as DEFINITION
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import text_of
-from reflect_lsp.languages.python.tools.doubts import Verdict
+from reflect_lsp.languages.python.tools.doubts import Credibility
 from reflect_lsp.languages.python.tools.doubts.classes import Classes
-from reflect_lsp.languages.python.tools.doubts.reading import (
+from reflect_lsp.languages.python.tools.doubts.expressions import (
     around,
     binder_of,
     binders,
@@ -28,7 +28,7 @@ from reflect_lsp.languages.python.tools.doubts.type_text import (
     VAGUE,
     kinds_of,
 )
-from reflect_lsp.languages.python.tools.inspector import Place
+from reflect_lsp.languages.python.tools.inspector import FileNode
 
 _TEXT_AS_INDEX = re.compile(r'key of type `(str|Literal\["[^`]*)` on object of type `(list|tuple|str)\b')
 _OPERATION = re.compile(r"Unsupported `([^`]*)` operation(.*)")
@@ -37,14 +37,14 @@ _GROWS_BY = {
     ("dict", "|="): {"dict"},
     **{("set", operator): {"set", "frozenset"} for operator in ("|=", "&=", "-=", "^=")},
 }
-_ORDER: list[Verdict] = ["false", "sometimes", "unsure", "sure"]
+_ORDER: list[Credibility] = ["false", "sometimes", "unsure", "sure"]
 
 
-def weakest(verdicts: list[Verdict]) -> Verdict:
+def weakest(verdicts: list[Credibility]) -> Credibility:
     return min(verdicts, key=_ORDER.index, default="sure")
 
 
-async def operand(classes: Classes, value: Place, types: str, blames_none: bool) -> Verdict:
+async def operand(classes: Classes, value: FileNode, types: str, blames_none: bool) -> Credibility:
     """For a value that an operation is said to fail on."""
     kinds = kinds_of(types)
     if "None" in kinds and blames_none:
@@ -58,7 +58,7 @@ async def operand(classes: Classes, value: Place, types: str, blames_none: bool)
     return "false" if verdict == "false" or await classes.involves_a_field(value, types) else verdict
 
 
-def about_items(message: str) -> Verdict | None:
+def about_items(message: str) -> Credibility | None:
     """For an operation that two containers support, and that ty refuses for the types of their items."""
     found = _OPERATION.match(message)
     kinds = [kinds_of(text) for text in re.findall(r"`([^`]*)`", found[2])] if found else []
@@ -70,7 +70,7 @@ def about_items(message: str) -> Verdict | None:
     return "sometimes" if found[1] in ("<", "<=", ">", ">=") and left == right in ("list", "tuple") else None
 
 
-def maybe_none(value: Node, kinds: set[str]) -> Verdict:
+def maybe_none(value: Node, kinds: set[str]) -> Credibility:
     """ty forgets, from one function to the next, that state was set up or checked."""
     if value.type == "identifier" and around(value, "lambda") and binders(value):
         return "false"
@@ -104,7 +104,7 @@ def _is_managed(attribute: Node) -> bool:
     return False
 
 
-def _one_of_several(value: Node) -> Verdict:
+def _one_of_several(value: Node) -> Credibility:
     """Code knows which member of a union it holds in more ways than ty can follow. A bare parameter has none."""
     if value.type != "identifier" or not field(parameter_of(value), "type") or binders(value):
         return "false"
@@ -112,7 +112,7 @@ def _one_of_several(value: Node) -> Verdict:
     return "false" if is_asked_about or next(conditions_over(value), None) else "sometimes"
 
 
-async def wrong_key(classes: Classes, lookup: Place, message: str) -> Verdict:
+async def wrong_key(classes: Classes, lookup: FileNode, message: str) -> Credibility:
     """A sequence refuses a text as its index. A mapping just lacks the key."""
     holder = field(lookup.node, "value")
     if holder is None or not _TEXT_AS_INDEX.search(message):
@@ -121,7 +121,9 @@ async def wrong_key(classes: Classes, lookup: Place, message: str) -> Verdict:
     return await operand(classes, value, await classes.inspector.type_of(value), blames_none=False)
 
 
-async def mismatch(classes: Classes, value: Place, expected: str, found: str, is_enforced: bool) -> Verdict:
+async def mismatch(
+    classes: Classes, value: FileNode, expected: str, found: str, is_enforced: bool
+) -> Credibility:
     """For a value that is not of the declared type. Python checks no hint, but its own functions do check."""
     verdict = await _mismatch(classes, value, expected, found, is_enforced)
     return (
@@ -131,7 +133,9 @@ async def mismatch(classes: Classes, value: Place, expected: str, found: str, is
     )
 
 
-async def _mismatch(classes: Classes, value: Place, expected: str, found: str, is_enforced: bool) -> Verdict:
+async def _mismatch(
+    classes: Classes, value: FileNode, expected: str, found: str, is_enforced: bool
+) -> Credibility:
     wanted, given = kinds_of(expected), kinds_of(found)
     if len(given) > 1:
         return maybe_none(value.node, given) if "None" in given - wanted and VAGUE not in given else "false"

@@ -20,7 +20,7 @@ from reflect_lsp.languages.python.tools.cell_scripts import (
     REDEFINED,
     UNDEFINED,
 )
-from reflect_lsp.languages.python.tools.doubts.reading import binder_of, binders, scope_of
+from reflect_lsp.languages.python.tools.doubts.expressions import binder_of, binders, scope_of
 from reflect_lsp.text.cells import Cell
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
@@ -29,7 +29,7 @@ _MAKES_NAMES = re.compile("%{0,2}" + MAKES_NAMES)
 _NAMED_IN_A_TYPE = re.compile(r"def (\w+)\(|(\w+) @ ")
 
 
-class Habits:
+class CellIdioms:
     """`unread` are the cells that the tools were not shown."""
 
     def __init__(self, notebook: Snapshot, unread: list[Cell]) -> None:
@@ -37,7 +37,7 @@ class Habits:
         self._syntax = syntax_of(notebook)
         self._hidden = [*self._syntax.twin.magics, *(cell.span for cell in unread)]
 
-    def weighed(self, diagnostics: list[Diagnostic]) -> Iterator[Diagnostic]:
+    def filter_diagnostics(self, diagnostics: list[Diagnostic]) -> Iterator[Diagnostic]:
         for found in diagnostics:
             if self._is_usual(found):
                 continue

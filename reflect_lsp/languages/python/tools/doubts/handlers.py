@@ -7,14 +7,14 @@ from dataclasses import replace
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, node_at, text_of
-from reflect_lsp.languages.python.tools.doubts import Verdict, calls, injections, names, patterns, values
+from reflect_lsp.languages.python.tools.doubts import Credibility, calls, injections, names, patterns, values
 from reflect_lsp.languages.python.tools.doubts.attributes import (
     is_narrowed,
     missing_attribute,
     missing_member,
 )
 from reflect_lsp.languages.python.tools.doubts.classes import Classes
-from reflect_lsp.languages.python.tools.doubts.reading import (
+from reflect_lsp.languages.python.tools.doubts.expressions import (
     around,
     binder_of,
     conditions_over,
@@ -25,7 +25,7 @@ from reflect_lsp.languages.python.tools.doubts.reading import (
     scope_of,
 )
 from reflect_lsp.languages.python.tools.doubts.type_text import VAGUE, kinds_of
-from reflect_lsp.languages.python.tools.inspector import Place
+from reflect_lsp.languages.python.tools.inspector import FileNode
 from reflect_lsp.text.snapshot import Snapshot
 
 _BY_SYNTAX = {
@@ -76,29 +76,29 @@ _COROUTINE = re.compile(
 )
 
 
-def _kept(judged: Iterable[tuple[Diagnostic, Verdict]]) -> list[Diagnostic]:
+def _kept(judged: Iterable[tuple[Diagnostic, Credibility]]) -> list[Diagnostic]:
     return [replace(found, standing=verdict) for found, verdict in judged if verdict != "false"]
 
 
-def _by_syntax(root: Node, diagnostic: Diagnostic, is_test: bool) -> Verdict:
+def _by_syntax(root: Node, diagnostic: Diagnostic, is_test: bool) -> Credibility:
     judge = (is_test and _IN_TESTS.get(diagnostic.code)) or _BY_SYNTAX.get(diagnostic.code)
     return judge(node_at(root, diagnostic.span)) if judge else "sure"
 
 
-def weighed_by_syntax(snapshot: Snapshot, diagnostics: list[Diagnostic], is_test: bool) -> list[Diagnostic]:
+def filter_by_syntax(snapshot: Snapshot, diagnostics: list[Diagnostic], is_test: bool) -> list[Diagnostic]:
     if not any(found.code in _BY_SYNTAX or found.code in _IN_TESTS for found in diagnostics):
         return diagnostics
     return _kept((found, _by_syntax(root_of(snapshot), found, is_test)) for found in diagnostics)
 
 
-async def weighed_by_types(
-    classes: Classes, module: Place, diagnostics: list[Diagnostic], among: list[Diagnostic], is_test: bool
+async def filter_by_types(
+    classes: Classes, module: FileNode, diagnostics: list[Diagnostic], among: list[Diagnostic], is_test: bool
 ) -> list[Diagnostic]:
     """`among` is all that ty says of the module, silenced or not.
 
     Of the claims about types, no built-in rule takes any in a test, so no time is spent on them there.
     """
-    judged: list[tuple[Diagnostic, Verdict]] = []
+    judged: list[tuple[Diagnostic, Credibility]] = []
     retyped = [] if is_test else list(_retyped(module.node, among))
     for diagnostic in diagnostics:
         code = diagnostic.code
@@ -126,7 +126,7 @@ def _follows(use: Node, target: Node) -> bool:
     return is_later and text_of(target) in names_in(use)
 
 
-async def _by_types(classes: Classes, place: Place, code: str, message: str) -> Verdict:
+async def _by_types(classes: Classes, place: FileNode, code: str, message: str) -> Credibility:
     node = place.node
     if _COROUTINE.search(message):
         return "sure"
@@ -169,7 +169,7 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
         return verdict
     if code == "unsupported-operator" and (verdict := values.about_items(message)):
         return verdict
-    verdicts: list[Verdict] = []
+    verdicts: list[Credibility] = []
     operands = _operands(node, code)
     stated = _stated_types(code, message)
     for index, value in enumerate(map(place.at, operands)):
@@ -180,7 +180,7 @@ async def _by_types(classes: Classes, place: Place, code: str, message: str) -> 
     return values.weakest(verdicts)
 
 
-async def _unpacking(classes: Classes, source: Place, message: str) -> Verdict | None:
+async def _unpacking(classes: Classes, source: FileNode, message: str) -> Credibility | None:
     """Of a union that is unpacked, ty names one member as if it were the whole type. None when it is no union."""
     statement = source.node.parent
     target = field(statement, "left")
@@ -209,7 +209,7 @@ def _operands(node: Node, code: str) -> list[Node]:
     return [field(node, "object") or field(node, "function") or field(node, "value") or node]
 
 
-async def _uncalled(classes: Classes, place: Place, message: str) -> Verdict:
+async def _uncalled(classes: Classes, place: FileNode, message: str) -> Credibility:
     """A variable that is hinted as a callable is often None all the same."""
     if not re.search("(?i)function|method|callable", message):
         return "sure"
@@ -217,7 +217,7 @@ async def _uncalled(classes: Classes, place: Place, message: str) -> Verdict:
     return "sure" if declared and all(field(d.node.parent, "parameters") for d in declared) else "false"
 
 
-async def _assignment(classes: Classes, place: Place, message: str) -> Verdict:
+async def _assignment(classes: Classes, place: FileNode, message: str) -> Credibility:
     """Python lets a name take any value. Only a hint beside it, or an attribute's, is a promise."""
     assignment = around(place.node, "assignment")
     target, value = field(assignment, "left"), field(assignment, "right")
@@ -237,7 +237,7 @@ async def _assignment(classes: Classes, place: Place, message: str) -> Verdict:
     return "false" if await classes.involves_a_field(place.at(target), "") else verdict
 
 
-async def _import(classes: Classes, place: Place, code: str) -> Verdict:
+async def _import(classes: Classes, place: FileNode, code: str) -> Credibility:
     """An import under `try` or `if` is allowed to fail: it is for another version, or another system."""
     tests = [text_of(test) for test in conditions_over(place.node)]
     if around(place.node, "try_statement") or any(
