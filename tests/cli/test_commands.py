@@ -14,7 +14,7 @@ SOURCE = "def f(a):\n    b = a - 1\n    return b, nope\n"
 
 def test_every_command_has_help(project):
     listed = project.cli("--help").out.partition("Commands:\n")[2].splitlines()
-    assert len(listed) == 12
+    assert len(listed) == 14
     assert {project.cli(line.split()[0], "--help").code for line in listed} == {0}
 
 

@@ -123,8 +123,8 @@ BAD = [
     ("Orders.flush", "lock.take()", revision(("lock.take()", "return\nlock.take()")), "unreachable"),
     (
         "Orders.flush",
-        "lock.take()",
-        revision(("lock.take()", "lock.grab()"), ("}, 10)", "}, 9)")),
+        "10",
+        revision(("lock.take()", ""), ("}, 10)", "}, 9)")),
         "not flagged",
     ),
     (
@@ -133,7 +133,7 @@ BAD = [
         revision((LOOP, "for (const row of rows) await save(row)")),
         "drops the comment",
     ),
-    ("Read", "> 3", revision(("> 3", ">= 3"), ("return 0, nil", "return 2, nil")), "not flagged"),
+    ("Read", "> 3", revision(("> 3", ">= 3"), ("file, _ := os.Open(name)", "")), "not flagged"),
     ("Read", "> 3", revision(("> 3 {", ">= 3 { //nolint")), "silences"),
 ]
 
