@@ -203,6 +203,66 @@ def script_order(project, model):
     model.on("revision", revision(edits=edits))
 
 
+SUMMARY = "Shipping becomes free for large orders, and the basket gets a page of its own."
+SHIPPING = '''\
+"""What an order costs to send, in cents."""
+
+FREE_FROM = 5000
+
+
+def shipping(total: int) -> int:
+    if total > FREE_FROM:
+        return 0
+    return 490
+
+
+def rounded(cents: int) -> int:
+    return round(cents, -1)
+'''
+FREE_TEST = """\
+from shipping import shipping
+
+
+def test_free_from_fifty():
+    assert shipping(4999) == 490
+    assert shipping(5000) == 0
+"""
+
+
+def write_branch(project, model):
+    """Five changed files, with a fault that a test proves, two that only the model sees, and one of a tool's."""
+    project.write("README.md", "# A shop\n")
+    project.write("shipping.py", "def shipping(total: int) -> int:\n    return 490 if total < 5000 else 0\n")
+    project.write("test_shipping.py", "from shipping import shipping\n\n\ndef test_small():\n    assert shipping(1) == 490\n")
+    project.commit()
+    project.git("switch", "--quiet", "--create", "free-shipping")
+    project.write("shipping.py", SHIPPING)
+    project.write("report.py", "def heading():\n    return SHOP_NAME\n")
+    project.write(JAVA.name, JAVA.fixed)
+    project.write("basket.html", "<h1>{{ basket.titel }}</h1>\n")
+    project.write("Cargo.lock", "version = 3\n")
+    project.commit()
+    proof = {"path": "test_free.py", "source": FREE_TEST}
+    why = "The limit is compared with `>`, so a total of exactly 5000 is charged 490. It was free before."
+    faults = {
+        "total > FREE_FROM": ("An order of exactly 50.00 pays for shipping", "total >= FREE_FROM"),
+        JAVA.fault: ("The last price is never added", JAVA.mended),
+        "titel": ("A basket has no such field", "title"),
+    }
+
+    def critique(request):
+        added = "\n".join(line for line in request.user.splitlines() if not line.startswith("-"))
+        found = [claim("", quote, message=message) for quote, (message, _) in faults.items() if quote in added]
+        more = {"test": proof, "explanation": why, "suggestion": "Compare with `>=`."}
+        return {"summary": SUMMARY, "findings": [c | more if "FREE" in c["quote"] else c for c in found]}
+
+    def revise(request):
+        return revision(*[(quote, new) for quote, (message, new) in faults.items() if message in request.user])
+
+    model.on("critique", critique)
+    model.on("revision", revise)
+
+
 def script_cart(model):
     model.flags(claim("total", FAULT, line=6, message="The last price is never added"))
     model.on("revision", revision((FAULT, MENDED)))

@@ -161,7 +161,7 @@ class VSCode:
             self.press("Escape", "Control+p")
             # By its whole path, since the search keeps its first list of the files.
             self.picker.locator("input").fill(str(self.root / name))
-            self.picker.locator(f'.monaco-list-row[aria-label^="{name}"]').first.click()
+            self.picker.locator(f'.monaco-list-row[aria-label^="{Path(name).name}"]').first.click()
             with contextlib.suppress(AssertionError):
                 expect(editor).to_be_visible(timeout=5000)
             return editor.is_visible()
