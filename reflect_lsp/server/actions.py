@@ -144,13 +144,13 @@ class Actions:
 def commands_for(finding: Finding, has_reviser: bool) -> dict[str, str]:
     """Those that make sense for a finding, with their titles. Several findings may share a line, so each is named."""
     words = first_line(finding)
-    has_candidate = has_reviser or finding.grounding == "reproduced"
+    can_fix = (has_reviser or finding.grounding == "reproduced") and not finding.ambiguous
+    proving = "Run the proof again" if finding.grounding == "reproduced" else "Prove this"
     commands = {
-        "fix": has_candidate and not finding.ambiguous and f"Find a verified fix: {words}",
+        "fix": can_fix and f"Find a verified fix: {words}",
+        "prove": finding.method != "analysis" and f"{proving}: {words}",
         "keepProof": has_proof(finding) and f"Add this proof to the tests: {words}",
-        "dismiss": finding.path
-        and finding.rule != SYNTAX_ERROR
-        and f"Not a problem: dismiss this {finding.rule} finding",
+        "dismiss": finding.path and finding.rule != SYNTAX_ERROR and f"Not a problem: {words}",
     }
     return {name: title for name, title in commands.items() if isinstance(title, str)}
 

@@ -17,6 +17,7 @@ from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.dismissing import Dismissals
 from reflect_lsp.server.documents import Document, path_of
 from reflect_lsp.server.editor import RefusedError
+from reflect_lsp.server.proving import prove_finding
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import Session
 from reflect_lsp.server.slow_edits import SlowEdits
@@ -47,6 +48,7 @@ class Commands:
             "reflect.refine": self._refine,
             "reflect.fix": self._fix,
             "reflect.fixAll": self._fix_all,
+            "reflect.prove": self._prove,
             "reflect.keepProof": self._keep_proof,
             "reflect.dismiss": self._dismiss,
             "reflect.dismissals": self._list_dismissals,
@@ -177,6 +179,17 @@ class Commands:
         return await _outcome(self.session.tasks.start(document, "keeping of a proof", work)) or {
             "applied": False
         }
+
+    async def _prove(self, arguments: Arguments) -> object:
+        document = self._document(arguments, may_be_closed=True)
+        finding = self._finding(document, arguments)
+        if finding.method == "run":
+            # Its proof is one of the project's tests, which a review runs.
+            self.reviews.refresh(document, "rerun")
+            self.branches.outdate(document.path, tokens=0)
+            return {"outcome": "running"}
+        work = prove_finding(self.session, document, finding)
+        return await _outcome(self.session.tasks.start_command(f"proof of {finding.id}", work)) or {"cancelled": True}
 
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.session.tasks.start(document, "revision", work))

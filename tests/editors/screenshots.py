@@ -5,7 +5,7 @@ import html
 import pytest
 from playwright.sync_api import expect
 
-from tests.editors.scene import REPOSITORY
+from tests.editors.scene import REPOSITORY, write_branch
 from tests.editors.terminal import Terminal
 from tests.support.model import claim, revision
 from tests.support.programs import require
@@ -80,6 +80,29 @@ def test_vscode_finding(vscode, project, monkeypatch):
     hover = vscode.page.locator(".monaco-hover", has_text="It passed before your change")
     expect(hover).to_contain_text("Quick Fix...")
     vscode.page.screenshot(path=IMAGES / "vscode-finding.png")
+
+
+def test_vscode_review(vscode, project, model):
+    (project.root / "orders.py").unlink()
+    write_branch(project, model)
+    vscode.configure({"reflect.runFolders": [str(project.root)]})
+    vscode.start("shipping.py", settings=LOOK | {"workbench.colorTheme": "Light Modern"}, size=(1200, 600))
+    vscode.command("Reflect: Review My Changes")
+    expect(vscode.review).to_contain_text("4 findings, 1 file skipped.")
+    edge = vscode.review.bounding_box()
+    vscode.page.mouse.move(edge["x"] + edge["width"], 300)
+    vscode.page.mouse.down()
+    vscode.page.mouse.move(520, 300)
+    vscode.page.mouse.up()
+    for theme, name in (("Light Modern", "vscode-review-light.png"), ("Dark Modern", "vscode-review.png")):
+        vscode.command("Preferences: Color Theme")
+        vscode.picker.locator("input").fill(theme)
+        vscode.picker.locator(".monaco-list-row", has_text=theme).first.click()
+        vscode.command("Notifications: Clear All Notifications")
+        vscode.row("pays for shipping").click()
+        vscode.command("Show or Focus Hover")
+        expect(vscode.page.locator(".monaco-hover", has_text="charged 490").first).to_be_visible()
+        vscode.page.screenshot(path=IMAGES / name)
 
 
 def test_vscode_refine(vscode):

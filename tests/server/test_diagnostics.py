@@ -79,10 +79,7 @@ async def test_a_tool_fix_that_fails_a_check_is_not_offered(project):
         buffer = await editor.open("shop.py", "async def save(): ...\ndef close():\n    save()\n")
         assert buffer.shown == [("unused-coroutine", "save()")]
         titles = [action.title for action in await buffer.actions("    save()", ["quickfix"])]
-        assert titles == [
-            "Ignore here: silence unused-coroutine with a comment",
-            "Not a problem: dismiss this unused-coroutine finding",
-        ]
+        assert [title.partition(":")[0] for title in titles] == ["Ignore here", "Not a problem"]
 
 
 async def test_fix_all_makes_only_the_safe_fixes(project):

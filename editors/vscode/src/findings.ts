@@ -34,7 +34,9 @@ export function registerFindingCommands(server: Server): vscode.Disposable {
 
 /** The address holds the text, so that a tab can be restored and nothing has to be kept. */
 async function openProof({ finding }: Row): Promise<void> {
-  if (finding?.proof) {
+  if (finding?.proof && "uri" in finding.proof) {
+    await reveal(finding.proof.uri);
+  } else if (finding?.proof && "source" in finding.proof) {
     const uri = vscode.Uri.from({
       scheme: PROOF,
       path: `/${finding.proof.path}`,

@@ -48,7 +48,7 @@ export interface ListedFinding extends Place {
   grounding: "reproduced" | "tool" | "unverified";
   message: string;
   hover: string;
-  proof: { path: string; source: string } | null;
+  proof: { path: string; source: string } | { uri: string } | null;
   commands: string[];
 }
 

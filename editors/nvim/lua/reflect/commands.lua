@@ -94,7 +94,9 @@ function subcommands.proof()
   local chosen = require("reflect.review").chosen()
   local proof = chosen and chosen.finding.proof
   if type(proof) ~= "table" then
-    return messages.say("the quickfix list's current finding has no test of its own", "WARN")
+    return messages.say("the quickfix list's current finding has no test", "WARN")
+  elseif proof.uri then
+    return vim.cmd.split(vim.fn.fnameescape(vim.uri_to_fname(proof.uri)))
   end
   local heading = ("%%#Title#%s%%*   q closes"):format((proof.path:gsub("%%", "%%%%")))
   local buffer = require("reflect.pane").open({ proof.source }, heading, true)
