@@ -10,9 +10,9 @@ from pygls.protocol import default_converter
 from reflect_lsp.server.actions import KINDS, Actions
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.commands import Commands
+from reflect_lsp.server.diagnostics import hover
 from reflect_lsp.server.dismissing import Dismissals
 from reflect_lsp.server.documents import Document, path_of, why_never_opened
-from reflect_lsp.server.hover import hover
 from reflect_lsp.server.notebooks import SYNC, NotebookDocument
 from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.reviews import Reviews

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Finding, Report
+from reflect_lsp.report.hover import markdown
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.server.actions import commands_for
-from reflect_lsp.server.hover import explanation
 from reflect_lsp.server.session import Session
 from reflect_lsp.settings.places import find_root
 from reflect_lsp.text.snapshot import Snapshot
@@ -69,14 +69,16 @@ def _item(finding: Finding, has_model: bool, encoding: str) -> dict[str, object]
     facts = {key: getattr(finding, key) for key in ("id", "rule", "severity", "grounding", "message")}
     return facts | {
         **_place(finding.snapshot, finding.span, encoding),
-        "hover": explanation(finding),
+        "hover": markdown(finding),
         "proof": asdict(finding.proof) if finding.proof else _failing_test(finding),
         "commands": list(commands_for(finding, has_model or bool(finding.proposal))),
     }
 
 
 def _failing_test(finding: Finding) -> dict[str, str] | None:
-    suite = find_root(finding.path.parent) / finding.failing[0][0] if finding.path and finding.failing else None
+    suite = (
+        find_root(finding.path.parent) / finding.failing[0][0] if finding.path and finding.failing else None
+    )
     return {"uri": suite.as_uri()} if suite and suite.is_file() else None
 
 

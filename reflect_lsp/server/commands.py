@@ -189,7 +189,9 @@ class Commands:
             self.branches.outdate(document.path, tokens=0)
             return {"outcome": "running"}
         work = prove_finding(self.session, document, finding)
-        return await _outcome(self.session.tasks.start_command(f"proof of {finding.id}", work)) or {"cancelled": True}
+        return await _outcome(self.session.tasks.start_command(f"proof of {finding.id}", work)) or {
+            "cancelled": True
+        }
 
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.session.tasks.start(document, "revision", work))

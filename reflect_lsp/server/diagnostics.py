@@ -1,27 +1,21 @@
-"""Findings as diagnostics."""
+"""Findings as diagnostics and hovers."""
 
-import textwrap
 from collections.abc import Collection
 
 from lsprotocol import types
 
-from reflect_lsp.findings import GROUNDS, Evidence, Finding
-from reflect_lsp.server.documents import range_in, uri_at
+from reflect_lsp.findings import Finding
+from reflect_lsp.report.hover import markdown, plain_text
+from reflect_lsp.server.documents import Document, range_in, uri_at
 from reflect_lsp.text.spans import Span
 
 SOURCE = "reflect"
-_FIRST_LINE = 79
 _SEVERITIES = {
     "critical": types.DiagnosticSeverity.Error,
     "major": types.DiagnosticSeverity.Warning,
     "minor": types.DiagnosticSeverity.Information,
 }
 _LINES_UNDERLINED = 6
-_PROOFS = ("test", "doctest", "witness", "import")
-_SINCE = {
-    "change": "It passed before your change",
-    "before": "It failed alike before your change",
-}
 
 
 def is_left_to(tools: Collection[str], finding: Finding) -> bool:
@@ -38,41 +32,7 @@ def underlined(finding: Finding) -> Span:
     )
 
 
-def first_line(finding: Finding) -> str:
-    message = " ".join(finding.message.split())
-    short = textwrap.shorten(message, _FIRST_LINE, placeholder="…")
-    return short if len(short) > _FIRST_LINE // 2 or short == message else message[: _FIRST_LINE - 1] + "…"
-
-
-def evidence_of(finding: Finding) -> list[Evidence]:
-    """The proof, then since when it fails, then the rest, without what only repeats the grounding."""
-    items = [item for item in finding.evidence if item.text not in GROUNDS.values()]
-    proofs = [item for item in items if item.kind in _PROOFS and finding.grounding == "reproduced"]
-    rest = [item for item in items if item not in proofs]
-    if not finding.since:
-        return [*proofs, *rest]
-    # The runner speaks of "the base". What the code gave there follows a colon.
-    then = next((item.text.partition(": ")[2] for item in rest if item.kind == "before"), "")
-    since = Evidence("since", _SINCE[finding.since] + (f": {then}" if then else "."))
-    return [*proofs, since, *(item for item in rest if item.kind != "before")]
-
-
-def is_in_proof(finding: Finding) -> bool:
-    """A run's message is its proof, cut short."""
-    start = finding.message.partition("…")[0]
-    return finding.method == "run" and any(item.text.startswith(start) for item in finding.evidence)
-
-
 def diagnostic(finding: Finding, uri: str, encoding: str) -> types.Diagnostic:
-    # Neovim and Helix run these lines together and cut them at the window's edge, so the grounding is early.
-    lines = [first_line(finding)]
-    if finding.grounding != "tool":
-        lines.append(f"({finding.grounding})")
-    if lines[0] != finding.message and not any(finding.message in item.text for item in finding.evidence):
-        lines.append(finding.message)
-    lines += [f"{item.kind}: {item.text}" for item in evidence_of(finding)]
-    if finding.snapshot.layout and finding.snapshot.layout.file:
-        lines[0] = f"{finding.position.words.capitalize()}: {lines[0]}"
     related = [
         types.DiagnosticRelatedInformation(
             types.Location(
@@ -85,10 +45,24 @@ def diagnostic(finding: Finding, uri: str, encoding: str) -> types.Diagnostic:
     ]
     return types.Diagnostic(
         range_in(finding.snapshot, underlined(finding), encoding),
-        "\n".join(lines),
+        plain_text(finding),
         _SEVERITIES[finding.severity],
         code=finding.rule,
         source=SOURCE,
         related_information=related or None,
         data={"id": finding.id, "grounding": finding.grounding, "since": finding.since},
+    )
+
+
+def hover(
+    document: Document, findings: list[Finding], params: types.HoverParams, under_message: bool
+) -> types.Hover | None:
+    """`under_message` is for an editor that shows a diagnostic's first line right above."""
+    place = document.span(types.Range(params.position, params.position), params.text_document.uri)
+    here = [finding for finding in findings if place and underlined(finding).touches(place)]
+    if not here:
+        return None
+    text = "\n\n---\n\n".join(markdown(finding, under_message) for finding in here)
+    return types.Hover(
+        types.MarkupContent(types.MarkupKind.Markdown, text), document.range(underlined(here[0]))
     )

@@ -233,7 +233,10 @@ def write_branch(project, model):
     """Five changed files, with a fault that a test proves, two that only the model sees, and one of a tool's."""
     project.write("README.md", "# A shop\n")
     project.write("shipping.py", "def shipping(total: int) -> int:\n    return 490 if total < 5000 else 0\n")
-    project.write("test_shipping.py", "from shipping import shipping\n\n\ndef test_small():\n    assert shipping(1) == 490\n")
+    project.write(
+        "test_shipping.py",
+        "from shipping import shipping\n\n\ndef test_small():\n    assert shipping(1) == 490\n",
+    )
     project.commit()
     project.git("switch", "--quiet", "--create", "free-shipping")
     project.write("shipping.py", SHIPPING)
@@ -252,12 +255,16 @@ def write_branch(project, model):
 
     def critique(request):
         added = "\n".join(line for line in request.user.splitlines() if not line.startswith("-"))
-        found = [claim("", quote, message=message) for quote, (message, _) in faults.items() if quote in added]
+        found = [
+            claim("", quote, message=message) for quote, (message, _) in faults.items() if quote in added
+        ]
         more = {"test": proof, "explanation": why, "suggestion": "Compare with `>=`."}
         return {"summary": SUMMARY, "findings": [c | more if "FREE" in c["quote"] else c for c in found]}
 
     def revise(request):
-        return revision(*[(quote, new) for quote, (message, new) in faults.items() if message in request.user])
+        return revision(
+            *[(quote, new) for quote, (message, new) in faults.items() if message in request.user]
+        )
 
     model.on("critique", critique)
     model.on("revision", revise)

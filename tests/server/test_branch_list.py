@@ -153,16 +153,29 @@ async def test_a_closed_notebooks_finding_names_its_cell_and_a_reloaded_file_is_
 
 async def test_two_claims_on_one_line_are_each_named_proved_and_explained(project, model):
     branch(project, {"shop.py": SOUND}, {"shop.py": SOUND.replace("return 1", "return int(1.0) + abs(-1)")})
-    test = {"path": "test_one.py", "source": "from shop import one\n\n\ndef test_one():\n    assert one() == 1\n"}
+    test = {
+        "path": "test_one.py",
+        "source": "from shop import one\n\n\ndef test_one():\n    assert one() == 1\n",
+    }
     said = {"int(1.0)": "One is added twice", "abs(-1)": "The sign is lost"}
     kinds = dict(zip(said, ("logic", "edge-case"), strict=True))
-    model.flags(*(claim("one", q, message=m, category=kinds[q], severity="minor", explanation="It gives 2.") for q, m in said.items()))
-    model.on("verdict", lambda request: {"upheld": True, "reason": "so", "test": test if len(request.messages) < 3 else None})
+    model.flags(
+        *(
+            claim("one", q, message=m, category=kinds[q], severity="minor", explanation="It gives 2.")
+            for q, m in said.items()
+        )
+    )
+    model.on(
+        "verdict",
+        lambda request: {"upheld": True, "reason": "so", "test": test if len(request.messages) < 3 else None},
+    )
     async with editing(project, "visual-studio-code", options={"run": True, "sandbox": False}) as editor:
         await editor.execute("reflect.reviewChanges")
         shop = await editor.open("shop.py")
         for message in said.values():
-            assert await shop.take(await shop.action("return int", f"Prove this: {message}")) == {"outcome": "reproduced"}
+            assert await shop.take(await shop.action("return int", f"Prove this: {message}")) == {
+                "outcome": "reproduced"
+            }
         await shop.save()
         await editor.listed()
         (file,) = editor.reviews[project.root.as_uri()].files
