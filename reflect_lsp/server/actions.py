@@ -52,23 +52,18 @@ class Actions:
             actions += [action for finding in near for action in self._for_finding(document, finding, fixes)]
             if not is_automatic:
                 actions += self._restoring(document, span)
-        place = {"uri": uri, "range": params.range}
+        place, whole = {"uri": uri, "range": params.range}, {"uri": document.uri}
         is_selection = span.start < span.end
         # On every cursor move these would keep the light bulb lit.
         if wanted(REFINE) and (is_selection or not is_automatic):
-            actions.append(
-                _commanded(
-                    "Refine selection" if is_selection else "Refine this function", REFINE, "refine", place
-                )
-            )
+            title = "Refine selection" if is_selection else "Refine this function"
+            actions.append(_commanded(title, REFINE, "refine", place))
         if wanted(REVIEW) and not is_automatic:
             if is_selection:
                 actions.append(_commanded("Review selection", REVIEW, "reviewSelection", place))
-            actions.append(_commanded("Review file", REVIEW, "reviewFile", {"uri": document.uri}))
+            actions.append(_commanded("Review file", REVIEW, "reviewFile", whole))
             if document.path:
-                actions.append(
-                    _commanded("Review my changes", REVIEW, "reviewChanges", {"uri": document.uri})
-                )
+                actions.append(_commanded("Review my changes", REVIEW, "reviewChanges", whole))
         if only and wanted(FIX_ALL):
             # Asked for by kind, as on save, it must come with its edit.
             made = await self._fixes.all_safe(document, is_demanded=False)
@@ -78,7 +73,7 @@ class Actions:
                     self._editing("Apply all safe fixes", FIX_ALL, document, edits, [f for f, _ in made])
                 )
         elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in visible):
-            actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", {"uri": document.uri}))
+            actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", whole))
         return actions
 
     def _restoring(self, document: Document, span: Span) -> list[types.CodeAction]:
@@ -86,9 +81,8 @@ class Actions:
         project = self._session.workspace.last_project_of(document)
         if not (project and document.path):
             return []
-        entries = [
-            entry for entry in project.dismissed.entries if entry.path == project.relative(document.path)
-        ]
+        name = project.relative(document.path)
+        entries = [entry for entry in project.dismissed.entries if entry.path == name]
         try:
             symbol = document.snapshot.unit_at(span.start).symbol if entries else None
         except UnreadableError:

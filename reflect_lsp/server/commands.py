@@ -124,21 +124,16 @@ class Commands:
         if report is None:
             return {"cancelled": True}
         if not report.failures:
-            leads = report.hidden.get("leads")
-            hidden = (
-                f"; {counted(leads, 'lead')} hidden in unchanged code, which a selection shows"
-                if leads
-                else ""
-            )
             own = sum(finding.path == document.path for finding in report.findings)
-            found = counted(own, "finding") if own else "no findings"
-            if own < len(report.findings):
-                hidden = f", and {len(report.findings) - own} in other files{hidden}"
-            gaps = () if selection else result.gaps
-            place = "the selection" if selection else "this file"
-            self.session.editor.say(
-                f"{gaps[0]}; otherwise {found}{hidden}" if gaps else f"{found} in {place}{hidden}"
-            )
+            found, more = counted(own, "finding") if own else "no findings", ""
+            if others := len(report.findings) - own:
+                more += f", and {others} in other files"
+            if leads := report.hidden.get("leads"):
+                more += f"; {counted(leads, 'lead')} hidden in unchanged code, which a selection shows"
+            said = f"{found} in {'the selection' if selection else 'this file'}"
+            if result.gaps and not selection:
+                said = f"{result.gaps[0]}; otherwise {found}"
+            self.session.editor.say(said + more)
         return report_json(report)
 
     async def _review_changes(self, arguments: Arguments) -> object:
@@ -159,10 +154,8 @@ class Commands:
 
     async def _refine(self, arguments: Arguments) -> object:
         document = self._document(arguments)
-        work = self.slow_edits.refine(
-            document, _selection(document, arguments), str(arguments.get("goal") or "")
-        )
-        return await self._revise(document, work)
+        selection, goal = _selection(document, arguments), str(arguments.get("goal") or "")
+        return await self._revise(document, self.slow_edits.refine(document, selection, goal))
 
     async def _fix(self, arguments: Arguments) -> object:
         document = self._document(arguments)
@@ -176,9 +169,8 @@ class Commands:
         """It runs beside a fix of the same file, whose diff may be waiting."""
         document = self._document(arguments)
         work = self.slow_edits.keep_proof(document, self._finding(document, arguments))
-        return await _outcome(self.session.tasks.start(document, "keeping of a proof", work)) or {
-            "applied": False
-        }
+        task = self.session.tasks.start(document, "keeping of a proof", work)
+        return await _outcome(task) or {"applied": False}
 
     async def _prove(self, arguments: Arguments) -> object:
         document = self._document(arguments, may_be_closed=True)
@@ -189,9 +181,8 @@ class Commands:
             self.branches.outdate(document.path, tokens=0)
             return {"outcome": "running"}
         work = prove_finding(self.session, document, finding)
-        return await _outcome(self.session.tasks.start_command(f"proof of {finding.id}", work)) or {
-            "cancelled": True
-        }
+        task = self.session.tasks.start_command(f"proof of {finding.id}", work)
+        return await _outcome(task) or {"cancelled": True}
 
     async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
         result = await _outcome(self.session.tasks.start(document, "revision", work))
@@ -213,11 +204,8 @@ class Commands:
         return {"restored": arguments["id"]}
 
     async def _cancel(self, arguments: Arguments) -> object:
-        return {
-            "cancelled": self.session.tasks.cancel(
-                self._document(arguments) if arguments.get("uri") else None
-            )
-        }
+        document = self._document(arguments) if arguments.get("uri") else None
+        return {"cancelled": self.session.tasks.cancel(document)}
 
     async def _last_run(self, _: Arguments) -> object:
         self.session.editor.log(self.slow_edits.offers.last_run)

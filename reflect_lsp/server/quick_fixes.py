@@ -74,8 +74,5 @@ class QuickFixes:
 
     async def _verify(self, document: Document, finding: Finding) -> Fix | None:
         async with self._session.workspace.project_of(document) as project:
-            return (
-                await Fixer(await self._session.context(project, document)).fix(
-                    Task(finding, bounds_of(finding))
-                )
-            ).fix
+            fixer = Fixer(await self._session.context(project, document))
+            return (await fixer.fix(Task(finding, bounds_of(finding)))).fix

@@ -20,7 +20,6 @@ from reflect_lsp.server.session import Session
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-KIND = "review"
 Refresh = Literal["free", "rerun"]
 """A `rerun` runs the tests that a save of another file outdated. Neither asks a model."""
 Cause = Refresh | Literal["save", "auto-save", "demand"]
@@ -66,13 +65,11 @@ class Reviews:
             history.since_last_save, history.saved_at = now - history.saved_at, now
         history.text, history.may_spend, history.next = snapshot, cause not in ("free", "rerun"), None
         history.was_demanded |= cause == "demand"
-        own = (
-            finding for finding in session.results.of(document.uri).findings if finding.path == document.path
-        )
+        own = (f for f in session.results.of(document.uri).findings if f.path == document.path)
         history.touched |= {finding.id: finding for finding in own if not document.standing([finding])}
         target = Target(snapshot, asked_about=history.asked_about)
         work = self._review(document, target, document.surroundings, frozenset(document.fixed), cause)
-        task = document.review = session.tasks.start(document, KIND, work)
+        task = document.review = session.tasks.start(document, "review", work)
         task.add_done_callback(lambda _: self._ended(document, snapshot, task))
         session.publisher.status(document, again=True)
         return task
@@ -112,11 +109,8 @@ class Reviews:
 
     def start_on(self, document: Document, selection: Span) -> "asyncio.Task[Report]":
         """Runs beside the document's own review, and says nothing of the rest of the file."""
-        session, history, target = (
-            self._session,
-            self._history(document),
-            Target(document.snapshot, selection),
-        )
+        session, history = self._session, self._history(document)
+        target = Target(document.snapshot, selection)
         history.was_demanded = True
         history.asked_about |= {unit.symbol for unit in target.units}
 
@@ -141,9 +135,8 @@ class Reviews:
         if task.cancelled():
             session.results.put(document.uri, replace(last, gaps=("the review was cancelled",)))
         elif task.exception():
-            session.results.put(
-                document.uri, replace(last, failures={"": "a fault in reflect-lsp; see the log"})
-            )
+            fault = "a fault in reflect-lsp; see the log"
+            session.results.put(document.uri, replace(last, failures={"reflect-lsp": fault}))
         if following := self._history(document).next:
             self.refresh(document, following)
         elif not document.is_open:
@@ -165,15 +158,13 @@ class Reviews:
             # Tests may yet find a fault in a file that nothing reads.
             unread = "" if project.settings.run else why_unread(project, target.snapshot)
             on_demand = unread or await session.workspace.why_on_demand(document, project)
-            may_spend = bool(session.workspace.folders) and project.settings.on_save != "off"
             if unread or (on_demand and not history.was_demanded):
                 why = f"{'not reviewed' if unread else 'reviewed only on demand'}, because {on_demand}"
                 session.results.put(document.uri, Result(text=target.snapshot, skipped=why))
                 return None
             review = DocumentReview(session, document, project, target, surroundings, fixed)
-            job = await self._job(
-                review, cause if (may_spend and not on_demand) or cause == "demand" else "free"
-            )
+            may_spend = session.workspace.folders and project.settings.on_save != "off" and not on_demand
+            job = await self._job(review, cause if may_spend or cause == "demand" else "free")
             review.conclude(report := await review.run(job), cause == "demand", cause != "rerun")
             self.on_published(document)
             if cause not in ("free", "rerun"):
@@ -199,10 +190,9 @@ class Reviews:
         # Editors that save by themselves do not all say so, but they save often.
         if cause == "auto-save" or history.since_last_save < settings.save_pause:
             await review.run(Job((target,)), is_final=False)
-            while (
-                until := max(document.changed_at, history.saved_at) + settings.save_pause
-            ) > time.monotonic():
-                left = until - time.monotonic()
+            pause = settings.save_pause
+            while (quiet := time.monotonic() - max(document.changed_at, history.saved_at)) < pause:
+                left = pause - quiet
                 await asyncio.sleep(left)
         edited_only = settings.on_save == "edited"
         target = replace(target, edited=edited_units(document.opened, target.snapshot, edited_only))

@@ -31,9 +31,8 @@ class SlowEdits:
         async with self._session.workspace.project_of(document) as project:
             with self._session.editor.progress("Fixing") as progress:
                 progress.follow(budget := project.budget(), finding.message)
-                attempt = await Fixer(await self._session.context(project, document)).fix(
-                    Task(finding, bounds, budget)
-                )
+                fixer = Fixer(await self._session.context(project, document))
+                attempt = await fixer.fix(Task(finding, bounds, budget))
                 project.memory.add_usage(budget.usage)
             if not (fix := attempt.fix):
                 return self._decline(
