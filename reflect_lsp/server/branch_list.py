@@ -18,6 +18,8 @@ def listed(session: Session, folder: Path, report: Report, step: str) -> dict[st
     """The parameters of `reflect/review`. Files go by their first finding, and the proved ones go first."""
     findings, states = session.results.of(folder).findings, _states(report)
     has_model = any("model" in file.by for file in report.reviewed) or bool(report.unasked)
+    edited = (d.path for d in session.documents.all() if d.snapshot.data != d.saved.data)
+    states |= {path: ("waiting", "save it to review it") for path in edited if path and path in states}
     files = []
     for path in sorted({*states, *(finding.path for finding in findings if finding.path)}):
         own = [finding for finding in findings if finding.path == path]

@@ -77,7 +77,11 @@ class DocumentReview:
             if (failure.kind == "budget" and not is_demanded) or (critic_of(failure) == MODEL and not may_ask)
         ]
         failures = [failure for failure in report.failures if failure not in deferred]
-        tell(session.editor, project, failures, report, asked=is_demanded)
+        # Every template and settings file would get its own note that no test of it ran.
+        is_quiet = not (is_demanded or has_tools(snapshot.grammar.name))
+        tell(
+            session.editor, project, failures, replace(report, notes=()) if is_quiet else report, is_demanded
+        )
         owed, left = {}, len({symbol for failure in deferred for symbol in failure.symbols})
         if left and may_ask:
             owed[MODEL] = f"{counted(left, 'unit')} left for the next save ({settings.named('save_tokens')})"

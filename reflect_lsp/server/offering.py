@@ -69,7 +69,7 @@ class Offers:
         )
         more += [f"Not yet saved: {', '.join(others)}"] if others else []
         self._session.editor.say(". ".join([offer.summary.rstrip("."), *more]) if more else offer.summary)
-        return {"applied": True}
+        return {"applied": True, "edited": list(map(application.uri_of, application.applied_to))}
 
     async def _ask(self, document: Document, application: Application, offer: Offer) -> bool:
         """Closes the diff as soon as it can no longer be accepted. Raises StaleError."""

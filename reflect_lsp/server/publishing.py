@@ -95,6 +95,7 @@ class Publisher:
         if again or status != sent.status:
             sent.status = status
             self._editor.status(status)
+            self.on_published()
 
     def refuse(self, uri: str, why: str) -> None:
         status = {"uri": uri, "state": "skipped", "findings": 0, "elsewhere": 0, "detail": why}

@@ -15,31 +15,30 @@ def test_a_branch_of_five_files_and_three_languages_is_worked_off_from_the_view(
     scene.write_branch(project, model)
     user_settings("sandbox = false")
     vscode.configure({"reflect.runFolders": [str(project.root)]})
-    vscode.start("README.md", settings={"files.autoSave": "afterDelay", "files.autoSaveDelay": 100})
+    vscode.start("README.md")
     vscode.command("Reflect: Review My Changes")
     expect(vscode.review).to_contain_text("4 findings, 1 file skipped.")
     expect(vscode.review).to_contain_text(scene.SUMMARY)
     expect(vscode.row("Cargo.lock")).to_contain_text("skipped: it is a lock file")
     expect(vscode.row("No test reaches rounded")).to_be_visible()
-    expect(vscode.row("").nth(1)).to_contain_text("reproduced")
+    expect(vscode.row("").nth(2)).to_contain_text("reproduced")
 
     vscode.on_row("pays for shipping", "Open the Proof")
     expect(vscode.page.locator('.monaco-editor[data-uri^="reflect-proof"]')).to_contain_text("shipping(5000)")
     vscode.command("View: Close Editor")
     vscode.on_row("pays for shipping", "Run the Proof Again")
     expect(vscode.notification("is reproduced")).to_be_visible()
+    vscode.on_row("Undefined name", "Dismiss")
     for words, action in (
-        ("pays for shipping", "Keep the Test"),
         ("never added", "Take the Fix"),
         ("no such field", "Take the Fix"),
+        ("pays for shipping", "Keep the Test"),
+        ("pays for shipping", "Take the Fix"),
     ):
         vscode.on_row(words, action)
         vscode.checks.get_by_role("link", name="Accept").click()
         expect(vscode.diff).to_have_count(0)
-    vscode.on_row("Undefined name", "Dismiss")
-    expect(vscode.row("test_free.py").filter(has_text="reviewed")).to_be_visible()
-    vscode.on_row("pays for shipping", "Take the Fix")
-    vscode.checks.get_by_role("link", name="Accept").click()
+        expect(vscode.page.locator(".tab.dirty")).to_have_count(0)
     expect(vscode.review).to_contain_text("No findings, 1 file skipped.")
     assert project.review("--diff", "main").rules == []
     assert "shipping(5000) == 0" in project.read("test_free.py")

@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
 
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect, sync_playwright
 
 from tests.editors.scene import PATIENCE, REPOSITORY, SQUIGGLES, until
@@ -212,8 +213,16 @@ class VSCode:
         return self.review.locator(".monaco-list-row", has_text=words)
 
     def on_row(self, words, action):
-        self.row(words).hover()
-        self.row(words).get_by_role("button", name=action).click()
+        """The buttons show only under the pointer, and rows move as the list is kept current."""
+
+        def is_pressed():
+            self.row(words).hover()
+            with contextlib.suppress(PlaywrightTimeoutError):
+                self.row(words).get_by_role("button", name=action).click(timeout=5000)
+                return True
+            return False
+
+        until(is_pressed)
 
     def notification(self, words):
         return self.page.locator(".notification-list-item", has_text=words)

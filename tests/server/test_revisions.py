@@ -31,7 +31,7 @@ async def test_a_plain_client_gets_a_fix_and_listing_asks_no_model(project, mode
         await buffer.save()
         action = await buffer.action("3 * r", "Find a verified fix")
         assert (action.kind, action.edit, len(model.requests)) == ("quickfix", None, 1)
-        assert await buffer.take(action) == {"applied": True}
+        assert await buffer.take(action) == {"applied": True, "edited": [buffer.uri]}
         assert (buffer.text, buffer.shown) == (FIXED, [])
         assert "passed scope, syntax, lint, types, resolved; not run: witness" in editor.messages[-1]
         await buffer.save()

@@ -7,11 +7,20 @@ import type { Server } from "./server";
 const PROOF = "reflect-proof";
 
 export function registerFindingCommands(server: Server): vscode.Disposable {
-  const run = (command: string, { uri, finding }: Row) => server.execute(command, { uri, id: finding?.id });
-  /** An edit is made in an open file, beside which its diff is shown. */
+  const run = (command: string, { uri, finding }: Row) =>
+    server.execute<{ edited?: string[] }>(command, { uri, id: finding?.id });
+  const unsaved = () => vscode.workspace.textDocuments.filter((document) => document.isDirty);
+  /** The list is of the saved files, so the edit is saved, but not in a file that held the user's own typing. */
   const edit = async (command: string, row: Row) => {
     await reveal(row.uri, row.finding);
-    await run(command, row);
+    const typedIn = new Set(unsaved());
+    const result = await run(command, row);
+    const edited = (result?.edited ?? []).map((uri) => vscode.Uri.parse(uri).toString());
+    for (const document of unsaved()) {
+      if (edited.includes(document.uri.toString()) && !typedIn.has(document)) {
+        await document.save();
+      }
+    }
   };
   const commands: Record<string, (row: Row) => unknown> = {
     openProof,

@@ -44,8 +44,9 @@ export class ReviewView implements vscode.TreeDataProvider<Row>, vscode.Disposab
   }
 
   getChildren(row?: Row): Row[] {
-    const reviews = [...this.reviews.values()];
-    return row ? (row.children ?? []) : isMultiRoot() ? reviews.map(folderRow) : reviews.flatMap(fileRows);
+    const rows = (review: Review) =>
+      isMultiRoot() ? folderRow(review) : [standingRow(review), ...fileRows(review)];
+    return row ? (row.children ?? []) : [...this.reviews.values()].flatMap(rows);
   }
 
   dispose(): void {
@@ -57,8 +58,7 @@ export class ReviewView implements vscode.TreeDataProvider<Row>, vscode.Disposab
     const reviews = [...this.reviews.values()];
     const only = isMultiRoot() ? undefined : reviews[0];
     const count = reviews.reduce((sum, review) => sum + findingsIn(review), 0);
-    this.view.description = only && `since ${only.base}`;
-    this.view.message = only && [only.summary, standing(only)].filter(Boolean).join("\n\n");
+    this.view.message = only?.summary ?? undefined;
     this.view.badge = { value: count, tooltip: counted(count, "finding") };
     void vscode.commands.executeCommand("setContext", "reflect-lsp.hasReview", reviews.length > 0);
     if (!reviews.some((review) => review.state === "reviewing")) {
@@ -99,6 +99,14 @@ function standing(review: Review): string {
   }
   parts.push(review.detail && `incomplete: ${review.detail}`);
   return `${parts.filter(Boolean).join(", ")}.`;
+}
+
+/** A row, since a message that wraps anew at each step would move the list under the pointer. */
+function standingRow(review: Review): Row {
+  const item = new vscode.TreeItem(standing(review));
+  item.description = `since ${review.base}`;
+  item.iconPath = new vscode.ThemeIcon("git-branch");
+  return { item, uri: review.uri };
 }
 
 function folderRow(review: Review): Row {
