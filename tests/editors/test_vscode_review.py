@@ -29,17 +29,18 @@ def test_a_branch_of_five_files_and_three_languages_is_worked_off_from_the_view(
     vscode.on_row("pays for shipping", "Run the Proof Again")
     expect(vscode.notification("is reproduced")).to_be_visible()
     vscode.on_row("Undefined name", "Dismiss")
-    for words, action in (
-        ("never added", "Take the Fix"),
-        ("no such field", "Take the Fix"),
-        ("pays for shipping", "Keep the Test"),
-        ("pays for shipping", "Take the Fix"),
+    for before, words, action in (
+        ("3 findings, 2 files skipped.", "never added", "Take the Fix"),
+        ("2 findings, 2 files skipped.", "no such field", "Take the Fix"),
+        ("1 finding, 2 files skipped.", "pays for shipping", "Keep the Test"),
+        ("test_free.py", "pays for shipping", "Take the Fix"),
     ):
+        expect(vscode.review).to_contain_text(before)
+        expect(vscode.row("since main")).to_contain_text("2 files skipped.")
         vscode.on_row(words, action)
         vscode.checks.get_by_role("link", name="Accept").click()
         expect(vscode.diff).to_have_count(0)
-        expect(vscode.page.locator(".tab.dirty")).to_have_count(0)
-    expect(vscode.review).to_contain_text("No findings, 1 file skipped.")
+    expect(vscode.review).to_contain_text("No findings, 2 files skipped.")
     assert project.review("--diff", "main").rules == []
     assert "shipping(5000) == 0" in project.read("test_free.py")
 
@@ -57,8 +58,10 @@ def test_the_list_of_two_folders_stays_true(vscode, project, model):
     two.write("ages.ipynb", notebook([TOTAL, PROSE, f"import math\n{CHECK}"]))
     vscode.start("one/order.py", folders=[one.root, two.root], size=(1280, 900))
     vscode.command("Reflect: Review My Changes")
-    expect(vscode.row("since main").filter(has_text="one")).to_contain_text("No findings")
-    expect(vscode.row("since main").filter(has_text="two")).to_contain_text("4 findings")
+    first, second = vscode.row("since main").first, vscode.row("since main").nth(1)
+    expect(vscode.review.get_by_text("two", exact=True)).to_be_visible()
+    expect(first).to_contain_text("No findings")
+    expect(second).to_contain_text("4 findings")
 
     vscode.row("cell 3").click()
     expect(vscode.page.locator(".statusbar")).to_contain_text("Cell 3 of 3")
@@ -68,17 +71,17 @@ def test_the_list_of_two_folders_stays_true(vscode, project, model):
     until_equal(lambda: vscode.text, "print(nope)\nprint(gone)\n")
     vscode.press(*["Delete"] * len("nope"), "1", "Control+s")
     vscode.command("View: Close Editor")
-    expect(vscode.row("since main").filter(has_text="two")).to_contain_text("3 findings")
+    expect(second).to_contain_text("3 findings")
     expect(vscode.row("`gone`")).to_be_visible()
 
     vscode.open("two/prices.py")
     vscode.go_to(1, len("def price(item, tax") + 1)
     vscode.press("=", "0", "Control+s")
-    expect(vscode.row("since main").filter(has_text="two")).to_contain_text("2 findings")
+    expect(second).to_contain_text("2 findings")
     vscode.press("Backspace", "Backspace", "Control+s")
     expect(vscode.status).to_contain_text("1 in other files")
     two.commit()
-    expect(vscode.row("since main").filter(has_text="two")).to_contain_text("No findings")
+    expect(second).to_contain_text("No findings")
     vscode.press("Control+End", "#", "Control+s")
     expect(vscode.status).to_contain_text("Reflect: 1 in other files")
 

@@ -1,5 +1,6 @@
 // The Review view: each folder's branch, its files, and their findings to work through.
 
+import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
 import type { ListedFile, ListedFinding, Place, Review } from "./protocol";
 
@@ -20,12 +21,25 @@ const SUMMARY_WIDTH = 48;
 
 export class ReviewView implements vscode.TreeDataProvider<Row>, vscode.Disposable {
   private readonly reviews = new Map<string, Review>();
-  private readonly changed = new vscode.EventEmitter<void>();
+  private readonly standingRows = new Map<string, Row>();
+  private readonly changed = new vscode.EventEmitter<Row | undefined>();
   readonly onDidChangeTreeData = this.changed.event;
   private readonly view = vscode.window.createTreeView(VIEW, { treeDataProvider: this });
   private endProgress?: () => void;
 
   update(review: Review): void {
+    const [last, row] = [this.reviews.get(review.uri), this.standingRows.get(review.uri)];
+    // VS Code drops a click on a row that is being redrawn, so a new step redraws only its own.
+    if (
+      row &&
+      review.state === "reviewing" &&
+      isDeepStrictEqual({ ...last, detail: review.detail }, review)
+    ) {
+      this.reviews.set(review.uri, review);
+      row.item.label = standing(review);
+      this.changed.fire(row);
+      return;
+    }
     if (review.state === "ended") {
       this.reviews.delete(review.uri);
     } else {
@@ -44,8 +58,11 @@ export class ReviewView implements vscode.TreeDataProvider<Row>, vscode.Disposab
   }
 
   getChildren(row?: Row): Row[] {
-    const rows = (review: Review) =>
-      isMultiRoot() ? folderRow(review) : [standingRow(review), ...fileRows(review)];
+    const rows = (review: Review) => {
+      const first = standingRow(review);
+      this.standingRows.set(review.uri, first);
+      return isMultiRoot() ? folderRow(review, first) : [first, ...fileRows(review)];
+    };
     return row ? (row.children ?? []) : [...this.reviews.values()].flatMap(rows);
   }
 
@@ -70,7 +87,7 @@ export class ReviewView implements vscode.TreeDataProvider<Row>, vscode.Disposab
       });
       void vscode.window.withProgress({ location: { viewId: VIEW } }, () => ended);
     }
-    this.changed.fire();
+    this.changed.fire(undefined);
   }
 }
 
@@ -109,16 +126,15 @@ function standingRow(review: Review): Row {
   return { item, uri: review.uri };
 }
 
-function folderRow(review: Review): Row {
+function folderRow(review: Review, first: Row): Row {
   const name = vscode.workspace.getWorkspaceFolder(vscode.Uri.parse(review.uri))?.name ?? review.name;
   const item = new vscode.TreeItem(name, vscode.TreeItemCollapsibleState.Expanded);
   item.id = review.uri;
   item.iconPath = new vscode.ThemeIcon("root-folder");
-  item.description = `since ${review.base} · ${standing(review)}`;
   // A row does not wrap.
   const lines = review.summary?.match(new RegExp(`\\S.{0,${SUMMARY_WIDTH}}(?=\\s|$)|\\S+`, "g")) ?? [];
   const summary = lines.map((line) => ({ item: { label: "", description: line }, uri: review.uri }));
-  return { item, uri: review.uri, children: [...summary, ...fileRows(review)] };
+  return { item, uri: review.uri, children: [...summary, first, ...fileRows(review)] };
 }
 
 function fileRows(review: Review): Row[] {
