@@ -106,6 +106,14 @@ def test_a_path_narrows_a_search(shop, model):
     assert "page.html" in text and "cart.py" not in text
 
 
+def test_a_search_of_what_cannot_be_searched_does_not_claim_absence(shop, model):
+    model.on(
+        "critique", {"lookups": [{"kind": "search", "target": "words", "path": ".env"}]}, {"findings": []}
+    )
+    shop.review("--diff", "main")
+    assert "Nothing was searched" in model.requests[-1].messages[-1]["content"]
+
+
 def test_deleted_code_can_be_looked_up(shop, model):
     write(shop, {"stock.py": None})
     assert "Deleted by the change: in_stock in stock.py" in answer(shop, model, "definition", "in_stock")

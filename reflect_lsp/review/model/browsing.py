@@ -17,6 +17,9 @@ from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 NO_SUCH_FILE = "No such file can be read: it does not exist, is no text, or is withheld. `list` finds paths."
+_NOT_SEARCHED = (
+    "Nothing was searched: that path matches no file, or only lock files, packages or withheld files."
+)
 
 _PLACE = re.compile(r"(?s)(.*?)(?:(?::|#L)(\d{1,9})(?:\s*[-–:]\s*L?(\d{0,9}))?)?")
 _LONGEST_READ_LINE, _LONGEST_MATCH = 2000, 240
@@ -111,6 +114,11 @@ class Browser:
     async def search(self, question: Question) -> Found:
         """A text of several lines is known by its longest."""
         text = max(map(str.strip, question.target.splitlines()), key=len)
+        wanted = glob_matcher(question.path)
+        if question.path and not any(
+            wanted(self._sources.name_of(path)) for path in await self._sources.paths()
+        ):
+            return Found(question, _NOT_SEARCHED)
         matches = await self.matches(text, re.compile(re.escape(text)), question.path)
         return self.shown(question, matches)
 
