@@ -87,7 +87,9 @@ def test_an_intended_difference_is_dropped_by_the_second_opinion(shop, model):
     edit(shop, "prices.py", GUARD, RAISES)
     shop.commit("Refuse unknown names")
     model.flags(claim("price_of", "raise LookupError(name)", witness="assert price_of({}, 'tea') == 0"))
-    model.on("verdict", {"reason": "The message asks for it", "upheld": False})
+    model.on(
+        "verdict", {"reason": "It is asked for", "upheld": False, "because": {"quote": "Refuse unknown"}}
+    )
     assert findings(shop) == []
     (verdict,) = model.asked("verdict")
     assert "Refuse unknown names" in verdict.user and "passes at the base" in verdict.user

@@ -159,7 +159,8 @@ def test_a_change_to_a_file_that_does_not_parse_is_not_clean(branch):
 def test_the_model_sees_changed_units_and_is_heard_on_changed_lines(branch, model):
     project = branch({"a.py": f"{TOTAL}\n\n{FILLER}", "b.py": TOTAL})
     project.write("a.py", f"{FILLER}\n\n{TOTAL.replace('result = 0', 'result = 1')}")
-    model.flags(claim("total", "len(items) - 1", message="Old"), claim("total", "result = 1", message="New"))
+    old, new = claim("total", "len(items) - 1", message="Old"), claim("total", "result = 1", message="New")
+    model.flags(old | {"confidence": 0.7}, new | {"confidence": 0.7})
     run = project.review("--diff", "main", "--goal", "Start at one")
     assert [finding["message"] for finding in run.json["findings"]] == ["New"]
     (request,) = model.asked("critique")

@@ -375,8 +375,10 @@ def test_an_undefined_name_is_not_fixed_by_setting_it_to_none(project, model):
 
 
 def test_a_refuted_claim_on_the_same_statement_does_not_block_a_fix(project, model):
-    model.flags(claim("f", "a - b"), claim("f", "abs(c)", message="A false alarm", rule="off-by-one"))
-    model.on("verdict", lambda r: {"upheld": "false alarm" not in r.user, "reason": "traced"})
+    model.flags(
+        claim("f", "a - b"), claim("f", "abs(c)", message="A false alarm", rule="off-by-one", confidence=0.5)
+    )
+    model.on("verdict", {"upheld": False, "reason": "traced", "because": {"path": "a.py", "quote": "abs(c)"}})
     model.on("revision", revision(("a - b", "a + b")))
     (finding,) = reflect_lsp.review(
         project.write("a.py", "def f(a, b, c):\n    return (a - b) * abs(c)\n"), suggest=True

@@ -59,7 +59,7 @@ async def test_unchanged_code_costs_nothing_and_an_edit_one_small_request(projec
         (request,) = model.requests
         assert request.symbols == ["step_5"]
         assert len(request.user) <= 1500
-        assert len(request.system + request.user + json.dumps(request.body["response_format"])) <= 6000
+        assert len(request.system + request.user + json.dumps(request.body["response_format"])) <= 9000
 
         buffer.replace("def fee(amount)", "def fee(amount, floor=0)")
         await buffer.save()
