@@ -6,12 +6,14 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from reflect_lsp.findings import Usage
-from reflect_lsp.model.conversation import Tokens
 from reflect_lsp.model.errors import BudgetError, DailyCapError, DeadlineError, EndpointError
 from reflect_lsp.settings import Settings
+
+if TYPE_CHECKING:
+    from reflect_lsp.model.conversation import Tokens
 
 _SHORTEST_REPLY = 256
 _CACHE_WRITE_FACTOR = 1.25
@@ -86,6 +88,8 @@ class Budget:
 
     def price(self, prompt_tokens: int, completion_tokens: int) -> float:
         """The most that these can cost, which is when the provider stores the whole prompt in its cache."""
+        from reflect_lsp.model.conversation import Tokens
+
         plain = Tokens(prompt_tokens, completion_tokens)
         return max(self._cost(plain), self._cost(replace(plain, cache_writes=prompt_tokens)))
 
@@ -96,7 +100,7 @@ class Budget:
             self._reported = time.monotonic()
             self.on_tokens(math.ceil(self._characters / 4))
 
-    def charge(self, tokens: Tokens) -> None:
+    def charge(self, tokens: "Tokens") -> None:
         """Counts one request. Each round of look-ups sends the whole conversation again, so what the provider
         reads from its cache counts only against a cap on tokens that the user set.
         """
@@ -129,7 +133,7 @@ class Budget:
             self._holds.remove(hold)
             self._released.set()
 
-    def _cost(self, tokens: Tokens) -> float:
+    def _cost(self, tokens: "Tokens") -> float:
         prices, plain = self._settings, self._settings.input_price or 0
         read, write = prices.cached_input_price, prices.cache_write_price
         return (

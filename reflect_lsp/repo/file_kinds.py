@@ -103,6 +103,8 @@ def why_never_read(path: Path) -> str | None:
     """For a file whose name is enough to tell that no review and no search has a use for it."""
     if holds_credentials(path):
         return CREDENTIALS
+    if known_for(path).depth == "toolchain":
+        return None
     if _is_lock_name(path.name):
         return "it is a lock file"
     return _BINARY if _is_binary_name(path.name) else None

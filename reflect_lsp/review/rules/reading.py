@@ -54,7 +54,7 @@ def read_critic(name: str, raw: bytes, path: Path | None, grammars: GrammarByNam
             rule = _rule(table, heading)
             if rule.query and not rule.language:
                 rule = replace(rule, language=DEFAULT_LANGUAGE)
-            # Compiling a query takes longer than reading all the rest. Our own are checked by their examples.
+            # Queries and patterns are slow to compile. Our own are checked by their examples.
             if path is not None:
                 _check_code(rule, grammars(rule.language or DEFAULT_LANGUAGE))
             if rules.setdefault(rule.id, rule) is not rule:
@@ -94,6 +94,10 @@ def _rule(table: object, heading: _Heading) -> Rule:
         )
     if rule.principle and rule.fix is not None:
         raise _RuleError("fix", "`fix` needs a `query`; the model writes the fixes for a principle")
+    return replace(rule, principle=" ".join(rule.principle.split())) if rule.principle else rule
+
+
+def _check_code(rule: Rule, grammar: Grammar) -> None:
     if not all(re.fullmatch(r"[A-Z]+\d+|invalid-syntax", code) for code in rule.ruff):
         raise _RuleError("ruff", "`ruff` takes whole codes, such as T201")
     if not all(re.fullmatch(r"TS\d+|invalid-syntax|\*", code) for code in rule.tsc):
@@ -103,10 +107,6 @@ def _rule(table: object, heading: _Heading) -> Rule:
             re.compile(pattern or "")
         except re.error as error:
             raise _RuleError(key, f"`{key}` is not a regular expression: {error}") from None
-    return replace(rule, principle=" ".join(rule.principle.split())) if rule.principle else rule
-
-
-def _check_code(rule: Rule, grammar: Grammar) -> None:
     if not all(map(grammar.is_import, rule.imports)):
         raise _RuleError("imports", f"each of `imports` is one statement that imports, in {grammar.name}")
     _check_templates(rule, _captures(rule, grammar))
