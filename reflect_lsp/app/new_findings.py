@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from reflect_lsp.app.dependents import base_for_tools, dependents_of
 from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
-from reflect_lsp.app.reach import base_for_tools, reach_of
 from reflect_lsp.app.request import Request
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Job, Target
@@ -73,7 +73,7 @@ class NewFindings:
         """
         change, reviewed = self._change, {target.snapshot.path for target in targets}
         users = await self._users(targets)
-        reach = await reach_of(change.head, change.edits())
+        reach = await dependents_of(change.head, change.edits())
         judged = [t.snapshot for t in targets if t.snapshot.path in change.moves or reach.holds(t.snapshot)]
         if not judged:
             return [target for target in targets if target.snapshot.path in users]

@@ -13,7 +13,7 @@ from reflect_lsp.cli.options import OneLineError, exit_code, lines_option, run_i
 from reflect_lsp.cli.outputs import Output, read_outputs, write_outputs
 from reflect_lsp.cli.terminal import progress_bar, say
 from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
-from reflect_lsp.model.agents import offer
+from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines

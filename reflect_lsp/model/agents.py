@@ -6,7 +6,6 @@ import glob
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from reflect_lsp.model.agent_programs import PROGRAMS, find_program
 from reflect_lsp.model.complaints import Complaint
 from reflect_lsp.model.completions import delta_text, parsed, tokens_of
 from reflect_lsp.model.conversation import ModelRequest, Prompt
@@ -37,7 +37,7 @@ class Agent:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        path = self.find()
+        path = find_program(self.program)
         if path is None:
             raise EndpointError(
                 f"{self.title} is not installed: `{self.program}` is not on PATH ({settings.named('provider')})"
@@ -45,12 +45,6 @@ class Agent:
         self._path = path
         # The program tells its model where it runs, so one folder for all requests keeps their prefix stable.
         self._folder = tempfile.TemporaryDirectory(prefix="reflect-agent-", ignore_cleanup_errors=True)
-
-    @classmethod
-    def find(cls) -> str | None:
-        """A relative path would lead into the project, which could bring a program of that name."""
-        path = shutil.which(cls.program)
-        return path if path and os.path.isabs(path) else None
 
     async def close(self) -> None:
         self._folder.cleanup()
@@ -134,7 +128,8 @@ class Agent:
 
 
 class ClaudeCode(Agent):
-    title, program, login = "Claude Code", "claude", "claude auth login"
+    title, program = PROGRAMS["claude-code"]
+    login = "claude auth login"
 
     _BARE = (
         *("--print", "--safe-mode", "--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"),
@@ -187,7 +182,8 @@ class ClaudeCode(Agent):
 
 
 class Codex(Agent):
-    title, program, login = "Codex", "codex", "codex login"
+    title, program = PROGRAMS["codex"]
+    login = "codex login"
 
     _OLDEST = (0, 177)
     _BARE = (
@@ -257,18 +253,6 @@ class Codex(Agent):
 
 
 AGENTS: Mapping[str, type[ClaudeCode | Codex]] = {"claude-code": ClaudeCode, "codex": Codex}
-
-
-def offer() -> str | None:
-    """How to use a coding agent that is on PATH, if there is one. No program is started."""
-    found = {name: agent.title for name, agent in AGENTS.items() if agent.find()}
-    if not found:
-        return None
-    are = "is" if len(found) == 1 else "are"
-    return (
-        f"{' and '.join(found.values())} {are} on PATH and can be the model, on your plan and with no key: "
-        f"set REFLECT_PROVIDER to {' or '.join(found)}"
-    )
 
 
 def _without_skills() -> str:

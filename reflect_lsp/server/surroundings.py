@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from reflect_lsp.app.reach import reach_of
+from reflect_lsp.app.dependents import dependents_of
 from reflect_lsp.repo.difference import difference
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.session import Session
@@ -42,7 +42,7 @@ class Surroundings:
             return []
         async with self._session.workspace.project_of(changed[0]) as project:
             head = project.history.work_tree().with_buffers(d.snapshot for d in others if d.is_reviewable)
-            reach = await reach_of(head, dict.fromkeys(paths, (before, after)))
+            reach = await dependents_of(head, dict.fromkeys(paths, (before, after)))
         names = {name.encode() for name, _ in difference(before, after).definitions}
         return [d for d in others if not d.path or reach.holds(d.snapshot) or self._minds(d, names)]
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.app.reach import is_read_by_tools
+from reflect_lsp.app.dependents import is_read_by_tools
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.reviews import Refresh, Reviews

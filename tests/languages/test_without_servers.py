@@ -61,7 +61,11 @@ def test_a_review_of_python_loads_no_other_language_and_nothing_for_models_or_ru
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     grammars = {name for name in loaded.split() if name.startswith("tree_sitter_") and "." not in name}
     assert grammars == {"tree_sitter_python"}
-    needless = ("reflect_lsp.text.secret_", "reflect_lsp.model.conversation", "reflect_lsp.execution.attempts")
+    needless = (
+        "reflect_lsp.text.secret_",
+        "reflect_lsp.model.conversation",
+        "reflect_lsp.execution.attempts",
+    )
     assert [name for name in loaded.split() if name.startswith(needless)] == []
 
 

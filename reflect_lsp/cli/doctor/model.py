@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.lines import Line
-from reflect_lsp.model.agents import offer
+from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.dialect import Dialect

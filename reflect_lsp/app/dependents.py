@@ -12,7 +12,7 @@ from reflect_lsp.text.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Reach:
+class Dependents:
     paths: frozenset[Path]
     languages: frozenset[str]
     """Those in which any file may be affected."""
@@ -21,7 +21,7 @@ class Reach:
         return snapshot.grammar.name in self.languages or snapshot.path in self.paths
 
 
-async def reach_of(head: Revision, edits: Edits) -> Reach:
+async def dependents_of(head: Revision, edits: Edits) -> Dependents:
     """A file with no text on either side is one that we cannot compare, such as settings or a submodule."""
     paths, whole = set[Path](), set[str]()
     for name, language in LANGUAGES.with_tools().items():
@@ -35,7 +35,7 @@ async def reach_of(head: Revision, edits: Edits) -> Reach:
         if found is None:
             whole.add(name)
         paths.update(found or ())
-    return Reach(frozenset(paths), frozenset(whole))
+    return Dependents(frozenset(paths), frozenset(whole))
 
 
 def is_read_by_tools(path: Path) -> bool:
