@@ -8,6 +8,7 @@ from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.review.context import Context
 from reflect_lsp.review.driver import Review, analyse
+from reflect_lsp.review.matching import brought_in
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.patch import FileEdits
@@ -40,14 +41,12 @@ async def broken_users(
     ).run()
     flagged = list({finding.snapshot: None for finding in now.findings})
     then = await analyse(context.with_buffers([before]), flagged) if flagged else Report()
-    old = {(finding.path, finding.rule, finding.span) for finding in then.findings}
+    ids |= {finding.id for finding in brought_in(now.findings, then.findings, {})}
     failures = [failure for failure in (*now.failures, *then.failures) if failure.kind != "usage"]
     if len(paths) > MOST_USERS:
         message = f"only {MOST_USERS} of the {len(paths):,} files that may use what changed were checked"
         failures.append(Failure(snapshot.path, "callers", message, "budget"))
-    return Report(
-        tuple(f for f in now.findings if f.id in ids or (f.path, f.rule, f.span) not in old), tuple(failures)
-    )
+    return Report(tuple(finding for finding in now.findings if finding.id in ids), tuple(failures))
 
 
 def _redefined(before: Snapshot, after: Snapshot) -> set[str]:
