@@ -36,7 +36,7 @@ def test_a_branch_of_five_files_and_three_languages_is_worked_off_from_the_view(
         ("test_free.py", "pays for shipping", "Take the Fix"),
     ):
         expect(vscode.review).to_contain_text(before)
-        expect(vscode.row("since main")).to_contain_text("2 files skipped.")
+        expect(vscode.row("since main")).to_contain_text("2 files skipped")
         vscode.on_row(words, action)
         vscode.checks.get_by_role("link", name="Accept").click()
         expect(vscode.diff).to_have_count(0)
