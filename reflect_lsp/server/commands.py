@@ -86,9 +86,7 @@ class Commands:
 
     def _document(self, arguments: Arguments, may_be_closed: bool = False) -> Document:
         if not isinstance(arguments.get("uri"), str):
-            raise JsonRpcInvalidParams(
-                'The command takes one argument, such as {"uri": "file:///shop/cart.py"}'
-            )
+            raise JsonRpcInvalidParams('The command takes one object, such as {"uri": "file:///cart.py"}')
         document = self.session.documents.holding(arguments["uri"])
         if document is None and may_be_closed and (path := path_of(arguments["uri"])):
             return self.session.publisher.file_at(path)
@@ -112,11 +110,8 @@ class Commands:
         selection = _selection(document, arguments)
         if selection and selection.start == selection.end:
             selection = document.snapshot.unit_at(selection.start).span
-        task = (
-            self.reviews.start_on(document, selection)
-            if selection
-            else self.reviews.start(document, "demand")
-        )
+        reviews = self.reviews
+        task = reviews.start_on(document, selection) if selection else reviews.start(document, "demand")
         report = await _outcome(task) if task else None
         result = self.session.results.of(document.uri)
         if result.skipped and not selection:
@@ -139,6 +134,9 @@ class Commands:
     async def _review_changes(self, arguments: Arguments) -> object:
         work = self.branches.review(self._folders(arguments), str(arguments.get("base") or "").strip())
         done = await _outcome(self.session.tasks.start_command("review of the changes", work))
+        # What it has cached counts for their status too.
+        for document in self.session.documents.all():
+            self.reviews.refresh(document)
         return report_json(done[0]) | {"base": done[1]} if done else {"cancelled": True}
 
     async def _end_review(self, arguments: Arguments) -> object:

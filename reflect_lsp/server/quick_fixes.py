@@ -39,9 +39,7 @@ class QuickFixes:
             self._verified[document] = (snapshot, {})
         known = self._verified[document][1]
         language = LANGUAGES[snapshot.grammar.name]
-        fixable = [
-            finding for finding in findings if finding.id in known or any(language.candidates(finding))
-        ]
+        fixable = [f for f in findings if f.id in known or any(language.candidates(f))]
         for finding in [finding for finding in fixable if finding.id not in known][:MOST_AT_ONCE]:
             known[finding.id] = self._session.tasks.start(
                 document, f"check of {finding.id}", self._verify(document, finding)

@@ -94,15 +94,11 @@ def test_vscode_review(vscode, project, model):
     vscode.page.mouse.down()
     vscode.page.mouse.move(520, 300)
     vscode.page.mouse.up()
-    for theme, name in (("Light Modern", "vscode-review-light.png"), ("Dark Modern", "vscode-review.png")):
-        vscode.command("Preferences: Color Theme")
-        vscode.picker.locator("input").fill(theme)
-        vscode.picker.locator(".monaco-list-row", has_text=theme).first.click()
-        vscode.command("Notifications: Clear All Notifications")
-        vscode.row("pays for shipping").click()
-        vscode.command("Show or Focus Hover")
-        expect(vscode.page.locator(".monaco-hover", has_text="charged 490").first).to_be_visible()
-        vscode.page.screenshot(path=IMAGES / name)
+    vscode.command("Notifications: Clear All Notifications")
+    vscode.row("pays for shipping").click()
+    vscode.command("Show or Focus Hover")
+    expect(vscode.page.locator(".monaco-hover", has_text="charged 490").first).to_be_visible()
+    vscode.page.screenshot(path=IMAGES / "vscode-review.png")
 
 
 def test_vscode_refine(vscode):

@@ -119,6 +119,7 @@ class VSCode:
         context = self._browser.new_context(viewport=viewport, device_scale_factor=scale)
         self._stack.callback(context.close)
         self.page = context.new_page()
+        # For whoever has to find out why a test failed.
         self._stack.callback(self.page.screenshot, path=self.folder / "last.png")
         self.page.set_default_timeout(PATIENCE * 1000)
         self.path = self.root / name
