@@ -1,5 +1,8 @@
 """VS Code's Review view: a branch is worked to an empty list."""
 
+import json
+import re
+
 import pytest
 
 from tests.editors import scene
@@ -41,7 +44,9 @@ def test_a_branch_of_five_files_and_three_languages_is_worked_off_from_the_view(
         vscode.checks.get_by_role("link", name="Accept").click()
         expect(vscode.diff).to_have_count(0)
     expect(vscode.review).to_contain_text("No findings, 2 files skipped.")
-    assert project.review("--diff", "main").rules == []
+    # Playwright's event loop is running in this process.
+    fresh = project.spawn("review", "--format", "json", "--diff", "main")
+    assert json.loads(fresh.communicate()[0])["findings"] == []
     assert "shipping(5000) == 0" in project.read("test_free.py")
 
 
@@ -65,12 +70,15 @@ def test_the_list_of_two_folders_stays_true(vscode, project, model):
 
     vscode.row("cell 3").click()
     expect(vscode.page.locator(".statusbar")).to_contain_text("Cell 3 of 3")
-    vscode.command("View: Close Editor")
+    expect(vscode.cell("ValueError")).to_have_class(re.compile(r"\bfocused\b"))
 
     vscode.row("`nope`").click()
     until_equal(lambda: vscode.text, "print(nope)\nprint(gone)\n")
+    vscode.go_to(1, len("print(") + 1)
     vscode.press(*["Delete"] * len("nope"), "1", "Control+s")
-    vscode.command("View: Close Editor")
+    until_equal(lambda: two.read("pair.py"), "print(1)\nprint(gone)\n")
+    expect(vscode.page.locator(".tab.dirty")).to_have_count(0)
+    vscode.page.locator(".tab", has_text="pair.py").click(button="middle")
     expect(second).to_contain_text("3 findings")
     expect(vscode.row("`gone`")).to_be_visible()
 
