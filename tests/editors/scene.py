@@ -1,6 +1,7 @@
 """The code that every editor is shown, and what the scripted model says of it."""
 
 import os
+import re
 import shlex
 import sys
 import time
@@ -194,7 +195,9 @@ def script_order(project, model):
     project.write("tax.py", TAX)
     project.write("order.py", ORDER)
     ignores = claim("total", "return taxed(net)", message="It ignores the country")
-    model.flags(ignores)
+    # Once it is committed, a request also shows the line that the fix removes.
+    is_there = re.compile(r"\d\| +return taxed\(net\)").search
+    model.on("critique", lambda r: {"findings": [ignores] * bool("total" in r.symbols and is_there(r.user))})
     edits = [
         {"quote": "return taxed(net)", "replacement": "return taxed(net, country)"},
         {"path": "tax.py", "quote": "def taxed(net)", "replacement": 'def taxed(net, country="uk")'},

@@ -186,7 +186,8 @@ def test_a_dismissal_is_restored_and_the_changes_fill_the_quickfix_list(neovim, 
     editor.says("2 findings in your changes since main")
 
     def listed():
-        return [item["lnum"] or item["text"] for item in editor.api.funcs.getqflist()]
+        """Without the last line, which is for the file of dismissals."""
+        return [item["lnum"] or item["text"] for item in editor.api.funcs.getqflist()][:-1]
 
     files = ["other.py: reviewed, by ruff, ty", "ages.py: reviewed, by ruff, ty"]
     until_equal(listed, [1, 3, *files])
