@@ -7,7 +7,6 @@ from reflect_lsp.execution.critic import told
 from reflect_lsp.execution.frameworks import Framework, Frameworks
 from reflect_lsp.execution.proving import Exhibit
 from reflect_lsp.execution.results import RunError, RunRequest, TestReport
-from reflect_lsp.execution.suspects import product_of
 from reflect_lsp.execution.testbed import RunScope, Testbed, Tested
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Check, Job, Target
@@ -94,13 +93,7 @@ class _TestChecks:
 
     async def now_pass(self) -> Check:
         """The tests are those from before the edit, so rewriting one proves nothing."""
-        old, (seed, *others) = self._old, self._finding.failing
-        failures = {report.id: report for report in (await self._before()).reports if report.failing}
-        own = [failures[each] for each in others if each in failures]
-        # A broad test may also run into another fault, which a narrower test shows.
-        apart = (product_of(old, f) for f in failures.values() if f.id not in self._finding.failing)
-        causes = [cause for cause in apart if cause]
-        wanted = [seed, *(f.id for f in own if not any(cause <= product_of(old, f) for cause in causes))]
+        old, wanted = self._old, self._finding.failing
         new = _fixed(old, self._patch, with_tests=False)
         for (suite, name), now in (
             await _settled(new, wanted, lambda report: report.status == "passed")

@@ -11,7 +11,7 @@ from reflect_lsp.execution.dating import Dated, Dating
 from reflect_lsp.execution.diagnosis import Diagnoser, Diagnosis
 from reflect_lsp.execution.flakes import confirmed, surely_tested
 from reflect_lsp.execution.reach import is_prose
-from reflect_lsp.execution.results import SuiteResult, TestReport
+from reflect_lsp.execution.results import Place, SuiteResult, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, clipped, some_of
 from reflect_lsp.execution.suspects import product_of
@@ -56,7 +56,8 @@ class RunCritic:
             head.keep_unsure()
         job.on_early(())
         for suspects, explained in causes:
-            yield self._report(suspects, explained)
+            rivals = [product_of(head, others[0]) for _, others in causes if others is not explained]
+            yield self._report(suspects, explained, [rival for rival in rivals if rival])
         if labels := [report.label for report in self._flaky]:
             yield Report(notes=(f"Flaky, since it did not fail alike when run again: {some_of(labels)}",))
         if job.budget:
@@ -208,7 +209,10 @@ class RunCritic:
         is_the_changes = dated.since == "change" or self._job.only_new
         return is_the_changes and not any(each.selection for each in targets.values())
 
-    def _report(self, suspects: Sequence[Suspect], failures: Sequence[TestReport]) -> Report:
+    def _report(
+        self, suspects: Sequence[Suspect], failures: Sequence[TestReport], rivals: Sequence[set[Place]] = ()
+    ) -> Report:
+        """`rivals` are what the tests of other faults ran. A broad test that runs into one of those needs two fixes."""
         head, top, seed = self._head, suspects[0], failures[0]
         dated, name = self._dates[seed.id], head.name_of(top.snapshot.path)
         if not self._is_inside(top, dated):
@@ -244,7 +248,10 @@ class RunCritic:
             lead=illustrates,
             method="run",
             since=dated.since,
-            failing=tuple(failure.id for failure in failures),
+            failing=(
+                seed.id,
+                *(f.id for f in failures[1:] if not any(r <= product_of(head, f) for r in rivals)),
+            ),
         )
         return Report((finding,))
 

@@ -169,7 +169,11 @@ async def test_tests_that_outlast_the_deadline_do_not_cost_a_witness_its_proof(
     batches.before = never
     async with shop.project(max_seconds=600) as project:
         job = Job((Target(shop.snapshot("calc.py")),), project.budget())
-        review = Review(await project.context(), job, lambda report: report.findings and task.cancel())
+        review = Review(
+            await project.context(),
+            job,
+            lambda report: "reproduced" in str(report.findings) and task.cancel(),
+        )
         task = asyncio.create_task(review.run())
         await asyncio.wait([task])
     assert [(f.grounding, f.rests_on_model) for f in review.report.findings] == [("reproduced", True)]

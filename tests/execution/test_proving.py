@@ -254,3 +254,38 @@ def test_without_pytest_it_runs_as_unittest_would_run_it(project):
     )
     assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change"), attempt.feedback
     assert guide.command == said(attempt)["proof"] == "python -m unittest test_prices_proof.py"
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_an_ignored_file_is_absent_as_from_a_fresh_clone(shop, sandbox):
+    write(
+        shop,
+        {
+            ".gitignore": "*.db\n",
+            "tasks.db": "private",
+            "conftest.py": "assert not open('tasks.db', 'a+').tell()",
+        },
+    )
+    assert (
+        tried(shop, "prices.py", "return None", PATH, PROOF, sandbox=sandbox).outcome
+        == ProofOutcome.REPRODUCED
+    )
+    shop.write("conftest.py", "open('tasks.db').read()")
+    attempt = tried(shop, "prices.py", "return None", PATH, PROOF, sandbox=sandbox)
+    assert attempt.outcome == ProofOutcome.CANNOT_RUN and "it needs tasks.db" in attempt.feedback
+    assert shop.read("tasks.db") == "private"
+
+
+def test_where_tests_lie_with_their_code_a_new_one_goes_in_the_flagged_package(project):
+    files = {"accounts/models.py": "", "accounts/test_login.py": "def test_it(): assert 1\n"}
+    write(
+        project, {**files, "config/test_settings.py": "DEBUG = True\n", "lists/templates/list.html": "<p>\n"}
+    )
+    guide = guided(project, "lists/templates/list.html")
+    assert (guide.path, guide.neighbour.name) == ("lists/test_list_proof.py", "test_login.py")
+
+
+def test_its_sentence_names_what_was_judged(shop):
+    source = body("prices.receipt(1)", "assert '0' in str(prices.price_of(menu, 'x'))")
+    sentence = said(tried(shop, "prices.py", "return None", PATH, source, sandbox=False))["witness"]
+    assert sentence.endswith("'x')) returned 'None', expected to hold '0'")

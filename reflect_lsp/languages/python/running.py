@@ -168,6 +168,8 @@ class PythonTestbed(Testbed):
         return suite in self._tests.holders or self._tests.has_doctests(suite)
 
     def is_source(self, name: str) -> bool:
+        if name.endswith(".pyi"):
+            return False
         return name.endswith(SUFFIXES) or self.context.sources.snapshot(name) is not None
 
     def is_test(self, name: str) -> bool:

@@ -16,7 +16,7 @@ _DECLARATIONS = re.compile(rb"(?m)^(?:func|type|var|const)\b")
 _IMPORT = re.compile(rb'(?:([\w.]+)[ \t]+)?["`]([^"`\n]+)["`]')
 _MODULE = re.compile(rb'(?m)^\W*module\s+"?([^\s"]+)')
 _STARTS_GO = re.compile(rb'Command(?:Context)?\((?:\w+, )?"go"')
-_HELPER = re.compile(rb"(?m)^func (TestMain|[a-z])")
+_HELPER = re.compile(rb"(?ms)^func TestMain\(|\A(?!.*^func Test)")
 _PASSED_OVER = re.compile(r"(^|/)(vendor|testdata|[._][^/]*)/")
 
 
@@ -52,7 +52,7 @@ class Packages(Layout):
         return [name for name in self.source_files if name.endswith(TESTS) and not _PASSED_OVER.search(name)]
 
     def support_of(self, test_file: str) -> list[str]:
-        """Those of its package that set its tests up, or that hold helpers."""
+        """Those of its package that set its tests up, or that hold only helpers."""
         others = (name for name in self.files_in(os.path.dirname(test_file)) if name != test_file)
         return [name for name in filter(self.is_test, others) if _HELPER.search(self.sources.read(name))]
 

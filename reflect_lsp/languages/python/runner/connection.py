@@ -142,6 +142,7 @@ class WorkerConnection:
                 str(path) for path in launch.interpreter.editables if path.is_dir() and path not in mapped
             ],
             "hidden": [str(process.place(path)) for path in program.hidden],
+            "guarded": [] if launch.settings.sandbox else list(map(str, program.hidden)),
             "limit": launch.settings.run_timeout,
             "patience": PATIENCE,
             "megabytes": launch.settings.run_memory,

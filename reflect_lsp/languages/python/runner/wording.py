@@ -12,6 +12,7 @@ from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text
 from reflect_lsp.text.snapshot import Snapshot
 
 _WIDTH = 300
+_HOLDING = {"in": "to hold", "not in": "not to hold"}
 
 
 def sentence(outcome: Outcome, seconds: float) -> str:
@@ -50,13 +51,16 @@ def explained(sources: TracedSources, source: str, example: Example, outcome: Ou
     named = replace(outcome, case=outcome.case or example.name.rpartition("::")[2])
     if example.kind != "test" or not lines or snapshot is None:
         return named
-    operands = _operands(_assertion_of(snapshot, lines[-1]))
+    statement = _assertion_of(snapshot, lines[-1])
+    operands = _operands(statement)
     if outcome.actual is None:
         calls = [node for node in operands if isinstance(node, ast.Call)]
         is_assertion = outcome.error == "AssertionError" and outcome.frames[-1][0] == source
         if is_assertion and len(operands) == 1:
             return replace(named, call=ast.unparse(operands[0]), actual="a false value")
-        call = outcome.call or (ast.unparse(calls[0]) if calls else "")
+        # The last call into the product may be an earlier statement's.
+        own = outcome.call if outcome.call.partition("(")[0] in statement else ""
+        call = own or (ast.unparse(calls[0]) if calls else "")
         return replace(named, deliberate=outcome.deliberate and not is_assertion, call=call)
     if len(operands) != 2:
         return named
@@ -66,6 +70,9 @@ def explained(sources: TracedSources, source: str, example: Example, outcome: Ou
             other,
             replace(named, actual=outcome.expected, expected=outcome.actual),
         )
+    elif outcome.operator in _HOLDING and _is_literal(subject):
+        swapped = replace(named, actual=outcome.expected, expected=outcome.actual)
+        subject, named = other, replace(swapped, operator=_HOLDING[outcome.operator])
     call = ast.unparse(subject)
     name = outcome.call.partition("(")[0]
     calls = [

@@ -77,7 +77,7 @@ class Auditor:
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         self.inputs.hear(event, arguments)
-        if self._project.hidden:
+        if self._project.guarded:
             self._guard(event, arguments)
         if event == "open":
             self._opened(arguments[0], bool(arguments[2] & _WRITING))
@@ -129,12 +129,14 @@ class Auditor:
         """Without a sandbox, this is all that keeps a model's script from what is excluded or ignored."""
         name = arguments[0] if event in _READS else None
         path = os.path.realpath(os.fsdecode(name)) if isinstance(name, (str, bytes, os.PathLike)) else ""
-        if os.path.join(path, "").startswith(self._project.hidden):
+        if os.path.join(path, "").startswith(self._project.guarded):
             # An import does without its cached bytecode.
             if "__pycache__" not in path:
-                self.obstacle = "it reads a file that is excluded or ignored"
+                self.obstacle = (
+                    f"it reads {self._project.relative(path) or path}, which is excluded or ignored"
+                )
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-        if event.startswith(STARTS) and not self._project.sandboxed:
+        if event.startswith(STARTS):
             self.obstacle = "it starts a program, from which only a sandbox can hide what is excluded"
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 

@@ -114,6 +114,10 @@ class Obstacles:
             return "it uses the database, which only a test that asks for one is given"
         if kind == "ImproperlyConfigured" and "settings are not configured" in text:
             return "Django has no settings; set DJANGO_SETTINGS_MODULE, or name them in `test-command`"
+        if isinstance(error, FileNotFoundError) and isinstance(error.filename, (str, os.PathLike)):
+            path = absolute(os.fspath(error.filename))
+            if os.path.join(path, "").startswith(self._project.hidden):
+                return f"it needs {self._project.relative(path) or path}, which is excluded or ignored"
         if isinstance(error, OSError):
             return self._refusal(error) if self._project.sandboxed else None
         return self._no_server(text) if _NO_SERVER.search(text) and self._is_from_a_driver(error) else None

@@ -55,6 +55,9 @@ class ProjectView:
         self.tests = frozenset(opening["tests"])
         self.overlays: dict[str, str] = opening["overlays"]
         self.hidden = tuple(os.path.join(path, "") for path in opening["hidden"])
+        """Absent here, as from a fresh clone."""
+        self.guarded = tuple(os.path.join(path, "") for path in opening["guarded"])
+        """Where those lie for the user, when no sandbox hides them."""
         self.module: ModuleType | None = None
         self.suite: dict[str, Any] = opening["suite"]
         self.has_own_ports: bool = opening["has_own_ports"]

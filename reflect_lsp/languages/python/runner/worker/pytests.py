@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Generator
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -128,6 +129,11 @@ class PytestSuite(Collector):
         yield
         if self._trial.is_close:
             gc.collect()
+
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        """Of two modules named `conftest`, only the last stays among those that are loaded."""
+        path = self._project.relative(plugin.__file__ or "<none>") if isinstance(plugin, ModuleType) else None
+        self._loading.auditor.inputs.files.update([path] if path else [])
 
     def pytest_internalerror(self, excinfo: Any) -> None:
         print(f"internal error: {summary(excinfo.value)}", file=sys.stderr)

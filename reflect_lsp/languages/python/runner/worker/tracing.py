@@ -17,6 +17,7 @@ from typing import Any
 from .project import ProjectView, is_function
 from .values import literal
 
+_EXAMPLES = ("<witness>", "<doctest>")
 _SAMPLES = 6
 _MOST_EVENTS = 100_000
 _MOST_CALLS = 1_000_000
@@ -190,8 +191,15 @@ class Tracer:
         is_product = self._project.is_product
         if self._heard > _MOST_CALLS or self._events > _MOST_EVENTS:
             return None
-        from_outside = is_product(code.co_filename) and caller and not is_product(caller.f_code.co_filename)
-        if from_outside and is_function(code) and (is_new or not code.co_flags & _RESUMED):
+        # A framework calls the product too, and that says little of what the test did.
+        source = caller.f_code.co_filename if caller else ""
+        is_from_a_test = source in _EXAMPLES or (self._project.relative(source) and not is_product(source))
+        if (
+            is_from_a_test
+            and is_product(code.co_filename)
+            and is_function(code)
+            and (is_new or not code.co_flags & _RESUMED)
+        ):
             listed = [text or name for name, text in _arguments(frame).items() if name not in ("self", "cls")]
             self.last_call = f"{code.co_name}({', '.join(listed)})"
         return self._line if self._project.relative(code.co_filename) == self._project.target else None
