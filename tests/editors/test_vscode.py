@@ -1,7 +1,9 @@
 """VS Code with the built .vsix. A start takes some seconds, so each test is a whole sitting."""
 
 import json
+import os
 import shlex
+import signal
 import venv
 
 import pytest
@@ -512,3 +514,24 @@ def test_the_server_comes_from_the_selected_environment_and_ruff_is_noticed(
     assert (tmp_path / "ran").exists()
     vscode.configure({"ruff.lint.enable": False})
     expect(vscode.status).to_contain_text("2 findings")
+
+
+def test_after_five_crashes_the_command_that_restarts_the_server_is_named(vscode, project, tmp_path):
+    program, started = tmp_path / "server", tmp_path / "started"
+    program.write_text(
+        f'#!/bin/sh\necho $$ > {shlex.quote(str(started))}\nexec {shlex.quote(str(SERVER))} "$@"\n'
+    )
+    program.chmod(0o755)
+    vscode.configure({"reflect.serverPath": str(program)})
+    project.write("ages.py", scene.SOUND)
+    vscode.start("ages.py")
+    for crash in range(5):
+        expect(vscode.status).to_contain_text("clean")
+        process = started.read_text()
+        os.kill(int(process), signal.SIGKILL)
+        if crash < 4:
+            until(started.read_text, lambda now, process=process: now not in ("", process))
+    vscode.notification("Reflect: Restart the Server").get_by_role(
+        "button", name="Restart the Server"
+    ).click()
+    expect(vscode.status).to_contain_text("clean")
