@@ -117,7 +117,7 @@ class History:
         )
         for path, was in tree.submodules.items():
             # Their files are another repository's, but an update can break a caller here.
-            if await _submodule_commit(head, path, was) != was:
+            if await _submodule_commit(repository, head, path) != was:
                 moves[path] = path
         base = Revision(tree, self._grammars, excludes=head.excludes)
         await tree.prefetch(old for old in (*moves.values(), *head.buffers) if head.grammar_of(old))
@@ -153,10 +153,15 @@ async def _later_base(
     return (upstream, later) if upstream and later and is_later else None
 
 
-async def _submodule_commit(head: Revision, path: Path, unless_present: str) -> str | None:
+async def _submodule_commit(repository: Repository, head: Revision, path: Path) -> str | None:
     if isinstance(head.tree, StoredTree):
         return head.tree.submodules.get(path)
-    return await Repository(path).commit("HEAD") if (path / ".git").exists() else unless_present
+    if (path / ".git").exists():
+        return await Repository(path).commit("HEAD")
+    staged = await repository.git(
+        "rev-parse", "--verify", "--quiet", f":0:{repository.name(path)}", ok=(0, 1)
+    )
+    return staged.output.decode().strip() or None
 
 
 async def _unknown(repository: Repository, ref: str) -> str:

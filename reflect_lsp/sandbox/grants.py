@@ -98,7 +98,7 @@ class Grants:
         """Shows `<$NAME>` for each granted value, also for the part of one that is left where text was cut."""
         if not self._masks:
             return text
-        whole = "|".join(map(re.escape, sorted(self._masks, key=len, reverse=True)))
+        whole = "|".join(map(_pattern, sorted(self._masks, key=len, reverse=True)))
         pieces = _CUT.split(re.sub(whole, lambda found: self._masks[found[0]], text))
         for index in range(0, len(pieces) - 1, 2):
             for value, mask in self._masks.items():
@@ -120,6 +120,11 @@ class Grants:
                 for form in (value, repr(value)[1:-1], quote(value, safe=""), *passwords):
                     found[form] = f"<${name}>"
         return found
+
+
+def _pattern(value: str) -> str:
+    """A short word is not masked inside a longer one: `la<$KEY>` would spell it out."""
+    return rf"(?<![A-Za-z]){value}(?![A-Za-z])" if re.fullmatch("[a-z]{1,7}", value) else re.escape(value)
 
 
 def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:

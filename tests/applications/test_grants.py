@@ -133,3 +133,7 @@ def test_a_wrong_grant_is_named(project, settings, message):
 )
 def test_a_granted_value_is_masked_whole_and_in_part(text, shown):
     assert Grants({"URL": "pg://me:s3cret%21@db/shop", "DEBUG": "True", "WORKERS": "1"}).hide(text) == shown
+
+
+def test_a_granted_word_is_not_given_away_inside_a_longer_one():
+    assert Grants({"SECRET_KEY": "test"}).hide("latest key: 'test'") == "latest key: '<$SECRET_KEY>'"

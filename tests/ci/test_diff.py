@@ -188,7 +188,7 @@ def test_code_that_only_moved_costs_nothing(branch, model):
 def test_a_rerun_makes_no_request_even_under_another_path(branch, model, tmp_path, monkeypatch):
     project = branch({"a.py": FILLER})
     project.write("b.py", TOTAL)
-    model.flags(claim("total", "len(items) - 1"))
+    model.flags(claim("total", "len(items) - 1", confidence=0.7))
     first = project.review("--diff", "main")
     monkeypatch.chdir(shutil.copytree(project.root, tmp_path / "elsewhere"))
     again = project.review("--diff", "main")
@@ -219,7 +219,7 @@ def test_a_change_of_prose_has_no_code_judged_again(branch):
     project = branch({"a.py": OLD_BUG, "unreadable.py": b"\0"})
     project.write("README.md", "Hello")
     run = project.review("--diff", "main")
-    assert (run.code, run.json["files"], run.json["failures"]) == (0, 1, [])
+    assert (run.code, run.json["findings"], run.json["failures"]) == (0, [], [])
 
 
 def test_a_changed_file_that_cannot_be_read_is_a_failure(branch):

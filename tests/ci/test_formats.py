@@ -227,7 +227,7 @@ def test_an_unverified_finding_says_so_everywhere(project, model):
     run, written = reports(project)
     assert run.code == 0
     assert all("unverified" in text.lower() for text in written.values())
-    assert all("left out of the exit code" in written[name] for name in ("text", "github", "markdown"))
+    assert all("The exit code is 0 despite" in written[name] for name in ("text", "github", "markdown"))
     assert project.review("--fail-unverified").code == 1
 
 

@@ -73,6 +73,12 @@ def test_a_submodule_update_that_breaks_a_caller(project, tmp_path):
         assert "The submodule library changed" in notes(run)
     assert found(project.review("--diff", "HEAD~1", "library")) == [("library/prices.py", "new", MUTABLE)]
     assert "one git repository" in project.review("--diff", "HEAD", "library", "cart.py").err
+    project.commit()
+    project.git("submodule", "--quiet", "deinit", "library")
+    assert project.review("--diff", "HEAD~").json["skipped"] == [
+        {"path": "library", "reason": "it is a repository of its own"}
+    ]
+    assert project.review("--diff", "HEAD").json["skipped"] == []
 
 
 def test_an_edit_in_a_submodule_that_breaks_a_caller(project, tmp_path):

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 
 import pytest
 
@@ -101,22 +100,18 @@ def test_an_interrupted_run_reports_what_it_has_and_resumes(branch, model):
     project = branch({"a.py": ""})
     project.write("a.py", TOTAL.replace("total", "summed"))
     project.write("b.py", f"{TOTAL}\n\n{NEW_BUG}")
-    user_settings("concurrency = 1\nbatch-tokens = 100\n")
-    released = threading.Event()
-    model.on("critique", {"findings": []}, lambda request: released.wait(120) and {"findings": []})
+    model.flags(claim("summed", "len(items) - 1", confidence=0.7))
+    released = model.hold("verdict")
     process = project.spawn("review", "--diff", "main", "--output", "json=report.json")
-    model.wait_for("critique", 2)
+    model.wait_for("verdict")
     process.send_signal(signal.SIGTERM)
     process.communicate()
     report = json.loads(project.read("report.json"))
-    assert (process.returncode, report["failures"][0]["message"], len(report["findings"])) == (
-        3,
-        "cancelled",
-        1,
-    )
+    assert (process.returncode, report["failures"][0]["message"]) == (3, "cancelled")
+    assert [finding["grounding"] for finding in report["findings"]] == ["tool"]
     released.set()
-    usage = project.review("--diff", "main").json["usage"]
-    assert (usage["requests"], usage["units_cached"]) == (1, 1)
+    project.review("--diff", "main")
+    assert (len(model.asked("critique")), len(model.asked("verdict"))) == (1, 2)
 
 
 @pytest.fixture

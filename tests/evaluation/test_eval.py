@@ -70,6 +70,7 @@ def test_evidence_spares_the_false_alarm_and_the_wrong_fix_of_the_model_alone(pr
     model.flags(
         claim("f", "a - b", witness="assert f(1, 1) == 2"), claim("f", "a + b", witness="assert f(1, 1) == 2")
     )
+    model.yields_to_runs()
     model.on("revision", revision(("a - b", "a * b")))
     run = evaluate(project, "tasks.jsonl", *QUICK, "--arm", "model", "--arm", "full")
     alone, full = (run.json["arms"][arm]["scores"][0] for arm in ("model", "full"))

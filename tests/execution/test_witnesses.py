@@ -28,6 +28,7 @@ async def reviewed(shop, model, *claims, **options):
     shop.write({"prices.py": PRICES, "test_prices.py": TESTS})
     shop.commit()
     model.flags(*claims)
+    model.yields_to_runs()
     report = await review_async(shop.root / "prices.py", settings=shop.settings, **options)
     assert report.failures == ()
     return report

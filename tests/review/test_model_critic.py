@@ -64,6 +64,11 @@ def test_a_claim_becomes_the_finding_of_the_contract(cart, model):
     assert model.requests[0].body["response_format"]["json_schema"]["name"] == "critique"
 
 
+def test_a_message_is_one_line_that_keeps_its_spaces(cart, model):
+    model.flags(OFF_BY_ONE | {"message": "'a  b' is split\n  wrongly\x1b"})
+    assert cart.review().json["findings"][0]["message"] == "'a  b' is split wrongly"
+
+
 def test_unverified_findings_fail_the_run_only_on_request(cart, model):
     model.flags(OFF_BY_ONE)
     run = cart.cli("review")

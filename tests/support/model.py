@@ -162,6 +162,11 @@ class ScriptedModel:
 
         self.on("critique", critique)
 
+    def yields_to_runs(self):
+        """A second opinion that gives a claim up when a run speaks against it."""
+        against = ("passes, and runs the flagged lines", "expects a result with which a passing test")
+        self.on("verdict", lambda r: {"reason": "It ran.", "upheld": not any(s in r.user for s in against)})
+
     def asked(self, role):
         return [request for request in self.requests if request.role == role]
 

@@ -34,5 +34,6 @@ def within(lines: Iterable[str], characters: int) -> str:
 
 
 def plain(text: str) -> str:
-    """A model's words as one line, without control characters."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    """A model's words as one line, without control characters. Two spaces stay two, since a claim may be about them."""
+    lines = "".join(c if c.isprintable() else "\n" for c in text).split("\n")
+    return " ".join(filter(None, map(str.strip, lines)))
