@@ -26,8 +26,10 @@ _FORMS = [
     (
         "curl wget http",
         Suspicion.PASSWORD,
-        rf"""(?:curl|wget|https?)(?= ){_REST} (?:-\w*u ?|-a |--(?:user|auth|proxy-user)[ =])"""
-        rf"""["']?[^\s:"']{{1,100}}:{_WORD}""",
+        (
+            rf"""(?:curl|wget|https?)(?= ){_REST} (?:-\w*u ?|-a |--(?:user|auth|proxy-user)[ =])"""
+            rf"""["']?[^\s:"']{{1,100}}:{_WORD}"""
+        ),
     ),
     ("mysql mariadb", Suspicion.PASSWORD, rf"(?:mysql|mariadb){_REST} -p{_WORD}"),
     (
@@ -48,8 +50,10 @@ _FORMS = [
     (
         "passw login",
         Suspicion.PASSWORD,
-        rf"echo (?:-n )?(?:[\"']?\w{{1,60}}:)?{_WORD}[\"']? ?\|"
-        r"[^\n|]{0,200}(?:chpasswd|password-stdin|passwd --stdin)",
+        (
+            rf"echo (?:-n )?(?:[\"']?\w{{1,60}}:)?{_WORD}[\"']? ?\|"
+            r"[^\n|]{0,200}(?:chpasswd|password-stdin|passwd --stdin)"
+        ),
     ),
     # After a user's name, in any call: a word that obeys the usual rules for passwords.
     (
