@@ -1,17 +1,20 @@
 """Each file that a batch was asked about ends either as reviewed, or as skipped with the reason."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from reflect_lsp.app.projects import Projects
-from reflect_lsp.findings import Report, Skipped
+from reflect_lsp.findings import Report, Reviewed, Skipped
 from reflect_lsp.settings.languages import has_tools, known_for
 
 
-def accounted(report: Report, files: Iterable[Path], projects: Projects) -> Report:
-    reviewed = {file.path for file in report.reviewed}
-    known = reviewed | {file.path for file in report.skipped}
+def accounted(report: Report, files: Collection[Path], projects: Projects) -> Report:
+    listed = {file.path: file for file in report.reviewed}
+    # A failing test may be blamed on a file that nothing else reads, such as a template.
+    blamed = {finding.snapshot.path for finding in report.findings if finding.grounding == "reproduced"}
+    reviewed = {path: Reviewed(path, ("tests",)) for path in files if path in blamed} | listed
+    known = reviewed.keys() | {file.path for file in report.skipped}
     failed = {failure.path for failure in report.failures}
     left = (
         Skipped(path, "its review did not finish" if failed & {path, None} else _why_left(path, projects))
@@ -19,7 +22,7 @@ def accounted(report: Report, files: Iterable[Path], projects: Projects) -> Repo
         if path not in known
     )
     skipped = (*(file for file in report.skipped if file.path not in reviewed), *left)
-    in_order = tuple(sorted(report.reviewed, key=lambda file: file.path))
+    in_order = tuple(sorted(reviewed.values(), key=lambda file: file.path))
     return replace(report, skipped=skipped, reviewed=in_order, files=len(reviewed))
 
 

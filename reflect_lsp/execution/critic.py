@@ -10,7 +10,6 @@ from dataclasses import replace
 from reflect_lsp.execution.dating import Dated, Dating
 from reflect_lsp.execution.diagnosis import Diagnoser, Diagnosis
 from reflect_lsp.execution.flakes import confirmed, surely_tested
-from reflect_lsp.execution.reach import is_prose
 from reflect_lsp.execution.results import Place, SuiteResult, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, clipped, some_of
@@ -64,19 +63,11 @@ class RunCritic:
             yield self._not_checked(self._unchecked)
 
     def _reviewed(self, tested: Tested) -> Iterator[Reviewed]:
-        """The job's files that some test with a result may reach."""
+        """The job's files that a test with a result reaches. That all tests ran says nothing of a Dockerfile."""
         head, judged = self._head, {r.suite for r in tested.reports if r.status == "passed" or r.failing}
         for path in filter(None, (snapshot.path for snapshot in self._job.snapshots)):
             name = head.name_of(path)
-            is_data = path in self._dating.change.moves and not is_prose(name)
-            suites = (
-                head.reaching([name])
-                if name in self._scope.targets
-                else self._scope.suites
-                if is_data
-                else ()
-            )
-            if not judged.isdisjoint(suites):
+            if name in self._scope.targets and not judged.isdisjoint(head.reaching([name])):
                 yield Reviewed(path, ("tests",))
 
     async def _dated(self, failures: list[TestReport]) -> list[TestReport]:

@@ -124,7 +124,7 @@ class Grants:
 
 def _pattern(value: str) -> str:
     """A short word is not masked inside a longer one: `la<$KEY>` would spell it out."""
-    return rf"(?<![A-Za-z]){value}(?![A-Za-z])" if re.fullmatch("[a-z]{1,7}", value) else re.escape(value)
+    return rf"(?<![A-Za-z_]){value}(?![A-Za-z_])" if re.fullmatch("[a-z]{1,7}", value) else re.escape(value)
 
 
 def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:

@@ -136,4 +136,6 @@ def test_a_granted_value_is_masked_whole_and_in_part(text, shown):
 
 
 def test_a_granted_word_is_not_given_away_inside_a_longer_one():
-    assert Grants({"SECRET_KEY": "test"}).hide("latest key: 'test'") == "latest key: '<$SECRET_KEY>'"
+    assert (
+        Grants({"SECRET_KEY": "test"}).hide("latest test_key: 'test'") == "latest test_key: '<$SECRET_KEY>'"
+    )

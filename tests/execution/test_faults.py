@@ -29,6 +29,14 @@ def test_a_template_that_breaks_tests_is_the_one_finding(project, adapter):
     run = project.review(*DIFF, *RUN, *adapter)
     assert found(run) == [("views/page.html", "failing-test")]
     assert run.json["findings"][0]["range"]["start"]["line"] == 2
+    assert run.json["reviewed"] == [{"path": "views/page.html", "by": ["tests"]}]
+
+
+def test_tests_of_python_do_not_count_as_a_review_of_java(project):
+    on_a_branch(project, {"half.py": HALF, "test_half.py": TEST_HALF})
+    write(project, {"Cart.java": "class Cart { int first; }\n"})
+    run = project.review(*DIFF, *RUN)
+    assert (run.json["reviewed"], [file["path"] for file in run.json["skipped"]]) == ([], ["Cart.java"])
 
 
 @ADAPTERS
