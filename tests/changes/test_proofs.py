@@ -92,7 +92,7 @@ def test_an_intended_difference_is_dropped_by_the_second_opinion(shop, model):
     )
     assert findings(shop) == []
     (verdict,) = model.asked("verdict")
-    assert "Refuse unknown names" in verdict.user and "passes at the base" in verdict.user
+    assert "Refuse unknown names" in verdict.user and "At the base:\n- the file: passed" in verdict.user
 
 
 def test_a_witness_that_reads_the_source_proves_nothing(shop, model):
