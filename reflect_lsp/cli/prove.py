@@ -43,7 +43,8 @@ def command(finding_id: str, diff: str | None, keep_proof: bool, printed: str, *
         raise KeyboardInterrupt
     report, (ruling,) = check.report, check.rulings
     if ruling.verdict in ("unanchored", "silenced"):
-        raise OneLineError(inert(f"{finding_id} no longer stands: {ruling.reason}"))
+        reason = "its code has changed, so review again" if ruling.verdict == "unanchored" else ruling.reason
+        raise OneLineError(inert(f"{finding_id} no longer stands: {reason}"))
     for line in failure_lines(report.failures):
         say(line, error=True)
     if printed == "json":

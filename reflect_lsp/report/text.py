@@ -36,8 +36,17 @@ def render(summary: Summary) -> str:
         if failure.symbols
     ]
     ending = [*fixed, *notes, *left, style(summary.headline, bold=True), *summary.details]
+    if any(map(_has_unsaved_proof, report.findings)):
+        ending.append(
+            "To run a proof yourself, save its test with --keep-proof. It is also in --format json."
+        )
     opening = [_wrapped(f"The change: {report.summary}", "")] if report.summary else []
     return for_logs("\n\n".join([*opening, *blocks, "\n".join(ending)]))
+
+
+def _has_unsaved_proof(finding: Finding) -> bool:
+    proof, folders = finding.proof, finding.path.parents if finding.path else ()
+    return proof is not None and not any((folder / proof.path).exists() for folder in folders)
 
 
 def _wrapped(text: str, indent: str) -> str:

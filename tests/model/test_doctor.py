@@ -33,6 +33,7 @@ def test_doctor_sends_a_request_of_real_size_and_none_of_the_users_code(project,
         ([{"findings": [claim("total", "result = 0")]}], 0, "missed, with 1 other claim"),
         (["Nice code", PLANTED], 0, "off    schema    did not hold: the reply took 1 repair"),
         ([completion(EMPTY)], 0, "off    prompt    the server counts no tokens"),
+        ([streamed(EMPTY, usage={"prompt_tokens": 100})], 0, "the server counts too few tokens"),
         ([completion("", "length"), PLANTED], 0, "it needs a reply limit of 16,384 tokens"),
         (
             [streamed(EMPTY, usage={"prompt_tokens": 2050})],

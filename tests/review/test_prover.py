@@ -121,9 +121,12 @@ def test_a_finding_is_proved_by_its_id(shop, model):
     model.flags(CLAIM | {"severity": "minor"})
     (finding,) = shop.review("--diff", "main").json["findings"]
     assert (shop.cli("prove", finding["id"]).code, shop.cli("prove", "0" * 10, *RUN).code) == (2, 2)
-    assert shop.cli("prove", finding["id"], *RUN).code == 3
+    run = shop.cli("prove", finding["id"], *RUN)
+    assert (run.code, "the model gave no test" in run.out) == (3, True)
     model.on("verdict", PROOF, UPHELD)
+    assert "--keep-proof" in shop.cli("prove", finding["id"], *RUN).out
     run = shop.cli("prove", finding["id"], *RUN, "--keep-proof")
+    assert "--keep-proof" not in run.out
     assert (run.code, f"reproduced; id: {finding['id']}" in run.out, "passes at the base" in run.out) == (
         1,
         True,
@@ -132,3 +135,5 @@ def test_a_finding_is_proved_by_its_id(shop, model):
     assert shop.read("tests/test_proof.py") == PROOF["test"]["source"]
     write(shop, {"tests/test_proof.py": None})
     assert groundings(review(shop)) == ["reproduced"]
+    replace(shop, "prices.py", "return None", "return 0")
+    assert "its code has changed" in shop.cli("prove", finding["id"], *RUN).err

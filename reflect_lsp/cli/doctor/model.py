@@ -36,6 +36,7 @@ def count_over_{0}(prices: list[int]) -> int:
     return sum(1 for price in prices if price > {0})
 '''
 _TOKENS_OF_INSTRUCTIONS = 1500
+_MOST_CHARACTERS_A_TOKEN = 7
 
 
 async def model_lines(project: Project) -> AsyncIterator[Line]:
@@ -79,10 +80,13 @@ async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
         lines: list[Line] = [("on", "model", f"{client.host} answers, with {chosen}")]
     else:
         lines = [("on", "model", f"{name} answers at {client.host}")]
-    if answer.prompt_tokens:
+    if answer.prompt_tokens * _MOST_CHARACTERS_A_TOKEN >= len(prompt.user):
         lines.append(("on", "  prompt", f"arrived whole, {answer.prompt_tokens:,} tokens"))
     else:
-        lines.append(("off", "  prompt", "the server counts no tokens, so a cut prompt would go unnoticed"))
+        count = "too few" if answer.prompt_tokens else "no"
+        lines.append(
+            ("off", "  prompt", f"the server counts {count} tokens, so a cut prompt would go unnoticed")
+        )
     if answer.repairs:
         lines.append(("off", "  schema", f"did not hold: the reply took {counted(answer.repairs, 'repair')}"))
     elif dialect.format in ("json_schema", "unbounded"):

@@ -88,6 +88,8 @@ class Prover:
                 self.tried.outcome != ProofOutcome.REPRODUCED
             )
             verdict = await talk.reply(sections(self._result(), _AFTER.get(self.tried.outcome, ""), advice))
+        if guide and self.tried.finding.test is None:
+            self.obstacle = "the model gave no test"
         units = [*dossier.units, *(one for answer in talk.found for one in answer.units)]
         self.reads = joined([self._readings.of_units(units), *(answer.others for answer in talk.found)])
         return await self._concluded(verdict)
