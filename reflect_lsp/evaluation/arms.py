@@ -41,7 +41,7 @@ ARMS = (TOOLS, RUN, MODEL, FULL)
 
 
 @dataclass(frozen=True)
-class Answer:
+class ArmResult:
     """What an arm says of one program."""
 
     findings: tuple[Finding, ...]
@@ -76,7 +76,7 @@ def open_project(program: str, tests: str, settings: Mapping[str, Any], arm: Arm
     return project, Snapshot.from_text(program, DEFAULT.grammar, root / f"{MODULE}.py")
 
 
-async def answer(arm: Arm, program: str, tests: str, settings: Mapping[str, Any], fix: bool) -> Answer:
+async def answer(arm: Arm, program: str, tests: str, settings: Mapping[str, Any], fix: bool) -> ArmResult:
     project, snapshot = open_project(program, tests, settings, arm)
     try:
         async with project:
@@ -85,7 +85,7 @@ async def answer(arm: Arm, program: str, tests: str, settings: Mapping[str, Any]
         shutil.rmtree(project.root, ignore_errors=True)
 
 
-async def _pipeline(context: Context, snapshot: Snapshot, fix: bool) -> Answer:
+async def _pipeline(context: Context, snapshot: Snapshot, fix: bool) -> ArmResult:
     budget = context.budget()
     report = await Review(context, Job((Target(snapshot),), budget, show_all=True)).run()
     findings, fixed = _grave(report), None
@@ -98,12 +98,12 @@ async def _pipeline(context: Context, snapshot: Snapshot, fix: bool) -> Answer:
         suggested = await Fixer(context).suggest(Report(findings), budget)
         fixed = next((f.fix.patch.files[0].after.text for f in suggested.findings if f.fix), None)
         failures += suggested.failures
-    return Answer(
+    return ArmResult(
         findings, fixed, budget.usage.tokens + tokens, tuple(dict.fromkeys(f.message for f in failures))
     )
 
 
-async def _model_alone(context: Context, snapshot: Snapshot, fix: bool) -> Answer:
+async def _model_alone(context: Context, snapshot: Snapshot, fix: bool) -> ArmResult:
     """No tool's findings go into the prompt, no claim is checked, and the first revision is taken as it is."""
     from reflect_lsp.fix.model_reviser import ModelReviser
 
@@ -120,7 +120,7 @@ async def _model_alone(context: Context, snapshot: Snapshot, fix: bool) -> Answe
                 fixed = snapshot.edited(first.edits).text
     except ModelError as error:
         failures.append(str(error))
-    return Answer(findings, fixed, budget.usage.tokens, tuple(failures))
+    return ArmResult(findings, fixed, budget.usage.tokens, tuple(failures))
 
 
 def _grave(report: Report) -> tuple[Finding, ...]:

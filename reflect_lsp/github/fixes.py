@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from reflect_lsp.app.languages import DEFAULT
-from reflect_lsp.github.reading import Position, ReportedEdit, ReportedFinding, is_inside
+from reflect_lsp.github.reading import ReportedEdit, ReportedFinding, ReportedPosition, is_inside
 from reflect_lsp.report.escaping import well_formed
 from reflect_lsp.text.diffing import line_edits, unified
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
@@ -43,7 +43,7 @@ class _Source:
         except ValueError:
             return None
 
-    def _offset(self, position: Position) -> int:
+    def _offset(self, position: ReportedPosition) -> int:
         place = (position.line - 1, position.column - 1)
         offset = self.lines.offset(*place)
         if self.lines.position(offset) != place:

@@ -24,7 +24,7 @@ from reflect_lsp.github.fixes import Fixes
 from reflect_lsp.github.markers import Marker, read_marker, summary_marker
 from reflect_lsp.github.pull import Draft, PullRequest, find_number
 from reflect_lsp.github.reading import JsonReport, ReportedFinding
-from reflect_lsp.github.target import Target
+from reflect_lsp.github.target import PullRequestAddress
 from reflect_lsp.github.threads import ThreadUpdates
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import TOOL
@@ -45,7 +45,7 @@ class _MovedError(GitHubError):
     """The report is not of the pull request's head."""
 
 
-def post(client: Client, target: Target, report: JsonReport, name: str | None) -> Posted:
+def post(client: Client, target: PullRequestAddress, report: JsonReport, name: str | None) -> Posted:
     """Raises SetupError or GitHubError."""
     for pause in _PAUSES:
         try:
@@ -55,7 +55,7 @@ def post(client: Client, target: Target, report: JsonReport, name: str | None) -
     return _post_once(client, target, report, name)
 
 
-def _post_once(client: Client, target: Target, report: JsonReport, name: str | None) -> Posted:
+def _post_once(client: Client, target: PullRequestAddress, report: JsonReport, name: str | None) -> Posted:
     try:
         pull, overview = _open(client, target)
         try:
@@ -74,7 +74,7 @@ def _post_once(client: Client, target: Target, report: JsonReport, name: str | N
         return Posted(f"Nothing is posted: {error}.")
 
 
-def _open(client: Client, target: Target) -> tuple[PullRequest, Overview]:
+def _open(client: Client, target: PullRequestAddress) -> tuple[PullRequest, Overview]:
     try:
         number = find_number(client, target)
         if number is None:

@@ -10,7 +10,7 @@ from reflect_lsp.github import queries
 from reflect_lsp.github.answers import ChangedFile, Comment, Overview, Page, Thread
 from reflect_lsp.github.client import Client
 from reflect_lsp.github.errors import NotFoundError
-from reflect_lsp.github.target import Target
+from reflect_lsp.github.target import PullRequestAddress
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Draft:
     body: str
 
 
-def find_number(client: Client, target: Target) -> int | None:
+def find_number(client: Client, target: PullRequestAddress) -> int | None:
     """None when no open pull request has the target's branch at its commit."""
     if target.number:
         return target.number

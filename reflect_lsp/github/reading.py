@@ -38,14 +38,14 @@ def is_inside(path: str) -> bool:
     return path.partition("/")[0] not in ("", ".", "..")
 
 
-class Position(BaseModel):
+class ReportedPosition(BaseModel):
     line: Ordinal
     column: Ordinal
 
 
 class Range(BaseModel):
-    start: Position
-    end: Position
+    start: ReportedPosition
+    end: ReportedPosition
 
     @property
     def lines(self) -> range:

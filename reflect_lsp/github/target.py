@@ -28,7 +28,7 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Target:
+class PullRequestAddress:
     repository: str
     """`owner/name`."""
     number: int | None
@@ -72,7 +72,7 @@ def find_access() -> Access:
     return Access(token, api_url, graphql_url or f"{api_url.removesuffix('/v3')}/graphql")
 
 
-def find_target(repository: str | None, number: int | None, commit: str | None) -> Target:
+def find_target(repository: str | None, number: int | None, commit: str | None) -> PullRequestAddress:
     """Each argument is a flag, which wins over the environment. Raises SetupError."""
     repository = (repository or _variable("GITHUB_REPOSITORY")).strip()
     if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", repository, re.ASCII):
@@ -85,7 +85,7 @@ def find_target(repository: str | None, number: int | None, commit: str | None) 
     if not re.fullmatch(r"[0-9a-f]{7,64}", commit):
         raise SetupError("give the hash of the commit that was reviewed, with --commit")
     is_triggered = (event.commit or "").startswith(commit)
-    return Target(repository, number or event.number, branch, commit, is_triggered)
+    return PullRequestAddress(repository, number or event.number, branch, commit, is_triggered)
 
 
 def own_directory() -> str:

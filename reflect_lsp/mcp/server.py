@@ -18,7 +18,7 @@ from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.mcp.arguments import complaint
 from reflect_lsp.mcp.calls import Calls
-from reflect_lsp.mcp.tools import TOOLS, Answer, Call
+from reflect_lsp.mcp.tools import TOOLS, Call, ToolResult
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report.summary import TOOL
 from reflect_lsp.text.limits import to_utf8
@@ -110,7 +110,7 @@ def _refusal(reason: str) -> types.CallToolResult:
     return types.CallToolResult(content=[_text(f"Nothing was checked: {reason}")], is_error=True)
 
 
-def _result(answer: Answer) -> types.CallToolResult:
+def _result(answer: ToolResult) -> types.CallToolResult:
     # A file's name need not be UTF-8, and the SDK cannot write one that is not.
     data = json.loads(to_utf8(json.dumps(answer.data, ensure_ascii=False)))
     is_wrong = any(failure.kind == "usage" for failure in answer.report.failures)

@@ -62,7 +62,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolResult:
     text: str
     data: dict[str, Any]
     report: Report
@@ -72,11 +72,11 @@ class Answer:
 class Tool:
     description: str
     arguments: type[Arguments]
-    answer: Callable[[Call, Any], Awaitable[Answer]]
+    answer: Callable[[Call, Any], Awaitable[ToolResult]]
     """Takes its own kind of arguments. Raises UsageError and ToolError."""
 
 
-async def _review(call: Call, given: ReviewArguments) -> Answer:
+async def _review(call: Call, given: ReviewArguments) -> ToolResult:
     paths = await call.paths(given.paths)
     request = Request(paths, diff=_ref(given.diff), goal=given.goal, suggest=True, settings=call.settings)
     call.on_stage("Reviewing")
@@ -88,14 +88,14 @@ async def _review(call: Call, given: ReviewArguments) -> Answer:
     return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
 
 
-async def _check_patch(call: Call, given: PatchArguments) -> Answer:
+async def _check_patch(call: Call, given: PatchArguments) -> ToolResult:
     patch = await patched_files(given.patch, call.boundary)
     check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.on_stage)
     data = {"breaks": _findings(check.report.findings), "mends": _findings(check.mends)}
     return _answer(call, check.report, texts.of_patch(check), _about(check.report) | data)
 
 
-async def _get_change(call: Call, given: ChangeArguments) -> Answer:
+async def _get_change(call: Call, given: ChangeArguments) -> ToolResult:
     diff = _ref(given.diff)
     if diff is None and not given.paths and find_repository(call.boundary.root):
         diff = "HEAD"
@@ -115,7 +115,9 @@ async def _get_change(call: Call, given: ChangeArguments) -> Answer:
         parts = {"instructions": "", "rubric": "", "change": ""}
         ending = "No code could be given." if report.failures else "There is no changed code to judge."
     text = "\n\n".join(filter(None, [*parts.values(), "\n".join([ending, *texts.remarks(report)])]))
-    return Answer(text, fitted(ending, _about(report) | parts | {"page": given.page, "pages": pages}), report)
+    return ToolResult(
+        text, fitted(ending, _about(report) | parts | {"page": given.page, "pages": pages}), report
+    )
 
 
 def _pages(prompt: Prompt) -> Iterator[dict[str, str]]:
@@ -125,7 +127,7 @@ def _pages(prompt: Prompt) -> Iterator[dict[str, str]]:
         yield {"instructions": _HOW_TO_ANSWER, "rubric": rubric, "change": change}
 
 
-async def _check_claims(call: Call, given: ClaimsArguments) -> Answer:
+async def _check_claims(call: Call, given: ClaimsArguments) -> ToolResult:
     paths = await call.paths([claim.path for claim in given.claims])
     request = Request(paths, diff=_ref(given.diff), goal=given.goal, settings=call.settings)
     call.on_stage(f"Checking {counted(len(paths), 'claim')}")
@@ -138,11 +140,11 @@ async def _check_claims(call: Call, given: ClaimsArguments) -> Answer:
     return _answer(call, check.report, texts.of_claims(check), {"claims": rulings} | data)
 
 
-def _answer(call: Call, report: Report, lines: list[str], data: dict[str, Any]) -> Answer:
+def _answer(call: Call, report: Report, lines: list[str], data: dict[str, Any]) -> ToolResult:
     """Claude Code and Codex show their model only the data, so it says all that the text does."""
     outcome = f"{lines[0]} {texts.of_running(report, call.may_run)}"
     text = texts.within([outcome, *texts.remarks(report), *lines[1:]], MOST_CHARACTERS)
-    return Answer(text, fitted(outcome, {"may_run": call.may_run} | data), report)
+    return ToolResult(text, fitted(outcome, {"may_run": call.may_run} | data), report)
 
 
 def _findings(findings: Sequence[Finding]) -> list[dict[str, Any]]:

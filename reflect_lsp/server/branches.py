@@ -15,7 +15,7 @@ from reflect_lsp.repo.walking import ignored_files
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.review.standing import is_unjudged, silenced
 from reflect_lsp.server.branch_list import listed
-from reflect_lsp.server.editor import RefusedError
+from reflect_lsp.server.editor import CommandError
 from reflect_lsp.server.failures import tell
 from reflect_lsp.server.progress import Progress
 from reflect_lsp.server.results import Result
@@ -57,18 +57,18 @@ class Branches:
         """Each folder in turn. Also gives the first one's base. Raises RefusedError when none can be reviewed."""
         session, reports, bases, refusals = self._session, list[Report](), list[str](), list[str]()
         if not session.editor.trusts_workspace:
-            raise RefusedError("this workspace is not trusted, so its files are reviewed only one by one")
+            raise CommandError("this workspace is not trusted, so its files are reviewed only one by one")
         for folder in folders:
             try:
                 if (repository := Repository.around(folder)) is None:
-                    raise RefusedError("it is not in a git repository, so it has no changes to review")
+                    raise CommandError("it is not in a git repository, so it has no changes to review")
                 chosen = base or session.bases.get(folder) or await _usual_base(repository)
                 reports.append(await self._begin(folder, chosen))
                 bases.append(chosen)
-            except (RefusedError, UsageError, NoBaseError, ToolError) as error:
+            except (CommandError, UsageError, NoBaseError, ToolError) as error:
                 refusals.append(f"{folder.name}: {error}")
         if not reports:
-            raise RefusedError("; ".join(refusals) or "no folder is open, so there are no changes to review")
+            raise CommandError("; ".join(refusals) or "no folder is open, so there are no changes to review")
         report = Report.merged(reports)
         session.editor.say("; ".join([*self._summary(report, " and ".join(dict.fromkeys(bases))), *refusals]))
         return report, bases[0]
@@ -196,4 +196,4 @@ async def _usual_base(repository: Repository) -> str:
     for name in _USUAL_BASES:
         if await repository.commit(name):
             return name
-    raise RefusedError("there is no origin/HEAD, main or master, so name the branch that yours is based on")
+    raise CommandError("there is no origin/HEAD, main or master, so name the branch that yours is based on")

@@ -16,7 +16,7 @@ from reflect_lsp.report.sentences import counted
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.dismissing import Dismissals
 from reflect_lsp.server.documents import Document, path_of
-from reflect_lsp.server.editor import RefusedError
+from reflect_lsp.server.editor import CommandError
 from reflect_lsp.server.proving import prove_finding
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import Session
@@ -80,7 +80,7 @@ class Commands:
     async def _answer(self, command: str, arguments: Arguments) -> object:
         try:
             return await self.table[command](arguments)
-        except RefusedError as error:
+        except CommandError as error:
             self.session.editor.warn(str(error))
             return {"applied": False, "reason": str(error)}
 
@@ -91,18 +91,18 @@ class Commands:
         if document is None and may_be_closed and (path := path_of(arguments["uri"])):
             return self.session.publisher.file_at(path)
         if document is None or not document.is_reviewable:
-            raise RefusedError("only open files and notebooks are reviewed, and none that holds credentials")
+            raise CommandError("only open files and notebooks are reviewed, and none that holds credentials")
         try:
             document.snapshot.check_limits()
         except UnreadableError as error:
-            raise RefusedError(f"this file {error}") from None
+            raise CommandError(f"this file {error}") from None
         return document
 
     def _finding(self, document: Document, arguments: Arguments) -> Finding:
         found = self.session.results.lying_in(document, everything=True)
         finding = next((finding for finding in found if finding.id == arguments.get("id")), None)
         if finding is None:
-            raise RefusedError("that finding is gone, because its code was edited; save to review it again")
+            raise CommandError("that finding is gone, because its code was edited; save to review it again")
         return finding
 
     async def _review(self, arguments: Arguments) -> object:
@@ -115,7 +115,7 @@ class Commands:
         report = await _outcome(task) if task else None
         result = self.session.results.of(document.uri)
         if result.skipped and not selection:
-            raise RefusedError(f"this file is {result.skipped}")
+            raise CommandError(f"this file is {result.skipped}")
         if report is None:
             return {"cancelled": True}
         if not report.failures:
@@ -230,5 +230,5 @@ def _selection(document: Document, arguments: Arguments) -> Span | None:
     except (KeyError, TypeError, ValueError):
         raise JsonRpcInvalidParams("`range` must be an LSP range") from None
     if (span := document.span(types.Range(start, end), arguments["uri"])) is None:
-        raise RefusedError("the selection is not in a cell of Python")
+        raise CommandError("the selection is not in a cell of Python")
     return span

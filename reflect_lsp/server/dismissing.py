@@ -6,7 +6,7 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.review.dismissing import Shown, dismiss, recall, undo
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import RefusedError
+from reflect_lsp.server.editor import CommandError
 from reflect_lsp.server.results import Subject
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import Session
@@ -23,13 +23,13 @@ class Dismissals:
     async def dismiss(self, document: Document, finding: Finding, reason: str) -> None:
         """Raises RefusedError."""
         if document.path is None:
-            raise RefusedError("save the file first: a dismissal is kept under its path")
+            raise CommandError("save the file first: a dismissal is kept under its path")
         async with self._session.workspace.project_of(document) as project:
             try:
                 context = await project.context()
                 dismiss(context, Shown.of(context, finding), reason)
             except WriteError as error:
-                raise RefusedError(f"{FILE} {error}") from None
+                raise CommandError(f"{FILE} {error}") from None
         self._dismissed[finding.id] = self._session.results.rewrite(finding.id, None)
         self._branches.outdate(document.path)
         self._session.tasks.start(None, f"offer to restore {finding.id}", self._offer_undo(document, finding))
@@ -53,11 +53,11 @@ class Dismissals:
         async with session.workspace.project_of(document) as project:
             entry = next((entry for entry in project.dismissed.entries if entry.id == finding_id), None)
             if entry is None:
-                raise RefusedError(f"{FILE} holds no dismissal with the id {finding_id}")
+                raise CommandError(f"{FILE} holds no dismissal with the id {finding_id}")
             try:
                 undo(await project.context(), finding_id)
             except WriteError as error:
-                raise RefusedError(f"{FILE} {error}") from None
+                raise CommandError(f"{FILE} {error}") from None
         # Not all that a run finds is cached, so a review alone may not bring it back.
         watched = {other.uri: other for other in session.documents.watched()}
         for subject, finding in self._dismissed.pop(finding_id, {}).items():
@@ -74,5 +74,5 @@ class Dismissals:
         if await editor.offer(f"{said}, in {FILE}", "Undo", otherwise=f"{said}. {way} brings it back"):
             try:
                 await self.restore(document, finding.id)
-            except RefusedError as error:
+            except CommandError as error:
                 editor.warn(str(error))

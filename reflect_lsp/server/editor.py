@@ -31,7 +31,7 @@ _FAILURES = {
 }
 
 
-class RefusedError(Exception):
+class CommandError(Exception):
     """A command that makes no sense now. The user is told why."""
 
 

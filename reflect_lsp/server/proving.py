@@ -3,7 +3,7 @@
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Job
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import RefusedError
+from reflect_lsp.server.editor import CommandError
 from reflect_lsp.server.session import Session
 
 
@@ -14,13 +14,13 @@ async def prove_finding(session: Session, document: Document, finding: Finding) 
     async with session.workspace.project_of(document) as project:
         context = await session.context(project, document)
         if not (context.runner and context.model and finding.method == "opinion"):
-            raise RefusedError("a model's claim is proved by a model, where `runFolders` lets code run")
+            raise CommandError("a model's claim is proved by a model, where `runFolders` lets code run")
         with session.editor.progress("Proving") as progress:
             progress.follow(budget := project.budget(), finding.message)
             judged = await prove(context, finding, Job((), budget, on_step=progress.count_step))
             project.memory.add_usage(budget.usage)
     if judged.failures:
-        raise RefusedError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
+        raise CommandError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
     now = judged.finding.masked(context.head.masker([finding.snapshot]).for_report)
     session.results.rewrite(finding.id, None if judged.is_refuted else now)
     outcome = "refuted" if judged.is_refuted else now.grounding

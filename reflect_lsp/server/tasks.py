@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import Editor, RefusedError
+from reflect_lsp.server.editor import CommandError, Editor
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ class Tasks:
         if self._latest.get(key) is task:
             del self._latest[key]
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, RefusedError):
+        if error and not isinstance(error, CommandError):
             self._editor.log("".join(traceback.format_exception(error)))
             if self._editor.is_news("faults", repr(error)):
                 self._editor.warn(

@@ -15,7 +15,7 @@ import pytest
 
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, Session
+from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
 from reflect_lsp.settings import Settings
 from tests.applications import apps
 from tests.applications.apps import plant, problems, reproduced, write_all
@@ -74,7 +74,7 @@ async def test_manage_py_is_not_taken_for_a_call_that_hangs(project):
     launch = Launch(
         project.root, find_interpreter(project.root, None), Settings(sandbox=False, run_timeout=6)
     )
-    session = Session(launch, "", {}, ["shop/tests.py"])
+    session = WorkerSession(launch, "", {}, ["shop/tests.py"])
     try:
         (outcome,) = await session.run([Example("test", "shop/tests.py::Tests::test_long")], RunOptions())
     finally:

@@ -8,7 +8,7 @@ import pytest
 
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, Session
+from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
 from reflect_lsp.sandbox import Grants, SandboxError
 from reflect_lsp.settings import Settings
 from tests.applications.apps import problems, reproduced, write_all
@@ -73,7 +73,7 @@ async def test_a_models_code_gets_what_is_granted_only_with_proof_grants(
     port = server.sockets[0].getsockname()[1]
     settings = Settings(run_env_file=".env", run_ports=(port,), proof_grants=proof_grants)
     launch = Launch(project.root, find_interpreter(project.root, None), settings, None, (), author)
-    session = Session(launch, "shop.py", {}, ())
+    session = WorkerSession(launch, "shop.py", {}, ())
     attempts = [
         "import os; assert os.environ['TOKEN']",
         "assert open('.env').read()",

@@ -4,7 +4,7 @@ import pytest
 
 import reflect_lsp
 from reflect_lsp.jobs import Target
-from reflect_lsp.languages.python.runner.session import Session
+from reflect_lsp.languages.python.runner.session import WorkerSession
 from tests.execution.workshop import flagged
 
 CART = """
@@ -388,8 +388,8 @@ def test_a_failure_that_no_edit_cures_sits_where_a_tool_sees_a_fault(shop, monke
         """
     test = "import cart, pytest\ndef test_it():\n    with pytest.raises(ValueError): cart.Cart().add(0)\n"
     shop.write({"cart.py": source, "test_cart.py": test})
-    workers, start = [], Session.__init__
-    monkeypatch.setattr(Session, "__init__", lambda *arguments: workers.append(start(*arguments)))
+    workers, start = [], WorkerSession.__init__
+    monkeypatch.setattr(WorkerSession, "__init__", lambda *arguments: workers.append(start(*arguments)))
     report = reflect_lsp.review(shop.root / "cart.py", settings=shop.settings)
     assert [(f.rule, f.line) for f in report.findings] == [("failing-test", 9)]
     assert "ruff" in [evidence.kind for evidence in report.findings[0].evidence]

@@ -9,7 +9,7 @@ import pytest
 from reflect_lsp.api import review_async
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.runner.connection import WorkerConnection
-from reflect_lsp.languages.python.runner.session import Session
+from reflect_lsp.languages.python.runner.session import WorkerSession
 from reflect_lsp.review.driver import Review
 from tests.execution.workshop import flagged
 from tests.support.model import claim
@@ -40,7 +40,7 @@ class Batches:
 
 @pytest.fixture
 def batches(monkeypatch):
-    seen, run = Batches(), Session.run
+    seen, run = Batches(), WorkerSession.run
 
     async def watched(self, examples, *rest):
         seen.sent.append((self, examples, seen.running))
@@ -52,7 +52,7 @@ def batches(monkeypatch):
         finally:
             seen.running -= 1
 
-    monkeypatch.setattr(Session, "run", watched)
+    monkeypatch.setattr(WorkerSession, "run", watched)
     monkeypatch.setattr("reflect_lsp.languages.python.runner.launch.cores", lambda: 2)
     return seen
 

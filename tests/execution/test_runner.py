@@ -13,7 +13,7 @@ from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner import worker as worker_package
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, Session
+from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
 from reflect_lsp.settings import Settings
 from tests.sandbox.back_ends import only_landlock
 
@@ -44,7 +44,7 @@ def split(): os.fork()
 
 def session(shop, module="thing.py", overlays=None, tests=()):
     settings = Settings(sandbox=False, run_timeout=0.3, run_memory=256)
-    return Session(
+    return WorkerSession(
         Launch(shop.root, find_interpreter(shop.root, None), settings), module, overlays or {}, tests
     )
 
@@ -97,7 +97,9 @@ def wait():
     threading.Event().wait()
 """
     shop.write({"thing.py": UNRULY + busy})
-    worker = Session(Launch(shop.root, find_interpreter(shop.root, None), Settings()), "thing.py", {}, ())
+    worker = WorkerSession(
+        Launch(shop.root, find_interpreter(shop.root, None), Settings()), "thing.py", {}, ()
+    )
     try:
         outcomes = await worker.run([witness("churn()")], RunOptions(trace="calls"))
         outcomes += await worker.run([witness("spin()"), witness("wait()")], RunOptions(seconds=0.1))
@@ -113,7 +115,7 @@ async def test_collecting_waits_for_a_slow_library_and_not_for_a_loop(shop):
     launch = Launch(shop.root, find_interpreter(shop.root, None), Settings(sandbox=False, run_timeout=3))
     found = {}
     for tests in ("tests.py", "test_loop.py"):
-        worker = Session(launch, "", {}, [tests])
+        worker = WorkerSession(launch, "", {}, [tests])
         try:
             found |= (await worker.load()).uncollected
         finally:

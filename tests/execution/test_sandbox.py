@@ -13,7 +13,7 @@ import pytest
 
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, Session
+from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
 from reflect_lsp.settings import Settings
 from tests.sandbox.back_ends import only_landlock
 from tests.support.programs import require
@@ -159,7 +159,7 @@ async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
         "import os; assert os.listdir('private')",
         "import subprocess; subprocess.run(['cat', 'private/key.txt'], check=True)",
     ]
-    session = Session(launch, "thing.py", {}, ())
+    session = WorkerSession(launch, "thing.py", {}, ())
     try:
         outcomes = await session.run([Example("witness", "", source) for source in attempts], RunOptions())
     finally:

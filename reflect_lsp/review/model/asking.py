@@ -16,7 +16,7 @@ from reflect_lsp.review.model.lookups import Lookups
 from reflect_lsp.review.model.placing import Spot, is_about_goal, place, suspects
 from reflect_lsp.review.model.prompting import fenced, plain, sections
 from reflect_lsp.review.model.readings import Readings
-from reflect_lsp.review.model.request import Request
+from reflect_lsp.review.model.request import CritiqueRequest
 from reflect_lsp.review.model.roles import CRITIQUE, MOST_FINDINGS, Claim
 from reflect_lsp.store.cache import digest
 
@@ -39,7 +39,7 @@ class Answers:
     notes: list[str] = field(default_factory=list)
 
 
-async def ask(request: Request, lookups: Lookups, readings: Readings, answers: Answers) -> None:
+async def ask(request: CritiqueRequest, lookups: Lookups, readings: Readings, answers: Answers) -> None:
     """What does not fit the model is split."""
     exchange = _Exchange(request, lookups)
     try:
@@ -54,7 +54,7 @@ async def ask(request: Request, lookups: Lookups, readings: Readings, answers: A
 
 
 class _Exchange:
-    def __init__(self, request: Request, lookups: Lookups) -> None:
+    def __init__(self, request: CritiqueRequest, lookups: Lookups) -> None:
         self.placed: list[tuple[Claim, Spot]] = []
         self._lost: list[Claim] = []
         self._request, self._desk = request, request.desk

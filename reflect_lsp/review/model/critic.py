@@ -12,7 +12,7 @@ from reflect_lsp.review.context import Context
 from reflect_lsp.review.model.claims import CRITIC
 from reflect_lsp.review.model.desk import Desk
 from reflect_lsp.review.model.planning import Planner
-from reflect_lsp.review.model.request import Request
+from reflect_lsp.review.model.request import CritiqueRequest
 
 if TYPE_CHECKING:
     from reflect_lsp.review.model.lookups import Lookups
@@ -30,7 +30,7 @@ async def critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
 
 async def _reports(desk: Desk, planner: Planner) -> AsyncGenerator[Report, None]:
     """Requests go out, and answers come back, while later files are still planned."""
-    pending: dict[asyncio.Task[Report], Request] = {}
+    pending: dict[asyncio.Task[Report], CritiqueRequest] = {}
     finished: asyncio.Queue[asyncio.Task[Report]] = asyncio.Queue()
     lookups, done, job = None, 0, desk.job
     try:
@@ -76,7 +76,7 @@ def _not_yet_said(findings: Iterable[Finding], said: set[object]) -> tuple[Findi
     return tuple(new)
 
 
-async def _review(request: Request, lookups: "Lookups", planner: Planner) -> Report:
+async def _review(request: CritiqueRequest, lookups: "Lookups", planner: Planner) -> Report:
     # It loads pydantic.
     from reflect_lsp.review.model.asking import Answers, ask
 

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from reflect_lsp.findings import UNMET_GOAL
 from reflect_lsp.review.model.briefs import Brief, words_in
-from reflect_lsp.review.model.request import Request
+from reflect_lsp.review.model.request import CritiqueRequest
 from reflect_lsp.review.model.roles import Claim
 from reflect_lsp.text.anchoring import Anchor, anchor_among, find_quote, unfenced, unnumbered
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
@@ -32,12 +32,12 @@ class _Place:
     """The quote is of lines that the change removed there."""
 
 
-def is_about_goal(claim: Claim, request: Request) -> bool:
+def is_about_goal(claim: Claim, request: CritiqueRequest) -> bool:
     is_unmet = claim.rule == UNMET_GOAL or (claim.category == "requirement" and not claim.rule)
     return request.desk.job.must_meet_goal and is_unmet
 
 
-async def place(claim: Claim, request: Request, read: Sequence[FileUnit]) -> Spot | None:
+async def place(claim: Claim, request: CritiqueRequest, read: Sequence[FileUnit]) -> Spot | None:
     """None when its quote fits nothing. `read` is what the model looked up."""
     own = {brief.own: brief for brief in request.briefs}
     files = await _files_meant(claim, request, [*own, *(n.unit for n in request.neighbours), *read])
@@ -76,7 +76,7 @@ async def place(claim: Claim, request: Request, read: Sequence[FileUnit]) -> Spo
     return Spot(best.unit, anchor, [own[best.unit]] if best.unit in own else _causes(best, claim, request))
 
 
-async def _files_meant(claim: Claim, request: Request, shown: Sequence[FileUnit]) -> list[Snapshot]:
+async def _files_meant(claim: Claim, request: CritiqueRequest, shown: Sequence[FileUnit]) -> list[Snapshot]:
     """The file that a claim names, in each version that was shown. Otherwise all that were shown."""
     desk = request.desk
     files = list(
@@ -92,7 +92,7 @@ async def _files_meant(claim: Claim, request: Request, shown: Sequence[FileUnit]
     return [file for file in files if file.path in paths] or files
 
 
-def _is_current(file: Snapshot, request: Request) -> bool:
+def _is_current(file: Snapshot, request: CritiqueRequest) -> bool:
     return file.path is None or request.desk.context.head.find(file.path) is file
 
 
@@ -124,7 +124,7 @@ def _removed(brief: Brief, quote: str) -> Iterator[_Place]:
             yield _Place(brief.own, head or snapshot.lines.span(row), is_removed=True)
 
 
-def _without_quote(claim: Claim, request: Request, symbol: str) -> Spot | None:
+def _without_quote(claim: Claim, request: CritiqueRequest, symbol: str) -> Spot | None:
     """What a goal asks for is often absent, so there may be nothing to quote."""
     if not is_about_goal(claim, request):
         return None
@@ -132,7 +132,7 @@ def _without_quote(claim: Claim, request: Request, symbol: str) -> Spot | None:
     return Spot(brief.own, Anchor(brief.own.snapshot.stripped(brief.own.unit.span), "block", False), [brief])
 
 
-def _causes(spot: _Place, claim: Claim, request: Request) -> list[Brief]:
+def _causes(spot: _Place, claim: Claim, request: CritiqueRequest) -> list[Brief]:
     """A change can break code that it leaves alone. Without one, only what is under review is judged."""
     if not request.is_about_a_change:
         return []
@@ -148,7 +148,7 @@ def _causes(spot: _Place, claim: Claim, request: Request) -> list[Brief]:
     return linked or request.briefs
 
 
-def suspects(claim: Claim, request: Request) -> list[Brief]:
+def suspects(claim: Claim, request: CritiqueRequest) -> list[Brief]:
     """For a claim with no place: the units that it names, or those of its file, or else all."""
     name, symbol = (claim.path or "").strip(" `").removeprefix("./"), _symbol(claim)
     in_file = [b for b in request.briefs if f"/{request.desk.name_of(b.path)}".endswith(f"/{name}")]

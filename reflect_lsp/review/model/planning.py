@@ -15,7 +15,7 @@ from reflect_lsp.review.model.claims import CRITIC
 from reflect_lsp.review.model.critiques import Critiques, Said
 from reflect_lsp.review.model.desk import Desk
 from reflect_lsp.review.model.readings import Readings
-from reflect_lsp.review.model.request import Request
+from reflect_lsp.review.model.request import CritiqueRequest
 from reflect_lsp.review.tools import TOOLS
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -25,11 +25,11 @@ _FOR_UNITS = 0.85
 _MOST_SUMMARIES = 3
 
 
-async def plan(context: Context, job: Job) -> tuple[Report, list[Request]]:
+async def plan(context: Context, job: Job) -> tuple[Report, list[CritiqueRequest]]:
     """What the whole job would get from the cache, and what it would send."""
     steps = [step async for step in Planner(Desk(context, job, await context.change()), sends=True).steps()]
     reports = (step for step in steps if isinstance(step, Report))
-    return Report.merged(reports), [step for step in steps if isinstance(step, Request)]
+    return Report.merged(reports), [step for step in steps if isinstance(step, CritiqueRequest)]
 
 
 class Planner:
@@ -51,7 +51,7 @@ class Planner:
         weightiest = sorted(self._summaries, key=lambda text: (-self._summaries[text], text))
         return " ".join(weightiest[:_MOST_SUMMARIES]) or None
 
-    async def steps(self) -> AsyncGenerator[Report | Request, None]:
+    async def steps(self) -> AsyncGenerator[Report | CritiqueRequest, None]:
         """First all that changed, which is read as a whole. Then the other units, file by file."""
         context, job, briefing = self._desk.context, self._job, self._briefing
         withheld = await context.withheld(job.snapshots)
@@ -96,7 +96,7 @@ class Planner:
                 later.append(target)
         return first, later
 
-    async def _steps_for(self, briefs: Sequence[Brief]) -> AsyncGenerator[Report | Request, None]:
+    async def _steps_for(self, briefs: Sequence[Brief]) -> AsyncGenerator[Report | CritiqueRequest, None]:
         job, reports, stale = self._job, list[Report](), list[Brief]()
         for brief in await self._parsing(briefs):
             may_ask = self._sends and (brief.is_urgent or not job.edited_only)
@@ -120,7 +120,7 @@ class Planner:
             }
         for group in (urgent, [brief for brief in stale if has_edits and not brief.is_urgent]):
             for batch in batches(group, int(self._desk.room * _FOR_UNITS)):
-                yield await Request.of(self._desk, batch, self._changed_files or {})
+                yield await CritiqueRequest.of(self._desk, batch, self._changed_files or {})
 
     async def _parsing(self, briefs: Sequence[Brief]) -> list[Brief]:
         """Without what a syntax error has struck. Only there does a request wait for the tools.

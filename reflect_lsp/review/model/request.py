@@ -33,7 +33,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Request:
+class CritiqueRequest:
     desk: Desk
     excerpts: tuple[Excerpt, ...]
     neighbours: Sequence[Neighbour] = ()
@@ -42,7 +42,9 @@ class Request:
     """The model's context has proved too small for anything but the units."""
 
     @classmethod
-    async def of(cls, desk: Desk, briefs: Sequence[Brief], changed_files: Mapping[Path, str]) -> "Request":
+    async def of(
+        cls, desk: Desk, briefs: Sequence[Brief], changed_files: Mapping[Path, str]
+    ) -> "CritiqueRequest":
         excerpts, code = tuple(Excerpt(b, b.lines) for b in briefs), sum(brief.size for brief in briefs)
         if not desk.context.settings.send_other_files:
             return cls(desk, excerpts)
@@ -64,7 +66,7 @@ class Request:
     def is_about_a_change(self) -> bool:
         return self.excerpts[0].brief.state != "unchanged"
 
-    def smaller(self) -> list["Request"]:
+    def smaller(self) -> list["CritiqueRequest"]:
         """Requests that cover the same units. Empty when there is nothing left to leave out."""
         if len(self.excerpts) > 1:
             middle = len(self.excerpts) // 2
@@ -77,7 +79,7 @@ class Request:
         middle = len(lines) // 2
         return [self._part((Excerpt(brief, part),)) for part in (lines[:middle], (lines[0], *lines[middle:]))]
 
-    def _part(self, excerpts: tuple[Excerpt, ...]) -> "Request":
+    def _part(self, excerpts: tuple[Excerpt, ...]) -> "CritiqueRequest":
         units = {excerpt.brief.own for excerpt in excerpts}
         return replace(self, excerpts=excerpts, neighbours=[n for n in self.neighbours if n.of & units])
 

@@ -11,7 +11,7 @@ from reflect_lsp.languages.python.runner.outcomes import (
     Outcome,
     RunOptions,
 )
-from reflect_lsp.languages.python.runner.session import Session
+from reflect_lsp.languages.python.runner.session import WorkerSession
 from reflect_lsp.languages.python.runner.sources import Needs
 
 
@@ -23,7 +23,7 @@ class LoadedModule:
         self._imports = imports
         self.loading: Loading | None = None
         """From the latest session, if one was needed."""
-        self._session: Session | None = None
+        self._session: WorkerSession | None = None
         self._unmasked: Loading | None = None
         self._needs: dict[frozenset[str], Needs] = {}
 
@@ -49,7 +49,7 @@ class LoadedModule:
         wanted = {*test_files, *(self._session.tests if self._session else ())}
         if self._session is None or wanted != self._session.tests:
             await self.close()
-            self._session = Session(
+            self._session = WorkerSession(
                 self.context.launch, self.path, self.context.sources.unsaved(), list(wanted), self._imports
             )
         loading = await self._session.load()

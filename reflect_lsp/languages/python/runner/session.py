@@ -13,10 +13,10 @@ from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, Load
 from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.sandbox import Grants
 
-__all__ = ["PATIENCE", "Launch", "Session"]
+__all__ = ["PATIENCE", "Launch", "WorkerSession"]
 
 
-class Session:
+class WorkerSession:
     def __init__(
         self,
         launch: Launch,
