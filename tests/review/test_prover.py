@@ -137,3 +137,11 @@ def test_a_finding_is_proved_by_its_id(shop, model):
     assert groundings(review(shop)) == ["reproduced"]
     replace(shop, "prices.py", "return None", "return 0")
     assert "its code has changed" in shop.cli("prove", finding["id"], *RUN).err
+
+
+def test_a_test_that_fails_alike_at_the_base_leaves_a_note_with_the_claim(shop, model):
+    model.on("verdict", offering("assert (prices.price_of(menu, 'rum') or 0) == 5"), UPHELD)
+    model.on("revision", revision(("return None", "return 5")))
+    run = review(shop)
+    assert (run.code, groundings(run)) == (0, [])
+    assert "Wrong alike before this change, at prices.py:3: An unknown name has no price" in run.json["notes"]
