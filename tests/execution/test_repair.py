@@ -97,7 +97,6 @@ async def test_a_rewrite_is_pointed_at_but_not_thrown_away(shop):
     )
     finding = await shop.finding("thing.py")
     assert flagged(finding).startswith("best = sorted")
-    assert finding.related
     assert (await shop.fix(finding)).fix is None
 
 

@@ -1,6 +1,10 @@
 """The usual fix of a race in Django: a decorator, an import, a lock and a migration, all run with the tests."""
 
+import pytest
+
 from tests.support.model import claim, revision
+
+pytestmark = pytest.mark.real
 
 MIGRATION = """\
 from django.db import migrations, models

@@ -280,7 +280,8 @@ async def test_an_edit_of_go_reaches_other_packages_only_through_a_declaration(p
     async def reached(old, new):
         after = Snapshot.from_text(before.text.replace(old, new), before.grammar, before.path)
         return sorted(
-            path.parent.name for path in await LANGUAGES["go"].reached(head, {before.path: (before, after)})
+            path.parent.name
+            for path in await LANGUAGES["go"].reverse_dependencies(head, {before.path: (before, after)})
         )
 
     assert await reached(GO.right, GO.wrong) == ["cart"]
@@ -309,8 +310,8 @@ async def test_an_edit_of_typescript_reaches_its_importers_under_any_name(projec
         project.write(name, text)
     head = History(project.root, Grammars(lambda *_: True)).work_tree()
     before = head.snapshot(project.root / "lib/cart/total.ts")
-    found = await LANGUAGES["typescript"].reached(head, {before.path: (before, None)})
+    found = await LANGUAGES["typescript"].reverse_dependencies(head, {before.path: (before, None)})
     missed = {name for name in files if project.root / name not in found}
     assert missed == {"apart.ts", "tsconfig.json", "lib/package.json"}
     script = Snapshot.from_text("var total = 1;", before.grammar, before.path)
-    assert await LANGUAGES["typescript"].reached(head, {before.path: (script, before)}) is None
+    assert await LANGUAGES["typescript"].reverse_dependencies(head, {before.path: (script, before)}) is None

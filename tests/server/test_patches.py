@@ -66,9 +66,8 @@ async def test_a_proof_is_added_to_a_new_test_file(project, model):
     ) as editor:
         cart = await editor.open("cart.py", "def total(prices):\n    return sum(prices[1:])\n")
         await cart.save()
-        assert await cart.take(await cart.action("prices[1:]", "Add this proof to the tests")) == {
-            "applied": True
-        }
+        taken = await cart.take(await cart.action("prices[1:]", "Add this proof to the tests"))
+        assert taken == {"applied": True, "edited": [(project.root / "test_cart.py").as_uri()]}
         (preview,) = editor.previews
         assert (preview.original, witness in preview.revised) == ("", True)
         assert editor.buffers[preview.uri].text == preview.revised

@@ -17,7 +17,7 @@ from typing import Any
 from .project import ProjectView, is_function
 from .values import literal
 
-_EXAMPLES = ("<witness>", "<doctest>")
+_EXAMPLES = ("<witness>", "<doctest>", "<script>")
 _SAMPLES = 6
 _MOST_EVENTS = 100_000
 _MOST_CALLS = 1_000_000
