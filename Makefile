@@ -18,7 +18,7 @@ endef
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint programs toolchains test-real bench clean
+.PHONY: install demo test lint programs toolchains test-real test-slow bench clean
 
 install: .venv/.installed
 
@@ -81,10 +81,13 @@ toolchains: chromium
 	-@dpkg -s $(TOOLCHAINS) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -qq --yes --no-install-recommends $(TOOLCHAINS); }
 
 # All that `test-real` needs from outside PyPI.
-programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium toolchains
+programs: $(TOOLS)/node/.installed $(PYTHONS) $(TOOLS)/code-server/.installed $(VSCODE)/node_modules/.installed chromium
 
 test-real: .venv/.installed-dev .venv/.installed-real programs editor-programs
-	$(WITH_TOOLS) $(BIN)/pytest --quiet -m real --numprocesses 2 --dist loadgroup
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m 'real and not slow' --numprocesses 2 --dist loadgroup
+
+test-slow: .venv/.installed-dev .venv/.installed-real programs editor-programs toolchains
+	$(WITH_TOOLS) $(BIN)/pytest --quiet -m slow --numprocesses 2 --dist loadgroup
 
 bench: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.findings

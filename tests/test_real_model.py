@@ -55,6 +55,7 @@ def test_a_context_smaller_than_the_prompt_is_never_a_clean_review(project, monk
     assert (doctor.code, "the prompt is too long" in doctor.out) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_request_that_the_context_cannot_hold_is_split(project, model):
     """Each digit is a token, so one function fits and two do not. The instructions would only take time."""
     user_settings("concurrency = 1")
@@ -85,6 +86,7 @@ def test_the_schema_is_accepted_and_the_answer_is_cached(project, brief):
     assert (again["usage"]["requests"], again["findings"]) == (0, first["findings"])
 
 
+@pytest.mark.slow
 def test_refine_ends_cleanly_and_offers_nothing_that_fails_a_check(project, brief, model, llama_server):
     model.on("critique", lambda request: llama_server.relay(request, BRIEFLY, findings=0, lookups=0))
     result = reflect_lsp.refine("a.py", lines=(1, 3), settings={"max_rounds": 1})

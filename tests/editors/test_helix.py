@@ -11,7 +11,9 @@ from tests.support.programs import require
 
 pytestmark = pytest.mark.real
 
-_ITEM = re.compile(r"(?:Add `|Find a verified|Ignore here|Not a problem|Refine |Review |Apply all).*")
+_ITEM = re.compile(
+    r"(?:Add `|Find a verified|Ignore here|Not a problem|Prove this|Refine |Review |Apply all).*"
+)
 
 
 @pytest.fixture

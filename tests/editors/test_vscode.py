@@ -73,6 +73,7 @@ def test_a_sitting_with_a_model(vscode, project, model):
     a_fix_of_two_files_is_shown_applied_and_undone_as_one(vscode, project, model)
 
 
+@pytest.mark.slow
 def test_a_sitting_in_the_other_languages(vscode, project, model):
     scene.write_samples(project)
     project.write("ages.ipynb", notebook([CHECK, PROSE, TOTAL, "import math"]))

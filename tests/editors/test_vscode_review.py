@@ -50,6 +50,7 @@ def test_a_branch_of_five_files_and_three_languages_is_worked_off_from_the_view(
     assert "shipping(5000) == 0" in project.read("test_free.py")
 
 
+@pytest.mark.slow
 def test_the_list_of_two_folders_stays_true(vscode, project, model):
     one, two = Folder(project.root / "one"), Folder(project.root / "two")
     scene.script_order(one, model)

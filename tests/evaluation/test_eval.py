@@ -125,6 +125,7 @@ def test_only_lines_that_the_fix_alters_count_as_its_place():
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_real_small_model_is_measured_beside_the_tools(project, model, llama_server):
     require("bwrap")
     user_settings("max-rounds = 1\nsecond-opinion = false")

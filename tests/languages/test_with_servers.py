@@ -65,7 +65,8 @@ def test_a_change_gets_a_tools_finding_a_models_finding_verified_fixes_and_a_ref
         }
     assert rule in model.asked("revision")[1].user
     callers, _, implementations = model.asked("critique")[1].messages[-1]["content"].partition("subclasses")
-    assert shop.caller in callers and "through" in callers and "decoy" not in callers
+    resolved, _, by_text = callers.partition("This is a text search")
+    assert shop.caller in resolved and "decoy" not in resolved and "through" in by_text
     assert f"{shop.symbol} in {shop.cart}" in implementations
 
     refined = project.refine(shop.cart, "--write")

@@ -91,6 +91,7 @@ def maven_plugins():
     ],
     ids=["Ruby", "Rust", "Java", "PHP"],
 )
+@pytest.mark.slow
 def test_it_finds_a_regression_and_runs_a_models_test(project, language, program, files, folders):
     require(f"/usr/bin/{program}")
     command = re.search(rf"(?m)^\| {language}\b[^|]*\| `(.+?)` \|", PAGE.read_text())[1]

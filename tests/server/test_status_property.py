@@ -131,7 +131,10 @@ class User:
         self.buffer = self.editor.open_now("shop.py", self.history[-1].text)
 
 
-@pytest.mark.parametrize(("seed", "runs", "steps"), [(1, False, 70), (2, False, 70), (3, True, 30)])
+@pytest.mark.parametrize(
+    ("seed", "runs", "steps"),
+    [(1, False, 70), pytest.param(2, False, 70, marks=pytest.mark.slow), (3, True, 30)],
+)
 async def test_clean_is_shown_only_for_text_that_every_critic_has_passed(project, model, seed, runs, steps):
     project.write("rates.py", RATES[True])
     async with editing(project, "visual-studio-code", options={"run": runs, "sandbox": False}) as editor:
@@ -221,7 +224,7 @@ class Reviewer:
             yield len(fresh.findings)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 async def test_once_all_is_quiet_the_list_is_what_a_fresh_review_of_the_branch_gives(project, model, seed):
     model.on("critique", added_faults)
     folders = [Folder(project.root / name) for name in ("one", "two")]

@@ -184,11 +184,24 @@ class SymbolFinder:
             lines.append(f"Cut here. The rest is at {name}:{rows[len(lines)] + 1}-{rows[-1] + 1}")
         return "\n".join([f"{one.unit.symbol} in {name}", *lines])
 
+    async def _implementations(self, interface: FileUnit) -> list[FileUnit]:
+        """The methods named like one with no body. In Go and TypeScript a type need not say what it implements."""
+        symbol = interface.unit.symbol
+        own = (
+            unit
+            for unit in interface.snapshot.units
+            if symbol in (unit.symbol, unit.symbol.rpartition(".")[0])
+        )
+        promised = next((unit.name for unit in own if unit.kind == "function" and unit.trivial), None)
+        found = await self._meant(Symbol.parse(promised), [interface.snapshot]) if promised else []
+        return [one for one in found if "." in one.unit.symbol and not one.unit.trivial]
+
     async def _links(self, kind: str, one: FileUnit) -> list[Link]:
         graph, owner = self._graph, owner_of(one)
         if kind == "subclasses":
             children = await graph.subclasses(owner) if owner else []
-            return [link_to(x) for child in children for x in members(child, [one.unit.name]) or [child]]
+            found = [x for child in children for x in members(child, [one.unit.name]) or [child]]
+            return [link_to(x) for x in found or await self._implementations(one)]
         named = owner if owner and one.unit.name == one.snapshot.grammar.constructor else one
         links = await graph.users(named.unit.name, [named, one], in_tests=kind == "tests")
         return [link for link in links if kind != "tests" or graph.is_test(link.to.snapshot)]
