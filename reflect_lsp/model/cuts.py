@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from reflect_lsp.model.conversation import Prompt
 
+MOST_CHARACTERS_A_TOKEN = 7
 _WINDOWS = [2**power for power in range(8, 21)]
 _SMALLEST_CONTEXT = 2048
 _PADDING = "\n" + " ".join(map(str, range(100, 164)))
@@ -18,7 +19,11 @@ _CONVERSATIONS_KEPT = 256
 def is_cut(prompt: Prompt, tokens: int) -> bool:
     """No tokenizer averages seven characters a token on code, and five is rare."""
     fills_window = any(0.99 * window <= tokens <= window + 4 for window in _WINDOWS)
-    return _characters(prompt) > 5 * tokens if fills_window else 1000 < tokens < _characters(prompt) / 7
+    return (
+        _characters(prompt) > 5 * tokens
+        if fills_window
+        else 1000 < tokens < _characters(prompt) / MOST_CHARACTERS_A_TOKEN
+    )
 
 
 def padded(prompt: Prompt) -> Prompt:

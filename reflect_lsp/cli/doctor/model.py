@@ -8,6 +8,7 @@ from reflect_lsp.cli.doctor.lines import Line
 from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.cuts import MOST_CHARACTERS_A_TOKEN
 from reflect_lsp.model.dialect import Dialect
 from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.report.sentences import counted
@@ -36,7 +37,6 @@ def count_over_{0}(prices: list[int]) -> int:
     return sum(1 for price in prices if price > {0})
 '''
 _TOKENS_OF_INSTRUCTIONS = 1500
-_MOST_CHARACTERS_A_TOKEN = 7
 
 
 async def model_lines(project: Project) -> AsyncIterator[Line]:
@@ -80,7 +80,7 @@ async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
         lines: list[Line] = [("on", "model", f"{client.host} answers, with {chosen}")]
     else:
         lines = [("on", "model", f"{name} answers at {client.host}")]
-    if answer.prompt_tokens * _MOST_CHARACTERS_A_TOKEN >= len(prompt.user):
+    if answer.prompt_tokens * MOST_CHARACTERS_A_TOKEN >= len(prompt.user):
         lines.append(("on", "  prompt", f"arrived whole, {answer.prompt_tokens:,} tokens"))
     else:
         count = "too few" if answer.prompt_tokens else "no"
