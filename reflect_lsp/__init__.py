@@ -30,10 +30,6 @@ __all__ = [
     "review_async",
 ]
 
-# `reflect_lsp.review` is the function. Python binds a subpackage to its name once, on its first import.
-import_module(f"{__name__}.review")
-del globals()["review"]
-
 
 def __getattr__(name: str) -> Any:
     """Every command imports this package, so the names are loaded when they are first used."""

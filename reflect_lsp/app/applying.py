@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.fix.fixer import Fixer, patch_of
 from reflect_lsp.fix.other_files import breaks_unseen_callers
@@ -14,7 +15,6 @@ from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.fix.together import FixedFile
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.review.context import Context
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import Patch

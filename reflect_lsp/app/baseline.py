@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
+from reflect_lsp.critique.identity import dismissal_of, statement_key
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.review.identity import dismissal_of, statement_key
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import WriteError, replace_file
 

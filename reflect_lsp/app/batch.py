@@ -13,12 +13,12 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.selection import Selection
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import HeadStart, Review
 from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import HeadStart, Review
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.writing import finish_killed_writes
 from reflect_lsp.text.patch import Patch

@@ -5,10 +5,10 @@ from dataclasses import replace
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.app.request import Request
+from reflect_lsp.critique.model.planning import plan
 from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.client import Prompt
-from reflect_lsp.review.model.planning import plan
 
 
 class BriefingBatch(Batch):

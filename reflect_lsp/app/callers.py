@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import Review, analyse
+from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import Review, analyse
-from reflect_lsp.review.matching import brought_in
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.patch import FileEdits

@@ -10,11 +10,11 @@ from reflect_lsp.app.keeping import keep_proofs
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.critique.given_claims import GivenClaims, Ruling
+from reflect_lsp.critique.model.roles import Claim
 from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.review.given_claims import GivenClaims, Ruling
-from reflect_lsp.review.model.roles import Claim
 
 
 @dataclass(frozen=True)

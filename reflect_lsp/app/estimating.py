@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Self
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.model.planning import plan
 from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import estimate_tokens
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.model.planning import plan
 
 
 @dataclass(frozen=True)

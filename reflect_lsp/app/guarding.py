@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app.languages import LANGUAGES, grammar_named
+from reflect_lsp.critique.rules.rulebook import Rulebook
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Tree
 from reflect_lsp.repo.stored_tree import StoredTree
-from reflect_lsp.review.rules.rulebook import Rulebook
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import load_settings

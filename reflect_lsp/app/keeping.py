@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.proofs import has_proof, proof_of
 from reflect_lsp.jobs import Declined, Job
 from reflect_lsp.model.errors import DeadlineError
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.patch import Patch
 

@@ -11,12 +11,12 @@ from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
+from reflect_lsp.critique.driver import analyse
+from reflect_lsp.critique.matching import brought_in
+from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo.change import Change
-from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.matching import brought_in
-from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.snapshot import Snapshot

@@ -13,9 +13,9 @@ from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.app.unified_diff import PatchedFiles
+from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.repo.change import Change
-from reflect_lsp.review.context import Context, name_in
 from reflect_lsp.settings.places import find_repository
 
 _ABOUT_THE_BASE = ("before", "change")

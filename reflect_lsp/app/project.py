@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
+from reflect_lsp.critique import guidance
+from reflect_lsp.critique.context import Context, PendingChange, name_in
+from reflect_lsp.critique.learning import Learning
+from reflect_lsp.critique.rules.rulebook import Rulebook
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
@@ -17,10 +21,6 @@ from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.walking import typed_matcher
-from reflect_lsp.review import guidance
-from reflect_lsp.review.context import Context, PendingChange, name_in
-from reflect_lsp.review.learning import Learning
-from reflect_lsp.review.rules.rulebook import Rulebook
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.languages import has_tools

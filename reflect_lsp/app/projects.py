@@ -10,13 +10,13 @@ from reflect_lsp.app.guarding import guarded
 from reflect_lsp.app.languages import Grammars
 from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History, NoBaseError
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.walking import without_foreign
-from reflect_lsp.review.context import Context
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root, linked_out

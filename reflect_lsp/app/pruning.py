@@ -6,9 +6,9 @@ from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.identity import DismissalIndex
 from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
-from reflect_lsp.review.identity import DismissalIndex
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import WriteError

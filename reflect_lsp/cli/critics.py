@@ -13,10 +13,10 @@ from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
 from reflect_lsp.fix.examples import RuleExample, run_examples
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.text import failure_lines
-from reflect_lsp.review.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean

@@ -9,8 +9,8 @@ from reflect_lsp.api import review_async
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.options import OneLineError
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.critique.dismissing import Shown, dismiss, is_outgrown, recall, undo
 from reflect_lsp.report.contract import shown_path
-from reflect_lsp.review.dismissing import Shown, dismiss, is_outgrown, recall, undo
 from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.store.dismissals import FILE

@@ -9,8 +9,8 @@ import click
 
 from reflect_lsp.cli.options import CLEAN, INCOMPLETE
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.critique.statistics import statistics
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.statistics import statistics
 from reflect_lsp.settings.places import absolute, find_root, state_folder
 from reflect_lsp.store.memory import Memory
 from reflect_lsp.text.printing import inert

@@ -9,15 +9,15 @@ from typing import Any
 
 from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.opinions import MODEL as MODEL_CRITIC
 from reflect_lsp.evaluation.cases import MODULE
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.refine import Refine
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import Review
-from reflect_lsp.review.opinions import MODEL as MODEL_CRITIC
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import analyse
+from reflect_lsp.critique.opinions import MODEL
+from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, Rule
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.opinions import MODEL
-from reflect_lsp.review.rules import DEFAULT_LANGUAGE, Rule
 from reflect_lsp.text.snapshot import Snapshot
 
 

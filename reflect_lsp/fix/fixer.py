@@ -6,15 +6,15 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.moving import moved_edits, moved_finding
+from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
 from reflect_lsp.fix.taking_back import objection
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.moving import moved_edits, moved_finding
-from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot

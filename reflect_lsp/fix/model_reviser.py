@@ -6,15 +6,15 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import replace
 
+from reflect_lsp.critique.context import Context, name_in
+from reflect_lsp.critique.graph import CodeGraph
+from reflect_lsp.critique.model.prompting import plain
+from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
+from reflect_lsp.critique.sources import Sources
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
 from reflect_lsp.fix.revision_reply import REVISION, RevisionReply
 from reflect_lsp.fix.revision_request import RevisionRequest, ShownLines, UnusableError
 from reflect_lsp.jobs import Declined, Task
-from reflect_lsp.review.context import Context, name_in
-from reflect_lsp.review.graph import CodeGraph
-from reflect_lsp.review.model.prompting import plain
-from reflect_lsp.review.neighbours import Subject, excerpt, neighbours_of
-from reflect_lsp.review.sources import Sources
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import typed
 from reflect_lsp.text.snapshot import FileUnit, Snapshot

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import UNMET_GOAL, Finding
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
-from reflect_lsp.review.context import Context
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import Unit

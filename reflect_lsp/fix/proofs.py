@@ -1,10 +1,10 @@
 """Keeping a proof: a reproduced finding's test, or its witness, becomes one of the project's tests."""
 
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding, ProofFile
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Proof
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.context import Context
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import Patch

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import analyse
+from reflect_lsp.critique.moving import moved_edits, moved_finding
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding, Fix
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.moving import moved_edits, moved_finding
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.patch import FileEdits, Patch

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.moving import moved_finding
 from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding, Usage
 from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
 from reflect_lsp.fix.versions import Refinement, Round, ScoredVersion, StopReason, grown
 from reflect_lsp.jobs import Declined, Job, Target, Task
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import Review
-from reflect_lsp.review.moving import moved_finding
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.runlog import RunLog
 from reflect_lsp.store.writing import WriteError

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import Template
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.model.listing import listing
+from reflect_lsp.critique.model.prompting import fenced, plain, prompt_text, sections, within
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.fix.revision_reply import NewFile, Replacement, RevisionReply
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.repo.model_paths import why_off_limits
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.model.listing import listing
-from reflect_lsp.review.model.prompting import fenced, plain, prompt_text, sections, within
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.text.diffing import narrowed
 from reflect_lsp.text.limits import UnreadableError, to_utf8

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
+from reflect_lsp.critique.rules import Rule
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.jobs import Task
-from reflect_lsp.review.rules import Rule
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import analyse
+from reflect_lsp.critique.matching import brought_in
+from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.jobs import Check
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.difference import difference
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.driver import analyse
-from reflect_lsp.review.matching import brought_in
-from reflect_lsp.review.tools import MISSING_PACKAGE
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, cover, stretch, written

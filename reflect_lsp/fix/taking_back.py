@@ -10,11 +10,11 @@ from collections import Counter
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 
+from reflect_lsp.critique.context import Context
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST
 from reflect_lsp.findings import Finding, Fix
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.branch import BranchEdits, branch_edits
-from reflect_lsp.review.context import Context
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.syntax import Tokens

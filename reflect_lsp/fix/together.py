@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.scope import scope_problem
@@ -11,7 +12,6 @@ from reflect_lsp.fix.static_checks import PASSED, StaticChecks
 from reflect_lsp.fix.verifier import first_failure, fix_of
 from reflect_lsp.jobs import Task
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.context import Context
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot

@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.opinions import MODEL
+from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix, Report
 from reflect_lsp.fix.other_files import reach_notes, reach_problem
 from reflect_lsp.fix.scope import scope_problem
@@ -12,9 +15,6 @@ from reflect_lsp.jobs import Check, Job, Target, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.context import Context
-from reflect_lsp.review.opinions import MODEL
-from reflect_lsp.review.runs import within_deadline
 from reflect_lsp.text.diffing import line_edits, trimmed
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.patch import Patch

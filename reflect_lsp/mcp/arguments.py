@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from reflect_lsp.critique.model.roles import Claim
 from reflect_lsp.findings import Category, ProofFile, Severity
-from reflect_lsp.review.model.roles import Claim
 
 MOST_CLAIMS = 20
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from lsprotocol import types
 
+from reflect_lsp.critique.ignore_comments import ignore_edit
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
 from reflect_lsp.fix.fixer import result_of
 from reflect_lsp.fix.proofs import has_proof
 from reflect_lsp.report.hover import first_line
-from reflect_lsp.review.ignore_comments import ignore_edit
 from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.quick_fixes import QuickFixes

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.critique.standing import is_unjudged, silenced
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.walking import ignored_files
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.standing import is_unjudged, silenced
 from reflect_lsp.server.branch_list import listed
 from reflect_lsp.server.editor import CommandError
 from reflect_lsp.server.failures import tell

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
+from reflect_lsp.critique.dismissing import Shown, dismiss, recall, undo
 from reflect_lsp.findings import Finding
-from reflect_lsp.review.dismissing import Shown, dismiss, recall, undo
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import CommandError

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from reflect_lsp.app.callers import broken_users
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.standing import MODEL, RUN, critic_of, is_unjudged, silenced
 from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.driver import Review
-from reflect_lsp.review.standing import MODEL, RUN, critic_of, is_unjudged, silenced
 from reflect_lsp.server.diagnostics import is_left_to
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.failures import sentence_of, tell

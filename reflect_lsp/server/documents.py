@@ -16,11 +16,11 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 
 from reflect_lsp.app.languages import DEFAULT, Grammars, language_of_buffer
+from reflect_lsp.critique.moving import placed
 from reflect_lsp.findings import Finding
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import WorkTree
-from reflect_lsp.review.moving import placed
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.text.limits import UnreadableError, to_utf8
 from reflect_lsp.text.snapshot import CellGrammar, Snapshot

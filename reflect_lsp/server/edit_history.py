@@ -1,8 +1,8 @@
 """What the user's edits tell: which units matter most, and which findings were worth showing."""
 
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.ignore_comments import is_ignored
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
-from reflect_lsp.review.ignore_comments import is_ignored
 from reflect_lsp.server.documents import Document
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.standing import MODEL, critic_of
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.review.standing import MODEL, critic_of
 from reflect_lsp.server.editor import Editor
 
 _OWN_WORDS = ("settings", "reader")

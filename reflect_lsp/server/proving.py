@@ -9,7 +9,7 @@ from reflect_lsp.server.session import Session
 
 async def prove_finding(session: Session, document: Document, finding: Finding) -> dict[str, object]:
     """Raises RefusedError."""
-    from reflect_lsp.review.model.judge import prove
+    from reflect_lsp.critique.model.judge import prove
 
     async with session.workspace.project_of(document) as project:
         context = await session.context(project, document)

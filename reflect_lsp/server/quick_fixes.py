@@ -4,11 +4,11 @@ import asyncio
 from weakref import WeakKeyDictionary
 
 from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.critique.driver import Review
 from reflect_lsp.findings import Finding, Fix
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target, Task
-from reflect_lsp.review.driver import Review
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.session import Session
 from reflect_lsp.text.snapshot import Snapshot

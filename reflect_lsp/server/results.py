@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from reflect_lsp.critique.standing import is_part_of
 from reflect_lsp.findings import Finding
-from reflect_lsp.review.standing import is_part_of
 from reflect_lsp.server.documents import Document
 from reflect_lsp.settings import Settings
 from reflect_lsp.text.snapshot import Snapshot

@@ -6,9 +6,9 @@ from pathlib import Path
 from pygls.lsp.server import LanguageServer
 
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.context import Context
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.history import NoBaseError
-from reflect_lsp.review.context import Context
 from reflect_lsp.server.documents import Document, Documents
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.server.publishing import Publisher

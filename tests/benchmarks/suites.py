@@ -18,10 +18,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.runs import RUNS
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.runner.due_examples import DueExamples, known_results
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.review.runs import RUNS
 from reflect_lsp.settings.places import find_root
 from reflect_lsp.text.snapshot import Snapshot
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from reflect_lsp.cli import main
-from reflect_lsp.review.gate import Gate
+from reflect_lsp.critique.gate import Gate
 from tests.support.model import claim, revision
 
 SOURCE = "def f(a):\n    b = a - 1\n    return b, nope\n"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.critique.model.roles import VERDICT
 from reflect_lsp.evaluation.cases import CaseError
 from reflect_lsp.evaluation.checkouts import checked_out, clone_of
 from reflect_lsp.evaluation.clients import FileClient
@@ -13,7 +14,6 @@ from reflect_lsp.evaluation.manifest import Commit, load_commits
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import Prompt, Turn
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.review.model.roles import VERDICT
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Cache
 from tests.support.model import claim

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import pytest
 
 from reflect_lsp.api import review_async
+from reflect_lsp.critique.driver import Review
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.runner.connection import WorkerConnection
 from reflect_lsp.languages.python.runner.session import WorkerSession
-from reflect_lsp.review.driver import Review
 from tests.execution.workshop import flagged
 from tests.support.model import claim
 

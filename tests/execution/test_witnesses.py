@@ -3,8 +3,8 @@
 import pytest
 
 from reflect_lsp.api import review_async
+from reflect_lsp.critique.driver import Review
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.review.driver import Review
 from tests.support.model import claim, revision
 
 PRICES = """

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reflect_lsp.critique.model.roles import CRITIQUE, VERDICT
 from reflect_lsp.fix.revision_reply import REVISION
 from reflect_lsp.model.replies import read_reply
-from reflect_lsp.review.model.roles import CRITIQUE, VERDICT
 from tests.model.asking import FOUND, TEXT, failure_of
 from tests.support.model import Http, Wire, completion, error
 from tests.support.projects import user_settings

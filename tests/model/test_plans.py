@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 
+from reflect_lsp.critique.model.roles import CRITIQUE
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import ModelClient, Prompt, Turn
 from reflect_lsp.model.errors import EndpointError
-from reflect_lsp.review.model.roles import CRITIQUE
 from reflect_lsp.settings.loading import PLANS, load_settings
 from tests.model.asking import FOUND, PROMPT, TEXT, MemoryCache, Session, failure_of
 from tests.support.agents import put_on_path

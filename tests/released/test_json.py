@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reflect_lsp.review.model import judge
+from reflect_lsp.critique.model import judge
 from tests.released import samples
 from tests.released.recording import assert_as_released
 from tests.support.model import error

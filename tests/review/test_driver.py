@@ -4,8 +4,8 @@ import gc
 import weakref
 
 from reflect_lsp.app.project import Project
+from reflect_lsp.critique.driver import Review
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.review.driver import Review
 
 
 async def test_a_finished_review_is_freed_without_the_collector(project, model):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import reflect_lsp
-from reflect_lsp.review.learning import Learning
+from reflect_lsp.critique.learning import Learning
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.memory import Feedback, Memory

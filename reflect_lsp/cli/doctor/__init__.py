@@ -17,9 +17,9 @@ from reflect_lsp.cli.doctor.lines import Line
 from reflect_lsp.cli.doctor.model import model_lines
 from reflect_lsp.cli.options import CLEAN, INCOMPLETE, USAGE, setting_options
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.critique.driver import analyse
 from reflect_lsp.languages.python.environment import find_environment
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.review.driver import analyse
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute, config_file, find_repository, find_root
 from reflect_lsp.text.printing import inert

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli.doctor.lines import Line
+from reflect_lsp.critique.driver import analyse
 from reflect_lsp.languages.servers.toolchain import NoServerError, ServerToolchain
 from reflect_lsp.processes import ToolError
-from reflect_lsp.review.driver import analyse
 from reflect_lsp.settings.languages import KNOWN, NAMES
 from reflect_lsp.text.snapshot import Snapshot
 

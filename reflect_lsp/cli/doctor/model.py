@@ -60,7 +60,7 @@ async def model_lines(project: Project) -> AsyncIterator[Line]:
 
 
 async def _trial(project: Project, name: str, budget: Budget) -> list[Line]:
-    from reflect_lsp.review.model.roles import CRITIQUE
+    from reflect_lsp.critique.model.roles import CRITIQUE
 
     settings, client = project.settings, project.model
     assert client is not None

@@ -1,0 +1,104 @@
+"""What a critic may use."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from reflect_lsp.critique.learning import Learning
+from reflect_lsp.critique.rules.rulebook import Rulebook
+from reflect_lsp.findings import Finding, Fix, Report
+from reflect_lsp.languages import Language, Toolchain
+from reflect_lsp.model.budget import Budget, Ledger
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.settings import Settings
+from reflect_lsp.store.dismissals import Dismissed
+from reflect_lsp.store.memo import Memo
+from reflect_lsp.text.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from reflect_lsp.execution.runner import Runner
+    from reflect_lsp.model.client import ModelClient
+
+
+class PendingChange:
+    """git is asked once, and not before the tools have their work."""
+
+    def __init__(self, work_out: Callable[[], Awaitable[Change]]) -> None:
+        self._work_out = work_out
+        self._change: Change | None = None
+        self._lock = asyncio.Lock()
+
+    async def get(self) -> Change:
+        async with self._lock:
+            self._change = self._change or await self._work_out()
+        return self._change
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    root: Path
+    settings: Settings
+    rulebook: Rulebook
+    head: Revision
+    pending: PendingChange
+    languages: Mapping[str, Language]
+    toolchains: Mapping[str, Toolchain]
+    """Both by the language's name."""
+    runner: "Runner | None"
+    """None without permission to run code."""
+    memo: Memo
+    learning: Learning
+    dismissed: Dismissed
+    model: "ModelClient | None"
+    """None when no model may be asked."""
+    ledger: Ledger
+    guidance: str
+    problems: Callable[[], Report]
+    """Wrong settings and critics, and stores that could not be used so far."""
+    fix_for: Callable[["Context", Finding, Budget], Awaitable[Fix | None]]
+    """A verified fix, from the revisers, which are a layer above. Raises ModelError."""
+    _changes: list[Change] = field(default_factory=list, init=False, repr=False)
+
+    async def change(self) -> Change:
+        if not self._changes:
+            self._changes.append((await self.pending.get()).with_head(self.head))
+        return self._changes[0]
+
+    def with_buffers(self, snapshots: Iterable[Snapshot]) -> Self:
+        head = self.head.with_buffers(snapshots)
+        return self if head is self.head else replace(self, head=head)
+
+    def language_of(self, snapshot: Snapshot) -> Language:
+        return self.languages[snapshot.grammar.name]
+
+    def toolchain_of(self, snapshot: Snapshot) -> Toolchain:
+        return self.toolchains[snapshot.grammar.name]
+
+    def runner_of(self, snapshot: Snapshot) -> "Runner | None":
+        return self.runner
+
+    def is_test(self, snapshot: Snapshot) -> bool:
+        return self.language_of(snapshot).is_test(snapshot, self.root)
+
+    def budget(self, tokens: int | None = None) -> Budget:
+        return Budget(self.settings, self.ledger, tokens)
+
+    def name_of(self, snapshot: Snapshot) -> str | None:
+        """A file's path from the root."""
+        return name_in(self.root, snapshot.path) if snapshot.path else None
+
+    async def withheld(self, snapshots: Sequence[Snapshot]) -> dict[Snapshot, str]:
+        """The files that no model may see, each with a note that says why."""
+        reasons = await self.head.withheld([snapshot.path for snapshot in snapshots if snapshot.path])
+        return {
+            snapshot: f"{self.name_of(snapshot)} {reasons[snapshot.path]}, so it is not sent to the model"
+            for snapshot in snapshots
+            if snapshot.path and snapshot.path in reasons
+        }
+
+
+def name_in(root: Path, path: Path) -> str:
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name

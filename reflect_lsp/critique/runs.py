@@ -1,0 +1,81 @@
+"""Running the code: as a critic, and to try a claim."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.critic import Critic
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
+from reflect_lsp.jobs import Job
+from reflect_lsp.model.budget import Budget
+from reflect_lsp.model.errors import DeadlineError
+from reflect_lsp.text.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from reflect_lsp.execution.attempts import Guide, NoTests, ProofAttempt
+
+
+@asynccontextmanager
+async def within_deadline(budget: Budget | None) -> AsyncIterator[None]:
+    """One command has one deadline, whatever it spends the time on. Raises DeadlineError."""
+    seconds = budget.seconds_left() if budget else None
+    timer = asyncio.timeout(None if seconds is None or seconds == float("inf") else seconds + 0.01)
+    try:
+        async with timer:
+            yield
+    except TimeoutError:
+        if budget and timer.expired():
+            budget.seconds_left()
+        raise
+
+
+async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+    broken = {finding.snapshot for finding in job.known if finding.rule == SYNTAX_ERROR}
+    job = replace(job, targets=tuple(target for target in job.targets if target.snapshot not in broken))
+    try:
+        assert context.runner is not None
+        async with aclosing(context.runner.critique(await context.change(), job)) as reports:
+            while True:
+                async with within_deadline(job.budget):
+                    report = await anext(reports, None)
+                if report is None:
+                    break
+                yield report
+    except DeadlineError as error:
+        yield Report(failures=tuple(error.failure(snapshot.path, "run") for snapshot in job.snapshots))
+
+
+async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequence[Finding]]) -> set[Finding]:
+    """A claim that there is no time to try stands."""
+    found: set[Finding] = set()
+    with suppress(DeadlineError):
+        for some in claims.values():
+            if context.runner:
+                async with within_deadline(job.budget):
+                    found.update(await context.runner.disproved(await context.change(), some, job))
+    return found
+
+
+async def guide_for(context: Context, claim: Finding) -> "Guide | NoTests":
+    """None of the project's code is run for this."""
+    from reflect_lsp.execution.attempts import NoTests
+
+    if context.runner is None:
+        return NoTests("not-allowed", "running code is not allowed; add --run")
+    return await context.runner.guide(await context.change(), claim)
+
+
+async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
+    """Runs its test, or else its witness. Raises DeadlineError."""
+    from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
+
+    if context.runner is None:
+        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
+    async with within_deadline(job.budget):
+        return await context.runner.attempt(await context.change(), claim, job)
+
+
+RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

@@ -1,0 +1,92 @@
+"""A language's linter and type checker as critics."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.critic import Critic, by_language
+from reflect_lsp.critique.rules import Rule, message_of, proposal_of
+from reflect_lsp.critique.rules.reading import MATCH
+from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
+from reflect_lsp.jobs import Job
+from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.processes import ToolError
+from reflect_lsp.text.snapshot import Snapshot
+
+MISSING_PACKAGE = "missing-package"
+"""Never shown: the gate turns all of them into one note, and the verifier counts them."""
+
+
+async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+    jobs = by_language(job)
+    asked = [(name, tool) for name in jobs for tool in context.languages[name].analysers]
+    reports = await asyncio.gather(
+        *(_ask(context, tool, jobs[name].snapshots, job.strict) for name, tool in asked)
+    )
+    notes = tuple(note for name in jobs for note in context.toolchains[name].notes)
+    yield Report.merged([*reversed(reports), Report(notes=notes)])
+
+
+async def _ask(context: Context, tool: str, snapshots: Sequence[Snapshot], strict: bool) -> Report:
+    try:
+        results = await context.toolchain_of(snapshots[0]).analyse(
+            tool, context.head, snapshots, context.change
+        )
+    except ToolError as error:
+        results = [error] * len(snapshots)
+    findings: list[Finding] = []
+    failures: list[Failure] = []
+    reviewed: list[Reviewed] = []
+    for snapshot, result in zip(snapshots, results, strict=True):
+        if isinstance(result, ToolError):
+            failures.append(Failure(snapshot.path, tool, str(result)))
+        else:
+            findings += _findings(context, tool, snapshot, result, strict)
+            if snapshot.path and context.toolchain_of(snapshot).judges(snapshot):
+                reviewed.append(Reviewed(snapshot.path, (tool,)))
+    return Report(tuple(findings), tuple(failures), reviewed=tuple(reviewed))
+
+
+def _findings(
+    context: Context, tool: str, snapshot: Snapshot, diagnostics: list[Diagnostic], strict: bool
+) -> Iterator[Finding]:
+    name, toolchain = context.name_of(snapshot), context.toolchain_of(snapshot)
+    # A fix must break no test either.
+    is_test = context.is_test(snapshot) and not strict
+    for diagnostic in diagnostics:
+        if package := diagnostic.missing_package:
+            yield Finding(
+                snapshot, diagnostic.span, tool, tool, MISSING_PACKAGE, "logic", "minor", "tool", package
+            )
+            continue
+        rule = context.rulebook.for_diagnostic(tool, diagnostic.code, diagnostic.message)
+        if not (rule and rule.applies_to(name, is_test)):
+            continue
+        audible = diagnostic.code == PARSE_ERROR or (strict and rule.severity == "critical")
+        if audible or not toolchain.silences(snapshot, diagnostic.span, rule.codes, diagnostic, tool):
+            yield _finding(tool, rule, snapshot, diagnostic)
+
+
+def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> Finding:
+    captured = {MATCH: snapshot.slice(diagnostic.span)}
+    proposal = diagnostic.fix or proposal_of(rule, snapshot, diagnostic.span, captured)
+    message = message_of(rule, captured) or diagnostic.message
+    return Finding(
+        snapshot,
+        diagnostic.span,
+        critic=tool,
+        engine=tool,
+        rule=rule.id,
+        category="edge-case" if diagnostic.standing == "sometimes" else rule.category,
+        severity=(rule.severity or "major") if diagnostic.standing == "sure" else "minor",
+        grounding="tool",
+        message=f"Syntax error: {message}" if rule.id == SYNTAX_ERROR else message,
+        evidence=(Evidence(tool, f"{diagnostic.code}: {diagnostic.message}"),),
+        why=rule.why,
+        related=diagnostic.related,
+        lead=rule.lead and not diagnostic.is_certain,
+        proposal=proposal,
+    )
+
+
+TOOLS = Critic("tools", "analysis", _critique)
