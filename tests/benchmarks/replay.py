@@ -1,6 +1,6 @@
 """Noise on changes: the last commits of each clone, each reviewed against its parent, with no model.
 
-python -m tests.benchmarks.replay CLONES [--commits 25] [--language go] [--together] [--save FILE] [--verbose]
+python -m tests.benchmarks.replay CLONES [--commits 25] [--language go] [--options=--run] [--save FILE] [--verbose]
 
 CLONES is a folder of git clones with nothing uncommitted, each with its dependencies installed in it (`.venv`,
 `node_modules`). Each commit is checked out in place, and the clone is put back at the end.
@@ -21,11 +21,15 @@ from reflect_lsp.settings.languages import KNOWN
 from tests.support.projects import COMMAND, Folder
 
 LABELS = Path(__file__).with_name("replay_labels.toml")
+CODE = ("python", "typescript", "go", "html")
 
 
 def last_commits(clone, count, language):
     """Pairs of parent and commit. A merge, or a commit that touches no source, would only dilute the figures."""
-    sources = [f"*{suffix}" for known in KNOWN if known.name == language for suffix in known.suffixes]
+    chosen = [
+        known for known in KNOWN if known.name == language or (language == "all" and known.name in CODE)
+    ]
+    sources = [f"*{suffix}" for known in chosen for suffix in known.suffixes]
     log = clone.git("log", "--no-merges", "--min-parents=1", f"-{count}", "--format=%P %H", "--", *sources)
     return [line.split() for line in log.splitlines()]
 
@@ -35,16 +39,15 @@ def listed_commits(clone, file):
     return [(case["base"], case["head"]) for case in cases if case["repo"].split("/")[-1] == clone.root.name]
 
 
-def replayed(clone, pairs, command, language):
+def replayed(clone, pairs, options):
     if clone.git("status", "--porcelain"):
         sys.exit(f"{clone.root} has uncommitted changes")
     start = clone.git("branch", "--show-current").strip() or clone.git("rev-parse", "HEAD").strip()
     try:
         for base, head in pairs:
             clone.git("checkout", "--quiet", "--detach", head)
-            review = [*command, "review", "--diff", base, "--format", "json"]
-            # A build from before the flag can still be measured.
-            review += ["--languages", language] if language != "python" else []
+            review = [*options.command, "review", "--diff", base, "--format", "json", *options.options]
+            review += ["--languages", options.language] if options.language != "all" else []
             done = subprocess.run(review, cwd=clone.root, capture_output=True, text=True, check=False)
             report = json.loads(done.stdout) if done.stdout else {"findings": [], "failures": [done.stderr]}
             yield {
@@ -54,6 +57,8 @@ def replayed(clone, pairs, command, language):
                 "exit": done.returncode,
                 "findings": report["findings"],
                 "failures": report["failures"],
+                "ran": report.get("ran"),
+                "notes": report.get("notes"),
                 "unchecked": [note for note in report.get("notes", ()) if "not type-checked" in note.lower()],
             }
     finally:
@@ -72,7 +77,7 @@ def measure(options):
             )
             if options.together and pairs:
                 pairs = [(pairs[-1][0], pairs[0][1])]
-            for result in replayed(clone, pairs, options.command, options.language):
+            for result in replayed(clone, pairs, options):
                 if options.save:
                     with options.save.open("a") as file:
                         print(json.dumps(result), file=file)
@@ -94,6 +99,7 @@ def counted(results, true, verbose):
                 "Commits": 1,
                 "Failed": result["exit"] > 1,
                 "Part unchecked": bool(result.get("unchecked")),
+                "Ran tests": bool(result.get("ran") and result["ran"]["tests"]),
                 "Red": bool(grave),
                 "Wrongly red": bool(grave) and len(false) == len(grave),
                 "Major": len(grave),
@@ -126,7 +132,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("clones", type=Path, help="a folder of clones, or a file that --save wrote")
     parser.add_argument("--commits", type=int, default=25, help="how many of each clone")
-    parser.add_argument("--language", choices=[known.name for known in KNOWN], default="python")
+    parser.add_argument("--language", choices=["all", *(known.name for known in KNOWN)], default="python")
+    parser.add_argument("--options", type=shlex.split, default=[], help="more options for each review")
     parser.add_argument("--together", action="store_true", help="review them as one change, which is quick")
     parser.add_argument("--listed", type=Path, help="replay these: JSON lines with repo, base and head")
     parser.add_argument("--command", type=shlex.split, default=COMMAND, help="another build to measure")
