@@ -1,10 +1,10 @@
 """What is asked of critics and of revisers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reflect_lsp.findings import CheckStatus, Finding
+from reflect_lsp.findings import CheckStatus, Finding, Report
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
@@ -57,6 +57,8 @@ class Job:
     """Files that the change deletes, and that this job answers for."""
     wanted: Callable[[Finding], bool] = lambda finding: True
     """False for a finding that is not this job's concern, such as one that the base has too."""
+    analyse: Callable[[Sequence[Snapshot]], Awaitable[Report]] | None = None
+    """It stands in for the free critics, when the caller has already asked them about most of these files."""
     on_planned: Callable[[], None] = lambda: None
     """Told once every first request to the model is on its way."""
     on_progress: Callable[[int, int], None] = lambda done, total: None

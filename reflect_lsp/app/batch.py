@@ -38,11 +38,15 @@ class Batch:
         on_tokens: Callable[[int], None] | None = None,
         on_step: Callable[[str, int, int], None] = lambda step, done, total: None,
         on_update: Callable[[Report], None] | None = None,
+        *,
+        projects: Projects | None = None,
+        after: "Batch | None" = None,
     ) -> None:
+        """The spend and the clock of the batch that this one comes `after` go on."""
         self.request = request
         self._on_progress, self._on_tokens = on_progress, on_tokens
         self._on_step, self._on_update = on_step, on_update
-        self.projects = Projects(request)
+        self.projects = projects or Projects(request)
         self.reviewed: list[Target] = []
         self._selection = Selection(request, self.projects)
         self._new: NewFindings | None = None
@@ -50,7 +54,7 @@ class Batch:
         self._reports: list[Report] = []
         self._estimates: list[Estimate] = []
         self._unfinished: Callable[[], Report] = Report
-        self._budget: Budget | None = None
+        self._budget: Budget | None = after._budget if after else None
         self._writes = 0
         self._asked_about: list[Path] = []
         self._started: dict[Project, HeadStart] = {}

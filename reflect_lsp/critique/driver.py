@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context
@@ -98,7 +99,8 @@ class Review:
         """The model is asked while the tools work. `started` has begun that for the same units."""
         context = self._context
         self._spent_before = started.spent_before if started else self._spent_before
-        analysis = asyncio.ensure_future(analyse(context, self._job.snapshots))
+        free_critics = self._job.analyse or partial(analyse, context)
+        analysis = asyncio.ensure_future(free_critics(self._job.snapshots))
         started = started or (HeadStart(context, self._job) if MODEL.requires(context) else None)
         try:
             analysed, change = await asyncio.gather(analysis, context.change())
