@@ -1,51 +1,80 @@
-"""Accepting today's findings, so that later reviews show only new ones."""
+"""Accepting today's findings as dismissals, and finding the dismissals that match nothing any more."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
-from reflect_lsp.critique.identity import dismissal_of, statement_key
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.app.project import Project
+from reflect_lsp.critique.identity import DismissalIndex, dismissal_of, statement_key
+from reflect_lsp.execution import rules as run_rules
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
+from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
-from reflect_lsp.store.writing import WriteError, replace_file
+from reflect_lsp.store.writing import replace_file
 
-REASON = "baseline"
 _ATTRIBUTES = (
     f"# Each line stands alone, so a merge keeps the lines of both sides.\n{FILE.name} merge=union\n"
 )
 
 
-@dataclass(frozen=True)
-class Accepted:
-    counts: dict[Path, int]
-    """How many entries each dismissals file gained."""
-    failures: tuple[Failure, ...]
-
-
-def accept(batch: Batch, report: Report) -> Accepted:
-    """Adds a batch's findings to their projects' dismissals. It teaches the memory nothing: nobody judged them."""
+def new_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
+    """Gives a dismissal for each finding, by the root of its project."""
     entries: dict[Path, list[Dismissal]] = defaultdict(list)
     for finding in report.findings:
         assert finding.path is not None
-        project = batch.project_of(finding.path.parent)
-        entries[project.root].append(_entry(finding, project.relative(finding.path)))
-    counts, failures = {}, []
-    for root, some in entries.items():
-        path = root / FILE
-        try:
-            update_dismissals(root, some)
-            counts[path] = len(some)
-            path = path.with_name(".gitattributes")
-            if not path.exists():
-                replace_file(path, _ATTRIBUTES.encode())
-        except WriteError as error:
-            failures.append(Failure(path, "writer", str(error)))
-    return Accepted(counts, tuple(failures))
+        project = batch.projects.project_of(finding.path.parent)
+        entry = dismissal_of(finding, project.relative(finding.path), "baseline")
+        # A model's echo of a lead stands alone again once that lead is held back.
+        if any(evidence.kind == "model" for evidence in finding.evidence):
+            entry = replace(entry, statement=statement_key(finding))
+        entries[project.root].append(entry)
+    return entries
 
 
-def _entry(finding: Finding, name: str | None) -> Dismissal:
-    entry = dismissal_of(finding, name, REASON)
-    # A model's echo of a lead stands alone again once that lead is held back.
-    echoed = any(evidence.kind == "model" for evidence in finding.evidence)
-    return replace(entry, statement=statement_key(finding)) if echoed else entry
+def accept(root: Path, entries: Sequence[Dismissal]) -> None:
+    """It teaches the memory nothing, since nobody judged them. Raises WriteError."""
+    update_dismissals(root, entries)
+    attributes = (root / FILE).with_name(".gitattributes")
+    if not attributes.exists():
+        replace_file(attributes, _ATTRIBUTES.encode())
+
+
+def stale_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
+    """The batch must show dismissed findings. An entry that it could not check is not stale."""
+    stale = {root: _stale(batch, project, report) for root, project in batch.projects.opened.items()}
+    return {root: entries for root, entries in stale.items() if entries}
+
+
+def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
+    entries, root = project.dismissed.entries, project.root
+    index = DismissalIndex(entries, lambda _, old: bool(old) and not (root / old).exists())
+    findings: dict[Path | None, list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        findings[finding.path].append(finding)
+    unsure = {failure.path for failure in report.failures}
+    unsure |= {finding.path for finding in report.findings if finding.rule == SYNTAX_ERROR}
+
+    def was_checked(entry: Dismissal) -> bool:
+        """A model may not repeat itself, so its entry lasts as long as the statement."""
+        rule = project.rulebook.get(entry.rule)
+        has_run = project.settings.run and entry.rule in run_rules.RULES
+        is_on = project.rulebook.setting(entry.rule) != "off" and None not in unsure
+        return is_on and not entry.statement and (has_run or bool(rule and not rule.principle))
+
+    kept: set[Dismissal] = set()
+    checked: set[str] = set()
+    for snapshot in (target.snapshot for target in batch.reviewed):
+        if snapshot.path and batch.projects.project_of(snapshot.path.parent) is project:
+            name = project.relative(snapshot.path)
+            kept.update(
+                entry for finding in findings[snapshot.path] for entry in index.covering(finding, name)
+            )
+            kept.update(entry for entry in index.with_statements_in(snapshot, name) if not was_checked(entry))
+            if snapshot.path not in unsure:
+                checked.add(name)
+    # A file that is gone may have moved to a place that this review did not cover.
+    if not unsure and any(root.is_relative_to(absolute(path)) for path in batch.request.paths):
+        checked.update(entry.path for entry in entries if not (root / entry.path).exists())
+    return [entry for entry in entries if entry.path in checked and entry not in kept]

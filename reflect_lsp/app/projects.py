@@ -11,7 +11,7 @@ from reflect_lsp.app.languages import Grammars
 from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import Context
-from reflect_lsp.findings import Failure, Report
+from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History, NoBaseError
 from reflect_lsp.repo.revision import Revision, Tree
@@ -60,6 +60,12 @@ class Projects:
                 linked=self._linked,
             )
         return self.opened[root]
+
+    def fails_the_run(self, finding: Finding) -> bool:
+        """True when it is as severe as its project's `fail-on`."""
+        assert finding.path is not None
+        level = self.project_of(finding.path.parent).settings.fail_on
+        return level != "never" and finding.at_least(level)
 
     def head_of(self, folder: Path) -> Revision:
         if self.change:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reflect_lsp.app.project import model_client
 from reflect_lsp.settings import Settings
@@ -21,21 +21,16 @@ class UsageError(ValueError):
     """The caller asked for something that cannot be done. The message says why."""
 
 
-@dataclass(frozen=True)
-class Shard:
-    """One of `count` parts, counted from 1."""
+class Shard(NamedTuple):
+    """One of `total` parts, counted from 1."""
 
-    index: int
-    count: int
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.index <= self.count:
-            raise UsageError(f"there is no shard {self.index} of {self.count}: count from 1 up to the total")
+    part: int
+    total: int
 
     def holds(self, name: str) -> bool:
         """By the name alone, so that a file stays with the shard that has its cache when others come and go."""
         digest = hashlib.sha256(os.fsencode(name)).digest()
-        return int.from_bytes(digest[:8]) % self.count == self.index - 1
+        return int.from_bytes(digest[:8]) % self.total == self.part - 1
 
 
 @dataclass(frozen=True)
@@ -74,15 +69,13 @@ class Request:
     """Makes each project's way to the model."""
 
     def __post_init__(self) -> None:
-        given = self.text is not None
+        given, (part, total) = self.text is not None, self.shard or (1, 1)
         for wrong, message in (
+            (not 1 <= part <= total, f"there is no shard {part} of {total}: count from 1 up to the total"),
             (self.fix and given, "fixes cannot be written to a file whose text was given; use --suggest"),
             (self.fix and self.staged, "fixes are not written to the index; use --suggest with --staged"),
             (self.fix and self.dry_run, "a dry run writes nothing; use --suggest to see the fixes"),
-            (
-                self.keep_proof and (given or self.staged),
-                "--keep-proof writes tests for the saved files only",
-            ),
+            (self.keep_proof and (given or self.staged), "--keep-proof writes tests for saved files only"),
             (self.keep_proof and self.dry_run, "a dry run writes nothing, so it keeps no proof"),
             (self.staged and given, "give --staged or the text to review, not both"),
             (self.diff is not None and not self.diff.strip(), "--diff needs a ref, such as origin/main"),

@@ -11,25 +11,33 @@ from typing import Any
 
 import click
 
+from reflect_lsp.text.printing import inert
 from reflect_lsp.version import VERSION
 
-# Each module has a click command named `command`.
+CLEAN, FINDINGS, USAGE, INCOMPLETE = 0, 1, 2, 3
+
+# The module that defines each command, as a function named NAME_command.
 _MODULES = {
     "review": "review",
     "refine": "refine",
     "serve": "serve",
-    "mcp": "mcp",
-    "hook": "hook",
-    "prove": "prove",
-    "dismiss": "dismiss",
-    "baseline": "baseline",
+    **dict.fromkeys(("mcp", "hook"), "agents"),
+    **dict.fromkeys(("prove", "dismiss", "baseline"), "triage"),
     "comment": "comment",
     "critics": "critics",
-    "stats": "stats",
+    **dict.fromkeys(("stats", "cache"), "stores"),
     "eval": "evaluate",
-    "cache": "cache",
     "doctor": "doctor",
 }
+
+
+class OneLineError(click.ClickException):
+    """Wrong usage, without click's usage text."""
+
+    exit_code = USAGE
+
+    def __init__(self, message: object) -> None:
+        super().__init__(inert(str(message)))
 
 
 @contextlib.contextmanager
@@ -56,13 +64,17 @@ class _Commands(click.Group):
             raise
         except KeyboardInterrupt:
             click.echo("error: cancelled", err=True)
-            ctx.exit(3)
+            ctx.exit(INCOMPLETE)
         except Exception as error:
+            from reflect_lsp.app.request import UsageError
+
+            if isinstance(error, UsageError):
+                raise OneLineError(error) from None
             if os.environ.get("REFLECT_DEBUG"):
                 traceback.print_exception(error)
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             click.echo(f"error: a fault in reflect-lsp: {cause!r}; REFLECT_DEBUG=1 shows where", err=True)
-            ctx.exit(3)
+            ctx.exit(INCOMPLETE)
         finally:
             # The process is about to end, so the collection that Python makes then has nothing to gain.
             gc.freeze()
@@ -71,7 +83,8 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         with importing():
-            command: click.Command = import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+            module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
 

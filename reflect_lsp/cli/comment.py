@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from reflect_lsp.cli.options import INCOMPLETE, OneLineError
+from reflect_lsp.cli import INCOMPLETE, OneLineError
+from reflect_lsp.cli.options import option
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.github.errors import GitHubError, SetupError
 from reflect_lsp.github.reading import is_inside, read_reports
@@ -16,31 +17,15 @@ from reflect_lsp.report.escaping import for_logs, well_formed
 
 
 @click.command()
-@click.argument("reports", nargs=-1, metavar="REPORT.json...", type=click.Path(path_type=Path))
-@click.option("--repository", metavar="OWNER/NAME", help="In place of GITHUB_REPOSITORY.")
-@click.option(
-    "--pull-request", type=click.IntRange(1, 2**31 - 1), metavar="N", help="In place of the job's own."
-)
-@click.option("--commit", metavar="HASH", help="What was reviewed.  [default: the job's head, or HEAD]")
-@click.option(
-    "--directory", metavar="PATH", help="Where the review ran, from the repository's top.  [default: here]"
-)
-@click.option(
-    "--shards", type=click.IntRange(1), metavar="N", help="With fewer reports, the review is incomplete."
-)
-@click.option(
-    "--name",
-    metavar="NAME",
-    help="The name of this review's comments.  [default: its workflow, job and directory]",
-)
-@click.option(
-    "--part",
-    "parts",
-    multiple=True,
-    metavar="TEXT",
-    help="Adds to that default, for a job with several reviews.",
-)
-def command(
+@click.argument("reports", nargs=-1, metavar="REPORT.json...", type=Path)
+@option("--repository OWNER/NAME", "In place of GITHUB_REPOSITORY.")
+@option("--pull-request N", "In place of the job's own.", type=click.IntRange(1, 2**31 - 1))
+@option("--commit HASH", "What was reviewed.  [default: the job's head, or HEAD]")
+@option("--directory PATH", "Where the review ran, from the repository's top.  [default: here]")
+@option("--shards N", "With fewer reports, the review is incomplete.", type=click.IntRange(1))
+@option("--name NAME", "The name of this review's comments.  [default: its workflow, job and directory]")
+@option("--part TEXT", "Adds to that default, for a job with several reviews.", "parts", multiple=True)
+def comment_command(
     reports: tuple[Path, ...],
     repository: str | None,
     pull_request: int | None,
@@ -67,7 +52,9 @@ def command(
             raise SetupError("name the report, which `review --output json=REPORT.json` writes")
         if name and not re.fullmatch(r"\w[\w./-]{0,99}", name):
             raise SetupError("--name takes up to 100 letters, digits and . / _ -, and starts with no sign")
-        directory = _directory(directory)
+        directory = Path(directory).as_posix() if directory else own_directory()
+        if directory != "." and not is_inside(directory):
+            raise SetupError("--directory counts from the top of the repository, as in services/shop")
         report = read_reports(reports, directory, shards or 1)
         access, target = find_access(), find_target(repository, pull_request, commit)
         if not commit:
@@ -82,13 +69,6 @@ def command(
     for warning in posted.warnings:
         say(_plain(f"warning: {warning}"), error=True)
     say(_plain(posted.sentence))
-
-
-def _directory(given: str | None) -> str:
-    directory = Path(given).as_posix() if given else own_directory()
-    if directory != "." and not is_inside(directory):
-        raise SetupError("--directory counts from the top of the repository, as in services/shop")
-    return directory
 
 
 def _announce_wait(seconds: float) -> None:

@@ -11,12 +11,11 @@ import click
 
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
-from reflect_lsp.cli.options import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
-from reflect_lsp.cli.terminal import say
+from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
+from reflect_lsp.cli.terminal import echo, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
 from reflect_lsp.fix.examples import RuleExample, run_examples
 from reflect_lsp.report.contract import shown_path
-from reflect_lsp.report.text import failure_lines
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
@@ -24,12 +23,13 @@ from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
 
+_LANGUAGES = click.Choice([name for name in CRITIC_NAMES if name != TEXT.name])
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
 
 
 @click.group(invoke_without_command=True)
 @click.pass_context
-def command(context: click.Context) -> None:
+def critics_command(context: click.Context) -> None:
     """Show the critics, write one of your own, and run its examples."""
     if context.invoked_subcommand is None:
         context.invoke(list_critics, names=())
@@ -37,8 +37,7 @@ def command(context: click.Context) -> None:
 
 def _project() -> Project:
     project = Project(find_root(absolute(".")))
-    for line in failure_lines(project.problems.failures):
-        say(line, error=True)
+    say_failures(project.problems.failures)
     return project
 
 
@@ -52,7 +51,7 @@ def _chosen(project: Project, names: tuple[str, ...]) -> list[CriticFile]:
     return [critics[name] for name in wanted]
 
 
-@command.command("list")
+@critics_command.command("list")
 @_names
 def list_critics(names: tuple[str, ...]) -> None:
     """Show each critic and its rules, as the settings leave them."""
@@ -60,19 +59,17 @@ def list_critics(names: tuple[str, ...]) -> None:
     rulebook = project.rulebook
     for critic in _chosen(project, names) or rulebook.critics:
         origin = f"{shown_path(critic.path) or 'built in'}, version {critic.version}"
-        say(f"{click.style(inert(critic.name), bold=True)} {inert(f'({origin}) {critic.description}')}")
+        echo(f"{click.style(inert(critic.name), bold=True)} {inert(f'({origin}) {critic.description}')}")
         for rule in critic.rules:
-            state: str = (
-                rulebook.setting(rule.id) or rule.severity or ("varies" if rule.principle else "major")
-            )
-            state = state if rulebook.get(rule.id) is rule else "replaced"
+            severity = rulebook.setting(rule.id) or rule.severity or ("varies" if rule.principle else "major")
+            state = severity if rulebook.get(rule.id) is rule else "replaced"
             checked_by = " ".join(chain(*rule.codes.values())) or ("query" if rule.query else "model")
             short = checked_by if len(checked_by) <= 60 else checked_by[:59] + "…"
-            say(inert(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{short}"))
+            say(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{short}")
     sys.exit(USAGE if project.problems.failures else CLEAN)
 
 
-@command.command()
+@critics_command.command()
 @click.argument("name")
 def new(name: str) -> None:
     """Write a working example to .reflect/critics/NAME.toml, to edit."""
@@ -81,15 +78,11 @@ def new(name: str) -> None:
         raise OneLineError("a critic's name has letters, digits and dashes")
     project = Project(find_root(absolute(".")))
     path = project.root / FOLDER / f"{name}.toml"
+    template = files("reflect_lsp.cli").joinpath("critic_template.txt").read_text("utf-8")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
-            file.write(
-                files("reflect_lsp.cli")
-                .joinpath("critic_template.txt")
-                .read_text("utf-8")
-                .replace("{name}", name)
-            )
+            file.write(template.replace("{name}", name))
     except OSError as error:
         raise OneLineError(f"{shown_path(path)}: {error.strerror}") from None
     say(f"Wrote {shown_path(path)}. Edit it, then run `reflect-lsp critics test {name}`.")
@@ -97,7 +90,7 @@ def new(name: str) -> None:
         say(f"It replaces all of the built-in critic `{name}`. To add to that, choose another name.")
 
 
-@command.command()
+@critics_command.command()
 @_names
 def test(names: tuple[str, ...]) -> None:
     """Run the examples of the named critics; by default, of the project's own."""
@@ -110,47 +103,27 @@ def test(names: tuple[str, ...]) -> None:
             return await run_examples(await project.context(), rules)
 
     examples = asyncio.run(run())
-    for example in (example for example in examples if example.status != "passed"):
-        say(
-            inert(
-                f"{example.status}: {example.rule.id}, {example.kind} example {example.number}: {example.detail}"
-            )
-        )
-    for rule in (rule for rule in rules if not rule.bad):
-        say(f"note: {rule.id} has no bad example")
+    for each in examples:
+        if each.status != "passed":
+            say(f"{each.status}: {each.rule.id}, {each.kind} example {each.number}: {each.detail}")
+    say(*(f"note: {rule.id} has no bad example" for rule in rules if not rule.bad))
     counts = Counter(example.status for example in examples)
-    tally = (
-        f"{counts['passed']} passed, {counts['failed']} failed, {counts['not-run'] + counts['error']} not run"
-    )
-    say(
-        tally
-        if critics or project.problems.failures
-        else f"No critics in {FOLDER}; `critics new NAME` writes one."
-    )
-    sys.exit(
-        USAGE
-        if project.problems.failures
-        else INCOMPLETE
-        if counts["error"]
-        else FINDINGS
-        if counts["failed"]
-        else CLEAN
-    )
+    if critics or project.problems.failures:
+        not_run = counts["not-run"] + counts["error"]
+        say(f"{counts['passed']} passed, {counts['failed']} failed, {not_run} not run")
+    else:
+        say(f"No critics in {FOLDER}; `critics new NAME` writes one.")
+    code = INCOMPLETE if counts["error"] else FINDINGS if counts["failed"] else CLEAN
+    sys.exit(USAGE if project.problems.failures else code)
 
 
-@command.command()
+@critics_command.command()
 @click.argument("code")
-@click.option(
-    "--language",
-    type=click.Choice([name for name in CRITIC_NAMES if name != TEXT.name]),
-    default=DEFAULT_LANGUAGE,
-)
+@click.option("--language", type=_LANGUAGES, default=DEFAULT_LANGUAGE)
 def tree(code: str, language: str) -> None:
     """Show the syntax tree of some code, with the names that a query uses. `-` reads standard input."""
+    text = sys.stdin.read() if code == "-" else code
     try:
-        for line in Snapshot.from_text(
-            sys.stdin.read() if code == "-" else code, grammar_named(language)
-        ).syntax.tree_lines():
-            say(inert(line))
+        say(*Snapshot.from_text(text, grammar_named(language)).syntax.tree_lines())
     except UnreadableError as error:
         raise OneLineError(f"the code {error}") from None

@@ -1,159 +1,84 @@
-"""The options that several commands take, and how a command's work is run."""
+"""Declaring options, and the options that several commands take."""
 
-import asyncio
-import contextlib
 import os
 import re
-import signal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
-from reflect_lsp.findings import Failure
+from reflect_lsp.cli import OneLineError
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
-
-CLEAN, FINDINGS, USAGE, INCOMPLETE = 0, 1, 2, 3
-
-
-class OneLineError(click.ClickException):
-    """Wrong usage, without click's usage text."""
-
-    exit_code = USAGE
+FOLDER = click.Path(exists=True, file_okay=False)
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
-def _line_range(
-    _context: click.Context, _parameter: click.Parameter, value: str | None
-) -> tuple[int, int] | None:
-    if value is None:
-        return None
-    found = re.fullmatch(r"\s*(\d+)\s*(?:[-:,–]\s*(\d+)\s*)?", value)
-    if not found:
-        raise OneLineError(f"--lines takes a range such as 10-20, not {value!r}")
-    return int(found[1]), int(found[2] or found[1])
+def option(usage: str, help: str, name: str = "", **attributes: Any) -> Callable[[F], F]:
+    """Declares an option as the help shows it: `--diff REF` takes a value, and `--staged` is a switch."""
+    flag, _, metavar = usage.partition(" ")
+    attributes |= {"metavar": metavar} if metavar else {"is_flag": True}
+    return click.option(flag, *filter(None, [name]), help=help, **attributes)
 
 
-def _names(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> list[str] | None:
-    return " ".join(values).replace(",", " ").split() or None
+def _repeated(usage: str, help: str, read: Callable[[str], list[Any]]) -> Callable[[F], F]:
+    """Its value is all that `read` makes of its uses, or None when it is not given."""
+
+    def joined(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> Any:
+        return [item for value in values for item in read(value)] or None
+
+    return option(usage, help, multiple=True, callback=joined)
 
 
-def _ports(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[int] | None:
-    words = _names(context, parameter, values) or []
-    for word in words:
+def _line_range(value: str) -> tuple[int, int]:
+    if found := re.fullmatch(r"\s*(\d+)\s*(?:[-:,–]\s*(\d+)\s*)?", value):
+        return int(found[1]), int(found[2] or found[1])
+    raise OneLineError(f"--lines takes a range such as 10-20, not {value!r}")
+
+
+def _names(value: str) -> list[str]:
+    return value.replace(",", " ").split()
+
+
+def _ports(value: str) -> list[int]:
+    for word in _names(value):
         if not re.fullmatch(r"[0-9]{1,5}", word) or not 0 < int(word) < 2**16:
             raise OneLineError(f"--run-ports takes ports of localhost, such as 5432,6379, not {word!r}")
-    return list(map(int, words)) or None
+    return list(map(int, _names(value)))
 
 
-def _paths(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> list[str] | None:
-    return [os.path.abspath(os.path.expanduser(value)) for value in values] or None
+def _path(value: str) -> list[str]:
+    return [os.path.abspath(os.path.expanduser(value))]
 
 
-lines_option = click.option(
-    "--lines", metavar="A-B", callback=_line_range, help="Only these lines, counted from 1."
+lines_option = option("--lines A-B", "Only these lines, counted from 1.", type=_line_range)
+format_option = click.option(
+    "--format", "printed", type=click.Choice(["text", "json"]), default="text", show_default=True
 )
-
 _SETTINGS = [
-    click.option(
-        "--run", is_flag=True, default=None, help="Allow running the code and its tests, in a sandbox."
-    ),
-    click.option(
-        "--no-sandbox", "sandbox", flag_value=False, default=None, help="With --run, do without the sandbox."
-    ),
-    click.option(
-        "--run-variables",
-        metavar="NAMES",
-        multiple=True,
-        callback=_names,
-        help="Give the project's tests these variables of yours, such as DATABASE_URL,APP_*.",
-    ),
-    click.option(
-        "--run-env-file",
-        metavar="FILE",
-        type=click.Path(exists=True, dir_okay=False, resolve_path=True),
-        help="Give the project's tests the variables in this file.",
-    ),
-    click.option(
-        "--run-ports",
-        metavar="PORTS",
-        multiple=True,
-        callback=_ports,
-        help="Let the project's tests connect to these ports of localhost, such as 5432,6379.",
-    ),
-    click.option(
-        "--run-sockets",
-        metavar="PATH",
-        multiple=True,
-        callback=_paths,
-        help="Let the project's tests connect to this Unix socket.",
-    ),
-    click.option(
-        "--run-paths",
-        metavar="FOLDER",
-        multiple=True,
-        callback=_paths,
-        help="Let tests read this folder, such as a toolchain in your home folder.",
-    ),
-    click.option(
-        "--proof-grants",
-        is_flag=True,
-        default=None,
-        help="Give a model's tests what the project's tests are granted.",
-    ),
-    click.option(
-        "--test-command", metavar="COMMAND", help="Run the tests with this. It may use {files} and {junit}."
-    ),
-    click.option(
-        "--languages",
-        metavar="NAMES",
-        multiple=True,
-        callback=_names,
-        help="Review only these, such as python,java,text. A file that is named is reviewed anyway.",
-    ),
-    click.option("--python", metavar="PATH", help="The project's interpreter or environment."),
-    click.option("--provider", metavar="NAME", help="Who serves the model, in place of REFLECT_PROVIDER."),
-    click.option("--model", metavar="NAME", help="The model, in place of REFLECT_MODEL."),
-    click.option("--base-url", metavar="URL", help="The endpoint, in place of REFLECT_BASE_URL."),
-    click.option("--lookup-rounds", type=int, metavar="N", help="How often the model may look things up."),
-    click.option("--max-tokens", type=int, metavar="N", help="Stop asking the model after this many tokens."),
-    click.option(
-        "--max-cost", type=float, metavar="X", help="Stop at this cost; needs prices in your settings."
-    ),
-    click.option(
-        "--max-seconds", type=float, metavar="S", help="Stop the model and the tests after this long."
-    ),
+    option("--run", "Allow running the code and its tests, in a sandbox.", default=None),
+    option("--no-sandbox", "With --run, do without the sandbox.", "sandbox", flag_value=False, default=None),
+    _repeated("--run-variables NAMES", "Give the project's tests these, as in DATABASE_URL,APP_*.", _names),
+    option("--run-env-file FILE", "Give the project's tests the variables in this file.", type=_FILE),
+    _repeated("--run-ports PORTS", "Let them connect to these ports of localhost, as in 5432,6379.", _ports),
+    _repeated("--run-sockets PATH", "Let them connect to this Unix socket.", _path),
+    _repeated("--run-paths FOLDER", "Let tests read this folder, such as a toolchain in your home.", _path),
+    option("--proof-grants", "Give a model's tests what the project's tests are granted.", default=None),
+    option("--test-command COMMAND", "Run the tests with this. It may use {files} and {junit}."),
+    _repeated("--languages NAMES", "Review only named files and these, such as python,java,text.", _names),
+    option("--python PATH", "The project's interpreter or environment."),
+    option("--provider NAME", "Who serves the model, in place of REFLECT_PROVIDER."),
+    option("--model NAME", "The model, in place of REFLECT_MODEL."),
+    option("--base-url URL", "The endpoint, in place of REFLECT_BASE_URL."),
+    option("--lookup-rounds N", "How often the model may look things up.", type=int),
+    option("--max-tokens N", "Stop asking the model after this many tokens.", type=int),
+    option("--max-cost X", "Stop at this cost; needs prices in your settings.", type=float),
+    option("--max-seconds S", "Stop the model and the tests after this long.", type=float),
 ]
 
 
 def setting_options(command: F) -> F:
     """Flags that are named like the settings they override. One that is not given is None."""
-    for option in reversed(_SETTINGS):
-        command = option(command)
+    for declare in reversed(_SETTINGS):
+        command = declare(command)
     return command
-
-
-def run_interruptibly(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
-    """Ctrl-C and SIGTERM set the event, so that the work can end with partial results and no child left."""
-
-    async def main() -> T:
-        interrupt, loop = asyncio.Event(), asyncio.get_running_loop()
-
-        def on_signal(number: int, _frame: object) -> None:
-            # A second one ends the process at once.
-            signal.signal(number, signal.SIG_DFL)
-            loop.call_soon_threadsafe(interrupt.set)
-
-        with contextlib.ExitStack() as stack:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, on_signal))
-            return await work(interrupt)
-
-    return asyncio.run(main())
-
-
-def exit_code(failures: tuple[Failure, ...], has_findings: bool) -> int:
-    if failures:
-        return USAGE if any(failure.kind == "usage" for failure in failures) else INCOMPLETE
-    return FINDINGS if has_findings else CLEAN

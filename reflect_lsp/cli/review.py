@@ -1,138 +1,192 @@
-"""`reflect-lsp review`."""
+"""`reflect-lsp review`, and the further reports that it writes to files."""
 
+import contextlib
+import os
 import re
 import sys
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
 from typing import Any
 
 import click
 
 from reflect_lsp.app.batch import Batch
+from reflect_lsp.app.languages import is_source
 from reflect_lsp.app.request import Request, Shard, UsageError
-from reflect_lsp.cli.options import OneLineError, exit_code, lines_option, run_interruptibly, setting_options
-from reflect_lsp.cli.outputs import Output, read_outputs, write_outputs
-from reflect_lsp.cli.terminal import progress_bar, say
-from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
+from reflect_lsp.cli.options import lines_option, option, setting_options
+from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say_failures
+from reflect_lsp.findings import SEVERITIES, Failure, Report
 from reflect_lsp.model.agent_programs import offer
+from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.report import NAMES, render
+from reflect_lsp.report.contract import report_json
+from reflect_lsp.report.escaping import as_json, for_logs
+from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.settings.loading import Flags
+from reflect_lsp.settings.places import absolute
+from reflect_lsp.settings.tables import did_you_mean
+from reflect_lsp.store import dismissals
+from reflect_lsp.store.writing import WriteError, replace_file
 from reflect_lsp.text.cells import MAX_FILE_BYTES
 from reflect_lsp.text.limits import MAX_BYTES
 from reflect_lsp.text.printing import inert
 
 _STDIN = "-"
-_REQUEST = (
-    *("lines", "goal", "show_all", "suggest", "fix", "diff", "staged"),
-    *("settings_from_base", "allow_new_ignores", "force_exclude", "dry_run", "keep_proof"),
-)
+_LEVELS = click.Choice([*SEVERITIES, "never"])
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @lines_option
-@click.option("--diff", metavar="REF", help="Only what was brought in since the merge base with REF.")
-@click.option("--staged", is_flag=True, help="Only what the index brings in, and as the index has it.")
-@click.option(
-    "--settings-from-base",
-    is_flag=True,
-    help="Take settings, critics, dismissals and ignore comments from the base, not from the change.",
-)
-@click.option("--allow-new-ignores", is_flag=True, help="With that, honour the change's ignore comments.")
-@click.option("--stdin-filename", metavar="PATH", help="Review standard input as this file.")
-@click.option("--force-exclude", is_flag=True, help="Skip excluded files even when they are named.")
-@click.option("--shard", metavar="I/N", help="Only part I of N of the files, counted from 1.")
-@click.option("--goal", metavar="TEXT", help="What the change is meant to do, for the model.")
-@click.option("--all", "show_all", is_flag=True, help="Show leads in unchanged code too.")
-@click.option("--suggest", is_flag=True, help="Attach a verified fix to each finding that has one.")
-@click.option("--fix", is_flag=True, help="Write verified fixes, except those for unverified findings.")
-@click.option(
-    "--keep-proof", is_flag=True, help="With --run, add each reproduced finding's witness to the tests."
-)
-@click.option("--dry-run", is_flag=True, help="Estimate requests and tokens, and send nothing.")
+@option("--diff REF", "Only what was brought in since the merge base with REF.")
+@option("--staged", "Only what the index brings in, and as the index has it.")
+@option("--settings-from-base", "Take settings, critics, dismissals and ignore comments from the base.")
+@option("--allow-new-ignores", "With that, honour the change's ignore comments.")
+@option("--stdin-filename PATH", "Review standard input as this file.")
+@option("--force-exclude", "Skip excluded files even when they are named.")
+@option("--shard I/N", "Only part I of N of the files, counted from 1.")
+@option("--goal TEXT", "What the change is meant to do, for the model.")
+@option("--all", "Show leads in unchanged code too.", "show_all")
+@option("--suggest", "Attach a verified fix to each finding that has one.")
+@option("--fix", "Write verified fixes, except those for unverified findings.")
+@option("--keep-proof", "With --run, add each reproduced finding's witness to the tests.")
+@option("--dry-run", "Estimate requests and tokens, and send nothing.")
 @click.option("--format", "printed", type=click.Choice(NAMES), default="text", show_default=True)
-@click.option("--output", multiple=True, metavar="FORMAT=FILE", help="Also write a report; may be repeated.")
-@click.option(
-    "--fail-on",
-    type=click.Choice([*SEVERITIES, "never"]),
-    help="Exit 1 from this severity.  [default: major]",
-)
-@click.option(
-    "--fail-unverified", is_flag=True, help="Let findings that only a model vouches for fail the run."
-)
+@option("--output FORMAT=FILE", "Also write a report; may be repeated.", multiple=True)
+@click.option("--fail-on", type=_LEVELS, help="Exit 1 from this severity.  [default: major]")
+@option("--fail-unverified", "Let findings that only a model vouches for fail the run.")
 @setting_options
-def command(printed: str, output: tuple[str, ...], fail_unverified: bool, **options: Any) -> None:
+def review_command(printed: str, output: Sequence[str], fail_unverified: bool, **options: Any) -> None:
     """Review files and folders; by default, this folder. The path - is standard input.
 
     Exits 0 when clean, 1 with findings, 2 on wrong usage or settings, and 3 when incomplete.
     """
-    outputs: list[Output] = []
+    if options["dry_run"] and (output or printed not in ("text", "json")):
+        raise UsageError("a dry run prints text or json, and writes no report: it would look clean")
+    outputs = _outputs(output, options["paths"])
     try:
-        if options["dry_run"] and (output or printed not in ("text", "json")):
-            raise UsageError("a dry run prints text or json, and writes no report: it would look clean")
-        outputs = read_outputs(output, options["paths"])
         request = _request(**options)
         with progress_bar("Reviewing") as bar:
-            batch = Batch(request, bar.on_progress, bar.on_tokens, bar.on_step, bar.on_update)
+            batch = Batch(request, *bar)
             report = run_interruptibly(batch.run_unless)
     except UsageError as error:
         # A later step would otherwise upload an earlier run's report.
-        write_outputs(outputs, Summary(Report(failures=(Failure(None, "review", str(error), "usage"),))))
-        raise OneLineError(inert(str(error))) from None
+        _write(outputs, Summary(Report(failures=(Failure(None, "review", str(error), "usage"),))))
+        raise
     if not any(project.settings.model for project in batch.projects.opened.values()) and (how := offer()):
         report = replace(report, notes=(*report.notes, f"No model reviewed this. {how}"))
-    failing = [finding for finding in report.findings if _is_grave(finding, batch)]
+    failing = list(filter(batch.projects.fails_the_run, report.findings))
     excused = 0 if fail_unverified else sum(finding.grounding == "unverified" for finding in failing)
-    shard = (request.shard.index, request.shard.count) if request.shard else None
-    summary = Summary(report, excused, shard, request.is_change, len(failing))
-    if unwritten := write_outputs(outputs, summary):
-        summary = replace(summary, report=Report.merged([report, Report(failures=unwritten)]))
-    for line in failure_lines(summary.report.failures):
-        say(line, error=True)
-    say(_estimate(printed, report) if request.dry_run else render(printed, summary))
+    summary = Summary(report, excused, request.shard, request.is_change, len(failing))
+    if unwritten := _write(outputs, summary):
+        summary = replace(summary, report=replace(report, failures=(*report.failures, *unwritten)))
+    say_failures(summary.report.failures)
+    echo(_estimate(printed, report) if request.dry_run else render(printed, summary))
     sys.exit(exit_code(summary.report.failures, summary.is_failing))
 
 
-def _request(
-    paths: tuple[str, ...], stdin_filename: str | None, shard: str | None, **options: Any
-) -> Request:
-    """Raises UsageError. The options that are no part of a request are settings."""
-    asked = {name: options.pop(name) for name in _REQUEST}
+def _request(paths: Sequence[str], stdin_filename: str | None, shard: str | None, **options: Any) -> Request:
+    """The options that are no part of a request are settings."""
+    asked = {field.name: options.pop(field.name) for field in fields(Request) if field.name in options}
     if asked["suggest"] and asked["fix"]:
         raise UsageError("give --suggest or --fix, not both; --fix suggests what it does not write")
-    text = None
+    if shard is not None:
+        if not (found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)):
+            raise UsageError(f"--shard takes a part and a total, such as 1/4, not {shard!r}")
+        asked["shard"] = Shard(int(found[1]), int(found[2]))
     if stdin_filename or _STDIN in paths:
         if set(paths) - {_STDIN}:
             raise UsageError("standard input is reviewed by itself; name it with --stdin-filename")
-        paths, text = (stdin_filename or "stdin.py",), _standard_input(stdin_filename or "")
-    return Request(paths or (".",), text, settings=Flags(options), shard=_shard(shard), **asked)
+        if sys.stdin is None or sys.stdin.isatty():
+            raise UsageError("nothing is piped to standard input; pipe the code in, or name its file")
+        paths = [stdin_filename or "stdin.py"]
+        # Enough to be over the limit in any encoding, without reading an endless stream.
+        most = MAX_FILE_BYTES + 1 if paths[0].lower().endswith(".ipynb") else 4 * MAX_BYTES
+        asked["text"] = sys.stdin.buffer.read(most)
+    return Request(paths or ["."], settings=Flags(options), **asked)
 
 
-def _standard_input(name: str) -> bytes:
-    if sys.stdin is None or sys.stdin.isatty():
-        raise UsageError("nothing is piped to standard input; pipe the code in, or name its file")
-    # Enough to be over the limit in any encoding, without reading an endless stream.
-    return sys.stdin.buffer.read(MAX_FILE_BYTES + 1 if name.lower().endswith(".ipynb") else 4 * MAX_BYTES)
-
-
-def _shard(value: str | None) -> Shard | None:
-    if value is None:
-        return None
-    if found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", value):
-        return Shard(int(found[1]), int(found[2]))
-    raise UsageError(f"--shard takes a part and a total, such as 1/4, not {value!r}")
-
-
-def _estimate(printed: str, report: Report) -> str:
+def _estimate(printed: str, run: Report) -> str:
     from reflect_lsp.app.estimating import DryRun
-    from reflect_lsp.cli import dry_run
 
-    assert isinstance(report, DryRun)
-    return dry_run.render(printed, report)
+    assert isinstance(run, DryRun)
+    estimate = run.estimate
+    if printed == "json":
+        status = "incomplete" if run.failures else "dry-run"
+        return as_json(report_json(run) | {"status": status, "estimate": asdict(estimate)})
+    tokens = f"about {estimate.prompt_tokens:,} prompt tokens and at most {estimate.most_completion_tokens:,} in reply"
+    lines = [
+        f"Dry run over {counted(run.files, 'file')}: nothing was sent, and nothing is reviewed.",
+        f"{counted(estimate.units, 'unit')} to review, {estimate.units_cached:,} cached.",
+        f"{counted(estimate.requests, 'request')}, with {tokens}.",
+    ]
+    if estimate.most_cost:
+        lines.append(f"Cost {estimate.prompt_cost:.4f} to {estimate.most_cost:.4f}.")
+    lines.append("Look-ups, second opinions and fixes come on top, for what is found.")
+    return for_logs("\n".join([*lines, *(f"note: {inert(note)}" for note in run.notes)]))
 
 
-def _is_grave(finding: Finding, batch: Batch) -> bool:
-    assert finding.path is not None
-    level = batch.project_of(finding.path.parent).settings.fail_on
-    return level != "never" and finding.at_least(level)
+def _outputs(values: Sequence[str], reviewed: Sequence[str]) -> dict[Path, str]:
+    """Gives the format for each file. They are checked before the review, so that a slip costs no tokens."""
+    outputs: dict[Path, str] = {}
+    for value in values:
+        name, _, file = (part.strip() for part in value.partition("="))
+        if not file or file == "-":
+            raise UsageError(f"--output takes FORMAT=FILE, such as sarif=reflect.sarif, not {value!r}")
+        if name not in NAMES:
+            raise UsageError(f"--output knows {', '.join(NAMES)}, not `{name}`{did_you_mean(name, NAMES)}")
+        path = Path(os.path.abspath(os.path.expanduser(file)))
+        if problem := "it is named twice" if path in outputs else _why_unwritable(path, reviewed):
+            raise UsageError(f"--output cannot write {file}: {problem}")
+        outputs[path] = name
+    return outputs
+
+
+def _why_unwritable(path: Path, reviewed: Sequence[str]) -> str | None:
+    nearest = next(parent for parent in path.parents or [path] if os.path.exists(parent))
+    if os.path.isdir(path):
+        return "it is a folder"
+    if is_source(path) or _is_script(path) or absolute(path) in map(absolute, reviewed):
+        return "it is source code, and a report would replace it"
+    if path.suffix.lower() == ".toml" or absolute(path).match(str(dismissals.FILE)):
+        return "it holds settings, and a report would replace it"
+    if not os.path.exists(path) and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return f"{nearest} is not a folder that can be written"
+    return None
+
+
+def _is_script(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return not path.is_symlink() and not _is_stream(path) and WorkTree(path.parent).read(path, 2) == b"#!"
+    return False
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device cannot be replaced, and /dev/stderr may stand for a file that holds a log."""
+    return path.is_relative_to("/dev") or (path.exists() and not path.is_file())
+
+
+def _write(outputs: Mapping[Path, str], summary: Summary) -> list[Failure]:
+    failures = []
+    for path, name in outputs.items():
+        # On a terminal, these lines of the text format go to standard error.
+        errors = failure_lines(summary.report.failures) if name == "text" else []
+        raw = click.unstyle("\n".join([*errors, render(name, summary), ""])).encode(errors="backslashreplace")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if _is_stream(path):
+                with path.open("ab") as stream:
+                    stream.write(raw)
+            else:
+                # A checkout can put a link where the report goes, to have another file overwritten.
+                if path.is_symlink():
+                    path.unlink()
+                replace_file(path, raw)
+        except OSError as error:
+            failures.append(Failure(path, "writer", f"cannot be written: {error.strerror}"))
+        except WriteError as error:
+            failures.append(error.failure)
+    return failures

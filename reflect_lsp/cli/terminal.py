@@ -1,29 +1,69 @@
-"""Writing to a terminal. Text from code or from a model never carries an escape there."""
+"""Running a command in a terminal: its output, its progress bar, Ctrl-C and its exit code."""
 
+import asyncio
 import contextlib
 import os
+import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import click
 
-from reflect_lsp.findings import Report
+from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
+from reflect_lsp.findings import Failure, Report
+from reflect_lsp.report.text import failure_lines
 from reflect_lsp.text.printing import inert
+
+T = TypeVar("T")
 
 _MOST_EARLY = 5
 
 
-def say(text: str, error: bool = False) -> None:
+def echo(text: str, error: bool = False) -> None:
     """Never fails on a character that the terminal's encoding, or a file's name, lacks."""
-    stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
+    encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
     click.echo(text, err=error, color=False if os.environ.get("NO_COLOR") else None)
 
 
-@dataclass(frozen=True)
-class Bar:
+def say(*lines: str, error: bool = False) -> None:
+    """For lines that hold text from code or from a model, which must carry no escape to the terminal."""
+    for line in lines:
+        echo(inert(line), error)
+
+
+def say_failures(failures: Sequence[Failure]) -> None:
+    for line in failure_lines(failures):
+        echo(line, error=True)
+
+
+def exit_code(failures: Sequence[Failure], has_findings: bool = False) -> int:
+    if failures:
+        return USAGE if any(failure.kind == "usage" for failure in failures) else INCOMPLETE
+    return FINDINGS if has_findings else CLEAN
+
+
+def run_interruptibly(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
+    """Ctrl-C and SIGTERM set the event, so that the work can end with partial results and no child left."""
+
+    async def main() -> T:
+        interrupt, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def on_signal(number: int, _frame: object) -> None:
+            # A second one ends the process at once.
+            signal.signal(number, signal.SIG_DFL)
+            loop.call_soon_threadsafe(interrupt.set)
+
+        with contextlib.ExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, on_signal))
+            return await work(interrupt)
+
+    return asyncio.run(main())
+
+
+class Bar(NamedTuple):
     on_progress: Callable[[int, int], None] = lambda done, total: None
     on_tokens: Callable[[int], None] = lambda received: None
     on_step: Callable[[str, int, int], None] = lambda step, done, total: None
@@ -64,9 +104,3 @@ def progress_bar(label: str) -> Iterator[Bar]:
             on_step,
             on_update,
         )
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table whose first column is set left, and the others right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

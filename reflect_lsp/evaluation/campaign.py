@@ -1,75 +1,108 @@
-"""Every arm on every case. Each finished score is cached, so a run that was stopped goes on from there."""
+"""Scoring cases one after another. Each finished score is cached, so a run that was stopped resumes."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from reflect_lsp.evaluation.arms import Arm
-from reflect_lsp.evaluation.cases import Case
-from reflect_lsp.evaluation.scoring import Score, score
+from reflect_lsp.evaluation.cases import BuggyProgram, Commit
+from reflect_lsp.report.sentences import listed
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import Cache, cache_key, digest
 
-_STORED = TypeAdapter(Score)
+C = TypeVar("C", BuggyProgram, Commit)
+Score = dict[str, Any]
+"""One arm's result on one case, as the JSON gives it. Each has `case`, `tokens` and `failures`."""
+
 _GIVE_UP_AFTER = 3
 """Cases in a row that fail in the same way with nothing spent: a dead endpoint, or no sandbox."""
 
 
-class Campaign:
-    """`scores` can be read at any time. `overrides` are the user's flags, and `settings` what they come to."""
+class Campaign(ABC, Generic[C]):
+    """Its results can be read at any time. `flags` are the user's, and `settings` what they come to."""
 
-    def __init__(
-        self, cases: Sequence[Case], arms: Sequence[Arm], overrides: Mapping[str, Any], settings: Settings
-    ) -> None:
-        self.cases = cases
-        self.scores: dict[Arm, list[Score]] = {arm: [] for arm in arms}
-        self.resumed = 0
-        self._overrides = overrides
-        self._settings = settings
+    def __init__(self, cases: Sequence[C], arms: Sequence[str], flags: Mapping[str, Any], settings: Settings):
+        self._cases: Sequence[C] = cases
+        self._scores: dict[str, list[Score]] = {arm: [] for arm in arms}
+        self._resumed = 0
+        # What the user has dismissed or taught elsewhere must not tilt a measurement.
+        self._flags = {**flags, "learn": False}
+        # The API key changes no answer, and is never stored.
+        self._settings = replace(settings, api_key=None)
 
-    @property
-    def is_finished(self) -> bool:
-        return all(len(scores) == len(self.cases) for scores in self.scores.values())
+    @abstractmethod
+    async def _score(self, case: C, arm: str) -> Score: ...
+
+    @abstractmethod
+    def text(self) -> str: ...
+
+    def _inputs(self, arm: str) -> object:
+        """What decides a score, apart from the case and our own code."""
+        return asdict(self._settings)
+
+    def _is_final(self, score: Score) -> bool:
+        """False when measuring again may give another score."""
+        return not score["failures"]
 
     async def run(self, on_progress: Callable[[int, int], None]) -> None:
-        total = len(self.cases) * len(self.scores)
-        with contextlib.closing(Cache(cache_folder())) as store:
-            for case in self.cases:
-                for arm, scores in self.scores.items():
-                    on_progress(sum(map(len, self.scores.values())), total)
-                    key = cache_key("eval", build(), arm.name, asdict(case), self._settings_of(arm))
-                    try:
-                        scores.append(_STORED.validate_python(store.get(key)))
-                        self.resumed += 1
-                    except ValidationError:
-                        scores.append(await score(arm, case, self._overrides))
-                        if not scores[-1].failures:
-                            store.set(key, asdict(scores[-1]))
-                    if _is_hopeless(scores):
-                        return
+        steps, build = list(itertools.product(self._cases, self._scores)), _build()
+        with contextlib.closing(Cache(cache_folder())) as cache:
+            for done, (case, arm) in enumerate(steps):
+                on_progress(done, len(steps))
+                key = cache_key("eval", build, case.model_dump(), arm, self._inputs(arm))
+                if (score := cache.get(key)) and self._is_final(score):
+                    self._resumed += 1
+                elif self._is_final(score := await self._score(case, arm)):
+                    cache.set(key, score)
+                self._scores[arm].append(score)
+                if _is_hopeless(self._scores[arm]):
+                    return
 
-    def _settings_of(self, arm: Arm) -> dict[str, Any]:
-        """The key is left out: it changes no answer, and is never stored."""
-        settings = replace(self._settings, api_key=None)
-        return asdict(settings if arm.asks_model else replace(settings, model=None, base_url=None))
+    @property
+    def is_complete(self) -> bool:
+        return all(sum(map(self._is_final, scores)) == len(self._cases) for scores in self._scores.values())
+
+    def failures(self) -> list[str]:
+        """One line for each cause, with the cases that it struck."""
+        struck: dict[str, dict[str, None]] = defaultdict(dict)
+        for score in itertools.chain(*self._scores.values()):
+            for message in score["failures"]:
+                struck[message][score["case"]] = None
+        return [f"{listed(list(cases))}: {message}" for message, cases in struck.items()]
+
+    def json(self) -> dict[str, Any]:
+        status = "complete" if self.is_complete else "incomplete"
+        return {"version": 1, "status": status, "cases": len(self._cases), "resumed": self._resumed}
+
+    def _notes(self) -> Iterator[str]:
+        yield f"Cases: {len(self._cases)}. Model: {self.json()['model'] or 'none'}."
+        if self._resumed:
+            yield f"Scores from the cache: {self._resumed}."
+        if any(len(scores) < len(self._cases) for scores in self._scores.values()):
+            yield "It stopped early; run it again to go on."
+        if not self._settings.run:
+            yield "No code was run; --run adds evidence from runs, and lets hidden tests judge fixes."
 
 
 def _is_hopeless(scores: Sequence[Score]) -> bool:
-    latest = scores[-_GIVE_UP_AFTER:]
-    alike = all(each.failures and each.failures == latest[0].failures and not each.tokens for each in latest)
-    return len(latest) == _GIVE_UP_AFTER and alike
+    latest = [(score["failures"], score["tokens"]) for score in scores[-_GIVE_UP_AFTER:]]
+    return bool(scores[-1]["failures"]) and latest == [(scores[-1]["failures"], 0)] * _GIVE_UP_AFTER
 
 
-@cache
-def build() -> str:
-    """Changes with our code, prompts and critics, so that an edited checkout is measured afresh."""
+def _build() -> str:
+    """A digest of our code, prompts and critics, so that an edited checkout is measured afresh."""
     folders = [Path(str(files(package))) for package in ("reflect_lsp", "reflect_lsp.critics")]
     paths = [path for folder in folders for path in sorted(folder.rglob("*"))]
     return digest(*(path.read_bytes() for path in paths if path.suffix in (".py", ".txt", ".toml")))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table whose first column is set left, and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

@@ -1,27 +1,30 @@
-"""The cases to measure on: a HumanEvalFix file, or a folder of buggy and fixed pairs."""
+"""The cases to measure on: a HumanEvalFix file, a folder of buggy and fixed pairs, or a manifest of commits."""
 
 import ast
 import json
 import textwrap
 import warnings
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationError, model_validator
 
+from reflect_lsp.app.request import UsageError
 from reflect_lsp.settings.tables import TableError, decode_text
+
+M = TypeVar("M", bound=BaseModel)
 
 MODULE = "program"
 """The name under which a case's tests import it."""
 
 
-class CaseError(Exception):
+class CaseError(UsageError):
     """The message names the file, and says what is wrong with it."""
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
+class BuggyProgram(BaseModel):
+    id: str
     buggy: str
     fixed: str
     examples: str = ""
@@ -40,15 +43,44 @@ class _Task(BaseModel):
     example_test: str = ""
 
 
-def load_cases(path: Path) -> list[Case]:
-    cases = _pairs(path) if path.is_dir() else _tasks(path)
-    if not cases:
-        expected = "no subfolder with a buggy.py and a fixed.py" if path.is_dir() else "no task"
-        raise CaseError(f"{path} holds {expected}")
-    for case in cases:
-        if case.buggy == case.fixed:
-            raise CaseError(f"{path}: the buggy and the fixed program of {case.name} are the same")
-    return cases
+def _inside(name: str) -> str:
+    path = PurePosixPath(name.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError("it must count from the top of the repository, and stay inside it")
+    return path.as_posix()
+
+
+_Inside = Annotated[str, AfterValidator(_inside)]
+_CommitId = Annotated[str, Field(pattern="^[0-9a-fA-F]{7,64}$")]
+
+
+class Commit(BaseModel, frozen=True, str_strip_whitespace=True):
+    """A control has no `path`. Other keys, such as the bug's description, are for people."""
+
+    id: str = Field(min_length=1)
+    repo: str = Field(min_length=1)
+    base: _CommitId
+    head: _CommitId
+    kind: str | None = None
+    source_root: _Inside = "."
+    requires: tuple[str, ...] = ()
+    path: _Inside | None = None
+    symbol: str | None = None
+    lines: tuple[PositiveInt, PositiveInt] | None = None
+
+    @model_validator(mode="after")
+    def _places_its_bug(self) -> Self:
+        if bool(self.path) != bool(self.symbol or self.lines):
+            raise ValueError("a bug needs `path`, and `symbol` or `lines`; a control has none of them")
+        if self.kind and (self.kind == "control") == bool(self.path):
+            raise ValueError("a case has a `path` unless its `kind` is control")
+        if self.lines and self.lines[0] > self.lines[1]:
+            raise ValueError("`lines` are the first and the last, in that order")
+        return self
+
+    @property
+    def clone_name(self) -> str:
+        return self.repo.rstrip("/").rpartition("/")[2].removesuffix(".git")
 
 
 def read_text(path: Path) -> str:
@@ -60,46 +92,60 @@ def read_text(path: Path) -> str:
         raise CaseError(f"{path} {error}") from None
 
 
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return (
-        f"{'.'.join(map(str, problem['loc'])) or 'the line'}: {problem['msg'].removeprefix('Value error, ')}"
-    )
+def _records(path: Path, model: type[M], noun: str) -> Iterator[tuple[str, M]]:
+    """Yields the place and the record of each line of a JSON Lines file."""
+    text = read_text(path)
+    if not text.strip():
+        raise CaseError(f"{path} holds no {noun}")
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                yield f"{path}:{number}", model.model_validate(json.loads(line))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+            advice = "; a manifest of commits needs --clones" if model is _Task and '"head"' in line else ""
+            raise CaseError(f"{path}:{number}: {key or 'the line'}: {message}{advice}") from None
+        except (ValueError, RecursionError):
+            raise CaseError(f"{path}:{number} is not JSON; each line must be one {noun}") from None
 
 
-def _pairs(top: Path) -> list[Case]:
-    cases = []
+def load_commits(path: Path) -> list[Commit]:
+    commits: dict[str, Commit] = {}
+    for place, commit in _records(path, Commit, "commit"):
+        if commits.setdefault(commit.id, commit) is not commit:
+            raise CaseError(f"{place}: the id {commit.id} is used twice")
+    return list(commits.values())
+
+
+def load_programs(path: Path) -> list[BuggyProgram]:
+    cases = list(_pairs(path) if path.is_dir() else _tasks(path))
+    if not cases:
+        raise CaseError(f"{path} holds no subfolder with a buggy.py and a fixed.py")
+    for case in cases:
+        if case.buggy == case.fixed:
+            raise CaseError(f"{path}: the buggy and the fixed program of {case.id} are the same")
+    return cases
+
+
+def _pairs(top: Path) -> Iterator[BuggyProgram]:
     for folder in sorted({file.parent for name in ("buggy", "fixed") for file in top.glob(f"*/{name}.py")}):
+        buggy, fixed = read_text(folder / "buggy.py"), read_text(folder / "fixed.py")
         tests = [folder / "test_examples.py", folder / "test_hidden.py"]
         examples, hidden = (read_text(file) if file.exists() else "" for file in tests)
-        cases.append(
-            Case(
-                folder.name, read_text(folder / "buggy.py"), read_text(folder / "fixed.py"), examples, hidden
-            )
-        )
-    return cases
+        yield BuggyProgram(id=folder.name, buggy=buggy, fixed=fixed, examples=examples, hidden=hidden)
 
 
-def _tasks(path: Path) -> list[Case]:
-    cases = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+def _tasks(path: Path) -> Iterator[BuggyProgram]:
+    for place, task in _records(path, _Task, "task"):
         try:
-            cases += [_case(_Task.model_validate(json.loads(line)))] if line.strip() else []
-        except ValidationError as error:
-            advice = "; a manifest of commits needs --clones" if '"head"' in line else ""
-            raise CaseError(f"{path}:{number}: {first_problem(error)}{advice}") from None
-        except SyntaxError as error:
-            raise CaseError(f"{path}:{number}: `example_test` is not Python: {error.msg}") from None
-        except (ValueError, RecursionError):
-            raise CaseError(f"{path}:{number} is not JSON; each line must be one HumanEvalFix task") from None
-    return cases
-
-
-def _case(task: _Task) -> Case:
-    # The hidden test is a script that runs after the program, among its names.
-    hidden = f"import {MODULE}\n\n\ndef test_hidden():\n    exec({task.test!r}, dict(vars({MODULE})))\n"
-    buggy, fixed = task.prompt + task.buggy_solution, task.prompt + task.canonical_solution
-    return Case(task.task_id, buggy, fixed, _one_test_per_assert(task), hidden)
+            examples = _one_test_per_assert(task)
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise CaseError(f"{place}: `example_test` is not Python: {error}") from None
+        # The hidden test is a script that runs after the program, among its names.
+        hidden = f"import {MODULE}\n\n\ndef test_hidden():\n    exec({task.test!r}, dict(vars({MODULE})))\n"
+        buggy, fixed = task.prompt + task.buggy_solution, task.prompt + task.canonical_solution
+        yield BuggyProgram(id=task.task_id, buggy=buggy, fixed=fixed, examples=examples, hidden=hidden)
 
 
 def _one_test_per_assert(task: _Task) -> str:

@@ -9,8 +9,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from reflect_lsp.evaluation.cases import CaseError
-from reflect_lsp.evaluation.manifest import Commit
+from reflect_lsp.evaluation.cases import CaseError, Commit
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.repo.git import LINK, Repository

@@ -1,10 +1,10 @@
-"""Model clients for measuring: one that notes each request, and one that needs no endpoint."""
+"""A model client that logs each request, and that can take its replies from files in place of an endpoint."""
 
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from reflect_lsp.evaluation.cases import CaseError, read_text
 from reflect_lsp.model.budget import Budget, estimate_tokens
@@ -16,97 +16,71 @@ from reflect_lsp.store.cache import Cache, digest
 
 T = TypeVar("T")
 
-WAITING = "its request has no reply yet"
 _VARYING = re.compile(r"\b0x[0-9a-f]{8,}|\breflect-tree-\w+")
 """A script's output holds addresses and scratch folders, which differ in every run."""
 
 
 @dataclass
-class Asked:
-    """One request."""
-
+class LoggedRequest:
     role: str
     round: int
     """How many turns came before it."""
     characters: int
     file: str | None = None
     reply: str | None = None
-    """A digest of the reply in its file. None while there is none."""
+    """A digest of the reply in its file."""
     estimated_tokens: int = 0
-
-    @property
-    def is_first(self) -> bool:
-        return self.role == "critique" and self.round == 0
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.file is not None and self.reply is None
+    is_waiting: bool = False
+    problem: str | None = None
+    """Why the reply in its file cannot be used."""
 
 
-class CountingClient(ModelClient):
-    def __init__(self, asked: list[Asked], settings: Settings, cache: Cache) -> None:
+class LoggingClient(ModelClient):
+    """With a folder it spends nothing: it writes each request to a file, and reads the reply beside it."""
+
+    def __init__(self, folder: Path | None, log: list[LoggedRequest], settings: Settings, cache: Cache):
         super().__init__(settings, cache)
-        self._asked = asked
+        self._folder, self._log = folder, log
 
     async def converse(
         self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
     ) -> Answer[T]:
-        self._asked.append(Asked(role.name, len(prompt.turns), len(prompt.text())))
-        return await super().converse(role, prompt, budget, model)
-
-
-class FileClient(ModelClient):
-    """Writes each request to a file, and reads its reply from the one beside it. It spends nothing."""
-
-    def __init__(self, folder: Path, asked: list[Asked], settings: Settings, cache: Cache) -> None:
-        super().__init__(settings, cache)
-        self._folder = folder
-        self._asked = asked
-
-    async def converse(
-        self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
-    ) -> Answer[T]:
-        content = _written_out(role, prompt)
+        self._log.append(logged := LoggedRequest(role.name, len(prompt.turns), len(prompt.text())))
+        if self._folder is None:
+            return await super().converse(role, prompt, budget, model)
+        parts = [(message["role"], message["content"]) for message in prompt.messages()]
+        parts.append((f"reply: one JSON object, by the schema `{role.name}`", json.dumps(role.schema)))
+        content = "\n".join(f"======== {title} ========\n{text}\n" for title, text in parts)
         file = self._folder / f"{digest(_VARYING.sub('', content))}.request.txt"
-        reply_file = reply_beside(file)
-        asked = Asked(role.name, len(prompt.turns), len(prompt.text()), str(file))
-        asked.estimated_tokens = estimate_tokens(prompt.text())
-        self._asked.append(asked)
+        logged.file, logged.reply, reply_file = str(file), reply_digest(file), _reply_beside(file)
+        logged.estimated_tokens = estimate_tokens(prompt.text())
         try:
             text = f"Write your reply to {reply_file.name}, beside this file.\n\n{content}"
             file.write_bytes(text.encode(errors="replace"))
-        except OSError as error:
-            raise ModelError(f"{file} cannot be written: {error.strerror}") from None
-        asked.reply = reply_digest(file)
-        if asked.reply is None:
-            raise ModelError(WAITING)
-        try:
+            if logged.reply is None:
+                logged.is_waiting = True
+                raise ModelError("its request has no reply yet")
             reply = read_text(reply_file).strip()
-            value = read_reply(role, reply, prompt.system)
+            logged.estimated_tokens += estimate_tokens(reply)
+            return Answer(read_reply(role, reply, prompt.system), {"role": "assistant", "content": reply})
+        except OSError as error:
+            logged.problem = f"{file} cannot be written: {error.strerror}"
         except CaseError as error:
-            raise ModelError(str(error)) from None
+            logged.problem = str(error)
         except DeclinedError as error:
-            raise RefusedError(f"{reply_file} is a refusal: {str(error)[:300]}") from None
+            logged.problem = f"{reply_file} is a refusal: {str(error)[:300]}"
+            raise RefusedError(logged.problem) from None
         except ValueError as error:
-            raise ModelError(f"{reply_file} is no valid {role.name}: {error}; correct it") from None
-        asked.estimated_tokens += estimate_tokens(reply)
-        return Answer(value, {"role": "assistant", "content": reply})
+            logged.problem = f"{reply_file} is no valid {role.name}: {error}; correct it"
+        raise ModelError(logged.problem)
 
 
-def reply_beside(request: Path) -> Path:
+def _reply_beside(request: Path) -> Path:
     return request.with_name(request.name.replace(".request.txt", ".reply.json"))
 
 
 def reply_digest(request: Path) -> str | None:
     try:
-        return digest(reply_beside(request).read_bytes())
-    except FileNotFoundError:
-        return None
-    except OSError:
-        return ""
-
-
-def _written_out(role: Role[Any], prompt: Prompt) -> str:
-    parts = [(message["role"], message["content"]) for message in prompt.messages()]
-    parts.append((f"reply: one JSON object, by the schema `{role.name}`", json.dumps(role.schema)))
-    return "\n".join(f"======== {title} ========\n{text}\n" for title, text in parts)
+        return digest(_reply_beside(request).read_bytes())
+    except OSError as error:
+        return None if isinstance(error, FileNotFoundError) else ""

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the editor share."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from reflect_lsp.findings import Finding, Usage
@@ -18,10 +19,17 @@ STOPS: dict["StopReason", str] = {
     "cancelled": "Cancelled",
     "model_error": "Stopped: a critic or the reviser failed",
 }
+_MOST_LISTED = 5
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Gives the first few, and counts the rest."""
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def spend(usage: Usage) -> str:

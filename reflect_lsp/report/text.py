@@ -3,13 +3,14 @@
 import textwrap
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from click import style
 
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import for_logs
+from reflect_lsp.report.sentences import listed
 from reflect_lsp.report.summary import Summary, without_credentials
 from reflect_lsp.text.diffing import line_edits
 from reflect_lsp.text.patch import FileEdits
@@ -19,7 +20,6 @@ from reflect_lsp.text.spans import Span
 _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
 _EXCERPT_LINES = 4
 _WIDEST, _PROSE_WIDTH = 160, 110
-_NAMED = 5
 
 
 def render(summary: Summary) -> str:
@@ -145,21 +145,17 @@ def _diff(file: FileEdits, hide: Callable[[str], str]) -> Iterator[str]:
         yield from (style(f"      + {_code(line)}", fg="green") for line in hide(edit.text).splitlines())
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
-
-
-def failure_lines(failures: tuple[Failure, ...]) -> list[str]:
+def failure_lines(failures: Sequence[Failure]) -> list[str]:
     """One line for each cause, however many files it struck."""
     struck: dict[tuple[str, str], list[str]] = defaultdict(list)
     for failure in failures:
-        units = f" ({_some(list(failure.symbols))})" if failure.symbols else ""
+        units = f" ({listed(failure.symbols)})" if failure.symbols else ""
         struck[failure.critic, failure.message] += [shown_path(failure.path) + units] if failure.path else []
     lines = []
     for (critic, message), places in struck.items():
         who = [] if critic in ("reader", "writer", "settings") else [critic]
         lines.append(
             f"{style('error', fg='red', bold=True)}: "
-            + inert(": ".join(filter(None, [_some(places), *who, message])))
+            + inert(": ".join(filter(None, [listed(places), *who, message])))
         )
     return list(map(for_logs, lines))

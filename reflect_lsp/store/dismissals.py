@@ -95,6 +95,6 @@ def update_dismissals(root: Path, add: Iterable[Dismissal] = (), remove: Iterabl
             kept = set(filter(stays, _lines(root, Disk())))
             (root / FILE).parent.mkdir(exist_ok=True)
         except (TableError, OSError) as error:
-            raise WriteError(str(error)) from None
+            raise WriteError(str(error), root / FILE) from None
         text = "".join(f"{line}\n" for line in sorted(kept | set(added.values())))
         replace_file(root / FILE, text.encode(errors="backslashreplace"))

@@ -30,4 +30,4 @@ class RunLog:
                 if self.path.stat().st_size > SIZE_LIMIT:
                     replace_file(self.path, self.path.read_bytes()[-SIZE_LIMIT // 2 :].partition(b"\n")[2])
             except OSError as error:
-                raise WriteError(f"cannot be written: {error.strerror}") from None
+                raise WriteError(f"cannot be written: {error.strerror}", self.path) from None

@@ -18,9 +18,10 @@ from reflect_lsp.text.patch import FileEdits, Patch
 class WriteError(Exception):
     """Nothing was written. The message says why, without the path."""
 
-    def __init__(self, message: str, path: Path | None = None) -> None:
+    def __init__(self, message: str, path: Path | None) -> None:
         super().__init__(message)
         self.path = path
+        self.failure = Failure(path, "writer", message)
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,7 @@ def _undone(write: _Write, tag: str) -> bool:
 def _prepared(file: FileEdits) -> _Write:
     before = file.before
     if before.path is None:
-        raise WriteError("has no file to write to")
+        raise WriteError("has no file to write to", None)
     try:
         raw = file.after.file_text.encode(before.encoding)
         if not before.data and not os.path.lexists(before.path):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from reflect_lsp.evaluation.cases import load_cases
-from reflect_lsp.evaluation.scoring import changed_lines
+from reflect_lsp.evaluation.cases import load_programs
+from reflect_lsp.evaluation.programs import changed_lines
 from tests.support.llama import BRIEFLY
 from tests.support.model import claim, error, revision
 from tests.support.programs import require
@@ -116,7 +116,7 @@ def test_bad_input_gets_one_line(project, content, arguments, message):
 
 
 def test_each_assert_of_the_examples_is_a_test_and_the_hidden_ones_are_not_among_them(project):
-    (case,) = load_cases(project.write("tasks.jsonl", ADD))
+    (case,) = load_programs(project.write("tasks.jsonl", ADD))
     assert case.examples.count("def test_") == 2 and "(4, 9)" not in case.examples
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.critique.model.roles import VERDICT
-from reflect_lsp.evaluation.cases import CaseError
+from reflect_lsp.evaluation.cases import CaseError, Commit, load_commits
 from reflect_lsp.evaluation.checkouts import checked_out, clone_of
-from reflect_lsp.evaluation.clients import FileClient
-from reflect_lsp.evaluation.manifest import Commit, load_commits
+from reflect_lsp.evaluation.clients import LoggingClient
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import Prompt, Turn
 from reflect_lsp.model.errors import ModelError
@@ -92,7 +91,7 @@ def test_a_model_answers_through_files_until_no_request_waits(project):
 
 def test_a_later_turn_is_a_request_of_its_own_whatever_addresses_it_holds(tmp_path):
     asked = []
-    client = FileClient(tmp_path, asked, Settings(), Cache(tmp_path / "cache"))
+    client = LoggingClient(tmp_path, asked, Settings(), Cache(tmp_path / "cache"))
 
     def ask(*turns):
         return asyncio.run(

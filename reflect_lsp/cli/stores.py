@@ -1,4 +1,4 @@
-"""`reflect-lsp stats`."""
+"""The commands that show what is stored: `cache` and `stats`."""
 
 import json
 import sys
@@ -7,29 +7,59 @@ from typing import Any
 
 import click
 
-from reflect_lsp.cli.options import CLEAN, INCOMPLETE
-from reflect_lsp.cli.terminal import say
+from reflect_lsp.cli import CLEAN, INCOMPLETE
+from reflect_lsp.cli.options import FOLDER, format_option
+from reflect_lsp.cli.terminal import echo, say
 from reflect_lsp.critique.statistics import statistics
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.settings.places import absolute, find_root, state_folder
+from reflect_lsp.settings.places import absolute, cache_folder, find_root, state_folder
+from reflect_lsp.store.cache import SIZE_LIMIT, Cache
 from reflect_lsp.store.memory import Memory
-from reflect_lsp.text.printing import inert
 
 _DISMISSALS_FOR_A_PROPOSAL = 8
 
 
 @click.command()
-@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False))
-@click.option("--format", "output", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def command(folder: str, output: str) -> None:
+@click.argument("action", type=click.Choice(["show", "clear", "path"]), default="show")
+def cache_command(action: str) -> None:
+    """Show or clear the cache of critiques, fixes and test results.
+
+    Clearing it keeps dismissals, memory and the run log.
+    """
+    cache = Cache(cache_folder())
+    if action == "path":
+        echo(str(cache.folder))
+        return
+    entries, size = cache.size()
+    line = f"{cache.folder}: {counted(entries, 'result')}, {size / 2**20:.1f} of {SIZE_LIMIT // 2**20} MB"
+    if action == "clear":
+        from reflect_lsp.languages.running.folders import remove_builds
+
+        cache.clear()
+        remove_builds()
+        line = f"Removed {counted(entries, 'result')}."
+    cache.close()
+    if cache.problem:
+        say(cache.problem, error=True)
+    if not cache.is_kept:
+        sys.exit(INCOMPLETE)
+    say(line)
+
+
+@click.command()
+@click.argument("folder", default=".", type=FOLDER)
+@format_option
+def stats_command(folder: str, printed: str) -> None:
     """Show what became of this project's findings, what reviews cost, and the lessons drawn."""
     memory = Memory(state_folder(), find_root(absolute(folder)))
     found = statistics(memory)
     memory.database.close()
     if memory.database.problem:
         say(memory.database.problem, error=True)
-    text = "\n".join(map(inert, _lines(found))).strip() or "Nothing is recorded for this project yet."
-    say(json.dumps(found, indent=2) if output == "json" else text)
+    if printed == "json":
+        echo(json.dumps(found, indent=2))
+    else:
+        say(*list(_lines(found)) or ["Nothing is recorded for this project yet."])
     sys.exit(INCOMPLETE if memory.database.problem else CLEAN)
 
 
@@ -61,8 +91,6 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         rates = f"{_percent(lesson['baseline'])} before, {_percent(lesson['measured'])} since"
         yield f"Lesson for the {lesson['role']} ({lesson['status']}; {rates}): {lesson['text']}"
     for rule in rules:
-        if (
-            rule["outcomes"].get("dismissed", 0) >= _DISMISSALS_FOR_A_PROPOSAL
-            and rule["dismissed_rate"] > 0.8
-        ):
+        dismissals = rule["outcomes"].get("dismissed", 0)
+        if dismissals >= _DISMISSALS_FOR_A_PROPOSAL and rule["dismissed_rate"] > 0.8:
             yield f'Proposal: switch it off for the team, with `{rule["rule"]} = "off"` under [tool.reflect.rules].'

@@ -1,4 +1,4 @@
-"""`reflect-lsp hook`."""
+"""The commands for coding agents: `mcp` and `hook`."""
 
 import asyncio
 import json
@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
-from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.cli.options import run_interruptibly, setting_options
-from reflect_lsp.cli.terminal import say
-from reflect_lsp.findings import Finding, Report
+from reflect_lsp.cli import importing
+from reflect_lsp.cli.options import FOLDER, option, setting_options
+from reflect_lsp.cli.terminal import echo, run_interruptibly, say
+from reflect_lsp.findings import Report
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.fitting import WorstFixedBatch
 from reflect_lsp.processes import ToolError
@@ -24,11 +24,28 @@ from reflect_lsp.report.summary import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.cache import cache_key
-from reflect_lsp.text.printing import inert
 
 _TELL_THE_USER, _SEND_BACK = 1, 2
 _MOST_CHARACTERS = 8000
 _ADVICE = "reflect-lsp reviewed your work. Mend what is real, and tell the user of anything that you leave."
+
+
+@click.command()
+@option("--project FOLDER", "What the agent may ask about.  [default: this folder]", type=FOLDER, default=".")
+@setting_options
+def mcp_command(project: str, **settings: Any) -> None:
+    """Serve a coding agent, by the Model Context Protocol on standard input and output.
+
+    The agent gets what these flags and your settings allow, and cannot ask for more.
+    """
+    root = absolute(project)
+    # Some clients start their servers in / or in the home folder.
+    if absolute(Path.home()).is_relative_to(root):
+        raise UsageError(f"{root} holds your home folder; start the server in a project, or give --project")
+    os.chdir(root)
+    with importing():
+        from reflect_lsp.mcp.server import serve
+    run_interruptibly(lambda interrupt: serve(root, Flags(settings), interrupt))
 
 
 class _Hook(click.Command):
@@ -41,9 +58,9 @@ class _Hook(click.Command):
 
 
 @click.command(cls=_Hook)
-@click.option("--diff", metavar="REF", default="HEAD", show_default=True, help="Review the work since REF.")
+@option("--diff REF", "Review the work since REF.", default="HEAD", show_default=True)
 @setting_options
-def command(diff: str, **settings: Any) -> None:
+def hook_command(diff: str, **settings: Any) -> None:
     """Review an agent's work when its turn ends: a Stop hook for Claude Code.
 
     It reads the event on standard input. It exits 2 to send the agent back, once for each new finding.
@@ -58,7 +75,7 @@ def command(diff: str, **settings: Any) -> None:
         request = Request(diff=diff, suggest=True, settings=Flags(settings))
         sys.exit(run_interruptibly(lambda interrupt: _review_turn(request, is_again, interrupt)))
     except (UsageError, ToolError, OSError) as error:
-        say(inert(f"reflect-lsp reviewed nothing: {error}"), error=True)
+        say(f"reflect-lsp reviewed nothing: {error}", error=True)
         sys.exit(_TELL_THE_USER)
 
 
@@ -75,9 +92,7 @@ async def _review_turn(request: Request, is_again: bool, interrupt: asyncio.Even
         batch = WorstFixedBatch(request)
         report = await batch.run_unless(interrupt) if projects.change.moves else Report()
         summary = Summary(report, is_change=True)
-        grave = {
-            summary.fingerprint(finding): finding for finding in report.findings if _is_grave(finding, batch)
-        }
+        grave = {summary.fingerprint(f): f for f in filter(batch.projects.fails_the_run, report.findings)}
         troubles = grave.keys() | {failure.message for failure in report.failures}
         told = troubles.intersection(last.get("told", ()))
         if not interrupt.is_set():
@@ -87,33 +102,17 @@ async def _review_turn(request: Request, is_again: bool, interrupt: asyncio.Even
     if not troubles:
         return 0
     if is_again or troubles == told:
-        say(
-            json.dumps(
-                {
-                    "systemMessage": f"reflect-lsp: {summary.headline} See `reflect-lsp review --diff {request.diff}`."
-                }
-            )
-        )
+        message = f"reflect-lsp: {summary.headline} See `reflect-lsp review --diff {request.diff}`."
+        echo(json.dumps({"systemMessage": message}))
         return 0
     new = replace(report, findings=tuple(finding for name, finding in grave.items() if name not in told))
     lines = [_ADVICE, summary.headline, *texts.remarks(replace(new, notes=())), *texts.findings(new.findings)]
-    say(texts.within(lines, _MOST_CHARACTERS), error=True)
+    echo(texts.within(lines, _MOST_CHARACTERS), error=True)
     return _SEND_BACK
 
 
 def _stamp(change: Change) -> str:
     """It differs once any file differs from the base in another way."""
-
-    def state(path: Path) -> object:
-        if not os.path.lexists(path):
-            return None
-        status = path.lstat()
-        return status.st_size, status.st_mtime_ns
-
-    return cache_key("work", [(str(path), state(path)) for path in sorted(change.moves)])
-
-
-def _is_grave(finding: Finding, batch: Batch) -> bool:
-    assert finding.path is not None
-    level = batch.project_of(finding.path.parent).settings.fail_on
-    return level != "never" and finding.at_least(level)
+    states = {str(path): path.lstat() for path in change.moves if os.path.lexists(path)}
+    sizes = {name: (status.st_size, status.st_mtime_ns) for name, status in states.items()}
+    return cache_key("work", sorted(map(str, change.moves)), sizes)

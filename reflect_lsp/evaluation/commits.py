@@ -1,0 +1,195 @@
+"""Measuring on commits: each is reviewed as `review --diff` would, and scored by whether its known bug is named."""
+
+import sys
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from reflect_lsp.app.batch import Batch
+from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.critique.context import name_in
+from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
+from reflect_lsp.evaluation.cases import CaseError, Commit
+from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, environment_for, missing_packages
+from reflect_lsp.evaluation.clients import LoggedRequest, LoggingClient, reply_digest
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.processes import ToolError
+from reflect_lsp.settings import Settings
+
+_ARM = "review"
+_COSTS = {
+    "first_requests": "First requests",
+    "first_characters": "Characters",
+    "requests": "Requests",
+    "tokens": "Tokens",
+}
+_LISTED = ("line", "symbol", "rule", "severity", "grounding", "since", "message")
+"""What a reader needs to judge a finding, beside its path and evidence."""
+
+
+class CommitCampaign(Campaign[Commit]):
+    def __init__(
+        self,
+        commits: Sequence[Commit],
+        clones: Path,
+        requests: Path | None,
+        flags: Mapping[str, Any],
+        settings: Settings,
+    ) -> None:
+        """Raises CaseError for a clone, an interpreter, a package or a folder that is missing."""
+        super().__init__(commits, [_ARM], flags, settings)
+        self._clones = {commit: clone_of(commit, clones) for commit in commits}
+        self._requests = requests
+        self._python = settings.python or sys.executable
+        try:
+            self._packages = find_interpreter(Path.cwd(), self._python).stamp
+        except RunError as error:
+            raise CaseError(str(error)) from None
+        for commit in commits:
+            if settings.run and (missing := ", ".join(missing_packages(commit, self._python))):
+                raise CaseError(f"{commit.id} requires {missing}; give --python an environment with that")
+        if requests:
+            try:
+                requests.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise CaseError(f"--requests needs a folder; {requests}: {error.strerror}") from None
+            # The files are this model's memory. Under a new name no cached answer hides one that was edited.
+            self._flags |= dict.fromkeys(("model", "second_opinion_model"), f"files-{uuid.uuid4().hex}")
+
+    def _inputs(self, arm: str) -> object:
+        return asdict(self._settings), self._packages, str(self._requests)
+
+    def _is_final(self, score: Score) -> bool:
+        """A score holds while the replies that it read stay the same."""
+        replies = ((Path(asked["file"]), asked["reply"]) for asked in score["asked"] if asked["file"])
+        return score["status"] == "complete" and all(reply_digest(file) == read for file, read in replies)
+
+    async def _score(self, case: Commit, arm: str) -> Score:
+        log: list[LoggedRequest] = []
+        try:
+            async with checked_out(case, self._clones[case]) as top:
+                flags = {**self._flags, "python": environment_for(case, top, self._python)}
+                client = partial(LoggingClient, self._requests, log)
+                report = await Batch(Request([top], diff=BASE, settings=flags, client=client)).run()
+                return _scored(case, top, report, log)
+        except (ToolError, UsageError, RunError, OSError) as error:
+            return _scored(case, Path(), Report(failures=(Failure(None, "eval", str(error)),)), log)
+
+    def json(self) -> dict[str, Any]:
+        scores = self._scores[_ARM]
+        asked = [request for score in scores for request in score["asked"]]
+        return super().json() | {
+            "model": "files" if self._requests else self._settings.model,
+            "run": self._settings.run,
+            "tokens_estimated": self._requests is not None,
+            "totals": _totals(scores),
+            # By name, which says nothing of a request's case.
+            "waiting": sorted({request["file"] for request in asked if request["is_waiting"]}),
+            "scores": scores,
+        }
+
+    def text(self) -> str:
+        scores, totals = self._scores[_ARM], _totals(self._scores[_ARM])
+        headings = ["Case", "Kind", "Status", "Named", "Reproduced", "Since", "Major", *_COSTS.values()]
+        sums = [
+            ("Known bugs named", f"{totals['named']}/{totals['bugs']}"),
+            ("  and reproduced", f"{totals['reproduced']}/{totals['bugs']}"),
+            ("Regressions dated to the change", f"{totals['since_change']}/{totals['regressions']}"),
+            ("Controls with a major finding", f"{totals['controls_flagged']}/{totals['controls']}"),
+            *((label, f"{totals[key]:,}") for key, label in _COSTS.items()),
+            ("  a commit", f"{totals['tokens'] // max(totals['cases'], 1):,}"),
+        ]
+        notes = list(self._notes())
+        if self._requests:
+            notes.append("Tokens are estimated, at three bytes each.")
+        if cached := totals["units_cached"]:
+            notes.append(f"Units answered from the cache, whose requests are not counted: {cached}.")
+        if waiting := self.json()["waiting"]:
+            notes.append("These requests wait for a reply. Write each to the file that it names, and rerun:")
+            notes += (f"  {file}" for file in waiting)
+        findings = [line for score in scores for line in _finding_lines(score)]
+        blocks = [findings, aligned([headings, *map(_row, scores)]), aligned(sums), notes]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _scored(commit: Commit, top: Path, report: Report, log: Sequence[LoggedRequest]) -> Score:
+    findings = [_listed(finding, commit, top) for finding in report.findings]
+    naming = [finding for finding in findings if finding["names_bug"]]
+    dates = {finding["since"] for finding in naming}
+    failures = [f"{name_in(top, f.path)}: {f.message}" if f.path else f.message for f in report.failures]
+    if is_waiting := any(request.is_waiting for request in log):
+        # A request with no reply fails its review, and that is no news.
+        failures = [request.problem for request in log if request.problem]
+    first = [request for request in log if request.role == "critique" and request.round == 0]
+    return {
+        "case": commit.id,
+        "kind": commit.kind or ("bug" if commit.path else "control"),
+        "status": "waiting" if is_waiting else report.status,
+        "named": bool(naming),
+        "reproduced": any(finding["grounding"] == "reproduced" for finding in naming),
+        "since": next((since for since in ("change", "before") if since in dates), None),
+        "major_findings": sum(finding.at_least("major") for finding in report.findings),
+        "first_requests": len(first),
+        "first_characters": sum(request.characters for request in first),
+        "requests": max(len(log), report.usage.requests),
+        "tokens": report.usage.tokens + sum(request.estimated_tokens for request in log),
+        "units_cached": report.usage.units_cached,
+        "findings": findings,
+        "asked": list(map(asdict, log)),
+        "failures": list(dict.fromkeys(failures)),
+        "notes": report.notes,
+    }
+
+
+def _listed(finding: Finding, commit: Commit, top: Path) -> dict[str, Any]:
+    path = finding.path and name_in(top, finding.path)
+    in_function = commit.symbol is not None and f"{finding.symbol}.".startswith(f"{commit.symbol}.")
+    in_lines = commit.lines is not None and commit.lines[0] <= finding.line <= commit.lines[1]
+    return {
+        "path": path,
+        **{name: getattr(finding, name) for name in _LISTED},
+        "evidence": list(map(asdict, finding.evidence)),
+        "names_bug": finding.at_least("major") and path == commit.path and (in_function or in_lines),
+    }
+
+
+def _totals(scores: Sequence[Score]) -> dict[str, int]:
+    on_controls = [score["major_findings"] for score in scores if score["kind"] == "control"]
+    dates = [score["since"] for score in scores if score["kind"] == "regression"]
+    return {
+        "cases": len(scores),
+        "bugs": len(scores) - len(on_controls),
+        "regressions": len(dates),
+        "since_change": dates.count("change"),
+        "controls": len(on_controls),
+        "controls_flagged": sum(map(bool, on_controls)),
+        "major_findings_on_controls": sum(on_controls),
+        **{key: sum(s[key] for s in scores) for key in ("named", "reproduced", *_COSTS, "units_cached")},
+        **{status: sum(s["status"] == status for s in scores) for status in ("waiting", "incomplete")},
+    }
+
+
+def _finding_lines(score: Score) -> Iterator[str]:
+    if score["findings"]:
+        yield score["case"]
+    for finding in score["findings"]:
+        since = finding["since"] and f"since {finding['since']}"
+        facts = [
+            finding["severity"],
+            finding["grounding"],
+            since,
+            finding["names_bug"] and "at the known bug",
+        ]
+        yield "  {path}:{line} {symbol} ({0}): {message}".format(", ".join(filter(None, facts)), **finding)
+
+
+def _row(score: Score) -> list[str]:
+    found = ["yes" if score[key] else "no" for key in ("named", "reproduced")]
+    found = ["-", "-"] if score["kind"] == "control" else found
+    counts = (f"{score[key]:,}" for key in ("major_findings", *_COSTS))
+    return [score["case"], score["kind"], score["status"], *found, score["since"] or "-", *counts]
