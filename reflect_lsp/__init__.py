@@ -1,4 +1,4 @@
-"""A Python code reviewer that says how it knows, and checks its fixes."""
+"""A code reviewer that says how it knows, and checks its fixes."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.version import VERSION
 
 if TYPE_CHECKING:
-    from reflect_lsp.api import refine, refine_async, review, review_async
+    from reflect_lsp.api import FindingView as Finding
+    from reflect_lsp.api import FixView as Fix
+    from reflect_lsp.api import refine, refine_async, report_json, review, review_async
     from reflect_lsp.app.request import UsageError
-    from reflect_lsp.findings import Evidence, Failure, Finding, Fix, Report, Usage
+    from reflect_lsp.findings import Evidence, Failure, Report, Usage
     from reflect_lsp.fix.versions import Refinement
-    from reflect_lsp.report.contract import refinement_json, report_json
+    from reflect_lsp.report.contract import refinement_json
 
 __version__ = VERSION
 __all__ = [
@@ -29,11 +31,12 @@ __all__ = [
     "review",
     "review_async",
 ]
+_VIEWS = {"Finding": "FindingView", "Fix": "FixView"}
 
 
 def __getattr__(name: str) -> Any:
     """Every command imports this package, so the names are loaded when they are first used."""
     for module in ("findings", "api", "report.contract") if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+        if found := getattr(import_module(f"{__name__}.{module}"), _VIEWS.get(name, name), None):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,15 +12,54 @@ from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, Shard, UsageError, selected
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.findings import Finding, Fix, Report
 from reflect_lsp.fix.refine import GoalError, Refine
-from reflect_lsp.fix.versions import Refinement
+from reflect_lsp.fix.versions import Refinement, ScoredVersion
+from reflect_lsp.report import contract
 from reflect_lsp.settings.places import absolute, find_root, linked_out
 from reflect_lsp.store.writing import WriteError, finish_killed_writes, write_sources
 from reflect_lsp.text.limits import UnreadableError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FixView(Fix):
+    """The library's `Fix`."""
+
+
+@dataclass(frozen=True)
+class FindingView(Finding):
+    """The library's `Finding`."""
+
+    patch: Fix | None = None
+    """In place of `fix`, one that touches another file or cell, so that nobody applies half of it."""
+
+
+def _fix_view(fix: Fix) -> FixView:
+    return FixView(**vars(fix))
+
+
+def _view(finding: Finding) -> FindingView:
+    view, fix = FindingView(**vars(finding)), finding.fix and _fix_view(finding.fix)
+    return replace(view, fix=None, patch=fix) if finding.has_wide_fix else replace(view, fix=fix)
+
+
+def _version_view(version: ScoredVersion) -> ScoredVersion:
+    fixes = tuple((_view(finding), _fix_view(fix)) for finding, fix in version.fixes)
+    return replace(version, findings=tuple(map(_view, version.findings)), fixes=fixes)
+
+
+def _mapped(convert: Callable[[Any], Finding], report: Report) -> Report:
+    return replace(
+        report, findings=tuple(map(convert, report.findings)), fixed=tuple(map(convert, report.fixed))
+    )
+
+
+def report_json(report: Report) -> dict[str, Any]:
+    """Gives what `review --format json` prints."""
+    return contract.report_json(_mapped(lambda view: view.with_fix(view.fix or view.patch), report))
 
 
 async def review_async(
@@ -52,30 +91,10 @@ async def review_async(
     The arguments from `diff` on are the command's flags of those names. `shard` is the part and the
     total, counted from 1. With `dry_run` the report is a `DryRun`, which has an `estimate` and no findings.
     """
-    request = Request(
-        [paths] if isinstance(paths, str | Path) else paths,
-        text=text,
-        lines=lines,
-        goal=goal,
-        show_all=show_all,
-        suggest=suggest,
-        fix=fix,
-        settings=settings or {},
-        diff=diff,
-        staged=staged,
-        settings_from_base=settings_from_base,
-        allow_new_ignores=allow_new_ignores,
-        force_exclude=force_exclude,
-        shard=Shard(*shard) if shard else None,
-        dry_run=dry_run,
-        keep_proof=keep_proof,
-    )
-    report = await Batch(request).run()
-    return replace(report, findings=_for_programs(report.findings), fixed=_for_programs(report.fixed))
-
-
-def _for_programs(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    return tuple(finding.for_programs() for finding in findings)
+    paths, settings = [paths] if isinstance(paths, str | Path) else paths, settings or {}
+    shard = Shard(*shard) if shard else None
+    # Each argument is the request's field of the same name.
+    return _mapped(_view, await Batch(Request(**locals())).run())
 
 
 async def refine_async(
@@ -108,9 +127,9 @@ async def refine_async(
         except GoalError as error:
             problems = "".join(f"; {failure.message}" for failure in project.problems.failures)
             raise UsageError(f"{error}{problems}") from None
-        result = replace(
-            result, failures=(*earlier.failures, *result.failures), notes=(*earlier.notes, *result.notes)
-        )
+        failures, notes = (*earlier.failures, *result.failures), (*earlier.notes, *result.notes)
+        original, best = _version_view(result.original), _version_view(result.best)
+        result = replace(result, original=original, best=best, failures=failures, notes=notes)
         # A signal reaches its event only while the loop runs.
         await asyncio.sleep(0)
         if write and interrupt and interrupt.is_set():
@@ -120,9 +139,7 @@ async def refine_async(
         try:
             write_sources(result.patch)
         except WriteError as error:
-            return replace(
-                result, failures=(*result.failures, Failure(error.path or file, "writer", str(error)))
-            )
+            return replace(result, failures=(*failures, error.failure))
         for finding, _ in result.best.fixes:
             project.learning.record(finding, "fixed")
         return replace(result, written=True)

@@ -135,8 +135,6 @@ class Finding:
     """`change` when its example passes at the base, and `before` when it fails there alike."""
     shape: str = field(default="", repr=False)
     """What its id would be made of, were the statement formatted in any way and its file named anything."""
-    patch: Fix | None = None
-    """Set only by `for_programs`."""
     read: tuple[FileUnit, ...] = field(default=(), repr=False, compare=False)
     """The other code that the model read for its claim, the most telling first."""
     reply: str = field(default="", repr=False, compare=False)
@@ -162,10 +160,6 @@ class Finding:
         """True when its fix touches another file or cell."""
         files = self.fix.patch.files if self.fix else ()
         return len(files) > 1 or any(part.cell != self.cell for file in files for part in file.parts)
-
-    def for_programs(self) -> "Finding":
-        """As the library and the JSON give it: a wide fix is `patch`, so that nobody applies half of it."""
-        return replace(self, fix=None, patch=self.fix) if self.has_wide_fix else self
 
     @property
     def path(self) -> Path | None:

@@ -14,7 +14,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Tree
 from reflect_lsp.repo.stored_tree import StoredTree
-from reflect_lsp.settings.files import Files, tool_table
+from reflect_lsp.settings.files import tool_table
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.store import dismissals
@@ -31,13 +31,10 @@ def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> t
     head, paths = change.head.tree, list(dict.fromkeys((*change.moves, *change.gone)))
     for name in filter(has_tools, load_settings(base.top, overrides, base).settings.languages):
         grammar_named(name)
-    languages = LANGUAGES.with_tools().values()
-    report = _own_settings(paths, base, head, overrides)
-    kept = {
-        p: base.blobs.get(p)
-        for p in paths
-        if any(x.reads_settings_in_place(p, base, head) for x in languages)
-    }
+    report, kept = _own_settings(paths, base, head, overrides), {}
+    for path in paths:
+        if any(tool.reads_settings_in_place(path, base, head) for tool in LANGUAGES.with_tools().values()):
+            kept[path] = base.blobs.get(path)
     if not kept:
         return change, report
     if isinstance(head, StoredTree):
@@ -47,27 +44,20 @@ def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> t
     return change.with_head(history.revision_of(tree)), report
 
 
-def _differs(path: Path, base: Files, head: Files) -> bool:
-    return tool_table(path, base, "reflect") != tool_table(path, head, "reflect")
-
-
 def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Mapping[str, Any]) -> Report:
     """Names the settings that a change edits, and checks them: once merged, they review every other change."""
     edited: dict[Path, Path] = {}
     for path in changed:
         ours = next((p for p in path.parents if p.name == ".reflect" and p.is_relative_to(base.top)), None)
-        is_edited = (ours or path.name == "pyproject.toml") and _differs(path, base, head)
-        if is_edited or any(
-            x.tool_settings(path, base) != x.tool_settings(path, head)
-            for x in LANGUAGES.with_tools().values()
-        ):
+        readers = [language.tool_settings for language in LANGUAGES.with_tools().values()]
+        if ours or path.name == "pyproject.toml":
+            readers.append(lambda path, files: tool_table(path, files, "reflect"))
+        if any(read(path, base) != read(path, head) for read in readers):
             edited[path] = (ours or path).parent
     failures: list[Failure] = []
     for root in dict.fromkeys(edited.values()):
         loaded = load_settings(root, overrides, head)
-        failures += (
-            Failure(problem.path, "settings", problem.message, "usage") for problem in loaded.problems
-        )
+        failures += (Failure(wrong.path, "settings", wrong.message, "usage") for wrong in loaded.problems)
         failures += Rulebook(root, head, loaded.settings, grammar_named).failures
         problems = dismissals.read_dismissals(root, head).problems
         failures += (Failure(root / dismissals.FILE, "settings", problem, "usage") for problem in problems)
@@ -76,14 +66,14 @@ def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Ma
     return Report(failures=tuple(failures), notes=(note,) if edited else ())
 
 
-def _suppressions(snapshot: Snapshot) -> list[Span]:
+def _suppressions(index: int, snapshot: Snapshot) -> list[tuple[int, Snapshot, Span]]:
     spans, text, done, offset = [], snapshot.text, 0, 0
     for found in snapshot.grammar.suppression.finditer(text):
         offset, done = offset + len(text[done : found.start()].encode()), found.start()
         span = Span(offset, offset + len(found[0].encode()))
         if not _OTHER_TOOLS.match(found[0]) and snapshot.syntax.comments_in(Span(offset, offset + 1)):
             spans.append(span)
-    return spans
+    return [(index, snapshot, span) for span in spans]
 
 
 def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> dict[Snapshot, list[Span]]:
@@ -91,29 +81,16 @@ def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> 
 
     A comment is not new when its line moved, or when its line was edited and it stayed.
     """
-    old = [
-        (index, before, span)
-        for index, (before, _) in enumerate(pairs)
-        if before
-        for span in _suppressions(before)
-    ]
-    new = [
-        (index, after, span)
-        for index, (_, after) in enumerate(pairs)
-        if after
-        for span in _suppressions(after)
-    ]
+    old = [one for index, (before, _) in enumerate(pairs) if before for one in _suppressions(index, before)]
+    new = [one for index, (_, after) in enumerate(pairs) if after for one in _suppressions(index, after)]
 
     def keys(index: int, snapshot: Snapshot, span: Span) -> tuple[object, ...]:
         line = "".join(snapshot.slice(snapshot.lines.whole(span)).split())
         comment, symbol = "".join(snapshot.slice(span).split()), snapshot.unit_at(span.start).symbol
         # Alone on its line, a comment can silence a whole file, so it does not move to another.
         alone = line.startswith(snapshot.grammar.comment)
-        return (
-            (index, line, comment),
-            (index if alone else None, line, comment),
-            (index, symbol, comment, alone),
-        )
+        moved = (index if alone else None, line, comment)
+        return (index, line, comment), moved, (index, symbol, comment, alone)
 
     for level in range(3):
         spare = Counter(keys(*comment)[level] for comment in old)

@@ -91,21 +91,15 @@ def why_off(path: Path, tree: Tree) -> str:
 
 def is_source(path: Path) -> bool:
     """In a language in which no report is written."""
-    name = known_for(path).name
-    if name == TEXT.name:
-        return path.suffix == STUB or (
-            has_known_comments(path) and not is_prose(path) and path.suffix != ".xml"
-        )
-    return name not in ("json", "yaml", "html")
+    if (known := known_for(path)) is not TEXT:
+        return known.name not in ("json", "yaml", "html")
+    return path.suffix == STUB or (has_known_comments(path) and not is_prose(path) and path.suffix != ".xml")
 
 
 def language_of_buffer(language_id: str, path: Path | None) -> Language:
     """By the editor's word for it, or else by its name. A word may name a flavour, as `python.django` does."""
-    word = (
-        DEFAULT.grammar.name
-        if language_id.startswith(DEFAULT.grammar.name)
-        else language_id.partition(".")[0].removesuffix("react")
-    )
+    is_default = language_id.startswith(DEFAULT.grammar.name)
+    word = DEFAULT.grammar.name if is_default else language_id.partition(".")[0].removesuffix("react")
     by_word = next((known for known in KNOWN if word in known.buffer_ids.split()), TEXT)
     by_name = known_for(path) if path else TEXT
     # A finding has the same id here and on the command line only if both cut the file into the same units.

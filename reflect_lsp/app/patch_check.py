@@ -1,22 +1,25 @@
 """What a patch would break and mend. What it mends is what undoing it would break."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.guarding import added_comments, blanked
-from reflect_lsp.app.patched_tree import PatchedTree
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
-from reflect_lsp.app.selection import Selection
 from reflect_lsp.app.unified_diff import PatchedFiles
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.git import LINK, Repository
+from reflect_lsp.repo.stored_tree import INDEX, Blob, StoredTree
+from reflect_lsp.repo.walking import files_under
 from reflect_lsp.settings.places import find_repository
+from reflect_lsp.store.cache import digest
 
 _ABOUT_THE_BASE = ("before", "change")
 """Kinds of evidence whose words are the wrong way round when the patched tree is the base."""
@@ -37,14 +40,14 @@ async def check_patch(
     # The patch is reviewed by today's settings, and a comment that it adds silences nothing.
     request = Request([root], settings=settings, diff="HEAD", settings_from_base=True)
     on_stage("Looking for what the patch breaks")
-    first = _Comparison(_Versions(request, patch, is_undone=False))
+    first = Batch(request, projects=_Versions(request, patch, is_undone=False))
     done = await first.run()
     if any(finding.rule == SYNTAX_ERROR for finding in done.findings):
         note = "What it mends is not looked for, because the tools cannot see past a syntax error"
         return PatchCheck(Report.merged([done, Report(notes=(note,))]), ())
     on_stage("Looking for what the patch mends")
-    backwards = _Versions(replace(request, settings_from_base=False), patch, is_undone=True)
-    undone = await _Comparison(backwards, after=first).run()
+    request = replace(request, settings_from_base=False)
+    undone = await Batch(request, projects=_Versions(request, patch, is_undone=True), after=first).run()
     mends, notes = [], []
     for finding in undone.findings:
         if finding.method == "run" and finding.since != "change":
@@ -69,18 +72,14 @@ class _Versions(Projects):
 
     def __init__(self, request: Request, patch: PatchedFiles, is_undone: bool) -> None:
         super().__init__(request)
-        self.request = request
-        self._patch = patch
-        self._is_undone = is_undone
+        self._patch, self._is_undone = patch, is_undone
 
     async def open_change(self, paths: Sequence[Path]) -> Report:
         history = self._history(find_repository(paths[0]) or paths[0])
-        saved = history.revision_of(await PatchedTree.of(history.top, {}))
-        patched = history.revision_of(await PatchedTree.of(history.top, self._patch.contents))
-        renames = self._patch.renames
-        moves = {
-            path: renames.get(path, path) for path in self._patch.contents if path not in renames.values()
-        }
+        saved = history.revision_of(await _PatchedTree.of(history.top, {}))
+        patched = history.revision_of(await _PatchedTree.of(history.top, self._patch.contents))
+        renames, contents = self._patch.renames, self._patch.contents
+        moves = {path: renames.get(path, path) for path in contents if path not in renames.values()}
         self.change = change = Change(patched, saved, moves, self._was_reviewed)
         if self._is_undone:
             comments = added_comments(change.pairs())
@@ -92,10 +91,38 @@ class _Versions(Projects):
         return replace(await super().context(project), model=None)
 
 
-class _Comparison(Batch):
-    def __init__(self, versions: _Versions, after: "_Comparison | None" = None) -> None:
-        """The clock of the one that it comes `after` goes on."""
-        super().__init__(versions.request)
-        self._budget = after._budget if after else None
-        self.projects = versions
-        self._selection = Selection(versions.request, versions)
+class _PatchedTree(StoredTree):
+    """The work tree with other contents in some places. Those are in memory, and every other file is the disk's."""
+
+    @classmethod
+    async def of(cls, top: Path, contents: Mapping[Path, bytes | None]) -> Self:
+        """None takes a file out. Raises ToolError."""
+        tree = cls(Repository(top), INDEX)
+        for path in await files_under(top, top):
+            if path in contents:
+                continue
+            if os.path.islink(path):
+                tree._hold(path, os.fsencode(os.readlink(path)), LINK)
+            elif os.path.isdir(path):
+                tree._borrowed.add(path)
+            elif os.path.exists(path):
+                tree._unversioned.add(path)
+        for path, raw in contents.items():
+            if raw is not None:
+                tree._hold(path, raw, "100755" if os.access(path, os.X_OK) else "100644")
+        if os.path.exists(top / ".git"):
+            ignored = await tree._repository.untracked(ignored=True)
+            tree._borrowed.update(path for path in ignored if not tree._holds(path))
+        # What is found out about a base is cached under its commit, so this names all that the tree holds.
+        tree.commit = tree.deep_stamp(top)
+        return tree
+
+    async def deleted_lately(self) -> list[Path]:
+        return []
+
+    def _hold(self, path: Path, raw: bytes, mode: str) -> None:
+        self.blobs[path] = blob = Blob(self._repository, digest(raw), mode)
+        self._contents[blob.id] = raw
+
+    async def _fetch(self, paths: list[Path]) -> dict[Path, bytes]:
+        return {path: self._contents[self.blobs[path].id] for path in paths}

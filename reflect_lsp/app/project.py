@@ -21,23 +21,14 @@ from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.walking import typed_matcher
-from reflect_lsp.settings import Settings
+from reflect_lsp.settings import Settings, places
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import Loaded, load_settings
-from reflect_lsp.settings.places import (
-    cache_folder,
-    find_repository,
-    find_root,
-    has_marks,
-    holds_home,
-    state_folder,
-)
 from reflect_lsp.store.cache import Cache
 from reflect_lsp.store.dismissals import Dismissed, read_dismissals
-from reflect_lsp.store.ledger import DailyLedger
 from reflect_lsp.store.memo import Memo
-from reflect_lsp.store.memory import Memory
+from reflect_lsp.store.memory import DailyLedger, Memory
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -90,23 +81,27 @@ class Project:
         self._is_held_back = self.settings != wanted
         self.rulebook = Rulebook(root, self.files, self.settings, grammar_named)
         self._owns_history = history is None
-        self.history = history or History(find_repository(root) or root, Grammars(self._reviews))
-        self.cache = Cache(cache_folder())
+        self.history = history or History(places.find_repository(root) or root, Grammars(self._reviews))
+        self.cache = Cache(places.cache_folder())
         # A checkout could bring its own cache, full of clean critiques. A home folder is no checkout.
-        if self.cache.folder.resolve().is_relative_to(self.history.top) and not _is_personal(
-            self.history.top
+        top = self.history.top
+        if (
+            self.cache.folder.resolve().is_relative_to(top)
+            and places.has_marks(top)
+            and not places.holds_home(top)
         ):
             advice = "set REFLECT_HOME to a folder outside it"
             self.cache.keep_in_memory(f"A cache inside the project is not opened; {advice}")
         self.memo = Memo(self.cache)
-        self.ledger = DailyLedger(state_folder())
-        self.memory = Memory(state_folder(), root)
+        self.ledger = DailyLedger(places.state_folder())
+        self.memory = Memory(places.state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
         self.model = client(self.settings, self.cache) if self.settings.model else None
         setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
         self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
-        self._inner: dict[Path, Callable[[Path], bool]] = {}
+        self._exclusions = {root: self.excludes}
+        """By folder, that of the project that it belongs to."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -137,11 +132,8 @@ class Project:
     def problems(self) -> Report:
         """Wrong settings and critics, and stores that could not be used."""
         failures = [Failure(p.path, "settings", p.message, "usage") for p in self._loaded.problems]
-        stores = (self.cache, self.memory.database, self.ledger.database)
-        notes = [
-            *self._loaded.notes,
-            *(part.problem for part in (*stores, self.model) if part and part.problem),
-        ]
+        parts = (self.cache, self.memory.database, self.ledger.database, self.model)
+        notes = [*self._loaded.notes, *(part.problem for part in parts if part and part.problem)]
         if self.settings.model and not self.has_model:
             notes.append("No model is asked until the settings are corrected")
         if self._is_held_back:
@@ -213,15 +205,11 @@ class Project:
 
     def _withholds(self, path: Path) -> bool:
         """A file may belong to another project of the repository, which has an `exclude` of its own."""
-        if path.parent not in self._inner:
-            root = find_root(path.parent, self.root)
-            if root not in self._inner:
-                is_own = root == self.root
-                self._inner[root] = (
-                    self.excludes if is_own else exclusion(load_settings(root, {}, self.files))
-                )
-            self._inner[path.parent] = self._inner[root]
-        return self.excludes(path) or self._inner[path.parent](path)
+        if path.parent not in self._exclusions:
+            root = places.find_root(path.parent, self.root)
+            known = self._exclusions.get(root) or exclusion(load_settings(root, {}, self.files))
+            self._exclusions[path.parent] = self._exclusions[root] = known
+        return self.excludes(path) or self._exclusions[path.parent](path)
 
     async def _guidance(self, head: Revision) -> str:
         if not self.settings.guidance:
@@ -235,8 +223,3 @@ def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
         return lambda path: False
     top, matches = loaded.folder, typed_matcher(loaded.settings.exclude)
     return lambda path: path.is_relative_to(top) and bool(matches(path.relative_to(top).as_posix()))
-
-
-def _is_personal(folder: Path) -> bool:
-    """A folder of loose files, or one that holds the user's home."""
-    return not has_marks(folder) or holds_home(folder)

@@ -17,7 +17,7 @@ from reflect_lsp.repo.history import History, NoBaseError
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.walking import without_foreign
-from reflect_lsp.settings.languages import known_for
+from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root, linked_out
 from reflect_lsp.store.dismissals import Dismissed
@@ -38,14 +38,12 @@ class Projects:
         self._heads: dict[Path, Revision] = {}
         self._settings: Tree | None = None
         """Where settings are read, when that is not the disk."""
-        self._base_exclusions: dict[Path, Callable[[Path], bool]] = {}
         self.root_of = cache(self._find_root)
         self._languages_at = cache(self._find_languages)
+        self._base_exclusions: dict[Path, Callable[[Path], bool]] = {}
         self._linked = linked_out(request.paths)
         self._named_files = {absolute(path) for path in request.paths if not os.path.isdir(path)}
-        self._named = {
-            known.name for known in map(known_for, self._named_files) if known.depth == "toolchain"
-        }
+        self._named = set(filter(has_tools, (known_for(path).name for path in self._named_files)))
 
     def project_of(self, folder: Path) -> Project:
         root = self.root_of(folder)
@@ -86,10 +84,8 @@ class Projects:
             project.files_changed(paths)
         self._heads.clear()
         if self.change:
-            head = self.change.head
-            self.change = self.change.with_head(
-                Revision(head.tree, head.grammars, head.buffers).edited(patch)
-            )
+            head = Revision(self.change.head.tree, self.change.head.grammars, self.change.head.buffers)
+            self.change = self.change.with_head(head.edited(patch))
 
     async def open_change(self, paths: Sequence[Path]) -> Report:
         """Says what is worth knowing about the change. Raises UsageError and ToolError."""
@@ -117,10 +113,8 @@ class Projects:
             # What a sparse checkout lacks is missing on both sides, and so is not the change's doing.
             changed = set(change.saved_moves.values())
             base.leave_out([path for path in base.blobs if path not in changed and not os.path.lexists(path)])
-        failures = tuple(
-            Failure(path, "reader", _SPARSE) for path in absent if any(map(path.is_relative_to, paths))
-        )
-        report = Report(failures=failures, notes=(*self._notes(change, base, bool(absent)), *base.notes))
+        failures = [Failure(p, "reader", _SPARSE) for p in absent if any(map(p.is_relative_to, paths))]
+        report = Report((), tuple(failures), (*self._notes(change, base, bool(absent)), *base.notes))
         self._settings = base if request.settings_from_base else head.tree if request.staged else None
         # What was looked up so far came from the disk.
         self.root_of.cache_clear()
@@ -146,23 +140,19 @@ class Projects:
         if not base.blobs:
             notes.append("The repository has no committed file yet, so everything is new")
         elif not (change.moves or lacks_files):
-            notes.append(
-                f"Nothing is {'staged' if self._request.staged else 'changed'} since {str(base.commit)[:10]}"
-            )
+            state = "staged" if self._request.staged else "changed"
+            notes.append(f"Nothing is {state} since {str(base.commit)[:10]}")
         return notes
 
     def _was_reviewed(self, path: Path) -> bool:
         assert self.change is not None and self.change.base is not None
-        if self.change.base.grammar_of(path) is None or not without_foreign([path], self.change.base.top):
+        base = self.change.base
+        if base.grammar_of(path) is None or not without_foreign([path], base.top):
             return False
-        return not (self.project_of(path.parent).excludes(path) or self._excluded_at_base(path))
-
-    def _excluded_at_base(self, path: Path) -> bool:
-        assert self.change is not None and self.change.base is not None
-        root = self.root_of(path.parent)
-        if root not in self._base_exclusions:
-            self._base_exclusions[root] = exclusion(load_settings(root, {}, self.change.base.tree))
-        return self._base_exclusions[root](path)
+        project = self.project_of(path.parent)
+        if project.root not in self._base_exclusions:
+            self._base_exclusions[project.root] = exclusion(load_settings(project.root, {}, base.tree))
+        return not (project.excludes(path) or self._base_exclusions[project.root](path))
 
     def _history(self, top: Path) -> History:
         return self._histories.setdefault(top, History(top, Grammars(self._reviews, self._named_files)))

@@ -1,23 +1,24 @@
 """Which files a batch reviews, and which it passes over."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from reflect_lsp.app.languages import STUB, why_off
-from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, selected
 from reflect_lsp.findings import Failure, Report, Skipped
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
+from reflect_lsp.repo.walking import without_foreign
+from reflect_lsp.report.sentences import listed
 from reflect_lsp.settings.languages import BY_NAME, has_tools
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.limits import UnreadableError, UnsupportedError
-from reflect_lsp.text.snapshot import Grammar, Snapshot
 
 _EXCLUDED = "it is excluded from review"
-_NAMED = 5
+_COMMON = {"text", "yaml", "json", "toml", "html", "css", "shell"}
+"""Every project has some settings and templates, so it is worth no note that nothing reviews them."""
 
 
 class Selection:
@@ -28,21 +29,20 @@ class Selection:
         self._request = request
         self._projects = projects
 
-    async def targets(self, paths: Sequence[Path]) -> list[Target]:
-        """Raises UsageError."""
+    async def targets(self, paths: Sequence[Path], among: Collection[Path] | None = None) -> list[Target]:
+        """With `among`, folders are not walked: their files are those of `among`. Raises UsageError."""
         change = self._projects.change
         if change and self._request.text is None:
-            gone = {
-                part for path in change.gone for part in (path, *path.parents) if not change.head.exists(part)
-            }
-            paths = [path for path in paths if path not in gone]
-        files = await self._files(paths)
-        if change:
-            self._note_passed_over(change, paths, set(files))
+            once = {part for path in change.gone for part in (path, *path.parents)}
+            paths = [path for path in paths if path not in once or change.head.exists(path)]
+        files = dict.fromkeys([file for path in paths for file in await self._files(path, among)])
+        if change and among is None:
+            self._note_passed_over(change, paths, files)
         targets = []
         for path in filter(self.in_shard, files):
+            head, text = self._projects.head_of(path.parent), self._request.text
             try:
-                snapshot = self._read(path)
+                snapshot = head.snapshot(path) if text is None else head.given(path, text)
                 targets.append(Target(snapshot, selected(snapshot, self._request.lines)))
             except UnreadableError as error:
                 # A file that the change leaves alone was as unreadable before.
@@ -66,72 +66,79 @@ class Selection:
         root = self._projects.root_of(path.parent)
         return shard.holds(path.relative_to(find_repository(root) or root).as_posix())
 
-    def _read(self, path: Path) -> Snapshot:
-        head, text = self._projects.head_of(path.parent), self._request.text
-        return head.snapshot(path) if text is None else head.given(path, text)
-
-    async def _files(self, paths: Iterable[Path]) -> list[Path]:
+    async def _files(self, path: Path, among: Collection[Path] | None) -> list[Path]:
         """A file that is named is reviewed whatever ignores it."""
-        files: list[Path] = []
-        for path in paths:
-            head = self._projects.head_of(path if path.is_dir() else path.parent)
-            if path.is_dir() or head.tree.is_folder(path):
-                files += await self._under(path)
-            elif self._request.text is None and not head.exists(path):
-                self.reports.append(Report(failures=(Failure(path, "reader", "does not exist", "usage"),)))
-            elif holds_credentials(path):
-                self._skip(path, CREDENTIALS)
-            elif self._request.text is None and (reason := head.why_not_text(path)):
-                self._skip(path, reason)
-            elif self._request.force_exclude and self._projects.project_of(path.parent).excludes(path):
-                self._skip(path, _EXCLUDED)
-            elif self._request.force_exclude and (reason := self._why_passed_over(path)):
-                self._skip(path, reason)
-            else:
-                files.append(path)
-        return list(dict.fromkeys(files))
+        request, head = self._request, self._projects.head_of(path if path.is_dir() else path.parent)
+        if path.is_dir() or head.tree.is_folder(path):
+            return await self._under(path, among)
+        if request.text is None and not head.exists(path):
+            self.reports.append(Report(failures=(Failure(path, "reader", "does not exist", "usage"),)))
+        elif holds_credentials(path):
+            self._skip(path, CREDENTIALS)
+        elif request.text is None and (reason := head.why_not_text(path)):
+            self._skip(path, reason)
+        elif request.force_exclude and self._projects.project_of(path.parent).excludes(path):
+            self._skip(path, _EXCLUDED)
+        elif request.force_exclude and (reason := self._why_passed_over(path)):
+            self._skip(path, reason)
+        else:
+            return [path]
+        return []
 
-    async def _under(self, folder: Path) -> list[Path]:
-        outer, head = self._projects.project_of(folder), self._projects.head_of(folder)
-        change = self._projects.change
-        found = await head.tree.files(
-            folder,
-            lambda path: self._is_wanted(path, head.grammar_of(path)),
-            lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}"),
-        )
+    async def _under(self, folder: Path, among: Collection[Path] | None) -> list[Path]:
+        projects, change = self._projects, self._projects.change
+        outer, head = projects.project_of(folder), projects.head_of(folder)
+
+        def is_wanted(path: Path) -> bool:
+            """Tools may find what a change broke in a file that it left alone."""
+            if (grammar := head.grammar_of(path)) is None:
+                return False
+            if has_tools(grammar.name) and path.suffix != STUB:
+                return True
+            return path in change.moves if change else not (is_prose(path) or path.suffix == STUB)
+
+        if among is None:
+            found = await head.tree.files(
+                folder, is_wanted, lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}")
+            )
+        else:
+            inside = (path for path in among if folder in path.parents and head.exists(path))
+            found = without_foreign(filter(is_wanted, inside), folder)
         if not outer.excludes(folder / "_"):
-            found = [
-                f for f in found if not (outer.excludes(f) or self._projects.project_of(f.parent).excludes(f))
-            ]
-        notes: list[str] = []
+            found = [f for f in found if not (outer.excludes(f) or projects.project_of(f.parent).excludes(f))]
         if change is None:
-            unread = {file for file in found if not self._has_critic(file, head.grammar_of(file))}
-            found = [file for file in found if file not in unread]
-            notes += _walk_notes(folder, [g for file in unread if (g := head.grammar_of(file))], bool(found))
+            found = self._with_a_critic(folder, found)
         links = [file for file in found if head.leaves(file)]
-        notes += [
-            f"{outer.relative(link)} is a link that leaves the project, so it is skipped" for link in links
-        ]
-        self.reports.append(Report(notes=tuple(notes)))
+        for link in links:
+            self._note(f"{outer.relative(link)} is a link that leaves the project, so it is skipped")
         await head.tree.prefetch(found)
         reasons = {file: self._why_passed_over(file) for file in found if file not in links}
-        # A change lists its own files.
-        for file, reason in reasons.items() if change is None else ():
-            if reason:
+        for file, reason in reasons.items():
+            # A change lists its own files.
+            if reason and change is None:
                 self._skip(file, reason)
         return [file for file, reason in reasons.items() if not reason]
 
-    def _is_wanted(self, path: Path, grammar: Grammar | None) -> bool:
-        """Tools may find what a change broke in a file that it left alone."""
-        change = self._projects.change
-        if grammar is None or (has_tools(grammar.name) and path.suffix != STUB):
-            return grammar is not None
-        return path in change.moves if change else not (is_prose(path) or path.suffix == STUB)
+    def _with_a_critic(self, folder: Path, files: Sequence[Path]) -> list[Path]:
+        """Leaves out the files that only a model could review, where there is none, and says so."""
+        head, kept, unread = self._projects.head_of(folder), [], set()
+        for file in files:
+            grammar = head.grammar_of(file)
+            if grammar and not self._has_critic(file, grammar.name):
+                unread.add(grammar.name)
+            else:
+                kept.append(file)
+        if titles := ", ".join(BY_NAME[name].title for name in sorted(unread - _COMMON)):
+            self._note(f"Only a model reviews {titles}, and none is set up; `reflect-lsp doctor` says how")
+        elif not kept:
+            self._note(f"No files under {folder} can be reviewed" + (" without a model" if unread else ""))
+        return kept
 
-    def _has_critic(self, path: Path, grammar: Grammar | None) -> bool:
-        if grammar is None or has_tools(grammar.name) or self._request.dry_run:
+    def _has_critic(self, path: Path, language: str) -> bool:
+        if has_tools(language) or self._request.dry_run:
             return True
-        return _reviews_without_tools(self._projects.project_of(path.parent), grammar.name)
+        project = self._projects.project_of(path.parent)
+        return project.has_model or any(r.query and r.is_for(language) for r in project.rulebook.rules)
 
     def _why_passed_over(self, path: Path) -> str | None:
         """Why a walk passes over a file that nothing excludes."""
@@ -150,23 +157,21 @@ class Selection:
                 return head.why_not_text(path)
         return head.why_skipped(path)
 
-    def _note_passed_over(self, change: Change, paths: Sequence[Path], files: set[Path]) -> None:
-        excluded = []
-        for path in sorted({*change.moves, *self._projects.untracked_folders} - files - set(paths)):
-            if not (change.head.exists(path) and any(map(path.is_relative_to, paths))):
+    def _note_passed_over(self, change: Change, paths: Sequence[Path], files: Collection[Path]) -> None:
+        head, excluded = change.head, []
+        for path in sorted({*change.moves, *self._projects.untracked_folders}.difference(files, paths)):
+            if not (head.exists(path) and any(map(path.is_relative_to, paths))):
                 continue
-            if not change.head.leaves(path) and (reason := self._why_passed_over(path)):
+            if not head.leaves(path) and (reason := self._why_passed_over(path)):
                 self._skip(path, reason)
             else:
-                excluded.append(path.relative_to(change.head.top).as_posix())
-                self._skip(
-                    path, "it is a link that leaves the project" if change.head.leaves(path) else _EXCLUDED
-                )
+                excluded.append(path.relative_to(head.top).as_posix())
+                self._skip(path, "it is a link that leaves the project" if head.leaves(path) else _EXCLUDED)
         if excluded:
-            more = f" and {len(excluded) - _NAMED} more" if len(excluded) > _NAMED else ""
-            self.reports.append(
-                Report(notes=(f"Changed, but excluded from review: {', '.join(excluded[:_NAMED])}{more}",))
-            )
+            self._note(f"Changed, but excluded from review: {listed(excluded)}")
+
+    def _note(self, note: str) -> None:
+        self.reports.append(Report(notes=(note,)))
 
     def _skip(self, path: Path, reason: str) -> None:
         if self.in_shard(path):
@@ -174,20 +179,3 @@ class Selection:
 
     def _fail(self, path: Path, message: str) -> None:
         self.reports.append(Report(failures=(Failure(path, "reader", message),)))
-
-
-def _reviews_without_tools(project: Project, language: str) -> bool:
-    return project.has_model or any(rule.query and rule.is_for(language) for rule in project.rulebook.rules)
-
-
-def _walk_notes(folder: Path, unread: Sequence[Grammar], has_others: bool) -> list[str]:
-    """Every project has some settings and templates, so those alone are worth no note."""
-    names = sorted(
-        {grammar.name for grammar in unread} - {"text", "yaml", "json", "toml", "html", "css", "shell"}
-    )
-    if names:
-        titles = ", ".join(BY_NAME[name].title for name in names)
-        return [f"Only a model reviews {titles}, and none is set up; `reflect-lsp doctor` says how"]
-    if has_others:
-        return []
-    return [f"No files under {folder} can be reviewed" + (" without a model" if unread else "")]

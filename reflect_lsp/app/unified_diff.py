@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,10 +42,11 @@ async def patched_files(diff: str, boundary: Boundary) -> PatchedFiles:
     with tempfile.TemporaryDirectory(prefix="reflect-patch-") as temporary:
         folder = Path(os.path.realpath(temporary))
         names = await _names(diff, folder, strip)
-        start = _start(names, boundary.root)
-        paths = dict(
-            zip(names, await boundary.inside([_from(start, boundary, n) for n in names]), strict=True)
-        )
+        # `git diff` counts paths from the top of the repository, which may lie above the project.
+        top = find_repository(boundary.root) or boundary.root
+        start = top if all((top / name).is_relative_to(boundary.root) for name in names) else boundary.root
+        named = [name if start == boundary.root else str(start / name) for name in names]
+        paths = dict(zip(names, await boundary.inside(named), strict=True))
         before = {name: _saved(name, start, path) for name, path in paths.items()}
         for name, raw in before.items():
             if raw is not None:
@@ -102,25 +103,13 @@ async def _git_apply(diff: str, folder: Path, refusal: str, *options: str) -> by
 
 async def _names(diff: str, folder: Path, strip: str) -> list[str]:
     """git lists a renamed file by its new name, and in reverse by its old one."""
-    listed = b""
-    for direction in ((), ("--reverse",)):
-        listed += await _git_apply(
-            diff, folder, f"the patch cannot be read; {_FORM}", strip, "--numstat", "-z", *direction
-        )
+    refusal, options = f"the patch cannot be read; {_FORM}", (strip, "--numstat", "-z")
+    listed = await _git_apply(diff, folder, refusal, *options)
+    listed += await _git_apply(diff, folder, refusal, *options, "--reverse")
     names = sorted({os.fsdecode(line.split(b"\t", 2)[2]) for line in listed.split(b"\0") if line})
     if len(names) > _MOST_FILES:
         raise UsageError(f"the patch touches more than the limit of {_MOST_FILES} files")
     return names
-
-
-def _start(names: Sequence[str], root: Path) -> Path:
-    """`git diff` counts paths from the top of the repository, which may lie above the project."""
-    top = find_repository(root) or root
-    return top if all((top / name).is_relative_to(root) for name in names) else root
-
-
-def _from(start: Path, boundary: Boundary, name: str) -> str:
-    return name if start == boundary.root else str(start / name)
 
 
 def _saved(name: str, start: Path, path: Path) -> bytes | None:

@@ -14,8 +14,9 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
 from reflect_lsp.cli.terminal import echo, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
-from reflect_lsp.fix.examples import RuleExample, run_examples
+from reflect_lsp.fix.examples import Outcome, RuleExample, run_examples
 from reflect_lsp.report.contract import shown_path
+from reflect_lsp.report.sentences import clipped
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
@@ -64,8 +65,7 @@ def list_critics(names: tuple[str, ...]) -> None:
             severity = rulebook.setting(rule.id) or rule.severity or ("varies" if rule.principle else "major")
             state = severity if rulebook.get(rule.id) is rule else "replaced"
             checked_by = " ".join(chain(*rule.codes.values())) or ("query" if rule.query else "model")
-            short = checked_by if len(checked_by) <= 60 else checked_by[:59] + "…"
-            say(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{short}")
+            say(f"  {rule.id:<26}{state:<10}{'lead' * rule.lead:<6}{clipped(checked_by, 59)}")
     sys.exit(USAGE if project.problems.failures else CLEAN)
 
 
@@ -98,16 +98,16 @@ def test(names: tuple[str, ...]) -> None:
     critics = _chosen(project, names) or [critic for critic in project.rulebook.critics if critic.path]
     rules = [rule for critic in critics for rule in critic.rules if project.rulebook.get(rule.id) is rule]
 
-    async def run() -> list[RuleExample]:
+    async def run() -> list[tuple[RuleExample, Outcome]]:
         async with project:
             return await run_examples(await project.context(), rules)
 
     examples = asyncio.run(run())
-    for each in examples:
-        if each.status != "passed":
-            say(f"{each.status}: {each.rule.id}, {each.kind} example {each.number}: {each.detail}")
+    for example, (status, detail) in examples:
+        if status != "passed":
+            say(f"{status}: {example.rule.id}, {example.kind} example {example.number}: {detail}")
     say(*(f"note: {rule.id} has no bad example" for rule in rules if not rule.bad))
-    counts = Counter(example.status for example in examples)
+    counts = Counter(status for _, (status, _) in examples)
     if critics or project.problems.failures:
         not_run = counts["not-run"] + counts["error"]
         say(f"{counts['passed']} passed, {counts['failed']} failed, {not_run} not run")

@@ -20,7 +20,7 @@ from reflect_lsp.evaluation.cases import MODULE, BuggyProgram, CaseError
 from reflect_lsp.execution.results import RunError, RunRequest
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.model_reviser import ModelReviser
+from reflect_lsp.fix.model_reviser import revisions
 from reflect_lsp.fix.refine import Refine
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.model.budget import Budget
@@ -195,7 +195,7 @@ async def _revised(
     if arm == "model":
         task = Task(found[0], bounds_of(found[0]), budget)
         try:
-            async with aclosing(ModelReviser(context).revise(task)) as proposals:
+            async with aclosing(revisions(context, task)) as proposals:
                 first = await anext(proposals, None)
         except ModelError as error:
             return Report(failures=(error.failure(None, "reviser"),)), ""

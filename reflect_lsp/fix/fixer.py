@@ -1,16 +1,18 @@
-"""From a finding to a verified fix: the revisers in turn, the cheapest first."""
+"""From a finding to a verified fix, and from several fixes to one on top of the other."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.moving import moved_edits, moved_finding
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
-from reflect_lsp.fix.taking_back import objection
+from reflect_lsp.fix.objections import objection
+from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
@@ -21,6 +23,17 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover, written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
+# What is remembered of a failed check. The details hold code, and concern one finding only.
+_GENERAL = {
+    "scope": "they changed more than the flagged unit, or hid the fault",
+    "syntax": "they did not parse",
+    "lint": "they brought in a new lint finding, such as an undefined name",
+    "types": "they brought in a type error",
+    "resolved": "they left the fault in place",
+    "witness": "the failing example still failed",
+    "tests": "they broke a passing test",
+    "behaviour": "they changed behaviour that had to stay",
+}
 
 Contents = frozenset[bytes]
 """What some files hold, by which a version is known again."""
@@ -57,7 +70,7 @@ def bounds_of(finding: Finding) -> Span:
 class Fixer:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.verifier = Verifier(context)
+        self._verifier = Verifier(context)
 
     async def _proposals(self, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
         """The cheapest first. The next is asked for only when one was rejected."""
@@ -70,33 +83,33 @@ class Fixer:
             for repair in repairs:
                 yield repair
         if task.budget and context.model:
-            from reflect_lsp.fix.model_reviser import ModelReviser
+            from reflect_lsp.fix.model_reviser import revisions
 
-            async with aclosing(ModelReviser(context).revise(task)) as revisions:
-                async for revision in revisions:
-                    yield revision
+            async with aclosing(revisions(context, task)) as proposals:
+                async for proposal in proposals:
+                    yield proposal
 
     async def fix(self, task: Task, avoid: Collection[Contents] = ()) -> Attempt:
         """The first candidate that passes, and whose result is not one of `avoid`."""
-        finding = task.finding
+        context, finding = self._context, task.finding
         if finding.ambiguous:
             return Attempt(
-                declined=Declined("the flagged code occurs more than once, so the place is unsure")
+                declined=Declined("the flagged code occurs more than once, so its place is unsure")
             )
-        declined = Declined(
-            "no tool has a fix for it" + ("" if self._context.model else ", and no model is set")
-        )
+        declined = Declined("no tool has a fix for it" + ("" if context.model else ", and no model is set"))
         try:
             async with aclosing(self._proposals(task)) as proposals:
                 async for proposal in proposals:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                        if doubt := await objection(self._context, finding, verdict):
-                            verdict = replace(verdict, notes=(*verdict.notes, doubt), objection=doubt)
+                        if reason := await objection(context, finding, verdict):
+                            verdict = replace(verdict, notes=(*verdict.notes, reason), objection=reason)
                         return Attempt(verdict)
                     else:
-                        declined = Declined(f"{_named(proposal)} failed `{verdict.check}`: {verdict.reason}")
+                        task.lessons.append(f"Tried {described(proposal.patch)}. It failed {verdict}.")
+                        name = f'the fix "{proposal.title}"' if proposal.title else "its fix"
+                        declined = Declined(f"{name} failed {verdict}")
         except ModelError as error:
             return Attempt(failure=error.failure(finding.path, "reviser", finding.symbol))
         except UncheckedError as error:
@@ -104,17 +117,13 @@ class Fixer:
         return Attempt(declined=declined)
 
     async def _judge(self, task: Task, candidate: Candidate, avoid: Collection[Contents]) -> Fix | Rejected:
-        verdict = await self.verifier.verify(task, candidate)
-        if candidate.source == "model" and isinstance(verdict, Fix):
-            self._context.learning.record(task.finding, "verified")
-        elif candidate.source == "model" and isinstance(verdict, Rejected):
+        verdict = await self._verifier.verify(task, candidate)
+        if candidate.source == "model" and isinstance(verdict, Rejected):
             self._context.learning.record(task.finding, "rejected", _GENERAL[verdict.check])
+        elif candidate.source == "model":
+            self._context.learning.record(task.finding, "verified")
         if isinstance(verdict, Fix) and avoid and contents_of(verdict.patch.results) in avoid:
-            verdict = Rejected("scope", "that version is known already; find another way")
-        if isinstance(verdict, Rejected):
-            task.lessons.append(
-                f"Tried {described(candidate.patch)}. It failed `{verdict.check}`: {verdict.reason}."
-            )
+            return Rejected("scope", "that version is known already; find another way")
         return verdict
 
     async def suggest(self, report: Report, budget: Budget) -> Report:
@@ -130,59 +139,55 @@ class Fixer:
         self._context.learning.add_usage(spent := budget.usage - spent_before)
         return Report.merged([replace(report, findings=()), *fixed, Report(usage=spent)])
 
-    async def combine(
-        self,
-        findings: Sequence[Finding],
-        budget: Budget | None,
-        on_top_of_others: bool = False,
-        written: Patch | None = None,
-    ) -> list[tuple[Finding, Fix]]:
-        """The fixes that can be made together, each moved on top of those before.
-
-        Each is verified again there, so fixes that overlap or break one another are left out. With
-        `on_top_of_others` the first is too, since the revision is no longer the one that it passed on.
-        `written` is what was done to their files since. Raises UncheckedError.
-        """
-        made: list[tuple[Finding, Fix]] = []
-        context = self._context
+    async def combine(self, findings: Sequence[Finding], budget: Budget | None) -> list[tuple[Finding, Fix]]:
+        """The fixes that can be made together, each on top of those before. Raises UncheckedError."""
+        stack, made = FixStack(self._context, budget), []
         for finding in findings:
-            fix = finding.fix
-            moved = fix and _on_top(
-                finding, fix.patch, [written or Patch(), *(earlier.patch for _, earlier in made)]
-            )
-            if not (fix and moved):
-                continue
-            verdict: Fix | Rejected = fix
-            if made or on_top_of_others:
-                candidate = Candidate(moved[1], fix.title, fix.source, fix.safe)
-                verdict = await Verifier(context).verify(
-                    Task(moved[0], bounds_of(moved[0]), budget), candidate
-                )
-            if isinstance(verdict, Fix):
-                made.append((moved[0], verdict))
-                context = context.with_buffers(verdict.patch.results)
+            if moved := await stack.on_top(finding):
+                made.append(moved)
+                stack.push(moved[1].patch)
         return made
 
 
-def _on_top(finding: Finding, patch: Patch, earlier: Sequence[Patch]) -> tuple[Finding, Patch] | None:
-    """None when one of the earlier patches changed the same text."""
-    files = {file.before.path: file for file in patch.files}
-    for done in (file for other in earlier for file in other.files):
-        if done.before.path == finding.path:
-            if not (moved := moved_finding(finding, done.edits, done.after)):
-                return None
-            finding = moved
-        if file := files.get(done.before.path):
+class FixStack:
+    """Patches that are made one after another, on the text for which some fixes were verified."""
+
+    def __init__(self, context: Context, budget: Budget | None) -> None:
+        self._context, self._budget = context, budget
+        self._made: list[FileEdits] = []
+        self._redefined = cache(redefined)
+
+    def push(self, patch: Patch) -> None:
+        self._made += patch.files
+        self._context = self._context.with_buffers(patch.results)
+
+    async def on_top(self, finding: Finding) -> tuple[Finding, Fix] | None:
+        """Moves a finding and its fix past the patches so far. None if they overlap, or break one another.
+
+        Raises UncheckedError.
+        """
+        if not (fix := finding.fix):
+            return None
+        files = {file.before.path: file for file in fix.patch.files}
+        earlier = [done for done in self._made if done.before.path in files]
+        if not earlier and not (self._made and any(map(self._redefined, (*self._made, *files.values())))):
+            return finding, fix
+        for done in earlier:
+            moved = (
+                moved_finding(finding, done.edits, done.after)
+                if done.before.path == finding.path
+                else finding
+            )
             # An import that two fixes both add is made once.
-            own = [edit for edit in file.edits if not _is_same_import(edit, done)]
-            if not (edits := moved_edits(own, done.edits)):
+            own = [edit for edit in files[done.before.path].edits if not _is_same_import(edit, done)]
+            if not (moved and (edits := moved_edits(own, done.edits))):
                 return None
-            files[done.before.path] = FileEdits(done.after, edits)
-    return finding, Patch(tuple(files.values()))
-
-
-def _named(candidate: Candidate) -> str:
-    return f'the fix "{candidate.title}"' if candidate.title else "its fix"
+            finding, files[done.before.path] = moved, FileEdits(done.after, edits)
+        candidate = Candidate(Patch(tuple(files.values())), fix.title, fix.source, fix.safe)
+        verdict = await Verifier(self._context).verify(
+            Task(finding, bounds_of(finding), self._budget), candidate
+        )
+        return (finding, verdict) if isinstance(verdict, Fix) else None
 
 
 def _is_same_import(edit: Edit, done: FileEdits) -> bool:
@@ -207,24 +212,12 @@ def result_of(fixes: Sequence[tuple[Finding, Fix]]) -> Snapshot:
 def described(patch: Patch) -> str:
     if patch.collides:
         return "edits that overlap"
-    return " with ".join(_described(file.after, file.edits) for file in patch.files if file.edits)
+    return " with ".join(_described(file) for file in patch.files if file.edits)
 
 
-def _described(after: Snapshot, edits: Sequence[Edit]) -> str:
+def _described(file: FileEdits) -> str:
     """The lines that edits produce, never cut short, so that the masker still knows a credential in them."""
-    rows = sorted({row for span in written(edits) for row in after.lines.covered(span)})
-    result = " / ".join(filter(None, (after.lines.text(row).strip() for row in rows)))
+    lines = file.after.lines
+    rows = sorted({row for span in written(file.edits) for row in lines.covered(span)})
+    result = " / ".join(filter(None, (lines.text(row).strip() for row in rows)))
     return f"`{result}`" if 0 < len(result) <= 300 else "a long edit" if result else "an empty edit"
-
-
-# What is remembered of a failed check. The details hold code, and concern one finding only.
-_GENERAL = {
-    "scope": "they changed more than the flagged unit, or hid the fault",
-    "syntax": "they did not parse",
-    "lint": "they brought in a new lint finding, such as an undefined name",
-    "types": "they brought in a type error",
-    "resolved": "they left the fault in place",
-    "witness": "the failing example still failed",
-    "tests": "they broke a passing test",
-    "behaviour": "they changed behaviour that had to stay",
-}

@@ -29,54 +29,49 @@ _MIGRATIONS = (
 _ANSWER = typed(list[RevisionReply] | Declined)
 
 
-class ModelReviser:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._model = context.settings.reviser_model or context.settings.model
-
-    async def revise(self, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
-        """Raises ModelError."""
-        snapshot, context, memo = task.finding.snapshot, self._context, self._context.memo
-        if withheld := await context.withheld([snapshot]):
-            yield Declined(withheld[snapshot])
-            return
-        others, migrations = await _other_code(context, task.finding), await _migrations(context, snapshot)
-        request = RevisionRequest(task, context, others, migrations)
-        key = cache_key("fix", *request.decisive(), context.settings.base_url, self._model)
-        # The path of a new file is right for one flagged file only.
-        own_key = cache_key("fix of a file", key, context.name_of(snapshot))
-        known = memo.recall(own_key, _ANSWER) or memo.recall(key, _ANSWER)
-        if isinstance(known, Declined) and not task.try_again:
-            yield known
-            return
-        if isinstance(known, list):
-            with suppress(UnusableError):
-                yield request.candidate(known)
-        if task.budget is None or context.model is None:
-            return
-        for attempt in range(TRIES):
-            revision = await context.model.ask(REVISION, request.prompt(attempt), task.budget, self._model)
-            if revision.lesson and task.lessons:
-                task.lessons[-1] += f" Lesson: {plain(revision.lesson)[:240]}"
-            if not (revision.edits or revision.new_files or (revision.imports and not revision.declined)):
-                declined = Declined(
-                    plain(revision.declined or "")[:500] or "the model gave no edit and no reason", True
-                )
-                break
-            try:
-                candidate = request.candidate(parts := request.by_file(revision))
-            except UnusableError as error:
-                task.lessons.append(f"An attempt could not be applied: {error}.")
-                continue
-            # It is checked again whenever it is recalled, so it may be kept before it is known to be good.
-            memo.forget(own_key)
-            memo.keep(own_key if revision.new_files else key, _ANSWER, parts)
-            yield candidate
-        else:
-            declined = Declined(f"no fix passed the checks in {TRIES} tries. {task.lessons[-1]}")
+async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
+    """Yields the cached candidate, then a new one each time that the last was rejected. Raises ModelError."""
+    snapshot, memo = task.finding.snapshot, context.memo
+    model = context.settings.reviser_model or context.settings.model
+    if withheld := await context.withheld([snapshot]):
+        yield Declined(withheld[snapshot])
+        return
+    others, migrations = await _other_code(context, task.finding), await _migrations(context, snapshot)
+    request = RevisionRequest(task, context, others, migrations)
+    key = cache_key("fix", *request.decisive(), context.settings.base_url, model)
+    # The path of a new file is right for one flagged file only.
+    own_key = cache_key("fix of a file", key, context.name_of(snapshot))
+    known = memo.recall(own_key, _ANSWER) or memo.recall(key, _ANSWER)
+    if isinstance(known, Declined) and not task.try_again:
+        yield known
+        return
+    if isinstance(known, list):
+        with suppress(UnusableError):
+            yield request.candidate(known)
+    if task.budget is None or context.model is None:
+        return
+    for attempt in range(TRIES):
+        revision = await context.model.ask(REVISION, request.prompt(attempt), task.budget, model)
+        if revision.lesson and task.lessons:
+            task.lessons[-1] += f" Lesson: {plain(revision.lesson)[:240]}"
+        if not (revision.edits or revision.new_files or (revision.imports and not revision.declined)):
+            reason = plain(revision.declined or "")[:500] or "the model gave no edit and no reason"
+            declined = Declined(reason, by_model=True)
+            break
+        try:
+            candidate = request.candidate(parts := request.by_file(revision))
+        except UnusableError as error:
+            task.lessons.append(f"An attempt could not be applied: {error}.")
+            continue
+        # It is checked again whenever it is recalled, so it may be kept before it is known to be good.
         memo.forget(own_key)
-        memo.keep(key, _ANSWER, replace(declined, reason=request.masker.hide(declined.reason)))
-        yield declined
+        memo.keep(own_key if revision.new_files else key, _ANSWER, parts)
+        yield candidate
+    else:
+        declined = Declined(f"no fix passed the checks in {TRIES} tries. {task.lessons[-1]}")
+    memo.forget(own_key)
+    memo.keep(key, _ANSWER, replace(declined, reason=request.masker.hide(declined.reason)))
+    yield declined
 
 
 async def _other_code(context: Context, finding: Finding) -> list[ShownLines]:

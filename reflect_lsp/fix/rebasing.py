@@ -65,12 +65,10 @@ class Rebase:
         context = context.with_buffers(_existing(texts))
         has = (await analyse(context, typed)).findings
         if not any(finding.rule == SYNTAX_ERROR for finding in has):
-            await self._verify(dict(texts), context, budget if len(has) <= len(had) else None)
+            await self._verify(texts, context, budget if len(has) <= len(had) else None)
             self._judged_on = texts
 
-    async def _verify(
-        self, texts: dict[Path | None, Snapshot], context: Context, budget: Budget | None
-    ) -> None:
+    async def _verify(self, texts: Texts, context: Context, budget: Budget | None) -> None:
         for finding, fix in self.fixes:
             patch = Patch(tuple(_moved(f, texts.get(f.before.path, f.before), ()) for f in fix.patch.files))
             current = patch.files[0].before
@@ -78,15 +76,14 @@ class Rebase:
             if moved is None:
                 raise _edited(current)
             bounds = current.lines.whole(moved.span) if finding.rule == UNMET_GOAL else bounds_of(moved)
+            task, candidate = Task(moved, bounds, budget, self._goal), Candidate(patch, fix.title, fix.source)
             try:
-                verdict = await Verifier(context.with_buffers(_existing(texts))).verify(
-                    Task(moved, bounds, budget, self._goal), Candidate(patch, fix.title, fix.source)
-                )
+                verdict = await Verifier(context.with_buffers(_existing(texts))).verify(task, candidate)
             except UncheckedError as error:
                 raise StaleError(f"it could not be checked again after your edit: {error}") from None
             if isinstance(verdict, Rejected):
-                raise StaleError(f"after your edit it fails `{verdict.check}`: {verdict.reason}")
-            texts |= {file.before.path: file.after for file in patch.files}
+                raise StaleError(f"after your edit it fails {verdict}")
+            texts = {**texts, **{file.before.path: file.after for file in patch.files}}
 
 
 def _existing(texts: Texts) -> list[Snapshot]:
@@ -109,9 +106,7 @@ def _moved(file: FileEdits, current: Snapshot, guards: Sequence[Span]) -> FileEd
 
 def _rewritten(file: FileEdits) -> list[Span]:
     """Where it edits a line. A line that it only adds, such as an import, has none to guard."""
-    spans = (
-        edit.span for edit in file.edits if not edit.text.endswith("\n") or edit.span.start < edit.span.end
-    )
+    spans = (e.span for e in file.edits if not e.text.endswith("\n") or e.span.start < e.span.end)
     return [file.before.stripped(span) if file.before.slice(span).strip() else span for span in spans]
 
 

@@ -1,9 +1,11 @@
 """The refine loop: critique, revise the flagged spans, verify, critique again, and keep the best."""
 
 import asyncio
+import json
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
@@ -13,13 +15,13 @@ from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_
 from reflect_lsp.fix.versions import Refinement, Round, ScoredVersion, StopReason, grown
 from reflect_lsp.jobs import Declined, Job, Target, Task
 from reflect_lsp.settings.places import state_folder
-from reflect_lsp.store.runlog import RunLog
-from reflect_lsp.store.writing import WriteError
+from reflect_lsp.store.writing import WriteError, append_line
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, stretch
 
 DEFAULT_SECONDS = 600
 _IDLE_ROUNDS = 2
+_LOG_FORMAT, _LOG_BYTES = 1, 2_000_000
 _STOPS: dict[str, StopReason] = {
     "budget": "budget_exceeded",
     "daily-cap": "budget_exceeded",
@@ -55,7 +57,6 @@ class Refine:
         self._goal = (goal or "").strip() or None
         self._context = context
         self._on_step = on_step
-        self._fixer = Fixer(context)
         self._budget = context.budget()
         self._budget.on_tokens = on_tokens
         self._original = self._best = ScoredVersion(snapshot, grown(snapshot, selection))
@@ -64,7 +65,7 @@ class Refine:
         self._tried: set[str] = set()
         self._lessons: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._failures: list[Failure] = []
-        self._notes: list[str] = []
+        self._notes: dict[str, None] = {}
         self._critiqued = Usage()
 
     async def run(self) -> Refinement:
@@ -94,16 +95,14 @@ class Refine:
         done = Refinement(self._original, self._best, stop_reason, tuple(self._rounds), usage, name)
         self._context.learning.add_refine(self._best.score, len(self._rounds), stop_reason)
         self._log(done)
-        return replace(
-            done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(dict.fromkeys(self._notes))
-        )
+        return replace(done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(self._notes))
 
     async def _search(self) -> StopReason:
         self._on_step("critiquing")
         await self._assess(self._original)
         if not self._best.findings:
             return "approved" if self._goal else "nothing_to_do"
-        settings = self._context.settings
+        settings, is_search = self._context.settings, self._context.settings.breadth > 1
         unexplored: list[ScoredVersion] = []
         current, idle = self._best, 0
         for number in range(1, settings.max_rounds + 1):
@@ -115,9 +114,7 @@ class Refine:
                 return "approved"
             idle = idle + 1 if self._best is best_before else 0
             # A plain loop goes on from a version only if it is no worse. A search may go through one.
-            unexplored += [
-                c for c in children if c.findings and (settings.breadth > 1 or c.rank >= self._best.rank)
-            ]
+            unexplored += [c for c in children if c.findings and (is_search or c.rank >= self._best.rank)]
             if idle == _IDLE_ROUNDS or (dead_end and not unexplored):
                 return dead_end or "stalled"
             current = max(reversed(unexplored), key=lambda version: version.rank, default=self._best)
@@ -174,31 +171,24 @@ class Refine:
             edits, after = (own := attempt.fix.patch.files[0]).edits, own.after
             taken.add(contents_of(attempt.fix.patch.results))
             this.changed.append(f"{finding.rule} at {finding.position.words}: {attempt.fix.title}")
-            version = ScoredVersion(
-                after, stretch(version.selection, edits), fixes=(*version.fixes, (finding, attempt.fix))
-            )
+            fixes = (*version.fixes, (finding, attempt.fix))
+            version = ScoredVersion(after, stretch(version.selection, edits), fixes=fixes)
             pending = [moved for other in pending if (moved := moved_finding(other, edits, after))]
         return version, attempts
 
     async def _attempt(self, finding: Finding, version: ScoredVersion, avoid: frozenset[Contents]) -> Attempt:
-        unit, selection = bounds_of(finding), version.selection
-        if not selection.overlaps(finding.span):
+        unit, bounds = bounds_of(finding), version.selection
+        if not bounds.overlaps(finding.span):
             return Attempt(declined=Declined("it lies outside the selection"))
-        bounds = Span(max(unit.start, selection.start), min(unit.end, selection.end))
+        if finding.rule != UNMET_GOAL:
+            bounds = Span(max(unit.start, bounds.start), min(unit.end, bounds.end))
         lessons = self._lessons[finding.symbol, finding.rule]
         if avoid:
             lessons.append("Another version is wanted beside the earlier ones. Take a different approach.")
-        task = Task(
-            finding,
-            selection if finding.rule == UNMET_GOAL else bounds,
-            self._budget,
-            self._goal,
-            lessons=lessons,
-        )
+        task = Task(finding, bounds, self._budget, self._goal, lessons=lessons)
         spent_before = self._budget.usage
         try:
-            fixer = Fixer(self._context.with_buffers(version.others)) if version.others else self._fixer
-            attempt = await fixer.fix(task, avoid)
+            attempt = await Fixer(self._context.with_buffers(version.others)).fix(task, avoid)
         finally:
             self._context.learning.add_usage(self._budget.usage - spent_before)
         if self._is_written_unseen and attempt.fix and attempt.fix.objection:
@@ -208,16 +198,12 @@ class Refine:
 
     async def _assess(self, version: ScoredVersion) -> ScoredVersion:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
-        job = Job(
-            (Target(version.snapshot, version.selection),),
-            self._budget,
-            self._goal,
-            must_meet_goal=bool(self._goal),
-        )
+        target = Target(version.snapshot, version.selection)
+        job = Job((target,), self._budget, self._goal, must_meet_goal=bool(self._goal))
         report = await Review(self._context.with_buffers(version.others), job).run()
         self._critiqued += report.usage
         self._failures += report.failures
-        self._notes += report.notes
+        self._notes |= dict.fromkeys(report.notes)
         findings = _for_refining(report.findings, version)
         gone = {finding.id for finding in self._original.findings} - {finding.id for finding in findings}
         assessed = replace(version, findings=findings, resolved=len(gone))
@@ -246,15 +232,15 @@ class Refine:
 
     def _log(self, done: Refinement) -> None:
         """Without `log-source` an entry holds counts and rule names, and nothing from the code."""
+        rounds = [
+            {"found": r.found, "changed": len(r.changed), "declined": len(r.declined)} for r in done.rounds
+        ]
         entry: dict[str, object] = {
             "path": str(self._original.snapshot.path or done.name),
             "stop_reason": done.stop_reason,
             "changed": done.changed,
             "score": {"before": done.original.score, "after": done.best.score},
-            "rounds": [
-                {"found": r.found, "changed": len(r.changed), "declined": len(r.declined)}
-                for r in done.rounds
-            ],
+            "rounds": rounds,
             "remaining": [finding.rule for finding in done.remaining],
             "usage": asdict(done.usage),
         }
@@ -262,23 +248,20 @@ class Refine:
             files = [self._original.snapshot, *done.patch.originals, *done.patch.results]
             hide = self._context.head.masker(files, self._goal or "").hide
             entry |= {"goal": hide(self._goal or ""), "diff": hide(done.diff)}
-        log = RunLog(state_folder())
+        entry |= {"version": _LOG_FORMAT, "time": datetime.now(UTC).isoformat(timespec="seconds")}
         try:
-            log.append(entry)
+            append_line(state_folder() / "runs.jsonl", json.dumps(entry).encode() + b"\n", _LOG_BYTES)
         except WriteError as error:
-            self._notes.append(f"{log.path} {error}")
+            self._notes[f"{error.path} {error}"] = None
 
 
 def _for_refining(findings: tuple[Finding, ...], version: ScoredVersion) -> tuple[Finding, ...]:
     """An unmet goal is one major finding over the selection, and a failing test is critical."""
-    kept = [
-        replace(f, severity="critical") if f.method == "run" and not f.lead else f
-        for f in findings
-        if f.rule != UNMET_GOAL
-    ]
+    others = (finding for finding in findings if finding.rule != UNMET_GOAL)
+    kept = [replace(f, severity="critical") if f.method == "run" and not f.lead else f for f in others]
     if unmet := next((finding for finding in findings if finding.rule == UNMET_GOAL), None):
         span = version.snapshot.stripped(version.selection)
-        kept.insert(
-            0, replace(unmet, span=span, severity="major", ambiguous=False, node="block", id=UNMET_GOAL)
-        )
+        return replace(
+            unmet, span=span, severity="major", ambiguous=False, node="block", id=UNMET_GOAL
+        ), *kept
     return tuple(kept)

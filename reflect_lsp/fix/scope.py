@@ -2,19 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import chain
 
-from reflect_lsp.critique.rules import Rule
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.jobs import Task
+from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover, stretch
 from reflect_lsp.text.syntax import Statement, Tokens
+from reflect_lsp.text.units import Unit
 
 _PLACEHOLDER = re.compile(
     r"^(#|//|/\*|<!--|\{#|--)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
@@ -33,42 +34,21 @@ _ASKS_FOR_SIGNATURE = re.compile(
 )
 
 
-@dataclass(frozen=True)
 class _Edited:
-    task: Task
-    candidate: Candidate
-    file: FileEdits
-    bounds: Span
-    may_delete: bool = False
+    """One file's part of a candidate, and the bounds that it must keep to."""
 
-    @property
-    def before(self) -> Snapshot:
-        return self.file.before
-
-    @property
-    def after(self) -> Snapshot:
-        return self.file.after
-
-    @property
-    def for_goal(self) -> bool:
-        return self.file is self.candidate.patch.files[0] and self.task.finding.rule == UNMET_GOAL
-
-    @cached_property
-    def inside(self) -> list[Edit]:
+    def __init__(self, task: Task, source: str, file: FileEdits, bounds: Span, may_delete: bool = False):
+        self.task, self.file, self.before, self.after = task, file, file.before, file.after
+        self.may_delete = may_delete
+        self.for_goal = task.finding.rule == UNMET_GOAL and file.before.path == task.finding.path
+        self.is_a_models_repair = source == "model" and not self.for_goal
         # A statement added after the last one starts on the next line.
-        bounds, lines = self.bounds, self.before.lines
-        end = (
-            lines.start(lines.line_of(bounds.end) + 1)
-            if bounds.end == lines.whole(bounds).end
-            else bounds.end
-        )
-        return [edit for edit in self.file.edits if Span(bounds.start, end).contains(edit.span)]
-
-    @cached_property
-    def spans(self) -> tuple[Span, Span]:
+        lines, end = file.before.lines, bounds.end
+        end = lines.start(lines.line_of(end) + 1) if end == lines.whole(bounds).end else end
+        self.inside = [edit for edit in file.edits if Span(bounds.start, end).contains(edit.span)]
+        old = cover([bounds, *(edit.span for edit in self.inside)])
+        self.spans = old, stretch(old, file.edits)
         """The bounds, before and after."""
-        old = cover([self.bounds, *(edit.span for edit in self.inside)])
-        return old, stretch(old, self.file.edits)
 
     @cached_property
     def old(self) -> list[Statement]:
@@ -79,29 +59,51 @@ class _Edited:
         return self.after.syntax.statements_in(self.spans[1])
 
 
-def scope_problem(task: Task, candidate: Candidate, rule: Rule | None) -> str | None:
+async def scope_problem(context: Context, task: Task, candidate: Candidate) -> str | None:
     """What is wrong with a candidate, in words for the reviser, or None."""
-    own, *others = candidate.patch.files
-    if own.after.data == own.before.data and not candidate.patch.added:
+    patch, finding = candidate.patch, task.finding
+    own, *others = patch.files
+    if patch.collides:
+        return "its edits overlap"
+    try:
+        for file in patch.files:
+            file.after.check_limits()
+    except UnreadableError as error:
+        return f"the result {error}"
+    if others != patch.added and finding.rule != UNMET_GOAL and not own.edits:
+        return "it edits another file, and leaves the flagged code as it is"
+    if own.after.data == own.before.data and not patch.added:
         return "it changes nothing"
-    edited = _Edited(task, candidate, own, task.bounds, rule is not None and rule.deletable)
-    checks: Sequence[Callable[[_Edited], str | None]] = (_text, _outside, _comments)
+    for file in others:
+        if problem := await _other_file(context, task, candidate, file):
+            return problem
+    rule = context.rulebook.get(finding.rule)
+    edited = _Edited(task, candidate.source, own, task.bounds, rule is not None and rule.deletable)
+    checks = [_text, _outside, _comments]
     # Where either version does not parse, its tree is a guess. `syntax` will speak of the new one.
-    if task.finding.rule != SYNTAX_ERROR and own.after.syntax.has_error() <= edited.before.syntax.has_error():
-        checks = (*checks, _other_units, _signatures, _gutted, _dropped)
-    problems = chain(
-        (check(edited) for check in checks), *(_in_other_file(task, candidate, file) for file in others)
-    )
-    return next(filter(None, problems), None)
+    if finding.rule != SYNTAX_ERROR and own.after.syntax.has_error() <= own.before.syntax.has_error():
+        checks += [_other_units, _signatures, _gutted, _dropped]
+    return next(filter(None, (check(edited) for check in checks)), None)
 
 
-def _in_other_file(task: Task, candidate: Candidate, file: FileEdits) -> Iterator[str]:
-    is_whole = file.before.data and not file.after.syntax.has_error()
-    checks = (_text, _comments, _gutted) if is_whole else (_text, _comments)
-    name = file.before.path.name if file.before.path else "another file"
+async def _other_file(context: Context, task: Task, candidate: Candidate, file: FileEdits) -> str | None:
+    name, path, is_added = context.name_of(file.before) or "", file.before.path, not file.before.data
+    if context.is_test(file.before):
+        return f"it {'adds' if is_added else 'edits'} {name}, which holds tests"
+    if not (path and path.is_relative_to(context.root)) or await context.withheld([file.before]):
+        return f"it touches {name}, which is excluded, ignored or outside the project"
+    if is_added and (reason := await why_not_added(name, file.after.text, context.root, context.head)):
+        return f"it adds {name}, whose path {reason}"
+    if not is_added and (reason := why_off_limits(name)):
+        return f"it edits {name}, whose path {reason}"
+    has_trees = not is_added and not file.after.syntax.has_error()
+    if has_trees and (problem := _structure(file)):
+        return f"in {name}, {problem}"
     for unit in dict.fromkeys(file.before.unit_at(edit.span.start) for edit in file.edits):
-        edited = _Edited(task, candidate, file, unit.span)
-        yield from (f"in {name}, {problem}" for check in checks if (problem := check(edited)))
+        edited = _Edited(task, candidate.source, file, unit.span)
+        if problem := _text(edited) or _comments(edited) or (_gutted(edited) if has_trees else None):
+            return f"in {path.name}, {problem}"
+    return None
 
 
 def _text(edited: _Edited) -> str | None:
@@ -119,27 +121,33 @@ def _text(edited: _Edited) -> str | None:
     return "it holds a NUL character" if b"\0" in after.data else None
 
 
-def _imports(snapshot: Snapshot) -> tuple[set[tuple[str, str]], list[bytes]]:
-    """What the module imports, and every line that is neither blank nor an import."""
-    statements = snapshot.syntax.imports()
-    bound = {pair for statement in statements for pair in statement.names.items()}
-    rest = snapshot.edited(Edit(statement.span, "") for statement in statements).data
-    return bound, [line for line in rest.splitlines() if line.strip()]
+def _imported(snapshot: Snapshot) -> set[tuple[str, str]]:
+    return {pair for statement in snapshot.syntax.imports() for pair in statement.names.items()}
+
+
+def _apart_from_imports(snapshot: Snapshot) -> list[bytes]:
+    rest = snapshot.edited(Edit(statement.span, "") for statement in snapshot.syntax.imports())
+    return [line for line in rest.data.splitlines() if line.strip()]
+
+
+def _rebinding(before: Snapshot, after: Snapshot) -> str | None:
+    added = {name for name, _ in _imported(after) - _imported(before)}
+    clash = added & (before.syntax.module_names() | {"*"})
+    return f"its import rebinds `{min(clash)}`, which other code relies on" if clash else None
 
 
 def _outside(edited: _Edited) -> str | None:
     outside = [edit for edit in edited.file.edits if edit not in edited.inside]
     if not outside:
         return None
-    (had, code), (has, new_code) = _imports(edited.before), _imports(edited.before.edited(outside))
-    before, after = edited.before.syntax, edited.after.syntax
-    bound = (pair for s in before.imports() if s.must_be_used for pair in s.names.items())
-    spare = {pair for pair in bound if before.sites_of(pair[0]) and not after.sites_of(pair[0])}
-    if code != new_code or had == has or not had - spare <= has:
-        line = edited.before.lines.line_of(outside[0].span.start) + 1
+    old, new = edited.before, edited.before.edited(outside)
+    had, has = _imported(old), _imported(new)
+    bound = (pair for s in old.syntax.imports() if s.must_be_used for pair in s.names.items())
+    spare = {p for p in bound if old.syntax.sites_of(p[0]) and not edited.after.syntax.sites_of(p[0])}
+    if _apart_from_imports(old) != _apart_from_imports(new) or had == has or not had - spare <= has:
+        line = old.lines.line_of(outside[0].span.start) + 1
         return f"it edits line {line}, outside the code to fix, where only imports may be added"
-    clash = sorted((edited.before.syntax.module_names() | {"*"}) & {name for name, _ in has - had})
-    return f"its import rebinds `{clash[0]}`, which other code relies on" if clash else None
+    return _rebinding(old, new)
 
 
 def _comments(edited: _Edited) -> str | None:
@@ -218,8 +226,7 @@ def _gutted(edited: _Edited) -> str | None:
     old, new = ([s.tokens for s in some if s.kind == "docstring"] for some in (edited.old, edited.new))
     if len(new) < len(old) or (old != new and edited.task.finding.method == "run"):
         return "it removes or rewrites a docstring"
-    is_a_models = edited.candidate.source == "model" and not edited.for_goal
-    if is_a_models and len(edited.old) - len(edited.new) > max(3, len(edited.old) // 2):
+    if edited.is_a_models_repair and len(edited.old) - len(edited.new) > max(3, len(edited.old) // 2):
         return "it deletes most of the code"
     return None
 
@@ -227,7 +234,7 @@ def _gutted(edited: _Edited) -> str | None:
 def _dropped(edited: _Edited) -> str | None:
     """A model may rewrite any statement of the unit. One that leaves no trace is lost, unless it was the fault."""
     finding = edited.task.finding
-    if edited.candidate.source != "model" or edited.for_goal or finding.method == "run":
+    if not edited.is_a_models_repair or finding.method == "run":
         return None
     had, has = (Counter(statement.tokens for statement in some) for some in (edited.old, edited.new))
     # A team's query may ban a statement outright.
@@ -248,3 +255,43 @@ def _dropped(edited: _Edited) -> str | None:
 
 def _names(tokens: Tokens) -> set[str]:
     return {token.lower() for token in tokens if token.isidentifier()} - _NO_NAMES
+
+
+def _definitions(snapshot: Snapshot) -> list[Unit]:
+    return [unit for unit in snapshot.units if unit.kind not in ("module", "block")]
+
+
+def _structure(file: FileEdits) -> str | None:
+    """In another file, a fix adds, removes and renames nothing."""
+    before, after = file.before, file.after
+    old_units, new_units = _definitions(before), _definitions(after)
+    if [unit.symbol for unit in old_units] != [unit.symbol for unit in new_units]:
+        return "it adds, removes or renames a definition"
+    # Text can land in another unit by its indentation.
+    edited = {before.unit_at(max(edit.span.start - back, 0)) for edit in file.edits for back in (0, 1)}
+    for old, new in zip(old_units, new_units, strict=True):
+        if old.identity != new.identity and old not in edited:
+            return f"it changes `{old.symbol}` from outside it"
+    if len(before.syntax.module_statements()) != len(after.syntax.module_statements()):
+        return "it adds or removes a statement of the module"
+    if lost := _imported(before) - _imported(after):
+        return f"it removes the import of `{min(lost)[0]}`, which other code may rely on"
+    for symbol, had, has in changed_parameters(file):
+        # No tool notices a caller that still passes as many arguments.
+        kept = [name for name in had if name in has]
+        only_renames = len(had) == len(has) and all(had.index(name) == has.index(name) for name in kept)
+        if list(has[: len(kept)]) != kept and not only_renames:
+            return f"it moves a parameter of `{symbol}`, which callers pass by position; add new ones last"
+    return _rebinding(before, after)
+
+
+def changed_parameters(file: FileEdits) -> Iterator[tuple[str, tuple[str, ...], tuple[str, ...]]]:
+    """Yields the symbol of each function whose parameters change, with their names before and after."""
+    for old, new in zip(_definitions(file.before), _definitions(file.after), strict=False):
+        if old.kind == "function" and old.identity != new.identity:
+            had, has = (
+                next((f.parameters for f in text.syntax.functions_in(unit.span) if f.name == unit.name), ())
+                for text, unit in ((file.before, old), (file.after, new))
+            )
+            if had != has:
+                yield old.symbol, had, has

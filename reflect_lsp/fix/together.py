@@ -8,7 +8,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.scope import scope_problem
-from reflect_lsp.fix.static_checks import PASSED, StaticChecks
+from reflect_lsp.fix.static_checks import StaticChecks
 from reflect_lsp.fix.verifier import first_failure, fix_of
 from reflect_lsp.jobs import Task
 from reflect_lsp.processes import ToolError
@@ -90,27 +90,22 @@ async def _verified(context: Context, proposed: Sequence[_Proposed]) -> list[Fix
     by_file: dict[Snapshot, list[_Proposed]] = defaultdict(list)
     for finding, candidate in proposed:
         by_file[finding.snapshot].append((finding, candidate))
-    files = {_joined(snapshot, some): [finding for finding, _ in some] for snapshot, some in by_file.items()}
-    try:
-        if not all(_is_in_scope(file, findings) for file, findings in files.items()):
+    patch = Patch(tuple(_joined(snapshot, some) for snapshot, some in by_file.items()))
+    for file in patch.files:
+        first, *others = findings = [finding for finding, _ in by_file[file.before]]
+        task = Task(first, cover(map(bounds_of, findings)), others=others)
+        if await scope_problem(context, task, Candidate(Patch((file,)), "", "tool")):
             return []
-        findings = [finding for some in files.values() for finding in some]
-        checks = {"scope": PASSED} | await StaticChecks(context).check(findings, Patch(tuple(files)))
+    try:
+        checks = await StaticChecks(context).check([finding for finding, _ in proposed], patch)
     except (ToolError, UnreadableError):
         # The check of a single fix says what is wrong.
         return []
-    if first_failure(checks):
-        return []
     found = []
-    for file in files:
+    for file in () if first_failure(checks) else patch.files:
         hide = context.head.masker([file.before, file.after]).hide
-        fixes = (f.with_fix(fix_of(candidate, checks, hide)) for f, candidate in by_file[file.before])
-        found.append(FixedFile(file, tuple(fixes)))
+        fixed = (
+            f.with_fix(fix_of(context, candidate, checks, hide)) for f, candidate in by_file[file.before]
+        )
+        found.append(FixedFile(file, tuple(fixed)))
     return found
-
-
-def _is_in_scope(file: FileEdits, findings: Sequence[Finding]) -> bool:
-    """Raises UnreadableError."""
-    file.after.check_limits()
-    task = Task(findings[0], cover(map(bounds_of, findings)), others=findings[1:])
-    return scope_problem(task, Candidate(Patch((file,)), "", "tool"), None) is None

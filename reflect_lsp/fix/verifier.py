@@ -1,22 +1,19 @@
 """The one verifier that every candidate passes. A candidate with a failed check is never offered."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.opinions import MODEL
 from reflect_lsp.critique.runs import within_deadline
-from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix, Report
-from reflect_lsp.fix.other_files import reach_notes, reach_problem
-from reflect_lsp.fix.scope import scope_problem
+from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix
+from reflect_lsp.fix.scope import changed_parameters, scope_problem
 from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statements
 from reflect_lsp.jobs import Check, Job, Target, Task
-from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text.diffing import line_edits, trimmed
-from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, stretch, written
@@ -38,6 +35,9 @@ class Rejected:
     check: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"`{self.check}`: {self.reason}"
+
 
 class Verifier:
     def __init__(self, context: Context) -> None:
@@ -49,79 +49,62 @@ class Verifier:
 
         With no budget nothing is run and no model is asked; those checks are marked as not run.
         """
-        if candidate.patch.collides:
-            return Rejected("scope", "its edits overlap")
-        finding, patch = task.finding, candidate.patch
-        try:
-            for file in patch.files:
-                file.after.check_limits()
-        except UnreadableError as error:
-            return Rejected("scope", f"the result {error}")
-        rule = self._context.rulebook.get(finding.rule)
-        if problem := await reach_problem(self._context, finding, patch) or scope_problem(
-            task, candidate, rule
-        ):
+        context, finding, patch = self._context, task.finding, candidate.patch
+        if problem := await scope_problem(context, task, candidate):
             return Rejected("scope", problem)
         try:
-            checks = {"scope": PASSED} | await self._static.check([finding], patch)
+            checks = await self._static.check([finding], patch)
+            if task.budget and not first_failure(checks) and (runner := context.runner_of(finding.snapshot)):
+                async with within_deadline(task.budget):
+                    checks |= await runner.check(
+                        await context.with_buffers(patch.originals).change(), task, candidate
+                    )
         except ToolError as error:
             raise UncheckedError(Failure(finding.path, "verifier", str(error))) from None
-        if task.budget and not first_failure(checks):
-            checks |= await self._run(task, candidate)
+        except DeadlineError as error:
+            raise UncheckedError(error.failure(finding.path, "verifier")) from None
         if task.budget and finding.method == "opinion" and not first_failure(checks):
             checks["resolved"] = await self._critique_again(task, patch)
-        hide = self._context.head.masker([*patch.originals, *patch.results]).hide
+        hide = context.head.masker([*patch.originals, *patch.results]).hide
         if rejected := first_failure(checks):
             return Rejected(rejected.check, hide(rejected.reason))
-        return fix_of(candidate, checks, hide, reach_notes(self._context, patch))
-
-    async def _run(self, task: Task, candidate: Candidate) -> Mapping[str, Check]:
-        runner = self._context.runner_of(task.finding.snapshot)
-        if runner is None:
-            return {}
-        context = self._context.with_buffers(candidate.patch.originals)
-        try:
-            async with within_deadline(task.budget):
-                return await runner.check(await context.change(), task, candidate)
-        except DeadlineError as error:
-            raise UncheckedError(error.failure(task.finding.path, "verifier")) from None
+        return fix_of(context, candidate, checks, hide)
 
     async def _critique_again(self, task: Task, patch: Patch) -> Check:
         """Asks as a review of the result would, so that review finds the answer cached."""
         finding, own, edits = task.finding, patch.files[0], patch.files[0].edits
-
-        async def claims(
-            context: Context, snapshot: Snapshot, selection: Span, budget: Budget | None
-        ) -> Report:
-            job = Job((Target(snapshot, selection),), budget, task.goal, must_meet_goal=bool(task.goal))
-            return await MODEL.report(context, job)
-
-        patched = self._context.with_buffers(patch.results)
-        report = await claims(patched, own.after, stretch(task.bounds, edits), task.budget)
+        target = Target(own.after, stretch(task.bounds, edits))
+        job = Job((target,), task.budget, task.goal, must_meet_goal=bool(task.goal))
+        report = await MODEL.report(self._context.with_buffers(patch.results), job)
         if report.failures:
             raise UncheckedError(replace(report.failures[0], critic="verifier"))
         places = [stretch(finding.span, edits), *edited_statements(own)]
-        standing = [again for again in report.findings if _repeats(again, finding, places)]
-        if standing and finding.rule != UNMET_GOAL:
+        remaining = [again for again in report.findings if _repeats(again, finding, places)]
+        if remaining and finding.rule != UNMET_GOAL:
             # Another claim on the same statement, perhaps refuted or dismissed, is not this fix's to answer.
-            earlier = (await claims(self._context, finding.snapshot, task.bounds, None)).findings
+            cached = replace(job, targets=(Target(finding.snapshot, task.bounds),), budget=None)
+            earlier = (await MODEL.report(self._context, cached)).findings
             others = {stretch(claim.span, edits) for claim in earlier if claim.span != finding.span}
-            standing = [again for again in standing if again.span not in others - {places[0]}]
-        return Check("failed", f"the critic still finds: {standing[0].message}") if standing else PASSED
+            remaining = [again for again in remaining if again.span not in others - {places[0]}]
+        return Check("failed", f"the critic still finds: {remaining[0].message}") if remaining else PASSED
 
 
 def fix_of(
-    candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str], notes: Sequence[str] = ()
+    context: Context, candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str]
 ) -> Fix:
-    """For a candidate that failed none of its checks."""
+    """For a candidate that is in scope and failed none of the other checks."""
+    patch, checks = candidate.patch, {**checks, "scope": PASSED}
+    notes = [check.detail for check in checks.values() if check.detail]
+    notes += (
+        f"It changes the parameters of `{symbol}` in {context.name_of(file.before)}; callers that the type "
+        "checker cannot follow, or outside the project, are not checked"
+        for file in patch.files[1:]
+        for symbol, _, _ in changed_parameters(file)
+    )
+    title = hide(candidate.title or _title_of_patch(patch))
+    statuses = {name: checks[name].status if name in checks else "not-run" for name in CHECKS}
     return Fix(
-        candidate.edits,
-        hide(candidate.title or _title_of_patch(candidate.patch)),
-        candidate.source,
-        {name: checks[name].status if name in checks else "not-run" for name in CHECKS},
-        candidate.safe,
-        tuple(map(hide, (*(check.detail for check in checks.values() if check.detail), *notes))),
-        candidate.patch,
+        candidate.edits, title, candidate.source, statuses, candidate.safe, tuple(map(hide, notes)), patch
     )
 
 
@@ -134,9 +117,8 @@ def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:
 
 
 def first_failure(checks: Mapping[str, Check]) -> Rejected | None:
-    return next(
-        (Rejected(name, check.detail) for name, check in checks.items() if check.status == "failed"), None
-    )
+    failed = (Rejected(name, check.detail) for name, check in checks.items() if check.status == "failed")
+    return next(failed, None)
 
 
 def _title_of_patch(patch: Patch) -> str:
@@ -150,12 +132,8 @@ def _title_of_patch(patch: Patch) -> str:
 
 def title_of(before: Snapshot, after: Snapshot) -> str:
     edits = line_edits(before.data, after.data)
-    own = [
-        edit
-        for edit in edits
-        if before.slice(edit.span) or not all(map(before.grammar.is_import, _code(edit.text)))
-    ]
-    own = own or edits
+    is_import = before.grammar.is_import
+    own = [e for e in edits if before.slice(e.span) or not all(map(is_import, _code(e.text)))] or edits
     old = [line for edit in own for line in _code(before.slice(edit.span))]
     new = [line for edit in own for line in _code(edit.text)]
     if sorted(old) == sorted(new):

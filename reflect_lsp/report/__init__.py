@@ -1,4 +1,4 @@
-"""The formats that a report is written in. Each module has `render(summary)`, and is imported when asked for."""
+"""The formats that a report is written in. Each is a function `render_NAME`, imported when it is asked for."""
 
 from importlib import import_module
 
@@ -7,15 +7,12 @@ from reflect_lsp.report.summary import Summary
 _MODULES = {
     "text": "text",
     "json": "contract",
-    "sarif": "sarif",
-    "github": "github",
-    "gitlab": "gitlab",
-    "rdjson": "rdjson",
+    **dict.fromkeys(("sarif", "github", "gitlab", "rdjson"), "ci"),
     "markdown": "markdown",
 }
 NAMES = tuple(_MODULES)
 
 
 def render(name: str, summary: Summary) -> str:
-    rendered: str = import_module(f"{__name__}.{_MODULES[name]}").render(summary)
+    rendered: str = getattr(import_module(f"{__name__}.{_MODULES[name]}"), f"render_{name}")(summary)
     return rendered

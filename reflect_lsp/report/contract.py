@@ -5,6 +5,7 @@ within that cell.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary
+from reflect_lsp.text.cells import Position
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
     from reflect_lsp.fix.versions import Refinement
 
 FORMAT = 1
+_AS_THEY_ARE = (
+    *("critic", "rule", "category", "severity", "confidence", "grounding"),
+    *("message", "explanation", "suggestion", "lead", "since"),
+)
 
 
 def shown_path(path: Path | None) -> str:
@@ -30,22 +36,18 @@ def shown_path(path: Path | None) -> str:
         return str(path)
 
 
-def range_json(snapshot: Snapshot, span: Span) -> dict[str, dict[str, int]]:
-    ends = zip(("start", "end"), snapshot.ends(span), strict=True)
-    return {name: {"line": end.line, "column": end.column} for name, end in ends}
+def range_json(ends: Sequence[Position]) -> dict[str, dict[str, int]]:
+    start, end = ({"line": place.line, "column": place.column} for place in ends)
+    return {"start": start, "end": end}
 
 
-def _cell_json(cell: int | None) -> dict[str, int]:
-    return {"cell": cell} if cell else {}
-
-
-def _place_json(snapshot: Snapshot, span: Span) -> dict[str, Any]:
-    return {**_cell_json(snapshot.position(span.start).cell), "range": range_json(snapshot, span)}
+def _place_json(cell: int | None, snapshot: Snapshot, span: Span) -> dict[str, Any]:
+    return ({"cell": cell} if cell else {}) | {"range": range_json(snapshot.ends(span))}
 
 
 def _edits_json(file: FileEdits) -> list[dict[str, Any]]:
     return [
-        {**_cell_json(part.cell), "range": range_json(part.file.before, edit.span), "text": edit.text}
+        _place_json(part.cell, part.file.before, edit.span) | {"text": edit.text}
         for part in file.parts
         for edit in part.file.edits
     ]
@@ -58,39 +60,29 @@ def _fix_json(fix: Fix, **edits: object) -> dict[str, Any]:
 
 def _patch_json(fix: Fix) -> dict[str, Any]:
     files = {shown_path(file.before.path): _edits_json(file) for file in fix.patch.files if file.edits}
-    added = [shown_path(file.before.path) for file in fix.patch.added]
-    return _fix_json(fix, files=files) | {"added": added}
+    return _fix_json(fix, files=files) | {"added": [shown_path(file.before.path) for file in fix.patch.added]}
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
-    snapshot, finding = finding.snapshot, finding.for_programs()
-    fix = finding.fix
+    """A fix that goes beyond the finding's file or cell is `patch`, so that nobody applies half of it."""
+    snapshot, fix, is_wide = finding.snapshot, finding.fix, finding.has_wide_fix
+    related = ((snapshot.position(other.span.start).cell, other) for other in finding.related)
     return {
         "id": finding.id,
         "path": shown_path(finding.path),
         "symbol": finding.symbol,
         "node": finding.node,
-        **_place_json(snapshot, finding.span),
-        "critic": finding.critic,
-        "rule": finding.rule,
-        "category": finding.category,
-        "severity": finding.severity,
-        "confidence": finding.confidence,
-        "grounding": finding.grounding,
-        "message": finding.message,
-        "explanation": finding.explanation,
+        **_place_json(finding.cell, snapshot, finding.span),
+        **{name: getattr(finding, name) for name in _AS_THEY_ARE},
         "proof": asdict(finding.proof) if finding.proof else None,
         "evidence": [asdict(evidence) for evidence in finding.evidence],
-        "suggestion": finding.suggestion,
-        "related": [{**_place_json(snapshot, r.span), "message": r.message} for r in finding.related],
-        "lead": finding.lead,
-        "fix": _fix_json(fix, edits=_edits_json(fix.patch.files[0])) if fix else None,
-        "since": finding.since,
-        "patch": _patch_json(finding.patch) if finding.patch else None,
+        "related": [_place_json(cell, snapshot, r.span) | {"message": r.message} for cell, r in related],
+        "fix": _fix_json(fix, edits=_edits_json(fix.patch.files[0])) if fix and not is_wide else None,
+        "patch": _patch_json(fix) if fix and is_wide else None,
     }
 
 
-def failure_json(failure: Failure) -> dict[str, Any]:
+def _failure_json(failure: Failure) -> dict[str, Any]:
     return asdict(failure) | {"path": shown_path(failure.path), "symbols": list(failure.symbols)}
 
 
@@ -99,7 +91,7 @@ def report_json(report: Report) -> dict[str, Any]:
         "version": FORMAT,
         "status": report.status,
         "findings": list(map(finding_json, report.findings)),
-        "failures": list(map(failure_json, report.failures)),
+        "failures": list(map(_failure_json, report.failures)),
         "usage": asdict(report.usage),
         "files": report.files,
         "hidden": dict(sorted(report.hidden.items())),
@@ -112,7 +104,7 @@ def report_json(report: Report) -> dict[str, Any]:
     }
 
 
-def render(summary: Summary) -> str:
+def render_json(summary: Summary) -> str:
     data = report_json(summary.report)
     return as_json(data | {"notes": [*data["notes"], *filter(None, [summary.excuse])]})
 
@@ -129,6 +121,6 @@ def refinement_json(result: "Refinement") -> dict[str, Any]:
         "usage": asdict(result.usage),
         "score": {"before": result.original.score, "after": result.best.score},
         "fixes": [{"rule": finding.rule, **_fix_json(fix)} for finding, fix in result.best.fixes],
-        "failures": list(map(failure_json, result.failures)),
+        "failures": list(map(_failure_json, result.failures)),
         "notes": list(result.notes),
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.report.escaping import code, fenced, for_logs, prose
-from reflect_lsp.report.sentences import counted
+from reflect_lsp.report.sentences import clipped, counted
 from reflect_lsp.report.summary import TOOL, Summary, explanation, labelled, without_credentials
 from reflect_lsp.text.diffing import line_edits
 
@@ -15,7 +15,7 @@ _EXCERPT_LINES = 6
 _WIDEST = 200
 
 
-def render(summary: Summary) -> str:
+def render_markdown(summary: Summary) -> str:
     report = summary.report
     left = [f"- {prose(summary.unreviewed(failure))}" for failure in report.failures]
     notes = [f"- {prose(note)}" for note in report.notes]
@@ -49,7 +49,7 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
     yield prose(labelled(finding))
     rows = snapshot.lines.covered(finding.span)[:_EXCERPT_LINES]
     hide = without_credentials(snapshot)
-    yield fenced([_cut(hide(snapshot.lines.text(row))) for row in rows], snapshot.grammar.name)
+    yield fenced([clipped(hide(snapshot.lines.text(row)), _WIDEST) for row in rows], snapshot.grammar.name)
     if finding.explanation:
         yield prose(finding.explanation)
     facts = explanation(replace(finding, explanation=None))
@@ -68,13 +68,5 @@ def _finding(summary: Summary, finding: Finding) -> Iterator[str]:
 
 
 def folded_test(path: str, source: str) -> str:
-    parts = [
-        "<details><summary>The test that proves it</summary>",
-        code(path),
-        fenced(source.splitlines(), ""),
-    ]
-    return "\n\n".join([*parts, "</details>"])
-
-
-def _cut(line: str) -> str:
-    return line if len(line) <= _WIDEST else line[:_WIDEST] + "…"
+    opening = "<details><summary>The test that proves it</summary>"
+    return "\n\n".join([opening, code(path), fenced(source.splitlines(), ""), "</details>"])

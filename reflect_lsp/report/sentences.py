@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from reflect_lsp.findings import Finding, Usage
+from reflect_lsp.findings import Usage
 
 if TYPE_CHECKING:
     from reflect_lsp.fix.versions import Refinement, StopReason
 
-STOPS: dict["StopReason", str] = {
+_STOPS: dict["StopReason", str] = {
     "approved": "Approved by the critics",
     "nothing_to_do": "Nothing to do: no findings",
     "max_rounds": "Stopped at the round limit",
@@ -32,22 +32,21 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "…"
+
+
 def spend(usage: Usage) -> str:
     cost = f", cost {usage.cost:.4f}" if usage.cost else ""
     return f"{counted(usage.requests, 'request')}, {counted(usage.tokens, 'token')}{cost}"
 
 
-def brief(finding: Finding) -> str:
-    return f"line {finding.line}: {finding.severity} {finding.rule}: {finding.message}"
-
-
 def outcome(result: "Refinement") -> str:
     """One line."""
-    parts = [STOPS[result.stop_reason]]
+    parts = [_STOPS[result.stop_reason]]
     if result.changed:
-        parts.append(
-            f"{counted(len(result.best.fixes), 'change')}, score {result.original.score:g} to {result.best.score:g}"
-        )
+        scores = f"score {result.original.score:g} to {result.best.score:g}"
+        parts.append(f"{counted(len(result.best.fixes), 'change')}, {scores}")
     if result.remaining:
         parts.append(f"{counted(len(result.remaining), 'finding')} left")
     if result.usage.requests:
@@ -63,9 +62,8 @@ def account(result: "Refinement") -> list[str]:
     for this in result.rounds:
         counts = f"found {this.found}, changed {len(this.changed)}, declined {len(this.declined)}"
         lines.append(f"Round {this.number}: {counts}; score {this.score:g}")
-        lines += [f"  changed {text}" for text in this.changed] + [
-            f"  declined {text}" for text in this.declined
-        ]
+        lines += [f"  changed {text}" for text in this.changed]
+        lines += [f"  declined {text}" for text in this.declined]
     lines += ["Left for you to look at:"] * bool(result.remaining)
-    lines += [f"  {brief(finding)}" for finding in result.remaining]
+    lines += [f"  line {f.line}: {f.severity} {f.rule}: {f.message}" for f in result.remaining]
     return lines + [f"Failed: {failure.critic}: {failure.message}" for failure in result.failures]

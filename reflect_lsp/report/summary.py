@@ -9,15 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report
-from reflect_lsp.report.sentences import counted, spend
+from reflect_lsp.report.sentences import counted, listed, spend
 from reflect_lsp.settings.places import absolute, find_repository
 from reflect_lsp.text.printing import inert
 from reflect_lsp.text.snapshot import Snapshot
 
 TOOL = "reflect-lsp"
-INCOMPLETE_RULE, DROPPED_RULE = "incomplete-review", "dropped-claims"
-
-_NAMED = 5
 _HIDDEN = {
     "learned": "from rules with a poor record",
     "ignored": "ignored by comment",
@@ -66,9 +63,8 @@ class Summary:
     @property
     def worst_first(self) -> list[Finding]:
         """For consumers that show only so many."""
-        return sorted(
-            self.report.findings, key=lambda f: (f.grounding == "unverified", SEVERITIES.index(f.severity))
-        )
+        findings = self.report.findings
+        return sorted(findings, key=lambda f: (f.grounding == "unverified", SEVERITIES.index(f.severity)))
 
     @property
     def headline(self) -> str:
@@ -89,13 +85,11 @@ class Summary:
     @property
     def details(self) -> list[str]:
         """The lines under the headline."""
-        report, usage, lines = self.report, self.report.usage, []
+        report, usage = self.report, self.report.usage
         by_reason: dict[str, list[str]] = defaultdict(list)
         for file in report.skipped:
             by_reason[file.reason].append(inert(self.name(file.path)))
-        for reason, names in by_reason.items():
-            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-            lines.append(f"Skipped {', '.join(names[:_NAMED])}{more}: {reason}.")
+        lines = [f"Skipped {listed(names)}: {reason}." for reason, names in by_reason.items()]
         if hidden := sorted(pair for pair in report.hidden.items() if pair[0] != UNANCHORED):
             lines.append(f"Hidden: {', '.join(_hidden(*pair) for pair in hidden)}.")
         if usage.requests or usage.units_cached:
@@ -121,11 +115,8 @@ class Summary:
     def excuse(self) -> str:
         if not self.excused:
             return ""
-        why = (
-            "The exit code leaves out"
-            if self.is_failing or self.report.failures
-            else "The exit code is 0 despite"
-        )
+        is_nonzero = self.is_failing or self.report.failures
+        why = "The exit code leaves out" if is_nonzero else "The exit code is 0 despite"
         prove = "" if self.report.ran else "--run has tests written to prove such findings, and "
         excused = counted(self.excused, "unverified finding")
         return f"{why} {excused}, which only a model vouches for; {prove}--fail-unverified counts them."
@@ -151,13 +142,6 @@ def without_credentials(snapshot: Snapshot) -> Callable[[str], str]:
 def labelled(finding: Finding) -> str:
     """The message, for places that show nothing else. A guess must not pass for a fact there."""
     return f"Unverified: {finding.message}" if finding.grounding == "unverified" else finding.message
-
-
-def located(finding: Finding) -> str:
-    """The same, for formats that point into the saved file and cannot name a cell."""
-    return (
-        f"{finding.position.words.capitalize()}: {labelled(finding)}" if finding.cell else labelled(finding)
-    )
 
 
 def explanation(finding: Finding) -> list[tuple[str, str]]:

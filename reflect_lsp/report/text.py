@@ -1,16 +1,16 @@
 """A report for a person: the source with the span underlined, the evidence, the fix and a summary."""
 
 import textwrap
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from unicodedata import combining, east_asian_width
 
 from click import style
 
 from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import for_logs
-from reflect_lsp.report.sentences import listed
+from reflect_lsp.report.sentences import clipped, listed
 from reflect_lsp.report.summary import Summary, without_credentials
 from reflect_lsp.text.diffing import line_edits
 from reflect_lsp.text.patch import FileEdits
@@ -22,18 +22,14 @@ _EXCERPT_LINES = 4
 _WIDEST, _PROSE_WIDTH = 160, 110
 
 
-def render(summary: Summary) -> str:
+def render_text(summary: Summary) -> str:
     report = summary.report
     blocks = ["\n".join(_finding(finding)) for finding in report.findings]
-    fixed = [
-        f"fixed {_place(finding)}: {inert(finding.fix.title)}" for finding in report.fixed if finding.fix
-    ]
+    fixed = [f"fixed {_place(f)}: {inert(f.fix.title)}" for f in report.fixed if f.fix]
     notes = [f"note: {inert(note)}" for note in report.notes]
     # Standard error has each cause, but names only a few of the units that it struck.
     left = [
-        inert(f"left: {shown_path(failure.path)} ({', '.join(failure.symbols)})")
-        for failure in report.failures
-        if failure.symbols
+        inert(f"left: {shown_path(f.path)} ({', '.join(f.symbols)})") for f in report.failures if f.symbols
     ]
     ending = [*fixed, *notes, *left, style(summary.headline, bold=True), *summary.details]
     if any(map(_has_unsaved_proof, report.findings)):
@@ -50,14 +46,10 @@ def _has_unsaved_proof(finding: Finding) -> bool:
 
 
 def _wrapped(text: str, indent: str) -> str:
-    return textwrap.fill(
-        inert(text),
-        _PROSE_WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
+    lines = textwrap.wrap(
+        inert(text), _PROSE_WIDTH - len(indent), break_long_words=False, break_on_hyphens=False
     )
+    return "\n".join(indent + line for line in lines)
 
 
 def _place(finding: Finding) -> str:
@@ -77,20 +69,23 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield from (f"      |   {inert(line)}" for line in rest)
     for related in finding.related:
         yield f"      = {finding.snapshot.position(related.span.start).words}: {inert(related.message)}"
-    for name, text in (
-        ("why", finding.why * (finding.grounding == "tool") if finding.why else ""),
-        ("suggestion", finding.suggestion),
-    ):
-        if text:
-            yield f"      = {name}: {inert(text)}"
+    if finding.why and finding.grounding == "tool":
+        yield f"      = why: {inert(finding.why)}"
+    if finding.suggestion:
+        yield f"      = suggestion: {inert(finding.suggestion)}"
     yield style(f"      = grounding: {finding.grounding}; id: {finding.id}", dim=True)
-    yield from _fix(finding)
+    if fix := finding.fix:
+        yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
+        for file, part in ((one, part) for one in fix.patch.files for part in one.parts):
+            if finding.has_wide_fix:
+                yield f"      = in {part.title(inert(shown_path(file.before.path)))}"
+            yield from _diff(part.file, without_credentials(file.before))
+        yield f"      = checks: {fix.checks_line}"
+        yield from (f"      = note: {inert(note)}" for note in fix.notes)
 
 
 def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def _code(text: str) -> str:
@@ -105,34 +100,18 @@ def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
         line = snapshot.lines.span(row)
         start = min(max(snapshot.stripped(line).start if row > rows[0] else 0, finding.span.start), line.end)
         end = max(start, min(line.end, finding.span.end))
-        parts = [
-            hide(snapshot.slice(Span(*ends))) for ends in ((line.start, start), (start, end), (end, line.end))
-        ]
+        pieces = Span(line.start, start), Span(start, end), Span(end, line.end)
+        parts = [hide(snapshot.slice(piece)) for piece in pieces]
         whole = hide(snapshot.slice(line))
         # A span can end inside a credential.
         before, marked, after = map(_code, parts if "".join(parts) == whole else ["", whole, ""])
         before = before if len(before) <= _WIDEST // 2 else "…" + before[-_WIDEST // 2 :]
-        text = before + marked + after
-        yield f"{number:>5} | {text if len(text) <= _WIDEST else text[:_WIDEST] + '…'}"
+        yield f"{number:>5} | {clipped(before + marked + after, _WIDEST)}"
         if marked or len(rows) == 1:
             carets = "^" * max(1, _width(marked[: _WIDEST - len(before)]))
             yield f"      | {' ' * _width(before)}{style(carets, fg=colour)}"
     if len(rows) > _EXCERPT_LINES:
         yield f"      | … to line {first + len(rows) - 1}"
-
-
-def _fix(finding: Finding) -> Iterator[str]:
-    fix = finding.fix
-    if fix is None:
-        return
-    yield f"      = {style('fix', fg='green', bold=True)}: {inert(fix.title)}"
-    for file in fix.patch.files:
-        for part in file.parts:
-            if finding.has_wide_fix:
-                yield f"      = in {part.title(inert(shown_path(file.before.path)))}"
-            yield from _diff(part.file, without_credentials(file.before))
-    yield f"      = checks: {fix.checks_line}"
-    yield from (f"      = note: {inert(note)}" for note in fix.notes)
 
 
 def _diff(file: FileEdits, hide: Callable[[str], str]) -> Iterator[str]:
@@ -154,8 +133,6 @@ def failure_lines(failures: Sequence[Failure]) -> list[str]:
     lines = []
     for (critic, message), places in struck.items():
         who = [] if critic in ("reader", "writer", "settings") else [critic]
-        lines.append(
-            f"{style('error', fg='red', bold=True)}: "
-            + inert(": ".join(filter(None, [listed(places), *who, message])))
-        )
+        line = inert(": ".join(filter(None, [listed(places), *who, message])))
+        lines.append(f"{style('error', fg='red', bold=True)}: {line}")
     return list(map(for_logs, lines))

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 SIZE_LIMIT = 256 * 2**20
 _FORMAT = "v1"
+_RAW = 1
 
 
 def cache_key(kind: str, *parts: object) -> str:
@@ -69,13 +70,14 @@ class Cache:
     def _use(self, action: Callable[[Any], T]) -> T | None:
         if self._spare is not None:
             return action(self._spare)
-        from reflect_lsp.store import disk
+        # diskcache imports Django where that is installed, so it waits for a first use.
+        from diskcache import Timeout
 
         try:
             if self._store is None:
-                self._store = disk.opened(self.folder / _FORMAT, SIZE_LIMIT)
+                self._store = _opened(self.folder / _FORMAT)
             return action(self._store)
-        except disk.Timeout:
+        except Timeout:
             return None
         except (sqlite3.Error, OSError, ValueError, TypeError, KeyError) as error:
             # A full or read-only disk leaves the entries sound, so they stay.
@@ -91,3 +93,26 @@ class Cache:
                 shutil.rmtree(self.folder / _FORMAT, ignore_errors=True)
                 self.problem, self._rebuilt = f"The cache at {self.folder} was damaged and is rebuilt", True
             return self._use(action)
+
+
+def _opened(folder: Path) -> Any:
+    import diskcache
+
+    class TextDisk(diskcache.Disk):  # type: ignore[misc]
+        """Keeps text in the row. diskcache's own disks unpickle a crafted row, and delete the file it names."""
+
+        def get(self, key: Any, raw: bool) -> Any:
+            return key
+
+        def store(self, value: str, read: bool, key: Any = None) -> tuple[int, int, None, str]:
+            return 0, _RAW, None, value
+
+        def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
+            return value if mode == _RAW and isinstance(value, str) else None
+
+        def remove(self, file_path: str) -> None:
+            """No value lives in a file."""
+
+    # By default up to 96 MB of it would stay in the memory of a server, as mapped and as cached pages.
+    small = {"sqlite_mmap_size": 0, "sqlite_cache_size": 256}
+    return diskcache.Cache(str(folder), timeout=5, disk=TextDisk, size_limit=SIZE_LIMIT, **small)

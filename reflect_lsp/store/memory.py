@@ -1,9 +1,9 @@
-"""A project's memory: what became of findings, the lessons drawn from that, and what runs cost."""
+"""What is remembered: each project's outcomes, lessons and costs, and the day's spend over all projects."""
 
 import hashlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import date
 from pathlib import Path
 from typing import Literal
@@ -27,6 +27,10 @@ CREATE TABLE IF NOT EXISTS days (
     day TEXT PRIMARY KEY, tokens INTEGER, cost REAL, units_reviewed INTEGER, units_cached INTEGER
 );
 CREATE TABLE IF NOT EXISTS refines (day TEXT, score REAL, rounds INTEGER, stop_reason TEXT)"""
+_SPEND_SCHEMA = """
+CREATE TABLE IF NOT EXISTS spend (
+    day TEXT PRIMARY KEY, requests INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER, cost REAL
+)"""
 
 Kind = Literal["fixed", "dismissed", "reproduced", "refuted", "accepted", "discarded", "verified", "rejected"]
 """The first four befall a finding. A person accepts or discards a revision; the verifier does the rest."""
@@ -88,9 +92,7 @@ class Memory:
         return [Lesson(*row) for row in self.database.read("SELECT * FROM lessons ORDER BY since")]
 
     def keep(self, lesson: Lesson) -> None:
-        self.database.write(
-            "REPLACE INTO lessons VALUES (?, ?, ?, ?, ?, ?, ?, ?)", list(vars(lesson).values())
-        )
+        self.database.write("REPLACE INTO lessons VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(lesson))
 
     def add_usage(self, usage: Usage) -> None:
         if usage != Usage():
@@ -98,18 +100,11 @@ class Memory:
                 """INSERT INTO days VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (day) DO UPDATE SET
                    tokens = tokens + ?2, cost = cost + ?3,
                    units_reviewed = units_reviewed + ?4, units_cached = units_cached + ?5""",
-                [
-                    date.today().isoformat(),
-                    usage.tokens,
-                    usage.cost,
-                    usage.units_reviewed,
-                    usage.units_cached,
-                ],
+                [_today(), usage.tokens, usage.cost, usage.units_reviewed, usage.units_cached],
             )
 
     def add_refine(self, score: float, rounds: int, stop_reason: str) -> None:
-        values = [date.today().isoformat(), score, rounds, stop_reason]
-        self.database.write("INSERT INTO refines VALUES (?, ?, ?, ?)", values)
+        self.database.write("INSERT INTO refines VALUES (?, ?, ?, ?)", [_today(), score, rounds, stop_reason])
 
     def days(self) -> list[tuple[str, int, float, int, int]]:
         """Day, tokens, cost, units reviewed and units cached."""
@@ -118,3 +113,27 @@ class Memory:
     def refines(self) -> list[tuple[str, float, int, str]]:
         """Day, final score, rounds and stop reason."""
         return self.database.read("SELECT * FROM refines")
+
+
+class DailyLedger:
+    """What was spent each day, by all projects and processes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.database = Database(folder / "spend.sqlite", FORMAT, _SPEND_SCHEMA)
+
+    def today(self) -> Usage:
+        rows = self.database.read("SELECT * FROM spend WHERE day = ?", [_today()])
+        _, requests, prompt_tokens, completion_tokens, cost = rows[0] if rows else ("", 0, 0, 0, 0.0)
+        return Usage(requests, prompt_tokens, completion_tokens, cost=cost)
+
+    def record(self, usage: Usage) -> None:
+        self.database.write(
+            """INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (day) DO UPDATE SET
+               requests = requests + ?2, prompt_tokens = prompt_tokens + ?3,
+               completion_tokens = completion_tokens + ?4, cost = cost + ?5""",
+            [_today(), usage.requests, usage.prompt_tokens, usage.completion_tokens, usage.cost],
+        )
+
+
+def _today() -> str:
+    return date.today().isoformat()

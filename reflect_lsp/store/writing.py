@@ -32,50 +32,41 @@ class _Write:
     new: bytes
 
 
-@dataclass(frozen=True)
-class _Journal:
-    """The record of a write, from which the next run can end one that a kill cut short."""
-
-    name: str
-    """Also names the write's scratch files."""
-    writes: Sequence[_Write]
-
-    def keep(self) -> None:
-        """Where the state folder cannot be written, the fix still is: each of its files is atomic by itself."""
-        rows = [
-            [str(one.path), None if one.old is None else one.old.hex(), one.new.hex()] for one in self.writes
-        ]
-        with contextlib.suppress(OSError):
-            _journals().mkdir(parents=True, exist_ok=True)
-            # It holds source, which may be private.
-            descriptor = os.open(_journals() / self.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            with open(descriptor, "w", encoding="ascii") as file:
-                json.dump(rows, file)
-                file.flush()
-                os.fsync(file.fileno())
-
-    def drop(self) -> None:
-        with contextlib.suppress(OSError):
-            (_journals() / self.name).unlink()
-
-
 def _journals() -> Path:
+    """Each file here records a fix that is being written, so that the next run can end one that was killed."""
     return state_folder() / "journals"
 
 
-def _kept_journals() -> Iterator[_Journal]:
-    """One that was cut short itself has no writes, since none had begun."""
-    for path in sorted(_journals().glob("*")):
-        try:
-            writes = [
-                _Write(Path(file), None if old is None else bytes.fromhex(old), bytes.fromhex(new))
-                for file, old, new in json.loads(path.read_bytes())
-            ]
-        except OSError:
-            continue
-        except (ValueError, TypeError):
-            writes = []
-        yield _Journal(path.name, writes)
+def _keep(journal: Path, writes: Sequence[_Write]) -> None:
+    """Where the state folder cannot be written, the fix still is: each of its files is atomic by itself."""
+    rows = [[str(one.path), None if one.old is None else one.old.hex(), one.new.hex()] for one in writes]
+    with contextlib.suppress(OSError):
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        # It holds source, which may be private.
+        _create(journal, json.dumps(rows).encode(), 0o600)
+
+
+def _recorded(journal: Path) -> list[_Write]:
+    """A journal that was cut short itself has no writes, since none had begun. Raises OSError."""
+    try:
+        return [
+            _Write(Path(file), None if old is None else bytes.fromhex(old), bytes.fromhex(new))
+            for file, old, new in json.loads(journal.read_bytes())
+        ]
+    except (ValueError, TypeError):
+        return []
+
+
+def _create(path: Path, raw: bytes, mode: int) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(raw)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def replace_file(path: Path, raw: bytes, tag: str = "") -> None:
@@ -85,11 +76,7 @@ def replace_file(path: Path, raw: bytes, tag: str = "") -> None:
     try:
         exists = target.exists()
         # A file that only its owner may read is not open to others on the way.
-        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if exists else 0o666)
-        with open(descriptor, "wb") as file:
-            file.write(raw)
-            file.flush()
-            os.fsync(file.fileno())
+        _create(scratch, raw, 0o600 if exists else 0o666)
         if exists:
             with contextlib.suppress(OSError, AttributeError):
                 os.chown(scratch, target.stat().st_uid, target.stat().st_gid)
@@ -98,28 +85,42 @@ def replace_file(path: Path, raw: bytes, tag: str = "") -> None:
     except OSError as error:
         raise WriteError(f"cannot be written: {error.strerror}", path) from None
     finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
+        _remove(scratch)
 
 
 def _scratch(path: Path, tag: str) -> Path:
     return Path(os.path.realpath(path)).with_name(f".reflect-{tag}.tmp")
 
 
+def append_line(path: Path, line: bytes, size_limit: int) -> None:
+    """Adds to a private log. Past the limit, its older half goes."""
+    with exclusively(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                # A kill may have left half a line.
+                file.seek(max(0, file.tell() - 1))
+                file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+            if path.stat().st_size > size_limit:
+                replace_file(path, path.read_bytes()[-size_limit // 2 :].partition(b"\n")[2])
+        except OSError as error:
+            raise WriteError(f"cannot be written: {error.strerror}", path) from None
+
+
 def write_sources(patch: Patch) -> None:
     """Writes every file in its own encoding, or none of them. An empty one that does not exist is created."""
     with exclusively(_journals()):
-        record = _Journal(os.urandom(4).hex(), [_prepared(file) for file in patch.files])
-        record.keep()
+        journal, writes = _journals() / os.urandom(4).hex(), list(map(_prepared, patch.files))
+        _keep(journal, writes)
         try:
-            for write in record.writes:
-                _write_source(write.path, write.new, record.name)
+            for write in writes:
+                _write_source(write.path, write.new, journal.name)
         except WriteError as error:
-            if stuck := [str(write.path) for write in record.writes if not _undone(write, record.name)]:
+            if stuck := [str(write.path) for write in writes if not _undone(write, journal.name)]:
                 raise WriteError(f"{error}; {', '.join(stuck)} could not be put back", error.path) from None
-            record.drop()
+            _remove(journal)
             raise
-        record.drop()
+        _remove(journal)
 
 
 def finish_killed_writes(paths: Sequence[Path]) -> Report:
@@ -133,30 +134,29 @@ def finish_killed_writes(paths: Sequence[Path]) -> Report:
     reports = []
     # A writer that is alive holds this lock for as long as its journal is there.
     with exclusively(_journals()):
-        for record in _kept_journals():
-            folders = {
-                parent for write in record.writes for parent in Path(os.path.realpath(write.path)).parents
-            }
-            if not folders or folders & tops:
-                reports.append(_finished(record))
-                record.drop()
+        for journal in sorted(_journals().glob("*")):
+            with contextlib.suppress(OSError):
+                writes = _recorded(journal)
+                folders = {up for write in writes for up in Path(os.path.realpath(write.path)).parents}
+                if not folders or folders & tops:
+                    reports.append(_finished(writes, journal.name))
+                    journal.unlink()
     return Report.merged(reports)
 
 
-def _finished(record: _Journal) -> Report:
-    for write in record.writes:
-        with contextlib.suppress(OSError):
-            _scratch(write.path, record.name).unlink()
-    names = ", ".join(write.path.name for write in record.writes)
-    unwritten = [write for write in record.writes if _content(write.path) != write.new]
-    if not unwritten or all(_content(write.path) == write.old for write in record.writes):
+def _finished(writes: Sequence[_Write], tag: str) -> Report:
+    for write in writes:
+        _remove(_scratch(write.path, tag))
+    names = ", ".join(write.path.name for write in writes)
+    unwritten = [write for write in writes if _content(write.path) != write.new]
+    if not unwritten or all(_content(write.path) == write.old for write in writes):
         return Report()
     if all(_content(write.path) == write.old or _has_begun(write) for write in unwritten):
         with contextlib.suppress(WriteError):
             for write in unwritten:
-                _write_source(write.path, write.new, record.name)
+                _write_source(write.path, write.new, tag)
             return Report(notes=(f"A run was killed while it wrote a fix to {names}; that is now complete",))
-    stuck = [write.path for write in filter(_has_begun, record.writes) if not _undone(write, record.name)]
+    stuck = [write.path for write in filter(_has_begun, writes) if not _undone(write, tag)]
     problem = f"holds its part of a fix to {names}, which a killed run left half written"
     return Report(
         failures=tuple(Failure(path, "writer", problem) for path in stuck),

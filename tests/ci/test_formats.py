@@ -14,7 +14,7 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.report import NAMES, markdown, sarif
+from reflect_lsp.report import NAMES, ci, markdown
 from reflect_lsp.report.escaping import code, defused, fenced, prose
 from tests.ci.samples import MUTABLE, NEW_BUG, OLD_BUG, TOTAL
 from tests.support.model import claim, error, revision
@@ -267,7 +267,7 @@ def test_where_a_consumer_has_a_limit_the_worst_stay_and_the_rest_are_counted(pr
     project.write(
         "a.py", "\n\n".join(NEW_BUG.replace("new", f"new{n}") for n in range(11)) + "print(missing)\n"
     )
-    monkeypatch.setattr(sarif, "MOST_RESULTS", 2)
+    monkeypatch.setattr(ci, "MOST_SARIF_RESULTS", 2)
     monkeypatch.setattr(markdown, "MOST_BYTES", 1500)
     _, written = reports(project)
     assert [result["level"] for result in valid_sarif(written["sarif"])["results"]] == ["error", "warning"]

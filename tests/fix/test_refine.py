@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import reflect_lsp
-from reflect_lsp.store import runlog
+from reflect_lsp.store.writing import append_line
 from tests.support.model import claim, completion, error, revision
 from tests.support.projects import user_settings
 
@@ -288,24 +288,23 @@ def test_a_broken_principle_of_the_teams_is_never_approved(shop, model):
     )
 
 
-def test_runs_are_logged_without_source_unless_asked_and_the_log_is_capped(shop, model, monkeypatch):
-    log = runlog.RunLog(Path(os.environ["REFLECT_HOME"], "state"))
+def test_runs_are_logged_without_source_unless_asked_and_the_log_is_capped(shop, model):
+    log = Path(os.environ["REFLECT_HOME"], "state", "runs.jsonl")
 
     def entries():
-        return list(map(json.loads, log.path.read_text().splitlines()))
+        return list(map(json.loads, log.read_text().splitlines()))
 
     staircase(model, sure(0.9), None)
     refine(shop)
-    assert "net" not in log.path.read_text()
+    assert "net" not in log.read_text()
     refine(shop, "--log-source")
     assert [(e["version"], e["stop_reason"], "v1(net)" in e.get("diff", "")) for e in entries()] == [
         (1, "approved", False),
         (1, "approved", True),
     ]
-    monkeypatch.setattr(runlog, "SIZE_LIMIT", 2000)
     for number in range(100):
-        log.append({"number": number})
-    assert log.path.stat().st_size <= 2000
+        append_line(log, b'{"number": %d}\n' % number, 1000)
+    assert log.stat().st_size <= 1000
     assert entries()[-1]["number"] == 99
 
 

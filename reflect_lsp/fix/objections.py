@@ -1,4 +1,4 @@
-"""Fixes that make a test pass by changing what the user may well have meant.
+"""Why a verified fix is left to a person, such as one that makes a test pass by taking back the user's change.
 
 A failing test says that code and test disagree, not which is right.
 """
@@ -13,6 +13,7 @@ from difflib import SequenceMatcher
 from reflect_lsp.critique.context import Context
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST
 from reflect_lsp.findings import Finding, Fix
+from reflect_lsp.fix.scope import changed_parameters
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.branch import BranchEdits, branch_edits
 from reflect_lsp.text.limits import UnreadableError
@@ -24,6 +25,18 @@ _EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the
 _TARGET = re.compile(r"(?:[\w.]+ )*?(\w+) (?:: [^=]+ )?:?= ")
 _SAME_STATEMENT = 0.5
 """Statements that share less of their tokens are not two versions of one."""
+
+
+def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
+    """Why `--fix` does not write a fix, or None."""
+    if finding.rests_on_model:
+        return "only the model says what the right result is"
+    if any(
+        new[: len(old)] != old for file in fix.patch.files[1:] for _, old, new in changed_parameters(file)
+    ):
+        return "it renames or drops a parameter, and a caller that no tool can follow may pass that"
+    guess = "a search over small edits found it, and an edit can pass the tests without being right"
+    return fix.objection or (guess if fix.source == "search" else None)
 
 
 async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:

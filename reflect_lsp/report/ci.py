@@ -1,0 +1,243 @@
+"""The formats that CI systems read: SARIF, GitHub's annotations, GitLab's Code Quality and reviewdog's rdjson."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from reflect_lsp.findings import Finding
+from reflect_lsp.report.contract import range_json, shown_path
+from reflect_lsp.report.escaping import as_json, defused, for_logs, prose, well_formed
+from reflect_lsp.report.summary import TOOL, Summary, digest, explanation, labelled
+from reflect_lsp.text.lines import UTF8
+from reflect_lsp.text.patch import FileEdits
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
+from reflect_lsp.version import VERSION
+
+Json = dict[str, Any]
+
+MOST_SARIF_RESULTS = 25_000
+_LONGEST_DESCRIPTION = 1024
+_ANNOTATIONS_SHOWN = 10
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_INCOMPLETE, _DROPPED = "incomplete-review", "dropped-claims"
+_SARIF_LEVELS = {"critical": "error", "major": "warning", "minor": "note"}
+_GITHUB_LEVELS = {"critical": "error", "major": "warning", "minor": "notice"}
+_RDJSON_LEVELS = {"critical": "ERROR", "major": "WARNING", "minor": "INFO"}
+
+
+def _message(finding: Finding) -> str:
+    """These formats point into the saved file, so only the message can name a notebook's cell."""
+    return (
+        f"{finding.position.words.capitalize()}: {labelled(finding)}" if finding.cell else labelled(finding)
+    )
+
+
+def _facts(finding: Finding) -> list[str]:
+    return [f"{label}: {text}" for label, text in explanation(finding)]
+
+
+def _markdown(finding: Finding) -> str:
+    return "\n".join([prose(_message(finding)), "", *(f"- {prose(fact)}" for fact in _facts(finding))])
+
+
+def _remarks(summary: Summary) -> Iterator[tuple[str, str, Path | None]]:
+    """Yields a rule, a sentence and a file, for formats that can say what went wrong only as a finding."""
+    for failure in summary.report.failures:
+        yield _INCOMPLETE, summary.unreviewed(failure), failure.path
+    if summary.dropped:
+        yield _DROPPED, summary.dropped, None
+
+
+def render_github(summary: Summary) -> str:
+    """Workflow commands, which become annotations. GitHub shows ten of each level, so the worst go first."""
+    report, commands = summary.report, []
+    if report.failures:
+        # One annotation, so that a hundred failures leave room for the findings.
+        sentences = [summary.unreviewed(failure) for failure in report.failures]
+        commands.append(_command("error", {"title": f"{TOOL}: incomplete review"}, sentences))
+    for finding in summary.worst_first:
+        start, end = finding.snapshot.file_ends(finding.span)
+        name, lines = summary.name(finding.path), finding.snapshot.file_lines(finding.span)
+        properties: Json = {"file": name, "line": lines[0], "endLine": lines[-1]}
+        if start.line == end.line:
+            properties |= {"col": start.column, "endColumn": end.column}
+        properties["title"] = f"{TOOL}: {finding.severity} {finding.rule} ({finding.grounding})"
+        # The log shows no properties, so the message names the place again.
+        message = [f"{finding.position.in_file(name)}: {labelled(finding)}", *_facts(finding)]
+        commands.append(_command(_GITHUB_LEVELS[finding.severity], properties, message))
+    ending = [*(f"note: {note}" for note in report.notes), summary.headline, *summary.details]
+    levels = [command.partition(" ")[0] for command in commands]
+    if any(levels.count(level) > _ANNOTATIONS_SHOWN for level in set(levels)):
+        ending.append(f"GitHub shows {_ANNOTATIONS_SHOWN} annotations of each level; this log has them all.")
+    return "\n".join([*commands, *(for_logs(well_formed(line)) for line in ending)])
+
+
+def _command(level: str, properties: Json, lines: list[str]) -> str:
+    def escaped(text: object) -> str:
+        return for_logs(well_formed(str(text))).replace("%", "%25")
+
+    fields = (f"{k}={escaped(v).replace(':', '%3A').replace(',', '%2C')}" for k, v in properties.items())
+    return f"::{level} {','.join(fields)}::{'%0A'.join(map(escaped, lines))}"
+
+
+def render_gitlab(summary: Summary) -> str:
+    def entry(text: str, rule: str, fingerprint: str, level: str, path: Path | None, lines: Json) -> Json:
+        said = {
+            "description": defused(text),
+            "check_name": rule,
+            "fingerprint": fingerprint,
+            "severity": level,
+        }
+        return said | {"location": {"path": well_formed(summary.name(path)) or ".", "lines": lines}}
+
+    entries = []
+    for rule, text, path in _remarks(summary):
+        level = "blocker" if rule == _INCOMPLETE else "info"
+        entries.append(entry(text, rule, digest(defused(text)), level, path, {"begin": 1, "end": 1}))
+    for found in summary.report.findings:
+        rows = found.snapshot.file_lines(found.span)
+        lines, fingerprint = {"begin": rows[0], "end": rows[-1]}, summary.fingerprint(found)
+        entries.append(entry(_message(found), found.rule, fingerprint, found.severity, found.path, lines))
+    return as_json(entries)
+
+
+def render_rdjson(summary: Summary) -> str:
+    """Messages become Markdown comments, columns count UTF-8 bytes, and paths count from the working directory."""
+
+    def diagnostic(message: str, rule: str, level: str, path: Path | None, place: Json) -> Json:
+        location = {"path": well_formed(shown_path(path)) or ".", "range": place}
+        return {"message": message, "location": location, "severity": level, "code": {"value": rule}}
+
+    diagnostics = [
+        diagnostic(
+            prose(text), rule, "ERROR" if rule == _INCOMPLETE else "INFO", path, {"start": {"line": 1}}
+        )
+        for rule, text, path in _remarks(summary)
+    ]
+    for finding in summary.report.findings:
+        level, place = _RDJSON_LEVELS[finding.severity], finding.snapshot.file_ends(finding.span, UTF8)
+        diagnostics.append(
+            diagnostic(_markdown(finding), finding.rule, level, finding.path, range_json(place))
+        )
+        # A suggestion replaces text of the saved file, where a cell's code is encoded.
+        if finding.fix and not finding.cell and not finding.has_wide_fix:
+            diagnostics[-1] |= _suggestion(finding.fix.patch.files[0])
+    return as_json({"source": {"name": TOOL}, "diagnostics": diagnostics})
+
+
+def _suggestion(file: FileEdits) -> Json:
+    """Each suggestion is accepted by itself, and only all of a fix was verified, so its edits become one."""
+    span = cover(edit.span for edit in file.edits)
+    text = apply_edits(file.before.data[: span.end], file.edits)[span.start :].decode()
+    if FileEdits(file.before, (Edit(span, text),)).shows_secret:
+        return {}
+    return {"suggestions": [{"range": range_json(file.before.file_ends(span, UTF8)), "text": text}]}
+
+
+def render_sarif(summary: Summary) -> str:
+    """SARIF 2.1.0, within what GitHub's code scanning takes."""
+    findings = summary.worst_first[:MOST_SARIF_RESULTS]
+    examples = {finding.rule: finding for finding in reversed(findings)}
+    indexes = {rule: index for index, rule in enumerate(sorted(examples))}
+    invocation = {"executionSuccessful": not summary.report.failures}
+    run: Json = {
+        "tool": {
+            "driver": {"name": TOOL, "version": VERSION, "rules": [_rule(examples[r]) for r in indexes]}
+        },
+        "columnKind": "unicodeCodePoints",
+        "invocations": [{**invocation, "toolExecutionNotifications": list(_notifications(summary))}],
+        "results": [_result(summary, finding, indexes[finding.rule]) for finding in findings],
+    }
+    if shard := summary.shard:
+        # Uploads of one category replace each other.
+        run["automationDetails"] = {"id": f"{TOOL}/shard-{shard[0]}-of-{shard[1]}/"}
+    return as_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _notifications(summary: Summary) -> Iterator[Json]:
+    report = summary.report
+    for failure in report.failures:
+        message = _text(summary.unreviewed(failure))
+        where = (
+            {"locations": [{"physicalLocation": _artifact(summary, failure.path)}]} if failure.path else {}
+        )
+        yield {"level": "error", "descriptor": {"id": _INCOMPLETE}, "message": message, **where}
+    if (left_out := len(report.findings) - MOST_SARIF_RESULTS) > 0:
+        why = f"GitHub takes {MOST_SARIF_RESULTS:,} results a run"
+        yield {"level": "warning", "message": _text(f"{left_out:,} findings are left out, because {why}")}
+    skipped = (f"Skipped {summary.name(file.path)}: {file.reason}" for file in report.skipped)
+    for note in filter(None, [*report.notes, summary.dropped, summary.excuse, *skipped]):
+        yield {"level": "note", "message": _text(note)}
+
+
+def _rule(finding: Finding) -> Json:
+    title = finding.rule.replace("-", " ").capitalize()
+    why = defused(finding.why or f"{title}, as the critic `{finding.critic}` reports it.")
+    advice = f"To accept one, run `{TOOL} dismiss ID`, or add `# reflect: ignore[{finding.rule}]`."
+    return {
+        "id": finding.rule,
+        "shortDescription": {"text": title[:_LONGEST_DESCRIPTION]},
+        "fullDescription": {"text": why[:_LONGEST_DESCRIPTION]},
+        "help": {"text": f"{why} {advice}"},
+        "defaultConfiguration": {"level": _SARIF_LEVELS[finding.severity]},
+        "properties": {"tags": [finding.category]},
+    }
+
+
+def _result(summary: Summary, finding: Finding, rule_index: int) -> Json:
+    def place(span: Span) -> Json:
+        region = _region(finding.snapshot, span)
+        return {"physicalLocation": _artifact(summary, finding.path) | {"region": region}}
+
+    text = "\n".join(map(defused, [_message(finding), *_facts(finding)]))
+    result = {
+        "ruleId": finding.rule,
+        "ruleIndex": rule_index,
+        "level": _SARIF_LEVELS[finding.severity],
+        "message": {"text": text, "markdown": _markdown(finding)},
+        "locations": [place(finding.span) | {"logicalLocations": [{"fullyQualifiedName": finding.symbol}]}],
+        "partialFingerprints": {"reflectId/v1": summary.fingerprint(finding)},
+        "properties": {
+            name: getattr(finding, name) for name in ("id", "severity", "grounding", "confidence")
+        },
+    }
+    if finding.related:
+        result["relatedLocations"] = [
+            {"id": number, **place(related.span), "message": _text(related.message)}
+            for number, related in enumerate(finding.related)
+        ]
+    if (fix := finding.fix) and not any(f.shows_secret or f.as_saved.shows_secret for f in fix.patch.files):
+        changes = [_change(summary, file.as_saved) for file in fix.patch.files if file.edits]
+        result["fixes"] = [
+            {"description": _text(f"{fix.title} ({fix.checks_line})"), "artifactChanges": changes}
+        ]
+    return result
+
+
+def _change(summary: Summary, file: FileEdits) -> Json:
+    replacements = [
+        {"deletedRegion": _region(file.before, edit.span), "insertedContent": {"text": edit.text}}
+        for edit in file.edits
+    ]
+    return _artifact(summary, file.before.path) | {"replacements": replacements}
+
+
+def _text(text: str) -> Json:
+    return {"text": defused(text)}
+
+
+def _artifact(summary: Summary, path: Path | None) -> Json:
+    return {"artifactLocation": {"uri": quote(os.fsencode(summary.name(path))), "uriBaseId": "%SRCROOT%"}}
+
+
+def _region(snapshot: Snapshot, span: Span) -> Json:
+    start, end = snapshot.file_ends(span)
+    return {
+        "startLine": start.line,
+        "startColumn": start.column,
+        "endLine": end.line,
+        "endColumn": end.column,
+    }
