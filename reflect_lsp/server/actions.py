@@ -1,163 +1,185 @@
-"""Code actions. Most requests for them are automatic, so listing never asks a model."""
+"""Code actions, and the checks of the tools' own fixes. Most requests are automatic, so none asks a model."""
 
-from collections.abc import Iterator, Mapping
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from lsprotocol import types
 
+from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.ignore_comments import ignore_edit
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
-from reflect_lsp.fix.fixer import result_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of, result_of
 from reflect_lsp.fix.proofs import has_proof
+from reflect_lsp.fix.verifier import UncheckedError
+from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.report.hover import first_line
 from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.quick_fixes import QuickFixes
 from reflect_lsp.server.session import Session
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Edit, Span
 
-QUICK_FIX, REFINE, FIX_ALL, REVIEW = (
-    "quickfix",
-    "refactor.rewrite.refine",
-    "source.fixAll.reflect",
-    "source.review.reflect",
-)
-KINDS = [QUICK_FIX, REFINE, FIX_ALL, REVIEW]
+KINDS = ["quickfix", "refactor.rewrite.refine", "source.fixAll.reflect", "source.review.reflect"]
+QUICK_FIX, REFINE, FIX_ALL, REVIEW = KINDS
+FIX_ALL_TITLE = "Apply all safe fixes"
 _MOST_FINDINGS = 12
+_MOST_CHECKS_AT_ONCE = 8
+_SECONDS_FOR_CHECKS = 2
+_PAUSE_BEFORE_PREPARING = 0.3
 
 
+@dataclass
 class Actions:
-    def __init__(self, session: Session, fixes: QuickFixes) -> None:
-        self._session, self._fixes = session, fixes
+    session: Session
+    document: Document
 
-    async def offered(self, document: Document, params: types.CodeActionParams) -> list[types.CodeAction]:
+    async def offered(self, params: types.CodeActionParams) -> list[types.CodeAction]:
         only = [getattr(kind, "value", kind) for kind in params.context.only or ()]
 
         def wanted(kind: str) -> bool:
             return not only or any(f"{kind}.".startswith(f"{prefix}.") or not prefix for prefix in only)
 
-        uri, snapshot = params.text_document.uri, document.snapshot
+        document, uri, snapshot = self.document, params.text_document.uri, self.document.snapshot
         if (span := document.span(params.range, uri)) is None:
             return []
         is_automatic = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic
-        actions, visible = list[types.CodeAction](), self._session.publisher.visible(document)
+        actions, visible = list[types.CodeAction](), self.session.visible(document)
         if wanted(QUICK_FIX):
             lines = snapshot.lines.whole(span)
             near = [finding for finding in visible if finding.span.touches(lines)]
             near = sorted(near, key=lambda finding: not finding.span.touches(span))[:_MOST_FINDINGS]
-            fixes = await self._fixes.of(document, near) if near else {}
+            fixes = await _tool_fixes(self.session, document, near)
             if document.snapshot is not snapshot:
                 return []
-            actions += [action for finding in near for action in self._for_finding(document, finding, fixes)]
+            for finding in near:
+                for action in self._for_finding(finding, fixes.get(finding.id)):
+                    action.diagnostics = [diagnostic(finding, document.uri, document.encoding)]
+                    actions.append(action)
             if not is_automatic:
-                actions += self._restoring(document, span)
-        place, whole = {"uri": uri, "range": params.range}, {"uri": document.uri}
-        is_selection = span.start < span.end
+                actions += self._restorations(span)[:_MOST_FINDINGS]
+        place, is_selection = {"uri": uri, "range": params.range}, span.start < span.end
         # On every cursor move these would keep the light bulb lit.
         if wanted(REFINE) and (is_selection or not is_automatic):
             title = "Refine selection" if is_selection else "Refine this function"
-            actions.append(_commanded(title, REFINE, "refine", place))
+            actions.append(self._command(title, REFINE, "refine", **place))
         if wanted(REVIEW) and not is_automatic:
             if is_selection:
-                actions.append(_commanded("Review selection", REVIEW, "reviewSelection", place))
-            actions.append(_commanded("Review file", REVIEW, "reviewFile", whole))
+                actions.append(self._command("Review selection", REVIEW, "reviewSelection", **place))
+            actions.append(self._command("Review file", REVIEW, "reviewFile"))
             if document.path:
-                actions.append(_commanded("Review my changes", REVIEW, "reviewChanges", whole))
+                actions.append(self._command("Review my changes", REVIEW, "reviewChanges"))
         if only and wanted(FIX_ALL):
             # Asked for by kind, as on save, it must come with its edit.
-            made = await self._fixes.all_safe(document, is_demanded=False)
+            made = await safe_fixes(self.session, document, is_demanded=False)
             if made and document.snapshot is snapshot:
                 edits = minimal_edits(snapshot.data, result_of(made).data)
-                actions.append(
-                    self._editing("Apply all safe fixes", FIX_ALL, document, edits, [f for f, _ in made])
-                )
+                actions.append(self._edit(FIX_ALL_TITLE, FIX_ALL, edits, [finding.id for finding, _ in made]))
         elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in visible):
-            actions.append(_commanded("Apply all safe fixes", FIX_ALL, "fixAll", whole))
+            actions.append(self._command(FIX_ALL_TITLE, FIX_ALL, "fixAll"))
         return actions
 
-    def _restoring(self, document: Document, span: Span) -> list[types.CodeAction]:
-        """For the dismissals of the unit at the cursor."""
-        project = self._session.workspace.last_project_of(document)
-        if not (project and document.path):
+    def _for_finding(self, finding: Finding, fix: Fix | None) -> Iterator[types.CodeAction]:
+        project = self.document.project
+        titles = commands_for(finding, bool(project and project.has_model))
+        commands = {name: self._command(titles[name], QUICK_FIX, name, id=finding.id) for name in titles}
+        dismissal = commands.pop("dismiss", None)
+        if fix:
+            passed = ", ".join(name for name, status in fix.checks.items() if status == "passed")
+            title = f"{fix.title} (checked: {passed})"
+            action = self._edit(title, QUICK_FIX, fix.patch.files[0].edits, [finding.id])
+            action.is_preferred, action.data = True, {"checks": dict(fix.checks)}
+            commands.pop("fix", None)
+            yield action
+        yield from commands.values()
+        ignore = finding.rule != SYNTAX_ERROR and ignore_edit(finding.snapshot, finding.span, finding.rule)
+        if ignore:
+            title = f"Ignore here: silence {finding.rule} with a comment"
+            yield self._edit(title, QUICK_FIX, [ignore], [finding.id])
+        if dismissal:
+            yield dismissal
+
+    def _restorations(self, span: Span) -> list[types.CodeAction]:
+        """Offers to restore the dismissals of the unit at the cursor."""
+        project, path = self.document.project, self.document.path
+        if not (project and path):
             return []
-        name = project.relative(document.path)
-        entries = [entry for entry in project.dismissed.entries if entry.path == name]
+        entries = [entry for entry in project.dismissed.entries if entry.path == project.relative(path)]
         try:
-            symbol = document.snapshot.unit_at(span.start).symbol if entries else None
+            return [
+                self._command(f"Restore the dismissed {e.rule} finding", QUICK_FIX, "restore", id=e.id)
+                for e in entries
+                if e.symbol == self.document.snapshot.unit_at(span.start).symbol
+            ]
         except UnreadableError:
             return []
-        return [
-            _commanded(
-                f"Restore the dismissed {entry.rule} finding",
-                QUICK_FIX,
-                "restore",
-                {"uri": document.uri, "id": entry.id},
-            )
-            for entry in entries
-            if entry.symbol == symbol
-        ][:_MOST_FINDINGS]
 
-    def _for_finding(
-        self, document: Document, finding: Finding, fixes: Mapping[str, Fix]
-    ) -> Iterator[types.CodeAction]:
-        about = [diagnostic(finding, document.uri, document.encoding)]
-        target = {"uri": document.uri, "id": finding.id}
-        project = self._session.workspace.last_project_of(document)
-        if fix := fixes.get(finding.id):
-            passed = ", ".join(name for name, status in fix.checks.items() if status == "passed")
-            action = self._editing(
-                f"{fix.title} (checked: {passed})", QUICK_FIX, document, fix.edits, [finding], about
-            )
-            action.is_preferred, action.data = True, {"checks": dict(fix.checks)}
-            yield action
-        commands = commands_for(finding, bool(project and project.has_model))
-        for command in [name for name in commands if name != "dismiss" and not (fix and name == "fix")]:
-            yield _commanded(commands[command], QUICK_FIX, command, target, about)
-        if finding.rule != SYNTAX_ERROR and (
-            edit := ignore_edit(document.snapshot, finding.span, finding.rule)
-        ):
-            title = f"Ignore here: silence {finding.rule} with a comment"
-            yield self._editing(title, QUICK_FIX, document, (edit,), [finding], about)
-        if "dismiss" in commands:
-            yield _commanded(commands["dismiss"], QUICK_FIX, "dismiss", target, about)
+    def _edit(self, title: str, kind: str, edits: Sequence[Edit], fixes: list[str]) -> types.CodeAction:
+        self.document.expect(edits, fixes)
+        changes = self.session.editor.document_edits(self.document, edits)
+        return types.CodeAction(title, kind, edit=self.session.editor.workspace_edit(changes))
 
-    def _editing(
-        self,
-        title: str,
-        kind: str,
-        document: Document,
-        edits: tuple[Edit, ...],
-        settles: list[Finding],
-        about: list[types.Diagnostic] | None = None,
-    ) -> types.CodeAction:
-        document.expect(edits, [finding.id for finding in settles])
-        edit = self._session.editor.workspace_edit(self._session.editor.document_edits(document, edits))
-        return types.CodeAction(title, kind, about, edit=edit)
+    def _command(self, title: str, kind: str, name: str, **fields: object) -> types.CodeAction:
+        """Slow work is a command: an edit that waits for it could land on text that has moved."""
+        arguments = [{"uri": self.document.uri, **fields}]
+        command = types.Command(title, command=f"reflect.{name}", arguments=arguments)
+        return types.CodeAction(title, kind, command=command)
 
 
 def commands_for(finding: Finding, has_reviser: bool) -> dict[str, str]:
-    """Those that make sense for a finding, with their titles. Several findings may share a line, so each is named."""
-    words = first_line(finding)
+    """Gives the title of each command that suits a finding. Findings may share a line, so the title names it."""
     can_fix = (has_reviser or finding.grounding == "reproduced") and not finding.ambiguous
     proving = "Run the proof again" if finding.grounding == "reproduced" else "Prove this"
-    commands = {
-        "fix": can_fix and f"Find a verified fix: {words}",
-        "prove": finding.method != "analysis" and f"{proving}: {words}",
-        "keepProof": has_proof(finding) and f"Add this proof to the tests: {words}",
-        "dismiss": finding.path and finding.rule != SYNTAX_ERROR and f"Not a problem: {words}",
-    }
-    return {name: title for name, title in commands.items() if isinstance(title, str)}
-
-
-def _commanded(
-    title: str,
-    kind: str,
-    command: str,
-    argument: Mapping[str, object],
-    about: list[types.Diagnostic] | None = None,
-) -> types.CodeAction:
-    """Slow work is a command: an edit that waits for it could land on text that has moved."""
-    return types.CodeAction(
-        title, kind, about, command=types.Command(title, command=f"reflect.{command}", arguments=[argument])
+    commands = (
+        ("fix", "Find a verified fix", can_fix),
+        ("prove", proving, finding.method != "analysis"),
+        ("keepProof", "Add this proof to the tests", has_proof(finding)),
+        ("dismiss", "Not a problem", finding.path and finding.rule != SYNTAX_ERROR),
     )
+    return {name: f"{title}: {first_line(finding)}" for name, title, suits in commands if suits}
+
+
+def prepare_fixes(session: Session, document: Document) -> None:
+    """Checks the tools' fixes before the editor asks for them."""
+
+    async def prepare() -> None:
+        await asyncio.sleep(_PAUSE_BEFORE_PREPARING)
+        await _tool_fixes(session, document, session.results.lying_in(document))
+
+    if document.is_open and session.results.of(document.uri).findings:
+        session.tasks.start(document.uri, "preparation of fixes", prepare())
+
+
+async def _tool_fixes(session: Session, document: Document, findings: list[Finding]) -> dict[str, Fix | None]:
+    """Gives the tools' fixes by id. Each is checked once for each text."""
+
+    async def check(finding: Finding) -> Fix | None:
+        async with session.workspace.project_of(document) as project:
+            fixer = Fixer(await session.context(project, document))
+            return (await fixer.fix(Task(finding, bounds_of(finding)))).fix
+
+    checks, language = document.fix_checks, LANGUAGES[document.snapshot.grammar.name]
+    unchecked = (f for f in findings if f.id not in checks or checks[f.id].cancelled())
+    for finding in [f for f in unchecked if any(language.candidates(f))][:_MOST_CHECKS_AT_ONCE]:
+        checks[finding.id] = session.tasks.start(document.uri, f"check of {finding.id}", check(finding))
+    ids = {checks[finding.id]: finding.id for finding in findings if finding.id in checks}
+    done = (await asyncio.wait(ids, timeout=_SECONDS_FOR_CHECKS))[0] if ids else set()
+    return {ids[task]: task.result() for task in done if not (task.cancelled() or task.exception())}
+
+
+async def safe_fixes(session: Session, document: Document, is_demanded: bool) -> list[tuple[Finding, Fix]]:
+    """Gives the safe fixes of the present text, each on top of the one before."""
+    async with session.workspace.project_of(document) as project:
+        if not is_demanded and await session.workspace.why_on_demand(document, project):
+            return []
+        context = await session.context(project, document)
+        report = await Review(context, Job((Target(document.snapshot),))).run()
+        fixer = Fixer(context)
+        safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
+        fixed = [f.with_fix((await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
+        try:
+            return await fixer.combine(fixed, None)
+        except UncheckedError:
+            return []

@@ -1,96 +1,86 @@
 """Review my changes: a folder's saved files against their base, as `review --diff` does it, and kept current."""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.standing import is_unjudged, silenced
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.walking import ignored_files
+from reflect_lsp.report.contract import report_json
+from reflect_lsp.report.hover import markdown
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.server.branch_list import listed
-from reflect_lsp.server.editor import CommandError
-from reflect_lsp.server.failures import tell
-from reflect_lsp.server.progress import Progress
+from reflect_lsp.server.actions import commands_for
+from reflect_lsp.server.editor import CommandError, Progress
 from reflect_lsp.server.results import Result
-from reflect_lsp.server.session import Session
+from reflect_lsp.server.session import SERVER, USER, Session
+from reflect_lsp.server.workspace import Stamps
 from reflect_lsp.settings.files import stamp
-from reflect_lsp.settings.places import find_repository
+from reflect_lsp.settings.places import find_repository, find_root
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
 
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _SETTLE_SECONDS = 0.3
 _STOPPED = Report(failures=(Failure(None, "review", "it was stopped before its end"),))
 
 
-@dataclass
-class _Branch:
-    report: Report = field(default_factory=Report)
-    """The latest, for what it says of the files. The findings are in the store."""
-    step: str = ""
-    """What the review that has the turn is busy with."""
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    catching_up: "asyncio.Task[None] | None" = None
-    is_due: bool = False
-    tokens: int | None = None
-    """What a save has left to spend on the next review. With None, that is a free one."""
-    stamps: dict[Path, tuple[int, int] | None] = field(default_factory=dict)
-    sent: object = None
-
-    @property
-    def is_catching_up(self) -> bool:
-        return self.catching_up is not None and not self.catching_up.done()
-
-
 class Branches:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._branches: dict[Path, _Branch] = {}
-        session.publisher.on_published = self._send
+        session.on_published = self._send_lists
 
-    async def review(self, folders: list[Path], base: str) -> tuple[Report, str]:
-        """Each folder in turn. Also gives the first one's base. Raises RefusedError when none can be reviewed."""
-        session, reports, bases, refusals = self._session, list[Report](), list[str](), list[str]()
+    async def review(self, folders: list[Path], base: str) -> dict[str, object]:
+        """Reviews each folder in turn, and gives the JSON of the report. Raises CommandError if none can be."""
+        session, reports, bases, refusals = self._session, [], [], []
         if not session.editor.trusts_workspace:
             raise CommandError("this workspace is not trusted, so its files are reviewed only one by one")
         for folder in folders:
             try:
-                if (repository := Repository.around(folder)) is None:
-                    raise CommandError("it is not in a git repository, so it has no changes to review")
-                chosen = base or session.bases.get(folder) or await _usual_base(repository)
+                chosen = await _base_of(folder, base or session.bases.get(folder))
                 reports.append(await self._begin(folder, chosen))
                 bases.append(chosen)
             except (CommandError, UsageError, NoBaseError, ToolError) as error:
                 refusals.append(f"{folder.name}: {error}")
         if not reports:
             raise CommandError("; ".join(refusals) or "no folder is open, so there are no changes to review")
-        report = Report.merged(reports)
-        session.editor.say("; ".join([*self._summary(report, " and ".join(dict.fromkeys(bases))), *refusals]))
-        return report, bases[0]
+        report, since = Report.merged(reports), " and ".join(dict.fromkeys(bases))
+        found = counted(len(report.findings), "finding") if report.findings else "no findings"
+        start = "the review is incomplete; so far, " if report.failures else ""
+        said = [f"{start}{found} in your changes since {since} ({counted(report.files, 'file')})"]
+        if report.skipped:
+            said.append(f"{counted(len(report.skipped), 'changed file')} skipped")
+        if unsaved := [document.path.name for document in session.documents.unsaved() if document.path]:
+            said.append(f"what is unsaved in {', '.join(unsaved)} was not reviewed")
+        session.editor.say("; ".join([*said, *refusals]))
+        return report_json(report) | {"base": bases[0]}
 
-    def end(self, folders: list[Path]) -> None:
+    def end(self, folders: Iterable[Path]) -> None:
+        session = self._session
         for folder in filter(self._branches.__contains__, folders):
-            del self._branches[folder], self._session.bases[folder]
-            self._session.results.put(folder, Result())
-            self._session.editor.list_review(
-                {"uri": self._session.workspace.uri_of(folder), "state": "ended"}
-            )
+            self._branches.pop(folder).has_ended = True
+            del session.bases[folder]
+            session.results.put(folder, Result())
+            session.editor.notify("review", {"uri": session.workspace.uri_of(folder), "state": "ended"})
 
     def outdate(self, path: Path | None = None, tokens: int | None = None) -> None:
-        """After a change at a path, or anywhere. `tokens` are what the save that made it has left."""
+        """Follows a change at a path, or anywhere. `tokens` are what the save that made it has left."""
         for folder, branch in self._branches.items():
             if path is None or path.is_relative_to(folder):
                 branch.is_due, branch.tokens = True, branch.tokens if tokens is None else tokens
-                if not branch.is_catching_up:
-                    work = self._catch_up(folder, branch)
-                    branch.catching_up = self._session.tasks.start_command(f"update of {folder}", work)
-                    branch.catching_up.add_done_callback(lambda _: self._send())
-        self._send()
+                if not branch.update or branch.update.done():
+                    work = self._update(branch)
+                    branch.update = self._session.tasks.start(USER, f"update of {folder}", work)
+                    branch.update.add_done_callback(lambda _: self._send_lists())
+        self._send_lists()
 
     def files_changed(self, paths: set[Path]) -> None:
         async def look(folder: Path, unseen: list[Path]) -> None:
@@ -100,7 +90,7 @@ class Branches:
         for folder, branch in self._branches.items():
             inside = (path for path in paths if path.is_relative_to(folder) and ".git" not in path.parts)
             if unseen := [path for path in inside if branch.stamps.get(path, ()) != stamp(path)]:
-                self._session.tasks.start(None, f"look at {unseen}", look(folder, unseen))
+                self._session.tasks.start(SERVER, f"look at {unseen}", look(folder, unseen))
 
     def poll(self) -> None:
         """Not every editor watches files, and none watches git's."""
@@ -111,88 +101,169 @@ class Branches:
 
     async def _begin(self, folder: Path, base: str) -> Report:
         session = self._session
-        async with session.workspace.project_at(folder) as project:
+        async with session.workspace.project_of(folder) as project:
             # A wrong base must not end the review that is there.
             await project.history.change(project.history.work_tree(), base, lambda path: True)
-            branch = self._branches.setdefault(folder, _Branch())
+            branch = self._branches.setdefault(folder, _Branch(session, folder))
             session.bases[folder], branch.sent = base, None
-            with session.editor.progress(f"Reviewing the changes since {base}") as progress:
-                report = await self._review(folder, branch, Request([folder], diff=base), progress)
+            report = await branch.review(Request([folder], diff=base), f"Reviewing the changes since {base}")
             for note in report.notes:
                 session.editor.log(note)
-            tell(session.editor, project, report.failures, Report(usage=report.usage), asked=True)
+            session.tell_problems(project, replace(report, notes=()), is_demanded=True)
         return report
 
-    async def _catch_up(self, folder: Path, branch: _Branch) -> None:
-        session = self._session
+    async def _update(self, branch: "_Branch") -> None:
+        session, folder = self._session, branch.folder
         try:
             while branch.is_due:
                 await asyncio.sleep(_SETTLE_SECONDS)
-                if not (base := session.bases.get(folder)):
+                if branch.has_ended:
                     return
                 # What a document's review is asking will be in the cache.
                 if not any(document.review for document in session.documents.watched()):
-                    request = Request([folder], diff=base, free=branch.tokens is None, tokens=branch.tokens)
-                    await self._review(folder, branch, request, Progress(session.editor.server, "", False))
+                    base, tokens = session.bases[folder], branch.tokens
+                    await branch.review(Request([folder], diff=base, free=tokens is None, tokens=tokens))
         except UsageError as error:
-            self._session.editor.warn(f"the review of your changes has ended: {error}")
+            session.editor.warn(f"the review of your changes has ended: {error}")
             self.end([folder])
 
-    async def _review(self, folder: Path, branch: _Branch, request: Request, progress: Progress) -> Report:
-        """Raises UsageError."""
-        session = self._session
+    def _send_lists(self) -> None:
+        for branch in self._branches.values():
+            branch.send_list()
+
+
+class _Branch:
+    """The review of one folder, and the list of it that a person works through."""
+
+    def __init__(self, session: Session, folder: Path) -> None:
+        self._session, self.folder = session, folder
+        self.is_due = self.has_ended = False
+        self.tokens: int | None = None
+        """What a save has left to spend on the next review. With None, that is a free one."""
+        self.update: asyncio.Task[None] | None = None
+        self.stamps: Stamps = {}
+        self.sent: object = None
+        self._turn, self._step = asyncio.Lock(), ""
+        self._report = Report()
+        """The latest report, for what it says of the files. The findings are in the store of results."""
+
+    async def review(self, request: Request, title: str = "") -> Report:
+        """Shows a progress bar if it is given a title. Raises UsageError."""
+        session, folder = self._session, self.folder
 
         def record(report: Report, is_final: bool = False) -> None:
-            def stands(old: Finding) -> bool:
+            def stays(old: Finding) -> bool:
                 return old.id not in unwanted and (not is_final or is_unjudged(old, report))
 
-            if self._branches.get(folder) is branch:
-                session.results.record(folder, report.findings, stands, is_final and not request.free)
+            if not self.has_ended:
+                session.results.record(folder, report.findings, stays, is_final and not request.free)
 
-        async with branch.turn, session.workspace.project_at(folder) as project:
-            branch.is_due, branch.tokens = False, None
-            progress.on_step = lambda step: self._show_step(branch, step)
+        async with self._turn, session.workspace.project_of(folder) as project:
+            self.is_due, self.tokens = False, None
             log = (find_repository(folder) or folder) / ".git" / "logs" / "HEAD"
-            branch.stamps = {path: stamp(path) for path in (log, *branch.stamps)}
+            self.stamps = {path: stamp(path) for path in (log, *self.stamps)}
             unwanted = await silenced(await project.context(), session.results.of(folder).findings)
-            settings, client = session.workspace.overrides(project.root), session.editor.model_client
-            request = replace(request, settings=settings, client=client)
-            batch = Batch(request, progress.count_units, progress.count_tokens, progress.count_step, record)
-            try:
-                progress.show("reading the change")
-                record(report := await batch.run(), is_final=True)
-            except BaseException:
-                report = Report.merged([batch.report, _STOPPED])
-                raise
-            finally:
-                files = [f.path for some in (report.reviewed, report.skipped, report.findings) for f in some]
-                branch.stamps = {path: stamp(path) for path in files if path} | branch.stamps
-                branch.report = report
-                self._show_step(branch, "")
+            request = replace(request, settings=project.editor_settings, client=session.editor.model_client)
+            with Progress(session.editor, title) as progress:
+                progress.on_step = self._show_step
+                batch = Batch(request, progress.count_units, progress.count_tokens, progress.show, record)
+                try:
+                    progress.show("reading the change")
+                    record(report := await batch.run(), is_final=True)
+                except BaseException:
+                    report = Report.merged([batch.report, _STOPPED])
+                    raise
+                finally:
+                    files = (f.path for fs in (report.reviewed, report.skipped, report.findings) for f in fs)
+                    self.stamps = {path: stamp(path) for path in files if path} | self.stamps
+                    self._report = report
+                    self._show_step("")
         return report
 
-    def _show_step(self, branch: _Branch, step: str) -> None:
-        branch.step = step
-        self._send()
+    def _show_step(self, step: str) -> None:
+        self._step = step
+        self.send_list()
 
-    def _send(self) -> None:
-        for folder, branch in self._branches.items():
-            step = branch.step or ("catching up" if branch.is_catching_up else "")
-            if (now := listed(self._session, folder, branch.report, step)) != branch.sent:
-                branch.sent = now
-                self._session.editor.list_review(now)
+    def send_list(self) -> None:
+        """Sends `reflect/review` if it has changed. Files go by their first finding, and proved ones go first."""
+        if self.has_ended:
+            return
+        session, folder, report, states = self._session, self.folder, self._report, self._states()
+        step = self._step or ("catching up" if self.update and not self.update.done() else "")
+        findings, files = session.results.of(folder).findings, []
+        has_model = any("model" in file.by for file in report.reviewed) or bool(report.unasked)
+        for path in sorted({*states, *(finding.path for finding in findings if finding.path)}):
+            own = [finding for finding in findings if finding.path == path]
+            own = sorted(session.file_at(path).placed(own), key=_rank) if own else []
+            state, why = states.get(path, ("waiting", "") if step else ("reviewed", "the change bears on it"))
+            file = {
+                "uri": session.workspace.uri_of(path),
+                "path": path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path),
+                "state": state,
+                "detail": why,
+                "findings": [self._item(finding, has_model) for finding in own],
+                "untested": [
+                    {"symbol": None if one.unit.kind == "module" else one.unit.symbol}
+                    | self._place(one.snapshot, one.unit.span)
+                    for one in report.untested
+                    if one.snapshot.path == path
+                ],
+            }
+            files.append(((not own, _rank(own[0])[:2] if own else state == "skipped"), file))
+        left = [failure.message for failure in report.failures if failure.path not in states]
+        left += ["tests have yet to run on this version of the code"] * report.is_run_due
+        listed = {
+            "uri": session.workspace.uri_of(folder),
+            "name": folder.name,
+            "base": session.bases[folder],
+            "state": "reviewing" if step else "done",
+            "detail": step or "; ".join(dict.fromkeys(left)),
+            "summary": report.summary,
+            "files": [file for _, file in sorted(files, key=lambda pair: pair[0])],
+        }
+        if listed != self.sent:
+            self.sent = listed
+            session.editor.notify("review", listed)
 
-    def _summary(self, report: Report, base: str) -> Iterator[str]:
-        found = counted(len(report.findings), "finding") if report.findings else "no findings"
-        start = "the review is incomplete; so far, " if report.failures else ""
-        yield f"{start}{found} in your changes since {base} ({counted(report.files, 'file')})"
-        if report.skipped:
-            yield f"{counted(len(report.skipped), 'changed file')} skipped"
-        if unsaved := [document.path.name for document in self._session.documents.unsaved() if document.path]:
-            yield f"what is unsaved in {', '.join(unsaved)} was not reviewed"
+    def _states(self) -> dict[Path, tuple[str, str]]:
+        report, documents = self._report, self._session.documents.open.values()
+        states = {file.path: ("skipped", file.reason) for file in report.skipped}
+        states |= {file.path: ("reviewed", f"by {', '.join(file.by)}") for file in report.reviewed}
+        unseen = Counter(one.snapshot.path for one in report.waiting)
+        waiting = {path: f"the model has yet to see {counted(n, 'unit')}" for path, n in unseen.items()}
+        known = {*states, *waiting}
+        waiting |= {failure.path: failure.message for failure in report.failures}
+        waiting |= {d.path: "save it to review it" for d in documents if d.is_edited}
+        return states | {path: ("waiting", why) for path, why in waiting.items() if path and path in known}
+
+    def _item(self, finding: Finding, has_model: bool) -> dict[str, object]:
+        proof = asdict(finding.proof) if finding.proof else None
+        if not proof and finding.path and finding.failing:
+            suite = find_root(finding.path.parent) / finding.failing[0][0]
+            proof = {"uri": suite.as_uri()} if suite.is_file() else None
+        return {
+            **{key: getattr(finding, key) for key in ("id", "rule", "severity", "grounding", "message")},
+            **self._place(finding.snapshot, finding.span),
+            "hover": markdown(finding),
+            "proof": proof,
+            "commands": list(commands_for(finding, has_model or bool(finding.proposal))),
+        }
+
+    def _place(self, snapshot: Snapshot, span: Span) -> dict[str, object]:
+        """In a notebook, open or closed, the position counts within the cell."""
+        start = snapshot.ends(span, self._session.editor.encoding)[0]
+        return {"cell": start.cell, "position": {"line": start.line - 1, "character": start.column - 1}}
 
 
-async def _usual_base(repository: Repository) -> str:
+def _rank(finding: Finding) -> tuple[int, int, int]:
+    return finding.grounding != "reproduced", SEVERITIES.index(finding.severity), finding.span.start
+
+
+async def _base_of(folder: Path, named: str | None) -> str:
+    if (repository := Repository.around(folder)) is None:
+        raise CommandError("it is not in a git repository, so it has no changes to review")
+    if named:
+        return named
     for name in _USUAL_BASES:
         if await repository.commit(name):
             return name

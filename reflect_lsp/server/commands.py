@@ -3,93 +3,212 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from reflect_lsp.critique.dismissing import Shown, dismiss, recall, undo
 from reflect_lsp.findings import Finding
+from reflect_lsp.jobs import Job
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.sentences import counted
+from reflect_lsp.server import edits
 from reflect_lsp.server.branches import Branches
-from reflect_lsp.server.dismissing import Dismissals
 from reflect_lsp.server.documents import Document, path_of
-from reflect_lsp.server.editor import CommandError
-from reflect_lsp.server.proving import prove_finding
+from reflect_lsp.server.editor import CommandError, Progress
 from reflect_lsp.server.reviews import Reviews
-from reflect_lsp.server.session import Session
-from reflect_lsp.server.slow_edits import SlowEdits
+from reflect_lsp.server.session import SERVER, USER, Session
+from reflect_lsp.store.dismissals import FILE
+from reflect_lsp.store.writing import WriteError
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Span
 
-Arguments = Mapping[str, Any]
+T = TypeVar("T")
+
 _GIVING_UP = (9.0, 15.0)
 """Seconds. Emacs cancels a request that is 10 s old, although its user has not asked for that."""
 
 
 @dataclass
-class Commands:
+class Command:
+    """One call of a command. COMMANDS names the method that answers each."""
+
     session: Session
     reviews: Reviews
-    slow_edits: SlowEdits
-    dismissals: Dismissals
     branches: Branches
-    _running: set["asyncio.Task[object]"] = field(default_factory=set)
+    arguments: Mapping[str, Any]
 
-    @property
-    def table(self) -> dict[str, Callable[[Arguments], Awaitable[object]]]:
-        return {
-            "reflect.reviewFile": lambda arguments: self._review({**arguments, "range": None}),
-            "reflect.reviewSelection": self._review,
-            "reflect.reviewChanges": self._review_changes,
-            "reflect.endReview": self._end_review,
-            "reflect.refine": self._refine,
-            "reflect.fix": self._fix,
-            "reflect.fixAll": self._fix_all,
-            "reflect.prove": self._prove,
-            "reflect.keepProof": self._keep_proof,
-            "reflect.dismiss": self._dismiss,
-            "reflect.dismissals": self._list_dismissals,
-            "reflect.restore": self._restore,
-            "reflect.cancel": self._cancel,
-            "reflect.lastRun": self._last_run,
-        }
-
-    async def execute(self, params: types.ExecuteCommandParams) -> object:
+    async def execute(self, name: str) -> object:
         """Cancelling the request cancels the work, which pygls's own dispatch does not."""
-        first = params.arguments[0] if params.arguments else {}
-        arguments = {"uri": first} if isinstance(first, str) else first or {}
-        if params.command not in self.table or not isinstance(arguments, Mapping):
-            raise JsonRpcInvalidParams(f"{params.command} is no command, or its argument is not an object")
-        started, task = time.monotonic(), asyncio.create_task(self._answer(params.command, arguments))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        started, task = time.monotonic(), asyncio.create_task(self._answer(name))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             if _GIVING_UP[0] < time.monotonic() - started < _GIVING_UP[1] and not task.done():
-                self.session.editor.say(
-                    "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
-                )
+                said = "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
+                self.session.editor.say(said)
             else:
                 task.cancel()
             raise
 
-    async def _answer(self, command: str, arguments: Arguments) -> object:
-        try:
-            return await self.table[command](arguments)
-        except CommandError as error:
-            self.session.editor.warn(str(error))
-            return {"applied": False, "reason": str(error)}
+    async def review_file(self, is_whole: bool = True) -> object:
+        session, document = self.session, self._document()
+        if selection := None if is_whole else self._selection(document):
+            if selection.start == selection.end:
+                selection = document.snapshot.unit_at(selection.start).span
+            work = self.reviews.review_selection(document, selection)
+            report = await self._run(document.uri, "review of the selection", work)
+        else:
+            report = await _outcome(task) if (task := self.reviews.start(document, "demand")) else None
+        result = session.results.of(document.uri)
+        if result.skipped and not selection:
+            raise CommandError(f"this file is {result.skipped}")
+        if report is None:
+            return {"cancelled": True}
+        if not report.failures:
+            own = sum(finding.path == document.path for finding in report.findings)
+            found = counted(own, "finding") if own else "no findings"
+            said = f"{found} in {'the selection' if selection else 'this file'}"
+            if result.gaps and not selection:
+                said = f"{result.gaps[0]}; otherwise {found}"
+            if others := len(report.findings) - own:
+                said += f", and {others} in other files"
+            if leads := report.hidden.get("leads"):
+                said += f"; {counted(leads, 'lead')} hidden in unchanged code, which a selection shows"
+            session.editor.say(said)
+        return report_json(report)
 
-    def _document(self, arguments: Arguments, may_be_closed: bool = False) -> Document:
-        if not isinstance(arguments.get("uri"), str):
+    async def review_changes(self) -> object:
+        work = self.branches.review(self._folders(), self._text("base").strip())
+        done = await self._run(USER, "review of the changes", work)
+        # What that review has cached counts for the documents' status too.
+        for document in self.session.documents.open.values():
+            self.reviews.refresh(document)
+        return done or {"cancelled": True}
+
+    async def end_review(self) -> object:
+        self.branches.end(self._folders())
+        return {"ended": True}
+
+    async def refine(self) -> object:
+        document = self._document()
+        work = edits.refine(self.session, document, self._selection(document), self._text("goal"))
+        return await self._revise(document, work)
+
+    async def fix(self) -> object:
+        document = self._document()
+        return await self._revise(document, edits.fix(self.session, document, self._finding(document)))
+
+    async def fix_all(self) -> object:
+        document = self._document()
+        return await self._revise(document, edits.fix_all(self.session, document))
+
+    async def keep_proof(self) -> object:
+        """Runs beside a fix of the same file, whose diff may be waiting."""
+        document = self._document()
+        work = edits.keep_proof(self.session, document, self._finding(document))
+        return await self._run(document.uri, "keeping of a proof", work) or {"applied": False}
+
+    async def prove(self) -> object:
+        document = self._document(may_be_closed=True)
+        finding = self._finding(document)
+        if finding.method == "run":
+            # Its proof is one of the project's tests, which a review runs.
+            self.reviews.refresh(document, "rerun")
+            self.branches.outdate(document.path, tokens=0)
+            return {"outcome": "running"}
+        work = _prove_claim(self.session, document, finding)
+        return await self._run(USER, f"proof of {finding.id}", work) or {"cancelled": True}
+
+    async def dismiss(self) -> object:
+        session, document = self.session, self._document(may_be_closed=True)
+        finding = self._finding(document)
+        if document.path is None:
+            raise CommandError("save the file first: a dismissal is kept under its path")
+        async with session.workspace.project_of(document) as project:
+            context = await project.context()
+            dismiss(context, Shown.of(context, finding), self._text("reason"))
+        session.dismissed[finding.id] = session.results.rewrite(finding.id, None)
+        self.branches.outdate(document.path)
+        session.tasks.start(SERVER, f"offer to restore {finding.id}", self._offer_undo(finding))
+        return {"dismissed": finding.id}
+
+    async def list_dismissals(self) -> object:
+        """Lists those of the document's project: the latest first, then those of its file."""
+        document = self._document(may_be_closed=True)
+        order = {finding_id: place for place, finding_id in enumerate(self.session.dismissed, 1)}
+        async with self.session.workspace.project_of(document) as project:
+            context, name = await project.context(), document.path and project.relative(document.path)
+            entries = sorted(context.dismissed.entries, key=lambda e: (-order.get(e.id, 0), e.path != name))
+            listed = [
+                {key: asdict(entry)[key] for key in ("id", "path", "symbol", "rule", "reason")}
+                | {"message": shown.message if (shown := recall(context, entry.id)) else ""}
+                for entry in entries
+            ]
+        return {"dismissals": listed}
+
+    async def restore(self) -> object:
+        session, finding_id = self.session, self._text("id")
+        async with session.workspace.project_of(self._document(may_be_closed=True)) as project:
+            entry = next((entry for entry in project.dismissed.entries if entry.id == finding_id), None)
+            if entry is None:
+                raise CommandError(f"{FILE} holds no dismissal with the id {finding_id}")
+            undo(await project.context(), finding_id)
+        # Not all that a run finds is cached, so a review alone may not bring it back.
+        watched = {other.uri: other for other in session.documents.watched()}
+        for subject, finding in session.dismissed.pop(finding_id, {}).items():
+            if subject in watched or subject in session.bases:
+                session.results.record(subject, [finding], lambda _: True)
+        for other in watched.values():
+            self.reviews.refresh(other)
+        self.branches.outdate()
+        session.editor.say(f"the {entry.rule} finding in {entry.path} is no longer dismissed")
+        return {"restored": finding_id}
+
+    async def cancel(self) -> object:
+        return {"cancelled": self.session.tasks.cancel(self._document().uri if self._text("uri") else None)}
+
+    async def last_run(self) -> object:
+        self.session.editor.log(self.session.last_run)
+        return {"text": self.session.last_run}
+
+    async def _answer(self, name: str) -> object:
+        try:
+            return await COMMANDS[name](self)
+        except (CommandError, WriteError) as error:
+            # The file of dismissals is the only one that the server writes.
+            reason = f"{FILE} {error}" if isinstance(error, WriteError) else str(error)
+            self.session.editor.warn(reason)
+            return {"applied": False, "reason": reason}
+
+    async def _run(self, owner: str, kind: str, work: Coroutine[Any, Any, T]) -> T | None:
+        return await _outcome(self.session.tasks.start(owner, kind, work))
+
+    async def _revise(self, document: Document, work: Coroutine[Any, Any, edits.EditResult]) -> object:
+        result = await self._run(document.uri, "revision", work)
+        # A free review shows what the revision found, or left.
+        self.reviews.refresh(document)
+        return result or {"applied": False, "stop_reason": "cancelled"}
+
+    async def _offer_undo(self, finding: Finding) -> None:
+        editor, said = self.session.editor, f"{finding.rule} at {finding.position.words} is dismissed"
+        has_plugin = editor.is_neovim and editor.has("previewFiles")
+        way = ":Reflect restore" if has_plugin else "The code action “Restore”"
+        if await editor.offer(f"{said}, in {FILE}", "Undo", otherwise=f"{said}. {way} brings it back"):
+            await self._answer("reflect.restore")
+
+    def _text(self, key: str) -> str:
+        return str(self.arguments.get(key) or "")
+
+    def _document(self, may_be_closed: bool = False) -> Document:
+        if not isinstance(uri := self.arguments.get("uri"), str):
             raise JsonRpcInvalidParams('The command takes one object, such as {"uri": "file:///cart.py"}')
-        document = self.session.documents.holding(arguments["uri"])
-        if document is None and may_be_closed and (path := path_of(arguments["uri"])):
-            return self.session.publisher.file_at(path)
+        document = self.session.documents.holding(uri)
+        if document is None and may_be_closed and (path := path_of(uri)):
+            return self.session.file_at(path)
         if document is None or not document.is_reviewable:
             raise CommandError("only open files and notebooks are reviewed, and none that holds credentials")
         try:
@@ -98,120 +217,51 @@ class Commands:
             raise CommandError(f"this file {error}") from None
         return document
 
-    def _finding(self, document: Document, arguments: Arguments) -> Finding:
-        found = self.session.results.lying_in(document, everything=True)
-        finding = next((finding for finding in found if finding.id == arguments.get("id")), None)
-        if finding is None:
-            raise CommandError("that finding is gone, because its code was edited; save to review it again")
-        return finding
+    def _finding(self, document: Document) -> Finding:
+        for finding in self.session.results.lying_in(document, everything=True):
+            if finding.id == self._text("id"):
+                return finding
+        raise CommandError("that finding is gone, because its code was edited; save to review it again")
 
-    async def _review(self, arguments: Arguments) -> object:
-        document = self._document(arguments)
-        selection = _selection(document, arguments)
-        if selection and selection.start == selection.end:
-            selection = document.snapshot.unit_at(selection.start).span
-        reviews = self.reviews
-        task = reviews.start_on(document, selection) if selection else reviews.start(document, "demand")
-        report = await _outcome(task) if task else None
-        result = self.session.results.of(document.uri)
-        if result.skipped and not selection:
-            raise CommandError(f"this file is {result.skipped}")
-        if report is None:
-            return {"cancelled": True}
-        if not report.failures:
-            own = sum(finding.path == document.path for finding in report.findings)
-            found, more = counted(own, "finding") if own else "no findings", ""
-            if others := len(report.findings) - own:
-                more += f", and {others} in other files"
-            if leads := report.hidden.get("leads"):
-                more += f"; {counted(leads, 'lead')} hidden in unchanged code, which a selection shows"
-            said = f"{found} in {'the selection' if selection else 'this file'}"
-            if result.gaps and not selection:
-                said = f"{result.gaps[0]}; otherwise {found}"
-            self.session.editor.say(said + more)
-        return report_json(report)
+    def _selection(self, document: Document) -> Span | None:
+        if not (given := self.arguments.get("range")):
+            return None
+        try:
+            ends = [(int(given[side]["line"]), int(given[side]["character"])) for side in ("start", "end")]
+            range_ = types.Range(types.Position(*ends[0]), types.Position(*ends[1]))
+        except (KeyError, TypeError, ValueError):
+            raise JsonRpcInvalidParams("`range` must be an LSP range") from None
+        if (span := document.span(range_, self._text("uri"))) is None:
+            raise CommandError("the selection is not in a cell of Python")
+        return span
 
-    async def _review_changes(self, arguments: Arguments) -> object:
-        work = self.branches.review(self._folders(arguments), str(arguments.get("base") or "").strip())
-        done = await _outcome(self.session.tasks.start_command("review of the changes", work))
-        # What it has cached counts for their status too.
-        for document in self.session.documents.all():
-            self.reviews.refresh(document)
-        return report_json(done[0]) | {"base": done[1]} if done else {"cancelled": True}
-
-    async def _end_review(self, arguments: Arguments) -> object:
-        self.branches.end(self._folders(arguments))
-        return {"ended": True}
-
-    def _folders(self, arguments: Arguments) -> list[Path]:
-        """The workspace folder that `uri` names. Otherwise all of them, that of the file which it names first."""
-        folders = list(self.session.workspace.folders)
-        path = path_of(arguments["uri"]) if isinstance(arguments.get("uri"), str) else None
+    def _folders(self) -> list[Path]:
+        """Gives the workspace folder that `uri` names, or else all of them, with the one that holds it first."""
+        folders, path = list(self.session.workspace.folders), path_of(self._text("uri"))
         own = path and self.session.workspace.folder_of(path)
         return [path] if path and path in folders else sorted(folders, key=lambda folder: folder != own)
 
-    async def _refine(self, arguments: Arguments) -> object:
-        document = self._document(arguments)
-        selection, goal = _selection(document, arguments), str(arguments.get("goal") or "")
-        return await self._revise(document, self.slow_edits.refine(document, selection, goal))
 
-    async def _fix(self, arguments: Arguments) -> object:
-        document = self._document(arguments)
-        return await self._revise(document, self.slow_edits.fix(document, self._finding(document, arguments)))
-
-    async def _fix_all(self, arguments: Arguments) -> object:
-        document = self._document(arguments)
-        return await self._revise(document, self.slow_edits.fix_all(document))
-
-    async def _keep_proof(self, arguments: Arguments) -> object:
-        """It runs beside a fix of the same file, whose diff may be waiting."""
-        document = self._document(arguments)
-        work = self.slow_edits.keep_proof(document, self._finding(document, arguments))
-        task = self.session.tasks.start(document, "keeping of a proof", work)
-        return await _outcome(task) or {"applied": False}
-
-    async def _prove(self, arguments: Arguments) -> object:
-        document = self._document(arguments, may_be_closed=True)
-        finding = self._finding(document, arguments)
-        if finding.method == "run":
-            # Its proof is one of the project's tests, which a review runs.
-            self.reviews.refresh(document, "rerun")
-            self.branches.outdate(document.path, tokens=0)
-            return {"outcome": "running"}
-        work = prove_finding(self.session, document, finding)
-        task = self.session.tasks.start_command(f"proof of {finding.id}", work)
-        return await _outcome(task) or {"cancelled": True}
-
-    async def _revise(self, document: Document, work: Coroutine[Any, Any, dict[str, Any]]) -> object:
-        result = await _outcome(self.session.tasks.start(document, "revision", work))
-        # A free review shows what the refine found, or left.
-        self.reviews.refresh(document)
-        return result or {"applied": False, "stop_reason": "cancelled"}
-
-    async def _dismiss(self, arguments: Arguments) -> object:
-        document = self._document(arguments, may_be_closed=True)
-        finding = self._finding(document, arguments)
-        await self.dismissals.dismiss(document, finding, str(arguments.get("reason") or ""))
-        return {"dismissed": finding.id}
-
-    async def _list_dismissals(self, arguments: Arguments) -> object:
-        return {"dismissals": await self.dismissals.listed(self._document(arguments, may_be_closed=True))}
-
-    async def _restore(self, arguments: Arguments) -> object:
-        await self.dismissals.restore(self._document(arguments, may_be_closed=True), str(arguments.get("id")))
-        return {"restored": arguments["id"]}
-
-    async def _cancel(self, arguments: Arguments) -> object:
-        document = self._document(arguments) if arguments.get("uri") else None
-        return {"cancelled": self.session.tasks.cancel(document)}
-
-    async def _last_run(self, _: Arguments) -> object:
-        self.session.editor.log(self.slow_edits.offers.last_run)
-        return {"text": self.slow_edits.offers.last_run}
+COMMANDS: dict[str, Callable[[Command], Awaitable[object]]] = {
+    "reflect.reviewFile": Command.review_file,
+    "reflect.reviewSelection": lambda command: command.review_file(is_whole=False),
+    "reflect.reviewChanges": Command.review_changes,
+    "reflect.endReview": Command.end_review,
+    "reflect.refine": Command.refine,
+    "reflect.fix": Command.fix,
+    "reflect.fixAll": Command.fix_all,
+    "reflect.prove": Command.prove,
+    "reflect.keepProof": Command.keep_proof,
+    "reflect.dismiss": Command.dismiss,
+    "reflect.dismissals": Command.list_dismissals,
+    "reflect.restore": Command.restore,
+    "reflect.cancel": Command.cancel,
+    "reflect.lastRun": Command.last_run,
+}
 
 
-async def _outcome(task: "asyncio.Task[Any]") -> Any:
-    """None when the work was cancelled or superseded. Cancelling the caller cancels the work."""
+async def _outcome(task: asyncio.Task[T]) -> T | None:
+    """Gives None when the work was cancelled or superseded. Cancelling the caller cancels the work."""
     try:
         await asyncio.wait([task])
     finally:
@@ -219,16 +269,22 @@ async def _outcome(task: "asyncio.Task[Any]") -> Any:
     return None if task.cancelled() else task.result()
 
 
-def _selection(document: Document, arguments: Arguments) -> Span | None:
-    if not (given := arguments.get("range")):
-        return None
-    try:
-        start, end = (
-            types.Position(int(given[side]["line"]), int(given[side]["character"]))
-            for side in ("start", "end")
-        )
-    except (KeyError, TypeError, ValueError):
-        raise JsonRpcInvalidParams("`range` must be an LSP range") from None
-    if (span := document.span(types.Range(start, end), arguments["uri"])) is None:
-        raise CommandError("the selection is not in a cell of Python")
-    return span
+async def _prove_claim(session: Session, document: Document, finding: Finding) -> object:
+    """Gives a model's claim to the prover, and replaces it with what comes of that."""
+    from reflect_lsp.critique.model.judge import prove
+
+    async with session.workspace.project_of(document) as project:
+        context, budget = await session.context(project, document), project.budget()
+        if not (context.runner and context.model and finding.method == "opinion"):
+            raise CommandError("a model's claim is proved by a model, where `runFolders` lets code run")
+        with Progress(session.editor, "Proving", budget, finding.message) as progress:
+            judged = await prove(context, finding, Job((), budget, on_step=progress.show))
+            project.memory.add_usage(budget.usage)
+    if judged.failures:
+        raise CommandError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
+    now = judged.finding.masked(context.head.masker([finding.snapshot]).for_report)
+    session.results.rewrite(finding.id, None if judged.is_refuted else now)
+    outcome = "refuted" if judged.is_refuted else now.grounding
+    why = "" if outcome == "reproduced" or not now.evidence else f". {now.evidence[-1].text}"
+    session.editor.say(f"{finding.rule} at {finding.position.words} is {outcome}{why}")
+    return {"outcome": outcome}

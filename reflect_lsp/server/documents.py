@@ -1,4 +1,4 @@
-"""Our copy of each open document, and where a finding of an earlier text lies in it.
+"""Our copy of each open file and notebook, and where a finding of an earlier text lies in it.
 
 pygls keeps documents too, but splits lines at form feeds and U+2028, which corrupts them.
 """
@@ -7,22 +7,22 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
-from reflect_lsp.app.languages import DEFAULT, Grammars, language_of_buffer
+from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars, language_of_buffer
+from reflect_lsp.app.project import Project
 from reflect_lsp.critique.moving import placed
-from reflect_lsp.findings import Finding
-from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials
+from reflect_lsp.findings import Finding, Fix, Report, Usage
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.settings.places import absolute
+from reflect_lsp.text.cells import Cell, Cells, joined
 from reflect_lsp.text.limits import UnreadableError, to_utf8
+from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import CellGrammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
@@ -30,7 +30,7 @@ _MOST_EXPECTED = 64
 
 
 def written_path(uri: str) -> Path | None:
-    """With no link followed. None for other schemes, and for the bare `file://` of an unnamed Neovim buffer."""
+    """Follows no link. Other schemes have no path, nor has the bare `file://` of an unnamed Neovim buffer."""
     try:
         parts = urlsplit(uri)
         name = to_fs_path(uri) if parts.scheme == "file" and parts.path.strip("/") else None
@@ -44,15 +44,8 @@ def path_of(uri: str) -> Path | None:
     return absolute(written) if written else None
 
 
-def why_never_opened(path: Path | None) -> str | None:
-    """Such a buffer's text is not even kept."""
-    if path and holds_credentials(path):
-        return CREDENTIALS
-    return "it is one of git's own files" if path and ".git" in path.parts else None
-
-
 def range_in(snapshot: Snapshot, span: Span, encoding: str) -> types.Range:
-    """For an open notebook, within the cell. For a closed one, in its file."""
+    """The range counts within the cell for an open notebook, and within the file for a closed one."""
     start, end = (types.Position(at.line - 1, at.column - 1) for at in snapshot.file_ends(span, encoding))
     return types.Range(start, end)
 
@@ -63,54 +56,42 @@ def uri_at(snapshot: Snapshot, offset: int, uri: str) -> str:
     return names[snapshot.cells.index(cell)] if cell and names else uri
 
 
-def span_in(snapshot: Snapshot, range_: types.Range, encoding: str) -> Span:
-    return Span(
-        *sorted(snapshot.lines.offset(p.line, p.character, encoding) for p in (range_.start, range_.end))
-    )
+def _cells_by_uri(snapshot: Snapshot) -> dict[str, Cell]:
+    return dict(zip(snapshot.layout.names, snapshot.cells, strict=False)) if snapshot.layout else {}
 
 
-def edit_of(snapshot: Snapshot, change: types.TextDocumentContentChangeEvent, encoding: str) -> Edit:
-    span = snapshot.span
-    if isinstance(change, types.TextDocumentContentChangePartial):
-        span = span_in(snapshot, change.range, encoding)
-    return Edit(span, to_utf8(change.text).decode())
-
-
-def text_edits(snapshot: Snapshot, edits: Iterable[Edit], encoding: str) -> list[types.TextEdit]:
-    return [types.TextEdit(range_in(snapshot, edit.span, encoding), edit.text) for edit in edits]
-
-
-@dataclass(frozen=True)
-class Part:
-    """What the editor edits by itself: a file, or a cell."""
-
-    uri: str
-    version: int
+def _text_hash(snapshot: Snapshot) -> int:
+    return hash(tuple(snapshot.slice(cell.span) for cell in snapshot.cells) or snapshot.data)
 
 
 class Document:
-    def __init__(
-        self, uri: str, version: int, encoding: str, snapshot: Snapshot, is_reviewable: bool
-    ) -> None:
-        self.uri = uri
-        self.version = version
-        self.encoding = encoding
-        self.path = snapshot.path
+    def __init__(self, uri: str, encoding: str, snapshot: Snapshot) -> None:
+        self.uri, self.encoding, self.path = uri, encoding, snapshot.path
         self.snapshot = self.opened = self.saved = snapshot
-        self._is_reviewable = is_reviewable and uri.lower().startswith(("file:", "untitled:"))
-        self.is_open = True
-        self.review: asyncio.Task[Any] | None = None
-        """The one that is under way."""
-        self.surroundings = 0
+        self.versions: dict[str, int] = {}
+        """The version of each part that the editor edits by itself, by URI: the file, or every cell."""
+        self.is_open = self.has_code = True
+        self.changed_at, self.changed = 0.0, asyncio.Event()
+        self.review: asyncio.Task[Report | None] | None = None
+        """The review that is under way."""
+        self.project: Project | None = None
+        """The project of its latest review, which may have been closed since."""
+        self.spent_today = Usage()
+        self.fix_checks: dict[str, asyncio.Task[Fix | None]] = {}
+        """The checks of the tools' fixes for the present text, by the finding's id."""
+        self.outside_changes = 0
         """How often other files have changed since it was opened."""
-        self.is_lent = False
+        self.text_others_saw: Snapshot | None = None
+        """Its saved text when other documents were last checked against it."""
+        self.was_read_unsaved = False
         """The review of another file has read its unsaved text."""
         self.fixed: set[str] = set()
-        """The ids that our edits have settled, until a review of a later text makes them again."""
-        self.changed_at = 0.0
-        self.changed = asyncio.Event()
-        self._expected: dict[int, tuple[str, ...]] = {}
-        self._arrived: set[int] = set()
+        """The ids that our edits have fixed, until a review of a later text reports them again."""
+        self.arrived: set[int] = set()
+        """The tickets of the expected edits that the editor has made."""
+        self._expected: dict[int, Collection[str]] = {}
+        self.sent_diagnostics: dict[str, types.PublishDiagnosticsParams] = {}
+        self.sent_status: object = None
 
     @staticmethod
     def of(item: types.TextDocumentItem, encoding: str) -> "Document":
@@ -119,24 +100,18 @@ class Document:
         # A notebook that is open as text shows its JSON.
         is_json = isinstance(grammar, CellGrammar)
         snapshot = Snapshot.from_text(item.text, DEFAULT.grammar if is_json else grammar, path)
-        return Document(item.uri, item.version, encoding, snapshot, not is_json)
-
-    @staticmethod
-    def saved_at(path: Path, uri: str, encoding: str) -> "Document":
-        """A file that is not open."""
-        document = Document(uri, 0, encoding, Snapshot(b"", DEFAULT.grammar, path), is_reviewable=True)
-        document.is_open = False
-        document.reload()
+        document = Document(item.uri, encoding, snapshot)
+        document.versions[item.uri], document.has_code = item.version, not is_json
         return document
 
     @property
     def is_reviewable(self) -> bool:
-        """A lone cell or an old revision is not: it would be judged wrongly."""
-        return self._is_reviewable
+        """A lone cell or an old revision has another scheme, and would be judged wrongly."""
+        return self.has_code and self.uri.lower().startswith(("file:", "untitled:"))
 
     @property
-    def parts(self) -> list[Part]:
-        return [Part(self.uri, self.version)]
+    def is_edited(self) -> bool:
+        return self.snapshot.data != self.saved.data
 
     @property
     def parses(self) -> bool:
@@ -147,117 +122,155 @@ class Document:
             return False
 
     def on_disk(self) -> Snapshot | None:
-        """Its own snapshot when only line ends differ, since that is parsed already."""
+        """Gives its own snapshot when only line ends differ, since that is parsed already."""
         path, every_language = self.path, Grammars(lambda *_: True)
         found = Revision(WorkTree(path.parent), every_language).find(path) if path else None
-        return (
-            self.snapshot if found and found.data.splitlines() == self.snapshot.data.splitlines() else found
-        )
+        is_same = found and found.data.splitlines() == self.snapshot.data.splitlines()
+        return self.snapshot if is_same else found
 
     def reload(self) -> None:
-        """For one that is closed. A file that is gone is empty."""
+        """Reads a closed document again. A file that is gone is empty."""
         self.snapshot = self.saved = self.on_disk() or Snapshot(b"", DEFAULT.grammar, self.path)
 
-    def holds(self, uri: str) -> bool:
-        """True for one of its cells."""
-        return False
-
     def span(self, range_: types.Range, uri: str) -> Span | None:
-        """None in a part that holds no code of its language."""
-        return span_in(self.snapshot, range_, self.encoding)
+        """Gives None in a cell that holds no Python."""
+        return self._span_in(self.snapshot, range_)
 
-    def edits_by_part(self, edits: Sequence[Edit]) -> list[tuple[Part, list[types.TextEdit]]]:
-        return [(part, text_edits(self.snapshot, edits, self.encoding)) for part in self.parts]
+    def split(self, edits: Sequence[Edit]) -> dict[str, FileEdits]:
+        """Divides edits among the parts that they change, by URI."""
+        uris = {cell.number: uri for uri, cell in _cells_by_uri(self.snapshot).items()}
+        parts = FileEdits(self.snapshot, tuple(edits)).parts
+        return {uris[part.cell] if part.cell else self.uri: part.file for part in parts}
 
-    def range(self, span: Span) -> types.Range:
-        return range_in(self.snapshot, span, self.encoding)
-
-    def expect(self, edits: Iterable[Edit], settles: Collection[str] = ()) -> int:
-        """Notes edits that the editor may make, and the ids of the findings they settle. Returns a ticket."""
-        ticket = self._ticket_for(self.snapshot.edited(edits))
-        self._expected[ticket] = tuple(settles)
-        self._arrived.discard(ticket)
+    def expect(self, edits: Iterable[Edit], fixes: Collection[str]) -> int:
+        """Notes edits that the editor may make, and the ids of the findings that they fix. Returns a ticket."""
+        ticket = _text_hash(self.snapshot.edited(edits))
+        self._expected[ticket] = fixes
+        self.arrived.discard(ticket)
         if len(self._expected) > _MOST_EXPECTED:
-            self._arrived.discard(oldest := next(iter(self._expected)))
-            del self._expected[oldest]
+            del self._expected[next(iter(self._expected))]
         return ticket
 
-    def has_arrived(self, ticket: int) -> bool:
-        return ticket in self._arrived
-
     def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
+        self.versions[self.uri] = version
         for change in changes:
-            self._take(self.snapshot.edited([edit_of(self.snapshot, change, self.encoding)]))
-        self._has_changed(version)
+            self._set_text(self._changed_text(self.snapshot, change))
 
-    def placed(self, findings: Iterable[Finding], text: Snapshot | None = None) -> list[Finding]:
-        """Findings where they lie now, or in another of its texts. Those whose code was edited are left out."""
-        text = text or self.snapshot
-        return [moved for finding in findings if (moved := placed(finding, text))]
+    def placed(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Moves findings to the present text, without those that were edited or fixed. An undo brings them back."""
+        unfixed = (f for f in findings if f.id not in self.fixed or f.snapshot.data == self.snapshot.data)
+        return [moved for finding in unfixed if (moved := placed(finding, self.snapshot))]
 
-    def standing(self, findings: Iterable[Finding]) -> list[Finding]:
-        """The same, without those that our edits have fixed. An undo brings them back."""
-        now = self.snapshot.data
-        return self.placed(f for f in findings if f.id not in self.fixed or f.snapshot.data == now)
+    def _span_in(self, text: Snapshot, range_: types.Range) -> Span:
+        offsets = (
+            text.lines.offset(at.line, at.character, self.encoding) for at in (range_.start, range_.end)
+        )
+        return Span(*sorted(offsets))
 
-    def _ticket_for(self, snapshot: Snapshot) -> int:
-        return hash(snapshot.data)
+    def _changed_text(self, text: Snapshot, change: types.TextDocumentContentChangeEvent) -> Snapshot:
+        span = text.span
+        if isinstance(change, types.TextDocumentContentChangePartial):
+            span = self._span_in(text, change.range)
+        return text.edited([Edit(span, to_utf8(change.text).decode())])
 
-    def _take(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        if self._expected and (ticket := self._ticket_for(snapshot)) in self._expected:
-            self._arrived.add(ticket)
+    def _set_text(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.fix_checks, self.changed_at = snapshot, {}, time.monotonic()
+        self.changed.set()
+        if self._expected and (ticket := _text_hash(snapshot)) in self._expected:
+            self.arrived.add(ticket)
             self.fixed.update(self._expected[ticket])
 
-    def _has_changed(self, version: int) -> None:
-        self.version, self.changed_at = version, time.monotonic()
-        self.changed.set()
+
+class NotebookDocument(Document):
+    """An open notebook is one document, whose text is that of its cells of Python in order."""
+
+    def __init__(self, params: types.DidOpenNotebookDocumentParams, encoding: str) -> None:
+        uri = params.notebook_document.uri
+        super().__init__(uri, encoding, Snapshot(b"", LANGUAGES["notebook"].grammar, path_of(uri)))
+        self._order = list(params.notebook_document.cells)
+        self._code: dict[str, Snapshot] = {}
+        self._add(params.cell_text_documents)
+        self.snapshot = self.opened = self.saved = self._joined()
+        self.has_code = bool(self.snapshot.cells)
+
+    def span(self, range_: types.Range, uri: str) -> Span | None:
+        if (cell := _cells_by_uri(self.snapshot).get(uri)) is None:
+            return None
+        inner = self._span_in(self._code[uri], range_)
+        return Span(cell.span.start + inner.start, cell.span.start + inner.end)
+
+    def change_cells(self, changes: types.NotebookDocumentCellChanges) -> bool:
+        """Says whether the text changed. Running a cell is a change too, and leaves the text as it is."""
+        if structure := changes.structure:
+            array = structure.array
+            self._order[array.start : array.start + array.delete_count] = array.cells or ()
+            # A cell that changes its language is closed and opened under one name.
+            for closed in structure.did_close or ():
+                self._code.pop(closed.uri, None)
+                self.versions.pop(closed.uri, None)
+            self._add(structure.did_open or ())
+        updated = {cell.document: cell for cell in changes.data or ()}
+        self._order = [updated.get(cell.document, cell) for cell in self._order]
+        for content in changes.text_content or ():
+            if (uri := content.document.uri) in self._code:
+                self.versions[uri] = content.document.version
+                for change in content.changes:
+                    self._code[uri] = self._changed_text(self._code[uri], change)
+        before, after = self.snapshot, self._joined()
+        if (after.data, after.layout) != (before.data, before.layout):
+            self.has_code |= bool(after.cells)
+            self._set_text(after)
+        return self.snapshot is after
+
+    def _add(self, cells: Iterable[types.TextDocumentItem]) -> None:
+        for cell in cells:
+            self.versions[cell.uri] = cell.version
+            if cell.language_id == "python":
+                self._code[cell.uri] = Snapshot(to_utf8(cell.text), self.snapshot.grammar)
+
+    def _joined(self) -> Snapshot:
+        uris = {
+            number: cell.document
+            for number, cell in enumerate(self._order, 1)
+            if cell.kind == types.NotebookCellKind.Code and cell.document in self._code
+        }
+        data = joined([self._code[uri].text for uri in uris.values()])
+        layout = Cells(tuple(uris), names=tuple(uris.values()))
+        return Snapshot(data, self.snapshot.grammar, self.path, layout=layout)
 
 
 class Documents:
-    """Keyed by path, since `c%3A` and `C:` are one file."""
-
     def __init__(self) -> None:
-        self._open: dict[object, Document] = {}
-        self._by_uri: dict[str, Document] = {}
-        self._closed: dict[str, Document] = {}
-
-    def all(self) -> list[Document]:
-        return list(self._open.values())
+        self.open: dict[str, Document] = {}
+        self.closed: dict[str, Document] = {}
+        """The closed documents that are under review, or whose review found something in another file."""
 
     def watched(self) -> list[Document]:
-        """Also the closed ones that are under review, or whose review found something in another file."""
-        return [*self._open.values(), *self._closed.values()]
+        return [*self.open.values(), *self.closed.values()]
 
     def unsaved(self) -> list[Document]:
-        edited = (d for d in self._open.values() if d.path and d.snapshot.data != d.saved.data)
-        return [document for document in edited if document.on_disk() is not document.snapshot]
+        return [d for d in self.open.values() if d.path and d.is_edited and d.on_disk() is not d.snapshot]
 
     def get(self, uri: str) -> Document | None:
-        return self._by_uri.get(uri) or self._open.get(path_of(uri) or uri)
+        """Tries the path too, since `c%3A` and `C:` name one file."""
+        return self.open.get(uri) or self.at(path_of(uri))
 
     def holding(self, uri: str) -> Document | None:
-        """The same, or the notebook that has such a cell."""
-        return next((d for d in self._open.values() if d.holds(uri)), None) or self.get(uri)
+        """Finds a document by its own URI, or by that of one of its cells."""
+        notebooks = (d for d in self.open.values() if uri in d.versions and uri != d.uri)
+        return next(notebooks, None) or self.get(uri)
 
     def at(self, path: Path | None) -> Document | None:
-        return next((document for document in self._open.values() if path and document.path == path), None)
+        return next((document for document in self.open.values() if path and document.path == path), None)
 
-    def open(self, document: Document) -> Document:
-        if document.uri in self._by_uri:
-            self.close(self._by_uri[document.uri])
-        self._closed.pop(document.uri, None)
+    def add(self, document: Document) -> None:
+        if document.uri in self.open:
+            self.close(self.open[document.uri])
+        self.closed.pop(document.uri, None)
         document.saved = (document.is_reviewable and document.on_disk()) or document.snapshot
-        # Two spellings of a linked folder can be open at once, and each is edited on its own.
-        key = document.uri if document.path is None or document.path in self._open else document.path
-        self._open[key] = self._by_uri[document.uri] = document
-        return document
+        self.open[document.uri] = document
 
     def close(self, document: Document) -> None:
         document.is_open = False
         document.changed.set()
-        self._open = {key: other for key, other in self._open.items() if other is not document}
-        self._closed[document.uri] = self._by_uri.pop(document.uri)
-
-    def forget(self, closed: Document) -> None:
-        self._closed.pop(closed.uri, None)
+        self.closed[document.uri] = self.open.pop(document.uri)

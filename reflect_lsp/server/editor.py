@@ -1,50 +1,46 @@
-"""The editor, as the server talks to it: messages, progress, status, and edits."""
+"""The editor, as the server talks to it: messages, edits, its models, and progress."""
 
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from reflect_lsp.model import errors
-from reflect_lsp.server.documents import Document
-from reflect_lsp.server.progress import Progress
+from reflect_lsp.model.budget import Budget
+from reflect_lsp.model.errors import EndpointError, RefusedError, RequestError, TooLongError
+from reflect_lsp.server.documents import Document, range_in
 from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.store.cache import Cache
+from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.spans import Edit
 
 if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
-STATUS, REVIEW = "reflect/status", "reflect/review"
-PREVIEW, WITHDRAW, ASK = "reflect/preview", "reflect/withdraw", "reflect/ask"
-_FAILURES = {
-    "unavailable": errors.EndpointError,
-    "too-long": errors.TooLongError,
-    "refused": errors.RefusedError,
-}
+FileChange = types.TextDocumentEdit | types.CreateFile
+_FAILURES = {"unavailable": EndpointError, "too-long": TooLongError, "refused": RefusedError}
 
 
 class CommandError(Exception):
-    """A command that makes no sense now. The user is told why."""
+    """A command makes no sense now. The user is told why."""
 
 
 class Editor:
     def __init__(self, server: LanguageServer) -> None:
         self.server = server
-        self._is_neovim = False
-        self._abilities: object = None
-        self._said: dict[object, set[str]] = {}
-
-    def introduce(self, params: types.InitializeParams) -> None:
-        self._is_neovim = params.client_info is not None and params.client_info.name == "Neovim"
-        self._abilities = lookup(params.initialization_options, "client")
+        self.is_neovim = False
+        self.options: object = None
+        """The client's `initializationOptions`."""
+        self.said: dict[object, set[str]] = defaultdict(set)
+        """What the user was told, by topic. A topic is removed once its trouble has passed."""
 
     def can(self, capability: str) -> Any:
         found: Any = self.server.client_capabilities
@@ -52,18 +48,12 @@ class Editor:
             found = getattr(found, name, None)
         return found
 
-    def has(self, ability: str) -> bool:
-        """One of those that `initializationOptions.client` lists."""
-        return bool(lookup(self._abilities, ability))
+    def has(self, extension: str) -> Any:
+        return lookup(self.options, "client", extension)
 
     @property
-    def creates_files(self) -> bool:
-        kinds = self.can("workspace.workspace_edit.resource_operations") or ()
-        return self._takes_versions and types.ResourceOperationKind.Create in kinds
-
-    @property
-    def _takes_versions(self) -> bool:
-        return self._is_neovim or bool(self.can("workspace.workspace_edit.document_changes"))
+    def takes_versions(self) -> bool:
+        return self.is_neovim or bool(self.can("workspace.workspace_edit.document_changes"))
 
     @property
     def encoding(self) -> str:
@@ -72,7 +62,7 @@ class Editor:
 
     @property
     def trusts_workspace(self) -> bool:
-        return lookup(self._abilities, "trusted") is not False
+        return self.has("trusted") is not False
 
     def say(self, text: str, kind: types.MessageType = types.MessageType.Info) -> None:
         self.server.window_show_message(types.ShowMessageParams(kind, _message(text)))
@@ -80,9 +70,17 @@ class Editor:
     def warn(self, text: str) -> None:
         self.say(text, types.MessageType.Warning)
 
+    def log(self, text: str) -> None:
+        self.server.window_log_message(types.LogMessageParams(types.MessageType.Info, text))
+
+    def is_news(self, topic: object, text: str) -> bool:
+        is_new = text not in self.said[topic]
+        self.said[topic].add(text)
+        return is_new
+
     async def offer(self, text: str, button: str, otherwise: str) -> bool:
-        """True once the user presses the button. Neovim would stop the typing to ask, so it is only told."""
-        if self.can("window.show_message.message_action_item") and not self._is_neovim:
+        """Waits until the user presses the button. Neovim would stop the typing to ask, so it is only told."""
+        if self.can("window.show_message.message_action_item") and not self.is_neovim:
             buttons = [types.MessageActionItem(button)]
             params = types.ShowMessageRequestParams(types.MessageType.Info, _message(text), buttons)
             with contextlib.suppress(JsonRpcException):
@@ -90,82 +88,48 @@ class Editor:
         self.say(otherwise)
         return False
 
-    def how_to(self, subcommand: str) -> str:
-        """What to type in our Neovim plugin. Empty for any other client."""
-        return f":Reflect {subcommand}" if self._is_neovim and self.has("previewFiles") else ""
-
-    def log(self, text: str) -> None:
-        self.server.window_log_message(types.LogMessageParams(types.MessageType.Info, text))
-
-    def is_news(self, topic: object, text: str) -> bool:
-        """True the first time, and again once the topic was settled."""
-        said = self._said.setdefault(topic, set())
-        is_new = text not in said
-        said.add(text)
-        return is_new
-
-    def settle(self, topic: object) -> None:
-        self._said.pop(topic, None)
-
-    def status(self, status: Mapping[str, object]) -> None:
-        if self.has("status"):
-            self.server.protocol.notify(STATUS, status)
-
-    def list_review(self, review: Mapping[str, object]) -> None:
-        if self.has("review"):
-            self.server.protocol.notify(REVIEW, review)
-
-    async def accepts(self, preview: Mapping[str, object]) -> bool:
-        """Shows a diff and waits for the user's choice."""
-        try:
-            answer = await self.server.protocol.send_request_async(PREVIEW, preview)
-        except JsonRpcException:
-            return False
-        return getattr(answer, "accepted", None) is True
+    def notify(self, extension: str, params: Mapping[str, object]) -> None:
+        """Sends `reflect/status` or `reflect/review` to a client that asked for it."""
+        if self.has(extension):
+            self.server.protocol.notify(f"reflect/{extension}", params)
 
     def model_client(self, settings: Settings, cache: Cache) -> "ModelClient":
         from reflect_lsp.model.client import ModelClient
 
         # A key that the editor stores reaches us through the environment.
-        advice, key = lookup(self._abilities, "keyAdvice"), VARIABLES["api_key"]
-        if advice and settings.named("api_key") == key:
+        if (advice := self.has("keyAdvice")) and settings.named("api_key") == VARIABLES["api_key"]:
             settings = replace(settings, origins={**settings.origins, "api_key": str(advice)})
         return ModelClient(settings, cache, self._ask_model if self.has("models") else None)
 
     async def _ask_model(self, model: str | None, messages: list[dict[str, str]]) -> str:
-        """Raises ModelError."""
         protocol, request = self.server.protocol, str(uuid.uuid4())
+        params = {"model": model, "messages": messages}
         try:
-            answer = await protocol.send_request_async(ASK, {"model": model, "messages": messages}, request)
+            answer = await protocol.send_request_async("reflect/ask", params, request)
         except JsonRpcException as error:
-            raise errors.RequestError(f"the editor could not ask its model: {error.message}") from None
+            raise RequestError(f"the editor could not ask its model: {error.message}") from None
         except asyncio.CancelledError:
             protocol.notify(types.CANCEL_REQUEST, types.CancelParams(request))
             raise
         if isinstance(text := getattr(answer, "text", None), str):
             return text
-        failure = _FAILURES.get(getattr(answer, "failure", ""), errors.RequestError)
+        failure = _FAILURES.get(getattr(answer, "failure", ""), RequestError)
         raise failure(getattr(answer, "message", "the editor gave no answer"))
 
-    def withdraw(self, uri: str, reason: str) -> None:
-        """Neovim hides a request's id from its handler, so `$/cancelRequest` cannot close a diff."""
-        self.server.protocol.notify(WITHDRAW, {"uri": uri, "reason": reason})
+    def file_edit(self, uri: str, file: FileEdits, version: int | None = None) -> FileChange:
+        # Neovim opens at version 0 and checks no edit that says 0. Its next version is above 1.
+        version = 1 if self.is_neovim and version == 0 else version
+        edits = [types.TextEdit(range_in(file.before, e.span, self.encoding), e.text) for e in file.edits]
+        return types.TextDocumentEdit(types.OptionalVersionedTextDocumentIdentifier(uri, version), edits)
 
-    def document_edits(self, document: Document, edits: Sequence[Edit]) -> list[types.TextDocumentEdit]:
-        """Of one version, so that a stale one is refused."""
-        changes = []
-        for part, own in document.edits_by_part(edits):
-            # Neovim opens at version 0 and checks no edit that says 0. Its next version is above 1.
-            version = max(part.version, 1) if self._is_neovim else part.version
-            target = types.OptionalVersionedTextDocumentIdentifier(part.uri, version)
-            changes.append(types.TextDocumentEdit(target, own))
-        return changes
+    def document_edits(self, document: Document, edits: Sequence[Edit]) -> list[FileChange]:
+        """Each carries a version, so that a stale one is refused."""
+        parts = document.split(edits).items()
+        return [self.file_edit(uri, file, document.versions.get(uri)) for uri, file in parts]
 
-    def workspace_edit(
-        self, changes: Sequence[types.TextDocumentEdit | types.CreateFile]
-    ) -> types.WorkspaceEdit:
-        """One edit, so that one undo reverts it."""
-        if self._takes_versions:
+    def workspace_edit(self, changes: Sequence[FileChange]) -> types.WorkspaceEdit:
+        """Joins changes into one edit, so that one undo reverts them."""
+        if self.takes_versions:
             return types.WorkspaceEdit(document_changes=changes)
         by_uri = {
             change.text_document.uri: [edit for edit in change.edits if isinstance(edit, types.TextEdit)]
@@ -174,24 +138,80 @@ class Editor:
         }
         return types.WorkspaceEdit(changes=by_uri)
 
-    async def apply(self, edit: types.WorkspaceEdit) -> bool:
-        """What the editor answers. Neovim says yes even to an edit that it refuses."""
+    async def apply(self, changes: Sequence[FileChange]) -> bool:
+        """Gives the editor's answer. Neovim says yes even to an edit that it refuses."""
         # Neovim prints a label, and with the message that follows would stop at "Press ENTER".
-        params = types.ApplyWorkspaceEditParams(edit, None if self._is_neovim else "reflect")
+        label = None if self.is_neovim else "reflect"
+        params = types.ApplyWorkspaceEditParams(self.workspace_edit(changes), label)
         try:
             return (await self.server.workspace_apply_edit_async(params)).applied
         except JsonRpcException:
             return False
 
-    @contextlib.contextmanager
-    def progress(self, title: str) -> Iterator[Progress]:
-        progress = Progress(self.server, title, bool(self.can("window.work_done_progress")))
-        try:
-            yield progress
-        finally:
-            progress.end()
-
 
 def _message(text: str) -> str:
     # VS Code turns `[text](command:…)` in a message into a link, and some of the text is a model's.
     return f"reflect: {text}".replace("](", "] (")
+
+
+class Progress:
+    """A bar for the current task, whose cancel button stops that task.
+
+    It appears with its first message, so work that turns out to be free shows nothing. With no title it never does.
+    """
+
+    def __init__(self, editor: Editor, title: str, budget: Budget | None = None, step: str = "") -> None:
+        self.on_step: Callable[[str], None] = lambda step: None
+        self._server, self._bar, self._title = editor.server, editor.server.work_done_progress, title
+        self._token, self._task = str(uuid.uuid4()), asyncio.current_task()
+        self._state = "new" if title and editor.can("window.work_done_progress") else "ended"
+        self._step, self._tokens = step, 0
+        self._percentage: int | None = None
+        if budget:
+            budget.on_tokens = self.count_tokens
+        if step:
+            self._send()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._state == "shown":
+            self._bar.end(self._token, types.WorkDoneProgressEnd())
+        self._state = "ended"
+
+    def show(self, step: str, done: int = 0, total: int = 0) -> None:
+        self._step, self._percentage = step, 100 * done // total if total else None
+        self.on_step(step)
+        self._send()
+
+    def count_units(self, done: int, total: int) -> None:
+        if total:
+            self.show(f"{done} of {total} units", done, total)
+
+    def count_tokens(self, tokens: int) -> None:
+        self._tokens = tokens
+        self._send()
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        message = f"{self._step}, {self._tokens:,} tokens" if self._tokens else self._step
+        return {"cancellable": True, "message": message, "percentage": self._percentage}
+
+    def _send(self) -> None:
+        if self._state == "new":
+            self._state = "asked"
+            params = types.WorkDoneProgressCreateParams(self._token)
+            self._server.window_work_done_progress_create(params).add_done_callback(self._begin)
+        elif self._state == "shown":
+            self._bar.report(self._token, types.WorkDoneProgressReport(**self._fields))
+
+    def _begin(self, created: Future[Any]) -> None:
+        if created.cancelled() or created.exception():
+            return
+        has_ended, self._state = self._state == "ended", "shown"
+        self._bar.begin(self._token, types.WorkDoneProgressBegin(self._title, **self._fields))
+        # pygls cancels the token, and nothing else.
+        self._bar.tokens[self._token].add_done_callback(lambda _: self._task and self._task.cancel())
+        if has_ended:
+            self.__exit__()

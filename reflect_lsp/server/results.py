@@ -24,10 +24,10 @@ class Result:
     """What the critics last said of a subject, and the texts that this rests on."""
 
     findings: tuple[Finding, ...] = ()
-    """In any file."""
+    """They may lie in any file."""
     text: Snapshot | None = None
-    """The document's, when its last review ended."""
-    surroundings: int = 0
+    """The text that the document's last review judged."""
+    outside_changes: int = 0
     """How often other files had changed when that review began."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """For each critic that failed on this text, why."""
@@ -36,23 +36,23 @@ class Result:
     has_run: bool = False
     """Its tests have run, on these very files."""
     ran: str = ""
-    """How many, in words."""
+    """How many tests ran, in words."""
     skipped: str = ""
-    """Why nothing looked."""
+    """Why no critic looked."""
     settings: Settings | None = None
     has_leads: bool = False
-    """Findings that are held back until code near them changes."""
+    """Some findings are hidden until code near them changes."""
 
     def is_of(self, snapshot: Snapshot) -> bool:
         return self.text is not None and self.text.data == snapshot.data
 
-    def knows_surroundings_of(self, document: Document) -> bool:
-        return self.text is not None and self.surroundings == document.surroundings
+    def knows_other_files(self, document: Document) -> bool:
+        return self.text is not None and self.outside_changes == document.outside_changes
 
 
 class Results:
-    def __init__(self) -> None:
-        self.on_changed: Callable[[Subject, set[Path | None]], None] = lambda subject, paths: None
+    def __init__(self, on_changed: Callable[[Subject, set[Path | None]], None]) -> None:
+        self._on_changed = on_changed
         self._results: dict[Subject, Result] = {}
 
     def of(self, subject: Subject) -> Result:
@@ -63,7 +63,7 @@ class Results:
         if result != Result():
             self._results[subject] = result
         changed = (*old.findings, *result.findings) if old.findings != result.findings else ()
-        self.on_changed(subject, {finding.path for finding in changed})
+        self._on_changed(subject, {finding.path for finding in changed})
 
     def record(
         self, subject: Subject, made: Iterable[Finding], stands: Callable[[Finding], bool], ran: bool = False
@@ -98,16 +98,16 @@ class Results:
         return [finding for finding in self.of(document.uri).findings if finding.path != document.path]
 
     def lying_in(self, document: Document, everything: bool = False) -> list[Finding]:
-        """Where they are in its present text. A fault that two reviews found is given once."""
+        """Gives all reviews' findings in a document's present text. A fault that two reviews found is given once."""
         own, path = self.of(document.uri), document.path
         others = [r for r in self._results.values() if path and r is not own]
         made = [f for f in own.findings if f.path == path] if document.is_open else []
         theirs = [finding for result in others for finding in result.findings if finding.path == path]
-        if document.is_open and own.knows_surroundings_of(document) and not (own.skipped or everything):
+        if document.is_open and own.knows_other_files(document) and not (own.skipped or everything):
             # Its own review has seen newer text, and would have made these too.
             theirs = [f for f in theirs if f.method != "analysis" or f.lead or f.engine in own.failures]
-        found = document.standing(made)
-        for other in document.standing(theirs):
+        found = document.placed(made)
+        for other in document.placed(theirs):
             twin = next((f for f in found if _is_same_fault(f, other)), None)
             if twin is None or (everything and twin.id != other.id):
                 found.append(other)
@@ -115,8 +115,7 @@ class Results:
                 found[found.index(twin)] = other
         return found
 
-    def state_of(self, document: Document, findings: int) -> tuple[State, str]:
-        """With the reason."""
+    def state_and_reason(self, document: Document, findings: int) -> tuple[State, str]:
         result = self.of(document.uri)
         if document.review:
             return "reviewing", ""
@@ -130,7 +129,7 @@ class Results:
             return "partial", "; ".join(result.gaps)
         if findings:
             return "findings", ""
-        if not result.knows_surroundings_of(document):
+        if not result.knows_other_files(document):
             return "stale", "another file changed since its review"
         return "clean", ""
 

@@ -1,29 +1,39 @@
-"""When a document is reviewed, and what that review may spend."""
+"""Reviewing a document: when that happens, what it may spend, and the result that it comes to."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from reflect_lsp.app.project import Project
-from reflect_lsp.findings import Finding, Report
+from reflect_lsp.app.callers import broken_users
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.ignore_comments import is_ignored
+from reflect_lsp.critique.moving import placed
+from reflect_lsp.critique.standing import MODEL, RUN, critic_of, is_unjudged, silenced
+from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.report.sentences import counted
+from reflect_lsp.server.actions import prepare_fixes
 from reflect_lsp.server.branches import Branches
-from reflect_lsp.server.document_review import DocumentReview, why_unread
+from reflect_lsp.server.diagnostics import is_left_to
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.edit_history import edited_units, learn_from_edits
-from reflect_lsp.server.failures import tell
+from reflect_lsp.server.editor import Progress
 from reflect_lsp.server.results import Result
-from reflect_lsp.server.session import Session
+from reflect_lsp.server.session import SERVER, Session, sentence_of
+from reflect_lsp.server.workspace import OpenProject
+from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
 
 Refresh = Literal["free", "rerun"]
 """A `rerun` runs the tests that a save of another file outdated. Neither asks a model."""
 Cause = Refresh | Literal["save", "auto-save", "demand"]
-_NAMED = 3
+_SETTLE_SECONDS = 0.3
+_MOST_NAMED = 3
 
 
 @dataclass
@@ -31,103 +41,103 @@ class _History:
     saved_at: float = -1e9
     since_last_save: float = 1e9
     text: Snapshot | None = None
-    """What the latest review took."""
+    """The text of the latest review."""
     may_spend: bool = False
     """The latest review is a save's, or was asked for."""
     was_demanded: bool = False
     was_run: bool = False
     asked_about: frozenset[str] = frozenset()
     next: Refresh | None = None
-    """What follows the running review, which does not know of something that changed."""
+    """The review that follows the running one, which does not know of something that changed."""
     touched: dict[str, Finding] = field(default_factory=dict)
     """Findings whose text was edited, until a review tells whether they were fixed."""
 
 
 class Reviews:
     def __init__(self, session: Session, branches: Branches) -> None:
-        self.on_published: Callable[[Document], None] = lambda _: None
-        self.on_save_was_run: Callable[[Document], None] = lambda _: None
         self._session, self._branches = session, branches
         self._histories: WeakKeyDictionary[Document, _History] = WeakKeyDictionary()
+        self._queue: dict[Document, Refresh] = {}
 
-    def start(self, document: Document, cause: Cause) -> "asyncio.Task[Report | None] | None":
+    def history(self, document: Document) -> _History:
+        return self._histories.setdefault(document, _History())
+
+    def start(self, document: Document, cause: Cause) -> asyncio.Task[Report | None] | None:
         """Supersedes the document's running review."""
         if not document.is_reviewable:
             return None
-        session, history, snapshot = self._session, self._history(document), document.snapshot
+        session, history, snapshot = self._session, self.history(document), document.snapshot
         if cause in ("save", "auto-save"):
             document.saved = snapshot
             # Saving the same text again would only throw away requests that are under way.
             if document.review and history.may_spend and history.text and history.text.data == snapshot.data:
-                session.publisher.status(document, again=True)
+                session.publish_status(document, again=True)
                 return None
             now = time.monotonic()
             history.since_last_save, history.saved_at = now - history.saved_at, now
         history.text, history.may_spend, history.next = snapshot, cause not in ("free", "rerun"), None
         history.was_demanded |= cause == "demand"
         own = (f for f in session.results.of(document.uri).findings if f.path == document.path)
-        history.touched |= {finding.id: finding for finding in own if not document.standing([finding])}
-        target = Target(snapshot, asked_about=history.asked_about)
-        work = self._review(document, target, document.surroundings, frozenset(document.fixed), cause)
-        task = document.review = session.tasks.start(document, "review", work)
+        history.touched |= {finding.id: finding for finding in own if not document.placed([finding])}
+        review = _DocumentReview(session, document, Target(snapshot, asked_about=history.asked_about), cause)
+        task = document.review = session.tasks.start(document.uri, "review", self._review(review))
         task.add_done_callback(lambda _: self._ended(document, snapshot, task))
-        session.publisher.status(document, again=True)
+        # A client may wait for diagnostics after a save, so each review publishes at least once.
+        document.sent_diagnostics.pop(document.uri, None)
+        session.publish_status(document, again=True)
         return task
 
-    def refresh(self, document: Document, cause: Refresh = "free") -> "asyncio.Task[Report | None] | None":
-        """It waits for a running review, which may have requests under way."""
+    def refresh(self, document: Document, cause: Refresh = "free") -> asyncio.Task[Report | None] | None:
+        """Waits for a running review, which may have requests under way."""
         if document.review:
-            history = self._history(document)
-            history.next = "rerun" if "rerun" in (cause, history.next) else "free"
+            history = self.history(document)
+            history.next = "rerun" if history.next == "rerun" else cause
             return None
         if not document.is_open:
             document.reload()
         return self.start(document, cause) if document in self._session.documents.watched() else None
 
-    def close(self, document: Document) -> None:
-        """A save's review goes on. What it finds in other files stays, and is kept current."""
-        is_saved = document.snapshot.data == document.saved.data
-        goes_on = is_saved and self._history(document).may_spend
-        self._session.tasks.cancel(document, spare=document.review if goes_on else None)
-        self._session.documents.close(document)
-        self._session.publisher.publish(document)
-        self._session.publisher.publish_files([document.path])
-        if document.path and not is_saved:
-            self.refresh(document)
-        elif not document.review:
-            self._let_go(document)
+    def refresh_later(self, documents: Iterable[Document], cause: Refresh = "free") -> None:
+        """Reviews them one after another, once other files have stopped changing."""
+        self._queue |= {document: cause for document in documents if self._queue.get(document) != "rerun"}
+        if self._queue:
+            self._session.tasks.start(SERVER, "review of other files", self._review_queue())
 
-    def has_seen(self, document: Document) -> bool:
-        return self._history(document).text is document.snapshot
-
-    def needs_rerun(self, document: Document) -> bool:
-        """Only for a file that has been run. Opening one is no reason to run it."""
-        result = self._session.results.of(document.uri)
-        is_current = result.has_run and result.knows_surroundings_of(document)
-        has_proof = any(finding.grounding == "reproduced" for finding in result.findings)
-        return not is_current and (has_proof or self._history(document).was_run)
-
-    def start_on(self, document: Document, selection: Span) -> "asyncio.Task[Report]":
+    async def review_selection(self, document: Document, selection: Span) -> Report:
         """Runs beside the document's own review, and says nothing of the rest of the file."""
-        session, history = self._session, self._history(document)
+        session, history = self._session, self.history(document)
         target = Target(document.snapshot, selection)
         history.was_demanded = True
         history.asked_about |= {unit.symbol for unit in target.units}
+        review = _DocumentReview(session, document, target, "demand")
+        async with session.workspace.project_of(document) as project:
+            report = await review.run(project, Job((target,), project.budget()))
+            session.tell_problems(project, report, is_demanded=True)
+        self.refresh(document)
+        return report
 
-        async def review() -> Report:
-            async with session.workspace.project_of(document) as project:
-                work = DocumentReview(session, document, project, target, document.surroundings, frozenset())
-                report = await work.run(Job((target,), project.budget()))
-                tell(session.editor, project, report.failures, report, asked=True)
+    def close(self, document: Document) -> None:
+        """A save's review goes on. What it finds in other files stays, and is kept current."""
+        session, goes_on = self._session, self.history(document).may_spend and not document.is_edited
+        session.tasks.cancel(document.uri, spare=document.review if goes_on else None)
+        session.documents.close(document)
+        session.publish(document)
+        session.publish_files([document.path])
+        if document.path and document.is_edited:
             self.refresh(document)
-            return report
+        elif not document.review:
+            self._forget(document)
 
-        return session.tasks.start(document, "review of the selection", review())
+    async def _review_queue(self) -> None:
+        await asyncio.sleep(_SETTLE_SECONDS)
+        while self._queue:
+            document, cause = self._queue.popitem()
+            # Typing that was neither saved nor reviewed is left alone.
+            is_reviewed = document.review or self._session.results.of(document.uri).is_of(document.snapshot)
+            if (is_reviewed or not document.is_edited) and (task := self.refresh(document, cause)):
+                await asyncio.wait([task])
 
-    def _history(self, document: Document) -> _History:
-        return self._histories.setdefault(document, _History())
-
-    def _ended(self, document: Document, text: Snapshot, task: "asyncio.Task[Report | None]") -> None:
+    def _ended(self, document: Document, text: Snapshot, task: asyncio.Task[Report | None]) -> None:
         session = self._session
         if document.review is not task or document not in session.documents.watched():
             return
@@ -137,73 +147,227 @@ class Reviews:
         elif task.exception():
             fault = "a fault in reflect-lsp; see the log"
             session.results.put(document.uri, replace(last, failures={"reflect-lsp": fault}))
-        if following := self._history(document).next:
+        if following := self.history(document).next:
             self.refresh(document, following)
         elif not document.is_open:
-            self._let_go(document)
-        session.publisher.status(document)
+            self._forget(document)
+        session.publish_status(document)
 
-    def _let_go(self, closed: Document) -> None:
+    def _forget(self, closed: Document) -> None:
         if not self._session.results.elsewhere(closed):
-            self._session.documents.forget(closed)
+            self._session.documents.closed.pop(closed.uri, None)
             self._session.results.put(closed.uri, Result())
 
-    async def _review(
-        self, document: Document, target: Target, surroundings: int, fixed: frozenset[str], cause: Cause
-    ) -> Report | None:
-        session, history = self._session, self._history(document)
+    async def _review(self, review: "_DocumentReview") -> Report | None:
+        session, document, cause = self._session, review.document, review.cause
+        history, snapshot = self.history(document), review.target.snapshot
         async with session.workspace.project_of(document) as project:
-            session.publisher.note_setup(document, project)
-            session.publisher.status(document)
+            settings = project.settings
+            _note_project(document, project)
+            session.publish_status(document)
             # Tests may yet find a fault in a file that nothing reads.
-            unread = "" if project.settings.run else why_unread(project, target.snapshot)
+            unread = "" if settings.run else _why_unread(project, snapshot)
             on_demand = unread or await session.workspace.why_on_demand(document, project)
             if unread or (on_demand and not history.was_demanded):
                 why = f"{'not reviewed' if unread else 'reviewed only on demand'}, because {on_demand}"
-                session.results.put(document.uri, Result(text=target.snapshot, skipped=why))
+                session.results.put(document.uri, Result(text=snapshot, skipped=why))
                 return None
-            review = DocumentReview(session, document, project, target, surroundings, fixed)
-            may_spend = session.workspace.folders and project.settings.on_save != "off" and not on_demand
-            job = await self._job(review, cause if may_spend or cause == "demand" else "free")
-            review.conclude(report := await review.run(job), cause == "demand", cause != "rerun")
-            self.on_published(document)
+            may_spend = session.workspace.folders and settings.on_save != "off" and not on_demand
+            job = await self._job(review, project, cause if may_spend or cause == "demand" else "free")
+            report = await review.run(project, job)
+            review.conclude(project, report)
+            prepare_fixes(session, document)
             if cause not in ("free", "rerun"):
-                learn_from_edits(document, history.touched, project, report)
+                self._learn_from_edits(document, project, report)
                 self._point_elsewhere(document, project)
             if job.is_save and job.budget:
-                is_whole = project.settings.on_save == "all"
-                self._branches.outdate(document.path, max(job.budget.tokens_left, 0) if is_whole else 0)
-                if project.settings.run:
-                    self.on_save_was_run(document)
+                tokens = max(job.budget.tokens_left, 0) if settings.on_save == "all" else 0
+                self._branches.outdate(document.path, tokens)
+                # The tests that a save outdated run for the other files too, or their findings would lapse.
+                others = (d for d in session.documents.watched() if settings.run and d is not document)
+                self.refresh_later(filter(self._needs_rerun, others), "rerun")
             elif cause == "demand":
                 self._branches.outdate(document.path)
-            history.was_run |= project.settings.run and not report.is_run_due
+            history.was_run |= settings.run and not report.is_run_due
             return report
 
-    async def _job(self, review: DocumentReview, cause: Cause) -> Job:
-        project, document, target = review.project, review.document, review.target
-        settings, history = project.settings, self._history(document)
+    async def _job(self, review: "_DocumentReview", project: OpenProject, cause: Cause) -> Job:
+        document, target = review.document, review.target
+        settings, history = project.settings, self.history(document)
         if cause == "free" or not (settings.run or (project.has_model and cause != "rerun")):
             return Job((target,))
         if cause in ("demand", "rerun"):
             return Job((target,), project.budget(0 if cause == "rerun" else None))
         # Editors that save by themselves do not all say so, but they save often.
         if cause == "auto-save" or history.since_last_save < settings.save_pause:
-            await review.run(Job((target,)), is_final=False)
+            await review.run(project, Job((target,)), is_final=False)
             pause = settings.save_pause
             while (quiet := time.monotonic() - max(document.changed_at, history.saved_at)) < pause:
                 left = pause - quiet
                 await asyncio.sleep(left)
         edited_only = settings.on_save == "edited"
-        target = replace(target, edited=edited_units(document.opened, target.snapshot, edited_only))
+        target = replace(target, edited=_edited_units(document.opened, target.snapshot, edited_only))
         return Job((target,), project.budget(settings.save_tokens), edited_only=edited_only, is_save=True)
 
-    def _point_elsewhere(self, document: Document, project: Project) -> None:
+    def _needs_rerun(self, document: Document) -> bool:
+        """Only a file that has been run does. Opening one is no reason to run it."""
+        result = self._session.results.of(document.uri)
+        is_current = result.has_run and result.knows_other_files(document)
+        has_proof = any(finding.grounding == "reproduced" for finding in result.findings)
+        return not is_current and (has_proof or self.history(document).was_run)
+
+    def _learn_from_edits(self, document: Document, project: OpenProject, report: Report) -> None:
+        """A finding whose text was edited, and that a complete review no longer reports, was worth showing."""
+        touched = self.history(document).touched
+        if not touched or report.failures or any(f.rule == SYNTAX_ERROR for f in report.findings):
+            return
+        reported = {(finding.symbol, finding.rule) for finding in report.findings}
+        symbols = {unit.symbol for unit in document.snapshot.units}
+        for finding in touched.values():
+            if finding.symbol in symbols and (finding.symbol, finding.rule) not in reported:
+                now = placed(finding, document.snapshot)
+                ignored = now and is_ignored(document.snapshot, now.span, {finding.rule})
+                project.learning.record(finding, "dismissed" if ignored else "fixed")
+        touched.clear()
+
+    def _point_elsewhere(self, document: Document, project: OpenProject) -> None:
         """Few editors draw the eye to a diagnostic in a file that is not in view."""
         editor, topic = self._session.editor, (document.uri, "elsewhere")
         if not (found := self._session.results.elsewhere(document)):
-            editor.settle(topic)
+            editor.said.pop(topic, None)
         elif new := [finding for finding in found if editor.is_news(topic, finding.id)]:
-            places = ", ".join(f.position.in_file(project.relative(f.path)) for f in new[:_NAMED] if f.path)
-            more = f" and {len(new) - _NAMED} more" if len(new) > _NAMED else ""
-            editor.warn(f"{places}{more}: {new[0].message}")
+            places = (f.position.in_file(project.relative(f.path)) for f in new[:_MOST_NAMED] if f.path)
+            more = f" and {len(new) - _MOST_NAMED} more" if len(new) > _MOST_NAMED else ""
+            editor.warn(f"{', '.join(places)}{more}: {new[0].message}")
+
+
+class _DocumentReview:
+    """One review of one text, which shows findings as they arrive."""
+
+    def __init__(self, session: Session, document: Document, target: Target, cause: Cause) -> None:
+        self.document, self.target, self.cause = document, target, cause
+        self._session, self._outside_changes = session, document.outside_changes
+        self._fixed = frozenset(document.fixed)
+        """The ids that our edits had fixed when the review began. One that it reports again was not fixed."""
+        self._broken_users = Report()
+        self._withheld = ""
+
+    async def run(self, project: OpenProject, job: Job, is_final: bool = True) -> Report:
+        document, snapshot, results = self.document, self.target.snapshot, self._session.results
+        context = await self._session.context(project, document)
+        if context.model:
+            self._withheld = (await context.withheld([snapshot])).get(snapshot, "")
+        unwanted = await silenced(context.with_buffers([snapshot]), results.of(document.uri).findings)
+
+        def show(report: Report, is_final: bool = False) -> None:
+            def stays(old: Finding) -> bool:
+                return old.id not in unwanted and self._stays(old, whole, job, is_final)
+
+            whole = Report.merged([report, self._broken_users])
+            document.fixed -= self._fixed.intersection(finding.id for finding in whole.findings)
+            results.record(document.uri, whole.findings, stays, ran=is_final and job.budget is not None)
+
+        async def look_at_users() -> None:
+            known = results.elsewhere(document)
+            self._broken_users = await broken_users(context, document.opened, snapshot, known)
+            if self._broken_users.findings:
+                show(review.report)
+
+        step = "running tests" if job.budget and context.settings.run else ""
+        with Progress(self._session.editor, "Reviewing", job.budget, step) as progress:
+            followed = replace(job, on_progress=progress.count_units, on_step=progress.show)
+            review = Review(context, followed, show)
+            async with asyncio.TaskGroup() as group:
+                if not self.target.selection:
+                    group.create_task(look_at_users())
+                report = await review.run()
+        show(report, is_final)
+        return Report.merged([report, self._broken_users])
+
+    def conclude(self, project: OpenProject, report: Report) -> None:
+        """Says what failed, and stores which critics have passed this text."""
+        session, snapshot, settings = self._session, self.target.snapshot, project.settings
+        is_demanded, may_ask = self.cause == "demand", self.cause != "rerun"
+        last = session.results.of(self.document.uri)
+        # Running out of a save's budget is by design: the next save goes on.
+        deferred = [
+            failure
+            for failure in report.failures
+            if (failure.kind == "budget" and not is_demanded) or (critic_of(failure) == MODEL and not may_ask)
+        ]
+        failures = tuple(failure for failure in report.failures if failure not in deferred)
+        # Every template and settings file would get its own note that no test of it ran.
+        notes = report.notes if is_demanded or has_tools(snapshot.grammar.name) else ()
+        session.tell_problems(project, replace(report, failures=failures, notes=notes), is_demanded)
+        owed, left = {}, len({symbol for failure in deferred for symbol in failure.symbols})
+        if left and may_ask:
+            owed[MODEL] = f"{counted(left, 'unit')} left for the next save ({settings.named('save_tokens')})"
+        elif self._withheld or (left := left + report.unasked):
+            owed[MODEL] = self._withheld or f"the model has yet to see {counted(left, 'unit')}"
+        if report.is_run_due:
+            owed[RUN] = "its tests have yet to run on this version of the code"
+        reasons = {critic_of(failure): sentence_of(failure, project) for failure in reversed(failures)}
+        if last.is_of(snapshot) and last.settings == settings:
+            reasons = {critic: why for critic, why in last.failures.items() if critic in owed} | reasons
+        gaps = [failure.message for failure in deferred if not failure.symbols]
+        gaps += [*owed.values(), *_blind_spots(project, snapshot, report)]
+        has_run = settings.run and RUN not in owed
+        ran = last.ran if has_run and last.is_of(snapshot) else ""
+        if report.ran:
+            ran = f"{counted(report.ran.tests, 'test')} ran, {report.ran.cached:,} cached"
+        _note_project(self.document, project)
+        result = Result(last.findings, snapshot, self._outside_changes, reasons, tuple(gaps), has_run, ran)
+        result = replace(result, settings=settings, has_leads="leads" in report.hidden)
+        session.results.put(self.document.uri, result)
+
+    def _stays(self, old: Finding, report: Report, job: Job, is_final: bool) -> bool:
+        """Says whether an earlier finding stays, although this review has not reported it."""
+        is_own, selection = old.path == self.document.path, self.target.selection
+        here = placed(old, self.target.snapshot) if is_own else None
+        if selection and not (here and selection.overlaps(here.span)):
+            return True
+        if not is_final and (old.method != "analysis" or not is_own):
+            return True
+        # Where a save runs only the tests of what was edited, the others are always due.
+        if job.edited_only and here and here.snapshot.unit_at(here.span.start) in job.targets[0].edited:
+            report = replace(report, is_run_due=False)
+        return is_unjudged(old, report)
+
+
+def _note_project(document: Document, project: OpenProject) -> None:
+    document.project = project
+    document.spent_today = project.ledger.today() if project.has_model else Usage()
+
+
+def _why_unread(project: OpenProject, snapshot: Snapshot) -> str:
+    """Gives no reason where a tool, a query or a model is there to read the file."""
+    name = snapshot.grammar.name
+    has_query = any(rule.query and rule.is_for(name) for rule in project.rulebook.rules)
+    is_read = has_tools(name) or has_query or project.settings.model
+    return "" if is_read else "only a model reviews such a file, and none is in use"
+
+
+def _blind_spots(project: OpenProject, snapshot: Snapshot, report: Report) -> Iterator[str]:
+    toolchain = project.toolchains[snapshot.grammar.name]
+    if project.is_limited_by_link:
+        yield "it lies behind a link that leaves the workspace, so nothing is sent or run"
+    if unplaced := report.hidden.get(UNANCHORED):
+        yield f"{counted(unplaced, 'claim')} of the model's fit no line of the code"
+    if not (project.has_model or toolchain.judges(snapshot)):
+        yield from toolchain.notes or filter(None, [_why_unread(project, snapshot)])
+    if any(f.rule == SYNTAX_ERROR and is_left_to(project.settings.evidence_only, f) for f in report.findings):
+        yield "it has a syntax error, past which little is checked"
+
+
+def _edited_units(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> frozenset[Unit]:
+    """Gives the units that changed since the file was opened, and optionally the users of a changed signature."""
+    try:
+        known, units = {unit.identity: unit for unit in opened.units}, snapshot.units
+    except UnreadableError:
+        return frozenset()
+    return frozenset(
+        unit
+        for unit in units
+        if unit.identity not in known
+        or (with_callers and opened.syntax.uses(known[unit.identity]) != snapshot.syntax.uses(unit))
+    )

@@ -1,35 +1,98 @@
-"""What every part of the server shares."""
+"""The state that every part of the server shares, its background tasks, and how results reach the editor."""
 
+import asyncio
+import traceback
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
+from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from reflect_lsp.app.languages import DEFAULT, LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.standing import MODEL, critic_of
+from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.history import NoBaseError
-from reflect_lsp.server.documents import Document, Documents
-from reflect_lsp.server.editor import Editor
-from reflect_lsp.server.publishing import Publisher
-from reflect_lsp.server.results import Results
-from reflect_lsp.server.tasks import Tasks
+from reflect_lsp.server.diagnostics import diagnostic, is_left_to
+from reflect_lsp.server.documents import Document, Documents, uri_at
+from reflect_lsp.server.editor import CommandError, Editor
+from reflect_lsp.server.results import Results, Subject
 from reflect_lsp.server.workspace import Workspace
+from reflect_lsp.text.snapshot import Snapshot
+
+T = TypeVar("T")
+
+SERVER, USER = "server", "user"
+"""The owners of tasks that concern no one document. The user cannot cancel the server's."""
+_SELF_EXPLAINING = ("settings", "reader")
+
+
+class Tasks:
+    """Work in the background. Each owner has at most one task of a kind, and no error is lost."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._latest: dict[tuple[str, str], asyncio.Task[Any]] = {}
+        self._all: set[asyncio.Task[Any]] = set()
+        self._is_closing = False
+
+    def start(self, owner: str, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Cancels the task that it supersedes. The owner is a document's URI, SERVER or USER."""
+        if old := self._latest.get((owner, kind)):
+            old.cancel()
+        task = self._latest[owner, kind] = asyncio.create_task(work)
+        self._all.add(task)
+        if self._is_closing:
+            task.cancel()
+        task.add_done_callback(lambda _: self._finished(owner, kind, task))
+        return task
+
+    def was_superseded(self) -> bool:
+        return asyncio.current_task() not in self._latest.values()
+
+    def cancel(self, uri: str | None, spare: object = None) -> int:
+        """Cancels a document's tasks, or with None all but the server's own."""
+        chosen = [t for (owner, _), t in self._latest.items() if owner != SERVER and uri in (owner, None)]
+        return sum(task.cancel() for task in chosen if task is not spare)
+
+    async def close(self) -> None:
+        self._is_closing = True
+        for task in self._all:
+            task.cancel()
+        await asyncio.gather(*self._all, return_exceptions=True)
+
+    def _finished(self, owner: str, kind: str, task: asyncio.Task[Any]) -> None:
+        self._all.discard(task)
+        if self._latest.get((owner, kind)) is task:
+            del self._latest[owner, kind]
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, CommandError):
+            self._editor.log("".join(traceback.format_exception(error)))
+            warning = f"a fault in reflect-lsp stopped the {kind}: {error!r}. The log has the details"
+            if self._editor.is_news("faults", repr(error)):
+                self._editor.warn(warning)
 
 
 class Session:
     def __init__(self, server: LanguageServer) -> None:
         self.editor = Editor(server)
         self.documents = Documents()
-        self.results = Results()
+        self.results = Results(self._publish_result)
         self.workspace = Workspace(self.editor)
         self.tasks = Tasks(self.editor)
-        self.publisher = Publisher(self.editor, self.documents, self.workspace, self.results)
         self.bases: dict[Path, str] = {}
         """For each folder whose branch is under review, the ref that the branch is based on."""
+        self.dismissed: dict[str, dict[Subject, Finding]] = {}
+        """The findings dismissed since the server started, by id and in order, as each result had them."""
+        self.last_run = "No fix or refine has run since the server started."
+        self.on_published: Callable[[], None] = lambda: None
 
     async def context(self, project: Project, document: Document) -> Context:
-        """The code as the user sees it: with what is typed in other files, unless that is half typed.
+        """Gives the code as the user sees it: with what is typed in other files, unless that is half typed.
 
         While its branch is under review, the change is the branch's, so both reviews ask the same and agree.
         """
@@ -39,5 +102,97 @@ class Session:
                 change = await project.history.change(head, base, lambda path: not project.excludes(path))
         typed = [other for other in self.documents.unsaved() if other.parses]
         for other in typed:
-            other.is_lent |= other is not document
+            other.was_read_unsaved |= other is not document
         return (await project.context(head, change)).with_buffers(other.snapshot for other in typed)
+
+    def file_at(self, path: Path) -> Document:
+        """Gives the open document, or else the saved file."""
+        if not (document := self.documents.at(path)):
+            uri = self.workspace.uri_of(path)
+            document = Document(uri, self.editor.encoding, Snapshot(b"", DEFAULT.grammar, path))
+            document.is_open = False
+            document.reload()
+        return document
+
+    def visible(self, document: Document) -> list[Finding]:
+        tools = document.project.settings.evidence_only if document.project else ()
+        return [finding for finding in self.results.lying_in(document) if not is_left_to(tools, finding)]
+
+    def publish(self, document: Document, is_typing: bool = False) -> None:
+        """Sends the diagnostics of each part of a document, unless they are those that were last sent."""
+        sent = document.sent_diagnostics
+        found: dict[str, list[types.Diagnostic]] = {uri: [] for uri in sent if sent[uri].diagnostics}
+        if not is_typing:
+            found[document.uri] = []
+        for finding in self.visible(document):
+            uri = uri_at(finding.snapshot, finding.span.start, document.uri)
+            found.setdefault(uri, []).append(diagnostic(finding, uri, document.encoding))
+        for uri, diagnostics in sorted(found.items()):
+            version = document.versions.get(uri) if document.is_open else None
+            if (params := types.PublishDiagnosticsParams(uri, diagnostics, version)) != sent.get(uri):
+                sent[uri] = params
+                self.editor.server.text_document_publish_diagnostics(params)
+        self.publish_status(document)
+        if found:
+            self.on_published()
+
+    def publish_files(self, paths: Iterable[Path | None]) -> None:
+        for path in filter(None, paths):
+            self.publish(self.file_at(path))
+
+    def publish_status(self, document: Document, again: bool = False) -> None:
+        """Sends the status if it differs from the last one. Call this after anything that may bear on it."""
+        if not (document.is_open and (project := document.project)):
+            return
+        own, others = len(self.visible(document)), len(self.results.elsewhere(document))
+        state, detail = self.results.state_and_reason(document, own + others)
+        status = status_of(document.uri, state, detail, document.spent_today) | {
+            "findings": own,
+            "elsewhere": others,
+            "model": project.settings.model if project.has_model else None,
+            "run": project.settings.run,
+            "ran": "" if state in ("reviewing", "stale") else self.results.of(document.uri).ran,
+        }
+        if again or status != document.sent_status:
+            document.sent_status = status
+            self.editor.notify("status", status)
+            self.on_published()
+
+    def tell_problems(self, project: Project, report: Report, is_demanded: bool) -> None:
+        """Says each failure and note once, until it goes away. A review that the user asked for says it again."""
+        editor, said = self.editor, set()
+        for failure in report.failures:
+            editor.log(sentence := sentence_of(failure, project))
+            # An endpoint words the same trouble anew each time, so only its kind counts.
+            topic = project.root, critic_of(failure)
+            trouble = failure.message if failure.kind == "usage" else failure.kind
+            if editor.is_news(topic, trouble) or (is_demanded and (topic, trouble) not in said):
+                editor.warn(f"{sentence}; the tools go on" if failure.kind == "daily-cap" else sentence)
+            said.add((topic, trouble))
+        tools = (tool for name in project.toolchains for tool in LANGUAGES[name].analysers)
+        worked = {*_SELF_EXPLAINING, *tools, *([MODEL] if report.usage.units_reviewed else [])}
+        for critic in worked - set(map(critic_of, report.failures)):
+            editor.said.pop((project.root, critic), None)
+        for note in report.notes:
+            if editor.is_news((project.root, "notes"), note):
+                editor.say(note)
+
+    def _publish_result(self, subject: Subject, paths: set[Path | None]) -> None:
+        document = self.documents.get(subject) if isinstance(subject, str) else None
+        self.publish_files(paths - {document.path} if document else paths)
+        if document:
+            self.publish(document)
+
+
+def status_of(uri: str, state: str, detail: str, today: Usage) -> dict[str, object]:
+    """Gives the parameters of `reflect/status` for a document with no findings."""
+    status = {"uri": uri, "state": state, "detail": detail, "findings": 0, "elsewhere": 0, "run": False}
+    return status | {"today": {"tokens": today.tokens, "cost": today.cost}}
+
+
+def sentence_of(failure: Failure, project: Project) -> str:
+    """The reason comes first, since an editor cuts a long message."""
+    name, reason = project.relative(failure.path) if failure.path else "", failure.message
+    if failure.critic in _SELF_EXPLAINING:
+        return f"{name}: {reason}" if name else reason
+    return f"{reason.rstrip('.')}. The review of {name or 'this code'} is incomplete ({failure.critic})"

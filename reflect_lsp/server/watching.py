@@ -1,19 +1,22 @@
-"""Noticing what changes on disk. Neovim on Linux watches no files, so some of this is polled."""
+"""Noticing what changes on disk, and which documents need another review for it.
+
+Neovim on Linux watches no files, so some of this is polled.
+"""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from lsprotocol import types
 
-from reflect_lsp.app.dependents import is_read_by_tools
+from reflect_lsp.app.dependents import dependents_of, is_read_by_tools
+from reflect_lsp.repo.difference import difference
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.reviews import Refresh, Reviews
-from reflect_lsp.server.session import Session
-from reflect_lsp.server.surroundings import Surroundings
-from reflect_lsp.server.workspace import OpenProject, ProjectKey
+from reflect_lsp.server.reviews import Reviews
+from reflect_lsp.server.session import SERVER, Session
+from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.files import stamp
 
 _POLL_SECONDS = 1.0
@@ -23,148 +26,147 @@ _SETTLE_SECONDS = 0.3
 class Watcher:
     def __init__(self, session: Session, reviews: Reviews, branches: Branches) -> None:
         self._session, self._reviews, self._branches = session, reviews, branches
-        self._stamps: WeakKeyDictionary[OpenProject, dict[Path, tuple[int, int] | None]] = WeakKeyDictionary()
-        self._should_scan = False
-        self._surroundings = Surroundings(session)
+        self._started = time.time_ns()
+        self.should_scan = False
+        """A scan follows a save or an opening, so that an idle editor costs nothing."""
         self._changed: list[set[Path]] = []
         """Files on disk whose users have yet to be found."""
-        self._affected: dict[Document, Refresh] = {}
-        self._last_poll: tuple[list[Document], list[ProjectKey]] = [], []
-        self._roots: dict[Document, ProjectKey] = {}
-        """Each document's project when last seen. It changes when a `pyproject.toml` comes or goes above it."""
-
-    @property
-    def _editor_watches(self) -> bool:
-        return bool(self._session.editor.can("workspace.did_change_watched_files.dynamic_registration"))
+        self._open_at_last_poll: list[Document | OpenProject] = []
 
     async def run(self) -> None:
-        if self._editor_watches:
+        """This is cancelled however the server ends, so it also stops the server's children."""
+        editor, workspace = self._session.editor, self._session.workspace
+        if editor_watches := editor.can("workspace.did_change_watched_files.dynamic_registration"):
             options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher("**/*")])
-            registration = types.Registration(
-                "reflect-files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options
-            )
-            self._session.editor.server.client_register_capability(types.RegistrationParams([registration]))
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            await self.apply_settings()
-            self._branches.poll()
-            if self._should_scan and not self._editor_watches:
-                self._should_scan = False
-                for opened in list(self._session.workspace.projects.values()):
-                    await self._scan(opened)
+            files = types.Registration("reflect-files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
+            editor.server.client_register_capability(types.RegistrationParams([files]))
+        try:
+            while True:
+                await asyncio.sleep(_POLL_SECONDS)
+                await self.apply_settings()
+                self._branches.poll()
+                if self.should_scan and not editor_watches:
+                    self.should_scan = False
+                    for project in list(workspace.projects.values()):
+                        await self._scan(project)
+        finally:
+            await workspace.close()
 
     async def apply_settings(self, everywhere: bool = False) -> None:
-        """Reviews again where settings, critics or dismissals changed, and closes projects with no open file."""
-        workspace, projects = self._session.workspace, self._session.workspace.projects
-        stale = {root for root, opened in projects.items() if workspace.is_stale(opened)}
-        reopened, workspace.reopened = workspace.reopened, set()
-        last, self._last_poll = self._last_poll, (self._session.documents.all(), list(projects))
-        if not (everywhere or stale or reopened) and last == self._last_poll:
+        """Reviews each document whose project was replaced or is stale, and closes projects with no document."""
+        workspace, documents = self._session.workspace, self._session.documents
+        stale = {key for key, project in workspace.projects.items() if workspace.is_stale(project)}
+        before = self._open_at_last_poll
+        self._open_at_last_poll = [*documents.open.values(), *workspace.projects.values()]
+        if not (everywhere or stale) and before == self._open_at_last_poll:
             return
         if stale:
             self._branches.outdate()
-        roots = {d: workspace.key_of(d) for d in self._session.documents.watched() if d.is_reviewable}
-        before, self._roots = self._roots, roots
-        for document, root in roots.items():
+        keys = {d: workspace.key_of(d) for d in documents.watched() if d.is_reviewable}
+        for document, key in keys.items():
             # The user may have just switched the model off, so its requests stop. A dismissal stops none.
-            if root in stale and document.is_open and workspace.was_reconfigured(projects[root]):
+            if key in stale and document.is_open and workspace.was_reconfigured(workspace.projects[key]):
                 self._reviews.start(document, "free")
-            elif everywhere or root in stale | reopened or root != before.get(document, root):
+            elif everywhere or key in stale or document.project not in (None, workspace.projects.get(key)):
                 self._reviews.refresh(document)
-        await workspace.retire(keep=set(roots.values()) - stale)
+        await workspace.retire(keep=set(keys.values()) - stale)
 
     def opened(self, document: Document) -> None:
-        if document.is_reviewable:
-            self._roots[document] = self._session.workspace.key_of(document)
-            self._surroundings.opened(document)
-            if document.path and document.saved is not document.snapshot:
-                self.files_changed([document.path])
-        self.saw_activity()
-
-    def saw_activity(self) -> None:
-        """A scan follows a save or an opening, so that an idle editor costs nothing."""
-        self._should_scan = True
+        """An editor may open a file with edits from before, or one whose change the others have yet to see."""
+        self.should_scan = True
+        if document.path and document.saved is not document.snapshot:
+            self.files_changed([document.path])
+        elif document.path and (saved := stamp(document.path)) and saved[0] < self._started:
+            document.text_others_saw = document.snapshot
 
     def text_changed(self, document: Document) -> None:
         result = self._session.results.of(document.uri)
-        if result.is_of(document.snapshot) and not result.knows_surroundings_of(document):
+        if result.is_of(document.snapshot) and not result.knows_other_files(document):
             self._reviews.refresh(document)
         if document.path and document.is_reviewable:
-            self._session.tasks.start(None, f"look at {document.uri}", self._review_if_reloaded(document))
+            self._session.tasks.start(SERVER, f"look at {document.uri}", self._review_if_reloaded(document))
+
+    def files_changed(self, changed: Iterable[Path | None]) -> None:
+        """Other open files may use what changed, so they get a free review. Logs and the like bear on none."""
+        session, paths = self._session, set(filter(None, changed))
+        self._branches.files_changed(paths)
+        flagged = session.results.paths()
+        known = flagged | {document.path for document in session.documents.watched()}
+        if not (paths := {path for path in paths if path in known or is_read_by_tools(path)}):
+            return
+        for project in session.workspace.projects.values():
+            project.files_changed(list(paths))
+        session.publish_files(path for path in paths & flagged if not session.documents.at(path))
+        for document in session.documents.open.values():
+            if document.path in paths:
+                self.text_changed(document)
+        if not self._changed:
+            session.tasks.start(SERVER, "search for the users of a change", self._outdate_users())
+        self._changed.append(paths)
 
     async def _review_if_reloaded(self, document: Document) -> None:
         """An editor reloads a clean buffer after a checkout, and says nothing but that its text changed."""
         await asyncio.sleep(_SETTLE_SECONDS)
-        if not (document.path and document.is_open) or self._reviews.has_seen(document):
-            return
-        if document.on_disk() is document.snapshot:
-            document.saved = document.snapshot
+        is_unseen = document.is_open and self._reviews.history(document).text is not document.snapshot
+        if is_unseen and document.on_disk() is document.snapshot:
+            document.saved, self.should_scan = document.snapshot, True
             self.files_changed([document.path])
-            self.saw_activity()
             self._reviews.refresh(document)
 
-    def files_changed(self, changed: Iterable[Path]) -> None:
-        """Other open files may use what changed, so they get a free review. Logs and the like bear on none."""
-        session, paths = self._session, set(changed)
-        self._branches.files_changed(paths)
-        flagged, watched = (
-            session.results.paths(),
-            {document.path for document in session.documents.watched()},
-        )
-        if not (
-            paths := {path for path in paths if path in flagged or path in watched or is_read_by_tools(path)}
-        ):
-            return
-        for opened in session.workspace.projects.values():
-            opened.project.files_changed(list(paths))
-        session.publisher.publish_files(path for path in paths & flagged if not session.documents.at(path))
-        for document in self._session.documents.all():
-            if document.path in paths:
-                self.text_changed(document)
-        if not self._changed:
-            self._session.tasks.start(None, "search for the users of a change", self._mark_users())
-        self._changed.append(paths)
-
-    def save_was_run(self, saved: Document) -> None:
-        """The tests that a save outdated run for the other open files too, or their findings would lapse."""
-        for document in self._session.documents.watched():
-            if document is not saved and self._reviews.needs_rerun(document):
-                self._affected[document] = "rerun"
-        self._start_on_affected()
-
-    async def _mark_users(self) -> None:
+    async def _outdate_users(self) -> None:
         try:
             for paths in self._changed:
-                for document in await self._surroundings.affected_by(paths):
-                    document.surroundings += 1
-                    self._affected.setdefault(document, "free")
-                    self._session.publisher.status(document)
+                affected = await self._affected_by(paths)
+                for document in affected:
+                    document.outside_changes += 1
+                    self._session.publish_status(document)
+                self._reviews.refresh_later(affected)
         finally:
             self._changed.clear()
-        self._start_on_affected()
 
-    def _start_on_affected(self) -> None:
-        if self._affected:
-            self._session.tasks.start(None, "review of other files", self._review_affected())
+    async def _affected_by(self, paths: set[Path]) -> list[Document]:
+        """All other documents are affected, unless the change is to one open file whose earlier text is known."""
+        documents = self._session.documents
+        changed = [d for d in documents.open.values() if d.path in paths and d.is_reviewable]
+        before = after = None
+        for document in changed:
+            before = None if document.was_read_unsaved else document.text_others_saw
+            after = document.text_others_saw = document.on_disk()
+            document.was_read_unsaved = False
+        # A closed document has no review of its own to follow its file.
+        others = [d for d in documents.watched() if paths - {d.path} or not d.is_open]
+        if not (len(paths) == 1 and before and after and others):
+            return others
+        if before.data == after.data:
+            return []
+        async with self._session.workspace.project_of(changed[0]) as project:
+            head = project.history.work_tree().with_buffers(d.snapshot for d in others if d.is_reviewable)
+            users = await dependents_of(head, dict.fromkeys(paths, (before, after)))
+        names = {name.encode() for name, _ in difference(before, after).definitions}
+        return [d for d in others if not d.path or users.holds(d.snapshot) or self._is_outdated(d, names)]
 
-    async def _review_affected(self) -> None:
-        await asyncio.sleep(_SETTLE_SECONDS)
-        while self._affected:
-            document, cause = self._affected.popitem()
-            # Typing that was neither saved nor reviewed is left alone.
-            is_reviewed = document.review or self._session.results.of(document.uri).is_of(document.snapshot)
-            is_settled = is_reviewed or document.snapshot.data == document.saved.data
-            if is_settled and (task := self._reviews.refresh(document, cause)):
-                await asyncio.wait([task])
+    def _is_outdated(self, document: Document, names: set[bytes]) -> bool:
+        """Says whether a change that brings a document no new fault still bears on its result.
 
-    async def _scan(self, opened: OpenProject) -> None:
-        root = opened.project.root
+        Any change outdates a run, and may mend what was found elsewhere. A changed definition may end a
+        finding, bring a lead near, or be shown to the model.
+        """
+        result = self._session.results.of(document.uri)
+        if document.review or result.text is None or result.has_run:
+            return True
+        if any(finding.method == "run" or finding.path != document.path for finding in result.findings):
+            return True
+        uses_definitions = result.findings or result.has_leads or (result.settings and result.settings.model)
+        return bool(uses_definitions) and any(name in document.snapshot.data for name in names)
+
+    async def _scan(self, project: OpenProject) -> None:
+        root = project.root
         # A lone file's folder may be the user's home.
         if not any(root.is_relative_to(f) or f.is_relative_to(root) for f in self._session.workspace.folders):
             return
-        files = await opened.project.history.work_tree().checked_files(root)
+        files = await project.history.work_tree().checked_files(root)
         now = await asyncio.to_thread(lambda: {path: stamp(path) for path in files})
-        untouched = {path: seen for path, seen in now.items() if seen and seen[0] < opened.opened_at}
-        before, self._stamps[opened] = self._stamps.get(opened, untouched), now
-        if changed := {path for path in now.keys() | before.keys() if now.get(path) != before.get(path)}:
-            self.files_changed(changed)
+        before, project.last_scan = project.last_scan, now
+        if before is None:
+            before = {path: seen for path, seen in now.items() if seen and seen[0] < project.opened_at}
+        self.files_changed(path for path in now.keys() | before.keys() if now.get(path) != before.get(path))

@@ -104,7 +104,6 @@ def test_half_a_surrogate_pair_takes_one_unit():
 
 def test_two_spellings_of_a_uri_are_one_document():
     documents = Documents()
-    document = documents.open(
-        Document.of(types.TextDocumentItem("file:///C:/a%20b/c.py", "python", 0, ""), "utf-8")
-    )
+    document = opened("", "utf-8", "file:///C:/a%20b/c.py")
+    documents.add(document)
     assert documents.get("file:///c%3A/a b/c.py") is document
