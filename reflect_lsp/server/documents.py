@@ -263,12 +263,18 @@ class Documents:
     def at(self, path: Path | None) -> Document | None:
         return next((document for document in self.open.values() if path and document.path == path), None)
 
-    def add(self, document: Document) -> None:
+    def add(self, document: Document) -> Document:
+        """A file that is opened again during its review stays the same document, so that the review goes on."""
         if document.uri in self.open:
             self.close(self.open[document.uri])
-        self.closed.pop(document.uri, None)
+        old, text = self.closed.pop(document.uri, None), document.snapshot
+        is_same = old and (old.snapshot.data, old.snapshot.grammar) == (text.data, text.grammar)
+        if old and old.review and is_same and not text.layout:
+            old.versions, old.is_open, old.sent_status = document.versions, True, None
+            document = old
         document.saved = (document.is_reviewable and document.on_disk()) or document.snapshot
         self.open[document.uri] = document
+        return document
 
     def close(self, document: Document) -> None:
         document.is_open = False

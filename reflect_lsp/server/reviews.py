@@ -117,13 +117,15 @@ class Reviews:
         return report
 
     def close(self, document: Document) -> None:
-        """A save's review goes on. What it finds in other files stays, and is kept current."""
-        session, goes_on = self._session, self.history(document).may_spend and not document.is_edited
+        """A review of the saved text goes on. What it finds in other files stays, and is kept current."""
+        session, history = self._session, self.history(document)
+        goes_on = history.may_spend and history.text and history.text.data == document.saved.data
         session.tasks.cancel(document.uri, spare=document.review if goes_on else None)
         session.documents.close(document)
         session.publish(document)
         session.publish_files([document.path])
         if document.path and document.is_edited:
+            document.reload()
             self.refresh(document)
         elif not document.review:
             self._forget(document)

@@ -144,8 +144,9 @@ class Handlers:
         return await Command(self._session, self._reviews, self._branches, arguments).execute(params.command)
 
     def _open(self, document: Document) -> None:
-        self._documents.add(document)
-        self._reviews.start(document, "free")
+        document = self._documents.add(document)
+        if not self._reviews.refresh(document) and document.review:
+            self._session.publish(document)
         self._watcher.opened(document)
 
     def _save(self, uri: str) -> None:

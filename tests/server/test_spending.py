@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import psutil
+import pytest
 from lsprotocol import types
 
 from tests.support.model import claim, error
@@ -228,3 +229,22 @@ async def test_a_review_that_fails_withdraws_nothing(project, model):
         buffer.replace("def one():", "def one(unused=0):")
         await buffer.save()
         assert (buffer.status.state, buffer.shown) == ("failed", [("logic", "1 + 1")])
+
+
+@pytest.mark.parametrize("is_typed_in", [False, True])
+async def test_a_saves_review_goes_on_when_its_file_is_closed_and_opened_again(project, model, is_typed_in):
+    model.flags(claim("one", "1 + 1", severity="minor"))
+    gate = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SMALL)
+        buffer.start_save()
+        await editor.until(lambda: model.requests)
+        if is_typed_in:
+            buffer.replace("2 + 2", "4")
+        buffer.close()
+        buffer = editor.open_now("shop.py")
+        await buffer.comes_to("reviewing")
+        gate.set()
+        await buffer.settled()
+        assert (buffer.shown, buffer.status.state) == ([("logic", "1 + 1")], "findings")
+        assert len(model.requests) == 1
