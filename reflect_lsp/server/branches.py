@@ -89,7 +89,11 @@ class Branches:
 
         for folder, branch in self._branches.items():
             inside = (path for path in paths if path.is_relative_to(folder) and ".git" not in path.parts)
-            if unseen := [path for path in inside if branch.stamps.get(path, ()) != stamp(path)]:
+            unseen = [path for path in inside if branch.stamps.get(path, ()) != stamp(path)]
+            # The list must not call a file reviewed while git is asked whether it ignores it.
+            if branch.stamps.keys() & unseen:
+                self.outdate(folder)
+            elif unseen:
                 self._session.tasks.start(SERVER, f"look at {unseen}", look(folder, unseen))
 
     def poll(self) -> None:
