@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 MAX_BYTES = 2_000_000
+HOLDS_NUL = "is binary, or UTF-16: it holds NUL bytes; save it as UTF-8"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -25,7 +26,10 @@ def to_utf8(text: str) -> bytes:
 
 
 def decode_utf8(raw: bytes) -> tuple[str, str]:
-    """The text, and the encoding that writes it back with or without its BOM. Raises UnreadableError."""
+    """Returns the text, and the encoding that writes it back with or without its BOM. Raises UnreadableError."""
+    # A string may hold a NUL, but not every other byte does.
+    if raw.count(b"\0") * 8 > len(raw):
+        raise UnreadableError(HOLDS_NUL)
     encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
     try:
         return raw.decode(encoding), encoding

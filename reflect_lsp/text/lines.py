@@ -1,6 +1,7 @@
 """Between byte offsets and the line and column that editors and tools count."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from itertools import accumulate
 
 from reflect_lsp.text.spans import Span
@@ -45,6 +46,15 @@ class LineIndex:
         """A span grown to whole lines, without the last line end."""
         lines = self.covered(span)
         return Span(self.start(lines[0]), self.span(lines[-1]).end)
+
+    def runs(self, lines: Iterable[int]) -> tuple[Span, ...]:
+        """Returns a span for each run of lines that follow one another."""
+        spans, previous = list[Span](), -2
+        for line in lines:
+            start = spans.pop().start if line == previous + 1 else self.start(line)
+            spans.append(Span(start, self.span(line).end))
+            previous = line
+        return tuple(spans)
 
     def position(self, offset: int, encoding: str = CODE_POINTS) -> tuple[int, int]:
         offset = max(0, min(offset, len(self._data)))

@@ -3,51 +3,63 @@
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 from reflect_lsp.text.cells import MAX_FILE_BYTES, Cell, Cells, Position, joined, split
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, to_utf8
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, decode_utf8, to_utf8
 from reflect_lsp.text.lines import CODE_POINTS, LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
-from reflect_lsp.text.syntax import Syntax, Tokens
+from reflect_lsp.text.syntax import BadQueryError, Syntax, Tokens
 from reflect_lsp.text.units import Unit
 
 
-class Grammar(Hashable, Protocol):
+class Grammar(ABC):
+    """How the files of one language are read. The defaults are those of plain text."""
+
     name: str
     """As the `languages` setting has it."""
     comment: str
     """What opens a comment, and after a space what closes it. `text/comments.py` knows the exceptions."""
-    constructor: str
+    constructor = "<none>"
     """The name of the method that sets an instance up."""
     suppression: re.Pattern[str]
     """A comment that silences any tool."""
+    import_line: re.Pattern[str]
+    definition = rb"(?!)"
+    """The pattern for `defines`, with NAME for the name."""
+
+    @abstractmethod
+    def syntax_of(self, snapshot: "Snapshot") -> Syntax: ...
 
     def decode(self, raw: bytes) -> tuple[str, str]:
-        """The text, and the encoding that writes it back. Raises UnreadableError."""
+        """Returns the text, and the encoding that writes it back. Raises UnreadableError."""
+        return decode_utf8(raw)
 
     def check_limits(self, data: bytes) -> None:
         """Raises UnreadableError for a text that must not be parsed."""
-
-    def syntax_of(self, snapshot: "Snapshot") -> Syntax: ...
+        check_size(data)
 
     def module_name(self, path: Path) -> str:
-        """The word by which other files import one."""
+        """Returns the word by which other files import one."""
+        return path.stem
 
     def defines(self, name: str) -> re.Pattern[bytes]:
         """Matches a text that may define a function or a class of that name. It spares parsing the others."""
+        return re.compile(self.definition.replace(b"NAME", re.escape(name.encode(errors="replace"))))
 
-    def is_import(self, line: str) -> bool: ...
+    def is_import(self, line: str) -> bool:
+        return bool(self.import_line.fullmatch(line.strip()))
 
     def capture_names(self, source: str) -> set[str]:
         """Raises BadQueryError when a query does not compile."""
+        raise BadQueryError("plain text has no syntax tree, so write a `principle`")
 
 
-class CellGrammar(ABC):
+class CellGrammar(Grammar):
     """A grammar whose files keep their code in cells, among things that are not reviewed."""
 
     @abstractmethod
@@ -134,6 +146,9 @@ class Snapshot:
 
     def slice(self, span: Span) -> str:
         return self.data[span.start : span.end].decode(errors="replace")
+
+    def text_of(self, pieces: Iterable[Span]) -> str:
+        return "\n".join(map(self.slice, pieces))
 
     def stripped(self, span: Span) -> Span:
         """A span without the whitespace at its ends."""

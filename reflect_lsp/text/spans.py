@@ -24,6 +24,14 @@ class Span:
     def touches(self, other: "Span") -> bool:
         return self.start <= other.end and other.start <= self.end
 
+    def clipped(self, bounds: "Span") -> "Span":
+        return Span(max(self.start, bounds.start), min(self.end, bounds.end))
+
+    def gaps(self, inner: Sequence["Span"]) -> list["Span"]:
+        """Returns what lies before, between and after some spans in it, which are in order."""
+        starts = [self.start, *(span.end for span in inner)]
+        return list(map(Span, starts, [*(span.start for span in inner), self.end]))
+
 
 @dataclass(frozen=True, order=True, slots=True)
 class Edit:
@@ -39,6 +47,14 @@ def cover(spans: Iterable[Span]) -> Span:
     """The smallest span that holds them all."""
     spans = list(spans)
     return Span(min(span.start for span in spans), max(span.end for span in spans))
+
+
+def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """Sorts spans, and joins those that touch."""
+    apart: list[Span] = []
+    for span in sorted(spans):
+        apart.append(cover([apart.pop(), span]) if apart and span.start <= apart[-1].end else span)
+    return tuple(apart)
 
 
 def collide(edits: Iterable[Edit]) -> bool:

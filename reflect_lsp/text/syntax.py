@@ -30,11 +30,11 @@ class Extent:
 class Statement(Extent):
     tokens: Tokens
     """Of its head: what stays the same when it is only indented or wrapped anew."""
-    kind: Literal["import", "definition", "docstring", "stub", "other"]
+    kind: Literal["import", "definition", "docstring", "stub", "other"] = "other"
     """A `stub` stands in for code that is not written."""
-    binds: frozenset[str]
+    binds: frozenset[str] = frozenset()
     """The plain names that it assigns."""
-    is_unreachable: bool
+    is_unreachable: bool = False
 
 
 @dataclass(frozen=True)

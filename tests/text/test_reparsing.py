@@ -31,7 +31,7 @@ def shape(tree):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("new", ["", "{}{}", "    {}", "#{}", "{}x = 1\n", '"""\n{}', "{}        pass\n"])
 def test_an_edit_of_any_line_gives_the_tree_of_a_fresh_parse(new, line_end):
-    lines, parser = SOURCE.splitlines(keepends=True), Reparser(LANGUAGE)
+    lines, parser = SOURCE.splitlines(keepends=True), Reparser()
     first = parser.tree_of(SOURCE.replace("\n", line_end).encode())
     before = shape(first)
     for row, line in enumerate(lines):

@@ -6,7 +6,6 @@ import inspect
 import pytest
 
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.outline import Outline
 from reflect_lsp.text.snapshot import Snapshot
 from tests.support.projects import dedented
 
@@ -95,9 +94,8 @@ def test_offsets_map_into_a_unit_and_back(newline):
 
 def test_the_context_is_what_a_unit_uses():
     snapshot = Snapshot.from_text(SOURCE, GRAMMAR)
-    outline = Outline(snapshot)
-    assert outline.context(unit(snapshot, "gross")) == ["TAX = 0.2", "import math"]
-    assert outline.context(unit(snapshot, "Cart.total")) == [
+    assert snapshot.syntax.uses(unit(snapshot, "gross")) == ["TAX = 0.2", "import math"]
+    assert snapshot.syntax.uses(unit(snapshot, "Cart.total")) == [
         "class Cart(Base)",
         "@cached def gross(net: float) -> float",
         "def Cart.count(self)",
@@ -107,4 +105,4 @@ def test_the_context_is_what_a_unit_uses():
 
 def test_a_very_long_sum_overflows_nothing():
     snapshot = Snapshot.from_text("def f(a):\n    return " + " + ".join(["a"] * 5000) + "\n", GRAMMAR)
-    assert Outline(snapshot).context(snapshot.units[1]) == []
+    assert snapshot.syntax.uses(snapshot.units[1]) == []

@@ -7,45 +7,43 @@ from pathlib import Path
 import tree_sitter_go
 from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax.braces import BraceGrammar, braces
-from reflect_lsp.languages.syntax.nodes import span_of, text_of, tree_of, walk
+from reflect_lsp.languages.syntax.braces import BraceSyntax, braces
+from reflect_lsp.languages.syntax.nodes import span_of, text_of, walk
+from reflect_lsp.languages.syntax.tree import TreeGrammar
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span, collide
-from reflect_lsp.text.syntax import Import
+from reflect_lsp.text.syntax import Import, Syntax
 
 _GO = Language(tree_sitter_go.language())
 _IMPORT = re.compile(r'\s*(?:import +)?((?:[\w.]+ +)?"[^"\s]+")\s*')
 
 
-class GoGrammar(BraceGrammar):
+class GoGrammar(TreeGrammar):
     name = "go"
-    constructor = "<none>"
-    suppression = re.compile(
-        r"//\s*(?:nolint\b|lint:(?:file-)?ignore|reflect\s*:\s*ignore)[^\r\n]*", re.IGNORECASE
-    )
-    blocks = braces("\t")
-    assigned = re.compile(r"(?m)^(?:(?:var|const) +|\t)(\w+(?:, *\w+)*)(?![\w(.:])")
+    comment = "//"
+    suppression = re.compile(r"(?i)//\s*(?:nolint\b|lint:(?:file-)?ignore|reflect\s*:\s*ignore)[^\r\n]*")
+    definition = rb"(?m)(?:func +(?:\([^)]*\) *)?|type +|var +)NAME\b|^\t+NAME(?:\(| +\w)"
+    import_line = _IMPORT
     parsers = (_GO,)
+
+    def syntax_of(self, snapshot: Snapshot) -> Syntax:
+        return GoSyntax(snapshot, _GO)
 
     def module_name(self, path: Path) -> str:
         return path.parent.name
 
-    def defines(self, name: str) -> re.Pattern[bytes]:
-        word = re.escape(name.encode(errors="replace"))
-        return re.compile(
-            rb"(?m)(?:func +(?:\([^)]*\) *)?|type +|var +)%b\b|^\t+%b(?:\(| +\w)" % (word, word)
-        )
 
-    def is_import(self, line: str) -> bool:
-        return bool(_IMPORT.fullmatch(line))
+class GoSyntax(BraceSyntax):
+    _blocks = braces("\t")
+    _declared = re.compile(r"(?m)^(?:(?:var|const) +|\t)(\w+(?:, *\w+)*)(?![\w(.:])")
 
-    def import_of(self, node: Node) -> Import:
+    def _import_of(self, node: Node) -> Import:
         names = {_bound_by(text_of(spec)): f"import {text_of(spec)}" for spec in _specs(node)}
         return Import(span_of(node), names, must_be_used=True)
 
-    def import_edits(self, snapshot: Snapshot, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
+    def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
         """An unused import does not compile, so one goes with its last use."""
-        root = tree_of(_GO, snapshot.data).root_node
+        snapshot, root = self._snapshot, self._root
         declarations = [node for node in root.named_children if node.type == "import_declaration"]
         specs = [spec for node in declarations for spec in _specs(node)]
         if collide(edits):
@@ -58,7 +56,7 @@ class GoGrammar(BraceGrammar):
             spec
             for spec in specs
             if not after.syntax.sites_of(name := _bound_by(text_of(spec)))
-            and snapshot.syntax.sites_of(name)
+            and self.sites_of(name)
             and not any(edit.span.touches(span_of(spec)) for edit in edits)
         ]
         lines = snapshot.lines

@@ -3,23 +3,20 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from reflect_lsp.languages.notebook import reading
 from reflect_lsp.languages.notebook.twin import Twin
-from reflect_lsp.languages.python.syntax import outline
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR, PythonGrammar, PythonSyntax
-from reflect_lsp.languages.python.syntax.grammar import IMPORTS, parse
-from reflect_lsp.languages.python.syntax.nodes import span_of
+from reflect_lsp.languages.python.syntax.grammar import parse
 from reflect_lsp.languages.syntax import layout
-from reflect_lsp.text.cells import Cell, Cells
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
+from reflect_lsp.languages.syntax.text import empty_module
+from reflect_lsp.text.cells import MAX_FILE_BYTES, Cell, Cells
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_utf8
 from reflect_lsp.text.snapshot import CellGrammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import Statement, Syntax, Tokens
 from reflect_lsp.text.units import MODULE, Unit
 
-_LONGEST_BINDING = 100
 _CELL_MAGICS = re.compile(rb"(?:\s*%%[^\n]*\n)*")
 
 
@@ -36,9 +33,8 @@ class NotebookSyntax(PythonSyntax):
         """All cells have one symbol, so that an id or a dismissal outlasts moving one."""
         module, *definitions = self.python.units
         cells = [self._unit_of(cell, module.pieces) for cell in self._notebook.cells]
-        inner = [replace(unit, text=self._text(unit.pieces)) for unit in definitions]
-        whole = Unit(MODULE, "module", module.span, (), "", trivial=True)
-        return (whole, *sorted([*cells, *inner], key=lambda unit: unit.span.start))
+        inner = [replace(unit, text=self._notebook.text_of(unit.pieces)) for unit in definitions]
+        return (empty_module(self.python), *sorted([*cells, *inner], key=lambda unit: unit.span.start))
 
     def has_error(self, within: Span | None = None) -> bool:
         """Without a span, a cell that is left out does not count: the others can be judged all the same."""
@@ -46,15 +42,12 @@ class NotebookSyntax(PythonSyntax):
 
     def statements_in(self, span: Span) -> list[Statement]:
         """One magic differs from another, although the twin has the same word for both."""
-        return [
-            replace(
-                statement,
-                tokens=tuple(self._notebook.slice(self._notebook.lines.whole(statement.head)).split()),
-            )
-            if self.twin.is_magic(statement.head.end - 1)
-            else statement
-            for statement in super().statements_in(span)
-        ]
+        found = super().statements_in(span)
+        for index, statement in enumerate(found):
+            if self.twin.is_magic(statement.head.end - 1):
+                written = self._notebook.slice(self._notebook.lines.whole(statement.head))
+                found[index] = replace(statement, tokens=tuple(written.split()))
+        return found
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
         """The twin lacks the magics and the broken cells."""
@@ -65,8 +58,8 @@ class NotebookSyntax(PythonSyntax):
     def uses(self, unit: Unit) -> list[str]:
         """For a cell, also the statement that last set each of its names in the cells before it."""
         if unit.kind != "module":
-            return [line for line in super().uses(unit) if not line.endswith("= __")]
-        names = outline.names_used(self.python, unit)[0]
+            return super().uses(unit)
+        names, _ = self._names_and_attributes(unit)
         latest = {name: line for at, name, line in self._bindings if at < unit.span.start and name in names}
         return list(dict.fromkeys([*super().uses(unit), *(latest[name] for name in sorted(latest))]))
 
@@ -87,42 +80,24 @@ class NotebookSyntax(PythonSyntax):
         # A cell magic has to stay on the first line.
         magics = _CELL_MAGICS.match(self._notebook.data, cell.span.start, cell.span.end)
         start = magics.end() if magics else cell.span.start
-        alone = Snapshot(
-            self._notebook.data[start : cell.span.end] + self._notebook.newline.encode(), GRAMMAR
-        )
+        code = self._notebook.slice(Span(start, cell.span.end)) + self._notebook.newline
+        alone = Snapshot.from_text(code, GRAMMAR)
         own = alone.syntax.with_imports(_moved(edits, -start), [line for line in added if line not in known])
         return tuple(_moved(own, start))
 
-    @cached_property
-    def _bindings(self) -> list[tuple[int, str, str]]:
-        """Each import and plain assignment outside the definitions: where it is, its name, and its line."""
-        found = []
-        for statement in outline.module_statements(self.python):
-            span = span_of(statement)
-            if statement.type in IMPORTS:
-                found += [(span.start, *pair) for pair in outline.imported_names(statement).items()]
-            elif name := outline.assigned_name(statement):
-                is_magic = self.twin.is_magic(span.end - 1)
-                line = " ".join(self._notebook.slice(span).split())
-                # Cutting a value short could hide from the masker that it is a credential.
-                found.append(
-                    (span.start, name, f"{name} = ..." if is_magic or len(line) > _LONGEST_BINDING else line)
-                )
-        return found
+    def _binding_line(self, name: str, statement: Span) -> str:
+        is_magic = self.twin.is_magic(statement.end - 1)
+        return f"{name} = ..." if is_magic else super()._binding_line(name, statement)
 
     def _unit_of(self, cell: Cell, statements: Sequence[Span]) -> Unit:
-        if cell in self._broken:
-            return Unit(MODULE, "module", cell.span, (cell.span,), self._text([cell.span]), trivial=False)
-        pieces = tuple(piece for piece in statements if cell.span.contains(piece))
-        is_trivial = all(
+        is_broken = cell in self._broken
+        pieces = (cell.span,) if is_broken else tuple(filter(cell.span.contains, statements))
+        is_trivial = not is_broken and all(
             statement.kind in ("import", "docstring", "stub") or self.twin.is_magic(statement.span.start)
             for piece in pieces
-            for statement in super(NotebookSyntax, self).statements_in(piece)
+            for statement in self.statements_in(piece)
         )
-        return Unit(MODULE, "module", cell.span, pieces, self._text(pieces), is_trivial)
-
-    def _text(self, pieces: Iterable[Span]) -> str:
-        return "\n".join(map(self._notebook.slice, pieces))
+        return Unit(MODULE, "module", cell.span, pieces, self._notebook.text_of(pieces), is_trivial)
 
 
 def _moved(edits: Iterable[Edit], by: int) -> Iterator[Edit]:
@@ -134,11 +109,14 @@ def syntax_of(notebook: Snapshot) -> NotebookSyntax:
     return notebook.syntax
 
 
-class NotebookGrammar(PythonGrammar, CellGrammar):
+class NotebookGrammar(CellGrammar, PythonGrammar):
     name = "notebook"
 
     def decode(self, raw: bytes) -> tuple[str, str]:
-        return reading.decode(raw)
+        if len(raw) > MAX_FILE_BYTES:
+            limit = MAX_FILE_BYTES // 1_000_000
+            raise UnreadableError(f"is larger than the limit of {limit} MB for a notebook; clear its outputs")
+        return decode_utf8(raw)
 
     def unpack(self, text: str) -> tuple[list[str], Cells]:
         return reading.unpack(text)

@@ -3,21 +3,17 @@
 nbformat reformats what it writes, so a fix is spliced into the saved text.
 """
 
-import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
-from reflect_lsp.text.cells import MAX_FILE_BYTES, Cells
-from reflect_lsp.text.limits import UnreadableError, UnsupportedError, decode_utf8, to_utf8
+from reflect_lsp.text.cells import Cells
+from reflect_lsp.text.limits import UnreadableError, UnsupportedError, to_utf8
+from reflect_lsp.text.lines import LineIndex
 
 _FORMAT = 4
-_LAST_WITHOUT_IDS = 4
 _PYTHONS = ("python", "ipython")
 _DECODER = json.JSONDecoder()
 _BETWEEN = re.compile(r"[\s,:]*")
@@ -26,20 +22,14 @@ _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-def decode(raw: bytes) -> tuple[str, str]:
-    if len(raw) > MAX_FILE_BYTES:
-        limit = MAX_FILE_BYTES // 1_000_000
-        raise UnreadableError(f"is larger than the limit of {limit} MB for a notebook; clear its outputs")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]:
-        raise UnreadableError("is saved as UTF-16 or UTF-32, which Jupyter cannot open; save it as UTF-8")
-    return decode_utf8(raw)
-
-
 def unpack(text: str) -> tuple[list[str], Cells]:
     notebook = _parsed(text)
-    _validate(notebook)
-    language = _language(notebook.get("metadata"))
-    if not language.lower().startswith(_PYTHONS):
+    if fault := _fault_in(notebook.get("cells")):
+        raise UnreadableError(f"is not a valid notebook, at {fault}")
+    metadata = notebook.get("metadata")
+    # A notebook that was never run names no language.
+    language = _text_at(metadata, "kernelspec", "language") or _text_at(metadata, "language_info", "name")
+    if language and not language.lower().startswith(_PYTHONS):
         raise UnsupportedError(f"is a notebook of {language[:40]}, and only those of Python are reviewed")
     code = {number: cell for number, cell in enumerate(notebook["cells"], 1) if _is_python(cell)}
     sources = ["".join(cell["source"]) for cell in code.values()]
@@ -54,16 +44,13 @@ def _parsed(text: str) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise UnreadableError(f"is not a notebook: {_why_not_json(text, error)}") from None
     except (RecursionError, ValueError):
-        raise UnreadableError(
-            "is not a notebook: its JSON is nested too deeply, or holds a huge number"
-        ) from None
+        reason = "its JSON is nested too deeply, or holds a huge number"
+        raise UnreadableError(f"is not a notebook: {reason}") from None
     if not isinstance(notebook, dict) or not isinstance(notebook.get("nbformat"), int):
         raise UnreadableError("is not a notebook: it is JSON, but has no whole number as its `nbformat`")
-    if notebook["nbformat"] != _FORMAT:
-        cure = "; `jupyter nbconvert --to notebook --inplace` upgrades it" * (notebook["nbformat"] < _FORMAT)
-        raise UnsupportedError(
-            f"is in notebook format {notebook['nbformat']}, and only {_FORMAT} is read{cure}"
-        )
+    if (version := notebook["nbformat"]) != _FORMAT:
+        cure = "; `jupyter nbconvert --to notebook --inplace` upgrades it" if version < _FORMAT else ""
+        raise UnsupportedError(f"is in notebook format {version}, and only {_FORMAT} is read{cure}")
     return notebook
 
 
@@ -75,41 +62,19 @@ def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
     return f"its JSON is broken at line {error.lineno}, column {error.colno} ({error.msg})"
 
 
-def _validate(notebook: dict[str, Any]) -> None:
-    """Only what bears on the code is judged: Jupyter opens a notebook whose outputs or metadata break the schema."""
-    # It takes longer to import than most reviews take.
-    from nbformat.validator import iter_validate
-
-    bare = {"nbformat": _FORMAT, "nbformat_minor": _LAST_WITHOUT_IDS, "metadata": {}}
-    if "cells" in notebook:
-        cells = notebook["cells"]
-        bare["cells"] = list(map(_bare, cells)) if isinstance(cells, list) else None
-    for error in iter_validate(bare):  # type: ignore[no-untyped-call, unused-ignore]
-        path = list(error.absolute_path)
-        place = f"cell {path[1] + 1}" if len(path) > 1 else "its list of cells"
-        # The other messages quote the value, which may be of any size.
-        usual = ("it is no list", "it has no known `cell_type`", "its `source` is not text")[
-            min(len(path), 3) - 1
-        ]
-        what = error.message if error.validator == "required" else usual
-        raise UnreadableError(f"is not a valid notebook, at {place}: {what}")
-
-
-def _bare(cell: object) -> object:
-    # nbformat itself fails on a `cell_type` that is not text.
-    if not isinstance(cell, dict) or not isinstance(cell.get("cell_type"), str):
-        return None
-    bare = {key: cell[key] for key in ("cell_type", "source") if key in cell}
-    ran: dict[str, object] = (
-        {"outputs": [], "execution_count": None} if cell.get("cell_type") == "code" else {}
-    )
-    return bare | ran | {"metadata": {}}
-
-
-def _language(metadata: object) -> str:
-    """One that was never run names none."""
-    named = _text_at(metadata, "kernelspec", "language") or _text_at(metadata, "language_info", "name")
-    return named or "python"
+def _fault_in(cells: object) -> str | None:
+    """Judges only what bears on the code: Jupyter opens a notebook whose outputs or metadata break the schema."""
+    if not isinstance(cells, list):
+        return "its list of cells: it is no list"
+    for number, cell in enumerate(cells, 1):
+        if _text_at(cell, "cell_type") not in ("code", "markdown", "raw"):
+            return f"cell {number}: it has no known `cell_type`"
+        if "source" not in cell:
+            return f"cell {number}: 'source' is a required property"
+        items = cell["source"] if isinstance(cell["source"], list) else [cell["source"]]
+        if not all(isinstance(item, str) for item in items):
+            return f"cell {number}: its `source` is not text"
+    return None
 
 
 def _is_python(cell: dict[str, Any]) -> bool:
@@ -123,98 +88,55 @@ def _text_at(value: object, *keys: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-@dataclass(frozen=True)
-class _Source:
-    """The value of one cell's `source`: a string, or a list of them."""
-
-    start: int
-    end: int
-    characters: list[tuple[int, int]]
-    """Where each of the cell's characters is written."""
-
-
 class SavedNotebook:
-    """Of a text that is known to be a valid notebook. Offsets count its characters."""
+    """The text of a valid notebook. Offsets count its characters."""
 
     def __init__(self, text: str, numbers: Sequence[int], sources: Sequence[str]) -> None:
         self._text, self._numbers = text, numbers
         self._sources = [to_utf8(source).decode() for source in sources]
-        self._known: dict[int, _Source] = {}
 
     def filled(self, sources: Sequence[str]) -> str:
         parts, done = [], 0
         for index, (old, new) in enumerate(zip(self._sources, sources, strict=True)):
             if old != new:
-                source = self._source(index)
-                parts += [self._text[done : source.start], self._rewritten(source, old, new)]
-                done = source.end
+                start, end = self._values[index]
+                parts += [self._text[done:start], self._rewritten(index, old, new)]
+                done = end
         return "".join([*parts, self._text[done:]])
 
     def position(self, index: int, characters: int, encoding: str) -> tuple[int, int]:
-        source = self._source(index)
-        written = source.characters
-        at = (
-            written[characters][0]
-            if characters < len(written)
-            else written[-1][1]
-            if written
-            else source.start
-        )
-        before = self._text[self._text.rfind("\n", 0, at) + 1 : at]
-        width = {"utf-8": 1, "utf-16": 2, "utf-32": 4}[encoding]
-        column = len(before.encode(encoding if width == 1 else f"{encoding}-le", "replace")) // width
-        return self._text.count("\n", 0, at), column
+        written = self._characters(index)
+        places = [*(start for start, _ in written), written[-1][1] if written else self._values[index][0]]
+        at = places[min(characters, len(written))]
+        before = to_utf8(self._text[self._text.rfind("\n", 0, at) + 1 : at])
+        return self._text.count("\n", 0, at), LineIndex(before).position(len(before), encoding)[1]
 
     @cached_property
     def _values(self) -> list[tuple[int, int]]:
-        """Of each cell's `source`. Of two equal keys the last counts, as it does for a JSON reader."""
+        """The start and end of each cell's `source`. Of two equal keys the last counts, as for a JSON reader."""
         text = self._text
         cells = _fields(text, _past_separators(text, 0))["cells"]
         starts = [start for start, _ in _items(text, cells[0])]
         return [_fields(text, starts[number - 1])["source"] for number in self._numbers]
 
-    @cached_property
-    def _escapes_unicode(self) -> bool:
-        return self._text.isascii() and bool(re.search(r"\\u(?!00[0-7])", self._text))
+    def _characters(self, index: int) -> list[tuple[int, int]]:
+        """Finds where each of a cell's characters is written."""
+        strings = _STRING.finditer(self._text, *self._values[index])
+        return [one.span() for string in strings for one in _CHARACTER.finditer(self._text, *string.span(1))]
 
-    def _source(self, index: int) -> _Source:
-        if index not in self._known:
-            start, end = self._values[index]
-            strings = _STRING.finditer(self._text, start, end)
-            written = [one.span() for s in strings for one in _CHARACTER.finditer(self._text, *s.span(1))]
-            self._known[index] = _Source(start, end, written)
-        return self._known[index]
-
-    def _rewritten(self, source: _Source, old: str, new: str) -> str:
-        """The lines that stay are copied as they are written, with what separates each from the one before."""
-        text, written = self._text, source.characters
-        is_list = text[source.start] == "["
-        was, now = _LINE.findall(old), _LINE.findall(new)
-        if not (was and now):
-            return json.dumps(now if is_list else new, ensure_ascii=self._escapes_unicode)
-        edges = [0, *accumulate(map(len, was))]
-        starts, ends = [written[at][0] for at in edges[:-1]], [written[at - 1][1] for at in edges[1:]]
-        separator = self._separator(source) if is_list else ""
-        leads = [separator, *(text[end:start] for end, start in zip(ends, starts[1:], strict=False))]
-        lines: list[tuple[str, str]] = []
-        for tag, first, last, start, stop in SequenceMatcher(None, was, now, len(was) > 2000).get_opcodes():
-            if tag == "equal":
-                lines += ((leads[row], text[starts[row] : ends[row]]) for row in range(first, last))
-                continue
-            for row, line in enumerate(now[start:stop], first):
-                encoded = json.dumps(line, ensure_ascii=self._escapes_unicode)[1:-1]
-                lines.append((leads[row] if row < last else separator, encoded))
-        body = lines[0][1] + "".join(lead + line for lead, line in lines[1:])
-        return text[source.start : starts[0]] + body + text[ends[-1] : source.end]
-
-    def _separator(self, source: _Source) -> str:
-        """From the closing quote of one item of a list to the opening quote of the next."""
-        items = _items(self._text, source.start)
-        first, second = next(items), next(items, None)
-        between = (
-            self._text[first[1] : second[0]] if second else "," + self._text[source.start + 1 : first[0]]
+    def _rewritten(self, index: int, old: str, new: str) -> str:
+        """Returns a cell's new `source`. The lines that stay are copied as they are written."""
+        text, written, (start, end) = self._text, self._characters(index), self._values[index]
+        is_list, escapes = text[start] == "[", text.isascii() and bool(re.search(r"\\u(?!00[0-7])", text))
+        if not (old and new):
+            return json.dumps(_LINE.findall(new) if is_list else new, ensure_ascii=escapes)
+        kept = {m[0]: text[written[m.start()][0] : written[m.end() - 1][1]] for m in _LINE.finditer(old)}
+        lines = (
+            kept.get(line) or json.dumps(line, ensure_ascii=escapes)[1:-1] for line in _LINE.findall(new)
         )
-        return f'"{between}"'
+        # The space before the first item of a list also parts the others.
+        separator = f'",{text[start + 1 : _past_separators(text, start + 1)]}"' if is_list else ""
+        return text[start : written[0][0]] + separator.join(lines) + text[written[-1][1] : end]
 
 
 def _past_separators(text: str, at: int) -> int:

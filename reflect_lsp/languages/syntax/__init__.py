@@ -1,1 +1,1 @@
-"""What grammars share. `grammar.BraceGrammar` answers every question about syntax from two query files."""
+"""What grammars share. `text` reads lines, `tree` adds a syntax tree, and `outline` and `braces` add queries."""

@@ -23,11 +23,6 @@ class Blocks:
     usual_step: str
 
 
-def indent_step(snapshot: Snapshot, blocks: Blocks) -> str:
-    steps = Counter(step for _, step in blocks.start.findall(snapshot.data))
-    return steps.most_common(1)[0][0].decode() if steps else blocks.usual_step
-
-
 def fitted(
     snapshot: Snapshot, span: Span, quote: str, replacement: str, blocks: Blocks, in_string: bool
 ) -> Edit:
@@ -43,11 +38,12 @@ def fitted(
     lines = _LINE_END.split(replacement.rstrip().lstrip("\r\n"))
     if in_string:
         return Edit(span, snapshot.newline.join(lines).lstrip())
-    margin, step = indentation(snapshot.slice(whole)), indent_step(snapshot, blocks)
+    margin = indentation(snapshot.slice(whole))
     lines[0] = lines[0] if starts_line else lines[0].lstrip()
     if _is_laid_out_already(lines, quote, snapshot.slice(span), margin, blocks):
         return Edit(span, snapshot.newline.join(lines).lstrip())
-    layout = _Layout(lines, step, blocks)
+    steps = Counter(step.decode() for _, step in blocks.start.findall(snapshot.data))
+    layout = _Layout(lines, max(steps, key=steps.__getitem__, default=blocks.usual_step), blocks)
     quoted = layout.width(quote.lstrip("\r\n")) if starts_line else 0
     place = Span(whole.start, span.end) if starts_line else span
 
@@ -56,14 +52,17 @@ def fitted(
         return text if starts_line else text.lstrip()
 
     if first := layout.width(lines[0]):
-        return Edit(
-            place, written(quoted or (first if first % layout.step_width else layout.width(margin)), first)
-        )
-    base = _base_of_quote(layout, quote, snapshot.slice(span), margin)
-    base = layout.implied_base(margin) if base is None else base
+        base = quoted or (first if first % layout.step_width else layout.width(margin))
+        return Edit(place, written(base, first))
+    base = layout.base(quote, snapshot.slice(span), margin)
     text = written(base, base)
     # With nothing else to say, a line that lost its indentation is meant for column zero.
     return Edit(place, written(quoted, 0) if quoted and text == snapshot.slice(place) else text)
+
+
+def _later_margins(text: str) -> list[str]:
+    """Returns the indentation of each line of code after the first."""
+    return [indentation(line) for line in text.strip().splitlines()[1:] if line.strip()]
 
 
 def _is_laid_out_already(lines: list[str], quote: str, found: str, margin: str, blocks: Blocks) -> bool:
@@ -71,33 +70,12 @@ def _is_laid_out_already(lines: list[str], quote: str, found: str, margin: str, 
 
     That is kept as it is, since a file may indent a list, an attribute or a template's tag in a way of its own.
     """
-    new, theirs, ours = (
-        [indentation(line) for line in text.strip().splitlines()[1:] if line.strip()]
-        for text in ("\n".join(lines), quote, found)
-    )
-    if (
-        not ours
-        or theirs != ours
-        or new[:1] != ours[:1]
-        or not set("".join(new)) <= set("".join([margin, *ours]))
-    ):
+    new, theirs, ours = map(_later_margins, ("\n".join(lines), quote, found))
+    uses_same_blanks = set("".join(new)) <= set("".join([margin, *ours]))
+    if not (ours and theirs == ours and new[:1] == ours[:1] and uses_same_blanks):
         return False
     opens = {bool(blocks.opener.search(line)) for line in (lines[0], found.splitlines()[0])}
     return indentation(lines[0]) == margin or (not indentation(lines[0]) and len(opens) == 1)
-
-
-def _base_of_quote(layout: "_Layout", quote: str, found: str, margin: str) -> int | None:
-    """Where the writer has the first line, when its quote of the later ones is the file's, or that shifted."""
-    theirs, ours = (
-        [layout.width(line) for line in text.strip().splitlines()[1:] if line.strip()]
-        for text in (quote, found)
-    )
-    shifts = {a - b for a, b in zip(theirs, ours, strict=True)} if len(theirs) == len(ours) else set()
-    base = layout.width(margin) + shifts.pop() if len(shifts) == 1 else None
-    # A replacement that reaches further left than its quote, to column zero, was written from there.
-    if base is None or (base and layout.reaches_zero and 0 not in theirs):
-        return None
-    return base if layout.can_start_at(base) else None
 
 
 class _Layout:
@@ -119,20 +97,24 @@ class _Layout:
             if row and line.strip() and row not in in_string
         }
         self._opens = {row for row in (0, *self._later) if blocks.opener.search(lines[row])}
-        self.reaches_zero = 0 in self._later.values()
 
     def width(self, line: str) -> int:
         return len(indentation(line).expandtabs(self.step_width))
 
-    def can_start_at(self, base: int) -> bool:
-        """The second line is deeper than the first just when the first opens a block or a bracket."""
-        second = next(iter(self._later.values()), None)
-        return second is None or (second > base) == (0 in self._opens)
-
-    def implied_base(self, margin: str) -> int:
-        """How far a first line that came without its indentation is indented, going by the line below it."""
+    def base(self, quote: str, found: str, margin: str) -> int:
+        """Infers how far the writer indents a first line that came without its indentation."""
         second, own, opens = next(iter(self._later.values()), 0), self.width(margin), 0 in self._opens
-        if self.reaches_zero or (opens and second <= own):
+        reaches_zero = 0 in self._later.values()
+        theirs, ours = ([*map(self.width, _later_margins(text))] for text in (quote, found))
+        shifts = {a - b for a, b in zip(theirs, ours, strict=False)}
+        # The quote tells, when its later lines are the file's, all shifted alike.
+        if len(theirs) == len(ours) and len(shifts) == 1:
+            base = own + shifts.pop()
+            is_from_zero = base and reaches_zero and 0 not in theirs
+            # The second line is deeper than the first just when the first opens a block or a bracket.
+            if not is_from_zero and (not self._later or (second > base) == opens):
+                return base
+        if reaches_zero or (opens and second <= own):
             return 0
         in_fours = 4 * (own // self.step_width)
         return in_fours if second == in_fours + 4 * opens and second > own else own

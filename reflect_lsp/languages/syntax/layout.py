@@ -1,35 +1,22 @@
 """Code in a normal form, which only a formatter's changes leave the same. Where in doubt, a difference counts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from tree_sitter import Node
 
-from reflect_lsp.languages.syntax.nodes import children_in, is_comment, span_of
+from reflect_lsp.languages.syntax.nodes import Parts, children_in, flattened, is_comment, span_of
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, cover
 from reflect_lsp.text.syntax import Tokens
 
-_FREE_FORM = frozenset(
-    [
-        ".html",
-        ".htm",
-        ".vue",
-        ".svelte",
-        ".xml",
-        ".sql",
-        ".scss",
-        ".less",
-        ".dart",
-        ".proto",
-        ".prisma",
-        ".graphql",
-        ".tf",
-    ]
-)
+_FREE_FORM = re.compile(r"(?i)\.(html?|vue|svelte|xml|sql|scss|less|dart|proto|prisma|graphql|tf)")
 _KEEPS_SPACES = re.compile(
     rb"""(?i)<pre\b|<textarea|white-?space|xml:space|CDATA|<<|\$\$|'''|\"\"\"|lang=.(pug|sass|styl)"""
 )
+_SPACE_NOT_IN_TREE = {"html": re.compile(b""), "php": re.compile(rb"\?>"), "yaml": re.compile(rb"[|>]\d?\+")}
+"""Files in which space between two nodes has a meaning: a page shows it, and a `|+` string keeps it."""
 _LITERAL = re.compile(r"string|heredoc|nowdoc|scalar|regex|text|char|quoted|_value$")
 _NO_LITERAL = frozenset({"concatenated_string", "literal_value", "jsx_text"})
 _QUOTED = re.compile(rb"""([a-zA-Z]{0,2})(['"])([^'"\r\n]*)\2""")
@@ -45,7 +32,7 @@ _COMMA_COUNTS = frozenset({"subscript", "token_tree", "tuple_expression", "tuple
 def of_lines(snapshot: Snapshot, spans: Sequence[Span]) -> Tokens:
     """Indentation and blank lines count, unless the file's type is known and none of its strings spans lines."""
     lines = [line for span in spans for line in snapshot.data[span.start : span.end].splitlines()]
-    if snapshot.path and snapshot.path.suffix.lower() in _FREE_FORM and not _has_long_strings(snapshot.data):
+    if snapshot.path and _FREE_FORM.fullmatch(snapshot.path.suffix) and not _has_long_strings(snapshot.data):
         lines = [line.strip() for line in lines if line.strip()]
     return tuple(line.decode(errors="replace") for line in lines)
 
@@ -57,33 +44,26 @@ def _has_long_strings(data: bytes) -> bool:
 
 def of_tree(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens:
     """The tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree."""
-    if root.has_error or not spans:
+    blind = _SPACE_NOT_IN_TREE.get(snapshot.grammar.name)
+    if not spans or (blind and blind.search(snapshot.data)) or root.has_error:
         return of_lines(snapshot, spans)
-    whole = snapshot.stripped(cover(spans))
-    return tuple(word for span in spans for word in _words(snapshot, root, snapshot.stripped(span), whole))
+    whole, words = snapshot.stripped(cover(spans)), list[str]()
+    for span in map(snapshot.stripped, spans):
+        words += flattened(root, span, partial(_marked_parts, snapshot, span, whole))
+    return tuple(words)
 
 
-def _words(snapshot: Snapshot, root: Node, span: Span, whole: Span) -> Iterator[str]:
-    stack: list[Node | str] = [root]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, str):
-            yield node
-            continue
-        own = Span(max(node.start_byte, span.start), min(node.end_byte, span.end))
-        if is_comment(node):
-            yield from ("<comment", *snapshot.slice(own).split(), ">")
-        elif not node.child_count or (_LITERAL.search(node.type) and node.type not in _NO_LITERAL):
-            yield _literal(snapshot, node, own)
-        else:
-            parts = _parts(snapshot, node, own)
-            if node.type != "parenthesized_expression" or not _has_spare_brackets(snapshot, node):
-                opens, closes = node.start_byte >= span.start, node.end_byte <= span.end
-                is_around = span_of(node).contains(whole)
-                parts = (
-                    [f"<{node.type}"] * (opens and not is_around) + parts + [">"] * (closes and not is_around)
-                )
-            stack += reversed(parts)
+def _marked_parts(snapshot: Snapshot, span: Span, whole: Span, node: Node) -> Parts:
+    own = span_of(node).clipped(span)
+    if is_comment(node):
+        return ["<comment", *snapshot.slice(own).split(), ">"]
+    if not node.child_count or (_LITERAL.search(node.type) and node.type not in _NO_LITERAL):
+        return [_literal(snapshot, node, own)]
+    parts = _parts(snapshot, node, own)
+    only_groups = node.type == "parenthesized_expression" and _has_spare_brackets(snapshot, node)
+    if only_groups or span_of(node).contains(whole):
+        return parts
+    return [f"<{node.type}"] * (node.start_byte >= span.start) + parts + [">"] * (node.end_byte <= span.end)
 
 
 def _parts(snapshot: Snapshot, node: Node, own: Span) -> list[Node | str]:

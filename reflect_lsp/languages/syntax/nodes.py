@@ -2,17 +2,20 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from tree_sitter import Language, Node, Parser, Tree
 
 from reflect_lsp.text.spans import Span
+from reflect_lsp.text.syntax import Tokens
+
+Parts = Sequence[Node | str]
 
 _LONE_CR = re.compile(rb"\r(?!\n)")
 _MANY_CHILDREN = 32
 _PROSE = re.compile(r"\w*comment|escape_sequence|\w+_(fragment|content|text)|regex_pattern")
-_STRING = re.compile(r"(\w+_)?string(_literal)?")
+_STRING = re.compile(r"(?!concatenated)(\w+_)?string(_literal)?")
 
 
 # A tree is some thirty times its text, so a batch keeps only the latest.
@@ -44,6 +47,19 @@ def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
         stack.extend(reversed(current.children if within is None else children_in(current, within)))
 
 
+def flattened(root: Node, span: Span, parts_of: Callable[[Node], Parts]) -> Tokens:
+    """Replaces each node that overlaps a span by its parts, until only words are left."""
+    words: list[str] = []
+    stack: list[Node | str] = [root]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, str):
+            words.append(part)
+        elif _overlaps(part, span):
+            stack += reversed(parts_of(part))
+    return tuple(words)
+
+
 def _overlaps(node: Node, span: Span) -> bool:
     """Unlike `Span.overlaps`, it does not count an empty one at the edge of the other."""
     return node.start_byte < span.end and span.start < node.end_byte
@@ -70,10 +86,6 @@ def is_prose(node: Node) -> bool:
 
 def is_string(node: Node) -> bool:
     return node.is_named and bool(_STRING.fullmatch(node.type))
-
-
-def is_name(node: Node) -> bool:
-    return "identifier" in node.type and not node.child_count
 
 
 def ancestors(node: Node | None) -> Iterator[Node]:

@@ -1,22 +1,29 @@
-"""The first depth: what can be told of a file from its lines alone."""
+"""The first depth: units and statements from a file's lines and indentation alone."""
 
 import re
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
+from itertools import pairwise
+from typing import Literal
+from zlib import crc32
 
 from reflect_lsp.languages.syntax import fitting, layout
-from reflect_lsp.languages.syntax.blocks import LineStatements, blocks, whole_file, words_in
 from reflect_lsp.settings.languages import Known
 from reflect_lsp.text.comments import comment_marks
-from reflect_lsp.text.limits import check_size, decode_text
+from reflect_lsp.text.limits import decode_text
 from reflect_lsp.text.lines import indentation
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
-from reflect_lsp.text.syntax import BadQueryError, Extent, Import, Statement, Syntax, Tokens
+from reflect_lsp.text.snapshot import Grammar, Snapshot
+from reflect_lsp.text.spans import Edit, Span, cover
+from reflect_lsp.text.syntax import Extent, Import, Statement, Syntax, Tokens
 from reflect_lsp.text.units import MODULE, Unit
 from reflect_lsp.text.words import whole_words
 
+_ONE_PARAGRAPH_IN, _ONE_LINE_IN = 4, 64
+_FEWEST_LINES, _MOST_LINES, _MOST_BYTES = 10, 160, 20_000
+_SHORTEST_FIRST_LINE = 8
+"""A closing bracket or tag starts nothing, and the same one stands on many lines."""
+_ONLY_CLOSES = re.compile(r"(?:[\s})\];,]|end\b|fi\b|done\b|</[\w:.-]+>)*")
 _IGNORE = r"reflect\s*:\s*ignore\b(?:\s*\[[^\]\r\n]*\])?"
 _IGNORE_COMMENT = re.compile(rb"(?i)(?:#|//-?|/\*|--|[;%!*])[ \t]*" + _IGNORE.encode())
 _IMPORT = re.compile(
@@ -31,47 +38,86 @@ _HEADING = re.compile(
 
 
 class TextSyntax(Syntax):
-    """A statement is a line, and its body the deeper lines below."""
+    """A statement is a line, and its body is the deeper lines below it."""
 
-    def __init__(self, snapshot: Snapshot, blocks: fitting.Blocks) -> None:
+    _blocks = fitting.Blocks(
+        start=re.compile(rb"(?m)^([ \t]*)[^\s/*#-].*\r?\n\1([ \t]+)[^\s*]"),
+        opener=re.compile(r"(?:[:(\[{]|=>|\b(?:do|then|else)|\bdo \|.*\||^\s*<\w[^/]*>)\s*$"),
+        long_string=re.compile(r'""".*?"""', re.DOTALL),
+        usual_step="    ",
+    )
+
+    def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._blocks = blocks
+
+    def units(self) -> tuple[Unit, ...]:
+        return (empty_module(self._snapshot), *blocks(self._snapshot, range(len(self._snapshot.lines))))
+
+    def statement_at(self, offset: int) -> Extent | None:
+        return next(map(self._extent, self._heads_in(Span(offset, offset + 1))), None)
+
+    def statements_over(self, span: Span) -> Span:
+        return cover([span, *(self._heads[index] for index in self._heads_in(span))])
+
+    def statements_in(self, span: Span) -> list[Statement]:
+        found = []
+        for line in map(self._extent, self._heads_in(span)):
+            text = self._snapshot.slice(line.head)
+            # A line that only closes a block moves with each statement that is added at the block's end.
+            if not _ONLY_CLOSES.fullmatch(text):
+                found.append(Statement(line.span, line.head, self.tokens(line.head) or (text,)))
+        return found
 
     @cached_property
-    def _lines(self) -> LineStatements:
-        return LineStatements(self._snapshot, self._continues, self.comments_in)
+    def _heads(self) -> list[Span]:
+        """Each line of code, with the lines that continue it."""
+        lines, heads, row = self._snapshot.lines, [], 0
+        while row < len(lines):
+            first = row
+            while row + 1 < len(lines) and lines.text(first).strip() and self._continues(row):
+                row += 1
+            head = self._snapshot.stripped(Span(lines.start(first), lines.span(row).end))
+            row += 1
+            if head.start < head.end and not any(
+                comment.contains(head) for comment in self.comments_in(head)
+            ):
+                heads.append(head)
+        return heads
+
+    @cached_property
+    def _margins(self) -> list[int]:
+        lines = self._snapshot.lines
+        return [len(indentation(lines.text(lines.line_of(head.start))).expandtabs(4)) for head in self._heads]
+
+    def _heads_in(self, span: Span) -> range:
+        first = bisect_right(self._heads, span.start, key=lambda head: head.end)
+        return range(first, bisect_left(self._heads, span.end, key=lambda head: head.start))
+
+    def _extent(self, index: int) -> Extent:
+        heads, last = self._heads, index
+        while last + 1 < len(heads) and self._margins[last + 1] > self._margins[index]:
+            last += 1
+        return Extent(Span(heads[index].start, heads[last].end), heads[index])
 
     def _continues(self, row: int) -> bool:
         """True when the statement on a line goes on in the next."""
         return self._snapshot.lines.text(row).endswith("\\")
 
-    def units(self) -> tuple[Unit, ...]:
-        return (whole_file(self._snapshot), *blocks(self._snapshot, range(len(self._snapshot.lines))))
-
     def in_prose(self, span: Span) -> bool:
         return any(comment.contains(span) for comment in self.comments_in(span))
 
-    def statement_at(self, offset: int) -> Extent | None:
-        return self._lines.at(offset)
-
-    def statements_over(self, span: Span) -> Span:
-        return self._lines.over(span)
-
-    def statements_in(self, span: Span) -> list[Statement]:
-        return self._lines.within(span)
-
     def comments_in(self, span: Span) -> list[Span]:
-        """Those that have a line to themselves, and ours in any style. Another mark may well be in a string."""
+        """Finds those that have a line to themselves, and ours in any style. Another mark may be in a string."""
         snapshot, found = self._snapshot, list[Span]()
         for line in (snapshot.stripped(snapshot.lines.span(row)) for row in snapshot.lines.covered(span)):
-            if self._comment_line and self._comment_line.fullmatch(snapshot.slice(line)):
+            if self._comment_pattern and self._comment_pattern.fullmatch(snapshot.slice(line)):
                 found.append(line)
             elif ours := _IGNORE_COMMENT.search(snapshot.data, line.start, line.end):
                 found.append(Span(*ours.span()))
         return [comment for comment in found if comment.overlaps(span)]
 
     @cached_property
-    def _comment_line(self) -> re.Pattern[str] | None:
+    def _comment_pattern(self) -> re.Pattern[str] | None:
         marks = comment_marks(self._snapshot, 0)
         if marks is None:
             return None
@@ -82,7 +128,9 @@ class TextSyntax(Syntax):
         return self._snapshot.lines.line_of(self._snapshot.head_at(span).start)
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
-        return words_in(self._snapshot, span, self.comments_in(span))
+        """Leaves out separators and the style of quotes too."""
+        code = " ".join(map(self._snapshot.slice, span.gaps(self.comments_in(span))))
+        return tuple(re.findall(r"\w+|[^\w\s,;]", code.replace("'", '"')))
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
         return layout.of_lines(self._snapshot, spans)
@@ -91,7 +139,7 @@ class TextSyntax(Syntax):
         return whole_words(self._snapshot.data, [name.encode(errors="replace")])
 
     def imports(self) -> list[Import]:
-        """The lines outside any definition that look like one."""
+        """Finds the lines outside any definition that look like an import."""
         snapshot = self._snapshot
         rows = (row for unit in snapshot.units if unit.symbol == MODULE for row in snapshot.rows_of(unit))
         spans = (snapshot.lines.span(row) for row in rows if _IMPORT.fullmatch(snapshot.lines.text(row)))
@@ -107,14 +155,14 @@ class TextSyntax(Syntax):
         return tuple(sorted(own))
 
     def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
-        """Below the last import that there is, or else below the lines that have to come first."""
+        """Adds the missing imports below the last that there is, or else below the lines that come first."""
         snapshot, present = self._snapshot, self.imports() if added else []
         known = {line for statement in present for line in statement.names}
         missing = [line for line in dict.fromkeys(map(str.strip, added)) if line not in known]
         if not missing:
             return []
-        above = [statement.span.start for statement in present]
-        above = above or [found.start() for found in _HEADING.finditer(snapshot.data, 0, _first(edits))]
+        headings = _HEADING.finditer(snapshot.data, 0, edits[0].span.start if edits else 0)
+        above = [statement.span.start for statement in present] or [found.start() for found in headings]
         at = snapshot.lines.start(snapshot.lines.line_of(above[-1]) + 1) if above else 0
         margin = indentation(snapshot.slice(present[-1].span)) if present else ""
         return [Edit(Span(at, at), "".join(f"{margin}{line}{snapshot.newline}" for line in missing))]
@@ -126,19 +174,9 @@ class TextSyntax(Syntax):
         return False
 
 
-def _first(edits: Sequence[Edit]) -> int:
-    return edits[0].span.start if edits else 0
-
-
-class TextGrammar:
-    constructor = "<none>"
+class TextGrammar(Grammar):
     suppression = re.compile(_IGNORE, re.IGNORECASE)
-    blocks = fitting.Blocks(
-        start=re.compile(rb"(?m)^([ \t]*)[^\s/*#-].*\r?\n\1([ \t]+)[^\s*]"),
-        opener=re.compile(r"(?:[:(\[{]|=>|\b(?:do|then|else)|\bdo \|.*\||^\s*<\w[^/]*>)\s*$"),
-        long_string=re.compile(r'""".*?"""', re.DOTALL),
-        usual_step="    ",
-    )
+    import_line = _IMPORT
 
     def __init__(self, known: Known) -> None:
         self.name, self.comment = known.name, known.comment
@@ -146,20 +184,41 @@ class TextGrammar:
     def decode(self, raw: bytes) -> tuple[str, str]:
         return decode_text(raw)
 
-    def check_limits(self, data: bytes) -> None:
-        check_size(data)
-
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
-        return TextSyntax(snapshot, self.blocks)
+        return TextSyntax(snapshot)
 
-    def module_name(self, path: Path) -> str:
-        return path.stem
 
-    def defines(self, name: str) -> re.Pattern[bytes]:
-        return re.compile(rb"(?!)")
+def empty_module(snapshot: Snapshot) -> Unit:
+    """Returns the module of a file whose own lines are all in blocks or cells."""
+    return Unit(MODULE, "module", snapshot.span, (), "", trivial=True)
 
-    def is_import(self, line: str) -> bool:
-        return bool(_IMPORT.fullmatch(line.strip()))
 
-    def capture_names(self, source: str) -> set[str]:
-        raise BadQueryError("plain text has no syntax tree, so write a `principle`")
+def blocks(
+    snapshot: Snapshot, rows: range, symbol: str = MODULE, kind: Literal["block", "module"] = "block"
+) -> Iterator[Unit]:
+    """Cuts lines into units. All have one symbol, so a finding's id does not depend on where the cuts fall.
+
+    Whether a line starts a block depends on its own text and the few lines around it, and never on its number.
+    So an edit leaves the other blocks as they were.
+    """
+    lines = [snapshot.data[span.start : span.end].strip() for span in map(snapshot.lines.span, rows)]
+    due = [0, *(index for index in range(1, len(lines) - _FEWEST_LINES // 2) if _may_start(lines, index))]
+    starts = [0, *(index for above, index in pairwise(due) if index - above >= _FEWEST_LINES)]
+    stack = [range(*ends) for ends in pairwise([*starts, len(lines)])][::-1]
+    while stack:
+        part = stack.pop()
+        size = sum(len(lines[index]) for index in part)
+        if len(part) > _MOST_LINES or (size > _MOST_BYTES and len(part) > 1):
+            middle = part[max(1, len(part) // 4) : len(part) - len(part) // 4]
+            cut = min(middle, key=lambda index: (bool(lines[index - 1]), crc32(lines[index])))
+            stack += [range(cut, part.stop), range(part.start, cut)]
+        elif filled := [rows[index] for index in part if lines[index]]:
+            span = Span(snapshot.lines.start(filled[0]), snapshot.lines.span(filled[-1]).end)
+            yield Unit(symbol, kind, span, (span,), snapshot.slice(span), trivial=False)
+
+
+def _may_start(lines: list[bytes], index: int) -> bool:
+    line, above = lines[index], lines[index - 1]
+    closes = len(line) < _SHORTEST_FIRST_LINE or line.startswith((b"</", b"}", b")", b"{% end"))
+    is_drawn = crc32(line) % (_ONE_LINE_IN if above else _ONE_PARAGRAPH_IN) == 0
+    return is_drawn and not closes and not above.endswith(b"\\")

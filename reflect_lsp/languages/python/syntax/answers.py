@@ -1,99 +1,103 @@
-"""Python's answers to the questions that every grammar is asked."""
+"""Python's answers to the questions that every grammar is asked.
 
+They are read off the nodes near the place in question, which is quicker than a query of the whole file.
+"""
+
+import builtins
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
-from reflect_lsp.languages.python.syntax import (
-    grammar,
-    imports,
-    nodes,
-    outline,
-    statements,
-    tokens,
-)
-from reflect_lsp.languages.python.syntax.grammar import Node, root_of
-from reflect_lsp.languages.python.syntax.nodes import span_of, text_of
-from reflect_lsp.languages.syntax import fitting
-from reflect_lsp.languages.syntax.tree import TreeSyntax, capture_names
+from reflect_lsp.languages.python.syntax import grammar, outline, tokens
+from reflect_lsp.languages.python.syntax.grammar import BODIES, CLASS, FUNCTION, IMPORTS, Node
+from reflect_lsp.languages.python.syntax.nodes import definition_of, header, is_docstring, statement_at
+from reflect_lsp.languages.syntax.fitting import Blocks
+from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of, text_of, walk
+from reflect_lsp.languages.syntax.tree import CodeSyntax, TreeGrammar
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover
 from reflect_lsp.text.syntax import Extent, Function, Import, Statement, Syntax, Tokens
 from reflect_lsp.text.units import Unit
+from reflect_lsp.text.words import aliases_in, whole_words
 
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
 _ASSIGNED_ON_SELF = re.compile(r"\b(?:self|cls)\.(\w+)[ \t]*(?::|=(?!=))")
 _IMPORTED = re.compile(r"(?:\bimport |^[ \t]+(?=[\w ]+,$))(.*)", re.MULTILINE)
-SUPPRESSION = re.compile(
-    r"#\s*(?:noqa|nosec|(?:type|ty|reflect|pyright|ruff|flake8|pylint|mypy)\s*:\s*(?:ignore|noqa|disable|file-ignore)"
-    r"|doctest\s*:\s*\+SKIP)[^#\r\n]*",
-    re.IGNORECASE,
-)
+_JUMPS = ("return_statement", "raise_statement", "break_statement", "continue_statement")
+_STUBS = (("...",), ("pass",), ("raise", "NotImplementedError"))
+_OPERATIONS = ("binary_operator", "augmented_assignment", "unary_operator")
+_LABELLED = (FUNCTION, CLASS, "keyword_argument", "default_parameter", "typed_default_parameter")
+_ANNOTATION_DEPTH = 12
+_UNINFORMATIVE = frozenset({"self", "cls", *vars(builtins)})
 
 
-class PythonSyntax(TreeSyntax):
-    _language = grammar.LANGUAGE
+class PythonSyntax(CodeSyntax):
+    _blocks = Blocks(
+        start=re.compile(rb"(?m)^([ \t]*)(?:def|class|if|for|while|with|try)\b.*:\r?\n\1([ \t]+)\S"),
+        opener=re.compile(r"[:(\[{]\s*(#.*)?$"),
+        long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),
+        usual_step="    ",
+    )
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        super().__init__(snapshot, grammar.LANGUAGE)
 
     @property
     def _root(self) -> Node:
-        return root_of(self._snapshot)
-
-    @cached_property
-    def _outline(self) -> outline.Outline:
-        return outline.Outline(self._snapshot)
+        return grammar.root_of(self._snapshot)
 
     def units(self) -> tuple[Unit, ...]:
-        return statements.split_units(self._snapshot.data)
+        return outline.split_units(self._snapshot.data)
 
     def has_error(self, within: Span | None = None) -> bool:
-        return (nodes.node_at(self._root, within) if within else self._root).has_error
-
-    def snap(self, span: Span) -> tuple[Span, str]:
-        place, kind = self.node_at(span)
-        return (self.statements_over(span), "block") if kind in grammar.BODIES else (place, kind)
+        return (node_at(self._root, within) if within else self._root).has_error
 
     def statement_at(self, offset: int) -> Extent | None:
-        statement = nodes.statement_at(self._root, offset)
-        return Extent(span_of(statement), nodes.header(statement)) if statement else None
+        statement = statement_at(self._root, offset)
+        return Extent(span_of(statement), header(statement)) if statement else None
 
     def statements_over(self, span: Span) -> Span:
-        around = nodes.ancestors(nodes.node_at(self._root, span))
-        body = next((node for node in around if node.type in grammar.BODIES), None)
-        run = (
-            [span_of(child) for child in body.named_children if span_of(child).overlaps(span)] if body else []
-        )
-        return cover(run) if run else span
+        body = next((node for node in ancestors(node_at(self._root, span)) if node.type in BODIES), None)
+        return cover([*filter(span.overlaps, map(span_of, body.named_children if body else ()))] or [span])
 
     def statements_in(self, span: Span) -> list[Statement]:
-        return statements.statements_in(self._snapshot, span)
-
-    def functions_in(self, span: Span) -> list[Function]:
-        return statements.functions_in(self._snapshot, span)
-
-    def comments_in(self, span: Span) -> list[Span]:
-        data, found = self._snapshot.data, list[Span]()
-        at = data.find(b"#", span.start, span.end)
-        while at >= 0:
-            place, kind = self.node_at(Span(at, at + 1))
-            if kind == "comment":
-                found.append(Span(place.start, self._snapshot.lines.whole(Span(at, at)).end))
-            at = data.find(b"#", place.end if kind == "comment" else at + 1, span.end)
+        found = []
+        stack = [(self._root, False)]
+        while stack:
+            node, is_dead = stack.pop()
+            if node.end_byte < span.start or node.start_byte > span.end:
+                continue
+            if node.type in BODIES:
+                children = code_children(node)
+                jump = next((i for i, child in enumerate(children) if child.type in _JUMPS), len(children))
+                stack += reversed([(child, is_dead or index > jump) for index, child in enumerate(children)])
+                continue
+            head, inner = header(node), definition_of(node)
+            if head.overlaps(span):
+                words = tokens.tokens(node, head)
+                binds = _assigned(words) if node.type == "expression_statement" else frozenset()
+                found.append(Statement(span_of(node), head, words, _kind(node, words), binds, is_dead))
+            never = text_of(inner.child_by_field_name("condition")) in ("False", "0", "None")
+            parts = [child for child in inner.named_children if child.type in BODIES | grammar.CLAUSES]
+            stack += reversed([(part, is_dead or (never and part.type == "block")) for part in parts])
         return found
 
-    def comment_line(self, span: Span) -> int:
-        lines = self._snapshot.lines
-        for line in range(lines.line_of(span.start), len(lines)):
-            end = lines.span(line).end
-            is_last = end >= len(self._snapshot.data)
-            around = () if is_last else nodes.ancestors(nodes.node_at(self._root, Span(end, end + 1)))
-            continued = lines.text(line).endswith("\\") and not self.comments_in(lines.span(line))
-            if not continued and not any(node.type == "string" for node in around):
-                return line
-        return len(lines) - 1
+    def functions_in(self, span: Span) -> list[Function]:
+        return [
+            Function(text_of(n.child_by_field_name("name")), tuple(outline.parameters(n)), _does_nothing(n))
+            for n in walk(self._root, span)
+            if n.type == FUNCTION
+        ]
+
+    def _can_end_in_comment(self, row: int) -> bool:
+        is_continued = self._continues(row) and not self.comments_in(self._snapshot.lines.span(row))
+        return not is_continued and all(
+            node.type != "string" for node in ancestors(self._node_at_end_of(row))
+        )
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
         return tokens.tokens(self._root, span, prose)
@@ -104,8 +108,36 @@ class PythonSyntax(TreeSyntax):
     def spellings(self, span: Span) -> Iterable[Tokens]:
         return tokens.spellings(self._root, span)
 
+    def references(self, span: Span) -> list[Span]:
+        found = []
+        for node in self._nodes_in(span):
+            if _is_a_use(node):
+                is_attribute = self._snapshot.data.endswith(b".", 0, node.start_byte)
+                if is_attribute or text_of(node) not in _UNINFORMATIVE:
+                    found.append(span_of(node))
+            elif node.type in _OPERATIONS and (operator := node.child_by_field_name("operator")):
+                found.append(span_of(operator))
+        return list(filter(span.contains, found))
+
+    def sites_of(self, name: str) -> list[Span]:
+        data, word = self._snapshot.data, name.encode(errors="replace")
+        nodes = (node_at(self._root, span) for span in whole_words(data, [word, *aliases_in(data, word)]))
+        return [
+            span_of(n) for n in nodes if _is_a_use(n) and all(a.type not in IMPORTS for a in ancestors(n))
+        ]
+
     def names_used(self, unit: Unit) -> set[str]:
-        return set.union(*outline.names_used(self._snapshot, unit))
+        return set.union(*self._names_and_attributes(unit))
+
+    def _names_and_attributes(self, unit: Unit) -> tuple[set[str], set[str]]:
+        names, attributes = set[str](), set[str]()
+        for piece in unit.pieces:
+            previous = ""
+            for node in self._nodes_in(piece):
+                if node.type == "identifier" and previous not in ("def", "class"):
+                    (attributes if previous == "." else names).add(text_of(node))
+                previous = node.type
+        return names, attributes
 
     def names_defined(self, unit: Unit, lines: str) -> set[str]:
         names = set(_ASSIGNED_ON_SELF.findall(lines))
@@ -118,35 +150,77 @@ class PythonSyntax(TreeSyntax):
             names.add(unit.symbol.removesuffix(".__init__").rpartition(".")[2])
         return names
 
-    def uses(self, unit: Unit) -> list[str]:
-        return self._outline.context(unit)
-
-    def references(self, span: Span) -> list[Span]:
-        return outline.references(self._snapshot, span)
-
-    def sites_of(self, name: str) -> list[Span]:
-        return outline.sites_of(self._snapshot, name)
-
     def bases(self, unit: Unit) -> list[Span]:
-        return outline.bases(self._snapshot, unit)
+        statement = outline.statement_of(self._snapshot, unit) if unit.kind == "class" else None
+        listed = definition_of(statement).child_by_field_name("superclasses") if statement else None
+        found = []
+        for base in code_children(listed) if listed else ():
+            name = base.named_children[0] if base.type == "subscript" else base
+            name = name.child_by_field_name("attribute") or name
+            if name.type == "identifier":
+                found.append(span_of(name))
+        return found
 
     def documentation(self, unit: Unit) -> Span | None:
         docstring = outline.docstring_of(self._snapshot, unit)
         return span_of(docstring) if docstring else None
 
+    def uses(self, unit: Unit) -> list[str]:
+        names, attributes = self._names_and_attributes(unit)
+        owner = unit.symbol.rpartition(".")[0]
+        symbols = [owner, *(symbol for name in sorted(names) for symbol in (name, f"{name}.__init__"))]
+        for name in sorted(attributes):
+            own = f"{owner}.{name}"
+            symbols += [own] if own in self._signatures else self._methods.get(name, [])
+        found = [line for s in symbols if s != unit.symbol for line in self._signatures.get(s, [])]
+        if unit.kind != "module":
+            bound = sorted((name, at, line) for at, name, line in self._bindings if name in names)
+            found += (line for _, _, line in bound)
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def _signatures(self) -> dict[str, list[str]]:
+        signatures = defaultdict(list)
+        for unit in self._snapshot.units:
+            if statement := outline.statement_of(self._snapshot, unit):
+                line = self._on_one_line(header(statement)).removesuffix(":")
+                keyword = "def" if unit.kind == "function" else "class"
+                line = line.replace(f"{keyword} {unit.name}", f"{keyword} {unit.symbol}", 1)
+                signatures[unit.symbol].append(line)
+        return dict(signatures)
+
+    @cached_property
+    def _methods(self) -> dict[str, list[str]]:
+        methods = defaultdict(list)
+        for symbol in sorted(self._signatures):
+            if "." in symbol:
+                methods[symbol.rpartition(".")[2]].append(symbol)
+        return dict(methods)
+
+    @cached_property
+    def _bindings(self) -> list[tuple[int, str, str]]:
+        """Each import and plain assignment outside the definitions: its offset, its name, and its line."""
+        found: list[tuple[int, str, str]] = []
+        for statement in outline.module_statements(self._snapshot):
+            if statement.type in IMPORTS:
+                found += ((statement.start_byte, *pair) for pair in outline.imported_names(statement).items())
+            elif name := outline.assigned_name(statement):
+                found.append((statement.start_byte, name, self._binding_line(name, span_of(statement))))
+        return found
+
     def imports(self) -> list[Import]:
         return [
             Import(span_of(node), outline.imported_names(node) or {"*": text_of(node)})
             for node in self._root.named_children
-            if node.type in grammar.IMPORTS
+            if node.type in IMPORTS
         ]
 
     def module_statements(self) -> list[str]:
-        module = self._snapshot.units[0]
+        module, statements = self._snapshot.units[0], outline.module_statements(self._snapshot)
         return [
-            text_of(statement)
-            for statement in outline.module_statements(self._snapshot)
-            if module.overlaps(span_of(statement)) and statement.type not in grammar.IMPORTS
+            text_of(node)
+            for node in statements
+            if module.overlaps(span_of(node)) and node.type not in IMPORTS
         ]
 
     def module_names(self) -> set[str]:
@@ -156,21 +230,87 @@ class PythonSyntax(TreeSyntax):
         names.update(filter(None, map(outline.assigned_name, outline.module_statements(self._snapshot))))
         return names | {unit.symbol for unit in self._snapshot.units}
 
-    def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
-        return imports.with_imports(self._snapshot, edits, added)
+    def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
+        wanted: list[str] = []
+        for statement in added:
+            head, _, names = " ".join(statement.split()).rpartition("import ")
+            wanted += (f"{head}import {name.strip()}" for name in names.split(","))
+        missing = [line for line in dict.fromkeys(wanted) if all(line != had for *_, had in self._bindings)]
+        return [self._import_edit(missing)] if missing else []
 
-    def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
-        edge = Span(span.start - 1, span.start + 1)
-        around = nodes.ancestors(nodes.node_at(self._root, edge)) if span.start else ()
-        in_string = any(node.type == "string" for node in around)
-        return fitting.fitted(self._snapshot, span, quote, replacement, grammar.BLOCKS, in_string)
+    def _import_edit(self, statements: list[str]) -> Edit:
+        """Adds imports after those that open the file, or else after its docstring or opening comments."""
+        lines, newline = self._snapshot.lines, self._snapshot.newline
+        text = "".join(statement + newline for statement in statements)
+        last = None
+        for statement in code_children(self._root):
+            if statement.type not in IMPORTS and (last or not is_docstring(statement)):
+                break
+            last = statement
+        if last:
+            row = lines.line_of(last.end_byte) + 1
+            text = text if last.type in IMPORTS else newline + text
+        else:
+            row = next(row for row in range(len(lines) + 1) if not lines.text(row).startswith("#"))
+            # A comment right above a definition belongs to it; a shebang or a coding line must stay on top.
+            if lines.text(row).strip():
+                on_top = (r for r in range(min(row, 2)) if re.match(r"#!|#.*coding[:=]", lines.text(r)))
+                row = max(on_top, default=-1) + 1
+                text += newline * (2 if re.match(r"(async |def |class |@|#)", lines.text(row)) else 1)
+        at = lines.start(row)
+        return Edit(Span(at, at), text if row < len(lines) else newline + text)
 
 
-class PythonGrammar:
+def _kind(statement: Node, words: Tokens) -> Literal["import", "definition", "docstring", "stub", "other"]:
+    if is_docstring(statement):
+        return "docstring"
+    if words[:2] in _STUBS:
+        clause = statement.parent and statement.parent.parent
+        # `except FileNotFoundError: pass` is a decision. The lint check objects to a handler of everything.
+        return "other" if clause and clause.type == "except_clause" and words == ("pass",) else "stub"
+    if statement.type in IMPORTS:
+        return "import"
+    return "definition" if definition_of(statement).type in (FUNCTION, CLASS) else "other"
+
+
+def _assigned(words: Tokens) -> frozenset[str]:
+    operator = next((i for i, word in enumerate(words) if word in ("=", "+=", ":")), 0)
+    targets = frozenset(words[:operator]) - {","}
+    return targets if all(map(str.isidentifier, targets)) else frozenset()
+
+
+def _does_nothing(function: Node) -> bool:
+    """True when its body is at most a docstring and `pass`, `...`, a `raise` or the return of a constant."""
+    body = function.child_by_field_name("body")
+    for statement in code_children(body) if body else ():
+        constant = not any(node.type == "identifier" for node in walk(statement))
+        simple = statement.type in ("return_statement", "expression_statement", "pass_statement")
+        if not (is_docstring(statement) or statement.type == "raise_statement" or (simple and constant)):
+            return False
+    return True
+
+
+def _is_a_use(node: Node) -> bool:
+    parent = node.parent if node.type == "identifier" else None
+    if parent is None or parent.type in ("parameters", "typed_parameter"):
+        return False
+    # An annotation says nothing of what the code does. A deep expression is none.
+    if any(above.type == "type" for above in islice(ancestors(node), _ANNOTATION_DEPTH)):
+        return False
+    return not (parent.type in _LABELLED and parent.child_by_field_name("name") == node)
+
+
+class PythonGrammar(TreeGrammar):
     name = "python"
     comment = "#"
     constructor = "__init__"
-    suppression = SUPPRESSION
+    suppression = re.compile(
+        r"(?i)#\s*(?:noqa|nosec|(?:type|ty|reflect|pyright|ruff|flake8|pylint|mypy)\s*:\s*"
+        r"(?:ignore|noqa|disable|file-ignore)|doctest\s*:\s*\+SKIP)[^#\r\n]*"
+    )
+    import_line = re.compile(r"(?:from +[\w.]+ +)?import +[\w.]+(?: +as +\w+)?(?: *, *[\w.]+(?: +as +\w+)?)*")
+    definition = rb"(?:def|class) +NAME\b"
+    parsers = (grammar.LANGUAGE,)
 
     def decode(self, raw: bytes) -> tuple[str, str]:
         return grammar.decode(raw)
@@ -183,15 +323,6 @@ class PythonGrammar:
 
     def module_name(self, path: Path) -> str:
         return (path.parent if path.stem in ("__init__", "__main__") else path).stem
-
-    def defines(self, name: str) -> re.Pattern[bytes]:
-        return re.compile(rb"(?:def|class) +%b\b" % re.escape(name.encode(errors="replace")))
-
-    def is_import(self, line: str) -> bool:
-        return imports.is_import(line)
-
-    def capture_names(self, source: str) -> set[str]:
-        return capture_names(grammar.LANGUAGE, source)
 
 
 GRAMMAR: Grammar = PythonGrammar()

@@ -1,6 +1,5 @@
 """Reading and parsing Python, and the names of its grammar's nodes."""
 
-import codecs
 import re
 import tokenize
 from functools import lru_cache
@@ -8,13 +7,12 @@ from functools import lru_cache
 import tree_sitter_python
 from tree_sitter import Language, Node, Parser, Tree
 
-from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.nodes import tree_of, without_lone_returns
 from reflect_lsp.text.diffing import common_ends
-from reflect_lsp.text.limits import UnreadableError, check_size
+from reflect_lsp.text.limits import HOLDS_NUL, UnreadableError, check_size
 from reflect_lsp.text.snapshot import Snapshot
 
-__all__ = ["Node", "Tree"]
+__all__ = ["Node"]
 
 LANGUAGE = Language(tree_sitter_python.language())
 SUFFIXES = (".py", ".pyw")
@@ -26,12 +24,6 @@ IMPORTS = frozenset({"import_statement", "import_from_statement", "future_import
 CLAUSES = frozenset({"elif_clause", "else_clause", "except_clause", "finally_clause", "case_clause"})
 # Statements that can hold a definition without opening a scope.
 BRANCHES = CLAUSES | {f"{word}_statement" for word in ("if", "try", "with", "for", "while", "match")}
-BLOCKS = Blocks(
-    start=re.compile(rb"(?m)^([ \t]*)(?:def|class|if|for|while|with|try)\b.*:\r?\n\1([ \t]+)\S"),
-    opener=re.compile(r"[:(\[{]\s*(#.*)?$"),
-    long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),
-    usual_step="    ",
-)
 # Python itself stops at 100 levels, and tree-sitter crashes at 511.
 MAX_INDENT_LEVELS = 200
 
@@ -52,11 +44,9 @@ def root_of(snapshot: Snapshot) -> Node:
 
 
 def decode(raw: bytes) -> tuple[str, str]:
-    """The text, and the encoding that writes it back."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        raise UnreadableError("is saved as UTF-16 or UTF-32, which Python cannot run; save it as UTF-8")
+    """Decodes as Python does. Returns the text, and the encoding that writes it back."""
     if b"\0" in raw:
-        raise UnreadableError("is binary, or UTF-16 without a BOM: it holds NUL bytes")
+        raise UnreadableError(HOLDS_NUL)
     encoding = "utf-8"
     try:
         encoding, _ = tokenize.detect_encoding(iter(raw.splitlines(keepends=True)).__next__)
@@ -91,17 +81,15 @@ def check_limits(data: bytes) -> None:
 class Reparser:
     """Parses a text that is mostly the last one, as it is from one save to the next."""
 
-    def __init__(self, language: Language) -> None:
-        self._language = language
-        self._last: tuple[bytes, Tree] | None = None
+    _last: tuple[bytes, Tree] | None = None
 
     def tree_of(self, data: bytes) -> Tree:
-        """The same tree as a fresh parse gives."""
+        """Returns the same tree as a fresh parse does."""
         data = without_lone_returns(data)
         tree = self._last and self._edited(*self._last, data)
         # How the parser gets past an error depends on what it reuses.
         if tree is None or tree.root_node.has_error:
-            tree = tree_of(self._language, data)
+            tree = tree_of(LANGUAGE, data)
         if not tree.root_node.has_error:
             self._last = data, tree
         return tree
@@ -116,11 +104,11 @@ class Reparser:
         points = _point(after, start), _point(before, old_end), _point(after, new_end)
         tree = tree.copy()
         tree.edit(start, old_end, new_end, *points)
-        return Parser(self._language).parse(after, tree)
+        return Parser(LANGUAGE).parse(after, tree)
 
 
 def _point(data: bytes, offset: int) -> tuple[int, int]:
     return data.count(b"\n", 0, offset), offset - data.rfind(b"\n", 0, offset) - 1
 
 
-_PARSER = Reparser(LANGUAGE)
+_PARSER = Reparser()
