@@ -5,13 +5,7 @@ from pathlib import Path
 
 from reflect_lsp.repo.git import Repository
 
-_TRUNKS = (
-    "heads/main",
-    "heads/master",
-    "remotes/origin/HEAD",
-    "remotes/origin/main",
-    "remotes/origin/master",
-)
+_TRUNKS = [f"refs/{at}/{name}" for at in ("heads", "remotes/origin") for name in ("HEAD", "main", "master")]
 _MOST_COMMITS = 50
 
 
@@ -28,17 +22,13 @@ async def branch_edits(path: Path) -> BranchEdits:
     if repository is None or not await repository.heads():
         return BranchEdits()
 
-    async def words(*arguments: str) -> list[str]:
-        return (await repository.git(*arguments, ok=(0, 1))).output.decode(errors="replace").split()
-
     async def versions(*excluded: str) -> list[bytes | None]:
-        name = repository.name(path)
-        limit = f"--max-count={_MOST_COMMITS}"
-        commits = await words("rev-list", limit, "HEAD", "--not", *excluded, "--", f":(literal){name}")
-        return await repository.blobs([f"{commit}^:{name}" for commit in commits])
+        name, limit = repository.name(path), f"--max-count={_MOST_COMMITS}"
+        commits = await repository.text("rev-list", limit, "HEAD", "--not", *excluded, "--", f":(literal){name}")
+        return await repository.blobs([f"{commit}^:{name}" for commit in commits.split()])
 
-    current = "".join(await words("symbolic-ref", "--quiet", "HEAD"))
-    trunks = await words("for-each-ref", "--format=%(refname) %(symref)", *(f"refs/{ref}" for ref in _TRUNKS))
+    current = await repository.text("symbolic-ref", "--quiet", "HEAD")
+    trunks = (await repository.text("for-each-ref", "--format=%(refname) %(symref)", *_TRUNKS)).split()
     others = [ref for ref in trunks if ref != current]
     own = await versions(*others) if others else []
     is_on_trunk = not others or bool({current, current.replace("/heads/", "/remotes/origin/")} & set(trunks))

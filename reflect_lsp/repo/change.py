@@ -48,7 +48,7 @@ class Change:
     notes: tuple[str, ...] = ()
 
     def with_head(self, head: Revision) -> Self:
-        """For the same saved files under other buffers."""
+        """Returns the change for the same saved files under other buffers."""
         if head is self.head:
             return self
         base = self.base and replace(self.base, excludes=head.excludes)
@@ -66,11 +66,11 @@ class Change:
         return [old for old in self.moves.values() if base and base.exists(old) and not self.head.exists(old)]
 
     async def deleted_earlier(self) -> list[Path]:
-        """The files that the base's latest commits deleted or renamed."""
+        """Lists the files that the base's latest commits deleted or renamed."""
         return await self.base.tree.deleted_lately() if self.base else []
 
     def before(self, path: Path | None) -> Snapshot | None:
-        """A file as the base has it, under its path there."""
+        """Returns a file as the base has it, under its path there."""
         if self.base is None or path is None or not path.is_relative_to(self.base.top):
             return None
         old = self.moves.get(path)
@@ -89,10 +89,8 @@ class Change:
         if not is_same or head.tree.is_folder(path):
             return True
         old, new = (side.tree.read(path) for side in (base, head))
-        is_edited = old != new or (path in head.buffers and self.alters(head.buffers[path]))
-        return is_edited or (
-            base.tree.is_executable(path) != head.tree.is_executable(path) and old is not None
-        )
+        has_new_mode = old is not None and base.tree.is_executable(path) != head.tree.is_executable(path)
+        return old != new or has_new_mode or (path in head.buffers and self.alters(head.buffers[path]))
 
     def alters(self, snapshot: Snapshot) -> bool:
         """Line ends do not count: git may convert them between a commit and the work tree."""
@@ -101,12 +99,12 @@ class Change:
         return not same and all(side.alters(snapshot) for side in self.merged)
 
     def pairs(self) -> list[tuple[Snapshot | None, Snapshot | None]]:
-        """Each source file that may differ, in the base and in the head."""
+        """Returns each source file that may differ, in the base and in the head."""
         paths = (path for path in sorted(self.moves) if self._is_source(path))
         return [(self.before(path), self.head.find(path)) for path in paths]
 
     def edits(self) -> dict[Path, tuple[Snapshot | None, Snapshot | None]]:
-        """Each file that may differ, before and after. One that is not source has no text on either side."""
+        """Returns each file that may differ, before and after. One that is not source has no text on either side."""
         return {
             path: (self.before(path), self.head.find(path)) if self._is_source(path) else (None, None)
             for path in (*self.moves, *self.gone)
@@ -114,7 +112,7 @@ class Change:
 
     def of(self, snapshot: Snapshot) -> FileChange:
         if snapshot not in self._files:
-            found = self._worked_out(snapshot)
+            found = self._file_change(snapshot)
             for other in (side.of(snapshot) for side in self.merged):
                 gone = {earlier.unit.symbol for earlier in other.deleted}
                 found = FileChange(
@@ -126,12 +124,12 @@ class Change:
         return self._files[snapshot]
 
     def deleted_with(self, path: Path) -> tuple[FileUnit, ...]:
-        """The units of a deleted file that turn up nowhere else."""
+        """Returns the units of a deleted file that turn up nowhere else."""
         before = None if self.head.exists(path) else self.before(path)
         return self._deleted(before, difference(before, None)) if before and not self.merged else ()
 
     def is_near(self, snapshot: Snapshot, offset: int) -> bool:
-        """The unit at an offset changed, or uses a definition that did.
+        """True when the unit at an offset changed, or uses a definition that did.
 
         A file that no change touches is not even parsed.
         """
@@ -141,40 +139,30 @@ class Change:
         own = difference(before, snapshot)
         if own.new and snapshot.unit_at(offset) in self.of(snapshot).units:
             return True
-        changed = {name for name, _ in own.definitions} | self.changed_names(snapshot)
-        is_near = bool(changed) and not changed.isdisjoint(
-            snapshot.syntax.names_used(snapshot.unit_at(offset))
-        )
-        return is_near and all(side.is_near(snapshot, offset) for side in self.merged)
+        changed = {name for name, _ in own.definitions} | self._changed_names(snapshot)
+        if not changed or changed.isdisjoint(snapshot.syntax.names_used(snapshot.unit_at(offset))):
+            return False
+        return all(side.is_near(snapshot, offset) for side in self.merged)
 
-    def changed_names(self, user: Snapshot) -> set[str]:
-        """The changed definitions of other files that a file may use."""
-        names = {
-            user.grammar.module_name(path)
-            for path in self.gone
-            if path.suffix == Path(user.path or "").suffix
-        }
+    def _changed_names(self, user: Snapshot) -> set[str]:
+        """Returns the changed definitions of other files that a file may use."""
+        suffix = user.path.suffix if user.path else ""
+        names = {user.grammar.module_name(path) for path in self.gone if path.suffix == suffix}
         for path, (old, found) in self._differences.items():
             if path != user.path and found.definitions:
                 # A common method name proves nothing in a file that never mentions where it lives.
                 is_named = old.grammar.module_name(path).encode(errors="replace") in user.data
-                names |= {
-                    name for name, owner in found.definitions if is_named or owner.encode() in user.data
-                }
+                names.update(n for n, owner in found.definitions if is_named or owner.encode() in user.data)
         return names
 
     def site_of(self, deleted: FileUnit, after: Snapshot) -> Span:
-        """Where a deletion shows: at the class that lost a method, or else beside the gap."""
+        """Finds where a deletion shows: at the class that lost a method, or else beside the gap."""
         for unit in after.units:
             if unit.symbol == deleted.unit.symbol.rpartition(".")[0]:
                 return after.head_at(after.stripped(unit.span))
         first_line = deleted.unit.text.splitlines()[0]
-        gaps = [
-            edit.span.start
-            for edit in line_edits(after.data, deleted.snapshot.data)
-            if first_line in edit.text
-        ]
-        row = after.lines.line_of(gaps[0]) if gaps else 0
+        gaps = (edit.span for edit in line_edits(after.data, deleted.snapshot.data) if first_line in edit.text)
+        row = after.lines.line_of(next(gaps, after.span).start)
         return after.first_head(range(row, len(after.lines))) or after.first_head(range(row)) or Span(0, 0)
 
     @cached_property
@@ -195,13 +183,8 @@ class Change:
     @cached_property
     def _departed(self) -> list[FileUnit]:
         """The definitions that left their files, and may turn up in others."""
-        found = self._differences.values()
-        return [
-            FileUnit(old, u)
-            for old, own in found
-            if old.path and self.was_reviewed(old.path)
-            for u in own.gone
-        ]
+        left = ((old, unit) for old, found in self._differences.values() for unit in found.gone)
+        return [FileUnit(old, unit) for old, unit in left if old.path and self.was_reviewed(old.path)]
 
     @cached_property
     def _arrived(self) -> set[str]:
@@ -216,7 +199,7 @@ class Change:
         moved = {s for s in gone if may_move and s.partition(".")[0] in gone and s in self._arrived}
         return tuple(FileUnit(before, u) for u in found.gone if u.symbol not in moved or u.kind == "module")
 
-    def _worked_out(self, after: Snapshot) -> FileChange:
+    def _file_change(self, after: Snapshot) -> FileChange:
         before = self.before(after.path)
         found = difference(before, after)
         is_cut = before is not None and before.data != after.data and bool(blocks_of(after))
@@ -229,11 +212,11 @@ class Change:
         for unit, earlier in units.items():
             own = after.rows_of(unit)
             if earlier:
-                edited = changed_rows(earlier.unit.text.encode(), unit.text.encode())
+                edited = changed_rows(earlier.unit.text, unit.text)
                 rows.update(own[index] for index in edited if 0 <= index < len(own))
             elif before and found.gone:
                 # It may be one of those under a new name.
-                rows.update(changed_rows(before.data, after.data).intersection(own) or own)
+                rows.update(changed_rows(before.text, after.text).intersection(own) or own)
             else:
                 rows.update(own)
         if before is None:
@@ -258,7 +241,7 @@ class Change:
         if len(namesakes) < 2:
             return next(iter(namesakes), None)
         # A property and its setter share a symbol, and the nearer one is the earlier version.
-        return min(namesakes, key=lambda old: len(changed_rows(old.unit.text.encode(), unit.text.encode())))
+        return min(namesakes, key=lambda old: len(changed_rows(old.unit.text, unit.text)))
 
 
 def _are_alike(one: Unit, other: Unit) -> bool:

@@ -4,9 +4,8 @@ from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, replace
 
 from reflect_lsp.text.diffing import line_edits, line_opcodes
-from reflect_lsp.text.lines import LineIndex
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text.spans import cover
 from reflect_lsp.text.units import Unit
 
 _REMEMBERED = 600
@@ -28,11 +27,11 @@ _known: OrderedDict[int, tuple[int, Difference]] = OrderedDict()
 
 
 def difference(before: Snapshot | None, after: Snapshot | None) -> Difference:
-    """Remembered by hash: an editor asks again on every save, and the texts are too large to keep."""
-    if before and after and before.data == after.data:
-        return Difference()
+    """Remembers its answers by hash: an editor asks again on every save, and the texts are too large to keep."""
     if not (before and after):
         return _compare(before, after)
+    if before.data == after.data:
+        return Difference()
     key, later = hash(before.data), hash(after.data)
     if key not in _known or _known[key][0] != later:
         _known[key] = later, _compare(before, after)
@@ -42,9 +41,7 @@ def difference(before: Snapshot | None, after: Snapshot | None) -> Difference:
 
 
 def _compare(before: Snapshot | None, after: Snapshot | None) -> Difference:
-    earlier, later = (
-        [unit for unit in side.units if unit.pieces] if side else [] for side in (before, after)
-    )
+    earlier, later = ([u for u in side.units if u.pieces] if side else [] for side in (before, after))
     same = {unit.identity for unit in earlier} & {unit.identity for unit in later}
     old, new = (tuple(unit for unit in units if unit.identity not in same) for units in (earlier, later))
     staying = {unit.symbol for unit in later}
@@ -62,14 +59,12 @@ def _compare(before: Snapshot | None, after: Snapshot | None) -> Difference:
 
 
 def blocks_of(snapshot: Snapshot) -> list[Unit]:
-    """The units that are only runs of lines. Their order matters, and no name says which is which."""
-    return (
-        [] if snapshot.layout else [unit for unit in snapshot.units[1:] if unit.kind in ("module", "block")]
-    )
+    """Returns the units that are only runs of lines. Their order matters, and no name says which is which."""
+    return [unit for unit in snapshot.units[1:] if unit.kind in ("module", "block") and not snapshot.layout]
 
 
 def aligned_blocks(before: Snapshot, after: Snapshot) -> dict[Unit, FileUnit | None]:
-    """Each changed block, with the lines that stood in its place, wherever the earlier text was cut."""
+    """Pairs each changed block with the lines that stood in its place, wherever the earlier text was cut."""
     old = [row for unit in blocks_of(before) for row in before.rows_of(unit)]
     new = [(row, unit) for unit in blocks_of(after) for row in after.rows_of(unit)]
     was, now = [before.lines.text(row) for row in old], [after.lines.text(row) for row, _ in new]
@@ -86,27 +81,17 @@ def aligned_blocks(before: Snapshot, after: Snapshot) -> dict[Unit, FileUnit | N
 
 
 def _block(snapshot: Snapshot, like: Unit, rows: list[int]) -> FileUnit | None:
-    pieces: list[Span] = []
-    for index, row in enumerate(rows):
-        line = snapshot.lines.span(row)
-        pieces.append(Span(pieces.pop().start, line.end) if index and rows[index - 1] == row - 1 else line)
-    text = "\n".join(map(snapshot.slice, pieces))
-    return (
-        FileUnit(snapshot, replace(like, span=cover(pieces), pieces=tuple(pieces), text=text))
-        if rows
-        else None
-    )
+    if not (pieces := snapshot.lines.runs(rows)):
+        return None
+    return FileUnit(snapshot, replace(like, span=cover(pieces), pieces=pieces, text=snapshot.text_of(pieces)))
 
 
-def changed_rows(before: bytes, after: bytes) -> set[int]:
+def changed_rows(before: str, after: str) -> set[int]:
     """Line ends do not count: git may convert them between a commit and the work tree."""
-    before, after = (b"".join(line + b"\n" for line in data.splitlines()) for data in (before, after))
-    lines, rows, moved = LineIndex(before), set[int](), 0
-    for edit in line_edits(before, after):
-        first = lines.line_of(edit.span.start) + moved
-        removed, added = before.count(b"\n", edit.span.start, edit.span.end), edit.text.count("\n")
-        rows.update(range(first, first + added))
-        if removed > added:
-            rows.update((first - 1, first + added))
-        moved += added - removed
+    old, new, rows = before.encode().splitlines(), after.encode().splitlines(), set[int]()
+    for tag, old_start, old_end, start, end in line_opcodes(old, new):
+        if tag != "equal":
+            rows.update(range(start, end))
+            if old_end - old_start > end - start:
+                rows.update((start - 1, end))
     return rows

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
 
 from reflect_lsp.repo.walking import matcher
@@ -11,12 +11,8 @@ from reflect_lsp.settings.languages import known_for
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_text
 
 CREDENTIALS = "it holds credentials"
-_BINARY, _VENDORED, _GENERATED, _MINIFIED = (
-    "it is binary",
-    "it is vendored",
-    "it is generated",
-    "it is minified",
-)
+_BINARY, _VENDORED = "it is binary", "it is vendored"
+_GENERATED, _MINIFIED = "it is generated", "it is minified"
 _LARGEST_DATA = 300_000
 _MINIFIED_LINE = 250
 """The mean length of its lines."""
@@ -25,7 +21,8 @@ _VIDEO_PACKET = 188
 
 
 def _names(pattern: str) -> Callable[[str], object]:
-    return partial(re.fullmatch, pattern, flags=re.IGNORECASE | re.VERBOSE)
+    """Compiles its pattern only when it is first used, and remembers the names that recur."""
+    return lru_cache(maxsize=1024)(lambda name: re.fullmatch(f"(?ix){pattern}", name))
 
 
 _is_credential_name = _names(
@@ -59,7 +56,7 @@ _is_generated_name = _names(
     | .*\.([cm]?js|css|ts)\.map | .*\.(snap|sarif|rdjson) | gl-code-quality-report\.json
     | \.pnp\..* | gradlew(\.bat)? | mvnw(\.cmd)?"""
 )
-_CREDENTIAL_FOLDERS = (".ssh", ".aws", ".kube", ".gnupg")
+_CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".kube", ".gnupg"})
 _VENDOR_FOLDERS = frozenset(
     {"_vendor", "vendored", "third_party", "third-party", "bower_components", "node_modules", ".yarn", "Pods"}
 )
@@ -83,24 +80,24 @@ _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 
 def holds_credentials(path: Path) -> bool:
     """True for a file that exists to hold them. Code and manifests that only refer to them do not."""
-    language, place = known_for(path).name, path.parts[-3:-1]
+    language, parts = known_for(path).name, path.parts
     if language not in ("text", "json", "yaml", "toml") and not path.name.startswith(".env"):
         return False
-    if path.parent.name in _CREDENTIAL_FOLDERS or path.parts[-2:] == (".docker", "config.json"):
+    if _CREDENTIAL_FOLDERS.intersection(parts[-2:-1]) or parts[-2:] == (".docker", "config.json"):
         return True
     if not _is_credential_name(path.name):
         return False
-    is_workflow = language == "yaml" and place == (".github", "workflows")
+    is_workflow = language == "yaml" and parts[-3:-1] == (".github", "workflows")
     return not (is_workflow or _is_example_name(path.name) or _is_reference_name(path.name))
 
 
 def is_prose(path: Path) -> bool:
-    """Prose and data, which only a change or a person brings to review."""
+    """True for prose and data, which only a change or a person brings to review."""
     return bool(_is_prose_name(path.name))
 
 
 def why_never_read(path: Path) -> str | None:
-    """For a file whose name is enough to tell that no review and no search has a use for it."""
+    """Says why no review and no search has a use for a file, where its name is enough to tell."""
     if holds_credentials(path):
         return CREDENTIALS
     if known_for(path).depth == "toolchain":
@@ -111,7 +108,7 @@ def why_never_read(path: Path) -> str | None:
 
 
 def why_not_text(data: bytes) -> str | None:
-    """For a file that is binary, too large or in a legacy encoding."""
+    """Says whether a file is binary, too large or in another encoding than UTF-8."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     opening = data[:_OPENING_BYTES]
     if not is_wide and (b"\0" in opening or len(_CONTROL.findall(opening)) * 20 > len(opening)):
@@ -144,14 +141,13 @@ def why_by_place(name: Path, exists: Callable[[Path], bool]) -> str | None:
         return "it is a checkpoint of Jupyter's"
     if _is_minified_name(name.name):
         return _MINIFIED
-    is_built = _BUILD_FOLDERS.intersection(folders) or (
-        "dist" in folders and (is_asset or language == "html")
-    )
-    return _GENERATED if is_built or _is_generated_name(name.name) else None
+    is_built = "dist" in folders and (is_asset or language == "html")
+    is_generated = is_built or _BUILD_FOLDERS.intersection(folders) or _is_generated_name(name.name)
+    return _GENERATED if is_generated else None
 
 
 def attribute_rules(attributes: bytes) -> Callable[[str], str | None]:
-    """What a `.gitattributes` file says of a path from its folder.
+    """Reads what a `.gitattributes` file says of a path from its folder.
 
     `*.html linguist-vendored` is how people tune GitHub's language statistics, so there only a path counts.
     """
@@ -159,10 +155,8 @@ def attribute_rules(attributes: bytes) -> Callable[[str], str | None]:
     for pattern, unset, kind, false in _ATTRIBUTE.findall(attributes.decode(errors="replace")):
         if kind == "generated" or "/" in pattern.removeprefix("**/"):
             patterns[kind].append("!" * bool(unset or false) + pattern)
-    matchers = {kind: matcher(lines) for kind, lines in patterns.items()}
-    return lambda name: next(
-        (f"it is marked as {kind}" for kind, marks in matchers.items() if marks(name)), None
-    )
+    matchers = {f"it is marked as {kind}": matcher(lines) for kind, lines in patterns.items()}
+    return lambda name: next((reason for reason, marks in matchers.items() if marks(name)), None)
 
 
 def why_by_content(name: Path, data: bytes) -> str | None:

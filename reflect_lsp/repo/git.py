@@ -1,6 +1,7 @@
 """git, asked in ways that run nothing a repository configures."""
 
 import contextlib
+import io
 import os
 import re
 import subprocess
@@ -34,17 +35,6 @@ def _invocation(arguments: Sequence[str], config: Sequence[str]) -> tuple[list[s
     return ["git", *settings, *arguments], env
 
 
-def _blobs(output: bytes, count: int) -> list[bytes | None]:
-    found: list[bytes | None] = []
-    at = 0
-    for _ in range(count):
-        end = output.index(b"\n", at) + 1
-        heading, at = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", output[at:end]), end
-        at += int(heading[2]) + 1 if heading else 0
-        found.append(output[end : at - 1] if heading and heading[1] == b"blob" else None)
-    return found
-
-
 class Repository:
     def __init__(self, top: Path) -> None:
         self.top = top
@@ -68,34 +58,39 @@ class Repository:
     def name(self, path: Path) -> str:
         return path.relative_to(self.top).as_posix()
 
-    def _paths(self, output: bytes) -> list[Path]:
-        return [self.top / os.fsdecode(name) for name in output.split(b"\0") if name]
+    async def text(self, *arguments: str) -> str:
+        """Returns git's output, which is empty when the answer is no."""
+        return os.fsdecode((await self.git(*arguments, ok=(0, 1))).output).strip()
 
-    async def files(self, folder: Path) -> list[Path]:
-        """Tracked files, and untracked ones that are not ignored."""
-        arguments = (
-            "-z",
-            "--cached",
-            "--others",
-            "--exclude-standard",
-            "--",
-            f":(literal){self.name(folder)}",
-        )
-        return self._paths((await self.git("ls-files", *arguments)).output)
+    async def _records(self, *arguments: str, stdin: bytes = b"", ok: Sequence[int] = (0,)) -> list[str]:
+        """Splits the output of a command that is given `-z`."""
+        return os.fsdecode((await self.git(*arguments, stdin=stdin, ok=ok)).output).split("\0")[:-1]
+
+    async def files(self, folder: Path) -> list[str]:
+        """Lists the tracked files, and the untracked ones that are not ignored."""
+        options = ("-z", "--cached", "--others", "--exclude-standard")
+        names = await self._records("ls-files", *options, "--", f":(literal){self.name(folder)}")
+        top = os.path.join(self.top, "")
+        return [top + name.rstrip("/").replace("/", os.sep) for name in names]
 
     async def ignored(self, paths: Sequence[Path]) -> set[Path]:
-        names = b"".join(b"./" + os.fsencode(self.name(path)) + b"\0" for path in paths)
-        return set(
-            self._paths((await self.git("check-ignore", "-z", "--stdin", stdin=names, ok=(0, 1))).output)
-        )
+        asked = b"".join(b"./" + os.fsencode(self.name(path)) + b"\0" for path in paths)
+        names = await self._records("check-ignore", "-z", "--stdin", stdin=asked, ok=(0, 1))
+        return {self.top / name for name in names}
 
     async def blobs(self, ids: Sequence[str]) -> list[bytes | None]:
-        """As they are stored, so no filter runs. None for an id that is no blob here."""
+        """Reads blobs as they are stored, so no filter runs. None stands for an id that is no blob here."""
         lines = "".join(f"{name}\n" for name in ids).encode()
-        return _blobs((await self.git("cat-file", "--batch", stdin=lines)).output if ids else b"", len(ids))
+        output = io.BytesIO((await self.git("cat-file", "--batch", stdin=lines)).output if ids else b"")
+        found = []
+        for _ in ids:
+            heading = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", output.readline())
+            content = output.read(int(heading[2]) + 1)[:-1] if heading else None
+            found.append(content if heading and heading[1] == b"blob" else None)
+        return found
 
     def blob(self, name: str) -> bytes | None:
-        """For a single file that nobody foresaw. It blocks for the few milliseconds that git takes."""
+        """Reads a single file that nobody foresaw. It blocks for the few milliseconds that git takes."""
         command, env = _invocation(("cat-file", "blob", name), ())
         try:
             done = subprocess.run(command, cwd=self.top, env=env, input=b"", capture_output=True, timeout=60)
@@ -104,50 +99,43 @@ class Repository:
         return None if done.returncode else done.stdout
 
     async def entries(self, commit: str) -> list[Entry]:
-        """Every file, link and submodule. The commit "" is the index."""
+        """Lists every file, link and submodule. The commit "" is the index."""
         arguments = ("ls-tree", "-rz", "--full-tree", commit) if commit else ("ls-files", "-z", "--stage")
         found = []
-        for line in (await self.git(*arguments)).output.split(b"\0")[:-1]:
-            fields, _, name = os.fsdecode(line).partition("\t")
+        for line in await self._records(*arguments):
+            fields, _, name = line.partition("\t")
             mode, second, third = fields.split()
             path = self.top / name
             found.append(Entry(path, mode, third) if commit else Entry(path, mode, second, third != "0"))
         return found
 
     async def untracked(self, ignored: bool = False) -> list[Path]:
-        """Those that git would add; or the ignored ones, with a wholly ignored folder as one path."""
+        """Lists the files that git would add; or the ignored ones, with a wholly ignored folder as one path."""
         options = ("--ignored", "--directory") if ignored else ()
-        return self._paths(
-            (await self.git("ls-files", "-z", "--others", "--exclude-standard", *options)).output
-        )
+        names = await self._records("ls-files", "-z", "--others", "--exclude-standard", *options)
+        return [self.top / name for name in names]
 
     async def commit(self, ref: str) -> str | None:
-        """The id of the commit that a ref names, or None."""
-        arguments = ("--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        finished = await self.git("rev-parse", *arguments, ok=(0, 1))
-        return None if finished.code else finished.output.decode().strip()
+        """Returns the id of the commit that a ref names."""
+        return await self.text("rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}") or None
 
     async def upstream_of(self, branch: str) -> str | None:
-        """The remote branch that a local one follows, or else its namesake at `origin`."""
-        listed = await self.git(
-            "for-each-ref", "--format=%(refname) %(upstream:short)", f"refs/heads/{branch}"
-        )
-        name, _, upstream = os.fsdecode(listed.output).partition("\n")[0].partition(" ")
-        return upstream or f"origin/{branch}" if name == f"refs/heads/{branch}" else None
+        """Returns the remote branch that a local one follows, or else its namesake at `origin`."""
+        ref = f"refs/heads/{branch}"
+        listed = await self.text("for-each-ref", "--format=%(refname) %(upstream:short)", ref)
+        name, _, upstream = listed.partition("\n")[0].partition(" ")
+        return upstream or f"origin/{branch}" if name == ref else None
 
     async def outside_checkout(self) -> set[Path]:
-        """The files that a sparse checkout leaves out."""
-        entries = (await self.git("ls-files", "-z", "-t")).output.split(b"\0")
-        return {self.top / os.fsdecode(entry[2:]) for entry in entries if entry.startswith(b"S ")}
+        """Lists the files that a sparse checkout leaves out."""
+        return {self.top / entry[2:] for entry in await self._records("ls-files", "-zt") if entry[0] == "S"}
 
     async def heads(self) -> list[str]:
-        """HEAD, then the commits that are being merged into it. Empty before the first commit."""
-        finished = await self.git(
-            "rev-parse", "--git-path", "MERGE_HEAD", "--verify", "-q", "HEAD", ok=(0, 1)
-        )
-        if finished.code:
+        """Returns HEAD, then the commits that are being merged into it. Empty before the first commit."""
+        answer = await self.text("rev-parse", "--git-path", "MERGE_HEAD", "--verify", "-q", "HEAD")
+        merge_file, _, head = answer.rpartition("\n")
+        if not merge_file:
             return []
-        merge_file, _, head = os.fsdecode(finished.output).strip().rpartition("\n")
         # A merge that commits by itself names its other side only to its hooks.
         others = [name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")]
         with contextlib.suppress(OSError, ValueError):
@@ -155,35 +143,33 @@ class Repository:
         return list(dict.fromkeys([head, *(c for c in others if re.fullmatch("[0-9a-f]{40,64}", c))]))
 
     async def merge_base(self, one: str, others: Sequence[str]) -> str | None:
-        """Of a commit and the merge of some others."""
-        return (await self.git("merge-base", one, *others, ok=(0, 1))).output.decode().strip() or None
+        """Finds the base of a commit and the merge of some others."""
+        return await self.text("merge-base", one, *others) or None
 
     async def messages(self, base: str, most: int) -> list[str]:
-        """Those of the commits since a base, the oldest first, without merges."""
+        """Returns the messages of the commits since a base, the oldest first, without merges."""
         options = ("-z", "--no-merges", "--no-show-signature", "--format=%B", f"--max-count={most}")
         output = (await self.git("log", *options, f"{base}..HEAD", "--", ok=(0, 128))).output
         return [text.strip() for text in output.decode(errors="replace").split("\0") if text.strip()][::-1]
 
     async def deleted(self, commit: str, depth: int) -> list[Path]:
-        """The files that the latest commits up to one deleted or renamed."""
+        """Lists the files that the latest commits up to one deleted or renamed."""
         listed = await self.git("rev-list", f"--max-count={depth}", commit, "--")
         options = ("--stdin", "-rz", "--no-commit-id", "--no-renames", "--name-only", "--diff-filter=D")
-        return self._paths((await self.git("diff-tree", *options, stdin=listed.output)).output)
+        return [self.top / name for name in await self._records("diff-tree", *options, stdin=listed.output)]
 
     async def empty_tree(self) -> str:
         """Stands in for the base of a first commit. Its id depends on the repository's hash."""
-        return (await self.git("hash-object", "-t", "tree", "--stdin")).output.decode().strip()
+        return await self.text("hash-object", "-t", "tree", "--stdin")
 
     async def is_shallow(self) -> bool:
-        return (await self.git("rev-parse", "--is-shallow-repository")).output.strip() == b"true"
+        return await self.text("rev-parse", "--is-shallow-repository") == "true"
 
-    async def changed(self, commit: str, *options: str) -> dict[Path, Path]:
-        """Tracked files that may differ from a commit, deleted ones too, each with its path there."""
-        finished = await self.git(
-            *("diff-index", "-z", "--name-status", "-M", "--ignore-submodules", *options, commit, "--"),
-            ok=(0, 128),
-            config=await self._filters_off(),
-        )
+    async def changed(self, commit: str, staged: bool = False) -> dict[Path, Path]:
+        """Lists the tracked files that may differ from a commit, deleted ones too, each with its path there."""
+        options = ("-z", "--name-status", "-M", "--ignore-submodules", *(["--cached"] if staged else []))
+        config = await self._filters_off()
+        finished = await self.git("diff-index", *options, commit, "--", ok=(0, 128), config=config)
         if finished.code and not re.search(rb"bad revision|ambiguous argument", finished.errors):
             raise ToolError(f"git diff-index failed: {finished.complaint}")
         words, found = iter(finished.output.split(b"\0")[:-1]), {}
@@ -195,8 +181,8 @@ class Repository:
     async def _filters_off(self) -> list[str]:
         """Comparing the work tree would run a repository's `clean` filters."""
         if self._without_filters is None:
-            listed = await self.git("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
-            drivers = {os.fsdecode(key).rpartition(".")[0] for key in listed.output.split(b"\0") if key}
+            keys = await self._records("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
+            drivers = {key.rpartition(".")[0] for key in keys}
             if any("=" in driver for driver in drivers):
                 raise ToolError("a git filter with `=` in its name cannot be switched off")
             blanks = ("clean=", "process=", "required=false")

@@ -47,28 +47,32 @@ class History:
         return self.revision_of(tree)
 
     def revision_of(self, tree: StoredTree) -> Revision:
-        """Its scratch folder goes when this is closed."""
+        """The tree's scratch folder is deleted when the history is closed."""
         self._others.append(tree)
         return Revision(tree, self._grammars)
 
     async def uncommitted(self, head: Revision, was_reviewed: Callable[[Path], bool]) -> Change:
-        """The change since HEAD, for a review that can do without one."""
+        """Returns the change since HEAD, for a review that can do without one."""
         try:
             return await self.change(head, None, was_reviewed) if self._repository else Change(head)
         except ToolError as error:
             return Change(head, notes=(f"All code counts as changed, because {error}",))
 
     async def change(self, head: Revision, ref: str | None, was_reviewed: Callable[[Path], bool]) -> Change:
-        """From the merge base with a ref, or from HEAD. Raises NoBaseError and ToolError."""
+        """Counts from the merge base with a ref, or from HEAD. Raises NoBaseError and ToolError."""
         repository = self._repository
         assert repository is not None
         commits = heads = await repository.heads()
         messages: Sequence[str] = ()
         notes = []
         if ref and heads:
-            base = await self._merge_base(repository, ref, heads)
-            if later := await _later_base(repository, ref, base, heads):
-                upstream, base = later
+            base = await _merge_base(repository, ref, heads)
+            # People rebase on `origin/main` and leave `main` behind. What lies between the two is others' work.
+            upstream = await repository.upstream_of(ref)
+            commit = upstream and await repository.commit(upstream)
+            later = commit and await repository.merge_base(commit, heads)
+            if later and later != base and await repository.merge_base(base, [later]) == base:
+                base = later
                 notes.append(
                     f"`{ref}` is behind `{upstream}`, on which this branch sits, so the change counts from there"
                 )
@@ -80,16 +84,13 @@ class History:
         return replace(first, merged=tuple(others), messages=tuple(messages), notes=tuple(notes))
 
     async def outside_checkout(self, change: Change) -> list[Path]:
-        """The changed files that look deleted only because a sparse checkout leaves them out."""
+        """Lists the changed files that look deleted only because a sparse checkout leaves them out."""
         absent = [path for path in change.saved_moves if not change.head.exists(path)]
-        return (
-            sorted((await self._repository.outside_checkout()).intersection(absent))
-            if absent and self._repository
-            else []
-        )
+        left_out = await self._repository.outside_checkout() if absent and self._repository else set()
+        return sorted(left_out.intersection(absent))
 
     async def edited_submodules(self, base: StoredTree) -> list[Path]:
-        """Those whose work tree differs from what a commit records, whether or not that is committed there."""
+        """Lists the submodules whose work tree differs from the commit that the base records for them."""
         disk, edited = WorkTree(self.top), []
         for folder, commit in base.submodules.items():
             if (folder / ".git").exists() and await (inner := Repository(folder)).commit(commit):
@@ -110,11 +111,8 @@ class History:
     async def _since(
         self, repository: Repository, head: Revision, commit: str, was_reviewed: Callable[[Path], bool]
     ) -> Change:
-        is_staged = isinstance(head.tree, StoredTree)
-        options = ("--cached",) if is_staged else ()
-        tree, moves = await asyncio.gather(
-            self._tree(repository, commit), repository.changed(commit, *options)
-        )
+        changed = repository.changed(commit, staged=isinstance(head.tree, StoredTree))
+        tree, moves = await asyncio.gather(self._tree(repository, commit), changed)
         for path, was in tree.submodules.items():
             # Their files are another repository's, but an update can break a caller here.
             if await _submodule_commit(repository, head, path) != was:
@@ -130,27 +128,17 @@ class History:
                 self._commits.pop(next(iter(self._commits))).close()
         return self._commits[commit]
 
-    async def _merge_base(self, repository: Repository, ref: str, heads: Sequence[str]) -> str:
-        if ".." in ref:
-            raise NoBaseError(f"--diff takes one ref, not the range {ref}; it finds the merge base itself")
-        commit = await repository.commit(ref)
-        if commit is None:
-            raise NoBaseError(await _unknown(repository, ref))
-        if base := await repository.merge_base(commit, heads):
-            return base
-        why = _DEEPEN if await repository.is_shallow() else "their histories are unrelated"
-        raise NoBaseError(f"{ref} and HEAD have no merge base, because {why}")
 
-
-async def _later_base(
-    repository: Repository, ref: str, base: str, heads: Sequence[str]
-) -> tuple[str, str] | None:
-    """People rebase on `origin/main` and leave `main` where it was. What lies between the two is others' work."""
-    upstream = await repository.upstream_of(ref)
-    commit = upstream and await repository.commit(upstream)
-    later = commit and await repository.merge_base(commit, heads)
-    is_later = later and later != base and await repository.merge_base(base, [later]) == base
-    return (upstream, later) if upstream and later and is_later else None
+async def _merge_base(repository: Repository, ref: str, heads: Sequence[str]) -> str:
+    if ".." in ref:
+        raise NoBaseError(f"--diff takes one ref, not the range {ref}; it finds the merge base itself")
+    commit = await repository.commit(ref)
+    if commit is None:
+        raise NoBaseError(await _why_unknown(repository, ref))
+    if base := await repository.merge_base(commit, heads):
+        return base
+    why = _DEEPEN if await repository.is_shallow() else "their histories are unrelated"
+    raise NoBaseError(f"{ref} and HEAD have no merge base, because {why}")
 
 
 async def _submodule_commit(repository: Repository, head: Revision, path: Path) -> str | None:
@@ -158,13 +146,10 @@ async def _submodule_commit(repository: Repository, head: Revision, path: Path) 
         return head.tree.submodules.get(path)
     if (path / ".git").exists():
         return await Repository(path).commit("HEAD")
-    staged = await repository.git(
-        "rev-parse", "--verify", "--quiet", f":0:{repository.name(path)}", ok=(0, 1)
-    )
-    return staged.output.decode().strip() or None
+    return await repository.text("rev-parse", "--verify", "--quiet", f":0:{repository.name(path)}") or None
 
 
-async def _unknown(repository: Repository, ref: str) -> str:
+async def _why_unknown(repository: Repository, ref: str) -> str:
     if await repository.commit(f"origin/{ref}"):
         return f"git knows no commit `{ref}`; did you mean `origin/{ref}`?"
     remote, _, branch = ref.partition("/")

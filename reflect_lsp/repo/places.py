@@ -30,7 +30,7 @@ class Checkout:
         return self.folder / path.relative_to(self.top)
 
     def origin(self, place: Path) -> Path:
-        """The work tree's path for one in the folder."""
+        """Returns the work tree's path for one in the folder."""
         if self.is_work_tree or not place.is_relative_to(self.folder):
             return place
         return self.top / place.relative_to(self.folder)
@@ -65,11 +65,10 @@ class ScratchFolder:
         self._temporary.cleanup()
 
     def _vacated(self, path: Path) -> Path | None:
-        """None for a name that would lead out of the scratch folder, by `..` or through a link."""
+        """Returns None for a name that would lead out of the scratch folder, by `..` or through a link."""
         place = self.checkout.place(path)
-        if ".." in place.parts or not Path(os.path.realpath(place.parent)).is_relative_to(
-            self.checkout.folder
-        ):
+        parent = Path(os.path.realpath(place.parent))
+        if ".." in place.parts or not parent.is_relative_to(self.checkout.folder):
             return None
         place.parent.mkdir(parents=True, exist_ok=True)
         place.unlink(missing_ok=True)

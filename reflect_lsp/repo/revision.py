@@ -1,8 +1,9 @@
 """One version of a repository. All source is read here, and here it is withheld or masked."""
 
+import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.places import Checkout
-from reflect_lsp.repo.walking import OnError, ignored_files
+from reflect_lsp.repo.stored_tree import StoredTree
+from reflect_lsp.repo.walking import ignored_files
+from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, to_utf8
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import CellGrammar, Grammar, Snapshot, largest_file
 from reflect_lsp.text.words import whole_words
@@ -24,55 +27,27 @@ if TYPE_CHECKING:
 
 _LARGEST_MASKED = 500_000
 
-
-class Tree(Protocol):
-    """Saved files: the work tree's, the index's or a commit's. Paths are always the work tree's."""
-
-    @property
-    def top(self) -> Path: ...
-
-    @property
-    def commit(self) -> str | None: ...
-
-    def read(self, path: Path, limit: int = -1) -> bytes | None:
-        """None when there is no such file. It may stop after `limit` bytes. May raise OSError."""
-
-    def exists(self, path: Path) -> bool: ...
-
-    def is_folder(self, path: Path) -> bool: ...
-
-    def holds_link(self, path: Path) -> bool:
-        """True for a link that git has stored. Only the disk can say where any other leads."""
-
-    def is_executable(self, path: Path) -> bool: ...
-
-    def children(self, folder: Path) -> list[Path]: ...
-
-    def stamp(self, path: Path) -> str:
-        """Changes with what is there: a file, a folder's names, or nothing. No file is read for it."""
-
-    def deep_stamp(self, path: Path) -> str:
-        """Changes with any file under a folder."""
-
-    async def files(
-        self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
-    ) -> list[Path]:
-        """Sorted, without what git ignores and without installed packages."""
-
-    async def prefetch(self, paths: Iterable[Path]) -> None: ...
-
-    async def deleted_lately(self) -> list[Path]: ...
-
-    async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
-        """A folder that holds at least the wanted files."""
+Tree = WorkTree | StoredTree
+"""Saved files: the work tree's, the index's or a commit's."""
 
 
 class GrammarSource(Protocol):
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
-        """None for a file that a walk passes over."""
+        """Returns None for a file that a walk passes over."""
 
     def default_for(self, path: Path, tree: Tree) -> Grammar:
-        """For such a file when it is asked for by name."""
+        """Returns the grammar of such a file when it is asked for by name."""
+
+
+class _Seen:
+    """What a revision has read. Its copies with other buffers share this."""
+
+    def __init__(self) -> None:
+        self.snapshots: dict[Path, Snapshot] = {}
+        self.searched: dict[Path, bytes] = {}
+        self.folders: dict[Path, list[str]] = {}
+        self.files: dict[str, tuple[Path, Grammar | None]] = {}
+        self.listing = asyncio.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +58,8 @@ class Revision:
     """Text that stands in for the tree's."""
     excludes: Callable[[Path], bool] = lambda path: False
     opened_at: int = field(default_factory=time.time_ns)
-    _read: dict[Path, Snapshot] = field(default_factory=dict, repr=False)
-    """Each file is read once, so a save in the middle of a review changes nothing."""
+    _seen: _Seen = field(default_factory=_Seen, repr=False)
+    """Each file is read once and each folder listed once, so a save in the middle of a review changes nothing."""
 
     @property
     def top(self) -> Path:
@@ -92,24 +67,25 @@ class Revision:
 
     def snapshot(self, path: Path) -> Snapshot:
         """Raises UnreadableError."""
-        if path in self.buffers:
-            return self.buffers[path]
-        if path not in self._read:
-            try:
-                grammar = self.grammar_of(path) or self.grammars.default_for(path, self.tree)
-                raw = self.tree.read(path, largest_file(grammar) + 1)
-            except OSError as error:
-                raise UnreadableError(f"cannot be read: {error.strerror}") from None
-            if raw is None:
-                raise UnreadableError(self._why_absent(path))
-            if not isinstance(grammar, CellGrammar):
-                check_size(raw)
-            self._read[path] = Snapshot.from_bytes(raw, grammar, path)
-        return self._read[path]
+        if known := self._known(path):
+            return known
+        grammar = self._any_grammar(path)
+        try:
+            raw = self.tree.read(path, largest_file(grammar) + 1)
+        except OSError as error:
+            raise UnreadableError(f"cannot be read: {error.strerror}") from None
+        if raw is None:
+            raise UnreadableError(self._why_absent(path))
+        if not isinstance(grammar, CellGrammar):
+            check_size(raw)
+        return self._seen.snapshots.setdefault(path, Snapshot.from_bytes(raw, grammar, path))
+
+    def _known(self, path: Path) -> Snapshot | None:
+        return self.buffers.get(path) or self._seen.snapshots.get(path)
 
     def given(self, path: Path, text: str | bytes) -> Snapshot:
-        """Text in place of a file. Bytes are decoded as the file would be. Raises UnreadableError."""
-        grammar = self.grammar_of(path) or self.grammars.default_for(path, self.tree)
+        """Takes text in place of a file. Bytes are decoded as the file would be. Raises UnreadableError."""
+        grammar = self._any_grammar(path)
         if isinstance(text, bytes):
             return Snapshot.from_bytes(text, grammar, path)
         snapshot = Snapshot.from_text(text, grammar, path)
@@ -123,8 +99,8 @@ class Revision:
             return None
 
     def read(self, path: Path) -> bytes | None:
-        """For searching: any file's bytes, up to the size limit. None for one that cannot be read."""
-        if known := self.buffers.get(path) or self._read.get(path):
+        """Returns any file's bytes, up to the size limit, or None for one that cannot be read."""
+        if known := self._known(path):
             return known.data
         try:
             return self.tree.read(path, MAX_BYTES)
@@ -135,50 +111,66 @@ class Revision:
         return path in self.buffers or self.tree.exists(path)
 
     def grammar_of(self, path: Path) -> Grammar | None:
-        return (
-            self.buffers[path].grammar if path in self.buffers else self.grammars.grammar_of(path, self.tree)
-        )
+        buffer = self.buffers.get(path)
+        return buffer.grammar if buffer else self.grammars.grammar_of(path, self.tree)
 
-    async def files(self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True) -> list[Path]:
-        """The files under a folder whose language is on, sorted. No name marks them as binary, but some may be."""
+    def _any_grammar(self, path: Path) -> Grammar:
+        return self.grammar_of(path) or self.grammars.default_for(path, self.tree)
+
+    async def files(
+        self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True, suffixes: Collection[str] = ()
+    ) -> list[Path]:
+        """Lists the saved files under a folder whose language is on, in order. Some may be binary."""
+        seen, ends, paths = self._seen, tuple(suffixes) or "", []
+        async with seen.listing:
+            if folder not in seen.folders:
+                seen.folders[folder] = await self.tree.names(folder)
         is_home, is_loose = holds_home(self.top), not has_marks(self.top)
-
-        def is_listed(path: Path) -> bool:
-            grammar = self.grammar_of(path)
-            if grammar is None or not wanted(grammar):
-                return False
+        for name in (name for name in seen.folders[folder] if name.endswith(ends)):
+            if name not in seen.files:
+                seen.files[name] = (path := Path(name)), self.grammars.grammar_of(path, self.tree)
+            path, grammar = seen.files[name]
+            grammar = self.buffers[path].grammar if path in self.buffers else grammar
             # A lone script lies among its owner's private papers.
-            return has_tools(grammar.name) or not (is_home or (is_loose and file_kinds.is_prose(path)))
-
-        paths = await self.tree.files(folder, is_listed)
+            is_private = is_home or (is_loose and file_kinds.is_prose(path))
+            if grammar and wanted(grammar) and (has_tools(grammar.name) or not is_private):
+                paths.append(path)
         await self.tree.prefetch(paths)
         return paths
 
     async def checked_files(self, folder: Path) -> list[Path]:
-        """Those of them whose language has tools."""
+        """Lists those of the files whose language has tools."""
         return await self.files(folder, lambda grammar: has_tools(grammar.name))
 
+    async def containing(self, folder: Path, text: str, suffixes: Collection[str] = ()) -> list[Path]:
+        """Lists the files and buffers under a folder that hold a literal text, in order."""
+        ends, wanted = tuple(suffixes) or "", to_utf8(text)
+        buffers = [path for path in self.buffers if path.is_relative_to(folder) and path.name.endswith(ends)]
+        paths = (*await self.files(folder, suffixes=suffixes), *buffers)
+        return sorted({path for path in paths if wanted in self._searched(path)})
+
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
-        """The files under a folder whose language has tools, and that hold one of some words."""
-        wanted = [word.encode(errors="replace") for word in words]
-        texts = (
-            (path, self.read(path) or b"") for path in (await self.checked_files(folder) if wanted else ())
-        )
+        """Lists the files under a folder whose language has tools, and that hold one of some words."""
+        wanted = list(map(to_utf8, words))
+        texts = ((path, self._searched(path)) for path in (await self.checked_files(folder) if wanted else ()))
         return [path for path, data in texts if any(w in data and whole_words(data, [w]) for w in wanted)]
 
+    def _searched(self, path: Path) -> bytes:
+        if known := self._known(path):
+            return known.data
+        if path not in self._seen.searched:
+            self._seen.searched[path] = self.read(path) or b""
+        return self._seen.searched[path]
+
     def with_buffers(self, snapshots: Iterable[Snapshot]) -> Self:
-        new = {
-            s.path: s
-            for s in snapshots
-            if s.path and s is not self.buffers.get(s.path, self._read.get(s.path))
-        }
+        new = {s.path: s for s in snapshots if s.path and s is not self._known(s.path)}
         return replace(self, buffers={**self.buffers, **new}) if new else self
 
     def edited(self, patch: Patch) -> Self:
         return self.with_buffers(file.after for file in patch.files)
 
     async def materialized(self, wanted: Callable[[Path], bool] = lambda path: True) -> Checkout:
-        """The saved files on disk, for a tool or a run. The caller lays the buffers over them."""
+        """Puts the saved files on disk, for a tool or a run. The caller lays the buffers over them."""
         return await self.tree.materialized(wanted)
 
     def leaves(self, path: Path) -> bool:
@@ -186,7 +178,7 @@ class Revision:
         return os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(self.top)
 
     def why_skipped(self, path: Path) -> str | None:
-        """For a file that is not code written here, such as a lock file or a vendored one. It need not exist."""
+        """Says why a file is not code written here, as a lock file is not. The file need not exist."""
         name = path.relative_to(self.top) if path.is_relative_to(self.top) else Path(path.name)
         return (
             file_kinds.why_never_read(name)
@@ -201,23 +193,18 @@ class Revision:
         return file_kinds.attribute_rules(self.read(self.top / ".gitattributes") or b"")
 
     def why_not_text(self, path: Path) -> str | None:
-        """For a file that cannot be reviewed even when it is named. In a language with tools, that is a failure."""
-        grammar = self.grammar_of(path) or self.grammars.default_for(path, self.tree)
-        if has_tools(grammar.name) or path in self.buffers or path in self._read:
+        """Says why a file is skipped even when it is named. In a language with tools, that is a failure."""
+        if self._known(path) or has_tools(self._any_grammar(path).name):
             return None
         with suppress(OSError):
             return file_kinds.why_not_text(self.tree.read(path, MAX_BYTES + 1) or b"")
         return None
 
     async def withheld(self, paths: Sequence[Path]) -> dict[Path, str]:
-        """The files that no model may see, each with the reason."""
+        """Returns the files that no model may see, each with the reason."""
         is_direct = cache(lambda folder: folder == Path(os.path.realpath(folder)))
-        real = {
-            path: path
-            if is_direct(path.parent) and not os.path.islink(path)
-            else Path(os.path.realpath(path))
-            for path in paths
-        }
+        linked = {path for path in paths if os.path.islink(path) or not is_direct(path.parent)}
+        real = {path: Path(os.path.realpath(path)) if path in linked else path for path in paths}
         inside = {path for path in {*real, *real.values()} if path.is_relative_to(self.top)}
         ignored = await ignored_files([path for path in inside if is_direct(path.parent)], self.top)
         reasons = {}
@@ -235,7 +222,7 @@ class Revision:
         return reasons
 
     def masker(self, files: Iterable[Snapshot | Path], *texts: str) -> "Masker":
-        """Knows the credentials in some files, source or data, and in some further texts."""
+        """Returns a masker that knows the credentials in some files, source or data, and in some further texts."""
         from reflect_lsp.text.masking import Masker
 
         contents = ((file.data if isinstance(file, Snapshot) else self._data(file)) for file in files)

@@ -68,7 +68,7 @@ class StoredTree:
         return tree
 
     def overlaid(self, blobs: Mapping[Path, Blob | None], from_disk: Iterable[Path] = ()) -> "StoredTree":
-        """A tree with other files in some places. None takes one out."""
+        """Returns a tree with other files in some places. None takes one out."""
         other = StoredTree(self._repository, INDEX)
         other._unversioned = {path for path in from_disk if path not in blobs}
         merged = {**self.blobs, **blobs}
@@ -88,12 +88,12 @@ class StoredTree:
         return self._disk.read(path, limit) if self._is_on_disk(path) else None
 
     def exists(self, path: Path) -> bool:
-        path = self._resolved(path.parent) / path.name
+        path = path if path in self.blobs else self._resolved(path.parent) / path.name
         return self._holds(path) or (self._is_on_disk(path) and self._disk.exists(path))
 
     def is_folder(self, path: Path) -> bool:
         path = self._resolved(path)
-        return path in self._folders or (self._is_on_disk(path) and self._disk.is_folder(path))
+        return str(path) in self._folders or (self._is_on_disk(path) and self._disk.is_folder(path))
 
     def holds_link(self, path: Path) -> bool:
         return self._resolved(path) != path
@@ -103,7 +103,7 @@ class StoredTree:
 
     def children(self, folder: Path) -> list[Path]:
         real = self._resolved(folder)
-        names = set(self._folders.get(real, ()))
+        names = set(self._folders.get(str(real), ()))
         names.update(child.name for child in self._disk.children(real) if self._is_on_disk(child))
         return [folder / name for name in sorted(names)]
 
@@ -111,7 +111,7 @@ class StoredTree:
         path = self._resolved(path)
         if path in self.blobs:
             return self.blobs[path].id
-        if path in self._folders:
+        if str(path) in self._folders:
             return digest("<folder>", *(child.name for child in self.children(path)))
         return self._disk.stamp(path) if self._is_on_disk(path) else digest("<none>")
 
@@ -121,16 +121,18 @@ class StoredTree:
         inside = sorted(file for file in (*self.blobs, *self._unversioned) if file.is_relative_to(path))
         return digest(*(f"{file} {self.stamp(file)}" for file in inside))
 
+    async def names(self, folder: Path) -> list[str]:
+        own = [path for path, blob in self.blobs.items() if blob.repository is self._repository]
+        names, inside = map(str, (*own, *self._unversioned)), os.path.join(folder, "")
+        return without_foreign((name for name in names if name.startswith(inside)), folder)
+
     async def files(
         self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
     ) -> list[Path]:
-        own = [path for path, blob in self.blobs.items() if blob.repository is self._repository]
-        return without_foreign(
-            (p for p in (*own, *self._unversioned) if p.is_relative_to(folder) and wanted(p)), folder
-        )
+        return list(filter(wanted, map(Path, await self.names(folder))))
 
     async def prefetch(self, paths: Iterable[Path]) -> None:
-        """One call of git for many files that are about to be read."""
+        """Makes one call of git for many files that are about to be read."""
         missing = [path for path in paths if path in self.blobs and self.blobs[path].id not in self._contents]
         for path, raw in (await self._fetch(missing)).items():
             self._contents[self.blobs[path].id] = raw
@@ -224,21 +226,21 @@ class StoredTree:
         return self._contents[blob.id]
 
     @cached_property
-    def _folders(self) -> dict[Path, set[str]]:
-        found: dict[Path, set[str]] = {self.top: set()}
-        for path in (*self.blobs, *self._unversioned):
-            while path.name not in found.setdefault(path.parent, set()):
-                found[path.parent].add(path.name)
-                if (path := path.parent) == self.top:
-                    break
-        return found
+    def _folders(self) -> dict[str, set[str]]:
+        """The names in each folder."""
+        top, found = str(self.top), defaultdict[str, set[str]](set)
+        for path in map(str, (*self.blobs, *self._unversioned)):
+            while len(path) > len(top):
+                path, name = os.path.split(path)
+                found[path].add(name)
+        return {top: set(), **found}
 
     @cached_property
     def _links(self) -> set[Path]:
         return {path for path, blob in self.blobs.items() if blob.mode == LINK}
 
     def _holds(self, path: Path) -> bool:
-        return path in self.blobs or path in self._folders
+        return path in self.blobs or str(path) in self._folders
 
     def _is_on_disk(self, path: Path) -> bool:
         if path in self._unversioned or not path.is_relative_to(self.top):
@@ -246,7 +248,9 @@ class StoredTree:
         return not self._borrowed.isdisjoint((path, *path.parents))
 
     def _resolved(self, path: Path) -> Path:
-        for _ in range(_MOST_LINKS if self._links else 0):
+        # No link lies above a file that git has stored.
+        is_direct = not self._links or (path in self.blobs and path not in self._links)
+        for _ in range(0 if is_direct else _MOST_LINKS):
             link = next((part for part in (path, *path.parents) if part in self._links), None)
             if link is None:
                 break

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
@@ -18,10 +18,11 @@ FOREIGN_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 """A folder that holds one of these is an environment."""
 
 OnError = Callable[[OSError], None]
+_Name = TypeVar("_Name", str, Path)
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
-    """For gitignore patterns: True for a relative path they match, False where `!` wins, else None."""
+    """Compiles gitignore patterns. The result is True for a path that they match, and False where `!` wins."""
     lines = [line for line in patterns if line.strip()]
     if not lines:
         return lambda _: None
@@ -37,7 +38,7 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
 
 
 def typed_matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
-    """For patterns in settings, where stray spaces, `./` and Windows's slashes are meant as they look."""
+    """Compiles the patterns of settings, where stray spaces, `./` and Windows's slashes are meant as they look."""
     return matcher(re.sub(r"^(!?)\./", r"\1/", pattern.strip().replace("\\", "/")) for pattern in patterns)
 
 
@@ -61,42 +62,44 @@ def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:
     return ignored
 
 
-def is_foreign(folder: Path) -> bool:
-    """Other people's code, even where nobody told git so."""
-    return folder.name in FOREIGN_NAMES or any(os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS)
+def is_foreign(folder: Path | str) -> bool:
+    """True for other people's code, even where nobody told git so."""
+    name = os.path.basename(folder)
+    return name in FOREIGN_NAMES or any(os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS)
 
 
-async def files_under(folder: Path, root: Path, on_error: OnError | None = None) -> list[Path]:
-    """A folder that is itself ignored was asked for by name, so it is walked all the same."""
-    repository, paths = Repository.around(folder), None
-    if repository:
+async def files_under(folder: Path, root: Path) -> list[Path]:
+    return list(map(Path, await names_under(folder, root)))
+
+
+async def names_under(folder: Path, root: Path, on_error: OnError | None = None) -> list[str]:
+    """Lists the files that are not ignored, as strings: making a `Path` of each would take longer than git does.
+
+    A folder that is itself ignored was asked for by name, so it is walked all the same.
+    """
+    if repository := Repository.around(folder):
         with contextlib.suppress(ToolError):
             if folder == repository.top or not await repository.ignored([folder]):
-                paths = await repository.files(folder)
-    if paths is None:
-        top = find_repository(folder) or root
-        paths = _walk(folder, _ignore_files(folder if _ignore_files(top)(folder, True) else top), on_error)
-    return paths
+                return await repository.files(folder)
+    top = repository.top if repository else root
+    ignored = _ignore_files(folder if _ignore_files(top)(folder, True) else top)
+    found: list[str] = []
+    for parent, folders, names in os.walk(folder, onerror=on_error):
+        inner = (Path(parent, name) for name in folders)
+        folders[:] = [path.name for path in inner if not is_foreign(path) and not ignored(path, True)]
+        found += (str(path) for name in names if not ignored(path := Path(parent, name), False))
+    return found
 
 
-def without_foreign(paths: Iterable[Path], folder: Path) -> list[Path]:
-    """Sorted."""
+def without_foreign(paths: Iterable[_Name], folder: Path) -> list[_Name]:
+    """Sorts paths under a folder, and leaves out those of installed packages."""
 
     @cache
-    def foreign(parent: Path) -> bool:
-        return parent != folder and (is_foreign(parent) or foreign(parent.parent))
+    def foreign(parent: str) -> bool:
+        return len(parent) > len(str(folder)) and (is_foreign(parent) or foreign(os.path.dirname(parent)))
 
-    return sorted({path for path in paths if not foreign(path.parent)}, key=lambda path: path.parts)
-
-
-def _walk(folder: Path, ignored: Callable[[Path, bool], bool], on_error: OnError | None) -> list[Path]:
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=on_error):
-        folders[:] = [
-            f for f in folders if not is_foreign(Path(parent, f)) and not ignored(Path(parent, f), True)
-        ]
-        found += (path for name in names if not ignored(path := Path(parent, name), False))
-    return found
+    own = {path for path in paths if not foreign(os.path.dirname(path))}
+    return sorted(own, key=lambda path: str(path).split(os.sep))
 
 
 async def ignored_files(paths: Sequence[Path], root: Path) -> set[Path]:

@@ -40,16 +40,13 @@ def find_quote(snapshot: Snapshot, within: tuple[Span, ...], quote: str) -> list
     bare = unfenced(quote)
     for variant in dict.fromkeys([quote, bare, _NUMBERED.sub("", bare), _LOOSELY_NUMBERED.sub("", bare)]):
         needle = to_utf8(variant).translate(None, _BLANK)
-        found = [
-            place for span in (within if needle else ()) for place in _places(snapshot.data, span, needle)
-        ]
-        if found:
+        if found := [place for span in within for place in _places(snapshot.data, span, needle)]:
             return [span for span in found if not snapshot.syntax.in_prose(span)] or found
     return []
 
 
 def _places(data: bytes, within: Span, needle: bytes) -> Iterator[Span]:
-    if needle not in data[within.start : within.end].translate(None, _BLANK):
+    if not needle or needle not in data[within.start : within.end].translate(None, _BLANK):
         return
     pattern = re.compile((b"[%b]*+" % _BLANK).join(re.escape(bytes([byte])) for byte in needle))
     at = within.start
@@ -78,8 +75,6 @@ def anchor_among(snapshot: Snapshot, unit: Unit, places: Sequence[Span], line: i
     place = min(places, key=distance)
     span, node = snapshot.syntax.snap(place)
     # A node that starts lines earlier would move the finding off the line that was quoted.
-    if not unit.span.contains(span) or snapshot.lines.line_of(span.start) < snapshot.lines.line_of(
-        place.start
-    ):
+    if not unit.span.contains(span) or span.start < snapshot.lines.whole(place).start:
         span = place
     return Anchor(span, node, len(places) > 1 and sum(distance(other) == 0 for other in places) != 1)

@@ -13,7 +13,7 @@ from reflect_lsp.text.cells import MAX_FILE_BYTES, Cell, Cells, Position, joined
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, decode_utf8, to_utf8
 from reflect_lsp.text.lines import CODE_POINTS, LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
-from reflect_lsp.text.syntax import BadQueryError, Syntax, Tokens
+from reflect_lsp.text.syntax import BadQueryError, Syntax
 from reflect_lsp.text.units import Unit
 
 
@@ -244,9 +244,11 @@ def only_reformatted(before: FileUnit | Snapshot, after: FileUnit | Snapshot) ->
     That is spacing, wrapping, the style of quotes and trailing commas. The words of comments count, and so do
     strings, and indentation where it has a meaning.
     """
-
-    def form(one: FileUnit | Snapshot) -> tuple[str, Tokens]:
-        snapshot, spans = (one, (one.span,)) if isinstance(one, Snapshot) else (one.snapshot, one.unit.pieces)
-        return snapshot.grammar.name, snapshot.syntax.normal_form(spans)
-
-    return form(before) == form(after)
+    (old, was), (new, now) = (
+        (one, (one.span,)) if isinstance(one, Snapshot) else (one.snapshot, one.unit.pieces)
+        for one in (before, after)
+    )
+    # Most edits change a word, and that shows without a tree.
+    has_same_words = re.findall(r"\w+", old.text_of(was)) == re.findall(r"\w+", new.text_of(now))
+    is_alike = has_same_words and old.grammar.name == new.grammar.name
+    return is_alike and old.syntax.normal_form(was) == new.syntax.normal_form(now)
