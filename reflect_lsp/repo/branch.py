@@ -24,7 +24,9 @@ async def branch_edits(path: Path) -> BranchEdits:
 
     async def versions(*excluded: str) -> list[bytes | None]:
         name, limit = repository.name(path), f"--max-count={_MOST_COMMITS}"
-        commits = await repository.text("rev-list", limit, "HEAD", "--not", *excluded, "--", f":(literal){name}")
+        commits = await repository.text(
+            "rev-list", limit, "HEAD", "--not", *excluded, "--", f":(literal){name}"
+        )
         return await repository.blobs([f"{commit}^:{name}" for commit in commits.split()])
 
     current = await repository.text("symbolic-ref", "--quiet", "HEAD")

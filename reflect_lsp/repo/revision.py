@@ -152,7 +152,9 @@ class Revision:
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
         """Lists the files under a folder whose language has tools, and that hold one of some words."""
         wanted = list(map(to_utf8, words))
-        texts = ((path, self._searched(path)) for path in (await self.checked_files(folder) if wanted else ()))
+        texts = (
+            (path, self._searched(path)) for path in (await self.checked_files(folder) if wanted else ())
+        )
         return [path for path, data in texts if any(w in data and whole_words(data, [w]) for w in wanted)]
 
     def _searched(self, path: Path) -> bytes:

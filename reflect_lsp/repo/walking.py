@@ -18,7 +18,7 @@ FOREIGN_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 """A folder that holds one of these is an environment."""
 
 OnError = Callable[[OSError], None]
-_Name = TypeVar("_Name", str, Path)
+_Name = TypeVar("_Name", bound=str | Path)
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
@@ -98,7 +98,7 @@ def without_foreign(paths: Iterable[_Name], folder: Path) -> list[_Name]:
     def foreign(parent: str) -> bool:
         return len(parent) > len(str(folder)) and (is_foreign(parent) or foreign(os.path.dirname(parent)))
 
-    own = {path for path in paths if not foreign(os.path.dirname(path))}
+    own = {path for path in paths if not foreign(os.path.dirname(str(path)))}
     return sorted(own, key=lambda path: str(path).split(os.sep))
 
 

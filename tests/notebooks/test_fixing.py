@@ -55,6 +55,11 @@ def test_any_source_can_replace_any_other(items, new, as_list, escaped):
     assert ("".join(source), isinstance(source, list), result) == (new, as_list, document)
 
 
+def test_a_list_of_one_item_with_many_lines_stays_so():
+    saved = notebook(["a"]).decode().replace('"a"', r'"a\nb\u003c\nc"')
+    assert unpack(saved)[1].file.filled(["z\nb<\nc"]) == saved.replace(r'"a\n', r'"z\n')
+
+
 def test_a_models_finding_is_fixed_and_refined_in_its_cell(project, model):
     project.write("a.ipynb", notebook([SETUP, TOTAL, SHOW]))
     project.commit()

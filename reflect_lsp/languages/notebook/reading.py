@@ -134,8 +134,10 @@ class SavedNotebook:
         lines = (
             kept.get(line) or json.dumps(line, ensure_ascii=escapes)[1:-1] for line in _LINE.findall(new)
         )
-        # The space before the first item of a list also parts the others.
-        separator = f'",{text[start + 1 : _past_separators(text, start + 1)]}"' if is_list else ""
+        if second := old.find("\n", 0, -1) + 1:
+            separator = text[written[second - 1][1] : written[second][0]]
+        else:
+            separator = f'",{text[start + 1 : _past_separators(text, start + 1)]}"' if is_list else ""
         return text[start : written[0][0]] + separator.join(lines) + text[written[-1][1] : end]
 
 
