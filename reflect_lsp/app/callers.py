@@ -7,7 +7,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review, analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.fix.static_checks import redefined
+from reflect_lsp.fix.static_checks import direct_users
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
@@ -27,18 +27,15 @@ async def broken_users(
     known = [finding for finding in known if finding.method == "analysis"]
     context = replace(context, model=None, settings=replace(context.settings, run=False))
     before = replace((await context.change()).before(snapshot.path) or opened, path=snapshot.path)
-    paths = await context.head.mentioning(context.root, _redefined(before, snapshot))
-    paths = [
-        p for p in paths if p != snapshot.path and not (context.head.excludes(p) or context.head.leaves(p))
-    ]
+    paths = await direct_users(context, _edits(before, snapshot))
+    paths = [path for path in paths if not (context.head.excludes(path) or context.head.leaves(path))]
     wanted = dict.fromkeys([*paths[:MOST_USERS], *(finding.path for finding in known if finding.path)])
     users = [user for path in wanted if (user := context.head.find(path))]
     if not users:
         return Report()
     symbols, ids = frozenset(finding.symbol for finding in known), {finding.id for finding in known}
-    now = await Review(
-        context.with_buffers([snapshot]), Job(tuple(Target(user, asked_about=symbols) for user in users))
-    ).run()
+    job = Job(tuple(Target(user, asked_about=symbols) for user in users))
+    now = await Review(context.with_buffers([snapshot]), job).run()
     flagged = list({finding.snapshot: None for finding in now.findings})
     then = await analyse(context.with_buffers([before]), flagged) if flagged else Report()
     ids |= {finding.id for finding in brought_in(now.findings, then.findings, {})}
@@ -49,13 +46,12 @@ async def broken_users(
     return Report(tuple(finding for finding in now.findings if finding.id in ids), tuple(failures))
 
 
-def _redefined(before: Snapshot, after: Snapshot) -> set[str]:
-    """Nothing for a text that does not parse, in which any definition may seem to be gone."""
+def _edits(before: Snapshot, after: Snapshot) -> list[FileEdits]:
+    """Empty for a text that is past the limits or does not parse."""
     try:
         for snapshot in (before, after):
             snapshot.check_limits()
-        if after.path is None or before.data == after.data or after.syntax.has_error():
-            return set()
-        return redefined(FileEdits(before, minimal_edits(before.data, after.data)))
     except UnreadableError:
-        return set()
+        return []
+    is_edited = before.data != after.data and not after.syntax.has_error()
+    return [FileEdits(before, minimal_edits(before.data, after.data))] if is_edited else []

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from reflect_lsp.app.dependents import base_for_tools, dependents_of
+from reflect_lsp.app.dependents import base_for_tools
 from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
+from reflect_lsp.app.tool_cache import ToolCache, identity_of
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
@@ -49,6 +50,9 @@ class NewFindings:
         self._seen: dict[Snapshot, _File] = {}
         """By the snapshot that the critics get."""
         self._blanked = cache(blanked)
+        self._cache = ToolCache()
+        self._at_head: dict[tuple[Project, Change], tuple[list[Snapshot], Report]] = {}
+        """The files that the tools have judged, and where their findings lie."""
 
     @property
     def _change(self) -> Change:
@@ -73,7 +77,9 @@ class NewFindings:
         """
         change, reviewed = self._change, {target.snapshot.path for target in targets}
         users = await self._users(targets)
-        reach = await dependents_of(change.head, change.edits())
+        if not targets:
+            return []
+        reach = await self._cache.dependents(self._project(targets[0].snapshot), change)
         judged = [t.snapshot for t in targets if t.snapshot.path in change.moves or reach.holds(t.snapshot)]
         if not judged:
             return [target for target in targets if target.snapshot.path in users]
@@ -92,23 +98,43 @@ class NewFindings:
         is_renamed = path is not None and moves.get(path, path) != path and not self._change.merged
         return (is_renamed and not has_tools(snapshot.grammar.name)) or self._change.alters(snapshot)
 
-    def deleted_in(self, project: Project) -> tuple[Path, ...]:
-        return tuple(path for path in self.deleted if self._projects.project_of(path.parent) is project)
-
     def narrowed(self, job: Job, project: Project) -> Job:
         """The job with only the changed units for the slow critics, and only new findings for the gate."""
-        targets = []
+        targets, needs_units = [], project.has_model or project.settings.run or self._request.dry_run
         for target in job.targets:
             file = self._follow(target.snapshot)
             shown = self._blanked(file.snapshot, file.unheeded)
             self._seen[shown] = file
-            changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units}
+            changed = (
+                {unit.pieces[0] for unit in self._change.of(file.snapshot).units} if needs_units else None
+            )
             units = (
-                unit for unit in (shown.units if changed else ()) if unit.pieces and unit.pieces[0] in changed
+                [unit for unit in shown.units if unit.pieces and unit.pieces[0] in changed] if changed else []
             )
             targets.append(replace(target, snapshot=shown, only=frozenset(units)))
-        deleted = self.deleted_in(project)
-        return replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
+        deleted = tuple(path for path in self.deleted if self._projects.project_of(path.parent) is project)
+        job = replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
+        return replace(job, analyse=partial(self._analyse, project))
+
+    async def _analyse(self, project: Project, snapshots: Sequence[Snapshot]) -> Report:
+        """Asks the tools again only about the files that have something to show."""
+        context = await self._projects.context(project)
+        if (project, self._change) not in self._at_head:
+            return await analyse(context, snapshots)
+        judged, known = self._at_head[project, self._change]
+        # A run takes old faults into account when it places the blame.
+        shown = {
+            f.snapshot for f in known.findings if _counts(project, f) and (context.runner or self._is_new(f))
+        }
+        settled = {s.path for s in set(snapshots).intersection(judged) - shown} - {
+            f.path for f in known.failures
+        }
+        fresh = await analyse(
+            context.with_buffers(snapshots), [s for s in snapshots if s.path not in settled]
+        )
+        missing = tuple(f for f in known.findings if f.rule == MISSING_PACKAGE and f.path in settled)
+        reviewed = tuple(file for file in known.reviewed if file.path in settled)
+        return Report.merged([replace(fresh, notes=known.notes), Report(missing, reviewed=reviewed)])
 
     def restored(self, report: Report) -> Report:
         """A narrowed job's report, on the files' true text."""
@@ -150,7 +176,9 @@ class NewFindings:
     async def _compare(self, reviewed: set[Path | None]) -> set[Path | None]:
         """Notes each file's old findings, and returns the files that have new ones."""
         files = self._files
-        head = await self._judge((blanked(f.snapshot, f.unheeded) for f in files.values()), self._change)
+        head = await self._judge(
+            (self._blanked(f.snapshot, f.unheeded) for f in files.values()), self._change
+        )
         self.reports.append(Report(failures=tuple(f for f in head.failures if f.path in reviewed)))
         unjudged = {failure.path for failure in head.failures}
         new = everything = {_place(finding) for finding in head.findings}
@@ -171,7 +199,7 @@ class NewFindings:
         assert change.base is not None
         flagged = {finding.path for finding in findings}
         wanted = flagged | (set(change.moves) if not flagged.isdisjoint(change.moves) else set())
-        earlier = {path: before for path in wanted if path and (before := change.before(path))}
+        earlier = {path: old for path in wanted if path and (old := change.before(path))}
         earlier = {
             p: old
             for p, old in earlier.items()
@@ -198,17 +226,16 @@ class NewFindings:
         groups: dict[Project, list[Snapshot]] = defaultdict(list)
         for snapshot in snapshots:
             groups[self._project(snapshot)].append(snapshot)
-        reports = []
+        reports, identity = [], identity_of(change, at_base=change is not self._change)
         for project, group in groups.items():
             try:
-                report = await analyse(await project.context(change.head, change), group)
+                report = await self._cache.analyse(project, change, identity, group)
             finally:
                 if change.head.tree is not self._change.head.tree or len(groups) > 1:
                     await project.rest(change.head)
-            findings = (
-                f for f in report.findings if f.rule != MISSING_PACKAGE and project.rulebook.configured(f)
-            )
-            reports.append(replace(report, findings=tuple(findings)))
+            if change is self._change:
+                self._at_head[project, change] = group, report
+            reports.append(replace(report, findings=tuple(f for f in report.findings if _counts(project, f))))
         return Report.merged(reports)
 
     def _follow(self, snapshot: Snapshot) -> _File:
@@ -240,6 +267,10 @@ class NewFindings:
     def _project(self, snapshot: Snapshot) -> Project:
         assert snapshot.path is not None
         return self._projects.project_of(snapshot.path.parent)
+
+
+def _counts(project: Project, finding: Finding) -> bool:
+    return finding.rule != MISSING_PACKAGE and project.rulebook.configured(finding) is not None
 
 
 def _place(finding: Finding) -> _Place:

@@ -1,39 +1,12 @@
 """Which of the tools' findings are new after a change or a fix. Neither lines nor messages take part."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.text.syntax import Tokens
 
 Keyed = Sequence[tuple[Finding, Hashable]]
-
-
-def _statement(finding: Finding) -> Tokens:
-    """The tokens of the statement around it, without the name of its own definition."""
-    snapshot = finding.snapshot
-    name = snapshot.unit_at(finding.span.start).name
-    return tuple(
-        token for token in snapshot.syntax.plain_tokens(snapshot.head_at(finding.span)) if token != name
-    )
-
-
-def _keys(finding: Finding, file: Path | None, is_changed: bool) -> list[Hashable]:
-    """From the surest sign of being the same finding to the weakest."""
-    syntax = finding.snapshot.syntax
-    statement, flagged, symbol = _statement(finding), syntax.plain_tokens(finding.span), finding.symbol
-    keys = [
-        (file, symbol, statement, flagged),
-        # Its function was renamed, or the statement moved to another.
-        (file, statement, flagged),
-        # The statement was edited beside the fault, or its strings were reworded.
-        (file, symbol, flagged),
-        (file, symbol, syntax.tokens(finding.span, prose=False)),
-        # It moved to another file.
-        (None if is_changed else file, statement, flagged),
-    ]
-    return [(finding.engine, finding.rule, key) for key in keys]
 
 
 def brought_in(
@@ -42,23 +15,45 @@ def brought_in(
     moves: Mapping[Path, Path],
     is_touched: Callable[[Finding], bool] = lambda _: False,
 ) -> list[Finding]:
-    """Those of the head that the base lacks. `moves` gives each changed file's path in the base.
+    """The findings of the head that the base lacks. `moves` gives each changed file's path in the base.
 
     Each of the base's accounts for one, so a second copy of an old fault is new: the one on touched lines.
     """
-    changed = set(moves.values())
-    # Most findings lie in files that nobody touched, where the place alone decides, and costs no parsing.
-    left, spare = _unpaired(
-        [(f, (f.path, f.engine, f.rule, f.span)) for f in head if f.path not in moves],
-        [(f, (f.path, f.engine, f.rule, f.span)) for f in base],
-    )
-    left += (f for f in head if f.path in moves)
+    files = {id(f): f.path and moves.get(f.path, f.path) for f in head} | {id(f): f.path for f in base}
+    # Most findings are on lines that stayed as they were, which costs no parsing to see.
+    lines = {id(f): (files[id(f)], f.engine, f.rule, *_texts(f)) for f in (*head, *base)}
+    has, had = (Counter(lines[id(f)] for f in side) for side in (head, base))
+    left, spare = ([f for f in side if has[lines[id(f)]] != had[lines[id(f)]]] for side in (head, base))
     left.sort(key=is_touched)
-    keys = {id(f): _keys(f, f.path and moves.get(f.path, f.path), f.path in moves) for f in left}
-    keys |= {id(f): _keys(f, f.path, f.path in changed) for f in spare}
+    changed = set(moves.values())
+    keys = {id(f): _keys(f, files[id(f)], files[id(f)] in changed) for f in ((*left, *spare) if left else ())}
     for level in range(max(map(len, keys.values()), default=0)):
         left, spare = _unpaired(*([(f, keys[id(f)][level]) for f in side] for side in (left, spare)))
     return left
+
+
+def _texts(finding: Finding) -> tuple[str, str]:
+    snapshot = finding.snapshot
+    return snapshot.slice(snapshot.lines.whole(finding.span)), snapshot.slice(finding.span)
+
+
+def _keys(finding: Finding, file: Path | None, is_changed: bool) -> list[Hashable]:
+    """What two findings may share, from the surest sign that they are one to the weakest."""
+    snapshot, span, symbol = finding.snapshot, finding.span, finding.symbol
+    syntax, own_name = snapshot.syntax, snapshot.unit_at(span.start).name
+    statement = tuple(token for token in syntax.plain_tokens(snapshot.head_at(span)) if token != own_name)
+    flagged = syntax.plain_tokens(span)
+    keys = [
+        (file, symbol, statement, flagged, None if is_changed else span),
+        # Its function was renamed, or the statement moved to another.
+        (file, statement, flagged),
+        # The statement was edited beside the fault, or its strings were reworded.
+        (file, symbol, flagged),
+        (file, symbol, syntax.tokens(span, prose=False)),
+        # It moved to another file.
+        (None if is_changed else file, statement, flagged),
+    ]
+    return [(finding.engine, finding.rule, key) for key in keys]
 
 
 def _unpaired(head: Keyed, base: Keyed) -> tuple[list[Finding], list[Finding]]:

@@ -77,14 +77,14 @@ def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) 
         critic=tool,
         engine=tool,
         rule=rule.id,
-        category="edge-case" if diagnostic.standing == "sometimes" else rule.category,
-        severity=(rule.severity or "major") if diagnostic.standing == "sure" else "minor",
+        category="edge-case" if diagnostic.certainty == "sometimes" else rule.category,
+        severity=(rule.severity or "major") if diagnostic.certainty == "sure" else "minor",
         grounding="tool",
         message=f"Syntax error: {message}" if rule.id == SYNTAX_ERROR else message,
         evidence=(Evidence(tool, f"{diagnostic.code}: {diagnostic.message}"),),
         why=rule.why,
         related=diagnostic.related,
-        lead=rule.lead and not diagnostic.is_certain,
+        lead=rule.lead and not diagnostic.is_confirmed,
         proposal=proposal,
     )
 

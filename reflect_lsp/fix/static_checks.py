@@ -41,7 +41,7 @@ class StaticChecks:
     async def check(self, findings: Sequence[Finding], patch: Patch) -> dict[str, Check]:
         """Judges the whole revision: the patched files, and those that use what it redefines. Raises ToolError."""
         before = self._context.with_buffers(patch.originals)
-        users = await _users(before, patch)
+        users = list(filter(None, map(before.head.find, await direct_users(before, patch.files))))
         judged = [*patch.originals, *users]
         # What the tools say of several files depends on which versions they meet in.
         seen = self._seen if len(judged) == 1 else dict[Snapshot, list[Finding]]()
@@ -153,28 +153,27 @@ def redefined(file: FileEdits) -> set[str]:
             names -= before.syntax.names_defined(unit, "")
     if not names:
         return names
-    # What is only added was used by nobody.
-    return names - (after.syntax.module_names() - before.syntax.module_names()) - _only_imported(file)
-
-
-def _only_imported(file: FileEdits) -> set[str]:
-    had, has = ({name for i in s.syntax.imports() for name in i.names} for s in (file.before, file.after))
-    return has - had - file.before.syntax.module_names()
+    # What is only added or imported was used by nobody.
+    had, has = ({name for one in side.syntax.imports() for name in one.names} for side in (before, after))
+    return names - ((after.syntax.module_names() | (has - had)) - before.syntax.module_names())
 
 
 def _signature(snapshot: Snapshot, unit: Unit) -> Tokens:
     return snapshot.syntax.tokens(snapshot.head_at(snapshot.stripped(unit.span)))
 
 
-async def _users(context: Context, patch: Patch) -> list[Snapshot]:
+async def direct_users(context: Context, files: Sequence[FileEdits]) -> list[Path]:
+    """The other files of their languages that spell a name which some edits redefine."""
     # In a result that no longer parses, any definition may seem to be gone.
-    sound = (file for file in patch.files if file.after.syntax.has_error() <= file.before.syntax.has_error())
+    sound = (file for file in files if file.after.syntax.has_error() <= file.before.syntax.has_error())
     names = {name for file in sound if file.before.path for name in redefined(file)}
-    patched = {file.before.path for file in patch.files}
-    paths = [path for path in await context.head.mentioning(context.root, names) if path not in patched]
-    families = {context.language_of(file.before).family for file in patch.files}
-    users = (snapshot for path in paths if (snapshot := context.head.find(path)))
-    return [user for user in users if context.language_of(user).family in families]
+    edited = {file.before.path for file in files}
+    families = {context.language_of(file.before).family for file in files}
+    paths = (path for path in await context.head.mentioning(context.root, names) if path not in edited)
+    grammars = ((path, context.head.grammar_of(path)) for path in paths)
+    return [
+        path for path, grammar in grammars if grammar and context.languages[grammar.name].family in families
+    ]
 
 
 def _imports_added_file(fault: Finding, patch: Patch) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
@@ -136,6 +136,10 @@ class Toolchain:
         """Where packages are installed. No editor tells of changes there, and the programs then have to restart."""
         return []
 
+    async def outside_inputs(self) -> list[Path]:
+        """Its programs, and what they read outside the repository. A cached answer ends when one changes."""
+        return []
+
     async def rest(self, revision: Revision | None = None) -> None:
         """Ends its programs for one revision, or for all. They start again when they are needed."""
 
@@ -188,6 +192,15 @@ class Language:
     def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
         """True when a change edits settings that a tool takes from the checkout, and not from us."""
         return self.tool_settings(path, base) != self.tool_settings(path, head)
+
+
+def reachable(start: Iterable[Path], importers: Callable[[Path], Iterable[Path]]) -> set[Path]:
+    """Some files or packages, with all that import them at any remove."""
+    found, waiting = set[Path](), set(start)
+    while waiting:
+        found |= waiting
+        waiting = {other for path in waiting for other in importers(path)} - found
+    return found
 
 
 def is_test_path(path: Path | None, root: Path, files: str, folders: str) -> bool:

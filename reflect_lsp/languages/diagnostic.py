@@ -11,8 +11,8 @@ PARSE_ERROR = "invalid-syntax"
 ANY_OTHER = "*"
 """Stands for each code of a tool that no rule takes."""
 
-Standing = Literal["sure", "unsure", "sometimes"]
-"""`unsure`: it may be false, or do no harm. `sometimes`: it holds for some values. Both are minor."""
+Certainty = Literal["sure", "unsure", "sometimes", "false"]
+"""`unsure` may be false or do no harm, and `sometimes` holds for some values: both are minor. `false` is not shown."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Diagnostic:
     related: tuple[Related, ...] = ()
     name: str = ""
     """The tool's word for the code, which its settings accept too."""
-    is_certain: bool = False
-    """More is known than the tool knows, so it is no lead whatever its rule."""
+    is_confirmed: bool = False
+    """We know more than the tool does, so it is no lead whatever its rule."""
     missing_package: str = ""
     """It is about an import of somebody else's package, which is not installed."""
-    standing: Standing = "sure"
+    certainty: Certainty = "sure"

@@ -1,5 +1,6 @@
 """Well-kept packages, as their source distributions from PyPI."""
 
+import ast
 import shutil
 import subprocess
 import sys
@@ -33,6 +34,17 @@ def committed(name, parent):
     folder.commit()
     source = folder.root / "src"
     return folder, source if source.exists() else folder.root / name.replace("-", "_")
+
+
+def add_a_line(folder, count):
+    """Adds a statement to the first function of some files, spread evenly over Django's own."""
+    paths = [path for path in sorted(folder.root.glob("django/**/*.py")) if "    def " in path.read_text()]
+    for path in paths[:: len(paths) // count][:count]:
+        lines, nodes = path.read_text().split("\n"), ast.walk(ast.parse(path.read_text()))
+        last = next(node for node in nodes if isinstance(node, ast.FunctionDef)).body[-1]
+        first_row = min(node.lineno for node in (last, *getattr(last, "decorator_list", ())))
+        lines.insert(first_row - 1, " " * last.col_offset + "_added = 1")
+        path.write_text("\n".join(lines))
 
 
 def count_lines(folder):

@@ -1,6 +1,8 @@
 """Speed and memory, as ratios to the tools beneath, from one run. Run it on an idle machine.
 
 python -m tests.benchmarks.speed [NAME...]
+
+The slow ones (`pylint`, `growth`, `many_edits`, `endurance`) run only when they are named.
 """
 
 import ast
@@ -21,9 +23,9 @@ from typing import NamedTuple
 
 import psutil
 
-from reflect_lsp.languages.python.tools.ruff import ruff_program
+from reflect_lsp.languages.python.environment import bundled_program
 from reflect_lsp.languages.python.tools.ty import ty_program
-from tests.benchmarks.corpus import VERSIONS, committed, sdist
+from tests.benchmarks.corpus import VERSIONS, add_a_line, committed, sdist
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
 from tests.support.wire import Wire
@@ -31,7 +33,7 @@ from tests.support.wire import Wire
 REFLECT = str(Path(sys.executable).with_name("reflect-lsp"))
 BARE = [sys.executable, "-c", "from pygls.lsp.server import LanguageServer as S; S('bare', '1').start_io()"]
 RUFF = [
-    ruff_program(),
+    bundled_program("ruff"),
     "check",
     "--isolated",
     "--no-cache",
@@ -242,15 +244,19 @@ def actions(scratch):
 
 def batch(scratch):
     folder = packages(scratch)
-    names = sorted(path.name for path in folder.root.iterdir() if not path.name.startswith("."))
     ours, tools = medians(
         15,
         lambda: run(folder, REFLECT, "review")[0],
         lambda: run(folder, *RUFF, ".")[0] + run(folder, ty_program(), "check", ".")[0],
     )
-    report("Batch of 40,000 lines, no model / ruff + ty", ours, tools, "<= 1.8")
-    pylint = run(folder, sys.executable, "-m", "pylint", "--persistent=n", *names, codes=range(32)).seconds
-    report("pylint / that batch", pylint, ours, ">= 10")
+    report("Batch of 40,000 lines, no model / ruff + ty", ours, tools, "<= 1.7")
+
+
+def pylint(scratch):
+    folder = packages(scratch)
+    names = sorted(path.name for path in folder.root.iterdir() if not path.name.startswith("."))
+    theirs = run(folder, sys.executable, "-m", "pylint", "--persistent=n", *names, codes=range(32)).seconds
+    report("pylint / that batch", theirs, run(folder, REFLECT, "review").seconds, ">= 10")
 
 
 def fixing(scratch):
@@ -270,7 +276,7 @@ def fixing(scratch):
         )
 
 
-def one_line(scratch):
+def django(scratch):
     folder, _ = committed("django", scratch)
     whole = run(folder, REFLECT, "review")
     path = folder.root / "django/utils/http.py"
@@ -287,6 +293,12 @@ def one_line(scratch):
             )
         report(f"One line in Django, {name} / all, CPU", diff.cpu, whole.cpu, "<= 0.2", "s", 1)
         report("The same, peak memory", diff.peak, whole.peak, "<= 400 MB", "MB", 1)
+    path.write_text(text)
+    add_a_line(folder, 200)
+    first, again = (run(folder, REFLECT, "review", "--diff", "HEAD", codes=(0,)) for _ in range(2))
+    report("One line in each of 200 Django files / all, CPU", first.cpu, whole.cpu, "<= 0.5", "s", 1)
+    report("The same, peak memory", first.peak, whole.peak, "<= 500 MB", "MB", 1)
+    report("The same again, with no model / the first run, CPU", again.cpu, first.cpu, "<= 0.2", "s", 1)
 
 
 def with_model(scratch):
@@ -308,41 +320,6 @@ def with_model(scratch):
         )
     name = f"{len(model.requests)} requests of 1 s, {concurrency} at once / the ideal"
     report(name, taken, math.ceil(len(model.requests) / concurrency), "<= 1.2", "s", 1)
-
-
-def model_in_editor(scratch):
-    """A large module of Django's, whose methods have common names, and a model that answers at once."""
-    folder, _ = committed("django", scratch)
-    path, model, asked = folder.root / "django/db/models/query.py", ScriptedModel(), []
-    model.on("critique", lambda _: asked.append(time.perf_counter()) or {"findings": []})
-    lines = path.read_text().split("\n")
-    row = lines.index("        return len(self._result_cache)")
-
-    def opening(options):
-        with Wire([REFLECT, "serve"], folder.root) as server:
-            server.initialize(options)
-            return seconds(lambda: (server.open(path), settled(server)))
-
-    options = STATUS | {"model": "m", "baseUrl": model.url, "saveTokens": 10**6}
-    opens = medians(5, lambda: opening(options), lambda: opening(STATUS))
-    report("Opening a file with a model set / with none", *opens, "", "s", 1)
-    with contextlib.closing(model), Wire([REFLECT, "serve"], folder.root) as server:
-        server.initialize(options)
-        server.open(path)
-        settled(server)
-        saves = []
-        for number in range(6):
-            lines[row] += f" + {number}"
-            server.replace_line(path, row, lines[row])
-            path.write_text("\n".join(lines))
-            asked.clear()
-            began = time.perf_counter()
-            server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
-            assert settled(server)["state"] != "failed"
-            saves.append((asked[0] - began, time.perf_counter() - began))
-    # The first save asks about the whole file.
-    first, whole = map(statistics.median, zip(*saves[1:], strict=True))
-    report("A save, to its first request / to its end", first, whole, "", "s", 1)
 
 
 def module(seed, functions):
@@ -422,24 +399,9 @@ def endurance(scratch):
 
 
 def main():
-    chosen = [
-        f
-        for f in (
-            start,
-            save,
-            open_files,
-            actions,
-            batch,
-            fixing,
-            one_line,
-            with_model,
-            model_in_editor,
-            growth,
-            many_edits,
-            endurance,
-        )
-        if f.__name__ in sys.argv or not sys.argv[1:]
-    ]
+    usual = (start, save, open_files, actions, batch, fixing, django, with_model)
+    by_name = {one.__name__: one for one in (*usual, pylint, growth, many_edits, endurance)}
+    chosen = [by_name[name] for name in sys.argv[1:]] or usual
     print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")
     for benchmark in chosen:
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as home:

@@ -6,6 +6,7 @@ import venv
 import pytest
 
 import reflect_lsp
+from reflect_lsp.languages.python.toolchain import PythonToolchain
 from tests.ci.samples import CALLER, MUTABLE, NEW_BUG, OLD_BUG, PRICES, PRICES_WITH_TAX, TOTAL, found, notes
 from tests.support.model import claim
 
@@ -235,3 +236,75 @@ def test_the_library_takes_the_same_arguments(branch):
     assert project.read("a.py") == OLD_BUG
     with pytest.raises(reflect_lsp.UsageError, match="no commit `mian`"):
         reflect_lsp.review(diff="mian")
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The text of each file that ty is asked about."""
+    texts, analyse = [], PythonToolchain.analyse
+
+    async def noting(self, tool, revision, snapshots, change):
+        texts.extend(snapshot.text for snapshot in snapshots if tool == "ty")
+        return await analyse(self, tool, revision, snapshots, change)
+
+    monkeypatch.setattr(PythonToolchain, "analyse", noting)
+    return texts
+
+
+def test_a_rerun_starts_no_tool_and_the_bases_results_outlive_an_edit(branch, asked):
+    before = f"import absent\n{OLD_BUG}"
+    project = branch({"a.py": before, "b.py": PRICES})
+    project.write("a.py", after := f"{before}\n\n{FILLER}")
+    first = project.review("--diff", "main").json
+    assert (asked, first["findings"]) == ([after, before], []) and "absent" in first["notes"][0]
+    assert (project.review("--diff", "main").json, asked) == (first, [after, before])
+    project.write("b.py", NEW_BUG)
+    reports = [project.review("--diff", "main") for _ in range(2)]
+    assert found(reports[0]) == [("b.py", "new", MUTABLE)] and reports[0].json == reports[1].json
+    assert asked.count(before) == 1
+
+
+@pytest.mark.parametrize("route", ["installed", "editable", "ignored", "rule"])
+def test_a_rerun_sees_what_changed_outside_the_change(branch, tmp_path, route):
+    project = branch({".gitignore": ".venv\nprices.py\n.reflect\n", "cart.py": ""})
+    venv.create(project.root / ".venv")
+    (site,) = project.root.glob(".venv/lib/*/site-packages")
+    (tmp_path / "outside").mkdir()
+    (site / "outside.pth").write_text(f"{tmp_path}/outside\n")
+    module = {"editable": tmp_path / "outside", "ignored": project.root}.get(route, site) / "prices.py"
+    module.write_text(PRICES)
+    project.write("cart.py", f"{CALLER}print(1)\n")
+    assert found(project.review("--diff", "main")) == []
+    if route == "rule":
+        project.write(".reflect/critics/team.toml", '[[rule]]\nid = "no-print"\nruff = ["T201"]\n')
+    else:
+        module.write_text(PRICES_WITH_TAX)
+    assert len(found(project.review("--diff", "main"))) == 1
+
+
+def test_an_attribute_that_the_change_no_longer_sets_is_missing(branch):
+    start = "\n\ndef start(job: Job):\n    job.started = True\n"
+    user = "from jobs import Job\n\n\ndef show(job: Job):\n    return job.started\n"
+    project = branch({"jobs.py": f"class Job: ...\n{start}", "show.py": user})
+    project.write("show.py", f"{user}\n\n{FILLER}")
+    assert found(project.review("--diff", "main")) == []
+    project.write("jobs.py", "class Job: ...\n")
+    assert found(project.review("--diff", "main")) == [("show.py", "show", "unknown-attribute")]
+
+
+COUNTER = "count = 0\n\n\ndef reset():\n    global count\n    print(1)\n    count = 0\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "files"),
+    [
+        ("print(1)", "print(2)", 1),
+        ("\n\n\ndef", "\nprint(3)\n\n\ndef", 1),
+        ("    count = 0", "    count = None", 2),
+    ],
+)
+def test_an_edit_that_sets_nothing_reaches_no_other_file(branch, asked, old, new, files):
+    project = branch({"counter.py": COUNTER, "user.py": "from counter import count\n", "apart.py": FILLER})
+    project.write("counter.py", COUNTER.replace(old, new))
+    project.review("--diff", "main")
+    assert len(set(asked) - {COUNTER}) == files

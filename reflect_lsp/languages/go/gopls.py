@@ -1,92 +1,114 @@
-"""A resident gopls for one project."""
+"""A resident gopls for one project, and what it cannot see: cgo would start a C compiler, so that is off."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 from reflect_lsp.findings import Candidate
+from reflect_lsp.languages import ChangeOf, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.go.environment import uses_cgo
-from reflect_lsp.languages.servers.checker import Checker
-from reflect_lsp.languages.servers.client import ServerCommand
-from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError
+from reflect_lsp.languages.servers.client import ERROR, LanguageServer
+from reflect_lsp.languages.servers.jsonrpc import ResponseError
+from reflect_lsp.processes import Finished, run
 from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
-_ERROR = 1
+INSTALL = "install it with `go install golang.org/x/tools/gopls@latest`"
+ANALYSER = re.compile(r"[a-z]+|[A-Z]+\d+")
+"""A code such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
 _STYLE = (
     "composites deprecated fillreturns gofix infertypeargs modernize nonewvars noresultvalues simplifycompositelit "
     "simplifyrange simplifyslice unusedfunc unusedparams unusedvariable"
 )
+_WITH_FIXES = ("printf", "timeformat", "stringintconv", "sigchanyzer", "hostport")
+"""Its other fixes delete the flagged code, or invent a declaration."""
+_MAY_NEED_CGO = re.compile(
+    r"Undeclared(Imported)?Name|Missing(FieldOrMethod|LitField)|InvalidIfaceAssign|BrokenImport"
+)
+_CGO = re.compile(rb'(?m)^(?:import +|\t)"C"|^//go:build (?:.*[ (])?cgo\b')
+_LEFT_OUT = "{{if not .Standard}}{{range .IgnoredGoFiles}}{{$.ImportPath}} {{$.Dir}}/{{.}}\n{{end}}{{end}}"
 _NOT_LOADED = re.compile(r"no package metadata|no packages? |no views|no metadata", re.IGNORECASE)
 _LONGEST_REASON = 200
 
 
-def is_an_analyser(code: str) -> bool:
-    """Such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
-    return bool(re.fullmatch(r"[a-z]+|[A-Z]+\d+", code))
-
-
-class Gopls(Checker):
+class Gopls(LanguageServer):
     name = "gopls"
-    loose_project = MappingProxyType(
-        {"untitled.go": "package untitled\n", "go.mod": "module untitled\n\ngo 1.22\n"}
-    )
+    loose_project = (("untitled.go", "package untitled\n"), ("go.mod", "module untitled\n\ngo 1.22\n"))
 
     def __init__(
         self,
+        setup: Setup,
+        checkout: Checkout,
         program: Path,
         variables: Mapping[str, str],
-        root: Path,
-        checkout: Checkout,
-        codes: Sequence[str],
+        built_with: int | None,
     ) -> None:
-        super().__init__(root, checkout)
-        self._program, self._variables, self._codes = program, variables, codes
-        self._complaint = ""
-
-    def _launch(self) -> ServerCommand:
-        analyses = {
-            code: code in self._codes for code in (*_STYLE.split(), *filter(is_an_analyser, self._codes))
-        }
+        """`built_with` is the minor version of the Go that gopls was built with. It cannot read what came later."""
+        self._codes, self._built_with, self._complaint = setup.codes.get("gopls", ()), built_with, ""
+        analysers = (*_STYLE.split(), *filter(ANALYSER.fullmatch, self._codes))
         options = {
             "pullDiagnostics": True,
             # It would check everything a second time, unasked.
             "diagnosticsDelay": "24h",
             "diagnosticsTrigger": "Save",
             "staticcheck": False,
-            "analyses": analyses,
+            "analyses": {code: code in self._codes for code in analysers},
         }
-        return ServerCommand([str(self._program)], Path(self._root.anchor), options, self._variables)
+        super().__init__(setup.root, checkout, [str(program)], options, variables)
+        self._go = shutil.which("go", path=variables["PATH"]) or "go"
 
-    def _language_id(self, snapshot: Snapshot) -> str:
-        return "go"
+    async def go(self, folder: Path, *arguments: str) -> Finished:
+        return await run([self._go, *arguments], cwd=folder, env=self._variables)
 
     def _on_message(self, method: str, params: Any) -> None:
-        is_error = method in ("window/showMessage", "window/logMessage") and params["type"] == _ERROR
+        is_error = method in ("window/showMessage", "window/logMessage") and params["type"] == ERROR
         if is_error and (said := re.search(r"(?:stderr: |\bgo: )(?:go: )?(.+(?:\n.+)?)", params["message"])):
-            text = said[1].replace(str(self._checkout.folder), ".")
+            text = said[1].replace(str(self.checkout.folder), ".")
             self._complaint = " ".join(text.split())[:_LONGEST_REASON]
 
-    async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
+    async def _diagnostics(
+        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
+    ) -> list[Diagnostic]:
         try:
-            items = await self._items(connection, snapshot)
+            items = await self._items(snapshot)
         except ResponseError as error:
             if not _NOT_LOADED.search(str(error)):
                 raise
             self.unchecked[snapshot.path] = self._why_not_loaded(snapshot)
             return []
-        found = [(one, item) for item in items if (one := self._diagnostic(snapshot, item))]
-        asked = [(one, item if _may_have_a_fix(one, snapshot) else None) for one, item in found]
-        return [_unformatted(one, snapshot) for one in await self._with_fixes(connection, snapshot, asked)]
+        read = [(one, item) for item in items if (one := self._read(snapshot, item))]
+        module = module_file(snapshot.path, revision.tree) if read else None
+        wanted = re.match(r"1\.(\d+)", directive(module, "go"))
+        if wanted and self._built_with and int(wanted[1]) > self._built_with:
+            reason = f"gopls was built with Go 1.{self._built_with}, and the module asks for {wanted[0]}"
+            self.unchecked[snapshot.path] = f"{reason}; {INSTALL}"
+            return []
+        # Past a syntax error, the rest is a guess.
+        if errors := [one for one, _ in read if one.code == PARSE_ERROR]:
+            return errors
+        asked = (
+            (one, (one.code in _WITH_FIXES or _names_a_package(one, snapshot)) and item) for one, item in read
+        )
+        found = [_unformatted(one, snapshot) for one in await self._with_fixes(snapshot, asked)]
+        if snapshot.path is None:
+            return found
+        found = await self._without_cgo(found, snapshot, snapshot.path.parent)
+        found = [await _weigh_import(one, snapshot, module, revision) for one in found]
+        if any(one.missing_package for one in found):
+            # A package may be named otherwise than its path says.
+            found = [one for one in found if one.fix or not _names_a_package(one, snapshot)]
+        # Loose files are run one by one, and may well share names.
+        return [one for one in found if module is not None or one.code != "DuplicateDecl"]
 
     def _why_not_loaded(self, snapshot: Snapshot) -> str:
-        if uses_cgo(snapshot.data):
+        if _CGO.search(snapshot.data):
             return "cgo would run a C compiler on the project's orders"
         # The last complaint may be about another module.
         if b"//go:build " in snapshot.data:
@@ -97,32 +119,83 @@ class Gopls(Checker):
             return f"Go cannot load the module: {self._complaint}"
         return "no package of this system's build takes it in; see its name and its `package` line"
 
-    def _diagnostic(self, snapshot: Snapshot, item: Any) -> Diagnostic | None:
+    def _read(self, snapshot: Snapshot, item: Any) -> Diagnostic | None:
         """An analyser's code is its name. Those that no rule names are left out."""
-        source, span = item.get("source"), self._span(snapshot, item["range"])
-        code = (
-            PARSE_ERROR if source == "syntax" else str(item.get("code")) if source == "compiler" else source
+        source, message = item.get("source"), item["message"]
+        code = {"syntax": PARSE_ERROR, "compiler": str(item.get("code"))}.get(source, source)
+        # Such a package is there, for cgo or for another system.
+        found = self._diagnostic(
+            snapshot, item, "BrokenImport" if "constraints exclude all" in message else code
         )
-        if source not in ("syntax", "compiler", *self._codes) or item["message"].startswith("\t"):
-            return None
         # The other end of an error with two places comes as an error of its own.
-        if item["message"].endswith("(see details)") and not self._related(snapshot, item):
+        is_other_end = message.startswith("\t") or (message.endswith("(see details)") and not found.related)
+        if is_other_end or source not in ("syntax", "compiler", *self._codes):
             return None
+        span, lines, fix = found.span, snapshot.lines, None
         if span.start == span.end and source != "syntax":
             # It points at a closing bracket, where something is missing.
             span = Span(span.start, min(span.end + 1, len(snapshot.data)))
             around = snapshot.syntax.node_at(span)[0]
-            span = around if len(snapshot.lines.covered(around)) == 1 else span
-        if "build constraints exclude all" in item["message"]:
-            # The package is there, for cgo or for another system.
-            code = "BrokenImport"
-        fix = None
+            span = around if len(lines.covered(around)) == 1 else span
         if code == "UnusedImport":
-            rows, lines = snapshot.lines.covered(span), snapshot.lines
+            rows = lines.covered(span)
             edit = Edit(Span(lines.start(rows[0]), lines.start(rows[-1] + 1)), "")
             fix = Candidate(Patch.of(snapshot, [edit]), "Remove the import", self.name, safe=True)
-        message = " ".join(item["message"].split())
-        return Diagnostic(code, message, span, fix, self._related(snapshot, item))
+        return replace(found, message=" ".join(message.split()), span=span, fix=fix)
+
+    async def _without_cgo(
+        self, found: list[Diagnostic], snapshot: Snapshot, folder: Path
+    ) -> list[Diagnostic]:
+        """Drops the claims about names that files with cgo declare, in a package or in all that it imports."""
+        suspects, folder = (
+            [one for one in found if _MAY_NEED_CGO.fullmatch(one.code)],
+            self.checkout.place(folder),
+        )
+        if not (suspects and folder.is_dir()):
+            return found
+        listed = await self.go(folder, "list", "-e", "-deps", "-test", "-f", _LEFT_OUT, ".")
+        for line in listed.output.decode(errors="replace").splitlines():
+            package, _, file = re.sub(r" \[\S+\]", "", line).partition(" ")
+            with suppress(OSError):
+                is_cgo = _CGO.search(data := Path(file).read_bytes())
+                if unseen := [
+                    one for one in suspects if is_cgo and _is_declared(one, snapshot, package, data)
+                ]:
+                    self.partly_checked[snapshot.path] = "it uses names from files that need cgo"
+                    found = [one for one in found if one not in unseen]
+        return found
+
+
+def module_file(path: Path | None, tree: Tree) -> str | None:
+    """The text of the go.mod that a file is under."""
+    with suppress(OSError):
+        files = (tree.read(parent / "go.mod") for parent in (path.parents if path else ()))
+        return next((raw.decode(errors="replace") for raw in files if raw is not None), None)
+    return None
+
+
+def directive(text: str | None, name: str) -> str:
+    """The value of a line of go.mod such as `go 1.22`."""
+    found = re.search(rf'(?m)^\ufeff?{name} +"?([^\s"]+)', text or "")
+    return found[1] if found else ""
+
+
+def _import_path(one: Diagnostic, snapshot: Snapshot) -> str:
+    return snapshot.slice(one.span).split()[-1].strip('"`')
+
+
+def _names_a_package(one: Diagnostic, snapshot: Snapshot) -> bool:
+    return one.code == "UndeclaredName" and snapshot.data.startswith(b".", one.span.end)
+
+
+def _is_declared(one: Diagnostic, snapshot: Snapshot, package: str, source: bytes) -> bool:
+    if one.code == "BrokenImport":
+        return _import_path(one, snapshot) == package
+    method = re.search(r"missing method (\w+)", one.message)
+    name = re.escape((method[1] if method else snapshot.slice(one.span).rpartition(".")[2]).encode())
+    return bool(
+        re.search(rb"(?m)^(?:func (?:\([^)]*\) )?|(?:type |var |const |\t)(?:\w+, )*)%b\b" % name, source)
+    )
 
 
 def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
@@ -132,7 +205,20 @@ def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
     return replace(one, fix=replace(one.fix, patch=Patch.of(snapshot, edits))) if one.fix and edits else one
 
 
-def _may_have_a_fix(one: Diagnostic, snapshot: Snapshot) -> bool:
-    """Its other fixes delete the flagged code, or invent a declaration."""
-    is_a_package = one.code == "UndeclaredName" and snapshot.data[one.span.end : one.span.end + 1] == b"."
-    return is_a_package or one.code in ("printf", "timeformat", "stringintconv", "sigchanyzer", "hostport")
+async def _weigh_import(
+    one: Diagnostic, snapshot: Snapshot, module: str | None, revision: Revision
+) -> Diagnostic:
+    """Only the standard library's packages and the module's own are sure to be at hand."""
+    if one.code != "BrokenImport" or snapshot.path is None:
+        return one
+    path, own = _import_path(one, snapshot), directive(module, "module")
+    has_nested_modules = re.search(rf"{re.escape(own)}/\S+ v\d", module or "")
+    if own and f"{path}/".startswith(f"{own}/") and not has_nested_modules:
+        top = next(folder for folder in snapshot.path.parents if revision.exists(folder / "go.mod"))
+        folder = top / path.removeprefix(own).lstrip("/")
+        is_there = any(child.suffix == ".go" for child in revision.tree.children(folder))
+        is_generated = await revision.withheld([folder / "made.go"])
+        return replace(one, certainty="unsure") if is_there or is_generated else one
+    # A standard package may be in a newer Go than the one that is installed.
+    is_standard = module and "." not in path.partition("/")[0]
+    return replace(one, certainty="unsure") if is_standard else replace(one, missing_package=path)

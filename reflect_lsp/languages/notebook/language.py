@@ -11,7 +11,7 @@ from reflect_lsp.languages import ChangeOf, Diagnostics, Edits, Proof, Setup
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
-from reflect_lsp.languages.notebook.idioms import CellIdioms
+from reflect_lsp.languages.notebook.idioms import NotebookIdioms
 from reflect_lsp.languages.python.language import Python
 from reflect_lsp.languages.python.toolchain import PythonToolchain
 from reflect_lsp.processes import ToolError
@@ -33,10 +33,10 @@ class NotebookToolchain(PythonToolchain):
         errors = [await self._syntax_errors(revision, snapshot, change) for snapshot in snapshots]
         twins = [syntax_of(s).twin.without(broken) for s, broken in zip(snapshots, errors, strict=True)]
         results: list[list[Diagnostic] | ToolError] = []
-        answers = await self._as_modules(tool, revision, twins, change)
+        answers = await super().analyse(tool, revision, twins, change)
         for snapshot, broken, answer in zip(snapshots, errors, answers, strict=True):
             if not isinstance(answer, ToolError):
-                answer = list(CellIdioms(snapshot, list(broken)).filter_diagnostics(answer))
+                answer = NotebookIdioms(snapshot, list(broken)).faults_among(answer)
                 answer += (error for some in broken.values() for error in some if tool == "ruff")
                 answer = [replace(found, fix=found.fix and _for(snapshot, found.fix)) for found in answer]
             results.append(answer)
@@ -60,6 +60,10 @@ class NotebookToolchain(PythonToolchain):
         """Python's compiler refuses what IPython allows."""
         return None
 
+    def _without_idioms(self, snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
+        """A twin only looks like a script with cells. Its notebook's idioms are what count."""
+        return found
+
     async def _syntax_errors(
         self, revision: Revision, snapshot: Snapshot, change: ChangeOf
     ) -> dict[Cell, list[Diagnostic]]:
@@ -67,7 +71,7 @@ class NotebookToolchain(PythonToolchain):
         if snapshot not in self._errors:
             twin, errors = syntax_of(snapshot).twin, {}
             alone = list(map(twin.only, twin.suspects))
-            answers = await self._as_modules("ruff", revision, alone, change) if alone else []
+            answers = await super().analyse("ruff", revision, alone, change) if alone else []
             for cell, answer in zip(twin.suspects, answers, strict=True):
                 if isinstance(answer, ToolError):
                     raise answer

@@ -1,20 +1,22 @@
 """Finding the project's Python environment, without running anything in it."""
 
 import base64
-import contextlib
 import hashlib
 import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from reflect_lsp.processes import ToolError
 from reflect_lsp.settings.places import up_to_repository
+from reflect_lsp.settings.tables import TableError, lookup, parse_toml
 
 _FOLDERS = (".venv", "venv", "env", ".env")
 _VERSION_NAME = re.compile(r"\w[\w.+-]*")
@@ -57,6 +59,31 @@ def environment_or_ours(root: Path, configured: str | None = None) -> Path:
     return find_environment(root, configured) or Path(sys.prefix)
 
 
+def linked_folders(environment: Path) -> list[Path]:
+    """The folders that an environment's `.pth` files add, as editable installs do."""
+    return [
+        Path(os.path.realpath(site / line.strip()))
+        for site in package_folders(environment)
+        for file in sorted(site.glob("*.pth"))
+        for line in _text(file).splitlines()
+        if line.strip() and not line.startswith(("#", "import ", "import\t"))
+    ]
+
+
+def python_path() -> list[Path]:
+    names = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return [Path(os.path.realpath(name)) for name in names if os.path.isabs(name)]
+
+
+@cache
+def bundled_program(name: str) -> str:
+    """The path of `ruff` or `ty`, which are installed with us. Raises ToolError."""
+    try:
+        return str(getattr(import_module(name), f"find_{name}_bin")())
+    except FileNotFoundError:
+        raise ToolError(f"{name} is missing; install reflect-lsp again") from None
+
+
 def _of_uv(folder: Path) -> list[Path]:
     named = os.environ.get("UV_PROJECT_ENVIRONMENT")
     return [folder / named] if named and (folder / "uv.lock").is_file() else []
@@ -65,25 +92,23 @@ def _of_uv(folder: Path) -> list[Path]:
 def _of_poetry(folder: Path) -> list[Path]:
     """Poetry keeps them in its cache, named after the project and a hash of its folder."""
     project = _table(folder / "pyproject.toml")
-    name = _value(project, "project", "name") or _value(project, "tool", "poetry", "name")
-    if not (folder / "poetry.lock").is_file() and not _value(project, "tool", "poetry"):
+    name = lookup(project, "project", "name") or lookup(project, "tool", "poetry", "name")
+    if not (folder / "poetry.lock").is_file() and not lookup(project, "tool", "poetry"):
         return []
     name = re.sub(r"[-_.]+", "-", str(name or "non-package-mode")).lower()
     hashed = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).digest()
     stem = re.sub(r"[^\w-]", "_", name)[:42] + "-" + base64.urlsafe_b64encode(hashed).decode()[:8]
     home = _poetry_environments()
-    if version := _value(_table(home / "envs.toml"), stem, "minor"):
+    if version := lookup(_table(home / "envs.toml"), stem, "minor"):
         return [home / f"{stem}-py{version}"]
     return sorted(home.glob(f"{stem}-py*"), key=os.path.getmtime, reverse=True)
 
 
 def _poetry_environments() -> Path:
-    own = os.environ.get("POETRY_CONFIG_DIR") or platformdirs.user_config_path(
-        "pypoetry", False, roaming=True
-    )
-    config = _table(Path(own, "config.toml"))
-    cache = os.environ.get("POETRY_CACHE_DIR") or _value(config, "cache-dir")
-    path = os.environ.get("POETRY_VIRTUALENVS_PATH") or _value(config, "virtualenvs", "path")
+    usual = platformdirs.user_config_path("pypoetry", False, roaming=True)
+    config = _table(Path(os.environ.get("POETRY_CONFIG_DIR") or usual, "config.toml"))
+    cache = os.environ.get("POETRY_CACHE_DIR") or lookup(config, "cache-dir")
+    path = os.environ.get("POETRY_VIRTUALENVS_PATH") or lookup(config, "virtualenvs", "path")
     cache = cache or platformdirs.user_cache_path("pypoetry", False)
     return Path(str(path or "{cache-dir}/virtualenvs").replace("{cache-dir}", str(cache))).expanduser()
 
@@ -111,20 +136,14 @@ def _has_packages(prefix: Path) -> bool:
 
 
 def _text(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            return path.read_text("utf-8-sig", "replace")
-    return ""
+    try:
+        return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    except OSError:
+        return ""
 
 
 def _table(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(_text(path))
-    except (ValueError, RecursionError):
+        return parse_toml(_text(path).encode())
+    except TableError:
         return {}
-
-
-def _value(table: object, *keys: str) -> object:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table

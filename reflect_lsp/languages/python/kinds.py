@@ -21,15 +21,14 @@ def is_test(snapshot: Snapshot, root: Path) -> bool:
 
 
 def has_script_header(snapshot: Snapshot) -> bool:
-    """That of PEP 723."""
+    """True for a file with the header of PEP 723."""
     return b"# /// script" in snapshot.data and bool(_HEADER.search(snapshot.data))
 
 
 def is_script(snapshot: Snapshot) -> bool:
-    """It says that it is run by its path."""
-    return bool(SHEBANG.match(snapshot.data) or _MAIN_GUARD.search(snapshot.data)) or has_script_header(
-        snapshot
-    )
+    """True for a file that says that it is run by its path."""
+    data = snapshot.data
+    return bool(SHEBANG.match(data) or _MAIN_GUARD.search(data)) or has_script_header(snapshot)
 
 
 # Asked for each finding, and it reads the whole text.

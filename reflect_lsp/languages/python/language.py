@@ -11,7 +11,7 @@ from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.toolchain import PythonToolchain
-from reflect_lsp.languages.python.tools.ruff_config import FILE_NAMES
+from reflect_lsp.languages.python.tools.ruff import FILE_NAMES
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot

@@ -1,1 +1,1 @@
-"""Language servers as tools: one client, and the toolchain of a language that has no other tool."""
+"""Language servers as tools: one client, and the toolchain that keeps one running for each tree."""

@@ -1,26 +1,34 @@
 """A resident language server that checks text and finds definitions. Every language's is a subclass."""
 
 import asyncio
+import itertools
 import os
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from reflect_lsp.findings import Related
+from reflect_lsp.findings import Candidate, Related
+from reflect_lsp.languages import ChangeOf, Diagnostics
 from reflect_lsp.languages.diagnostic import Diagnostic
-from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, ask, path_of
+from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, path_of
 from reflect_lsp.processes import ToolError, isolating
 from reflect_lsp.repo.places import Checkout
-from reflect_lsp.text.lines import UTF8, UTF16
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.lines import UTF8, UTF16, LineIndex
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text.spans import Edit, Span, collide
 
-TIMEOUT = 120
+ERROR = 1
+"""The protocol's number for that severity."""
+_TIMEOUT = 120
 _BATCH = 200
+_FIXES_FOR_A_FILE = 5
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
 _CAPABILITIES = {
     "general": {"positionEncodings": [UTF8, UTF16]},
@@ -32,158 +40,237 @@ _CAPABILITIES = {
 }
 
 
-@dataclass(frozen=True)
-class ServerCommand:
-    command: Sequence[str]
-    cwd: Path
-    options: Mapping[str, object]
-    """Its `initializationOptions`."""
-    variables: Mapping[str, str] | None = None
-    """Its whole environment, when that is not ours."""
-
-
 class LanguageServer(ABC):
-    """Started on first use, and again after it dies. Paths are the work tree's, whatever folder it reads."""
+    """Starts on first use, and again after it dies. Paths are the work tree's, whatever folder it reads."""
 
     name: str
+    loose_project: tuple[tuple[str, str], ...] = ()
+    """The files of a project for a buffer with no path, where the server needs one. The first is the buffer's."""
 
-    def __init__(self, root: Path, checkout: Checkout | None = None) -> None:
-        self.notes: list[str] = []
-        self._root = root
-        self._checkout = checkout or Checkout(root, root)
+    def __init__(
+        self,
+        root: Path,
+        checkout: Checkout,
+        command: Sequence[str],
+        options: Mapping[str, object],
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self.root, self.checkout = checkout.place(root), checkout
+        self.encoding = UTF16
+        self.notes: dict[str, None] = {}
+        self.unchecked: dict[Path | None, str] = {}
+        """The files that it cannot check, each with the reason."""
+        self.partly_checked: dict[Path | None, str] = {}
+        """The files of which its view is not whole, each with the reason."""
+        self._command, self._options, self._variables = command, options, variables
+        # A version manager's shim would take its orders from the project's folder.
+        self._cwd = Path(root.anchor)
         self._connection: Connection | None = None
-        self._encoding = UTF16
         self._lock = asyncio.Lock()
+        self._timer = asyncio.Timeout(None)
+        self._versions = itertools.count(1)
+        self._loose: list[Snapshot] = []
+        self._loose_folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def _language_id(self, snapshot: Snapshot) -> str:
+        return snapshot.grammar.name
+
+    def _text_to_send(self, snapshot: Snapshot) -> str:
+        return snapshot.text
+
+    def _on_message(self, method: str, params: Any) -> None:  # noqa: B027
+        """Hears what the server says unasked."""
 
     @abstractmethod
-    def _launch(self) -> ServerCommand: ...
+    async def _diagnostics(
+        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
+    ) -> list[Diagnostic]:
+        """What is credible of the server's claims about an open file. Raises ResponseError."""
 
-    @abstractmethod
-    def _language_id(self, snapshot: Snapshot) -> str: ...
+    async def _prepare(self, batch: Sequence[Snapshot]) -> None:  # noqa: B027
+        """Runs once a batch is open, before any of its files is asked about."""
 
-    @abstractmethod
-    async def _check(
-        self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
-    ) -> list[list[Diagnostic] | ToolError]: ...
-
-    @abstractmethod
-    def _on_message(self, method: str, params: Any) -> None: ...
-
-    async def check(
-        self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot] = ()
-    ) -> list[list[Diagnostic] | ToolError]:
-        """The diagnostics of each snapshot, while those `beside` it stand in for their files too."""
-        results: list[list[Diagnostic] | ToolError] = []
+    async def check(self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf) -> Diagnostics:
         async with self._lock:
-            for start in range(0, len(snapshots), _BATCH):
-                batch = snapshots[start : start + _BATCH]
-                results += await isolating(lambda part: self._check(part, beside), batch)
-        return results
+            return await self._check(snapshots, revision, change)
+
+    async def _check(
+        self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
+    ) -> Diagnostics:
+        async def check_one(snapshot: Snapshot) -> list[Diagnostic] | ToolError:
+            self._timer.reschedule(asyncio.get_running_loop().time() + _TIMEOUT)
+            self.unchecked.pop(snapshot.path, None)
+            self.partly_checked.pop(snapshot.path, None)
+            try:
+                return await self._diagnostics(snapshot, revision, change)
+            except ResponseError as error:
+                return error
+
+        async def check_batch(batch: Sequence[Snapshot]) -> Diagnostics:
+            async with self._opened(batch, revision):
+                await self._prepare(batch)
+                return [await check_one(snapshot) for snapshot in batch]
+
+        batches = (snapshots[start : start + _BATCH] for start in range(0, len(snapshots), _BATCH))
+        return [result for batch in batches for result in await isolating(check_batch, batch)]
 
     async def definitions(
-        self, sites: Sequence[tuple[Snapshot, Span]], beside: Sequence[Snapshot]
+        self, sites: Sequence[tuple[Snapshot, Span]], revision: Revision
     ) -> list[list[tuple[Path, int]]]:
         """The files and lines that define what each site names. Raises ToolError."""
-        async with self._lock, self._opened([*beside, *(s for s, _ in sites)]) as (connection, _):
-            return await asyncio.gather(*(self._defined(connection, s, span) for s, span in sites))
 
-    def uri_of(self, snapshot: Snapshot) -> str:
-        return self._checkout.place(snapshot.path).as_uri() if snapshot.path else f"untitled:{id(snapshot)}"
+        async def defined(snapshot: Snapshot, site: Span) -> list[tuple[Path, int]]:
+            line, character = snapshot.lines.position(site.start, self.encoding)
+            position = {"line": line, "character": character}
+            with suppress(ResponseError):
+                places = await self.ask("definition", self.uri_of(snapshot), position=position) or []
+                return [
+                    (self.checkout.origin(path_of(p["uri"])), p["range"]["start"]["line"]) for p in places
+                ]
+            return []
+
+        async with self._lock, self._opened([snapshot for snapshot, _ in sites], revision):
+            return await asyncio.gather(*itertools.starmap(defined, sites))
 
     def files_changed(self, paths: Iterable[Path]) -> None:
-        if self._checkout.is_work_tree and self._connection and self._connection.alive:
+        if self.checkout.is_work_tree and self._connection:
             kinds = [(path, (_CREATED, _CHANGED) if os.path.exists(path) else (_DELETED,)) for path in paths]
             changes = [{"uri": path.as_uri(), "type": kind} for path, some in kinds for kind in some]
             self._connection.notify("workspace/didChangeWatchedFiles", {"changes": changes})
 
-    async def rest(self) -> None:
-        """Ends it once no check needs it."""
+    async def close_when_idle(self) -> None:
         async with self._lock:
             await self.close()
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            await connection.close()
+        if self._connection:
+            await self._connection.close()
+        if self._loose_folder:
+            self._loose_folder.cleanup()
+            self._loose_folder = None
+
+    async def ask(self, method: str, uri: str, **params: object) -> Any:
+        """Sends a request about a document. A bare method is one of `textDocument`. Raises ToolError."""
+        assert self._connection is not None
+        method = method if "/" in method else f"textDocument/{method}"
+        return await self._connection.request(method, {"textDocument": {"uri": uri}, **params})
+
+    def change(self, uri: str, data: bytes) -> None:
+        document = {"uri": uri, "version": next(self._versions)}
+        self._notify("didChange", textDocument=document, contentChanges=[{"text": data.decode()}])
+
+    def uri_of(self, snapshot: Snapshot) -> str:
+        if snapshot.path:
+            return self.checkout.place(snapshot.path).as_uri()
+        if not self.loose_project:
+            return f"untitled:{id(snapshot)}"
+        self._loose_folder = self._loose_folder or tempfile.TemporaryDirectory(prefix="reflect-untitled-")
+        folder = Path(self._loose_folder.name).resolve() / f"p{self._loose.index(snapshot)}"
+        if not folder.exists():
+            folder.mkdir()
+            for name, text in self.loose_project:
+                (folder / name).write_text(text)
+        return (folder / self.loose_project[0][0]).as_uri()
+
+    def span_in(self, lines: LineIndex, range_: Any) -> Span:
+        ends = (range_["start"], range_["end"])
+        return Span(*(lines.offset(end["line"], end["character"], self.encoding) for end in ends))
+
+    def _span(self, snapshot: Snapshot, range_: Any) -> Span:
+        return self.span_in(snapshot.lines, range_)
+
+    def _notify(self, method: str, **params: object) -> None:
+        assert self._connection is not None
+        self._connection.notify(f"textDocument/{method}", params)
+
+    def _open(self, uri: str, language: str, text: str) -> None:
+        document = {"uri": uri, "languageId": language, "version": next(self._versions), "text": text}
+        self._notify("didOpen", textDocument=document)
 
     @asynccontextmanager
-    async def _opened(
-        self, snapshots: Sequence[Snapshot]
-    ) -> AsyncIterator[tuple[Connection, asyncio.Timeout]]:
-        opened = {self.uri_of(snapshot): snapshot for snapshot in snapshots}
+    async def _opened(self, snapshots: Sequence[Snapshot], revision: Revision) -> AsyncIterator[None]:
+        """Opens some snapshots, and the revision's other buffers in their language."""
+        beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is snapshots[0].grammar]
+        self._loose = [snapshot for snapshot in snapshots if not snapshot.path]
+        opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *dict.fromkeys(snapshots))}
         try:
-            async with asyncio.timeout(TIMEOUT) as timer:
-                connection = await self._connect()
+            async with asyncio.timeout(_TIMEOUT) as self._timer:
+                if not (self._connection and self._connection.alive):
+                    await self._start()
                 for uri, snapshot in opened.items():
-                    kind = self._language_id(snapshot)
-                    document = {"uri": uri, "languageId": kind, "version": 1, "text": snapshot.text}
-                    connection.notify("textDocument/didOpen", {"textDocument": document})
+                    self._open(uri, self._language_id(snapshot), self._text_to_send(snapshot))
                 try:
-                    yield connection, timer
+                    yield
                 finally:
                     for uri in opened:
-                        connection.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
+                        self._notify("didClose", textDocument={"uri": uri})
         except TimeoutError:
             await self.close()
-            raise ToolError(f"{self.name} timed out after {TIMEOUT} s") from None
+            raise ToolError(f"{self.name} timed out after {_TIMEOUT} s") from None
 
-    async def _connect(self) -> Connection:
-        if self._connection and self._connection.alive:
-            return self._connection
-        await LanguageServer.close(self)
-        launch = self._launch()
-        connection = await Connection.start(launch.command, launch.cwd, self._on_message, launch.variables)
+    async def _start(self) -> None:
+        connection = await Connection.start(self._command, self._cwd, self._on_message, self._variables)
         params = {
             "processId": os.getpid(),
-            "rootUri": self._root.as_uri(),
-            "workspaceFolders": [{"uri": self._root.as_uri(), "name": self._root.name}],
+            "rootUri": self.root.as_uri(),
+            "workspaceFolders": [{"uri": self.root.as_uri(), "name": self.root.name}],
             "capabilities": _CAPABILITIES,
-            "initializationOptions": launch.options,
+            "initializationOptions": self._options,
         }
         try:
             answer = await connection.request("initialize", params)
         except BaseException:
             await connection.close()
             raise
-        self._encoding = answer["capabilities"].get("positionEncoding") or UTF16
+        self.encoding = answer["capabilities"].get("positionEncoding") or UTF16
         connection.notify("initialized", {})
         self._connection = connection
-        return connection
 
-    async def _defined(
-        self, connection: Connection, snapshot: Snapshot, site: Span
-    ) -> list[tuple[Path, int]]:
-        line, character = snapshot.lines.position(site.start, self._encoding)
-        params = {
-            "textDocument": {"uri": self.uri_of(snapshot)},
-            "position": {"line": line, "character": character},
-        }
-        try:
-            places = await ask(connection, "textDocument/definition", params) or []
-        except ResponseError:
-            return []
-        return [(path_of(p["uri"]), p["range"]["start"]["line"]) for p in places]
-
-    async def _items(self, connection: Connection, snapshot: Snapshot) -> list[Any]:
+    async def _items(self, snapshot: Snapshot) -> list[Any]:
         """A file's diagnostics as the server words them. Raises ResponseError."""
-        answer = await ask(
-            connection, "textDocument/diagnostic", {"textDocument": {"uri": self.uri_of(snapshot)}}
-        )
-        return answer["items"] or []
+        return (await self.ask("diagnostic", self.uri_of(snapshot)))["items"] or []
 
-    def _span(self, snapshot: Snapshot, range_: Any) -> Span:
-        ends = (range_["start"], range_["end"])
-        return Span(*(snapshot.lines.offset(end["line"], end["character"], self._encoding) for end in ends))
-
-    def _related(self, snapshot: Snapshot, item: Any) -> tuple[Related, ...]:
-        """The other places of a diagnostic in the same file."""
-        others = item.get("relatedInformation") or ()
-        return tuple(
+    def _diagnostic(self, snapshot: Snapshot, item: Any, code: str) -> Diagnostic:
+        """Keeps the first line of the message, and the related places in the same file."""
+        related = tuple(
             Related(self._span(snapshot, other["location"]["range"]), other["message"])
-            for other in others
+            for other in item.get("relatedInformation") or ()
             if self._is_of(snapshot, other["location"]["uri"])
         )
+        message = item["message"].partition("\n")[0]
+        return Diagnostic(code, message, self._span(snapshot, item["range"]), related=related)
 
     def _is_of(self, snapshot: Snapshot, uri: str) -> bool:
-        """Servers differ in what they escape."""
+        # Servers differ in what they escape.
         return unquote(uri) == unquote(self.uri_of(snapshot))
+
+    async def _with_fixes(
+        self, snapshot: Snapshot, found: Iterable[tuple[Diagnostic, Any]]
+    ) -> list[Diagnostic]:
+        """Each diagnostic comes with the server's own item if the server is to be asked for a fix."""
+        results, left = [], _FIXES_FOR_A_FILE
+        for one, item in found:
+            if item and left:
+                left -= 1
+                with suppress(ResponseError):
+                    one = replace(one, fix=await self._quick_fix(snapshot, item) or one.fix)
+            results.append(one)
+        return results
+
+    async def _quick_fix(self, snapshot: Snapshot, item: Any) -> Candidate | None:
+        """The first quick fix that edits this file alone. A command is never run."""
+        context = {"diagnostics": [item], "only": ["quickfix"]}
+        for action in (
+            await self.ask("codeAction", self.uri_of(snapshot), range=item["range"], context=context) or ()
+        ):
+            files = dict((action.get("edit") or {}).get("changes") or {})
+            for change in (action.get("edit") or {}).get("documentChanges") or ():
+                files[change.get("textDocument", {}).get("uri", "")] = change.get("edits")
+            if len(files) == 1 and self._is_of(snapshot, uri := next(iter(files))):
+                texts = ((edit["range"], edit["newText"].replace("\r", "")) for edit in files[uri])
+                edits = sorted(
+                    Edit(self._span(snapshot, at), new.replace("\n", snapshot.newline)) for at, new in texts
+                )
+                if edits and not collide(edits):
+                    return Candidate(Patch.of(snapshot, edits), " ".join(action["title"].split()), self.name)
+        return None

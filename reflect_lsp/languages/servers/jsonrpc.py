@@ -14,12 +14,11 @@ from reflect_lsp.processes import ToolError, death, stop
 
 OnMessage = Callable[[str, Any], None]
 _ASK_AGAIN = (-32800, -32801, -32802)
+_TRIES = 5
 
 
 class ResponseError(ToolError):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+    """The server refused one request, and lives on."""
 
 
 class Connection:
@@ -52,6 +51,16 @@ class Connection:
         self._send({"method": method, "params": params})
 
     async def request(self, method: str, params: object) -> Any:
+        """Raises ToolError."""
+        for _ in range(_TRIES):
+            response = await self._exchange(method, params)
+            if not (error := response.get("error")):
+                return response.get("result")
+            if error["code"] not in _ASK_AGAIN:
+                break
+        raise ResponseError(f"{self._name}: {error['message'][:200]}")
+
+    async def _exchange(self, method: str, params: object) -> Any:
         if self._reader.done():
             raise death(self._name, self._process.returncode)
         number = next(self._ids)
@@ -97,10 +106,7 @@ class Connection:
             if "id" in message:
                 self._send({"id": message["id"], "result": None})
         elif (future := self._waiting.get(message["id"])) and not future.done():
-            if error := message.get("error"):
-                future.set_exception(ResponseError(error["code"], f"{self._name}: {error['message'][:200]}"))
-            else:
-                future.set_result(message.get("result"))
+            future.set_result(message)
 
 
 def _widen(pipe: IO[bytes] | None) -> None:
@@ -120,12 +126,3 @@ def path_of(uri: str) -> Path:
         # tsc escapes the colon of a drive, which `url2pathname` then misses.
         path = f"//{parts.netloc}{path}" if parts.netloc else path.removeprefix("/")
     return Path(path)
-
-
-async def ask(connection: Connection, method: str, params: object, tries: int = 5) -> Any:
-    try:
-        return await connection.request(method, params)
-    except ResponseError as error:
-        if error.code not in _ASK_AGAIN or tries == 1:
-            raise
-    return await ask(connection, method, params, tries - 1)

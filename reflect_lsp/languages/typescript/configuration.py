@@ -29,10 +29,9 @@ class Trust:
     """The packages are installed, and other imports may count from a `baseUrl`, which TypeScript 7 ignores."""
 
 
-def trust_in(config: Path | None) -> Trust:
+def trust_in(config: Path) -> Trust:
     """For a file that a tsconfig.json or a jsconfig.json takes in."""
-    options = _options(config) if config else None
-    if config is None or options is None:
+    if (options := _options(config)) is None:
         return Trust()
     manifests = [(folder, _read(folder / "package.json")) for folder in config.parents]
     wanted = {
@@ -45,9 +44,8 @@ def trust_in(config: Path | None) -> Trust:
     needed = {*_table(nearest.get("dependencies")), *_table(nearest.get("devDependencies"))} - {"typescript"}
     is_installed = all(_installed(config.parent, name) for name in needed)
     own = _installed(config.parent, "typescript")
-    version = re.search(
-        r"\d+", str(_read(own / "package.json").get("version") if own else wanted.get("typescript"))
-    )
+    stated = _read(own / "package.json").get("version") if own else wanted.get("typescript")
+    version = re.search(r"\d+", str(stated))
     is_current = "typescript" not in wanted or (version is not None and int(version[0]) >= _NEW_DEFAULTS)
     types = is_installed and (is_current or "strict" in options)
     sees_globals = types and (is_current or "types" in options)

@@ -109,7 +109,7 @@ def _missing_package(one: Diagnostic) -> str:
 
 
 def _if_credible(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) -> Diagnostic | None:
-    certain, unsure = replace(one, is_certain=True), replace(one, standing="unsure")
+    certain, unsure = replace(one, is_confirmed=True), replace(one, certainty="unsure")
     is_module = bool(_IS_MODULE.search(snapshot.data))
     if one.code in UNDEFINED:
         name = snapshot.slice(one.span)

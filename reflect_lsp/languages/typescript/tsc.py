@@ -1,28 +1,30 @@
-"""A resident `tsc --lsp` for one project."""
+"""A resident `tsc --lsp` for one project, and which of its claims the rest of the project bears out."""
 
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
+from reflect_lsp.languages import ChangeOf, Diagnostics
 from reflect_lsp.languages.diagnostic import Diagnostic
-from reflect_lsp.languages.servers.checker import Checker
-from reflect_lsp.languages.servers.client import ServerCommand
-from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, ask
+from reflect_lsp.languages.servers.client import ERROR, LanguageServer
+from reflect_lsp.languages.servers.jsonrpc import ResponseError
+from reflect_lsp.languages.typescript import credibility
 from reflect_lsp.languages.typescript.configuration import Trust, trust_in
-from reflect_lsp.languages.typescript.credibility import UNDEFINED, by_base_url, credible, is_another_language
+from reflect_lsp.languages.typescript.credibility import NO_EXPORT, NO_MODULE, UNDEFINED, specifier_of
 from reflect_lsp.languages.typescript.grammar import is_javascript
 from reflect_lsp.languages.typescript.packages import Members
-from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.words import whole_words
 
-_ERROR = 1
-_CHECK = "// @ts-check\n"
+SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 _OPTIONS = {
     "disablePushDiagnostics": True,
     "enableTelemetry": False,
@@ -31,109 +33,169 @@ _OPTIONS = {
     # It would run npm, to download types.
     "userPreferences": {"disableAutomaticTypeAcquisition": True},
 }
+_STRICT = '{"compilerOptions": {"strict": true, "moduleDetection": "force"}}'
+_ASSET = re.compile(
+    r".*(?:[?!:]|\.(?:s?css|less|svg|png|jpe?g|gif|webp|vue|svelte|astro|mdx?|html|wasm|node|txt)$)"
+)
+_STAND_IN = re.compile(r'"\*\.\w+"')
+"""As in `declare module "*.svelte"`, which says the same of every component."""
+_EXPORTS_A_COMPONENT = re.compile(rb"""export (?:type )?\* from ["']([^"']+\.(?:svelte|vue|astro))["']""")
+_BUILT = re.compile(r"\b(?:dist|build|generated|gen)\b|[$+]types|_generated")
 
 
-class Tsc(Checker):
+class Tsc(LanguageServer):
     name = "tsc"
-    loose_project = MappingProxyType(
-        {
-            "untitled.tsx": "",
-            "tsconfig.json": '{"compilerOptions": {"strict": true, "moduleDetection": "force"}}',
-        }
-    )
+    loose_project = (("untitled.tsx", ""), ("tsconfig.json", _STRICT))
 
-    def __init__(self, program: Path, root: Path, checkout: Checkout) -> None:
-        super().__init__(root, checkout)
-        self._program = program
-        self._trust: dict[str, Trust] = {}
-        """By the path of the settings, for one check."""
+    def __init__(self, root: Path, checkout: Checkout, program: Path) -> None:
+        variables = {**os.environ, "npm_config_offline": "true"}
+        super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS, variables)
         self._manifests: dict[Path, str] = {}
         """Those that stand in for the members' own. They stay open, since each change reloads the project."""
-        self._told: Connection | None = None
-        self.built_members: set[str] = set()
-
-    def _launch(self) -> ServerCommand:
-        variables = {**os.environ, "npm_config_offline": "true"}
-        return ServerCommand(
-            [str(self._program), "--lsp", "--stdio"], Path(self._root.anchor), _OPTIONS, variables
-        )
+        self._built_members: list[str] = []
+        self._trust_in = cache(trust_in)
+        self._components: list[bytes] | None = None
 
     def _language_id(self, snapshot: Snapshot) -> str:
         has_tags = snapshot.path is None or snapshot.path.suffix.lower().endswith("x")
         return ("javascript" if is_javascript(snapshot) else "typescript") + "react" * has_tags
 
-    def _on_message(self, method: str, params: Any) -> None:
-        """It says nothing of use unasked."""
-
-    def _as_sent(self, snapshot: Snapshot) -> Snapshot:
+    def _text_to_send(self, snapshot: Snapshot) -> str:
         """Unless it is asked to, tsc does not even look for undefined names in JavaScript."""
-        if not is_javascript(snapshot):
-            return snapshot
         # A shebang has to be the first line.
-        return snapshot.edited(
-            [Edit(Span(0, 2), f"{_CHECK}//") if snapshot.data[:2] == b"#!" else Edit(Span(0, 0), _CHECK)]
+        return (
+            "// @ts-check\n" + re.sub(r"\A#!", "//", snapshot.text)
+            if is_javascript(snapshot)
+            else snapshot.text
         )
 
     def _span(self, snapshot: Snapshot, range_: Any) -> Span:
         if is_javascript(snapshot):
             ends = range_.items()
             range_ = {
-                k: {**at, "line": at["line"] - 1} if at["line"] else {**at, "character": 0} for k, at in ends
+                k: at | ({"line": at["line"] - 1} if at["line"] else {"character": 0}) for k, at in ends
             }
         return super()._span(snapshot, range_)
 
+    async def _start(self) -> None:
+        await super()._start()
+        self._manifests = {}
+
     async def _check(
-        self, snapshots: Sequence[Snapshot], beside: Sequence[Snapshot]
-    ) -> list[list[Diagnostic] | ToolError]:
-        self._trust.clear()
-        await self._type_members_from_source(snapshots)
-        return await super()._check(snapshots, beside)
+        self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
+    ) -> Diagnostics:
+        self._trust_in.cache_clear()
+        self._components = None
+        return await super()._check(snapshots, revision, change)
 
-    async def _type_members_from_source(self, snapshots: Sequence[Snapshot]) -> None:
-        folders = {self._checkout.place(snapshot.path.parent) for snapshot in snapshots if snapshot.path}
-        members = Members(folders, self._checkout.folder)
-        self.built_members = members.built
-        async with self._opened([]) as (connection, _):
-            if connection is not self._told:
-                self._told, self._manifests = connection, {}
-            for path, text in members.manifests.items() - self._manifests.items():
-                if path in self._manifests:
-                    connection.notify("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
-                document = {"uri": path.as_uri(), "languageId": "json", "version": 1, "text": text}
-                connection.notify("textDocument/didOpen", {"textDocument": document})
-                self._manifests[path] = text
+    async def _prepare(self, batch: Sequence[Snapshot]) -> None:
+        """Has the members of a workspace typed from their sources."""
+        members = Members({self.checkout.place(s.path.parent) for s in batch if s.path}, self.checkout.folder)
+        self._built_members = sorted(members.built)
+        for path, text in members.manifests.items() - self._manifests.items():
+            if path in self._manifests:
+                self._notify("didClose", textDocument={"uri": path.as_uri()})
+            self._open(path.as_uri(), "json", text)
+            self._manifests[path] = text
 
-    async def _diagnostics(self, connection: Connection, snapshot: Snapshot) -> list[Diagnostic]:
-        items = {}
-        found = []
-        for item in await self._items(connection, snapshot):
-            if item.get("severity") == _ERROR:
-                message = re.sub(r"\n.*", "", item["message"])
-                span = self._span(snapshot, item["range"])
-                found.append(
-                    Diagnostic(f"TS{item['code']}", message, span, None, self._related(snapshot, item))
-                )
-                items[found[-1].code, span] = item
+    async def _diagnostics(
+        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
+    ) -> list[Diagnostic]:
+        kept = []
+        used = (
+            name
+            for name in self._built_members
+            if re.search(rf"""["']{re.escape(name)}["'/]""", snapshot.text)
+        )
+        built = next(used, None)
+        for one in await self._credible(snapshot):
+            if (
+                one.code in UNDEFINED
+                and not one.is_confirmed
+                and await _is_the_projects(one, snapshot, change)
+            ):
+                one = replace(one, certainty="sure", is_confirmed=True)
+            is_own_module = one.code in NO_MODULE and not one.missing_package
+            is_built = built and one.code in NO_EXPORT and not specifier_of(one).startswith(".")
+            if await self._is_a_components(one, snapshot, revision):
+                self.partly_checked[snapshot.path] = "tsc cannot see what a component exports"
+            elif not (
+                is_built or (is_own_module and await _may_exist(specifier_of(one), snapshot, revision))
+            ):
+                kept.append(one)
+        # An old build also hides faults, so it is worth a note even where tsc says nothing.
+        if built:
+            self.partly_checked[snapshot.path] = f"`{built}` is typed from its last build"
+        return kept
+
+    async def _credible(self, snapshot: Snapshot) -> list[Diagnostic]:
+        items = [item for item in await self._items(snapshot) if item.get("severity") == ERROR]
+        found = [self._diagnostic(snapshot, item, f"TS{item['code']}") for item in items]
         if not found:
             return []
-        if is_another_language(found, snapshot):
+        if credibility.is_another_language(found, snapshot):
             self.unchecked[snapshot.path] = "it is Flow or a template, and no plain JavaScript"
             return []
-        trust = await self._trust_for(connection, snapshot)
-        if by_base_url(found, trust):
+        trust = await self._trust_for(snapshot)
+        if credibility.by_base_url(found, trust):
             self.unchecked[snapshot.path] = "this tsc follows no import by `baseUrl`; write it into `paths`"
-        kept = credible(found, snapshot, trust)
         # Where a name is no slip, it may lack an import.
-        asked = [(d, items[d.code, d.span] if d.code in UNDEFINED and not d.related else None) for d in kept]
-        return await self._with_fixes(connection, snapshot, asked)
+        pairs = zip(found, items, strict=True)
+        asked = {(d.code, d.span): item for d, item in pairs if d.code in UNDEFINED and not d.related}
+        kept = credibility.credible(found, snapshot, trust)
+        return await self._with_fixes(snapshot, [(one, asked.get((one.code, one.span))) for one in kept])
 
-    async def _trust_for(self, connection: Connection, snapshot: Snapshot) -> Trust:
-        config = ""
+    async def _trust_for(self, snapshot: Snapshot) -> Trust:
+        if snapshot.path is None:
+            return Trust(types=True)
         with suppress(ResponseError):
-            answer = await ask(
-                connection, "custom/projectInfo", {"textDocument": {"uri": self.uri_of(snapshot)}}
-            )
-            config = answer["configFilePath"] if snapshot.path else ""
-        if config not in self._trust:
-            self._trust[config] = trust_in(Path(config) if config else None)
-        return self._trust[config] if snapshot.path else Trust(types=True)
+            if config := (await self.ask("custom/projectInfo", self.uri_of(snapshot)))["configFilePath"]:
+                return self._trust_in(Path(config))
+        return Trust()
+
+    async def _is_a_components(self, one: Diagnostic, snapshot: Snapshot, revision: Revision) -> bool:
+        """True for a name that a component may export, perhaps through a module that passes on all its exports."""
+        if one.code not in NO_EXPORT or _STAND_IN.search(one.message):
+            return bool(_STAND_IN.search(one.message))
+        if self._components is None:
+            self._components = [
+                revision.read(Path(os.path.normpath(path.parent / os.fsdecode(specifier)))) or b""
+                for path in await revision.checked_files(revision.top)
+                if path.suffix in SUFFIXES
+                for specifier in _EXPORTS_A_COMPONENT.findall(revision.read(path) or b"")
+            ]
+        return any(whole_words(text, [snapshot.slice(one.span).encode()]) for text in self._components)
+
+
+async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf) -> bool:
+    """True when the name is no global: a file of the project exports it, or this one had it before the change."""
+    if one.fix and ' from ".' in one.fix.title:
+        return True
+    before = (await change()).before(snapshot.path)
+    if before is None or before.data == snapshot.data:
+        return False
+    name, symbol = snapshot.slice(one.span), snapshot.unit_at(one.span.start).symbol
+    units = [unit for unit in before.units if unit.symbol == symbol and unit.kind == "function"]
+    local = {n for unit in units for s in before.syntax.statements_in(unit.span) for n in s.binds}
+    local.update(n for unit in units for f in before.syntax.functions_in(unit.span) for n in f.parameters)
+    return name in local or name in before.syntax.module_names()
+
+
+async def _may_exist(specifier: str, snapshot: Snapshot, revision: Revision) -> bool:
+    """True when a bundler loads the module, a build writes it, or it is there and only this compiler cannot follow."""
+    if _ASSET.match(specifier) or _BUILT.search(specifier) or snapshot.path is None:
+        return True
+    if not specifier.startswith("."):
+        return False
+    target = Path(os.path.normpath(snapshot.path.parent / specifier))
+    stem = target.stem if target.suffix in SUFFIXES else target.name
+    siblings = revision.tree.children(target.parent) if target.is_relative_to(revision.top) else []
+    if any(f"{other.name}.".startswith(f"{stem}.") and _may_load(other, revision) for other in siblings):
+        return True
+    return bool(await revision.withheld([target, target.with_name(f"{stem}.ts"), target / "index.ts"]))
+
+
+def _may_load(path: Path, revision: Revision) -> bool:
+    if revision.tree.is_folder(path):
+        return any(child.stem in ("index", "package") for child in revision.tree.children(path))
+    return not re.search(r"\.(test|spec|stories|s?css|md|snap)\b", path.name)

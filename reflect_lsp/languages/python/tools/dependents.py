@@ -13,7 +13,7 @@ from pathlib import Path
 
 from reflect_lsp.languages import Edits
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.declarations import ANY, WORD, Declaration, declarations
+from reflect_lsp.languages.python.tools.declarations import ANY, WORD, Declaration, declarations
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -24,8 +24,6 @@ _FEW = 60
 """So many files are checked sooner than they are told apart."""
 _MANY = 250
 """Past so many files, following a change costs more than it spares."""
-_MOST_SEARCHED = 12
-"""To search a text for more words takes longer than to split it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
     project = _Project(head, paths, (one.path for one in changed))
     narrow = [one for one in changed if one.spelled]
     words = {word for one in narrow for word in one.spelled}
-    spelling = project.spelling(words)
+    spelling = set(await head.mentioning(head.top, words)).union(edits).intersection(paths)
     if len(spelling) > _FEW and (users := project.spread(narrow)) is not None:
         spelling &= users | edits.keys()
     handed_on = (_Changed(path, name) for path in spelling for name in project.handing_on(path, words))
@@ -72,18 +70,18 @@ def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Ite
     if before and after and before.path == after.path and before.data == after.data:
         return
     if (
-        not (before and after)
-        or before.path != after.path
-        or any(s.syntax.has_error() for s in (before, after))
+        not (before and after and before.path == after.path)
+        or before.syntax.has_error()
+        or after.syntax.has_error()
     ):
         yield from (_Changed(place, ANY) for place in (path, before and before.path) if place)
         return
-    own = declarations(after)
-    old, new = _grouped(declarations(before)), _grouped(own)
+    own = declarations(after.data)
+    old, new = _grouped(declarations(before.data)), _grouped(own)
     old_names, new_names = ({name for name, _ in keys} for keys in (old, new))
     for name, function in old.keys() | new.keys():
         had, has = old.get((name, function), []), new.get((name, function), [])
-        if had == has:
+        if had == has or _texts(had, has) == _texts(has, had):
             continue
         if name != ANY and name not in old_names & new_names:
             # A new name may hide another: a submodule, or one from `import *`.
@@ -96,6 +94,11 @@ def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Ite
         yield from (_Changed(path, other, frozenset(spelled)) for other in _passed_on(own, {name}))
 
 
+def _texts(own: list[Declaration], others: list[Declaration]) -> list[str]:
+    """A body that the other version has too is not looked into."""
+    return [one.text for one in own if not (one.body and one in others) and one.text]
+
+
 def _grouped(found: Iterable[Declaration]) -> dict[tuple[str, str], list[Declaration]]:
     groups = defaultdict(list)
     for declaration in found:
@@ -106,15 +109,13 @@ def _grouped(found: Iterable[Declaration]) -> dict[tuple[str, str], list[Declara
 
 def _passed_on(own: Sequence[Declaration], names: set[str], words: Iterable[str] = ()) -> set[str]:
     """Some names of a module, and all others there that depend on them or on some words."""
-    users = defaultdict(list)
-    for declaration in own:
-        for word in set(WORD.findall(declaration.text)):
-            users[word].append(declaration)
     found, due = set(names), [*names, *words]
     while due:
-        for declaration in users.pop(due.pop(), ()):
-            due += declaration.names - found
-            found |= declaration.names
+        word = due.pop()
+        for declaration in own:
+            if not declaration.names <= found and declaration.uses(word):
+                due += declaration.names - found
+                found |= declaration.names
     return found
 
 
@@ -128,23 +129,22 @@ class _Project:
         self._changed = set(changed)
         self._texts = {path: head.read(path) or b"" for path in paths}
         self._naming = cache(self._find_naming)
-        self._declarations = cache(lambda path: declarations(found) if (found := head.find(path)) else None)
-
-    def spelling(self, words: set[str]) -> set[Path]:
-        texts = self._texts.items() if words else ()
-        wanted = [word.encode() for word in words]
-        likely = (item for item in texts if len(words) > _MOST_SEARCHED or any(w in item[1] for w in wanted))
-        return {path for path, data in likely if not words.isdisjoint(_words(data))}
+        self._declarations = cache(
+            lambda path: declarations(found.data) if (found := head.find(path)) else None
+        )
 
     def handing_on(self, path: Path, words: set[str]) -> set[str]:
         """A file's names that depend on one of some words as a value, and so may stand for it."""
-        own, names = self._declarations(path), set[str]()
-        if own is None:
+        if (own := self._declarations(path)) is None:
             return {ANY}
-        for declaration in own:
-            if not words.isdisjoint(_NOT_CALLED.findall(declaration.text)):
-                names |= declaration.names - words
-        return _passed_on(own, names) if names else names
+        spelled = words & _words(self._texts[path])
+        users = (
+            one
+            for one in own
+            if any(map(one.uses, spelled)) and words.intersection(_NOT_CALLED.findall(one.text))
+        )
+        names = {name for one in users for name in one.names} - words
+        return _passed_on(own, names)
 
     def spread(self, changed: Iterable[_Changed]) -> set[Path] | None:
         """The files that use what changed, or what depends on it. None when they are too many."""

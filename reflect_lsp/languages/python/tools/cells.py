@@ -1,0 +1,89 @@
+"""What is a fault in a module, and none in a cell: of a notebook, or of one that is saved as Python."""
+
+import re
+
+from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION
+from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+
+UNDEFINED = ("F821", "unresolved-reference", "possibly-unresolved-reference")
+REDEFINED = "F811"
+LINE = re.compile(r"\bline (\d+)")
+MAKES_NAMES = (
+    r"(?:run|pylab|load|loadpy|paste|cpaste|store +-r|cython\w*|fortran|pybind11|pythran|px|aimport)\b"
+)
+"""The magics that can define any name."""
+
+_OUTSIDE_A_COROUTINE = ("F704", "PLE1142")
+_NO_EFFECT = ("B015", "B018")
+_LATE_FUTURE_IMPORT = "F404"
+_GIVEN = re.compile(
+    r"display|get_ipython|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|dbutils|displayHTML|spark|sc|sqlContext|_sqldf"
+)
+"""The names that IPython and Databricks define."""
+_OPENS_A_NOTEBOOK = re.compile(rb"\n#(?: ?%%| In\[[ \d]*\]:| +jupytext:| Databricks notebook source)")
+_CELL = re.compile(rb"(?m)^# ?(?:%%|In\[[ \d]*\]:|COMMAND -+|[+-](?: |\r?$))")
+_MAGIC = re.compile(r"\s*(?:[\w, ]+= *)?[%!]")
+_MAKER = re.compile(rb"(?m)^(?:# (?:MAGIC )?)?%%?" + MAKES_NAMES.encode())
+
+
+class CellIdioms:
+    """Those of a Python file of jupytext or Databricks, or one with `# %%` cells."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._file = snapshot, SourceFile(snapshot.data)
+
+    def allows(self, found: Diagnostic) -> bool:
+        span, text = found.span, self._snapshot.slice(found.span)
+        if found.code in UNDEFINED:
+            return bool(_GIVEN.fullmatch(text)) or self._may_be_made(span)
+        if found.code == REDEFINED and (line := LINE.search(found.message)):
+            return self._are_apart(self._snapshot.lines.start(int(line[1]) - 1), span.start)
+        if found.code in (*_OUTSIDE_A_COROUTINE, *_NO_EFFECT):
+            is_meant = found.code in _OUTSIDE_A_COROUTINE or self._is_shown(span)
+            return is_meant and not self._scope(span) and not text.startswith("yield")
+        if found.code == PARSE_ERROR:
+            return self._is_on_a_magic(span)
+        return found.code == _LATE_FUTURE_IMPORT
+
+    def _scope(self, span: Span) -> PyNode:
+        """Absent at the top of a cell."""
+        return self._file.at(span).around(FUNCTION, CLASS, "lambda")
+
+    def _is_on_a_magic(self, span: Span) -> bool:
+        return bool(_MAGIC.match(self._snapshot.lines.text(self._snapshot.lines.line_of(span.start))))
+
+    def _may_be_made(self, name: Span) -> bool:
+        return bool(_MAKER.search(self._snapshot.data))
+
+    def _are_apart(self, earlier: int, later: int) -> bool:
+        return bool(_CELL.search(self._snapshot.data, earlier, later))
+
+    def _is_shown(self, value: Span) -> bool:
+        """In jupytext's light format a blank line may end a cell, so any bare value may be one that is shown."""
+        return True
+
+
+class MarimoIdioms(CellIdioms):
+    """A cell is a function. It shows its last value, and sees all that the others define, listed or not."""
+
+    def allows(self, found: Diagnostic) -> bool:
+        node = self._file.at(found.span)
+        cell = next((top.child(-1) for top in node.ancestors() if top.text.startswith("@app.cell")), None)
+        if cell and found.code in UNDEFINED:
+            name = re.escape(node.text)
+            binds = rf"(?m)^    (?:(?:def|class|import|from .* import) .*\b{name}\b|(?:\w+, )*{name}(?:, \w+)* = )"
+            return not name.startswith("_") and bool(re.search(binds, self._snapshot.text))
+        if cell and found.code in _NO_EFFECT:
+            starts = [one.start for one in cell["body"].children if one.type != "return_statement"]
+            return starts[-1:] == [found.span.start]
+        return bool(cell) and found.code in _OUTSIDE_A_COROUTINE
+
+
+def idioms_of(snapshot: Snapshot) -> CellIdioms | None:
+    """None for a plain module."""
+    if b"\napp = marimo.App(" in snapshot.data:
+        return MarimoIdioms(snapshot)
+    return CellIdioms(snapshot) if _OPENS_A_NOTEBOOK.search(b"\n" + snapshot.data) else None

@@ -1,0 +1,235 @@
+"""Tells a value that may be of the wrong type from one that surely is."""
+
+import re
+
+from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
+from reflect_lsp.languages.python.syntax.grammar import FUNCTION
+from reflect_lsp.languages.python.tools.nodes import PyNode
+from reflect_lsp.languages.python.tools.semantics import Semantics
+
+SCALARS = frozenset({"number", "str", "bytes"})
+CONTAINERS = frozenset({"list", "tuple", "set", "frozenset", "dict"})
+PLAIN = SCALARS | CONTAINERS | {"None"}
+VAGUE, CALLABLE, COROUTINE = "<vague>", "<function>", "CoroutineType"
+OF_THE_WHOLE_NODE = ("not-iterable", "invalid-await", "invalid-context-manager")
+"""ty's codes that flag the operand itself."""
+
+_KINDS = {
+    VAGUE: r"(object|Any|Unknown|Divergent|Never|Top|TypeVar|type)\b|(?!Self@)\w+@|[~.(@]|<Protocol",
+    "number": r"(int|float|complex|bool)\b|Literal\[(-?\d|True|False)",
+    "str": r'Literal\["|LiteralString',
+    "bytes": r'Literal\[b"',
+    CALLABLE: r"(async )?def |bound method |Overload\[",
+}
+_STATED_TYPES = {
+    "unsupported-operator": r"(?: on| and) `([^`]*)`",
+    "missing-union-attribute": r"in union `([^`]*)`",
+    "not-iterable": r"^Object of type `([^`]*)`",
+}
+"""Where a message gives the operands' whole types. The others name only the member at fault."""
+_GROWS_BY = {
+    ("list", "+="): CONTAINERS | {"str", "bytes"},
+    ("dict", "|="): {"dict"},
+    **{("set", operator): {"set", "frozenset"} for operator in ("|=", "&=", "-=", "^=")},
+}
+_ASSIGNED = re.compile(r"Object of type `(.*?)` is not assignable to (?:attribute `\w+` of type )?`(.*?)`")
+_WEAKEST_FIRST = ("false", "sometimes", "unsure", "sure")
+
+
+def kinds_of(types: str) -> set[str]:
+    """For each member of a union as ty writes it: a name in PLAIN, VAGUE, CALLABLE, or the name of a class."""
+    return {_kind(member) for member in _split(types, " | ")}
+
+
+def _kind(member: str) -> str:
+    if member.startswith("(") and member.endswith(")"):
+        member = member[1:-1]
+    # What a test has ruled out changes no kind. What it has added, ty cannot put together.
+    first, *others = [part for part in _split(member, " & ") if not part.startswith("~")] or ["object"]
+    name = first if first.startswith("<") else re.split(r"[\[ ]", first)[0]
+    return VAGUE if others else next((kind for kind, start in _KINDS.items() if re.match(start, first)), name)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Splits at the top level only. Strings are emptied, since they can hold brackets."""
+    text = re.sub(r'"(?:[^"\\]|\\.)*"', '""', text)
+    parts, depth, start = [], 0, 0
+    for index, character in enumerate(text):
+        depth += (character in "([") - (character in ")]")
+        if depth == 0 and text.startswith(" -> ", index):
+            break
+        if depth == 0 and text.startswith(separator, index):
+            parts.append(text[start:index])
+            start = index + len(separator)
+    return [*parts, text[start:]]
+
+
+async def wrong_value(sema: Semantics, node: PyNode, found: Diagnostic) -> Certainty:
+    kinds = kinds_of(await sema.type_of(node["value"] or node))
+    return "sure" if len(kinds) == 1 and kinds.isdisjoint((VAGUE, "None")) else "false"
+
+
+async def unknown_key(sema: Semantics, key: PyNode, found: Diagnostic) -> Certainty:
+    lookup = key.around("subscript")
+    return "sure" if lookup and not lookup.binder and "did you mean" in found.message.lower() else "unsure"
+
+
+async def wrong_return(sema: Semantics, value: PyNode, found: Diagnostic) -> Certainty:
+    types = re.search(r"expected `(.*)`, found `(.*)`$", found.message)
+    return await mismatch(sema, value, types[1], types[2]) if types else "false"
+
+
+async def wrong_assignment(sema: Semantics, node: PyNode, found: Diagnostic) -> Certainty:
+    """Python lets a name take any value. Only a hint beside it, or an attribute's, is a promise."""
+    if found.message.startswith("Cannot assign to a subscript"):
+        return await wrong_operand(sema, node, found)
+    assignment, types = node.around("assignment"), _ASSIGNED.match(found.message)
+    target, value = assignment["left"], assignment["right"]
+    if types is None:
+        return "sure" if re.search("read-only|frozen", found.message) else "false"
+    is_hinted = assignment["type"] or (types[1] == "None" and value.type == "call")
+    if value.type in ("", "none") or not (
+        is_hinted or (target.type == "attribute" and "None" not in types[1])
+    ):
+        return "false"
+    certainty = await mismatch(sema, value, types[2], types[1])
+    is_false = certainty == "false" or await sema.has_a_maker(target) or await sema.involves_a_field(target)
+    return "false" if is_false else certainty
+
+
+async def wrong_operand(sema: Semantics, node: PyNode, found: Diagnostic) -> Certainty:
+    code, blames_none = found.code, "None" in found.message
+    if node.around("type"):
+        return "unsure"
+    stated = re.findall(_STATED_TYPES[code], found.message) if code in _STATED_TYPES else []
+    if code == "not-iterable" and node.parent["left"].type.endswith(("_pattern", "pattern_list")):
+        # Of a union that is unpacked, ty names one member as if it were the whole type.
+        if node.parent.type == "assignment":
+            stated = []
+        elif " | " in await sema.type_of(node):
+            return "sometimes" if blames_none else "false"
+    if code == "unsupported-operator":
+        if certainty := _about_items(found.message):
+            return certainty
+        operands = node.children if node.type.endswith(("_operator", "_assignment")) else [node]
+    else:
+        operands = [
+            node if code in OF_THE_WHOLE_NODE else node["object"] or node["function"] or node["value"] or node
+        ]
+    weakest: Certainty = "sure"
+    for index, value in enumerate(operands):
+        if weakest != "false":
+            types = stated[index] if len(stated) == len(operands) else await sema.type_of(value)
+            weakest = min(weakest, await operand(sema, value, types, blames_none), key=_WEAKEST_FIRST.index)
+    return weakest
+
+
+async def operand(sema: Semantics, value: PyNode, types: str, blames_none: bool = False) -> Certainty:
+    """Weighs a value that an operation is said to fail on."""
+    kinds = kinds_of(types)
+    if "None" in kinds and blames_none:
+        certainty = maybe_none(value, kinds)
+    elif VAGUE in kinds:
+        certainty = "false"
+    elif len(kinds - {"None"}) > 1:
+        certainty = _one_of_several(value)
+    else:
+        certainty = "sure" if kinds <= PLAIN | {CALLABLE} or await sema.is_exact(value) else "false"
+    return "false" if certainty == "false" or await sema.involves_a_field(value, types) else certainty
+
+
+def _about_items(message: str) -> Certainty | None:
+    """Weighs an operation that two containers support, and that ty refuses for the types of their items."""
+    found = re.match(r"Unsupported `([^`]*)` operation(.*)", message)
+    kinds = [kinds_of(text) for text in re.findall(r"`([^`]*)`", found[2])] if found else []
+    if not (found and kinds) or any(len(some) != 1 for some in kinds):
+        return None
+    (left,), (right,) = kinds[0], kinds[-1]
+    if right in _GROWS_BY.get((left, found[1]), ()):
+        return "false"
+    return "sometimes" if found[1] in ("<", "<=", ">", ">=") and left == right in ("list", "tuple") else None
+
+
+def maybe_none(value: PyNode, kinds: set[str]) -> Certainty:
+    """ty forgets, from one function to the next, that state was set up or checked."""
+    if value.type == "identifier" and value.around("lambda") and value.binders():
+        return "false"
+    if value.type == "identifier" and not value.parameter:
+        given = [binder.bound_value for binder in value.binders()]
+        if not given or any(
+            use.parent.type in ("global_statement", "nonlocal_statement") for use in value.uses()
+        ):
+            return "false"
+        if len(given) == 1 and given[0].type == "attribute":
+            value = given[0]
+    is_state = value.type == "attribute" and (VAGUE in kinds or kinds == {"None"} or _is_managed(value))
+    if is_state or value.type == "subscript":
+        return "false"
+    if kinds == {"None"}:
+        return "sure"
+    return "false" if any(value.text in test.text for test in value.conditions()) else "sometimes"
+
+
+def _is_managed(attribute: PyNode) -> bool:
+    """True when another function of the file checks it, or gives it its value after the constructor."""
+    for other in attribute.file.root.find(attribute.text):
+        function = other.scope
+        is_later = function.type == FUNCTION and function["name"].text != "__init__"
+        if (function != attribute.scope and other.is_tested) or (is_later and other.binder):
+            return True
+    return False
+
+
+def _one_of_several(value: PyNode) -> Certainty:
+    """Code knows which member of a union it holds in more ways than ty can follow. A bare parameter has none."""
+    is_bare = value.type == "identifier" and value.parameter["type"] and not value.binders()
+    is_asked_about = any(value.conditions()) or any(use.is_tested for use in value.uses())
+    return "sometimes" if is_bare and not is_asked_about else "false"
+
+
+async def mismatch(
+    sema: Semantics, value: PyNode, expected: str, found: str, is_enforced: bool = False
+) -> Certainty:
+    """Weighs a value that is not of the declared type. Python checks no hint, but its own functions do check."""
+    certainty = await _mismatch(sema, value, expected, found, is_enforced)
+    is_false = certainty == "false" or await sema.involves_a_field(value, f"{expected} {found}")
+    return "false" if is_false else certainty
+
+
+async def _mismatch(
+    sema: Semantics, value: PyNode, expected: str, found: str, is_enforced: bool
+) -> Certainty:
+    wanted, given = kinds_of(expected), kinds_of(found)
+    if len(given) > 1:
+        return maybe_none(value, given) if "None" in given - wanted and VAGUE not in given else "false"
+    (kind,) = given
+    if kind == VAGUE or (VAGUE in wanted and kind not in SCALARS):
+        return "false"
+    if kind in wanted:
+        return "unsure" if _differ_in_detail(expected, found) else "false"
+    if kind == "None":
+        return "false" if maybe_none(value, given) == "false" else "sure" if is_enforced else "unsure"
+    if kind in CONTAINERS:
+        # One container does for another, more often than not.
+        return "sure" if wanted <= SCALARS | {"None"} or (is_enforced and "[" not in expected) else "false"
+    if kind in SCALARS:
+        # Any other name may be an alias that takes it in.
+        return "sure" if is_enforced or wanted <= PLAIN else "false"
+    if kind == CALLABLE:
+        return "sure" if wanted <= PLAIN | {"Coroutine", "Awaitable"} else "false"
+    # A library's classes stand in for one another in more ways than its hints say.
+    if "[" in expected + found or await sema.names_a_field(found) or not await sema.is_exact(value):
+        return "false"
+    is_own = is_enforced or not any(
+        lineage.classes[0].file.library for lineage in await sema.lineages_of(value)
+    )
+    return "unsure" if is_own else "false"
+
+
+def _differ_in_detail(expected: str, found: str) -> bool:
+    """True for a literal that is none of those allowed, or a container of the wrong scalars."""
+    if expected.startswith("Literal[") and found.startswith("Literal["):
+        return True
+    items = [re.fullmatch(r"\w+\[(\w+)\]", text) for text in (expected, found)]
+    kinds = {kind for item in items if item for kind in kinds_of(item[1])}
+    return len(kinds) == 2 and kinds <= SCALARS

@@ -1,0 +1,341 @@
+"""What a running ty knows of an expression, and what classes have beyond their bodies: a metaclass, or a subclass."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from reflect_lsp.languages.python.syntax.grammar import CLASS, check_limits
+from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
+from reflect_lsp.languages.servers.client import LanguageServer
+from reflect_lsp.languages.servers.jsonrpc import path_of
+from reflect_lsp.repo.walking import FOREIGN_MARKS, FOREIGN_NAMES
+from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.lines import LineIndex
+from reflect_lsp.text.spans import Span
+
+_SUBCLASS = re.compile(rb"class[ \t]+(\w+)(?:\[[^\]\n]*\])?\(([^)]*)\)")
+_BASE = re.compile(rb"(\w+)\s*(?:[,\[]|$)")
+_MEMBER = re.compile(r"(?m)(?:\bdef |\bself\.)(\w+)|^\s+(\w+)\s*[:=]")
+_SETS_ANY_NAME = re.compile(
+    r"""setattr(__)?\(\s*(self|cls)\s*,\s*(f["']|[^"'\s])|(self\.__dict__|vars\(self\))\s*(\.update|\[.*\]\s*=[^=]|=[^=])"""
+)
+_MOST_RELATIVES = 200
+
+Match = tuple[str, re.Match[bytes]]
+"""A file's name, and a match in its text."""
+
+
+@dataclass(frozen=True)
+class DeclaredName:
+    """Where a name is declared. Many questions need only the file, and a stub takes long to parse."""
+
+    file: SourceFile
+    span: Span
+    """Empty for a whole module."""
+
+    @property
+    def node(self) -> PyNode:
+        return self.file.at(self.span) if self.span.end else self.file.root
+
+
+@dataclass(frozen=True)
+class Lineage:
+    classes: tuple[PyNode, ...]
+    """A class, then its ancestors."""
+    makers: tuple[PyNode, ...] = ()
+    """Its metaclasses, and the calls that made its bases. Python's own are left out."""
+    sets_any_name: bool = False
+
+    @cached_property
+    def declares_its_fields(self) -> bool:
+        """True when the metaclass tells type checkers what it does, as pydantic's does."""
+        return any("dataclass_transform" in maker.parent.text[:300] for maker in self.makers)
+
+    @property
+    def makes_attributes(self) -> bool:
+        return bool(self.makers) and not self.declares_its_fields
+
+    @cached_property
+    def members(self) -> set[str]:
+        return {first or second for one in self.classes for first, second in _MEMBER.findall(one.text)}
+
+
+class PackageText:
+    """The Python files under a folder, or one file, for searching. They are read when first searched."""
+
+    def __init__(self, top: Path, read: Callable[[str], bytes], is_library: bool) -> None:
+        self._top, self._read, self._is_library = top, read, is_library
+        self._found: dict[str, list[Match]] = {}
+
+    def search(self, word: str, pattern: str) -> list[Match]:
+        """The matches on the lines that hold a word."""
+        if pattern not in self._found:
+            self._found[pattern] = list(self._search(word.encode(), re.compile(pattern.encode())))
+        return self._found[pattern]
+
+    @cached_property
+    def subclasses(self) -> Mapping[str, list[Match]]:
+        """The `class` lines, by the name of each base."""
+        found = defaultdict(list)
+        for name, data in self._texts.items():
+            for line in _SUBCLASS.finditer(data):
+                for base in set(_BASE.findall(line[2])):
+                    found[base.decode()].append((name, line))
+        return found
+
+    def _search(self, word: bytes, pattern: re.Pattern[bytes]) -> Iterator[Match]:
+        for name, data in self._texts.items():
+            end = 0
+            while (at := data.find(word, end)) >= 0:
+                end = data.find(b"\n", at) + 1 or len(data)
+                if found := pattern.search(data, data.rfind(b"\n", 0, at) + 1, end):
+                    yield name, found
+
+    @cached_property
+    def _texts(self) -> dict[str, bytes]:
+        """By the file's name. For thousands of files, a `Path` takes longer to make than they take to read."""
+        files = [str(self._top)] if self._top.is_file() else []
+        for parent, folders, names in os.walk(self._top):
+            if parent == str(self._top) or self._is_searched(os.path.basename(parent), [*folders, *names]):
+                folders.sort()
+                files += (os.path.join(parent, n) for n in sorted(names) if n.endswith((".py", ".pyi")))
+            else:
+                folders.clear()
+        return {file: self._read(file) for file in files}
+
+    def _is_searched(self, folder: str, entries: list[str]) -> bool:
+        if self._is_library:
+            return folder not in ("tests", "__pycache__")
+        return not (folder.startswith(".") or folder in FOREIGN_NAMES or FOREIGN_MARKS.intersection(entries))
+
+
+class Semantics:
+    """Serves one check, while its documents are open. Ask one question at a time."""
+
+    def __init__(self, server: LanguageServer, opened: Mapping[str, bytes]) -> None:
+        """`opened` holds the texts that stand in for files, by URI."""
+        self.project = PackageText(server.root, self.read, is_library=False)
+        self.unstubbed: set[str] = set()
+        """The libraries whose classes ty could not follow, and has no stubs for."""
+        self.made: set[tuple[str, int, str]] = set()
+        """The attributes that turned out to be made at run time, each after the place of its class."""
+        self._server = server
+        self._texts = {str(path_of(uri)): data for uri, data in opened.items()}
+        self._libraries: dict[Path, PackageText] = {}
+        self._field_classes: dict[str, bool] = {}
+        self._lines_of = lru_cache(maxsize=64)(LineIndex)
+        self._files: dict[str, SourceFile] = {}
+        self._declared: dict[PyNode, list[DeclaredName]] = {}
+        self._lineages: dict[PyNode, Lineage] = {}
+
+    def drop_trees(self) -> None:
+        """A tree is some thirty times its text, so a large check does this after each batch."""
+        self._files, self._declared, self._lineages = {}, {}, {}
+
+    def read(self, name: str) -> bytes:
+        """Reads each file once, so that a span stays true when the file is saved meanwhile."""
+        if name not in self._texts:
+            try:
+                with open(name, "rb") as file:
+                    self._texts[name] = file.read()
+            except OSError:
+                self._texts[name] = b""
+        return self._texts[name]
+
+    def file(self, uri: str) -> SourceFile:
+        """A text past the limits counts as empty."""
+        if uri not in self._files:
+            try:
+                check_limits(data := self.read(str(path_of(uri))))
+            except UnreadableError:
+                data = b""
+            self._files[uri] = SourceFile(data, uri)
+        return self._files[uri]
+
+    async def declarations(self, node: PyNode) -> list[DeclaredName]:
+        """Those of a name, or of the last name of a dotted one."""
+        name = _last_name(node)
+        if name.type == "identifier" and name not in self._declared:
+            self._declared[name] = self._places(await self._ask("declaration", name))
+        return self._declared.get(name, [])
+
+    async def signature_of(self, callee: PyNode) -> str:
+        return _hover_text(await self._ask("hover", _last_name(callee)))
+
+    async def type_of(self, value: PyNode) -> str:
+        return _hover_text(await self._ask_about_value("hover", value)) or "Unknown"
+
+    async def type_definitions(self, value: PyNode) -> list[DeclaredName]:
+        return self._places(await self._ask_about_value("typeDefinition", value))
+
+    async def lineages_of(self, value: PyNode) -> list[Lineage]:
+        """One for each class that a value may have."""
+        found = [name.node.parent for name in await self.type_definitions(value)]
+        if not found and "Self@" in await self.type_of(value):
+            found = [value.around(CLASS)]
+        return [await self.lineage(definition) for definition in found if definition.type == CLASS]
+
+    async def lineage(self, definition: PyNode) -> Lineage:
+        if definition not in self._lineages:
+            # A class may be named as its own base, by mistake.
+            self._lineages[definition] = Lineage((definition,))
+            if not definition.file.is_standard:
+                self._lineages[definition] = await self._trace(definition)
+        return self._lineages[definition]
+
+    def packages(self, lineage: Lineage) -> list[PackageText]:
+        """The project, and the libraries that a class comes from."""
+        first = lineage.classes[0].file
+        tops = [first.path] if first.is_standard else [one.file.library for one in lineage.classes]
+        found = [self.project]
+        for top in dict.fromkeys(filter(None, tops)):
+            found.append(self._libraries.setdefault(top, PackageText(top, self.read, is_library=True)))
+        return found
+
+    def descendants(self, lineage: Lineage) -> Iterator[PyNode]:
+        """They are found by name alone, so a namesake's count too."""
+        first = lineage.classes[0]
+        packages = self.packages(lineage) if first.file.library or first.file.is_standard else [self.project]
+        pending, seen = [first["name"].text], {first["name"].text}
+        while pending and len(seen) < _MOST_RELATIVES:
+            base = pending.pop(0)
+            for match in (match for package in packages for match in package.subclasses.get(base, ())):
+                if (name := self._node_of(match)).type == "identifier" and name.parent.type == CLASS:
+                    yield name.parent
+                    pending += {name.text} - seen
+                    seen.add(name.text)
+
+    async def is_exact(self, value: PyNode) -> bool:
+        """False for a value whose class may well be another than the one declared."""
+        found = await self.lineages_of(value)
+        for lineage in found:
+            file = lineage.classes[0].file
+            if file.is_standard and file.path.stem in ("typing", "__init__", "abc", "numbers"):
+                return False
+            if not file.is_standard and any(self.descendants(lineage)):
+                return False
+        return bool(found)
+
+    async def names_a_field(self, types: str) -> bool:
+        """`name = CharField()` in the body of a class with a metaclass says little of what `item.name` is."""
+        names = set(re.findall(r"\b[A-Z]\w+", types)) - {"None", "Literal", "Unknown", "Any", "Self"}
+        for name in sorted(names):
+            if name not in self._field_classes:
+                self._field_classes[name] = await self._is_field_class(name)
+            if self._field_classes[name]:
+                return True
+        return False
+
+    async def involves_a_field(self, value: PyNode, types: str = "") -> bool:
+        if await self.names_a_field(types):
+            return True
+        for part in value.sources():
+            if part.type == "attribute" and await self._is_field(part):
+                return True
+        return False
+
+    async def has_a_maker(self, member: PyNode) -> bool:
+        """True in the body of a class whose metaclass no stub describes."""
+        if member.scope.type != CLASS or member.file.is_stub:
+            return False
+        return self.lacks_stubs(await self.lineage(member.scope))
+
+    def lacks_stubs(self, lineage: Lineage) -> bool:
+        """Also notes the libraries that lack them."""
+        files = [maker.file for maker in lineage.makers if not maker.file.is_stub]
+        self.unstubbed.update(file.library.stem for file in files if file.library)
+        return bool(files)
+
+    async def _is_field(self, attribute: PyNode) -> bool:
+        for name in await self.declarations(attribute):
+            if name.file.is_stub or (assignment := name.node.parent).type != "assignment":
+                continue
+            if await self.has_a_maker(name.node):
+                if assignment["right"].type == "call" and not assignment["type"]:
+                    return True
+                # On the class itself, a declared field may be a column.
+                if (await self.type_of(attribute["object"])).startswith(("<class", "type[")):
+                    return True
+        return False
+
+    async def _is_field_class(self, name: str) -> bool:
+        for use in map(self._node_of, self.project.search(f"{name}(", rf"[ \t]\w+ = (?:\w+\.)*({name})\(")):
+            if await self.has_a_maker(use):
+                return any(declared.file.library for declared in await self.declarations(use))
+        return False
+
+    async def _trace(self, definition: PyNode) -> Lineage:
+        classes, makers, is_open = [definition], list[PyNode](), await self._sets_any_name(definition)
+        for base in definition["superclasses"].children:
+            is_metaclass = base["name"].text == "metaclass"
+            if base.type == "keyword_argument" and not is_metaclass:
+                continue
+            named = base["value"] or base
+            found = await self.declarations(named)
+            name = found[0].node if found else named
+            if name.parent.type == CLASS and not is_metaclass:
+                inherited = await self.lineage(name.parent)
+                classes += inherited.classes
+                makers += inherited.makers
+                is_open |= inherited.sets_any_name
+            elif not name.file.is_standard:
+                makers.append(name.parent or name)
+        return Lineage(tuple(classes), tuple(makers), is_open)
+
+    async def _sets_any_name(self, definition: PyNode) -> bool:
+        """Looks in the class's own methods, further down its file, and in its decorators."""
+        if f"setattr({definition['name'].text},".encode() in definition.file.data:
+            return True
+        for decorator in definition.parent.children[:-1] if definition.is_decorated else ():
+            for name in await self.declarations(decorator.child(0)["function"] or decorator.child(0)):
+                if not name.file.is_stub and re.search(r"setattr\(|\bcls\.\w+ = ", name.node.parent.text):
+                    return True
+        return bool(_SETS_ANY_NAME.search(definition.text))
+
+    def _node_of(self, match: Match) -> PyNode:
+        name, found = match
+        return self.file(Path(name).as_uri()).at(Span(*found.span(1)))
+
+    async def _ask_about_value(self, method: str, value: PyNode) -> Any:
+        """ty answers for names only, so any other expression is given one for the time of the question."""
+        if value.type in ("identifier", "attribute"):
+            return await self._ask(method, _last_name(value))
+        uri, data, start, end = value.file.uri, value.file.data, value.start, value.end
+        self._server.change(uri, b"%b(_inspected := %b)%b" % (data[:start], data[start:end], data[end:]))
+        try:
+            return await self._ask(method, value, shift=1)
+        finally:
+            self._server.change(uri, data)
+
+    async def _ask(self, method: str, node: PyNode, shift: int = 0) -> Any:
+        line, column = self._lines_of(node.file.data).position(node.start, self._server.encoding)
+        return await self._server.ask(
+            method, node.file.uri, position={"line": line, "character": column + shift}
+        )
+
+    def _places(self, locations: Any) -> list[DeclaredName]:
+        found = []
+        for location in locations or ():
+            uri = location["uri"]
+            # ty escapes more of a path than Python does.
+            file = self.file(path_of(uri).as_uri() if uri.startswith("file:") else uri)
+            found.append(
+                DeclaredName(file, self._server.span_in(self._lines_of(file.data), location["range"]))
+            )
+        return found
+
+
+def _last_name(node: PyNode) -> PyNode:
+    while node.type in ("attribute", "dotted_name", "relative_import") and node.children:
+        node = node.child(-1)
+    return node
+
+
+def _hover_text(hover: Any) -> str:
+    """The text on one line, without the docstring."""
+    return " ".join(hover["contents"]["value"].partition("\n---")[0].split()) if hover else ""
