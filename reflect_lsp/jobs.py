@@ -59,8 +59,6 @@ class Job:
     """False for a finding that is not this job's concern, such as one that the base has too."""
     analyse: Callable[[Sequence[Snapshot]], Awaitable[Report]] | None = None
     """It stands in for the free critics, when the caller has already asked them about most of these files."""
-    on_planned: Callable[[], None] = lambda: None
-    """Told once every first request to the model is on its way."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
     """Told how many of the units for the model are answered."""
     on_step: Callable[[str, int, int], None] = lambda step, done, total: None

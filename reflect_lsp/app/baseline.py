@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.identity import DismissalIndex, dismissal_of, statement_key
+from reflect_lsp.critique.dismissals import DismissalIndex, dismissal_of, statement_key
 from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.settings.places import absolute

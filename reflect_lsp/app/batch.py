@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from reflect_lsp.app.accounting import accounted
 from reflect_lsp.app.interrupting import unless
-from reflect_lsp.app.project import Project
+from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.driver import HeadStart, Review
+from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.registry import start_model
 from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
@@ -26,6 +27,8 @@ from reflect_lsp.text.patch import Patch
 if TYPE_CHECKING:
     from reflect_lsp.app.estimating import Estimate
     from reflect_lsp.app.new_findings import NewFindings
+    from reflect_lsp.critique.model.critic import ModelReview
+    from reflect_lsp.model.client import Prompt
 
 
 class Batch:
@@ -57,23 +60,17 @@ class Batch:
         self._budget: Budget | None = after._budget if after else None
         self._writes = 0
         self._asked_about: list[Path] = []
-        self._started: dict[Project, HeadStart] = {}
+        self._started: dict[Project, ModelReview] = {}
+        self._only_plans = request.dry_run
 
     @property
     def report(self) -> Report:
-        report = Report.merged(
-            [
-                *self._selection.reports,
-                *(self._new.reports if self._new else ()),
-                *self._reports,
-                self._unfinished(),
-            ]
-        )
+        of_change = self._new.reports if self._new else []
+        report = Report.merged([*self._selection.reports, *of_change, *self._reports, self._unfinished()])
         # After an interrupt, the last review may be the one from before the writes.
         fixed = {(finding.snapshot, finding.id) for finding in report.fixed}
-        report = replace(
-            report, findings=tuple(f for f in report.findings if (f.snapshot, f.id) not in fixed)
-        )
+        left = (finding for finding in report.findings if (finding.snapshot, finding.id) not in fixed)
+        report = replace(report, findings=tuple(left))
         if not self.request.dry_run:
             return accounted(report, self._asked_about, self.projects)
         from reflect_lsp.app.estimating import DryRun
@@ -113,29 +110,37 @@ class Batch:
             raise UsageError("lines can be selected, and text given, for exactly one file")
         self._reports.append(finish_killed_writes(paths))
         if request.is_change:
-            from reflect_lsp.app.new_findings import NewFindings
-
-            self._reports.append(await self.projects.open_change(paths))
-            self._new = NewFindings(request, self.projects, self._selection.deleted(paths))
-        self.reviewed = await self._selection.targets(paths)
+            targets = await self._affected(paths)
+        else:
+            self.reviewed = targets = await self._selection.targets(paths)
+            self._asked_about = [target.snapshot.path for target in targets if target.snapshot.path]
         # A project may have no file to review, and its settings be wrong all the same.
         self._reports += [project.problems for project in self.projects.opened.values()]
         if not request.dry_run and any(project.settings.run for project in self.projects.opened.values()):
             self._reports.append(Report(ran=Ran()))
-        if self._new is None:
-            self._asked_about = [target.snapshot.path for target in self.reviewed if target.snapshot.path]
-            return self._by_project(self.reviewed)
-        change = self.projects.change
-        assert change is not None
-        altered = self._by_project(self._new.altered(self.reviewed))
-        changed = (path for path in sorted(change.moves) if any(map(path.is_relative_to, paths)))
-        self._asked_about = [
-            path for path in changed if self._selection.in_shard(path) and change.differs(path)
-        ]
-        await self._start_model(altered)
         # The project whose model is at work goes first, since the others' budgets follow on from its own.
-        first: dict[Project, list[Target]] = {project: [] for project in self._started}
-        return first | self._by_project(await self._new.affected(self.reviewed))
+        return {project: [] for project in self._started} | self._by_project(targets)
+
+    async def _affected(self, paths: Sequence[Path]) -> list[Target]:
+        """The first project's requests leave before the tree is walked and the tools compare the two versions."""
+        from reflect_lsp.app.new_findings import NewFindings
+
+        self._reports.append(await self.projects.open_change(paths))
+        self._new = new = NewFindings(self.request, self.projects, self._selection.deleted(paths))
+        assert self.projects.change is not None
+        altered = new.altered(await self._selection.targets(paths, among=self.projects.change.moves))
+        change = self.projects.change
+        changed = (path for path in sorted(change.moves) if any(map(path.is_relative_to, paths)))
+        self._asked_about = [p for p in changed if self._selection.in_shard(p) and change.differs(p)]
+        if self._only_plans:
+            return altered
+        by_project = self._by_project(altered)
+        if project := next((project for project in by_project if project.has_model), None):
+            job = self._narrowed(self._job(project, by_project[project]), project)
+            self._started[project] = start_model(await self.projects.context(project), job)
+            await self._started[project].planned.wait()
+        self.reviewed = await self._selection.targets(paths)
+        return await new.affected(self.reviewed)
 
     def _by_project(self, targets: Sequence[Target]) -> dict[Project, list[Target]]:
         found: dict[Project, list[Target]] = defaultdict(list)
@@ -146,16 +151,8 @@ class Batch:
             found.setdefault(self.project_of(path.parent), [])
         return found
 
-    async def _start_model(self, altered: dict[Project, list[Target]]) -> None:
-        """The first project's requests leave before the tools compare the two versions."""
-        project = next(filter(self._may_spend, altered), None)
-        if project and self._new:
-            job = self._new.narrowed(self._job(project, altered[project]), project)
-            self._started[project] = HeadStart(await self.projects.context(project), job)
-            await self._started[project].planned.wait()
-
-    def _may_spend(self, project: Project) -> bool:
-        return project.has_model and not self.request.dry_run
+    def _narrowed(self, job: Job, project: Project) -> Job:
+        return self._new.narrowed(job, project) if self._new else job
 
     def _scope_for(self, project: Project) -> Path:
         """A project that lies within the one that was asked for may look things up in all of that."""
@@ -183,20 +180,17 @@ class Batch:
         if request.dry_run:
             from reflect_lsp.app.estimating import estimate
 
-            report, found = await estimate(
-                await self.projects.context(project), self._new.narrowed(job, project) if self._new else job
-            )
+            report, found = await estimate(await self.projects.context(project), self._narrowed(job, project))
             self._estimates.append(found)
             return report
-        report = await self._look(project, job)
+        report = await self._run_review(project, job)
         if request.keep_proof:
             from reflect_lsp.app.keeping import keep_proofs
 
             # Before any fix, while the new tests can still be seen to fail.
             context = await self._context(project, job)
-            self._reports.append(
-                await keep_proofs(context, job, report.findings, self._interrupt, self._written)
-            )
+            kept = await keep_proofs(context, job, report.findings, self._interrupt, self._written)
+            self._reports.append(kept)
         if not (request.suggest or request.fix):
             return report
         return await (self._fix if request.fix else self._suggest)(project, job, report)
@@ -222,18 +216,16 @@ class Batch:
             return Report.merged([report, Report(fixed), applied.report])
         # A fix can change what is true of another file, and what did not change is cached.
         job = replace(job, targets=applied.targets)
-        remaining = await self._suggest(project, job, await self._look(project, job))
+        remaining = await self._suggest(project, job, await self._run_review(project, job))
         return Report.merged([remaining, applied.report, Report(usage=report.usage)])
 
     async def _context(self, project: Project, job: Job) -> Context:
         return (await self.projects.context(project)).with_buffers(job.snapshots)
 
-    async def _look(self, project: Project, job: Job) -> Report:
+    async def _run_review(self, project: Project, job: Job) -> Report:
         new = self._new
         on_update = self._on_update if project.settings.run else None
-        review = Review(
-            await self.projects.context(project), new.narrowed(job, project) if new else job, on_update
-        )
+        review = Review(await self.projects.context(project), self._narrowed(job, project), on_update)
         self._unfinished = lambda: new.restored(review.report) if new else review.report
         report = await review.run(self._started.pop(project, None))
         return new.restored(report) if new else report
@@ -242,3 +234,27 @@ class Batch:
         self._writes += 1
         self.projects.wrote(patch)
         self._reports.append(report)
+
+
+class BriefingBatch(Batch):
+    """It gathers what a review would send, for a caller that is a model itself. Its report says what is left out."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.prompts: list[Prompt] = []
+        self._only_plans = True
+
+    async def _review(self, project: Project, targets: list[Target]) -> Report:
+        from reflect_lsp.critique.model.critic import plan
+
+        if any(failure.kind == "usage" for failure in project.problems.failures):
+            # The wrong setting may be an `exclude`.
+            return project.problems
+        job = Job(tuple(targets), goal=self.request.goal, scope=self._scope_for(project))
+        # With no model named, no unit is left out because the user's model has judged it.
+        context = replace(
+            await self.projects.context(project), settings=untrusted(project.settings), model=None
+        )
+        free, requests = await plan(context, self._narrowed(job, project))
+        self.prompts += [request.prompt() for request in requests]
+        return replace(free, findings=(), files=len(targets))

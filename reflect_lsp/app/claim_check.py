@@ -10,8 +10,8 @@ from reflect_lsp.app.keeping import keep_proofs
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.critique.given_claims import GivenClaims, Ruling
-from reflect_lsp.critique.model.roles import Claim
+from reflect_lsp.critique.given_claims import Ruling, check_given
+from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
@@ -36,23 +36,25 @@ async def check_claims(
     try:
         if request.is_change:
             reports.append(await projects.open_change([path for path, _ in claims]))
-        by_project: dict[Project, dict[int, tuple[Path, Claim]]] = defaultdict(dict)
-        for number, (path, claim) in enumerate(claims):
-            by_project[projects.project_of(path.parent)][number] = path, claim
-        for project, some in by_project.items():
+        by_project: dict[Project, list[int]] = defaultdict(list)
+        for number, (path, _) in enumerate(claims):
+            by_project[projects.project_of(path.parent)].append(number)
+        for project, numbers in by_project.items():
             budget = Budget(project.settings, project.ledger, after=budget)
             context = await projects.context(project)
             if must_prove and not (context.runner and context.model):
                 raise UsageError("a proof needs a model, to write a test, and --run, to run it")
-            given = GivenClaims(context, budget, request.goal, must_prove)
-            reports.append(report := await given.check(some))
+            report, ruled = await check_given(
+                context, [claims[n] for n in numbers], budget, request.goal, must_prove
+            )
+            reports.append(report)
+            rulings.update(zip(numbers, ruled, strict=True))
             if request.keep_proof:
                 job = Job(tuple(Target(finding.snapshot) for finding in report.findings), budget)
                 kept = await keep_proofs(
                     context, job, report.findings, asyncio.Event(), lambda _, r: reports.append(r)
                 )
                 reports.append(kept)
-            rulings |= given.rulings
     finally:
         await projects.close()
     return ClaimCheck(Report.merged(reports), tuple(rulings[number] for number in sorted(rulings)))

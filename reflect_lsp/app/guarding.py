@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app.languages import LANGUAGES, grammar_named
-from reflect_lsp.critique.rules.rulebook import Rulebook
+from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History

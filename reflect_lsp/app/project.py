@@ -10,7 +10,7 @@ from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_n
 from reflect_lsp.critique import guidance
 from reflect_lsp.critique.context import Context, PendingChange, name_in
 from reflect_lsp.critique.learning import Learning
-from reflect_lsp.critique.rules.rulebook import Rulebook
+from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup

@@ -6,8 +6,8 @@ from pathlib import Path
 from reflect_lsp.app.claim_check import ClaimCheck, check_claims
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.critique.dismissing import recall
-from reflect_lsp.critique.model.roles import Claim
+from reflect_lsp.critique.dismissals import recall
+from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.settings.places import absolute, find_root
 
 

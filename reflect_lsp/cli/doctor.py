@@ -186,7 +186,7 @@ class _Doctor:
 
     async def _model(self, name: str, budget: Budget) -> None:
         """Sends it made-up code of real size, with one planted bug. Raises ModelError."""
-        from reflect_lsp.critique.model.roles import CRITIQUE
+        from reflect_lsp.critique.model.replies import CRITIQUE
 
         settings, client = self._settings, self._project.model
         assert client is not None

@@ -16,7 +16,7 @@ from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.cli import INCOMPLETE, USAGE
 from reflect_lsp.cli.options import format_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
-from reflect_lsp.critique.dismissing import Shown, dismiss, is_outgrown, recall, undo
+from reflect_lsp.critique.dismissals import Shown, dismiss, is_outgrown, recall, undo
 from reflect_lsp.findings import SYNTAX_ERROR
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report import render

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from reflect_lsp.critique.learning import Learning
-from reflect_lsp.critique.rules.rulebook import Rulebook
+from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Finding, Fix, Report
 from reflect_lsp.languages import Language, Toolchain
 from reflect_lsp.model.budget import Budget, Ledger

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from reflect_lsp.critique.context import Context
@@ -19,15 +20,11 @@ class Critic:
     requires: Callable[[Context], bool] = lambda context: True
 
     async def reports(self, context: Context, job: Job) -> AsyncGenerator[Report, None]:
-        reports = self.critique(context.with_buffers(job.snapshots), job)
-        try:
+        method = self.method
+        async with aclosing(self.critique(context.with_buffers(job.snapshots), job)) as reports:
             async for report in reports:
-                findings = (
-                    f if f.method == self.method else replace(f, method=self.method) for f in report.findings
-                )
+                findings = (f if f.method == method else replace(f, method=method) for f in report.findings)
                 yield replace(report, findings=tuple(findings))
-        finally:
-            await reports.aclose()
 
     async def report(self, context: Context, job: Job) -> Report:
         return Report.merged([report async for report in self.reports(context, job)])

@@ -1,7 +1,6 @@
 """The driver: it schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -10,12 +9,10 @@ from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.critic import Critic
-from reflect_lsp.critique.dismissing import remember
-from reflect_lsp.critique.gate import Gate
-from reflect_lsp.critique.identity import identified
+from reflect_lsp.critique.dismissals import identified, remember
+from reflect_lsp.critique.gate import Gate, by_file
 from reflect_lsp.critique.ignore_comments import unsilenced
-from reflect_lsp.critique.opinions import MODEL
-from reflect_lsp.critique.registry import CRITICS
+from reflect_lsp.critique.registry import CRITICS, MODEL, start_model
 from reflect_lsp.critique.runs import disproved
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
@@ -23,13 +20,12 @@ from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from reflect_lsp.critique.model.desk import Desk
-
-OnUpdate = Callable[[Report], None]
+    from reflect_lsp.critique.model.critic import ModelReview
+    from reflect_lsp.critique.model.scope import ModelScope
 
 
 async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool = False) -> Report:
-    """What the free critics say, before the gate.
+    """Returns what the free critics say, before the gate.
 
     `strict` looks behind suppression comments, on copies of the snapshots with the same offsets.
     """
@@ -38,99 +34,64 @@ async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool 
     return Report.merged(await asyncio.gather(*(critic.report(context, job) for critic in critics)))
 
 
-class HeadStart:
-    """The model's critique of a job, begun before the rest of its review. Its reports wait to be heard."""
-
-    def __init__(self, context: Context, job: Job) -> None:
-        self.planned = asyncio.Event()
-        """Set once its requests are on their way."""
-        self.spent_before = job.budget.usage if job.budget else Usage()
-        self._reports: asyncio.Queue[Report | None] = asyncio.Queue()
-        self._task = asyncio.create_task(self._work(context, replace(job, on_planned=self.planned.set)))
-
-    async def reports(self) -> AsyncGenerator[Report, None]:
-        while (report := await self._reports.get()) is not None:
-            yield report
-        await self._task
-
-    async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.gather(self._task, return_exceptions=True)
-
-    async def _work(self, context: Context, job: Job) -> None:
-        try:
-            async with aclosing(MODEL.reports(context, job)) as reports:
-                async for report in reports:
-                    self._reports.put_nowait(report)
-        finally:
-            self.planned.set()
-            self._reports.put_nowait(None)
-
-
 class Review:
     """One job. `report` can be read at any time, so a cancelled review still has its partial results."""
 
-    def __init__(self, context: Context, job: Job, on_update: OnUpdate | None = None) -> None:
+    def __init__(self, context: Context, job: Job, on_update: Callable[[Report], None] | None = None) -> None:
         self._on_update = on_update
         self._reports: list[Report] = []
-        self._early = Report()
+        self._early: Sequence[Finding] = ()
         self._unsettled: list[Finding] = []
-        """Claims that show as unverified while they are being proved."""
-        self._desk: Desk | None = None
-        targets = tuple(filter(self._is_readable, job.targets))
-        self._job = replace(job, targets=targets)
+        """These claims show as unverified while they are being proved."""
+        self._job = replace(job, targets=tuple(filter(self._is_readable, job.targets)))
         self._context = context.with_buffers(self._job.snapshots)
         self._gate: Gate | None = None
+        self._scope: ModelScope | None = None
         self._spent_before = job.budget.usage if job.budget else Usage()
 
     @property
     def report(self) -> Report:
-        totals = Report(usage=self._spent, files=len(self._job.targets) if self._gate else 0)
-        merged = Report.merged([*self._reports, self._early, Report(tuple(self._unsettled)), totals])
-        gated = self._gate.apply(merged) if self._gate else merged
+        files = len(self._job.targets) if self._gate else 0
+        own = Report((*self._early, *self._unsettled), usage=self._spent, files=files)
+        merged = Report.merged([*self._reports, own])
         # The gate may be the first to open a store, so their problems are read last.
-        return Report.merged([gated, self._context.problems()])
+        return Report.merged([self._gate.apply(merged) if self._gate else merged, self._context.problems()])
 
     @property
     def _spent(self) -> Usage:
         return self._job.budget.usage - self._spent_before if self._job.budget else Usage()
 
-    async def run(self, started: HeadStart | None = None) -> Report:
-        """The model is asked while the tools work. `started` has begun that for the same units."""
-        context = self._context
-        self._spent_before = started.spent_before if started else self._spent_before
-        free_critics = self._job.analyse or partial(analyse, context)
+    async def run(self, model: "ModelReview | None" = None) -> Report:
+        """The model is asked while the tools work, unless the caller has begun that for the same units."""
+        context, free_critics = self._context, self._job.analyse or partial(analyse, self._context)
+        slow = [critic for critic in CRITICS if critic.method != "analysis" and critic.requires(context)]
         analysis = asyncio.ensure_future(free_critics(self._job.snapshots))
-        started = started or (HeadStart(context, self._job) if MODEL.requires(context) else None)
+        if model := model or (start_model(context, self._job) if MODEL in slow else None):
+            self._spent_before = model.spent_before
         try:
             analysed, change = await asyncio.gather(analysis, context.change())
             self._job = replace(self._job, known=analysed.findings)
             self._gate = Gate(context, self._job, change)
-            slow = [critic for critic in CRITICS if critic.method != "analysis" and critic.requires(context)]
+            self._reports.append(analysed)
             if not slow:
-                self._reports.append(analysed)
                 return self.report
-            self._add(analysed)
-            await self._hear_all(slow, started)
+            self._update()
+            await self._run_slow(slow, model, self._gate)
         finally:
-            if started:
-                await started.close()
+            if model:
+                await model.close()
         remember(context, (report := self.report).findings, change if self._job.only_new else None)
         return report
 
-    async def _hear_all(self, critics: Sequence[Critic], started: HeadStart | None) -> None:
-        assert self._gate is not None
-        context = self._context
+    async def _run_slow(self, critics: Sequence[Critic], model: "ModelReview | None", gate: Gate) -> None:
         # Kept in `_job`, this would be a cycle, and every file that was read would wait for the collector.
-        job = replace(self._job, on_early=self._show_early)
+        context, job = self._context, replace(self._job, on_early=self._show_early)
         try:
             async with asyncio.TaskGroup() as group:
                 for critic in critics:
-                    reports = (
-                        started.reports() if started and critic is MODEL else critic.reports(context, job)
-                    )
-                    group.create_task(self._hear(critic, reports, group))
-            self._gate.drop(await disproved(context, self._job, self._gate.crash_claims()))
+                    reports = model.reports() if model and critic is MODEL else critic.reports(context, job)
+                    group.create_task(self._collect(critic, reports, group))
+            gate.drop(await disproved(context, self._job, gate.crash_claims()))
         finally:
             context.learning.add_usage(sum((report.usage for report in self._reports), self._spent))
 
@@ -142,75 +103,61 @@ class Review:
             return False
         return True
 
-    def _add(self, report: Report) -> None:
-        self._reports.append(report)
-        if report.findings or len(self._reports) == 1:
-            self._update()
-
     def _update(self) -> None:
         if self._on_update:
             self._on_update(self.report)
 
     def _show_early(self, findings: Sequence[Finding]) -> None:
-        self._early = Report(tuple(findings))
+        self._early = tuple(findings)
         if findings:
             self._update()
 
-    async def _hear(
+    async def _collect(
         self, critic: Critic, reports: AsyncGenerator[Report, None], group: asyncio.TaskGroup
     ) -> None:
         async with aclosing(reports):
             async for report in reports:
-                if critic.method != "opinion":
-                    self._add(report)
-                    continue
-                self._reports.append(replace(report, findings=()))
-                by_file: dict[Snapshot, list[Finding]] = defaultdict(list)
-                for claim in report.findings:
-                    by_file[claim.snapshot].append(claim)
-                claims = [
-                    c for file, some in by_file.items() for c in identified(some, self._context.name_of(file))
-                ]
-                if self._context.runner and self._job.budget and claims:
-                    self._unsettled += claims
+                claims = report.findings if critic.method == "opinion" else ()
+                self._reports.append(replace(report, findings=()) if claims else report)
+                is_proving = bool(claims and self._context.runner and self._job.budget)
+                for file, some in by_file(claims).items():
+                    for claim in identified(some, self._context.name_of(file)):
+                        self._unsettled += [claim] if is_proving else []
+                        group.create_task(self._settle(claim))
+                if is_proving:
                     self._job.on_step("proving claims", 0, 0)
+                if is_proving or self._reports[-1].findings:
                     self._update()
-                for claim in claims:
-                    group.create_task(self._settle(claim))
 
     async def _settle(self, claim: Finding) -> None:
         """Nothing is spent on checking a claim that nobody will see."""
-        from reflect_lsp.critique.model.desk import Desk
         from reflect_lsp.critique.model.judge import Judge, Judgement
+        from reflect_lsp.critique.model.scope import ModelScope
 
-        context, job, judgement = self._context, self._job, Judgement(claim)
-        self._desk = self._desk or Desk(context, job, await context.change())
+        assert self._gate is not None
+        self._scope = self._scope or await ModelScope.of(self._context, self._job)
         # A run may yet show that the change causes a fault on a line that it left alone.
-        if self._is_wanted(replace(claim, since="change") if claim.witness or claim.test else claim):
-            judgement = await Judge(self._desk).settle(claim)
-        finding, report = judgement.finding, Report(failures=judgement.failures)
+        is_wanted = self._gate.may_show(
+            replace(claim, since="change") if claim.witness or claim.test else claim
+        )
+        judgement = await Judge(self._scope, claim).settle() if is_wanted else Judgement(claim)
         self._unsettled = [other for other in self._unsettled if other is not claim]
-        if judgement.is_refuted or finding.grounding == "reproduced":
-            context.learning.record(claim, "refuted" if judgement.is_refuted else "reproduced")
-        if judgement.is_refuted:
-            doubted = replace(finding, severity="minor")
-            report = (
-                replace(report, findings=(doubted,))
-                if job.show_all
-                else replace(report, hidden={"refuted": 1})
-            )
-        elif job.wanted(finding):
-            report = replace(report, findings=(finding,))
-        elif finding.since == "before":
-            place = finding.position.in_file(context.name_of(finding.snapshot) or "")
-            report = replace(
-                report, notes=(f"Wrong alike before this change, at {place}: {finding.message}",)
-            )
-        else:
-            report = replace(report, hidden={"old": 1})
-        self._reports.append(report)
+        if judgement.is_refuted or judgement.finding.grounding == "reproduced":
+            self._context.learning.record(claim, "refuted" if judgement.is_refuted else "reproduced")
+        outcome = self._outcome(judgement.finding, judgement.is_refuted)
+        self._reports.append(replace(outcome, failures=judgement.failures))
         self._update()
 
-    def _is_wanted(self, claim: Finding) -> bool:
-        assert self._gate is not None
-        return bool(self._context.rulebook.configured(claim)) and self._gate.concerns(claim)
+    def _outcome(self, claim: Finding, is_refuted: bool) -> Report:
+        if is_refuted:
+            return (
+                Report((replace(claim, severity="minor"),))
+                if self._job.show_all
+                else Report(hidden={"refuted": 1})
+            )
+        if self._job.wanted(claim):
+            return Report((claim,))
+        if claim.since == "before":
+            place = claim.position.in_file(self._context.name_of(claim.snapshot) or "")
+            return Report(notes=(f"Wrong alike before this change, at {place}: {claim.message}",))
+        return Report(hidden={"old": 1})

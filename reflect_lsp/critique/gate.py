@@ -1,107 +1,105 @@
-"""The gate: from all that the critics said, to what a person sees."""
+"""The gate: from all that the critics said, to one finding for each fault that a person should see."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.identity import DismissalIndex, identified
+from reflect_lsp.critique.dismissals import DismissalIndex, identified, statement_key
 from reflect_lsp.critique.ignore_comments import is_ignored
 from reflect_lsp.critique.learning import TrackRecord
-from reflect_lsp.critique.merging import distinct, with_echoes_folded, with_runs_folded
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import (
+    GROUNDINGS,
+    SEVERITIES,
     SYNTAX_ERROR,
     UNMET_GOAL,
+    Evidence,
     Failure,
     Finding,
     Report,
 )
-from reflect_lsp.jobs import Job, Target
+from reflect_lsp.jobs import Job
+from reflect_lsp.languages import Language
 from reflect_lsp.repo.change import Change
-from reflect_lsp.store import dismissals
+from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _PACKAGES_NAMED = 6
+_MISBEHAVING = ("logic", "edge-case", "error-handling")
 
 
 class Gate:
-    """For one job. It may be applied again each time more is known."""
+    """It serves one job, and may be applied again each time more is known."""
 
-    def __init__(self, context: "Context", job: Job, change: Change) -> None:
-        self._context = context
-        self._job = job
-        self._change = change
-        self._selections = {target.snapshot: target.selection for target in job.targets}
+    def __init__(self, context: Context, job: Job, change: Change) -> None:
+        self._context, self._job, self._change = context, job, change
+        self._targets = {target.snapshot: target for target in job.targets}
+        self._has_selection = any(target.selection for target in job.targets)
         self._disproved: set[tuple[Snapshot, Span, str]] = set()
-        self._tallies: dict[tuple[str, str], TrackRecord] = {}
-        dismissed = context.dismissed
-        self._dismissals = dismissal_index(context, change)
-        path = context.root / dismissals.FILE
-        self._own = Report(
-            failures=tuple(Failure(path, "settings", problem, "usage") for problem in dismissed.problems),
-            notes=change.notes,
+        self._records: dict[tuple[str, str], TrackRecord] = {}
+        self._dismissals = DismissalIndex(
+            context.dismissed.entries, cache(partial(_was_at, context.root, change))
         )
 
     def apply(self, report: Report) -> Report:
-        by_snapshot: dict[Snapshot, list[Finding]] = defaultdict(list)
-        for finding in report.findings:
-            if finding.rule != MISSING_PACKAGE and (configured := self._context.rulebook.configured(finding)):
-                by_snapshot[finding.snapshot].append(configured)
-        # What a change breaks may lie in a file that nobody named.
-        targets = [
-            *self._job.targets,
-            *(Target(other) for other in by_snapshot if other not in self._selections),
-        ]
-        gated = [self._file(t, by_snapshot[t.snapshot]) for t in targets if t.snapshot in by_snapshot]
-        missing: dict[str, set[str]] = defaultdict(set)
+        context, missing = self._context, defaultdict[str, set[str]](set)
         for finding in (finding for finding in report.findings if finding.rule == MISSING_PACKAGE):
-            missing[self._context.toolchain_of(finding.snapshot).install_advice].add(finding.message)
-        notes = (*report.notes, *(_missing_note(sorted(names), advice) for advice, names in missing.items()))
-        return Report.merged([replace(report, findings=(), notes=notes), self._own, *gated])
+            missing[context.toolchain_of(finding.snapshot).install_advice].add(finding.message)
+        faults = (finding for finding in report.findings if finding.rule != MISSING_PACKAGE)
+        found = by_file(filter(None, map(context.rulebook.configured, faults)))
+        # What a change breaks may lie in a file that nobody named.
+        gated = [
+            self._file(file, found[file]) for file in dict.fromkeys([*self._targets, *found]) if file in found
+        ]
+        notes = (
+            *(_missing_note(sorted(names), advice) for advice, names in missing.items()),
+            *self._change.notes,
+        )
+        failures = (
+            Failure(context.root / FILE, "settings", text, "usage") for text in context.dismissed.problems
+        )
+        return Report.merged([replace(report, findings=()), Report((), tuple(failures), notes), *gated])
 
-    def concerns(self, finding: Finding) -> bool:
-        """False for a finding that nobody will see, whatever is learned about it."""
+    def may_show(self, finding: Finding) -> bool:
+        """Returns False for a finding that nobody will see, whatever is learned about it."""
         at_best = replace(finding, grounding="reproduced") if self._context.settings.run else finding
-        return self._is_selected(finding) and not self._is_silenced(at_best)
+        is_on = self._context.rulebook.configured(finding) is not None
+        return is_on and self._is_selected(finding) and not self._why_silenced(at_best)
 
     def crash_claims(self) -> dict[Snapshot, list[Finding]]:
-        """The tools' findings that would be shown, and say that their code cannot run."""
-        targets = {target.snapshot: target for target in self._job.targets}
-        claims: dict[Snapshot, list[Finding]] = defaultdict(list)
-        for finding in filter(self._claims_a_crash, self._job.known):
-            target = targets.get(finding.snapshot)
-            if target and (self._job.show_all or target.selection or not self._is_held_back(finding, target)):
-                claims[finding.snapshot].append(finding)
-        return claims
+        """Returns the tools' findings that would be shown, and say that their code cannot run."""
+
+        def claims_a_crash(finding: Finding) -> bool:
+            rule = self._context.rulebook.get(finding.rule)
+            # One run cannot refute what is said of some values only.
+            is_of_some = finding.category == "edge-case" and not finding.at_least("major")
+            return rule is not None and rule.crashes and not is_of_some and finding.snapshot in self._targets
+
+        return by_file(f for f in self._job.known if claims_a_crash(f) and not self._is_hidden_lead(f))
 
     def drop(self, disproved: Iterable[Finding]) -> None:
         self._disproved.update((finding.snapshot, finding.span, finding.rule) for finding in disproved)
 
-    def _claims_a_crash(self, finding: Finding) -> bool:
-        rule = self._context.rulebook.get(finding.rule)
-        # One run cannot refute what is said of some values only.
-        is_of_some = finding.category == "edge-case" and not finding.at_least("major")
-        return rule is not None and rule.crashes and not is_of_some
-
     def _is_selected(self, finding: Finding) -> bool:
-        if not self._job.wanted(finding):
+        target = self._targets.get(finding.snapshot)
+        if not self._job.wanted(finding) or (target is None and self._has_selection):
             return False
+        selection = target.selection if target else None
         # Past a syntax error the tools see nothing, so no selection in that file is clean.
-        selection = self._selections.get(finding.snapshot)
-        if finding.snapshot not in self._selections and any(self._selections.values()):
-            return False
         return not selection or selection.overlaps(finding.span) or finding.rule in (SYNTAX_ERROR, UNMET_GOAL)
 
-    def _is_silenced(self, finding: Finding) -> str | None:
-        """`ignored` or `dismissed`, when a person said so."""
+    def _why_silenced(self, finding: Finding) -> Literal["ignored", "dismissed"] | None:
         if finding.rule == UNMET_GOAL:
             return None
-        from_model = finding.method == "opinion"
-        names = self._context.rulebook.names(finding.rule) | ({finding.category} if from_model else set())
-        if is_ignored(finding.snapshot, finding.span, names):
+        categories = {finding.category} if finding.method == "opinion" else set()
+        if is_ignored(
+            finding.snapshot, finding.span, self._context.rulebook.names(finding.rule) | categories
+        ):
             return "ignored"
         return (
             "dismissed"
@@ -109,60 +107,147 @@ class Gate:
             else None
         )
 
-    def _file(self, target: Target, findings: list[Finding]) -> Report:
-        hidden: Counter[str] = Counter()
-        notes, shown = [], []
-        everything = self._job.show_all
-        language = self._context.language_of(target.snapshot)
-        linters = [tool for tool, check in language.analysers.items() if check == "lint"]
-        faults = distinct(
-            (f for f in findings if (f.snapshot, f.span, f.rule) not in self._disproved), linters
-        )
-        hidden["refuted"] = len(distinct(findings, linters)) - len(faults) if self._disproved else 0
-        # A unit's leads are held back together, so leaving them out here changes no other id.
-        kept = (
-            faults
-            if everything or target.selection
-            else [f for f in faults if not self._is_held_back(f, target)]
-        )
-        hidden["leads"] = len(faults) - len(kept)
-        candidates = list(filter(self._is_selected, identified(kept, self._context.name_of(target.snapshot))))
-        for finding in with_echoes_folded(candidates):
-            if reason := self._is_silenced(finding):
-                hidden[reason] += 1
-            elif not everything and (doubt := self._context.learning.doubt(finding, self._tallies)):
-                hidden["learned"] += 1
-                notes.append(doubt)
-            else:
-                shown.append(finding)
-        report = Report(tuple(with_runs_folded(shown, language)), notes=tuple(notes), hidden=hidden)
-        return report.masked(self._context.head.masker([target.snapshot]).for_report) if shown else report
-
-    def _is_held_back(self, finding: Finding, target: Target) -> bool:
+    def _is_hidden_lead(self, finding: Finding) -> bool:
         # Where only what a change brought in is reported, every lead is new.
-        if (
-            self._job.only_new
-            or not finding.lead
-            or (target.asked_about and finding.symbol in target.asked_about)
-        ):
+        if not finding.lead or self._job.show_all or self._job.only_new:
+            return False
+        target = self._targets.get(finding.snapshot)
+        if target and (target.selection or (target.asked_about and finding.symbol in target.asked_about)):
             return False
         return not self._change.is_near(finding.snapshot, finding.span.start)
 
+    def _file(self, file: Snapshot, findings: list[Finding]) -> Report:
+        context, language = self._context, self._context.language_of(file)
+        linters = [tool for tool, check in language.analysers.items() if check == "lint"]
+        faults = _distinct((f for f in findings if (file, f.span, f.rule) not in self._disproved), linters)
+        refuted = len(_distinct(findings, linters)) - len(faults) if self._disproved else 0
+        # A unit's leads are hidden together, so leaving them out here changes no other id.
+        kept = [finding for finding in faults if not self._is_hidden_lead(finding)]
+        hidden, notes, shown = Counter(refuted=refuted, leads=len(faults) - len(kept)), [], []
+        for finding in _with_echoes_folded(
+            list(filter(self._is_selected, identified(kept, context.name_of(file))))
+        ):
+            if reason := self._why_silenced(finding):
+                hidden[reason] += 1
+            elif not self._job.show_all and (note := context.learning.why_hidden(finding, self._records)):
+                hidden["learned"] += 1
+                notes.append(note)
+            else:
+                shown.append(finding)
+        report = Report(tuple(_with_runs_folded(shown, language)), notes=tuple(notes), hidden=hidden)
+        return report.masked(context.head.masker([file]).for_report) if shown else report
 
-def dismissal_index(context: Context, change: Change) -> DismissalIndex:
-    root = context.root
 
-    @cache
-    def was_at(name: str, old: str) -> bool:
-        if not old or change.moves.get(root / name) == root / old:
-            return bool(old)
-        were_both_there = change.base and change.base.exists(root / name) and change.base.exists(root / old)
-        return not (were_both_there or change.head.exists(root / old))
+def by_file(findings: Iterable[Finding]) -> dict[Snapshot, list[Finding]]:
+    groups: dict[Snapshot, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        groups[finding.snapshot].append(finding)
+    return groups
 
-    return DismissalIndex(context.dismissed.entries, was_at)
+
+def _was_at(root: Path, change: Change, name: str, old: str) -> bool:
+    """Tells whether the file of one name may be the one that had another."""
+    if not old or change.moves.get(root / name) == root / old:
+        return bool(old)
+    were_both_there = change.base and change.base.exists(root / name) and change.base.exists(root / old)
+    return not (were_both_there or change.head.exists(root / old))
 
 
 def _missing_note(packages: list[str], advice: str) -> str:
     more = f" and {len(packages) - _PACKAGES_NAMED} more" if len(packages) > _PACKAGES_NAMED else ""
     named = ", ".join(packages[:_PACKAGES_NAMED])
     return f"Not installed, so their uses are not type-checked: {named}{more}. {advice}"
+
+
+def _distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Finding]:
+    """Keeps one finding for one fault. After the first syntax error a parser only guesses.
+
+    Where several tools see it, the word of one of the `linters` leads, since that may come with a fix.
+    """
+    kept: list[Finding] = []
+    latest: dict[str, int] = {}
+    in_order = sorted(findings, key=lambda f: (f.span.start, f.engine not in linters, f.span.end, f.message))
+    for finding in in_order:
+        index = latest.get(finding.rule)
+        if index is not None and finding.rule == SYNTAX_ERROR and kept[index].cell == finding.cell:
+            continue
+        if index is not None and _same_fault(kept[index], finding):
+            kept[index] = _merged(kept[index], finding)
+        else:
+            latest[finding.rule] = len(kept)
+            kept.append(finding)
+    return kept
+
+
+def _same_fault(one: Finding, other: Finding) -> bool:
+    """One critic's nested findings are separate faults; two tools draw one fault's edges differently."""
+    if one.method == other.method == "opinion" and one.message != other.message:
+        return False
+    repeated = one.lead and one.message == other.message and one.line == other.line
+    is_by_two_tools = one.engine != other.engine and one.span.overlaps(other.span)
+    return repeated or one.span == other.span or is_by_two_tools
+
+
+def _with_echoes_folded(findings: list[Finding]) -> list[Finding]:
+    """A model that repeats what a tool, a run or another request found adds its words to that finding."""
+    kept = [finding for finding in findings if finding.method != "opinion"]
+    claims = (finding for finding in findings if finding.method == "opinion")
+    for claim in sorted(claims, key=_strength):
+        index = next((i for i, finding in enumerate(kept) if _echoes(claim, finding)), None)
+        if index is None:
+            kept.append(claim)
+        else:
+            evidence = (Evidence("model", claim.message), *claim.evidence)
+            kept[index] = _merged(kept[index], replace(claim, evidence=evidence))
+    return sorted(kept, key=lambda finding: (finding.span, finding.rule))
+
+
+def _strength(claim: Finding) -> tuple[int, int, float, str]:
+    """The strongest sorts first."""
+    grounding, severity = GROUNDINGS.index(claim.grounding), SEVERITIES.index(claim.severity)
+    return grounding, severity, -claim.confidence, claim.message
+
+
+def _echoes(claim: Finding, finding: Finding) -> bool:
+    """A graver claim stays apart, so that a minor finding never swallows it."""
+    near = claim.span.overlaps(finding.span) and statement_key(claim) == statement_key(finding)
+    alike = claim.span == finding.span or claim.category == finding.category
+    if finding.method == "opinion":
+        # Within one conversation the model tells faults apart itself.
+        is_there = claim.snapshot.head_at(claim.span) == finding.snapshot.head_at(finding.span)
+        near = claim.reply != finding.reply and (is_there or claim.span.overlaps(finding.span))
+        alike = alike or claim.span.overlaps(finding.span)
+    is_graver = claim.at_least("major") and not finding.at_least("major")
+    return near and alike and not is_graver and claim.rule != UNMET_GOAL
+
+
+def _with_runs_folded(findings: list[Finding], language: Language) -> list[Finding]:
+    """A run that fails on a statement where a tool sees a fault has shown that fault. The graver word leads."""
+    kept = list(findings)
+    for run in (finding for finding in findings if finding.method == "run"):
+        causes = (found for found in kept if found.method == "analysis" and _explains(found, run))
+        if cause := min(causes, key=lambda found: SEVERITIES.index(found.severity), default=None):
+            both = _merged(run, cause) if run.at_least(cause.severity) else _merged(cause, run)
+            fix = next(language.candidates(cause), None)
+            kept[kept.index(run)] = replace(both, lead=run.lead and cause.lead, since=run.since, proposal=fix)
+            kept.remove(cause)
+    return kept
+
+
+def _explains(cause: Finding, run: Finding) -> bool:
+    head = cause.snapshot.head_at
+    return cause.category in _MISBEHAVING and head(cause.span) == head(run.span)
+
+
+def _merged(first: Finding, second: Finding) -> Finding:
+    same_kind = (first.method == "opinion") == (second.method == "opinion")
+    return replace(
+        first,
+        severity=min(first.severity, second.severity, key=SEVERITIES.index) if same_kind else first.severity,
+        grounding=min(first.grounding, second.grounding, key=GROUNDINGS.index),
+        evidence=tuple(dict.fromkeys((*first.evidence, *second.evidence))),
+        suggestion=first.suggestion or second.suggestion,
+        explanation=first.explanation or second.explanation,
+        proof=first.proof or second.proof,
+        proposal=first.proposal or second.proposal,
+    )

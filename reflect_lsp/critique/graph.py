@@ -1,12 +1,14 @@
-"""Which units of a project use which, by a language's index. It holds only what a model may see."""
+"""The files that a model may read, and which of their units use which."""
 
+import asyncio
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from reflect_lsp.critique.sources import Sources
+from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
@@ -15,19 +17,63 @@ Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]
 """A file, and a line in it from 0."""
 
-_MOST_FILES = 30
+_MOST_FILES, _MOST_SITES = 30, 80
+_QUICK_FILES, _QUICK_SITES = 5, 16
 _MOST_CLASSES = 24
 
 
-@dataclass(frozen=True)
-class Effort:
-    """How many of the places that spell a name are followed, and in how many files."""
+class Sources:
+    """The text files under one folder that nothing withholds, by the names that a model knows them by."""
 
-    files: int
-    sites: int
+    def __init__(self, context: Context, folder: Path | None = None) -> None:
+        self.context = context
+        self.folder = folder or context.root
+        self._paths: list[Path] | None = None
+        self._texts: dict[Path, bytes] | None = None
+        self._is_sendable: dict[Path, bool] = {}
+        self._listing = asyncio.Lock()
 
+    def name_of(self, path: Path | None) -> str:
+        return name_in(self.folder, path) if path else "this buffer"
 
-THOROUGH, QUICK = Effort(_MOST_FILES, 80), Effort(5, 16)
+    def path_of(self, name: str) -> Path:
+        return Path(os.path.normpath(self.folder / name.strip(" `\"'").replace("\\", "/").lstrip("/")))
+
+    async def sendable(self, paths: Iterable[Path]) -> list[Path]:
+        """Filters paths that git or we have named. One that a model names goes through `named`."""
+        paths = list(paths)
+        if due := [path for path in paths if path not in self._is_sendable]:
+            inside = [path for path in due if path.is_relative_to(self.folder)]
+            allowed = set(inside) - (await self.context.head.withheld(inside)).keys()
+            self._is_sendable |= {path: path in allowed for path in due}
+        return [path for path in paths if self._is_sendable[path]]
+
+    async def paths(self) -> list[Path]:
+        async with self._listing:
+            if self._paths is None:
+                head = self.context.head
+                self._paths = await self.sendable(
+                    dict.fromkeys([*await head.files(self.folder), *head.buffers])
+                )
+        return self._paths
+
+    async def containing(self, text: str) -> list[Path]:
+        """The search is of text that is not masked, so it only says which files are worth a closer look."""
+        paths, wanted = await self.paths(), text.encode(errors="replace")
+        if self._texts is None:
+            self._texts = {path: self.context.head.read(path) or b"" for path in paths}
+        return [path for path, data in self._texts.items() if wanted in data]
+
+    async def named(self, name: str, among: Iterable[Path] | None = None) -> list[Path]:
+        """Finds the file of a name. Models often leave out its first folders, and then several may fit."""
+        paths, path = list(await self.paths() if among is None else among), self.path_of(name)
+        if path in paths or not path.is_relative_to(self.folder):
+            return [path] if path in paths else []
+        ending = f"/{self.name_of(path)}"
+        return [other for other in paths if other.as_posix().endswith(ending)]
+
+    async def find(self, path: Path) -> Snapshot | None:
+        return self.context.head.find(path) if await self.sendable([path]) else None
 
 
 @dataclass(frozen=True)
@@ -40,24 +86,22 @@ class Link:
 
 
 class CodeGraph:
-    """Names find the candidates, and the index decides. What it cannot resolve is no link."""
+    """A text search finds the candidates, and the language's index decides. What it cannot resolve is no link."""
 
     def __init__(self, sources: Sources) -> None:
-        self.sources = sources
-        self._context = sources.context
-        self._grammar_of = cache(self._context.head.grammar_of)
-        self._sites_in = cache(_sites_in)
+        self._sources, self._context, self._head = sources, sources.context, sources.context.head
         self._places: dict[Site, Sequence[Place]] = {}
+        self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
         self.is_test = cache(self._context.is_test)
 
     def has_index(self, snapshot: Snapshot) -> bool:
         return bool(self._context.language_of(snapshot).analysers)
 
     async def places(self, sites: Sequence[Site]) -> list[Sequence[Place]]:
-        """Where each site of one language is defined, perhaps outside the project."""
+        """Finds where each site of one language is defined, perhaps outside the project."""
         if due := [site for site in dict.fromkeys(sites) if site not in self._places]:
             try:
-                answers = await self._context.toolchain_of(due[0][0]).definitions(self._context.head, due)
+                answers = await self._context.toolchain_of(due[0][0]).definitions(self._head, due)
             except ToolError:
                 # The tools' own review reports that.
                 answers = [[]] * len(due)
@@ -65,43 +109,38 @@ class CodeGraph:
         return [self._places[site] for site in sites]
 
     async def resolve(self, sites: Sequence[Site]) -> list[list[Link]]:
-        """The project's definitions for each site."""
+        """Finds the project's definitions for each site."""
         answers = await self.places(sites)
-        own = set(await self.sources.sendable({path for places in answers for path, _ in places}))
-        snapshots = {path: self._context.head.find(path) for path in own if self._grammar_of(path)}
+        own = await self._sources.sendable({path for places in answers for path, _ in places})
+        files = {
+            path: file for path in own if self._head.grammar_of(path) and (file := self._head.find(path))
+        }
         return [
-            list(dict.fromkeys(_definition_on(s, row) for path, row in places if (s := snapshots.get(path))))
+            list(dict.fromkeys(_definition_on(files[path], row) for path, row in places if path in files))
             for places in answers
         ]
 
     async def users(
-        self, name: str, meant: Sequence[FileUnit], in_tests: bool = False, effort: Effort = THOROUGH
+        self, name: str, meant: Sequence[FileUnit], in_tests: bool = False, is_quick: bool = False
     ) -> list[Link]:
-        """The places that use a name for one of some units, the likeliest files first."""
-        if not self.has_index(meant[0].snapshot):
-            return []
-        sites = await self._sites(name, meant[0], in_tests, effort)
+        """Finds the places that use a name for one of some units, the likeliest files first."""
+        sites = (
+            await self._sites(name, meant[0], in_tests, is_quick) if self.has_index(meant[0].snapshot) else []
+        )
         wanted = {(one.snapshot.path, one.unit.symbol) for one in meant}
-        module = meant[0].snapshot if meant[0].unit.kind == "module" else None
-        found = []
-        for (snapshot, span), links in zip(sites, await self.resolve(sites), strict=True):
+        module, found = meant[0].snapshot if meant[0].unit.kind == "module" else None, []
+        for (file, span), links in zip(sites, await self.resolve(sites), strict=True):
             # The index follows a name that a module imports out of that module.
-            is_imported = snapshot is module and any(
-                p != module.path for p, _ in self._places[snapshot, span]
-            )
+            is_imported = file is module and any(path != file.path for path, _ in self._places[file, span])
             if is_imported or any((link.to.snapshot.path, link.to.unit.symbol) in wanted for link in links):
-                found.append(
-                    Link(FileUnit(snapshot, snapshot.unit_at(span.start)), snapshot.lines.line_of(span.start))
-                )
+                found.append(Link(FileUnit(file, file.unit_at(span.start)), file.lines.line_of(span.start)))
         return found
 
-    async def subclasses(self, parent: FileUnit, effort: Effort = THOROUGH) -> list[FileUnit]:
-        """The direct ones first."""
+    async def subclasses(self, parent: FileUnit) -> list[FileUnit]:
+        """The direct ones come first."""
         family = [parent]
         for member in family:
-            if len(family) >= _MOST_CLASSES:
-                break
-            for link in await self.users(member.unit.name, [member], effort=effort):
+            for link in await self.users(member.unit.name, [member]) if len(family) < _MOST_CLASSES else ():
                 snapshot = link.to.snapshot
                 rows = [snapshot.lines.line_of(base.start) for base in snapshot.syntax.bases(link.to.unit)]
                 if link.row in rows and link.to not in family:
@@ -109,7 +148,7 @@ class CodeGraph:
         return family[1:_MOST_CLASSES]
 
     async def superclasses(self, child: FileUnit) -> list[FileUnit]:
-        """The nearest first."""
+        """The nearest come first."""
         family = [child]
         for member in family:
             sites = [(member.snapshot, base) for base in member.snapshot.syntax.bases(member.unit)]
@@ -118,36 +157,35 @@ class CodeGraph:
                 family += parents  # reflect: ignore[mutated-while-iterating]
         return family[1:]
 
-    async def _sites(self, name: str, home: FileUnit, in_tests: bool, effort: Effort) -> list[Site]:
-        head, texts, path = self._context.head, await self.sources.texts(), home.snapshot.path
-        module = home.snapshot.grammar.module_name(path) if path else name
-        clues = [word.encode(errors="replace") for word in (module, home.unit.symbol.partition(".")[0])]
-        paths = [
-            p for p in await self.sources.containing(name) if self._grammar_of(p) is home.snapshot.grammar
-        ]
-        paths.sort(key=lambda other: (other != path, -sum(clue in texts[other] for clue in clues)))
+    async def _sites(self, name: str, home: FileUnit, in_tests: bool, is_quick: bool) -> list[Site]:
+        head, path, grammar = self._head, home.snapshot.path, home.snapshot.grammar
+        words = grammar.module_name(path) if path else name, home.unit.symbol.partition(".")[0]
+
+        def remoteness(other: Path) -> tuple[bool, int]:
+            data = head.read(other) or b""
+            return other != path, sum(word.encode(errors="replace") not in data for word in words)
+
+        paths = [other for other in await self._sources.containing(name) if head.grammar_of(other) is grammar]
+        files = filter(None, map(head.find, sorted(paths, key=remoteness)))
+        wanted = (file for file in files if self.is_test(file) == in_tests or file.path == path)
+        by_file = (self._sites_in(file, name) for file in itertools.islice(wanted, _MOST_FILES))
+        most_files, most_sites = (_QUICK_FILES, _QUICK_SITES) if is_quick else (_MOST_FILES, _MOST_SITES)
         sites: list[Site] = []
-        files = (s for s in map(head.find, paths) if s and (self.is_test(s) == in_tests or s.path == path))
-        by_file = (self._sites_in(snapshot, name) for snapshot in itertools.islice(files, _MOST_FILES))
-        for some in itertools.islice(filter(None, by_file), effort.files):
-            sites += some[: effort.sites // 2]
-            if len(sites) >= effort.sites:
+        for some in itertools.islice(filter(None, by_file), most_files):
+            sites += some[: most_sites // 2]
+            if len(sites) >= most_sites:
                 break
         return sites
 
 
-def _sites_in(snapshot: Snapshot, name: str) -> list[Site]:
-    return [(snapshot, span) for span in snapshot.syntax.sites_of(name)]
-
-
-def members(owner: FileUnit, names: Iterable[str]) -> list[FileUnit]:
-    """A class's own methods of some names."""
-    symbols = {f"{owner.unit.symbol}.{name}" for name in names}
-    return [FileUnit(owner.snapshot, unit) for unit in owner.snapshot.units if unit.symbol in symbols]
+def members(owner: FileUnit, name: str) -> list[FileUnit]:
+    """Returns a class's own methods of a name."""
+    symbol = f"{owner.unit.symbol}.{name}"
+    return [FileUnit(owner.snapshot, unit) for unit in owner.snapshot.units if unit.symbol == symbol]
 
 
 def owner_of(one: FileUnit) -> FileUnit | None:
-    """A class itself, or the class in which a unit is defined."""
+    """Returns a class itself, or the class in which a unit is defined."""
     name = one.unit.symbol if one.unit.kind == "class" else one.unit.symbol.rpartition(".")[0]
     return next((FileUnit(one.snapshot, unit) for unit in one.snapshot.units if unit.symbol == name), None)
 
@@ -158,6 +196,10 @@ def link_to(one: FileUnit) -> Link:
 
 def unit_on(snapshot: Snapshot, row: int) -> FileUnit:
     return FileUnit(snapshot, snapshot.unit_at(snapshot.stripped(snapshot.lines.span(row)).start))
+
+
+def statement_rows(snapshot: Snapshot, row: int) -> range:
+    return snapshot.lines.covered(snapshot.head_at(snapshot.stripped(snapshot.lines.span(row))))
 
 
 def _definition_on(snapshot: Snapshot, row: int) -> Link:

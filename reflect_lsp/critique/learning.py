@@ -21,7 +21,7 @@ _SIGNALS: Mapping[LessonRole, Mapping[Kind, int]] = {
     "reviser": {"accepted": 1, "verified": 1, "discarded": -1, "rejected": -1},
 }
 _RECURRING = 3
-_TRIAL = 10
+_OUTCOMES_TO_JUDGE = 10
 _GAIN = 0.1
 _LESSONS_SHOWN = 3
 _LESSON_CHARACTERS = 200
@@ -54,24 +54,20 @@ class Learning:
         self._settings = settings
 
     def author(self, finding: Finding) -> str:
-        """The model that made a finding, or "" for a tool."""
+        """Returns the model that made a finding, or "" for a tool."""
         return self._model("critic") if finding.method == "opinion" else ""
 
     def record(self, finding: Finding, kind: Kind, detail: str = "") -> None:
         """`detail` says what was wrong with a revision."""
         about_finding = kind in _SIGNALS["critic"]
         model = self.author(finding) if about_finding else self._model("reviser")
-        self.add(
-            Feedback(
-                finding.id, finding.rule, model, kind, finding.message if kind == "dismissed" else detail
-            )
-        )
+        detail = finding.message if kind == "dismissed" else detail
+        self.add(Feedback(finding.id, finding.rule, model, kind, detail))
 
     def add(self, outcome: Feedback) -> None:
         if self._settings.learn and self._memory.record(outcome) and outcome.model:
-            self._tend(
-                "critic" if outcome.kind in _SIGNALS["critic"] else "reviser", outcome.rule, outcome.model
-            )
+            role: LessonRole = "critic" if outcome.kind in _SIGNALS["critic"] else "reviser"
+            self._update_lesson(role, outcome.rule, outcome.model)
 
     def add_usage(self, usage: Usage) -> None:
         self._memory.add_usage(usage)
@@ -82,16 +78,16 @@ class Learning:
     def forget_dismissal(self, finding_id: str) -> None:
         self._memory.forget(finding_id, "dismissed")
 
-    def doubt(self, finding: Finding, tallies: dict[tuple[str, str], TrackRecord]) -> str | None:
-        """Why a minor finding should be hidden, or None. `tallies` spares a review from asking twice."""
+    def why_hidden(self, finding: Finding, records: dict[tuple[str, str], TrackRecord]) -> str | None:
+        """Says why a minor finding should be hidden, if it should. `records` spares a review from asking twice."""
         if finding.at_least("major") or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
             return None
         key = (finding.rule, self.author(finding))
-        if key not in tallies:
-            tallies[key] = TrackRecord.of(
+        if key not in records:
+            records[key] = TrackRecord.of(
                 "critic", self._memory.outcomes(*key) if self._settings.learn else []
             )
-        tally = tallies[key]
+        tally = records[key]
         if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
             return f"Minor `{finding.rule}` findings are hidden where the model itself doubts them; --all shows them"
         rate = tally.rate(_PRIORS["model" if key[1] else "lead" if finding.lead else "tool"])
@@ -101,7 +97,7 @@ class Learning:
         return f"Minor `{finding.rule}` findings are hidden, since {record}; --all shows them"
 
     def lessons(self, role: LessonRole, rules: Sequence[str]) -> list[str]:
-        """The latest few that concern this model and these rules."""
+        """Returns the latest few that concern this model and these rules."""
         found = [
             lesson.text
             for lesson in (self._memory.lessons() if self._settings.learn else ())
@@ -114,24 +110,20 @@ class Learning:
     def _model(self, role: LessonRole) -> str:
         return (self._settings.reviser_model if role == "reviser" else None) or self._settings.model or ""
 
-    def _tend(self, role: LessonRole, rule: str, model: str) -> None:
+    def _update_lesson(self, role: LessonRole, rule: str, model: str) -> None:
         """Judges the rule's lesson by the outcomes since, or draws one from failures that recur."""
         outcomes = [o for o in self._memory.outcomes(rule, model) if _SIGNALS[role].get(o.kind)]
-        drawn = [
-            old for old in self._memory.lessons() if (old.role, old.rule, old.model) == (role, rule, model)
-        ]
-        later = [outcome for outcome in outcomes if not drawn or outcome.number > drawn[-1].since]
-        if drawn and drawn[-1].status != "retired":
-            if len(later) >= _TRIAL:
+        drawn = [x for x in self._memory.lessons() if (x.role, x.rule, x.model) == (role, rule, model)]
+        last = drawn[-1] if drawn else None
+        later = [outcome for outcome in outcomes if not last or outcome.number > last.since]
+        if last and last.status != "retired":
+            if len(later) >= _OUTCOMES_TO_JUDGE:
                 measured = TrackRecord.of(role, later).good / len(later)
-                helped = measured >= drawn[-1].baseline + _GAIN
-                self._memory.keep(
-                    replace(drawn[-1], status="kept" if helped else "retired", measured=measured)
-                )
+                helped = measured >= last.baseline + _GAIN
+                self._memory.keep(replace(last, status="kept" if helped else "retired", measured=measured))
             return
-        failures = [
-            o.detail for o in later[_TRIAL if drawn else 0 :] if _SIGNALS[role][o.kind] < 0 and o.detail
-        ]
+        fresh = later[_OUTCOMES_TO_JUDGE if last else 0 :]
+        failures = [o.detail for o in fresh if _SIGNALS[role][o.kind] < 0 and o.detail]
         # Smoothing keeps a run of bad luck from setting a baseline that anything would beat.
         baseline = TrackRecord.of(role, outcomes).rate(0.5)
         if len(failures) >= _RECURRING and baseline < 0.5:
@@ -141,8 +133,6 @@ class Learning:
 
 
 def _condensed(role: LessonRole, rule: str, details: list[str]) -> str:
-    commonest = [
-        detail for detail, _ in Counter(" ".join(d.split()) for d in reversed(details)).most_common(2)
-    ]
+    commonest = dict(Counter(" ".join(detail.split()) for detail in reversed(details)).most_common(2))
     opening = f"This team dismissed `{rule}` findings" if role == "critic" else f"Fixes for `{rule}` failed"
     return f"{opening}: {'; '.join(commonest)}"[:_LESSON_CHARACTERS]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 
-from reflect_lsp.critique.graph import QUICK, THOROUGH, CodeGraph, Link, link_to, members, owner_of
+from reflect_lsp.critique.graph import CodeGraph, Link, link_to, members, owner_of, statement_rows
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -16,7 +16,7 @@ _WHOLE = 1400
 """A longer neighbour is shown around the lines that matter."""
 _LEAST_ROOM = 200
 _TITLE = 90
-"""What a neighbour's title and fence take, about."""
+"""A neighbour's title and fence take about this many characters."""
 _AROUND = 4
 
 
@@ -58,7 +58,7 @@ class Neighbour:
     relation: str
     """As in "it calls `total`"."""
     rows: tuple[int, ...]
-    """Those that are shown."""
+    """The lines that are shown."""
     of: set[FileUnit] = field(default_factory=set, compare=False)
     """The subjects that it is known to be linked with."""
 
@@ -72,8 +72,11 @@ async def neighbours_of(
 ) -> list[Neighbour]:
     """The subjects take turns, so that none goes without. The search ends when `room` characters are used."""
     subjects = [subject for subject in subjects if graph.has_index(subject.own.snapshot)][:_MOST_SUBJECTS]
-    if room >= _LEAST_ROOM:
-        await _resolve_together(graph, subjects)
+    # The index reads a file anew each time that it is asked, so it is asked once for all of a file's units.
+    for file in dict.fromkeys(subject.own.snapshot for subject in subjects if room >= _LEAST_ROOM):
+        await graph.places(
+            [(file, span) for s in subjects if s.own.snapshot is file for span in s.references]
+        )
     searches = {subject.own: _search(graph, subject) for subject in subjects}
     found: dict[FileUnit, Neighbour] = {}
     try:
@@ -93,27 +96,17 @@ async def neighbours_of(
     return list(found.values())
 
 
-async def _resolve_together(graph: CodeGraph, subjects: Iterable[Subject]) -> None:
-    """The index reads a file anew each time that it is asked, so it is asked once for all of a file's units."""
-    by_file: dict[Snapshot, list[Span]] = {}
-    for subject in subjects:
-        by_file.setdefault(subject.own.snapshot, []).extend(subject.references)
-    for snapshot, spans in by_file.items():
-        await graph.places([(snapshot, span) for span in spans])
-
-
 async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbour, None]:
-    """The most telling first. Each step of the search is taken only when its neighbours are asked for."""
+    """Yields the most telling first. Each step of the search is taken only when its neighbours are asked for."""
     own, unit = subject.own, subject.own.unit
-    effort = THOROUGH if subject.rows else QUICK
     callees = list(_usable(graph, own, await _callees(graph, subject), f"`{unit.symbol}` uses it"))
     for callee in callees[:1]:
         yield callee
     owner, constructor = owner_of(own), own.snapshot.grammar.constructor
     parents = await graph.superclasses(owner) if owner else []
-    inherited = [method for parent in parents for method in members(parent, [unit.name])]
-    children = await graph.subclasses(owner, effort) if owner and subject.rows else []
-    overrides = [method for child in children for method in members(child, [unit.name])]
+    inherited = [method for parent in parents for method in members(parent, unit.name)]
+    children = await graph.subclasses(owner) if owner and subject.rows else []
+    overrides = [method for child in children for method in members(child, unit.name)]
     # A name that a module only gains has no user outside the change.
     added = () if unit.kind == "module" and subject.is_edit else sorted(subject.rows)
     lines = "\n".join([subject.removed, *map(own.snapshot.lines.text, added)])
@@ -123,7 +116,9 @@ async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbou
     names += [owner.unit.name] if owner and is_implicit else []
     meant, users = [own, *inherited, *filter(None, [owner])], list[Neighbour]()
     for name in list(dict.fromkeys(names))[:_MOST_NAMES]:
-        users += _usable(graph, own, await graph.users(name, meant, effort=effort), f"it uses `{name}`")
+        users += _usable(
+            graph, own, await graph.users(name, meant, is_quick=not subject.rows), f"it uses `{name}`"
+        )
     kinds = [
         _usable(graph, own, map(link_to, overrides), f"it overrides `{unit.symbol}`"),
         users,
@@ -132,7 +127,7 @@ async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbou
     ]
     if owner and (is_implicit or subject.is_new):
         # Every subclass gains such a method, whether or not that suits its own state.
-        family = [one for child in children for one in (child, *members(child, [constructor]))]
+        family = [one for child in children for one in (child, *members(child, constructor))]
         kinds.append(_usable(graph, own, map(link_to, family), f"it inherits from `{owner.unit.name}`"))
     for some in zip_longest(*kinds):
         for neighbour in filter(None, some):
@@ -140,7 +135,7 @@ async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbou
 
 
 async def _callees(graph: CodeGraph, subject: Subject) -> list[Link]:
-    """Functions, constructors and constants, without what only leads to a module or a local name."""
+    """Finds functions, constructors and constants, without what only leads to a module or a local name."""
     snapshot, found = subject.own.snapshot, list[Link]()
     for links in await graph.resolve([(snapshot, span) for span in subject.references]):
         for link in links:
@@ -150,14 +145,14 @@ async def _callees(graph: CodeGraph, subject: Subject) -> list[Link]:
                 statements = other.syntax.statements_in(other.stripped(other.lines.span(link.row)))
                 found += [link] if link.row and any(statement.binds for statement in statements) else []
             elif link.to.unit.kind == "class":
-                found += map(link_to, members(link.to, [other.grammar.constructor]) or [link.to])
+                found += map(link_to, members(link.to, other.grammar.constructor) or [link.to])
             elif link.row <= other.lines.covered(head)[-1]:
                 found.append(link)
     return found
 
 
 def _usable(graph: CodeGraph, own: FileUnit, links: Iterable[Link], relation: str) -> Iterator[Neighbour]:
-    """One for each unit. A declaration with no body tells nothing, and a test says little about other code."""
+    """Yields one for each unit. A declaration with no body tells nothing, and a test says little about other code."""
     focus: dict[FileUnit, list[int]] = {}
     for link in links:
         focus.setdefault(link.to, []).append(link.row)
@@ -168,11 +163,10 @@ def _usable(graph: CodeGraph, own: FileUnit, links: Iterable[Link], relation: st
 
 
 def excerpt(one: FileUnit, focus: Sequence[int] = (), characters: int = _WHOLE) -> tuple[int, ...]:
-    """A unit's lines, without most of its documentation. A long one is shown around the lines in `focus`."""
+    """Picks a unit's lines, without most of its documentation. A long one is shown around the lines in `focus`."""
     snapshot, unit = one.snapshot, one.unit
     if unit.kind == "module":
-        heads = (snapshot.head_at(snapshot.stripped(snapshot.lines.span(row))) for row in focus)
-        rows = sorted({row for head in heads for row in snapshot.lines.covered(head)})
+        rows = sorted({row for start in focus for row in statement_rows(snapshot, start)})
         return _within(snapshot, rows, characters)
     documentation = snapshot.syntax.documentation(unit)
     hidden = snapshot.lines.covered(documentation)[2:-1] if documentation else ()

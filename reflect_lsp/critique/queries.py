@@ -6,8 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.critic import Critic
-from reflect_lsp.critique.rules import Rule, message_of, proposal_of
-from reflect_lsp.critique.rules.reading import MATCH
+from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import Evidence, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
 from reflect_lsp.text.snapshot import Snapshot

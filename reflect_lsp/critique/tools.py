@@ -5,8 +5,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.critic import Critic, by_language
-from reflect_lsp.critique.rules import Rule, message_of, proposal_of
-from reflect_lsp.critique.rules.reading import MATCH
+from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic

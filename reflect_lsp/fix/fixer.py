@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.moving import moved_edits, moved_finding
+from reflect_lsp.critique.earlier_findings import moved_edits, moved_finding
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
 from reflect_lsp.fix.objections import objection

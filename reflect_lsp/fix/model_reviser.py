@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from reflect_lsp.critique.context import Context, name_in
-from reflect_lsp.critique.graph import CodeGraph
-from reflect_lsp.critique.model.prompting import plain
+from reflect_lsp.critique.graph import CodeGraph, Sources
+from reflect_lsp.critique.model.prompts import plain
 from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
-from reflect_lsp.critique.sources import Sources
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
 from reflect_lsp.fix.revision_reply import REVISION, RevisionReply
 from reflect_lsp.fix.revision_request import RevisionRequest, ShownLines, UnusableError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import analyse
-from reflect_lsp.critique.moving import moved_edits, moved_finding
+from reflect_lsp.critique.earlier_findings import moved_edits, moved_finding
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding, Fix
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
-from reflect_lsp.critique.moving import moved_finding
+from reflect_lsp.critique.earlier_findings import moved_finding
 from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding, Usage
 from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
 from reflect_lsp.fix.versions import Refinement, Round, ScoredVersion, StopReason, grown

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from string import Template
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.listing import listing
-from reflect_lsp.critique.model.prompting import fenced, plain, prompt_text, sections, within
+from reflect_lsp.critique.model.prompts import fenced, listing, plain, prompt_text, sections, within
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.fix.revision_reply import NewFile, Replacement, RevisionReply
 from reflect_lsp.jobs import Task

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from reflect_lsp.critique.model.roles import Claim
+from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Category, ProofFile, Severity
 
 MOST_CLAIMS = 20

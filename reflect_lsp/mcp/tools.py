@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app import claim_check, patch_check
+from reflect_lsp.app.batch import BriefingBatch
 from reflect_lsp.app.boundary import Boundary
-from reflect_lsp.app.briefing import BriefingBatch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.unified_diff import patched_files
 from reflect_lsp.findings import Finding, Report

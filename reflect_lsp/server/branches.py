@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.critique.standing import is_unjudged, silenced
+from reflect_lsp.critique.earlier_findings import is_unjudged, silenced
 from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository

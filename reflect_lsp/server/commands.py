@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from reflect_lsp.critique.dismissing import Shown, dismiss, recall, undo
+from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Job
 from reflect_lsp.report.contract import report_json

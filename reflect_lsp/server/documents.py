@@ -15,7 +15,7 @@ from pygls.uris import to_fs_path
 
 from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars, language_of_buffer
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.moving import placed
+from reflect_lsp.critique.earlier_findings import placed
 from reflect_lsp.findings import Finding, Fix, Report, Usage
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import WorkTree

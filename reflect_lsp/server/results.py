@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from reflect_lsp.critique.standing import is_part_of
+from reflect_lsp.critique.earlier_findings import is_part_of
 from reflect_lsp.findings import Finding
 from reflect_lsp.server.documents import Document
 from reflect_lsp.settings import Settings

@@ -9,9 +9,8 @@ from weakref import WeakKeyDictionary
 
 from reflect_lsp.app.callers import broken_users
 from reflect_lsp.critique.driver import Review
+from reflect_lsp.critique.earlier_findings import MODEL, RUN, critic_of, is_unjudged, placed, silenced
 from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.critique.moving import placed
-from reflect_lsp.critique.standing import MODEL, RUN, critic_of, is_unjudged, silenced
 from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report.sentences import counted

@@ -13,7 +13,7 @@ from pygls.lsp.server import LanguageServer
 from reflect_lsp.app.languages import DEFAULT, LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.standing import MODEL, critic_of
+from reflect_lsp.critique.earlier_findings import MODEL, critic_of
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.history import NoBaseError

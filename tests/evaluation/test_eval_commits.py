@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.critique.model.roles import VERDICT
+from reflect_lsp.critique.model.replies import VERDICT
 from reflect_lsp.evaluation.cases import CaseError, Commit, load_commits
 from reflect_lsp.evaluation.checkouts import checked_out, clone_of
 from reflect_lsp.evaluation.clients import LoggingClient

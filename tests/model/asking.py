@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import aclosing
 
-from reflect_lsp.critique.model.roles import CRITIQUE
+from reflect_lsp.critique.model.replies import CRITIQUE
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import ModelClient, Prompt
 from reflect_lsp.settings import Settings

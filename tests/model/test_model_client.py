@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.critique.model.roles import CRITIQUE, VERDICT
+from reflect_lsp.critique.model.replies import CRITIQUE, VERDICT
 from reflect_lsp.fix.revision_reply import REVISION
 from reflect_lsp.model.replies import read_reply
 from tests.model.asking import FOUND, TEXT, failure_of

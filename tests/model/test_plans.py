@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from reflect_lsp.critique.model.roles import CRITIQUE
+from reflect_lsp.critique.model.replies import CRITIQUE
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import ModelClient, Prompt, Turn
 from reflect_lsp.model.errors import EndpointError

@@ -50,11 +50,13 @@ def test_only_a_minor_finding_that_is_not_reproduced_is_ever_hidden(memory):
     teach(memory, ["dismissed"] * 30, model="")
     learning = teach(memory, ["dismissed"] * 30)
     for minor in (finding("logic", "ruff"), finding("logic", "model")):
-        assert learning.doubt(minor, {})
-        assert not learning.doubt(replace(minor, severity="major"), {})
-        assert not learning.doubt(replace(minor, grounding="reproduced"), {})
+        assert learning.why_hidden(minor, {})
+        assert not learning.why_hidden(replace(minor, severity="major"), {})
+        assert not learning.why_hidden(replace(minor, grounding="reproduced"), {})
     doubted = replace(finding("edge-case", "model"), confidence=0.1)
-    assert learning.doubt(doubted, {}) and not learning.doubt(replace(doubted, severity="major"), {})
+    assert learning.why_hidden(doubted, {}) and not learning.why_hidden(
+        replace(doubted, severity="major"), {}
+    )
 
 
 def test_after_seven_dismissals_a_new_injection_still_fails_the_review(project):

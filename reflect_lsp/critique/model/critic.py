@@ -1,93 +1,227 @@
-"""The model critic: cached units cost nothing, and stale ones go out together."""
+"""The model as a critic: cached units cost nothing, and stale ones go out together."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import chain
+from pathlib import Path
 
 from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.model.cache import CritiqueCache, Inputs, UnitCritique
 from reflect_lsp.critique.model.claims import CRITIC
-from reflect_lsp.critique.model.desk import Desk
-from reflect_lsp.critique.model.planning import Planner
-from reflect_lsp.critique.model.request import CritiqueRequest
-from reflect_lsp.findings import Finding, Report, Usage
-from reflect_lsp.jobs import Job
+from reflect_lsp.critique.model.items import FileItems, ReviewItem, items_of_deleted_file
+from reflect_lsp.critique.model.request import CritiqueRequest, batches
+from reflect_lsp.critique.model.scope import ModelScope
+from reflect_lsp.critique.tools import TOOLS
+from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report, Reviewed, Usage
+from reflect_lsp.jobs import Job, Target
 
-if TYPE_CHECKING:
-    from reflect_lsp.critique.model.lookups import Lookups
-
-
-async def critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
-    said: set[object] = set()
-    desk = Desk(context, job, await context.change())
-    planner = Planner(desk, sends=job.budget is not None)
-    async with aclosing(_reports(desk, planner)) as reports:
-        async for report in reports:
-            yield replace(report, findings=_not_yet_said(report.findings, said))
-    yield Report(summary=planner.summary)
+_LONGEST_UNIT = 100_000
+_FOR_UNITS = 0.85
+"""The rest of a request is kept for neighbours, messages and the list of files."""
+_MOST_SUMMARIES = 3
 
 
-async def _reports(desk: Desk, planner: Planner) -> AsyncGenerator[Report, None]:
-    """Requests go out, and answers come back, while later files are still planned."""
-    pending: dict[asyncio.Task[Report], CritiqueRequest] = {}
-    finished: asyncio.Queue[asyncio.Task[Report]] = asyncio.Queue()
-    lookups, done, job = None, 0, desk.job
-    try:
-        async for step in planner.steps():
-            if isinstance(step, Report):
-                yield step
-                continue
-            lookups = lookups or await _prepared(desk)
-            task = asyncio.create_task(_review(step, lookups, planner))
-            task.add_done_callback(finished.put_nowait)
-            pending[task] = step
-            while not finished.empty():
-                done += len(pending.pop(task := finished.get_nowait()).briefs)
-                yield task.result()
-        job.on_planned()
-        total = done + sum(len(request.briefs) for request in pending.values())
-        job.on_progress(done, total)
-        while pending:
-            done += len(pending.pop(task := await finished.get()).briefs)
+class ModelReview:
+    """It starts at once, and its reports wait to be read. Answers come back while later files are still planned."""
+
+    def __init__(self, context: Context, job: Job) -> None:
+        self.planned = asyncio.Event()
+        """It is set once every first request is on its way."""
+        self.spent_before = job.budget.usage if job.budget else Usage()
+        self._reports: asyncio.Queue[Report | None] = asyncio.Queue()
+        self._task = asyncio.create_task(self._run(context, job))
+
+    async def reports(self) -> AsyncGenerator[Report, None]:
+        try:
+            while (report := await self._reports.get()) is not None:
+                yield report
+            await self._task
+        finally:
+            await self.close()
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    async def _run(self, context: Context, job: Job) -> None:
+        sent: list[asyncio.Task[int]] = []
+        done = total = 0
+        try:
+            planner = _Planner(await ModelScope.of(context, job), sends=job.budget is not None)
+            async for step in planner.steps():
+                if isinstance(step, Report):
+                    self._reports.put_nowait(step)
+                elif context.model:
+                    # The provider loads while a language server looks for the neighbours.
+                    request, _ = await asyncio.gather(planner.request(step), context.model.prepare())
+                    sent.append(asyncio.create_task(self._send(request, planner)))
+                    total += len(step)
+            self.planned.set()
             job.on_progress(done, total)
-            yield task.result()
-    finally:
-        for task in pending:
-            task.cancel()
-        await asyncio.gather(*pending, return_exceptions=True)
+            for answered in asyncio.as_completed(sent):
+                done += await answered
+                job.on_progress(done, total)
+            self._reports.put_nowait(Report(summary=planner.summary))
+        finally:
+            self.planned.set()
+            self._reports.put_nowait(None)
+            for task in sent:
+                task.cancel()
+            await asyncio.gather(*sent, return_exceptions=True)
+
+    async def _send(self, request: CritiqueRequest, planner: "_Planner") -> int:
+        # It loads pydantic.
+        from reflect_lsp.critique.model.conversation import ItemResult, ask
+
+        results, reports = {item: ItemResult() for item in request.items}, []
+        await ask(request, results)
+        for item, result in results.items():
+            failures = (
+                (result.error.failure(item.path, CRITIC, item.own.unit.symbol),) if result.error else ()
+            )
+            if not failures:
+                await planner.cache.keep(item, result.critique, result.inputs)
+            report = await planner.report(item, result.critique, Usage(units_reviewed=0 if failures else 1))
+            reports.append(replace(report, failures=failures, notes=result.notes))
+        self._reports.put_nowait(Report.merged(reports))
+        return len(results)
 
 
-async def _prepared(desk: Desk) -> "Lookups":
-    from reflect_lsp.critique.model.lookups import Lookups
-
-    assert desk.context.model is not None
-    await desk.context.model.prepare()
-    return Lookups(desk)
-
-
-def _not_yet_said(findings: Iterable[Finding], said: set[object]) -> tuple[Finding, ...]:
-    """A claim about other code is kept with each unit that may be its cause."""
-    new = []
-    for finding in findings:
-        if (key := (finding.path, finding.span, finding.rule, finding.message)) not in said:
-            said.add(key)
-            new.append(finding)
-    return tuple(new)
+async def plan(context: Context, job: Job) -> tuple[Report, list[CritiqueRequest]]:
+    """Returns what a job would get from the cache, and what it would send."""
+    planner = _Planner(await ModelScope.of(context, job), sends=True)
+    steps = [step async for step in planner.steps()]
+    requests = [await planner.request(step) for step in steps if not isinstance(step, Report)]
+    return Report.merged(step for step in steps if isinstance(step, Report)), requests
 
 
-async def _review(request: CritiqueRequest, lookups: "Lookups", planner: Planner) -> Report:
-    # It loads pydantic.
-    from reflect_lsp.critique.model.asking import Answers, ask
+class _Planner:
+    """Without `sends` it only finds what is cached, and searches for nothing."""
 
-    await ask(request, lookups, planner.readings, answers := Answers())
-    reports = [Report(notes=tuple(answers.notes))]
-    for brief in request.briefs:
-        hearing = answers.heard[brief]
-        said = planner.critiques.said_in(brief, hearing)
-        if error := answers.errors.get(brief):
-            reports.append(Report(failures=(error.failure(brief.path, CRITIC, brief.own.unit.symbol),)))
-        else:
-            planner.critiques.keep(brief, hearing, said)
-        reports.append(await planner.report(brief, said, Usage(units_reviewed=0 if error else 1)))
-    return Report.merged(reports)
+    def __init__(self, scope: ModelScope, sends: bool) -> None:
+        self._scope, self._job, self._sends = scope, scope.job, sends
+        self._keys: set[str] = set()
+        self._inputs = Inputs(scope, self._keys)
+        self.cache = CritiqueCache(scope, self._inputs)
+        self._summaries: Counter[str] = Counter()
+        self._said: set[object] = set()
+        self._same_code: set[Path | None] = set()
+        self._changed_files: dict[Path, str] = {}
+
+    @property
+    def summary(self) -> str | None:
+        """A change that was read in parts has one for each, and those of the largest parts are given."""
+        weightiest = sorted(self._summaries, key=lambda text: (-self._summaries[text], text))
+        return " ".join(weightiest[:_MOST_SUMMARIES]) or None
+
+    async def steps(self) -> AsyncGenerator[Report | list[ReviewItem], None]:
+        """Yields what is cached and the batches to send: first for all that changed, then file by file."""
+        scope, job, files, first = self._scope, self._job, [], []
+        withheld = await scope.context.withheld(job.snapshots)
+        yield Report(notes=tuple(withheld.values()))
+        for target in (target for target in job.targets if target.snapshot not in withheld):
+            await asyncio.sleep(0)
+            files.append(FileItems(scope, target))
+            first += (own := files[-1].first())
+            if job.only_new and not own:
+                self._same_code.add(target.snapshot.path)
+        for path in await scope.sources.sendable(job.deleted):
+            first += items_of_deleted_file(scope, path)
+        self._keys.update(item.key for item in first)
+        has_edits = any(target.edited for target in job.targets)
+        for items in chain([first], (file.later() for file in files)):
+            report, stale = await self._recall(await self._parsable(items))
+            yield report
+            waiting = [item for item in stale if has_edits and not item.is_urgent]
+            for group in ([item for item in stale if item not in waiting], waiting):
+                for batch in batches(group, int(scope.room * _FOR_UNITS)):
+                    yield batch
+            await asyncio.sleep(0)
+
+    async def request(self, batch: list[ReviewItem]) -> CritiqueRequest:
+        if batch[0].state != "unchanged" and self._scope.settings.send_other_files:
+            self._changed_files = self._changed_files or await self._describe_changed_files()
+        return await CritiqueRequest.of(self._scope, batch, self._changed_files)
+
+    async def report(self, item: ReviewItem, critique: UnitCritique, usage: Usage) -> Report:
+        if critique.summary:
+            self._summaries[critique.summary] += item.size
+        read = [one for name in critique.read if (one := await self._inputs.unit_named(name))]
+        findings = []
+        for claim in critique.claims:
+            if one := await self._inputs.unit_named(claim.elsewhere) if claim.elsewhere else item.own:
+                finding = replace(claim.finding(one, self._scope.context), read=tuple(read))
+                if one is item.own and item.state == "deleted":
+                    finding = self._at_deletion(finding, item)
+                # A claim about other code is kept with each unit that may be its cause.
+                if (key := (finding.path, finding.span, finding.rule, finding.message)) not in self._said:
+                    self._said.add(key)
+                    findings.append(finding)
+        reviewed = (Reviewed(item.path, ("model",)),) if item.path and usage != Usage() else ()
+        return Report(tuple(findings), hidden=critique.dropped, usage=usage, reviewed=reviewed)
+
+    def _at_deletion(self, finding: Finding, item: ReviewItem) -> Finding:
+        """In a file that is gone, a finding stays on the old text, where nothing can be run or fixed."""
+        if item.home is None:
+            return replace(finding, ambiguous=True, witness=None)
+        span = self._scope.change.site_of(item.own, item.home)
+        return replace(finding, snapshot=item.home, span=span, node="", read=(item.own, *finding.read))
+
+    async def _recall(self, items: Sequence[ReviewItem]) -> tuple[Report, list[ReviewItem]]:
+        """Returns what is known without asking, and the units to ask about."""
+        reports, stale = [], []
+        for item in items:
+            may_ask = self._sends and (item.is_urgent or not self._job.edited_only)
+            if sum(len(line.text) for line in item.lines) > _LONGEST_UNIT:
+                message = f"a unit is over the model's limit of {_LONGEST_UNIT:,} characters"
+                failure = Failure(item.path, CRITIC, message, symbols=(item.own.unit.symbol,))
+                reports.append(Report(failures=(failure,)))
+            elif critique := await self.cache.recall(item, may_ask):
+                reports.append(await self.report(item, critique, Usage(units_cached=1)))
+            elif may_ask:
+                stale.append(item)
+            else:
+                reports.append(Report(unasked=1, waiting=(item.own,)))
+        return Report.merged(reports), stale
+
+    async def _describe_changed_files(self) -> dict[Path, str]:
+        """Says what became of each changed file that the model may know of."""
+        change, sendable, found = self._scope.change, self._scope.sources.sendable, {}
+        assert change.base is not None
+        for path in await sendable(sorted(filter(change.differs, change.moves))):
+            old, state = change.moves[path], "edited" if change.head.exists(path) else "deleted"
+            if old != path and await sendable([old]):
+                state = f"renamed from {self._scope.name_of(old)}"
+            elif old != path or not change.base.exists(old):
+                state = "added"
+            if reason := (change.base if state == "deleted" else change.head).why_skipped(path):
+                state += f"; not shown, as {reason}"
+            found[path] = f"{state}, with no change to its code" if path in self._same_code else state
+        return found
+
+    async def _parsable(self, items: Sequence[ReviewItem]) -> Sequence[ReviewItem]:
+        """Leaves out the units that have a syntax error. Only here does a request wait for the tools.
+
+        tree-sitter also rejects some valid code, so its error counts only once a tool has objected.
+        """
+        homes = dict.fromkeys(item.home for item in items if item.home)
+        suspect = [file for file in homes if self._scope.graph.has_index(file) and file.syntax.has_error()]
+        if not suspect:
+            return items
+        judged = await TOOLS.report(self._scope.context, Job(tuple(map(Target, suspect))))
+        errors = [finding for finding in judged.findings if finding.rule == SYNTAX_ERROR]
+        return [
+            item for item in items if _parses(item, [e.span.start for e in errors if e.snapshot is item.home])
+        ]
+
+
+def _parses(item: ReviewItem, errors: Sequence[int]) -> bool:
+    snapshot, unit = item.own.snapshot, item.own.unit
+    if not errors:
+        return True
+    if item.state == "deleted" or any(snapshot.syntax.has_error(snapshot.stripped(p)) for p in unit.pieces):
+        return False
+    end = len(snapshot.data.rstrip())
+    return not any(snapshot.unit_at(min(error, end)) == unit for error in errors)

@@ -5,26 +5,46 @@ refutes it, or by agreeing with a test that passes on the flagged lines.
 """
 
 from dataclasses import asdict, dataclass, replace
+from string import Template
+from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.claims import BARE_WORD
-from reflect_lsp.critique.model.desk import Desk
-from reflect_lsp.critique.model.dossier import claim_text, earlier_version, principle_of
-from reflect_lsp.critique.model.prompting import prompt_text
-from reflect_lsp.critique.model.readings import Readings
-from reflect_lsp.critique.runs import try_claim
-from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
+from reflect_lsp.critique.graph import unit_on
+from reflect_lsp.critique.model.cache import Input, Inputs, unit_inputs
+from reflect_lsp.critique.model.claims import NO_GROUNDS
+from reflect_lsp.critique.model.items import PROMPT_VERSION
+from reflect_lsp.critique.model.prompts import fenced, plain, prompt_text, sections
+from reflect_lsp.critique.model.scope import ModelScope
+from reflect_lsp.critique.model.verdict_request import (
+    claim_text,
+    code_around,
+    earlier_version,
+    how_tests_are_written,
+)
+from reflect_lsp.critique.runs import guide_for, try_claim
+from reflect_lsp.execution.attempts import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
+from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import Codec
+from reflect_lsp.text.anchoring import find_quote, unfenced
 from reflect_lsp.text.snapshot import FileUnit
+
+if TYPE_CHECKING:
+    from reflect_lsp.critique.model.replies import Citation, Verdict
 
 KIND = "second-opinion"
 _SURE = 0.8
 """With no run to show it anything new, a second reading seldom overturns a claim of this confidence."""
+_TRIES = 3
+_SHORTEST_QUOTE = 4
 _NO_FIX = "proves nothing: it cannot run before the change, and no fix was found under which it passes"
+_REPRODUCED = "The claim is reproduced. Give your final verdict, with no test: is this unintended?"
+_CANNOT_RUN = "Another test will hardly help, unless it does without that."
+_TRY_AGAIN = "Give a better test, or your final verdict with no test. Tries left: {}."
+_NO_TRIES = "There are no more tries. Give your final verdict, with no test."
 
 
 @dataclass(frozen=True)
@@ -35,166 +55,217 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Opinion:
-    """How a conversation ended."""
+class _Opinion:
+    """How a conversation ended. It holds while its test has the same outcome."""
 
     is_refuted: bool
     words: str
     outcome: str
-    """The name of the last run's outcome. The opinion holds while that test gives the same."""
-    test: ProofFile | None = None
-    obstacle: str = ""
+    test: ProofFile | None
+    obstacle: str
     """Why no test could be written."""
-    was_requested: bool = False
+    was_requested: bool
 
 
-_OPINION = Codec[Opinion](
-    asdict,
-    lambda stored: Opinion(
-        stored["is_refuted"] is True,
-        str(stored["words"]),
-        str(stored["outcome"]),
-        stored["test"] and ProofFile(str(stored["test"]["path"]), str(stored["test"]["source"])),
-        str(stored["obstacle"]),
-        stored["was_requested"] is True,
-    ),
-)
+_OPINION = Codec[_Opinion](asdict, lambda o: _Opinion(**o | {"test": o["test"] and ProofFile(**o["test"])}))
+_FLAG = Codec[bool](bool, bool)
 
 
-async def attempt(desk: Desk, claim: Finding) -> ProofAttempt:
-    """Runs its test or witness. A test that fails on its own assertion in new code must also be able to pass.
-
-    Raises ModelError.
-    """
-    tried = await try_claim(desk.context, claim, desk.job)
-    found = tried.finding
-    if tried.outcome == ProofOutcome.REPRODUCED:
-        evidence = tuple(item for item in found.evidence if item != BARE_WORD)
-        tried = replace(tried, finding=replace(found, evidence=evidence))
-    if not (found.proof and found.rests_on_model and found.since is None and desk.context.model):
-        return tried
-    key = cache_key("passes once fixed", found.proof.source, found.snapshot.unit_at(found.span.start).text)
-    memo, codec = desk.context.memo, Codec[bool](bool, bool)
-    if memo.recall(key, codec):
-        return tried
-    fix = await desk.context.fix_for(desk.context, found, desk.job.budget) if desk.job.budget else None
-    if fix and fix.checks.get("witness") == "passed":
-        memo.keep(key, codec, True)
-        return tried
-    if desk.job.budget is None:
-        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
-    unproved = replace(claim, evidence=(Evidence("witness", _NO_FIX), *claim.evidence))
-    return ProofAttempt(ProofOutcome.PROVES_NOTHING, unproved, f"{tried.feedback}\n\nIt {_NO_FIX}.")
-
-
-async def prove(context: Context, claim: Finding, job: Job) -> Judgement:
-    """For a finding that somebody wants proved, whatever came of it before."""
-    context = context.with_buffers([claim.snapshot])
-    return await Judge(Desk(context, job, await context.change()), insists=True).settle(as_claimed(claim))
-
-
-def as_claimed(finding: Finding) -> Finding:
-    """Without what runs and verdicts have added."""
-    evidence = tuple(item for item in finding.evidence if item.kind == "model")
-    return replace(
-        finding, grounding="unverified", evidence=evidence, since=None, proof=None, rests_on_model=False
+async def prove(context: Context, finding: Finding, job: Job) -> Judgement:
+    """Judges a finding that somebody wants proved, without what earlier runs and verdicts added to it."""
+    said = tuple(item for item in finding.evidence if item.kind == "model")
+    claim = replace(
+        finding, grounding="unverified", evidence=said, since=None, proof=None, rests_on_model=False
     )
+    scope = await ModelScope.of(context.with_buffers([claim.snapshot]), job)
+    return await Judge(scope, claim, is_requested=True).settle()
 
 
 class Judge:
-    """For one job. With `insists`, somebody asked about each claim, so even a minor one goes to the prover."""
+    """It settles one claim. If that `is_requested` by somebody, even a minor one goes to the prover."""
 
-    def __init__(self, desk: Desk, insists: bool = False) -> None:
-        self._desk, self._context, self._job, self._insists = desk, desk.context, desk.job, insists
-        self._readings = Readings(desk)
+    def __init__(self, scope: ModelScope, claim: Finding, is_requested: bool = False) -> None:
+        self._scope, self._claim, self._is_requested = scope, claim, is_requested
+        self._context, self._job, self._settings = scope.context, scope.job, scope.settings
+        self._own = FileUnit(claim.snapshot, claim.snapshot.unit_at(claim.span.start))
+        self._principle = (claim.why or "") if scope.context.rulebook.is_the_teams(claim.rule) else ""
+        self._inputs, self._read = Inputs(scope), set[Input]()
+        self._latest = ProofAttempt(ProofOutcome.NOT_TRIED, claim)
 
-    async def settle(self, claim: Finding) -> Judgement:
+    async def settle(self) -> Judgement:
         try:
-            tried = await attempt(self._desk, claim)
+            await self._run(self._claim.test)
+            key, memo = self._key(), self._context.memo
+            opinion = await memo.get(key, _OPINION, inputs=self._inputs) if self._context.model else None
+            # What somebody once had proved or refuted stays so, however minor the claim.
+            if not (self._is_due() or (opinion and opinion.was_requested)):
+                return self._judgement(self._latest.finding, self._latest.outcome == ProofOutcome.REFUTED)
+            if not (opinion and await self._holds(opinion)):
+                if self._job.budget is None:
+                    return self._unjudged(None)
+                opinion = await self._converse()
+                if not self._latest.failure:
+                    memo.keep(key, _OPINION, opinion, await self._inputs.record(self._read))
         except ModelError as error:
-            return self._unjudged(ProofAttempt(ProofOutcome.NOT_TRIED, claim), error)
-        key = self._key(claim) if self._context.model else ""
-        opinion = await self._context.memo.get(key, _OPINION, inputs=self._readings) if key else None
-        # What somebody once had proved or refuted stays so, however minor the claim.
-        if not (self._is_due(tried.finding) or (opinion and opinion.was_requested)):
-            return Judgement(tried.finding, tried.outcome == ProofOutcome.REFUTED, _failures(tried))
-        return await self._judged(claim, tried, key, opinion)
+            return self._unjudged(error)
+        finding = _noted(self._latest.finding, opinion.words)
+        if opinion.obstacle and not opinion.is_refuted:
+            finding = _noted(finding, f"none could be written: {opinion.obstacle}", "proof")
+        return self._judgement(finding, opinion.is_refuted)
 
-    def _is_due(self, claim: Finding) -> bool:
+    @property
+    def _is_reproduced(self) -> bool:
+        return self._latest.outcome == ProofOutcome.REPRODUCED
+
+    async def _run(self, test: ProofFile | None) -> None:
+        """Runs a test, or else the witness. One that fails on its own assertion in new code must be able to pass."""
+        context, budget, claim = self._context, self._job.budget, replace(self._claim, test=test)
+        run = await try_claim(context, claim, self._job)
+        found = run.finding
+        if run.outcome == ProofOutcome.REPRODUCED:
+            evidence = tuple(item for item in found.evidence if item != NO_GROUNDS)
+            run = replace(run, finding=replace(found, evidence=evidence))
+        needs_fix = found.proof and found.rests_on_model and found.since is None and context.model
+        key = cache_key("passes once fixed", found.proof and found.proof.source, self._own.unit.text)
+        if needs_fix and not context.memo.recall(key, _FLAG):
+            fix = await context.fix_for(context, found, budget) if budget else None
+            if fix and fix.checks.get("witness") == "passed":
+                context.memo.keep(key, _FLAG, True)
+            elif budget:
+                unproved = replace(claim, evidence=(Evidence("witness", _NO_FIX), *claim.evidence))
+                run = ProofAttempt(ProofOutcome.PROVES_NOTHING, unproved, f"{run.feedback}\n\nIt {_NO_FIX}.")
+            else:
+                run = ProofAttempt(ProofOutcome.NOT_TRIED, claim)
+        self._latest = run
+
+    def _is_due(self) -> bool:
         """A run cannot tell whether a difference is intended, or whether the model expects the right value."""
-        settings = self._context.settings
+        claim, settings = self._latest.finding, self._settings
         is_open = claim.grounding == "unverified" or claim.since == "change" or claim.rests_on_model
         is_grave = settings.second_opinion and claim.at_least("major") and claim.rule != UNMET_GOAL
         is_worthwhile = is_grave and (settings.run or claim.confidence < _SURE) and self._job.wanted(claim)
-        return self._context.model is not None and is_open and (is_worthwhile or self._insists)
+        return self._context.model is not None and is_open and (is_worthwhile or self._is_requested)
 
-    async def _judged(
-        self, claim: Finding, tried: ProofAttempt, key: str, opinion: Opinion | None
-    ) -> Judgement:
-        try:
-            if opinion and opinion.test and opinion.test != claim.test:
-                tried = await attempt(self._desk, replace(claim, test=opinion.test))
-        except ModelError as error:
-            return self._unjudged(tried, error)
-        if opinion and (tried.outcome.name == opinion.outcome or tried.outcome == ProofOutcome.NOT_TRIED):
-            is_unproved = not opinion.is_refuted and tried.outcome != ProofOutcome.REPRODUCED
-            if not (self._insists and is_unproved):
-                return _concluded(tried, opinion)
-        if self._job.budget is None:
-            return self._unjudged(tried, None)
-        # It loads pydantic.
-        from reflect_lsp.critique.model.prover import Prover
+    async def _holds(self, opinion: _Opinion) -> bool:
+        if opinion.test and opinion.test != self._claim.test:
+            await self._run(opinion.test)
+        is_alike = self._latest.outcome.name in (opinion.outcome, ProofOutcome.NOT_TRIED.name)
+        return is_alike and (opinion.is_refuted or self._is_reproduced or not self._is_requested)
 
-        prover = Prover(self._desk, self._readings, claim, tried, attempt)
-        try:
-            is_refuted, words = await prover.converse()
-        except ModelError as error:
-            return self._unjudged(prover.tried, error)
-        tried = prover.tried
-        opinion = Opinion(
-            is_refuted, words, tried.outcome.name, tried.finding.test, prover.obstacle, self._insists
+    def _key(self) -> str:
+        claim, settings, unit = self._claim, self._settings, self._own.unit
+        earlier = earlier_version(self._scope, self._own)
+        return cache_key(
+            "verdict",
+            [unit.identity, earlier and earlier.unit.identity, unit.relative(claim.span.start)],
+            [PROMPT_VERSION, *(prompt_text(__package__, name) for name in ("verdict", "proving"))],
+            [claim_text(claim), claim.witness, self._principle, self._job.goal],
+            [settings.run, settings.test_command, settings.reasoning_effort, settings.proof_grants],
+            [settings.provider, settings.base_url, settings.second_opinion_model or settings.model],
         )
-        if not tried.failure:
-            self._context.memo.keep(key, _OPINION, opinion, prover.reads)
-        return _concluded(tried, opinion)
 
-    def _unjudged(self, tried: ProofAttempt, error: ModelError | None) -> Judgement:
+    async def _converse(self) -> _Opinion:
+        """The model may look things up, write a test, and see what came of it."""
+        # These load pydantic.
+        from reflect_lsp.critique.model.conversation import Conversation
+        from reflect_lsp.critique.model.lookups import Lookups
+        from reflect_lsp.critique.model.replies import VERDICT
+
+        scope, claim, guide, obstacle = self._scope, self._claim, None, ""
+        if self._settings.run and not self._is_reproduced:
+            found = await guide_for(self._context, claim)
+            guide, obstacle = (found, "") if isinstance(found, Guide) else (None, found.reason)
+        code, shown = await code_around(scope, claim, self._own)
+        versions = (version for one in (self._own, *shown) for version in (one, earlier_version(scope, one)))
+        masker = scope.masker(*(version.snapshot for version in versions if version))
+        system = Template(prompt_text(__package__, "verdict")).substitute(
+            lookups=prompt_text(__package__, "lookups"),
+            proving=f"\n{prompt_text(__package__, 'proving')}\n" if guide else "",
+        )
+        prompt = Prompt(system, masker.hide(await self._question(code, guide)))
+        model = self._settings.second_opinion_model
+        talk = Conversation(Lookups(scope, [claim.snapshot]), VERDICT, prompt, masker, scope.rounds, model)
+        verdict = await talk.reply()
+        for left in reversed(range(_TRIES)) if guide else ():
+            test = verdict.test and scope.from_root(verdict.test)
+            if test in (None, self._latest.finding.test) or self._is_reproduced:
+                break
+            await self._run(test)
+            hint = _CANNOT_RUN if self._latest.outcome == ProofOutcome.CANNOT_RUN else ""
+            advice = _REPRODUCED if self._is_reproduced else _TRY_AGAIN.format(left) if left else _NO_TRIES
+            verdict = await talk.reply(sections(self._result(), hint, advice))
+        test = self._latest.finding.test
+        if guide and test is None:
+            obstacle = "the model gave no test"
+        current = (one for one in shown if scope.is_in_head(one.snapshot))
+        self._read |= unit_inputs(scope, [*current, *talk.units_read]) | talk.other_inputs
+        is_refuted, words = await self._conclusion(verdict)
+        return _Opinion(is_refuted, words, self._latest.outcome.name, test, obstacle, self._is_requested)
+
+    async def _question(self, code: str, guide: Guide | None) -> str:
+        claim, tried = self._claim, self._latest.finding
+        test = tried.test.source if tried.test else tried.witness or ""
+        return sections(
+            fenced("Goal", self._job.goal or ""),
+            "Running is permitted." if self._settings.run else "",
+            await how_tests_are_written(self._scope, guide) if guide else "",
+            fenced("The team's principle", self._principle),
+            code,
+            fenced(f"Claim about line {claim.line} of {self._scope.name_of(claim.path)}", claim_text(claim)),
+            fenced("Its test", test) if self._latest.feedback else "",
+            self._result(),
+        )
+
+    def _result(self) -> str:
+        return fenced("What came of running the test", self._latest.feedback)
+
+    async def _conclusion(self, verdict: "Verdict") -> tuple[bool, str]:
+        """Returns whether the claim is refuted, and the words that say so."""
+        if verdict.upheld is None and not verdict.test:
+            raise ModelError("the model only asked for look-ups, and never gave its verdict")
+        reason = plain(verdict.reason)[:500]
+        if verdict.upheld is not False:
+            return False, f"upheld: {reason}"
+        grounds = await self._quoted(verdict.because) if verdict.because else None
+        if grounds is None and self._latest.outcome != ProofOutcome.REFUTED:
+            return False, f"doubted, but not refuted: {reason}"
+        self._read.update(grounds or ())
+        return True, f"refuted: {reason}"
+
+    async def _quoted(self, citation: "Citation") -> set[Input] | None:
+        """Finds what a refutation rests on, unless it does not really quote the code, a commit message or the goal."""
+        scope, own, quote = self._scope, self._claim.snapshot, citation.quote or ""
+        if len("".join(unfenced(quote).split())) < _SHORTEST_QUOTE:
+            return None
+        if not citation.path:
+            return (
+                {("intent", unfenced(quote))} if await self._inputs.state("intent", unfenced(quote)) else None
+            )
+        is_own = f"/{scope.name_of(own.path)}".endswith(f"/{citation.path}")
+        paths = [] if is_own else await scope.sources.named(citation.path.partition(":")[0])
+        for now in [own] if is_own else filter(None, map(self._context.head.find, paths[:3])):
+            for file in filter(None, (now, await scope.old_version(now.path) if now.path else None)):
+                if places := find_quote(file, (file.span,), scope.masker(file).reveal(quote)):
+                    one = unit_on(file, file.lines.line_of(places[0].start))
+                    return unit_inputs(scope, [one]) if file is now else {("base", str(file.path))}
+        return None
+
+    def _unjudged(self, error: ModelError | None) -> Judgement:
         """A claim that waits for its proof is only unverified. One that waits to be judged must fail no build."""
-        claim, failures = tried.finding, _failures(tried)
-        if self._context.settings.run and claim.grounding == "unverified":
+        claim = self._latest.finding
+        if self._settings.run and claim.grounding == "unverified":
             claim = _noted(claim, f"not proved, because {error}" if error else "not proved yet")
         else:
             why = "none could be had" if error else "not asked yet"
             claim = replace(_noted(claim, f"{why}, so this is shown as minor"), severity="minor")
-        failures += (error.failure(claim.path, KIND, claim.symbol),) if error else ()
-        return Judgement(claim, failures=failures)
-
-    def _key(self, claim: Finding) -> str:
-        settings, own = (
-            self._context.settings,
-            FileUnit(claim.snapshot, claim.snapshot.unit_at(claim.span.start)),
-        )
-        earlier = earlier_version(self._desk, own)
-        return cache_key(
-            "verdict",
-            [own.unit.identity, earlier and earlier.unit.identity, own.unit.relative(claim.span.start)],
-            [prompt_text(__package__, name) for name in ("verdict", "proving")],
-            [claim_text(claim), claim.witness],
-            [principle_of(self._desk, claim), self._job.goal, settings.run, settings.test_command],
-            [settings.provider, settings.base_url, settings.second_opinion_model or settings.model],
-            [settings.reasoning_effort, settings.proof_grants],
+        return self._judgement(
+            claim, failure=error.failure(claim.path, KIND, claim.symbol) if error else None
         )
 
-
-def _concluded(tried: ProofAttempt, opinion: Opinion) -> Judgement:
-    finding = _noted(tried.finding, opinion.words)
-    if opinion.obstacle and not opinion.is_refuted:
-        finding = _noted(finding, f"none could be written: {opinion.obstacle}", "proof")
-    return Judgement(finding, opinion.is_refuted, _failures(tried))
-
-
-def _failures(tried: ProofAttempt) -> tuple[Failure, ...]:
-    return (tried.failure,) if tried.failure else ()
+    def _judgement(
+        self, finding: Finding, is_refuted: bool = False, failure: Failure | None = None
+    ) -> Judgement:
+        return Judgement(finding, is_refuted, tuple(filter(None, [self._latest.failure, failure])))
 
 
 def _noted(claim: Finding, text: str, kind: str = KIND) -> Finding:

@@ -1,63 +1,391 @@
 """Answers to what the model asks about the project. A bad question gets a short answer, and fails nothing."""
 
-from collections.abc import Sequence
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
 
-from reflect_lsp.critique.model.browsing import Browser
-from reflect_lsp.critique.model.desk import Desk
-from reflect_lsp.critique.model.installed import Installed
-from reflect_lsp.critique.model.questions import KINDS, Found, Question
-from reflect_lsp.critique.model.readings import of_run, script_output
-from reflect_lsp.critique.model.symbols import SymbolFinder
+from reflect_lsp.critique.graph import Link, link_to, members, owner_of, statement_rows, unit_on
+from reflect_lsp.critique.model.cache import Input
+from reflect_lsp.critique.model.prompts import Line, fitting, shortened
+from reflect_lsp.critique.model.replies import LOOKUP_KINDS, Question
+from reflect_lsp.critique.model.scope import ModelScope
+from reflect_lsp.critique.neighbours import excerpt
 from reflect_lsp.processes import ToolError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
+from reflect_lsp.repo.walking import typed_matcher
+from reflect_lsp.settings.languages import known_for
+from reflect_lsp.settings.places import has_marks, holds_home
+from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
-# In characters.
+Matches = Mapping[Snapshot, Sequence[int]]
+"""Rows, by their file."""
+
+_NO_SUCH_FILE = "No such file can be read: it does not exist, is no text, or is withheld. `list` finds paths."
+_NOT_SEARCHED = (
+    "Nothing was searched: that path matches no file, or only lock files, packages or withheld files."
+)
+_CUT = 'Cut: these lines match too. `read` them, or narrow the search with a "path".'
+_PLACE = re.compile(r"(?s)(.*?)(?:(?::|#L)(\d{1,9})(?:\s*[-–:]\s*L?(\d{0,9}))?)?")
+_DECLARES = (
+    r"^\s*(?:[\w@<>\[\]?,.*&]+\s+){{0,6}}[\"'$]?{name}[\"']?\s*(?::[^=]*)?(?::?=(?!=)|:)"
+    r"|\b(?:def|fn|func|function|class|struct|enum|type|macro|define|scope|block|CREATE\s+\w+)\W+{name}\b"
+)
+# These count characters.
 _LONGEST_ANSWER, _LONGEST_NAME, _LONGEST_SCRIPT = 20_000, 300, 4000
+_LONGEST_READ_LINE, _LONGEST_MATCH, _EACH_USER = 2000, 240, 900
+
+_AROUND_ONE_LINE, _LONGEST_STATEMENT = 20, 40
+_MOST_MATCHES, _FEWEST_IN_A_FILE = 120, 6
+_MOST_WITH_CONTEXT = 12
+"""With more matches than this, each is shown without the lines around it."""
+_MOST_FILES, _MOST_PACKAGE_FILES, _MOST_MEANT, _MOST_SITES = 200, 4000, 6, 12
+
+
+@dataclass(frozen=True)
+class Found:
+    text: str
+    """It is masked."""
+    units: Sequence[FileUnit] = ()
+    """The units of the head that it quotes."""
+    inputs: Sequence[Input] = ()
+    """What else it rests on."""
+
+
+@dataclass(frozen=True)
+class _Symbol:
+    """Models write `Cart.total`, `total()`, `Cart::total`, `shop.cart.Cart.total` and `shop/cart.py:Cart.total`."""
+
+    path: str
+    parts: Sequence[str]
+    name: str
+
+    @classmethod
+    def parse(cls, target: str) -> "_Symbol":
+        path, _, symbol = re.sub(r"::|->|#", ".", target.strip("`")).rpartition(":")
+        parts = re.findall(r"[\w$?!-]+", re.sub(r"^(?:\w+ +)+|\(.*", "", symbol.strip())) or [""]
+        return cls(path, parts, parts[-1])
+
+    def among(self, snapshots: Iterable[Snapshot]) -> list[FileUnit]:
+        """Finds the units of that name. Those with the right owner count first, and then those with a body."""
+        found = [FileUnit(s, unit) for s in snapshots for unit in s.units if unit.name == self.name]
+        ending = f".{'.'.join(self.parts[-2:])}"
+        found = [one for one in found if f".{one.unit.symbol}".endswith(ending)] or found
+        return [one for one in found if not one.unit.trivial or one.unit.kind == "class"] or found
 
 
 class Lookups:
-    """For one job. The project is read through `Sources`, which holds nothing that is withheld."""
+    """The project is read through `Sources`, which holds nothing that is withheld.
 
-    def __init__(self, desk: Desk) -> None:
-        self.desk = desk
-        installed, room = Installed(desk.context), min(_LONGEST_ANSWER, desk.room // 3)
-        self.browser = Browser(desk, installed, room)
-        self._symbols = SymbolFinder(desk, self.browser, installed, room)
+    `near` are the files under review. Their languages' installed packages are all that is read outside the project.
+    """
 
-    async def answer(self, question: Question, near: Sequence[Snapshot]) -> Found:
-        """`near` are the files under review. Raises DeadlineError."""
+    def __init__(self, scope: ModelScope, near: Sequence[Snapshot]) -> None:
+        self.scope, self._near, self._room = scope, near, min(_LONGEST_ANSWER, scope.room // 3)
+        self._sources, self._graph, self._head = scope.sources, scope.graph, scope.context.head
+
+    async def answer(self, question: Question) -> Found:
+        """Raises DeadlineError."""
         kind, target = question.kind, question.target
-        if not self.desk.context.settings.send_other_files:
-            return Found(question, "Look-ups are switched off.")
-        if kind not in KINDS or not target:
-            return Found(question, f"Give a `target`, and one of these as `kind`: {', '.join(KINDS)}.")
+        if not self.scope.settings.send_other_files:
+            return Found("Look-ups are switched off.")
+        if kind not in LOOKUP_KINDS or not target:
+            return Found(f"Give a `target`, and one of these as `kind`: {', '.join(LOOKUP_KINDS)}.")
         if max(len(target), len(question.path)) > (_LONGEST_SCRIPT if kind == "run" else _LONGEST_NAME):
-            return Found(question, "That is too long.")
+            return Found("That is too long.")
+        answers = {
+            "read": self._read,
+            "old": self._read,
+            "list": self._list,
+            "search": self._search,
+            "definition": self._definition,
+            "run": self._run,
+        }
         try:
-            match kind:
-                case "read" | "old":
-                    return await self.browser.read(question, near)
-                case "list":
-                    return await self.browser.list_paths(question)
-                case "search":
-                    return await self.browser.search(question)
-                case "definition":
-                    return await self._symbols.definition(question, near)
-                case "run":
-                    return await self._run(question, near)
-                case _:
-                    return await self._symbols.users(question, near)
+            return await answers.get(kind, self._users)(question)
         except (OSError, ValueError, ToolError):
-            return Found(question, "That could not be looked up.")
+            return Found("That could not be looked up.")
 
-    async def _run(self, question: Question, near: Sequence[Snapshot]) -> Found:
-        file = next(filter(self.desk.graph.has_index, near), None)
-        shown = await script_output(self.desk, file, question.target, may_run=True) if file else None
-        if file is None or shown is None:
-            why = (
-                "cannot be run for these files"
-                if self.desk.context.runner
-                else "are not permitted in this review"
+    async def _run(self, question: Question) -> Found:
+        file = next(filter(self._graph.has_index, self._near), None)
+        if file and (output := await self.scope.script_output(file, question.target)) is not None:
+            return Found(output, inputs=[("run", json.dumps([str(file.path), question.target]))])
+        why = (
+            "cannot be run for these files"
+            if self.scope.context.runner
+            else "are not permitted in this review"
+        )
+        return Found(f"Scripts {why}. Judge by reading.")
+
+    async def _read(self, question: Question) -> Found:
+        place = _PLACE.fullmatch(question.target.strip("`"))
+        assert place is not None
+        is_old, name, snapshot = question.kind == "old", place[1], None
+        gone = await self._sources.sendable(self.scope.change.gone if is_old else ())
+        paths = await self._sources.named(name, [*await self._sources.paths(), *gone])
+        if len(paths) > 1:
+            return self._listed("Several files have that name:", paths)
+        if paths:
+            snapshot = await self.scope.old_version(paths[0]) if is_old else self._head.find(paths[0])
+        elif not is_old:
+            snapshot = self._installed_named(name)
+        if snapshot is None:
+            return Found(_NO_SUCH_FILE)
+        count = snapshot.lines.covered(snapshot.span)[-1] + 1
+        first, last = int(place[2] or 1), int(place[3] or count)
+        if place[2] and place[3] is None:
+            first, last = first - _AROUND_ONE_LINE, first + _AROUND_ONE_LINE
+        wanted = range(max(first, 1) - 1, min(last, count))
+        lines = fitting(self._listing(snapshot, wanted), self._room)
+        rows = wanted[: len(lines)]
+        if len(rows) < len(wanted):
+            lines.append(f"Cut here. For the rest, ask for {name}:{rows.stop + 1}-{wanted.stop}")
+        elif len(rows) < count:
+            lines.append(f"The file has {count} lines.")
+        if is_old or not paths:
+            return Found("\n".join(lines), inputs=[("base" if is_old else "installed", str(snapshot.path))])
+        return Found("\n".join(lines), list(dict.fromkeys(unit_on(snapshot, row) for row in rows)))
+
+    def _listing(self, snapshot: Snapshot, rows: Iterable[int], width: int = _LONGEST_READ_LINE) -> list[str]:
+        lines = self.scope.masked_lines(snapshot)
+        return [str(Line("", row, shortened(lines[row], width))) for row in rows]
+
+    async def _list(self, question: Question) -> Found:
+        matches, folder = self._matcher(question.target.strip("`")), self._sources.folder
+        readable, is_a_project = (
+            set(await self._sources.paths()),
+            has_marks(folder) and not holds_home(folder),
+        )
+
+        def is_listed(path: Path) -> bool:
+            """That an image or a lock file exists is worth knowing, although it cannot be read."""
+            return matches(path) and (path in readable or (is_a_project and bool(why_never_read(path))))
+
+        paths = await self._sources.sendable(await self._head.tree.files(folder, is_listed))
+        return self._listed(f"Paths that match: {len(paths)}", paths)
+
+    def _listed(self, heading: str, paths: Sequence[Path]) -> Found:
+        names = fitting(map(self.scope.name_of, paths), self._room // 2)
+        if left := len(paths) - len(names):
+            names.append(f"Cut here, with {left} more. Give a narrower glob.")
+        return Found("\n".join([heading, *names]))
+
+    def _matcher(self, glob: str) -> Callable[[Path], bool]:
+        """Models mean a pattern as git or as a shell would, so either reading counts."""
+        if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
+            options = [self._matcher(f"{found[1]}{option}{found[3]}") for option in found[2].split(",")[:20]]
+            return lambda path: any(option(path) for option in options)
+        as_git, as_shell = typed_matcher([re.sub(r"\*{3,}", "**", glob)]), glob.removeprefix("./")
+
+        def matches(path: Path) -> bool:
+            name = self._sources.name_of(path)
+            is_inside = glob in ("", ".") or name.startswith(f"{as_shell.rstrip('/')}/")
+            # git's reading backtracks on many stars, and the shell's does not.
+            return is_inside or fnmatchcase(name, as_shell) or (glob.count("*") <= 8 and bool(as_git(name)))
+
+        return matches
+
+    async def _search(self, question: Question) -> Found:
+        """A text of several lines is sought by its longest."""
+        text, glob = max(map(str.strip, question.target.splitlines()), key=len), question.path
+        if glob and not any(map(self._matcher(glob), await self._sources.paths())):
+            return Found(_NOT_SEARCHED)
+        return self._shown(await self._matches(text, "", glob), glob)
+
+    async def _matches(self, text: str, pattern: str, glob: str = "") -> Matches:
+        """Finds the lines with a text that match a pattern. Only masked text counts, so no guess at a secret shows."""
+        found, search = {}, re.compile(pattern).search
+        paths = filter(self._matcher(glob), await self._sources.containing(text) if text else ())
+        for snapshot in filter(None, map(self._head.find, paths)):
+            lines = enumerate(self.scope.masked_lines(snapshot))
+            if rows := [row for row, line in lines if text in line and search(line)]:
+                found[snapshot] = rows
+        return found
+
+    def _shown(self, matches: Matches, glob: str) -> Found:
+        """Code comes before tests. Of a generated file, and of what does not fit, only the places are given."""
+        settings = self.scope.settings
+        if not matches:
+            some = f"the files of these languages: {', '.join(settings.languages)}"
+            searched = some if "languages" in settings.origins else "any text file"
+            return Found(f"None found in {searched}{f' that matches {glob}' if glob else ''}.")
+        around = int(sum(map(len, matches.values())) <= _MOST_WITH_CONTEXT)
+        each, room = max(_MOST_MATCHES // len(matches), _FEWEST_IN_A_FILE), self._room // 2
+        blocks, units, left = list[str](), list[FileUnit](), list[str]()
+        for snapshot in sorted(matches, key=self._graph.is_test):
+            rows, name = matches[snapshot], self.scope.name_of(snapshot.path)
+            is_shown = room > 0 and not (snapshot.path and self._head.why_skipped(snapshot.path))
+            near = {other for row in rows[:each] for other in range(row - around, row + around + 1)}
+            wanted = sorted(near.intersection(range(len(snapshot.lines)))) if is_shown else []
+            if lines := fitting(self._listing(snapshot, wanted, _LONGEST_MATCH), room):
+                blocks.append("\n".join([name, *lines]))
+                room -= len(blocks[-1])
+            seen = set(wanted[: len(lines)])
+            units += (unit_on(snapshot, row) for row in rows if row in seen)
+            if rest := [str(row + 1) for row in rows if row not in seen]:
+                more = f" and {len(rest) - 8} more" if len(rest) > 8 else ""
+                left.append(f"{name}: {', '.join(rest[:8])}{more}")
+        if named := fitting(left, self._room // 4):
+            more = f"\nAnd {len(left) - len(named)} more files." if len(left) > len(named) else ""
+            blocks.append("\n".join([_CUT, *named]) + more)
+        return Found("\n\n".join(blocks), list(dict.fromkeys(units)))
+
+    async def _definition(self, question: Question) -> Found:
+        symbol = _Symbol.parse(question.target)
+        own = await self._in_project(symbol, self._near)
+        # The project may have a namesake of what the code under review takes from a package.
+        installed = await self._in_packages(symbol, by_name=not own)
+        deleted = [] if own else await self._in_base(symbol)
+        if not (own or installed or deleted):
+            return await self._declared(symbol)
+        blocks, room = [], self._room // len(own + installed + deleted)
+        for label, units in (("", own), ("Installed: ", installed), ("Deleted by the change: ", deleted)):
+            for one in units:
+                path, rows = one.snapshot.path, one.snapshot.lines.covered(one.unit.span)
+                name = self._installed_name(path) if path and units is installed else self.scope.name_of(path)
+                lines = fitting(self._listing(one.snapshot, rows), room)
+                if len(lines) < len(rows):
+                    lines.append(f"Cut here. The rest is at {name}:{rows[len(lines)] + 1}-{rows[-1] + 1}")
+                blocks.append("\n".join([f"{label}{one.unit.symbol} in {name}", *lines]))
+        inputs: list[Input] = [("installed", str(one.snapshot.path)) for one in installed]
+        inputs += (("base", str(one.snapshot.path)) for one in deleted)
+        return Found("\n\n".join(blocks), own, inputs)
+
+    async def _in_project(self, symbol: _Symbol, near: Sequence[Snapshot]) -> list[FileUnit]:
+        """The likeliest come first."""
+        head, paths = self._head, await self._sources.containing(symbol.name) if symbol.name else []
+        if symbol.path and (named := await self._sources.named(symbol.path)):
+            paths = [path for path in paths if path in named]
+        elif "/" in symbol.path:
+            return []
+        files = (s for s in map(head.find, paths) if s and s.grammar.defines(symbol.name).search(s.data))
+        words = {*symbol.parts, *re.findall(r"\w+", symbol.path)}
+
+        def remoteness(one: FileUnit) -> tuple[bool, ...]:
+            file = one.snapshot
+            return not file.path or file.path.stem not in words, self._graph.is_test(file), file not in near
+
+        return sorted(symbol.among(itertools.islice(files, _MOST_FILES)), key=remoteness)[:_MOST_MEANT]
+
+    async def _in_base(self, symbol: _Symbol) -> list[FileUnit]:
+        paths = list(self.scope.change.moves)
+        paths = await self._sources.named(symbol.path, paths) if "." in symbol.path else paths
+        olds = [await self.scope.old_version(path) for path in paths]
+        return symbol.among(old for old in olds if old and symbol.name in old.text)[:3]
+
+    async def _declared(self, symbol: _Symbol) -> Found:
+        """Finds a constant, a field, or whatever a language with no outline defines."""
+        named = await self._sources.named(symbol.path) if symbol.path else []
+        matches = await self._matches(symbol.name, _DECLARES.format(name=re.escape(symbol.name)))
+        whole = {
+            file: sorted(
+                {row for start in starts for row in statement_rows(file, start)[:_LONGEST_STATEMENT]}
             )
-            return Found(question, f"Scripts {why}. Judge by reading.")
-        return Found(question, shown, others=of_run(file, question.target, shown))
+            for file, starts in matches.items()
+            if not named or file.path in named
+        }
+        if not whole:
+            return Found("No definition of that name was found. `search` finds any text.")
+        found = self._shown(whole, "")
+        return replace(found, text=f"These lines look like its definition:\n{found.text}")
+
+    async def _users(self, question: Question) -> Found:
+        """Gives what the index resolves, and then what only the text shows."""
+        symbol, focus = _Symbol.parse(question.target), dict[FileUnit, list[int]]()
+        meant = (await self._in_project(symbol, self._near))[:3]
+        for one in meant:
+            for link in await self._links(question.kind, one):
+                focus.setdefault(link.to, []).append(link.row)
+        excerpts = {one: excerpt(one, rows, _EACH_USER) for one, rows in focus.items()}
+        listings = ([self.scope.title_of(one), *self._listing(one.snapshot, excerpts[one])] for one in focus)
+        blocks = fitting(map("\n".join, listings), self._room // 2)
+        shown, rest = list(focus)[: len(blocks)], {}
+        seen = {(one.snapshot, row) for one in shown for row in excerpts[one]}
+        seen |= {(one.snapshot, link_to(one).row) for one in meant}
+        word = rf"(?<!\w){re.escape(symbol.name)}(?!\w)"
+        for file, rows in (await self._matches(symbol.name, word, question.path)).items():
+            # Most lines that name a class do not extend it.
+            is_wanted = {"tests": self._graph.is_test(file), "subclasses": not blocks}.get(
+                question.kind, True
+            )
+            if is_wanted and (unseen := [row for row in rows if (file, row) not in seen]):
+                rest[file] = unseen
+        by_text = self._shown(rest, question.path)
+        if rest or not blocks:
+            heading = "Other lines with that word" if blocks else "No use could be resolved"
+            blocks.append(f"{heading}. This is a text search, so it may show namesakes:\n{by_text.text}")
+        return Found("\n\n".join(blocks), [*shown, *by_text.units])
+
+    async def _links(self, kind: str, one: FileUnit) -> list[Link]:
+        graph, owner = self._graph, owner_of(one)
+        if kind == "subclasses":
+            children = await graph.subclasses(owner) if owner else []
+            found = [unit for child in children for unit in members(child, one.unit.name) or [child]]
+            return list(map(link_to, found or await self._implementations(one)))
+        named = owner if owner and one.unit.name == one.snapshot.grammar.constructor else one
+        links = await graph.users(named.unit.name, [named, one], in_tests=kind == "tests")
+        return [link for link in links if kind != "tests" or graph.is_test(link.to.snapshot)]
+
+    async def _implementations(self, interface: FileUnit) -> list[FileUnit]:
+        """Finds the methods named like one with no body. A Go or TypeScript type need not say what it implements."""
+        file, symbol = interface.snapshot, interface.unit.symbol
+        own = (unit for unit in file.units if symbol in (unit.symbol, unit.symbol.rpartition(".")[0]))
+        promised = next((unit.name for unit in own if unit.kind == "function" and unit.trivial), None)
+        found = await self._in_project(_Symbol.parse(promised), [file]) if promised else []
+        return [one for one in found if "." in one.unit.symbol and not one.unit.trivial]
+
+    async def _in_packages(self, symbol: _Symbol, by_name: bool) -> list[FileUnit]:
+        if symbol.path and await self._sources.named(symbol.path):
+            return []
+        if symbol.path and (file := self._installed_named(symbol.path)):
+            return symbol.among([file])
+        for snapshot in filter(self._graph.has_index, self._near):
+            sites = [(snapshot, span) for span in snapshot.syntax.sites_of(symbol.name)[:_MOST_SITES]]
+            for path, row in itertools.chain(*await self._graph.places(sites)):
+                if file := self._installed(path):
+                    return symbol.among([file])[:1] or [unit_on(file, row)]
+        return symbol.among(self._installed_defining(symbol))[:2] if by_name else []
+
+    @cached_property
+    def _libraries(self) -> dict[Path, str]:
+        """The folders of installed packages, each with its language."""
+        context = self.scope.context
+        folders = (
+            (folder, file) for file in self._near for folder in context.toolchain_of(file).libraries(file)
+        )
+        return {folder: context.language_of(file).family for folder, file in folders}
+
+    def _installed(self, path: Path) -> Snapshot | None:
+        """Links are followed first, so that none leads out."""
+        real, head = Path(os.path.realpath(path)), self._head
+        languages = [language for folder, language in self._libraries.items() if real.is_relative_to(folder)]
+        if known_for(real).name not in languages or holds_credentials(real):
+            return None
+        return None if head.excludes(real) or head.excludes(path) else head.find(real)
+
+    def _installed_name(self, path: Path) -> str:
+        return path.relative_to(next(filter(path.is_relative_to, self._libraries)).parent).as_posix()
+
+    def _installed_named(self, name: str) -> Snapshot | None:
+        """The name counts from a folder of packages, with or without that folder's own name."""
+        places = (top / name for folder in self._libraries for top in (folder, folder.parent))
+        return next(filter(None, map(self._installed, filter(os.path.isfile, places))), None)
+
+    def _installed_defining(self, symbol: _Symbol) -> Iterator[Snapshot]:
+        """Yields the files that may define a dotted name, in the package that its first parts name."""
+        parts, word = (
+            [*re.findall(r"[\w@-]+", symbol.path), *symbol.parts],
+            symbol.name.encode(errors="replace"),
+        )
+        for folder in self._libraries:
+            packages = (folder.joinpath(*parts[:count]) for count in range(len(parts) - 1, 0, -1))
+            listings = ([*p.parent.glob(f"{p.name}.*"), *sorted(p.rglob("*.*"))] for p in packages)
+            for path in next(filter(None, listings), [])[:_MOST_PACKAGE_FILES]:
+                file = self._installed(path) if word in (self._head.read(path) or b"") else None
+                if file and file.grammar.defines(symbol.name).search(file.data):
+                    yield file

@@ -1,18 +1,37 @@
-"""Names for findings that survive moved lines and reworded messages, and the dismissals that they match."""
+"""Ids of findings, which survive moved lines and reworded messages, and the dismissals that match them."""
 
 import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
 
+from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding
-from reflect_lsp.store.dismissals import Dismissal
+from reflect_lsp.repo.change import Change
+from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.dismissals import Dismissal, update_dismissals
+from reflect_lsp.store.memo import Codec
+from reflect_lsp.store.memory import Feedback
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _MOST_OCCURRENCES = 10
+_CLAIMED = (
+    "symbol",
+    "line",
+    "rule",
+    "category",
+    "severity",
+    "confidence",
+    "message",
+    "explanation",
+    "suggestion",
+)
+"""The fields that a finding takes from a model's claim as they are."""
 
 
 def _digest(*parts: object) -> str:
@@ -20,7 +39,7 @@ def _digest(*parts: object) -> str:
 
 
 def statement_key(finding: Finding) -> str:
-    """A hash of the tokens of the statement around a finding; of its header, if it is compound."""
+    """Hashes the tokens of the statement around a finding; of its header, if it is compound."""
     return _digest(finding.snapshot.syntax.tokens(finding.snapshot.head_at(finding.span)))
 
 
@@ -33,7 +52,7 @@ def _former_keys(snapshot: Snapshot, head: Span) -> set[str]:
 
 
 def identified(findings: Iterable[Finding], name: str | None) -> list[Finding]:
-    """One file's findings in source order, with ids and node types. `name` is its path from the root."""
+    """Sorts one file's findings and gives them ids and node types. `name` is its path from the root."""
     seen: Counter[tuple[str, str, str]] = Counter()
     alike: Counter[tuple[str, str, str]] = Counter()
     named = []
@@ -62,6 +81,11 @@ def dismissal_of(finding: Finding, name: str | None, reason: str = "") -> Dismis
         shape=finding.shape,
         reason=reason,
     )
+
+
+def _has_id_of(entry: Dismissal, keys: Iterable[str], occurrence: int) -> bool:
+    """An entry without a shape is known by its id, which is tried against what the statement may have looked like."""
+    return any(_digest(entry.path, entry.symbol, entry.rule, key, occurrence) == entry.id for key in keys)
 
 
 class DismissalIndex:
@@ -102,10 +126,7 @@ class DismissalIndex:
             elif entry.shape:
                 is_same = entry.shape == finding.shape
             else:
-                # Without a shape, its id is tried against what the statement may have looked like.
-                is_same = entry.id in {
-                    _digest(entry.path, entry.symbol, entry.rule, k, int(occurrence)) for k in keys
-                }
+                is_same = _has_id_of(entry, keys, int(occurrence))
             if is_same:
                 found.append(entry)
         if own := [entry for entry in found if entry.path == (name or "") or entry.id == finding.id]:
@@ -114,28 +135,91 @@ class DismissalIndex:
         return list(itertools.islice(free, 1))
 
     def with_statements_in(self, snapshot: Snapshot, name: str) -> list[Dismissal]:
-        """The entries whose statement a file still has, whether or not a critic flags it today."""
+        """Finds the entries whose statement a file still has, whether or not a critic flags it today."""
         found = []
-        for unit in snapshot.units:
-            entries = self._entries(name, unit.symbol)
-            heads = (
-                [s.head for piece in unit.pieces for s in snapshot.syntax.statements_in(piece)]
-                if entries
-                else []
-            )
+        for unit in (unit for unit in snapshot.units if self._entries(name, unit.symbol)):
+            heads = [s.head for piece in unit.pieces for s in snapshot.syntax.statements_in(piece)]
             plain = {_plain_key(snapshot, head) for head in heads}
             keys = {key for head in heads for key in _former_keys(snapshot, head)}
-            for entry in entries:
+            for entry in self._entries(name, unit.symbol):
                 if entry.shape or entry.statement:
                     is_there = entry.shape.partition(".")[0] in plain or entry.statement in keys
                 else:
-                    tries = itertools.product(range(_MOST_OCCURRENCES), keys)
-                    is_there = any(
-                        _digest(entry.path, unit.symbol, entry.rule, k, n) == entry.id for n, k in tries
-                    )
+                    is_there = any(_has_id_of(entry, keys, number) for number in range(_MOST_OCCURRENCES))
                 if is_there:
                     found.append(entry)
         return found
 
     def _entries(self, name: str, symbol: str) -> list[Dismissal]:
         return [e for e in self._by_symbol.get(symbol, ()) if e.path == name or self._was_at(name, e.path)]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """All that dismissing or proving a finding takes."""
+
+    root: str
+    entry: Dismissal
+    model: str
+    message: str
+    claim: dict[str, Any] | None = None
+    """For a model's finding, the claim as the model made it, so that it can be proved later."""
+    base: str | None = None
+    """The commit that its review counted from, if it had `--diff` or `--staged`."""
+
+    @classmethod
+    def of(cls, context: Context, finding: Finding) -> "Shown":
+        entry = dismissal_of(finding, context.name_of(finding.snapshot))
+        return cls(str(context.root), entry, context.learning.author(finding), finding.message)
+
+
+_CODEC = Codec[Shown](asdict, lambda stored: Shown(**{**stored, "entry": Dismissal(**stored["entry"])}))
+
+
+def _key(context: Context, finding_id: str) -> str:
+    return cache_key("shown", str(context.head.top), finding_id)
+
+
+def remember(context: Context, findings: Iterable[Finding], change: Change | None = None) -> None:
+    """Keeps what a later `dismiss` or `prove` needs. The tools can find their findings again for free."""
+    base = change.base.tree.commit if change and change.base else None
+    for finding in findings:
+        if finding.method != "analysis" and finding.path:
+            claim = _claim_of(context, finding) if finding.method == "opinion" else None
+            shown = replace(Shown.of(context, finding), claim=claim, base=base)
+            context.memo.keep(_key(context, finding.id), _CODEC, shown)
+
+
+def _claim_of(context: Context, finding: Finding) -> dict[str, Any]:
+    return {
+        **{name: getattr(finding, name) for name in _CLAIMED},
+        "quote": context.head.masker([finding.snapshot]).hide(finding.snapshot.slice(finding.span)),
+        "trigger": next((item.text for item in finding.evidence if item.kind == "model"), None),
+        "witness": finding.witness,
+        "test": finding.test and asdict(finding.test),
+    }
+
+
+def recall(context: Context, finding_id: str) -> Shown | None:
+    return context.memo.recall(_key(context, finding_id), _CODEC)
+
+
+def is_outgrown(context: Context, entry: Dismissal) -> bool:
+    """True when a mere claim was dismissed, and its id has since been shown for a fault that a test proves."""
+    shown = recall(context, entry.id) if entry.claim else None
+    return shown is not None and not shown.entry.claim
+
+
+def dismiss(context: Context, shown: Shown, reason: str) -> None:
+    """Raises WriteError."""
+    entry = replace(shown.entry, reason=reason)
+    update_dismissals(Path(shown.root), [entry])
+    # The file holds no message, and a list of dismissals shows it.
+    context.memo.keep(_key(context, entry.id), _CODEC, shown)
+    context.learning.add(Feedback(entry.id, entry.rule, shown.model, "dismissed", reason or shown.message))
+
+
+def undo(context: Context, finding_id: str) -> None:
+    """Raises WriteError."""
+    update_dismissals(context.root, remove=[finding_id])
+    context.learning.forget_dismissal(finding_id)

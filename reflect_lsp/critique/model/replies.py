@@ -1,18 +1,27 @@
-"""The replies that each role must give. Importing this loads pydantic, so it waits for a request."""
+"""The replies that a critic and a judge must give. Importing this loads pydantic, so it waits for a request."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
 
-from reflect_lsp.critique.model.questions import IN_A_ROUND, KINDS, Question
 from reflect_lsp.findings import CATEGORIES, SEVERITIES, Category, ProofFile, Severity
 from reflect_lsp.model.replies import Role
 from reflect_lsp.model.schemas import Line, array, reader, record, text
 
 MOST_FINDINGS = 25
-LONGEST_TEST = 12_000
+LOOKUPS_IN_A_ROUND = 12
+LOOKUP_KINDS = ("read", "old", "search", "list", "definition", "callers", "subclasses", "tests", "run")
 
 _Word = BeforeValidator(lambda v: "-".join(v.lower().replace("_", " ").split()) if isinstance(v, str) else v)
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: str
+    target: str
+    path: str = ""
+    """A glob that narrows a search."""
 
 
 def _texts(value: Any, *names: str) -> list[str]:
@@ -33,7 +42,7 @@ def _test(value: Any) -> ProofFile | None:
 
 
 _Test = Annotated[ProofFile | None, BeforeValidator(_test)]
-_Remark = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
+_Text = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
 
 
 class Claim(BaseModel):
@@ -42,7 +51,7 @@ class Claim(BaseModel):
     line: Line = None
     quote: str
     trigger: str | None = None
-    explanation: _Remark = None
+    explanation: _Text = None
     new: Annotated[bool | None, BeforeValidator(lambda v: v if isinstance(v, bool) else None)] = None
     rule: Annotated[str | None, _Word] = None
     category: Annotated[Category, _Word]
@@ -54,14 +63,12 @@ class Claim(BaseModel):
     test: _Test = None
 
 
-class Inquiry(BaseModel):
-    """A reply that may ask for look-ups."""
-
+class ReplyWithLookups(BaseModel):
     lookups: Annotated[list[Question], BeforeValidator(_questions)] = []
 
 
-class Critique(Inquiry):
-    summary: _Remark = None
+class Critique(ReplyWithLookups):
+    summary: _Text = None
     findings: list[Claim] = []
 
     @property
@@ -77,11 +84,11 @@ class Critique(Inquiry):
 
 
 class Citation(BaseModel):
-    path: _Remark = None
-    quote: _Remark = None
+    path: _Text = None
+    quote: _Text = None
 
 
-class Verdict(Inquiry):
+class Verdict(ReplyWithLookups):
     upheld: StrictBool | None = None
     reason: str = ""
     because: Annotated[Citation | None, BeforeValidator(lambda v: v if isinstance(v, dict) else None)] = None
@@ -98,7 +105,11 @@ def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
     return {"anyOf": [schema, {"type": "null"}]}
 
 
-_TEST = _or_null(record(path=text(200), source=text(LONGEST_TEST)))
+def _one_of(choices: tuple[str, ...]) -> dict[str, Any]:
+    return {"type": "string", "enum": list(choices)}
+
+
+_TEST = _or_null(record(path=text(200), source=text(12_000)))
 _CLAIM = record(
     path=text(300),
     symbol=text(120),
@@ -107,31 +118,20 @@ _CLAIM = record(
     explanation=text(700),
     new={"type": "boolean"},
     rule=text(60),
-    category={"type": "string", "enum": list(CATEGORIES)},
-    severity={"type": "string", "enum": list(SEVERITIES)},
+    category=_one_of(CATEGORIES),
+    severity=_one_of(SEVERITIES),
     confidence={"type": "number"},
     message=text(160),
     suggestion=text(240),
     witness=text(1800, optional=True),
     test=_TEST,
 )
-_LOOKUPS = array(
-    IN_A_ROUND,
-    record(kind={"type": "string", "enum": list(KINDS)}, target=text(1800), path=text(200, optional=True)),
+_LOOKUP = record(kind=_one_of(LOOKUP_KINDS), target=text(1800), path=text(200, optional=True))
+_LOOKUPS = array(LOOKUPS_IN_A_ROUND, _LOOKUP)
+_CRITIQUE = record(findings=array(MOST_FINDINGS, _CLAIM), lookups=_LOOKUPS, summary=text(400))
+_BECAUSE = _or_null(record(path=text(300, optional=True), quote=text(300)))
+_VERDICT = record(
+    reason=text(500), upheld={"type": "boolean"}, because=_BECAUSE, test=_TEST, lookups=_LOOKUPS
 )
-CRITIQUE = Role(
-    "critique",
-    record(findings=array(MOST_FINDINGS, _CLAIM), lookups=_LOOKUPS, summary=text(400)),
-    reader(Critique),
-)
-VERDICT = Role(
-    "verdict",
-    record(
-        reason=text(500),
-        upheld={"type": "boolean"},
-        because=_or_null(record(path=text(300, optional=True), quote=text(300))),
-        test=_TEST,
-        lookups=_LOOKUPS,
-    ),
-    reader(Verdict),
-)
+CRITIQUE = Role("critique", _CRITIQUE, reader(Critique))
+VERDICT = Role("verdict", _VERDICT, reader(Verdict))
