@@ -1,10 +1,9 @@
 """What a patch would break and mend. What it mends is what undoing it would break."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.guarding import added_comments, blanked
@@ -15,11 +14,8 @@ from reflect_lsp.app.unified_diff import PatchedFiles
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.git import LINK, Repository
-from reflect_lsp.repo.stored_tree import INDEX, Blob, StoredTree
-from reflect_lsp.repo.walking import files_under
+from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.store.cache import digest
 
 _ABOUT_THE_BASE = ("before", "change")
 """Kinds of evidence whose words are the wrong way round when the patched tree is the base."""
@@ -76,8 +72,8 @@ class _Versions(Projects):
 
     async def open_change(self, paths: Sequence[Path]) -> Report:
         history = self._history(find_repository(paths[0]) or paths[0])
-        saved = history.revision_of(await _PatchedTree.of(history.top, {}))
-        patched = history.revision_of(await _PatchedTree.of(history.top, self._patch.contents))
+        saved = history.revision_of(await StoredTree.patched(history.top, {}))
+        patched = history.revision_of(await StoredTree.patched(history.top, self._patch.contents))
         renames, contents = self._patch.renames, self._patch.contents
         moves = {path: renames.get(path, path) for path in contents if path not in renames.values()}
         self.change = change = Change(patched, saved, moves, self._was_reviewed)
@@ -89,40 +85,3 @@ class _Versions(Projects):
 
     async def context(self, project: Project) -> Context:
         return replace(await super().context(project), model=None)
-
-
-class _PatchedTree(StoredTree):
-    """The work tree with other contents in some places. Those are in memory, and every other file is the disk's."""
-
-    @classmethod
-    async def of(cls, top: Path, contents: Mapping[Path, bytes | None]) -> Self:
-        """None takes a file out. Raises ToolError."""
-        tree = cls(Repository(top), INDEX)
-        for path in await files_under(top, top):
-            if path in contents:
-                continue
-            if os.path.islink(path):
-                tree._hold(path, os.fsencode(os.readlink(path)), LINK)
-            elif os.path.isdir(path):
-                tree._borrowed.add(path)
-            elif os.path.exists(path):
-                tree._unversioned.add(path)
-        for path, raw in contents.items():
-            if raw is not None:
-                tree._hold(path, raw, "100755" if os.access(path, os.X_OK) else "100644")
-        if os.path.exists(top / ".git"):
-            ignored = await tree._repository.untracked(ignored=True)
-            tree._borrowed.update(path for path in ignored if not tree._holds(path))
-        # What is found out about a base is cached under its commit, so this names all that the tree holds.
-        tree.commit = tree.deep_stamp(top)
-        return tree
-
-    async def deleted_lately(self) -> list[Path]:
-        return []
-
-    def _hold(self, path: Path, raw: bytes, mode: str) -> None:
-        self.blobs[path] = blob = Blob(self._repository, digest(raw), mode)
-        self._contents[blob.id] = raw
-
-    async def _fetch(self, paths: list[Path]) -> dict[Path, bytes]:
-        return {path: self._contents[self.blobs[path].id] for path in paths}

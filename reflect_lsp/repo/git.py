@@ -6,8 +6,8 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from reflect_lsp.processes import Finished, ToolError, run
 from reflect_lsp.settings.places import find_repository
@@ -18,10 +18,10 @@ _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "
 LINK, SUBMODULE = "120000", "160000"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """A file in a commit or in the index."""
 
+    repository: "Repository"
     path: Path
     mode: str
     id: str
@@ -105,8 +105,8 @@ class Repository:
         for line in await self._records(*arguments):
             fields, _, name = line.partition("\t")
             mode, second, third = fields.split()
-            path = self.top / name
-            found.append(Entry(path, mode, third) if commit else Entry(path, mode, second, third != "0"))
+            blob, is_unmerged = (third, False) if commit else (second, third != "0")
+            found.append(Entry(self, self.top / name, mode, blob, is_unmerged))
         return found
 
     async def untracked(self, ignored: bool = False) -> list[Path]:

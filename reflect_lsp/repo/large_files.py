@@ -15,7 +15,7 @@ def is_pointer(raw: bytes | None) -> bool:
 
 
 def content_of(raw: bytes, path: Path, top: Path) -> bytes:
-    """What a pointer stands for, where the work tree or LFS's own store has it. Any other blob stays as it is."""
+    """Replaces a pointer by its content, where the work tree or the store of LFS has that."""
     pointer = _POINTER.fullmatch(raw)
     if pointer is None:
         return raw
@@ -29,7 +29,7 @@ def content_of(raw: bytes, path: Path, top: Path) -> bytes:
 
 
 def _git_folder(top: Path) -> Path:
-    """The one that all of a repository's work trees share."""
+    """Returns the folder that all of a repository's work trees share."""
     folder = top / ".git"
     with contextlib.suppress(OSError, ValueError):
         folder = top / folder.read_text().removeprefix("gitdir:").strip()

@@ -39,7 +39,7 @@ def why_off_limits(name: str) -> str | None:
 
 
 async def why_not_added(name: str, text: str, root: Path, head: Revision) -> str | None:
-    """The same for a new file. It replaces none, although its very text may be there already."""
+    """Judges the path of a new file. It must replace none, although its very text may be there already."""
     if reason := why_off_limits(name):
         return reason
     path = root / name

@@ -9,16 +9,16 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.git import LINK, SUBMODULE, Repository
+from reflect_lsp.repo.git import LINK, SUBMODULE, Entry, Repository
 from reflect_lsp.repo.large_files import content_of
 from reflect_lsp.repo.places import Checkout, ScratchFolder
-from reflect_lsp.repo.walking import OnError, without_foreign
+from reflect_lsp.repo.walking import OnError, names_under, without_foreign
 from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.store.cache import digest
 
@@ -32,21 +32,13 @@ _MOST_LINKS = 20
 _RECENT_COMMITS = 200
 
 
-@dataclass(frozen=True)
-class Blob:
-    repository: Repository
-    id: str
-    mode: str
-    unmerged: bool = False
-
-
 class StoredTree:
     """Reading raises ToolError when git lacks a file."""
 
     def __init__(self, repository: Repository, commit: str) -> None:
         self.top = repository.top
         self.commit: str | None = commit or None
-        self.blobs: dict[Path, Blob] = {}
+        self.blobs: dict[Path, Entry] = {}
         self.submodules: dict[Path, str] = {}
         self.notes: list[str] = []
         self._repository = repository
@@ -67,7 +59,29 @@ class StoredTree:
         tree._borrowed.update(path for path in ignored if not tree._holds(path))
         return tree
 
-    def overlaid(self, blobs: Mapping[Path, Blob | None], from_disk: Iterable[Path] = ()) -> "StoredTree":
+    @classmethod
+    async def patched(cls, top: Path, contents: Mapping[Path, bytes | None]) -> Self:
+        """Returns the work tree with other contents in some places. None takes a file out. Raises ToolError."""
+        tree = cls(repository := Repository(top), INDEX)
+        for path in set(map(Path, await names_under(top, top))) - contents.keys():
+            if os.path.islink(path):
+                tree._keep(path, os.fsencode(os.readlink(path)), LINK)
+            elif os.path.exists(path):
+                (tree._borrowed if os.path.isdir(path) else tree._unversioned).add(path)
+        for path, raw in contents.items():
+            if raw is not None:
+                tree._keep(path, raw, "100755" if os.access(path, os.X_OK) else "100644")
+        ignored = await repository.untracked(ignored=True) if os.path.exists(top / ".git") else []
+        tree._borrowed.update(path for path in ignored if not tree._holds(path))
+        # What is found out about a base is cached under its commit, so this names all that the tree holds.
+        tree.commit, tree._deleted = tree.deep_stamp(top), []
+        return tree
+
+    def _keep(self, path: Path, raw: bytes, mode: str) -> None:
+        self.blobs[path] = Entry(self._repository, path, mode, digest(raw))
+        self._contents[digest(raw)] = raw
+
+    def overlaid(self, blobs: Mapping[Path, Entry | None], from_disk: Iterable[Path] = ()) -> "StoredTree":
         """Returns a tree with other files in some places. None takes one out."""
         other = StoredTree(self._repository, INDEX)
         other._unversioned = {path for path in from_disk if path not in blobs}
@@ -133,8 +147,7 @@ class StoredTree:
 
     async def prefetch(self, paths: Iterable[Path]) -> None:
         """Makes one call of git for many files that are about to be read."""
-        missing = [path for path in paths if path in self.blobs and self.blobs[path].id not in self._contents]
-        for path, raw in (await self._fetch(missing)).items():
+        for path, raw in (await self._fetch([path for path in paths if path in self.blobs])).items():
             self._contents[self.blobs[path].id] = raw
 
     async def deleted_lately(self) -> list[Path]:
@@ -183,7 +196,7 @@ class StoredTree:
     async def _add(self, repository: Repository, commit: str) -> None:
         for entry in await repository.entries(commit):
             if entry.mode != SUBMODULE:
-                self.blobs[entry.path] = Blob(repository, entry.id, entry.mode, entry.unmerged)
+                self.blobs[entry.path] = entry
                 continue
             self.submodules[entry.path] = entry.id
             if not os.path.exists(entry.path / ".git"):
@@ -199,22 +212,25 @@ class StoredTree:
                 )
 
     async def _fetch(self, paths: list[Path]) -> dict[Path, bytes]:
-        by_repository = defaultdict(list)
-        for path in paths:
-            by_repository[self.blobs[path].repository].append(path)
         found: dict[Path, bytes] = {}
-        for repository, some in by_repository.items():
+        missing = defaultdict(list)
+        for entry in map(self.blobs.__getitem__, paths):
+            if entry.id in self._contents:
+                found[entry.path] = self._contents[entry.id]
+            else:
+                missing[entry.repository].append(entry)
+        for repository, entries in missing.items():
             try:
-                contents = await repository.blobs([self.blobs[path].id for path in some])
+                contents = await repository.blobs([entry.id for entry in entries])
             except ToolError as error:
                 raise ToolError(f"files cannot be read from git ({error}); {_PARTIAL}") from None
-            found |= {path: self._present(path, raw) for path, raw in zip(some, contents, strict=True)}
+            found |= {one.path: self._present(one, raw) for one, raw in zip(entries, contents, strict=True)}
         return found
 
-    def _present(self, path: Path, raw: bytes | None) -> bytes:
+    def _present(self, entry: Entry, raw: bytes | None) -> bytes:
         if raw is None:
-            raise ToolError(f"git lacks {self._repository.name(path)}; {_PARTIAL}")
-        return content_of(raw, path, self.blobs[path].repository.top)
+            raise ToolError(f"git lacks {self._repository.name(entry.path)}; {_PARTIAL}")
+        return content_of(raw, entry.path, entry.repository.top)
 
     def _content(self, path: Path) -> bytes:
         blob = self.blobs[path]
@@ -222,7 +238,7 @@ class StoredTree:
             if self._scratch and path in self._written and blob.mode != LINK:
                 with contextlib.suppress(OSError):
                     return self._scratch.checkout.place(path).read_bytes()
-            self._contents[blob.id] = self._present(path, blob.repository.blob(blob.id))
+            self._contents[blob.id] = self._present(blob, blob.repository.blob(blob.id))
         return self._contents[blob.id]
 
     @cached_property

@@ -68,10 +68,6 @@ def is_foreign(folder: Path | str) -> bool:
     return name in FOREIGN_NAMES or any(os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS)
 
 
-async def files_under(folder: Path, root: Path) -> list[Path]:
-    return list(map(Path, await names_under(folder, root)))
-
-
 async def names_under(folder: Path, root: Path, on_error: OnError | None = None) -> list[str]:
     """Lists the files that are not ignored, as strings: making a `Path` of each would take longer than git does.
 

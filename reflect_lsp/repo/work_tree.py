@@ -73,7 +73,7 @@ class WorkTree:
         return list(filter(wanted, map(Path, await self.names(folder, on_error))))
 
     async def prefetch(self, paths: Iterable[Path]) -> None:
-        """Each read is as quick by itself."""
+        """Does nothing, since each read is as quick by itself."""
 
     async def deleted_lately(self) -> list[Path]:
         return []

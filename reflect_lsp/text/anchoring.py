@@ -30,13 +30,13 @@ def unfenced(code: str) -> str:
 
 
 def unnumbered(code: str) -> str:
-    """Code without the line numbers of our listings, when every line echoes one."""
+    """Returns code without the line numbers of our listings, when every line echoes one."""
     lines = [line for line in code.split("\n") if line.strip()]
     return _NUMBERED.sub("", code) if lines and all(map(_NUMBERED.match, lines)) else code
 
 
 def find_quote(snapshot: Snapshot, within: tuple[Span, ...], quote: str) -> list[Span]:
-    """Every place where a quote stands, whatever its whitespace. Code outranks comments and strings."""
+    """Returns every place where a quote stands, whatever its whitespace. Code outranks comments and strings."""
     bare = unfenced(quote)
     for variant in dict.fromkeys([quote, bare, _NUMBERED.sub("", bare), _LOOSELY_NUMBERED.sub("", bare)]):
         needle = to_utf8(variant).translate(None, _BLANK)
@@ -61,13 +61,13 @@ def _splits_word(data: bytes, offset: int) -> bool:
 
 
 def anchor(snapshot: Snapshot, unit: Unit, quote: str, line: int | None = None) -> Anchor | None:
-    """The node that a quote names in a unit, or None when it is not there. `line` counts from 1."""
+    """Returns the node that a quote names in a unit, or None when it is not there. `line` counts from 1."""
     places = find_quote(snapshot, unit.pieces, quote)
     return anchor_among(snapshot, unit, places, line) if places else None
 
 
 def anchor_among(snapshot: Snapshot, unit: Unit, places: Sequence[Span], line: int | None) -> Anchor:
-    """The node at the place that is nearest to a line."""
+    """Returns the node at the place that is nearest to a line."""
 
     def distance(span: Span) -> int:
         return min(abs(row + 1 - line) for row in snapshot.lines.covered(span)) if line else 1

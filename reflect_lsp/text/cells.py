@@ -44,10 +44,10 @@ class CellFile(Protocol):
     """The saved file that some cells came from. An index counts the cells of code, from 0."""
 
     def filled(self, sources: Sequence[str]) -> str:
-        """Its text with other code in the cells, and all else as it was."""
+        """Returns its text with other code in the cells, and all else as it was."""
 
     def position(self, index: int, characters: int, encoding: str) -> tuple[int, int]:
-        """The line and column in its text, from 0, of a place in a cell as it was read."""
+        """Returns the line and column in its text, from 0, of a place in a cell as it was read."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def joined(sources: Sequence[str]) -> bytes:
 
 
 def split(data: bytes) -> list[Span] | None:
-    """The text of each cell. None when something stands before the first."""
+    """Returns the text of each cell. None when something stands before the first."""
     first = re.match(rb"(%b-*)(\r?\n)" % re.escape(_MARKER), data)
     if first is None:
         return None if data else []

@@ -30,7 +30,7 @@ _EMBEDDED = re.compile(rb"(?i)<(/?)(script|style)\b[^>]*>")
 
 
 def comment_marks(snapshot: Snapshot, offset: int) -> tuple[str, str] | None:
-    """What opens a comment, and what closes it, if anything. None where no way is known."""
+    """Returns what opens a comment, and what closes it, if anything. None where no way is known."""
     style = _style_of(snapshot)
     if style == _MARKUP and (tags := _EMBEDDED.findall(snapshot.data, 0, offset)) and not tags[-1][0]:
         style = "//" if tags[-1][1].lower() == b"script" else "/* */"

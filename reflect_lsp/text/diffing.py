@@ -11,7 +11,7 @@ _TOKEN = re.compile(rb"[\w\x80-\xff]+|\r\n|[=!<>]=|.", re.DOTALL)
 
 
 def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
-    """How many items they share at the start, and how many others at the end."""
+    """Returns how many items they share at the start, and how many others at the end."""
     most = min(len(old), len(new))
     head = next((i for i in range(most) if old[i] != new[i]), most)
     tail = next((i for i in range(most - head) if old[-1 - i] != new[-1 - i]), most - head)
@@ -19,7 +19,7 @@ def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]
 
 
 def trimmed(data: bytes, edit: Edit) -> Edit:
-    """An edit without the tokens that it leaves as they are at either end."""
+    """Returns an edit without the tokens that it leaves as they are at either end."""
     old, new = _TOKEN.findall(data[edit.span.start : edit.span.end]), _TOKEN.findall(edit.text.encode())
     head, tail = common_ends(old, new)
     start = edit.span.start + sum(map(len, old[:head]))
@@ -28,7 +28,7 @@ def trimmed(data: bytes, edit: Edit) -> Edit:
 
 
 def line_opcodes(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[str, int, int, int, int]]:
-    """As `difflib` gives them."""
+    """Returns opcodes as `difflib` does."""
     head, tail = common_ends(old, new)
     old_end, new_end = len(old) - tail, len(new) - tail
     # The exact match is quadratic in lines that repeat, such as blank ones.
@@ -38,7 +38,7 @@ def line_opcodes(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple
 
 
 def line_edits(before: bytes, after: bytes) -> list[Edit]:
-    """One edit for each run of whole lines that differs."""
+    """Returns one edit for each run of whole lines that differs."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     starts = [0, *accumulate(map(len, old))]
     return [
@@ -53,14 +53,14 @@ def minimal_edits(before: bytes, after: bytes) -> tuple[Edit, ...]:
 
 
 def narrowed(data: bytes, edit: Edit) -> list[Edit]:
-    """An edit as the few small ones that do the same, all inside its span."""
+    """Returns an edit as the few small ones that do the same, all inside its span."""
     at = edit.span.start
     inner = minimal_edits(data[at : edit.span.end], edit.text.encode())
     return [Edit(Span(at + small.span.start, at + small.span.end), small.text) for small in inner]
 
 
 def unified(before: bytes, after: bytes, name: str) -> str:
-    """A diff that `git apply` accepts."""
+    """Returns a diff that `git apply` accepts."""
     old, new = ([line.decode() for line in data.splitlines(keepends=True)] for data in (before, after))
     return "".join(
         line if line.endswith(("\n", "\r")) else f"{line}\n\\ No newline at end of file\n"

@@ -20,7 +20,7 @@ class LineIndex:
             self._starts.pop()
 
     def __len__(self) -> int:
-        """The number of lines, counting the empty one after a final line end."""
+        """Returns the number of lines, counting the empty one after a final line end."""
         return len(self._starts)
 
     def line_of(self, offset: int) -> int:
@@ -30,7 +30,7 @@ class LineIndex:
         return self._starts[line] if line < len(self._starts) else len(self._data)
 
     def span(self, line: int) -> Span:
-        """A line without its line end."""
+        """Returns a line without its line end."""
         start = self.start(line)
         return Span(start, start + len(self._data[start : self.start(line + 1)].rstrip(b"\r\n")))
 
@@ -39,11 +39,11 @@ class LineIndex:
         return self._data[span.start : span.end].decode()
 
     def covered(self, span: Span) -> range:
-        """The lines that a span has text on."""
+        """Returns the lines that a span has text on."""
         return range(self.line_of(span.start), self.line_of(max(span.start, span.end - 1)) + 1)
 
     def whole(self, span: Span) -> Span:
-        """A span grown to whole lines, without the last line end."""
+        """Returns a span grown to whole lines, without the last line end."""
         lines = self.covered(span)
         return Span(self.start(lines[0]), self.span(lines[-1]).end)
 
@@ -66,7 +66,7 @@ class LineIndex:
         return line, len(text.encode("utf-16-le")) // 2 if encoding == UTF16 else len(text)
 
     def offset(self, line: int, column: int, encoding: str = CODE_POINTS) -> int:
-        """Past the end of a line or of the text, the end. Inside a character, its start."""
+        """A column past the end of its line counts as that end, and one inside a character as its start."""
         span = self.span(line)
         data = self._data[span.start : span.end]
         if data.isascii():

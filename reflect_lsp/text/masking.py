@@ -7,10 +7,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from reflect_lsp.text.secret_values import Range
 
 MASK = re.compile(r"<masked-\d+>")
 
@@ -27,7 +23,7 @@ _SHORT = 8
 
 
 def masked(text: str) -> str:
-    """A text without its own secrets. Every line stays where it is."""
+    """Returns a text without its own secrets. Every line stays where it is."""
     return Masker(text).hide(text)
 
 
@@ -58,8 +54,6 @@ class Masker:
 
     def hide(self, text: str) -> str:
         """Also hides what is left of a secret where the text was shortened. Every line stays where it is."""
-        from reflect_lsp.text.secret_search import merged
-
         if not self._masks:
             return text
         found = {place: value for place, value in self._starts.find(text) if self._counts(text, place, value)}
@@ -68,12 +62,11 @@ class Masker:
                 place = len(text) - end, len(text) - start
                 if self._counts(text, place, value[::-1]):
                     found.setdefault(place, value[::-1])
-        masks = {start: self._masks[value] for (start, _), value in sorted(found.items())}
-        parts: list[str] = []
-        at = 0
-        for start, end in merged(list(found)):
-            parts += text[at:start], masks[start]
-            at = end
+        parts, at = list[str](), 0
+        for start, end in sorted(found, key=lambda place: (place[0], -place[1])):
+            if start >= at:
+                parts += text[at:start], self._masks[found[start, end]]
+            at = max(at, end)
         return "".join([*parts, text[at:]])
 
     def for_model(self, text: str) -> str:
@@ -84,11 +77,11 @@ class Masker:
         return self.hide(_LITERAL.sub(lambda literal: self._own_only(literal, _SHORT), text))
 
     def reveal(self, quote: str) -> str:
-        """A model's quote as it stands in the texts, even if another masker numbered its masks."""
+        """Returns a model's quote as it stands in the texts, even if another masker numbered its masks."""
         return _filled(quote, self._values_in(quote))
 
     def kept(self, quote: str, replacement: str) -> list[str] | None:
-        """The value of each mask in an edit's replacement. None if the edit moves, copies or invents one."""
+        """Returns the value of each mask in an edit's replacement. None if the edit moves, copies or invents one."""
         values, places = self._values_in(quote), iter(_places(quote))
         stays = all(place in places and place[0] in values for place in _places(replacement))
         return [values[mask] for mask in MASK.findall(replacement)] if stays else None
@@ -112,16 +105,14 @@ class Masker:
                 return dict(zip(MASK.findall(line), values, strict=True))
         return {}
 
-    def _counts(self, text: str, place: "Range", value: str) -> bool:
+    def _counts(self, text: str, place: tuple[int, int], value: str) -> bool:
         """False where a word or a name merely equals a secret."""
         from reflect_lsp.text.secret_values import is_random
 
         start, end = place
         if end - start == len(value):
-            lead_in = _lead_in(text, start)
-            if any(lead_in[cut:] in self._lead_ins[value] for cut in range(len(lead_in) + 1)):
-                return True
-            if is_random(value):
+            lead_in, known = _lead_in(text, start), self._lead_ins[value]
+            if any(lead_in[cut:] in known for cut in range(len(lead_in) + 1)) or is_random(value):
                 return True
         if _WORD.fullmatch(value) and not is_random(value):
             return False
@@ -165,8 +156,8 @@ class _Index:
         first, *rest = (f"[{re.escape(''.join(column))}]" for column in columns)
         self._start = re.compile(f"{first}(?={''.join(rest)})")
 
-    def find(self, text: str) -> Iterator[tuple["Range", str]]:
-        """Each place that holds a value, or the start of one before an ellipsis."""
+    def find(self, text: str) -> Iterator[tuple[tuple[int, int], str]]:
+        """Yields each place that holds a value, or the start of one before an ellipsis."""
         values = self._values
         for found in self._start.finditer(text):
             start = found.start()
@@ -185,7 +176,7 @@ class _Index:
 
 
 def _lead_in(text: str, start: int) -> str:
-    """What comes just before a place on its line, with a line break for the line's start or its number."""
+    """Returns what comes just before a place on its line, with a line break for the line's start or its number."""
     before = "\n" * (start < _LEAD_IN) + text[max(start - _LEAD_IN, 0) : start]
     return re.sub(r"(?s)^.*[\r\n|][-+ \t]*|^[ \t]+", "\n", before)
 
@@ -199,7 +190,7 @@ def _squeezed(text: str) -> str:
 
 
 def _places(code: str) -> list[tuple[str, str, str]]:
-    """Each mask, with the word that it follows and the call that it is in."""
+    """Returns each mask, with the word that it follows and the call that it is in."""
     places, calls, word = [], [""], ""
     for token in re.findall(rf"{MASK.pattern}|\w+|[()]", code):
         if MASK.fullmatch(token):

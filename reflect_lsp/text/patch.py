@@ -52,7 +52,7 @@ class FileEdits:
         return any(hide(text) != text for text in lines)
 
     def diff(self, name: str) -> str:
-        """Of the saved file, so that `git apply` accepts it."""
+        """Returns the diff of the saved file, so that `git apply` accepts it."""
         return unified(to_utf8(self.before.file_text), to_utf8(self.after.file_text), name)
 
 

@@ -6,5 +6,5 @@ _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 
 
 def inert(text: str) -> str:
-    """One line, with each control character as a visible stand-in of the same width."""
+    """Returns one line, with each control character as a visible stand-in of the same width."""
     return _CONTROL.sub(lambda found: " " if found[0] in "\n\r\f\v" else "\ufffd", text)

@@ -7,9 +7,9 @@ such a name and reads a bounded stretch after it, so the time is linear.
 import re
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
-from reflect_lsp.text.secret_expressions import QUOTED, REACH, BoundExpression, Bracket, inside_of
 from reflect_lsp.text.secret_values import (
     Range,
     Suspicion,
@@ -79,7 +79,33 @@ _CODE = re.compile(
     re.MULTILINE,
 )
 _NAME_IN_USE = re.compile(r"""(?<![=:"'\w])(?<![=:] )\w+""")
-_NESTED_REACH = 60
+
+_MOST_READ = 8000
+"""How many characters of an expression are read."""
+_MOST_READ_NESTED = 60
+_DEEPEST = 8
+_STRING = (
+    r"""(?:[rbufRBUFLNE]{1,2}|@)?(?:(?P<long>"{3}|'{3}|`)(?P<lines>(?s:.){0,4000}?)(?P=long)"""
+    r"""|(?P<quote>\\?["'])(?P<text>(?:\\.|[^\\\r\n]){0,4000}?)(?P=quote))"""
+)
+_QUOTED = re.compile(_STRING)
+_TOKEN = re.compile(rf"{_STRING}|(?P<comment>(?:#|//) [^\n]{{0,200}})|\w+|=>|\|\||\?[?:]|\\\r?\n|\S|\n")
+_AFTER_A_KEY = re.compile(r"[ \t]*(?::(?!:)|=>|=(?!=))")
+_GOES_ON = re.compile(r"\s{0,80}(?:[+.?]|\|\|)")
+_JOINS = frozenset(["", "+", ".", "or", "||", "??", "?:", "else", "(", "default", "fallback", "value", "="])
+_DEFAULTS = frozenset(["default", "defaultValue", "fallback", "value"])
+_HAS_A_DEFAULT = re.compile(r"(?i)env|^(?:get|config|fetch|getProperty|getOrDefault)$")
+_WRAPPER = re.compile(
+    r"(?i)(?:field|secret\w*|bytes?|str|string|from|some|of|new|encode|\w*password|hash\w*|or|or_?else\w*|default\w*)$"
+)
+
+
+@dataclass
+class _Bracket:
+    suspicion: Suspicion
+    """Of the values that stand directly in it."""
+    later: Suspicion
+    """The same, after its next comma."""
 
 
 class Bindings:
@@ -141,14 +167,14 @@ class Bindings:
             later = lowered(first)
             first = first if _SETS.search(words) else later
         if later:
-            yield from self._literals(name, at + 1, first, Bracket(first, later))
+            yield from self._literals(name, at + 1, first, _Bracket(first, later))
 
     def _after_space(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
-        """An option, a directive such as `requirepass` or SQL's `PASSWORD`, or a sentence."""
+        """Reads an option, a directive such as `requirepass` or SQL's `PASSWORD`, or a sentence."""
         text, bare = self._text, _BARE.match(self._text, at)
         is_option = name.startswith("-") and not text.startswith("-", at)
         is_a_word = name.lower() in ("password", "passwords", "secret", "secrets") and not name.isupper()
-        if QUOTED.match(text, at):
+        if _QUOTED.match(text, at):
             yield from self._literals(name, at, lowered(suspicion) if text[at] == "`" else suspicion)
         elif bare and is_option:
             yield from self._bare(name, at, _bare_end(text, at), suspicion)
@@ -157,8 +183,8 @@ class Bindings:
             yield from self._bare(name, at, bare.end(), lowered(suspicion) if is_prose else suspicion)
         else:
             for start in (at, *(told.end() for told in [_TOLD.match(text, at - 1)] if told)):
-                if quoted := QUOTED.match(text, start):
-                    yield from _secret_lines(text, inside_of(quoted), lowered(suspicion), name)
+                if quoted := _QUOTED.match(text, start):
+                    yield from _secret_lines(text, _inside_of(quoted), lowered(suspicion), name)
                 else:
                     yield from self._bare(name, start, _bare_end(text, start), lowered(suspicion))
 
@@ -169,7 +195,7 @@ class Bindings:
                 yield from self._block(name, block, suspicion, len(before))
             elif text[at - 1] == ":":
                 return
-        elif not QUOTED.match(text, at) and (bare := list(self._unquoted(name, at, suspicion, before))):
+        elif not _QUOTED.match(text, at) and (bare := list(self._unquoted(name, at, suspicion, before))):
             yield from bare
             return
         if text.startswith(("(", "["), at) and _TAKES_A_USER_FIRST.search(name.lower()):
@@ -178,7 +204,7 @@ class Bindings:
             yield from self._literals(name, at, suspicion)
 
     def _unquoted(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
-        """As in YAML, a shell, a connection string or a log."""
+        """Reads a value as in YAML, a shell, a connection string or a log."""
         text, line = self._text, _REST_OF_LINE.match(self._text, at)
         if line and _STARTS_LINE.fullmatch(before) and not line[0].endswith((",", ";")):
             if " " not in line[0] or not (self.is_code or text[at - 1] == "=" or re.search(r"[=(]", line[0])):
@@ -194,10 +220,10 @@ class Bindings:
             yield start, end
 
     def _block(self, name: str, head: re.Match[str], suspicion: Suspicion, indent: int) -> Iterator[Range]:
-        """What is indented under a key, or stands in a here-document."""
-        at, is_text, reach = head.end(), bool(head[0].strip()), self._reach(head.end())
-        while at < head.end() + reach:
-            item = _ITEM.match(self._text, at, at + REACH)
+        """Reads what is indented under a key, or stands in a here-document."""
+        at, is_text, window = head.end(), bool(head[0].strip()), self._window(head.end())
+        while at < head.end() + window:
+            item = _ITEM.match(self._text, at, at + _MOST_READ)
             if not item or not item[3] or (len(item[1]) <= indent and not item[0].lstrip().startswith("- ")):
                 break
             is_direct = item[2] in ("value", "default") or (is_text and not item[2])
@@ -210,22 +236,21 @@ class Bindings:
         self._note_stretch(head.end(), at)
 
     def _note_stretch(self, start: int, end: int) -> None:
-        if end - start > 2 * _NESTED_REACH and self._reach(start) == REACH:
+        if end - start > 2 * _MOST_READ_NESTED and self._window(start) == _MOST_READ:
             self._ends.append(end)
 
-    def _reach(self, at: int) -> int:
-        return _NESTED_REACH if min(self._ends) > at else REACH
+    def _window(self, at: int) -> int:
+        return _MOST_READ_NESTED if min(self._ends) > at else _MOST_READ
 
     def _literals(
-        self, name: str, at: int, suspicion: Suspicion, call: Bracket | None = None
+        self, name: str, at: int, suspicion: Suspicion, call: _Bracket | None = None
     ) -> Iterator[Range]:
-        text = self._text
-        reach = self._reach(at)
+        text, window = self._text, self._window(at)
         if around := _open_quote(text, at):
             # The name is in a string, as in `input("Password: ")`, and so its value ends with that string.
-            reach = max(text.find(around, at, at + reach) - at, 0)
-        expression = BoundExpression(name, suspicion, call)
-        for string, here in expression.strings(text, at, at + reach):
+            window = max(text.find(around, at, at + window) - at, 0)
+        expression = _Expression(name, suspicion, call)
+        for string, here in expression.strings(text, at, at + window):
             yield from _secret_lines(text, string, here, name)
         self._note_stretch(at, expression.end)
 
@@ -252,8 +277,88 @@ class Bindings:
         return set(_NAME_IN_USE.findall(self._text))
 
 
+class _Expression:
+    """What follows a name's `=` or `(`, however it is nested or continued."""
+
+    def __init__(self, name: str, suspicion: Suspicion, call: _Bracket | None) -> None:
+        self._suspicion, self._is_plural, self._call = suspicion, name.lower().endswith("s"), call
+        self._stack = [call or _Bracket(suspicion, suspicion)]
+        self._previous = ""
+        """The last token, which is empty at the start and after a string."""
+        self._key = ""
+        self.end = 0
+
+    def strings(self, text: str, start: int, limit: int) -> Iterator[tuple[Range, Suspicion]]:
+        words = 0
+        for token in _TOKEN.finditer(text, start, start + _MOST_READ):
+            word, self.end = token[0], token.end()
+            if token.start() >= limit:
+                return
+            if token["quote"] or token["long"]:
+                if self._is_outermost or self._previous == "?" or not _AFTER_A_KEY.match(text, self.end):
+                    yield _inside_of(token), self._of_a_string()
+                word = ""
+            elif word == "\n" and self._is_outermost:
+                is_open = self._previous in _JOINS - {""} or not text[start : self.end].strip()
+                if not is_open and not _GOES_ON.match(text, self.end):
+                    return
+                continue
+            elif word.endswith("\n") or token["comment"]:
+                continue
+            elif not self._goes_past(word):
+                return
+            # Three words in a row are prose.
+            words, self._previous = words + 1 if word[:1].isalnum() else 0, word
+            if words > 2:
+                return
+
+    @property
+    def _is_outermost(self) -> bool:
+        return len(self._stack) == 1 and not self._call
+
+    def _of_a_string(self) -> Suspicion:
+        here = self._stack[-1].suspicion
+        if self._key in _DEFAULTS:
+            return self._suspicion
+        if self._key and not self._is_plural:
+            return min(here, Suspicion.KEY)
+        return lowered(here) if self._is_outermost and self._previous not in _JOINS else here
+
+    def _goes_past(self, word: str) -> bool:
+        top = self._stack[-1]
+        if word in "([{":
+            self._stack.append(self._opened(word, top.suspicion))
+        elif word in ")]}":
+            self._stack.pop()
+        elif word == ";" or (self._is_outermost and word == ","):
+            return False
+        elif word == ",":
+            top.suspicion, self._key = top.later, ""
+            top.later = lowered(top.later) if top is self._call else top.later
+        elif word in ("=", ":", "=>") and not self._is_outermost:
+            self._key = self._previous or "a string"
+        elif word == "=" and self._previous not in _DEFAULTS:
+            return False
+        return 0 < len(self._stack) <= _DEEPEST
+
+    def _opened(self, bracket: str, outer: Suspicion) -> _Bracket:
+        is_called = re.fullmatch(r"\w+|[)\]]", self._previous) and self._previous not in _JOINS
+        callee = self._previous if is_called else ""
+        if callee and bracket == "[":
+            return _Bracket(Suspicion.NONE, Suspicion.NONE)
+        if _WRAPPER.search(callee) or (not callee and (bracket == "(" or self._is_plural)):
+            return _Bracket(outer, outer if self._is_plural else lowered(outer))
+        if _HAS_A_DEFAULT.search(callee):
+            return _Bracket(min(outer, Suspicion.KEY), outer)
+        return _Bracket(lowered(outer), lowered(outer))
+
+
+def _inside_of(string: re.Match[str]) -> Range:
+    return string.span("lines" if string["long"] else "text")
+
+
 def _open_quote(text: str, at: int) -> str:
-    """The quote of the string that a place is in, as far as its line tells."""
+    """Returns the quote of the string that a place is in, as far as its line tells."""
     _, is_near, line = ("\n" * (at < 200) + text[max(at - 200, 0) : at]).rpartition("\n")
     unclosed = re.search(r"""["']""", _CLOSED.sub("", line)) if is_near else None
     return unclosed[0] if unclosed else ""

@@ -8,66 +8,36 @@ from reflect_lsp.text.secret_values import Range, Suspicion, is_alphabet, is_ran
 
 _WORD = r"""["']?(?P<secret>(?<=["'])[^"'\n]{1,200}|[^\s"'`]{1,200})"""
 _REST = r"[^\n|;&]{0,200}?(?:\\\r?\n[^\n|;&]{0,200}?){0,4}"
-# Each has the words without which it cannot match, since looking for those is much quicker.
-_FORMS = [
-    (
-        "://",
-        Suspicion.PASSWORD,
-        r"""://[^\s/:"'{}]{0,100}:(?!\d+[/?])(?P<secret>[^\s"'`]{3,200}?)@(?=[\w.\[${%-]+[^\s@"'`,]{0,200}(?![^\s"'`,]))""",
-    ),
-    ("://", Suspicion.KEY, r"://(?P<secret>[\w-]{12,200}):?(?:x-oauth-basic)?@"),
-    ("@tcp( @unix(", Suspicion.PASSWORD, r""":(?P<secret>[^\s"'`:]{3,200})@(?:tcp|unix)\("""),
-    ("jdbc:oracle sqlplus", Suspicion.PASSWORD, r"(?:thin:|sqlplus )\w{1,60}/(?P<secret>\S{3,100})@"),
-    (
-        "Bearer Basic Token Bot Key token bearer SSWS",
-        Suspicion.TOKEN,
-        r"""(?:Bearer|Basic|(?<=["'`:])\s?(?:[Tt]oken|Bot|bearer|SSWS|Api-?Key)) (?P<secret>[\w.~+/=:|-]{8,4000})""",
-    ),
-    (
-        "curl wget http",
-        Suspicion.PASSWORD,
-        (
-            rf"""(?:curl|wget|https?)(?= ){_REST} (?:-\w*u ?|-a |--(?:user|auth|proxy-user)[ =])"""
-            rf"""["']?[^\s:"']{{1,100}}:{_WORD}"""
-        ),
-    ),
-    ("mysql mariadb", Suspicion.PASSWORD, rf"(?:mysql|mariadb){_REST} -p{_WORD}"),
-    (
-        "sshpass login mongo mosquitto",
-        Suspicion.TOKEN,
-        rf"(?:sshpass|login|mongo\w*|mosquitto_\w+)(?= ){_REST} -[pP] ?{_WORD}",
-    ),
-    (
-        "redis-cli sqlcmd ldap zip",
-        Suspicion.TOKEN,
-        rf"(?:redis-cli|sqlcmd|ldap\w+|zip)(?= ){_REST} -[aPw] {_WORD}",
-    ),
-    (
-        "htpasswd rabbitmqctl",
-        Suspicion.TOKEN,
-        rf"(?:htpasswd -\w*b\w* \S{{1,200}}|add_user) \w{{1,60}} {_WORD}",
-    ),
-    (
-        "passw login",
-        Suspicion.PASSWORD,
-        (
-            rf"echo (?:-n )?(?:[\"']?\w{{1,60}}:)?{_WORD}[\"']? ?\|"
-            r"[^\n|]{0,200}(?:chpasswd|password-stdin|passwd --stdin)"
-        ),
-    ),
+# A form's key has the words without which it cannot match, since looking for those is much quicker.
+_PASSWORD_FORMS = {
+    "://": r"""://[^\s/:"'{}]{0,100}:(?!\d+[/?])(?P<secret>[^\s"'`]{3,200}?)@"""
+    r"""(?=[\w.\[${%-]+[^\s@"'`,]{0,200}(?![^\s"'`,]))""",
+    "@tcp( @unix(": r""":(?P<secret>[^\s"'`:]{3,200})@(?:tcp|unix)\(""",
+    "jdbc:oracle sqlplus": r"(?:thin:|sqlplus )\w{1,60}/(?P<secret>\S{3,100})@",
+    "curl wget http": rf"(?:curl|wget|https?)(?= ){_REST} (?:-\w*u ?|-a |--(?:user|auth|proxy-user)[ =])"
+    rf"""["']?[^\s:"']{{1,100}}:{_WORD}""",
+    "mysql mariadb": rf"(?:mysql|mariadb){_REST} -p{_WORD}",
+    "passw login": rf"echo (?:-n )?(?:[\"']?\w{{1,60}}:)?{_WORD}[\"']? ?\|"
+    r"[^\n|]{0,200}(?:chpasswd|password-stdin|passwd --stdin)",
     # After a user's name, in any call: a word that obeys the usual rules for passwords.
-    (
-        "', \",",
-        Suspicion.PASSWORD,
-        r"""["'], ?["'](?=[^"']{0,40}\d)(?P<secret>[A-Z][A-Za-z0-9]{3,30}[!#$@*]\d{0,6}[!#$]?)["']""",
+    "', \",": r"""["'], ?["'](?=[^"']{0,40}\d)(?P<secret>[A-Z][A-Za-z0-9]{3,30}[!#$@*]\d{0,6}[!#$]?)["']""",
+    ":5432:": r"(?m):5432:[\w*-]{1,60}:[\w*-]{1,60}:(?P<secret>\S{3,200})",
+}
+_TOKEN_FORMS = {
+    "Bearer Basic Token Bot Key token bearer SSWS": (
+        r"""(?:Bearer|Basic|(?<=["'`:])\s?(?:[Tt]oken|Bot|bearer|SSWS|Api-?Key)) (?P<secret>[\w.~+/=:|-]{8,4000})"""
     ),
-    (":5432:", Suspicion.PASSWORD, r"(?m):5432:[\w*-]{1,60}:[\w*-]{1,60}:(?P<secret>\S{3,200})"),
-    (
-        "$2 $argon $apr1 $6$ $5$ $1$",
-        Suspicion.KEY,
-        r"\$(?:2[aby]\$\$?\d\d|argon2\w+\$\S{0,40},p=\d|apr1|[156])\$\$?(?P<secret>[\w./+$]{16,200})",
+    "sshpass login mongo mosquitto": rf"(?:sshpass|login|mongo\w*|mosquitto_\w+)(?= ){_REST} -[pP] ?{_WORD}",
+    "redis-cli sqlcmd ldap zip": rf"(?:redis-cli|sqlcmd|ldap\w+|zip)(?= ){_REST} -[aPw] {_WORD}",
+    "htpasswd rabbitmqctl": rf"(?:htpasswd -\w*b\w* \S{{1,200}}|add_user) \w{{1,60}} {_WORD}",
+}
+_KEY_FORMS = {
+    "://": r"://(?P<secret>[\w-]{12,200}):?(?:x-oauth-basic)?@",
+    "$2 $argon $apr1 $6$ $5$ $1$": (
+        r"\$(?:2[aby]\$\$?\d\d|argon2\w+\$\S{0,40},p=\d|apr1|[156])\$\$?(?P<secret>[\w./+$]{16,200})"
     ),
-]
+}
+_FORMS = {Suspicion.PASSWORD: _PASSWORD_FORMS, Suspicion.TOKEN: _TOKEN_FORMS, Suspicion.KEY: _KEY_FORMS}
 _INSERT = re.compile(r"(?i)\((?P<columns>[^()]{1,1000})\)\s{0,40}VALUES(?=\s{0,40}\()")
 _ROW = re.compile(
     r"\s{0,40},?\s{0,40}\((?P<cells>(?:'[^'\n]{0,500}'|\w{1,40}\([^()]{0,500}\)|[^()']){1,500}+)\)"
@@ -98,22 +68,20 @@ _remembered: dict[int, tuple[Range, ...]] = {}
 
 
 def secret_ranges(text: str) -> tuple[Range, ...]:
-    """Offsets in characters, in order and apart. No range holds a line break."""
+    """Returns offsets in characters, in order and apart. No range holds a line break."""
     if hash(text) not in _remembered:
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.clear()
         bindings = Bindings(text)
         found = [*bindings.secrets(), *_in_known_forms(text), *_in_columns(text)]
         found += (
-            place
-            for place in _long_and_random(text)
-            if not (_may_be_a_name(text, place) and bindings.is_code)
+            run for run in _long_and_random(text) if not (_may_be_a_name(text, run) and bindings.is_code)
         )
-        _remembered[hash(text)] = merged(found)
+        _remembered[hash(text)] = _merged(found)
     return _remembered[hash(text)]
 
 
-def merged(ranges: list[Range]) -> tuple[Range, ...]:
+def _merged(ranges: list[Range]) -> tuple[Range, ...]:
     apart: list[Range] = []
     for start, end in sorted(ranges):
         if apart and start < apart[-1][1]:
@@ -128,17 +96,14 @@ def _may_be_a_name(text: str, place: Range) -> bool:
     start, end = place
     before = text[max(start - 100, 0) : start].rpartition("\n")[2]
     is_among_code = before.strip() or text.startswith((",", " ", ":", "."), end)
-    return (
-        bool(is_among_code)
-        and text[start:end].isidentifier()
-        and not re.search(r"""["'`#*]|//|\w=$""", before)
-    )
+    is_in_prose = re.search(r"""["'`#*]|//|\w=$""", before)
+    return bool(is_among_code) and text[start:end].isidentifier() and not is_in_prose
 
 
 def _in_known_forms(text: str) -> Iterator[Range]:
-    for cues, suspicion, pattern in _FORMS:
-        if any(cue in text for cue in cues.split()):
-            for found in re.finditer(pattern, text):
+    for suspicion, forms in _FORMS.items():
+        for cues, pattern in forms.items():
+            for found in re.finditer(pattern, text) if any(cue in text for cue in cues.split()) else ():
                 if is_secret(found["secret"], suspicion):
                     yield found.span("secret")
 
@@ -155,7 +120,7 @@ def _in_columns(text: str) -> Iterator[Range]:
 
 
 def _long_and_random(text: str) -> Iterator[Range]:
-    """Outside PEM blocks, of which only the private ones are secret."""
+    """Finds random runs outside PEM blocks, and the lines of the private ones."""
     at = 0
     while True:
         begin = _PEM.search(text, at)
@@ -184,9 +149,8 @@ def _in_run(text: str, run: re.Match[str]) -> Iterator[Range]:
         is_a_hook = bool(re.search(r"(?i)hook|/bot", before + value))
         # What has one case and stands alone is nearly always a digest, a commit or an id.
         is_bound = longest >= 32 and _ASSIGNED_OR_CUED.search(before)
-        if longest < 12 or not (
-            is_mixed or is_bound or (is_a_hook and longest >= 20 and _LINK.search(before))
-        ):
+        is_in_a_hook = is_a_hook and longest >= 20 and _LINK.search(before)
+        if longest < 12 or not (is_mixed or is_bound or is_in_a_hook):
             continue
         if _ORDERLY.search(value) or is_alphabet(value) or not is_random(value, share=0.55):
             continue

@@ -21,7 +21,7 @@ class Suspicion(IntEnum):
 
 
 def lowered(suspicion: Suspicion) -> Suspicion:
-    """For a value that is only near a name, or that the name does not surely mean."""
+    """Returns the suspicion of a value that is only near a name, or that the name does not surely mean."""
     return min(suspicion, Suspicion.TOKEN)
 
 

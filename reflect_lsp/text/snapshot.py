@@ -68,7 +68,7 @@ class CellGrammar(Grammar):
 
 
 def largest_file(grammar: Grammar) -> int:
-    """In bytes."""
+    """Returns the limit in bytes."""
     return MAX_FILE_BYTES if isinstance(grammar, CellGrammar) else MAX_BYTES
 
 
@@ -151,13 +151,13 @@ class Snapshot:
         return "\n".join(map(self.slice, pieces))
 
     def stripped(self, span: Span) -> Span:
-        """A span without the whitespace at its ends."""
+        """Returns a span without the whitespace at its ends."""
         data = self.data[span.start : span.end]
         start = span.end - len(data.lstrip())
         return Span(start, start + len(data.strip()))
 
     def unit_at(self, offset: int) -> Unit:
-        """The innermost unit around an offset."""
+        """Returns the innermost unit around an offset."""
         index = bisect_right(self.units, offset, key=lambda unit: unit.span.start) - 1
         while index > 0 and self.units[index].span.end < offset:
             index -= 1
@@ -169,7 +169,7 @@ class Snapshot:
         return self.cells[max(index, 0)] if self.cells else None
 
     def position(self, offset: int, cell: Cell | None = None, encoding: str = CODE_POINTS) -> Position:
-        """As a person counts. An offset outside `cell`, or outside its own, counts as that cell's edge."""
+        """Counts as a person does. An offset outside `cell`, or outside its own, is that cell's edge."""
         if cell := cell or self.cell_at(offset):
             offset = min(max(offset, cell.span.start), cell.span.end)
         line, column = self.lines.position(offset, encoding)
@@ -177,12 +177,12 @@ class Snapshot:
         return Position(cell.number if cell else None, line - first + 1, column + 1)
 
     def ends(self, span: Span, encoding: str = CODE_POINTS) -> tuple[Position, Position]:
-        """Both in the cell in which it starts."""
+        """Counts both ends within the cell in which the span starts."""
         cell = self.cell_at(span.start)
         return self.position(span.start, cell, encoding), self.position(span.end, cell, encoding)
 
     def file_ends(self, span: Span, encoding: str = CODE_POINTS) -> tuple[Position, Position]:
-        """Where a span lies in the saved file, for those who know nothing of cells."""
+        """Returns where a span lies in the saved file, for those who know nothing of cells."""
         file, cell = self.layout and self.layout.file, self.cell_at(span.start)
         if not (file and cell):
             return self.ends(span, encoding)
@@ -192,25 +192,25 @@ class Snapshot:
         return start, end
 
     def file_lines(self, span: Span) -> range:
-        """Those of the saved file that a span has text on, counted from 1."""
+        """Returns the lines of the saved file that a span has text on, counted from 1."""
         start, end = self.file_ends(span)
         return range(start.line, max(start.line, end.line - (end.column == 1)) + 1)
 
     def units_over(self, span: Span | None) -> list[Unit]:
-        """The units that have text in a span, or all of them."""
+        """Returns the units that have text in a span, or all of them."""
         return [unit for unit in self.units if span is None or unit.overlaps(span)]
 
     def line_range(self, first: int, last: int) -> Span:
-        """Whole lines, counted from 1 and both included, without the last line end."""
+        """Returns whole lines, counted from 1 and both included, without the last line end."""
         return Span(self.lines.start(first - 1), self.lines.span(last - 1).end)
 
     def head_at(self, span: Span) -> Span:
-        """The head of the statement in which a span starts, or else its lines."""
+        """Returns the head of the statement in which a span starts, or else its lines."""
         statement = self.syntax.statement_at(span.start)
         return statement.head if statement else self.lines.whole(span)
 
     def first_head(self, rows: Iterable[int]) -> Span | None:
-        """The head of the first statement that starts on one of some lines, or holds it."""
+        """Returns the head of the first statement that starts on one of some lines, or holds it."""
         for row in sorted(rows):
             code = self.stripped(self.lines.span(row))
             if code.start < code.end and not self.syntax.comments_in(Span(code.start, code.start + 1)):
@@ -218,7 +218,7 @@ class Snapshot:
         return None
 
     def rows_of(self, unit: Unit) -> list[int]:
-        """The lines of a unit, counted from 0."""
+        """Returns the lines of a unit, counted from 0."""
         return [row for piece in unit.pieces for row in self.lines.covered(piece)]
 
     def edited(self, edits: Iterable[Edit]) -> Self:

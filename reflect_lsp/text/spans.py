@@ -44,7 +44,7 @@ class Edit:
 
 
 def cover(spans: Iterable[Span]) -> Span:
-    """The smallest span that holds them all."""
+    """Returns the smallest span that holds them all."""
     spans = list(spans)
     return Span(min(span.start for span in spans), max(span.end for span in spans))
 
@@ -73,7 +73,7 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> bytes:
 
 
 def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
-    """Where a span lies after edits around it, or None when one changed its text."""
+    """Returns where a span lies after edits around it, or None when one changed its text."""
     moved = 0
     for edit in edits:
         if edit.span.end <= span.start:
@@ -84,7 +84,7 @@ def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
 
 
 def stretch(span: Span, edits: Sequence[Edit]) -> Span:
-    """Where a span lies after edits, grown to hold what was written in it or at its edges."""
+    """Returns where a span lies after edits, grown to hold what was written in it or at its edges."""
     inside = [edit for edit in edits if edit.span.overlaps(span)]
     whole = cover([span, *(edit.span for edit in inside)])
     moved = sum(edit.growth for edit in edits if edit not in inside and edit.span.end <= whole.start)
@@ -92,7 +92,7 @@ def stretch(span: Span, edits: Sequence[Edit]) -> Span:
 
 
 def written(edits: Sequence[Edit]) -> list[Span]:
-    """The span of each edit's text in the result."""
+    """Returns the span of each edit's text in the result."""
     spans, moved = [], 0
     for edit in sorted(edits):
         start = edit.span.start + moved

@@ -60,30 +60,30 @@ class Syntax(Protocol):
     """
 
     def units(self) -> tuple[Unit, ...]:
-        """The module first, then the definitions in source order."""
+        """Returns the module first, then the definitions in source order."""
 
     def has_error(self, within: Span | None = None) -> bool:
         return False
 
     def node_at(self, span: Span) -> tuple[Span, str]:
-        """The smallest named node that covers a span, and its type."""
+        """Returns the smallest named node that covers a span, and its type."""
         return span, "text"
 
     def snap(self, span: Span) -> tuple[Span, str]:
-        """The same, but a run of statements stands for its block."""
+        """Does as `node_at`, but a run of statements stands for its block."""
         return self.node_at(span)
 
     def in_prose(self, span: Span) -> bool:
         """True inside a comment or the text of a string."""
 
     def statement_at(self, offset: int) -> Extent | None:
-        """The innermost statement or clause."""
+        """Returns the innermost statement or clause."""
 
     def statements_over(self, span: Span) -> Span:
-        """A span grown to the shortest run of whole statements in one block."""
+        """Returns a span grown to the shortest run of whole statements in one block."""
 
     def statements_in(self, span: Span) -> list[Statement]:
-        """The statements and clauses whose heads overlap a span, in source order."""
+        """Returns the statements and clauses whose heads overlap a span, in source order."""
 
     def functions_in(self, span: Span) -> list[Function]:
         return []
@@ -91,69 +91,69 @@ class Syntax(Protocol):
     def comments_in(self, span: Span) -> list[Span]: ...
 
     def comment_line(self, span: Span) -> int:
-        """The first line from a span's start that can end in a comment. Without tools, the one above which it fits."""
+        """Finds the first line from a span's start that can end in a comment, or without tools have one above it."""
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
-        """Without comments and layout; without `prose`, also without what strings say."""
+        """Leaves out comments and layout, and what strings say unless `prose` is set."""
 
     def plain_tokens(self, span: Span) -> Tokens:
-        """Without all that a formatter may change: quotes, trailing commas and spare brackets."""
+        """Leaves out all that a formatter may change: quotes, trailing commas and spare brackets."""
         return self.tokens(span)
 
     def spellings(self, span: Span) -> Iterable[Tokens]:
-        """The tokens that the same code may have had before a formatter ran."""
+        """Returns the tokens that the same code may have had before a formatter ran."""
         return [self.tokens(span)]
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        """Of some whole lines. It is the same for two texts only if a formatter could make one from the other."""
+        """Returns a form of some lines that two texts share only if a formatter could make one from the other."""
 
     def names_used(self, unit: Unit) -> set[str]:
-        """Plain names and attributes."""
+        """Returns plain names and attributes."""
         return set()
 
     def names_defined(self, unit: Unit, lines: str) -> set[str]:
-        """The names whose meaning may change with some of a unit's lines."""
+        """Returns the names whose meaning may change with some of a unit's lines."""
         return set()
 
     def uses(self, unit: Unit) -> list[str]:
-        """One line for each signature, import and constant of this file that a unit uses."""
+        """Returns one line for each signature, import and constant of this file that a unit uses."""
         return []
 
     def references(self, span: Span) -> list[Span]:
-        """The names and operators in a span that may stand for a definition elsewhere."""
+        """Returns the names and operators in a span that may stand for a definition elsewhere."""
         return []
 
     def sites_of(self, name: str) -> list[Span]:
-        """Where the file uses a name, or what it imports that name as."""
+        """Returns where the file uses a name, or what it imports that name as."""
 
     def bases(self, unit: Unit) -> list[Span]:
-        """The names of the types that a class builds on."""
+        """Returns the names of the types that a class builds on."""
         return []
 
     def documentation(self, unit: Unit) -> Span | None:
         return None
 
     def imports(self) -> list[Import]:
-        """Those at the top level."""
+        """Returns those at the top level."""
 
     def module_statements(self) -> list[str]:
-        """The text of the module's own statements, without its imports."""
+        """Returns the text of the module's own statements, without its imports."""
         return []
 
     def module_names(self) -> set[str]:
-        """The names that a new import would take from other code."""
+        """Returns the names that a new import would take from other code."""
         return set()
 
     def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
-        """Edits in order, with one that adds those of the import statements that the file lacks."""
+        """Returns the edits in order, with one that adds those of the import statements that the file lacks."""
 
     def fitted(self, span: Span, quote: str, replacement: str) -> Edit:
-        """The edit that puts `replacement` where `quote` was found, laid out as the file is."""
+        """Returns the edit that puts `replacement` where `quote` was found, laid out as the file is."""
 
     def matches(self, source: str) -> Iterator[dict[str, Span]]:
-        """The span of each capture, for each match of a tree-sitter query."""
+        """Yields the span of each capture, for each match of a tree-sitter query."""
         return iter(())
 
     def tree_lines(self) -> Iterator[str]:
-        """A line for each named node, for people who write queries."""
+        """Yields a line for each named node, for people who write queries."""
         return iter(())

@@ -39,7 +39,7 @@ class Unit:
         return any(piece.overlaps(span) for piece in self.pieces)
 
     def relative(self, offset: int) -> int:
-        """An offset in the file as one in `text`."""
+        """Returns an offset in the file as one in `text`."""
         before = 0
         for piece in self.pieces:
             if offset <= piece.end:
@@ -48,7 +48,7 @@ class Unit:
         return max(0, before - 1)
 
     def absolute(self, offset: int) -> int:
-        """An offset in `text` as one in the file."""
+        """Returns an offset in `text` as one in the file."""
         for piece in self.pieces:
             if piece.start + offset <= piece.end:
                 return piece.start + offset

@@ -10,7 +10,7 @@ from reflect_lsp.text.spans import Span
 
 
 def aliases_in(data: bytes, name: bytes) -> list[bytes]:
-    """What follows `name as`."""
+    """Returns what follows `name as`."""
     word = re.escape(name)
     return re.findall(rb"%b(?<=\b%b) +as +(\w+)" % (word, word), data)
 

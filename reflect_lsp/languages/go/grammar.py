@@ -88,7 +88,7 @@ def _bound_by(spec: str) -> str:
 
 
 def _addition(snapshot: Snapshot, root: Node, specs: Sequence[Node], spec: str) -> Edit:
-    """In gofmt's order, among the standard library's imports or among the others."""
+    """Adds an import in gofmt's order, among the standard library's imports or among the others."""
     lines, newline = snapshot.lines, snapshot.newline
 
     def is_standard(text: str) -> bool:

@@ -56,7 +56,7 @@ class NotebookSyntax(PythonSyntax):
         return super().normal_form(spans)
 
     def uses(self, unit: Unit) -> list[str]:
-        """For a cell, also the statement that last set each of its names in the cells before it."""
+        """For a cell, it adds the statement that last set each of its names in the cells before it."""
         if unit.kind != "module":
             return super().uses(unit)
         names, _ = self._names_and_attributes(unit)
@@ -64,7 +64,7 @@ class NotebookSyntax(PythonSyntax):
         return list(dict.fromkeys([*super().uses(unit), *(latest[name] for name in sorted(latest))]))
 
     def with_imports(self, edits: Iterable[Edit], added: Sequence[str]) -> tuple[Edit, ...]:
-        """They go into the cell that is edited, or else into the first that uses one of their names."""
+        """Puts them into the cell that is edited, or else into the first that uses one of their names."""
         edits = sorted(set(edits))
         imports = Snapshot.from_text("\n".join(map(str.strip, added)), GRAMMAR).syntax.imports()
         uses = (site for statement in imports for name in statement.names for site in self.sites_of(name))

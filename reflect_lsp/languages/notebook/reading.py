@@ -147,7 +147,7 @@ def _past_separators(text: str, at: int) -> int:
 
 
 def _items(text: str, at: int) -> Iterator[tuple[int, int]]:
-    """The start and end of each value of the list at an offset, or of each key and value of the object."""
+    """Yields the start and end of each value of the list at an offset, or of each key and value of the object."""
     at = _past_separators(text, at + 1)
     while text[at] not in "]}":
         end = _DECODER.raw_decode(text, at)[1]

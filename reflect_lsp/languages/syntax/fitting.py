@@ -26,7 +26,7 @@ class Blocks:
 def fitted(
     snapshot: Snapshot, span: Span, quote: str, replacement: str, blocks: Blocks, in_string: bool
 ) -> Edit:
-    """The edit that puts `replacement` where `quote` was found.
+    """Returns the edit that puts `replacement` where `quote` was found.
 
     Writers indent as the file does or from column zero, in tabs or spaces. All come out the same.
     """
@@ -138,7 +138,7 @@ class _Layout:
 
 
 def _with_line_end(snapshot: Snapshot, whole: Span) -> Span:
-    """Whole lines with the line end before them, which keeps the span inside its unit."""
+    """Returns whole lines with the line end before them, which keeps the span inside its unit."""
     row = snapshot.lines.line_of(whole.start)
     if row:
         return Span(snapshot.lines.span(row - 1).end, whole.end)

@@ -43,7 +43,7 @@ def _has_long_strings(data: bytes) -> bool:
 
 
 def of_tree(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens:
-    """The tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree."""
+    """Returns the tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree."""
     blind = _SPACE_NOT_IN_TREE.get(snapshot.grammar.name)
     if not spans or (blind and blind.search(snapshot.data)) or root.has_error:
         return of_lines(snapshot, spans)
@@ -67,7 +67,7 @@ def _marked_parts(snapshot: Snapshot, span: Span, whole: Span, node: Node) -> Pa
 
 
 def _parts(snapshot: Snapshot, node: Node, own: Span) -> list[Node | str]:
-    """Its children without spare punctuation, and the text between them that a grammar gives no node."""
+    """Returns its children without spare punctuation, and the text between them that a grammar gives no node."""
     children, parts, at = children_in(node, own), list[Node | str](), own.start
     spare = {"line_continuation", *("()" if _has_spare_brackets(snapshot, node) else ())}
     if snapshot.grammar.name == "typescript" and not node.type.startswith(("for", "empty")):

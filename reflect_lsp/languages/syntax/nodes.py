@@ -39,7 +39,7 @@ def text_of(node: Node | None) -> str:
 
 
 def walk(node: Node, within: Span | None = None) -> Iterator[Node]:
-    """A node and its descendants in source order, optionally only those that overlap a span."""
+    """Yields a node and its descendants in source order, optionally only those that overlap a span."""
     stack = [node] if within is None or _overlaps(node, within) else []
     while stack:
         current = stack.pop()
@@ -66,7 +66,7 @@ def _overlaps(node: Node, span: Span) -> bool:
 
 
 def children_in(node: Node, span: Span) -> list[Node]:
-    """Those that overlap a span. A module may have thousands, so the others are not looked at."""
+    """Returns those that overlap a span. A module may have thousands, so the others are not looked at."""
     if node.child_count < _MANY_CHILDREN:
         return [child for child in node.children if _overlaps(child, span)]
     child, indices = node.child, range(node.child_count)
@@ -76,7 +76,7 @@ def children_in(node: Node, span: Span) -> list[Node]:
 
 
 def is_comment(node: Node) -> bool:
-    """Not a part of one, such as the `doc_comment` in a `line_comment`."""
+    """False for a part of one, such as the `doc_comment` in a `line_comment`."""
     return node.type.endswith("comment") and not (node.parent and node.parent.type.endswith("comment"))
 
 
@@ -89,7 +89,7 @@ def is_string(node: Node) -> bool:
 
 
 def ancestors(node: Node | None) -> Iterator[Node]:
-    """A node, then its parents."""
+    """Yields a node, then its parents."""
     while node is not None:
         yield node
         node = node.parent
@@ -100,5 +100,5 @@ def code_children(node: Node) -> list[Node]:
 
 
 def node_at(root: Node, span: Span) -> Node:
-    """The smallest named node that covers a span."""
+    """Returns the smallest named node that covers a span."""
     return root.named_descendant_for_byte_range(span.start, span.end) or root

@@ -8,15 +8,26 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise, product
 from pathlib import Path
 from typing import Literal
 
-from reflect_lsp.languages.python.syntax import grammar, outline, tokens
+from reflect_lsp.languages.python.syntax import grammar, outline
 from reflect_lsp.languages.python.syntax.grammar import BODIES, CLASS, FUNCTION, IMPORTS, Node
 from reflect_lsp.languages.python.syntax.nodes import definition_of, header, is_docstring, statement_at
 from reflect_lsp.languages.syntax.fitting import Blocks
-from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of, text_of, walk
+from reflect_lsp.languages.syntax.nodes import (
+    Parts,
+    ancestors,
+    children_in,
+    code_children,
+    flattened,
+    is_prose,
+    node_at,
+    span_of,
+    text_of,
+    walk,
+)
 from reflect_lsp.languages.syntax.tree import CodeSyntax, TreeGrammar
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover
@@ -31,6 +42,11 @@ _JUMPS = ("return_statement", "raise_statement", "break_statement", "continue_st
 _STUBS = (("...",), ("pass",), ("raise", "NotImplementedError"))
 _OPERATIONS = ("binary_operator", "augmented_assignment", "unary_operator")
 _LABELLED = (FUNCTION, CLASS, "keyword_argument", "default_parameter", "typed_default_parameter")
+_QUOTES = ("string_start", "string_end")
+_TUPLES = ("tuple", "tuple_pattern", "expression_list", "pattern_list")
+_GROUPS = ("_operator", "conditional_expression", "named_expression", "lambda", "await", "argument")
+_ONLY_BRACKETED = ("parenthesized_expression", "import_from_statement")
+_BRACKETS_MAY_BE_SPARE = (*_ONLY_BRACKETED, "tuple", "tuple_pattern", "with_clause")
 _ANNOTATION_DEPTH = 12
 _UNINFORMATIVE = frozenset({"self", "cls", *vars(builtins)})
 
@@ -78,7 +94,7 @@ class PythonSyntax(CodeSyntax):
                 continue
             head, inner = header(node), definition_of(node)
             if head.overlaps(span):
-                words = tokens.tokens(node, head)
+                words = tuple(map(_written, _leaves(node, head)))
                 binds = _assigned(words) if node.type == "expression_statement" else frozenset()
                 found.append(Statement(span_of(node), head, words, _kind(node, words), binds, is_dead))
             never = text_of(inner.child_by_field_name("condition")) in ("False", "0", "None")
@@ -100,13 +116,43 @@ class PythonSyntax(CodeSyntax):
         )
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
-        return tokens.tokens(self._root, span, prose)
+        return tuple(_written(node) for node in _leaves(self._root, span) if prose or not is_prose(node))
 
     def plain_tokens(self, span: Span) -> Tokens:
-        return tokens.plain_tokens(self._root, span)
+        """The tree says how operands group, so brackets around them are left out, and each group is marked."""
+
+        def parts_of(node: Node) -> Parts:
+            kind = "tuple" if node.type in _TUPLES else node.type
+            if node.is_extra:
+                return []
+            if kind in ("string", "concatenated_string"):
+                return [_plain_string(node)]
+            if kind in ("integer", "float"):
+                return [re.sub(r"^0(?=\.)|(?<=\.)0$|\+", "", text_of(node).lower())]
+            if not node.child_count:
+                return [text_of(node)]
+            spare = ("(", ")", ",") if node.type in _BRACKETS_MAY_BE_SPARE else (",",)
+            parts = [
+                child for child in children_in(node, span) if child.type not in spare or kind == "subscript"
+            ]
+            is_group = (kind == "tuple" or kind.endswith(_GROUPS)) and span.contains(span_of(node))
+            return [f"<{kind}", *parts, ">"] if is_group else parts
+
+        return flattened(self._root, span, parts_of)
 
     def spellings(self, span: Span) -> Iterable[Tokens]:
-        return tokens.spellings(self._root, span)
+        """Tries each kind of quote, with and without the commas and brackets that formatters add."""
+        leaves = _leaves(self._root, span)
+        commas = {a for a, b in pairwise(leaves) if a.type == "," and b.type in (")", "]", "}")}
+        brackets = {
+            n for n in leaves if n.type in ("(", ")") and n.parent and n.parent.type in _ONLY_BRACKETED
+        }
+        for quote, spare in product(("", "'", '"'), (set(), brackets, commas, commas | brackets)):
+            yield tuple(
+                re.sub("['\"]", quote, text_of(node)) if quote and node.type in _QUOTES else _written(node)
+                for node in leaves
+                if node not in spare
+            )
 
     def references(self, span: Span) -> list[Span]:
         found = []
@@ -259,6 +305,23 @@ class PythonSyntax(CodeSyntax):
                 text += newline * (2 if re.match(r"(async |def |class |@|#)", lines.text(row)) else 1)
         at = lines.start(row)
         return Edit(Span(at, at), text if row < len(lines) else newline + text)
+
+
+def _leaves(root: Node, span: Span) -> list[Node]:
+    nodes = walk(root, span)
+    return [n for n in nodes if (not n.child_count or n.type == "string_content") and not n.is_extra]
+
+
+def _written(node: Node) -> str:
+    return text_of(node).replace("\r\n", "\n")
+
+
+def _plain_string(node: Node) -> str:
+    """Returns what a string says, whatever its quotes and however it is split."""
+    text = "".join(text_of(part) for part in walk(node) if part.type in ("string_content", "interpolation"))
+    prefixes = "".join(text_of(part).lower() for part in walk(node) if part.type == "string_start")
+    prefix = "".join(letter for letter in "br" if letter in prefixes)
+    return prefix + "'" + re.sub(r"\\?['\"]", "'", "".join(text.split()))
 
 
 def _kind(statement: Node, words: Tokens) -> Literal["import", "definition", "docstring", "stub", "other"]:

@@ -18,7 +18,7 @@ def is_import(line: str) -> bool:
 
 
 def with_imports(snapshot: Snapshot, edits: Iterable[Edit], imports: Sequence[str]) -> tuple[Edit, ...]:
-    """Edits in order, with one that adds those of the import statements that the file lacks."""
+    """Returns the edits in order, with one that adds those of the import statements that the file lacks."""
     own = sorted(set(edits))
     statements = module_statements(snapshot) if imports else []
     present = {line for s in statements if s.type in grammar.IMPORTS for line in imported_names(s).values()}

@@ -18,7 +18,7 @@ __all__ = ["ancestors", "children_in", "code_children", "node_at", "span_of", "t
 
 
 def definition_of(statement: Node) -> Node:
-    """The `def` or `class` under any decorators. Other statements are returned as they are."""
+    """Returns the `def` or `class` under any decorators. Other statements are returned as they are."""
     inner = statement.child_by_field_name("definition") if statement.type == DECORATED else None
     return inner or statement
 
@@ -29,7 +29,7 @@ def is_docstring(statement: Node) -> bool:
 
 
 def statement_at(root: Node, offset: int) -> Node | None:
-    """The innermost statement or clause (`elif`, `except`) at an offset."""
+    """Returns the innermost statement or clause (`elif`, `except`) at an offset."""
     node: Node | None = root.descendant_for_byte_range(offset, offset + 1)
     while node is not None:
         parent = node.parent
@@ -40,7 +40,7 @@ def statement_at(root: Node, offset: int) -> Node | None:
 
 
 def header(statement: Node) -> Span:
-    """A compound statement up to its colon, or all of a simple one."""
+    """Returns a compound statement up to its colon, or all of a simple one."""
     for child in definition_of(statement).children:
         if child.type == ":":
             return Span(statement.start_byte, child.end_byte)
@@ -48,7 +48,7 @@ def header(statement: Node) -> Span:
 
 
 def scope_statements(body: Node) -> Iterator[Node]:
-    """The statements and clauses of one scope in source order, with those under `if`, `try` and the like."""
+    """Yields the statements and clauses of one scope in source order, with those under `if`, `try` and the like."""
     stack = [body]
     while stack:
         node = stack.pop()

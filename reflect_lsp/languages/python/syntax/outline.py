@@ -69,7 +69,7 @@ def docstring_of(snapshot: Snapshot, unit: Unit) -> Node | None:
 
 
 def imported_names(statement: Node) -> dict[str, str]:
-    """Each name that an import binds, with an import of that name alone."""
+    """Returns each name that an import binds, with an import of that name alone."""
     module = statement.child_by_field_name("module_name")
     prefix = f"from {text_of(module)} import " if module else "import "
     bound = {}
@@ -80,7 +80,7 @@ def imported_names(statement: Node) -> dict[str, str]:
 
 
 def parameters(definition: Node) -> list[str]:
-    """A function's parameter names in order, with their stars and the `/` and `*` markers."""
+    """Returns a function's parameter names in order, with their stars and the `/` and `*` markers."""
     listed = definition.child_by_field_name("parameters")
     return [re.split(r"[:=]", text_of(item))[0].strip() for item in code_children(listed)] if listed else []
 
@@ -92,6 +92,6 @@ def assigned_name(statement: Node) -> str | None:
 
 
 def module_statements(snapshot: Snapshot) -> list[Node]:
-    """The simple statements and definitions of the module's scope, under `if` and `try` too."""
+    """Returns the simple statements and definitions of the module's scope, under `if` and `try` too."""
     found = scope_statements(root_of(snapshot))
     return [node for node in found if node.type not in grammar.BRANCHES and node.end_byte > node.start_byte]
