@@ -52,9 +52,8 @@ def _version_view(version: ScoredVersion) -> ScoredVersion:
 
 
 def _mapped(convert: Callable[[Any], Finding], report: Report) -> Report:
-    return replace(
-        report, findings=tuple(map(convert, report.findings)), fixed=tuple(map(convert, report.fixed))
-    )
+    findings, fixed = (tuple(map(convert, some)) for some in (report.findings, report.fixed))
+    return replace(report, findings=findings, fixed=fixed)
 
 
 def report_json(report: Report) -> dict[str, Any]:

@@ -68,9 +68,8 @@ def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
     for snapshot in (target.snapshot for target in batch.reviewed):
         if snapshot.path and batch.projects.project_of(snapshot.path.parent) is project:
             name = project.relative(snapshot.path)
-            kept.update(
-                entry for finding in findings[snapshot.path] for entry in index.covering(finding, name)
-            )
+            for finding in findings[snapshot.path]:
+                kept.update(index.covering(finding, name))
             kept.update(entry for entry in index.with_statements_in(snapshot, name) if not was_checked(entry))
             if snapshot.path not in unsure:
                 checked.add(name)

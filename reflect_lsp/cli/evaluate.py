@@ -25,9 +25,7 @@ _ARMS = click.Choice(["tools", "run", "model", "full"])
 @click.argument("data", type=Path)
 @click.option("--arm", "arms", multiple=True, type=_ARMS, help="Only this configuration; may be repeated.")
 @option("--clones FOLDER", "DATA lists commits, and this folder holds their repositories.", type=absolute)
-@option(
-    "--requests FOLDER", "With --clones, write the model's requests here and read its replies.", type=Path
-)
+@option("--requests FOLDER", "With --clones, exchange the model's requests and replies here.", type=Path)
 @option("--case ID", "Only this case; may be repeated.", "ids", multiple=True)
 @option("--limit N", "Only the first N cases.", type=click.IntRange(min=1))
 @format_option

@@ -123,9 +123,8 @@ async def _dismiss(project: Project, ids: Sequence[str], reason: str) -> None:
             break
         # A budget of nothing brings the tools' findings and the cached ones.
         settings = {"max_tokens": 0, "languages": list(languages)}
-        for finding in (
-            await Batch(Request([project.root], show_all=True, settings=settings)).run()
-        ).findings:
+        report = await Batch(Request([project.root], show_all=True, settings=settings)).run()
+        for finding in report.findings:
             if finding.path and finding.id in found and not found[finding.id]:
                 async with Project(find_root(finding.path.parent, project.root)) as owner:
                     found[finding.id] = Shown.of(await owner.context(), finding)

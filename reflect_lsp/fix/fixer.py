@@ -93,9 +93,7 @@ class Fixer:
         """The first candidate that passes, and whose result is not one of `avoid`."""
         context, finding = self._context, task.finding
         if finding.ambiguous:
-            return Attempt(
-                declined=Declined("the flagged code occurs more than once, so its place is unsure")
-            )
+            return Attempt(declined=Declined("its quote fits several places, so the place is unsure"))
         declined = Declined("no tool has a fix for it" + ("" if context.model else ", and no model is set"))
         try:
             async with aclosing(self._proposals(task)) as proposals:

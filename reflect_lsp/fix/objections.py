@@ -31,9 +31,8 @@ def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
     """Why `--fix` does not write a fix, or None."""
     if finding.rests_on_model:
         return "only the model says what the right result is"
-    if any(
-        new[: len(old)] != old for file in fix.patch.files[1:] for _, old, new in changed_parameters(file)
-    ):
+    changes = (change for file in fix.patch.files[1:] for change in changed_parameters(file))
+    if any(new[: len(old)] != old for _, old, new in changes):
         return "it renames or drops a parameter, and a caller that no tool can follow may pass that"
     guess = "a search over small edits found it, and an edit can pass the tests without being right"
     return fix.objection or (guess if fix.source == "search" else None)

@@ -261,7 +261,6 @@ def _for_refining(findings: tuple[Finding, ...], version: ScoredVersion) -> tupl
     kept = [replace(f, severity="critical") if f.method == "run" and not f.lead else f for f in others]
     if unmet := next((finding for finding in findings if finding.rule == UNMET_GOAL), None):
         span = version.snapshot.stripped(version.selection)
-        return replace(
-            unmet, span=span, severity="major", ambiguous=False, node="block", id=UNMET_GOAL
-        ), *kept
+        goal = replace(unmet, span=span, severity="major", ambiguous=False, node="block", id=UNMET_GOAL)
+        return goal, *kept
     return tuple(kept)

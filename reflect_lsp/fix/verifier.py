@@ -55,10 +55,9 @@ class Verifier:
         try:
             checks = await self._static.check([finding], patch)
             if task.budget and not first_failure(checks) and (runner := context.runner_of(finding.snapshot)):
+                before = context.with_buffers(patch.originals)
                 async with within_deadline(task.budget):
-                    checks |= await runner.check(
-                        await context.with_buffers(patch.originals).change(), task, candidate
-                    )
+                    checks |= await runner.check(await before.change(), task, candidate)
         except ToolError as error:
             raise UncheckedError(Failure(finding.path, "verifier", str(error))) from None
         except DeadlineError as error:

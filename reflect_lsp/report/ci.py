@@ -30,9 +30,8 @@ _RDJSON_LEVELS = {"critical": "ERROR", "major": "WARNING", "minor": "INFO"}
 
 def _message(finding: Finding) -> str:
     """These formats point into the saved file, so only the message can name a notebook's cell."""
-    return (
-        f"{finding.position.words.capitalize()}: {labelled(finding)}" if finding.cell else labelled(finding)
-    )
+    place = f"{finding.position.words.capitalize()}: " if finding.cell else ""
+    return place + labelled(finding)
 
 
 def _facts(finding: Finding) -> list[str]:
@@ -85,13 +84,13 @@ def _command(level: str, properties: Json, lines: list[str]) -> str:
 
 def render_gitlab(summary: Summary) -> str:
     def entry(text: str, rule: str, fingerprint: str, level: str, path: Path | None, lines: Json) -> Json:
-        said = {
+        return {
             "description": defused(text),
             "check_name": rule,
             "fingerprint": fingerprint,
             "severity": level,
+            "location": {"path": well_formed(summary.name(path)) or ".", "lines": lines},
         }
-        return said | {"location": {"path": well_formed(summary.name(path)) or ".", "lines": lines}}
 
     entries = []
     for rule, text, path in _remarks(summary):
@@ -111,17 +110,14 @@ def render_rdjson(summary: Summary) -> str:
         location = {"path": well_formed(shown_path(path)) or ".", "range": place}
         return {"message": message, "location": location, "severity": level, "code": {"value": rule}}
 
-    diagnostics = [
-        diagnostic(
-            prose(text), rule, "ERROR" if rule == _INCOMPLETE else "INFO", path, {"start": {"line": 1}}
-        )
-        for rule, text, path in _remarks(summary)
-    ]
+    diagnostics = []
+    for rule, text, path in _remarks(summary):
+        level = "ERROR" if rule == _INCOMPLETE else "INFO"
+        diagnostics.append(diagnostic(prose(text), rule, level, path, {"start": {"line": 1}}))
     for finding in summary.report.findings:
-        level, place = _RDJSON_LEVELS[finding.severity], finding.snapshot.file_ends(finding.span, UTF8)
-        diagnostics.append(
-            diagnostic(_markdown(finding), finding.rule, level, finding.path, range_json(place))
-        )
+        level = _RDJSON_LEVELS[finding.severity]
+        place = range_json(finding.snapshot.file_ends(finding.span, UTF8))
+        diagnostics.append(diagnostic(_markdown(finding), finding.rule, level, finding.path, place))
         # A suggestion replaces text of the saved file, where a cell's code is encoded.
         if finding.fix and not finding.cell and not finding.has_wide_fix:
             diagnostics[-1] |= _suggestion(finding.fix.patch.files[0])
@@ -143,10 +139,9 @@ def render_sarif(summary: Summary) -> str:
     examples = {finding.rule: finding for finding in reversed(findings)}
     indexes = {rule: index for index, rule in enumerate(sorted(examples))}
     invocation = {"executionSuccessful": not summary.report.failures}
+    rules = [_rule(examples[rule]) for rule in indexes]
     run: Json = {
-        "tool": {
-            "driver": {"name": TOOL, "version": VERSION, "rules": [_rule(examples[r]) for r in indexes]}
-        },
+        "tool": {"driver": {"name": TOOL, "version": VERSION, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "invocations": [{**invocation, "toolExecutionNotifications": list(_notifications(summary))}],
         "results": [_result(summary, finding, indexes[finding.rule]) for finding in findings],
@@ -161,10 +156,10 @@ def _notifications(summary: Summary) -> Iterator[Json]:
     report = summary.report
     for failure in report.failures:
         message = _text(summary.unreviewed(failure))
-        where = (
-            {"locations": [{"physicalLocation": _artifact(summary, failure.path)}]} if failure.path else {}
-        )
-        yield {"level": "error", "descriptor": {"id": _INCOMPLETE}, "message": message, **where}
+        notification: Json = {"level": "error", "descriptor": {"id": _INCOMPLETE}, "message": message}
+        if failure.path:
+            notification["locations"] = [{"physicalLocation": _artifact(summary, failure.path)}]
+        yield notification
     if (left_out := len(report.findings) - MOST_SARIF_RESULTS) > 0:
         why = f"GitHub takes {MOST_SARIF_RESULTS:,} results a run"
         yield {"level": "warning", "message": _text(f"{left_out:,} findings are left out, because {why}")}
@@ -200,9 +195,7 @@ def _result(summary: Summary, finding: Finding, rule_index: int) -> Json:
         "message": {"text": text, "markdown": _markdown(finding)},
         "locations": [place(finding.span) | {"logicalLocations": [{"fullyQualifiedName": finding.symbol}]}],
         "partialFingerprints": {"reflectId/v1": summary.fingerprint(finding)},
-        "properties": {
-            name: getattr(finding, name) for name in ("id", "severity", "grounding", "confidence")
-        },
+        "properties": {key: getattr(finding, key) for key in ("id", "severity", "grounding", "confidence")},
     }
     if finding.related:
         result["relatedLocations"] = [
@@ -211,9 +204,8 @@ def _result(summary: Summary, finding: Finding, rule_index: int) -> Json:
         ]
     if (fix := finding.fix) and not any(f.shows_secret or f.as_saved.shows_secret for f in fix.patch.files):
         changes = [_change(summary, file.as_saved) for file in fix.patch.files if file.edits]
-        result["fixes"] = [
-            {"description": _text(f"{fix.title} ({fix.checks_line})"), "artifactChanges": changes}
-        ]
+        description = _text(f"{fix.title} ({fix.checks_line})")
+        result["fixes"] = [{"description": description, "artifactChanges": changes}]
     return result
 
 

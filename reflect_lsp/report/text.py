@@ -28,9 +28,8 @@ def render_text(summary: Summary) -> str:
     fixed = [f"fixed {_place(f)}: {inert(f.fix.title)}" for f in report.fixed if f.fix]
     notes = [f"note: {inert(note)}" for note in report.notes]
     # Standard error has each cause, but names only a few of the units that it struck.
-    left = [
-        inert(f"left: {shown_path(f.path)} ({', '.join(f.symbols)})") for f in report.failures if f.symbols
-    ]
+    partial = (failure for failure in report.failures if failure.symbols)
+    left = [inert(f"left: {shown_path(failure.path)} ({', '.join(failure.symbols)})") for failure in partial]
     ending = [*fixed, *notes, *left, style(summary.headline, bold=True), *summary.details]
     if any(map(_has_unsaved_proof, report.findings)):
         ending.append(
@@ -46,9 +45,8 @@ def _has_unsaved_proof(finding: Finding) -> bool:
 
 
 def _wrapped(text: str, indent: str) -> str:
-    lines = textwrap.wrap(
-        inert(text), _PROSE_WIDTH - len(indent), break_long_words=False, break_on_hyphens=False
-    )
+    width = _PROSE_WIDTH - len(indent)
+    lines = textwrap.wrap(inert(text), width, break_long_words=False, break_on_hyphens=False)
     return "\n".join(indent + line for line in lines)
 
 

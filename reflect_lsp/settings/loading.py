@@ -72,10 +72,8 @@ def load_settings(
         problems.append(Problem(config_file(), "`run` is given per folder: list them in `run-folders`"))
     files = files or Disk()
     folder, project_file = _project_file(root, files)
-    heading, file_name = (
-        "[tool.reflect]: " * (project_file.parent == folder),
-        project_file.relative_to(folder).as_posix(),
-    )
+    file_name = project_file.relative_to(folder).as_posix()
+    heading = "[tool.reflect]: " if project_file.parent == folder else ""
     project = valid(project_file, lambda: _project_table(project_file, files), heading)
     variables = {name: os.environ.get(key) for name, key in VARIABLES.items()}
     environment = valid(None, lambda: variables, "the environment: ")
@@ -96,12 +94,9 @@ def load_settings(
         if getattr(settings, name) != before or (name == "languages" and name not in given):
             origins[name] = f"`{key}` in {file_name}"
     settings = _with_endpoint(replace(settings, origins=origins))
-    problems += [
-        Problem(None, f"settings: {message}") for message in _conflicts(root, settings, user | given)
-    ]
-    allowed = any(
-        root.is_relative_to(Path(f).expanduser().resolve()) for f in settings.run_folders if _rooted(f)
-    )
+    problems += (Problem(None, f"settings: {text}") for text in _conflicts(root, settings, user | given))
+    folders = (Path(name).expanduser().resolve() for name in settings.run_folders if _rooted(name))
+    allowed = any(map(root.is_relative_to, folders))
     return Loaded(replace(settings, run=settings.run or allowed), folder, tuple(problems), tuple(notes))
 
 
@@ -112,10 +107,9 @@ def _key(name: str) -> str:
 def _as_given(name: str, overrides: Mapping[str, Any]) -> str:
     if isinstance(overrides, Flags):
         return f"`--{_key(name)}`"
-    typed = next(key for key in overrides if folded(key) == folded(name))
-    return (
-        f"`{typed}` in the editor's settings" if isinstance(overrides, EditorSettings) else f"`{_key(name)}`"
-    )
+    if isinstance(overrides, EditorSettings):
+        return f"`{next(key for key in overrides if folded(key) == folded(name))}` in the editor's settings"
+    return f"`{_key(name)}`"
 
 
 def _rooted(folder: str) -> bool:
@@ -142,12 +136,10 @@ def _project_table(path: Path, files: Files) -> Any:
 def _project_file(root: Path, files: Files) -> tuple[Path, Path]:
     """The nearest folder with settings, so that they can serve a repository's packages, and their file."""
     for folder in up_to_repository(root):
-        # REFLECT_HOME may be a `.reflect` folder.
-        for path in (
-            path for path in (folder / _OWN_FILE, folder / "pyproject.toml") if path != config_file()
-        ):
+        for path in (folder / _OWN_FILE, folder / "pyproject.toml"):
             try:
-                if _project_table(path, files) is not None:
+                # REFLECT_HOME may be a `.reflect` folder.
+                if path != config_file() and _project_table(path, files) is not None:
                     return folder, path
             except (TableError, OSError):
                 return folder, path

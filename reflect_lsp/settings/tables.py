@@ -111,9 +111,7 @@ def _choice(value: Any, choices: Sequence[Any]) -> Any:
 
 def _within(value: Any, limits: Mapping[str, Any]) -> Any:
     if choices := limits.get("choices"):
-        return (
-            tuple(_choice(one, choices) for one in value) if type(value) is tuple else _choice(value, choices)
-        )
+        return tuple(_choice(v, choices) for v in value) if type(value) is tuple else _choice(value, choices)
     if "least" in limits and value < limits["least"]:
         raise TableError(f"must be at least {limits['least']}")
     if "most" in limits and value > limits["most"]:
