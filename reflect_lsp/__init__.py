@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from reflect_lsp.api import refine, refine_async, report_json, review, review_async
     from reflect_lsp.app.request import UsageError
     from reflect_lsp.findings import Evidence, Failure, Report, Usage
-    from reflect_lsp.fix.versions import Refinement
+    from reflect_lsp.fix.refine import Refinement
     from reflect_lsp.report.contract import refinement_json
 
 __version__ = VERSION

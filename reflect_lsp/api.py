@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from reflect_lsp.app.batch import Batch
-from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, Shard, UsageError, selected
 from reflect_lsp.findings import Finding, Fix, Report
-from reflect_lsp.fix.refine import GoalError, Refine
-from reflect_lsp.fix.versions import Refinement, ScoredVersion
+from reflect_lsp.fix.refine import GoalError, Refine, Refinement, ScoredVersion
+from reflect_lsp.processes import unless
 from reflect_lsp.report import contract
 from reflect_lsp.settings.places import absolute, find_root, linked_out
 from reflect_lsp.store.writing import WriteError, finish_killed_writes, write_sources

@@ -1,12 +1,12 @@
-"""Running a program to its end, and ending it when we are cancelled."""
+"""Running a program to its end, and ending programs and other work when we are cancelled."""
 
 import asyncio
 import contextlib
 import signal
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -92,3 +92,16 @@ async def isolating(
             return [error] * len(items)
     half = len(items) // 2
     return await isolating(check, items[:half]) + await isolating(check, items[half:])
+
+
+async def unless(interrupt: asyncio.Event | None, work: Coroutine[Any, Any, T]) -> T | None:
+    """Gives the work's result, or None when the event is set first."""
+    task = asyncio.ensure_future(work)
+    waiter = asyncio.ensure_future((interrupt or asyncio.Event()).wait())
+    try:
+        await asyncio.wait([task, waiter], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiter.cancel()
+        task.cancel()
+        await asyncio.wait([task])
+    return None if task.cancelled() else task.result()

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.fix.fixer import FixStack
+from reflect_lsp.fix.combine import FixedFile, FixStack
 from reflect_lsp.fix.objections import why_only_suggested
-from reflect_lsp.fix.together import FixedFile
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.store.writing import WriteError, write_sources

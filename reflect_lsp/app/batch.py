@@ -7,19 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reflect_lsp.app.accounting import accounted
-from reflect_lsp.app.interrupting import unless
 from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.app.selection import Selection
+from reflect_lsp.app.selection import Selection, accounted
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.registry import start_model
 from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.processes import ToolError
+from reflect_lsp.processes import ToolError, unless
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.writing import finish_killed_writes
 from reflect_lsp.text.patch import Patch
@@ -203,7 +201,7 @@ class Batch:
 
     async def _fix(self, project: Project, job: Job, report: Report) -> Report:
         from reflect_lsp.app.applying import apply_fixes
-        from reflect_lsp.fix.together import fixed_together
+        from reflect_lsp.fix.combine import fixed_together
 
         before, context = self._writes, await self._context(project, job)
         together = await fixed_together(context, report.findings)

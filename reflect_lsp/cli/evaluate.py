@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reflect_lsp.app.interrupting import unless
 from reflect_lsp.cli import CLEAN, INCOMPLETE, OneLineError
 from reflect_lsp.cli.options import format_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, progress_bar, run_interruptibly, say
+from reflect_lsp.processes import unless
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import absolute, cache_folder
 

@@ -1,26 +1,21 @@
-"""From a finding to a verified fix, and from several fixes to one on top of the other."""
+"""From a finding to a verified fix: the revisers in turn, the cheapest first."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.earlier_findings import moved_edits, moved_finding
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
 from reflect_lsp.fix.objections import objection
-from reflect_lsp.fix.static_checks import redefined
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, cover, written
+from reflect_lsp.text.spans import Span, cover, written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
 # What is remembered of a failed check. The details hold code, and concern one finding only.
@@ -136,75 +131,6 @@ class Fixer:
         fixed = await asyncio.gather(*map(with_fix, report.findings))
         self._context.learning.add_usage(spent := budget.usage - spent_before)
         return Report.merged([replace(report, findings=()), *fixed, Report(usage=spent)])
-
-    async def combine(self, findings: Sequence[Finding], budget: Budget | None) -> list[tuple[Finding, Fix]]:
-        """The fixes that can be made together, each on top of those before. Raises UncheckedError."""
-        stack, made = FixStack(self._context, budget), []
-        for finding in findings:
-            if moved := await stack.on_top(finding):
-                made.append(moved)
-                stack.push(moved[1].patch)
-        return made
-
-
-class FixStack:
-    """Patches that are made one after another, on the text for which some fixes were verified."""
-
-    def __init__(self, context: Context, budget: Budget | None) -> None:
-        self._context, self._budget = context, budget
-        self._made: list[FileEdits] = []
-        self._redefined = cache(redefined)
-
-    def push(self, patch: Patch) -> None:
-        self._made += patch.files
-        self._context = self._context.with_buffers(patch.results)
-
-    async def on_top(self, finding: Finding) -> tuple[Finding, Fix] | None:
-        """Moves a finding and its fix past the patches so far. None if they overlap, or break one another.
-
-        Raises UncheckedError.
-        """
-        if not (fix := finding.fix):
-            return None
-        files = {file.before.path: file for file in fix.patch.files}
-        earlier = [done for done in self._made if done.before.path in files]
-        if not earlier and not (self._made and any(map(self._redefined, (*self._made, *files.values())))):
-            return finding, fix
-        for done in earlier:
-            moved = (
-                moved_finding(finding, done.edits, done.after)
-                if done.before.path == finding.path
-                else finding
-            )
-            # An import that two fixes both add is made once.
-            own = [edit for edit in files[done.before.path].edits if not _is_same_import(edit, done)]
-            if not (moved and (edits := moved_edits(own, done.edits))):
-                return None
-            finding, files[done.before.path] = moved, FileEdits(done.after, edits)
-        candidate = Candidate(Patch(tuple(files.values())), fix.title, fix.source, fix.safe)
-        verdict = await Verifier(self._context).verify(
-            Task(finding, bounds_of(finding), self._budget), candidate
-        )
-        return (finding, verdict) if isinstance(verdict, Fix) else None
-
-
-def _is_same_import(edit: Edit, done: FileEdits) -> bool:
-    lines = edit.text.strip().splitlines()
-    return any(map(done.before.grammar.is_import, lines[:1])) and any(edit.text == e.text for e in done.edits)
-
-
-def patch_of(fixes: Sequence[tuple[Finding, Fix]]) -> Patch:
-    """What fixes that each build on those before come to."""
-    versions: dict[Path | None, tuple[Snapshot, Snapshot]] = {}
-    for file in (file for _, fix in fixes for file in fix.patch.files):
-        first = versions.get(file.before.path, (file.before,))[0]
-        versions[file.before.path] = first, file.after
-    return Patch(tuple(FileEdits(old, minimal_edits(old.data, new.data)) for old, new in versions.values()))
-
-
-def result_of(fixes: Sequence[tuple[Finding, Fix]]) -> Snapshot:
-    """The text after fixes that each build on the one before."""
-    return fixes[-1][1].patch.files[0].after
 
 
 def described(patch: Patch) -> str:

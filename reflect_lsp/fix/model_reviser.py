@@ -2,21 +2,32 @@
 
 import re
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from string import Template
+
+from pydantic import BaseModel, model_validator
 
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.graph import CodeGraph, Sources
-from reflect_lsp.critique.model.prompts import plain
+from reflect_lsp.critique.model.prompts import fenced, listing, plain, prompt_text, sections, within
 from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
-from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Finding
-from reflect_lsp.fix.revision_reply import REVISION, RevisionReply
-from reflect_lsp.fix.revision_request import RevisionRequest, ShownLines, UnusableError
+from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding
 from reflect_lsp.jobs import Declined, Task
+from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.replies import Role
+from reflect_lsp.model.schemas import Line, array, reader, record, text
+from reflect_lsp.repo.model_paths import why_off_limits
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.memo import typed
+from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
+from reflect_lsp.text.diffing import narrowed
+from reflect_lsp.text.limits import UnreadableError, to_utf8
+from reflect_lsp.text.masking import MASK, Masker
+from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text.spans import Edit, Span
 
 TRIES = 3
 _FOR_NEIGHBOURS, _IN_ALL = 3000, 8000
@@ -25,7 +36,84 @@ _MIGRATIONS = (
     *("migrations/versions", "alembic/versions", "migrations", "Migrations", "prisma/migrations"),
     *("db/migrate", "db/migrations", "database/migrations", "resources/db/migration"),
 )
-_ANSWER = typed(list[RevisionReply] | Declined)
+_LESSONS = 4
+_CONTEXT_CHARACTERS, _PROOF_CHARACTERS = 2000, 4000
+
+
+class _Replacement(BaseModel):
+    quote: str
+    replacement: str
+    line: Line = None
+    path: str | None = None
+
+
+class _NewFile(BaseModel):
+    path: str
+    content: str
+
+
+class _RevisionReply(BaseModel):
+    edits: list[_Replacement] = []
+    new_files: list[_NewFile] | None = None
+    imports: list[str] | None = None
+    declined: str | None = None
+    lesson: str | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "_RevisionReply":
+        if not self.model_fields_set & {"edits", "new_files", "declined"}:
+            raise ValueError("give `edits`, or a reason in `declined`")
+        return self
+
+
+REVISION = Role(
+    "revision",
+    record(
+        lesson=text(240, optional=True),
+        # A replacement may be a whole function, and llama.cpp refuses a bound above 2,000.
+        edits=array(
+            8,
+            record(
+                path=text(200, optional=True),
+                quote={"type": "string"},
+                line={"type": "integer"},
+                replacement={"type": "string"},
+            ),
+        ),
+        new_files=array(3, record(path=text(240), content={"type": "string"})),
+        imports=array(4, text(240)),
+        declined=text(240, optional=True),
+    ),
+    reader(_RevisionReply),
+)
+_ANSWER = typed(list[_RevisionReply] | Declined)
+
+
+class _UnusableError(Exception):
+    """A revision that cannot be turned into edits. The message is the lesson."""
+
+
+@dataclass(frozen=True)
+class _ShownLines:
+    """Some lines of one file."""
+
+    snapshot: Snapshot
+    name: str
+    rows: tuple[int, ...]
+
+    def fenced(self, title: str) -> str:
+        return fenced(title, listing(self.snapshot, self.rows))
+
+    @property
+    def runs(self) -> list[Span]:
+        """The stretches in which nothing but blank lines is left out."""
+        lines, found = self.snapshot.lines, list[Span]()
+        for span in map(lines.span, self.rows):
+            if found and not self.snapshot.slice(Span(found[-1].end, span.start)).strip():
+                found[-1] = Span(found[-1].start, span.end)
+            else:
+                found.append(span)
+        return found
 
 
 async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
@@ -36,7 +124,7 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
         yield Declined(withheld[snapshot])
         return
     others, migrations = await _other_code(context, task.finding), await _migrations(context, snapshot)
-    request = RevisionRequest(task, context, others, migrations)
+    request = _RevisionRequest(task, context, others, migrations)
     key = cache_key("fix", *request.decisive(), context.settings.base_url, model)
     # The path of a new file is right for one flagged file only.
     own_key = cache_key("fix of a file", key, context.name_of(snapshot))
@@ -45,7 +133,7 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
         yield known
         return
     if isinstance(known, list):
-        with suppress(UnusableError):
+        with suppress(_UnusableError):
             yield request.candidate(known)
     if task.budget is None or context.model is None:
         return
@@ -59,7 +147,7 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
             break
         try:
             candidate = request.candidate(parts := request.by_file(revision))
-        except UnusableError as error:
+        except _UnusableError as error:
             task.lessons.append(f"An attempt could not be applied: {error}.")
             continue
         # It is checked again whenever it is recalled, so it may be kept before it is known to be good.
@@ -73,7 +161,7 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
     yield declined
 
 
-async def _other_code(context: Context, finding: Finding) -> list[ShownLines]:
+async def _other_code(context: Context, finding: Finding) -> list[_ShownLines]:
     """What the critic saw, and the unit's neighbours, without tests and without what is withheld."""
     snapshot = finding.snapshot
     if not context.settings.send_other_files or snapshot.path is None or finding.rule == SYNTAX_ERROR:
@@ -93,7 +181,9 @@ async def _other_code(context: Context, finding: Finding) -> list[ShownLines]:
         if 0 < size <= room:
             rows[one.snapshot].update(some)
             room -= size
-    return [ShownLines(file, context.name_of(file) or "", tuple(sorted(some))) for file, some in rows.items()]
+    return [
+        _ShownLines(file, context.name_of(file) or "", tuple(sorted(some))) for file, some in rows.items()
+    ]
 
 
 def _now(context: Context, one: FileUnit) -> list[FileUnit]:
@@ -118,3 +208,178 @@ async def _migrations(context: Context, snapshot: Snapshot) -> list[str]:
     paths.sort(key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
     withheld = await context.head.withheld(last := paths[-3:])
     return [name_in(context.root, path) for path in last if path not in withheld]
+
+
+class _RevisionRequest:
+    def __init__(
+        self, task: Task, context: Context, others: Sequence[_ShownLines], migrations: Sequence[str]
+    ) -> None:
+        self._task, self._migrations = task, migrations
+        self._context = context
+        self._finding = finding = task.finding
+        snapshot = finding.snapshot
+        wording = context.language_of(snapshot).wording
+        self._system = Template(prompt_text(__package__, "revision")).substitute(wording)
+        self.masker = Masker(snapshot.text, task.goal or "", *(other.snapshot.text for other in others))
+        unit = snapshot.unit_at(finding.span.start)
+        units = snapshot.units_over(task.bounds) or [unit] if finding.rule == UNMET_GOAL else [unit]
+        rows = {row for unit in units for row in snapshot.rows_of(unit)}
+        if finding.rule in (SYNTAX_ERROR, UNMET_GOAL):
+            rows |= set(snapshot.lines.covered(task.bounds))
+        self._own = _ShownLines(snapshot, context.name_of(snapshot) or "", tuple(sorted(rows)))
+        self._files = [self._own, *(other for other in others if other.name != self._own.name)]
+        """Those that it may edit."""
+        nearby = (row for other in others if other.name == self._own.name for row in other.rows)
+        self._nearby = _ShownLines(snapshot, self._own.name, tuple(row for row in nearby if row not in rows))
+        uses = (line for unit in units for line in snapshot.syntax.uses(unit))
+        self._uses = within(uses, _CONTEXT_CHARACTERS)
+
+    def decisive(self) -> list[object]:
+        """All that decides the answer, without paths or line numbers."""
+        finding, origin = self._finding, self._own.snapshot.lines.start(self._own.rows[0])
+        code = [list(map(shown.snapshot.lines.text, shown.rows)) for shown in (*self._files, self._nearby)]
+        places = [(span.start - origin, span.end - origin) for span in (finding.span, self._task.bounds)]
+        said = (finding.rule, finding.message, finding.suggestion, self._task.goal, self._task.lessons)
+        return [self._system, code, self._uses, self._migrations, places, *said]
+
+    def prompt(self, attempt: int) -> Prompt:
+        task, (own, *others) = self._task, self._files
+        allowed = own.snapshot.lines.covered(task.bounds)
+        title = f"Code of {plain(own.name)}" if own.name else "Code"
+        lessons = self._context.learning.lessons("reviser", [self._finding.rule])
+        user = sections(
+            fenced("Goal", task.goal or ""),
+            fenced("Uses", self._uses),
+            own.fenced(f"{title}. You may edit lines {allowed[0] + 1}-{allowed[-1] + 1}"),
+            self._nearby.fenced("Elsewhere in the same file. Read only"),
+            *(other.fenced(f"Other file {plain(other.name)}") for other in others),
+            fenced("The latest migrations", "\n".join(self._migrations)),
+            fenced("Finding", "\n".join(self._facts())),
+            fenced("Lessons from earlier fixes", "\n".join(lessons)),
+            fenced("Earlier attempts", "\n".join(task.lessons[-_LESSONS:])),
+        )
+        # The same prompt would bring the same failure, so later tries may wander.
+        return Prompt(self._system, self.masker.for_model(user), 0.4 if attempt else 0.0)
+
+    def _facts(self) -> list[str]:
+        finding, snapshot = self._finding, self._finding.snapshot
+        facts = [f"Rule: {finding.rule} ({finding.severity}, {finding.grounding})"]
+        if finding.rule != UNMET_GOAL:
+            facts.append(f"Flagged, at line {finding.line}: {snapshot.slice(finding.span)}")
+        facts.append(f"Message: {finding.message}")
+        if finding.explanation:
+            facts.append(f"Explanation: {finding.explanation}")
+        if finding.why:
+            facts.append(f"Why it matters: {finding.why}")
+        facts += (f"Evidence ({evidence.kind}): {evidence.text}" for evidence in finding.evidence)
+        for other in finding.related:
+            facts.append(f"Also line {snapshot.lines.line_of(other.span.start) + 1}: {other.message}")
+        if proof := finding.proof.source[:_PROOF_CHARACTERS] if finding.proof else finding.witness:
+            facts.append(f"Must pass afterwards: {proof}")
+        if finding.suggestion:
+            facts.append(f"Suggested: {finding.suggestion}")
+        if finding.method == "run":
+            facts.append("A run failed, so the flagged line is only the likeliest place.")
+        return facts
+
+    def by_file(self, revision: _RevisionReply) -> list[_RevisionReply]:
+        """A part for each file shown, with lines that count from the first shown. Raises _UnusableError.
+
+        In this form a revision is cached, and fits the same code wherever that moves.
+        """
+        parts = [_RevisionReply(edits=[], imports=[]) for _ in self._files]
+        parts[0].new_files = revision.new_files
+        for edit in revision.edits:
+            index = self._index_of(edit.path)
+            line = edit.line and edit.line - self._files[index].rows[0]
+            parts[index].edits.append(edit.model_copy(update={"path": None, "line": line}))
+        for entry in filter(str.strip, revision.imports or ()):
+            named = re.fullmatch(r"([^\s:]+|[^:{]+\.\w+): (.*)", entry.strip(), re.DOTALL)
+            path, statement = named.groups() if named else ("", entry)
+            part = parts[self._index_of(path)]
+            part.imports = [*(part.imports or ()), statement]
+        return parts
+
+    def _index_of(self, path: str | None) -> int:
+        name = (path or "").strip().replace("\\", "/").removeprefix("./")
+        # Where one file was shown, the quote has to be in it anyway.
+        if not name or len(self._files) == 1:
+            return 0
+        exact = [index for index, file in enumerate(self._files) if file.name == name]
+        found = exact or [index for index, file in enumerate(self._files) if file.name.endswith(f"/{name}")]
+        if len(found) != 1:
+            raise _UnusableError(f"`{plain(name)[:80]}` is not the path of a file that was shown")
+        return found[0]
+
+    def candidate(self, parts: Sequence[_RevisionReply]) -> Candidate:
+        """Raises _UnusableError."""
+        files = []
+        for file, part in zip(self._files, parts, strict=False):
+            if not all(map(file.snapshot.grammar.is_import, part.imports or ())):
+                raise _UnusableError("each entry of `imports` must be one import statement")
+            edits = [edit for replacement in part.edits for edit in self._edits(file, replacement)]
+            edited = FileEdits(file.snapshot, file.snapshot.syntax.with_imports(edits, part.imports or ()))
+            if file is self._own or edited.edits:
+                files.append(edited)
+        added = {file.before.path: file for part in parts for file in map(self._added, part.new_files or ())}
+        return Candidate(Patch((*files, *added.values())), "", "model")
+
+    def _added(self, file: _NewFile) -> FileEdits:
+        """It gets the line ends of the flagged file."""
+        name, context = file.path.strip().removeprefix("./"), self._context
+        if reason := why_off_limits(name):
+            raise _UnusableError(f"the path of the new file `{plain(name)[:80]}` {reason}")
+        if context.head.exists(context.root / name) or name == self._own.name:
+            raise _UnusableError(f"`{plain(name)}` exists already, and a new file replaces none")
+        try:
+            empty = context.head.given(context.root / name, "")
+        except UnreadableError:
+            raise _UnusableError(f"`{plain(name)}` is no kind of file that can be added") from None
+        content = re.sub(r"\r\n|\r|\n", self._own.snapshot.newline, unfenced(file.content).rstrip() + "\n")
+        return FileEdits(empty, (Edit(empty.span, to_utf8(content).decode()),))
+
+    def _edits(self, file: _ShownLines, replacement: _Replacement) -> list[Edit]:
+        quote = unnumbered(unfenced(replacement.quote))
+        new = unnumbered(unfenced(replacement.replacement)).encode(errors="replace").decode()
+        secrets = self.masker.kept(quote, new)
+        if secrets is None:
+            raise _UnusableError(
+                "a replacement moves or copies a masked credential; leave it where it stands"
+            )
+        edit = file.snapshot.syntax.fitted(self._locate(file, replacement), quote, new)
+        return _around(file.snapshot.data, edit, secrets)
+
+    def _locate(self, file: _ShownLines, replacement: _Replacement) -> Span:
+        snapshot, quote = file.snapshot, self.masker.reveal(replacement.quote)
+        if file is self._own:
+            shown = Span(snapshot.lines.start(file.rows[0]), snapshot.lines.span(file.rows[-1]).end)
+            imports = tuple(statement.span for statement in snapshot.syntax.imports())
+            places = find_quote(snapshot, (shown,), quote) or find_quote(snapshot, imports, quote)
+        else:
+            places = [place for run in file.runs for place in find_quote(snapshot, (run,), quote)]
+        row = None if replacement.line is None else file.rows[0] + replacement.line - 1
+        places = [place for place in places if snapshot.lines.line_of(place.start) == row] or places
+        if file is self._own:
+            for span in (snapshot.syntax.statements_over(self._finding.span), self._finding.span):
+                places = [place for place in places if place.overlaps(span)] or places
+        if len(places) != 1:
+            why = (
+                f"occurs {len(places)} times; quote more"
+                if places
+                else "is not in the code shown for editing"
+            )
+            raise _UnusableError(f"the quote `{plain(replacement.quote)[:80]}` {why}")
+        return places[0]
+
+
+def _around(data: bytes, edit: Edit, secrets: Sequence[str]) -> list[Edit]:
+    """The edits between the masks of an edit. They leave each secret in the file, and hold none themselves."""
+    *pieces, last = MASK.split(edit.text)
+    edits, at = [], edit.span.start
+    for piece, secret in zip(pieces, map(str.encode, secrets), strict=True):
+        start = data.find(secret, at, edit.span.end)
+        if start < 0:
+            raise _UnusableError("a replacement holds a masked credential that its quote does not")
+        edits += narrowed(data, Edit(Span(at, start), piece))
+        at = start + len(secret)
+    return [*edits, *narrowed(data, Edit(Span(at, edit.span.end), last))]

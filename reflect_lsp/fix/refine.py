@@ -2,24 +2,43 @@
 
 import asyncio
 import json
+import posixpath
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from os.path import relpath
+from pathlib import Path
+from typing import Literal
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.earlier_findings import moved_finding
-from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding, Usage
+from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Failure, Finding, Fix, Usage
+from reflect_lsp.fix.combine import patch_of
 from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
-from reflect_lsp.fix.versions import Refinement, Round, ScoredVersion, StopReason, grown
 from reflect_lsp.jobs import Declined, Job, Target, Task
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.writing import WriteError, append_line
+from reflect_lsp.text.diffing import minimal_edits
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, stretch
+from reflect_lsp.text.spans import Edit, Span, stretch
 
-DEFAULT_SECONDS = 600
+StopReason = Literal[
+    "approved",
+    "nothing_to_do",
+    "max_rounds",
+    "stalled",
+    "budget_exceeded",
+    "timeout",
+    "refused",
+    "cancelled",
+    "model_error",
+]
+
+_WEIGHTS = {"critical": 40, "major": 20, "minor": 5}
+_DEFAULT_SECONDS = 600
 _IDLE_ROUNDS = 2
 _LOG_FORMAT, _LOG_BYTES = 1, 2_000_000
 _STOPS: dict[str, StopReason] = {
@@ -29,6 +48,99 @@ _STOPS: dict[str, StopReason] = {
     "refusal": "refused",
     "error": "model_error",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredVersion:
+    snapshot: Snapshot
+    selection: Span
+    findings: tuple[Finding, ...] = ()
+    resolved: int = 0
+    """How many of the original's findings are gone."""
+    fixes: tuple[tuple[Finding, Fix], ...] = ()
+    """What led here from the original, in order."""
+
+    @property
+    def others(self) -> list[Snapshot]:
+        """The other files that its fixes edit, as they are after them."""
+        latest = {file.before.path: file.after for _, fix in self.fixes for file in fix.patch.files[1:]}
+        return list(latest.values())
+
+    @property
+    def contents(self) -> Contents:
+        return contents_of([self.snapshot, *self.others])
+
+    @property
+    def score(self) -> float:
+        lost = sum(
+            _WEIGHTS[f.severity] * f.confidence / (2 if f.grounding == "unverified" else 1)
+            for f in self.findings
+        )
+        return max(0.0, round(100 - lost, 2))
+
+    @property
+    def rank(self) -> tuple[float, int]:
+        return self.score, self.resolved
+
+
+@dataclass
+class Round:
+    number: int
+    found: int
+    changed: list[str] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)
+    score: float = 0.0
+    """Of the best version when the round ended."""
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The best version that a refine reached, and why it stopped."""
+
+    original: ScoredVersion
+    best: ScoredVersion
+    stop_reason: StopReason
+    rounds: tuple[Round, ...]
+    usage: Usage
+    name: str
+    """The file's name in the diff."""
+    failures: tuple[Failure, ...] = ()
+    notes: tuple[str, ...] = ()
+    written: bool = False
+
+    @property
+    def changed(self) -> bool:
+        return self.best.contents != self.original.contents
+
+    @property
+    def patch(self) -> Patch:
+        """The edits in every file, this one first."""
+        return patch_of(self.best.fixes)
+
+    @property
+    def text(self) -> str:
+        """Of this file alone, like `edits`."""
+        return self.best.snapshot.file_text
+
+    @property
+    def diff(self) -> str:
+        """Of every file."""
+        return "".join(file.diff(self._name_of(file.before)) for file in self.patch.files)
+
+    def _name_of(self, file: Snapshot) -> str:
+        own = self.original.snapshot.path
+        if own is None or file.path is None or file.path == own:
+            return self.name
+        way = Path(relpath(file.path, own.parent)).as_posix()
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.name), way))
+
+    @property
+    def remaining(self) -> tuple[Finding, ...]:
+        return self.best.findings
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return minimal_edits(self.original.snapshot.data, self.best.snapshot.data)
 
 
 class GoalError(Exception):
@@ -59,7 +171,7 @@ class Refine:
         self._on_step = on_step
         self._budget = context.budget()
         self._budget.on_tokens = on_tokens
-        self._original = self._best = ScoredVersion(snapshot, grown(snapshot, selection))
+        self._original = self._best = ScoredVersion(snapshot, _grown(snapshot, selection))
         self._seen = {self._original.contents}
         self._rounds: list[Round] = []
         self._tried: set[str] = set()
@@ -76,7 +188,7 @@ class Refine:
         if self._goal and (withheld := await self._context.withheld([snapshot])):
             raise GoalError(f"A goal needs a model, and {withheld[snapshot]}")
         try:
-            async with asyncio.timeout(DEFAULT_SECONDS if seconds is None else seconds):
+            async with asyncio.timeout(_DEFAULT_SECONDS if seconds is None else seconds):
                 return self.result(await self._search())
         except _StopError as stop:
             return self.result(stop.reason)
@@ -253,6 +365,20 @@ class Refine:
             append_line(state_folder() / "runs.jsonl", json.dumps(entry).encode() + b"\n", _LOG_BYTES)
         except WriteError as error:
             self._notes[f"{error.path} {error}"] = None
+
+
+def _grown(snapshot: Snapshot, selection: Span | None) -> Span:
+    """What to refine: whole statements on whole lines, the function at a cursor, or the file."""
+    if selection is None:
+        return snapshot.span
+    if selection.start == selection.end:
+        unit = snapshot.unit_at(selection.start)
+        statement = snapshot.syntax.statement_at(snapshot.stripped(snapshot.lines.whole(selection)).start)
+        if unit.kind == "function":
+            return unit.span
+        selection = statement.span if statement else snapshot.lines.whole(selection)
+    code = snapshot.stripped(selection)
+    return snapshot.lines.whole(snapshot.syntax.statements_over(code) if code.start < code.end else selection)
 
 
 def _for_refining(findings: tuple[Finding, ...], version: ScoredVersion) -> tuple[Finding, ...]:

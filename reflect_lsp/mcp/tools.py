@@ -9,8 +9,8 @@ from typing import Any
 from reflect_lsp.app import claim_check, patch_check
 from reflect_lsp.app.batch import BriefingBatch
 from reflect_lsp.app.boundary import Boundary
+from reflect_lsp.app.patch_check import patched_files
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.app.unified_diff import patched_files
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.arguments import (

@@ -19,7 +19,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 if TYPE_CHECKING:
-    from reflect_lsp.fix.versions import Refinement
+    from reflect_lsp.fix.refine import Refinement
 
 FORMAT = 1
 _AS_THEY_ARE = (

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from reflect_lsp.findings import Usage
 
 if TYPE_CHECKING:
-    from reflect_lsp.fix.versions import Refinement, StopReason
+    from reflect_lsp.fix.refine import Refinement, StopReason
 
 _STOPS: dict["StopReason", str] = {
     "approved": "Approved by the critics",

@@ -10,7 +10,8 @@ from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.ignore_comments import ignore_edit
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
-from reflect_lsp.fix.fixer import Fixer, bounds_of, result_of
+from reflect_lsp.fix.combine import combined, patch_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import has_proof
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target, Task
@@ -18,7 +19,6 @@ from reflect_lsp.report.hover import first_line
 from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.session import Session
-from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.spans import Edit, Span
 
@@ -75,7 +75,7 @@ class Actions:
             # Asked for by kind, as on save, it must come with its edit.
             made = await safe_fixes(self.session, document, is_demanded=False)
             if made and document.snapshot is snapshot:
-                edits = minimal_edits(snapshot.data, result_of(made).data)
+                edits = patch_of(made).files[0].edits
                 actions.append(self._edit(FIX_ALL_TITLE, FIX_ALL, edits, [finding.id for finding, _ in made]))
         elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in visible):
             actions.append(self._command(FIX_ALL_TITLE, FIX_ALL, "fixAll"))
@@ -180,6 +180,6 @@ async def safe_fixes(session: Session, document: Document, is_demanded: bool) ->
         safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
         fixed = [f.with_fix((await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
         try:
-            return await fixer.combine(fixed, None)
+            return await combined(context, fixed)
         except UncheckedError:
             return []

@@ -16,9 +16,9 @@ from pygls.exceptions import JsonRpcException
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Finding
-from reflect_lsp.fix.fixer import Fixer, bounds_of, patch_of
+from reflect_lsp.fix.combine import Rebase, StaleError, Texts, patch_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import proof_patch
-from reflect_lsp.fix.rebasing import Rebase, StaleError, Texts
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.report.contract import refinement_json

@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from reflect_lsp.app.boundary import Boundary
-from reflect_lsp.app.patch_check import check_patch
+from reflect_lsp.app.patch_check import check_patch, patched_files
 from reflect_lsp.app.request import UsageError
-from reflect_lsp.app.unified_diff import patched_files
 from tests.agents.shop import CART, ORDERS, RATED, RUN, SHORT, STRICT, TESTS, diff, places
 
 PLAIN = diff("cart.py", CART, STRICT)
