@@ -11,11 +11,11 @@ from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
-from reflect_lsp.app.tool_cache import ToolCache, identity_of
+from reflect_lsp.app.tool_cache import ToolCache
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
-from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo.change import Change
 from reflect_lsp.settings.languages import has_tools
@@ -25,9 +25,6 @@ from reflect_lsp.text.spans import Span, shift, stretch
 
 _UNHEEDED = "this change adds a comment that would silence it, which counts once it is merged"
 _ELSEWHERE = "the same code passed before this change, so the cause is in what it uses"
-
-_Place = tuple[Path | None, str, Span]
-"""Where a finding of a rule lies."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +47,7 @@ class NewFindings:
         self._seen: dict[Snapshot, _File] = {}
         """By the snapshot that the critics get."""
         self._blanked = cache(blanked)
-        self._cache = ToolCache()
-        self._at_head: dict[tuple[Project, Change], tuple[list[Snapshot], Report]] = {}
+        self._at_head: dict[tuple[Project, Change], tuple[set[Snapshot], Report]] = {}
         """The files that the tools have judged, and where their findings lie."""
 
     @property
@@ -76,17 +72,19 @@ class NewFindings:
         Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
         """
         change, reviewed = self._change, {target.snapshot.path for target in targets}
-        users = await self._users(targets)
-        if not targets:
+        projects, new = {self._project(t.snapshot): None for t in targets}, set[Path | None]()
+        for runner in filter(None, (project.runner for project in projects)):
+            # Only a run can tell whose examples fail through other files.
+            new.update(await runner.users(change, [*change.gone, *change.moves]))
+        if not projects:
             return []
-        reach = await self._cache.dependents(self._project(targets[0].snapshot), change)
-        judged = [t.snapshot for t in targets if t.snapshot.path in change.moves or reach.holds(t.snapshot)]
-        if not judged:
-            return [target for target in targets if target.snapshot.path in users]
+        tools = ToolCache(change)
+        dependents = await tools.dependents(next(iter(projects)))
+        judged = [s for s in (t.snapshot for t in targets) if s.path in change.moves or dependents.holds(s)]
         concerned = {snapshot.grammar.name for snapshot in judged}
-        files = {**{snapshot.path: _File(snapshot) for snapshot in judged}, **self._files}
+        files = {snapshot.path: _File(snapshot) for snapshot in judged} | self._files
         self._files = {path: file for path, file in files.items() if file.snapshot.grammar.name in concerned}
-        new = await self._compare(reviewed) | users
+        new |= await self._compare(tools, reviewed)
         if change.merged:
             # Files that each come whole from one side can still fail together.
             new |= change.moves.keys()
@@ -105,12 +103,8 @@ class NewFindings:
             file = self._follow(target.snapshot)
             shown = self._blanked(file.snapshot, file.unheeded)
             self._seen[shown] = file
-            changed = (
-                {unit.pieces[0] for unit in self._change.of(file.snapshot).units} if needs_units else None
-            )
-            units = (
-                [unit for unit in shown.units if unit.pieces and unit.pieces[0] in changed] if changed else []
-            )
+            changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units} if needs_units else ()
+            units = (u for u in (shown.units if changed else ()) if u.pieces and u.pieces[0] in changed)
             targets.append(replace(target, snapshot=shown, only=frozenset(units)))
         deleted = tuple(path for path in self.deleted if self._projects.project_of(path.parent) is project)
         job = replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
@@ -123,15 +117,11 @@ class NewFindings:
             return await analyse(context, snapshots)
         judged, known = self._at_head[project, self._change]
         # A run takes old faults into account when it places the blame.
-        shown = {
-            f.snapshot for f in known.findings if _counts(project, f) and (context.runner or self._is_new(f))
-        }
-        settled = {s.path for s in set(snapshots).intersection(judged) - shown} - {
-            f.path for f in known.failures
-        }
-        fresh = await analyse(
-            context.with_buffers(snapshots), [s for s in snapshots if s.path not in settled]
-        )
+        shown = (f for f in known.findings if _counts(project, f) and (context.runner or self._is_new(f)))
+        settled = {snapshot.path for snapshot in judged.intersection(snapshots)}
+        settled -= {finding.path for finding in shown} | {failure.path for failure in known.failures}
+        due = [snapshot for snapshot in snapshots if snapshot.path not in settled]
+        fresh = await analyse(context.with_buffers(snapshots), due)
         missing = tuple(f for f in known.findings if f.rule == MISSING_PACKAGE and f.path in settled)
         reviewed = tuple(file for file in known.reviewed if file.path in settled)
         return Report.merged([replace(fresh, notes=known.notes), Report(missing, reviewed=reviewed)])
@@ -150,14 +140,6 @@ class NewFindings:
             findings.append(replace(finding, snapshot=file.snapshot, evidence=evidence))
         return replace(report, findings=tuple(findings))
 
-    async def _users(self, targets: Sequence[Target]) -> set[Path | None]:
-        """Files whose examples may fail through others that changed. Only a run can tell."""
-        change, found = self._change, set[Path | None]()
-        for project in {self._project(target.snapshot) for target in targets}:
-            if runner := project.runner:
-                found.update(await runner.users(change, [*change.gone, *change.moves]))
-        return found
-
     def _comments(
         self, pairs: Sequence[tuple[Snapshot | None, Snapshot | None]], reviewed: set[Path | None]
     ) -> dict[Snapshot, list[Span]]:
@@ -168,24 +150,26 @@ class NewFindings:
                 starts = (snapshot.position(span.start).in_file("") for span in added[snapshot])
                 rows = ", ".join(dict.fromkeys(start.removeprefix(":") for start in starts))
                 place = f"{self._project(snapshot).relative(snapshot.path)}:{rows}"
-                self.reports.append(
-                    Report(notes=(f"The change adds suppression comments, which {effect}: {place}",))
-                )
+                note = f"The change adds suppression comments, which {effect}: {place}"
+                self.reports.append(Report(notes=(note,)))
         return {} if self._request.allow_new_ignores else added
 
-    async def _compare(self, reviewed: set[Path | None]) -> set[Path | None]:
+    async def _compare(self, tools: ToolCache, reviewed: set[Path | None]) -> set[Path | None]:
         """Notes each file's old findings, and returns the files that have new ones."""
-        files = self._files
+        files, change = self._files, self._change
         head = await self._judge(
-            (self._blanked(f.snapshot, f.unheeded) for f in files.values()), self._change
+            tools, change, (self._blanked(f.snapshot, f.unheeded) for f in files.values())
         )
-        self.reports.append(Report(failures=tuple(f for f in head.failures if f.path in reviewed)))
-        unjudged = {failure.path for failure in head.failures}
-        new = everything = {_place(finding) for finding in head.findings}
-        for side in (self._change, *self._change.merged):
-            own, failed = await self._new_since(side, head.findings, reviewed)
-            new, unjudged = new & own, unjudged | failed
-        old: dict[Path | None, set[tuple[str, Span]]] = defaultdict(set)
+        failures = [failure for failure in head.failures if failure.path in reviewed]
+        # One place can have two faults of a rule, and the gate shows them as one.
+        new = everything = set(map(_place, head.findings))
+        for side in (change, *change.merged):
+            own, failed = await self._new_since(tools, side, head.findings)
+            new = new & set(map(_place, own))
+            failures += (failure for failure in failed if failure.path in reviewed)
+        self.reports.append(Report(failures=tuple(failures)))
+        unjudged = {failure.path for failure in (*head.failures, *failures)}
+        old = defaultdict(set)
         for path, rule, span in everything - new:
             old[path].add((rule, span))
         for path in files.keys() - unjudged:
@@ -193,48 +177,38 @@ class NewFindings:
         return {path for path, _, _ in new} - unjudged
 
     async def _new_since(
-        self, change: Change, findings: Sequence[Finding], reviewed: set[Path | None]
-    ) -> tuple[set[_Place], set[Path | None]]:
-        """The findings that a base lacks, and the files that the tools could not judge there."""
-        assert change.base is not None
-        flagged = {finding.path for finding in findings}
-        wanted = flagged | (set(change.moves) if not flagged.isdisjoint(change.moves) else set())
-        earlier = {path: old for path in wanted if path and (old := change.before(path))}
-        earlier = {
-            p: old
-            for p, old in earlier.items()
-            if p in flagged or (old.path and change.was_reviewed(old.path))
-        }
-        at_base = Change(base_for_tools(change), change.base)
-        base = await self._judge(sorted(set(earlier.values()), key=str), at_base)
+        self, tools: ToolCache, change: Change, findings: Sequence[Finding]
+    ) -> tuple[list[Finding], list[Failure]]:
+        """The findings that a base lacks, and the tools' failures there."""
+        flagged, earlier = {finding.path for finding in findings}, {}
+        # A fault in a changed file may have moved there from any other.
+        for path in sorted(flagged.union(() if flagged.isdisjoint(change.moves) else change.moves), key=str):
+            old = change.before(path)
+            if old and old.path and (path in flagged or change.was_reviewed(old.path)):
+                earlier[old] = path
+        base = await self._judge(tools, Change(base_for_tools(change), change.base), earlier)
 
         def touches(finding: Finding) -> bool:
             return change.of(self._files[finding.path].snapshot).touches(finding.snapshot, finding.span)
 
-        new = brought_in(findings, base.findings, change.moves, touches)
-        origins = {before.path: path for path, before in earlier.items() if path in reviewed}
-        failures = [
-            replace(failure, path=origins[failure.path], message=f"on the base, {failure.message}")
-            for failure in base.failures
-            if failure.path in origins
+        origins = {old.path: path for old, path in earlier.items()}
+        failed = [
+            replace(f, path=origins.get(f.path), message=f"on the base, {f.message}") for f in base.failures
         ]
-        self.reports.append(Report(failures=tuple(failures)))
-        # One place can have two faults of a rule, and the gate shows them as one.
-        return set(map(_place, new)), {failure.path for failure in failures}
+        return brought_in(findings, base.findings, change.moves, touches), failed
 
-    async def _judge(self, snapshots: Iterable[Snapshot], change: Change) -> Report:
-        groups: dict[Project, list[Snapshot]] = defaultdict(list)
+    async def _judge(self, tools: ToolCache, version: Change, snapshots: Iterable[Snapshot]) -> Report:
+        groups, reports = defaultdict(list), []
         for snapshot in snapshots:
             groups[self._project(snapshot)].append(snapshot)
-        reports, identity = [], identity_of(change, at_base=change is not self._change)
         for project, group in groups.items():
             try:
-                report = await self._cache.analyse(project, change, identity, group)
+                report = await tools.analyse(project, version, group)
             finally:
-                if change.head.tree is not self._change.head.tree or len(groups) > 1:
-                    await project.rest(change.head)
-            if change is self._change:
-                self._at_head[project, change] = group, report
+                if version.head.tree is not self._change.head.tree or len(groups) > 1:
+                    await project.rest(version.head)
+            if version is self._change:
+                self._at_head[project, version] = set(group), report
             reports.append(replace(report, findings=tuple(f for f in report.findings if _counts(project, f))))
         return Report.merged(reports)
 
@@ -252,7 +226,7 @@ class NewFindings:
 
     def _is_new(self, finding: Finding) -> bool:
         if finding.method == "run":
-            # The runner has dated it.
+            # The runner has compared it with the base.
             return True
         file = self._seen.get(finding.snapshot, _File(finding.snapshot))
         if finding.rule == SYNTAX_ERROR and self._change.alters(file.snapshot):
@@ -273,5 +247,5 @@ def _counts(project: Project, finding: Finding) -> bool:
     return finding.rule != MISSING_PACKAGE and project.rulebook.configured(finding) is not None
 
 
-def _place(finding: Finding) -> _Place:
+def _place(finding: Finding) -> tuple[Path | None, str, Span]:
     return finding.path, finding.rule, finding.span

@@ -4,13 +4,13 @@ No message is kept, since one can quote a secret. A finding that is to be shown 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.app.dependents import Dependents, dependents_of
+from reflect_lsp.app.dependents import Dependents, dependents_of, is_read_by_tools
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.driver import analyse
@@ -27,106 +27,88 @@ from reflect_lsp.version import VERSION
 
 _VARIABLES = ("GO", "PYTHON", "TY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH")
 _MOST_FILES = 30_000
-"""Where git ignores more files than this, to look at each would cost more than the cache spares."""
-_NOTES = ""
+"""To look at more files in one folder would cost more than the cache spares."""
 _ROWS = Codec[dict[str, Any]](dict, lambda stored: {name: list(rows) for name, rows in stored.items()})
 
 
 class ToolCache:
-    def __init__(self) -> None:
-        self._ignored: list[Path] | None = None
+    """Serves the comparison of one change with its bases."""
 
-    async def dependents(self, project: Project, change: Change) -> Dependents:
-        key = cache_key("dependents", identity_of(change), sorted(LANGUAGES.with_tools()))
+    def __init__(self, change: Change) -> None:
+        self._change, self._stamps = change, cache(_stamps)
+        self._ignored: list[Path] | None = None
+        head, edits = change.head, []
+        for path in sorted({*change.moves, *change.gone, *change.unadded}):
+            text = head.tree.deep_stamp(path) if head.tree.is_folder(path) else head.read(path)
+            edits.append((path, change.moves.get(path), text and digest(text)))
+        self._edits = digest(repr(edits))
+
+    async def dependents(self, project: Project) -> Dependents:
+        key = cache_key("dependents", self._identity(self._change), sorted(LANGUAGES.with_tools()))
         if stored := project.memo.recall(key, _ROWS):
-            return Dependents(frozenset(map(Path, stored["paths"])), frozenset(stored["languages"]))
-        found = await dependents_of(change.head, change.edits())
-        project.memo.keep(
-            key, _ROWS, {"paths": list(map(str, found.paths)), "languages": list(found.languages)}
-        )
+            return Dependents(frozenset(map(Path, stored["paths"])), frozenset(stored["whole"]))
+        found = await dependents_of(self._change.head, self._change.edits())
+        project.memo.keep(key, _ROWS, {"paths": list(map(str, found.paths)), "whole": list(found.languages)})
         return found
 
-    async def analyse(
-        self, project: Project, change: Change, identity: str, snapshots: Sequence[Snapshot]
-    ) -> Report:
-        """What the free critics say of some files of a change's head. Only the findings' rules and places count."""
-        key = await self._key(project, identity, {snapshot.grammar.name for snapshot in snapshots})
-        stored = (key and project.memo.recall(key, _ROWS)) or {}
-        names = {snapshot: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
-        due = {snapshot.path: snapshot for snapshot in snapshots if names[snapshot] not in stored}
-        known = [
-            _loaded(snapshot, *stored[names[snapshot]]) for snapshot in snapshots if snapshot.path not in due
-        ]
-        report = Report.merged([*known, Report(notes=tuple(stored.get(_NOTES, ())))])
-        if not due:
-            return report
-        context = (await project.context(change.head, change)).with_buffers(snapshots)
-        fresh = await analyse(context, list(due.values()))
-        rows: dict[Path | None, tuple[list[str], list[object]]] = {path: ([], []) for path in due}
-        for file in fresh.reviewed:
-            rows[file.path][0].extend(file.by)
-        for one in fresh.findings:
-            package = one.message if one.rule == MISSING_PACKAGE else ""
-            rows[one.path][1].append([one.engine, one.rule, one.span.start, one.span.end, package])
-        report = replace(Report.merged([report, fresh]), notes=fresh.notes or report.notes)
-        if key and not fresh.failures:
-            stored |= {names[snapshot]: rows[path] for path, snapshot in due.items()}
-            project.memo.keep(key, _ROWS, stored | {_NOTES: report.notes})
-        return report
+    async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
+        """`version` is the change, or a base as a change from itself. Only the findings' rules and places count."""
+        key = await self._key(project, version, {snapshot.grammar.name for snapshot in snapshots})
+        stored = (key and project.memo.recall(key, _ROWS)) or {"notes": []}
+        names = {snapshot.path: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
+        known = [_loaded(one, *stored[names[one.path]]) for one in snapshots if names[one.path] in stored]
+        fresh = Report(notes=tuple(stored["notes"]))
+        if due := [snapshot for snapshot in snapshots if names[snapshot.path] not in stored]:
+            fresh = await analyse((await project.context(version.head, version)).with_buffers(snapshots), due)
+            fresh = replace(fresh, notes=fresh.notes or tuple(stored["notes"]))
+            by = {file.path: file.by for file in fresh.reviewed}
+            stored |= {names[one.path]: [one.path and by.get(one.path), []] for one in due}
+            for one in fresh.findings:
+                package = one.message if one.rule == MISSING_PACKAGE else ""
+                stored[names[one.path]][1].append(
+                    [one.engine, one.rule, one.span.start, one.span.end, package]
+                )
+            if key and not fresh.failures:
+                project.memo.keep(key, _ROWS, stored | {"notes": fresh.notes})
+        return Report.merged([*known, fresh])
 
-    async def _key(self, project: Project, identity: str, languages: set[str]) -> str | None:
+    def _identity(self, version: Change) -> list[object]:
+        """Our own release, the base's commit, and for the head the text of each file that differs from that."""
+        commit, edits = version.base and version.base.tree.commit, version is self._change and self._edits
+        return [VERSION, stamp(Path(__file__)), str(version.head.top), commit, edits]
+
+    async def _key(self, project: Project, version: Change, languages: set[str]) -> str | None:
         """The tools also read what git ignores, and what is installed. None where that is too much to look at."""
         if self._ignored is None:
-            repository = Repository.around(project.history.top)
-            self._ignored = sorted(await repository.untracked(ignored=True)) if repository else []
-        outside = sorted(
-            {path for name in languages for path in await project.toolchains[name].outside_inputs()}
-        )
-        toolchains = [language.toolchain for language in LANGUAGES.with_tools().values()]
-
-        def is_read(path: Path) -> bool:
-            return any(toolchain.reads(path) for toolchain in toolchains)
-
-        files = list(
-            islice((file for top in (*self._ignored, *outside) for file in _files(top, is_read)), _MOST_FILES)
-        )
-        stamps = [
-            (str(path), stamp(path)) for path in (*filter(None, files), *filter(os.path.isfile, outside))
-        ]
+            repository = Repository.around(version.head.top)
+            ignored = await repository.untracked(ignored=True) if repository else []
+            self._ignored = [path for path in ignored if is_read_by_tools(path) or os.path.isdir(path)]
+        outside = [path for name in languages for path in await project.toolchains[name].outside_inputs()]
+        stamps = {self._stamps(path) for path in (*self._ignored, *outside)} - {""}
         variables = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
-        settings = (project.root, type(project.files), project.settings.exclude, project.rulebook.rules)
-        key = cache_key("analysis", identity, repr(settings), variables, stamps)
-        return key if len(files) < _MOST_FILES else None
+        settings = repr((project.root, type(project.files), project.settings.exclude, project.rulebook.rules))
+        key = cache_key("analysis", self._identity(version), settings, variables, sorted(map(str, stamps)))
+        return None if None in stamps else key
 
 
-def identity_of(change: Change, at_base: bool = False) -> str:
-    """Our own version, the base's commit, and the head's text of each file that differs from that."""
-    head, edits = change.head, []
-    for path in () if at_base else sorted({*change.moves, *change.gone, *change.unadded}):
-        text = head.tree.deep_stamp(path) if head.tree.is_folder(path) else head.read(path)
-        edits.append((path, change.moves.get(path), text and digest(text)))
-    return digest(
-        repr([VERSION, stamp(Path(__file__)), head.top, change.base and change.base.tree.commit, edits])
-    )
-
-
-def _files(top: Path, is_read: Callable[[Path], bool]) -> Iterator[Path | None]:
-    """What the tools may read at or under a path, and None for each other file."""
-    yield top if is_read(top) else None
+def _stamps(top: Path) -> str | None:
+    """Changes with what the tools may read at or under a path. Empty where that is nothing, and None for too much."""
+    paths, count = [top] if os.path.isfile(top) else [], 0
     for parent, folders, names in os.walk(top):
-        name = os.path.basename(parent)
-        if name in ("site-packages", "node_modules"):
+        if (count := count + len(names)) > _MOST_FILES:
+            return None
+        if parent.endswith(("site-packages", "node_modules")):
             # An installer replaces a package's folder whole.
-            yield from (Path(parent, entry) for entry in sorted((*folders, *names)))
+            paths += map(Path(parent).joinpath, (*folders, *names))
             folders.clear()
-        elif "pyvenv.cfg" in names or name.endswith((".git", "_cache", "__pycache__")):
+        elif "pyvenv.cfg" in names or parent.endswith((".git", "_cache", "__pycache__")):
             folders.clear()
         else:
-            folders.sort()
-            yield from (path if is_read(path) else None for path in map(Path(parent).joinpath, sorted(names)))
+            paths += filter(is_read_by_tools, map(Path(parent).joinpath, names))
+    return digest(*sorted(f"{path} {stamp(path)}" for path in paths)) if paths else ""
 
 
-def _loaded(snapshot: Snapshot, reviewers: list[str], places: list[Any]) -> Report:
+def _loaded(snapshot: Snapshot, reviewers: list[str] | None, places: list[Any]) -> Report:
     findings = (
         Finding(snapshot, Span(start, end), engine, engine, rule, "logic", "minor", "tool", package)
         for engine, rule, start, end, package in places

@@ -315,3 +315,22 @@ async def test_an_edit_of_typescript_reaches_its_importers_under_any_name(projec
     assert missed == {"apart.ts", "tsconfig.json", "lib/package.json"}
     script = Snapshot.from_text("var total = 1;", before.grammar, before.path)
     assert await LANGUAGES["typescript"].reverse_dependencies(head, {before.path: (script, before)}) is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reaches"),
+    [
+        ("return 1", "return 2", False),
+        ("=> 5", "=> 6", False),
+        ("return 3", "return ''", True),
+        ("number", "any", True),
+    ],
+)
+async def test_a_body_of_typescript_reaches_others_only_where_its_result_is_inferred(
+    project, old, new, reaches
+):
+    text = "export function a(): number { return 1 }\nexport function b() { return 3 }\nconst c = (): number => 5\n"
+    path, user = project.write("sums.ts", text), project.write("user.ts", 'import "./sums.js";')
+    head = History(project.root, Grammars(lambda *_: True)).work_tree()
+    edits = {path: (head.snapshot(path), head.given(path, text.replace(old, new)))}
+    assert (user in await LANGUAGES["typescript"].reverse_dependencies(head, edits)) == reaches

@@ -93,13 +93,12 @@ class Gopls(LanguageServer):
         # Past a syntax error, the rest is a guess.
         if errors := [one for one, _ in read if one.code == PARSE_ERROR]:
             return errors
-        asked = (
-            (one, (one.code in _WITH_FIXES or _names_a_package(one, snapshot)) and item) for one, item in read
-        )
+        fixable = [one for one, _ in read if one.code in _WITH_FIXES or _names_a_package(one, snapshot)]
+        asked = ((one, item if one in fixable else None) for one, item in read)
         found = [_unformatted(one, snapshot) for one in await self._with_fixes(snapshot, asked)]
         if snapshot.path is None:
             return found
-        found = await self._without_cgo(found, snapshot, snapshot.path.parent)
+        found = await self._without_cgo(found, snapshot, self.checkout.place(snapshot.path.parent))
         found = [await _weigh_import(one, snapshot, module, revision) for one in found]
         if any(one.missing_package for one in found):
             # A package may be named otherwise than its path says.
@@ -124,9 +123,8 @@ class Gopls(LanguageServer):
         source, message = item.get("source"), item["message"]
         code = {"syntax": PARSE_ERROR, "compiler": str(item.get("code"))}.get(source, source)
         # Such a package is there, for cgo or for another system.
-        found = self._diagnostic(
-            snapshot, item, "BrokenImport" if "constraints exclude all" in message else code
-        )
+        code = "BrokenImport" if "build constraints exclude all" in message else code
+        found = self._diagnostic(snapshot, item, code)
         # The other end of an error with two places comes as an error of its own.
         is_other_end = message.startswith("\t") or (message.endswith("(see details)") and not found.related)
         if is_other_end or source not in ("syntax", "compiler", *self._codes):
@@ -147,23 +145,19 @@ class Gopls(LanguageServer):
         self, found: list[Diagnostic], snapshot: Snapshot, folder: Path
     ) -> list[Diagnostic]:
         """Drops the claims about names that files with cgo declare, in a package or in all that it imports."""
-        suspects, folder = (
-            [one for one in found if _MAY_NEED_CGO.fullmatch(one.code)],
-            self.checkout.place(folder),
-        )
+        suspects = [one for one in found if _MAY_NEED_CGO.fullmatch(one.code)]
         if not (suspects and folder.is_dir()):
             return found
+        unseen: list[Diagnostic] = []
         listed = await self.go(folder, "list", "-e", "-deps", "-test", "-f", _LEFT_OUT, ".")
         for line in listed.output.decode(errors="replace").splitlines():
             package, _, file = re.sub(r" \[\S+\]", "", line).partition(" ")
             with suppress(OSError):
-                is_cgo = _CGO.search(data := Path(file).read_bytes())
-                if unseen := [
-                    one for one in suspects if is_cgo and _is_declared(one, snapshot, package, data)
-                ]:
-                    self.partly_checked[snapshot.path] = "it uses names from files that need cgo"
-                    found = [one for one in found if one not in unseen]
-        return found
+                if _CGO.search(data := Path(file).read_bytes()):
+                    unseen += (one for one in suspects if _is_declared(one, snapshot, package, data))
+        if unseen:
+            self.partly_checked[snapshot.path] = "it uses names from files that need cgo"
+        return [one for one in found if one not in unseen]
 
 
 def module_file(path: Path | None, tree: Tree) -> str | None:
@@ -193,9 +187,8 @@ def _is_declared(one: Diagnostic, snapshot: Snapshot, package: str, source: byte
         return _import_path(one, snapshot) == package
     method = re.search(r"missing method (\w+)", one.message)
     name = re.escape((method[1] if method else snapshot.slice(one.span).rpartition(".")[2]).encode())
-    return bool(
-        re.search(rb"(?m)^(?:func (?:\([^)]*\) )?|(?:type |var |const |\t)(?:\w+, )*)%b\b" % name, source)
-    )
+    declares = rb"(?m)^(?:func (?:\([^)]*\) )?|(?:type |var |const |\t)(?:\w+, )*)%b\b"
+    return bool(re.search(declares % name, source))
 
 
 def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:

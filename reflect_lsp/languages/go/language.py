@@ -76,9 +76,8 @@ class GoToolchain(ServerToolchain):
 
     def version(self, snapshot: Snapshot) -> str:
         """The version decides whether each turn of a loop has its own variable."""
-        number = re.match(
-            r"\d+\.\d+", directive(module_file(snapshot.path, WorkTree(self._setup.root)), "go")
-        )
+        module = module_file(snapshot.path, WorkTree(self._setup.root))
+        number = re.match(r"\d+\.\d+", directive(module, "go"))
         return f"Go {number[0]}" if number else "Go"
 
     def silences(
@@ -91,13 +90,10 @@ class GoToolchain(ServerToolchain):
         row = lines.line_of(span.start)
         places = [lines.span(row), syntax.documentation(snapshot.unit_at(span.start))]
         places.append(lines.span(row - 1) if row and lines.text(row - 1).lstrip().startswith("//") else None)
-        comments = "\n".join(
-            snapshot.slice(one) for place in places if place for one in syntax.comments_in(place)
-        )
-        named = (re.split(r"[, ]+", found[1] or found[2] or "all") for found in _NOLINT.finditer(comments))
-        return any(
-            {"all", "govet", "vet", "staticcheck", diagnostic.code}.intersection(some) for some in named
-        )
+        comments = (snapshot.slice(one) for place in places if place for one in syntax.comments_in(place))
+        named = (found[1] or found[2] or "all" for text in comments for found in _NOLINT.finditer(text))
+        meant = {"all", "govet", "vet", "staticcheck", diagnostic.code}
+        return any(meant.intersection(re.split(r"[, ]+", names)) for names in named)
 
     async def outside_inputs(self) -> list[Path]:
         return [*await super().outside_inputs(), *self._on_path("go")]

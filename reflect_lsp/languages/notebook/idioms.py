@@ -28,9 +28,8 @@ class NotebookIdioms(CellIdioms):
         return [self._in_cells(found) for found in diagnostics if not self.allows(found)]
 
     def allows(self, found: Diagnostic) -> bool:
-        if self._syntax.twin.is_magic(found.span.start) or (
-            found.code != PARSE_ERROR and super().allows(found)
-        ):
+        is_usual = found.code != PARSE_ERROR and super().allows(found)
+        if is_usual or self._syntax.twin.is_magic(found.span.start):
             return True
         if not found.code.islower() or found.code in (PARSE_ERROR, *UNDEFINED):
             return False
@@ -48,25 +47,21 @@ class NotebookIdioms(CellIdioms):
             return replace(found, message=LINE.sub(f"line {within}", found.message))
         if found.code in UNDEFINED[:2] and (later := self._later_cell_with(found.span)):
             name = notebook.slice(found.span)
-            message = (
-                f"`{name}` is first set in cell {later.number}, so the cells fail when they run in order"
-            )
+            message = f"`{name}` is first set in cell {later}, so the cells fail when they run in order"
             return replace(found, message=message, certainty="unsure")
         return found
 
     @cached_property
     def _redefined(self) -> set[str]:
         """The functions and classes whose name is set in several cells."""
-        starts, root = defaultdict(list), self._file.root
+        starts, root = defaultdict[str, list[int]](list), self._file.root
         for unit in self._notebook.units:
             if unit.kind != "module" and unit.symbol == unit.name:
-                starts[unit.name].append(unit.span.start)
-                starts[unit.name] += (
-                    use.start for use in root.find(unit.name) if use.binder and use.scope == root
-                )
+                assigned = (use for use in root.find(unit.name) if use.binder and use.scope == root)
+                starts[unit.name] += [unit.span.start, *(use.start for use in assigned)]
         return {name for name, some in starts.items() if self._are_apart(min(some), max(some))}
 
-    def _later_cell_with(self, use: Span) -> Cell | None:
+    def _later_cell_with(self, use: Span) -> int | None:
         """Its author ran that one first, and may always do so."""
         name = self._notebook.slice(use)
         places = [
@@ -76,7 +71,7 @@ class NotebookIdioms(CellIdioms):
         ]
         first = min(places, default=0)
         is_later = first > use.start and self._are_apart(use.start, first) and not self._scope(use)
-        return self._notebook.cell_at(first) if is_later else None
+        return self._notebook.position(first).cell if is_later else None
 
     def _may_be_made(self, name: Span) -> bool:
         """A magic or a broken cell may define it. `%%capture out` does, and `!pip install numpy` does not."""

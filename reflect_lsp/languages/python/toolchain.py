@@ -57,26 +57,22 @@ class PythonToolchain(LspToolchain):
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        results = await (
-            self._by_ty(revision, snapshots, change) if tool == "ty" else self._by_ruff(snapshots)
-        )
+        asked = self._by_ty(revision, snapshots, change) if tool == "ty" else self._by_ruff(snapshots)
+        results = await asked
         for snapshot, found in results.items():
             if isinstance(found, list) and found:
-                if any(_NO_UNDERSCORE.match(one.message) for one in found) and await self._has_underscore(
-                    revision
-                ):
-                    found = [one for one in found if not _NO_UNDERSCORE.match(one.message)]
-                results[snapshot] = self._without_idioms(
-                    snapshot, [one for one in found if one.certainty != "false"]
-                )
+                underscores = [one for one in found if _NO_UNDERSCORE.match(one.message)]
+                if underscores and await self._has_underscore(revision):
+                    found = [one for one in found if one not in underscores]
+                found = [one for one in found if one.certainty != "false"]
+                results[snapshot] = self._without_idioms(snapshot, found)
         return [results[snapshot] for snapshot in snapshots]
 
     def silences(
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool:
-        return self._ruff_config(snapshot).silences(
-            snapshot, span, codes, diagnostic if tool == "ruff" else None
-        )
+        by_ruff = diagnostic if tool == "ruff" else None
+        return self._ruff_config(snapshot).silences(snapshot, span, codes, by_ruff)
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
         folders = environment.package_folders(self._environment.resolve()) if self._environment else []
@@ -145,9 +141,8 @@ class PythonToolchain(LspToolchain):
         # ruff wants at least one rule, even where only its syntax errors are of use.
         codes = [code for code in self._setup.codes.get("ruff", ()) if code != PARSE_ERROR] or ["F701"]
         results: _Results = {}
-        for options, group in _grouped(
-            snapshots, lambda one: self._ruff_config(one).options_for(one)
-        ).items():
+        groups = _grouped(snapshots, lambda one: self._ruff_config(one).options_for(one))
+        for options, group in groups.items():
             results.update(zip(group, await run_ruff(group, codes, options), strict=True))
         for snapshot, found in results.items():
             if isinstance(found, list) and found:

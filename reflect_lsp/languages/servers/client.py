@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -124,9 +125,8 @@ class LanguageServer(ABC):
             position = {"line": line, "character": character}
             with suppress(ResponseError):
                 places = await self.ask("definition", self.uri_of(snapshot), position=position) or []
-                return [
-                    (self.checkout.origin(path_of(p["uri"])), p["range"]["start"]["line"]) for p in places
-                ]
+                starts = ((path_of(place["uri"]), place["range"]["start"]) for place in places)
+                return [(self.checkout.origin(path), start["line"]) for path, start in starts]
             return []
 
         async with self._lock, self._opened([snapshot for snapshot, _ in sites], revision):
@@ -190,7 +190,8 @@ class LanguageServer(ABC):
     @asynccontextmanager
     async def _opened(self, snapshots: Sequence[Snapshot], revision: Revision) -> AsyncIterator[None]:
         """Opens some snapshots, and the revision's other buffers in their language."""
-        beside = [buffer for buffer in revision.buffers.values() if buffer.grammar is snapshots[0].grammar]
+        grammars = {snapshot.grammar for snapshot in snapshots}
+        beside = [buffer for buffer in revision.buffers.values() if buffer.grammar in grammars]
         self._loose = [snapshot for snapshot in snapshots if not snapshot.path]
         opened = {self.uri_of(snapshot): snapshot for snapshot in (*beside, *dict.fromkeys(snapshots))}
         try:
@@ -260,17 +261,16 @@ class LanguageServer(ABC):
     async def _quick_fix(self, snapshot: Snapshot, item: Any) -> Candidate | None:
         """The first quick fix that edits this file alone. A command is never run."""
         context = {"diagnostics": [item], "only": ["quickfix"]}
-        for action in (
-            await self.ask("codeAction", self.uri_of(snapshot), range=item["range"], context=context) or ()
-        ):
-            files = dict((action.get("edit") or {}).get("changes") or {})
-            for change in (action.get("edit") or {}).get("documentChanges") or ():
+        actions = await self.ask("codeAction", self.uri_of(snapshot), range=item["range"], context=context)
+        for action in actions or ():
+            edit = action.get("edit") or {}
+            files = dict(edit.get("changes") or {})
+            for change in edit.get("documentChanges") or ():
                 files[change.get("textDocument", {}).get("uri", "")] = change.get("edits")
             if len(files) == 1 and self._is_of(snapshot, uri := next(iter(files))):
-                texts = ((edit["range"], edit["newText"].replace("\r", "")) for edit in files[uri])
-                edits = sorted(
-                    Edit(self._span(snapshot, at), new.replace("\n", snapshot.newline)) for at, new in texts
-                )
+                spans = (self._span(snapshot, one["range"]) for one in files[uri])
+                texts = (re.sub(r"\r?\n", snapshot.newline, one["newText"]) for one in files[uri])
+                edits = sorted(map(Edit, spans, texts))
                 if edits and not collide(edits):
                     return Candidate(Patch.of(snapshot, edits), " ".join(action["title"].split()), self.name)
         return None

@@ -115,12 +115,9 @@ class ServerToolchain(LspToolchain):
 
     @property
     def notes(self) -> Sequence[str]:
-        is_missing = self._why_missing and not self._program
-        return (
-            [f"{self._title} is not type-checked, because {self._why_missing}"]
-            if is_missing
-            else super().notes
-        )
+        if self._why_missing and not self._program:
+            return [f"{self._title} is not type-checked, because {self._why_missing}"]
+        return super().notes
 
     def judges(self, snapshot: Snapshot) -> bool:
         return self._program is not None and super().judges(snapshot)

@@ -22,6 +22,7 @@ from reflect_lsp.text.snapshot import Snapshot
 _OLDEST = 7
 _INSTALL = f"`npm install --global typescript@{_OLDEST}`"
 _NATIVE = ("@typescript/typescript-*/lib/tsc", "@typescript/native-preview-*/lib/tsgo")
+_TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
 _TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
 _SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)[\s(]*["']([^"'\r\n]+)["']""")
 _IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b")
@@ -121,6 +122,8 @@ class TypeScript(Language):
 
         None when a file declares names for the whole project, as a script does.
         """
+        if all(old and new and _interface(old) == _interface(new) for old, new in edits.values()):
+            return set()
         texts = (version.data for versions in edits.values() for version in versions if version)
         if any(_DECLARES_FOR_ALL.search(data) or not _IS_MODULE.search(data) for data in texts):
             return None
@@ -138,6 +141,16 @@ class TypeScript(Language):
 
         found = reachable(edits, importers_of)
         return None if any(_DECLARES_FOR_ALL.search(head.read(path) or b"") for path in found) else found
+
+
+def _interface(snapshot: Snapshot) -> list[object]:
+    """A file without the bodies of the functions that declare their results. tsc infers nothing from those."""
+    parts, done = list[object]([snapshot.path]), 0
+    bodies = () if snapshot.syntax.has_error() else snapshot.syntax.matches(_TYPED_BODIES)
+    for body in sorted(found["body"] for found in bodies):
+        parts += [snapshot.data[done : body.start]] if body.start >= done else []
+        done = max(done, body.end)
+    return [*parts, snapshot.data[done:]]
 
 
 def _word(folder: Path, specifier: str) -> str:

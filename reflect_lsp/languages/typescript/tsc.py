@@ -52,7 +52,7 @@ class Tsc(LanguageServer):
         super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS, variables)
         self._manifests: dict[Path, str] = {}
         """Those that stand in for the members' own. They stay open, since each change reloads the project."""
-        self._built_members: list[str] = []
+        self._built_members: set[str] = set()
         self._trust_in = cache(trust_in)
         self._components: list[bytes] | None = None
 
@@ -63,11 +63,8 @@ class Tsc(LanguageServer):
     def _text_to_send(self, snapshot: Snapshot) -> str:
         """Unless it is asked to, tsc does not even look for undefined names in JavaScript."""
         # A shebang has to be the first line.
-        return (
-            "// @ts-check\n" + re.sub(r"\A#!", "//", snapshot.text)
-            if is_javascript(snapshot)
-            else snapshot.text
-        )
+        checked = "// @ts-check\n" + re.sub(r"\A#!", "//", snapshot.text)
+        return checked if is_javascript(snapshot) else snapshot.text
 
     def _span(self, snapshot: Snapshot, range_: Any) -> Span:
         if is_javascript(snapshot):
@@ -84,44 +81,34 @@ class Tsc(LanguageServer):
     async def _check(
         self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
     ) -> Diagnostics:
-        self._trust_in.cache_clear()
-        self._components = None
+        """First has the members of a workspace typed from their sources."""
+        members = Members(
+            {self.checkout.place(s.path.parent) for s in snapshots if s.path}, self.checkout.folder
+        )
+        self._built_members, self._components, self._trust_in = members.built, None, cache(trust_in)
+        async with self._opened([], revision):
+            for path, text in members.manifests.items() - self._manifests.items():
+                if path in self._manifests:
+                    self._notify("didClose", textDocument={"uri": path.as_uri()})
+                self._open(path.as_uri(), "json", text)
+                self._manifests[path] = text
         return await super()._check(snapshots, revision, change)
-
-    async def _prepare(self, batch: Sequence[Snapshot]) -> None:
-        """Has the members of a workspace typed from their sources."""
-        members = Members({self.checkout.place(s.path.parent) for s in batch if s.path}, self.checkout.folder)
-        self._built_members = sorted(members.built)
-        for path, text in members.manifests.items() - self._manifests.items():
-            if path in self._manifests:
-                self._notify("didClose", textDocument={"uri": path.as_uri()})
-            self._open(path.as_uri(), "json", text)
-            self._manifests[path] = text
 
     async def _diagnostics(
         self, snapshot: Snapshot, revision: Revision, change: ChangeOf
     ) -> list[Diagnostic]:
         kept = []
-        used = (
-            name
-            for name in self._built_members
-            if re.search(rf"""["']{re.escape(name)}["'/]""", snapshot.text)
-        )
-        built = next(used, None)
+        specifiers = re.findall(r"""["']((?:@[\w.-]+/)?[\w.-]+)["'/]""", snapshot.text)
+        built = min(self._built_members.intersection(specifiers), default=None)
         for one in await self._credible(snapshot):
-            if (
-                one.code in UNDEFINED
-                and not one.is_confirmed
-                and await _is_the_projects(one, snapshot, change)
-            ):
+            is_open = one.code in UNDEFINED and not one.is_confirmed
+            if is_open and await _is_the_projects(one, snapshot, change):
                 one = replace(one, certainty="sure", is_confirmed=True)
-            is_own_module = one.code in NO_MODULE and not one.missing_package
+            is_there = one.code in NO_MODULE and await _may_exist(one, snapshot, revision)
             is_built = built and one.code in NO_EXPORT and not specifier_of(one).startswith(".")
             if await self._is_a_components(one, snapshot, revision):
                 self.partly_checked[snapshot.path] = "tsc cannot see what a component exports"
-            elif not (
-                is_built or (is_own_module and await _may_exist(specifier_of(one), snapshot, revision))
-            ):
+            elif not (is_built or is_there):
                 kept.append(one)
         # An old build also hides faults, so it is worth a note even where tsc says nothing.
         if built:
@@ -181,8 +168,11 @@ async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf
     return name in local or name in before.syntax.module_names()
 
 
-async def _may_exist(specifier: str, snapshot: Snapshot, revision: Revision) -> bool:
+async def _may_exist(found: Diagnostic, snapshot: Snapshot, revision: Revision) -> bool:
     """True when a bundler loads the module, a build writes it, or it is there and only this compiler cannot follow."""
+    specifier = specifier_of(found)
+    if found.missing_package:
+        return False
     if _ASSET.match(specifier) or _BUILT.search(specifier) or snapshot.path is None:
         return True
     if not specifier.startswith("."):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from reflect_lsp.languages.python.syntax.grammar import BRANCHES, CLASS, FUNCTION, IMPORTS
+from reflect_lsp.languages.python.syntax.nodes import header
 from reflect_lsp.languages.python.syntax.outline import imported_names
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text.spans import Span
@@ -59,14 +60,13 @@ def declarations(data: bytes) -> list[Declaration]:
     """In source order, but for the parts of classes."""
     found: list[Declaration] = []
     scopes = [(SourceFile(data).root, frozenset[str](), "")]
-    for body, owner, owners_head in scopes:
+    while scopes:
+        body, owner, owners_head = scopes.pop()
         for statement, conditions in _statements(body):
             definition, head = statement["definition"] or statement, conditions + _head(statement)
             own = frozenset({definition["name"].text})
             if definition.type == CLASS:
-                scopes.append(
-                    (definition["body"], owner or own, head)
-                )  # reflect: ignore[mutated-while-iterating]
+                scopes.append((definition["body"], owner or own, head))
                 found.append(Declaration(owner or own, head))
             elif definition.type == FUNCTION:
                 found += _of_function(definition, head, owner or own - _DECIDE_ALL_NAMES, owners_head)
@@ -83,28 +83,24 @@ def _statements(body: PyNode) -> Iterator[tuple[PyNode, str]]:
         if node.type != "expression_statement" or not node.child(0).type.endswith("string"):
             yield node, conditions
         if node.type in BRANCHES:
-            parts = (c.children if c.type == "block" else [c] for c in node.children)
             inner = [
-                one for part in parts for one in part if one.type in BRANCHES or one.parent.type == "block"
+                n for child in node.children for n in (child.children if child.type == "block" else [child])
             ]
-            stack += ((one, f"{conditions}{_head(node)}\n") for one in reversed(inner))
+            head = f"{conditions}{_head(node)}\n"
+            stack += ((one, head) for one in reversed(inner) if one.type in BRANCHES or one.parent != node)
 
 
 def _head(statement: PyNode) -> str:
     """A compound statement up to its colon, or all of a simple one."""
-    parts = (statement["definition"] or statement).node
-    end = next(
-        (part.end_byte for part in (parts.children if parts else ()) if part.type == ":"), statement.end
-    )
+    end = header(statement.node).end if statement.node else 0
     return statement.file.data[statement.start : end].decode(errors="replace")
 
 
 def _of_statement(statement: PyNode, conditions: str) -> list[Declaration]:
     if statement.node and statement.type in IMPORTS:
         bound = imported_names(statement.node) or {ANY: statement.text}
-        return [
-            Declaration(frozenset({name}) - _DECIDE_ALL_NAMES, conditions + bound[name]) for name in bound
-        ]
+        lines = ((frozenset({name}) - _DECIDE_ALL_NAMES, line) for name, line in bound.items())
+        return [Declaration(names, conditions + line) for names, line in lines]
     names, head = _assigned(statement), _head(statement)
     is_a_call = statement.type == "expression_statement" and statement.child(0).type == "call"
     if not names and (statement.type in BRANCHES or (is_a_call and not _REACHES_THE_MODULE.search(head))):

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from reflect_lsp.languages import Edits
@@ -27,22 +27,12 @@ _MANY = 250
 
 
 @dataclass(frozen=True)
-class _Module:
-    name: str
-    package: str
-    """Empty for one at the top."""
-
-
-@dataclass(frozen=True)
 class _Changed:
     path: Path
     name: str
     """In the module."""
     spelled: frozenset[str] = frozenset()
     """When no result has another type than before, it breaks only code that spells one of these, or is handed it."""
-
-
-Names = dict[_Module, set[str]]
 
 
 async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None:
@@ -55,7 +45,7 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
         return None
     paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
     paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
-    project = _Project(head, paths, (one.path for one in changed))
+    project = _Project(head, [*paths, *(one.path for one in changed)])
     narrow = [one for one in changed if one.spelled]
     words = {word for one in narrow for word in one.spelled}
     spelling = set(await head.mentioning(head.top, words)).union(edits).intersection(paths)
@@ -69,11 +59,8 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
 def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Iterator[_Changed]:
     if before and after and before.path == after.path and before.data == after.data:
         return
-    if (
-        not (before and after and before.path == after.path)
-        or before.syntax.has_error()
-        or after.syntax.has_error()
-    ):
+    is_broken = any(version and version.syntax.has_error() for version in (before, after))
+    if is_broken or not (before and after and before.path == after.path):
         yield from (_Changed(place, ANY) for place in (path, before and before.path) if place)
         return
     own = declarations(after.data)
@@ -124,83 +111,64 @@ def _words(data: bytes) -> set[str]:
 
 
 class _Project:
-    def __init__(self, head: Revision, paths: Sequence[Path], changed: Iterable[Path]) -> None:
-        self._head = head
-        self._changed = set(changed)
+    def __init__(self, head: Revision, paths: Sequence[Path]) -> None:
         self._texts = {path: head.read(path) or b"" for path in paths}
-        self._naming = cache(self._find_naming)
-        self._declarations = cache(
-            lambda path: declarations(found.data) if (found := head.find(path)) else None
-        )
+        self._importers = cache(self._find_importers)
+        self._declarations = cache(lambda path: declarations(s.data) if (s := head.find(path)) else None)
+        self._spelling: dict[str, list[Path]] = defaultdict(list)
+        """The files that spell each module's name, once one is asked for."""
 
     def handing_on(self, path: Path, words: set[str]) -> set[str]:
         """A file's names that depend on one of some words as a value, and so may stand for it."""
         if (own := self._declarations(path)) is None:
             return {ANY}
         spelled = words & _words(self._texts[path])
-        users = (
-            one
-            for one in own
-            if any(map(one.uses, spelled)) and words.intersection(_NOT_CALLED.findall(one.text))
-        )
-        names = {name for one in users for name in one.names} - words
-        return _passed_on(own, names)
+        users = (one for one in own if any(map(one.uses, spelled)))
+        holders = (one for one in users if spelled.intersection(_NOT_CALLED.findall(one.text)))
+        return _passed_on(own, {name for one in holders for name in one.names} - words)
 
     def spread(self, changed: Iterable[_Changed]) -> set[Path] | None:
         """The files that use what changed, or what depends on it. None when they are too many."""
-        found: set[Path] = set()
-        known: Names = defaultdict(set)
+        found, known, due = set[Path](), defaultdict[Path, set[str]](set), defaultdict[Path, set[str]](set)
         for one in changed:
-            known[self._module(one.path)].add(one.name)
-        news: Names = {module: set(names) for module, names in known.items()}
-        while news:
-            using: dict[Path, Names] = defaultdict(dict)
-            for module, names in news.items():
-                for path in self._naming(module):
-                    if used := self._used(path, names):
-                        using[path][module] = used
-            found |= using.keys()
+            due[one.path].add(one.name)
+        while due:
+            uses = []
+            for source, names in due.items():
+                if new := names - known[source]:
+                    known[source] |= new
+                    uses += [(user, source, self._used(user, new)) for user in self._importers(source)]
+            found.update(user for user, _, names in uses if names)
             if len(found) > _MANY:
                 return None
-            news = defaultdict(set)
-            for path, some in using.items():
-                module = self._module(path)
-                if self._naming(module) and (names := self._exported(path, some) - known[module]):
-                    known[module] |= names
-                    news[module] |= names
+            due = defaultdict(set)
+            for user, source, names in uses:
+                if names and self._importers(user):
+                    due[user] |= self._exported(user, GRAMMAR.module_name(source), names)
         return found
 
-    def _module(self, path: Path) -> _Module:
+    def _find_importers(self, path: Path) -> list[Path]:
+        """The files that spell a module and its package. A relative import does not spell the folders that it is in."""
+        if not self._spelling:
+            modules = {name for other in self._texts for name in (other.stem, *other.parts[:-1])}
+            for other, data in self._texts.items():
+                for name in modules & _words(data).union(other.parts[:-1]):
+                    self._spelling[name].append(other)
         folder = path.parent.parent if path.stem == "__init__" else path.parent
-        is_package = folder / "__init__.py" in self._texts
-        return _Module(GRAMMAR.module_name(path), folder.name if is_package else "")
-
-    @cached_property
-    def _by_module_name(self) -> dict[str, list[Path]]:
-        """The files that spell each. A relative import does not spell the folders that it is in."""
-        found = defaultdict(list)
-        names = {name for path in (*self._texts, *self._changed) for name in (path.stem, *path.parts[:-1])}
-        for path, data in self._texts.items():
-            for name in names & _words(data).union(path.parts[:-1]):
-                found[name].append(path)
-        return found
-
-    def _find_naming(self, module: _Module) -> list[Path]:
-        """The files that may import a module."""
-        package, named = module.package.encode(errors="replace"), self._by_module_name[module.name]
-        return [path for path in named if module.package in path.parts or package in self._texts[path]]
+        package = folder.name if folder / "__init__.py" in self._texts else ""
+        named, word = self._spelling[GRAMMAR.module_name(path)], package.encode(errors="replace")
+        return [other for other in named if package in other.parts or word in self._texts[other]]
 
     def _used(self, path: Path, names: set[str]) -> set[str]:
         is_starred = _STAR_IMPORT.search(data := self._texts[path])
         return names if is_starred else names & {ANY, *_words(data)}
 
-    def _exported(self, path: Path, used: Names) -> set[str]:
-        own, names = self._declarations(path), set[str]().union(*used.values())
-        if own is None:
+    def _exported(self, path: Path, module: str, names: set[str]) -> set[str]:
+        """The names of a file that depend on some of a module's."""
+        if (own := self._declarations(path)) is None:
             return {ANY}
-        whole = {module.name for module in used if ANY in used[module]}
         # `from . import name` does not say from where.
-        words = names | whole | (set() if whole.isdisjoint(path.parts[:-1]) else {"from"})
+        whole = {module, "from"} if module in path.parts[:-1] else {module}
         stars = " ".join(declaration.text for declaration in own if ANY in declaration.names)
-        is_starred = stars and any(module.name in (*WORD.findall(stars), *path.parts) for module in used)
-        return _passed_on(own, names if is_starred else set(), words)
+        is_starred = stars and module in (*WORD.findall(stars), *path.parts)
+        return _passed_on(own, names if is_starred else set(), names | whole if ANY in names else names)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from reflect_lsp.languages import ChangeOf
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.kinds import has_script_header, is_script
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
@@ -22,15 +23,17 @@ _IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]
 
 
 async def with_missing_package(
-    found: Diagnostic, importer: Path | None, root: Path, change: Change
+    found: Diagnostic, importer: Path | None, root: Path, change_of: ChangeOf
 ) -> Diagnostic:
     """Marks a failed import that names neither the project's modules nor Python's own."""
+    if found.code not in IMPORT_CODES or found.certainty == "false":
+        return found
+    change = await change_of()
     head, module = change.head, "".join(found.message.split("`")[1:2])
     package, dot, _ = module.partition(".")
     # A plain folder named after a dependency, such as `alembic`, is found only where that is not installed.
-    is_plain = (
-        package and head.tree.is_folder(root / package) and not head.exists(root / package / "__init__.py")
-    )
+    folder = root / package
+    is_plain = package and head.tree.is_folder(folder) and not head.exists(folder / "__init__.py")
     if is_plain and _is_declared(package, root, head):
         return replace(found, missing_package=package)
     if found.code == NOT_FOUND and importer and _is_built_later(module, importer, root, head):
@@ -40,7 +43,7 @@ async def with_missing_package(
     if await _is_lost(package, importer, root, change):
         return replace(found, is_confirmed=True)
     is_pythons = dot and package in sys.stdlib_module_names
-    is_ours = any(head.tree.is_folder(folder / package) for folder in (root, root / "src"))
+    is_ours = head.tree.is_folder(folder) or head.tree.is_folder(root / "src" / package)
     return found if is_pythons or is_ours else replace(found, missing_package=package)
 
 

@@ -101,9 +101,8 @@ def _diagnostic(item: Any, snapshot: Snapshot) -> Diagnostic:
     fix, candidate = item["fix"], None
     if fix and fix["applicability"] in ("safe", "unsafe"):
         patch = Patch.of(snapshot, sorted(Edit(span(edit), edit["content"]) for edit in fix["edits"]))
-        candidate = Candidate(
-            patch, fix["message"] or "Apply ruff's fix", "ruff", fix["applicability"] == "safe"
-        )
+        title = fix["message"] or "Apply ruff's fix"
+        candidate = Candidate(patch, title, "ruff", safe=fix["applicability"] == "safe")
     return Diagnostic(item["code"] or item["name"], item["message"], span(item), candidate, name=item["name"])
 
 
@@ -137,17 +136,15 @@ class RuffConfig:
         """
         ruff, ty = codes.get("ruff", ()), codes.get("ty", ())
         comment = suppression_after(snapshot, span.start)
-        if any(
-            TYPE_IGNORE.search(comment) or re.search(rf"ty:\s*ignore\[.*{re.escape(c)}", comment) for c in ty
-        ):
+        is_named = any(re.search(rf"ty:\s*ignore\[.*{re.escape(code)}", comment) for code in ty)
+        if is_named or (ty and TYPE_IGNORE.search(comment)):
             return True
         if by_ruff:
             return self._ignores(by_ruff.code, by_ruff.name, snapshot.path)
         if "F821" in ruff and snapshot.slice(span) in self._builtins:
             return True
-        if (noqa := _NOQA.search(comment)) and any(
-            noqa[1] is None or code in noqa[1].upper() for code in ruff
-        ):
+        noqa = _NOQA.search(comment)
+        if noqa and any(noqa[1] is None or code in noqa[1].upper() for code in ruff):
             return True
         return any(self._ignores(code, "", snapshot.path) for code in ruff[:1])
 
@@ -170,9 +167,8 @@ class RuffConfig:
     def _matches(self, glob: str, path: Path | None) -> bool:
         if path is None:
             return False
-        relative = (
-            path.relative_to(self._folder).as_posix() if path.is_relative_to(self._folder) else path.name
-        )
+        is_inside = path.is_relative_to(self._folder)
+        relative = path.relative_to(self._folder).as_posix() if is_inside else path.name
         patterns = _expanded(glob.removeprefix("!").removeprefix("./"))
         fits = any(fnmatchcase(text, pattern) for pattern in patterns for text in (relative, path.name))
         return fits != glob.startswith("!")
@@ -211,9 +207,8 @@ class RuffConfigs:
             chain[path] = table
             extend = table.get("extend")
             path = (path.parent / Path(extend).expanduser()).resolve() if isinstance(extend, str) else None
-        required = [
-            lookup(self._document(f / "pyproject.toml"), "project", "requires-python") for f in folders
-        ]
+        projects = (self._document(parent / "pyproject.toml") for parent in folders)
+        required = [lookup(project, "project", "requires-python") for project in projects]
         return RuffConfig(first.parent if first else folder, list(chain.values()), required)
 
 
@@ -233,9 +228,8 @@ def _specificity(selector: str, code: str, name: str) -> int:
     if selector in (code, name):
         return 100
     rest = code.removeprefix(selector)
-    return (
-        1 + len(selector) if rest != code and (rest.isdigit() or selector == "PL") else int(selector == "ALL")
-    )
+    is_prefix = rest != code and (rest.isdigit() or selector == "PL")
+    return 1 + len(selector) if is_prefix else int(selector == "ALL")
 
 
 def _expanded(glob: str) -> Iterator[str]:

@@ -314,9 +314,8 @@ class Semantics:
 
     async def _ask(self, method: str, node: PyNode, shift: int = 0) -> Any:
         line, column = self._lines_of(node.file.data).position(node.start, self._server.encoding)
-        return await self._server.ask(
-            method, node.file.uri, position={"line": line, "character": column + shift}
-        )
+        position = {"line": line, "character": column + shift}
+        return await self._server.ask(method, node.file.uri, position=position)
 
     def _places(self, locations: Any) -> list[DeclaredName]:
         found = []
@@ -324,9 +323,8 @@ class Semantics:
             uri = location["uri"]
             # ty escapes more of a path than Python does.
             file = self.file(path_of(uri).as_uri() if uri.startswith("file:") else uri)
-            found.append(
-                DeclaredName(file, self._server.span_in(self._lines_of(file.data), location["range"]))
-            )
+            span = self._server.span_in(self._lines_of(file.data), location["range"])
+            found.append(DeclaredName(file, span))
         return found
 
 

@@ -12,12 +12,7 @@ from typing import Any
 
 from reflect_lsp.languages import ChangeOf, Diagnostics, Setup
 from reflect_lsp.languages.diagnostic import ANY_OTHER, PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.python.environment import (
-    bundled_program,
-    linked_folders,
-    package_folders,
-    python_path,
-)
+from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.tools import handlers
 from reflect_lsp.languages.python.tools.handlers.calls import returned_coroutines
@@ -39,7 +34,7 @@ _STUBS = {"django": "django-stubs", "rest_framework": "djangorestframework-stubs
 
 
 def ty_program() -> str:
-    return bundled_program("ty")
+    return environment.bundled_program("ty")
 
 
 @dataclass(frozen=True)
@@ -55,21 +50,18 @@ class TyOptions:
 class Ty(LanguageServer):
     name = "ty"
 
-    def __init__(
-        self, setup: Setup, checkout: Checkout, environment: Path | None, options: TyOptions
-    ) -> None:
+    def __init__(self, setup: Setup, checkout: Checkout, prefix: Path | None, options: TyOptions) -> None:
         """On a scratch folder, ty gets no way back into the work tree. Raises OSError."""
         first = [options.first_folder] if options.first_folder else []
         if not checkout.is_work_tree:
-            environment = environment and _redirected(environment, checkout)
+            prefix = prefix and _redirected(prefix, checkout)
             # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
-            first += (
-                f for f in python_path() if f.is_relative_to(checkout.top) and checkout.place(f).is_dir()
-            )
+            inside = (folder for folder in environment.python_path() if folder.is_relative_to(checkout.top))
+            first += (folder for folder in inside if checkout.place(folder).is_dir())
         chosen = {
             # What only another system has is no mistake.
             "python-platform": "all",
-            "python": environment and str(environment),
+            "python": prefix and str(prefix),
             "extra-paths": [str(checkout.place(folder)) for folder in first],
             "python-version": options.minor and f"3.{options.minor}",
         }
@@ -93,9 +85,8 @@ class Ty(LanguageServer):
     async def _check(
         self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
     ) -> Diagnostics:
-        self._sema = Semantics(
-            self, {self.uri_of(s): s.data for s in (*revision.buffers.values(), *snapshots)}
-        )
+        opened = {self.uri_of(one): one.data for one in (*revision.buffers.values(), *snapshots)}
+        self._sema = Semantics(self, opened)
         try:
             return await super()._check(snapshots, revision, change)
         finally:
@@ -132,19 +123,11 @@ class Ty(LanguageServer):
         is_async = b"async def" in snapshot.data
         if not (found or is_async):
             return []
-        file, heard = (
-            self._sema.file(self.uri_of(snapshot)),
-            [one for one in found if _is_heard(snapshot, one)],
-        )
+        file = self._sema.file(self.uri_of(snapshot))
+        heard = [one for one in found if _is_heard(snapshot, one)]
         weighed = await handlers.weigh_by_types(self._sema, file, heard, found, is_test(snapshot, root))
         weighed += await returned_coroutines(self._sema, file, found) if is_async else []
-        return [
-            await with_missing_package(one, snapshot.path, root, await change())
-            if one.code in IMPORT_CODES
-            else one
-            for one in weighed
-            if one.certainty != "false"
-        ]
+        return [await with_missing_package(one, snapshot.path, root, change) for one in weighed]
 
 
 def _rules(enable: Sequence[str]) -> dict[str, str]:
@@ -175,18 +158,18 @@ def _credible(found: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
     return [one for one in kept if not (broken and snapshot.unit_at(one.span.start) in broken)]
 
 
-def _redirected(environment: Path, checkout: Checkout) -> Path:
+def _redirected(prefix: Path, checkout: Checkout) -> Path:
     """The environment, or a stand-in whose editable installs of this repository point into the checkout."""
-    listed, prefix = linked_folders(environment), Path(os.path.realpath(environment))
-    ours = [f for f in listed if f.is_relative_to(checkout.top) and not f.is_relative_to(prefix)]
+    listed, real = environment.linked_folders(prefix), Path(os.path.realpath(prefix))
+    ours = [f for f in listed if f.is_relative_to(checkout.top) and not f.is_relative_to(real)]
     if not ours:
-        return environment
-    site = min(package_folders(environment))
+        return prefix
+    site = min(environment.package_folders(prefix))
     stand_in = Path(tempfile.mkdtemp(prefix="environment-", dir=checkout.folder.parents[1]))
-    if (environment / "pyvenv.cfg").is_file():
-        shutil.copy(environment / "pyvenv.cfg", stand_in)
+    if (prefix / "pyvenv.cfg").is_file():
+        shutil.copy(prefix / "pyvenv.cfg", stand_in)
     folders = [site, *(checkout.place(folder) if folder in ours else folder for folder in listed)]
-    index = stand_in / site.relative_to(environment) / "paths.pth"
+    index = stand_in / site.relative_to(prefix) / "paths.pth"
     index.parent.mkdir(parents=True)
     index.write_bytes(b"".join(os.fsencode(folder) + b"\n" for folder in folders))
     return stand_in

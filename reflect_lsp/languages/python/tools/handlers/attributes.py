@@ -128,19 +128,18 @@ async def _on_a_class(sema: Semantics, lineage: Lineage, owner: PyNode, name: st
 
 def _could_be_made(sema: Semantics, lineage: Lineage, name: str) -> bool:
     """A name that is made at run time is written as text somewhere, or is built around another name."""
-    texts = {
-        node.file.data for node in (*lineage.makers, *lineage.classes) if name.encode() in node.file.data
-    }
-    if any(re.search(rf"""["']{name}["']|\.{name}\s*=[^=]""".encode(), text) for text in texts):
+    texts = {node.file.data for node in (*lineage.makers, *lineage.classes)}
+    quoted = rf"""["']{name}["']"""
+    if any(
+        name.encode() in text and re.search(rf"{quoted}|\.{name}\s*=[^=]".encode(), text) for text in texts
+    ):
         return True
     words = name.split("_")
     parts = {"_".join(words[i:j]) for i in range(len(words)) for j in range(i + 1, len(words) + 1)}
     if (parts - {name}) & lineage.members and not resembles(name, lineage.members):
         return True
     # A related class lends its name, and a query may add a column by keyword.
-    if any(
-        package.search(name, rf"""["']{name}["']|[(,\s]{name}=[^=]""") for package in sema.packages(lineage)
-    ):
+    if any(package.search(name, rf"{quoted}|[(,\s]{name}=[^=]") for package in sema.packages(lineage)):
         return True
     classes = (found[1].decode().lower() for _, found in sema.project.search("class ", r"class (\w+)"))
     return not {part.replace("_", "") for part in parts}.isdisjoint(classes)
@@ -155,9 +154,8 @@ async def _a_subclass_has(sema: Semantics, lineage: Lineage, name: str) -> bool:
             return True
         if len(subclass["superclasses"].children) > 1 and not lineage.classes[0].file.is_standard:
             mixed = await sema.lineage(subclass)
-            is_unknown = len(mixed.makers) > len(lineage.makers) or any(
-                c.file.is_standard for c in mixed.classes
-            )
+            is_standard = any(one.file.is_standard for one in mixed.classes)
+            is_unknown = is_standard or len(mixed.makers) > len(lineage.makers)
             if name in mixed.members or (is_unknown and not resembles(name, lineage.members)):
                 return True
     return False

@@ -11,6 +11,7 @@ _GROWING = ("append", "appendleft", "extend", "insert", "add", "update", "setdef
 _SHRINKING = ("pop", "popitem", "popleft", "remove", "discard", "clear")
 _HOLDERS = ("assignment", "return_statement", "expression_list")
 _INPUT = frozenset({"request", "input", "argv", "stdin", "environ", "getenv", "recv", "parse_args"})
+_READERS = ("open", "read_bytes", "read_text")
 _JOINED = ("string", "concatenated_string", "binary_operator", "parenthesized_expression", "tuple")
 _PLACEHOLDER = re.compile(r"%[srd]|%\(\w+\)s|\{\w*\}")
 _HOLE = "\0"
@@ -82,9 +83,8 @@ def _mutated_while_iterating(node: PyNode) -> Certainty:
     """Replacing an item moves none, and a list that grows at its end is a work list."""
     if re.search(rf"^del\b|\.({'|'.join(_SHRINKING)}|insert)\b", node.text):
         return "sure"
-    return (
-        "false" if node.around("assignment", "augmented_assignment")["left"].type == "subscript" else "unsure"
-    )
+    target = node.around("assignment", "augmented_assignment")["left"]
+    return "false" if target.type == "subscript" else "unsure"
 
 
 def _no_effect(node: PyNode) -> Certainty:
@@ -118,17 +118,14 @@ def _redefinition(node: PyNode) -> Certainty:
 
 
 def _duplicate_key(node: PyNode) -> Certainty:
-    values = {
-        pair["value"].text for pair in node.around("dictionary").children if pair["key"].text == node.text
-    }
+    pairs = node.around("dictionary").children
+    values = {pair["value"].text for pair in pairs if pair["key"].text == node.text}
     return "unsure" if len(values) == 1 else "sure"
 
 
 def _positional_count(node: PyNode) -> Certainty:
     """`re.sub(a, b, text, 1)` means the count. Only a flag in its place is a mistake."""
-    extra = [
-        part for part in node.around("call")["arguments"].children[2:] if part.type != "keyword_argument"
-    ]
+    extra = (p for p in node.around("call")["arguments"].children[2:] if p.type != "keyword_argument")
     return "sure" if any(re.search(r"\bre\.[A-Z]|(?i:flags)", part.text) for part in extra) else "false"
 
 
@@ -157,9 +154,7 @@ def _takes_outside_data(node: PyNode) -> Certainty:
     data = node.around("call")["arguments"].child(0)
     if not any(map(_is_raw, _pieces(data))):
         return "unsure"
-    is_a_file = any(
-        part["function"].text.endswith(("open", "read_bytes", "read_text")) for part in data.sources()
-    )
+    is_a_file = any(part["function"].text.endswith(_READERS) for part in data.sources())
     return "sure" if _comes_from_a_user(data) or not is_a_file else "unsure"
 
 
@@ -211,9 +206,7 @@ def _is_raw(piece: PyNode) -> bool:
         if part.type == "string_content" and re.fullmatch(r"[\s,(]*(\?|%s)[\s,)]*", part.text):
             return False
     # Constants and an object's own state are the program's.
-    is_passed = any(
-        part.is_variable and part.text not in ("self", "cls") and part.parameter for part in parts
-    )
+    is_passed = any(p.is_variable and p.text not in ("self", "cls") and p.parameter for p in parts)
     is_a_number = piece.parameter["type"].text in ("int", "float", "bool")
     return not is_a_number and (is_passed or _comes_from_a_user(piece))
 

@@ -88,9 +88,8 @@ async def wrong_assignment(sema: Semantics, node: PyNode, found: Diagnostic) -> 
     if types is None:
         return "sure" if re.search("read-only|frozen", found.message) else "false"
     is_hinted = assignment["type"] or (types[1] == "None" and value.type == "call")
-    if value.type in ("", "none") or not (
-        is_hinted or (target.type == "attribute" and "None" not in types[1])
-    ):
+    is_promised = is_hinted or (target.type == "attribute" and "None" not in types[1])
+    if value.type in ("", "none") or not is_promised:
         return "false"
     certainty = await mismatch(sema, value, types[2], types[1])
     is_false = certainty == "false" or await sema.has_a_maker(target) or await sema.involves_a_field(target)
@@ -113,9 +112,8 @@ async def wrong_operand(sema: Semantics, node: PyNode, found: Diagnostic) -> Cer
             return certainty
         operands = node.children if node.type.endswith(("_operator", "_assignment")) else [node]
     else:
-        operands = [
-            node if code in OF_THE_WHOLE_NODE else node["object"] or node["function"] or node["value"] or node
-        ]
+        inner = node["object"] or node["function"] or node["value"]
+        operands = [inner if inner and code not in OF_THE_WHOLE_NODE else node]
     weakest: Certainty = "sure"
     for index, value in enumerate(operands):
         if weakest != "false":
@@ -156,9 +154,8 @@ def maybe_none(value: PyNode, kinds: set[str]) -> Certainty:
         return "false"
     if value.type == "identifier" and not value.parameter:
         given = [binder.bound_value for binder in value.binders()]
-        if not given or any(
-            use.parent.type in ("global_statement", "nonlocal_statement") for use in value.uses()
-        ):
+        is_shared = any(use.parent.type in ("global_statement", "nonlocal_statement") for use in value.uses())
+        if is_shared or not given:
             return "false"
         if len(given) == 1 and given[0].type == "attribute":
             value = given[0]
@@ -220,10 +217,8 @@ async def _mismatch(
     # A library's classes stand in for one another in more ways than its hints say.
     if "[" in expected + found or await sema.names_a_field(found) or not await sema.is_exact(value):
         return "false"
-    is_own = is_enforced or not any(
-        lineage.classes[0].file.library for lineage in await sema.lineages_of(value)
-    )
-    return "unsure" if is_own else "false"
+    libraries = (lineage.classes[0].file.library for lineage in await sema.lineages_of(value))
+    return "unsure" if is_enforced or not any(libraries) else "false"
 
 
 def _differ_in_detail(expected: str, found: str) -> bool:
