@@ -33,7 +33,7 @@ class FindingView(Finding):
     """The library's `Finding`."""
 
     patch: Fix | None = None
-    """In place of `fix`, one that touches another file or cell, so that nobody applies half of it."""
+    """A fix that touches another file or cell is here, and `fix` is None, so nobody applies half of it."""
 
 
 def _fix_view(fix: Fix) -> FixView:

@@ -74,7 +74,7 @@ class Candidate:
 
     @property
     def edits(self) -> tuple[Edit, ...]:
-        """Those in the finding's file."""
+        """The edits in the finding's own file."""
         return self.patch.files[0].edits
 
 
@@ -93,7 +93,7 @@ class Fix:
     patch: Patch = field(default=Patch(), repr=False)
     """Its edits in every file."""
     objection: str | None = None
-    """Why it is never written before a person has seen it, as a clause about it."""
+    """Why a person must see it before it is written, as a clause such as "it adds a.py"."""
 
     @property
     def checks_line(self) -> str:
@@ -134,7 +134,7 @@ class Finding:
     since: Since | None = None
     """`change` when its example passes at the base, and `before` when it fails there alike."""
     shape: str = field(default="", repr=False)
-    """What its id would be made of, were the statement formatted in any way and its file named anything."""
+    """An identity like `id`, which also survives a formatter and a renamed file."""
     read: tuple[FileUnit, ...] = field(default=(), repr=False, compare=False)
     """The other code that the model read for its claim, the most telling first."""
     reply: str = field(default="", repr=False, compare=False)

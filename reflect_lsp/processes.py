@@ -17,7 +17,7 @@ class ToolError(Exception):
 
 
 class ToolCrashError(ToolError):
-    """It crashed, and its input may be why."""
+    """A program crashed, and its input may be why."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ async def apply_fixes(
     interrupt: asyncio.Event,
     on_written: Callable[[Patch, Report], None],
 ) -> Applied:
-    """Writes the fixes that passed together, then those of the report that more than a model vouches for."""
+    """Writes the fixes that passed together, then each other fix whose finding a tool or a run confirms."""
     assert job.budget is not None
     stack, spent_before = FixStack(context, job.budget), job.budget.usage
     written: dict[Hashable, Snapshot] = {}

@@ -34,7 +34,7 @@ def new_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
 
 
 def accept(root: Path, entries: Sequence[Dismissal]) -> None:
-    """It teaches the memory nothing, since nobody judged them. Raises WriteError."""
+    """Dismisses them without teaching the memory, since nobody judged them. Raises WriteError."""
     update_dismissals(root, entries)
     attributes = (root / FILE).with_name(".gitattributes")
     if not attributes.exists():

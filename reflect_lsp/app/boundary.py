@@ -18,7 +18,7 @@ class Boundary:
         self.root = absolute(root)
 
     async def inside(self, names: Sequence[str]) -> list[Path]:
-        """Paths in the project that are no part of git's own folder, and that git does not ignore."""
+        """Checks that names lie in the project, are no part of git's own folder, and are not ignored."""
         paths = [self._path(name) for name in names]
         forms = [(path, Path(os.path.realpath(path))) for path in paths]
         ignored = await ignored_files(list({p for pair in forms for p in pair} - {self.root}), self.root)
@@ -28,7 +28,7 @@ class Boundary:
         return paths
 
     async def readable(self, names: Sequence[str]) -> list[Path]:
-        """Nor do the settings exclude them."""
+        """Checks the same as `inside`, and that the settings do not exclude them."""
         paths = await self.inside(names)
         for name, path in zip(names, paths, strict=True):
             for form in {path, Path(os.path.realpath(path))} - {self.root}:

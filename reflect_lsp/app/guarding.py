@@ -25,7 +25,7 @@ _OTHER_TOOLS = re.compile(r"#\s*(?:nosec|pyright|pylint|mypy|doctest)", re.IGNOR
 
 
 def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> tuple[Change, Report]:
-    """The change with a head in which the tools find the base's settings, and a word on those that it edits."""
+    """Puts the base's settings into a change's head, and reports the settings that the change edits."""
     base = change.base and change.base.tree
     assert isinstance(base, StoredTree)
     head, paths = change.head.tree, list(dict.fromkeys((*change.moves, *change.gone)))

@@ -28,7 +28,7 @@ _SHEBANGS = {
 
 
 class _Languages(dict[str, Language]):
-    """By name. Each is imported when it is first asked for, so the values are the languages in use."""
+    """Imports a language when its name is first looked up, so its values are the languages in use."""
 
     def __missing__(self, name: str) -> Language:
         self[name] = _load(BY_NAME[name])
@@ -49,7 +49,7 @@ def _load(known: Known) -> Language:
 
 
 class Toolchains(dict[str, Toolchain]):
-    """One project's, by the language's name. Each is opened when it is first asked for."""
+    """Opens a project's toolchain for a language when that name is first looked up."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__({DEFAULT.grammar.name: DEFAULT.open(setup)})
@@ -61,7 +61,7 @@ class Toolchains(dict[str, Toolchain]):
 
 
 DEFAULT = PYTHON
-"""That of standard input with no name, and of a query that names none."""
+"""The language of standard input that has no name, and of a query that names none."""
 LANGUAGES = _Languages({DEFAULT.grammar.name: DEFAULT})
 
 
@@ -71,7 +71,7 @@ def grammar_named(name: str) -> Grammar:
 
 
 def known_in(path: Path, tree: Tree, is_named: bool = False) -> Known:
-    """By its name or, where that says nothing, by its first line. A named script of Python needs no `#!`."""
+    """Tells a file's language by its name, or else by its first line. A named Python script needs no `#!`."""
     known = known_for(path)
     if known is TEXT and path.suffix in _SCRIPT_SUFFIXES and not path.name.startswith("."):
         with suppress(OSError):
@@ -83,21 +83,21 @@ def known_in(path: Path, tree: Tree, is_named: bool = False) -> Known:
 
 
 def why_off(path: Path, tree: Tree) -> str:
-    """For a file that has no grammar in a walk."""
+    """Says why a walk finds no grammar for a file."""
     if reason := why_never_read(path):
         return reason
     return f"add `{known_in(path, tree).name}` to `--languages` or the `languages` setting to review it"
 
 
 def is_source(path: Path) -> bool:
-    """In a language in which no report is written."""
+    """True for a file in a language that no report format uses."""
     if (known := known_for(path)) is not TEXT:
         return known.name not in ("json", "yaml", "html")
     return path.suffix == STUB or (has_known_comments(path) and not is_prose(path) and path.suffix != ".xml")
 
 
 def language_of_buffer(language_id: str, path: Path | None) -> Language:
-    """By the editor's word for it, or else by its name. A word may name a flavour, as `python.django` does."""
+    """Goes by the editor's id, which may name a flavour such as `python.django`, or else by the file's name."""
     is_default = language_id.startswith(DEFAULT.grammar.name)
     word = DEFAULT.grammar.name if is_default else language_id.partition(".")[0].removesuffix("react")
     by_word = next((known for known in KNOWN if word in known.buffer_ids.split()), TEXT)

@@ -39,9 +39,9 @@ _ABOUT_THE_BASE = ("before", "change")
 @dataclass(frozen=True)
 class PatchedFiles:
     contents: Mapping[Path, bytes | None]
-    """Those that differ from the disk's. None for one that is deleted."""
+    """The new contents of each file that changes, or None for one that is deleted."""
     renames: Mapping[Path, Path]
-    """The old path by the new one."""
+    """Maps each new path to the old one."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class PatchCheck:
     report: Report
     """Its findings are what the patch would break, on the patched text."""
     mends: tuple[Finding, ...]
-    """On the text as it is now."""
+    """The findings that the patch would remove, on the text as it is now."""
 
 
 async def check_patch(
     root: Path, patch: PatchedFiles, settings: Mapping[str, Any], on_stage: Callable[[str], None]
 ) -> PatchCheck:
-    """By the tools, and with permission by the tests. No model is asked."""
+    """The tools judge the patch, and with permission the tests do. No model is asked."""
     # The patch is reviewed by today's settings, and a comment that it adds silences nothing.
     request = Request([root], settings=settings, diff="HEAD", settings_from_base=True)
     on_stage("Looking for what the patch breaks")
@@ -207,7 +207,7 @@ def _saved(name: str, start: Path, path: Path) -> bytes | None:
 
 
 def _result(name: str, folder: Path, before: bytes | None) -> bytes | None:
-    """With the line ends that the file had."""
+    """Reads a patched copy, and gives it the line ends that the file had."""
     place = folder / name
     if place.is_symlink() or place.is_dir():
         raise UsageError(f"the patch makes {name} a link or a submodule, which is not checked")

@@ -101,7 +101,7 @@ class Project:
         self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
         self._exclusions = {root: self.excludes}
-        """By folder, that of the project that it belongs to."""
+        """For each folder, the `exclude` of the project that it belongs to."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -144,7 +144,7 @@ class Project:
         return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))
 
     async def context(self, head: Revision | None = None, change: Change | None = None) -> Context:
-        """By default, for the work tree as it is now, against HEAD."""
+        """By default, the head is the work tree as it is now, and the change counts from HEAD."""
         own = replace(head or self.history.work_tree(), excludes=self._withholds)
 
         async def work_out() -> Change:

@@ -30,7 +30,7 @@ class Projects:
     def __init__(self, request: Request) -> None:
         self.opened: dict[Path, Project] = {}
         self.change: Change | None = None
-        """The one that `--diff` or `--staged` asks for."""
+        """The change that `--diff` or `--staged` asks for."""
         self.untracked_folders: list[Path] = []
         """New links to folders, and new repositories inside this one. The change holds none of their files."""
         self._request = request
@@ -88,7 +88,7 @@ class Projects:
             self.change = self.change.with_head(head.edited(patch))
 
     async def open_change(self, paths: Sequence[Path]) -> Report:
-        """Says what is worth knowing about the change. Raises UsageError and ToolError."""
+        """Works out `change`, and reports what the user should know of it. Raises UsageError and ToolError."""
         request, history = self._request, self._history(_top_of(paths))
         try:
             head = await history.index() if request.staged else history.work_tree()
@@ -166,7 +166,7 @@ class Projects:
         return load_settings(root, self._request.settings, self._settings).settings.languages
 
     def _find_root(self, folder: Path) -> Path:
-        """By the same files as the settings: a new pyproject.toml would otherwise shed the team's critics."""
+        """Looks in the tree that the settings come from, or a new pyproject.toml would shed the team's critics."""
         tree = self._settings
         if tree is None:
             return find_root(folder, absolute("."))

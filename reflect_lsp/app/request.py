@@ -28,7 +28,7 @@ class Shard(NamedTuple):
     total: int
 
     def holds(self, name: str) -> bool:
-        """By the name alone, so that a file stays with the shard that has its cache when others come and go."""
+        """Only the name decides, so a file stays with the shard that has its cache when others come and go."""
         digest = hashlib.sha256(os.fsencode(name)).digest()
         return int.from_bytes(digest[:8]) % self.total == self.part - 1
 
@@ -66,7 +66,7 @@ class Request:
     tokens: int | None = None
     """The most that it may spend, where that is less than `max-tokens`."""
     client: Callable[[Settings, Cache], "ModelClient"] = model_client
-    """Makes each project's way to the model."""
+    """Makes each project's model client."""
 
     def __post_init__(self) -> None:
         given, (part, total) = self.text is not None, self.shard or (1, 1)

@@ -35,7 +35,7 @@ Texts = Mapping[Path | None, Snapshot]
 class FixedFile:
     file: FileEdits
     findings: tuple[Finding, ...]
-    """Each with its own part of the edits as its fix."""
+    """The fix of each is its own part of the file's edits."""
 
 
 async def fixed_together(context: Context, findings: Sequence[Finding]) -> list[FixedFile]:
@@ -60,7 +60,7 @@ async def fixed_together(context: Context, findings: Sequence[Finding]) -> list[
 
 
 def _proposed(context: Context, findings: Sequence[Finding]) -> list[_Proposed]:
-    """Where code may run, each fix has tests of its own to pass."""
+    """Picks candidates that do not overlap. Where code may run it picks none: each has its own tests to pass."""
     found: list[_Proposed] = []
     taken: dict[Snapshot, list[Edit]] = defaultdict(list)
     for finding in findings:
@@ -97,7 +97,7 @@ def _joined(snapshot: Snapshot, some: Sequence[_Proposed]) -> FileEdits:
 
 
 async def _verified(context: Context, proposed: Sequence[_Proposed]) -> list[FixedFile]:
-    """All of them, or none."""
+    """Gives the files with all of the fixes, or nothing when a check fails."""
     by_file: dict[Snapshot, list[_Proposed]] = defaultdict(list)
     for finding, candidate in proposed:
         by_file[finding.snapshot].append((finding, candidate))
@@ -175,7 +175,7 @@ def _is_same_import(edit: Edit, done: FileEdits) -> bool:
 
 
 def patch_of(fixes: Sequence[tuple[Finding, Fix]]) -> Patch:
-    """What fixes that each build on those before come to."""
+    """Joins fixes that each build on those before into one patch."""
     versions: dict[Path | None, tuple[Snapshot, Snapshot]] = {}
     for file in (file for _, fix in fixes for file in fix.patch.files):
         first = versions.get(file.before.path, (file.before,))[0]
@@ -205,7 +205,7 @@ class Rebase:
         self._judged_on: Texts = {file.before.path: file.before for file in patch.files}
 
     def onto(self, texts: Texts) -> Patch:
-        """The patch of those files. It is instant, so nothing is typed meanwhile. Raises StaleError."""
+        """Moves the patch onto some texts. It is instant, so nothing is typed meanwhile. Raises StaleError."""
         files = ((file, now) for file in self.patch.files if (now := texts.get(file.before.path)))
         return Patch(tuple(_moved(f, now, [*self._guards.get(f, ()), *_rewritten(f)]) for f, now in files))
 
@@ -267,7 +267,7 @@ def _moved(file: FileEdits, current: Snapshot, guards: Sequence[Span]) -> FileEd
 
 
 def _rewritten(file: FileEdits) -> list[Span]:
-    """Where it edits a line. A line that it only adds, such as an import, has none to guard."""
+    """Gives the spans that edits rewrite. A line that is only added, such as an import, needs no guard."""
     spans = (e.span for e in file.edits if not e.text.endswith("\n") or e.span.start < e.span.end)
     return [file.before.stripped(span) if file.before.slice(span).strip() else span for span in spans]
 

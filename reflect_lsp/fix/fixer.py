@@ -68,7 +68,7 @@ class Fixer:
         self._verifier = Verifier(context)
 
     async def _proposals(self, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
-        """The cheapest first. The next is asked for only when one was rejected."""
+        """Yields the cheapest first. The next is asked for only when one was rejected."""
         context, snapshot = self._context, task.finding.snapshot
         for candidate in context.language_of(snapshot).candidates(task.finding):
             yield candidate

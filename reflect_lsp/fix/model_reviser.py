@@ -196,7 +196,7 @@ def _now(context: Context, one: FileUnit) -> list[FileUnit]:
 
 
 async def _migrations(context: Context, snapshot: Snapshot) -> list[str]:
-    """The paths of the last few in the nearest folder of them, since a new one has to follow those."""
+    """Names the last few migrations in the nearest folder of them, since a new one has to follow those."""
     if not (context.settings.send_other_files and snapshot.path):
         return []
     tree, above = context.head.tree, [up for up in snapshot.path.parents if up.is_relative_to(context.root)]
@@ -228,7 +228,7 @@ class _RevisionRequest:
             rows |= set(snapshot.lines.covered(task.bounds))
         self._own = _ShownLines(snapshot, context.name_of(snapshot) or "", tuple(sorted(rows)))
         self._files = [self._own, *(other for other in others if other.name != self._own.name)]
-        """Those that it may edit."""
+        """The files that the model may edit."""
         nearby = (row for other in others if other.name == self._own.name for row in other.rows)
         self._nearby = _ShownLines(snapshot, self._own.name, tuple(row for row in nearby if row not in rows))
         uses = (line for unit in units for line in snapshot.syntax.uses(unit))
@@ -325,7 +325,7 @@ class _RevisionRequest:
         return Candidate(Patch((*files, *added.values())), "", "model")
 
     def _added(self, file: _NewFile) -> FileEdits:
-        """It gets the line ends of the flagged file."""
+        """A new file gets the line ends of the flagged one."""
         name, context = file.path.strip().removeprefix("./"), self._context
         if reason := why_off_limits(name):
             raise _UnusableError(f"the path of the new file `{plain(name)[:80]}` {reason}")

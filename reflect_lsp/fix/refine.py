@@ -90,7 +90,7 @@ class Round:
     changed: list[str] = field(default_factory=list)
     declined: list[str] = field(default_factory=list)
     score: float = 0.0
-    """Of the best version when the round ended."""
+    """The best version's score when the round ended."""
 
 
 @dataclass(frozen=True)
@@ -119,12 +119,12 @@ class Refinement:
 
     @property
     def text(self) -> str:
-        """Of this file alone, like `edits`."""
+        """The best text of the refined file. Like `edits`, it leaves out other files."""
         return self.best.snapshot.file_text
 
     @property
     def diff(self) -> str:
-        """Of every file."""
+        """The diff of every file that is edited."""
         return "".join(file.diff(self._name_of(file.before)) for file in self.patch.files)
 
     def _name_of(self, file: Snapshot) -> str:

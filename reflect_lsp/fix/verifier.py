@@ -91,7 +91,7 @@ class Verifier:
 def fix_of(
     context: Context, candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str]
 ) -> Fix:
-    """For a candidate that is in scope and failed none of the other checks."""
+    """Makes a fix of a candidate that is in scope and failed none of the other checks."""
     patch, checks = candidate.patch, {**checks, "scope": PASSED}
     notes = [check.detail for check in checks.values() if check.detail]
     notes += (
@@ -121,7 +121,7 @@ def first_failure(checks: Mapping[str, Check]) -> Rejected | None:
 
 
 def _title_of_patch(patch: Patch) -> str:
-    """A menu's words for a fix that came without any."""
+    """Makes up a title for a candidate that came without one."""
     own, *others = patch.files
     parts = [title_of(own.before, own.after)] if own.edits else []
     parts += (f"{'edit' if f.before.data else 'add'} {f.before.path.name}" for f in others if f.before.path)

@@ -29,7 +29,7 @@ _AS_THEY_ARE = (
 
 
 def shown_path(path: Path | None) -> str:
-    """Relative to the working directory, or empty for what has no file."""
+    """Gives a path from the working directory, or nothing for a text that has no file."""
     try:
         return Path(os.path.relpath(path)).as_posix() if path else ""
     except (ValueError, OSError):

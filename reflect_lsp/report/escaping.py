@@ -23,17 +23,17 @@ def for_logs(text: str) -> str:
 
 
 def as_json(document: Any) -> str:
-    """ASCII, so it holds no control character, and it reads back the same."""
+    """The result is ASCII with no control character or CI command, and reads back the same."""
     return _LEGACY_COMMAND.sub(r"\\u0023", json.dumps(document, indent=2))
 
 
 def well_formed(text: str) -> str:
-    """One line. A file's name may hold bytes that are no characters, which strict JSON readers reject."""
+    """Gives one line. A file's name may hold bytes that are no characters, which strict JSON readers reject."""
     return _SURROGATE.sub("\ufffd", inert(text))
 
 
 def defused(text: str) -> str:
-    """For a field that is plain text by its standard, and Markdown to some readers."""
+    """Escapes a field that is plain text by its standard, but that some readers show as Markdown."""
     return _MARKUP.sub(rf"\g<0>{_BREAK}", _AUTOMATIC.sub(rf"\g<0>{_BREAK}", well_formed(text)))
 
 

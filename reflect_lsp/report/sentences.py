@@ -42,7 +42,7 @@ def spend(usage: Usage) -> str:
 
 
 def outcome(result: "Refinement") -> str:
-    """One line."""
+    """Says in one line how a refine ended."""
     parts = [_STOPS[result.stop_reason]]
     if result.changed:
         scores = f"score {result.original.score:g} to {result.best.score:g}"

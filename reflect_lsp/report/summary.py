@@ -62,7 +62,7 @@ class Summary:
 
     @property
     def worst_first(self) -> list[Finding]:
-        """For consumers that show only so many."""
+        """Ranks the findings, for a consumer that shows only the first few."""
         findings = self.report.findings
         return sorted(findings, key=lambda f: (f.grounding == "unverified", SEVERITIES.index(f.severity)))
 
@@ -106,7 +106,7 @@ class Summary:
 
     @property
     def dropped(self) -> str:
-        """Every format says this, since the code that such a claim is about may be faulty."""
+        """Counts the claims whose quote was not found. Every format says so, since their code may be faulty."""
         count = self.report.hidden.get(UNANCHORED, 0)
         were = "was dropped, because its quote is" if count == 1 else "were dropped, because their quotes are"
         return f"{counted(count, 'claim')} of the model {were} not in the code." if count else ""
@@ -133,7 +133,7 @@ def digest(*parts: str) -> str:
 
 
 def without_credentials(snapshot: Snapshot) -> Callable[[str], str]:
-    """For the lines of a file that a report quotes."""
+    """Gives a function that masks the secrets in what a report quotes of a file."""
     from reflect_lsp.text.masking import Masker
 
     return Masker(snapshot.text).hide

@@ -91,7 +91,7 @@ class Settings:
     log_source: bool = _user(False)
 
     origins: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """No key, but the loader's record: for each field that was set, the words for where."""
+    """Says where each field was set, in words for advice. The loader fills it, and no file can set it."""
 
     def named(self, name: str) -> str:
         """A setting as this user set it, for advice. One that is not set is named as they could set it."""

@@ -13,7 +13,7 @@ class Files(Protocol):
         ...
 
     def children(self, folder: Path) -> list[Path]:
-        """Sorted, and empty when there is no such folder."""
+        """The list is sorted, and empty when there is no such folder."""
         ...
 
 

@@ -62,7 +62,7 @@ _BY_FILE = {word: known for known in KNOWN for word in known.files.split()}
 
 
 def known_for(path: Path) -> Known:
-    """By its name alone."""
+    """Tells a file's language by its name alone."""
     return _BY_FILE.get((path.suffix or path.name).lower(), TEXT)
 
 

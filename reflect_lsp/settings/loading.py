@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.places import config_file, up_to_repository
-from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table, read_toml
+from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _OWN_FILE = Path(".reflect", "config.toml")
@@ -59,7 +59,8 @@ def load_settings(
             if not isinstance(found, Mapping):
                 raise TableError(f"{prefix}must be a table")
         except (TableError, OSError) as error:
-            problems.append(Problem(path, str(error)))
+            why = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
+            problems.append(Problem(path, why))
             return {}
         values, wrong = read_table(Settings, {k: v for k, v in found.items() if v is not None and v != ""})
         if values.pop("origins", None) is not None:
@@ -67,7 +68,7 @@ def load_settings(
         problems.extend(Problem(path, prefix + message) for message in wrong.values())
         return values
 
-    user = valid(config_file(), lambda: _user_table(read_toml(config_file())))
+    user = valid(config_file(), lambda: _user_table(parse_toml(Disk().read(config_file()) or b"")))
     if user.pop("run", False):
         problems.append(Problem(config_file(), "`run` is given per folder: list them in `run-folders`"))
     files = files or Disk()
@@ -163,7 +164,7 @@ def _lower(current: Any, wanted: Any) -> Any:
 
 
 def _with_endpoint(settings: Settings) -> Settings:
-    """A maker's variables serve only without an endpoint of our own, so their key goes nowhere else."""
+    """Variables such as OPENAI_API_KEY count only without `base-url`, so their key goes nowhere else."""
     if settings.provider in PLANS:
         # The provider's name stands for its default model. An endpoint would be sent the login, so none applies.
         named = (settings.model or "").strip() or settings.provider

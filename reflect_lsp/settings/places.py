@@ -65,7 +65,7 @@ def linked_out(paths: Iterable[str | Path]) -> list[Path]:
 
 
 def _owner_of(folder: Path) -> Path | None:
-    """Its repository; its project where there is none, or where that is the user's home."""
+    """Gives a folder's repository, or its project where it has none or that is the user's home."""
     top = find_repository(folder)
     return top if top and not holds_home(top) else _marked(folder)
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -45,16 +44,6 @@ def parse_toml(raw: bytes) -> dict[str, Any]:
         line = text.split("\n")[int(number[1]) - 1] if number else ""
         hint = next((f"; that line holds {name}" for mark, name in _PASTED.items() if mark in line), "")
         raise TableError(f"is not valid TOML: {error}{hint}") from None
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """A file that does not exist is empty."""
-    try:
-        return parse_toml(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except OSError as error:
-        raise TableError(f"cannot be read: {error.strerror}") from None
 
 
 @lru_cache(maxsize=1024)

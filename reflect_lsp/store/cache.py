@@ -51,7 +51,7 @@ class Cache:
         self._use(lambda store: store.__setitem__(key, json.dumps(value)))
 
     def size(self) -> tuple[int, int]:
-        """Entries and bytes."""
+        """Counts the entries and the bytes."""
         entries = self._use(len) or 0
         return entries, sum(path.stat().st_size for path in (self.folder / _FORMAT).glob("*"))
 

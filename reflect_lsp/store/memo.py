@@ -38,7 +38,7 @@ class Codec(Generic[T]):
 
 
 def typed(kind: Any) -> Codec[Any]:
-    """For a type that pydantic can read. That is slow to import, so it waits until there is something to read."""
+    """Gives a codec for a type that pydantic can read. pydantic is slow, so its import waits for a first use."""
 
     @cache
     def adapter() -> Any:
@@ -82,7 +82,7 @@ class Memo:
         return next((answer for reads, answer in self._versions(key, codec) if not reads), None)
 
     def keep(self, key: str, codec: Codec[T], answer: T, reads: Reads | None = None) -> None:
-        """For answers that are worked out several at a time."""
+        """Stores an answer that was worked out apart from `get`, as when several come at once."""
         older = [entry for entry in self._entries(key) if entry[0] and entry[0] != reads] if reads else []
         self._cache.set(key, [[reads or {}, codec.dump(answer)], *older][:_VERSIONS])
 
