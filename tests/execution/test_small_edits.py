@@ -7,8 +7,7 @@ import textwrap
 import pytest
 
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.small_edits import Scope, small_edits
-from reflect_lsp.languages.python.syntax.small_edits.oddness import oddness
+from reflect_lsp.languages.python.syntax.small_edits import Scope, oddness, small_edits
 from reflect_lsp.text.snapshot import Snapshot
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.syntax.imports import with_imports
 from reflect_lsp.languages.python.syntax.nodes import node_at, text_of
 from reflect_lsp.text.diffing import trimmed
 from reflect_lsp.text.patch import Patch
@@ -21,16 +20,13 @@ def known_fixes(finding: Finding) -> Iterator[Candidate]:
     if proposal := finding.proposal:
         edits = (trimmed(finding.snapshot.data, edit) for edit in proposal.edits)
         proposal = replace(proposal, patch=Patch.of(finding.snapshot, edits))
-        if widened := _with_optional_annotation(finding, proposal):
+        if finding.rule == "mutable-default" and (widened := _with_optional_annotation(finding, proposal)):
             yield widened
         yield proposal
     if finding.rule == "undefined-name":
         for statement in _imports_for(finding):
-            yield Candidate(
-                Patch.of(finding.snapshot, with_imports(finding.snapshot, [], [statement])),
-                f"Add `{statement}`",
-                "template",
-            )
+            patch = Patch.of(finding.snapshot, finding.snapshot.syntax.with_imports([], [statement]))
+            yield Candidate(patch, f"Add `{statement}`", "template")
 
 
 def _imports_for(finding: Finding) -> Iterator[str]:
@@ -50,12 +46,8 @@ def _with_optional_annotation(finding: Finding, proposal: Candidate) -> Candidat
 
     Where the project's Python has no `|` between types, the `types` check rejects this.
     """
-    parameter = (
-        node_at(root_of(finding.snapshot), finding.span).parent if finding.rule == "mutable-default" else None
-    )
-    hint = (
-        parameter.child_by_field_name("type") if parameter and parameter.type.endswith("parameter") else None
-    )
+    parent = node_at(root_of(finding.snapshot), finding.span).parent
+    hint = parent.child_by_field_name("type") if parent and parent.type.endswith("parameter") else None
     if hint is None or re.search(r"\b(None|Optional|Any|object)\b(?!\])|[\"']", text_of(hint)):
         return None
     widening = Edit(Span(hint.end_byte, hint.end_byte), " | None")

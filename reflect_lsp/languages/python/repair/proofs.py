@@ -1,31 +1,36 @@
 """A witness as a test in the project's own style: a pytest function, or a method of a TestCase."""
 
 import ast
+import builtins
 import itertools
+import os
 import re
+import symtable
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Proof
-from reflect_lsp.languages.python.repair.proof_body import (
-    Body,
-    body_of,
-    for_unittest,
-    indented,
-    parsed,
-    script_of,
-    step_of,
-)
-from reflect_lsp.languages.python.repair.proof_places import Home, home_of, import_name
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.spans import Edit, Span, apply_edits
 
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_COMPARISONS = {ast.Eq: "assertEqual", ast.NotEq: "assertNotEqual", ast.Is: "assertIs", ast.In: "assertIn"}
+_TEST_FILE = re.compile(r"(tests?|test_.*|.*_test)\.py")
+_Imports = dict[str, str]
+"""For each name, a statement that binds that name alone."""
 _LONGEST_NAME = 64
+_FIRST_BLOCK = re.compile(
+    r"(?m)^(?:async|def|class|for|if|try|while|with)\b.*:\s*?\n(?:[ \t]*\r?\n)*([ \t]+)"
+)
 _FILLERS = frozenset({"a", "an", "the", "it", "now"})
 _LOOSE_ENDS = re.compile(r"(_(and|as|at|but|by|for|from|if|in|is|of|on|or|so|that|to|when|which|with))+$")
 
@@ -35,50 +40,52 @@ async def proof(finding: Finding, head: Revision, root: Path) -> Proof | Decline
     module = finding.path
     if module is None or not module.is_relative_to(root):
         return Declined("the file is outside the project")
-    home = await home_of(module, head, root)
-    assert home.file.path is not None
-    name = import_name(module, home.file.path, head, root)
+    file, neighbour = await _home_of(module, head, root)
+    assert file.path is not None
+    name = _import_name(module, file.path, head, root)
     if module.suffix != ".py" or not all(map(str.isidentifier, name.split("."))):
         return Declined(f"a test cannot import {module.name} by its name")
-    shown = home.file.path.relative_to(root).as_posix()
+    shown = file.path.relative_to(root).as_posix()
     try:
-        tree = parsed(home.file.text)
+        tree = _parsed(file.text)
     except (SyntaxError, ValueError, RecursionError):
         return Declined(f"{shown} cannot be parsed")
     try:
-        body = body_of(script_of(finding), finding.snapshot, name)
-        if known := _holder(tree, body):
+        source, imports = _body_of(finding.witness or "", finding.snapshot, name)
+        if known := _holder(tree, source):
             return Declined(f"{shown} holds it already, as {known}")
-        patch, test = _added(finding, home, tree, body)
-        parsed(patch.files[0].after.text)
+        like = file if file.data.strip() else neighbour or finding.snapshot
+        patch, test = _added(finding, file, like, source, imports)
+        _parsed(patch.files[0].after.text)
     except (SyntaxError, ValueError, RecursionError) as error:
-        return Declined(
-            f"its witness cannot be made a test: {error.msg if isinstance(error, SyntaxError) else error}"
-        )
+        reason = error.msg if isinstance(error, SyntaxError) else error
+        return Declined(f"its witness cannot be made a test: {reason}")
     return Proof(patch, f"{shown}::{test}")
 
 
-def _holder(tree: ast.Module, body: Body) -> str | None:
+def _holder(tree: ast.Module, source: str) -> str | None:
+    """Names the test that has these statements already."""
+
     def steps(statements: Sequence[ast.stmt]) -> list[str]:
         return [ast.dump(s) for s in statements if not isinstance(s, ast.Import | ast.ImportFrom)]
 
-    forms = [steps(parsed(source).body) for source in (body.source, for_unittest(body.source))]
+    forms = [steps(_parsed(form).body) for form in (source, _for_unittest(source))]
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     return next((function.name for function in functions if steps(function.body) in forms), None)
 
 
-def _added(finding: Finding, home: Home, tree: ast.Module, body: Body) -> tuple[Patch, str]:
-    """The patch, and the test's name within its file."""
-    file = home.file
-    like = file if file.data.strip() else home.like or finding.snapshot
-    step = step_of(like.text)
+def _added(
+    finding: Finding, file: Snapshot, like: Snapshot, source: str, imports: _Imports
+) -> tuple[Patch, str]:
+    """Returns the patch, in the style of another file, and the test's name within its own."""
+    tree, step = _parsed(file.text), _step_of(like.text)
     name = next(name for name in _names(finding) if not re.search(rf"\b{name}\b", file.text))
     cases = _test_cases(tree)
     uses_unittest = like.data.count(b"TestCase") > 0 and not re.search(r"(?m)^(async )?def test", like.text)
-    source = for_unittest(body.source) if cases or uses_unittest else body.source
-    shared, local = _imports(file, body, source)
+    source = _for_unittest(source) if cases or uses_unittest else source
+    shared, local = _place_imports(file, imports, source)
     source = "\n\n".join(filter(None, ["\n".join(local), source]))
-    method = f"{step}def {name}(self):\n{indented(source, step, 2)}\n"
+    method = f"{step}def {name}(self):\n{_indented(source, step, 2)}\n"
     row, gap = _end_row(file, tree), "\n\n"
     if cases:
         word = finding.symbol.rpartition(".")[2]
@@ -89,7 +96,7 @@ def _added(finding: Finding, home: Home, tree: ast.Module, body: Body) -> tuple[
         text, name = f"class {title}(unittest.TestCase):\n{method}", f"{title}::{name}"
         shared.insert(0, "import unittest")
     else:
-        text = f"def {name}():\n{indented(source, step, 1)}\n"
+        text = f"def {name}():\n{_indented(source, step, 1)}\n"
     if not file.data.strip():
         text = "\n\n\n".join(filter(None, ["\n".join(shared), text]))
         return Patch.of(file, [Edit(file.span, text.replace("\n", like.newline))]), name
@@ -101,16 +108,15 @@ def _added(finding: Finding, home: Home, tree: ast.Module, body: Body) -> tuple[
     return Patch.of(file, file.syntax.with_imports([edit], shared)), name
 
 
-def _imports(file: Snapshot, body: Body, source: str) -> tuple[list[str], list[str]]:
-    """Those for the top of the file, and those whose name means something else there."""
+def _place_imports(file: Snapshot, imports: _Imports, source: str) -> tuple[list[str], list[str]]:
+    """Returns those for the top of the file, and those whose name means something else there."""
     present = {line for each in file.syntax.imports() for line in each.names.values()}
     taken = file.syntax.module_names() | {name for each in file.syntax.imports() for name in each.names}
     shared: list[str] = []
     local: list[str] = []
-    assigned = {
-        n.id for n in ast.walk(parsed(source)) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    }
-    for name, line in sorted(body.imports.items(), key=lambda item: (item[1].startswith("from "), item[1])):
+    names = (node for node in ast.walk(_parsed(source)) if isinstance(node, ast.Name))
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    for name, line in sorted(imports.items(), key=lambda item: (item[1].startswith("from "), item[1])):
         # pytest would collect an imported `test_…` or `Test…` as one of its own.
         clashes = (name in taken or "*" in taken) and line not in present
         (local if clashes or name in assigned or name.lower().startswith("test") else shared).append(line)
@@ -118,35 +124,32 @@ def _imports(file: Snapshot, body: Body, source: str) -> tuple[list[str], list[s
 
 
 def _test_cases(tree: ast.Module) -> list[ast.ClassDef]:
-    """None in a file that has plain test functions too."""
-    if any(isinstance(node, ast.FunctionDef) and node.name.startswith("test") for node in tree.body):
+    """Returns none in a file that has plain test functions too."""
+    if _test_functions(tree.body):
         return []
-    return [
-        node
-        for node in tree.body
-        if isinstance(node, ast.ClassDef)
-        and any(ast.unparse(base).endswith("TestCase") for base in node.bases)
-        and node.body[0].lineno > node.lineno
-        and not node.decorator_list
-    ]
+    classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
+    plain = (node for node in classes if node.body[0].lineno > node.lineno and not node.decorator_list)
+    return [node for node in plain if any(ast.unparse(base).endswith("TestCase") for base in node.bases)]
+
+
+def _test_functions(statements: Sequence[ast.stmt]) -> list[str]:
+    return [s.name for s in statements if isinstance(s, ast.FunctionDef) and s.name.startswith("test")]
 
 
 def _end_row(file: Snapshot, tree: ast.Module) -> int:
-    """Where a new definition goes: at the end, but before `if __name__ == "__main__"`."""
+    """A new definition goes at the end, but before `if __name__ == "__main__"`."""
     if len(tree.body) > 1 and ast.unparse(tree.body[-1]).startswith("if __name__ == "):
         return tree.body[-2].end_lineno or 0
     return file.lines.line_of(len(file.data.rstrip())) + 1
 
 
 def _names(finding: Finding) -> Iterator[str]:
-    """The function, then what goes wrong in it."""
+    """A test is named after the function, and then after what goes wrong in it."""
     subject = _words(finding.symbol)
     clause = re.split(r"[,;:]\s|\.\s", MASK.sub("", finding.message))[0]
-    said = itertools.dropwhile(
-        subject.__contains__, (word for word in _words(clause) if word not in _FILLERS)
-    )
+    said = (word for word in _words(clause) if word not in _FILLERS)
     name = "_".join(["test", *subject])
-    for word in said:
+    for word in itertools.dropwhile(subject.__contains__, said):
         if len(name) + len(word) >= _LONGEST_NAME:
             break
         name += f"_{word}"
@@ -156,3 +159,170 @@ def _names(finding: Finding) -> Iterator[str]:
 
 def _words(text: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", text)]
+
+
+async def _home_of(module: Path, head: Revision, root: Path) -> tuple[Snapshot, Snapshot | None]:
+    """Returns the file for a module's tests, which is empty when new, and a test file beside it."""
+    listed = {*await head.files(root), *(path for path in head.buffers if path.is_relative_to(root))}
+    tests = sorted(path for path in listed if _TEST_FILE.fullmatch(path.name) and not head.leaves(path))
+    package = module.parent.parent if module.stem == "__init__" else module.parent
+    stem = (module.parent.name if module.stem == "__init__" else module.stem).strip("_")
+    stems = (stem, f"{package.name}_{stem}")
+    names = {name for each in stems for name in (f"test_{each}.py", f"{each}_test.py")}
+    own = [path for path in tests if path.name in names and _is_about(path, module, head, root)]
+    own += [path for path in tests if path == module.with_name("tests.py")]
+    if own:
+        return head.snapshot(max(own, key=lambda path: _nearness(path, module))), None
+    folder = _folder(tests, module, root)
+    beside = (head.find(path) for path in tests if path.parent == folder)
+    like = max(filter(None, beside), key=lambda file: file.data.count(b"def test"), default=None)
+    pattern = "{}_test.py" if like and like.path and like.path.stem.endswith("_test") else "test_{}.py"
+    # pytest refuses two test files of one name, unless they are in packages.
+    is_taken = any(path.name == pattern.format(stem) for path in tests)
+    path = folder / pattern.format(stems[is_taken])
+    return head.snapshot(path) if head.exists(path) else Snapshot(b"", GRAMMAR, path), like
+
+
+def _import_name(module: Path, test: Path, head: Revision, root: Path) -> str:
+    base = module.parent
+    while base != root.parent and head.exists(base / "__init__.py"):
+        base = base.parent
+    if module.is_relative_to(root / "src") and base.is_relative_to(root / "src"):
+        base = root / "src"
+    elif base == module.parent != test.parent:
+        # A namespace package has no `__init__.py` to mark its top.
+        base = root
+    return ".".join(module.with_suffix("").relative_to(base).parts).removesuffix(".__init__")
+
+
+def _is_about(test: Path, module: Path, head: Revision, root: Path) -> bool:
+    """Two packages may each have a `models.py`, and a `test_models.py`."""
+    packages = _import_name(module, test, head, root).split(".")
+    word = packages[-2] if len(packages) > 1 else packages[0]
+    is_named = re.search(rb"\b%b\b" % re.escape(os.fsencode(word)), head.read(test) or b"")
+    return bool(is_named) or test.is_relative_to(module.parent)
+
+
+def _nearness(test: Path, module: Path) -> tuple[int, int]:
+    shared = Path(os.path.commonpath([test.parent, module.parent]))
+    return len(shared.parts), len(set(test.parent.parts) & set(module.parent.parts))
+
+
+def _folder(tests: Sequence[Path], module: Path, root: Path) -> Path:
+    counts = Counter(path.parent for path in tests if path.name not in ("test.py", "tests.py"))
+    # Another package's tests are no place for this one's.
+    ways = {folder: folder.relative_to(os.path.commonpath([folder, module])).parts for folder in counts}
+    usable = [folder for folder, way in ways.items() if not way or "test" in way[0]]
+    if usable:
+        return max(usable, key=lambda folder: (_nearness(folder / "_", module), counts[folder]))
+    # pytest puts a test's own folder on the import path.
+    return root if module.parent == root else root / "tests"
+
+
+def _parsed(source: str) -> ast.Module:
+    """Raises SyntaxError and ValueError."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+def _body_of(witness: str, module: Snapshot, module_name: str) -> tuple[str, _Imports]:
+    """Rewrites a script that ran among its module's names as the body of a test. Raises SyntaxError and ValueError."""
+    script = re.sub(r"\r\n?", "\n", unfenced(witness)).strip()
+    statements, lines = _parsed(script).body, script.split("\n")
+    imports: _Imports = {}
+    while len(statements) > 1 and statements[0].end_lineno != statements[1].lineno:
+        if not (bound := _bound_by(statements[0])):
+            break
+        imports |= bound
+        lines[: statements[0].end_lineno] = [""] * (statements[0].end_lineno or 0)
+        statements = statements[1:]
+    # The runner calls the tests that a witness defines.
+    lines += [f"{name}()" for name in _test_functions(statements)]
+    source = "\n".join(lines).strip("\n")
+    own = list(_own_nodes(_parsed(source)))
+    if any(isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith) for node in own):
+        source = f"async def scenario():\n{_indented(source, '    ', 1)}\n\nasyncio.run(scenario())"
+        imports["asyncio"] = "import asyncio"
+    if any(isinstance(node, ast.Global) for node in ast.walk(_parsed(source))):
+        raise ValueError("it uses `global`, which means something else inside a test")
+    theirs = {name: line for each in module.syntax.imports() for name, line in each.names.items()}
+    for name in sorted(_free_names(source) - imports.keys()):
+        if name in theirs and not theirs[name].startswith("from ."):
+            imports[name] = theirs[name]
+        elif name in module.syntax.module_names() or not hasattr(builtins, name):
+            imports[name] = f"from {module_name} import {name}"
+    return source, imports
+
+
+def _bound_by(statement: ast.stmt) -> _Imports:
+    """Only a plain import can move to the top of the file."""
+    if isinstance(statement, ast.Import):
+        return {alias.asname or alias.name: f"import {ast.unparse(alias)}" for alias in statement.names}
+    if isinstance(statement, ast.ImportFrom) and not statement.level and statement.names[0].name != "*":
+        start = f"from {statement.module} import"
+        return {alias.asname or alias.name: f"{start} {ast.unparse(alias)}" for alias in statement.names}
+    return {}
+
+
+def _own_nodes(tree: ast.AST) -> Iterator[ast.AST]:
+    """Yields the nodes outside nested functions and classes."""
+    pending = list(ast.iter_child_nodes(tree))
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def _free_names(source: str) -> set[str]:
+    with warnings.catch_warnings(action="ignore"):
+        tables = [symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")]
+    found: set[str] = set()
+    while tables:
+        table = tables.pop()
+        tables += table.get_children()
+        found |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
+    return found
+
+
+def _indented(source: str, step: str, depth: int) -> str:
+    """Indents with `step` for each level. The inside of a string stays as it is."""
+    in_strings = {
+        row
+        for node in ast.walk(_parsed(source))
+        if isinstance(node, ast.Constant | ast.JoinedStr)
+        and re.search(r"'''|\"\"\"|\\\n", ast.get_source_segment(source, node) or "")
+        for row in range(node.lineno, node.end_lineno or 0)
+    }
+    lines = source.split("\n")
+    old = _step_of(source)
+    for row, line in enumerate(lines):
+        if row not in in_strings:
+            rest = re.sub(f"^({old})*", "", line)
+            levels = depth + (len(line) - len(rest)) // len(old)
+            lines[row] = step * levels + rest if rest.strip() else ""
+    return "\n".join(lines)
+
+
+def _step_of(source: str) -> str:
+    """Returns one level of a text's indentation."""
+    found = _FIRST_BLOCK.search(source)
+    return found[1] if found else "    "
+
+
+def _for_unittest(source: str) -> str:
+    """Rewrites `assert` as the methods of a TestCase, which show the values that differ."""
+    data = source.encode()
+    starts = [0, *(found.end() for found in re.finditer(rb"\n", data))]
+    edits = []
+    for node in _own_nodes(_parsed(source)):
+        if not isinstance(node, ast.Assert):
+            continue
+        test = node.test
+        method, arguments = "assertTrue", [test]
+        if isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in _COMPARISONS:
+            method, arguments = _COMPARISONS[type(test.ops[0])], [test.left, test.comparators[0]]
+        texts = (ast.get_source_segment(source, part) for part in (*arguments, node.msg) if part)
+        start = starts[node.lineno - 1] + node.col_offset
+        end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
+        edits.append(Edit(Span(start, end), f"self.{method}({', '.join(filter(None, texts))})"))
+    return apply_edits(data, edits).decode()

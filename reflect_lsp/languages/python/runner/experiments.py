@@ -8,9 +8,13 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.records import TestResult
 from reflect_lsp.languages.python.runner.suspects import RankedStatement, Symptoms, quick_limit, quickest
-from reflect_lsp.languages.python.syntax.small_edits import Scope, SmallEdit, small_edits
-from reflect_lsp.languages.python.syntax.small_edits.history import undoing_edits
-from reflect_lsp.languages.python.syntax.small_edits.oddness import oddness
+from reflect_lsp.languages.python.syntax.small_edits import (
+    Scope,
+    SmallEdit,
+    oddness,
+    small_edits,
+    undoing_edits,
+)
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 

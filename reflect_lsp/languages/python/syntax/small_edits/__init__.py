@@ -1,19 +1,19 @@
 """Small general edits to one statement: the slips that programmers make, each undone."""
 
 from reflect_lsp.languages.python.syntax.grammar import Node
-from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit
+from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, undoing_edits
 from reflect_lsp.languages.python.syntax.small_edits.expressions import expression_edits
-from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, own_nodes
+from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, oddness, own_nodes
 from reflect_lsp.languages.python.syntax.small_edits.statements import statement_edits
 from reflect_lsp.text.spans import apply_edits, cover
 
-__all__ = ["Scope", "SmallEdit", "small_edits"]
+__all__ = ["Scope", "SmallEdit", "oddness", "own_nodes", "small_edits", "undoing_edits"]
 
 _MOST_NODES = 400
 
 
 def small_edits(scope: Scope, statement: Node) -> list[SmallEdit]:
-    """The likeliest first, and no two with the same result. Of a compound statement, only its header."""
+    """Returns edits with distinct results, the likeliest first. Only the header of a compound statement is edited."""
     found = list(statement_edits(scope, statement))
     for node in own_nodes(statement)[:_MOST_NODES]:
         found += expression_edits(scope, node)

@@ -5,7 +5,6 @@ from itertools import combinations
 
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, span_of, text_of
-from reflect_lsp.languages.python.syntax.small_edits.confusions import AUGMENTED, LOOKALIKES, OPERATORS
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, remove, rewrite
 from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, is_binding, is_field, is_variable
 from reflect_lsp.text.spans import Span
@@ -15,6 +14,81 @@ Edits = Iterator[SmallEdit]
 _ATOMS = frozenset({"identifier", "attribute", "call", "subscript"})
 _CONDITIONALS = ("if_statement", "elif_clause", "while_statement")
 _COMMUTATIVE = ("*", "==", "!=", "&", "|", "^")
+
+# What is written in place of what. A lower cost is a commoner slip.
+_OPERATORS: dict[str, dict[str, float]] = {
+    "<": {"<=": 1.0, ">": 1.2, ">=": 1.4, "==": 2.0, "!=": 2.2},
+    "<=": {"<": 1.0, ">=": 1.2, ">": 1.4, "==": 1.8, "!=": 2.2},
+    ">": {">=": 1.0, "<": 1.2, "<=": 1.4, "==": 2.0, "!=": 2.2},
+    ">=": {">": 1.0, "<=": 1.2, "<": 1.4, "==": 1.8, "!=": 2.2},
+    "==": {"!=": 1.0, "<=": 1.8, ">=": 1.8, "<": 2.0, ">": 2.0, "in": 2.2},
+    "!=": {"==": 1.0, "<": 2.0, ">": 2.0, "<=": 2.2, ">=": 2.2},
+    "in": {"not in": 1.0, "==": 2.2},
+    "not in": {"in": 1.0, "!=": 2.2},
+    "is": {"is not": 1.0, "==": 1.4},
+    "is not": {"is": 1.0, "!=": 1.4},
+    "and": {"or": 1.0},
+    "or": {"and": 1.0},
+    "+": {"-": 1.0, "*": 1.6, "//": 2.2, "/": 2.2},
+    "-": {"+": 1.0, "*": 2.0, "//": 2.0, "/": 2.0, "%": 2.2},
+    "*": {"+": 1.4, "/": 1.4, "//": 1.5, "**": 1.5, "-": 2.0, "%": 2.2},
+    "/": {"//": 1.0, "*": 1.3, "%": 1.8, "-": 2.0, "+": 2.2},
+    "//": {"/": 1.0, "%": 1.3, "*": 1.4, "-": 2.0},
+    "%": {"//": 1.3, "/": 1.6, "*": 2.0, "-": 2.2},
+    "**": {"*": 1.2},
+    "&": {"|": 1.0, "^": 1.4},
+    "|": {"&": 1.0, "^": 1.4},
+    "^": {"&": 1.3, "|": 1.3, "**": 1.3},
+    "<<": {">>": 1.0},
+    ">>": {"<<": 1.0},
+}
+
+_AUGMENTED: dict[str, dict[str, float]] = {
+    "=": {"+=": 1.4, "-=": 1.8, "*=": 1.8},
+    **{
+        f"{operator}=": {"=": 1.5, **{f"{other}=": cost for other, cost in _OPERATORS[operator].items()}}
+        for operator in ("+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>")
+    },
+}
+
+_LOOKALIKES: tuple[tuple[str, ...], ...] = (
+    ("min", "max"),
+    ("any", "all"),
+    ("sum", "len", "max", "min"),
+    ("int", "float", "round", "abs", "str"),
+    ("list", "set", "tuple", "sorted", "reversed"),
+    ("floor", "ceil", "trunc"),
+    ("ord", "chr"),
+    ("lower", "upper"),
+    ("islower", "isupper"),
+    ("lower", "upper", "swapcase", "title", "capitalize"),
+    ("islower", "isupper", "isalpha", "isdigit", "isalnum"),
+    ("startswith", "endswith"),
+    ("strip", "lstrip", "rstrip"),
+    ("removeprefix", "removesuffix"),
+    ("find", "rfind", "index", "count"),
+    ("split", "rsplit"),
+    ("partition", "rpartition"),
+    ("ljust", "rjust"),
+    ("append", "extend"),
+    ("append", "appendleft"),
+    ("add", "update"),
+    ("remove", "discard"),
+    ("pop", "popleft"),
+    ("sort", "reverse"),
+    ("keys", "values", "items"),
+    ("get", "pop", "setdefault"),
+    ("union", "intersection", "difference"),
+    ("issubset", "issuperset"),
+    ("match", "search", "fullmatch"),
+    ("bisect_left", "bisect_right"),
+    ("nsmallest", "nlargest"),
+    ("takewhile", "dropwhile"),
+    ("filter", "filterfalse"),
+    ("zip", "zip_longest"),
+    ("combinations", "permutations"),
+    ("copy", "deepcopy"),
+)
 
 
 def expression_edits(scope: Scope, node: Node) -> Edits:
@@ -30,7 +104,7 @@ def _operators(_scope: Scope, node: Node) -> Edits:
     operands = code_children(node)
     tokens = [child for child in node.children if not child.is_named]
     for token in tokens:
-        for other, cost in OPERATORS.get(token.type, {}).items():
+        for other, cost in _OPERATORS.get(token.type, {}).items():
             yield rewrite(token, other, cost, node)
     if len(operands) != 2 or not tokens:
         return
@@ -52,7 +126,7 @@ def _operators(_scope: Scope, node: Node) -> Edits:
 
 def _assignment(_scope: Scope, node: Node) -> Edits:
     for token in node.children:
-        for other, cost in AUGMENTED.get(token.type, {}).items():
+        for other, cost in _AUGMENTED.get(token.type, {}).items():
             yield rewrite(token, other, cost, node)
 
 
@@ -80,9 +154,7 @@ def _number(scope: Scope, node: Node) -> Edits:
     in_table = within is not None and within.type in ("tuple", "list", "set") and within.named_child_count > 3
     for other, cost in ((other, cost + 0.9 * in_table) for other, cost in options):
         if not is_negated:
-            yield rewrite(
-                node, repr(other if other else abs(other)), cost + (0.3 if other < 0 else 0), within
-            )
+            yield rewrite(node, repr(other or abs(other)), cost + (0.3 if other < 0 else 0), within)
         elif within is not None:
             yield rewrite(within, repr(-other if other else abs(other)), cost, within.parent)
     yield from (rewrite(node, number, 1.5, within) for number in scope.documented_numbers)
@@ -114,7 +186,7 @@ def _name(scope: Scope, node: Node) -> Edits:
         return
     names = scope.names_at(node)
     if text not in names or not is_variable(node):
-        for group in LOOKALIKES:
+        for group in _LOOKALIKES:
             if text in group:
                 yield from (rewrite(node, other, 1.0 + len(group) / 8, parent) for other in group)
     if parent.type == "attribute" and is_field(node, "attribute"):
@@ -149,7 +221,7 @@ def _call(_scope: Scope, node: Node) -> Edits:
 
 
 def _items(_scope: Scope, node: Node) -> Edits:
-    """Arguments, and the items of a tuple, a list or a dictionary."""
+    """Edits arguments, and the items of a tuple, a list or a dictionary."""
     items = code_children(node)
     within = node.parent if node.type == "argument_list" and node.parent else node
     if len(items) <= 4 and node.type not in ("dictionary", "set"):
@@ -204,7 +276,7 @@ def _condition(scope: Scope, node: Node) -> Edits:
 
 
 def _value(node: Node) -> Edits:
-    """Something that was left off a value: one more or less, a sign, an order or a case."""
+    """Adds something that was left off a value: one more or less, a sign, an order or a case."""
     text, parent = text_of(node), node.parent
     assert parent is not None
     callee = text_of(parent.prev_named_sibling) if parent.type == "argument_list" else ""
@@ -236,7 +308,7 @@ def _is_condition(node: Node) -> bool:
 
 
 def _is_value(node: Node) -> bool:
-    """True for an expression whose value is read and used."""
+    """Returns True for an expression whose value is read and used."""
     kind = node.parent.type if node.parent else ""
     if kind in ("expression_statement", "attribute", "call", "decorator", "dotted_name", "raise_statement"):
         return False
@@ -245,11 +317,10 @@ def _is_value(node: Node) -> bool:
 
 
 def _bracketed(node: Node, replaced: Node | None) -> str:
-    """A node's text, in brackets where it would otherwise bind too weakly."""
+    """Returns a node's text, in brackets where it would otherwise bind too weakly."""
     if replaced is None:
-        is_weak = (
-            node.type == "conditional_expression" or text_of(node.child_by_field_name("operator")) == "or"
-        )
+        operator = text_of(node.child_by_field_name("operator"))
+        is_weak = node.type == "conditional_expression" or operator == "or"
     else:
         around = replaced.parent.type if replaced.parent else ""
         is_tight = around in ("binary_operator", "unary_operator", "attribute", "subscript")

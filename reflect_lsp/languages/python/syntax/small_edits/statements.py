@@ -1,34 +1,24 @@
 """Edits to whole statements: one too many, one missing, or one in the wrong place."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from reflect_lsp.languages.python.syntax import grammar
+from reflect_lsp.languages.python.syntax import grammar, nodes
 from reflect_lsp.languages.python.syntax.grammar import Node
-from reflect_lsp.languages.python.syntax.nodes import (
-    code_children,
-    definition_of,
-    header,
-    is_docstring,
-    span_of,
-    text_of,
-)
+from reflect_lsp.languages.python.syntax.nodes import code_children, header, span_of, text_of
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, quoted, rewrite
-from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, is_variable, own_nodes
+from reflect_lsp.languages.python.syntax.small_edits.scope import JUMPS, Scope, is_variable, own_nodes
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
 Edits = Iterator[SmallEdit]
 
 _LOOPS = ("for_statement", "while_statement")
-_JUMPS = ("return_statement", "raise_statement", "break_statement", "continue_statement")
 _FILLERS = {"[]": "append", "list()": "append", "deque()": "append", "set()": "add"}
 
 
 def statement_edits(scope: Scope, statement: Node) -> Edits:
-    if (
-        definition_of(statement).type in (grammar.FUNCTION, grammar.CLASS)
-        or statement.type in grammar.IMPORTS
-    ):
+    if nodes.definition_of(statement).type in (grammar.FUNCTION, grammar.CLASS, *grammar.IMPORTS):
         return
     yield from _keywords(statement)
     if _indent(scope.snapshot, statement) is not None:
@@ -80,9 +70,8 @@ def _moved(snapshot: Snapshot, statement: Node) -> Edits:
     siblings = code_children(statement.parent) if statement.parent else []
     index, title = siblings.index(statement), quoted(snapshot.slice(focus))
     owner = statement.parent.parent if statement.parent else None
-    if index + 1 < len(siblings) and statement.type not in _JUMPS:
-        swapped = exchange(statement, siblings[index + 1], 2.3, statement)
-        yield SmallEdit(swapped.edits, swapped.title, swapped.cost, focus)
+    if index + 1 < len(siblings) and statement.type not in JUMPS:
+        yield replace(exchange(statement, siblings[index + 1], 2.3, statement), focus=focus)
     ends_owner = owner is not None and owner.type in grammar.BRANCHES and owner.end_byte == statement.end_byte
     if index > 0 and ends_owner and owner is not None and (outer := _indent(snapshot, owner)) is not None:
         text = _shifted(snapshot, lines, indent, outer)
@@ -97,8 +86,8 @@ def _moved(snapshot: Snapshot, statement: Node) -> Edits:
 
 
 def _restored(scope: Scope, statement: Node) -> Edits:
-    """Statements that the code around this one suggests were lost after it."""
-    if statement.type in _JUMPS or is_docstring(statement):
+    """Adds statements that the code around this one suggests were lost after it."""
+    if statement.type in JUMPS or nodes.is_docstring(statement):
         return
     snapshot, names = scope.snapshot, scope.names_at(statement.next_named_sibling or statement.children[-1])
     block, options = statement.parent, []
@@ -112,7 +101,8 @@ def _restored(scope: Scope, statement: Node) -> Edits:
             options += [(f"{name} {step} 1", 2.0) for name in tested for step in ("+=", "-=")]
         if is_last and block is not None and block.parent != loop:
             options += [("break", 2.2), ("continue", 2.5)]
-        for name, value in _starting_values(scope, loop):
+        starting_values = _starting_values(scope, loop)
+        for name, value in starting_values:
             options.append((f"{name} = {value}", 2.6))
             if value in _FILLERS:
                 options += [(f"{name}.{_FILLERS[value]}({item})", 2.6) for item in names[:5] if item != name]
@@ -120,9 +110,7 @@ def _restored(scope: Scope, statement: Node) -> Edits:
                 options.append((f"{name} += 1", 2.7))
         if is_last:
             # The value of this turn is not kept for the next: `previous = current`.
-            options += [
-                (f"{old} = {new}", 2.8) for old, _ in _starting_values(scope, loop) for new in names[:5]
-            ]
+            options += [(f"{old} = {new}", 2.8) for old, _ in starting_values for new in names[:5]]
     elif is_last and block is not None and block.parent == loop:
         options += [(f"return {value}", 2.0) for value in (*names[:6], "True", "False")]
     end = snapshot.lines.whole(span_of(statement)).end
@@ -132,7 +120,7 @@ def _restored(scope: Scope, statement: Node) -> Edits:
 
 
 def _starting_values(scope: Scope, loop: Node) -> list[tuple[str, str]]:
-    """The variables that are set before a loop, with their values."""
+    """Returns the variables that are set before a loop, with their values."""
     found = {}
     for node in scope.nodes:
         if node.type == "assignment" and node.end_byte < loop.start_byte:
@@ -143,13 +131,13 @@ def _starting_values(scope: Scope, loop: Node) -> list[tuple[str, str]]:
 
 
 def _lines(snapshot: Snapshot, node: Node) -> Span:
-    """A node's whole lines, with the last line end."""
+    """Returns a node's whole lines, with the last line end."""
     covered = snapshot.lines.covered(span_of(node))
     return Span(snapshot.lines.start(covered[0]), snapshot.lines.start(covered[-1] + 1))
 
 
 def _indent(snapshot: Snapshot, node: Node) -> str | None:
-    """None for a node that shares a line with other code."""
+    """Returns None for a node that shares a line with other code."""
     whole = snapshot.lines.whole(span_of(node))
     before = snapshot.slice(Span(whole.start, node.start_byte))
     after = snapshot.slice(Span(node.end_byte, max(whole.end, node.end_byte))).strip()
@@ -157,8 +145,5 @@ def _indent(snapshot: Snapshot, node: Node) -> str | None:
 
 
 def _shifted(snapshot: Snapshot, lines: Span, old: str, new: str) -> str:
-    rows = snapshot.data[lines.start : lines.end].splitlines(keepends=True)
-    texts = (row.decode() for row in rows)
-    return "".join(
-        new + text.removeprefix(old) if text.strip() and text.startswith(old) else text for text in texts
-    )
+    rows = map(bytes.decode, snapshot.data[lines.start : lines.end].splitlines(keepends=True))
+    return "".join(new + row[len(old) :] if row.strip() and row.startswith(old) else row for row in rows)
