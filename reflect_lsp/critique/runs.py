@@ -4,18 +4,15 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.critic import Critic
+from reflect_lsp.execution.attempts import Guide, NoTests, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.text.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from reflect_lsp.execution.attempts import Guide, NoTests, ProofAttempt
 
 
 @asynccontextmanager
@@ -59,19 +56,15 @@ async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequen
     return found
 
 
-async def guide_for(context: Context, claim: Finding) -> "Guide | NoTests":
+async def guide_for(context: Context, claim: Finding) -> Guide | NoTests:
     """None of the project's code is run for this."""
-    from reflect_lsp.execution.attempts import NoTests
-
     if context.runner is None:
         return NoTests("not-allowed", "running code is not allowed; add --run")
     return await context.runner.guide(await context.change(), claim)
 
 
-async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
+async def try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
     """Runs its test, or else its witness. Raises DeadlineError."""
-    from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
-
     if context.runner is None:
         return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
     async with within_deadline(job.budget):

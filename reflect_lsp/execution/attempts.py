@@ -13,7 +13,7 @@ class Guide:
     """How tests are written here. The caller reads the files, and withholds and masks them."""
 
     path: str
-    """One that a new test may have, from the project's root."""
+    """A path that a new test may have, from the project's root."""
     command: str
     neighbour: Path | None
     fixtures: tuple[Path, ...]
@@ -44,6 +44,6 @@ class ProofAttempt:
     finding: Finding
     """The claim, with what its test showed."""
     feedback: str = ""
-    """For the test's author. It is masked."""
+    """What the test's author is told, masked."""
     failure: Failure | None = None
-    """Where nothing at all can be run."""
+    """It is set where nothing at all can be run."""

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from reflect_lsp.execution.results import Author, RunError
 from reflect_lsp.repo.file_kinds import holds_credentials
-from reflect_lsp.sandbox import Grants, SandboxError, holds_home
+from reflect_lsp.sandbox import Grants, SandboxError
 from reflect_lsp.sandbox.grants import read_env_file
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.places import up_to_repository
+from reflect_lsp.settings.places import holds_home, up_to_repository
 
 _LOGIN = re.compile(rb"(?i)pass|secret|token|key|<server>|://[^/]*@|\0")
 _OF_ANY_SHELL = re.compile(
@@ -53,7 +53,7 @@ def _is_a_credential(path: Path) -> bool:
 
 
 def env_files_by_name(root: Path) -> dict[str, str]:
-    """For each name in one of a project's env files, that file. No value is kept."""
+    """Maps each name in a project's env files to its file. No value is kept."""
     found: dict[str, str] = {}
     above = [path for folder in up_to_repository(root) for path in sorted(folder.glob(".env*"))]
     below = [path for depth in ("*", "*/*") for path in sorted(root.glob(f"{depth}/.env"))]
@@ -65,7 +65,7 @@ def env_files_by_name(root: Path) -> dict[str, str]:
 
 
 def is_withheld(name: str, grants: Grants, in_files: Collection[str]) -> bool:
-    """True for a variable that the user's own run has and ours lacks, unless any shell has it."""
+    """Returns True for a variable that the user's own run has and ours lacks, unless any shell has it."""
     is_theirs = name in in_files or (name in os.environ and not _OF_ANY_SHELL.fullmatch(name))
     return is_theirs and name not in grants.variables
 

@@ -1,13 +1,23 @@
-"""Where a model's test may lie, and what its text gives away before it has run."""
+"""Where a model's test goes, and what its text gives away before it has run."""
 
+import itertools
+import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from reflect_lsp.findings import Finding, ProofFile
+from reflect_lsp.execution.attempts import Guide, NoTests
+from reflect_lsp.execution.frameworks import NO_RUNNER, Frameworks
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.sentences import mentions
+from reflect_lsp.execution.testbed import Testbed
+from reflect_lsp.findings import Finding
+from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.model_paths import why_not_added
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.masking import MASK
+from reflect_lsp.text.snapshot import Snapshot
 
+_MOST_FIXTURES = 6
 _LARGEST = 100_000
 _PREFIXED = re.compile(r"test[_-].+\.\w+|tests?\.\w+")
 _SUFFIXED = re.compile(r".+?((?:[._-](?:test|spec)s?|Tests?|Spec|IT)\.\w+)")
@@ -15,6 +25,8 @@ _SUPPORT = re.compile(
     r"(test|spec)[_-](helper|setup|bootstrap|runner)\.\w+|(?i:setup|global)[\w.-]*Tests?\.\w+"
 )
 _NOT_CODE = re.compile(r".*\.(pth|ini|cfg|toml|json|xml|ya?ml|properties|gradle|csproj|mk)")
+_CHECKS = re.compile(rb"(?i)assert|expect|should|\bt\.(Error|Fatal)")
+"""A file that is only named like a test, such as the settings for tests, has none."""
 _READING = re.compile(r"(?i)read|open|contents|include_str|\bgrep\b|\bcat\b|\?raw")
 _MOCKING = re.compile(r"(?i)mock|patch|stub|spy|setattr|allow\(")
 _NEVER_HOLDS = re.compile(
@@ -29,47 +41,87 @@ def is_test_name(name: str) -> bool:
     return bool(is_named) and not _SUPPORT.fullmatch(last) and not _NOT_CODE.fullmatch(last)
 
 
-def name_like(neighbour: str, subject: str) -> str:
-    """A file name for a subject's test, in the manner of another test's."""
-    if found := _SUFFIXED.fullmatch(neighbour):
-        is_class = found[1][0].isupper()
-        return (
-            "".join(word[:1].upper() + word[1:] for word in subject.split("_")) if is_class else subject
-        ) + found[1]
-    return f"test_{subject}{PurePosixPath(neighbour).suffix}"
+async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> Guide | NoTests:
+    """Says how to test a claim in a file. A language with no tests of its own is tested as the nearest code is."""
+    root, path = frameworks.root, snapshot.path
+    own = frameworks.command or frameworks.native(snapshot)
+    if path is None or not path.is_relative_to(root):
+        return NoTests("cannot-run", "the file is not saved in the project")
+    try:
+        some = [own] if own else await frameworks.present(change)
+        heads = [(await each.open(change, [snapshot], may_run=False)).head for each in some]
+    except RunError as error:
+        return NoTests("cannot-run", str(error))
+    head_of = {head.root / name: head for head in reversed(heads) for name in head.test_files}
+
+    def nearness(test: Path) -> tuple[bool, int, bool, int]:
+        shared = Path(os.path.commonpath([test, path])).parts
+        is_namesake = path.stem.lower() in test.stem.lower()
+        return test.parent == path.parent, len(shared), is_namesake, -len(test.parts)
+
+    tests = sorted((test for test in head_of if test.is_relative_to(root)), key=nearness, reverse=True)
+    if not tests and not own:
+        return NoTests("no-runner", NO_RUNNER)
+    telling = (test for test in tests if _CHECKS.search(change.head.read(test) or b""))
+    neighbour = next(itertools.chain(telling, tests), None)
+    head = head_of[neighbour] if neighbour else heads[0]
+    folder, stem = _folder_for(head, path, neighbour), re.sub(r"\W+", "_", path.stem).strip("_")
+    subjects = (f"{stem}_proof{number if number > 1 else ''}" for number in itertools.count(1))
+    pattern = head.test_name if "." in head.test_name else head.test_name + path.suffix
+    names = (_name_like(neighbour, s) if neighbour else pattern.format(s) for s in subjects)
+    new = next(folder / name for name in names if not change.head.exists(folder / name))
+    fixtures = tuple(head.root / name for name in head.support_of(head.name_of(neighbour or new)))
+    command = head.edited({head.name_of(new): b""}).command_for(head.name_of(new))
+    return Guide(new.relative_to(root).as_posix(), command, neighbour, fixtures[:_MOST_FIXTURES])
+
+
+def _folder_for(head: Testbed, path: Path, neighbour: Path | None) -> Path:
+    """A new test goes beside its neighbour, or in the flagged file's own package where tests lie with their code."""
+    if neighbour is None:
+        return path.parent
+    home = neighbour.parent.parent if neighbour.parent.name in ("test", "tests") else neighbour.parent
+    own = next((folder for folder in path.parents if folder.parent == home.parent and folder != home), None)
+    names = map(head.name_of, head.revision.tree.children(home) if own else ())
+    has_code = any(head.is_source(name) and not head.is_test(name) for name in names)
+    return own if own and has_code and own.is_relative_to(head.root) else neighbour.parent
+
+
+def _name_like(neighbour: Path, subject: str) -> str:
+    found = _SUFFIXED.fullmatch(neighbour.name)
+    if found and found[1][0].isupper():
+        subject = "".join(word[:1].upper() + word[1:] for word in subject.split("_"))
+    return subject + found[1] if found else f"test_{subject}{neighbour.suffix}"
 
 
 async def objection_to(claim: Finding, source: str, root: Path, head: Revision) -> str:
-    """Why a claim's test, or else its witness, is not even run."""
+    """Says why a claim's test, or else its witness, is not even run."""
     if len(source) > _LARGEST or re.search("[\0\ud800-\udfff]", source):
         return f"it must be text of at most {_LARGEST:,} characters"
     if MASK.search(source):
         return "it holds a mask, which stands for a credential that it cannot have; make up a value"
-    if claim.test and head.masker([claim.snapshot]).hide(source) != source:
+    if claim.test is None:
+        return ""
+    if head.masker([claim.snapshot]).hide(source) != source:
         return "it holds one of the project's credentials; make up a value"
-    return await _misplaced(claim.test, root, head) if claim.test else ""
-
-
-async def _misplaced(test: ProofFile, root: Path, head: Revision) -> str:
-    if reason := await why_not_added(test.path, test.source, root, head):
+    if reason := await why_not_added(claim.test.path, source, root, head):
         return f"its path {reason}"
-    if not is_test_name(test.path):
+    if not is_test_name(claim.test.path):
         return "its file's name must say that it holds tests, as the project's own do, and configure nothing"
     return ""
 
 
 def reads_as_text(name: str, source: str) -> bool:
-    """True for a test that reads a source file's text."""
+    """Returns True for a test that reads the text of a source file or of a function."""
     named = re.compile(rf"""["'`/]{re.escape(name.rpartition("/")[2])}(\?raw)?["'`]""")
     lines = (line for line in source.splitlines() if not re.match(r"\s*(import|from)\b[^?]*$", line))
-    return any(_READING.search(named.sub(r"\1", line)) for line in lines if named.search(line))
+    reads_file = any(_READING.search(named.sub(r"\1", line)) for line in lines if named.search(line))
+    return reads_file or re.search(r"\bgetsource\w*\(", source) is not None
 
 
 def mocks(symbol: str, source: str) -> bool:
-    named = re.compile(rf"(?<![\w$]){re.escape(symbol)}(?![\w$])")
-    return any(_MOCKING.search(line) and named.search(line) for line in source.splitlines())
+    return any(_MOCKING.search(line) and mentions(line, symbol) for line in source.splitlines())
 
 
 def never_holds(line: str) -> bool:
-    """True for an assertion about literals alone."""
+    """Returns True for an assertion about literals alone."""
     return _NEVER_HOLDS.fullmatch(line) is not None

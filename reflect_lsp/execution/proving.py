@@ -1,46 +1,51 @@
 """Judging a model's test for a claim, on both versions. A witness is the body of such a test."""
 
 import asyncio
+import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
-from reflect_lsp.execution.dating import Dated, Dating
-from reflect_lsp.execution.flakes import surely_tested
-from reflect_lsp.execution.frameworks import Framework, Frameworks
-from reflect_lsp.execution.inference import Inference
-from reflect_lsp.execution.proof_files import mocks, never_holds, reads_as_text
-from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
-from reflect_lsp.execution.sentences import AT_THE_BASE
-from reflect_lsp.execution.suspects import changed_names
+from reflect_lsp.execution.frameworks import NO_RUNNER, NO_SCRIPT, Framework, Frameworks
+from reflect_lsp.execution.proof_files import mocks, never_holds, objection_to, reads_as_text
+from reflect_lsp.execution.reruns import FailedTest, Versions, confirmed
+from reflect_lsp.execution.results import Frame, NotCachedError, RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, mentions
 from reflect_lsp.execution.testbed import RunScope, Testbed
-from reflect_lsp.findings import Evidence, Finding, ProofFile
+from reflect_lsp.findings import Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.repo.change import Change
 from reflect_lsp.text.anchoring import unfenced
+from reflect_lsp.text.spans import cover
 
+LONGEST_OUTPUT = 1500
 _KINDS = ("witness", "before", "proof", "expectation")
 _ONLY_THE_MODEL = (
     "only the model says what the result should be: no crash, test, docstring or earlier version agrees"
 )
 _GRANT = "a model's test gets granted ports and variables only with `proof-grants`"
+_WRONG_ARGUMENTS = ("TypeError", "AttributeError")
+_WORD = re.compile(r"[A-Za-z_][\w$-]{2,}")
+_Judged = tuple[str, FailedTest]
 _MOST_JUDGED = 5
 _MOST_SECONDERS = 3
 _MOST_TOLD = 12
-_SHOWN = 1500
+_SHARE_OF_TESTS = 0.9
+"""Of the time that is left, what the project's tests may take to second a proof."""
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class ProofCode:
     """A model's code, which should fail while a fault is there."""
 
     source: str
     path: Path | None = None
-    """For a test file. A witness has none."""
+    """A test file has one, and a witness has none."""
 
     @classmethod
-    def of(cls, claim: Finding, test: ProofFile | None, root: Path) -> "Exhibit":
+    def of(cls, claim: Finding, test: ProofFile | None, root: Path) -> "ProofCode":
         return cls(test.source, root / test.path) if test else cls(witness_of(claim))
 
     @property
@@ -53,196 +58,291 @@ class Exhibit:
             return frameworks.native(claim.snapshot)
         return frameworks.command or frameworks.by_suffix(self.path.name)
 
-    def laid_in(self, version: Testbed) -> Testbed:
+    def added_to(self, version: Testbed) -> Testbed:
         return version.edited({version.name_of(self.path): self.source.encode()})
 
     async def run(
         self, version: Testbed, name: str, attempt: int = 1, watch: tuple[str, ...] = ()
     ) -> SuiteResult:
         """`name` is that of the flagged file in that version."""
+        request = RunRequest((), {}, attempt, watch, author="prover")
         if self.path is None:
-            return await version.script(
-                name, self.source, RunRequest((), {}, attempt, watch, author="prover")
-            )
-        version = self.laid_in(version)
-        request = replace(
-            version.request_for(version.name_of(self.path)), attempt=attempt, watch=watch, author="prover"
-        )
-        return next(iter((await version.run(request)).values()), SuiteResult())
+            return await version.script(name, self.source, request)
+        version = self.added_to(version)
+        own = version.request_for(version.name_of(self.path))
+        results = await version.run(replace(request, suites=own.suites, only=own.only))
+        return next(iter(results.values()), SuiteResult())
 
 
 def witness_of(finding: Finding) -> str:
-    """Empty unless it is a model's claim with a witness."""
+    """Returns the witness of a model's claim, or an empty text."""
     return unfenced(finding.witness or "").strip() if finding.method == "opinion" else ""
 
 
-def unproved(claim: Finding, outcome: ProofOutcome, reason: str, account: str = "") -> ProofAttempt:
+async def attempt_proof(frameworks: Frameworks, change: Change, claim: Finding, job: Job) -> ProofAttempt:
+    """Tries a claim's test, or else its witness."""
+    if not (claim.test or witness_of(claim)):
+        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
+    code = ProofCode.of(claim, claim.test, frameworks.root)
+    objection = await objection_to(claim, code.source, frameworks.root, change.head)
+    framework = code.framework(frameworks, claim)
+    if objection or framework is None:
+        reason = objection or (NO_RUNNER if claim.test else f"{NO_SCRIPT}; write a test file")
+        return _unproved(claim, ProofOutcome.PROVES_NOTHING, reason)
+    try:
+        versions = await framework.open_for(change, claim.snapshot, job.budget is not None)
+        seconds = job.budget.seconds_left() if job.budget else math.inf
+        attempt = await _ProofJudge(versions, claim, code, seconds).attempt()
+    except RunError as error:
+        failure = Failure(claim.path, CRITIC, str(error)) if job.budget and claim.path else None
+        return ProofAttempt(ProofOutcome.CANNOT_RUN, claim, f"It could not be run: {error}", failure)
+    except NotCachedError:
+        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
+    return replace(attempt, feedback=change.head.masker([claim.snapshot]).hide(attempt.feedback))
+
+
+class _ProofJudge:
+    """Judges one test for one claim. Its methods raise RunError and NotCachedError."""
+
+    def __init__(self, versions: Versions, claim: Finding, code: ProofCode, seconds_left: float) -> None:
+        self._versions, self._change, self._head = versions, versions.change, versions.head
+        self._claim, self._code = claim, code
+        self._name, self._unit = self._head.name_of(claim.path), claim.snapshot.unit_at(claim.span.start)
+        self._test_file = self._head.name_of(code.path) if code.path else ""
+        self._tests_end = asyncio.get_running_loop().time() + _SHARE_OF_TESTS * seconds_left
+
+    async def attempt(self) -> ProofAttempt:
+        head, claim, code = self._head, self._claim, self._code
+        watch = tuple(dict.fromkeys([self._name, *self._versions.changed]))
+        now = await code.run(head, self._name, 1, watch if head.traces == "always" else ())
+        account = f"Now:\n{_summary(now)}"
+        if now.worst is None:
+            reason = "the project's test runner collected no test from it, or skipped all"
+            return _unproved(claim, ProofOutcome.PROVES_NOTHING, reason, account)
+        if not now.failures and now.is_blocked:
+            return self._hindered(now.worst.message, account)
+        is_traced = head.traces != "on-request"
+        again = now if is_traced and not now.failures else await code.run(head, self._name, 2, watch)
+        if not now.failures:
+            if any(map(self._ran_flagged_lines, again.reports)) and not again.failures:
+                return _unproved(claim, ProofOutcome.REFUTED, "passes, and runs the flagged lines", account)
+            reason = "it passes, but was not seen to run the flagged lines"
+            return _unproved(claim, ProofOutcome.PASSED, reason, account)
+        then = await self._versions.run_at_base(self._name, code.run)
+        account += f"\n\nAt the base:\n{_summary(then)}" if then else ""
+        judged = [self._judged(failure, again, then) for failure in now.failures[:_MOST_JUDGED]]
+        flaw, failure = min(judged, key=lambda each: (bool(each[0]), each[1].since != "change"))
+        if flaw and flaw == failure.doubt:
+            return self._hindered(flaw, account)
+        if flaw:
+            return _unproved(claim, ProofOutcome.PROVES_NOTHING, flaw, account)
+        if not self._test_file and await self._in_time(head.contradicts(claim, code.source)):
+            reason = "expects a result with which a passing test of the project fails"
+            return _unproved(claim, ProofOutcome.REFUTED, reason, account)
+        return ProofAttempt(ProofOutcome.REPRODUCED, await self._reproduced(failure), account)
+
+    def _hindered(self, reason: str, account: str) -> ProofAttempt:
+        reason = reason if self._head.settings.proof_grants else f"{reason}; {_GRANT}"
+        return _unproved(self._claim, ProofOutcome.CANNOT_RUN, reason, account)
+
+    def _judged(self, first: TestReport, again: SuiteResult, then: SuiteResult | None) -> _Judged:
+        """Returns why a failure is no proof, if it is none, and the failure with what it executed."""
+        head, unit, source, second = self._head, self._unit, self._code.source, again.of(first.name)
+        if not second or second.status != first.status:
+            untraced = head.traces == "on-request" and again.of("") and again.failures
+            flaw = "what it runs could not be traced" if untraced else "it fails only at times"
+            return flaw, self._versions.compare(first, then)
+        traced = replace(first, executed=second.executed, varies=second.symptom != first.symptom)
+        failure = self._versions.compare(traced, then)
+        is_code = head.is_source(self._name) and (head.traces != "never" or unit.kind == "function")
+        if is_code and reads_as_text(self._name, source):
+            flaw = "it reads the text of the flagged code, where it should run it"
+        elif self._ran_flagged_function(failure) is False and mocks(unit.name, source):
+            flaw = f"it mocks `{unit.name}`, which is the code in question"
+        elif failure.since == "change":
+            flaw = "" if self._uses_the_change(failure) else self._why_unrelated(failure)
+        else:
+            flaw = self._why_unrelated(failure) or self._why_inconclusive(failure)
+        return flaw, failure
+
+    def _why_unrelated(self, failure: TestReport) -> str:
+        """Says why a failure does not show the claim, unless the base settles it."""
+        frames, claim, is_assertion = self._product_frames(failure), self._claim, self._is_assertion(failure)
+        if failure.status == "unloadable":
+            return failure.sentence("it")
+        if failure.status == "failed" and not is_assertion and not frames:
+            return f"it fails in its own lines: {failure.detail}"
+        ran = self._ran_flagged_function(failure)
+        # In changed code, the fault may be that the flagged statement is skipped.
+        may_skip = is_assertion and self._change.base and self._unit in self._change.of(claim.snapshot).units
+        is_missed = ran is False or (ran and not may_skip and not self._ran_flagged_lines(failure))
+        if is_missed or self._uses_flagged_file(failure) is False:
+            return "it fails without running the flagged code"
+        claimed = f"{claim.message} {claim.suggestion}".lower()
+        is_foretold = failure.error != "Error" and failure.error.lower() in claimed
+        if failure.doubt or failure.status == "hung" or is_assertion or is_foretold:
+            return failure.doubt
+        if failure.is_deliberate:
+            return f"the code rejects its input on purpose, with {failure.detail}"
+        # Arguments of the wrong type break any code, so such an error has to be at the flagged place.
+        if failure.error in _WRONG_ARGUMENTS and not self._is_flagged(frames):
+            return f"it throws {failure.error} elsewhere, which is not what was claimed"
+        return ""
+
+    def _why_inconclusive(self, failure: FailedTest) -> str:
+        """Says why a test file that does not pass at the base is no proof."""
+        if not self._test_file:
+            return ""
+        lines = dict(enumerate(self._code.source.split("\n"), 1))
+        if any(never_holds(lines.get(line, "")) for name, line in failure.frames if name == self._test_file):
+            return "it fails whatever the code does"
+        if failure.since == "before":
+            if self._ran_flagged_function(failure) is None and not self._uses_flagged_file(failure):
+                return "it fails alike at the base, and nothing shows that it runs the flagged code"
+        elif not self._is_new_code(failure.at_base):
+            return "it does not pass at the base either, and fails there for another reason"
+        return ""
+
+    def _uses_the_change(self, failure: FailedTest) -> bool:
+        """Returns False for a test that tells the versions apart without using what changed."""
+        head, change, ran = self._head, self._change, failure.executed
+        if ran is None:
+            return True
+        then = failure.at_base.executed if failure.at_base else None
+        functions = ran.functions | then.functions if then else ran.functions
+        for name in self._versions.changed:
+            snapshot = head.snapshot(name) if head.is_source(name) else None
+            is_used = ran.files is None or name in ran.files
+            if snapshot is None:
+                if is_used or not change.head.exists(head.root / name):
+                    return True
+                continue
+            own = change.of(snapshot)
+            for unit in (*own.units, *(gone.unit for gone in own.deleted)):
+                is_run = not ran.covers(name) or (name, unit.symbol) in functions
+                # A call with arguments that are no longer taken does not get as far as the body.
+                is_refused = not self._is_assertion(failure) and mentions(failure.message, unit.name)
+                meets = (is_run or is_refused) if unit.kind == "function" else (is_used and not unit.trivial)
+                if meets or name in dict(failure.frames):
+                    return True
+        return False
+
+    def _is_new_code(self, at_base: TestReport | None) -> bool:
+        """Returns True when the base lacks the flagged code, or fails for want of something that the change adds."""
+        change, head, snapshot = self._change, self._head, self._claim.snapshot
+        units = change.of(snapshot).units
+        is_added = self._unit in units and units[self._unit] is None
+        if is_added or not (at_base and change.before(snapshot.path)):
+            return True
+        if at_base.status == "failed" and not at_base.error:
+            return False
+        missed = set(_WORD.findall(at_base.message))
+        for name in self._versions.changed:
+            sides = head.snapshot(name), change.before(head.root / name)
+            now, before = (_WORD.findall(f"{name} {side.text}" if side else "") for side in sides)
+            if missed.intersection(now).difference(before):
+                return True
+        return False
+
+    def _ran_flagged_function(self, report: TestReport) -> bool | None:
+        """Returns None where that cannot be told, or the flagged code is in no function."""
+        ran = report.executed
+        if self._unit.kind != "function" or ran is None or not self._head.is_source(self._name):
+            return None
+        if (self._name, self._unit.symbol) in ran.functions:
+            return True
+        return False if ran.covers(self._name) else None
+
+    def _ran_flagged_lines(self, report: TestReport) -> bool:
+        """A claim about a function's head flags all of the function."""
+        if not (report.executed and self._ran_flagged_function(report)):
+            return False
+        statements = self._claim.snapshot.syntax.statements_in(self._unit.span)
+        is_in_body = any(s.kind != "definition" and s.head.start < self._claim.span.end for s in statements)
+        return not is_in_body or self._is_flagged([*report.executed.lines, *report.frames])
+
+    def _uses_flagged_file(self, report: TestReport) -> bool | None:
+        """Returns None where that cannot be told."""
+        if self._name in dict(report.frames):
+            return True
+        files = report.executed.files if report.executed else None
+        return None if files is None else self._name in files
+
+    def _is_assertion(self, failure: TestReport) -> bool:
+        """A plain error that a test throws itself is its way to assert."""
+        is_plain = failure.status == "failed" and failure.error in ("", "Error")
+        return is_plain and not self._product_frames(failure)
+
+    def _product_frames(self, failure: TestReport) -> list[Frame]:
+        """Leaves out the test and its fixtures, unless the claim is about one of them."""
+        tests = {name for name, _ in failure.frames if name == self._test_file or self._head.is_test(name)}
+        return [(name, line) for name, line in failure.frames if name == self._name or name not in tests]
+
+    def _is_flagged(self, lines: list[Frame]) -> bool:
+        snapshot, span = self._claim.snapshot, self._claim.span
+        rows = snapshot.lines.covered(cover([span, snapshot.head_at(span)]))
+        return any(name == self._name and line - 1 in rows for name, line in lines)
+
+    async def _reproduced(self, failure: FailedTest) -> Finding:
+        head, claim, code = self._head, self._claim, self._code
+        rests_on_model = self._is_assertion(failure) and failure.since != "change"
+        rests_on_model = rests_on_model and not head.documents(claim, code.source)
+        if rests_on_model and await self._in_time(self._own_test_fails()):
+            rests_on_model = False
+        before = AT_THE_BASE.get(failure.since or "", "")
+        # A witness that passes tells of its last assertion, which may not be the one that fails now.
+        if (then := failure.at_base) and failure.since == "change" and then.account:
+            before += f": {then.account}" if then.call == failure.call or failure.error else ""
+        evidence = {
+            "witness": failure.sentence(code.subject),
+            "before": before,
+            "proof": code.added_to(head).command_for(self._test_file) if self._test_file else "",
+            "expectation": _ONLY_THE_MODEL if rests_on_model else "",
+        }
+        finding = replace(_with_evidence(claim, evidence), grounding="reproduced", since=failure.since)
+        return replace(finding, rests_on_model=rests_on_model, proof=claim.test)
+
+    async def _own_test_fails(self) -> bool:
+        """Returns True when one of the project's tests fails in the flagged function."""
+        head, target = self._head, Target(self._claim.snapshot, only=frozenset([self._unit]))
+        if head.traces == "never" or not head.is_source(self._name):
+            return False
+        tested = await head.select(RunScope({self._name: target}, Job((target,))))
+        reports = (r for result in (await confirmed(head, tested.results)).values() for r in result.reports)
+        for failure in [r for r in reports if r.status == "failed" and r.name][:_MOST_SECONDERS]:
+            request = RunRequest((failure.suite,), {failure.suite: (failure.name,)}, 3, (self._name,))
+            traced = [failure] if failure.executed else (await head.run(request))[failure.suite].failures
+            if any(map(self._ran_flagged_function, traced)):
+                return True
+        return False
+
+    async def _in_time(self, answer_of_tests: Awaitable[bool]) -> bool:
+        """Returns False when the tests take too long. What a proof showed must not be lost to the deadline."""
+        try:
+            async with asyncio.timeout_at(self._tests_end):
+                return await answer_of_tests
+        except TimeoutError:
+            return False
+
+
+def _unproved(claim: Finding, outcome: ProofOutcome, reason: str, account: str = "") -> ProofAttempt:
     text = f"proves nothing: {reason}" if outcome != ProofOutcome.REFUTED else reason
-    finding = _with(replace(claim, grounding="unverified", proof=None), {"witness": text})
+    finding = _with_evidence(replace(claim, grounding="unverified", proof=None), {"witness": text})
     return ProofAttempt(outcome, finding, f"{account}\n\nIt {text}.".strip())
 
 
-def _with(claim: Finding, evidence: dict[str, str]) -> Finding:
-    """In place of an earlier attempt's."""
+def _with_evidence(claim: Finding, evidence: dict[str, str]) -> Finding:
+    """Replaces the evidence of an earlier attempt."""
     kept = (item for item in claim.evidence if item.kind not in _KINDS)
     return replace(claim, evidence=(*(Evidence(k, text) for k, text in evidence.items() if text), *kept))
 
 
-class ProofJudge:
-    """For one claim and one exhibit. Its methods raise RunError and NotCachedError."""
-
-    def __init__(self, dating: Dating, claim: Finding, exhibit: Exhibit, tests_end: float | None) -> None:
-        """`tests_end` is the loop's time after which the project's own tests are no longer waited for."""
-        self._dating, self._head, self._claim, self._exhibit = dating, dating.head, claim, exhibit
-        self._name = dating.head.name_of(claim.path)
-        self._file = dating.head.name_of(exhibit.path) if exhibit.path else ""
-        self._inference = Inference(dating.change, dating.head, claim, self._file)
-        self._tests_end = tests_end
-
-    async def attempt(self) -> ProofAttempt:
-        head, claim, exhibit = self._head, self._claim, self._exhibit
-        watch = tuple(dict.fromkeys([self._name, *changed_names(self._dating.change, head)]))
-        now = await exhibit.run(head, self._name, 1, watch if head.traces == "always" else ())
-        account = f"Now:\n{self._told(now)}"
-        ran = [report for report in now.reports if report.status != "skipped"]
-        if not ran:
-            reason = "the project's test runner collected no test from it, or skipped all"
-            return unproved(claim, ProofOutcome.PROVES_NOTHING, reason, account)
-        if not now.failures and now.is_blocked:
-            reason = next(report.message for report in ran if report.status == "blocked")
-            return self._hindered(reason, account)
-        is_traced = head.traces != "on-request"
-        again = now if is_traced and not now.failures else await exhibit.run(head, self._name, 2, watch)
-        if not now.failures:
-            if any(map(self._inference.ran_flagged_lines, again.reports)) and not again.failures:
-                return unproved(claim, ProofOutcome.REFUTED, "passes, and runs the flagged lines", account)
-            reason = "it passes, but was not seen to run the flagged lines"
-            return unproved(claim, ProofOutcome.PASSED, reason, account)
-        then = await self._dating.at_the_base(self._name, exhibit.run)
-        account += f"\n\nAt the base:\n{self._told(then)}" if then else ""
-        judged = [self._judged(failure, again, then) for failure in now.failures[:_MOST_JUDGED]]
-        doubt, failure, dated = min(judged, key=lambda each: (bool(each[0]), each[2].since != "change"))
-        if doubt and doubt == failure.doubt:
-            return self._hindered(doubt, account)
-        if doubt:
-            return unproved(claim, ProofOutcome.PROVES_NOTHING, doubt, account)
-        if not self._file and await self._in_time(lambda: head.contradicts(claim, exhibit.source)):
-            reason = "expects a result with which a passing test of the project fails"
-            return unproved(claim, ProofOutcome.REFUTED, reason, account)
-        return await self._reproduced(failure, dated, account)
-
-    def _hindered(self, reason: str, account: str) -> ProofAttempt:
-        reason = reason if self._head.settings.proof_grants else f"{reason}; {_GRANT}"
-        return unproved(self._claim, ProofOutcome.CANNOT_RUN, reason, account)
-
-    def _judged(
-        self, first: TestReport, again: SuiteResult, then: SuiteResult | None
-    ) -> tuple[str, TestReport, Dated]:
-        """Why a failure is no proof, if it is none. It comes with what it executed, and its date."""
-        second, inference, exhibit = again.of(first.name), self._inference, self._exhibit
-        failure = replace(
-            first,
-            executed=second.executed if second else None,
-            varies=bool(second and second.symptom != first.symptom),
-        )
-        dated, unit = self._dating.compared(failure, then), inference.unit
-        is_code = self._head.is_source(self._name) and (
-            self._head.traces != "never" or unit.kind == "function"
-        )
-        if not second or second.status != first.status:
-            untraced = self._head.traces == "on-request" and again.of("") and again.failures
-            doubt = "what it runs could not be traced" if untraced else "it fails only at times"
-        elif is_code and (
-            reads_as_text(self._name, exhibit.source) or re.search(r"\bgetsource\w*\(", exhibit.source)
-        ):
-            doubt = "it reads the text of the flagged code, where it should run it"
-        elif inference.ran_flagged_function(failure) is False and mocks(unit.name, exhibit.source):
-            doubt = f"it mocks `{unit.name}`, which is the code in question"
-        elif dated.since == "change":
-            doubt = "" if inference.meets_the_change(failure, dated) else inference.doubt(failure)
-        elif self._file:
-            doubt = inference.doubt(failure) or self._undated(failure, dated)
-        else:
-            doubt = inference.doubt(failure)
-        return doubt, failure, dated
-
-    def _undated(self, failure: TestReport, dated: Dated) -> str:
-        """Why a test file that does not pass at the base is no proof."""
-        lines, inference = self._exhibit.source.split("\n"), self._inference
-        own = (lines[line - 1] for name, line in failure.frames if name == self._file and line <= len(lines))
-        if any(map(never_holds, own)):
-            return "it fails whatever the code does"
-        if dated.since == "before":
-            is_seen = inference.ran_flagged_function(failure) is not None or inference.uses_flagged_file(
-                failure
-            )
-            return (
-                ""
-                if is_seen
-                else "it fails alike at the base, and nothing shows that it runs the flagged code"
-            )
-        if inference.is_new_code(dated):
-            return ""
-        return "it does not pass at the base either, and fails there for another reason"
-
-    async def _reproduced(self, failure: TestReport, dated: Dated, account: str) -> ProofAttempt:
-        head, claim, exhibit = self._head, self._claim, self._exhibit
-        is_an_opinion = self._inference.is_assertion(failure) and dated.since != "change"
-        rests_on_model = is_an_opinion and not await self._is_seconded()
-        before = AT_THE_BASE.get(dated.since or "", "")
-        # A witness that passes tells of its last assertion, which may not be the one that fails now.
-        if (then := dated.then) and dated.since == "change" and then.account:
-            before += f": {then.account}" if then.call == failure.call or failure.error else ""
-        evidence = {
-            "witness": failure.sentence(exhibit.subject),
-            "before": before,
-            "proof": exhibit.laid_in(head).command_for(self._file) if self._file else "",
-            "expectation": _ONLY_THE_MODEL if rests_on_model else "",
-        }
-        finding = replace(
-            _with(claim, evidence),
-            grounding="reproduced",
-            since=dated.since,
-            rests_on_model=rests_on_model,
-            proof=claim.test if self._file else None,
-        )
-        return ProofAttempt(ProofOutcome.REPRODUCED, finding, account)
-
-    async def _is_seconded(self) -> bool:
-        """True when a docstring shows the same result, or one of the project's tests fails in the flagged function."""
-        head, snapshot = self._head, self._claim.snapshot
-
-        async def fails_there() -> bool:
-            target = Target(snapshot, only=frozenset([self._inference.unit]))
-            tested = await surely_tested(head, RunScope({self._name: target}, Job((target,))))
-            for failure in [r for r in tested.reports if r.status == "failed" and r.name][:_MOST_SECONDERS]:
-                request = RunRequest((failure.suite,), {failure.suite: (failure.name,)}, 3, (self._name,))
-                traced = [failure] if failure.executed else (await head.run(request))[failure.suite].failures
-                if any(map(self._inference.ran_flagged_function, traced)):
-                    return True
-            return False
-
-        can_tell = head.traces != "never" and head.is_source(self._name)
-        return head.documents(self._claim, self._exhibit.source) or (
-            can_tell and await self._in_time(fails_there)
-        )
-
-    async def _in_time(self, ask_tests: Callable[[], Awaitable[bool]]) -> bool:
-        """False when the tests take too long. What a proof showed must not be lost to the deadline."""
-        try:
-            async with asyncio.timeout_at(self._tests_end):
-                return await ask_tests()
-        except TimeoutError:
-            return False
-
-    def _told(self, result: SuiteResult) -> str:
-        worst_first = sorted(result.reports, key=lambda report: report.status == "passed")
-        lines = [f"- {r.name or 'the file'}: {_state_of(r)}" for r in worst_first[:_MOST_TOLD]]
-        return "\n".join([*lines, *filter(None, [result.printed[-_SHOWN:]])]) or "- no test ran"
-
-
-def _state_of(report: TestReport) -> str:
-    if not report.failing:
-        return f"{report.status} {report.message}".strip()
-    places = ", ".join(f"{name}:{line}" for name, line in report.frames[:6])
-    return report.sentence("it") + (f" (innermost first: {places})" if places else "")
+def _summary(result: SuiteResult) -> str:
+    lines = []
+    for report in sorted(result.reports, key=lambda report: report.status == "passed")[:_MOST_TOLD]:
+        state = f"{report.status} {report.message}".strip()
+        if report.failing:
+            places = ", ".join(f"{name}:{line}" for name, line in report.frames[:6])
+            state = report.sentence("it") + (f" (innermost first: {places})" if places else "")
+        lines.append(f"- {report.name or 'the file'}: {state}")
+    return "\n".join(filter(None, [*lines, result.printed[-LONGEST_OUTPUT:]])) or "- no test ran"

@@ -12,6 +12,8 @@ Frame = tuple[str, int]
 """A file of the project, and a line counted from 1."""
 Place = tuple[str, str]
 """A file of the project, and the symbol of a unit."""
+TestId = tuple[str, str]
+"""A suite, and a test's name in it."""
 Author = Literal["project", "prover", "reader"]
 """Whose code runs. A model's sees nothing withheld; its proofs get grants with `proof-grants`, its look-ups never."""
 
@@ -46,9 +48,9 @@ class Executed:
 
     functions: frozenset[Place] = frozenset()
     lines: frozenset[Frame] = frozenset()
-    """Of the first watched file, at least."""
+    """They are complete for the first watched file, at least."""
     files: frozenset[str] | None = None
-    """Those that it loaded or read. None where that cannot be seen."""
+    """The files that it loaded or read, or None where that cannot be seen."""
     watched: frozenset[str] | None = None
     """The files for which nothing is missing from `functions`. None for all."""
 
@@ -62,14 +64,14 @@ class TestReport:
 
     suite: str
     name: str
-    """Empty for what befell the suite as a whole."""
+    """It is empty for what befell the suite as a whole."""
     status: Literal["passed", "skipped", "failed", "hung", "unloadable", "blocked", "flaky"]
     """`blocked` is by our surroundings, and says nothing of the code."""
     message: str = ""
     error: str = ""
     """What was thrown. Empty for a failed assertion."""
     frames: tuple[Frame, ...] = ()
-    """The innermost first."""
+    """The innermost comes first."""
     executed: Executed | None = None
     doubt: str = ""
     """How our surroundings may have made it fail. Only a pass at the base rules that out."""
@@ -94,7 +96,7 @@ class TestReport:
     """What happened, from an adapter that knows the call and its values."""
 
     @property
-    def id(self) -> tuple[str, str]:
+    def id(self) -> TestId:
         return self.suite, self.name
 
     @property
@@ -111,7 +113,7 @@ class TestReport:
 
     @property
     def symptom(self) -> tuple[str, str, str]:
-        """Equal for two failures that are alike, wherever their lines have moved."""
+        """It is equal for two failures that are alike, wherever their lines have moved."""
         return self.status, self.error, re.sub(r"0x[0-9a-f]+|(?<=\w):\d+(:\d+)?", "", self.message)
 
     @property
@@ -129,8 +131,6 @@ class TestReport:
 
 @dataclass(frozen=True)
 class SuiteResult:
-    """Of one suite."""
-
     reports: tuple[TestReport, ...] = ()
     seconds: float = 0
     entered: tuple[int, ...] = ()
@@ -140,6 +140,10 @@ class SuiteResult:
 
     def of(self, name: str) -> TestReport | None:
         return next((report for report in self.reports if report.name == name), None)
+
+    def about(self, name: str) -> TestReport | None:
+        """Returns a test's report, or else what befell the whole suite."""
+        return self.of(name) or self.of("")
 
     def passes(self, name: str) -> bool:
         """A suite as a whole passes when its tests got to run, whatever became of them."""

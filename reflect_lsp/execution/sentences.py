@@ -1,10 +1,10 @@
-"""What is said of runs in more than one place."""
+"""Words and phrases that the messages about runs share."""
 
+import re
 from collections.abc import Sequence
 
 CRITIC = "run"
 AT_THE_BASE = {"change": "it passes at the base", "before": "it fails alike at the base"}
-_NAMED = 3
 
 
 def clipped(text: str, width: int) -> str:
@@ -12,6 +12,10 @@ def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def some_of(labels: Sequence[str], most: int = _NAMED) -> str:
+def some_of(labels: Sequence[str], most: int = 3) -> str:
     more = f" and {len(labels) - most} more" if len(labels) > most else ""
     return ", ".join(labels[:most]) + more
+
+
+def mentions(text: str, name: str) -> bool:
+    return re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text) is not None

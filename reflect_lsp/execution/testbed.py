@@ -37,7 +37,7 @@ class RunScope:
     targets: Mapping[str, Target]
     job: Job
     suites: Sequence[str] = ()
-    """Further ones, which a changed file that is no source of theirs may affect."""
+    """Further suites, which a changed file that is no source of theirs may affect."""
     on_failing: Callable[[str, SuiteResult], Awaitable[None]] | None = None
     """An adapter may tell it of a suite with a failure, before the others have run."""
 
@@ -67,9 +67,9 @@ class Suspect:
     span: Span
     reason: str = field(compare=False)
     undoing: Overlay = field(default_factory=dict, compare=False)
-    """For a piece of the change, the files without it."""
+    """For a piece of the change, these are the files without it."""
     is_implicated: bool = field(default=True, compare=False)
-    """False where the test only loads its file, or may do so."""
+    """It is false where the test only loads its file, or may do so."""
     is_proven: bool = field(default=False, compare=False)
     """An edit here makes the test pass."""
 
@@ -97,7 +97,7 @@ class Testbed(ABC):
 
     @abstractmethod
     async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
-        """A result for each suite, kept under all that decides it."""
+        """Returns a result for each suite, and caches it under all that decides it."""
 
     @abstractmethod
     async def select(self, scope: RunScope) -> Tested:
@@ -125,66 +125,66 @@ class Testbed(ABC):
 
     @abstractmethod
     def is_test(self, name: str) -> bool:
-        """True for a test, and for what supports tests."""
+        """What supports tests counts too."""
 
     @abstractmethod
     def reaching(self, names: Iterable[str]) -> list[str]:
-        """The suites that may run some source files."""
+        """Returns the suites that may run some source files."""
 
     @abstractmethod
     def around(self, name: str) -> list[str]:
-        """The suites that may use a file in ways that their imports do not show."""
+        """Returns the suites that may use a file in ways that their imports do not show."""
 
     @abstractmethod
     def users(self, name: str) -> Iterable[str]:
-        """The source files nearest to any file on the way from a test: those that import it, or else name it."""
+        """Returns the source files that import a file, or else name it, on the way from a test."""
 
-    @abstractmethod
     def request_for(self, test_file: str) -> RunRequest:
-        """For the tests of one file."""
+        """Asks for the tests of one file."""
+        return RunRequest((test_file,))
 
     @abstractmethod
     def command_for(self, test_file: str) -> str:
-        """How a person runs them, from the root."""
+        """Returns the command with which a person runs a test file, from the root."""
 
     @abstractmethod
     def support_of(self, test_file: str) -> list[str]:
-        """The files that hold its fixtures, the nearest first."""
+        """Returns the files that hold a test file's fixtures, the nearest first."""
 
     async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
-        """The likeliest causes of a failure that no change explains."""
+        """Returns the likeliest causes of a failure that no change explains."""
         return []
 
     async def narrow(self, failure: TestReport, tested: Tested, suspect: Suspect) -> list[Suspect]:
-        """The likeliest of the changed statements in a suspect's function."""
+        """Returns the likeliest of the changed statements in a suspect's function."""
         return [suspect]
 
     async def repairs(self, finding: Finding) -> Sequence[Candidate | Declined]:
-        """Small edits that make a finding's tests or its witness pass, the best first."""
+        """Returns small edits that make a finding's tests or its witness pass, the best first."""
         reason = "small edits are not searched in this language, so this takes a model"
         return [Declined(reason)] if finding.method == "run" else []
 
     async def behaviour(self, finding: Finding, new: "Testbed") -> Check:
-        """Whether a fixed function agrees with the old one on generated inputs."""
+        """Checks whether a fixed function agrees with the old one on generated inputs."""
         return Check("not-run")
 
     async def survivors(self, claims: Sequence[Finding]) -> Sequence[Finding]:
-        """Of a tool's claims that code in one file must crash, those whose code a passing test gets through."""
+        """Of a tool's claims that code in one file must crash, returns those whose code a passing test gets through."""
         return []
 
     async def contradicts(self, claim: Finding, witness: str) -> bool:
-        """True when a passing test fails once the flagged function gives what a witness expects."""
+        """Returns True when a passing test fails once the flagged function gives what a witness expects."""
         return False
 
     def documents(self, claim: Finding, witness: str) -> bool:
-        """True when the flagged function's documentation shows the result that a witness expects."""
+        """Returns True when the flagged function's documentation shows the result that a witness expects."""
         return False
 
     def keep_unsure(self) -> None:  # noqa: B027
         """Caches the hangs and the failures to load, once they are known to be the code's."""
 
     def name_of(self, path: Path | None) -> str:
-        """Empty for a file that cannot be run from here."""
+        """Returns an empty name for a file that cannot be run from here."""
         return path.relative_to(self.root).as_posix() if path and path.is_relative_to(self.root) else ""
 
     def snapshot(self, name: str) -> Snapshot | None:
@@ -196,4 +196,4 @@ class Adapter(Protocol):
     """One way to run tests, for one project."""
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
-        """The head's version. `snapshots` are those under review, which may have no file. Raises RunError."""
+        """Opens the head. `snapshots` are those under review, which may have no file. Raises RunError."""

@@ -14,11 +14,7 @@ from reflect_lsp.text.spans import Edit
 
 def has_proof(finding: Finding) -> bool:
     """It costs nothing to ask. `proof_patch` may still decline."""
-    return (
-        finding.grounding == "reproduced"
-        and bool(finding.proof or finding.witness)
-        and finding.path is not None
-    )
+    return bool(finding.grounding == "reproduced" and (finding.proof or finding.witness) and finding.path)
 
 
 async def proof_patch(context: Context, finding: Finding) -> Patch | Declined:
@@ -53,8 +49,8 @@ async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
     except UnicodeEncodeError as error:
         return Declined(f"the test file is {error.encoding}, which cannot hold the witness")
     runner, written, test = context.runner, proof.patch.files[0].after, proof.test.partition("::")[2]
-    doubt = await runner.doubt(await context.change(), finding, written, test) if runner else None
-    return Declined(context.head.masker([snapshot]).hide(doubt)) if doubt else proof
+    flaw = await runner.validate_test(await context.change(), finding, written, test) if runner else None
+    return Declined(context.head.masker([snapshot]).hide(flaw)) if flaw else proof
 
 
 def _as_it_is(context: Context, proof: ProofFile) -> Proof | Declined:

@@ -1,43 +1,33 @@
-"""What every sandbox offers."""
+"""What every sandbox offers, and a program that was started in one."""
 
 import asyncio
+import contextlib
 import enum
 import getpass
-import importlib.util
 import json
 import os
+import shutil
 import sys
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
+from typing import IO, Self
 
-from reflect_lsp.sandbox.probes import first_breach
-from reflect_lsp.sandbox.process import Invocation, Process, loader_variables
-from reflect_lsp.sandbox.program import Program, SandboxError, holds_home
+from reflect_lsp.sandbox.program import Program, SandboxError
+from reflect_lsp.settings.places import holds_home
 
 SYSTEM = (
-    *(
-        "/usr",
-        "/bin",
-        "/sbin",
-        "/lib",
-        "/lib32",
-        "/lib64",
-        "/nix/store",
-        "/etc/alternatives",
-        "/etc/ld.so.cache",
-    ),
-    *(
-        "/etc/ssl/certs",
-        "/etc/ssl/cert.pem",
-        "/etc/ssl/openssl.cnf",
-        "/etc/ca-certificates",
-        "/etc/pki/ca-trust",
-    ),
-    *("/etc/pki/tls/certs", "/etc/localtime", "/etc/timezone", "/etc/mime.types", "/etc/os-release"),
-    *("/etc/protocols", "/etc/services", "/etc/fonts", "/sys/devices/system/cpu"),
+    "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /etc/alternatives /etc/ld.so.cache /etc/ssl/certs "
+    "/etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates /etc/pki/ca-trust /etc/pki/tls/certs "
+    "/etc/localtime /etc/timezone /etc/mime.types /etc/os-release /etc/protocols /etc/services /etc/fonts "
+    "/sys/devices/system/cpu"
 )
 """What any program may read. The rest of /etc can hold keys."""
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_LONGEST_LINE = 32 * 2**20
 
 
 class Guarantee(enum.Enum):
@@ -53,6 +43,51 @@ class Guarantee(enum.Enum):
     NOTHING_LEFT = "can leave a detached process running"
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """A command as it runs outside the sandbox."""
+
+    command: Sequence[str]
+    folder: Path
+    environment: Mapping[str, str]
+    files: Sequence[IO[bytes]] = ()
+    """It inherits these, and our copies are closed."""
+    mirror: str = ""
+    """Where it runs from copies of the sources: what comes before each of their paths."""
+    companion: Callable[[], Coroutine[None, None, None]] | None = None
+    """Runs in our process for as long as it does."""
+
+
+class Process:
+    """A started program, with all that it starts in turn."""
+
+    def __init__(self, child: asyncio.subprocess.Process, mirror: str, cleanup: contextlib.AsyncExitStack):
+        assert child.stdin and child.stdout and child.stderr
+        self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
+        self._child, self._mirror, self._cleanup = child, mirror, cleanup
+
+    def place(self, path: Path) -> Path:
+        """Returns where the program finds one of its sources. Some back ends run it from a copy."""
+        return Path(f"{self._mirror}{path}")
+
+    def restored(self, output: bytes) -> bytes:
+        """Returns what the program wrote, with the paths that the user knows."""
+        return output.replace(os.fsencode(self._mirror), b"")
+
+    async def wait(self) -> int:
+        """Returns the exit code, or 128 plus a signal's number."""
+        return await self._child.wait()
+
+    async def close(self) -> None:
+        await self._cleanup.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
 class Sandbox(ABC):
     name: str
     intercepts_calls = False
@@ -64,28 +99,67 @@ class Sandbox(ABC):
 
     @abstractmethod
     def invocation(self, program: Program, scratch: Path) -> Invocation:
-        """How to start a program under these guarantees. `scratch` is an empty folder that goes when it ends."""
-
-    async def probe(self) -> str | None:
-        """None when a program starts here and finds each way out shut; else one line on what is wrong."""
-        return await first_breach(self.spawn)
+        """Says how to start a program under these guarantees. `scratch` is an empty folder that goes when it ends."""
 
     async def spawn(self, program: Program) -> Process:
-        """The caller closes it. Should the caller be killed, it ends all the same."""
-        if Guarantee.PRIVATE_FILES in self.guarantees:
-            for source in filter(holds_home, program.sources):
-                raise SandboxError(
-                    f"the sandbox would show all of {source}; keep the code in a folder of its own"
-                )
-        process = Process()
-        try:
-            await process.start(await asyncio.to_thread(self.invocation, program, process.scratch))
-        except BaseException as error:
-            await process.close()
-            if isinstance(error, OSError):
+        """The caller closes the process. Should the caller be killed, it ends all the same."""
+        homes = filter(holds_home, program.sources) if Guarantee.PRIVATE_FILES in self.guarantees else ()
+        for home in homes:
+            raise SandboxError(f"the sandbox would show all of {home}; keep the code in a folder of its own")
+        async with contextlib.AsyncExitStack() as cleanup:
+            scratch = Path(tempfile.mkdtemp(prefix="reflect-")).resolve()
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+            try:
+                invocation = await asyncio.to_thread(self.invocation, program, scratch)
+                child, lifeline = await _start(invocation, scratch, cleanup)
+            except OSError as error:
                 raise SandboxError(f"{program.command[0]} does not start: {error}") from None
-            raise
-        return process
+            if invocation.companion:
+                companion = asyncio.create_task(invocation.companion())
+                cleanup.push_async_callback(asyncio.wait, [companion])
+                cleanup.callback(companion.cancel)
+            cleanup.push_async_callback(_end, child, lifeline)
+            return Process(child, invocation.mirror, cleanup.pop_all())
+
+
+async def _start(
+    invocation: Invocation, scratch: Path, cleanup: contextlib.AsyncExitStack
+) -> tuple[asyncio.subprocess.Process, IO[bytes] | None]:
+    """Starts a command under the keeper, which ends it when the returned lifeline is closed."""
+    command, environment, lifeline = list(invocation.command), dict(invocation.environment), None
+    with contextlib.ExitStack() as files:
+        inherited = [files.enter_context(file).fileno() for file in invocation.files]
+        if sys.platform != "win32":
+            # Variables go in a file: `ps` shows arguments, and the keeper must not obey them itself.
+            plan = scratch / "plan.json"
+            plan.write_text(json.dumps({"command": command, "environment": environment}))
+            theirs, ours = os.pipe()
+            files.callback(os.close, theirs)
+            lifeline = cleanup.enter_context(os.fdopen(ours, "wb"))
+            command = [sys.executable, "-I", "-S", _KEEPER, str(theirs), str(plan)]
+            environment, inherited = loader_variables(), [*inherited, theirs]
+        child = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            cwd=invocation.folder,
+            env=environment,
+            pass_fds=inherited,
+            start_new_session=True,
+            limit=_LONGEST_LINE,
+        )
+    return child, lifeline
+
+
+async def _end(child: asyncio.subprocess.Process, lifeline: IO[bytes] | None) -> None:
+    if lifeline:
+        lifeline.close()
+    elif child.returncode is None:
+        child.kill()
+    # The pipes close when the last process that holds them is gone.
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(child.communicate(b""), 5)
 
 
 def with_home(program: Program, home: str | Path) -> dict[str, str]:
@@ -94,19 +168,18 @@ def with_home(program: Program, home: str | Path) -> dict[str, str]:
 
 
 def user_name() -> str:
-    """The real one, which a database on a granted socket asks for."""
+    """Returns the real name, which a database on a granted socket asks for."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):
         return "user"
 
 
-def launched(library: str, plan: Mapping[str, object], scratch: Path, mirror: Path) -> Invocation:
-    """A library confines the process that calls it, so it gets one of its own."""
-    found = importlib.util.find_spec(library)
-    if found is None or found.origin is None:
-        raise SandboxError(f"the package {library} is not installed")
-    plan_file, launcher = scratch / "launch.json", Path(__file__).with_name("launcher.py")
-    plan_file.write_text(json.dumps(plan))
-    words = (sys.executable, "-I", "-S", launcher, library, Path(found.origin).parents[1], plan_file)
-    return Invocation(list(map(str, words)), scratch, loader_variables(), mirror=str(mirror))
+def loader_variables() -> dict[str, str]:
+    """Some builds of our own interpreter find their library only through this."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+def our_python() -> tuple[str, tuple[Path, ...]]:
+    """Returns the interpreter that runs our own scripts in a sandbox, and the folders that it needs there."""
+    return os.path.realpath(sys.executable), (Path(os.path.realpath(sys.base_prefix)), Path(sys.prefix))

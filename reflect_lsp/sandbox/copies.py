@@ -13,32 +13,15 @@ MOST_BYTES = 2**30
 MOST_FILES = 100_000
 
 
-def copy_source(program: Program, source: Path, copy: Path) -> list[Path]:
-    """Copies what may be seen. Gives what is to be read in place: installed packages and very large files."""
-    copied, in_place, size = [], [], 0
-    for path in _entries(program, source):
-        if _stays(program, path):
-            in_place.append(path)
-            continue
-        copied.append(path)
-        size += path.lstat().st_size
-        if size > MOST_BYTES or len(copied) > MOST_FILES:
-            raise SandboxError(
-                f"{source} has over {MOST_FILES:,} files or 1 GB, which is too much to copy for each run; "
-                "bubblewrap 0.11 needs no copy"
-            )
-    copy.mkdir(parents=True)
-    for path in copied:
-        new = copy / path.relative_to(source)
-        if path.is_dir() and not path.is_symlink():
-            new.mkdir()
-        else:
-            shutil.copy2(path, new, follow_symlinks=False)
-    return in_place
+def check_size(source: Path, files: int, size: int) -> None:
+    if size > MOST_BYTES or files > MOST_FILES:
+        raise SandboxError(
+            f"{source} has over {MOST_FILES:,} files or 1 GB, which is too much to copy for each run"
+        )
 
 
 def mirrored(program: Program, mirror: Path) -> Program:
-    """The program, run from copies that lie below `mirror` as its sources do below `/`."""
+    """Returns the program, to be run from copies that lie below `mirror` as its sources do below `/`."""
     sources = outermost(program.sources)
 
     def moved(text: str) -> str:
@@ -68,6 +51,26 @@ def mirrored(program: Program, mirror: Path) -> Program:
     )
 
 
+def copy_source(program: Program, source: Path, copy: Path) -> list[Path]:
+    """Copies what may be seen. Returns what is to be read in place: installed packages and very large files."""
+    copied, in_place, size = [], [], 0
+    for path in _entries(program, source):
+        if _stays(program, path):
+            in_place.append(path)
+            continue
+        copied.append(path)
+        size += path.lstat().st_size
+        check_size(source, len(copied), size)
+    copy.mkdir(parents=True)
+    for path in copied:
+        new = copy / path.relative_to(source)
+        if path.is_dir() and not path.is_symlink():
+            new.mkdir()
+        else:
+            shutil.copy2(path, new, follow_symlinks=False)
+    return in_place
+
+
 def _entries(program: Program, source: Path) -> Iterator[Path]:
     """Each folder comes before what it holds."""
     unseen, folders = set(program.unseen), [source]
@@ -82,7 +85,7 @@ def _entries(program: Program, source: Path) -> Iterator[Path]:
 
 
 def is_environment(folder: Path) -> bool:
-    """Or a cache that says so."""
+    """A cache that marks itself as one counts too."""
     return any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))
 
 

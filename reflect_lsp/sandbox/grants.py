@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from reflect_lsp.sandbox.program import SYSTEM_PATH, Program, SandboxError, holds_home
+from reflect_lsp.sandbox.program import SYSTEM_PATH, Program, SandboxError
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.places import config_file
+from reflect_lsp.settings.places import config_file, holds_home
 
 _NAME = re.compile(r"[A-Za-z_][\w.]*\*?")
 _PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
@@ -42,10 +42,8 @@ class Grants:
         for name in settings.run_variables:
             if not _NAME.fullmatch(name):
                 # The rest may be a value, which is not ours to show.
-                shown = re.sub(r"=.*", "=...", name, flags=re.DOTALL)
-                raise SandboxError(
-                    f"`run-variables` takes names, such as DATABASE_URL or APP_*, not {shown!r}"
-                )
+                shown = repr(re.sub(r"=.*", "=...", name, flags=re.DOTALL))
+                raise SandboxError(f"`run-variables` takes names, such as DATABASE_URL or APP_*, not {shown}")
         for port in settings.run_ports:
             if not 0 < port < 2**16:
                 raise SandboxError(f"`run-ports` takes ports from 1 to 65535, not {port}")
@@ -60,11 +58,8 @@ class Grants:
             if holds_home(Path(os.path.realpath(path))):
                 raise SandboxError(f"`run-paths` names {path}, which would show all of your home folder")
         env_file = _path(root, settings.run_env_file) if settings.run_env_file else None
-        named = {
-            name: value
-            for name, value in os.environ.items()
-            if any(fnmatchcase(name, pattern) for pattern in settings.run_variables)
-        }
+        wanted = (name for name in os.environ if any(fnmatchcase(name, p) for p in settings.run_variables))
+        named = {name: os.environ[name] for name in wanted}
         from_file = read_env_file(env_file, named) if env_file else {}
         return cls({**from_file, **named}, env_file, settings.run_ports, sockets, paths)
 
@@ -79,9 +74,8 @@ class Grants:
         return [each for each in os.get_exec_path() if any(map(Path(each).is_relative_to, self.paths))]
 
     def given_to(self, program: Program) -> Program:
-        path = program.environment.get("PATH", "").replace(
-            SYSTEM_PATH, os.pathsep.join([*self._programs, SYSTEM_PATH])
-        )
+        programs = os.pathsep.join([*self._programs, SYSTEM_PATH])
+        path = program.environment.get("PATH", "").replace(SYSTEM_PATH, programs)
         folders = [*self.paths, *(Path(os.path.realpath(folder)) for folder in self.paths)]
         credentials = (file for folder in set(folders) for file in _credentials(folder, self.hides))
         return replace(

@@ -51,22 +51,17 @@ class Program:
     @cached_property
     def hidden_in_installations(self) -> list[Path]:
         def lies_in(path: Path, folders: Iterable[Path]) -> bool:
-            return any(path != folder and path.is_relative_to(folder) for folder in folders)
+            return any(folder in path.parents for folder in folders)
 
-        found = (
-            path
-            for path in self.hidden
-            if lies_in(path, self.installations) and not lies_in(path, self.sources)
-        )
+        found = (p for p in self.hidden if lies_in(p, self.installations) and not lies_in(p, self.sources))
         return outermost(path for path in found if os.path.exists(path) and not path.is_symlink())
 
     @property
     def readable(self) -> list[Path]:
         """The installations, for a back end that can only allow: one that holds something hidden, entry by entry."""
         hidden = self.hidden_in_installations
-        split = {
-            up for path in hidden for up in path.parents if any(map(up.is_relative_to, self.installations))
-        }
+        above = (folder for path in hidden for folder in path.parents)
+        split = {folder for folder in above if any(map(folder.is_relative_to, self.installations))}
         entries = (entry for folder in split for entry in folder.iterdir() if not entry.is_symlink())
         return [path for path in (*self.installations, *entries) if path not in split and path not in hidden]
 
@@ -74,11 +69,6 @@ class Program:
 def secrets_among(sources: Iterable[Path], shown: Iterable[Path]) -> list[Path]:
     allowed = set(map(Path.resolve, shown))
     return [secret for source in outermost(sources) for secret in _secrets(source) if secret not in allowed]
-
-
-def holds_home(folder: Path) -> bool:
-    """Showing such a folder would show the user's keys."""
-    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:

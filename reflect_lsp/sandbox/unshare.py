@@ -64,10 +64,9 @@ def _link(target: str, path: str) -> None:
 def _proc(target: str) -> None:
     _mount("proc", target, "proc")
     # Root would be let at these even with no capability.
-    for path in filter(
-        os.path.exists, (f"{target}/{name}" for name in ("sys", "sysrq-trigger", "irq", "bus"))
-    ):
-        _bind(path, path, _ATTR_RDONLY)
+    for path in (f"{target}/{name}" for name in ("sys", "sysrq-trigger", "irq", "bus")):
+        if os.path.exists(path):
+            _bind(path, path, _ATTR_RDONLY)
 
 
 def _dev(target: str) -> None:
@@ -89,16 +88,12 @@ def _overlay(layers: list[str], target: str, spare: str) -> None:
     for name in ("upper", "work"):
         os.mkdir(f"{spare}/{name}")
     lower = ":".join(map(quoted, reversed(layers)))
-    _mount(
-        "overlay",
-        target,
-        "overlay",
-        f"lowerdir={lower},upperdir={spare}/upper,workdir={spare}/work,userxattr",
-    )
+    options = f"lowerdir={lower},upperdir={spare}/upper,workdir={spare}/work,userxattr"
+    _mount("overlay", target, "overlay", options)
 
 
 def _build(words: Iterator[str], root: str) -> tuple[str, dict[str, str]]:
-    """Gives the folder to start in, and the environment."""
+    """Makes the mounts. Returns the folder to start in, and the environment."""
     folder, environment, layers, size = "/", {}, list[str](), ""
     _mount("tmpfs", root, "tmpfs", "mode=755")
     for number, word in enumerate(words):

@@ -4,22 +4,26 @@ import re
 
 from reflect_lsp.execution.results import SuiteResult, TestReport
 from reflect_lsp.languages.running.stage import Installation
-from reflect_lsp.languages.typescript.runner.adapter import NodeTests
+from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
 
 _CHECK = re.compile(r'test\("(.+)"\); // (\S+) has (.+)')
 
 
-class ScriptedTool(NodeTests):
+class ScriptedTool:
     """`test("name"); // FILE has TEXT` passes when the copy's file holds that text, and enters all its blocks."""
 
     def __init__(self):
         self.trials = []
         self.overrule = lambda outcome, trial: outcome
 
-    async def installation(self, layout):
-        return Installation(layout.sources.root / "node", "24", ())
+    def stand_in_for_node(self, monkeypatch):
+        async def installation(testbed):
+            return Installation(testbed.root / "node", "24", ())
 
-    async def run(self, layout, stage, trial):
+        monkeypatch.setattr(NodeTestbed, "installation", installation)
+        monkeypatch.setattr(NodeTestbed, "start", self._start)
+
+    async def _start(self, stage, trial):
         self.trials.append(trial)
         if trial.module:
             return {trial.suites[0]: self._witness((stage.folder / trial.module).read_text(), trial)}

@@ -6,22 +6,25 @@ import os
 import pytest
 
 from reflect_lsp.app.languages import Grammars
-from reflect_lsp.languages.go.runner.packages import Packages
-from reflect_lsp.languages.running.copying import Copy
-from reflect_lsp.languages.running.folders import builds_of, empty_folder
-from reflect_lsp.languages.running.sources import ToolSources
-from reflect_lsp.languages.typescript.runner.manifests import Manifest, Script
-from reflect_lsp.languages.typescript.runner.modules import Modules
+from reflect_lsp.execution.testbed import RunSetup
+from reflect_lsp.languages.go.runner.adapter import GoTestbed
+from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
+from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
+from reflect_lsp.languages.typescript.runner.manifests import Manifest, NodeCommand
+from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.settings import Settings
 
 
 async def layout_of(kind, project, files):
     for name, content in files.items():
         project.write(name, json.dumps(content) if isinstance(content, dict) else content)
     revision = Revision(WorkTree(project.root), Grammars())
-    return kind(await ToolSources.open(revision, project.root, lambda name: True))
+    return await kind.adapter(RunSetup(project.root, Settings(), None), True).open(
+        Change(revision), [], False
+    )
 
 
 async def test_imports_lead_from_tests_to_files(project):
@@ -29,7 +32,7 @@ async def test_imports_lead_from_tests_to_files(project):
         return f"{code}\nit('works', () => {{}});"
 
     layout = await layout_of(
-        Modules,
+        NodeTestbed,
         project,
         {
             "package.json": {"devDependencies": {"vitest": "*", "react": "*"}},
@@ -55,7 +58,7 @@ async def test_imports_lead_from_tests_to_files(project):
     )
     of_app = ["app/src/alias.spec.tsx", "app/src/relative.test.ts"]
     assert layout.suites == [*of_app, "cli/test/main.js"]
-    assert [layout.test_files[suite].script.tool for suite in layout.suites] == ["jest", "jest", "node"]
+    assert [layout.commands[suite].tool for suite in layout.suites] == ["jest", "jest", "node"]
     assert layout.reaching(["lib/src/money.ts"]) == layout.reaching(["app/src/clock.js"]) == of_app
     assert layout.reaching(["app/src/cart/index.ts"]) == ["app/src/relative.test.ts"]
     assert layout.reaching(["cli/main.js"]) == ["cli/test/main.js"]
@@ -65,30 +68,33 @@ async def test_imports_lead_from_tests_to_files(project):
 @pytest.mark.parametrize(
     ("scripts", "script"),
     [
-        ({"test": "eslint . && vitest run --coverage -c unit.ts"}, Script("vitest", ("-c", "unit.ts"))),
-        ({"test": "npm run jest", "jest": "TZ=UTC jest --watch"}, Script("jest", variables=(("TZ", "UTC"),))),
+        ({"test": "eslint . && vitest run --coverage -c unit.ts"}, NodeCommand("vitest", ("-c", "unit.ts"))),
+        (
+            {"test": "npm run jest", "jest": "TZ=UTC jest --watch"},
+            NodeCommand("jest", variables=(("TZ", "UTC"),)),
+        ),
         (
             {"test": "node --experimental-vm-modules node_modules/jest/bin/jest.js"},
-            Script("jest", node_options=("--experimental-vm-modules",)),
+            NodeCommand("jest", node_options=("--experimental-vm-modules",)),
         ),
-        ({"test": "c8 tsx --test 'test/*.ts'"}, Script("node", node_options=("--import", "tsx"))),
-        ({"test:e2e": "jest -c e2e.js", "test:unit": "jest"}, Script("jest")),
+        ({"test": "c8 tsx --test 'test/*.ts'"}, NodeCommand("node", node_options=("--import", "tsx"))),
+        ({"test:e2e": "jest -c e2e.js", "test:unit": "jest"}, NodeCommand("jest")),
     ],
 )
 def test_a_project_s_script_says_how_its_tests_start(scripts, script):
-    assert Manifest.read(b"\xef\xbb\xbf" + json.dumps({"scripts": scripts}).encode()).scripts[0] == script
+    assert Manifest.read(b"\xef\xbb\xbf" + json.dumps({"scripts": scripts}).encode()).commands[0] == script
 
 
 @pytest.mark.parametrize(
     "raw", [b"", b"[1]", b'{"scripts": {"test": "jest \'"}}', b'{"scripts": 1}', b"\xff"]
 )
 def test_a_broken_manifest_says_nothing(raw):
-    assert Manifest.read(raw).scripts == []
+    assert Manifest.read(raw).commands == []
 
 
 async def test_go_packages_are_reached_through_their_dependents_across_modules(project):
     layout = await layout_of(
-        Packages,
+        GoTestbed,
         project,
         {
             "lib/go.mod": "module example.com/lib\n",

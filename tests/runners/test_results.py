@@ -50,8 +50,8 @@ def told(outcomes):
 def of_go(text, code):
     output = GoOutput("pkg/", "pkg", name_of)
     for line in text.replace("§", "\x16").splitlines():
-        output.hear(line)
-    return told(output.outcomes(code, 60))
+        output.on_line(line)
+    return told(output.reports(code, 60))
 
 
 def test_go_s_subtests_and_panics():
@@ -109,8 +109,8 @@ def test_a_build_fails_by_the_code_or_by_the_machine(line, status, words):
 def of_node(lines, code, suites=("a.test.ts", "b.test.ts", "c.test.ts")):
     events = Events(suites, name_of)
     for line in lines:
-        events.hear(line if isinstance(line, str) else f"::reflect-event {json.dumps(line)}")
-    return {suite: told(outcomes) for suite, outcomes in events.outcomes(code, 60).items()}
+        events.on_line(line if isinstance(line, str) else f"::reflect-event {json.dumps(line)}")
+    return {suite: told(outcomes) for suite, outcomes in events.reports(code, 60).items()}
 
 
 def test_events_give_frames_and_the_worst_of_one_name():

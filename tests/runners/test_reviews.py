@@ -32,7 +32,7 @@ PLANTED = ("price.ts", "discount", "failing-test", "reproduced", "change")
 @pytest.fixture
 def tool(project, model, only_git, monkeypatch):
     scripted = ScriptedTool()
-    monkeypatch.setattr("reflect_lsp.languages.typescript.runner.adapter.NodeTests", lambda: scripted)
+    scripted.stand_in_for_node(monkeypatch)
     user_settings(f"run-folders = ['{project.root}']\nsandbox = false\nsecond-opinion = false")
     project.write("package.json", json.dumps({"devDependencies": {"vitest": "*"}}))
     project.write("price.ts", PRICE)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.running.copying import Copy
+from reflect_lsp.languages.running.folders import Copy
 from reflect_lsp.languages.running.stage import Installation, Stage
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.sandbox import Grants
-from reflect_lsp.sandbox.bubblewrap import Bubblewrap
-from reflect_lsp.sandbox.landlock import Landlock, landlock_version
+from reflect_lsp.sandbox.choice import first_breach
+from reflect_lsp.sandbox.fallbacks import Landlock, landlock_version
+from reflect_lsp.sandbox.namespaces import Namespaces
 from reflect_lsp.settings import Settings
 from tests.support.programs import require, unavailable
 
@@ -21,9 +22,9 @@ async def stage(request, project, tmp_path):
         pytest.skip("these are Linux's")
     is_landlock = request.param == "Landlock"
     sandbox = (
-        Landlock(landlock_version()) if is_landlock else Bubblewrap(require("bwrap"), has_overlays=False)
+        Landlock(landlock_version()) if is_landlock else Namespaces(require("bwrap"), has_overlays=False)
     )
-    if problem := await sandbox.probe():
+    if problem := await first_breach(sandbox):
         unavailable(problem)
     for name in ("code.js", "node_modules/x/index.js", "node_modules/.vite/withheld.js"):
         project.write(name, "text")

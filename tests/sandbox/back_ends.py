@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from reflect_lsp.sandbox.landlock import Landlock, landlock_version
+from reflect_lsp.sandbox.fallbacks import Landlock, landlock_version
 from tests.support.programs import require
 
 

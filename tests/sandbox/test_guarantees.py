@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox, copies
-from reflect_lsp.sandbox.bubblewrap import Bubblewrap, Namespaces
-from reflect_lsp.sandbox.landlock import Landlock, landlock_version
-from reflect_lsp.sandbox.probes import first_breach, our_python
-from reflect_lsp.sandbox.unconfined import Unconfined
+from reflect_lsp.sandbox.backend import our_python
+from reflect_lsp.sandbox.choice import first_breach
+from reflect_lsp.sandbox.fallbacks import Landlock, Unconfined, landlock_version
+from reflect_lsp.sandbox.namespaces import Namespaces
 from tests.sandbox.back_ends import require_namespaces
 from tests.support.programs import require
 
@@ -40,8 +40,8 @@ def sandbox(request):
         return Landlock(landlock_version())
     if request.param == "namespaces":
         require_namespaces()
-        return Namespaces(sys.executable, has_overlays=True)
-    return Bubblewrap(require("bwrap"), has_overlays=request.param == "overlay")
+        return Namespaces(None, has_overlays=True)
+    return Namespaces(require("bwrap"), has_overlays=request.param == "overlay")
 
 
 @pytest.fixture
@@ -72,11 +72,11 @@ def contents(folder):
 
 
 async def test_it_passes_its_probe(sandbox):
-    assert await sandbox.probe() is None
+    assert await first_breach(sandbox) is None
 
 
 async def test_the_probe_fails_what_confines_nothing():
-    assert await first_breach(Unconfined().spawn) == "a trial program read a hidden file"
+    assert await first_breach(Unconfined()) == "a trial program read a hidden file"
 
 
 async def test_nothing_outside_or_hidden_is_read(sandbox, root, monkeypatch):
@@ -174,18 +174,20 @@ async def test_what_it_promises_is_what_it_does(sandbox, root):
 
 
 @pytest.mark.parametrize("ending", ["", "time.sleep(60)"])
-async def test_nothing_is_left_running(sandbox, root, ending):
+async def test_nothing_is_left_running(sandbox, root, ending, tmp_path, monkeypatch):
     detach = "import os, time\nif not os.fork():\n os.setsid()\n if os.fork(): os._exit(0)\n"
     script = f"{detach} print(flush=True)\n while True: pass\ninput(); {ending}"
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = set(psutil.Process().children(recursive=True))
     async with await sandbox.spawn(program(root, script)) as process:
         await process.stdout.readline()
         started = set(psutil.Process().children(recursive=True)) - before
+        assert list(tmp_path.iterdir())
         process.stdin.write(b"\n")
         if not ending:
             assert await process.wait() == 0
     assert len(started) >= 3 and not any(each.is_running() for each in started)
-    assert not process.scratch.exists()
+    assert not list(tmp_path.iterdir())
 
 
 async def test_a_home_folder_is_never_shown(sandbox, root, monkeypatch):

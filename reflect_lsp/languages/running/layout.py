@@ -1,44 +1,151 @@
-"""Which tests a revision has, and which files each may run."""
+"""The files of one revision, which of them hold tests, and which files each test may run."""
 
 import os
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Self
 
-from reflect_lsp.languages.running.sources import ToolSources
+from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.testbed import Overlay, Testbed
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.store.cache import digest
+from reflect_lsp.text.limits import MAX_BYTES
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
 
 ALL_UNDER = "*"
 """Before a folder's name: any source file there, for code that does not say which it loads."""
-
+TEST_FOLDER = re.compile(r"(^|/)_*(tests?|specs?)_*/")
 _FIXTURES = re.compile(r"(^|/)(testdata|_*fixtures?_*|__mocks__)/")
 
 
-class Layout(ABC):
-    """A graph of files and of nodes that stand for several, such as a package."""
+@dataclass(frozen=True)
+class ToolSources:
+    """Files go by their names from the folder in which tests run."""
 
-    suffixes: tuple[str, ...]
+    revision: Revision
+    root: Path
+    listed: frozenset[str]
+    """The files that git does not ignore."""
+    laid: Overlay = field(default_factory=dict)
+    _read: dict[str, bytes] = field(default_factory=dict)
+    _children: dict[str, frozenset[str]] = field(default_factory=dict)
+
+    @classmethod
+    async def open(cls, revision: Revision, root: Path, suffixes: tuple[str, ...]) -> Self:
+        """Fetches the files with some suffixes in one go. Raises RunError."""
+        try:
+            paths = await revision.tree.files(root, lambda path: True)
+            await revision.tree.prefetch(path for path in paths if path.name.endswith(suffixes))
+        except ToolError as error:
+            raise RunError(str(error)) from None
+        inside = (path for path in (*paths, *revision.buffers) if path.is_relative_to(root))
+        return cls(revision, root, frozenset(path.relative_to(root).as_posix() for path in inside))
+
+    def with_files(self, files: Overlay) -> Self:
+        listed = self.listed.union(files).difference(name for name, data in files.items() if data is None)
+        texts = self._read | {name: data or b"" for name, data in files.items()}
+        return replace(self, listed=listed, laid={**self.laid, **files}, _read=texts, _children={})
+
+    @property
+    def unsaved(self) -> list[str]:
+        inside = (path for path in self.revision.buffers if path.is_relative_to(self.root))
+        return sorted(path.relative_to(self.root).as_posix() for path in inside)
+
+    def nearest(self, name: str, *files: str) -> str | None:
+        """Returns the first folder above a file or a suite that holds one of some files."""
+        folders = folders_above(name.removeprefix("./"))
+        return next((folder for folder in folders if not self.children(folder).isdisjoint(files)), None)
+
+    def children(self, folder: str) -> frozenset[str]:
+        """Returns the names in a folder, with those that git ignores."""
+        if folder not in self._children:
+            path, tree = self.root / folder, self.revision.tree
+            try:
+                saved = tree.children(path) if tree.is_folder(path) else []
+            except (OSError, ValueError):
+                saved = []
+            unsaved = (buffer for buffer in self.revision.buffers if buffer.parent == path)
+            laid = {self.root / name: data for name, data in self.laid.items()}
+            new = (each for each in laid if each.parent == path)
+            there = (child for child in (*saved, *unsaved, *new) if laid.get(child, b"") is not None)
+            self._children[folder] = frozenset(child.name for child in there)
+        return self._children[folder]
+
+    def is_file(self, name: str) -> bool:
+        if name in self.listed:
+            return True
+        folder, _, last = name.rpartition("/")
+        is_there = not name.startswith(("../", "/")) and last in self.children(folder)
+        return is_there and not self.revision.tree.is_folder(self.root / name)
+
+    def read(self, name: str) -> bytes:
+        """Reads a file once, so that the text that is run is the text that its result is kept under."""
+        if name not in self._read:
+            path = self.root / name
+            data = None if self.revision.leaves(path) else self.revision.read(path)
+            self._read[name] = self._unblanked(path, data or b"")
+        return self._read[name]
+
+    def digest(self, name: str) -> str:
+        data = self.read(name)
+        return digest(data) if len(data) < MAX_BYTES else self.revision.tree.stamp(self.root / name)
+
+    def texts(self) -> dict[str, bytes]:
+        """Returns the buffers, and what was read: a file may have been saved since."""
+        given = {*self.unsaved, *self.laid}
+        texts = {name: self.read(name) for name in {*self._read, *given} if self.is_file(name)}
+        return {name: data for name, data in texts.items() if 0 < len(data) < MAX_BYTES or name in given}
+
+    def _unblanked(self, path: Path, data: bytes) -> bytes:
+        """A review blanks the suppression comments that a change adds, and a compiler may need them."""
+        buffer = self.revision.buffers.get(path)
+        saved = self.revision.tree.read(path, MAX_BYTES) if buffer else None
+        if not buffer or not saved or len(saved) != len(data):
+            return data
+        lines = zip(saved.split(b"\n"), data.split(b"\n"), strict=False)
+        is_blanked = all(
+            buffer.grammar.suppression.search(old.decode(errors="replace"))
+            and all(now in (was, *b" /") for was, now in zip(old, new, strict=False))
+            for old, new in lines
+            if old != new
+        )
+        return saved if is_blanked else data
+
+
+class Layout(Testbed):
+    """The part of a testbed that runs nothing: a graph of files, and of nodes for several, such as a package."""
+
+    suffixes: tuple[str, ...] = ()
+    manifests: tuple[str, ...] = ()
+    """The files that mark the top of a package or of a workspace."""
     reads_source: re.Pattern[bytes]
     """Matches a test that may read source files as data."""
+    variables: re.Pattern[bytes]
+    """Captures the name of an environment variable that code asks for."""
+    blocks = ""
+    """A query that captures as `block` each body of a function, and each block of statements."""
 
-    def __init__(self, sources: ToolSources) -> None:
-        self.sources = sources
-        self._edges: dict[str, list[str]] = {}
-        self._closures: dict[str, list[str]] = {}
+    def __init__(self, sources: ToolSources, runs_tests: bool) -> None:
+        """Where `test-command` runs the tests, another tool is left with a model's scripts."""
+        self.sources, self.root, self.revision = sources, sources.root, sources.revision
+        self.runs_tests = runs_tests
+        self.files_of = cache(self._files_of)
+        self._uses = cache(self._edges)
 
     @property
     @abstractmethod
     def suites(self) -> Sequence[str]: ...
 
     @abstractmethod
-    def is_test(self, name: str) -> bool:
-        """True for a test, and for what supports tests."""
-
-    @abstractmethod
     def needs(self, node: str) -> Iterable[str]:
-        """The nodes that one uses directly."""
+        """Returns the nodes that one uses directly."""
 
     @abstractmethod
     def installed(self, suite: str) -> str:
@@ -46,7 +153,12 @@ class Layout(ABC):
 
     @abstractmethod
     def equipment(self, name: str) -> Iterable[str]:
-        """Files and folders without which a source file cannot be run, even where git ignores them."""
+        """Returns the files and folders without which a source file cannot be run, even where git ignores them."""
+
+    @staticmethod
+    def with_probes(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+        """Makes each block print `RAN` and its number when it first runs. Every line stays where it was."""
+        return snapshot.data
 
     def is_source(self, name: str) -> bool:
         return name.endswith(self.suffixes)
@@ -55,68 +167,70 @@ class Layout(ABC):
     def source_files(self) -> list[str]:
         return sorted(filter(self.is_source, self.sources.listed))
 
-    @cached_property
-    def test_sources(self) -> list[str]:
-        """The files that hold tests."""
-        return list(self.suites)
+    @property
+    def test_files(self) -> Sequence[str]:
+        return self.suites
+
+    def has_suite(self, suite: str) -> bool:
+        return self.runs_tests and suite in self.suites
 
     def support_of(self, test_file: str) -> list[str]:
         return [name for name in self.files_of(test_file) if name != test_file and self.is_test(name)]
 
-    def files_of(self, node: str) -> list[str]:
-        """All that a suite or a file may run, the nearest first."""
-        if node not in self._closures:
-            self._closures[node] = list(filter(self.sources.is_file, _walk([node], self._uses)))
-        return self._closures[node]
-
     def imported_by(self, names: Iterable[str]) -> list[str]:
-        """The source files that some name in their imports, however indirectly."""
+        """Returns the source files that some name in their imports, however indirectly."""
         nodes = _walk(names, lambda node: () if node.startswith(ALL_UNDER) else self._uses(node))
         return list(filter(self.is_source, nodes))
 
+    def dependents(self, names: Iterable[str]) -> set[str]:
+        return set(_walk(names, lambda node: self._users.get(node, ())))
+
     def reaching(self, names: Iterable[str]) -> list[str]:
-        found = set(_walk(names, lambda node: self._users.get(node, ())))
+        found = self.dependents(names) if self.runs_tests else ()
         return [suite for suite in self.suites if suite in found]
 
-    def users(self, name: str) -> list[str]:
-        """The files nearest to one on the way from a test."""
+    def around(self, name: str) -> list[str]:
+        """Returns the suites of the packages that hold a file."""
+        packages = ((suite, self.sources.nearest(suite, *self.manifests) or "") for suite in self.suites)
+        return [suite for suite, package in packages if self.runs_tests and package in folders_above(name)]
+
+    def users(self, name: str) -> Iterable[str]:
+        if not self.is_source(name):
+            last = re.escape(os.fsencode(os.path.basename(name)))
+            mention = re.compile(rb"[\"'`/]%b[\"'`]|go:embed.*%b" % (last, last))
+            return [each for each in self.source_files if mention.search(self.sources.read(each))]
 
         def onward(node: str) -> Iterable[str]:
             return self._users.get(node, ()) if node == name or not self.sources.is_file(node) else ()
 
-        return [node for node in _walk([name], onward)[1:] if self.sources.is_file(node)]
+        return list(filter(self.sources.is_file, _walk([name], onward)[1:]))
 
     def stamp(self, suite: str, module: str = "") -> str:
         """Changes with all of the revision that a suite's result may rest on."""
-        sources, names = self.sources, self.files_of(suite)
+        sources, names, start = self.sources, self.files_of(suite), module or suite
         if module or any(self.is_test(n) and self.reads_source.search(sources.read(n)) for n in names):
-            names = [*names, *self.files_of(module or suite), *self.source_files]
+            names = [*names, *self.files_of(start), *self.source_files]
         texts = (f"{name} {sources.digest(name)}" for name in sorted(set(names)))
         # What git ignores is not followed, but a build that appears is noticed.
-        beside = (
-            os.path.join(f, n) for f in folders_above(module or suite) for n in sorted(sources.children(f))
-        )
+        beside = (os.path.join(f, n) for f in folders_above(start) for n in sorted(sources.children(f)))
         unlisted = (name for name in beside if name not in sources.listed)
-        return digest(self.installed(module or suite), self._data, *unlisted, *texts)
+        return digest(self.installed(start), self._data_stamp, *unlisted, *texts)
 
     @cached_property
-    def _data(self) -> str:
+    def _data_stamp(self) -> str:
         """Runs are not traced, so any file that is no code may be one that a test reads."""
-        sources = self.sources
-        names = (name for name in sources.listed if not self.is_source(name) or _FIXTURES.search(name))
-        return digest(
-            *(f"{name} {sources.revision.tree.stamp(sources.root / name)}" for name in sorted(names))
-        )
+        names = (name for name in self.sources.listed if not self.is_source(name) or _FIXTURES.search(name))
+        return digest(*(f"{name} {self.revision.tree.stamp(self.root / name)}" for name in sorted(names)))
 
-    def _uses(self, node: str) -> list[str]:
-        if node not in self._edges:
-            if node.startswith(ALL_UNDER):
-                folder = f"{node[1:]}/".lstrip("/")
-                used = [n for n in self.source_files if n.startswith(folder) and not self.is_test(n)]
-            else:
-                used = list(self.needs(node))
-            self._edges[node] = used
-        return self._edges[node]
+    def _files_of(self, node: str) -> list[str]:
+        """Returns all that a suite or a file may run, the nearest first."""
+        return list(filter(self.sources.is_file, _walk([node], self._uses)))
+
+    def _edges(self, node: str) -> list[str]:
+        if not node.startswith(ALL_UNDER):
+            return list(self.needs(node))
+        folder = f"{node[1:]}/".lstrip("/")
+        return [name for name in self.source_files if name.startswith(folder) and not self.is_test(name)]
 
     @cached_property
     def _users(self) -> dict[str, list[str]]:
@@ -128,7 +242,7 @@ class Layout(ABC):
 
 
 def folders_above(name: str) -> list[str]:
-    """The nearest first. The root is the empty name."""
+    """The nearest comes first. The root is the empty name."""
     parts = name.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts) - 1, -1, -1)]
 

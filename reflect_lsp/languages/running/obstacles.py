@@ -1,13 +1,14 @@
 """Failures that come from our surroundings, and not from the code."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import TestReport
 from reflect_lsp.languages.running.layout import Layout
-from reflect_lsp.sandbox import Grants, Guarantee, Sandbox
+from reflect_lsp.languages.running.stage import Stage
+from reflect_lsp.sandbox import Guarantee
 
 _LIFT = "one with namespaces allows that, and so does `--no-sandbox`"
 _TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
@@ -62,55 +63,31 @@ _MAYBE = [
     (r"Connection refused|[Cc]ould not connect", "it may need a server; grant one with `--run-ports`"),
     (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),
     (r"(?:ENOENT[^\n]*'|open )(/[^\s':]+)", "it may need {0}, which the sandbox does not show"),
-    (
-        r"out of memory|[Cc]annot allocate memory|allocation failed",
-        "it may need more memory than `run-memory` allows",
-    ),
+    (r"out of memory|[Cc]annot allocate memory|allocation failed", "it may need more than `run-memory`"),
 ]
 
 
-class ToolObstacles:
-    def __init__(
-        self, layout: Layout, sandbox: Sandbox, grants: Grants, variables: re.Pattern[bytes]
-    ) -> None:
-        self._layout, self._sandbox, self._grants, self._variables = layout, sandbox, grants, variables
+def with_obstacles(layout: Layout, stage: Stage, failures: list[TestReport]) -> Iterator[TestReport]:
+    """Blocks each of a suite's failures that points to our surroundings, and puts one in doubt that only may."""
+    texts = {name: layout.sources.read(name) for name in layout.files_of(failures[0].suite)}
+    env_files = env_files_by_name(layout.root)
+    asked = dict.fromkeys(name.decode() for text in texts.values() for name in layout.variables.findall(text))
+    lacking = [name for name in asked if is_withheld(name, stage.grants, env_files)]
+    cures = {name: f"the environment variable {name}; {how_to_grant(name, env_files)}" for name in lacking}
+    signs = [(sign, reason) for needed, sign, reason in _SIGNS if needed not in stage.sandbox.guarantees]
 
-    def excused(self, outcome: TestReport) -> TestReport:
-        """Blocked where the failure points to our surroundings; in doubt where it only may."""
-        if outcome.status not in ("failed", "unloadable"):
-            return outcome
-        text = f"{outcome.error} {outcome.message}"
-        for lacking, pattern, reason in _SIGNS:
-            found = re.search(pattern, text) if lacking not in self._sandbox.guarantees else None
-            if found and not self._is_made_up(outcome, found[0]):
-                message = reason.format(*filter(None, found.groups()))
-                return replace(outcome, status="blocked", message=message, account="")
-        names = self._lacking(outcome.suite)
-        if name := next((name for name in names if name in text), None):
-            return replace(outcome, status="blocked", message=self._need("needs", name), account="")
-        doubts = [
-            reason.format(*found.groups())
-            for pattern, reason in _MAYBE
-            if (found := re.search(pattern, text))
-        ]
-        doubts += (self._need("may need", name) for name in names)
-        return replace(outcome, doubt=doubts[0]) if doubts else outcome
-
-    def _is_made_up(self, outcome: TestReport, sign: str) -> bool:
+    def is_made_up(sign: str) -> bool:
         """A test of how errors are handled holds their words itself."""
-        layout = self._layout
-        tests = filter(layout.is_test, layout.files_of(outcome.suite))
-        return any(sign.encode() in layout.sources.read(name) for name in tests)
+        return any(sign.encode() in text for name, text in texts.items() if layout.is_test(name))
 
-    def _lacking(self, suite: str) -> list[str]:
-        """The variables that a suite's code asks for, that the user's own run has, and that ours has not."""
-        texts = map(self._layout.sources.read, self._layout.files_of(suite))
-        asked = dict.fromkeys(name.decode() for text in texts for name in self._variables.findall(text))
-        return [name for name in asked if is_withheld(name, self._grants, self._env_files)]
-
-    def _need(self, verb: str, name: str) -> str:
-        return f"it {verb} the environment variable {name}; {how_to_grant(name, self._env_files)}"
-
-    @cached_property
-    def _env_files(self) -> dict[str, str]:
-        return env_files_by_name(self._layout.sources.root)
+    for failure in failures:
+        said = f"{failure.error} {failure.message}"
+        matches = ((re.search(sign, said), reason) for sign, reason in signs)
+        reasons = [why.format(*filter(None, m.groups())) for m, why in matches if m and not is_made_up(m[0])]
+        reasons += (f"it needs {cure}" for name, cure in cures.items() if name in said)
+        doubts = [why.format(*found.groups()) for sign, why in _MAYBE if (found := re.search(sign, said))]
+        doubts += (f"it may need {cure}" for cure in cures.values())
+        if reasons:
+            yield replace(failure, status="blocked", message=reasons[0], account="")
+        else:
+            yield replace(failure, doubt=doubts[0]) if doubts else failure

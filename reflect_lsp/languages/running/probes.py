@@ -2,12 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from reflect_lsp.execution.results import Executed, SuiteResult
 from reflect_lsp.execution.testbed import Suspect
-from reflect_lsp.languages.running.sources import ToolSources
-from reflect_lsp.languages.running.tool import TestTool
+from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
@@ -26,18 +24,18 @@ class Block:
 
 
 class Probes:
-    def __init__(self, tool: TestTool[Any], sources: ToolSources, names: Iterable[str]) -> None:
+    def __init__(self, layout: Layout, names: Iterable[str]) -> None:
         self.laid: dict[str, bytes] = {}
         self._blocks: list[Block] = []
-        for name in names if tool.blocks else ():
-            snapshot = sources.snapshot(name) if name.endswith(tool.layout.suffixes) else None
+        for name in names if layout.blocks else ():
+            snapshot = layout.snapshot(name) if layout.is_source(name) else None
             if snapshot is None or snapshot.syntax.has_error():
                 continue
-            spans = sorted({found["block"] for found in snapshot.syntax.matches(tool.blocks)})
+            spans = sorted({found["block"] for found in snapshot.syntax.matches(layout.blocks)})
             blocks = [Block(name, snapshot, snapshot.unit_at(span.start), span) for span in spans]
             blocks = [block for block in blocks if block.unit.kind == "function"]
             if numbered := {number: block.span for number, block in enumerate(blocks, len(self._blocks))}:
-                self.laid[name] = tool.probed(snapshot, numbered)
+                self.laid[name] = layout.with_probes(snapshot, numbered)
                 self._blocks += blocks
 
     def entered(self, *results: SuiteResult) -> list[Block]:
@@ -46,6 +44,8 @@ class Probes:
 
     def traced(self, result: SuiteResult) -> SuiteResult:
         """Each report gets all that the suite executed. A line counts when its innermost block was entered."""
+        if not self.laid:
+            return result
         entered, lines = set(self.entered(result)), set[tuple[str, int]]()
         for block in self._blocks:
             if block in entered:

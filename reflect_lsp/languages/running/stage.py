@@ -3,15 +3,16 @@
 import asyncio
 import os
 import re
+import shutil
 import sys
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
-from reflect_lsp.execution.results import RunError
-from reflect_lsp.languages.running.copying import Copy
+from reflect_lsp.execution.results import RunError, SuiteResult, TestReport
+from reflect_lsp.languages.running.folders import Copy
+from reflect_lsp.processes import ToolError, run
 from reflect_lsp.sandbox import Grants, Process, Program, Sandbox, SandboxError
 from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL
 from reflect_lsp.settings import Settings
@@ -22,19 +23,15 @@ SCRIPT_STARTS = "::reflect-script"
 """What is printed when a model's code is loaded. From then on it has `run-timeout`."""
 COPY = "{copy}"
 """In an installation's variable, stands for the copy of the project."""
-PATIENCE = 6
-"""How many times `run-timeout` a tool may go without finishing a test."""
-
 WHOLE = 60
-"""How many times `run-timeout` it may take in all."""
+"""How many times `run-timeout` a tool may take in all."""
 _MOST_AT_ONCE = 8
 _STARTING_SECONDS = 30
 _LONGEST_LINE = 2**16
 _PROBE = re.compile(re.escape(RAN) + r"(\d{1,9})$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
-T = TypeVar("T")
-Listener = Callable[[str], bool]
+Listener = Callable[[str], bool | None]
 """Is given each line of output, and says whether that shows progress."""
 
 
@@ -53,7 +50,7 @@ class Installation:
 @dataclass(frozen=True)
 class Ending:
     code: int | None
-    """None when we stopped it."""
+    """It is None when we stopped the tool."""
     seconds: float
     entered: tuple[int, ...]
     waited: float
@@ -83,30 +80,27 @@ class Stage:
         return f"it was still running after {WHOLE * self.settings.run_timeout:g} s (`run-timeout`)"
 
     def name_of(self, path: str) -> str:
-        """Empty for a file that is not the project's own."""
+        """Returns an empty name for a file that is not the project's own."""
         name = os.path.normpath(path).removeprefix(f"{self.folder}/")
         return "" if os.path.isabs(name) or "node_modules" in name.split("/") else name
 
     async def build(
-        self, command: Sequence[str], folder: str, variables: Mapping[str, str], listener: Listener
+        self, command: list[str], folder: str, variables: dict[str, str], listener: Listener
     ) -> Ending:
-        """For a compiler, before any of the project's code has run here. Nothing else can write to the cache."""
-        program = self._program(command, folder, variables)
+        """Runs a compiler, before any of the project's code has run here. Nothing else can write to the cache."""
+        program = self._program(command, folder, variables, megabytes=0)
         patience = WHOLE * max(self.settings.run_timeout, Settings.run_timeout)
-        return await self._follow(
-            replace(program, writable=(*program.writable, self.cache)), listener, patience, patience
-        )
+        program = replace(program, writable=(*program.writable, self.cache))
+        return await self._follow(program, listener, patience, patience)
 
     async def run(
-        self, command: Sequence[str], folder: str, variables: Mapping[str, str], listener: Listener
+        self, command: list[str], folder: str, variables: dict[str, str], listener: Listener
     ) -> Ending:
         megabytes = 0 if self.installation.limits_itself else self.settings.run_memory
         program = self.grants.given_to(self._program(command, folder, variables, megabytes))
         return await self._follow(program, listener, self.patience, WHOLE * self.settings.run_timeout)
 
-    def _program(
-        self, command: Sequence[str], folder: str, variables: Mapping[str, str], megabytes: int = 0
-    ) -> Program:
+    def _program(self, command: list[str], folder: str, variables: dict[str, str], megabytes: int) -> Program:
         # A runtime reserves far more addresses than it uses, so the limit is on data.
         limit = f"ulimit -d {megabytes * 1024} 2>/dev/null; " if megabytes and sys.platform == "linux" else ""
         path = SYSTEM_PATH if self.settings.sandbox else os.environ.get("PATH", "")
@@ -127,7 +121,7 @@ class Stage:
         loop = asyncio.get_running_loop()
         last, waited = loop.time() + _STARTING_SECONDS + whole, patience
 
-        def hear(raw: bytes) -> None:
+        def on_line(raw: bytes) -> None:
             nonlocal waited
             line = _COLOUR.sub("", raw[:_LONGEST_LINE].decode(errors="replace")).rstrip("\r")
             if probe := _PROBE.search(line):
@@ -145,43 +139,55 @@ class Stage:
             timer = asyncio.timeout(_STARTING_SECONDS + patience)
             try:
                 async with timer:
-                    code = await _read_all(process, hear)
+                    code = await _read_all(process, on_line)
             except TimeoutError:
                 return Ending(None, time.monotonic() - started, tuple(entered), waited, timer.when() == last)
         return Ending(code, time.monotonic() - started, tuple(entered), waited)
 
 
-async def side_by_side(suites: Sequence[str], work: Callable[[str], Awaitable[T]]) -> dict[str, T]:
-    """As many at once as there are cores, as the tools themselves run them. When one raises, all end."""
-    found: dict[str, T] = {}
-    left = iter(suites)
-
-    async def take_turns() -> None:
-        for suite in left:
-            found[suite] = await work(suite)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(os.cpu_count() or 1, _MOST_AT_ONCE)):
-                group.create_task(take_turns())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return found
-
-
-async def _read_all(process: Process, hear: Callable[[bytes], None]) -> int:
+async def _read_all(process: Process, on_line: Callable[[bytes], None]) -> int:
     rest = b""
     while chunk := await process.stdout.read(_LONGEST_LINE):
         *lines, rest = (rest[:_LONGEST_LINE] + chunk).split(b"\n")
         for line in lines:
-            hear(line)
+            on_line(line)
         # A flood never makes a read wait, and the timers need their turn.
         await asyncio.sleep(0)
     # The command's own errors come with its output, so these are the sandbox's.
     for line in filter(None, (rest, *(await process.stderr.read(_LONGEST_LINE)).splitlines())):
-        hear(line)
+        on_line(line)
     return await process.wait()
 
 
 def passed_on() -> dict[str, str]:
     return {name: os.environ[name] for name in ("TZ",) if name in os.environ}
+
+
+async def ask_program(name: str, arguments: Sequence[str], root: Path, variables: Mapping[str, str]) -> str:
+    """Returns what the program on the user's PATH says of itself. That may be a version manager's shim.
+
+    This is outside the sandbox, so it is not one of the project's, and does not start there. Raises RunError.
+    """
+    folders = (folder for folder in os.get_exec_path() if os.path.isabs(folder))
+    found = filter(None, (shutil.which(name, path=folder) for folder in folders))
+    program = next((path for path in found if not Path(os.path.realpath(path)).is_relative_to(root)), None)
+    if program is None:
+        raise RunError(f"no test was run: `{name}` is not on the PATH; install it")
+    try:
+        finished = await run([program, *arguments], cwd=Path(root.anchor), env={**os.environ, **variables})
+    except ToolError as error:
+        raise RunError(f"no test was run: {error}") from None
+    if finished.code:
+        raise RunError(f"no test was run: `{name}` does not work: {finished.complaint}")
+    return finished.output.decode(errors="replace")
+
+
+def blocked(suite: str, reason: str, title: str = "") -> SuiteResult:
+    return SuiteResult((TestReport(suite, "", "blocked", reason, title=title),))
+
+
+def keep_worst(reports: dict[str, TestReport], report: TestReport) -> None:
+    """Of tests with one name, the worst stands for all."""
+    known = reports.get(report.name)
+    if not known or known.status == "skipped" or (report.failing and not known.failing):
+        reports[report.name] = report

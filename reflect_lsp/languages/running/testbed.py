@@ -1,213 +1,324 @@
-"""One revision's tests under a test tool."""
+"""One revision's tests under a test tool. Each result is cached under all that decides it."""
 
 import asyncio
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+import sys
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from reflect_lsp.execution.permissions import may_run_in
-from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.blame import on_the_stack, words_near
+from reflect_lsp.execution.permissions import grants_of, may_run_in
+from reflect_lsp.execution.results import NotCachedError, RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import some_of
-from reflect_lsp.execution.suspects import on_the_stack, words_near
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
-from reflect_lsp.languages.running.layout import folders_above
-from reflect_lsp.languages.running.probes import Probes, by_coverage
-from reflect_lsp.languages.running.runs import Shared, ToolRuns
-from reflect_lsp.languages.running.sources import ToolSources
-from reflect_lsp.languages.running.tool import TestTool, ToolRun
+from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
+from reflect_lsp.languages.running.layout import Layout, ToolSources
+from reflect_lsp.languages.running.obstacles import with_obstacles
+from reflect_lsp.languages.running.probes import Block, Probes, by_coverage
+from reflect_lsp.languages.running.stage import Installation, Stage, passed_on
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.settings.places import up_to_repository
+from reflect_lsp.sandbox import SandboxError, choose_sandbox
+from reflect_lsp.settings.places import holds_home, up_to_repository
+from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.memo import Codec, typed
+from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
+_FORMAT = 2
+_CODEC: Codec[SuiteResult] = typed(SuiteResult)
+_LONGEST_MESSAGE = 1000
 _MOST_NAMED = 200
-"""Tests whose names fit on a command line."""
+"""The names of this many tests fit on a command line."""
 _MOST_PROBED = 60
 _MOST_SUITES = 8
 
 
+@dataclass(frozen=True)
+class ToolRun(RunRequest):
+    without: tuple[str, ...] = ()
+    """Tests that are left out."""
+    laid: Overlay = field(default_factory=dict)
+    """Our own changes to the copy, such as probes."""
+    module: str = ""
+    """For a script, the file among whose names it runs."""
+
+
 class ToolAdapter:
-    def __init__(self, setup: RunSetup, tool: TestTool[Any], runs_tests: bool = True) -> None:
-        """Where `test-command` runs the tests, a tool is left with a model's scripts."""
-        tops = [
-            folder
-            for folder in up_to_repository(setup.root)[1:]
-            if may_run_in(folder, setup.root, setup.settings)
-            and any(os.path.exists(folder / name) for name in tool.manifests)
-        ]
-        self._shared = Shared(replace(setup, root=tops[-1] if tops else setup.root), tool)
-        self._runs_tests = runs_tests
+    """Holds what all the runs of one tool in one project share."""
+
+    def __init__(self, setup: RunSetup, tool: type["ToolTestbed"], runs_tests: bool) -> None:
+        self.tool, self.runs_tests, self.settings, self.memo = tool, runs_tests, setup.settings, setup.memo
+        above = (f for f in up_to_repository(setup.root)[1:] if may_run_in(f, setup.root, setup.settings))
+        tops = [folder for folder in above if any(os.path.exists(folder / name) for name in tool.manifests)]
+        self.root = tops[-1] if tops else setup.root
+        self.installation: Installation | None = None
+        # A test tool uses every core by itself, so they run one at a time.
+        self.turn = asyncio.Lock()
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
-        layout = self._shared.tool.layout(await _sources(self._shared, change.head))
-        return ToolTestbed(ToolRuns(self._shared, layout, may_run), change, self._runs_tests)
+        return self.tool(self, await self.sources(change.head), change, may_run, {})
+
+    async def sources(self, revision: Revision) -> ToolSources:
+        return await ToolSources.open(revision, self.root, (*self.tool.suffixes, *self.tool.manifests))
 
 
-async def _sources(shared: Shared, revision: Revision) -> ToolSources:
-    wanted = (*shared.tool.layout.suffixes, *shared.tool.manifests)
-    try:
-        return await ToolSources.open(revision, shared.setup.root, lambda name: name.endswith(wanted))
-    except ToolError as error:
-        raise RunError(str(error)) from None
+class ToolTestbed(Layout):
+    """Each kind of test tool is a subclass."""
 
+    title: str
+    tools: str
+    """The programs that it can run, in words."""
+    keeps_builds = False
+    """Its compiler has a cache, which only `Stage.build` can write."""
+    patience = 6
+    """How many times `run-timeout` it may go without a sign of progress."""
+    throws: re.Pattern[bytes]
+    """Matches a line that fails on purpose."""
 
-class ToolTestbed(Testbed):
-    def __init__(self, runs: ToolRuns, change: Change, runs_tests: bool) -> None:
-        self._runs, self._change, self._runs_tests = runs, change, runs_tests
-        self._tool, self._layout, self._sources = runs.shared.tool, runs.layout, runs.layout.sources
-        self.root, self.revision = self._sources.root, self._sources.revision
-        self.settings, self.may_run = runs.shared.setup.settings, runs.may_run
-        self.traces = "on-request" if self._tool.blocks else "never"
-        self.test_name = self._tool.test_name
+    def __init__(
+        self,
+        adapter: ToolAdapter,
+        sources: ToolSources,
+        change: Change,
+        may_run: bool,
+        ran: dict[str, SuiteResult],
+    ) -> None:
+        """`ran` has the job's results for all versions, also those that the cache must not hold."""
+        super().__init__(sources, adapter.runs_tests)
+        self._adapter, self._change, self._ran = adapter, change, ran
+        self.settings, self.may_run = adapter.settings, may_run
+        self.traces = "on-request" if self.blocks else "never"
+
+    @classmethod
+    def adapter(cls, setup: RunSetup, runs_tests: bool) -> ToolAdapter:
+        return ToolAdapter(setup, cls, runs_tests)
+
+    @abstractmethod
+    async def installation(self) -> Installation:
+        """Raises RunError when the tool's program is missing."""
+
+    @abstractmethod
+    async def start(self, stage: Stage, run: ToolRun) -> Mapping[str, SuiteResult]:
+        """Runs the tool, and returns a result for each suite. Raises RunError."""
+
+    def script_run(self, name: str, text: bytes, source: str) -> ToolRun:
+        """Makes a suite of one test, which runs a model's code among the names of a file that has this text."""
+        raise NotImplementedError
+
+    def caveats(self, names: Sequence[str]) -> Iterable[str]:
+        """Returns notes on tests that reach some files, and that a run of ours does not hold against them."""
+        return []
+
+    async def at(self, revision: Revision) -> Testbed:
+        return self._version(await self._adapter.sources(revision))
+
+    def edited(self, files: Overlay) -> Testbed:
+        return self._version(self.sources.with_files(files))
+
+    def _version(self, sources: ToolSources) -> Testbed:
+        return type(self)(self._adapter, sources, self._change, self.may_run, self._ran)
 
     async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
-        probes = Probes(self._tool, self._sources, request.watch)
         # A tool takes one pattern for all the suites of a run.
-        is_named = (
-            request.only.keys() >= set(request.suites) and sum(map(len, request.only.values())) <= _MOST_NAMED
-        )
-        trial = ToolRun(**{**vars(request), "only": request.only if is_named else {}}, laid=probes.laid)
-        results = await self._runs.run(trial)
-        return {suite: probes.traced(result) if probes.laid else result for suite, result in results.items()}
+        is_named = request.only.keys() >= set(request.suites)
+        if not is_named or sum(map(len, request.only.values())) > _MOST_NAMED:
+            request = replace(request, only={})
+        probes = Probes(self, request.watch)
+        results = await self._results(ToolRun(**vars(request), laid=probes.laid))
+        return {suite: probes.traced(result) for suite, result in results.items()}
 
     async def select(self, scope: RunScope) -> Tested:
         # In a large project the imports take a second to follow, and an editor is waiting.
         reaching = await asyncio.to_thread(self.reaching, scope.targets)
-        trial = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
-        results = cached = await self._runs.known(trial)
-        if self.may_run and trial.suites:
-            scope.job.on_step(f"running the {self._tool.title} tests that reach the code", 0, 0)
-            results = await self._runs.run(trial)
+        run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
+        results = cached = self._known(await self._keys(run))
+        if self.may_run and run.suites:
+            scope.job.on_step(f"running the {self.title} tests that reach the code", 0, 0)
+            results = await self._results(run)
         old = sum(result.count for result in cached.values())
         ran = Ran(sum(result.count for result in results.values()) - old, old)
-        notes, untested = self._untested(scope, results) if self._runs_tests else ([], [])
-        return Tested(results, ran, notes, tuple(untested), is_due=len(results) < len(trial.suites))
+        tested = Tested(results, ran, is_due=len(results) < len(run.suites))
+        return self._with_untested(tested, scope) if self.runs_tests and scope.targets else tested
 
-    def _untested(
-        self, scope: RunScope, results: dict[str, SuiteResult]
-    ) -> tuple[Sequence[str], list[FileUnit]]:
-        """What is said of code that no test reaches, and the changed files among it."""
-        layout, targets = self._layout, scope.targets
-        notes = self._tool.caveats(layout, list(targets))
-        if notes or not targets:
-            return notes, []
-        if not any(result.reports for result in results.values()):
-            return [] if scope.job.edited_only else [
-                f"No test of {self._tool.tools} was found to run for this code"
-            ], []
-        others = (name for name in targets if not layout.is_test(name) and not layout.reaching([name]))
-        changed = {
-            name: s
-            for name in others
-            if self._change.base and self._change.alters(s := targets[name].snapshot)
-        }
-        notes = (
-            [f"No test reaches these changed files: {some_of([*changed])}"]
-            if changed and not scope.job.edited_only
-            else []
-        )
-        return notes, [FileUnit(snapshot, snapshot.units[0]) for snapshot in changed.values()]
+    def _with_untested(self, tested: Tested, scope: RunScope) -> Tested:
+        """Says which of the code no test reaches."""
+        if caveats := list(self.caveats(list(scope.targets))):
+            return replace(tested, notes=caveats)
+        notes = [] if tested.reports else [f"No test of {self.tools} was found to run for this code"]
+        changed = {}
+        for name, target in scope.targets.items() if tested.reports and self._change.base else ():
+            if not self.is_test(name) and not self.reaching([name]) and self._change.alters(target.snapshot):
+                changed[name] = FileUnit(target.snapshot, target.snapshot.units[0])
+        notes += [f"No test reaches these changed files: {some_of([*changed])}"] if changed else []
+        return replace(tested, notes=[] if scope.job.edited_only else notes, untested=tuple(changed.values()))
 
     async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         """Its one report has no frames in the script itself."""
         if not name:
             return SuiteResult()
-        probes, own = Probes(self._tool, self._sources, request.watch), self._sources.read(name)
-        trial = self._tool.script(self._layout, name, probes.laid.get(name, own), source)
-        laid = {**probes.laid, **trial.laid}
-        trial = replace(trial, laid=laid, module=name, attempt=request.attempt, author=request.author)
-        (result,) = (await self._runs.run(trial)).values()
-        absent = TestReport("", "", "blocked", "the project's test tool did not run it")
-        report, end = result.worst or absent, own.count(b"\n") + 1
-        frames = [
-            (n, line) for n, line in report.frames if n not in trial.suites and (n != name or line <= end)
-        ]
-        result = replace(result, reports=(replace(report, name="", frames=tuple(frames)),))
-        return probes.traced(result) if probes.laid else result
+        probes, own = Probes(self, request.watch), self.sources.read(name)
+        run = self.script_run(name, probes.laid.get(name, own), source)
+        laid = {**probes.laid, **run.laid}
+        run = replace(run, laid=laid, module=name, attempt=request.attempt, author=request.author)
+        (result,) = (await self._results(run)).values()
+        report = result.worst or TestReport("", "", "blocked", "the project's test tool did not run it")
+        end = own.count(b"\n") + 1
+        frames = [(n, row) for n, row in report.frames if n not in run.suites and (n != name or row <= end)]
+        return probes.traced(replace(result, reports=(replace(report, name="", frames=tuple(frames)),)))
 
     async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
-        """By the traceback, or else by the blocks that it enters and no passing test does."""
-        suite, layout = failure.suite, self._layout
-        if suspects := list(on_the_stack(self, failure, in_tests=False)):
+        """Goes by the traceback, or else by the blocks that the test enters and no passing test does."""
+        if suspects := on_the_stack(self, failure):
             return suspects
-        product = [name for name in layout.files_of(suite) if not layout.is_test(name)]
-        probes = Probes(self._tool, self._sources, product[:_MOST_PROBED])
-        if probes.laid and failure.status == "failed":
-            only = {suite: (failure.name,)} if failure.is_alone else {}
-            ran = probes.entered(*(await self._runs.run(ToolRun((suite,), only, laid=probes.laid))).values())
-            results = {s: result for s, result in tested.results.items() if result.passes("")}
-            nearest = sorted(results, key=lambda each: each != suite)[:_MOST_SUITES]
-            others = (report for each in nearest for report in results[each].reports)
+        product = [name for name in self.files_of(failure.suite) if not self.is_test(name)]
+        probes = Probes(self, product[:_MOST_PROBED])
+
+        async def entered(run: ToolRun) -> list[Block]:
+            return probes.entered(*(await self._results(replace(run, laid=probes.laid))).values())
+
+        own = ToolRun((failure.suite,), {failure.suite: (failure.name,)} if failure.is_alone else {})
+        if probes.laid and failure.status == "failed" and (ran := await entered(own)):
+            loaded = (suite for suite, result in tested.results.items() if result.passes(""))
+            nearest = tuple(sorted(loaded, key=lambda suite: suite != failure.suite)[:_MOST_SUITES])
+            others = (report for suite in nearest for report in tested.results[suite].reports)
             without = tuple(report.name for report in others if report.status not in ("passed", "skipped"))
-            trial = ToolRun(
-                tuple(nearest) if ran and len(without) <= _MOST_NAMED else (),
-                without=without,
-                laid=probes.laid,
-            )
-            passing = set(probes.entered(*(await self._runs.run(trial)).values()))
-            suspects = by_coverage(ran, passing, words_near(self, failure))
+            passing = await entered(ToolRun(nearest, without=without)) if len(without) <= _MOST_NAMED else []
+            suspects = by_coverage(ran, set(passing), words_near(self, failure))
         return [*suspects, *on_the_stack(self, failure, in_tests=True)]
 
-    async def at(self, revision: Revision) -> Testbed:
-        return self._with(await _sources(self._runs.shared, revision))
-
-    def edited(self, files: Overlay) -> Testbed:
-        return self._with(self._sources.with_files(files))
-
-    def _with(self, sources: ToolSources) -> Testbed:
-        return ToolTestbed(
-            replace(self._runs, layout=self._tool.layout(sources)), self._change, self._runs_tests
-        )
-
-    @property
-    def test_files(self) -> Sequence[str]:
-        return self._layout.test_sources if self._runs_tests else []
-
-    def has_suite(self, suite: str) -> bool:
-        return self._runs_tests and suite in self._layout.suites
-
-    def is_source(self, name: str) -> bool:
-        return self._layout.is_source(name)
-
-    def is_test(self, name: str) -> bool:
-        return self._layout.is_test(name)
-
-    def reaching(self, names: Iterable[str]) -> list[str]:
-        return self._layout.reaching(names) if self._runs_tests else []
-
-    def around(self, name: str) -> list[str]:
-        """Those of the packages that hold it."""
-
-        def package_of(suite: str) -> str:
-            folders = folders_above(suite.removeprefix("./"))
-            marks = set(self._tool.manifests)
-            return next((folder for folder in folders if marks & self._sources.children(folder)), "")
-
-        return [
-            suite
-            for suite in filter(self.has_suite, self._layout.suites)
-            if package_of(suite) in folders_above(name)
-        ]
-
-    def users(self, name: str) -> Iterable[str]:
-        if self.is_source(name):
-            return self._layout.users(name)
-        last = re.escape(os.fsencode(os.path.basename(name)))
-        mention = re.compile(rb"[\"'`/]%b[\"'`]|go:embed.*%b" % (last, last))
-        return [each for each in self._layout.source_files if mention.search(self._sources.read(each))]
-
-    def request_for(self, test_file: str) -> RunRequest:
-        return self._tool.request_for(self._layout, test_file)
-
-    def command_for(self, test_file: str) -> str:
-        return self._tool.command_for(self._layout, test_file)
-
-    def support_of(self, test_file: str) -> list[str]:
-        return self._layout.support_of(test_file)
-
     def keep_unsure(self) -> None:
-        self._runs.keep_unsure()
+        for key, result in self._ran.items():
+            if _is_unsure(result) and not result.is_blocked:
+                self._adapter.memo.keep(key, _CODEC, result)
+
+    async def _results(self, run: ToolRun) -> dict[str, SuiteResult]:
+        """Runs the suites that have no result yet. Raises RunError and NotCachedError."""
+        keys = await self._keys(run)
+        if len(known := self._known(keys)) == len(keys):
+            return known
+        if not self.may_run:
+            raise NotCachedError
+        async with self._adapter.turn:
+            known = self._known(keys)
+            if due := tuple(suite for suite in keys if suite not in known):
+                async with self._stage(run) as stage:
+                    results = await self.start(stage, replace(run, suites=due))
+                for suite in due:
+                    result = self._ran[keys[suite]] = self._masked(results[suite], run.module or suite, stage)
+                    if not result.is_blocked and (run.author != "project" or not _is_unsure(result)):
+                        self._adapter.memo.keep(keys[suite], _CODEC, result)
+        return self._known(keys)
+
+    def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
+        memo = self._adapter.memo
+        found = {suite: self._ran.get(key) or memo.recall(key, _CODEC) for suite, key in keys.items()}
+        return {suite: result for suite, result in found.items() if result}
+
+    async def _keys(self, run: ToolRun) -> dict[str, str]:
+        if not run.suites:
+            return {}
+        settings, laid = self.settings, {**self.sources.laid, **run.laid}
+        common = (
+            (_FORMAT, str(self.root), repr(await self._installed()), repr(passed_on())),
+            (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command),
+            sorted((name, data is not None and digest(data)) for name, data in laid.items()),
+            (run.without, run.attempt, run.module, grants_of(settings, self.root, run.author).stamp),
+            settings.exclude if run.author != "project" else None,
+        )
+        stamps = {suite: self.stamp(suite, run.module) for suite in run.suites}
+        return {s: cache_key("suite", s, run.only.get(s), stamp, common) for s, stamp in stamps.items()}
+
+    async def _installed(self) -> Installation:
+        if sys.platform == "win32":
+            raise RunError(f"{self.tools} is not run on Windows")
+        self._adapter.installation = self._adapter.installation or await self.installation()
+        return self._adapter.installation
+
+    @contextlib.asynccontextmanager
+    async def _stage(self, run: ToolRun) -> AsyncIterator[Stage]:
+        settings, root, grants = self.settings, self.root, grants_of(self.settings, self.root, run.author)
+        if holds_home(root):
+            raise RunError(f"a run would copy all of {root}; keep the code in a folder of its own")
+        with contextlib.ExitStack() as stack:
+            try:
+                sandbox = await choose_sandbox(settings.sandbox)
+                builds = builds_of(root) if self.keeps_builds else None
+                folder = stack.enter_context(empty_folder(builds))
+                for name in ("spare", "cache"):
+                    (folder / name).mkdir()
+                # Tools and tests take hints from the folder's name.
+                copy = await self._copy(run, folder / "copy" / root.name, grants.env_file)
+            except (SandboxError, ToolError, OSError) as error:
+                raise RunError(f"no code was run: {error}") from None
+            patience = run.patience or self.patience * settings.run_timeout
+            spare, cache = folder / "spare", (builds or folder) / "cache"
+            yield Stage(sandbox, settings, await self._installed(), grants, copy, spare, cache, patience)
+
+    async def _copy(self, run: ToolRun, folder: Path, env_file: Path | None) -> Copy:
+        sources, root = self.sources, self.root
+        visible = await self._visible_to_a_model(run) if run.author != "project" else None
+        listed, shown = {root / name for name in sources.listed}, (env_file,) if env_file else ()
+        copy = Copy(await self.revision.materialized(), root, folder, listed, shown, visible)
+        texts = {n: data for n, data in sources.texts().items() if visible is None or root / n in visible}
+        removed = {name: None for name, data in sources.laid.items() if data is None}
+        writing = asyncio.ensure_future(asyncio.to_thread(copy.write, {**texts, **removed, **run.laid}))
+        try:
+            await asyncio.shield(writing)
+        finally:
+            # The folder is removed next, and a thread cannot be cancelled.
+            await asyncio.wait([writing])
+        return copy
+
+    async def _visible_to_a_model(self, run: ToolRun) -> set[Path]:
+        """A model's code sees nothing that is withheld, apart from the modules that the project's own import."""
+        # No model may see a notebook's outputs.
+        listed = [self.root / name for name in self.sources.listed if not name.endswith(".ipynb")]
+        withheld = await self.revision.withheld(listed)
+        start = run.module or run.suites[0]
+        # What a model's test file imports is its own choice, and opens nothing.
+        saved = (name for name in self.files_of(start) if name not in self.sources.laid)
+        own = [name for name in saved if self.root / name not in withheld]
+        equipment = list(self.equipment(start))
+        needed = (*equipment, *self.imported_by([*([run.module] if run.module else own), *equipment]))
+        return {path for path in listed if path not in withheld} | {self.root / name for name in needed}
+
+    def _masked(self, result: SuiteResult, start: str, stage: Stage) -> SuiteResult:
+        """Gives a result the paths that the user knows, no credential, and no blame for what is our doing."""
+        if not result.printed and not any(report.message for report in result.reports):
+            return result
+        own = self.revision.masker(self.root / name for name in self.files_of(start))
+
+        def hide(text: str) -> str:
+            text = text.replace(f"file://{stage.folder}/", "").replace(f"{stage.folder}/", "")
+            text = own.hide(stage.grants.hide(text.replace(str(stage.folder), ".")))
+            return Masker(text).hide(text)
+
+        def shown(report: TestReport) -> TestReport:
+            frames = tuple(frame for frame in report.frames if self.sources.is_file(frame[0]))
+            thrown = (self.sources.read(name).split(b"\n")[line - 1 : line] for name, line in frames)
+            return replace(
+                report,
+                frames=frames,
+                message=hide(report.message)[:_LONGEST_MESSAGE],
+                error=hide(report.error),
+                account=hide(report.account),
+                is_deliberate=bool(self.throws.search(b"".join(next(thrown, ())))),
+            )
+
+        reports = [report if report.status == "passed" else shown(report) for report in result.reports]
+        failures = [report for report in reports if report.status in ("failed", "unloadable")]
+        excused = dict(zip(failures, with_obstacles(self, stage, failures), strict=False))
+        reports = [excused.get(report, report) for report in reports]
+        return replace(result, reports=tuple(reports), printed=hide(result.printed))
+
+
+def _is_unsure(result: SuiteResult) -> bool:
+    """Such a result may rest on what no key holds, such as the load on the machine."""
+    return any(report.doubt or report.status in ("hung", "unloadable") for report in result.reports)

@@ -1,43 +1,109 @@
-"""`go test`, in two steps: the compiler alone has the build cache, and then the tests run without it."""
+"""`go test`, in two steps: the compiler alone has the build cache, and then the tests run without it.
 
+A suite is a package's folder, with a slash at its end.
+"""
+
+import asyncio
 import json
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.languages.go.runner import scripts
 from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
-from reflect_lsp.languages.go.runner.packages import Packages, folder_of, suite_of
-from reflect_lsp.languages.running.programs import asked
-from reflect_lsp.languages.running.stage import Installation, Stage, side_by_side
-from reflect_lsp.languages.running.tool import TestTool, ToolRun
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
+from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
+from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
 
 _OFFLINE = {"GOTOOLCHAIN": "local", "GOPROXY": "off", "GOSUMDB": "off", "GOENV": "off"}
 _ASKED = ("GOROOT", "GOVERSION", "GOMODCACHE", "CGO_ENABLED", "GOFLAGS", "GOEXPERIMENT")
+_MODULE_FILES = {"go.mod", "go.sum", "go.work", "go.work.sum", "vendor"}
+_PACKAGE = "package "
+"""Before a folder's name, it stands for its files without their tests."""
 _TEST = re.compile(r"(?m)^func (Test\w*)\(\w+ \*\w+\.T\)")
+_MODULE = re.compile(rb'(?m)^\W*module\s+"?([^\s"]+)')
+_STARTS_GO = re.compile(rb'Command(?:Context)?\((?:\w+, )?"go"')
+_HELPER = re.compile(rb"(?ms)^func TestMain\(|\A(?!.*^func Test)")
+_PASSED_OVER = re.compile(r"(^|/)(vendor|testdata|[._][^/]*)/")
 _MOST_CRASHES = 25
 _MOST_HANGS = 2
+_MOST_AT_ONCE = 8
+_Work = Callable[[str], Awaitable[SuiteResult]]
 
 
-class GoTest(TestTool[Packages]):
+class GoTestbed(ToolTestbed):
     title = "Go"
     tools = "`go test`"
-    layout = Packages
     test_name = "{}_test.go"
+    suffixes = (".go",)
     manifests = ("go.mod", "go.work")
     keeps_builds = True
     blocks = "(block) @block"
+    reads_source = re.compile(rb'"go/(?:parser|build)"|/go/packages"|\.go"')
     variables = re.compile(rb'(?:Getenv|LookupEnv)\("(\w+)"')
-    throws = re.compile(r"\bpanic\(")
+    throws = re.compile(rb"\bpanic\(")
+    with_probes = staticmethod(scripts.with_probes)
 
-    async def installation(self, layout: Packages) -> Installation:
-        answer = await asked("go", ["env", "-json", *_ASKED], layout.sources.root, {"GOTOOLCHAIN": "local"})
+    @cached_property
+    def suites(self) -> list[str]:
+        return list(dict.fromkeys(map(_suite_of, self.test_files)))
+
+    @cached_property
+    def test_files(self) -> list[str]:
+        return [name for name in self.source_files if self.is_test(name) and not _PASSED_OVER.search(name)]
+
+    def is_test(self, name: str) -> bool:
+        return name.endswith("_test.go")
+
+    def support_of(self, test_file: str) -> list[str]:
+        """Returns the files of its package that set tests up, or that hold only helpers."""
+        others = (name for name in self._files_in(os.path.dirname(test_file)) if name != test_file)
+        return [name for name in filter(self.is_test, others) if _HELPER.search(self.sources.read(name))]
+
+    def needs(self, node: str) -> Iterable[str]:
+        if node.endswith("/"):
+            return self._files_in(_folder_of(node))
+        if not self.is_source(node) or not self.sources.is_file(node):
+            return [name for name in self._files_in(node.removeprefix(_PACKAGE)) if not self.is_test(name)]
+        text, used = self.sources.read(node), [_PACKAGE + os.path.dirname(node)]
+        for _, path in scripts.imports_of(text):
+            if module := next((name for name in self._modules if f"{path}/".startswith(f"{name}/")), None):
+                used.append(_PACKAGE + f"{self._modules[module]}{path.removeprefix(module)}".lstrip("/"))
+        if self.is_test(node) and _STARTS_GO.search(text):
+            used.append(ALL_UNDER + (self.sources.nearest(node, "go.mod") or ""))
+        return used
+
+    def installed(self, suite: str) -> str:
+        """go.sum decides what the module cache gives, and is among the project's files unless git ignores it."""
+        return " ".join(map(self.sources.digest, sorted(filter(self.sources.is_file, self.equipment(suite)))))
+
+    def equipment(self, name: str) -> Iterator[str]:
+        for folder in {*folders_above(name.removeprefix("./")), *self._modules.values()}:
+            for file in self.sources.children(folder) & _MODULE_FILES:
+                yield os.path.join(folder, file)
+
+    def _files_in(self, folder: str) -> list[str]:
+        """Generated files that git ignores count too."""
+        names = filter(self.is_source, self.sources.children(folder))
+        return sorted(os.path.join(folder, name) for name in names if not name.startswith(("_", ".")))
+
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        """Maps each module to its folder, the longest name first."""
+        found = {}
+        for name in sorted((n for n in self.sources.listed if f"/{n}".endswith("/go.mod")), reverse=True):
+            if not _PASSED_OVER.search(name) and (module := _MODULE.search(self.sources.read(name))):
+                found[module[1].decode(errors="replace")] = os.path.dirname(name)
+        return dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
+
+    async def installation(self) -> Installation:
+        answer = await ask_program("go", ["env", "-json", *_ASKED], self.root, {"GOTOOLCHAIN": "local"})
         try:
             go = json.loads(answer)
             root, modules = Path(go["GOROOT"]), Path(go["GOMODCACHE"])
@@ -48,128 +114,105 @@ class GoTest(TestTool[Packages]):
         has_cgo = go["CGO_ENABLED"] == "1" and shutil.which("cc", path="/usr/bin") is not None
         variables = {
             **_OFFLINE,
-            "GOROOT": str(root),
-            "GOMODCACHE": str(modules),
-            "GOEXPERIMENT": go["GOEXPERIMENT"],
+            **{name: go[name] for name in ("GOROOT", "GOMODCACHE", "GOEXPERIMENT")},
             "GOFLAGS": " ".join(flag for flag in go["GOFLAGS"].split() if flag.startswith("-tags=")),
             **({"CGO_ENABLED": "1", "CC": "cc", "CXX": "c++"} if has_cgo else {"CGO_ENABLED": "0"}),
         }
         return Installation(root / "bin" / "go", go["GOVERSION"], (root, modules), variables)
 
-    def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
-        return scripts.probed(snapshot, blocks)
-
-    def script(self, layout: Packages, name: str, text: bytes, source: str) -> ToolRun:
+    def script_run(self, name: str, text: bytes, source: str) -> ToolRun:
         """The package's own tests are left out, since their set-up may need what only they are granted."""
-        folder = os.path.dirname(name)
-        tests = [] if layout.is_test(name) else filter(layout.is_test, layout.files_in(folder))
+        folder, suite = os.path.dirname(name), _suite_of(name)
+        tests = [] if self.is_test(name) else filter(self.is_test, self._files_in(folder))
         ours = {os.path.join(folder, "reflect_witness_test.go"): scripts.test_file(text, source)}
-        suite = suite_of(name)
         return ToolRun((suite,), {suite: (scripts.TEST,)}, laid={**dict.fromkeys(tests), **ours})
 
-    def request_for(self, layout: Packages, test_file: str) -> RunRequest:
-        suite, names = (
-            suite_of(test_file),
-            _TEST.findall(layout.sources.read(test_file).decode(errors="replace")),
-        )
-        return RunRequest((suite,) if names else (), {suite: tuple(names)})
+    def request_for(self, test_file: str) -> RunRequest:
+        names = _TEST.findall(self.sources.read(test_file).decode(errors="replace"))
+        return RunRequest((_suite_of(test_file),) if names else (), {_suite_of(test_file): tuple(names)})
 
-    def command_for(self, layout: Packages, test_file: str) -> str:
-        suite, module = suite_of(test_file), layout.nearest(test_file, "go.mod") or "."
-        names = self.request_for(layout, test_file).only[suite]
-        package = os.path.relpath(suite, module)
-        words = [
-            "go",
-            "test",
-            *(["-C", module] if module != "." else []),
-            "." if package == "." else f"./{package}",
-        ]
+    def command_for(self, test_file: str) -> str:
+        suite, module = _suite_of(test_file), self.sources.nearest(test_file, "go.mod")
+        names, package = self.request_for(test_file).only[suite], os.path.relpath(suite, module or ".")
+        words = ["go", "test", *(["-C", module] if module else []), "." if package == "." else f"./{package}"]
         return shlex.join([*words, *(["-run", _pattern(names)] if names else [])])
 
-    async def run(self, layout: Packages, stage: Stage, trial: ToolRun) -> Mapping[str, SuiteResult]:
-        programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(trial.suites)}
+    async def start(self, stage: Stage, run: ToolRun) -> Mapping[str, SuiteResult]:
+        programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(run.suites)}
         # All are built before any runs, so that no test can steer what the compiler writes.
-        unbuilt = await side_by_side(
-            trial.suites, lambda suite: _build(layout, stage, suite, programs[suite])
-        )
+        unbuilt = await _side_by_side(run.suites, lambda suite: self._build(stage, suite, programs[suite]))
         built = [suite for suite, program in programs.items() if program.exists()]
-        return unbuilt | await side_by_side(
-            built, lambda suite: _test(layout, stage, trial, suite, programs[suite])
-        )
+        ran = await _side_by_side(built, lambda suite: self._test(stage, run, suite, programs[suite]))
+        return unbuilt | ran
+
+    def _workspace(self, stage: Stage, suite: str) -> dict[str, str]:
+        work = self.sources.nearest(suite, "go.work")
+        return {"GOWORK": "off" if work is None else str(stage.folder / work / "go.work")}
+
+    async def _build(self, stage: Stage, suite: str, program: Path) -> SuiteResult:
+        """Returns what there is to say if no program comes of it."""
+        folder, lines, go = _folder_of(suite), deque[str](maxlen=200), str(stage.installation.program)
+        command = [go, "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", str(program), "."]
+        variables = {"GOCACHE": str(stage.cache), "GOTMPDIR": str(stage.spare)}
+        ending = await stage.build(command, folder, variables | self._workspace(stage, suite), lines.append)
+        if ending.code is None:
+            return blocked(suite, f"it was still being built after {ending.seconds:.0f} s")
+
+        def name_of(path: str) -> str:
+            return stage.name_of(os.path.join(stage.folder, folder, path))
+
+        failure = build_failure(suite, lines, name_of, self._modules) if ending.code else None
+        return SuiteResult((failure,) if failure else ())
+
+    async def _test(self, stage: Stage, run: ToolRun, suite: str, program: Path) -> SuiteResult:
+        """A crash ends the program, so it is started again for the tests that were left."""
+        folder, reports, seconds, entered = _folder_of(suite), list[TestReport](), 0.0, list[int]()
+        reason = f"after {_MOST_CRASHES} crashes its other tests were left"
+        for _ in range(_MOST_CRASHES):
+            skipped = [*run.without, *dict.fromkeys(report.name.partition("/")[0] for report in reports)]
+            command = [str(program), "-test.v=test2json", "-test.paniconexit0"]
+            command += [f"-test.run={_pattern(run.only[suite])}"] if run.only else []
+            command += [f"-test.skip={_pattern(skipped)}"] if skipped else []
+            output = GoOutput(suite, folder, stage.name_of)
+            ending = await stage.run(command, folder, self._workspace(stage, suite), output.on_line)
+            if ending.ran_out:
+                reason = stage.too_long
+                break
+            reports += (new := output.reports(ending.code, ending.waited))
+            seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
+            is_stuck = not new or not new[-1].name or sum(r.status == "hung" for r in reports) >= _MOST_HANGS
+            if output.is_complete or run.module or is_stuck:
+                printed = output.printed(scripts.TEST) if run.module else ""
+                return SuiteResult(tuple(reports), seconds, tuple(entered), printed)
+        return SuiteResult((*reports, TestReport(suite, "", "blocked", reason)), seconds, tuple(entered))
 
 
-def _variables(layout: Packages, stage: Stage, suite: str) -> dict[str, str]:
-    work = layout.nearest(suite, "go.work")
-    return {"GOWORK": "off" if work is None else str(stage.folder / work / "go.work")}
+async def _side_by_side(suites: Sequence[str], work: _Work) -> dict[str, SuiteResult]:
+    """Works on as many at once as there are cores, as `go test` does. When one raises, all end."""
+    found, left = {}, iter(suites)
+
+    async def take_turns() -> None:
+        for suite in left:
+            found[suite] = await work(suite)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(os.cpu_count() or 1, _MOST_AT_ONCE)):
+                group.create_task(take_turns())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return found
 
 
-async def _build(layout: Packages, stage: Stage, suite: str, program: Path) -> SuiteResult:
-    """What there is to say if no program comes of it."""
-    folder, lines = folder_of(suite), list[str]()
-    command = [
-        str(stage.installation.program),
-        "test",
-        "-c",
-        "-vet=off",
-        "-ldflags=-s -w",
-        "-o",
-        str(program),
-        ".",
-    ]
-    variables = {
-        **_variables(layout, stage, suite),
-        "GOCACHE": str(stage.cache),
-        "GOTMPDIR": str(stage.spare),
-    }
-
-    def hear(line: str) -> bool:
-        lines.extend([line] if len(lines) < 100 else [])
-        return True
-
-    ending = await stage.build(command, folder, variables, hear)
-    if ending.code is None:
-        return SuiteResult(
-            (TestReport(suite, "", "blocked", f"it was still being built after {ending.seconds:.0f} s"),)
-        )
-
-    def name_of(path: str) -> str:
-        return stage.name_of(os.path.join(stage.folder, folder, path))
-
-    failure = build_failure(suite, lines, name_of, layout.modules) if ending.code else None
-    return SuiteResult((failure,) if failure else ())
+def _suite_of(name: str) -> str:
+    return f"{os.path.dirname(name) or '.'}/"
 
 
-async def _test(layout: Packages, stage: Stage, trial: ToolRun, suite: str, program: Path) -> SuiteResult:
-    """A crash ends the program, so it is started again for the tests that were left."""
-    outcomes: list[TestReport] = []
-    seconds, entered = 0.0, list[int]()
-    for _ in range(_MOST_CRASHES):
-        done = dict.fromkeys(outcome.name.partition("/")[0] for outcome in outcomes)
-        command = [str(program), "-test.v=test2json", "-test.paniconexit0"]
-        command += [f"-test.run={_pattern(trial.only[suite])}"] if trial.only else []
-        command += [f"-test.skip={_pattern([*trial.without, *done])}"] if trial.without or done else []
-        output = GoOutput(suite, folder_of(suite), stage.name_of)
-        ending = await stage.run(command, folder_of(suite), _variables(layout, stage, suite), output.hear)
-        if ending.ran_out:
-            return SuiteResult((*outcomes, TestReport(suite, "", "blocked", stage.too_long)))
-        outcomes += (new := output.outcomes(ending.code, ending.waited))
-        seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
-        is_stuck = not new or not new[-1].name or sum(o.status == "hung" for o in outcomes) >= _MOST_HANGS
-        if output.is_complete or trial.module or is_stuck:
-            break
-    else:
-        outcomes.append(
-            TestReport(suite, "", "blocked", f"after {_MOST_CRASHES} crashes its other tests were left")
-        )
-    return SuiteResult(
-        tuple(outcomes), seconds, tuple(entered), output.printed(scripts.TEST) if trial.module else ""
-    )
+def _folder_of(suite: str) -> str:
+    return "" if suite == "./" else suite.removesuffix("/")
 
 
 def _pattern(names: Iterable[str]) -> str:
     """Go matches each level of a name by itself."""
-
-    def quoted(part: str) -> str:
-        return "^" + re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", part) + "$"
-
-    return "|".join("/".join(map(quoted, name.split("/"))) for name in names)
+    quoted = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", name) for name in names)
+    return "|".join(f"^{name.replace('/', '$/^')}$" for name in quoted)

@@ -22,11 +22,6 @@ _LOGGED = re.compile(r"\s+([^\s:/]+\.go):(\d+): ?(.*)")
 _TESTIFY_CONTEXT = re.compile(r"\s*(Error Trace:|Test:|/\S+\.go:\d+$)")
 _COMPILER = re.compile(r"(\S[^:]*\.go):(\d+)(?::\d+)?: (.*)")
 _KEPT_LINES = 400
-_STATUS: dict[str, Literal["passed", "failed", "skipped"]] = {
-    "PASS": "passed",
-    "FAIL": "failed",
-    "SKIP": "skipped",
-}
 _NOT_HERE = [
     (
         r"GOPROXY=off|/cache/download|module cache|missing go\.sum entry|updates to go\.(?:mod|sum) needed",
@@ -36,23 +31,23 @@ _NOT_HERE = [
     (r"no required module provides", "no module provides one of its imports; run `go mod tidy`"),
     (r"requires go >=|GOTOOLCHAIN", "it needs a later Go than the one on the PATH"),
     (
-        r"go\.mod file not found|does not contain main module|not contain modules listed",
+        r"go\.mod file not found|not contain (main module|modules listed)",
         "it is in no module of this project",
     ),
     (
         r"replacement directory|cannot load module",
-        "it uses a module outside the project, which the sandbox does not show",
+        "it uses an outside module, which the sandbox does not show",
     ),
     (r"C compiler|cgo:|pkg-config|fatal error: \S+\.h", "it needs a C compiler and C libraries under /usr"),
     (
-        r"no space left|permission denied|signal: killed|read-only file system|build cache",
+        r"no space left|permission denied|signal: killed|read-only file|build cache",
         "Go could not build it here",
     ),
 ]
 
 
 class GoOutput:
-    """Of one run of one package's tests."""
+    """Reads one run of one package's tests."""
 
     def __init__(self, suite: str, folder: str, name_of: NameOf) -> None:
         self._suite, self._folder, self._name_of = suite, folder, name_of
@@ -60,9 +55,9 @@ class GoOutput:
         self._printed: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LINES))
         self._current = ""
         self._crash: list[str] = []
-        self._is_over = False
+        self.is_complete = False
 
-    def hear(self, line: str) -> bool:
+    def on_line(self, line: str) -> bool:
         mark = _MARK.search(line)
         text = _CONTROL.sub("", line[: mark.start()] if mark else line)
         if mark:
@@ -70,7 +65,7 @@ class GoOutput:
             self._printed[self._current].extend(filter(None, [*self._crash, text]))
             self._crash = []
             self._current = mark[2] or mark[4] or ""
-            self._is_over = mark[0] in ("\x16PASS", "\x16FAIL")
+            self.is_complete = mark[0] in ("\x16PASS", "\x16FAIL")
             if self._current and mark[1] != "NAME":
                 self._states[self._current] = mark[1] or mark[3]
         elif self._crash or _CRASH.match(text):
@@ -79,43 +74,34 @@ class GoOutput:
             self._printed[self._current].append(text)
         return mark is not None
 
-    @property
-    def is_complete(self) -> bool:
-        return self._is_over
-
     def printed(self, name: str) -> str:
         return "\n".join(self._printed[name])
 
-    def outcomes(self, code: int | None, patience: float) -> list[TestReport]:
-        """One for each test that has no subtests, or that fails by itself. `code` is None if it was stopped."""
+    def reports(self, code: int | None, patience: float) -> list[TestReport]:
+        """Reports each test that has no subtests, or that fails by itself. `code` is None if it was stopped."""
         states = self._states
-        victim = None if self._is_over or not states else self._victim()
+        victim = None if self.is_complete or not states else self._victim()
         parents = {name[: slash.start()] for name in states for slash in re.finditer("/", name)}
         failed = [name for name, state in states.items() if state == "FAIL" or name == victim]
         found = []
         for name, state in states.items():
-            if name == victim or state not in _STATUS:
+            if name == victim or state not in ("PASS", "FAIL", "SKIP"):
                 continue
             if name in parents and (state != "FAIL" or any(other.startswith(f"{name}/") for other in failed)):
                 continue
-            found.append(
-                self._failure(name) if state == "FAIL" else TestReport(self._suite, name, _STATUS[state])
-            )
-        if code is None and not self._is_over:
+            plain = TestReport(self._suite, name, "passed" if state == "PASS" else "skipped")
+            found.append(self._failure(name) if state == "FAIL" else plain)
+        if code is None and not self.is_complete:
             return [*found, hung(self._suite, victim or "", patience)]
         if victim is not None or (code and not failed):
             found.append(self._ended(victim or "", code))
         return found
 
     def _victim(self) -> str:
-        """The test that was running when the program ended. A panic fails its test first, and then the parents."""
+        """Returns the test that the program's end cut off. A panic fails its test first, and then the parents."""
         names = list(self._states)
         top = self._current.partition("/")[0]
-        if (
-            self._crash
-            and self._states.get(self._current) == "FAIL"
-            and "testing.tRunner.func" in "".join(self._crash)
-        ):
+        if self._states.get(self._current) == "FAIL" and "testing.tRunner.func" in "".join(self._crash):
             return [n for n in names if self._states[n] == "FAIL" and n.partition("/")[0] == top][-1]
         running = [name for name in names if self._states[name] in ("RUN", "CONT")]
         named = [name for name in running if f".{name.partition('/')[0]}" in "".join(self._crash[:40])]
@@ -148,15 +134,15 @@ class GoOutput:
 
 
 def build_failure(
-    suite: str, lines: Sequence[str], name_of: NameOf, own_modules: Iterable[str]
+    suite: str, lines: Sequence[str], name_of: NameOf, modules: Iterable[str]
 ) -> TestReport | None:
-    """None for a package that is not built on this system."""
+    """Returns None for a package that is not built on this system."""
     text = " ".join(line.strip() for line in lines if not line.startswith(("#", "FAIL", "go: downloading")))
     if re.search(r"^(go: )?package \S+: build constraints exclude all", text):
         return None
     errors = list(filter(None, map(_COMPILER.match, lines)))
     wanted = re.search(r"(?:provides package|providing package|package) (\S+?)[;:]?(?: |$)", text)
-    is_own = bool(errors and wanted and any(f"{wanted[1]}/".startswith(f"{name}/") for name in own_modules))
+    is_own = bool(errors and wanted and any(f"{wanted[1]}/".startswith(f"{name}/") for name in modules))
     for pattern, reason in _NOT_HERE if not is_own else ():
         if re.search(pattern, text):
             return TestReport(suite, "", "blocked", f"{reason} ({text[:200]})")

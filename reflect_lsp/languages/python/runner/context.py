@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from reflect_lsp.execution.reach import is_prose
+from reflect_lsp.execution.frameworks import is_prose_or_metadata
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay, RunSetup
 from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
@@ -66,7 +66,7 @@ class RunContext:
         texts = {
             s.path.relative_to(setup.root).as_posix(): s
             for s in others
-            if s.path and s.layout is None and not is_prose(s.path.name)
+            if s.path and s.layout is None and not is_prose_or_metadata(s.path.name)
         }
         laid = {
             path: snapshot.data

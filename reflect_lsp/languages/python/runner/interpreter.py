@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
-from reflect_lsp.sandbox import holds_home
+from reflect_lsp.settings.places import holds_home
 
 _PROGRAMS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg")

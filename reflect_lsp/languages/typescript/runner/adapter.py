@@ -1,30 +1,36 @@
-"""vitest, jest and `node --test`, each started as the project starts it, with a reporter of ours."""
+"""vitest, jest and `node --test`, each started as the project starts it, with a reporter of ours.
+
+A suite is a test file.
+"""
 
 import json
 import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
 from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import some_of
-from reflect_lsp.languages.running.layout import folders_above
-from reflect_lsp.languages.running.programs import asked
-from reflect_lsp.languages.running.stage import Installation, Stage
-from reflect_lsp.languages.running.tool import TestTool, ToolRun
+from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
+from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
+from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
 from reflect_lsp.languages.typescript.runner import scripts
 from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
-from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, Script
-from reflect_lsp.languages.typescript.runner.modules import Modules, NodeLaunch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, NodeCommand
+from reflect_lsp.languages.typescript.runner.packages import SUFFIXES, WITH_IMPORTS, NodePackages, imports_in
 
 _REPORTERS = {VITEST: "vitest.mjs", JEST: "jest.cjs", NODE: "node.mjs"}
 _PROGRAMS = {VITEST: "vitest/vitest.mjs", JEST: "jest/bin/jest.js"}
+_BY_IMPORT = {"vitest": VITEST, "@jest/globals": JEST, "node:test": NODE, "bun:test": "bun", "ava": "ava"}
+_TEST_NAME = re.compile(r"(.*[._-])?(tests?|spec)\.\w+|test-.*")
+_SUPPORT = re.compile(r"(^|/)(_*(mocks|fixtures)_*/|(vite|vitest|jest)\.[^/]*$|setupTests\.\w+$)")
+_DECLARES_TESTS = re.compile(rb"(?<![\w.$])(?:test|it|describe|suite)\s*[(.`]")
+_STARTS_PROGRAMS = re.compile(r"(node:)?(child_process|worker_threads)|execa|tinyexec|cross-spawn")
 _MISSING = re.compile(
     r"""(?:Cannot find (?:module|package|dependency)|Failed to (?:resolve import|load url)) ["']?([^\s"']+)["']?"""
     r"""(?: \(resolved id: \S+\))?(?: (?:imported from|from|in) ["']?([^\s"']+?)["']?\.?(?: |$))?"""
@@ -34,22 +40,87 @@ _INSTALL = "install the project's packages, as with `npm install`"
 _MOST_HANGS = 2
 
 
-class NodeTests(TestTool[Modules]):
+class NodeTestbed(ToolTestbed):
     title = "TypeScript"
     tools = "vitest, jest or `node --test`"
-    layout = Modules
     test_name = "{}.test.mjs"
+    suffixes = SUFFIXES
     manifests = (MANIFEST,)
     blocks = "(statement_block) @block (arrow_function body: (_) @block)"
+    reads_source = re.compile(rb"(?:readFile|readdir|glob)(?:Sync)?\(|\?raw\b")
     variables = re.compile(rb"""(?:process|import\.meta)\.env(?:\.|\[["'])(\w+)""")
-    throws = re.compile(r"\bthrow\b")
+    throws = re.compile(rb"\bthrow\b")
+    with_probes = staticmethod(scripts.with_probes)
 
-    async def installation(self, layout: Modules) -> Installation:
+    @cached_property
+    def packages(self) -> NodePackages:
+        return NodePackages(self.sources)
+
+    @cached_property
+    def commands(self) -> dict[str, NodeCommand]:
+        """Maps all that may be test files to their tools. vitest and jest pass over those that they leave out."""
+        found = {name: self._command_of(name) for name in self.source_files if self._holds_tests(name)}
+        return {name: command for name, command in found.items() if command}
+
+    @cached_property
+    def suites(self) -> list[str]:
+        return [name for name, command in self.commands.items() if command.tool in _REPORTERS]
+
+    def is_test(self, name: str) -> bool:
+        return _is_named_test(name) or _SUPPORT.search(name) is not None
+
+    def _holds_tests(self, name: str) -> bool:
+        if name.endswith((".d.ts", ".test-d.ts")):
+            return False
+        text = self.sources.read(name)
+        if not _is_named_test(name):
+            return b"import.meta.vitest" in text and _DECLARES_TESTS.search(text) is not None
+        declares = re.search(r"\.(test|spec)\.\w+$", name) or _DECLARES_TESTS.search(text)
+        return bool(declares) and "@playwright/test" not in imports_in(text)
+
+    def _command_of(self, name: str) -> NodeCommand | None:
+        """Takes it from the nearest folder that sets a tool up, or else the nearest that depends on one."""
+        stated = next(filter(None, map(_BY_IMPORT.get, imports_in(self.sources.read(name)))), None)
+        folders = folders_above(name)
+        for command in (command for folder in folders for command in self.packages.commands_in(folder)):
+            if stated in (None, command.tool) or (stated == JEST and command.tool == "react-scripts"):
+                return command
+        needed = (self.packages.manifest(folder).dependencies for folder in folders)
+        tool = stated or next((tool for names in needed for tool in (VITEST, JEST) if tool in names), None)
+        return NodeCommand(tool, folder=self.packages.package_of(name)) if tool else None
+
+    def needs(self, node: str) -> Iterator[str]:
+        if not node.endswith(WITH_IMPORTS):
+            return
+        for target in imports_in(self.sources.read(node)):
+            starts_programs = _STARTS_PROGRAMS.fullmatch(target) and self.is_test(node)
+            yield from self.packages.resolved(ALL_UNDER if starts_programs else target, node)
+        folder, last = os.path.split(node)
+        if "__mocks__" in self.sources.children(folder):
+            yield from self.packages.files_at(os.path.join(folder, "__mocks__", last))
+        if node in self.commands:
+            yield from self._set_up_by(self.commands[node])
+
+    def installed(self, suite: str) -> str:
+        return " ".join(map(self.packages.installed_in, folders_above(suite)))
+
+    def equipment(self, name: str) -> Iterator[str]:
+        for folder in folders_above(name):
+            for file in sorted(self.sources.children(folder)):
+                if re.fullmatch(r"(package|tsconfig.*)\.json", file):
+                    yield os.path.join(folder, file)
+        if command := self._command_of(name):
+            yield from self._set_up_by(command)
+
+    def _set_up_by(self, command: NodeCommand) -> list[str]:
+        """A folder among a tool's settings is no import of its index."""
+        names = self.packages.set_up_by(command)
+        return [name for name in names if self.is_test(name) or "/index." not in f"/{name}"]
+
+    async def installation(self) -> Installation:
         question = ["-p", "JSON.stringify([process.execPath, process.versions.node])"]
         try:
-            path, version = json.loads(
-                await asked("node", question, layout.sources.root, {"NODE_OPTIONS": ""})
-            )
+            path, version = json.loads(await ask_program("node", question, self.root, {"NODE_OPTIONS": ""}))
         except ValueError:
             raise RunError("no test was run: `node` gives no answer that we can read") from None
         program = Path(path)
@@ -57,165 +128,131 @@ class NodeTests(TestTool[Modules]):
         parts = (program.parents[1] / name for name in ("lib", "ssl/openssl.cnf", "ssl/cert.pem"))
         return Installation(program, version, (program.parent, *parts), limits_itself=True)
 
-    def probed(self, snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
-        return scripts.probed(snapshot, blocks)
+    def script_run(self, name: str, text: bytes, source: str) -> ToolRun:
+        test, command = self._place_for_script(name)
+        laid = {name: scripts.with_script(text, source), test: scripts.driver(command.tool, test, name)}
+        return ToolRun((test,), {test: (scripts.TEST,)}, laid=laid)
 
-    def script(self, layout: Modules, name: str, text: bytes, source: str) -> ToolRun:
-        nearest, launch = _place_for_script(layout, name)
-        laid = {
-            name: scripts.with_script(text, source),
-            nearest: scripts.driver(launch.script.tool, nearest, name),
-        }
-        return ToolRun((nearest,), {nearest: (scripts.TEST,)}, laid=laid)
+    def _place_for_script(self, name: str) -> tuple[str, NodeCommand]:
+        """It replaces the nearest test file, so that the project's settings hold. With no tool, Node alone runs it."""
+        package, own = self.packages.package_of(name), self.dependents([name])
+        tests = [test for test in self.suites if test != name and self.packages.package_of(test) == package]
+        nearest = max(tests, key=lambda t: (t in own, len(os.path.commonpath([t, name]))), default="")
+        command = self.commands.get(nearest) or self._command_of(name)
+        if command is None or command.tool not in _REPORTERS:
+            command = NodeCommand(NODE, folder=package)
+        if command.tool == NODE or not nearest:
+            suffix = ".mjs" if command.tool == NODE else os.path.splitext(name)[1]
+            nearest = os.path.join(os.path.dirname(name), f"reflect-witness.test{suffix}")
+        return nearest, command
 
-    def request_for(self, layout: Modules, test_file: str) -> RunRequest:
-        return RunRequest((test_file,) if test_file in layout.suites else ())
+    def request_for(self, test_file: str) -> RunRequest:
+        return RunRequest((test_file,) if test_file in self.suites else ())
 
-    def command_for(self, layout: Modules, test_file: str) -> str:
-        launch = layout.launch_for(test_file) or NodeLaunch("", Script(NODE))
-        script, name = launch.script, os.path.relpath(test_file, launch.folder or ".")
+    def command_for(self, test_file: str) -> str:
+        command = self._command_of(test_file) or NodeCommand(NODE)
         start = {VITEST: ["npx", VITEST, "run"], JEST: ["npx", JEST, "--runTestsByPath"]}
-        words = start.get(script.tool, ["node", *script.node_options, "--test"])
-        variables = (f"{variable}={shlex.quote(value)} " for variable, value in script.variables)
-        place = f"cd {shlex.quote(launch.folder)} && " if launch.folder else ""
-        return place + "".join(variables) + shlex.join([*words, *script.options, name])
+        words = [*start.get(command.tool, ["node", *command.node_options, "--test"]), *command.options]
+        variables = "".join(f"{variable}={shlex.quote(value)} " for variable, value in command.variables)
+        place = f"cd {shlex.quote(command.folder)} && " if command.folder else ""
+        return place + variables + shlex.join([*words, os.path.relpath(test_file, command.folder or ".")])
 
-    def caveats(self, layout: Modules, names: Sequence[str]) -> Sequence[str]:
+    def caveats(self, names: Sequence[str]) -> Iterator[str]:
         others, built = defaultdict(list), dict[str, None]()
-        package_of = layout.imports.package_of
-        packages = set(map(package_of, names))
-        for test, launch in layout.test_files.items():
-            used = layout.files_of(test)
+        packages = set(map(self.packages.package_of, names))
+        for test, command in self.commands.items():
+            used = self.files_of(test)
             if set(names).isdisjoint(used):
                 continue
-            if launch.script.tool not in _REPORTERS:
-                others[launch.script.tool].append(test)
-            ignored = (name for name in used if name not in layout.sources.listed and _BUILT.search(name))
-            built |= dict.fromkeys(name for name in ignored if package_of(name) in packages)
-        notes = [
-            f"Not run, since {tool} is none of {self.tools}: {some_of(tests)}"
-            for tool, tests in others.items()
-        ]
+            if command.tool not in _REPORTERS:
+                others[command.tool].append(test)
+            ignored = (name for name in used if name not in self.sources.listed and _BUILT.search(name))
+            built |= dict.fromkeys(name for name in ignored if self.packages.package_of(name) in packages)
+        for tool, tests in others.items():
+            yield f"Not run, since {tool} is none of {self.tools}: {some_of(tests)}"
         if built:
-            notes.append(
-                f"Nothing is built for a run, so tests may use these as they last were: {some_of([*built])}"
-            )
-        return notes
+            yield f"Nothing is built for a run, so tests may use these as they last were: {some_of([*built])}"
 
-    async def run(self, layout: Modules, stage: Stage, trial: ToolRun) -> Mapping[str, SuiteResult]:
+    async def start(self, stage: Stage, run: ToolRun) -> Mapping[str, SuiteResult]:
         for name in ("events.cjs", *_REPORTERS.values()):
             (stage.spare / name).write_bytes(files(__package__).joinpath(name).read_bytes())
-        launches = (
-            dict([_place_for_script(layout, trial.module)])
-            if trial.module
-            else {suite: layout.test_files[suite] for suite in trial.suites}
-        )
+        commands = dict([self._place_for_script(run.module)]) if run.module else self.commands
         found: dict[str, SuiteResult] = {}
-        for launch in dict.fromkeys(launches.values()):
-            # A tool that is stopped is started again for the files that it did not get to.
-            while left := [suite for suite in launches if launches[suite] == launch and suite not in found]:
-                hangs = sum(o.status == "hung" for result in found.values() for o in result.reports)
-                if hangs >= _MOST_HANGS:
-                    found |= _blocked(left, "it was left, since other tests hang")
-                else:
-                    found |= await _run(layout, stage, trial, launch, left)
+        # A tool that is stopped is started again for the files that it did not get to.
+        while left := [suite for suite in run.suites if suite not in found]:
+            if sum(r.status == "hung" for result in found.values() for r in result.reports) >= _MOST_HANGS:
+                return found | _all_blocked(left, "it was left, since other tests hang")
+            command = commands[left[0]]
+            found |= await self._run_tool(stage, run, command, [s for s in left if commands[s] == command])
         return found
 
+    async def _run_tool(
+        self, stage: Stage, run: ToolRun, command: NodeCommand, suites: list[str]
+    ) -> dict[str, SuiteResult]:
+        tool, words = command.tool, [str(stage.installation.program), *command.node_options]
+        folders = folders_above(f"{command.folder}/x".lstrip("/"))
+        packages = [stage.folder / folder / "node_modules" for folder in folders]
+        if tool != NODE:
+            program = next(filter(os.path.exists, (folder / _PROGRAMS[tool] for folder in packages)), None)
+            if program is None:
+                return _all_blocked(suites, f"{tool} is not in node_modules; {_INSTALL}")
+            words.append(str(program))
+        words += _arguments(command, run, str(stage.spare / _REPORTERS[tool]))
+        words += (str(stage.folder / suite) for suite in suites)
+        variables = dict(command.variables, PATH=os.pathsep.join(str(folder / ".bin") for folder in packages))
+        heap = f"--max-old-space-size={stage.settings.run_memory}"
+        variables["NODE_OPTIONS"] = f"{variables.get('NODE_OPTIONS', '')} {heap}"
+        events = Events(suites, stage.name_of)
+        ending = await stage.run(words, command.folder, variables, events.on_line)
+        if ending.ran_out:
+            return _all_blocked(suites, stage.too_long)
+        common = SuiteResult((), ending.seconds, ending.entered, "\n".join(events.said))
+        return {
+            suite: replace(common, reports=tuple(self._with_missing_import(stage, r) for r in reports))
+            for suite, reports in events.reports(ending.code, ending.waited).items()
+        }
 
-def _place_for_script(layout: Modules, name: str) -> tuple[str, NodeLaunch]:
-    """In place of the nearest test file, so that the project's settings hold. With no tool, Node alone runs it."""
-    package, own = layout.imports.package_of(name), set(layout.reaching([name]))
-    tests = [test for test in layout.suites if test != name and layout.imports.package_of(test) == package]
-    nearest = max(tests, key=lambda test: (test in own, len(os.path.commonpath([test, name]))), default="")
-    launch = layout.test_files.get(nearest) or layout.launch_for(name)
-    if launch is None or launch.script.tool not in _REPORTERS:
-        launch = NodeLaunch(package, Script(NODE))
-    if launch.script.tool == NODE or not nearest:
-        suffix = ".mjs" if launch.script.tool == NODE else os.path.splitext(name)[1]
-        nearest = os.path.join(os.path.dirname(name), f"reflect-witness.test{suffix}")
-    return nearest, launch
-
-
-def _blocked(suites: Sequence[str], reason: str) -> dict[str, SuiteResult]:
-    return {suite: SuiteResult((TestReport(suite, "", "blocked", reason),)) for suite in suites}
-
-
-async def _run(
-    layout: Modules, stage: Stage, trial: ToolRun, launch: NodeLaunch, suites: list[str]
-) -> dict[str, SuiteResult]:
-    script, tool = launch.script, launch.script.tool
-    packages = [
-        stage.folder / folder / "node_modules" for folder in folders_above(f"{launch.folder}/x".lstrip("/"))
-    ]
-    program = next(filter(os.path.exists, (folder / _PROGRAMS.get(tool, "") for folder in packages)), None)
-    if tool != NODE and program is None:
-        return _blocked(suites, f"{tool} is not in node_modules; {_INSTALL}")
-    start = [str(stage.installation.program), *script.node_options, *([] if tool == NODE else [str(program)])]
-    paths = [str(stage.folder / suite) for suite in suites]
-    command = [*start, *_arguments(script, trial, str(stage.spare / _REPORTERS[tool])), *paths]
-    stated = dict(script.variables)
-    variables = {
-        **stated,
-        "NODE_OPTIONS": f"{stated.get('NODE_OPTIONS', '')} --max-old-space-size={stage.settings.run_memory}",
-        "PATH": os.pathsep.join(str(folder / ".bin") for folder in packages),
-    }
-    events = Events(suites, stage.name_of)
-    ending = await stage.run(command, launch.folder, variables, events.hear)
-    if ending.ran_out:
-        return _blocked(suites, stage.too_long)
-    return {
-        suite: SuiteResult(
-            tuple(_explained(layout, stage, outcome) for outcome in outcomes),
-            ending.seconds,
-            ending.entered,
-            "\n".join(events.said),
-        )
-        for suite, outcomes in events.outcomes(ending.code, ending.waited).items()
-    }
+    def _with_missing_import(self, stage: Stage, report: TestReport) -> TestReport:
+        """An import that fails is the code's fault only where it names one of the project's own files."""
+        missing = _MISSING.search(report.message) if report.failing else None
+        if missing is None:
+            return report
+        target, importer = missing[1], stage.name_of(missing[2]) if missing[2] else ""
+        if not importer or not self.sources.is_file(importer):
+            importer = next((name for name, _ in report.frames), "")
+        if not target.startswith((".", "/")) and not self.packages.is_alias(target, importer or report.suite):
+            return replace(report, status="blocked", message=f"`{target}` is not installed; {_INSTALL}")
+        if re.search(r"(^|/)(dist|build|out|node_modules)/", target.removeprefix(str(stage.folder))):
+            doubt = f"it imports {target}, which may have to be built or installed first"
+            report = replace(report, doubt=doubt)
+        stem = re.escape(os.path.splitext(os.path.basename(target))[0].encode())
+        text = self.sources.read(importer) if importer else b""
+        written = re.search(rb"""["'][^"'\n]*\b%b(\.\w+)?["']""" % stem, text)
+        frames = ((importer, text.count(b"\n", 0, written.start()) + 1),) if written else ()
+        return replace(report, frames=(*frames, *report.frames))
 
 
-def _arguments(script: Script, trial: ToolRun, reporter: str) -> list[str]:
-    only = _pattern([name for names in trial.only.values() for name in names])
-    without = _pattern(trial.without)
-    if script.tool == NODE:
+def _is_named_test(name: str) -> bool:
+    return bool(_TEST_NAME.fullmatch(os.path.basename(name)) or TEST_FOLDER.search(name))
+
+
+def _all_blocked(suites: Sequence[str], reason: str) -> dict[str, SuiteResult]:
+    return {suite: blocked(suite, reason) for suite in suites}
+
+
+def _arguments(command: NodeCommand, run: ToolRun, reporter: str) -> list[str]:
+    only, without = _pattern(name for names in run.only.values() for name in names), _pattern(run.without)
+    if command.tool == NODE:
         return ["--enable-source-maps", reporter, only, without]
     chosen = [f"--testNamePattern={only or f'^(?!{without})'}"] if only or without else []
-    common = [*script.options, *chosen, "--passWithNoTests", "--bail=0"]
-    if script.tool == VITEST:
+    common = [*command.options, *chosen, "--passWithNoTests", "--bail=0"]
+    if command.tool == VITEST:
         return ["run", *common, f"--reporter={reporter}", "--coverage.enabled=false", "--allowOnly"]
-    return [
-        *common,
-        f"--reporters={reporter}",
-        "--coverage=false",
-        "--watchman=false",
-        "--forceExit",
-        "--runTestsByPath",
-    ]
+    quiet = ["--coverage=false", "--watchman=false", "--forceExit"]
+    return [*common, f"--reporters={reporter}", *quiet, "--runTestsByPath"]
 
 
-def _pattern(names: Sequence[str]) -> str:
+def _pattern(names: Iterable[str]) -> str:
     """Tools differ in what they put between a test's name and those around it."""
     quoted = (re.sub(r"[\\.+*?()|\[\]{}^$/]", r"\\\g<0>", name).replace("\0", ".") for name in names)
     return "|".join(rf"^\s*{name.replace(SEPARATOR, '( > | )')}$" for name in quoted)
-
-
-def _explained(layout: Modules, stage: Stage, outcome: TestReport) -> TestReport:
-    """An import that fails is the code's fault only where it names one of the project's own files."""
-    missing = _MISSING.search(outcome.message) if outcome.failing else None
-    if missing is None:
-        return outcome
-    target, importer = missing[1], stage.name_of(missing[2] or "") if missing[2] else ""
-    if not importer or not layout.sources.is_file(importer):
-        importer = next((name for name, _ in outcome.frames), "")
-    is_path = target.startswith((".", "/"))
-    if not is_path and not layout.imports.is_alias(target, importer or outcome.suite):
-        return replace(outcome, status="blocked", message=f"`{target}` is not installed; {_INSTALL}")
-    if re.search(r"(^|/)(dist|build|out|node_modules)/", target.removeprefix(str(stage.folder))):
-        outcome = replace(
-            outcome, doubt=f"it imports {target}, which may have to be built or installed first"
-        )
-    stem = re.escape(os.path.splitext(os.path.basename(target))[0].encode())
-    text = layout.sources.read(importer) if importer else b""
-    written = re.search(rb"""["'][^"'\n]*\b%b(\.\w+)?["']""" % stem, text)
-    frames = ((importer, text.count(b"\n", 0, written.start()) + 1),) if written else ()
-    return replace(outcome, frames=(*frames, *outcome.frames))

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Literal
 from urllib.parse import unquote
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reflect_lsp.execution.results import Frame, TestReport, hung
+from reflect_lsp.languages.running.stage import keep_worst
 
 SAID = "::reflect-said "
 """What a model's script prints before each of its lines, which follows as a JSON string."""
@@ -19,6 +20,7 @@ SEPARATOR = " > "
 _EVENT = "::reflect-event "
 _FRAME = re.compile(r"(?m)^\s*(?:at (?:async )?(?:.*? \()?)?(file://)?(/[^\n]*?):(\d+)(?::\d+\)?)?$")
 _THROWN = re.compile(r"(?m)^\s*(\w*Error)(?: \[\w+\])?: (.*)")
+_NO_TESTS = re.compile(r"\s*(No test (suite )?found|Your test suite must contain)")
 _ASSERTIONS = ("AssertionError", "JestAssertionError")
 _KEPT_LINES = 200
 
@@ -47,11 +49,11 @@ class _Event(BaseModel):
 
 
 class Events:
-    """Of one run of a tool on some test files."""
+    """Reads one run of a tool on some test files."""
 
     def __init__(self, suites: Sequence[str], name_of: Callable[[str], str]) -> None:
         self._suites, self._name_of = suites, name_of
-        self._outcomes: dict[str, dict[str, TestReport]] = defaultdict(dict)
+        self._reports: dict[str, dict[str, TestReport]] = defaultdict(dict)
         self._started: set[str] = set()
         self._ended: set[str] = set()
         self._strays: list[_Error] = []
@@ -59,38 +61,37 @@ class Events:
         self._other = deque[str](maxlen=_KEPT_LINES)
         self.said: list[str] = []
 
-    def hear(self, line: str) -> bool:
+    def on_line(self, line: str) -> bool:
         try:
             if _EVENT in line:
                 self._take(_Event.model_validate_json(line.partition(_EVENT)[2]))
                 return True
             if SAID in line and len(self.said) < _KEPT_LINES:
                 self.said.append(str(json.loads(line.partition(SAID)[2])))
-        except (ValidationError, ValueError):
+        except ValueError:
             return False
         if line.strip():
             self._other.append(line)
         return False
 
-    def outcomes(self, code: int | None, patience: float) -> dict[str, list[TestReport]]:
+    def reports(self, code: int | None, patience: float) -> dict[str, list[TestReport]]:
         """`code` is None if the tool was stopped. A file that it never got to is left out, unless all are."""
-        found = {suite: list(self._outcomes[suite].values()) for suite in self._suites}
+        found = {suite: list(self._reports[suite].values()) for suite in self._suites}
+        ending = f"exit code {code}"
         unfinished = [s for s in self._suites if s in self._started and s not in self._ended]
         if not self._is_done:
             found = {s: some for s, some in found.items() if s in self._started or not unfinished}
             unfinished = unfinished or [suite for suite in self._suites if suite not in self._ended]
         for suite in unfinished:
             is_stopped = code is None and not self._is_done
-            found[suite].append(
-                hung(suite, "", patience) if is_stopped else self._death(suite, f"exit code {code}")
-            )
+            found[suite].append(hung(suite, "", patience) if is_stopped else self._death(suite, ending))
         for stray in self._strays if not unfinished else ():
             frames = self._frames(stray.stack)
             blamed = [s for s in found if s in dict(frames)] or [s for s in found if found[s]] or list(found)
             found[blamed[0]].append(self._failure(blamed[0], "", stray))
-        if code and not any(outcome.failing for some in found.values() for outcome in some):
+        if code and not any(report.failing for some in found.values() for report in some):
             # It gave up with no word to its reporter, as when a global set-up fails.
-            return {s: some or [self._death(s, f"exit code {code}")] for s, some in found.items()}
+            return {s: some or [self._death(s, ending)] for s, some in found.items()}
         return found
 
     def _take(self, event: _Event) -> None:
@@ -103,31 +104,23 @@ class Events:
         if event.ended:
             self._ended.add(suite)
         name, error = SEPARATOR.join(event.names), event.error or event.stray
+        reports = self._reports[suite]
         if event.died:
-            outcome = self._death(suite, event.died, event.output.splitlines())
+            keep_worst(reports, self._death(suite, event.died, event.output.splitlines()))
         elif event.stray or event.status == "failed":
-            outcome = self._failure(suite, name, error or _Error())
-            outcome = replace(outcome, status="failed") if event.stray else outcome
+            failure = self._failure(suite, name, error or _Error())
+            keep_worst(reports, replace(failure, status="failed") if event.stray else failure)
         elif event.status:
-            outcome = TestReport(suite, name, event.status)
-        else:
-            return
-        # Of tests with one name, the worst stands for all.
-        known = self._outcomes[suite].get(name)
-        if not known or known.status == "skipped" or (outcome.failing and not known.failing):
-            self._outcomes[suite][name] = outcome
+            keep_worst(reports, TestReport(suite, name, event.status))
 
     def _failure(self, suite: str, name: str, error: _Error) -> TestReport:
-        if not name and re.match(
-            r"No test (suite )?found|Your test suite must contain", error.message.strip()
-        ):
+        if not name and _NO_TESTS.match(error.message):
             return TestReport(suite, name, "skipped")
-        has_loaded = name or self._outcomes[suite].keys() - {""}
+        has_loaded = name or self._reports[suite].keys() - {""}
         kind = "" if error.name in _ASSERTIONS else error.name
         message = " ".join(re.sub(r" // [\w. ]+ equality", "", error.message).split())
-        return TestReport(
-            suite, name, "failed" if has_loaded else "unloadable", message, kind, self._frames(error.stack)
-        )
+        frames = self._frames(error.stack)
+        return TestReport(suite, name, "failed" if has_loaded else "unloadable", message, kind, frames)
 
     def _death(self, suite: str, how: str, own: Sequence[str] | None = None) -> TestReport:
         """A process that ends early leaves its reason only in what it printed."""
@@ -141,7 +134,5 @@ class Events:
         return replace(failure, status="failed") if suite in self._started else failure
 
     def _frames(self, stack: str) -> tuple[Frame, ...]:
-        places = (
-            (unquote(path) if is_url else path, int(line)) for is_url, path, line in _FRAME.findall(stack)
-        )
+        places = ((unquote(path) if url else path, int(line)) for url, path, line in _FRAME.findall(stack))
         return tuple(dict.fromkeys((name, line) for path, line in places if (name := self._name_of(path))))

@@ -13,20 +13,7 @@ from typing import Any
 
 MANIFEST = "package.json"
 VITEST, JEST, NODE = "vitest", "jest", "node"
-OTHERS = (
-    "mocha",
-    "ava",
-    "tap",
-    "tape",
-    "jasmine",
-    "karma",
-    "uvu",
-    "bun",
-    "deno",
-    "react-scripts",
-    "ng",
-    "borp",
-)
+_OTHERS = re.compile(r"mocha|ava|tape?|jasmine|karma|uvu|bun|deno|react-scripts|ng|borp")
 """Test tools that we do not run."""
 
 _VALUED = {
@@ -40,18 +27,20 @@ _SWITCHES = {
     JEST: r"-i|--runInBand",
     NODE: r"--expose[-_]gc|--(no-)?experimental-(?!test-coverage|test-isolation)[\w-]+(=.*)?|--test-concurrency=.*",
 }
+_USUAL_SCRIPT = re.compile(r"(?!.*(e2e|integ|browser|bench|type|dist|build|update)).*(test|unit|spec|jest)")
 _ASSIGNMENT = re.compile(r"([A-Z_][A-Z_\d]*)=([^$`]*)")
 _DEPENDENCIES = ("dependencies", "devDependencies", "peerDependencies", "optionalDependencies")
 
 
 @dataclass(frozen=True)
-class Script:
-    """How a project starts its test tool."""
+class NodeCommand:
+    """How a project starts its test tool. Test files with the same one run together."""
 
     tool: str
     options: tuple[str, ...] = ()
     node_options: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
+    folder: str = ""
 
 
 @dataclass(frozen=True)
@@ -72,18 +61,15 @@ class Manifest:
         return {name for key in _DEPENDENCIES for name in self._table(key)}
 
     @cached_property
-    def scripts(self) -> list[Script]:
-        """Those that start a test tool, the usual ones first."""
+    def commands(self) -> list[NodeCommand]:
+        """Returns the scripts that start a test tool, the usual ones first."""
         scripts = {name: line for name, line in self._table("scripts").items() if isinstance(line, str)}
-        usual = [name for name in scripts if re.search(r"test|unit|spec|jest", name)]
-        usual = [
-            name for name in usual if not re.search(r"e2e|integ|browser|bench|type|dist|build|update", name)
-        ]
+        usual = [name for name in scripts if _USUAL_SCRIPT.match(name)]
         usual.sort(key=lambda name: (name != "test", "unit" not in name, len(name)))
-        return [script for name in usual for words in _commands(scripts[name]) if (script := _script(words))]
+        return [found for name in usual for words in _split(scripts[name]) if (found := _command(words))]
 
     def entries(self, path: str) -> Iterator[str]:
-        """The files that an import of the package may lead to. `path` is `.`, `./part` or `#part`."""
+        """Yields the files that an import of the package may lead to. `path` is `.`, `./part` or `#part`."""
         table = self.data.get("imports" if path.startswith("#") else "exports")
         is_by_path = isinstance(table, dict) and any(key.startswith((".", "#")) for key in table)
         for key, targets in table.items() if isinstance(table, dict) and is_by_path else [(".", table)]:
@@ -107,7 +93,7 @@ def strings_in(value: object) -> Iterator[str]:
             pending += item.values() if isinstance(item, dict) else item
 
 
-def _commands(line: str) -> list[list[str]]:
+def _split(line: str) -> list[list[str]]:
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
@@ -117,18 +103,18 @@ def _commands(line: str) -> list[list[str]]:
         return []
 
 
-def _script(words: list[str]) -> Script | None:
+def _command(words: list[str]) -> NodeCommand | None:
     names = [os.path.basename(word).removesuffix(".js") for word in words]
     variables = tuple((found[1], found[2]) for found in map(_ASSIGNMENT.fullmatch, words) if found)
     if "--test" in words and not {NODE, "tsx"}.isdisjoint(names):
         loader = ("--import", "tsx") if NODE not in names else ()
-        return Script(NODE, (), (*loader, *_kept(NODE, words)), variables)
+        return NodeCommand(NODE, (), (*loader, *_kept(NODE, words)), variables)
     for at, name in enumerate(names):
         if name in (VITEST, JEST) and words[at - 1 : at] != ["run"]:
             before = _kept(NODE, words[:at]) if NODE in names[:at] else ()
-            return Script(name, _kept(name, words[at + 1 :]), before, variables)
-        if name in OTHERS and words[at + 1 : at + 2] != ["run"]:
-            return Script(name)
+            return NodeCommand(name, _kept(name, words[at + 1 :]), before, variables)
+        if _OTHERS.fullmatch(name) and words[at + 1 : at + 2] != ["run"]:
+            return NodeCommand(name)
     return None
 
 

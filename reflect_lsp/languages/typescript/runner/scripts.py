@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS
@@ -22,6 +23,7 @@ _OPENINGS = {
     JEST: 'const load = () => (typeof require === "function" ? require(TARGET) : import(TARGET));',
     NODE: 'import { test } from "node:test"; const load = () => import(TARGET);',
 }
+_WITNESS_OPENS = "globalThis.reflectWitness = async (assert, expect, console) => {{"
 _DRIVER = """// @ts-nocheck
 OPENING
 test(NAME, async () => {
@@ -36,7 +38,7 @@ test(NAME, async () => {
 
 
 def driver(tool: str, test_file: str, module: str) -> bytes:
-    """The test that loads a module and calls the function that `with_script` has added to it."""
+    """Returns the test that loads a module and calls the function that `with_script` has added to it."""
     target = os.path.relpath(module, os.path.dirname(test_file) or ".")
     text = _DRIVER.replace("OPENING", _OPENINGS[tool]).replace("SAID", json.dumps(SAID))
     text = text.replace("NAME", json.dumps(TEST)).replace("TIMEOUT", "" if tool == NODE else ", 2 ** 30")
@@ -47,29 +49,20 @@ def driver(tool: str, test_file: str, module: str) -> bytes:
 
 def with_script(module: bytes, source: str) -> bytes:
     """At the module's end, the script has all of its names, exported or not."""
-    is_commonjs = not re.search(rb"(?m)^\s*(import|export)\b", module) and re.search(
-        rb"exports|require\(", module
-    )
-    load = "require({})" if is_commonjs else "await import({})"
+    is_esm = re.search(rb"(?m)^\s*(import|export)\b", module) or not re.search(rb"exports|require\(", module)
+    load = "await import({})" if is_esm else "require({})"
     body = _IMPORT.sub(lambda found: _dynamic(found, load, module), source)
-    lines = [
-        "",
-        "globalThis.reflectWitness = async (assert, expect, console) => {{",
-        *body.split("\n"),
-        "}};",
-    ]
+    lines = ["", _WITNESS_OPENS, *body.split("\n"), "}};"]
     has_long_literal = any(line.count("`") % 2 or line.endswith("\\") for line in lines)
     added = "\n".join(lines) if has_long_literal else _UNCHECKED.join(lines)
     return module + f"\n;{added}\n".encode(errors="replace")
 
 
 def _dynamic(statement: re.Match[str], load: str, module: bytes) -> str:
-    """An import as it can stand in a function. Nothing for names that the script has anyway."""
+    """Rewrites an import so that it can stand in a function. It drops one of names that the script has anyway."""
     is_type, clause, target = statement.groups()
     names = set(re.findall(r"[\w$]+", clause or "")) - {"as", "type"}
-    has_all = names and all(
-        re.search(rb"(?<![\w$.])%b(?![\w$])" % re.escape(n.encode()), module) for n in names
-    )
+    has_all = names and names <= set(re.findall(r"(?<![\w$.])[\w$]+", module.decode(errors="replace")))
     if is_type or (_GIVEN.fullmatch(target) and names <= {"assert", "expect", "test", "it", "describe"}):
         return ""
     if has_all and not re.match(r"""["']node:""", target):
@@ -85,17 +78,15 @@ def _dynamic(statement: re.Match[str], load: str, module: bytes) -> str:
     return " ".join(parts) or f"{loaded};"
 
 
-def probed(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+def with_probes(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
     """A function's declaration is hoisted, so that it can stand at the end and move no line."""
-    probe, insertions = f"reflectProbe{min(blocks)}", list[tuple[int, str]]()
+    probe, insertions = f"reflectProbe{min(blocks)}", defaultdict[int, str](str)
     for number, span in blocks.items():
         if snapshot.data[span.start : span.start + 1] == b"{":
-            insertions.append((span.start + 1, f"{probe}({number});"))
+            insertions[span.start + 1] += f"{probe}({number});"
         else:
-            insertions += [(span.start, f"({probe}({number}), "), (span.end, ")")]
-    joined: dict[int, str] = {}
-    for offset, text in insertions:
-        joined[offset] = joined.get(offset, "") + text
-    edits = [Edit(Span(offset, offset), text) for offset, text in joined.items()]
+            insertions[span.start] += f"({probe}({number}), "
+            insertions[span.end] += ")"
+    edits = [Edit(Span(offset, offset), text) for offset, text in insertions.items()]
     body = f'if (!{probe}[n]) {{ {probe}[n] = true; globalThis.process?._rawDebug?.("{RAN}" + n); }}'
     return apply_edits(snapshot.data, edits) + f"\n;{_UNCHECKED}function {probe}(n) {{ {body} }}\n".encode()

@@ -1,17 +1,20 @@
-"""Which of the project's files an import may mean.
+"""A project's packages: how each sets its tests up, and which of their files an import may mean.
 
 Aliases can be set in any tool's configuration, which is code. So an import that names no package is taken to mean
 every file whose path ends like it, and one that still leads nowhere to mean the whole package.
 """
 
+import contextlib
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 
-from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
-from reflect_lsp.languages.running.sources import ToolSources
-from reflect_lsp.languages.typescript.runner.manifests import MANIFEST, Manifest
+from reflect_lsp.languages.running.layout import ALL_UNDER, ToolSources, folders_above
+from reflect_lsp.languages.typescript.runner import manifests
+from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, VITEST, Manifest, NodeCommand
 
 SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
@@ -27,6 +30,10 @@ _COMPUTED = re.compile(
     rb"""(?<![\w.$])(?:import|require)\s*\(\s*(?!["'`][^"'`$]*["'`]\s*[,)]|[\s)/])|import\.meta\.glob"""
 )
 _BUILT = re.compile(r"^(?:\./)?(?:dist|lib|build|out)(?:/(?:esm|cjs|es|src))?/")
+_CONFIG = {VITEST: re.compile(r"vitest\.(config|workspace)\.\w+"), JEST: re.compile(r"jest\.config\.\w+")}
+_SET_UP = re.compile(rb"(?:[sS]etup|Teardown|[eE]nvironment)\w*\W?\s*[:=]\s*(\[[^]]*\]|.*)")
+_STRING = re.compile(rb"""["'`]([^"'`\s*]+)["'`]""")
+_INSTALL_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml", ".yarn-integrity")
 _OF_NODE = (
     "assert async_hooks buffer child_process cluster console constants crypto dgram diagnostics_channel dns events fs "
     "http http2 https inspector module net os path perf_hooks process punycode querystring readline stream "
@@ -36,23 +43,24 @@ _OF_NODE = (
 
 @lru_cache(maxsize=4096)
 def imports_in(text: bytes) -> tuple[str, ...]:
-    """As they are written, and `ALL_UNDER` for one that is computed. Remembered, since an editor asks on every edit."""
+    """Returns imports as written, and `ALL_UNDER` for a computed one. An editor asks this on every edit."""
     code = _NOT_RUN.sub(b"", text)
     found = [word.decode(errors="replace").partition("?")[0] for word in _IMPORT.findall(code)]
     return (*dict.fromkeys(found), *([ALL_UNDER] if _COMPUTED.search(code) else []))
 
 
-class Imports:
+class NodePackages:
     def __init__(self, sources: ToolSources) -> None:
         self._sources = sources
         self.manifest = cache(self._manifest)
         self.files_at = cache(self._files_at)
+        self.commands_in = cache(self._commands)
+        self.installed_in = cache(self._installed)
+        self.set_up_by = cache(self._set_up)
         self._entered = cache(self._entries)
 
     def package_of(self, name: str) -> str:
-        return next(
-            (folder for folder in folders_above(name) if MANIFEST in self._sources.children(folder)), ""
-        )
+        return self._sources.nearest(name, MANIFEST) or ""
 
     def resolved(self, target: str, importer: str) -> list[str]:
         if target.startswith("."):
@@ -75,21 +83,48 @@ class Imports:
         return found or ([] if re.search(r"\.(s?css|svg|png|json)$|^\w+$", target) else [ALL_UNDER + own])
 
     def is_alias(self, target: str, importer: str) -> bool:
-        """True for an import with no dot that means a file of the project."""
+        """Returns True for an import with no dot that means a file of the project."""
         is_own = target.startswith(("@/", "~", "#", "$")) or _stem(target) in self._by_ending
         return is_own and not self._is_package(target, importer)
 
     def _is_package(self, target: str, importer: str) -> bool:
-        """True for an import of something that is, or should be, installed."""
+        """Returns True for an import of something that is, or should be, installed."""
         package, folders = _package_in(target), folders_above(importer)
         places = (os.path.join(self._sources.root, folder, "node_modules", package) for folder in folders)
-        return any(package in self.manifest(f).dependencies for f in folders) or any(
-            map(os.path.lexists, places)
-        )
+        is_declared = any(package in self.manifest(folder).dependencies for folder in folders)
+        return is_declared or any(map(os.path.lexists, places))
 
     def _manifest(self, folder: str) -> Manifest:
         has_one = MANIFEST in self._sources.children(folder)
         return Manifest.read(self._sources.read(os.path.join(folder, MANIFEST)) if has_one else b"")
+
+    def _commands(self, folder: str) -> list[NodeCommand]:
+        manifest, files = self.manifest(folder), self._sources.children(folder)
+        configured = [tool for tool, config in _CONFIG.items() if any(map(config.fullmatch, files))]
+        commands = [*manifest.commands, *map(NodeCommand, [*configured, *({JEST} & manifest.data.keys())])]
+        return [replace(command, folder=folder) for command in commands]
+
+    def _installed(self, folder: str) -> str:
+        packages, parts = self._sources.root / folder / "node_modules", list[str]()
+        with contextlib.suppress(OSError):
+            parts += sorted(name for name in os.listdir(packages) if not name.startswith("."))
+            records = filter(os.path.exists, (packages / name for name in _INSTALL_RECORDS))
+            parts += (str(record.stat().st_mtime_ns) for record in records)
+        return " ".join(parts)
+
+    def _set_up(self, command: NodeCommand) -> list[str]:
+        """Returns a tool's configuration, and the files that it runs before or around each test."""
+        folder, sources = command.folder, self._sources
+
+        def named(words: Iterable[str]) -> list[str]:
+            paths = (word.rpartition("=")[2].removeprefix("<rootDir>/") for word in words)
+            return [name for path in paths for name in self.files_at(os.path.join(folder, path))]
+
+        files = (n for n in sorted(sources.children(folder)) if re.match(r"(vite(st)?|jest|babel)\.", n))
+        stated = manifests.strings_in(self.manifest(folder).data.get(JEST))
+        configs = named([*files, *command.options, *command.node_options, *stated])
+        lists = b"\n".join(found for config in configs for found in _SET_UP.findall(sources.read(config)))
+        return [*configs, *named(word.decode(errors="replace") for word in _STRING.findall(lists))]
 
     def _entries(self, folder: str, path: str) -> list[str]:
         """A package's entry may be built from a source, which a test tool is often told to use in its place."""
@@ -121,7 +156,7 @@ class Imports:
 
     @cached_property
     def _members(self) -> dict[str, str]:
-        """The project's own packages, each with its folder. Of two with one name, the one nearer to the root."""
+        """Maps the project's own packages to their folders. Of two with one name, the one nearer the root wins."""
         files = sorted(name for name in self._sources.listed if os.path.basename(name) == MANIFEST)
         folders = sorted(map(os.path.dirname, files), key=len, reverse=True)
         names = {folder: self.manifest(folder).data.get("name") for folder in folders}

@@ -1,12 +1,15 @@
-"""Namespaces, through bubblewrap.
+"""Namespaces, through bubblewrap, or through a script of ours that takes the same arguments.
 
 Only what is listed is visible. Binding all of `/` read-only would leave files and Unix sockets reachable.
 """
 
+import asyncio
+import contextlib
 import os
 import re
 import socket
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,51 +17,61 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from reflect_lsp.sandbox.backend import SYSTEM, Guarantee, Sandbox, user_name, with_home
+from reflect_lsp.sandbox import backend
+from reflect_lsp.sandbox.backend import Guarantee, Invocation, Sandbox
 from reflect_lsp.sandbox.copies import copy_source
-from reflect_lsp.sandbox.ports import forward, listening_first
-from reflect_lsp.sandbox.probes import our_python
-from reflect_lsp.sandbox.process import Invocation, loader_variables
 from reflect_lsp.sandbox.program import Program, outermost
 
+_UNSHARE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("unshare.py")))
 _HOME = "/run/scratch"
+_LOOPBACK = ("127.0.0.1", "::1")
 _SCRATCH_BYTES = 512 * 2**20
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv")
+# It runs first in the sandbox, hands us a listener for each address, and becomes the command.
+_LISTEN = """
+import os, signal, socket, sys
+with socket.socket(fileno=int(sys.argv[1])) as channel:
+    for address in sys.argv[2].split():
+        host, _, port = address.rpartition(":")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            with socket.create_server((host, int(port)), family=family) as listener:
+                socket.send_fds(channel, [b"."], [listener.fileno()])
+        except OSError as error:
+            sys.exit(f"the sandbox cannot offer port {port}: {error}")
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+os.execvp(sys.argv[3], sys.argv[3:])
+"""
 
 
 @dataclass(frozen=True)
-class Bubblewrap(Sandbox):
-    bwrap: str
+class Namespaces(Sandbox):
+    bwrap: str | None
     has_overlays: bool
     """They came with bubblewrap 0.11. Without them, the sources are copied."""
+    name: str = "bubblewrap"
 
-    name = "bubblewrap"
-
-    @property
-    def guarantees(self) -> frozenset[Guarantee]:
-        return frozenset(Guarantee)
+    guarantees = frozenset(Guarantee)
 
     def invocation(self, program: Program, scratch: Path) -> Invocation:
         if not program.ports:
             return self._invocation(program, scratch)
         ours, theirs = socket.socketpair()
         channel: IO[bytes] = os.fdopen(theirs.detach(), "rb")
-        python, installations = our_python()
-        first = listening_first(python, channel.fileno(), program.ports)
-        program = replace(
-            program,
-            command=(*first, *program.command),
-            installations=(*program.installations, *installations),
-        )
+        python, folders = backend.our_python()
+        # Where the user has no server, the port is refused as it would be outside.
+        served = " ".join(f"{h}:{port}" for port in program.ports for h in _LOOPBACK if _answers(h, port))
+        command = (python, "-I", "-S", "-c", _LISTEN, str(channel.fileno()), served, *program.command)
+        program = replace(program, command=command, installations=(*program.installations, *folders))
         plain = self._invocation(program, scratch)
-        return replace(plain, files=[*plain.files, channel], companion=partial(forward, ours))
+        return replace(plain, files=[*plain.files, channel], companion=partial(_forward, ours))
 
     def _invocation(self, program: Program, scratch: Path) -> Invocation:
         words = [*_ISOLATION, *_system(), *_names(scratch), *self._mounts(program, scratch)]
         for path in program.sockets:
             # /var/run is a link to /run, in there as well.
             words += ["--ro-bind", str(path), re.sub(r"^/var/run/", "/run/", str(path))]
-        for name, value in with_home(program, _HOME).items():
+        for name, value in backend.with_home(program, _HOME).items():
             # The code reads UTF-8, whatever our own locale is.
             words += ["--setenv", name, os.fsdecode(value.encode(errors="surrogateescape"))]
         words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(program.folder)]
@@ -66,12 +79,9 @@ class Bubblewrap(Sandbox):
         options = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         options.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         options.seek(0)
-        command = [*self._launcher, "--args", str(options.fileno()), "--", *program.command]
-        return Invocation(command, scratch, loader_variables(), [options])
-
-    @property
-    def _launcher(self) -> list[str]:
-        return [self.bwrap]
+        launcher = [self.bwrap] if self.bwrap else _UNSHARE
+        command = [*launcher, "--args", str(options.fileno()), "--", *program.command]
+        return Invocation(command, scratch, backend.loader_variables(), [options])
 
     def _mounts(self, program: Program, scratch: Path) -> Iterator[str]:
         sources = outermost(filter(os.path.isdir, program.sources))
@@ -97,19 +107,9 @@ class Bubblewrap(Sandbox):
                 yield from ("--ro-bind", str(path), str(path))
 
 
-class Namespaces(Bubblewrap):
-    """The same, started by a script of ours. `bwrap` is the interpreter that runs it."""
-
-    name = "namespaces"
-
-    @property
-    def _launcher(self) -> list[str]:
-        return [self.bwrap, "-I", "-S", str(Path(__file__).with_name("unshare.py"))]
-
-
 def _system() -> Iterator[str]:
     yield from ("--proc", "/proc", "--dev", "/dev", "--symlink", "../run", "/var/run")
-    for name in SYSTEM:
+    for name in backend.SYSTEM.split():
         if os.path.islink(name) and os.path.realpath(name).startswith("/usr/"):
             yield from ("--symlink", os.readlink(name), name)
         else:
@@ -120,7 +120,7 @@ def _system() -> Iterator[str]:
 
 def _names(scratch: Path) -> Iterator[str]:
     """Programs look up their user and `localhost`, and some refuse to go on without a name server's address."""
-    user, uid, gid = user_name(), os.getuid(), os.getgid()
+    user, uid, gid = backend.user_name(), os.getuid(), os.getgid()
     files = {
         "passwd": f"{user}:x:{uid}:{gid}::{_HOME}:/bin/sh",
         "group": f"{user}:x:{gid}:",
@@ -135,9 +135,8 @@ def _names(scratch: Path) -> Iterator[str]:
 def _holds_mounts(source: Path) -> bool:
     """An overlay cannot lie over them. A container's volume for `node_modules` is one."""
     inside = os.fsencode(source).replace(b" ", rb"\040") + b"/"
-    return any(
-        line.split()[4].startswith(inside) for line in Path("/proc/self/mountinfo").read_bytes().splitlines()
-    )
+    mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    return any(line.split()[4].startswith(inside) for line in mounts)
 
 
 def _white_out(program: Program, source: Path, layer: Path) -> None:
@@ -148,3 +147,43 @@ def _white_out(program: Program, source: Path, layer: Path) -> None:
             mark = layer / path.relative_to(source)
             mark.parent.mkdir(parents=True, exist_ok=True)
             os.mknod(mark, stat.S_IFCHR, 0)
+
+
+async def _forward(channel: socket.socket) -> None:
+    """Leads granted ports from the sandbox's own loopback interface to the user's, until it is cancelled."""
+    connections: list[asyncio.StreamWriter] = []
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connections.append(writer)
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+            answers, onward = await asyncio.open_connection(*writer.get_extra_info("sockname")[:2])
+            with contextlib.closing(onward):
+                await asyncio.gather(_pour(reader, onward), _pour(answers, writer))
+        connections.remove(writer)
+
+    with channel, contextlib.ExitStack() as servers:
+        try:
+            while files := (await asyncio.to_thread(socket.recv_fds, channel, 1, 1))[1]:
+                server = await asyncio.start_server(relay, sock=socket.socket(fileno=files[0]))
+                servers.callback(server.close)
+            await asyncio.Event().wait()
+        finally:
+            for writer in connections:
+                writer.close()
+
+
+async def _pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError):
+        while data := await reader.read(2**16):
+            writer.write(data)
+            await writer.drain()
+    with contextlib.suppress(OSError, RuntimeError):
+        writer.write_eof()
+
+
+def _answers(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=2).close()
+    except OSError:
+        return False
+    return True
