@@ -1,4 +1,4 @@
-"""A code reviewer that says how it knows, and checks its fixes."""
+"""reflect-lsp is a code reviewer that says how it knows, and checks its fixes."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.version import VERSION
 
 if TYPE_CHECKING:
-    from reflect_lsp.api import FindingView as Finding
-    from reflect_lsp.api import FixView as Fix
-    from reflect_lsp.api import refine, refine_async, report_json, review, review_async
+    from reflect_lsp.api import Finding, Fix, refine, refine_async, report_json, review, review_async
     from reflect_lsp.app.request import UsageError
     from reflect_lsp.findings import Evidence, Failure, Report, Usage
     from reflect_lsp.fix.refine import Refinement
@@ -31,12 +29,10 @@ __all__ = [
     "review",
     "review_async",
 ]
-_VIEWS = {"Finding": "FindingView", "Fix": "FixView"}
 
 
 def __getattr__(name: str) -> Any:
-    """Every command imports this package, so the names are loaded when they are first used."""
-    for module in ("findings", "api", "report.contract") if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}"), _VIEWS.get(name, name), None):
-            return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Every command imports this package, so the library is loaded when it is first used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("reflect_lsp.api"), name)

@@ -1,4 +1,4 @@
-"""The library: `review` and `refine`, and their forms for code that already runs an event loop."""
+"""The library offers `review` and `refine`, and their forms for code that already runs an event loop."""
 
 import asyncio
 import functools
@@ -8,41 +8,58 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from reflect_lsp import findings as inner
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, Shard, UsageError, selected
-from reflect_lsp.findings import Finding, Fix, Report
+from reflect_lsp.findings import Evidence as Evidence
+from reflect_lsp.findings import Failure as Failure
+from reflect_lsp.findings import Report
+from reflect_lsp.findings import Usage as Usage
 from reflect_lsp.fix.refine import GoalError, Refine, Refinement, ScoredVersion
 from reflect_lsp.processes import unless
 from reflect_lsp.report import contract
+from reflect_lsp.report.contract import refinement_json as refinement_json
 from reflect_lsp.settings.places import absolute, find_root, linked_out
 from reflect_lsp.store.writing import WriteError, finish_killed_writes, write_sources
 from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.spans import Edit
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class FixView(Fix):
-    """The library's `Fix`."""
+class _OwnEdits:
+    edits: tuple[Edit, ...]
+    """These are the edits of `patch` in the finding's own file."""
 
 
 @dataclass(frozen=True)
-class FindingView(Finding):
-    """The library's `Finding`."""
+class FixView(inner.Fix, _OwnEdits):
+    """Shows a fix to the library's users. Its first field is `edits`."""
 
-    patch: Fix | None = None
+
+@dataclass(frozen=True)
+class FindingView(inner.Finding):
+    """Shows a finding to the library's users."""
+
+    fix: FixView | None = None
+    patch: FixView | None = None
     """A fix that touches another file or cell is here, and `fix` is None, so nobody applies half of it."""
 
 
-def _fix_view(fix: Fix) -> FixView:
-    return FixView(**vars(fix))
+Finding = FindingView
+Fix = FixView
 
 
-def _view(finding: Finding) -> FindingView:
-    view, fix = FindingView(**vars(finding)), finding.fix and _fix_view(finding.fix)
-    return replace(view, fix=None, patch=fix) if finding.has_wide_fix else replace(view, fix=fix)
+def _fix_view(fix: inner.Fix) -> FixView:
+    return FixView(fix.patch.files[0].edits, **vars(fix))
+
+
+def _view(finding: inner.Finding) -> FindingView:
+    slot, fix = "patch" if finding.has_wide_fix else "fix", finding.fix and _fix_view(finding.fix)
+    return FindingView(**{**vars(finding), "fix": None, slot: fix})
 
 
 def _version_view(version: ScoredVersion) -> ScoredVersion:
@@ -50,13 +67,13 @@ def _version_view(version: ScoredVersion) -> ScoredVersion:
     return replace(version, findings=tuple(map(_view, version.findings)), fixes=fixes)
 
 
-def _mapped(convert: Callable[[Any], Finding], report: Report) -> Report:
+def _mapped(convert: Callable[[Any], inner.Finding], report: Report) -> Report:
     findings, fixed = (tuple(map(convert, some)) for some in (report.findings, report.fixed))
     return replace(report, findings=findings, fixed=fixed)
 
 
 def report_json(report: Report) -> dict[str, Any]:
-    """Gives what `review --format json` prints."""
+    """Returns what `review --format json` prints."""
     return contract.report_json(_mapped(lambda view: view.with_fix(view.fix or view.patch), report))
 
 
@@ -108,8 +125,8 @@ async def refine_async(
     """Critiques and revises a file, or some of its lines, and returns the best version.
 
     A fix may edit other files too: see `patch`. Nothing is written without `write`.
-    Setting `interrupt` ends the run as `cancelled`, with the
-    best version so far and no write. Raises UsageError for a file or a goal that cannot be worked on.
+    Setting `interrupt` ends the run as `cancelled`, with the best version so far and no write.
+    Raises UsageError for a file or a goal that cannot be worked on.
     """
     file = absolute(path)
     earlier = finish_killed_writes([file])

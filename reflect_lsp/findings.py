@@ -42,6 +42,12 @@ UNANCHORED = "unanchored"
 class Evidence:
     kind: str
     text: str
+    quote: str = field(default="", repr=False, compare=False)
+    """It is the end of `text`, where that repeats what a tool said or what the code gave."""
+
+
+NO_GROUNDS = Evidence("model", GROUNDS["unverified"])
+"""It stands in for the evidence of a claim that came with none."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,6 @@ class Candidate:
 class Fix:
     """A candidate that failed no check."""
 
-    edits: tuple[Edit, ...]
-    """For the library's users, those of `patch` in the finding's file."""
     title: str
     source: str
     checks: Mapping[str, CheckStatus]
@@ -186,7 +190,7 @@ class Finding:
         return replace(
             self,
             message=hide(self.message),
-            evidence=tuple(Evidence(item.kind, hide(item.text)) for item in self.evidence),
+            evidence=tuple(Evidence(item.kind, hide(item.text), hide(item.quote)) for item in self.evidence),
             suggestion=self.suggestion and hide(self.suggestion),
             explanation=self.explanation and hide(self.explanation),
             related=tuple(Related(other.span, hide(other.message)) for other in self.related),

@@ -1,4 +1,4 @@
-"""Accepting today's findings as dismissals, and finding the dismissals that match nothing any more."""
+"""Accepts today's findings as dismissals, and finds the dismissals that match nothing any more."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import DismissalIndex, dismissal_of, statement_key
 from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
-from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import replace_file
 
@@ -42,7 +41,7 @@ def accept(root: Path, entries: Sequence[Dismissal]) -> None:
 
 
 def stale_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
-    """The batch must show dismissed findings. An entry that it could not check is not stale."""
+    """Returns the entries that match nothing, by root. The batch must have shown dismissed findings."""
     stale = {root: _stale(batch, project, report) for root, project in batch.projects.opened.items()}
     return {root: entries for root, entries in stale.items() if entries}
 
@@ -57,7 +56,7 @@ def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
     unsure |= {finding.path for finding in report.findings if finding.rule == SYNTAX_ERROR}
 
     def was_checked(entry: Dismissal) -> bool:
-        """A model may not repeat itself, so its entry lasts as long as the statement."""
+        """Returns False for a model's entry too: a model may not repeat itself, so that lasts with the statement."""
         rule = project.rulebook.get(entry.rule)
         has_run = project.settings.run and entry.rule in run_rules.RULES
         is_on = project.rulebook.setting(entry.rule) != "off" and None not in unsure
@@ -74,6 +73,6 @@ def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
             if snapshot.path not in unsure:
                 checked.add(name)
     # A file that is gone may have moved to a place that this review did not cover.
-    if not unsure and any(root.is_relative_to(absolute(path)) for path in batch.request.paths):
+    if not unsure and any(map(root.is_relative_to, batch.request.places)):
         checked.update(entry.path for entry in entries if not (root / entry.path).exists())
     return [entry for entry in entries if entry.path in checked and entry not in kept]

@@ -1,16 +1,17 @@
-"""One run over many files: which are read, in what order the projects go, and what they may spend."""
+"""A `Batch` reviews many files. It decides in what order the projects go, and what they may spend."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.app.projects import Projects
-from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.app.selection import Selection, accounted
+from reflect_lsp.app.request import Request
+from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.registry import start_model
@@ -18,7 +19,7 @@ from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError, unless
-from reflect_lsp.settings.places import absolute
+from reflect_lsp.report.summary import Summary
 from reflect_lsp.store.writing import finish_killed_writes
 from reflect_lsp.text.patch import Patch
 
@@ -56,8 +57,6 @@ class Batch:
         self._estimates: list[Estimate] = []
         self._unfinished: Callable[[], Report] = Report
         self._budget: Budget | None = after._budget if after else None
-        self._writes = 0
-        self._asked_about: list[Path] = []
         self._started: dict[Project, ModelReview] = {}
         self._only_plans = request.dry_run
 
@@ -70,16 +69,13 @@ class Batch:
         left = (finding for finding in report.findings if (finding.snapshot, finding.id) not in fixed)
         report = replace(report, findings=tuple(left))
         if not self.request.dry_run:
-            return accounted(report, self._asked_about, self.projects)
+            return self._selection.accounted(report)
         from reflect_lsp.app.estimating import DryRun
 
         return DryRun.of(report, self._estimates)
 
-    def project_of(self, folder: Path) -> Project:
-        return self.projects.project_of(folder)
-
     async def run(self) -> Report:
-        """Raises UsageError."""
+        """Reviews each project in turn, and returns the whole report. Raises UsageError."""
         try:
             for project, targets in (await self._targets()).items():
                 # Each project keeps tools of its own running, so they take turns.
@@ -103,15 +99,8 @@ class Batch:
 
     async def _targets(self) -> dict[Project, list[Target]]:
         request = self.request
-        paths = list(dict.fromkeys(map(absolute, request.paths)))
-        if (request.lines or request.text is not None) and (len(paths) != 1 or paths[0].is_dir()):
-            raise UsageError("lines can be selected, and text given, for exactly one file")
-        self._reports.append(finish_killed_writes(paths))
-        if request.is_change:
-            targets = await self._affected(paths)
-        else:
-            self.reviewed = targets = await self._selection.targets(paths)
-            self._asked_about = [target.snapshot.path for target in targets if target.snapshot.path]
+        self._reports.append(finish_killed_writes(request.places))
+        self.reviewed = targets = await (self._affected() if request.is_change else self._selection.targets())
         # A project may have no file to review, and its settings be wrong all the same.
         self._reports += [project.problems for project in self.projects.opened.values()]
         if not request.dry_run and any(project.settings.run for project in self.projects.opened.values()):
@@ -119,17 +108,13 @@ class Batch:
         # The project whose model is at work goes first, since the others' budgets follow on from its own.
         return {project: [] for project in self._started} | self._by_project(targets)
 
-    async def _affected(self, paths: Sequence[Path]) -> list[Target]:
-        """The first project's requests leave before the tree is walked and the tools compare the two versions."""
+    async def _affected(self) -> list[Target]:
+        """Returns the files that a change bears on. The model's first requests leave before the tools start."""
         from reflect_lsp.app.new_findings import NewFindings
 
-        self._reports.append(await self.projects.open_change(paths))
-        self._new = new = NewFindings(self.request, self.projects, self._selection.deleted(paths))
-        assert self.projects.change is not None
-        altered = new.altered(await self._selection.targets(paths, among=self.projects.change.moves))
-        change = self.projects.change
-        changed = (path for path in sorted(change.moves) if any(map(path.is_relative_to, paths)))
-        self._asked_about = [p for p in changed if self._selection.in_shard(p) and change.differs(p)]
+        self._reports.append(await self.projects.open_change(self.request.places))
+        self._new = new = NewFindings(self.request, self.projects, self._selection.deleted())
+        altered = new.altered(await self._selection.changed())
         if self._only_plans:
             return altered
         by_project = self._by_project(altered)
@@ -137,16 +122,15 @@ class Batch:
             job = self._narrowed(self._job(project, by_project[project]), project)
             self._started[project] = start_model(await self.projects.context(project), job)
             await self._started[project].planned.wait()
-        self.reviewed = await self._selection.targets(paths)
-        return await new.affected(self.reviewed)
+        return await new.affected(await self._selection.targets())
 
     def _by_project(self, targets: Sequence[Target]) -> dict[Project, list[Target]]:
         found: dict[Project, list[Target]] = defaultdict(list)
         for target in targets:
             assert target.snapshot.path is not None
-            found[self.project_of(target.snapshot.path.parent)].append(target)
+            found[self.projects.project_of(target.snapshot.path.parent)].append(target)
         for path in self._new.deleted if self._new else ():
-            found.setdefault(self.project_of(path.parent), [])
+            found.setdefault(self.projects.project_of(path.parent), [])
         return found
 
     def _narrowed(self, job: Job, project: Project) -> Job:
@@ -154,7 +138,7 @@ class Batch:
 
     def _scope_for(self, project: Project) -> Path:
         """A project that lies within the one that was asked for may look things up in all of that."""
-        folders = (path for path in map(absolute, self.request.paths) if path.is_dir())
+        folders = (path for path in self.request.places if path.is_dir())
         around = (self.projects.root_of(folder) for folder in folders if project.root.is_relative_to(folder))
         top = project.history.top
         return next((root for root in around if root.is_relative_to(top)), project.root)
@@ -189,33 +173,28 @@ class Batch:
             context = await self._context(project, job)
             kept = await keep_proofs(context, job, report.findings, self._interrupt, self._written)
             self._reports.append(kept)
-        if not (request.suggest or request.fix):
-            return report
-        return await (self._fix if request.fix else self._suggest)(project, job, report)
+        if request.fix:
+            return await self._fix(project, job, report)
+        return await self._suggest(project, job, report) if request.suggest else report
 
     async def _suggest(self, project: Project, job: Job, report: Report) -> Report:
         from reflect_lsp.fix.fixer import Fixer
 
         assert job.budget is not None
-        return await Fixer(await self._context(project, job)).suggest(report, job.budget)
+        worst = Summary(report).worst_first[: self.request.most_fixes]
+        return await Fixer(await self._context(project, job)).suggest(report, job.budget, worst)
 
     async def _fix(self, project: Project, job: Job, report: Report) -> Report:
-        from reflect_lsp.app.applying import apply_fixes
-        from reflect_lsp.fix.combine import fixed_together
+        from reflect_lsp.app.applying import FixWriter
 
-        before, context = self._writes, await self._context(project, job)
-        together = await fixed_together(context, report.findings)
-        fixed = tuple(finding for file in together for finding in file.findings)
-        done = {(finding.path, finding.id) for finding in fixed}
-        left = replace(report, findings=tuple(f for f in report.findings if (f.path, f.id) not in done))
-        report = await self._suggest(project, job, left)
-        applied = await apply_fixes(context, job, together, report, self._interrupt, self._written)
-        if self._writes == before:
-            return Report.merged([report, Report(fixed), applied.report])
+        writer = FixWriter(await self._context(project, job), job, self._interrupt, self._written)
+        report = await writer.write_all(report, partial(self._suggest, project, job))
+        if not writer.written:
+            return Report.merged([report, *writer.reports])
         # A fix can change what is true of another file, and what did not change is cached.
-        job = replace(job, targets=applied.targets)
+        job = replace(job, targets=tuple(map(writer.updated, job.targets)))
         remaining = await self._suggest(project, job, await self._run_review(project, job))
-        return Report.merged([remaining, applied.report, Report(usage=report.usage)])
+        return Report.merged([remaining, *writer.reports, Report(usage=report.usage)])
 
     async def _context(self, project: Project, job: Job) -> Context:
         return (await self.projects.context(project)).with_buffers(job.snapshots)
@@ -229,13 +208,12 @@ class Batch:
         return new.restored(report) if new else report
 
     def _written(self, patch: Patch, report: Report) -> None:
-        self._writes += 1
         self.projects.wrote(patch)
         self._reports.append(report)
 
 
 class BriefingBatch(Batch):
-    """It gathers what a review would send, for a caller that is a model itself. Its report says what is left out."""
+    """Gathers what a review would send, for a caller that is a model itself. Its report says what is left out."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

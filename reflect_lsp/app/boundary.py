@@ -1,14 +1,14 @@
-"""The paths that a caller may name when it is a model, and not the user."""
+"""Limits the paths that a caller may name when it is a model, and not the user."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from reflect_lsp.app.project import exclusion
+from reflect_lsp.app.project import exclusion, nearest_exclusion
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.repo.walking import ignored_files
 from reflect_lsp.settings.loading import load_settings
-from reflect_lsp.settings.places import absolute, find_root
+from reflect_lsp.settings.places import absolute
 
 
 class Boundary:
@@ -30,11 +30,10 @@ class Boundary:
     async def readable(self, names: Sequence[str]) -> list[Path]:
         """Checks the same as `inside`, and that the settings do not exclude them."""
         paths = await self.inside(names)
+        outer, inner = exclusion(load_settings(self.root)), nearest_exclusion(self.root)
         for name, path in zip(names, paths, strict=True):
             for form in {path, Path(os.path.realpath(path))} - {self.root}:
-                file = form / "_" if os.path.isdir(form) else form
-                roots = {self.root, find_root(file.parent, self.root)}
-                if any(exclusion(load_settings(root))(file) for root in roots):
+                if outer(file := form / "_" if os.path.isdir(form) else form) or inner(file):
                     raise UsageError(f"{name} is excluded by the settings, so it is withheld from models")
         return paths
 

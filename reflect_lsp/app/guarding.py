@@ -1,4 +1,4 @@
-"""Keeping a change from switching off its own review, by a setting or by a comment."""
+"""Keeps a change from switching off its own review, by a setting or by a comment."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from reflect_lsp.repo.revision import Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.files import tool_table
 from reflect_lsp.settings.languages import has_tools
-from reflect_lsp.settings.loading import load_settings
+from reflect_lsp.settings.loading import load_settings, wrong_setting
 from reflect_lsp.store import dismissals
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
@@ -57,10 +57,10 @@ def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Ma
     failures: list[Failure] = []
     for root in dict.fromkeys(edited.values()):
         loaded = load_settings(root, overrides, head)
-        failures += (Failure(wrong.path, "settings", wrong.message, "usage") for wrong in loaded.problems)
+        failures += loaded.problems
         failures += Rulebook(root, head, loaded.settings, grammar_named).failures
         problems = dismissals.read_dismissals(root, head).problems
-        failures += (Failure(root / dismissals.FILE, "settings", problem, "usage") for problem in problems)
+        failures += (wrong_setting(root / dismissals.FILE, problem) for problem in problems)
     names = ", ".join(sorted(path.relative_to(base.top).as_posix() for path in edited))
     note = f"The change edits {names}. It is reviewed by the base's settings; its own count once it is merged"
     return Report(failures=tuple(failures), notes=(note,) if edited else ())
@@ -77,7 +77,7 @@ def _suppressions(index: int, snapshot: Snapshot) -> list[tuple[int, Snapshot, S
 
 
 def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> dict[Snapshot, list[Span]]:
-    """The suppression comments that each file's head has and its base lacks.
+    """Returns the suppression comments that each file's head has and its base lacks.
 
     A comment is not new when its line moved, or when its line was edited and it stayed.
     """
@@ -109,7 +109,7 @@ def _take(counts: Counter[object], key: object) -> bool:
 
 
 def blanked(snapshot: Snapshot, comments: Iterable[Span]) -> Snapshot:
-    """A copy in which those comments say nothing, with every offset as it was."""
+    """Returns a copy in which those comments say nothing, with every offset as it was."""
     edits = []
     for span in comments:
         # What opens or closes a block comment has to stay, or the code after it would go with it.

@@ -1,17 +1,18 @@
-"""One project's settings, tools and stores. It owns them, and hands out a `Context` for each piece of work."""
+"""A `Project` owns one project's settings, tools and stores, and hands out a `Context` for each piece of work."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
+from reflect_lsp.app.request import ClientFactory
 from reflect_lsp.critique import guidance
 from reflect_lsp.critique.context import Context, PendingChange, name_in
 from reflect_lsp.critique.learning import Learning
 from reflect_lsp.critique.rules import Rulebook
-from reflect_lsp.findings import Failure, Finding, Fix, Report
+from reflect_lsp.findings import Finding, Fix, Report
 from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
 
-def model_client(settings: Settings, cache: Cache) -> "ModelClient":
+def _usual_client(settings: Settings, cache: Cache) -> "ModelClient":
     from reflect_lsp.model.client import ModelClient
 
     return ModelClient(settings, cache)
@@ -52,7 +53,7 @@ async def _fix_for(context: Context, finding: Finding, budget: Budget) -> Fix | 
 
 
 def untrusted(settings: Settings) -> Settings:
-    """Nothing is run and nothing is sent."""
+    """Returns settings under which nothing is run and nothing is sent."""
     return replace(settings, model=None, run=False)
 
 
@@ -69,7 +70,7 @@ class Project:
         files: Files | None = None,
         restrict: Callable[[Settings], Settings] = lambda settings: settings,
         history: History | None = None,
-        client: Callable[[Settings, Cache], "ModelClient"] = model_client,
+        client: ClientFactory | None = None,
         linked: Sequence[Path] = (),
     ) -> None:
         self.root = root
@@ -96,12 +97,11 @@ class Project:
         self.ledger = DailyLedger(places.state_folder())
         self.memory = Memory(places.state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
-        self.model = client(self.settings, self.cache) if self.settings.model else None
+        self.model = (client or _usual_client)(self.settings, self.cache) if self.settings.model else None
         setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
         self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
-        self._exclusions = {root: self.excludes}
-        """For each folder, the `exclude` of the project that it belongs to."""
+        self._inner_excludes = nearest_exclusion(root, self.files)
 
     async def __aenter__(self) -> Self:
         return self
@@ -116,7 +116,7 @@ class Project:
 
     @cached_property
     def runner(self) -> "Runner | None":
-        """None without permission to run code."""
+        """Returns None without permission to run code."""
         if not self.settings.run:
             return None
         from reflect_lsp.app.running import open_runner
@@ -130,8 +130,7 @@ class Project:
 
     @property
     def problems(self) -> Report:
-        """Wrong settings and critics, and stores that could not be used."""
-        failures = [Failure(p.path, "settings", p.message, "usage") for p in self._loaded.problems]
+        """Reports wrong settings and critics, and stores that could not be used."""
         parts = (self.cache, self.memory.database, self.ledger.database, self.model)
         notes = [*self._loaded.notes, *(part.problem for part in parts if part and part.problem)]
         if self.settings.model and not self.has_model:
@@ -141,7 +140,7 @@ class Project:
                 f"{self.root} is behind a link that leaves the project, so nothing of it is sent or run; "
                 "name it by that path to allow both"
             )
-        return Report(failures=(*failures, *self.rulebook.failures), notes=tuple(notes))
+        return Report(failures=(*self._loaded.problems, *self.rulebook.failures), notes=tuple(notes))
 
     async def context(self, head: Revision | None = None, change: Change | None = None) -> Context:
         """By default, the head is the work tree as it is now, and the change counts from HEAD."""
@@ -176,7 +175,7 @@ class Project:
         return name_in(self.root, path)
 
     def why_skipped(self, snapshot: Snapshot) -> str | None:
-        """Why a buffer is reviewed only on demand, going by what kind of file it is."""
+        """Says why a buffer is reviewed only on demand, going by what kind of file it is."""
         if snapshot.path is None:
             return None
         reason = self.history.work_tree().with_buffers([snapshot]).why_skipped(snapshot.path)
@@ -205,11 +204,7 @@ class Project:
 
     def _withholds(self, path: Path) -> bool:
         """A file may belong to another project of the repository, which has an `exclude` of its own."""
-        if path.parent not in self._exclusions:
-            root = places.find_root(path.parent, self.root)
-            known = self._exclusions.get(root) or exclusion(load_settings(root, {}, self.files))
-            self._exclusions[path.parent] = self._exclusions[root] = known
-        return self.excludes(path) or self._exclusions[path.parent](path)
+        return self.excludes(path) or self._inner_excludes(path)
 
     async def _guidance(self, head: Revision) -> str:
         if not self.settings.guidance:
@@ -223,3 +218,10 @@ def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
         return lambda path: False
     top, matches = loaded.folder, typed_matcher(loaded.settings.exclude)
     return lambda path: path.is_relative_to(top) and bool(matches(path.relative_to(top).as_posix()))
+
+
+def nearest_exclusion(fallback: Path, files: Files | None = None) -> Callable[[Path], bool]:
+    """Returns a test of whether the `exclude` of the project that holds a file names it."""
+    of_root = cache(lambda root: exclusion(load_settings(root, {}, files)))
+    of_folder = cache(lambda folder: of_root(places.find_root(folder, fallback)))
+    return lambda path: of_folder(path.parent)(path)

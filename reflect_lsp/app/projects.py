@@ -1,7 +1,7 @@
-"""The projects that a batch's files belong to, and the version of them that it reviews."""
+"""Opens the projects that a batch's files belong to, and works out the version of them that it reviews."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -30,19 +30,19 @@ class Projects:
     def __init__(self, request: Request) -> None:
         self.opened: dict[Path, Project] = {}
         self.change: Change | None = None
-        """The change that `--diff` or `--staged` asks for."""
+        """It is set where `--diff` or `--staged` asks for a change."""
         self.untracked_folders: list[Path] = []
-        """New links to folders, and new repositories inside this one. The change holds none of their files."""
+        """These are new links to folders, and new inner repositories. The change holds none of their files."""
         self._request = request
         self._histories: dict[Path, History] = {}
         self._heads: dict[Path, Revision] = {}
         self._settings: Tree | None = None
-        """Where settings are read, when that is not the disk."""
+        """Settings are read here, when that is not the disk."""
         self.root_of = cache(self._find_root)
         self._languages_at = cache(self._find_languages)
-        self._base_exclusions: dict[Path, Callable[[Path], bool]] = {}
+        self._exclusion_at = cache(lambda root, tree: exclusion(load_settings(root, {}, tree)))
         self._linked = linked_out(request.paths)
-        self._named_files = {absolute(path) for path in request.paths if not os.path.isdir(path)}
+        self._named_files = {path for path in request.places if not os.path.isdir(path)}
         self._named = set(filter(has_tools, (known_for(path).name for path in self._named_files)))
 
     def project_of(self, folder: Path) -> Project:
@@ -60,7 +60,7 @@ class Projects:
         return self.opened[root]
 
     def fails_the_run(self, finding: Finding) -> bool:
-        """True when it is as severe as its project's `fail-on`."""
+        """Returns True when a finding is as severe as its project's `fail-on`."""
         assert finding.path is not None
         level = self.project_of(finding.path.parent).settings.fail_on
         return level != "never" and finding.at_least(level)
@@ -78,7 +78,7 @@ class Projects:
         return context
 
     def wrote(self, patch: Patch) -> None:
-        """Later reviews see what was written."""
+        """Makes later reviews see what was written."""
         paths = [file.before.path for file in patch.files if file.before.path]
         for project in self.opened.values():
             project.files_changed(paths)
@@ -150,9 +150,7 @@ class Projects:
         if base.grammar_of(path) is None or not without_foreign([path], base.top):
             return False
         project = self.project_of(path.parent)
-        if project.root not in self._base_exclusions:
-            self._base_exclusions[project.root] = exclusion(load_settings(project.root, {}, base.tree))
-        return not (project.excludes(path) or self._base_exclusions[project.root](path))
+        return not (project.excludes(path) or self._exclusion_at(project.root, base.tree)(path))
 
     def _history(self, top: Path) -> History:
         return self._histories.setdefault(top, History(top, Grammars(self._reviews, self._named_files)))

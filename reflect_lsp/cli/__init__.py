@@ -31,15 +31,6 @@ _MODULES = {
 }
 
 
-class OneLineError(click.ClickException):
-    """Wrong usage, without click's usage text."""
-
-    exit_code = USAGE
-
-    def __init__(self, message: object) -> None:
-        super().__init__(inert(str(message)))
-
-
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
     """Imports make many objects and no garbage, so collecting meanwhile is a fifth of start-up wasted."""
@@ -69,7 +60,8 @@ class _Commands(click.Group):
             from reflect_lsp.app.request import UsageError
 
             if isinstance(error, UsageError):
-                raise OneLineError(error) from None
+                click.echo(f"Error: {inert(str(error))}", err=True)
+                ctx.exit(USAGE)
             if os.environ.get("REFLECT_DEBUG"):
                 traceback.print_exception(error)
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error

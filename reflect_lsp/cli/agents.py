@@ -24,6 +24,7 @@ from reflect_lsp.report.summary import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.cache import cache_key
+from reflect_lsp.text.printing import inert
 
 _TELL_THE_USER, _SEND_BACK = 1, 2
 _MOST_CHARACTERS = 8000
@@ -55,6 +56,8 @@ class _Hook(click.Command):
             return super().parse_args(ctx, args)
         except click.ClickException as error:
             raise click.ClickException(error.format_message()) from None
+        except UsageError as error:
+            raise click.ClickException(inert(str(error))) from None
 
 
 @click.command(cls=_Hook)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from reflect_lsp.cli import INCOMPLETE, OneLineError
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import option
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.github.errors import GitHubError, SetupError
@@ -41,7 +42,7 @@ def comment_command(
     says, 2 on a wrong report, argument or token, and 3 when GitHub fails.
     """
     if find_spec("githubkit") is None:
-        raise OneLineError(
+        raise UsageError(
             "this needs the extra `github`: in reflect-lsp's folder, run pip install '.[github]'"
         )
     from reflect_lsp.github.client import connect
@@ -62,7 +63,7 @@ def comment_command(
         with connect(access.token, access.api_url, access.graphql_url, _announce_wait) as client:
             posted = post(client, target, report, name or default_name(directory, *parts))
     except SetupError as error:
-        raise OneLineError(_plain(str(error))) from None
+        raise UsageError(_plain(str(error))) from None
     except GitHubError as error:
         say(_plain(f"error: the report is not fully posted: {error}"), error=True)
         sys.exit(INCOMPLETE)

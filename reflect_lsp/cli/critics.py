@@ -11,7 +11,8 @@ import click
 
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
-from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE, OneLineError
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.cli.terminal import echo, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
 from reflect_lsp.fix.examples import Outcome, RuleExample, run_examples
@@ -48,7 +49,7 @@ def _chosen(project: Project, names: tuple[str, ...]) -> list[CriticFile]:
     if unknown := [name for name in wanted if name not in critics]:
         if project.problems.failures:
             sys.exit(USAGE)
-        raise OneLineError(f"there is no critic named `{unknown[0]}`{did_you_mean(unknown[0], critics)}")
+        raise UsageError(f"there is no critic named `{unknown[0]}`{did_you_mean(unknown[0], critics)}")
     return [critics[name] for name in wanted]
 
 
@@ -75,7 +76,7 @@ def new(name: str) -> None:
     """Write a working example to .reflect/critics/NAME.toml, to edit."""
     name = name.lower().removesuffix(".toml")
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
-        raise OneLineError("a critic's name has letters, digits and dashes")
+        raise UsageError("a critic's name has letters, digits and dashes")
     project = Project(find_root(absolute(".")))
     path = project.root / FOLDER / f"{name}.toml"
     template = files("reflect_lsp.cli").joinpath("critic_template.txt").read_text("utf-8")
@@ -84,7 +85,7 @@ def new(name: str) -> None:
         with path.open("x", encoding="utf-8") as file:
             file.write(template.replace("{name}", name))
     except OSError as error:
-        raise OneLineError(f"{shown_path(path)}: {error.strerror}") from None
+        raise UsageError(f"{shown_path(path)}: {error.strerror}") from None
     say(f"Wrote {shown_path(path)}. Edit it, then run `reflect-lsp critics test {name}`.")
     if any(critic.name == name and not critic.path for critic in project.rulebook.critics):
         say(f"It replaces all of the built-in critic `{name}`. To add to that, choose another name.")
@@ -126,4 +127,4 @@ def tree(code: str, language: str) -> None:
     try:
         say(*Snapshot.from_text(text, grammar_named(language)).syntax.tree_lines())
     except UnreadableError as error:
-        raise OneLineError(f"the code {error}") from None
+        raise UsageError(f"the code {error}") from None

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reflect_lsp.cli import CLEAN, INCOMPLETE, OneLineError
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.cli import CLEAN, INCOMPLETE
 from reflect_lsp.cli.options import format_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, progress_bar, run_interruptibly, say
 from reflect_lsp.processes import unless
@@ -51,19 +52,17 @@ def eval_command(
     from reflect_lsp.evaluation.programs import ProgramCampaign
 
     if clones and arms:
-        raise OneLineError(
-            "--arm is for programs; with --clones, --run and the model decide what is measured"
-        )
+        raise UsageError("--arm is for programs; with --clones, --run and the model decide what is measured")
     if requests and not clones:
-        raise OneLineError("--requests needs a manifest of commits, and --clones")
+        raise UsageError("--requests needs a manifest of commits, and --clones")
     if requests and (flags["model"] or flags["base_url"]):
-        raise OneLineError("--requests takes the place of --model and --base-url; give one or the other")
+        raise UsageError("--requests takes the place of --model and --base-url; give one or the other")
     # The cases are reviewed in folders of their own, from which a relative path leads nowhere.
     if flags["python"] and Path(flags["python"]).exists():
         flags["python"] = str(Path(flags["python"]).absolute())
     loaded = load_settings(cache_folder() / "eval", flags)
     if loaded.problems:
-        raise OneLineError("; ".join(problem.message for problem in loaded.problems))
+        raise UsageError("; ".join(problem.message for problem in loaded.problems))
     campaign: CommitCampaign | ProgramCampaign
     if clones:
         commits = _chosen(load_commits(data), ids)[:limit]
@@ -82,5 +81,5 @@ def eval_command(
 
 def _chosen(cases: list["C"], ids: Sequence[str]) -> list["C"]:
     if unknown := set(ids) - {case.id for case in cases}:
-        raise OneLineError(f"there is no case {min(unknown)}; the first is {cases[0].id}")
+        raise UsageError(f"there is no case {min(unknown)}; the first is {cases[0].id}")
     return [case for case in cases if case.id in ids or not ids]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from reflect_lsp.cli import OneLineError
+from reflect_lsp.app.request import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 FOLDER = click.Path(exists=True, file_okay=False)
@@ -30,10 +30,14 @@ def _repeated(usage: str, help: str, read: Callable[[str], list[Any]]) -> Callab
     return option(usage, help, multiple=True, callback=joined)
 
 
-def _line_range(value: str) -> tuple[int, int]:
+def _line_range(
+    _context: click.Context, _parameter: click.Parameter, value: str | None
+) -> tuple[int, int] | None:
+    if value is None:
+        return None
     if found := re.fullmatch(r"\s*(\d+)\s*(?:[-:,–]\s*(\d+)\s*)?", value):
         return int(found[1]), int(found[2] or found[1])
-    raise OneLineError(f"--lines takes a range such as 10-20, not {value!r}")
+    raise UsageError(f"--lines takes a range such as 10-20, not {value!r}")
 
 
 def _names(value: str) -> list[str]:
@@ -43,7 +47,7 @@ def _names(value: str) -> list[str]:
 def _ports(value: str) -> list[int]:
     for word in _names(value):
         if not re.fullmatch(r"[0-9]{1,5}", word) or not 0 < int(word) < 2**16:
-            raise OneLineError(f"--run-ports takes ports of localhost, such as 5432,6379, not {word!r}")
+            raise UsageError(f"--run-ports takes ports of localhost, such as 5432,6379, not {word!r}")
     return list(map(int, _names(value)))
 
 
@@ -51,7 +55,7 @@ def _path(value: str) -> list[str]:
     return [os.path.abspath(os.path.expanduser(value))]
 
 
-lines_option = option("--lines A-B", "Only these lines, counted from 1.", type=_line_range)
+lines_option = option("--lines A-B", "Only these lines, counted from 1.", callback=_line_range)
 format_option = click.option(
     "--format", "printed", type=click.Choice(["text", "json"]), default="text", show_default=True
 )

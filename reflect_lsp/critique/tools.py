@@ -80,7 +80,7 @@ def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) 
         severity=(rule.severity or "major") if diagnostic.certainty == "sure" else "minor",
         grounding="tool",
         message=f"Syntax error: {message}" if rule.id == SYNTAX_ERROR else message,
-        evidence=(Evidence(tool, f"{diagnostic.code}: {diagnostic.message}"),),
+        evidence=(Evidence(tool, f"{diagnostic.code}: {diagnostic.message}", diagnostic.message),),
         why=rule.why,
         related=diagnostic.related,
         lead=rule.lead and not diagnostic.is_confirmed,

@@ -19,10 +19,6 @@ MODULE = "program"
 """The name under which a case's tests import it."""
 
 
-class CaseError(UsageError):
-    """The message names the file, and says what is wrong with it."""
-
-
 class BuggyProgram(BaseModel):
     id: str
     buggy: str
@@ -87,16 +83,16 @@ def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes())
     except OSError as error:
-        raise CaseError(f"{path} cannot be read: {error.strerror}") from None
+        raise UsageError(f"{path} cannot be read: {error.strerror}") from None
     except TableError as error:
-        raise CaseError(f"{path} {error}") from None
+        raise UsageError(f"{path} {error}") from None
 
 
 def _records(path: Path, model: type[M], noun: str) -> Iterator[tuple[str, M]]:
     """Yields the place and the record of each line of a JSON Lines file."""
     text = read_text(path)
     if not text.strip():
-        raise CaseError(f"{path} holds no {noun}")
+        raise UsageError(f"{path} holds no {noun}")
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():
@@ -105,26 +101,26 @@ def _records(path: Path, model: type[M], noun: str) -> Iterator[tuple[str, M]]:
             problem = error.errors()[0]
             key, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
             advice = "; a manifest of commits needs --clones" if model is _Task and '"head"' in line else ""
-            raise CaseError(f"{path}:{number}: {key or 'the line'}: {message}{advice}") from None
+            raise UsageError(f"{path}:{number}: {key or 'the line'}: {message}{advice}") from None
         except (ValueError, RecursionError):
-            raise CaseError(f"{path}:{number} is not JSON; each line must be one {noun}") from None
+            raise UsageError(f"{path}:{number} is not JSON; each line must be one {noun}") from None
 
 
 def load_commits(path: Path) -> list[Commit]:
     commits: dict[str, Commit] = {}
     for place, commit in _records(path, Commit, "commit"):
         if commits.setdefault(commit.id, commit) is not commit:
-            raise CaseError(f"{place}: the id {commit.id} is used twice")
+            raise UsageError(f"{place}: the id {commit.id} is used twice")
     return list(commits.values())
 
 
 def load_programs(path: Path) -> list[BuggyProgram]:
     cases = list(_pairs(path) if path.is_dir() else _tasks(path))
     if not cases:
-        raise CaseError(f"{path} holds no subfolder with a buggy.py and a fixed.py")
+        raise UsageError(f"{path} holds no subfolder with a buggy.py and a fixed.py")
     for case in cases:
         if case.buggy == case.fixed:
-            raise CaseError(f"{path}: the buggy and the fixed program of {case.id} are the same")
+            raise UsageError(f"{path}: the buggy and the fixed program of {case.id} are the same")
     return cases
 
 
@@ -141,7 +137,7 @@ def _tasks(path: Path) -> Iterator[BuggyProgram]:
         try:
             examples = _one_test_per_assert(task)
         except (SyntaxError, ValueError, RecursionError) as error:
-            raise CaseError(f"{place}: `example_test` is not Python: {error}") from None
+            raise UsageError(f"{place}: `example_test` is not Python: {error}") from None
         # The hidden test is a script that runs after the program, among its names.
         hidden = f"import {MODULE}\n\n\ndef test_hidden():\n    exec({task.test!r}, dict(vars({MODULE})))\n"
         buggy, fixed = task.prompt + task.buggy_solution, task.prompt + task.canonical_solution

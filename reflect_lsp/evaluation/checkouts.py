@@ -9,7 +9,8 @@ import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from reflect_lsp.evaluation.cases import CaseError, Commit
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.evaluation.cases import Commit
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.repo.git import LINK, Repository
@@ -24,28 +25,28 @@ _NO_HOOKS = (f"core.hooksPath={os.devnull}",)
 
 
 def clone_of(commit: Commit, clones: Path) -> Repository:
-    """Raises CaseError."""
+    """Raises UsageError."""
     for name in (commit.clone_name, f"{commit.clone_name}.git"):
         if (clones / name).is_dir():
             return Repository(clones / name)
-    raise CaseError(f"{commit.id} needs a clone of {commit.repo} at {clones / commit.clone_name}")
+    raise UsageError(f"{commit.id} needs a clone of {commit.repo} at {clones / commit.clone_name}")
 
 
 @contextlib.asynccontextmanager
 async def checked_out(commit: Commit, clone: Repository) -> AsyncIterator[Path]:
-    """The same path each time, so that cached runs are found. Raises CaseError, ToolError and OSError."""
+    """The same path each time, so that cached runs are found. Raises UsageError, ToolError and OSError."""
     ids = []
     for name in (commit.base, commit.head):
         if (found := await clone.commit(name)) is None:
-            raise CaseError(f"{clone.top} lacks the commit {name}; it may need `git fetch --unshallow`")
+            raise UsageError(f"{clone.top} lacks the commit {name}; it may need `git fetch --unshallow`")
         ids.append(found)
     folder = (cache_folder() / "eval" / digest(*ids)).resolve()
     with _reserved(folder):
         await _copy(clone, ids[0], ids[1], Repository(folder / "project"))
         if not (folder / "project" / commit.source_root).is_dir():
-            raise CaseError(f"`source_root` names {commit.source_root}, which the head lacks")
+            raise UsageError(f"`source_root` names {commit.source_root}, which the head lacks")
         if commit.path and not (folder / "project" / commit.path).is_file():
-            raise CaseError(f"`path` names {commit.path}, which the head lacks")
+            raise UsageError(f"`path` names {commit.path}, which the head lacks")
         yield folder / "project"
 
 
@@ -57,7 +58,7 @@ def _reserved(folder: Path) -> Iterator[None]:
         try:
             lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError:
-            raise CaseError("another `eval` is reviewing this commit; run this one again later") from None
+            raise UsageError("another `eval` is reviewing this commit; run this one again later") from None
         shutil.rmtree(folder, ignore_errors=True)
         try:
             yield
@@ -93,14 +94,14 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
 
 
 async def _without_missing_files(copy: Repository, *trees: str) -> list[str]:
-    """A clone made with `--filter=blob:limit` lacks its large files. Raises CaseError when one is changed."""
+    """A clone made with `--filter=blob:limit` lacks its large files. Raises UsageError when one is changed."""
     listed = await copy.git("rev-list", "--objects", "--missing=print", *trees)
     missing = set(re.findall(r"(?m)^\?(\w+)$", listed.output.decode(errors="replace")))
     if not missing:
         return list(trees)
     base, head = [{entry for entry in await copy.entries(tree) if entry.id in missing} for tree in trees]
     if changed := sorted(copy.name(entry.path) for entry in base ^ head):
-        raise CaseError(f"the clone lacks {changed[0]}, which the commit changes; clone without `--filter`")
+        raise UsageError(f"the clone lacks {changed[0]}, which the commit changes; clone without `--filter`")
     whole = []
     for tree in trees:
         await copy.git("read-tree", tree, config=_NO_HOOKS)
@@ -119,7 +120,7 @@ def environment_for(commit: Commit, checkout: Path, python: str) -> str:
     environment = environment_or_ours(checkout, python)
     site = min(package_folders(environment), default=None)
     if site is None:
-        raise CaseError(f"{environment} has no site-packages, so `source_root` cannot be put before them")
+        raise UsageError(f"{environment} has no site-packages, so `source_root` cannot be put before them")
     # A virtual environment in which the checkout is installed as editable, ahead of the real one's packages.
     stand_in = checkout.parent / "environment"
     index = stand_in / site.relative_to(environment) / "paths.pth"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from reflect_lsp.evaluation.cases import CaseError, read_text
+from reflect_lsp.app.request import UsageError
+from reflect_lsp.evaluation.cases import read_text
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Answer, ModelClient, Prompt
 from reflect_lsp.model.errors import ModelError, RefusedError
@@ -65,7 +66,7 @@ class LoggingClient(ModelClient):
             return Answer(read_reply(role, reply, prompt.system), {"role": "assistant", "content": reply})
         except OSError as error:
             logged.problem = f"{file} cannot be written: {error.strerror}"
-        except CaseError as error:
+        except UsageError as error:
             logged.problem = str(error)
         except DeclinedError as error:
             logged.problem = f"{reply_file} is a refusal: {str(error)[:300]}"

@@ -12,13 +12,14 @@ from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import name_in
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
-from reflect_lsp.evaluation.cases import CaseError, Commit
+from reflect_lsp.evaluation.cases import Commit
 from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, environment_for, missing_packages
 from reflect_lsp.evaluation.clients import LoggedRequest, LoggingClient, reply_digest
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.processes import ToolError
+from reflect_lsp.report.contract import evidence_json
 from reflect_lsp.settings import Settings
 
 _ARM = "review"
@@ -41,7 +42,7 @@ class CommitCampaign(Campaign[Commit]):
         flags: Mapping[str, Any],
         settings: Settings,
     ) -> None:
-        """Raises CaseError for a clone, an interpreter, a package or a folder that is missing."""
+        """Raises UsageError for a clone, an interpreter, a package or a folder that is missing."""
         super().__init__(commits, [_ARM], flags, settings)
         self._clones = {commit: clone_of(commit, clones) for commit in commits}
         self._requests = requests
@@ -49,15 +50,15 @@ class CommitCampaign(Campaign[Commit]):
         try:
             self._packages = find_interpreter(Path.cwd(), self._python).stamp
         except RunError as error:
-            raise CaseError(str(error)) from None
+            raise UsageError(str(error)) from None
         for commit in commits:
             if settings.run and (missing := ", ".join(missing_packages(commit, self._python))):
-                raise CaseError(f"{commit.id} requires {missing}; give --python an environment with that")
+                raise UsageError(f"{commit.id} requires {missing}; give --python an environment with that")
         if requests:
             try:
                 requests.mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise CaseError(f"--requests needs a folder; {requests}: {error.strerror}") from None
+                raise UsageError(f"--requests needs a folder; {requests}: {error.strerror}") from None
             # The files are this model's memory. Under a new name no cached answer hides one that was edited.
             self._flags |= dict.fromkeys(("model", "second_opinion_model"), f"files-{uuid.uuid4().hex}")
 
@@ -153,7 +154,7 @@ def _listed(finding: Finding, commit: Commit, top: Path) -> dict[str, Any]:
     return {
         "path": path,
         **{name: getattr(finding, name) for name in _LISTED},
-        "evidence": list(map(asdict, finding.evidence)),
+        "evidence": evidence_json(finding),
         "names_bug": finding.at_least("major") and path == commit.path and (in_function or in_lines),
     }
 

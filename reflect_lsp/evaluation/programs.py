@@ -12,11 +12,12 @@ from typing import Any, Literal
 
 from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
+from reflect_lsp.app.request import UsageError
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.registry import MODEL
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
-from reflect_lsp.evaluation.cases import MODULE, BuggyProgram, CaseError
+from reflect_lsp.evaluation.cases import MODULE, BuggyProgram
 from reflect_lsp.execution.results import RunError, RunRequest
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
@@ -62,12 +63,12 @@ class ProgramCampaign(Campaign[BuggyProgram]):
     def __init__(
         self, cases: Sequence[BuggyProgram], arms: Sequence[str], flags: Mapping[str, Any], settings: Settings
     ) -> None:
-        """With no `arms`, it measures all that the settings allow. Raises CaseError."""
+        """With no `arms`, it measures all that the settings allow. Raises UsageError."""
         needs = {} if flags["run"] else {"run": "--run"}
         if not settings.model:
             needs |= dict.fromkeys(("model", "full"), "a model: set REFLECT_MODEL or give --model")
         if arm := next((arm for arm in arms if arm in needs), None):
-            raise CaseError(f"--arm {arm} needs {needs[arm]}")
+            raise UsageError(f"--arm {arm} needs {needs[arm]}")
         super().__init__(cases, [a for a in _ARMS if a in (arms or _ARMS.keys() - needs)], flags, settings)
 
     def _inputs(self, arm: str) -> object:
@@ -112,7 +113,7 @@ class ProgramCampaign(Campaign[BuggyProgram]):
             for name in filter(files.get, files):
                 (root / name).write_bytes(files[name].encode(errors="replace"))
         except OSError as error:
-            raise CaseError(f"the cases cannot be laid out in {cache_folder()}: {error.strerror}") from None
+            raise UsageError(f"the cases cannot be laid out in {cache_folder()}: {error.strerror}") from None
 
         def restrict(chosen: Settings) -> Settings:
             model = chosen.model if _ARMS[arm].asks_model else None

@@ -289,17 +289,17 @@ class _ProofJudge:
         rests_on_model = rests_on_model and not head.documents(claim, code.source)
         if rests_on_model and await self._in_time(self._own_test_fails()):
             rests_on_model = False
-        before = AT_THE_BASE.get(failure.since or "", "")
+        before, gave = AT_THE_BASE.get(failure.since or "", ""), ""
         # A witness that passes tells of its last assertion, which may not be the one that fails now.
         if (then := failure.at_base) and failure.since == "change" and then.account:
-            before += f": {then.account}" if then.call == failure.call or failure.error else ""
+            gave = then.account if then.call == failure.call or failure.error else ""
         evidence = {
             "witness": failure.sentence(code.subject),
-            "before": before,
+            "before": f"{before}: {gave}" if gave else before,
             "proof": code.added_to(head).command_for(self._test_file) if self._test_file else "",
             "expectation": _ONLY_THE_MODEL if rests_on_model else "",
         }
-        finding = replace(_with_evidence(claim, evidence), grounding="reproduced", since=failure.since)
+        finding = replace(_with_evidence(claim, evidence, gave), grounding="reproduced", since=failure.since)
         return replace(finding, rests_on_model=rests_on_model, proof=claim.test)
 
     async def _own_test_fails(self) -> bool:
@@ -331,10 +331,13 @@ def _unproved(claim: Finding, outcome: ProofOutcome, reason: str, account: str =
     return ProofAttempt(outcome, finding, f"{account}\n\nIt {text}.".strip())
 
 
-def _with_evidence(claim: Finding, evidence: dict[str, str]) -> Finding:
+def _with_evidence(claim: Finding, evidence: dict[str, str], at_base: str = "") -> Finding:
     """Replaces the evidence of an earlier attempt."""
     kept = (item for item in claim.evidence if item.kind not in _KINDS)
-    return replace(claim, evidence=(*(Evidence(k, text) for k, text in evidence.items() if text), *kept))
+    new = (
+        Evidence(kind, text, at_base if kind == "before" else "") for kind, text in evidence.items() if text
+    )
+    return replace(claim, evidence=(*new, *kept))
 
 
 def _summary(result: SuiteResult) -> str:

@@ -119,11 +119,14 @@ class Fixer:
             return Rejected("scope", "that version is known already; find another way")
         return verdict
 
-    async def suggest(self, report: Report, budget: Budget) -> Report:
-        """A report whose findings carry a verified fix wherever one was found."""
+    async def suggest(self, report: Report, budget: Budget, among: Iterable[Finding] | None = None) -> Report:
+        """Gives each of a report's findings, or each of those `among` them, a verified fix where there is one."""
+        wanted = set(map(id, report.findings if among is None else among))
         spent_before, slots = budget.usage, asyncio.Semaphore(self._context.settings.concurrency)
 
         async def with_fix(finding: Finding) -> Report:
+            if id(finding) not in wanted:
+                return Report((finding,))
             async with slots:
                 attempt = await self.fix(Task(finding, bounds_of(finding), budget, try_again=False))
             return Report((finding.with_fix(attempt.fix),), (attempt.failure,) if attempt.failure else ())

@@ -102,9 +102,7 @@ def fix_of(
     )
     title = hide(candidate.title or _title_of_patch(patch))
     statuses = {name: checks[name].status if name in checks else "not-run" for name in CHECKS}
-    return Fix(
-        candidate.edits, title, candidate.source, statuses, candidate.safe, tuple(map(hide, notes)), patch
-    )
+    return Fix(title, candidate.source, statuses, candidate.safe, tuple(map(hide, notes)), patch)
 
 
 def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:

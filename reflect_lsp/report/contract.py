@@ -63,6 +63,10 @@ def _patch_json(fix: Fix) -> dict[str, Any]:
     return _fix_json(fix, files=files) | {"added": [shown_path(file.before.path) for file in fix.patch.added]}
 
 
+def evidence_json(finding: Finding) -> list[dict[str, str]]:
+    return [{"kind": evidence.kind, "text": evidence.text} for evidence in finding.evidence]
+
+
 def finding_json(finding: Finding) -> dict[str, Any]:
     """A fix that goes beyond the finding's file or cell is `patch`, so that nobody applies half of it."""
     snapshot, fix, is_wide = finding.snapshot, finding.fix, finding.has_wide_fix
@@ -75,7 +79,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         **_place_json(finding.cell, snapshot, finding.span),
         **{name: getattr(finding, name) for name in _AS_THEY_ARE},
         "proof": asdict(finding.proof) if finding.proof else None,
-        "evidence": [asdict(evidence) for evidence in finding.evidence],
+        "evidence": evidence_json(finding),
         "related": [_place_json(cell, snapshot, r.span) | {"message": r.message} for cell, r in related],
         "fix": _fix_json(fix, edits=_edits_json(fix.patch.files[0])) if fix and not is_wide else None,
         "patch": _patch_json(fix) if fix and is_wide else None,

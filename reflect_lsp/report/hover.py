@@ -1,9 +1,9 @@
-"""A finding in an editor's words: a diagnostic's plain text, and the Markdown of a hover."""
+"""Puts a finding in an editor's words: a diagnostic's plain text, and the Markdown of a hover."""
 
 import re
 import textwrap
 
-from reflect_lsp.findings import GROUNDS, Evidence, Finding
+from reflect_lsp.findings import GROUNDS, NO_GROUNDS, Evidence, Finding
 
 _FIRST_LINE = 79
 _PROOFS = ("test", "doctest", "witness", "import")
@@ -13,7 +13,6 @@ _SINCE = {
 }
 # Neovim shows the backslashes, so an underscore inside a name, which marks nothing up, gets none.
 _MARKUP = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
-_TOOL_CODE = re.compile(r"([\w-]+): (.*)", re.DOTALL)
 _PLAIN_KINDS = {"since": "", "why here": "Why here: ", "also failing": "Also failing: "}
 
 
@@ -24,22 +23,16 @@ def first_line(finding: Finding) -> str:
 
 
 def _evidence_of(finding: Finding) -> list[Evidence]:
-    """The proof, then since when it fails, then the rest, without what only repeats the grounding."""
-    items = [item for item in finding.evidence if item.text not in GROUNDS.values()]
+    """Returns the proof, then since when it fails, then the rest, without what only repeats the grounding."""
+    items = [item for item in finding.evidence if item != NO_GROUNDS]
     proofs = [item for item in items if item.kind in _PROOFS and finding.grounding == "reproduced"]
     rest = [item for item in items if item not in proofs]
     if not finding.since:
         return [*proofs, *rest]
-    # The runner speaks of "the base". What the code gave there follows a colon.
-    then = next((item.text.partition(": ")[2] for item in rest if item.kind == "before"), "")
+    # The runner speaks of "the base", and an editor's user knows no such thing.
+    then = next((item.quote for item in rest if item.kind == "before"), "")
     since = Evidence("since", _SINCE[finding.since] + (f": {then}" if then else "."))
     return [*proofs, since, *(item for item in rest if item.kind != "before")]
-
-
-def _is_in_proof(finding: Finding) -> bool:
-    """A run's message is its proof, cut short."""
-    start = finding.message.partition("…")[0]
-    return finding.method == "run" and any(item.text.startswith(start) for item in finding.evidence)
 
 
 def plain_text(finding: Finding) -> str:
@@ -57,11 +50,14 @@ def plain_text(finding: Finding) -> str:
 
 
 def markdown(finding: Finding, under_message: bool = False) -> str:
-    """What goes wrong and when, then how that is known, then what to do. The message is given once."""
+    """Says what goes wrong and when, then how that is known, then what to do. The message is given once."""
     message = " ".join(finding.message.split())
     is_above = under_message and first_line(finding) == message
     heading = f"**{finding.rule}** ({finding.severity})"
-    if not (is_above or _is_in_proof(finding)):
+    is_in_proof = finding.method == "run" and any(
+        e.text.startswith(finding.message) for e in finding.evidence
+    )
+    if not (is_above or is_in_proof):
         heading += f": {_literal(message)}"
     evidence = [f"- {_line(item, finding, is_above)}" for item in _evidence_of(finding)]
     how = "\n".join([f"**How we know:** {GROUNDS[finding.grounding]}.", "", *evidence])
@@ -76,19 +72,13 @@ def markdown(finding: Finding, under_message: bool = False) -> str:
 
 def _line(item: Evidence, finding: Finding, is_above: bool) -> str:
     text = item.text
-    if finding.method == "analysis" and (coded := _TOOL_CODE.fullmatch(text)) and _is_tools(item):
+    if finding.method == "analysis" and item.quote:
         # Each tool says the same in its own words. They add to a rule's own message only.
-        is_said = any(
-            other.text.partition(": ")[2] in finding.message for other in filter(_is_tools, finding.evidence)
-        )
-        text = coded[1] if is_said else text
+        if any(other.quote and other.quote in finding.message for other in finding.evidence):
+            text = text.removesuffix(item.quote).rstrip(": ")
     elif is_above and text.startswith(finding.message):
         text = text.removeprefix(finding.message).lstrip(",; ") or "as above"
     return _PLAIN_KINDS.get(item.kind, f"{item.kind}: ") + _literal(text)
-
-
-def _is_tools(item: Evidence) -> bool:
-    return item.kind not in ("model", "query", "change", "witness") and ": " in item.text
 
 
 def _literal(text: str) -> str:

@@ -8,6 +8,7 @@ from shutil import which
 from typing import Any
 from urllib.parse import urlsplit
 
+from reflect_lsp.findings import Failure
 from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.places import config_file, up_to_repository
@@ -30,27 +31,25 @@ class EditorSettings(dict[str, Any]):
 
 
 @dataclass(frozen=True)
-class Problem:
-    path: Path | None
-    message: str
-
-
-@dataclass(frozen=True)
 class Loaded:
     """Wrong values are left out and named, so that the rest still applies."""
 
     settings: Settings
     folder: Path
     """Where the project's table is, which `exclude` counts from."""
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+def wrong_setting(path: Path | None, message: str) -> Failure:
+    return Failure(path, "settings", message, "usage")
 
 
 def load_settings(
     root: Path, overrides: Mapping[str, Any] | None = None, files: Files | None = None
 ) -> Loaded:
     """`overrides` come from the user: flags, arguments or the editor. None and "" leave a setting alone."""
-    problems: list[Problem] = []
+    problems: list[Failure] = []
     notes: list[str] = []
 
     def valid(path: Path | None, table: Callable[[], Any], prefix: str = "") -> dict[str, Any]:
@@ -60,17 +59,17 @@ def load_settings(
                 raise TableError(f"{prefix}must be a table")
         except (TableError, OSError) as error:
             why = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
-            problems.append(Problem(path, why))
+            problems.append(wrong_setting(path, why))
             return {}
         values, wrong = read_table(Settings, {k: v for k, v in found.items() if v is not None and v != ""})
         if values.pop("origins", None) is not None:
             wrong["origins"] = "unknown key `origins`"
-        problems.extend(Problem(path, prefix + message) for message in wrong.values())
+        problems.extend(wrong_setting(path, prefix + message) for message in wrong.values())
         return values
 
     user = valid(config_file(), lambda: _user_table(parse_toml(Disk().read(config_file()) or b"")))
     if user.pop("run", False):
-        problems.append(Problem(config_file(), "`run` is given per folder: list them in `run-folders`"))
+        problems.append(wrong_setting(config_file(), "`run` is given per folder: list them in `run-folders`"))
     files = files or Disk()
     folder, project_file = _project_file(root, files)
     file_name = project_file.relative_to(folder).as_posix()
@@ -95,7 +94,9 @@ def load_settings(
         if getattr(settings, name) != before or (name == "languages" and name not in given):
             origins[name] = f"`{key}` in {file_name}"
     settings = _with_endpoint(replace(settings, origins=origins))
-    problems += (Problem(None, f"settings: {text}") for text in _conflicts(root, settings, user | given))
+    problems += (
+        wrong_setting(None, f"settings: {text}") for text in _conflicts(root, settings, user | given)
+    )
     folders = (Path(name).expanduser().resolve() for name in settings.run_folders if _rooted(name))
     allowed = any(map(root.is_relative_to, folders))
     return Loaded(replace(settings, run=settings.run or allowed), folder, tuple(problems), tuple(notes))

@@ -1,5 +1,6 @@
-"""SQLite for the user's own data: safe under several processes and a kill, and never thrown away."""
+"""Wraps SQLite, so that a store is safe under several processes and a kill."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -8,39 +9,50 @@ from typing import Any
 
 
 class Database:
-    """Never raises. What went wrong is in `problem`, and the run goes on in memory."""
+    """It never raises. What went wrong is in `problem`, and the run goes on in memory."""
+
+    is_disposable = False
+    """Such a file is deleted when it is damaged, and its writes do not wait for the disk. Any other is set aside."""
 
     def __init__(self, path: Path, version: int, schema: str) -> None:
         self.path = path
         self.problem: str | None = None
-        self._version = version
-        self._schema = schema
+        self.is_kept = True
+        """It is False once the data has to stay in memory."""
+        self._version, self._schema = version, schema
         self._connection: sqlite3.Connection | None = None
 
     def read(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        """Creates no file."""
-        return self.write(statement, values) if self._connection or self.path.exists() else []
+        """Runs a statement that has nothing to do where there is no file yet."""
+        return self.write(statement, values) if self._connection or os.path.exists(self.path) else []
 
     def write(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        """One statement, in a transaction of its own."""
+        """Runs one statement, in a transaction of its own."""
         try:
-            if self._connection is None:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._connection = self._open(str(self.path))
+            self._connection = self._connection or self._open()
             return self._connection.execute(statement, values).fetchall()
         except (sqlite3.Error, OSError) as error:
             self.close()
             self._connection = self._recover(error)
             return self._connection.execute(statement, values).fetchall()
 
+    def keep_in_memory(self, problem: str) -> None:
+        self.close()
+        self.problem, self.is_kept = problem, False
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
 
-    def _open(self, name: str) -> sqlite3.Connection:
-        connection = sqlite3.connect(name, timeout=10, isolation_level=None)
+    def _open(self) -> sqlite3.Connection:
+        if self.is_kept:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        name = self.path if self.is_kept else ":memory:"
+        connection = sqlite3.connect(name, timeout=10, isolation_level=None, check_same_thread=False)
         try:
+            if self.is_disposable:
+                connection.execute("PRAGMA synchronous = OFF")
             found = connection.execute("PRAGMA user_version").fetchone()[0]
             if found > self._version:
                 raise sqlite3.OperationalError(f"a newer reflect-lsp wrote it, in format {found}")
@@ -53,15 +65,20 @@ class Database:
         return connection
 
     def _recover(self, error: Exception) -> sqlite3.Connection:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            aside = self.path.with_suffix(f".damaged-{time.time_ns()}")
-            try:
-                self.path.rename(aside)
+        """A full or read-only disk leaves the file sound, so only damage makes it begin a new one."""
+        name = getattr(error, "sqlite_errorname", "")
+        try:
+            is_damaged = name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+            if self.is_disposable and (is_damaged or name == "SQLITE_ERROR"):
+                self.path.unlink(missing_ok=True)
+                self.problem = f"{self.path} was damaged and is rebuilt"
+                return self._open()
+            if is_damaged:
+                aside = self.path.rename(self.path.with_suffix(f".damaged-{time.time_ns()}"))
                 self.problem = f"{self.path} was damaged; it is kept as {aside.name} and a new one is begun"
-                return self._open(str(self.path))
-            except (sqlite3.Error, OSError) as again:
-                error = again
-        self.problem = (
-            f"{self.path} cannot be used ({getattr(error, 'strerror', None) or error}); nothing is kept"
-        )
-        return self._open(":memory:")
+                return self._open()
+        except (sqlite3.Error, OSError) as again:
+            error = again
+        reason = getattr(error, "strerror", None) or error
+        self.keep_in_memory(f"{self.path} cannot be used ({reason}); nothing is kept")
+        return self._open()

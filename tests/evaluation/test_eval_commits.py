@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.app.request import UsageError
 from reflect_lsp.critique.model.replies import VERDICT
-from reflect_lsp.evaluation.cases import CaseError, Commit, load_commits
+from reflect_lsp.evaluation.cases import Commit, load_commits
 from reflect_lsp.evaluation.checkouts import checked_out, clone_of
 from reflect_lsp.evaluation.clients import LoggingClient
 from reflect_lsp.model.budget import Budget
@@ -134,7 +135,7 @@ def test_the_checkout_holds_nothing_later_and_the_clone_is_left_alone(project):
 
     async def look():
         async with checked_out(commit, clone_of(commit, clones)) as top:
-            with pytest.raises(CaseError, match="another `eval`"):
+            with pytest.raises(UsageError, match="another `eval`"):
                 await checked_out(commit, clone_of(commit, clones)).__aenter__()
             assert Folder(top).git("log", "--all", "--format=%s") == "Tidy the total\nThe base\n"
             objects = Folder(top).git("cat-file", "--batch-all-objects", "--batch-check").splitlines()

@@ -49,7 +49,7 @@ def writer(name, count):
 
 def assert_kept(project, ids):
     cache, memory = Cache(cache_folder()), Memory(state_folder(), project.root)
-    assert all(cache.get(id_) for id_ in ids)
+    assert [cache.get(id_) for id_ in ids] == [[int(id_.partition("-")[2])] for id_ in ids] != []
     assert set(ids) <= {outcome.finding for outcome in memory.outcomes("rule", "", 10_000)}
     dismissed = read_dismissals(project.root)
     assert set(ids) <= {entry.id for entry in dismissed.entries}
@@ -128,16 +128,35 @@ class Bomb:
         return os.mkdir, ("exploded",)
 
 
-def test_a_crafted_row_is_not_unpickled_and_deletes_no_file(reviewed, model):
-    precious = reviewed.write("precious.txt", "mine")
+@pytest.mark.parametrize(
+    "value", [pickle.dumps(Bomb()), "[" * 100_000, "{}", None], ids=["pickle", "deep", "table", "null"]
+)
+def test_a_crafted_row_is_not_unpickled_and_counts_as_missing(reviewed, model, value):
     with sqlite3.connect(next(cache_folder().rglob("cache.db"))) as database:
-        database.execute(
-            "UPDATE Cache SET mode = 4, value = ?, filename = ?", [pickle.dumps(Bomb()), str(precious)]
-        )
+        assert database.execute("UPDATE entries SET value = ?", [value]).rowcount
     database.close()
     assert (reviewed.review().rules, len(model.requests)) == (["logic"], 2)
-    reviewed.cli("cache", "clear")
-    assert (precious.exists(), Path("exploded").exists()) == (True, False)
+    assert not Path("exploded").exists()
+
+
+def test_a_cache_without_its_table_is_rebuilt(reviewed):
+    with sqlite3.connect(next(cache_folder().rglob("cache.db"))) as database:
+        database.execute("DROP TABLE entries")
+    database.close()
+    assert "was damaged and is rebuilt" in reviewed.review().json["notes"][0]
+
+
+def test_a_cache_over_its_limit_drops_what_was_stored_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr("reflect_lsp.store.cache.SIZE_LIMIT", 200_000)
+    cache = Cache(tmp_path)
+    for number in range(1000):
+        cache.set(str(number), "x" * 1000)
+        cache.set("rewritten", number)
+    assert (cache.get("0"), cache.get("999"), cache.get("rewritten")) == (None, "x" * 1000, 999)
+    assert cache.size()[1] < 300_000
+    cache.clear()
+    assert (cache.size()[0], cache.problem) == (0, None)
+    cache.close()
 
 
 def test_damaged_memory_is_set_aside_and_a_newer_format_is_left_alone(reviewed):
