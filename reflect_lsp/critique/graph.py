@@ -1,6 +1,5 @@
 """The files that a model may read, and which of their units use which."""
 
-import asyncio
 import itertools
 import os
 from collections.abc import Iterable, Sequence
@@ -28,10 +27,7 @@ class Sources:
     def __init__(self, context: Context, folder: Path | None = None) -> None:
         self.context = context
         self.folder = folder or context.root
-        self._paths: list[Path] | None = None
-        self._texts: dict[Path, bytes] | None = None
         self._is_sendable: dict[Path, bool] = {}
-        self._listing = asyncio.Lock()
 
     def name_of(self, path: Path | None) -> str:
         return name_in(self.folder, path) if path else "this buffer"
@@ -49,20 +45,12 @@ class Sources:
         return [path for path in paths if self._is_sendable[path]]
 
     async def paths(self) -> list[Path]:
-        async with self._listing:
-            if self._paths is None:
-                head = self.context.head
-                self._paths = await self.sendable(
-                    dict.fromkeys([*await head.files(self.folder), *head.buffers])
-                )
-        return self._paths
+        head = self.context.head
+        return await self.sendable(dict.fromkeys([*await head.files(self.folder), *head.buffers]))
 
     async def containing(self, text: str) -> list[Path]:
         """The search is of text that is not masked, so it only says which files are worth a closer look."""
-        paths, wanted = await self.paths(), text.encode(errors="replace")
-        if self._texts is None:
-            self._texts = {path: self.context.head.read(path) or b"" for path in paths}
-        return [path for path, data in self._texts.items() if wanted in data]
+        return await self.sendable(await self.context.head.containing(self.folder, text) if text else ())
 
     async def named(self, name: str, among: Iterable[Path] | None = None) -> list[Path]:
         """Finds the file of a name. Models often leave out its first folders, and then several may fit."""
@@ -165,8 +153,9 @@ class CodeGraph:
             data = head.read(other) or b""
             return other != path, sum(word.encode(errors="replace") not in data for word in words)
 
-        paths = [other for other in await self._sources.containing(name) if head.grammar_of(other) is grammar]
-        files = filter(None, map(head.find, sorted(paths, key=remoteness)))
+        mentioning = await head.mentioning(self._sources.folder, [name])
+        paths = [p for p in dict.fromkeys([*mentioning, path]) if p and head.grammar_of(p) is grammar]
+        files = filter(None, map(head.find, sorted(await self._sources.sendable(paths), key=remoteness)))
         wanted = (file for file in files if self.is_test(file) == in_tests or file.path == path)
         by_file = (self._sites_in(file, name) for file in itertools.islice(wanted, _MOST_FILES))
         most_files, most_sites = (_QUICK_FILES, _QUICK_SITES) if is_quick else (_MOST_FILES, _MOST_SITES)

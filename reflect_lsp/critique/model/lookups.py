@@ -200,7 +200,7 @@ class Lookups:
     async def _matches(self, text: str, pattern: str, glob: str = "") -> Matches:
         """Finds the lines with a text that match a pattern. Only masked text counts, so no guess at a secret shows."""
         found, search = {}, re.compile(pattern).search
-        paths = filter(self._matcher(glob), await self._sources.containing(text) if text else ())
+        paths = filter(self._matcher(glob), await self._sources.containing(text))
         for snapshot in filter(None, map(self._head.find, paths)):
             lines = enumerate(self.scope.masked_lines(snapshot))
             if rows := [row for row, line in lines if text in line and search(line)]:
@@ -258,7 +258,7 @@ class Lookups:
 
     async def _in_project(self, symbol: _Symbol, near: Sequence[Snapshot]) -> list[FileUnit]:
         """The likeliest come first."""
-        head, paths = self._head, await self._sources.containing(symbol.name) if symbol.name else []
+        head, paths = self._head, await self._sources.containing(symbol.name)
         if symbol.path and (named := await self._sources.named(symbol.path)):
             paths = [path for path in paths if path in named]
         elif "/" in symbol.path:
