@@ -19,12 +19,11 @@ class Target:
     selection: Span | None = None
     """Only findings that overlap it are reported, leads included."""
     only: frozenset[Unit] | None = None
-    """The units worth the slow critics' work, when not all are. The tools still see the whole file."""
+    """The slow critics look at these units alone. The tools still see the whole file."""
     edited: frozenset[Unit] = frozenset()
-    """Units that the user just worked on. They go first."""
-
+    """The user just worked on these units, so they go first."""
     asked_about: frozenset[str] = frozenset()
-    """Symbols whose review the user asked for earlier. Their leads stay in view."""
+    """The user asked about these symbols earlier, so their leads stay in view."""
 
     @property
     def units(self) -> list[Unit]:
@@ -42,29 +41,29 @@ class Job:
     must_meet_goal: bool = False
     """The goal is a criterion, as in refine. Otherwise it only explains the change."""
     show_all: bool = False
-    """Report leads in settled code too."""
+    """Leads in unchanged code are reported too."""
     edited_only: bool = False
-    """Spend on edited units alone. The others get what is cached."""
+    """Only edited units may cost anything. The others get what is cached."""
     is_save: bool = False
     """Somebody is waiting for it, so the model gets fewer rounds of look-ups."""
     scope: Path | None = None
     """The folder in which a model may look things up. By default, the project's root."""
     strict: bool = False
-    """Report critical faults even where the tools' settings silence them."""
+    """Critical faults are reported even where the tools' settings silence them."""
     only_new: bool = False
     """Only what the change brought in is of concern, so a failure from before it is a note."""
     deleted: tuple[Path, ...] = ()
     """Files that the change deletes, and that this job answers for."""
     wanted: Callable[[Finding], bool] = lambda finding: True
-    """False for a finding that is not this job's concern, such as one that the base has too."""
+    """It is False for a finding that is not this job's concern, such as one that the base has too."""
     analyse: Callable[[Sequence[Snapshot]], Awaitable[Report]] | None = None
     """It stands in for the free critics, when the caller has already asked them about most of these files."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
-    """Told how many of the units for the model are answered."""
+    """It is told how many of the units for the model are answered."""
     on_step: Callable[[str, int, int], None] = lambda step, done, total: None
-    """Told what a run is busy with, in words for a person, and how far it is. A total of 0 is unknown."""
+    """It is told what a run is busy with, in words for a person, and how far it is. A total of 0 is unknown."""
     on_early: Callable[[Sequence[Finding]], None] = lambda findings: None
-    """Given failures that are certain, while their causes are looked for. Each call replaces the last."""
+    """It is given failures that are certain, while their causes are looked for. Each call replaces the last."""
     known: tuple[Finding, ...] = ()
     """What earlier critics found, before the gate."""
 
@@ -84,7 +83,7 @@ class Task:
     """None allows only what is free."""
     goal: str | None = None
     try_again: bool = True
-    """Ask a model even where it is known to have failed on this very code."""
+    """A model is asked even where it is known to have failed on this very code."""
     lessons: list[str] = field(default_factory=list)
     """Why earlier candidates failed. The fixer adds one before it asks for the next."""
     others: Sequence[Finding] = ()

@@ -20,18 +20,6 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _MOST_OCCURRENCES = 10
-_CLAIMED = (
-    "symbol",
-    "line",
-    "rule",
-    "category",
-    "severity",
-    "confidence",
-    "message",
-    "explanation",
-    "suggestion",
-)
-"""The fields that a finding takes from a model's claim as they are."""
 
 
 def _digest(*parts: object) -> str:
@@ -191,11 +179,12 @@ def remember(context: Context, findings: Iterable[Finding], change: Change | Non
 
 
 def _claim_of(context: Context, finding: Finding) -> dict[str, Any]:
+    ratings = ("rule", "category", "severity", "confidence")
+    words = ("message", "explanation", "suggestion", "witness")
     return {
-        **{name: getattr(finding, name) for name in _CLAIMED},
+        **{name: getattr(finding, name) for name in ("symbol", "line", *ratings, *words)},
         "quote": context.head.masker([finding.snapshot]).hide(finding.snapshot.slice(finding.span)),
         "trigger": next((item.text for item in finding.evidence if item.kind == "model"), None),
-        "witness": finding.witness,
         "test": finding.test and asdict(finding.test),
     }
 

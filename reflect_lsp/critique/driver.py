@@ -137,10 +137,10 @@ class Review:
         assert self._gate is not None
         self._scope = self._scope or await ModelScope.of(self._context, self._job)
         # A run may yet show that the change causes a fault on a line that it left alone.
-        is_wanted = self._gate.may_show(
-            replace(claim, since="change") if claim.witness or claim.test else claim
+        at_best = replace(claim, since="change") if claim.witness or claim.test else claim
+        judgement = (
+            await Judge(self._scope, claim).settle() if self._gate.may_show(at_best) else Judgement(claim)
         )
-        judgement = await Judge(self._scope, claim).settle() if is_wanted else Judgement(claim)
         self._unsettled = [other for other in self._unsettled if other is not claim]
         if judgement.is_refuted or judgement.finding.grounding == "reproduced":
             self._context.learning.record(claim, "refuted" if judgement.is_refuted else "reproduced")
@@ -150,11 +150,8 @@ class Review:
 
     def _outcome(self, claim: Finding, is_refuted: bool) -> Report:
         if is_refuted:
-            return (
-                Report((replace(claim, severity="minor"),))
-                if self._job.show_all
-                else Report(hidden={"refuted": 1})
-            )
+            doubted = replace(claim, severity="minor")
+            return Report((doubted,)) if self._job.show_all else Report(hidden={"refuted": 1})
         if self._job.wanted(claim):
             return Report((claim,))
         if claim.since == "before":

@@ -42,9 +42,8 @@ class Gate:
         self._has_selection = any(target.selection for target in job.targets)
         self._disproved: set[tuple[Snapshot, Span, str]] = set()
         self._records: dict[tuple[str, str], TrackRecord] = {}
-        self._dismissals = DismissalIndex(
-            context.dismissed.entries, cache(partial(_was_at, context.root, change))
-        )
+        was_at = cache(partial(_was_at, context.root, change))
+        self._dismissals = DismissalIndex(context.dismissed.entries, was_at)
 
     def apply(self, report: Report) -> Report:
         context, missing = self._context, defaultdict[str, set[str]](set)
@@ -53,17 +52,11 @@ class Gate:
         faults = (finding for finding in report.findings if finding.rule != MISSING_PACKAGE)
         found = by_file(filter(None, map(context.rulebook.configured, faults)))
         # What a change breaks may lie in a file that nobody named.
-        gated = [
-            self._file(file, found[file]) for file in dict.fromkeys([*self._targets, *found]) if file in found
-        ]
-        notes = (
-            *(_missing_note(sorted(names), advice) for advice, names in missing.items()),
-            *self._change.notes,
-        )
-        failures = (
-            Failure(context.root / FILE, "settings", text, "usage") for text in context.dismissed.problems
-        )
-        return Report.merged([replace(report, findings=()), Report((), tuple(failures), notes), *gated])
+        gated = [self._file(file, found[file]) for file in {**self._targets, **found} if file in found]
+        notes = [_missing_note(sorted(names), advice) for advice, names in missing.items()]
+        failures = [Failure(context.root / FILE, "settings", p, "usage") for p in context.dismissed.problems]
+        own = Report(failures=tuple(failures), notes=(*notes, *self._change.notes))
+        return Report.merged([replace(report, findings=()), own, *gated])
 
     def may_show(self, finding: Finding) -> bool:
         """Returns False for a finding that nobody will see, whatever is learned about it."""
@@ -96,16 +89,12 @@ class Gate:
     def _why_silenced(self, finding: Finding) -> Literal["ignored", "dismissed"] | None:
         if finding.rule == UNMET_GOAL:
             return None
-        categories = {finding.category} if finding.method == "opinion" else set()
+        file, names = finding.snapshot, self._context.rulebook.names(finding.rule)
         if is_ignored(
-            finding.snapshot, finding.span, self._context.rulebook.names(finding.rule) | categories
+            file, finding.span, names | {finding.category} if finding.method == "opinion" else names
         ):
             return "ignored"
-        return (
-            "dismissed"
-            if self._dismissals.covering(finding, self._context.name_of(finding.snapshot))
-            else None
-        )
+        return "dismissed" if self._dismissals.covering(finding, self._context.name_of(file)) else None
 
     def _is_hidden_lead(self, finding: Finding) -> bool:
         # Where only what a change brought in is reported, every lead is new.
@@ -124,9 +113,8 @@ class Gate:
         # A unit's leads are hidden together, so leaving them out here changes no other id.
         kept = [finding for finding in faults if not self._is_hidden_lead(finding)]
         hidden, notes, shown = Counter(refuted=refuted, leads=len(faults) - len(kept)), [], []
-        for finding in _with_echoes_folded(
-            list(filter(self._is_selected, identified(kept, context.name_of(file))))
-        ):
+        selected = list(filter(self._is_selected, identified(kept, context.name_of(file))))
+        for finding in _with_echoes_folded(selected):
             if reason := self._why_silenced(finding):
                 hidden[reason] += 1
             elif not self._job.show_all and (note := context.learning.why_hidden(finding, self._records)):

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.git import Repository
+from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.memo import Codec
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -19,6 +22,7 @@ Place = tuple[Path, int]
 _MOST_FILES, _MOST_SITES = 30, 80
 _QUICK_FILES, _QUICK_SITES = 5, 16
 _MOST_CLASSES = 24
+_PATHS = Codec[list[Path]](lambda paths: list(map(str, paths)), lambda names: list(map(Path, names)))
 
 
 class Sources:
@@ -76,7 +80,9 @@ class Link:
 class CodeGraph:
     """A text search finds the candidates, and the language's index decides. What it cannot resolve is no link."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, is_save: bool = False) -> None:
+        self._is_save = is_save
+        self._untracked: list[Path] | None = None
         self._sources, self._context, self._head = sources, sources.context, sources.context.head
         self._places: dict[Site, Sequence[Place]] = {}
         self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
@@ -100,9 +106,7 @@ class CodeGraph:
         """Finds the project's definitions for each site."""
         answers = await self.places(sites)
         own = await self._sources.sendable({path for places in answers for path, _ in places})
-        files = {
-            path: file for path in own if self._head.grammar_of(path) and (file := self._head.find(path))
-        }
+        files = {f.path: f for f in map(self._head.find, filter(self._head.grammar_of, own)) if f}
         return [
             list(dict.fromkeys(_definition_on(files[path], row) for path, row in places if path in files))
             for places in answers
@@ -112,9 +116,7 @@ class CodeGraph:
         self, name: str, meant: Sequence[FileUnit], in_tests: bool = False, is_quick: bool = False
     ) -> list[Link]:
         """Finds the places that use a name for one of some units, the likeliest files first."""
-        sites = (
-            await self._sites(name, meant[0], in_tests, is_quick) if self.has_index(meant[0].snapshot) else []
-        )
+        sites = await self._sites(name, meant[0], in_tests, is_quick)
         wanted = {(one.snapshot.path, one.unit.symbol) for one in meant}
         module, found = meant[0].snapshot if meant[0].unit.kind == "module" else None, []
         for (file, span), links in zip(sites, await self.resolve(sites), strict=True):
@@ -146,15 +148,21 @@ class CodeGraph:
         return family[1:]
 
     async def _sites(self, name: str, home: FileUnit, in_tests: bool, is_quick: bool) -> list[Site]:
-        head, path, grammar = self._head, home.snapshot.path, home.snapshot.grammar
+        head, path, grammar, memo = self._head, home.snapshot.path, home.snapshot.grammar, self._context.memo
+        if not self.has_index(home.snapshot):
+            return []
         words = grammar.module_name(path) if path else name, home.unit.symbol.partition(".")[0]
 
         def remoteness(other: Path) -> tuple[bool, int]:
             data = head.read(other) or b""
             return other != path, sum(word.encode(errors="replace") not in data for word in words)
 
-        mentioning = await head.mentioning(self._sources.folder, [name])
-        paths = [p for p in dict.fromkeys([*mentioning, path]) if p and head.grammar_of(p) is grammar]
+        # One file is saved again and again, and the others need no new search while none of them changes.
+        others = await self._state_beside(path) if self._is_save else None
+        key = cache_key("files that use a name", others, str(path), name, words, in_tests, is_quick)
+        known = memo.recall(key, _PATHS) if others else None
+        found = await head.mentioning(self._sources.folder, [name]) if known is None else known
+        paths = [p for p in dict.fromkeys([*found, path]) if p and head.grammar_of(p) is grammar]
         files = filter(None, map(head.find, sorted(await self._sources.sendable(paths), key=remoteness)))
         wanted = (file for file in files if self.is_test(file) == in_tests or file.path == path)
         by_file = (self._sites_in(file, name) for file in itertools.islice(wanted, _MOST_FILES))
@@ -164,7 +172,23 @@ class CodeGraph:
             sites += some[: most_sites // 2]
             if len(sites) >= most_sites:
                 break
+        if others and known is None:
+            memo.keep(key, _PATHS, list(dict.fromkeys(file.path for file, _ in sites if file.path)))
         return sites
+
+    async def _state_beside(self, path: Path | None) -> str | None:
+        """Returns a digest that changes with any file of the repository but one, or None outside git."""
+        head, change = self._head, await self._context.change()
+        if change.base is None:
+            return None
+        if self._untracked is None:
+            self._untracked = await Repository(head.top).untracked()
+        stamps = (
+            f"{other} {digest(head.buffers[other].data) if other in head.buffers else head.tree.stamp(other)}"
+            for other in sorted({*change.moves, *self._untracked})
+            if other != path
+        )
+        return digest(str(change.base.tree.commit), *stamps)
 
 
 def members(owner: FileUnit, name: str) -> list[FileUnit]:

@@ -84,9 +84,8 @@ class Learning:
             return None
         key = (finding.rule, self.author(finding))
         if key not in records:
-            records[key] = TrackRecord.of(
-                "critic", self._memory.outcomes(*key) if self._settings.learn else []
-            )
+            outcomes = self._memory.outcomes(*key) if self._settings.learn else []
+            records[key] = TrackRecord.of("critic", outcomes)
         tally = records[key]
         if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
             return f"Minor `{finding.rule}` findings are hidden where the model itself doubts them; --all shows them"

@@ -74,9 +74,8 @@ async def neighbours_of(
     subjects = [subject for subject in subjects if graph.has_index(subject.own.snapshot)][:_MOST_SUBJECTS]
     # The index reads a file anew each time that it is asked, so it is asked once for all of a file's units.
     for file in dict.fromkeys(subject.own.snapshot for subject in subjects if room >= _LEAST_ROOM):
-        await graph.places(
-            [(file, span) for s in subjects if s.own.snapshot is file for span in s.references]
-        )
+        of_file = (subject for subject in subjects if subject.own.snapshot is file)
+        await graph.places([(file, span) for subject in of_file for span in subject.references])
     searches = {subject.own: _search(graph, subject) for subject in subjects}
     found: dict[FileUnit, Neighbour] = {}
     try:
@@ -116,9 +115,8 @@ async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbou
     names += [owner.unit.name] if owner and is_implicit else []
     meant, users = [own, *inherited, *filter(None, [owner])], list[Neighbour]()
     for name in list(dict.fromkeys(names))[:_MOST_NAMES]:
-        users += _usable(
-            graph, own, await graph.users(name, meant, is_quick=not subject.rows), f"it uses `{name}`"
-        )
+        links = await graph.users(name, meant, is_quick=not subject.rows)
+        users += _usable(graph, own, links, f"it uses `{name}`")
     kinds = [
         _usable(graph, own, map(link_to, overrides), f"it overrides `{unit.symbol}`"),
         users,

@@ -25,7 +25,6 @@ from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import BadQueryError
 
-FORMAT = 1
 FOLDER = Path(".reflect", "critics")
 DEFAULT_LANGUAGE = "python"
 """It is the language of a query, and of examples, where a rule names none."""

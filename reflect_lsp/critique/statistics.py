@@ -8,8 +8,6 @@ from typing import Any
 
 from reflect_lsp.store.memory import Memory
 
-FORMAT = 1
-
 
 def _share(part: float, whole: float) -> float | None:
     return round(part / whole, 3) if whole else None
@@ -24,23 +22,24 @@ def _week(day: str) -> str:
 
 
 def statistics(memory: Memory) -> dict[str, Any]:
-    """As JSON. A rate or a mean of nothing is None."""
+    """Returns JSON. A rate or a mean of nothing is None."""
     by_rule: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for rule, model, kind, count in memory.counts():
         by_rule[rule, model][kind] = count
     days, refines = memory.days(), memory.refines()
     reviewed, cached = sum(day[3] for day in days), sum(day[4] for day in days)
+
+    def summary_of(week: str) -> dict[str, Any]:
+        own = [day for day in days if _week(day[0]) == week]
+        tokens, cost = sum(day[1] for day in own), round(sum(day[2] for day in own), 6)
+        scores = [score for day, score, *_ in refines if _week(day) == week]
+        return {"week": week, "tokens": tokens, "cost": cost, "refines": len(scores), "score": _mean(scores)}
+
     return {
-        "version": FORMAT,
+        "version": 1,
         "rules": [_rule(rule, model, counts) for (rule, model), counts in sorted(by_rule.items())],
         "weeks": [
-            {
-                "week": week,
-                "tokens": sum(tokens for day, tokens, *_ in days if _week(day) == week),
-                "cost": round(sum(cost for day, _, cost, *_ in days if _week(day) == week), 6),
-                "refines": len(scores := [score for day, score, *_ in refines if _week(day) == week]),
-                "score": _mean(scores),
-            }
+            summary_of(week)
             for week in sorted({_week(row[0]) for row in days} | {_week(row[0]) for row in refines})
         ],
         "refines": {

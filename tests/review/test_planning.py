@@ -1,6 +1,7 @@
 """In which order the model is asked, and how soon."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -9,6 +10,7 @@ from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.model import request
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.toolchain import PythonToolchain
+from reflect_lsp.repo.revision import Revision
 from tests.support.model import claim
 from tests.support.projects import user_settings
 
@@ -142,3 +144,44 @@ def test_the_first_request_does_not_wait_for_the_tools(project, model, monkeypat
         project.write("shop.py", function("price", f"nope{len(arguments)}"))
         model.flags(claim("price", "in items"))
         assert sorted(project.review(*arguments).rules) == ["logic", "undefined-name"]
+
+
+def test_a_dry_run_of_a_change_starts_no_tool(project, model, monkeypatch):
+    monkeypatch.setattr(PythonToolchain, "analyse", lambda *_: pytest.fail("a tool was asked"))
+    project.write("shop.py", function("price"))
+    project.commit()
+    project.write("shop.py", function("price", 2))
+    assert project.review("--diff", "HEAD", "--dry-run").json["estimate"]["units"] == 1
+
+
+async def test_a_save_searches_for_callers_again_only_when_another_file_has_changed(
+    project, model, monkeypatch
+):
+    words, mentioning = [], Revision.mentioning
+
+    async def noted(self, folder, wanted):
+        words.extend(wanted)
+        return await mentioning(self, folder, wanted)
+
+    async def save(step):
+        words.clear()
+        project.write("shop.py", function("price", step))
+        context = await opened.context()
+        await Review(
+            context, Job((Target(context.head.snapshot(path)),), context.budget(), is_save=True)
+        ).run()
+        return "price" in words, sorted(re.findall(r"Neighbour \w+ in (\w+)", model.requests[-1].user))
+
+    monkeypatch.setattr(Revision, "mentioning", noted)
+    caller = "from shop import price\n\n\ndef use():\n    return price([1])\n"
+    path = project.write("shop.py", function("price"))
+    project.write("old.py", caller)
+    project.write("other.py", "")
+    project.commit()
+    async with Project(project.root) as opened:
+        assert await save(2) == (True, ["old"])
+        assert await save(3) == (False, ["old"])
+        opened.files_changed([project.write("untracked.py", caller)])
+        assert await save(4) == (True, ["old", "untracked"])
+        opened.files_changed([project.write("other.py", caller)])
+        assert await save(5) == (True, ["old", "other", "untracked"])

@@ -144,12 +144,8 @@ async def locate(claim: "Claim", request: CritiqueRequest, read: Sequence[FileUn
     def rank(one: _Match) -> tuple[bool, ...]:
         rows = one.unit.snapshot.lines.covered(one.span)
         is_shown = one.unit in own and any(line.row in rows for line in own[one.unit].lines)
-        return (
-            not _is_named(one.unit, symbol),
-            (claim.line or 0) - 1 not in rows,
-            not is_shown,
-            one.is_removed,
-        )
+        is_on_its_line = (claim.line or 0) - 1 in rows
+        return not _is_named(one.unit, symbol), not is_on_its_line, not is_shown, one.is_removed
 
     best = min(matches, key=lambda one: (rank(one), distance(claim, one.unit.snapshot, one.span)))
     one, anchor = best.unit, Anchor(best.span, "", False)

@@ -13,11 +13,11 @@ from reflect_lsp.critique.model.lookups import Found, Lookups
 from reflect_lsp.critique.model.prompts import fenced, plain, sections
 from reflect_lsp.critique.model.replies import (
     CRITIQUE,
-    LOOKUPS_IN_A_ROUND,
     MOST_FINDINGS,
+    MOST_LOOKUPS,
     Claim,
     Question,
-    ReplyWithLookups,
+    RoleReply,
 )
 from reflect_lsp.critique.model.request import CritiqueRequest
 from reflect_lsp.findings import UNANCHORED, UNMET_GOAL
@@ -29,7 +29,7 @@ from reflect_lsp.store.cache import digest
 from reflect_lsp.text.masking import Masker, masked
 from reflect_lsp.text.snapshot import FileUnit
 
-R = TypeVar("R", bound=ReplyWithLookups)
+R = TypeVar("R", bound=RoleReply)
 
 _AGAIN = "Reply again, in full. Rounds of look-ups left: {}."
 _LAST = "There are no more look-ups. Give your final reply now, in full."
@@ -39,9 +39,7 @@ _MISQUOTED = (
     "The quote of each of these findings is not in the code. Reply with only these findings again, each with "
     "its path and a short quote that is copied exactly from one line"
 )
-_STOPPED = (
-    "The model still asked for look-ups after its last round and was stopped; its findings until then stand"
-)
+_STOPPED = "The model asked for look-ups after its last round and was stopped; its findings so far stand"
 _SYNTAX = re.compile(
     r"(?i)syntax ?error|invalid (\w+ )?syntax|indentation ?error|(not|n't|fails? to) parse\b"
 )
@@ -98,9 +96,8 @@ class Conversation(Generic[R]):
         scope, prompt = self.lookups.scope, self.prompt
         assert scope.context.model is not None and scope.job.budget is not None
         if self._answer:
-            prompt = replace(
-                prompt, turns=(*prompt.turns, Turn(self._answer.message, self.masker.hide(message)))
-            )
+            turn = Turn(self._answer.message, self.masker.hide(message))
+            prompt = replace(prompt, turns=(*prompt.turns, turn))
         elif not self.rounds:
             prompt = replace(prompt, user=sections(prompt.user, _LAST))
         self._answer = await scope.context.model.converse(self.role, prompt, scope.job.budget, self.model)
@@ -111,15 +108,14 @@ class Conversation(Generic[R]):
     async def _look_up(self, questions: Sequence[Question]) -> tuple[str, dict[Question, Found]]:
         found: dict[Question, Found] = {}
         blocks, room = [], min(_LONGEST_ROUND, self.lookups.scope.room)
-        for question in list(dict.fromkeys(questions))[: 4 * LOOKUPS_IN_A_ROUND]:
-            if len(found) < LOOKUPS_IN_A_ROUND and room > 0:
+        for question in list(dict.fromkeys(questions))[: 4 * MOST_LOOKUPS]:
+            if len(found) < MOST_LOOKUPS and room > 0:
                 found[question] = await self.lookups.answer(question)
                 room -= len(found[question].text)
-            subject = "" if question.kind == "run" else f" {plain(question.target)[:200]}"
-            subject += f" in {plain(question.path)[:200]}" if question.path else ""
-            blocks.append(
-                fenced(f"Look-up: {plain(question.kind)[:20]}{subject}", found.get(question, _NO_ROOM).text)
-            )
+            title = f"Look-up: {plain(question.kind)[:20]}"
+            title += "" if question.kind == "run" else f" {plain(question.target)[:200]}"
+            title += f" in {plain(question.path)[:200]}" if question.path else ""
+            blocks.append(fenced(title, found.get(question, _NO_ROOM).text))
         return sections(*blocks), found
 
 
@@ -225,10 +221,8 @@ class _Exchange:
 
     def _placed_claim(self, claim: Claim, place: Location, owner: ReviewItem) -> PlacedClaim:
         claim = claim.model_copy(update={"test": claim.test and self._scope.from_root(claim.test)})
-        placed, is_own = (
-            PlacedClaim.of(claim, place.unit, place.anchor, self._scope.context),
-            place.unit == owner.own,
-        )
+        placed = PlacedClaim.of(claim, place.unit, place.anchor, self._scope.context)
+        is_own = place.unit == owner.own
         # Unless it says otherwise, a claim about code that the change leaves alone can only be about its effects.
         is_effect = claim.new if claim.new is not None else not is_own
         return replace(
@@ -251,10 +245,8 @@ class _Exchange:
             telling = dict.fromkeys([item.own, *read] if is_cause else read)
             result.critique.read += (unit_name(scope, one) for one in telling if one.snapshot.path)
             read += (place.unit for place in places)
-            result.inputs.update(
-                ("item", other.key) for at in places for other in at.owners if other is not item
-            )
-            result.inputs.update(self._sought(places))
+            partners = {other for place in places for other in place.owners} - {item}
+            result.inputs.update((("item", other.key) for other in partners), self._sought(places))
         else:
             changed = {other.own.snapshot for other in items}
             read += (one for one in looked_up if one.snapshot not in changed or item.is_linked_with(one))

@@ -78,13 +78,12 @@ class ModelReview:
         results, reports = {item: ItemResult() for item in request.items}, []
         await ask(request, results)
         for item, result in results.items():
-            failures = (
-                (result.error.failure(item.path, CRITIC, item.own.unit.symbol),) if result.error else ()
-            )
-            if not failures:
+            if error := result.error:
+                reports.append(Report(failures=(error.failure(item.path, CRITIC, item.own.unit.symbol),)))
+            else:
                 await planner.cache.keep(item, result.critique, result.inputs)
-            report = await planner.report(item, result.critique, Usage(units_reviewed=0 if failures else 1))
-            reports.append(replace(report, failures=failures, notes=result.notes))
+            report = await planner.report(item, result.critique, Usage(units_reviewed=0 if error else 1))
+            reports.append(replace(report, notes=result.notes))
         self._reports.put_nowait(Report.merged(reports))
         return len(results)
 
@@ -213,15 +212,12 @@ class _Planner:
         judged = await TOOLS.report(self._scope.context, Job(tuple(map(Target, suspect))))
         errors = [finding for finding in judged.findings if finding.rule == SYNTAX_ERROR]
         return [
-            item for item in items if _parses(item, [e.span.start for e in errors if e.snapshot is item.home])
+            item for item in items if not any(_breaks(e, item) for e in errors if e.snapshot is item.home)
         ]
 
 
-def _parses(item: ReviewItem, errors: Sequence[int]) -> bool:
-    snapshot, unit = item.own.snapshot, item.own.unit
-    if not errors:
+def _breaks(error: Finding, item: ReviewItem) -> bool:
+    file, unit = item.own.snapshot, item.own.unit
+    if item.state == "deleted" or file.unit_at(min(error.span.start, len(file.data.rstrip()))) == unit:
         return True
-    if item.state == "deleted" or any(snapshot.syntax.has_error(snapshot.stripped(p)) for p in unit.pieces):
-        return False
-    end = len(snapshot.data.rstrip())
-    return not any(snapshot.unit_at(min(error, end)) == unit for error in errors)
+    return any(file.syntax.has_error(file.stripped(piece)) for piece in unit.pieces)

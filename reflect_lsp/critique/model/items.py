@@ -158,17 +158,13 @@ class FileItems:
             return items or self._of_rename()
         places = {item: item.own.unit.span.start for item in items}
         for gone in self._changes.deleted:
-            places[_deleted(gone, snapshot, self._rubric)] = (
-                self._scope.change.site_of(gone, snapshot).start - 1
-            )
+            site = self._scope.change.site_of(gone, snapshot)
+            places[_deleted(gone, snapshot, self._rubric)] = site.start - 1
         return sorted(places, key=places.__getitem__)
 
     def later(self) -> list[ReviewItem]:
-        return (
-            []
-            if self._is_whole
-            else self._of_units([u for u in self._target.units if u not in self._touched])
-        )
+        units = [] if self._is_whole else self._target.units
+        return self._of_units([unit for unit in units if unit not in self._touched])
 
     def _of_units(self, units: list[Unit]) -> list[ReviewItem]:
         """Leaves out the units that hold nothing to judge."""

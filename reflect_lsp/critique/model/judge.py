@@ -4,7 +4,10 @@ That conversation is a second opinion, and where code may run also the prover. I
 refutes it, or by agreeing with a test that passes on the flagged lines.
 """
 
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from string import Template
 from typing import TYPE_CHECKING
 
@@ -12,15 +15,22 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.graph import unit_on
 from reflect_lsp.critique.model.cache import Input, Inputs, unit_inputs
 from reflect_lsp.critique.model.claims import NO_GROUNDS
-from reflect_lsp.critique.model.items import PROMPT_VERSION
-from reflect_lsp.critique.model.prompts import fenced, plain, prompt_text, sections
-from reflect_lsp.critique.model.scope import ModelScope
-from reflect_lsp.critique.model.verdict_request import (
-    claim_text,
-    code_around,
-    earlier_version,
-    how_tests_are_written,
+from reflect_lsp.critique.model.items import PROMPT_VERSION, name_of, words_in
+from reflect_lsp.critique.model.prompts import (
+    Line,
+    fenced,
+    fitting,
+    hunks,
+    lines_of,
+    plain,
+    prompt_text,
+    sections,
+    size_of,
+    whole_diff,
+    written,
 )
+from reflect_lsp.critique.model.scope import ModelScope
+from reflect_lsp.critique.neighbours import excerpt
 from reflect_lsp.critique.runs import guide_for, try_claim
 from reflect_lsp.execution.attempts import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import UNMET_GOAL, Evidence, Failure, Finding, ProofFile
@@ -39,7 +49,11 @@ KIND = "second-opinion"
 _SURE = 0.8
 """With no run to show it anything new, a second reading seldom overturns a claim of this confidence."""
 _TRIES = 3
-_SHORTEST_QUOTE = 4
+_AROUND, _QUOTED_LINES, _MOST_RELATED = 30, 5, 8
+# These count characters.
+_OWN, _EACH, _READ, _TESTS, _MESSAGES = 8000, 3000, 10_000, 4000, 3000
+_NEIGHBOUR, _FIXTURES, _SHORTEST_QUOTE = 5000, 12_000, 4
+
 _NO_FIX = "proves nothing: it cannot run before the change, and no fix was found under which it passes"
 _REPRODUCED = "The claim is reproduced. Give your final verdict, with no test: is this unintended?"
 _CANNOT_RUN = "Another test will hardly help, unless it does without that."
@@ -99,7 +113,8 @@ class Judge:
             opinion = await memo.get(key, _OPINION, inputs=self._inputs) if self._context.model else None
             # What somebody once had proved or refuted stays so, however minor the claim.
             if not (self._is_due() or (opinion and opinion.was_requested)):
-                return self._judgement(self._latest.finding, self._latest.outcome == ProofOutcome.REFUTED)
+                is_refuted = self._latest.outcome == ProofOutcome.REFUTED
+                return Judgement(self._latest.finding, is_refuted, self._failures)
             if not (opinion and await self._holds(opinion)):
                 if self._job.budget is None:
                     return self._unjudged(None)
@@ -111,7 +126,11 @@ class Judge:
         finding = _noted(self._latest.finding, opinion.words)
         if opinion.obstacle and not opinion.is_refuted:
             finding = _noted(finding, f"none could be written: {opinion.obstacle}", "proof")
-        return self._judgement(finding, opinion.is_refuted)
+        return Judgement(finding, opinion.is_refuted, self._failures)
+
+    @property
+    def _failures(self) -> tuple[Failure, ...]:
+        return (self._latest.failure,) if self._latest.failure else ()
 
     @property
     def _is_reproduced(self) -> bool:
@@ -154,12 +173,12 @@ class Judge:
 
     def _key(self) -> str:
         claim, settings, unit = self._claim, self._settings, self._own.unit
-        earlier = earlier_version(self._scope, self._own)
+        earlier = _earlier_version(self._scope, self._own)
         return cache_key(
             "verdict",
             [unit.identity, earlier and earlier.unit.identity, unit.relative(claim.span.start)],
             [PROMPT_VERSION, *(prompt_text(__package__, name) for name in ("verdict", "proving"))],
-            [claim_text(claim), claim.witness, self._principle, self._job.goal],
+            [_claim_text(claim), claim.witness, self._principle, self._job.goal],
             [settings.run, settings.test_command, settings.reasoning_effort, settings.proof_grants],
             [settings.provider, settings.base_url, settings.second_opinion_model or settings.model],
         )
@@ -175,8 +194,8 @@ class Judge:
         if self._settings.run and not self._is_reproduced:
             found = await guide_for(self._context, claim)
             guide, obstacle = (found, "") if isinstance(found, Guide) else (None, found.reason)
-        code, shown = await code_around(scope, claim, self._own)
-        versions = (version for one in (self._own, *shown) for version in (one, earlier_version(scope, one)))
+        code, shown = await _code_around(scope, claim, self._own)
+        versions = (version for one in (self._own, *shown) for version in (one, _earlier_version(scope, one)))
         masker = scope.masker(*(version.snapshot for version in versions if version))
         system = Template(prompt_text(__package__, "verdict")).substitute(
             lookups=prompt_text(__package__, "lookups"),
@@ -208,10 +227,10 @@ class Judge:
         return sections(
             fenced("Goal", self._job.goal or ""),
             "Running is permitted." if self._settings.run else "",
-            await how_tests_are_written(self._scope, guide) if guide else "",
+            await _how_tests_are_written(self._scope, guide) if guide else "",
             fenced("The team's principle", self._principle),
             code,
-            fenced(f"Claim about line {claim.line} of {self._scope.name_of(claim.path)}", claim_text(claim)),
+            fenced(f"Claim about line {claim.line} of {self._scope.name_of(claim.path)}", _claim_text(claim)),
             fenced("Its test", test) if self._latest.feedback else "",
             self._result(),
         )
@@ -238,9 +257,8 @@ class Judge:
         if len("".join(unfenced(quote).split())) < _SHORTEST_QUOTE:
             return None
         if not citation.path:
-            return (
-                {("intent", unfenced(quote))} if await self._inputs.state("intent", unfenced(quote)) else None
-            )
+            intent: Input = "intent", unfenced(quote)
+            return {intent} if await self._inputs.state(*intent) else None
         is_own = f"/{scope.name_of(own.path)}".endswith(f"/{citation.path}")
         paths = [] if is_own else await scope.sources.named(citation.path.partition(":")[0])
         for now in [own] if is_own else filter(None, map(self._context.head.find, paths[:3])):
@@ -258,15 +276,86 @@ class Judge:
         else:
             why = "none could be had" if error else "not asked yet"
             claim = replace(_noted(claim, f"{why}, so this is shown as minor"), severity="minor")
-        return self._judgement(
-            claim, failure=error.failure(claim.path, KIND, claim.symbol) if error else None
-        )
-
-    def _judgement(
-        self, finding: Finding, is_refuted: bool = False, failure: Failure | None = None
-    ) -> Judgement:
-        return Judgement(finding, is_refuted, tuple(filter(None, [self._latest.failure, failure])))
+        failures = (error.failure(claim.path, KIND, claim.symbol),) if error else ()
+        return Judgement(claim, failures=self._failures + failures)
 
 
 def _noted(claim: Finding, text: str, kind: str = KIND) -> Finding:
     return replace(claim, evidence=(*claim.evidence, Evidence(kind, text)))
+
+
+def _earlier_version(scope: ModelScope, one: FileUnit) -> FileUnit | None:
+    is_saved = one.snapshot.path and scope.is_in_head(one.snapshot)
+    return scope.change.of(one.snapshot).units.get(one.unit) if is_saved else None
+
+
+def _claim_text(claim: Finding) -> str:
+    triggers = (item.text for item in claim.evidence if item.kind == "model" and item != NO_GROUNDS)
+    quote = claim.snapshot.slice(claim.span).splitlines()[:_QUOTED_LINES]
+    return "\n".join([*quote, *filter(None, [claim.message, claim.explanation, *triggers])])
+
+
+async def _code_around(scope: ModelScope, claim: Finding, own: FileUnit) -> tuple[str, list[FileUnit]]:
+    """Shows the commit messages, the flagged unit, what the critic read for it, and the changed tests.
+
+    Returns the text, which is not yet masked, and the other units that it quotes.
+    """
+    lines, sends_others = _marked(scope, own, is_whole=True), scope.settings.send_other_files
+    if size_of(lines) > _OWN:
+        lines = [line for line in lines if line is lines[0] or abs(line.row + 1 - claim.line) <= _AROUND]
+    read = [one for one in claim.read if one != own and (sends_others or one.snapshot.path == claim.path)]
+    read.sort(key=lambda one: name_of(one) not in words_in(_claim_text(claim)))
+    changed = [one for one in await _changed_tests(scope) if one not in (own, *read)] if sends_others else []
+    changed.sort(key=lambda test: name_of(own) not in words_in(test.unit.text))
+    related = dict(islice(_listings(scope, read, min(_READ, scope.room // 3)), _MOST_RELATED))
+    tests = dict(_listings(scope, changed, min(_TESTS, scope.room // 6)))
+    text = sections(
+        fenced("Commit messages", scope.commit_messages(_MESSAGES)),
+        fenced(f"Unit {scope.title_of(own)}", written(lines)),
+        *(fenced(f"Related: {scope.title_of(one)}", code) for one, code in related.items()),
+        *(fenced(f"Changed test {scope.title_of(one)}", code) for one, code in tests.items()),
+    )
+    return text, [*related, *tests]
+
+
+def _marked(scope: ModelScope, one: FileUnit, is_whole: bool) -> list[Line]:
+    if not scope.is_in_head(one.snapshot):
+        return lines_of(one, "-")
+    if was := _earlier_version(scope, one):
+        return whole_diff(was, one) if is_whole else hunks(was, one)
+    if scope.change.base and one.unit in scope.change.of(one.snapshot).units:
+        return lines_of(one, "+")
+    rows = None if is_whole or one.unit.kind == "module" else set(excerpt(one, (), _EACH))
+    return [line for line in lines_of(one) if rows is None or line.row in rows]
+
+
+def _listings(scope: ModelScope, units: Iterable[FileUnit], room: int) -> Iterator[tuple[FileUnit, str]]:
+    for one in units:
+        lines = _marked(scope, one, is_whole=False)
+        if 0 < size_of(lines) <= min(room, 2 * _EACH):
+            room -= size_of(lines)
+            yield one, written(lines)
+
+
+async def _changed_tests(scope: ModelScope) -> list[FileUnit]:
+    change, head = scope.change, scope.change.head
+    paths = await scope.sources.sendable(sorted(change.moves) if change.base else ())
+    files = (head.find(path) for path in paths if head.grammar_of(path) and not head.why_skipped(path))
+    tests = filter(scope.graph.is_test, filter(None, files))
+    return [FileUnit(file, unit) for file in tests for unit in change.of(file).units if not unit.trivial]
+
+
+async def _how_tests_are_written(scope: ModelScope, guide: Guide) -> str:
+    path = os.path.relpath(scope.context.root / guide.path, scope.sources.folder).replace(os.sep, "/")
+    blocks, room = [fenced(f"A new test at {plain(path)} would be run with", guide.command)], _FIXTURES
+    files = [guide.neighbour, *guide.fixtures] if scope.settings.send_other_files else []
+    for file in dict.fromkeys(filter(None, files)):
+        if (snapshot := await scope.sources.find(file)) and room > 0:
+            lines, name, is_test = scope.masked_lines(snapshot), scope.name_of(file), file == guide.neighbour
+            kept = fitting(lines, _NEIGHBOUR if is_test else min(room, _FIXTURES // 2))
+            title = f"{'A neighbouring test' if is_test else 'Fixtures'} in {name}"
+            if any(lines[len(kept) :]):
+                title += f" (cut; `read` {name}:{len(kept) + 1}- for the rest)"
+            blocks.append(fenced(title, "\n".join(kept).strip()))
+            room -= 0 if is_test else len(blocks[-1])
+    return sections(*blocks)

@@ -98,14 +98,8 @@ class Lookups:
             return Found(f"Give a `target`, and one of these as `kind`: {', '.join(LOOKUP_KINDS)}.")
         if max(len(target), len(question.path)) > (_LONGEST_SCRIPT if kind == "run" else _LONGEST_NAME):
             return Found("That is too long.")
-        answers = {
-            "read": self._read,
-            "old": self._read,
-            "list": self._list,
-            "search": self._search,
-            "definition": self._definition,
-            "run": self._run,
-        }
+        answers = {"read": self._read, "old": self._read, "list": self._list, "search": self._search}
+        answers |= {"definition": self._definition, "run": self._run}
         try:
             return await answers.get(kind, self._users)(question)
         except (OSError, ValueError, ToolError):
@@ -115,11 +109,8 @@ class Lookups:
         file = next(filter(self._graph.has_index, self._near), None)
         if file and (output := await self.scope.script_output(file, question.target)) is not None:
             return Found(output, inputs=[("run", json.dumps([str(file.path), question.target]))])
-        why = (
-            "cannot be run for these files"
-            if self.scope.context.runner
-            else "are not permitted in this review"
-        )
+        may_run = self.scope.settings.run
+        why = "cannot be run for these files" if may_run else "are not permitted in this review"
         return Found(f"Scripts {why}. Judge by reading.")
 
     async def _read(self, question: Question) -> Found:
@@ -157,10 +148,8 @@ class Lookups:
 
     async def _list(self, question: Question) -> Found:
         matches, folder = self._matcher(question.target.strip("`")), self._sources.folder
-        readable, is_a_project = (
-            set(await self._sources.paths()),
-            has_marks(folder) and not holds_home(folder),
-        )
+        readable = set(await self._sources.paths())
+        is_a_project = has_marks(folder) and not holds_home(folder)
 
         def is_listed(path: Path) -> bool:
             """That an image or a lock file exists is worth knowing, although it cannot be read."""
@@ -282,13 +271,10 @@ class Lookups:
         """Finds a constant, a field, or whatever a language with no outline defines."""
         named = await self._sources.named(symbol.path) if symbol.path else []
         matches = await self._matches(symbol.name, _DECLARES.format(name=re.escape(symbol.name)))
-        whole = {
-            file: sorted(
-                {row for start in starts for row in statement_rows(file, start)[:_LONGEST_STATEMENT]}
-            )
-            for file, starts in matches.items()
-            if not named or file.path in named
-        }
+        whole = {}
+        for file in (file for file in matches if not named or file.path in named):
+            statements = (statement_rows(file, row)[:_LONGEST_STATEMENT] for row in matches[file])
+            whole[file] = sorted(set().union(*statements))
         if not whole:
             return Found("No definition of that name was found. `search` finds any text.")
         found = self._shown(whole, "")
@@ -296,10 +282,10 @@ class Lookups:
 
     async def _users(self, question: Question) -> Found:
         """Gives what the index resolves, and then what only the text shows."""
-        symbol, focus = _Symbol.parse(question.target), dict[FileUnit, list[int]]()
+        kind, symbol, focus = question.kind, _Symbol.parse(question.target), dict[FileUnit, list[int]]()
         meant = (await self._in_project(symbol, self._near))[:3]
         for one in meant:
-            for link in await self._links(question.kind, one):
+            for link in await self._links(kind, one):
                 focus.setdefault(link.to, []).append(link.row)
         excerpts = {one: excerpt(one, rows, _EACH_USER) for one, rows in focus.items()}
         listings = ([self.scope.title_of(one), *self._listing(one.snapshot, excerpts[one])] for one in focus)
@@ -310,9 +296,7 @@ class Lookups:
         word = rf"(?<!\w){re.escape(symbol.name)}(?!\w)"
         for file, rows in (await self._matches(symbol.name, word, question.path)).items():
             # Most lines that name a class do not extend it.
-            is_wanted = {"tests": self._graph.is_test(file), "subclasses": not blocks}.get(
-                question.kind, True
-            )
+            is_wanted = self._graph.is_test(file) if kind == "tests" else kind == "callers" or not blocks
             if is_wanted and (unseen := [row for row in rows if (file, row) not in seen]):
                 rest[file] = unseen
         by_text = self._shown(rest, question.path)
@@ -354,11 +338,12 @@ class Lookups:
     @cached_property
     def _libraries(self) -> dict[Path, str]:
         """The folders of installed packages, each with its language."""
-        context = self.scope.context
-        folders = (
-            (folder, file) for file in self._near for folder in context.toolchain_of(file).libraries(file)
-        )
-        return {folder: context.language_of(file).family for folder, file in folders}
+        context, found = self.scope.context, dict[Path, str]()
+        for file in self._near:
+            found |= dict.fromkeys(
+                context.toolchain_of(file).libraries(file), context.language_of(file).family
+            )
+        return found
 
     def _installed(self, path: Path) -> Snapshot | None:
         """Links are followed first, so that none leads out."""
@@ -378,10 +363,7 @@ class Lookups:
 
     def _installed_defining(self, symbol: _Symbol) -> Iterator[Snapshot]:
         """Yields the files that may define a dotted name, in the package that its first parts name."""
-        parts, word = (
-            [*re.findall(r"[\w@-]+", symbol.path), *symbol.parts],
-            symbol.name.encode(errors="replace"),
-        )
+        parts, word = [*re.findall(r"[\w@-]+", symbol.path), *symbol.parts], symbol.name.encode()
         for folder in self._libraries:
             packages = (folder.joinpath(*parts[:count]) for count in range(len(parts) - 1, 0, -1))
             listings = ([*p.parent.glob(f"{p.name}.*"), *sorted(p.rglob("*.*"))] for p in packages)

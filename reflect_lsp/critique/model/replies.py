@@ -9,8 +9,7 @@ from reflect_lsp.findings import CATEGORIES, SEVERITIES, Category, ProofFile, Se
 from reflect_lsp.model.replies import Role
 from reflect_lsp.model.schemas import Line, array, reader, record, text
 
-MOST_FINDINGS = 25
-LOOKUPS_IN_A_ROUND = 12
+MOST_FINDINGS, MOST_LOOKUPS = 25, 12
 LOOKUP_KINDS = ("read", "old", "search", "list", "definition", "callers", "subclasses", "tests", "run")
 
 _Word = BeforeValidator(lambda v: "-".join(v.lower().replace("_", " ").split()) if isinstance(v, str) else v)
@@ -63,11 +62,11 @@ class Claim(BaseModel):
     test: _Test = None
 
 
-class ReplyWithLookups(BaseModel):
+class RoleReply(BaseModel):
     lookups: Annotated[list[Question], BeforeValidator(_questions)] = []
 
 
-class Critique(ReplyWithLookups):
+class Critique(RoleReply):
     summary: _Text = None
     findings: list[Claim] = []
 
@@ -88,7 +87,7 @@ class Citation(BaseModel):
     quote: _Text = None
 
 
-class Verdict(ReplyWithLookups):
+class Verdict(RoleReply):
     upheld: StrictBool | None = None
     reason: str = ""
     because: Annotated[Citation | None, BeforeValidator(lambda v: v if isinstance(v, dict) else None)] = None
@@ -127,7 +126,7 @@ _CLAIM = record(
     test=_TEST,
 )
 _LOOKUP = record(kind=_one_of(LOOKUP_KINDS), target=text(1800), path=text(200, optional=True))
-_LOOKUPS = array(LOOKUPS_IN_A_ROUND, _LOOKUP)
+_LOOKUPS = array(MOST_LOOKUPS, _LOOKUP)
 _CRITIQUE = record(findings=array(MOST_FINDINGS, _CLAIM), lookups=_LOOKUPS, summary=text(400))
 _BECAUSE = _or_null(record(path=text(300, optional=True), quote=text(300)))
 _VERDICT = record(

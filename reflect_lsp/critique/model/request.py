@@ -113,12 +113,10 @@ class CritiqueRequest:
         share = _size(items) // (3 if items[0].state == "unchanged" else 16)
         room = min(_FEWEST_FOR_NEIGHBOURS + share, _MOST_FOR_NEIGHBOURS, scope.room - _size(items))
         # What was edited has callers that can break, and a test has none.
-        living = [item for item in items if item.state not in ("deleted", "renamed")]
-        living.sort(
-            key=lambda i: (scope.graph.is_test(i.own.snapshot), i.own.unit.trivial, i.state != "edited")
-        )
-        subjects, shown = [item.subject for item in living], {item.own for item in items}
-        return cls(scope, items, await neighbours_of(scope.graph, subjects, room, shown), changed_files)
+        subjects = [item.subject for item in items if item.state not in ("deleted", "renamed")]
+        subjects.sort(key=lambda s: (scope.graph.is_test(s.own.snapshot), s.own.unit.trivial, not s.is_edit))
+        neighbours = await neighbours_of(scope.graph, subjects, room, {item.own for item in items})
+        return cls(scope, items, neighbours, changed_files)
 
     @property
     def is_about_a_change(self) -> bool:
@@ -175,15 +173,12 @@ class CritiqueRequest:
                 criteria.append(_team_criterion(rule, names if len(names) < len(rubrics) else []))
             elif names:
                 criteria.append(f"- {rule.id}: {rule.principle}")
-        languages = sorted(
-            {(rubric.language, rubric.witness) for rubric in rubrics.values() if rubric.witness}
-        )
+        witnesses = sorted({(r.language, r.witness) for r in rubrics.values() if r.witness})
+        languages = (f"Some of the code is {name}. There a witness is {how}" for name, how in witnesses)
         text = Template(prompt_text(__package__, "critique")).substitute(
             lookups=prompt_text(__package__, "lookups"),
             criteria="\n".join(criteria),
-            languages="\n".join(
-                f"Some of the code is {name}. There a witness is {how}" for name, how in languages
-            ),
+            languages="\n".join(languages),
         )
         return sections(text.strip(), masked(fenced(_GUIDANCE, context.guidance)))
 

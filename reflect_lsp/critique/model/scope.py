@@ -26,7 +26,7 @@ class ModelScope:
     def __init__(self, context: Context, job: Job, change: Change) -> None:
         self.context, self.job, self.change, self.settings = context, job, change, context.settings
         self.sources = Sources(context, job.scope)
-        self.graph = CodeGraph(self.sources)
+        self.graph = CodeGraph(self.sources, job.is_save)
         rounds = self.settings.lookup_rounds
         self.rounds = min(rounds, _ROUNDS_ON_SAVE) if job.is_save else rounds
         self._masked: dict[Snapshot, list[str]] = {}
