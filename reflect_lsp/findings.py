@@ -1,4 +1,4 @@
-"""What a review says: findings, their fixes, and the report that holds them."""
+"""Defines what a review says: findings, their fixes, and the report that holds them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -17,14 +17,14 @@ Category = Literal[
     "logic", "edge-case", "error-handling", "requirement", "security", "performance", "consistency", "style"
 ]
 Method = Literal["analysis", "run", "opinion"]
-"""How a critic works: it reads the code, runs it, or asks a model."""
+"""A critic reads the code, runs it, or asks a model."""
 Since = Literal["change", "before"]
 CheckStatus = Literal["passed", "failed", "not-run"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-"""The worst first."""
+"""The worst comes first."""
 GROUNDINGS: tuple[Grounding, ...] = get_args(Grounding)
-"""The strongest first."""
+"""The strongest comes first."""
 GROUNDS = {
     "reproduced": "the code was run, and failed",
     "tool": "an analyser says so",
@@ -35,7 +35,7 @@ CHECKS = ("scope", "syntax", "lint", "types", "resolved", "witness", "tests", "b
 SYNTAX_ERROR = "syntax-error"
 UNMET_GOAL = "goal"
 UNANCHORED = "unanchored"
-"""Why a claim is hidden whose quote is not in the code."""
+"""A claim is hidden for this reason when its quote is not in the code."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ NO_GROUNDS = Evidence("model", GROUNDS["unverified"])
 
 @dataclass(frozen=True)
 class Related:
-    """Another place in the same file that bears on a finding."""
+    """Points to another place in the same file that bears on a finding."""
 
     span: Span
     message: str
@@ -60,44 +60,44 @@ class Related:
 
 @dataclass(frozen=True)
 class ProofFile:
-    """A test file in the project's own framework that should fail while a fault is there."""
+    """Holds a test file in the project's own framework that should fail while a fault is there."""
 
     path: str
-    """From the project's root."""
+    """It counts from the project's root."""
     source: str
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Edits that nothing has checked yet. They are never shown to a user."""
+    """Holds edits that nothing has checked yet. They are never shown to a user."""
 
     patch: Patch
     title: str
     source: str
-    """Who proposed them: `ruff`, `query`, `search` or `model`."""
+    """It says who proposed them: `ruff`, `query`, `search` or `model`."""
     safe: bool = False
     """The proposer vouches that nothing changes but the fault, so "fix all" may apply it unseen."""
 
     @property
     def edits(self) -> tuple[Edit, ...]:
-        """The edits in the finding's own file."""
+        """Returns the edits in the finding's own file."""
         return self.patch.files[0].edits
 
 
 @dataclass(frozen=True)
 class Fix:
-    """A candidate that failed no check."""
+    """A fix is a candidate that failed no check."""
 
     title: str
     source: str
     checks: Mapping[str, CheckStatus]
     safe: bool = False
     notes: tuple[str, ...] = ()
-    """What a person should know before accepting it, such as a change in behaviour."""
+    """They say what a person should know before accepting it, such as a change in behaviour."""
     patch: Patch = field(default=Patch(), repr=False)
     """Its edits in every file."""
     objection: str | None = None
-    """Why a person must see it before it is written, as a clause such as "it adds a.py"."""
+    """It says why a person must see it before it is written, as a clause such as "it adds a.py"."""
 
     @property
     def checks_line(self) -> str:
@@ -121,10 +121,10 @@ class Finding:
     evidence: tuple[Evidence, ...] = ()
     suggestion: str | None = None
     why: str | None = None
-    """Why faults of this rule matter."""
+    """It says why faults of this rule matter."""
     related: tuple[Related, ...] = ()
     witness: str | None = None
-    """Code that fails while the fault is there."""
+    """It is code that fails while the fault is there."""
     lead: bool = False
     """Its rule is often wrong on settled code, so it shows only near a change."""
     ambiguous: bool = False
@@ -132,36 +132,36 @@ class Finding:
     proposal: Candidate | None = None
     fix: Fix | None = None
     id: str = ""
-    """Set by the gate, like `node`."""
+    """The gate sets it, and `node` too."""
     node: str = ""
     method: Method = "analysis"
     since: Since | None = None
-    """`change` when its example passes at the base, and `before` when it fails there alike."""
+    """It is `change` when its example passes at the base, and `before` when it fails there alike."""
     shape: str = field(default="", repr=False)
-    """An identity like `id`, which also survives a formatter and a renamed file."""
+    """It is an identity like `id`, which also survives a formatter and a renamed file."""
     read: tuple[FileUnit, ...] = field(default=(), repr=False, compare=False)
-    """The other code that the model read for its claim, the most telling first."""
+    """This is the other code that the model read for its claim, the most telling first."""
     reply: str = field(default="", repr=False, compare=False)
-    """Equal for the claims that a model made in one conversation."""
+    """It is equal for the claims that a model made in one conversation."""
     blames_change: bool = False
     """The model says that the change causes it, although its own lines are not changed."""
     rests_on_model: bool = False
     """It is reproduced, but only the model says what the right result would be."""
     explanation: str | None = None
-    """The trigger and the consequence, in a few sentences."""
+    """It gives the trigger and the consequence, in a few sentences."""
     test: ProofFile | None = None
-    """The test that a model offers for its claim. Nothing has checked its path or run it."""
+    """A model offers this test for its claim. Nothing has checked its path or run it."""
     proof: ProofFile | None = None
-    """The test that reproduced it."""
+    """This test reproduced it."""
     failing: tuple[tuple[str, str], ...] = ()
-    """The suite and the name of each of the project's tests that a fix for it has to make pass."""
+    """A fix has to make these tests of the project pass. Each is given by its suite and its name."""
 
     def with_fix(self, fix: Fix | None) -> "Finding":
         return replace(self, fix=fix)
 
     @property
     def has_wide_fix(self) -> bool:
-        """True when its fix touches another file or cell."""
+        """Returns True when its fix touches another file or cell."""
         files = self.fix.patch.files if self.fix else ()
         return len(files) > 1 or any(part.cell != self.cell for file in files for part in file.parts)
 
@@ -175,7 +175,7 @@ class Finding:
 
     @property
     def line(self) -> int:
-        """Where it starts in its snapshot's text, counted from 1. People count as `position` does."""
+        """Returns where it starts in its snapshot's text, counted from 1. People count as `position` does."""
         return self.snapshot.lines.line_of(self.span.start) + 1
 
     @property
@@ -202,7 +202,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Failure:
-    """Something that was not reviewed, and why. It is never cached."""
+    """Says what was not reviewed, and why. It is never cached."""
 
     path: Path | None
     critic: str
@@ -210,12 +210,12 @@ class Failure:
     kind: Literal["error", "usage", "budget", "daily-cap", "deadline", "refusal"] = "error"
     """`usage` is the caller's mistake: a missing path or a wrong setting."""
     symbols: tuple[str, ...] = ()
-    """The units that were left, when it was not the whole file."""
+    """These units were left, when it was not the whole file."""
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """A file that was named or changed, and is not reviewed."""
+    """Names a file that was named or changed, and is not reviewed."""
 
     path: Path
     reason: str
@@ -225,7 +225,7 @@ class Skipped:
 class Reviewed:
     path: Path
     by: tuple[str, ...]
-    """`model`, `tests`, `queries` and the names of tools."""
+    """It holds `model`, `tests`, `queries` and the names of tools."""
 
 
 @dataclass(frozen=True)
@@ -236,7 +236,7 @@ class Usage:
     units_reviewed: int = 0
     units_cached: int = 0
     cost: float = 0.0
-    """In the currency of the configured prices, or 0 without any."""
+    """It is in the currency of the configured prices, or 0 without any."""
 
     @property
     def tokens(self) -> int:
@@ -251,7 +251,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Ran:
-    """How many tests were run, and how many more had a result that still holds."""
+    """Counts the tests that were run, and the others that had a result that still holds."""
 
     tests: int = 0
     cached: int = 0
@@ -259,31 +259,31 @@ class Ran:
 
 @dataclass(frozen=True)
 class Report:
-    """What one critic, or a whole review, has to say."""
+    """Holds what one critic, or a whole review, has to say."""
 
     findings: tuple[Finding, ...] = ()
     failures: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
     hidden: Mapping[str, int] = field(default_factory=dict)
-    """How many findings are not shown, by reason: `leads`, `ignored`, `dismissed`, `unanchored`, ..."""
+    """It counts the findings that are not shown, by reason: `leads`, `ignored`, `dismissed`, `unanchored`, ..."""
     usage: Usage = Usage()
     files: int = 0
     fixed: tuple[Finding, ...] = ()
-    """The findings whose fixes were written, as they were before that."""
+    """The fixes of these findings were written. Each is as it was before that."""
     unasked: int = 0
-    """Units that the model has not seen, in a review that was not meant to ask about them."""
+    """The model has not seen so many units, in a review that was not meant to ask about them."""
     skipped: tuple[Skipped, ...] = field(default=(), kw_only=True)
     ran: Ran | None = field(default=None, kw_only=True)
-    """None when running code was not allowed."""
+    """It is None when running code was not allowed."""
     untested: tuple[FileUnit, ...] = field(default=(), kw_only=True)
-    """The changed functions that no test reaches. Where tests are not traced, a file's first unit stands for it."""
+    """No test reaches these changed functions. Where tests are not traced, a file's first unit stands for it."""
     is_run_due: bool = field(default=False, kw_only=True)
     """A review that may run nothing lacks results that a run would give."""
     reviewed: tuple[Reviewed, ...] = field(default=(), kw_only=True)
     waiting: tuple[FileUnit, ...] = field(default=(), kw_only=True, repr=False, compare=False)
-    """The units that the model has not seen and was not asked about."""
+    """The model has not seen these units, and was not asked about them."""
     summary: str | None = field(default=None, kw_only=True)
-    """What the change does, in the model's words."""
+    """It says what the change does, in the model's words."""
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:

@@ -1,4 +1,4 @@
-"""Running a program to its end, and ending programs and other work when we are cancelled."""
+"""Runs a program to its end, and ends programs and other work when we are cancelled."""
 
 import asyncio
 import contextlib
@@ -28,13 +28,13 @@ class Finished:
 
     @property
     def complaint(self) -> str:
-        """The first thing it wrote to standard error."""
+        """Returns the first thing it wrote to standard error."""
         lines = self.errors.decode(errors="replace").strip().splitlines()
         return " ".join(line.strip() for line in lines[:2])[:300] or f"exit code {self.code}"
 
 
 def death(name: str, code: int | None) -> ToolError:
-    """Why a program ended before it answered."""
+    """Says why a program ended before it answered."""
     if code in (-9, -signal.SIGTERM, -signal.SIGINT):
         return ToolError(f"{name} was killed before it answered")
     return ToolCrashError(
@@ -84,7 +84,7 @@ async def run(
 async def isolating(
     check: Callable[[Sequence[T]], Awaitable[Sequence[R | ToolError]]], items: Sequence[T]
 ) -> list[R | ToolError]:
-    """One result for each item. A batch that crashes a tool is halved until the culprit is alone."""
+    """Returns one result for each item. A batch that crashes a tool is halved until the culprit is alone."""
     try:
         return list(await check(items))
     except ToolError as error:

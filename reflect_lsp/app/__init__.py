@@ -1,1 +1,1 @@
-"""The only wiring: settings in, a `Context` out."""
+"""This package is the only wiring: it turns settings into a `Context`."""

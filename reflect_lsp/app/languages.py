@@ -1,4 +1,4 @@
-"""The languages that are reviewed, and which of them a file is in."""
+"""Loads the languages that are reviewed, and tells which of them a file is in."""
 
 import re
 from collections.abc import Callable, Collection
@@ -61,7 +61,7 @@ class Toolchains(dict[str, Toolchain]):
 
 
 DEFAULT = PYTHON
-"""The language of standard input that has no name, and of a query that names none."""
+"""This is the language of standard input that has no name, and of a query that names none."""
 LANGUAGES = _Languages({DEFAULT.grammar.name: DEFAULT})
 
 
@@ -90,7 +90,7 @@ def why_off(path: Path, tree: Tree) -> str:
 
 
 def is_source(path: Path) -> bool:
-    """True for a file in a language that no report format uses."""
+    """Returns True for a file in a language that no report format uses."""
     if (known := known_for(path)) is not TEXT:
         return known.name not in ("json", "yaml", "html")
     return path.suffix == STUB or (has_known_comments(path) and not is_prose(path) and path.suffix != ".xml")

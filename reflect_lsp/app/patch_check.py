@@ -1,4 +1,4 @@
-"""What a unified diff would break and mend. git applies it to copies, and it mends what undoing it would break."""
+"""Finds what a unified diff would break and mend. What it mends is what undoing it would break."""
 
 import os
 import re
@@ -33,15 +33,15 @@ _SIDES = re.compile(r'^--- "?([^\t\n]*).*\n\+\+\+ "?([^\t\n]*)', re.MULTILINE)
 _GIT_PREFIX = re.compile(r"[abciow12]/")
 _RENAME = re.compile(r"^rename from (.+)\nrename to (.+)$", re.MULTILINE)
 _ABOUT_THE_BASE = ("before", "change")
-"""Kinds of evidence whose words are the wrong way round when the patched tree is the base."""
+"""The words of these kinds of evidence are the wrong way round when the patched tree is the base."""
 
 
 @dataclass(frozen=True)
 class PatchedFiles:
     contents: Mapping[Path, bytes | None]
-    """The new contents of each file that changes, or None for one that is deleted."""
+    """It holds the new contents of each file that changes, or None for one that is deleted."""
     renames: Mapping[Path, Path]
-    """Maps each new path to the old one."""
+    """It maps each new path to the old one."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class PatchCheck:
     report: Report
     """Its findings are what the patch would break, on the patched text."""
     mends: tuple[Finding, ...]
-    """The findings that the patch would remove, on the text as it is now."""
+    """The patch would remove these findings, which lie on the text as it is now."""
 
 
 async def check_patch(
     root: Path, patch: PatchedFiles, settings: Mapping[str, Any], on_stage: Callable[[str], None]
 ) -> PatchCheck:
-    """The tools judge the patch, and with permission the tests do. No model is asked."""
+    """Has the tools judge a patch, and with permission the tests. No model is asked."""
     # The patch is reviewed by today's settings, and a comment that it adds silences nothing.
     request = Request([root], settings=settings, diff="HEAD", settings_from_base=True)
     on_stage("Looking for what the patch breaks")

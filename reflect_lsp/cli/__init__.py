@@ -1,4 +1,4 @@
-"""The command line. Each command is imported only when it runs, which keeps start-up short."""
+"""Defines the command line. Each command is imported only when it runs, which keeps start-up short."""
 
 import contextlib
 import gc
@@ -48,7 +48,7 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """A fault of ours, or an early Ctrl-C, would exit 1, which means "findings"."""
+        """Gives a fault of ours, or an early Ctrl-C, its own exit code. Python's 1 would mean "findings"."""
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):

@@ -1,4 +1,4 @@
-"""The commands for coding agents: `mcp` and `hook`."""
+"""Defines the commands for coding agents: `mcp` and `hook`."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""`reflect-lsp comment`."""
+"""Defines `reflect-lsp comment`."""
 
 import re
 import sys

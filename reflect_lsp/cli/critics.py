@@ -1,4 +1,4 @@
-"""`reflect-lsp critics`."""
+"""Defines `reflect-lsp critics`."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""`reflect-lsp doctor`. Each check yields lines of a state, a subject and a detail."""
+"""Defines `reflect-lsp doctor`. Each check yields lines of a state, a subject and a detail."""
 
 import asyncio
 import json

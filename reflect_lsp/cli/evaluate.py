@@ -1,4 +1,4 @@
-"""`reflect-lsp eval`."""
+"""Defines `reflect-lsp eval`."""
 
 import json
 import sys

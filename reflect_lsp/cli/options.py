@@ -1,4 +1,4 @@
-"""Declaring options, and the options that several commands take."""
+"""Declares the options that several commands take."""
 
 import os
 import re
@@ -82,7 +82,7 @@ _SETTINGS = [
 
 
 def setting_options(command: F) -> F:
-    """Flags that are named like the settings they override. One that is not given is None."""
+    """Adds the flags that are named like the settings they override. One that is not given is None."""
     for declare in reversed(_SETTINGS):
         command = declare(command)
     return command

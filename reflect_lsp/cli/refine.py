@@ -1,4 +1,4 @@
-"""`reflect-lsp refine`."""
+"""Defines `reflect-lsp refine`."""
 
 import json
 import sys

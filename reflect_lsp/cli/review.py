@@ -1,4 +1,4 @@
-"""`reflect-lsp review`, and the further reports that it writes to files."""
+"""Defines `reflect-lsp review`, and the further reports that it writes to files."""
 
 import contextlib
 import os

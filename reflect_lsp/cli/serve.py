@@ -1,4 +1,4 @@
-"""`reflect-lsp serve`."""
+"""Defines `reflect-lsp serve`."""
 
 import click
 

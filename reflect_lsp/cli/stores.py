@@ -1,4 +1,4 @@
-"""The commands that show what is stored: `cache` and `stats`."""
+"""Defines the commands that show what is stored: `cache` and `stats`."""
 
 import json
 import sys

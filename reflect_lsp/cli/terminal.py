@@ -1,4 +1,4 @@
-"""Running a command in a terminal: its output, its progress bar, Ctrl-C and its exit code."""
+"""Runs a command in a terminal, and handles its output, its progress bar, Ctrl-C and its exit code."""
 
 import asyncio
 import contextlib
@@ -21,14 +21,14 @@ _MOST_EARLY = 5
 
 
 def echo(text: str, error: bool = False) -> None:
-    """Never fails on a character that the terminal's encoding, or a file's name, lacks."""
+    """Prints a text, and escapes any character that the terminal's encoding lacks."""
     encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
     click.echo(text, err=error, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def say(*lines: str, error: bool = False) -> None:
-    """For lines that hold text from code or from a model, which must carry no escape to the terminal."""
+    """Prints lines that hold text from code or from a model, which must carry no escape to the terminal."""
     for line in lines:
         echo(inert(line), error)
 

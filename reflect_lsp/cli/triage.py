@@ -1,4 +1,4 @@
-"""The commands that settle findings: `prove`, `dismiss` and `baseline`."""
+"""Defines the commands that settle findings: `prove`, `dismiss` and `baseline`."""
 
 import asyncio
 import sys

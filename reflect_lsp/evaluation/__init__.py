@@ -1,1 +1,1 @@
-"""Measuring the reviewer on programs whose bugs and fixes are known."""
+"""This package measures the reviewer on programs and commits whose bugs are known."""

@@ -1,4 +1,4 @@
-"""Scoring cases one after another. Each finished score is cached, so a run that was stopped resumes."""
+"""Scores cases one after another. Each finished score is cached, so a run that was stopped resumes."""
 
 import contextlib
 import itertools
@@ -18,10 +18,10 @@ from reflect_lsp.store.cache import Cache, cache_key, digest
 
 C = TypeVar("C", BuggyProgram, Commit)
 Score = dict[str, Any]
-"""One arm's result on one case, as the JSON gives it. Each has `case`, `tokens` and `failures`."""
+"""It is one arm's result on one case, as the JSON gives it. Each has `case`, `tokens` and `failures`."""
 
 _GIVE_UP_AFTER = 3
-"""Cases in a row that fail in the same way with nothing spent: a dead endpoint, or no sandbox."""
+"""The run ends when so many cases in a row fail alike with nothing spent, as with a dead endpoint."""
 
 
 class Campaign(ABC, Generic[C]):
@@ -43,11 +43,11 @@ class Campaign(ABC, Generic[C]):
     def text(self) -> str: ...
 
     def _inputs(self, arm: str) -> object:
-        """What decides a score, apart from the case and our own code."""
+        """Returns what decides a score, apart from the case and our own code."""
         return asdict(self._settings)
 
     def _is_final(self, score: Score) -> bool:
-        """False when measuring again may give another score."""
+        """Returns False when measuring again may give another score."""
         return not score["failures"]
 
     async def run(self, on_progress: Callable[[int, int], None]) -> None:
@@ -69,7 +69,7 @@ class Campaign(ABC, Generic[C]):
         return all(sum(map(self._is_final, scores)) == len(self._cases) for scores in self._scores.values())
 
     def failures(self) -> list[str]:
-        """One line for each cause, with the cases that it struck."""
+        """Returns one line for each cause, with the cases that it struck."""
         struck: dict[str, dict[str, None]] = defaultdict(dict)
         for score in itertools.chain(*self._scores.values()):
             for message in score["failures"]:
@@ -96,13 +96,13 @@ def _is_hopeless(scores: Sequence[Score]) -> bool:
 
 
 def _build() -> str:
-    """A digest of our code, prompts and critics, so that an edited checkout is measured afresh."""
+    """Returns a digest of our code, prompts and critics, so that an edited checkout is measured afresh."""
     folders = [Path(str(files(package))) for package in ("reflect_lsp", "reflect_lsp.critics")]
     paths = [path for folder in folders for path in sorted(folder.rglob("*"))]
     return digest(*(path.read_bytes() for path in paths if path.suffix in (".py", ".txt", ".toml")))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table whose first column is set left, and the others right."""
+    """Lays out a table whose first column is set left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

@@ -1,4 +1,4 @@
-"""The cases to measure on: a HumanEvalFix file, a folder of buggy and fixed pairs, or a manifest of commits."""
+"""Loads the cases from a HumanEvalFix file, a folder of buggy and fixed pairs, or a manifest of commits."""
 
 import ast
 import json
@@ -16,7 +16,7 @@ from reflect_lsp.settings.tables import TableError, decode_text
 M = TypeVar("M", bound=BaseModel)
 
 MODULE = "program"
-"""The name under which a case's tests import it."""
+"""A case's tests import its program under this name."""
 
 
 class BuggyProgram(BaseModel):
@@ -24,9 +24,9 @@ class BuggyProgram(BaseModel):
     buggy: str
     fixed: str
     examples: str = ""
-    """A pytest file that the reviewer may see."""
+    """It is a pytest file that the reviewer may see."""
     hidden: str = ""
-    """A pytest file that only judges fixes."""
+    """It is a pytest file that only judges fixes."""
 
 
 class _Task(BaseModel):
@@ -145,7 +145,7 @@ def _tasks(path: Path) -> Iterator[BuggyProgram]:
 
 
 def _one_test_per_assert(task: _Task) -> str:
-    """`example_test` as a pytest file. Each statement that asserts gets the set-up that comes before it."""
+    """Turns `example_test` into a pytest file. Each statement that asserts gets the set-up that comes before it."""
     with warnings.catch_warnings(action="ignore"):
         body = ast.parse(task.example_test).body
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)

@@ -1,4 +1,4 @@
-"""A throw-away repository of two commits, which tells the reviewer nothing of what came later."""
+"""Makes a throw-away repository of two commits, which tells the reviewer nothing of what came later."""
 
 import contextlib
 import importlib.metadata
@@ -34,7 +34,7 @@ def clone_of(commit: Commit, clones: Path) -> Repository:
 
 @contextlib.asynccontextmanager
 async def checked_out(commit: Commit, clone: Repository) -> AsyncIterator[Path]:
-    """The same path each time, so that cached runs are found. Raises UsageError, ToolError and OSError."""
+    """Yields the same path each time, so that cached runs are found. Raises UsageError, ToolError and OSError."""
     ids = []
     for name in (commit.base, commit.head):
         if (found := await clone.commit(name)) is None:
@@ -112,7 +112,7 @@ async def _without_missing_files(copy: Repository, *trees: str) -> list[str]:
 
 
 def environment_for(commit: Commit, checkout: Path, python: str) -> str:
-    """An interpreter that imports from `source_root` first. Raises RunnerError and OSError."""
+    """Returns an interpreter that imports from `source_root` first. Raises RunError and OSError."""
     if commit.source_root in (".", "src"):
         # The runner and ty look there first in any project.
         return python

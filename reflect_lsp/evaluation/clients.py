@@ -1,4 +1,4 @@
-"""A model client that logs each request, and that can take its replies from files in place of an endpoint."""
+"""This model client logs each request, and can take its replies from files in place of an endpoint."""
 
 import json
 import re
@@ -25,15 +25,15 @@ _VARYING = re.compile(r"\b0x[0-9a-f]{8,}|\breflect-tree-\w+")
 class LoggedRequest:
     role: str
     round: int
-    """How many turns came before it."""
+    """So many turns came before it."""
     characters: int
     file: str | None = None
     reply: str | None = None
-    """A digest of the reply in its file."""
+    """It is a digest of the reply in its file."""
     estimated_tokens: int = 0
     is_waiting: bool = False
     problem: str | None = None
-    """Why the reply in its file cannot be used."""
+    """It says why the reply in its file cannot be used."""
 
 
 class LoggingClient(ModelClient):

@@ -1,4 +1,4 @@
-"""Measuring on commits: each is reviewed as `review --diff` would, and scored by whether its known bug is named."""
+"""Measures on commits: each is reviewed as `review --diff` would, and scored by whether its known bug is named."""
 
 import sys
 import uuid
@@ -30,7 +30,7 @@ _COSTS = {
     "tokens": "Tokens",
 }
 _LISTED = ("line", "symbol", "rule", "severity", "grounding", "since", "message")
-"""What a reader needs to judge a finding, beside its path and evidence."""
+"""A reader needs these fields to judge a finding, beside its path and evidence."""
 
 
 class CommitCampaign(Campaign[Commit]):

@@ -1,4 +1,4 @@
-"""Measuring on programs: each arm runs the real pipeline on the buggy and on the fixed version."""
+"""Measures on programs: each arm runs the real pipeline on the buggy and on the fixed version."""
 
 import ast
 import shutil
@@ -56,7 +56,7 @@ _ROWS = {
     "tokens": ("Tokens", ""),
     "incomplete": ("Incomplete cases", "cases"),
 }
-"""The label of each total, and the total that it is a share of."""
+"""It gives the label of each total, and the total that it is a share of."""
 
 
 class ProgramCampaign(Campaign[BuggyProgram]):
@@ -100,7 +100,7 @@ class ProgramCampaign(Campaign[BuggyProgram]):
 
     @asynccontextmanager
     async def _opened(self, program: str, tests: str, arm: str) -> AsyncIterator[tuple[Context, Snapshot]]:
-        """A project of one program and its tests. Its folder's name gives nothing away, and is the same next time."""
+        """Opens a project of one program and its tests, in a folder whose name is constant and gives nothing away."""
         root = (cache_folder() / "eval" / digest(program, tests)).resolve()
         flags, config = self._flags, "[tool.reflect]\n"
         if not flags["python"]:
@@ -210,7 +210,7 @@ async def _revised(
 
 
 def changed_lines(buggy: str, fixed: str) -> set[int]:
-    """The buggy program's lines that the fix alters or removes. A fix that only inserts changes none."""
+    """Returns the buggy program's lines that the fix alters or removes. A fix that only inserts changes none."""
     old, new = ([line.rstrip() for line in text.split("\n")] for text in (buggy, fixed))
     changes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     return {line + 1 for tag, start, end, _, _ in changes if tag != "equal" for line in range(start, end)}

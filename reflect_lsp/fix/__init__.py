@@ -1,1 +1,1 @@
-"""Fixing faults: the revisers, the verifier and the refine loop."""
+"""This package turns findings into verified fixes."""

@@ -1,4 +1,4 @@
-"""Making fixes together: many at once, one on top of another, or on top of what the user typed meanwhile."""
+"""Makes fixes together: many at once, one on top of another, or on top of what the user typed meanwhile."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ _FEW = 4
 
 _Proposed = tuple[Finding, Candidate]
 Texts = Mapping[Path | None, Snapshot]
-"""What some files hold now."""
+"""It gives what some files hold now."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ async def _verified(context: Context, proposed: Sequence[_Proposed]) -> list[Fix
 
 
 class FixStack:
-    """Patches that are made one after another, on the text for which some fixes were verified."""
+    """Tracks patches that are made one after another, on the text for which some fixes were verified."""
 
     def __init__(self, context: Context, budget: Budget | None) -> None:
         self._context, self._budget = context, budget
@@ -135,7 +135,7 @@ class FixStack:
         self._context = self._context.with_buffers(patch.results)
 
     async def on_top(self, finding: Finding) -> tuple[Finding, Fix] | None:
-        """Moves a finding and its fix past the patches so far. None if they overlap, or break one another.
+        """Moves a finding and its fix past the patches so far. Returns None if they overlap or conflict.
 
         Raises UncheckedError.
         """
@@ -160,7 +160,7 @@ class FixStack:
 
 
 async def combined(context: Context, findings: Sequence[Finding]) -> list[tuple[Finding, Fix]]:
-    """The fixes that can be made together, each on top of those before. Raises UncheckedError."""
+    """Returns the fixes that can be made together, each on top of those before. Raises UncheckedError."""
     stack, made = FixStack(context, None), []
     for finding in findings:
         if moved := await stack.on_top(finding):

@@ -1,4 +1,4 @@
-"""A rule's good and bad examples, run as its tests."""
+"""Runs a rule's good and bad examples as its tests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.text.snapshot import Snapshot
 
 Outcome = tuple[Literal["passed", "failed", "not-run", "error"], str]
-"""How an example fared, and why."""
+"""It says how an example fared, and why."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""From a finding to a verified fix: the revisers in turn, the cheapest first."""
+"""Finds a verified fix for a finding, by asking the revisers in turn, the cheapest first."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterable
@@ -31,12 +31,12 @@ _GENERAL = {
 }
 
 Contents = frozenset[bytes]
-"""What some files hold, by which a version is known again."""
+"""A version is known again by what its files hold."""
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """A fix, or why there is none."""
+    """Holds a fix, or the reason why there is none."""
 
     fix: Fix | None = None
     declined: Declined | None = None
@@ -85,7 +85,7 @@ class Fixer:
                     yield proposal
 
     async def fix(self, task: Task, avoid: Collection[Contents] = ()) -> Attempt:
-        """The first candidate that passes, and whose result is not one of `avoid`."""
+        """Returns the first candidate that passes, and whose result is not one of `avoid`."""
         context, finding = self._context, task.finding
         if finding.ambiguous:
             return Attempt(declined=Declined("its quote fits several places, so the place is unsure"))
@@ -143,7 +143,7 @@ def described(patch: Patch) -> str:
 
 
 def _described(file: FileEdits) -> str:
-    """The lines that edits produce, never cut short, so that the masker still knows a credential in them."""
+    """Quotes the lines that edits produce, never cut short, so that the masker still knows a credential in them."""
     lines = file.after.lines
     rows = sorted({row for span in written(file.edits) for row in lines.covered(span)})
     result = " / ".join(filter(None, (lines.text(row).strip() for row in rows)))

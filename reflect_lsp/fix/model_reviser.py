@@ -1,4 +1,4 @@
-"""The model as a reviser: it sees the unit, its neighbours, the finding and the attempts that failed."""
+"""Asks the model for a fix. It sees the unit, its neighbours, the finding and the attempts that failed."""
 
 import re
 from collections import defaultdict
@@ -31,7 +31,7 @@ from reflect_lsp.text.spans import Edit, Span
 
 TRIES = 3
 _FOR_NEIGHBOURS, _IN_ALL = 3000, 8000
-"""Characters."""
+"""So many characters of other code are shown."""
 _MIGRATIONS = (
     *("migrations/versions", "alembic/versions", "migrations", "Migrations", "prisma/migrations"),
     *("db/migrate", "db/migrations", "database/migrations", "resources/db/migration"),
@@ -90,12 +90,12 @@ _ANSWER = typed(list[_RevisionReply] | Declined)
 
 
 class _UnusableError(Exception):
-    """A revision that cannot be turned into edits. The message is the lesson."""
+    """A revision cannot be turned into edits. The message is the lesson."""
 
 
 @dataclass(frozen=True)
 class _ShownLines:
-    """Some lines of one file."""
+    """Holds some lines of one file."""
 
     snapshot: Snapshot
     name: str
@@ -106,7 +106,7 @@ class _ShownLines:
 
     @property
     def runs(self) -> list[Span]:
-        """The stretches in which nothing but blank lines is left out."""
+        """Returns the stretches in which nothing but blank lines is left out."""
         lines, found = self.snapshot.lines, list[Span]()
         for span in map(lines.span, self.rows):
             if found and not self.snapshot.slice(Span(found[-1].end, span.start)).strip():
@@ -162,7 +162,7 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
 
 
 async def _other_code(context: Context, finding: Finding) -> list[_ShownLines]:
-    """What the critic saw, and the unit's neighbours, without tests and without what is withheld."""
+    """Returns what the critic saw, and the unit's neighbours, without tests and without what is withheld."""
     snapshot = finding.snapshot
     if not context.settings.send_other_files or snapshot.path is None or finding.rule == SYNTAX_ERROR:
         return []
@@ -228,14 +228,14 @@ class _RevisionRequest:
             rows |= set(snapshot.lines.covered(task.bounds))
         self._own = _ShownLines(snapshot, context.name_of(snapshot) or "", tuple(sorted(rows)))
         self._files = [self._own, *(other for other in others if other.name != self._own.name)]
-        """The files that the model may edit."""
+        """The model may edit these files."""
         nearby = (row for other in others if other.name == self._own.name for row in other.rows)
         self._nearby = _ShownLines(snapshot, self._own.name, tuple(row for row in nearby if row not in rows))
         uses = (line for unit in units for line in snapshot.syntax.uses(unit))
         self._uses = within(uses, _CONTEXT_CHARACTERS)
 
     def decisive(self) -> list[object]:
-        """All that decides the answer, without paths or line numbers."""
+        """Returns all that decides the answer, without paths or line numbers."""
         finding, origin = self._finding, self._own.snapshot.lines.start(self._own.rows[0])
         code = [list(map(shown.snapshot.lines.text, shown.rows)) for shown in (*self._files, self._nearby)]
         places = [(span.start - origin, span.end - origin) for span in (finding.span, self._task.bounds)]
@@ -283,7 +283,7 @@ class _RevisionRequest:
         return facts
 
     def by_file(self, revision: _RevisionReply) -> list[_RevisionReply]:
-        """A part for each file shown, with lines that count from the first shown. Raises _UnusableError.
+        """Splits a revision by file, with lines that count from the first shown. Raises _UnusableError.
 
         In this form a revision is cached, and fits the same code wherever that moves.
         """
@@ -373,7 +373,7 @@ class _RevisionRequest:
 
 
 def _around(data: bytes, edit: Edit, secrets: Sequence[str]) -> list[Edit]:
-    """The edits between the masks of an edit. They leave each secret in the file, and hold none themselves."""
+    """Returns the edits between the masks of an edit. They leave each secret in the file, and hold none."""
     *pieces, last = MASK.split(edit.text)
     edits, at = [], edit.span.start
     for piece, secret in zip(pieces, map(str.encode, secrets), strict=True):

@@ -1,4 +1,4 @@
-"""Why a verified fix is left to a person, such as one that makes a test pass by taking back the user's change.
+"""Says why a verified fix is left to a person, as when it makes a test pass by taking back the user's change.
 
 A failing test says that code and test disagree, not which is right.
 """
@@ -28,7 +28,7 @@ _SAME_STATEMENT = 0.5
 
 
 def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
-    """Why `--fix` does not write a fix, or None."""
+    """Says why `--fix` does not write a fix, or returns None."""
     if finding.rests_on_model:
         return "only the model says what the right result is"
     changes = (change for file in fix.patch.files[1:] for change in changed_parameters(file))
@@ -39,7 +39,7 @@ def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
 
 
 async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:
-    """Why a person has to decide on a fix, as a clause about the fix, or None."""
+    """Says in a clause why a person has to decide on a fix, or returns None."""
     if added := fix.patch.added:
         return f"it adds {', '.join(context.name_of(file.before) or '' for file in added)}"
     if finding.method != "run":
@@ -67,13 +67,13 @@ async def objection(context: Context, finding: Finding, fix: Fix) -> str | None:
 
 
 def _assigned(statements: Iterable[Tokens]) -> set[str]:
-    """The names that some statements give a value."""
+    """Returns the names that some statements give a value."""
     targets = (_TARGET.match(" ".join(statement)) for statement in statements)
     return {target[1] for target in targets if target}
 
 
 def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
-    """True when a fix deletes a new statement, brings a changed one nearer to what it was, or offsets a value."""
+    """Returns True when a fix deletes a new statement, moves a changed one back, or makes up for a new value."""
     old, own, new = (
         Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
         for version in (base, now, fixed)

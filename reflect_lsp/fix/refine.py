@@ -1,4 +1,4 @@
-"""The refine loop: critique, revise the flagged spans, verify, critique again, and keep the best."""
+"""Refines a file: it critiques, revises the flagged spans, verifies, critiques again, and keeps the best."""
 
 import asyncio
 import json
@@ -56,13 +56,13 @@ class ScoredVersion:
     selection: Span
     findings: tuple[Finding, ...] = ()
     resolved: int = 0
-    """How many of the original's findings are gone."""
+    """So many of the original's findings are gone."""
     fixes: tuple[tuple[Finding, Fix], ...] = ()
-    """What led here from the original, in order."""
+    """These fixes led here from the original, in order."""
 
     @property
     def others(self) -> list[Snapshot]:
-        """The other files that its fixes edit, as they are after them."""
+        """Returns the other files that its fixes edit, as they are after them."""
         latest = {file.before.path: file.after for _, fix in self.fixes for file in fix.patch.files[1:]}
         return list(latest.values())
 
@@ -90,12 +90,12 @@ class Round:
     changed: list[str] = field(default_factory=list)
     declined: list[str] = field(default_factory=list)
     score: float = 0.0
-    """The best version's score when the round ended."""
+    """It is the best version's score when the round ended."""
 
 
 @dataclass(frozen=True)
 class Refinement:
-    """The best version that a refine reached, and why it stopped."""
+    """Holds the best version that a refine reached, and why it stopped."""
 
     original: ScoredVersion
     best: ScoredVersion
@@ -103,7 +103,7 @@ class Refinement:
     rounds: tuple[Round, ...]
     usage: Usage
     name: str
-    """The file's name in the diff."""
+    """It is the file's name in the diff."""
     failures: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
     written: bool = False
@@ -114,17 +114,17 @@ class Refinement:
 
     @property
     def patch(self) -> Patch:
-        """The edits in every file, this one first."""
+        """Returns the edits in every file, this one first."""
         return patch_of(self.best.fixes)
 
     @property
     def text(self) -> str:
-        """The best text of the refined file. Like `edits`, it leaves out other files."""
+        """Returns the best text of the refined file. Like `edits`, it leaves out other files."""
         return self.best.snapshot.file_text
 
     @property
     def diff(self) -> str:
-        """The diff of every file that is edited."""
+        """Returns the diff of every file that is edited."""
         return "".join(file.diff(self._name_of(file.before)) for file in self.patch.files)
 
     def _name_of(self, file: Snapshot) -> str:
@@ -144,7 +144,7 @@ class Refinement:
 
 
 class GoalError(Exception):
-    """A goal that cannot be worked on. The message says what is missing."""
+    """A goal cannot be worked on. The message says what is missing."""
 
 
 class _StopError(Exception):
@@ -153,7 +153,7 @@ class _StopError(Exception):
 
 
 class Refine:
-    """One run. After a cancellation, `result("cancelled")` still has the best version so far."""
+    """Makes one run. After a cancellation, `result("cancelled")` still has the best version so far."""
 
     def __init__(
         self,
@@ -236,7 +236,7 @@ class Refine:
     async def _expand(
         self, parent: ScoredVersion, this: Round
     ) -> tuple[list[ScoredVersion], StopReason | None]:
-        """The new versions, and the reason to stop if asking again cannot bring any."""
+        """Returns the new versions, and the reason to stop if asking again cannot bring any."""
         children: list[ScoredVersion] = []
         taken: set[Contents] = set()
         attempts: list[Attempt] = []
@@ -368,7 +368,7 @@ class Refine:
 
 
 def _grown(snapshot: Snapshot, selection: Span | None) -> Span:
-    """What to refine: whole statements on whole lines, the function at a cursor, or the file."""
+    """Returns what to refine: whole statements on whole lines, the function at a cursor, or the file."""
     if selection is None:
         return snapshot.span
     if selection.start == selection.end:

@@ -1,4 +1,4 @@
-"""The `scope` check: a fix changes what the flagged unit needs, leaves the other units alone, and does not cheat."""
+"""Checks `scope`: a fix changes what the flagged unit needs, leaves the other units alone, and does not cheat."""
 
 import re
 from collections import Counter
@@ -35,7 +35,7 @@ _ASKS_FOR_SIGNATURE = re.compile(
 
 
 class _Edited:
-    """One file's part of a candidate, and the bounds that it must keep to."""
+    """Holds one file's part of a candidate, and the bounds that it must keep to."""
 
     def __init__(self, task: Task, source: str, file: FileEdits, bounds: Span, may_delete: bool = False):
         self.task, self.file, self.before, self.after = task, file, file.before, file.after
@@ -48,7 +48,7 @@ class _Edited:
         self.inside = [edit for edit in file.edits if Span(bounds.start, end).contains(edit.span)]
         old = cover([bounds, *(edit.span for edit in self.inside)])
         self.spans = old, stretch(old, file.edits)
-        """The bounds, before and after."""
+        """These are the bounds, before and after."""
 
     @cached_property
     def old(self) -> list[Statement]:
@@ -60,7 +60,7 @@ class _Edited:
 
 
 async def scope_problem(context: Context, task: Task, candidate: Candidate) -> str | None:
-    """What is wrong with a candidate, in words for the reviser, or None."""
+    """Says what is wrong with a candidate, in words for the reviser, or returns None."""
     patch, finding = candidate.patch, task.finding
     own, *others = patch.files
     if patch.collides:

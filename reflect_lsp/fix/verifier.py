@@ -1,4 +1,4 @@
-"""The one verifier that every candidate passes. A candidate with a failed check is never offered."""
+"""Every candidate passes this one verifier. A candidate with a failed check is never offered."""
 
 import re
 from collections.abc import Callable, Mapping

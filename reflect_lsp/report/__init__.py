@@ -1,4 +1,4 @@
-"""The formats that a report is written in. Each is a function `render_NAME`, imported when it is asked for."""
+"""Writes a report in a format. Each format is a function `render_NAME`, imported when it is asked for."""
 
 from importlib import import_module
 

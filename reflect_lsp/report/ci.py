@@ -1,4 +1,4 @@
-"""The formats that CI systems read: SARIF, GitHub's annotations, GitLab's Code Quality and reviewdog's rdjson."""
+"""Writes what CI systems read: SARIF, GitHub's annotations, GitLab's Code Quality and reviewdog's rdjson."""
 
 import os
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def _remarks(summary: Summary) -> Iterator[tuple[str, str, Path | None]]:
 
 
 def render_github(summary: Summary) -> str:
-    """Workflow commands, which become annotations. GitHub shows ten of each level, so the worst go first."""
+    """Writes workflow commands, which become annotations. GitHub shows ten of each level, so the worst go first."""
     report, commands = summary.report, []
     if report.failures:
         # One annotation, so that a hundred failures leave room for the findings.
@@ -134,7 +134,7 @@ def _suggestion(file: FileEdits) -> Json:
 
 
 def render_sarif(summary: Summary) -> str:
-    """SARIF 2.1.0, within what GitHub's code scanning takes."""
+    """Writes SARIF 2.1.0, within what GitHub's code scanning takes."""
     findings = summary.worst_first[:MOST_SARIF_RESULTS]
     examples = {finding.rule: finding for finding in reversed(findings)}
     indexes = {rule: index for index, rule in enumerate(sorted(examples))}

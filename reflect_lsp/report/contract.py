@@ -1,4 +1,4 @@
-"""Reports and refinements as the JSON of the contract.
+"""Writes reports and refinements as the JSON of the contract.
 
 Lines and columns count from 1, columns in code points, and ends are exclusive. Beside a `cell`, they count
 within that cell.

@@ -38,7 +38,7 @@ def defused(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """One line of Markdown that shows as it is written. Only `code` keeps its meaning."""
+    """Returns one line of Markdown that shows as it is written. Only `code` keeps its meaning."""
     parts = _CODE.split(well_formed(text).strip())
     return "".join(
         f"`{part}`" if index % 2 else _PUNCTUATION.sub(r"\\\g<0>", _AUTOMATIC.sub(rf"\g<0>{_BREAK}", part))

@@ -1,4 +1,4 @@
-"""Markdown, for a job summary or a comment."""
+"""Writes Markdown, for a job summary or a comment."""
 
 from collections.abc import Iterator
 from dataclasses import replace

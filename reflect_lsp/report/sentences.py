@@ -1,4 +1,4 @@
-"""The sentences that the terminal and the editor share."""
+"""Words the sentences that the terminal and the editor share."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -55,7 +55,7 @@ def outcome(result: "Refinement") -> str:
 
 
 def account(result: "Refinement") -> list[str]:
-    """The checks behind each change that was kept, a line for each round, and what remains."""
+    """Lists the checks behind each change that was kept, a line for each round, and what remains."""
     lines = ["Changes:"] * bool(result.best.fixes)
     for _, fix in result.best.fixes:
         lines += [f"  {fix.title} ({fix.checks_line})", *(f"    note: {note}" for note in fix.notes)]

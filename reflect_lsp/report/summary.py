@@ -1,4 +1,4 @@
-"""A report with what the command line made of it, and the sentences that every format shares."""
+"""A `Summary` holds a report with what the command line made of it, and the sentences that all formats share."""
 
 import hashlib
 import os
@@ -33,16 +33,16 @@ def _hidden(reason: str, number: int) -> str:
 class Summary:
     report: Report
     excused: int = 0
-    """How many findings would fail the run if they were not unverified."""
+    """So many findings would fail the run if they were not unverified."""
     shard: tuple[int, int] | None = None
-    """The part and the total."""
+    """It gives the part and the total."""
     is_change: bool = False
     grave: int = 0
-    """How many are at or above the severity that fails a run."""
+    """So many findings are at or above the severity that fails a run."""
 
     @cached_property
     def top(self) -> Path:
-        """What CI systems count paths from, wherever in the repository the command runs."""
+        """Returns what CI systems count paths from, wherever in the repository the command runs."""
         paths = (finding.path.parent for finding in self.report.findings if finding.path)
         return find_repository(absolute(".")) or find_repository(next(paths, absolute("."))) or absolute(".")
 
@@ -84,7 +84,7 @@ class Summary:
 
     @property
     def details(self) -> list[str]:
-        """The lines under the headline."""
+        """Returns the lines under the headline."""
         report, usage = self.report, self.report.usage
         by_reason: dict[str, list[str]] = defaultdict(list)
         for file in report.skipped:
@@ -99,7 +99,7 @@ class Summary:
 
     @property
     def checked(self) -> str:
-        """Who reviewed how many files."""
+        """Says who reviewed how many files."""
         counts = Counter(critic for file in self.report.reviewed for critic in file.by)
         each = (f"{critic} ({counted(number, 'file')})" for critic, number in sorted(counts.items()))
         return f"Checked by {', '.join(each)}." if counts else ""
@@ -122,7 +122,7 @@ class Summary:
         return f"{why} {excused}, which only a model vouches for; {prove}--fail-unverified counts them."
 
     def unreviewed(self, failure: Failure) -> str:
-        """One sentence, with every unit that was left."""
+        """Words a failure as one sentence, with every unit that was left."""
         units = f" ({', '.join(failure.symbols)})" if failure.symbols else ""
         place = f"{self.name(failure.path)}{units}: " if failure.path else ""
         return f"Incomplete review: {place}{failure.critic}: {failure.message}"
@@ -140,12 +140,12 @@ def without_credentials(snapshot: Snapshot) -> Callable[[str], str]:
 
 
 def labelled(finding: Finding) -> str:
-    """The message, for places that show nothing else. A guess must not pass for a fact there."""
+    """Returns the message, for places that show nothing else. A guess must not pass for a fact there."""
     return f"Unverified: {finding.message}" if finding.grounding == "unverified" else finding.message
 
 
 def explanation(finding: Finding) -> list[tuple[str, str]]:
-    """What follows a message: labels of our own, each with a text that may come from anywhere."""
+    """Lists what follows a message: labels of our own, each with a text that may come from anywhere."""
     parts = [("explanation", finding.explanation)] if finding.explanation else []
     parts += [(evidence.kind, evidence.text) for evidence in finding.evidence]
     parts += [(finding.snapshot.position(r.span.start).words, r.message) for r in finding.related]

@@ -1,4 +1,4 @@
-"""A report for a person: the source with the span underlined, the evidence, the fix and a summary."""
+"""Writes a report for a person: the source with the span underlined, the evidence, the fix and a summary."""
 
 import textwrap
 from collections import defaultdict
@@ -123,7 +123,7 @@ def _diff(file: FileEdits, hide: Callable[[str], str]) -> Iterator[str]:
 
 
 def failure_lines(failures: Sequence[Failure]) -> list[str]:
-    """One line for each cause, however many files it struck."""
+    """Returns one line for each cause, however many files it struck."""
     struck: dict[tuple[str, str], list[str]] = defaultdict(list)
     for failure in failures:
         units = f" ({listed(failure.symbols)})" if failure.symbols else ""

@@ -1,4 +1,4 @@
-"""Every setting, and who may set it."""
+"""Declares every setting, and who may set it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ RuleSetting = Literal["off", "critical", "major", "minor"]
 
 
 def _user(default: Any, **limits: float) -> Any:
-    """Set by flags, the environment, the user's own file or the editor; never by a repository."""
+    """Flags, the environment, the user's own file or the editor set it. A repository never does."""
     return field(default=default, metadata={"trust": "user", **limits})
 
 
@@ -94,7 +94,7 @@ class Settings:
     """Says where each field was set, in words for advice. The loader fills it, and no file can set it."""
 
     def named(self, name: str) -> str:
-        """A setting as this user set it, for advice. One that is not set is named as they could set it."""
+        """Names a setting as this user set it, for advice. One that is not set is named as they could set it."""
         return (
             self.origins.get(name) or VARIABLES.get(name) or f"`{name.replace('_', '-')}` in your config.toml"
         )

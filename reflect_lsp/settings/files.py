@@ -1,4 +1,4 @@
-"""Where a project's settings, critics and dismissals are read from: the disk, or a commit."""
+"""A project's settings, critics and dismissals are read from `Files`: the disk, or a commit."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from reflect_lsp.settings.tables import TableError, lookup, parse_toml
 
 class Files(Protocol):
     def read(self, path: Path) -> bytes | None:
-        """None when there is no such file. May raise OSError."""
+        """Returns None when there is no such file. May raise OSError."""
         ...
 
     def children(self, folder: Path) -> list[Path]:
@@ -42,7 +42,7 @@ class Disk:
 
 
 def tool_table(path: Path, files: Files, tool: str) -> object:
-    """A tool's table in pyproject.toml, or all of another file, for telling whether it changed."""
+    """Returns a tool's table in pyproject.toml, or all of another file, for telling whether it changed."""
     try:
         raw = files.read(path)
         return lookup(parse_toml(raw or b""), "tool", tool) if path.name == "pyproject.toml" else raw

@@ -1,4 +1,4 @@
-"""The languages, as data. Settings, critics and editors take their names from here."""
+"""Lists the languages, as data. Settings, critics and editors take their names from here."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,21 +7,21 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Known:
-    """All that is needed of a language before one of its files is parsed."""
+    """Holds all that is needed of a language before one of its files is parsed."""
 
     name: str
-    """As the `languages` setting has it."""
+    """It is spelt as in the `languages` setting."""
     title: str
     files: str
     """Its suffixes, and the whole names of files that have none, in lower case."""
     buffer_ids: str
-    """The editors' words for it."""
+    """These are the editors' words for it."""
     comment: str = "//"
-    """What opens a comment, and after a space what closes it."""
+    """It gives what opens a comment, and after a space what closes it."""
     depth: Literal["text", "outline", "toolchain"] = "outline"
     """An outline is `languages/outlines/NAME.scm`. A toolchain is `LANGUAGE` in `languages/NAME/language.py`."""
     parser: str = ""
-    """The function that gives an outline's grammar, where it is not `tree_sitter_NAME.language`."""
+    """It names the function that gives an outline's grammar, where it is not `tree_sitter_NAME.language`."""
 
     @property
     def suffixes(self) -> list[str]:
@@ -30,7 +30,7 @@ class Known:
 
 _SCRIPTS = ".ts .tsx .mts .cts .js .jsx .mjs .cjs"
 TEXT = Known("text", "text", "", "", "", "text")
-"""Every file that no other language takes."""
+"""It takes every file that no other language does."""
 KNOWN = (
     Known("python", "Python", ".py .pyw", "python", "#", "toolchain"),
     Known("notebook", "notebook", ".ipynb", "", "#", "toolchain"),
@@ -56,7 +56,7 @@ KNOWN = (
 BY_NAME = {known.name: known for known in KNOWN}
 NAMES = tuple(BY_NAME)
 CRITIC_NAMES = tuple(name for name in NAMES if name != "notebook")
-"""Those that a critic may name. What holds for Python holds for notebooks."""
+"""A critic may name these. What holds for Python holds for notebooks."""
 
 _BY_FILE = {word: known for known in KNOWN for word in known.files.split()}
 

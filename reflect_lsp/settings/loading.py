@@ -1,4 +1,4 @@
-"""Settings from their sources, the later winning: user file, project, environment, editor or flags."""
+"""Loads the settings. A later source wins: user file, project, environment, editor or flags."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -16,18 +16,18 @@ from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, 
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _OWN_FILE = Path(".reflect", "config.toml")
-"""For a project that has no use for a pyproject.toml."""
+"""This file serves a project that has no use for a pyproject.toml."""
 PLANS = ("claude-code", "codex", "editor")
-"""The providers that bring a model and a login of their own."""
+"""These providers bring a model and a login of their own."""
 _ON_SAVE = ("off", "edited", "all")
 
 
 class Flags(dict[str, Any]):
-    """Overrides from the command line. The type travels with them, so that advice can name the flag."""
+    """Holds overrides from the command line. The type travels with them, so that advice can name the flag."""
 
 
 class EditorSettings(dict[str, Any]):
-    """Overrides from an editor."""
+    """Holds overrides from an editor."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Loaded:
 
     settings: Settings
     folder: Path
-    """Where the project's table is, which `exclude` counts from."""
+    """The project's table is in this folder, and `exclude` counts from it."""
     problems: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -136,7 +136,7 @@ def _project_table(path: Path, files: Files) -> Any:
 
 
 def _project_file(root: Path, files: Files) -> tuple[Path, Path]:
-    """The nearest folder with settings, so that they can serve a repository's packages, and their file."""
+    """Finds the nearest folder with settings, so that they can serve a repository's packages, and their file."""
     for folder in up_to_repository(root):
         for path in (folder / _OWN_FILE, folder / "pyproject.toml"):
             try:

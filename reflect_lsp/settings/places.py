@@ -1,4 +1,4 @@
-"""Where things are kept, and where a project begins."""
+"""Says where things are kept, and where a project begins."""
 
 import os
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 
 def state_folder() -> Path:
-    """Memory, the day's spend and the run log: the user's data, which `cache clear` keeps."""
+    """Returns the folder of the memory, the day's spend and the run log, which `cache clear` keeps."""
     return (_home() or platformdirs.user_data_path(_NAME)) / "state"
 
 
@@ -37,7 +37,7 @@ def absolute(path: str | Path) -> Path:
 
 
 def find_root(folder: Path, fallback: Path | None = None) -> Path:
-    """The nearest folder with a project's marks; else `fallback` if that holds it; else itself."""
+    """Returns the nearest folder with a project's marks, or `fallback` if that holds the folder, or the folder."""
     if root := _marked(folder):
         return root
     usable = fallback is not None and fallback != fallback.parent and folder.is_relative_to(fallback)
@@ -45,12 +45,12 @@ def find_root(folder: Path, fallback: Path | None = None) -> Path:
 
 
 def find_repository(folder: Path) -> Path | None:
-    """The top of the git work tree that holds a folder."""
+    """Returns the top of the git work tree that holds a folder."""
     return next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
 
 
 def linked_out(paths: Iterable[str | Path]) -> list[Path]:
-    """Where paths lead, for those that leave a repository or a project through a linked folder in it."""
+    """Says where paths lead, for those that leave a repository or a project through a linked folder in it."""
     found, current = [], _owner_of(absolute("."))
     # A link may lead anywhere in the project that the user stands in.
     own = current if current and not holds_home(current) else None
@@ -83,6 +83,6 @@ def has_marks(folder: Path) -> bool:
 
 
 def up_to_repository(folder: Path) -> list[Path]:
-    """A folder, then its parents as far as they are in its repository."""
+    """Lists a folder, then its parents as far as they are in its repository."""
     top = find_repository(folder) or folder
     return [parent for parent in (folder, *folder.parents) if parent.is_relative_to(top)]

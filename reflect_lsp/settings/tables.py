@@ -1,4 +1,4 @@
-"""TOML that people wrote, read into dataclasses with errors that name the cause.
+"""Reads TOML that people wrote into dataclasses, with errors that name the cause.
 
 pydantic would do the checking, but importing it takes longer than reviewing a file.
 """
@@ -23,7 +23,7 @@ class TableError(Exception):
 
 
 def decode_text(raw: bytes) -> str:
-    """A text file as editors and PowerShell save it."""
+    """Decodes a text file as editors and PowerShell save it."""
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
@@ -53,7 +53,7 @@ def folded(name: str) -> str:
 
 
 def lookup(table: object, *names: str) -> Any:
-    """The value under a chain of keys, or None."""
+    """Returns the value under a chain of keys, or None."""
     for name in names:
         items = table.items() if isinstance(table, Mapping) else ()
         table = next((value for key, value in items if folded(key) == folded(name)), None)
@@ -72,7 +72,7 @@ def _schema(cls: Any) -> dict[str, tuple[str, Any, Mapping[str, Any]]]:
 
 
 def read_table(cls: type, table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The valid values by field name, and a problem for each key that is not valid."""
+    """Returns the valid values by field name, and a problem for each key that is not valid."""
     schema = _schema(cls)
     values: dict[str, Any] = {}
     problems: dict[str, str] = {}

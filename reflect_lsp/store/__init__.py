@@ -1,1 +1,1 @@
-"""What outlives a run: the cache, dismissals, memory and the run log."""
+"""This package keeps what outlives a run: the cache, dismissals, memory and the run log."""

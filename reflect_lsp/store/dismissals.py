@@ -1,4 +1,4 @@
-"""`.reflect/dismissed.jsonl`: one finding a line, sorted, so that branches merge."""
+"""Reads and writes `.reflect/dismissed.jsonl`. It has one finding a line, sorted, so that branches merge."""
 
 import json
 from collections.abc import Iterable
@@ -16,16 +16,16 @@ FILE = Path(".reflect", "dismissed.jsonl")
 @dataclass(frozen=True, kw_only=True)
 class Dismissal:
     path: str = ""
-    """From the project's root. It comes first, so that sorted lines keep a file's entries together."""
+    """It counts from the project's root. It comes first, so that sorted lines keep a file's entries together."""
     symbol: str = ""
     rule: str = ""
     id: str
     statement: str = ""
-    """For a model's finding, a hash of the statement: it covers whatever else a model only says of that one."""
+    """A model's finding has this hash of its statement, which covers whatever else a model only says of that one."""
     claim: str = ""
-    """For a model's finding that no test had proved, a hash of its message."""
+    """A model's finding that no test had proved has this hash of its message."""
     shape: str = ""
-    """A hash of the statement as any formatter leaves it, and of the occurrence."""
+    """It is a hash of the statement as any formatter leaves it, and of the occurrence."""
     reason: str = ""
     version: int = FORMAT
 

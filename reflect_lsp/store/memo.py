@@ -1,4 +1,4 @@
-"""Answers that are worked out once, and stand while all that they read stays the same."""
+"""Keeps answers that are worked out once, and that stand while all that they read stays the same."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from reflect_lsp.store.cache import Cache
 T = TypeVar("T")
 
 Reads = dict[str, dict[str, str]]
-"""For each thing that was read, such as a file, a digest of each part of it that was used."""
+"""It maps each thing that was read, such as a file, to a digest of each part of it that was used."""
 
 _VERSIONS = 3
 """Answers are kept for this many states of what they read, so that undoing an edit costs nothing."""
@@ -18,16 +18,16 @@ _VERSIONS = 3
 
 class ReadsChecker(Protocol):
     async def are_as(self, reads: Reads) -> bool:
-        """True when reading it all again would give the same."""
+        """Returns True when reading it all again would give the same."""
 
 
 @dataclass
 class Recording:
-    """What a computation read."""
+    """Holds what a computation read."""
 
     reads: Reads = field(default_factory=dict)
     lasts: bool = True
-    """False for an answer that may come out otherwise next time, which is not kept."""
+    """It is False for an answer that may come out otherwise next time, which is not kept."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Memo:
         compute: Callable[[Recording], Awaitable[T]] | None = None,
         inputs: ReadsChecker | None = None,
     ) -> T | None:
-        """Without `compute`, None for an answer that is not known. One that raises is not kept."""
+        """Without `compute`, it returns None for an answer that is not known. One that raises is not kept."""
         for reads, answer in self._versions(key, codec):
             if not reads or (inputs and await inputs.are_as(reads)):
                 return answer
@@ -78,7 +78,7 @@ class Memo:
         return answer
 
     def recall(self, key: str, codec: Codec[T]) -> T | None:
-        """An answer that rests on its key alone."""
+        """Returns an answer that rests on its key alone."""
         return next((answer for reads, answer in self._versions(key, codec) if not reads), None)
 
     def keep(self, key: str, codec: Codec[T], answer: T, reads: Reads | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What is remembered: each project's outcomes, lessons and costs, and the day's spend over all projects."""
+"""Remembers each project's outcomes, lessons and costs, and the day's spend over all projects."""
 
 import hashlib
 import os
@@ -41,7 +41,7 @@ class Feedback:
     finding: str
     rule: str
     model: str
-    """Empty for a tool."""
+    """It is empty for a tool."""
     kind: Kind
     detail: str = ""
     number: int = 0
@@ -53,10 +53,10 @@ class Lesson:
     rule: str
     model: str
     since: int
-    """The number of the last outcome before it."""
+    """It is the number of the last outcome before it."""
     text: str
     baseline: float
-    """The success rate that it should improve."""
+    """It is the success rate that it should improve."""
     status: Literal["trial", "kept", "retired"] = "trial"
     measured: float | None = None
 
@@ -67,7 +67,7 @@ class Memory:
         self.database = Database(folder / "memory" / f"{name}.sqlite", FORMAT, _SCHEMA)
 
     def record(self, outcome: Feedback) -> bool:
-        """False when it was known: seeing the same thing again is no new evidence."""
+        """Returns False when it was known, since seeing the same thing again is no new evidence."""
         values = [time.time(), outcome.finding, outcome.rule, outcome.model, outcome.kind, outcome.detail]
         self.database.write("INSERT OR IGNORE INTO outcomes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
         return bool(self.database.read("SELECT changes()")[0][0])
@@ -76,7 +76,7 @@ class Memory:
         self.database.read("DELETE FROM outcomes WHERE finding = ? AND kind = ?", [finding, kind])
 
     def outcomes(self, rule: str, model: str, most: int = 200) -> list[Feedback]:
-        """The latest of the recent ones, oldest first."""
+        """Returns the latest of the recent ones, oldest first."""
         rows = self.database.read(
             """SELECT finding, rule, model, kind, detail, number FROM outcomes
                WHERE rule = ? AND model = ? AND time > ? ORDER BY number DESC LIMIT ?""",
@@ -85,7 +85,7 @@ class Memory:
         return [Feedback(*row) for row in reversed(rows)]
 
     def counts(self) -> list[tuple[str, str, Kind, int]]:
-        """How often each rule and model had each kind of outcome."""
+        """Counts how often each rule and model had each kind of outcome."""
         return self.database.read("SELECT rule, model, kind, count(*) FROM outcomes GROUP BY 1, 2, 3")
 
     def lessons(self) -> list[Lesson]:
@@ -107,16 +107,16 @@ class Memory:
         self.database.write("INSERT INTO refines VALUES (?, ?, ?, ?)", [_today(), score, rounds, stop_reason])
 
     def days(self) -> list[tuple[str, int, float, int, int]]:
-        """Day, tokens, cost, units reviewed and units cached."""
+        """Returns rows of the day, tokens, cost, units reviewed and units cached."""
         return self.database.read("SELECT * FROM days ORDER BY day")
 
     def refines(self) -> list[tuple[str, float, int, str]]:
-        """Day, final score, rounds and stop reason."""
+        """Returns rows of the day, final score, rounds and stop reason."""
         return self.database.read("SELECT * FROM refines")
 
 
 class DailyLedger:
-    """What was spent each day, by all projects and processes."""
+    """Records what was spent each day, by all projects and processes."""
 
     def __init__(self, folder: Path) -> None:
         self.database = Database(folder / "spend.sqlite", FORMAT, _SPEND_SCHEMA)

@@ -1,4 +1,4 @@
-"""Replacing files so that a kill or a full disk leaves neither half a file nor half a fix."""
+"""Replaces files so that a kill or a full disk leaves neither half a file nor half a fix."""
 
 import contextlib
 import hashlib
@@ -28,7 +28,7 @@ class WriteError(Exception):
 class _Write:
     path: Path
     old: bytes | None
-    """None for a file that is created."""
+    """It is None for a file that is created."""
     new: bytes
 
 
@@ -172,7 +172,7 @@ def _content(path: Path) -> bytes | None:
 
 
 def _has_begun(write: _Write) -> bool:
-    """True when a file holds the new text, or one of the steps towards it of a write in place."""
+    """Returns True when a file holds the new text, or one of the steps towards it of a write in place."""
     old, new, now = write.old or b"", write.new, _content(write.path)
     return now != write.old and now in (new, old.ljust(len(new), b"\n"), new + old[len(new) :])
 
