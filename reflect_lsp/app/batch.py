@@ -58,7 +58,6 @@ class Batch:
         self._unfinished: Callable[[], Report] = Report
         self._budget: Budget | None = after._budget if after else None
         self._started: dict[Project, ModelReview] = {}
-        self._only_plans = request.dry_run
 
     @property
     def report(self) -> Report:
@@ -115,7 +114,7 @@ class Batch:
         self._reports.append(await self.projects.open_change(self.request.places))
         self._new = new = NewFindings(self.request, self.projects, self._selection.deleted())
         altered = new.altered(await self._selection.changed())
-        if self._only_plans:
+        if self.request.dry_run:
             return altered
         by_project = self._by_project(altered)
         if project := next((project for project in by_project if project.has_model), None):
@@ -216,9 +215,8 @@ class BriefingBatch(Batch):
     """Gathers what a review would send, for a caller that is a model itself. Its report says what is left out."""
 
     def __init__(self, request: Request) -> None:
-        super().__init__(request)
+        super().__init__(replace(request, dry_run=True))
         self.prompts: list[Prompt] = []
-        self._only_plans = True
 
     async def _review(self, project: Project, targets: list[Target]) -> Report:
         from reflect_lsp.critique.model.critic import plan

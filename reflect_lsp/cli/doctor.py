@@ -4,8 +4,10 @@ import asyncio
 import json
 import shutil
 import sys
+import tomllib
 from collections.abc import AsyncIterator
 from importlib.metadata import version
+from importlib.resources import files
 from typing import Any, Literal
 
 import click
@@ -38,27 +40,6 @@ Lines = AsyncIterator[tuple[Literal["on", "off", "FAIL"], str, object]]
 _COLOURS = {"on": "green", "off": "yellow", "FAIL": "red"}
 _NO_MODEL = "set REFLECT_MODEL, with REFLECT_API_KEY for a hosted one or REFLECT_BASE_URL for a local one"
 _FAULTY = "print(undefined_name)\n"
-_SYSTEM = """\
-You review Python. Report only faults that make the code misbehave, and quote the wrong expression exactly.
-Reply with one JSON object and no other text. Leave its other lists empty, and give "findings" by this schema:
-"""
-# It comes first, because a server that cuts a prompt keeps the end.
-_BUGGY = '''\
-Unit total
-def total(prices: list[int]) -> int:
-    """The sum of all the prices."""
-    result = 0
-    for index in range(len(prices) - 1):
-        result += prices[index]
-    return result
-'''
-_BUG = "len(prices)"
-_SOUND = '''
-Unit count_over_{0}
-def count_over_{0}(prices: list[int]) -> int:
-    """How many of the prices are over {0}."""
-    return sum(1 for price in prices if price > {0})
-'''
 _TOKENS_OF_INSTRUCTIONS = 1500
 
 
@@ -175,9 +156,10 @@ async def _model(project: Project, name: str, budget: Budget) -> Lines:
     assert client is not None
     # Only a compatible server may cut a long prompt, so the others are spared the cost of one.
     size = settings.batch_tokens if settings.provider == "openai" else _TOKENS_OF_INSTRUCTIONS
-    system = _SYSTEM + json.dumps(CRITIQUE.schema)
-    count = (size + _TOKENS_OF_INSTRUCTIONS - estimate_tokens(system + _BUGGY)) // estimate_tokens(_SOUND)
-    prompt = Prompt(system, _BUGGY + "".join(_SOUND.format(10 * index) for index in range(count)))
+    texts = tomllib.loads(files(__package__).joinpath("doctor_prompt.toml").read_text("utf-8"))
+    system, buggy, sound = texts["system"] + json.dumps(CRITIQUE.schema), texts["buggy"], texts["sound"]
+    count = (size + _TOKENS_OF_INSTRUCTIONS - estimate_tokens(system + buggy)) // estimate_tokens(sound)
+    prompt = Prompt(system, buggy + "".join(sound.format(10 * index) for index in range(count)))
     answer = await client.converse(CRITIQUE, prompt, budget, name)
     dialect, claims = client.dialect(name), answer.value.findings
     if settings.provider in PLANS:
@@ -195,7 +177,7 @@ async def _model(project: Project, name: str, budget: Budget) -> Lines:
     else:
         is_enforced = dialect.format in ("json_schema", "unbounded")
         yield "on", "  schema", "held" if is_enforced else "held, although the server does not enforce one"
-    others = sum(_BUG not in claim.quote or claim.quote not in _BUGGY for claim in claims)
+    others = sum(texts["bug"] not in claim.quote or claim.quote not in buggy for claim in claims)
     noise = f", with {counted(others, 'other claim')}" if others else ""
     if others < len(claims):
         yield "on", "  bug", f"the planted bug was found{noise}"

@@ -5,8 +5,7 @@ import importlib.metadata
 import os
 import re
 import shutil
-import sqlite3
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from reflect_lsp.app.request import UsageError
@@ -16,6 +15,7 @@ from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.repo.git import LINK, Repository
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest
+from reflect_lsp.store.writing import exclusively
 
 BASE = "HEAD~1"
 _LONG_AGO = 946684800
@@ -41,27 +41,17 @@ async def checked_out(commit: Commit, clone: Repository) -> AsyncIterator[Path]:
             raise UsageError(f"{clone.top} lacks the commit {name}; it may need `git fetch --unshallow`")
         ids.append(found)
     folder = (cache_folder() / "eval" / digest(*ids)).resolve()
-    with _reserved(folder):
-        await _copy(clone, ids[0], ids[1], Repository(folder / "project"))
-        if not (folder / "project" / commit.source_root).is_dir():
-            raise UsageError(f"`source_root` names {commit.source_root}, which the head lacks")
-        if commit.path and not (folder / "project" / commit.path).is_file():
-            raise UsageError(f"`path` names {commit.path}, which the head lacks")
-        yield folder / "project"
-
-
-@contextlib.contextmanager
-def _reserved(folder: Path) -> Iterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # SQLite's lock works on every system, and ends with its process.
-    with contextlib.closing(sqlite3.connect(folder.with_suffix(".lock"), timeout=0)) as lock:
-        try:
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError:
-            raise UsageError("another `eval` is reviewing this commit; run this one again later") from None
+    with exclusively(folder, seconds=0) as is_ours:
+        if not is_ours:
+            raise UsageError("another `eval` is reviewing this commit; run this one again later")
         shutil.rmtree(folder, ignore_errors=True)
         try:
-            yield
+            await _copy(clone, ids[0], ids[1], Repository(folder / "project"))
+            if not (folder / "project" / commit.source_root).is_dir():
+                raise UsageError(f"`source_root` names {commit.source_root}, which the head lacks")
+            if commit.path and not (folder / "project" / commit.path).is_file():
+                raise UsageError(f"`path` names {commit.path}, which the head lacks")
+            yield folder / "project"
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

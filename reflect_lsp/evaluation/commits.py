@@ -1,27 +1,37 @@
 """Measures on commits: each is reviewed as `review --diff` would, and scored by whether its known bug is named."""
 
+import json
+import re
 import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import name_in
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
-from reflect_lsp.evaluation.cases import Commit
+from reflect_lsp.evaluation.cases import Commit, read_text
 from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, environment_for, missing_packages
-from reflect_lsp.evaluation.clients import LoggedRequest, LoggingClient, reply_digest
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.model.budget import Budget, estimate_tokens
+from reflect_lsp.model.client import Answer, ModelClient, Prompt
+from reflect_lsp.model.errors import ModelError, RefusedError
+from reflect_lsp.model.replies import DeclinedError, Role, read_reply
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report.contract import evidence_json
 from reflect_lsp.settings import Settings
+from reflect_lsp.store.cache import Cache, digest
 
+T = TypeVar("T")
+
+_VARYING = re.compile(r"\b0x[0-9a-f]{8,}|\breflect-tree-\w+")
+"""A script's output holds addresses and scratch folders, which differ in every run."""
 _ARM = "review"
 _COSTS = {
     "first_requests": "First requests",
@@ -31,6 +41,72 @@ _COSTS = {
 }
 _LISTED = ("line", "symbol", "rule", "severity", "grounding", "since", "message")
 """A reader needs these fields to judge a finding, beside its path and evidence."""
+
+
+@dataclass
+class LoggedRequest:
+    role: str
+    round: int
+    """So many turns came before it."""
+    characters: int
+    file: str | None = None
+    reply: str | None = None
+    """It is a digest of the reply in its file."""
+    estimated_tokens: int = 0
+    is_waiting: bool = False
+    problem: str | None = None
+    """It says why the reply in its file cannot be used."""
+
+
+class LoggingClient(ModelClient):
+    """Logs each request. With a folder it spends nothing: it writes each to a file, and reads the reply beside it."""
+
+    def __init__(self, folder: Path | None, log: list[LoggedRequest], settings: Settings, cache: Cache):
+        super().__init__(settings, cache)
+        self._folder, self._log = folder, log
+
+    async def converse(
+        self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
+    ) -> Answer[T]:
+        self._log.append(logged := LoggedRequest(role.name, len(prompt.turns), len(prompt.text())))
+        if self._folder is None:
+            return await super().converse(role, prompt, budget, model)
+        parts = [(message["role"], message["content"]) for message in prompt.messages()]
+        parts.append((f"reply: one JSON object, by the schema `{role.name}`", json.dumps(role.schema)))
+        content = "\n".join(f"======== {title} ========\n{text}\n" for title, text in parts)
+        file = self._folder / f"{digest(_VARYING.sub('', content))}.request.txt"
+        logged.file, logged.reply, reply_file = str(file), _reply_digest(file), _reply_beside(file)
+        logged.estimated_tokens = estimate_tokens(prompt.text())
+        try:
+            text = f"Write your reply to {reply_file.name}, beside this file.\n\n{content}"
+            file.write_bytes(text.encode(errors="replace"))
+            if logged.reply is None:
+                logged.is_waiting = True
+                raise ModelError("its request has no reply yet")
+            reply = read_text(reply_file).strip()
+            logged.estimated_tokens += estimate_tokens(reply)
+            return Answer(read_reply(role, reply, prompt.system), {"role": "assistant", "content": reply})
+        except OSError as error:
+            logged.problem = f"{file} cannot be written: {error.strerror}"
+        except UsageError as error:
+            logged.problem = str(error)
+        except DeclinedError as error:
+            logged.problem = f"{reply_file} is a refusal: {str(error)[:300]}"
+            raise RefusedError(logged.problem) from None
+        except ValueError as error:
+            logged.problem = f"{reply_file} is no valid {role.name}: {error}; correct it"
+        raise ModelError(logged.problem)
+
+
+def _reply_beside(request: Path) -> Path:
+    return request.with_name(request.name.replace(".request.txt", ".reply.json"))
+
+
+def _reply_digest(request: Path) -> str | None:
+    try:
+        return digest(_reply_beside(request).read_bytes())
+    except OSError as error:
+        return None if isinstance(error, FileNotFoundError) else ""
 
 
 class CommitCampaign(Campaign[Commit]):
@@ -68,7 +144,7 @@ class CommitCampaign(Campaign[Commit]):
     def _is_final(self, score: Score) -> bool:
         """A score holds while the replies that it read stay the same."""
         replies = ((Path(asked["file"]), asked["reply"]) for asked in score["asked"] if asked["file"])
-        return score["status"] == "complete" and all(reply_digest(file) == read for file, read in replies)
+        return score["status"] == "complete" and all(_reply_digest(file) == read for file, read in replies)
 
     async def _score(self, case: Commit, arm: str) -> Score:
         log: list[LoggedRequest] = []

@@ -232,17 +232,19 @@ def _write_source(path: Path, raw: bytes, tag: str) -> None:
 
 
 @contextlib.contextmanager
-def exclusively(path: Path) -> Iterator[None]:
-    """Keeps our other processes from rewriting a file meanwhile.
+def exclusively(path: Path, seconds: float = 30) -> Iterator[bool]:
+    """Keeps our other processes from rewriting a file meanwhile. Yields False when one of them is at it.
 
     SQLite's lock works on every platform and ends with its process. Where no lock can be had, the
     write goes ahead, since it is atomic by itself.
     """
-    name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    name, is_ours = hashlib.sha256(os.fsencode(path)).hexdigest()[:16], True
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, sqlite3.Error):
+        try:
             (state_folder() / "locks").mkdir(parents=True, exist_ok=True)
-            lock = sqlite3.connect(state_folder() / "locks" / name, timeout=30, isolation_level=None)
+            lock = sqlite3.connect(state_folder() / "locks" / name, timeout=seconds, isolation_level=None)
             stack.callback(lock.close)
             lock.execute("BEGIN EXCLUSIVE")
-        yield
+        except (OSError, sqlite3.Error) as error:
+            is_ours = getattr(error, "sqlite_errorname", "") != "SQLITE_BUSY"
+        yield is_ours

@@ -79,3 +79,12 @@ async def test_in_the_sandbox_a_witness_reads_nothing_outside_or_withheld(shop, 
     answer = await ask("check_claims", {"run": True}, claims=[TRUE_CLAIM, *readers])
     assert verdicts(answer.data)[0] == "reproduced"
     assert "hunter2" not in f"{answer.text} {answer.data}"
+
+
+async def test_with_no_model_the_change_is_given_in_every_language(shop, ask):
+    shop.write("cart.py", STRICT)
+    shop.write("tax/Rate.java", "class Rate {\n    int percent() { return 21; }\n}\n")
+    change, folder = (await ask("get_change")).data, (await ask("get_change", paths=["tax"])).data
+    assert "Unit discount" in change["change"]
+    assert ["return 21" in data["change"] for data in (change, folder)] == [True, True]
+    assert (change["skipped"], folder["skipped"], folder["notes"]) == ([], [], [])

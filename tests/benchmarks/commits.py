@@ -11,8 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reflect_lsp.evaluation.manifest import load_commits
-
+from reflect_lsp.evaluation.cases import load_commits
 from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of
 from tests.support.model import ScriptedModel, claim
 

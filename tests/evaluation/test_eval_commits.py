@@ -10,7 +10,7 @@ from reflect_lsp.app.request import UsageError
 from reflect_lsp.critique.model.replies import VERDICT
 from reflect_lsp.evaluation.cases import Commit, load_commits
 from reflect_lsp.evaluation.checkouts import checked_out, clone_of
-from reflect_lsp.evaluation.clients import LoggingClient
+from reflect_lsp.evaluation.commits import LoggingClient
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.client import Prompt, Turn
 from reflect_lsp.model.errors import ModelError
