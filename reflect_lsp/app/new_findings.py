@@ -98,14 +98,16 @@ class NewFindings:
 
     def narrowed(self, job: Job, project: Project) -> Job:
         """The job with only the changed units for the slow critics, and only new findings for the gate."""
-        targets, needs_units = [], project.has_model or project.settings.run or self._request.dry_run
+        targets = []
         for target in job.targets:
             file = self._follow(target.snapshot)
-            shown = self._blanked(file.snapshot, file.unheeded)
+            shown, only = self._blanked(file.snapshot, file.unheeded), None
             self._seen[shown] = file
-            changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units} if needs_units else ()
-            units = (u for u in (shown.units if changed else ()) if u.pieces and u.pieces[0] in changed)
-            targets.append(replace(target, snapshot=shown, only=frozenset(units)))
+            # The model's critic finds the changed units itself, and parses no file whose review is cached.
+            if project.settings.run:
+                changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units}
+                only = frozenset(u for u in shown.units if u.pieces and u.pieces[0] in changed)
+            targets.append(replace(target, snapshot=shown, only=only))
         deleted = tuple(path for path in self.deleted if self._projects.project_of(path.parent) is project)
         job = replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
         return replace(job, analyse=partial(self._analyse, project))
