@@ -1,1 +1,1 @@
-"""Any OpenAI-compatible endpoint, asked for validated JSON within a budget."""
+"""A model of any provider, asked for validated JSON within a budget."""

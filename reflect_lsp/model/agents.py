@@ -10,136 +10,128 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from reflect_lsp.model.agent_programs import PROGRAMS, find_program
-from reflect_lsp.model.complaints import Complaint
-from reflect_lsp.model.completions import delta_text, parsed, tokens_of
-from reflect_lsp.model.conversation import ModelRequest, Prompt
-from reflect_lsp.model.dialect import BOUNDS, Dialect, without
+from reflect_lsp.model.completions import Complaint, Completion, delta_text, parsed, tokens_of
+from reflect_lsp.model.conversation import Prompt
+from reflect_lsp.model.dialect import BOUNDS, ModelRequest, OnText, without
 from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
-from reflect_lsp.model.provider import Completion, OnText
 from reflect_lsp.processes import stop
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.tables import lookup
 
-_LONGEST_EVENT = 8_000_000
+Event = dict[str, Any]
+_MOST_MEGABYTES = 8
+_LAST_EVENTS = ("result", "turn.completed", "turn.failed")
+_UNKNOWN_OPTION = r"(unknown option|unexpected argument|unknown configuration field) \S+"
 
 
-class Agent:
-    """One process for each request, in an empty folder."""
+class Agent(ABC):
+    """Each request is one process, in an empty folder."""
 
-    title: ClassVar[str]
-    program: ClassVar[str]
-    login: ClassVar[str]
+    _LOGIN: ClassVar[str]
+    _VARIABLES: ClassVar[Mapping[str, str]]
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        path = find_program(self.program)
-        if path is None:
-            raise EndpointError(
-                f"{self.title} is not installed: `{self.program}` is not on PATH ({settings.named('provider')})"
-            )
+        self._title, program = PROGRAMS[settings.provider]
+        if not (path := find_program(program)):
+            reason = f"`{program}` is not on PATH ({settings.named('provider')})"
+            raise EndpointError(f"{self._title} is not installed: {reason}")
         self._path = path
         # The program tells its model where it runs, so one folder for all requests keeps their prefix stable.
         self._folder = tempfile.TemporaryDirectory(prefix="reflect-agent-", ignore_cleanup_errors=True)
 
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion:
+        with tempfile.TemporaryDirectory(prefix="reflect-", ignore_cleanup_errors=True) as files:
+            system = Path(files, "system.txt")
+            system.write_bytes(request.prompt.system.encode(errors="replace"))
+            arguments, text = self._call(request, system)
+            if request.model != self._settings.provider:
+                arguments.append(f"--model={request.model}")
+            return self._completion(await self._events(arguments, text, Path(files, "errors.txt"), on_text))
+
     async def close(self) -> None:
         self._folder.cleanup()
 
-    @contextlib.contextmanager
-    def _file(self, text: str) -> Iterator[str]:
-        handle, path = tempfile.mkstemp(prefix="reflect-")
-        try:
-            with open(handle, "wb") as file:
-                file.write(text.encode(errors="replace"))
-            yield path
-        finally:
-            os.unlink(path)
+    @abstractmethod
+    def _call(self, request: ModelRequest, system: Path) -> tuple[list[str], str]:
+        """Gives the program's arguments and its input. Other files that it needs go beside `system`."""
 
-    async def _events(
-        self, request: ModelRequest, arguments: Sequence[str], variables: Mapping[str, str], text: str
-    ) -> AsyncGenerator[dict[str, Any], None]:
-        """What the program prints. Its end is an error, since the caller stops at the answer."""
-        model = [] if request.model == self._settings.provider else [f"--model={request.model}"]
+    @abstractmethod
+    def _completion(self, events: list[Event]) -> Completion: ...
+
+    async def _events(self, arguments: list[str], text: str, errors: Path, on_text: OnText) -> list[Event]:
+        """Runs the program up to its last event. The pieces of a streamed reply are only counted."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("REFLECT_")}
-        with tempfile.TemporaryFile() as errors:
-            try:
-                Path(self._folder.name).mkdir(mode=0o700, exist_ok=True)
+        try:
+            Path(self._folder.name).mkdir(mode=0o700, exist_ok=True)
+            with errors.open("wb") as stderr:
                 process = await asyncio.create_subprocess_exec(
-                    *(self._path, *arguments, *model),
+                    *(self._path, *arguments),
                     cwd=self._folder.name,
-                    env={**inherited, **variables},
+                    env={**inherited, **self._VARIABLES},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    stderr=errors,
-                    limit=_LONGEST_EVENT,
+                    stderr=stderr,
+                    limit=_MOST_MEGABYTES * 1_000_000,
                     start_new_session=True,
                 )
-            except OSError as error:
-                raise EndpointError(f"{self.title} could not be started: {error.strerror}") from None
-            assert process.stdin and process.stdout
-            try:
-                process.stdin.write(text.encode(errors="replace"))
-                process.stdin.close()
-                async for line in process.stdout:
-                    if isinstance(event := parsed(line), dict):
-                        yield event
-                await process.wait()
-            except ValueError:
-                raise RequestError(
-                    f"the reply is larger than the limit of {_LONGEST_EVENT // 10**6} MB"
-                ) from None
-            finally:
-                # As npm installs it, the program is the child of a launcher.
-                if sys.platform != "win32":
-                    with contextlib.suppress(OSError):
-                        os.killpg(process.pid, signal.SIGKILL)
-                await stop(process)
-            errors.seek(0)
-            said = errors.read().decode(errors="replace").strip()
-        if refused := re.search(
-            r"(unknown option|unexpected argument|unknown configuration field) \S+", said
-        ):
+        except OSError as error:
+            raise EndpointError(f"{self._title} could not be started: {error.strerror}") from None
+        assert process.stdin and process.stdout
+        events = []
+        try:
+            process.stdin.write(text.encode(errors="replace"))
+            process.stdin.close()
+            async for line in process.stdout:
+                if (kind := lookup(event := parsed(line), "type")) == "stream_event":
+                    on_text(len(delta_text(event.get("event"))))
+                elif kind:
+                    events.append(event)
+                if kind in _LAST_EVENTS:
+                    return events
+            await process.wait()
+        except ValueError:
+            raise RequestError(f"the reply is larger than the limit of {_MOST_MEGABYTES} MB") from None
+        finally:
+            # As npm installs it, the program is the child of a launcher.
+            if sys.platform != "win32":
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            await stop(process)
+        said = errors.read_bytes().decode(errors="replace").strip()
+        if refused := re.search(_UNKNOWN_OPTION, said):
             raise self._too_old(refused[0])
-        raise RequestError(f"{self.title} gave no answer (exit code {process.returncode}): {said[-200:]}")
+        raise RequestError(f"{self._title} gave no answer (exit code {process.returncode}): {said[-200:]}")
 
     def _too_old(self, sign: str) -> EndpointError:
-        return EndpointError(f"{self.title} is too old ({sign}); update it, or else reflect-lsp")
+        return EndpointError(f"{self._title} is too old ({sign}); update it, or else reflect-lsp")
 
     def _error(self, status: int, words: str) -> ModelError:
         """`status` is the HTTP status that the program's trouble stands for."""
-        complaint = Complaint(status, words)
+        title, cause = self._title, Complaint(status, words).cause
         if status == 401:
-            return EndpointError(
-                f"{self.title} is not signed in, or its login has expired; run `{self.login}`"
-            )
-        if status == 429 or complaint.is_out_of_quota:
-            return EndpointError(f"{self.title} has reached a limit of your plan: {words}")
+            return EndpointError(f"{title} is not signed in, or its login has expired; run `{self._LOGIN}`")
+        if status == 429 or cause == "quota":
+            return EndpointError(f"{title} has reached a limit of your plan: {words}")
         if status == 404:
-            return EndpointError(
-                f"{self.title} has no such model; check {self._settings.named('model')}: {words}"
-            )
-        if complaint.is_too_long:
+            return EndpointError(f"{title} has no such model; check {self._settings.named('model')}: {words}")
+        if cause == "length":
             return TooLongError(f"the request is too long for the model: {words}")
-        return RequestError(f"{self.title} failed: {words}")
+        return RequestError(f"{title} failed: {words}")
 
 
 class ClaudeCode(Agent):
-    title, program = PROGRAMS["claude-code"]
-    login = "claude auth login"
-
+    _LOGIN = "claude auth login"
     _BARE = (
         *("--print", "--safe-mode", "--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"),
-        *(
-            "--tools=",
-            "--no-session-persistence",
-            "--input-format=stream-json",
-            "--output-format=stream-json",
-        ),
-        *("--verbose", "--include-partial-messages"),
+        *("--tools=", "--no-session-persistence", "--verbose", "--include-partial-messages"),
+        *("--input-format=stream-json", "--output-format=stream-json"),
     )
     _VARIABLES: ClassVar = {
         # Otherwise `@` and a path in the reviewed code has that file read and sent. `client_composed` stops it too.
@@ -150,41 +142,32 @@ class ClaudeCode(Agent):
     }
     _STATUSES: ClassVar = {"authentication_failed": 401, "billing_error": 402, "max_output_tokens": 413}
 
-    async def send(
-        self, request: ModelRequest, dialect: Dialect, reply_tokens: int, on_text: OnText
-    ) -> Completion:
-        blocks: list[dict[str, Any]] = [
-            {"type": "text", "text": part} for part in _transcript(request.prompt)
-        ]
+    def _call(self, request: ModelRequest, system: Path) -> tuple[list[str], str]:
+        blocks: list[Event] = [{"type": "text", "text": part} for part in _transcript(request.prompt)]
         blocks[-1]["cache_control"] = {"type": "ephemeral"}
         message = {"type": "user", "client_composed": True, "message": {"role": "user", "content": blocks}}
         # It asks again for any reply that breaks the schema, where our reader would take it.
         schema = without(request.role.schema, (*BOUNDS, "required", "additionalProperties"))
-        effort, kind = self._settings.reasoning_effort, ""
-        with self._file(request.prompt.system) as system:
-            arguments = [*self._BARE, "--system-prompt-file", system, "--json-schema", json.dumps(schema)]
-            if effort:
-                arguments += ["--effort", "low" if effort in ("none", "minimal") else effort]
-            events = self._events(request, arguments, self._VARIABLES, json.dumps(message) + "\n")
-            async with contextlib.aclosing(events):
-                while (event := await anext(events)).get("type") != "result":
-                    kind = str(event.get("error") or "") if event.get("type") == "assistant" else kind
-                    on_text(len(delta_text(event.get("event"))))
-        words = str(event.get("result") or event.get("errors") or event.get("subtype"))
-        if event.get("stop_reason") == "refusal":
+        arguments = [*self._BARE, "--system-prompt-file", str(system), "--json-schema", json.dumps(schema)]
+        if effort := request.effort:
+            arguments += ["--effort", "low" if effort in ("none", "minimal") else effort]
+        return arguments, json.dumps(message) + "\n"
+
+    def _completion(self, events: list[Event]) -> Completion:
+        last = events[-1]
+        words = str(last.get("result") or last.get("errors") or last.get("subtype"))
+        if last.get("stop_reason") == "refusal":
             raise RefusedError(f"the model refused: {words}")
-        if event.get("is_error"):
-            raise self._error(self._STATUSES.get(kind) or event.get("api_error_status") or 500, words)
-        answer = event.get("structured_output")
-        return Completion.of_text(
-            json.dumps(answer, ensure_ascii=False) if answer else words, tokens_of(event)
-        )
+        if last.get("is_error"):
+            kind = next((str(e.get("error")) for e in reversed(events) if e.get("type") == "assistant"), "")
+            raise self._error(self._STATUSES.get(kind) or last.get("api_error_status") or 500, words)
+        if answer := last.get("structured_output"):
+            words = json.dumps(answer, ensure_ascii=False)
+        return Completion.of_text(words, tokens_of(last))
 
 
 class Codex(Agent):
-    title, program = PROGRAMS["codex"]
-    login = "codex login"
-
+    _LOGIN = "codex login"
     _OLDEST = (0, 177)
     _BARE = (
         *("exec", "--json", "--ephemeral", "--skip-git-repo-check", "--sandbox=read-only"),
@@ -224,35 +207,22 @@ class Codex(Agent):
         if (int(version[1]), int(version[2])) < self._OLDEST:
             raise self._too_old("{}, where {}.{} is needed".format(version[0], *self._OLDEST))
 
-    async def send(
-        self, request: ModelRequest, dialect: Dialect, reply_tokens: int, on_text: OnText
-    ) -> Completion:
-        effort, text = self._settings.reasoning_effort, ""
-        with (
-            self._file(request.prompt.system) as system,
-            self._file(json.dumps(request.role.schema)) as schema,
-        ):
-            config = [*self._CONFIG, f"model_instructions_file={system}", _without_skills()]
-            config += [f"model_reasoning_effort={effort}"] if effort else []
-            arguments = [*self._BARE, "--output-schema", schema, *(f"--config={line}" for line in config)]
-            events = self._events(
-                request, arguments, self._VARIABLES, "\n\n".join(_transcript(request.prompt))
-            )
-            async with contextlib.aclosing(events):
-                while (event := await anext(events)).get("type") not in ("turn.completed", "turn.failed"):
-                    if lookup(event, "item", "type") == "agent_message":
-                        text = str(lookup(event, "item", "text"))
-                        on_text(len(text))
-        if event["type"] == "turn.failed":
-            words = str(lookup(event, "error", "message"))
-            statuses = (
-                status for pattern, status in self._STATUSES.items() if re.search(pattern, words, re.I)
-            )
+    def _call(self, request: ModelRequest, system: Path) -> tuple[list[str], str]:
+        schema = system.with_name("schema.json")
+        schema.write_text(json.dumps(request.role.schema))
+        config = [*self._CONFIG, f"model_instructions_file={system}", _without_skills()]
+        config += [f"model_reasoning_effort={request.effort}"] if request.effort else []
+        arguments = [*self._BARE, "--output-schema", str(schema), *(f"--config={line}" for line in config)]
+        return arguments, "\n\n".join(_transcript(request.prompt))
+
+    def _completion(self, events: list[Event]) -> Completion:
+        if events[-1].get("type") == "turn.failed":
+            words = str(lookup(events[-1], "error", "message"))
+            statuses = (code for pattern, code in self._STATUSES.items() if re.search(pattern, words, re.I))
             raise self._error(next(statuses, 500), words)
-        return Completion.of_text(text, tokens_of(event))
-
-
-AGENTS: Mapping[str, type[ClaudeCode | Codex]] = {"claude-code": ClaudeCode, "codex": Codex}
+        items = (lookup(event, "item") for event in reversed(events))
+        text = next((lookup(item, "text") for item in items if lookup(item, "type") == "agent_message"), "")
+        return Completion.of_text(str(text), tokens_of(events[-1]))
 
 
 def _without_skills() -> str:

@@ -6,14 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from reflect_lsp.findings import Usage
 from reflect_lsp.model.errors import BudgetError, DailyCapError, DeadlineError, EndpointError
 from reflect_lsp.settings import Settings
-
-if TYPE_CHECKING:
-    from reflect_lsp.model.conversation import Tokens
 
 _SHORTEST_REPLY = 256
 _CACHE_WRITE_FACTOR = 1.25
@@ -32,6 +29,16 @@ class Ledger(Protocol):
     def today(self) -> Usage: ...
 
     def record(self, usage: Usage) -> None: ...
+
+
+@dataclass(frozen=True)
+class TokenCounts:
+    """The counts of one request, or 0 where the provider gives none. The cache's are among those in `read`."""
+
+    read: int = 0
+    wrote: int = 0
+    cache_reads: int = 0
+    cache_writes: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class Budget:
 
     @property
     def tokens_left(self) -> int:
-        """Under the run's own cap."""
+        """Says how many the run's own cap still allows."""
         is_set = {self._own_cap, "max_tokens"} & self._settings.origins.keys()
         return self._tokens - self.usage.tokens + (0 if is_set else self._cache_reads)
 
@@ -88,9 +95,7 @@ class Budget:
 
     def price(self, prompt_tokens: int, completion_tokens: int) -> float:
         """The most that these can cost, which is when the provider stores the whole prompt in its cache."""
-        from reflect_lsp.model.conversation import Tokens
-
-        plain = Tokens(prompt_tokens, completion_tokens)
+        plain = TokenCounts(prompt_tokens, completion_tokens)
         return max(self._cost(plain), self._cost(replace(plain, cache_writes=prompt_tokens)))
 
     def receive(self, characters: int) -> None:
@@ -100,7 +105,7 @@ class Budget:
             self._reported = time.monotonic()
             self.on_tokens(math.ceil(self._characters / 4))
 
-    def charge(self, tokens: "Tokens") -> None:
+    def charge(self, tokens: TokenCounts) -> None:
         """Counts one request. Each round of look-ups sends the whole conversation again, so what the provider
         reads from its cache counts only against a cap on tokens that the user set.
         """
@@ -133,7 +138,7 @@ class Budget:
             self._holds.remove(hold)
             self._released.set()
 
-    def _cost(self, tokens: "Tokens") -> float:
+    def _cost(self, tokens: TokenCounts) -> float:
         prices, plain = self._settings, self._settings.input_price or 0
         read, write = prices.cached_input_price, prices.cache_write_price
         return (
@@ -148,12 +153,10 @@ class Budget:
         prompts = prompt_tokens + sum(hold.prompt for hold in self._holds)
         replies = sum(hold.reply for hold in self._holds)
         caps, today = self._settings, self._ledger.today() if self._ledger else Usage()
+        own = f"the budget of {self._tokens:,} tokens ran out ({caps.named(self._own_cap)})"
         daily = f"today's cap of {caps.daily_tokens:,} tokens is reached ({caps.named('daily_tokens')})"
-        rooms = [
-            (
-                self.tokens_left - prompts - replies + 0.0,
-                BudgetError(f"the budget of {self._tokens:,} tokens ran out ({caps.named(self._own_cap)})"),
-            ),
+        rooms: list[tuple[float, BudgetError]] = [
+            (self.tokens_left - prompts - replies, BudgetError(own)),
             (caps.daily_tokens - today.tokens - prompts - replies, DailyCapError(daily)),
         ]
         for name, spent, kind, message in (
@@ -161,8 +164,7 @@ class Budget:
             ("daily_cost", today, DailyCapError, "today's cost cap of {:g} is reached ({})"),
         ):
             if (cap := getattr(caps, name)) is not None:
-                left = cap - spent.cost - self.price(prompts, replies)
-                each = self.price(0, 1)
+                left, each = cap - spent.cost - self.price(prompts, replies), self.price(0, 1)
                 room = left / each if each else math.copysign(math.inf, left)
                 rooms.append((room, kind(message.format(cap, caps.named(name)))))
         return min(rooms, key=lambda room: room[0])

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from reflect_lsp.model.replies import Role
-
 T = TypeVar("T")
 Message = Mapping[str, Any]
 
@@ -39,24 +37,6 @@ class Prompt:
     def text(self) -> str:
         """All that the model has to read."""
         return "".join(message["content"] for message in self.messages())
-
-
-@dataclass(frozen=True)
-class ModelRequest:
-    role: Role[Any]
-    prompt: Prompt
-    model: str | None
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """As the provider reports them. 0 where it does not."""
-
-    read: int = 0
-    wrote: int = 0
-    cache_reads: int = 0
-    cache_writes: int = 0
-    """Like `cache_reads`, these are among those in `read`."""
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,25 @@
-"""Which request an endpoint accepts for a model, learned from its refusals."""
+"""A request, and the form in which an endpoint accepts it for a model. That is learned from its refusals."""
 
-import hashlib
 import re
-import time
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from reflect_lsp.model.complaints import Complaint
-from reflect_lsp.model.conversation import Message, ModelRequest
+from reflect_lsp.model.completions import Complaint
+from reflect_lsp.model.conversation import Message, Prompt
 from reflect_lsp.model.replies import Role
-from reflect_lsp.settings import Settings
-from reflect_lsp.settings.tables import read_table
 
 Changes = dict[str, Any]
 """New values for some of a dialect's fields."""
+OnText = Callable[[int], None]
+"""It is told how many characters of the reply have just arrived."""
 
-SHORTEST_CEILING = 512
-_REMEMBERED_DAYS = 7
 BOUNDS = ("maxLength", "maxItems", "minLength", "minItems")
+NAMES_EFFORT = r"(reasoning|output.config).effort|effort (parameter|level)"
+_SHORTEST_CEILING = 512
 _NEXT_FORMAT = {"json_schema": "json_object", "unbounded": "json_object", "json_object": "plain"}
 _NEXT_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "none"}
-_NAMES_FORMAT = (
-    r"response.format|(text|output.config)\.format|schema|json.(object|mode)|grammar|structured.output"
-)
-NAMES_EFFORT = r"(reasoning|output.config).effort|effort (parameter|level)"
+_NAMES_FORMAT = r"(response|text|output.config).format|schema|json.(object|mode)|grammar|structured.output"
 _ONLY_RESPONSES = (
     r"v1/responses|responses (api|endpoint)|not a chat model|unsupported_api_for_model"
     r"|OperationNotSupported|requested operation is unsupported"
@@ -47,158 +43,132 @@ class Dialect:
     reply_tokens: int = 0
     """The reply limit that the model's reasoning has needed."""
 
-    def body(self, request: ModelRequest, reply_tokens: int, effort: str | None) -> dict[str, Any]:
-        body: dict[str, Any] = {"model": request.model} | ({"stream": True} if self.stream else {})
-        effort = effort if self.reasoning_effort else None
-        if self.api == "v1/messages":
-            return body | self._messages_fields(request, reply_tokens, effort)
-        # Google advises against a low temperature from Gemini 3 on: the model may loop.
-        if self.temperature and not re.search(r"gemini-[3-9]", request.model or ""):
-            body["temperature"] = request.prompt.temperature
-        messages = request.prompt.messages()
-        if not self.whole_messages:
-            messages = [_bare(message) for message in messages]
-        fields = self._responses_fields if self.api == "responses" else self._chat_fields
-        return body | fields(request.role, messages, reply_tokens, effort)
 
-    def _chat_fields(
-        self, role: Role[Any], messages: list[Message], reply_tokens: int, effort: str | None
-    ) -> dict[str, Any]:
-        fields: dict[str, Any] = {"messages": [_bare(m) if "output" in m else m for m in messages]}
-        if self.limit != "none":
-            fields[self.limit] = reply_tokens
-        if self.stream and self.stream_options:
-            fields["stream_options"] = {"include_usage": True}
-        if effort:
-            fields["reasoning_effort"] = effort
-        if schema := self._schema(role):
-            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-        elif self.format == "json_object":
-            fields["response_format"] = {"type": "json_object"}
-        return fields
+@dataclass(frozen=True)
+class ModelRequest:
+    role: Role[Any]
+    prompt: Prompt
+    model: str | None
+    effort: str | None
+    reply_tokens: int
+    dialect: Dialect = field(default_factory=Dialect)
 
-    def _responses_fields(
-        self, role: Role[Any], messages: list[Message], reply_tokens: int, effort: str | None
-    ) -> dict[str, Any]:
-        items = [item for message in messages for item in message.get("output") or [_bare(message)]]
-        # Unless told otherwise, this API keeps the code at the server.
-        fields: dict[str, Any] = {"input": items, "max_output_tokens": reply_tokens, "store": False}
-        if self.whole_messages:
-            fields["include"] = ["reasoning.encrypted_content"]
-        if effort:
-            fields["reasoning"] = {"effort": effort}
-        if schema := self._schema(role):
-            fields["text"] = {"format": {"type": "json_schema", **schema}}
-        elif self.format == "json_object":
-            fields["text"] = {"format": {"type": "json_object"}}
-        return fields
+    def body(self) -> dict[str, Any]:
+        dialect, messages = self.dialect, self.prompt.messages()
+        effort = self.effort if dialect.reasoning_effort else None
+        if not dialect.whole_messages:
+            messages = list(map(bare, messages))
+        body: dict[str, Any] = {"model": self.model, "stream": dialect.stream or None}
+        if dialect.api == "v1/messages":
+            body |= self._messages_fields(messages, effort)
+        else:
+            # Google advises against a low temperature from Gemini 3 on: the model may loop.
+            if dialect.temperature and not re.search(r"gemini-[3-9]", self.model or ""):
+                body["temperature"] = self.prompt.temperature
+            fields = self._responses_fields if dialect.api == "responses" else self._chat_fields
+            body |= fields(messages, effort)
+        return {name: value for name, value in body.items() if value is not None}
 
-    def _messages_fields(
-        self, request: ModelRequest, reply_tokens: int, effort: str | None
-    ) -> dict[str, Any]:
-        """The cache is marked after the instructions, for other requests, and at the end, for the next round."""
-        system, *messages = (
-            {"role": message["role"], "content": [{"type": "text", "text": message["content"]}]}
-            for message in request.prompt.messages()
-        )
-        for marked in (system, messages[-1]):
-            marked["content"][0]["cache_control"] = {"type": "ephemeral"}
-        config: dict[str, Any] = {"effort": effort} if effort else {}
-        if self._schema(request.role):
-            config["format"] = {"type": "json_schema", "schema": without(request.role.schema, BOUNDS)}
-        fields = {"system": system["content"], "messages": messages, "max_tokens": reply_tokens}
-        return fields | ({"output_config": config} if config else {})
+    def smaller_limit(self, complaint: Complaint) -> int | None:
+        """Gives a reply limit that may get this one request through."""
+        limit, says = self.reply_tokens, complaint.says
+        # OpenRouter refuses a limit that the credit left could not pay for, and names one that it could.
+        if affordable := re.search(r"fewer max_tokens.*can only afford (\d{1,9})", complaint.text):
+            limit = int(affordable[1])
+        # vLLM and others count the reply limit against the context.
+        elif complaint.cause == "length" and says(rf"max_\w*tokens|\b{limit} in the (completion|output)"):
+            limit //= 2
+        return limit if _SHORTEST_CEILING <= limit < self.reply_tokens else None
 
-    def _schema(self, role: Role[Any]) -> dict[str, Any] | None:
-        if self.format not in ("json_schema", "unbounded"):
-            return None
-        schema = role.schema if self.format == "json_schema" else without(role.schema, BOUNDS)
-        return {"name": role.name, "strict": True, "schema": schema}
-
-    def asked_for(self, complaint: Complaint, reply_tokens: int, effort: str | None) -> Changes:
-        """The change that a refusal names, if it names one."""
-        says = complaint.says
-        if complaint.status in (400, 404) and self.api == "chat/completions" and says(_ONLY_RESPONSES):
+    def named_changes(self, complaint: Complaint) -> Changes:
+        """Gives the change that a refusal names, if it names one."""
+        dialect, says, effort = self.dialect, complaint.says, self.effort
+        if complaint.status in (400, 404) and dialect.api == "chat/completions" and says(_ONLY_RESPONSES):
             return {"api": "responses"}
         if complaint.status in (500, 501) and says(_NAMES_FORMAT):
             return self._simpler_format()
         if complaint.status not in (400, 422):
             return {}
         if says(r"max_\w*tokens") and says(r"too large|less than|at most|<=|\d > \d|exceed|range|maximum"):
-            named = [int(number) for number in re.findall(r"(?<![\w-])\d{3,7}\b", complaint.text)]
-            ceiling = max(
-                (n for n in named if SHORTEST_CEILING <= n < reply_tokens), default=reply_tokens // 2
-            )
-            return {"ceiling": ceiling} if ceiling >= SHORTEST_CEILING else {}
+            limit, named = self.reply_tokens, map(int, re.findall(r"(?<![\w-])\d{3,7}\b", complaint.text))
+            ceiling = max((n for n in named if _SHORTEST_CEILING <= n < limit), default=limit // 2)
+            return {"ceiling": ceiling} if ceiling >= _SHORTEST_CEILING else {}
         # Of a schema with bounds, Gemini says only that an argument is invalid.
-        if self.format == "json_schema" and says("|".join((*BOUNDS, "invalid argument"))):
+        if dialect.format == "json_schema" and says("|".join((*BOUNDS, "invalid argument"))):
             return {"format": "unbounded"}
-        # A refusal that quotes the effort is about its value, which only the user can correct.
-        refuses_effort = effort and says(f"{NAMES_EFFORT}|support thinking") and not says(rf"\b{effort}\b")
-        refuses_fields = says(r"reasoning(?!.effort)|extra_content|encrypted") and not says(
-            "missing|passed back"
-        )
-        for name, is_named in (
-            ("temperature", says("temperature")),
-            ("stream_options", says("stream_options|include_usage")),
-            (
-                "stream",
-                says(r"\bstream(ing)?\b")
-                and says("support|verified|allowed|permitted|must be|unknown|marked"),
-            ),
-            ("reasoning_effort", refuses_effort),
-            ("whole_messages", refuses_fields),
-        ):
-            if is_named and getattr(self, name):
+        forbids = says("support|verified|allowed|permitted|must be|unknown|marked")
+        names_effort = effort and says(f"{NAMES_EFFORT}|support thinking")
+        is_refused = {
+            "temperature": says("temperature"),
+            "stream_options": says("stream_options|include_usage"),
+            "stream": says(r"\bstream(ing)?\b") and forbids,
+            # A refusal that quotes the effort is about its value, which only the user can correct.
+            "reasoning_effort": names_effort and not says(rf"\b{effort}\b"),
+            "whole_messages": says(r"reasoning(?!.effort)|extra_content|encrypted")
+            and not says("missing|passed back"),
+        }
+        for name in is_refused:
+            if is_refused[name] and getattr(dialect, name):
                 return {name: False}
-        if self.limit != "none" and says(self.limit):
-            return {"limit": _NEXT_LIMIT[self.limit]}
+        if dialect.limit != "none" and says(dialect.limit):
+            return {"limit": _NEXT_LIMIT[dialect.limit]}
         return self._simpler_format() if says(_NAMES_FORMAT) else {}
 
-    def guessed(self) -> Changes:
-        """What to try after a refusal that names nothing, as those of simple servers often do."""
-        return self._simpler_format() or ({"stream": False} if self.stream else {})
+    def guessed_changes(self, complaint: Complaint) -> Changes:
+        """Gives what to try after a refusal that names nothing, as those of simple servers often do."""
+        if complaint.status not in (400, 422) or complaint.says(NAMES_EFFORT):
+            return {}
+        return self._simpler_format() or ({"stream": False} if self.dialect.stream else {})
 
     def _simpler_format(self) -> Changes:
-        return {"format": _NEXT_FORMAT[self.format]} if self.format != "plain" else {}
+        return {"format": _NEXT_FORMAT[self.dialect.format]} if self.dialect.format != "plain" else {}
+
+    def _chat_fields(self, messages: list[Message], effort: str | None) -> dict[str, Any]:
+        dialect, wanted = self.dialect, self._format()
+        if wanted and "schema" in wanted:
+            wanted = {"type": wanted.pop("type"), "json_schema": wanted}
+        return {
+            "messages": [bare(message) if "output" in message else message for message in messages],
+            dialect.limit: None if dialect.limit == "none" else self.reply_tokens,
+            "stream_options": {"include_usage": True} if dialect.stream and dialect.stream_options else None,
+            "reasoning_effort": effort,
+            "response_format": wanted,
+        }
+
+    def _responses_fields(self, messages: list[Message], effort: str | None) -> dict[str, Any]:
+        return {
+            "input": [item for message in messages for item in message.get("output") or [bare(message)]],
+            "max_output_tokens": self.reply_tokens,
+            # Unless told otherwise, this API keeps the code at the server.
+            "store": False,
+            "include": ["reasoning.encrypted_content"] if self.dialect.whole_messages else None,
+            "reasoning": {"effort": effort} if effort else None,
+            "text": {"format": wanted} if (wanted := self._format()) else None,
+        }
+
+    def _messages_fields(self, messages: list[Message], effort: str | None) -> dict[str, Any]:
+        """The cache is marked after the instructions, for other requests, and at the end, for the next round."""
+        system, *turns = (
+            {"role": message["role"], "content": [{"type": "text", "text": message["content"]}]}
+            for message in messages
+        )
+        for marked in (system, turns[-1]):
+            marked["content"][0]["cache_control"] = {"type": "ephemeral"}
+        config: dict[str, Any] = {"effort": effort} if effort else {}
+        if self.dialect.format in ("json_schema", "unbounded"):
+            config["format"] = {"type": "json_schema", "schema": without(self.role.schema, BOUNDS)}
+        fields = {"system": system["content"], "messages": turns, "max_tokens": self.reply_tokens}
+        return fields | {"output_config": config or None}
+
+    def _format(self) -> dict[str, Any] | None:
+        kind, role = self.dialect.format, self.role
+        if kind in ("json_object", "plain"):
+            return {"type": kind} if kind == "json_object" else None
+        schema = role.schema if kind == "json_schema" else without(role.schema, BOUNDS)
+        return {"type": "json_schema", "name": role.name, "strict": True, "schema": schema}
 
 
-class DialectStore(Protocol):
-    """Where dialects are remembered between runs."""
-
-    def get(self, key: str) -> Any: ...
-
-    def set(self, key: str, value: object) -> None: ...
-
-
-class Dialects:
-    """What is known of each model at one endpoint."""
-
-    def __init__(self, settings: Settings, cache: DialectStore) -> None:
-        self._settings = settings
-        self._cache = cache
-
-    def of(self, model: str | None) -> Dialect:
-        stored = self._cache.get(self._key(model))
-        known = Dialect(**read_table(Dialect, stored if isinstance(stored, dict) else {})[0])
-        if self._settings.provider == "anthropic":
-            return replace(known, api="v1/messages")
-        names_responses = re.search(r"/responses/?(\?|$)", self._settings.base_url or "")
-        return replace(known, api="responses") if names_responses else known
-
-    def learn(self, model: str | None, changes: Changes) -> None:
-        if changes:
-            self._cache.set(self._key(model), asdict(replace(self.of(model), **changes)))
-
-    def _key(self, model: str | None) -> str:
-        # The week is in the key, so that an upgraded server gets another chance.
-        week = int(time.time()) // (86400 * _REMEMBERED_DAYS)
-        settings = self._settings
-        parts = (settings.provider, settings.base_url, model, settings.reasoning_effort, week)
-        return f"dialect:{hashlib.sha256(ascii(parts).encode()).hexdigest()}"
-
-
-def _bare(message: Message) -> Message:
+def bare(message: Message) -> dict[str, str]:
     return {"role": message["role"], "content": message["content"]}
 
 

@@ -1,220 +1,316 @@
-"""Getting one completion from the endpoint: step-downs, retries, and errors in words a user can act on."""
+"""Getting one completion from any provider: time limits, step-downs, retries, and errors that a user can act on."""
 
 import asyncio
-import contextlib
+import json
+import math
 import random
 import re
-from dataclasses import dataclass, field, replace
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Protocol
 from urllib.parse import urlsplit
 
-from reflect_lsp.model.agents import AGENTS
-from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.complaints import UNREACHED, Complaint
-from reflect_lsp.model.conversation import ModelRequest, Prompt
-from reflect_lsp.model.dialect import NAMES_EFFORT, SHORTEST_CEILING, Changes, Dialect, Dialects
-from reflect_lsp.model.editor import AskEditor
-from reflect_lsp.model.errors import (
-    BlockedError,
-    BudgetError,
-    EndpointError,
-    ModelError,
-    RequestError,
-    TooLongError,
-)
-from reflect_lsp.model.exchange import Exchanger, Reply, SilenceError
-from reflect_lsp.model.throttle import Throttle
+from reflect_lsp.model import errors
+from reflect_lsp.model.agent_programs import PROGRAMS
+from reflect_lsp.model.budget import Budget, Hold, TokenCounts, estimate_tokens
+from reflect_lsp.model.completions import BROKEN_OFF, OVERLOADED, SILENT, UNREACHED, Complaint, Completion
+from reflect_lsp.model.conversation import Prompt
+from reflect_lsp.model.dialect import NAMES_EFFORT, Changes, Dialect, ModelRequest, OnText, bare
+from reflect_lsp.model.errors import EndpointError, ModelError, RequestError
 from reflect_lsp.settings import Settings
+from reflect_lsp.settings.loading import PLANS
+from reflect_lsp.settings.tables import read_table
+from reflect_lsp.store.cache import Cache, cache_key
+
+AskEditor = Callable[[str | None, list[dict[str, str]]], Awaitable[str]]
+"""It takes a model's name, if one is set, and the messages. It gives the reply, or raises a ModelError."""
 
 SHORTEST_REPLY = 16
 """The least that the Responses API takes, for a request whose words do not matter."""
 
-_RETRIES = 3
-_RETRIES_IN_OVERLOAD = 8
+_RETRIES = {SILENT: 1} | dict.fromkeys((UNREACHED, BROKEN_OFF, 408, 409, *range(500, 600)), 3)
+_RETRIES |= dict.fromkeys(OVERLOADED, 8)
 _LONGEST_WAIT = 60
 _FAILURES_IN_A_ROW = 4
-_NO_REASON = r"\W*((bad|invalid) request|error)?\W*"
+_NO_REASON = r"^\W*((bad|invalid) request|error)?\W*$"
+_REMEMBERED_DAYS = 7
+# Both are multiples of the default `timeout`. A model may load, read and reason before it sends anything.
+_WAIT_FOR_THE_FIRST_TOKEN = 5
+_WAIT_FOR_THE_WHOLE_REPLY = 30
+
+
+class Provider(Protocol):
+    """Making one may be slow and may raise EndpointError. Budgets, time limits and retries are the caller's."""
+
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | Complaint:
+        """A complaint may lead to another try, in another dialect. A ModelError does not."""
+
+    async def close(self) -> None: ...
 
 
 @dataclass
-class _Tries:
-    """What the tries at one request have shown so far."""
+class _EditorModels:
+    """The editor's own language models know no system role, schema or count of tokens."""
 
-    dialect: Dialect
-    reply_tokens: int
-    learned: Changes = field(default_factory=dict)
-    guessed: Changes = field(default_factory=dict)
-    bare_refusals: int = 0
-    retries: int = 0
-    silences: int = 0
+    ask: AskEditor
+
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion:
+        system, *messages = map(bare, request.prompt.messages())
+        schema = f"Your reply must fit this JSON schema: {json.dumps(request.role.schema)}"
+        messages[0]["content"] = "\n\n".join((system["content"], schema, messages[0]["content"]))
+        text = await self.ask(None if request.model == "editor" else request.model, messages)
+        return Completion.of_text(text, TokenCounts())
+
+    async def close(self) -> None:
+        """The editor holds nothing for us."""
 
 
 class Endpoint:
-    def __init__(
-        self, settings: Settings, dialects: Dialects, backoff: float, ask_editor: AskEditor | None
-    ) -> None:
+    def __init__(self, settings: Settings, cache: Cache, backoff: float, editor: AskEditor | None) -> None:
         """`backoff` is the seconds before the first retry."""
-        self._settings = settings
-        self._dialects = dialects
-        self._backoff = backoff
-        self._exchanger = Exchanger(settings, ask_editor)
-        self._throttle = Throttle(settings.concurrency)
-        self._failures = 0
-        self._blocks = 0
+        self._settings, self._cache, self._backoff, self._ask_editor = settings, cache, backoff, editor
         self.host = _host(settings)
+        self.failures = self._blocked_prompts = 0
+        """How many requests in a row have failed, and how many met a 403."""
+        self._provider: Provider | None = None
+        self._starting = asyncio.Lock()
+        self._allowed_at_once = float(settings.concurrency)
+        """It halves at each sign of overload, and gains about one for each round of answers."""
+        self._running, self._one_ended = 0, asyncio.Event()
 
-    async def complete(self, request: ModelRequest, reply_tokens: int, budget: Budget) -> Reply:
-        """Whatever the model wrote, finished or not."""
-        outcome = await self._try(request, reply_tokens, budget)
-        if isinstance(outcome, Reply):
-            self._blocks = 0
-            return outcome
-        if outcome.status == 403 and not outcome.is_bad_key and not outcome.is_filtered:
+    def dialect(self, model: str | None) -> Dialect:
+        stored = self._cache.get(self._key(model))
+        known = Dialect(**read_table(Dialect, stored if isinstance(stored, dict) else {})[0])
+        if self._settings.provider == "anthropic":
+            return replace(known, api="v1/messages")
+        names_responses = re.search(r"/responses/?(\?|$)", self._settings.base_url or "")
+        return replace(known, api="responses") if names_responses else known
+
+    def learn(self, model: str | None, changes: Changes) -> None:
+        if changes:
+            self._cache.set(self._key(model), asdict(replace(self.dialect(model), **changes)))
+
+    async def provider(self) -> Provider:
+        """Raises EndpointError. Nothing is sent for it."""
+        async with self._starting:
+            self._provider = self._provider or await asyncio.to_thread(self._start_provider)
+            return self._provider
+
+    async def complete(self, request: ModelRequest, budget: Budget) -> tuple[Completion, Hold]:
+        """Gives whatever the model wrote, finished or not, and the room that it had."""
+        outcome, hold = await self._try(request, budget)
+        if isinstance(outcome, Completion):
+            self._blocked_prompts = 0
+            return outcome, hold
+        if outcome.status == 403 and outcome.cause == "other":
             await self._check_access(request, budget)
-        raise self._error(outcome, request, budget)
-
-    async def prepare(self) -> None:
-        # Each request reports what is wrong.
-        with contextlib.suppress(EndpointError):
-            await self._exchanger.provider()
-
-    def succeeded(self) -> None:
-        self._failures = 0
+        raise self._error(outcome, request.model, budget)
 
     def failed(self, error: ModelError, budget: Budget) -> ModelError:
         """One failure may be the request's fault. Several in a row are the endpoint's."""
-        self._failures += 1
-        return _halt(str(error), budget) if self._failures >= _FAILURES_IN_A_ROW else error
+        self.failures += 1
+        return _halt(str(error), budget) if self.failures >= _FAILURES_IN_A_ROW else error
 
     def keyless(self, text: str) -> str:
         key = self._settings.api_key
         # Local servers are given keys like `x` or `ollama`, which code holds too.
         return text.replace(key, "***") if key and len(key) >= 8 else text
 
-    def scrubbed(self, text: str) -> str:
-        """A server's words, fit for a message."""
-        return " ".join(self.keyless(text).split())[:300].encode(errors="replace").decode()
+    def scrubbed(self, text: object) -> str:
+        """Makes a server's words fit for a message."""
+        return " ".join(self.keyless(str(text)).split())[:300].encode(errors="replace").decode()
 
     async def close(self) -> None:
-        await self._exchanger.close()
+        if self._provider:
+            await self._provider.close()
 
-    async def _try(self, request: ModelRequest, reply_tokens: int, budget: Budget) -> Reply | Complaint:
-        """The reply, or the complaint that no further try can help with."""
-        tries = _Tries(self._dialects.of(request.model), reply_tokens)
+    def _key(self, model: str | None) -> str:
+        # The week is in the key, so that an upgraded server gets another chance.
+        settings, week = self._settings, int(time.time()) // (86400 * _REMEMBERED_DAYS)
+        parts = settings.provider, settings.base_url, model, settings.reasoning_effort, week
+        return cache_key("dialect", *parts)
+
+    def _start_provider(self) -> Provider:
+        settings = self._settings
+        if settings.provider in PROGRAMS:
+            from reflect_lsp.model.agents import ClaudeCode, Codex
+
+            return Codex(settings) if settings.provider == "codex" else ClaudeCode(settings)
+        if settings.provider != "editor":
+            from reflect_lsp.model.transport import WebApi
+
+            return WebApi(settings)
+        if self._ask_editor is None:
+            advice = f"choose another here ({settings.named('provider')})"
+            raise EndpointError(f"the provider `editor` works only in VS Code; {advice}")
+        return _EditorModels(self._ask_editor)
+
+    async def _try(self, request: ModelRequest, budget: Budget) -> tuple[Completion | Complaint, Hold]:
+        """Gives the completion, or the complaint that no further try can help with."""
+        dialect, limit = self.dialect(request.model), request.reply_tokens
+        learned, guessed, bare_refusals, retries = Changes(), Changes(), 0, Counter[int]()
         while True:
-            outcome = await self._exchange(request, tries, budget)
-            if isinstance(outcome, Reply):
-                self._throttle.speed_up()
+            request = replace(request, dialect=dialect, reply_tokens=min(limit, dialect.ceiling))
+            outcome, hold = await self._send(request, budget)
+            if isinstance(outcome, Completion):
                 # A guess proves little, as the refusal may have had another cause, which has passed.
-                is_proven = tries.bare_refusals > 1
-                self._dialects.learn(request.model, tries.learned | (tries.guessed if is_proven else {}))
-                return outcome
-            if not (self._adapt(outcome, tries) or await self._wait(outcome, tries, budget)):
-                return outcome
+                self.learn(request.model, learned | (guessed if bare_refusals > 1 else {}))
+                return outcome, hold
+            if smaller := request.smaller_limit(outcome):
+                limit = smaller
+                continue
+            if outcome.cause != "other":
+                return outcome, hold
+            if changes := request.named_changes(outcome):
+                learned |= changes
+            elif changes := request.guessed_changes(outcome):
+                guessed |= changes
+                bare_refusals += outcome.says(_NO_REASON)
+            elif not await self._wait(outcome, retries, budget):
+                return outcome, hold
+            elif retries[BROKEN_OFF] > 1:
+                changes = {"stream": False}
+            dialect = replace(dialect, **changes)
 
-    async def _exchange(self, request: ModelRequest, tries: _Tries, budget: Budget) -> Reply | Complaint:
-        tries.reply_tokens = min(tries.reply_tokens, tries.dialect.ceiling)
-        try:
-            async with self._throttle.place():
-                return await self._exchanger.exchange(request, tries.dialect, tries.reply_tokens, budget)
-        except EndpointError as error:
-            raise _halt(self.scrubbed(str(error)), budget) from None
-        except (RequestError, SilenceError) as error:
-            tries.silences += 1
-            if isinstance(error, SilenceError) and tries.silences == 1:
-                return await self._exchange(request, tries, budget)
-            raise self.failed(ModelError(self.scrubbed(str(error))), budget) from None
-
-    def _adapt(self, complaint: Complaint, tries: _Tries) -> bool:
-        """Changes the request to one that the server may take. False when there is none."""
-        if SHORTEST_CEILING <= complaint.affordable_tokens < tries.reply_tokens:
-            tries.reply_tokens = complaint.affordable_tokens
-            return True
-        if complaint.is_bad_key or complaint.is_out_of_quota or complaint.is_filtered:
+    async def _wait(self, complaint: Complaint, retries: Counter[int], budget: Budget) -> bool:
+        """Waits for trouble to pass, or says that it will not."""
+        # A silence gets its one more try, whatever came before it.
+        tried = retries[SILENT] if complaint.status == SILENT else retries.total()
+        if tried >= _RETRIES.get(complaint.status, 0) or complaint.retry_after > _LONGEST_WAIT:
             return False
-        if complaint.is_too_long and not complaint.says(r"^\W*max_\w*tokens\b(?!.*context)"):
-            # vLLM and others count the reply limit against the context. That depends on this prompt.
-            counts_reply = complaint.says(rf"max_\w*tokens|\b{tries.reply_tokens} in the (completion|output)")
-            tries.reply_tokens //= 2
-            return counts_reply and tries.reply_tokens >= SHORTEST_CEILING
-        changes = tries.dialect.asked_for(complaint, tries.reply_tokens, self._settings.reasoning_effort)
-        tries.learned |= changes
-        if not changes and complaint.status in (400, 422) and not complaint.says(NAMES_EFFORT):
-            changes = tries.dialect.guessed()
-            tries.guessed |= changes
-            tries.bare_refusals += bool(re.fullmatch(_NO_REASON, complaint.text, re.IGNORECASE))
-        tries.dialect = replace(tries.dialect, **changes)
-        return bool(changes)
-
-    async def _wait(self, complaint: Complaint, tries: _Tries, budget: Budget) -> bool:
-        """Waits for trouble to pass. False when it will not."""
-        if not complaint.may_pass or complaint.is_out_of_quota or complaint.is_too_long:
-            return False
-        if complaint.is_overload:
-            self._throttle.slow_down()
-        most = _RETRIES_IN_OVERLOAD if complaint.is_overload else _RETRIES
-        if tries.retries >= most or complaint.retry_after > _LONGEST_WAIT:
-            return False
-        if complaint.is_broken_stream and tries.retries:
-            tries.dialect = replace(tries.dialect, stream=False)
-        seconds = complaint.retry_after + self._backoff * 2**tries.retries * random.uniform(0.75, 1.25)
-        tries.retries += 1
+        retries[complaint.status] += 1
+        seconds = complaint.retry_after + self._backoff * 2**tried * random.uniform(0.75, 1.25)
         await asyncio.sleep(min(seconds, budget.seconds_left()))
         return True
 
+    async def _send(self, request: ModelRequest, budget: Budget) -> tuple[Completion | Complaint, Hold]:
+        while self._running >= int(self._allowed_at_once):
+            self._one_ended.clear()
+            await self._one_ended.wait()
+        self._running += 1
+        try:
+            provider = await self.provider()
+            async with budget.reserve(estimate_tokens(request.prompt.text()), request.reply_tokens) as hold:
+                outcome = await _Exchange(self._settings, budget).run(provider, request, hold)
+        except EndpointError as error:
+            raise _halt(self.scrubbed(error), budget) from None
+        except RequestError as error:
+            raise self.failed(ModelError(self.scrubbed(error)), budget) from None
+        finally:
+            self._running -= 1
+            self._one_ended.set()
+        allowed = self._allowed_at_once
+        if isinstance(outcome, Completion):
+            self._allowed_at_once = min(self._settings.concurrency, allowed + 1 / allowed)
+        elif outcome.status in OVERLOADED and outcome.cause == "other":
+            self._allowed_at_once = max(1.0, allowed / 2)
+        return outcome, hold
+
     async def _check_access(self, request: ModelRequest, budget: Budget) -> None:
         """A 403 is about the prompt or the account. After several, a prompt with no code tells which."""
-        self._blocks += 1
-        if self._blocks != _FAILURES_IN_A_ROW:
+        self._blocked_prompts += 1
+        if self._blocked_prompts != _FAILURES_IN_A_ROW:
             return
-        empty = replace(request, prompt=Prompt(request.prompt.system, "There is no code."))
+        empty = Prompt(request.prompt.system, "There is no code.")
         try:
-            outcome = await self._try(empty, SHORTEST_REPLY, budget)
-        except BudgetError:
+            outcome, _ = await self._try(replace(request, prompt=empty, reply_tokens=SHORTEST_REPLY), budget)
+        except errors.BudgetError:
             return
         finally:
-            self._blocks = 0
+            self._blocked_prompts = 0
         if isinstance(outcome, Complaint) and outcome.status == 403:
-            advice = f"check {self._settings.named('api_key')}"
-            raise _halt(
-                f"{self.host} answers 403 to any prompt: {self.scrubbed(outcome.text)}; {advice}", budget
-            )
+            said = f"{self.host} answers 403 to any prompt: {self.scrubbed(outcome.text)}"
+            raise _halt(f"{said}; check {self._settings.named('api_key')}", budget)
 
-    def _error(self, complaint: Complaint, request: ModelRequest, budget: Budget) -> ModelError:
-        status, words, named = complaint.status, self.scrubbed(complaint.text), self._settings.named
-        said = f"{self.host} answered {status}: {words}"
-        if complaint.is_bad_key:
+    def _error(self, complaint: Complaint, model: str | None, budget: Budget) -> ModelError:
+        status, cause, words = complaint.status, complaint.cause, self.scrubbed(complaint.text)
+        named, said = self._settings.named, f"{self.host} answered {status}: {words}"
+        if cause == "key":
             problem = "rejected the API key" if self._settings.api_key else "needs an API key"
             return _halt(f"{self.host} {problem} ({status}); set {named('api_key')}", budget)
-        if complaint.is_out_of_quota:
+        if cause == "quota":
             return _halt(f"the account at {self.host} has no quota left: {words}", budget)
-        if complaint.is_filtered or status == 403:
-            return BlockedError(f"{self.host} refused this prompt ({status}): {words}")
-        if complaint.is_too_long:
-            return TooLongError(f"the prompt is too long for the model: {words}")
+        if cause == "filter" or status == 403:
+            return errors.BlockedError(f"{self.host} refused this prompt ({status}): {words}")
+        if cause == "length":
+            return errors.TooLongError(f"the prompt is too long for the model: {words}")
         if status in (404, 405) or 300 <= status < 400:
-            return _halt(
-                f"{said}; check {named(self._setting_of(request.model))} and {named('base_url')}", budget
-            )
+            names = ("model", "reviser_model", "second_opinion_model")
+            setting = next((name for name in names if getattr(self._settings, name) == model), "model")
+            return _halt(f"{said}; check {named(setting)} and {named('base_url')}", budget)
         if status == UNREACHED:
             return _halt(f"cannot reach {self.host}: {words}", budget)
         if complaint.says(NAMES_EFFORT):
             return _halt(f"{said}; check {named('reasoning_effort')}", budget)
-        if complaint.is_broken_stream:
-            said = f"the stream from {self.host} broke off: {words}"
-        elif status == 200:
-            said = f"{self.host} answered, but not with a chat completion: {words}"
-        return self.failed(ModelError(said), budget)
+        special = {
+            SILENT: words,
+            BROKEN_OFF: f"the stream from {self.host} broke off: {words}",
+            200: f"{self.host} answered, but not with a chat completion: {words}",
+        }
+        return self.failed(ModelError(special.get(status, said)), budget)
 
-    def _setting_of(self, model: str | None) -> str:
-        names = ("model", "reviser_model", "second_opinion_model")
-        return next((name for name in names if getattr(self._settings, name) == model), "model")
+
+class _Exchange:
+    """One try at a request, with its time limits and its bill.
+
+    A `timeout` that the user set is for the whole request. The default is for a silence in it.
+    """
+
+    def __init__(self, settings: Settings, budget: Budget) -> None:
+        self._budget, self._setting, self._characters = budget, settings.named("timeout"), 0
+        self._now, is_set = asyncio.get_running_loop().time, "timeout" in settings.origins
+        self._seconds = settings.timeout * (1 if is_set else _WAIT_FOR_THE_WHOLE_REPLY)
+        self._deadline = self._now() + min(self._seconds, budget.seconds_left())
+        # An agent or an editor passes on little before the end, and minds its own connection.
+        self._silence = math.inf if is_set or settings.provider in PLANS else settings.timeout
+        first_token = self._now() + self._silence * _WAIT_FOR_THE_FIRST_TOKEN
+        self._timer = asyncio.timeout_at(min(self._deadline, first_token))
+
+    async def run(self, provider: Provider, request: ModelRequest, hold: Hold) -> Completion | Complaint:
+        try:
+            async with self._timer:
+                outcome = await provider.send(replace(request, reply_tokens=hold.reply), self._on_text)
+        except EndpointError:
+            raise
+        except (TimeoutError, ModelError, asyncio.CancelledError) as error:
+            # A provider bills a prompt that it has read, answered or not.
+            self._budget.charge(TokenCounts(hold.prompt, self._characters // 3))
+            if isinstance(error, TimeoutError):
+                return self._timed_out()
+            raise
+        tokens, wrote = outcome.tokens, self._characters // 3
+        if isinstance(outcome, Completion):
+            # A reply that was not streamed has yet to be counted for the progress bar.
+            if not self._characters:
+                self._budget.receive(len(outcome.content))
+            wrote = max(wrote, estimate_tokens(outcome.content + outcome.reasoning))
+        if wrote or tokens.read:
+            tokens = replace(tokens, read=tokens.read or hold.prompt, wrote=tokens.wrote or wrote)
+        self._budget.charge(tokens)
+        return outcome
+
+    def _on_text(self, characters: int) -> None:
+        if characters and not self._timer.expired():
+            self._characters += characters
+            self._budget.receive(characters)
+            self._timer.reschedule(min(self._deadline, self._now() + self._silence))
+
+    def _timed_out(self) -> Complaint:
+        """Raises DeadlineError if the run's own time ran out, and RequestError if the request's did."""
+        self._budget.seconds_left()
+        if self._timer.when() == self._deadline:
+            raise RequestError(f"timed out after {self._seconds:g} s ({self._setting})")
+        silence = self._silence * (1 if self._characters else _WAIT_FOR_THE_FIRST_TOKEN)
+        advice = f"to wait longer, set {self._setting}"
+        return Complaint(SILENT, f"timed out after {silence:g} s without a token; {advice}")
 
 
 def _host(settings: Settings) -> str:
-    if agent := AGENTS.get(settings.provider):
-        return agent.title
-    if settings.provider == "editor":
-        return "the editor"
+    """Names the endpoint as users see it, without any password in its address."""
+    if settings.provider in PLANS:
+        return PROGRAMS[settings.provider][0] if settings.provider in PROGRAMS else "the editor"
     return urlsplit(settings.base_url or f"//api.{settings.provider}.com").netloc.rpartition("@")[2]
 
 

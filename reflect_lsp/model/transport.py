@@ -4,8 +4,10 @@ import ipaddress
 import os
 import re
 import ssl
+import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -13,12 +15,10 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
-from reflect_lsp.model.complaints import UNREACHED, Complaint, complaint_inside, complaint_of
-from reflect_lsp.model.completions import Stream, completion_of, parsed, tokens_of
-from reflect_lsp.model.conversation import ModelRequest
-from reflect_lsp.model.dialect import Dialect
+from reflect_lsp.model import completions
+from reflect_lsp.model.completions import BROKEN_OFF, UNREACHED, Complaint, Completion, Stream, parsed
+from reflect_lsp.model.dialect import ModelRequest, OnText
 from reflect_lsp.model.errors import EndpointError, ModelError
-from reflect_lsp.model.provider import Completion, OnText
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.tables import lookup
 
@@ -28,6 +28,7 @@ MAX_STREAM_BYTES = 64_000_000
 _ADDRESSES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _MOST_CHARACTERS_A_TOKEN = 8
 _ALWAYS_READ = 2000
+_LONGEST_PAGE = 1000
 _SECONDS_TO_CONNECT = 15
 _PROXIES = "(ALL|HTTPS?)_PROXY"
 _PLAIN_HEADERS = frozenset(
@@ -35,21 +36,21 @@ _PLAIN_HEADERS = frozenset(
 )
 
 
+@dataclass
 class _Capped(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, most: int) -> None:
-        self._stream = stream
-        self._most = most
+    stream: httpx2.AsyncByteStream
+    most: int
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
-        async for chunk in self._stream:
+        async for chunk in self.stream:
             size += len(chunk)
-            if size > self._most:
-                raise ModelError(f"the reply is larger than the limit of {self._most // 1_000_000} MB")
+            if size > self.most:
+                raise ModelError(f"the reply is larger than the limit of {self.most // 1_000_000} MB")
             yield chunk
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        await self.stream.aclose()
 
 
 class WebApi:
@@ -59,10 +60,9 @@ class WebApi:
         provider, api_key = settings.provider, settings.api_key
         url = urlsplit(settings.base_url or _ADDRESSES[provider])
         host, query = url.hostname or "", dict(parse_qsl(url.query, keep_blank_values=True))
-        is_proxied = (
-            not is_loopback(host) and getproxies().keys() & {url.scheme, "all"} and not proxy_bypass(host)
-        )
-        self._suspects = settings.named("base_url") + (f" and {_variables(_PROXIES)}" if is_proxied else "")
+        self._suspects = settings.named("base_url")
+        if not is_loopback(host) and getproxies().keys() & {url.scheme, "all"} and not proxy_bypass(host):
+            self._suspects += f" and {_variables(_PROXIES)}"
         self._is_makers = settings.base_url in (None, os.environ.get(f"{provider.upper()}_BASE_URL"))
         self._credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
         if api_key and ("api-version" in query or host.endswith(".azure.com")):
@@ -84,25 +84,24 @@ class WebApi:
             http_client=self._http_client(host),
         )
 
-    async def send(
-        self, request: ModelRequest, dialect: Dialect, reply_tokens: int, on_text: OnText
-    ) -> Completion | Complaint:
-        body, sdk = dialect.body(request, reply_tokens, self._settings.reasoning_effort), self._sdk
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | Complaint:
+        sdk, path = self._sdk, f"/{request.dialect.api}"
         try:
             events = await self._client.post(
-                f"/{dialect.api}", body=body, cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object]
+                path, body=request.body(), cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object]
             )
             async with events:
                 response = events.response
                 if _is_stream(response):
-                    return await self._follow(events, reply_tokens, on_text)
+                    return await self._follow(events, request.reply_tokens, on_text)
                 await response.aread()
         except sdk.APIStatusError as error:
             response = error.response
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
             return Complaint(UNREACHED, f"{_why_unreached(error)}; check {self._suspects}")
         if response.status_code != 200:
-            return complaint_of(response.status_code, parsed(response.text), response.text, response.headers)
+            words = completions.error_words(parsed(response.text)) or response.text[:_LONGEST_PAGE]
+            return Complaint(response.status_code, words, _retry_after(response.headers))
         if response.text.startswith("data:"):
             return Complaint(400, "the stream is not marked as text/event-stream")
         return self._outcome(parsed(response.text))
@@ -112,11 +111,13 @@ class WebApi:
 
     async def _follow(self, events: Any, reply_tokens: int, on_text: OnText) -> Completion | Complaint:
         stream, broke = Stream(), ""
+        room = max(reply_tokens * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ)
         try:
             async for event in events:
-                on_text(stream.add(event))
+                on_text(characters := stream.add(event))
+                room -= characters
                 # A server may ignore the reply limit, and the caps count on it.
-                if stream.characters > max(reply_tokens * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ):
+                if room < 0:
                     stream.cut_off()
                     break
         except (self._sdk.APIConnectionError, httpx2.HTTPError):
@@ -125,18 +126,17 @@ class WebApi:
             stream.add({"error": lookup(error.body, "error") or error.body})
         except (ValueError, RecursionError):
             broke = "an event is not JSON"
-        if (broke or not stream.has_ended) and not complaint_inside(stream.body):
-            words = broke or "it has no last event"
-            return Complaint(200, words, is_broken_stream=True, tokens=tokens_of(stream.body))
+        if (broke or not stream.has_ended) and not completions.complaint_inside(stream.body):
+            tokens = completions.tokens_of(stream.body)
+            return Complaint(BROKEN_OFF, broke or "it has no last event", tokens=tokens)
         return self._outcome(stream.body)
 
     def _outcome(self, body: Any) -> Completion | Complaint:
-        complaint, completion = complaint_inside(body), completion_of(body)
+        completion = completions.completion_of(body)
         if completion and completion.reason == "insufficient_system_resource":
-            complaint = Complaint(503, completion.reason)
-        if complaint:
-            return replace(complaint, tokens=tokens_of(body))
-        return completion or Complaint(200, f"is {self._settings.named('base_url')} right, with its /v1?")
+            return Complaint(503, completion.reason, tokens=completion.tokens)
+        advice = f"is {self._settings.named('base_url')} right, with its /v1?"
+        return completions.complaint_inside(body) or completion or Complaint(200, advice)
 
     def _http_client(self, host: str) -> httpx2.AsyncClient:
         try:
@@ -151,9 +151,8 @@ class WebApi:
             advice = "install `socksio` beside reflect-lsp, or name an http:// proxy"
             raise EndpointError(f"{_variables(_PROXIES)} names a SOCKS proxy; {advice}") from None
         except OSError as error:
-            raise EndpointError(
-                f"no certificates can be read ({error}); check {_variables('SSL_CERT_.*')}"
-            ) from None
+            advice = f"check {_variables('SSL_CERT_.*')}"
+            raise EndpointError(f"no certificates can be read ({error}); {advice}") from None
         except (ValueError, httpx2.InvalidURL):
             raise EndpointError(f"the proxy's address is not valid; check {_variables(_PROXIES)}") from None
 
@@ -174,7 +173,7 @@ class WebApi:
 
 
 def _load_sdk(provider: str) -> tuple[ModuleType, Callable[..., Any]]:
-    """The SDK and its client. The two are generated alike, so the same calls serve both."""
+    """Gives the SDK and its client. The two are generated alike, so the same calls serve both."""
     if provider == "anthropic":
         import anthropic
 
@@ -197,6 +196,16 @@ def _is_stream(response: httpx2.Response) -> bool:
     return response.is_success and "text/event-stream" in response.headers.get("content-type", "")
 
 
+def _retry_after(headers: httpx2.Headers) -> float:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    try:
+        return max(0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    except ValueError:
+        return 0
+
+
 def _why_unreached(error: BaseException) -> str:
     """Raises where another try cannot help."""
     cause: BaseException | None = error
@@ -211,7 +220,5 @@ def _why_unreached(error: BaseException) -> str:
 
 
 def _variables(pattern: str) -> str:
-    names = sorted(
-        name for name, value in os.environ.items() if value and re.fullmatch(pattern, name.upper())
-    )
-    return " or ".join(names) or "the system's settings"
+    names = (name for name, value in os.environ.items() if value and re.fullmatch(pattern, name.upper()))
+    return " or ".join(sorted(names)) or "the system's settings"

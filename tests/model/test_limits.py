@@ -200,7 +200,7 @@ def test_a_stream_that_falls_silent_is_tried_once_more(model):
 
 
 def test_a_reply_that_trickles_for_ever_has_a_deadline(model, monkeypatch):
-    monkeypatch.setattr("reflect_lsp.model.exchange._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
+    monkeypatch.setattr("reflect_lsp.model.endpoint._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
     model.on("critique", Events([chunk(content=" ")] * 1000, pause=0.05))
     with pytest.raises(ModelError, match=r"timed out after 1 s \(`timeout`"):
         Session(model.url, timeout=10).run()
