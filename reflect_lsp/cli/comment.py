@@ -13,7 +13,7 @@ from reflect_lsp.cli.options import option
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.github.errors import GitHubError, SetupError
 from reflect_lsp.github.reading import is_inside, read_reports
-from reflect_lsp.github.target import default_name, expect_committed, find_access, find_target, own_directory
+from reflect_lsp.github.target import default_name, expect_committed, find_target, own_directory
 from reflect_lsp.report.escaping import for_logs, well_formed
 
 
@@ -57,10 +57,10 @@ def comment_command(
         if directory != "." and not is_inside(directory):
             raise SetupError("--directory counts from the top of the repository, as in services/shop")
         report = read_reports(reports, directory, shards or 1)
-        access, target = find_access(), find_target(repository, pull_request, commit)
+        target = find_target(repository, pull_request, commit)
         if not commit:
             expect_committed({finding.path for finding in report.findings})
-        with connect(access.token, access.api_url, access.graphql_url, _announce_wait) as client:
+        with connect(_announce_wait) as client:
             posted = post(client, target, report, name or default_name(directory, *parts))
     except SetupError as error:
         raise UsageError(_plain(str(error))) from None

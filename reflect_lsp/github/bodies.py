@@ -1,14 +1,20 @@
 """The Markdown of a finding's comment and of the summary. Every text from the report is escaped here."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import quote
 
-from reflect_lsp.findings import GROUNDS, SEVERITIES, Report, Reviewed
+from reflect_lsp.findings import GROUNDS, SEVERITIES, Report
 from reflect_lsp.github.fixes import Fixes
-from reflect_lsp.github.reading import Checked, JsonReport, ReportedFailure, ReportedFinding, is_inside
+from reflect_lsp.github.reading import (
+    JsonReport,
+    ReportedFailure,
+    ReportedFinding,
+    ReportedFix,
+    clipped,
+    is_inside,
+)
 from reflect_lsp.report.escaping import code, fenced, prose
 from reflect_lsp.report.markdown import folded_test
 from reflect_lsp.report.sentences import counted
@@ -22,6 +28,7 @@ _ROOM_FOR_LIST = 10_000
 _ROOM_FOR_SUMMARY = 64_000
 # A blank line between the fences would leave one in the file.
 _DELETION = "```suggestion\n```"
+_NOT_SHOWN = "It cannot be shown here; the JSON report has its edits."
 _SINCE = {
     "change": "This change brought it in: its example passes at the base.",
     "before": "It was there before this change: its example fails at the base too.",
@@ -35,7 +42,7 @@ class Bodies:
     commit: str
 
     def comment(self, finding: ReportedFinding, lines: range | None) -> str:
-        """For a thread on those lines. A suggestion replaces its thread's lines, so it must have the same."""
+        """Writes the body of a thread. A suggestion replaces its thread's lines, so it must have the same."""
         suggestion = self.fixes.suggestion(finding)
         if not suggestion or suggestion.lines != lines:
             return self._finding(finding, _title(finding), None)
@@ -43,24 +50,20 @@ class Bodies:
         return self._finding(finding, _title(finding), block)
 
     def gone(self, comment: str) -> str:
-        """What a comment said, for the replies' sake, without a suggestion that could still be clicked."""
+        """Keeps what a comment said, for the replies' sake, without a suggestion that could still be clicked."""
         return f"**No longer reported** as of {self.commit}.\n\n{comment.strip().splitlines()[0]}"
 
-    def summary(self, report: JsonReport, name: str | None, threaded: Sequence[ReportedFinding]) -> str:
-        """A finding that has a thread gets a line. The others are given in full."""
+    def summary(self, report: JsonReport, name: str | None, threaded: Collection[str]) -> str:
+        """A finding whose fingerprint is `threaded` gets a line. The others are given in full."""
         blocks = [f"## {TOOL}: {prose(name)}" if name else f"## {TOOL}"]
         blocks += [*filter(None, [prose(report.summary or "")]), f"**{headline(report)}**"]
         blocks.append(" ".join([f"Reviewed {self.commit}.", *_details(report)]))
-        lists: dict[str, Sequence[str]] = {
-            "Not reviewed": [_failure(failure) for failure in report.failures],
-            "Skipped": [f"{code(file.path)}: {prose(file.reason)}" for file in report.skipped],
-            "Commented on the lines": [f"{_title(f)} in {self._place(f)}" for f in threaded],
-        }
-        for heading, items in lists.items():
-            blocks += _listed(heading, items)
+        blocks += _listed("Not reviewed", [_failure(failure) for failure in report.failures])
+        blocks += _listed("Skipped", [f"{code(file.path)}: {prose(file.reason)}" for file in report.skipped])
+        commented = [finding for finding in report.findings if finding.fingerprint in threaded]
+        blocks += _listed("Commented on the lines", [f"{_title(f)} in {self._place(f)}" for f in commented])
         notes = _listed("Notes", [prose(note) for note in report.notes])
-        has_thread = {finding.fingerprint for finding in threaded}
-        others = [finding for finding in report.findings if finding.fingerprint not in has_thread]
+        others = [finding for finding in report.findings if finding.fingerprint not in threaded]
         if others:
             room = _ROOM_FOR_SUMMARY - sum(len(block) + 2 for block in (*blocks, *notes))
             entries = (self._finding(f, f"{_title(f)} in {self._place(f)}", None) for f in others)
@@ -71,21 +74,16 @@ class Bodies:
         evidence = list(_evidence(finding))
         blocks = [f"{title}: {prose(finding.message)}", *filter(None, [prose(finding.explanation or "")])]
         blocks += _within(evidence, len(evidence), _ROOM_FOR_EVIDENCE)
-        if checked := finding.patch or finding.fix:
-            blocks += [_fix_title(checked), suggestion or self._diff(finding)]
+        if fix := finding.patch or finding.fix:
+            diff = None if suggestion else self.fixes.diff(fix.files or {finding.path: fix.edits})
+            blocks += [_fix_title(fix), suggestion or (fenced(diff, "diff") if diff else _NOT_SHOWN)]
         if finding.proof:
             blocks += _within([folded_test(finding.proof.path, finding.proof.source)], 1, _ROOM_FOR_TEST)
-        blocks.append(
-            f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {code(finding.id[:64])}</sub>"
-        )
-        return "\n\n".join(blocks)
-
-    def _diff(self, finding: ReportedFinding) -> str:
-        lines = self.fixes.diff(finding)
-        return fenced(lines, "diff") if lines else "It cannot be shown here; the JSON report has its edits."
+        footer = f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {code(finding.id[:64])}</sub>"
+        return "\n\n".join([*blocks, footer])
 
     def _place(self, finding: ReportedFinding) -> str:
-        line = finding.range.start.line
+        line = finding.line
         if finding.cell:
             return f"{code(finding.path)}, cell {finding.cell}, line {line}"
         place = code(f"{finding.path}:{line}")
@@ -109,8 +107,7 @@ def headline(report: JsonReport) -> str:
 def _details(report: JsonReport) -> Iterator[str]:
     if report.ran:
         yield f"Ran {counted(report.ran.tests, 'test')}; {report.ran.cached:,} more had a cached result."
-    reviewed = tuple(Reviewed(Path(file.path), tuple(file.by)) for file in report.reviewed)
-    summary = Summary(Report(hidden=report.hidden, reviewed=reviewed))
+    summary = Summary(Report(hidden=report.hidden, reviewed=tuple(report.reviewed)))
     for line in filter(None, [summary.checked, *summary.details]):
         yield prose(line[:1000])
 
@@ -125,20 +122,20 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
     if finding.since:
         yield f"- {_SINCE[finding.since]}"
     for evidence in finding.evidence:
-        if "\n" in evidence.text.strip():
-            yield f"- {prose(f'{evidence.kind}:')}\n\n{fenced(evidence.text.splitlines(), 'text')}"
+        kind, text = clipped(evidence.kind), clipped(evidence.text)
+        if "\n" in text.strip():
+            yield f"- {prose(f'{kind}:')}\n\n{fenced(text.splitlines(), 'text')}"
         else:
             # An analyser's evidence is often its rule's name, and the message again.
-            text = evidence.text.removesuffix(f": {finding.message}")
-            yield f"- {prose(f'{evidence.kind}: {text}')}"
+            yield "- " + prose(f"{kind}: " + text.removesuffix(f": {finding.message}"))
     for related in finding.related:
-        place = Position(related.cell, related.range.start.line, related.range.start.column)
+        place = Position(related.cell, related.line, related.column)
         yield f"- {prose(f'{place.words}: {related.message}')}"
     if finding.suggestion:
         yield f"- {prose(f'suggestion: {finding.suggestion}')}"
 
 
-def _fix_title(fix: Checked) -> str:
+def _fix_title(fix: ReportedFix) -> str:
     groups = []
     for status, label in (("passed", "passed"), ("failed", "failed"), ("not-run", "not run:")):
         if names := [name for name, result in fix.checks.items() if result == status]:

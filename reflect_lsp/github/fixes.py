@@ -1,10 +1,10 @@
 """A reported fix, laid over the files of the reviewed commit: as a suggestion, or as a diff."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from reflect_lsp.app.languages import DEFAULT
-from reflect_lsp.github.reading import ReportedEdit, ReportedFinding, ReportedPosition, is_inside
+from reflect_lsp.github.reading import ReportedEdit, ReportedFinding, is_inside
 from reflect_lsp.report.escaping import well_formed
 from reflect_lsp.text.diffing import line_edits, unified
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError
@@ -18,37 +18,11 @@ _MOST_SUGGESTED_LINES = 60
 _MOST_CHARACTERS = 10_000
 
 
-@dataclass(frozen=True)
-class Suggestion:
+class Suggestion(NamedTuple):
     """All of a fix, as a replacement for one run of whole lines."""
 
     lines: range
     replacement: list[str]
-
-
-@dataclass(frozen=True)
-class _Source:
-    data: bytes
-    lines: LineIndex
-    takes_suggestions: bool
-    """GitHub writes UTF-8, and counts only LF as the end of a line."""
-
-    def edited(self, edits: Sequence[ReportedEdit]) -> bytes | None:
-        """None when the edits are not for this text."""
-        try:
-            spans = [Span(self._offset(edit.range.start), self._offset(edit.range.end)) for edit in edits]
-            if any(span.end < span.start for span in spans):
-                return None
-            return apply_edits(self.data, map(Edit, spans, (edit.text for edit in edits)))
-        except ValueError:
-            return None
-
-    def _offset(self, position: ReportedPosition) -> int:
-        place = (position.line - 1, position.column - 1)
-        offset = self.lines.offset(*place)
-        if self.lines.position(offset) != place:
-            raise ValueError("the file has no such place")
-        return offset
 
 
 class Fixes:
@@ -56,61 +30,66 @@ class Fixes:
 
     def __init__(self, fetch: Callable[[str], bytes]) -> None:
         self._fetch = fetch
-        self._sources: dict[str, _Source | None] = {}
+        self._files: dict[str, bytes] = {}
 
     def suggestion(self, finding: ReportedFinding) -> Suggestion | None:
-        """It takes in the finding's line too. None unless one click would give exactly what was checked.
+        """Gives one only if a click would write exactly what was checked. It takes in the finding's line too.
 
         A line with a secret can be neither repeated in a comment nor masked in the file, so it gets none.
         """
-        if finding.patch or not finding.fix:
+        versions = not finding.patch and finding.fix and self._versions(finding.path, finding.fix.edits)
+        if not versions:
             return None
-        source = self._source(finding.path)
-        after = source.edited(finding.fix.edits) if source else None
-        if not source or not source.takes_suggestions or after is None or after == source.data:
+        (before, after), raw = versions, self._files[finding.path]
+        # GitHub writes UTF-8, and counts only LF as the end of a line.
+        if before == after or before != raw or raw.count(b"\r") != raw.count(b"\r\n"):
             return None
-        old, new = source.data.splitlines(), after.splitlines()
-        changed = cover(edit.span for edit in line_edits(source.data, after))
-        row = finding.range.start.line - 1
-        start = min(row, len(source.data[: changed.start].splitlines()))
-        stop = max(row + 1, len(source.data[: changed.end].splitlines()))
+        old, new = before.splitlines(), after.splitlines()
+        changed = cover(edit.span for edit in line_edits(before, after))
+        row = finding.line - 1
+        start = min(row, len(before[: changed.start].splitlines()))
+        stop = max(row + 1, len(before[: changed.end].splitlines()))
         replacement = [line.decode() for line in new[start : len(new) - (len(old) - stop)]]
         if stop > len(old) or stop - start > _MOST_SUGGESTED_LINES or not _is_plain(replacement):
             return None
-        if Masker(source.data.decode(), after.decode()).hide(shown := "\n".join(replacement)) != shown:
+        if Masker(before.decode(), after.decode()).hide(shown := "\n".join(replacement)) != shown:
             return None
         return Suggestion(range(start + 1, stop + 1), replacement)
 
-    def diff(self, finding: ReportedFinding) -> list[str] | None:
-        """Of every file of the fix, or None."""
+    def diff(self, files: Mapping[str, Sequence[ReportedEdit]]) -> list[str] | None:
+        """Shows every file of a fix, or none."""
         lines: list[str] = []
-        for path, edits in finding.edits.items():
-            source = self._source(path)
-            after = source.edited(edits) if source else None
-            if not source or after is None:
+        for path, edits in files.items():
+            if not (versions := self._versions(path, edits)):
                 return None
-            hide = Masker(source.data.decode(), after.decode()).hide
-            shown = hide(unified(source.data, after, path))
+            before, after = versions
+            hide = Masker(before.decode(), after.decode()).hide
+            shown = hide(unified(before, after, path))
             lines += [line.decode() for line in shown.encode().splitlines()]
         return lines if 0 < len("\n".join(lines)) <= _MOST_CHARACTERS else None
 
-    def _source(self, path: str) -> _Source | None:
+    def _versions(self, path: str, edits: Sequence[ReportedEdit]) -> tuple[bytes, bytes] | None:
+        """Gives a file before and after edits, or None if it is not read or they do not fit it."""
         # In a notebook, edits count within a cell.
-        if not is_inside(path) or path.lower().endswith(".ipynb"):
+        is_plain_file = is_inside(path) and not path.lower().endswith(".ipynb")
+        if is_plain_file and path not in self._files and len(self._files) < _MOST_FILES:
+            self._files[path] = self._fetch(path)[: MAX_BYTES + 1]
+        if path not in self._files or len(self._files[path]) > MAX_BYTES:
             return None
-        if path not in self._sources and len(self._sources) < _MOST_FILES:
-            self._sources[path] = _decoded(self._fetch(path))
-        return self._sources.get(path)
+        try:
+            before = DEFAULT.grammar.decode(self._files[path])[0].encode()
+            lines = LineIndex(before)
+            return before, apply_edits(before, [Edit(_span(lines, edit), edit.text) for edit in edits])
+        except (UnreadableError, ValueError):
+            return None
 
 
-def _decoded(raw: bytes) -> _Source | None:
-    if len(raw) > MAX_BYTES:
-        return None
-    try:
-        data = DEFAULT.grammar.decode(raw)[0].encode()
-    except (UnreadableError, UnicodeError):
-        return None
-    return _Source(data, LineIndex(data), data == raw and raw.count(b"\r") == raw.count(b"\r\n"))
+def _span(lines: LineIndex, edit: ReportedEdit) -> Span:
+    ends = [(edit.line - 1, edit.column - 1), (edit.end_line - 1, edit.end_column - 1)]
+    offsets = [lines.offset(*end) for end in ends]
+    if list(map(lines.position, offsets)) != ends or ends[1] < ends[0]:
+        raise ValueError("the file has no such range")
+    return Span(*offsets)
 
 
 def _is_plain(lines: list[str]) -> bool:

@@ -1,157 +1,153 @@
 """From a report to one review, its threads and one summary.
 
 A run reads what is there and writes only the difference. So a rerun repeats nothing, and a run that was cut
-off is finished by starting it again.
+off is finished by starting it again. The pull request is the only memory: a hidden first line, where no text
+from a report can stand, marks each comment. In a thread it ends with the finding's state:
+
+- `reported`
+- `gone`: no longer reported, but the token could not resolve the thread.
+- `resolved`: no longer reported, and resolved. If the thread is open, a person has opened it.
 """
 
+import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-from reflect_lsp.github.answers import Overview
+from reflect_lsp.findings import SYNTAX_ERROR
+from reflect_lsp.github import errors
 from reflect_lsp.github.bodies import Bodies, headline
 from reflect_lsp.github.client import Client
-from reflect_lsp.github.errors import (
-    ForbiddenError,
-    GitHubError,
-    NotFoundError,
-    RejectedError,
-    SetupError,
-    UnavailableError,
-)
+from reflect_lsp.github.errors import ForbiddenError, SetupError
 from reflect_lsp.github.fixes import Fixes
-from reflect_lsp.github.markers import Marker, read_marker, summary_marker
-from reflect_lsp.github.pull import Draft, PullRequest, find_number
+from reflect_lsp.github.pull import Draft, Overview, PullRequest, Thread
 from reflect_lsp.github.reading import JsonReport, ReportedFinding
 from reflect_lsp.github.target import PullRequestAddress
-from reflect_lsp.github.threads import ThreadUpdates
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import TOOL
 
-MOST_THREADS = 50
-"""Of current findings. Nobody reads more, and GitHub times out on a very large review."""
+# Nobody reads more, and GitHub times out on a very large review.
+_MOST_THREADS = 50
 _PAUSES = (2, 10)
-_UNNAMED = "-"
 
 
-@dataclass(frozen=True)
-class Posted:
+class Posted(NamedTuple):
     sentence: str
     warnings: Sequence[str] = ()
 
 
-class _MovedError(GitHubError):
+class _MovedError(errors.GitHubError):
     """The report is not of the pull request's head."""
 
 
 def post(client: Client, target: PullRequestAddress, report: JsonReport, name: str | None) -> Posted:
     """Raises SetupError or GitHubError."""
-    for pause in _PAUSES:
+    pauses = list(_PAUSES)
+    while True:
+        overview = None
         try:
-            return _post_once(client, target, report, name)
-        except UnavailableError:
-            time.sleep(pause)
-    return _post_once(client, target, report, name)
-
-
-def _post_once(client: Client, target: PullRequestAddress, report: JsonReport, name: str | None) -> Posted:
-    try:
-        pull, overview = _open(client, target)
-        try:
+            pull, overview = _open(client, target)
             return _Run(pull, overview, report, name).write()
+        except errors.UnavailableError:
+            if not pauses:
+                raise
+            time.sleep(pauses.pop(0))
         except ForbiddenError as error:
             # A `workflow_run` has the repository's own token, wherever the pull request is from.
-            if target.branch or not overview.gets_read_only_token:
+            if overview and overview.gets_read_only_token and not target.branch:
+                reason = f"a pull request from a fork or from Dependabot gets a read-only token ({error})"
+                return Posted(f"Nothing is posted. {headline(report)}", [reason])
+            advice = "The token needs `pull-requests: write` and `contents: read`"
+            raise SetupError(f"{error}. {advice}") from None
+        except _MovedError as error:
+            if not target.is_triggered:
                 raise
-            reason = f"a pull request from a fork or from Dependabot gets a read-only token ({error})"
-            return Posted(f"Nothing is posted. {headline(report)}", [reason])
-    except ForbiddenError as error:
-        raise SetupError(f"{error}. The token needs `pull-requests: write` and `contents: read`") from None
-    except _MovedError as error:
-        if not target.is_triggered:
-            raise
-        return Posted(f"Nothing is posted: {error}.")
+            return Posted(f"Nothing is posted: {error}.")
 
 
 def _open(client: Client, target: PullRequestAddress) -> tuple[PullRequest, Overview]:
     try:
-        number = find_number(client, target)
+        # These are fetched only if the event names no pull request.
+        pulls = client.get_all(f"/repos/{target.repository}/pulls", list[Overview], head=target.branch or "")
+        number = target.number or next((p.number for p in pulls if p.head.startswith(target.commit)), None)
         if number is None:
             raise _MovedError(f"no open pull request is at {target.commit[:7]}")
         pull = PullRequest(client, target.repository, number)
-        overview = pull.overview()
-    except NotFoundError as error:
-        raise SetupError(
-            f"{error}. Check the repository and the number, and that the token may see them"
-        ) from None
-    _expect_head(overview, target.commit)
-    return pull, overview
+        return pull, _overview_at(pull, target.commit)
+    except errors.NotFoundError as error:
+        advice = "Check the repository and the number, and that the token may see them"
+        raise SetupError(f"{error}. {advice}") from None
 
 
-def _expect_head(overview: Overview, commit: str) -> None:
+def _overview_at(pull: PullRequest, commit: str) -> Overview:
+    overview = pull.overview()
     if not overview.head.startswith(commit):
         raise _MovedError(f"the report is of {commit[:7]}, and the pull request is at {overview.head[:7]}")
+    return overview
 
 
 class _Run:
     def __init__(self, pull: PullRequest, overview: Overview, report: JsonReport, name: str | None) -> None:
-        self._pull, self._report, self._name = pull, report, name
-        self._key = name or _UNNAMED
-        self._commit = overview.head
+        self._pull, self._report, self._name, self._commit = pull, report, name, overview.head
         self._fixes = Fixes(partial(pull.file, commit=overview.head))
         self._bodies = Bodies(self._fixes, overview.repository_url, overview.head)
+        self._prefix = f"<!-- reflect-lsp {name or '-'} "
+        self._findings = {finding.fingerprint: finding for finding in report.findings}
+        self._threaded: set[str] = set()
+        """The fingerprints of the findings that a thread shows."""
+        self._resolved = self._reopened = 0
+        self._may_resolve = True
+        """GitHub asks for `contents: write` for that, which a careful workflow may withhold."""
 
     def write(self) -> Posted:
-        marked = [(read_marker(thread.first.body), thread) for thread in self._pull.own_threads()]
-        threads = [(marker, thread) for marker, thread in marked if marker and marker.name == self._key]
-        threaded = {marker.fingerprint for marker, _ in threads}
-        drafts = self._drafts(threaded)
+        report, warnings = self._report, []
+        marker = re.compile(rf"{re.escape(self._prefix)}finding ([0-9a-f]+) (reported|gone|resolved) -->\n")
+        threads = [(t, found) for t in self._pull.own_threads() if (found := marker.match(t.first.body))]
+        self._threaded = {found[1] for _, found in threads}
+        drafts = self._drafts()
         # The diff and the threads' lines are those of whatever was the head when they were read.
-        self._expect_same_head()
-        warnings = []
+        _overview_at(self._pull, self._commit)
         try:
             self._review(list(drafts.values()))
-        except RejectedError as error:
-            self._expect_same_head()
+        except errors.RejectedError as error:
+            _overview_at(self._pull, self._commit)
             warnings.append(f"the review was refused, so its findings are in the summary ({error})")
             drafts = {}
-        updates = ThreadUpdates(self._pull, self._bodies)
-        updates.update(threads, self._report)
-        if not updates.may_resolve:
-            warnings.append(
-                "threads were not resolved or reopened: for that the token needs `contents: write`"
-            )
-        threaded = (threaded | drafts.keys()) - {finding.fingerprint for finding in updates.stuck}
-        summary = self._summarize([f for f in self._report.findings if f.fingerprint in threaded])
-        done = [counted(len(drafts), "new comment"), f"{counted(updates.resolved, 'thread')} resolved"]
-        if updates.reopened:
-            done.append(f"{updates.reopened} reopened")
-        return Posted(f"{headline(self._report)} {', '.join(done)}; summary {summary}.", warnings)
+        self._threaded |= drafts.keys()
+        # The tools see little past a syntax error.
+        unseen = {finding.path for finding in report.findings if finding.rule == SYNTAX_ERROR}
+        unseen |= {file.path for file in report.skipped}
+        for thread, found in threads:
+            if finding := self._findings.get(found[1]):
+                self._keep(thread, finding, state=found[2])
+            elif not report.failures and thread.path not in unseen and found[2] != "resolved":
+                self._close(thread, fingerprint=found[1], state=found[2])
+        if not self._may_resolve:
+            warnings.append("threads were not resolved or reopened: the token needs `contents: write`")
+        done = f"{counted(len(drafts), 'new comment')}, {counted(self._resolved, 'thread')} resolved"
+        done += f", {self._reopened} reopened" if self._reopened else ""
+        return Posted(f"{headline(report)} {done}; summary {self._summarize()}.", warnings)
 
-    def _expect_same_head(self) -> None:
-        _expect_head(self._pull.overview(), self._commit)
+    def _marked(self, fingerprint: str, state: str, text: str) -> str:
+        return f"{self._prefix}finding {fingerprint} {state} -->\n\n{text}"
 
-    def _drafts(self, threaded: set[str]) -> dict[str, Draft]:
-        """By fingerprint, for the worst findings that have no thread and can have one."""
-        new = [finding for finding in self._report.findings if finding.fingerprint not in threaded]
-        room = MOST_THREADS - (len(self._report.findings) - len(new))
+    def _drafts(self) -> dict[str, Draft]:
+        """Drafts comments, by fingerprint, for the worst findings that have no thread and can have one."""
+        new = {key: finding for key, finding in self._findings.items() if key not in self._threaded}
+        room = _MOST_THREADS - (len(self._findings) - len(new))
         hunks = self._pull.hunks() if new and room > 0 else {}
         drafts: dict[str, Draft] = {}
-        for finding in new:
-            if len(drafts) >= room:
-                break
-            if lines := self._lines(finding, hunks.get(finding.path, [])):
-                body = f"{Marker(self._key, finding.fingerprint)}\n{self._bodies.comment(finding, lines)}"
-                drafts[finding.fingerprint] = Draft(finding.path, lines, body)
+        for key, finding in new.items():
+            if len(drafts) < room and (lines := self._lines(finding, hunks.get(finding.path, []))):
+                body = self._marked(key, "reported", self._bodies.comment(finding, lines))
+                drafts[key] = Draft(finding.path, lines, body)
         return drafts
 
     def _lines(self, finding: ReportedFinding, hunks: list[range]) -> range | None:
-        """Where its comment goes. One line outside the diff would have the whole review refused."""
-        if finding.cell:
-            return None
-        own = finding.range.lines
-        for hunk in hunks:
+        """Says where its comment goes. One line outside the diff would have the whole review refused."""
+        own = finding.lines
+        for hunk in () if finding.cell else hunks:
             if shown := range(max(own.start, hunk.start), min(own.stop, hunk.stop)):
                 suggestion = self._fixes.suggestion(finding)
                 if suggestion and suggestion.lines[0] in hunk and suggestion.lines[-1] in hunk:
@@ -166,9 +162,39 @@ class _Run:
                 body += " The review is incomplete; the summary says why."
             self._pull.add_review(self._commit, body, drafts)
 
-    def _summarize(self, threaded: list[ReportedFinding]) -> str:
-        marker = summary_marker(self._key)
-        body = f"{marker}\n{self._bodies.summary(self._report, self._name, threaded)}"
+    def _keep(self, thread: Thread, finding: ReportedFinding, state: str) -> None:
+        """A person's choice stands: a thread is reopened only when its finding returns."""
+        if state != "reported" and thread.is_resolved:
+            if not self._set_resolved(thread, False):
+                self._threaded.discard(finding.fingerprint)
+                return
+            self._reopened += 1
+        self._edit(thread, finding.fingerprint, "reported", self._bodies.comment(finding, thread.lines))
+
+    def _close(self, thread: Thread, fingerprint: str, state: str) -> None:
+        is_resolved = thread.is_resolved or self._set_resolved(thread, True)
+        if is_resolved and not thread.is_resolved:
+            self._resolved += 1
+        text = thread.first.body.partition("\n")[2].strip()
+        if state == "reported":
+            text = self._bodies.gone(text)
+        self._edit(thread, fingerprint, "resolved" if is_resolved else "gone", text)
+
+    def _set_resolved(self, thread: Thread, is_resolved: bool) -> bool:
+        if self._may_resolve:
+            try:
+                self._pull.set_resolved(thread, is_resolved)
+            except ForbiddenError:
+                self._may_resolve = False
+        return self._may_resolve
+
+    def _edit(self, thread: Thread, fingerprint: str, state: str, text: str) -> None:
+        if (body := self._marked(fingerprint, state, text)) != thread.first.body:
+            self._pull.edit_thread(thread, body)
+
+    def _summarize(self) -> str:
+        marker = f"{self._prefix}summary -->\n"
+        body = f"{marker}\n{self._bodies.summary(self._report, self._name, self._threaded)}"
         earlier = next((c for c in self._pull.own_comments() if c.body.startswith(marker)), None)
         if earlier is None:
             self._pull.add_comment(body)

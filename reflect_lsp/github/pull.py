@@ -1,24 +1,87 @@
-"""One pull request: what is on it, and the few things that are written to it."""
+"""One pull request: the fields that we read of it, and the few things that we write to it."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
-from reflect_lsp.github import queries
-from reflect_lsp.github.answers import ChangedFile, Comment, Overview, Page, Thread
+from pydantic import AfterValidator, AliasPath, BaseModel, Field
+
 from reflect_lsp.github.client import Client
 from reflect_lsp.github.errors import NotFoundError
-from reflect_lsp.github.target import PullRequestAddress
+from reflect_lsp.github.reading import field_at
 
 T = TypeVar("T")
 
 _HUNK = re.compile(r"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
+# Only in GraphQL can a thread be resolved, or a token learn which comments it wrote.
+_PAGE = """
+query($owner: String!, $name: String!, $number: Int!, $cursor: String) {
+  repository(owner: $owner, name: $name) {
+    pullRequest(number: $number) {
+      page: %s(first: 100, after: $cursor) { pageInfo { hasNextPage endCursor } nodes { %s } }
+    }
+  }
+}"""
+_COMMENT = "id body viewerDidAuthor"
+_THREAD = f"id path isResolved isOutdated startLine line comments(first: 1) {{ nodes {{ {_COMMENT} }} }}"
+_EDIT = "mutation($id: ID!, $body: String!) { %s(input: {%s: $id, body: $body}) { clientMutationId } }"
+_RESOLVE = "mutation($id: ID!) { %s(input: {threadId: $id}) { clientMutationId } }"
 
 
-@dataclass(frozen=True)
-class Draft:
+class Overview(BaseModel):
+    number: int
+    head: str = field_at("head.sha")
+    repository_url: str = field_at("base.repo.html_url")
+    into: str = field_at("base.repo.full_name")
+    source: str | None = field_at("head.repo.full_name", None)
+    """None once a fork is deleted."""
+    author: str | None = field_at("user.login", None)
+
+    @property
+    def gets_read_only_token(self) -> bool:
+        return self.source != self.into or self.author == "dependabot[bot]"
+
+
+class _ChangedFile(BaseModel):
+    filename: str
+    patch: str | None = None
+    """GitHub leaves it out for a binary file, and for a very large diff."""
+
+
+class Comment(BaseModel):
+    id: str
+    body: Annotated[str, AfterValidator(lambda body: body.replace("\r\n", "\n").rstrip())]
+    """Editing a comment in the browser turns its line ends into CRLF."""
+    is_ours: bool = Field(alias="viewerDidAuthor")
+
+
+class Thread(BaseModel):
+    id: str
+    path: str
+    is_resolved: bool = field_at("isResolved")
+    is_outdated: bool = field_at("isOutdated")
+    start_line: int | None = field_at("startLine")
+    line: int | None
+    first: Comment = Field(
+        Comment(id="", body="", viewerDidAuthor=False), validation_alias=AliasPath("comments", "nodes", 0)
+    )
+
+    @property
+    def lines(self) -> range | None:
+        """Gives its lines at the head, or None once a push has changed them."""
+        if self.is_outdated or not self.line:
+            return None
+        return range(self.start_line or self.line, self.line + 1)
+
+
+class _Page(BaseModel, Generic[T]):
+    nodes: list[T] = field_at("repository.pullRequest.page.nodes")
+    has_more: bool = field_at("repository.pullRequest.page.pageInfo.hasNextPage")
+    cursor: str | None = field_at("repository.pullRequest.page.pageInfo.endCursor")
+
+
+class Draft(NamedTuple):
     """A comment on lines of the head."""
 
     path: str
@@ -26,36 +89,24 @@ class Draft:
     body: str
 
 
-def find_number(client: Client, target: PullRequestAddress) -> int | None:
-    """None when no open pull request has the target's branch at its commit."""
-    if target.number:
-        return target.number
-    pulls = client.get_all(f"/repos/{target.repository}/pulls", list[Overview], head=target.branch or "")
-    return next((pull.number for pull in pulls if pull.head.startswith(target.commit)), None)
-
-
 class PullRequest:
     def __init__(self, client: Client, repository: str, number: int) -> None:
-        self._client = client
-        self._repository = repository
-        self._number = number
+        self._client, self._repository, self._number = client, repository, number
         self._path = f"/repos/{repository}/pulls/{number}"
 
     def overview(self) -> Overview:
         return self._client.get(self._path, Overview)
 
     def hunks(self) -> dict[str, list[range]]:
-        """By path, the runs of lines that the diff shows. A comment must lie within one."""
-        return {
-            file.filename: [
-                range(int(start), int(start) + int(count or 1))
-                for start, count in _HUNK.findall(file.patch or "")
-            ]
-            for file in self._client.get_all(f"{self._path}/files", list[ChangedFile])
-        }
+        """Gives the runs of lines that the diff shows, by path. A comment must lie within one."""
+        hunks = {}
+        for file in self._client.get_all(f"{self._path}/files", list[_ChangedFile]):
+            headers = _HUNK.findall(file.patch or "")
+            hunks[file.filename] = [range(int(at), int(at) + int(count or 1)) for at, count in headers]
+        return hunks
 
     def file(self, path: str, commit: str) -> bytes:
-        """Empty if the commit lacks it, since a fix may create a file."""
+        """A file that the commit lacks is empty, since a fix may create it."""
         try:
             return self._client.get_raw(f"/repos/{self._repository}/contents/{quote(path)}", ref=commit)
         except NotFoundError:
@@ -63,18 +114,16 @@ class PullRequest:
 
     def own_comments(self) -> list[Comment]:
         """Anyone can copy a marker, so only the author tells which comments are ours."""
-        return [comment for comment in self._nodes(queries.COMMENTS, Page[Comment]) if comment.is_ours]
+        return [comment for comment in self._nodes("comments", _COMMENT, _Page[Comment]) if comment.is_ours]
 
     def own_threads(self) -> list[Thread]:
-        return [thread for thread in self._nodes(queries.THREADS, Page[Thread]) if thread.first.is_ours]
+        return [one for one in self._nodes("reviewThreads", _THREAD, _Page[Thread]) if one.first.is_ours]
 
     def add_review(self, commit: str, body: str, drafts: Sequence[Draft]) -> None:
-        comments = []
-        for draft in drafts:
-            comment = {"path": draft.path, "body": draft.body, "line": draft.lines[-1], "side": "RIGHT"}
-            if len(draft.lines) > 1:
-                comment |= {"start_line": draft.lines[0], "start_side": "RIGHT"}
-            comments.append(comment)
+        comments: list[dict[str, Any]] = []
+        for path, lines, text in drafts:
+            start = {"start_line": lines[0], "start_side": "RIGHT"} if len(lines) > 1 else {}
+            comments.append({"path": path, "body": text, "line": lines[-1], "side": "RIGHT", **start})
         review = {"commit_id": commit, "event": "COMMENT", "body": body, "comments": comments}
         self._client.post(f"{self._path}/reviews", review)
 
@@ -82,21 +131,21 @@ class PullRequest:
         self._client.post(f"/repos/{self._repository}/issues/{self._number}/comments", {"body": body})
 
     def edit_comment(self, comment: Comment, body: str) -> None:
-        self._client.graphql(queries.EDIT_COMMENT, dict, id=comment.id, body=body)
+        self._client.graphql(_EDIT % ("updateIssueComment", "id"), dict, id=comment.id, body=body)
 
     def edit_thread(self, thread: Thread, body: str) -> None:
-        self._client.graphql(queries.EDIT_THREAD, dict, id=thread.first.id, body=body)
+        mutation = _EDIT % ("updatePullRequestReviewComment", "pullRequestReviewCommentId")
+        self._client.graphql(mutation, dict, id=thread.first.id, body=body)
 
     def set_resolved(self, thread: Thread, is_resolved: bool) -> None:
-        self._client.graphql(queries.RESOLVE if is_resolved else queries.REOPEN, dict, id=thread.id)
+        name = "resolveReviewThread" if is_resolved else "unresolveReviewThread"
+        self._client.graphql(_RESOLVE % name, dict, id=thread.id)
 
-    def _nodes(self, query: str, shape: type[Page[T]]) -> Iterator[T]:
+    def _nodes(self, connection: str, fields: str, shape: type[_Page[T]]) -> Iterator[T]:
         owner, name = self._repository.split("/")
-        cursor = None
+        query, pull, cursor = _PAGE % (connection, fields), {"owner": owner, "name": name}, None
         while True:
-            page = self._client.graphql(
-                query, shape, owner=owner, name=name, number=self._number, cursor=cursor
-            )
+            page = self._client.graphql(query, shape, **pull, number=self._number, cursor=cursor)
             yield from page.nodes
             if not page.has_more:
                 return
