@@ -33,12 +33,12 @@ class WorstFixedBatch(Batch):
 
 
 def size(value: Any) -> int:
-    """As JSON with spaces and escapes, which is the longest way that a client writes it."""
+    """Counts JSON with spaces and escapes, which is the longest way that a client writes it."""
     return len(json.dumps(value))
 
 
 def fitted(outcome: str, data: dict[str, Any]) -> dict[str, Any]:
-    """`data` with `outcome` and `left_out`. Each list keeps its start, so the worst must come first."""
+    """Adds `outcome` and `left_out` to `data`. Each list keeps its start, so the worst must come first."""
     whole = {"outcome": outcome, "left_out": {}, **data}
     if size(whole) <= MOST_CHARACTERS:
         return whole
@@ -59,7 +59,7 @@ def fitted(outcome: str, data: dict[str, Any]) -> dict[str, Any]:
 
 
 def pieces(text: str, room: int) -> Iterator[str]:
-    """The text in parts of at most that size, which end with a line where they can."""
+    """Divides a text into parts of at most that size, which end with a line where they can."""
     while size(text) > room:
         end = room
         while size(text[:end]) > room:

@@ -1,25 +1,25 @@
-"""The tools. Each converts its arguments, asks the application, and converts the answer."""
+"""The tools. Each converts its arguments, asks the application, and converts the answer.
 
+An agent reads a tool's docstring and the descriptions of its arguments, and nothing else, before it calls one.
+"""
+
+import contextlib
+import json
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from reflect_lsp.app import claim_check, patch_check
 from reflect_lsp.app.batch import BriefingBatch
 from reflect_lsp.app.boundary import Boundary
-from reflect_lsp.app.patch_check import patched_files
 from reflect_lsp.app.request import Request, UsageError
-from reflect_lsp.findings import Finding, Report
+from reflect_lsp.critique.model.replies import Claim
+from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
 from reflect_lsp.mcp import texts
-from reflect_lsp.mcp.arguments import (
-    Arguments,
-    ChangeArguments,
-    ClaimsArguments,
-    PatchArguments,
-    ReviewArguments,
-)
 from reflect_lsp.mcp.fitting import MOST_CHARACTERS, ROOM_FOR_A_PAGE, WorstFixedBatch, fitted, pieces, size
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.report.contract import finding_json, report_json
@@ -35,116 +35,229 @@ _HOW_TO_ANSWER = (
     "Give each a test or a witness. If you find nothing, there is nothing to call."
 )
 
+_WHO_DECIDES = (
+    "Permission to run code, the model and the limits are set by the user, where the server is started"
+)
 
-@dataclass(frozen=True)
+
+def _decoded(value: Any) -> Any:
+    """Clients send a list or an object as a string of JSON too."""
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        if isinstance(decoded := json.loads(value), list | dict | None):
+            return decoded
+    return value
+
+
+def _listed(value: Any) -> Any:
+    value = _decoded(value)
+    return [value] if value and isinstance(value, str | dict) else value or []
+
+
+_Path = Annotated[str, Field(max_length=1000)]
+_Paths = Annotated[
+    list[_Path],
+    BeforeValidator(_listed),
+    Field(max_length=1000, description="Files or folders, from the project's folder. By default all of it."),
+]
+_REF = (
+    "A git ref, not a patch: HEAD for uncommitted work, or a branch such as origin/main. "
+    "The change is all that was done since the merge base with it."
+)
+_Ref = Annotated[str | None, Field(max_length=250, description=_REF)]
+_Goal = Annotated[str | None, Field(max_length=4000, description="What the change is meant to do.")]
+
+
+class Arguments(BaseModel):
+    # An argument that is dropped in silence would let a caller believe that it was granted.
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> Self:
+        """Raises UsageError."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = []
+            for problem in error.errors()[:5]:
+                name = ".".join(map(str, problem["loc"]))
+                unknown = f"there is no argument `{name}`, only {', '.join(cls.model_fields)}. {_WHO_DECIDES}"
+                is_unknown = problem["type"] == "extra_forbidden"
+                problems.append(unknown if is_unknown else f"`{name}`: {problem['msg']}")
+            raise UsageError("; ".join(problems)) from None
+
+
+class ReviewArguments(Arguments):
+    paths: _Paths = []
+    diff: _Ref = None
+    goal: _Goal = None
+
+
+class ChangeArguments(ReviewArguments):
+    page: int = Field(1, ge=1, description="A large change comes in pages.")
+
+
+class PatchArguments(Arguments):
+    patch: str = Field(
+        description="A unified diff against the files as they are now, as `git diff` prints it. "
+        "It may add, delete and rename files."
+    )
+
+
+class AgentClaim(Claim):
+    """One fault that you suspect."""
+
+    path: _Path = Field(description="The file, from the project's folder.")
+    symbol: str = Field("", max_length=200, description="The function, or Class.method.")
+    quote: str = Field(
+        min_length=1, max_length=2000, description="The shortest wrong code as it is now, copied exactly."
+    )
+    message: str = Field(min_length=1, max_length=500, description="The consequence, in one line.")
+    witness: str | None = Field(
+        None,
+        max_length=4000,
+        description="A short script that fails now and passes once the fault is fixed, such as "
+        "`assert total([5]) == 5`. It runs among the names of that file, may import, and has no network.",
+    )
+    test: Annotated[ProofFile | None, BeforeValidator(_decoded)] = Field(
+        None,
+        description="In place of a witness, a new test file in the project's own framework that fails now and passes "
+        "once the fault is fixed: its `path` beside the project's tests, and its whole `source`. It is not saved.",
+    )
+    trigger: str | None = Field(None, max_length=500, description="The input or state that shows the fault.")
+    suggestion: str | None = Field(None, max_length=500)
+    category: Category = "logic"
+    severity: Severity = "major"
+
+
+class ClaimsArguments(Arguments):
+    claims: Annotated[list[AgentClaim], Field(min_length=1, max_length=20), BeforeValidator(_listed)]
+    diff: _Ref = None
+    goal: _Goal = None
+
+
+@dataclass
 class Call:
-    """What a tool may use. All of it comes from how the user started the server."""
+    """What a tool may use, all of which comes from how the user started the server, and how far it is."""
 
     boundary: Boundary
     settings: Mapping[str, Any]
-    on_stage: Callable[[str], None] = lambda stage: None
+    stage: str = "Starting"
 
     @property
-    def may_run(self) -> bool:
-        return self._in_force.run
-
-    @property
-    def is_read_only(self) -> bool:
-        """Outside the sandbox, the code that a tool runs can do anything."""
-        return self._in_force.sandbox or not self.may_run
-
-    @cached_property
-    def _in_force(self) -> Settings:
+    def in_force(self) -> Settings:
         return load_settings(find_root(self.boundary.root), self.settings).settings
 
-    async def paths(self, names: list[str]) -> list[Path]:
-        return await self.boundary.readable(names or ["."])
+    def show(self, stage: str) -> None:
+        self.stage = stage
+
+    async def request(self, names: list[str], diff: str | None, goal: str | None) -> Request:
+        # Models fill an argument that they do not need with an empty string.
+        if not (ref := (diff or "").strip()).isprintable():
+            raise UsageError("`diff` is a git ref, such as HEAD; a patch goes to check_patch")
+        paths = await self.boundary.readable(names or ["."])
+        return Request(paths, diff=ref or None, goal=goal, settings=self.settings)
 
 
-@dataclass(frozen=True)
-class ToolResult:
+class ToolResult(NamedTuple):
     text: str
     data: dict[str, Any]
     report: Report
 
 
-@dataclass(frozen=True)
-class Tool:
-    description: str
-    arguments: type[Arguments]
-    answer: Callable[[Call, Any], Awaitable[ToolResult]]
-    """Takes its own kind of arguments. Raises UsageError and ToolError."""
-
-
 async def _review(call: Call, given: ReviewArguments) -> ToolResult:
-    paths = await call.paths(given.paths)
-    request = Request(paths, diff=_ref(given.diff), goal=given.goal, suggest=True, settings=call.settings)
-    call.on_stage("Reviewing")
-    batch = WorstFixedBatch(
-        request, lambda done, total: call.on_stage(f"The model has reviewed {done} of {total} units")
-    )
+    """Review saved code. Each finding has its evidence and, where one was found, a fix that was checked.
+    After editing, call it with diff="HEAD" to get only what your change brought in, broken callers in
+    other files included. Without `diff`, whole files are reviewed. It writes nothing.
+    """
+    request = replace(await call.request(given.paths, given.diff, given.goal), suggest=True)
+    call.show("Reviewing")
+    batch = WorstFixedBatch(request, lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
     report = await batch.run()
     lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
     return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
 
 
 async def _check_patch(call: Call, given: PatchArguments) -> ToolResult:
-    patch = await patched_files(given.patch, call.boundary)
-    check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.on_stage)
-    data = {"breaks": _findings(check.report.findings), "mends": _findings(check.mends)}
-    return _answer(call, check.report, texts.of_patch(check), _about(check.report) | data)
+    """Say what a patch would break and what it would mend, before you apply it: by lint and types across the
+    project and, if the user allows running code, by the tests on both versions. It writes nothing.
+    """
+    patch = await patch_check.patched_files(given.patch, call.boundary)
+    check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.show)
+    report, breaks, mends = check.report, check.report.findings, check.mends
+    headline = f"The patch would bring in {counted(len(breaks), 'finding')} and mend {len(mends)}"
+    headline = f"Incomplete check. {headline}, so far." if report.failures else f"{headline}."
+    lines = [f"{headline} Nothing was written."]
+    if breaks:
+        lines += ["Breaks, with lines as the patch leaves them:", *texts.findings(breaks)]
+    if mends:
+        lines += ["Mends:", *texts.headings(mends)]
+    data = {"breaks": _findings(breaks), "mends": _findings(mends)}
+    return _answer(call, report, lines, _about(report) | data)
 
 
 async def _get_change(call: Call, given: ChangeArguments) -> ToolResult:
-    diff = _ref(given.diff)
-    if diff is None and not given.paths and find_repository(call.boundary.root):
-        diff = "HEAD"
-    call.on_stage("Reading the change and its neighbours")
-    batch = BriefingBatch(
-        Request(await call.paths(given.paths), diff=diff, goal=given.goal, settings=call.settings)
-    )
+    """Get a change to review yourself: old and new lines, the callers, subclasses and callees around them,
+    and the project's rubric. By default, the uncommitted work; with `paths` and no `diff`, whole files.
+    Then give the faults that you suspect to check_claims.
+    """
+    request = await call.request(given.paths, given.diff, given.goal)
+    if not (request.diff or given.paths) and find_repository(call.boundary.root):
+        request = replace(request, diff="HEAD")
+    call.show("Reading the change and its neighbours")
+    batch = BriefingBatch(request)
     report = await batch.run()
-    parted = [page for prompt in batch.prompts for page in _pages(prompt)]
-    pages = len(parted)
-    if given.page > max(pages, 1):
-        raise UsageError(f"there is no page {given.page}: the change has {counted(pages, 'page')}")
+    pages = [page for prompt in batch.prompts for page in _pages(prompt)]
+    if given.page > max(len(pages), 1):
+        raise UsageError(f"there is no page {given.page}: the change has {counted(len(pages), 'page')}")
     if pages:
-        parts = parted[given.page - 1]
-        ending = f"This is page {given.page} of {pages}."
+        page, ending = pages[given.page - 1], f"This is page {given.page} of {len(pages)}."
     else:
-        parts = {"instructions": "", "rubric": "", "change": ""}
+        page = {"instructions": "", "rubric": "", "change": ""}
         ending = "No code could be given." if report.failures else "There is no changed code to judge."
-    text = "\n\n".join(filter(None, [*parts.values(), "\n".join([ending, *texts.remarks(report)])]))
-    return ToolResult(
-        text, fitted(ending, _about(report) | parts | {"page": given.page, "pages": pages}), report
-    )
+    text = "\n\n".join(filter(None, [*page.values(), "\n".join([ending, *texts.remarks(report)])]))
+    data = _about(report) | page | {"page": given.page, "pages": len(pages)}
+    return ToolResult(text, fitted(ending, data), report)
 
 
 def _pages(prompt: Prompt) -> Iterator[dict[str, str]]:
-    """What one request would hold. The end of a rubric that would fill a page goes before the change."""
+    """Divides what one request would hold. The end of a rubric that would fill a page goes before the change."""
     rubric = next(pieces(prompt.system, ROOM_FOR_A_PAGE // 2))
     for change in pieces(prompt.system.removeprefix(rubric) + prompt.user, ROOM_FOR_A_PAGE - size(rubric)):
         yield {"instructions": _HOW_TO_ANSWER, "rubric": rubric, "change": change}
 
 
 async def _check_claims(call: Call, given: ClaimsArguments) -> ToolResult:
-    paths = await call.paths([claim.path for claim in given.claims])
-    request = Request(paths, diff=_ref(given.diff), goal=given.goal, settings=call.settings)
-    call.on_stage(f"Checking {counted(len(paths), 'claim')}")
-    check = await claim_check.check_claims(request, list(zip(paths, given.claims, strict=True)))
-    rulings = [
-        {"verdict": r.verdict, "reason": r.reason, "since": r.finding.since if r.finding else None}
-        for r in check.rulings
-    ]
+    """Find out which suspected faults are real. If the user allows running code, each test or witness is run
+    on the saved code and at the base (HEAD, unless `diff` is given). A claim comes back reproduced, refuted
+    or unverified, and `since` says whether the change caused it.
+    """
+    request = await call.request([claim.path for claim in given.claims], given.diff, given.goal)
+    number = counted(len(given.claims), "claim")
+    call.show(f"Checking {number}")
+    claims = list(zip(map(Path, request.paths), given.claims, strict=True))
+    check = await claim_check.check_claims(request, claims)
+    counts = Counter(ruling.verdict for ruling in check.rulings)
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    lines, rulings = [f"{'Incomplete check. ' if check.report.failures else ''}{number}: {verdicts}."], []
+    for index, ruling in enumerate(check.rulings, 1):
+        place = f" at {texts.place(ruling.finding)}" if ruling.finding else ""
+        lines.append(f"{index}. {ruling.verdict}{place}: {texts.indented(ruling.reason)}")
+        since = ruling.finding.since if ruling.finding else None
+        rulings.append({"verdict": ruling.verdict, "reason": ruling.reason, "since": since})
     data = report_json(check.report) | {"findings": _findings(check.report.findings)}
-    return _answer(call, check.report, texts.of_claims(check), {"claims": rulings} | data)
+    return _answer(call, check.report, lines, {"claims": rulings} | data)
 
 
 def _answer(call: Call, report: Report, lines: list[str], data: dict[str, Any]) -> ToolResult:
-    """Claude Code and Codex show their model only the data, so it says all that the text does."""
-    outcome = f"{lines[0]} {texts.of_running(report, call.may_run)}"
+    """The first line is the headline. Claude Code and Codex show their model only the data, so that has it too."""
+    running = "No code was run: only the user can allow that, by starting the server with --run."
+    if may_run := call.in_force.run:
+        tests = report.ran.tests + report.ran.cached if report.ran else None
+        ending = {None: "", 0: ", but no test ran"}.get(tests, ", and tests ran")
+        running = f"Running code is allowed{ending}."
+    outcome = f"{lines[0]} {running}"
     text = texts.within([outcome, *texts.remarks(report), *lines[1:]], MOST_CHARACTERS)
-    return ToolResult(text, fitted(outcome, {"may_run": call.may_run} | data), report)
+    return ToolResult(text, fitted(outcome, {"may_run": may_run} | data), report)
 
 
 def _findings(findings: Sequence[Finding]) -> list[dict[str, Any]]:
@@ -154,45 +267,20 @@ def _findings(findings: Sequence[Finding]) -> list[dict[str, Any]]:
     ]
 
 
-def _ref(diff: str | None) -> str | None:
-    """Models fill an argument that they do not need with an empty string."""
-    ref = (diff or "").strip()
-    if not ref.isprintable():
-        raise UsageError("`diff` is a git ref, such as HEAD; a patch goes to check_patch")
-    return ref or None
-
-
 def _about(report: Report) -> dict[str, Any]:
     whole = report_json(report)
     return {key: whole[key] for key in ("version", "status", "failures", "notes", "skipped")}
 
 
+class Tool(NamedTuple):
+    arguments: type[Arguments]
+    answer: Callable[[Call, Any], Awaitable[ToolResult]]
+    """It takes its own kind of arguments, and raises UsageError or ToolError."""
+
+
 TOOLS = {
-    "review": Tool(
-        "Review saved code. Each finding has its evidence and, where one was found, a fix that was checked. "
-        'After editing, call it with diff="HEAD" to get only what your change brought in, broken callers in '
-        "other files included. Without `diff`, whole files are reviewed. It writes nothing.",
-        ReviewArguments,
-        _review,
-    ),
-    "check_patch": Tool(
-        "Say what a patch would break and what it would mend, before you apply it: by lint and types across the "
-        "project and, if the user allows running code, by the tests on both versions. It writes nothing.",
-        PatchArguments,
-        _check_patch,
-    ),
-    "get_change": Tool(
-        "Get a change to review yourself: old and new lines, the callers, subclasses and callees around them, "
-        "and the project's rubric. By default, the uncommitted work; with `paths` and no `diff`, whole files. "
-        "Then give the faults that you suspect to check_claims.",
-        ChangeArguments,
-        _get_change,
-    ),
-    "check_claims": Tool(
-        "Find out which suspected faults are real. If the user allows running code, each test or witness is run "
-        "on the saved code and at the base (HEAD, unless `diff` is given). A claim comes back reproduced, refuted "
-        "or unverified, and `since` says whether the change caused it.",
-        ClaimsArguments,
-        _check_claims,
-    ),
+    "review": Tool(ReviewArguments, _review),
+    "check_patch": Tool(PatchArguments, _check_patch),
+    "get_change": Tool(ChangeArguments, _get_change),
+    "check_claims": Tool(ClaimsArguments, _check_claims),
 }

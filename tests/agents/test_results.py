@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from reflect_lsp.mcp.arguments import ClaimsArguments, ReviewArguments
 from reflect_lsp.mcp.fitting import MOST_CHARACTERS, fitted
+from reflect_lsp.mcp.tools import ClaimsArguments, ReviewArguments
 from tests.agents.shop import NOISY, RUN, STRICT, TRUE_CLAIM, diff, places, verdicts
 
 JAVA = "class Cart {\n    int discount(int amount) {\n        return amount >= 100 ? 10 : 0;\n    }\n}\n"
