@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
-from reflect_lsp.findings import GROUNDS, SEVERITIES, Report
+from reflect_lsp.findings import GROUNDS, SEVERITIES, Report, Reviewed
 from reflect_lsp.github.fixes import Fixes
 from reflect_lsp.github.reading import (
     JsonReport,
@@ -107,7 +108,8 @@ def headline(report: JsonReport) -> str:
 def _details(report: JsonReport) -> Iterator[str]:
     if report.ran:
         yield f"Ran {counted(report.ran.tests, 'test')}; {report.ran.cached:,} more had a cached result."
-    summary = Summary(Report(hidden=report.hidden, reviewed=tuple(report.reviewed)))
+    reviewed = tuple(Reviewed(Path(file.path), file.by) for file in report.reviewed)
+    summary = Summary(Report(hidden=report.hidden, reviewed=reviewed))
     for line in filter(None, [summary.checked, *summary.details]):
         yield prose(line[:1000])
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationError, ValidationInfo
 
-from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Ran, Reviewed, Severity
+from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Severity
 from reflect_lsp.github.errors import SetupError
 from reflect_lsp.report.escaping import well_formed
 from reflect_lsp.report.sentences import counted
@@ -29,6 +29,7 @@ def _from_top(path: str, info: ValidationInfo) -> str:
 
 Text = Annotated[str, AfterValidator(clipped)]
 Count = Annotated[int, Field(ge=0, lt=10**9)]
+Label = Annotated[str, Field(pattern=r"^[\w -]{1,40}$")]
 Ordinal = Annotated[int, Field(ge=1, lt=10**9)]
 RepositoryPath = Annotated[str, AfterValidator(_from_top)]
 """Written from the review's working directory, and read as GitHub counts it: from the repository's top."""
@@ -110,19 +111,29 @@ class _Skip(BaseModel):
     reason: Text
 
 
+class _Reviewed(BaseModel):
+    path: RepositoryPath
+    by: tuple[Label, ...]
+
+
+class _Ran(BaseModel):
+    tests: Count = 0
+    cached: Count = 0
+
+
 class JsonReport(BaseModel):
     version: Literal[1]
     status: Literal["complete", "incomplete"]
     findings: list[ReportedFinding]
     failures: list[ReportedFailure] = []
     files: Count = 0
-    hidden: dict[Annotated[str, Field(pattern=r"^[\w -]{1,40}$")], Count] = {}
+    hidden: dict[Label, Count] = {}
     notes: list[Text] = []
     fixed: list[ReportedFinding] = []
     skipped: list[_Skip] = []
     summary: Text | None = None
-    reviewed: list[Reviewed] = []
-    ran: Ran | None = None
+    reviewed: list[_Reviewed] = []
+    ran: _Ran | None = None
 
 
 def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonReport:
@@ -137,6 +148,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
         failures.append(ReportedFailure(critic="review", message=f"{missing}; the job's log says why"))
     findings = {finding.fingerprint: finding for report in reports for finding in report.findings}.values()
     runs = [report.ran for report in reports if report.ran]
+    ran = _Ran.model_construct(tests=sum(r.tests for r in runs), cached=sum(r.cached for r in runs))
     return JsonReport.model_construct(
         version=1,
         status="incomplete" if failures else "complete",
@@ -148,7 +160,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
         skipped=list({file.path: file for report in reports for file in report.skipped}.values()),
         summary=clipped(" ".join(dict.fromkeys(report.summary for report in reports if report.summary))),
         reviewed=[file for report in reports for file in report.reviewed],
-        ran=Ran(sum(run.tests for run in runs), sum(run.cached for run in runs)) if runs else None,
+        ran=ran if runs else None,
     )
 
 

@@ -27,6 +27,7 @@ _REPAIRS = 2
 _BACKOFF = 0.25
 _WINDOWS = [2**power for power in range(8, 21)]
 _SMALLEST_CONTEXT = 2048
+_CONVERSATIONS_KEPT = 256
 _PADDING = "\n" + " ".join(map(str, range(100, 164)))
 _LEAST_TOKENS_OF_PADDING = 16
 _LARGER_CONTEXT = "give the model a larger context (Ollama: OLLAMA_CONTEXT_LENGTH, llama.cpp: -c)"
@@ -42,7 +43,7 @@ class ModelClient:
         self._endpoint = Endpoint(settings, cache, _BACKOFF, ask_editor)
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._first_counts: dict[int, int] = {}
-        """How many tokens the server counted at the start of each conversation."""
+        """How many tokens the server counted at the start of each recent conversation."""
         self.host = self._endpoint.host
         self.problem: str | None = None
         """Advice for the report's notes, which holds even when smaller requests got through."""
@@ -159,6 +160,8 @@ class ModelClient:
         key = hash((prompt.system, prompt.user))
         if not prompt.turns:
             self._first_counts[key] = tokens
+        if len(self._first_counts) > _CONVERSATIONS_KEPT:
+            del self._first_counts[next(iter(self._first_counts))]
         first = self._first_counts.get(key, tokens)
         expected = first * len(prompt.text()) / len(prompt.system + prompt.user)
         return tokens != first and expected > _SMALLEST_CONTEXT and tokens < 0.9 * expected

@@ -157,10 +157,12 @@ def test_a_wrong_variable_is_named(author, monkeypatch, name, value, says):
         ({"version": "2.1.0", "runs": []}, "version"),
         (report(finding(line=0)), "findings.0.range.start.line"),
         (report(hidden={"\n::error::{0.real}": 1}), "hidden"),
+        (report(reviewed=[{"path": "a.py", "by": ["`" * 100]}]), "reviewed.0.by"),
+        (report(ran={"tests": -1}), "ran.tests"),
         (report(status="dry-run", estimate={}), "--dry-run"),
         (report(fixed=[finding()]), "--fix"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_is_no_report_is_refused_before_any_request(author, github, content, says):
     author.report.write_text(content if isinstance(content, str) else json.dumps(content))
