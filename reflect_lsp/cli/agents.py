@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.cli import importing
@@ -17,7 +18,7 @@ from reflect_lsp.cli.options import FOLDER, option, setting_options
 from reflect_lsp.cli.terminal import echo, run_interruptibly, say
 from reflect_lsp.findings import Report
 from reflect_lsp.mcp import texts
-from reflect_lsp.mcp.fitting import WorstFixedBatch
+from reflect_lsp.mcp.fitting import MOST_FIXES
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.report.summary import Summary
@@ -75,7 +76,7 @@ def hook_command(diff: str, **settings: Any) -> None:
         raise click.ClickException("standard input is not a hook's event, which is a JSON object") from None
     try:
         os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or ".")
-        request = Request(diff=diff, suggest=True, settings=Flags(settings))
+        request = Request(diff=diff, suggest=True, most_fixes=MOST_FIXES, settings=Flags(settings))
         sys.exit(run_interruptibly(lambda interrupt: _review_turn(request, is_again, interrupt)))
     except (UsageError, ToolError, OSError) as error:
         say(f"reflect-lsp reviewed nothing: {error}", error=True)
@@ -92,7 +93,7 @@ async def _review_turn(request: Request, is_again: bool, interrupt: asyncio.Even
         last, work = cache.get(key) or {}, _stamp(projects.change)
         if last.get("work") == work:
             return 0
-        batch = WorstFixedBatch(request)
+        batch = Batch(request)
         report = await batch.run_unless(interrupt) if projects.change.moves else Report()
         summary = Summary(report, is_change=True)
         grave = {summary.fingerprint(f): f for f in filter(batch.projects.fails_the_run, report.findings)}

@@ -1,1 +1,1 @@
-"""The server for coding agents: the Model Context Protocol on standard input and output."""
+"""Serves coding agents, with the Model Context Protocol on standard input and output."""

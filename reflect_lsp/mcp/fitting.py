@@ -1,35 +1,20 @@
-"""Results within what an agent's model is shown. Past that, one agent cuts off the end and another the middle."""
+"""Fits results into what an agent shows its model. Claude Code would cut off the end, and Codex the middle."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from reflect_lsp.app.batch import Batch
-from reflect_lsp.app.project import Project
-from reflect_lsp.findings import Report
-from reflect_lsp.jobs import Job
-from reflect_lsp.report.summary import Summary
-
 MOST_CHARACTERS = 40_000
+MOST_FIXES = 30
+"""Checking a fix takes time, and perhaps a request, so only about as many findings as are shown get one."""
 _LONGEST_FINDING = 20_000
 _LONGEST_TEXT = 800
 _MOST_ITEMS = 10
-_MOST_FIXES = 30
 _SHARES = {"failures": 3000, "notes": 2000, "skipped": 1000, "reviewed": 1000}
-"""What each of these lists keeps when a result is too long."""
+"""Each of these lists keeps this many characters when a result is too long."""
 _FINDINGS = ("findings", "breaks", "mends")
 _FOR_THE_OUTCOME = 600
 ROOM_FOR_A_PAGE = MOST_CHARACTERS - sum(_SHARES.values()) - 3 * _FOR_THE_OUTCOME
-
-
-class WorstFixedBatch(Batch):
-    """Checking a fix takes time, and perhaps a request, so it is spent on about as many findings as are shown."""
-
-    async def _suggest(self, project: Project, job: Job, report: Report) -> Report:
-        ranked = Summary(report).worst_first
-        fixed = await super()._suggest(project, job, replace(report, findings=tuple(ranked[:_MOST_FIXES])))
-        return replace(fixed, findings=(*fixed.findings, *ranked[_MOST_FIXES:]))
 
 
 def size(value: Any) -> int:
@@ -44,12 +29,12 @@ def fitted(outcome: str, data: dict[str, Any]) -> dict[str, Any]:
         return whole
     result: dict[str, Any] = whole | {key: [] for key in _FINDINGS if key in data}
     for key in _SHARES.keys() & data.keys():
-        result[key] = _start(list(map(_shortened, data[key])), _SHARES[key])
+        result[key] = _first_within(list(map(_shortened, data[key])), _SHARES[key])
     if "claims" in data:
         result["claims"] = list(map(_shortened, data["claims"]))
     for key in (key for key in _FINDINGS if key in data):
         room = MOST_CHARACTERS - _FOR_THE_OUTCOME - size(result)
-        result[key] = _start(list(map(_bearable, data[key])), room)
+        result[key] = _first_within(list(map(_capped, data[key])), room)
     left = {key: len(data[key]) - len(result[key]) for key in (*_FINDINGS, *_SHARES) if key in data}
     result["left_out"] = {key: count for key, count in left.items() if count}
     if result["left_out"]:
@@ -70,7 +55,7 @@ def pieces(text: str, room: int) -> Iterator[str]:
     yield text
 
 
-def _start(items: list[Any], room: int) -> list[Any]:
+def _first_within(items: list[Any], room: int) -> list[Any]:
     for count, item in enumerate(items):
         room -= size(item) + len(", ")
         if room < 0:
@@ -78,7 +63,7 @@ def _start(items: list[Any], room: int) -> list[Any]:
     return items
 
 
-def _bearable(finding: dict[str, Any]) -> dict[str, Any]:
+def _capped(finding: dict[str, Any]) -> dict[str, Any]:
     """One huge finding must not crowd out the rest. A part of a fix would do harm, so all of it goes."""
     if size(finding) <= _LONGEST_FINDING:
         return finding

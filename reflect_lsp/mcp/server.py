@@ -1,4 +1,4 @@
-"""The protocol, and running one tool at a time. Only this module knows the SDK."""
+"""Speaks the protocol, and runs one tool at a time. Only this module knows the SDK."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""Results as short text, for a client that shows no structured content and for the hook."""
+"""Writes results as short text, for a client that shows no structured content and for the hook."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ def remarks(report: Report) -> list[str]:
 
 
 def findings(found: Sequence[Finding]) -> Iterator[str]:
-    """Gives one entry for each of the worst."""
+    """Yields one entry for each of the worst findings."""
     for finding in worst_first(found)[:_MOST_SHOWN]:
         facts = (f"  {label}: {indented(text)}" for label, text in explanation(finding))
         yield "\n".join([_heading(finding), *facts, *(f"    {inert(line)}" for line in diff_of(finding))])
@@ -50,7 +50,7 @@ def worst_first(found: Sequence[Finding]) -> list[Finding]:
 
 
 def diff_of(finding: Finding) -> Iterator[str]:
-    """Gives the lines of its fix, if it has one."""
+    """Yields the diff of a finding's fix, if it has one."""
     for file in finding.fix.patch.files if finding.fix else ():
         hide = without_credentials(file.before)
         for part in file.parts:

@@ -1,4 +1,4 @@
-"""The tools. Each converts its arguments, asks the application, and converts the answer.
+"""Each tool converts its arguments, asks the application, and converts the answer.
 
 An agent reads a tool's docstring and the descriptions of its arguments, and nothing else, before it calls one.
 """
@@ -14,13 +14,13 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from reflect_lsp.app import claim_check, patch_check
-from reflect_lsp.app.batch import BriefingBatch
+from reflect_lsp.app.batch import Batch, BriefingBatch
 from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
 from reflect_lsp.mcp import texts
-from reflect_lsp.mcp.fitting import MOST_CHARACTERS, ROOM_FOR_A_PAGE, WorstFixedBatch, fitted, pieces, size
+from reflect_lsp.mcp.fitting import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.report.contract import finding_json, report_json
 from reflect_lsp.report.sentences import counted
@@ -73,7 +73,7 @@ class Arguments(BaseModel):
 
     @classmethod
     def read(cls, given: dict[str, Any]) -> Self:
-        """Raises UsageError."""
+        """Validates a call's arguments. Raises UsageError."""
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -104,7 +104,7 @@ class PatchArguments(Arguments):
 
 
 class AgentClaim(Claim):
-    """One fault that you suspect."""
+    """A claim describes one fault that you suspect."""
 
     path: _Path = Field(description="The file, from the project's folder.")
     symbol: str = Field("", max_length=200, description="The function, or Class.method.")
@@ -137,7 +137,7 @@ class ClaimsArguments(Arguments):
 
 @dataclass
 class Call:
-    """What a tool may use, all of which comes from how the user started the server, and how far it is."""
+    """A call holds its progress and what its tool may use, which only the user's flags and settings decide."""
 
     boundary: Boundary
     settings: Mapping[str, Any]
@@ -169,9 +169,10 @@ async def _review(call: Call, given: ReviewArguments) -> ToolResult:
     After editing, call it with diff="HEAD" to get only what your change brought in, broken callers in
     other files included. Without `diff`, whole files are reviewed. It writes nothing.
     """
-    request = replace(await call.request(given.paths, given.diff, given.goal), suggest=True)
+    request = await call.request(given.paths, given.diff, given.goal)
+    request = replace(request, suggest=True, most_fixes=MOST_FIXES)
     call.show("Reviewing")
-    batch = WorstFixedBatch(request, lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
+    batch = Batch(request, lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
     report = await batch.run()
     lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
     return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
