@@ -1,4 +1,4 @@
-"""Reviewing a document: when that happens, what it may spend, and the result that it comes to."""
+"""Decides when a document is reviewed and what that may spend, runs the review, and stores its result."""
 
 import asyncio
 import time
@@ -23,6 +23,7 @@ from reflect_lsp.server.results import Result
 from reflect_lsp.server.session import SERVER, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings.loading import PLANS
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
@@ -40,16 +41,16 @@ class _History:
     saved_at: float = -1e9
     since_last_save: float = 1e9
     text: Snapshot | None = None
-    """The text of the latest review."""
+    """The latest review is of this text."""
     may_spend: bool = False
     """The latest review is a save's, or was asked for."""
     was_demanded: bool = False
     was_run: bool = False
     asked_about: frozenset[str] = frozenset()
     next: Refresh | None = None
-    """The review that follows the running one, which does not know of something that changed."""
+    """This review follows the running one, which does not know of something that changed."""
     touched: dict[str, Finding] = field(default_factory=dict)
-    """Findings whose text was edited, until a review tells whether they were fixed."""
+    """The text of these findings was edited, and no review has yet told whether they were fixed."""
 
 
 class Reviews:
@@ -62,7 +63,7 @@ class Reviews:
         return self._histories.setdefault(document, _History())
 
     def start(self, document: Document, cause: Cause) -> asyncio.Task[Report | None] | None:
-        """Supersedes the document's running review."""
+        """Starts a review, which supersedes the document's running one."""
         if not document.is_reviewable:
             return None
         session, history, snapshot = self._session, self.history(document), document.snapshot
@@ -87,7 +88,7 @@ class Reviews:
         return task
 
     def refresh(self, document: Document, cause: Refresh = "free") -> asyncio.Task[Report | None] | None:
-        """Waits for a running review, which may have requests under way."""
+        """Starts a review, or queues it behind a running one, which may have requests under way."""
         if document.review:
             history = self.history(document)
             history.next = "rerun" if history.next == "rerun" else cause
@@ -97,7 +98,7 @@ class Reviews:
         return self.start(document, cause) if document in self._session.documents.watched() else None
 
     def refresh_later(self, documents: Iterable[Document], cause: Refresh = "free") -> None:
-        """Reviews them one after another, once other files have stopped changing."""
+        """Reviews documents one after another, once other files have stopped changing."""
         self._queue |= {document: cause for document in documents if self._queue.get(document) != "rerun"}
         if self._queue:
             self._session.tasks.start(SERVER, "review of other files", self._review_queue())
@@ -178,6 +179,9 @@ class Reviews:
             report = await review.run(project, job)
             review.conclude(project, report)
             prepare_fixes(session, document)
+            # An SDK takes a second to import, which the first save would wait for. An agent would be started.
+            if may_spend and project.has_model and project.model and settings.provider not in PLANS:
+                session.tasks.start(SERVER, "loading of the model's SDK", project.model.prepare())
             if cause not in ("free", "rerun"):
                 self._learn_from_edits(document, project, report)
                 self._point_elsewhere(document, project)
@@ -211,7 +215,7 @@ class Reviews:
         return Job((target,), project.budget(settings.save_tokens), edited_only=edited_only, is_save=True)
 
     def _needs_rerun(self, document: Document) -> bool:
-        """Only a file that has been run does. Opening one is no reason to run it."""
+        """Only a file that has been run needs a rerun. Opening one is no reason to run it."""
         result = self._session.results.of(document.uri)
         is_current = result.has_run and result.knows_other_files(document)
         has_proof = any(finding.grounding == "reproduced" for finding in result.findings)
@@ -243,13 +247,13 @@ class Reviews:
 
 
 class _DocumentReview:
-    """One review of one text, which shows findings as they arrive."""
+    """Reviews one text, and shows findings as they arrive."""
 
     def __init__(self, session: Session, document: Document, target: Target, cause: Cause) -> None:
         self.document, self.target, self.cause = document, target, cause
         self._session, self._outside_changes = session, document.outside_changes
         self._fixed = frozenset(document.fixed)
-        """The ids that our edits had fixed when the review began. One that it reports again was not fixed."""
+        """Our edits had fixed these ids when the review began. One that it reports again was not fixed."""
         self._broken_users = Report()
         self._withheld = ""
 
@@ -322,7 +326,7 @@ class _DocumentReview:
         session.results.put(self.document.uri, result)
 
     def _stays(self, old: Finding, report: Report, job: Job, is_final: bool) -> bool:
-        """Says whether an earlier finding stays, although this review has not reported it."""
+        """Returns whether an earlier finding stays, although this review has not reported it."""
         is_own, selection = old.path == self.document.path, self.target.selection
         here = placed(old, self.target.snapshot) if is_own else None
         if selection and not (here and selection.overlaps(here.span)):
@@ -341,7 +345,7 @@ def _note_project(document: Document, project: OpenProject) -> None:
 
 
 def _why_unread(project: OpenProject, snapshot: Snapshot) -> str:
-    """Gives no reason where a tool, a query or a model is there to read the file."""
+    """Says why nothing reads a file. It is empty where a tool, a query or a model is there to read the file."""
     name = snapshot.grammar.name
     has_query = any(rule.query and rule.is_for(name) for rule in project.rulebook.rules)
     is_read = has_tools(name) or has_query or project.settings.model
@@ -361,7 +365,7 @@ def _blind_spots(project: OpenProject, snapshot: Snapshot, report: Report) -> It
 
 
 def _edited_units(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> frozenset[Unit]:
-    """Gives the units that changed since the file was opened, and optionally the users of a changed signature."""
+    """Returns the units that changed since the file was opened, and optionally the users of a changed signature."""
     try:
         known, units = {unit.identity: unit for unit in opened.units}, snapshot.units
     except UnreadableError:

@@ -99,8 +99,7 @@ def test_it_needs_a_model(project, monkeypatch):
     assert run.code == 2 and "`anthropic` needs a model: set REFLECT_MODEL" in run.err
 
 
-def test_only_its_own_sdk_is_loaded(project):
+def test_only_its_own_sdk_is_loaded_and_none_for_a_review_that_is_cached(project):
     code = "import sys, reflect_lsp; reflect_lsp.review('a.py'); print(*{'anthropic', 'openai'} & set(sys.modules))"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "anthropic\n"
-    )
+    runs = [subprocess.run([sys.executable, "-c", code], capture_output=True, text=True) for _ in range(2)]
+    assert [run.stdout for run in runs] == ["anthropic\n", "\n"]

@@ -248,3 +248,15 @@ async def test_a_saves_review_goes_on_when_its_file_is_closed_and_opened_again(p
         await buffer.settled()
         assert (buffer.shown, buffer.status.state) == ([("logic", "1 + 1")], "findings")
         assert len(model.requests) == 1
+
+
+async def test_the_sdk_loads_before_the_first_save_and_nothing_is_sent_for_it(
+    project, model, tmp_path, monkeypatch
+):
+    loaded = tmp_path / "loaded"
+    (tmp_path / "openai.py").write_text(f"open({str(loaded)!r}, 'w').close()\nAsyncOpenAI = dict\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    async with editing(project) as editor:
+        await editor.open("small.py", SMALL)
+        await editor.until(loaded.exists)
+    assert model.requests == []
