@@ -1,4 +1,4 @@
-"""The Markdown of a finding's comment and of the summary. Every text from the report is escaped here."""
+"""Writes the Markdown of a finding's comment and of the summary. Every text from the report is escaped here."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -115,7 +115,7 @@ def _details(report: JsonReport) -> Iterator[str]:
 
 
 def _title(finding: ReportedFinding) -> str:
-    """A guess must not pass for a fact."""
+    """Marks an unverified finding, so that a guess does not pass for a fact."""
     doubt = ", unverified" if finding.grounding == "unverified" else ""
     return f"**{finding.severity.capitalize()}{doubt}** {code(finding.rule[:100])}"
 

@@ -1,4 +1,4 @@
-"""Requests to GitHub: the token, paging, rate limits, and what each failure means.
+"""Sends requests to GitHub, follows pages, waits out rate limits, and turns failures into our errors.
 
 Answers are read into our own few fields, not into githubkit's models. Those demand every field of the
 newest API, which an older GitHub Enterprise Server does not send.
@@ -28,7 +28,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 _LONGEST_WAIT = 300
-"""Seconds that one run spends on rate limits, in all."""
+"""One run waits at most this many seconds for rate limits, in all."""
 # What GitHub asks for after a secondary rate limit that names no time.
 _USUAL_WAIT = 60
 # It asks for this too, so that the limit is not reached.

@@ -1,8 +1,8 @@
-"""Why a report was not posted."""
+"""These errors say why a report was not posted."""
 
 
 class SetupError(Exception):
-    """A wrong report, argument, variable or token. The message says what to correct."""
+    """A report, argument, variable or token is wrong. The message says what to correct."""
 
 
 class GitHubError(Exception):
@@ -14,7 +14,7 @@ class ForbiddenError(GitHubError):
 
 
 class NotFoundError(GitHubError):
-    """It does not exist, or the token may not know that it does."""
+    """The resource does not exist, or the token may not know that it does."""
 
 
 class RejectedError(GitHubError):

@@ -1,4 +1,4 @@
-"""A reported fix, laid over the files of the reviewed commit: as a suggestion, or as a diff."""
+"""Applies a reported fix to the files of the reviewed commit, and shows it as a suggestion or a diff."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 10_000
 
 
 class Suggestion(NamedTuple):
-    """All of a fix, as a replacement for one run of whole lines."""
+    """A suggestion holds a whole fix, as a replacement for one run of whole lines."""
 
     lines: range
     replacement: list[str]
@@ -33,7 +33,7 @@ class Fixes:
         self._files: dict[str, bytes] = {}
 
     def suggestion(self, finding: ReportedFinding) -> Suggestion | None:
-        """Gives one only if a click would write exactly what was checked. It takes in the finding's line too.
+        """Returns a suggestion that covers the finding's line, if a click would write exactly what was checked.
 
         A line with a secret can be neither repeated in a comment nor masked in the file, so it gets none.
         """
@@ -57,7 +57,7 @@ class Fixes:
         return Suggestion(range(start + 1, stop + 1), replacement)
 
     def diff(self, files: Mapping[str, Sequence[ReportedEdit]]) -> list[str] | None:
-        """Shows every file of a fix, or none."""
+        """Returns the diff of every file of a fix, or None if one of them cannot be shown."""
         lines: list[str] = []
         for path, edits in files.items():
             if not (versions := self._versions(path, edits)):
@@ -69,7 +69,7 @@ class Fixes:
         return lines if 0 < len("\n".join(lines)) <= _MOST_CHARACTERS else None
 
     def _versions(self, path: str, edits: Sequence[ReportedEdit]) -> tuple[bytes, bytes] | None:
-        """Gives a file before and after edits, or None if it is not read or they do not fit it."""
+        """Returns a file before and after edits, or None if it is not read or they do not fit it."""
         # In a notebook, edits count within a cell.
         is_plain_file = is_inside(path) and not path.lower().endswith(".ipynb")
         if is_plain_file and path not in self._files and len(self._files) < _MOST_FILES:

@@ -1,4 +1,4 @@
-"""From a report to one review, its threads and one summary.
+"""Turns a report into one review, its threads and one summary.
 
 A run reads what is there and writes only the difference. So a rerun repeats nothing, and a run that was cut
 off is finished by starting it again. The pull request is the only memory: a hidden first line, where no text
@@ -42,7 +42,7 @@ class _MovedError(errors.GitHubError):
 
 
 def post(client: Client, target: PullRequestAddress, report: JsonReport, name: str | None) -> Posted:
-    """Raises SetupError or GitHubError."""
+    """Posts a report, and starts again if GitHub is unavailable. Raises SetupError or GitHubError."""
     pauses = list(_PAUSES)
     while True:
         overview = None
@@ -95,10 +95,10 @@ class _Run:
         self._prefix = f"<!-- reflect-lsp {name or '-'} "
         self._findings = {finding.fingerprint: finding for finding in report.findings}
         self._threaded: set[str] = set()
-        """The fingerprints of the findings that a thread shows."""
+        """A thread shows each finding whose fingerprint is here."""
         self._resolved = self._reopened = 0
         self._may_resolve = True
-        """GitHub asks for `contents: write` for that, which a careful workflow may withhold."""
+        """Resolving a thread needs `contents: write`, which a careful workflow may withhold."""
 
     def write(self) -> Posted:
         report, warnings = self._report, []
@@ -145,7 +145,7 @@ class _Run:
         return drafts
 
     def _lines(self, finding: ReportedFinding, hunks: list[range]) -> range | None:
-        """Says where its comment goes. One line outside the diff would have the whole review refused."""
+        """Returns the lines for a finding's comment. GitHub refuses a review with one line outside the diff."""
         own = finding.lines
         for hunk in () if finding.cell else hunks:
             if shown := range(max(own.start, hunk.start), min(own.stop, hunk.stop)):

@@ -1,4 +1,4 @@
-"""One pull request: the fields that we read of it, and the few things that we write to it."""
+"""Reads a pull request's diff, threads and comments, and writes ours."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class Overview(BaseModel):
     repository_url: str = field_at("base.repo.html_url")
     into: str = field_at("base.repo.full_name")
     source: str | None = field_at("head.repo.full_name", None)
-    """None once a fork is deleted."""
+    """It is None once the fork is deleted."""
     author: str | None = field_at("user.login", None)
 
     @property
@@ -69,7 +69,7 @@ class Thread(BaseModel):
 
     @property
     def lines(self) -> range | None:
-        """Gives its lines at the head, or None once a push has changed them."""
+        """Returns its lines at the head, or None once a push has changed them."""
         if self.is_outdated or not self.line:
             return None
         return range(self.start_line or self.line, self.line + 1)
@@ -82,7 +82,7 @@ class _Page(BaseModel, Generic[T]):
 
 
 class Draft(NamedTuple):
-    """A comment on lines of the head."""
+    """A draft is a comment on lines of the head that has yet to be posted."""
 
     path: str
     lines: range
@@ -98,7 +98,7 @@ class PullRequest:
         return self._client.get(self._path, Overview)
 
     def hunks(self) -> dict[str, list[range]]:
-        """Gives the runs of lines that the diff shows, by path. A comment must lie within one."""
+        """Returns the runs of lines that the diff shows, by path. A comment must lie within one."""
         hunks = {}
         for file in self._client.get_all(f"{self._path}/files", list[_ChangedFile]):
             headers = _HUNK.findall(file.patch or "")

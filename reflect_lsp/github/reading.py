@@ -1,4 +1,4 @@
-"""The JSON report, read as untrusted input: the job that wrote it had read somebody's code."""
+"""Reads the JSON report as untrusted input: the job that wrote it had read somebody's code."""
 
 import json
 import posixpath
@@ -32,7 +32,7 @@ Count = Annotated[int, Field(ge=0, lt=10**9)]
 Label = Annotated[str, Field(pattern=r"^[\w -]{1,40}$")]
 Ordinal = Annotated[int, Field(ge=1, lt=10**9)]
 RepositoryPath = Annotated[str, AfterValidator(_from_top)]
-"""Written from the review's working directory, and read as GitHub counts it: from the repository's top."""
+"""A path is written from the review's working directory, and read from the repository's top."""
 
 
 def is_inside(path: str) -> bool:
@@ -53,7 +53,7 @@ class _Place(BaseModel):
 
     @property
     def lines(self) -> range:
-        """Gives those that it has text on."""
+        """Returns the lines on which the range has text."""
         last = self.end_line if self.end_column > 1 else self.end_line - 1
         return range(self.line, max(self.line, last) + 1)
 
@@ -169,7 +169,7 @@ def _worst_first(finding: ReportedFinding) -> tuple[bool, int, bool]:
 
 
 def read_json(path: Path) -> Any:
-    """Raises SetupError."""
+    """Reads a file of JSON. Raises SetupError if it is unreadable, too large or malformed."""
     try:
         with path.open("rb") as file:
             raw = file.read(_MOST_BYTES + 1)

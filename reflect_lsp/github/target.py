@@ -1,4 +1,4 @@
-"""Which pull request and commit a report is about, from the flags and GitHub Actions' variables."""
+"""Finds which pull request and commit a report is about, from the flags and GitHub Actions' variables."""
 
 import asyncio
 import contextlib
@@ -21,17 +21,17 @@ from reflect_lsp.report.summary import digest
 class PullRequestAddress:
     repository: str
     number: int | None
-    """None when the pull request is to be found by its branch."""
+    """It is None when the pull request is to be found by its branch."""
     branch: str | None
-    """`owner:name`, in a `workflow_run`."""
+    """A `workflow_run` names the branch, as `owner:name`."""
     commit: str
-    """What was reviewed."""
+    """This commit was reviewed."""
     is_triggered: bool
     """The push of that commit started this job, so a later push starts another."""
 
 
 class _Event(BaseModel):
-    """A `pull_request` event, or a `workflow_run`, which names no pull request when it is from a fork."""
+    """The event is a `pull_request` or a `workflow_run`, which names no pull request from a fork."""
 
     number: int | None = field_at("pull_request.number", None)
     pull_commit: str | None = field_at("pull_request.head.sha", None)

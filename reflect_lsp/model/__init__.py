@@ -1,1 +1,1 @@
-"""A model of any provider, asked for validated JSON within a budget."""
+"""Asks a model of any provider for validated JSON within a budget."""

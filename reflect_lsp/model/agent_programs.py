@@ -1,10 +1,10 @@
-"""Finding the coding agents that are installed. Each review without a model asks, so this imports little."""
+"""Finds the coding agents that are installed. Each review without a model asks, so this imports little."""
 
 import os
 import shutil
 
 PROGRAMS = {"claude-code": ("Claude Code", "claude"), "codex": ("Codex", "codex")}
-"""The title and the program of each, by the provider's name."""
+"""Maps a provider's name to its agent's title and program."""
 
 
 def find_program(name: str) -> str | None:
@@ -14,7 +14,7 @@ def find_program(name: str) -> str | None:
 
 
 def offer() -> str | None:
-    """How to use a coding agent that is on PATH, if there is one. No program is started."""
+    """Says how to use a coding agent that is on PATH, if there is one. No program is started."""
     found = {name: title for name, (title, program) in PROGRAMS.items() if find_program(program)}
     if not found:
         return None

@@ -1,4 +1,4 @@
-"""The user's own Claude Code or Codex as a bare model. The program signs in by itself, so we see no login."""
+"""Runs the user's own Claude Code or Codex as a bare model. The program signs in by itself, so we see no login."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from reflect_lsp.model.agent_programs import PROGRAMS, find_program
-from reflect_lsp.model.completions import Complaint, Completion, delta_text, parsed, tokens_of
+from reflect_lsp.model.completions import Completion, ErrorReply, delta_text, parsed, tokens_of
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.dialect import BOUNDS, ModelRequest, OnText, without
 from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
@@ -60,7 +60,7 @@ class Agent(ABC):
 
     @abstractmethod
     def _call(self, request: ModelRequest, system: Path) -> tuple[list[str], str]:
-        """Gives the program's arguments and its input. Other files that it needs go beside `system`."""
+        """Returns the program's arguments and its input. Other files that it needs go beside `system`."""
 
     @abstractmethod
     def _completion(self, events: list[Event]) -> Completion: ...
@@ -114,7 +114,7 @@ class Agent(ABC):
 
     def _error(self, status: int, words: str) -> ModelError:
         """`status` is the HTTP status that the program's trouble stands for."""
-        title, cause = self._title, Complaint(status, words).cause
+        title, cause = self._title, ErrorReply(status, words).cause
         if status == 401:
             return EndpointError(f"{title} is not signed in, or its login has expired; run `{self._LOGIN}`")
         if status == 429 or cause == "quota":

@@ -1,4 +1,4 @@
-"""What one run may spend. Tokens are reserved before a request, so concurrent ones cannot overshoot."""
+"""Limits what one run may spend. Tokens are reserved before a request, so concurrent ones cannot overshoot."""
 
 import asyncio
 import math
@@ -14,17 +14,17 @@ from reflect_lsp.settings import Settings
 
 _SHORTEST_REPLY = 256
 _CACHE_WRITE_FACTOR = 1.25
-"""What Anthropic and OpenAI charge to store a token in their cache, as a multiple of the input price."""
+"""Anthropic and OpenAI charge this multiple of the input price to store a token in their cache."""
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
 def estimate_tokens(text: str) -> int:
-    """On the high side for code, which runs at three to four bytes a token."""
+    """The estimate is on the high side for code, which runs at three to four bytes a token."""
     return len(text.encode()) // 3 + 1
 
 
 class Ledger(Protocol):
-    """The day's spend, shared by all processes."""
+    """A ledger holds the day's spend, which all processes share."""
 
     def today(self) -> Usage: ...
 
@@ -33,7 +33,7 @@ class Ledger(Protocol):
 
 @dataclass(frozen=True)
 class TokenCounts:
-    """The counts of one request, or 0 where the provider gives none. The cache's are among those in `read`."""
+    """A count is 0 where the provider gives none. `read` includes the cache's reads and writes."""
 
     read: int = 0
     wrote: int = 0
@@ -43,12 +43,12 @@ class TokenCounts:
 
 @dataclass(frozen=True)
 class Hold:
-    """The room that one request has, in tokens."""
+    """The budget sets these tokens aside for one request."""
 
     prompt: int
     reply: int
     cap: BudgetError | None = None
-    """The cap that leaves the reply less than was wanted."""
+    """It names the cap that leaves the reply fewer tokens than were wanted."""
 
 
 class Budget:
@@ -62,7 +62,7 @@ class Budget:
     ) -> None:
         """`after` is the budget of the same run in another project, whose spend and clock go on."""
         self.on_tokens: Callable[[int], None] | None = on_tokens or (after.on_tokens if after else None)
-        """Told about how many tokens the run has received, at most twice a second while they arrive."""
+        """It is told about how many tokens the run has received, at most twice a second while they arrive."""
         self._characters: int = after._characters if after else 0
         self._cache_reads: int = after._cache_reads if after else 0
         self._reported = -math.inf
@@ -81,7 +81,7 @@ class Budget:
 
     @property
     def tokens_left(self) -> int:
-        """Says how many the run's own cap still allows."""
+        """Returns how many tokens the run's own cap still allows."""
         is_set = {self._own_cap, "max_tokens"} & self._settings.origins.keys()
         return self._tokens - self.usage.tokens + (0 if is_set else self._cache_reads)
 
@@ -94,7 +94,7 @@ class Budget:
         return left
 
     def price(self, prompt_tokens: int, completion_tokens: int) -> float:
-        """The most that these can cost, which is when the provider stores the whole prompt in its cache."""
+        """Returns the most that these tokens can cost, which is when the provider caches the whole prompt."""
         plain = TokenCounts(prompt_tokens, completion_tokens)
         return max(self._cost(plain), self._cost(replace(plain, cache_writes=prompt_tokens)))
 
@@ -149,7 +149,7 @@ class Budget:
         ) / 1e6
 
     def _room(self, prompt_tokens: int) -> tuple[float, BudgetError]:
-        """The reply tokens that the tightest cap leaves, and the error that names that cap."""
+        """Returns the reply tokens that the tightest cap leaves, and the error that names that cap."""
         prompts = prompt_tokens + sum(hold.prompt for hold in self._holds)
         replies = sum(hold.reply for hold in self._holds)
         caps, today = self._settings, self._ledger.today() if self._ledger else Usage()

@@ -1,4 +1,4 @@
-"""Asking the model. Only a finished reply to a whole prompt is an answer."""
+"""Asks the model. Only a finished reply to a whole prompt is an answer."""
 
 import asyncio
 import contextlib
@@ -43,10 +43,10 @@ class ModelClient:
         self._endpoint = Endpoint(settings, cache, _BACKOFF, ask_editor)
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._first_counts: dict[int, int] = {}
-        """How many tokens the server counted at the start of each recent conversation."""
+        """The server counted this many tokens at the start of each recent conversation."""
         self.host = self._endpoint.host
         self.problem: str | None = None
-        """Advice for the report's notes, which holds even when smaller requests got through."""
+        """The report's notes show this advice, even when smaller requests got through."""
 
     def dialect(self, model: str | None) -> Dialect:
         return self._endpoint.dialect(model)
@@ -58,13 +58,13 @@ class ModelClient:
             await self._endpoint.provider()
 
     async def ask(self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None) -> T:
-        """Gives a validated reply. Raises ModelError when there is none."""
+        """Returns a validated reply. Raises ModelError when there is none."""
         return (await self.converse(role, prompt, budget, model)).value
 
     async def converse(
         self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
     ) -> Answer[T]:
-        """Also gives the message that a later `Turn` sends back."""
+        """Returns a validated reply, with the message that a later `Turn` sends back."""
         settings, endpoint = self._settings, self._endpoint
         model = model or settings.model
         request = ModelRequest(role, prompt, model, settings.reasoning_effort, settings.reply_tokens)
@@ -73,8 +73,8 @@ class ModelClient:
                 completion = await self._finished(request, budget)
                 # Some servers put the answer where the reasoning belongs.
                 is_reasoning = not completion.content.strip()
-                text = endpoint.keyless(completion.reasoning if is_reasoning else completion.content)
-                message = json.loads(endpoint.keyless(json.dumps(completion.message))) | {"content": text}
+                text = endpoint.without_key(completion.reasoning if is_reasoning else completion.content)
+                message = json.loads(endpoint.without_key(json.dumps(completion.message))) | {"content": text}
                 try:
                     value = read_reply(role, text, prompt.system, is_reasoning)
                     return Answer(value, message, completion.tokens.read, repairs)
@@ -90,7 +90,7 @@ class ModelClient:
         await self._endpoint.close()
 
     async def _finished(self, request: ModelRequest, budget: Budget) -> Completion:
-        """Gives a reply that the model ended itself. The limit grows while the model uses it up."""
+        """Returns a reply that the model ended itself. The limit grows while the model uses it up."""
         endpoint, may_grow = self._endpoint, "reply_tokens" not in self._settings.origins
         needed = self.dialect(request.model).reply_tokens if may_grow else 0
         limit = first_limit = max(request.reply_tokens, needed)
@@ -156,7 +156,7 @@ class ModelClient:
         return not padded or abs(padded - tokens) < _LEAST_TOKENS_OF_PADDING
 
     def _lost_messages(self, prompt: Prompt, tokens: int) -> bool:
-        """Says whether a conversation's count has grown much less than its text."""
+        """Returns whether a conversation's count has grown much less than its text."""
         key = hash((prompt.system, prompt.user))
         if not prompt.turns:
             self._first_counts[key] = tokens

@@ -1,4 +1,4 @@
-"""What a provider answers, in one shape: a completion, or a complaint.
+"""Reads what any provider answers into one shape: a completion, or an error reply.
 
 It may come from Chat Completions, Responses or Messages, whole or as a stream.
 """
@@ -11,8 +11,8 @@ from typing import Any, Literal
 from reflect_lsp.model.budget import TokenCounts
 from reflect_lsp.settings.tables import lookup
 
-UNREACHED, BROKEN_OFF, SILENT = 0, 1, 2
-"""The statuses of complaints for which no whole HTTP answer came."""
+UNREACHED, BROKEN_OFF, SILENT, UNMARKED_STREAM = range(4)
+"""These stand in for an HTTP status when no answer came that could be read."""
 OVERLOADED = (429, 502, 503, 504, 529)
 
 _LONGEST_TEXT = 1000
@@ -37,10 +37,10 @@ _FILTERED = r"content.?(filter|policy|management)|moderation|flagged|invalid_pro
 @dataclass(frozen=True)
 class Completion:
     message: dict[str, Any]
-    """What goes back in a later turn. Its `content` is text."""
+    """It goes back in a later turn. Its `content` is text."""
     tokens: TokenCounts
     reason: str = ""
-    """The provider's word for why it stopped."""
+    """The provider says why the model stopped, in a word of its own."""
     reasoning: str = ""
     refusal: str = ""
 
@@ -58,11 +58,11 @@ class Completion:
 
 
 @dataclass(frozen=True)
-class Complaint:
-    """What a server says when it gives no completion."""
+class ErrorReply:
+    """A server gives this in place of a completion."""
 
     status: int
-    """The HTTP status, or the one that an error inside a 200 stands for. 200 when it stands for none."""
+    """An error inside a 200 has the HTTP status that it stands for, or 200 if it stands for none."""
     text: str
     retry_after: float = 0
     tokens: TokenCounts = field(default_factory=TokenCounts)
@@ -92,7 +92,7 @@ def _ending_of(reason: str) -> str:
 
 
 def parsed(text: str | bytes) -> Any:
-    """Gives None for what is not JSON."""
+    """Returns None for what is not JSON."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -149,7 +149,7 @@ def _from_responses(body: Any) -> Completion:
 
 
 def error_words(body: Any) -> str:
-    """Gives what the body of an HTTP error says, or nothing if it has no known shape."""
+    """Returns what the body of an HTTP error says, or nothing if it has no known shape."""
     error = _error(body) or body
     parts = [error, *(lookup(error, name) for name in ("message", "detail", "param"))]
     # OpenRouter's own message is "Provider returned error", and the provider's is in `raw`.
@@ -157,7 +157,7 @@ def error_words(body: Any) -> str:
     return " ".join(part for part in parts if isinstance(part, str))[:_LONGEST_TEXT]
 
 
-def complaint_inside(body: Any) -> Complaint | None:
+def error_inside(body: Any) -> ErrorReply | None:
     """Reads an error inside a 200, which is how a gateway reports one once it has sent its headers."""
     if not (error := _error(body)):
         return None
@@ -165,7 +165,7 @@ def complaint_inside(body: Any) -> Complaint | None:
     kind = f"{code} {lookup(error, 'type')}"
     status = 429 if "rate_limit" in kind else 503 if re.search("overloaded|server_error", kind) else 200
     text = error_words(body) or "an error with no message"
-    return Complaint(int(code) if re.fullmatch(r"[45]\d\d", code) else status, text, tokens=tokens_of(body))
+    return ErrorReply(int(code) if re.fullmatch(r"[45]\d\d", code) else status, text, tokens=tokens_of(body))
 
 
 def _error(body: Any) -> Any:
@@ -175,7 +175,7 @@ def _error(body: Any) -> Any:
 
 
 def delta_text(event: Any) -> str:
-    """Gives what an event of the Messages API adds to the answer or to the reasoning."""
+    """Returns what an event of the Messages API adds to the answer or to the reasoning."""
     return "".join(_text(lookup(event, "delta", name)) for name in ("text", "thinking", "partial_json"))
 
 

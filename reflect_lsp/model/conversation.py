@@ -1,4 +1,4 @@
-"""What a caller asks a model, and what it gets back."""
+"""Defines what a caller asks a model, and what it gets back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ Message = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Turn:
-    """An earlier exchange of the same conversation."""
+    """A turn is an earlier reply of the model's, with our answer to it."""
 
     message: Message
-    """An `Answer.message`. It goes back whole, since some providers need fields of their own again."""
+    """This `Answer.message` goes back whole, since some providers need fields of their own again."""
     answer: str
 
 
 @dataclass(frozen=True)
 class Prompt:
     system: str
-    """The part that is the same in every request. It comes first, so that prefix caches work."""
+    """This part is the same in every request. It comes first, so that prefix caches work."""
     user: str
     temperature: float = 0.0
     turns: tuple[Turn, ...] = ()
@@ -35,7 +35,7 @@ class Prompt:
         return messages
 
     def text(self) -> str:
-        """All that the model has to read."""
+        """Returns all that the model has to read."""
         return "".join(message["content"] for message in self.messages())
 
 
@@ -43,8 +43,8 @@ class Prompt:
 class Answer(Generic[T]):
     value: T
     message: Message
-    """The assistant's message as plain JSON, for a `Turn`."""
+    """A later `Turn` sends this back. It is plain JSON."""
     prompt_tokens: int = 0
-    """As the server counted them, or 0 when it did not say."""
+    """The server counted them. It is 0 when the server did not say."""
     repairs: int = 0
-    """How many malformed replies came before this one."""
+    """This many malformed replies came before this one."""

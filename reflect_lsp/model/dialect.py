@@ -1,16 +1,16 @@
-"""A request, and the form in which an endpoint accepts it for a model. That is learned from its refusals."""
+"""Writes a request in the dialect that an endpoint accepts for a model, which its refusals teach us."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reflect_lsp.model.completions import Complaint
+from reflect_lsp.model.completions import UNMARKED_STREAM, ErrorReply
 from reflect_lsp.model.conversation import Message, Prompt
 from reflect_lsp.model.replies import Role
 
 Changes = dict[str, Any]
-"""New values for some of a dialect's fields."""
+"""Maps some of a dialect's fields to their new values."""
 OnText = Callable[[int], None]
 """It is told how many characters of the reply have just arrived."""
 
@@ -37,11 +37,11 @@ class Dialect:
     stream_options: bool = True
     reasoning_effort: bool = True
     whole_messages: bool = True
-    """Whether an earlier reply goes back with the provider's own fields."""
+    """An earlier reply goes back with the provider's own fields."""
     ceiling: int = 1_000_000
-    """The largest reply limit that the server takes."""
+    """The server takes no larger reply limit."""
     reply_tokens: int = 0
-    """The reply limit that the model's reasoning has needed."""
+    """The model's reasoning has needed this reply limit."""
 
 
 @dataclass(frozen=True)
@@ -69,34 +69,36 @@ class ModelRequest:
             body |= fields(messages, effort)
         return {name: value for name, value in body.items() if value is not None}
 
-    def smaller_limit(self, complaint: Complaint) -> int | None:
-        """Gives a reply limit that may get this one request through."""
-        limit, says = self.reply_tokens, complaint.says
+    def smaller_limit(self, error: ErrorReply) -> int | None:
+        """Returns a reply limit that may get this one request through."""
+        limit, says = self.reply_tokens, error.says
         # OpenRouter refuses a limit that the credit left could not pay for, and names one that it could.
-        if affordable := re.search(r"fewer max_tokens.*can only afford (\d{1,9})", complaint.text):
+        if affordable := re.search(r"fewer max_tokens.*can only afford (\d{1,9})", error.text):
             limit = int(affordable[1])
         # vLLM and others count the reply limit against the context.
-        elif complaint.cause == "length" and says(rf"max_\w*tokens|\b{limit} in the (completion|output)"):
+        elif error.cause == "length" and says(rf"max_\w*tokens|\b{limit} in the (completion|output)"):
             limit //= 2
         return limit if _SHORTEST_CEILING <= limit < self.reply_tokens else None
 
-    def named_changes(self, complaint: Complaint) -> Changes:
-        """Gives the change that a refusal names, if it names one."""
-        dialect, says, effort = self.dialect, complaint.says, self.effort
-        if complaint.status in (400, 404) and dialect.api == "chat/completions" and says(_ONLY_RESPONSES):
+    def named_changes(self, error: ErrorReply) -> Changes:
+        """Returns the change that a refusal names, if it names one."""
+        dialect, says, effort = self.dialect, error.says, self.effort
+        if error.status in (400, 404) and dialect.api == "chat/completions" and says(_ONLY_RESPONSES):
             return {"api": "responses"}
-        if complaint.status in (500, 501) and says(_NAMES_FORMAT):
+        if error.status == UNMARKED_STREAM and dialect.stream:
+            return {"stream": False}
+        if error.status in (500, 501) and says(_NAMES_FORMAT):
             return self._simpler_format()
-        if complaint.status not in (400, 422):
+        if error.status not in (400, 422):
             return {}
         if says(r"max_\w*tokens") and says(r"too large|less than|at most|<=|\d > \d|exceed|range|maximum"):
-            limit, named = self.reply_tokens, map(int, re.findall(r"(?<![\w-])\d{3,7}\b", complaint.text))
+            limit, named = self.reply_tokens, map(int, re.findall(r"(?<![\w-])\d{3,7}\b", error.text))
             ceiling = max((n for n in named if _SHORTEST_CEILING <= n < limit), default=limit // 2)
             return {"ceiling": ceiling} if ceiling >= _SHORTEST_CEILING else {}
         # Of a schema with bounds, Gemini says only that an argument is invalid.
         if dialect.format == "json_schema" and says("|".join((*BOUNDS, "invalid argument"))):
             return {"format": "unbounded"}
-        forbids = says("support|verified|allowed|permitted|must be|unknown|marked")
+        forbids = says("support|verified|allowed|permitted|must be|unknown")
         names_effort = effort and says(f"{NAMES_EFFORT}|support thinking")
         is_refused = {
             "temperature": says("temperature"),
@@ -114,9 +116,9 @@ class ModelRequest:
             return {"limit": _NEXT_LIMIT[dialect.limit]}
         return self._simpler_format() if says(_NAMES_FORMAT) else {}
 
-    def guessed_changes(self, complaint: Complaint) -> Changes:
-        """Gives what to try after a refusal that names nothing, as those of simple servers often do."""
-        if complaint.status not in (400, 422) or complaint.says(NAMES_EFFORT):
+    def guessed_changes(self, error: ErrorReply) -> Changes:
+        """Returns what to try after a refusal that names nothing, as those of simple servers often do."""
+        if error.status not in (400, 422) or error.says(NAMES_EFFORT):
             return {}
         return self._simpler_format() or ({"stream": False} if self.dialect.stream else {})
 

@@ -1,4 +1,4 @@
-"""Getting one completion from any provider: time limits, step-downs, retries, and errors that a user can act on."""
+"""Gets one completion from any provider, with time limits and retries, or an error that a user can act on."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from reflect_lsp.model import errors
 from reflect_lsp.model.agent_programs import PROGRAMS
 from reflect_lsp.model.budget import Budget, Hold, TokenCounts, estimate_tokens
-from reflect_lsp.model.completions import BROKEN_OFF, OVERLOADED, SILENT, UNREACHED, Complaint, Completion
+from reflect_lsp.model.completions import BROKEN_OFF, OVERLOADED, SILENT, UNREACHED, Completion, ErrorReply
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.dialect import NAMES_EFFORT, Changes, Dialect, ModelRequest, OnText, bare
 from reflect_lsp.model.errors import EndpointError, ModelError, RequestError
@@ -25,10 +25,10 @@ from reflect_lsp.settings.tables import read_table
 from reflect_lsp.store.cache import Cache, cache_key
 
 AskEditor = Callable[[str | None, list[dict[str, str]]], Awaitable[str]]
-"""It takes a model's name, if one is set, and the messages. It gives the reply, or raises a ModelError."""
+"""It takes a model's name, if one is set, and the messages. It returns the reply, or raises a ModelError."""
 
 SHORTEST_REPLY = 16
-"""The least that the Responses API takes, for a request whose words do not matter."""
+"""The Responses API takes no smaller limit. It serves for a request whose reply does not matter."""
 
 _RETRIES = {SILENT: 1} | dict.fromkeys((UNREACHED, BROKEN_OFF, 408, 409, *range(500, 600)), 3)
 _RETRIES |= dict.fromkeys(OVERLOADED, 8)
@@ -42,10 +42,10 @@ _WAIT_FOR_THE_WHOLE_REPLY = 30
 
 
 class Provider(Protocol):
-    """Making one may be slow and may raise EndpointError. Budgets, time limits and retries are the caller's."""
+    """Making a provider may be slow and may raise EndpointError. Budgets, time limits and retries are the caller's."""
 
-    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | Complaint:
-        """A complaint may lead to another try, in another dialect. A ModelError does not."""
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | ErrorReply:
+        """An error reply may lead to another try, in another dialect. A ModelError does not."""
 
     async def close(self) -> None: ...
 
@@ -73,7 +73,7 @@ class Endpoint:
         self._settings, self._cache, self._backoff, self._ask_editor = settings, cache, backoff, editor
         self.host = _host(settings)
         self.failures = self._blocked_prompts = 0
-        """How many requests in a row have failed, and how many met a 403."""
+        """They count the requests in a row that have failed, and those that have met a 403."""
         self._provider: Provider | None = None
         self._starting = asyncio.Lock()
         self._allowed_at_once = float(settings.concurrency)
@@ -93,13 +93,13 @@ class Endpoint:
             self._cache.set(self._key(model), asdict(replace(self.dialect(model), **changes)))
 
     async def provider(self) -> Provider:
-        """Raises EndpointError. Nothing is sent for it."""
+        """Starts the provider if need be, which sends nothing. Raises EndpointError."""
         async with self._starting:
             self._provider = self._provider or await asyncio.to_thread(self._start_provider)
             return self._provider
 
     async def complete(self, request: ModelRequest, budget: Budget) -> tuple[Completion, Hold]:
-        """Gives whatever the model wrote, finished or not, and the room that it had."""
+        """Returns whatever the model wrote, finished or not, and the room that it had."""
         outcome, hold = await self._try(request, budget)
         if isinstance(outcome, Completion):
             self._blocked_prompts = 0
@@ -113,14 +113,14 @@ class Endpoint:
         self.failures += 1
         return _halt(str(error), budget) if self.failures >= _FAILURES_IN_A_ROW else error
 
-    def keyless(self, text: str) -> str:
+    def without_key(self, text: str) -> str:
         key = self._settings.api_key
         # Local servers are given keys like `x` or `ollama`, which code holds too.
         return text.replace(key, "***") if key and len(key) >= 8 else text
 
     def scrubbed(self, text: object) -> str:
         """Makes a server's words fit for a message."""
-        return " ".join(self.keyless(str(text)).split())[:300].encode(errors="replace").decode()
+        return " ".join(self.without_key(str(text)).split())[:300].encode(errors="replace").decode()
 
     async def close(self) -> None:
         if self._provider:
@@ -147,8 +147,8 @@ class Endpoint:
             raise EndpointError(f"the provider `editor` works only in VS Code; {advice}")
         return _EditorModels(self._ask_editor)
 
-    async def _try(self, request: ModelRequest, budget: Budget) -> tuple[Completion | Complaint, Hold]:
-        """Gives the completion, or the complaint that no further try can help with."""
+    async def _try(self, request: ModelRequest, budget: Budget) -> tuple[Completion | ErrorReply, Hold]:
+        """Returns the completion, or the error reply that no further try can help with."""
         dialect, limit = self.dialect(request.model), request.reply_tokens
         learned, guessed, bare_refusals, retries = Changes(), Changes(), 0, Counter[int]()
         while True:
@@ -174,18 +174,18 @@ class Endpoint:
                 changes = {"stream": False}
             dialect = replace(dialect, **changes)
 
-    async def _wait(self, complaint: Complaint, retries: Counter[int], budget: Budget) -> bool:
-        """Waits for trouble to pass, or says that it will not."""
+    async def _wait(self, error: ErrorReply, retries: Counter[int], budget: Budget) -> bool:
+        """Waits before another try. Returns False if there should be none."""
         # A silence gets its one more try, whatever came before it.
-        tried = retries[SILENT] if complaint.status == SILENT else retries.total()
-        if tried >= _RETRIES.get(complaint.status, 0) or complaint.retry_after > _LONGEST_WAIT:
+        tried = retries[SILENT] if error.status == SILENT else retries.total()
+        if tried >= _RETRIES.get(error.status, 0) or error.retry_after > _LONGEST_WAIT:
             return False
-        retries[complaint.status] += 1
-        seconds = complaint.retry_after + self._backoff * 2**tried * random.uniform(0.75, 1.25)
+        retries[error.status] += 1
+        seconds = error.retry_after + self._backoff * 2**tried * random.uniform(0.75, 1.25)
         await asyncio.sleep(min(seconds, budget.seconds_left()))
         return True
 
-    async def _send(self, request: ModelRequest, budget: Budget) -> tuple[Completion | Complaint, Hold]:
+    async def _send(self, request: ModelRequest, budget: Budget) -> tuple[Completion | ErrorReply, Hold]:
         while self._running >= int(self._allowed_at_once):
             self._one_ended.clear()
             await self._one_ended.wait()
@@ -220,12 +220,12 @@ class Endpoint:
             return
         finally:
             self._blocked_prompts = 0
-        if isinstance(outcome, Complaint) and outcome.status == 403:
+        if isinstance(outcome, ErrorReply) and outcome.status == 403:
             said = f"{self.host} answers 403 to any prompt: {self.scrubbed(outcome.text)}"
             raise _halt(f"{said}; check {self._settings.named('api_key')}", budget)
 
-    def _error(self, complaint: Complaint, model: str | None, budget: Budget) -> ModelError:
-        status, cause, words = complaint.status, complaint.cause, self.scrubbed(complaint.text)
+    def _error(self, error: ErrorReply, model: str | None, budget: Budget) -> ModelError:
+        status, cause, words = error.status, error.cause, self.scrubbed(error.text)
         named, said = self._settings.named, f"{self.host} answered {status}: {words}"
         if cause == "key":
             problem = "rejected the API key" if self._settings.api_key else "needs an API key"
@@ -242,18 +242,19 @@ class Endpoint:
             return _halt(f"{said}; check {named(setting)} and {named('base_url')}", budget)
         if status == UNREACHED:
             return _halt(f"cannot reach {self.host}: {words}", budget)
-        if complaint.says(NAMES_EFFORT):
+        if error.says(NAMES_EFFORT):
             return _halt(f"{said}; check {named('reasoning_effort')}", budget)
-        special = {
-            SILENT: words,
-            BROKEN_OFF: f"the stream from {self.host} broke off: {words}",
-            200: f"{self.host} answered, but not with a chat completion: {words}",
-        }
-        return self.failed(ModelError(special.get(status, said)), budget)
+        if status == SILENT:
+            said = words
+        elif status == BROKEN_OFF:
+            said = f"the stream from {self.host} broke off: {words}"
+        elif status <= 200:
+            said = f"{self.host} answered, but not with a chat completion: {words}"
+        return self.failed(ModelError(said), budget)
 
 
 class _Exchange:
-    """One try at a request, with its time limits and its bill.
+    """Makes one try at a request, keeps its time limits, and charges the budget.
 
     A `timeout` that the user set is for the whole request. The default is for a silence in it.
     """
@@ -268,7 +269,7 @@ class _Exchange:
         first_token = self._now() + self._silence * _WAIT_FOR_THE_FIRST_TOKEN
         self._timer = asyncio.timeout_at(min(self._deadline, first_token))
 
-    async def run(self, provider: Provider, request: ModelRequest, hold: Hold) -> Completion | Complaint:
+    async def run(self, provider: Provider, request: ModelRequest, hold: Hold) -> Completion | ErrorReply:
         try:
             async with self._timer:
                 outcome = await provider.send(replace(request, reply_tokens=hold.reply), self._on_text)
@@ -297,14 +298,14 @@ class _Exchange:
             self._budget.receive(characters)
             self._timer.reschedule(min(self._deadline, self._now() + self._silence))
 
-    def _timed_out(self) -> Complaint:
+    def _timed_out(self) -> ErrorReply:
         """Raises DeadlineError if the run's own time ran out, and RequestError if the request's did."""
         self._budget.seconds_left()
         if self._timer.when() == self._deadline:
             raise RequestError(f"timed out after {self._seconds:g} s ({self._setting})")
         silence = self._silence * (1 if self._characters else _WAIT_FOR_THE_FIRST_TOKEN)
         advice = f"to wait longer, set {self._setting}"
-        return Complaint(SILENT, f"timed out after {silence:g} s without a token; {advice}")
+        return ErrorReply(SILENT, f"timed out after {silence:g} s without a token; {advice}")
 
 
 def _host(settings: Settings) -> str:

@@ -1,4 +1,4 @@
-"""Why a model gave no usable answer. Each message is fit to show, and holds no key."""
+"""These errors say why a model gave no usable answer. Each message is fit to show, and holds no key."""
 
 from pathlib import Path
 from typing import ClassVar, Literal

@@ -1,4 +1,4 @@
-"""Reading a model's reply, which is untrusted input."""
+"""Reads a model's reply, which is untrusted input."""
 
 import json
 import re
@@ -40,7 +40,7 @@ class DeclinedError(ValueError):
 
 @dataclass(frozen=True)
 class Role(Generic[T]):
-    """One kind of request: `critique`, `revision` or `verdict`."""
+    """A role is one kind of request: `critique`, `revision` or `verdict`."""
 
     name: str
     schema: dict[str, Any]
@@ -95,7 +95,7 @@ def _approves(prose: str) -> bool:
 
 
 def _objects(text: str) -> Iterator[tuple[dict[str, Any], int, int]]:
-    """Each outermost object, with its start and its end."""
+    """Yields each outermost JSON object, with its start and its end."""
     at = 0
     for _ in range(_MOST_STARTS):
         if (start := text.find("{", at)) < 0:

@@ -1,4 +1,4 @@
-"""The pieces of a role's schema and reader. Importing this loads pydantic, so it waits for a request.
+"""Builds a role's schema and reader. Importing this loads pydantic, so it waits for a request.
 
 Schemas are written out, because strict mode wants every key required, and their bounds keep a small model from
 rambling to its length limit. Reading is more lenient than they are.

@@ -1,4 +1,4 @@
-"""A provider on the web, through OpenAI's SDK or Anthropic's. Importing is slow, so it waits for a request."""
+"""Calls a provider on the web, through OpenAI's SDK or Anthropic's. Importing is slow, so it waits for a request."""
 
 import ipaddress
 import os
@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 
 from reflect_lsp.model import completions
-from reflect_lsp.model.completions import BROKEN_OFF, UNREACHED, Complaint, Completion, Stream, parsed
+from reflect_lsp.model.completions import BROKEN_OFF, UNREACHED, Completion, ErrorReply, Stream, parsed
 from reflect_lsp.model.dialect import ModelRequest, OnText
 from reflect_lsp.model.errors import EndpointError, ModelError
 from reflect_lsp.settings import Settings
@@ -84,7 +84,7 @@ class WebApi:
             http_client=self._http_client(host),
         )
 
-    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | Complaint:
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | ErrorReply:
         sdk, path = self._sdk, f"/{request.dialect.api}"
         try:
             events = await self._client.post(
@@ -98,18 +98,18 @@ class WebApi:
         except sdk.APIStatusError as error:
             response = error.response
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
-            return Complaint(UNREACHED, f"{_why_unreached(error)}; check {self._suspects}")
+            return ErrorReply(UNREACHED, f"{_why_unreached(error)}; check {self._suspects}")
         if response.status_code != 200:
             words = completions.error_words(parsed(response.text)) or response.text[:_LONGEST_PAGE]
-            return Complaint(response.status_code, words, _retry_after(response.headers))
+            return ErrorReply(response.status_code, words, _retry_after(response.headers))
         if response.text.startswith("data:"):
-            return Complaint(400, "the stream is not marked as text/event-stream")
+            return ErrorReply(completions.UNMARKED_STREAM, "its stream is not marked as text/event-stream")
         return self._outcome(parsed(response.text))
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _follow(self, events: Any, reply_tokens: int, on_text: OnText) -> Completion | Complaint:
+    async def _follow(self, events: Any, reply_tokens: int, on_text: OnText) -> Completion | ErrorReply:
         stream, broke = Stream(), ""
         room = max(reply_tokens * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ)
         try:
@@ -126,17 +126,17 @@ class WebApi:
             stream.add({"error": lookup(error.body, "error") or error.body})
         except (ValueError, RecursionError):
             broke = "an event is not JSON"
-        if (broke or not stream.has_ended) and not completions.complaint_inside(stream.body):
+        if (broke or not stream.has_ended) and not completions.error_inside(stream.body):
             tokens = completions.tokens_of(stream.body)
-            return Complaint(BROKEN_OFF, broke or "it has no last event", tokens=tokens)
+            return ErrorReply(BROKEN_OFF, broke or "it has no last event", tokens=tokens)
         return self._outcome(stream.body)
 
-    def _outcome(self, body: Any) -> Completion | Complaint:
+    def _outcome(self, body: Any) -> Completion | ErrorReply:
         completion = completions.completion_of(body)
         if completion and completion.reason == "insufficient_system_resource":
-            return Complaint(503, completion.reason, tokens=completion.tokens)
+            return ErrorReply(503, completion.reason, tokens=completion.tokens)
         advice = f"is {self._settings.named('base_url')} right, with its /v1?"
-        return completions.complaint_inside(body) or completion or Complaint(200, advice)
+        return completions.error_inside(body) or completion or ErrorReply(200, advice)
 
     def _http_client(self, host: str) -> httpx2.AsyncClient:
         try:
@@ -173,7 +173,7 @@ class WebApi:
 
 
 def _load_sdk(provider: str) -> tuple[ModuleType, Callable[..., Any]]:
-    """Gives the SDK and its client. The two are generated alike, so the same calls serve both."""
+    """Returns the SDK and its client. The two are generated alike, so the same calls serve both."""
     if provider == "anthropic":
         import anthropic
 
@@ -207,7 +207,7 @@ def _retry_after(headers: httpx2.Headers) -> float:
 
 
 def _why_unreached(error: BaseException) -> str:
-    """Raises where another try cannot help."""
+    """Returns why a connection failed. Raises ModelError where another try cannot help."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ModelError):

@@ -1,1 +1,1 @@
-"""The language server: thin handlers over review and refine."""
+"""Serves editors by the Language Server Protocol, with thin handlers over review and refine."""

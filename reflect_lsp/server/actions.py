@@ -1,4 +1,4 @@
-"""Code actions, and the checks of the tools' own fixes. Most requests are automatic, so none asks a model."""
+"""Lists code actions, and checks the tools' own fixes. Most requests are automatic, so none asks a model."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -129,7 +129,7 @@ class Actions:
 
 
 def commands_for(finding: Finding, has_reviser: bool) -> dict[str, str]:
-    """Gives the title of each command that suits a finding. Findings may share a line, so the title names it."""
+    """Returns the title of each command that suits a finding. Findings may share a line, so the title names it."""
     can_fix = (has_reviser or finding.grounding == "reproduced") and not finding.ambiguous
     proving = "Run the proof again" if finding.grounding == "reproduced" else "Prove this"
     commands = (
@@ -153,7 +153,7 @@ def prepare_fixes(session: Session, document: Document) -> None:
 
 
 async def _tool_fixes(session: Session, document: Document, findings: list[Finding]) -> dict[str, Fix | None]:
-    """Gives the tools' fixes by id. Each is checked once for each text."""
+    """Returns the tools' fixes by id. Each is checked once for each text."""
 
     async def check(finding: Finding) -> Fix | None:
         async with session.workspace.project_of(document) as project:
@@ -170,7 +170,7 @@ async def _tool_fixes(session: Session, document: Document, findings: list[Findi
 
 
 async def safe_fixes(session: Session, document: Document, is_demanded: bool) -> list[tuple[Finding, Fix]]:
-    """Gives the safe fixes of the present text, each on top of the one before."""
+    """Returns the safe fixes of the present text, each on top of the one before."""
     async with session.workspace.project_of(document) as project:
         if not is_demanded and await session.workspace.why_on_demand(document, project):
             return []

@@ -1,4 +1,4 @@
-"""Review my changes: a folder's saved files against their base, as `review --diff` does it, and kept current."""
+"""Reviews a folder's saved files against their base, as `review --diff` does, and keeps the result current."""
 
 import asyncio
 from collections import Counter
@@ -39,7 +39,7 @@ class Branches:
         session.on_published = self._send_lists
 
     async def review(self, folders: list[Path], base: str) -> dict[str, object]:
-        """Reviews each folder in turn, and gives the JSON of the report. Raises CommandError if none can be."""
+        """Reviews each folder in turn, and returns the JSON of the report. Raises CommandError if none can be."""
         session, reports, bases, refusals = self._session, [], [], []
         if not session.editor.trusts_workspace:
             raise CommandError("this workspace is not trusted, so its files are reviewed only one by one")
@@ -137,19 +137,19 @@ class Branches:
 
 
 class _Branch:
-    """The review of one folder, and the list of it that a person works through."""
+    """Reviews one folder, and sends the list that a person works through."""
 
     def __init__(self, session: Session, folder: Path) -> None:
         self._session, self.folder = session, folder
         self.is_due = self.has_ended = False
         self.tokens: int | None = None
-        """What a save has left to spend on the next review. With None, that is a free one."""
+        """A save has left this much to spend on the next review. With None, that review is free."""
         self.update: asyncio.Task[None] | None = None
         self.stamps: Stamps = {}
         self.sent: object = None
         self._turn, self._step = asyncio.Lock(), ""
         self._report = Report()
-        """The latest report, for what it says of the files. The findings are in the store of results."""
+        """The latest report says what became of each file. The findings are in the store of results."""
 
     async def review(self, request: Request, title: str = "") -> Report:
         """Shows a progress bar if it is given a title. Raises UsageError."""

@@ -1,4 +1,4 @@
-"""The commands that editors call. Each takes one object: `uri`, and `range`, `goal`, `id`, `reason` or `base`."""
+"""Answers editors' commands. Each takes one object: `uri`, and `range`, `goal`, `id`, `reason` or `base`."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ from reflect_lsp.text.spans import Span
 T = TypeVar("T")
 
 _GIVING_UP = (9.0, 15.0)
-"""Seconds. Emacs cancels a request that is 10 s old, although its user has not asked for that."""
+"""A cancellation after this many seconds is no user's wish: Emacs cancels any request that is 10 s old."""
 
 
 @dataclass
@@ -137,7 +137,7 @@ class Command:
         return {"dismissed": finding.id}
 
     async def list_dismissals(self) -> object:
-        """Lists those of the document's project: the latest first, then those of its file."""
+        """Lists the dismissals of the document's project: the latest first, then those of its file."""
         document = self._document(may_be_closed=True)
         order = {finding_id: place for place, finding_id in enumerate(self.session.dismissed, 1)}
         async with self.session.workspace.project_of(document) as project:
@@ -236,7 +236,7 @@ class Command:
         return span
 
     def _folders(self) -> list[Path]:
-        """Gives the workspace folder that `uri` names, or else all of them, with the one that holds it first."""
+        """Returns the workspace folder that `uri` names, or else all of them, with the one that holds it first."""
         folders, path = list(self.session.workspace.folders), path_of(self._text("uri"))
         own = path and self.session.workspace.folder_of(path)
         return [path] if path and path in folders else sorted(folders, key=lambda folder: folder != own)
@@ -261,7 +261,7 @@ COMMANDS: dict[str, Callable[[Command], Awaitable[object]]] = {
 
 
 async def _outcome(task: asyncio.Task[T]) -> T | None:
-    """Gives None when the work was cancelled or superseded. Cancelling the caller cancels the work."""
+    """Returns None when the work was cancelled or superseded. Cancelling the caller cancels the work."""
     try:
         await asyncio.wait([task])
     finally:
@@ -270,7 +270,7 @@ async def _outcome(task: asyncio.Task[T]) -> T | None:
 
 
 async def _prove_claim(session: Session, document: Document, finding: Finding) -> object:
-    """Gives a model's claim to the prover, and replaces it with what comes of that."""
+    """Hands a model's claim to the prover, and replaces it with what comes of that."""
     from reflect_lsp.critique.model.judge import prove
 
     async with session.workspace.project_of(document) as project:

@@ -1,4 +1,4 @@
-"""Findings as diagnostics and hovers."""
+"""Shows findings as diagnostics and hovers."""
 
 from collections.abc import Collection
 
@@ -18,7 +18,7 @@ _LINES_UNDERLINED = 6
 
 
 def is_left_to(tools: Collection[str], finding: Finding) -> bool:
-    """Says whether the user's own Ruff or ty already shows a finding."""
+    """Returns whether the user's own checker, such as Ruff, already shows a finding."""
     return finding.grounding == "tool" and any(evidence.kind in tools for evidence in finding.evidence)
 
 

@@ -1,4 +1,4 @@
-"""Our copy of each open file and notebook, and where a finding of an earlier text lies in it.
+"""Keeps our copy of each open file and notebook, and places the findings of earlier texts in it.
 
 pygls keeps documents too, but splits lines at form feeds and U+2028, which corrupts them.
 """
@@ -69,26 +69,26 @@ class Document:
         self.uri, self.encoding, self.path = uri, encoding, snapshot.path
         self.snapshot = self.opened = self.saved = snapshot
         self.versions: dict[str, int] = {}
-        """The version of each part that the editor edits by itself, by URI: the file, or every cell."""
+        """Maps a URI to its version, for each part that the editor edits by itself: the file, or every cell."""
         self.is_open = self.has_code = True
         self.changed_at, self.changed = 0.0, asyncio.Event()
         self.review: asyncio.Task[Report | None] | None = None
-        """The review that is under way."""
+        """It is None unless a review is under way."""
         self.project: Project | None = None
-        """The project of its latest review, which may have been closed since."""
+        """The latest review used this project, which may have been closed since."""
         self.spent_today = Usage()
         self.fix_checks: dict[str, asyncio.Task[Fix | None]] = {}
-        """The checks of the tools' fixes for the present text, by the finding's id."""
+        """Maps a finding's id to the check of its tool's fix, for the present text."""
         self.outside_changes = 0
-        """How often other files have changed since it was opened."""
+        """Other files have changed this often since the document was opened."""
         self.text_others_saw: Snapshot | None = None
-        """Its saved text when other documents were last checked against it."""
+        """Other documents were last checked against this saved text."""
         self.was_read_unsaved = False
         """The review of another file has read its unsaved text."""
         self.fixed: set[str] = set()
-        """The ids that our edits have fixed, until a review of a later text reports them again."""
+        """Our edits have fixed the findings with these ids, unless a review of a later text reports them."""
         self.arrived: set[int] = set()
-        """The tickets of the expected edits that the editor has made."""
+        """The editor has made the expected edits that have these tickets."""
         self._expected: dict[int, Collection[str]] = {}
         self.sent_diagnostics: dict[str, types.PublishDiagnosticsParams] = {}
         self.sent_status: object = None
@@ -122,7 +122,7 @@ class Document:
             return False
 
     def on_disk(self) -> Snapshot | None:
-        """Gives its own snapshot when only line ends differ, since that is parsed already."""
+        """Returns the saved text. If only line ends differ, that is its own snapshot, which is parsed already."""
         path, every_language = self.path, Grammars(lambda *_: True)
         found = Revision(WorkTree(path.parent), every_language).find(path) if path else None
         is_same = found and found.data.splitlines() == self.snapshot.data.splitlines()
@@ -133,7 +133,7 @@ class Document:
         self.snapshot = self.saved = self.on_disk() or Snapshot(b"", DEFAULT.grammar, self.path)
 
     def span(self, range_: types.Range, uri: str) -> Span | None:
-        """Gives None in a cell that holds no Python."""
+        """Returns None in a cell that holds no Python."""
         return self._span_in(self.snapshot, range_)
 
     def split(self, edits: Sequence[Edit]) -> dict[str, FileEdits]:
@@ -200,7 +200,7 @@ class NotebookDocument(Document):
         return Span(cell.span.start + inner.start, cell.span.start + inner.end)
 
     def change_cells(self, changes: types.NotebookDocumentCellChanges) -> bool:
-        """Says whether the text changed. Running a cell is a change too, and leaves the text as it is."""
+        """Returns whether the text changed. Running a cell is a change too, and leaves the text as it is."""
         if structure := changes.structure:
             array = structure.array
             self._order[array.start : array.start + array.delete_count] = array.cells or ()
@@ -243,7 +243,7 @@ class Documents:
     def __init__(self) -> None:
         self.open: dict[str, Document] = {}
         self.closed: dict[str, Document] = {}
-        """The closed documents that are under review, or whose review found something in another file."""
+        """A closed document stays while it is under review, or has a finding in another file."""
 
     def watched(self) -> list[Document]:
         return [*self.open.values(), *self.closed.values()]

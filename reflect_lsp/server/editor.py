@@ -1,4 +1,4 @@
-"""The editor, as the server talks to it: messages, edits, its models, and progress."""
+"""Talks to the editor: sends messages, edits and progress, and asks its models."""
 
 import asyncio
 import contextlib
@@ -38,9 +38,9 @@ class Editor:
         self.server = server
         self.is_neovim = False
         self.options: object = None
-        """The client's `initializationOptions`."""
+        """The client sent these as `initializationOptions`."""
         self.said: dict[object, set[str]] = defaultdict(set)
-        """What the user was told, by topic. A topic is removed once its trouble has passed."""
+        """Holds what the user was told, by topic. A topic is removed once its trouble has passed."""
 
     def can(self, capability: str) -> Any:
         found: Any = self.server.client_capabilities
@@ -123,7 +123,7 @@ class Editor:
         return types.TextDocumentEdit(types.OptionalVersionedTextDocumentIdentifier(uri, version), edits)
 
     def document_edits(self, document: Document, edits: Sequence[Edit]) -> list[FileChange]:
-        """Each carries a version, so that a stale one is refused."""
+        """Each change carries a version, so that a stale one is refused."""
         parts = document.split(edits).items()
         return [self.file_edit(uri, file, document.versions.get(uri)) for uri, file in parts]
 
@@ -139,7 +139,7 @@ class Editor:
         return types.WorkspaceEdit(changes=by_uri)
 
     async def apply(self, changes: Sequence[FileChange]) -> bool:
-        """Gives the editor's answer. Neovim says yes even to an edit that it refuses."""
+        """Returns the editor's answer. Neovim says yes even to an edit that it refuses."""
         # Neovim prints a label, and with the message that follows would stop at "Press ENTER".
         label = None if self.is_neovim else "reflect"
         params = types.ApplyWorkspaceEditParams(self.workspace_edit(changes), label)
@@ -155,7 +155,7 @@ def _message(text: str) -> str:
 
 
 class Progress:
-    """A bar for the current task, whose cancel button stops that task.
+    """Shows a bar for the current task, whose cancel button stops that task.
 
     It appears with its first message, so work that turns out to be free shows nothing. With no title it never does.
     """

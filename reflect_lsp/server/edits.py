@@ -1,4 +1,4 @@
-"""The slow edits: a fix, a refine, a proof for the tests.
+"""Makes the slow edits: a fix, a refine, or a proof for the tests.
 
 Each is worked out on a snapshot, offered as a diff, and moved past whatever the user has typed meanwhile.
 """
@@ -107,7 +107,7 @@ def _decline(session: Session, reason: str, effect: str) -> EditResult:
 
 
 class _Offer:
-    """A finished patch that a document asked for. Its other files may be open, closed or new."""
+    """Offers and applies a finished patch that a document asked for. Its other files may be open, closed or new."""
 
     def __init__(self, session: Session, project: Project, document: Document, rebase: Rebase) -> None:
         self._session, self._editor = session, session.editor
@@ -157,7 +157,7 @@ class _Offer:
         await self._rebase.check(texts, await self._session.context(self._project, self._document), budget)
 
     def _texts(self) -> Texts:
-        """Gives what the files that are still to be edited hold now. Raises StaleError."""
+        """Returns what the files that are still to be edited hold now. Raises StaleError."""
         disk, texts = self._project.history.work_tree(), {}
         for path in self._pending:
             if document := self._open(path):

@@ -1,4 +1,4 @@
-"""The one store of results. Diagnostics, the status and a branch's list are all worked out from it.
+"""Stores all results. Diagnostics, the status and a branch's list are all worked out from it.
 
 A finding is kept with the text that it was made for, and is placed in a file's present text only when it is shown.
 """
@@ -16,29 +16,29 @@ from reflect_lsp.text.snapshot import Snapshot
 
 State = Literal["reviewing", "clean", "findings", "partial", "failed", "stale", "skipped"]
 Subject = str | Path
-"""What was reviewed: a document, by its URI, or the branch of a folder."""
+"""A review is of a document, named by its URI, or of the branch of a folder."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """What the critics last said of a subject, and the texts that this rests on."""
+    """A result holds what the critics last said of a subject, and the texts that this rests on."""
 
     findings: tuple[Finding, ...] = ()
     """They may lie in any file."""
     text: Snapshot | None = None
-    """The text that the document's last review judged."""
+    """The document's last review judged this text."""
     outside_changes: int = 0
-    """How often other files had changed when that review began."""
+    """Other files had changed this often when that review began."""
     failures: Mapping[str, str] = field(default_factory=dict)
-    """For each critic that failed on this text, why."""
+    """Maps each critic that failed on this text to the reason."""
     gaps: tuple[str, ...] = ()
-    """What has yet to look at it."""
+    """Each says what has yet to look at this text."""
     has_run: bool = False
     """Its tests have run, on these very files."""
     ran: str = ""
-    """How many tests ran, in words."""
+    """Says how many tests ran, in words."""
     skipped: str = ""
-    """Why no critic looked."""
+    """Says why no critic looked."""
     settings: Settings | None = None
     has_leads: bool = False
     """Some findings are hidden until code near them changes."""
@@ -90,15 +90,15 @@ class Results:
         return had
 
     def paths(self) -> set[Path]:
-        """The files in which there is a finding."""
+        """Returns the files in which there is a finding."""
         return {f.path for result in self._results.values() for f in result.findings if f.path}
 
     def elsewhere(self, document: Document) -> list[Finding]:
-        """What a document's review found in other files."""
+        """Returns what a document's review found in other files."""
         return [finding for finding in self.of(document.uri).findings if finding.path != document.path]
 
     def lying_in(self, document: Document, everything: bool = False) -> list[Finding]:
-        """Gives all reviews' findings in a document's present text. A fault that two reviews found is given once."""
+        """Returns all reviews' findings in a document's present text. A fault that two reviews found is given once."""
         own, path = self.of(document.uri), document.path
         others = [r for r in self._results.values() if path and r is not own]
         made = [f for f in own.findings if f.path == path] if document.is_open else []

@@ -1,4 +1,4 @@
-"""The state that every part of the server shares, its background tasks, and how results reach the editor."""
+"""Holds the state and the background tasks that the server's parts share, and publishes results."""
 
 import asyncio
 import traceback
@@ -27,12 +27,12 @@ from reflect_lsp.text.snapshot import Snapshot
 T = TypeVar("T")
 
 SERVER, USER = "server", "user"
-"""The owners of tasks that concern no one document. The user cannot cancel the server's."""
+"""These own the tasks that concern no one document. The user cannot cancel the server's."""
 _SELF_EXPLAINING = ("settings", "reader")
 
 
 class Tasks:
-    """Work in the background. Each owner has at most one task of a kind, and no error is lost."""
+    """Runs work in the background. Each owner has at most one task of a kind, and no error is lost."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -85,14 +85,14 @@ class Session:
         self.workspace = Workspace(self.editor)
         self.tasks = Tasks(self.editor)
         self.bases: dict[Path, str] = {}
-        """For each folder whose branch is under review, the ref that the branch is based on."""
+        """Maps each folder whose branch is under review to the ref that the branch is based on."""
         self.dismissed: dict[str, dict[Subject, Finding]] = {}
-        """The findings dismissed since the server started, by id and in order, as each result had them."""
+        """Holds the findings dismissed since the server started, by id and in order, as each result had them."""
         self.last_run = "No fix or refine has run since the server started."
         self.on_published: Callable[[], None] = lambda: None
 
     async def context(self, project: Project, document: Document) -> Context:
-        """Gives the code as the user sees it: with what is typed in other files, unless that is half typed.
+        """Returns the code as the user sees it: with what is typed in other files, unless that is half typed.
 
         While its branch is under review, the change is the branch's, so both reviews ask the same and agree.
         """
@@ -106,7 +106,7 @@ class Session:
         return (await project.context(head, change)).with_buffers(other.snapshot for other in typed)
 
     def file_at(self, path: Path) -> Document:
-        """Gives the open document, or else the saved file."""
+        """Returns the open document, or else the saved file."""
         if not (document := self.documents.at(path)):
             uri = self.workspace.uri_of(path)
             document = Document(uri, self.editor.encoding, Snapshot(b"", DEFAULT.grammar, path))
@@ -185,7 +185,7 @@ class Session:
 
 
 def status_of(uri: str, state: str, detail: str, today: Usage) -> dict[str, object]:
-    """Gives the parameters of `reflect/status` for a document with no findings."""
+    """Returns the parameters of `reflect/status` for a document with no findings."""
     status = {"uri": uri, "state": state, "detail": detail, "findings": 0, "elsewhere": 0, "run": False}
     return status | {"today": {"tokens": today.tokens, "cost": today.cost}}
 

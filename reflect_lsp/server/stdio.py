@@ -1,4 +1,4 @@
-"""The server as a process: its streams, its handlers, and an orderly end however the editor leaves."""
+"""Runs the server on standard input and output, and ends it in order however the editor leaves."""
 
 import asyncio
 import contextlib

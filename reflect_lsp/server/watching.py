@@ -1,4 +1,4 @@
-"""Noticing what changes on disk, and which documents need another review for it.
+"""Notices what changes on disk, and which documents need another review for it.
 
 Neovim on Linux watches no files, so some of this is polled.
 """
@@ -30,11 +30,11 @@ class Watcher:
         self.should_scan = False
         """A scan follows a save or an opening, so that an idle editor costs nothing."""
         self._changed: list[set[Path]] = []
-        """Files on disk whose users have yet to be found."""
+        """The users of these changed files have yet to be found."""
         self._open_at_last_poll: list[Document | OpenProject] = []
 
     async def run(self) -> None:
-        """This is cancelled however the server ends, so it also stops the server's children."""
+        """Polls until it is cancelled, however the server ends, so it also stops the server's children."""
         editor, workspace = self._session.editor, self._session.workspace
         if editor_watches := editor.can("workspace.did_change_watched_files.dynamic_registration"):
             options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher("**/*")])
@@ -146,7 +146,7 @@ class Watcher:
         return [d for d in others if not d.path or users.holds(d.snapshot) or self._is_outdated(d, names)]
 
     def _is_outdated(self, document: Document, names: set[bytes]) -> bool:
-        """Says whether a change that brings a document no new fault still bears on its result.
+        """Returns whether a change that brings a document no new fault still bears on its result.
 
         Any change outdates a run, and may mend what was found elsewhere. A changed definition may end a
         finding, bring a lead near, or be shown to the model.

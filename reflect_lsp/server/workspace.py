@@ -1,4 +1,4 @@
-"""Workspace folders, the editor's settings, and the project that each document belongs to."""
+"""Keeps the workspace folders, the editor's settings, and the project that each document belongs to."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ class ProjectKey(NamedTuple):
 
 
 class OpenProject(Project):
-    """A project that stays open until its settings change or its last document closes."""
+    """This project stays open until its settings change or its last document closes."""
 
     def __init__(self, key: ProjectKey, editor_settings: Table, editor: Editor) -> None:
         self.key, self.editor_settings, self.disk = key, editor_settings, Disk()
