@@ -19,7 +19,14 @@ from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.walking import without_foreign
 from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.settings.loading import load_settings
-from reflect_lsp.settings.places import PROJECT_MARKS, absolute, find_repository, find_root, linked_out
+from reflect_lsp.settings.places import (
+    PROJECT_MARKS,
+    absolute,
+    find_repository,
+    find_root,
+    has_marks,
+    linked_out,
+)
 from reflect_lsp.store.dismissals import Dismissed
 from reflect_lsp.text.patch import Patch
 
@@ -35,10 +42,10 @@ class Projects:
         """These are new links to folders, and new inner repositories. The change holds none of their files."""
         self._request = request
         self._histories: dict[Path, History] = {}
-        self._heads: dict[Path, Revision] = {}
+        self._head_in = cache(History.work_tree)
         self._settings: Tree | None = None
         """Settings are read here, when that is not the disk."""
-        self.root_of = cache(self._find_root)
+        self.root_of, self._has_marks = cache(self._find_root), cache(has_marks)
         self._languages_at = cache(self._find_languages)
         self._exclusion_at = cache(lambda root, tree: exclusion(load_settings(root, {}, tree)))
         self._linked = linked_out(request.paths)
@@ -68,8 +75,7 @@ class Projects:
     def head_of(self, folder: Path) -> Revision:
         if self.change:
             return self.change.head
-        history = self.project_of(folder).history
-        return self._heads.setdefault(history.top, history.work_tree())
+        return self._head_in(self.project_of(folder).history)
 
     async def context(self, project: Project) -> Context:
         context = await project.context(self.head_of(project.root), self.change)
@@ -82,7 +88,7 @@ class Projects:
         paths = [file.before.path for file in patch.files if file.before.path]
         for project in self.opened.values():
             project.files_changed(paths)
-        self._heads.clear()
+        self._head_in.cache_clear()
         if self.change:
             head = Revision(self.change.head.tree, self.change.head.grammars, self.change.head.buffers)
             self.change = self.change.with_head(head.edited(patch))
@@ -165,11 +171,11 @@ class Projects:
 
     def _find_root(self, folder: Path) -> Path:
         """Looks in the tree that the settings come from, or a new pyproject.toml would shed the team's critics."""
-        tree = self._settings
+        tree, above = self._settings, (folder, *folder.parents)
         if tree is None:
-            return find_root(folder, absolute("."))
-        parents = (parent for parent in (folder, *folder.parents) if parent.is_relative_to(tree.top))
-        return next((p for p in parents if any(tree.exists(p / mark) for mark in PROJECT_MARKS)), tree.top)
+            return next(filter(self._has_marks, above), None) or find_root(folder, absolute("."))
+        inside = (parent for parent in above if parent.is_relative_to(tree.top))
+        return next((p for p in inside if any(tree.exists(p / mark) for mark in PROJECT_MARKS)), tree.top)
 
 
 def _top_of(paths: Sequence[Path]) -> Path:

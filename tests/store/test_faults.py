@@ -76,7 +76,9 @@ def test_a_kill_in_the_middle_of_writing_loses_nothing_that_was_written(project)
         assert_kept(project, ids)
 
 
-def test_a_full_disk_leaves_the_file_whole_and_says_so(project):
+def test_a_full_disk_leaves_the_file_whole_and_says_so(project, monkeypatch):
+    # Python would leave its own compiled files cut short, and no later run could import them.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     source = "def f(a=[]):\n    return a\n" + "# padding\n" * 500
     project.write("a.py", source)
     process = project.spawn(
