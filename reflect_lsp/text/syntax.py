@@ -8,6 +8,8 @@ from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.units import Unit
 
 Tokens = tuple[str, ...]
+StatementKind = Literal["other", "import", "docstring", "stub", "definition"]
+"""A `stub` stands in for code that is not written. Where a query gives a statement two kinds, the first wins."""
 
 
 class BadQueryError(Exception):
@@ -30,8 +32,7 @@ class Extent:
 class Statement(Extent):
     tokens: Tokens
     """Of its head: what stays the same when it is only indented or wrapped anew."""
-    kind: Literal["import", "definition", "docstring", "stub", "other"] = "other"
-    """A `stub` stands in for code that is not written."""
+    kind: StatementKind = "other"
     binds: frozenset[str] = frozenset()
     """The plain names that it assigns."""
     is_unreachable: bool = False

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from reflect_lsp.text.spans import Span
 
 
-def aliases_in(data: bytes, name: bytes) -> list[bytes]:
-    """Returns what follows `name as`."""
+def aliases_in(data: bytes, name: bytes) -> list[Span]:
+    """Finds each name that follows `name as`."""
     word = re.escape(name)
-    return re.findall(rb"%b(?<=\b%b) +as +(\w+)" % (word, word), data)
+    return [Span(*found.span(1)) for found in re.finditer(rb"%b(?<=\b%b) +as +(\w+)" % (word, word), data)]
 
 
 def whole_words(data: bytes, names: Iterable[bytes], letter: bytes = rb"\w") -> list[Span]:

@@ -11,4 +11,5 @@ def test_a_name_is_not_found_inside_a_longer_one():
 
 
 def test_an_alias_belongs_to_the_whole_name():
-    assert aliases_in(b"import fee as a, coffee as b, fees as c, x.fee  as d", b"fee") == [b"a", b"d"]
+    data = b"import fee as a, coffee as b, fees as c, x.fee  as d"
+    assert [data[span.start : span.end] for span in aliases_in(data, b"fee")] == [b"a", b"d"]

@@ -10,8 +10,8 @@ from tree_sitter import Language
 
 from reflect_lsp.languages.syntax.nodes import ancestors, is_comment, span_of
 from reflect_lsp.languages.syntax.text import TextGrammar, TextSyntax, blocks, empty_module
-from reflect_lsp.languages.syntax.tree import TreeGrammar
-from reflect_lsp.languages.syntax.units import QuerySyntax, query_file
+from reflect_lsp.languages.syntax.tree import TreeGrammar, query_file
+from reflect_lsp.languages.syntax.units import QuerySyntax
 from reflect_lsp.settings.languages import BY_NAME
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span

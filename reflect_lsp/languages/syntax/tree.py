@@ -4,7 +4,8 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
+from importlib.resources import files
 
 from tree_sitter import Language, Node, Query, QueryCursor, QueryError
 
@@ -26,8 +27,11 @@ from reflect_lsp.text.syntax import BadQueryError, Tokens
 
 _PREDICATES = ("eq?", "not-eq?", "match?", "not-match?", "any-of?", "not-any-of?")
 _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|;[^\n]*')
-_COMMENT_MARK = re.compile(rb"#|/[/*]")
-_LONGEST_BINDING = 100
+
+
+@cache
+def query_file(folder: str, name: str) -> str:
+    return files(f"reflect_lsp.languages.{folder}").joinpath(f"{name}.scm").read_text("utf-8")
 
 
 @lru_cache(maxsize=256)
@@ -68,13 +72,33 @@ class TreeGrammar(Grammar):
 class TreeSyntax(TextSyntax):
     """It keeps spans, never nodes, so that a tree can be freed while its snapshot lives."""
 
-    def __init__(self, snapshot: Snapshot, language: Language) -> None:
+    def __init__(self, snapshot: Snapshot, language: Language, roles: str) -> None:
+        """`roles` is a query whose captures give nodes their roles, such as `@import`."""
         super().__init__(snapshot)
-        self._language = language
+        self._language, self._role_query = language, roles
 
     @property
     def _root(self) -> Node:
         return tree_of(self._language, self._snapshot.data).root_node
+
+    def _role(self, name: str) -> frozenset[Span]:
+        return self._roles.get(name, frozenset())
+
+    @cached_property
+    def _roles(self) -> dict[str, frozenset[Span]]:
+        return {
+            name: frozenset(span_of(node) for node in nodes if node.is_error or not node.is_extra)
+            for name, nodes in self._captures(self._snapshot.span).items()
+        }
+
+    def _captured(self, role: str, span: Span) -> list[Span]:
+        """Finds the nodes of a role within a span, without a query of the whole file."""
+        return sorted(filter(span.contains, map(span_of, self._captures(span).get(role, ()))))
+
+    def _captures(self, span: Span) -> dict[str, list[Node]]:
+        cursor = QueryCursor(compiled(self._language, self._role_query))
+        cursor.set_byte_range(span.start, span.end)
+        return cursor.captures(self._root)
 
     def _nodes_in(self, span: Span) -> Iterator[Node]:
         return walk(node_at(self._root, span), span)
@@ -117,32 +141,3 @@ class TreeSyntax(TextSyntax):
             yield f"{'  ' * depth}{f'{field}: ' if field else ''}({node.type}){leaf}"
             children = enumerate(node.named_children)
             stack += reversed([(depth + 1, node.field_name_for_named_child(i), c) for i, c in children])
-
-
-class CodeSyntax(TreeSyntax):
-    """The syntax of a language with tools. Its tree decides what the statements and comments are."""
-
-    @abstractmethod
-    def _can_end_in_comment(self, row: int) -> bool: ...
-
-    def snap(self, span: Span) -> tuple[Span, str]:
-        place, kind = self.node_at(span)
-        run = self.statements_over(span)
-        return (run, "block") if place.contains(run) and place != run else (place, kind)
-
-    def comments_in(self, span: Span) -> list[Span]:
-        marks = (mark.start() for mark in _COMMENT_MARK.finditer(self._snapshot.data, span.start, span.end))
-        nodes = (node_at(self._root, Span(at, at + 1)) for at in (span.start, *marks))
-        return sorted({self._snapshot.stripped(span_of(node)) for node in nodes if node.type == "comment"})
-
-    def comment_line(self, span: Span) -> int:
-        rows = range(self._snapshot.lines.line_of(span.start), len(self._snapshot.lines))
-        return next(filter(self._can_end_in_comment, rows), rows[-1])
-
-    def _on_one_line(self, span: Span) -> str:
-        return " ".join(self._snapshot.slice(span).split())
-
-    def _binding_line(self, name: str, statement: Span) -> str:
-        """Shows a value whole or not at all: cutting it short could hide from the masker that it is a secret."""
-        line = self._on_one_line(statement)
-        return line if len(line) <= _LONGEST_BINDING else f"{name} = ..."

@@ -2,8 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib.resources import files
+from functools import cached_property
 
 from tree_sitter import Language, Node, QueryCursor
 
@@ -17,11 +16,6 @@ from reflect_lsp.text.units import MODULE, Unit
 _AFTER_THE_END = re.compile(rb"[\s,;]*((//|#).*\s*|/\*.*\*/\s*)?")
 _DECORATORS = ("decorator", "attribute_item")
 _LONGEST_TITLE = 60
-
-
-@cache
-def query_file(folder: str, name: str) -> str:
-    return files(f"reflect_lsp.languages.{folder}").joinpath(f"{name}.scm").read_text("utf-8")
 
 
 @dataclass
@@ -46,11 +40,11 @@ class Definition:
 
 
 class QuerySyntax(TreeSyntax):
-    """One query finds the definitions. Another, or the same, gives nodes their roles, such as `@wrapper`."""
+    """A query finds the definitions, and each becomes a unit."""
 
-    def __init__(self, snapshot: Snapshot, language: Language, definitions: str, roles: str) -> None:
-        super().__init__(snapshot, language)
-        self._definition_query, self._role_query = definitions, roles
+    def __init__(self, snapshot: Snapshot, language: Language, roles: str, definitions: str) -> None:
+        super().__init__(snapshot, language, roles)
+        self._definition_query = definitions
 
     def units(self) -> tuple[Unit, ...]:
         return tuple(self._units)
@@ -67,17 +61,6 @@ class QuerySyntax(TreeSyntax):
 
     def _does_nothing(self, body: Span | None) -> bool:
         return body is not None and not self._snapshot.slice(body).strip("{} \t\r\n")
-
-    def _role(self, name: str) -> frozenset[Span]:
-        return self._roles.get(name, frozenset())
-
-    @cached_property
-    def _roles(self) -> dict[str, frozenset[Span]]:
-        captures = QueryCursor(compiled(self._language, self._role_query)).captures(self._root)
-        return {
-            name: frozenset(span_of(node) for node in nodes if node.type != "comment")
-            for name, nodes in captures.items()
-        }
 
     @cached_property
     def _definitions(self) -> list[Definition]:

@@ -1,20 +1,18 @@
 """Python's answers to the questions that every grammar is asked.
 
-They are read off the nodes near the place in question, which is quicker than a query of the whole file.
+What every review asks is read off the nodes near the place in question, which is quicker than a query.
 """
 
 import builtins
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import islice, pairwise, product
 from pathlib import Path
-from typing import Literal
 
 from reflect_lsp.languages.python.syntax import grammar, outline
-from reflect_lsp.languages.python.syntax.grammar import BODIES, CLASS, FUNCTION, IMPORTS, Node
-from reflect_lsp.languages.python.syntax.nodes import definition_of, header, is_docstring, statement_at
+from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION, IMPORTS, Node
+from reflect_lsp.languages.python.syntax.nodes import header, is_docstring, statement_at
+from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.nodes import (
     Parts,
@@ -28,18 +26,15 @@ from reflect_lsp.languages.syntax.nodes import (
     text_of,
     walk,
 )
-from reflect_lsp.languages.syntax.tree import CodeSyntax, TreeGrammar
+from reflect_lsp.languages.syntax.tree import TreeGrammar, query_file
 from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span, cover
-from reflect_lsp.text.syntax import Extent, Function, Import, Statement, Syntax, Tokens
+from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.syntax import Extent, Function, Import, Syntax, Tokens
 from reflect_lsp.text.units import Unit
-from reflect_lsp.text.words import aliases_in, whole_words
 
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
 _ASSIGNED_ON_SELF = re.compile(r"\b(?:self|cls)\.(\w+)[ \t]*(?::|=(?!=))")
 _IMPORTED = re.compile(r"(?:\bimport |^[ \t]+(?=[\w ]+,$))(.*)", re.MULTILINE)
-_JUMPS = ("return_statement", "raise_statement", "break_statement", "continue_statement")
-_STUBS = (("...",), ("pass",), ("raise", "NotImplementedError"))
 _OPERATIONS = ("binary_operator", "augmented_assignment", "unary_operator")
 _LABELLED = (FUNCTION, CLASS, "keyword_argument", "default_parameter", "typed_default_parameter")
 _QUOTES = ("string_start", "string_end")
@@ -60,7 +55,7 @@ class PythonSyntax(CodeSyntax):
     )
 
     def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot, grammar.LANGUAGE)
+        super().__init__(snapshot, grammar.LANGUAGE, query_file("python", "roles"))
 
     @property
     def _root(self) -> Node:
@@ -75,32 +70,6 @@ class PythonSyntax(CodeSyntax):
     def statement_at(self, offset: int) -> Extent | None:
         statement = statement_at(self._root, offset)
         return Extent(span_of(statement), header(statement)) if statement else None
-
-    def statements_over(self, span: Span) -> Span:
-        body = next((node for node in ancestors(node_at(self._root, span)) if node.type in BODIES), None)
-        return cover([*filter(span.overlaps, map(span_of, body.named_children if body else ()))] or [span])
-
-    def statements_in(self, span: Span) -> list[Statement]:
-        found = []
-        stack = [(self._root, False)]
-        while stack:
-            node, is_dead = stack.pop()
-            if node.end_byte < span.start or node.start_byte > span.end:
-                continue
-            if node.type in BODIES:
-                children = code_children(node)
-                jump = next((i for i, child in enumerate(children) if child.type in _JUMPS), len(children))
-                stack += reversed([(child, is_dead or index > jump) for index, child in enumerate(children)])
-                continue
-            head, inner = header(node), definition_of(node)
-            if head.overlaps(span):
-                words = tuple(map(_written, _leaves(node, head)))
-                binds = _assigned(words) if node.type == "expression_statement" else frozenset()
-                found.append(Statement(span_of(node), head, words, _kind(node, words), binds, is_dead))
-            never = text_of(inner.child_by_field_name("condition")) in ("False", "0", "None")
-            parts = [child for child in inner.named_children if child.type in BODIES | grammar.CLAUSES]
-            stack += reversed([(part, is_dead or (never and part.type == "block")) for part in parts])
-        return found
 
     def functions_in(self, span: Span) -> list[Function]:
         return [
@@ -157,7 +126,7 @@ class PythonSyntax(CodeSyntax):
     def references(self, span: Span) -> list[Span]:
         found = []
         for node in self._nodes_in(span):
-            if _is_a_use(node):
+            if self._is_use(node):
                 is_attribute = self._snapshot.data.endswith(b".", 0, node.start_byte)
                 if is_attribute or text_of(node) not in _UNINFORMATIVE:
                     found.append(span_of(node))
@@ -165,15 +134,14 @@ class PythonSyntax(CodeSyntax):
                 found.append(span_of(operator))
         return list(filter(span.contains, found))
 
-    def sites_of(self, name: str) -> list[Span]:
-        data, word = self._snapshot.data, name.encode(errors="replace")
-        nodes = (node_at(self._root, span) for span in whole_words(data, [word, *aliases_in(data, word)]))
-        return [
-            span_of(n) for n in nodes if _is_a_use(n) and all(a.type not in IMPORTS for a in ancestors(n))
-        ]
-
-    def names_used(self, unit: Unit) -> set[str]:
-        return set.union(*self._names_and_attributes(unit))
+    def _is_use(self, node: Node) -> bool:
+        parent = node.parent if node.type == "identifier" else None
+        if parent is None or parent.type in ("parameters", "typed_parameter"):
+            return False
+        # An annotation says nothing of what the code does. A deep expression is none.
+        if any(above.type == "type" for above in islice(ancestors(node), _ANNOTATION_DEPTH)):
+            return False
+        return not (parent.type in _LABELLED and parent.child_by_field_name("name") == node)
 
     def _names_and_attributes(self, unit: Unit) -> tuple[set[str], set[str]]:
         names, attributes = set[str](), set[str]()
@@ -196,84 +164,27 @@ class PythonSyntax(CodeSyntax):
             names.add(unit.symbol.removesuffix(".__init__").rpartition(".")[2])
         return names
 
-    def bases(self, unit: Unit) -> list[Span]:
-        statement = outline.statement_of(self._snapshot, unit) if unit.kind == "class" else None
-        listed = definition_of(statement).child_by_field_name("superclasses") if statement else None
-        found = []
-        for base in code_children(listed) if listed else ():
-            name = base.named_children[0] if base.type == "subscript" else base
-            name = name.child_by_field_name("attribute") or name
-            if name.type == "identifier":
-                found.append(span_of(name))
-        return found
-
     def documentation(self, unit: Unit) -> Span | None:
         docstring = outline.docstring_of(self._snapshot, unit)
         return span_of(docstring) if docstring else None
 
-    def uses(self, unit: Unit) -> list[str]:
-        names, attributes = self._names_and_attributes(unit)
-        owner = unit.symbol.rpartition(".")[0]
-        symbols = [owner, *(symbol for name in sorted(names) for symbol in (name, f"{name}.__init__"))]
-        for name in sorted(attributes):
-            own = f"{owner}.{name}"
-            symbols += [own] if own in self._signatures else self._methods.get(name, [])
-        found = [line for s in symbols if s != unit.symbol for line in self._signatures.get(s, [])]
-        if unit.kind != "module":
-            bound = sorted((name, at, line) for at, name, line in self._bindings if name in names)
-            found += (line for _, _, line in bound)
-        return list(dict.fromkeys(found))
+    def _signature(self, unit: Unit) -> str:
+        line = self._on_one_line(self._snapshot.head_at(self._snapshot.stripped(unit.span))).removesuffix(":")
+        keyword = "def" if unit.kind == "function" else "class"
+        return line.replace(f"{keyword} {unit.name}", f"{keyword} {unit.symbol}", 1)
 
-    @cached_property
-    def _signatures(self) -> dict[str, list[str]]:
-        signatures = defaultdict(list)
-        for unit in self._snapshot.units:
-            if statement := outline.statement_of(self._snapshot, unit):
-                line = self._on_one_line(header(statement)).removesuffix(":")
-                keyword = "def" if unit.kind == "function" else "class"
-                line = line.replace(f"{keyword} {unit.name}", f"{keyword} {unit.symbol}", 1)
-                signatures[unit.symbol].append(line)
-        return dict(signatures)
+    def _is_import(self, node: Node) -> bool:
+        return node.type in IMPORTS
 
-    @cached_property
-    def _methods(self) -> dict[str, list[str]]:
-        methods = defaultdict(list)
-        for symbol in sorted(self._signatures):
-            if "." in symbol:
-                methods[symbol.rpartition(".")[2]].append(symbol)
-        return dict(methods)
+    def _import_of(self, node: Node) -> Import:
+        return Import(span_of(node), outline.imported_names(node) or {"*": text_of(node)})
 
-    @cached_property
-    def _bindings(self) -> list[tuple[int, str, str]]:
-        """Each import and plain assignment outside the definitions: its offset, its name, and its line."""
-        found: list[tuple[int, str, str]] = []
-        for statement in outline.module_statements(self._snapshot):
-            if statement.type in IMPORTS:
-                found += ((statement.start_byte, *pair) for pair in outline.imported_names(statement).items())
-            elif name := outline.assigned_name(statement):
-                found.append((statement.start_byte, name, self._binding_line(name, span_of(statement))))
-        return found
-
-    def imports(self) -> list[Import]:
-        return [
-            Import(span_of(node), outline.imported_names(node) or {"*": text_of(node)})
-            for node in self._root.named_children
-            if node.type in IMPORTS
-        ]
-
-    def module_statements(self) -> list[str]:
-        module, statements = self._snapshot.units[0], outline.module_statements(self._snapshot)
-        return [
-            text_of(node)
-            for node in statements
-            if module.overlaps(span_of(node)) and node.type not in IMPORTS
-        ]
+    def _module_scope(self) -> list[Node]:
+        return outline.module_statements(self._snapshot)
 
     def module_names(self) -> set[str]:
-        bound = (pair for statement in self.imports() for pair in statement.names.items())
         # `import os.path` beside `import os` binds the same module.
-        names = {name for name, line in bound if not line.startswith(f"import {name}")}
-        names.update(filter(None, map(outline.assigned_name, outline.module_statements(self._snapshot))))
+        names = {name for _, name, line in self._bindings if not line.startswith(f"import {name}")}
         return names | {unit.symbol for unit in self._snapshot.units}
 
     def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
@@ -324,24 +235,6 @@ def _plain_string(node: Node) -> str:
     return prefix + "'" + re.sub(r"\\?['\"]", "'", "".join(text.split()))
 
 
-def _kind(statement: Node, words: Tokens) -> Literal["import", "definition", "docstring", "stub", "other"]:
-    if is_docstring(statement):
-        return "docstring"
-    if words[:2] in _STUBS:
-        clause = statement.parent and statement.parent.parent
-        # `except FileNotFoundError: pass` is a decision. The lint check objects to a handler of everything.
-        return "other" if clause and clause.type == "except_clause" and words == ("pass",) else "stub"
-    if statement.type in IMPORTS:
-        return "import"
-    return "definition" if definition_of(statement).type in (FUNCTION, CLASS) else "other"
-
-
-def _assigned(words: Tokens) -> frozenset[str]:
-    operator = next((i for i, word in enumerate(words) if word in ("=", "+=", ":")), 0)
-    targets = frozenset(words[:operator]) - {","}
-    return targets if all(map(str.isidentifier, targets)) else frozenset()
-
-
 def _does_nothing(function: Node) -> bool:
     """True when its body is at most a docstring and `pass`, `...`, a `raise` or the return of a constant."""
     body = function.child_by_field_name("body")
@@ -351,16 +244,6 @@ def _does_nothing(function: Node) -> bool:
         if not (is_docstring(statement) or statement.type == "raise_statement" or (simple and constant)):
             return False
     return True
-
-
-def _is_a_use(node: Node) -> bool:
-    parent = node.parent if node.type == "identifier" else None
-    if parent is None or parent.type in ("parameters", "typed_parameter"):
-        return False
-    # An annotation says nothing of what the code does. A deep expression is none.
-    if any(above.type == "type" for above in islice(ancestors(node), _ANNOTATION_DEPTH)):
-        return False
-    return not (parent.type in _LABELLED and parent.child_by_field_name("name") == node)
 
 
 class PythonGrammar(TreeGrammar):
