@@ -134,7 +134,6 @@ class Selection:
         if not outer.excludes(folder / "_"):
             found = [f for f in found if not (outer.excludes(f) or projects.project_of(f.parent).excludes(f))]
         found, kept = found if change else self._with_a_critic(folder, found), []
-        await head.tree.prefetch(found)
         for file in found:
             if head.leaves(file):
                 self._note(f"{outer.relative(file)} is a link that leaves the project, so it is skipped")

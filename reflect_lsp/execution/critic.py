@@ -14,7 +14,7 @@ from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CR
 from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, clipped, some_of
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report, Reviewed
-from reflect_lsp.repo.large_files import is_pointer
+from reflect_lsp.repo.git import is_pointer
 
 _MOST_DIAGNOSED = 6
 _MOST_EARLY_TRIES = 3

@@ -1,10 +1,11 @@
-"""git, asked in ways that run nothing a repository configures."""
+"""This module asks git, in ways that run nothing that a repository configures."""
 
 import contextlib
-import io
+import hashlib
 import os
 import re
 import subprocess
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,11 @@ from reflect_lsp.settings.places import find_repository
 
 _HARMLESS = ("core.fsmonitor=false", "protocol.allow=never")
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+_READER_SECONDS = 2
+"""A reader ends after this long, so that an idle editor keeps none of git's files open."""
+_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\nsize (\d+)\s*"
+)
 
 LINK, SUBMODULE = "120000", "160000"
 
@@ -35,10 +41,17 @@ def _invocation(arguments: Sequence[str], config: Sequence[str]) -> tuple[list[s
     return ["git", *settings, *arguments], env
 
 
+def is_pointer(raw: bytes | None) -> bool:
+    """Returns True for what a commit holds in place of a file of Git LFS."""
+    return raw is not None and _POINTER.fullmatch(raw) is not None
+
+
 class Repository:
     def __init__(self, top: Path) -> None:
         self.top = top
         self._without_filters: list[str] | None = None
+        self._reader: subprocess.Popen[bytes] | None = None
+        self._reading = threading.RLock()
 
     @classmethod
     def around(cls, folder: Path) -> "Repository | None":
@@ -78,25 +91,61 @@ class Repository:
         names = await self._records("check-ignore", "-z", "--stdin", stdin=asked, ok=(0, 1))
         return {self.top / name for name in names}
 
-    async def blobs(self, ids: Sequence[str]) -> list[bytes | None]:
-        """Reads blobs as they are stored, so no filter runs. None stands for an id that is no blob here."""
-        lines = "".join(f"{name}\n" for name in ids).encode()
-        output = io.BytesIO((await self.git("cat-file", "--batch", stdin=lines)).output if ids else b"")
-        found = []
-        for _ in ids:
-            heading = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", output.readline())
-            content = output.read(int(heading[2]) + 1)[:-1] if heading else None
-            found.append(content if heading and heading[1] == b"blob" else None)
-        return found
-
     def blob(self, name: str) -> bytes | None:
-        """Reads a single file that nobody foresaw. It blocks for the few milliseconds that git takes."""
-        command, env = _invocation(("cat-file", "blob", name), ())
+        """Reads a blob as it is stored, so no filter runs. Returns None for a name that is no blob here.
+
+        One process answers many such calls, each in about the time that reading a file takes. Raises ToolError.
+        """
+        with self._reading:
+            # A reader is used again only after a whole answer, or the next would get the rest of this one.
+            reader, self._reader = self._reader or self._start_reader(), None
+            assert reader.stdin and reader.stdout
+            with contextlib.suppress(OSError):
+                os.write(reader.stdin.fileno(), os.fsencode(name).replace(b"\n", b"?") + b"\n")
+            heading = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", line := reader.stdout.readline())
+            content = reader.stdout.read(int(heading[2]) + 1) if heading else b""
+            self._reader = reader
+            if not line:
+                # git gives up when it may not fetch what a partial clone lacks.
+                self.close()
+        is_whole = heading and heading[1] == b"blob" and len(content) > int(heading[2])
+        return content[:-1] if is_whole else None
+
+    def _start_reader(self) -> "subprocess.Popen[bytes]":
+        (command, env), pipe = _invocation(("cat-file", "--batch"), ()), subprocess.PIPE
+        timer = threading.Timer(_READER_SECONDS, self.close)
+        timer.daemon = True
+        timer.start()
         try:
-            done = subprocess.run(command, cwd=self.top, env=env, input=b"", capture_output=True, timeout=60)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise ToolError(f"git cat-file failed: {error}") from None
-        return None if done.returncode else done.stdout
+            return subprocess.Popen(
+                command, cwd=self.top, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            )
+        except OSError as error:
+            raise ToolError(f"git could not be started: {error.strerror}") from None
+
+    def close(self) -> None:
+        """Ends the process that reads blobs. The next call of `blob` starts another."""
+        with self._reading:
+            reader, self._reader = self._reader, None
+            if reader:
+                reader.kill()
+                reader.communicate()
+
+    def without_pointer(self, raw: bytes, path: Path) -> bytes:
+        """Replaces a pointer of Git LFS by its content, where the work tree or the store of LFS has that."""
+        if not (pointer := _POINTER.fullmatch(raw)):
+            return raw
+        name, shared = pointer[1].decode(), self.top / ".git"
+        # In a linked work tree, `.git` is a file that leads to the folder which all of them share.
+        with contextlib.suppress(OSError, ValueError):
+            shared = self.top / shared.read_text().removeprefix("gitdir:").strip()
+            shared /= (shared / "commondir").read_text().strip()
+        for place in (path, shared / "lfs" / "objects" / name[:2] / name[2:4] / name):
+            with contextlib.suppress(OSError):
+                has_its_size = place.is_file() and place.stat().st_size == int(pointer[2])
+                if has_its_size and hashlib.sha256(content := place.read_bytes()).hexdigest() == name:
+                    return content
+        return raw
 
     async def entries(self, commit: str) -> list[Entry]:
         """Lists every file, link and submodule. The commit "" is the index."""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.processes import ToolError
@@ -19,6 +19,8 @@ _DEEPEN = (
 )
 _MOST_MESSAGES = 20
 _COMMITS_KEPT = 4
+_TRUNKS = [f"refs/{at}/{name}" for at in ("heads", "remotes/origin") for name in ("HEAD", "main", "master")]
+_MOST_COMMITS = 50
 
 
 class NoBaseError(Exception):
@@ -96,7 +98,6 @@ class History:
             if (folder / ".git").exists() and await (inner := Repository(folder)).commit(commit):
                 # git also lists a file that was only touched.
                 listed = [path for path in await inner.changed(commit) if path not in base.submodules]
-                await base.prefetch(listed)
                 if any(disk.read(path) != base.read(path) for path in listed):
                     edited.append(folder)
         return edited
@@ -118,7 +119,9 @@ class History:
             if await _submodule_commit(repository, head, path) != was:
                 moves[path] = path
         base = Revision(tree, self._grammars, excludes=head.excludes)
-        await tree.prefetch(old for old in (*moves.values(), *head.buffers) if head.grammar_of(old))
+        # A partial clone that lacks one of them fails here, and not in the middle of the review.
+        for old in filter(head.grammar_of, (*moves.values(), *head.buffers)):
+            base.read(old)
         return Change(head, base, moves, was_reviewed)
 
     async def _tree(self, repository: Repository, commit: str) -> StoredTree:
@@ -156,3 +159,31 @@ async def _why_unknown(repository: Repository, ref: str) -> str:
     fetch = f"`git fetch {remote} {branch}:refs/remotes/{ref}`" if remote == "origin" else "`git fetch`"
     also = f", and {_DEEPEN}" if await repository.is_shallow() else ""
     return f"git knows no commit `{ref}`; it may need {fetch}{also}"
+
+
+@dataclass(frozen=True)
+class BranchEdits:
+    earlier: tuple[bytes, ...] = ()
+    """The file as it was before each of the branch's latest commits to it."""
+    added: bool = False
+
+
+async def branch_edits(path: Path) -> BranchEdits:
+    """A branch's commits are those that the default branch lacks, and all of them on that one. Raises ToolError."""
+    repository = Repository.around(path.parent)
+    if repository is None or not await repository.heads():
+        return BranchEdits()
+
+    async def versions(*excluded: str) -> list[bytes | None]:
+        name, limit = repository.name(path), f"--max-count={_MOST_COMMITS}"
+        commits = await repository.text(
+            "rev-list", limit, "HEAD", "--not", *excluded, "--", f":(literal){name}"
+        )
+        return [repository.blob(f"{commit}^:{name}") for commit in commits.split()]
+
+    current = await repository.text("symbolic-ref", "--quiet", "HEAD")
+    trunks = (await repository.text("for-each-ref", "--format=%(refname) %(symref)", *_TRUNKS)).split()
+    others = [ref for ref in trunks if ref != current]
+    own = await versions(*others) if others else []
+    is_on_trunk = not others or bool({current, current.replace("/heads/", "/remotes/origin/")} & set(trunks))
+    return BranchEdits(tuple(filter(None, await versions() if is_on_trunk else own)), None in own)

@@ -135,7 +135,6 @@ class Revision:
             is_private = is_home or (is_loose and file_kinds.is_prose(path))
             if grammar and wanted(grammar) and (has_tools(grammar.name) or not is_private):
                 paths.append(path)
-        await self.tree.prefetch(paths)
         return paths
 
     async def checked_files(self, folder: Path) -> list[Path]:

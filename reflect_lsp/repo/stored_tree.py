@@ -7,7 +7,6 @@ borrowed from there.
 import asyncio
 import contextlib
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +15,6 @@ from typing import Self
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import LINK, SUBMODULE, Entry, Repository
-from reflect_lsp.repo.large_files import content_of
 from reflect_lsp.repo.places import Checkout, ScratchFolder
 from reflect_lsp.repo.walking import OnError, names_under, without_foreign
 from reflect_lsp.repo.work_tree import WorkTree
@@ -26,7 +24,6 @@ INDEX = ""
 """Stands for the index, where a commit is asked for."""
 
 _PARTIAL = "a partial clone needs their contents, so clone without `--filter`"
-_BLOBS_AT_ONCE = 500
 _LARGEST_BORROWED = 50 * 2**20
 _MOST_LINKS = 20
 _RECENT_COMMITS = 200
@@ -46,10 +43,10 @@ class StoredTree:
         self._borrowed: set[Path] = set()
         self._unversioned: set[Path] = set()
         """Files that count as its own, and that only the work tree has."""
-        self._contents: dict[str, bytes] = {}
+        self._given: dict[str, bytes] = {}
+        """The contents of the blobs that git does not hold, by their ids."""
         self._scratch: ScratchFolder | None = None
         self._written: set[Path] = set()
-        self._writing = asyncio.Lock()
         self._deleted: list[Path] | None = None
 
     @classmethod
@@ -79,7 +76,7 @@ class StoredTree:
 
     def _keep(self, path: Path, raw: bytes, mode: str) -> None:
         self.blobs[path] = Entry(self._repository, path, mode, digest(raw))
-        self._contents[digest(raw)] = raw
+        self._given[digest(raw)] = raw
 
     def overlaid(self, blobs: Mapping[Path, Entry | None], from_disk: Iterable[Path] = ()) -> "StoredTree":
         """Returns a tree with other files in some places. None takes one out."""
@@ -87,13 +84,14 @@ class StoredTree:
         other._unversioned = {path for path in from_disk if path not in blobs}
         merged = {**self.blobs, **blobs}
         other.blobs = {path: blob for path, blob in merged.items() if blob and path not in other._unversioned}
-        other._borrowed, other._contents, other.submodules = self._borrowed, self._contents, self.submodules
+        other._borrowed, other._given, other.submodules = self._borrowed, self._given, self.submodules
         return other
 
     def leave_out(self, paths: Iterable[Path]) -> None:
         for path in paths:
             del self.blobs[path]
         vars(self).pop("_folders", None)
+        vars(self).pop("_links", None)
 
     def read(self, path: Path, limit: int = -1) -> bytes | None:
         path = self._resolved(path)
@@ -145,11 +143,6 @@ class StoredTree:
     ) -> list[Path]:
         return list(filter(wanted, map(Path, await self.names(folder))))
 
-    async def prefetch(self, paths: Iterable[Path]) -> None:
-        """Makes one call of git for many files that are about to be read."""
-        for path, raw in (await self._fetch([path for path in paths if path in self.blobs])).items():
-            self._contents[self.blobs[path].id] = raw
-
     async def deleted_lately(self) -> list[Path]:
         if self._deleted is None:
             self._deleted = []
@@ -159,39 +152,35 @@ class StoredTree:
 
     async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
         """Writes the wanted files that no earlier call did."""
-        async with self._writing:
-            self._scratch = scratch = self._scratch or ScratchFolder(self.top)
-            left = ((path, blob) for path, blob in self.blobs.items() if path not in self._written)
-            due = [path for path, blob in left if blob.mode == LINK or wanted(path)]
-            for start in range(0, len(due), _BLOBS_AT_ONCE):
-                for path, raw in (await self._fetch(due[start : start + _BLOBS_AT_ONCE])).items():
-                    if self.blobs[path].mode == LINK:
-                        scratch.link(path, _target(raw))
-                    else:
-                        scratch.put(path, raw, executable=self.is_executable(path))
-                    self._written.add(path)
-            folders = sorted(path for path in self._borrowed if os.path.isdir(path))
-            for path in (self._borrowed | self._unversioned) - self._written:
-                if path in folders:
-                    scratch.link(path, path)
-                elif wanted(path):
-                    self._copy(path, scratch)
-                else:
-                    continue
+        self._scratch = scratch = self._scratch or ScratchFolder(self.top)
+        folders = sorted(filter(os.path.isdir, self._borrowed))
+        for path in (*self.blobs, *self._borrowed, *self._unversioned):
+            if path not in self._written and (path in self._links or path in folders or wanted(path)):
+                self._write(path, scratch)
                 self._written.add(path)
-            return replace(scratch.checkout, borrowed=tuple(folders))
+                # Other work goes on meanwhile, and a cancellation is heard.
+                await asyncio.sleep(0)
+        return replace(scratch.checkout, borrowed=tuple(folders))
 
     def close(self) -> None:
         if self._scratch:
             self._scratch.close()
         self._scratch, self._written = None, set()
+        self._repository.close()
 
-    def _copy(self, path: Path, scratch: ScratchFolder) -> None:
-        with contextlib.suppress(OSError):
-            if path.is_symlink():
-                scratch.link(path, Path(os.readlink(path)))
-            elif path.stat().st_size <= _LARGEST_BORROWED and (raw := self._disk.read(path)) is not None:
-                scratch.put(path, raw, executable=os.access(path, os.X_OK))
+    def _write(self, path: Path, scratch: ScratchFolder) -> None:
+        if path in self._links:
+            scratch.link(path, self._target(path))
+        elif path in self.blobs:
+            scratch.put(path, self._content(path), executable=self.is_executable(path))
+        elif os.path.isdir(path):
+            scratch.link(path, path)
+        elif os.path.islink(path):
+            scratch.link(path, Path(os.readlink(path)))
+        else:
+            with contextlib.suppress(OSError):
+                if path.stat().st_size <= _LARGEST_BORROWED and (raw := self._disk.read(path)) is not None:
+                    scratch.put(path, raw, executable=os.access(path, os.X_OK))
 
     async def _add(self, repository: Repository, commit: str) -> None:
         for entry in await repository.entries(commit):
@@ -211,49 +200,31 @@ class StoredTree:
                     "its update breaks is not found; fetch its history"
                 )
 
-    async def _fetch(self, paths: list[Path]) -> dict[Path, bytes]:
-        found: dict[Path, bytes] = {}
-        missing = defaultdict(list)
-        for entry in map(self.blobs.__getitem__, paths):
-            if entry.id in self._contents:
-                found[entry.path] = self._contents[entry.id]
-            else:
-                missing[entry.repository].append(entry)
-        for repository, entries in missing.items():
-            try:
-                contents = await repository.blobs([entry.id for entry in entries])
-            except ToolError as error:
-                raise ToolError(f"files cannot be read from git ({error}); {_PARTIAL}") from None
-            found |= {one.path: self._present(one, raw) for one, raw in zip(entries, contents, strict=True)}
-        return found
-
-    def _present(self, entry: Entry, raw: bytes | None) -> bytes:
-        if raw is None:
-            raise ToolError(f"git lacks {self._repository.name(entry.path)}; {_PARTIAL}")
-        return content_of(raw, entry.path, entry.repository.top)
-
     def _content(self, path: Path) -> bytes:
-        blob = self.blobs[path]
-        if blob.id not in self._contents:
-            if self._scratch and path in self._written and blob.mode != LINK:
-                with contextlib.suppress(OSError):
-                    return self._scratch.checkout.place(path).read_bytes()
-            self._contents[blob.id] = self._present(blob, blob.repository.blob(blob.id))
-        return self._contents[blob.id]
+        entry = self.blobs[path]
+        raw = self._given.get(entry.id) if entry.id in self._given else entry.repository.blob(entry.id)
+        if raw is None:
+            raise ToolError(f"git lacks {self._repository.name(path)}; {_PARTIAL}")
+        return entry.repository.without_pointer(raw, path)
 
     @cached_property
     def _folders(self) -> dict[str, set[str]]:
-        """The names in each folder."""
-        top, found = str(self.top), defaultdict[str, set[str]](set)
+        """Lists the names in each folder."""
+        found: dict[str, set[str]] = {str(self.top): set()}
         for path in map(str, (*self.blobs, *self._unversioned)):
-            while len(path) > len(top):
+            is_new = True
+            while is_new and len(path) > len(str(self.top)):
                 path, name = os.path.split(path)
-                found[path].add(name)
-        return {top: set(), **found}
+                is_new = path not in found
+                found.setdefault(path, set()).add(name)
+        return found
 
     @cached_property
     def _links(self) -> set[Path]:
         return {path for path, blob in self.blobs.items() if blob.mode == LINK}
+
+    def _target(self, link: Path) -> Path:
+        return Path(os.fsdecode(self._content(link).partition(b"\0")[0]))
 
     def _holds(self, path: Path) -> bool:
         return path in self.blobs or str(path) in self._folders
@@ -270,9 +241,5 @@ class StoredTree:
             link = next((part for part in (path, *path.parents) if part in self._links), None)
             if link is None:
                 break
-            path = Path(os.path.normpath(link.parent / _target(self._content(link)) / path.relative_to(link)))
+            path = Path(os.path.normpath(link.parent / self._target(link) / path.relative_to(link)))
         return path
-
-
-def _target(link: bytes) -> Path:
-    return Path(os.fsdecode(link.partition(b"\0")[0]))

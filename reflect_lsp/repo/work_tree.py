@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,9 +71,6 @@ class WorkTree:
         self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
     ) -> list[Path]:
         return list(filter(wanted, map(Path, await self.names(folder, on_error))))
-
-    async def prefetch(self, paths: Iterable[Path]) -> None:
-        """Does nothing, since each read is as quick by itself."""
 
     async def deleted_lately(self) -> list[Path]:
         return []

@@ -39,10 +39,9 @@ class ToolSources:
 
     @classmethod
     async def open(cls, revision: Revision, root: Path, suffixes: tuple[str, ...]) -> Self:
-        """Fetches the files with some suffixes in one go. Raises RunError."""
+        """Raises RunError."""
         try:
             paths = await revision.tree.files(root, lambda path: True)
-            await revision.tree.prefetch(path for path in paths if path.name.endswith(suffixes))
         except ToolError as error:
             raise RunError(str(error)) from None
         inside = (path for path in (*paths, *revision.buffers) if path.is_relative_to(root))
