@@ -1,4 +1,4 @@
-"""What a language provides: a grammar, and tools that read code. Its test adapter is an `execution.testbed.Adapter`."""
+"""Defines what a language provides: a grammar, and tools that read code. Its test adapter is in `execution`."""
 
 import re
 import tomllib
@@ -25,11 +25,11 @@ from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Span
 
 Codes = Mapping[str, Sequence[str]]
-"""Diagnostic codes, by the tool's name."""
+"""Lists diagnostic codes by the tool's name."""
 ChangeOf = Callable[[], Awaitable[Change]]
 Diagnostics = Sequence[list[Diagnostic] | ToolError]
 Edits = Mapping[Path, tuple[Snapshot | None, Snapshot | None]]
-"""Changed files, before and after."""
+"""Holds each changed file before and after the change."""
 
 _TEXT_TITLES = {
     "SQL": ".sql",
@@ -44,30 +44,30 @@ _TEXT_TITLES = {
 
 @dataclass(frozen=True)
 class Setup:
-    """What a language is told of a project."""
+    """Tells a language about a project."""
 
     root: Path
     settings: Settings
     files: Files
-    """Where the settings of its tools are read from."""
+    """The tools' settings are read from here."""
     codes: Codes
     memo: Memo
 
 
 @dataclass(frozen=True)
 class Proof:
-    """A finding's witness as one of the project's tests."""
+    """A proof is a finding's witness, written as one of the project's tests."""
 
     patch: Patch
     test: str
-    """As the project's test runner names it."""
+    """The project's test runner knows the test by this name."""
 
 
 class Toolchain:
-    """A language's programs for one project. Each starts when it is first needed. This base class has none."""
+    """Runs a language's programs for one project, each when it is first needed. This base class has none."""
 
     install_advice = ""
-    """What to do about packages that are not installed."""
+    """Tells the user what to do about packages that are not installed."""
 
     def __init__(self, setup: Setup, title: str) -> None:
         self._setup = setup
@@ -75,7 +75,7 @@ class Toolchain:
 
     @staticmethod
     def reads(path: Path) -> bool:
-        """True for a file that can change what the tools say of another."""
+        """Returns True for a file that can change what the tools say of another."""
         return False
 
     @property
@@ -83,47 +83,47 @@ class Toolchain:
         return ()
 
     def judges(self, snapshot: Snapshot) -> bool:
-        """False where its tools are not installed, or found that they cannot check a file. `notes` says so."""
+        """Returns False where the tools are not installed, or cannot check a file. `notes` then says so."""
         return False
 
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        """For each snapshot, what a tool credibly says of it within a revision."""
+        """Returns what a tool credibly says of each snapshot within a revision."""
         return [[] for _ in snapshots]
 
     def silences(
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool:
-        """True when a comment or a setting silences a rule with these codes, and the tool does not heed it itself."""
+        """Returns True when a comment or a setting silences these codes, and the tool does not heed it itself."""
         return False
 
     async def definitions(
         self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
     ) -> Sequence[Sequence[tuple[Path, int]]]:
-        """The files and lines, from 0, that define what each site names; none where the index cannot tell.
+        """Finds the files and lines, from 0, that define what each site names, as far as the index can tell.
 
         Raises ToolError.
         """
         return [[] for _ in sites]
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
-        """The folders of the installed packages that a file may use. Each is its own real path."""
+        """Lists the real paths of the folders of installed packages that a file may use."""
         return []
 
     def version(self, snapshot: Snapshot) -> str:
-        """The language and the version of it that a file is written for, in words for a model."""
+        """Tells a model the language and the version of it that a file is written for."""
         word = (snapshot.path.suffix or snapshot.path.name).lower() if snapshot.path else ""
         return next((title for title, words in _TEXT_TITLES.items() if word in words.split()), self._title)
 
     def checks_syntax(self, snapshot: Snapshot) -> bool:
-        """False where neither a tool nor a grammar can tell whether a file parses."""
+        """Returns False where neither a tool nor a grammar can tell whether a file parses."""
         # To the grammar of HTML, `{% if a < b %}` opens a tag.
         is_template = snapshot.grammar.name == "html" and re.search(rb"\{[{%]|<[%?]", snapshot.data)
         return snapshot.grammar.name != TEXT.name and not is_template
 
     def compile_error(self, snapshot: Snapshot) -> str | None:
-        """What is refused beyond the tools. A grammar rejects some valid code, so it speaks only where none can."""
+        """Says why a file does not parse. A grammar rejects some valid code, so it is asked only without tools."""
         if self.judges(snapshot) or not self.checks_syntax(snapshot) or not snapshot.syntax.has_error():
             return None
         places = sum(1 for _ in snapshot.syntax.matches("[(ERROR) (MISSING)] @place"))
@@ -133,11 +133,11 @@ class Toolchain:
         """Tells its running programs."""
 
     def watched(self) -> list[Path]:
-        """Where packages are installed. No editor tells of changes there, and the programs then have to restart."""
+        """Lists where packages are installed. No editor reports changes there, which call for a restart."""
         return []
 
     async def outside_inputs(self) -> list[Path]:
-        """Its programs, and what they read outside the repository. A cached answer ends when one changes."""
+        """Lists the programs, and what they read outside the repository. A cached answer ends when one changes."""
         return []
 
     async def rest(self, revision: Revision | None = None) -> None:
@@ -149,53 +149,53 @@ class Language:
 
     toolchain = Toolchain
     analysers: Mapping[str, Literal["lint", "types"]] = MappingProxyType({})
-    """Its tools, the slowest first, each with the check of a fix that it decides."""
+    """Names the language's tools, the slowest first, each with the check of a fix that it decides."""
     test_files = r"(?i:(.*[._-])?(tests?|spec)|test[._-].*)\.\w+|.*[a-z\d](Tests?|IT|Spec)\.\w+|.*\.bats"
     test_folders = r"(?i:_*(tests?|specs?|e2e|fixtures|testdata)_*|.+[._-]tests?)|.*[a-z](Tests?|UITests)"
 
     def __init__(self, grammar: Grammar, family: str = "") -> None:
         self.grammar, self.title = grammar, BY_NAME[grammar.name].title
         self.family = family or grammar.name
-        """The language whose queries and principles hold for it: its own name, or that of one that it wraps."""
+        """The queries and principles of this language hold for it. It is its own, or one that it wraps."""
 
     @cached_property
     def wording(self) -> Mapping[str, str]:
-        """The values for the `$names` in the prompts."""
+        """Holds the values for the `$names` in the prompts."""
         package = f"{__name__}.{self.family}" if self.analysers else __name__
         own = tomllib.loads(resources.files(package).joinpath("wording.toml").read_text("utf-8"))
         return {"title": "source" if self.family == TEXT.name else self.title, **own}
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
-        """True for tests and what supports them, where a rule with `tests = false` is silent."""
+        """Returns True for tests and what supports them, where a rule with `tests = false` is silent."""
         is_data = snapshot.grammar.name in ("yaml", "json")
         return is_test_path(snapshot.path, root, "" if is_data else self.test_files, self.test_folders)
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
-        """Fixes that cost nothing to propose, the best first."""
+        """Yields the fixes that cost nothing to propose, the best first."""
         return iter([finding.proposal] if finding.proposal else [])
 
     async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
-        """Nothing is run for it. Raises ToolError and UnreadableError."""
+        """Writes a finding's witness as a test, and runs nothing. Raises ToolError and UnreadableError."""
         return Declined(f"a witness cannot be kept as a test in {self.title}")
 
     def open(self, setup: Setup) -> Toolchain:
         return self.toolchain(setup, self.title)
 
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path] | None:
-        """The files of which the tools may say something else after edits of its own files. None for all."""
+        """Finds the files of which the tools may say something else after some edits. None stands for all."""
         return set()
 
     def tool_settings(self, path: Path, files: Files) -> object:
-        """What a file tells the tools about how to judge, or None for a file that never does."""
+        """Returns what a file tells the tools about how to judge, or None for a file that never does."""
         return None
 
     def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
-        """True when a change edits settings that a tool takes from the checkout, and not from us."""
+        """Returns True when a change edits settings that a tool takes from the checkout, and not from us."""
         return self.tool_settings(path, base) != self.tool_settings(path, head)
 
 
 def reachable(start: Iterable[Path], importers: Callable[[Path], Iterable[Path]]) -> set[Path]:
-    """Some files or packages, with all that import them at any remove."""
+    """Returns some files or packages, with all that import them at any remove."""
     found, waiting = set[Path](), set(start)
     while waiting:
         found |= waiting
@@ -204,6 +204,6 @@ def reachable(start: Iterable[Path], importers: Callable[[Path], Iterable[Path]]
 
 
 def is_test_path(path: Path | None, root: Path, files: str, folders: str) -> bool:
-    """True when the file's name or a folder's matches its pattern. The folders above the root say nothing."""
+    """Returns True when the file's name or a folder's matches its pattern. The folders above the root say nothing."""
     inner = path.parent.relative_to(root).parts if path and path.is_relative_to(root) else ()
     return bool(path and re.fullmatch(files, path.name)) or any(re.fullmatch(folders, f) for f in inner)

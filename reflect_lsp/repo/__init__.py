@@ -1,1 +1,1 @@
-"""Versions of a repository, and what differs between them."""
+"""Reads the versions of a repository, and finds what differs between them."""

@@ -1,4 +1,4 @@
-"""What differs between two revisions. Nothing else decides that."""
+"""Decides what differs between two revisions. No other module does."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -21,10 +21,10 @@ class FileChange:
     """Code that only moved, even from another file, is not changed."""
 
     units: Mapping[Unit, FileUnit | None] = field(default_factory=dict)
-    """Those that are edited, with what the base has for them, and those that are added."""
+    """Maps each edited unit to what the base has for it, and each added unit to None."""
     deleted: tuple[FileUnit, ...] = ()
     rows: frozenset[int] = frozenset()
-    """Lines that are new or edited, or that border a deletion inside a unit, counted from 0."""
+    """These lines, counted from 0, are new or edited, or border a deletion inside a unit."""
 
     def touches(self, snapshot: Snapshot, span: Span) -> bool:
         return not self.rows.isdisjoint(snapshot.lines.covered(span))
@@ -34,17 +34,17 @@ class FileChange:
 class Change:
     head: Revision
     base: Revision | None = None
-    """None outside git, where everything is new."""
+    """There is no base outside git, where everything is new."""
     saved_moves: Mapping[Path, Path] = field(default_factory=dict)
-    """Each saved file that may differ, deleted ones too, with its path in the base."""
+    """Maps each saved file that may differ, even a deleted one, to its path in the base."""
     was_reviewed: Callable[[Path], bool] = lambda path: True
     """Code that comes from a place that reviews pass over is new."""
     merged: tuple["Change", ...] = ()
-    """While a merge is under way, the same head against its other sides. What one of them has is not new."""
+    """Compares the head with the other sides of a merge that is under way. What one of them has is not new."""
     messages: tuple[str, ...] = ()
-    """Those of the commits since the base."""
+    """Holds the messages of the commits since the base."""
     unadded: tuple[Path, ...] = ()
-    """Files of the work tree that the index lacks, when that is the head."""
+    """Lists the work tree's files that the index lacks, when the index is the head."""
     notes: tuple[str, ...] = ()
 
     def with_head(self, head: Revision) -> Self:
@@ -56,12 +56,12 @@ class Change:
 
     @cached_property
     def moves(self) -> dict[Path, Path]:
-        """Each file that may differ, with its path in the base."""
+        """Maps each file that may differ to its path in the base."""
         return {**{path: path for path in self.head.buffers}, **self.saved_moves}
 
     @cached_property
     def gone(self) -> list[Path]:
-        """The files that the change deletes or renames."""
+        """Lists the files that the change deletes or renames."""
         base = self.base
         return [old for old in self.moves.values() if base and base.exists(old) and not self.head.exists(old)]
 
@@ -81,7 +81,7 @@ class Change:
         return self.base.find(old) if not is_relinked and (old == path or self.was_reviewed(old)) else None
 
     def differs(self, path: Path) -> bool:
-        """git also lists a file of which only the time of saving is new."""
+        """Compares contents and modes, since git also lists a file of which only the time of saving is new."""
         base, head = self.base, self.head
         if base is None or path not in self.moves:
             return base is None
@@ -129,7 +129,7 @@ class Change:
         return self._deleted(before, difference(before, None)) if before and not self.merged else ()
 
     def is_near(self, snapshot: Snapshot, offset: int) -> bool:
-        """True when the unit at an offset changed, or uses a definition that did.
+        """Returns True when the unit at an offset changed, or uses a definition that did.
 
         A file that no change touches is not even parsed.
         """
@@ -177,20 +177,20 @@ class Change:
 
     @cached_property
     def _differences(self) -> dict[Path, tuple[Snapshot, Difference]]:
-        """For each file that the base has, in a language with tools. Only they can tell what a move breaks."""
+        """Compares each file that the base has, in a language with tools. Only they can tell what a move breaks."""
         befores = ((path, self.before(path)) for path in self.moves if self._is_source(path))
         olds = {path: old for path, old in befores if old and has_tools(old.grammar.name)}
         return {path: (old, difference(old, self.head.find(path))) for path, old in olds.items()}
 
     @cached_property
     def _departed(self) -> list[FileUnit]:
-        """The definitions that left their files, and may turn up in others."""
+        """Lists the definitions that left their files, and may turn up in others."""
         left = ((old, unit) for old, found in self._differences.values() for unit in found.gone)
         return [FileUnit(old, unit) for old, unit in left if old.path and self.was_reviewed(old.path)]
 
     @cached_property
     def _arrived(self) -> set[str]:
-        """The symbols that are new to their files."""
+        """Lists the symbols that are new to their files."""
         found = (difference(*pair) for pair in self.pairs() if pair[1] and has_tools(pair[1].grammar.name))
         return {s for own in found for s in {u.symbol for u in own.new} - {u.symbol for u in own.old}}
 

@@ -1,4 +1,4 @@
-"""What differs between two versions of one file."""
+"""Finds what differs between two versions of one file."""
 
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, replace
@@ -14,16 +14,16 @@ _REMEMBERED = 600
 @dataclass(frozen=True)
 class Difference:
     old: tuple[Unit, ...] = ()
-    """The earlier version's units that the later lacks as they were."""
+    """The later version lacks these units as they were."""
     new: tuple[Unit, ...] = ()
     gone: tuple[Unit, ...] = ()
-    """Those of `old` whose symbol the later version lacks."""
+    """The later version lacks even the symbols of these units."""
     definitions: frozenset[tuple[str, str]] = frozenset()
-    """Each name whose definition changed, with the top-level name that it is found under."""
+    """Pairs each name whose definition changed with the top-level name that it is found under."""
 
 
 _known: OrderedDict[int, tuple[int, Difference]] = OrderedDict()
-"""For each earlier text, only its latest difference. Typing would otherwise add one with every save."""
+"""Keeps only the latest difference of each earlier text. Typing would otherwise add one with every save."""
 
 
 def difference(before: Snapshot | None, after: Snapshot | None) -> Difference:

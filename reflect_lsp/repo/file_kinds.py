@@ -1,4 +1,4 @@
-"""Files that are not code which somebody wrote here. One set of rules holds for every language."""
+"""Recognizes the files that are not code which somebody wrote here. One set of rules holds for every language."""
 
 import codecs
 import re
@@ -15,7 +15,7 @@ _BINARY, _VENDORED = "it is binary", "it is vendored"
 _GENERATED, _MINIFIED = "it is generated", "it is minified"
 _LARGEST_DATA = 300_000
 _MINIFIED_LINE = 250
-"""The mean length of its lines."""
+"""The lines of a minified file are longer than this, on average."""
 _OPENING_BYTES = 8000
 _VIDEO_PACKET = 188
 
@@ -79,7 +79,7 @@ _SOURCE_MAP = re.compile(rb"\n/[/*]# sourceMappingURL=")
 
 
 def holds_credentials(path: Path) -> bool:
-    """True for a file that exists to hold them. Code and manifests that only refer to them do not."""
+    """Returns True for a file that exists to hold them. Code and manifests that only refer to them do not."""
     language, parts = known_for(path).name, path.parts
     if language not in ("text", "json", "yaml", "toml") and not path.name.startswith(".env"):
         return False
@@ -92,7 +92,7 @@ def holds_credentials(path: Path) -> bool:
 
 
 def is_prose(path: Path) -> bool:
-    """True for prose and data, which only a change or a person brings to review."""
+    """Returns True for prose and data, which only a change or a person brings to review."""
     return bool(_is_prose_name(path.name))
 
 

@@ -1,4 +1,4 @@
-"""This module asks git, in ways that run nothing that a repository configures."""
+"""Asks git, in ways that run nothing that a repository configures."""
 
 import contextlib
 import hashlib
@@ -25,7 +25,7 @@ LINK, SUBMODULE = "120000", "160000"
 
 
 class Entry(NamedTuple):
-    """A file in a commit or in the index."""
+    """An entry is a file in a commit or in the index."""
 
     repository: "Repository"
     path: Path

@@ -1,4 +1,4 @@
-"""A repository's versions, and the change between two of them."""
+"""Opens a repository's versions, and works out the change between two of them."""
 
 import asyncio
 import os
@@ -164,12 +164,12 @@ async def _why_unknown(repository: Repository, ref: str) -> str:
 @dataclass(frozen=True)
 class BranchEdits:
     earlier: tuple[bytes, ...] = ()
-    """The file as it was before each of the branch's latest commits to it."""
+    """Holds the file as it was before each of the branch's latest commits to it."""
     added: bool = False
 
 
 async def branch_edits(path: Path) -> BranchEdits:
-    """A branch's commits are those that the default branch lacks, and all of them on that one. Raises ToolError."""
+    """Looks at the commits that the default branch lacks, or at all when on that branch. Raises ToolError."""
     repository = Repository.around(path.parent)
     if repository is None or not await repository.heads():
         return BranchEdits()

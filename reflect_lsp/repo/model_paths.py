@@ -1,4 +1,4 @@
-"""Where a model's writing may lie: its tests, and the files that its fixes add or also edit."""
+"""Decides where a model may write: its tests, and the files that its fixes add or also edit."""
 
 import os
 import re

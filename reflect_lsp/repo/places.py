@@ -1,4 +1,4 @@
-"""Where a revision's files lie on disk. We write a commit's ourselves, since `git checkout` would run its filters."""
+"""Puts a revision's files on disk. We write a commit's ourselves, since `git checkout` would run its filters."""
 
 import contextlib
 import os
@@ -12,13 +12,13 @@ from reflect_lsp.processes import ToolError
 
 @dataclass(frozen=True)
 class Checkout:
-    """The work tree itself, or a scratch folder that holds a commit or the index."""
+    """A checkout is the work tree itself, or a scratch folder that holds a commit or the index."""
 
     top: Path
-    """The work tree's top. Everywhere else, paths are the work tree's."""
+    """This is the work tree's top. All other modules use the work tree's paths."""
     folder: Path
     borrowed: tuple[Path, ...] = ()
-    """Git-ignored folders of the work tree, which links in the scratch folder lead to."""
+    """Links in the scratch folder lead to these git-ignored folders of the work tree."""
 
     @property
     def is_work_tree(self) -> bool:

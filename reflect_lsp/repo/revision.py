@@ -1,4 +1,4 @@
-"""One version of a repository. All source is read here, and here it is withheld or masked."""
+"""A revision is one version of a repository. All source is read here, and here it is withheld or masked."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _LARGEST_MASKED = 500_000
 
 Tree = WorkTree | StoredTree
-"""Saved files: the work tree's, the index's or a commit's."""
+"""A tree holds the saved files of the work tree, the index or a commit."""
 
 
 class GrammarSource(Protocol):
@@ -40,7 +40,7 @@ class GrammarSource(Protocol):
 
 
 class _Seen:
-    """What a revision has read. Its copies with other buffers share this."""
+    """Keeps what a revision has read. The revision's copies with other buffers share it."""
 
     def __init__(self) -> None:
         self.snapshots: dict[Path, Snapshot] = {}
@@ -55,7 +55,7 @@ class Revision:
     tree: Tree
     grammars: GrammarSource
     buffers: Mapping[Path, Snapshot] = field(default_factory=dict)
-    """Text that stands in for the tree's."""
+    """These texts stand in for the tree's."""
     excludes: Callable[[Path], bool] = lambda path: False
     opened_at: int = field(default_factory=time.time_ns)
     _seen: _Seen = field(default_factory=_Seen, repr=False)
@@ -175,7 +175,7 @@ class Revision:
         return await self.tree.materialized(wanted)
 
     def leaves(self, path: Path) -> bool:
-        """True for a link to a file outside the repository."""
+        """Returns True for a link to a file outside the repository."""
         return os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(self.top)
 
     def why_skipped(self, path: Path) -> str | None:

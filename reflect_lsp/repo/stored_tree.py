@@ -1,4 +1,4 @@
-"""The files of a commit or of the index.
+"""Reads the files of a commit or of the index.
 
 Generated modules are in no commit, and the work tree's are the best guess at them. So what git ignores is
 borrowed from there.
@@ -42,9 +42,9 @@ class StoredTree:
         self._disk = WorkTree(self.top)
         self._borrowed: set[Path] = set()
         self._unversioned: set[Path] = set()
-        """Files that count as its own, and that only the work tree has."""
+        """These files count as the tree's own, although only the work tree has them."""
         self._given: dict[str, bytes] = {}
-        """The contents of the blobs that git does not hold, by their ids."""
+        """Holds the contents of the blobs that git lacks, by their ids."""
         self._scratch: ScratchFolder | None = None
         self._written: set[Path] = set()
         self._deleted: list[Path] | None = None

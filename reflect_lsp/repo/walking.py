@@ -1,4 +1,4 @@
-"""Which files a folder holds and which are ignored, as git would say, with or without a repository."""
+"""Tells which files a folder holds and which are ignored, as git would, with or without a repository."""
 
 import contextlib
 import os
@@ -63,7 +63,7 @@ def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:
 
 
 def is_foreign(folder: Path | str) -> bool:
-    """True for other people's code, even where nobody told git so."""
+    """Returns True for other people's code, even where nobody told git so."""
     name = os.path.basename(folder)
     return name in FOREIGN_NAMES or any(os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS)
 

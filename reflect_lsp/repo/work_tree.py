@@ -1,4 +1,4 @@
-"""The files on disk."""
+"""Reads the files on disk."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ class WorkTree:
         return os.path.isdir(path)
 
     def holds_link(self, path: Path) -> bool:
-        """True for a link that git has stored. Only the disk can say where any other leads."""
+        """Returns True for a link that git has stored. Only the disk can say where any other leads."""
         return False
 
     def is_executable(self, path: Path) -> bool:

@@ -1,1 +1,1 @@
-"""Snapshots, spans, units, edits and masking. Pure, and of no one language."""
+"""Defines snapshots, spans, units, edits and masking. It reads no file, and knows no one language."""

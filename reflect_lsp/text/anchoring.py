@@ -1,4 +1,4 @@
-"""From a model's quote to a span. The quote decides; its line number only breaks ties."""
+"""Turns a model's quote into a span. The quote decides; its line number only breaks ties."""
 
 import re
 from collections.abc import Iterator, Sequence

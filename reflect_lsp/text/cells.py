@@ -1,4 +1,4 @@
-"""Code that is kept in cells, as one text: a marker line opens each cell.
+"""Joins code that is kept in cells into one text, in which a marker line opens each cell.
 
 The markers alone say where the cells lie, so an edited text needs no bookkeeping.
 """
@@ -12,21 +12,21 @@ from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.spans import Span
 
 MAX_FILE_BYTES = 100_000_000
-"""For a file of cells, most of which is not code."""
+"""A file of cells may be this large, since most of it is not code."""
 _MARKER = b"# %% cell"
 
 
 @dataclass(frozen=True)
 class Cell:
     number: int
-    """From 1, counting cells of every kind."""
+    """Counts cells of every kind, from 1."""
     span: Span
-    """Its text, without the marker."""
+    """Covers the cell's text, without the marker."""
 
 
 @dataclass(frozen=True)
 class Position:
-    """Counted from 1, columns in code points. In a file of cells, the line counts within the cell."""
+    """Counts from 1, and columns in code points. In a file of cells, the line counts within the cell."""
 
     cell: int | None
     line: int
@@ -41,7 +41,7 @@ class Position:
 
 
 class CellFile(Protocol):
-    """The saved file that some cells came from. An index counts the cells of code, from 0."""
+    """Stands for the saved file that some cells came from. An index counts the cells of code, from 0."""
 
     def filled(self, sources: Sequence[str]) -> str:
         """Returns its text with other code in the cells, and all else as it was."""
@@ -52,13 +52,13 @@ class CellFile(Protocol):
 
 @dataclass(frozen=True)
 class Cells:
-    """Where the cells of a text belong."""
+    """Says where the cells of a text belong."""
 
     numbers: tuple[int, ...]
     file: CellFile | None = None
-    """None in an editor, which keeps the file to itself."""
+    """There is none in an editor, which keeps the file to itself."""
     names: tuple[str, ...] = ()
-    """What an editor calls each. A name stays with a cell that is moved."""
+    """An editor calls the cells by these names. A name stays with a cell that is moved."""
 
 
 def joined(sources: Sequence[str]) -> bytes:

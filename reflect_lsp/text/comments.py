@@ -1,4 +1,4 @@
-"""How a comment is written at some place in a file."""
+"""Knows how a comment is written at some place in a file."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The edits that turn one text into another."""
+"""Finds the edits that turn one text into another."""
 
 import re
 from collections.abc import Hashable, Sequence

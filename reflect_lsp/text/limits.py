@@ -1,4 +1,4 @@
-"""The limits on what is reviewed."""
+"""Decodes files, and sets the limits on what is reviewed."""
 
 import codecs
 import re
@@ -9,11 +9,11 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class UnreadableError(Exception):
-    """A file that cannot be reviewed. The message says why, without the path."""
+    """A file cannot be reviewed. The message says why, without the path."""
 
 
 class UnsupportedError(UnreadableError):
-    """A sound file of a kind that is not reviewed. It is skipped, unless it was named."""
+    """A file is sound, but of a kind that is not reviewed. It is skipped, unless it was named."""
 
 
 def to_utf8(text: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Between byte offsets and the line and column that editors and tools count."""
+"""Converts between byte offsets and the lines and columns that editors and tools count."""
 
 from bisect import bisect_right
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Hiding secrets in all that is sent, shown or stored.
+"""Hides secrets in all that is sent, shown or stored.
 
 A mask is numbered by the order in which its value was met, and so tells nothing of the value.
 """
@@ -53,7 +53,7 @@ class Masker:
         return bool(self._masks)
 
     def hide(self, text: str) -> str:
-        """Also hides what is left of a secret where the text was shortened. Every line stays where it is."""
+        """Masks each secret, and what is left of one where the text was shortened. Every line stays where it is."""
         if not self._masks:
             return text
         found = {place: value for place, value in self._starts.find(text) if self._counts(text, place, value)}
@@ -106,7 +106,7 @@ class Masker:
         return {}
 
     def _counts(self, text: str, place: tuple[int, int], value: str) -> bool:
-        """False where a word or a name merely equals a secret."""
+        """Returns False where a word or a name merely equals a secret."""
         from reflect_lsp.text.secret_values import is_random
 
         start, end = place

@@ -1,4 +1,4 @@
-"""Edits by file."""
+"""A patch holds edits by file."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class FileEdits:
 
     @cached_property
     def parts(self) -> list["CellEdits"]:
-        """The whole file, or each of its cells that changes. Lines then count within the cell."""
+        """Lists the whole file, or each of its cells that changes. Lines then count within the cell."""
         before, after = self.before, self.after
         if not before.cells:
             return [CellEdits(None, self)] if self.edits else []
@@ -36,7 +36,7 @@ class FileEdits:
 
     @property
     def as_saved(self) -> "FileEdits":
-        """The same change, made to the text of the file."""
+        """Returns the same change, made to the text of the saved file."""
         if not self.before.layout:
             return self
         was, now = (to_utf8(side.file_text) for side in (self.before, self.after))
@@ -44,7 +44,7 @@ class FileEdits:
 
     @property
     def shows_secret(self) -> bool:
-        """True when a line that it writes holds one. A suggestion in a pull request shows such lines whole."""
+        """Returns True when a line that it writes holds one. A suggestion in a pull request shows such lines whole."""
         from reflect_lsp.text.masking import Masker
 
         after, hide = self.after, Masker(self.before.text, self.after.text).hide
@@ -79,12 +79,12 @@ class Patch:
 
     @property
     def added(self) -> list[FileEdits]:
-        """The files that a fix creates. It edits no other file that is empty."""
+        """Lists the files that a fix creates. A fix edits no other file that is empty."""
         return [file for file in self.files[1:] if not file.before.data]
 
     @property
     def originals(self) -> list[Snapshot]:
-        """What it was made for, without the files that it creates."""
+        """Lists the texts that the patch was made for, without the files that it creates."""
         return [file.before for file in self.files if file not in self.added]
 
     @property

@@ -1,4 +1,4 @@
-"""Text from code or from a model, made safe to show."""
+"""Makes text from code or from a model safe to show."""
 
 import re
 

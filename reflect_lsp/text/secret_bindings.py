@@ -1,4 +1,4 @@
-"""The values that a text binds to a name, key, parameter or call that speaks of a secret.
+"""Finds the values that a text binds to a name, key, parameter or call that speaks of a secret.
 
 No grammar is used, since the text may be in any language, or be prose or a test's output. Each search starts at
 such a name and reads a bounded stretch after it, so the time is linear.
@@ -81,7 +81,7 @@ _CODE = re.compile(
 _NAME_IN_USE = re.compile(r"""(?<![=:"'\w])(?<![=:] )\w+""")
 
 _MOST_READ = 8000
-"""How many characters of an expression are read."""
+"""At most this many characters of an expression are read."""
 _MOST_READ_NESTED = 60
 _DEEPEST = 8
 _STRING = (
@@ -103,16 +103,16 @@ _WRAPPER = re.compile(
 @dataclass
 class _Bracket:
     suspicion: Suspicion
-    """Of the values that stand directly in it."""
+    """Applies to the values that stand directly in the bracket."""
     later: Suspicion
-    """The same, after its next comma."""
+    """Applies to the values after its next comma."""
 
 
 class Bindings:
     def __init__(self, text: str) -> None:
         self._text = text
         self._ends = deque([0, 0, 0], maxlen=3)
-        """Where the last few long expressions ended. One that lies within all of them is not read far."""
+        """The last few long expressions ended here. One that lies within all of them is not read far."""
 
     def secrets(self) -> Iterator[Range]:
         text, end = self._text, 0
@@ -255,7 +255,7 @@ class Bindings:
         self._note_stretch(at, expression.end)
 
     def _is_name(self, value: str) -> bool:
-        """True for an identifier or an expression, which is never masked."""
+        """Returns True for an identifier or an expression, which is never masked."""
         if not _EXPRESSION.fullmatch(value):
             return self.is_code and bool(_OPERATION.search(value)) and not is_random(value)
         head = re.findall(r"\w+", value)[0]
@@ -278,13 +278,13 @@ class Bindings:
 
 
 class _Expression:
-    """What follows a name's `=` or `(`, however it is nested or continued."""
+    """Reads what follows a name's `=` or `(`, however it is nested or continued."""
 
     def __init__(self, name: str, suspicion: Suspicion, call: _Bracket | None) -> None:
         self._suspicion, self._is_plural, self._call = suspicion, name.lower().endswith("s"), call
         self._stack = [call or _Bracket(suspicion, suspicion)]
         self._previous = ""
-        """The last token, which is empty at the start and after a string."""
+        """Holds the last token, and is empty at the start and after a string."""
         self._key = ""
         self.end = 0
 

@@ -1,4 +1,4 @@
-"""Where the secrets of a text are: bound to a name, in a well-known form, or long and random."""
+"""Finds the secrets of a text: those bound to a name, those in a well-known form, and long random ones."""
 
 import re
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ _PEM_LINE = re.compile(r"\\[nr]|([A-Za-z0-9+/]{4,}={0,2})(?=[\r\n\"'\\]| *-----|
 _LONGEST_PEM = 20_000
 _MOST_REMEMBERED = 50_000
 _remembered: dict[int, tuple[Range, ...]] = {}
-"""By the hash of a text, so that no text is kept alive."""
+"""The keys are the hashes of texts, so that no text is kept alive."""
 
 
 def secret_ranges(text: str) -> tuple[Range, ...]:
@@ -92,7 +92,7 @@ def _merged(ranges: list[Range]) -> tuple[Range, ...]:
 
 
 def _may_be_a_name(text: str, place: Range) -> bool:
-    """True for a word that stands among other code, in no string or comment."""
+    """Returns True for a word that stands among other code, in no string or comment."""
     start, end = place
     before = text[max(start - 100, 0) : start].rpartition("\n")[2]
     is_among_code = before.strip() or text.startswith((",", " ", ":", "."), end)

@@ -1,4 +1,4 @@
-"""Whether a value is a secret, by the name that it is bound to and by how random it is."""
+"""Judges whether a value is a secret, by the name that it is bound to and by how random it is."""
 
 import re
 from enum import IntEnum
@@ -9,7 +9,7 @@ Range = tuple[int, int]
 
 
 class Suspicion(IntEnum):
-    """What a value's place says of it. The less that says, the more random a secret has to look."""
+    """Grades what a value's place says of it. The less that says, the more random a secret has to look."""
 
     NONE = 0
     KEY = 1
@@ -96,7 +96,7 @@ def suspicion_of(name: str) -> Suspicion:
 
 
 def is_random(value: str, share: float = 0.36) -> bool:
-    """True when much of a value is neither words nor numbers that stand apart."""
+    """Returns True when much of a value is neither words nor numbers that stand apart."""
     noise = total = 0
     for run in re.findall(r"[A-Za-z0-9]+", value):
         pieces = words_of(run)
@@ -110,7 +110,7 @@ def is_random(value: str, share: float = 0.36) -> bool:
 
 
 def is_alphabet(value: str) -> bool:
-    """True for characters that are mostly in order, or too many to be all different by chance."""
+    """Returns True for characters that are mostly in order, or too many to be all different by chance."""
     steps = sum(0 < ord(second) - ord(first) <= 2 for first, second in pairwise(value))
     return steps >= 0.6 * len(value) or len(set(value)) == len(value) >= 32
 

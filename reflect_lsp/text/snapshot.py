@@ -1,4 +1,4 @@
-"""One version of one file. All work runs on snapshots, so typing never changes it underfoot."""
+"""A snapshot is one version of one file. All work runs on snapshots, so typing never changes it underfoot."""
 
 import re
 from abc import ABC, abstractmethod
@@ -18,19 +18,19 @@ from reflect_lsp.text.units import Unit
 
 
 class Grammar(ABC):
-    """How the files of one language are read. The defaults are those of plain text."""
+    """Says how the files of one language are read. The defaults are those of plain text."""
 
     name: str
-    """As the `languages` setting has it."""
+    """The `languages` setting uses this name."""
     comment: str
-    """What opens a comment, and after a space what closes it. `text/comments.py` knows the exceptions."""
+    """Holds what opens a comment, and after a space what closes it. `text/comments.py` knows the exceptions."""
     constructor = "<none>"
-    """The name of the method that sets an instance up."""
+    """Names the method that sets an instance up."""
     suppression: re.Pattern[str]
-    """A comment that silences any tool."""
+    """Matches a comment that silences any tool."""
     import_line: re.Pattern[str]
     definition = rb"(?!)"
-    """The pattern for `defines`, with NAME for the name."""
+    """`defines` uses this pattern, in which NAME stands for the name."""
 
     @abstractmethod
     def syntax_of(self, snapshot: "Snapshot") -> Syntax: ...
@@ -60,11 +60,11 @@ class Grammar(ABC):
 
 
 class CellGrammar(Grammar):
-    """A grammar whose files keep their code in cells, among things that are not reviewed."""
+    """Reads files that keep their code in cells, among things that are not reviewed."""
 
     @abstractmethod
     def unpack(self, text: str) -> tuple[list[str], Cells]:
-        """The code of each cell of a decoded file. Raises UnreadableError."""
+        """Returns the code of each cell of a decoded file. Raises UnreadableError."""
 
 
 def largest_file(grammar: Grammar) -> int:
@@ -75,13 +75,13 @@ def largest_file(grammar: Grammar) -> int:
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     data: bytes
-    """The text as UTF-8 without a BOM, whatever the file holds. All offsets count these bytes."""
+    """Holds the text as UTF-8 without a BOM, whatever the file holds. All offsets count these bytes."""
     grammar: Grammar
     path: Path | None = None
-    """Absolute. None for a buffer that was never saved."""
+    """The path is absolute. A buffer that was never saved has none."""
     encoding: str = "utf-8"
     layout: Cells | None = None
-    """For a file of cells. `data` then holds their code alone."""
+    """Only a file of cells has a layout. `data` then holds their code alone."""
 
     @classmethod
     def from_text(cls, text: str, grammar: Grammar, path: Path | None = None) -> Self:
@@ -114,7 +114,7 @@ class Snapshot:
 
     @property
     def file_text(self) -> str:
-        """What its file holds when it is saved. In an editor, a file of cells is known by its code only."""
+        """Returns what the file holds when it is saved. In an editor, a file of cells is known by its code only."""
         file = self.layout and self.layout.file
         return file.filled([self.slice(cell.span) for cell in self.cells]) if file else self.text
 
@@ -132,7 +132,7 @@ class Snapshot:
 
     @cached_property
     def units(self) -> tuple[Unit, ...]:
-        """The module first, then the definitions in source order."""
+        """Lists the module first, then the definitions in source order."""
         return self.syntax.units()
 
     @cached_property
@@ -227,19 +227,19 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class FileUnit:
-    """A unit, with the text that it is in."""
+    """Pairs a unit with the text that it is in."""
 
     snapshot: Snapshot
     unit: Unit
 
     @property
     def is_cell(self) -> bool:
-        """True for a cell's own statements, or a block of lines. Their symbols do not tell them apart."""
+        """Returns True for a cell's own statements, or a block of lines. Their symbols do not tell them apart."""
         return self.unit.kind in ("module", "block") and self.unit != self.snapshot.units[0]
 
 
 def only_reformatted(before: FileUnit | Snapshot, after: FileUnit | Snapshot) -> bool:
-    """True when two versions of a unit, or of a file, differ at most by what a formatter changes.
+    """Returns True when two versions of a unit, or of a file, differ at most by what a formatter changes.
 
     That is spacing, wrapping, the style of quotes and trailing commas. The words of comments count, and so do
     strings, and indentation where it has a meaning.

@@ -1,4 +1,4 @@
-"""Byte ranges, edits to them, and how edits move other ranges."""
+"""Defines byte ranges, edits to them, and how edits move other ranges."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 @dataclass(frozen=True, order=True, slots=True)
 class Span:
-    """UTF-8 byte offsets, the end exclusive."""
+    """Counts in bytes of UTF-8, and excludes its end."""
 
     start: int
     end: int
@@ -16,7 +16,7 @@ class Span:
         return self.start <= other.start and other.end <= self.end
 
     def overlaps(self, other: "Span") -> bool:
-        """True when the two share a byte, or an empty one lies in or at the edge of the other."""
+        """Returns True when the two share a byte, or an empty one lies in or at the edge of the other."""
         if self.start == self.end or other.start == other.end:
             return self.touches(other)
         return self.start < other.end and other.start < self.end
@@ -58,7 +58,7 @@ def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
 
 
 def collide(edits: Iterable[Edit]) -> bool:
-    """True when edits overlap, or start at one place so that their order would matter."""
+    """Returns True when edits overlap, or start at one place so that their order would matter."""
     return any(b.span.start < a.span.end or a.span.start == b.span.start for a, b in pairwise(sorted(edits)))
 
 

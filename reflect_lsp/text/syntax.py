@@ -1,4 +1,4 @@
-"""What a language's grammar tells of a file, in spans and text. No tree leaves a language."""
+"""Defines what a language's grammar tells of a file, in spans and text. No tree leaves a language."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,25 +16,25 @@ class BadQueryError(Exception):
     def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
         self.row = row
-        """The line within the query, from 0."""
+        """The error is on this line of the query, counted from 0."""
 
 
 @dataclass(frozen=True)
 class Extent:
-    """Where a statement lies."""
+    """Says where a statement lies."""
 
     span: Span
-    """With its body, if it has one."""
+    """Includes the statement's body, if it has one."""
     head: Span
 
 
 @dataclass(frozen=True)
 class Statement(Extent):
     tokens: Tokens
-    """Of its head: what stays the same when it is only indented or wrapped anew."""
+    """The tokens of the head stay the same when it is only indented or wrapped anew."""
     kind: StatementKind = "other"
     binds: frozenset[str] = frozenset()
-    """The plain names that it assigns."""
+    """The statement assigns these plain names."""
     is_unreachable: bool = False
 
 
@@ -49,13 +49,13 @@ class Function:
 class Import:
     span: Span
     names: Mapping[str, str]
-    """Each name that it binds, with an import of that name alone. `*` stands for names that it does not list."""
+    """Maps each name that it binds to an import of that name alone. `*` stands for names that it does not list."""
     must_be_used: bool = False
     """A build may refuse a name that nothing uses, so a fix may remove one with its last use."""
 
 
 class Syntax(Protocol):
-    """The syntax of one text. The default answers are those for a text that no grammar divides.
+    """Answers questions about one text. The default answers are those for a text that no grammar divides.
 
     It is no syntax check: a language's tools judge that.
     """
@@ -75,7 +75,7 @@ class Syntax(Protocol):
         return self.node_at(span)
 
     def in_prose(self, span: Span) -> bool:
-        """True inside a comment or the text of a string."""
+        """Returns True inside a comment or the text of a string."""
 
     def statement_at(self, offset: int) -> Extent | None:
         """Returns the innermost statement or clause."""

@@ -1,4 +1,4 @@
-"""Units: the grain of model review and of its cache. Every statement is in exactly one."""
+"""Units are the grain of the model's review and of its cache. Every statement is in exactly one."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ MODULE = "<module>"
 
 @dataclass(frozen=True)
 class Unit:
-    """A function with its decorators, a class's own statements, the module's own statements, or a block.
+    """A unit is a function with its decorators, a class's or the module's own statements, or a block.
 
     Text, settings and markup are cut into blocks of lines, which never nest. Several may have one symbol.
     """
@@ -18,13 +18,13 @@ class Unit:
     symbol: str
     kind: Literal["function", "class", "module", "block"]
     span: Span
-    """Whole lines, including the units nested in a class or module."""
+    """Covers whole lines, including the units nested in a class or module."""
     pieces: tuple[Span, ...]
-    """The runs of whole lines that are its own, without their last line ends."""
+    """These runs of whole lines are the unit's own. They lack their last line ends."""
     text: str
-    """The pieces, joined by LF. It stays the same when definitions move around it."""
+    """Joins the pieces by LF, and so stays the same when definitions move around the unit."""
     trivial: bool
-    """It holds only imports, docstrings or `...`, so a model has nothing to judge."""
+    """The unit holds only imports, docstrings or `...`, so a model has nothing to judge."""
 
     @property
     def name(self) -> str:
@@ -32,7 +32,7 @@ class Unit:
 
     @property
     def identity(self) -> tuple[str, str]:
-        """Equal for a unit that is unchanged, wherever it moved and whatever its line ends."""
+        """Stays the same for a unit that is unchanged, wherever it moved and whatever its line ends."""
         return self.symbol, self.text.replace("\r\n", "\n")
 
     def overlaps(self, span: Span) -> bool:

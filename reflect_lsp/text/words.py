@@ -1,4 +1,4 @@
-"""Where a name is written in a text.
+"""Finds where a name is written in a text.
 
 Each pattern starts with the name and then looks behind it. `re` can skip ahead to a name, but not to a boundary.
 """

@@ -1,4 +1,4 @@
-"""Python's grammar over a notebook's twin, with a unit for each cell's own statements."""
+"""Reads a notebook's twin with Python's grammar, and makes a unit of each cell's own statements."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,7 +56,7 @@ class NotebookSyntax(PythonSyntax):
         return super().normal_form(spans)
 
     def uses(self, unit: Unit) -> list[str]:
-        """For a cell, it adds the statement that last set each of its names in the cells before it."""
+        """Adds, for a cell, the statement that last set each of its names in the cells before it."""
         if unit.kind != "module":
             return super().uses(unit)
         names, _ = self._names_and_attributes(unit)

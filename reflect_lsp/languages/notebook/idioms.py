@@ -1,4 +1,4 @@
-"""What is a fault in a module, and is none in a notebook."""
+"""Drops the diagnostics that would be faults in a module, and are none in a notebook."""
 
 import re
 from collections import defaultdict
@@ -53,7 +53,7 @@ class NotebookIdioms(CellIdioms):
 
     @cached_property
     def _redefined(self) -> set[str]:
-        """The functions and classes whose name is set in several cells."""
+        """Lists the functions and classes whose name is set in several cells."""
         starts, root = defaultdict[str, list[int]](list), self._file.root
         for unit in self._notebook.units:
             if unit.kind != "module" and unit.symbol == unit.name:
@@ -62,7 +62,7 @@ class NotebookIdioms(CellIdioms):
         return {name for name, some in starts.items() if self._are_apart(min(some), max(some))}
 
     def _later_cell_with(self, use: Span) -> int | None:
-        """Its author ran that one first, and may always do so."""
+        """Finds the later cell that first sets a name. The author ran that one first, and may always do so."""
         name = self._notebook.slice(use)
         places = [
             *(binder.start for binder in self._file.at(use).binders()),

@@ -1,4 +1,4 @@
-"""Notebooks, as the rest of the product sees them. ruff and ty read a notebook's twin, and none is ever run."""
+"""Plugs notebooks into the review. ruff and ty read a notebook's twin, and no notebook is ever run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -67,7 +67,7 @@ class NotebookToolchain(PythonToolchain):
     async def _syntax_errors(
         self, revision: Revision, snapshot: Snapshot, change: ChangeOf
     ) -> dict[Cell, list[Diagnostic]]:
-        """The first of each cell that ruff refuses by itself. Raises ToolError."""
+        """Returns the syntax errors of each cell that ruff refuses by itself. Raises ToolError."""
         if snapshot not in self._errors:
             twin, errors = syntax_of(snapshot).twin, {}
             alone = list(map(twin.only, twin.suspects))
@@ -98,7 +98,7 @@ class Notebook(Python):
         return set()
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
-        """Python's, with the imports that they add at the top of the file moved into the finding's cell."""
+        """Yields Python's fixes, with the imports that they add moved into the finding's cell."""
         notebook, syntax = finding.snapshot, syntax_of(finding.snapshot)
         cell = notebook.cell_at(finding.span.start)
         for candidate in super().candidates(replace(finding, snapshot=syntax.python)):

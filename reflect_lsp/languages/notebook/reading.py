@@ -1,4 +1,4 @@
-"""From the JSON of a notebook to its cells of Python, and back. Outputs and prose go no further than this.
+"""Reads a notebook's cells of Python from its JSON, and writes them back. Outputs and prose go no further.
 
 nbformat reformats what it writes, so a fix is spliced into the saved text.
 """
@@ -89,7 +89,7 @@ def _text_at(value: object, *keys: str) -> str:
 
 
 class SavedNotebook:
-    """The text of a valid notebook. Offsets count its characters."""
+    """Holds the text of a valid notebook. Offsets count its characters."""
 
     def __init__(self, text: str, numbers: Sequence[int], sources: Sequence[str]) -> None:
         self._text, self._numbers = text, numbers
@@ -113,7 +113,7 @@ class SavedNotebook:
 
     @cached_property
     def _values(self) -> list[tuple[int, int]]:
-        """The start and end of each cell's `source`. Of two equal keys the last counts, as for a JSON reader."""
+        """Locates each cell's `source`. Of two equal keys the last counts, as it does for a JSON reader."""
         text = self._text
         cells = _fields(text, _past_separators(text, 0))["cells"]
         starts = [start for start, _ in _items(text, cells[0])]

@@ -1,4 +1,4 @@
-"""A notebook's twin: plain Python with every offset as it was, since IPython's own syntax is written over."""
+"""A notebook's twin is plain Python with every offset as it was, since IPython's own syntax is written over."""
 
 import ast
 import re
@@ -14,7 +14,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 UNKNOWN = b"__"
-"""It stands for a magic. The tools know nothing of its value, and what they say of it is dropped."""
+"""This name stands for a magic. The tools know nothing of its value, and what they say of it is dropped."""
 
 _REST = rb"(?:\\\r?\n|[^\r\n])*"
 _NAME = rb"[\w\x80-\xff.*]+"
@@ -51,7 +51,7 @@ _OPENS_A_BLOCK = b"if 1:"
 class PlainCell:
     data: bytes
     magics: tuple[Span, ...]
-    """What was written over."""
+    """These parts of the cell were written over."""
 
     @property
     def is_indented(self) -> bool:
@@ -94,7 +94,7 @@ def _in_another_language(source: bytes) -> re.Match[bytes] | None:
 
 
 def _magics(source: bytes, at: int) -> Iterator[Span]:
-    """Only at the start of a statement: inside brackets or a string, `%` and `!` are Python's."""
+    """Finds the magics, which start a statement: inside brackets or a string, `%` and `!` are Python's."""
     while at < len(source):
         magic = _MAGIC.match(source, at)
         if magic and parses(source[at : magic.start("magic")].lstrip() + UNKNOWN):
@@ -117,7 +117,7 @@ def _next_statement(source: bytes, at: int) -> int:
 
 @lru_cache(maxsize=4096)
 def parses(code: bytes) -> bool:
-    """For our own interpreter. A refusal proves nothing, since the syntax may be newer than that."""
+    """Asks our own interpreter. A refusal proves nothing, since the syntax may be newer than that."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(code.decode())
@@ -148,7 +148,7 @@ class Twin:
 
     @cached_property
     def suspects(self) -> list[Cell]:
-        """The cells that may not parse."""
+        """Lists the cells that may not parse."""
         return [cell for cell in self._cells if not parses(self.alone(cell))]
 
     def alone(self, cell: Cell) -> bytes:
@@ -156,7 +156,7 @@ class Twin:
         return _OPENS_A_BLOCK + b"\n" + plain.data if plain.is_indented else plain.data
 
     def only(self, cell: Cell) -> Snapshot:
-        """It ends with that cell, as a bracket that is left open must."""
+        """Returns a twin of one cell. It ends with that cell, as a bracket that is left open must."""
         whole = self.without(other for other in self._cells if other != cell)
         return Snapshot(whole.data[: cell.span.end] + b"\n", GRAMMAR, self._path)
 

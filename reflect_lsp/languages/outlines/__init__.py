@@ -1,1 +1,1 @@
-"""A query for each language that has an outline. docs/languages.md lists the captures."""
+"""Holds a query for each language that has an outline. docs/languages.md lists the captures."""

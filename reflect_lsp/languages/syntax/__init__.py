@@ -1,1 +1,1 @@
-"""What grammars share. `text` reads lines, `tree` adds a syntax tree, and `outline` and `braces` add queries."""
+"""All grammars share these classes. `text` reads lines, `tree` adds a tree, and `outline` and `code` add queries."""

@@ -1,4 +1,4 @@
-"""The syntax of a language with braces and tools."""
+"""Reads the languages that have braces and tools: TypeScript, JavaScript and Go."""
 
 import re
 from collections.abc import Set
@@ -85,7 +85,7 @@ class BraceSyntax(CodeSyntax, QuerySyntax):
         return text if text.isidentifier() and span_of(node) in self._role("declared") else f'"{text}"'
 
     def _does_nothing(self, body: Span | None) -> bool:
-        """True for a body that at most returns a constant, or gives up."""
+        """Returns True for a body that at most returns a constant, or gives up."""
         nodes = self._nodes_in(body) if body else ()
         values = (n for n in nodes if n.type == "this" or (_is_name(n) and text_of(n) != "undefined"))
         return all(any(stub.contains(span_of(value)) for stub in self._role("stub")) for value in values)

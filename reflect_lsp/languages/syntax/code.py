@@ -1,4 +1,4 @@
-"""The syntax of a language with tools. The captures of its `roles.scm` mark statements and names.
+"""Reads a language that has tools. The captures of its `roles.scm` mark statements and names.
 
 The statements inside a statement cut its text into parts: `if x:`, then `else:`. Each part counts as a statement,
 so that all code is in exactly one.
@@ -29,7 +29,7 @@ _LONGEST_BINDING = 100
 
 @dataclass
 class _Nested:
-    """A statement, with the statements in it."""
+    """Holds a statement, with the statements in it."""
 
     span: Span
     children: list["_Nested"] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Making new text look as if it had been typed into the file: its indentation and line ends."""
+"""Makes new text look as if it had been typed into the file, with its indentation and line ends."""
 
 import re
 from collections import Counter
@@ -13,12 +13,12 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 @dataclass(frozen=True)
 class Blocks:
-    """How a language lays its blocks out."""
+    """Describes how a language lays its blocks out."""
 
     start: re.Pattern[bytes]
-    """A line that opens one, and the next. The second group is the step between their margins."""
+    """Matches a line that opens a block, and the next. The second group is the step between their margins."""
     opener: re.Pattern[str]
-    """The end of a line after which the next is indented."""
+    """Matches the end of a line after which the next is indented."""
     long_string: re.Pattern[str]
     usual_step: str
 
@@ -66,7 +66,7 @@ def _later_margins(text: str) -> list[str]:
 
 
 def _is_laid_out_already(lines: list[str], quote: str, found: str, margin: str, blocks: Blocks) -> bool:
-    """True when the writer quotes several lines with the file's own margins, and starts its replacement alike.
+    """Returns True when the writer quotes several lines with the file's own margins, and starts its replacement alike.
 
     That is kept as it is, since a file may indent a list, an attribute or a template's tag in a way of its own.
     """
@@ -79,7 +79,7 @@ def _is_laid_out_already(lines: list[str], quote: str, found: str, margin: str, 
 
 
 class _Layout:
-    """A replacement's lines of code, and how far the writer indents each."""
+    """Knows how far the writer of a replacement indents each of its lines of code."""
 
     def __init__(self, lines: list[str], step: str, blocks: Blocks) -> None:
         self._lines = lines

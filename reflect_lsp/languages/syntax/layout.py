@@ -1,4 +1,4 @@
-"""Code in a normal form, which only a formatter's changes leave the same. Where in doubt, a difference counts."""
+"""Puts code into a normal form, which only a formatter's changes leave the same. In doubt, a difference counts."""
 
 import re
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ _KEEPS_SPACES = re.compile(
     rb"""(?i)<pre\b|<textarea|white-?space|xml:space|CDATA|<<|\$\$|'''|\"\"\"|lang=.(pug|sass|styl)"""
 )
 _SPACE_NOT_IN_TREE = {"html": re.compile(b""), "php": re.compile(rb"\?>"), "yaml": re.compile(rb"[|>]\d?\+")}
-"""Files in which space between two nodes has a meaning: a page shows it, and a `|+` string keeps it."""
+"""In these files, space between two nodes has a meaning: a page shows it, and a `|+` string keeps it."""
 _LITERAL = re.compile(r"string|heredoc|nowdoc|scalar|regex|text|char|quoted|_value$")
 _NO_LITERAL = frozenset({"concatenated_string", "literal_value", "jsx_text"})
 _QUOTED = re.compile(rb"""([a-zA-Z]{0,2})(['"])([^'"\r\n]*)\2""")
 _SAME_QUOTES = frozenset({"python", "notebook", "typescript", "css"})
-"""Both quotes mean the same, and brackets around an expression only group it."""
+"""In these languages both quotes mean the same, and brackets around an expression only group it."""
 _SAME_QUOTES_IF_PLAIN = frozenset({"ruby", "php", "shell", "yaml", "toml"})
 _EXPANDS = re.compile(rb"[\\$#`!]")
 _SPARE_BRACKETS = frozenset({"parenthesized_expression", "import_from_statement", "with_clause"})

@@ -1,4 +1,4 @@
-"""Questions about a tree of any language. None recurses: a long sum is thousands of levels deep."""
+"""Answers questions about a tree of any language. No function recurses: a long sum is thousands of levels deep."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -76,7 +76,7 @@ def children_in(node: Node, span: Span) -> list[Node]:
 
 
 def is_comment(node: Node) -> bool:
-    """False for a part of one, such as the `doc_comment` in a `line_comment`."""
+    """Returns False for a part of a comment, such as the `doc_comment` in a `line_comment`."""
     return node.type.endswith("comment") and not (node.parent and node.parent.type.endswith("comment"))
 
 

@@ -1,4 +1,4 @@
-"""The second depth: a tree-sitter grammar, and one query that says what the units are."""
+"""Reads a language that has an outline: a tree-sitter grammar, and one query that says what the units are."""
 
 import re
 from dataclasses import replace
@@ -30,7 +30,7 @@ _WRAPS = re.compile(
     r"argument|parameter|invocation|call|binary|ternary|conditional|assignment|declarator|parenthesized"
     r"|(field|navigation|access)_expression|command$|pipeline|^list$|_tag$"
 )
-"""The nodes in which a line break only wraps a statement."""
+"""In these nodes a line break only wraps a statement."""
 
 
 class OutlineSyntax(QuerySyntax):
@@ -69,7 +69,7 @@ class OutlineSyntax(QuerySyntax):
 
 
 class SectionSyntax(OutlineSyntax):
-    """For settings and markup, where order counts. A section only lends its name to the blocks in it."""
+    """Reads settings and markup, where order counts. A section only lends its name to the blocks in it."""
 
     def units(self) -> tuple[Unit, ...]:
         snapshot, row, units = self._snapshot, 0, [empty_module(self._snapshot)]

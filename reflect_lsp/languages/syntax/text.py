@@ -1,4 +1,4 @@
-"""The first depth: units and statements from a file's lines and indentation alone."""
+"""Reads plain text, whose units and statements follow from its lines and indentation alone."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -69,7 +69,7 @@ class TextSyntax(Syntax):
 
     @cached_property
     def _heads(self) -> list[Span]:
-        """Each line of code, with the lines that continue it."""
+        """Lists each line of code, with the lines that continue it."""
         lines, heads, row = self._snapshot.lines, [], 0
         while row < len(lines):
             first = row
@@ -99,7 +99,7 @@ class TextSyntax(Syntax):
         return Extent(Span(heads[index].start, heads[last].end), heads[index])
 
     def _continues(self, row: int) -> bool:
-        """True when the statement on a line goes on in the next."""
+        """Returns True when the statement on a line goes on in the next."""
         return self._snapshot.lines.text(row).endswith("\\")
 
     def in_prose(self, span: Span) -> bool:

@@ -1,4 +1,4 @@
-"""The answers that every tree-sitter grammar gives alike, and the queries that critics write."""
+"""Gives the answers that every tree-sitter grammar gives alike, and runs the queries that critics write."""
 
 import re
 from abc import abstractmethod
@@ -56,7 +56,7 @@ class TreeGrammar(Grammar):
     @property
     @abstractmethod
     def parsers(self) -> Sequence[Language]:
-        """One for each dialect."""
+        """Lists a grammar for each dialect."""
 
     def capture_names(self, source: str) -> set[str]:
         """A query has to compile in only one dialect."""
@@ -70,7 +70,7 @@ class TreeGrammar(Grammar):
 
 
 class TreeSyntax(TextSyntax):
-    """It keeps spans, never nodes, so that a tree can be freed while its snapshot lives."""
+    """Keeps spans and never nodes, so that a tree can be freed while its snapshot lives."""
 
     def __init__(self, snapshot: Snapshot, language: Language, roles: str) -> None:
         """`roles` is a query whose captures give nodes their roles, such as `@import`."""

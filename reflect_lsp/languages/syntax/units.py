@@ -1,4 +1,4 @@
-"""Splitting a file into units by its language's queries. docs/languages.md lists their captures."""
+"""Splits a file into units by its language's queries. docs/languages.md lists their captures."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,12 +22,12 @@ _LONGEST_TITLE = 60
 class Definition:
     name: str
     kind: str
-    """`function`, `class`, `section`, `module`, or `group`, which counts only when it holds a unit."""
+    """The kind is `function`, `class`, `section`, `module`, or `group`, which counts only when it holds a unit."""
     statement: Span
-    """With `export` and the like."""
+    """The statement includes `export` and the like."""
     body: Span | None
     whole: Span | None
-    """Its lines, with the comments and decorators above. None when it shares one with other code."""
+    """Covers its lines, with the comments and decorators above. It is None when other code shares a line."""
     documentation: Span | None = None
     parameters: tuple[str, ...] = ()
     owner: str = ""
@@ -64,7 +64,7 @@ class QuerySyntax(TreeSyntax):
 
     @cached_property
     def _definitions(self) -> list[Definition]:
-        """In source order, with the nested ones."""
+        """Lists the definitions in source order, with the nested ones."""
         found: dict[Span, Definition] = {}
         for _, captures in QueryCursor(compiled(self._language, self._definition_query)).matches(self._root):
             if "wrapper" not in captures:
@@ -92,7 +92,7 @@ class QuerySyntax(TreeSyntax):
 
     @cached_property
     def _units(self) -> dict[Unit, Definition]:
-        """The module first, then the definitions in source order."""
+        """Lists the module first, then the definitions in source order."""
         everything = self._snapshot.span
         module = Definition(MODULE, "module", everything, everything, everything)
         around = [module]

@@ -1,1 +1,1 @@
-"""Python's grammar: units, statements, imports and layout."""
+"""Reads Python's units, statements, imports and layout from its syntax tree."""

@@ -1,4 +1,4 @@
-"""Python's answers to the questions that every grammar is asked.
+"""Answers for Python the questions that every grammar is asked.
 
 What every review asks is read off the nodes near the place in question, which is quicker than a query.
 """
@@ -236,7 +236,7 @@ def _plain_string(node: Node) -> str:
 
 
 def _does_nothing(function: Node) -> bool:
-    """True when its body is at most a docstring and `pass`, `...`, a `raise` or the return of a constant."""
+    """Returns True when its body is at most a docstring and `pass`, `...`, a `raise` or the return of a constant."""
     body = function.child_by_field_name("body")
     for statement in code_children(body) if body else ():
         constant = not any(node.type == "identifier" for node in walk(statement))

@@ -1,4 +1,4 @@
-"""Reading and parsing Python, and the names of its grammar's nodes."""
+"""Decodes and parses Python, and names its grammar's nodes."""
 
 import re
 import tokenize
@@ -34,7 +34,7 @@ _INDENT = re.compile(rb"[\r\n]([ \t\f]+)")
 # Checking the limits reads the whole text.
 @lru_cache(maxsize=24)
 def parse(data: bytes) -> Tree:
-    """A tree for any text within the limits. It is no syntax check: ruff judges that."""
+    """Returns a tree for any text within the limits. It is no syntax check: ruff judges that."""
     check_limits(data)
     return _PARSER.tree_of(data)
 

@@ -1,4 +1,4 @@
-"""Questions about a tree of Python. None recurses: a long sum is thousands of levels deep."""
+"""Answers questions about a tree of Python. No function recurses: a long sum is thousands of levels deep."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What a file of Python defines and imports, and its units."""
+"""Finds what a file of Python defines and imports, and splits it into units."""
 
 import re
 from functools import lru_cache
@@ -50,7 +50,7 @@ def split_units(data: bytes) -> tuple[Unit, ...]:
 
 
 def _only_declares(body: Node | None) -> bool:
-    """True for the body of an overload, of a protocol's method or of a stub file's function."""
+    """Returns True for the body of an overload, of a protocol's method or of a stub file's function."""
     if body is None or "..." not in text_of(body):
         return False
     return [text_of(s) for s in code_children(body) if not is_docstring(s)] == ["..."]
