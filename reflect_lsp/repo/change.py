@@ -46,6 +46,8 @@ class Change:
     unadded: tuple[Path, ...] = ()
     """Lists the work tree's files that the index lacks, when the index is the head."""
     notes: tuple[str, ...] = ()
+    _files: dict[Snapshot, FileChange] = field(default_factory=dict, init=False)
+    _names: dict[Snapshot, set[str]] = field(default_factory=dict, init=False)
 
     def with_head(self, head: Revision) -> Self:
         """Returns the change for the same saved files under other buffers."""
@@ -140,20 +142,23 @@ class Change:
         if own.new and snapshot.unit_at(offset) in self.of(snapshot).units:
             return True
         changed = {name for name, _ in own.definitions} | self._changed_names(snapshot)
-        if not changed or changed.isdisjoint(snapshot.syntax.names_used(snapshot.unit_at(offset))):
+        if not changed or changed.isdisjoint(_words(snapshot.unit_at(offset).text)):
             return False
-        return all(side.is_near(snapshot, offset) for side in self.merged)
+        is_used = not changed.isdisjoint(snapshot.syntax.names_used(snapshot.unit_at(offset)))
+        return is_used and all(side.is_near(snapshot, offset) for side in self.merged)
 
     def _changed_names(self, user: Snapshot) -> set[str]:
         """Returns the changed definitions of other files that a file may use."""
-        suffix = user.path.suffix if user.path else ""
-        names = {user.grammar.module_name(path) for path in self.gone if path.suffix == suffix}
-        for path, (old, found) in self._differences.items():
-            if path != user.path and found.definitions:
-                # A common method name proves nothing in a file that never mentions where it lives.
-                is_named = old.grammar.module_name(path).encode(errors="replace") in user.data
-                names.update(n for n, owner in found.definitions if is_named or owner.encode() in user.data)
-        return names
+        if user not in self._names:
+            suffix, words = user.path.suffix if user.path else "", _words(user.text)
+            names = {user.grammar.module_name(path) for path in self.gone if path.suffix == suffix}
+            for path, (old, found) in self._differences.items():
+                for name, owner in found.definitions if path != user.path else ():
+                    # A common method name proves nothing in a file that never mentions where it lives.
+                    if name in words and (owner in words or old.grammar.module_name(path) in user.text):
+                        names.add(name)
+            self._names[user] = names
+        return self._names[user]
 
     def site_of(self, deleted: FileUnit, after: Snapshot) -> Span:
         """Finds where a deletion shows: at the class that lost a method, or else beside the gap."""
@@ -166,10 +171,6 @@ class Change:
         )
         row = after.lines.line_of(next(gaps, after.span).start)
         return after.first_head(range(row, len(after.lines))) or after.first_head(range(row)) or Span(0, 0)
-
-    @cached_property
-    def _files(self) -> dict[Snapshot, FileChange]:
-        return {}
 
     def _is_source(self, path: Path) -> bool:
         revision = self.head if self.head.exists(path) or self.base is None else self.base
@@ -246,6 +247,10 @@ class Change:
         return min(namesakes, key=lambda old: len(changed_rows(old.unit.text, unit.text)))
 
 
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[\w$]+", text)) | set(re.findall(r"#\w+", text))
+
+
 def _are_alike(one: Unit, other: Unit) -> bool:
-    words, others = (set(re.findall(r"\w+", unit.text)) for unit in (one, other))
+    words, others = _words(one.text), _words(other.text)
     return 2 * len(words & others) >= min(len(words), len(others))

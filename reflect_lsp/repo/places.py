@@ -45,6 +45,7 @@ class ScratchFolder:
             # Tools and tests take hints from the folder's name.
             self.checkout = Checkout(top, Path(os.path.realpath(self._temporary.name), "tree", top.name))
             self.checkout.folder.mkdir(parents=True)
+        self._made: set[Path] = set()
 
     def put(self, path: Path, raw: bytes, executable: bool = False) -> None:
         with _writing():
@@ -67,10 +68,15 @@ class ScratchFolder:
     def _vacated(self, path: Path) -> Path | None:
         """Returns None for a name that would lead out of the scratch folder, by `..` or through a link."""
         place = self.checkout.place(path)
-        parent = Path(os.path.realpath(place.parent))
-        if ".." in place.parts or not parent.is_relative_to(self.checkout.folder):
+        if ".." in place.parts:
             return None
-        place.parent.mkdir(parents=True, exist_ok=True)
+        if place.parent not in self._made:
+            parent = Path(os.path.realpath(place.parent))
+            if not parent.is_relative_to(self.checkout.folder):
+                return None
+            parent.mkdir(parents=True, exist_ok=True)
+            # Only a real path is remembered, since a link on the way to any other could be replaced.
+            self._made.add(parent)
         place.unlink(missing_ok=True)
         return place
 

@@ -26,7 +26,8 @@ class WorkTree:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as file:
-            return file.read(limit)
+            # A read with a limit first sets that much memory aside.
+            return file.read(limit if 0 <= limit < os.fstat(file.fileno()).st_size else -1)
 
     def exists(self, path: Path) -> bool:
         return os.path.lexists(path)
