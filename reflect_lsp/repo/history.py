@@ -119,9 +119,11 @@ class History:
             if await _submodule_commit(repository, head, path) != was:
                 moves[path] = path
         base = Revision(tree, self._grammars, excludes=head.excludes)
-        # A partial clone that lacks one of them fails here, and not in the middle of the review.
-        for old in filter(head.grammar_of, (*moves.values(), *head.buffers)):
-            base.read(old)
+        # A partial clone that lacks a changed file fails here, and not in the middle of the review.
+        # The head would remember each language, and the settings that decide it may yet come from the base.
+        for old in (*moves.values(), *head.buffers):
+            if self._grammars.grammar_of(old, head.tree):
+                base.read(old)
         return Change(head, base, moves, was_reviewed)
 
     async def _tree(self, repository: Repository, commit: str) -> StoredTree:

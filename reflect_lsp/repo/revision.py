@@ -43,6 +43,7 @@ class _Seen:
     """Keeps what a revision has read. The revision's copies with other buffers share it."""
 
     def __init__(self) -> None:
+        self.grammars: dict[Path, Grammar | None] = {}
         self.snapshots: dict[Path, Snapshot] = {}
         self.searched: dict[Path, bytes] = {}
         self.folders: dict[Path, list[str]] = {}
@@ -111,8 +112,11 @@ class Revision:
         return path in self.buffers or self.tree.exists(path)
 
     def grammar_of(self, path: Path) -> Grammar | None:
-        buffer = self.buffers.get(path)
-        return buffer.grammar if buffer else self.grammars.grammar_of(path, self.tree)
+        if path in self.buffers:
+            return self.buffers[path].grammar
+        if path not in self._seen.grammars:
+            self._seen.grammars[path] = self.grammars.grammar_of(path, self.tree)
+        return self._seen.grammars[path]
 
     def _any_grammar(self, path: Path) -> Grammar:
         return self.grammar_of(path) or self.grammars.default_for(path, self.tree)

@@ -26,6 +26,8 @@ def to_utf8(text: str) -> bytes:
 
 def decode_utf8(raw: bytes) -> tuple[str, str]:
     """Returns the text, and the encoding that writes it back with or without its BOM. Raises UnreadableError."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UnreadableError("is UTF-16; save it as UTF-8")
     # A string may hold a NUL, but not every other byte does.
     if raw.count(b"\0") * 8 > len(raw):
         raise UnreadableError(HOLDS_NUL)
