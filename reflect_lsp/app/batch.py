@@ -121,7 +121,7 @@ class Batch:
             job = self._narrowed(self._job(project, by_project[project]), project)
             self._started[project] = start_model(await self.projects.context(project), job)
             await self._started[project].planned.wait()
-        return await new.affected(await self._selection.targets())
+        return await new.affected(self._selection)
 
     def _by_project(self, targets: Sequence[Target]) -> dict[Project, list[Target]]:
         found: dict[Project, list[Target]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What an edit breaks in the other files that use what it redefines."""
+"""Finds what an edit breaks in the other files that use what it redefines."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,9 +9,7 @@ from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.static_checks import direct_users
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.text.diffing import minimal_edits
 from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot
 
 MOST_USERS = 300
@@ -20,14 +18,14 @@ MOST_USERS = 300
 async def broken_users(
     context: Context, opened: Snapshot, snapshot: Snapshot, known: Sequence[Finding]
 ) -> Report:
-    """The tools' findings that those files lack with the committed text, or else with the `opened` one.
+    """Returns the tools' findings that those files lack with the committed text, or else with the `opened` one.
 
     One that is `known` from an earlier look stays while the tools make it, although its cause was committed since.
     """
     known = [finding for finding in known if finding.method == "analysis"]
     context = replace(context, model=None, settings=replace(context.settings, run=False))
     before = replace((await context.change()).before(snapshot.path) or opened, path=snapshot.path)
-    paths = await direct_users(context, _edits(before, snapshot))
+    paths = await direct_users(context, [(before, snapshot)] if _is_sound(before, snapshot) else [])
     paths = [path for path in paths if not (context.head.excludes(path) or context.head.leaves(path))]
     wanted = dict.fromkeys([*paths[:MOST_USERS], *(finding.path for finding in known if finding.path)])
     users = [user for path in wanted if (user := context.head.find(path))]
@@ -46,12 +44,11 @@ async def broken_users(
     return Report(tuple(finding for finding in now.findings if finding.id in ids), tuple(failures))
 
 
-def _edits(before: Snapshot, after: Snapshot) -> list[FileEdits]:
-    """Empty for a text that is past the limits or does not parse."""
+def _is_sound(before: Snapshot, after: Snapshot) -> bool:
+    """Tells whether an edit is within the limits, and its result parses."""
     try:
-        for snapshot in (before, after):
-            snapshot.check_limits()
+        before.check_limits()
+        after.check_limits()
     except UnreadableError:
-        return []
-    is_edited = before.data != after.data and not after.syntax.has_error()
-    return [FileEdits(before, minimal_edits(before.data, after.data))] if is_edited else []
+        return False
+    return before.data != after.data and not after.syntax.has_error()

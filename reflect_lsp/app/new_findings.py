@@ -1,4 +1,4 @@
-"""What a change brought in: the files worth a review, and the findings that belong to it."""
+"""Decides what a change brought in: the files worth a review, and the findings that belong to it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,7 @@ from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
+from reflect_lsp.app.selection import Selection
 from reflect_lsp.app.tool_cache import ToolCache
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.matching import brought_in
@@ -31,9 +32,9 @@ _ELSEWHERE = "the same code passed before this change, so the cause is in what i
 class _File:
     snapshot: Snapshot
     unheeded: tuple[Span, ...] = ()
-    """The suppression comments that the critics are not shown."""
+    """The critics are not shown these suppression comments."""
     old: frozenset[tuple[str, Span]] | None = None
-    """The rule and place of each tool finding that the base has too; None when a tool could not say."""
+    """Holds the rule and place of each tool finding that the base has too. It is None when a tool failed."""
 
 
 class NewFindings:
@@ -45,10 +46,10 @@ class NewFindings:
         self.deleted = deleted
         self._files: dict[Path | None, _File] = {}
         self._seen: dict[Snapshot, _File] = {}
-        """By the snapshot that the critics get."""
+        """Holds the same files by the snapshot that the critics get."""
         self._blanked = cache(blanked)
         self._at_head: dict[tuple[Project, Change], tuple[set[Snapshot], Report]] = {}
-        """The files that the tools have judged, and where their findings lie."""
+        """Holds the files that the tools have judged, and where their findings lie."""
 
     @property
     def _change(self) -> Change:
@@ -56,7 +57,7 @@ class NewFindings:
         return self._projects.change
 
     def altered(self, targets: Sequence[Target]) -> list[Target]:
-        """The files that changed. No tool is asked for this, and it comes before `affected`."""
+        """Returns the files that changed, without asking a tool. Call it before `affected`."""
         change = self._change.with_head(self._change.head.with_buffers(t.snapshot for t in targets))
         self._projects.change = change
         reviewed, pairs = {target.snapshot.path for target in targets}, change.pairs()
@@ -66,20 +67,24 @@ class NewFindings:
                 self._files[snapshot.path] = _File(snapshot, tuple(comments.get(snapshot, ())))
         return [target for target in targets if self._is_altered(target.snapshot)]
 
-    async def affected(self, targets: Sequence[Target]) -> list[Target]:
-        """The files that changed, those in which the tools find something new, and users of what is gone.
+    async def affected(self, selection: Selection) -> list[Target]:
+        """Returns the files that changed, those in which the tools find something new, and users of what is gone.
 
         Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
         """
-        change, reviewed = self._change, {target.snapshot.path for target in targets}
-        projects, new = {self._project(t.snapshot): None for t in targets}, set[Path | None]()
-        for runner in filter(None, (project.runner for project in projects)):
+        change, projects, tools = self._change, self._projects, ToolCache(self._change)
+        place = self._request.places[0]
+        first = projects.project_of(place if place.is_dir() else place.parent)
+        dependents = await tools.dependents(first)
+        self.reports.append(Report(notes=tuple(sorted(dependents.notes))))
+        is_whole = dependents.languages or any(project.settings.run for project in projects.opened.values())
+        targets = await selection.targets(None if is_whole else {*change.moves, *dependents.paths})
+        reviewed, new = {target.snapshot.path for target in targets}, set[Path | None]()
+        if not targets:
+            return []
+        for runner in filter(None, {self._project(target.snapshot).runner: None for target in targets}):
             # Only a run can tell whose examples fail through other files.
             new.update(await runner.users(change, [*change.gone, *change.moves]))
-        if not projects:
-            return []
-        tools = ToolCache(change)
-        dependents = await tools.dependents(next(iter(projects)))
         judged = [s for s in (t.snapshot for t in targets) if s.path in change.moves or dependents.holds(s)]
         concerned = {snapshot.grammar.name for snapshot in judged}
         files = {snapshot.path: _File(snapshot) for snapshot in judged} | self._files
@@ -97,7 +102,7 @@ class NewFindings:
         return (is_renamed and not has_tools(snapshot.grammar.name)) or self._change.alters(snapshot)
 
     def narrowed(self, job: Job, project: Project) -> Job:
-        """The job with only the changed units for the slow critics, and only new findings for the gate."""
+        """Returns the job with only the changed units for the slow critics, and only new findings for the gate."""
         targets = []
         for target in job.targets:
             file = self._follow(target.snapshot)
@@ -129,7 +134,7 @@ class NewFindings:
         return Report.merged([replace(fresh, notes=known.notes), Report(missing, reviewed=reviewed)])
 
     def restored(self, report: Report) -> Report:
-        """A narrowed job's report, on the files' true text."""
+        """Puts a narrowed job's report back on the files' true text."""
         findings = []
         for finding in report.findings:
             file = self._seen.get(finding.snapshot, _File(finding.snapshot))
@@ -166,7 +171,10 @@ class NewFindings:
         # One place can have two faults of a rule, and the gate shows them as one.
         new = everything = set(map(_place, head.findings))
         for side in (change, *change.merged):
-            own, failed = await self._new_since(tools, side, head.findings)
+            base = Change(base_for_tools(side), side.base)
+            own, failed = await self._new_since(tools, side, base, head.findings)
+            for project in self._projects.opened.values() if base.head.tree is not change.head.tree else ():
+                await project.rest(base.head)
             new = new & set(map(_place, own))
             failures += (failure for failure in failed if failure.path in reviewed)
         self.reports.append(Report(failures=tuple(failures)))
@@ -179,43 +187,45 @@ class NewFindings:
         return {path for path, _, _ in new} - unjudged
 
     async def _new_since(
-        self, tools: ToolCache, change: Change, findings: Sequence[Finding]
+        self, tools: ToolCache, change: Change, version: Change, findings: Sequence[Finding]
     ) -> tuple[list[Finding], list[Failure]]:
-        """The findings that a base lacks, and the tools' failures there."""
-        flagged, earlier = {finding.path for finding in findings}, {}
-        # A fault in a changed file may have moved there from any other.
-        for path in sorted(flagged.union(() if flagged.isdisjoint(change.moves) else change.moves), key=str):
-            old = change.before(path)
-            if old and old.path and (path in flagged or change.was_reviewed(old.path)):
-                earlier[old] = path
-        base = await self._judge(tools, Change(base_for_tools(change), change.base), earlier)
+        """Returns the findings that a base lacks, and the tools' failures there."""
 
         def touches(finding: Finding) -> bool:
             return change.of(self._files[finding.path].snapshot).touches(finding.snapshot, finding.span)
 
+        flagged = {finding.path for finding in findings}
+        earlier = {old: path for path in sorted(flagged, key=str) if (old := change.before(path))}
+        base = await self._judge(tools, version, earlier)
+        new = brought_in(findings, base.findings, change.moves, touches)
+        if any(finding.path in change.moves for finding in new):
+            # A fault in a changed file may have moved there from any other.
+            others = ((change.before(path), path) for path in sorted(change.moves) if path not in flagged)
+            sources = {
+                old: path for old, path in others if old and old.path and change.was_reviewed(old.path)
+            }
+            base = Report.merged([base, await self._judge(tools, version, sources)])
+            earlier, new = earlier | sources, brought_in(findings, base.findings, change.moves, touches)
         origins = {old.path: path for old, path in earlier.items()}
-        failed = [
+        return new, [
             replace(f, path=origins.get(f.path), message=f"on the base, {f.message}") for f in base.failures
         ]
-        return brought_in(findings, base.findings, change.moves, touches), failed
 
     async def _judge(self, tools: ToolCache, version: Change, snapshots: Iterable[Snapshot]) -> Report:
         groups, reports = defaultdict(list), []
         for snapshot in snapshots:
             groups[self._project(snapshot)].append(snapshot)
         for project, group in groups.items():
-            try:
-                report = await tools.analyse(project, version, group)
-            finally:
-                if version.head.tree is not self._change.head.tree or len(groups) > 1:
-                    await project.rest(version.head)
+            report = await tools.analyse(project, version, group)
+            if len(groups) > 1:
+                await project.rest(version.head)
             if version is self._change:
                 self._at_head[project, version] = set(group), report
             reports.append(replace(report, findings=tuple(f for f in report.findings if _counts(project, f))))
         return Report.merged(reports)
 
     def _follow(self, snapshot: Snapshot) -> _File:
-        """What is known of a file, carried over the fixes that were written to it."""
+        """Returns what is known of a file, carried over the fixes that were written to it."""
         file = self._files.get(snapshot.path, _File(snapshot))
         if file.snapshot is snapshot:
             return file

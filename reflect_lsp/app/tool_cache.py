@@ -1,4 +1,4 @@
-"""Where the tools found faults in one version of a repository, so that comparing it again starts none of them.
+"""Remembers where the tools found faults in a version of a repository, so that a rerun starts none of them.
 
 No message is kept, since one can quote a secret. A finding that is to be shown is asked for anew.
 """
@@ -46,13 +46,14 @@ class ToolCache:
     async def dependents(self, project: Project) -> Dependents:
         key = cache_key("dependents", self._identity(self._change), sorted(LANGUAGES.with_tools()))
         if stored := project.memo.recall(key, _ROWS):
-            return Dependents(frozenset(map(Path, stored["paths"])), frozenset(stored["whole"]))
-        found = await dependents_of(self._change.head, self._change.edits())
-        project.memo.keep(key, _ROWS, {"paths": list(map(str, found.paths)), "whole": list(found.languages)})
+            return Dependents(frozenset(map(Path, stored["paths"])), *map(frozenset, stored["rest"]))
+        found = await dependents_of(self._change.head, self._change.edits(), only_nearest=True)
+        rest = [list(found.languages), list(found.notes)]
+        project.memo.keep(key, _ROWS, {"paths": list(map(str, found.paths)), "rest": rest})
         return found
 
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
-        """`version` is the change, or a base as a change from itself. Only the findings' rules and places count."""
+        """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""
         key = await self._key(project, version, {snapshot.grammar.name for snapshot in snapshots})
         stored = (key and project.memo.recall(key, _ROWS)) or {"notes": []}
         names = {snapshot.path: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
@@ -73,12 +74,12 @@ class ToolCache:
         return Report.merged([*known, fresh])
 
     def _identity(self, version: Change) -> list[object]:
-        """Our own release, the base's commit, and for the head the text of each file that differs from that."""
+        """Names our release, the base's commit, and for the head the text of each file that differs from that."""
         commit, edits = version.base and version.base.tree.commit, version is self._change and self._edits
         return [VERSION, stamp(Path(__file__)), str(version.head.top), commit, edits]
 
     async def _key(self, project: Project, version: Change, languages: set[str]) -> str | None:
-        """The tools also read what git ignores, and what is installed. None where that is too much to look at."""
+        """Builds a key that also covers ignored and installed files. Returns None where those are too many."""
         if self._ignored is None:
             repository = Repository.around(version.head.top)
             ignored = await repository.untracked(ignored=True) if repository else []
@@ -92,7 +93,7 @@ class ToolCache:
 
 
 def _stamps(top: Path) -> str | None:
-    """Changes with what the tools may read at or under a path. Empty where that is nothing, and None for too much."""
+    """Digests what the tools may read at or under a path. Returns "" for nothing, and None for too much."""
     paths, count = [top] if os.path.isfile(top) else [], 0
     for parent, folders, names in os.walk(top):
         if (count := count + len(names)) > _MOST_FILES:

@@ -1,4 +1,4 @@
-"""A language's linter and type checker as critics."""
+"""Makes a critic of each language's linter and type checker."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
@@ -13,7 +13,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.text.snapshot import Snapshot
 
 MISSING_PACKAGE = "missing-package"
-"""Never shown: the gate turns all of them into one note, and the verifier counts them."""
+"""This rule is never shown: the gate turns its findings into one note, and the verifier counts them."""
 
 
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:

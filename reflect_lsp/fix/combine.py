@@ -128,7 +128,7 @@ class FixStack:
     def __init__(self, context: Context, budget: Budget | None) -> None:
         self._context, self._budget = context, budget
         self._made: list[FileEdits] = []
-        self._redefined = cache(redefined)
+        self._redefined = cache(lambda file: redefined(file.before, file.after))
 
     def push(self, patch: Patch) -> None:
         self._made += patch.files

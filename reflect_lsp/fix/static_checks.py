@@ -1,4 +1,4 @@
-"""The checks that the tools decide: `syntax`, `lint`, `types`, and `resolved` for their own findings."""
+"""Runs the checks that the tools decide: `syntax`, `lint`, `types`, and `resolved` for their own findings."""
 
 import re
 from collections import defaultdict
@@ -25,7 +25,7 @@ _LONGEST_QUOTE = 300
 
 
 def edited_statements(file: FileEdits) -> list[Span]:
-    """What was written, grown to the heads of the statements that it is part of."""
+    """Returns what was written, grown to the heads of the statements that it is part of."""
     after, spans = file.after, []
     for span in map(after.stripped, written(file.edits)):
         ends = (after.syntax.statement_at(offset) for offset in (span.start, max(span.start, span.end - 1)))
@@ -41,7 +41,8 @@ class StaticChecks:
     async def check(self, findings: Sequence[Finding], patch: Patch) -> dict[str, Check]:
         """Judges the whole revision: the patched files, and those that use what it redefines. Raises ToolError."""
         before = self._context.with_buffers(patch.originals)
-        users = list(filter(None, map(before.head.find, await direct_users(before, patch.files))))
+        paths = await direct_users(before, [(file.before, file.after) for file in patch.files])
+        users = list(filter(None, map(before.head.find, paths)))
         judged = [*patch.originals, *users]
         # What the tools say of several files depends on which versions they meet in.
         seen = self._seen if len(judged) == 1 else dict[Snapshot, list[Finding]]()
@@ -71,7 +72,7 @@ class StaticChecks:
         return checks
 
     async def _breakage(self, fault: Finding, own: FileEdits) -> str:
-        """A model reads this, and a tool's message can quote a file that it may not see."""
+        """Describes a new fault for a model. A tool's message is left out where it may quote a withheld file."""
         context = self._context
         what = f"`{fault.message}` is not installed" if fault.rule == MISSING_PACKAGE else fault.message
         if fault.path == own.before.path:
@@ -117,7 +118,7 @@ class StaticChecks:
         return f"{error}, near `{near.strip()}`" if 0 < len(near) <= _LONGEST_QUOTE else error
 
     def _was_masked(self, fault: Finding, finding: Finding, own: FileEdits) -> bool:
-        """Whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
+        """Tells whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
         rule = self._context.rulebook.get(finding.rule)
         if not (rule and rule.masks) or fault.path != finding.path or fault.category == "security":
             return False
@@ -135,16 +136,15 @@ def _misread(snapshot: Snapshot) -> list[Span]:
 
 
 async def _faults(context: Context, snapshots: Sequence[Snapshot]) -> list[Finding]:
-    """All that the tools see, even behind a comment that silences them. Raises ToolError when one could not look."""
+    """Returns all that the tools see, even behind a suppression. Raises ToolError when one could not look."""
     report = await analyse(context, snapshots, strict=True)
     if report.failures:
         raise ToolError(report.failures[0].message)
     return [f for f in report.findings if f.severity == "critical" or context.rulebook.configured(f)]
 
 
-def redefined(file: FileEdits) -> set[str]:
-    """The names that other files may use, and that mean something else after some edits."""
-    before, after = file.before, file.after
+def redefined(before: Snapshot, after: Snapshot) -> set[str]:
+    """Returns the names that other files may use, and that mean something else after some edits."""
     found = difference(before, after)
     names = {name for name, _ in found.definitions}
     for unit in found.old:
@@ -162,13 +162,14 @@ def _signature(snapshot: Snapshot, unit: Unit) -> Tokens:
     return snapshot.syntax.tokens(snapshot.head_at(snapshot.stripped(unit.span)))
 
 
-async def direct_users(context: Context, files: Sequence[FileEdits]) -> list[Path]:
-    """The other files of their languages that spell a name which some edits redefine."""
+async def direct_users(context: Context, pairs: Sequence[tuple[Snapshot, Snapshot]]) -> list[Path]:
+    """Lists the other files of their languages that spell a name which some edits redefine."""
     # In a result that no longer parses, any definition may seem to be gone.
-    sound = (file for file in files if file.after.syntax.has_error() <= file.before.syntax.has_error())
-    names = {name for file in sound if file.before.path for name in redefined(file)}
-    edited = {file.before.path for file in files}
-    families = {context.language_of(file.before).family for file in files}
+    sound = (
+        (old, new) for old, new in pairs if old.path and new.syntax.has_error() <= old.syntax.has_error()
+    )
+    names = {name for pair in sound for name in redefined(*pair)}
+    edited, families = {old.path for old, _ in pairs}, {context.language_of(old).family for old, _ in pairs}
     paths = (path for path in await context.head.mentioning(context.root, names) if path not in edited)
     grammars = ((path, context.head.grammar_of(path)) for path in paths)
     return [
@@ -186,7 +187,7 @@ def _imports_added_file(fault: Finding, patch: Patch) -> bool:
 
 
 def _brought_in(patch: Patch, old: list[Finding], new: list[Finding]) -> list[Finding]:
-    """An old fault stays old when the patch edits within it."""
+    """Returns the faults that a patch adds. An old fault stays old when the patch edits within it."""
     edits = {file.before.path: file.edits for file in patch.files}
     carried = {(f.path, f.rule, stretch(f.span, edits.get(f.path, ()))) for f in old}
 
@@ -198,7 +199,7 @@ def _brought_in(patch: Patch, old: list[Finding], new: list[Finding]) -> list[Fi
 
 
 def _resolved(findings: Sequence[Finding], patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
-    """A second fault of the rule may share the statement, as two mutable defaults do, and stay."""
+    """Checks that the findings are gone. Another of their rule may stay, as a second mutable default does."""
     edits = {file.before.path: file.edits for file in patch.files}
     mended: dict[tuple[Path | None, str], list[Finding]] = defaultdict(list)
     for finding in findings:

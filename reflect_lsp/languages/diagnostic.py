@@ -1,4 +1,4 @@
-"""What a tool says, in our offsets."""
+"""A `Diagnostic` is what a tool says, in our offsets."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,9 +7,9 @@ from reflect_lsp.findings import Candidate, Related
 from reflect_lsp.text.spans import Span
 
 PARSE_ERROR = "invalid-syntax"
-"""The code of a syntax error."""
+"""Every tool's syntax errors get this code."""
 ANY_OTHER = "*"
-"""Stands for each code of a tool that no rule takes."""
+"""This stands for each code of a tool that no rule takes."""
 
 Certainty = Literal["sure", "unsure", "sometimes", "false"]
 """`unsure` may be false or do no harm, and `sometimes` holds for some values: both are minor. `false` is not shown."""
@@ -23,7 +23,7 @@ class Diagnostic:
     fix: Candidate | None = None
     related: tuple[Related, ...] = ()
     name: str = ""
-    """The tool's word for the code, which its settings accept too."""
+    """The tool's settings accept this word for the code too."""
     is_confirmed: bool = False
     """We know more than the tool does, so it is no lead whatever its rule."""
     missing_package: str = ""

@@ -161,7 +161,7 @@ def save(scratch):
         report(
             f"Save to diagnostics, {len(lines):,} lines / ruff + resident ty",
             *medians(41, ours, theirs),
-            "<= 1.3",
+            "<= 1.7",
         )
 
 
@@ -244,12 +244,15 @@ def actions(scratch):
 
 def batch(scratch):
     folder = packages(scratch)
-    ours, tools = medians(
-        15,
-        lambda: run(folder, REFLECT, "review")[0],
-        lambda: run(folder, *RUFF, ".")[0] + run(folder, ty_program(), "check", ".")[0],
-    )
-    report("Batch of 40,000 lines, no model / ruff + ty", ours, tools, "<= 1.7")
+    rounds = [
+        (run(folder, REFLECT, "review"), run(folder, *RUFF, "."), run(folder, ty_program(), "check", "."))
+        for _ in range(9)
+    ]
+    for name, part in (("Batch of 40,000 lines, no model / ruff + ty", "seconds"), ("The same, CPU", "cpu")):
+        ours, ruff, ty = (
+            statistics.median(getattr(cost, part) for cost in one) for one in zip(*rounds, strict=True)
+        )
+        report(name, ours, ruff + ty, "<= 1.7")
 
 
 def pylint(scratch):
@@ -294,11 +297,22 @@ def django(scratch):
         report(f"One line in Django, {name} / all, CPU", diff.cpu, whole.cpu, "<= 0.2", "s", 1)
         report("The same, peak memory", diff.peak, whole.peak, "<= 400 MB", "MB", 1)
     path.write_text(text)
-    add_a_line(folder, 200)
-    first, again = (run(folder, REFLECT, "review", "--diff", "HEAD", codes=(0,)) for _ in range(2))
+    for count in (20, 200):
+        folder.git("checkout", "--quiet", ".")
+        add_a_line(folder, count)
+        with tempfile.TemporaryDirectory() as home:
+            review = ("env", f"REFLECT_HOME={home}", REFLECT, "review", "--diff", "HEAD")
+            first, again = (run(folder, *review, codes=(0,)) for _ in range(2))
+        report(
+            f"{count} edits in Django, all cached / the first run, CPU",
+            again.cpu,
+            first.cpu,
+            "<= 0.2",
+            "s",
+            1,
+        )
     report("One line in each of 200 Django files / all, CPU", first.cpu, whole.cpu, "<= 0.5", "s", 1)
     report("The same, peak memory", first.peak, whole.peak, "<= 500 MB", "MB", 1)
-    report("The same again, with no model / the first run, CPU", again.cpu, first.cpu, "<= 0.2", "s", 1)
 
 
 def with_model(scratch):

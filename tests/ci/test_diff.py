@@ -6,7 +6,7 @@ import venv
 import pytest
 
 import reflect_lsp
-from reflect_lsp.languages.python.toolchain import PythonToolchain
+from reflect_lsp.languages.python.language import PythonToolchain
 from tests.ci.samples import CALLER, MUTABLE, NEW_BUG, OLD_BUG, PRICES, PRICES_WITH_TAX, TOTAL, found, notes
 from tests.support.model import claim
 

@@ -313,8 +313,46 @@ async def test_an_edit_of_typescript_reaches_its_importers_under_any_name(projec
     found = await LANGUAGES["typescript"].reverse_dependencies(head, {before.path: (before, None)})
     missed = {name for name in files if project.root / name not in found}
     assert missed == {"apart.ts", "tsconfig.json", "lib/package.json"}
-    script = Snapshot.from_text("var total = 1;", before.grammar, before.path)
-    assert await LANGUAGES["typescript"].reverse_dependencies(head, {before.path: (script, before)}) is None
+
+
+WORKSPACE = {
+    "base/strict.json": "{}",
+    "kit/package.json": '{"name": "kit"}',
+    "kit/price.ts": 'import rates from "./rates.json";\nexport const price = rates.a;',
+    "kit/rates.json": '{"a": 1}',
+    "kit/price.test.ts": 'import { price } from "./price";',
+    "kit/script.js": "var total = 1;",
+    "app/package.json": '{"name": "app"}',
+    "app/tsconfig.json": '{"extends": "../base/strict.json"}',
+    "app/page.ts": 'import "kit";\nimport "~/price";',
+    "app/price.ts": "export {};",
+    "other/package.json": '{"name": "other"}',
+    "other/page.ts": 'import "~/price";\nimport "./price";',
+    "globals.d.ts": "declare const mode: string;",
+}
+KIT = "kit/price.test.ts kit/price.ts kit/script.js"
+
+
+@pytest.mark.parametrize(
+    ("edited", "reached"),
+    [
+        ("app/price.ts", "app/page.ts app/price.ts"),
+        ("kit/price.test.ts", "kit/price.test.ts"),
+        ("kit/rates.json", "app/page.ts kit/price.test.ts kit/price.ts"),
+        ("kit/script.js", f"app/page.ts {KIT}"),
+        ("kit/package.json", f"app/page.ts {KIT}"),
+        ("base/strict.json", "app/page.ts app/price.ts"),
+        ("globals.d.ts", f"app/page.ts app/price.ts globals.d.ts {KIT} other/page.ts"),
+    ],
+)
+async def test_an_edit_in_a_workspace_reaches_only_the_packages_that_can_see_it(project, edited, reached):
+    for name, text in WORKSPACE.items():
+        project.write(name, text)
+    head = History(project.root, Grammars(lambda *_: True)).work_tree()
+    edits = {project.root / edited: (head.snapshot(project.root / edited), None)}
+    found = await LANGUAGES["typescript"].reverse_dependencies(head, edits)
+    names = (path.relative_to(project.root).as_posix() for path in found if path.suffix != ".json")
+    assert sorted(names) == reached.split()
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,15 @@ def test_a_module_of_a_package_imports_the_roots_module(project, name, text):
     )
 
 
+def test_a_django_project_in_a_subfolder_imports_from_beside_its_manage_py(project):
+    project.write("site/manage.py", "# Starts django.\n")
+    project.write("site/__init__.py", "")
+    project.write("site/shop/prices.py", "def total(cart): ...\n")
+    project.write("site/pages/views.py", "import shop.gone\nfrom shop.prices import total\n\ntotal()\n")
+    run = project.review("--all")
+    assert (run.rules, run.json["notes"]) == (["unknown-import", "wrong-arguments"], [])
+
+
 def test_a_scripts_header_says_which_python_it_is_for(project):
     project.write("pyproject.toml", OLD_PROJECT)
     project.write("shop/__init__.py", "def total(): ...\n")

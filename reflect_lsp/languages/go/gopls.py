@@ -1,4 +1,4 @@
-"""A resident gopls for one project, and what it cannot see: cgo would start a C compiler, so that is off."""
+"""Runs gopls for one project, and allows for what it cannot see. cgo is off, since it would start a C compiler."""
 
 import re
 import shutil
@@ -22,13 +22,13 @@ from reflect_lsp.text.spans import Edit, Span
 
 INSTALL = "install it with `go install golang.org/x/tools/gopls@latest`"
 ANALYSER = re.compile(r"[a-z]+|[A-Z]+\d+")
-"""A code such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
+"""Matches a code such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
 _STYLE = (
     "composites deprecated fillreturns gofix infertypeargs modernize nonewvars noresultvalues simplifycompositelit "
     "simplifyrange simplifyslice unusedfunc unusedparams unusedvariable"
 )
 _WITH_FIXES = ("printf", "timeformat", "stringintconv", "sigchanyzer", "hostport")
-"""Its other fixes delete the flagged code, or invent a declaration."""
+"""gopls is asked for fixes of these only. Its others delete the flagged code, or invent a declaration."""
 _MAY_NEED_CGO = re.compile(
     r"Undeclared(Imported)?Name|Missing(FieldOrMethod|LitField)|InvalidIfaceAssign|BrokenImport"
 )
@@ -119,7 +119,7 @@ class Gopls(LanguageServer):
         return "no package of this system's build takes it in; see its name and its `package` line"
 
     def _read(self, snapshot: Snapshot, item: Any) -> Diagnostic | None:
-        """An analyser's code is its name. Those that no rule names are left out."""
+        """Converts one of gopls's items. An analyser's code is its name, and those that no rule names are left out."""
         source, message = item.get("source"), item["message"]
         code = {"syntax": PARSE_ERROR, "compiler": str(item.get("code"))}.get(source, source)
         # Such a package is there, for cgo or for another system.
@@ -161,7 +161,7 @@ class Gopls(LanguageServer):
 
 
 def module_file(path: Path | None, tree: Tree) -> str | None:
-    """The text of the go.mod that a file is under."""
+    """Returns the text of the go.mod that a file is under."""
     with suppress(OSError):
         files = (tree.read(parent / "go.mod") for parent in (path.parents if path else ()))
         return next((raw.decode(errors="replace") for raw in files if raw is not None), None)
@@ -169,7 +169,7 @@ def module_file(path: Path | None, tree: Tree) -> str | None:
 
 
 def directive(text: str | None, name: str) -> str:
-    """The value of a line of go.mod such as `go 1.22`."""
+    """Returns the value of a line of go.mod such as `go 1.22`."""
     found = re.search(rf'(?m)^\ufeff?{name} +"?([^\s"]+)', text or "")
     return found[1] if found else ""
 
@@ -192,7 +192,7 @@ def _is_declared(one: Diagnostic, snapshot: Snapshot, package: str, source: byte
 
 
 def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
-    """When gopls adds an import it formats the lines around it, which a fix has to leave alone."""
+    """Rewrites an added import. gopls also formats the lines around it, which a fix has to leave alone."""
     spec = one.fix.title.partition("Add import: ")[2] if one.fix else ""
     edits = snapshot.syntax.with_imports([], [spec]) if spec else ()
     return replace(one, fix=replace(one.fix, patch=Patch.of(snapshot, edits))) if one.fix and edits else one

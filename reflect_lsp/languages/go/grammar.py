@@ -1,4 +1,4 @@
-"""What is particular to the grammar of Go."""
+"""Holds what is particular to the grammar of Go."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Go, as the rest of the product sees it, and its toolchain."""
+"""Defines Go as a language, and its toolchain."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
 _OLDEST = (0, 17)
-"""The first gopls that answers when it is asked for diagnostics."""
+"""This is the first gopls that answers when it is asked for diagnostics."""
 _OFFLINE = {
     "GOTOOLCHAIN": "local",
     "GOPROXY": "off",
@@ -75,7 +75,7 @@ class GoToolchain(ServerToolchain):
         return [Path(os.environ.get("GOMODCACHE") or Path(first, "pkg", "mod")).resolve()]
 
     def version(self, snapshot: Snapshot) -> str:
-        """The version decides whether each turn of a loop has its own variable."""
+        """Names the module's version of Go, which decides whether each turn of a loop has its own variable."""
         module = module_file(snapshot.path, WorkTree(self._setup.root))
         number = re.match(r"\d+\.\d+", directive(module, "go"))
         return f"Go {number[0]}" if number else "Go"
@@ -128,6 +128,7 @@ class Go(Language):
     toolchain = GoToolchain
     analysers = MappingProxyType({"gopls": "types"})
     test_files, test_folders = r".*_test\.go", "testdata"
+    manifest = "go.mod"
 
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path]:
         """An edit can break its own package and, when it changes a declaration, every package that builds on it.
@@ -158,7 +159,7 @@ class Go(Language):
 
 
 def _declared(snapshot: Snapshot) -> set[object]:
-    """All that another package can see of a file. Go infers nothing from a function's body."""
+    """Returns all that another package can see of a file. Go infers nothing from a function's body."""
     found: set[object] = {snapshot.syntax.has_error(), *_CONSTRAINT.findall(snapshot.data)}
     found.update(pair for statement in snapshot.syntax.imports() for pair in statement.names.items())
     found.add(tuple(snapshot.syntax.module_statements()))

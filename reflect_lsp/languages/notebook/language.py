@@ -12,8 +12,7 @@ from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.notebook.idioms import NotebookIdioms
-from reflect_lsp.languages.python.language import Python
-from reflect_lsp.languages.python.toolchain import PythonToolchain
+from reflect_lsp.languages.python.language import Python, PythonToolchain
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.cells import Cell

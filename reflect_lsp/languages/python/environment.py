@@ -1,4 +1,4 @@
-"""Finding the project's Python environment, without running anything in it."""
+"""Finds the project's Python environment, without running anything in it."""
 
 import base64
 import hashlib
@@ -23,7 +23,7 @@ _VERSION_NAME = re.compile(r"\w[\w.+-]*")
 
 
 def find_environment(root: Path, configured: str | None = None) -> Path | None:
-    """The prefix of the configured interpreter, or else of the one that the project's own tool would use."""
+    """Returns the prefix of the configured interpreter, or else of the one that the project's own tool would use."""
     if configured:
         path = root / Path(configured).expanduser()
         if not path.exists() and (on_path := shutil.which(configured)):
@@ -60,7 +60,7 @@ def environment_or_ours(root: Path, configured: str | None = None) -> Path:
 
 
 def linked_folders(environment: Path) -> list[Path]:
-    """The folders that an environment's `.pth` files add, as editable installs do."""
+    """Lists the folders that an environment's `.pth` files add, as editable installs do."""
     return [
         Path(os.path.realpath(site / line.strip()))
         for site in package_folders(environment)
@@ -77,7 +77,7 @@ def python_path() -> list[Path]:
 
 @cache
 def bundled_program(name: str) -> str:
-    """The path of `ruff` or `ty`, which are installed with us. Raises ToolError."""
+    """Returns the path of `ruff` or `ty`, which are installed with us. Raises ToolError."""
     try:
         return str(getattr(import_module(name), f"find_{name}_bin")())
     except FileNotFoundError:
@@ -90,7 +90,7 @@ def _of_uv(folder: Path) -> list[Path]:
 
 
 def _of_poetry(folder: Path) -> list[Path]:
-    """Poetry keeps them in its cache, named after the project and a hash of its folder."""
+    """Lists Poetry's environments. It keeps them in its cache, named after the project and a hash of its folder."""
     project = _table(folder / "pyproject.toml")
     name = lookup(project, "project", "name") or lookup(project, "tool", "poetry", "name")
     if not (folder / "poetry.lock").is_file() and not lookup(project, "tool", "poetry"):
@@ -118,7 +118,7 @@ def _pyenv_root() -> Path:
 
 
 def _of_pyenv(root: Path, chosen_anywhere: bool) -> Iterator[Path]:
-    """What a shim would start. It cannot run in the sandbox itself."""
+    """Yields the environments that a pyenv shim would start. The shim itself cannot run in the sandbox."""
     files = [folder / ".python-version" for folder in (root, *root.parents)]
     files += [_pyenv_root() / "version"] if chosen_anywhere else []
     names = os.environ.get("PYENV_VERSION", "").replace(":", " ") or next(filter(None, map(_text, files)), "")

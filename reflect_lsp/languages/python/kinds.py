@@ -1,4 +1,4 @@
-"""What a Python file is: a module, a script or a test, and for which version of Python."""
+"""Tells whether a Python file is a module, a script or a test, and which version of Python it is for."""
 
 import re
 from functools import lru_cache
@@ -21,12 +21,12 @@ def is_test(snapshot: Snapshot, root: Path) -> bool:
 
 
 def has_script_header(snapshot: Snapshot) -> bool:
-    """True for a file with the header of PEP 723."""
+    """Returns True for a file with the header of PEP 723."""
     return b"# /// script" in snapshot.data and bool(_HEADER.search(snapshot.data))
 
 
 def is_script(snapshot: Snapshot) -> bool:
-    """True for a file that says that it is run by its path."""
+    """Returns True for a file that says that it is run by its path."""
     data = snapshot.data
     return bool(SHEBANG.match(data) or _MAIN_GUARD.search(data)) or has_script_header(snapshot)
 
@@ -34,7 +34,7 @@ def is_script(snapshot: Snapshot) -> bool:
 # Asked for each finding, and it reads the whole text.
 @lru_cache(maxsize=1)
 def own_requirement(snapshot: Snapshot) -> str | None:
-    """The versions of Python that a script asks for, whatever its project supports."""
+    """Returns the versions of Python that a script asks for, whatever its project supports."""
     header = _HEADER.search(snapshot.data) if has_script_header(snapshot) else None
     if header and (asked := re.search(rb"""(?m)^# +requires-python *= *["']([^"']*)""", header[1])):
         return asked[1].decode()

@@ -1,1 +1,1 @@
-"""Language servers as tools: one client, and the toolchain that keeps one running for each tree."""
+"""Uses language servers as tools, through one client and a toolchain that keeps one running for each tree."""

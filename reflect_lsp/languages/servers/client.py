@@ -1,4 +1,4 @@
-"""A resident language server that checks text and finds definitions. Every language's is a subclass."""
+"""Drives a resident language server that checks text and finds definitions. Each language has a subclass."""
 
 import asyncio
 import itertools
@@ -26,7 +26,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span, collide
 
 ERROR = 1
-"""The protocol's number for that severity."""
+"""The protocol gives errors this severity."""
 _TIMEOUT = 120
 _BATCH = 200
 _FIXES_FOR_A_FILE = 5
@@ -46,7 +46,7 @@ class LanguageServer(ABC):
 
     name: str
     loose_project: tuple[tuple[str, str], ...] = ()
-    """The files of a project for a buffer with no path, where the server needs one. The first is the buffer's."""
+    """These files make a project for a buffer with no path, where the server needs one. The first is the buffer's."""
 
     def __init__(
         self,
@@ -60,9 +60,9 @@ class LanguageServer(ABC):
         self.encoding = UTF16
         self.notes: dict[str, None] = {}
         self.unchecked: dict[Path | None, str] = {}
-        """The files that it cannot check, each with the reason."""
+        """Holds the files that it cannot check, each with the reason."""
         self.partly_checked: dict[Path | None, str] = {}
-        """The files of which its view is not whole, each with the reason."""
+        """Holds the files of which its view is not whole, each with the reason."""
         self._command, self._options, self._variables = command, options, variables
         # A version manager's shim would take its orders from the project's folder.
         self._cwd = Path(root.anchor)
@@ -86,7 +86,7 @@ class LanguageServer(ABC):
     async def _diagnostics(
         self, snapshot: Snapshot, revision: Revision, change: ChangeOf
     ) -> list[Diagnostic]:
-        """What is credible of the server's claims about an open file. Raises ResponseError."""
+        """Returns what is credible of the server's claims about an open file. Raises ResponseError."""
 
     async def _prepare(self, batch: Sequence[Snapshot]) -> None:  # noqa: B027
         """Runs once a batch is open, before any of its files is asked about."""
@@ -118,7 +118,7 @@ class LanguageServer(ABC):
     async def definitions(
         self, sites: Sequence[tuple[Snapshot, Span]], revision: Revision
     ) -> list[list[tuple[Path, int]]]:
-        """The files and lines that define what each site names. Raises ToolError."""
+        """Finds the files and lines that define what each site names. Raises ToolError."""
 
         async def defined(snapshot: Snapshot, site: Span) -> list[tuple[Path, int]]:
             line, character = snapshot.lines.position(site.start, self.encoding)
@@ -228,7 +228,7 @@ class LanguageServer(ABC):
         self._connection = connection
 
     async def _items(self, snapshot: Snapshot) -> list[Any]:
-        """A file's diagnostics as the server words them. Raises ResponseError."""
+        """Returns a file's diagnostics as the server words them. Raises ResponseError."""
         return (await self.ask("diagnostic", self.uri_of(snapshot)))["items"] or []
 
     def _diagnostic(self, snapshot: Snapshot, item: Any, code: str) -> Diagnostic:
@@ -248,7 +248,7 @@ class LanguageServer(ABC):
     async def _with_fixes(
         self, snapshot: Snapshot, found: Iterable[tuple[Diagnostic, Any]]
     ) -> list[Diagnostic]:
-        """Each diagnostic comes with the server's own item if the server is to be asked for a fix."""
+        """Adds the server's fixes. It is asked about each diagnostic that comes with its own item."""
         results, left = [], _FIXES_FOR_A_FILE
         for one, item in found:
             if item and left:
@@ -259,7 +259,7 @@ class LanguageServer(ABC):
         return results
 
     async def _quick_fix(self, snapshot: Snapshot, item: Any) -> Candidate | None:
-        """The first quick fix that edits this file alone. A command is never run."""
+        """Returns the first quick fix that edits this file alone. A command is never run."""
         context = {"diagnostics": [item], "only": ["quickfix"]}
         actions = await self.ask("codeAction", self.uri_of(snapshot), range=item["range"], context=context)
         for action in actions or ():

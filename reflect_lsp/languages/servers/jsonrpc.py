@@ -1,4 +1,4 @@
-"""A client for a language server that we start. pygls has one, but takes longer to import than a review."""
+"""Talks to a language server that we start. pygls has a client, but takes longer to import than a review."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ class Connection:
         self._send({"method": method, "params": params})
 
     async def request(self, method: str, params: object) -> Any:
-        """Raises ToolError."""
+        """Returns the server's result, and asks again where it says so. Raises ToolError."""
         for _ in range(_TRIES):
             response = await self._exchange(method, params)
             if not (error := response.get("error")):
@@ -110,7 +110,7 @@ class Connection:
 
 
 def _widen(pipe: IO[bytes] | None) -> None:
-    """A batch of texts then reaches the server at once, and not piece by piece between our other work."""
+    """Enlarges a pipe, so that a batch of texts reaches the server at once, and not between our other work."""
     if sys.platform == "linux" and pipe:
         import fcntl
 

@@ -1,16 +1,17 @@
-"""The toolchain of a language with a server. A program inside the repository is its code, and needs permission."""
+"""Finds and keeps a language's servers. A program inside the repository is its code, and needs permission."""
 
 import asyncio
 import os
 import shutil
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain
+from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.places import Checkout
@@ -20,7 +21,16 @@ from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
+_K = TypeVar("_K", bound=Hashable)
 _FILES_NAMED = 3
+_MOST_SERVERS = 4
+
+
+def grouped(snapshots: Iterable[Snapshot], key: Callable[[Snapshot], _K]) -> dict[_K, list[Snapshot]]:
+    groups = defaultdict(list)
+    for snapshot in snapshots:
+        groups[key(snapshot)].append(snapshot)
+    return groups
 
 
 class LspToolchain(Toolchain, ABC):
@@ -33,10 +43,14 @@ class LspToolchain(Toolchain, ABC):
 
     @abstractmethod
     async def _new_server(self, checkout: Checkout, variant: Any) -> LanguageServer:
-        """Also gives a scratch folder the dependencies that the work tree has. Raises OSError."""
+        """Makes a server, and lends a scratch folder the dependencies that the work tree has. Raises OSError."""
 
     async def _is_available(self) -> bool:
         return True
+
+    def _variants(self, revision: Revision) -> Callable[[Snapshot], Hashable]:
+        """Returns what tells apart the files that need servers with different settings. Most files get None."""
+        return lambda snapshot: None
 
     @property
     def notes(self) -> Sequence[str]:
@@ -59,16 +73,19 @@ class LspToolchain(Toolchain, ABC):
     async def analyse(
         self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
     ) -> Diagnostics:
-        if not await self._is_available():
-            return [[] for _ in snapshots]
-        return await (await self._server_for(revision)).check(snapshots, revision, change)
+        found: dict[Snapshot, list[Diagnostic] | ToolError] = {}
+        async for server, group in self._by_server(revision, snapshots):
+            found.update(zip(group, await server.check(group, revision, change), strict=True))
+        return [found.get(snapshot, []) for snapshot in snapshots]
 
     async def definitions(
         self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
     ) -> Sequence[Sequence[tuple[Path, int]]]:
-        if not await self._is_available():
-            return [[] for _ in sites]
-        return await (await self._server_for(revision)).definitions(sites, revision)
+        found: dict[tuple[Snapshot, Span], list[tuple[Path, int]]] = {}
+        async for server, group in self._by_server(revision, dict.fromkeys(file for file, _ in sites)):
+            own = [site for site in sites if site[0] in group]
+            found.update(zip(own, await server.definitions(own, revision), strict=True))
+        return [found.get(site, []) for site in sites]
 
     def files_changed(self, paths: Sequence[Path]) -> None:
         for server in self._servers.values():
@@ -79,8 +96,18 @@ class LspToolchain(Toolchain, ABC):
             if revision is None or tree == revision.tree:
                 await server.close()
 
-    async def _server_for(self, revision: Revision, variant: Hashable = None) -> LanguageServer:
-        """`variant` tells apart the servers of one tree that are set up differently. Raises ToolError."""
+    async def _by_server(
+        self, revision: Revision, snapshots: Iterable[Snapshot]
+    ) -> AsyncIterator[tuple[LanguageServer, list[Snapshot]]]:
+        """Yields each server with the files that are its to read. Raises ToolError."""
+        groups = grouped(snapshots, self._variants(revision)) if await self._is_available() else {}
+        for variant, group in groups.items():
+            server = await self._server_for(revision, variant)
+            yield server, group
+            if variant and len(self._servers) > _MOST_SERVERS:
+                await server.close_when_idle()
+
+    async def _server_for(self, revision: Revision, variant: Hashable) -> LanguageServer:
         async with self._starting:
             checkout = await revision.materialized(self.reads)
             if (revision.tree, variant) not in self._servers:
@@ -111,7 +138,7 @@ class ServerToolchain(LspToolchain):
 
     @abstractmethod
     async def find(self) -> Executable:
-        """Raises NoServerError and ToolError."""
+        """Finds the server's program. Raises NoServerError and ToolError."""
 
     @property
     def notes(self) -> Sequence[str]:
@@ -145,17 +172,17 @@ class ServerToolchain(LspToolchain):
         return self._setup.settings.run or is_personal or not is_inside
 
     def _search_path(self) -> list[str]:
-        """PATH without what leads into the repository, as `npm run` and direnv make it do."""
+        """Returns PATH without the folders inside the repository, which `npm run` and direnv add."""
         folders = os.environ.get("PATH", "").split(os.pathsep)
         return [folder for folder in folders if os.path.isabs(folder) and self._may_run(Path(folder))]
 
     def _on_path(self, name: str) -> list[Path]:
-        """Every program of a name, since the first may be too old."""
+        """Lists every program of a name, since the first may be too old."""
         found = dict.fromkeys(shutil.which(name, path=folder) for folder in self._search_path())
         return [Path(path) for path in found if path and self._may_run(Path(path))]
 
     def _chosen(self, setting: str) -> Path:
-        """The program that the user named, by its path or by its name on PATH."""
+        """Finds the program that the user named, by its path or by its name on PATH."""
         is_bare = Path(setting).name == setting
         found = self._on_path(setting) if is_bare else [self._setup.root / Path(setting).expanduser()]
         if not found:

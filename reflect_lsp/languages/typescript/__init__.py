@@ -1,1 +1,1 @@
-"""TypeScript, TSX and JavaScript."""
+"""Reviews TypeScript, TSX and JavaScript."""

@@ -1,4 +1,4 @@
-"""How far a project's own build would agree with the compiler that we run.
+"""Tells how far a project's own build would agree with the compiler that we run.
 
 TypeScript 6 made `strict` the default, and stopped loading every package under `@types`. A newer compiler
 therefore sees errors in an older project that its build does not.
@@ -30,7 +30,7 @@ class Trust:
 
 
 def trust_in(config: Path) -> Trust:
-    """For a file that a tsconfig.json or a jsconfig.json takes in."""
+    """Says what tsc can be trusted with in the files that a tsconfig.json or a jsconfig.json takes in."""
     if (options := _options(config)) is None:
         return Trust()
     manifests = [(folder, _read(folder / "package.json")) for folder in config.parents]
@@ -56,13 +56,17 @@ def has_aliases(config: Path) -> bool:
     return bool((_options(config) or {}).get("paths"))
 
 
+def package_name(specifier: str) -> str:
+    return "/".join(specifier.split("/")[: 1 + specifier.startswith("@")])
+
+
 def _installed(folder: Path, name: str) -> Path | None:
     places = (parent / "node_modules" / name for parent in (folder, *folder.parents))
     return next(filter(os.path.exists, places), None)
 
 
 def _options(config: Path) -> dict[str, Any] | None:
-    """With those that it inherits. None when one of its bases is missing."""
+    """Returns a file's compiler options with those that it inherits, or None when one of its bases is missing."""
     options: dict[str, Any] = {}
     waiting = [config]
     for _ in range(_MOST_EXTENDED):
@@ -73,7 +77,7 @@ def _options(config: Path) -> dict[str, Any] | None:
         options = _table(document.get("compilerOptions")) | options
         bases = document.get("extends") or []
         for name in map(str, bases if isinstance(bases, list) else [bases]):
-            package = _installed(path.parent, "/".join(name.split("/")[: 1 + name.startswith("@")]))
+            package = _installed(path.parent, package_name(name))
             modules = package.parents[name.startswith("@")] if package else path.parent
             start = path.parent / name if name.startswith(".") else modules / name
             spellings = (start, Path(f"{start}.json"), start / "tsconfig.json")
@@ -84,7 +88,7 @@ def _options(config: Path) -> dict[str, Any] | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """JSON with comments and last commas. What cannot be read is empty."""
+    """Reads JSON with comments and trailing commas. What cannot be read is empty."""
     try:
         text = path.read_text("utf-8-sig") if path.is_file() else ""
         for pattern in (_COMMENT, _LAST_COMMA):

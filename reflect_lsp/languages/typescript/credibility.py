@@ -1,4 +1,4 @@
-"""Which of tsc's diagnostics hold, and which of those surely break something."""
+"""Decides which of tsc's diagnostics hold, and which of those surely break something."""
 
 import os
 import re
@@ -25,14 +25,14 @@ _SYNTAX = _codes(
     "1161 1185 1308 1434 1435 1472 8002 8004 8006 8008 8009 8010 8011 8013 8016 17002 17008 17014"
 )
 _ALWAYS = _codes("2448 2449 2450 2451 2588 2801 2839 2845")
-"""They hold whatever the settings, the installed packages and the guessed types of JavaScript."""
+"""These errors hold whatever the settings, the installed packages and the guessed types of JavaScript."""
 _ONLY_IF_STRICT = _codes("2564 2578 2683 18046")
 _MISSPELT = _codes("2551 2552 2724")
 _ENVIRONMENT = _codes(
     "2318 2503 2550 2580 2581 2582 2583 2584 2585 2591 2592 2593 2664 2686 2688 2732 2867 2868 2875 2882 6142 "
     "7016 7026 17004"
 )
-"""Types of the platform that are not installed, or that this compiler is not told to load."""
+"""These errors say that the platform's types are not installed, or that this compiler is not told to load them."""
 _GLOBAL = re.compile(
     r"__(dir|file)name|URL|[$_]|global|define|exports|(set|clear)Immediate|(before|after)(Each|All)?|expect|jest|vi"
     r"|assert|context|[fx]?(it|describe)|fail|cy|Cypress|chrome|browser|Deno|Bun|importScripts|clients|jQuery"
@@ -44,14 +44,14 @@ _DEFINED_BY_A_BUILD = re.compile(r"__\w+|[A-Z][A-Z\d_]+")
 _EXTENDED = re.compile(
     r"ErrorConstructor|SymbolConstructor|ImportMeta|typeof globalThis|ArrayBufferLike|Timeout|'(un)?ref'|Assertion<"
 )
-"""What `@types/node` and its like add to the built-in types, and what newer compilers declare otherwise."""
+"""Matches what `@types/node` and its like add to the built-in types, and what newer compilers declare otherwise."""
 _IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b|\brequire\(|\bmodule\.exports\b")
 _NOT_PLAIN = re.compile(rb"@flow\b|\{%|<%|\{\{ *[\w.]+ *[|}]")
 _PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(?=/|$)")
 
 
 def specifier_of(diagnostic: Diagnostic) -> str:
-    """The module that a message names, as the file wrote it."""
+    """Returns the module that a message names, as the file wrote it."""
     found = re.search(r"""'"?([^'"]*)""", diagnostic.message)
     return found[1] if found else ""
 
@@ -67,7 +67,7 @@ def is_another_language(found: list[Diagnostic], snapshot: Snapshot) -> bool:
 
 
 def by_base_url(found: list[Diagnostic], trust: Trust) -> list[Diagnostic]:
-    """The imports that only the project's own compiler may be able to follow."""
+    """Returns the imports that only the project's own compiler may be able to follow."""
     absent = (one for one in found if one.code in NO_MODULE and trust.has_base_url)
     return [one for one in absent if not re.search(r"^\.|:", specifier_of(one))]
 
@@ -146,7 +146,7 @@ def _if_credible(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bo
 
 
 def _is_probed(one: Diagnostic, snapshot: Snapshot) -> bool:
-    """The file says that the name may come from elsewhere."""
+    """Tells whether the file says that the name may come from elsewhere."""
     name = re.escape(snapshot.slice(one.span))
     return bool(
         re.search(rf"(?:typeof +|(?:window|globalThis|global)\.|/\* *globals? [^*]*){name}\b", snapshot.text)
@@ -159,7 +159,7 @@ def _lacks_arguments(one: Diagnostic) -> bool:
 
 
 def _with_spelling(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
-    """The server offers no fix for these, but its message holds one."""
+    """Adds the fix that a message holds, since the server offers none for it."""
     written = snapshot.slice(one.span)
     meant = re.search(r"Did you mean (?:the \w+ member )?'([\w$.#]+)'\?", one.message)
     if meant and (one.code in _MISSPELT or one.code in UNDEFINED) and one.code != "TS2724":

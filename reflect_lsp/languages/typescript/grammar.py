@@ -1,4 +1,4 @@
-"""What is particular to the grammar of TypeScript. JavaScript is parsed as TSX, so one query serves all."""
+"""Holds what is particular to the grammar of TypeScript. JavaScript is parsed as TSX, so one query serves all."""
 
 import re
 from collections.abc import Sequence

@@ -1,14 +1,14 @@
-"""TypeScript, as the rest of the product sees it, and its toolchain."""
+"""Defines TypeScript as a language, and its toolchain."""
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import MappingProxyType
 
-from reflect_lsp.languages import Edits, Language, reachable
+from reflect_lsp.languages import Edits, Language
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
+from reflect_lsp.languages.typescript import dependents
 from reflect_lsp.languages.typescript.grammar import GRAMMAR, is_javascript
 from reflect_lsp.languages.typescript.packages import lend_packages
 from reflect_lsp.languages.typescript.tsc import SUFFIXES, Tsc
@@ -22,13 +22,7 @@ from reflect_lsp.text.snapshot import Snapshot
 _OLDEST = 7
 _INSTALL = f"`npm install --global typescript@{_OLDEST}`"
 _NATIVE = ("@typescript/typescript-*/lib/tsc", "@typescript/native-preview-*/lib/tsgo")
-_TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
 _TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
-_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)[\s(]*["']([^"'\r\n]+)["']""")
-_IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b")
-_DECLARES_FOR_ALL = re.compile(rb"\bdeclare +(?:global|module)\b|\bexport as namespace\b")
-_ENTRY = re.compile(rb'"([^"\r\n]+)"\s*:\s*\[?\s*"([^"\r\n]+)"')
-_MANIFEST = re.compile(r"package\.json|[jt]sconfig.*\.json")
 
 
 class TypeScriptToolchain(ServerToolchain):
@@ -91,7 +85,7 @@ class TypeScriptToolchain(ServerToolchain):
 
 
 def _native(script: Path) -> Path:
-    """npm's `tsc` is a script that starts the compiler, which would then outlive it."""
+    """Finds the compiler behind npm's `tsc`. That is a script, which the compiler would outlive."""
     real = Path(os.path.realpath(script))
     package = real.parent.parent if real.parent.name == "bin" else real.parent / "node_modules" / "typescript"
     if not (package / "lib" / "getExePath.js").exists():
@@ -111,63 +105,14 @@ def _native_in(modules: Path) -> Iterator[Path]:
 class TypeScript(Language):
     toolchain = TypeScriptToolchain
     analysers = MappingProxyType({"tsc": "types"})
-    test_files = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"
-    test_folders = r"(?i)_*(tests?|specs?|mocks|fixtures|e2e|cypress|test-d)_*|\w+[_-]tests|test[_-]\w+"
+    test_files, test_folders = dependents.TEST_FILES, dependents.TEST_FOLDERS
+    manifest, data_suffixes = dependents.MANIFEST, (".json",)
 
     def tool_settings(self, path: Path, files: Files) -> object:
         return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
 
-    async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path] | None:
-        """An import is matched by the last word of its path alone, which errs on the side of more.
-
-        None when a file declares names for the whole project, as a script does.
-        """
-        if all(old and new and _interface(old) == _interface(new) for old, new in edits.values()):
-            return set()
-        texts = (version.data for versions in edits.values() for version in versions if version)
-        if any(_DECLARES_FOR_ALL.search(data) or not _IS_MODULE.search(data) for data in texts):
-            return None
-        paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
-        importers: dict[str, set[Path]] = defaultdict(set)
-        for path in paths:
-            for specifier in map(os.fsdecode, _SPECIFIER.findall(head.read(path) or b"")):
-                importers[_word(path.parent, specifier)].add(path)
-        aliases, packages = _other_names(head, {*paths, *edits})
-
-        def importers_of(path: Path) -> set[Path]:
-            word = GRAMMAR.module_name(path)
-            package = next((packages[folder] for folder in path.parents if folder in packages), word)
-            return {other for name in (word, package, *aliases[word]) for other in importers[name]}
-
-        found = reachable(edits, importers_of)
-        return None if any(_DECLARES_FOR_ALL.search(head.read(path) or b"") for path in found) else found
-
-
-def _interface(snapshot: Snapshot) -> list[object]:
-    """A file without the bodies of the functions that declare their results. tsc infers nothing from those."""
-    parts, done = list[object]([snapshot.path]), 0
-    bodies = () if snapshot.syntax.has_error() else snapshot.syntax.matches(_TYPED_BODIES)
-    for body in sorted(found["body"] for found in bodies):
-        parts += [snapshot.data[done : body.start]] if body.start >= done else []
-        done = max(done, body.end)
-    return [*parts, snapshot.data[done:]]
-
-
-def _word(folder: Path, specifier: str) -> str:
-    return GRAMMAR.module_name(Path(os.path.normpath(folder / specifier)))
-
-
-def _other_names(head: Revision, paths: Iterable[Path]) -> tuple[dict[str, set[str]], dict[Path, str]]:
-    """What `paths`, `imports` and `exports` call each module, and the name of the package in each folder."""
-    aliases: dict[str, set[str]] = defaultdict(set)
-    packages: dict[Path, str] = {}
-    for folder in {folder for path in paths for folder in path.parents if folder.is_relative_to(head.top)}:
-        for file in (file for file in head.tree.children(folder) if _MANIFEST.fullmatch(file.name)):
-            for key, value in (map(os.fsdecode, entry) for entry in _ENTRY.findall(head.read(file) or b"")):
-                aliases[_word(folder, value)].add(_word(folder, key))
-                if key == "name":
-                    packages.setdefault(folder, _word(folder, value))
-    return aliases, packages
+    async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path]:
+        return await dependents.reverse_dependencies(head, edits)
 
 
 LANGUAGE = TypeScript(GRAMMAR)

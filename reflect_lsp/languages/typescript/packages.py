@@ -1,4 +1,4 @@
-"""Installed packages, and the members of a workspace among them.
+"""Finds the installed packages, and the members of a workspace among them.
 
 A member's package.json names what its build writes. That is as old as the last build, and the same at the base
 and at the head, so it would hide what a change breaks. So tsc is made to type the members from their sources.
@@ -20,13 +20,13 @@ PACKAGES = "node_modules"
 
 
 class Members:
-    """Those that the files in some folders of a checkout can import, at any remove."""
+    """Finds the members that the files in some folders of a checkout can import, at any remove."""
 
     def __init__(self, folders: Iterable[Path], top: Path) -> None:
         self.manifests: dict[Path, str] = {}
-        """A package.json that names the sources, for each path by which tsc reads one."""
+        """Holds a package.json that names the sources, for each path by which tsc reads one."""
         self.built: set[str] = set()
-        """The names of the members that can be typed only from their last build."""
+        """Names the members that can be typed only from their last build."""
         waiting, seen = set(folders), set[Path]()
         while waiting:
             folder = waiting.pop()
@@ -64,7 +64,7 @@ def _source_of(built: str, member: Path) -> str | None:
 
 
 def lend_packages(checkout: Checkout) -> None:
-    """A member of a workspace leads to the commit's version of it. Raises OSError."""
+    """Links the installed packages into a checkout. A member leads to the commit's version of it. Raises OSError."""
     for folder, inner, names in os.walk(checkout.folder):
         inner[:] = [name for name in inner if name != PACKAGES]
         installed, place = checkout.origin(Path(folder)) / PACKAGES, Path(folder, PACKAGES)
@@ -86,7 +86,7 @@ def lend_packages(checkout: Checkout) -> None:
 
 
 def packages_in(installed: Path) -> list[Path]:
-    """Raises OSError."""
+    """Lists the packages in a `node_modules` folder. Raises OSError."""
     scopes = (
         entry.iterdir() if entry.name.startswith("@") and entry.is_dir() else [entry]
         for entry in installed.iterdir()

@@ -1,4 +1,4 @@
-"""A resident `tsc --lsp` for one project, and which of its claims the rest of the project bears out."""
+"""Runs `tsc --lsp` for one project, and keeps those of its claims that the rest of the project bears out."""
 
 import os
 import re
@@ -38,7 +38,7 @@ _ASSET = re.compile(
     r".*(?:[?!:]|\.(?:s?css|less|svg|png|jpe?g|gif|webp|vue|svelte|astro|mdx?|html|wasm|node|txt)$)"
 )
 _STAND_IN = re.compile(r'"\*\.\w+"')
-"""As in `declare module "*.svelte"`, which says the same of every component."""
+"""Matches a pattern as in `declare module "*.svelte"`, which says the same of every component."""
 _EXPORTS_A_COMPONENT = re.compile(rb"""export (?:type )?\* from ["']([^"']+\.(?:svelte|vue|astro))["']""")
 _BUILT = re.compile(r"\b(?:dist|build|generated|gen)\b|[$+]types|_generated")
 
@@ -51,7 +51,7 @@ class Tsc(LanguageServer):
         variables = {**os.environ, "npm_config_offline": "true"}
         super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS, variables)
         self._manifests: dict[Path, str] = {}
-        """Those that stand in for the members' own. They stay open, since each change reloads the project."""
+        """These stand in for the members' own. They stay open, since each change reloads the project."""
         self._built_members: set[str] = set()
         self._trust_in = cache(trust_in)
         self._components: list[bytes] | None = None
@@ -81,7 +81,7 @@ class Tsc(LanguageServer):
     async def _check(
         self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
     ) -> Diagnostics:
-        """First has the members of a workspace typed from their sources."""
+        """Checks some files, with the members of a workspace typed from their sources."""
         members = Members(
             {self.checkout.place(s.path.parent) for s in snapshots if s.path}, self.checkout.folder
         )
@@ -141,7 +141,7 @@ class Tsc(LanguageServer):
         return Trust()
 
     async def _is_a_components(self, one: Diagnostic, snapshot: Snapshot, revision: Revision) -> bool:
-        """True for a name that a component may export, perhaps through a module that passes on all its exports."""
+        """Tells whether a component may export a name, perhaps through a module that passes on all its exports."""
         if one.code not in NO_EXPORT or _STAND_IN.search(one.message):
             return bool(_STAND_IN.search(one.message))
         if self._components is None:
@@ -155,7 +155,7 @@ class Tsc(LanguageServer):
 
 
 async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf) -> bool:
-    """True when the name is no global: a file of the project exports it, or this one had it before the change."""
+    """Tells whether a name is no global: a file of the project exports it, or this one had it before the change."""
     if one.fix and ' from ".' in one.fix.title:
         return True
     before = (await change()).before(snapshot.path)
@@ -169,7 +169,7 @@ async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf
 
 
 async def _may_exist(found: Diagnostic, snapshot: Snapshot, revision: Revision) -> bool:
-    """True when a bundler loads the module, a build writes it, or it is there and only this compiler cannot follow."""
+    """Tells whether a bundler loads a module, a build writes it, or only this compiler cannot follow the import."""
     specifier = specifier_of(found)
     if found.missing_package:
         return False

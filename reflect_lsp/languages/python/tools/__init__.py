@@ -1,1 +1,1 @@
-"""ruff and ty."""
+"""Runs ruff and ty, and weighs what they say."""

@@ -1,4 +1,4 @@
-"""What is a fault in a module, and none in a cell: of a notebook, or of one that is saved as Python."""
+"""Knows the habits that are faults in a module and none in a notebook's cell, even one that is saved as Python."""
 
 import re
 
@@ -14,7 +14,7 @@ LINE = re.compile(r"\bline (\d+)")
 MAKES_NAMES = (
     r"(?:run|pylab|load|loadpy|paste|cpaste|store +-r|cython\w*|fortran|pybind11|pythran|px|aimport)\b"
 )
-"""The magics that can define any name."""
+"""Matches the magics that can define any name."""
 
 _OUTSIDE_A_COROUTINE = ("F704", "PLE1142")
 _NO_EFFECT = ("B015", "B018")
@@ -22,7 +22,7 @@ _LATE_FUTURE_IMPORT = "F404"
 _GIVEN = re.compile(
     r"display|get_ipython|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|dbutils|displayHTML|spark|sc|sqlContext|_sqldf"
 )
-"""The names that IPython and Databricks define."""
+"""Matches the names that IPython and Databricks define."""
 _OPENS_A_NOTEBOOK = re.compile(rb"\n#(?: ?%%| In\[[ \d]*\]:| +jupytext:| Databricks notebook source)")
 _CELL = re.compile(rb"(?m)^# ?(?:%%|In\[[ \d]*\]:|COMMAND -+|[+-](?: |\r?$))")
 _MAGIC = re.compile(r"\s*(?:[\w, ]+= *)?[%!]")
@@ -30,7 +30,7 @@ _MAKER = re.compile(rb"(?m)^(?:# (?:MAGIC )?)?%%?" + MAKES_NAMES.encode())
 
 
 class CellIdioms:
-    """Those of a Python file of jupytext or Databricks, or one with `# %%` cells."""
+    """Knows the habits of a Python file of jupytext or Databricks, or of one with `# %%` cells."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._file = snapshot, SourceFile(snapshot.data)
@@ -49,7 +49,7 @@ class CellIdioms:
         return found.code == _LATE_FUTURE_IMPORT
 
     def _scope(self, span: Span) -> PyNode:
-        """Absent at the top of a cell."""
+        """Returns the definition around a span, or an absent node at the top of a cell."""
         return self._file.at(span).around(FUNCTION, CLASS, "lambda")
 
     def _is_on_a_magic(self, span: Span) -> bool:
@@ -83,7 +83,7 @@ class MarimoIdioms(CellIdioms):
 
 
 def idioms_of(snapshot: Snapshot) -> CellIdioms | None:
-    """None for a plain module."""
+    """Returns None for a plain module."""
     if b"\napp = marimo.App(" in snapshot.data:
         return MarimoIdioms(snapshot)
     return CellIdioms(snapshot) if _OPENS_A_NOTEBOOK.search(b"\n" + snapshot.data) else None

@@ -1,4 +1,4 @@
-"""What a type checker sees of a module from another one.
+"""Lists what a type checker sees of a module from another one.
 
 It infers no function's result, so a body counts only where it sets an attribute or a global name.
 """
@@ -15,7 +15,7 @@ from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text.spans import Span
 
 ANY = "*"
-"""Stands for names that are not listed, as those of `import *`."""
+"""This stands for names that are not listed, as those of `import *` are not."""
 WORD = re.compile(r"\w+")
 
 _SETS_ATTRIBUTE = re.compile(
@@ -31,21 +31,21 @@ _REACHES_THE_MODULE = re.compile(r"__all__|__path__|\b(?:globals|locals|vars|exe
 @dataclass(frozen=True)
 class Declaration:
     names: frozenset[str]
-    """Those that it binds in the module; for a part of a class, the class. One that may affect any has none."""
+    """It binds these in the module. A part of a class binds the class, and one that may affect any name has none."""
     head: str
-    """Its text, after the conditions around it."""
+    """Holds its text, after the conditions around it."""
     function: str = ""
-    """For a function or a method that nobody can use without spelling its name, that name."""
+    """Holds the name of a function or a method that nobody can use without spelling it."""
     result: str = ""
-    """What decides the type of that function's result."""
+    """Holds what decides the type of that function's result."""
     body: str = ""
-    """For what a function sets, its body. Few of these are ever looked into."""
+    """Holds the body of a function that may set names or attributes. Few of these are ever looked into."""
     place: tuple[bytes, int] = field(default=(b"", 0), compare=False)
-    """The file's text, and where that function starts."""
+    """Holds the file's text, and where that function starts."""
 
     @cached_property
     def text(self) -> str:
-        """All that decides what its names mean. Empty for a body that sets nothing."""
+        """Returns all that decides what its names mean. It is empty for a body that sets nothing."""
         if not self.body:
             return self.head
         data, start = self.place
@@ -57,7 +57,7 @@ class Declaration:
 
 
 def declarations(data: bytes) -> list[Declaration]:
-    """In source order, but for the parts of classes."""
+    """Lists a module's declarations in source order. The parts of its classes come last."""
     found: list[Declaration] = []
     scopes = [(SourceFile(data).root, frozenset[str](), "")]
     while scopes:
@@ -76,7 +76,7 @@ def declarations(data: bytes) -> list[Declaration]:
 
 
 def _statements(body: PyNode) -> Iterator[tuple[PyNode, str]]:
-    """Those of one scope but for docstrings, each with the heads of the branches that it is in."""
+    """Yields the statements of one scope but for docstrings, each with the heads of the branches that it is in."""
     stack = [(node, "") for node in reversed(body.children)]
     while stack:
         node, conditions = stack.pop()
@@ -91,7 +91,7 @@ def _statements(body: PyNode) -> Iterator[tuple[PyNode, str]]:
 
 
 def _head(statement: PyNode) -> str:
-    """A compound statement up to its colon, or all of a simple one."""
+    """Returns a compound statement up to its colon, or all of a simple one."""
     end = header(statement.node).end if statement.node else 0
     return statement.file.data[statement.start : end].decode(errors="replace")
 
@@ -126,7 +126,7 @@ def _of_function(definition: PyNode, head: str, names: frozenset[str], owner: st
 
 
 def _assignments(body: PyNode, names: frozenset[str]) -> str:
-    """The statements of a function that set attributes or some names, and those that set the names which they use."""
+    """Returns a function's statements that set attributes or some names, and those on which they depend."""
     kept, used = list[str](), set(names)
     for statement, conditions in reversed(list(_statements(body))):
         head = _head(statement)
@@ -138,7 +138,7 @@ def _assignments(body: PyNode, names: frozenset[str]) -> str:
 
 
 def _assigned(statement: PyNode) -> frozenset[str]:
-    """The names in its targets. For `for`, `with` and `:=`, all in its head."""
+    """Returns the names in a statement's targets. For `for`, `with` and `:=`, it returns all in its head."""
     if statement.type in ("for_statement", "with_statement") or ":=" in _head(statement):
         parts = (part for part in statement.children if part.type not in ("block", *BRANCHES))
         return frozenset(name for part in parts for name in part.names())

@@ -1,4 +1,4 @@
-"""Which files a change can reach: those in which ty may now find a new fault.
+"""Finds the files in which ty may see a new fault after a change.
 
 To use a name, a file spells it and its module. A declaration that uses a changed name passes the change on to
 the names that it binds. Words are compared, not meanings, so this errs towards more files.
@@ -30,13 +30,13 @@ _MANY = 250
 class _Changed:
     path: Path
     name: str
-    """In the module."""
+    """The module binds this name."""
     spelled: frozenset[str] = frozenset()
     """When no result has another type than before, it breaks only code that spells one of these, or is handed it."""
 
 
 async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None:
-    """None stands for every file."""
+    """Returns the files that some edits can break, or None for every file."""
     changed = {one for path, (before, after) in edits.items() for one in _changes(path, before, after)}
     if not changed:
         return set()
@@ -82,7 +82,7 @@ def _changes(path: Path, before: Snapshot | None, after: Snapshot | None) -> Ite
 
 
 def _texts(own: list[Declaration], others: list[Declaration]) -> list[str]:
-    """A body that the other version has too is not looked into."""
+    """Returns the texts of some declarations. A body that the other version has too is not looked into."""
     return [one.text for one in own if not (one.body and one in others) and one.text]
 
 
@@ -95,7 +95,7 @@ def _grouped(found: Iterable[Declaration]) -> dict[tuple[str, str], list[Declara
 
 
 def _passed_on(own: Sequence[Declaration], names: set[str], words: Iterable[str] = ()) -> set[str]:
-    """Some names of a module, and all others there that depend on them or on some words."""
+    """Returns some names of a module, and all others there that depend on them or on some words."""
     found, due = set(names), [*names, *words]
     while due:
         word = due.pop()
@@ -116,10 +116,10 @@ class _Project:
         self._importers = cache(self._find_importers)
         self._declarations = cache(lambda path: declarations(s.data) if (s := head.find(path)) else None)
         self._spelling: dict[str, list[Path]] = defaultdict(list)
-        """The files that spell each module's name, once one is asked for."""
+        """Holds the files that spell each module's name, once one is asked for."""
 
     def handing_on(self, path: Path, words: set[str]) -> set[str]:
-        """A file's names that depend on one of some words as a value, and so may stand for it."""
+        """Returns a file's names that depend on one of some words as a value, and so may stand for it."""
         if (own := self._declarations(path)) is None:
             return {ANY}
         spelled = words & _words(self._texts[path])
@@ -128,7 +128,7 @@ class _Project:
         return _passed_on(own, {name for one in holders for name in one.names} - words)
 
     def spread(self, changed: Iterable[_Changed]) -> set[Path] | None:
-        """The files that use what changed, or what depends on it. None when they are too many."""
+        """Returns the files that use what changed, or what depends on it. Returns None when they are too many."""
         found, known, due = set[Path](), defaultdict[Path, set[str]](set), defaultdict[Path, set[str]](set)
         for one in changed:
             due[one.path].add(one.name)
@@ -148,7 +148,7 @@ class _Project:
         return found
 
     def _find_importers(self, path: Path) -> list[Path]:
-        """The files that spell a module and its package. A relative import does not spell the folders that it is in."""
+        """Lists the files that spell a module and its package. A relative import does not spell its own folders."""
         if not self._spelling:
             modules = {name for other in self._texts for name in (other.stem, *other.parts[:-1])}
             for other, data in self._texts.items():
@@ -164,7 +164,7 @@ class _Project:
         return names if is_starred else names & {ANY, *_words(data)}
 
     def _exported(self, path: Path, module: str, names: set[str]) -> set[str]:
-        """The names of a file that depend on some of a module's."""
+        """Returns the names of a file that depend on some of a module's."""
         if (own := self._declarations(path)) is None:
             return {ANY}
         # `from . import name` does not say from where.

@@ -1,4 +1,4 @@
-"""What an import means where ty takes it otherwise, and which imports fail only for want of an installed package."""
+"""Knows what an import means where ty takes it otherwise, and which imports fail for want of an installed package."""
 
 import re
 import sys
@@ -23,9 +23,12 @@ _IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]
 
 
 async def with_missing_package(
-    found: Diagnostic, importer: Path | None, root: Path, change_of: ChangeOf
+    found: Diagnostic, importer: Path | None, root: Path, first: Sequence[Path], change_of: ChangeOf
 ) -> Diagnostic:
-    """Marks a failed import that names neither the project's modules nor Python's own."""
+    """Marks a failed import that names neither the project's modules nor Python's own.
+
+    `first` are the folders that come before the root on the import path.
+    """
     if found.code not in IMPORT_CODES or found.certainty == "false":
         return found
     change = await change_of()
@@ -43,7 +46,7 @@ async def with_missing_package(
     if await _is_lost(package, importer, root, change):
         return replace(found, is_confirmed=True)
     is_pythons = dot and package in sys.stdlib_module_names
-    is_ours = head.tree.is_folder(folder) or head.tree.is_folder(root / "src" / package)
+    is_ours = any(head.tree.is_folder(top / package) for top in (*first, root, root / "src"))
     return found if is_pythons or is_ours else replace(found, missing_package=package)
 
 
@@ -62,7 +65,7 @@ def _is_built_later(module: str, importer: Path, root: Path, head: Revision) -> 
 
 
 async def _is_lost(package: str, importer: Path | None, root: Path, change: Change) -> bool:
-    """True for a top-level module that the project had, and has no longer."""
+    """Returns True for a top-level module that the project had, and has no longer."""
     places = _former_homes(package, [*change.gone, *change.unadded], change.head)
     # Of an older deletion less is known, so it counts only where Python would surely have looked.
     earlier = _former_homes(package, await change.deleted_earlier(), change.head)
@@ -71,7 +74,7 @@ async def _is_lost(package: str, importer: Path | None, root: Path, change: Chan
 
 
 def _former_homes(package: str, deleted: Iterable[Path], head: Revision) -> set[Path]:
-    """The folders from which a module of that name could be imported, before some files were deleted."""
+    """Returns the folders from which a module of that name could be imported, before some files were deleted."""
     paths, folders = {path for path in deleted if path.suffix in SOURCES}, set()
     for part in {part for path in paths for part in (path, *path.parents) if part.stem == package}:
         # Any folder may be on the import path, unless it is a package.
@@ -84,24 +87,35 @@ def _former_homes(package: str, deleted: Iterable[Path], head: Revision) -> set[
 
 
 def _is_declared(package: str, root: Path, head: Revision) -> bool:
-    """True for a dependency. A copy of a package may have made way for one."""
+    """Returns True for a dependency. A copy of a package may have made way for one."""
     files = [f for f in head.tree.children(root) if f.name in _DECLARATIONS or f.match("requirements*.txt")]
     name = re.escape(package).replace("_", "[-_]")
     requirement = re.compile(rf"""(?im)(?:^\s*|["']){name}\s*(?:\[|[<>=~!]=|[<>])|^{name}\s*$""")
     return any(requirement.search((head.read(file) or b"").decode(errors="replace")) for file in files)
 
 
-class Siblings:
-    """Python looks for a script's imports in the script's own folder first. ty looks there last."""
+class ImportPaths:
+    """Knows the folders in which Python looks for a file's imports first, and ty last or never."""
 
     def __init__(self, revision: Revision, root: Path, packages: Sequence[Path]) -> None:
         self._revision, self._tops, self._packages = revision, [root, root / "src"], packages
-        self._names_in = cache(self._list)
+        self._names_in, self._site_of = cache(self._list), cache(self._find_site)
 
-    def first_folder(self, snapshot: Snapshot) -> Path | None:
-        """A file's own folder, when one of its imports means a module there and ty would take it for another."""
-        if snapshot.path is None:
+    def first_folders(self, snapshot: Snapshot) -> tuple[Path, ...]:
+        folder = snapshot.path and snapshot.path.parent
+        found = (self._own_folder(snapshot), self._site_of(folder)) if folder else ()
+        return tuple(dict.fromkeys(filter(None, found)))
+
+    def _find_site(self, folder: Path) -> Path | None:
+        """Finds the Django project around a folder. It imports from beside its `manage.py`, even in a package."""
+        if folder in self._tops or not folder.is_relative_to(self._tops[0]):
             return None
+        is_one = b"django" in (self._revision.read(folder / "manage.py") or b"")
+        return folder if is_one else self._site_of(folder.parent)
+
+    def _own_folder(self, snapshot: Snapshot) -> Path | None:
+        """Returns a file's folder when one of its imports means a module there, and ty would take it for another."""
+        assert snapshot.path is not None
         folder, statements = snapshot.path.parent, _IMPORT.finditer(b"\n" + snapshot.data)
         listed = (name for found in statements for name in (found[1] or found[2]).decode().split(","))
         imported = {re.split(r"[.\s]", name.strip())[0] for name in listed}
@@ -118,7 +132,7 @@ class Siblings:
         return folder if beside & installed and not is_package and is_script(snapshot) else None
 
     def _list(self, folder: Path) -> set[str]:
-        """The modules and packages in a folder."""
+        """Names the modules and packages in a folder."""
         try:
             children = self._revision.tree.children(folder)
         except OSError:

@@ -1,4 +1,4 @@
-"""Python's syntax tree, with what the code around an expression says of it: where it comes from, and who checks it."""
+"""Wraps Python's syntax tree, to tell where an expression's value comes from and who checks it."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _NAME_START = re.compile(rb"(?<![\w.])")
 
 
 class SourceFile:
-    """A file of the project, of a library, or of the standard library's stubs. It is parsed on first use."""
+    """Holds a file of the project, of a library, or of the standard library's stubs. It is parsed on first use."""
 
     def __init__(self, data: bytes, uri: str = "") -> None:
         self.data, self.uri = data, uri
@@ -33,7 +33,7 @@ class SourceFile:
 
     @cached_property
     def library(self) -> Path | None:
-        """The installed package that holds the file."""
+        """Returns the installed package that holds the file."""
         parts = (self.path, *self.path.parents) if "-packages/" in self.uri else ()
         return next((part for part in parts if part.parent.name in ("site-packages", "dist-packages")), None)
 
@@ -51,7 +51,7 @@ class SourceFile:
 
 @dataclass(unsafe_hash=True, slots=True)
 class PyNode:
-    """A node, or the absence of one. An absent node is false, has no type or text, and has absent relatives."""
+    """Wraps a node, or its absence. An absent node is false, has no type or text, and has absent relatives."""
 
     file: SourceFile
     node: Node | None
@@ -84,21 +84,21 @@ class PyNode:
 
     @property
     def children(self) -> list["PyNode"]:
-        """The named children, without comments."""
+        """Lists the named children, without comments."""
         return [PyNode(self.file, child) for child in code_children(self.node)] if self.node else []
 
     def child(self, index: int) -> "PyNode":
         return (self.children or [PyNode(self.file, None)])[index]
 
     def ancestors(self) -> Iterator["PyNode"]:
-        """The node, then its parents."""
+        """Yields the node, then its parents."""
         return (PyNode(self.file, node) for node in ancestors(self.node))
 
     def walk(self) -> Iterator["PyNode"]:
         return (PyNode(self.file, node) for node in (walk(self.node) if self.node else ()))
 
     def around(self, *types: str) -> "PyNode":
-        """The innermost node of one of the types, which may be the node itself."""
+        """Returns the innermost node of one of the types, which may be the node itself."""
         return PyNode(self.file, next((node for node in ancestors(self.node) if node.type in types), None))
 
     def holds(self, inner: "PyNode") -> bool:
@@ -114,14 +114,14 @@ class PyNode:
 
     @property
     def argument_value(self) -> "PyNode":
-        """An argument without its keyword."""
+        """Returns an argument without its keyword."""
         return self["value"] if self.type == "keyword_argument" else self
 
     def names(self) -> set[str]:
         return {part.text for part in self.walk() if part.type == "identifier"}
 
     def find(self, text: str) -> Iterator["PyNode"]:
-        """The expressions in this node that are written as `text`. The `b` of `a.b` is not one."""
+        """Yields the expressions in this node that are written as `text`. The `b` of `a.b` is not one."""
         word, data, at = text.encode(), self.file.data, self.start - 1
         # No pattern is made of the text: `re` would keep hundreds, and they scatter a server's memory.
         while word and (at := data.find(word, at + 1, self.end)) >= 0:
@@ -131,12 +131,12 @@ class PyNode:
                     yield found
 
     def uses(self) -> Iterator["PyNode"]:
-        """Every occurrence of this expression in its scope."""
+        """Yields every occurrence of this expression in its scope."""
         return self.scope.find(self.text)
 
     @property
     def binder(self) -> "PyNode":
-        """The assignment, loop or `as` that gives this very occurrence a value."""
+        """Returns the assignment, loop or `as` that gives this very occurrence a value."""
         target, parent = self, self.parent
         while parent.type.endswith(("pattern_list", "_pattern")) and parent.type != "as_pattern":
             target, parent = parent, parent.parent
@@ -146,18 +146,18 @@ class PyNode:
         return parent if binds else PyNode(self.file, None)
 
     def binders(self) -> list["PyNode"]:
-        """All that bind this name in the scope where it is used."""
+        """Lists the statements that bind this name in the scope where it is used."""
         scope = self.scope
         return [use.binder for use in self.uses() if use.binder and use.scope == scope]
 
     @property
     def bound_value(self) -> "PyNode":
-        """The value that a binder assigns."""
+        """Returns the value that a binder assigns."""
         return self.child(0) if self.type == "as_pattern" else self["right"] or self["value"]
 
     @property
     def parameter(self) -> "PyNode":
-        """The parameter of the enclosing function that has this name."""
+        """Returns the parameter of the enclosing function that has this name."""
         for parameter in self.scope["parameters"].children:
             if next((part.text for part in parameter.walk() if part.type == "identifier"), "") == self.text:
                 return parameter
@@ -168,7 +168,7 @@ class PyNode:
         return self.type == "identifier" and self not in (self.parent["attribute"], self.parent["name"])
 
     def sources(self) -> Iterator["PyNode"]:
-        """Every part of this expression, and of the values that its local names were given."""
+        """Yields every part of this expression, and of the values that its local names were given."""
         pending, seen = [self], set()
         while pending:
             for part in pending.pop().walk():
@@ -178,7 +178,7 @@ class PyNode:
                     pending += (binder.bound_value for binder in part.binders())
 
     def conditions(self) -> Iterator["PyNode"]:
-        """The tests that decide whether this node is reached, within its function."""
+        """Yields the tests that decide whether this node is reached, within its function."""
         scope = self.scope
         for parent in self.ancestors():
             tests = []
@@ -196,7 +196,7 @@ class PyNode:
 
     @property
     def is_tested(self) -> bool:
-        """True where this occurrence is what a condition or an assert asks about."""
+        """Returns True where this occurrence is what a condition or an assert asks about."""
         parent = self.parent
         if parent.type == "comparison_operator":
             return any(part.type == "none" for part in parent.children)
@@ -205,7 +205,7 @@ class PyNode:
         return parent.type in _TESTS
 
     def is_expected_to_raise(self, *errors: str) -> bool:
-        """True under a handler, a `suppress` or a `raises` that names one of the errors."""
+        """Returns True under a handler, a `suppress` or a `raises` that names one of the errors."""
         for body in self.ancestors():
             if body.type == FUNCTION:
                 break

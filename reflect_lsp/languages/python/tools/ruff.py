@@ -1,4 +1,4 @@
-"""ruff, run on text that need not be on disk, with our rules and the parts of a project's settings that we honour.
+"""Runs ruff on text that need not be on disk, with our rules and the parts of a project's settings that we honour.
 
 `--select` on ruff's command line discards a project's `ignore`, so its files are read here.
 """
@@ -62,7 +62,7 @@ async def run_ruff(
 
 
 def _copy_name(index: int, snapshot: Snapshot) -> str:
-    """Some rules treat stubs and `__init__.py` apart. A folder for each file would take longer than ruff does."""
+    """Names a copy so that rules still know a stub and `__init__.py`. A folder for each would take longer than ruff."""
     name = snapshot.path.name if snapshot.path else ""
     ending = "/__init__.py" if name == "__init__.py" else ".pyi" if name.endswith(".pyi") else ".py"
     return f"source{index}{ending}"
@@ -107,12 +107,12 @@ def _diagnostic(item: Any, snapshot: Snapshot) -> Diagnostic:
 
 
 class RuffConfig:
-    """`tables` are those of the file in `folder`, then those that it extends."""
+    """Holds ruff's settings. `tables` are those of the file in `folder`, then those that it extends."""
 
     def __init__(self, folder: Path, tables: Sequence[Mapping[str, Any]], requires_python: object) -> None:
         self._folder, self._tables = folder, tables
         self.minor = _minor([*self._values("target-version"), requires_python])
-        """The oldest Python 3 that the project supports, if it says."""
+        """This is the oldest Python 3 that the project supports, if it says."""
         names = {key: _strings(self._values(key.removeprefix("lint."))) for key in _PASSED_ON}
         self._builtins = names["builtins"]
         self._passed_on = [f"--config={key}={json.dumps(some)}" for key, some in names.items() if some]
@@ -213,7 +213,7 @@ class RuffConfigs:
 
 
 def suppression_after(snapshot: Snapshot, offset: int) -> str:
-    """The comment on a line that may silence a tool. Telling it from a string takes a parse, which most are spared."""
+    """Returns a line's comment if it may silence a tool. Few lines need a parse to tell it from a string."""
     line = snapshot.lines.line_of(offset)
     if not snapshot.grammar.suppression.search(snapshot.lines.text(line)):
         return ""
@@ -224,7 +224,7 @@ def suppression_after(snapshot: Snapshot, offset: int) -> str:
 
 
 def _specificity(selector: str, code: str, name: str) -> int:
-    """0 when a selector does not name a rule. `S` names S608, not SIM105; `PL` names PLE0101."""
+    """Returns 0 when a selector does not name a rule. `S` names S608 but not SIM105, and `PL` names PLE0101."""
     if selector in (code, name):
         return 100
     rest = code.removeprefix(selector)
@@ -233,7 +233,7 @@ def _specificity(selector: str, code: str, name: str) -> int:
 
 
 def _expanded(glob: str) -> Iterator[str]:
-    """fnmatch knows neither `{a,b}` nor that `**/` may stand for nothing."""
+    """Yields plain patterns for a glob. fnmatch knows neither `{a,b}` nor that `**/` may stand for nothing."""
     if found := re.search(r"\{([^{}]*)\}|\*\*/", glob):
         for choice in ("", "*/") if found[1] is None else found[1].split(","):
             yield from _expanded(glob[: found.start()] + choice + glob[found.end() :])
@@ -246,6 +246,6 @@ def _strings(lists: list[Any]) -> list[str]:
 
 
 def _minor(statements: list[Any]) -> int | None:
-    """The version of Python 3 in the first statement that has one."""
+    """Returns the version of Python 3 in the first statement that has one."""
     found = re.search(r"(?:py3|(?:>=?|~=|==)\s*3\.)(\d+)", str(statements))
     return max(_OLDEST, min(int(found[1]), _NEWEST)) if found else None

@@ -1,4 +1,4 @@
-"""What a running ty knows of an expression, and what classes have beyond their bodies: a metaclass, or a subclass."""
+"""Asks a running ty about expressions, and finds what a metaclass or a subclass adds to a class."""
 
 import os
 import re
@@ -27,16 +27,16 @@ _SETS_ANY_NAME = re.compile(
 _MOST_RELATIVES = 200
 
 Match = tuple[str, re.Match[bytes]]
-"""A file's name, and a match in its text."""
+"""Holds a file's name, and a match in its text."""
 
 
 @dataclass(frozen=True)
 class DeclaredName:
-    """Where a name is declared. Many questions need only the file, and a stub takes long to parse."""
+    """Says where a name is declared. Many questions need only the file, and a stub takes long to parse."""
 
     file: SourceFile
     span: Span
-    """Empty for a whole module."""
+    """It is empty for a whole module."""
 
     @property
     def node(self) -> PyNode:
@@ -46,14 +46,14 @@ class DeclaredName:
 @dataclass(frozen=True)
 class Lineage:
     classes: tuple[PyNode, ...]
-    """A class, then its ancestors."""
+    """Holds a class, then its ancestors."""
     makers: tuple[PyNode, ...] = ()
-    """Its metaclasses, and the calls that made its bases. Python's own are left out."""
+    """Holds its metaclasses, and the calls that made its bases. Python's own are left out."""
     sets_any_name: bool = False
 
     @cached_property
     def declares_its_fields(self) -> bool:
-        """True when the metaclass tells type checkers what it does, as pydantic's does."""
+        """Returns True when the metaclass tells type checkers what it does, as pydantic's does."""
         return any("dataclass_transform" in maker.parent.text[:300] for maker in self.makers)
 
     @property
@@ -66,21 +66,21 @@ class Lineage:
 
 
 class PackageText:
-    """The Python files under a folder, or one file, for searching. They are read when first searched."""
+    """Searches the Python files under a folder, or one file. They are read when first searched."""
 
     def __init__(self, top: Path, read: Callable[[str], bytes], is_library: bool) -> None:
         self._top, self._read, self._is_library = top, read, is_library
         self._found: dict[str, list[Match]] = {}
 
     def search(self, word: str, pattern: str) -> list[Match]:
-        """The matches on the lines that hold a word."""
+        """Returns the matches on the lines that hold a word."""
         if pattern not in self._found:
             self._found[pattern] = list(self._search(word.encode(), re.compile(pattern.encode())))
         return self._found[pattern]
 
     @cached_property
     def subclasses(self) -> Mapping[str, list[Match]]:
-        """The `class` lines, by the name of each base."""
+        """Lists the `class` lines, by the name of each base."""
         found = defaultdict(list)
         for name, data in self._texts.items():
             for line in _SUBCLASS.finditer(data):
@@ -98,7 +98,7 @@ class PackageText:
 
     @cached_property
     def _texts(self) -> dict[str, bytes]:
-        """By the file's name. For thousands of files, a `Path` takes longer to make than they take to read."""
+        """Reads the texts by file name, since a `Path` takes longer to make than its file takes to read."""
         files = [str(self._top)] if self._top.is_file() else []
         for parent, folders, names in os.walk(self._top):
             if parent == str(self._top) or self._is_searched(os.path.basename(parent), [*folders, *names]):
@@ -121,9 +121,9 @@ class Semantics:
         """`opened` holds the texts that stand in for files, by URI."""
         self.project = PackageText(server.root, self.read, is_library=False)
         self.unstubbed: set[str] = set()
-        """The libraries whose classes ty could not follow, and has no stubs for."""
+        """Names the libraries whose classes ty could not follow, and has no stubs for."""
         self.made: set[tuple[str, int, str]] = set()
-        """The attributes that turned out to be made at run time, each after the place of its class."""
+        """Holds the attributes that turned out to be made at run time, each after the place of its class."""
         self._server = server
         self._texts = {str(path_of(uri)): data for uri, data in opened.items()}
         self._libraries: dict[Path, PackageText] = {}
@@ -134,7 +134,7 @@ class Semantics:
         self._lineages: dict[PyNode, Lineage] = {}
 
     def drop_trees(self) -> None:
-        """A tree is some thirty times its text, so a large check does this after each batch."""
+        """Frees the trees. One is some thirty times its text, so a large check does this after each batch."""
         self._files, self._declared, self._lineages = {}, {}, {}
 
     def read(self, name: str) -> bytes:
@@ -158,7 +158,7 @@ class Semantics:
         return self._files[uri]
 
     async def declarations(self, node: PyNode) -> list[DeclaredName]:
-        """Those of a name, or of the last name of a dotted one."""
+        """Finds the declarations of a name, or of the last name of a dotted one."""
         name = _last_name(node)
         if name.type == "identifier" and name not in self._declared:
             self._declared[name] = self._places(await self._ask("declaration", name))
@@ -174,7 +174,7 @@ class Semantics:
         return self._places(await self._ask_about_value("typeDefinition", value))
 
     async def lineages_of(self, value: PyNode) -> list[Lineage]:
-        """One for each class that a value may have."""
+        """Returns a lineage for each class that a value may have."""
         found = [name.node.parent for name in await self.type_definitions(value)]
         if not found and "Self@" in await self.type_of(value):
             found = [value.around(CLASS)]
@@ -189,7 +189,7 @@ class Semantics:
         return self._lineages[definition]
 
     def packages(self, lineage: Lineage) -> list[PackageText]:
-        """The project, and the libraries that a class comes from."""
+        """Returns the project, and the libraries that a class comes from."""
         first = lineage.classes[0].file
         tops = [first.path] if first.is_standard else [one.file.library for one in lineage.classes]
         found = [self.project]
@@ -198,7 +198,7 @@ class Semantics:
         return found
 
     def descendants(self, lineage: Lineage) -> Iterator[PyNode]:
-        """They are found by name alone, so a namesake's count too."""
+        """Yields a class's subclasses. They are found by name alone, so those of a namesake count too."""
         first = lineage.classes[0]
         packages = self.packages(lineage) if first.file.library or first.file.is_standard else [self.project]
         pending, seen = [first["name"].text], {first["name"].text}
@@ -211,7 +211,7 @@ class Semantics:
                     seen.add(name.text)
 
     async def is_exact(self, value: PyNode) -> bool:
-        """False for a value whose class may well be another than the one declared."""
+        """Returns False for a value whose class may well be another than the one declared."""
         found = await self.lineages_of(value)
         for lineage in found:
             file = lineage.classes[0].file
@@ -240,13 +240,13 @@ class Semantics:
         return False
 
     async def has_a_maker(self, member: PyNode) -> bool:
-        """True in the body of a class whose metaclass no stub describes."""
+        """Returns True in the body of a class whose metaclass no stub describes."""
         if member.scope.type != CLASS or member.file.is_stub:
             return False
         return self.lacks_stubs(await self.lineage(member.scope))
 
     def lacks_stubs(self, lineage: Lineage) -> bool:
-        """Also notes the libraries that lack them."""
+        """Tells whether a metaclass has no stubs, and notes the libraries that lack them."""
         files = [maker.file for maker in lineage.makers if not maker.file.is_stub]
         self.unstubbed.update(file.library.stem for file in files if file.library)
         return bool(files)
@@ -335,5 +335,5 @@ def _last_name(node: PyNode) -> PyNode:
 
 
 def _hover_text(hover: Any) -> str:
-    """The text on one line, without the docstring."""
+    """Returns a hover's text on one line, without the docstring."""
     return " ".join(hover["contents"]["value"].partition("\n---")[0].split()) if hover else ""

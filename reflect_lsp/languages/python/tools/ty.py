@@ -1,4 +1,4 @@
-"""A resident `ty server` for one project. Its command line cannot read unsaved text."""
+"""Runs `ty server` for one project. ty's command line cannot read unsaved text."""
 
 import asyncio
 import os
@@ -26,9 +26,9 @@ from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
 _ALWAYS = (*IMPORT_CODES, "invalid-assignment")
-"""They bear on what other claims are worth, even where no rule takes them."""
+"""These rules bear on what other claims are worth, so they are on even where no rule of ours takes them."""
 _PARSES = re.compile("outside of an asynchronous function|^__future__ imports must")
-"""Syntax errors that leave the code understood. A notebook allows them."""
+"""Matches syntax errors that leave the code understood. A notebook allows them."""
 _STAR = re.compile(rb"\s+import\s+\*")
 _STUBS = {"django": "django-stubs", "rest_framework": "djangorestframework-stubs", "peewee": "types-peewee"}
 
@@ -39,12 +39,12 @@ def ty_program() -> str:
 
 @dataclass(frozen=True)
 class TyOptions:
-    """How a file differs from the rest of its project. One ty can read in one way only."""
+    """Says how a file differs from the rest of its project. One ty can read in one way only."""
 
-    first_folder: Path | None = None
-    """Where its imports are looked for first."""
+    first_folders: tuple[Path, ...] = ()
+    """Its imports are looked for there first."""
     minor: int | None = None
-    """Its version of Python 3."""
+    """This is its version of Python 3."""
 
 
 class Ty(LanguageServer):
@@ -52,7 +52,7 @@ class Ty(LanguageServer):
 
     def __init__(self, setup: Setup, checkout: Checkout, prefix: Path | None, options: TyOptions) -> None:
         """On a scratch folder, ty gets no way back into the work tree. Raises OSError."""
-        first = [options.first_folder] if options.first_folder else []
+        first = list(options.first_folders)
         if not checkout.is_work_tree:
             prefix = prefix and _redirected(prefix, checkout)
             # ty looks in PYTHONPATH before the project, and in `extra-paths` before that.
@@ -73,7 +73,7 @@ class Ty(LanguageServer):
         }
         settings = {"untrustedWorkspace": True, "configuration": configuration}
         super().__init__(setup.root, checkout, [ty_program(), "server"], settings)
-        self._cwd, self._project_root = self.root, setup.root
+        self._cwd, self._project_root, self._first = self.root, setup.root, options.first_folders
         self._sema = Semantics(self, {})
         self._pulled: dict[Snapshot, list[Diagnostic] | ResponseError] = {}
 
@@ -127,11 +127,11 @@ class Ty(LanguageServer):
         heard = [one for one in found if _is_heard(snapshot, one)]
         weighed = await handlers.weigh_by_types(self._sema, file, heard, found, is_test(snapshot, root))
         weighed += await returned_coroutines(self._sema, file, found) if is_async else []
-        return [await with_missing_package(one, snapshot.path, root, change) for one in weighed]
+        return [await with_missing_package(one, snapshot.path, root, self._first, change) for one in weighed]
 
 
 def _rules(enable: Sequence[str]) -> dict[str, str]:
-    """The other rules cost time. They stay on for `*`, and for a rule on comments that silence nothing."""
+    """Switches off ty's other rules, which cost time. They stay on for `*`, and for a rule on unused suppressions."""
     needs_others = any(code == ANY_OTHER or "ignore" in code for code in enable)
     own = dict.fromkeys((code for code in (*_ALWAYS, *enable) if code != ANY_OTHER), "error")
     return own if needs_others else {"all": "ignore", **own}
@@ -159,7 +159,7 @@ def _credible(found: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
 
 
 def _redirected(prefix: Path, checkout: Checkout) -> Path:
-    """The environment, or a stand-in whose editable installs of this repository point into the checkout."""
+    """Returns the environment, or a stand-in whose editable installs of this repository point into the checkout."""
     listed, real = environment.linked_folders(prefix), Path(os.path.realpath(prefix))
     ours = [f for f in listed if f.is_relative_to(checkout.top) and not f.is_relative_to(real)]
     if not ours:

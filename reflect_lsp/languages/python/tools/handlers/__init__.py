@@ -1,4 +1,4 @@
-"""What ruff and ty cannot know. Each diagnostic goes to the handler for its code, which says how far it holds."""
+"""Weighs what ruff and ty say. Each diagnostic goes to the handler for its code, which says how far it holds."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -57,7 +57,7 @@ def weigh_by_syntax(file: SourceFile, diagnostic: Diagnostic, is_test: bool) -> 
 async def weigh_by_types(
     sema: Semantics, file: SourceFile, diagnostics: list[Diagnostic], among: list[Diagnostic], is_test: bool
 ) -> list[Diagnostic]:
-    """`among` is all that ty says of the file, silenced or not.
+    """Gives each diagnostic its certainty. `among` is all that ty says of the file, silenced or not.
 
     Of the claims about types, no built-in rule takes any in a test, so no time is spent on them there.
     """
@@ -84,7 +84,7 @@ async def _by_types(sema: Semantics, node: PyNode, found: Diagnostic) -> Certain
 
 
 def _retyped(file: SourceFile, diagnostics: list[Diagnostic]) -> Iterator[PyNode]:
-    """The names that are given a value against their hint. ty goes on believing the hint."""
+    """Yields the names that are given a value against their hint. ty goes on believing the hint."""
     for found in diagnostics:
         is_retyping = found.code == "invalid-assignment" and "Coroutine" not in found.message
         if is_retyping and (target := file.at(found.span).around("assignment")["left"]).type == "identifier":

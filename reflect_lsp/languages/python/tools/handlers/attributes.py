@@ -42,7 +42,7 @@ async def failed_import(sema: Semantics, name: PyNode, found: Diagnostic) -> Cer
 
 
 async def _is_narrowed(sema: Semantics, access: PyNode) -> bool:
-    """True when a function that tests its argument's type has passed the value, with no `TypeIs` to tell ty so."""
+    """Tells whether a function has tested the value's type, with no `TypeIs` to tell ty so."""
     guards = list(access.conditions())
     for statement in access.ancestors():
         if statement.parent.type == "block":
@@ -56,7 +56,7 @@ async def _is_narrowed(sema: Semantics, access: PyNode) -> bool:
 
 
 def _is_a_guard(statement: PyNode) -> bool:
-    """True for an assertion, or a branch that leaves."""
+    """Returns True for an assertion, or a branch that leaves."""
     leaves = statement["consequence"].child(-1).type.startswith(("return", "raise", "continue", "break"))
     return leaves or statement.type == "assert_statement"
 
@@ -162,6 +162,6 @@ async def _a_subclass_has(sema: Semantics, lineage: Lineage, name: str) -> bool:
 
 
 def _set_on(package: PackageText, name: str) -> set[str]:
-    """What a package's code calls the objects on which it sets an attribute from outside."""
+    """Returns what a package's code calls the objects on which it sets an attribute from outside."""
     pattern = rf"""\b(\w+)\.{name}\s*(?::[^=]+)?=[^=]|setattr\(\s*([\w.]+),\s*["']{name}["']"""
     return {(found[1] or found[2]).decode() for _, found in package.search(name, pattern)} - {"self"}

@@ -1,4 +1,4 @@
-"""Calls that do not fit a signature, where ty may have the wrong one, and calls that lack an `await`."""
+"""Weighs calls that do not fit a signature, where ty may have the wrong one, and finds calls that lack an `await`."""
 
 import re
 from collections.abc import Iterator
@@ -138,7 +138,7 @@ async def no_overload(sema: Semantics, call: PyNode, found: Diagnostic) -> Certa
 
 
 async def returned_coroutines(sema: Semantics, file: SourceFile, known: list[Diagnostic]) -> list[Diagnostic]:
-    """The coroutines that an `async def` returns. ty objects only where a return type says otherwise."""
+    """Finds the coroutines that an `async def` returns. ty objects only where a return type says otherwise."""
     reported = [file.at(one.span) for one in known if one.code == _WRONG_RETURN and COROUTINE in one.message]
     found = []
     for statement in _async_returns(file):
@@ -152,7 +152,7 @@ async def returned_coroutines(sema: Semantics, file: SourceFile, known: list[Dia
 
 
 def _async_returns(file: SourceFile) -> Iterator[PyNode]:
-    """The `return` statements of async functions that are not declared to return something to await."""
+    """Yields the `return` statements of async functions that are not declared to return something to await."""
     for keyword in re.finditer(rb"\breturn\b(?! await\b)", file.data):
         statement = file.at(Span(*keyword.span()))
         function = statement.scope

@@ -1,4 +1,4 @@
-"""Names that seem to be undefined, and may be made at run time or on just the path that needs them."""
+"""Weighs names that seem to be undefined, and may be made at run time or on just the path that needs them."""
 
 import builtins
 import re
@@ -17,7 +17,7 @@ _NAMESPACE = re.compile(rb"\b(?:globals|vars|locals)\(\)|\bexec\(|\bsys\.modules
 
 
 def resembles(name: str, others: Iterable[str]) -> bool:
-    """True for one slip of the fingers: a letter lost, added, changed, or swapped with its neighbour."""
+    """Returns True for one slip of the fingers: a letter lost, added, changed, or swapped with its neighbour."""
     for other in others:
         if other != name and len(name) > 2 and abs(len(other) - len(name)) < 2:
             shared = sum(block.size for block in SequenceMatcher(None, name, other).get_matching_blocks())
@@ -29,7 +29,7 @@ def resembles(name: str, others: Iterable[str]) -> bool:
 # Each tool asks, for each name in the file that it cannot find.
 @lru_cache(maxsize=1)
 def makes_names(file: SourceFile) -> bool:
-    """True for a module that writes to its own namespace, or hands it to code that may."""
+    """Returns True for a module that writes to its own namespace, or hands it to code that may."""
     for found in _NAMESPACE.finditer(file.data):
         node = file.at(Span(*found.span())).around("call", "subscript", "decorator", "string", "comment")
         is_local = node.around(FUNCTION) and found[0].startswith((b"vars", b"locals", b"exec"))
@@ -68,7 +68,7 @@ def undefined_in_a_test(name: PyNode) -> Certainty:
 
 
 def _cannot_be_made(name: PyNode) -> bool:
-    """True for a slip of a name that the code binds, and for a module of Python's that is not imported."""
+    """Returns True for a slip of a name that the code binds, and for a module of Python's that is not imported."""
     text, words, bound = name.text, set[str](), set[str]()
     for node in name.file.root.walk():
         if node.type == "string_content":

@@ -183,7 +183,7 @@ def _sql(node: PyNode) -> Certainty:
 
 
 def _pieces(text: PyNode) -> Iterator[PyNode]:
-    """The expressions that a string is put together from. Any other expression is its own only piece."""
+    """Yields the expressions that a string is put together from. Any other expression is its own only piece."""
     pending = [text]
     while pending:
         node = pending.pop()
@@ -198,7 +198,7 @@ def _pieces(text: PyNode) -> Iterator[PyNode]:
 
 
 def _is_raw(piece: PyNode) -> bool:
-    """True for what a caller or a user supplies, unless it is quoted, made a number, or a row of placeholders."""
+    """Tells whether a caller or a user supplies a piece that is not quoted, a number or a row of placeholders."""
     parts = list(piece.sources())
     for part in parts:
         if re.search(r"(?i)quote|escape|^(int|float|len)$", part["function"].text):

@@ -12,7 +12,7 @@ CONTAINERS = frozenset({"list", "tuple", "set", "frozenset", "dict"})
 PLAIN = SCALARS | CONTAINERS | {"None"}
 VAGUE, CALLABLE, COROUTINE = "<vague>", "<function>", "CoroutineType"
 OF_THE_WHOLE_NODE = ("not-iterable", "invalid-await", "invalid-context-manager")
-"""ty's codes that flag the operand itself."""
+"""Under these codes, ty flags the operand itself."""
 
 _KINDS = {
     VAGUE: r"(object|Any|Unknown|Divergent|Never|Top|TypeVar|type)\b|(?!Self@)\w+@|[~.(@]|<Protocol",
@@ -26,7 +26,7 @@ _STATED_TYPES = {
     "missing-union-attribute": r"in union `([^`]*)`",
     "not-iterable": r"^Object of type `([^`]*)`",
 }
-"""Where a message gives the operands' whole types. The others name only the member at fault."""
+"""These find the operands' whole types in a message. Other messages name only the member at fault."""
 _GROWS_BY = {
     ("list", "+="): CONTAINERS | {"str", "bytes"},
     ("dict", "|="): {"dict"},
@@ -37,7 +37,7 @@ _WEAKEST_FIRST = ("false", "sometimes", "unsure", "sure")
 
 
 def kinds_of(types: str) -> set[str]:
-    """For each member of a union as ty writes it: a name in PLAIN, VAGUE, CALLABLE, or the name of a class."""
+    """Maps each member of a union, as ty writes it, to a name in PLAIN, VAGUE, CALLABLE, or the name of a class."""
     return {_kind(member) for member in _split(types, " | ")}
 
 
@@ -168,7 +168,7 @@ def maybe_none(value: PyNode, kinds: set[str]) -> Certainty:
 
 
 def _is_managed(attribute: PyNode) -> bool:
-    """True when another function of the file checks it, or gives it its value after the constructor."""
+    """Returns True when another function of the file checks it, or gives it its value after the constructor."""
     for other in attribute.file.root.find(attribute.text):
         function = other.scope
         is_later = function.type == FUNCTION and function["name"].text != "__init__"
@@ -222,7 +222,7 @@ async def _mismatch(
 
 
 def _differ_in_detail(expected: str, found: str) -> bool:
-    """True for a literal that is none of those allowed, or a container of the wrong scalars."""
+    """Returns True for a literal that is none of those allowed, or a container of the wrong scalars."""
     if expected.startswith("Literal[") and found.startswith("Literal["):
         return True
     items = [re.fullmatch(r"\w+\[(\w+)\]", text) for text in (expected, found)]

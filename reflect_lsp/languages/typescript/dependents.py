@@ -1,0 +1,132 @@
+"""Finds the files in which tsc may say something else after a change: those that import it, at any remove.
+
+Imports are read from the text, and one that could mean several files counts for each.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from reflect_lsp.languages import Edits, is_test_path, reachable
+from reflect_lsp.languages.typescript.configuration import package_name
+from reflect_lsp.languages.typescript.grammar import GRAMMAR
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text.snapshot import Snapshot
+
+MANIFEST = "package.json"
+TEST_FILES = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"
+TEST_FOLDERS = r"(?i)_*(tests?|specs?|mocks|fixtures|e2e|cypress|test-d)_*|\w+[_-]tests|test[_-]\w+"
+_TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
+_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)[\s(]*["']([^"'\r\n]+)["']""")
+_IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b|\bmodule\.exports\b")
+_DECLARES_FOR_ALL = re.compile(rb"declare +(?:global|module)\b|export as namespace\b")
+_SETTINGS = re.compile(r"package\.json|[jt]sconfig.*\.json")
+_ENTRY = re.compile(r'"([^"\r\n]+)"\s*:\s*\[?\s*"([^"\r\n]+)"')
+_INCLUDED = re.compile(r'"(?:extends|types|files)"\s*:\s*("[^"]*"|\[[^]]*\])')
+
+
+async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path]:
+    changed = {path: versions for path, versions in edits.items() if not _is_unseen(*versions)}
+    if not changed:
+        return set()
+    graph = _ImportGraph(head, await head.files(head.top, lambda grammar: grammar is GRAMMAR), edits)
+    start = set(changed)
+    for path, versions in changed.items():
+        texts = (version.data for version in versions if version and version.grammar is GRAMMAR)
+        if any(_DECLARES_FOR_ALL.search(data) or not _IS_MODULE.search(data) for data in texts):
+            # The settings of any package may take in a declaration file.
+            start.update(graph.under(head.top if ".d." in path.name else graph.package_of(path.parent)))
+    return reachable(start, graph.importers)
+
+
+def _is_unseen(before: Snapshot | None, after: Snapshot | None) -> bool:
+    """Tells whether an edit lies within the bodies of functions that declare their results."""
+    return bool(before and after and after.grammar is GRAMMAR and _interface(before) == _interface(after))
+
+
+def _interface(snapshot: Snapshot) -> list[object]:
+    parts, done = list[object]([snapshot.path]), 0
+    bodies = () if snapshot.syntax.has_error() else snapshot.syntax.matches(_TYPED_BODIES)
+    for body in sorted(found["body"] for found in bodies):
+        parts += [snapshot.data[done : body.start]] if body.start >= done else []
+        done = max(done, body.end)
+    return [*parts, snapshot.data[done:]]
+
+
+class _ImportGraph:
+    """Knows who imports each module. A module is named by its path without `index` and without a suffix."""
+
+    def __init__(self, head: Revision, paths: list[Path], edits: Edits) -> None:
+        self._head, self._paths = head, paths
+        self._importers: dict[str, set[Path]] = defaultdict(set)
+        self._names: dict[Path, str] = {}
+        """Holds each package's name, by its folder."""
+        self._ambient: set[Path] = set()
+        self.package_of, self._aliases = cache(self._find_package), cache(self._find_aliases)
+        meanings = cache(lambda *import_: list(self._meanings(*import_)))
+        for folder in {path.parent for path in (*paths, *edits)}:
+            self._aliases(folder)
+        for path in paths:
+            data, folder = head.read(path) or b"", path.parent
+            if b"declare " in data and _DECLARES_FOR_ALL.search(data):
+                self._ambient.add(path)
+            for specifier in set(_SPECIFIER.findall(data)):
+                for module in meanings(folder, os.fsdecode(specifier)):
+                    self._importers[module].add(path)
+
+    def importers(self, path: Path) -> Iterator[Path]:
+        package = self.package_of(path.parent)
+        modules = [_module(path), f"{package}:{GRAMMAR.module_name(path)}"]
+        if package in self._names and not is_test_path(path, package, TEST_FILES, TEST_FOLDERS):
+            modules.append(self._names[package])
+        for module in modules:
+            yield from self._importers.pop(module, ())
+        if _SETTINGS.fullmatch(path.name):
+            yield from self.under(path.parent)
+        elif path in self._ambient:
+            yield package / MANIFEST
+
+    def under(self, folder: Path) -> list[Path]:
+        prefix = os.path.join(folder, "")
+        return [path for path in self._paths if str(path).startswith(prefix)]
+
+    def _meanings(self, folder: Path, specifier: str) -> Iterator[str]:
+        if specifier.startswith("."):
+            yield _module(os.path.join(folder, specifier))
+            return
+        yield package_name(specifier)
+        # Within a package the last word is enough, since inherited settings may give it more aliases.
+        yield f"{self.package_of(folder)}:{GRAMMAR.module_name(Path(specifier))}"
+        for prefix, target in self._aliases(folder):
+            if specifier.startswith(prefix):
+                yield _module(target.replace("*", specifier.removeprefix(prefix)))
+
+    def _find_package(self, folder: Path) -> Path:
+        is_one = folder == self._head.top or folder == folder.parent or self._head.exists(folder / MANIFEST)
+        return folder if is_one else self.package_of(folder.parent)
+
+    def _find_aliases(self, folder: Path) -> list[tuple[str, str]]:
+        """Reads the settings in and above a folder. Returns the start of each alias, with the path that it means."""
+        if not folder.is_relative_to(self._head.top):
+            return []
+        found = list(self._aliases(folder.parent)) if folder != folder.parent else []
+        for file in (file for file in self._head.tree.children(folder) if _SETTINGS.fullmatch(file.name)):
+            text = os.fsdecode(self._head.read(file) or b"")
+            for key, value in _ENTRY.findall(text):
+                if key == "name" and file.name == MANIFEST:
+                    self._names.setdefault(folder, value)
+                elif file.name != MANIFEST or value.startswith("./"):
+                    found.append((key.partition("*")[0], os.path.join(folder, value)))
+            included = " ".join(_INCLUDED.findall(text)) if file.name != MANIFEST else ""
+            for name in re.findall(r'"([^"]+)"', included):
+                self._importers[_module(folder / name) if name[0] == "." else package_name(name)].add(file)
+        return found
+
+
+def _module(path: str | Path) -> str:
+    folder, name = os.path.split(os.path.normpath(path))
+    stem = name.partition(".")[0] or name
+    return folder if stem == "index" else os.path.join(folder, stem)
