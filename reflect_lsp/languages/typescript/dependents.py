@@ -5,6 +5,7 @@ Imports are read from the text, and one that could mean several files counts for
 
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -60,6 +61,7 @@ class _ImportGraph:
     """Knows who imports each module. A module is named by its path without `index` and without a suffix."""
 
     def __init__(self, head: Revision, paths: list[Path], edits: Edits) -> None:
+        """`paths` are the source files, in order."""
         self._head, self._paths = head, paths
         self._importers: dict[str, set[Path]] = defaultdict(set)
         self._names: dict[Path, str] = {}
@@ -90,8 +92,12 @@ class _ImportGraph:
             yield package / MANIFEST
 
     def under(self, folder: Path) -> list[Path]:
-        prefix = os.path.join(folder, "")
-        return [path for path in self._paths if str(path).startswith(prefix)]
+        depth = len(folder.parts)
+        ends = (
+            find(self._paths, folder.parts, key=lambda p: p.parts[:depth])
+            for find in (bisect_left, bisect_right)
+        )
+        return self._paths[slice(*ends)]
 
     def _meanings(self, folder: Path, specifier: str) -> Iterator[str]:
         if specifier.startswith("."):
