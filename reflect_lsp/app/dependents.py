@@ -9,8 +9,7 @@ from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES, STUB
 from reflect_lsp.languages import Edits, Language
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.difference import difference
+from reflect_lsp.repo.change import Change, difference
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.text.snapshot import Snapshot

@@ -13,7 +13,7 @@ from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.jobs import Check
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.difference import difference
+from reflect_lsp.repo.change import difference
 from reflect_lsp.text.patch import FileEdits, Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span, cover, stretch, written

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import resources
 from pathlib import Path
 from types import MappingProxyType
@@ -207,6 +207,7 @@ def reachable(start: Iterable[Path], importers: Callable[[Path], Iterable[Path]]
     return found
 
 
+@lru_cache(maxsize=1024)
 def is_test_path(path: Path | None, root: Path, files: str, folders: str) -> bool:
     """Returns True when the file's name or a folder's matches its pattern. The folders above the root say nothing."""
     inner = path.parent.relative_to(root).parts if path and path.is_relative_to(root) else ()

@@ -17,9 +17,10 @@ from reflect_lsp.repo.walking import ignored_files
 from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
+from reflect_lsp.text.cells import MAX_FILE_BYTES
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, to_utf8
 from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import CellGrammar, Grammar, Snapshot, largest_file
+from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.words import whole_words
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class _Seen:
         self.snapshots: dict[Path, Snapshot] = {}
         self.searched: dict[Path, bytes] = {}
         self.folders: dict[Path, list[str]] = {}
-        self.files: dict[str, tuple[Path, Grammar | None]] = {}
+        self.path_of = cache(Path)
         self.listing = asyncio.Lock()
 
 
@@ -72,12 +73,12 @@ class Revision:
             return known
         grammar = self._any_grammar(path)
         try:
-            raw = self.tree.read(path, largest_file(grammar) + 1)
+            raw = self.tree.read(path, (MAX_FILE_BYTES if grammar.has_cells else MAX_BYTES) + 1)
         except OSError as error:
             raise UnreadableError(f"cannot be read: {error.strerror}") from None
         if raw is None:
             raise UnreadableError(self._why_absent(path))
-        if not isinstance(grammar, CellGrammar):
+        if not grammar.has_cells:
             check_size(raw)
         return self._seen.snapshots.setdefault(path, Snapshot.from_bytes(raw, grammar, path))
 
@@ -131,10 +132,7 @@ class Revision:
                 seen.folders[folder] = await self.tree.names(folder)
         is_home, is_loose = holds_home(self.top), not has_marks(self.top)
         for name in (name for name in seen.folders[folder] if name.endswith(ends)):
-            if name not in seen.files:
-                seen.files[name] = (path := Path(name)), self.grammars.grammar_of(path, self.tree)
-            path, grammar = seen.files[name]
-            grammar = self.buffers[path].grammar if path in self.buffers else grammar
+            grammar = self.grammar_of(path := seen.path_of(name))
             # A lone script lies among its owner's private papers.
             is_private = is_home or (is_loose and file_kinds.is_prose(path))
             if grammar and wanted(grammar) and (has_tools(grammar.name) or not is_private):

@@ -23,7 +23,7 @@ from reflect_lsp.settings.places import absolute
 from reflect_lsp.text.cells import Cell, Cells, joined
 from reflect_lsp.text.limits import UnreadableError, to_utf8
 from reflect_lsp.text.patch import FileEdits
-from reflect_lsp.text.snapshot import CellGrammar, Snapshot
+from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 
 _MOST_EXPECTED = 64
@@ -98,7 +98,7 @@ class Document:
         path = path_of(item.uri)
         grammar = language_of_buffer(item.language_id, path).grammar
         # A notebook that is open as text shows its JSON.
-        is_json = isinstance(grammar, CellGrammar)
+        is_json = grammar.has_cells
         snapshot = Snapshot.from_text(item.text, DEFAULT.grammar if is_json else grammar, path)
         document = Document(item.uri, encoding, snapshot)
         document.versions[item.uri], document.has_code = item.version, not is_json

@@ -11,7 +11,7 @@ from pathlib import Path
 from lsprotocol import types
 
 from reflect_lsp.app.dependents import dependents_of, is_read_by_tools
-from reflect_lsp.repo.difference import difference
+from reflect_lsp.repo.change import difference
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.reviews import Reviews

@@ -7,6 +7,8 @@ from itertools import accumulate
 from reflect_lsp.text.spans import Span
 
 UTF8, UTF16, CODE_POINTS = "utf-8", "utf-16", "utf-32"
+_CODECS = {UTF8: ("utf-8", 1), UTF16: ("utf-16-le", 2), CODE_POINTS: ("utf-32-le", 4)}
+"""Gives the codec of each way to count columns, and the bytes that it takes for one column."""
 
 
 class LineIndex:
@@ -58,26 +60,15 @@ class LineIndex:
 
     def position(self, offset: int, encoding: str = CODE_POINTS) -> tuple[int, int]:
         offset = max(0, min(offset, len(self._data)))
-        line = self.line_of(offset)
-        before = self._data[self._starts[line] : offset].rstrip(b"\r")
-        if encoding == UTF8 or before.isascii():
-            return line, len(before)
-        text = before.decode(errors="ignore")
-        return line, len(text.encode("utf-16-le")) // 2 if encoding == UTF16 else len(text)
+        line, (codec, width) = self.line_of(offset), _CODECS[encoding]
+        before = self._data[self._starts[line] : offset].rstrip(b"\r").decode(errors="ignore")
+        return line, len(before.encode(codec)) // width
 
     def offset(self, line: int, column: int, encoding: str = CODE_POINTS) -> int:
         """A column past the end of its line counts as that end, and one inside a character as its start."""
-        span = self.span(line)
-        data = self._data[span.start : span.end]
-        if data.isascii():
-            return span.start + min(column, len(data))
-        if encoding == UTF8:
-            before = data[:column].decode(errors="ignore")
-        elif encoding == UTF16:
-            before = data.decode().encode("utf-16-le")[: 2 * column].decode("utf-16-le", errors="ignore")
-        else:
-            before = data.decode()[:column]
-        return span.start + len(before.encode())
+        codec, width = _CODECS[encoding]
+        before = self.text(line).encode(codec)[: width * column].decode(codec, errors="ignore")
+        return self.start(line) + len(before.encode())
 
 
 def indentation(line: str) -> str:

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from reflect_lsp.text.cells import MAX_FILE_BYTES, Cell, Cells, Position, joined, split
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, decode_utf8, to_utf8
+from reflect_lsp.text.cells import Cell, Cells, Position, split
+from reflect_lsp.text.limits import UnreadableError, check_size, decode_utf8, to_utf8
 from reflect_lsp.text.lines import CODE_POINTS, LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
 from reflect_lsp.text.syntax import BadQueryError, Syntax
@@ -29,6 +29,8 @@ class Grammar(ABC):
     suppression: re.Pattern[str]
     """Matches a comment that silences any tool."""
     import_line: re.Pattern[str]
+    has_cells = False
+    """Its files keep their code in cells, among things that are not reviewed."""
     definition = rb"(?!)"
     """`defines` uses this pattern, in which NAME stands for the name."""
 
@@ -38,6 +40,10 @@ class Grammar(ABC):
     def decode(self, raw: bytes) -> tuple[str, str]:
         """Returns the text, and the encoding that writes it back. Raises UnreadableError."""
         return decode_utf8(raw)
+
+    def unpack(self, text: str) -> tuple[bytes, Cells | None]:
+        """Returns the code in a decoded file, and where its cells belong. Raises UnreadableError."""
+        return to_utf8(text), None
 
     def check_limits(self, data: bytes) -> None:
         """Raises UnreadableError for a text that must not be parsed."""
@@ -59,19 +65,6 @@ class Grammar(ABC):
         raise BadQueryError("plain text has no syntax tree, so write a `principle`")
 
 
-class CellGrammar(Grammar):
-    """Reads files that keep their code in cells, among things that are not reviewed."""
-
-    @abstractmethod
-    def unpack(self, text: str) -> tuple[list[str], Cells]:
-        """Returns the code of each cell of a decoded file. Raises UnreadableError."""
-
-
-def largest_file(grammar: Grammar) -> int:
-    """Returns the limit in bytes."""
-    return MAX_FILE_BYTES if isinstance(grammar, CellGrammar) else MAX_BYTES
-
-
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     data: bytes
@@ -86,10 +79,8 @@ class Snapshot:
     @classmethod
     def from_text(cls, text: str, grammar: Grammar, path: Path | None = None) -> Self:
         """`text` is the whole file's. Raises UnreadableError when its cells cannot be found."""
-        if isinstance(grammar, CellGrammar):
-            sources, layout = grammar.unpack(text)
-            return cls(joined(sources), grammar, path, layout=layout)
-        return cls(to_utf8(text), grammar, path)
+        data, layout = grammar.unpack(text)
+        return cls(data, grammar, path, layout=layout)
 
     @classmethod
     def from_bytes(cls, raw: bytes, grammar: Grammar, path: Path | None = None) -> Self:

@@ -1,6 +1,6 @@
 """Reads a notebook's cells of Python from its JSON, and writes them back. Outputs and prose go no further.
 
-nbformat reformats what it writes, so a fix is spliced into the saved text.
+A fix is spliced into the saved text, since writing the JSON anew would reformat it.
 """
 
 import json
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from reflect_lsp.text.cells import Cells
+from reflect_lsp.text.cells import Cells, joined
 from reflect_lsp.text.limits import UnreadableError, UnsupportedError, to_utf8
 from reflect_lsp.text.lines import LineIndex
 
@@ -22,7 +22,7 @@ _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-def unpack(text: str) -> tuple[list[str], Cells]:
+def unpack(text: str) -> tuple[bytes, Cells]:
     notebook = _parsed(text)
     if fault := _fault_in(notebook.get("cells")):
         raise UnreadableError(f"is not a valid notebook, at {fault}")
@@ -33,7 +33,7 @@ def unpack(text: str) -> tuple[list[str], Cells]:
         raise UnsupportedError(f"is a notebook of {language[:40]}, and only those of Python are reviewed")
     code = {number: cell for number, cell in enumerate(notebook["cells"], 1) if _is_python(cell)}
     sources = ["".join(cell["source"]) for cell in code.values()]
-    return sources, Cells(tuple(code), SavedNotebook(text, tuple(code), sources))
+    return joined(sources), Cells(tuple(code), SavedNotebook(text, tuple(code), sources))
 
 
 def _parsed(text: str) -> dict[str, Any]:

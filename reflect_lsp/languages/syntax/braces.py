@@ -17,8 +17,8 @@ from reflect_lsp.languages.syntax.nodes import (
     span_of,
     text_of,
 )
+from reflect_lsp.languages.syntax.outline import QuerySyntax
 from reflect_lsp.languages.syntax.tree import query_file
-from reflect_lsp.languages.syntax.units import QuerySyntax
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.syntax import Extent, Tokens

@@ -108,9 +108,13 @@ class TreeSyntax(TextSyntax):
         end = self._snapshot.lines.span(row).end
         return node_at(self._root, Span(end, end + 1))
 
+    @cached_property
+    def _has_error(self) -> bool:
+        return self._root.has_error
+
     def has_error(self, within: Span | None = None) -> bool:
-        if within is None or not self._root.has_error:
-            return self._root.has_error
+        if within is None or not self._has_error:
+            return self._has_error
         return any(node.is_error or node.is_missing for node in self._nodes_in(within))
 
     def node_at(self, span: Span) -> tuple[Span, str]:

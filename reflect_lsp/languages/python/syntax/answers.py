@@ -44,6 +44,9 @@ _ONLY_BRACKETED = ("parenthesized_expression", "import_from_statement")
 _BRACKETS_MAY_BE_SPARE = (*_ONLY_BRACKETED, "tuple", "tuple_pattern", "with_clause")
 _ANNOTATION_DEPTH = 12
 _UNINFORMATIVE = frozenset({"self", "cls", *vars(builtins)})
+_MOST_REMEMBERED = 1000
+_names_by_text: dict[str, tuple[set[str], set[str]]] = {}
+"""Each save asks about all units of a file, of which few are new."""
 
 
 class PythonSyntax(CodeSyntax):
@@ -62,10 +65,12 @@ class PythonSyntax(CodeSyntax):
         return grammar.root_of(self._snapshot)
 
     def units(self) -> tuple[Unit, ...]:
+        # Whoever wants the units soon asks this too, when the tree may have been freed.
+        self.has_error()
         return outline.split_units(self._snapshot.data)
 
     def has_error(self, within: Span | None = None) -> bool:
-        return (node_at(self._root, within) if within else self._root).has_error
+        return self._has_error and (within is None or node_at(self._root, within).has_error)
 
     def statement_at(self, offset: int) -> Extent | None:
         statement = statement_at(self._root, offset)
@@ -144,14 +149,16 @@ class PythonSyntax(CodeSyntax):
         return not (parent.type in _LABELLED and parent.child_by_field_name("name") == node)
 
     def _names_and_attributes(self, unit: Unit) -> tuple[set[str], set[str]]:
-        names, attributes = set[str](), set[str]()
-        for piece in unit.pieces:
-            previous = ""
-            for node in self._nodes_in(piece):
-                if node.type == "identifier" and previous not in ("def", "class"):
-                    (attributes if previous == "." else names).add(text_of(node))
-                previous = node.type
-        return names, attributes
+        if unit.text not in _names_by_text:
+            if len(_names_by_text) > _MOST_REMEMBERED:
+                _names_by_text.clear()
+            names, attributes = set[str](), set[str]()
+            nodes = (node for piece in unit.pieces for node in self._nodes_in(piece))
+            for previous, node in pairwise([self._root, *nodes]):
+                if node.type == "identifier" and previous.type not in ("def", "class"):
+                    (attributes if previous.type == "." else names).add(text_of(node))
+            _names_by_text[unit.text] = names, attributes
+        return _names_by_text[unit.text]
 
     def names_defined(self, unit: Unit, lines: str) -> set[str]:
         names = set(_ASSIGNED_ON_SELF.findall(lines))

@@ -20,7 +20,7 @@ from reflect_lsp.text.units import MODULE, Unit
 
 
 # Each save reads the committed text anew.
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def split_units(data: bytes) -> tuple[Unit, ...]:
     root, lines, units = grammar.parse(data).root_node, LineIndex(data), []
     scopes = [(MODULE, root)]
