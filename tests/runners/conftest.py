@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.languages.running import folders
+from tests.runners.kits import KITS
 from tests.support.programs import require, unavailable
 
 
@@ -23,9 +25,13 @@ def only_git(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def go(monkeypatch, tmp_path, model):
-    """`go`, under bubblewrap."""
+def go(monkeypatch, tmp_path, tmp_path_factory, model):
+    """`go`, under bubblewrap. Gives the build cache, which all tests share since the first build is slow."""
     _only_on_path(monkeypatch, tmp_path, [require("go"), require("bwrap")])
+    shared = tmp_path_factory.getbasetemp().parent / "go"
+    monkeypatch.setattr(folders, "cache_folder", lambda: shared)
+    monkeypatch.setattr(folders, "digest", lambda root: "all")
+    return shared / "builds" / "all" / "cache"
 
 
 @pytest.fixture
@@ -41,3 +47,17 @@ def node(monkeypatch, tmp_path, model):
     packages, bwrap = Path(require("vitest")).parents[1], require("bwrap")
     _only_on_path(monkeypatch, tmp_path, [recent])
     return packages, bwrap
+
+
+@pytest.fixture
+def kit(request, project):
+    """The project of one adapter, with the programs that it needs."""
+    chosen = KITS[request.param]
+    if chosen.language == "go":
+        request.getfixturevalue("go")
+    elif chosen.language == "js":
+        packages, _ = request.getfixturevalue("node")
+        (project.root / "node_modules").mkdir()
+        for name in ("vitest", "jest"):
+            (project.root / "node_modules" / name).symlink_to(packages / name)
+    return chosen

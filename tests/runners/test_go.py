@@ -1,11 +1,7 @@
-"""`go test` in the sandbox, through the command line. One project, since Go's first build is slow."""
-
-import os
-from pathlib import Path
+"""`go test` in the sandbox, through the command line."""
 
 import pytest
 
-from reflect_lsp.store.cache import digest
 from tests.execution.claims import guided, said, tried
 from tests.runners.reports import evidence, failures, findings, look_up, replace_in
 from tests.support.model import claim
@@ -125,9 +121,7 @@ def test_a_change_to_a_go_module_in_a_subfolder(go, project, model, monkeypatch)
     project.write("server/price/price.go", PRICE)
     project.write("server/cart/cart.go", CART)
     project.write("server/other/other_test.go", "package other\n\nthis does not compile\n")
-    cache = Path(os.environ["REFLECT_HOME"], "cache", "builds")
-    builds = f'"{cache}/{digest(str(project.root))}/cache"'
-    project.write("server/cart/cart_test.go", TESTS.replace("BUILDS", builds))
+    project.write("server/cart/cart_test.go", TESTS.replace("BUILDS", f'"{go}"'))
     project.write("server/cart/texts/hello.txt", "Hello")
     project.write("server/cart/texts_test.go", EMBEDS)
     project.commit()
@@ -158,7 +152,7 @@ def test_a_change_to_a_go_module_in_a_subfolder(go, project, model, monkeypatch)
     answer = model.asked("critique")[1].messages[-1]["content"]
     assert "hidden: true ungranted: true 90\n\nAfter the change:\nhidden: true ungranted: true 100" in answer
     assert not (project.root / "server/cart/left-behind").exists()
-    assert any(path.is_file() for path in cache.glob("*/cache/*/*"))
+    assert any(path.is_file() for path in go.glob("*/*"))
 
     again = project.review(*review)
     assert (findings(again), again.json["ran"]) == (findings(run), {"tests": 0, "cached": 5})
