@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from reflect_lsp.execution.frameworks import Framework, Frameworks
+from reflect_lsp.execution.results import Author
 from reflect_lsp.execution.runner import Runner
 from reflect_lsp.execution.testbed import Adapter, RunSetup
 from reflect_lsp.languages.notebook import NOT_RUN
@@ -14,8 +15,8 @@ from reflect_lsp.store.memo import Memo
 _NEVER_RUN = {"notebook": NOT_RUN}
 
 
-def open_runner(root: Path, settings: Settings, memo: Memo) -> Runner:
-    setup = RunSetup(root, settings, memo)
+def open_runner(root: Path, settings: Settings, memo: Memo, author: Author = "project") -> Runner:
+    setup = RunSetup(root, settings, memo, author)
     has_command = is_shell_command(settings.test_command or "")
 
     def python() -> Adapter:

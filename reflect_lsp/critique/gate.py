@@ -11,6 +11,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.dismissals import DismissalIndex, identified, statement_key
 from reflect_lsp.critique.ignore_comments import is_ignored
 from reflect_lsp.critique.learning import TrackRecord
+from reflect_lsp.critique.runs import with_kept_proofs_folded
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import (
     GROUNDINGS,
@@ -56,7 +57,8 @@ class Gate:
         notes = [_missing_note(sorted(names), advice) for advice, names in missing.items()]
         failures = [Failure(context.root / FILE, "settings", p, "usage") for p in context.dismissed.problems]
         own = Report(failures=tuple(failures), notes=(*notes, *self._change.notes))
-        return Report.merged([replace(report, findings=()), own, *gated])
+        merged = Report.merged([replace(report, findings=()), own, *gated])
+        return replace(merged, findings=with_kept_proofs_folded(merged.findings))
 
     def may_show(self, finding: Finding) -> bool:
         """Returns False for a finding that nobody will see, whatever is learned about it."""

@@ -103,11 +103,11 @@ class RunCritic:
     def _lfs_pointer(self, failure: FailedTest) -> str:
         """Names a file that the test may read, and whose content is lacking in a version at which it fails."""
         change, head = self._versions.change, self._head
-        read = failure.executed.files if failure.executed else None
-        paths = change.moves if read is None else [head.root / n for n in read if not head.is_source(n)]
-        revisions = [change.head]
+        revisions, read = [change.head], failure.executed.files if failure.executed else None
+        paths = [*change.moves] if read is None else [head.root / n for n in read if not head.is_source(n)]
         if change.base and failure.at_base and failure.at_base.failing:
             revisions.append(change.base)
+            paths += (head.root / name for name in (head.untraced_files if read is None else ()))
         pointers = (path for path in sorted(paths) if any(is_pointer(each.read(path)) for each in revisions))
         return next(map(head.name_of, pointers), "")
 
@@ -232,11 +232,11 @@ def describe(head: Testbed, failure: TestReport) -> str:
 
 
 def _headline(failure: TestReport) -> str:
-    """Nothing is cut in its middle. What is too long to say here is in the evidence."""
+    """Quotes no value that a test tool has shortened. What is too long to say here is in the evidence."""
     last = failure.name.rpartition(" > ")[2].rpartition("::")[2]
     subject = failure.title or (f'"{last}"' if failure.name else failure.label)
     whole = failure.sentence(subject)
-    if len(whole) <= _LONGEST_HEADLINE and "..." not in whole:
+    if len(whole) <= _LONGEST_HEADLINE and "..." not in (failure.account or failure.message):
         return whole
     verb = "does not finish" if failure.status == "hung" else "fails"
     return f"{subject} {verb} with {failure.error}" if failure.error else f"{subject} {verb}"

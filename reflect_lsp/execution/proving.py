@@ -300,7 +300,9 @@ class _ProofJudge:
             "expectation": _ONLY_THE_MODEL if rests_on_model else "",
         }
         finding = replace(_with_evidence(claim, evidence, gave), grounding="reproduced", since=failure.since)
-        return replace(finding, rests_on_model=rests_on_model, proof=claim.test)
+        is_kept = code.path is not None and self._change.head.exists(code.path)
+        failing = (failure.id,) if is_kept else ()
+        return replace(finding, rests_on_model=rests_on_model, proof=claim.test, failing=failing)
 
     async def _own_test_fails(self) -> bool:
         """Returns True when one of the project's tests fails in the flagged function."""

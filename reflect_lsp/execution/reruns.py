@@ -66,6 +66,8 @@ class Versions:
     def compare(self, now: TestReport, at_base: SuiteResult | None) -> FailedTest:
         then = at_base.about(now.name) if at_base else None
         failure = FailedTest(**vars(now), at_base=then)
+        if now.is_stray and at_base and any(r.is_stray and r.error == now.error for r in at_base.failures):
+            return replace(failure, since="before")
         if at_base and at_base.passes(now.name):
             if then and not now.lacks <= then.lacks:
                 return failure

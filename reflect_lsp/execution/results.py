@@ -82,6 +82,8 @@ class TestReport:
     """How many of its cases failed, where a test with parameters counts as one."""
     is_deliberate: bool = False
     """The product throws the error on purpose."""
+    is_stray: bool = False
+    """The error arose in the background, as in the garbage collector, and fell on whichever test was running."""
     is_alone: bool = False
     """It also fails without the passing tests of its suite, so they need not run again."""
     varies: bool = False

@@ -1,12 +1,12 @@
 """What an adapter provides: one revision's tests, the means to run them, and what it can see of a run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.results import Author, RunRequest, SuiteResult, TestReport
 from reflect_lsp.findings import Candidate, Finding, Ran
 from reflect_lsp.jobs import Check, Declined, Job, Target
 from reflect_lsp.repo.change import Change
@@ -28,6 +28,8 @@ class RunSetup:
     root: Path
     settings: Settings
     memo: Memo
+    author: Author = "project"
+    """Where a model has written the revision itself, the project's tests run as that model's do."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class Testbed(ABC):
     """When its reports say what was executed. A request alters the code, so no verdict rests on that run alone."""
     selects_tests = False
     """`select` may run a test without those that come before it, as the project's own command never does."""
+    untraced_files: Collection[str] = ()
+    """The files that a test may read without a report saying so."""
     test_name: str
     """The name of a new test file, with `{}` for its subject."""
 

@@ -39,6 +39,8 @@ async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
         proof = await context.language_of(snapshot).proof(finding, context.head, context.root)
         if isinstance(proof, Declined):
             return proof
+        if not proof.patch.files:
+            return Declined("{} holds it already, as {}".format(*proof.test.split("::", 1)))
         for file in proof.patch.files:
             file.after.check_limits()
             file.after.text.encode(file.after.encoding)

@@ -59,6 +59,7 @@ class Proof:
     """A proof is a finding's witness, written as one of the project's tests."""
 
     patch: Patch
+    """It is empty where the project has that test already."""
     test: str
     """The project's test runner knows the test by this name."""
 

@@ -180,8 +180,8 @@ def test_the_flag_keeps_a_models_witness_and_its_test_file_as_tests_that_pass_on
         "source": "from shop.cart import last\n\n\ndef test_it():\n    last([1])\n",
     }
     model.flags(
-        claim("total", "sum(prices[1:])", witness=WITNESS, message="It skips the first price"),
-        claim("last", "prices[len(prices)]", test=test),
+        claim("total", "def total", witness=WITNESS, message="It skips the first price"),
+        claim("last", "def last", test=test),
     )
     run = shop.review("--run", "--no-sandbox", "--keep-proof")
     kept = sorted(note.partition("kept as ")[2] for note in run.json["notes"] if "proof" in note)
@@ -192,6 +192,13 @@ def test_the_flag_keeps_a_models_witness_and_its_test_file_as_tests_that_pass_on
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     assert "2 failed" in outcome()
+    again = shop.review("--run", "--no-sandbox").json["findings"]
+    assert [(finding["symbol"], finding["rule"]) for finding in again] == [
+        ("total", "failing-test"),
+        ("last", "failing-test"),
+    ]
+    assert {"kind": "model", "text": "It skips the first price"} in again[0]["evidence"]
+    assert again[1]["proof"] == test
     shop.write(
         "src/shop/cart.py", (CART + last).replace("[1:]", "").replace("[len(prices)]", " and prices[-1]")
     )

@@ -50,8 +50,9 @@ def node(monkeypatch, tmp_path, model):
 
 
 @pytest.fixture
-def kit(request, project):
-    """The project of one adapter, with the programs that it needs."""
+def kit(request, project, model, monkeypatch):
+    """The project of one adapter, with the programs that it needs. No model is named."""
+    monkeypatch.delenv("REFLECT_MODEL")
     chosen = KITS[request.param]
     if chosen.language == "go":
         request.getfixturevalue("go")

@@ -57,7 +57,9 @@ class Kit:
 
 
 def _node(script, opening):
-    kind, ending = ("commonjs", "exports.value = value;") if script == "jest" else ("module", "export { value };")
+    kind, ending = (
+        ("commonjs", "exports.value = value;") if script == "jest" else ("module", "export { value };")
+    )
     manifest = json.dumps({"type": kind, "scripts": {"test": script}})
     files = {".gitignore": "node_modules", "package.json": manifest, "shop.test.js": opening + _JS_TEST}
     return Kit("js", files, ending=f"\n{ending}\n")

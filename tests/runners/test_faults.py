@@ -149,7 +149,9 @@ def test_a_changed_script_is_not_started(project, kit):
         "go": 'package main\n\nfunc main() { panic("it takes 1 argument") }\n',
     }
     name = f"pack/tool.{kit.language}"
-    shadowing = {"pack/__init__.py": "", "pack/logging.py": "import logging\n"} if kit.language == "py" else {}
+    shadowing = (
+        {"pack/__init__.py": "", "pack/logging.py": "import logging\n"} if kit.language == "py" else {}
+    )
     on_a_branch(project, {**kit.with_module(FOUR), **shadowing, name: scripts[kit.language]})
     replace(project, name, "1", "2")
     run = project.review(*DIFF, *RUN, *kit.arguments)
@@ -170,7 +172,9 @@ def in_a_subfolder(project, kit):
         "go": {"common/go.mod": "module example.com/common\n", "common/rates.go": "package common\n"},
     }
     if kit.language == "go":
-        files["backend/go.mod"] += "require example.com/common v0.0.0\nreplace example.com/common => ../common\n"
+        files["backend/go.mod"] += (
+            "require example.com/common v0.0.0\nreplace example.com/common => ../common\n"
+        )
     on_a_branch(project, files | common[kit.language])
     replace(project, f"backend/{kit.module}", *HARMLESS)
 
@@ -186,7 +190,7 @@ def test_pythons_tests_in_a_subfolder_are_told_what_puts_the_root_on_their_path(
     in_a_subfolder(project, kit)
     run = project.review(*DIFF, *RUN, *kit.arguments)
     assert (run.code, run.json["findings"]) == (3, [])
-    assert "../common is not on the import path" in failures(run)[0]
+    assert "common" in failures(run)[0] and "`pip install -e` it" in failures(run)[0]
 
 
 @adapters("django")

@@ -1,12 +1,12 @@
 """Machines that have only some of the back ends."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from reflect_lsp.sandbox.fallbacks import Landlock, landlock_version
-from tests.support.programs import require
 
 
 def only_landlock(monkeypatch, version=None):
@@ -17,7 +17,9 @@ def only_landlock(monkeypatch, version=None):
 
 
 def require_namespaces():
-    if subprocess.run([require("unshare"), "--map-root-user", "--mount", "true"], check=False).returncode:
+    command = ["unshare", "--map-root-user", "--mount", "true"]
+    # A test may have left only its own programs on the PATH.
+    if subprocess.run(command, env={"PATH": os.defpath}, check=False).returncode:
         pytest.skip("the kernel forbids user namespaces")
 
 

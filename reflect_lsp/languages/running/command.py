@@ -32,6 +32,7 @@ _LARGEST = 50 * 2**20
 _MOST_FRAMES = 30
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|([\w./@+-]+\.\w+):(\d+)')
 _THROWN = re.compile(r"(?m)^(?:E\s+)?(?:\w+[.:\\]+)*(\w*(?:Error|Exception|Exit))\b:? *(.*)")
+_STRAY = re.compile(r"(Unraisable|UnhandledThread)ExceptionWarning")
 _ASSERTION = re.compile(r"(?i)assert|expectation|comparisonfailure|^fail(ed|ure)$")
 
 
@@ -185,13 +186,15 @@ class JUnit:
         failure = next((each for each in case if each.tag in ("failure", "error")), None)
         if failure is None:
             return TestReport(self._suite, name, "passed" if case.find("skipped") is None else "skipped")
-        text, said = failure.text or "", failure.get("message", "").strip()
+        # pytest names the error of a test file that does not load only in the text.
+        text, said = failure.text or "", failure.get("message", "").strip().removeprefix("collection failure")
         thrown = _THROWN.findall(said.partition("\n")[0]) or _THROWN.findall(text)
         error = re.split(r"[.:\\]", failure.get("type", ""))[-1] or (thrown[-1][0] if thrown else "")
         message = " ".join((said or (thrown[-1][1] if thrown else "") or text).split())
         error = "" if _ASSERTION.search(error) else error
         message = message.removeprefix(f"{error}: ")
-        return TestReport(self._suite, name, "failed", message, error, self.frames(text))
+        is_stray = _STRAY.search(said) is not None
+        return TestReport(self._suite, name, "failed", message, error, self.frames(text), is_stray=is_stray)
 
     def _named(self, path: str) -> str:
         """A traceback may give a file's whole path, or only its last part."""

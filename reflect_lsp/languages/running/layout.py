@@ -134,7 +134,7 @@ class Layout(Testbed):
     def __init__(self, sources: ToolSources, runs_tests: bool) -> None:
         """Where `test-command` runs the tests, another tool is left with a model's scripts."""
         self.sources, self.root, self.revision = sources, sources.root, sources.revision
-        self.runs_tests = runs_tests
+        self.runs_tests, self.untraced_files = runs_tests, sources.listed
         self.files_of = cache(self._files_of)
         self._uses = cache(self._edges)
 

@@ -58,7 +58,7 @@ _SIGNS: list[tuple[Guarantee | None, str, str]] = [
     (None, r"ENOSPC|no space left on device", "the disk is full"),
 ]
 _MAYBE = [
-    (r"No module named '([\w.]+)'", "{0} may not be installed"),
+    (r"No module named '([\w.]+)'", "{0} may not be installed; if it is your own, `pip install -e` it"),
     (r"cannot load such file -- (\S+)", "{0} may not be installed"),
     (r"Connection refused|[Cc]ould not connect", "it may need a server; grant one with `--run-ports`"),
     (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),

@@ -58,6 +58,7 @@ class ToolAdapter:
         above = (f for f in up_to_repository(setup.root)[1:] if may_run_in(f, setup.root, setup.settings))
         tops = [folder for folder in above if any(os.path.exists(folder / name) for name in tool.manifests)]
         self.root = tops[-1] if tops else setup.root
+        self.author = setup.author
         self.installation: Installation | None = None
         # A test tool uses every core by itself, so they run one at a time.
         self.turn = asyncio.Lock()
@@ -138,7 +139,7 @@ class ToolTestbed(Layout):
         # In a large project the imports take a second to follow, and an editor is waiting.
         reaching = await asyncio.to_thread(self.reaching, scope.targets)
         run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
-        results = cached = self._known(await self._keys(run))
+        results = cached = self._known(await self._keys(self._authored(run)))
         if self.may_run and run.suites:
             scope.job.on_step(f"running the {self.title} tests that reach the code", 0, 0)
             results = await self._results(run)
@@ -200,7 +201,7 @@ class ToolTestbed(Layout):
 
     async def _results(self, run: ToolRun) -> dict[str, SuiteResult]:
         """Runs the suites that have no result yet. Raises RunError and NotCachedError."""
-        keys = await self._keys(run)
+        keys = await self._keys(run := self._authored(run))
         if len(known := self._known(keys)) == len(keys):
             return known
         if not self.may_run:
@@ -215,6 +216,9 @@ class ToolTestbed(Layout):
                     if not result.is_blocked and (run.author != "project" or not _is_unsure(result)):
                         self._adapter.memo.keep(keys[suite], _CODEC, result)
         return self._known(keys)
+
+    def _authored(self, run: ToolRun) -> ToolRun:
+        return replace(run, author=self._adapter.author) if run.author == "project" else run
 
     def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
         memo = self._adapter.memo
@@ -281,11 +285,11 @@ class ToolTestbed(Layout):
         # No model may see a notebook's outputs.
         listed = [self.root / name for name in self.sources.listed if not name.endswith(".ipynb")]
         withheld = await self.revision.withheld(listed)
-        start = run.module or run.suites[0]
+        starts = [run.module] if run.module else run.suites
         # What a model's test file imports is its own choice, and opens nothing.
-        saved = (name for name in self.files_of(start) if name not in self.sources.laid)
+        saved = (name for start in starts for name in self.files_of(start) if name not in self.sources.laid)
         own = [name for name in saved if self.root / name not in withheld]
-        equipment = list(self.equipment(start))
+        equipment = [name for start in starts for name in self.equipment(start)]
         needed = (*equipment, *self.imported_by([*([run.module] if run.module else own), *equipment]))
         return {path for path in listed if path not in withheld} | {self.root / name for name in needed}
 

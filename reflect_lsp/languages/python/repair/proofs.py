@@ -53,7 +53,7 @@ async def proof(finding: Finding, head: Revision, root: Path) -> Proof | Decline
     try:
         source, imports = _body_of(finding.witness or "", finding.snapshot, name)
         if known := _holder(tree, source):
-            return Declined(f"{shown} holds it already, as {known}")
+            return Proof(Patch(), f"{shown}::{known}")
         like = file if file.data.strip() else neighbour or finding.snapshot
         patch, test = _added(finding, file, like, source, imports)
         _parsed(patch.files[0].after.text)
@@ -70,8 +70,11 @@ def _holder(tree: ast.Module, source: str) -> str | None:
         return [ast.dump(s) for s in statements if not isinstance(s, ast.Import | ast.ImportFrom)]
 
     forms = [steps(_parsed(form).body) for form in (source, _for_unittest(source))]
-    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    return next((function.name for function in functions if steps(function.body) in forms), None)
+    owners = [("", tree), *((f"{node.name}::", node) for node in tree.body if isinstance(node, ast.ClassDef))]
+    tests = (
+        (prefix, node) for prefix, owner in owners for node in owner.body if isinstance(node, ast.FunctionDef)
+    )
+    return next((prefix + test.name for prefix, test in tests if steps(test.body) in forms), None)
 
 
 def _added(
