@@ -1,4 +1,4 @@
-"""Writing the proofs of a report's findings into the project's tests."""
+"""Writes the proofs of a report's findings into the project's tests."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Proving a finding that an earlier review left unverified."""
+"""Proves a finding that an earlier review left unverified."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from reflect_lsp.settings.places import absolute, find_root
 
 
 async def prove(request: Request, finding_id: str) -> ClaimCheck:
-    """Against the base of the review that showed it, unless the request names one. Raises UsageError and ToolError."""
+    """The base is that of the review that showed it, unless the request names one. Raises UsageError and ToolError."""
     async with Project(find_root(absolute(".")), request.settings) as project:
         shown = recall(await project.context(), finding_id)
         if shown is None or shown.claim is None:

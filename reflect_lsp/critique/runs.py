@@ -1,4 +1,4 @@
-"""Running the code: as a critic, and to try a claim."""
+"""Runs the code as a critic, and to try a claim."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.critic import Critic
-from reflect_lsp.execution.attempts import Guide, NoTests, ProofAttempt, ProofOutcome
+from reflect_lsp.execution.attempts import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
-from reflect_lsp.jobs import Job
+from reflect_lsp.jobs import Declined, Job
 from reflect_lsp.languages import Proof
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
@@ -59,10 +59,10 @@ async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequen
     return found
 
 
-async def guide_for(context: Context, claim: Finding) -> Guide | NoTests:
+async def guide_for(context: Context, claim: Finding) -> Guide | Declined:
     """None of the project's code is run for this."""
     if context.runner is None:
-        return NoTests("not-allowed", "running code is not allowed; add --run")
+        return Declined("running code is not allowed; add --run")
     return await context.runner.guide(await context.change(), claim)
 
 

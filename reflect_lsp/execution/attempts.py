@@ -1,28 +1,21 @@
-"""What the author of a test for a claim is told, beforehand and afterwards."""
+"""Defines what the author of a claim's test is told, before and after it runs."""
 
 import enum
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from reflect_lsp.findings import Failure, Finding
 
 
 @dataclass(frozen=True)
 class Guide:
-    """How tests are written here. The caller reads the files, and withholds and masks them."""
+    """Says how tests are written here. The caller reads the files, and withholds and masks them."""
 
     path: str
-    """A path that a new test may have, from the project's root."""
+    """A new test may have this path, from the project's root."""
     command: str
     neighbour: Path | None
     fixtures: tuple[Path, ...]
-
-
-@dataclass(frozen=True)
-class NoTests:
-    kind: Literal["not-allowed", "no-runner", "cannot-run"]
-    reason: str
 
 
 class ProofOutcome(enum.Enum):
@@ -42,8 +35,8 @@ class ProofOutcome(enum.Enum):
 class ProofAttempt:
     outcome: ProofOutcome
     finding: Finding
-    """The claim, with what its test showed."""
+    """It is the claim, with what its test showed."""
     feedback: str = ""
-    """What the test's author is told, masked."""
+    """The test's author is told this. It is masked."""
     failure: Failure | None = None
     """It is set where nothing at all can be run."""

@@ -1,4 +1,4 @@
-"""Finding the cause of a failing test. Where the change can explain it, the blame stays within the change."""
+"""Finds the cause of a failing test. Where the change can explain it, the blame stays within the change."""
 
 import re
 from collections.abc import Iterator, Sequence

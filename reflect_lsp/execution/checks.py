@@ -1,4 +1,4 @@
-"""The checks that run a fix: `witness`, `tests` and `behaviour`."""
+"""Runs a fix for the checks `witness`, `tests` and `behaviour`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

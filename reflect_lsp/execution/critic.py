@@ -1,4 +1,4 @@
-"""The critic that runs tests. It gives one finding for each cause, and a failure for all that it could not tell.
+"""Runs tests as a critic. It gives one finding for each cause, and a failure for all that it could not tell.
 
 A failure is the change's only when a fresh process has it now, and the test passes or does not exist at the base.
 """

@@ -1,4 +1,4 @@
-"""Which of a project's adapters a file, a test or a change concerns."""
+"""Decides which of a project's adapters a file, a test or a change concerns."""
 
 import os
 import re
@@ -31,11 +31,11 @@ def is_prose_or_metadata(name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Framework:
-    """An adapter, which is loaded when it is first needed."""
+    """Loads an adapter when it is first needed."""
 
     load: Callable[[], Adapter]
     language: str = ""
-    """The name of the grammar whose files it runs. `test-command` has none, and runs any."""
+    """It names the grammar whose files it runs. `test-command` has none, and runs any."""
     suffixes: tuple[str, ...] = ()
 
     @cached_property
@@ -60,7 +60,7 @@ class Frameworks:
     root: Path
     natives: Sequence[Framework]
     command: Framework | None
-    """`test-command`. It leaves the others with scripts and docstrings alone."""
+    """It runs `test-command`, where that is set."""
 
     def native(self, snapshot: Snapshot) -> Framework | None:
         return next((each for each in self.natives if each.language == snapshot.grammar.name), None)

@@ -1,4 +1,4 @@
-"""Where code may run, and which of the user's variables it lacks there."""
+"""Decides where code may run, and which of the user's variables it lacks there."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ _OF_ANY_SHELL = re.compile(
 _OF_A_TOOLCHAIN = re.compile(
     r"auth\.(json|toml)|settings(-security)?\.xml|gradle\.properties|(?i:nuget\.config)|\.(yarnrc.*|gemrc|ssh|aws|git)"
 )
-"""Settings that often hold a registry's password."""
+"""These settings often hold a registry's password."""
 
 
 def may_run_in(folder: Path, root: Path, settings: Settings) -> bool:

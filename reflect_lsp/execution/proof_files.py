@@ -1,16 +1,17 @@
-"""Where a model's test goes, and what its text gives away before it has run."""
+"""Decides where a model's test goes, and what its text gives away before it has run."""
 
 import itertools
 import os
 import re
 from pathlib import Path
 
-from reflect_lsp.execution.attempts import Guide, NoTests
+from reflect_lsp.execution.attempts import Guide
 from reflect_lsp.execution.frameworks import NO_RUNNER, Frameworks
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.sentences import mentions
 from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding
+from reflect_lsp.jobs import Declined
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.model_paths import why_not_added
 from reflect_lsp.repo.revision import Revision
@@ -30,7 +31,7 @@ _CHECKS = re.compile(rb"(?i)assert|expect|should|\bt\.(Error|Fatal)")
 _READING = re.compile(r"(?i)read|open|contents|include_str|\bgrep\b|\bcat\b|\?raw")
 _MOCKING = re.compile(r"(?i)mock|patch|stub|spy|setattr|allow\(")
 _NEVER_HOLDS = re.compile(
-    r"""(?ix)\s*(?:self\.|t\.|pytest\.)?
+    r"""(?ix)\s*(?:\w+\.)?
     (?:assert\w*|expect|require)(?:\.\w+)?[\s(]*(?:true|false|none|\d+|==|!=|not|\.to\w+|[\s(),;])+(?:["'].*)?"""
 )
 
@@ -41,17 +42,17 @@ def is_test_name(name: str) -> bool:
     return bool(is_named) and not _SUPPORT.fullmatch(last) and not _NOT_CODE.fullmatch(last)
 
 
-async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> Guide | NoTests:
+async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> Guide | Declined:
     """Says how to test a claim in a file. A language with no tests of its own is tested as the nearest code is."""
     root, path = frameworks.root, snapshot.path
     own = frameworks.command or frameworks.native(snapshot)
     if path is None or not path.is_relative_to(root):
-        return NoTests("cannot-run", "the file is not saved in the project")
+        return Declined("the file is not saved in the project")
     try:
         some = [own] if own else await frameworks.present(change)
         heads = [(await each.open(change, [snapshot], may_run=False)).head for each in some]
     except RunError as error:
-        return NoTests("cannot-run", str(error))
+        return Declined(str(error))
     head_of = {head.root / name: head for head in reversed(heads) for name in head.test_files}
 
     def nearness(test: Path) -> tuple[bool, int, bool, int]:
@@ -61,7 +62,7 @@ async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snaps
 
     tests = sorted((test for test in head_of if test.is_relative_to(root)), key=nearness, reverse=True)
     if not tests and not own:
-        return NoTests("no-runner", NO_RUNNER)
+        return Declined(NO_RUNNER)
     telling = (test for test in tests if _CHECKS.search(change.head.read(test) or b""))
     neighbour = next(itertools.chain(telling, tests), None)
     head = head_of[neighbour] if neighbour else heads[0]

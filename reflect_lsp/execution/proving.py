@@ -1,4 +1,4 @@
-"""Judging a model's test for a claim, on both versions. A witness is the body of such a test."""
+"""Judges a model's test for a claim, on both versions. A witness is the body of such a test."""
 
 import asyncio
 import math
@@ -33,12 +33,12 @@ _MOST_JUDGED = 5
 _MOST_SECONDERS = 3
 _MOST_TOLD = 12
 _SHARE_OF_TESTS = 0.9
-"""Of the time that is left, what the project's tests may take to second a proof."""
+"""The project's tests may take this share of the time that is left to confirm a proof."""
 
 
 @dataclass(frozen=True)
 class ProofCode:
-    """A model's code, which should fail while a fault is there."""
+    """Holds a model's code, which should fail while a fault is there."""
 
     source: str
     path: Path | None = None

@@ -1,4 +1,4 @@
-"""Running a failed test again: in a fresh process to rule out a flake, and at the base to see whether it is new."""
+"""Runs a failed test again: in a fresh process to rule out a flake, and at the base to see whether it is new."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -17,18 +17,18 @@ _SLOWER = 3
 
 @dataclass(frozen=True)
 class FailedTest(TestReport):
-    """A failure at the head, compared with the base."""
+    """Describes a failure at the head, and how it compares with the base."""
 
     since: Since | None = None
     at_base: TestReport | None = None
     failed_otherwise: bool = False
     """It fails at the base too, in another way."""
     patience: float | None = None
-    """For a hang that passed at the base, the seconds that are worth waiting for it."""
+    """A hang that passed at the base is given this many seconds when it runs again."""
 
 
 class Versions:
-    """The head and the base of a change, under one adapter. A test runs at the base as the base has it."""
+    """Holds the head and the base of a change under one adapter. A test runs at the base as the base has it."""
 
     def __init__(self, change: Change, head: Testbed) -> None:
         self.change, self.head = change, head
@@ -41,7 +41,7 @@ class Versions:
 
     @cached_property
     def changed(self) -> list[str]:
-        """The files that differ from the base, or are gone."""
+        """Lists the files that differ from the base, or are gone."""
         change, head = self.change, self.head
         paths = dict.fromkeys([*sorted(change.moves), *change.gone]) if change.base else ()
         snapshots = {name: head.snapshot(name) for name in map(head.name_of, paths) if name}
@@ -66,7 +66,7 @@ class Versions:
     def compare(self, now: TestReport, at_base: SuiteResult | None) -> FailedTest:
         then = at_base.about(now.name) if at_base else None
         failure = FailedTest(**vars(now), at_base=then)
-        if now.is_stray and at_base and any(r.is_stray and r.error == now.error for r in at_base.failures):
+        if now.is_stray and at_base and any(report.is_stray for report in at_base.failures):
             return replace(failure, since="before")
         if at_base and at_base.passes(now.name):
             if then and not now.lacks <= then.lacks:

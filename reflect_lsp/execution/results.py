@@ -1,4 +1,4 @@
-"""What is asked of an adapter, and what it answers. Files are named by their paths from the version's root."""
+"""Defines what an adapter is asked and what it answers. Files are named by their paths from the version's root."""
 
 import re
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from reflect_lsp.execution.rules import FAILING_TEST
 from reflect_lsp.execution.sentences import clipped
 
 Frame = tuple[str, int]
-"""A file of the project, and a line counted from 1."""
+"""It names a file of the project, and a line counted from 1."""
 Place = tuple[str, str]
-"""A file of the project, and the symbol of a unit."""
+"""It names a file of the project, and the symbol of a unit."""
 TestId = tuple[str, str]
-"""A suite, and a test's name in it."""
+"""It names a suite, and a test in it."""
 Author = Literal["project", "prover", "reader"]
-"""Whose code runs. A model's sees nothing withheld; its proofs get grants with `proof-grants`, its look-ups never."""
+"""A model's code sees nothing withheld. A prover's gets grants with `proof-grants`, and a reader's never does."""
 
 
 class RunError(Exception):
@@ -28,31 +28,31 @@ class NotCachedError(Exception):
 
 @dataclass(frozen=True)
 class RunRequest:
-    """A run of some suites in a fresh process. A suite is what a tool runs as one, such as a file or a package."""
+    """Asks to run some suites in a fresh process. A suite is what a tool runs as one, such as a file or a package."""
 
     suites: tuple[str, ...]
     only: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """For a suite, the tests that are wanted of it. An adapter may run more."""
+    """It maps a suite to the tests that are wanted of it. An adapter may run more."""
     attempt: int = 1
     """A later attempt is not answered with an earlier one's result."""
     watch: tuple[str, ...] = ()
-    """The files in which it matters what is executed, the most important first."""
+    """What is executed in these files matters. The most important comes first."""
     patience: float | None = None
-    """The seconds after which a test counts as hung, where less than the usual is enough."""
+    """A test counts as hung after this many seconds, where less than the usual is enough."""
     author: Author = "project"
 
 
 @dataclass(frozen=True)
 class Executed:
-    """What a test was seen to run."""
+    """Records what a test was seen to run."""
 
     functions: frozenset[Place] = frozenset()
     lines: frozenset[Frame] = frozenset()
     """They are complete for the first watched file, at least."""
     files: frozenset[str] | None = None
-    """The files that it loaded or read, or None where that cannot be seen."""
+    """It loaded or read these files. They are None where that cannot be seen."""
     watched: frozenset[str] | None = None
-    """The files for which nothing is missing from `functions`. None for all."""
+    """For these files nothing is missing from `functions`. None stands for all files."""
 
     def covers(self, name: str) -> bool:
         return self.watched is None or name in self.watched
@@ -66,20 +66,20 @@ class TestReport:
     name: str
     """It is empty for what befell the suite as a whole."""
     status: Literal["passed", "skipped", "failed", "hung", "unloadable", "blocked", "flaky"]
-    """`blocked` is by our surroundings, and says nothing of the code."""
+    """A test that our surroundings have `blocked` says nothing of the code."""
     message: str = ""
     error: str = ""
-    """What was thrown. Empty for a failed assertion."""
+    """It names what was thrown, and is empty for a failed assertion."""
     frames: tuple[Frame, ...] = ()
     """The innermost comes first."""
     executed: Executed | None = None
     doubt: str = ""
-    """How our surroundings may have made it fail. Only a pass at the base rules that out."""
+    """It says how our surroundings may have made it fail. Only a pass at the base rules that out."""
     lacks: frozenset[str] = frozenset()
-    """The user's variables that it asked for in vain. A pass at the base counts if it did without them too."""
+    """It asked for these variables of the user's in vain. A pass at the base counts if it did without them too."""
     rule: str = FAILING_TEST
     cases: int = 1
-    """How many of its cases failed, where a test with parameters counts as one."""
+    """This many of its cases failed. A test with parameters counts as one."""
     is_deliberate: bool = False
     """The product throws the error on purpose."""
     is_stray: bool = False
@@ -91,11 +91,11 @@ class TestReport:
     is_optional: bool = False
     """The project's own command leaves it out, or it names no changed code. An old failure of it weighs little."""
     title: str = ""
-    """What people call it, where that is not its suite and name."""
+    """People call it this, where that is not its suite and name."""
     call: str = ""
-    """The call or the expression whose value it judged."""
+    """The test judged the value of this call or expression."""
     account: str = ""
-    """What happened, from an adapter that knows the call and its values."""
+    """It says what happened, where the adapter knows the call and its values."""
 
     @property
     def id(self) -> TestId:
@@ -136,9 +136,9 @@ class SuiteResult:
     reports: tuple[TestReport, ...] = ()
     seconds: float = 0
     entered: tuple[int, ...] = ()
-    """For an adapter that plants probes, the numbers of those that ran, in the order of their first run."""
+    """The probes with these numbers ran, in this order, where the adapter plants any."""
     printed: str = ""
-    """What a model's code printed."""
+    """A model's code printed this."""
 
     def of(self, name: str) -> TestReport | None:
         return next((report for report in self.reports if report.name == name), None)

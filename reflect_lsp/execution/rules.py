@@ -1,4 +1,4 @@
-"""The rules of findings that come from running code. Settings name them without importing the runner."""
+"""Names the rules of findings that come from running code. Settings use them without importing the runner."""
 
 FAILING_TEST = "failing-test"
 FAILING_DOCTEST = "failing-doctest"

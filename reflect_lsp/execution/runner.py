@@ -1,11 +1,11 @@
-"""All that is done by running a project's code. What could not be run is a failure in a report, never an exception."""
+"""Does all that takes a run of a project's code. What cannot be run is a reported failure, never an exception."""
 
 from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.execution.attempts import Guide, NoTests, ProofAttempt
+from reflect_lsp.execution.attempts import Guide, ProofAttempt
 from reflect_lsp.execution.checks import FixChecks
 from reflect_lsp.execution.critic import RunCritic
 from reflect_lsp.execution.frameworks import OUTSIDE, Frameworks, is_prose_or_metadata
@@ -88,7 +88,7 @@ class Runner:
                     found.update(head.root / user for user in users)
         return found
 
-    async def guide(self, change: Change, claim: Finding) -> Guide | NoTests:
+    async def guide(self, change: Change, claim: Finding) -> Guide | Declined:
         return await guide_to_tests(self.frameworks, change, claim.snapshot)
 
     async def attempt(self, change: Change, claim: Finding, job: Job) -> ProofAttempt:

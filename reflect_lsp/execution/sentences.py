@@ -1,4 +1,4 @@
-"""Words and phrases that the messages about runs share."""
+"""Holds the words and phrases that the messages about runs share."""
 
 import re
 from collections.abc import Sequence

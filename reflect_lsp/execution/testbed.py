@@ -1,4 +1,4 @@
-"""What an adapter provides: one revision's tests, the means to run them, and what it can see of a run."""
+"""Defines what an adapter provides: one revision's tests, the means to run them, and what it sees of a run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -18,28 +18,30 @@ from reflect_lsp.text.spans import Span
 from reflect_lsp.text.units import Unit
 
 Overlay = Mapping[str, bytes | None]
-"""Files in place of a revision's, or beside them. None takes one out."""
+"""These files replace a revision's, or lie beside them. None takes one out."""
 
 
 @dataclass(frozen=True)
 class RunSetup:
-    """What an adapter is told of a project."""
+    """Tells an adapter about a project."""
 
     root: Path
     settings: Settings
     memo: Memo
     author: Author = "project"
     """Where a model has written the revision itself, the project's tests run as that model's do."""
+    has_command: bool = False
+    """`test-command` runs the tests, and other adapters are left with scripts and docstrings."""
 
 
 @dataclass(frozen=True)
 class RunScope:
-    """What the tests are wanted for."""
+    """Says what the tests are wanted for."""
 
     targets: Mapping[str, Target]
     job: Job
     suites: Sequence[str] = ()
-    """Further suites, which a changed file that is no source of theirs may affect."""
+    """These suites run too, since a changed file that is no source of theirs may affect them."""
     on_failing: Callable[[str, SuiteResult], Awaitable[None]] | None = None
     """An adapter may tell it of a suite with a failure, before the others have run."""
 
@@ -52,7 +54,7 @@ class Tested:
     ran: Ran
     notes: Sequence[str] = ()
     untested: tuple[FileUnit, ...] = ()
-    """The changed code that no test reaches."""
+    """No test reaches this changed code."""
     is_due: bool = False
     """Some tests have no result, since nothing may run."""
 
@@ -63,7 +65,7 @@ class Tested:
 
 @dataclass(frozen=True)
 class Suspect:
-    """A place that may have made a test fail."""
+    """Marks a place that may have made a test fail."""
 
     snapshot: Snapshot
     span: Span
@@ -81,7 +83,7 @@ class Suspect:
 
 
 class Testbed(ABC):
-    """One version of a project, under one adapter.
+    """Runs one version of a project under one adapter.
 
     Whatever runs code raises RunError, and NotCachedError when it takes a run and `may_run` is false.
     """
@@ -91,13 +93,13 @@ class Testbed(ABC):
     settings: Settings
     may_run: bool
     traces: Literal["always", "on-request", "never"]
-    """When its reports say what was executed. A request alters the code, so no verdict rests on that run alone."""
+    """Its reports say what was executed this often. A request alters the code, so no verdict rests on that run."""
     selects_tests = False
     """`select` may run a test without those that come before it, as the project's own command never does."""
     untraced_files: Collection[str] = ()
-    """The files that a test may read without a report saying so."""
+    """A test may read these files without a report saying so."""
     test_name: str
-    """The name of a new test file, with `{}` for its subject."""
+    """A new test file has this name, with `{}` for its subject."""
 
     @abstractmethod
     async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
@@ -197,7 +199,7 @@ class Testbed(ABC):
 
 
 class Adapter(Protocol):
-    """One way to run tests, for one project."""
+    """Runs one project's tests in one way."""
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
         """Opens the head. `snapshots` are those under review, which may have no file. Raises RunError."""

@@ -1,4 +1,4 @@
-"""Keeping a proof: a reproduced finding's test, or its witness, becomes one of the project's tests."""
+"""Keeps a proof: a reproduced finding's test, or its witness, becomes one of the project's tests."""
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding, ProofFile

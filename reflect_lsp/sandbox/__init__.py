@@ -1,4 +1,4 @@
-"""Where code under review runs. Nothing here names a language."""
+"""Confines the code under review. Nothing here names a language."""
 
 from reflect_lsp.sandbox.backend import Guarantee, Process, Sandbox
 from reflect_lsp.sandbox.choice import choose_sandbox

@@ -1,4 +1,4 @@
-"""What every sandbox offers, and a program that was started in one."""
+"""Defines what every sandbox offers, and starts a program in one."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ SYSTEM = (
     "/etc/localtime /etc/timezone /etc/mime.types /etc/os-release /etc/protocols /etc/services /etc/fonts "
     "/sys/devices/system/cpu"
 )
-"""What any program may read. The rest of /etc can hold keys."""
+"""Any program may read these. The rest of /etc can hold keys."""
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _LONGEST_LINE = 32 * 2**20
 
@@ -45,7 +45,7 @@ class Guarantee(enum.Enum):
 
 @dataclass(frozen=True)
 class Invocation:
-    """A command as it runs outside the sandbox."""
+    """Describes a command as it runs outside the sandbox."""
 
     command: Sequence[str]
     folder: Path
@@ -53,13 +53,13 @@ class Invocation:
     files: Sequence[IO[bytes]] = ()
     """It inherits these, and our copies are closed."""
     mirror: str = ""
-    """Where it runs from copies of the sources: what comes before each of their paths."""
+    """Where it runs from copies of the sources, this comes before each of their paths."""
     companion: Callable[[], Coroutine[None, None, None]] | None = None
-    """Runs in our process for as long as it does."""
+    """It runs in our process for as long as it does."""
 
 
 class Process:
-    """A started program, with all that it starts in turn."""
+    """Holds a started program, with all that it starts in turn."""
 
     def __init__(self, child: asyncio.subprocess.Process, mirror: str, cleanup: contextlib.AsyncExitStack):
         assert child.stdin and child.stdout and child.stderr

@@ -1,4 +1,4 @@
-"""Picking a back end. Each is probed before any code is trusted to it."""
+"""Picks a back end. Each is probed before any code is trusted to it."""
 
 import asyncio
 import shutil

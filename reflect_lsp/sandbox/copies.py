@@ -1,4 +1,4 @@
-"""A throw-away layer made by copying, for a back end that has no other."""
+"""Makes a throw-away layer by copying, for a back end that has no other."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The back ends that have no namespaces: Landlock, Seatbelt, and no sandbox at all."""
+"""Defines the back ends that have no namespaces: Landlock, Seatbelt, and no sandbox at all."""
 
 import importlib.util
 import json
@@ -22,12 +22,12 @@ _OF_MACOS = (
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
 _WITH_NETWORK = 4
 _SCOPED = 6
-"""The version of Landlock, in Linux 6.12, that keeps signals and abstract sockets inside."""
+"""This version of Landlock, in Linux 6.12, keeps signals and abstract sockets inside."""
 
 
 @dataclass(frozen=True)
 class Landlock(Sandbox):
-    """Landlock and seccomp, through sandlock, which comes with `pip install`.
+    """Confines with Landlock and seccomp, through sandlock, which comes with `pip install`.
 
     The code runs from a copy. sandlock's own copy-on-write layer does not behave like a file system: a new folder
     cannot be entered, and `fchmod` reaches the real file.
@@ -66,7 +66,7 @@ class Landlock(Sandbox):
 
 @dataclass(frozen=True)
 class Seatbelt(Sandbox):
-    """Seatbelt on macOS, through nono. We have never run it there: only its probe vouches for it."""
+    """Confines with Seatbelt on macOS, through nono. We have never run it there: only its probe vouches for it."""
 
     name = "Seatbelt, which the authors have never run"
     # nono lets name look-ups and most Mach services through, so the network is not wholly shut.

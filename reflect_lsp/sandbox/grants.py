@@ -1,4 +1,4 @@
-"""What the user lets the project's own tests have: variables, an env file, local ports, sockets and folders."""
+"""Reads what the user lets the project's own tests have: variables, an env file, local ports, sockets and folders."""
 
 import io
 import os
@@ -32,9 +32,9 @@ class Grants:
     ports: tuple[int, ...] = ()
     sockets: tuple[Path, ...] = ()
     paths: tuple[Path, ...] = ()
-    """Folders to read."""
+    """These folders may be read."""
     hides: Callable[[Path], bool] | None = field(default=None, repr=False)
-    """True for a file in those folders that is not granted with them."""
+    """It returns True for a file in those folders that is not granted with them."""
 
     @classmethod
     def of(cls, settings: Settings, root: Path) -> "Grants":
@@ -70,7 +70,7 @@ class Grants:
 
     @property
     def _programs(self) -> list[str]:
-        """The folders on the user's PATH that are granted."""
+        """Lists the folders on the user's PATH that are granted."""
         return [each for each in os.get_exec_path() if any(map(Path(each).is_relative_to, self.paths))]
 
     def given_to(self, program: Program) -> Program:
@@ -105,7 +105,7 @@ class Grants:
 
     @cached_property
     def _masks(self) -> dict[str, str]:
-        """For each granted value, and each password within one, what is shown in its place."""
+        """Maps each granted value, and each password within one, to what is shown in its place."""
         found = {}
         for name, value in self.variables.items():
             passwords = [form for part in _PASSWORD.findall(value) for form in (part, unquote(part))]

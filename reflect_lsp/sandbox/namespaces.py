@@ -1,4 +1,4 @@
-"""Namespaces, through bubblewrap, or through a script of ours that takes the same arguments.
+"""Confines in namespaces, through bubblewrap, or through a script of ours that takes the same arguments.
 
 Only what is listed is visible. Binding all of `/` read-only would leave files and Unix sockets reachable.
 """

@@ -1,4 +1,4 @@
-"""What to run, and what it may reach."""
+"""Describes what to run, and what it may reach."""
 
 import os
 import stat
@@ -24,28 +24,28 @@ class SandboxError(Exception):
 class Program:
     command: tuple[str, ...]
     folder: Path
-    """Where it starts."""
+    """It starts here."""
     environment: Mapping[str, str]
-    """All of its variables, but for HOME and TMPDIR, which name an empty folder of its own."""
+    """These are all of its variables, but for HOME and TMPDIR, which name an empty folder of its own."""
     installations: tuple[Path, ...] = ()
-    """Tools and packages that it may read, besides the system's."""
+    """It may read these tools and packages, besides the system's."""
     sources: tuple[Path, ...] = ()
-    """The code. What it writes here is thrown away."""
+    """These hold the code. What it writes here is thrown away."""
     hidden: tuple[Path, ...] = ()
-    """Files and folders among the sources and the installations that it must not see."""
+    """It must not see these files and folders among the sources and the installations."""
     shown: tuple[Path, ...] = ()
-    """Secret files that it may read all the same."""
+    """It may read these secret files all the same."""
     ports: tuple[int, ...] = ()
-    """The TCP ports of the user's `localhost` that it may connect to."""
+    """It may connect to these TCP ports of the user's `localhost`."""
     sockets: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
-    """Folders of our own, in which what it writes stays."""
+    """What it writes in these folders of ours stays."""
     is_altered: bool = False
     """It edits its sources for us, so even with no sandbox it must have copies."""
 
     @cached_property
     def unseen(self) -> list[Path]:
-        """What is hidden, and the secrets among the sources. Working it out walks them."""
+        """Lists what is hidden, and the secrets among the sources. Working it out walks them."""
         return outermost([*secrets_among(self.sources, self.shown), *filter(os.path.lexists, self.hidden)])
 
     @cached_property
@@ -58,7 +58,7 @@ class Program:
 
     @property
     def readable(self) -> list[Path]:
-        """The installations, for a back end that can only allow: one that holds something hidden, entry by entry."""
+        """Lists the installations for a back end that can only allow. One that hides something goes entry by entry."""
         hidden = self.hidden_in_installations
         above = (folder for path in hidden for folder in path.parents)
         split = {folder for folder in above if any(map(folder.is_relative_to, self.installations))}
@@ -81,7 +81,7 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
 
 
 def _secrets(source: Path) -> Iterator[Path]:
-    """`.git`, `.env*`, our own config file, and sockets and pipes, which lead to other programs."""
+    """Yields `.git`, `.env*`, our own config file, and sockets and pipes, which lead to other programs."""
     config = Path(os.path.realpath(config_file()))
     if config.is_relative_to(source) and config.is_file():
         yield config

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _NAMESPACES = 0x7E020000
-"""Of mounts, control groups, the host's name, IPC, users, processes and the network."""
+"""These are the namespaces of mounts, control groups, the host's name, IPC, users, processes and the network."""
 _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC, _MS_PRIVATE, _MNT_DETACH = 2, 4, 0x1000, 0x4000, 0x40000, 2
 _ATTR_RDONLY, _ATTR_NOSUID, _ATTR_NODEV = 1, 2, 4
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000

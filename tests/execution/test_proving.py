@@ -152,7 +152,7 @@ def test_a_claim_in_a_template_is_tested_as_the_code_around_it(shop):
     ]
     attempt = tried(shop, "receipt.txt", "total\n", guide.path, body("assert '3' in prices.receipt(3)"))
     assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change")
-    assert guided(shop, "receipt.txt", run=False).kind == "not-allowed"
+    assert guided(shop, "receipt.txt", run=False).reason.endswith("add --run")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,6 @@ Each fault is tried under every adapter that can have it.
 
 import hashlib
 
-import pytest
-
 from reflect_lsp.execution.attempts import ProofOutcome
 from tests.changes.samples import DIFF, PYPROJECT, RUN, STAGED, found, notes, replace, write
 from tests.execution.claims import tried

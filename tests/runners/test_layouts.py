@@ -10,7 +10,7 @@ from reflect_lsp.execution.testbed import RunSetup
 from reflect_lsp.languages.go.runner.adapter import GoTestbed
 from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
 from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
-from reflect_lsp.languages.typescript.runner.manifests import Manifest, NodeCommand
+from reflect_lsp.languages.typescript.runner.packages import Manifest, NodeCommand
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision

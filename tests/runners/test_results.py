@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from reflect_lsp.languages.go.runner import scripts as go_scripts
+from reflect_lsp.languages.go.runner.adapter import witness_file
 from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
-from reflect_lsp.languages.typescript.runner.events import Events
-from reflect_lsp.languages.typescript.runner.scripts import with_script
+from reflect_lsp.languages.typescript.runner.events import Events, with_script
 
 TABLE_AND_PANIC = """\
 §=== RUN   TestTable
@@ -141,7 +140,7 @@ def test_a_go_witness_gets_the_imports_that_it_uses_and_no_other():
     witness = (
         'import "os"\nurl := Parse("io.EOF")\nif m.Round(tax.Of(url.Host)) != 1 { t.Fatal(fmt.Sprint(1)) }'
     )
-    header = go_scripts.test_file(module, witness).decode().partition("\nfunc ")[0]
+    header = witness_file(module, witness).decode().partition("\nfunc ")[0]
     assert header.split("\n") == [
         "package cart",
         'import fmt "fmt"',

@@ -1,1 +1,1 @@
-"""The adapter for tests that a tool of their own runs, on a copy of the project."""
+"""Runs tests with a tool of their own, on a copy of the project."""

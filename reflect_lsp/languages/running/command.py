@@ -1,4 +1,4 @@
-"""`test-command`, for any language. JUnit XML gives each test's result; without it, the exit status decides."""
+"""Runs `test-command`, for any language. JUnit XML gives each test's result; without it, the exit status decides."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
 from reflect_lsp.store.cache import digest
 
 _ALL = "./"
-"""The one suite. A model's test file is a suite of its own."""
+"""All tests are this one suite. A model's test file is a suite of its own."""
 _FILES, _JUNIT = "{files}", "{junit}"
 _SUPPORT = re.compile(r"(?i)conftest|helper|bootstrap|testcase|fixture|factor(y|ies)|support|common")
 _INSTALLED = ("vendor", ".venv", "venv")
@@ -32,7 +32,7 @@ _LARGEST = 50 * 2**20
 _MOST_FRAMES = 30
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|([\w./@+-]+\.\w+):(\d+)')
 _THROWN = re.compile(r"(?m)^(?:E\s+)?(?:\w+[.:\\]+)*(\w*(?:Error|Exception|Exit))\b:? *(.*)")
-_STRAY = re.compile(r"(Unraisable|UnhandledThread)ExceptionWarning")
+_STRAY = re.compile(r"(?i)(unraisable|thread) ?exception ?warning")
 _ASSERTION = re.compile(r"(?i)assert|expectation|comparisonfailure|^fail(ed|ure)$")
 
 

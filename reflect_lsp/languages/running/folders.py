@@ -1,4 +1,4 @@
-"""The folders of ours in which a project is built and run, and the copy of a revision that each run gets.
+"""Makes the folders in which a project is built and run, and the copy of a revision that each run gets.
 
 Test tools read files from disk and write beside them, so unsaved text has to be there, and nothing of the user's may.
 """
@@ -98,15 +98,15 @@ class Copy:
     root: Path
     folder: Path
     listed: Collection[Path]
-    """The files that git does not ignore."""
+    """git does not ignore these files."""
     shown: tuple[Path, ...] = ()
-    """Secret files that the user has granted."""
+    """The user has granted these secret files."""
     visible: Collection[Path] | None = None
-    """When not all is copied: the files that are, and the folders that are copied whole."""
+    """Where it is set, only these files are copied, and these folders whole."""
     readable: set[Path] = field(default_factory=set)
-    """What the copy only links to."""
+    """The copy only links to these."""
     hidden: list[Path] = field(default_factory=list)
-    """Caches within that, which hold the project's code in another form."""
+    """These caches within them hold the project's code in another form."""
     _size: int = 0
     _files: int = 0
 

@@ -1,26 +1,27 @@
-"""The files of one revision, which of them hold tests, and which files each test may run."""
+"""Knows the files of one revision, which of them hold tests, and which files and blocks each test runs."""
 
 import os
 import re
 from abc import abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from reflect_lsp.execution.results import RunError
-from reflect_lsp.execution.testbed import Overlay, Testbed
+from reflect_lsp.execution.results import Executed, RunError, SuiteResult
+from reflect_lsp.execution.testbed import Overlay, Suspect, Testbed
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text.limits import MAX_BYTES
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
 
 ALL_UNDER = "*"
-"""Before a folder's name: any source file there, for code that does not say which it loads."""
+"""Before a folder's name, it stands for any source file there, for code that does not say which it loads."""
 TEST_FOLDER = re.compile(r"(^|/)_*(tests?|specs?)_*/")
 _FIXTURES = re.compile(r"(^|/)(testdata|_*fixtures?_*|__mocks__)/")
 
@@ -32,7 +33,7 @@ class ToolSources:
     revision: Revision
     root: Path
     listed: frozenset[str]
-    """The files that git does not ignore."""
+    """git does not ignore these files."""
     laid: Overlay = field(default_factory=dict)
     _read: dict[str, bytes] = field(default_factory=dict)
     _children: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -119,17 +120,17 @@ class ToolSources:
 
 
 class Layout(Testbed):
-    """The part of a testbed that runs nothing: a graph of files, and of nodes for several, such as a package."""
+    """This part of a testbed runs nothing. It is a graph of files, and of nodes for several, such as a package."""
 
     suffixes: tuple[str, ...] = ()
     manifests: tuple[str, ...] = ()
-    """The files that mark the top of a package or of a workspace."""
+    """These files mark the top of a package or of a workspace."""
     reads_source: re.Pattern[bytes]
     """Matches a test that may read source files as data."""
     variables: re.Pattern[bytes]
     """Captures the name of an environment variable that code asks for."""
     blocks = ""
-    """A query that captures as `block` each body of a function, and each block of statements."""
+    """This query captures as `block` each body of a function, and each block of statements."""
 
     def __init__(self, sources: ToolSources, runs_tests: bool) -> None:
         """Where `test-command` runs the tests, another tool is left with a model's scripts."""
@@ -254,3 +255,68 @@ def _walk(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> list
         found |= new
         pending += new
     return list(found)
+
+
+@dataclass(frozen=True)
+class Block:
+    name: str
+    snapshot: Snapshot
+    unit: Unit
+    span: Span
+
+    @property
+    def rows(self) -> range:
+        return self.snapshot.lines.covered(self.span)
+
+
+class Probes:
+    """Finds out which code a test runs, with a copy in which each block says when it is first entered."""
+
+    def __init__(self, layout: Layout, names: Iterable[str]) -> None:
+        self.laid: dict[str, bytes] = {}
+        self._blocks: list[Block] = []
+        for name in names if layout.blocks else ():
+            snapshot = layout.snapshot(name) if layout.is_source(name) else None
+            if snapshot is None or snapshot.syntax.has_error():
+                continue
+            spans = sorted({found["block"] for found in snapshot.syntax.matches(layout.blocks)})
+            blocks = [Block(name, snapshot, snapshot.unit_at(span.start), span) for span in spans]
+            blocks = [block for block in blocks if block.unit.kind == "function"]
+            if numbered := {number: block.span for number, block in enumerate(blocks, len(self._blocks))}:
+                self.laid[name] = layout.with_probes(snapshot, numbered)
+                self._blocks += blocks
+
+    def entered(self, *results: SuiteResult) -> list[Block]:
+        numbers = dict.fromkeys(number for result in results for number in result.entered)
+        return [self._blocks[number] for number in numbers if number < len(self._blocks)]
+
+    def traced(self, result: SuiteResult) -> SuiteResult:
+        """Each report gets all that the suite executed. A line counts when its innermost block was entered."""
+        if not self.laid:
+            return result
+        entered, lines = set(self.entered(result)), set[tuple[str, int]]()
+        for block in self._blocks:
+            if block in entered:
+                lines |= {(block.name, row + 1) for row in block.rows}
+            else:
+                lines -= {(block.name, row + 1) for row in block.rows[1:-1]}
+        functions = frozenset((block.name, block.unit.symbol) for block in entered)
+        executed = Executed(functions, frozenset(lines), watched=frozenset(self.laid))
+        return replace(result, reports=tuple(replace(r, executed=executed) for r in result.reports))
+
+
+def by_coverage(ran: Sequence[Block], passing: Collection[Block], words: Collection[str]) -> list[Suspect]:
+    """The last block that no passing test enters goes first, and then a function whose name is among `words`."""
+    alone = [block for block in reversed(ran) if passing and block not in passing]
+    found: dict[tuple[Snapshot, Unit], Suspect] = {}
+    for block in (*alone, *sorted(ran, key=lambda block: block.unit.name not in words)):
+        reason = "the failing test runs it" + (", and no passing test does" if block in alone else "")
+        span = block.snapshot.head_at(Span(block.span.start, block.span.start + 1))
+        if block in alone:
+            span = block.snapshot.first_head(block.rows[1:-1]) or span
+        found.setdefault((block.snapshot, block.unit), Suspect(block.snapshot, span, reason))
+    suspects = list(found.values())
+    if suspects[1:]:
+        doubt = f"it is a guess among the {len(suspects)} functions that the test runs"
+        suspects[0] = replace(suspects[0], reason=f"{suspects[0].reason}; {doubt}")
+    return suspects

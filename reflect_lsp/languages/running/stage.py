@@ -1,4 +1,4 @@
-"""Starting a test tool on a copy of the project, in the sandbox, and following what it prints."""
+"""Starts a test tool in the sandbox, follows what it prints, and tells the failures that the sandbox causes."""
 
 import asyncio
 import os
@@ -6,38 +6,94 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import RunError, SuiteResult, TestReport
 from reflect_lsp.languages.running.folders import Copy
+from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.processes import ToolError, run
-from reflect_lsp.sandbox import Grants, Process, Program, Sandbox, SandboxError
+from reflect_lsp.sandbox import Grants, Guarantee, Process, Program, Sandbox, SandboxError
 from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL
 from reflect_lsp.settings import Settings
 
 RAN = "::reflect-ran "
-"""What a probe prints, before its number."""
+"""A probe prints this before its number."""
 SCRIPT_STARTS = "::reflect-script"
-"""What is printed when a model's code is loaded. From then on it has `run-timeout`."""
+"""This is printed when a model's code is loaded. From then on it has `run-timeout`."""
 COPY = "{copy}"
-"""In an installation's variable, stands for the copy of the project."""
+"""In an installation's variable, it stands for the copy of the project."""
 WHOLE = 60
-"""How many times `run-timeout` a tool may take in all."""
-_MOST_AT_ONCE = 8
+"""A tool may take this many times `run-timeout` in all."""
 _STARTING_SECONDS = 30
 _LONGEST_LINE = 2**16
 _PROBE = re.compile(re.escape(RAN) + r"(\d{1,9})$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 Listener = Callable[[str], bool | None]
-"""Is given each line of output, and says whether that shows progress."""
+"""It is given each line of output, and says whether that shows progress."""
+_LIFT = "one with namespaces allows that, and so does `--no-sandbox`"
+_TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
+_GRANT_THE_PORT = (
+    "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
+)
+_SIGNS: list[tuple[Guarantee | None, str, str]] = [
+    # Each with the guarantee that a sandbox must lack for it to count.
+    (
+        Guarantee.OWN_PORTS,
+        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)",
+        f"it listens on a port or socket, which this sandbox forbids; {_LIFT}",
+    ),
+    (
+        Guarantee.OWN_TMP,
+        r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied",
+        f"it uses /tmp, which this sandbox forbids; {_LIFT}",
+    ),
+    (Guarantee.OWN_PORTS, _TO_A_PORT, f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces"),
+    (None, _TO_A_PORT, _GRANT_THE_PORT),
+    (
+        None,
+        r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)",
+        "it connects to the socket {0}; grant it with `--run-sockets {0}`",
+    ),
+    (
+        None,
+        r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed",
+        "it needs the network, which the sandbox does not have",
+    ),
+    (
+        None,
+        r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found',
+        "it starts `{0}`, which the sandbox does not have; install it, or grant its folder with `--run-paths`",
+    ),
+    (None, r"not a git repository", "it needs .git, which the sandbox hides"),
+    (
+        None,
+        r"(?:ENOENT[^\n]*|open )(?<!\w)(\.env[\w.]*)|/(\.env[\w.]*): no such file",
+        "it reads {0}, which the sandbox hides; grant it with `--run-env-file {0}`",
+    ),
+    (
+        None,
+        r"EROFS|read-only file system|E(?:ACCES|PERM): |(?:open|mkdir) /\S+: (?:permission denied|operation not perm)",
+        "it uses a file outside the project, which the sandbox forbids",
+    ),
+    (None, r"ENOSPC|no space left on device", "the disk is full"),
+]
+_MAYBE = [
+    (r"No module named '([\w.]+)'", "{0} may not be installed; if it is your own, `pip install -e` it"),
+    (r"cannot load such file -- (\S+)", "{0} may not be installed"),
+    (r"Connection refused|[Cc]ould not connect", "it may need a server; grant one with `--run-ports`"),
+    (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),
+    (r"(?:ENOENT[^\n]*'|open )(/[^\s':]+)", "it may need {0}, which the sandbox does not show"),
+    (r"out of memory|[Cc]annot allocate memory|allocation failed", "it may need more than `run-memory`"),
+]
 
 
 @dataclass(frozen=True)
 class Installation:
-    """A language's program, such as `node`."""
+    """Describes a language's program, such as `node`."""
 
     program: Path
     version: str
@@ -54,7 +110,7 @@ class Ending:
     seconds: float
     entered: tuple[int, ...]
     waited: float
-    """The seconds that it was last given to make progress."""
+    """It was last given this many seconds to make progress."""
     ran_out: bool = False
     """It was stopped while it still made progress."""
 
@@ -67,7 +123,7 @@ class Stage:
     grants: Grants
     copy: Copy
     spare: Path
-    """An empty folder beside the copy."""
+    """This empty folder lies beside the copy."""
     cache: Path
     patience: float
 
@@ -191,3 +247,29 @@ def keep_worst(reports: dict[str, TestReport], report: TestReport) -> None:
     known = reports.get(report.name)
     if not known or known.status == "skipped" or (report.failing and not known.failing):
         reports[report.name] = report
+
+
+def with_obstacles(layout: Layout, stage: Stage, failures: list[TestReport]) -> Iterator[TestReport]:
+    """Blocks each of a suite's failures that points to our surroundings, and puts one in doubt that only may."""
+    texts = {name: layout.sources.read(name) for name in layout.files_of(failures[0].suite)}
+    env_files = env_files_by_name(layout.root)
+    asked = dict.fromkeys(name.decode() for text in texts.values() for name in layout.variables.findall(text))
+    lacking = [name for name in asked if is_withheld(name, stage.grants, env_files)]
+    cures = {name: f"the environment variable {name}; {how_to_grant(name, env_files)}" for name in lacking}
+    signs = [(sign, reason) for needed, sign, reason in _SIGNS if needed not in stage.sandbox.guarantees]
+
+    def is_made_up(sign: str) -> bool:
+        """A test of how errors are handled holds their words itself."""
+        return any(sign.encode() in text for name, text in texts.items() if layout.is_test(name))
+
+    for failure in failures:
+        said = f"{failure.error} {failure.message}"
+        matches = ((re.search(sign, said), reason) for sign, reason in signs)
+        reasons = [why.format(*filter(None, m.groups())) for m, why in matches if m and not is_made_up(m[0])]
+        reasons += (f"it needs {cure}" for name, cure in cures.items() if name in said)
+        doubts = [why.format(*found.groups()) for sign, why in _MAYBE if (found := re.search(sign, said))]
+        doubts += (f"it may need {cure}" for cure in cures.values())
+        if reasons:
+            yield replace(failure, status="blocked", message=reasons[0], account="")
+        else:
+            yield replace(failure, doubt=doubts[0]) if doubts else failure

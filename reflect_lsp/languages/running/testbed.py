@@ -1,4 +1,4 @@
-"""One revision's tests under a test tool. Each result is cached under all that decides it."""
+"""Runs one revision's tests under a test tool. Each result is cached under all that decides it."""
 
 import asyncio
 import contextlib
@@ -17,10 +17,8 @@ from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
-from reflect_lsp.languages.running.layout import Layout, ToolSources
-from reflect_lsp.languages.running.obstacles import with_obstacles
-from reflect_lsp.languages.running.probes import Block, Probes, by_coverage
-from reflect_lsp.languages.running.stage import Installation, Stage, passed_on
+from reflect_lsp.languages.running.layout import Block, Layout, Probes, ToolSources, by_coverage
+from reflect_lsp.languages.running.stage import Installation, Stage, passed_on, with_obstacles
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
@@ -43,22 +41,22 @@ _MOST_SUITES = 8
 @dataclass(frozen=True)
 class ToolRun(RunRequest):
     without: tuple[str, ...] = ()
-    """Tests that are left out."""
+    """These tests are left out."""
     laid: Overlay = field(default_factory=dict)
-    """Our own changes to the copy, such as probes."""
+    """These are our own changes to the copy, such as probes."""
     module: str = ""
-    """For a script, the file among whose names it runs."""
+    """A script runs among this file's names."""
 
 
 class ToolAdapter:
     """Holds what all the runs of one tool in one project share."""
 
-    def __init__(self, setup: RunSetup, tool: type["ToolTestbed"], runs_tests: bool) -> None:
-        self.tool, self.runs_tests, self.settings, self.memo = tool, runs_tests, setup.settings, setup.memo
+    def __init__(self, setup: RunSetup, tool: type["ToolTestbed"]) -> None:
+        self.tool, self.settings, self.memo, self.author = tool, setup.settings, setup.memo, setup.author
+        self.runs_tests = not (setup.has_command and tool.suffixes)
         above = (f for f in up_to_repository(setup.root)[1:] if may_run_in(f, setup.root, setup.settings))
         tops = [folder for folder in above if any(os.path.exists(folder / name) for name in tool.manifests)]
         self.root = tops[-1] if tops else setup.root
-        self.author = setup.author
         self.installation: Installation | None = None
         # A test tool uses every core by itself, so they run one at a time.
         self.turn = asyncio.Lock()
@@ -75,11 +73,11 @@ class ToolTestbed(Layout):
 
     title: str
     tools: str
-    """The programs that it can run, in words."""
+    """It names the programs that it can run, for a person."""
     keeps_builds = False
     """Its compiler has a cache, which only `Stage.build` can write."""
     patience = 6
-    """How many times `run-timeout` it may go without a sign of progress."""
+    """It may go this many times `run-timeout` without a sign of progress."""
     throws: re.Pattern[bytes]
     """Matches a line that fails on purpose."""
 
@@ -98,8 +96,8 @@ class ToolTestbed(Layout):
         self.traces = "on-request" if self.blocks else "never"
 
     @classmethod
-    def adapter(cls, setup: RunSetup, runs_tests: bool) -> ToolAdapter:
-        return ToolAdapter(setup, cls, runs_tests)
+    def adapter(cls, setup: RunSetup) -> ToolAdapter:
+        return ToolAdapter(setup, cls)
 
     @abstractmethod
     async def installation(self) -> Installation:

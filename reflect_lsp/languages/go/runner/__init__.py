@@ -1,1 +1,1 @@
-"""Running Go's tests."""
+"""Runs Go's tests."""

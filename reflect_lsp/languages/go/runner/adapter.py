@@ -1,4 +1,4 @@
-"""`go test`, in two steps: the compiler alone has the build cache, and then the tests run without it.
+"""Runs `go test` in two steps: the compiler alone has the build cache, and then the tests run without it.
 
 A suite is a package's folder, with a slash at its end.
 """
@@ -15,11 +15,12 @@ from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
-from reflect_lsp.languages.go.runner import scripts
 from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
-from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
+from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Edit, Span, apply_edits
 
 _OFFLINE = {"GOTOOLCHAIN": "local", "GOPROXY": "off", "GOSUMDB": "off", "GOENV": "off"}
 _ASKED = ("GOROOT", "GOVERSION", "GOMODCACHE", "CGO_ENABLED", "GOFLAGS", "GOEXPERIMENT")
@@ -35,6 +36,21 @@ _MOST_CRASHES = 25
 _MOST_HANGS = 2
 _MOST_AT_ONCE = 8
 _Work = Callable[[str], Awaitable[SuiteResult]]
+_WITNESS = "TestReflectWitness"
+
+_COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_DECLARATIONS = re.compile(rb"(?m)^(?:func|type|var|const)\b")
+_IMPORT = re.compile(rb'(?:([\w.]+)[ \t]+)?["`]([^"`\n]+)["`]')
+_PACKAGE_CLAUSE = re.compile(rb"(?m)^\W*package\s+(\S+)")
+_OPENING = re.compile(
+    r"(?:\s+|//[^\n]*|package\s+\w+;?|import\s*\([^)]*\);?|import\s+[^\n\"]*\"[^\"\n]*\";?)*+"
+)
+_OWN_FUNCTION = re.compile(r"(?m)^func (?:Test\w*\((\w+) \*testing\.T\)|main\(\))")
+_LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*"|`[^`]*`|//[^\n]*')
+_USUAL = (
+    "bufio bytes cmp context encoding/json errors fmt io maps math net/http net/http/httptest net/url os "
+    "path/filepath reflect regexp slices sort strconv strings sync sync/atomic testing time"
+)
 
 
 class GoTestbed(ToolTestbed):
@@ -48,7 +64,6 @@ class GoTestbed(ToolTestbed):
     reads_source = re.compile(rb'"go/(?:parser|build)"|/go/packages"|\.go"')
     variables = re.compile(rb'(?:Getenv|LookupEnv)\("(\w+)"')
     throws = re.compile(rb"\bpanic\(")
-    with_probes = staticmethod(scripts.with_probes)
 
     @cached_property
     def suites(self) -> list[str]:
@@ -72,7 +87,7 @@ class GoTestbed(ToolTestbed):
         if not self.is_source(node) or not self.sources.is_file(node):
             return [name for name in self._files_in(node.removeprefix(_PACKAGE)) if not self.is_test(name)]
         text, used = self.sources.read(node), [_PACKAGE + os.path.dirname(node)]
-        for _, path in scripts.imports_of(text):
+        for _, path in _imports_of(text):
             if module := next((name for name in self._modules if f"{path}/".startswith(f"{name}/")), None):
                 used.append(_PACKAGE + f"{self._modules[module]}{path.removeprefix(module)}".lstrip("/"))
         if self.is_test(node) and _STARTS_GO.search(text):
@@ -120,12 +135,25 @@ class GoTestbed(ToolTestbed):
         }
         return Installation(root / "bin" / "go", go["GOVERSION"], (root, modules), variables)
 
+    @staticmethod
+    def with_probes(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
+        """The built-in `print` needs no import, so no line moves."""
+        first = min(blocks)
+        probe, seen = f"_reflectProbe{first}", f"_reflectSeen{first}"
+        edits = [
+            Edit(Span(span.start + 1, span.start + 1), f'{probe}({number - first}, "{RAN}{number}\\n");')
+            for number, span in blocks.items()
+        ]
+        body = f"if !{seen}[n] {{ {seen}[n] = true; print(line) }}"
+        added = f"\nvar {seen} [{len(blocks)}]bool\nfunc {probe}(n int, line string) {{ {body} }}\n"
+        return apply_edits(snapshot.data, edits) + added.encode()
+
     def script_run(self, name: str, text: bytes, source: str) -> ToolRun:
         """The package's own tests are left out, since their set-up may need what only they are granted."""
         folder, suite = os.path.dirname(name), _suite_of(name)
         tests = [] if self.is_test(name) else filter(self.is_test, self._files_in(folder))
-        ours = {os.path.join(folder, "reflect_witness_test.go"): scripts.test_file(text, source)}
-        return ToolRun((suite,), {suite: (scripts.TEST,)}, laid={**dict.fromkeys(tests), **ours})
+        ours = {os.path.join(folder, "reflect_witness_test.go"): witness_file(text, source)}
+        return ToolRun((suite,), {suite: (_WITNESS,)}, laid={**dict.fromkeys(tests), **ours})
 
     def request_for(self, test_file: str) -> RunRequest:
         names = _TEST.findall(self.sources.read(test_file).decode(errors="replace"))
@@ -182,7 +210,7 @@ class GoTestbed(ToolTestbed):
             seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
             is_stuck = not new or not new[-1].name or sum(r.status == "hung" for r in reports) >= _MOST_HANGS
             if output.is_complete or run.module or is_stuck:
-                printed = output.printed(scripts.TEST) if run.module else ""
+                printed = output.printed(_WITNESS) if run.module else ""
                 return SuiteResult(tuple(reports), seconds, tuple(entered), printed)
         return SuiteResult((*reports, TestReport(suite, "", "blocked", reason)), seconds, tuple(entered))
 
@@ -216,3 +244,39 @@ def _pattern(names: Iterable[str]) -> str:
     """Go matches each level of a name by itself."""
     quoted = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", name) for name in names)
     return "|".join(f"^{name.replace('/', '$/^')}$" for name in quoted)
+
+
+def _header_of(text: bytes) -> bytes:
+    """Returns the package clause and the imports, without comments."""
+    return _DECLARATIONS.split(_COMMENT.sub(rb"\1", text), 1)[0]
+
+
+def _imports_of(text: bytes) -> list[tuple[str, str]]:
+    """Returns each path with the name that it is given, or an empty one."""
+    found = _IMPORT.findall(re.sub(rb"\bimport\b", b";", _header_of(text)))
+    return [(name.decode(), path.decode(errors="replace")) for name, path in found]
+
+
+def witness_file(module: bytes, source: str) -> bytes:
+    """Go refuses an unused import as it does a missing one, so they are worked out from the names in the code."""
+    opening = _OPENING.match(source)
+    stated, body = (opening[0], source[opening.end() :]) if opening else ("", source)
+    if own := _OWN_FUNCTION.search(body):
+        code = body.replace(own[0], f"func reflectWitness({own[1] or 't'} *testing.T)", 1)
+    else:
+        code = f"func reflectWitness(t *testing.T) {{\n{body}\n}}"
+    code += f'\nfunc {_WITNESS}(t *testing.T) {{ println("{SCRIPT_STARTS}"); reflectWitness(t) }}'
+    plain = _LITERAL.sub('""', code)
+    qualifiers = set(re.findall(r"(?<![\w.])(\w+)\.[A-Z]", plain))
+    known = [*(("", path) for path in _USUAL.split()), *_imports_of(module), *_imports_of(stated.encode())]
+    paths = {name or _usual_name(path): path for name, path in known}
+    # A variable of that name would leave the import unused.
+    names = [n for n in qualifiers & paths.keys() if not re.search(rf"\b{n}(, \w+)* :=|\bvar {n}\b", plain)]
+    package = _PACKAGE_CLAUSE.search(_header_of(module))
+    lines = [f"package {package[1].decode(errors='replace') if package else 'main'}"]
+    lines += (f'import {name} "{paths[name]}"' for name in sorted(names))
+    return "\n".join([*lines, code, ""]).encode(errors="replace")
+
+
+def _usual_name(path: str) -> str:
+    return re.sub(r"^go-|\.v\d+$", "", os.path.basename(re.sub(r"/v\d+$", "", path)))

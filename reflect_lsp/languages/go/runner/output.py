@@ -1,4 +1,4 @@
-"""Reading what Go's compiler prints, and what a test program does under `-test.v=test2json`.
+"""Reads what Go's compiler prints, and what a test program does under `-test.v=test2json`.
 
 `go test -json` reads the same marks, but it would run the tests with the right to write the build cache.
 """
@@ -12,7 +12,7 @@ from typing import Literal
 from reflect_lsp.execution.results import Frame, TestReport, hung
 
 NameOf = Callable[[str], str]
-"""A file's name in the project, from its path. Empty for any other."""
+"""It gives the name in the project of a file's path, or an empty name for any other file."""
 
 _MARK = re.compile(r"\x16(?:=== (RUN|PAUSE|CONT|NAME) +(\S*)|--- (PASS|FAIL|SKIP): (\S+) .*|(?:PASS|FAIL)$)")
 _CONTROL = re.compile(r"[\x0e\x0f\x16\x1b]")

@@ -1,1 +1,1 @@
-"""Fixes for Python that need no model, and the checks that run a fix."""
+"""Finds fixes for Python that need no model, and turns witnesses into tests."""

@@ -1,4 +1,4 @@
-"""Fixes that need no search: the tool's own fix, a rule's template, or a missing import from Python's library."""
+"""Gives the fixes that need no search: a tool's own, a rule's template, or a missing standard import."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""A witness as a test in the project's own style: a pytest function, or a method of a TestCase."""
+"""Rewrites a witness as a test in the project's own style: a pytest function, or a method of a TestCase."""
 
 import ast
 import builtins
@@ -26,7 +26,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPARISONS = {ast.Eq: "assertEqual", ast.NotEq: "assertNotEqual", ast.Is: "assertIs", ast.In: "assertIn"}
 _TEST_FILE = re.compile(r"(tests?|test_.*|.*_test)\.py")
 _Imports = dict[str, str]
-"""For each name, a statement that binds that name alone."""
+"""It maps each name to a statement that binds that name alone."""
 _LONGEST_NAME = 64
 _FIRST_BLOCK = re.compile(
     r"(?m)^(?:async|def|class|for|if|try|while|with)\b.*:\s*?\n(?:[ \t]*\r?\n)*([ \t]+)"

@@ -1,1 +1,1 @@
-"""Running the tests of TypeScript and JavaScript, with vitest, jest or `node --test`."""
+"""Runs the tests of TypeScript and JavaScript, with vitest, jest or `node --test`."""

@@ -1,4 +1,4 @@
-"""vitest, jest and `node --test`, each started as the project starts it, with a reporter of ours.
+"""Starts vitest, jest and `node --test` as the project does, with a reporter of ours.
 
 A suite is a test file.
 """
@@ -19,10 +19,25 @@ from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
-from reflect_lsp.languages.typescript.runner import scripts
-from reflect_lsp.languages.typescript.runner.events import SEPARATOR, Events
-from reflect_lsp.languages.typescript.runner.manifests import JEST, MANIFEST, NODE, VITEST, NodeCommand
-from reflect_lsp.languages.typescript.runner.packages import SUFFIXES, WITH_IMPORTS, NodePackages, imports_in
+from reflect_lsp.languages.typescript.runner.events import (
+    SEPARATOR,
+    TEST,
+    Events,
+    driver,
+    with_probes,
+    with_script,
+)
+from reflect_lsp.languages.typescript.runner.packages import (
+    JEST,
+    MANIFEST,
+    NODE,
+    SUFFIXES,
+    VITEST,
+    WITH_IMPORTS,
+    NodeCommand,
+    NodePackages,
+    imports_in,
+)
 
 _REPORTERS = {VITEST: "vitest.mjs", JEST: "jest.cjs", NODE: "node.mjs"}
 _PROGRAMS = {VITEST: "vitest/vitest.mjs", JEST: "jest/bin/jest.js"}
@@ -50,7 +65,7 @@ class NodeTestbed(ToolTestbed):
     reads_source = re.compile(rb"(?:readFile|readdir|glob)(?:Sync)?\(|\?raw\b")
     variables = re.compile(rb"""(?:process|import\.meta)\.env(?:\.|\[["'])(\w+)""")
     throws = re.compile(rb"\bthrow\b")
-    with_probes = staticmethod(scripts.with_probes)
+    with_probes = staticmethod(with_probes)
 
     @cached_property
     def packages(self) -> NodePackages:
@@ -130,8 +145,8 @@ class NodeTestbed(ToolTestbed):
 
     def script_run(self, name: str, text: bytes, source: str) -> ToolRun:
         test, command = self._place_for_script(name)
-        laid = {name: scripts.with_script(text, source), test: scripts.driver(command.tool, test, name)}
-        return ToolRun((test,), {test: (scripts.TEST,)}, laid=laid)
+        laid = {name: with_script(text, source), test: driver(command.tool, test, name)}
+        return ToolRun((test,), {test: (TEST,)}, laid=laid)
 
     def _place_for_script(self, name: str) -> tuple[str, NodeCommand]:
         """It replaces the nearest test file, so that the project's settings hold. With no tool, Node alone runs it."""

@@ -1,4 +1,4 @@
-"""Small general edits to one statement: the slips that programmers make, each undone."""
+"""Proposes small edits to one statement. Each undoes a slip that programmers make."""
 
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, undoing_edits

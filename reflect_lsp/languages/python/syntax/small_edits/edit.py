@@ -1,4 +1,4 @@
-"""Small edits and their titles, and the edits that take back a part of what the user just changed."""
+"""Builds small edits with their titles, and the edits that take back a part of the user's change."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class SmallEdit:
     edits: tuple[Edit, ...]
     title: str
     cost: float
-    """How rare the slip is, and how easily the edit passes by luck: 1 for `<` to `<=`, 3 for a guess."""
+    """It grows with how rare the slip is and how easily the edit passes by luck: 1 for `<` to `<=`, 3 for a guess."""
     focus: Span
-    """The code that it calls wrong."""
+    """The edit calls this code wrong."""
 
 
 def quoted(code: str) -> str:

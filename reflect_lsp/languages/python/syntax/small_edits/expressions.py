@@ -1,4 +1,4 @@
-"""Edits inside an expression: operators, off-by-one, values, names, arguments and conditions."""
+"""Proposes edits inside an expression: operators, off-by-one, values, names, arguments and conditions."""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations

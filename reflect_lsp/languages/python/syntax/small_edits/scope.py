@@ -1,4 +1,4 @@
-"""A unit's statements, the names and values that an edit in it may use, and how natural it reads."""
+"""Finds a unit's statements, the names and values that an edit in it may use, and how natural it reads."""
 
 import re
 from collections import Counter, defaultdict
@@ -71,7 +71,7 @@ class Scope:
 
     @cached_property
     def statements(self) -> list[Node]:
-        """The unit's statements and clauses in order, nested ones included, without docstrings."""
+        """Lists the unit's statements and clauses in order, nested ones included, without docstrings."""
         found, stack = [], [self.top]
         while stack:
             node = stack.pop()
@@ -112,14 +112,14 @@ class Scope:
 
     @cached_property
     def documented_numbers(self) -> list[str]:
-        """The numbers in the prose of its docstring, which ends where examples begin."""
+        """Lists the numbers in the prose of its docstring, which ends where examples begin."""
         text = text_of(docstring_of(self.snapshot, self.unit))
         prose = re.split(rf">>>|\b{re.escape(self.unit.name)}\(", text)[0]
         return list(dict.fromkeys(_NUMBER.findall(prose)))[:_MOST_CHOICES]
 
     @cached_property
     def _bindings(self) -> list[tuple[Node, Node]]:
-        """Each name that is bound, with the node in which it is known."""
+        """Pairs each name that is bound with the node in which it is known."""
         found = []
         for node in self.nodes:
             if node.type == "identifier" and is_binding(node):
@@ -131,7 +131,7 @@ class Scope:
 
     @cached_property
     def _attributes(self) -> dict[str, list[str]]:
-        """By the name of their owner. Those of `self` come from the whole class."""
+        """Lists attributes by the name of their owner. Those of `self` come from the whole class."""
         found: dict[str, dict[str, None]] = defaultdict(dict)
         outer = self.top.parent if self.top.parent and self.top.parent.type == "block" else self.top
         for node in (*self.nodes, *(nodes.walk(outer) if outer != self.top else ())):

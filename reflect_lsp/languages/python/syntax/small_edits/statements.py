@@ -1,4 +1,4 @@
-"""Edits to whole statements: one too many, one missing, or one in the wrong place."""
+"""Proposes edits to whole statements: one too many, one missing, or one in the wrong place."""
 
 from collections.abc import Iterator
 from dataclasses import replace
