@@ -14,6 +14,7 @@ from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.running import open_runner
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.processes import run
@@ -24,6 +25,7 @@ from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.limits import MAX_BYTES, to_utf8
 
 _MOST_FILES = 500
+_AS_A_MODELS = "Under a patch, tests see no withheld file, and get your grants only with `proof-grants`"
 _FORM = "give a unified diff as `git diff` prints it, with `---`, `+++` and `@@ -1,2 +1,2 @@` lines"
 _PLAIN_HEADER = re.compile(r"^(?=--- .*\n\+\+\+ .*\n@@ )", re.MULTILINE)
 _GIT_HEADER = re.compile(
@@ -61,6 +63,8 @@ async def check_patch(
     on_stage("Looking for what the patch breaks")
     first = Batch(request, projects=_Versions(request, patch, is_undone=False))
     done = await first.run()
+    if any(failure.critic == "run" for failure in done.failures):
+        done = Report.merged([done, Report(notes=(_AS_A_MODELS,))])
     if any(finding.rule == SYNTAX_ERROR for finding in done.findings):
         note = "What it mends is not looked for, because the tools cannot see past a syntax error"
         return PatchCheck(Report.merged([done, Report(notes=(note,))]), ())
@@ -107,7 +111,10 @@ class _Versions(Projects):
         return Report()
 
     async def context(self, project: Project) -> Context:
-        return replace(await super().context(project), model=None)
+        """A model wrote the patch, which may add any test, so all tests run as a model's do."""
+        context = await super().context(project)
+        runner = context.runner and open_runner(project.root, context.settings, context.memo, "prover")
+        return replace(context, model=None, runner=runner)
 
 
 async def patched_files(diff: str, boundary: Boundary) -> PatchedFiles:

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.critic import Critic
-from reflect_lsp.execution.attempts import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Declined, Job
 from reflect_lsp.languages import Proof
@@ -16,6 +16,9 @@ from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from reflect_lsp.execution.attempts import Guide, ProofAttempt
 
 
 @asynccontextmanager
@@ -59,15 +62,17 @@ async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequen
     return found
 
 
-async def guide_for(context: Context, claim: Finding) -> Guide | Declined:
+async def guide_for(context: Context, claim: Finding) -> "Guide | Declined":
     """None of the project's code is run for this."""
     if context.runner is None:
         return Declined("running code is not allowed; add --run")
     return await context.runner.guide(await context.change(), claim)
 
 
-async def try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
+async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
     """Runs its test, or else its witness. Raises DeadlineError."""
+    from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
+
     if context.runner is None:
         return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
     async with within_deadline(job.budget):

@@ -56,6 +56,24 @@ async def test_a_test_is_mended_by_passing_and_not_by_going(shop, ask):
     assert any("Not shown to be mended" in note for note in data["notes"])
 
 
+@pytest.mark.parametrize("proof_grants", [False, True])
+@pytest.mark.parametrize("command", ["python -m pytest --junitxml={junit} {files}"])
+async def test_a_patch_runs_as_a_models_test_does(shop, ask, monkeypatch, command, proof_grants):
+    monkeypatch.setenv("SHOP_REGION", "northern-isles")
+    shop.write(".gitignore", "notes.txt\n__pycache__/\n")
+    shop.write("notes.txt", "private")
+    seen = "len(os.getenv('SHOP_' + 'REGION', '')), 'notes.txt' in os.listdir()"
+    peek = f"    import os\n    raise ValueError(({seen}))\n"
+    settings = {
+        "run": True,
+        "run_variables": ["SHOP_REGION"],
+        "proof_grants": proof_grants,
+        "test_command": command,
+    }
+    data = (await ask("check_patch", settings, patch=diff("test_cart.py", TESTS, TESTS + peek))).data
+    assert f"({14 if proof_grants else 0}, False)" in str(data["breaks"] + data["failures"])
+
+
 @pytest.mark.parametrize(
     "patch",
     [

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
+import reflect_lsp
 from reflect_lsp.app.languages import Grammars
 from reflect_lsp.execution.testbed import RunSetup
 from reflect_lsp.languages.go.runner.adapter import GoTestbed
@@ -22,9 +25,7 @@ async def layout_of(kind, project, files):
     for name, content in files.items():
         project.write(name, json.dumps(content) if isinstance(content, dict) else content)
     revision = Revision(WorkTree(project.root), Grammars())
-    return await kind.adapter(RunSetup(project.root, Settings(), None), True).open(
-        Change(revision), [], False
-    )
+    return await kind.adapter(RunSetup(project.root, Settings(), None)).open(Change(revision), [], False)
 
 
 async def test_imports_lead_from_tests_to_files(project):
@@ -167,3 +168,15 @@ def test_a_copy_that_a_killed_review_left_is_removed_and_one_in_use_is_not(tmp_p
             os.utime(folder, (0, 0))
         with empty_folder(None):
             assert (abandoned.exists(), in_use.exists()) == (False, True)
+
+
+def test_the_logic_of_runs_names_no_tool_and_no_adapter_gives_a_verdict():
+    def holding(package, pattern):
+        paths = Path(reflect_lsp.__file__).with_name(package).rglob("*.py")
+        return [path.name for path in paths if re.search(pattern, path.read_text())]
+
+    assert (
+        holding("execution", r"(?i)\b(python|pytest|unittest|django|node|jest|vitest|\w+script|go test)\b")
+        == []
+    )
+    assert holding("languages", r'"reproduced"|\bsince=|ProofOutcome|execution\.(reruns|critic|checks)') == []

@@ -70,11 +70,9 @@ def _holder(tree: ast.Module, source: str) -> str | None:
         return [ast.dump(s) for s in statements if not isinstance(s, ast.Import | ast.ImportFrom)]
 
     forms = [steps(_parsed(form).body) for form in (source, _for_unittest(source))]
-    owners = [("", tree), *((f"{node.name}::", node) for node in tree.body if isinstance(node, ast.ClassDef))]
-    tests = (
-        (prefix, node) for prefix, owner in owners for node in owner.body if isinstance(node, ast.FunctionDef)
-    )
-    return next((prefix + test.name for prefix, test in tests if steps(test.body) in forms), None)
+    bodies = {"": tree.body} | {f"{c.name}::": c.body for c in tree.body if isinstance(c, ast.ClassDef)}
+    tests = ((owner, s) for owner, body in bodies.items() for s in body if isinstance(s, ast.FunctionDef))
+    return next((owner + test.name for owner, test in tests if steps(test.body) in forms), None)
 
 
 def _added(
