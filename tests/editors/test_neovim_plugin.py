@@ -15,6 +15,7 @@ from tests.support.projects import Folder
 pytestmark = pytest.mark.real
 
 INIT = documented("neovim.md", "vim.opt.runtimepath").replace("/path/to/clone", str(REPOSITORY))
+MAY_RUN = 'vim.lsp.config("reflect", { settings = { reflect = { run = true, sandbox = false } } })'
 ADDED = "+    for index in range(len(prices)):"
 MISSING_RAISE = ("missing-raise", 'ValueError("negative")')
 
@@ -150,9 +151,7 @@ def test_a_revision_outlasts_half_typed_lines_and_closes_when_its_own_are_edited
 
 def test_with_running_allowed_a_revision_lands_amid_typing_and_a_proof_outlasts_a_comment(neovim, project):
     scene.write_stock(project)
-    editor = neovim(
-        INIT + 'vim.lsp.config("reflect", { settings = { reflect = { run = true, sandbox = false } } })'
-    )
+    editor = neovim(INIT + MAY_RUN)
     editor.open("test_stock.py", scene.STOCK_TEST)
     editor.open("stock.py", scene.STOCK)
     editor.type("/ - <CR>lr+:write<CR>")
@@ -195,6 +194,47 @@ def test_a_dismissal_is_restored_and_the_changes_fill_the_quickfix_list(neovim, 
     until_equal(listed, [3, *reversed(files)])
     editor.type(":Reflect done<CR>")
     until_equal(listed, [])
+
+
+def review_changes(editor, findings):
+    """Returns the quickfix list's texts once the review is over."""
+    editor.type(":Reflect changes<CR>")
+    editor.says(f"{findings} in your changes since main")
+    until_equal(lambda: editor.api.funcs.getqflist({"title": 0})["title"], "reflect: changes since main")
+    return [item["text"] for item in editor.api.funcs.getqflist()]
+
+
+def test_proof_shows_the_test_that_a_model_wrote_for_the_chosen_finding(neovim, project, model):
+    scene.write_branch(project, model)
+    editor = neovim(INIT + MAY_RUN)
+    editor.open("shipping.py", scene.SHIPPING)
+    texts = review_changes(editor, "4 findings")
+    assert texts[:2] == [scene.SUMMARY, "An order of exactly 50.00 pays for shipping (reproduced)"]
+
+    editor.type(":Reflect proof<CR>")
+    assert editor.api.current.buffer[:] == scene.FREE_TEST.splitlines()
+    assert editor.api.eval("[&filetype, &modifiable]") == ["python", 0]
+    assert "test_free.py" in editor.api.eval("&winbar")
+    editor.type("q")
+    assert editor.others == ""
+
+    editor.type(":copen<CR>3G:Reflect proof<CR>")
+    editor.says("has no test")
+    editor.type("2G:Reflect proof<CR>")
+    assert editor.api.current.buffer[:] == scene.FREE_TEST.splitlines()
+
+
+def test_proof_opens_the_project_s_own_test_outside_the_quickfix_window(neovim, project):
+    scene.write_stock(project)
+    editor = neovim(INIT + MAY_RUN)
+    editor.type(":Reflect proof<CR>")
+    editor.says("has no test")
+    editor.open("stock.py", scene.BROKEN_STOCK)
+    review_changes(editor, "1 finding")
+    editor.type(":copen<CR>:Reflect proof<CR>")
+    assert Path(editor.api.current.buffer.name) == project.root / "test_stock.py"
+    assert editor.api.funcs.getwininfo(editor.api.windows[-1].handle)[0]["height"] == 10
+    assert editor.api.windows[-1].buffer.options["buftype"] == "quickfix"
 
 
 @pytest.mark.parametrize("is_open", [False, True])

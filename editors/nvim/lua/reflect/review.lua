@@ -80,9 +80,16 @@ end
 ---The finding under the cursor in the quickfix window, or else the list's current one.
 ---@return { uri: string, finding: table }?
 function M.chosen()
-  local list = vim.fn.getqflist({ idx = 0 })
-  local item = vim.fn.getqflist()[vim.bo.buftype == "quickfix" and vim.fn.line(".") or list.idx]
-  return item and type(item.user_data) == "table" and item.user_data.finding and item.user_data or nil
+  local items = vim.fn.getqflist()
+  local index = vim.fn.getqflist({ idx = 0 }).idx
+  if vim.fn.win_gettype() == "quickfix" then
+    index = vim.fn.line(".")
+  elseif index == 1 and items[1].valid == 0 then
+    -- A new list starts on its summary, which `:cfirst` passes over too.
+    index = 2
+  end
+  local data = items[index] and items[index].user_data
+  return type(data) == "table" and data.finding and data or nil
 end
 
 return M
