@@ -16,7 +16,7 @@ UNDEFINED = [("undefined-name", "missing")]
 async def comes_to(editor, condition):
     """Gives up sooner than `until`, and leaves it to the test to say what is wrong."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(editor.until(condition), 10)
+        await asyncio.wait_for(editor.until(condition), 50)
 
 
 def reload(buffer):

@@ -60,17 +60,17 @@ async def test_a_file_is_partial_until_its_tests_have_run_and_a_restart_remember
         assert (await editor.open("stock.py")).status.state == "partial"
 
 
-async def test_typing_makes_it_stale_and_an_undo_brings_the_verdict_back(project):
+@pytest.mark.parametrize(("text", "state"), [(TWO, "clean"), (TWO.replace("2 + 2", "nope"), "findings")])
+async def test_typing_makes_it_stale_and_an_undo_brings_the_verdict_back(project, text, state):
     async with editing(project) as editor:
-        for text, state in ((TWO, "clean"), (TWO.replace("2 + 2", "nope"), "findings")):
-            buffer = await editor.open(f"{state}.py", text)
-            shown = buffer.shown
-            buffer.replace(text, text.rstrip() + "x\n")
-            await editor.sync()
-            assert (buffer.status.state, buffer.shown) == ("stale", [])
-            buffer.replace(buffer.text, text)
-            await editor.sync()
-            assert (buffer.status.state, buffer.shown) == (state, shown)
+        buffer = await editor.open("shop.py", text)
+        shown = buffer.shown
+        buffer.replace(text, text.rstrip() + "x\n")
+        await editor.sync()
+        assert (buffer.status.state, buffer.shown) == ("stale", [])
+        buffer.replace(buffer.text, text)
+        await editor.sync()
+        assert (buffer.status.state, buffer.shown) == (state, shown)
 
 
 async def test_undoing_a_fix_is_not_clean(project, model):
