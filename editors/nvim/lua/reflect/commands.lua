@@ -99,7 +99,7 @@ function subcommands.proof()
     return vim.cmd.split(vim.fn.fnameescape(vim.uri_to_fname(proof.uri)))
   end
   local heading = ("%%#Title#%s%%*   q closes"):format((proof.path:gsub("%%", "%%%%")))
-  local buffer = require("reflect.pane").open({ proof.source }, heading, true)
+  local buffer = require("reflect.pane").open({ (proof.source:gsub("\r?\n$", "")) }, heading, true)
   vim.bo[buffer].filetype = vim.filetype.match({ filename = proof.path }) or ""
 end
 
