@@ -166,7 +166,7 @@ class Batch:
             return report
         report = await self._run_review(project, job)
         if request.keep_proof:
-            from reflect_lsp.app.keeping import keep_proofs
+            from reflect_lsp.fix.proofs import keep_proofs
 
             # Before any fix, while the new tests can still be seen to fail.
             context = await self._context(project, job)

@@ -9,19 +9,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from reflect_lsp.app.keeping import keep_proofs
+from reflect_lsp.app.project import Project
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import Context, name_in
-from reflect_lsp.critique.dismissals import identified
+from reflect_lsp.critique.dismissals import identified, recall
 from reflect_lsp.critique.gate import Gate
 from reflect_lsp.critique.model.claims import PlacedClaim, distance
 from reflect_lsp.critique.model.judge import KIND, Judge
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.findings import Finding, Report
+from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
+from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.text.anchoring import anchor
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import FileUnit
@@ -150,3 +152,14 @@ def _why_not_run(finding: Finding, context: Context) -> str:
 def _reason(finding: Finding) -> str:
     said = (item for item in finding.evidence if item.kind != "model")
     return "; ".join(f"second opinion: {item.text}" if item.kind == KIND else item.text for item in said)
+
+
+async def prove(request: Request, finding_id: str) -> ClaimCheck:
+    """The base is that of the review that showed it, unless the request names one. Raises UsageError and ToolError."""
+    async with Project(find_root(absolute(".")), request.settings) as project:
+        shown = recall(await project.context(), finding_id)
+        if shown is None or shown.claim is None:
+            raise UsageError(f"no recent review showed a claim of the model with the id {finding_id}")
+    path = Path(shown.root, shown.entry.path)
+    request = replace(request, paths=[path], diff=request.diff or shown.base)
+    return await check_claims(request, [(path, Claim.model_validate(shown.claim))], must_prove=True)

@@ -18,7 +18,7 @@ from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from reflect_lsp.execution.attempts import Guide, ProofAttempt
+    from reflect_lsp.execution.results import Guide, ProofAttempt
 
 
 @asynccontextmanager
@@ -71,7 +71,7 @@ async def guide_for(context: Context, claim: Finding) -> "Guide | Declined":
 
 async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
     """Runs its test, or else its witness. Raises DeadlineError."""
-    from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
+    from reflect_lsp.execution.results import ProofAttempt, ProofOutcome
 
     if context.runner is None:
         return ProofAttempt(ProofOutcome.NOT_TRIED, claim)

@@ -5,9 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from reflect_lsp.execution.attempts import Guide
 from reflect_lsp.execution.frameworks import NO_RUNNER, Frameworks
-from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.results import Guide, RunError
 from reflect_lsp.execution.sentences import mentions
 from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding

@@ -7,11 +7,19 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reflect_lsp.execution.attempts import ProofAttempt, ProofOutcome
 from reflect_lsp.execution.frameworks import NO_RUNNER, NO_SCRIPT, Framework, Frameworks
 from reflect_lsp.execution.proof_files import mocks, never_holds, objection_to, reads_as_text
 from reflect_lsp.execution.reruns import FailedTest, Versions, confirmed
-from reflect_lsp.execution.results import Frame, NotCachedError, RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.results import (
+    Frame,
+    NotCachedError,
+    ProofAttempt,
+    ProofOutcome,
+    RunError,
+    RunRequest,
+    SuiteResult,
+    TestReport,
+)
 from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, mentions
 from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Evidence, Failure, Finding, ProofFile

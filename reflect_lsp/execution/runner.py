@@ -5,14 +5,21 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.execution.attempts import Guide, ProofAttempt
 from reflect_lsp.execution.checks import FixChecks
 from reflect_lsp.execution.critic import RunCritic
 from reflect_lsp.execution.frameworks import OUTSIDE, Frameworks, is_prose_or_metadata
 from reflect_lsp.execution.proof_files import guide_to_tests
 from reflect_lsp.execution.proving import LONGEST_OUTPUT, ProofCode, attempt_proof, witness_of
 from reflect_lsp.execution.reruns import Versions
-from reflect_lsp.execution.results import NotCachedError, RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.results import (
+    Guide,
+    NotCachedError,
+    ProofAttempt,
+    RunError,
+    RunRequest,
+    SuiteResult,
+    TestReport,
+)
 from reflect_lsp.execution.sentences import CRITIC, some_of
 from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
@@ -39,26 +46,26 @@ class Runner:
             own = [t for t in targets if framework.language in ("", t.snapshot.grammar.name)]
             try:
                 versions = await framework.open(change, job.snapshots, may_run)
-                async with aclosing(self._reports(versions, job, own, changed)) as reports:
-                    async for report in reports:
-                        yield report
+                head, saved = versions.head, [target for target in own if target.snapshot.path]
+                yield _failed(job, [t for t in saved if not head.name_of(t.snapshot.path)], OUTSIDE)
+                if scope := await self._scope(versions, job, own, changed):
+                    async with aclosing(RunCritic(versions, scope).reports()) as reports:
+                        async for report in reports:
+                            yield report
             except RunError as error:
                 yield _failed(job, own or targets, str(error))
             except NotCachedError:
                 yield Report(is_run_due=True)
 
-    async def _reports(
+    async def _scope(
         self, versions: Versions, job: Job, targets: Sequence[Target], changed: set[Path]
-    ) -> AsyncGenerator[Report, None]:
-        head, saved = versions.head, [target for target in targets if target.snapshot.path]
-        yield _failed(job, [target for target in saved if not head.name_of(target.snapshot.path)], OUTSIDE)
+    ) -> RunScope | None:
+        """Returns None when the adapter has nothing to run."""
+        head = versions.head
         names = [name for name in versions.changed if head.root / name in changed]
         suites = await _affected(versions, names, set(filter(self.frameworks.by_suffix, names)))
         named = {name: t for t in targets if (name := head.name_of(t.snapshot.path)) and head.is_source(name)}
-        if named or suites:
-            async with aclosing(RunCritic(versions, RunScope(named, job, suites)).reports()) as reports:
-                async for report in reports:
-                    yield report
+        return RunScope(named, job, suites) if named or suites else None
 
     def _notes_on_untestable(self, job: Job, targets: Sequence[Target]) -> Iterable[str]:
         languages = {snapshot.grammar.name for snapshot in job.snapshots}

@@ -1,10 +1,16 @@
 """Keeps a proof: a reproduced finding's test, or its witness, becomes one of the project's tests."""
 
+import asyncio
+from collections.abc import Callable, Sequence
+
 from reflect_lsp.critique.context import Context
-from reflect_lsp.findings import Finding, ProofFile
-from reflect_lsp.jobs import Declined
+from reflect_lsp.critique.runs import within_deadline
+from reflect_lsp.findings import Failure, Finding, ProofFile, Report
+from reflect_lsp.jobs import Declined, Job
 from reflect_lsp.languages import Proof
+from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
+from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.patch import Patch
@@ -63,3 +69,37 @@ def _as_it_is(context: Context, proof: ProofFile) -> Proof | Declined:
         return Declined(f"{proof.path} {'holds it already' if is_same else 'exists already'}")
     empty = Snapshot(b"", head.grammar_of(path) or head.grammars.default_for(path, head.tree), path)
     return Proof(Patch.of(empty, [Edit(empty.span, proof.source)]), proof.path)
+
+
+async def keep_proofs(
+    context: Context,
+    job: Job,
+    findings: Sequence[Finding],
+    interrupt: asyncio.Event,
+    on_written: Callable[[Patch, Report], None],
+) -> Report:
+    """Writes the proofs of some findings. The report says what was not kept, and why."""
+    if not context.settings.run:
+        return Report(notes=("No proof is kept, because only a run reproduces a finding; add --run",))
+    notes, failures = [], []
+    for finding in filter(has_proof, findings):
+        place = finding.position.in_file(context.name_of(finding.snapshot) or "")
+        try:
+            async with within_deadline(job.budget):
+                proof = await proof_of(context, finding)
+            if isinstance(proof, Declined):
+                notes.append(f"{place}: the proof is not kept: {proof.reason}")
+                continue
+            # A signal reaches its event only while the loop runs.
+            await asyncio.sleep(0)
+            if interrupt.is_set():
+                raise asyncio.CancelledError
+            write_sources(proof.patch)
+        except DeadlineError as error:
+            failures.append(error.failure(finding.path, "writer"))
+        except WriteError as error:
+            failures.append(Failure(error.path, "writer", str(error)))
+        else:
+            on_written(proof.patch, Report(notes=(f"{place}: the proof is kept as {proof.test}",)))
+            context = context.with_buffers(file.after for file in proof.patch.files)
+    return Report(failures=tuple(failures), notes=tuple(notes))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.execution.attempts import ProofOutcome
+from reflect_lsp.execution.results import ProofOutcome
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import proof_patch
 from reflect_lsp.jobs import Task

@@ -64,7 +64,7 @@ def test_a_review_of_python_loads_no_other_language_and_nothing_for_models_or_ru
     needless = (
         "reflect_lsp.text.secret_",
         "reflect_lsp.model.conversation",
-        "reflect_lsp.execution.attempts",
+        "reflect_lsp.execution.results",
     )
     assert [name for name in loaded.split() if name.startswith(needless)] == []
 

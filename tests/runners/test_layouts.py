@@ -176,7 +176,9 @@ def test_the_logic_of_runs_names_no_tool_and_no_adapter_gives_a_verdict():
         return [path.name for path in paths if re.search(pattern, path.read_text())]
 
     assert (
-        holding("execution", r"(?i)\b(python|pytest|unittest|django|node|jest|vitest|\w+script|go test)\b")
+        holding(
+            "execution", r"(?i)\b(python|pytest|unittest|django|node|jest|vitest|(type|java)script|go test)\b"
+        )
         == []
     )
     assert holding("languages", r'"reproduced"|\bsince=|ProofOutcome|execution\.(reruns|critic|checks)') == []

@@ -32,7 +32,7 @@ from reflect_lsp.critique.model.prompts import (
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.neighbours import excerpt
 from reflect_lsp.critique.runs import guide_for, try_claim
-from reflect_lsp.execution.attempts import Guide, ProofAttempt, ProofOutcome
+from reflect_lsp.execution.results import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.client import Prompt
