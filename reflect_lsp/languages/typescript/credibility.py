@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from reflect_lsp.findings import Candidate
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.typescript.configuration import Trust
 from reflect_lsp.languages.typescript.grammar import is_javascript
+from reflect_lsp.languages.typescript.packages import Trust
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span

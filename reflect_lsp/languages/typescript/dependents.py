@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.languages import Edits, is_test_path, reachable
-from reflect_lsp.languages.typescript.configuration import package_name
 from reflect_lsp.languages.typescript.grammar import GRAMMAR
+from reflect_lsp.languages.typescript.packages import package_name
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 

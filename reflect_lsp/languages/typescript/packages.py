@@ -1,26 +1,117 @@
-"""Finds the installed packages, and the members of a workspace among them.
+"""Reads a project's packages and their settings, to tell how far its own build would agree with our compiler.
 
-A member's package.json names what its build writes. That is as old as the last build, and the same at the base
-and at the head, so it would hide what a change breaks. So tsc is made to type the members from their sources.
+TypeScript 6 made `strict` the default, and stopped loading every package under `@types`. A newer compiler
+therefore sees errors in an older project that its build does not.
 """
 
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from reflect_lsp.languages.typescript.configuration import has_aliases
 from reflect_lsp.repo.places import Checkout
 
+_NEW_DEFAULTS = 6
+_MOST_EXTENDED = 20
+_STRING = r'("(?:\\.|[^"\\])*")'
+_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 _BUILT = re.compile(r'"(?:\./)?((?:dist|build|out|lib|types|esm|cjs)/[^"]*?)(?:\.d\.[cm]?ts|\.[cm]?js)"')
 _SUFFIXES = (".ts", ".tsx", ".mts", ".cts", "/index.ts", "/index.tsx")
 PACKAGES = "node_modules"
 
 
+@dataclass(frozen=True)
+class Trust:
+    types: bool = False
+    """A type error breaks the project's build."""
+    globals: bool = False
+    """The compiler sees all the global names that the build does."""
+    checks_javascript: bool = False
+    has_base_url: bool = False
+    """The packages are installed, and other imports may count from a `baseUrl`, which TypeScript 7 ignores."""
+
+
+def trust_in(config: Path) -> Trust:
+    """Says what tsc can be trusted with in the files that a tsconfig.json or a jsconfig.json takes in."""
+    if (options := _options(config)) is None:
+        return Trust()
+    manifests = [(folder, _read(folder / "package.json")) for folder in config.parents]
+    wanted = {
+        name: str(version)
+        for _, manifest in reversed(manifests)
+        for key in ("dependencies", "devDependencies")
+        for name, version in _table(manifest.get(key)).items()
+    }
+    nearest = next((manifest for _, manifest in manifests if manifest), {})
+    needed = {*_table(nearest.get("dependencies")), *_table(nearest.get("devDependencies"))} - {"typescript"}
+    is_installed = all(_installed(config.parent, name) for name in needed)
+    own = _installed(config.parent, "typescript")
+    stated = _read(own / "package.json").get("version") if own else wanted.get("typescript")
+    version = re.search(r"\d+", str(stated))
+    is_current = "typescript" not in wanted or (version is not None and int(version[0]) >= _NEW_DEFAULTS)
+    types = is_installed and (is_current or "strict" in options)
+    sees_globals = types and (is_current or "types" in options)
+    return Trust(types, sees_globals, options.get("checkJs") is True, is_installed and "baseUrl" in options)
+
+
+def package_name(specifier: str) -> str:
+    return "/".join(specifier.split("/")[: 1 + specifier.startswith("@")])
+
+
+def _installed(folder: Path, name: str) -> Path | None:
+    places = (parent / "node_modules" / name for parent in (folder, *folder.parents))
+    return next(filter(os.path.exists, places), None)
+
+
+def _options(config: Path) -> dict[str, Any] | None:
+    """Returns a file's compiler options with those that it inherits, or None when one of its bases is missing."""
+    options: dict[str, Any] = {}
+    waiting = [config]
+    for _ in range(_MOST_EXTENDED):
+        if not waiting:
+            break
+        path = waiting.pop()
+        document = _read(path)
+        options = _table(document.get("compilerOptions")) | options
+        bases = document.get("extends") or []
+        for name in map(str, bases if isinstance(bases, list) else [bases]):
+            package = _installed(path.parent, package_name(name))
+            modules = package.parents[name.startswith("@")] if package else path.parent
+            start = path.parent / name if name.startswith(".") else modules / name
+            spellings = (start, Path(f"{start}.json"), start / "tsconfig.json")
+            if not (base := next(filter(os.path.isfile, spellings), None)):
+                return None
+            waiting.append(base)
+    return options
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Reads JSON with comments and trailing commas. What cannot be read is empty."""
+    try:
+        text = path.read_text("utf-8-sig") if path.is_file() else ""
+        for pattern in (_COMMENT, _LAST_COMMA):
+            text = pattern.sub(lambda found: found[1] or "", text)
+        return _table(json.loads(text))
+    except (OSError, ValueError, RecursionError):
+        return {}
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
 class Members:
-    """Finds the members that the files in some folders of a checkout can import, at any remove."""
+    """Finds the members that the files in some folders of a checkout can import, at any remove.
+
+    A member's package.json names what its build writes. That is the same at the base and at the head, and would
+    hide what a change breaks. So tsc is made to type the members from their sources.
+    """
 
     def __init__(self, folders: Iterable[Path], top: Path) -> None:
         self.manifests: dict[Path, str] = {}
@@ -31,7 +122,9 @@ class Members:
         while waiting:
             folder = waiting.pop()
             seen.add(folder)
-            members = [self._add(link, folder) for link in _links_in(folder) if is_member(link, top)]
+            members = [
+                self._add(link, folder) for link in packages_in(folder / PACKAGES) if is_member(link, top)
+            ]
             waiting |= {other for other in (folder.parent, *members) if other.is_relative_to(top)} - seen
 
     def _add(self, link: Path, folder: Path) -> Path:
@@ -40,17 +133,11 @@ class Members:
             text = (member / "package.json").read_text("utf-8-sig", "replace")
             rewritten = _BUILT.sub(lambda found: _source_of(found[1], member) or found[0], text)
             # An importer would read the member's sources by its own aliases.
-            if rewritten != text and not has_aliases(member / "tsconfig.json"):
+            if rewritten != text and not (_options(member / "tsconfig.json") or {}).get("paths"):
                 self.manifests[link / "package.json"] = rewritten
             elif _BUILT.search(text):
                 self.built.add(link.relative_to(folder / PACKAGES).as_posix())
         return member
-
-
-def _links_in(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return packages_in(folder / PACKAGES)
-    return []
 
 
 def _source_of(built: str, member: Path) -> str | None:
@@ -86,12 +173,12 @@ def lend_packages(checkout: Checkout) -> None:
 
 
 def packages_in(installed: Path) -> list[Path]:
-    """Lists the packages in a `node_modules` folder. Raises OSError."""
-    scopes = (
-        entry.iterdir() if entry.name.startswith("@") and entry.is_dir() else [entry]
-        for entry in installed.iterdir()
-    )
-    return [package for scope in scopes for package in scope]
+    """Lists the packages in a `node_modules` folder, which need not exist."""
+    return [
+        package
+        for entry in installed.glob("*")
+        for package in (entry.glob("*") if entry.name[0] == "@" else [entry])
+    ]
 
 
 def is_member(package: Path, top: Path) -> bool:

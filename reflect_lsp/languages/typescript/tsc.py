@@ -14,10 +14,9 @@ from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.client import ERROR, LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
 from reflect_lsp.languages.typescript import credibility
-from reflect_lsp.languages.typescript.configuration import Trust, trust_in
 from reflect_lsp.languages.typescript.credibility import NO_EXPORT, NO_MODULE, UNDEFINED, specifier_of
 from reflect_lsp.languages.typescript.grammar import is_javascript
-from reflect_lsp.languages.typescript.packages import Members
+from reflect_lsp.languages.typescript.packages import Members, Trust, trust_in
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot

@@ -5,18 +5,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
 from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
-from reflect_lsp.languages.python.tools.handlers import attributes, calls, names, patterns, values
+from reflect_lsp.languages.python.tools.handlers import attributes, calls, values
+from reflect_lsp.languages.python.tools.handlers.patterns import BY_CODE, BY_CODE_IN_TESTS
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.python.tools.semantics import Semantics
 
 TypeHandler = Callable[[Semantics, PyNode, Diagnostic], Awaitable[Certainty]]
 
-_BY_SYNTAX = patterns.BY_CODE | names.BY_CODE
-_BY_SYNTAX_IN_TESTS = {
-    **_BY_SYNTAX,
-    "B018": patterns.no_effect_in_a_test,
-    **dict.fromkeys(("F821", "unresolved-reference"), names.undefined_in_a_test),
-}
 _BY_TYPES_IN_TESTS: dict[str, TypeHandler] = {
     **dict.fromkeys(("missing-module-member", "import-not-found"), attributes.failed_import),
     **dict.fromkeys(("redundant-condition", "truthiness-test-of-callable"), calls.uncalled),
@@ -46,11 +41,11 @@ _COROUTINE = re.compile(
 
 
 def needs_tree(diagnostic: Diagnostic, is_test: bool) -> bool:
-    return diagnostic.code in _BY_SYNTAX or diagnostic.code in (_BY_TYPES_IN_TESTS if is_test else _BY_TYPES)
+    return diagnostic.code in BY_CODE or diagnostic.code in (_BY_TYPES_IN_TESTS if is_test else _BY_TYPES)
 
 
 def weigh_by_syntax(file: SourceFile, diagnostic: Diagnostic, is_test: bool) -> Diagnostic:
-    handler = (_BY_SYNTAX_IN_TESTS if is_test else _BY_SYNTAX).get(diagnostic.code)
+    handler = (BY_CODE_IN_TESTS if is_test else BY_CODE).get(diagnostic.code)
     return replace(diagnostic, certainty=handler(file.at(diagnostic.span))) if handler else diagnostic
 
 

@@ -3,7 +3,7 @@
 import re
 
 from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
-from reflect_lsp.languages.python.tools.handlers.names import makes_names, resembles
+from reflect_lsp.languages.python.tools.handlers.patterns import makes_names, resembles
 from reflect_lsp.languages.python.tools.handlers.values import CALLABLE, PLAIN, VAGUE, kinds_of, wrong_operand
 from reflect_lsp.languages.python.tools.nodes import PyNode
 from reflect_lsp.languages.python.tools.semantics import DeclaredName, Lineage, PackageText, Semantics
