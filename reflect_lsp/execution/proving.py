@@ -130,7 +130,8 @@ class _ProofJudge:
         if not now.failures and now.is_blocked:
             return self._hindered(now.worst.message, account)
         is_traced = head.traces != "on-request"
-        again = now if is_traced and not now.failures else await code.run(head, self._name, 2, watch)
+        rewatch = () if is_traced else watch
+        again = now if is_traced and not now.failures else await code.run(head, self._name, 2, rewatch)
         if not now.failures:
             if any(map(self._ran_flagged_lines, again.reports)) and not again.failures:
                 return _unproved(claim, ProofOutcome.REFUTED, "passes, and runs the flagged lines", account)
@@ -160,7 +161,8 @@ class _ProofJudge:
             untraced = head.traces == "on-request" and again.of("") and again.failures
             flaw = "what it runs could not be traced" if untraced else "it fails only at times"
             return flaw, self._versions.compare(first, then)
-        traced = replace(first, executed=second.executed, varies=second.symptom != first.symptom)
+        executed = first.executed or second.executed
+        traced = replace(first, executed=executed, varies=second.symptom != first.symptom)
         failure = self._versions.compare(traced, then)
         is_code = head.is_source(self._name) and (head.traces != "never" or unit.kind == "function")
         if is_code and reads_as_text(self._name, source):

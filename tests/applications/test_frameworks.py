@@ -13,12 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
-from reflect_lsp.settings import Settings
 from tests.applications import apps
 from tests.applications.apps import plant, problems, reproduced, write_all
+from tests.execution.workshop import Workshop
 from tests.support.programs import require
 from tests.support.projects import user_settings
 
@@ -71,14 +69,10 @@ def test_a_stray_init_beside_manage_py_changes_no_import(project, landlock):
 async def test_manage_py_is_not_taken_for_a_call_that_hangs(project):
     test = "import time, unittest\nclass Tests(unittest.TestCase):\n    def test_long(self): time.sleep(7)\n"
     write_all(project, {**apps.DJANGO, "shop/tests.py": test})
-    launch = Launch(
-        project.root, find_interpreter(project.root, None), Settings(sandbox=False, run_timeout=6)
-    )
-    session = WorkerSession(launch, "", {}, ["shop/tests.py"])
-    try:
-        (outcome,) = await session.run([Example("test", "shop/tests.py::Tests::test_long")], RunOptions())
-    finally:
-        await session.close()
+    shop = Workshop(project.root, {"run": True, "sandbox": False, "run_timeout": 6})
+    example = Example("test", "shop/tests.py", "shop/tests.py::Tests::test_long")
+    async with shop.worker(example.source, [example.source], imports=False) as worker:
+        (outcome,) = await worker.run([example], RunOptions())
     assert outcome.status == "passed"
 
 

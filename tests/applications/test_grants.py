@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
 from reflect_lsp.sandbox import Grants, SandboxError
 from reflect_lsp.settings import Settings
 from tests.applications.apps import problems, reproduced, write_all
+from tests.execution.workshop import Workshop
 
 VALUE = "plum-orchard-4417"
 GREETS = '''
@@ -71,20 +70,17 @@ async def test_a_models_code_gets_what_is_granted_only_with_proof_grants(
     write_all(project, {"shop.py": "", ".env": f"TOKEN={VALUE}\n"})
     server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0)
     port = server.sockets[0].getsockname()[1]
-    settings = Settings(run_env_file=".env", run_ports=(port,), proof_grants=proof_grants)
-    launch = Launch(project.root, find_interpreter(project.root, None), settings, None, (), author)
-    session = WorkerSession(launch, "shop.py", {}, ())
+    settings = {"run": True, "run_env_file": ".env", "run_ports": [port], "proof_grants": proof_grants}
+    shop = Workshop(project.root, settings)
     attempts = [
         "import os; assert os.environ['TOKEN']",
         "assert open('.env').read()",
         f"import socket; socket.create_connection(('127.0.0.1', {port}))",
     ]
-    try:
-        prompt = ">>> " if kind == "doctest" else ""
-        outcomes = await session.run([Example(kind, "", prompt + text) for text in attempts], RunOptions())
-    finally:
-        await session.close()
-        server.close()
+    examples = [Example(kind, "shop.py", text=">>> " * (kind == "doctest") + text) for text in attempts]
+    opened = shop.runner("shop.py") if author == "project" else shop.worker("shop.py", author=author)
+    async with server, opened as runner:
+        outcomes = await runner.run(examples, RunOptions())
     assert [outcome.status == "passed" for outcome in outcomes] == gets
 
 

@@ -163,7 +163,7 @@ def test_an_example_that_a_change_breaks_is_major_although_the_project_never_run
 
 
 def test_a_bug_is_reproduced_and_fixed_where_the_worker_cannot_fork(quick, monkeypatch):
-    monkeypatch.setattr("reflect_lsp.languages.python.runner.connection.MAY_FORK", False)
+    monkeypatch.setattr("reflect_lsp.languages.python.runner.launch.MAY_FORK", False)
     forbid = "import os\n\nos.register_at_fork(after_in_child=lambda: os._exit(9))\n"
     write_all(quick, {"shop/prices.py": PRICES, "test_it.py": TEST, "conftest.py": forbid})
     check(quick)

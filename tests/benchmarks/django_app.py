@@ -166,7 +166,9 @@ def application(root):
         for name, text in APP.items():
             folder.write(f"{app}/{name}".replace("APP", app), text.replace("APP", app))
         for subject, bodies in TESTS.items():
-            cases = {f"{n}_{i}": body.replace("CASE", str(i)) for n, body in bodies.items() for i in range(CASES)}
+            cases = {
+                f"{n}_{i}": body.replace("CASE", str(i)) for n, body in bodies.items() for i in range(CASES)
+            }
             folder.write(f"{app}/tests/test_{subject}.py", case_file(app, cases))
     subprocess.run([sys.executable, "manage.py", "makemigrations", "-v0", *APPS], cwd=root, check=True)
     folder.commit()

@@ -20,7 +20,7 @@ from xml.etree import ElementTree
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.runs import RUNS
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.languages.python.runner.due_examples import DueExamples, known_results
+from reflect_lsp.languages.python.runner.scheduling import Scheduler
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.settings.places import find_root
 from reflect_lsp.text.snapshot import Snapshot
@@ -59,10 +59,11 @@ async def our_results(module, settings):
     snapshot = Snapshot.from_bytes(module.read_bytes(), GRAMMAR, module)
     async with Project(find_root(module.parent), {**settings, "run": True}) as project:
         context = await project.context()
-        dating = await context.runner.frameworks.native(snapshot).open_for(await context.change(), snapshot)
-        runs, files = dating.head.context, dating.head.test_files
-        await DueExamples(runs, {}).run(files, [])
-        results, uncollected = known_results(runs, files, []), runs.uncollected
+        versions = await context.runner.frameworks.native(snapshot).open_for(await context.change(), snapshot)
+        stores = versions.head.context.stores(versions.head.test_files)
+        await Scheduler(versions.head.context, {}).run(stores)
+        results = [result for store in stores for result in store.results()]
+        uncollected = {store.source: store.failure_to_load for store in stores if store.failure_to_load}
         report = await RUNS.report(context, Job((Target(snapshot),), project.budget(), show_all=True))
     named = {r.example.name: r.outcome for r in results if r.example.kind == "test"}
     return (

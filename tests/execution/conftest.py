@@ -1,6 +1,6 @@
 import pytest
 
-from reflect_lsp.languages.python.runner.session import WorkerSession
+from reflect_lsp.languages.python.runner.connection import Worker
 from tests.execution.workshop import PYPROJECT, Workshop
 
 
@@ -16,11 +16,11 @@ def shop(tmp_path, monkeypatch):
 @pytest.fixture
 def runs(monkeypatch):
     """The name of each example that is sent to a worker."""
-    names, run = [], WorkerSession.run
+    names, run = [], Worker.run
 
     async def counted(self, examples, *rest):
         names.extend(example.name for example in examples)
         return await run(self, examples, *rest)
 
-    monkeypatch.setattr(WorkerSession, "run", counted)
+    monkeypatch.setattr(Worker, "run", counted)
     return names

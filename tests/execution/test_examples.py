@@ -4,7 +4,7 @@ import pytest
 
 import reflect_lsp
 from reflect_lsp.jobs import Target
-from reflect_lsp.languages.python.runner.session import WorkerSession
+from reflect_lsp.languages.python.runner.connection import Worker
 from tests.execution.workshop import flagged
 
 CART = """
@@ -345,7 +345,7 @@ async def test_tests_are_found_for_a_package_that_is_installed_under_another_nam
     )
     shop.write({finder: f"MAPPING = {{'acme': {str(shop.root / 'lib')!r}}}\n"})
     async with shop.runner("lib/cart.py") as runner:
-        assert runner.context.tests.related(runner.path) == ["test_it.py"]
+        assert runner.context.tests.importers(runner.path) == ["test_it.py"]
 
 
 async def test_a_wrong_default_of_a_field_is_found(shop):
@@ -388,8 +388,8 @@ def test_a_failure_that_no_edit_cures_sits_where_a_tool_sees_a_fault(shop, monke
         """
     test = "import cart, pytest\ndef test_it():\n    with pytest.raises(ValueError): cart.Cart().add(0)\n"
     shop.write({"cart.py": source, "test_cart.py": test})
-    workers, start = [], WorkerSession.__init__
-    monkeypatch.setattr(WorkerSession, "__init__", lambda *arguments: workers.append(start(*arguments)))
+    workers, start = [], Worker._start
+    monkeypatch.setattr(Worker, "_start", lambda *arguments: workers.append(1) or start(*arguments))
     report = reflect_lsp.review(shop.root / "cart.py", settings=shop.settings)
     assert [(f.rule, f.line) for f in report.findings] == [("failing-test", 9)]
     assert "ruff" in [evidence.kind for evidence in report.findings[0].evidence]

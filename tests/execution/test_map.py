@@ -66,29 +66,29 @@ async def test_a_save_runs_only_the_tests_that_reach_the_edit_and_undoing_it_run
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "new"),
+    ("name", "old", "new", "failing"),
     [
-        ("rates.py", "return RATE", "return 3"),
-        ("rates.py", "RATE = 2", "RATE = 3"),
-        ("name.txt", "calc", "other"),
-        ("test_calc.py", "== 6", "== 7"),
-        ("calc.py", "    pass", "    def size(self):\n        return 2"),
-        ("calc.py", "def scale", "def open(_): ...\n\ndef scale"),
+        ("rates.py", "return RATE", "return 3", "test_scale"),
+        ("rates.py", "RATE = 2", "RATE = 3", "test_scale"),
+        ("name.txt", "calc", "other", "test_name"),
+        ("test_calc.py", "== 6", "== 7", "test_scale"),
+        ("calc.py", "    pass", "    def size(self):\n        return 2", "test_size"),
+        ("calc.py", "def scale", "def open(_): ...\n\ndef scale", "test_name"),
     ],
 )
-async def test_a_cached_pass_is_dropped_when_anything_it_used_changes(warm, name, old, new):
+async def test_a_cached_pass_is_dropped_when_anything_it_used_changes(warm, name, old, new, failing):
     warm.replace(name, old, new)
-    report = await warm.critique("calc.py")
-    assert report.findings or "fails" in "".join(report.notes)
+    finding = await warm.finding("calc.py")
+    assert (finding.path.name, finding.failing) == (name, (("test_calc.py", failing),))
 
 
 async def test_a_test_too_long_to_trace_still_depends_on_what_it_calls_late(shop):
     source = "def early():\n    return 1\n\ndef late():\n    return 2\n"
     test = """
-    import time, thing
+    import thing
 
     def test_it():
-        while time.process_time() < 0.8:
+        for _ in range(1_100_000):
             thing.early()
         assert thing.late() == 2
     """
@@ -260,14 +260,12 @@ async def test_a_cached_pass_is_dropped_when_it_used_the_change_without_calling_
     source, test, change = UNSEEN[route]
     others = {"test_base.py": "import thing\n\nWANTED = 2\n", "rules.py": "def rule(): return 2\n"}
     shop.write({"thing.py": source, "test_thing.py": test, **others})
+    shop.commit()
     report = await shop.critique("thing.py")
     assert (report.findings, report.failures) == ((), ())
-    if route == "a signature that another module reads":
-        # The test runs nothing of the module, so only the base can show that the change is the cause.
-        shop.commit()
     shop.replace(*change)
-    report = await shop.critique("thing.py")
-    assert report.findings or "could not be traced" in report.failures[0].message
+    finding = await shop.finding("thing.py")
+    assert "test_thing.py" in dict(finding.failing) and finding.since == "change"
 
 
 @pytest.mark.parametrize(
@@ -301,8 +299,9 @@ async def test_a_test_that_needs_the_one_before_it_does_not_fail_for_running_alo
 
 async def test_a_second_review_reads_no_file_but_those_that_were_saved_or_used(warm, monkeypatch):
     """Finding a file's tests takes the imports of all files."""
-    read, raw = set(), TracedSources.raw
-    monkeypatch.setattr(TracedSources, "raw", lambda self, path: read.add(path) or raw(self, path))
+    read, saved = set(), TracedSources.saved.func
+    noting = property(lambda self: lambda path: read.add(path) or saved(self)(path))
+    monkeypatch.setattr(TracedSources, "saved", noting)
     assert (await warm.critique("calc.py")).ran.cached == 3 and "test_other.py" not in read
     warm.write({"test_other.py": "import calc\n\ndef test_other(): assert calc.scale(1) == 2\n"})
     assert (await warm.critique("calc.py")).ran.tests == 1

@@ -9,8 +9,7 @@ import pytest
 from reflect_lsp.api import review_async
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.languages.python.runner.connection import WorkerConnection
-from reflect_lsp.languages.python.runner.session import WorkerSession
+from reflect_lsp.languages.python.runner.connection import Worker
 from tests.execution.workshop import flagged
 from tests.support.model import claim
 
@@ -40,7 +39,7 @@ class Batches:
 
 @pytest.fixture
 def batches(monkeypatch):
-    seen, run = Batches(), WorkerSession.run
+    seen, run = Batches(), Worker.run
 
     async def watched(self, examples, *rest):
         seen.sent.append((self, examples, seen.running))
@@ -52,7 +51,7 @@ def batches(monkeypatch):
         finally:
             seen.running -= 1
 
-    monkeypatch.setattr(WorkerSession, "run", watched)
+    monkeypatch.setattr(Worker, "run", watched)
     monkeypatch.setattr("reflect_lsp.languages.python.runner.launch.cores", lambda: 2)
     return seen
 
@@ -83,14 +82,9 @@ async def test_tests_that_may_share_a_server_run_on_one_worker(shop, batches, sh
     write_tests(shop, 20)
     with socket.create_server(("127.0.0.1", 0)) as server:
         granted = {"sandbox": True, "run_ports": [server.getsockname()[1]]} if shared == "port" else {}
-        async with shop.project(**granted) as project:
-            context, snapshot = await project.context(), shop.snapshot("calc.py")
-            dating = await context.runner.frameworks.native(snapshot).open_for(
-                await context.change(), snapshot
-            )
-            async with dating.head.module(snapshot.path) as runner:
-                assert runner.context.launch.most_workers == 1
-                assert len(await runner.results(["double"])) == 60
+        async with shop.runner("calc.py", **granted) as runner:
+            assert runner.context.launch.most_workers == 1
+            assert len(await runner.results(["double"])) == 60
     assert len({worker for worker, _, _ in batches.sent}) == 1
 
 
@@ -158,7 +152,7 @@ async def test_witnesses_do_not_wait_for_the_tests_and_none_runs_twice(shop, mod
 async def test_tests_that_outlast_the_deadline_do_not_cost_a_witness_its_proof(
     shop, model, batches, monkeypatch
 ):
-    monkeypatch.setattr("reflect_lsp.execution.runner._SHARE_OF_TESTS", 0)
+    monkeypatch.setattr("reflect_lsp.execution.proving._SHARE_OF_TESTS", 0)
     write_tests(shop, 2)
     model.flags(claim("double", "n * 2", witness="assert double(50) == 101"))
 
@@ -185,14 +179,14 @@ async def test_tests_that_outlast_the_deadline_do_not_cost_a_witness_its_proof(
 async def test_a_worker_that_cannot_fork_loads_again_only_the_file_that_it_runs(
     shop, monkeypatch, second, loaded
 ):
-    starts, start = [], WorkerConnection._start
+    starts, start = [], Worker._start
 
     async def counted(self, tests):
         starts.append(len(tests))
         return await start(self, tests)
 
-    monkeypatch.setattr(WorkerConnection, "_start", counted)
-    monkeypatch.setattr("reflect_lsp.languages.python.runner.connection.MAY_FORK", False)
+    monkeypatch.setattr(Worker, "_start", counted)
+    monkeypatch.setattr("reflect_lsp.languages.python.runner.launch.MAY_FORK", False)
     test = "\ndef test_it(): assert calc.double(1) == 2\n"
     first = "import calc, sys\nsys.path.append('lib')"
     shop.write({"calc.py": SOURCE, "lib/hidden.py": "", FILES[0]: first + test, FILES[1]: second + test})

@@ -12,9 +12,7 @@ import pytest
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner import worker as worker_package
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
-from reflect_lsp.settings import Settings
+from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from tests.sandbox.back_ends import only_landlock
 
 UNRULY = """
@@ -42,15 +40,12 @@ def split(): os.fork()
 """
 
 
-def session(shop, module="thing.py", overlays=None, tests=()):
-    settings = Settings(sandbox=False, run_timeout=0.3, run_memory=256)
-    return WorkerSession(
-        Launch(shop.root, find_interpreter(shop.root, None), settings), module, overlays or {}, tests
-    )
+def hasty_worker(shop):
+    return shop.worker("thing.py", run_timeout=0.3, run_memory=256)
 
 
 def witness(source):
-    return Example("witness", "", source)
+    return Example("witness", "thing.py", text=source)
 
 
 @pytest.mark.parametrize(
@@ -72,11 +67,8 @@ def witness(source):
 )
 async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, call, status, error):
     shop.write({"thing.py": UNRULY})
-    worker = session(shop)
-    try:
+    async with hasty_worker(shop) as worker:
         first, second = await worker.run([witness(f"{call}()"), witness("assert fine() == 1")], RunOptions())
-    finally:
-        await worker.close()
     assert (first.status, first.error, second.status) == (status, error, "passed")
     assert not first.failing or first.frames[-1][0] == "thing.py"
 
@@ -97,14 +89,9 @@ def wait():
     threading.Event().wait()
 """
     shop.write({"thing.py": UNRULY + busy})
-    worker = WorkerSession(
-        Launch(shop.root, find_interpreter(shop.root, None), Settings()), "thing.py", {}, ()
-    )
-    try:
+    async with shop.worker("thing.py", sandbox=True) as worker:
         outcomes = await worker.run([witness("churn()")], RunOptions(trace="calls"))
         outcomes += await worker.run([witness("spin()"), witness("wait()")], RunOptions(seconds=0.1))
-    finally:
-        await worker.close()
     assert [outcome.status for outcome in outcomes] == ["passed", "hung", "hung"]
 
 
@@ -112,37 +99,29 @@ async def test_collecting_waits_for_a_slow_library_and_not_for_a_loop(shop):
     slow = {"site-packages/big.py": "import time\ntime.sleep(4)\n", "loop.py": "while True: pass\n"}
     importer = "import sys\nsys.path.append('site-packages')\nimport big\n"
     shop.write({**slow, "thing.py": importer, "tests.py": "import thing\n", "test_loop.py": "import loop\n"})
-    launch = Launch(shop.root, find_interpreter(shop.root, None), Settings(sandbox=False, run_timeout=3))
     found = {}
     for tests in ("tests.py", "test_loop.py"):
-        worker = WorkerSession(launch, "", {}, [tests])
-        try:
+        async with shop.worker("thing.py", [tests], imports=False, run_timeout=3) as worker:
             found |= (await worker.load()).uncollected
-        finally:
-            await worker.close()
     assert {path: outcome.status for path, outcome in found.items()} == {"test_loop.py": "hung"}
 
 
 async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorator(shop):
     shop.write({"thing.py": "import functools\n\n@functools.cache\ndef one():\n    return 1\n"})
-    worker, examples = session(shop), [witness("assert one() == 2")]
-    try:
+    examples = [witness("assert one() == 2")]
+    async with hasty_worker(shop) as worker:
         (patched,) = await worker.run(
-            examples, RunOptions(), BodySwap("@functools.cache\ndef one():\n    return 2", 3, 3)
+            examples, RunOptions(), ("\n\n@functools.cache\ndef one():\n    return 2", 3)
         )
         (plain,) = await worker.run(examples, RunOptions())
-    finally:
-        await worker.close()
     assert (patched.status, plain.status, plain.actual) == ("passed", "failed", "1")
 
 
 async def test_it_runs_where_there_is_no_fork(shop):
     shop.write({"thing.py": "import os\ndel os.fork\nseen = []\n"})
-    worker, example = session(shop), witness("seen.append(1); assert seen == [1]")
-    try:
+    example = witness("seen.append(1); assert seen == [1]")
+    async with hasty_worker(shop) as worker:
         outcomes = [*await worker.run([example], RunOptions()), *await worker.run([example], RunOptions())]
-    finally:
-        await worker.close()
     assert [outcome.status for outcome in outcomes] == ["passed", "passed"]
 
 

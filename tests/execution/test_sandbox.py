@@ -13,8 +13,6 @@ import pytest
 
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
-from reflect_lsp.languages.python.runner.session import Launch, WorkerSession
-from reflect_lsp.settings import Settings
 from tests.sandbox.back_ends import only_landlock
 from tests.support.programs import require
 
@@ -29,7 +27,9 @@ def boxed(shop):
 
 async def succeeds(shop, *sources):
     async with shop.runner("thing.py") as runner:
-        outcomes = await runner.run([Example("witness", "", source) for source in sources], RunOptions())
+        outcomes = await runner.run(
+            [Example("witness", "thing.py", text=source) for source in sources], RunOptions()
+        )
     return [outcome.status == "passed" for outcome in outcomes]
 
 
@@ -151,7 +151,6 @@ async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
     (shop.root / "link").symlink_to("private")
     interpreter = find_interpreter(shop.root, None)
     hidden = (shop.root / "private", *interpreter.installations)
-    launch = Launch(shop.root, interpreter, Settings(sandbox=sandbox), hidden=hidden, author="prover")
     attempts = [
         "assert open('open.txt').read() == 'key'",
         "assert open('private/key.txt').read() == 'key'",
@@ -159,11 +158,10 @@ async def test_what_is_hidden_cannot_be_read_in_any_way(shop, sandbox):
         "import os; assert os.listdir('private')",
         "import subprocess; subprocess.run(['cat', 'private/key.txt'], check=True)",
     ]
-    session = WorkerSession(launch, "thing.py", {}, ())
-    try:
-        outcomes = await session.run([Example("witness", "", source) for source in attempts], RunOptions())
-    finally:
-        await session.close()
+    async with shop.worker("thing.py", author="prover", hidden=hidden, sandbox=sandbox) as worker:
+        outcomes = await worker.run(
+            [Example("witness", "thing.py", text=source) for source in attempts], RunOptions()
+        )
     assert [outcome.status == "passed" for outcome in outcomes] == [True, False, False, False, False]
 
 

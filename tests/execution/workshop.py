@@ -3,13 +3,14 @@
 import subprocess
 import textwrap
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.runs import RUNS
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
+from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -63,13 +64,20 @@ class Workshop:
             )
 
     @asynccontextmanager
-    async def runner(self, name):
-        async with self.project() as project:
+    async def runner(self, name, **settings):
+        async with self.project(**settings) as project:
             context, snapshot = await project.context(), self.snapshot(name)
             framework = context.runner.frameworks.native(snapshot)
-            dating = await framework.open_for(await context.change(), snapshot)
-            async with dating.head.module(snapshot.path) as runner:
+            versions = await framework.open_for(await context.change(), snapshot)
+            async with versions.head.module(snapshot.path) as runner:
                 yield runner
+
+    @asynccontextmanager
+    async def worker(self, name, tests=(), imports=True, author="project", hidden=(), **settings):
+        async with self.runner(name, **settings) as runner:
+            launch = replace(runner.context.launch, author=author, hidden=hidden)
+            async with Worker(replace(runner.context, launch=launch), tests, name, imports) as worker:
+                yield worker
 
     async def finding(self, *targets, **settings):
         """The one finding, from a review that is complete."""

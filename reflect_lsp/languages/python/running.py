@@ -1,7 +1,6 @@
 """The adapter for Python: pytest, Django's runner, unittest and doctests, in a worker that traces them."""
 
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,18 +11,15 @@ from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Check, Declined
 from reflect_lsp.languages.python.repair.search import repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
-from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.disproof import disproved
-from reflect_lsp.languages.python.runner.expectations import contradicts_tests, is_documented
-from reflect_lsp.languages.python.runner.fresh import FreshRuns
+from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
+from reflect_lsp.languages.python.runner.context import RunContext, Turns
+from reflect_lsp.languages.python.runner.fresh import FreshRun
+from reflect_lsp.languages.python.runner.interpreter import workspace_of
 from reflect_lsp.languages.python.runner.locating import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.records import TestResult
-from reflect_lsp.languages.python.runner.reports import name_of
-from reflect_lsp.languages.python.runner.selection import SelectedExamples
+from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.languages.python.runner.sources import TracedSources
-from reflect_lsp.languages.python.runner.turns import Turns
-from reflect_lsp.languages.python.runner.workspaces import workspace_of
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
 from reflect_lsp.repo.change import Change
@@ -31,7 +27,7 @@ from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
 _UNTITLED = "untitled_buffer.py"
-"""The name of a module that has no file."""
+"""A module that has no file runs under this name."""
 
 
 class PythonAdapter:
@@ -41,15 +37,12 @@ class PythonAdapter:
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> "PythonTestbed":
         root = self._setup.root
-        own = (
-            s for s in snapshots if s.grammar is GRAMMAR and (s.path is None or s.path.is_relative_to(root))
-        )
+        python = (snapshot for snapshot in snapshots if snapshot.grammar is GRAMMAR)
+        own = (s for s in python if s.path is None or s.path.is_relative_to(root))
         overlays = {s.path.relative_to(root).as_posix() if s.path else _UNTITLED: s for s in own}
         context = await RunContext.open(self._setup, change.head, overlays, may_run, self._turns)
-        gone = frozenset(
-            part for path in change.gone for part in path.with_suffix("").parts[len(root.parts) :]
-        )
-        return PythonTestbed(replace(context, gone=gone), change)
+        deleted = (part for path in change.gone for part in path.with_suffix("").parts[len(root.parts) :])
+        return PythonTestbed(replace(context, deleted=frozenset(deleted)), change)
 
 
 class PythonTestbed(Testbed):
@@ -62,25 +55,30 @@ class PythonTestbed(Testbed):
         self.root, self.revision = context.sources.root, context.sources.revision
         self.settings, self.may_run = context.launch.settings, context.may_run
         self._documented = documented or context.sources
-        self._fresh = FreshRuns(context, self._documented)
-        self._results: list[TestResult] = []
-        """Those of the latest selection."""
+        self._fresh_results: dict[str, SuiteResult] = {}
+        self._selected: list[ExampleResult] = []
 
     async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
-        return await self._fresh.tests(
-            replace(request, watch=tuple(filter(self.is_source, request.watch[:1])))
-        )
+        return await self._fresh(request).tests()
+
+    def _fresh(self, request: RunRequest) -> FreshRun:
+        watch = request.watch[:1]
+        if request.author == "project" and request.attempt == 2:
+            # A failure is blamed as its second run reports it, and changed code may have run only on import.
+            watch = tuple(map(self.name_of, sorted(self._change.moves)))
+        request = replace(request, watch=tuple(filter(self.is_source, watch))[:1])
+        return FreshRun(self.context, request, self._documented, self._fresh_results)
 
     async def select(self, scope: RunScope) -> Tested:
-        selection = SelectedExamples(self.context, self._change, scope)
+        selection = ExampleSelection(self.context, self._change, scope)
         tested = await selection.run()
-        self._results = selection.results
+        self._selected = selection.results
         return tested
 
     async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
-        """One that imports what it needs can run where its module is missing."""
+        """A script that imports what it needs can run where its module is missing."""
         version = self if name else self.edited({_UNTITLED: b""})
-        return await version._fresh.script(name or _UNTITLED, source, request)
+        return await version._fresh(request).script(name or _UNTITLED, source)
 
     async def at(self, revision: Revision) -> Testbed:
         old = self.context
@@ -94,11 +92,8 @@ class PythonTestbed(Testbed):
             if data is not None and self.is_source(name)
         }
         # The worker imports an overlay in place of a file, so only what is new or no module has to be written.
-        laid = {
-            n: data
-            for n, data in files.items()
-            if n != _UNTITLED and not (n in overlays and self.snapshot(n))
-        }
+        imported = {name for name in overlays if name == _UNTITLED or self.snapshot(name)}
+        laid = {name: data for name, data in files.items() if name not in imported}
         return PythonTestbed(self.context.edited(overlays, laid), self._change, self._documented)
 
     async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
@@ -107,25 +102,19 @@ class PythonTestbed(Testbed):
 
     async def narrow(self, failure: TestReport, tested: Tested, suspect: Suspect) -> list[Suspect]:
         snapshot, unit, locator = suspect.snapshot, suspect.unit, self._locator(failure, tested)
-        name, rows = (
-            self.name_of(snapshot.path),
-            self._change.of(snapshot).rows.intersection(snapshot.rows_of(unit)),
-        )
-        is_runnable = (
-            locator and self.is_source(name) and (name == failure.suite or failure.suite in self.test_files)
-        )
+        name = self.name_of(snapshot.path)
+        rows = self._change.of(snapshot).rows.intersection(snapshot.rows_of(unit))
+        is_runnable = self.is_source(name) and (name == failure.suite or failure.suite in self.test_files)
         if not (locator and is_runnable) or len({snapshot.first_head([row]) for row in rows} - {None}) < 2:
             return [suspect]
         base = self._change.before(snapshot.path) or Snapshot(b"", GRAMMAR)
         first, *others = await locator.changed(name, base, unit.span) or [suspect]
-        return [
-            replace(suspect, span=first.span, reason=suspect.reason if suspect.is_proven else first.reason),
-            *others,
-        ]
+        reason = suspect.reason if suspect.is_proven else first.reason
+        return [replace(suspect, span=first.span, reason=reason), *others]
 
     def _locator(self, failure: TestReport, tested: Tested) -> Locator | None:
         failing = {report.id for report in tested.reports if report.failing}
-        results = {(result.source, name_of(result.example)): result for result in self._results}
+        results = {result.example.id: result for result in self._selected}
         sure = [result for key, result in results.items() if key in failing or not result.outcome.failing]
         return Locator(self.context, results[failure.id], sure) if failure.id in results else None
 
@@ -162,10 +151,10 @@ class PythonTestbed(Testbed):
 
     @property
     def test_files(self) -> Sequence[str]:
-        return self._tests.holders
+        return self._tests.runnable
 
     def has_suite(self, suite: str) -> bool:
-        return suite in self._tests.holders or self._tests.has_doctests(suite)
+        return suite in self._tests.runnable or self._tests.has_doctests(suite)
 
     def is_source(self, name: str) -> bool:
         if name.endswith(".pyi"):
@@ -177,40 +166,24 @@ class PythonTestbed(Testbed):
 
     def reaching(self, names: Iterable[str]) -> list[str]:
         sources = list(filter(self.is_source, names))
-        related = (file for name in sources for file in self._tests.related(name))
+        related = (file for name in sources for file in self._tests.importers(name))
         return list(dict.fromkeys([*related, *filter(self._tests.has_doctests, sources)]))
 
     def around(self, name: str) -> list[str]:
-        return list(self._tests.holders)
+        return list(self._tests.runnable)
 
     def users(self, name: str) -> Iterable[str]:
         return self._tests.nearest_users(name)
 
-    def request_for(self, test_file: str) -> RunRequest:
-        return RunRequest((test_file,))
-
     def command_for(self, test_file: str) -> str:
-        suite = self.context.launch.suites.of(test_file)
-        name = os.path.relpath(test_file, suite.folder)
-        words = ["python", "-m", suite.runner, *suite.arguments, name]
-        if suite.runner == "django":
-            label = os.path.relpath(test_file, os.path.dirname(suite.manage) or ".").removesuffix(".py")
-            start = [os.path.relpath(suite.manage, suite.folder)] if suite.manage else ["-m", "django"]
-            words = ["python", *start, "test", label.replace(os.sep, "."), *suite.arguments]
-        return (f"cd {shlex.quote(suite.folder)} && " if suite.folder != "." else "") + shlex.join(words)
+        return self.context.launch.suites.command_for(test_file)
 
     def support_of(self, test_file: str) -> list[str]:
-        """Each `conftest.py` above it, the helpers that it imports, and factories."""
-        tests = self._tests
-        others = (
-            name for name in tests.files if not tests.holds_tests(name) and not name.endswith("__init__.py")
-        )
-        names = [
-            name
-            for name in others
-            if os.path.basename(name) == "factories.py"
-            or (tests.is_test_code(name) and test_file in tests.nearest_users(name))
-        ]
+        """Returns each `conftest.py` above it, the helpers that it imports, and factories."""
+        tests, holds_tests = self._tests, self.context.launch.suites.holds_tests
+        others = [name for name in tests.files if not holds_tests(name) and not name.endswith("__init__.py")]
+        names = [name for name in others if self.is_test(name) and test_file in tests.nearest_users(name)]
+        names += [name for name in others if os.path.basename(name) == "factories.py" and name not in names]
         return sorted(
             names, key=lambda n: (not n.endswith("conftest.py"), -len(os.path.commonpath([n, test_file])))
         )

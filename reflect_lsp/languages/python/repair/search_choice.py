@@ -1,4 +1,4 @@
-"""Choosing among the edits that pass, or abstaining: a wrong fix costs more than none.
+"""Chooses among the edits that pass, or abstains: a wrong fix costs more than none.
 
 Each edit has a likelihood that falls with its cost. Edits that behave alike on generated inputs are one
 answer, and pool theirs. The best answer must outweigh its rivals together with the chance that the true
@@ -16,26 +16,25 @@ from reflect_lsp.languages.python.runner.behaviour import (
     conduct,
     differences,
     is_a_crash,
-    signature_for,
+    samples_of,
 )
-from reflect_lsp.languages.python.runner.diagnosis import SHARPNESS, Localization
-from reflect_lsp.languages.python.runner.experiments import MARGIN, Effect, Search
-from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
+from reflect_lsp.languages.python.runner.edit_search import MARGIN, SHARPNESS, EditEffect, Localization
+from reflect_lsp.languages.python.runner.inputs import Signature, signature_of
+from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quickest
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.shapes import Signature
-from reflect_lsp.languages.python.runner.suspects import Symptoms
+from reflect_lsp.languages.python.runner.ranking import Symptoms
 from reflect_lsp.languages.python.syntax.small_edits import SmallEdit
 
 _MOST_RIVALS = 16
 _OFFERED = 3
 _CLEAR_SHARE = 0.7
 _CRASHING = 1.0
-"""The cost of crashing on inputs that another passing edit handles."""
+"""An edit costs this much more when it crashes on inputs that another passing edit handles."""
 
 
 @dataclass(frozen=True)
 class _Rival:
-    effect: Effect
+    effect: EditEffect
     outcomes: Sequence[Outcome]
     cost: float
 
@@ -47,19 +46,19 @@ class _Rival:
 async def choose(
     runner: ModuleRunner, symptoms: Symptoms, diagnosis: Localization
 ) -> list[SmallEdit] | Declined:
-    """Edits that all behave alike, the plainest first."""
+    """Returns edits that all behave alike, the plainest first."""
     cures = diagnosis.cures
     if not cures:
-        cut_short = "" if diagnosis.search.complete else ", and the search reached its limit"
-        return Declined(f"none of {diagnosis.search.trials} small edits makes the examples pass{cut_short}")
+        cut_short = "" if diagnosis.is_complete else ", and the search reached its limit"
+        return Declined(f"none of {diagnosis.trials} small edits makes the examples pass{cut_short}")
     if restoring := [effect.edit for effect in cures if not effect.edit.cost]:
         return restoring
     cures = [effect for effect in cures if effect.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
-    signature = _entry(runner, symptoms, cures[0]) if len(cures) > 1 else None
-    calls = await calls_for(signature) if signature else []
+    signature = await _entry(runner, symptoms, cures[0]) if len(cures) > 1 else None
+    calls = calls_for(runner, signature)
     answers = _answers(await _rivals(runner, cures, signature, calls))
     weights = [_pooled(answer) for answer in answers]
-    unknown = _chance_of_luck(symptoms, diagnosis.search)
+    unknown = _chance_of_luck(symptoms, diagnosis)
     best = answers[0][0]
     if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
         return [rival.effect.edit for rival in answers[0][:_OFFERED]]
@@ -77,17 +76,18 @@ async def choose(
     return Declined(f"{both}, and nothing separates them")
 
 
-def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: Effect) -> Signature | None:
-    """The function to compare edits through: the one that the example calls, or else the edited one."""
-    results = [*symptoms.failing, *symptoms.passing]
-    called = [symbol for (path, symbol), _ in symptoms.seed.samples[:1] if path == runner.path]
-    edited = runner.snapshot.unit_at(cure.edit.focus.start)
-    units = [*(unit for unit in runner.snapshot.units if unit.symbol in called), edited]
-    return next(filter(None, (signature_for(runner, unit, results) for unit in units)), None)
+async def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: EditEffect) -> Signature | None:
+    """Returns the function to compare edits through: the one that the example calls, or else the edited one."""
+    seed, *failing = symptoms.failing
+    passing = (result for result in symptoms.passing if result.executed & runner.context.product_of(seed))
+    samples = await samples_of(runner, [seed, *quickest([*failing, *passing])])
+    called = [unit for unit in runner.snapshot.units if unit.symbol in list(samples)[:1]]
+    units = [*called, runner.snapshot.unit_at(cure.edit.focus.start)]
+    return next(filter(None, (signature_of(runner.snapshot, u, samples[u.symbol]) for u in units)), None)
 
 
 async def _rivals(
-    runner: ModuleRunner, cures: Sequence[Effect], signature: Signature | None, calls: Sequence[Example]
+    runner: ModuleRunner, cures: Sequence[EditEffect], signature: Signature | None, calls: Sequence[Example]
 ) -> list[_Rival]:
     runs = [await runner.trial(effect.edit.edits, calls, COMPARE) if calls else [] for effect in cures]
     faults = [
@@ -105,7 +105,7 @@ async def _rivals(
 
 
 def _answers(rivals: Sequence[_Rival]) -> list[list[_Rival]]:
-    """Rivals grouped by behaviour, the likeliest first. Those that could not be compared stand alone."""
+    """Groups rivals by behaviour, the likeliest first. Those that could not be compared stand alone."""
     groups: list[list[_Rival]] = []
     for rival in sorted(rivals, key=lambda rival: rival.cost):
         alike = (group for group in groups if _agree(group[0].outcomes, rival.outcomes))
@@ -128,8 +128,8 @@ def _pooled(answer: Sequence[_Rival]) -> float:
     return sum(rival.weight / rank for rank, rival in enumerate(answer, 1))
 
 
-def _chance_of_luck(symptoms: Symptoms, search: Search) -> float:
-    """The weight of "the true fix is no small edit, and these pass by chance".
+def _chance_of_luck(symptoms: Symptoms, search: Localization) -> float:
+    """Returns the weight of "the true fix is no small edit, and these pass by chance".
 
     The search has measured how easily the first failure is satisfied: by how many edits that cure nothing.
     """

@@ -3,175 +3,143 @@
 import asyncio
 import contextlib
 import json
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
+from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.languages.python.runner.launch import Launch
-from reflect_lsp.languages.python.runner.outcomes import (
-    OUTCOME,
-    BodySwap,
-    Example,
-    Loading,
-    Outcome,
-    RunOptions,
-)
-from reflect_lsp.languages.python.runner.suites import Suite
-from reflect_lsp.languages.python.runner.withheld import Withheld
-from reflect_lsp.sandbox import Guarantee, Process, Sandbox, SandboxError
-from reflect_lsp.sandbox.program import outermost
+from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.launch import PATIENCE
+from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Example, Loading, Outcome, RunOptions
+from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
 from reflect_lsp.store.memo import Codec, typed
+from reflect_lsp.text.masking import Masker
 
 Reply = TypeVar("Reply", Loading, Outcome)
 
-PATIENCE = 6
-"""A test, or collecting them, may take this many times the limit while no single call outlasts it."""
-MAY_FORK = sys.platform not in ("darwin", "win32")
-"""On macOS, the system's libraries crash in a fork."""
 _LOADING: Codec[Loading] = typed(Loading)
-_TEXTS = ("case", "message", "call", "actual", "expected", "arguments_after")
+_TEXTS = ("case", "message", "call", "assertion", "actual", "expected", "arguments_after")
 
 
-class WorkerConnection:
-    """Starts on first use, and again when the code under review has killed it."""
+class Worker:
+    """It starts on first use, and again when the code under review has ended it. Its methods raise RunError."""
 
     def __init__(
-        self, launch: Launch, suite: Suite, subject: Mapping[str, Any], tests: Sequence[str]
+        self, context: RunContext, tests: Iterable[str] = (), module: str = "", imports: bool = True
     ) -> None:
-        """`subject` tells the worker of the module and of unsaved text."""
-        self.tests = frozenset(tests)
-        self._launch = launch
-        self._subject = {"suite": asdict(suite), **subject}
-        self._withheld = Withheld(launch)
+        """`tests` are files of one suite, and `module` is the file whose lines can be traced.
+
+        Without `imports`, only the tests may import it: to do so before they run can change them.
+        """
+        self.context, self.tests, self.module = context, frozenset(tests), module
+        self._launch, self._imports = context.launch, imports and bool(module)
         self._process: Process | None = None
         self._loading: Loading | None = None
-        self._held = self.tests
-        """The test files that the process has loaded."""
-        self._is_cold = False
-        """It cannot fork, so each run takes a process of its own."""
-        self._loads_apart = True
+        self._loaded = self.tests
+        self._may_load_apart = True
+        self.traces_loading = True
+        """Before Python 3.12, tracing doubles the time that imports and migrations take."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            async with process:
+                # An idle worker ends with its input, and the system then counts its processor time as ours.
+                process.stdin.close()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), 0.1)
 
     async def load(self) -> Loading:
         if self._loading is None:
             self._loading = await self._start(self.tests)
         return self._loading
 
+    async def import_module(self) -> Loading:
+        """A module that does not import by itself may do so among its tests, which set up paths and variables."""
+        has_failed = (await self.load()).module.status != "passed"
+        if tests := self.context.tests.importers(self.module) if has_failed else []:
+            self.tests, self._loading = frozenset(tests[:1]), None
+        return await self.load()
+
     async def run(
         self,
         examples: Sequence[Example],
         options: RunOptions,
-        patch: BodySwap | None,
-        so_far: Sequence[Outcome],
-        on_outcome: Callable[[], None],
+        swap: tuple[str, int] | None = None,
+        on_outcome: Callable[[], None] = lambda: None,
     ) -> list[Outcome]:
-        """The outcomes of the first few examples: at least one."""
-        loading, outcomes = await self.load(), []
-        needed = self.tests.intersection(e.name.partition("::")[0] for e in examples if e.kind == "test")
-        if self._process is None or not needed <= self._held:
-            await self._restart(self.tests if patch else needed, loading)
-        self._send(
-            {
-                **asdict(options),
-                "examples": [vars(example) for example in examples],
-                "patch": patch and vars(patch),
-                "so_far": [outcome.status for outcome in so_far],
-                "stuck": [o.frames[-1] for o in so_far if o.status == "hung" and o.frames],
-            }
-        )
-        while (reply := await self._receive()) is not None and "outcome" in reply:
-            outcomes.append(self._told(_parsed(OUTCOME, reply["outcome"]), loading.unset))
-            on_outcome()
-        if reply is None or not reply.get("warm"):
-            self._is_cold |= reply is not None
-            await self.close()
-        stopped = Outcome(status="blocked", message="it stopped the process that ran it")
-        return outcomes[: len(examples)] or [stopped]
+        """Returns an outcome for each example in order, until `options` say to stop.
 
-    async def close(self) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            await process.close()
+        `swap` is source with a new body for the module's function on a line. It lasts for this run.
+        """
+        outcomes: list[Outcome] = []
+        while (rest := examples[len(outcomes) :]) and not options.stop_after(outcomes):
+            loading, done = await self.load(), len(outcomes)
+            needed = self.tests if swap else self.tests.intersection(example.source for example in rest)
+            if self._process is None or not needed <= self._loaded:
+                await self._restart(needed if rest[0].kind == "test" else self.tests, loading)
+            stuck = [each.frames[-1] for each in outcomes if each.status == "hung" and each.frames]
+            self._send({**vars(options), "examples": list(map(vars, rest)), "swap": swap, "stuck": stuck})
+            while (reply := await self._receive()) is not None and "outcome" in reply:
+                own = (self.module, rest[0].source)
+                outcomes.append(self._cleaned(_parsed(OUTCOME, reply["outcome"]), own, loading.module))
+                on_outcome()
+            if reply is None or not reply.get("warm"):
+                await self.close()
+            if len(outcomes) == done:
+                outcomes.append(Outcome("blocked", message="it stopped the process that ran it"))
+        return outcomes[: len(examples)]
 
     async def _restart(self, needed: frozenset[str], first: Loading) -> None:
         """Where each run takes a process, loading every test file for each of them would take ever longer."""
-        if self._is_cold and self._loads_apart and needed != self.tests:
+        if self._may_load_apart and needed != self.tests:
             apart = await self._start(needed)
             # One file may set up the path by which the others import.
-            self._loads_apart = apart.module.status == first.module.status and all(
+            self._may_load_apart = apart.module.status == first.module.status and all(
                 apart.tests.get(path) == first.tests.get(path) for path in needed
             )
-            if self._loads_apart:
+            if self._may_load_apart:
                 return
         await self._start(self.tests)
 
     async def _start(self, tests: frozenset[str]) -> Loading:
         await self.close()
-        self._held = tests
-        sandbox = await self._launch.sandbox()
+        launch, sources, self._loaded = self._launch, self.context.sources, tests
         try:
-            self._process = await sandbox.spawn(self._launch.program)
+            sandbox = await choose_sandbox(launch.settings.sandbox)
+            process = self._process = await sandbox.spawn(launch.program)
         except SandboxError as error:
-            raise RunError(str(error)) from None
-        self._send(self._opening(sandbox, self._process))
-        reply = await self._receive()
-        if reply is None:
-            raise RunError(await self._last_words())
+            raise RunError(f"no code was run: {error}") from None
+        suite = launch.suites.of(min(self.tests)) if self.tests else launch.suites.around(self.module)
+        unsaved = {path: s.text for path, s in sources.overlays.items() if not sources.is_saved(path, s)}
+        subject = {"module": self.module, "imports": self._imports, "tests": sorted(tests)}
+        subject |= {"overlays": unsaved, "suite": vars(suite), "traces_loading": self.traces_loading}
+        self._send({**launch.opening(sandbox, process), **subject})
+        # This imports pydantic, which is slow, while the worker is busy loading.
+        OUTCOME.dump(Outcome("passed"))
+        if (reply := await self._receive()) is None:
+            raise RunError(await self._why_it_ended(process))
         loading = _parsed(_LOADING, reply.get("loaded"))
-        uncollected = {path: self._told(o, loading.unset) for path, o in loading.uncollected.items()}
-        module = self._told(loading.module, loading.unset)
-        return replace(loading, module=module, uncollected=uncollected)
-
-    def _opening(self, sandbox: Sandbox, process: Process) -> dict[str, Any]:
-        launch, program, checkout = self._launch, self._launch.program, self._launch.checkout
-        mapped = {place for _, place in launch.interpreter.packages}
-        moves: list[tuple[Path, Path]] = [(path, process.place(path)) for path in outermost(program.sources)]
-        if checkout and not checkout.is_work_tree:
-            moves.insert(0, (checkout.top, process.place(checkout.folder)))
-        return {
-            **self._subject,
-            "tests": sorted(self._held),
-            "laid": {
-                path: data if data is None else data.decode("latin-1") for path, data in launch.laid.items()
-            },
-            "root": str(process.place(launch.root)),
-            "moved": [(str(old), str(new)) for old, new in moves if old != new],
-            "editables": [
-                str(path) for path in launch.interpreter.editables if path.is_dir() and path not in mapped
-            ],
-            "hidden": [str(process.place(path)) for path in program.hidden],
-            "guarded": [] if launch.settings.sandbox else list(map(str, program.hidden)),
-            "limit": launch.settings.run_timeout,
-            "patience": PATIENCE,
-            "megabytes": launch.settings.run_memory,
-            "sandboxed": launch.settings.sandbox,
-            "forks": MAY_FORK,
-            "has_own_ports": Guarantee.OWN_PORTS in sandbox.guarantees,
-            "intercepts_calls": sandbox.intercepts_calls,
-            "ports": program.ports,
-            "sockets": list(map(str, program.sockets)),
-            "shown": [str(process.place(path)) for path in program.shown],
+        module = loading.module
+        uncollected = {
+            path: self._cleaned(each, [path], module) for path, each in loading.uncollected.items()
         }
-
-    def _told(self, outcome: Outcome, unset_on_import: Sequence[str]) -> Outcome:
-        """As the rest of the program may know it: excused, and with no granted value."""
-        outcome, hide = self._withheld.excused(outcome, unset_on_import), self._launch.grants.hide
-        if not self._launch.grants.variables:
-            return outcome
-        texts: dict[str, Any] = {name: hide(text) for name in _TEXTS if (text := getattr(outcome, name))}
-        samples = tuple(
-            s for s in outcome.samples if all(hide(text) == text for text in s.arguments.values())
-        )
-        return replace(outcome, **texts, samples=samples)
+        return Loading(self._cleaned(module, [], module), loading.tests, uncollected)
 
     def _send(self, request: Mapping[str, Any]) -> None:
         assert self._process
         self._process.stdin.write(json.dumps(request).encode() + b"\n")
 
     async def _receive(self) -> dict[str, Any] | None:
-        """None when the worker is gone or silent. It keeps its own limits; this is the last resort."""
+        """Returns None when the worker is gone or silent. It keeps its own limits, and this is the last resort."""
         assert self._process
         silence = (2 * PATIENCE + 3) * self._launch.settings.run_timeout + 20
         with contextlib.suppress(TimeoutError, ValueError):
@@ -184,15 +152,50 @@ class WorkerConnection:
                         timer.reschedule(asyncio.get_running_loop().time() + silence)
         return None
 
-    async def _last_words(self) -> str:
-        assert self._process
+    async def _why_it_ended(self, process: Process) -> str:
         said = b""
         with contextlib.suppress(TimeoutError):
-            said = self._process.restored(await asyncio.wait_for(self._process.stderr.read(20_000), 1))
+            said = process.restored(await asyncio.wait_for(process.stderr.read(20_000), 1))
         await self.close()
         if lines := said.decode(errors="replace").strip().splitlines():
             return f"{self._launch.interpreter.program} does not start: {self._launch.grants.hide(lines[-1])}"
         return "loading the module and its tests ended the interpreter, or outlasted `run-timeout`"
+
+    def _cleaned(self, outcome: Outcome, own: Iterable[str], on_import: Outcome) -> Outcome:
+        """Hides credentials before anything is shown, sent or stored.
+
+        A value may come from a grant, from any file that the example ran, read or imported, or from nowhere.
+        """
+        outcome = self._with_withheld_variables(outcome, on_import)
+        files = (*own, *outcome.files, *(path for path, _ in outcome.frames))
+
+        def hide(text: str) -> str:
+            text = self._launch.grants.hide(text)
+            for paths in (on_import.files, files):
+                text = self.context.masker(paths).hide(text)
+            return Masker(text).hide(text)
+
+        texts: dict[str, Any] = {name: hide(text) for name in _TEXTS if (text := getattr(outcome, name))}
+        samples = {line: [s for s in some if hide(s) == s] for line, some in outcome.samples.items()}
+        return replace(outcome, **texts, samples=samples) if texts or samples else outcome
+
+    def _with_withheld_variables(self, outcome: Outcome, on_import: Outcome) -> Outcome:
+        """The worker says which variables were asked for in vain, and only we know which of them the user has."""
+        if outcome.needs:
+            return replace(outcome, message=self._advice("needs", outcome.needs))
+        if not (asked := (*outcome.unset, *on_import.unset)):
+            return outcome
+        names = [name for name in asked if is_withheld(name, self._launch.grants, self._env_files)]
+        names += [name for name in outcome.unset if name.isupper() and "NoneType" in outcome.message]
+        caveat = self._advice("may need", names[0]) if names and outcome.status == "failed" else ""
+        return replace(outcome, unset=tuple(names), caveat=caveat)
+
+    def _advice(self, verb: str, name: str) -> str:
+        return f"it {verb} the environment variable {name}; {how_to_grant(name, self._env_files)}"
+
+    @cached_property
+    def _env_files(self) -> dict[str, str]:
+        return env_files_by_name(self._launch.root) if self._launch.settings.sandbox else {}
 
 
 def _parsed(codec: Codec[Reply], reply: object) -> Reply:

@@ -1,33 +1,67 @@
-"""What the runs of one revision share."""
+"""What the runs of one version of a project share."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from pathlib import Path
+from typing import Literal, Self, TypeVar
 
 from reflect_lsp.execution.frameworks import is_prose_or_metadata
-from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.results import Author, Place, RunError
 from reflect_lsp.execution.testbed import Overlay, RunSetup
-from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
+from reflect_lsp.languages.python.runner.discovery import TestFiles
+from reflect_lsp.languages.python.runner.file_index import memoized
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.masking import Secrets
-from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.records import TestCache, TestResult
-from reflect_lsp.languages.python.runner.session import Launch
+from reflect_lsp.languages.python.runner.launch import Launch
+from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources
-from reflect_lsp.languages.python.runner.turns import Turns
+from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Memo
+from reflect_lsp.store.memo import Codec, Memo, Recording
+from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.version import VERSION
 
-_FORMAT = 7
-_QUICK = 10
-"""A test that used to pass in a tenth of the time limit gets no patience."""
+T = TypeVar("T")
+
+_Turn = Literal["batch", "alone", "at once"]
+_FORMAT = 8
+YES_OR_NO = Codec[bool](bool, bool)
 
 
-@dataclass(frozen=True)
+class Turns:
+    """Decides who runs code when, among all the reviews of a project. A batch that is under way is never stopped."""
+
+    def __init__(self) -> None:
+        self.selecting = asyncio.Lock()
+        """It is held for all the tests that some code needs. Whoever waits for it may find their results cached."""
+        self._running = 0
+        self._urgent = 0
+        self._ended = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def take(self, kind: _Turn, most_batches: int = 1) -> AsyncIterator[None]:
+        """Further batches wait for a run of either other kind. One that is `at once` must not wait for a batch."""
+        is_urgent, is_running = kind != "batch", False
+        self._urgent += is_urgent
+        try:
+            while kind != "at once" and (self._running >= most_batches or (self._urgent and not is_urgent)):
+                await self._ended.wait()
+            is_running = kind != "at once"
+            self._running += is_running
+            yield
+        finally:
+            self._urgent -= is_urgent
+            self._running -= is_running
+            self._ended.set()
+            self._ended = asyncio.Event()
+
+
+@dataclass(frozen=True, eq=False)
 class RunContext:
     launch: Launch
     memo: Memo
@@ -35,89 +69,92 @@ class RunContext:
     tests: TestFiles
     may_run: bool
     turns: Turns
-    records: dict[tuple[str, str], TestCache] = field(default_factory=dict)
-    ran: dict[tuple[str, Example], TestResult] = field(default_factory=dict)
-    """Holds what the cache must not, so that nothing runs twice in one review."""
-    uncollected: dict[str, Outcome] = field(default_factory=dict)
-    """The test files, and the modules with doctests, that cannot be loaded."""
-    gone: frozenset[str] = frozenset()
+    deleted: frozenset[str] = frozenset()
     """The names of the modules and packages that the change deletes."""
     edits: tuple[tuple[str, str], ...] = ()
-    """Tells a version that we made from the revision."""
+    """The digests of the modules that we have edited, which tell this version from the revision."""
 
     @classmethod
     async def open(
-        cls,
-        setup: RunSetup,
-        revision: Revision,
-        overlays: Mapping[str, Snapshot],
-        may_run: bool,
-        turns: Turns,
+        cls, setup: RunSetup, revision: Revision, named: Mapping[str, Snapshot], may_run: bool, turns: Turns
     ) -> Self:
-        """Raises RunError."""
+        """`named` are modules besides the revision's buffers. Raises RunError."""
         try:
             checkout = await revision.materialized()
         except ToolError as error:
             raise RunError(str(error)) from None
-        interpreter = find_interpreter(setup.root, setup.settings.python)
-        sources = TracedSources(revision, checkout, setup.root, overlays)
+        root, interpreter = setup.root, find_interpreter(setup.root, setup.settings.python)
+        inside = (path for path in revision.buffers if path.is_relative_to(root))
+        buffers = {path.relative_to(root).as_posix(): revision.buffers[path] for path in inside}
+        overlays = {name: snapshot for name, snapshot in buffers.items() if snapshot.grammar is GRAMMAR}
+        sources = TracedSources(revision, checkout, root, {**overlays, **named})
         # Unsaved modules are imported in place of their files. Any other text has to be written.
-        others = (s for s in revision.buffers.values() if s.path and s.path.is_relative_to(setup.root))
-        texts = {
-            s.path.relative_to(setup.root).as_posix(): s
-            for s in others
-            if s.path and s.layout is None and not is_prose_or_metadata(s.path.name)
-        }
-        laid = {
-            path: snapshot.data
-            for path, snapshot in texts.items()
-            if path not in sources.overlays
-            and sources.raw(path) != snapshot.text.encode(snapshot.encoding, "replace")
-        }
-        launch = Launch(sources.folder, interpreter, setup.settings, checkout, laid=laid)
-        launch.check()
+        texts = ((n, s) for n, s in buffers.items() if n not in overlays and s.layout is None)
+        used = ((n, s) for n, s in texts if not is_prose_or_metadata(n.rpartition("/")[2]))
+        written = {name: snapshot.data for name, snapshot in used if not sources.is_saved(name, snapshot)}
+        launch = Launch(root, checkout, interpreter, setup.settings, written)
+        # A grant or a `test-command` that is wrong raises here, whether or not anything has to run.
+        _ = launch.grants, launch.suites.around("")
         tests = TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
         return cls(launch, setup.memo, sources, tests, may_run, turns)
 
-    def edited(self, overlays: Mapping[str, Snapshot], laid: Overlay | None = None) -> "RunContext":
-        """`laid` are written where the code runs, and `overlays` only imported."""
-        old, launch = self.sources, replace(self.launch, laid={**self.launch.laid, **(laid or {})})
+    def edited(self, overlays: Mapping[str, Snapshot], written: Overlay | None = None) -> Self:
+        """`written` are put where the code runs, and `overlays` are only imported."""
+        old, launch = self.sources, replace(self.launch, written={**self.launch.written, **(written or {})})
         sources = TracedSources(old.revision, old.checkout, old.root, {**old.overlays, **overlays})
-        texts = {**{path: snapshot.data for path, snapshot in overlays.items()}, **(laid or {})}
-        edits = (
-            *self.edits,
-            *((path, "" if data is None else digest(data)) for path, data in sorted(texts.items())),
-        )
-        return replace(self, launch=launch, sources=sources, edits=edits, records={}, ran={}, uncollected={})
+        edits = (*self.edits, *((path, digest(overlays[path].data)) for path in sorted(overlays)))
+        return replace(self, launch=launch, sources=sources, edits=edits)
+
+    @memoized
+    def for_author(self, author: Author) -> "RunContext":
+        return replace(self, launch=replace(self.launch, author=author))
 
     def key(self, kind: str, *parts: object) -> str:
         return cache_key(kind, _FORMAT, str(self.sources.root), self._surroundings, *parts)
 
-    def records_of(self, kind: str, source: str) -> TestCache:
-        if (kind, source) not in self.records:
-            key = self.key("examples", kind, source, self.tests.stamp)
-            quick = self.launch.settings.run_timeout / _QUICK
-            self.records[kind, source] = TestCache(self.memo, key, self.sources, source, quick)
-        return self.records[kind, source]
-
-    def examples_of(self, kind: str, source: str) -> list[Example] | None:
-        """None for a test file that has to be collected first."""
-        if kind != "doctest":
-            return self.records_of(kind, source).tests
-        snapshot = self.sources.snapshot(source)
-        return doctests(snapshot) if snapshot else []
-
-    def known(self, source: str, example: Example) -> TestResult | None:
-        return self.ran.get((source, example)) or self.records_of(example.kind, source).current(example)
-
     @cached_property
-    def secrets(self) -> Secrets:
-        return Secrets(self.sources, self.memo)
+    def _surroundings(self) -> list[object]:
+        """It changes with the installed packages and the grants. Runs are traced only inside the project."""
+        launch, tree = self.launch, self.sources.revision.tree
+        outside = (path for path in launch.interpreter.editables if not path.is_relative_to(launch.root))
+        written = ((path, data is not None and digest(data)) for path, data in sorted(launch.written.items()))
+        return [launch.stamp, self.tests.stamp, *map(tree.deep_stamp, outside), *written]
 
-    @cached_property
-    def _surroundings(self) -> list[str]:
-        """Changes with the installed packages and the grants. Runs are traced only inside the project."""
-        interpreter, tree = self.launch.interpreter, self.sources.revision.tree
-        outside = (path for path in interpreter.editables if not path.is_relative_to(self.sources.root))
-        unsaved = (f"{path} {digest(data or b'')}" for path, data in sorted(self.launch.laid.items()))
-        return [self.launch.stamp, *map(tree.deep_stamp, outside), *unsaved]
+    async def cached(self, key: str, codec: Codec[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
+        """Returns None when the answer is not cached and nothing may run."""
+        return await self.memo.get(key, codec, run if self.may_run else None)
+
+    def stores(self, test_files: Iterable[str], modules: Iterable[str] = ()) -> list[ResultStore]:
+        """Returns those of some modules' doctests, and of some files' tests."""
+        doctests = [self._store("doctest", path) for path in modules]
+        return doctests + [self._store("test", path) for path in test_files]
+
+    @memoized
+    def _store(self, kind: str, source: str) -> ResultStore:
+        key, quick = self.key("examples", kind, source), self.launch.settings.run_timeout / 10
+        return ResultStore(self.memo, key, self.tests, kind, source, quick)
+
+    def product_of(self, result: ExampleResult) -> set[Place]:
+        """Returns the functions that an example ran, apart from those of the tests."""
+        return {place for place in result.executed if not self.tests.is_test_code(place[0])}
+
+    @memoized
+    def masker(self, paths: tuple[str, ...]) -> Masker:
+        """It knows the credentials in some files, source or data."""
+        names = (path.removesuffix("/") for path in paths)
+        return self.sources.revision.masker(filter(None, map(self._if_it_has_credentials, names)))
+
+    @memoized
+    def _if_it_has_credentials(self, path: str) -> Snapshot | Path | None:
+        """Searching a file takes longer than its tests do, so the cache knows which have none."""
+        sources = self.sources
+        if not sources.is_own(path):
+            return None
+        file = sources.overlays.get(path) or sources.root / path
+        data = file.data if isinstance(file, Snapshot) else sources.revision.read(file) or b""
+        key = cache_key("has credentials", VERSION, digest(data))
+        has_any = self.memo.recall(key, YES_OR_NO)
+        if has_any is None:
+            has_any = sources.revision.masker([file]).knows_any
+            self.memo.keep(key, YES_OR_NO, has_any)
+        return file if has_any else None

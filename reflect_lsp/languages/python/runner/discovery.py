@@ -9,182 +9,189 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from reflect_lsp.languages.python.runner.mentions import Mentions, mentions_of
+from reflect_lsp.languages.python.runner.file_index import memoized
 from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.runner.suites import CONFIGS, Suites
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of
-from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Memo
+from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.memo import Codec, Memo
 from reflect_lsp.text.snapshot import Snapshot
 
-_SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
-_TEST_FOLDERS = frozenset({"tests", "test"})
+IMPORT = re.compile(rb"(?m)^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*|(?:.*\\\r?\n)*.*)")
+WORD = re.compile(rb"[\w\x80-\xff]+")
+_COMPUTED_IMPORT = re.compile(rb"(?:import_module|__import__)\((?!\s*[\"'][\w.]+[\"']\s*\))")
+_DYNAMIC = re.compile(rb"import_?\w*\(|importlib|runpy|plugins|subprocess")
+_SKIPPED = ("__pycache__", "node_modules", "site-packages")
 
 
-def doctests(snapshot: Snapshot) -> list[Example]:
-    found = []
-    for unit in snapshot.units if b">>>" in snapshot.data else ():
-        source = text_of(docstring_of(snapshot, unit))
-        if ">>>" in source:
-            found.append(Example("doctest", unit.symbol, _docstring_text(source)))
-    return found
+def parsed(source: str) -> list[ast.stmt]:
+    """Returns no statements for source that is not Python."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+
+
+def doctests(path: str, snapshot: Snapshot | None) -> list[Example]:
+    if snapshot is None or b">>>" not in snapshot.data:
+        return []
+    texts = ((unit.symbol, text_of(docstring_of(snapshot, unit))) for unit in snapshot.units)
+    return [Example("doctest", path, name, _docstring_text(text)) for name, text in texts if ">>>" in text]
 
 
 def _docstring_text(source: str) -> str:
-    """A docstring's value. Where a `\\n` in an example would break its line, the text as it is written."""
-    written = re.sub(r"\A\w*(\"\"\"|'''|\"|')(.*)\1\Z", r"\2", source, flags=re.DOTALL).replace("\r\n", "\n")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(f"({source})")
-    except (ValueError, SyntaxError):
-        value = written
-    text = value if isinstance(value, str) and value.count("\n") <= written.count("\n") else written
+    """Returns its value, or the text as it is written where a `\\n` in an example would break its line."""
+    text = re.sub(r"\A\w*(\"\"\"|'''|\"|')(.*)\1\Z", r"\2", source, flags=re.DOTALL).replace("\r\n", "\n")
+    match parsed(f"({source})"):
+        case [ast.Expr(ast.Constant(str(value)))] if value.count("\n") <= text.count("\n"):
+            text = value
     first, _, rest = text.partition("\n")
     return f"{first.strip()}\n{textwrap.dedent(rest)}"
 
 
+class _Mentions(NamedTuple):
+    stamp: str
+    words: str
+    """The words of a file's imports, with spaces between. In a test that loads code by name, any word counts."""
+    computes_imports: bool
+    has_doctests: bool
+
+    @classmethod
+    def read(cls, stamp: str, data: bytes, is_test: bool) -> "_Mentions":
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        words = WORD.findall(data if is_test and _DYNAMIC.search(data) else b" ".join(IMPORT.findall(data)))
+        computes_imports = not is_test and bool(_COMPUTED_IMPORT.search(data))
+        return cls(stamp, b" ".join(set(words)).decode(errors="replace"), computes_imports, b">>>" in data)
+
+
+_CODEC = Codec[dict[str, _Mentions]](
+    dict, lambda stored: {path: _Mentions(a, str(b), c, d) for path, (a, b, c, d) in stored.items()}
+)
+
+
 class TestFiles:
-    """It may name too many: pytest decides what is collected, and the map what each test reaches."""
+    """It may name too many: the test runner decides what is collected, and the record what each test reaches."""
 
     def __init__(
         self, sources: TracedSources, suites: Suites, memo: Memo, packages: Iterable[tuple[str, Path]]
     ) -> None:
+        self.sources, self._suites, self._memo = sources, suites, memo
         self._aliases = {place: name.rpartition(".")[2] for name, place in packages}
-        self._sources = sources
-        self._suites = suites
-        self._memo = memo
-        self.runs_tests = not suites.is_left_to_a_shell
-        self._is_test: dict[str, bool] = {}
-        self._holds: dict[str, bool] = {}
-        self._related: dict[str, list[str]] = {}
-
-    @cached_property
-    def stamp(self) -> str:
-        """Changes with pytest's configuration."""
-        conftests = [path for path in self.files if _is_conftest(path)]
-        configs = {*CONFIGS, *filter(None, (self._suites.around(path).config for path in self.holders))}
-        return digest(*(self._sources.raw(name) or b"" for name in sorted(configs)), *conftests)
-
-    def holds_tests(self, path: str) -> bool:
-        if path not in self._holds:
-            self._holds[path] = self._suites.holds_tests(path)
-        return self._holds[path]
-
-    def is_test_code(self, path: str) -> bool:
-        """Tests and what supports them, as against the product."""
-        if path not in self._is_test:
-            *folders, name = path.split("/")
-            is_placed = _is_conftest(path) or not _TEST_FOLDERS.isdisjoint(folders)
-            is_named = "test" in name.lower() and self.holds_tests(path)
-            self._is_test[path] = is_placed or is_named or self._suites.is_pointed_at(path)
-        return self._is_test[path]
-
-    def has_doctests(self, path: str) -> bool:
-        overlay = self._sources.overlays.get(path)
-        return b">>>" in overlay.data if overlay else path in self._index and self._index[path].has_examples
-
-    def leaves_out_doctests(self, path: str) -> bool:
-        """True where the project has tests, and the docstrings of a file are not among them."""
-        if not self.holders or self._suites.may_run_doctests(path):
-            return False
-        return not any(
-            b"doctest" in (self._sources.raw(f) or b"") for f in filter(self.is_test_code, self.files)
-        )
-
-    def related(self, path: str) -> list[str]:
-        """The test files that import a file, however indirectly."""
-        if path not in self._related:
-            self._related[path] = self._importers(path)
-        return self._related[path]
-
-    def nearest_users(self, path: str) -> set[str]:
-        """The files that may import a module directly, or that name a data file or else its folder."""
-        file = PurePosixPath(path)
-        if file.suffix == ".py":
-            return self._direct_users(file)
-        if file.name in CONFIGS:
-            return set()
-        for name in filter(None, (file.name, file.stem, file.parent.name)):
-            quoted = re.compile(rb"[\"'/]%b[\"'/]" % re.escape(name.encode(errors="replace")))
-            if users := {other for other in self.files if quoted.search(self._sources.raw(other) or b"")}:
-                return users
-        return set()
-
-    def _importers(self, path: str) -> list[str]:
-        tests = self.holders
-        found, pending = {path}, [path] if tests else []
-        while pending:
-            users = self._direct_users(PurePosixPath(pending.pop()))
-            pending += users - found
-            found |= users
-        may_be_named = not self.is_test_code(path)
-        return [f for f in tests if f in found or (may_be_named and self._reaches_by_name(f, path))]
-
-    def _reaches_by_name(self, test: str, path: str) -> bool:
-        """Django finds code through settings and URLs."""
-        suite = self._suites.around(test)
-        is_django = suite.manage or suite.django_settings or "DJANGO_SETTINGS_MODULE" in os.environ
-        top = PurePosixPath(suite.manage).parent if suite.manage else suite.folder
-        return bool(is_django) and PurePosixPath(path).is_relative_to(top) and not self.is_test_code(path)
-
-    def _direct_users(self, file: PurePosixPath) -> set[str]:
-        if file.name in ("conftest.py", "__init__.py"):
-            prefix = str(file).removesuffix(file.name)
-            inside = (other for other in self.files if other.startswith(prefix))
-            users = {*inside, *self._mentions.get(file.parent.name, ())}
-        elif file.name == "__main__.py":
-            users = self._mentions.get(file.parent.name, set())
-        else:
-            users = self._mentions.get(file.stem, set())
-        return users | self._unnamed_users(file)
-
-    def _unnamed_users(self, file: PurePosixPath) -> set[str]:
-        """Those that load modules near them by a computed name, or know its package by another name."""
-        users = {loader for loader, folder in self._loaders.items() if str(file).startswith(folder)}
-        alias = self._aliases.get(self._sources.root / file.parent)
-        if alias and alias != file.parent.name:
-            users |= self._mentions.get(alias, set())
-        return users
-
-    @cached_property
-    def _loaders(self) -> dict[str, str]:
-        """Each with its folder, which ends in a slash unless it is the root."""
-        return {path: path[: path.rfind("/") + 1] for path, known in self._index.items() if known.loads}
-
-    @cached_property
-    def holders(self) -> list[str]:
-        """The test files that we run."""
-        return [file for file in self.files if self.holds_tests(file)] if self.runs_tests else []
 
     @cached_property
     def files(self) -> list[str]:
-        """Every Python file of the project."""
-        root, found = self._sources.folder, []
+        """These are all of the project's Python files."""
+        root, found = str(self.sources.folder), []
         for parent, folders, names in os.walk(root):
-            if parent != str(root) and ("pyvenv.cfg" in names or "conda-meta" in folders):
+            if parent != root and ("pyvenv.cfg" in names or "conda-meta" in folders):
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if name[0] != "." and name not in _SKIPPED]
-            prefix = (parent[len(str(root)) :].replace(os.sep, "/") + "/").lstrip("/")
+            prefix = (parent[len(root) :].replace(os.sep, "/") + "/").lstrip("/")
             found += [prefix + name for name in names if name.endswith(".py")]
         return sorted(found)
 
     @cached_property
-    def _index(self) -> dict[str, Mentions]:
-        return mentions_of(self.files, self._sources, self.is_test_code, self._memo)
+    def runnable(self) -> list[str]:
+        """These are the test files that we run."""
+        return [] if self._suites.is_left_to_a_shell else list(filter(self._suites.holds_tests, self.files))
 
     @cached_property
-    def _mentions(self) -> dict[str, set[str]]:
-        """For each word, the files that import it."""
+    def conftests(self) -> list[str]:
+        return [path for path in self.files if path.rpartition("/")[2] == "conftest.py"]
+
+    @cached_property
+    def stamp(self) -> str:
+        """It changes with pytest's configuration."""
+        configs = {*CONFIGS, *filter(None, (self._suites.around(path).config for path in self.runnable))}
+        return digest(*(self.sources.saved(name) or b"" for name in sorted(configs)), *self.conftests)
+
+    @memoized
+    def is_test_code(self, path: str) -> bool:
+        """Tests and what supports them are test code, and all else is the product."""
+        *folders, name = path.split("/")
+        is_placed = name == "conftest.py" or "tests" in folders or "test" in folders
+        is_named = "test" in name.lower() and self._suites.holds_tests(path)
+        return is_placed or is_named or self._suites.is_pointed_at(path)
+
+    def has_doctests(self, path: str) -> bool:
+        overlay = self.sources.overlays.get(path)
+        return b">>>" in overlay.data if overlay else path in self._index and self._index[path].has_doctests
+
+    def leaves_out_doctests(self, path: str) -> bool:
+        """Says whether the project has tests, and the docstrings of a file are not among them."""
+        if not self.runnable or self._suites.may_run_doctests(path):
+            return False
+        texts = (self.sources.saved(file) or b"" for file in self.files if self.is_test_code(file))
+        return not any(b"doctest" in text for text in texts)
+
+    @memoized
+    def importers(self, path: str) -> list[str]:
+        """Returns the test files that import a file, however indirectly. Django also finds code by its settings."""
+        found, pending = {path}, [path] if self.runnable else []
+        while pending:
+            users = self._direct_importers(PurePosixPath(pending.pop()))
+            pending += users - found
+            found |= users
+        is_product = not self.is_test_code(path)
+        return [f for f in self.runnable if f in found or (is_product and self._suites.django_finds(f, path))]
+
+    def nearest_users(self, path: str) -> set[str]:
+        """Returns the files that may import a module directly, or that name a data file or else its folder."""
+        file = PurePosixPath(path)
+        if file.suffix == ".py":
+            return self._direct_importers(file)
+        names = () if file.name in CONFIGS else (file.name, file.stem, file.parent.name)
+        for name in filter(None, names):
+            quoted = re.compile(rb"[\"'/]%b[\"'/]" % re.escape(name.encode(errors="replace")))
+            if users := {other for other in self.files if quoted.search(self.sources.saved(other) or b"")}:
+                return users
+        return set()
+
+    def _direct_importers(self, file: PurePosixPath) -> set[str]:
+        is_package = file.name in ("conftest.py", "__init__.py", "__main__.py")
+        users = set(self._files_by_word[file.parent.name if is_package else file.stem])
+        if file.name in ("conftest.py", "__init__.py"):
+            users.update(other for other in self.files if other.startswith(str(file).removesuffix(file.name)))
+        alias = self._aliases.get(self.sources.root / file.parent, file.parent.name)
+        if alias != file.parent.name:
+            users |= self._files_by_word[alias]
+        # A file that imports by a computed name may load any module in its own folder.
+        return users.union(each for each in self._loaders if file.is_relative_to(os.path.dirname(each)))
+
+    @cached_property
+    def _loaders(self) -> list[str]:
+        return [path for path, mentions in self._index.items() if mentions.computes_imports]
+
+    @cached_property
+    def _files_by_word(self) -> dict[str, set[str]]:
         found = defaultdict(set)
-        for path, known in self._index.items():
-            for word in known.words.split():
+        for path, mentions in self._index.items():
+            for word in mentions.words.split():
                 found[word].add(path)
         return found
 
-
-def _is_conftest(path: str) -> bool:
-    return path.rpartition("/")[2] == "conftest.py"
+    @cached_property
+    def _index(self) -> dict[str, _Mentions]:
+        """A file is read again only when it has been saved."""
+        sources, found = self.sources, {}
+        key = cache_key("mentions", 2, str(sources.root), sources.checkout.is_work_tree)
+        known = self._memo.recall(key, _CODEC) or {}
+        for path in self.files:
+            stamp = f"{sources.revision.tree.stamp(sources.root / path)} {self.is_test_code(path)}"
+            overlay = sources.overlays.get(path)
+            if not overlay and path in known and known[path].stamp == stamp:
+                found[path] = known[path]
+            else:
+                # An empty stamp never matches, so such an entry is not used again.
+                stamp = "" if overlay or sources.were_saved_meanwhile([path]) else stamp
+                data = overlay.data if overlay else sources.saved(path) or b""
+                found[path] = _Mentions.read(stamp, data, self.is_test_code(path))
+        if found.keys() != known.keys() or any(m.stamp and m is not known[path] for path, m in found.items()):
+            self._memo.keep(key, _CODEC, found)
+        return found

@@ -1,178 +1,149 @@
 """Runs in a new process that loads only what the project's own command would. Each is kept under all that it read."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack
+import contextlib
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 
-from reflect_lsp.execution.results import NotCachedError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.discovery import doctests
-from reflect_lsp.languages.python.runner.hiding import for_a_model
-from reflect_lsp.languages.python.runner.loaded_module import LoadedModule
-from reflect_lsp.languages.python.runner.outcomes import Example, Loading, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.reports import executed_by, loading_report, name_of, report_of
+from reflect_lsp.languages.python.runner.hiding import hidden_from_models
+from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
+from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.languages.python.runner.sources import TracedSources
-from reflect_lsp.store.memo import Codec, Recording, typed
+from reflect_lsp.store.memo import Codec, typed
 
+_Results = dict[str, SuiteResult]
 _CODEC: Codec[SuiteResult] = typed(SuiteResult)
-_MOST_HANGS = 3
-_TRACED_SECONDS = 60
-"""What a model's test executes decides its worth, so it is traced for as long as can be afforded."""
 
 
-class FreshRuns:
-    """Its methods raise RunError and NotCachedError."""
+class FreshRun:
+    """It serves one request. Its methods raise RunError and NotCachedError."""
 
-    def __init__(self, context: RunContext, documented: TracedSources) -> None:
-        """Docstrings are taken from `documented`, so that rewriting an example proves nothing."""
-        self._context, self._documented = context, documented
-        self._results: dict[str, SuiteResult] = {}
+    def __init__(
+        self, context: RunContext, request: RunRequest, documented: TracedSources, known: _Results
+    ) -> None:
+        """Docstrings are taken from `documented`, so that rewriting an example proves nothing.
 
-    async def tests(self, request: RunRequest) -> dict[str, SuiteResult]:
-        context = replace(self._context, launch=replace(self._context.launch, author=request.author))
-        results = {suite: await self._kept(context, request, suite, None) for suite in request.suites}
-        if due := [suite for suite, result in results.items() if result is None]:
-            async with AsyncExitStack() as stack:
-                shown = await self._turn(stack, context)
-                module = LoadedModule(shown, next(iter(request.watch), ""), imports=False)
-                await stack.enter_async_context(module)
-                files = [suite for suite in due if shown.launch.suites.holds_tests(suite)]
-                for suite in due:
+        `known` also holds the results that the cache must not, so that nothing runs twice in one review.
+        """
+        self._context, self._request = context.for_author(request.author), request
+        self._documented, self._known = documented, known
+        self._is_models = request.author != "project"
+        # What a model's test executes decides its worth, so it is traced for as long as can be afforded.
+        self._options = RunOptions(trace="lines", is_thorough=self._is_models, most_hangs=3)
+        self._read: set[str] = set()
+        """The result that is being worked out rests on these files."""
 
-                    async def run(read: set[str], suite: str = suite) -> SuiteResult:
-                        own = (
-                            await self._of_file(module, files, suite, request, read) if suite in files else []
-                        )
-                        reports = [*own, *await self._of_docstrings(shown, suite, request, read)]
-                        worst_last = sorted(reports, key=lambda report: report.failing)
-                        return SuiteResult(tuple({report.name: report for report in worst_last}.values()))
+    async def tests(self) -> dict[str, SuiteResult]:
+        keys = {suite: self._key(suite) for suite in self._request.suites}
+        if due := [suite for suite, key in keys.items() if not await self._is_known(key)]:
+            async with self._turn() as context:
+                for files in context.launch.suites.grouped(due).values():
+                    await self._run_suite(context, {file: keys[file] for file in files})
+        return {suite: self._known[key] for suite, key in keys.items()}
 
-                    results[suite] = await self._kept(context, request, suite, run)
-        return {suite: result or SuiteResult() for suite, result in results.items()}
+    async def _run_suite(self, context: RunContext, keys: dict[str, str]) -> None:
+        tests, watched = filter(context.launch.suites.holds_tests, keys), "".join(self._request.watch[:1])
+        async with Worker(context, tests, watched, imports=False) as worker:
+            worker.traces_loading = bool(watched)
+            for file, key in keys.items():
+                reports = await self._tests_of(worker, file) + await self._doctests_of(context, file)
+                worst = {report.name: report for report in sorted(reports, key=lambda each: each.failing)}
+                self._keep(key, file, SuiteResult(tuple(worst.values())))
 
-    async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
-        context = replace(self._context, launch=replace(self._context.launch, author=request.author))
-        example = Example("script" if request.author == "reader" else "witness", "", source)
+    async def script(self, module: str, source: str) -> SuiteResult:
+        example = Example("script" if self._request.author == "reader" else "witness", module, text=source)
+        if not await self._is_known(key := self._key(module, source)):
+            async with self._turn() as context, Worker(context, module=module) as worker:
+                if (imported := (await worker.load()).module).status != "passed":
+                    result = SuiteResult((self._unloadable(module, imported, imported),))
+                else:
+                    (outcome,) = await worker.run([example], self._options)
+                    printed = (outcome.actual or "") if example.kind == "script" else ""
+                    report = self._report(example, outcome, imported, module)
+                    result = SuiteResult((report,), printed=printed.replace(str(context.sources.folder), "."))
+                self._keep(key, module, result)
+        return self._known[key]
 
-        async def run(read: set[str]) -> SuiteResult:
-            async with AsyncExitStack() as stack:
-                module = await stack.enter_async_context(LoadedModule(await self._turn(stack, context), name))
-                loading = await module.load()
-                if loading.module.status != "passed":
-                    read.update(loading.files, dict(loading.module.frames))
-                    return SuiteResult((loading_report(module.context, name, loading.module, None),))
-                (outcome,) = await module.run([example], _options(request))
-                printed = (outcome.actual or "").replace(str(context.sources.folder), ".")
-                reports = _reports(module, name, [(example, outcome)], read)
-                return SuiteResult(tuple(reports), printed=printed if example.kind == "script" else "")
-
-        return await self._kept(context, request, name, run, source) or SuiteResult()
-
-    async def _kept(
-        self,
-        context: RunContext,
-        request: RunRequest,
-        suite: str,
-        run: Callable[[set[str]], Awaitable[SuiteResult]] | None,
-        script: str = "",
-    ) -> SuiteResult | None:
-        """`run` is given a set to which it adds the files that the result rests on."""
-        sources, settings = context.sources, context.launch.settings
-
-        async def recorded(recording: Recording) -> SuiteResult:
-            assert run is not None
-            result = await run(read := {suite})
-            sources.record(recording, sources.needs([], read, whole=True))
-            recording.lasts &= not result.is_blocked
-            return result
-
-        version = sources.revision.tree.commit, context.edits, context.tests.stamp, sorted(context.gone)
+    def _key(self, suite: str, script: str = "") -> str:
+        context, request = self._context, self._request
+        version = context.sources.revision.tree.commit, context.edits, sorted(context.deleted)
         asked = request.only.get(suite), request.attempt, request.watch[:1], request.author, script
-        examples = [example.text for example in self._doctests(suite)]
-        key = context.key(
-            "run", suite, version, asked, examples, request.author != "project" and settings.exclude
-        )
-        known = self._results.get(key) or await context.memo.get(
-            key, _CODEC, recorded if run and context.may_run else None, sources
-        )
-        if known:
-            self._results[key] = known
+        examples = [example.text for example in doctests(suite, self._documented.snapshot(suite))]
+        excluded = self._is_models and context.launch.settings.exclude
+        return context.key("run", suite, version, asked, examples, excluded)
+
+    async def _is_known(self, key: str) -> bool:
+        context = self._context
+        if result := self._known.get(key) or await context.memo.get(key, _CODEC, None, context.sources):
+            self._known[key] = result
         elif not context.may_run:
             raise NotCachedError
-        return known
+        return result is not None
 
-    async def _turn(self, stack: AsyncExitStack, context: RunContext) -> RunContext:
+    def _keep(self, key: str, suite: str, result: SuiteResult) -> None:
+        sources, read = self._context.sources, {suite, *self._read}
+        self._known[key], self._read = result, set()
+        if not result.is_blocked and not sources.were_saved_meanwhile(read):
+            self._context.memo.keep(key, _CODEC, result, sources.needs([], read, whole=True))
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[RunContext]:
         """A failure is run again while no other test runs. A model's code goes first, unless it shares a server."""
-        launch = context.launch
-        if launch.author == "project" or launch.grants.ports or launch.grants.sockets:
-            await stack.enter_async_context(context.turns.alone())
-        else:
-            stack.enter_context(context.turns.first())
-        return context if launch.author == "project" else await for_a_model(context)
+        context, launch = self._context, self._context.launch
+        is_alone = not self._is_models or launch.grants.ports or launch.grants.sockets
+        async with context.turns.take("alone" if is_alone else "at once"):
+            if self._is_models:
+                hidden = await hidden_from_models(launch, context.sources.revision)
+                context = replace(context, launch=replace(launch, hidden=hidden))
+            yield context
 
-    async def _of_file(
-        self, module: LoadedModule, files: Sequence[str], suite: str, request: RunRequest, read: set[str]
-    ) -> list[TestReport]:
-        loading = await module.load(files)
-        read.update(loading.files)
-        if failure := loading.uncollected.get(suite):
-            return [_unloadable(module.context, suite, failure, loading, read)]
-        is_quick = request.patience is not None
-        listed = (Example("test", name, was_quick=is_quick) for name in loading.tests.get(suite, ()))
-        return await _ran(module, suite, listed, request, read)
+    async def _tests_of(self, worker: Worker, file: str) -> list[TestReport]:
+        if file not in worker.tests:
+            return []
+        loading, is_quick = await worker.load(), self._request.patience is not None
+        self._read.update(loading.module.files)
+        if failure := loading.uncollected.get(file):
+            return [self._unloadable(file, failure, loading.module)]
+        tests = (Example("test", file, name, was_quick=is_quick) for name in loading.tests.get(file, ()))
+        return await self._run(worker, self._wanted(tests))
 
-    async def _of_docstrings(
-        self, context: RunContext, suite: str, request: RunRequest, read: set[str]
-    ) -> list[TestReport]:
-        examples = _wanted(self._doctests(suite) if request.author == "project" else (), suite, request)
+    async def _doctests_of(self, context: RunContext, file: str) -> list[TestReport]:
+        examples = [] if self._is_models else self._wanted(doctests(file, self._documented.snapshot(file)))
         if not examples:
             return []
-        async with LoadedModule(context, suite) as module:
-            loading = await module.imported()
-            if loading.module.status != "passed":
-                return [_unloadable(context, suite, loading.module, loading, read)]
-            return await _ran(module, suite, examples, request, read)
+        async with Worker(context, module=file) as worker:
+            if (imported := (await worker.import_module()).module).status != "passed":
+                return [self._unloadable(file, imported, imported)]
+            return await self._run(worker, examples)
 
-    def _doctests(self, suite: str) -> list[Example]:
-        snapshot = self._documented.snapshot(suite)
-        return doctests(snapshot) if snapshot else []
+    def _wanted(self, examples: Iterable[Example]) -> list[Example]:
+        only = self._request.only
+        return [each for each in examples if each.source not in only or each.id[1] in only[each.source]]
 
+    async def _run(self, worker: Worker, examples: list[Example]) -> list[TestReport]:
+        on_import, outcomes = (await worker.load()).module, await worker.run(examples, self._options)
+        outcomes += [Outcome("blocked", message="it was left, since other tests hang")] * len(examples)
+        pairs = zip(examples, outcomes, strict=False)
+        return [self._report(example, outcome, on_import, worker.module) for example, outcome in pairs]
 
-def _wanted(examples: Iterable[Example], suite: str, request: RunRequest) -> list[Example]:
-    return [e for e in examples if suite not in request.only or name_of(e) in request.only[suite]]
+    def _report(self, example: Example, outcome: Outcome, on_import: Outcome, watched: str) -> TestReport:
+        """Where a file is watched, what ran on import counts as executed, since the test may use what came of it."""
+        context, files = self._context, {*outcome.files, *on_import.files}
+        self._read.update(files, (f"{path}/" for path in (context.tests.files if outcome.spawns else ())))
+        executed = Executed(
+            frozenset(context.sources.places(outcome.executed) | context.sources.places(on_import.executed)),
+            frozenset((watched, line) for _, lines in outcome.spectra for line in lines),
+            None if outcome.spawns else frozenset(name.removesuffix("/") for name in files),
+            frozenset() if outcome.partial or outcome.spawns else None,
+        )
+        return report_of(context, example, outcome, executed)
 
-
-def _options(request: RunRequest) -> RunOptions:
-    options = RunOptions(trace="lines", hangs=_MOST_HANGS)
-    return options if request.author == "project" else replace(options, traced_seconds=_TRACED_SECONDS)
-
-
-async def _ran(
-    module: LoadedModule, suite: str, examples: Iterable[Example], request: RunRequest, read: set[str]
-) -> list[TestReport]:
-    wanted = _wanted(examples, suite, request)
-    outcomes = await module.run(wanted, _options(request)) if wanted else []
-    left = Outcome("blocked", message="it was left, since other tests hang")
-    return _reports(module, suite, zip(wanted, [*outcomes, *[left] * len(wanted)], strict=False), read)
-
-
-def _reports(
-    module: LoadedModule, suite: str, ran: Iterable[tuple[Example, Outcome]], read: set[str]
-) -> list[TestReport]:
-    context, loading, reports = module.context, module.loading, []
-    assert loading is not None
-    for example, outcome in ran:
-        read.update(loading.files, outcome.files)
-        read.update(f"{path}/" for path in (context.tests.files if outcome.spawns else ()))
-        executed = executed_by(context, outcome, loading, module.path)
-        reports.append(report_of(context, suite, example, outcome, executed))
-    return reports
-
-
-def _unloadable(
-    context: RunContext, suite: str, outcome: Outcome, loading: Loading, read: set[str]
-) -> TestReport:
-    """A module that fails to import is not among those that are loaded, and one that is missing may appear."""
-    read.update(loading.files, dict(outcome.frames), context.tests.files, ["./"])
-    executed = executed_by(context, outcome, loading, "")
-    return loading_report(context, suite, outcome, replace(executed, files=None))
+    def _unloadable(self, file: str, outcome: Outcome, on_import: Outcome) -> TestReport:
+        """A module that fails to import is not among those that are loaded, and one that is missing may appear."""
+        context = self._context
+        self._read.update(on_import.files, dict(outcome.frames), context.tests.files, ["./"])
+        executed = Executed(frozenset(context.sources.places(on_import.executed)))
+        return replace(loading_report(context, file, outcome), executed=executed)

@@ -1,158 +1,259 @@
-"""Arguments from Hypothesis. It runs here, in our process; the sandbox only ever sees literals."""
+"""Generates arguments for a function. The sandbox only ever sees them as literals.
 
-import asyncio
+Each parameter has seeds: the values that examples gave it, and values that its type hint suggests. A generated value
+is one like the seeds, or an example's own with one small difference.
+"""
+
+import ast
 import contextlib
 import string
-import threading
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
 from random import Random
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, find, settings
-from hypothesis import strategies as st
-from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.errors import HypothesisException
-from hypothesis.internal.conjecture import providers
-
-from reflect_lsp.languages.python.runner.shapes import Shape, Signature
-from reflect_lsp.settings.places import cache_folder
+from reflect_lsp.languages.python.runner.discovery import parsed
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.units import Unit
 
 _COUNT = 200
-_LETTERS = "abcxyzABZ019 _-.,"
 # Small numbers keep a slow function, such as a naive `fib`, from looking like one that hangs.
 _LARGEST = 20
+_SEEDS: dict[str, list[Any]] = {
+    "int": [-_LARGEST, 0, _LARGEST],
+    "float": [-float(_LARGEST), 0.0, float(_LARGEST)],
+    "bool": [False, True],
+    "str": ["", "abc xyz", "ABZ_019 a-b.c,"],
+    "bytes": [b"", b"ab\x00\xff"],
+    "None": [None],
+}
+_ANY = [-5, 12]
+"""These stand for the items of a bare `list`, which the function may not be meant for."""
+_CONTAINERS = {
+    **dict.fromkeys(("list", "List", "Sequence", "MutableSequence", "Iterable", "Collection"), "list"),
+    **dict.fromkeys(("dict", "Dict", "Mapping", "MutableMapping"), "dict"),
+    **{name: name.lower() for name in ("set", "Set", "tuple", "Tuple")},
+}
+_TYPING = ("", "t", "typing", "typing_extensions", "collections.abc", "abc", "cabc", "builtins")
+_TRANSPARENT = frozenset({"staticmethod", "classmethod", "cache", "lru_cache"})
 
-# Hypothesis keeps tables in the working directory unless told otherwise.
-set_hypothesis_home_dir(cache_folder() / "hypothesis")
-# It would also read every module outside site-packages for constants to try: ours, in an editable install.
-if _no_constants := vars(providers).get("Constants"):
-    vars(providers)["_get_local_constants"] = _no_constants
-_one_at_a_time = threading.Lock()
+
+@dataclass(frozen=True)
+class _Choice:
+    """It is one value of a `Literal`, and no other like it will do."""
+
+    value: object
 
 
-async def generate(signature: Signature) -> list[str]:
-    """Distinct arguments, as written in a call. The same signature always gets the same."""
-    found: dict[str, None] = {}
-    options = settings(
-        max_examples=_COUNT,
-        database=None,
-        deadline=None,
-        phases=(Phase.generate,),
-        suppress_health_check=list(HealthCheck),
+@dataclass(frozen=True)
+class Signature:
+    """Describes a function that can be called with literals alone."""
+
+    symbol: str
+    seeds: Mapping[str, list[Any]]
+    positional: int
+    """This many parameters, from the first, are passed without their names."""
+    examples: Sequence[Mapping[str, Any]]
+    constants: Sequence[int | str]
+    """These are the numbers and strings in its body, which its conditions look for."""
+    docstring: str
+    is_guessed: bool
+    """Some types come from examples and not from hints, so some mixtures of them were never meant."""
+
+    def calls(self) -> list[str]:
+        """Returns distinct arguments, as they are written in a call. They are the same each time."""
+        generator, found = _Generator(self.constants), dict[str, None]()
+        for _ in range(3 * _COUNT):
+            values = {name: generator.like(seeds) for name, seeds in self.seeds.items()}
+            if self.examples and values and generator.random() < 0.5:
+                values = generator.near(generator.choice(self.examples), values, self.seeds)
+            texts = [_written(values[name]) for name in self.seeds]
+            named = [f"{name}={text}" for name, text in zip(self.seeds, texts, strict=True)]
+            found[", ".join([*texts[: self.positional], *named[self.positional :]])] = None
+        return list(found)[:_COUNT]
+
+
+def signature_of(snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> Signature | None:
+    """Returns None for what needs an instance, is wrapped by a decorator, or has a parameter of unknown kind."""
+    is_unique = unit.kind == "function" and sum(each.symbol == unit.symbol for each in snapshot.units) == 1
+    function = next(iter(parsed(textwrap.dedent(unit.identity[1]))), None) if is_unique else None
+    if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+        return None
+    decorators = {ast.unparse(node).partition("(")[0].rpartition(".")[2] for node in function.decorator_list}
+    is_bound = "." in unit.symbol and not decorators & {"staticmethod", "classmethod"}
+    docstring = ast.get_docstring(function) or ""
+    body = function.body[bool(docstring) :]
+    if is_bound or not decorators <= _TRANSPARENT or all(ast.unparse(s) in ("pass", "...") for s in body):
+        return None
+    examples, listed = list(filter(None, map(_evaluated, samples))), function.args
+    ordered = [*listed.posonlyargs, *listed.args][int("classmethod" in decorators) :]
+    optional = ordered[len(ordered) - len(listed.defaults) :]
+    optional += (each for each, default in zip(listed.kwonlyargs, listed.kw_defaults, strict=True) if default)
+    seeds, positional, is_guessed = {}, 0, False
+    for index, parameter in enumerate([*ordered, *listed.kwonlyargs]):
+        hinted = _seeds_of(parameter.annotation)
+        seen = [example[parameter.arg] for example in examples if parameter.arg in example]
+        # Examples say what is usual, and the hint fills their gaps.
+        usual = {type(value) for value in seen if value}
+        if values := hinted if _has_choices(hinted) else seen + [v for v in hinted if type(v) not in usual]:
+            seeds[parameter.arg] = values
+            positional += index == positional and index < len(ordered)
+            is_guessed |= not hinted or (_ANY in hinted and list not in usual)
+        elif parameter not in optional or parameter in listed.posonlyargs:
+            return None
+    if not seeds and (listed.vararg or listed.kwarg or function.returns is None):
+        return None
+    values = [node.value for part in body for node in ast.walk(part) if isinstance(node, ast.Constant)]
+    constants = [value for value in values if type(value) in (int, str) and len(str(value)) < 12]
+    whole = [example for example in examples if seeds.keys() <= example.keys()]
+    return Signature(unit.symbol, seeds, positional, whole, constants, docstring, is_guessed)
+
+
+def _seeds_of(hint: ast.expr | None) -> list[Any]:
+    """Returns some values of a type, or none for a type that has no literals."""
+    match hint:
+        case None:
+            return []
+        case ast.Constant(str(quoted)):
+            return [
+                seed
+                for each in parsed(quoted)
+                if isinstance(each, ast.Expr)
+                for seed in _seeds_of(each.value)
+            ]
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _seeds_of_generic("Union", [left, right])
+        case ast.Subscript(generic, inner):
+            return _seeds_of_generic(
+                ast.unparse(generic), inner.elts if isinstance(inner, ast.Tuple) else [inner]
+            )
+    return _seeds_of_generic(ast.unparse(hint), [])
+
+
+def _seeds_of_generic(dotted: str, arguments: Sequence[ast.expr]) -> list[Any]:
+    module, _, name = dotted.rpartition(".")
+    if name == "Literal":
+        return [_Choice(each.value) for each in arguments if isinstance(each, ast.Constant)]
+    parts = [_seeds_of(each) for each in arguments if ast.unparse(each) != "..."]
+    if module not in _TYPING or not all(parts):
+        return []
+    if name in ("Optional", "Union"):
+        return [seed for part in parts for seed in part] + [None] * (name == "Optional")
+    items, values, *_ = [*parts, _ANY, _ANY]
+    # A seed of some types cannot be a key.
+    with contextlib.suppress(TypeError):
+        match _CONTAINERS.get(name):
+            case "tuple" if parts and len(parts) == len(arguments):
+                return [tuple(part[end] for part in parts) for end in (0, -1)]
+            case "tuple":
+                return [(), tuple(items)]
+            case "dict":
+                return [{key: value} for key, value in zip(items * len(values), cycle(values))]
+            case "set":
+                return [set(items)]
+            case "list":
+                return [items]
+    return _SEEDS.get(name, [])
+
+
+def _has_choices(seeds: Iterable[Any]) -> bool:
+    return any(
+        isinstance(s, _Choice) or (isinstance(s, list | tuple | set) and _has_choices(s)) for s in seeds
     )
 
-    def draw_all() -> None:
-        with _one_at_a_time, contextlib.suppress(HypothesisException):
-            find(
-                _arguments(signature).map(signature.written),
-                lambda text: bool(found.setdefault(text)),
-                settings=options,
-                random=Random(0),
-            )
 
-    await asyncio.to_thread(draw_all)
-    return list(found)
+class _Generator(Random):
+    def __init__(self, constants: Sequence[int | str]) -> None:
+        super().__init__(0)
+        self._constants = constants
 
+    def like(self, seeds: Sequence[Any]) -> Any:
+        """Returns a value of one of the seeds' types, made of parts like theirs."""
+        kind = self.choice(list(dict.fromkeys(map(type, seeds))))
+        alike: list[Any] = [seed for seed in seeds if type(seed) is kind]
+        if kind is int:
+            return self._number(alike)
+        if kind is float:
+            fraction = self.choice((0.0, 0.5, 0.25, 0.1, 0.9))
+            return self.choice([self.choice(alike), self._number(list(map(int, alike))) + fraction])
+        if kind is str:
+            return self._text(alike)
+        if kind is bool:
+            return self.random() < 0.5
+        if kind is tuple and len(set(map(len, alike))) == 1:
+            return tuple(self.like(column) for column in zip(*alike, strict=True))
+        if kind in (list, tuple, set, dict, bytes) and any(alike):
+            items = [item for seed in alike for item in (sorted(seed, key=repr) if kind is set else seed)]
+            drawn = [self.like(items) for _ in range(self.randint(0, self.choice((3, 6, 12))))]
+            if kind is dict:
+                return {key: self.like([v for seed in alike for v in seed.values()]) for key in drawn[:5]}
+            return bytes(item % 256 for item in drawn) if kind is bytes else kind(drawn)
+        return self.choice(alike).value if kind is _Choice else alike[0]
 
-def _arguments(signature: Signature) -> st.SearchStrategy[dict[str, Any]]:
-    each = {name: _values(shape, signature.constants) for name, shape in signature.parameters.items()}
-    fresh = st.fixed_dictionaries(each)
-    return fresh | _near_an_example(signature, each) if signature.examples and each else fresh
+    def near(
+        self, example: Mapping[str, Any], fresh: Mapping[str, Any], seeds: Mapping[str, list[Any]]
+    ) -> dict[str, Any]:
+        """Random values seldom get past a function's checks, or fit one another. These differ in one place."""
+        name, other = self.choices(list(fresh), k=2)
+        way = self.randint(0, 5)
+        if way == 0 or _has_choices(seeds[name]):
+            value = fresh[name]
+        elif way == 1 and type(example[other]) is type(example[name]):
+            # A tie between two arguments tells `<` from `<=`.
+            value = example[other][::-1] if isinstance(example[other], list) else example[other]
+        else:
+            value = self._nudged(example[name])
+        return {**example, name: value}
 
+    def _nudged(self, value: Any) -> Any:
+        if type(value) in (int, float):
+            return value + (self.choice((1, -1, 2)) if abs(value) > 1 else 1)
+        if not isinstance(value, str | list | tuple) or not value:
+            return value
+        at, way = self.randrange(len(value)), self.randint(0, 4)
+        item: Any = value[at : at + 1]
+        # A tuple's length may be fixed.
+        if way < 2 and not isinstance(value, tuple):
+            item *= 2 * way
+        elif isinstance(value, str):
+            item = self.choice(string.digits if item.isdigit() else (item.swapcase(), *" a1A"))
+        else:
+            item = type(value)([self._nudged(value[at])])
+        return value[:at] + item + value[at + 1 :]
 
-@st.composite
-def _near_an_example(
-    draw: st.DrawFn, signature: Signature, each: dict[str, st.SearchStrategy[Any]]
-) -> dict[str, Any]:
-    """Random values seldom get past a function's checks, or fit one another. These differ in one place."""
-    arguments = dict(draw(st.sampled_from(signature.examples)))
-    name, other = draw(st.sampled_from(list(each))), draw(st.sampled_from(list(each)))
-    way = draw(st.integers(0, 5))
-    if way == 0:
-        value = draw(each[name])
-    elif way == 1 and type(arguments[other]) is type(arguments[name]):
-        # A tie between two arguments tells `<` from `<=`.
-        value = arguments[other][::-1] if isinstance(arguments[other], list) else arguments[other]
-    else:
-        value = _nudged(draw, arguments[name])
-    return {**arguments, name: value} if signature.parameters[name].admits(value) else arguments
+    def _number(self, seen: list[int]) -> int:
+        """The seeds set the range: a function that is only shown positive numbers may take no others."""
+        low = min(min(seen), 1) if min(seen) >= 0 else max(min(*seen, -5), -_LARGEST)
+        high = min(max(12, *seen), 1000)
+        known = [*seen, *(constant for constant in self._constants if isinstance(constant, int))]
+        near = [n + step for n in known for step in (0, -1, 1) if low <= n + step <= max(1001, *seen)]
+        return self.choice(self.choice([range(low, high + 1), range(low, 13), near or [low]]))
 
-
-def _nudged(draw: st.DrawFn, value: Any) -> Any:
-    if type(value) in (int, float):
-        return value + draw(st.sampled_from((1, -1, 2))) if abs(value) > 1 else value + 1
-    if not isinstance(value, str | list | tuple) or not value:
-        return value
-    at, way = draw(st.integers(0, len(value) - 1)), draw(st.integers(0, 4))
-    item: Any = value[at : at + 1]
-    if way < 2:
-        item *= 2 * way
-    elif isinstance(value, str):
-        item = draw(st.sampled_from(string.digits if item.isdigit() else (item.swapcase(), *" a1A")))
-    else:
-        item = type(value)([_nudged(draw, value[at])])
-    return value[:at] + item + value[at + 1 :]
-
-
-def _values(shape: Shape, constants: tuple[Any, ...]) -> st.SearchStrategy[Any]:
-    parts = [_values(part, constants) for part in shape.parts]
-    if shape.kind == "union":
-        return st.one_of(parts)
-    if shape.kind == "choice":
-        return st.sampled_from(shape.values)
-    if shape.kind == "record":
-        return st.tuples(*parts)
-    if shape.kind in ("list", "tuple"):
-        lists = st.lists(parts[0], max_size=8) | st.lists(parts[0], min_size=3, max_size=12)
-        return lists.map(tuple) if shape.kind == "tuple" else lists
-    if shape.kind == "set":
-        return st.lists(parts[0].filter(_is_hashable), max_size=6).map(set)
-    if shape.kind == "dict":
-        return st.dictionaries(parts[0].filter(_is_hashable), parts[1], max_size=5)
-    if shape.kind in ("int", "float"):
-        return _numbers(shape, [value for value in constants if isinstance(value, int)])
-    if shape.kind == "any":
-        return st.integers(-5, 12)
-    if shape.kind == "bool":
-        return st.booleans()
-    if shape.kind == "bytes":
-        return st.binary(max_size=8) | st.sampled_from(shape.values or (b"",))
-    return _texts(shape, [value for value in constants if isinstance(value, str)])
-
-
-def _numbers(shape: Shape, constants: list[int]) -> st.SearchStrategy[Any]:
-    """Examples set the range: a function that is only shown positive numbers may take no others."""
-    seen = [int(value) for value in shape.values]
-    low = max(min(seen, default=-_LARGEST), -_LARGEST)
-    low, high = min(low, 1) if low >= 0 else min(low, -5), min(max([12, *seen]) if seen else _LARGEST, 1000)
-    near = [
-        n + step for n in (*seen, *constants) for step in (0, -1, 1) if low <= n + step <= max([1001, *seen])
-    ]
-    whole = st.integers(low, high) | st.integers(low, min(high, 12)) | st.sampled_from(near or [low])
-    if shape.kind == "int":
-        return whole
-    fractions = st.sampled_from([0.0, 0.5, 0.25, 0.1, 0.9])
-    return st.builds(lambda a, b: a + b, whole, fractions) | st.sampled_from(shape.values or (0.0,))
+    def _text(self, seen: list[str]) -> str:
+        """Returns text like the seeds: their letters, their words, or the start of one and the end of another."""
+        if seen == _SEEDS["str"]:
+            seen = [*seen, *(constant for constant in self._constants if isinstance(constant, str))]
+        words = sorted({word for text in seen for word in text.split() if word != text})
+        letters = sorted(set("".join(seen)) & set(string.printable)) or ["a"]
+        one, other = self.choices(seen, k=2)
+        options = [one, "".join(self.choices(letters, k=self.randint(0, 10)))]
+        options.append(one[: self.randint(0, len(one))] + other[self.randint(0, len(other)) :])
+        options += [" ".join(self.choices(words, k=self.randint(1, 6)))] if words else []
+        return self.choice(options)
 
 
-def _texts(shape: Shape, constants: list[str]) -> st.SearchStrategy[str]:
-    """Text like that of the examples: their letters, their words, and the examples with a piece cut out."""
-    seen: list[str] = list(shape.values)
-    alphabet = sorted(set("".join(seen) or _LETTERS + "".join(constants)) & set(string.printable)) or ["a"]
-    options = [st.text(alphabet, max_size=10), st.sampled_from([*seen, *([] if seen else constants)] or [""])]
-    if words := sorted({word for text in seen for word in text.split() if word != text}):
-        options.append(st.lists(st.sampled_from(words), min_size=1, max_size=6).map(" ".join))
-    if seen:
-        cuts = st.integers(0, max(map(len, seen)))
-        spliced = st.builds(
-            lambda a, b, i, j: a[:i] + b[j:], st.sampled_from(seen), st.sampled_from(seen), cuts, cuts
-        )
-        options.append(spliced)
-    return st.one_of(options)
+def _written(value: Any) -> str:
+    """A set's order changes from one process to the next."""
+    is_set = value and isinstance(value, set)
+    return "{" + ", ".join(sorted(map(repr, value))) + "}" if is_set else repr(value)
 
 
-def _is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
+def _evaluated(arguments: str) -> dict[str, Any]:
+    """Reads the keyword arguments of a call."""
+    match parsed(f"f({arguments})"):
+        case [ast.Expr(ast.Call(keywords=keywords))]:
+            with contextlib.suppress(ValueError, TypeError, RecursionError, MemoryError):
+                return {keyword.arg or "": ast.literal_eval(keyword.value) for keyword in keywords}
+    return {}

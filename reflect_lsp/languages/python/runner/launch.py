@@ -1,22 +1,29 @@
 """How workers start for one project: what they may see, and which variables they get."""
 
+import contextlib
+import math
 import os
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from reflect_lsp.execution.permissions import grants_of
-from reflect_lsp.execution.results import Author, RunError
+from reflect_lsp.execution.results import Author
 from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.suites import Suites
-from reflect_lsp.languages.python.runner.turns import cores
 from reflect_lsp.repo.places import Checkout
-from reflect_lsp.sandbox import Grants, Program, Sandbox, SandboxError, choose_sandbox
-from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL
+from reflect_lsp.sandbox import Grants, Guarantee, Process, Program, Sandbox
+from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL, outermost
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import cache_key
 
+PATIENCE = 6
+"""A test, or collecting them, may take this many times the limit while no single call outlasts it."""
+MAY_FORK = sys.platform not in ("darwin", "win32")
+"""On macOS, the system's libraries crash in a fork."""
 _WORKER = Path(__file__).with_name("worker")
 _PASSED_ON = ("SYSTEMROOT", "TZ", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION")
 """They say how tests run, and hold no secret."""
@@ -25,89 +32,104 @@ _PASSED_ON = ("SYSTEMROOT", "TZ", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATIO
 @dataclass(frozen=True)
 class Launch:
     root: Path
-    """In the checkout."""
+    checkout: Checkout
+    """The project and the repository's editable installs are imported from here, and not from the work tree."""
     interpreter: Interpreter
     settings: Settings
-    checkout: Checkout | None = None
-    """Editable installs of the repository are imported from here, and not from the work tree."""
-    hidden: tuple[Path, ...] = ()
-    """Files and folders that the code must not see, besides those that no code sees."""
+    written: Overlay = field(default_factory=dict)
+    """The worker writes these files into its own copy of the project before it loads any."""
     author: Author = "project"
-    laid: Overlay = field(default_factory=dict)
-    """Files that the worker writes into its own copy of the project before it loads any."""
-
-    async def sandbox(self) -> Sandbox:
-        """Raises RunError when there is none that works."""
-        try:
-            return await choose_sandbox(self.settings.sandbox)
-        except SandboxError as error:
-            raise RunError(f"no code was run: {error}") from None
-
-    def check(self) -> None:
-        """Raises RunError for a grant or a `test-command` that is wrong."""
-        _ = self.grants, self.suites.around("")
-
-    @property
-    def origin(self) -> Path:
-        """The root in the work tree."""
-        return self.checkout.origin(self.root) if self.checkout else self.root
-
-    @cached_property
-    def most_workers(self) -> int:
-        """Each has its own copy of the files and its own ports, but not of a database that the user granted."""
-        is_shared = self.grants.ports or self.grants.sockets or not self.settings.sandbox
-        return 1 if is_shared else cores()
+    hidden: tuple[Path, ...] = ()
+    """The code must not see these files and folders, besides those that no code sees."""
 
     @cached_property
     def suites(self) -> Suites:
-        return Suites(self.root, self.settings.test_command, self.interpreter.has_pytest, self.laid)
+        folder = self.checkout.place(self.root)
+        return Suites(folder, self.settings.test_command or "", self.interpreter.has_pytest, self.written)
 
     @cached_property
     def grants(self) -> Grants:
-        return grants_of(self.settings, self.origin, self.author)
+        return grants_of(self.settings, self.root, self.author)
+
+    @property
+    def shares_servers(self) -> bool:
+        """Each worker has its own copy of the files and its own ports, but not of a database that the user granted."""
+        return bool(self.grants.ports or self.grants.sockets or not self.settings.sandbox)
+
+    @cached_property
+    def most_workers(self) -> int:
+        return 1 if self.shares_servers else cores()
 
     @cached_property
     def stamp(self) -> str:
-        """Changes with all that a run is given, besides the project's files."""
+        """It changes with all that a run is given, besides the project's files."""
         settings, given = self.settings, (sorted(_passed_on().items()), self.grants.stamp)
         limits = (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command)
         return cache_key("launch", self.interpreter.stamp, repr(given), limits)
 
     @cached_property
     def program(self) -> Program:
-        installations = (*self.interpreter.installations, _WORKER)
-        sources = [self.root, *self.interpreter.editables]
-        if self.checkout:
-            copies = filter(os.path.exists, map(self.checkout.place, self.interpreter.editables))
-            sources = [self.root, *copies, *self.checkout.borrowed]
+        python, checkout, folder = self.interpreter, self.checkout, self.checkout.place(self.root)
+        installations = (*python.installations, _WORKER)
         # The environment is git-ignored too, and nothing runs without it.
-        hidden = [
-            path for path in self.hidden if not any(each.is_relative_to(path) for each in installations)
-        ]
-        sources = [path for path in sources if path not in hidden]
-        command = (str(self.interpreter.program), "-B", "-s", str(_WORKER / "__main__.py"))
-        plain = Program(command, self.root, self._environment(), installations, tuple(sources), tuple(hidden))
-        granted = self.grants.given_to(replace(plain, is_altered=bool(self.laid)))
-        # An env file that is committed is in the checkout too.
-        return (
-            replace(granted, shown=tuple(map(self.checkout.place, granted.shown)))
-            if self.checkout
-            else granted
-        )
-
-    def _environment(self) -> dict[str, str]:
-        """Ours is not passed on, with or without a sandbox: it holds keys."""
+        hidden = tuple(path for path in self.hidden if not any(i.is_relative_to(path) for i in installations))
+        editables = filter(os.path.exists, map(checkout.place, python.editables))
+        sources = tuple(path for path in (folder, *editables, *checkout.borrowed) if path not in hidden)
+        # Our own environment is not passed on, with or without a sandbox: it holds keys.
         path = SYSTEM_PATH if self.settings.sandbox else os.environ.get("PATH", "")
-        return {
+        environment = {
             **_passed_on(),
-            "PATH": f"{self.interpreter.program.parent}{os.pathsep}{path}",
             **USUAL,
+            "PATH": f"{python.program.parent}{os.pathsep}{path}",
             "PYTHONHASHSEED": "0",
             "PYTHONDONTWRITEBYTECODE": "1",
             # A pool of threads neither survives a fork nor fits the memory limit.
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         }
+        command = (str(python.program), "-B", "-s", str(_WORKER / "__main__.py"))
+        plain = Program(
+            command, folder, environment, installations, sources, hidden, is_altered=bool(self.written)
+        )
+        granted = self.grants.given_to(plain)
+        # An env file that is committed is in the checkout too.
+        return replace(granted, shown=tuple(map(checkout.place, granted.shown)))
+
+    def opening(self, sandbox: Sandbox, process: Process) -> dict[str, Any]:
+        """Returns what a worker is told of its surroundings."""
+        program, checkout, python = self.program, self.checkout, self.interpreter
+        moves = [(path, process.place(path)) for path in outermost(program.sources)]
+        if not checkout.is_work_tree:
+            moves.insert(0, (checkout.top, process.place(checkout.folder)))
+        mapped = {place for _, place in python.packages}
+        return {
+            "root": str(process.place(program.folder)),
+            "written": {path: None if d is None else d.decode("latin-1") for path, d in self.written.items()},
+            "moved": [(str(old), str(new)) for old, new in moves if old != new],
+            "editables": [str(path) for path in python.editables if path.is_dir() and path not in mapped],
+            "hidden": [str(process.place(path)) for path in program.hidden],
+            "hidden_originals": list(map(str, program.hidden)),
+            "shown": [str(process.place(path)) for path in program.shown],
+            "ports": program.ports,
+            "sockets": list(map(str, program.sockets)),
+            "shares_servers": self.shares_servers,
+            "limit": self.settings.run_timeout,
+            "patience": PATIENCE,
+            "megabytes": self.settings.run_memory,
+            "sandboxed": self.settings.sandbox,
+            "forks": MAY_FORK,
+            "has_own_ports": Guarantee.OWN_PORTS in sandbox.guarantees,
+            "intercepts_calls": sandbox.intercepts_calls,
+        }
+
+
+def cores() -> int:
+    """Counts those that we may use. A container sees all of its host's, and may have the time of two."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, math.ceil(quota / period))
+    return count
 
 
 def _passed_on() -> dict[str, str]:

@@ -1,17 +1,17 @@
-"""The statements that may have made an example fail, from coverage, its traceback and small edits."""
+"""Finds the statements that may have made an example fail, from coverage, its traceback and small edits."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from reflect_lsp.execution.results import NotCachedError
 from reflect_lsp.execution.testbed import Suspect
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.diagnosis import Localization, localize, symptoms_of
+from reflect_lsp.languages.python.runner.edit_search import Localization, localize
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.records import TestResult
+from reflect_lsp.languages.python.runner.ranking import Symptoms
+from reflect_lsp.languages.python.runner.records import ExampleResult
 from reflect_lsp.languages.python.syntax.nodes import definition_of, header
 from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
 from reflect_lsp.text.snapshot import Snapshot
@@ -21,75 +21,57 @@ _MOST_FILES = 4
 
 
 class Locator:
-    """For one failing example, among the results of others. Its methods raise RunError and NotCachedError."""
+    """Serves one failing example, among the results of others. Its methods raise RunError and NotCachedError."""
 
-    def __init__(self, context: RunContext, seed: TestResult, results: Sequence[TestResult]) -> None:
-        self._context, self._seed, self._results = context, seed, results
-        passing = (result for result in results if result.outcome.status == "passed")
-        self._passes = Counter(place for result in passing for place in result.reach & seed.reach)
-        """How many passing examples run each function that the failing one ran."""
+    def __init__(self, context: RunContext, seed: ExampleResult, results: Sequence[ExampleResult]) -> None:
+        self._context, self._seed, self._symptoms = context, seed, Symptoms.of(context, seed, results)
+        self._sources, self._is_test = context.sources, context.tests.is_test_code
+        self._passes = Counter(place for r in self._symptoms.passing for place in r.executed & seed.executed)
+        """It counts the passing examples that run each function that the failing one ran."""
 
     async def changed(self, path: str, base: Snapshot, within: Span) -> list[Suspect]:
-        """Among the statements that differ from `base`. No edit is tried."""
-        return self._suspects(path, await self._localized(path, base, [within]))
+        """Ranks the statements that differ from `base`, and tries no edit."""
+        return (await self._localized(path, base, [within]))[1]
 
     async def anywhere(self, targets: Mapping[str, Target], has_base: bool) -> list[Suspect]:
-        product = {
-            name: t.snapshot for name, t in targets.items() if not self._context.tests.is_test_code(name)
-        }
+        product = {name: target.snapshot for name, target in targets.items() if not self._is_test(name)}
         if refusals := [each for snapshot in product.values() for each in self._refusing(snapshot)]:
             return refusals
-        found = {name: await self._localized(name) for name in self._likeliest(product)}
-        best = max(
-            (name for name in found if found[name].locations), key=lambda n: found[n].strength, default=""
-        )
-        if not best:
+        found = [(*await self._localized(name), name) for name in self._likeliest(product)]
+        if not any(suspects for _, suspects, _ in found):
             return self._at_the_example(product)
-        suspects = self._suspects(best, found[best])
-        is_guess = has_base and found[best].locations[0].is_circumstantial
-        return [*(self._likelier_outside(best, suspects[0], targets) if is_guess else ()), *suspects]
+        best, suspects, path = max((each for each in found if each[1]), key=lambda each: each[0].strength)
+        is_guess = has_base and best.locations[0].is_circumstantial
+        return [*(self._likelier_outside(path, suspects[0], targets) if is_guess else ()), *suspects]
 
     async def _localized(
         self, path: str, base: Snapshot | None = None, within: Sequence[Span] = ()
-    ) -> Localization:
+    ) -> tuple[Localization, list[Suspect]]:
         async with ModuleRunner(self._context, path) as runner:
-            symptoms = symptoms_of(runner, self._seed, self._results)
-            found = await localize(runner, base, symptoms, within, tries_edits=base is None)
-        if found is None:
-            raise NotCachedError
-        return found
-
-    def _suspects(self, path: str, found: Localization) -> list[Suspect]:
-        snapshot = self._context.sources.snapshot(path)
-        assert snapshot is not None
-        is_proven = bool(found.cures)
-        return [
-            Suspect(snapshot, each.span, "; ".join(each.reasons), is_proven=is_proven)
-            for each in found.locations
-        ]
+            found = await localize(runner, base, self._symptoms, within, tries_edits=base is None)
+        places = ((each.span, "; ".join(each.reasons)) for each in found.locations)
+        return found, [Suspect(runner.snapshot, *place, is_proven=bool(found.cures)) for place in places]
 
     def _likeliest(self, product: Mapping[str, Snapshot]) -> list[str]:
-        """The few files that are searched: those whose code fewest passing tests run."""
+        """Returns the few files that are searched, which are those whose code the fewest passing tests run."""
         seed, ranks = self._seed, {}
-        names = self._context.sources.names_in(seed.reach)
-        for path, snapshot in product.items() if seed.example.kind == "test" else ():
-            own = [self._passes[place] for place in seed.reach if place[0] == path]
+        if seed.example.kind != "test":
+            # A doctest runs among the names of its own module.
+            return [path for path in product if path == seed.example.source]
+        names = self._sources.names_in(seed.executed)
+        for path, snapshot in product.items():
+            own = [self._passes[place] for place in seed.executed if place[0] == path]
             classes = (unit.name for unit in snapshot.units if unit.kind == "class")
-            if (
-                own
-                or len(product) == 1
-                or names & {*map(assigned_name, module_statements(snapshot)), *classes}
-            ):
+            is_named = names.intersection([*map(assigned_name, module_statements(snapshot)), *classes])
+            if own or is_named or len(product) == 1:
                 ranks[path] = min(own, default=math.inf)
-        # A doctest runs among the names of its own module.
-        own_file = [seed.source] if seed.example.kind != "test" and seed.source in product else []
-        return own_file or sorted(ranks, key=ranks.__getitem__)[:_MOST_FILES]
+        return sorted(ranks, key=ranks.__getitem__)[:_MOST_FILES]
 
     def _refusing(self, snapshot: Snapshot) -> list[Suspect]:
-        """For a test that calls a function with the wrong arguments, or asks a class for a name that it lacks."""
-        outcome, is_test = self._seed.outcome, self._context.tests.is_test_code
+        """Blames a function that a test calls with the wrong arguments, or a class that lacks what it asks for."""
+        outcome, is_test = self._seed.outcome, self._is_test
         # A function that ran may be the one that should have set the attribute.
-        is_absent = outcome.error == "AttributeError" and all(is_test(path) for path, _ in self._seed.reach)
+        is_absent = outcome.error == "AttributeError" and not self._context.product_of(self._seed)
         for unit in snapshot.units if outcome.frames and is_test(outcome.frames[-1][0]) else ():
             refuses = outcome.error == "TypeError" and outcome.message.startswith(f"{unit.symbol}() ")
             lacks = is_absent and re.match(rf"(type object )?'{re.escape(unit.name)}' ", outcome.message)
@@ -99,47 +81,35 @@ class Locator:
 
     def _likelier_outside(self, path: str, top: Suspect, targets: Mapping[str, Target]) -> list[Suspect]:
         """An old failure is not put on a statement that it merely passed by, while other code is more in doubt."""
-        sources, passes = self._context.sources, self._passes
-        outside = sorted(
-            p for p in self._seed.reach if p[0] not in targets and not self._context.tests.is_test_code(p[0])
-        )
-        rival = min(outside, key=passes.__getitem__, default=None)
-        constant = re.findall(r"\w+", top.snapshot.slice(top.snapshot.lines.whole(top.span)))[:1]
-        passing = (result for result in self._results if result.outcome.status == "passed")
-        users = (
-            r
-            for r in passing
-            if top.unit.kind != "function" and sources.names_in(r.reach).issuperset(constant)
-        )
-        own = passes[path, top.unit.symbol] or len(list(users))
-        return self._at(*rival) if rival and passes[rival] < own else []
+        outside = sorted(place for place in self._context.product_of(self._seed) if place[0] not in targets)
+        rival = min(outside, key=self._passes.__getitem__, default=None)
+        passes = self._passes[path, top.unit.symbol]
+        if top.unit.kind != "function" and not passes:
+            constant = set(re.findall(r"\w+", top.snapshot.slice(top.snapshot.lines.whole(top.span)))[:1])
+            passes = sum(constant <= self._sources.names_in(r.executed) for r in self._symptoms.passing)
+        return self._at(*rival) if rival and self._passes[rival] < passes else []
 
     def _at_the_example(self, product: Mapping[str, Snapshot]) -> list[Suspect]:
-        """For a failure that ran no code under review. None is named where it may have, in ways that we cannot see."""
-        seed, sources = self._seed, self._context.sources
-        others = sorted(place for place in seed.reach if not self._context.tests.is_test_code(place[0]))
-        own, call = sources.snapshot(seed.source), seed.outcome.call.removesuffix("...").encode()
-        if seed.example.kind == "doctest" and own:
-            at = own.data.find(call) if call else -1
-            return (
-                [Suspect(own, Span(at, at + len(call)), "")]
-                if at >= 0
-                else self._at(seed.source, seed.example.name)
-            )
-        names = sources.names_in(seed.reach)
+        """Places a failure that ran no code under review, unless it may have done so in ways that we cannot see."""
+        example, outcome, others = (
+            self._seed.example,
+            self._seed.outcome,
+            self._context.product_of(self._seed),
+        )
+        own, call = self._sources.snapshot(example.source), outcome.call.removesuffix("...").encode()
+        if example.kind == "doctest" and own:
+            if call and (at := own.data.find(call)) >= 0:
+                return [Suspect(own, Span(at, at + len(call)), "")]
+            return self._at(example.source, example.name)
+        names = self._sources.names_in(self._seed.executed)
         is_named = any(unit.name in names for snapshot in product.values() for unit in snapshot.units)
-        if seed.outcome.spawns or (not others and (is_named or seed.outcome.message.startswith("module '"))):
+        if outcome.spawns or (not others and (is_named or outcome.message.startswith("module '"))):
             return []
-        lines = [line for path, line in seed.outcome.frames if path == seed.source]
-        span = own.first_head([lines[-1] - 1]) if own and lines else None
-        return [
-            *([Suspect(own, span, "the test fails here")] if own and span else ()),
-            *(self._at(*others[0]) if others else ()),
-        ]
+        rows = [line - 1 for path, line in outcome.frames if path == example.source]
+        span = own.first_head(rows[-1:]) if own else None
+        suspects = [Suspect(own, span, "the test fails here")] if own and span else []
+        return suspects + (self._at(*min(others)) if others else [])
 
     def _at(self, path: str, symbol: str) -> list[Suspect]:
-        snapshot = self._context.sources.snapshot(path)
-        units = (unit for unit in (snapshot.units if snapshot else ()) if unit.symbol == symbol)
-        return [
-            Suspect(snapshot, snapshot.head_at(snapshot.stripped(u.span)), "") for u in units if snapshot
-        ][:1]
+        snapshot, units = self._sources.snapshot(path), self._sources.index(path).units[symbol][:1]
+        return [Suspect(snapshot, snapshot.head_at(snapshot.stripped(u.span)), "") for u in units if snapshot]

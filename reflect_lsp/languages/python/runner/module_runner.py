@@ -1,66 +1,134 @@
-"""One version of one file, with the means to run it."""
+"""Runs examples again and again, against one version of one file and against small edits of it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from itertools import groupby
+from typing import Self
 
-from reflect_lsp.execution.results import RunError
-from reflect_lsp.languages.python.runner.due_examples import DueExamples, known_results
-from reflect_lsp.languages.python.runner.loaded_module import LoadedModule
-from reflect_lsp.languages.python.runner.outcomes import BodySwap, Example, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.records import TestResult
-from reflect_lsp.languages.python.syntax import grammar
-from reflect_lsp.languages.python.syntax.grammar import root_of
+from reflect_lsp.execution.results import Author, Place, RunError
+from reflect_lsp.languages.python.runner.connection import Worker
+from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
+from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.scheduling import Scheduler
+from reflect_lsp.languages.python.runner.suites import Suite
+from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, span_of
 from reflect_lsp.languages.python.syntax.outline import statement_of
+from reflect_lsp.sandbox import Grants
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, apply_edits, cover
+from reflect_lsp.text.spans import Edit, apply_edits, cover
 
 
-class ModuleRunner(LoadedModule):
-    @cached_property
-    def snapshot(self) -> Snapshot:
-        snapshot = self.context.sources.snapshot(self.path)
-        if snapshot is None:
-            raise RunError(f"{self.path} cannot be read")
-        return snapshot
+class ModuleRunner:
+    """Keeps its workers warm until it is closed. Its methods raise RunError."""
+
+    def __init__(self, context: RunContext, path: str) -> None:
+        if (snapshot := context.sources.snapshot(path)) is None:
+            raise RunError(f"{path} cannot be read")
+        self.context: RunContext = context
+        self.path: str = path
+        self.snapshot: Snapshot = snapshot
+        self.imports: dict[Suite | Author, Outcome] = {}
+        """It says how importing the module ended in each worker."""
+        self._workers: dict[Suite | Author, Worker] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for worker in self._workers.values():
+            await worker.close()
 
     def edited(self, snapshot: Snapshot) -> "ModuleRunner":
-        """The runner of another version of the file."""
         return ModuleRunner(self.context.edited({self.path: snapshot}), self.path)
 
-    async def results(self, symbols: Iterable[str]) -> list[TestResult]:
-        """Every result that holds for this version, after running the examples that may reach some units."""
-        context, wanted, files = self.context, set(symbols), self.context.tests.related(self.path)
+    @property
+    def run_on_import(self) -> set[Place]:
+        """What these functions returned stays in a warm worker, whatever body they are given later."""
+        return set().union(*(self.context.sources.places(each.executed) for each in self.imports.values()))
+
+    async def results(self, symbols: Iterable[str] = ()) -> list[ExampleResult]:
+        """Runs the examples that may reach some units, and returns every result that holds for this version."""
+        context, wanted = self.context, set(symbols)
+        stores = context.stores(context.tests.importers(self.path), [self.path])
         if context.may_run and wanted:
-            await DueExamples(context, {self.path: wanted}).run(files, [self.path])
-        return known_results(context, files, [self.path])
+            await Scheduler(context, {self.path: wanted}).run(stores)
+        return [result for store in stores for result in store.results()]
+
+    def can_run(self, result: ExampleResult) -> bool:
+        """A doctest runs only among the names of its own module."""
+        return result.example.kind == "test" or result.example.source == self.path
+
+    async def load(self, examples: Iterable[Example]) -> None:
+        """Has the workers ready that some examples need. Each keeps the test files that it had."""
+        files: dict[Suite | Author, set[str]] = defaultdict(set)
+        for example in examples:
+            files[self._home_of(example)].update([example.source] if example.kind == "test" else [])
+        for home, tests in files.items():
+            if old := self._workers.get(home):
+                if tests <= old.tests:
+                    continue
+                await old.close()
+            context = self.context if isinstance(home, Suite) else self.context.for_author(home)
+            worker = self._workers[home] = Worker(context, tests.union(old.tests if old else ()), self.path)
+            self.imports[home] = (await (worker.load() if tests else worker.import_module())).module
+
+    async def imported_for(self, example: Example) -> Outcome:
+        """Says how importing the module ends where an example runs."""
+        await self.load([example])
+        return self.imports[self._home_of(example)]
+
+    async def run(
+        self, examples: Sequence[Example], options: RunOptions, swap: tuple[str, int] | None = None
+    ) -> list[Outcome]:
+        """Returns an outcome for each example in order, until `options` say to stop."""
+        outcomes: list[Outcome] = []
+        for home, some in groupby(examples, self._home_of):
+            if not options.stop_after(outcomes):
+                await self.load(example for example in examples if self._home_of(example) == home)
+                outcomes += await self._workers[home].run(list(some), options, swap)
+        return outcomes
 
     async def trial(
-        self, edits: Sequence[Edit], examples: Sequence[Example], options: RunOptions
+        self, edits: Sequence[Edit], examples: Sequence[Example], options: RunOptions, is_cold: bool = False
     ) -> list[Outcome]:
-        """Runs examples with edits swapped into the warm worker, or where that cannot be, in a new one."""
-        if patch := self.patch(edits):
-            return await self.run(examples, options, patch)
+        """Runs examples with edits swapped into the warm workers, or where that cannot be, in new ones."""
+        if not is_cold and (swap := self.swap_for(edits)):
+            return await self.run(examples, options, swap)
         async with self.edited(self.snapshot.edited(edits)) as runner:
             return await runner.run(examples, options)
 
-    def patch(self, edits: Sequence[Edit]) -> BodySwap | None:
-        """None for edits outside a function's body."""
-        snapshot, span = self.snapshot, cover(edit.span for edit in edits)
+    def swap_for(self, edits: Sequence[Edit]) -> tuple[str, int] | None:
+        """Returns the `swap` of `Worker.run`, or None for edits outside a function's body."""
+        snapshot, lines, span = self.snapshot, self.snapshot.lines, cover(edit.span for edit in edits)
         statement = statement_of(snapshot, snapshot.unit_at(span.start))
-        if statement is None or definition_of(statement).type != grammar.FUNCTION:
+        function = definition_of(statement) if statement else None
+        body = function.child_by_field_name("body") if function and function.type == FUNCTION else None
+        if statement is None or body is None or body.start_point.row == statement.start_point.row:
             return None
-        body = definition_of(statement).child_by_field_name("body")
         top = next(node for node in code_children(root_of(snapshot)) if node.end_byte >= statement.end_byte)
-        end, own_end = (
-            snapshot.lines.start(snapshot.lines.covered(span_of(n))[-1] + 1) for n in (top, statement)
-        )
-        if body is None or span.start < snapshot.lines.start(snapshot.lines.line_of(body.start_byte)):
+        end, own_end = (lines.start(lines.covered(span_of(node)).stop) for node in (top, statement))
+        if span.start < lines.start(lines.line_of(body.start_byte)) or span.end > own_end:
             return None
-        if span.end > own_end or body.start_point.row == statement.start_point.row:
-            return None
-        moved = [
-            Edit(Span(e.span.start - top.start_byte, e.span.end - top.start_byte), e.text) for e in edits
-        ]
-        source = apply_edits(snapshot.data[top.start_byte : end], moved).decode()
-        return BodySwap(source, top.start_point.row + 1, statement.start_point.row + 1)
+        source = apply_edits(snapshot.data[:end], edits)[top.start_byte :].decode()
+        return "\n" * top.start_point.row + source, statement.start_point.row + 1
+
+    def _home_of(self, example: Example) -> Suite | Author:
+        """Only the project's own tests and doctests run where the user's grants are."""
+        launch = self.context.launch
+        if example.kind == "test":
+            return launch.suites.of(example.source)
+        return "project" if example.kind == "doctest" or launch.grants == Grants() else "reader"
+
+
+def quick_limit(results: Iterable[ExampleResult]) -> float:
+    """Returns processor seconds that are ample for examples which ended, and short for one that does not."""
+    outcomes = (result.outcome for result in results)
+    return max((0.1 if each.status == "hung" else 0.03 + 3 * each.seconds for each in outcomes), default=0.1)
+
+
+def quickest(results: Iterable[ExampleResult], count: int | None = None) -> list[ExampleResult]:
+    """Returns the first few that are quick enough to run again and again. Whole tenths keep the order steady."""
+    ordered = sorted(results, key=lambda result: int(result.outcome.seconds * 10))
+    return [result for result in ordered[:count] if result.outcome.seconds < 0.5]

@@ -1,67 +1,58 @@
-"""What can be run, and what comes of it. Paths are relative to the project's root; lines count from 1."""
+"""What a worker can run, and what comes of it. Paths are relative to the project's root; lines count from 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from reflect_lsp.store.memo import Codec, typed
 
-Status = Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipped"]
-"""
-`hung`: stopped at the time limit.
-`slow`: a long test, stopped while it was still getting on.
-`blocked`: it needs what the sandbox or the environment lacks.
-`broken`: the example itself is at fault.
-"""
-
 
 @dataclass(frozen=True)
 class Example:
     kind: Literal["test", "doctest", "witness", "call", "script"]
-    name: str
+    source: str
+    """The file that holds it, or among whose names it runs."""
+    name: str = ""
     """A test's pytest id without parameters, or the symbol that is documented or called."""
     text: str = ""
     """The docstring, the witness, or the arguments as they are written in a call."""
     was_quick: bool = field(default=False, compare=False)
-    """A test that used to end soon. When it runs out of time it hangs, and is not just slow."""
+    """The test used to end soon. When it runs out of time it hangs, and is not just slow."""
+
+    @property
+    def id(self) -> tuple[str, str]:
+        """It equals that of its report. A script is all of its suite, and has no name there."""
+        names = {"test": self.name.partition("::")[2], "doctest": f">>> {self.name}"}
+        return self.source, names.get(self.kind, "")
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How closely a run is watched, and when it ends."""
-
     seconds: float | None = None
-    """Processor time for each case, where that is less than the user's limit."""
+    """The processor time for each case, where that is less than the user's limit."""
     trace: Literal["off", "calls", "lines"] = "off"
-    failures: int | None = None
-    """Stop after this many examples have not passed."""
-    hangs: int | None = None
-    """Stop after this many have run out of time."""
-    traced_seconds: float = 0.4
-    """Processor time after which a case with very many calls goes on untraced."""
+    is_thorough: bool = False
+    """Even a case with millions of calls is traced to its end."""
+    stops_early: bool = False
+    """The run ends with the first case that does not pass."""
+    most_hangs: int = 20
 
-
-@dataclass(frozen=True)
-class BodySwap:
-    """A new body for one function of the module, swapped in without importing anything again."""
-
-    source: str
-    """The top-level statement that holds the function."""
-    source_line: int
-    function_line: int
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The literal arguments of one call that an example made."""
-
-    path: str
-    line: int
-    arguments: dict[str, str]
+    def stop_after(self, outcomes: "Sequence[Outcome]") -> bool:
+        has_failed = any(outcome.status not in ("passed", "skipped") for outcome in outcomes)
+        return (self.stops_early and has_failed) or sum(
+            each.timed_out for each in outcomes
+        ) >= self.most_hangs
 
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Status
+    status: Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipped"]
+    """
+    `hung`: it was stopped at the time limit.
+    `slow`: it is a long test, and was stopped while it was still getting on.
+    `blocked`: it needs what the sandbox or the environment lacks.
+    `broken`: the example itself is at fault.
+    """
     seconds: float = 0.0
     """The longest that one of its cases took."""
     failures: int = 0
@@ -71,39 +62,46 @@ class Outcome:
     """The exception's class."""
     message: str = ""
     deliberate: bool = False
-    """It comes from a `raise` or an `assert` in the project's code."""
+    """The exception comes from a `raise` or an `assert` in the project's code."""
     in_library: bool = False
-    """It comes from Python code outside the project."""
+    """The exception comes from Python code outside the project."""
     unset: tuple[str, ...] = ()
-    """The environment variables that it asked for in vain. Past `Withheld`, those that the user has."""
+    """The variables that it asked for in vain. `Worker` keeps only those that the user has."""
     needs: str = ""
-    """The environment variable that its error names."""
-    doubt: str = ""
+    """The variable that its error names."""
+    caveat: str = ""
     """What it lacked here and has in the user's own run, which may be why it failed."""
     lacks: str = ""
     """The package or the fixture for want of which it is blocked."""
     frames: tuple[tuple[str, int], ...] = ()
     """The project's part of the traceback, the innermost last."""
     call: str = ""
+    assertion: str = ""
+    """The last `assert` that a witness ran."""
     operator: str = ""
     actual: str | None = None
     expected: str | None = None
     arguments_after: str = ""
-    reach: dict[str, list[int]] = field(default_factory=dict)
+    executed: dict[str, list[int]] = field(default_factory=dict)
     """The first line of each function that ran."""
     partial: bool = False
-    """More may have run than `reach` says."""
+    """More may have run than `executed` says."""
     files: tuple[str, ...] = ()
-    """The project's files that it read or imported. With a slash, a path that it listed or looked at."""
+    """The project's files that it read or imported. A path that it listed or looked at ends in a slash."""
     spawns: bool = False
     """It started a program that may have run any of the project's code."""
-    samples: tuple[Sample, ...] = ()
-    spectra: tuple[tuple[bool, tuple[int, ...]], ...] = ()
-    """For each case, whether it passed and which lines of the module ran."""
+    samples: dict[int, list[str]] = field(default_factory=dict)
+    """With lines traced, the literal arguments of the first calls to the module's functions, by first line."""
+    spectra: tuple[tuple[bool, frozenset[int]], ...] = ()
+    """With lines traced, whether each case passed and which lines of the module it ran."""
 
     @property
     def failing(self) -> bool:
         return self.status in ("failed", "hung")
+
+    @property
+    def timed_out(self) -> bool:
+        return self.status in ("hung", "slow")
 
 
 OUTCOME: Codec[Outcome] = typed(Outcome)
@@ -111,25 +109,7 @@ OUTCOME: Codec[Outcome] = typed(Outcome)
 
 @dataclass(frozen=True)
 class Loading:
-    """What came of collecting the tests and importing the module."""
-
     module: Outcome
-    tests: dict[str, list[str]] = field(default_factory=dict)
-    """The tests in each file that could be collected."""
-    uncollected: dict[str, Outcome] = field(default_factory=dict)
-    reach: dict[str, list[int]] = field(default_factory=dict)
-    partial: bool = False
-    unset: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
-
-    def joined(self, other: "Loading") -> "Loading":
-        """With what another suite's worker loaded."""
-        paths = {*self.reach, *other.reach}
-        return Loading(
-            module=self.module,
-            tests={**self.tests, **other.tests},
-            uncollected={**self.uncollected, **other.uncollected},
-            reach={path: [*self.reach.get(path, ()), *other.reach.get(path, ())] for path in paths},
-            partial=self.partial or other.partial,
-            files=tuple(sorted({*self.files, *other.files})),
-        )
+    """How importing the module ended, and all that it and collecting the tests have used."""
+    tests: dict[str, list[str]]
+    uncollected: dict[str, Outcome]

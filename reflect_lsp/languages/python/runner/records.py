@@ -1,182 +1,249 @@
-"""The map from examples to units: what each one ran, how it ended, and whether that still holds."""
+"""The map from examples to code: what each one used, how it ended, and whether that still holds."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from reflect_lsp.execution.results import Place
-from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
-from reflect_lsp.languages.python.runner.sources import Needs, TracedSources
-from reflect_lsp.languages.python.runner.stored_results import ENTRY, Record, Samples, StoredResults
+from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
+from reflect_lsp.languages.python.runner.file_index import memoized
+from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Example, Loading, Outcome
 from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Memo
+from reflect_lsp.store.memo import Codec, Memo, Reads
 
 _VERSIONS = 3
 """Results are kept for this many versions of the code, so that undoing a change runs nothing."""
-_LASTING = ("passed", "failed", "hung", "skipped", "broken")
-_MOST_SAMPLES = 12
 
 
 @dataclass(frozen=True)
-class TestResult:
+class ExampleResult:
     example: Example
-    source: str
-    """The file that holds the example."""
     outcome: Outcome
-    reach: frozenset[Place]
-    samples: Samples
-    """Calls that it made into the product, the first call first."""
+    executed: frozenset[Place]
     fingerprint: str
-    """Changes with any code that it ran."""
+    """It changes with any code that the example used."""
 
 
-def _name(example: Example) -> str:
-    return f"{example.name}#{digest(example.text)}" if example.text else example.name
+@dataclass(frozen=True)
+class _Use:
+    """What an example used of one file, or what was loaded before it ran. Many examples share one."""
+
+    id: str
+    needs: Reads = field(compare=False)
+    executed: frozenset[Place] = field(compare=False)
+
+    @classmethod
+    def of(cls, needs: Reads, executed: Iterable[Place] = ()) -> "_Use":
+        places = sorted(executed)
+        return cls(digest(repr((sorted(needs.items()), places))), needs, frozenset(places))
 
 
-def _digest_of(needs: Needs) -> str:
-    return digest(*(f"{path} {' '.join(needs[path].values())}" for path in sorted(needs)))
+@dataclass(frozen=True)
+class _Record:
+    outcome: Outcome
+    uses: list[_Use]
 
 
-class TestCache:
-    """Those of one file's tests, or of its doctests. The latest version comes first."""
+@dataclass
+class _Entry:
+    listed_for: str = ""
+    """The digest of the file when `tests` were collected from it."""
+    tests: list[str] = field(default_factory=list)
+    records: dict[str, list[_Record]] = field(default_factory=dict)
+    """The latest version comes first."""
 
-    def __init__(self, memo: Memo, key: str, sources: TracedSources, source: str, quick: float) -> None:
-        self._quick = quick
-        self._memo, self._key, self._sources, self._source = memo, key, sources, source
-        self._context_changes: dict[str, set[Place]] = {}
-        self._ran_before: dict[Place, set[str]] = {}
-        """The functions that examples have run, with the files that the first of them read."""
-        self._left: dict[str, tuple[set[Place], set[str]]] = {}
-        """By the name of a cache or a variable, what the examples that filled it ran and read."""
-        self._current: dict[Example, TestResult | None] = {}
-        self._contexts: list[tuple[Needs, bool, Needs, str]] = []
-        self._is_settled: dict[str, bool] = {}
-        """For each file that the examples used since the last `save`: it was not saved meanwhile."""
-        self._tests: list[Example] | None = None
-        self._entry = memo.recall(key, ENTRY) or StoredResults()
 
-    @property
-    def tests(self) -> list[Example] | None:
-        """None until pytest has collected this version of the file."""
-        if self._entry.listed_for != self._sources.whole(self._source):
-            return None
-        if self._tests is None:
-            self._tests = [
-                Example("test", name, was_quick=self._was_quick(name)) for name in self._entry.tests
-            ]
-        return self._tests
+def _dump(entry: _Entry) -> list[Any]:
+    """Every review reads all entries, so a use is written once, and a pass is only its time."""
+    numbers: dict[_Use, int] = {}
+
+    def row(record: _Record) -> list[Any]:
+        has_passed = record.outcome.status == "passed"
+        outcome = record.outcome.seconds if has_passed else OUTCOME.dump(record.outcome)
+        return [outcome, [numbers.setdefault(use, len(numbers)) for use in record.uses]]
+
+    records = {name: list(map(row, versions)) for name, versions in entry.records.items()}
+    return [entry.listed_for, entry.tests, [[u.id, u.needs, sorted(u.executed)] for u in numbers], records]
+
+
+def _load(stored: list[Any]) -> _Entry:
+    def use(id: object, needs: dict[str, Any], executed: list[Any]) -> _Use:
+        parts = {path: {name: str(value) for name, value in some.items()} for path, some in needs.items()}
+        return _Use(str(id), parts, frozenset((str(path), str(symbol)) for path, symbol in executed))
+
+    def record(outcome: Any, numbers: list[int]) -> _Record:
+        loaded = OUTCOME.load(outcome) if isinstance(outcome, dict) else Outcome("passed", float(outcome))
+        return _Record(loaded, [uses[number] for number in numbers])
+
+    listed_for, tests, rows, records = stored
+    uses = {number: use(*row) for number, row in enumerate(rows)}
+    versions = {name: [record(*row) for row in some] for name, some in records.items()}
+    return _Entry(listed_for, list(map(str, tests)), versions)
+
+
+_CODEC = Codec[_Entry](_dump, _load)
+
+
+class ResultStore:
+    """The results of one file's tests, or of its doctests."""
+
+    def __init__(self, memo: Memo, key: str, tests: TestFiles, kind: str, source: str, quick: float) -> None:
+        """A test that passed within `quick` seconds gets no patience the next time."""
+        self.kind, self.source = kind, source
+        self.fresh: dict[Example, ExampleResult] = {}
+        """It also holds what the cache must not, so that nothing runs twice in one review."""
+        self.failure_to_load: Outcome | None = None
+        self._memo, self._key, self._tests, self._quick = memo, key, tests, quick
+        self._sources = tests.sources
+        self._executed_earlier: dict[Place, set[str]] = {}
+        """For each function that an example has run, it gives the files that the first of them read."""
+        self._state: dict[str, tuple[set[Place], set[str]]] = defaultdict(lambda: (set(), set()))
+        """For the name of a cache or a variable, it gives what the examples that filled it ran and read."""
+
+    @cached_property
+    def _entry(self) -> _Entry:
+        """It is read late, since another review may run these examples while this one waits for its turn."""
+        return self._memo.recall(self._key, _CODEC) or _Entry()
+
+    @cached_property
+    def examples(self) -> list[Example] | None:
+        """It is None until this version of a test file has been collected."""
+        if self.kind == "doctest":
+            return doctests(self.source, self._sources.snapshot(self.source))
+        is_listed = self._entry.listed_for == self._sources.digest(self.source)
+        return list(map(self._test, self._entry.tests)) if is_listed else None
 
     def list_tests(self, names: list[str]) -> None:
-        self._entry.listed_for, self._entry.tests = self._sources.whole(self._source), names
-        self._tests = None
+        self._entry.listed_for, self._entry.tests = self._sources.digest(self.source), names
+        self.examples = list(map(self._test, names))
 
-    def current(self, example: Example) -> TestResult | None:
-        if example not in self._current:
-            records = self._entry.records.get(_name(example), [])
-            holding = (r for r in records if r.outcome.status in _LASTING and not self._changes(r))
-            self._current[example] = next((self._result(example, record) for record in holding), None)
-        return self._current[example]
+    def _test(self, name: str) -> Example:
+        outcomes = (record.outcome for record in self._entry.records.get(name, []))
+        was_quick = any(each.status == "passed" and each.seconds < self._quick for each in outcomes)
+        return Example("test", self.source, name, was_quick=was_quick)
 
-    def seconds_of(self, example: Example) -> float | None:
-        """What it took last time."""
-        return next((record.outcome.seconds for record in self._entry.records.get(_name(example), [])), None)
+    def results(self) -> list[ExampleResult]:
+        """Returns those that hold for this version."""
+        known = (self.fresh.get(example) or self._cached(example) for example in self.examples or ())
+        return list(filter(None, known))
 
-    def may_reach(self, example: Example, symbols: Mapping[str, set[str]]) -> bool:
-        """False for an example that kept clear of some files' units last time, and has no reason to do otherwise."""
-        records = self._entry.records.get(_name(example))
-        if not records:
-            return True
-        latest = records[0]
-        # A change to another function of that file is looked at when that function is.
-        changes = [c for c in self._changes(latest) if c[1] in symbols.get(c[0], [c[1]]) or c[1][:1] == "<"]
-        reaches = any(symbol in symbols.get(path, ()) for path, symbol in latest.reach)
-        stopped_short = latest.outcome.status == "blocked" and all(p == self._source for p, _ in latest.reach)
-        return reaches or stopped_short or bool(changes)
+    def due(self, symbols: Mapping[str, set[str]]) -> list[Example] | None:
+        """Returns the examples with no result that may run some files' units, or None before collection."""
+        if self.failure_to_load:
+            return []
+        return self.examples and [
+            example
+            for example in self.examples
+            if not (example in self.fresh or self._cached(example)) and self._may_run(example, symbols)
+        ]
 
-    def add(self, example: Example, outcome: Outcome, loaded: Needs) -> TestResult:
-        sources, files = self._sources, {*outcome.files, self._source}
-        reach = sources.places(outcome.reach)
-        reach |= {place for path, line in outcome.frames for place in sources.places({path: [line]})}
-        # A failure names lines, and may be cured by code that it never reached.
-        whole = outcome.status != "passed"
-        if outcome.partial and outcome.status != "hung":
-            reach = sources.within_reach(reach, {*loaded, *files})
-        unrun = self._relied_on(reach, {*loaded, *files})
-        files |= {file for place in unrun for file in self._ran_before.get(place, ())}
-        for place in reach:
-            files |= self._ran_before.setdefault(place, set(outcome.files) - loaded.keys())
-        for name in sources.names_in(reach | unrun) & self._left.keys():
-            unrun |= self._left[name][0]
-            files |= self._left[name][1]
-        for name in sources.state_left_by(reach):
-            ran, read = self._left.setdefault(name, (set(), set()))
-            ran |= reach | unrun
-            read |= files
-        context, context_name = self._context(loaded, whole)
-        needs = sources.needs(reach | unrun, files, whole)
-        samples = [(p, s.arguments) for s in outcome.samples for p in sources.places({s.path: [s.line]})]
-        untraced = replace(outcome, reach={}, files=(), samples=(), spectra=())
-        record = Record(
-            outcome=untraced if whole else Outcome("passed", outcome.seconds),
-            reach=frozenset(reach),
-            samples=tuple(samples[:_MOST_SAMPLES]),
-            needs=needs,
-            context=context_name,
-            fingerprint=digest(_name(example), context_name, _digest_of(needs)),
-        )
-        self._current.pop(example, None)
-        paths = needs.keys() | context.keys()
-        for path in paths.difference(self._is_settled):
-            self._is_settled[path] = not sources.were_saved_meanwhile([path])
-        if all(map(self._is_settled.get, paths)):
-            self._entry.contexts[record.context] = context
-            older = [r for r in self._entry.records.get(_name(example), []) if self._changes(r)]
-            self._entry.records[_name(example)] = [record, *older][:_VERSIONS]
-        return self._result(example, record)
+    def seconds_of(self, example: Example) -> float:
+        return next((record.outcome.seconds for record in self._records(example)), 0)
 
-    def save(self, examples: Iterable[Example]) -> None:
-        """Forgets all examples but these. It is called after each batch."""
-        self._is_settled = {}
-        entry, names = self._entry, set(map(_name, examples))
+    def add(self, outcomes: Iterable[tuple[Example, Outcome]], loading: Loading, module: str = "") -> None:
+        """Records some outcomes in the order of their run, and saves the file's entry."""
+        sources, entry, loaded = self._sources, self._entry, self._loaded(loading, module)
+        on_import = {False: _Use.of(loaded), True: _Use.of(sources.needs([], loaded, whole=True))}
+        new: dict[Example, _Record] = {}
+        for example, outcome in outcomes:
+            # A failure names lines, and may be cured by code that it never reached.
+            whole = outcome.status != "passed"
+            uses = [on_import[whole], *self._uses(outcome, {*loaded}, whole)]
+            brief = replace(outcome, executed={}, files=()) if whole else Outcome("passed", outcome.seconds)
+            new[example] = _Record(brief, [*uses, self._saved_code] if outcome.spawns else uses)
+            self.fresh[example] = _result(example, new[example])
+        used = {use for record in new.values() for use in record.uses}
+        unsettled = {use for use in used if sources.were_saved_meanwhile(use.needs)}
+        for example, record in new.items():
+            if unsettled.isdisjoint(record.uses):
+                older = [each for each in self._records(example) if any(map(self._changes, each.uses))]
+                entry.records[_key_of(example)] = [record, *older][:_VERSIONS]
+        names = set(map(_key_of, self.examples or ()))
         entry.records = {name: records for name, records in entry.records.items() if name in names}
-        used = {record.context for records in entry.records.values() for record in records}
-        entry.contexts = {name: needs for name, needs in entry.contexts.items() if name in used}
-        self._memo.keep(self._key, ENTRY, entry)
+        self._memo.keep(self._key, _CODEC, entry)
 
-    def _context(self, loaded: Needs, whole: bool) -> tuple[Needs, str]:
-        for known, is_whole, context, name in self._contexts:
-            if is_whole == whole and (known is loaded or known == loaded):
-                return context, name
-        context = self._sources.needs([], loaded, whole=True) if whole else loaded
-        self._contexts.append((loaded, whole, context, _digest_of(context)))
-        return self._contexts[-1][2:]
+    def _loaded(self, loading: Loading, module: str) -> Reads:
+        """Returns what ran before the examples did: the imports, but not the test files beside theirs."""
+        sources, ran = self._sources, loading.module
+        beside = {*loading.tests, *loading.uncollected} - {module}
+        beside = {file for file in beside if self.source not in self._tests.importers(file)}
+        executed = sources.places({path: lines for path, lines in ran.executed.items() if path not in beside})
+        files = {*ran.files, self.source} - beside
+        return sources.needs(executed | sources.heads_read_on_import(files, executed), files, ran.partial)
 
-    def _relied_on(self, reach: set[Place], files: set[str]) -> set[Place]:
-        """Functions that an example depends on without running them.
+    def _uses(self, outcome: Outcome, loaded: set[str], whole: bool) -> list[_Use]:
+        sources, files, read = self._sources, {*outcome.files, self.source}, set(outcome.files) - loaded
+        executed = sources.places(outcome.executed) | sources.places_of(outcome.frames)
+        if outcome.partial and outcome.status != "hung":
+            executed = sources.callable_from(executed, loaded | files)
+        used = executed | self._named_by(executed, loaded | files)
+        files.update(*(self._executed_earlier.get(place, ()) for place in used))
+        for name in sources.names_in(used) & self._state.keys():
+            used |= self._state[name][0]
+            files |= self._state[name][1]
+        for name in {name for path, symbol in executed for name in sources.index(path).state_left_by(symbol)}:
+            self._state[name][0].update(used)
+            self._state[name][1].update(files)
+        for place in executed:
+            self._executed_earlier.setdefault(place, read)
+        by_file = defaultdict(list)
+        for place in executed:
+            by_file[place[0]].append(place)
+        needs = sources.needs(used, files, whole)
+        return [_Use.of({path: needs[path]}, by_file[path]) for path in sorted(needs)]
+
+    def _named_by(self, executed: set[Place], files: set[str]) -> set[Place]:
+        """Returns the functions that an example may depend on without running them.
 
         Its own code may look at one, or call it wrongly. And a cache may hold what one returned earlier.
         """
-        found = self._sources.named_by([place for place in reach if place[0] == self._source], files)
-        pending = reach | (found & self._ran_before.keys())
-        files = {path for path, _ in self._ran_before}
+        sources, earlier = self._sources, self._executed_earlier.keys()
+        found = sources.functions_named(sources.names_in(p for p in executed if p[0] == self.source), files)
+        pending, files = executed | (found & earlier), {path for path, _ in earlier}
         while pending:
-            pending = (self._sources.named_by(pending, files) & self._ran_before.keys()) - found - reach
+            pending = (sources.functions_named(sources.names_in(pending), files) & earlier) - found - executed
             found |= pending
-        return found - reach
+        return found
 
-    def _was_quick(self, test: str) -> bool:
-        outcomes = (record.outcome for record in self._entry.records.get(test, []))
-        return any(outcome.status == "passed" and outcome.seconds < self._quick for outcome in outcomes)
+    @cached_property
+    def _saved_code(self) -> _Use:
+        """A program that an example starts may run any of it. That is not traced, and sees no unsaved text."""
+        return _Use.of(self._sources.needs([], (f"{path}/" for path in self._tests.files), whole=True))
 
-    def _changes(self, record: Record) -> set[Place]:
-        if record.context not in self._context_changes:
-            needs = self._entry.contexts.get(record.context)
-            self._context_changes[record.context] = (
-                {("", "")} if needs is None else self._sources.changed(needs)
-            )
-        return self._context_changes[record.context] | self._sources.changed(record.needs)
+    def _records(self, example: Example) -> list[_Record]:
+        return self._entry.records.get(_key_of(example), [])
 
-    def _result(self, example: Example, record: Record) -> TestResult:
-        return TestResult(
-            example, self._source, record.outcome, record.reach, record.samples, record.fingerprint
+    @memoized
+    def _cached(self, example: Example) -> ExampleResult | None:
+        lasting = (r for r in self._records(example) if r.outcome.status not in ("blocked", "slow"))
+        return next((_result(example, r) for r in lasting if not any(map(self._changes, r.uses))), None)
+
+    @memoized
+    def _changes(self, use: _Use) -> set[Place]:
+        return self._sources.changed(use.needs)
+
+    def _may_run(self, example: Example, symbols: Mapping[str, set[str]]) -> bool:
+        """It is false for an example that kept clear of the units last time, and has no reason to do otherwise."""
+        if not self._records(example) or example.name in symbols.get(self.source, ()):
+            return True
+        latest = self._records(example)[0]
+        executed = _result(example, latest).executed
+        if latest.outcome.status == "blocked" and all(path == self.source for path, _ in executed):
+            return True
+        # A change to another function of a file under review is looked at when that function is.
+        changes = (place for use in latest.uses for place in self._changes(use))
+        return any(symbol in symbols.get(path, ()) for path, symbol in executed) or any(
+            part in symbols.get(path, [part]) or part.startswith("<") for path, part in changes
         )
+
+
+def _key_of(example: Example) -> str:
+    return f"{example.name}#{digest(example.text)}" if example.text else example.name
+
+
+def _result(example: Example, record: _Record) -> ExampleResult:
+    executed = frozenset().union(*(use.executed for use in record.uses))
+    fingerprint = digest(_key_of(example), *(use.id for use in record.uses))
+    return ExampleResult(example, record.outcome, executed, fingerprint)

@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 import tomllib
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -12,19 +14,12 @@ from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
+from reflect_lsp.languages.python.runner.file_index import memoized
+from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS, text_of_file
 
-_SECTIONS = {
-    "pytest.toml": "pytest",
-    ".pytest.toml": "pytest",
-    "pytest.ini": "pytest",
-    ".pytest.ini": "pytest",
-    "pyproject.toml": "pytest",
-    "tox.ini": "pytest",
-    "setup.cfg": "tool:pytest",
-}
-CONFIGS = tuple(_SECTIONS)
-_MARKS = ("pyproject.toml", "setup.py", "setup.cfg")
-_SAYING = {*CONFIGS, *_MARKS, "manage.py"}
+_PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
+CONFIGS = (*_PYTESTS_OWN, "pyproject.toml", "tox.ini", "setup.cfg")
+_SETTINGS_FILES = {*CONFIGS, *PROJECT_MARKS, "manage.py"}
 _PATTERNS = ("test_*.py", "*_test.py")
 _TEST_FOLDERS = ("tests", "test", "testing")
 _FOR_PYTEST = re.compile(
@@ -45,53 +40,72 @@ class Suite:
 
     runner: Literal["pytest", "django", "unittest"]
     folder: str
-    """Where it starts."""
+    """The runner starts here."""
     config: str = ""
-    """pytest's."""
+    """pytest's configuration file."""
     manage: str = ""
     """Django's `manage.py`."""
     django_settings: str = ""
     arguments: tuple[str, ...] = ()
-    """From `test-command`."""
+    """They come from `test-command`."""
     doctest_flags: tuple[str, ...] = ()
 
 
 def is_shell_command(command: str) -> bool:
-    """False for none, and for plain pytest or Django, whose arguments the worker takes."""
+    """No shell is needed for plain pytest or Django, whose arguments the worker takes."""
     words = command.strip()
     is_plain = not _NEEDS_A_SHELL.search(words) and (_PYTEST.fullmatch(words) or _DJANGO.fullmatch(words))
     return bool(words) and not is_plain
 
 
 class Suites:
-    def __init__(self, root: Path, test_command: str | None, has_pytest: bool, laid: Overlay) -> None:
-        self._root = root
-        self.is_left_to_a_shell = is_shell_command(test_command or "")
-        self._command = "" if self.is_left_to_a_shell else (test_command or "").strip()
-        self._laid = laid
-        self._has_pytest = has_pytest
-        self._around: dict[str, tuple[Suite, dict[str, Any]]] = {}
+    def __init__(self, root: Path, test_command: str, has_pytest: bool, written: Overlay) -> None:
+        self._root, self._has_pytest, self._written = root, has_pytest, written
+        self.is_left_to_a_shell = is_shell_command(test_command)
+        self._command = "" if self.is_left_to_a_shell else test_command.strip()
+        self._folders: dict[str, tuple[Suite, dict[str, Any]]] = {}
 
     def around(self, path: str) -> Suite:
-        """What holds for any file in that place. Which runner takes a test file depends on its text too."""
+        """Returns what holds for any file in that place. Which runner takes a test file depends on its text too."""
         return self._found(path)[0]
 
+    def grouped(self, paths: Iterable[str]) -> dict[Suite, list[str]]:
+        groups = defaultdict(list)
+        for path in paths:
+            groups[self.of(path)].append(path)
+        return groups
+
+    def django_finds(self, test_file: str, path: str) -> bool:
+        """Says whether a test may reach a file through settings and URLs."""
+        suite = self.around(test_file)
+        is_django = suite.manage or suite.django_settings or "DJANGO_SETTINGS_MODULE" in os.environ
+        top = _parent(suite.manage) if suite.manage else suite.folder
+        return bool(is_django) and (top == "." or path.startswith(f"{top}/"))
+
+    def command_for(self, test_file: str) -> str:
+        suite = self.of(test_file)
+        words = ["-m", suite.runner, *suite.arguments, os.path.relpath(test_file, suite.folder)]
+        if suite.runner == "django":
+            label = os.path.relpath(test_file, _parent(suite.manage)).removesuffix(".py")
+            start = [os.path.relpath(suite.manage, suite.folder)] if suite.manage else ["-m", "django"]
+            words = [*start, "test", label.replace(os.sep, "."), *suite.arguments]
+        folder = f"cd {shlex.quote(suite.folder)} && " if suite.folder != "." else ""
+        return folder + shlex.join(["python", *words])
+
+    @memoized
     def of(self, path: str) -> Suite:
         suite = self.around(path)
         if self._command or suite.runner != "pytest":
             return suite
         folders = PurePosixPath(path).parents
         has_conftest = any((self._root / folder / "conftest.py").is_file() for folder in folders)
-        is_plain = not _FOR_PYTEST.search(self._text(path))
-        is_named = self._is_named_for_pytest(path)
-        if (
-            suite.manage
-            and not self._is_for_pytest(path)
-            and (not is_named or (is_plain and not has_conftest))
-        ):
+        text, is_named = self._text(path), self._is_named_for_pytest(path)
+        is_plain = not _FOR_PYTEST.search(text)
+        may_be_djangos = not is_named or (is_plain and not has_conftest)
+        if suite.manage and may_be_djangos and not self._is_for_pytest(path):
             return replace(suite, runner="django", folder=_parent(suite.manage), config="")
         # A test that is yet to be written has no text.
-        may_be_a_case = "TestCase" in self._text(path) or not self._text(path)
+        may_be_a_case = "TestCase" in text or not text
         if not is_named or (is_plain and not self._has_pytest and may_be_a_case):
             return replace(suite, runner="unittest")
         return suite
@@ -106,7 +120,7 @@ class Suites:
         return bool(_TEST_CLASS.search(self._text(path)))
 
     def may_run_doctests(self, path: str) -> bool:
-        """Whether the project's own test command may run the docstrings of a file."""
+        """Says whether the project's own test command may run the docstrings of a file."""
         return "--doctest" in f"{self._command} {self._found(path)[1].get('addopts')}"
 
     def is_pointed_at(self, path: str) -> bool:
@@ -119,7 +133,7 @@ class Suites:
         )
 
     def _is_for_pytest(self, path: str) -> bool:
-        """True where pytest is set up to be the runner. With Django, that takes naming its settings."""
+        """Says whether pytest is set up to be the runner. With Django, that takes naming its settings."""
         suite, options = self._found(path)
         if self._command or not suite.manage:
             return bool(self._command or suite.config)
@@ -132,26 +146,26 @@ class Suites:
         return fits or self.is_pointed_at(path)
 
     def _found(self, path: str) -> tuple[Suite, dict[str, Any]]:
-        """For a file. A folder with no say of its own has what the one above it has."""
+        """Returns a file's suite and pytest's options. A folder with no settings has those of the one above."""
         folder = path.rpartition("/")[0]
-        if folder not in self._around:
-            has_say = not folder or any(os.path.isfile(f"{self._root}/{folder}/{name}") for name in _SAYING)
-            place = PurePosixPath(folder)
-            self._around[folder] = (
-                self._looked_up([place, *place.parents]) if has_say else self._found(folder)
-            )
-        return self._around[folder]
+        if folder not in self._folders:
+            place, paths = PurePosixPath(folder), (f"{self._root}/{folder}/{n}" for n in _SETTINGS_FILES)
+            if folder and not any(map(os.path.isfile, paths)):
+                self._folders[folder] = self._found(folder)
+            else:
+                self._folders[folder] = self._looked_up([place, *place.parents])
+        return self._folders[folder]
 
     def _looked_up(self, folders: list[PurePosixPath]) -> tuple[Suite, dict[str, Any]]:
         def nearest(*names: str) -> str:
             paths = (str(folder / name) for folder in folders for name in names)
             return next((path for path in paths if (self._root / path).is_file()), "")
 
-        configs = ((str(f / name), self._options(f / name)) for f in folders for name in _SECTIONS)
+        configs = ((str(f / name), self._options(f / name)) for f in folders for name in CONFIGS)
         config, options = next(((path, found) for path, found in configs if found is not None), ("", {}))
         manage = nearest("manage.py")
         manage = manage if "django" in self._text(manage).lower() else ""
-        start = PurePosixPath(config or manage or nearest(*_MARKS)).parent
+        start = PurePosixPath(config or manage or nearest(*PROJECT_MARKS)).parent
         named = _SETTINGS_OPTION.search(" ".join([self._command, *_words(options.get("addopts"))]))
         in_manage = _DJANGO_SETTINGS.search(self._text(manage))
         configured = str(options.get("DJANGO_SETTINGS_MODULE", ""))
@@ -165,11 +179,10 @@ class Suites:
         return Suite("pytest", folder, config, manage, settings, (), flags), options
 
     def _options(self, path: PurePosixPath) -> dict[str, Any] | None:
-        """None for a file that does not configure pytest. What is wrong in one, pytest itself says."""
-        text, section = self._text(str(path)), _SECTIONS[path.name]
-        always: dict[str, Any] | None = (
-            {} if "pytest" in path.name and (self._root / path).is_file() else None
-        )
+        """Returns None for a file that does not configure pytest. What is wrong in one, pytest itself says."""
+        text, section = self._text(str(path)), "tool:pytest" if path.name == "setup.cfg" else "pytest"
+        is_its_own = path.name in _PYTESTS_OWN and (self._root / path).is_file()
+        always: dict[str, Any] | None = {} if is_its_own else None
         if "pytest" not in text:
             return always
         try:
@@ -185,13 +198,9 @@ class Suites:
             return {}
 
     def _text(self, path: str) -> str:
-        file = self._root / path
-        if path in self._laid:
-            return (self._laid[path] or b"").decode(errors="replace")
-        try:
-            return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-        except OSError:
-            return ""
+        if path in self._written:
+            return (self._written[path] or b"").decode(errors="replace")
+        return text_of_file(self._root / path)
 
 
 def _arguments(text: str) -> tuple[str, ...]:

@@ -2,39 +2,37 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import dis
 import faulthandler
+import os
 import signal
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType
-from typing import IO
 
 from .project import ProjectView
-from .tickers import SignalTicker, ThreadTicker
 
-# Out of the reach of a test that mocks the clock. freezegun also replaces a module's own names for it.
+# A test may mock these. freezegun also replaces a module's own names for them, but does not look into a tuple.
 _CLOCKS = (time.process_time, time.monotonic)
-_BY_SIGNAL, _BY_THREAD = SignalTicker(), ThreadTicker()
+_UNMOCKED = (time.sleep, os.getpid)
+_HAS_ALARM = hasattr(signal, "setitimer")
 _MOMENT = 0.15
 
 
-def processor_time() -> float:
-    return _CLOCKS[0]()
+class OutOfTime(KeyboardInterrupt):
+    """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
 
 
 def wall_time() -> float:
     return _CLOCKS[1]()
 
 
-def _is_not_importing(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith("<frozen importlib")
-
-
-def limit_resources(megabytes: int) -> None:
+def limit_memory(megabytes: int) -> None:
     if sys.platform == "win32":
         return
     import resource
@@ -46,118 +44,135 @@ def limit_resources(megabytes: int) -> None:
             resource.setrlimit(kind, (most, most))
 
 
-class LastResort:
-    """A loop in C handles no signal. A thread of faulthandler's then writes the stack and ends the process.
+class _Allowance:
+    """The time that one case is given. It may take `patience` times that while no single call outlasts it."""
 
-    Starting that thread takes longer than a quick test, so one serves the cases that follow within a moment.
-    """
+    def __init__(self, seconds: float, limit: float, patience: int) -> None:
+        self.seconds, self.patience = seconds, patience
+        # A short allowance counts processor time, so that a busy machine does not change the result.
+        self.wall = min(limit, 5 * seconds + 1)
+        self.started = _CLOCKS[0](), wall_time()
+        self.first_seen: dict[FrameType, float] = {}
 
-    def __init__(self, dump: IO[bytes]) -> None:
-        self._dump = dump
-        self._armed = (0.0, 0.0)
-
-    def arm(self, seconds: float) -> None:
-        now, (then, span) = wall_time(), self._armed
-        if span != seconds or not 0 <= now - then < _MOMENT:
-            self._armed = (now, seconds)
-            faulthandler.dump_traceback_later(seconds + _MOMENT, file=self._dump, exit=True)
-
-    def disarm(self) -> None:
-        """Before the worker forks or waits."""
-        self._armed = (0.0, 0.0)
-        faulthandler.cancel_dump_traceback_later()
+    def elapsed(self) -> tuple[float, float]:
+        return _CLOCKS[0]() - self.started[0], wall_time() - self.started[1]
 
 
 class Watchdog:
     """Looks at the stack a few times a second, to tell one call that is stuck from a long run of calls."""
 
-    def __init__(
-        self, project: ProjectView, last_resort: LastResort, limit: float, seconds: float | None
-    ) -> None:
-        self.stuck: list[tuple[str, int]] = []
-        """Where earlier examples hung. The next is not given the whole limit in those functions."""
-        self.on_long_run: Callable[[], None] = lambda: None
-        self.traced_seconds = 0.4
-        self.verdict: str | None = None
+    def __init__(self, project: ProjectView) -> None:
+        self.status: str | None = None
+        """It is `hung` or `slow` once time is up, and `frames` then say where."""
         self.frames: list[tuple[str, int]] = []
-        self.seconds = min(seconds or limit, limit)
-        self.limit = limit
-        self.last_resort = last_resort
+        self.stuck: list[tuple[str, int]] = []
+        """Earlier examples hung at these lines, so the next is not given the whole limit in their functions."""
+        self.dump = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._project = project
-        ticker = _BY_THREAD if project.intercepts_calls else _BY_SIGNAL
-        self._ticker = ticker if hasattr(signal, "setitimer") else None
-        # A short limit counts processor time, so that a busy machine does not change the result.
-        self._wall = min(limit, 5 * self.seconds + 1)
-        self._interval = min(0.2, self.seconds / 4)
-        self._since: dict[FrameType, float] = {}
-        self._started = (0.0, 0.0)
-        self._patience = 1
+        # Under a supervisor, a signal makes even `close` and `fork` fail now and then, so a thread does the looking.
+        self._uses_thread: bool = project.opening["intercepts_calls"]
+        self._allowance: _Allowance | None = None
+        self._armed = (0.0, 0.0)
+        self._process = 0
+        self._looking = _thread.allocate_lock()
 
     @contextlib.contextmanager
-    def watching(self, patience: int) -> Iterator[None]:
-        self.verdict, self._patience = None, patience
-        self._started = processor_time(), wall_time()
-        self._arm(1 if self._ticker else patience)
-        if self._ticker:
-            self._ticker.start(self._look, self._interval)
+    def watching(self, patience: int, seconds: float | None = None) -> Iterator[None]:
+        """Raises OutOfTime in its block. The time of a nested block does not count against the outer one."""
+        limit, outer = self._project.opening["limit"], self._allowance
+        allowance = self._allowance = _Allowance(min(seconds or limit, limit), limit, patience)
+        self._arm(allowance.wall * (1 if _HAS_ALARM else patience))
+        if outer is None:
+            self.status = None
+            self._start_looking(min(0.2, allowance.seconds / 4))
         try:
             yield
         finally:
-            if self._ticker:
-                self._ticker.stop()
-            self._since = {}
+            if outer is None:
+                self.stop()
+            else:
+                processor, wall = allowance.elapsed()
+                outer.started = outer.started[0] + processor, outer.started[1] + wall
+                self._allowance = outer
 
-    @contextlib.contextmanager
-    def apart(self, patience: int) -> Iterator[None]:
-        """Work that is done for many tests, such as making a database, has a limit of its own."""
-        before = self.seconds, self._wall, self._patience, self._since, self._started
-        began = processor_time(), wall_time()
-        self.seconds, self._wall, self._patience, self._since = self.limit, self.limit, patience, {}
-        self._started = began
-        self._arm(1 if self._ticker else patience)
-        try:
-            yield
-        finally:
-            started = before[-1]
-            self._started = started[0] + processor_time() - began[0], started[1] + wall_time() - began[1]
-            self.seconds, self._wall, self._patience, self._since = before[:-1]
+    def stop(self) -> None:
+        self._allowance = None
+        if _HAS_ALARM and not self._uses_thread:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        elif self._process == _UNMOCKED[1]():
+            # A look that is under way ends first.
+            with self._looking:
+                pass
 
-    def _arm(self, patience: int = 1) -> None:
-        self.last_resort.arm(self._wall * patience + 0.5)
+    def disarm(self) -> None:
+        """Switches the last resort off, before the worker forks or waits."""
+        self._armed = (0.0, 0.0)
+        faulthandler.cancel_dump_traceback_later()
+
+    def _arm(self, seconds: float) -> None:
+        """A loop in C handles no signal. As a last resort, faulthandler then writes the stack and ends the process.
+
+        Starting its thread takes longer than a quick test, so one serves the cases that follow within a moment.
+        """
+        now, (then, span) = wall_time(), self._armed
+        if span != seconds or not 0 <= now - then < _MOMENT:
+            self._armed = (now, seconds)
+            faulthandler.dump_traceback_later(seconds + 0.5 + _MOMENT, file=self.dump, exit=True)
+
+    def _start_looking(self, interval: float) -> None:
+        if not _HAS_ALARM:
+            return
+        signal.signal(signal.SIGALRM, self._on_alarm)
+        if not self._uses_thread:
+            signal.setitimer(signal.ITIMER_REAL, interval, interval)
+        elif self._process != _UNMOCKED[1]():
+            self._process, self._looking = _UNMOCKED[1](), _thread.allocate_lock()
+            _thread.start_new_thread(self._keep_looking, (_thread.get_ident(), interval))
+
+    def _keep_looking(self, main: int, interval: float) -> None:
+        while True:
+            _UNMOCKED[0](interval)
+            with self._looking:
+                if self._is_time_up(sys._current_frames().get(main)):
+                    signal.pthread_kill(main, signal.SIGALRM)
+
+    def _on_alarm(self, _signal: int, frame: FrameType | None) -> None:
+        if self._is_time_up(frame):
+            raise OutOfTime
+
+    def _is_time_up(self, frame: FrameType | None) -> bool:
+        allowance = self._allowance
+        if allowance is None or self.status:
+            return allowance is not None
+        self._arm(allowance.wall)
+        processor, wall = allowance.elapsed()
+        used = max(processor / allowance.seconds, wall / allowance.wall)
+        stack = []
+        while frame is not None:
+            stack.append(frame)
+            frame = frame.f_back
+        # Code that waits for a large library to be imported is not stuck.
+        own = takewhile(_is_not_importing, stack) if allowance.patience > 1 else stack
+        product = [frame for frame in own if self._project.is_product(frame.f_code.co_filename)]
+        first_seen = allowance.first_seen = {f: allowance.first_seen.get(f, used) for f in product}
+        age = used - min(first_seen.values(), default=used)
+        lasted = used if allowance.patience == 1 else age
+        hangs_again = lasted * allowance.seconds >= 0.5 and any(map(self._has_hung_before, product))
+        is_hung = hangs_again or (used >= 1 and lasted >= 0.7)
+        if not is_hung and used < allowance.patience:
+            return False
+        # The innermost call that has lasted holds the loop. Deeper ones come and go.
+        while is_hung and used - first_seen.get(stack[0], used) < age / 2:
+            del stack[0]
+        self.frames = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in reversed(stack)]
+        self.status = "hung" if is_hung else "slow"
+        return True
 
     def _has_hung_before(self, frame: FrameType) -> bool:
         path = self._project.relative(frame.f_code.co_filename)
         lines = [line for file, line in self.stuck if file == path]
         return bool(lines) and any(line in lines for _, line in dis.findlinestarts(frame.f_code))
 
-    def _look(self, frame: FrameType | None) -> bool:
-        """True when time is up."""
-        if self.verdict:
-            return True
-        self._arm()
-        processor, wall = processor_time() - self._started[0], wall_time() - self._started[1]
-        used = max(processor / self.seconds, wall / self._wall)
-        stack = []
-        while frame is not None:
-            stack.append(frame)
-            frame = frame.f_back
-        # Code that waits for a large library to be imported is not stuck.
-        own = takewhile(_is_not_importing, stack) if self._patience > 1 else stack
-        product = [frame for frame in own if self._project.is_product(frame.f_code.co_filename)]
-        self._since = {frame: self._since.get(frame, used) for frame in product}
-        age = used - min(self._since.values(), default=used)
-        seen = any(map(self._has_hung_before, product))
-        if processor >= min(self.traced_seconds, self.seconds / 2):
-            self.on_long_run()
-        lasted = used if self._patience == 1 else age
-        if (used >= 1 and lasted >= 0.7) or (seen and lasted * self.seconds >= 0.5):
-            self.verdict = "hung"
-            # The innermost call that has lasted holds the loop. Deeper ones come and go.
-            ages = [used - self._since.get(frame, used) for frame in stack]
-            stack = stack[next(index for index, each in enumerate(ages) if each >= age / 2) :]
-        elif used >= self._patience:
-            self.verdict = "slow"
-        else:
-            return False
-        self.frames = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in reversed(stack)]
-        return True
+
+def _is_not_importing(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith("<frozen importlib")

@@ -1,4 +1,4 @@
-"""The project as the worker sees it: which files are its own, the text laid over them, and its module."""
+"""The project as the worker sees it: which files are its own, how they are imported, and the module under review."""
 
 from __future__ import annotations
 import __future__
@@ -12,15 +12,15 @@ import linecache
 import os
 import re
 import sys
+from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
-_INSTALLED = re.compile(r"(^|/)(site|dist)-packages/")
+INSTALLED = re.compile(r"(^|/)(site|dist)-packages/")
 # Hooks run in the middle of a test, which may have mocked any of these.
 _PATHS = (os.path.normpath if os.name == "posix" else os.path.abspath, os.getcwd)
-_STDLIB = os.path.join(os.path.dirname(os.__file__), "")
+_STDLIB = os.path.dirname(os.__file__)
 
 
 def absolute(name: str) -> str:
@@ -28,60 +28,33 @@ def absolute(name: str) -> str:
     return normalized(name if name[:1] == "/" or os.name != "posix" else f"{working_folder()}/{name}")
 
 
-def _redirect_editables(moves: list[list[str]]) -> None:
-    """Makes editable installs lead to where the code runs from: a checkout of another version, or a copy."""
-
-    def redirected(path: str) -> str:
-        if not os.path.join(path, "").startswith((os.path.join(sys.prefix, ""), _STDLIB)):
-            for old, new in moves:
-                if os.path.join(path, "").startswith(os.path.join(old, "")):
-                    return new + path[len(old) :]
-        return path
-
-    sys.path[:] = map(redirected, sys.path)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("__editable__"):
-            mapping = getattr(module, "MAPPING", {})
-            mapping.update({package: redirected(path) for package, path in mapping.items()})
-            for paths in getattr(module, "NAMESPACES", {}).values():
-                paths[:] = map(redirected, paths)
+def lies_in(path: str, *folders: str) -> bool:
+    return (path + os.sep).startswith(tuple(folder.rstrip(os.sep) + os.sep for folder in folders))
 
 
 class ProjectView:
     def __init__(self, opening: dict[str, Any]) -> None:
+        """`opening` is the first request, which `Launch.opening` describes."""
+        self.opening = opening
         self.root: str = opening["root"]
         self.target: str = opening["module"]
-        self.sandboxed: bool = opening["sandboxed"]
-        self.tests = frozenset(opening["tests"])
-        self.overlays: dict[str, str] = opening["overlays"]
-        self.hidden = tuple(os.path.join(path, "") for path in opening["hidden"])
-        """Absent here, as from a fresh clone."""
-        self.guarded = tuple(os.path.join(path, "") for path in opening["guarded"])
-        """Where those lie for the user, when no sandbox hides them."""
-        self.module: ModuleType | None = None
         self.suite: dict[str, Any] = opening["suite"]
-        self.has_own_ports: bool = opening["has_own_ports"]
-        self.intercepts_calls: bool = opening["intercepts_calls"]
-        self.ports: list[int] = opening["ports"]
-        self.sockets: list[str] = opening["sockets"]
-        self.shown: list[str] = opening["shown"]
-        self._editables: list[str] = opening["editables"]
-        self._moved: list[list[str]] = opening["moved"]
-        self._inside = os.path.join(self.root, "")
+        self.tests = frozenset(opening["tests"])
+        self.module: ModuleType | None = None
         self._relative: dict[str, str | None] = {}
         self._functions: dict[int, list[FunctionType]] | None = None
 
     def relative(self, filename: str) -> str | None:
-        """The path from the root for a file of the project's own, else None."""
+        """Returns the path from the root for a file of the project's own, and None for any other."""
         if filename not in self._relative:
-            path, inside = absolute(filename), self._inside
-            own = path[len(inside) :].replace(os.sep, "/") if path.startswith(inside) else None
-            foreign = own is None or filename.startswith("<") or _INSTALLED.search(own)
-            self._relative[filename] = None if foreign or path.startswith(_STDLIB) else own
+            path = absolute(filename)
+            own = path[len(self.root) + 1 :].replace(os.sep, "/")
+            is_foreign = filename.startswith("<") or INSTALLED.search(own) or lies_in(path, _STDLIB)
+            self._relative[filename] = own if own and lies_in(path, self.root) and not is_foreign else None
         return self._relative[filename]
 
     def is_product(self, filename: str) -> bool:
-        """True for the project's code other than its tests."""
+        """The product is the project's code other than its tests."""
         path = self.relative(filename)
         # Under Django's runner, every test is one long call of `manage.py`.
         if self.suite["runner"] == "django" and path == self.suite["manage"]:
@@ -92,26 +65,42 @@ class ProjectView:
         top = sys.modules.get(name.partition(".")[0])
         return bool(self.relative(getattr(top, "__file__", None) or "<none>"))
 
-    def dotted_name(self, path: str) -> str:
-        """The name that imports a file. Its folder is put on the path if need be."""
-        filename = os.path.join(self.root, *path.split("/"))
-        base, name = self._import_name(filename)
-        # A folder without `__init__.py` is still imported from the nearest one that is on the path.
-        known = [folder for folder in sys.path if base.startswith(os.path.join(folder, "")) and folder]
-        if base not in sys.path and known and self.suite["runner"] == "django":
-            return os.path.relpath(filename, max(known, key=len))[: -len(".py")].replace(os.sep, ".")
-        if base not in sys.path:
-            sys.path.insert(0, base)
-        return name
-
     def overlay(self, filename: object) -> str | None:
-        return self.overlays.get(self.relative(str(filename)) or "")
+        """Returns the unsaved text that stands in for a module."""
+        overlays: dict[str, str] = self.opening["overlays"]
+        return overlays.get(self.relative(str(filename)) or "")
 
-    def lay(self, files: dict[str, str | None]) -> None:
-        """Writes files into this worker's own copy of the project, and through no link. None takes one out."""
-        for path, text in files.items():
+    def install(self) -> None:
+        """Makes this version of the project the one that is imported, ahead of any installed copy."""
+        self._write_files()
+        start = os.path.normpath(os.path.join(self.root, self.suite["folder"]))
+        os.chdir(start)
+        os.environ["PWD"] = start
+        managed = os.path.dirname(os.path.join(self.root, self.suite["manage"]))
+        near = (os.path.join(start, "src"), start, os.path.join(self.root, "src"), self.root, managed)
+        folders = [path for path in dict.fromkeys(near) if os.path.isdir(path)]
+        given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, *self._move_editables(), *given]))
+        sys.path[:0] = folders
+        get_code = SourceFileLoader.get_code
+
+        def overlaid_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+            text = self.overlay(loader.path)
+            if text is None:
+                return get_code(loader, name)
+            return compile(text, loader.path, "exec", dont_inherit=True)
+
+        setattr(SourceFileLoader, "get_code", overlaid_code)  # noqa: B010
+        for path, text in self.opening["overlays"].items():
             filename = os.path.join(self.root, path)
-            if not os.path.join(os.path.realpath(os.path.dirname(filename)), "").startswith(self._inside):
+            lines = io.StringIO(text, newline=None).readlines()
+            linecache.cache[filename] = (len(text), None, lines, filename)
+
+    def _write_files(self) -> None:
+        """Writes into this worker's own copy of the project, and through no link. None removes a file."""
+        for path, text in self.opening["written"].items():
+            filename = os.path.join(self.root, path)
+            if not lies_in(os.path.realpath(os.path.dirname(filename)), self.root):
                 continue
             if os.path.lexists(filename):
                 os.remove(filename)
@@ -120,67 +109,75 @@ class ProjectView:
                 with open(filename, "wb") as file:
                     file.write(text.encode("latin-1"))
 
-    def install(self) -> None:
-        """Puts the project on the path ahead of any installed copy, and its unsaved text over the files."""
-        start = os.path.normpath(os.path.join(self.root, self.suite["folder"]))
-        os.chdir(start)
-        os.environ["PWD"] = start
-        managed = os.path.dirname(os.path.join(self.root, self.suite["manage"]))
-        near = (os.path.join(start, "src"), start, os.path.join(self.root, "src"), self.root, managed)
-        folders = [path for path in dict.fromkeys(near) if os.path.isdir(path)]
+    def _move_editables(self) -> list[str]:
+        """Points editable installs at the checkout or copy that runs. Returns the new entries of `sys.path`."""
+
+        def moved(path: str) -> str:
+            moves = () if lies_in(path, sys.prefix, _STDLIB) else self.opening["moved"]
+            return next((new + path[len(old) :] for old, new in moves if lies_in(path, old)), path)
+
         # Python leaves out an editable install that is not there, and the sandbox hides the work tree.
-        sys.path += [path for path in self._editables if path not in sys.path]
-        before = list(sys.path)
-        _redirect_editables(self._moved)
-        redirected = [path for path in sys.path if path not in before]
-        sys.path[:0] = folders
-        given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, *redirected, *given]))
-        get_code = SourceFileLoader.get_code
+        before = list(dict.fromkeys([*sys.path, *self.opening["editables"]]))
+        sys.path[:] = map(moved, before)
+        for name, module in list(sys.modules.items()):
+            if name.startswith("__editable__"):
+                mapping = getattr(module, "MAPPING", {})
+                mapping.update({package: moved(path) for package, path in mapping.items()})
+                for paths in getattr(module, "NAMESPACES", {}).values():
+                    paths[:] = map(moved, paths)
+        return [path for path in sys.path if path not in before]
 
-        def overlaid_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-            data = self.overlay(loader.path)
-            if data is None:
-                return get_code(loader, name)
-            return compile(data, loader.path, "exec", dont_inherit=True)
-
-        setattr(SourceFileLoader, "get_code", overlaid_code)  # noqa: B010
-        for path, data in self.overlays.items():
-            filename = os.path.join(self.root, path)
-            lines = io.StringIO(data, newline=None).readlines()
-            linecache.cache[filename] = (len(data), None, lines, filename)
-
-    def loaded_files(self) -> set[str]:
-        return {path for path, _ in self._loaded()}
+    def loaded_modules(self) -> dict[str, ModuleType]:
+        """Returns the project's own, by path."""
+        found: dict[str, ModuleType] = {}
+        for module in list(sys.modules.values()):
+            # Asking a lazy module for an attribute would import it.
+            is_module = issubclass(type(module), ModuleType)
+            filename = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+            if isinstance(filename, str) and (path := self.relative(filename)):
+                found.setdefault(path, module)
+        return found
 
     def import_target(self) -> None:
-        """Takes the module that the tests have imported, or imports it under its proper name."""
-        self.module = next((module for path, module in self._loaded() if path == self.target), None)
-        if self.module is not None:
-            return
-        filename = os.path.join(self.root, *self.target.split("/"))
-        base, name = self._import_name(filename)
-        if base not in sys.path:
-            sys.path.insert(0, base)
-        package = name.rpartition(".")[0]
-        if package:
-            importlib.import_module(package)
-        self.module = next((module for path, module in self._loaded() if path == self.target), None)
+        """Takes the module that the tests or its package have imported, or imports it under its proper name."""
+        if self.target not in self.loaded_modules():
+            name = self.module_name(self.target)
+            if "." in name:
+                importlib.import_module(name.rpartition(".")[0])
+        self.module = self.loaded_modules().get(self.target)
         if self.module is None:
             name = name + "_under_review" if name in sys.modules else name
-            spec = importlib.util.spec_from_file_location(
-                name, filename, loader=SourceFileLoader(name, filename)
-            )
-            assert spec is not None and spec.loader is not None
+            loader = SourceFileLoader(name, os.path.join(self.root, *self.target.split("/")))
+            spec = importlib.util.spec_from_file_location(name, loader.path, loader=loader)
+            assert spec is not None
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
+            loader.exec_module(module)
             self.module = module
 
-    def index_functions(self) -> dict[int, list[FunctionType]]:
-        """The module's live functions by first line, however deep decorators have buried them."""
+    def module_name(self, path: str) -> str:
+        """Returns the name that imports a file, and puts the folder that it is imported from on the path."""
+        filename = os.path.join(self.root, *path.split("/"))
+        base = folder = os.path.dirname(filename)
+        # Django imports from the folder of `manage.py`, whatever else lies there.
+        while lies_in(folder, self.root) and "DJANGO_SETTINGS_MODULE" not in _text(folder, "manage.py"):
+            is_package = os.path.isfile(os.path.join(folder, "__init__.py"))
+            folder = os.path.dirname(folder)
+            base = folder if is_package else base
+        if base == os.path.dirname(filename) and re.search(r"(?m)^\s*from \.", _text(filename)):
+            # A namespace package has no `__init__.py` to mark its top.
+            base = os.path.join(self.root, "src") if path.startswith("src/") else self.root
+        if self.suite["runner"] == "django":
+            base = max((each for each in sys.path if each and lies_in(base, each)), key=len, default=base)
+        if base not in sys.path:
+            sys.path.insert(0, base)
+        parts = os.path.splitext(os.path.relpath(filename, base))[0].split(os.sep)
+        return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+
+    def live_functions(self) -> dict[int, list[FunctionType]]:
+        """Returns the module's functions by first line, however deep decorators have buried them."""
         if self._functions is None:
             self._functions = {}
-            # What is frozen is not listed.
+            # `gc` does not list what is frozen.
             gc.unfreeze()
             for found in gc.get_objects():
                 if type(found) is FunctionType and self.relative(found.__code__.co_filename) == self.target:
@@ -188,66 +185,38 @@ class ProjectView:
             gc.freeze()
         return self._functions
 
-    def swap(self, patch: dict[str, Any]) -> None:
-        """Gives one function a new body. Raises SyntaxError or ValueError for one that does not fit."""
-        line = patch["function_line"]
-        functions = [f for f in self.index_functions().get(line, []) if is_function(f.__code__)]
-        if not functions:
-            raise ValueError("the function is not loaded")
-        old = functions[0].__code__
-        source = "\n" * (patch["source_line"] - 1) + patch["source"] + "\n"
-        codes = [compile(source, old.co_filename, "exec", old.co_flags & _FUTURE_FLAGS, dont_inherit=True)]
-        while codes:
-            code = codes.pop()
-            codes.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
-            if (code.co_name, code.co_firstlineno) == (old.co_name, line):
-                for function in functions:
-                    function.__code__ = code
-                self._swap_inner(old, code)
-                return
-        raise ValueError("the patch does not hold the function")
+    def swap_body(self, source: str, line: int) -> None:
+        """Gives the function on a line the body that it has in `source`. Raises SyntaxError and ValueError."""
+        for old in {f.__code__ for f in self.live_functions().get(line, []) if is_function(f.__code__)}:
+            flags = old.co_flags & __future__.annotations.compiler_flag
+            for new in _codes_in(compile(source, old.co_filename, "exec", flags, dont_inherit=True)):
+                if (new.co_name, new.co_firstlineno) == (old.co_name, line):
+                    self._swap_code(old, new)
+                    return
+        raise ValueError("the function is not loaded")
 
-    def _swap_inner(self, old: CodeType, new: CodeType) -> None:
-        """The closures that it made on import, as a decorator does, are alive and keep their old bodies."""
+    def _swap_code(self, old: CodeType, new: CodeType) -> None:
+        """The closures that the function made on import, as a decorator does, get their new bodies too."""
+        for function in self.live_functions().get(old.co_firstlineno, []):
+            if function.__code__ == old:
+                function.__code__ = new
         before, after = ([c for c in code.co_consts if isinstance(c, CodeType)] for code in (old, new))
         for was, now in zip(before, after):  # noqa: B905
             if (was.co_name, was.co_freevars) == (now.co_name, now.co_freevars):
-                for function in self.index_functions().get(was.co_firstlineno, []):
-                    if function.__code__ is was:
-                        function.__code__ = now
-                self._swap_inner(was, now)
-
-    def _loaded(self) -> list[tuple[str, ModuleType]]:
-        found = []
-        for module in list(sys.modules.values()):
-            # Asking a lazy module for an attribute would import it.
-            is_module = issubclass(type(module), ModuleType)
-            filename = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
-            path = self.relative(filename) if isinstance(filename, str) else None
-            if path:
-                found.append((path, module))
-        return found
-
-    def _import_name(self, filename: str) -> tuple[str, str]:
-        """The folder to import from, and the dotted name."""
-        base = os.path.dirname(filename)
-        folder = base
-        while folder.startswith(self.root) and folder != os.path.dirname(folder):
-            # Django imports from the folder of `manage.py`, whatever else lies there.
-            if "DJANGO_SETTINGS_MODULE" in "".join(linecache.getlines(os.path.join(folder, "manage.py"))):
-                break
-            if os.path.isfile(os.path.join(folder, "__init__.py")):
-                base = os.path.dirname(folder)
-            folder = os.path.dirname(folder)
-        if base == os.path.dirname(filename) and re.search(
-            r"(?m)^\s*from \.", "".join(linecache.getlines(filename))
-        ):
-            # A namespace package has no `__init__.py` to mark its top.
-            base = os.path.join(self.root, "src") if self.target.startswith("src/") else self.root
-        parts = os.path.splitext(os.path.relpath(filename, base))[0].split(os.sep)
-        return base, ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+                self._swap_code(was, now)
 
 
 def is_function(code: CodeType) -> bool:
-    """One that a `def` made. From Python 3.14 on, its annotations are a function too, on the same line."""
+    """Says whether a `def` made it. From Python 3.14 on, its annotations are a function too, on the same line."""
     return bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_name.startswith(("<", "__annotate__"))
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield inner
+            yield from _codes_in(inner)
+
+
+def _text(*path: str) -> str:
+    return "".join(linecache.getlines(os.path.join(*path)))

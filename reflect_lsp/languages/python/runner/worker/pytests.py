@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import gc
 import io
@@ -9,40 +10,39 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Generator
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import pytest
+from _pytest.assertion import rewrite
 
-from .djangos import are_databases_in_memory
+from .cases import ExampleRun
 from .project import ProjectView
-from .rewriting import adapt_rewriting
-from .suite import Collector, unittest_values
-from .trial import SharedSetUp, Trial, summary
-from .values import shown
+from .tracing import Footprint
+from .unittests import are_databases_in_memory
+from .values import compared_by_unittest, shown, summary
 
 _DATABASE_FIXTURES = ("django_db_setup", "django_db_modify_db_settings", "django_db_use_migrations")
 
 
-class PytestSuite(Collector):
-    """A pytest plugin. It narrows the project's own collection, so all of its configuration holds."""
+class PytestCollector:
+    """It is a pytest plugin that narrows the project's own collection, so all of its configuration holds."""
 
-    def __init__(self, project: ProjectView, loading: Trial) -> None:
-        super().__init__(project, loading)
-        self._wanted = {os.path.join(project.root, *path.split("/")) for path in project.tests}
+    def __init__(self, loading: ExampleRun, uncollected: dict[str, dict[str, Any]]) -> None:
+        self.items: dict[str, list[Any]] = {}
+        self._project, self._run, self._uncollected = loading.project, loading, uncollected
+        self._wanted = {os.path.join(self._project.root, *path.split("/")) for path in self._project.tests}
+        self._shared: dict[str, Footprint] = {}
+        """It holds what made each fixture that outlives a test."""
+        self._fixtures: set[str] = set()
+        self._session: Any = None
         self._error: BaseException | None = None
         self._compared: dict[str, str] = {}
         self._statuses: set[str] = set()
-        self._trial = loading
-        self._shared: dict[Any, SharedSetUp] = {}
-        """By the name of each fixture that outlives a test."""
-        self._fixtures: set[str] = set()
-        self._session: Any = None
-        self._serve: Callable[[], None] = lambda: None
 
     def collect(self, serve: Callable[[], None]) -> None:
         self._serve = serve
-        adapt_rewriting(self._project)
+        _adapt_rewriting(self._project)
         suite, cache = self._project.suite, os.path.join(tempfile.gettempdir(), "pytest-cache")
         arguments = [*suite["arguments"], "--capture=no", "--tb=no", "-qq", "-o", f"cache_dir={cache}"]
         home = os.path.dirname(os.path.join(self._project.root, suite["config"]))
@@ -59,33 +59,26 @@ class PytestSuite(Collector):
             pytest.main(arguments, plugins=[self])
         lines = said.getvalue().strip().splitlines() or ["it gave no reason"]
         reason = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).strip()
-        cause = self._loading.describe(getattr(self._error, "cause", self._error))
+        cause = self._run.describe(getattr(self._error, "cause", self._error))
         if cause["status"] == "failed" and not cause.get("frames"):
             cause = {"status": "blocked", "message": f"pytest does not start: {reason}"}
-        self.uncollected = dict.fromkeys(self._project.tests, cause)
+        self._uncollected.update(dict.fromkeys(self._project.tests, cause))
 
-    def run(self, trial: Trial, name: str, following: str | None, patience: int) -> None:
-        items, self._trial = self.items[name], trial
-        # pytest keeps the fixtures that the next test shares.
-        successors = [*items[1:], self.items.get(following or "", [None])[0]]
-        for index, item in enumerate(items):
-            self._error, self._compared, self._statuses = None, {}, set()
-            self._fixtures = set(getattr(item, "fixturenames", ()))
-
-            def protocol(item: Any = item, successor: Any = successors[index]) -> None:
-                item.ihook.pytest_runtest_protocol(item=item, nextitem=successor)
-
-            raised = trial.attempt(protocol, patience)
-            for fixture in self._shared.keys() & self._fixtures:
-                trial.rests_on(self._shared[fixture])
-            if raised is not None or "failed" in self._statuses:
-                error = raised or self._error
-                compared = self._compared if isinstance(error, AssertionError) else {}
-                trial.failed(error, case=item.name, **(unittest_values(error) or compared))
-            elif "passed" in self._statuses:
-                trial.passed()
-            if trial.over:
-                return
+    def run_case(self, run: ExampleRun, item: Any, following: Any, patience: int) -> None:
+        """pytest keeps the fixtures that the following case shares."""
+        self._run, self._fixtures = run, set(getattr(item, "fixturenames", ()))
+        self.pytest_runtest_setup()
+        raised = run.attempt(
+            lambda: item.ihook.pytest_runtest_protocol(item=item, nextitem=following), patience
+        )
+        for fixture in self._shared.keys() & self._fixtures:
+            run.footprint.add(self._shared[fixture])
+        if raised is not None or "failed" in self._statuses:
+            error = raised or self._error
+            compared = self._compared if isinstance(error, AssertionError) else {}
+            run.failed(error, case=item.name, **(compared_by_unittest(error) or compared))
+        elif "passed" in self._statuses:
+            run.passed()
 
     def finish(self) -> None:
         state = self._session._setupstate
@@ -97,7 +90,7 @@ class PytestSuite(Collector):
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
         early_config.known_args_namespace.no_cov = True
-        self._loading.tracer.start()
+        self._run.tracer.start()
         result = yield
         self._error = result.excinfo and result.excinfo[1]
 
@@ -120,20 +113,20 @@ class PytestSuite(Collector):
         if fixturedef.scope == "function":
             yield
             return
-        with self._trial.setting_up() as self._shared[fixturedef.argname]:
+        with self._run.setting_up() as self._shared[fixturedef.argname]:
             yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
-        """A warning from the collector fails whichever test is running. In a close look, it is the leaking one."""
+        """A warning from the collector fails whichever test is running. In a rerun, it fails the leaking one."""
         yield
-        if self._trial.is_close:
+        if self._run.tracer.follows_lines:
             gc.collect()
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         """Of two modules named `conftest`, only the last stays among those that are loaded."""
         path = self._project.relative(plugin.__file__ or "<none>") if isinstance(plugin, ModuleType) else None
-        self._loading.auditor.inputs.files.update([path] if path else [])
+        self._run.footprint.files.update([path] if path else [])
 
     def pytest_internalerror(self, excinfo: Any) -> None:
         print(f"internal error: {summary(excinfo.value)}", file=sys.stderr)
@@ -163,7 +156,7 @@ class PytestSuite(Collector):
             for path in self._project.tests:
                 if not place or path == place or path.startswith(place + "/"):
                     cause = getattr(error, "cause", None) or error.__cause__ or error
-                    self.uncollected[path] = self._loading.describe(cause)
+                    self._uncollected[path] = self._run.describe(cause)
 
     def pytest_sessionstart(self, session: Any) -> None:
         self._session = session
@@ -172,7 +165,7 @@ class PytestSuite(Collector):
         path = self._project.relative(os.path.join(str(self._session.config.rootpath), report.nodeid))
         if report.skipped and path and path in self._project.tests:
             reason = str(report.longrepr[-1]).replace("Skipped: ", "", 1)
-            self.uncollected[path] = {"status": "skipped", "message": reason}
+            self._uncollected[path] = {"status": "skipped", "message": reason}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -213,7 +206,7 @@ class PytestSuite(Collector):
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         # pytest's own account of a failure parses the test's file, which takes longer than most tests.
         item.repr_failure = item._repr_failure_py = lambda *_, **__: "failed"
-        # With those that the test asked for as it ran.
+        # The test may have asked for more fixtures as it ran.
         self._fixtures.update(getattr(getattr(item, "_request", None), "fixturenames", ()))
         report = (yield).get_result()
         if report.failed and self._error is None:
@@ -233,3 +226,40 @@ def _uses_database(item: Any) -> bool:
     is_django_case = hasattr(getattr(item, "cls", None), "_databases_names")
     has_fixture = not {"db", "transactional_db"}.isdisjoint(getattr(item, "fixturenames", ()))
     return is_django_case or has_fixture or item.get_closest_marker("django_db") is not None
+
+
+def _adapt_rewriting(project: ProjectView) -> None:
+    """pytest reads test files itself, to rewrite their asserts, and offers no hook for their text."""
+    execute, rewrite_asserts = rewrite.AssertionRewritingHook.exec_module, rewrite.rewrite_asserts
+    read_pyc = rewrite._read_pyc
+
+    def untraced(*arguments: Any, **named: Any) -> None:
+        """Rewriting runs none of the project's code, and tracing makes it three times as slow."""
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        rewrite_asserts(*arguments, **named)
+        sys.settrace(tracer)
+
+    def read_cached(source: Any, *rest: Any) -> Any:
+        """Bytecode that was copied along with the project names the file that it was made from."""
+        code = read_pyc(source, *rest)
+        return code if code is None or code.co_filename == str(source) else _renamed(code, str(source))
+
+    def overlaid(hook: Any, module: Any) -> None:
+        filename = module.__spec__.origin
+        text = project.overlay(filename)
+        if text is None:
+            execute(hook, module)
+            return
+        tree = ast.parse(text, filename)
+        untraced(tree, text.encode(), filename, hook.config)
+        code = compile(tree, filename, "exec", dont_inherit=True)
+        exec(code, vars(module))  # reflect: ignore[code-injection]
+
+    vars(rewrite).update(_read_pyc=read_cached, rewrite_asserts=untraced)
+    setattr(rewrite.AssertionRewritingHook, "exec_module", overlaid)  # noqa: B010
+
+
+def _renamed(code: CodeType, filename: str) -> CodeType:
+    inner = (_renamed(each, filename) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=tuple(inner))

@@ -1,4 +1,4 @@
-"""The worker's loop: load once, then fork for each request. Requests and replies are lines of JSON."""
+"""The worker's loop: it loads once, then forks for each request. Requests and replies are lines of JSON."""
 
 from __future__ import annotations
 
@@ -13,40 +13,37 @@ import signal
 import sys
 import tempfile
 import threading
+import types
+import unittest.case
 import warnings
 from importlib import import_module
 from typing import Any
 
 from .auditor import Auditor
-from .calls import run_call, run_witness
-from .doctests import run_doctest
-from .limits import LastResort, Watchdog, limit_resources, wall_time
+from .cases import ExampleRun, own_frames
+from .limits import Watchdog, limit_memory, wall_time
 from .project import ProjectView
-from .scripts import run_script
-from .trial import Trial, own_frames, summary
+from .unittests import set_up_django
+from .values import summary
 
-_RUNNERS = {
-    "doctest": run_doctest,
-    "witness": run_witness,
-    "call": run_call,
-    "script": run_script,
-}
-_SUITES = {
-    "pytest": (".pytests", "PytestSuite"),
-    "django": (".djangos", "DjangoSuite"),
-    "unittest": (".unittests", "UnittestSuite"),
+_COLLECTORS = {
+    "pytest": (".pytests", "PytestCollector"),
+    "django": (".unittests", "DjangoCollector"),
+    "unittest": (".unittests", "UnittestCollector"),
 }
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
 _ATOMIC = 4096
-"""Bytes that a pipe takes at once, if it takes any."""
+"""A pipe takes this many bytes at once, if it takes any."""
 # What runs on import bears on every result, so it is traced for as long as can be afforded.
-_LOADING = {"trace": "calls", "traced_seconds": 60}
-_USUALLY, _WHILE_LOADING = gc.get_threshold()[0], 100_003
-"""Objects between two collections of garbage. Nearly all that importing makes stays alive."""
+_LOADING = {"trace": "off", "is_thorough": True, "seconds": None, "stops_early": False}
+_USUAL_THRESHOLD, _LOADING_THRESHOLD = gc.get_threshold()[0], 100_003
+"""They count the objects between two collections of garbage. Nearly all that importing makes stays alive."""
+# These are bound now, since a test may mock `json.dumps`.
+_encode, _select = json.JSONEncoder().encode, select.select
 
 
-class Worker:
+class WorkerLoop:
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
         self._replies = os.fdopen(os.dup(1), "wb")
@@ -56,77 +53,70 @@ class Worker:
             os.dup2(null, stream)
         self._opening = json.loads(self._requests.readline())
         self._project = ProjectView(self._opening)
-        self._auditor = Auditor(self._project)
-        self._dump = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._last_resort = LastResort(self._dump)
-        self._speaker = os.getpid()
-        self._spoke = wall_time()
-        self._suite: Any = None
+        self._auditor, self._watchdog = Auditor(self._project), Watchdog(self._project)
+        self._replying_process, self._last_reply = os.getpid(), wall_time()
+        self._collector: Any = None
         self._uncollected: dict[str, dict[str, Any]] = {}
-        self._module: dict[str, Any] = {}
-        self._collecting = self._trial(_LOADING)
 
     def start(self) -> None:
-        limit_resources(self._opening["megabytes"])
-        self._project.lay(self._opening["laid"])
+        limit_memory(self._opening["megabytes"])
         self._project.install()
+        self._loading_options = {**_LOADING, "trace": "calls" if self._opening["traces_loading"] else "off"}
+        self._collecting = self._new_run(self._loading_options)
         if self._project.tests:
             error = self._collecting.attempt(self._collect, self._opening["patience"])
-            cause = self._collecting.describe(error)
-            self._uncollected = dict.fromkeys(self._project.tests, cause)
-            if self._suite is not None and error is None:
-                self._uncollected = self._suite.uncollected
-            self._suite = None
+            if error is not None:
+                self._uncollected = dict.fromkeys(self._project.tests, self._collecting.describe(error))
+            self._collector = None
         self._serve()
+
+    def _new_run(self, options: dict[str, Any]) -> ExampleRun:
+        return ExampleRun(self._auditor, self._watchdog, options, self._heartbeat)
 
     def _collect(self) -> None:
         # Tracing pytest's own start would double it, and reach none of the project.
         self._collecting.tracer.stop()
-        module, name = _SUITES[self._project.suite["runner"]]
-        self._suite = getattr(import_module(module, __package__), name)(self._project, self._collecting)
-        self._suite.collect(self._serve)
+        # unittest's diff of two long lists can take minutes, and only their values are reported.
+        vars(unittest.case).update(difflib=types.SimpleNamespace(ndiff=lambda *_: ()))
+        module, name = _COLLECTORS[self._project.suite["runner"]]
+        self._collector = getattr(import_module(module, __package__), name)(
+            self._collecting, self._uncollected
+        )
+        self._collector.collect(self._serve)
 
     def _serve(self) -> None:
+        """It never returns, and a collector calls it in the middle of its work."""
         self._collecting.tracer.stop()
-        files, unset = set(self._auditor.inputs.files), set(self._auditor.inputs.unset)
-        importing = self._trial(_LOADING)
-        error = importing.attempt(self._import_target, self._opening["patience"] if self._is_django else 1)
-        self._last_resort.disarm()
-        if error is None:
-            importing.passed()
-        else:
-            importing.failed(error)
-        self._module = importing.outcome()
-        reach = self._collecting.tracer.reach()
-        for path, lines in self._module["reach"].items():
-            reach[path] = reach.get(path, []) + lines
-        uncollected = self._suite.uncollected if self._suite else self._uncollected
-        tests: dict[str, list[str]] = {path: [] for path in self._project.tests if path not in uncollected}
-        for name in self._suite.items if self._suite else ():
+        self._watchdog.stop()
+        loading = self._new_run(self._loading_options)
+        settings = self._project.suite["django_settings"] or os.environ.get("DJANGO_SETTINGS_MODULE", "")
+        patience = self._opening["patience"] if settings else 1
+        loading.ended(loading.attempt(lambda: self._import_target(settings), patience))
+        self._watchdog.disarm()
+        loading.footprint.add(self._collecting.footprint)
+        loading.footprint.files.update(self._project.loaded_modules())
+        tests: dict[str, list[str]] = {path: [] for path in self._project.tests.difference(self._uncollected)}
+        for name in self._collector.items if self._collector else ():
             tests.get(name.partition("::")[0], []).append(name)
-        files.update(self._module["files"], self._project.loaded_files())
-        partial = self._collecting.tracer.partial or importing.tracer.partial
-        loaded = {"tests": tests, "uncollected": uncollected, "reach": reach, "files": sorted(files)}
-        unset |= self._auditor.inputs.unset
-        self._send({"loaded": {**loaded, "module": self._module, "partial": partial, "unset": sorted(unset)}})
+        self._send(
+            {"loaded": {"module": loading.outcome(), "tests": tests, "uncollected": self._uncollected}}
+        )
         # A collection in a fork would copy every page that it looks at.
         gc.freeze()
-        if gc.get_threshold()[0] == _WHILE_LOADING:
-            gc.set_threshold(_USUALLY)
+        if gc.get_threshold()[0] == _LOADING_THRESHOLD:
+            gc.set_threshold(_USUAL_THRESHOLD)
         for line in self._requests:
             self._answer(json.loads(line))
         os._exit(0)
 
-    @property
-    def _is_django(self) -> bool:
-        return bool(self._project.suite["django_settings"] or "DJANGO_SETTINGS_MODULE" in os.environ)
-
-    def _import_target(self) -> None:
+    def _import_target(self, django_settings: str) -> None:
         if not self._opening["imports"]:
             return
+        # Importing doctest is slow, and only a worker with a module needs it.
+        self._snippets = import_module(".snippets", __package__)
         try:
-            if self._is_django:
-                import_module(".djangos", __package__).set_up(self._project)
+            if django_settings:
+                set_up_django(self._project, django_settings)
         except Exception as error:
             # A module that needs no Django can do without it.
             try:
@@ -136,21 +126,21 @@ class Worker:
         self._project.import_target()
 
     def _answer(self, request: dict[str, Any]) -> None:
-        if request["patch"]:
-            self._project.index_functions()
-        # A fork loses the threads that importing started. Trials of edits are too many to load anew for each.
+        if request["swap"]:
+            self._project.live_functions()
+        # A fork loses the threads that importing started. Edits are too many to load anew for each.
         can_fork = self._opening["forks"] and hasattr(os, "fork")
-        if not can_fork or (threading.active_count() > 1 and not request["patch"]):
+        if not can_fork or (threading.active_count() > 1 and not request["swap"]):
             self._run(request)
             self._send({"warm": False})
             os._exit(0)
-        self._dump.seek(0)
-        self._dump.truncate()
+        self._watchdog.dump.seek(0)
+        self._watchdog.dump.truncate()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             child = os.fork()
         if child == 0:
-            self._speaker = os.getpid()
+            self._replying_process = os.getpid()
             try:
                 self._run(request)
             except Exception as error:
@@ -165,55 +155,50 @@ class Worker:
         self._send({"warm": True})
 
     def _run(self, request: dict[str, Any]) -> None:
-        self._run_examples(request)
-        # All else that tests leave behind goes with the sandbox.
-        if self._suite and (self._project.ports or self._project.sockets or not self._project.sandboxed):
-            self._trial({"trace": "off"}).attempt(self._suite.finish)
-
-    def _run_examples(self, request: dict[str, Any]) -> None:
-        faulthandler.enable(self._dump, all_threads=False)
-        if request["patch"]:
-            try:
+        faulthandler.enable(self._watchdog.dump, all_threads=False)
+        self._watchdog.stuck, examples = request["stuck"], request["examples"]
+        try:
+            if request["swap"]:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
-                    self._project.swap(request["patch"])
-            except (SyntaxError, ValueError) as error:
-                self._send({"outcome": {"status": "broken", "message": summary(error)}})
-                return
-        examples, statuses = request["examples"], request["so_far"]
-        for index, example in enumerate(examples):
-            trial = self._trial(request)
-            trial.stop_early = request["failures"] == 1
-            if example["kind"] == "test" and self._suite and example["name"] in self._suite.items:
-                following = examples[index + 1]["name"] if index + 1 < len(examples) else None
-                patience = 1 if example["was_quick"] or request["seconds"] else self._opening["patience"]
-                self._suite.run(trial, example["name"], following, patience)
-            elif example["kind"] != "test" and self._project.module:
-                _RUNNERS[example["kind"]](trial, example["name"], example["text"])
-            else:
-                trial.broken("it could not be loaded")
-            outcome = trial.outcome()
+                    self._project.swap_body(*request["swap"])
+        except (SyntaxError, ValueError) as error:
+            self._send({"outcome": {"status": "broken", "message": summary(error)}})
+            return
+        for example, following in zip(examples, [*examples[1:], {"name": ""}]):  # noqa: B905
+            run = self._new_run(request)
+            self._run_example(run, example, following["name"], is_timed=bool(request["seconds"]))
+            outcome = run.outcome()
             self._send({"outcome": outcome})
-            statuses.append(outcome["status"])
-            failures = (
-                sum(status not in ("passed", "skipped") for status in statuses) if request["failures"] else 0
-            )
+            has_failed = outcome["status"] not in ("passed", "skipped")
             # What was interrupted or ran out of memory leaves this process unfit for the rest.
-            if trial.over or outcome.get("error") == "MemoryError" or failures >= (request["failures"] or 1):
-                return
+            if (
+                run.is_over
+                or outcome.get("error") == "MemoryError"
+                or (has_failed and request["stops_early"])
+            ):
+                break
+        # All else that tests leave behind goes with the sandbox.
+        if self._collector and self._opening["shares_servers"]:
+            self._new_run(_LOADING).attempt(self._collector.finish)
 
-    def _trial(self, request: dict[str, Any]) -> Trial:
-        watchdog = Watchdog(self._project, self._last_resort, self._opening["limit"], request.get("seconds"))
-        watchdog.stuck = request.get("stuck", [])
-        watchdog.traced_seconds = request.get("traced_seconds", watchdog.traced_seconds)
-        trial = Trial(self._project, self._auditor, watchdog, request["trace"])
-        trial.beat = self._beat
-        return trial
+    def _run_example(self, run: ExampleRun, example: dict[str, Any], following: str, is_timed: bool) -> None:
+        items = self._collector.items if self._collector else {}
+        if example["kind"] != "test" and self._project.module:
+            getattr(self._snippets, f"run_{example['kind']}")(run, example["name"], example["text"])
+        elif cases := items.get(example["name"]):
+            patience = 1 if example["was_quick"] or is_timed else self._opening["patience"]
+            for case, successor in zip(cases, [*cases[1:], items.get(following, [None])[0]]):  # noqa: B905
+                self._collector.run_case(run, case, successor, patience)
+                if run.is_over:
+                    return
+        else:
+            run.broken("it could not be loaded")
 
     def _post_mortem(self, status: int) -> dict[str, Any]:
-        """The outcome of an example that ended its process, from the stack that was left behind."""
-        self._dump.seek(0)
-        dump = (self._dump.read(200_000) or b"").decode(errors="replace")
+        """Returns the outcome of an example that ended its process, from the stack that was left behind."""
+        self._watchdog.dump.seek(0)
+        dump = (self._watchdog.dump.read(200_000) or b"").decode(errors="replace")
         main_thread = dump.strip().rpartition("\n\n")[2] if dump.startswith("Timeout") else dump
         places = [(name, int(line)) for name, line in reversed(_DUMPED_FRAME.findall(main_thread))]
         outcome = {"frames": own_frames(self._project, places), "partial": True, "failures": 1}
@@ -226,32 +211,28 @@ class Worker:
         message = f"it ended the interpreter ({how})"
         return {**outcome, "status": "failed" if outcome["frames"] else "blocked", "message": message}
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         """A test with thousands of parameters is silent for long, and must not be taken for dead."""
-        if wall_time() - self._spoke > 5:
+        if wall_time() - self._last_reply > 5:
             self._send(None)
 
     def _send(self, reply: dict[str, Any] | None) -> None:
-        if os.getpid() != self._speaker:
+        if os.getpid() != self._replying_process:
             # The code under review forked, and its child has returned into ours.
             os._exit(0)
-        self._spoke = wall_time()
+        self._last_reply = wall_time()
         line = b"\n" + _encode(reply).encode() + b"\n"
         # To wait for a busy reader is not to hang.
         if len(line) > _ATOMIC or sys.platform != "linux" or not _select([], [self._replies], [], 0)[1]:
-            self._last_resort.disarm()
+            self._watchdog.disarm()
         self._replies.write(line)
         self._replies.flush()
 
 
-# Bound now, since a test may mock `json.dumps`.
-_encode, _select = json.JSONEncoder().encode, select.select
-
-
 def main() -> None:
-    gc.set_threshold(_WHILE_LOADING)
+    gc.set_threshold(_LOADING_THRESHOLD)
     sys.argv[:] = ["reflect-lsp"]
     os.environ["COVERAGE_FILE"] = os.path.join(tempfile.gettempdir(), "coverage")
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = os.path.join(tempfile.gettempdir(), "hypothesis")
     with contextlib.suppress(BrokenPipeError):
-        Worker().start()
+        WorkerLoop().start()

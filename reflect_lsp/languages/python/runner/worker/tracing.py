@@ -6,34 +6,49 @@ reporting a library's function after its first call.
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import sys
 import threading
-from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from .project import ProjectView, is_function
 from .values import literal
 
-_EXAMPLES = ("<witness>", "<doctest>", "<script>")
-_SAMPLES = 6
-_MOST_EVENTS = 100_000
-_MOST_CALLS = 1_000_000
+SNIPPET = "<example>"
+"""The file name of a doctest, a witness or a script."""
+ALL_CALLS = 200_000_000
+"""Tracing this many takes about a minute."""
+_USUAL_CALLS = 1_000_000
+_MOST_SAMPLES = 6
+_MOST_LINES = 100_000
+_MOST_MONITORED = 20_000
 _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_MOST_REPEATS = 2000
 _TOOL = 4
-"""Python reserves no use for this one of its ids."""
+"""Python reserves no use for this monitoring id."""
 
 _running: Tracer | None = None
 _libraries: set[object] = set()
-"""Their modules' `__file__`. Asking a frame for its code instead would raise an audit event for each call."""
+"""Holds their modules' `__file__`. Asking a frame for its code instead would raise an audit event for each call."""
 
 
-def _in_a_thread(frame: FrameType, event: str, argument: object) -> Any:
-    """A thread can outlive the test that started it, as a test client's does, and then works for the next."""
-    return _running.hear(frame, event, argument) if _running and not _running.is_monitored else None
+class Footprint:
+    """What a run has used. The host's `Outcome` describes these fields."""
+
+    def __init__(self) -> None:
+        # They are held by id, since hashing a code object reads all of it.
+        self.codes: dict[int, CodeType] = {}
+        self.files: set[str] = set()
+        self.unset: set[str] = set()
+        self.partial = False
+        self.spawns = False
+
+    def add(self, other: Footprint) -> None:
+        self.codes.update(other.codes)
+        self.files |= other.files
+        self.unset |= other.unset
+        self.partial |= other.partial
+        self.spawns |= other.spawns
 
 
 class _Monitor:
@@ -42,178 +57,122 @@ class _Monitor:
     def __init__(self) -> None:
         self._api: Any = getattr(sys, "monitoring", None)
         self._is_on = False
-        self._muted_for: Tracer | None = None
-        self._has_muted = False
+        self._calls = 0
 
-    def listen(self, tracer: Tracer, project: ProjectView) -> bool:
-        """False where Python has no such means."""
+    def start(self, project: ProjectView) -> bool:
+        """Returns False where Python has no monitoring."""
         api = self._api
         if api and not self._is_on and api.get_tool(_TOOL) is None:
             self._project, self._is_on = project, True
             api.use_tool_id(_TOOL, "reflect-lsp")
             for event in (api.events.PY_START, api.events.PY_RESUME):
-                api.register_callback(_TOOL, event, self._entered)
+                api.register_callback(_TOOL, event, self._on_call)
             api.set_events(_TOOL, api.events.PY_START | api.events.PY_RESUME)
-        if self._has_muted and self._muted_for is not tracer:
-            self._has_muted = False
+        if self._calls > _MOST_MONITORED:
             api.restart_events()
+        self._calls = 0
         return self._is_on
 
-    def _entered(self, code: CodeType, _offset: int) -> object:
+    def _on_call(self, code: CodeType, _offset: int) -> object:
         if self._project.relative(code.co_filename) is None:
             return self._api.DISABLE
-        tracer = _running if _running and _running.is_monitored else None
-        if tracer and tracer.has_entered(code):
-            return None
-        self._muted_for = tracer if not self._has_muted or self._muted_for is tracer else None
-        self._has_muted = True
-        return self._api.DISABLE
+        if _running:
+            _running.footprint.codes[id(code)] = code
+        # A case with very many calls hears of each function once more, and the next case has to restart them all.
+        self._calls += 1
+        return self._api.DISABLE if self._calls > _MOST_MONITORED else None
 
 
 _MONITOR = _Monitor()
 
 
 class Tracer:
-    def __init__(self, project: ProjectView, mode: str) -> None:
+    def __init__(self, project: ProjectView, mode: str, is_thorough: bool) -> None:
+        self.footprint = Footprint()
+        self.follows_lines = mode == "lines"
         self.lines: set[int] = set()
-        self.samples: list[dict[str, Any]] = []
+        self.samples: dict[int, list[str]] = {}
         self.last_call = ""
-        """The latest call from a test into the product."""
-        self.partial = False
+        """It is the latest call from a test into the product."""
+        self.calls_left = ALL_CALLS if is_thorough else _USUAL_CALLS
+        """Tracing makes each call several times as slow, so a very long run goes on without it."""
         self.is_monitored = False
         self._project = project
         self._mode = mode
-        self.hear = self._call_with_lines if mode == "lines" else self._call
-        self._is_patient = False
-        self._is_long = False
-        self._events = 0
-        self._heard = 0
-        # By id, since hashing a code object reads all of it. Holding it keeps the id its own.
-        self._codes: dict[int, CodeType] = {}
-        self._included: dict[int, CodeType] = {}
-        self._calls: dict[int, int] = {}
-        self._done: set[int] = set()
+        self._lines_left = 0
 
     def start(self) -> None:
         global _running
-        self.lines, self._events, self._is_long = set(), 0, False
+        self.lines, self._lines_left = set(), _MOST_LINES
         if self._mode != "off":
             _running = self
-            self.is_monitored = self._mode == "calls" and _MONITOR.listen(self, self._project)
+            self.is_monitored = not self.follows_lines and _MONITOR.start(self._project)
             if not self.is_monitored:
-                threading.settrace(_in_a_thread)
-                sys.settrace(self.hear)
+                threading.settrace(_on_call_in_a_thread)
+                sys.settrace(self.on_call)
 
     def stop(self) -> None:
         global _running
-        if self._mode != "off" and not self.is_monitored:
-            # The code set a tracer of its own, or overflowed the stack in ours, which Python then drops.
-            self.partial |= _running is self and sys.gettrace() is not self.hear
+        if _running is self and not self.is_monitored:
+            # The code may have set a tracer of its own, or overflowed the stack in ours, which Python then drops.
+            self.footprint.partial |= self.calls_left <= 0 or sys.gettrace() != self.on_call
             sys.settrace(None)
-        if self._mode != "off":
-            _running = None
+        _running = None
 
-    def give_up(self) -> None:
-        """Tracing makes each call several times as slow, so a long run of many calls goes on without it."""
-        self._is_long = True
-
-    @contextlib.contextmanager
-    def patiently(self) -> Iterator[None]:
-        """What is set up for many tests is traced to its end, or each of them would be traced in part."""
-        before = self._is_patient, self._is_long, self._heard
-        self._is_patient = True
-        try:
-            yield
-        finally:
-            self._is_patient, self._is_long, self._heard = before
-
-    def codes(self) -> dict[int, CodeType]:
-        return dict(self._codes)
-
-    def include(self, codes: dict[int, CodeType]) -> None:
-        """Counts code that ran earlier, on this run's behalf."""
-        self._included.update(codes)
-
-    def reach(self) -> dict[str, list[int]]:
-        found: dict[str, set[int]] = {}
-        for code in [*self._codes.values(), *self._included.values()]:
-            path = self._project.relative(code.co_filename)
-            # Module and class bodies are not functions.
-            if path and code.co_flags & inspect.CO_OPTIMIZED:
-                found.setdefault(path, set()).add(code.co_firstlineno)
-        return {path: sorted(lines) for path, lines in found.items()}
-
-    def has_entered(self, code: CodeType) -> bool:
-        """For the monitor. False once more calls of that code are not worth hearing of."""
-        if id(code) not in self._done:
-            self._note(code, sys._getframe(2))
-            return True
-        self._heard += 1
-        return self._heard < _MOST_REPEATS
-
-    def _call(self, frame: FrameType, _event: str, _argument: object) -> None:
-        self._heard += 1
-        if self._is_long and not self._is_patient and self._heard > _MOST_CALLS:
-            self.partial = True
-            self.stop()
+    def on_call(self, frame: FrameType, _event: str, _argument: object) -> Any:
+        self.calls_left -= 1
+        if self.calls_left < 0:
+            sys.settrace(None)
         module = frame.f_globals.get("__file__")
         if module in _libraries:
-            return
-        code = frame.f_code
-        if id(code) in self._done:
-            return
-        if isinstance(module, str) and not any(map(self._project.relative, (module, code.co_filename))):
-            _libraries.add(module)
-        else:
-            self._note(code, frame)
-
-    def _note(self, code: CodeType, frame: FrameType) -> None:
-        self._codes[id(code)] = code
-        calls = self._calls[id(code)] = self._calls.get(id(code), 0) + 1
-        # Inputs are generated only for what needs no instance.
-        is_bound = code.co_varnames[:1] == ("self",)
-        wanted = is_function(code) and not is_bound and self._project.is_product(code.co_filename)
-        if wanted:
-            arguments = {name: text for name, text in _arguments(frame).items() if text is not None}
-            path = self._project.relative(code.co_filename)
-            sample = {"path": path, "line": code.co_firstlineno, "arguments": arguments}
-            if arguments and sample not in self.samples:
-                self.samples.append(sample)
-        if not wanted or calls >= _SAMPLES or code.co_flags & _RESUMED:
-            self._done.add(id(code))
-
-    def _call_with_lines(self, frame: FrameType, event: str, argument: object) -> Any:
-        if frame.f_globals.get("__file__") in _libraries:
-            return self._call(frame, event, argument)
-        code, caller = frame.f_code, frame.f_back
-        is_new = id(code) not in self._codes
-        self._call(frame, event, argument)
-        is_product = self._project.is_product
-        if self._heard > _MOST_CALLS or self._events > _MOST_EVENTS:
             return None
-        # A framework calls the product too, and that says little of what the test did.
-        source = caller.f_code.co_filename if caller else ""
-        is_from_a_test = source in _EXAMPLES or (self._project.relative(source) and not is_product(source))
+        code, codes = frame.f_code, self.footprint.codes
+        is_new = id(code) not in codes
         if (
-            is_from_a_test
-            and is_product(code.co_filename)
-            and is_function(code)
-            and (is_new or not code.co_flags & _RESUMED)
+            is_new
+            and isinstance(module, str)
+            and not any(map(self._project.relative, (module, code.co_filename)))
         ):
-            listed = [text or name for name, text in _arguments(frame).items() if name not in ("self", "cls")]
-            self.last_call = f"{code.co_name}({', '.join(listed)})"
-        return self._line if self._project.relative(code.co_filename) == self._project.target else None
+            _libraries.add(module)
+            return None
+        codes[id(code)] = code
+        if not self.follows_lines or self._lines_left < 0:
+            return None
+        is_watched = self._project.relative(code.co_filename) == self._project.target
+        is_resumed = not is_new and code.co_flags & _RESUMED
+        if self._project.is_product(code.co_filename) and is_function(code) and not is_resumed:
+            self._note_arguments(frame, code, is_watched)
+        return self._on_line if is_watched else None
 
-    def _line(self, frame: FrameType, event: str, _argument: object) -> Any:
-        self._events += 1
+    def _note_arguments(self, frame: FrameType, code: CodeType, is_watched: bool) -> None:
+        project, caller = self._project, frame.f_back.f_code.co_filename if frame.f_back else ""
+        # A framework calls the product too, and that says little of what the test did.
+        is_from_a_test = caller == SNIPPET or (project.relative(caller) and not project.is_product(caller))
+        is_sampled = is_watched and len(self.samples.get(code.co_firstlineno, ())) < _MOST_SAMPLES
+        if not (is_from_a_test or is_sampled):
+            return
+        names, values = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], frame.f_locals
+        texts = {
+            name: literal(values[name]) for name in names if name in values and name not in ("self", "cls")
+        }
+        if is_from_a_test:
+            self.last_call = f"{code.co_name}({', '.join(text or name for name, text in texts.items())})"
+        if is_sampled:
+            sample = ", ".join(f"{name}={text}" for name, text in texts.items() if text)
+            self.samples.setdefault(code.co_firstlineno, []).append(sample)
+
+    def _on_line(self, frame: FrameType, event: str, _argument: object) -> Any:
         if event == "line":
             self.lines.add(frame.f_lineno)
-        if self._events > _MOST_EVENTS:
+        self._lines_left -= 1
+        if self._lines_left < 0:
             frame.f_trace_lines = False
-        return self._line
+        return self._on_line
 
 
-def _arguments(frame: FrameType) -> dict[str, str | None]:
-    code, values = frame.f_code, frame.f_locals
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return {name: literal(values[name]) for name in names if name in values}
+def _on_call_in_a_thread(frame: FrameType, event: str, argument: object) -> Any:
+    """A thread can outlive the test that started it, as a test client's does, and then works for the next."""
+    tracer = _running
+    if tracer and not tracer.is_monitored and tracer.calls_left > 0:
+        return tracer.on_call(frame, event, argument)
+    return None

@@ -1,17 +1,23 @@
-"""Tests as `python -m unittest` runs them, for a project that has no pytest or does not use it."""
+"""Tests as `python -m unittest` and `manage.py test` run them."""
 
 from __future__ import annotations
 
-import importlib
+import contextlib
+import functools
 import os
+import runpy
 import sys
 import unittest
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
+from .cases import ExampleRun
 from .project import ProjectView
-from .suite import Collector, unittest_values
-from .trial import SharedSetUp, Trial
+from .tracing import Footprint
+from .values import compared_by_unittest
+
+_may_connect = True
 
 
 class _Result(unittest.TestResult):
@@ -19,7 +25,7 @@ class _Result(unittest.TestResult):
 
     def __init__(self) -> None:
         super().__init__()
-        self.raised: list[BaseException | None] = []
+        self.raised: list[BaseException] = []
         self.has_passed = False
         # Without it, a suite tears its classes down as it ends.
         self._testRunEntered = True
@@ -40,43 +46,45 @@ class _Result(unittest.TestResult):
         self.raised.append(AssertionError("it passes, and is marked as an expected failure"))
 
 
-class UnittestSuite(Collector):
-    def __init__(self, project: ProjectView, loading: Trial) -> None:
-        super().__init__(project, loading)
+class UnittestCollector:
+    """Each collector has these public members."""
+
+    def __init__(self, loading: ExampleRun, uncollected: dict[str, dict[str, Any]]) -> None:
+        """It adds the test files that do not load to `uncollected`."""
+        self.items: dict[str, list[Any]] = {}
+        """It holds each test's cases, by `path::Class::name`."""
+        self._project, self._loading, self._uncollected = loading.project, loading, uncollected
         self._result: Any = _Result()
         self._driver: Any = unittest.TestSuite()
-        self._class_set_up = SharedSetUp()
-        self._set_up_errors: list[BaseException | None] = []
+        self._class_set_up = Footprint()
+        self._set_up_errors: list[BaseException] = []
 
     def collect(self, serve: Callable[[], None]) -> None:
+        """Calls `serve` once the tests are collected. Returns only when it did not get that far."""
         sys.argv[:] = ["python -m unittest"]
         self._loading.tracer.start()
-        for name in self._imported():
-            self._keep(unittest.defaultTestLoader.loadTestsFromName(name))
+        self._keep(unittest.defaultTestLoader.loadTestsFromNames(self._import_files()))
         serve()
 
-    def run(self, trial: Trial, name: str, following: str | None, patience: int) -> None:
-        for case in self.items[name]:
-            result = self._result
-            result.raised, result.has_passed = [], False
-            raised = trial.attempt(lambda case=case: self._run_case(trial, case), patience)  # type: ignore[misc]
-            trial.rests_on(self._class_set_up)
-            errors = [raised] if raised else result.raised
-            if errors:
-                trial.failed(errors[0], case=name.rpartition("::")[2], **unittest_values(errors[0]))
-            elif result.has_passed:
-                trial.passed()
-            if trial.over:
-                return
+    def run_case(self, run: ExampleRun, case: Any, following: Any, patience: int) -> None:
+        result = self._result
+        result.raised, result.has_passed = [], False
+        raised = run.attempt(lambda: self._run_with_set_up(run, case), patience)
+        run.footprint.add(self._class_set_up)
+        if errors := [raised] if raised else result.raised:
+            run.failed(errors[0], case=case._testMethodName, **compared_by_unittest(errors[0]))
+        elif result.has_passed:
+            run.passed()
 
     def finish(self) -> None:
+        """Undoes the set-up that a run has left, such as a database on the user's server."""
         self._driver._tearDownPreviousClass(None, self._result)
         self._driver._handleModuleTearDown(self._result)
 
-    def _run_case(self, trial: Trial, case: Any) -> None:
+    def _run_with_set_up(self, run: ExampleRun, case: Any) -> None:
         result = self._result
         if type(case) is not result._previousTestClass:
-            with trial.setting_up() as self._class_set_up:
+            with run.setting_up() as self._class_set_up:
                 self._driver._tearDownPreviousClass(case, result)
                 self._driver._handleModuleFixture(case, result)
                 self._driver._handleClassSetUp(case, result)
@@ -86,19 +94,16 @@ class UnittestSuite(Collector):
         else:
             case(result)
 
-    def _imported(self) -> list[str]:
-        """The dotted name of each test file that can be imported."""
+    def _import_files(self) -> list[str]:
+        """Returns the dotted name of each test file that can be imported."""
         names = []
         for path in sorted(self._project.tests):
-            name = self._project.dotted_name(path)
             try:
-                importlib.import_module(name)
+                names.append(import_module(self._project.module_name(path)).__name__)
             except unittest.SkipTest as skip:
-                self.uncollected[path] = {"status": "skipped", "message": str(skip)}
+                self._uncollected[path] = {"status": "skipped", "message": str(skip)}
             except (Exception, SystemExit) as error:
-                self.uncollected[path] = self._loading.describe(error)
-            else:
-                names.append(name)
+                self._uncollected[path] = self._loading.describe(error)
         return names
 
     def _keep(self, suite: Any) -> None:
@@ -114,3 +119,114 @@ class UnittestSuite(Collector):
 def _cases(suite: Any) -> Iterator[Any]:
     for each in suite:
         yield from _cases(each) if isinstance(each, unittest.TestSuite) else [each]
+
+
+class DjangoCollector(UnittestCollector):
+    """Runs `manage.py test` with the project's own runner, as far as the point where that would run tests."""
+
+    _make_databases: Callable[[], Any] | None = None
+    _drop_databases: Callable[[Any], None]
+    _databases: Any = None
+
+    def collect(self, serve: Callable[[], None]) -> None:
+        suite = self._project.suite
+        utils: Any = import_module("django.test.utils")
+        get_runner = utils.get_runner
+        utils.get_runner = lambda *given, **named: self._serving(get_runner(*given, **named), serve)
+        script = os.path.join(self._project.root, suite["manage"]) if suite["manage"] else "django-admin"
+        # With `--traceback`, Django raises what it would print, such as a failed system check.
+        sys.argv[:] = [script, "test", *suite["arguments"], "--noinput", "--parallel=1", "--traceback"]
+        self._loading.tracer.start()
+        if suite["manage"]:
+            sys.path.insert(0, os.path.dirname(os.path.normpath(script)))
+            runpy.run_path(script, run_name="__main__")
+        else:
+            import_module("django.core.management").execute_from_command_line(sys.argv)
+        raise RuntimeError("Django's test runner ended before it ran a test")
+
+    def finish(self) -> None:
+        try:
+            super().finish()
+        finally:
+            if self._databases is not None:
+                self._drop_databases(self._databases)
+
+    def _run_with_set_up(self, run: ExampleRun, case: Any) -> None:
+        if self._make_databases and self._databases is None:
+            with run.setting_up():
+                _allow_databases(True)
+                self._databases = self._make_databases()
+        super()._run_with_set_up(run, case)
+
+    def _serving(self, runner_class: Any, serve: Callable[[], None]) -> Any:
+        collector = self
+
+        class ServingRunner(runner_class):  # type: ignore[misc]
+            def build_suite(self, test_labels: Any = None, *rest: Any, **named: Any) -> Any:
+                labels = collector._import_files()
+                if not labels:
+                    _allow_databases(False)
+                    serve()
+                built = super().build_suite(test_labels or labels, *rest, **named)
+                collector._keep(built)
+                return built
+
+            def setup_databases(self, **named: Any) -> Any:
+                make = functools.partial(super().setup_databases, **named)
+                if are_databases_in_memory():
+                    return make()
+                # A fork can share neither a connection nor a file, so each run makes its own.
+                collector._make_databases, collector._drop_databases = make, self.teardown_databases
+                return []
+
+            def run_checks(self, *given: Any, **named: Any) -> None:
+                """Before Django 3.1 it is given no databases."""
+                if collector._make_databases and (given or named):
+                    given, named = ([],), {}
+                super().run_checks(*given, **named)
+
+            def run_suite(self, *_: Any, **__: Any) -> None:
+                if collector._make_databases:
+                    import_module("django.db").connections.close_all()
+                    _allow_databases(False)
+                serve()
+
+        return ServingRunner
+
+
+def are_databases_in_memory() -> bool:
+    """Such databases are made once, and each fork has a copy."""
+    return all(
+        each.vendor == "sqlite" and each.creation.is_in_memory_db(each.creation._get_test_db_name())
+        for each in import_module("django.db").connections.all()
+    )
+
+
+def set_up_django(project: ProjectView, settings: str) -> None:
+    """Prepares for code outside any test. It gets no database, since the only one is the user's real one."""
+    apps = getattr(sys.modules.get("django.apps"), "apps", None)
+    if not (apps and apps.ready):
+        os.environ.setdefault("DJANGO_SETTINGS_MODULE", settings)
+        sys.path.insert(0, os.path.dirname(os.path.join(project.root, project.suite["manage"])))
+        _allow_databases(False)
+        import_module("django").setup()
+
+
+def _allow_databases(allowed: bool) -> None:
+    global _may_connect
+    _may_connect = allowed
+    with contextlib.suppress(ImportError):
+        _guard(import_module("django.db.backends.base.base").BaseDatabaseWrapper)
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _guard(wrapper: Any) -> None:
+    connect = wrapper.connect
+
+    def guarded(connection: Any) -> None:
+        if not _may_connect:
+            # These are pytest-django's words, so that one rule explains both.
+            raise RuntimeError("Database access not allowed")
+        connect(connection)
+
+    wrapper.connect = guarded

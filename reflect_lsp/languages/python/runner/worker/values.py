@@ -1,10 +1,11 @@
-"""Values as text: short for people, or exact so that two runs can be compared."""
+"""Values and errors as text: short for people, or exact so that two runs can be compared."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import re
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,8 +29,25 @@ def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def summary(error: BaseException) -> str:
+    """Returns the class and the first line of the message."""
+    lines = [line for line in traceback.format_exception_only(type(error), error) if line[:1] != " "]
+    return clipped(lines[0].strip().partition("\n")[0] if lines else type(error).__name__, 300)
+
+
+def compared_by_unittest(error: BaseException | None) -> dict[str, str]:
+    """Returns the two values of an `assertEqual` that failed."""
+    for frame, _ in traceback.walk_tb(error.__traceback__ if isinstance(error, AssertionError) else None):
+        names = frame.f_code.co_varnames[1:3]
+        is_equality = frame.f_code.co_name.endswith("Equal") and "Not" not in frame.f_code.co_name
+        if "__unittest" in frame.f_globals and is_equality and names[0] != "a":
+            actual, expected = (shown(frame.f_locals.get(name)) for name in names)
+            return {"operator": "==", "actual": actual, "expected": expected}
+    return {}
+
+
 def literal(value: object) -> str | None:
-    """Source for a small value of built-in types alone. It runs none of the project's code."""
+    """Returns source for a small value of built-in types alone. It runs none of the project's code."""
     parts: list[Any] = [value]
     room = 80
     while parts:
@@ -51,7 +69,7 @@ def literal(value: object) -> str | None:
 
 
 def settled(value: Any, depth: int = 0) -> Any:
-    """A value with its iterators drawn out and its floats rounded, so that equal results print alike."""
+    """Draws a value's iterators out and rounds its floats, so that equal results print alike."""
     kind = type(value)
     if depth > 6:
         return value

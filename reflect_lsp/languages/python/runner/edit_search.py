@@ -1,0 +1,192 @@
+"""Finds the small edits that change a failure. They point at the fault, and the best of them is its fix."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from reflect_lsp.execution.results import NotCachedError
+from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
+from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.languages.python.runner.ranking import (
+    FaultLocation,
+    RankedStatement,
+    SuspectRanking,
+    Symptoms,
+)
+from reflect_lsp.languages.python.syntax.small_edits import (
+    Scope,
+    SmallEdit,
+    oddness,
+    small_edits,
+    undoing_edits,
+)
+from reflect_lsp.store.cache import digest
+from reflect_lsp.store.memo import Codec, Recording, typed
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
+from reflect_lsp.text.units import Unit
+
+SHARPNESS = 2.5
+"""An edit's likelihood falls this fast with its cost."""
+MARGIN = 1.0
+"""An edit that costs this much more than a cure is no rival to it, and is not tried."""
+_DISTANCE = 1.5
+"""An edit costs this much more for each point that its statement scores below the first suspect."""
+_ODDNESS = 0.6
+_MOST_SUSPECTS = _MOST_EXAMPLES = 60
+_MOST_TRIALS = 2500
+_MOST_COLD_TRIALS = 10
+"""An edit outside any function needs a new worker, and takes as long as a hundred others."""
+_MOST_LOCATIONS = 5
+
+
+@dataclass(frozen=True)
+class EditEffect:
+    """Holds an edit that makes the seed pass."""
+
+    edit: SmallEdit
+    cost: float
+    """It adds to the edit's own how unlikely its statement is, and how odd the result reads."""
+    cures: bool
+    """The other failures pass too, and so does all that passed before."""
+
+
+@dataclass(frozen=True)
+class Localization:
+    locations: tuple[FaultLocation, ...] = ()
+    """The likeliest comes first."""
+    effects: tuple[EditEffect, ...] = ()
+    """The cheapest comes first."""
+    trials: int = 0
+    is_complete: bool = True
+    """It is false when a limit came before every rival of the best cure was tried."""
+    strength: float = 0.0
+    """It ranks the localizations of one failure in several files."""
+
+    @property
+    def cures(self) -> list[EditEffect]:
+        return [effect for effect in self.effects if effect.cures]
+
+
+_CODEC: Codec[Localization] = typed(Localization)
+
+
+async def localize(
+    runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span], tries_edits: bool
+) -> Localization:
+    """Only statements `within` some spans are suspects, if any is given, and of those only what differs from `base`.
+
+    Raises RunError and NotCachedError.
+    """
+    context, snapshot = runner.context, runner.snapshot
+    own = {place for place in symptoms.seed.executed if place[0] == runner.path}
+    involved = [*symptoms.failing, *(result for result in symptoms.passing if result.executed & own)]
+
+    async def examine(recording: Recording) -> Localization:
+        if own or (base and base.data != snapshot.data):
+            await runner.load(r.example for r in involved if r.example.kind == "test" or r is symptoms.seed)
+        suspects = await SuspectRanking(runner, symptoms, base).ranked(within)
+        found = Localization()
+        if tries_edits and base:
+            found = await _search(runner, symptoms, _own_slips(snapshot, base, suspects))
+        if tries_edits and not found.cures:
+            found = await _search(runner, symptoms, _general_slips(suspects))
+        # An edit can quote a credential, and would be another edit with that masked.
+        written = " ".join(f"{e.edit.title} {[edit.text for edit in e.edit.edits]}" for e in found.effects)
+        is_harmless = context.sources.revision.masker(filter(None, [snapshot, base])).hide(written) == written
+        loaded = (path for each in runner.imports.values() for path in each.files)
+        recording.lasts = is_harmless and not context.sources.were_saved_meanwhile(loaded)
+        return _with_locations(found, suspects)
+
+    versions = digest(snapshot.data), base and digest(base.data)
+    examples = symptoms.seed.fingerprint, sorted(result.fingerprint for result in involved)
+    spans = [(span.start, span.end) for span in within]
+    key = context.key("diagnosis", runner.path, versions, examples, spans, tries_edits)
+    if (localization := await context.cached(key, _CODEC, examine)) is None:
+        raise NotCachedError
+    return localization
+
+
+def _own_slips(
+    snapshot: Snapshot, base: Snapshot, suspects: Sequence[RankedStatement]
+) -> list[tuple[float, SmallEdit]]:
+    """Taking back a piece of the user's change is likelier than any general edit."""
+    units = {suspect.scope.unit for suspect in suspects[:_MOST_SUSPECTS]}
+    return [(-MARGIN, e) for e in undoing_edits(snapshot, base) if snapshot.unit_at(e.focus.start) in units]
+
+
+def _general_slips(suspects: Sequence[RankedStatement]) -> list[tuple[float, SmallEdit]]:
+    """An edit costs more the further down the ranking its statement is."""
+    queue = []
+    for suspect in suspects[:_MOST_SUSPECTS]:
+        for edit in small_edits(suspect.scope, suspect.statement):
+            focused = edit if suspect.span.contains(edit.focus) else replace(edit, focus=suspect.span)
+            queue.append((edit.cost + _DISTANCE * (suspects[0].score - suspect.score), focused))
+    return sorted(queue, key=lambda pair: round(pair[0], 6))
+
+
+async def _search(
+    runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[tuple[float, SmallEdit]]
+) -> Localization:
+    """Tries edits in the order of their costs."""
+    snapshot, deadline = runner.snapshot, time.monotonic() + 2 * runner.context.launch.settings.run_timeout
+    effects: list[EditEffect] = []
+    best, cold_trials, trials, is_complete = math.inf, 0, 0, True
+    plans: dict[Unit, tuple[list[Example], RunOptions]] = {}
+    for cost, edit in queue:
+        if cost > best + MARGIN:
+            break
+        if trials >= _MOST_TRIALS or time.monotonic() > deadline:
+            is_complete = False
+            break
+        if not runner.swap_for(edit.edits) and (cold_trials := cold_trials + 1) > _MOST_COLD_TRIALS:
+            is_complete = False
+            continue
+        unit, trials = snapshot.unit_at(edit.focus.start), trials + 1
+        examples, options = plans[unit] = plans.get(unit) or _plan(runner, symptoms, unit)
+        is_cold = not edit.cost and (runner.path, unit.symbol) in runner.run_on_import
+        outcomes = await runner.trial(edit.edits, examples, options, is_cold)
+        if outcomes[0].status == "passed":
+            cures = len(outcomes) == len(examples) and outcomes[-1].status in ("passed", "skipped")
+            after = snapshot.edited(edit.edits)
+            added = oddness(Scope(after, after.unit_at(unit.span.start))) - oddness(Scope(snapshot, unit))
+            effects.append(EditEffect(edit, cost + _ODDNESS * added, cures))
+            best = min(best, effects[-1].cost) if cures else best
+            if cures and not edit.cost:
+                break
+    return Localization((), tuple(sorted(effects, key=lambda effect: effect.cost)), trials, is_complete)
+
+
+def _plan(runner: ModuleRunner, symptoms: Symptoms, unit: Unit) -> tuple[list[Example], RunOptions]:
+    """Returns the examples that an edit of a unit has to pass, the seed first."""
+    place = (runner.path, unit.symbol)
+    seed, *failing = symptoms.sharing(runner.context, {place}).failing
+    hung = [result for result in failing if result.outcome.status == "hung"][:_MOST_EXAMPLES]
+    passing = (r for r in symptoms.passing if place in r.executed or unit.kind != "function")
+    others = [*quickest(failing, _MOST_EXAMPLES), *hung, *quickest(passing, _MOST_EXAMPLES)]
+    results = [seed, *filter(runner.can_run, others)]
+    return [result.example for result in results], RunOptions(seconds=quick_limit(results), stops_early=True)
+
+
+def _with_locations(found: Localization, suspects: Sequence[RankedStatement]) -> Localization:
+    """A statement where an edit cures outranks all others, and one where an edit helps moves up."""
+    weights = {effect: math.exp(-SHARPNESS * effect.cost) for effect in found.cures or found.effects}
+    locations = []
+    for suspect in suspects:
+        location = FaultLocation(suspect.span, suspect.score, suspect.reasons)
+        if own := [effect for effect in weights if suspect.span.overlaps(effect.edit.focus)]:
+            # Many near-equal edits to one statement are little more evidence than the best of them.
+            share = (weights[own[0]] + sum(weights[effect] for effect in own)) / (2 * sum(weights.values()))
+            if found.cures:
+                reasons = ("a small edit here makes the examples pass", *suspect.reasons)
+                location = FaultLocation(own[0].edit.focus, 3 + share + min(suspect.score, 2) / 100, reasons)
+            else:
+                reasons = (*suspect.reasons, "a small edit here makes this example pass")
+                location = FaultLocation(suspect.span, suspect.score + 0.1 + 0.2 * share, reasons)
+        locations.append(replace(location, is_circumstantial=suspect.is_circumstantial and not own))
+    locations.sort(key=lambda location: -location.score)
+    strength = locations[0].score if locations else 0
+    if found.cures:
+        strength = 10 + _DISTANCE * suspects[0].score - found.cures[0].cost
+    return replace(found, locations=tuple(locations[:_MOST_LOCATIONS]), strength=strength)
