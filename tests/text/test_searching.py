@@ -20,3 +20,17 @@ async def test_a_search_sees_buffers_and_only_own_files_and_lists_them_once(proj
     assert await saved.containing(root, "needle", [".py"]) == [root / "a.py", root / "edited.py"]
     assert await head.mentioning(root, ["need", "needle"]) == [root / "a.py"]
     assert len(listed) == 1
+
+
+def test_git_is_read_in_step_after_a_miss_a_folder_a_later_commit_and_a_close(project):
+    project.write("a/b.txt", "one\n\n")
+    project.commit()
+    repository = Repository(project.root)
+    names = ["HEAD:a/b.txt", "HEAD:none", "HEAD:a", "HEAD:x\nHEAD:a/b.txt", "HEAD:a/b.txt"]
+    assert list(map(repository.blob, names)) == [b"one\n\n", None, None, None, b"one\n\n"]
+    project.write("a/b.txt", "two")
+    project.commit()
+    assert repository.blob("HEAD:a/b.txt") == b"two"
+    repository.close()
+    assert repository.blob("HEAD^:a/b.txt") == b"one\n\n"
+    repository.close()

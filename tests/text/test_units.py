@@ -7,6 +7,7 @@ import pytest
 
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.spans import Span
 from tests.support.projects import dedented
 
 SOURCE = dedented('''
@@ -106,3 +107,58 @@ def test_the_context_is_what_a_unit_uses():
 def test_a_very_long_sum_overflows_nothing():
     snapshot = Snapshot.from_text("def f(a):\n    return " + " + ".join(["a"] * 5000) + "\n", GRAMMAR)
     assert snapshot.syntax.uses(snapshot.units[1]) == []
+
+
+def test_statements_know_their_kind_and_whether_they_can_run():
+    text = dedented("""
+        def f(a):
+            "Doc."
+            try:
+                import b
+            except OSError:
+                pass
+            if False:
+                c, d = a
+            else:
+                raise NotImplementedError
+            return
+            ...
+    """)
+    snapshot = Snapshot.from_text(text, GRAMMAR)
+    found = snapshot.syntax.statements_in(snapshot.span)
+    assert [(snapshot.slice(s.head), s.kind, s.is_unreachable) for s in found] == [
+        ("def f(a):", "definition", False),
+        ('"Doc."', "docstring", False),
+        ("try:", "other", False),
+        ("import b", "import", False),
+        ("except OSError:", "other", False),
+        ("pass", "other", False),
+        ("if False:", "other", False),
+        ("c, d = a", "other", True),
+        ("else:", "other", False),
+        ("raise NotImplementedError", "stub", False),
+        ("return", "other", False),
+        ("...", "stub", True),
+    ]
+    assert [s.binds for s in found if s.binds] == [{"c", "d"}]
+
+
+@pytest.mark.parametrize(
+    ("body", "does_nothing"),
+    [("pass", True), ("return 0", True), ("raise ValueError(a)", True), ("return a", False), ("g()", False)],
+)
+def test_a_function_that_only_gives_up_or_returns_a_constant_does_nothing(body, does_nothing):
+    snapshot = Snapshot.from_text(f'def f(a):\n    """Doc."""\n    {body}\n', GRAMMAR)
+    assert [f.does_nothing for f in snapshot.syntax.functions_in(snapshot.span)] == [does_nothing]
+
+
+def test_a_comment_belongs_to_the_run_of_statements_that_it_is_quoted_with():
+    snapshot = Snapshot.from_text("def f():\n    # Why.\n    a = 1\n    b = 2\n", GRAMMAR)
+    quoted = Span(snapshot.data.index(b"#"), snapshot.data.index(b" = 1"))
+    assert snapshot.slice(snapshot.syntax.statements_over(quoted)) == "# Why.\n    a = 1"
+
+
+def test_only_an_import_gives_a_name_an_alias():
+    text = "from a import E as F\ntry:\n    F()\nexcept E as error:\n    print(error)\n"
+    snapshot = Snapshot.from_text(text, GRAMMAR)
+    assert list(map(snapshot.slice, snapshot.syntax.sites_of("E"))) == ["F", "E"]

@@ -6,6 +6,7 @@
 (expression_statement . [(string) (concatenated_string)] .) @docstring
 
 [(return_statement) (raise_statement) (break_statement) (continue_statement)] @jump
+(raise_statement) @raise
 ([
   (if_statement condition: (_) @_condition consequence: (block (_) @never))
   (elif_clause condition: (_) @_condition consequence: (block (_) @never))

@@ -11,6 +11,7 @@ from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.nodes import (
     Parts,
     flattened,
+    is_name,
     is_prose,
     is_string,
     node_at,
@@ -84,12 +85,6 @@ class BraceSyntax(CodeSyntax, QuerySyntax):
         text = re.sub(r"\\(['\"])", r"\1", text_of(node)[1:-1]).replace("\r\n", "\n")
         return text if text.isidentifier() and span_of(node) in self._role("declared") else f'"{text}"'
 
-    def _does_nothing(self, body: Span | None) -> bool:
-        """Returns True for a body that at most returns a constant, or gives up."""
-        nodes = self._nodes_in(body) if body else ()
-        values = (n for n in nodes if n.type == "this" or (_is_name(n) and text_of(n) != "undefined"))
-        return all(any(stub.contains(span_of(value)) for stub in self._role("stub")) for value in values)
-
     def _can_end_in_comment(self, row: int) -> bool:
         node = self._node_at_end_of(row)
         # Between two tags, what looks like a comment is shown on the page.
@@ -99,7 +94,7 @@ class BraceSyntax(CodeSyntax, QuerySyntax):
         return span_of(node) in self._role("import")
 
     def _is_use(self, node: Node) -> bool:
-        return _is_name(node) and span_of(node) not in self._role("declared")
+        return is_name(node) and span_of(node) not in self._role("declared")
 
     def references(self, span: Span) -> list[Span]:
         return list(filter(span.contains, map(span_of, filter(self._is_use, self._nodes_in(span)))))
@@ -125,7 +120,3 @@ class BraceSyntax(CodeSyntax, QuerySyntax):
         line = self._on_one_line(one.statement if is_short and not one.children else head)
         owner = "" if one.owner else unit.symbol.rpartition(".")[0]
         return f"{owner}: {line}" if owner else line
-
-
-def _is_name(node: Node) -> bool:
-    return "identifier" in node.type and not node.child_count

@@ -15,7 +15,7 @@ from typing import get_args
 
 from tree_sitter import Node
 
-from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of
+from reflect_lsp.languages.syntax.nodes import ancestors, code_children, is_name, node_at, span_of, text_of
 from reflect_lsp.languages.syntax.tree import TreeSyntax
 from reflect_lsp.text.spans import Span, cover
 from reflect_lsp.text.syntax import Extent, Import, Statement, StatementKind, Tokens
@@ -158,6 +158,12 @@ class CodeSyntax(TreeSyntax):
         while words and words[-1] == "}":
             words.pop()
         return tuple(words) or (self._snapshot.slice(head),)
+
+    def _does_nothing(self, body: Span | None) -> bool:
+        """Returns True for a body that at most returns a constant, or gives up."""
+        nodes, exits = self._nodes_in(body) if body else (), self._role("stub") | self._role("raise")
+        values = (n for n in nodes if n.type == "this" or (is_name(n) and text_of(n) != "undefined"))
+        return all(any(statement.contains(span_of(value)) for statement in exits) for value in values)
 
     def sites_of(self, name: str) -> list[Span]:
         data, word = self._snapshot.data, name.encode(errors="replace")

@@ -80,6 +80,10 @@ def is_comment(node: Node) -> bool:
     return node.type.endswith("comment") and not (node.parent and node.parent.type.endswith("comment"))
 
 
+def is_name(node: Node) -> bool:
+    return "identifier" in node.type and not node.child_count
+
+
 def is_prose(node: Node) -> bool:
     return bool(_PROSE.fullmatch(node.type))
 

@@ -78,9 +78,11 @@ class PythonSyntax(CodeSyntax):
 
     def functions_in(self, span: Span) -> list[Function]:
         return [
-            Function(text_of(n.child_by_field_name("name")), tuple(outline.parameters(n)), _does_nothing(n))
-            for n in walk(self._root, span)
-            if n.type == FUNCTION
+            Function(text_of(name), tuple(outline.parameters(node)), self._does_nothing(span_of(body)))
+            for node in walk(self._root, span)
+            if node.type == FUNCTION
+            and (name := node.child_by_field_name("name"))
+            and (body := node.child_by_field_name("body"))
         ]
 
     def _can_end_in_comment(self, row: int) -> bool:
@@ -240,17 +242,6 @@ def _plain_string(node: Node) -> str:
     prefixes = "".join(text_of(part).lower() for part in walk(node) if part.type == "string_start")
     prefix = "".join(letter for letter in "br" if letter in prefixes)
     return prefix + "'" + re.sub(r"\\?['\"]", "'", "".join(text.split()))
-
-
-def _does_nothing(function: Node) -> bool:
-    """Returns True when its body is at most a docstring and `pass`, `...`, a `raise` or the return of a constant."""
-    body = function.child_by_field_name("body")
-    for statement in code_children(body) if body else ():
-        constant = not any(node.type == "identifier" for node in walk(statement))
-        simple = statement.type in ("return_statement", "expression_statement", "pass_statement")
-        if not (is_docstring(statement) or statement.type == "raise_statement" or (simple and constant)):
-            return False
-    return True
 
 
 class PythonGrammar(TreeGrammar):

@@ -97,18 +97,13 @@ class Reparser:
     def _edited(self, before: bytes, tree: Tree, after: bytes) -> Tree | None:
         old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
         head, tail = common_ends(old, new)
-        if 2 * (head + tail) <= len(new):
+        if not tail or 2 * (head + tail) <= len(new):
             return None
         start, kept = sum(map(len, new[:head])), sum(map(len, new[len(new) - tail :]))
-        old_end, new_end = len(before) - kept, len(after) - kept
-        points = _point(after, start), _point(before, old_end), _point(after, new_end)
+        points = (head, 0), (len(old) - tail, 0), (len(new) - tail, 0)
         tree = tree.copy()
-        tree.edit(start, old_end, new_end, *points)
+        tree.edit(start, len(before) - kept, len(after) - kept, *points)
         return Parser(LANGUAGE).parse(after, tree)
-
-
-def _point(data: bytes, offset: int) -> tuple[int, int]:
-    return data.count(b"\n", 0, offset), offset - data.rfind(b"\n", 0, offset) - 1
 
 
 _PARSER = Reparser()
