@@ -1,6 +1,7 @@
 """Picks a back end. Each is probed before any code is trusted to it."""
 
 import asyncio
+import select
 import shutil
 import socket
 import sys
@@ -101,12 +102,7 @@ async def first_breach(sandbox: Sandbox) -> str | None:
 
 
 def _was_reached(listener: socket.socket) -> bool:
-    listener.setblocking(False)
-    try:
-        if listener.type == socket.SOCK_DGRAM:
-            listener.recv(1)
-        else:
-            listener.accept()[0].close()
-    except BlockingIOError:
-        return False
-    return True
+    """A connection or a datagram that waits makes its listener readable."""
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    return bool(waiting.poll(0))

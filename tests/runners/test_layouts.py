@@ -181,4 +181,4 @@ def test_the_logic_of_runs_names_no_tool_and_no_adapter_gives_a_verdict():
         )
         == []
     )
-    assert holding("languages", r'"reproduced"|\bsince=|ProofOutcome|execution\.(reruns|critic|checks)') == []
+    assert holding("languages", r'"reproduced"|\bsince=|ProofOutcome|execution\.(reruns|critic|runner)') == []

@@ -14,7 +14,7 @@ import pytest
 
 from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox, copies
 from reflect_lsp.sandbox.backend import our_python
-from reflect_lsp.sandbox.choice import first_breach
+from reflect_lsp.sandbox.choice import _was_reached, first_breach
 from reflect_lsp.sandbox.fallbacks import Landlock, Unconfined, landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces
 from tests.sandbox.back_ends import require_namespaces
@@ -219,3 +219,15 @@ async def test_with_no_back_end_each_is_quoted_and_the_way_out_is_named(broken_b
     monkeypatch.setattr("reflect_lsp.sandbox.choice.landlock_version", lambda: 3)
     with pytest.raises(SandboxError, match=r"setting up uid map.*Linux 6\.7.*--no-sandbox"):
         await choose_sandbox()
+
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+def test_the_probe_sees_that_a_listener_was_reached(kind):
+    with socket.socket(type=kind) as listener, socket.socket(type=kind) as caller:
+        listener.bind(("127.0.0.1", 0))
+        if kind == socket.SOCK_STREAM:
+            listener.listen()
+        assert not _was_reached(listener)
+        caller.connect(listener.getsockname())
+        caller.send(b"x")
+        assert _was_reached(listener)

@@ -1,6 +1,6 @@
 """Proposes edits inside an expression: operators, off-by-one, values, names, arguments and conditions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import combinations
 
 from reflect_lsp.languages.python.syntax.grammar import Node
@@ -51,6 +51,8 @@ _AUGMENTED: dict[str, dict[str, float]] = {
     },
 }
 
+_CONSTANTS = {"true": {"False": 1.0}, "false": {"True": 1.0}, "none": {"False": 2.5, "0": 2.5}}
+
 _LOOKALIKES: tuple[tuple[str, ...], ...] = (
     ("min", "max"),
     ("any", "all"),
@@ -92,20 +94,53 @@ _LOOKALIKES: tuple[tuple[str, ...], ...] = (
 
 
 def expression_edits(scope: Scope, node: Node) -> Edits:
-    if node.type in _BY_TYPE:
-        yield from _BY_TYPE[node.type](scope, node)
+    parts, parent = code_children(node), node.parent
+    match node.type:
+        case "binary_operator" | "boolean_operator" | "comparison_operator":
+            yield from _operators(node)
+        case "assignment" | "augmented_assignment":
+            yield from _replaced_tokens(node, _AUGMENTED)
+        case "unary_operator" | "not_operator":
+            yield rewrite(node, text_of(parts[-1]), 1.2)
+        case "parenthesized_expression" if parts and parent and parent.type == parts[0].type:
+            if "\n" not in text_of(node):
+                yield rewrite(node, text_of(parts[0]), 2.2, parent)
+        case "integer" | "float":
+            yield from _number(scope, node)
+        case "true" | "false" | "none":
+            yield from (rewrite(node, text, cost, parent) for text, cost in _CONSTANTS[node.type].items())
+        case "string":
+            yield from _string(scope, node)
+        case "identifier":
+            yield from _name(scope, node)
+        case "call":
+            yield from _call(node)
+        case "argument_list" | "tuple" | "list" | "set" | "dictionary" | "expression_list" | "pattern_list":
+            yield from _items(node)
+        case "subscript" if _is_value(node):
+            yield rewrite(node, text_of(node.child_by_field_name("value")), 1.9)
+        case "slice":
+            yield from _slice(node)
+        case "conditional_expression" if len(parts) == 3:
+            yield exchange(parts[0], parts[2], 1.5, node)
+            yield from (rewrite(node, text_of(part), 2.1) for part in (parts[0], parts[2]))
+        case "if_clause" if node.prev_sibling:
+            yield remove(node, Span(node.prev_sibling.end_byte, node.end_byte), 2.0)
     if _is_condition(node):
         yield from _condition(scope, node)
     if node.type in _ATOMS | {"binary_operator", "list_comprehension"} and _is_value(node):
         yield from _value(node)
 
 
-def _operators(_scope: Scope, node: Node) -> Edits:
+def _replaced_tokens(node: Node, slips: dict[str, dict[str, float]]) -> Edits:
+    for token in node.children:
+        yield from (rewrite(token, other, cost, node) for other, cost in slips.get(token.type, {}).items())
+
+
+def _operators(node: Node) -> Edits:
     operands = code_children(node)
     tokens = [child for child in node.children if not child.is_named]
-    for token in tokens:
-        for other, cost in _OPERATORS.get(token.type, {}).items():
-            yield rewrite(token, other, cost, node)
+    yield from _replaced_tokens(node, _OPERATORS)
     if len(operands) != 2 or not tokens:
         return
     left, right = operands
@@ -122,22 +157,6 @@ def _operators(_scope: Scope, node: Node) -> Edits:
     if left.type == node.type and len(inner_left) == 2:
         rest = (left.text or b"")[: inner_left[1].start_byte - left.start_byte].decode()
         yield rewrite(node, f"{rest}({text_of(inner_left[1])} {sign} {text_of(right)})", 1.8)
-
-
-def _assignment(_scope: Scope, node: Node) -> Edits:
-    for token in node.children:
-        for other, cost in _AUGMENTED.get(token.type, {}).items():
-            yield rewrite(token, other, cost, node)
-
-
-def _unary(_scope: Scope, node: Node) -> Edits:
-    yield rewrite(node, text_of(code_children(node)[-1]), 1.2)
-
-
-def _brackets(_scope: Scope, node: Node) -> Edits:
-    inner = code_children(node)
-    if inner and node.parent and node.parent.type == inner[0].type and "\n" not in text_of(node):
-        yield rewrite(node, text_of(inner[0]), 2.2, node.parent)
 
 
 def _number(scope: Scope, node: Node) -> Edits:
@@ -160,11 +179,6 @@ def _number(scope: Scope, node: Node) -> Edits:
     yield from (rewrite(node, number, 1.5, within) for number in scope.documented_numbers)
     yield from (rewrite(node, number, 2.0, within) for number in scope.literals(node.type))
     yield from (rewrite(node, name, 2.4, within) for name in scope.names_at(node))
-
-
-def _constant(_scope: Scope, node: Node) -> Edits:
-    others = {"true": {"False": 1.0}, "false": {"True": 1.0}, "none": {"False": 2.5, "0": 2.5}}
-    yield from (rewrite(node, text, cost, node.parent) for text, cost in others[node.type].items())
 
 
 def _string(scope: Scope, node: Node) -> Edits:
@@ -202,7 +216,7 @@ def _name(scope: Scope, node: Node) -> Edits:
         yield from (rewrite(node, other, 2.0, parent) for other in names)
 
 
-def _call(_scope: Scope, node: Node) -> Edits:
+def _call(node: Node) -> Edits:
     function, listed = node.child_by_field_name("function"), node.child_by_field_name("arguments")
     if function is None or listed is None or listed.type != "argument_list":
         return
@@ -220,7 +234,7 @@ def _call(_scope: Scope, node: Node) -> Edits:
         yield rewrite(listed, f"(1, {first})" if text_of(function) == "range" else f"({first}, 1)", 1.8, node)
 
 
-def _items(_scope: Scope, node: Node) -> Edits:
+def _items(node: Node) -> Edits:
     """Edits arguments, and the items of a tuple, a list or a dictionary."""
     items = code_children(node)
     within = node.parent if node.type == "argument_list" and node.parent else node
@@ -236,29 +250,12 @@ def _items(_scope: Scope, node: Node) -> Edits:
             yield remove(item, span_of(item), 1.9)
 
 
-def _subscript(_scope: Scope, node: Node) -> Edits:
-    if _is_value(node):
-        yield rewrite(node, text_of(node.child_by_field_name("value")), 1.9)
-
-
-def _slice(_scope: Scope, node: Node) -> Edits:
+def _slice(node: Node) -> Edits:
     yield from (remove(bound, span_of(bound), 1.9) for bound in code_children(node))
     text = text_of(node)
     if text.count(":") == 1 and (text[0] == ":" or text[-1] == ":"):
         yield rewrite(node, text[1:] + ":" if text[0] == ":" else ":" + text[:-1], 1.6, node.parent)
         yield rewrite(node, "1" + text if text[0] == ":" else text + "-1", 2.2, node.parent)
-
-
-def _choice(_scope: Scope, node: Node) -> Edits:
-    parts = code_children(node)
-    if len(parts) == 3:
-        yield exchange(parts[0], parts[2], 1.5, node)
-        yield from (rewrite(node, text_of(part), 2.1) for part in (parts[0], parts[2]))
-
-
-def _filter(_scope: Scope, node: Node) -> Edits:
-    if node.prev_sibling is not None:
-        yield remove(node, Span(node.prev_sibling.end_byte, node.end_byte), 2.0)
 
 
 def _condition(scope: Scope, node: Node) -> Edits:
@@ -326,22 +323,3 @@ def _bracketed(node: Node, replaced: Node | None) -> str:
         is_tight = around in ("binary_operator", "unary_operator", "attribute", "subscript")
         is_weak = is_tight and node.type.endswith(("_operator", "conditional_expression"))
     return f"({text_of(node)})" if is_weak else text_of(node)
-
-
-_BY_TYPE: dict[str, Callable[[Scope, Node], Edits]] = {
-    **dict.fromkeys(("binary_operator", "boolean_operator", "comparison_operator"), _operators),
-    **dict.fromkeys(("assignment", "augmented_assignment"), _assignment),
-    **dict.fromkeys(("unary_operator", "not_operator"), _unary),
-    **dict.fromkeys(("integer", "float"), _number),
-    **dict.fromkeys(("true", "false", "none"), _constant),
-    **dict.fromkeys(("argument_list", "tuple", "list", "set", "dictionary"), _items),
-    **dict.fromkeys(("expression_list", "pattern_list"), _items),
-    "parenthesized_expression": _brackets,
-    "string": _string,
-    "identifier": _name,
-    "call": _call,
-    "subscript": _subscript,
-    "slice": _slice,
-    "conditional_expression": _choice,
-    "if_clause": _filter,
-}
