@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app.dependents import Dependents, dependents_of, is_read_by_tools
-from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.tools import MISSING_PACKAGE
@@ -19,6 +19,7 @@ from reflect_lsp.findings import Finding, Report, Reviewed
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings.files import stamp
+from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.store.memo import Codec
 from reflect_lsp.text.snapshot import Snapshot
@@ -44,13 +45,21 @@ class ToolCache:
         self._edits = digest(repr(edits))
 
     async def dependents(self, project: Project) -> Dependents:
-        key = cache_key("dependents", self._identity(self._change), sorted(LANGUAGES.with_tools()))
-        if stored := project.memo.recall(key, _ROWS):
-            return Dependents(frozenset(map(Path, stored["paths"])), *map(frozenset, stored["rest"]))
-        found = await dependents_of(self._change.head, self._change.edits(), only_nearest=True)
-        rest = [list(found.languages), list(found.notes)]
-        project.memo.keep(key, _ROWS, {"paths": list(map(str, found.paths)), "rest": rest})
-        return found
+        """Loads the repository's languages first, since an edit of go.mod bears on files that nobody has read."""
+        head, key = self._change.head, cache_key("dependents", self._identity(self._change))
+        if not (stored := project.memo.recall(key, _ROWS)):
+            samples = {name.rpartition(".")[2]: name for name in await head.tree.names(head.top)}
+            stored = {"in use": list(filter(has_tools, {known_for(Path(n)).name for n in samples.values()}))}
+        for name in stored["in use"]:
+            grammar_named(name)
+        if "paths" not in stored:
+            found = await dependents_of(head, self._change.edits(), only_nearest=True)
+            stored |= {
+                "paths": list(map(str, found.paths)),
+                "rest": [list(found.languages), list(found.notes)],
+            }
+            project.memo.keep(key, _ROWS, stored)
+        return Dependents(frozenset(map(Path, stored["paths"])), *map(frozenset, stored["rest"]))
 
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
         """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""

@@ -1,5 +1,9 @@
 """`--diff` judges only the files that a change can reach, and still finds what it breaks in them."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 
 from reflect_lsp.languages.python.tools.ty import Ty
@@ -140,3 +144,15 @@ def test_settings_reach_every_file(shop, judged):
     project.write("pyproject.toml", "[project]\nname = 'shop'\nrequires-python = '>=3.9'\n")
     assert project.review("--diff", "main").code == 0
     assert "apart" in judged
+
+
+def test_an_edit_reaches_a_language_of_which_no_file_changed(project):
+    """Only a process of its own has not loaded that language yet."""
+    cell = {"cell_type": "code", "source": "from core import price\nprice('a')"}
+    project.write("report.ipynb", json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4}))
+    project.write("core.py", "def price(item): ...\n")
+    project.commit()
+    project.write("core.py", "def price(item, tax): ...\n")
+    script = "import reflect_lsp; print(*(f.rule for f in reflect_lsp.review('.', diff='HEAD').findings))"
+    for _ in ("cold", "cached"):
+        assert subprocess.check_output([sys.executable, "-c", script], text=True) == "wrong-arguments\n"
