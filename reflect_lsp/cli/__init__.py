@@ -20,7 +20,6 @@ CLEAN, FINDINGS, USAGE, INCOMPLETE = 0, 1, 2, 3
 _MODULES = {
     "review": "review",
     "refine": "refine",
-    "serve": "serve",
     **dict.fromkeys(("mcp", "hook"), "agents"),
     **dict.fromkeys(("prove", "dismiss", "baseline"), "triage"),
     "comment": "comment",
@@ -45,7 +44,7 @@ def importing() -> Iterator[None]:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return [*_MODULES, *self.commands]
 
     def invoke(self, ctx: click.Context) -> Any:
         """Gives a fault of ours, or an early Ctrl-C, its own exit code. Python's 1 would mean "findings"."""
@@ -73,7 +72,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
-            return None
+            return super().get_command(ctx, cmd_name)
         with importing():
             module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
@@ -87,3 +86,13 @@ def main() -> None:
     # Windows would otherwise start a `git.exe` that lies in the reviewed folder.
     if sys.platform == "win32":
         os.environ["NODEFAULTCURRENTDIRECTORYINEXEPATH"] = "1"
+
+
+@main.command()
+@click.option("--stdio", is_flag=True, help="The only transport. Accepted because editors pass it.")
+@click.option("--clientProcessId", hidden=True)
+def serve(**_: object) -> None:
+    """Run the language server on standard input and output."""
+    with importing():
+        from reflect_lsp.server import stdio
+    stdio.serve()

@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from importlib.resources import files
 from itertools import chain
 
@@ -15,7 +16,7 @@ from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.cli.terminal import echo, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
-from reflect_lsp.fix.examples import Outcome, RuleExample, run_examples
+from reflect_lsp.fix.examples import run_examples
 from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.sentences import clipped
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
@@ -99,16 +100,14 @@ def test(names: tuple[str, ...]) -> None:
     critics = _chosen(project, names) or [critic for critic in project.rulebook.critics if critic.path]
     rules = [rule for critic in critics for rule in critic.rules if project.rulebook.get(rule.id) is rule]
 
-    async def run() -> list[tuple[RuleExample, Outcome]]:
+    async def run() -> Mapping[str, tuple[str, str]]:
         async with project:
             return await run_examples(await project.context(), rules)
 
     examples = asyncio.run(run())
-    for example, (status, detail) in examples:
-        if status != "passed":
-            say(f"{status}: {example.rule.id}, {example.kind} example {example.number}: {detail}")
+    say(*(f"{status}: {name}: {why}" for name, (status, why) in examples.items() if status != "passed"))
     say(*(f"note: {rule.id} has no bad example" for rule in rules if not rule.bad))
-    counts = Counter(status for _, (status, _) in examples)
+    counts = Counter(status for status, _ in examples.values())
     if critics or project.problems.failures:
         not_run = counts["not-run"] + counts["error"]
         say(f"{counts['passed']} passed, {counts['failed']} failed, {not_run} not run")

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
@@ -31,20 +31,13 @@ from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text.snapshot import Snapshot
 
-
-@dataclass(frozen=True)
-class Arm:
-    title: str
-    runs_code: bool
-    asks_model: bool
-
-
 _ARMS = {
-    "tools": Arm("tools only", runs_code=False, asks_model=False),
-    "run": Arm("tools + run", runs_code=True, asks_model=False),
-    "model": Arm("model alone", runs_code=False, asks_model=True),
-    "full": Arm("model + evidence + loop", runs_code=True, asks_model=True),
+    "tools": "tools only",
+    "run": "tools + run",
+    "model": "model alone",
+    "full": "model + evidence + loop",
 }
+_WITH_RUNS, _WITH_MODEL = ("run", "full"), ("model", "full")
 _ROWS = {
     "detected": ("Bugs detected", "cases"),
     "reproduced": ("  by a run", "cases"),
@@ -66,13 +59,13 @@ class ProgramCampaign(Campaign[BuggyProgram]):
         """With no `arms`, it measures all that the settings allow. Raises UsageError."""
         needs = {} if flags["run"] else {"run": "--run"}
         if not settings.model:
-            needs |= dict.fromkeys(("model", "full"), "a model: set REFLECT_MODEL or give --model")
+            needs |= dict.fromkeys(_WITH_MODEL, "a model: set REFLECT_MODEL or give --model")
         if arm := next((arm for arm in arms if arm in needs), None):
             raise UsageError(f"--arm {arm} needs {needs[arm]}")
         super().__init__(cases, [a for a in _ARMS if a in (arms or _ARMS.keys() - needs)], flags, settings)
 
     def _inputs(self, arm: str) -> object:
-        return asdict(self._settings) | ({} if _ARMS[arm].asks_model else {"model": None, "base_url": None})
+        return asdict(self._settings) | ({} if arm in _WITH_MODEL else {"model": None, "base_url": None})
 
     async def _score(self, case: BuggyProgram, arm: str) -> Score:
         async with self._opened(case.buggy, case.examples, arm) as (context, snapshot):
@@ -116,8 +109,8 @@ class ProgramCampaign(Campaign[BuggyProgram]):
             raise UsageError(f"the cases cannot be laid out in {cache_folder()}: {error.strerror}") from None
 
         def restrict(chosen: Settings) -> Settings:
-            model = chosen.model if _ARMS[arm].asks_model else None
-            return replace(chosen, model=model, run=bool(flags["run"]) and _ARMS[arm].runs_code)
+            model = chosen.model if arm in _WITH_MODEL else None
+            return replace(chosen, model=model, run=bool(flags["run"]) and arm in _WITH_RUNS)
 
         try:
             async with Project(root, flags, restrict=restrict) as project:
@@ -153,9 +146,9 @@ class ProgramCampaign(Campaign[BuggyProgram]):
         return {report.status for report in reports} - {"skipped"} == {"passed"}
 
     def json(self) -> dict[str, Any]:
-        model = self._settings.model if any(_ARMS[arm].asks_model for arm in self._scores) else None
+        model = self._settings.model if any(arm in _WITH_MODEL for arm in self._scores) else None
         arms = {
-            arm: {"title": _ARMS[arm].title, "totals": _totals(scores), "scores": scores}
+            arm: {"title": _ARMS[arm], "totals": _totals(scores), "scores": scores}
             for arm, scores in self._scores.items()
         }
         return super().json() | {"model": model, "arms": arms}
@@ -167,7 +160,7 @@ class ProgramCampaign(Campaign[BuggyProgram]):
             return f"{totals[name]}/{whole} ({totals[name] / whole:.0%})" if whole else f"{totals[name]:,}"
 
         columns = list(map(_totals, self._scores.values()))
-        rows = [["", *(_ARMS[arm].title for arm in self._scores)]]
+        rows = [["", *(_ARMS[arm] for arm in self._scores)]]
         for name, (label, among) in _ROWS.items():
             if name not in ("unjudged_fixes", "incomplete") or any(totals[name] for totals in columns):
                 rows.append([label, *(cell(totals, name, among) for totals in columns)])

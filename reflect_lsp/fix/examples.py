@@ -1,7 +1,7 @@
 """Runs a rule's good and bad examples as its tests."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from reflect_lsp.critique.context import Context
@@ -13,38 +13,35 @@ from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.text.snapshot import Snapshot
 
-Outcome = tuple[Literal["passed", "failed", "not-run", "error"], str]
+_Outcome = tuple[Literal["passed", "failed", "not-run", "error"], str]
 """It says how an example fared, and why."""
 
 
-@dataclass(frozen=True)
-class RuleExample:
-    rule: Rule
-    kind: str
-    number: int
-    snapshot: Snapshot
-
-
-async def run_examples(context: Context, rules: Sequence[Rule]) -> list[tuple[RuleExample, Outcome]]:
-    """A bad example must be flagged, and its fix must pass the checks. A good one must not be flagged."""
+async def run_examples(context: Context, rules: Sequence[Rule]) -> dict[str, _Outcome]:
+    """Returns each example's outcome by its name. A bad one must be flagged and fixed, and a good one not flagged."""
     context = replace(context, rulebook=context.rulebook.unrestricted())
-    examples: list[RuleExample] = []
+    examples: dict[str, tuple[Rule, bool, Snapshot]] = {}
     for rule in rules:
         grammar = context.languages[rule.language or DEFAULT_LANGUAGE].grammar
         for kind, codes in (("bad", rule.bad), ("good", rule.good)):
-            snapshots = (Snapshot.from_text(code, grammar) for code in codes)
-            examples += (RuleExample(rule, kind, number, code) for number, code in enumerate(snapshots, 1))
-    report = await analyse(context, [example.snapshot for example in examples])
-    asked = tuple(Target(example.snapshot) for example in examples if example.rule.principle)
+            for number, code in enumerate(codes, 1):
+                examples[f"{rule.id}, {kind} example {number}"] = (
+                    rule,
+                    kind == "good",
+                    Snapshot.from_text(code, grammar),
+                )
+    report = await analyse(context, [snapshot for _, _, snapshot in examples.values()])
+    asked = tuple(Target(snapshot) for rule, _, snapshot in examples.values() if rule.principle)
     if asked and context.model:
         report = Report.merged([report, await MODEL.report(context, Job(asked, context.budget()))])
+    return {name: await _judged(context, report, *example) for name, example in examples.items()}
+
+
+async def _judged(
+    context: Context, report: Report, rule: Rule, is_good: bool, snapshot: Snapshot
+) -> _Outcome:
     if report.failures:
-        return [(example, ("error", report.failures[0].message)) for example in examples]
-    return [(example, await _judged(context, example, report)) for example in examples]
-
-
-async def _judged(context: Context, example: RuleExample, report: Report) -> Outcome:
-    rule, snapshot = example.rule, example.snapshot
+        return "error", report.failures[0].message
     first = {finding.rule: finding for finding in reversed(report.findings) if finding.snapshot is snapshot}
     if rule.id != SYNTAX_ERROR and (broken := first.get(SYNTAX_ERROR)):
         return "failed", f"line {broken.line} of the example: {broken.message}"
@@ -53,8 +50,8 @@ async def _judged(context: Context, example: RuleExample, report: Report) -> Out
     if not (rule.principle or rule.query or context.toolchain_of(snapshot).judges(snapshot)):
         return "not-run", "its tool is not installed"
     if not (own := first.get(rule.id)):
-        return ("passed", "") if example.kind == "good" else ("failed", "it is not flagged")
-    if example.kind == "good":
+        return ("passed", "") if is_good else ("failed", "it is not flagged")
+    if is_good:
         return "failed", f"its line {own.line} is flagged"
     if rule.fix is not None and not (attempt := await Fixer(context).fix(Task(own, bounds_of(own)))).fix:
         return "failed", attempt.reason

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,8 @@ from reflect_lsp.store.database import Database
 
 SIZE_LIMIT = 256 * 2**20
 _WRITES_BETWEEN_CHECKS = 100
-_SCHEMA = "CREATE TABLE IF NOT EXISTS entries (key TEXT UNIQUE, value TEXT)"
+_SCHEMA = "DROP TABLE IF EXISTS Cache; CREATE TABLE IF NOT EXISTS entries (key TEXT UNIQUE, value TEXT)"
+"""An earlier release's table would count against the limit, and never be dropped."""
 _BYTES = """
 SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 
@@ -31,7 +31,7 @@ class Cache(Database):
     is_disposable = True
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "v2" / "cache.db", 1, _SCHEMA)
+        super().__init__(folder / "v1" / "cache.db", 1, _SCHEMA)
         self.folder = folder
         self._writes = 0
 
@@ -54,7 +54,5 @@ class Cache(Database):
         return self.write("SELECT count(*) FROM entries")[0][0], self.write(_BYTES)[0][0]
 
     def clear(self) -> None:
-        """Also removes what releases with another format left."""
         self.write("DELETE FROM entries")
         self.write("VACUUM")
-        shutil.rmtree(self.folder / "v1", ignore_errors=True)

@@ -220,10 +220,8 @@ class TestFix:
         source = "def f():\n    return json.dumps(1)\ndef g():\n    return json.loads('1'), os.name\n"
         project.write("a.py", source)
         assert project.review("--fix").code == 0
-        assert [line for line in project.read("a.py").splitlines() if "import" in line] in (
-            ["import json", "import os"],
-            ["import os", "import json"],
-        )
+        imports = [line for line in project.read("a.py").splitlines() if "import" in line]
+        assert sorted(imports) == ["import json", "import os"]
 
     def test_fixes_that_break_one_another_are_not_made_together(self, project, model):
         project.write("a.py", "def f():\n    return one\ndef g():\n    return two\n")

@@ -79,7 +79,7 @@ def test_evidence_spares_the_false_alarm_and_the_wrong_fix_of_the_model_alone(pr
         (True, True, False, "right"),
     ]
     assert alone["tokens"] > 0 and full["tokens"] > 0
-    assert not any("candidate(4, 9)" in request.user for request in model.requests)
+    assert {"candidate(4, 9)" in request.user for request in model.requests} == {False}
 
 
 def test_a_refusing_endpoint_ends_it_early_as_incomplete_and_nothing_is_cached(project, model):

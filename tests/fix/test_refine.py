@@ -242,7 +242,7 @@ class TestGoal:
         model.on("revision", revision(("raise NotImplementedError", "return 2 * n")))
         assert project.refine("a.py", "--lines", "2-4", "--goal", "Fill this in", "--write").code == 0
         assert project.read("a.py").endswith('"""\n    return 2 * n\n')
-        assert all("Fill this in" in request.user for request in model.requests)
+        assert {"Fill this in" in request.user for request in model.requests} == {True}
 
     @pytest.mark.parametrize(("goal", "changed"), [("Fill this in", False), ("Add a factor parameter", True)])
     def test_parameters_change_only_when_the_goal_asks(self, project, model, goal, changed):

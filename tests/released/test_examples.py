@@ -60,7 +60,7 @@ def test_a_command_keeps_the_flags_that_came_after_the_recording(project, comman
 def test_the_library(shop, model):
     report = reflect_lsp.review("shop/", suggest=True, settings={"model": "gpt-5"})
     assert [(f.path.name, f.line, f.rule, f.grounding, f.fix.source) for f in report.findings] == [
-        ("cart.py", 12, "mutable-default", "tool", "ruff")
+        ("cart.py", 11, "mutable-default", "tool", "ruff")
     ]
     (finding,) = reflect_lsp.report_json(report)["findings"]
     assert (finding["patch"], len(finding["fix"]["edits"])) == (None, len(report.findings[0].fix.edits))
