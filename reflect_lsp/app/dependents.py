@@ -7,11 +7,11 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from reflect_lsp.app.languages import LANGUAGES, STUB
+from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.languages import Edits, Language
 from reflect_lsp.repo.change import Change, difference
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.settings.languages import has_tools, known_for
+from reflect_lsp.settings.languages import STUB, has_tools, known_for
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.words import whole_words
 

@@ -11,12 +11,19 @@ from reflect_lsp.languages.python.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
 from reflect_lsp.repo.revision import Tree
-from reflect_lsp.settings.languages import BY_NAME, KNOWN, TEXT, Known, has_tools, known_for
+from reflect_lsp.settings.languages import (
+    BY_NAME,
+    KNOWN,
+    SCRIPT_SUFFIXES,
+    STUB,
+    TEXT,
+    Known,
+    has_tools,
+    known_for,
+)
 from reflect_lsp.text.comments import has_known_comments
 from reflect_lsp.text.snapshot import Grammar
 
-STUB = ".pyi"
-_SCRIPT_SUFFIXES = ("", ".cgi", ".fcgi", ".wsgi")
 _OPENING_BYTES = 2000
 _PYTHON_LINE = re.compile(rb"(?m)^(?:def \w+\(.*:|class \w.*:|from [\w.]+ import .*|import [\w., ]+)\r?$")
 _SHEBANGS = {
@@ -73,7 +80,7 @@ def grammar_named(name: str) -> Grammar:
 def known_in(path: Path, tree: Tree, is_named: bool = False) -> Known:
     """Tells a file's language by its name, or else by its first line. A named Python script needs no `#!`."""
     known = known_for(path)
-    if known is TEXT and path.suffix in _SCRIPT_SUFFIXES and not path.name.startswith("."):
+    if known is TEXT and path.suffix in SCRIPT_SUFFIXES and not path.name.startswith("."):
         with suppress(OSError):
             start = tree.read(path, _OPENING_BYTES) or b""
             if is_named and _PYTHON_LINE.search(start) and not start.startswith(b"#!"):

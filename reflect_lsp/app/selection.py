@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.app.languages import STUB, why_off
+from reflect_lsp.app.languages import why_off
 from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request, selected
 from reflect_lsp.findings import Failure, Report, Reviewed, Skipped
@@ -12,7 +12,7 @@ from reflect_lsp.jobs import Target
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
 from reflect_lsp.repo.walking import without_foreign
 from reflect_lsp.report.sentences import listed
-from reflect_lsp.settings.languages import BY_NAME, has_tools, known_for
+from reflect_lsp.settings.languages import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.limits import UnreadableError, UnsupportedError
 

@@ -1,9 +1,11 @@
 """The files that a model may read, and which of their units use which."""
 
 import itertools
+import math
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.store.memo import Codec
+from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -19,10 +22,25 @@ Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]
 """A file, and a line in it from 0."""
 
-_MOST_FILES, _MOST_SITES = 30, 80
-_QUICK_FILES, _QUICK_SITES = 5, 16
-_MOST_CLASSES = 24
+_MOST_CANDIDATES, _MOST_CLASSES = 30, 24
 _PATHS = Codec[list[Path]](lambda paths: list(map(str, paths)), lambda names: list(map(Path, names)))
+
+
+@dataclass(frozen=True)
+class Effort:
+    """It limits each search for users in files and sites, and all of them together in other packages."""
+
+    files: int = _MOST_CANDIDATES
+    sites: int = 80
+    packages: float = math.inf
+    """An index takes about a second to load each package of a monorepo."""
+    _loaded: set[object] = field(default_factory=set, init=False)
+
+    def affords(self, package: object, is_likely: bool) -> bool:
+        """Counts a package as loaded, if there is room. Half of the room is kept for the likely ones."""
+        if len(self._loaded) < (self.packages if is_likely else self.packages / 2):
+            self._loaded.add(package)
+        return package in self._loaded
 
 
 class Sources:
@@ -86,6 +104,7 @@ class CodeGraph:
         self._sources, self._context, self._head = sources, sources.context, sources.context.head
         self._places: dict[Site, Sequence[Place]] = {}
         self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
+        self._package_of = cache(lambda language, folder: language.package_of(self._head, folder))
         self.is_test = cache(self._context.is_test)
 
     def has_index(self, snapshot: Snapshot) -> bool:
@@ -113,24 +132,29 @@ class CodeGraph:
         ]
 
     async def users(
-        self, name: str, meant: Sequence[FileUnit], in_tests: bool = False, is_quick: bool = False
+        self, name: str, meant: Sequence[FileUnit], effort: Effort, in_tests: bool = False
     ) -> list[Link]:
         """Finds the places that use a name for one of some units, the likeliest files first."""
-        sites = await self._sites(name, meant[0], in_tests, is_quick)
+        sites, certain = await self._sites(name, meant, effort, in_tests)
+        doubtful = [site for site in sites if site not in certain]
         wanted = {(one.snapshot.path, one.unit.symbol) for one in meant}
-        module, found = meant[0].snapshot if meant[0].unit.kind == "module" else None, []
-        for (file, span), links in zip(sites, await self.resolve(sites), strict=True):
+        module = meant[0].snapshot if meant[0].unit.kind == "module" else None
+        for (file, span), links in zip(doubtful, await self.resolve(doubtful), strict=True):
             # The index follows a name that a module imports out of that module.
             is_imported = file is module and any(path != file.path for path, _ in self._places[file, span])
             if is_imported or any((link.to.snapshot.path, link.to.unit.symbol) in wanted for link in links):
-                found.append(Link(FileUnit(file, file.unit_at(span.start)), file.lines.line_of(span.start)))
-        return found
+                certain.add((file, span))
+        starts = ((file, span.start) for file, span in sites if (file, span) in certain)
+        return [
+            Link(FileUnit(file, file.unit_at(start)), file.lines.line_of(start)) for file, start in starts
+        ]
 
-    async def subclasses(self, parent: FileUnit) -> list[FileUnit]:
-        """The direct ones come first."""
+    async def subclasses(self, parent: FileUnit, effort: Effort) -> list[FileUnit]:
+        """Finds the classes that extend one, the direct ones first."""
         family = [parent]
         for member in family:
-            for link in await self.users(member.unit.name, [member]) if len(family) < _MOST_CLASSES else ():
+            is_full = len(family) >= _MOST_CLASSES
+            for link in () if is_full else await self.users(member.unit.name, [member], effort):
                 snapshot = link.to.snapshot
                 rows = [snapshot.lines.line_of(base.start) for base in snapshot.syntax.bases(link.to.unit)]
                 if link.row in rows and link.to not in family:
@@ -138,7 +162,7 @@ class CodeGraph:
         return family[1:_MOST_CLASSES]
 
     async def superclasses(self, child: FileUnit) -> list[FileUnit]:
-        """The nearest come first."""
+        """Finds the classes that one extends, the nearest first."""
         family = [child]
         for member in family:
             sites = [(member.snapshot, base) for base in member.snapshot.syntax.bases(member.unit)]
@@ -147,34 +171,53 @@ class CodeGraph:
                 family += parents  # reflect: ignore[mutated-while-iterating]
         return family[1:]
 
-    async def _sites(self, name: str, home: FileUnit, in_tests: bool, is_quick: bool) -> list[Site]:
-        head, path, grammar, memo = self._head, home.snapshot.path, home.snapshot.grammar, self._context.memo
-        if not self.has_index(home.snapshot):
-            return []
-        words = grammar.module_name(path) if path else name, home.unit.symbol.partition(".")[0]
+    async def _sites(
+        self, name: str, meant: Sequence[FileUnit], effort: Effort, in_tests: bool
+    ) -> tuple[list[Site], set[Site]]:
+        """Returns the sites that may use a name, and those of them that an import shows to do so."""
+        home, sites, certain = meant[0].snapshot, list[Site](), set[Site]()
+        if not self.has_index(home):
+            return sites, certain
+        language, count = self._context.language_of(home), 0
+        package = home.path and self._package_of(language, home.path.parent)
+        is_top_level = any(one.unit.symbol == name for one in meant)
+        others = await self._candidates(name, meant[0], in_tests) if effort.files else ()
+        for file in itertools.chain([home], others):
+            if not (some := self._sites_in(file, name)[: effort.sites // 2]):
+                continue
+            if package and file.path and (other := self._package_of(language, file.path.parent)) != package:
+                if is_top_level and _imports(file, name, package[1]):
+                    certain.update(some)
+                elif not effort.affords(other, _names_package(file.data, package)):
+                    continue
+            sites, count = sites + some, count + 1
+            if len(sites) >= effort.sites or count >= effort.files:
+                break
+        return sites, certain
 
-        def remoteness(other: Path) -> tuple[bool, int]:
+    async def _candidates(self, name: str, home: FileUnit, in_tests: bool) -> Iterator[Snapshot]:
+        """Lists the other files that spell a name. Those of its package, that also name its home, come first."""
+        head, path, grammar, memo = self._head, home.snapshot.path, home.snapshot.grammar, self._context.memo
+        language = self._context.language_of(home.snapshot)
+        words = grammar.module_name(path) if path else name, home.unit.symbol.partition(".")[0]
+        package = path and self._package_of(language, path.parent)
+
+        def remoteness(other: Path) -> tuple[bool, bool, int]:
             data = head.read(other) or b""
-            return other != path, sum(word.encode(errors="replace") not in data for word in words)
+            is_foreign = bool(package) and self._package_of(language, other.parent) != package
+            is_stranger = bool(package and is_foreign and not _names_package(data, package))
+            return is_stranger, is_foreign, sum(to_utf8(word) not in data for word in words)
 
         # One file is saved again and again, and the others need no new search while none of them changes.
-        others = await self._state_beside(path) if self._is_save else None
-        key = cache_key("files that use a name", others, str(path), name, words, in_tests, is_quick)
-        known = memo.recall(key, _PATHS) if others else None
-        found = await head.mentioning(self._sources.folder, [name]) if known is None else known
-        paths = [p for p in dict.fromkeys([*found, path]) if p and head.grammar_of(p) is grammar]
-        files = filter(None, map(head.find, sorted(await self._sources.sendable(paths), key=remoteness)))
-        wanted = (file for file in files if self.is_test(file) == in_tests or file.path == path)
-        by_file = (self._sites_in(file, name) for file in itertools.islice(wanted, _MOST_FILES))
-        most_files, most_sites = (_QUICK_FILES, _QUICK_SITES) if is_quick else (_MOST_FILES, _MOST_SITES)
-        sites: list[Site] = []
-        for some in itertools.islice(filter(None, by_file), most_files):
-            sites += some[: most_sites // 2]
-            if len(sites) >= most_sites:
-                break
-        if others and known is None:
-            memo.keep(key, _PATHS, list(dict.fromkeys(file.path for file, _ in sites if file.path)))
-        return sites
+        state = await self._state_beside(path) if self._is_save else None
+        key = cache_key("files that use a name", state, str(self._sources.folder), str(path), name, words)
+        if state is None or (paths := memo.recall(key, _PATHS)) is None:
+            found = await head.mentioning(self._sources.folder, [name])
+            paths = sorted((p for p in found if p != path and head.grammar_of(p) is grammar), key=remoteness)
+            if state:
+                memo.keep(key, _PATHS, paths)
+        files = filter(None, map(head.find, await self._sources.sendable(paths)))
+        return itertools.islice((file for file in files if self.is_test(file) == in_tests), _MOST_CANDIDATES)
 
     async def _state_beside(self, path: Path | None) -> str | None:
         """Returns a digest that changes with any file of the repository but one, or None outside git."""
@@ -189,6 +232,17 @@ class CodeGraph:
             if other != path
         )
         return digest(str(change.base.tree.commit), *stamps)
+
+
+def _names_package(data: bytes, package: tuple[Path, str]) -> bool:
+    folder, name = package
+    return to_utf8(name) in data or to_utf8(f"/{folder.name}/") in data
+
+
+def _imports(file: Snapshot, name: str, package: str) -> bool:
+    """Tells whether a file imports a name from a package, or from a module inside it."""
+    pattern = rf"""\b{re.escape(name)}\b.*["']{re.escape(package)}["'/]"""
+    return any(re.search(pattern, line) for one in file.syntax.imports() for line in one.names.values())
 
 
 def members(owner: FileUnit, name: str) -> list[FileUnit]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 
-from reflect_lsp.critique.graph import CodeGraph, Link, link_to, members, owner_of, statement_rows
+from reflect_lsp.critique.graph import CodeGraph, Effort, Link, link_to, members, owner_of, statement_rows
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
 
@@ -18,6 +18,8 @@ _LEAST_ROOM = 200
 _TITLE = 90
 """A neighbour's title and fence take about this many characters."""
 _AROUND = 4
+_MOST_PACKAGES = 4
+_QUICK, _OWN_FILE = Effort(files=5, sites=16, packages=0), Effort(files=0)
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ async def neighbours_of(
     for file in dict.fromkeys(subject.own.snapshot for subject in subjects if room >= _LEAST_ROOM):
         of_file = (subject for subject in subjects if subject.own.snapshot is file)
         await graph.places([(file, span) for subject in of_file for span in subject.references])
-    searches = {subject.own: _search(graph, subject) for subject in subjects}
+    effort = Effort(packages=_MOST_PACKAGES)
+    searches = {subject.own: _search(graph, subject, effort) for subject in subjects}
     found: dict[FileUnit, Neighbour] = {}
     try:
         while searches and room >= _LEAST_ROOM:
@@ -95,16 +98,20 @@ async def neighbours_of(
     return list(found.values())
 
 
-async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbour, None]:
+async def _search(graph: CodeGraph, subject: Subject, usual: Effort) -> AsyncGenerator[Neighbour, None]:
     """Yields the most telling first. Each step of the search is taken only when its neighbours are asked for."""
     own, unit = subject.own, subject.own.unit
     callees = list(_usable(graph, own, await _callees(graph, subject), f"`{unit.symbol}` uses it"))
     for callee in callees[:1]:
         yield callee
+    # No other code can have come to rely on a new test.
+    effort = (
+        _OWN_FILE if subject.is_new and graph.is_test(own.snapshot) else usual if subject.rows else _QUICK
+    )
     owner, constructor = owner_of(own), own.snapshot.grammar.constructor
     parents = await graph.superclasses(owner) if owner else []
     inherited = [method for parent in parents for method in members(parent, unit.name)]
-    children = await graph.subclasses(owner) if owner and subject.rows else []
+    children = await graph.subclasses(owner, effort) if owner and subject.rows else []
     overrides = [method for child in children for method in members(child, unit.name)]
     # A name that a module only gains has no user outside the change.
     added = () if unit.kind == "module" and subject.is_edit else sorted(subject.rows)
@@ -115,8 +122,7 @@ async def _search(graph: CodeGraph, subject: Subject) -> AsyncGenerator[Neighbou
     names += [owner.unit.name] if owner and is_implicit else []
     meant, users = [own, *inherited, *filter(None, [owner])], list[Neighbour]()
     for name in list(dict.fromkeys(names))[:_MOST_NAMES]:
-        links = await graph.users(name, meant, is_quick=not subject.rows)
-        users += _usable(graph, own, links, f"it uses `{name}`")
+        users += _usable(graph, own, await graph.users(name, meant, effort), f"it uses `{name}`")
     kinds = [
         _usable(graph, own, map(link_to, overrides), f"it overrides `{unit.symbol}`"),
         users,

@@ -15,7 +15,7 @@ from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.walking import ignored_files
 from reflect_lsp.repo.work_tree import WorkTree
-from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings.languages import KNOWN, SCRIPT_SUFFIXES, STUB, has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.cells import MAX_FILE_BYTES
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, to_utf8
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from reflect_lsp.text.masking import Masker
 
 _LARGEST_MASKED = 500_000
+_CODE_SUFFIXES = {STUB, *SCRIPT_SUFFIXES}.union(*(known.suffixes for known in KNOWN if has_tools(known.name)))
 
 Tree = WorkTree | StoredTree
 """A tree holds the saved files of the work tree, the index or a commit."""
@@ -48,6 +49,7 @@ class _Seen:
         self.snapshots: dict[Path, Snapshot] = {}
         self.searched: dict[Path, bytes] = {}
         self.folders: dict[Path, list[str]] = {}
+        self.code: dict[Path, list[tuple[Path, bytes]]] = {}
         self.path_of = cache(Path)
         self.listing = asyncio.Lock()
 
@@ -127,11 +129,8 @@ class Revision:
     ) -> list[Path]:
         """Lists the saved files under a folder whose language is on, in order. Some may be binary."""
         seen, ends, paths = self._seen, tuple(suffixes) or "", []
-        async with seen.listing:
-            if folder not in seen.folders:
-                seen.folders[folder] = await self.tree.names(folder)
         is_home, is_loose = holds_home(self.top), not has_marks(self.top)
-        for name in (name for name in seen.folders[folder] if name.endswith(ends)):
+        for name in (name for name in await self._names(folder) if name.endswith(ends)):
             grammar = self.grammar_of(path := seen.path_of(name))
             # A lone script lies among its owner's private papers.
             is_private = is_home or (is_loose and file_kinds.is_prose(path))
@@ -151,12 +150,29 @@ class Revision:
         return sorted({path for path in paths if wanted in self._searched(path)})
 
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
-        """Lists the files under a folder whose language has tools, and that hold one of some words."""
-        wanted = list(map(to_utf8, words))
-        texts = (
-            (path, self._searched(path)) for path in (await self.checked_files(folder) if wanted else ())
-        )
-        return [path for path, data in texts if any(w in data and whole_words(data, [w]) for w in wanted)]
+        """Lists the files under a folder whose language has tools, and that hold one of some words.
+
+        Whoever asks who uses a name starts here. Telling a file's language is slower than searching it, so
+        that is done only for the files that match.
+        """
+        wanted, seen = list(map(to_utf8, words)), self._seen
+        if wanted and folder not in seen.code:
+            names = [n for n in await self._names(folder) if os.path.splitext(n)[1].lower() in _CODE_SUFFIXES]
+            saved = replace(self, buffers={})
+            seen.code[folder] = [(path, saved._searched(path)) for path in map(seen.path_of, names)]
+
+        def mentions(data: bytes) -> bool:
+            return any(word in data and whole_words(data, [word]) for word in wanted)
+
+        found = {path for path, data in seen.code.get(folder, ()) if mentions(data)} - self.buffers.keys()
+        found.update(p for p, one in self.buffers.items() if p.is_relative_to(folder) and mentions(one.data))
+        return sorted(p for p in found if (grammar := self.grammar_of(p)) and has_tools(grammar.name))
+
+    async def _names(self, folder: Path) -> list[str]:
+        async with self._seen.listing:
+            if folder not in self._seen.folders:
+                self._seen.folders[folder] = await self.tree.names(folder)
+        return self._seen.folders[folder]
 
     def _searched(self, path: Path) -> bytes:
         if known := self._known(path):

@@ -28,6 +28,9 @@ class Known:
         return [word for word in self.files.split() if word.startswith(".")]
 
 
+STUB = ".pyi"
+SCRIPT_SUFFIXES = ("", ".cgi", ".fcgi", ".wsgi")
+"""The first line of such a file tells its language."""
 _SCRIPTS = ".ts .tsx .mts .cts .js .jsx .mjs .cjs"
 TEXT = Known("text", "text", "", "", "", "text")
 """It takes every file that no other language does."""

@@ -1,9 +1,11 @@
 """TypeScript and Go with the real tsc and gopls."""
 
 import json
+import re
 
 import pytest
 
+from reflect_lsp.languages.servers.client import LanguageServer
 from tests.languages.samples import DIFF, GO, SHOPS, TYPESCRIPT, by_language, flagged, program
 from tests.support.model import claim, revision
 
@@ -212,3 +214,26 @@ def test_of_many_packages_that_depend_on_a_change_those_that_use_a_changed_name_
     assert found(run) == [("p11/a.ts", "ts-wrong-call", "major")]
     (note,) = run.json["notes"]
     assert "13 TypeScript files depend on the change, and 2 were type-checked" in note
+
+
+def test_callers_in_a_monorepo_are_found_without_loading_every_package(project, model, tsc, monkeypatch):
+    loaded, definitions = set(), LanguageServer.definitions
+
+    async def noted(self, sites, revision):
+        loaded.update(file.path.parent.name for file, _ in sites)
+        return await definitions(self, sites, revision)
+
+    monkeypatch.setattr(LanguageServer, "definitions", noted)
+    total = "export function total(items: number[]): number {\n  return items.length;\n}\n"
+    uses = 'import {{ total }} from "{}";\n\nexport function use() {{\n  return total([1]);\n}}\n'
+    sources = {"cart": total, "shop": uses.format("@shop/cart"), "admin": uses.format("../cart/index")}
+    sources |= {f"other{number}": uses.format("arithmetic") for number in range(6)}
+    for name, source in sources.items():
+        project.write(f"{name}/package.json", json.dumps({"name": f"@shop/{name}"}))
+        project.write(f"{name}/index.ts", source)
+    project.write("package.json", json.dumps({"workspaces": ["*"]}))
+    project.commit()
+    project.write("cart/index.ts", total.replace("length", "length - 1"))
+    project.review("--diff", "HEAD")
+    callers = re.findall(r"Neighbour use in (\w+)", model.requests[0].user)
+    assert (callers, loaded) == (["admin", "shop"], {"cart", "admin", "other0"})

@@ -18,7 +18,8 @@ from reflect_lsp.store.memo import Codec, Reads
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.units import Unit
 
-Input = tuple[Literal["unit", "item", "intent", "mentions", "additions", "run", "base", "installed"], str]
+InputKind = Literal["unit", "seen", "item", "intent", "mentions", "additions", "run", "base", "installed"]
+Input = tuple[InputKind, str]
 """The kind and the name of something that an answer rests on. `Inputs.state` says what each kind means."""
 
 
@@ -48,6 +49,11 @@ class Inputs:
         match kind:
             case "unit":
                 return "present" if await self.unit_named(name) else None
+            case "seen":
+                # An answer that quotes nothing stands even if the unit is withheld now, so git is not asked.
+                path, _, wanted = name.rpartition(":")
+                file = scope.context.head.find(scope.sources.path_of(path))
+                return "present" if file and wanted in self._units_in(file) else None
             case "item":
                 return "present" if name in self._item_keys else None
             case "intent":
@@ -93,8 +99,8 @@ def unit_name(scope: ModelScope, one: FileUnit) -> str:
     return f"{scope.sources.name_of(one.snapshot.path)}:{digest(one.unit.symbol, one.unit.text)}"
 
 
-def unit_inputs(scope: ModelScope, units: Iterable[FileUnit]) -> set[Input]:
-    return {("unit", unit_name(scope, one)) for one in units if one.snapshot.path}
+def unit_inputs(scope: ModelScope, units: Iterable[FileUnit], kind: InputKind = "unit") -> set[Input]:
+    return {(kind, unit_name(scope, one)) for one in units if one.snapshot.path}
 
 
 def _by_digest(snapshot: Snapshot) -> dict[str, FileUnit]:

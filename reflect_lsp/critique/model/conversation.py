@@ -250,7 +250,8 @@ class _Exchange:
         else:
             changed = {other.own.snapshot for other in items}
             read += (one for one in looked_up if one.snapshot not in changed or item.is_linked_with(one))
-        result.inputs |= unit_inputs(scope, set(read) - {item.own}) | self._talk.other_inputs
+        result.inputs |= unit_inputs(scope, set(read) - {item.own}, "unit" if places else "seen")
+        result.inputs |= self._talk.other_inputs
 
     def _sought(self, places: Sequence[Location]) -> Iterator[Input]:
         """Yields the words that a later push would add, if the findings are about something missing."""

@@ -123,7 +123,7 @@ class _Planner:
         for target in (target for target in job.targets if target.snapshot not in withheld):
             await asyncio.sleep(0)
             files.append(FileItems(scope, target))
-            first += (own := files[-1].first())
+            first += await self._parsable(own := files[-1].first())
             if job.only_new and not own:
                 self._same_code.add(target.snapshot.path)
         for path in await scope.sources.sendable(job.deleted):
@@ -131,7 +131,7 @@ class _Planner:
         self._keys.update(item.key for item in first)
         has_edits = any(target.edited for target in job.targets)
         for items in chain([first], (file.later() for file in files)):
-            report, stale = await self._recall(await self._parsable(items))
+            report, stale = await self._recall(items if items is first else await self._parsable(items))
             yield report
             waiting = [item for item in stale if has_edits and not item.is_urgent]
             for group in ([item for item in stale if item not in waiting], waiting):

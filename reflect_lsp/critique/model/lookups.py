@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from reflect_lsp.critique.graph import Link, link_to, members, owner_of, statement_rows, unit_on
+from reflect_lsp.critique.graph import Effort, Link, link_to, members, owner_of, statement_rows, unit_on
 from reflect_lsp.critique.model.cache import Input
 from reflect_lsp.critique.model.prompts import Line, fitting, shortened
 from reflect_lsp.critique.model.replies import LOOKUP_KINDS, Question
@@ -308,11 +308,11 @@ class Lookups:
     async def _links(self, kind: str, one: FileUnit) -> list[Link]:
         graph, owner = self._graph, owner_of(one)
         if kind == "subclasses":
-            children = await graph.subclasses(owner) if owner else []
+            children = await graph.subclasses(owner, Effort()) if owner else []
             found = [unit for child in children for unit in members(child, one.unit.name) or [child]]
             return list(map(link_to, found or await self._implementations(one)))
         named = owner if owner and one.unit.name == one.snapshot.grammar.constructor else one
-        links = await graph.users(named.unit.name, [named, one], in_tests=kind == "tests")
+        links = await graph.users(named.unit.name, [named, one], Effort(), in_tests=kind == "tests")
         return [link for link in links if kind != "tests" or graph.is_test(link.to.snapshot)]
 
     async def _implementations(self, interface: FileUnit) -> list[FileUnit]:

@@ -167,8 +167,9 @@ class CritiqueRequest:
         """What differs between requests comes last, so that a provider's cache serves the rest."""
         context, criteria = self.scope.context, []
         rubrics = {self.scope.name_of(item.path): item.rubric for item in self.items}
+        ids = {name: {rule.id for rule in rubric.rules} for name, rubric in rubrics.items()}
         for rule in context.rulebook.rules:
-            names = [name for name, rubric in rubrics.items() if rule in rubric.rules]
+            names = [name for name in ids if rule.id in ids[name]]
             if names and context.rulebook.is_the_teams(rule.id):
                 criteria.append(_team_criterion(rule, names if len(names) < len(rubrics) else []))
             elif names:
