@@ -1,4 +1,4 @@
-"""What is asked of critics and of revisers."""
+"""A job is what is asked of the critics, and a task is what is asked of the revisers."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from reflect_lsp.text.units import Unit
 
 @dataclass(frozen=True)
 class Target:
-    """A file to review, or a part of one."""
+    """A target is a file to review, or a part of one."""
 
     snapshot: Snapshot
     selection: Span | None = None
@@ -27,7 +27,7 @@ class Target:
 
     @property
     def units(self) -> list[Unit]:
-        """What the slow critics look at."""
+        """Lists the units that the slow critics look at."""
         return [u for u in self.snapshot.units_over(self.selection) if self.only is None or u in self.only]
 
 
@@ -37,7 +37,7 @@ class Job:
     budget: Budget | None = None
     """None asks for what is free: the tools, and whatever the slow critics have cached."""
     goal: str | None = None
-    """What the code is meant to do or become."""
+    """It says what the code is meant to do or become."""
     must_meet_goal: bool = False
     """The goal is a criterion, as in refine. Otherwise it only explains the change."""
     show_all: bool = False
@@ -47,13 +47,13 @@ class Job:
     is_save: bool = False
     """Somebody is waiting for it, so the model gets fewer rounds of look-ups."""
     scope: Path | None = None
-    """The folder in which a model may look things up. By default, the project's root."""
+    """A model may look things up in this folder, which by default is the project's root."""
     strict: bool = False
     """Critical faults are reported even where the tools' settings silence them."""
     only_new: bool = False
     """Only what the change brought in is of concern, so a failure from before it is a note."""
     deleted: tuple[Path, ...] = ()
-    """Files that the change deletes, and that this job answers for."""
+    """The change deletes these files, and this job answers for them."""
     wanted: Callable[[Finding], bool] = lambda finding: True
     """It is False for a finding that is not this job's concern, such as one that the base has too."""
     analyse: Callable[[Sequence[Snapshot]], Awaitable[Report]] | None = None
@@ -65,7 +65,7 @@ class Job:
     on_early: Callable[[Sequence[Finding]], None] = lambda findings: None
     """It is given failures that are certain, while their causes are looked for. Each call replaces the last."""
     known: tuple[Finding, ...] = ()
-    """What earlier critics found, before the gate."""
+    """Earlier critics found these, and the gate has not seen them yet."""
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -74,25 +74,25 @@ class Job:
 
 @dataclass(frozen=True)
 class Task:
-    """One finding to fix."""
+    """A task is one finding to fix."""
 
     finding: Finding
     bounds: Span
-    """Where edits may fall, imports aside: the finding's unit, or the part of it that is selected."""
+    """Edits other than imports must fall here: in the finding's unit, or the part of it that is selected."""
     budget: Budget | None = None
     """None allows only what is free."""
     goal: str | None = None
     try_again: bool = True
     """A model is asked even where it is known to have failed on this very code."""
     lessons: list[str] = field(default_factory=list)
-    """Why earlier candidates failed. The fixer adds one before it asks for the next."""
+    """They say why earlier candidates failed. The fixer adds one before it asks for the next."""
     others: Sequence[Finding] = ()
-    """Further findings within the bounds that the same edits fix."""
+    """The same edits fix these further findings within the bounds."""
 
 
 @dataclass(frozen=True)
 class Declined:
-    """A reviser's reason for offering nothing."""
+    """Holds a reviser's reason for offering nothing."""
 
     reason: str
     by_model: bool = False
@@ -102,4 +102,4 @@ class Declined:
 class Check:
     status: CheckStatus
     detail: str = ""
-    """For a failure, the lesson for the reviser. For a pass, a note for the person, if any."""
+    """A failure has a lesson for the reviser here, and a pass may have a note for the person."""

@@ -1,4 +1,4 @@
-"""Claims that a caller makes, put through the checks that a model's claims get, each in the project of its file.
+"""Puts a caller's claims through the checks that a model's claims get, each in the project of its file.
 
 They are not cached as a critique, and do not count in the record of the user's model.
 """
@@ -48,13 +48,13 @@ class ClaimCheck:
     report: Report
     """Its findings are the claims that stand."""
     rulings: tuple[Ruling, ...]
-    """In the order of the claims."""
+    """They are in the order of the claims."""
 
 
 async def check_claims(
     request: Request, claims: Sequence[tuple[Path, Claim]], must_prove: bool = False
 ) -> ClaimCheck:
-    """The base is the request's, or else HEAD. With `must_prove`, even a minor claim goes to the prover.
+    """Judges claims against the request's base, or else HEAD. With `must_prove`, even minor ones go to the prover.
 
     Raises UsageError and ToolError.
     """
@@ -120,7 +120,7 @@ async def _checked(
 
 
 async def _placed(context: Context, path: Path, claim: Claim) -> Finding | Ruling:
-    """The quote decides. The symbol and then the line choose among its places."""
+    """Places a claim by its quote. The symbol and then the line choose among the quote's places."""
     name = name_in(context.root, path)
     try:
         file = context.head.snapshot(path)

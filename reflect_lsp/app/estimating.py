@@ -1,4 +1,4 @@
-"""A dry run: what a review would send, counted and not sent."""
+"""A dry run counts what a review would send, and sends nothing."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -13,17 +13,17 @@ from reflect_lsp.model.budget import estimate_tokens
 
 @dataclass(frozen=True)
 class Estimate:
-    """The critique alone: look-ups, second opinions and fixes depend on what it finds."""
+    """It covers the critique alone: look-ups, second opinions and fixes depend on what it finds."""
 
     requests: int = 0
     prompt_tokens: int = 0
-    """On the high side, as the budget counts them."""
+    """The count is on the high side, as the budget's is."""
     most_completion_tokens: int = 0
     units: int = 0
     units_cached: int = 0
     prompt_cost: float = 0.0
     most_cost: float = 0.0
-    """With every reply at its limit. Costs are 0 without prices."""
+    """This has every reply at its limit. Costs are 0 without prices."""
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Finding faults: the critics, the gate and the driver that schedules them."""
+"""Critics find faults, the driver schedules them, and the gate decides what is shown."""

@@ -1,4 +1,4 @@
-"""What a critic may use."""
+"""A `Context` holds all that a critic may use."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class PendingChange:
-    """git is asked once, and not before the tools have their work."""
+    """Asks git for the change once, and not before the tools have their work."""
 
     def __init__(self, work_out: Callable[[], Awaitable[Change]]) -> None:
         self._work_out = work_out
@@ -46,20 +46,20 @@ class Context:
     pending: PendingChange
     languages: Mapping[str, Language]
     toolchains: Mapping[str, Toolchain]
-    """Both by the language's name."""
+    """The keys of both are the languages' names."""
     runner: "Runner | None"
-    """None without permission to run code."""
+    """It is None without permission to run code."""
     memo: Memo
     learning: Learning
     dismissed: Dismissed
     model: "ModelClient | None"
-    """None when no model may be asked."""
+    """It is None when no model may be asked."""
     ledger: Ledger
     guidance: str
     problems: Callable[[], Report]
-    """Wrong settings and critics, and stores that could not be used so far."""
+    """It reports wrong settings and critics, and stores that could not be used so far."""
     fix_for: Callable[["Context", Finding, Budget], Awaitable[Fix | None]]
-    """A verified fix, from the revisers, which are a layer above. Raises ModelError."""
+    """It gets a verified fix from the revisers, which are a layer above. Raises ModelError."""
     _changes: list[Change] = field(default_factory=list, init=False, repr=False)
 
     async def change(self) -> Change:
@@ -77,9 +77,6 @@ class Context:
     def toolchain_of(self, snapshot: Snapshot) -> Toolchain:
         return self.toolchains[snapshot.grammar.name]
 
-    def runner_of(self, snapshot: Snapshot) -> "Runner | None":
-        return self.runner
-
     def is_test(self, snapshot: Snapshot) -> bool:
         return self.language_of(snapshot).is_test(snapshot, self.root)
 
@@ -87,11 +84,11 @@ class Context:
         return Budget(self.settings, self.ledger, tokens)
 
     def name_of(self, snapshot: Snapshot) -> str | None:
-        """A file's path from the root."""
+        """Returns a file's path from the root."""
         return name_in(self.root, snapshot.path) if snapshot.path else None
 
     async def withheld(self, snapshots: Sequence[Snapshot]) -> dict[Snapshot, str]:
-        """The files that no model may see, each with a note that says why."""
+        """Returns the files that no model may see, each with a note that says why."""
         reasons = await self.head.withheld([snapshot.path for snapshot in snapshots if snapshot.path])
         return {
             snapshot: f"{self.name_of(snapshot)} {reasons[snapshot.path]}, so it is not sent to the model"

@@ -1,4 +1,4 @@
-"""What the driver knows of a critic."""
+"""A `Critic` is all that the driver knows of one way to find faults."""
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
@@ -16,7 +16,7 @@ class Critic:
     method: Method
     """It decides the cost. An analysis is free and goes first; a run takes time, and an opinion tokens."""
     critique: Callable[[Context, Job], AsyncGenerator[Report, None]]
-    """Reports as they become ready. What could not be judged is a failure in one, not an exception."""
+    """It yields reports as they become ready. What could not be judged is a failure in one, not an exception."""
     requires: Callable[[Context], bool] = lambda context: True
 
     async def reports(self, context: Context, job: Job) -> AsyncGenerator[Report, None]:

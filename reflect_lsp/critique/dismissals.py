@@ -1,4 +1,4 @@
-"""Ids of findings, which survive moved lines and reworded messages, and the dismissals that match them."""
+"""Gives findings ids that survive moved lines and reworded messages, and matches dismissals with them."""
 
 import hashlib
 import itertools
@@ -85,7 +85,7 @@ class DismissalIndex:
     def __init__(self, entries: Iterable[Dismissal], was_at: Callable[[str, str], bool]) -> None:
         self._was_at = was_at
         self._followed: dict[Dismissal, str] = {}
-        """The file that each entry of a renamed one went to. It covers no second."""
+        """An entry of a renamed file follows it to one new name, which is noted here."""
         self._by_id: dict[str, Dismissal] = {}
         self._by_symbol: dict[str, list[Dismissal]] = defaultdict(list)
         for entry in entries:
@@ -144,16 +144,16 @@ class DismissalIndex:
 
 @dataclass(frozen=True)
 class Shown:
-    """All that dismissing or proving a finding takes."""
+    """Holds all that is needed to dismiss or prove a finding later."""
 
     root: str
     entry: Dismissal
     model: str
     message: str
     claim: dict[str, Any] | None = None
-    """For a model's finding, the claim as the model made it, so that it can be proved later."""
+    """A model's finding keeps the claim as the model made it, so that it can be proved later."""
     base: str | None = None
-    """The commit that its review counted from, if it had `--diff` or `--staged`."""
+    """Its review counted from this commit, if it had `--diff` or `--staged`."""
 
     @classmethod
     def of(cls, context: Context, finding: Finding) -> "Shown":
@@ -194,13 +194,13 @@ def recall(context: Context, finding_id: str) -> Shown | None:
 
 
 def is_outgrown(context: Context, entry: Dismissal) -> bool:
-    """True when a mere claim was dismissed, and its id has since been shown for a fault that a test proves."""
+    """Returns True when a mere claim was dismissed, and its id was since shown for a fault that a test proves."""
     shown = recall(context, entry.id) if entry.claim else None
     return shown is not None and not shown.entry.claim
 
 
 def dismiss(context: Context, shown: Shown, reason: str) -> None:
-    """Raises WriteError."""
+    """Adds a finding to the dismissals, and learns from that. Raises WriteError."""
     entry = replace(shown.entry, reason=reason)
     update_dismissals(Path(shown.root), [entry])
     # The file holds no message, and a list of dismissals shows it.
@@ -209,6 +209,6 @@ def dismiss(context: Context, shown: Shown, reason: str) -> None:
 
 
 def undo(context: Context, finding_id: str) -> None:
-    """Raises WriteError."""
+    """Takes a dismissal back. Raises WriteError."""
     update_dismissals(context.root, remove=[finding_id])
-    context.learning.forget_dismissal(finding_id)
+    context.learning.memory.forget(finding_id, "dismissed")

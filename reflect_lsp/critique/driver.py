@@ -1,4 +1,4 @@
-"""The driver: it schedules the critics, has the model's claims checked, and applies the gate."""
+"""The driver schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -35,7 +35,7 @@ async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool 
 
 
 class Review:
-    """One job. `report` can be read at any time, so a cancelled review still has its partial results."""
+    """Runs one job. `report` can be read at any time, so a cancelled review still has its partial results."""
 
     def __init__(self, context: Context, job: Job, on_update: Callable[[Report], None] | None = None) -> None:
         self._on_update = on_update
@@ -93,7 +93,7 @@ class Review:
                     group.create_task(self._collect(critic, reports, group))
             gate.drop(await disproved(context, self._job, gate.crash_claims()))
         finally:
-            context.learning.add_usage(sum((report.usage for report in self._reports), self._spent))
+            context.learning.memory.add_usage(sum((report.usage for report in self._reports), self._spent))
 
     def _is_readable(self, target: Target) -> bool:
         try:

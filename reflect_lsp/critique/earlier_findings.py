@@ -1,4 +1,4 @@
-"""Findings of an earlier review: where they lie in a text that was edited since, and which still stand."""
+"""Finds an earlier review's findings in a text that was edited since, and decides which still stand."""
 
 from collections.abc import Sequence
 from dataclasses import replace

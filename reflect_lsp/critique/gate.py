@@ -1,4 +1,4 @@
-"""The gate: from all that the critics said, to one finding for each fault that a person should see."""
+"""The gate turns all that the critics said into one finding for each fault that a person should see."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -193,7 +193,7 @@ def _with_echoes_folded(findings: list[Finding]) -> list[Finding]:
 
 
 def _strength(claim: Finding) -> tuple[int, int, float, str]:
-    """The strongest sorts first."""
+    """Returns a key by which the strongest claim sorts first."""
     grounding, severity = GROUNDINGS.index(claim.grounding), SEVERITIES.index(claim.severity)
     return grounding, severity, -claim.confidence, claim.message
 

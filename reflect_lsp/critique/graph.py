@@ -1,4 +1,4 @@
-"""The files that a model may read, and which of their units use which."""
+"""Finds the files that a model may read, and which of their units use which."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from reflect_lsp.text.spans import Span
 
 Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]
-"""A file, and a line in it from 0."""
+"""A place is a file, and a line in it from 0."""
 
 _MOST_CANDIDATES, _MOST_CLASSES = 30, 24
 _PATHS = Codec[list[Path]](lambda paths: list(map(str, paths)), lambda names: list(map(Path, names)))
@@ -44,7 +44,7 @@ class Effort:
 
 
 class Sources:
-    """The text files under one folder that nothing withholds, by the names that a model knows them by."""
+    """Gives the text files under one folder that nothing withholds, by the names that a model knows them by."""
 
     def __init__(self, context: Context, folder: Path | None = None) -> None:
         self.context = context
@@ -88,11 +88,11 @@ class Sources:
 
 @dataclass(frozen=True)
 class Link:
-    """A unit at the other end of a use."""
+    """A link leads to the unit at the other end of a use."""
 
     to: FileUnit
     row: int
-    """The line in it that matters, from 0."""
+    """This line of the unit matters most. It counts from 0."""
 
 
 class CodeGraph:

@@ -1,4 +1,4 @@
-"""Review guidance that a team already wrote for other tools."""
+"""Reads the review guidance that a team already wrote for other tools."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ _REVIEW_SECTION = re.compile(
 
 
 def read_guidance(root: Path, files: Files, withheld: Collection[Path]) -> str:
-    """The sections headed "review", or all of a file that has none, cut to fit the cap."""
+    """Returns the sections headed "review", or all of a file that has none, cut to fit the cap."""
     texts = []
     for path in (root / name for name in FILES):
         if path not in withheld and Path(os.path.realpath(path)).is_relative_to(root):

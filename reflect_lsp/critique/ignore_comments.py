@@ -1,4 +1,4 @@
-"""Our comments that silence a finding."""
+"""Reads and writes our comments that silence a finding."""
 
 import re
 from dataclasses import replace
@@ -11,7 +11,7 @@ from reflect_lsp.text.spans import Edit, Span
 
 _OURS = re.compile(r"(?:#|//-?|/\*|--|[;%!*])\s*reflect\s*:\s*ignore\b(?:\s*\[([^\]]*)(\]))?", re.IGNORECASE)
 _GAPS = {"#": "  "}
-"""What formatters put before a comment's mark, where it is not one space."""
+"""Formatters put these gaps before a comment's mark, and one space before any other."""
 
 
 def _comments(snapshot: Snapshot, line: int) -> list[Span]:
@@ -19,13 +19,13 @@ def _comments(snapshot: Snapshot, line: int) -> list[Span]:
 
 
 def _comment_above(snapshot: Snapshot, line: int) -> set[int]:
-    """The line above, if it holds one of our comments and no code."""
+    """Returns the line above, if it holds one of our comments and no code."""
     found = _OURS.search(snapshot.lines.text(line - 1)) if line else None
     return {line - 1} if found and not re.search(r"\w", found.string[: found.start()]) else set()
 
 
 def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
-    """By a comment on the finding's line, or on the first or last of its statement, where formatters put it."""
+    """Looks for a comment on the finding's line, and on the first and last of its statement, as formatters move it."""
     lines = {snapshot.lines.line_of(span.start), snapshot.syntax.comment_line(span)}
     if not has_tools(snapshot.grammar.name):
         lines |= {above for line in lines for above in _comment_above(snapshot, line)}
@@ -66,7 +66,7 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
 
 
 def unsilenced(snapshot: Snapshot) -> Snapshot:
-    """A copy whose suppression comments say nothing, with every offset as it was."""
+    """Returns a copy whose suppression comments say nothing, with every offset as it was."""
     text = snapshot.grammar.suppression.sub(
         lambda found: re.sub(r"(?i)noqa|ignore", lambda word: "x" * len(word[0]), found[0]), snapshot.text
     )

@@ -1,11 +1,11 @@
-"""Getting quieter with use: one useful-rate for each rule and model, and lessons that must earn their place."""
+"""The reviewer gets quieter with use. It keeps a useful-rate for each rule and model, and lessons that help."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from reflect_lsp.findings import UNMET_GOAL, Finding, Usage
+from reflect_lsp.findings import UNMET_GOAL, Finding
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.memory import Feedback, Kind, Lesson, Memory
 
@@ -50,7 +50,7 @@ class TrackRecord:
 
 class Learning:
     def __init__(self, memory: Memory, settings: Settings) -> None:
-        self._memory = memory
+        self.memory = memory
         self._settings = settings
 
     def author(self, finding: Finding) -> str:
@@ -58,25 +58,16 @@ class Learning:
         return self._model("critic") if finding.method == "opinion" else ""
 
     def record(self, finding: Finding, kind: Kind, detail: str = "") -> None:
-        """`detail` says what was wrong with a revision."""
+        """Records what became of a finding or its fix. `detail` says what was wrong with a revision."""
         about_finding = kind in _SIGNALS["critic"]
         model = self.author(finding) if about_finding else self._model("reviser")
         detail = finding.message if kind == "dismissed" else detail
         self.add(Feedback(finding.id, finding.rule, model, kind, detail))
 
     def add(self, outcome: Feedback) -> None:
-        if self._settings.learn and self._memory.record(outcome) and outcome.model:
+        if self._settings.learn and self.memory.record(outcome) and outcome.model:
             role: LessonRole = "critic" if outcome.kind in _SIGNALS["critic"] else "reviser"
             self._update_lesson(role, outcome.rule, outcome.model)
-
-    def add_usage(self, usage: Usage) -> None:
-        self._memory.add_usage(usage)
-
-    def add_refine(self, score: float, rounds: int, stop_reason: str) -> None:
-        self._memory.add_refine(score, rounds, stop_reason)
-
-    def forget_dismissal(self, finding_id: str) -> None:
-        self._memory.forget(finding_id, "dismissed")
 
     def why_hidden(self, finding: Finding, records: dict[tuple[str, str], TrackRecord]) -> str | None:
         """Says why a minor finding should be hidden, if it should. `records` spares a review from asking twice."""
@@ -84,7 +75,7 @@ class Learning:
             return None
         key = (finding.rule, self.author(finding))
         if key not in records:
-            outcomes = self._memory.outcomes(*key) if self._settings.learn else []
+            outcomes = self.memory.outcomes(*key) if self._settings.learn else []
             records[key] = TrackRecord.of("critic", outcomes)
         tally = records[key]
         if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
@@ -99,7 +90,7 @@ class Learning:
         """Returns the latest few that concern this model and these rules."""
         found = [
             lesson.text
-            for lesson in (self._memory.lessons() if self._settings.learn else ())
+            for lesson in (self.memory.lessons() if self._settings.learn else ())
             if (lesson.role, lesson.model) == (role, self._model(role))
             and lesson.rule in rules
             and lesson.status != "retired"
@@ -111,15 +102,15 @@ class Learning:
 
     def _update_lesson(self, role: LessonRole, rule: str, model: str) -> None:
         """Judges the rule's lesson by the outcomes since, or draws one from failures that recur."""
-        outcomes = [o for o in self._memory.outcomes(rule, model) if _SIGNALS[role].get(o.kind)]
-        drawn = [x for x in self._memory.lessons() if (x.role, x.rule, x.model) == (role, rule, model)]
+        outcomes = [o for o in self.memory.outcomes(rule, model) if _SIGNALS[role].get(o.kind)]
+        drawn = [x for x in self.memory.lessons() if (x.role, x.rule, x.model) == (role, rule, model)]
         last = drawn[-1] if drawn else None
         later = [outcome for outcome in outcomes if not last or outcome.number > last.since]
         if last and last.status != "retired":
             if len(later) >= _OUTCOMES_TO_JUDGE:
                 measured = TrackRecord.of(role, later).good / len(later)
                 helped = measured >= last.baseline + _GAIN
-                self._memory.keep(replace(last, status="kept" if helped else "retired", measured=measured))
+                self.memory.keep(replace(last, status="kept" if helped else "retired", measured=measured))
             return
         fresh = later[_OUTCOMES_TO_JUDGE if last else 0 :]
         failures = [o.detail for o in fresh if _SIGNALS[role][o.kind] < 0 and o.detail]
@@ -128,7 +119,7 @@ class Learning:
         if len(failures) >= _RECURRING and baseline < 0.5:
             text = _condensed(role, rule, failures)
             if all(text != old.text for old in drawn):
-                self._memory.keep(Lesson(role, rule, model, outcomes[-1].number, text, baseline))
+                self.memory.keep(Lesson(role, rule, model, outcomes[-1].number, text, baseline))
 
 
 def _condensed(role: LessonRole, rule: str, details: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which of the tools' findings are new after a change or a fix. Neither lines nor messages take part."""
+"""Decides which of the tools' findings are new after a change or a fix. Neither lines nor messages take part."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,7 +15,7 @@ def brought_in(
     moves: Mapping[Path, Path],
     is_touched: Callable[[Finding], bool] = lambda _: False,
 ) -> list[Finding]:
-    """The findings of the head that the base lacks. `moves` gives each changed file's path in the base.
+    """Returns the findings of the head that the base lacks. `moves` gives each changed file's path in the base.
 
     Each of the base's accounts for one, so a second copy of an old fault is new: the one on touched lines.
     """
@@ -38,7 +38,7 @@ def _texts(finding: Finding) -> tuple[str, str]:
 
 
 def _keys(finding: Finding, file: Path | None, is_changed: bool) -> list[Hashable]:
-    """What two findings may share, from the surest sign that they are one to the weakest."""
+    """Lists what two findings may share, from the surest sign that they are one to the weakest."""
     snapshot, span, symbol = finding.snapshot, finding.span, finding.symbol
     syntax, own_name = snapshot.syntax, snapshot.unit_at(span.start).name
     statement = tuple(token for token in syntax.plain_tokens(snapshot.head_at(span)) if token != own_name)
@@ -57,7 +57,7 @@ def _keys(finding: Finding, file: Path | None, is_changed: bool) -> list[Hashabl
 
 
 def _unpaired(head: Keyed, base: Keyed) -> tuple[list[Finding], list[Finding]]:
-    """The findings of each side that get no partner with their key."""
+    """Returns the findings of each side that get no partner with their key."""
     waiting: dict[Hashable, list[Finding]] = defaultdict(list)
     for finding, key in base:
         waiting[key].append(finding)

@@ -1,4 +1,4 @@
-"""The code that a reader needs beside some units: what uses them, what builds on them, and what they use."""
+"""Finds the code that a reader needs beside some units: what uses them or builds on them, and what they use."""
 
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,19 +24,19 @@ _QUICK, _OWN_FILE = Effort(files=5, sites=16, packages=0), Effort(files=0)
 
 @dataclass(frozen=True)
 class Subject:
-    """A unit whose neighbours are wanted."""
+    """A subject is a unit whose neighbours are wanted."""
 
     own: FileUnit
     rows: Collection[int] = ()
-    """Its lines that are changed."""
+    """These of its lines are changed."""
     removed: str = ""
-    """The text of the lines that it lost."""
+    """It lost the lines of this text."""
     is_new: bool = False
     is_edit: bool = False
 
     @cached_property
     def references(self) -> list[Span]:
-        """One place for each name on its changed lines, or on all of them when none is changed."""
+        """Gives one place for each name on its changed lines, or on all of them when none is changed."""
         snapshot = self.own.snapshot
         spans = [span for piece in self.own.unit.pieces for span in snapshot.syntax.references(piece)]
         if self.own.unit.kind == "module":
@@ -58,11 +58,11 @@ class Subject:
 class Neighbour:
     unit: FileUnit
     relation: str
-    """As in "it calls `total`"."""
+    """It reads like "it uses `total`"."""
     rows: tuple[int, ...]
-    """The lines that are shown."""
+    """These lines are shown."""
     of: set[FileUnit] = field(default_factory=set, compare=False)
-    """The subjects that it is known to be linked with."""
+    """It is known to be linked with these subjects."""
 
     @property
     def size(self) -> int:

@@ -1,4 +1,4 @@
-"""Tree-sitter queries as a critic."""
+"""This critic runs the rules' tree-sitter queries."""
 
 import asyncio
 import re

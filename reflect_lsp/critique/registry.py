@@ -1,4 +1,4 @@
-"""Every critic."""
+"""Lists every critic."""
 
 from typing import TYPE_CHECKING
 

@@ -1,10 +1,10 @@
-"""Critics as data: their format, reading their files, and the rules in force for a project."""
+"""Reads the critics' files, and decides which of their rules are in force for a project."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from importlib.resources import files as packaged
 from pathlib import Path
@@ -29,28 +29,33 @@ FOLDER = Path(".reflect", "critics")
 DEFAULT_LANGUAGE = "python"
 """It is the language of a query, and of examples, where a rule names none."""
 MATCH = "match"
-"""The capture that is underlined, and that a fix replaces."""
-_SHARED_KEYS = ("severity", "language", "paths", "exclude", "tests")
+"""This capture is underlined, and a fix replaces it."""
 
 GrammarByName = Callable[[str], Grammar]
 
 
-@dataclass(frozen=True)
-class Rule:
-    """One `[[rule]]`. It is checked by the tools, by a query, or by the model."""
+@dataclass(frozen=True, kw_only=True)
+class _Shared:
+    """These keys may also stand above the first rule, where they serve the rules that lack them."""
 
-    id: str
     severity: Severity | None = None
     """For a principle with none, the model chooses."""
-    category: Category = "consistency"
-    lead: bool = False
-    why: str | None = None
     language: str | None = field(default=None, metadata={"choices": CRITIC_NAMES})
     """Without one, a principle holds in every language, and a query is for the default one."""
     paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     tests: bool = True
-    """It holds in test code too."""
+    """The rule holds in test code too."""
+
+
+@dataclass(frozen=True)
+class Rule(_Shared):
+    """Holds one `[[rule]]`, which is checked by the tools, by a query, or by the model."""
+
+    id: str
+    category: Category = "consistency"
+    lead: bool = False
+    why: str | None = None
     crashes: bool = False
     """It says that the code cannot run, which a passing test can disprove."""
     masks: bool = False
@@ -63,14 +68,14 @@ class Rule:
     tsc: tuple[str, ...] = ()
     gopls: tuple[str, ...] = ()
     when: str | None = None
-    """A regular expression that the tool's message must match. The first rule that fits wins."""
+    """The tool's message must match this regular expression. The first rule that fits wins."""
     query: str | None = None
     needs: str | None = None
-    """A regular expression that a file must match for the query to run. It spares parsing the others."""
+    """The query runs only on a file that matches this regular expression, which spares parsing the others."""
     message: str | None = None
     fix: str | None = None
     imports: tuple[str, ...] = ()
-    """What the fix needs, added where the file lacks it."""
+    """The fix needs these imports, which are added where the file lacks them."""
     safe: bool = False
     principle: str | None = None
 
@@ -79,11 +84,11 @@ class Rule:
 
     @property
     def codes(self) -> dict[str, tuple[str, ...]]:
-        """The tools' codes that it stands for, by the tool's name."""
+        """Gives the tools' codes that it stands for, by the tool's name."""
         return {"ruff": self.ruff, "ty": self.ty, "tsc": self.tsc, "gopls": self.gopls}
 
     def is_for(self, family: str) -> bool:
-        """Whether its query or its principle holds in a language."""
+        """Tells whether its query or its principle holds in a language."""
         return self.language in (None, family)
 
     def applies_to(self, name: str | None, is_test: bool = False) -> bool:
@@ -103,7 +108,7 @@ class Rule:
 class CriticFile:
     name: str
     path: Path | None
-    """None for a built-in critic."""
+    """It is None for a built-in critic."""
     version: int = 1
     description: str = ""
     rules: tuple[Rule, ...] = ()
@@ -124,17 +129,10 @@ def proposal_of(rule: Rule, snapshot: Snapshot, span: Span, captured: Mapping[st
 
 
 @dataclass(frozen=True)
-class _Heading:
-    """The keys above the first rule. Those that a rule has too serve the rules that lack them."""
-
+class _Heading(_Shared):
     format: Literal[1] = 1
     version: int = 1
     description: str = ""
-    severity: Severity | None = None
-    language: str | None = field(default=None, metadata={"choices": CRITIC_NAMES})
-    paths: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    tests: bool = True
     rule: tuple[Any, ...] = ()
 
 
@@ -143,11 +141,11 @@ class _RuleError(Exception):
         super().__init__(message)
         self.key = key
         self.query_row = query_row
-        """The line within a query that does not compile, from 0."""
+        """The query fails to compile on this line, which counts from 0."""
 
 
 def read_critic(name: str, raw: bytes, path: Path | None, grammars: GrammarByName) -> CriticFile:
-    """Raises TableError."""
+    """Reads one critic's file. Raises TableError."""
     index = -1
     try:
         heading = _Heading(**_valid(_Heading, parse_toml(raw)))
@@ -179,7 +177,7 @@ def _rule(table: object, heading: _Heading) -> Rule:
     values["id"] = values.get("id", "").strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", values["id"]):
         raise _RuleError("id", "a rule needs an `id` of letters, digits and dashes")
-    rule = Rule(**{key: getattr(heading, key) for key in _SHARED_KEYS} | values)
+    rule = Rule(**{key.name: getattr(heading, key.name) for key in fields(_Shared)} | values)
     if bool(rule.principle) == bool(rule.query or any(rule.codes.values())):
         tools = "`ruff` or `ty` codes (or `tsc`, `gopls`)"
         raise _RuleError("id", f"a rule needs either a `principle`, or a `query` or {tools}")
@@ -281,7 +279,7 @@ class Rulebook:
             # Where rules share a code, it names the last, which takes what the others leave.
             self._names[rules[0 if self.is_the_teams(rules[0].id) else -1].id].add(_spelling(code))
         self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
-        """Those that are switched on."""
+        """These rules are switched on."""
 
     def unrestricted(self) -> "Rulebook":
         """Switches every rule on for every path: an example has no path, and tests a rule that is off too."""
@@ -317,7 +315,7 @@ class Rulebook:
         return rule_id in self._critic_of and self._critic_of[rule_id].path is not None
 
     def names(self, rule_id: str) -> set[str]:
-        """What settings and ignore comments may call a rule."""
+        """Returns what settings and ignore comments may call a rule."""
         return self._names.get(rule_id, {rule_id})
 
     def setting(self, rule_id: str) -> RuleSetting | None:
@@ -335,7 +333,7 @@ class Rulebook:
 
     @property
     def codes(self) -> dict[str, list[str]]:
-        """All that a rule stands for, by the tool's name."""
+        """Lists the codes that any rule stands for, by the tool's name."""
         found: dict[str, list[str]] = defaultdict(list)
         for tool, code in sorted(self._by_code):
             found[tool].append(code)

@@ -1,4 +1,4 @@
-"""What a project's memory says about how the reviewer is doing."""
+"""Sums up what a project's memory says about how the reviewer is doing."""
 
 from collections import Counter, defaultdict
 from dataclasses import asdict

@@ -65,7 +65,7 @@ def _proposed(context: Context, findings: Sequence[Finding]) -> list[_Proposed]:
     taken: dict[Snapshot, list[Edit]] = defaultdict(list)
     for finding in findings:
         snapshot = finding.snapshot
-        if finding.method != "analysis" or finding.rule == SYNTAX_ERROR or context.runner_of(snapshot):
+        if finding.method != "analysis" or finding.rule == SYNTAX_ERROR or context.runner:
             continue
         candidate = next(context.language_of(snapshot).candidates(finding), None)
         if not (candidate and context.toolchain_of(snapshot).judges(snapshot)):

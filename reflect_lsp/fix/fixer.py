@@ -72,7 +72,7 @@ class Fixer:
         context, snapshot = self._context, task.finding.snapshot
         for candidate in context.language_of(snapshot).candidates(task.finding):
             yield candidate
-        if task.budget and (runner := context.runner_of(snapshot)):
+        if task.budget and (runner := context.runner):
             async with within_deadline(task.budget):
                 repairs = await runner.repairs(await context.with_buffers([snapshot]).change(), task)
             for repair in repairs:
@@ -132,7 +132,7 @@ class Fixer:
             return Report((finding.with_fix(attempt.fix),), (attempt.failure,) if attempt.failure else ())
 
         fixed = await asyncio.gather(*map(with_fix, report.findings))
-        self._context.learning.add_usage(spent := budget.usage - spent_before)
+        self._context.learning.memory.add_usage(spent := budget.usage - spent_before)
         return Report.merged([replace(report, findings=()), *fixed, Report(usage=spent)])
 
 

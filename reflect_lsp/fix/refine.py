@@ -205,7 +205,7 @@ class Refine:
         for unfinished in self._rounds[-1:]:
             unfinished.score = self._best.score
         done = Refinement(self._original, self._best, stop_reason, tuple(self._rounds), usage, name)
-        self._context.learning.add_refine(self._best.score, len(self._rounds), stop_reason)
+        self._context.learning.memory.add_refine(self._best.score, len(self._rounds), stop_reason)
         self._log(done)
         return replace(done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(self._notes))
 
@@ -302,7 +302,7 @@ class Refine:
         try:
             attempt = await Fixer(self._context.with_buffers(version.others)).fix(task, avoid)
         finally:
-            self._context.learning.add_usage(self._budget.usage - spent_before)
+            self._context.learning.memory.add_usage(self._budget.usage - spent_before)
         if self._is_written_unseen and attempt.fix and attempt.fix.objection:
             reason = f'the fix "{attempt.fix.title}" is not written, because {attempt.fix.objection}'
             return Attempt(declined=Declined(reason), is_withheld=True)

@@ -54,7 +54,7 @@ class Verifier:
             return Rejected("scope", problem)
         try:
             checks = await self._static.check([finding], patch)
-            if task.budget and not first_failure(checks) and (runner := context.runner_of(finding.snapshot)):
+            if task.budget and not first_failure(checks) and (runner := context.runner):
                 before = context.with_buffers(patch.originals)
                 async with within_deadline(task.budget):
                     checks |= await runner.check(await before.change(), task, candidate)

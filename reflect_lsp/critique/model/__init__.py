@@ -1,1 +1,1 @@
-"""The model as a critic: what it is shown, and what is made of its answers."""
+"""This package decides what the model is shown, and what is made of its answers."""

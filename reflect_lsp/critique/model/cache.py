@@ -1,4 +1,4 @@
-"""The cache of the model's answers. Each stands while its inputs stay the same, which is checked with no search."""
+"""Caches the model's answers. Each stands while its inputs stay the same, which is checked with no search."""
 
 import json
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ from reflect_lsp.text.units import Unit
 
 InputKind = Literal["unit", "seen", "item", "intent", "mentions", "additions", "run", "base", "installed"]
 Input = tuple[InputKind, str]
-"""The kind and the name of something that an answer rests on. `Inputs.state` says what each kind means."""
+"""An answer rests on inputs, each with a kind and a name. `Inputs.state` says what each kind means."""
 
 
 class Inputs:
@@ -85,7 +85,7 @@ class Inputs:
 
     @cached_property
     def _changed(self) -> list[tuple[str, str, bool]]:
-        """The name and the text of each changed file, and whether it is added."""
+        """Lists the name and the text of each changed file, and whether it is added."""
         head, base, name_of = self._scope.change.head, self._scope.change.base, self._scope.sources.name_of
         return [
             (name_of(path), (head.read(path) or b"").decode(errors="replace"), not base.exists(old))
@@ -95,7 +95,7 @@ class Inputs:
 
 
 def unit_name(scope: ModelScope, one: FileUnit) -> str:
-    """The name stays the same while the unit only moves within its file."""
+    """Returns a name that stays the same while the unit only moves within its file."""
     return f"{scope.sources.name_of(one.snapshot.path)}:{digest(one.unit.symbol, one.unit.text)}"
 
 
@@ -113,16 +113,16 @@ def _squeezed(text: str) -> str:
 
 @dataclass
 class UnitCritique:
-    """What the model said of one unit."""
+    """Holds what the model said of one unit."""
 
     claims: list[PlacedClaim] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
-    """How many claims were dropped, by the reason."""
+    """It counts the dropped claims by their reason."""
     is_open: bool = False
     """A claim that may be about it had no place, so it is not known to be clean."""
     summary: str = ""
     read: list[str] = field(default_factory=list)
-    """The names of the units that bear on its claims, the most telling first."""
+    """It names the units that bear on its claims, the most telling first."""
 
     def drop(self, reason: str) -> None:
         self.dropped[reason] = self.dropped.get(reason, 0) + 1
@@ -146,8 +146,7 @@ class CritiqueCache:
     def __init__(self, scope: ModelScope, inputs: Inputs) -> None:
         self._scope, self._inputs, self._memo = scope, inputs, scope.context.memo
         self._missed: set[str] = set()
-        self._first_answers: dict[str, UnitCritique] = {}
-        self._disputed: set[str] = set()
+        self._agreed: dict[str, UnitCritique | None] = {}
         self._numbers_in = cache(_numbered)
 
     async def recall(self, item: ReviewItem, may_ask: bool) -> UnitCritique | None:
@@ -162,11 +161,11 @@ class CritiqueCache:
     async def keep(self, item: ReviewItem, critique: UnitCritique, inputs: Iterable[Input]) -> None:
         reads = await self._inputs.record(inputs)
         self._memo.keep(self._key_of_copy(item), _CODEC, critique, reads)
-        if not self._first_answers.setdefault(item.key, critique).agrees_with(critique):
-            self._disputed.add(item.key)
-            self._memo.forget(item.key)
-        elif item.key not in self._disputed:
+        if (first := self._agreed.setdefault(item.key, critique)) and first.agrees_with(critique):
             self._memo.keep(item.key, _CODEC, critique, reads)
+        else:
+            self._agreed[item.key] = None
+            self._memo.forget(item.key)
 
     def _key_of_copy(self, item: ReviewItem) -> str:
         number = self._numbers_in(item.own.snapshot).get(item.own.unit)

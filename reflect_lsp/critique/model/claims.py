@@ -1,4 +1,4 @@
-"""From a model's claim to a finding. Its quote decides where it lies; its path, symbol and line break ties."""
+"""Turns a model's claim into a finding. Its quote decides where it lies; its path, symbol and line break ties."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.model.items import ReviewItem, principles_for, words_in
 from reflect_lsp.critique.model.prompts import plain
 from reflect_lsp.critique.model.request import CritiqueRequest
-from reflect_lsp.findings import GROUNDS, UNMET_GOAL, Category, Evidence, Finding, ProofFile, Severity
+from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Category, Evidence, Finding, ProofFile, Severity
 from reflect_lsp.text.anchoring import Anchor, anchor_among, find_quote, unfenced, unnumbered
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 from reflect_lsp.text.spans import Span
@@ -20,14 +20,12 @@ if TYPE_CHECKING:
     from reflect_lsp.critique.model.replies import Claim
 
 CRITIC = "correctness"
-NO_GROUNDS = Evidence("model", GROUNDS["unverified"])
-"""All the evidence of a claim that came with no trigger and no explanation."""
 _LONGEST_TEXT, _LONGEST_EXPLANATION, _LONGEST_WITNESS, _LONGEST_TEST = 500, 1500, 4000, 30_000
 
 
 @dataclass(frozen=True)
 class PlacedClaim:
-    """A claim as it is cached. Its offsets count from the start of its unit, so that it moves with it."""
+    """Holds a claim as it is cached. Its offsets count from the start of its unit, so that it moves with it."""
 
     start: int
     end: int
@@ -43,12 +41,12 @@ class PlacedClaim:
     suggestion: str
     witness: str
     test: Sequence[str]
-    """A path and a source, or nothing."""
+    """It holds a path and a source, or nothing."""
     blames_change: bool = False
     elsewhere: str = ""
-    """The name of its unit, when that is not the one under review."""
+    """It names the claim's unit, when that is not the one under review."""
     reply: str = ""
-    """A digest of the conversation in which it was made."""
+    """It is a digest of the conversation in which the claim was made."""
 
     @classmethod
     def of(cls, claim: "Claim", one: FileUnit, anchor: Anchor, context: Context) -> Self:
@@ -102,11 +100,11 @@ class PlacedClaim:
 
 
 @dataclass(frozen=True)
-class Location:
+class Placement:
     unit: FileUnit
     anchor: Anchor
     owners: Sequence[ReviewItem]
-    """The units under review that the claim may be about. There are none when it concerns other code."""
+    """The claim may be about these units under review. There are none when it concerns other code."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ def is_about_goal(claim: "Claim", request: CritiqueRequest) -> bool:
     return request.scope.job.must_meet_goal and is_unmet
 
 
-async def locate(claim: "Claim", request: CritiqueRequest, read: Sequence[FileUnit]) -> Location | None:
+async def locate(claim: "Claim", request: CritiqueRequest, read: Sequence[FileUnit]) -> Placement | None:
     """Returns None when the quote fits nothing. `read` is what the model looked up."""
     own, symbol = {item.own: item for item in request.items}, _symbol(claim)
     files = await _files_meant(claim, request, [*own, *(n.unit for n in request.neighbours), *read])
@@ -139,7 +137,7 @@ async def locate(claim: "Claim", request: CritiqueRequest, read: Sequence[FileUn
         # What a goal asks for is often absent, so there may be nothing to quote.
         item = next((item for item in request.items if _is_named(item.own, symbol)), request.items[0])
         whole = Anchor(item.own.snapshot.stripped(item.own.unit.span), "block", False)
-        return Location(item.own, whole, [item]) if is_about_goal(claim, request) else None
+        return Placement(item.own, whole, [item]) if is_about_goal(claim, request) else None
 
     def rank(one: _Match) -> tuple[bool, ...]:
         rows = one.unit.snapshot.lines.covered(one.span)
@@ -152,7 +150,7 @@ async def locate(claim: "Claim", request: CritiqueRequest, read: Sequence[FileUn
     if not best.is_removed:
         rivals = [other.span for other in matches if other.unit == one and rank(other) == rank(best)]
         anchor = anchor_among(one.snapshot, one.unit, rivals, claim.line)
-    return Location(one, anchor, [own[one]] if one in own else _causes(one, claim, request))
+    return Placement(one, anchor, [own[one]] if one in own else _causes(one, claim, request))
 
 
 def distance(claim: "Claim", file: Snapshot, span: Span) -> int:

@@ -1,4 +1,4 @@
-"""Talking to the model: rounds of look-ups, and asking for a critique until each claim has a place or is dropped."""
+"""Talks to the model in rounds of look-ups, and asks for a critique until each claim has a place or is dropped."""
 
 import asyncio
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from reflect_lsp.critique.model.cache import Input, UnitCritique, unit_inputs, unit_name
-from reflect_lsp.critique.model.claims import Location, PlacedClaim, is_about_goal, likely_owners, locate
+from reflect_lsp.critique.model.claims import PlacedClaim, Placement, is_about_goal, likely_owners, locate
 from reflect_lsp.critique.model.items import ReviewItem, principles_for, words_in
 from reflect_lsp.critique.model.lookups import Found, Lookups
 from reflect_lsp.critique.model.prompts import fenced, plain, sections
@@ -121,7 +121,7 @@ class Conversation(Generic[R]):
 
 @dataclass
 class ItemResult:
-    """What came of asking about one unit, perhaps in several parts."""
+    """Holds what came of asking about one unit, perhaps in several parts."""
 
     critique: UnitCritique = field(default_factory=UnitCritique)
     inputs: set[Input] = field(default_factory=set)
@@ -145,7 +145,7 @@ async def ask(request: CritiqueRequest, results: Mapping[ReviewItem, ItemResult]
 
 class _Exchange:
     def __init__(self, request: CritiqueRequest) -> None:
-        self.placed: list[tuple[Claim, Location]] = []
+        self.placed: list[tuple[Claim, Placement]] = []
         self._lost: list[Claim] = []
         self._request, self._scope = request, request.scope
         lookups = Lookups(self._scope, list(dict.fromkeys(i.home or i.own.snapshot for i in request.items)))
@@ -154,7 +154,7 @@ class _Exchange:
         self._id = digest(self._talk.prompt.user)
 
     async def run(self) -> None:
-        """Raises ModelError. What the model had said by then is placed all the same."""
+        """Gets the critique. Raises ModelError, but what the model had said by then is placed all the same."""
         try:
             reply = await self._talk.reply()
         finally:
@@ -208,7 +208,7 @@ class _Exchange:
             result.critique.claims += (self._placed_claim(claim, place, item) for claim, place in own)
             self._record_inputs(item, [place for _, place in own], result)
 
-    def _why_dropped(self, claim: Claim, place: Location) -> str | None:
+    def _why_dropped(self, claim: Claim, place: Placement) -> str | None:
         context, file = self._scope.context, place.unit.snapshot
         rule = context.rulebook.get(claim.rule or "")
         is_the_teams = rule and rule.principle and context.rulebook.is_the_teams(rule.id)
@@ -219,7 +219,7 @@ class _Exchange:
         # Where a language has tools, they judge its syntax.
         return "refuted" if is_about_syntax and context.toolchain_of(file).judges(file) else None
 
-    def _placed_claim(self, claim: Claim, place: Location, owner: ReviewItem) -> PlacedClaim:
+    def _placed_claim(self, claim: Claim, place: Placement, owner: ReviewItem) -> PlacedClaim:
         claim = claim.model_copy(update={"test": claim.test and self._scope.from_root(claim.test)})
         placed = PlacedClaim.of(claim, place.unit, place.anchor, self._scope.context)
         is_own = place.unit == owner.own
@@ -233,7 +233,7 @@ class _Exchange:
             reply=self._id,
         )
 
-    def _record_inputs(self, item: ReviewItem, places: Sequence[Location], result: ItemResult) -> None:
+    def _record_inputs(self, item: ReviewItem, places: Sequence[Placement], result: ItemResult) -> None:
         """A finding rests on all that was read. A clean unit leaves out what is judged by itself when it changes."""
         scope, items, looked_up = self._scope, self._request.items, self._talk.units_read
         read = [neighbour.unit for neighbour in self._request.neighbours if item.own in neighbour.of]
@@ -253,7 +253,7 @@ class _Exchange:
         result.inputs |= unit_inputs(scope, set(read) - {item.own}, "unit" if places else "seen")
         result.inputs |= self._talk.other_inputs
 
-    def _sought(self, places: Sequence[Location]) -> Iterator[Input]:
+    def _sought(self, places: Sequence[Placement]) -> Iterator[Input]:
         """Yields the words that a later push would add, if the findings are about something missing."""
         for question, answer in self._talk.found.items():
             if question.kind == "search":

@@ -1,4 +1,4 @@
-"""The model as a critic: cached units cost nothing, and stale ones go out together."""
+"""The model is a critic too. Cached units cost nothing, and stale ones go out together."""
 
 import asyncio
 from collections import Counter
@@ -111,13 +111,13 @@ class _Planner:
 
     @property
     def summary(self) -> str | None:
-        """A change that was read in parts has one for each, and those of the largest parts are given."""
+        """A change that was read in parts has a summary of each. This joins those of the largest parts."""
         weightiest = sorted(self._summaries, key=lambda text: (-self._summaries[text], text))
         return " ".join(weightiest[:_MOST_SUMMARIES]) or None
 
     async def steps(self) -> AsyncGenerator[Report | list[ReviewItem], None]:
         """Yields what is cached and the batches to send: first for all that changed, then file by file."""
-        scope, job, files, first = self._scope, self._job, [], []
+        scope, job, files, first = self._scope, self._job, list[FileItems](), list[ReviewItem]()
         withheld = await scope.context.withheld(job.snapshots)
         yield Report(notes=tuple(withheld.values()))
         for target in (target for target in job.targets if target.snapshot not in withheld):

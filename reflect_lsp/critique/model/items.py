@@ -1,4 +1,4 @@
-"""The units that the model reviews: which lines of each it is shown, by which rules, and under which cache key."""
+"""Decides which lines of each unit the model is shown, by which rules it judges, and under which cache key."""
 
 import re
 from dataclasses import dataclass, replace
@@ -31,12 +31,12 @@ _MOST_PAIRS = 40_000
 
 @dataclass(frozen=True)
 class Rubric:
-    """What one file is judged by."""
+    """Holds what one file is judged by."""
 
     rules: tuple[Rule, ...]
     language: str
     witness: str
-    """How a script is written in that language, where one can be run."""
+    """It says how a script is written in that language, where one can be run."""
     key: str
     """It covers the model, and all that the model is told about the file."""
 
@@ -46,16 +46,16 @@ class ReviewItem:
     own: FileUnit
     """A deleted unit is as the base has it."""
     home: Snapshot | None
-    """Its file as it is now."""
+    """This is its file as it is now."""
     state: State
     lines: tuple[Line, ...]
     rubric: Rubric
     key: str
     earlier: FileUnit | None = None
     uses: tuple[str, ...] = ()
-    """For an unchanged unit, the imports, constants and signatures of its file that it names."""
+    """An unchanged unit comes with the imports, constants and signatures of its file that it names."""
     goal_is_about: Span | None = None
-    """The part of it that a goal is about, when that is not all of it."""
+    """A goal is about this part of it, and not about all of it."""
     is_urgent: bool = False
     """The user just worked on it."""
 

@@ -1,4 +1,4 @@
-"""Settling a model's claim: by running what came with it, and by a second conversation.
+"""Settles a model's claim by running what came with it, and by a second conversation.
 
 That conversation is a second opinion, and where code may run also the prover. It drops a claim only by quoting what
 refutes it, or by agreeing with a test that passes on the flagged lines.
@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.graph import unit_on
 from reflect_lsp.critique.model.cache import Input, Inputs, unit_inputs
-from reflect_lsp.critique.model.claims import NO_GROUNDS
 from reflect_lsp.critique.model.items import PROMPT_VERSION, name_of, words_in
 from reflect_lsp.critique.model.prompts import (
     Line,
@@ -33,7 +32,7 @@ from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.neighbours import excerpt
 from reflect_lsp.critique.runs import guide_for, try_claim
 from reflect_lsp.execution.results import Guide, ProofAttempt, ProofOutcome
-from reflect_lsp.findings import UNMET_GOAL, Evidence, Failure, Finding, ProofFile
+from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.errors import ModelError
@@ -70,14 +69,14 @@ class Judgement:
 
 @dataclass(frozen=True)
 class _Opinion:
-    """How a conversation ended. It holds while its test has the same outcome."""
+    """Records how a conversation ended. That holds while its test has the same outcome."""
 
     is_refuted: bool
     words: str
     outcome: str
     test: ProofFile | None
     obstacle: str
-    """Why no test could be written."""
+    """It says why no test could be written."""
     was_requested: bool
 
 

@@ -1,4 +1,4 @@
-"""Answers to what the model asks about the project. A bad question gets a short answer, and fails nothing."""
+"""Answers what the model asks about the project. A bad question gets a short answer, and fails nothing."""
 
 import itertools
 import json
@@ -24,7 +24,7 @@ from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 Matches = Mapping[Snapshot, Sequence[int]]
-"""Rows, by their file."""
+"""Matches are rows, by their file."""
 
 _NO_SUCH_FILE = "No such file can be read: it does not exist, is no text, or is withheld. `list` finds paths."
 _NOT_SEARCHED = (
@@ -52,9 +52,9 @@ class Found:
     text: str
     """It is masked."""
     units: Sequence[FileUnit] = ()
-    """The units of the head that it quotes."""
+    """It quotes these units of the head."""
     inputs: Sequence[Input] = ()
-    """What else it rests on."""
+    """It rests on these inputs too."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Lookups:
         self._sources, self._graph, self._head = scope.sources, scope.graph, scope.context.head
 
     async def answer(self, question: Question) -> Found:
-        """Raises DeadlineError."""
+        """Answers one look-up. Raises DeadlineError."""
         kind, target = question.kind, question.target
         if not self.scope.settings.send_other_files:
             return Found("Look-ups are switched off.")
@@ -246,7 +246,7 @@ class Lookups:
         return Found("\n\n".join(blocks), own, inputs)
 
     async def _in_project(self, symbol: _Symbol, near: Sequence[Snapshot]) -> list[FileUnit]:
-        """The likeliest come first."""
+        """Finds the project's units of a name, the likeliest first."""
         head, paths = self._head, await self._sources.containing(symbol.name)
         if symbol.path and (named := await self._sources.named(symbol.path)):
             paths = [path for path in paths if path in named]
@@ -337,7 +337,7 @@ class Lookups:
 
     @cached_property
     def _libraries(self) -> dict[Path, str]:
-        """The folders of installed packages, each with its language."""
+        """Lists the folders of installed packages, each with its language."""
         context, found = self.scope.context, dict[Path, str]()
         for file in self._near:
             found |= dict.fromkeys(
@@ -346,7 +346,7 @@ class Lookups:
         return found
 
     def _installed(self, path: Path) -> Snapshot | None:
-        """Links are followed first, so that none leads out."""
+        """Reads a file of an installed package. Links are followed first, so that none leads out."""
         real, head = Path(os.path.realpath(path)), self._head
         languages = [language for folder, language in self._libraries.items() if real.is_relative_to(folder)]
         if known_for(real).name not in languages or holds_credentials(real):

@@ -1,4 +1,4 @@
-"""The pieces that every prompt is built from: fenced blocks, and listings of code."""
+"""Makes the pieces that every prompt is built from: fenced blocks, and listings of code."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The replies that a critic and a judge must give. Importing this loads pydantic, so it waits for a request."""
+"""Defines the replies of a critic and a judge. Importing this loads pydantic, so it waits for a request."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -20,7 +20,7 @@ class Question:
     kind: str
     target: str
     path: str = ""
-    """A glob that narrows a search."""
+    """This glob narrows a search."""
 
 
 def _texts(value: Any, *names: str) -> list[str]:
@@ -72,7 +72,7 @@ class Critique(RoleReply):
 
     @property
     def gives_findings(self) -> bool:
-        """An empty list counts."""
+        """Returns True when the reply has a list of findings, even an empty one."""
         return "findings" in self.model_fields_set
 
     @model_validator(mode="after")

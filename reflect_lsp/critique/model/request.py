@@ -1,4 +1,4 @@
-"""Which units go into one request for a critique, and the text of that request."""
+"""Decides which units go into one request for a critique, and writes that request."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -104,7 +104,7 @@ class CritiqueRequest:
     is_bare: bool = False
     """The model's context has proved too small for anything but the units."""
     excerpt: tuple[Line, ...] = ()
-    """The lines that are sent of a single unit that does not fit."""
+    """Only these lines are sent of a single unit that does not fit."""
 
     @classmethod
     async def of(cls, scope: ModelScope, items: list[ReviewItem], changed_files: Mapping[Path, str]) -> Self:

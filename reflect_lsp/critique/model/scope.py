@@ -1,4 +1,4 @@
-"""What one job lets the model see, run and spend. All its conversations share that."""
+"""A scope is what one job lets the model see, run and spend. All its conversations share it."""
 
 import re
 from functools import cached_property
@@ -38,7 +38,7 @@ class ModelScope:
 
     @cached_property
     def room(self) -> int:
-        """The characters in one request. Each round of look-ups sends it again, so it takes only part of a budget."""
+        """Counts the characters of one request. Each round of look-ups sends it again, so it gets part of a budget."""
         tokens, budget = self.settings.batch_tokens, self.job.budget
         affordable = max(budget.tokens_left // 4, _FEWEST_TOKENS) if budget else tokens
         return min(tokens, affordable) * _CHARACTERS_IN_A_TOKEN
