@@ -1,9 +1,10 @@
-"""Speed with a model on, as ratios from one run. The model is scripted and answers at once.
+"""Measures speed with a model on, as ratios from one run. The model is scripted and answers at once.
 
-python -m tests.benchmarks.with_model [NAME...]
+python -m tests.benchmarks.with_model [NAME...] [MONOREPO]
+
+MONOREPO is the path of a TypeScript repository whose last commit is reviewed. Without it, one is generated.
 """
 
-import ast
 import contextlib
 import json
 import os
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.benchmarks.corpus import committed
+from tests.benchmarks.corpus import add_a_line, committed
 from tests.benchmarks.speed import REFLECT, STATUS, report, run, settled
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
@@ -27,7 +28,7 @@ PACKAGES, MODULES = 35, 100
 
 class Timing(NamedTuple):
     first_request: float | None
-    """Seconds until the model was first asked."""
+    """The model was first asked after this many seconds."""
     whole: float
 
 
@@ -78,48 +79,25 @@ def first_and_rerun(folder, model, review=by_command):
     return first, rerun
 
 
-def add_lines(folder, count):
-    """Adds a statement to the last function of each of some modules, which are spread over Django."""
-    folder.git("checkout", "--", ".")
-    places = []
-    for path in sorted(folder.root.glob("django/**/*.py")):
-        functions = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.FunctionDef)]
-        if functions:
-            places.append((path, max(functions, key=lambda function: function.lineno).body[-1]))
-    for number in range(count):
-        path, statement = places[number * len(places) // count]
-        lines = path.read_text().split("\n")
-        lines.insert(statement.lineno - 1, f"{' ' * statement.col_offset}print({number})")
-        path.write_text("\n".join(lines))
-
-
 def many_files(scratch, model):
     folder, _ = committed("django", scratch)
-    for count in (20, 200):
-        add_lines(folder, count)
-        first, rerun = first_and_rerun(folder, model)
-        name = f"A line in each of {count} Django files"
-        report(f"{name}: first request / all", *first, FIRST_REQUEST, "s", 1)
-        report("A rerun with all cached / that run", rerun.whole, first.whole, "<= 0.2", "s", 1)
-
-
-def interfaces(scratch, model):
-    folder, _ = committed("django", scratch)
-    add_lines(folder, 20)
-    for name, review in (("the library", by_library), ("MCP", by_mcp)):
+    runs = [(200, "the command", by_command), (20, "the command", by_command)]
+    for count, name, review in (*runs, (20, "the library", by_library), (20, "MCP", by_mcp)):
+        folder.git("checkout", "--", ".")
+        add_a_line(folder, count)
         first, rerun = first_and_rerun(folder, model, review)
-        report(f"20 Django files through {name}: first request / all", *first, FIRST_REQUEST, "s", 1)
+        report(f"{count} Django files through {name}: first request / all", *first, FIRST_REQUEST, "s", 1)
         report("A rerun with all cached / that run", rerun.whole, first.whole, "<= 0.2", "s", 1)
 
 
 def save(scratch, model):
-    """A large module of Django's, whose methods have common names."""
+    """Edits a large module of Django's, whose methods have common names."""
     folder, _ = committed("django", scratch)
     path = folder.root / "django/db/models/query.py"
     original = path.read_text()
 
     def open_and_save(options):
-        """The seconds to the settled status after opening it, and after a typical save."""
+        """Returns the seconds to the settled status after opening it, and after a typical save."""
         path.write_text(original)
         lines = original.split("\n")
         row = lines.index("        return len(self._result_cache)")
@@ -169,7 +147,7 @@ def typescript_module(package, number):
     )
 
 
-def monorepo(scratch, model):
+def generated_monorepo(scratch):
     folder = Folder(scratch)
     folder.write(".gitignore", "node_modules\n")
     folder.write("package.json", json.dumps({"private": True, "workspaces": ["packages/*"]}))
@@ -188,18 +166,23 @@ def monorepo(scratch, model):
     folder.commit()
     name = "packages/p1/src/m50.ts"
     folder.write(name, folder.read(name).replace("items.length", "items.length - 1"))
-    first, _ = first_and_rerun(folder, model)
-    assert "Neighbour total3x50" in model.requests[-1].user, (
-        "tsc resolved no caller; `make test-real` installs it"
-    )
-    report("One line in 3,500 TypeScript files: first request / all", *first, FIRST_REQUEST, "s", 1)
+    return folder
+
+
+def monorepo(scratch, model):
+    given = next((Path(word).resolve() for word in sys.argv[1:] if os.sep in word), None)
+    folder, base = (Folder(given), "HEAD~1") if given else (generated_monorepo(scratch), "HEAD")
+    first = model.time(lambda: run(folder, REFLECT, "review", "--diff", base))
+    assert "Neighbour " in model.requests[0].user, "tsc resolved nothing; `make test-real` installs it"
+    report("A change in a TypeScript monorepo: first request / all", *first, FIRST_REQUEST, "s", 1)
 
 
 def main():
     os.environ["PATH"] += f"{os.pathsep}{TOOLS}"
+    names = [word for word in sys.argv[1:] if os.sep not in word]
     print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")
-    for benchmark in (many_files, interfaces, save, monorepo):
-        if benchmark.__name__ in sys.argv or not sys.argv[1:]:
+    for benchmark in (many_files, save, monorepo):
+        if benchmark.__name__ in names or not names:
             with (
                 tempfile.TemporaryDirectory() as scratch,
                 tempfile.TemporaryDirectory() as home,
