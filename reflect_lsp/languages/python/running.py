@@ -15,7 +15,7 @@ from reflect_lsp.languages.python.runner.claims import contradicts_tests, dispro
 from reflect_lsp.languages.python.runner.context import RunContext, Turns
 from reflect_lsp.languages.python.runner.fresh import FreshRun
 from reflect_lsp.languages.python.runner.interpreter import workspace_of
-from reflect_lsp.languages.python.runner.locating import Locator
+from reflect_lsp.languages.python.runner.localization import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import ExampleResult
 from reflect_lsp.languages.python.runner.selection import ExampleSelection
@@ -82,7 +82,7 @@ class PythonTestbed(Testbed):
 
     async def at(self, revision: Revision) -> Testbed:
         old = self.context
-        setup = RunSetup(self.root, self.settings, old.memo)
+        setup = RunSetup(self.root, self.settings, old.memo, old.launch.author)
         return PythonTestbed(await RunContext.open(setup, revision, {}, old.may_run, old.turns), self._change)
 
     def edited(self, files: Overlay) -> "PythonTestbed":
@@ -182,8 +182,7 @@ class PythonTestbed(Testbed):
         """Returns each `conftest.py` above it, the helpers that it imports, and factories."""
         tests, holds_tests = self._tests, self.context.launch.suites.holds_tests
         others = [name for name in tests.files if not holds_tests(name) and not name.endswith("__init__.py")]
-        names = [name for name in others if self.is_test(name) and test_file in tests.nearest_users(name)]
-        names += [name for name in others if os.path.basename(name) == "factories.py" and name not in names]
-        return sorted(
-            names, key=lambda n: (not n.endswith("conftest.py"), -len(os.path.commonpath([n, test_file])))
-        )
+        names = {name for name in others if self.is_test(name) and test_file in tests.nearest_users(name)}
+        names.update(name for name in others if os.path.basename(name) == "factories.py")
+        shared = {name: len(os.path.commonpath([name, test_file])) for name in names}
+        return sorted(names, key=lambda name: (not name.endswith("conftest.py"), -shared[name], name))

@@ -6,7 +6,7 @@ from reflect_lsp.execution.proving import witness_of
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages.python.repair.search_choice import choose
-from reflect_lsp.languages.python.runner.edit_search import localize
+from reflect_lsp.languages.python.runner.localization import localize
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.ranking import Symptoms

@@ -18,8 +18,8 @@ from reflect_lsp.languages.python.runner.behaviour import (
     is_a_crash,
     samples_of,
 )
-from reflect_lsp.languages.python.runner.edit_search import MARGIN, SHARPNESS, EditEffect, Localization
 from reflect_lsp.languages.python.runner.inputs import Signature, signature_of
+from reflect_lsp.languages.python.runner.localization import MARGIN, SHARPNESS, EditEffect, Localization
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quickest
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome
 from reflect_lsp.languages.python.runner.ranking import Symptoms

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.launch import PATIENCE
+from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_models
 from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Example, Loading, Outcome, RunOptions
 from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
 from reflect_lsp.store.memo import Codec, typed
@@ -113,6 +113,8 @@ class Worker:
     async def _start(self, tests: frozenset[str]) -> Loading:
         await self.close()
         launch, sources, self._loaded = self._launch, self.context.sources, tests
+        if launch.author != "project" and not launch.hidden:
+            launch = self._launch = replace(launch, hidden=await hidden_from_models(launch, sources.revision))
         try:
             sandbox = await choose_sandbox(launch.settings.sandbox)
             process = self._process = await sandbox.spawn(launch.program)

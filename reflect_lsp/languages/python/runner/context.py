@@ -12,11 +12,10 @@ from reflect_lsp.execution.frameworks import is_prose_or_metadata
 from reflect_lsp.execution.results import Author, Place, RunError
 from reflect_lsp.execution.testbed import Overlay, RunSetup
 from reflect_lsp.languages.python.runner.discovery import TestFiles
-from reflect_lsp.languages.python.runner.file_index import memoized
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
-from reflect_lsp.languages.python.runner.sources import TracedSources
+from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
@@ -70,9 +69,9 @@ class RunContext:
     may_run: bool
     turns: Turns
     deleted: frozenset[str] = frozenset()
-    """The names of the modules and packages that the change deletes."""
+    """These name the modules and packages that the change deletes."""
     edits: tuple[tuple[str, str], ...] = ()
-    """The digests of the modules that we have edited, which tell this version from the revision."""
+    """The digests of the modules that we have edited tell this version from the revision."""
 
     @classmethod
     async def open(
@@ -92,7 +91,7 @@ class RunContext:
         texts = ((n, s) for n, s in buffers.items() if n not in overlays and s.layout is None)
         used = ((n, s) for n, s in texts if not is_prose_or_metadata(n.rpartition("/")[2]))
         written = {name: snapshot.data for name, snapshot in used if not sources.is_saved(name, snapshot)}
-        launch = Launch(root, checkout, interpreter, setup.settings, written)
+        launch = Launch(root, checkout, interpreter, setup.settings, written, setup.author)
         # A grant or a `test-command` that is wrong raises here, whether or not anything has to run.
         _ = launch.grants, launch.suites.around("")
         tests = TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
@@ -107,7 +106,8 @@ class RunContext:
 
     @memoized
     def for_author(self, author: Author) -> "RunContext":
-        return replace(self, launch=replace(self.launch, author=author))
+        """In a version that a model wrote, the project's own tests run as that model's do."""
+        return self if author == "project" else replace(self, launch=replace(self.launch, author=author))
 
     def key(self, kind: str, *parts: object) -> str:
         return cache_key(kind, _FORMAT, str(self.sources.root), self._surroundings, *parts)

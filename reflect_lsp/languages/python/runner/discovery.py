@@ -11,9 +11,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from reflect_lsp.languages.python.runner.file_index import memoized
 from reflect_lsp.languages.python.runner.outcomes import Example
-from reflect_lsp.languages.python.runner.sources import TracedSources
+from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import CONFIGS, Suites
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of

@@ -1,14 +1,13 @@
 """Runs in a new process that loads only what the project's own command would. Each is kept under all that it read."""
 
-import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
 from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.discovery import doctests
-from reflect_lsp.languages.python.runner.hiding import hidden_from_models
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.languages.python.runner.sources import TracedSources
@@ -39,41 +38,41 @@ class FreshRun:
     async def tests(self) -> dict[str, SuiteResult]:
         keys = {suite: self._key(suite) for suite in self._request.suites}
         if due := [suite for suite, key in keys.items() if not await self._is_known(key)]:
-            async with self._turn() as context:
-                for files in context.launch.suites.grouped(due).values():
-                    await self._run_suite(context, {file: keys[file] for file in files})
+            async with self._turn():
+                for files in self._context.launch.suites.grouped(due).values():
+                    await self._run_suite({file: keys[file] for file in files})
         return {suite: self._known[key] for suite, key in keys.items()}
 
-    async def _run_suite(self, context: RunContext, keys: dict[str, str]) -> None:
-        tests, watched = filter(context.launch.suites.holds_tests, keys), "".join(self._request.watch[:1])
+    async def _run_suite(self, keys: dict[str, str]) -> None:
+        context, watched = self._context, "".join(self._request.watch)
+        tests = filter(context.launch.suites.holds_tests, keys)
         async with Worker(context, tests, watched, imports=False) as worker:
             worker.traces_loading = bool(watched)
             for file, key in keys.items():
-                reports = await self._tests_of(worker, file) + await self._doctests_of(context, file)
+                reports = await self._tests_of(worker, file) + await self._doctests_of(file)
                 worst = {report.name: report for report in sorted(reports, key=lambda each: each.failing)}
                 self._keep(key, file, SuiteResult(tuple(worst.values())))
 
     async def script(self, module: str, source: str) -> SuiteResult:
         example = Example("script" if self._request.author == "reader" else "witness", module, text=source)
         if not await self._is_known(key := self._key(module, source)):
-            async with self._turn() as context, Worker(context, module=module) as worker:
+            async with self._turn(), Worker(self._context, module=module) as worker:
                 if (imported := (await worker.load()).module).status != "passed":
                     result = SuiteResult((self._unloadable(module, imported, imported),))
                 else:
                     (outcome,) = await worker.run([example], self._options)
-                    printed = (outcome.actual or "") if example.kind == "script" else ""
+                    printed = (outcome.actual or "").replace(str(self._context.sources.folder), ".")
                     report = self._report(example, outcome, imported, module)
-                    result = SuiteResult((report,), printed=printed.replace(str(context.sources.folder), "."))
+                    result = SuiteResult((report,), printed=printed if example.kind == "script" else "")
                 self._keep(key, module, result)
         return self._known[key]
 
     def _key(self, suite: str, script: str = "") -> str:
         context, request = self._context, self._request
         version = context.sources.revision.tree.commit, context.edits, sorted(context.deleted)
-        asked = request.only.get(suite), request.attempt, request.watch[:1], request.author, script
+        asked = request.only.get(suite), request.attempt, request.watch, request.author, script
         examples = [example.text for example in doctests(suite, self._documented.snapshot(suite))]
-        excluded = self._is_models and context.launch.settings.exclude
-        return context.key("run", suite, version, asked, examples, excluded)
+        return context.key("run", suite, version, asked, examples)
 
     async def _is_known(self, key: str) -> bool:
         context = self._context
@@ -89,16 +88,11 @@ class FreshRun:
         if not result.is_blocked and not sources.were_saved_meanwhile(read):
             self._context.memo.keep(key, _CODEC, result, sources.needs([], read, whole=True))
 
-    @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[RunContext]:
+    def _turn(self) -> AbstractAsyncContextManager[None]:
         """A failure is run again while no other test runs. A model's code goes first, unless it shares a server."""
-        context, launch = self._context, self._context.launch
-        is_alone = not self._is_models or launch.grants.ports or launch.grants.sockets
-        async with context.turns.take("alone" if is_alone else "at once"):
-            if self._is_models:
-                hidden = await hidden_from_models(launch, context.sources.revision)
-                context = replace(context, launch=replace(launch, hidden=hidden))
-            yield context
+        grants = self._context.launch.grants
+        is_alone = not self._is_models or grants.ports or grants.sockets
+        return self._context.turns.take("alone" if is_alone else "at once")
 
     async def _tests_of(self, worker: Worker, file: str) -> list[TestReport]:
         if file not in worker.tests:
@@ -110,11 +104,11 @@ class FreshRun:
         tests = (Example("test", file, name, was_quick=is_quick) for name in loading.tests.get(file, ()))
         return await self._run(worker, self._wanted(tests))
 
-    async def _doctests_of(self, context: RunContext, file: str) -> list[TestReport]:
+    async def _doctests_of(self, file: str) -> list[TestReport]:
         examples = [] if self._is_models else self._wanted(doctests(file, self._documented.snapshot(file)))
         if not examples:
             return []
-        async with Worker(context, module=file) as worker:
+        async with Worker(self._context, module=file) as worker:
             if (imported := (await worker.import_module()).module).status != "passed":
                 return [self._unloadable(file, imported, imported)]
             return await self._run(worker, examples)

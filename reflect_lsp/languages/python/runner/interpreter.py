@@ -24,13 +24,13 @@ _MAPPING = re.compile(r"^MAPPING\b[^=\n]*= *(\{.*\})$", re.MULTILINE)
 class Interpreter:
     program: Path
     installations: tuple[Path, ...]
-    """Its environment, and the Python that this was made from."""
+    """These are its environment, and the Python that this was made from."""
     editables: tuple[Path, ...]
-    """The source folders of packages installed with `pip install -e`."""
+    """These are the source folders of packages installed with `pip install -e`."""
     stamp: str
     """It changes when a package is installed or removed."""
     packages: tuple[tuple[str, Path], ...] = ()
-    """Editable packages by the name that imports them, which need not be their folder's."""
+    """It lists editable packages by the name that imports them, which need not be their folder's."""
     has_pytest: bool = True
 
 

@@ -10,7 +10,7 @@ from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.records import ExampleResult
-from reflect_lsp.languages.python.runner.scheduling import Scheduler
+from reflect_lsp.languages.python.runner.selection import Scheduler
 from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, span_of
@@ -115,11 +115,12 @@ class ModuleRunner:
         return "\n" * top.start_point.row + source, statement.start_point.row + 1
 
     def _home_of(self, example: Example) -> Suite | Author:
-        """Only the project's own tests and doctests run where the user's grants are."""
+        """Only the project's own tests and doctests get the user's grants, and see what is withheld from models."""
         launch = self.context.launch
         if example.kind == "test":
             return launch.suites.of(example.source)
-        return "project" if example.kind == "doctest" or launch.grants == Grants() else "reader"
+        is_harmless = example.kind == "call" and launch.grants == Grants()
+        return "project" if example.kind == "doctest" or is_harmless else "reader"
 
 
 def quick_limit(results: Iterable[ExampleResult]) -> float:

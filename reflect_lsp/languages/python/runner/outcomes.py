@@ -1,4 +1,4 @@
-"""What a worker can run, and what comes of it. Paths are relative to the project's root; lines count from 1."""
+"""Describes what a worker runs and what comes of it. Paths are relative to the project's root; lines count from 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,11 +11,11 @@ from reflect_lsp.store.memo import Codec, typed
 class Example:
     kind: Literal["test", "doctest", "witness", "call", "script"]
     source: str
-    """The file that holds it, or among whose names it runs."""
+    """This file holds it, or lends it its names."""
     name: str = ""
-    """A test's pytest id without parameters, or the symbol that is documented or called."""
+    """It is a test's pytest id without parameters, or the symbol that is documented or called."""
     text: str = ""
-    """The docstring, the witness, or the arguments as they are written in a call."""
+    """It is the docstring, the witness, or the arguments as they are written in a call."""
     was_quick: bool = field(default=False, compare=False)
     """The test used to end soon. When it runs out of time it hangs, and is not just slow."""
 
@@ -29,7 +29,7 @@ class Example:
 @dataclass(frozen=True)
 class RunOptions:
     seconds: float | None = None
-    """The processor time for each case, where that is less than the user's limit."""
+    """Each case gets this much processor time, where that is less than the user's limit."""
     trace: Literal["off", "calls", "lines"] = "off"
     is_thorough: bool = False
     """Even a case with millions of calls is traced to its end."""
@@ -54,46 +54,46 @@ class Outcome:
     `broken`: the example itself is at fault.
     """
     seconds: float = 0.0
-    """The longest that one of its cases took."""
+    """Its slowest case took this long."""
     failures: int = 0
-    """How many cases failed: parameters of a test, or examples of a docstring. The first is described."""
+    """This many cases failed: parameters of a test, or examples of a docstring. The first is described."""
     case: str = ""
     error: str = ""
-    """The exception's class."""
+    """It names the exception's class."""
     message: str = ""
     deliberate: bool = False
     """The exception comes from a `raise` or an `assert` in the project's code."""
     in_library: bool = False
     """The exception comes from Python code outside the project."""
     unset: tuple[str, ...] = ()
-    """The variables that it asked for in vain. `Worker` keeps only those that the user has."""
+    """It asked for these variables in vain. `Worker` keeps only those that the user has."""
     needs: str = ""
-    """The variable that its error names."""
+    """Its error names this variable."""
     caveat: str = ""
-    """What it lacked here and has in the user's own run, which may be why it failed."""
+    """It says what the example lacked here and has in the user's own run, which may be why it failed."""
     lacks: str = ""
-    """The package or the fixture for want of which it is blocked."""
+    """It is blocked for want of this package or fixture."""
     frames: tuple[tuple[str, int], ...] = ()
-    """The project's part of the traceback, the innermost last."""
+    """These are the project's part of the traceback, the innermost last."""
     call: str = ""
     assertion: str = ""
-    """The last `assert` that a witness ran."""
+    """A witness ran this `assert` last."""
     operator: str = ""
     actual: str | None = None
     expected: str | None = None
     arguments_after: str = ""
     executed: dict[str, list[int]] = field(default_factory=dict)
-    """The first line of each function that ran."""
+    """It gives the first line of each function that ran."""
     partial: bool = False
     """More may have run than `executed` says."""
     files: tuple[str, ...] = ()
-    """The project's files that it read or imported. A path that it listed or looked at ends in a slash."""
+    """It read or imported these files of the project. A path that it listed or looked at ends in a slash."""
     spawns: bool = False
     """It started a program that may have run any of the project's code."""
     samples: dict[int, list[str]] = field(default_factory=dict)
-    """With lines traced, the literal arguments of the first calls to the module's functions, by first line."""
+    """With lines traced, it gives the literal arguments of the first calls to each function, by its first line."""
     spectra: tuple[tuple[bool, frozenset[int]], ...] = ()
-    """With lines traced, whether each case passed and which lines of the module it ran."""
+    """With lines traced, they say whether each case passed and which lines of the module it ran."""
 
     @property
     def failing(self) -> bool:
@@ -110,6 +110,6 @@ OUTCOME: Codec[Outcome] = typed(Outcome)
 @dataclass(frozen=True)
 class Loading:
     module: Outcome
-    """How importing the module ended, and all that it and collecting the tests have used."""
+    """It says how importing the module ended, and what that and collecting the tests have used."""
     tests: dict[str, list[str]]
     uncollected: dict[str, Outcome]

@@ -8,8 +8,8 @@ from typing import Any
 
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
-from reflect_lsp.languages.python.runner.file_index import memoized
 from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Example, Loading, Outcome
+from reflect_lsp.languages.python.runner.sources import memoized
 from reflect_lsp.store.cache import digest
 from reflect_lsp.store.memo import Codec, Memo, Reads
 

@@ -1,26 +1,191 @@
-"""The project's files as one run sees them, and the digests that say when a result is out of date."""
+"""Reads the project's files as one run sees them, and gives the digests that say when a result is out of date."""
 
+import builtins
 import contextlib
 import os
+import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
 
 from reflect_lsp.execution.results import Place
-from reflect_lsp.languages.python.runner.file_index import NAMES, FileIndex, head_of, memoized
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
+from reflect_lsp.languages.python.syntax.grammar import FUNCTION, IMPORTS, SUFFIXES
+from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, is_docstring, text_of
+from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
 from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.store.cache import digest
 from reflect_lsp.store.memo import Reads
 from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.units import MODULE
+from reflect_lsp.text.units import MODULE, Unit
 
+Owner = TypeVar("Owner")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+NAMES = "<names>"
+"""This part lists the file's functions. A new one breaks no import, and one that is gone may."""
+
+_BUILT_IN = frozenset(vars(builtins))
+_NAME = re.compile(r"\b[^\W\d]\w*")
+_TEXT = re.compile(r"\"[^\"\n]*\"|'[^'\n]*'")
+_PLAIN_DECORATORS = re.compile(
+    r"(?:@(?:\w+\.)*(?:property|setter|getter|deleter|staticmethod|classmethod|abstractmethod|override|final"
+    r"|cached_property|cache|lru_cache(?:\(.*\))?|(?:async)?contextmanager)\s*)*(?:async)?"
+)
+_TOKEN = re.compile(
+    r"#[^\n]*|\b(?:def|class) +\w+"
+    r"""|(?P<prefix>\b[bfrtuBFRTU]{1,2})?(?P<text>(?P<quote>"{3}|'{3}|["'])"""
+    r"""(?:[^\\"']++|\\.|(?!(?P=quote))["'])*+(?P=quote))"""
+    r"|(?P<name>\b[^\W\d]\w*+)",
+    re.DOTALL,
+)
+_LATE_HINTS = re.compile(r"from __future__ .*\bannotations\b")
+_CACHING = re.compile(r"(?im)^\s*@[\w.]*(?:cache|memo|lazy|once)")
+_GLOBAL = re.compile(r"\b(?:global|nonlocal) +([\w, ]+)")
+_CHANGING = re.compile(
+    r"(?<![\w.])(\w++(?:\.\w++)*?)"
+    r"(?:(?:\[[^\n]*\])? *[-+|]?=(?!=)|\.(?:append|add|update|setdefault|extend|insert|pop|remove|clear|set)\()"
+)
 _WHOLE = "<file>"
 _UNCHANGED = "<when>"
 """This part is the file's digest at the time, which spares parsing a file that is still the same."""
+
+
+def memoized(
+    method: Callable[Concatenate[Owner, Arguments], Result],
+) -> cached_property[Callable[..., Result]]:
+    """Caches a method's results for as long as its object lives."""
+    return cached_property(lambda self: cache(partial(method, self)))
+
+
+def head_of(symbol: str) -> str:
+    """Names the part that can be seen without calling a function: its signature and its docstring."""
+    return f"<head of {symbol}>"
+
+
+class FileIndex:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._functions = [unit for unit in snapshot.units if unit.kind == "function"]
+        self._outer = [unit.identity[1] for unit in snapshot.units if unit.kind != "function"]
+        self._outer_names = frozenset(re.findall(r"\w+", "\n".join(self._outer)))
+        self.units: dict[str, list[Unit]] = defaultdict(list)
+        self.called_as: dict[str, set[str]] = defaultdict(set)
+        """It gives the functions that a name calls. To name a class is to name its `__init__`."""
+        for unit in snapshot.units:
+            self.units[unit.symbol].append(unit)
+        for unit in self._functions:
+            self.called_as[unit.symbol.removesuffix(".__init__").rpartition(".")[2]].add(unit.symbol)
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """The parts are each symbol, its head, `MODULE` for all that runs on import, and `NAMES`."""
+        texts: dict[str, list[str]] = defaultdict(list)
+        on_import, evaluated, taken = list(self._outer), set(), self._outer_names | _BUILT_IN
+        are_hints_run = not any(map(_LATE_HINTS.match, self._imports))
+        for unit in self._functions:
+            head, expressions = self._head(unit, are_hints_run)
+            texts[unit.symbol].append(unit.identity[1])
+            texts[head_of(unit.symbol)].append(head)
+            # A function counts without being called when it registers itself, overrides or hides another.
+            is_special = "." in unit.symbol or unit.symbol in taken or unit.name.startswith(("__", "pytest_"))
+            if _decorators(unit) or is_special:
+                on_import.append(_decorators(unit) + unit.symbol)
+            # Of the defaults and hints, a call may do anything on import, and all but a plain name may raise.
+            for expression in set(expressions) - self._outer_names:
+                if "(" in expression[1:]:
+                    evaluated.add(f"{unit.symbol} {expression}")
+                elif not _BUILT_IN.issuperset(_NAME.findall(_TEXT.sub("", expression))):
+                    evaluated.add(expression)
+        return {
+            **{name: digest(*some) for name, some in texts.items()},
+            MODULE: digest(*on_import, *sorted(evaluated)),
+            NAMES: " ".join(unit.symbol for unit in self._functions if "." not in unit.symbol),
+        }
+
+    @cached_property
+    def decorated(self) -> list[Unit]:
+        """A decorator may read the signatures and docstrings of these functions."""
+        return [unit for unit in self._functions if not _PLAIN_DECORATORS.fullmatch(_decorators(unit))]
+
+    @cached_property
+    def used_on_import(self) -> frozenset[str]:
+        """These are the words in the statements of the module and its classes, imports aside."""
+        text = "\n".join([*self._outer, *map(_decorators, self.decorated)])
+        for statement in self._imports:
+            text = text.replace(statement.replace("\r\n", "\n"), "", 1)
+        return frozenset(re.findall(r"\w+", text))
+
+    @cached_property
+    def leads(self) -> dict[str, set[str]]:
+        """For each constant and each alias of an import, it gives the names that it stands for."""
+        found = defaultdict(set)
+        for statement in module_statements(self._snapshot):
+            if name := assigned_name(statement):
+                found[name].update(re.findall(r"\w+", text_of(statement)))
+        for original, alias in re.findall(r"(\w+) as (\w+)", "\n".join(self._imports)):
+            found[alias].add(original)
+        return found
+
+    @memoized
+    def symbol_at(self, line: int) -> str:
+        return self._snapshot.unit_at(self._snapshot.lines.start(max(line - 1, 0))).symbol
+
+    @memoized
+    def names_in(self, symbol: str) -> frozenset[str]:
+        """Returns the names and attributes that a unit uses. Tests reach into more files than there are trees kept."""
+        names = set()
+        for token in (token for unit in self.units[symbol] for token in _TOKEN.finditer(unit.text)):
+            if token["name"]:
+                names.add(token["name"])
+            elif token["prefix"] and set(token["prefix"]) & set("fFtT"):
+                names.update(_NAME.findall(" ".join(re.findall(r"\{[^{}]*", token["text"]))))
+        return frozenset(names)
+
+    @memoized
+    def state_left_by(self, symbol: str) -> frozenset[str]:
+        """Returns the names of the caches and variables in which later calls find what a function worked out."""
+        functions = (unit for unit in self.units[symbol] if unit.kind == "function")
+        return frozenset(name for unit in functions for name in self._state_left_by(unit))
+
+    def _state_left_by(self, unit: Unit) -> Iterator[str]:
+        if _CACHING.search(_decorators(unit)):
+            yield unit.name
+        yield from re.findall(r"\w+", " ".join(_GLOBAL.findall(unit.text)))
+        for match in _CHANGING.finditer(unit.text):
+            owner, _, attributes = match[1].partition(".")
+            is_local = not attributes and match[0][len(owner)] not in "[."
+            if not is_local and (owner in self._outer_names or owner == "cls"):
+                yield match[1].rpartition(".")[2]
+
+    @cached_property
+    def _imports(self) -> list[str]:
+        return [text_of(each) for each in module_statements(self._snapshot) if each.type in IMPORTS]
+
+    def _head(self, unit: Unit, are_hints_run: bool) -> tuple[str, list[str]]:
+        """Returns a function's text up to its first statement, and the defaults and hints that defining it runs."""
+        statement = statement_of(self._snapshot, unit)
+        definition = definition_of(statement) if statement else None
+        body = definition.child_by_field_name("body") if definition and definition.type == FUNCTION else None
+        if statement is None or definition is None or body is None:
+            return unit.identity[1], []
+        listed = definition.child_by_field_name("parameters")
+        fields = ("value", "type") if are_hints_run else ("value",)
+        nodes = [p.child_by_field_name(name) for p in (listed.children if listed else ()) for name in fields]
+        nodes.append(definition.child_by_field_name("return_type") if are_hints_run else None)
+        end = max((each.end_byte for each in definition.children if each.type == ":"), default=0)
+        docstrings = [text_of(first) for first in code_children(body)[:1] if is_docstring(first)]
+        text = self._snapshot.data[statement.start_byte : end].decode(errors="replace") + "".join(docstrings)
+        return text.replace("\r\n", "\n"), [text_of(node) for node in nodes if node]
+
+
+def _decorators(unit: Unit) -> str:
+    return unit.identity[1].partition("def ")[0].strip()
 
 
 class TracedSources:

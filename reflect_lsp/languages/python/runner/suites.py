@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
-from reflect_lsp.languages.python.runner.file_index import memoized
 from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS, text_of_file
+from reflect_lsp.languages.python.runner.sources import memoized
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 CONFIGS = (*_PYTESTS_OWN, "pyproject.toml", "tox.ini", "setup.cfg")
@@ -36,15 +36,15 @@ _NEEDS_A_SHELL = re.compile(r"[;&|<>$`\n]|junit|\.xml\b", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Suite:
-    """Test files that one process collects. Paths count from the project's root."""
+    """One process collects the test files of a suite. Paths count from the project's root."""
 
     runner: Literal["pytest", "django", "unittest"]
     folder: str
     """The runner starts here."""
     config: str = ""
-    """pytest's configuration file."""
+    """It is pytest's configuration file."""
     manage: str = ""
-    """Django's `manage.py`."""
+    """It is Django's `manage.py`."""
     django_settings: str = ""
     arguments: tuple[str, ...] = ()
     """They come from `test-command`."""
