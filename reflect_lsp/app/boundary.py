@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reflect_lsp.app.project import exclusion, nearest_exclusion
 from reflect_lsp.app.request import UsageError
-from reflect_lsp.repo.walking import ignored_files
+from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import absolute
 

@@ -21,7 +21,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.walking import typed_matcher
+from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import Settings, places
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.languages import has_tools

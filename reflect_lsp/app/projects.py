@@ -16,7 +16,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.history import History, NoBaseError
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.repo.stored_tree import StoredTree
-from reflect_lsp.repo.walking import without_foreign
+from reflect_lsp.repo.work_tree import without_foreign
 from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from reflect_lsp.repo.walking import matcher
+from reflect_lsp.repo.work_tree import matcher
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_utf8
 

@@ -7,7 +7,8 @@ borrowed from there.
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,18 +16,73 @@ from typing import Self
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import LINK, SUBMODULE, Entry, Repository
-from reflect_lsp.repo.places import Checkout, ScratchFolder
-from reflect_lsp.repo.walking import OnError, names_under, without_foreign
-from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.repo.work_tree import Checkout, OnError, WorkTree, names_under, without_foreign
 from reflect_lsp.store.cache import digest
 
 INDEX = ""
 """Stands for the index, where a commit is asked for."""
 
 _PARTIAL = "a partial clone needs their contents, so clone without `--filter`"
+_FILES_AT_ONCE = 100
 _LARGEST_BORROWED = 50 * 2**20
 _MOST_LINKS = 20
 _RECENT_COMMITS = 200
+
+
+class ScratchFolder:
+    """Holds a stored tree on disk. We write it ourselves, since `git checkout` would run its filters.
+
+    Paths are the work tree's. Each method raises ToolError.
+    """
+
+    def __init__(self, top: Path) -> None:
+        with _writing():
+            self._temporary = tempfile.TemporaryDirectory(prefix="reflect-tree-", ignore_cleanup_errors=True)
+            # Tools and tests take hints from the folder's name.
+            self.checkout = Checkout(top, Path(os.path.realpath(self._temporary.name), "tree", top.name))
+            self.checkout.folder.mkdir(parents=True)
+        self._made: set[Path] = set()
+
+    def put(self, path: Path, raw: bytes, executable: bool = False) -> None:
+        with _writing():
+            if place := self._vacated(path):
+                place.write_bytes(raw)
+                if executable:
+                    place.chmod(0o755)
+
+    def link(self, path: Path, target: Path) -> None:
+        """A relative link stays one while it points into the tree."""
+        reached = Path(os.path.normpath(path.parent / target))
+        # Windows may refuse links, and git then does without them too.
+        with contextlib.suppress(OSError):
+            if place := self._vacated(path):
+                place.symlink_to(target if reached.is_relative_to(self.checkout.top) else reached)
+
+    def close(self) -> None:
+        self._temporary.cleanup()
+
+    def _vacated(self, path: Path) -> Path | None:
+        """Returns None for a name that would lead out of the scratch folder, by `..` or through a link."""
+        place = self.checkout.place(path)
+        if ".." in place.parts:
+            return None
+        if place.parent not in self._made:
+            parent = Path(os.path.realpath(place.parent))
+            if not parent.is_relative_to(self.checkout.folder):
+                return None
+            parent.mkdir(parents=True, exist_ok=True)
+            # Only a real path is remembered, since a link on the way to any other could be replaced.
+            self._made.add(parent)
+        place.unlink(missing_ok=True)
+        return place
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"a scratch copy of the repository cannot be written: {error.strerror}") from None
 
 
 class StoredTree:
@@ -159,7 +215,8 @@ class StoredTree:
                 self._write(path, scratch)
                 self._written.add(path)
                 # Other work goes on meanwhile, and a cancellation is heard.
-                await asyncio.sleep(0)
+                if len(self._written) % _FILES_AT_ONCE == 0:
+                    await asyncio.sleep(0)
         return replace(scratch.checkout, borrowed=tuple(folders))
 
     def close(self) -> None:

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary
-from reflect_lsp.text.cells import Position
 from reflect_lsp.text.patch import FileEdits
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Position, Snapshot
 from reflect_lsp.text.spans import Span
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.history import NoBaseError
-from reflect_lsp.repo.walking import ignored_files
+from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.hover import markdown
 from reflect_lsp.report.sentences import counted

@@ -20,10 +20,9 @@ from reflect_lsp.findings import Finding, Fix, Report, Usage
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.text.cells import Cell, Cells, joined
 from reflect_lsp.text.limits import UnreadableError, to_utf8
 from reflect_lsp.text.patch import FileEdits
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Cell, Cells, Snapshot, joined
 from reflect_lsp.text.spans import Edit, Span
 
 _MOST_EXPECTED = 64

@@ -16,7 +16,7 @@ from pygls.exceptions import JsonRpcException
 
 from reflect_lsp.app.project import Project, untrusted
 from reflect_lsp.repo.file_kinds import why_not_text
-from reflect_lsp.repo.walking import ignored_files, is_foreign
+from reflect_lsp.repo.work_tree import ignored_files, is_foreign
 from reflect_lsp.server.documents import Document, path_of, written_path
 from reflect_lsp.server.editor import Editor
 from reflect_lsp.settings import Settings

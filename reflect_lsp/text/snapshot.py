@@ -1,20 +1,94 @@
-"""A snapshot is one version of one file. All work runs on snapshots, so typing never changes it underfoot."""
+"""A snapshot is one version of one file. All work runs on snapshots, so typing never changes it underfoot.
+
+Code that is kept in cells is joined into one text, in which a marker line opens each cell. The markers alone say
+where the cells lie, so an edited text needs no bookkeeping.
+"""
 
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
-from reflect_lsp.text.cells import Cell, Cells, Position, split
 from reflect_lsp.text.limits import UnreadableError, check_size, decode_utf8, to_utf8
 from reflect_lsp.text.lines import CODE_POINTS, LineIndex
 from reflect_lsp.text.spans import Edit, Span, apply_edits
 from reflect_lsp.text.syntax import BadQueryError, Syntax
 from reflect_lsp.text.units import Unit
+
+MAX_FILE_BYTES = 100_000_000
+"""A file of cells may be this large, since most of it is not code."""
+_MARKER = b"# %% cell"
+
+
+@dataclass(frozen=True)
+class Cell:
+    number: int
+    """Counts cells of every kind, from 1."""
+    span: Span
+    """Covers the cell's text, without the marker."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """Counts from 1, and columns in code points. In a file of cells, the line counts within the cell."""
+
+    cell: int | None
+    line: int
+    column: int
+
+    @property
+    def words(self) -> str:
+        return f"cell {self.cell}, line {self.line}" if self.cell else f"line {self.line}"
+
+    def in_file(self, name: str) -> str:
+        return f"{name}:cell {self.cell}:{self.line}" if self.cell else f"{name}:{self.line}"
+
+
+class CellFile(Protocol):
+    """Stands for the saved file that some cells came from. An index counts the cells of code, from 0."""
+
+    def filled(self, sources: Sequence[str]) -> str:
+        """Returns its text with other code in the cells, and all else as it was."""
+
+    def position(self, index: int, characters: int, encoding: str) -> tuple[int, int]:
+        """Returns the line and column in its text, from 0, of a place in a cell as it was read."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Says where the cells of a text belong."""
+
+    numbers: tuple[int, ...]
+    file: CellFile | None = None
+    """There is none in an editor, which keeps the file to itself."""
+    names: tuple[str, ...] = ()
+    """An editor calls the cells by these names. A name stays with a cell that is moved."""
+
+
+def joined(sources: Sequence[str]) -> bytes:
+    texts = list(map(to_utf8, sources))
+    newline = b"\r\n" if any(b"\r\n" in text for text in texts) else b"\n"
+    taken = {line for text in texts if _MARKER in text for line in text.splitlines()}
+    marker = next(one for one in (_MARKER + b"-" * n for n in range(len(taken) + 1)) if one not in taken)
+    return b"".join(marker + newline + text + newline for text in texts)
+
+
+def _cell_spans(data: bytes) -> list[Span] | None:
+    """Returns the text of each cell. None when something stands before the first."""
+    first = re.match(rb"(%b-*)(\r?\n)" % re.escape(_MARKER), data)
+    if first is None:
+        return None if data else []
+    markers = list(re.finditer(rb"(?<![^\n])%b\r?\n" % re.escape(first[1]), data))
+    spans = []
+    for marker, end in zip(markers, [*(later.start() for later in markers[1:]), len(data)], strict=True):
+        text = data[marker.end() : end]
+        text = text.removesuffix(first[2] if text.endswith(first[2]) else b"\n")
+        spans.append(Span(marker.end(), marker.end() + len(text)))
+    return spans
 
 
 class Grammar(ABC):
@@ -93,7 +167,9 @@ class Snapshot:
     def check_limits(self) -> None:
         """Raises UnreadableError."""
         self.grammar.check_limits(self.data)
-        if self.layout and ((spans := split(self.data)) is None or len(spans) != len(self.layout.numbers)):
+        if self.layout and (
+            (spans := _cell_spans(self.data)) is None or len(spans) != len(self.layout.numbers)
+        ):
             raise UnreadableError("joins or splits cells, or has code outside them")
 
     def __repr__(self) -> str:
@@ -128,7 +204,7 @@ class Snapshot:
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
-        return tuple(map(Cell, self.layout.numbers, split(self.data) or ())) if self.layout else ()
+        return tuple(map(Cell, self.layout.numbers, _cell_spans(self.data) or ())) if self.layout else ()
 
     @cached_property
     def newline(self) -> str:

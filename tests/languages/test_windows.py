@@ -8,7 +8,7 @@ import pytest
 
 from reflect_lsp.languages.servers import jsonrpc
 from reflect_lsp.languages.typescript import packages
-from reflect_lsp.repo.places import ScratchFolder
+from reflect_lsp.repo.stored_tree import ScratchFolder
 
 WINDOWS = SimpleNamespace(platform="win32")
 

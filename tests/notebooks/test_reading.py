@@ -2,7 +2,7 @@
 
 import json
 
-from reflect_lsp.text.cells import MAX_FILE_BYTES
+from reflect_lsp.text.snapshot import MAX_FILE_BYTES
 from tests.notebooks.samples import CHECK, PROSE, SETUP, notebook, quoted
 
 HABITS = [

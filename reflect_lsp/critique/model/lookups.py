@@ -18,7 +18,7 @@ from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.neighbours import excerpt
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
-from reflect_lsp.repo.walking import typed_matcher
+from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text.snapshot import FileUnit, Snapshot

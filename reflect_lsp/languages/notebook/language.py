@@ -18,9 +18,8 @@ from reflect_lsp.languages.python.language import Python, PythonToolchain
 from reflect_lsp.languages.python.tools.cells import LINE, MAKES_NAMES, REDEFINED, UNDEFINED, CellIdioms
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.text.cells import Cell
 from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Cell, Snapshot
 from reflect_lsp.text.spans import Span
 
 _MAKES_NAMES = re.compile("%{0,2}" + MAKES_NAMES)

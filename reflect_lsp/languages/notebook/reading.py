@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from reflect_lsp.text.cells import Cells, joined
 from reflect_lsp.text.limits import UnreadableError, UnsupportedError, to_utf8
 from reflect_lsp.text.lines import LineIndex
+from reflect_lsp.text.snapshot import Cells, joined
 
 _FORMAT = 4
 _PYTHONS = ("python", "ipython")

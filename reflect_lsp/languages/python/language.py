@@ -27,8 +27,8 @@ from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, Ruff
 from reflect_lsp.languages.python.tools.ty import Ty, TyOptions
 from reflect_lsp.languages.servers.toolchain import LspToolchain, grouped
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.work_tree import Checkout
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span

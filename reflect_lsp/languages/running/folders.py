@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reflect_lsp.repo.places import Checkout
+from reflect_lsp.repo.work_tree import Checkout
 from reflect_lsp.sandbox.copies import LARGEST_FILE, check_size, is_environment
 from reflect_lsp.sandbox.keeper import remove_folder
 from reflect_lsp.sandbox.program import secrets_among

@@ -14,8 +14,8 @@ from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.repo.work_tree import Checkout
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.snapshot import Snapshot

@@ -17,8 +17,8 @@ from reflect_lsp.languages.typescript import credibility
 from reflect_lsp.languages.typescript.credibility import NO_EXPORT, NO_MODULE, UNDEFINED, specifier_of
 from reflect_lsp.languages.typescript.grammar import is_javascript
 from reflect_lsp.languages.typescript.packages import Members, Trust, trust_in
-from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.work_tree import Checkout
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.text.words import whole_words

@@ -16,10 +16,8 @@ from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.runner.discovery import IMPORT, WORD
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.suites import Suites
-from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.walking import is_foreign
-from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.repo.work_tree import Checkout, WorkTree, is_foreign
 from reflect_lsp.sandbox import Grants, Guarantee, Process, Program, Sandbox
 from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL, outermost
 from reflect_lsp.settings import Settings

@@ -13,7 +13,7 @@ from reflect_lsp.languages.python.syntax.grammar import CLASS, check_limits
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import path_of
-from reflect_lsp.repo.walking import FOREIGN_MARKS, FOREIGN_NAMES
+from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES
 from reflect_lsp.text.limits import UnreadableError
 from reflect_lsp.text.lines import LineIndex
 from reflect_lsp.text.spans import Span

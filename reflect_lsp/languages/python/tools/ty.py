@@ -21,8 +21,8 @@ from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_aft
 from reflect_lsp.languages.python.tools.semantics import Semantics
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
-from reflect_lsp.repo.places import Checkout
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.work_tree import Checkout
 from reflect_lsp.text.snapshot import Snapshot
 
 _ALWAYS = (*IMPORT_CODES, "invalid-assignment")
