@@ -44,7 +44,7 @@ async def dependents_of(head: Revision, edits: Edits, only_nearest: bool = False
         if paths is None:
             found = replace(found, languages=found.languages | {name})
             continue
-        if only_nearest and language.manifest and (kept := _nearest(head, own, paths, language)) != paths:
+        if only_nearest and (kept := _nearest(head, own, paths, language)) != paths:
             note = (
                 f"{len(paths):,} {language.title} files depend on the change, and {len(kept):,} were type-checked: "
                 "those of its own packages, and the nearest that use a changed name. A review without --diff checks all"
@@ -56,12 +56,7 @@ async def dependents_of(head: Revision, edits: Edits, only_nearest: bool = False
 
 def _nearest(head: Revision, edits: Edits, paths: set[Path], language: Language) -> set[Path]:
     """Narrows the dependents to a few packages. A tool loads each by itself, and hundreds take many minutes."""
-
-    @cache
-    def package_of(folder: Path) -> Path:
-        is_one = folder in (head.top, folder.parent) or head.exists(folder / language.manifest)
-        return folder if is_one else package_of(folder.parent)
-
+    package_of = cache(lambda folder: (language.package_of(head, folder) or [head.top])[0])
     own, others = {package_of(path.parent) for path in edits}, defaultdict(list)
     for path in paths:
         others[package_of(path.parent)].append(path)

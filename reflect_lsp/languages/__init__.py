@@ -153,8 +153,6 @@ class Language:
     """Names the language's tools, the slowest first, each with the check of a fix that it decides."""
     test_files = r"(?i:(.*[._-])?(tests?|spec)|test[._-].*)\.\w+|.*[a-z\d](Tests?|IT|Spec)\.\w+|.*\.bats"
     test_folders = r"(?i:_*(tests?|specs?|e2e|fixtures|testdata)_*|.+[._-]tests?)|.*[a-z](Tests?|UITests)"
-    manifest = ""
-    """The file that marks a package which its tools load by itself, at a cost."""
     data_suffixes: tuple[str, ...] = ()
     """`reverse_dependencies` also follows the edits of files with these suffixes."""
 

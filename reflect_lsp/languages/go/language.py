@@ -127,7 +127,6 @@ class Go(Language):
     toolchain = GoToolchain
     analysers = MappingProxyType({"gopls": "types"})
     test_files, test_folders = r".*_test\.go", "testdata"
-    manifest = "go.mod"
 
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path]:
         """An edit can break its own package and, when it changes a declaration, every package that builds on it.

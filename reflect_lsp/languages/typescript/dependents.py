@@ -17,7 +17,7 @@ from reflect_lsp.languages.typescript.packages import package_name
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.snapshot import Snapshot
 
-MANIFEST = "package.json"
+_MANIFEST = "package.json"
 TEST_FILES = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"
 TEST_FOLDERS = r"(?i)_*(tests?|specs?|mocks|fixtures|e2e|cypress|test-d)_*|\w+[_-]tests|test[_-]\w+"
 _TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
@@ -39,8 +39,17 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path]:
         texts = (version.data for version in versions if version and version.grammar is GRAMMAR)
         if any(_DECLARES_FOR_ALL.search(data) or not _IS_MODULE.search(data) for data in texts):
             # The settings of any package may take in a declaration file.
-            start.update(graph.under(head.top if ".d." in path.name else graph.package_of(path.parent)))
+            start.update(graph.under(head.top if ".d." in path.name else graph.package(path.parent)[0]))
     return reachable(start, graph.importers)
+
+
+def package_of(head: Revision, folder: Path) -> tuple[Path, str] | None:
+    """Returns the folder and the name of the package around a folder."""
+    for top in (above for above in (folder, *folder.parents) if above.is_relative_to(head.top)):
+        if manifest := head.read(top / _MANIFEST):
+            name = re.search(rb'"name"\s*:\s*"([^"]+)"', manifest)
+            return top, os.fsdecode(name[1]) if name else top.name
+    return None
 
 
 def _is_unseen(before: Snapshot | None, after: Snapshot | None) -> bool:
@@ -64,10 +73,9 @@ class _ImportGraph:
         """`paths` are the source files, in order."""
         self._head, self._paths = head, paths
         self._importers: dict[str, set[Path]] = defaultdict(set)
-        self._names: dict[Path, str] = {}
-        """Holds each package's name, by its folder."""
         self._ambient: set[Path] = set()
-        self.package_of, self._aliases = cache(self._find_package), cache(self._find_aliases)
+        self.package = cache(lambda folder: package_of(head, folder) or (head.top, head.top.name))
+        self._aliases = cache(self._find_aliases)
         meanings = cache(lambda *import_: list(self._meanings(*import_)))
         for folder in {path.parent for path in (*paths, *edits)}:
             self._aliases(folder)
@@ -80,16 +88,16 @@ class _ImportGraph:
                     self._importers[module].add(path)
 
     def importers(self, path: Path) -> Iterator[Path]:
-        package = self.package_of(path.parent)
+        package, name = self.package(path.parent)
         modules = [_module(path), f"{package}:{GRAMMAR.module_name(path)}"]
-        if package in self._names and not is_test_path(path, package, TEST_FILES, TEST_FOLDERS):
-            modules.append(self._names[package])
+        if not is_test_path(path, package, TEST_FILES, TEST_FOLDERS):
+            modules.append(name)
         for module in modules:
             yield from self._importers.pop(module, ())
         if _SETTINGS.fullmatch(path.name):
             yield from self.under(path.parent)
         elif path in self._ambient:
-            yield package / MANIFEST
+            yield package / _MANIFEST
 
     def under(self, folder: Path) -> list[Path]:
         depth = len(folder.parts)
@@ -105,14 +113,10 @@ class _ImportGraph:
             return
         yield package_name(specifier)
         # Within a package the last word is enough, since inherited settings may give it more aliases.
-        yield f"{self.package_of(folder)}:{GRAMMAR.module_name(Path(specifier))}"
+        yield f"{self.package(folder)[0]}:{GRAMMAR.module_name(Path(specifier))}"
         for prefix, target in self._aliases(folder):
             if specifier.startswith(prefix):
                 yield _module(target.replace("*", specifier.removeprefix(prefix)))
-
-    def _find_package(self, folder: Path) -> Path:
-        is_one = folder == self._head.top or folder == folder.parent or self._head.exists(folder / MANIFEST)
-        return folder if is_one else self.package_of(folder.parent)
 
     def _find_aliases(self, folder: Path) -> list[tuple[str, str]]:
         """Reads the settings in and above a folder. Returns the start of each alias, with the path that it means."""
@@ -122,11 +126,9 @@ class _ImportGraph:
         for file in (file for file in self._head.tree.children(folder) if _SETTINGS.fullmatch(file.name)):
             text = os.fsdecode(self._head.read(file) or b"")
             for key, value in _ENTRY.findall(text):
-                if key == "name" and file.name == MANIFEST:
-                    self._names.setdefault(folder, value)
-                elif file.name != MANIFEST or value.startswith("./"):
+                if file.name != _MANIFEST or value.startswith("./"):
                     found.append((key.partition("*")[0], os.path.join(folder, value)))
-            included = " ".join(_INCLUDED.findall(text)) if file.name != MANIFEST else ""
+            included = " ".join(_INCLUDED.findall(text)) if file.name != _MANIFEST else ""
             for name in re.findall(r'"([^"]+)"', included):
                 self._importers[_module(folder / name) if name[0] == "." else package_name(name)].add(file)
         return found

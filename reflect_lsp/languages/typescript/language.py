@@ -106,14 +106,10 @@ class TypeScript(Language):
     toolchain = TypeScriptToolchain
     analysers = MappingProxyType({"tsc": "types"})
     test_files, test_folders = dependents.TEST_FILES, dependents.TEST_FOLDERS
-    manifest, data_suffixes = dependents.MANIFEST, (".json",)
+    data_suffixes = (".json",)
 
     def package_of(self, head: Revision, folder: Path) -> tuple[Path, str] | None:
-        for top in (above for above in (folder, *folder.parents) if above.is_relative_to(head.top)):
-            if manifest := head.read(top / dependents.MANIFEST):
-                name = re.search(rb'"name"\s*:\s*"([^"]+)"', manifest)
-                return top, os.fsdecode(name[1]) if name else top.name
-        return None
+        return dependents.package_of(head, folder)
 
     def tool_settings(self, path: Path, files: Files) -> object:
         return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
