@@ -18,7 +18,7 @@ async def test_a_search_sees_buffers_and_only_own_files_and_lists_them_once(proj
 
     assert await head.containing(root, "needle") == [root / "a/b.sql", root / "a.py", root / "new.py"]
     assert await saved.containing(root, "needle", [".py"]) == [root / "a.py", root / "edited.py"]
-    assert await head.mentioning(root, ["need", "needle"]) == [root / "a.py"]
+    assert await head.mentioning(root, ["need", "needle"]) == [root / "a.py", root / "new.py"]
     assert len(listed) == 1
 
 
