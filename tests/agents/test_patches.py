@@ -57,7 +57,7 @@ async def test_a_test_is_mended_by_passing_and_not_by_going(shop, ask):
 
 
 @pytest.mark.parametrize("proof_grants", [False, True])
-@pytest.mark.parametrize("command", ["python -m pytest --junitxml={junit} {files}"])
+@pytest.mark.parametrize("command", [None, "python -m pytest --junitxml={junit} {files}"])
 async def test_a_patch_runs_as_a_models_test_does(shop, ask, monkeypatch, command, proof_grants):
     monkeypatch.setenv("SHOP_REGION", "northern-isles")
     shop.write(".gitignore", "notes.txt\n__pycache__/\n")
