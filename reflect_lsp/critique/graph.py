@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]
 """A place is a file, and a line in it from 0."""
 
-_MOST_CANDIDATES, _MOST_CLASSES = 30, 24
+_MOST_CANDIDATES, _MOST_CLASSES, _BATCH = 30, 24, 100
 _PATHS = Codec[list[Path]](lambda paths: list(map(str, paths)), lambda names: list(map(Path, names)))
 
 
@@ -181,8 +181,7 @@ class CodeGraph:
         language, count = self._context.language_of(home), 0
         package = home.path and self._package_of(language, home.path.parent)
         is_top_level = any(one.unit.symbol == name for one in meant)
-        others = await self._candidates(name, meant[0], in_tests) if effort.files else ()
-        for file in itertools.chain([home], others):
+        async for file in self._candidates(name, meant[0], in_tests, _MOST_CANDIDATES if effort.files else 0):
             if not (some := self._sites_in(file, name)[: effort.sites // 2]):
                 continue
             if package and file.path and (other := self._package_of(language, file.path.parent)) != package:
@@ -195,7 +194,19 @@ class CodeGraph:
                 break
         return sites, certain
 
-    async def _candidates(self, name: str, home: FileUnit, in_tests: bool) -> Iterator[Snapshot]:
+    async def _candidates(self, name: str, home: FileUnit, in_tests: bool, most: int) -> AsyncIterator[Snapshot]:
+        """Yields a unit's own file, and then at most some others that spell a name."""
+        yield home.snapshot
+        paths = await self._mentioning(name, home) if most else []
+        # Thousands of files may spell a name, and git is asked only about those that get their turn.
+        while paths and most:
+            some, paths = await self._sources.sendable(paths[:_BATCH]), paths[_BATCH:]
+            files = (f for f in map(self._head.find, some) if f and self.is_test(f) == in_tests)
+            for file in itertools.islice(files, most):
+                most -= 1
+                yield file
+
+    async def _mentioning(self, name: str, home: FileUnit) -> list[Path]:
         """Lists the other files that spell a name. Those of its package, that also name its home, come first."""
         head, path, grammar, memo = self._head, home.snapshot.path, home.snapshot.grammar, self._context.memo
         language = self._context.language_of(home.snapshot)
@@ -216,8 +227,7 @@ class CodeGraph:
             paths = sorted((p for p in found if p != path and head.grammar_of(p) is grammar), key=remoteness)
             if state:
                 memo.keep(key, _PATHS, paths)
-        files = filter(None, map(head.find, await self._sources.sendable(paths)))
-        return itertools.islice((file for file in files if self.is_test(file) == in_tests), _MOST_CANDIDATES)
+        return paths
 
     async def _state_beside(self, path: Path | None) -> str | None:
         """Returns a digest that changes with any file of the repository but one, or None outside git."""
