@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
 from reflect_lsp.app.request import ClientFactory
-from reflect_lsp.critique import guidance
 from reflect_lsp.critique.context import Context, PendingChange, name_in
 from reflect_lsp.critique.learning import Learning
-from reflect_lsp.critique.rules import Rulebook
+from reflect_lsp.critique.rules import Rulebook, read_guidance
 from reflect_lsp.findings import Finding, Fix, Report
 from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
@@ -163,7 +162,7 @@ class Project:
             self.dismissed,
             self.model if self.has_model else None,
             self.ledger,
-            await self._guidance(own),
+            await read_guidance(self.root, self.files, own) if self.settings.guidance else "",
             lambda: self.problems,
             _fix_for,
         )
@@ -205,12 +204,6 @@ class Project:
     def _withholds(self, path: Path) -> bool:
         """A file may belong to another project of the repository, which has an `exclude` of its own."""
         return self.excludes(path) or self._inner_excludes(path)
-
-    async def _guidance(self, head: Revision) -> str:
-        if not self.settings.guidance:
-            return ""
-        withheld = await head.withheld([self.root / name for name in guidance.FILES])
-        return guidance.read_guidance(self.root, self.files, withheld)
 
 
 def exclusion(loaded: Loaded) -> Callable[[Path], bool]:

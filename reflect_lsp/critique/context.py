@@ -1,14 +1,16 @@
-"""A `Context` holds all that a critic may use."""
+"""Defines a critic, and the context that holds all that it may use."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from reflect_lsp.critique.learning import Learning
 from reflect_lsp.critique.rules import Rulebook
-from reflect_lsp.findings import Finding, Fix, Report
+from reflect_lsp.findings import Finding, Fix, Method, Report
+from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language, Toolchain
 from reflect_lsp.model.budget import Budget, Ledger
 from reflect_lsp.repo.change import Change
@@ -95,6 +97,26 @@ class Context:
             for snapshot in snapshots
             if snapshot.path and snapshot.path in reasons
         }
+
+
+@dataclass(frozen=True)
+class Critic:
+    name: str
+    method: Method
+    """It decides the cost. An analysis is free and goes first; a run takes time, and an opinion tokens."""
+    critique: Callable[[Context, Job], AsyncGenerator[Report, None]]
+    """It yields reports as they become ready. What could not be judged is a failure in one, not an exception."""
+    requires: Callable[[Context], bool] = lambda context: True
+
+    async def reports(self, context: Context, job: Job) -> AsyncGenerator[Report, None]:
+        method = self.method
+        async with aclosing(self.critique(context.with_buffers(job.snapshots), job)) as reports:
+            async for report in reports:
+                findings = (f if f.method == method else replace(f, method=method) for f in report.findings)
+                yield replace(report, findings=tuple(findings))
+
+    async def report(self, context: Context, job: Job) -> Report:
+        return Report.merged([report async for report in self.reports(context, job)])
 
 
 def name_in(root: Path, path: Path) -> str:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.critic import Critic
+from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.dismissals import identified, remember
 from reflect_lsp.critique.gate import Gate, by_file
 from reflect_lsp.critique.ignore_comments import unsilenced

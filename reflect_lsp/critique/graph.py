@@ -194,7 +194,9 @@ class CodeGraph:
                 break
         return sites, certain
 
-    async def _candidates(self, name: str, home: FileUnit, in_tests: bool, most: int) -> AsyncIterator[Snapshot]:
+    async def _candidates(
+        self, name: str, home: FileUnit, in_tests: bool, most: int
+    ) -> AsyncIterator[Snapshot]:
         """Yields a unit's own file, and then at most some others that spell a name."""
         yield home.snapshot
         paths = await self._mentioning(name, home) if most else []

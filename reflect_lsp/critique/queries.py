@@ -4,8 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator
 
-from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.critic import Critic
+from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import Evidence, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.critic import Critic
+from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.queries import QUERIES
 from reflect_lsp.critique.runs import RUNS
 from reflect_lsp.critique.tools import TOOLS

@@ -1,8 +1,10 @@
-"""Reads the critics' files, and decides which of their rules are in force for a project."""
+"""Reads the critics' files and a team's guidance, and decides which rules are in force for a project."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
@@ -14,6 +16,7 @@ from typing import Any, Literal
 from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import CATEGORIES, Candidate, Category, Failure, Finding, Severity
 from reflect_lsp.languages.diagnostic import ANY_OTHER
+from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
@@ -30,6 +33,9 @@ DEFAULT_LANGUAGE = "python"
 """It is the language of a query, and of examples, where a rule names none."""
 MATCH = "match"
 """This capture is underlined, and a fix replaces it."""
+_GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md")
+_LONGEST_GUIDANCE = 4000
+_REVIEW_SECTION = re.compile(r"(?ims)^(#+) [^\n]*review.*?(?=^(?!\1#)#+ |\Z)")
 
 GrammarByName = Callable[[str], Grammar]
 
@@ -343,3 +349,17 @@ class Rulebook:
         rules = (*self._by_code.get((tool, code), ()), *self._by_code.get((tool, ANY_OTHER), ()))
         fitting = (r for r in rules if not r.when or re.search(r.when, message))
         return next(fitting, None)
+
+
+async def read_guidance(root: Path, files: Files, head: Revision) -> str:
+    """Reads what a team wrote for other review tools: the sections headed "review", or all of a file with none."""
+    texts, paths = [], [root / name for name in _GUIDANCE_FILES]
+    withheld = await head.withheld(paths)
+    for path in paths:
+        if path not in withheld and Path(os.path.realpath(path)).is_relative_to(root):
+            with suppress(OSError, TableError):
+                text = decode_text(files.read(path) or b"")
+                sections = "".join(found[0] for found in _REVIEW_SECTION.finditer(text))
+                texts.append(sections.strip() or text.strip())
+    joined = "\n\n".join(filter(None, dict.fromkeys(texts)))
+    return joined if len(joined) <= _LONGEST_GUIDANCE else joined[:_LONGEST_GUIDANCE].rsplit(maxsplit=1)[0]

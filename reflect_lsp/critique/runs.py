@@ -6,8 +6,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.critic import Critic
+from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
 from reflect_lsp.jobs import Declined, Job
 from reflect_lsp.languages import Proof

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
-from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.critic import Critic, by_language
+from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
@@ -17,12 +16,12 @@ MISSING_PACKAGE = "missing-package"
 
 
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
-    jobs = by_language(job)
-    asked = [(name, tool) for name in jobs for tool in context.languages[name].analysers]
-    reports = await asyncio.gather(
-        *(_ask(context, tool, jobs[name].snapshots, job.strict) for name, tool in asked)
-    )
-    notes = tuple(note for name in jobs for note in context.toolchains[name].notes)
+    files: dict[str, list[Snapshot]] = {}
+    for snapshot in job.snapshots:
+        files.setdefault(snapshot.grammar.name, []).append(snapshot)
+    asked = [(name, tool) for name in files for tool in context.languages[name].analysers]
+    reports = await asyncio.gather(*(_ask(context, tool, files[name], job.strict) for name, tool in asked))
+    notes = tuple(note for name in files for note in context.toolchains[name].notes)
     yield Report.merged([*reversed(reports), Report(notes=notes)])
 
 
