@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from tests.applications import apps
 from tests.applications.apps import plant, problems, reproduced, write_all
 from tests.execution.workshop import Workshop

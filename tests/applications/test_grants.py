@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from reflect_lsp.sandbox import Grants, SandboxError
 from reflect_lsp.settings import Settings
 from tests.applications.apps import problems, reproduced, write_all

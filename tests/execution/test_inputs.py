@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from reflect_lsp.languages.python.runner.inputs import signature_of
+from reflect_lsp.languages.python.runner.behaviour import signature_of
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text.snapshot import Snapshot
 
@@ -15,7 +15,7 @@ def signature(parameters, *samples, body="return x"):
 
 
 def values(parameters, *samples, **named):
-    return [ast.literal_eval(text) for text in signature(parameters, *samples, **named).calls()]
+    return [ast.literal_eval(call.text) for call in signature(parameters, *samples, **named).calls("")]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_an_example_of_a_choice_is_not_varied():
 
 
 def test_an_optional_parameter_of_an_unknown_type_is_left_out():
-    calls = signature("x: bool, log: Logger = None, strict: bool = False").calls()
+    calls = [call.text for call in signature("x: bool, log: Logger = None, strict: bool = False").calls("")]
     assert sorted(calls)[0] == "False, strict=False" and len(calls) == 4
 
 

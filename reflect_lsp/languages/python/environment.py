@@ -65,7 +65,7 @@ def linked_folders(environment: Path) -> list[Path]:
         Path(os.path.realpath(site / line.strip()))
         for site in package_folders(environment)
         for file in sorted(site.glob("*.pth"))
-        for line in _text(file).splitlines()
+        for line in text_of_file(file).splitlines()
         if line.strip() and not line.startswith(("#", "import ", "import\t"))
     ]
 
@@ -121,7 +121,9 @@ def _of_pyenv(root: Path, chosen_anywhere: bool) -> Iterator[Path]:
     """Yields the environments that a pyenv shim would start. The shim itself cannot run in the sandbox."""
     files = [folder / ".python-version" for folder in (root, *root.parents)]
     files += [_pyenv_root() / "version"] if chosen_anywhere else []
-    names = os.environ.get("PYENV_VERSION", "").replace(":", " ") or next(filter(None, map(_text, files)), "")
+    names = os.environ.get("PYENV_VERSION", "").replace(":", " ") or next(
+        filter(None, map(text_of_file, files)), ""
+    )
     versions = _pyenv_root() / "versions"
     for name in filter(_VERSION_NAME.fullmatch, re.sub(r"#.*", "", names).split()):
         # `3.12` stands for the latest 3.12.x.
@@ -135,7 +137,7 @@ def _has_packages(prefix: Path) -> bool:
     return any(not name.startswith(("pip-", "setuptools-", "wheel-")) for name in installed)
 
 
-def _text(path: Path) -> str:
+def text_of_file(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
     except OSError:
@@ -144,6 +146,6 @@ def _text(path: Path) -> str:
 
 def _table(path: Path) -> dict[str, Any]:
     try:
-        return parse_toml(_text(path).encode())
+        return parse_toml(text_of_file(path).encode())
     except TableError:
         return {}

@@ -1,19 +1,46 @@
-"""Repair with no model: the small edit that makes the failing examples pass, when one stands out."""
+"""Repairs with no model, by the small edit that stands out among those that pass. A wrong fix costs more than none.
 
+Each edit has a likelihood that falls with its cost. Edits that behave alike on generated inputs are one
+answer, and pool theirs. The best answer must outweigh its rivals together with the chance that the true
+fix is no small edit at all.
+"""
+
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from reflect_lsp.execution.proving import witness_of
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages.python.repair.search_choice import choose
-from reflect_lsp.languages.python.runner.localization import localize
-from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
-from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
+from reflect_lsp.languages.python.runner.behaviour import (
+    COMPARE,
+    Signature,
+    conduct,
+    differences,
+    is_a_crash,
+    samples_of,
+    signature_of,
+)
+from reflect_lsp.languages.python.runner.localization import (
+    MARGIN,
+    SHARPNESS,
+    EditEffect,
+    Localization,
+    localize,
+)
+from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quickest
 from reflect_lsp.languages.python.runner.ranking import Symptoms
-from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
+from reflect_lsp.languages.python.syntax.small_edits import SmallEdit
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
+
+_MOST_RIVALS = 16
+_OFFERED = 3
+_CLEAR_SHARE = 0.7
+_CRASHING = 1.0
+"""An edit costs this much more when it crashes on inputs that another passing edit handles."""
 
 
 async def repairs(
@@ -27,7 +54,7 @@ async def repairs(
     if symptoms is None:
         return []
     within = [] if finding.method == "run" else [finding.span, *(related.span for related in finding.related)]
-    chosen = await choose(runner, symptoms, await localize(runner, base, symptoms, within, tries_edits=True))
+    chosen = await _choose(runner, symptoms, await localize(runner, base, symptoms, within, tries_edits=True))
     if isinstance(chosen, Declined):
         return [chosen]
     return [Candidate(Patch.of(finding.snapshot, edit.edits), edit.title, "search") for edit in chosen]
@@ -49,8 +76,97 @@ async def _symptoms(runner: ModuleRunner, finding: Finding, results: list[Exampl
         return Symptoms.of(context, min(failing, key=breadth), [*failing, *others]) if failing else None
     witness = Example("witness", runner.path, text=witness_of(finding))
     (outcome,) = await runner.run([witness], RunOptions(trace="calls"))
-    used = map(sources.digest, sorted({*(await runner.imported_for(witness)).files, *outcome.files}))
+    used = map(sources.digest, sorted({*(await runner.load([witness]))[0].files, *outcome.files}))
     passing = (result.fingerprint for result in results if result.outcome.status == "passed")
     executed = frozenset(sources.places(outcome.executed))
     seed = ExampleResult(witness, outcome, executed, digest(witness.text, *used, *passing))
     return Symptoms.of(context, seed, results) if outcome.failing else None
+
+
+@dataclass(frozen=True)
+class _Rival:
+    effect: EditEffect
+    outcomes: Sequence[Outcome]
+    cost: float
+
+
+async def _choose(
+    runner: ModuleRunner, symptoms: Symptoms, diagnosis: Localization
+) -> list[SmallEdit] | Declined:
+    """Returns edits that all behave alike, the plainest first."""
+    cures = diagnosis.cures
+    if not cures:
+        cut_short = "" if diagnosis.is_complete else ", and the search reached its limit"
+        return Declined(f"none of {diagnosis.trials} small edits makes the examples pass{cut_short}")
+    if restoring := [effect.edit for effect in cures if not effect.edit.cost]:
+        return restoring
+    cures = [effect for effect in cures if effect.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
+    signature = await _entry(runner, symptoms, cures[0]) if len(cures) > 1 else None
+    calls = signature.calls(runner.path) if signature else []
+    runs = [await runner.trial(effect.edit.edits, calls, COMPARE) if calls else [] for effect in cures]
+    # The calls that are left after too many hangs count as crashes.
+    sound = [sum(not is_a_crash(signature, each) for each in run) if signature else 0 for run in runs]
+    penalties = (_CRASHING * min(1, (max(sound) - own) / (0.05 * len(calls) or 1)) for own in sound)
+    answers = _answers([_Rival(e, run, e.cost + p) for e, run, p in zip(cures, runs, penalties, strict=True)])
+    weights = [_pooled(answer) for answer in answers]
+    unknown = _chance_of_luck(symptoms, diagnosis)
+    best = answers[0][0]
+    if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
+        return [rival.effect.edit for rival in answers[0][:_OFFERED]]
+    if len(answers) == 1 or weights[1] < unknown:
+        title = best.effect.edit.title
+        return Declined(f"the examples are too few to trust the one edit that passes them ({title})")
+    other = answers[1][0]
+    both = f"two edits pass the examples ({best.effect.edit.title}; {other.effect.edit.title})"
+    if apart := [calls[index] for index in differences(best.outcomes, other.outcomes)]:
+        shortest = min(apart, key=lambda call: len(call.text))
+        call = f"{shortest.name}({shortest.text})"
+        return Declined(f"{both} but disagree on {call}; an example for that call would settle it")
+    return Declined(f"{both}, and nothing separates them")
+
+
+async def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: EditEffect) -> Signature | None:
+    """Returns the function to compare edits through: the one that the example calls, or else the edited one."""
+    seed, *failing = symptoms.failing
+    passing = (result for result in symptoms.passing if result.executed & runner.context.product_of(seed))
+    samples = await samples_of(runner, [seed, *quickest([*failing, *passing])])
+    called = [unit for unit in runner.snapshot.units if unit.symbol in list(samples)[:1]]
+    units = [*called, runner.snapshot.unit_at(cure.edit.focus.start)]
+    return next(filter(None, (signature_of(runner.snapshot, u, samples[u.symbol]) for u in units)), None)
+
+
+def _answers(rivals: Sequence[_Rival]) -> list[list[_Rival]]:
+    """Groups rivals by behaviour, the likeliest first. Those that could not be compared stand alone."""
+    groups: list[list[_Rival]] = []
+    for rival in sorted(rivals, key=lambda rival: rival.cost):
+        alike = (group for group in groups if _agree(group[0].outcomes, rival.outcomes))
+        if group := next(alike, None):
+            group.append(rival)
+        else:
+            groups.append([rival])
+    return sorted(groups, key=lambda group: -_pooled(group))
+
+
+def _agree(one: Sequence[Outcome], other: Sequence[Outcome]) -> bool:
+    """Agreement means little on inputs that all end the same way."""
+    seen = {(outcome.status, outcome.actual) for outcome in one if conduct(outcome)}
+    has_effects = any(outcome.actual == "None" for outcome in one)
+    return (len(seen) > 1 or has_effects) and not differences(one, other)
+
+
+def _pooled(answer: Sequence[_Rival]) -> float:
+    """Code that can be switched off in ten ways is not ten times as likely to be wrong."""
+    return sum(math.exp(-SHARPNESS * rival.cost) / rank for rank, rival in enumerate(answer, 1))
+
+
+def _chance_of_luck(symptoms: Symptoms, search: Localization) -> float:
+    """Returns the weight of "the true fix is no small edit, and these pass by chance".
+
+    The search has measured how easily the first failure is satisfied: by how many edits that cure nothing.
+    """
+    near_misses = sum(not effect.cures for effect in search.effects)
+    surprise = -math.log((near_misses + 1) / (search.trials + 20))
+    # A doctest often repeats a test, so the two kinds are not added up.
+    kinds = ("test", "doctest", "witness")
+    failures = max(sum(r.outcome.failures for r in symptoms.failing if r.example.kind == k) for k in kinds)
+    return math.exp(-SHARPNESS * (1.0 + 0.45 * surprise * math.sqrt(min(max(failures, 1), 4))))

@@ -1,22 +1,89 @@
-"""Compares what versions of a function do on the same generated inputs."""
+"""Compares what versions of a function do on the same generated arguments. The sandbox only sees them as literals.
 
+Each parameter has seeds: the values that examples gave it, and values that its type hint suggests. A generated value
+is one like the seeds, or an example's own with one small difference.
+"""
+
+import ast
+import contextlib
 import re
+import string
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from random import Random
+from typing import Any
 
 from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Check
-from reflect_lsp.languages.python.runner.inputs import Signature, signature_of
+from reflect_lsp.languages.python.runner.discovery import parsed
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
-from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
+from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.units import Unit
 
 COMPARE = RunOptions(seconds=0.1, most_hangs=5)
 _MOST_SAMPLED, _MOST_SAMPLES = 20, 40
 _MUST_KEEP_BEHAVIOUR = ("style", "performance")
 _FROM_GUESSED_TYPES = ("TypeError", "AttributeError", "KeyError")
+_COUNT = 200
+# Small numbers keep a slow function, such as a naive `fib`, from looking like one that hangs.
+_LARGEST = 20
+_SEEDS: dict[str, list[Any]] = {
+    "int": [-_LARGEST, 0, _LARGEST],
+    "float": [-float(_LARGEST), 0.0, float(_LARGEST)],
+    "bool": [False, True],
+    "str": ["", "abc xyz", "ABZ_019 a-b.c,"],
+    "bytes": [b"", b"ab\x00\xff"],
+    "None": [None],
+}
+_ANY = [-5, 12]
+"""These stand for the items of a bare `list`, which the function may not be meant for."""
+_CONTAINERS = {
+    **dict.fromkeys(("list", "List", "Sequence", "MutableSequence", "Iterable", "Collection"), "list"),
+    **dict.fromkeys(("dict", "Dict", "Mapping", "MutableMapping"), "dict"),
+    **{name: name.lower() for name in ("set", "Set", "tuple", "Tuple")},
+}
+_TYPING = ("", "t", "typing", "typing_extensions", "collections.abc", "abc", "cabc", "builtins")
+_TRANSPARENT = frozenset({"staticmethod", "classmethod", "cache", "lru_cache"})
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """It is one value of a `Literal`, and no other like it will do."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Describes a function that can be called with literals alone."""
+
+    symbol: str
+    seeds: Mapping[str, list[Any]]
+    positional: int
+    """This many parameters, from the first, are passed without their names."""
+    examples: Sequence[Mapping[str, Any]]
+    constants: Sequence[int | str]
+    """These are the numbers and strings in its body, which its conditions look for."""
+    docstring: str
+    is_guessed: bool
+    """Some types come from examples and not from hints, so some mixtures of them were never meant."""
+
+    def calls(self, path: str) -> list[Example]:
+        """Returns distinct calls of the function in a file. They are the same each time."""
+        generator, found = _Generator(self.constants), dict[str, None]()
+        for _ in range(3 * _COUNT):
+            values = {name: generator.like(seeds) for name, seeds in self.seeds.items()}
+            if self.examples and values and generator.random() < 0.5:
+                values = generator.near(generator.choice(self.examples), values, self.seeds)
+            texts = [_written(values[name]) for name in self.seeds]
+            named = [f"{name}={text}" for name, text in zip(self.seeds, texts, strict=True)]
+            found[", ".join([*texts[: self.positional], *named[self.positional :]])] = None
+        return [Example("call", path, self.symbol, arguments) for arguments in list(found)[:_COUNT]]
 
 
 async def compared(old: ModuleRunner, new: ModuleRunner, finding: Finding) -> Check:
@@ -24,10 +91,10 @@ async def compared(old: ModuleRunner, new: ModuleRunner, finding: Finding) -> Ch
     unit = finding.snapshot.unit_at(finding.span.start)
     reaching = [result for result in await old.results() if (old.path, unit.symbol) in result.executed]
     signature = signature_of(old.snapshot, unit, (await samples_of(old, quickest(reaching)))[unit.symbol])
-    calls = calls_for(old, signature)
-    if not calls or (await old.imported_for(calls[0])).status != "passed":
+    calls = signature.calls(old.path) if signature else []
+    if not calls or (await old.load(calls))[0].status != "passed":
         return Check("not-run")
-    if (module := await new.imported_for(calls[0])).status != "passed":
+    if (module := (await new.load(calls))[0]).status != "passed":
         return Check("failed", f"The module can no longer be imported: {module.error} {module.message}")
     before, again, after = [await runner.run(calls, COMPARE) for runner in (old, old, new)]
     # A function that reads the clock or draws lots differs even from itself.
@@ -38,16 +105,14 @@ async def compared(old: ModuleRunner, new: ModuleRunner, finding: Finding) -> Ch
     if not apart:
         return Check("passed")
     # The plainest input on which the fix raises or hangs says the most.
-    ranks = (
-        (after[i].status == "passed", before[i].status != "passed", len(calls[i].text), i) for i in apart
-    )
-    index = min(ranks)[-1]
+    plainest = sorted(apart, key=lambda i: len(calls[i].text))
+    index = min(plainest, key=lambda i: (after[i].status == "passed", before[i].status != "passed"))
     was, now = (clipped(_described(outcomes[index]), 70) for outcomes in (before, after))
     change = f"now {now} (before: {was})" if was != now else "now leaves its arguments in another state"
     count = f"{len(apart)} of {min(len(before), len(after))} generated inputs"
     call = clipped(f"{unit.symbol}({calls[index].text})", 80)
-    status: Literal["failed", "passed"] = "failed" if finding.category in _MUST_KEEP_BEHAVIOUR else "passed"
-    return Check(status, f"Behaviour changes on {count}: {call} {change}")
+    detail = f"Behaviour changes on {count}: {call} {change}"
+    return Check("failed" if finding.category in _MUST_KEEP_BEHAVIOUR else "passed", detail)
 
 
 async def samples_of(runner: ModuleRunner, results: Iterable[ExampleResult]) -> dict[str, list[str]]:
@@ -71,14 +136,6 @@ def is_a_crash(signature: Signature, outcome: Outcome) -> bool:
     return bool(outcome.frames) and not (outcome.deliberate or is_documented or is_ours)
 
 
-def calls_for(runner: ModuleRunner, signature: Signature | None) -> list[Example]:
-    return (
-        [Example("call", runner.path, signature.symbol, text) for text in signature.calls()]
-        if signature
-        else []
-    )
-
-
 def conduct(outcome: Outcome) -> tuple[str, ...] | None:
     """Returns what a caller would see, or None where the call could not be judged."""
     if outcome.status == "passed":
@@ -96,3 +153,179 @@ def _described(outcome: Outcome) -> str:
     if outcome.status == "passed":
         return f"returns {outcome.actual}"
     return "does not finish" if outcome.status == "hung" else f"raises {outcome.error}"
+
+
+def signature_of(snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> Signature | None:
+    """Returns None for what needs an instance, is wrapped by a decorator, or has a parameter of unknown kind."""
+    is_unique = unit.kind == "function" and sum(each.symbol == unit.symbol for each in snapshot.units) == 1
+    function = next(iter(parsed(textwrap.dedent(unit.identity[1]))), None) if is_unique else None
+    if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+        return None
+    decorators = {ast.unparse(node).partition("(")[0].rpartition(".")[2] for node in function.decorator_list}
+    is_bound = "." in unit.symbol and not decorators & {"staticmethod", "classmethod"}
+    docstring = ast.get_docstring(function) or ""
+    body = function.body[bool(docstring) :]
+    if is_bound or not decorators <= _TRANSPARENT or all(ast.unparse(s) in ("pass", "...") for s in body):
+        return None
+    examples, listed = list(filter(None, map(_evaluated, samples))), function.args
+    ordered = [*listed.posonlyargs, *listed.args][int("classmethod" in decorators) :]
+    optional = ordered[len(ordered) - len(listed.defaults) :]
+    optional += (each for each, default in zip(listed.kwonlyargs, listed.kw_defaults, strict=True) if default)
+    seeds, positional, is_guessed = {}, 0, False
+    for index, parameter in enumerate([*ordered, *listed.kwonlyargs]):
+        hinted = _seeds_of(parameter.annotation)
+        seen = [example[parameter.arg] for example in examples if parameter.arg in example]
+        # Examples say what is usual, and the hint fills their gaps.
+        usual = {type(value) for value in seen if value}
+        if values := hinted if _has_choices(hinted) else seen + [v for v in hinted if type(v) not in usual]:
+            seeds[parameter.arg] = values
+            positional += index == positional and index < len(ordered)
+            is_guessed |= not hinted or (_ANY in hinted and list not in usual)
+        elif parameter not in optional or parameter in listed.posonlyargs:
+            return None
+    if not seeds and (listed.vararg or listed.kwarg or function.returns is None):
+        return None
+    values = [node.value for part in body for node in ast.walk(part) if isinstance(node, ast.Constant)]
+    constants = [value for value in values if type(value) in (int, str) and len(str(value)) < 12]
+    whole = [example for example in examples if seeds.keys() <= example.keys()]
+    return Signature(unit.symbol, seeds, positional, whole, constants, docstring, is_guessed)
+
+
+def _seeds_of(hint: ast.expr | None) -> list[Any]:
+    """Returns some values of a type, or none for a type that has no literals."""
+    match hint:
+        case None:
+            return []
+        case ast.Constant(str(quoted)):
+            return next((_seeds_of(each.value) for each in parsed(quoted) if isinstance(each, ast.Expr)), [])
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _seeds_of_generic("Union", [left, right])
+        case ast.Subscript(generic, inner):
+            arguments = inner.elts if isinstance(inner, ast.Tuple) else [inner]
+            return _seeds_of_generic(ast.unparse(generic), arguments)
+    return _seeds_of_generic(ast.unparse(hint), [])
+
+
+def _seeds_of_generic(dotted: str, arguments: Sequence[ast.expr]) -> list[Any]:
+    module, _, name = dotted.rpartition(".")
+    if name == "Literal":
+        return [_Choice(each.value) for each in arguments if isinstance(each, ast.Constant)]
+    parts = [_seeds_of(each) for each in arguments if ast.unparse(each) != "..."]
+    if module not in _TYPING or not all(parts):
+        return []
+    if name in ("Optional", "Union"):
+        return [seed for part in parts for seed in part] + [None] * (name == "Optional")
+    items, values, *_ = [*parts, _ANY, _ANY]
+    # A seed of some types cannot be a key.
+    with contextlib.suppress(TypeError):
+        match _CONTAINERS.get(name):
+            case "tuple" if parts and len(parts) == len(arguments):
+                return [tuple(part[end] for part in parts) for end in (0, -1)]
+            case "tuple":
+                return [(), tuple(items)]
+            case "dict":
+                return [{key: value} for key, value in zip(items * len(values), cycle(values))]
+            case "set":
+                return [set(items)]
+            case "list":
+                return [items]
+    return _SEEDS.get(name, [])
+
+
+def _has_choices(seeds: Iterable[Any]) -> bool:
+    return any(_has_choices(s) if type(s) in (list, tuple, set) else type(s) is _Choice for s in seeds)
+
+
+class _Generator(Random):
+    def __init__(self, constants: Sequence[int | str]) -> None:
+        super().__init__(0)
+        self._constants = constants
+
+    def like(self, seeds: Sequence[Any]) -> Any:
+        """Returns a value of one of the seeds' types, made of parts like theirs."""
+        kind = self.choice(list(dict.fromkeys(map(type, seeds))))
+        alike: list[Any] = [seed for seed in seeds if type(seed) is kind]
+        if kind is int:
+            return self._number(alike)
+        if kind is float:
+            fraction = self.choice((0.0, 0.5, 0.25, 0.1, 0.9))
+            return self.choice([self.choice(alike), self._number(list(map(int, alike))) + fraction])
+        if kind is str:
+            return self._text(alike)
+        if kind is bool:
+            return self.random() < 0.5
+        if kind is tuple and len(set(map(len, alike))) == 1:
+            return tuple(self.like(column) for column in zip(*alike, strict=True))
+        if kind in (list, tuple, set, dict, bytes) and any(alike):
+            items = [item for seed in alike for item in (sorted(seed, key=repr) if kind is set else seed)]
+            drawn = [self.like(items) for _ in range(self.randint(0, self.choice((3, 6, 12))))]
+            if kind is dict:
+                return {key: self.like([v for seed in alike for v in seed.values()]) for key in drawn[:5]}
+            return bytes(item % 256 for item in drawn) if kind is bytes else kind(drawn)
+        return self.choice(alike).value if kind is _Choice else alike[0]
+
+    def near(
+        self, example: Mapping[str, Any], fresh: Mapping[str, Any], seeds: Mapping[str, list[Any]]
+    ) -> dict[str, Any]:
+        """Random values seldom get past a function's checks, or fit one another. These differ in one place."""
+        name, other = self.choices(list(fresh), k=2)
+        way = self.randint(0, 5)
+        if way == 0 or _has_choices(seeds[name]):
+            value = fresh[name]
+        elif way == 1 and type(example[other]) is type(example[name]):
+            # A tie between two arguments tells `<` from `<=`.
+            value = example[other][::-1] if isinstance(example[other], list) else example[other]
+        else:
+            value = self._nudged(example[name])
+        return {**example, name: value}
+
+    def _nudged(self, value: Any) -> Any:
+        if type(value) in (int, float):
+            return value + (self.choice((1, -1, 2)) if abs(value) > 1 else 1)
+        if not isinstance(value, str | list | tuple) or not value:
+            return value
+        at, way = self.randrange(len(value)), self.randint(0, 4)
+        item: Any = value[at : at + 1]
+        # A tuple's length may be fixed.
+        if way < 2 and not isinstance(value, tuple):
+            item *= 2 * way
+        elif isinstance(value, str):
+            item = self.choice(string.digits if item.isdigit() else (item.swapcase(), *" a1A"))
+        else:
+            item = type(value)([self._nudged(value[at])])
+        return value[:at] + item + value[at + 1 :]
+
+    def _number(self, seen: list[int]) -> int:
+        """The seeds set the range: a function that is only shown positive numbers may take no others."""
+        low = min(min(seen), 1) if min(seen) >= 0 else max(min(*seen, -5), -_LARGEST)
+        high = min(max(12, *seen), 1000)
+        known = [*seen, *(constant for constant in self._constants if isinstance(constant, int))]
+        near = [n + step for n in known for step in (0, -1, 1) if low <= n + step <= max(1001, *seen)]
+        return self.choice(self.choice([range(low, high + 1), range(low, 13), near or [low]]))
+
+    def _text(self, seen: list[str]) -> str:
+        """Returns text like the seeds: their letters, their words, or the start of one and the end of another."""
+        if seen == _SEEDS["str"]:
+            seen = [*seen, *(constant for constant in self._constants if isinstance(constant, str))]
+        words = sorted({word for text in seen for word in text.split() if word != text})
+        letters = sorted(set("".join(seen)) & set(string.printable)) or ["a"]
+        one, other = self.choices(seen, k=2)
+        options = [one, "".join(self.choices(letters, k=self.randint(0, 10)))]
+        options.append(one[: self.randint(0, len(one))] + other[self.randint(0, len(other)) :])
+        options += [" ".join(self.choices(words, k=self.randint(1, 6)))] if words else []
+        return self.choice(options)
+
+
+def _written(value: Any) -> str:
+    """A set's order changes from one process to the next."""
+    is_set = value and isinstance(value, set)
+    return "{" + ", ".join(sorted(map(repr, value))) + "}" if is_set else repr(value)
+
+
+def _evaluated(arguments: str) -> dict[str, Any]:
+    """Reads the keyword arguments of a call."""
+    match parsed(f"f({arguments})"):
+        case [ast.Expr(ast.Call(keywords=keywords))]:
+            with contextlib.suppress(ValueError, TypeError, RecursionError, MemoryError):
+                return {keyword.arg or "": ast.literal_eval(keyword.value) for keyword in keywords}
+    return {}

@@ -6,13 +6,13 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_models
-from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Example, Loading, Outcome, RunOptions
+from reflect_lsp.languages.python.runner.records import OUTCOME, Example, Loading, Outcome, RunOptions
 from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
 from reflect_lsp.store.memo import Codec, typed
 from reflect_lsp.text.masking import Masker
@@ -23,7 +23,7 @@ _LOADING: Codec[Loading] = typed(Loading)
 _TEXTS = ("case", "message", "call", "assertion", "actual", "expected", "arguments_after")
 
 
-class Worker:
+class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
     """It starts on first use, and again when the code under review has ended it. Its methods raise RunError."""
 
     def __init__(
@@ -41,9 +41,6 @@ class Worker:
         self._may_load_apart = True
         self.traces_loading = True
         """Before Python 3.12, tracing doubles the time that imports and migrations take."""
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
@@ -103,9 +100,8 @@ class Worker:
         if self._may_load_apart and needed != self.tests:
             apart = await self._start(needed)
             # One file may set up the path by which the others import.
-            self._may_load_apart = apart.module.status == first.module.status and all(
-                apart.tests.get(path) == first.tests.get(path) for path in needed
-            )
+            has_same_tests = all(apart.tests.get(path) == first.tests.get(path) for path in needed)
+            self._may_load_apart = has_same_tests and apart.module.status == first.module.status
             if self._may_load_apart:
                 return
         await self._start(self.tests)
@@ -130,10 +126,8 @@ class Worker:
         if (reply := await self._receive()) is None:
             raise RunError(await self._why_it_ended(process))
         loading = _parsed(_LOADING, reply.get("loaded"))
-        module = loading.module
-        uncollected = {
-            path: self._cleaned(each, [path], module) for path, each in loading.uncollected.items()
-        }
+        module, failures = loading.module, loading.uncollected
+        uncollected = {path: self._cleaned(each, [path], module) for path, each in failures.items()}
         return Loading(self._cleaned(module, [], module), loading.tests, uncollected)
 
     def _send(self, request: Mapping[str, Any]) -> None:

@@ -1,9 +1,8 @@
-"""Which examples exist: a file's doctests, and the test files that may reach it. Nothing runs here."""
+"""Finds the project's test files, and those that may reach a file. Nothing runs here."""
 
 import ast
 import os
 import re
-import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,19 +10,17 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from reflect_lsp.languages.python.runner.outcomes import Example
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import CONFIGS, Suites
-from reflect_lsp.languages.python.syntax.nodes import text_of
-from reflect_lsp.languages.python.syntax.outline import docstring_of
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.store.memo import Codec, Memo
-from reflect_lsp.text.snapshot import Snapshot
 
 IMPORT = re.compile(rb"(?m)^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*|(?:.*\\\r?\n)*.*)")
 WORD = re.compile(rb"[\w\x80-\xff]+")
 _COMPUTED_IMPORT = re.compile(rb"(?:import_module|__import__)\((?!\s*[\"'][\w.]+[\"']\s*\))")
 _DYNAMIC = re.compile(rb"import_?\w*\(|importlib|runpy|plugins|subprocess")
+_ANY_NAME = "*"
+"""This word stands for an import by a computed name."""
 _SKIPPED = ("__pycache__", "node_modules", "site-packages")
 
 
@@ -36,41 +33,21 @@ def parsed(source: str) -> list[ast.stmt]:
         return []
 
 
-def doctests(path: str, snapshot: Snapshot | None) -> list[Example]:
-    if snapshot is None or b">>>" not in snapshot.data:
-        return []
-    texts = ((unit.symbol, text_of(docstring_of(snapshot, unit))) for unit in snapshot.units)
-    return [Example("doctest", path, name, _docstring_text(text)) for name, text in texts if ">>>" in text]
-
-
-def _docstring_text(source: str) -> str:
-    """Returns its value, or the text as it is written where a `\\n` in an example would break its line."""
-    text = re.sub(r"\A\w*(\"\"\"|'''|\"|')(.*)\1\Z", r"\2", source, flags=re.DOTALL).replace("\r\n", "\n")
-    match parsed(f"({source})"):
-        case [ast.Expr(ast.Constant(str(value)))] if value.count("\n") <= text.count("\n"):
-            text = value
-    first, _, rest = text.partition("\n")
-    return f"{first.strip()}\n{textwrap.dedent(rest)}"
-
-
 class _Mentions(NamedTuple):
     stamp: str
     words: str
-    """The words of a file's imports, with spaces between. In a test that loads code by name, any word counts."""
-    computes_imports: bool
+    """These are the words of a file's imports, with spaces between. In a test that loads code by name, all count."""
     has_doctests: bool
 
     @classmethod
     def read(cls, stamp: str, data: bytes, is_test: bool) -> "_Mentions":
         data = data.removeprefix(b"\xef\xbb\xbf")
         words = WORD.findall(data if is_test and _DYNAMIC.search(data) else b" ".join(IMPORT.findall(data)))
-        computes_imports = not is_test and bool(_COMPUTED_IMPORT.search(data))
-        return cls(stamp, b" ".join(set(words)).decode(errors="replace"), computes_imports, b">>>" in data)
+        words += [_ANY_NAME.encode()] if not is_test and _COMPUTED_IMPORT.search(data) else []
+        return cls(stamp, b" ".join(set(words)).decode(errors="replace"), b">>>" in data)
 
 
-_CODEC = Codec[dict[str, _Mentions]](
-    dict, lambda stored: {path: _Mentions(a, str(b), c, d) for path, (a, b, c, d) in stored.items()}
-)
+_CODEC = Codec[dict[str, _Mentions]](dict, lambda stored: {path: _Mentions(*stored[path]) for path in stored})
 
 
 class TestFiles:
@@ -161,17 +138,14 @@ class TestFiles:
         if alias != file.parent.name:
             users |= self._files_by_word[alias]
         # A file that imports by a computed name may load any module in its own folder.
-        return users.union(each for each in self._loaders if file.is_relative_to(os.path.dirname(each)))
-
-    @cached_property
-    def _loaders(self) -> list[str]:
-        return [path for path, mentions in self._index.items() if mentions.computes_imports]
+        loaders = self._files_by_word[_ANY_NAME]
+        return users.union(each for each in loaders if file.is_relative_to(os.path.dirname(each)))
 
     @cached_property
     def _files_by_word(self) -> dict[str, set[str]]:
         found = defaultdict(set)
         for path, mentions in self._index.items():
-            for word in mentions.words.split():
+            for word in str(mentions.words).split():
                 found[word].add(path)
         return found
 
@@ -179,7 +153,7 @@ class TestFiles:
     def _index(self) -> dict[str, _Mentions]:
         """A file is read again only when it has been saved."""
         sources, found = self.sources, {}
-        key = cache_key("mentions", 2, str(sources.root), sources.checkout.is_work_tree)
+        key = cache_key("mentions", 3, str(sources.root), sources.checkout.is_work_tree)
         known = self._memo.recall(key, _CODEC) or {}
         for path in self.files:
             stamp = f"{sources.revision.tree.stamp(sources.root / path)} {self.is_test_code(path)}"

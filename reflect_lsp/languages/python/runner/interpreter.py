@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reflect_lsp.execution.permissions import may_run_in
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
+from reflect_lsp.languages.python.environment import environment_or_ours, package_folders, text_of_file
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import holds_home, up_to_repository
 
@@ -124,10 +124,3 @@ def _is_source_folder(path: Path) -> bool:
     real = Path(os.path.realpath(path))
     near = [folder for folder in (real, *real.parents[:2]) if not holds_home(folder)]
     return any(os.path.isfile(folder / mark) for folder in near for mark in PROJECT_MARKS)
-
-
-def text_of_file(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    except OSError:
-        return ""

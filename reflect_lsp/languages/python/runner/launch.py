@@ -95,10 +95,8 @@ class Launch:
             "OPENBLAS_NUM_THREADS": "1",
         }
         command = (str(python.program), "-B", "-s", str(_WORKER / "__main__.py"))
-        plain = Program(
-            command, folder, environment, installations, sources, hidden, is_altered=bool(self.written)
-        )
-        granted = self.grants.given_to(plain)
+        plain = Program(command, folder, environment, installations, sources, hidden)
+        granted = self.grants.given_to(replace(plain, is_altered=bool(self.written)))
         # An env file that is committed is in the checkout too.
         return replace(granted, shown=tuple(map(checkout.place, granted.shown)))
 

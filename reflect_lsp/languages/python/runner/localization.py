@@ -12,14 +12,13 @@ from reflect_lsp.execution.testbed import Suspect
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
-from reflect_lsp.languages.python.runner.outcomes import Example, RunOptions
 from reflect_lsp.languages.python.runner.ranking import (
     FaultLocation,
     RankedStatement,
     SuspectRanking,
     Symptoms,
 )
-from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.records import Example, ExampleResult, RunOptions
 from reflect_lsp.languages.python.syntax.nodes import definition_of, header
 from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
 from reflect_lsp.languages.python.syntax.small_edits import (
@@ -207,6 +206,7 @@ class Locator:
     def __init__(self, context: RunContext, seed: ExampleResult, results: Sequence[ExampleResult]) -> None:
         self._context, self._seed, self._symptoms = context, seed, Symptoms.of(context, seed, results)
         self._sources, self._is_test = context.sources, context.tests.is_test_code
+        self._product = context.product_of(seed)
         self._passes = Counter(place for r in self._symptoms.passing for place in r.executed & seed.executed)
         """It counts the passing examples that run each function that the failing one ran."""
 
@@ -252,7 +252,7 @@ class Locator:
         """Blames a function that a test calls with the wrong arguments, or a class that lacks what it asks for."""
         outcome, is_test = self._seed.outcome, self._is_test
         # A function that ran may be the one that should have set the attribute.
-        is_absent = outcome.error == "AttributeError" and not self._context.product_of(self._seed)
+        is_absent = outcome.error == "AttributeError" and not self._product
         for unit in snapshot.units if outcome.frames and is_test(outcome.frames[-1][0]) else ():
             refuses = outcome.error == "TypeError" and outcome.message.startswith(f"{unit.symbol}() ")
             lacks = is_absent and re.match(rf"(type object )?'{re.escape(unit.name)}' ", outcome.message)
@@ -262,7 +262,7 @@ class Locator:
 
     def _likelier_outside(self, path: str, top: Suspect, targets: Mapping[str, Target]) -> list[Suspect]:
         """An old failure is not put on a statement that it merely passed by, while other code is more in doubt."""
-        outside = sorted(place for place in self._context.product_of(self._seed) if place[0] not in targets)
+        outside = sorted(place for place in self._product if place[0] not in targets)
         rival = min(outside, key=self._passes.__getitem__, default=None)
         passes = self._passes[path, top.unit.symbol]
         if top.unit.kind != "function" and not passes:
@@ -272,11 +272,7 @@ class Locator:
 
     def _at_the_example(self, product: Mapping[str, Snapshot]) -> list[Suspect]:
         """Places a failure that ran no code under review, unless it may have done so in ways that we cannot see."""
-        example, outcome, others = (
-            self._seed.example,
-            self._seed.outcome,
-            self._context.product_of(self._seed),
-        )
+        example, outcome, others = self._seed.example, self._seed.outcome, self._product
         own, call = self._sources.snapshot(example.source), outcome.call.removesuffix("...").encode()
         if example.kind == "doctest" and own:
             if call and (at := own.data.find(call)) >= 0:

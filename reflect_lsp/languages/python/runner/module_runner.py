@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from itertools import groupby
-from typing import Self
 
 from reflect_lsp.execution.results import Author, Place, RunError
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.selection import Scheduler
 from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
@@ -20,7 +19,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, apply_edits, cover
 
 
-class ModuleRunner:
+class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
     """Keeps its workers warm until it is closed. Its methods raise RunError."""
 
     def __init__(self, context: RunContext, path: str) -> None:
@@ -32,9 +31,6 @@ class ModuleRunner:
         self.imports: dict[Suite | Author, Outcome] = {}
         """It says how importing the module ended in each worker."""
         self._workers: dict[Suite | Author, Worker] = {}
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         for worker in self._workers.values():
@@ -60,8 +56,8 @@ class ModuleRunner:
         """A doctest runs only among the names of its own module."""
         return result.example.kind == "test" or result.example.source == self.path
 
-    async def load(self, examples: Iterable[Example]) -> None:
-        """Has the workers ready that some examples need. Each keeps the test files that it had."""
+    async def load(self, examples: Iterable[Example]) -> list[Outcome]:
+        """Has the workers ready that some examples need, and says how importing the module ends in each."""
         files: dict[Suite | Author, set[str]] = defaultdict(set)
         for example in examples:
             files[self._home_of(example)].update([example.source] if example.kind == "test" else [])
@@ -70,14 +66,11 @@ class ModuleRunner:
                 if tests <= old.tests:
                     continue
                 await old.close()
+                tests |= old.tests
             context = self.context if isinstance(home, Suite) else self.context.for_author(home)
-            worker = self._workers[home] = Worker(context, tests.union(old.tests if old else ()), self.path)
+            worker = self._workers[home] = Worker(context, tests, self.path)
             self.imports[home] = (await (worker.load() if tests else worker.import_module())).module
-
-    async def imported_for(self, example: Example) -> Outcome:
-        """Says how importing the module ends where an example runs."""
-        await self.load([example])
-        return self.imports[self._home_of(example)]
+        return [self.imports[home] for home in files]
 
     async def run(
         self, examples: Sequence[Example], options: RunOptions, swap: tuple[str, int] | None = None

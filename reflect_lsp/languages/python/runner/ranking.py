@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
-from reflect_lsp.languages.python.runner.outcomes import RunOptions
-from reflect_lsp.languages.python.runner.records import ExampleResult
+from reflect_lsp.languages.python.runner.records import ExampleResult, RunOptions
 from reflect_lsp.languages.python.syntax import grammar
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, header, span_of, text_of
@@ -104,10 +103,8 @@ class SuspectRanking:
         passing = quickest(result for result in self._symptoms.passing if result.executed & places)
         # Those that share the least with the failure clear the fewest of its statements.
         passing.sort(key=lambda result: len(result.executed ^ seed.executed))
-        results = [
-            seed,
-            *filter(runner.can_run, [*quickest(others, _MOST_FAILING), *passing[:_MOST_PASSING]]),
-        ]
+        related = [*quickest(others, _MOST_FAILING), *passing[:_MOST_PASSING]]
+        results = [seed, *filter(runner.can_run, related)]
         options = RunOptions(seconds=2 * quick_limit(results) + 0.2, trace="lines")
         first, *rest = await runner.run([result.example for result in results], options)
         self._spectra = [spectrum for outcome in (first, *rest) for spectrum in outcome.spectra]
@@ -153,9 +150,8 @@ class SuspectRanking:
                     used[text_of(node)] = max(used.get(text_of(node), 0), min(suspect.score, 1) * 0.8)
         seed, sources = self._symptoms.seed, self._runner.context.sources
         if not suspects and not is_cleared:
-            used = dict.fromkeys(
-                sources.names_in(seed.executed).union(re.findall(r"\w+", seed.example.text)), 0.5
-            )
+            words = re.findall(r"\w+", seed.example.text)
+            used = dict.fromkeys(sources.names_in(seed.executed).union(words), 0.5)
         found = []
         for unit in self._snapshot.units:
             scope = Scope(self._snapshot, unit)

@@ -1,20 +1,135 @@
-"""The map from examples to code: what each one used, how it ended, and whether that still holds."""
+"""Describes what a worker runs and what comes of it, and records what each example used and whether that still holds.
 
+Paths are relative to the project's root, and lines count from 1.
+"""
+
+import ast
+import re
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from reflect_lsp.execution.results import Place
-from reflect_lsp.languages.python.runner.discovery import TestFiles, doctests
-from reflect_lsp.languages.python.runner.outcomes import OUTCOME, Example, Loading, Outcome
+from reflect_lsp.languages.python.runner.discovery import TestFiles, parsed
 from reflect_lsp.languages.python.runner.sources import memoized
+from reflect_lsp.languages.python.syntax.nodes import text_of
+from reflect_lsp.languages.python.syntax.outline import docstring_of
 from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Codec, Memo, Reads
+from reflect_lsp.store.memo import Codec, Memo, Reads, typed
+from reflect_lsp.text.snapshot import Snapshot
 
 _VERSIONS = 3
 """Results are kept for this many versions of the code, so that undoing a change runs nothing."""
+
+
+@dataclass(frozen=True)
+class Example:
+    kind: Literal["test", "doctest", "witness", "call", "script"]
+    source: str
+    """This file holds it, or lends it its names."""
+    name: str = ""
+    """It is a test's pytest id without parameters, or the symbol that is documented or called."""
+    text: str = ""
+    """It is the docstring, the witness, or the arguments as they are written in a call."""
+    was_quick: bool = field(default=False, compare=False)
+    """The test used to end soon. When it runs out of time it hangs, and is not just slow."""
+
+    @property
+    def id(self) -> tuple[str, str]:
+        """It equals that of its report. A script is all of its suite, and has no name there."""
+        names = {"test": self.name.partition("::")[2], "doctest": f">>> {self.name}"}
+        return self.source, names.get(self.kind, "")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    seconds: float | None = None
+    """Each case gets this much processor time, where that is less than the user's limit."""
+    trace: Literal["off", "calls", "lines"] = "off"
+    is_thorough: bool = False
+    """Even a case with millions of calls is traced to its end."""
+    stops_early: bool = False
+    """The run ends with the first case that does not pass."""
+    most_hangs: int = 20
+
+    def stop_after(self, outcomes: "Sequence[Outcome]") -> bool:
+        has_failed = any(outcome.status not in ("passed", "skipped") for outcome in outcomes)
+        hangs = sum(outcome.timed_out for outcome in outcomes)
+        return (self.stops_early and has_failed) or hangs >= self.most_hangs
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["passed", "failed", "hung", "slow", "blocked", "broken", "skipped"]
+    """
+    `hung`: it was stopped at the time limit.
+    `slow`: it is a long test, and was stopped while it was still getting on.
+    `blocked`: it needs what the sandbox or the environment lacks.
+    `broken`: the example itself is at fault.
+    """
+    seconds: float = 0.0
+    """Its slowest case took this long."""
+    failures: int = 0
+    """This many cases failed: parameters of a test, or examples of a docstring. The first is described."""
+    case: str = ""
+    error: str = ""
+    """It names the exception's class."""
+    message: str = ""
+    deliberate: bool = False
+    """The exception comes from a `raise` or an `assert` in the project's code."""
+    in_library: bool = False
+    """The exception comes from Python code outside the project."""
+    unset: tuple[str, ...] = ()
+    """It asked for these variables in vain. `Worker` keeps only those that the user has."""
+    needs: str = ""
+    """Its error names this variable."""
+    caveat: str = ""
+    """It says what the example lacked here and has in the user's own run, which may be why it failed."""
+    lacks: str = ""
+    """It is blocked for want of this package or fixture."""
+    frames: tuple[tuple[str, int], ...] = ()
+    """These are the project's part of the traceback, the innermost last."""
+    call: str = ""
+    assertion: str = ""
+    """A witness ran this `assert` last."""
+    operator: str = ""
+    actual: str | None = None
+    expected: str | None = None
+    arguments_after: str = ""
+    executed: dict[str, list[int]] = field(default_factory=dict)
+    """It gives the first line of each function that ran."""
+    partial: bool = False
+    """More may have run than `executed` says."""
+    files: tuple[str, ...] = ()
+    """It read or imported these files of the project. A path that it listed or looked at ends in a slash."""
+    spawns: bool = False
+    """It started a program that may have run any of the project's code."""
+    samples: dict[int, list[str]] = field(default_factory=dict)
+    """With lines traced, it gives the literal arguments of the first calls to each function, by its first line."""
+    spectra: tuple[tuple[bool, frozenset[int]], ...] = ()
+    """With lines traced, they say whether each case passed and which lines of the module it ran."""
+
+    @property
+    def failing(self) -> bool:
+        return self.status in ("failed", "hung")
+
+    @property
+    def timed_out(self) -> bool:
+        return self.status in ("hung", "slow")
+
+
+OUTCOME: Codec[Outcome] = typed(Outcome)
+
+
+@dataclass(frozen=True)
+class Loading:
+    module: Outcome
+    """It says how importing the module ended, and what that and collecting the tests have used."""
+    tests: dict[str, list[str]]
+    uncollected: dict[str, Outcome]
 
 
 @dataclass(frozen=True)
@@ -133,11 +248,8 @@ class ResultStore:
         """Returns the examples with no result that may run some files' units, or None before collection."""
         if self.failure_to_load:
             return []
-        return self.examples and [
-            example
-            for example in self.examples
-            if not (example in self.fresh or self._cached(example)) and self._may_run(example, symbols)
-        ]
+        unknown = (each for each in self.examples or () if not (each in self.fresh or self._cached(each)))
+        return self.examples and [example for example in unknown if self._may_run(example, symbols)]
 
     def seconds_of(self, example: Example) -> float:
         return next((record.outcome.seconds for record in self._records(example)), 0)
@@ -234,9 +346,25 @@ class ResultStore:
             return True
         # A change to another function of a file under review is looked at when that function is.
         changes = (place for use in latest.uses for place in self._changes(use))
-        return any(symbol in symbols.get(path, ()) for path, symbol in executed) or any(
-            part in symbols.get(path, [part]) or part.startswith("<") for path, part in changes
-        )
+        is_changed = any(part in symbols.get(path, [part]) or part.startswith("<") for path, part in changes)
+        return is_changed or any(symbol in symbols.get(path, ()) for path, symbol in executed)
+
+
+def doctests(path: str, snapshot: Snapshot | None) -> list[Example]:
+    if snapshot is None or b">>>" not in snapshot.data:
+        return []
+    texts = ((unit.symbol, text_of(docstring_of(snapshot, unit))) for unit in snapshot.units)
+    return [Example("doctest", path, name, _docstring_text(text)) for name, text in texts if ">>>" in text]
+
+
+def _docstring_text(source: str) -> str:
+    """Returns its value, or the text as it is written where a `\\n` in an example would break its line."""
+    text = re.sub(r"\A\w*(\"\"\"|'''|\"|')(.*)\1\Z", r"\2", source, flags=re.DOTALL).replace("\r\n", "\n")
+    match parsed(f"({source})"):
+        case [ast.Expr(ast.Constant(str(value)))] if value.count("\n") <= text.count("\n"):
+            text = value
+    first, _, rest = text.partition("\n")
+    return f"{first.strip()}\n{textwrap.dedent(rest)}"
 
 
 def _key_of(example: Example) -> str:

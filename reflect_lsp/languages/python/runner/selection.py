@@ -4,22 +4,26 @@ A test file is never split between workers.
 """
 
 import asyncio
-import contextlib
 import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from reflect_lsp.execution.results import Executed, RunError, SuiteResult, TestReport
+from reflect_lsp.execution.results import Executed, SuiteResult, TestReport
 from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.execution.testbed import RunScope, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.outcomes import Example, Outcome, RunOptions
-from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
+from reflect_lsp.languages.python.runner.records import (
+    Example,
+    ExampleResult,
+    Outcome,
+    ResultStore,
+    RunOptions,
+)
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.repo.change import Change
 from reflect_lsp.text.snapshot import FileUnit
@@ -27,10 +31,9 @@ from reflect_lsp.text.units import MODULE, Unit
 
 _TRACED = RunOptions(trace="calls")
 _WORTH_A_WORKER = 1.0
-_UNKNOWN_TEST = 0.02
-_OVERHEAD = 0.002
+_UNKNOWN_TEST = 0.05
 _BETWEEN_COUNTS = 0.1
-"""These four are seconds."""
+"""These three are seconds."""
 _BATCH = 200
 """Results are saved after this many examples, so a first run that is cancelled keeps what it has learned."""
 _HANGS_ALONE = 2
@@ -57,9 +60,7 @@ class Scheduler:
         """This many examples did not run, since too many others ran out of time."""
         self._context, self._symbols, self._on_step, self._on_failing = context, symbols, on_step, on_failing
         self._queue: dict[str, ResultStore] = {}
-        self._working: set[object] = set()
-        """It holds the tasks that have taken a file."""
-        self._is_slow = asyncio.Event()
+        self._is_parallel = False
         self._totals: dict[ResultStore, int] = {}
         self._done, self._told_at, self._hung_alone = 0, 0.0, 0
 
@@ -83,43 +84,25 @@ class Scheduler:
         ordered = sorted(stores, key=lambda store: (not self._names_a_symbol(store.source), -seconds[store]))
         self._queue = {store.source: store for store in ordered}
         suites = list(launch.suites.grouped(self._queue).values())
-        at_once = sum(seconds.values()) // _WORTH_A_WORKER
-        count = min(launch.most_workers, len(stores)) - 1
-        helpers = [asyncio.create_task(self._help(suites, index < at_once)) for index in range(count)]
-        try:
-            await self._work(suites)
-            for idle in set(helpers) - self._working:
-                idle.cancel()
-            await asyncio.gather(*helpers, return_exceptions=True)
-            # A helper that cannot go on puts its file back.
-            await self._work(suites)
-        finally:
-            for task in helpers:
-                task.cancel()
-            await asyncio.gather(*helpers, return_exceptions=True)
-
-    async def _help(self, suites: Sequence[list[str]], at_once: bool) -> None:
-        if not at_once:
-            await self._is_slow.wait()
-        with contextlib.suppress(RunError):
-            await self._work(suites)
+        count = min(launch.most_workers, len(stores), 1 + int(sum(seconds.values()) / _WORTH_A_WORKER))
+        if count > 1:
+            # A worker that cannot go on puts its file back, and the last one below takes what is left.
+            self._is_parallel = True
+            await asyncio.gather(*(self._work(suites) for _ in range(count)), return_exceptions=True)
+        await self._work(suites)
 
     async def _work(self, suites: Sequence[list[str]]) -> None:
         """Each suite takes a process, which loads all of its files, since one may set up what the others import."""
         for files in (files for files in suites if self._queue.keys() & files):
             async with Worker(self._context, files) as worker:
-                began, loading = time.monotonic(), await worker.load()
+                loading = await worker.load()
                 for file in self._queue.keys() & files:
                     if file not in loading.tests:
                         self._queue.pop(file).failure_to_load = loading.uncollected.get(file)
                     elif (store := self._queue[file]) not in self._totals:
                         store.list_tests(loading.tests[file])
                         self._totals[store] = len(store.due(self._symbols) or ())
-                # Tests that outlast the estimate get the other cores once they have taken as long as loading did.
-                wait = _WORTH_A_WORKER + time.monotonic() - began
-                asyncio.get_running_loop().call_later(wait, self._is_slow.set)
                 for store in (self._queue.pop(file) for file in files if file in self._queue):
-                    self._working.add(asyncio.current_task())
                     try:
                         await self._run_file(worker, store)
                     except Exception:
@@ -142,7 +125,7 @@ class Scheduler:
 
     async def _settled(self, worker: Worker, example: Example, outcome: Outcome) -> Outcome:
         """Does not hold the load on the machine, or the date, against an example."""
-        if outcome.timed_out and len(self._working) > 1 and self._hung_alone < _HANGS_ALONE:
+        if outcome.timed_out and self._is_parallel and self._hung_alone < _HANGS_ALONE:
             async with self._context.turns.take("alone"):
                 (outcome,) = await worker.run([example], _TRACED)
             self._hung_alone += outcome.timed_out
@@ -164,7 +147,7 @@ class Scheduler:
     def _estimate(self, store: ResultStore) -> float:
         if (due := store.due(self._symbols)) is None:
             return _UNKNOWN_TEST * (self._context.sources.saved(store.source) or b"").count(b"def test")
-        return sum((store.seconds_of(example) or _UNKNOWN_TEST) + _OVERHEAD for example in due)
+        return sum(store.seconds_of(example) or _UNKNOWN_TEST for example in due)
 
     def _names_a_symbol(self, file: str) -> bool:
         """Such a file is the likeliest to fail, so it goes first."""

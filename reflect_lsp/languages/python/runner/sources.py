@@ -27,6 +27,8 @@ Owner = TypeVar("Owner")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
+_HEAD = "<head of {}>"
+"""This part can be seen without calling a function: its signature and its docstring."""
 NAMES = "<names>"
 """This part lists the file's functions. A new one breaks no import, and one that is gone may."""
 
@@ -63,11 +65,6 @@ def memoized(
     return cached_property(lambda self: cache(partial(method, self)))
 
 
-def head_of(symbol: str) -> str:
-    """Names the part that can be seen without calling a function: its signature and its docstring."""
-    return f"<head of {symbol}>"
-
-
 class FileIndex:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -91,7 +88,7 @@ class FileIndex:
         for unit in self._functions:
             head, expressions = self._head(unit, are_hints_run)
             texts[unit.symbol].append(unit.identity[1])
-            texts[head_of(unit.symbol)].append(head)
+            texts[_HEAD.format(unit.symbol)].append(head)
             # A function counts without being called when it registers itself, overrides or hides another.
             is_special = "." in unit.symbol or unit.symbol in taken or unit.name.startswith(("__", "pytest_"))
             if _decorators(unit) or is_special:
@@ -248,7 +245,9 @@ class TracedSources:
         modules = list(filter(self.snapshot, files))
         words = self.names_in(executed).union(*(self.index(path).used_on_import for path in modules))
         decorated = {(path, unit.symbol) for path in modules for unit in self.index(path).decorated}
-        return {(path, head_of(symbol)) for path, symbol in self.functions_named(words, modules) | decorated}
+        return {
+            (path, _HEAD.format(symbol)) for path, symbol in self.functions_named(words, modules) | decorated
+        }
 
     def callable_from(self, places: Iterable[Place], files: Iterable[str]) -> set[Place]:
         """Returns all that some units may call in `files`, going by names. It stands in for a trace that was cut."""

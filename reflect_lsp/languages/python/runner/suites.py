@@ -14,7 +14,8 @@ from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
-from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS, text_of_file
+from reflect_lsp.languages.python.environment import text_of_file
+from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS
 from reflect_lsp.languages.python.runner.sources import memoized
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
@@ -63,7 +64,6 @@ class Suites:
         self._root, self._has_pytest, self._written = root, has_pytest, written
         self.is_left_to_a_shell = is_shell_command(test_command)
         self._command = "" if self.is_left_to_a_shell else test_command.strip()
-        self._folders: dict[str, tuple[Suite, dict[str, Any]]] = {}
 
     def around(self, path: str) -> Suite:
         """Returns what holds for any file in that place. Which runner takes a test file depends on its text too."""
@@ -128,9 +128,8 @@ class Suites:
         suite, options = self._found(path)
         words = (word.partition("::")[0] for word in (*suite.arguments, *_words(options.get("testpaths"))))
         files = (str(PurePosixPath(suite.config).parent / word) for word in words if word.endswith(".py"))
-        return any(fnmatch(path, file) for file in files) and any(
-            pattern.search(self._text(path)) for pattern in (_FOR_PYTEST, _TEST_CLASS)
-        )
+        text = self._text(path) if any(fnmatch(path, file) for file in files) else ""
+        return bool(_FOR_PYTEST.search(text) or _TEST_CLASS.search(text))
 
     def _is_for_pytest(self, path: str) -> bool:
         """Says whether pytest is set up to be the runner. With Django, that takes naming its settings."""
@@ -146,17 +145,16 @@ class Suites:
         return fits or self.is_pointed_at(path)
 
     def _found(self, path: str) -> tuple[Suite, dict[str, Any]]:
-        """Returns a file's suite and pytest's options. A folder with no settings has those of the one above."""
-        folder = path.rpartition("/")[0]
-        if folder not in self._folders:
-            place, paths = PurePosixPath(folder), (f"{self._root}/{folder}/{n}" for n in _SETTINGS_FILES)
-            if folder and not any(map(os.path.isfile, paths)):
-                self._folders[folder] = self._found(folder)
-            else:
-                self._folders[folder] = self._looked_up([place, *place.parents])
-        return self._folders[folder]
+        """Returns a file's suite and pytest's options."""
+        return self._of_folder(path.rpartition("/")[0])
 
-    def _looked_up(self, folders: list[PurePosixPath]) -> tuple[Suite, dict[str, Any]]:
+    @memoized
+    def _of_folder(self, place: str) -> tuple[Suite, dict[str, Any]]:
+        """A folder with no settings has those of the one above."""
+        if place and not any(os.path.isfile(f"{self._root}/{place}/{file}") for file in _SETTINGS_FILES):
+            return self._found(place)
+        folders = [PurePosixPath(place), *PurePosixPath(place).parents]
+
         def nearest(*names: str) -> str:
             paths = (str(folder / name) for folder in folders for name in names)
             return next((path for path in paths if (self._root / path).is_file()), "")

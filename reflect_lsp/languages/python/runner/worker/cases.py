@@ -1,4 +1,7 @@
-"""One example under watch. It has cases: the parameters of a test, or the examples of a docstring."""
+"""Watches one example, and describes how it ends.
+
+An example has cases: the parameters of a test, or the examples of a docstring.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,9 @@ import contextlib
 import dis
 import inspect
 import os
+import re
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,8 +19,8 @@ from .auditor import Auditor
 from .limits import Watchdog, wall_time
 from .project import ProjectView
 from .tracing import ALL_CALLS, Footprint, Tracer
-from .values import clipped, summary
 
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _OURS = os.path.dirname(__file__)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _MOST_SPECTRA = 24
@@ -158,3 +163,35 @@ def own_frames(project: ProjectView, frames: Iterable[tuple[str, int]]) -> list[
     """Returns the project's frames. Of a deep recursion, it keeps both ends."""
     own = [(path, line) for name, line in frames if (path := project.relative(name))]
     return own if len(own) <= 30 else own[:10] + own[-20:]
+
+
+def shown(value: object, width: int = 200) -> str:
+    try:
+        if isinstance(value, (list, tuple, str, bytes)) and len(value) > width:
+            value = value[:width]
+        text = ADDRESS.sub("", repr(value))
+    except Exception:
+        text = f"<{type(value).__name__}>"
+    return clipped(text, width)
+
+
+def clipped(text: str, width: int) -> str:
+    text = text[: width + 1].encode(errors="backslashreplace").decode()
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def summary(error: BaseException) -> str:
+    """Returns the class and the first line of the message."""
+    lines = [line for line in traceback.format_exception_only(type(error), error) if line[:1] != " "]
+    return clipped(lines[0].strip().partition("\n")[0] if lines else type(error).__name__, 300)
+
+
+def compared_by_unittest(error: BaseException | None) -> dict[str, str]:
+    """Returns the two values of an `assertEqual` that failed."""
+    for frame, _ in traceback.walk_tb(error.__traceback__ if isinstance(error, AssertionError) else None):
+        names = frame.f_code.co_varnames[1:3]
+        is_equality = frame.f_code.co_name.endswith("Equal") and "Not" not in frame.f_code.co_name
+        if "__unittest" in frame.f_globals and is_equality and names[0] != "a":
+            actual, expected = (shown(frame.f_locals.get(name)) for name in names)
+            return {"operator": "==", "actual": actual, "expected": expected}
+    return {}

@@ -152,8 +152,9 @@ class Watchdog:
             stack.append(frame)
             frame = frame.f_back
         # Code that waits for a large library to be imported is not stuck.
-        own = takewhile(_is_not_importing, stack) if allowance.patience > 1 else stack
-        product = [frame for frame in own if self._project.is_product(frame.f_code.co_filename)]
+        own = takewhile(lambda each: not each.f_code.co_filename.startswith("<frozen importlib"), stack)
+        watched = own if allowance.patience > 1 else stack
+        product = [frame for frame in watched if self._project.is_product(frame.f_code.co_filename)]
         first_seen = allowance.first_seen = {f: allowance.first_seen.get(f, used) for f in product}
         age = used - min(first_seen.values(), default=used)
         lasted = used if allowance.patience == 1 else age
@@ -172,7 +173,3 @@ class Watchdog:
         path = self._project.relative(frame.f_code.co_filename)
         lines = [line for file, line in self.stuck if file == path]
         return bool(lines) and any(line in lines for _, line in dis.findlinestarts(frame.f_code))
-
-
-def _is_not_importing(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith("<frozen importlib")

@@ -98,12 +98,10 @@ class Obstacles:
         if type(error).__name__ == "ValidationError":
             # pydantic names the field, in lower case, on a line of its own.
             fields = re.findall(r"(?m)^\w+$", text.upper())
-            return next(
-                (name for field in fields for name in self.unset if name.upper().endswith(field)), None
-            )
-        return next(
-            (word for word in re.findall(r"\w+", text) if word in self.unset and word.isupper()), None
-        )
+            names = [name for field in fields for name in self.unset if name.upper().endswith(field)]
+        else:
+            names = [word for word in re.findall(r"\w+", text) if word in self.unset and word.isupper()]
+        return names[0] if names else None
 
     def _lack(self, error: BaseException) -> tuple[str, str] | None:
         """Returns the name of a package or a fixture that is not there, and what is said of it."""
@@ -144,12 +142,9 @@ class Obstacles:
         if isinstance(error, socket.gaierror) or error.errno in _UNREACHABLE:
             return NETWORK
         is_own = isinstance(error.filename, str) and self._project.relative(error.filename)
-        if error.errno in (errno.EROFS, errno.ENOSPC, errno.EPERM) or (
-            error.errno == errno.EACCES and not is_own
-        ):
-            where = f": {error.filename}" if error.filename else ""
-            return f"the sandbox does not allow it ({error.strerror}{where})"
-        return None
+        denials = (errno.EROFS, errno.ENOSPC, errno.EPERM, *(() if is_own else [errno.EACCES]))
+        where = f": {error.filename}" if error.filename else ""
+        return f"the sandbox does not allow it ({error.strerror}{where})" if error.errno in denials else None
 
     def _is_from_a_driver(self, error: BaseException) -> bool:
         """The error is not the project's own, nor from a mock that plays a server which is down."""
@@ -168,10 +163,8 @@ def _causes(error: BaseException | None) -> list[BaseException]:
         if link is not None and not any(link is seen for seen in found):
             found.append(link)
             is_group = type(link).__name__.endswith("ExceptionGroup")
-            pending += (
-                link.__cause__ or link.__context__,
-                *(getattr(link, "exceptions", ()) if is_group else ()),
-            )
+            pending.append(link.__cause__ or link.__context__)
+            pending += getattr(link, "exceptions", ()) if is_group else ()
     return found
 
 

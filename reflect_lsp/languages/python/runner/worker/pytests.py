@@ -16,11 +16,10 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
-from .cases import ExampleRun
+from .cases import ExampleRun, compared_by_unittest, shown, summary
 from .project import ProjectView
 from .tracing import Footprint
 from .unittests import are_databases_in_memory
-from .values import compared_by_unittest, shown, summary
 
 _DATABASE_FIXTURES = ("django_db_setup", "django_db_modify_db_settings", "django_db_use_migrations")
 
@@ -68,9 +67,8 @@ class PytestCollector:
         """pytest keeps the fixtures that the following case shares."""
         self._run, self._fixtures = run, set(getattr(item, "fixturenames", ()))
         self.pytest_runtest_setup()
-        raised = run.attempt(
-            lambda: item.ihook.pytest_runtest_protocol(item=item, nextitem=following), patience
-        )
+        protocol = item.ihook.pytest_runtest_protocol
+        raised = run.attempt(lambda: protocol(item=item, nextitem=following), patience)
         for fixture in self._shared.keys() & self._fixtures:
             run.footprint.add(self._shared[fixture])
         if raised is not None or "failed" in self._statuses:
@@ -188,9 +186,8 @@ class PytestCollector:
             find = self._session._fixturemanager.getfixturedefs
             version = tuple(map(int, pytest.version_tuple[:2]))
             place = item if version >= (8, 1) else item.nodeid
-            used = [
-                each for name in {*item.fixturenames, *_DATABASE_FIXTURES} for each in find(name, place) or ()
-            ]
+            names = {*item.fixturenames, *_DATABASE_FIXTURES}
+            used = [each for name in names for each in find(name, place) or ()]
             files = [each.func.__code__.co_filename for each in used if each.scope == "session"]
             if not any(map(self._project.relative, files)) and are_databases_in_memory():
                 self._session._setupstate.setup(self._session)

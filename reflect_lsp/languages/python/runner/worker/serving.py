@@ -20,17 +20,11 @@ from importlib import import_module
 from typing import Any
 
 from .auditor import Auditor
-from .cases import ExampleRun, own_frames
+from .cases import ExampleRun, own_frames, summary
 from .limits import Watchdog, limit_memory, wall_time
 from .project import ProjectView
-from .unittests import set_up_django
-from .values import summary
+from .unittests import DjangoCollector, UnittestCollector, set_up_django
 
-_COLLECTORS = {
-    "pytest": (".pytests", "PytestCollector"),
-    "django": (".unittests", "DjangoCollector"),
-    "unittest": (".unittests", "UnittestCollector"),
-}
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
 _ATOMIC = 4096
@@ -78,10 +72,11 @@ class WorkerLoop:
         self._collecting.tracer.stop()
         # unittest's diff of two long lists can take minutes, and only their values are reported.
         vars(unittest.case).update(difflib=types.SimpleNamespace(ndiff=lambda *_: ()))
-        module, name = _COLLECTORS[self._project.suite["runner"]]
-        self._collector = getattr(import_module(module, __package__), name)(
-            self._collecting, self._uncollected
-        )
+        runner = self._project.suite["runner"]
+        kind = DjangoCollector if runner == "django" else UnittestCollector
+        # A project may not have pytest.
+        kind = import_module(".pytests", __package__).PytestCollector if runner == "pytest" else kind
+        self._collector = kind(self._collecting, self._uncollected)
         self._collector.collect(self._serve)
 
     def _serve(self) -> None:
@@ -98,9 +93,8 @@ class WorkerLoop:
         tests: dict[str, list[str]] = {path: [] for path in self._project.tests.difference(self._uncollected)}
         for name in self._collector.items if self._collector else ():
             tests.get(name.partition("::")[0], []).append(name)
-        self._send(
-            {"loaded": {"module": loading.outcome(), "tests": tests, "uncollected": self._uncollected}}
-        )
+        loaded = {"module": loading.outcome(), "tests": tests, "uncollected": self._uncollected}
+        self._send({"loaded": loaded})
         # A collection in a fork would copy every page that it looks at.
         gc.freeze()
         if gc.get_threshold()[0] == _LOADING_THRESHOLD:
@@ -144,9 +138,8 @@ class WorkerLoop:
             try:
                 self._run(request)
             except Exception as error:
-                self._send(
-                    {"outcome": {"status": "blocked", "message": f"the runner failed: {summary(error)}"}}
-                )
+                message = f"the runner failed: {summary(error)}"
+                self._send({"outcome": {"status": "blocked", "message": message}})
             finally:
                 os._exit(_FINISHED)
         status = os.waitpid(child, 0)[1]
@@ -170,13 +163,9 @@ class WorkerLoop:
             self._run_example(run, example, following["name"], is_timed=bool(request["seconds"]))
             outcome = run.outcome()
             self._send({"outcome": outcome})
-            has_failed = outcome["status"] not in ("passed", "skipped")
+            is_enough = request["stops_early"] and outcome["status"] not in ("passed", "skipped")
             # What was interrupted or ran out of memory leaves this process unfit for the rest.
-            if (
-                run.is_over
-                or outcome.get("error") == "MemoryError"
-                or (has_failed and request["stops_early"])
-            ):
+            if is_enough or run.is_over or outcome.get("error") == "MemoryError":
                 break
         # All else that tests leave behind goes with the sandbox.
         if self._collector and self._opening["shares_servers"]:

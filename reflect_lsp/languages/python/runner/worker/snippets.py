@@ -9,21 +9,22 @@ import functools
 import importlib
 import inspect
 import io
+import itertools
 import math
 import sys
 import traceback
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from .cases import ExampleRun
+from .cases import ADDRESS, ExampleRun, clipped, compared_by_unittest, shown, summary
 from .tracing import SNIPPET
-from .values import ADDRESS, clipped, compared_by_unittest, settled, shown, summary
 
 _OPERATORS = {"Eq": "==", "NotEq": "!=", "Lt": "<", "LtE": "<=", "Gt": ">", "GtE": ">=", "Is": "is"}
 _OPERATORS.update({"IsNot": "is not", "In": "in", "NotIn": "not in"})
 _LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+_MOST_ITEMS = 200
 _MOST_OUTPUT = 1_000_000
 
 
@@ -47,7 +48,7 @@ def run_call(run: ExampleRun, symbol: str, arguments: str) -> None:
 
     def call() -> None:
         run.auditor.forbids_effects = True
-        details["actual"] = shown(settled(_awaited(function(*positional, **named))), 2000)
+        details["actual"] = shown(_settled(_awaited(function(*positional, **named))), 2000)
         details["arguments_after"] = shown((positional, named), 2000)
 
     raised = run.attempt(call)
@@ -257,3 +258,19 @@ def _equal(wanted: Any, value: Any) -> bool:
     if isinstance(wanted, (list, tuple)) and isinstance(value, type(wanted)):
         return len(wanted) == len(value) and all(map(_equal, wanted, value))
     return bool(wanted == value)
+
+
+def _settled(value: Any, depth: int = 0) -> Any:
+    """Draws a value's iterators out and rounds its floats, so that equal results print alike."""
+    kind = type(value)
+    if depth > 6:
+        return value
+    if kind is float:
+        return float(f"{value:.10g}") + 0.0
+    if kind in (list, tuple) and len(value) <= _MOST_ITEMS:
+        return kind(_settled(item, depth + 1) for item in value)
+    if kind is dict and len(value) <= _MOST_ITEMS:
+        return {key: _settled(value[key], depth + 1) for key in sorted(value, key=shown)}
+    if isinstance(value, Iterator):
+        return [_settled(item, depth + 1) for item in itertools.islice(value, _MOST_ITEMS >> 2 * depth or 1)]
+    return value

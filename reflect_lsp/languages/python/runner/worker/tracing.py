@@ -7,13 +7,14 @@ reporting a library's function after its first call.
 from __future__ import annotations
 
 import inspect
+import itertools
+import math
 import sys
 import threading
 from types import CodeType, FrameType
 from typing import Any
 
 from .project import ProjectView, is_function
-from .values import literal
 
 SNIPPET = "<example>"
 """The file name of a doctest, a witness or a script."""
@@ -24,6 +25,7 @@ _MOST_SAMPLES = 6
 _MOST_LINES = 100_000
 _MOST_MONITORED = 20_000
 _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SCALARS = (type(None), bool, int, float, str, bytes)
 _TOOL = 4
 """Python reserves no use for this monitoring id."""
 
@@ -127,18 +129,14 @@ class Tracer:
         if module in _libraries:
             return None
         code, codes = frame.f_code, self.footprint.codes
-        is_new = id(code) not in codes
-        if (
-            is_new
-            and isinstance(module, str)
-            and not any(map(self._project.relative, (module, code.co_filename)))
-        ):
+        is_new, relative = id(code) not in codes, self._project.relative
+        if is_new and isinstance(module, str) and not (relative(module) or relative(code.co_filename)):
             _libraries.add(module)
             return None
         codes[id(code)] = code
         if not self.follows_lines or self._lines_left < 0:
             return None
-        is_watched = self._project.relative(code.co_filename) == self._project.target
+        is_watched = relative(code.co_filename) == self._project.target
         is_resumed = not is_new and code.co_flags & _RESUMED
         if self._project.is_product(code.co_filename) and is_function(code) and not is_resumed:
             self._note_arguments(frame, code, is_watched)
@@ -152,9 +150,7 @@ class Tracer:
         if not (is_from_a_test or is_sampled):
             return
         names, values = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], frame.f_locals
-        texts = {
-            name: literal(values[name]) for name in names if name in values and name not in ("self", "cls")
-        }
+        texts = {n: _literal(values[n]) for n in names if n in values and n not in ("self", "cls")}
         if is_from_a_test:
             self.last_call = f"{code.co_name}({', '.join(text or name for name, text in texts.items())})"
         if is_sampled:
@@ -176,3 +172,25 @@ def _on_call_in_a_thread(frame: FrameType, event: str, argument: object) -> Any:
     if tracer and not tracer.is_monitored and tracer.calls_left > 0:
         return tracer.on_call(frame, event, argument)
     return None
+
+
+def _literal(value: object) -> str | None:
+    """Returns source for a small value of built-in types alone. It runs none of the project's code."""
+    parts: list[Any] = [value]
+    room = 80
+    while parts:
+        part = parts.pop()
+        kind = type(part)
+        if kind in (list, tuple, set, dict):
+            room -= len(part)
+            if room < 0:
+                return None
+            parts.extend(itertools.chain(part, part.values()) if kind is dict else part)
+        elif (
+            kind not in _SCALARS
+            or (kind is float and not math.isfinite(part))
+            or (kind is int and part.bit_length() > 200)
+            or (kind in (str, bytes) and len(part) > 200)
+        ):
+            return None
+    return repr(value)

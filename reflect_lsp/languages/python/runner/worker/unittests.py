@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from .cases import ExampleRun
+from .cases import ExampleRun, compared_by_unittest
 from .project import ProjectView
 from .tracing import Footprint
-from .values import compared_by_unittest
 
 _may_connect = True
 
