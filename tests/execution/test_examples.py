@@ -160,7 +160,7 @@ async def test_a_wrong_constant_is_found(shop):
     source = 'LIMIT = 4\n\ndef fits(n):\n    """\n    >>> [fits(n) for n in (2, 3, 4)], LIMIT\n'
     shop.write({"thing.py": source + '    ([True, True, False], 3)\n    """\n    return n <= LIMIT\n'})
     finding = await shop.finding("thing.py")
-    assert (finding.line, (await shop.fix(finding)).fix.edits[0].text) == (1, "3")
+    assert (finding.line, (await shop.fix(finding)).fix.patch.files[0].edits[0].text) == (1, "3")
 
 
 async def test_a_flaky_test_is_a_note(shop, tmp_path):
@@ -359,7 +359,7 @@ async def test_a_fault_in_a_decorators_wrapper_has_its_fix(shop):
     source = "def twice(f):\n    def wrapper(x):\n        return f(x) * 3\n    return wrapper\n"
     test = "from cart import same\n\ndef test_it(): assert (same(2), same(5)) == (4, 10)\n"
     shop.write({"cart.py": source + "\n@twice\ndef same(x):\n    return x\n", "test_cart.py": test})
-    assert (await shop.fix(await shop.finding("cart.py"))).fix.edits[0].text == "2"
+    assert (await shop.fix(await shop.finding("cart.py"))).fix.patch.files[0].edits[0].text == "2"
 
 
 async def test_tests_that_did_not_run_are_said(shop):

@@ -99,4 +99,4 @@ def flagged(finding):
 
 def fixed_text(finding, attempt):
     assert attempt.fix, attempt.reason
-    return finding.snapshot.edited(attempt.fix.edits).text
+    return finding.snapshot.edited(attempt.fix.patch.files[0].edits).text
