@@ -76,7 +76,6 @@ class NewFindings:
         place = self._request.places[0]
         first = projects.project_of(place if place.is_dir() else place.parent)
         dependents = await tools.dependents(first)
-        self.reports.append(Report(notes=tuple(sorted(dependents.notes))))
         is_whole = dependents.languages or any(project.settings.run for project in projects.opened.values())
         targets = await selection.targets(None if is_whole else {*change.moves, *dependents.paths})
         reviewed, new = {target.snapshot.path for target in targets}, set[Path | None]()

@@ -53,13 +53,10 @@ class ToolCache:
         for name in stored["in use"]:
             grammar_named(name)
         if "paths" not in stored:
-            found = await dependents_of(head, self._change.edits(), only_nearest=True)
-            stored |= {
-                "paths": list(map(str, found.paths)),
-                "rest": [list(found.languages), list(found.notes)],
-            }
+            found = await dependents_of(head, self._change.edits())
+            stored |= {"paths": list(map(str, found.paths)), "languages": list(found.languages)}
             project.memo.keep(key, _ROWS, stored)
-        return Dependents(frozenset(map(Path, stored["paths"])), *map(frozenset, stored["rest"]))
+        return Dependents(frozenset(map(Path, stored["paths"])), frozenset(stored["languages"]))
 
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
         """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""

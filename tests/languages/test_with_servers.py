@@ -200,20 +200,17 @@ def test_a_member_of_a_workspace_is_the_bases_own_at_the_base(project, tsc):
     assert found(project.review(*DIFF, *BOTH)) == [("app.ts", "ts-wrong-call", "major")]
 
 
-def test_of_many_packages_that_depend_on_a_change_those_that_use_a_changed_name_are_checked(project, tsc):
+def test_every_package_that_a_change_breaks_is_found(project, tsc):
     kit = "export const round = (n: number) => n;\nexport const one = 1;\n"
     project.write("kit/package.json", '{"name": "kit"}')
     project.write("kit/index.ts", kit)
     for number in range(12):
-        use = "round(1)" if number == 11 else "one"
         project.write(f"p{number}/package.json", "{}")
-        project.write(f"p{number}/a.ts", f'import * as kit from "../kit/index.js";\nkit.{use};\n')
+        project.write(f"p{number}/a.ts", 'import * as kit from "../kit/index.js";\nkit.round(1);\n')
     project.commit()
     project.write("kit/index.ts", kit.replace("n: number", "n: number, digits: number"))
-    run = project.review(*DIFF)
-    assert found(run) == [("p11/a.ts", "ts-wrong-call", "major")]
-    (note,) = run.json["notes"]
-    assert "13 TypeScript files depend on the change, and 2 were type-checked" in note
+    broken = [(f"p{number}/a.ts", "ts-wrong-call", "major") for number in range(12)]
+    assert sorted(found(project.review(*DIFF))) == sorted(broken)
 
 
 def test_callers_in_a_monorepo_are_found_without_loading_every_package(project, model, tsc, monkeypatch):
