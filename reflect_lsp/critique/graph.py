@@ -178,12 +178,20 @@ class CodeGraph:
         home, sites, certain = meant[0].snapshot, list[Site](), set[Site]()
         if not self.has_index(home):
             return sites, certain
-        language, count = self._context.language_of(home), 0
+        language, memo, searched, count = self._context.language_of(home), self._context.memo, [], 0
         package = home.path and self._package_of(language, home.path.parent)
         is_top_level = any(one.unit.symbol == name for one in meant)
-        async for file in self._candidates(name, meant[0], in_tests, _MOST_CANDIDATES if effort.files else 0):
+        # One file is saved again and again, and the others need no new search while none of them changes.
+        state = await self._state_beside(home.path) if self._is_save else None
+        limits = in_tests, effort.files, effort.sites, len(self._sites_in(home, name))
+        key = cache_key("files that use a name", state, str(home.path), meant[0].unit.symbol, name, limits)
+        paths = known = memo.recall(key, _PATHS) if state else None
+        if paths is None:
+            paths = await self._mentioning(name, meant[0]) if effort.files else []
+        async for file in self._candidates(home, paths, in_tests):
             if not (some := self._sites_in(file, name)[: effort.sites // 2]):
                 continue
+            searched.append(file.path)
             if package and file.path and (other := self._package_of(language, file.path.parent)) != package:
                 if is_top_level and _imports(file, name, package[1]):
                     certain.update(some)
@@ -192,25 +200,25 @@ class CodeGraph:
             sites, count = sites + some, count + 1
             if len(sites) >= effort.sites or count >= effort.files:
                 break
+        if state and known is None:
+            memo.keep(key, _PATHS, [path for path in searched if path and path != home.path])
         return sites, certain
 
-    async def _candidates(
-        self, name: str, home: FileUnit, in_tests: bool, most: int
-    ) -> AsyncIterator[Snapshot]:
-        """Yields a unit's own file, and then at most some others that spell a name."""
-        yield home.snapshot
-        paths = await self._mentioning(name, home) if most else []
+    async def _candidates(self, home: Snapshot, paths: list[Path], in_tests: bool) -> AsyncIterator[Snapshot]:
+        """Yields a unit's own file, and then the first of some others that are tests, or that are not."""
+        yield home
+        left = _MOST_CANDIDATES
         # Thousands of files may spell a name, and git is asked only about those that get their turn.
-        while paths and most:
+        while paths and left:
             some, paths = await self._sources.sendable(paths[:_BATCH]), paths[_BATCH:]
             files = (f for f in map(self._head.find, some) if f and self.is_test(f) == in_tests)
-            for file in itertools.islice(files, most):
-                most -= 1
+            for file in itertools.islice(files, left):
+                left -= 1
                 yield file
 
     async def _mentioning(self, name: str, home: FileUnit) -> list[Path]:
         """Lists the other files that spell a name. Those of its package, that also name its home, come first."""
-        head, path, grammar, memo = self._head, home.snapshot.path, home.snapshot.grammar, self._context.memo
+        head, path, grammar = self._head, home.snapshot.path, home.snapshot.grammar
         language = self._context.language_of(home.snapshot)
         words = grammar.module_name(path) if path else name, home.unit.symbol.partition(".")[0]
         package = path and self._package_of(language, path.parent)
@@ -221,15 +229,8 @@ class CodeGraph:
             is_stranger = bool(package and is_foreign and not _names_package(data, package))
             return is_stranger, is_foreign, sum(to_utf8(word) not in data for word in words)
 
-        # One file is saved again and again, and the others need no new search while none of them changes.
-        state = await self._state_beside(path) if self._is_save else None
-        key = cache_key("files that use a name", state, str(self._sources.folder), str(path), name, words)
-        if state is None or (paths := memo.recall(key, _PATHS)) is None:
-            found = await head.mentioning(self._sources.folder, [name])
-            paths = sorted((p for p in found if p != path and head.grammar_of(p) is grammar), key=remoteness)
-            if state:
-                memo.keep(key, _PATHS, paths)
-        return paths
+        found = await head.mentioning(self._sources.folder, [name])
+        return sorted((p for p in found if p != path and head.grammar_of(p) is grammar), key=remoteness)
 
     async def _state_beside(self, path: Path | None) -> str | None:
         """Returns a digest that changes with any file of the repository but one, or None outside git."""
@@ -243,7 +244,7 @@ class CodeGraph:
             for other in sorted({*change.moves, *self._untracked})
             if other != path
         )
-        return digest(str(change.base.tree.commit), *stamps)
+        return digest(str(self._sources.folder), str(change.base.tree.commit), *stamps)
 
 
 def _names_package(data: bytes, package: tuple[Path, str]) -> bool:

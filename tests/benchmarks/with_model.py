@@ -41,12 +41,13 @@ class TimedModel(ScriptedModel):
     def time(self, work):
         self._asked_at.clear()
         began = time.perf_counter()
-        work()
+        # A work that starts a resident server returns the time at which it was ready.
+        began = work() or began
         return Timing(self._asked_at[0] - began if self._asked_at else None, time.perf_counter() - began)
 
 
-def by_command(folder):
-    run(folder, REFLECT, "review", "--diff", "HEAD")
+def by_command(folder, base="HEAD"):
+    run(folder, REFLECT, "review", "--diff", base)
 
 
 def by_library(folder):
@@ -66,9 +67,11 @@ def by_mcp(folder):
         server = StdioServerParameters(command=REFLECT, args=["mcp"], env=dict(os.environ), cwd=folder.root)
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()
+            ready = time.perf_counter()
             assert not (await session.call_tool("review", {"diff": "HEAD"})).is_error
+        return ready
 
-    anyio.run(call)
+    return anyio.run(call)
 
 
 def first_and_rerun(folder, model, review=by_command):
@@ -86,7 +89,7 @@ def many_files(scratch, model):
         folder.git("checkout", "--", ".")
         add_a_line(folder, count)
         first, rerun = first_and_rerun(folder, model, review)
-        report(f"{count} Django files through {name}: first request / all", *first, FIRST_REQUEST, "s", 1)
+        report(f"{count} Django files, {name}: first request / all", *first, FIRST_REQUEST, "s", 1)
         report("A rerun with all cached / that run", rerun.whole, first.whole, "<= 0.2", "s", 1)
 
 
@@ -103,13 +106,16 @@ def save(scratch, model):
         row = lines.index("        return len(self._result_cache)")
         with Wire(["env", "REFLECT_MODEL=", REFLECT, "serve"], folder.root) as server:
             server.initialize(options)
-            opening = model.time(lambda: (server.open(path), settled(server)))
+
+            def opened():
+                server.open(path)
+                settled(server)
 
             def saved():
                 server.notify("textDocument/didSave", textDocument={"uri": path.as_uri()})
                 assert settled(server)["state"] != "failed"
 
-            saves = []
+            opening, saves = model.time(opened), []
             for number in range(8):
                 lines[row] += f" + {number}"
                 server.replace_line(path, row, lines[row])
@@ -172,7 +178,7 @@ def generated_monorepo(scratch):
 def monorepo(scratch, model):
     given = next((Path(word).resolve() for word in sys.argv[1:] if os.sep in word), None)
     folder, base = (Folder(given), "HEAD~1") if given else (generated_monorepo(scratch), "HEAD")
-    first = model.time(lambda: run(folder, REFLECT, "review", "--diff", base))
+    first = model.time(lambda: by_command(folder, base))
     assert "Neighbour " in model.requests[0].user, "tsc resolved nothing; `make test-real` installs it"
     report("A change in a TypeScript monorepo: first request / all", *first, FIRST_REQUEST, "s", 1)
 
