@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reflect_lsp.repo.work_tree import matcher
 from reflect_lsp.settings.languages import known_for
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_utf8
+from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_text
 
 CREDENTIALS = "it holds credentials"
 _BINARY, _VENDORED = "it is binary", "it is vendored"
@@ -108,8 +108,7 @@ def why_never_read(path: Path) -> str | None:
 
 
 def why_not_text(data: bytes) -> str | None:
-    """Says whether a file is binary, too large or in another encoding than UTF-8."""
-    # UTF-16 is full of NUL bytes too, but its owner is told how to save it.
+    """Says whether a file is binary, too large or in an encoding that is not read."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     opening = data[:_OPENING_BYTES]
     if not is_wide and (b"\0" in opening or len(_CONTROL.findall(opening)) * 20 > len(opening)):
@@ -117,7 +116,7 @@ def why_not_text(data: bytes) -> str | None:
     if len(data) > MAX_BYTES:
         return f"it is larger than {MAX_BYTES // 1_000_000} MB"
     try:
-        decode_utf8(data)
+        decode_text(data)
     except UnreadableError as error:
         return f"it {error}"
     return None

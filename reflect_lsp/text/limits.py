@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 
 MAX_BYTES = 2_000_000
 HOLDS_NUL = "is binary, or UTF-16: it holds NUL bytes; save it as UTF-8"
@@ -37,6 +38,16 @@ def decode_utf8(raw: bytes) -> tuple[str, str]:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UnreadableError(f"is not valid utf-8 at line {line}; save it as UTF-8") from None
+
+
+def decode_text(raw: bytes) -> tuple[str, str]:
+    """Decodes UTF-8, or the UTF-16 that Windows tools save. Raises UnreadableError."""
+    if raw.startswith(codecs.BOM_UTF16_LE):
+        with suppress(UnicodeDecodeError):
+            return raw.decode("utf-16"), "utf-16"
+    if b"\0" in raw:
+        raise UnreadableError("holds NUL bytes; save it as UTF-8")
+    return decode_utf8(raw)
 
 
 def check_size(data: bytes) -> None:

@@ -168,19 +168,14 @@ def test_a_teams_query_holds_in_an_outline_and_needs_no_model(project):
     assert "LOG.println" in project.read("A.java")
 
 
-def test_text_in_utf16_is_skipped_with_the_cure(project, model):
-    project.write("a.sql", "DELETE FROM carts;\r\n".encode("utf-16"))
-    (skipped,) = project.review("a.sql").json["skipped"]
-    assert "save it as UTF-8" in skipped["reason"] and model.requests == []
-
-
-def test_a_fix_keeps_a_files_mark_and_line_ends(project, model):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_fix_keeps_a_files_mark_encoding_and_line_ends(project, model, encoding):
     text = "\ufeff-- Café\r\nDELETE FROM carts;\r\n"
-    path = project.write("a.sql", text.encode())
+    path = project.write("a.sql", text.encode(encoding))
     flag(model, "a.sql", "<module>", "carts;")
     model.on("revision", revision(("carts;", "carts\nWHERE is_old;")))
     project.refine("a.sql", "--write")
-    assert path.read_bytes() == text.replace("carts;", "carts\r\nWHERE is_old;").encode()
+    assert path.read_bytes() == text.replace("carts;", "carts\r\nWHERE is_old;").encode(encoding)
 
 
 def test_a_query_for_plain_text_is_refused_with_the_cure(project):

@@ -11,6 +11,7 @@ from zlib import crc32
 from reflect_lsp.languages.syntax import fitting, layout
 from reflect_lsp.settings.languages import Known
 from reflect_lsp.text.comments import comment_marks
+from reflect_lsp.text.limits import decode_text
 from reflect_lsp.text.lines import indentation
 from reflect_lsp.text.snapshot import Grammar, Snapshot
 from reflect_lsp.text.spans import Edit, Span, cover
@@ -179,6 +180,9 @@ class TextGrammar(Grammar):
 
     def __init__(self, known: Known) -> None:
         self.name, self.comment = known.name, known.comment
+
+    def decode(self, raw: bytes) -> tuple[str, str]:
+        return decode_text(raw)
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
         return TextSyntax(snapshot)
