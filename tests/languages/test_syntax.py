@@ -6,6 +6,7 @@ import pytest
 
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.settings.languages import known_for
+from reflect_lsp.text.anchoring import anchor
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
 from tests.support.projects import dedented
@@ -206,3 +207,22 @@ def test_deep_and_broken_code_has_units(name, opening):
         found = snapshot(name, opening + rest)
         assert found.units[0].text == found.text
         assert found.syntax.tokens(found.head_at(Span(len(opening), len(opening) + 1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.ts", "function f() {\n  a()\n  // Why.\n  b()\n}\n"),
+        ("a.go", "func f() {\n  a()\n  // Why.\n  b()\n}\n"),
+    ],
+)
+def test_a_quote_that_starts_at_a_comment_is_anchored_on_the_statement_below(name, text):
+    """That statement decides the finding's id, and what its dismissal hides."""
+    found = snapshot(name, text)
+    spot = anchor(found, found.units[1], "// Why.\nb()")
+    assert found.slice(found.head_at(spot.span)) == "b()"
+
+
+def test_an_import_that_only_a_type_checker_sees_may_be_repeated_at_the_top():
+    text = "import os\nfrom a import b\nif TYPE_CHECKING:\n    from shop import Cart\n    LIMIT = 1\n"
+    assert snapshot("a.py", text).syntax.module_names() == {"<module>", "b", "LIMIT"}

@@ -46,6 +46,9 @@ class _Nested:
 
 
 class CodeSyntax(TreeSyntax):
+    _runs_hold_comments = False
+    """Says whether a quoted run of statements may start at a comment. Findings' ids depend on it."""
+
     @abstractmethod
     def _can_end_in_comment(self, row: int) -> bool: ...
 
@@ -82,7 +85,7 @@ class CodeSyntax(TreeSyntax):
     def statements_over(self, span: Span) -> Span:
         statement = self._file.innermost(span)
         run = [child.span for child in statement.children if child.span.overlaps(span)]
-        run += self.comments_in(span)
+        run += self.comments_in(span) if self._runs_hold_comments else ()
         if run and not any(part.head.overlaps(span) for part in self._parts(statement)):
             return cover(run)
         return span if statement is self._file else statement.span

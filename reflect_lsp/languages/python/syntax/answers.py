@@ -56,6 +56,7 @@ class PythonSyntax(CodeSyntax):
         long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),
         usual_step="    ",
     )
+    _runs_hold_comments = True
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot, grammar.LANGUAGE, query_file("python", "roles"))
@@ -192,8 +193,11 @@ class PythonSyntax(CodeSyntax):
         return outline.module_statements(self._snapshot)
 
     def module_names(self) -> set[str]:
+        """An import under `if TYPE_CHECKING` takes no name, since a fix may have to repeat it at the top."""
+        names = {name for _, name, line in self._bindings if not line.startswith(("import ", "from "))}
+        imported = (pair for statement in self.imports() for pair in statement.names.items())
         # `import os.path` beside `import os` binds the same module.
-        names = {name for _, name, line in self._bindings if not line.startswith(f"import {name}")}
+        names.update(name for name, line in imported if not line.startswith(f"import {name}"))
         return names | {unit.symbol for unit in self._snapshot.units}
 
     def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
