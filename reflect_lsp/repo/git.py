@@ -17,6 +17,8 @@ _HARMLESS = ("core.fsmonitor=false", "protocol.allow=never")
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
 _READER_SECONDS = 2
 """A reader ends after this long, so that an idle editor keeps none of git's files open."""
+_LONGEST_READ = 60
+_GAVE_UP = 128
 _POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\nsize (\d+)\s*"
 )
@@ -105,23 +107,34 @@ class Repository:
             heading = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", line := reader.stdout.readline())
             content = reader.stdout.read(int(heading[2]) + 1) if heading else b""
             self._reader = reader
-            if not line:
-                # git gives up when it may not fetch what a partial clone lacks.
-                self.close()
-        is_whole = heading and heading[1] == b"blob" and len(content) > int(heading[2])
-        return content[:-1] if is_whole else None
+            if line and not (heading and len(content) <= int(heading[2])):
+                return content[:-1] if heading and heading[1] == b"blob" else None
+            code = reader.wait()
+            self.close()
+        # git gives up when it may not fetch what a partial clone lacks.
+        if code != _GAVE_UP:
+            raise ToolError("git cat-file hung or was killed before it answered")
+        return None
 
     def _start_reader(self) -> "subprocess.Popen[bytes]":
         (command, env), pipe = _invocation(("cat-file", "--batch"), ()), subprocess.PIPE
-        timer = threading.Timer(_READER_SECONDS, self.close)
-        timer.daemon = True
-        timer.start()
         try:
-            return subprocess.Popen(
+            reader = subprocess.Popen(
                 command, cwd=self.top, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
             )
         except OSError as error:
             raise ToolError(f"git could not be started: {error.strerror}") from None
+        timer = threading.Timer(_READER_SECONDS, self._retire, [reader])
+        timer.daemon = True
+        timer.start()
+        return reader
+
+    def _retire(self, reader: "subprocess.Popen[bytes]") -> None:
+        """Waits for an answer that is being read, unless git hangs."""
+        if self._reading.acquire(timeout=_LONGEST_READ):
+            self.close()
+            self._reading.release()
+        reader.kill()
 
     def close(self) -> None:
         """Ends the process that reads blobs. The next call of `blob` starts another."""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -121,14 +121,11 @@ class Revision:
     def _any_grammar(self, path: Path) -> Grammar:
         return self.grammar_of(path) or self.grammars.default_for(path, self.tree)
 
-    async def files(
-        self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True, suffixes: Collection[str] = ()
-    ) -> list[Path]:
+    async def files(self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True) -> list[Path]:
         """Lists the saved files under a folder whose language is on, in order. Some may be binary."""
-        seen, ends, paths = self._seen, tuple(suffixes) or "", []
-        is_home, is_loose = holds_home(self.top), not has_marks(self.top)
-        for name in (name for name in await self._names(folder) if name.endswith(ends)):
-            grammar = self.grammar_of(path := seen.path_of(name))
+        is_home, is_loose, paths = holds_home(self.top), not has_marks(self.top), []
+        for path in map(self._seen.path_of, await self._names(folder)):
+            grammar = self.grammar_of(path)
             # A lone script lies among its owner's private papers.
             is_private = is_home or (is_loose and file_kinds.is_prose(path))
             if grammar and wanted(grammar) and (has_tools(grammar.name) or not is_private):
@@ -139,12 +136,12 @@ class Revision:
         """Lists those of the files whose language has tools."""
         return await self.files(folder, lambda grammar: has_tools(grammar.name))
 
-    async def containing(self, folder: Path, text: str, suffixes: Collection[str] = ()) -> list[Path]:
+    async def containing(self, folder: Path, text: str) -> list[Path]:
         """Lists the files and buffers under a folder that hold a literal text, in order."""
-        ends, wanted = tuple(suffixes) or "", to_utf8(text)
-        buffers = [path for path in self.buffers if path.is_relative_to(folder) and path.name.endswith(ends)]
-        paths = (*await self.files(folder, suffixes=suffixes), *buffers)
-        return sorted({path for path in paths if wanted in self._searched(path)})
+        wanted, buffers = to_utf8(text), [path for path in self.buffers if path.is_relative_to(folder)]
+        return sorted(
+            path for path in {*await self.files(folder), *buffers} if wanted in self._searched(path)
+        )
 
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
         """Lists the files under a folder whose language has tools, and that hold one of some words.

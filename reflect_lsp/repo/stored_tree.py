@@ -209,7 +209,7 @@ class StoredTree:
     async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
         """Writes the wanted files that no earlier call did."""
         self._scratch = scratch = self._scratch or ScratchFolder(self.top)
-        folders = sorted(filter(os.path.isdir, self._borrowed))
+        folders = set(filter(os.path.isdir, self._borrowed))
         for path in (*self.blobs, *self._borrowed, *self._unversioned):
             if path not in self._written and (path in self._links or path in folders or wanted(path)):
                 self._write(path, scratch)
@@ -217,7 +217,7 @@ class StoredTree:
                 # Other work goes on meanwhile, and a cancellation is heard.
                 if len(self._written) % _FILES_AT_ONCE == 0:
                     await asyncio.sleep(0)
-        return replace(scratch.checkout, borrowed=tuple(folders))
+        return replace(scratch.checkout, borrowed=tuple(sorted(folders)))
 
     def close(self) -> None:
         if self._scratch:
