@@ -18,6 +18,7 @@ from reflect_lsp.cli import CLEAN, INCOMPLETE, USAGE
 from reflect_lsp.cli.options import FOLDER, setting_options
 from reflect_lsp.cli.terminal import echo, say
 from reflect_lsp.critique.driver import analyse
+from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.languages.python.environment import find_environment, package_folders
 from reflect_lsp.languages.servers.toolchain import NoServerError, ServerToolchain
 from reflect_lsp.model.agent_programs import offer
@@ -26,7 +27,7 @@ from reflect_lsp.model.client import MOST_CHARACTERS_A_TOKEN, Prompt
 from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report.sentences import counted
-from reflect_lsp.sandbox import Grants, Guarantee, SandboxError, choose_sandbox
+from reflect_lsp.sandbox import Guarantee, SandboxError, choose_sandbox
 from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.loading import PLANS, Flags
 from reflect_lsp.settings.places import absolute, config_file, find_repository, find_root

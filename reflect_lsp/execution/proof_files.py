@@ -12,7 +12,7 @@ from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.model_paths import why_not_added
+from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.text.masking import MASK
 from reflect_lsp.text.snapshot import Snapshot
@@ -21,9 +21,6 @@ _MOST_FIXTURES = 6
 _LARGEST = 100_000
 _PREFIXED = re.compile(r"test[_-].+\.\w+|tests?\.\w+")
 _SUFFIXED = re.compile(r".+?((?:[._-](?:test|spec)s?|Tests?|Spec|IT)\.\w+)")
-_SUPPORT = re.compile(
-    r"(test|spec)[_-](helper|setup|bootstrap|runner)\.\w+|(?i:setup|global)[\w.-]*Tests?\.\w+"
-)
 _NOT_CODE = re.compile(r".*\.(pth|ini|cfg|toml|json|xml|ya?ml|properties|gradle|csproj|mk)")
 _CHECKS = re.compile(rb"(?i)assert|expect|should|\bt\.(Error|Fatal)")
 """A file that is only named like a test, such as the settings for tests, has none."""
@@ -38,7 +35,7 @@ _NEVER_HOLDS = re.compile(
 def is_test_name(name: str) -> bool:
     last = name.rpartition("/")[2]
     is_named = _PREFIXED.fullmatch(last) or _SUFFIXED.fullmatch(last)
-    return bool(is_named) and not _SUPPORT.fullmatch(last) and not _NOT_CODE.fullmatch(last)
+    return bool(is_named) and not why_off_limits(last) and not _NOT_CODE.fullmatch(last)
 
 
 async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> Guide | Declined:

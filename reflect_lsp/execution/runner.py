@@ -7,13 +7,10 @@ from pathlib import Path
 
 from reflect_lsp.execution.critic import RunCritic, describe
 from reflect_lsp.execution.frameworks import OUTSIDE, Framework, Frameworks, is_prose_or_metadata
-from reflect_lsp.execution.proof_files import guide_to_tests
-from reflect_lsp.execution.proving import LONGEST_OUTPUT, ProofCode, attempt_proof, witness_of
+from reflect_lsp.execution.proving import LONGEST_OUTPUT, ProofCode, witness_of
 from reflect_lsp.execution.reruns import Versions, rerun
 from reflect_lsp.execution.results import (
-    Guide,
     NotCachedError,
-    ProofAttempt,
     RunError,
     RunRequest,
     SuiteResult,
@@ -98,12 +95,6 @@ class Runner:
                         users = set(filter(head.has_suite, head.users(name))).difference(head.test_files)
                     found.update(head.root / user for user in users)
         return found
-
-    async def guide(self, change: Change, claim: Finding) -> Guide | Declined:
-        return await guide_to_tests(self.frameworks, change, claim.snapshot)
-
-    async def attempt(self, change: Change, claim: Finding, job: Job) -> ProofAttempt:
-        return await attempt_proof(self.frameworks, change, claim, job)
 
     async def script(self, change: Change, snapshot: Snapshot, source: str, may_run: bool) -> str | None:
         """Runs a model's script among a file's names, and returns what it prints at the base and the head, masked.

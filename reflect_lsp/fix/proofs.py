@@ -19,14 +19,8 @@ from reflect_lsp.text.spans import Edit
 
 
 def has_proof(finding: Finding) -> bool:
-    """It costs nothing to ask. `proof_patch` may still decline."""
+    """It costs nothing to ask. `proof_of` may still decline."""
     return bool(finding.grounding == "reproduced" and (finding.proof or finding.witness) and finding.path)
-
-
-async def proof_patch(context: Context, finding: Finding) -> Patch | Declined:
-    """A file that it creates has an empty `before`, at a path that does not exist."""
-    proof = await proof_of(context, finding)
-    return proof.patch if isinstance(proof, Proof) else proof
 
 
 async def proof_of(context: Context, finding: Finding) -> Proof | Declined:

@@ -2,7 +2,6 @@
 
 from reflect_lsp.sandbox.backend import Guarantee, Process, Sandbox
 from reflect_lsp.sandbox.choice import choose_sandbox
-from reflect_lsp.sandbox.grants import Grants
 from reflect_lsp.sandbox.program import Program, SandboxError
 
-__all__ = ["Grants", "Guarantee", "Process", "Program", "Sandbox", "SandboxError", "choose_sandbox"]
+__all__ = ["Guarantee", "Process", "Program", "Sandbox", "SandboxError", "choose_sandbox"]

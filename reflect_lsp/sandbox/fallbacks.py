@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.sandbox.backend import SYSTEM, Guarantee, Invocation, Sandbox, loader_variables, with_home
-from reflect_lsp.sandbox.copies import mirrored
-from reflect_lsp.sandbox.program import Program, SandboxError
+from reflect_lsp.sandbox.program import Program, SandboxError, mirrored
 
 _OF_LINUX = "/proc /etc/passwd /etc/group /etc/nsswitch.conf /dev/random /dev/urandom"
 _OF_MACOS = (
@@ -97,10 +96,8 @@ class Unconfined(Sandbox):
 
     def invocation(self, program: Program, scratch: Path) -> Invocation:
         home, mirror = _own_folders(scratch)
-        if not program.is_altered:
-            return Invocation(program.command, program.folder, with_home(program, home))
-        program = mirrored(program, mirror)
-        return Invocation(program.command, program.folder, with_home(program, home), mirror=str(mirror))
+        program, prefix = (mirrored(program, mirror), str(mirror)) if program.is_altered else (program, "")
+        return Invocation(program.command, program.folder, with_home(program, home), mirror=prefix)
 
 
 def landlock_version() -> int:

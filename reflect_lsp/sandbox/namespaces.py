@@ -19,8 +19,7 @@ from typing import IO
 
 from reflect_lsp.sandbox import backend
 from reflect_lsp.sandbox.backend import Guarantee, Invocation, Sandbox
-from reflect_lsp.sandbox.copies import copy_source
-from reflect_lsp.sandbox.program import Program, outermost
+from reflect_lsp.sandbox.program import Program, copy_source, outermost
 
 _UNSHARE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("unshare.py")))
 _HOME = "/run/scratch"

@@ -18,7 +18,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Finding
 from reflect_lsp.fix.combine import Rebase, StaleError, Texts, patch_of
 from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.proofs import proof_patch
+from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.report.contract import refinement_json
@@ -92,10 +92,10 @@ async def refine(session: Session, document: Document, selection: Span | None, g
 async def keep_proof(session: Session, document: Document, finding: Finding) -> EditResult:
     async with session.workspace.project_of(document) as project:
         with Progress(session.editor, "Writing the test", step=finding.message):
-            patch = await proof_patch(await session.context(project, document), finding)
-        if isinstance(patch, Declined):
-            return _decline(session, patch.reason, "No test was added")
-        offer = _Offer(session, project, document, Rebase(patch))
+            proof = await proof_of(await session.context(project, document), finding)
+        if isinstance(proof, Declined):
+            return _decline(session, proof.reason, "No test was added")
+        offer = _Offer(session, project, document, Rebase(proof.patch))
         details = [f"It fails while this is so: {finding.message}"]
         return await offer.make("Add this proof to the tests", details, "The proof is a test now")
 

@@ -10,7 +10,7 @@ import pytest
 
 from reflect_lsp.execution.results import ProofOutcome
 from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.proofs import proof_patch
+from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.jobs import Task
 from reflect_lsp.store.writing import write_sources
 from tests.applications import apps
@@ -87,7 +87,7 @@ def test_it_is_the_proof_and_runs_again_as_the_finding_says(shop, runs):
         [],
     )
 
-    write_sources(on_a_claim(shop, "prices.py", "", lambda context, _: proof_patch(context, finding), {}))
+    write_sources(on_a_claim(shop, "prices.py", "", lambda context, _: proof_of(context, finding), {}).patch)
     assert shop.read(PATH) == finding.proof.source
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(said(attempt)["proof"], shell=True, capture_output=True, env={"PATH": path})

@@ -9,7 +9,7 @@ import pytest
 import reflect_lsp
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Finding
-from reflect_lsp.fix.proofs import proof_patch
+from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.jobs import Declined
 from reflect_lsp.store.writing import write_sources
 from reflect_lsp.text.spans import Span
@@ -72,12 +72,12 @@ def keep(shop, witness=WITNESS, settings=None, **fields):
                 "`total` skips the first price, so",
             )
             more = {"method": "opinion", "witness": witness, **fields}
-            return await proof_patch(context, Finding(snapshot, Span(start, start + 6), *about, **more))
+            return await proof_of(context, Finding(snapshot, Span(start, start + 6), *about, **more))
 
-    patch = asyncio.run(work())
-    if isinstance(patch, Declined):
-        return patch.reason
-    write_sources(patch)
+    proof = asyncio.run(work())
+    if isinstance(proof, Declined):
+        return proof.reason
+    write_sources(patch := proof.patch)
     name = patch.files[0].before.path.relative_to(shop.root).as_posix()
     return name, shop.read(name)
 

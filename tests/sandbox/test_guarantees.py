@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox, copies
+from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox
 from reflect_lsp.sandbox.backend import our_python
 from reflect_lsp.sandbox.choice import _was_reached, first_breach
 from reflect_lsp.sandbox.fallbacks import Landlock, Unconfined, landlock_version
@@ -197,7 +197,7 @@ async def test_a_home_folder_is_never_shown(sandbox, root, monkeypatch):
 
 
 async def test_a_project_that_is_too_large_to_copy_is_refused(root, monkeypatch):
-    monkeypatch.setattr(copies, "MOST_FILES", 2)
+    monkeypatch.setattr("reflect_lsp.sandbox.program.MOST_FILES", 2)
     with pytest.raises(SandboxError, match="too much to copy"):
         await Landlock(landlock_version()).spawn(program(root, ""))
 

@@ -38,7 +38,7 @@ class GoSyntax(BraceSyntax):
     _declared = re.compile(r"(?m)^(?:(?:var|const) +|\t)(\w+(?:, *\w+)*)(?![\w(.:])")
 
     def _import_of(self, node: Node) -> Import:
-        names = {_bound_by(text_of(spec)): f"import {text_of(spec)}" for spec in _specs(node)}
+        names = {bound_by(text_of(spec)): f"import {text_of(spec)}" for spec in _specs(node)}
         return Import(span_of(node), names, must_be_used=True)
 
     def _import_edits(self, edits: Sequence[Edit], added: Sequence[str]) -> list[Edit]:
@@ -55,7 +55,7 @@ class GoSyntax(BraceSyntax):
         unused = [
             spec
             for spec in specs
-            if not after.syntax.sites_of(name := _bound_by(text_of(spec)))
+            if not after.syntax.sites_of(name := bound_by(text_of(spec)))
             and self.sites_of(name)
             and not any(edit.span.touches(span_of(spec)) for edit in edits)
         ]
@@ -78,7 +78,7 @@ def _path_in(spec: str) -> str:
     return spec.split()[-1].strip('"`')
 
 
-def _bound_by(spec: str) -> str:
+def bound_by(spec: str) -> str:
     """By convention a package is named like the end of its path, without a version."""
     *alias, path = spec.split()
     if alias:

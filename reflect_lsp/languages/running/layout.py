@@ -39,7 +39,7 @@ class ToolSources:
     _children: dict[str, frozenset[str]] = field(default_factory=dict)
 
     @classmethod
-    async def open(cls, revision: Revision, root: Path, suffixes: tuple[str, ...]) -> Self:
+    async def open(cls, revision: Revision, root: Path) -> Self:
         """Raises RunError."""
         try:
             paths = await revision.tree.files(root, lambda path: True)

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
+from reflect_lsp.execution.permissions import Grants, env_files_by_name, how_to_grant, is_withheld
 from reflect_lsp.execution.results import RunError, SuiteResult, TestReport
 from reflect_lsp.languages.running.folders import Copy
 from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.processes import ToolError, run
-from reflect_lsp.sandbox import Grants, Guarantee, Process, Program, Sandbox, SandboxError
+from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox, SandboxError
 from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL
 from reflect_lsp.settings import Settings
 

@@ -62,10 +62,7 @@ class ToolAdapter:
         self.turn = asyncio.Lock()
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
-        return self.tool(self, await self.sources(change.head), change, may_run, {})
-
-    async def sources(self, revision: Revision) -> ToolSources:
-        return await ToolSources.open(revision, self.root, (*self.tool.suffixes, *self.tool.manifests))
+        return self.tool(self, await ToolSources.open(change.head, self.root), change, may_run, {})
 
 
 class ToolTestbed(Layout):
@@ -116,7 +113,7 @@ class ToolTestbed(Layout):
         return []
 
     async def at(self, revision: Revision) -> Testbed:
-        return self._version(await self._adapter.sources(revision))
+        return self._version(await ToolSources.open(revision, self.root))
 
     def edited(self, files: Overlay) -> Testbed:
         return self._version(self.sources.with_files(files))

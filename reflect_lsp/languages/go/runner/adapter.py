@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.languages.go.grammar import bound_by
 from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, Installation, Stage, ask_program, blocked
@@ -269,14 +270,10 @@ def witness_file(module: bytes, source: str) -> bytes:
     plain = _LITERAL.sub('""', code)
     qualifiers = set(re.findall(r"(?<![\w.])(\w+)\.[A-Z]", plain))
     known = [*(("", path) for path in _USUAL.split()), *_imports_of(module), *_imports_of(stated.encode())]
-    paths = {name or _usual_name(path): path for name, path in known}
+    paths = {name or bound_by(f'"{path}"'): path for name, path in known}
     # A variable of that name would leave the import unused.
     names = [n for n in qualifiers & paths.keys() if not re.search(rf"\b{n}(, \w+)* :=|\bvar {n}\b", plain)]
     package = _PACKAGE_CLAUSE.search(_header_of(module))
     lines = [f"package {package[1].decode(errors='replace') if package else 'main'}"]
     lines += (f'import {name} "{paths[name]}"' for name in sorted(names))
     return "\n".join([*lines, code, ""]).encode(errors="replace")
-
-
-def _usual_name(path: str) -> str:
-    return re.sub(r"^go-|\.v\d+$", "", os.path.basename(re.sub(r"/v\d+$", "", path)))

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.execution.permissions import grants_of
+from reflect_lsp.execution.permissions import Grants, grants_of
 from reflect_lsp.execution.results import Author
 from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.runner.discovery import IMPORT, WORD
@@ -18,7 +18,7 @@ from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.suites import Suites
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import Checkout, WorkTree, is_foreign
-from reflect_lsp.sandbox import Grants, Guarantee, Process, Program, Sandbox
+from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox
 from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL, outermost
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import find_repository

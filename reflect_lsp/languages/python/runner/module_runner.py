@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from itertools import groupby
 
+from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.execution.results import Author, Place, RunError
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
@@ -14,7 +15,6 @@ from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, span_of
 from reflect_lsp.languages.python.syntax.outline import statement_of
-from reflect_lsp.sandbox import Grants
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, apply_edits, cover
 

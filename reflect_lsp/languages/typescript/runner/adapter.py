@@ -19,14 +19,7 @@ from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
-from reflect_lsp.languages.typescript.runner.events import (
-    SEPARATOR,
-    TEST,
-    Events,
-    driver,
-    with_probes,
-    with_script,
-)
+from reflect_lsp.languages.typescript.runner import events
 from reflect_lsp.languages.typescript.runner.packages import (
     JEST,
     MANIFEST,
@@ -65,7 +58,7 @@ class NodeTestbed(ToolTestbed):
     reads_source = re.compile(rb"(?:readFile|readdir|glob)(?:Sync)?\(|\?raw\b")
     variables = re.compile(rb"""(?:process|import\.meta)\.env(?:\.|\[["'])(\w+)""")
     throws = re.compile(rb"\bthrow\b")
-    with_probes = staticmethod(with_probes)
+    with_probes = staticmethod(events.with_probes)
 
     @cached_property
     def packages(self) -> NodePackages:
@@ -145,8 +138,8 @@ class NodeTestbed(ToolTestbed):
 
     def script_run(self, name: str, text: bytes, source: str) -> ToolRun:
         test, command = self._place_for_script(name)
-        laid = {name: with_script(text, source), test: driver(command.tool, test, name)}
-        return ToolRun((test,), {test: (TEST,)}, laid=laid)
+        laid = {name: events.with_script(text, source), test: events.driver(command.tool, test, name)}
+        return ToolRun((test,), {test: (events.TEST,)}, laid=laid)
 
     def _place_for_script(self, name: str) -> tuple[str, NodeCommand]:
         """It replaces the nearest test file, so that the project's settings hold. With no tool, Node alone runs it."""
@@ -217,14 +210,14 @@ class NodeTestbed(ToolTestbed):
         variables = dict(command.variables, PATH=os.pathsep.join(str(folder / ".bin") for folder in packages))
         heap = f"--max-old-space-size={stage.settings.run_memory}"
         variables["NODE_OPTIONS"] = f"{variables.get('NODE_OPTIONS', '')} {heap}"
-        events = Events(suites, stage.name_of)
-        ending = await stage.run(words, command.folder, variables, events.on_line)
+        output = events.Events(suites, stage.name_of)
+        ending = await stage.run(words, command.folder, variables, output.on_line)
         if ending.ran_out:
             return _all_blocked(suites, stage.too_long)
-        common = SuiteResult((), ending.seconds, ending.entered, "\n".join(events.said))
+        common = SuiteResult((), ending.seconds, ending.entered, "\n".join(output.said))
         return {
             suite: replace(common, reports=tuple(self._with_missing_import(stage, r) for r in reports))
-            for suite, reports in events.reports(ending.code, ending.waited).items()
+            for suite, reports in output.reports(ending.code, ending.waited).items()
         }
 
     def _with_missing_import(self, stage: Stage, report: TestReport) -> TestReport:
@@ -270,4 +263,4 @@ def _arguments(command: NodeCommand, run: ToolRun, reporter: str) -> list[str]:
 def _pattern(names: Iterable[str]) -> str:
     """Tools differ in what they put between a test's name and those around it."""
     quoted = (re.sub(r"[\\.+*?()|\[\]{}^$/]", r"\\\g<0>", name).replace("\0", ".") for name in names)
-    return "|".join(rf"^\s*{name.replace(SEPARATOR, '( > | )')}$" for name in quoted)
+    return "|".join(rf"^\s*{name.replace(events.SEPARATOR, '( > | )')}$" for name in quoted)
