@@ -11,7 +11,6 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.dismissals import DismissalIndex, identified, statement_key
 from reflect_lsp.critique.ignore_comments import is_ignored
 from reflect_lsp.critique.learning import TrackRecord
-from reflect_lsp.critique.runs import with_kept_proofs_folded
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import (
     GROUNDINGS,
@@ -58,7 +57,7 @@ class Gate:
         failures = [Failure(context.root / FILE, "settings", p, "usage") for p in context.dismissed.problems]
         own = Report(failures=tuple(failures), notes=(*notes, *self._change.notes))
         merged = Report.merged([replace(report, findings=()), own, *gated])
-        return replace(merged, findings=with_kept_proofs_folded(merged.findings))
+        return replace(merged, findings=_with_kept_proofs_folded(merged.findings))
 
     def may_show(self, finding: Finding) -> bool:
         """Returns False for a finding that nobody will see, whatever is learned about it."""
@@ -227,6 +226,26 @@ def _with_runs_folded(findings: list[Finding], language: Language) -> list[Findi
 def _explains(cause: Finding, run: Finding) -> bool:
     head = cause.snapshot.head_at
     return cause.category in _MISBEHAVING and head(cause.span) == head(run.span)
+
+
+def _with_kept_proofs_folded(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Adds each claim whose proof is now one of the project's tests to the finding that reports this test."""
+    kept = list(findings)
+    for run in [finding for finding in kept if finding.method == "run"]:
+        claims = (claim for claim in kept if claim.method == "opinion" and claim.failing)
+        if claim := next(
+            (c for c in claims if any(_is_one_test(c.failing[0], t) for t in run.failing)), None
+        ):
+            words = replace(claim, evidence=(Evidence("model", claim.message),), proposal=None)
+            kept[kept.index(run)] = _merged(run, words)
+            kept.remove(claim)
+    return tuple(kept)
+
+
+def _is_one_test(one: tuple[str, str], other: tuple[str, str]) -> bool:
+    """Allows for a workspace's folders before a file's name, and for a command whose one suite holds all files."""
+    first, second = (name if suite == "./" else f"{suite}::{name}" for suite, name in (one, other))
+    return first.endswith(second) or second.endswith(first)
 
 
 def _merged(first: Finding, second: Finding) -> Finding:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context, Critic
-from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.jobs import Declined, Job
 from reflect_lsp.languages import Proof
 from reflect_lsp.model.budget import Budget
@@ -86,29 +86,6 @@ async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt
                 suite, _, name = proof.test.partition("::")
                 return replace(attempt, finding=replace(attempt.finding, failing=((suite, name),)))
     return attempt
-
-
-def with_kept_proofs_folded(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Adds each claim whose proof is now one of the project's tests to the finding that reports this test."""
-    kept = list(findings)
-    claims = [finding for finding in findings if finding.method == "opinion" and finding.failing]
-    for run in (finding for finding in findings if finding.method == "run"):
-        if claim := next(
-            (c for c in claims if any(_is_one_test(c.failing[0], t) for t in run.failing)), None
-        ):
-            evidence = (*run.evidence, Evidence("model", claim.message))
-            kept[kept.index(run)] = replace(
-                run, evidence=evidence, explanation=claim.explanation, proof=claim.proof
-            )
-            kept.remove(claim)
-            claims.remove(claim)
-    return tuple(kept)
-
-
-def _is_one_test(one: tuple[str, str], other: tuple[str, str]) -> bool:
-    """Allows for a workspace's folders before a file's name, and for a command whose one suite holds all files."""
-    first, second = (name if suite == "./" else f"{suite}::{name}" for suite, name in (one, other))
-    return first.endswith(second) or second.endswith(first)
 
 
 RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

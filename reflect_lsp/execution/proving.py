@@ -28,7 +28,7 @@ from reflect_lsp.repo.change import Change
 from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.spans import cover
 
-LONGEST_OUTPUT = 1500
+_LONGEST_OUTPUT = 1500
 _KINDS = ("witness", "before", "proof", "expectation")
 _ONLY_THE_MODEL = (
     "only the model says what the result should be: no crash, test, docstring or earlier version agrees"
@@ -352,6 +352,18 @@ def _with_evidence(claim: Finding, evidence: dict[str, str], at_base: str = "") 
     return replace(claim, evidence=(*new, *kept))
 
 
+def script_output(result: SuiteResult) -> str:
+    printed = result.printed.rstrip()
+    lines = [printed if len(printed) <= _LONGEST_OUTPUT else printed[:_LONGEST_OUTPUT] + "..."]
+    for report in result.reports:
+        where = " at {}:{}".format(*report.frames[0]) if report.frames else ""
+        if report.status == "blocked":
+            lines.append(f"(it could not be run: {report.message})")
+        elif report.failing:
+            lines.append(f"({report.sentence('it')}{where})")
+    return "\n".join(filter(None, lines)) or "(it printed nothing)"
+
+
 def _summary(result: SuiteResult) -> str:
     lines = []
     for report in sorted(result.reports, key=lambda report: report.status == "passed")[:_MOST_TOLD]:
@@ -360,4 +372,4 @@ def _summary(result: SuiteResult) -> str:
             places = ", ".join(f"{name}:{line}" for name, line in report.frames[:6])
             state = report.sentence("it") + (f" (innermost first: {places})" if places else "")
         lines.append(f"- {report.name or 'the file'}: {state}")
-    return "\n".join(filter(None, [*lines, result.printed[-LONGEST_OUTPUT:]])) or "- no test ran"
+    return "\n".join(filter(None, [*lines, result.printed[-_LONGEST_OUTPUT:]])) or "- no test ran"

@@ -1,22 +1,15 @@
 """Does all that takes a run of a project's code. What cannot be run is a reported failure, never an exception."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.execution.critic import RunCritic, describe
 from reflect_lsp.execution.frameworks import OUTSIDE, Framework, Frameworks, is_prose_or_metadata
-from reflect_lsp.execution.proving import LONGEST_OUTPUT, ProofCode, witness_of
+from reflect_lsp.execution.proving import ProofCode, script_output, witness_of
 from reflect_lsp.execution.reruns import Versions, rerun
-from reflect_lsp.execution.results import (
-    NotCachedError,
-    RunError,
-    RunRequest,
-    SuiteResult,
-    TestId,
-    TestReport,
-)
+from reflect_lsp.execution.results import NotCachedError, RunError, RunRequest, TestId, TestReport
 from reflect_lsp.execution.sentences import CRITIC, some_of
 from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
@@ -101,23 +94,21 @@ class Runner:
 
         Returns None when that is not cached and nothing may run.
         """
-
-        def run(version: Testbed, name: str) -> Awaitable[SuiteResult]:
-            return version.script(name, source, RunRequest((), author="reader"))
-
+        request = RunRequest((), author="reader")
         try:
             versions = await self.frameworks.open_native(change, snapshot, may_run)
             name = versions.head.name_of(snapshot.path)
-            after, before = _output(await run(versions.head, name)), await versions.run_at_base(name, run)
+            after = script_output(await versions.head.script(name, source, request))
+            before = await versions.run_at_base(name, lambda base, old: base.script(old, source, request))
         except RunError as error:
             return f"It could not be run: {error}. Judge by reading."
         except NotCachedError:
             return None
         if not (before and before.reports):
             return f"There is no earlier version. It gives:\n{after}"
-        if _output(before) == after:
+        if script_output(before) == after:
             return f"The same before and after the change:\n{after}"
-        return f"Before the change:\n{_output(before)}\n\nAfter the change:\n{after}"
+        return f"Before the change:\n{script_output(before)}\n\nAfter the change:\n{after}"
 
     async def disproved(self, change: Change, claims: Sequence[Finding], job: Job) -> Sequence[Finding]:
         """Of a tool's claims that code in one file must crash, returns those whose code a passing test gets through."""
@@ -187,18 +178,6 @@ def _failed(job: Job, targets: Sequence[Target], message: str) -> Report:
     if not (job.budget and targets):
         return Report()
     return Report(failures=(Failure(None if targets[1:] else targets[0].snapshot.path, CRITIC, message),))
-
-
-def _output(result: SuiteResult) -> str:
-    printed = result.printed.rstrip()
-    lines = [printed if len(printed) <= LONGEST_OUTPUT else printed[:LONGEST_OUTPUT] + "..."]
-    for report in result.reports:
-        where = " at {}:{}".format(*report.frames[0]) if report.frames else ""
-        if report.status == "blocked":
-            lines.append(f"(it could not be run: {report.message})")
-        elif report.failing:
-            lines.append(f"({report.sentence('it')}{where})")
-    return "\n".join(filter(None, lines)) or "(it printed nothing)"
 
 
 def _origin(head: Testbed, report: TestReport) -> object:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE
-from typing import IO, Self
+from typing import IO
 
 from reflect_lsp.sandbox.program import Program, SandboxError
 from reflect_lsp.settings.places import holds_home
@@ -58,7 +58,7 @@ class Invocation:
     """It runs in our process for as long as it does."""
 
 
-class Process:
+class Process(contextlib.AbstractAsyncContextManager["Process"]):
     """Holds a started program, with all that it starts in turn."""
 
     def __init__(self, child: asyncio.subprocess.Process, mirror: str, cleanup: contextlib.AsyncExitStack):
@@ -80,9 +80,6 @@ class Process:
 
     async def close(self) -> None:
         await self._cleanup.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

@@ -107,7 +107,7 @@ class CommandTestbed(ToolTestbed):
         others = await self._command(stage, suite, [])
         if others.of("") and not others.passes(""):
             reason = f"`test-command` fails without it too; give it {_FILES}, or have it write {_JUNIT}"
-            return {suite: blocked(suite, reason)}
+            return blocked([suite], reason)
         not_own = {r.name for r in others.reports if r.name and not r.name.startswith(f"{suite}::")}
         return {suite: replace(result, reports=tuple(r for r in result.reports if r.name not in not_own))}
 
@@ -122,7 +122,7 @@ class CommandTestbed(ToolTestbed):
         script = "".join(_in_home(stage.grants.paths)) + self._filled(files, str(stage.spare / "junit.xml"))
         ending = await stage.run(["/bin/sh", "-c", script], "", {}, lines.append)
         if ending.code is None:
-            return blocked(suite, stage.too_long, self.tools)
+            return blocked([suite], stage.too_long, self.tools)[suite]
         junit, printed = JUnit(suite, self.sources.listed), "\n".join(filter(str.strip, lines))
         reports = junit.reports(sorted(path for path, _ in _xml_files(places).items() - before.items()))
         whole = TestReport(suite, "", "passed", title=self.tools)

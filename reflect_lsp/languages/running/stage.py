@@ -39,48 +39,37 @@ _TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\
 _GRANT_THE_PORT = (
     "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
 )
-_SIGNS: list[tuple[Guarantee | None, str, str]] = [
-    # Each with the guarantee that a sandbox must lack for it to count.
-    (
-        Guarantee.OWN_PORTS,
-        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)",
-        f"it listens on a port or socket, which this sandbox forbids; {_LIFT}",
+_WITHOUT_OWN_PORTS = {
+    r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)": (
+        f"it listens on a port or socket, which this sandbox forbids; {_LIFT}"
     ),
-    (
-        Guarantee.OWN_TMP,
-        r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied",
-        f"it uses /tmp, which this sandbox forbids; {_LIFT}",
+    _TO_A_PORT: f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces",
+}
+_WITHOUT_OWN_TMP = {
+    r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied": (
+        f"it uses /tmp, which this sandbox forbids; {_LIFT}"
     ),
-    (Guarantee.OWN_PORTS, _TO_A_PORT, f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces"),
-    (None, _TO_A_PORT, _GRANT_THE_PORT),
-    (
-        None,
-        r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)",
-        "it connects to the socket {0}; grant it with `--run-sockets {0}`",
+}
+_SIGNS = {
+    _TO_A_PORT: _GRANT_THE_PORT,
+    r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)": "it connects to the socket {0}; grant it with `--run-sockets {0}`",
+    r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed": (
+        "it needs the network, which the sandbox does not have"
     ),
-    (
-        None,
-        r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed",
-        "it needs the network, which the sandbox does not have",
+    r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found': (
+        "it starts `{0}`, which the sandbox does not have; install it, or grant its folder with `--run-paths`"
     ),
-    (
-        None,
-        r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found',
-        "it starts `{0}`, which the sandbox does not have; install it, or grant its folder with `--run-paths`",
+    r"not a git repository": "it needs .git, which the sandbox hides",
+    r"(?:ENOENT[^\n]*|open )(?<!\w)(\.env[\w.]*)|/(\.env[\w.]*): no such file": (
+        "it reads {0}, which the sandbox hides; grant it with `--run-env-file {0}`"
     ),
-    (None, r"not a git repository", "it needs .git, which the sandbox hides"),
-    (
-        None,
-        r"(?:ENOENT[^\n]*|open )(?<!\w)(\.env[\w.]*)|/(\.env[\w.]*): no such file",
-        "it reads {0}, which the sandbox hides; grant it with `--run-env-file {0}`",
+    r"EROFS|read-only file system|E(?:ACCES|PERM): |(?:open|mkdir) /\S+: (?:permission denied|operation not perm)": (
+        "it uses a file outside the project, which the sandbox forbids"
     ),
-    (
-        None,
-        r"EROFS|read-only file system|E(?:ACCES|PERM): |(?:open|mkdir) /\S+: (?:permission denied|operation not perm)",
-        "it uses a file outside the project, which the sandbox forbids",
-    ),
-    (None, r"ENOSPC|no space left on device", "the disk is full"),
-]
+    r"ENOSPC|no space left on device": "the disk is full",
+}
+_WITHOUT = {Guarantee.OWN_PORTS: _WITHOUT_OWN_PORTS, Guarantee.OWN_TMP: _WITHOUT_OWN_TMP}
+"""These signs count only in a sandbox that lacks the guarantee, and then they go first."""
 _MAYBE = [
     (r"No module named '([\w.]+)'", "{0} may not be installed; if it is your own, `pip install -e` it"),
     (r"cannot load such file -- (\S+)", "{0} may not be installed"),
@@ -238,8 +227,8 @@ async def ask_program(name: str, arguments: Sequence[str], root: Path, variables
     return finished.output.decode(errors="replace")
 
 
-def blocked(suite: str, reason: str, title: str = "") -> SuiteResult:
-    return SuiteResult((TestReport(suite, "", "blocked", reason, title=title),))
+def blocked(suites: Sequence[str], reason: str, title: str = "") -> dict[str, SuiteResult]:
+    return {suite: SuiteResult((TestReport(suite, "", "blocked", reason, title=title),)) for suite in suites}
 
 
 def keep_worst(reports: dict[str, TestReport], report: TestReport) -> None:
@@ -256,7 +245,8 @@ def with_obstacles(layout: Layout, stage: Stage, failures: list[TestReport]) -> 
     asked = dict.fromkeys(name.decode() for text in texts.values() for name in layout.variables.findall(text))
     lacking = [name for name in asked if is_withheld(name, stage.grants, env_files)]
     cures = {name: f"the environment variable {name}; {how_to_grant(name, env_files)}" for name in lacking}
-    signs = [(sign, reason) for needed, sign, reason in _SIGNS if needed not in stage.sandbox.guarantees]
+    tables = (table for guarantee, table in _WITHOUT.items() if guarantee not in stage.sandbox.guarantees)
+    signs = [sign for table in (*tables, _SIGNS) for sign in table.items()]
 
     def is_made_up(sign: str) -> bool:
         """A test of how errors are handled holds their words itself."""

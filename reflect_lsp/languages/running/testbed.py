@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
 from reflect_lsp.execution.blame import on_the_stack, words_near
 from reflect_lsp.execution.permissions import grants_of, may_run_in
@@ -65,32 +66,29 @@ class ToolAdapter:
         return self.tool(self, await ToolSources.open(change.head, self.root), change, may_run, {})
 
 
+@dataclass(eq=False, repr=False)
 class ToolTestbed(Layout):
     """Each kind of test tool is a subclass."""
 
-    title: str
-    tools: str
+    _adapter: ToolAdapter
+    sources: ToolSources
+    _change: Change
+    may_run: bool
+    _ran: dict[str, SuiteResult]
+    """It has the job's results for all versions, also those that the cache must not hold."""
+    title: ClassVar[str]
+    tools: ClassVar[str]
     """It names the programs that it can run, for a person."""
     keeps_builds = False
     """Its compiler has a cache, which only `Stage.build` can write."""
     patience = 6
     """It may go this many times `run-timeout` without a sign of progress."""
-    throws: re.Pattern[bytes]
+    throws: ClassVar[re.Pattern[bytes]]
     """Matches a line that fails on purpose."""
 
-    def __init__(
-        self,
-        adapter: ToolAdapter,
-        sources: ToolSources,
-        change: Change,
-        may_run: bool,
-        ran: dict[str, SuiteResult],
-    ) -> None:
-        """`ran` has the job's results for all versions, also those that the cache must not hold."""
-        super().__init__(sources, adapter.runs_tests)
-        self._adapter, self._change, self._ran = adapter, change, ran
-        self.settings, self.may_run = adapter.settings, may_run
-        self.traces = "on-request" if self.blocks else "never"
+    def __post_init__(self) -> None:
+        super().__init__(self.sources, self._adapter.runs_tests)
+        self.settings, self.traces = self._adapter.settings, "on-request" if self.blocks else "never"
 
     @classmethod
     def adapter(cls, setup: RunSetup) -> ToolAdapter:
@@ -113,13 +111,10 @@ class ToolTestbed(Layout):
         return []
 
     async def at(self, revision: Revision) -> Testbed:
-        return self._version(await ToolSources.open(revision, self.root))
+        return replace(self, sources=await ToolSources.open(revision, self.root))
 
     def edited(self, files: Overlay) -> Testbed:
-        return self._version(self.sources.with_files(files))
-
-    def _version(self, sources: ToolSources) -> Testbed:
-        return type(self)(self._adapter, sources, self._change, self.may_run, self._ran)
+        return replace(self, sources=self.sources.with_files(files))
 
     async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
         # A tool takes one pattern for all the suites of a run.

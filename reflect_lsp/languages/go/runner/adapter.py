@@ -185,7 +185,7 @@ class GoTestbed(ToolTestbed):
         variables = {"GOCACHE": str(stage.cache), "GOTMPDIR": str(stage.spare)}
         ending = await stage.build(command, folder, variables | self._workspace(stage, suite), lines.append)
         if ending.code is None:
-            return blocked(suite, f"it was still being built after {ending.seconds:.0f} s")
+            return blocked([suite], f"it was still being built after {ending.seconds:.0f} s")[suite]
 
         def name_of(path: str) -> str:
             return stage.name_of(os.path.join(stage.folder, folder, path))

@@ -11,9 +11,6 @@ from typing import Literal
 
 from reflect_lsp.execution.results import Frame, TestReport, hung
 
-NameOf = Callable[[str], str]
-"""It gives the name in the project of a file's path, or an empty name for any other file."""
-
 _MARK = re.compile(r"\x16(?:=== (RUN|PAUSE|CONT|NAME) +(\S*)|--- (PASS|FAIL|SKIP): (\S+) .*|(?:PASS|FAIL)$)")
 _CONTROL = re.compile(r"[\x0e\x0f\x16\x1b]")
 _CRASH = re.compile(r"(panic|fatal error): (.*?)(?: \[recovered.*\])?$")
@@ -22,34 +19,25 @@ _LOGGED = re.compile(r"\s+([^\s:/]+\.go):(\d+): ?(.*)")
 _TESTIFY_CONTEXT = re.compile(r"\s*(Error Trace:|Test:|/\S+\.go:\d+$)")
 _COMPILER = re.compile(r"(\S[^:]*\.go):(\d+)(?::\d+)?: (.*)")
 _KEPT_LINES = 400
-_NOT_HERE = [
-    (
-        r"GOPROXY=off|/cache/download|module cache|missing go\.sum entry|updates to go\.(?:mod|sum) needed",
-        "a module that it needs is not on this machine; run `go mod download`, or `go mod tidy`",
+_NOT_HERE = {
+    r"GOPROXY=off|/cache/download|module cache|missing go\.sum entry|updates to go\.(?:mod|sum) needed": (
+        "a module that it needs is not on this machine; run `go mod download`, or `go mod tidy`"
     ),
-    (r"inconsistent vendoring|-mod=vendor", "its vendor folder is out of date; run `go mod vendor`"),
-    (r"no required module provides", "no module provides one of its imports; run `go mod tidy`"),
-    (r"requires go >=|GOTOOLCHAIN", "it needs a later Go than the one on the PATH"),
-    (
-        r"go\.mod file not found|not contain (main module|modules listed)",
-        "it is in no module of this project",
-    ),
-    (
-        r"replacement directory|cannot load module",
-        "it uses an outside module, which the sandbox does not show",
-    ),
-    (r"C compiler|cgo:|pkg-config|fatal error: \S+\.h", "it needs a C compiler and C libraries under /usr"),
-    (
-        r"no space left|permission denied|signal: killed|read-only file|build cache",
-        "Go could not build it here",
-    ),
-]
+    r"inconsistent vendoring|-mod=vendor": "its vendor folder is out of date; run `go mod vendor`",
+    r"no required module provides": "no module provides one of its imports; run `go mod tidy`",
+    r"requires go >=|GOTOOLCHAIN": "it needs a later Go than the one on the PATH",
+    r"go\.mod file not found|not contain (main module|modules listed)": "it is in no module of this project",
+    r"replacement directory|cannot load module": "it uses an outside module, which the sandbox does not show",
+    r"C compiler|cgo:|pkg-config|fatal error: \S+\.h": "it needs a C compiler and C libraries under /usr",
+    r"no space left|permission denied|signal: killed|read-only file|build cache": "Go could not build it here",
+}
 
 
 class GoOutput:
     """Reads one run of one package's tests."""
 
-    def __init__(self, suite: str, folder: str, name_of: NameOf) -> None:
+    def __init__(self, suite: str, folder: str, name_of: Callable[[str], str]) -> None:
+        """`name_of` gives a path's name in the project, or an empty one."""
         self._suite, self._folder, self._name_of = suite, folder, name_of
         self._states: dict[str, str] = {}
         self._printed: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LINES))
@@ -134,7 +122,7 @@ class GoOutput:
 
 
 def build_failure(
-    suite: str, lines: Sequence[str], name_of: NameOf, modules: Iterable[str]
+    suite: str, lines: Sequence[str], name_of: Callable[[str], str], modules: Iterable[str]
 ) -> TestReport | None:
     """Returns None for a package that is not built on this system."""
     text = " ".join(line.strip() for line in lines if not line.startswith(("#", "FAIL", "go: downloading")))
@@ -143,12 +131,12 @@ def build_failure(
     errors = list(filter(None, map(_COMPILER.match, lines)))
     wanted = re.search(r"(?:provides package|providing package|package) (\S+?)[;:]?(?: |$)", text)
     is_own = bool(errors and wanted and any(f"{wanted[1]}/".startswith(f"{name}/") for name in modules))
-    for pattern, reason in _NOT_HERE if not is_own else ():
+    for pattern, reason in _NOT_HERE.items() if not is_own else ():
         if re.search(pattern, text):
             return TestReport(suite, "", "blocked", f"{reason} ({text[:200]})")
     frames = _frames(((error[1], error[2]) for error in errors), name_of)
     return TestReport(suite, "", "unloadable", errors[0][3] if errors else text, frames=frames)
 
 
-def _frames(places: Iterable[tuple[str, str]], name_of: NameOf) -> tuple[Frame, ...]:
+def _frames(places: Iterable[tuple[str, str]], name_of: Callable[[str], str]) -> tuple[Frame, ...]:
     return tuple((name, int(line)) for path, line in places if (name := name_of(path)))[:20]

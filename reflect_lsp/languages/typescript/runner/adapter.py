@@ -189,7 +189,7 @@ class NodeTestbed(ToolTestbed):
         # A tool that is stopped is started again for the files that it did not get to.
         while left := [suite for suite in run.suites if suite not in found]:
             if sum(r.status == "hung" for result in found.values() for r in result.reports) >= _MOST_HANGS:
-                return found | _all_blocked(left, "it was left, since other tests hang")
+                return found | blocked(left, "it was left, since other tests hang")
             command = commands[left[0]]
             found |= await self._run_tool(stage, run, command, [s for s in left if commands[s] == command])
         return found
@@ -203,7 +203,7 @@ class NodeTestbed(ToolTestbed):
         if tool != NODE:
             program = next(filter(os.path.exists, (folder / _PROGRAMS[tool] for folder in packages)), None)
             if program is None:
-                return _all_blocked(suites, f"{tool} is not in node_modules; {_INSTALL}")
+                return blocked(suites, f"{tool} is not in node_modules; {_INSTALL}")
             words.append(str(program))
         words += _arguments(command, run, str(stage.spare / _REPORTERS[tool]))
         words += (str(stage.folder / suite) for suite in suites)
@@ -213,7 +213,7 @@ class NodeTestbed(ToolTestbed):
         output = events.Events(suites, stage.name_of)
         ending = await stage.run(words, command.folder, variables, output.on_line)
         if ending.ran_out:
-            return _all_blocked(suites, stage.too_long)
+            return blocked(suites, stage.too_long)
         common = SuiteResult((), ending.seconds, ending.entered, "\n".join(output.said))
         return {
             suite: replace(common, reports=tuple(self._with_missing_import(stage, r) for r in reports))
@@ -242,10 +242,6 @@ class NodeTestbed(ToolTestbed):
 
 def _is_named_test(name: str) -> bool:
     return bool(_TEST_NAME.fullmatch(os.path.basename(name)) or TEST_FOLDER.search(name))
-
-
-def _all_blocked(suites: Sequence[str], reason: str) -> dict[str, SuiteResult]:
-    return {suite: blocked(suite, reason) for suite in suites}
 
 
 def _arguments(command: NodeCommand, run: ToolRun, reporter: str) -> list[str]:

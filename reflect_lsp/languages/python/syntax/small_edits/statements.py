@@ -1,17 +1,15 @@
 """Proposes edits to whole statements: one too many, one missing, or one in the wrong place."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from reflect_lsp.languages.python.syntax import grammar, nodes
 from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, header, span_of, text_of
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, quoted, rewrite
+from reflect_lsp.languages.python.syntax.small_edits.expressions import Edits
 from reflect_lsp.languages.python.syntax.small_edits.scope import JUMPS, Scope, is_variable, own_nodes
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Edit, Span
-
-Edits = Iterator[SmallEdit]
 
 _LOOPS = ("for_statement", "while_statement")
 _FILLERS = {"[]": "append", "list()": "append", "deque()": "append", "set()": "add"}
