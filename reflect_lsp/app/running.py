@@ -1,5 +1,6 @@
 """Names the adapters that run a project's tests. Each is imported when it is first needed."""
 
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -25,7 +26,8 @@ def open_runner(root: Path, settings: Settings, memo: Memo, author: Author = "pr
     setup = RunSetup(root, settings, memo, author, is_shell_command(settings.test_command or ""))
 
     def framework(adapter: str, language: str = "", suffixes: tuple[str, ...] = ()) -> Framework:
-        return Framework(lambda: resolve_name(f"reflect_lsp.languages.{adapter}")(setup), language, suffixes)
+        load = cache(lambda: resolve_name(f"reflect_lsp.languages.{adapter}")(setup))
+        return Framework(load, language, suffixes)
 
     natives = [framework(_ADAPTERS[k.name], k.name, tuple(k.suffixes)) for k in KNOWN if k.name in _ADAPTERS]
     command = framework(_COMMAND) if setup.has_command else None

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from reflect_lsp.execution.reruns import Versions
@@ -34,18 +33,15 @@ class Framework:
     """Loads an adapter when it is first needed."""
 
     load: Callable[[], Adapter]
+    """It gives the same adapter each time."""
     language: str = ""
     """It names the grammar whose files it runs. `test-command` has none, and runs any."""
     suffixes: tuple[str, ...] = ()
 
-    @cached_property
-    def adapter(self) -> Adapter:
-        return self.load()
-
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Versions:
         """Raises RunError."""
         change = change.with_head(change.head.with_buffers(snapshots))
-        return Versions(change, await self.adapter.open(change, snapshots, may_run))
+        return Versions(change, await self.load().open(change, snapshots, may_run))
 
     async def open_for(self, change: Change, snapshot: Snapshot, may_run: bool = True) -> Versions:
         """Raises RunError, also for a file that cannot be run from there."""

@@ -26,10 +26,11 @@ _CHECKS = re.compile(rb"(?i)assert|expect|should|\bt\.(Error|Fatal)")
 """A file that is only named like a test, such as the settings for tests, has none."""
 _READING = re.compile(r"(?i)read|open|contents|include_str|\bgrep\b|\bcat\b|\?raw")
 _MOCKING = re.compile(r"(?i)mock|patch|stub|spy|setattr|allow\(")
-_NEVER_HOLDS = re.compile(
+NEVER_HOLDS = re.compile(
     r"""(?ix)\s*(?:\w+\.)?
     (?:assert\w*|expect|require)(?:\.\w+)?[\s(]*(?:true|false|none|\d+|==|!=|not|\.to\w+|[\s(),;])+(?:["'].*)?"""
 )
+"""Matches an assertion about literals alone."""
 
 
 def is_test_name(name: str) -> bool:
@@ -117,8 +118,3 @@ def reads_as_text(name: str, source: str) -> bool:
 
 def mocks(symbol: str, source: str) -> bool:
     return any(_MOCKING.search(line) and mentions(line, symbol) for line in source.splitlines())
-
-
-def never_holds(line: str) -> bool:
-    """Returns True for an assertion about literals alone."""
-    return _NEVER_HOLDS.fullmatch(line) is not None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.execution.frameworks import NO_RUNNER, NO_SCRIPT, Framework, Frameworks
-from reflect_lsp.execution.proof_files import mocks, never_holds, objection_to, reads_as_text
+from reflect_lsp.execution.proof_files import NEVER_HOLDS, mocks, objection_to, reads_as_text
 from reflect_lsp.execution.reruns import FailedTest, Versions, confirmed
 from reflect_lsp.execution.results import (
     Frame,
@@ -204,7 +204,8 @@ class _ProofJudge:
         if not self._test_file:
             return ""
         lines = dict(enumerate(self._code.source.split("\n"), 1))
-        if any(never_holds(lines.get(line, "")) for name, line in failure.frames if name == self._test_file):
+        failed = (lines.get(line, "") for name, line in failure.frames if name == self._test_file)
+        if any(map(NEVER_HOLDS.fullmatch, failed)):
             return "it fails whatever the code does"
         if failure.since == "before":
             if self._ran_flagged_function(failure) is None and not self._uses_flagged_file(failure):

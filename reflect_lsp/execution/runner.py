@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from reflect_lsp.execution.blame import on_the_stack
 from reflect_lsp.execution.critic import RunCritic, describe
 from reflect_lsp.execution.frameworks import OUTSIDE, Framework, Frameworks, is_prose_or_metadata
 from reflect_lsp.execution.proving import ProofCode, script_output, witness_of
@@ -150,7 +151,8 @@ class Runner:
             return f"the test could not be run: {error}"
         if got is None or got.status == "passed":
             return f"as a test, its witness {'does not fail' if got else 'is not collected'}"
-        if _origin(head, got) != _origin(head, expected):
+        thrown, wanted = ((r.failing, r.error, on_the_stack(head, r)[:1]) for r in (got, expected))
+        if thrown != wanted:
             return f"as a test, its witness does not fail in the same way ({got.detail})"
         return None
 
@@ -178,11 +180,6 @@ def _failed(job: Job, targets: Sequence[Target], message: str) -> Report:
     if not (job.budget and targets):
         return Report()
     return Report(failures=(Failure(None if targets[1:] else targets[0].snapshot.path, CRITIC, message),))
-
-
-def _origin(head: Testbed, report: TestReport) -> object:
-    """Returns what a test throws, and from which line of the product."""
-    return report.failing, report.error, [frame for frame in report.frames if not head.is_test(frame[0])][:1]
 
 
 @dataclass(frozen=True)

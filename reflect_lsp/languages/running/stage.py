@@ -124,9 +124,9 @@ class Stage:
     def too_long(self) -> str:
         return f"it was still running after {WHOLE * self.settings.run_timeout:g} s (`run-timeout`)"
 
-    def name_of(self, path: str) -> str:
-        """Returns an empty name for a file that is not the project's own."""
-        name = os.path.normpath(path).removeprefix(f"{self.folder}/")
+    def name_of(self, path: str, start: Path = Path()) -> str:
+        """Returns an empty name for a file that is not the project's own. A relative path begins at `start`."""
+        name = os.path.normpath(start / path).removeprefix(f"{self.folder}/")
         return "" if os.path.isabs(name) or "node_modules" in name.split("/") else name
 
     async def build(

@@ -128,8 +128,8 @@ class ToolTestbed(Layout):
     async def select(self, scope: RunScope) -> Tested:
         # In a large project the imports take a second to follow, and an editor is waiting.
         reaching = await asyncio.to_thread(self.reaching, scope.targets)
-        run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
-        results = cached = self._known(await self._keys(self._authored(run)))
+        run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])), author=self._adapter.author)
+        results = cached = self._known(await self._keys(run))
         if self.may_run and run.suites:
             scope.job.on_step(f"running the {self.title} tests that reach the code", 0, 0)
             results = await self._results(run)
@@ -191,7 +191,8 @@ class ToolTestbed(Layout):
 
     async def _results(self, run: ToolRun) -> dict[str, SuiteResult]:
         """Runs the suites that have no result yet. Raises RunError and NotCachedError."""
-        keys = await self._keys(run := self._authored(run))
+        run = replace(run, author=self._adapter.author) if run.author == "project" else run
+        keys = await self._keys(run)
         if len(known := self._known(keys)) == len(keys):
             return known
         if not self.may_run:
@@ -206,9 +207,6 @@ class ToolTestbed(Layout):
                     if not result.is_blocked and (run.author != "project" or not _is_unsure(result)):
                         self._adapter.memo.keep(keys[suite], _CODEC, result)
         return self._known(keys)
-
-    def _authored(self, run: ToolRun) -> ToolRun:
-        return replace(run, author=self._adapter.author) if run.author == "project" else run
 
     def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
         memo = self._adapter.memo

@@ -11,7 +11,7 @@ import shlex
 import shutil
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
@@ -186,10 +186,7 @@ class GoTestbed(ToolTestbed):
         ending = await stage.build(command, folder, variables | self._workspace(stage, suite), lines.append)
         if ending.code is None:
             return blocked([suite], f"it was still being built after {ending.seconds:.0f} s")[suite]
-
-        def name_of(path: str) -> str:
-            return stage.name_of(os.path.join(stage.folder, folder, path))
-
+        name_of = partial(stage.name_of, start=stage.folder / folder)
         failure = build_failure(suite, lines, name_of, self._modules) if ending.code else None
         return SuiteResult((failure,) if failure else ())
 
