@@ -51,14 +51,11 @@ class ProofCode:
     source: str
     path: Path | None = None
     """A test file has one, and a witness has none."""
+    subject: str = "the witness"
 
     @classmethod
     def of(cls, claim: Finding, test: ProofFile | None, root: Path) -> "ProofCode":
-        return cls(test.source, root / test.path) if test else cls(witness_of(claim))
-
-    @property
-    def subject(self) -> str:
-        return "the test" if self.path else "the witness"
+        return cls(test.source, root / test.path, "the test") if test else cls(witness_of(claim))
 
     def framework(self, frameworks: Frameworks, claim: Finding) -> Framework | None:
         """A test file's path decides, whatever the claim is about."""

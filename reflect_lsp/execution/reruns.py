@@ -51,7 +51,8 @@ class Versions:
         base = await self.base() if failures else None
         if base is None:
             return [self.compare(failure, None) for failure in failures]
-        earlier = {failure.suite: self._name_at_base(failure.suite) for failure in failures}
+        moved = {failure.suite: self.change.moves.get(self.head.root / failure.suite) for failure in failures}
+        earlier = {suite: self.head.name_of(old) if old else suite for suite, old in moved.items()}
         tests = [replace(f, suite=earlier[f.suite]) for f in failures if base.has_suite(earlier[f.suite])]
         results = await rerun_failures(base, tests)
         # What fails there by itself may pass after the tests that come before it.
@@ -108,10 +109,6 @@ class Versions:
             if now and now.status == "passed" and not request.only:
                 break
         return None
-
-    def _name_at_base(self, name: str) -> str:
-        old = self.change.moves.get(self.head.root / name)
-        return self.head.name_of(old) if old else name
 
     @cached_property
     def _merged(self) -> list["Versions"]:

@@ -64,7 +64,7 @@ class Process(contextlib.AbstractAsyncContextManager["Process"]):
     def __init__(self, child: asyncio.subprocess.Process, mirror: str, cleanup: contextlib.AsyncExitStack):
         assert child.stdin and child.stdout and child.stderr
         self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
-        self._child, self._mirror, self._cleanup = child, mirror, cleanup
+        self._child, self._mirror, self.close = child, mirror, cleanup.aclose
 
     def place(self, path: Path) -> Path:
         """Returns where the program finds one of its sources. Some back ends run it from a copy."""
@@ -77,9 +77,6 @@ class Process(contextlib.AbstractAsyncContextManager["Process"]):
     async def wait(self) -> int:
         """Returns the exit code, or 128 plus a signal's number."""
         return await self._child.wait()
-
-    async def close(self) -> None:
-        await self._cleanup.aclose()
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from reflect_lsp.execution.permissions import Grants
+from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from reflect_lsp.sandbox import SandboxError
 from reflect_lsp.settings import Settings
 from tests.applications.apps import problems, reproduced, write_all

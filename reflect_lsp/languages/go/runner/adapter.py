@@ -208,7 +208,7 @@ class GoTestbed(ToolTestbed):
             seconds, entered = seconds + ending.seconds, [*entered, *ending.entered]
             is_stuck = not new or not new[-1].name or sum(r.status == "hung" for r in reports) >= _MOST_HANGS
             if output.is_complete or run.module or is_stuck:
-                printed = output.printed(_WITNESS) if run.module else ""
+                printed = "\n".join(output.printed[_WITNESS]) if run.module else ""
                 return SuiteResult(tuple(reports), seconds, tuple(entered), printed)
         return SuiteResult((*reports, TestReport(suite, "", "blocked", reason)), seconds, tuple(entered))
 

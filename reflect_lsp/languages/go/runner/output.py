@@ -40,7 +40,7 @@ class GoOutput:
         """`name_of` gives a path's name in the project, or an empty one."""
         self._suite, self._folder, self._name_of = suite, folder, name_of
         self._states: dict[str, str] = {}
-        self._printed: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LINES))
+        self.printed: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LINES))
         self._current = ""
         self._crash: list[str] = []
         self.is_complete = False
@@ -50,7 +50,7 @@ class GoOutput:
         text = _CONTROL.sub("", line[: mark.start()] if mark else line)
         if mark:
             # The runtime prints no mark after a crash, so that was a test's own output.
-            self._printed[self._current].extend(filter(None, [*self._crash, text]))
+            self.printed[self._current].extend(filter(None, [*self._crash, text]))
             self._crash = []
             self._current = mark[2] or mark[4] or ""
             self.is_complete = mark[0] in ("\x16PASS", "\x16FAIL")
@@ -59,11 +59,8 @@ class GoOutput:
         elif self._crash or _CRASH.match(text):
             self._crash += [text] if len(self._crash) < _KEPT_LINES else []
         else:
-            self._printed[self._current].append(text)
+            self.printed[self._current].append(text)
         return mark is not None
-
-    def printed(self, name: str) -> str:
-        return "\n".join(self._printed[name])
 
     def reports(self, code: int | None, patience: float) -> list[TestReport]:
         """Reports each test that has no subtests, or that fails by itself. `code` is None if it was stopped."""
@@ -97,7 +94,7 @@ class GoOutput:
 
     def _failure(self, name: str) -> TestReport:
         lines, frames = [], list[Frame]()
-        printed = list(self._printed[name])
+        printed = list(self.printed[name])
         # What it logged as it went comes first, and cannot be told from its errors.
         first = next((index for index, line in enumerate(printed) if _LOGGED.match(line)), 0)
         for line in printed[first:]:
@@ -113,7 +110,7 @@ class GoOutput:
         status: Literal["failed", "unloadable"] = "failed" if self._states else "unloadable"
         crash = _CRASH.match(self._crash[0]) if self._crash else None
         if crash is None:
-            last = " ".join(line.strip() for line in list(self._printed[name])[-3:])
+            last = " ".join(line.strip() for line in list(self.printed[name])[-3:])
             return TestReport(self._suite, name, status, last, f"exit code {code}")
         stack = "\n".join(self._crash).partition("\ngoroutine ")[2].partition("\n\n")[0]
         places = filter(None, map(_STACK_FRAME.match, stack.split("\n")))

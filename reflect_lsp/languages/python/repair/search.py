@@ -12,22 +12,9 @@ from dataclasses import dataclass
 from reflect_lsp.execution.proving import witness_of
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages.python.runner.behaviour import (
-    COMPARE,
-    Signature,
-    conduct,
-    differences,
-    is_a_crash,
-    samples_of,
-    signature_of,
-)
-from reflect_lsp.languages.python.runner.localization import (
-    MARGIN,
-    SHARPNESS,
-    EditEffect,
-    Localization,
-    localize,
-)
+from reflect_lsp.languages.python.runner import behaviour, localization
+from reflect_lsp.languages.python.runner.behaviour import COMPARE, Signature, is_a_crash, signature_of
+from reflect_lsp.languages.python.runner.localization import MARGIN, SHARPNESS, EditEffect, Localization
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quickest
 from reflect_lsp.languages.python.runner.ranking import Symptoms
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
@@ -54,7 +41,8 @@ async def repairs(
     if symptoms is None:
         return []
     within = [] if finding.method == "run" else [finding.span, *(related.span for related in finding.related)]
-    chosen = await _choose(runner, symptoms, await localize(runner, base, symptoms, within, tries_edits=True))
+    diagnosis = await localization.localize(runner, base, symptoms, within, tries_edits=True)
+    chosen = await _choose(runner, symptoms, diagnosis)
     if isinstance(chosen, Declined):
         return [chosen]
     return [Candidate(Patch.of(finding.snapshot, edit.edits), edit.title, "search") for edit in chosen]
@@ -118,7 +106,7 @@ async def _choose(
         return Declined(f"the examples are too few to trust the one edit that passes them ({title})")
     other = answers[1][0]
     both = f"two edits pass the examples ({best.effect.edit.title}; {other.effect.edit.title})"
-    if apart := [calls[index] for index in differences(best.outcomes, other.outcomes)]:
+    if apart := [calls[index] for index in behaviour.differences(best.outcomes, other.outcomes)]:
         shortest = min(apart, key=lambda call: len(call.text))
         call = f"{shortest.name}({shortest.text})"
         return Declined(f"{both} but disagree on {call}; an example for that call would settle it")
@@ -129,7 +117,7 @@ async def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: EditEffect) -> 
     """Returns the function to compare edits through: the one that the example calls, or else the edited one."""
     seed, *failing = symptoms.failing
     passing = (result for result in symptoms.passing if result.executed & runner.context.product_of(seed))
-    samples = await samples_of(runner, [seed, *quickest([*failing, *passing])])
+    samples = await behaviour.samples_of(runner, [seed, *quickest([*failing, *passing])])
     called = [unit for unit in runner.snapshot.units if unit.symbol in list(samples)[:1]]
     units = [*called, runner.snapshot.unit_at(cure.edit.focus.start)]
     return next(filter(None, (signature_of(runner.snapshot, u, samples[u.symbol]) for u in units)), None)
@@ -149,9 +137,9 @@ def _answers(rivals: Sequence[_Rival]) -> list[list[_Rival]]:
 
 def _agree(one: Sequence[Outcome], other: Sequence[Outcome]) -> bool:
     """Agreement means little on inputs that all end the same way."""
-    seen = {(outcome.status, outcome.actual) for outcome in one if conduct(outcome)}
+    seen = {(outcome.status, outcome.actual) for outcome in one if behaviour.conduct(outcome)}
     has_effects = any(outcome.actual == "None" for outcome in one)
-    return (len(seen) > 1 or has_effects) and not differences(one, other)
+    return (len(seen) > 1 or has_effects) and not behaviour.differences(one, other)
 
 
 def _pooled(answer: Sequence[_Rival]) -> float:

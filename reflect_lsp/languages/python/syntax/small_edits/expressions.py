@@ -205,7 +205,7 @@ def _name(scope: Scope, node: Node) -> Edits:
                 yield from (rewrite(node, other, 1.0 + len(group) / 8, parent) for other in group)
     if parent.type == "attribute" and is_field(node, "attribute"):
         owner = text_of(parent.child_by_field_name("object"))
-        yield from (rewrite(node, other, 1.8, parent) for other in scope.attributes_of(owner))
+        yield from (rewrite(node, other, 1.8, parent) for other in scope.attributes.get(owner, []))
     elif is_variable(node) and not is_binding(node):
         is_called = parent.type == "call"
         if text in names or not (is_called or parent.type == "attribute"):

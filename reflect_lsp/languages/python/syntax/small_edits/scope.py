@@ -102,9 +102,6 @@ class Scope:
         names = dict.fromkeys(text for text in map(text_of, visible) if text not in ("self", "cls", "_"))
         return list(names)[:_MOST_CHOICES]
 
-    def attributes_of(self, owner: str) -> list[str]:
-        return self._attributes.get(owner, [])[:_MOST_CHOICES]
-
     def literals(self, kind: str) -> list[str]:
         """Returns the literals of one node type that the unit holds."""
         texts = (text_of(node) for node in self.nodes if node.type == kind)
@@ -130,7 +127,7 @@ class Scope:
         return found
 
     @cached_property
-    def _attributes(self) -> dict[str, list[str]]:
+    def attributes(self) -> dict[str, list[str]]:
         """Lists attributes by the name of their owner. Those of `self` come from the whole class."""
         found: dict[str, dict[str, None]] = defaultdict(dict)
         outer = self.top.parent if self.top.parent and self.top.parent.type == "block" else self.top
@@ -139,7 +136,7 @@ class Scope:
                 owner = text_of(node.child_by_field_name("object"))
                 if owner == "self" or self.unit.span.contains(span_of(node)):
                     found[owner][text_of(node.child_by_field_name("attribute"))] = None
-        return {owner: list(names) for owner, names in found.items()}
+        return {owner: list(names)[:_MOST_CHOICES] for owner, names in found.items()}
 
 
 def oddness(scope: Scope) -> int:
