@@ -188,6 +188,10 @@ class Language:
         """Finds the files of which the tools may say something else after some edits. None stands for all."""
         return set()
 
+    def package_of(self, head: Revision, folder: Path) -> tuple[Path, str] | None:
+        """Returns the folder and the name of the package around a folder, if the tools load each one apart."""
+        return None
+
     def tool_settings(self, path: Path, files: Files) -> object:
         """Returns what a file tells the tools about how to judge, or None for a file that never does."""
         return None

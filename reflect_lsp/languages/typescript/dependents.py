@@ -43,7 +43,7 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path]:
     return reachable(start, graph.importers)
 
 
-def _package_of(head: Revision, folder: Path) -> tuple[Path, str] | None:
+def package_of(head: Revision, folder: Path) -> tuple[Path, str] | None:
     """Returns the folder and the name of the package around a folder."""
     for top in (above for above in (folder, *folder.parents) if above.is_relative_to(head.top)):
         if manifest := head.read(top / _MANIFEST):
@@ -74,7 +74,7 @@ class _ImportGraph:
         self._head, self._paths = head, paths
         self._importers: dict[str, set[Path]] = defaultdict(set)
         self._ambient: set[Path] = set()
-        self.package = cache(lambda folder: _package_of(head, folder) or (head.top, head.top.name))
+        self.package = cache(lambda folder: package_of(head, folder) or (head.top, head.top.name))
         self._aliases = cache(self._find_aliases)
         meanings = cache(lambda *import_: list(self._meanings(*import_)))
         for folder in {path.parent for path in (*paths, *edits)}:

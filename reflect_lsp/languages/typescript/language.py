@@ -108,6 +108,9 @@ class TypeScript(Language):
     test_files, test_folders = dependents.TEST_FILES, dependents.TEST_FOLDERS
     data_suffixes = (".json",)
 
+    def package_of(self, head: Revision, folder: Path) -> tuple[Path, str] | None:
+        return dependents.package_of(head, folder)
+
     def tool_settings(self, path: Path, files: Files) -> object:
         return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
 
