@@ -147,9 +147,20 @@ class VSCode:
         self.page.keyboard.type(text)
 
     def command(self, title):
-        self.press("F1")
-        self.picker.locator("input").fill(f">{title}")
-        self.picker.locator(".monaco-list-row", has_text=title).first.click()
+        """The palette keeps the list that it opened with, and a busy VS Code is late to enable some commands."""
+        row = self.picker.locator(".monaco-list-row", has_text=title).first
+
+        def is_listed():
+            self.press("F1")
+            self.picker.locator("input").fill(f">{title}")
+            with contextlib.suppress(AssertionError):
+                expect(row).to_be_visible(timeout=10_000)
+                return True
+            self.press("Escape")
+            return False
+
+        until(is_listed)
+        row.click()
 
     def answer(self, title, text):
         expect(self.picker).to_contain_text(title)
