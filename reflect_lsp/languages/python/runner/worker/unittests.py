@@ -16,8 +16,6 @@ from .cases import ExampleRun, compared_by_unittest
 from .project import ProjectView
 from .tracing import Footprint
 
-_may_connect = True
-
 
 class _Result(unittest.TestResult):
     """Keeps the errors themselves. unittest's own account of one cuts frames out of its traceback."""
@@ -212,20 +210,11 @@ def set_up_django(project: ProjectView, settings: str) -> None:
 
 
 def _allow_databases(allowed: bool) -> None:
-    global _may_connect
-    _may_connect = allowed
+    def refuse(_connection: object) -> None:
+        # These are pytest-django's words, so that one rule explains both.
+        raise RuntimeError("Database access not allowed")
+
     with contextlib.suppress(ImportError):
-        _guard(import_module("django.db.backends.base.base").BaseDatabaseWrapper)
-
-
-@functools.lru_cache(maxsize=None)  # noqa: UP033
-def _guard(wrapper: Any) -> None:
-    connect = wrapper.connect
-
-    def guarded(connection: Any) -> None:
-        if not _may_connect:
-            # These are pytest-django's words, so that one rule explains both.
-            raise RuntimeError("Database access not allowed")
-        connect(connection)
-
-    wrapper.connect = guarded
+        wrapper = import_module("django.db.backends.base.base").BaseDatabaseWrapper
+        connect = vars(refuse)["original"] = getattr(wrapper.connect, "original", wrapper.connect)
+        wrapper.connect = connect if allowed else refuse
