@@ -192,10 +192,10 @@ def proof(bench):
             path.unlink()
 
     bench.own("-m", "compileall", "-q", ".")
-    bench.edit("shop3/models.py", *bugs.values())
-    bench.review("--run")
     bench.clock = processor_time
     with contextlib.closing(ScriptedModel()) as model, mock.patch.dict(os.environ, model.environment):
+        # The first review also checks the base out and runs every test, which no later one does.
+        review("postage")
         one, two, theirs = bench.medians(lambda: review("postage"), lambda: review(*bugs), own)
     report("Django: one more proof / manage.py test of its file, CPU", two - one, theirs, "<= 3.5")
 
