@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import name_in
+from reflect_lsp.critique.model.claims import CRITIC
+from reflect_lsp.critique.model.judge import KIND as SECOND_OPINION
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
 from reflect_lsp.evaluation.cases import Commit, read_text
 from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, environment_for, missing_packages
@@ -135,8 +137,6 @@ class CommitCampaign(Campaign[Commit]):
                 requests.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise UsageError(f"--requests needs a folder; {requests}: {error.strerror}") from None
-            # The files are this model's memory. Under a new name no cached answer hides one that was edited.
-            self._flags |= dict.fromkeys(("model", "second_opinion_model"), f"files-{uuid.uuid4().hex}")
 
     def _inputs(self, arm: str) -> object:
         return asdict(self._settings), self._packages, str(self._requests)
@@ -151,6 +151,9 @@ class CommitCampaign(Campaign[Commit]):
         try:
             async with checked_out(case, self._clones[case]) as top:
                 flags = {**self._flags, "python": environment_for(case, top, self._python)}
+                if self._requests:
+                    # The files are this model's memory. Under a new name no cached answer stands in for one.
+                    flags |= dict.fromkeys(("model", "second_opinion_model"), f"files-{uuid.uuid4().hex}")
                 client = partial(LoggingClient, self._requests, log)
                 report = await Batch(Request([top], diff=BASE, settings=flags, client=client)).run()
                 return _scored(case, top, report, log)
@@ -198,10 +201,12 @@ def _scored(commit: Commit, top: Path, report: Report, log: Sequence[LoggedReque
     findings = [_listed(finding, commit, top) for finding in report.findings]
     naming = [finding for finding in findings if finding["names_bug"]]
     dates = {finding["since"] for finding in naming}
-    failures = [f"{name_in(top, f.path)}: {f.message}" if f.path else f.message for f in report.failures]
+    left, failures = list(report.failures), []
     if is_waiting := any(request.is_waiting for request in log):
         # A request with no reply fails its review, and that is no news.
+        left = [failure for failure in left if failure.critic not in (CRITIC, SECOND_OPINION)]
         failures = [request.problem for request in log if request.problem]
+    failures += (f"{name_in(top, f.path)}: {f.message}" if f.path else f.message for f in left)
     first = [request for request in log if request.role == "critique" and request.round == 0]
     return {
         "case": commit.id,

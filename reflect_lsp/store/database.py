@@ -1,5 +1,6 @@
 """Wraps SQLite, so that a store is safe under several processes and a kill."""
 
+import contextlib
 import os
 import sqlite3
 import time
@@ -31,10 +32,12 @@ class Database:
         try:
             self._connection = self._connection or self._open()
             return self._connection.execute(statement, values).fetchall()
-        except (sqlite3.Error, OSError) as error:
-            self.close()
-            self._connection = self._recover(error)
-            return self._connection.execute(statement, values).fetchall()
+        # SQLite's message may quote damaged bytes, which Python then fails to decode.
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            if not self.is_kept:
+                raise
+            self._recover(error)
+            return self.write(statement, values)
 
     def keep_in_memory(self, problem: str) -> None:
         self.close()
@@ -53,32 +56,38 @@ class Database:
         try:
             if self.is_disposable:
                 connection.execute("PRAGMA synchronous = OFF")
+                # With this, no reader waits for a writer. It fails while another process is setting it.
+                with contextlib.suppress(sqlite3.OperationalError):
+                    connection.execute("PRAGMA journal_mode = WAL")
             found = connection.execute("PRAGMA user_version").fetchone()[0]
             if found > self._version:
                 raise sqlite3.OperationalError(f"a newer reflect-lsp wrote it, in format {found}")
             if found < self._version:
                 stamp = f"PRAGMA user_version = {self._version}"
                 connection.executescript(f"BEGIN IMMEDIATE; {self._schema}; {stamp}; COMMIT")
-        except sqlite3.Error:
+        except BaseException:
             connection.close()
             raise
         return connection
 
-    def _recover(self, error: Exception) -> sqlite3.Connection:
-        """A full or read-only disk leaves the file sound, so only damage makes it begin a new one."""
+    def _recover(self, error: Exception) -> None:
+        """A full or read-only disk leaves the file sound, so only damage makes it begin a new one, and once."""
+        self.close()
         name = getattr(error, "sqlite_errorname", "")
+        is_damaged = isinstance(error, UnicodeDecodeError) or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        is_unusable = isinstance(error, sqlite3.Error) and name in ("", "SQLITE_ERROR")
         try:
-            is_damaged = name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-            if self.is_disposable and (is_damaged or name == "SQLITE_ERROR"):
-                self.path.unlink(missing_ok=True)
+            if not self.problem and self.is_disposable and (is_damaged or is_unusable):
+                # Another process may still have the log open, and the new file must not share it.
+                for suffix in ("-wal", "-shm", ""):
+                    Path(f"{self.path}{suffix}").unlink(missing_ok=True)
                 self.problem = f"{self.path} was damaged and is rebuilt"
-                return self._open()
-            if is_damaged:
+                return
+            if not self.problem and is_damaged:
                 aside = self.path.rename(self.path.with_suffix(f".damaged-{time.time_ns()}"))
                 self.problem = f"{self.path} was damaged; it is kept as {aside.name} and a new one is begun"
-                return self._open()
-        except (sqlite3.Error, OSError) as again:
+                return
+        except OSError as again:
             error = again
         reason = getattr(error, "strerror", None) or error
         self.keep_in_memory(f"{self.path} cannot be used ({reason}); nothing is kept")
-        return self._open()

@@ -90,6 +90,21 @@ def test_a_model_answers_through_files_until_no_request_waits(project):
     assert evaluate(project, *arguments).json["totals"]["named"] == 0
 
 
+def test_each_case_asks_the_files_and_waiting_hides_no_other_failure(project):
+    case = history(project)[0]
+    clone = Folder(project.root / "clones/shop")
+    clone.write("src/shop/cart.py", TOTAL.replace("sum", "max"))
+    (clone.root / "src/shop/old.py").write_bytes(b"x = '\xff'\n")
+    clone.commit("Add a file that cannot be read")
+    unreadable = case | {"id": "unreadable", "head": clone.git("rev-parse", "HEAD").strip()}
+    project.write("commits.jsonl", "\n".join(map(json.dumps, [case, case | {"id": "again"}, unreadable])))
+    run = evaluate(project, "--requests", "asked")
+    assert run.err.startswith("unreadable: src/shop/old.py: is not valid utf-8")
+    reply(run.json["scores"][0]["asked"][0]["file"], '{"findings": []}')
+    scores = evaluate(project, "--requests", "asked", "--limit", "2").json["scores"]
+    assert [(score["status"], score["first_requests"]) for score in scores] == [("complete", 1)] * 2
+
+
 def test_a_later_turn_is_a_request_of_its_own_whatever_addresses_it_holds(tmp_path):
     asked = []
     client = LoggingClient(tmp_path, asked, Settings(), Cache(tmp_path / "cache"))

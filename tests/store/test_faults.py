@@ -5,9 +5,11 @@ import json
 import os
 import pickle
 import resource
+import shutil
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -139,6 +141,38 @@ def test_a_crafted_row_is_not_unpickled_and_counts_as_missing(reviewed, model, v
     database.close()
     assert (reviewed.review().rules, len(model.requests)) == (["logic"], 2)
     assert not Path("exploded").exists()
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [(b"stored", b"\xff" * 6), (b"TABLE entries", b"\xff" * 13), (b"\0\0\0\1\0\0\0\0", b"\7" * 4 + b"\0" * 4)],
+    ids=["value", "schema", "version"],
+)
+def test_a_few_damaged_bytes_do_not_put_the_cache_out_of_use(tmp_path, sound, damaged):
+    with closing(Cache(tmp_path)) as cache:
+        cache.set("key", "stored")
+    raw = cache.path.read_bytes()
+    # The header's first 60 bytes come before the version.
+    cache.path.write_bytes(raw[:60] + raw[60:].replace(sound, damaged, 1))
+    with closing(Cache(tmp_path)) as cache:
+        assert (cache.get("key"), cache.is_kept) == (None, True)
+        assert "was damaged and is rebuilt" in cache.problem
+
+
+def test_the_cache_is_read_while_another_process_writes_to_it(tmp_path):
+    with closing(Cache(tmp_path)) as cache:
+        cache.set("key", "stored")
+        with closing(sqlite3.connect(cache.path, isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            assert (cache.get("key"), cache.problem) == ("stored", None)
+
+
+def test_a_server_goes_on_when_its_cache_is_deleted(tmp_path):
+    with closing(Cache(tmp_path / "cache")) as cache:
+        cache.set("before", 1)
+        shutil.rmtree(cache.folder)
+        cache.set("after", 2)
+        assert (cache.get("after"), cache.problem) == (2, None)
 
 
 def test_a_cache_without_its_table_is_rebuilt(reviewed):
