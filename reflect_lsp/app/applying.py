@@ -38,13 +38,13 @@ class FixWriter:
     async def write_all(self, report: Report, suggest: Callable[[Report], Awaitable[Report]]) -> Report:
         """Writes each fix whose finding a tool or a run confirms. Returns the report with the fixes that it found."""
         together = await fixed_together(self._context, report.findings)
-        fixed = tuple(finding for file in together for finding in file.findings)
+        fixed = tuple(finding for some in together.values() for finding in some)
         done = {(finding.path, finding.id) for finding in fixed}
         left = tuple(finding for finding in report.findings if (finding.path, finding.id) not in done)
         report = await suggest(replace(report, findings=left))
         spent_before = self._budget.usage
-        for one in together:
-            await self._write(Patch((one.file,)), one.findings)
+        for file, some in together.items():
+            await self._write(Patch((file,)), some)
         for finding in report.findings:
             if not finding.fix or finding.grounding == "unverified":
                 continue

@@ -85,11 +85,8 @@ class Project:
         self.cache = Cache(places.cache_folder())
         # A checkout could bring its own cache, full of clean critiques. A home folder is no checkout.
         top = self.history.top
-        if (
-            self.cache.folder.resolve().is_relative_to(top)
-            and places.has_marks(top)
-            and not places.holds_home(top)
-        ):
+        is_checkout = places.has_marks(top) and not places.holds_home(top)
+        if is_checkout and self.cache.folder.resolve().is_relative_to(top):
             advice = "set REFLECT_HOME to a folder outside it"
             self.cache.keep_in_memory(f"A cache inside the project is not opened; {advice}")
         self.memo = Memo(self.cache)

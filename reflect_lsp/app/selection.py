@@ -85,9 +85,8 @@ class Selection:
             # A file that the change leaves alone was as unreadable before.
             if change and path not in change.moves:
                 return None
-            if isinstance(error, UnsupportedError) and (
-                request.force_exclude or path not in self._request.places
-            ):
+            is_named = path in request.places and not request.force_exclude
+            if isinstance(error, UnsupportedError) and not is_named:
                 self._skip(path, f"it {error}")
             else:
                 self._fail(path, str(error))

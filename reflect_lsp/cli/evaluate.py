@@ -75,7 +75,7 @@ def eval_command(
     if printed == "json":
         echo(json.dumps(campaign.json(), indent=2))
     else:
-        say(*campaign.text().split("\n"))
+        say(*campaign.lines())
     sys.exit(CLEAN if campaign.is_complete else INCOMPLETE)
 
 

@@ -173,7 +173,7 @@ class CommitCampaign(Campaign[Commit]):
             "scores": scores,
         }
 
-    def text(self) -> str:
+    def lines(self) -> list[str]:
         scores, totals = self._scores[_ARM], _totals(self._scores[_ARM])
         headings = ["Case", "Kind", "Status", "Named", "Reproduced", "Since", "Major", *_COSTS.values()]
         sums = [
@@ -194,7 +194,7 @@ class CommitCampaign(Campaign[Commit]):
             notes += (f"  {file}" for file in waiting)
         findings = [line for score in scores for line in _finding_lines(score)]
         blocks = [findings, aligned([headings, *map(_row, scores)]), aligned(sums), notes]
-        return "\n\n".join("\n".join(block) for block in blocks if block)
+        return [line for block in blocks if block for line in ("", *block)][1:]
 
 
 def _scored(commit: Commit, top: Path, report: Report, log: Sequence[LoggedRequest]) -> Score:
@@ -260,13 +260,8 @@ def _finding_lines(score: Score) -> Iterator[str]:
     if score["findings"]:
         yield score["case"]
     for finding in score["findings"]:
-        since = finding["since"] and f"since {finding['since']}"
-        facts = [
-            finding["severity"],
-            finding["grounding"],
-            since,
-            finding["names_bug"] and "at the known bug",
-        ]
+        since, is_known = finding["since"] and f"since {finding['since']}", finding["names_bug"]
+        facts = [finding["severity"], finding["grounding"], since, is_known and "at the known bug"]
         yield "  {path}:{line} {symbol} ({0}): {message}".format(", ".join(filter(None, facts)), **finding)
 
 

@@ -153,7 +153,7 @@ class ProgramCampaign(Campaign[BuggyProgram]):
         }
         return super().json() | {"model": model, "arms": arms}
 
-    def text(self) -> str:
+    def lines(self) -> list[str]:
         def cell(totals: Mapping[str, int], name: str, among: str) -> str:
             offered = totals["right_fixes"] + totals["wrong_fixes"] + totals["unjudged_fixes"]
             whole = {**totals, "offered": offered}.get(among)
@@ -164,7 +164,7 @@ class ProgramCampaign(Campaign[BuggyProgram]):
         for name, (label, among) in _ROWS.items():
             if name not in ("unjudged_fixes", "incomplete") or any(totals[name] for totals in columns):
                 rows.append([label, *(cell(totals, name, among) for totals in columns)])
-        return "\n".join([*aligned(rows), "", " ".join(self._notes())])
+        return [*aligned(rows), "", " ".join(self._notes())]
 
 
 async def _reviewed(context: Context, snapshot: Snapshot, arm: str, budget: Budget) -> Report:

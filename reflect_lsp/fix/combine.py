@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -29,34 +28,29 @@ _FEW = 4
 _Proposed = tuple[Finding, Candidate]
 Texts = Mapping[Path | None, Snapshot]
 """It gives what some files hold now."""
+FixedFiles = dict[FileEdits, list[Finding]]
+"""The fix of each finding is its own part of the file's edits."""
 
 
-@dataclass(frozen=True)
-class FixedFile:
-    file: FileEdits
-    findings: tuple[Finding, ...]
-    """The fix of each is its own part of the file's edits."""
-
-
-async def fixed_together(context: Context, findings: Sequence[Finding]) -> list[FixedFile]:
+async def fixed_together(context: Context, findings: Sequence[Finding]) -> FixedFiles:
     """Verifies the tools' first candidates at once, since each alone would cost a check of its whole file.
 
     A set that fails is halved, and what is left is not judged.
     """
     due, passed = [_proposed(context, findings)], list[_Proposed]()
-    result: dict[Snapshot, FixedFile] = {}
+    result: FixedFiles = {}
     while due:
         some = due.pop()
         if len(some) <= _FEW:
             continue
         touched = {finding.snapshot for finding, _ in some}
-        others = context.with_buffers(one.file.after for one in result.values())
+        others = context.with_buffers(file.after for file in result)
         if files := await _verified(others, [p for p in passed if p[0].snapshot in touched] + some):
             passed += some
-            result |= {one.file.before: one for one in files}
+            result = {file: fixed for file, fixed in result.items() if file.before not in touched} | files
         else:
             due += [some[len(some) // 2 :], some[: len(some) // 2]]
-    return list(result.values())
+    return result
 
 
 def _proposed(context: Context, findings: Sequence[Finding]) -> list[_Proposed]:
@@ -96,7 +90,7 @@ def _joined(snapshot: Snapshot, some: Sequence[_Proposed]) -> FileEdits:
     return FileEdits(snapshot, tuple(Edit(span, text) for span, text in sorted(texts.items())))
 
 
-async def _verified(context: Context, proposed: Sequence[_Proposed]) -> list[FixedFile]:
+async def _verified(context: Context, proposed: Sequence[_Proposed]) -> FixedFiles:
     """Gives the files with all of the fixes, or nothing when a check fails."""
     by_file: dict[Snapshot, list[_Proposed]] = defaultdict(list)
     for finding, candidate in proposed:
@@ -106,19 +100,18 @@ async def _verified(context: Context, proposed: Sequence[_Proposed]) -> list[Fix
         first, *others = findings = [finding for finding, _ in by_file[file.before]]
         task = Task(first, cover(map(bounds_of, findings)), others=others)
         if await scope_problem(context, task, Candidate(Patch((file,)), "", "tool")):
-            return []
+            return {}
     try:
         checks = await StaticChecks(context).check([finding for finding, _ in proposed], patch)
     except (ToolError, UnreadableError):
         # The check of a single fix says what is wrong.
-        return []
+        return {}
     if first_failure(checks):
-        return []
-    found = []
+        return {}
+    found = {}
     for file in patch.files:
         hide, some = context.head.masker([file.before, file.after]).hide, by_file[file.before]
-        fixed = (finding.with_fix(fix_of(context, candidate, checks, hide)) for finding, candidate in some)
-        found.append(FixedFile(file, tuple(fixed)))
+        found[file] = [finding.with_fix(fix_of(context, one, checks, hide)) for finding, one in some]
     return found
 
 

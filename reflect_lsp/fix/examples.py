@@ -25,11 +25,8 @@ async def run_examples(context: Context, rules: Sequence[Rule]) -> dict[str, _Ou
         grammar = context.languages[rule.language or DEFAULT_LANGUAGE].grammar
         for kind, codes in (("bad", rule.bad), ("good", rule.good)):
             for number, code in enumerate(codes, 1):
-                examples[f"{rule.id}, {kind} example {number}"] = (
-                    rule,
-                    kind == "good",
-                    Snapshot.from_text(code, grammar),
-                )
+                snapshot = Snapshot.from_text(code, grammar)
+                examples[f"{rule.id}, {kind} example {number}"] = rule, kind == "good", snapshot
     report = await analyse(context, [snapshot for _, _, snapshot in examples.values()])
     asked = tuple(Target(snapshot) for rule, _, snapshot in examples.values() if rule.principle)
     if asked and context.model:

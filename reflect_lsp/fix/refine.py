@@ -293,7 +293,7 @@ class Refine:
         if not bounds.overlaps(finding.span):
             return Attempt(declined=Declined("it lies outside the selection"))
         if finding.rule != UNMET_GOAL:
-            bounds = Span(max(unit.start, bounds.start), min(unit.end, bounds.end))
+            bounds = unit.clipped(bounds)
         lessons = self._lessons[finding.symbol, finding.rule]
         if avoid:
             lessons.append("Another version is wanted beside the earlier ones. Take a different approach.")

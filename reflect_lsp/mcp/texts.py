@@ -4,8 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding, Report
-from reflect_lsp.report.contract import shown_path
-from reflect_lsp.report.summary import Summary, explanation, labelled, without_credentials
+from reflect_lsp.report.summary import Summary, explanation, labelled, shown_path, without_credentials
 from reflect_lsp.text.printing import inert
 
 _MOST_SHOWN = 15

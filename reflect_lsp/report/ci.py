@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import quote
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.report.contract import range_json, shown_path
+from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import as_json, defused, for_logs, prose, well_formed
-from reflect_lsp.report.summary import TOOL, Summary, digest, explanation, labelled
+from reflect_lsp.report.summary import TOOL, Summary, digest, explanation, labelled, shown_path
 from reflect_lsp.text.lines import UTF8
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Snapshot

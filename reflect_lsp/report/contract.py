@@ -4,15 +4,13 @@ Lines and columns count from 1, columns in code points, and ends are exclusive. 
 within that cell.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.report.escaping import as_json
-from reflect_lsp.report.summary import Summary
+from reflect_lsp.report.summary import Summary, shown_path
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.snapshot import Position, Snapshot
 from reflect_lsp.text.spans import Span
@@ -25,14 +23,6 @@ _AS_THEY_ARE = (
     *("critic", "rule", "category", "severity", "confidence", "grounding"),
     *("message", "explanation", "suggestion", "lead", "since"),
 )
-
-
-def shown_path(path: Path | None) -> str:
-    """Gives a path from the working directory, or nothing for a text that has no file."""
-    try:
-        return Path(os.path.relpath(path)).as_posix() if path else ""
-    except (ValueError, OSError):
-        return str(path)
 
 
 def range_json(ends: Sequence[Position]) -> dict[str, dict[str, int]]:

@@ -23,6 +23,14 @@ _HIDDEN = {
 }
 
 
+def shown_path(path: Path | None, start: Path = Path()) -> str:
+    """Gives a path from `start`, by default the working directory, or nothing for a text that has no file."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix() if path else ""
+    except (ValueError, OSError):
+        return str(path)
+
+
 def _hidden(reason: str, number: int) -> str:
     if reason == "leads":
         return f"{counted(number, 'lead')} in unchanged code (--all shows leads)"
@@ -47,10 +55,7 @@ class Summary:
         return find_repository(absolute(".")) or find_repository(next(paths, absolute("."))) or absolute(".")
 
     def name(self, path: Path | None) -> str:
-        try:
-            return Path(os.path.relpath(path, self.top)).as_posix() if path else ""
-        except ValueError:
-            return str(path)
+        return shown_path(path, self.top)
 
     def fingerprint(self, finding: Finding) -> str:
         """An id is unique in its project, and a repository may hold several."""

@@ -8,10 +8,9 @@ from unicodedata import combining, east_asian_width
 from click import style
 
 from reflect_lsp.findings import Failure, Finding
-from reflect_lsp.report.contract import shown_path
 from reflect_lsp.report.escaping import for_logs
 from reflect_lsp.report.sentences import clipped, listed
-from reflect_lsp.report.summary import Summary, without_credentials
+from reflect_lsp.report.summary import Summary, shown_path, without_credentials
 from reflect_lsp.text.diffing import line_edits
 from reflect_lsp.text.patch import FileEdits
 from reflect_lsp.text.printing import inert

@@ -10,11 +10,9 @@ from reflect_lsp.settings.tables import TableError, lookup, parse_toml
 class Files(Protocol):
     def read(self, path: Path) -> bytes | None:
         """Returns None when there is no such file. May raise OSError."""
-        ...
 
     def children(self, folder: Path) -> list[Path]:
         """The list is sorted, and empty when there is no such folder."""
-        ...
 
 
 class Disk:

@@ -74,7 +74,9 @@ class Database:
         """A full or read-only disk leaves the file sound, so only damage makes it begin a new one, and once."""
         self.close()
         name = getattr(error, "sqlite_errorname", "")
-        is_damaged = isinstance(error, UnicodeDecodeError) or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        is_damaged = isinstance(error, UnicodeDecodeError) or name.startswith(
+            ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+        )
         is_unusable = isinstance(error, sqlite3.Error) and name in ("", "SQLITE_ERROR")
         try:
             if not self.problem and self.is_disposable and (is_damaged or is_unusable):

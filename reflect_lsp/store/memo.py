@@ -86,9 +86,6 @@ class Memo:
         older = [entry for entry in self._entries(key) if entry[0] and entry[0] != reads] if reads else []
         self._cache.set(key, [[reads or {}, codec.dump(answer)], *older][:_VERSIONS])
 
-    def has(self, key: str) -> bool:
-        return bool(self._entries(key))
-
     def forget(self, key: str) -> None:
         self._cache.set(key, [])
 

@@ -145,7 +145,11 @@ def test_a_crafted_row_is_not_unpickled_and_counts_as_missing(reviewed, model, v
 
 @pytest.mark.parametrize(
     ("sound", "damaged"),
-    [(b"stored", b"\xff" * 6), (b"TABLE entries", b"\xff" * 13), (b"\0\0\0\1\0\0\0\0", b"\7" * 4 + b"\0" * 4)],
+    [
+        (b"stored", b"\xff" * 6),
+        (b"TABLE entries", b"\xff" * 13),
+        (b"\0\0\0\1\0\0\0\0", b"\7" * 4 + b"\0" * 4),
+    ],
     ids=["value", "schema", "version"],
 )
 def test_a_few_damaged_bytes_do_not_put_the_cache_out_of_use(tmp_path, sound, damaged):
