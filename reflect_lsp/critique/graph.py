@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context, name_in
+from reflect_lsp.languages import Language
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.store.cache import cache_key, digest
@@ -104,11 +105,14 @@ class CodeGraph:
         self._sources, self._context, self._head = sources, sources.context, sources.context.head
         self._places: dict[Site, Sequence[Place]] = {}
         self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
-        self._package_of = cache(lambda language, folder: language.package_of(self._head, folder))
+        self._package_of = cache(self._find_package)
         self.is_test = cache(self._context.is_test)
 
     def has_index(self, snapshot: Snapshot) -> bool:
         return bool(self._context.language_of(snapshot).analysers)
+
+    def _find_package(self, language: Language, folder: Path) -> tuple[Path, str] | None:
+        return language.package_of(self._head, folder)
 
     async def places(self, sites: Sequence[Site]) -> list[Sequence[Place]]:
         """Finds where each site of one language is defined, perhaps outside the project."""
