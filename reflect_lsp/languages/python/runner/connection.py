@@ -51,8 +51,9 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
             async with process:
                 # An idle worker ends with its input, and the system then counts its processor time as ours.
                 process.stdin.close()
+                task = asyncio.current_task()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), 0.1)
+                    await asyncio.wait_for(process.wait(), 0.1 if task and task.cancelling() else 2)
 
     async def load(self) -> Loading:
         if self._loading is None:
