@@ -89,6 +89,8 @@ class Document:
         self.arrived: set[int] = set()
         """The editor has made the expected edits that have these tickets."""
         self._expected: dict[int, Collection[str]] = {}
+        self.marked: set[str] = set()
+        """The editor shows diagnostics in the parts that have these URIs."""
         self.sent_diagnostics: dict[str, types.PublishDiagnosticsParams] = {}
         self.sent_status: object = None
 
@@ -129,7 +131,8 @@ class Document:
 
     def reload(self) -> None:
         """Reads a closed document again. A file that is gone is empty."""
-        self.snapshot = self.saved = self.on_disk() or Snapshot(b"", DEFAULT.grammar, self.path)
+        self.saved = self.on_disk() or Snapshot(b"", DEFAULT.grammar, self.path)
+        self._set_text(self.saved)
 
     def span(self, range_: types.Range, uri: str) -> Span | None:
         """Returns None in a cell that holds no Python."""

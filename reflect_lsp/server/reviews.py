@@ -40,10 +40,8 @@ _MOST_NAMED = 3
 class _History:
     saved_at: float = -1e9
     since_last_save: float = 1e9
-    text: Snapshot | None = None
-    """The latest review is of this text."""
-    may_spend: bool = False
-    """The latest review is a save's, or was asked for."""
+    paid_text: bytes | None = None
+    """The latest review is of this text, if that review is a save's or was asked for."""
     was_demanded: bool = False
     was_run: bool = False
     asked_about: frozenset[str] = frozenset()
@@ -59,23 +57,23 @@ class Reviews:
         self._histories: WeakKeyDictionary[Document, _History] = WeakKeyDictionary()
         self._queue: dict[Document, Refresh] = {}
 
-    def history(self, document: Document) -> _History:
+    def _history(self, document: Document) -> _History:
         return self._histories.setdefault(document, _History())
 
     def start(self, document: Document, cause: Cause) -> asyncio.Task[Report | None] | None:
         """Starts a review, which supersedes the document's running one."""
         if not document.is_reviewable:
             return None
-        session, history, snapshot = self._session, self.history(document), document.snapshot
+        session, history, snapshot = self._session, self._history(document), document.snapshot
         if cause in ("save", "auto-save"):
             document.saved = snapshot
             # Saving the same text again would only throw away requests that are under way.
-            if document.review and history.may_spend and history.text and history.text.data == snapshot.data:
+            if document.review and history.paid_text == snapshot.data:
                 session.publish_status(document, again=True)
                 return None
             now = time.monotonic()
             history.since_last_save, history.saved_at = now - history.saved_at, now
-        history.text, history.may_spend, history.next = snapshot, cause not in ("free", "rerun"), None
+        history.paid_text, history.next = None if cause in ("free", "rerun") else snapshot.data, None
         history.was_demanded |= cause == "demand"
         own = (f for f in session.results.of(document.uri).findings if f.path == document.path)
         history.touched |= {finding.id: finding for finding in own if not document.placed([finding])}
@@ -90,7 +88,7 @@ class Reviews:
     def refresh(self, document: Document, cause: Refresh = "free") -> asyncio.Task[Report | None] | None:
         """Starts a review, or queues it behind a running one, which may have requests under way."""
         if document.review:
-            history = self.history(document)
+            history = self._history(document)
             history.next = "rerun" if history.next == "rerun" else cause
             return None
         if not document.is_open:
@@ -105,7 +103,7 @@ class Reviews:
 
     async def review_selection(self, document: Document, selection: Span) -> Report:
         """Runs beside the document's own review, and says nothing of the rest of the file."""
-        session, history = self._session, self.history(document)
+        session, history = self._session, self._history(document)
         target = Target(document.snapshot, selection)
         history.was_demanded = True
         history.asked_about |= {unit.symbol for unit in target.units}
@@ -118,8 +116,7 @@ class Reviews:
 
     def close(self, document: Document) -> None:
         """A review of the saved text goes on. What it finds in other files stays, and is kept current."""
-        session, history = self._session, self.history(document)
-        goes_on = history.may_spend and history.text and history.text.data == document.saved.data
+        session, goes_on = self._session, self._history(document).paid_text == document.saved.data
         session.tasks.cancel(document.uri, spare=document.review if goes_on else None)
         session.documents.close(document)
         session.publish(document)
@@ -149,7 +146,7 @@ class Reviews:
         elif task.exception():
             fault = "a fault in reflect-lsp; see the log"
             session.results.put(document.uri, replace(last, failures={"reflect-lsp": fault}))
-        if following := self.history(document).next:
+        if following := self._history(document).next:
             self.refresh(document, following)
         elif not document.is_open:
             self._forget(document)
@@ -162,7 +159,7 @@ class Reviews:
 
     async def _review(self, review: "_DocumentReview") -> Report | None:
         session, document, cause = self._session, review.document, review.cause
-        history, snapshot = self.history(document), review.target.snapshot
+        history, snapshot = self._history(document), review.target.snapshot
         async with session.workspace.project_of(document) as project:
             settings = project.settings
             _note_project(document, project)
@@ -198,7 +195,7 @@ class Reviews:
 
     async def _job(self, review: "_DocumentReview", project: OpenProject, cause: Cause) -> Job:
         document, target = review.document, review.target
-        settings, history = project.settings, self.history(document)
+        settings, history = project.settings, self._history(document)
         if cause == "free" or not (settings.run or (project.has_model and cause != "rerun")):
             return Job((target,))
         if cause in ("demand", "rerun"):
@@ -219,11 +216,11 @@ class Reviews:
         result = self._session.results.of(document.uri)
         is_current = result.has_run and result.knows_other_files(document)
         has_proof = any(finding.grounding == "reproduced" for finding in result.findings)
-        return not is_current and (has_proof or self.history(document).was_run)
+        return not is_current and (has_proof or self._history(document).was_run)
 
     def _learn_from_edits(self, document: Document, project: OpenProject, report: Report) -> None:
         """A finding whose text was edited, and that a complete review no longer reports, was worth showing."""
-        touched = self.history(document).touched
+        touched = self._history(document).touched
         if not touched or report.failures or any(f.rule == SYNTAX_ERROR for f in report.findings):
             return
         reported = {(finding.symbol, finding.rule) for finding in report.findings}

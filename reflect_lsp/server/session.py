@@ -121,7 +121,7 @@ class Session:
     def publish(self, document: Document, is_typing: bool = False) -> None:
         """Sends the diagnostics of each part of a document, unless they are those that were last sent."""
         sent = document.sent_diagnostics
-        found: dict[str, list[types.Diagnostic]] = {uri: [] for uri in sent if sent[uri].diagnostics}
+        found: dict[str, list[types.Diagnostic]] = {uri: [] for uri in document.marked}
         if not is_typing:
             found[document.uri] = []
         for finding in self.visible(document):
@@ -132,6 +132,7 @@ class Session:
             if (params := types.PublishDiagnosticsParams(uri, diagnostics, version)) != sent.get(uri):
                 sent[uri] = params
                 self.editor.server.text_document_publish_diagnostics(params)
+        document.marked = {uri for uri in found if found[uri]}
         self.publish_status(document)
         if found:
             self.on_published()

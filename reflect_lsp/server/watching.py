@@ -107,11 +107,13 @@ class Watcher:
     async def _review_if_reloaded(self, document: Document) -> None:
         """An editor reloads a clean buffer after a checkout, and says nothing but that its text changed."""
         await asyncio.sleep(_SETTLE_SECONDS)
-        is_unseen = document.is_open and self._reviews.history(document).text is not document.snapshot
-        if is_unseen and document.on_disk() is document.snapshot:
-            document.saved, self.should_scan = document.snapshot, True
+        text = document.snapshot
+        if document.is_open and document.saved is not text and document.on_disk() is text:
+            document.saved, self.should_scan = text, True
             self.files_changed([document.path])
-            self._reviews.refresh(document)
+            # An undo looks the same, and its text may have been reviewed.
+            if document.review or not self._session.results.of(document.uri).is_of(text):
+                self._reviews.refresh(document)
 
     async def _outdate_users(self) -> None:
         try:

@@ -40,6 +40,7 @@ async def test_a_checkout_breaks_a_clean_file_and_another_mends_it(branch, model
         assert (buffer.shown, buffer.status.state) == (UNDEFINED, "partial")
         project.git("switch", "--quiet", "work")
         buffer.replace(BROKEN, HALF)
+        await editor.sync()
         await comes_to(editor, lambda: not buffer.diagnostics and buffer.status.state == "partial")
         assert (buffer.shown, buffer.status.state) == ([], "partial")
     assert model.requests == []
@@ -91,3 +92,14 @@ async def test_typing_still_reviews_nothing(project):
         assert buffer.shown == []
         await buffer.save()
         assert buffer.shown == UNDEFINED
+
+
+async def test_an_undo_back_to_the_reviewed_text_is_no_reload(project):
+    async with editing(project, "visual-studio-code") as editor:
+        buffer = await editor.open("half.py", HALF)
+        editor.statuses[buffer.uri].clear()
+        buffer.replace(HALF, BROKEN)
+        buffer.replace(BROKEN, HALF)
+        await editor.sync()
+        await asyncio.sleep(1)
+        assert [status.state for status in editor.statuses[buffer.uri]] == ["stale", "clean"]

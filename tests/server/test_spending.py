@@ -260,3 +260,19 @@ async def test_the_sdk_loads_before_the_first_save_and_nothing_is_sent_for_it(
         await editor.open("small.py", SMALL)
         await editor.until(loaded.exists)
     assert model.requests == []
+
+
+async def test_a_quick_fix_is_not_that_of_typing_which_closing_the_file_discarded(project, model):
+    text = 'def one(a):\n    return a is "x"\n'
+    gate = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", text)
+        buffer.start_save()
+        await editor.until(lambda: model.requests)
+        buffer.replace("def one", "# A note.\ndef one")
+        await buffer.checked_fix(" is ")
+        buffer.close()
+        buffer = editor.open_now("shop.py")
+        await buffer.take(await buffer.checked_fix(" is "))
+        gate.set()
+        assert buffer.text == text.replace(" is ", " == ")

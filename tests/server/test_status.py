@@ -150,3 +150,13 @@ async def test_progress_counts_tokens_as_they_arrive_and_advice_names_the_editor
         buffer.replace("2 + 2", "4")
         await buffer.save()
         assert "left for the next save (`saveTokens` in the editor's settings)" in buffer.status.detail
+
+
+async def test_a_finding_that_is_edited_straight_after_a_save_goes_at_once(project):
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", "def one():\n    return nope\n")
+        assert buffer.shown == [("undefined-name", "nope")]
+        buffer.start_save()
+        buffer.replace("nope", "1")
+        await editor.sync()
+        assert buffer.diagnostics == []

@@ -135,6 +135,14 @@ class Buffer:
         (found,) = [action for action in await self.actions(quote) if title in action.title]
         return found
 
+    async def checked_fix(self, quote):
+        """Asks again while the check outlasts the server's wait for it."""
+        for _ in range(30):
+            for action in await self.actions(quote):
+                if action.is_preferred:
+                    return action
+        raise AssertionError("no checked fix is offered")
+
     async def take(self, action):
         if action.command:
             return await self.session.execute(action.command.command, *action.command.arguments)
