@@ -12,12 +12,13 @@ from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Finding, Fix, Method, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language, Toolchain
-from reflect_lsp.model.budget import Budget, Ledger
+from reflect_lsp.model.budget import Budget
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.dismissals import Dismissed
 from reflect_lsp.store.memo import Memo
+from reflect_lsp.store.memory import DailyLedger
 from reflect_lsp.text.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Context:
     dismissed: Dismissed
     model: "ModelClient | None"
     """It is None when no model may be asked."""
-    ledger: Ledger
+    ledger: DailyLedger
     guidance: str
     problems: Callable[[], Report]
     """It reports wrong settings and critics, and stores that could not be used so far."""

@@ -138,7 +138,7 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
     if task.budget is None or context.model is None:
         return
     for attempt in range(TRIES):
-        revision = await context.model.ask(REVISION, request.prompt(attempt), task.budget, model)
+        revision = (await context.model.converse(REVISION, request.prompt(attempt), task.budget, model)).value
         if revision.lesson and task.lessons:
             task.lessons[-1] += f" Lesson: {plain(revision.lesson)[:240]}"
         if not (revision.edits or revision.new_files or (revision.imports and not revision.declined)):

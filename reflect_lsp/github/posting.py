@@ -21,7 +21,7 @@ from reflect_lsp.github.bodies import Bodies, headline
 from reflect_lsp.github.client import Client
 from reflect_lsp.github.errors import ForbiddenError, SetupError
 from reflect_lsp.github.fixes import Fixes
-from reflect_lsp.github.pull import Draft, Overview, PullRequest, Thread
+from reflect_lsp.github.pull import Draft, Overview, PullRequest, Thread, draft
 from reflect_lsp.github.reading import JsonReport, ReportedFinding
 from reflect_lsp.github.target import PullRequestAddress
 from reflect_lsp.report.sentences import counted
@@ -141,7 +141,7 @@ class _Run:
         for key, finding in new.items():
             if len(drafts) < room and (lines := self._lines(finding, hunks.get(finding.path, []))):
                 body = self._marked(key, "reported", self._bodies.comment(finding, lines))
-                drafts[key] = Draft(finding.path, lines, body)
+                drafts[key] = draft(finding.path, lines, body)
         return drafts
 
     def _lines(self, finding: ReportedFinding, hunks: list[range]) -> range | None:

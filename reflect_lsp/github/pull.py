@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, TypeVar
 from urllib.parse import quote
 
 from pydantic import AfterValidator, AliasPath, BaseModel, Field
@@ -12,6 +12,8 @@ from reflect_lsp.github.errors import NotFoundError
 from reflect_lsp.github.reading import field_at
 
 T = TypeVar("T")
+Draft = dict[str, object]
+"""A draft is a comment on lines of the head that has yet to be posted."""
 
 _HUNK = re.compile(r"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 # Only in GraphQL can a thread be resolved, or a token learn which comments it wrote.
@@ -81,12 +83,9 @@ class _Page(BaseModel, Generic[T]):
     cursor: str | None = field_at("repository.pullRequest.page.pageInfo.endCursor")
 
 
-class Draft(NamedTuple):
-    """A draft is a comment on lines of the head that has yet to be posted."""
-
-    path: str
-    lines: range
-    body: str
+def draft(path: str, lines: range, body: str) -> Draft:
+    start = {"start_line": lines[0], "start_side": "RIGHT"} if len(lines) > 1 else {}
+    return {"path": path, "body": body, "line": lines[-1], "side": "RIGHT", **start}
 
 
 class PullRequest:
@@ -120,11 +119,7 @@ class PullRequest:
         return [one for one in self._nodes("reviewThreads", _THREAD, _Page[Thread]) if one.first.is_ours]
 
     def add_review(self, commit: str, body: str, drafts: Sequence[Draft]) -> None:
-        comments: list[dict[str, Any]] = []
-        for path, lines, text in drafts:
-            start = {"start_line": lines[0], "start_side": "RIGHT"} if len(lines) > 1 else {}
-            comments.append({"path": path, "body": text, "line": lines[-1], "side": "RIGHT", **start})
-        review = {"commit_id": commit, "event": "COMMENT", "body": body, "comments": comments}
+        review = {"commit_id": commit, "event": "COMMENT", "body": body, "comments": drafts}
         self._client.post(f"{self._path}/reviews", review)
 
     def add_comment(self, body: str) -> None:

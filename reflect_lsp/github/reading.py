@@ -4,6 +4,7 @@ import json
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,16 +12,12 @@ from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationErro
 
 from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Severity
 from reflect_lsp.github.errors import SetupError
+from reflect_lsp.report import sentences
 from reflect_lsp.report.escaping import well_formed
-from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import digest
 
 _MOST_BYTES = 50_000_000
-_LONGEST_TEXT = 2000
-
-
-def clipped(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+clipped = partial(sentences.clipped, most=2000)
 
 
 def _from_top(path: str, info: ValidationInfo) -> str:
@@ -144,7 +141,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
     reports = [_read(path, directory) for path in dict.fromkeys(paths)]
     failures = [failure for report in reports for failure in report.failures]
     if len(reports) < shards:
-        missing = f"{shards - len(reports)} of {counted(shards, 'report')} did not arrive"
+        missing = f"{shards - len(reports)} of {sentences.counted(shards, 'report')} did not arrive"
         failures.append(ReportedFailure(critic="review", message=f"{missing}; the job's log says why"))
     findings = {finding.fingerprint: finding for report in reports for finding in report.findings}.values()
     runs = [report.ran for report in reports if report.ran]

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding, Report
+from reflect_lsp.report.sentences import clipped
 from reflect_lsp.report.summary import Summary, explanation, labelled, shown_path, without_credentials
 from reflect_lsp.text.printing import inert
 
@@ -36,8 +37,7 @@ def headings(found: Sequence[Finding]) -> list[str]:
 def within(entries: Sequence[str], room: int) -> str:
     """Joins as many of the entries as fit."""
     text = ""
-    for entry in entries:
-        entry = entry if len(entry) <= _LONGEST_ENTRY else f"{entry[:_LONGEST_ENTRY]}…"
+    for entry in (clipped(whole, _LONGEST_ENTRY) for whole in entries):
         if len(text) + len(entry) + len(_CUT) + 1 >= room:
             return text + _CUT
         text += f"{entry}\n"

@@ -6,11 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from reflect_lsp.findings import Usage
 from reflect_lsp.model.errors import BudgetError, DailyCapError, DeadlineError, EndpointError
 from reflect_lsp.settings import Settings
+from reflect_lsp.store.memory import DailyLedger
 
 _SHORTEST_REPLY = 256
 _CACHE_WRITE_FACTOR = 1.25
@@ -21,14 +21,6 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 def estimate_tokens(text: str) -> int:
     """The estimate is on the high side for code, which runs at three to four bytes a token."""
     return len(text.encode()) // 3 + 1
-
-
-class Ledger(Protocol):
-    """A ledger holds the day's spend, which all processes share."""
-
-    def today(self) -> Usage: ...
-
-    def record(self, usage: Usage) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +47,7 @@ class Budget:
     def __init__(
         self,
         settings: Settings,
-        ledger: Ledger | None = None,
+        ledger: DailyLedger | None = None,
         tokens: int | None = None,
         after: "Budget | None" = None,
         on_tokens: Callable[[int], None] | None = None,

@@ -1,7 +1,6 @@
 """Asks the model. Only a finished reply to a whole prompt is an answer."""
 
 import asyncio
-import contextlib
 import json
 from dataclasses import replace
 from typing import TypeVar
@@ -9,9 +8,9 @@ from typing import TypeVar
 from reflect_lsp.model.budget import Budget, Hold, estimate_tokens
 from reflect_lsp.model.completions import Completion
 from reflect_lsp.model.conversation import Answer, Prompt, Turn
-from reflect_lsp.model.dialect import Dialect, ModelRequest
+from reflect_lsp.model.dialect import ModelRequest
 from reflect_lsp.model.endpoint import SHORTEST_REPLY, AskEditor, Endpoint
-from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, TooLongError
+from reflect_lsp.model.errors import ModelError, RefusedError, TooLongError
 from reflect_lsp.model.replies import DeclinedError, Role, read_reply
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Cache
@@ -24,7 +23,6 @@ MOST_CHARACTERS_A_TOKEN = 7
 _MOST_REPLY_TOKENS = 65_536
 _GROWTH = 4
 _REPAIRS = 2
-_BACKOFF = 0.25
 _WINDOWS = [2**power for power in range(8, 21)]
 _SMALLEST_CONTEXT = 2048
 _CONVERSATIONS_KEPT = 256
@@ -37,65 +35,46 @@ _AGAIN = (
 )
 
 
-class ModelClient:
+class ModelClient(Endpoint):
     def __init__(self, settings: Settings, cache: Cache, ask_editor: AskEditor | None = None) -> None:
-        self._settings = settings
-        self._endpoint = Endpoint(settings, cache, _BACKOFF, ask_editor)
+        super().__init__(settings, cache, ask_editor)
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._first_counts: dict[int, int] = {}
         """The server counted this many tokens at the start of each recent conversation."""
-        self.host = self._endpoint.host
         self.problem: str | None = None
         """The report's notes show this advice, even when smaller requests got through."""
-
-    def dialect(self, model: str | None) -> Dialect:
-        return self._endpoint.dialect(model)
-
-    async def prepare(self) -> None:
-        """Starts the provider, as the first request would. Its thread crawls while this one is busy."""
-        # Each request reports what is wrong.
-        with contextlib.suppress(EndpointError):
-            await self._endpoint.provider()
-
-    async def ask(self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None) -> T:
-        """Returns a validated reply. Raises ModelError when there is none."""
-        return (await self.converse(role, prompt, budget, model)).value
 
     async def converse(
         self, role: Role[T], prompt: Prompt, budget: Budget, model: str | None = None
     ) -> Answer[T]:
-        """Returns a validated reply, with the message that a later `Turn` sends back."""
-        settings, endpoint = self._settings, self._endpoint
-        model = model or settings.model
+        """Returns a validated reply, with the message that a later `Turn` sends back. Raises ModelError."""
+        settings, model = self._settings, model or self._settings.model
         request = ModelRequest(role, prompt, model, settings.reasoning_effort, settings.reply_tokens)
         async with self._slots:
             for repairs in range(1 + _REPAIRS):
                 completion = await self._finished(request, budget)
                 # Some servers put the answer where the reasoning belongs.
                 is_reasoning = not completion.content.strip()
-                text = endpoint.without_key(completion.reasoning if is_reasoning else completion.content)
-                message = json.loads(endpoint.without_key(json.dumps(completion.message))) | {"content": text}
+                text = self._without_key(completion.reasoning if is_reasoning else completion.content)
+                message = json.loads(self._without_key(json.dumps(completion.message))) | {"content": text}
                 try:
                     value = read_reply(role, text, prompt.system, is_reasoning)
                     return Answer(value, message, completion.tokens.read, repairs)
                 except DeclinedError as error:
-                    raise RefusedError(f"the model refused: {endpoint.scrubbed(error)}") from None
+                    raise RefusedError(f"the model refused: {self._scrubbed(error)}") from None
                 except ValueError as error:
-                    problem = endpoint.scrubbed(error)
+                    problem = self._scrubbed(error)
                 again = Turn({**message, "content": text[:2000] or "?"}, _AGAIN.format(problem))
                 request = replace(request, prompt=replace(prompt, turns=(*prompt.turns, again)))
         raise ModelError(f"the reply was malformed {1 + _REPAIRS} times: {problem}")
 
-    async def close(self) -> None:
-        await self._endpoint.close()
-
     async def _finished(self, request: ModelRequest, budget: Budget) -> Completion:
         """Returns a reply that the model ended itself. The limit grows while the model uses it up."""
-        endpoint, may_grow = self._endpoint, "reply_tokens" not in self._settings.origins
+        may_grow = "reply_tokens" not in self._settings.origins
         needed = self.dialect(request.model).reply_tokens if may_grow else 0
         limit = first_limit = max(request.reply_tokens, needed)
         while True:
-            completion, hold = await endpoint.complete(replace(request, reply_tokens=limit), budget)
+            completion, hold = await self._complete(replace(request, reply_tokens=limit), budget)
             if await self._was_cut(request, read := completion.tokens.read, budget):
                 self.problem = f"{self.host} cuts long prompts, so requests were split; {_LARGER_CONTEXT}"
                 raise TooLongError(f"the server cut the prompt to {read:,} tokens; {_LARGER_CONTEXT}")
@@ -110,14 +89,14 @@ class ModelClient:
             if not (may_grow and hold.reply == limit < _MOST_REPLY_TOKENS):
                 raise hold.cap or self._cut_off(completion, hold, limit, budget)
             limit = min(limit * _GROWTH, _MOST_REPLY_TOKENS)
-        words = endpoint.scrubbed(completion.refusal or completion.reason)
+        words = self._scrubbed(completion.refusal or completion.reason)
         if completion.ending == "failed":
-            raise endpoint.failed(ModelError(f"the model did not finish: it ended with `{words}`"), budget)
-        endpoint.failures = 0
+            raise self._failed(ModelError(f"the model did not finish: it ended with `{words}`"), budget)
+        self._failures = 0
         if completion.ending == "refused":
             raise RefusedError(f"the model refused: {words}")
         if limit > first_limit and limit > self.dialect(request.model).reply_tokens:
-            endpoint.learn(request.model, {"reply_tokens": limit})
+            self._learn(request.model, {"reply_tokens": limit})
         return completion
 
     def _cut_off(self, completion: Completion, hold: Hold, limit: int, budget: Budget) -> ModelError:
@@ -127,7 +106,7 @@ class ModelClient:
             return TooLongError(f"{message}; {advice}")
         # Less code seldom ends the reasoning sooner, so this does not go on being split.
         advice += f", or lower {named('reasoning_effort')}"
-        return self._endpoint.failed(TooLongError(f"{message}, spent on reasoning; {advice}"), budget)
+        return self._failed(TooLongError(f"{message}, spent on reasoning; {advice}"), budget)
 
     async def _was_cut(self, request: ModelRequest, tokens: int, budget: Budget) -> bool:
         """Notices a prompt that the server cut without a word, which only its count of tokens shows.
@@ -152,7 +131,7 @@ class ModelClient:
         # A server that read all of the prompt counts more tokens in a longer one.
         longer = replace(prompt, user=prompt.user + _PADDING)
         probe = replace(request, prompt=longer, reply_tokens=SHORTEST_REPLY)
-        padded = (await self._endpoint.complete(probe, budget))[0].tokens.read
+        padded = (await self._complete(probe, budget))[0].tokens.read
         return not padded or abs(padded - tokens) < _LEAST_TOKENS_OF_PADDING
 
     def _lost_messages(self, prompt: Prompt, tokens: int) -> bool:

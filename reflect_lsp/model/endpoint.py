@@ -1,6 +1,7 @@
 """Gets one completion from any provider, with time limits and retries, or an error that a user can act on."""
 
 import asyncio
+import contextlib
 import json
 import math
 import random
@@ -32,6 +33,7 @@ SHORTEST_REPLY = 16
 
 _RETRIES = {SILENT: 1} | dict.fromkeys((UNREACHED, BROKEN_OFF, 408, 409, *range(500, 600)), 3)
 _RETRIES |= dict.fromkeys(OVERLOADED, 8)
+_BACKOFF = 0.25
 _LONGEST_WAIT = 60
 _FAILURES_IN_A_ROW = 4
 _NO_REASON = r"^\W*((bad|invalid) request|error)?\W*$"
@@ -68,11 +70,10 @@ class _EditorModels:
 
 
 class Endpoint:
-    def __init__(self, settings: Settings, cache: Cache, backoff: float, editor: AskEditor | None) -> None:
-        """`backoff` is the seconds before the first retry."""
-        self._settings, self._cache, self._backoff, self._ask_editor = settings, cache, backoff, editor
+    def __init__(self, settings: Settings, cache: Cache, ask_editor: AskEditor | None) -> None:
+        self._settings, self._cache, self._ask_editor = settings, cache, ask_editor
         self.host = _host(settings)
-        self.failures = self._blocked_prompts = 0
+        self._failures = self._blocked_prompts = 0
         """They count the requests in a row that have failed, and those that have met a 403."""
         self._provider: Provider | None = None
         self._starting = asyncio.Lock()
@@ -88,17 +89,27 @@ class Endpoint:
         names_responses = re.search(r"/responses/?(\?|$)", self._settings.base_url or "")
         return replace(known, api="responses") if names_responses else known
 
-    def learn(self, model: str | None, changes: Changes) -> None:
+    async def prepare(self) -> None:
+        """Starts the provider, as the first request would. Its thread crawls while this one is busy."""
+        # Each request reports what is wrong.
+        with contextlib.suppress(EndpointError):
+            await self._started_provider()
+
+    async def close(self) -> None:
+        if self._provider:
+            await self._provider.close()
+
+    def _learn(self, model: str | None, changes: Changes) -> None:
         if changes:
             self._cache.set(self._key(model), asdict(replace(self.dialect(model), **changes)))
 
-    async def provider(self) -> Provider:
+    async def _started_provider(self) -> Provider:
         """Starts the provider if need be, which sends nothing. Raises EndpointError."""
         async with self._starting:
             self._provider = self._provider or await asyncio.to_thread(self._start_provider)
             return self._provider
 
-    async def complete(self, request: ModelRequest, budget: Budget) -> tuple[Completion, Hold]:
+    async def _complete(self, request: ModelRequest, budget: Budget) -> tuple[Completion, Hold]:
         """Returns whatever the model wrote, finished or not, and the room that it had."""
         outcome, hold = await self._try(request, budget)
         if isinstance(outcome, Completion):
@@ -108,23 +119,19 @@ class Endpoint:
             await self._check_access(request, budget)
         raise self._error(outcome, request.model, budget)
 
-    def failed(self, error: ModelError, budget: Budget) -> ModelError:
+    def _failed(self, error: ModelError, budget: Budget) -> ModelError:
         """One failure may be the request's fault. Several in a row are the endpoint's."""
-        self.failures += 1
-        return _halt(str(error), budget) if self.failures >= _FAILURES_IN_A_ROW else error
+        self._failures += 1
+        return _halt(str(error), budget) if self._failures >= _FAILURES_IN_A_ROW else error
 
-    def without_key(self, text: str) -> str:
+    def _without_key(self, text: str) -> str:
         key = self._settings.api_key
         # Local servers are given keys like `x` or `ollama`, which code holds too.
         return text.replace(key, "***") if key and len(key) >= 8 else text
 
-    def scrubbed(self, text: object) -> str:
+    def _scrubbed(self, text: object) -> str:
         """Makes a server's words fit for a message."""
-        return " ".join(self.without_key(str(text)).split())[:300].encode(errors="replace").decode()
-
-    async def close(self) -> None:
-        if self._provider:
-            await self._provider.close()
+        return " ".join(self._without_key(str(text)).split())[:300].encode(errors="replace").decode()
 
     def _key(self, model: str | None) -> str:
         # The week is in the key, so that an upgraded server gets another chance.
@@ -156,7 +163,7 @@ class Endpoint:
             outcome, hold = await self._send(request, budget)
             if isinstance(outcome, Completion):
                 # A guess proves little, as the refusal may have had another cause, which has passed.
-                self.learn(request.model, learned | (guessed if bare_refusals > 1 else {}))
+                self._learn(request.model, learned | (guessed if bare_refusals > 1 else {}))
                 return outcome, hold
             if smaller := request.smaller_limit(outcome):
                 limit = smaller
@@ -181,7 +188,7 @@ class Endpoint:
         if tried >= _RETRIES.get(error.status, 0) or error.retry_after > _LONGEST_WAIT:
             return False
         retries[error.status] += 1
-        seconds = error.retry_after + self._backoff * 2**tried * random.uniform(0.75, 1.25)
+        seconds = error.retry_after + _BACKOFF * 2**tried * random.uniform(0.75, 1.25)
         await asyncio.sleep(min(seconds, budget.seconds_left()))
         return True
 
@@ -191,13 +198,13 @@ class Endpoint:
             await self._one_ended.wait()
         self._running += 1
         try:
-            provider = await self.provider()
+            provider = await self._started_provider()
             async with budget.reserve(estimate_tokens(request.prompt.text()), request.reply_tokens) as hold:
                 outcome = await _Exchange(self._settings, budget).run(provider, request, hold)
         except EndpointError as error:
-            raise _halt(self.scrubbed(error), budget) from None
+            raise _halt(self._scrubbed(error), budget) from None
         except RequestError as error:
-            raise self.failed(ModelError(self.scrubbed(error)), budget) from None
+            raise self._failed(ModelError(self._scrubbed(error)), budget) from None
         finally:
             self._running -= 1
             self._one_ended.set()
@@ -221,11 +228,11 @@ class Endpoint:
         finally:
             self._blocked_prompts = 0
         if isinstance(outcome, ErrorReply) and outcome.status == 403:
-            said = f"{self.host} answers 403 to any prompt: {self.scrubbed(outcome.text)}"
+            said = f"{self.host} answers 403 to any prompt: {self._scrubbed(outcome.text)}"
             raise _halt(f"{said}; check {self._settings.named('api_key')}", budget)
 
     def _error(self, error: ErrorReply, model: str | None, budget: Budget) -> ModelError:
-        status, cause, words = error.status, error.cause, self.scrubbed(error.text)
+        status, cause, words = error.status, error.cause, self._scrubbed(error.text)
         named, said = self._settings.named, f"{self.host} answered {status}: {words}"
         if cause == "key":
             problem = "rejected the API key" if self._settings.api_key else "needs an API key"
@@ -250,7 +257,7 @@ class Endpoint:
             said = f"the stream from {self.host} broke off: {words}"
         elif status <= 200:
             said = f"{self.host} answered, but not with a chat completion: {words}"
-        return self.failed(ModelError(said), budget)
+        return self._failed(ModelError(said), budget)
 
 
 class _Exchange:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ T = TypeVar("T")
 
 _GIVING_UP = (9.0, 15.0)
 """A cancellation after this many seconds is no user's wish: Emacs cancels any request that is 10 s old."""
+_FOR_CLOSED_FILES = ("reflect.prove", "reflect.dismiss", "reflect.dismissals", "reflect.restore")
 
 
 @dataclass
@@ -39,11 +41,12 @@ class Command:
     session: Session
     reviews: Reviews
     branches: Branches
+    name: str
     arguments: Mapping[str, Any]
 
-    async def execute(self, name: str) -> object:
+    async def execute(self) -> object:
         """Cancelling the request cancels the work, which pygls's own dispatch does not."""
-        started, task = time.monotonic(), asyncio.create_task(self._answer(name))
+        started, task = time.monotonic(), asyncio.create_task(self._answer(self.name))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -55,8 +58,8 @@ class Command:
             raise
 
     async def review_file(self, is_whole: bool = True) -> object:
-        session, document = self.session, self._document()
-        if selection := None if is_whole else self._selection(document):
+        session, document = self.session, self._document
+        if selection := None if is_whole else self._selection():
             if selection.start == selection.end:
                 selection = document.snapshot.unit_at(selection.start).span
             work = self.reviews.review_selection(document, selection)
@@ -94,27 +97,22 @@ class Command:
         return {"ended": True}
 
     async def refine(self) -> object:
-        document = self._document()
-        work = edits.refine(self.session, document, self._selection(document), self._text("goal"))
-        return await self._revise(document, work)
+        goal = self._text("goal")
+        return await self._revise(edits.refine(self.session, self._document, self._selection(), goal))
 
     async def fix(self) -> object:
-        document = self._document()
-        return await self._revise(document, edits.fix(self.session, document, self._finding(document)))
+        return await self._revise(edits.fix(self.session, self._document, self._finding()))
 
     async def fix_all(self) -> object:
-        document = self._document()
-        return await self._revise(document, edits.fix_all(self.session, document))
+        return await self._revise(edits.fix_all(self.session, self._document))
 
     async def keep_proof(self) -> object:
         """Runs beside a fix of the same file, whose diff may be waiting."""
-        document = self._document()
-        work = edits.keep_proof(self.session, document, self._finding(document))
-        return await self._run(document.uri, "keeping of a proof", work) or {"applied": False}
+        work = edits.keep_proof(self.session, self._document, self._finding())
+        return await self._run(self._document.uri, "keeping of a proof", work) or {"applied": False}
 
     async def prove(self) -> object:
-        document = self._document(may_be_closed=True)
-        finding = self._finding(document)
+        document, finding = self._document, self._finding()
         if finding.method == "run":
             # Its proof is one of the project's tests, which a review runs.
             self.reviews.refresh(document, "rerun")
@@ -124,8 +122,7 @@ class Command:
         return await self._run(USER, f"proof of {finding.id}", work) or {"cancelled": True}
 
     async def dismiss(self) -> object:
-        session, document = self.session, self._document(may_be_closed=True)
-        finding = self._finding(document)
+        session, document, finding = self.session, self._document, self._finding()
         if document.path is None:
             raise CommandError("save the file first: a dismissal is kept under its path")
         async with session.workspace.project_of(document) as project:
@@ -138,7 +135,7 @@ class Command:
 
     async def list_dismissals(self) -> object:
         """Lists the dismissals of the document's project: the latest first, then those of its file."""
-        document = self._document(may_be_closed=True)
+        document = self._document
         order = {finding_id: place for place, finding_id in enumerate(self.session.dismissed, 1)}
         async with self.session.workspace.project_of(document) as project:
             context, name = await project.context(), document.path and project.relative(document.path)
@@ -152,7 +149,7 @@ class Command:
 
     async def restore(self) -> object:
         session, finding_id = self.session, self._text("id")
-        async with session.workspace.project_of(self._document(may_be_closed=True)) as project:
+        async with session.workspace.project_of(self._document) as project:
             entry = next((entry for entry in project.dismissed.entries if entry.id == finding_id), None)
             if entry is None:
                 raise CommandError(f"{FILE} holds no dismissal with the id {finding_id}")
@@ -169,7 +166,7 @@ class Command:
         return {"restored": finding_id}
 
     async def cancel(self) -> object:
-        return {"cancelled": self.session.tasks.cancel(self._document().uri if self._text("uri") else None)}
+        return {"cancelled": self.session.tasks.cancel(self._document.uri if self._text("uri") else None)}
 
     async def last_run(self) -> object:
         self.session.editor.log(self.session.last_run)
@@ -187,10 +184,10 @@ class Command:
     async def _run(self, owner: str, kind: str, work: Coroutine[Any, Any, T]) -> T | None:
         return await _outcome(self.session.tasks.start(owner, kind, work))
 
-    async def _revise(self, document: Document, work: Coroutine[Any, Any, edits.EditResult]) -> object:
-        result = await self._run(document.uri, "revision", work)
+    async def _revise(self, work: Coroutine[Any, Any, edits.EditResult]) -> object:
+        result = await self._run(self._document.uri, "revision", work)
         # A free review shows what the revision found, or left.
-        self.reviews.refresh(document)
+        self.reviews.refresh(self._document)
         return result or {"applied": False, "stop_reason": "cancelled"}
 
     async def _offer_undo(self, finding: Finding) -> None:
@@ -203,11 +200,12 @@ class Command:
     def _text(self, key: str) -> str:
         return str(self.arguments.get(key) or "")
 
-    def _document(self, may_be_closed: bool = False) -> Document:
+    @cached_property
+    def _document(self) -> Document:
         if not isinstance(uri := self.arguments.get("uri"), str):
             raise JsonRpcInvalidParams('The command takes one object, such as {"uri": "file:///cart.py"}')
         document = self.session.documents.holding(uri)
-        if document is None and may_be_closed and (path := path_of(uri)):
+        if document is None and self.name in _FOR_CLOSED_FILES and (path := path_of(uri)):
             return self.session.file_at(path)
         if document is None or not document.is_reviewable:
             raise CommandError("only open files and notebooks are reviewed, and none that holds credentials")
@@ -217,13 +215,13 @@ class Command:
             raise CommandError(f"this file {error}") from None
         return document
 
-    def _finding(self, document: Document) -> Finding:
-        for finding in self.session.results.lying_in(document, everything=True):
+    def _finding(self) -> Finding:
+        for finding in self.session.results.lying_in(self._document, everything=True):
             if finding.id == self._text("id"):
                 return finding
         raise CommandError("that finding is gone, because its code was edited; save to review it again")
 
-    def _selection(self, document: Document) -> Span | None:
+    def _selection(self) -> Span | None:
         if not (given := self.arguments.get("range")):
             return None
         try:
@@ -231,7 +229,7 @@ class Command:
             range_ = types.Range(types.Position(*ends[0]), types.Position(*ends[1]))
         except (KeyError, TypeError, ValueError):
             raise JsonRpcInvalidParams("`range` must be an LSP range") from None
-        if (span := document.span(range_, self._text("uri"))) is None:
+        if (span := self._document.span(range_, self._text("uri"))) is None:
             raise CommandError("the selection is not in a cell of Python")
         return span
 

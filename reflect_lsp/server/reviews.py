@@ -81,7 +81,7 @@ class Reviews:
         task = document.review = session.tasks.start(document.uri, "review", self._review(review))
         task.add_done_callback(lambda _: self._ended(document, snapshot, task))
         # A client may wait for diagnostics after a save, so each review publishes at least once.
-        document.sent_diagnostics.pop(document.uri, None)
+        document.sent_diagnostics.clear()
         session.publish_status(document, again=True)
         return task
 

@@ -141,7 +141,9 @@ class Handlers:
         arguments = {"uri": first} if isinstance(first, str) else first or {}
         if params.command not in COMMANDS or not isinstance(arguments, Mapping):
             raise JsonRpcInvalidParams(f"{params.command} is no command, or its argument is not an object")
-        return await Command(self._session, self._reviews, self._branches, arguments).execute(params.command)
+        return await Command(
+            self._session, self._reviews, self._branches, params.command, arguments
+        ).execute()
 
     def _open(self, document: Document) -> None:
         document = self._documents.add(document)

@@ -138,7 +138,7 @@ async def test_the_editor_is_asked_with_no_system_role_and_its_refusal_stops_the
     client, budget = ModelClient(settings, MemoryCache(), ask), Budget(settings)
     answer = await client.converse(CRITIQUE, PROMPT, budget)
     assert answer.value.findings and budget.usage.prompt_tokens and budget.usage.completion_tokens
-    await client.ask(
+    await client.converse(
         CRITIQUE, Prompt(PROMPT.system, PROMPT.user, turns=(Turn(answer.message, "More"),)), budget, "big"
     )
     (unnamed, (first,)), (named, later) = asked
@@ -147,5 +147,5 @@ async def test_the_editor_is_asked_with_no_system_role_and_its_refusal_stops_the
     assert first["content"].startswith(PROMPT.system) and first["content"].endswith(PROMPT.user)
     for _ in range(2):
         with pytest.raises(EndpointError, match="did not allow"):
-            await client.ask(CRITIQUE, PROMPT, budget)
+            await client.converse(CRITIQUE, PROMPT, budget)
     assert len(asked) == 3
