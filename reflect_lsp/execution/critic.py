@@ -6,6 +6,7 @@ A failure is the change's only when a fresh process has it now, and the test pas
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from reflect_lsp.execution.blame import Blame, product_of
 from reflect_lsp.execution.reruns import FailedTest, Versions, confirmed
@@ -34,6 +35,7 @@ class RunCritic:
         self._early_tries = _MOST_EARLY_TRIES
         self._unchecked: dict[TestReport, str] = {}
         self._flaky: list[TestReport] = []
+        self._data_of = cache(versions.head.data_of)
 
     async def reports(self) -> AsyncGenerator[Report, None]:
         """Raises RunError and NotCachedError."""
@@ -105,9 +107,10 @@ class RunCritic:
         change, head = self._versions.change, self._head
         revisions, read = [change.head], failure.executed.files if failure.executed else None
         paths = [*change.moves] if read is None else [head.root / n for n in read if not head.is_source(n)]
+        if read is None and failure.since != "change":
+            paths += (head.root / name for name in self._data_of(failure.suite))
         if change.base and failure.at_base and failure.at_base.failing:
             revisions.append(change.base)
-            paths += (head.root / name for name in (head.untraced_files if read is None else ()))
         pointers = (path for path in sorted(paths) if any(is_pointer(each.read(path)) for each in revisions))
         return next(map(head.name_of, pointers), "")
 

@@ -64,6 +64,8 @@ async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snaps
     neighbour = next(itertools.chain(telling, tests), None)
     head = head_of[neighbour] if neighbour else heads[0]
     folder, stem = _folder_for(head, path, neighbour), re.sub(r"\W+", "_", path.stem).strip("_")
+    # A file such as `globals_test.go` would be refused as a test runner's set-up.
+    stem = f"module_{stem}" if why_off_limits(f"{stem}_test{path.suffix}") else stem
     subjects = (f"{stem}_proof{number if number > 1 else ''}" for number in itertools.count(1))
     pattern = head.test_name if "." in head.test_name else head.test_name + path.suffix
     names = (_name_like(neighbour, s) if neighbour else pattern.format(s) for s in subjects)

@@ -1,7 +1,7 @@
 """Defines what an adapter provides: one revision's tests, the means to run them, and what it sees of a run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -96,8 +96,6 @@ class Testbed(ABC):
     """Its reports say what was executed this often. A request alters the code, so no verdict rests on that run."""
     selects_tests = False
     """`select` may run a test without those that come before it, as the project's own command never does."""
-    untraced_files: Collection[str] = ()
-    """A test may read these files without a report saying so."""
     test_name: str
     """A new test file has this name, with `{}` for its subject."""
 
@@ -144,6 +142,10 @@ class Testbed(ABC):
     @abstractmethod
     def users(self, name: str) -> Iterable[str]:
         """Returns the source files that import a file, or else name it, on the way from a test."""
+
+    def data_of(self, suite: str) -> list[str]:
+        """Returns the files that a suite's code seems to read, where no report says which it does."""
+        return []
 
     def request_for(self, test_file: str) -> RunRequest:
         """Asks for the tests of one file."""

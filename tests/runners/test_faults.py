@@ -71,6 +71,17 @@ def test_a_witness_may_be_a_test_of_the_framework_and_refutes_only_what_it_ran(p
         assert attempt.outcome == outcome, attempt.feedback
 
 
+@adapters("node")
+def test_a_witness_sees_a_name_that_its_module_imports_even_if_tests_use_it(project, kit):
+    module = 'import { describe } from "./words.js";\n' + FOUR["js"]
+    words = "export const describe = (text) => `<${text}>`;\n"
+    on_a_branch(project, {**kit.with_module({"js": module}), "words.js": words})
+    replace(project, kit.module, *HARMLESS)
+    witness = 'assert.equal(describe(await value()), "<4>");'
+    attempt = tried(project, kit.module, HARMLESS[1], None, witness, sandbox=False)
+    assert attempt.outcome == ProofOutcome.REFUTED, attempt.feedback
+
+
 @adapters(slow=AS_NODE)
 def test_a_template_that_breaks_a_test_is_the_one_finding(project, kit):
     on_a_branch(project, {**kit.with_module(reading("views", "page.html")), "views/page.html": "<hr>\n4\n"})

@@ -5,7 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from reflect_lsp.execution.results import TestReport
+from reflect_lsp.app.project import Project
+from reflect_lsp.app.running import open_runner
+from reflect_lsp.execution.results import ProofOutcome, RunRequest, TestReport
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.stored_tree import StoredTree
+from tests.execution.claims import guided, tried
 from tests.runners.reports import evidence, failures, findings, replace_in
 from tests.runners.scripted import ScriptedTool
 from tests.support.model import claim, revision
@@ -247,3 +253,81 @@ def test_a_language_that_is_switched_off_runs_no_test(tool, project):
     project.write("half.py", "HALF = 0.5\n")
     replace_in(project, "price.ts", ">= 100", "> 100")
     assert (project.review("--diff", "HEAD", "--languages", "python").code, tool.trials) == (0, [])
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 2\n"
+
+
+@pytest.mark.parametrize(
+    ("pointer", "code", "status"),
+    [
+        ("docs/logo.png", "", 0),
+        ("docs/logo.png", 'load("docs/logo.png");', 3),
+        ("docs/logo.png", "load(`docs/${name}`);", 3),
+        ("__snapshots__/page.png", "", 3),
+    ],
+)
+def test_an_unfetched_file_excuses_only_a_test_that_may_read_it(tool, project, pointer, code, status):
+    project.write(pointer, POINTER)
+    project.write("price.test.ts", f'{TESTS}test("old"); // price.ts has gold\n{code}\n')
+    project.commit()
+    replace_in(project, "price.ts", "* 0.2", "* 0.20")
+    assert review(project).code == status
+
+
+def test_a_new_test_that_needs_an_unfetched_file_is_no_finding(tool, project):
+    project.write("rates.bin", POINTER)
+    project.commit()
+    project.write("price.test.ts", f'{TESTS}test("new"); // rates.bin has gold\nload("rates.bin");\n')
+    run = review(project)
+    assert (run.code, findings(run)) == (3, [])
+    assert "it may need rates.bin" in failures(run)[0]
+
+
+async def failures_of_a_patch(project, files):
+    """Runs price.test.ts as `check_patch` does."""
+    async with Project(project.root, {}) as opened:
+        saved = (await opened.context()).head
+        tree = await StoredTree.patched(project.root, {project.root / n: text.encode() for n, text in files})
+        change = Change(Revision(tree, saved.grammars), saved, {})
+        runner = open_runner(project.root, opened.settings, opened.memo, "prover")
+        head = (await runner.frameworks.by_suffix(".ts").open(change, [], may_run=True)).head
+        results = await head.run(RunRequest(("price.test.ts",)))
+        return [report.name for report in results["price.test.ts"].failures]
+
+
+async def test_a_patch_is_not_judged_by_a_hang_of_an_earlier_check(tool, project):
+    tool.overrule = lambda outcome, trial: replace(outcome, status="hung")
+    assert await failures_of_a_patch(project, []) == ["discount", "tax"]
+    tool.overrule = lambda outcome, trial: outcome
+    assert await failures_of_a_patch(project, []) == []
+
+
+async def test_a_patch_sees_only_the_ignored_modules_that_the_project_imports(tool, project):
+    project.write(".gitignore", "built.ts\nprivate.ts\n")
+    for name in ("built", "private"):
+        project.write(f"{name}.ts", "export const word = 'gold';\n")
+    project.write("price.ts", f'import "./built";{PRICE}')
+    peeks = (
+        'import "./private";\ntest("built"); // built.ts has gold\ntest("private"); // private.ts has gold\n'
+    )
+    assert await failures_of_a_patch(project, [("price.test.ts", TESTS + peeks)]) == ["private"]
+
+
+@pytest.mark.parametrize(("importer", "failing"), [("other.test.ts", False), ("README.md", True)])
+def test_a_models_test_sees_an_ignored_module_only_if_the_project_imports_it(
+    tool, project, importer, failing
+):
+    project.write(".gitignore", "private.ts\n")
+    project.write("private.ts", "export const word = 'gold';\n")
+    project.write(importer, 'import "./private";\n')
+    source = 'import "./price";\nimport "./private";\ntest("peek"); // private.ts has gold\n'
+    attempt = tried(project, "price.ts", "* 0.2", "peek.test.ts", source)
+    assert ("no gold" in attempt.feedback) == failing
+
+
+def test_the_path_that_a_model_is_given_for_its_test_is_accepted(tool, project):
+    project.write("globals.ts", PRICE)
+    path = guided(project, "globals.ts").path
+    attempt = tried(project, "globals.ts", "* 0.2", path, 'test("tax"); // globals.ts has 0.2\n')
+    assert attempt.outcome == ProofOutcome.PASSED, attempt.feedback

@@ -23,7 +23,9 @@ from reflect_lsp.text.units import Unit
 ALL_UNDER = "*"
 """Before a folder's name, it stands for any source file there, for code that does not say which it loads."""
 TEST_FOLDER = re.compile(r"(^|/)_*(tests?|specs?)_*/")
-_FIXTURES = re.compile(r"(^|/)(testdata|_*fixtures?_*|__mocks__)/")
+_FIXTURES = re.compile(r"(^|/)(testdata|_*fixtures?_*|__mocks__|_*\w*snapshots_*)/")
+_PATH_END = re.compile(rb"""([\w.@-]++)(?:/?["'`]|/[*$%#{])""")
+"""Captures the last part of a path in a string, or the last before a wildcard or a placeholder."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Layout(Testbed):
     def __init__(self, sources: ToolSources, runs_tests: bool) -> None:
         """Where `test-command` runs the tests, another tool is left with a model's scripts."""
         self.sources, self.root, self.revision = sources, sources.root, sources.revision
-        self.runs_tests, self.untraced_files = runs_tests, sources.listed
+        self.runs_tests = runs_tests
         self.files_of = cache(self._files_of)
         self._uses = cache(self._edges)
 
@@ -204,6 +206,14 @@ class Layout(Testbed):
             return self._users.get(node, ()) if node == name or not self.sources.is_file(node) else ()
 
         return list(filter(self.sources.is_file, _walk([name], onward)[1:]))
+
+    def data_of(self, suite: str) -> list[str]:
+        """Returns the fixtures, and each file whose name, stem or folder ends a string in the suite's language."""
+        suffixes = self.suffixes or tuple({Path(name).suffix for name in self.test_files})
+        code = {name for name in self.files_of(suite) if name.endswith(suffixes)}
+        words = {word.decode() for name in code for word in _PATH_END.findall(self.sources.read(name))}
+        others = map(Path, self.sources.listed - code)
+        return [str(p) for p in others if _FIXTURES.search(str(p)) or words & {p.stem, *p.parts}]
 
     def stamp(self, suite: str, module: str = "") -> str:
         """Changes with all of the revision that a suite's result may rest on."""

@@ -13,7 +13,14 @@ from typing import ClassVar
 
 from reflect_lsp.execution.blame import on_the_stack, words_near
 from reflect_lsp.execution.permissions import grants_of, may_run_in
-from reflect_lsp.execution.results import NotCachedError, RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.results import (
+    Author,
+    NotCachedError,
+    RunError,
+    RunRequest,
+    SuiteResult,
+    TestReport,
+)
 from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
@@ -23,6 +30,7 @@ from reflect_lsp.languages.running.stage import Installation, Stage, passed_on, 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.work_tree import WorkTree
 from reflect_lsp.sandbox import SandboxError, choose_sandbox
 from reflect_lsp.settings.places import holds_home, up_to_repository
 from reflect_lsp.store.cache import cache_key, digest
@@ -110,7 +118,7 @@ class ToolTestbed(Layout):
         """Returns notes on tests that reach some files, and that a run of ours does not hold against them."""
         return []
 
-    async def at(self, revision: Revision) -> Testbed:
+    async def at(self, revision: Revision) -> "ToolTestbed":
         return replace(self, sources=await ToolSources.open(revision, self.root))
 
     def edited(self, files: Overlay) -> Testbed:
@@ -128,7 +136,7 @@ class ToolTestbed(Layout):
     async def select(self, scope: RunScope) -> Tested:
         # In a large project the imports take a second to follow, and an editor is waiting.
         reaching = await asyncio.to_thread(self.reaching, scope.targets)
-        run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])), author=self._adapter.author)
+        run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
         results = cached = self._known(await self._keys(run))
         if self.may_run and run.suites:
             scope.job.on_step(f"running the {self.title} tests that reach the code", 0, 0)
@@ -191,7 +199,6 @@ class ToolTestbed(Layout):
 
     async def _results(self, run: ToolRun) -> dict[str, SuiteResult]:
         """Runs the suites that have no result yet. Raises RunError and NotCachedError."""
-        run = replace(run, author=self._adapter.author) if run.author == "project" else run
         keys = await self._keys(run)
         if len(known := self._known(keys)) == len(keys):
             return known
@@ -208,6 +215,10 @@ class ToolTestbed(Layout):
                         self._adapter.memo.keep(keys[suite], _CODEC, result)
         return self._known(keys)
 
+    def _author(self, run: ToolRun) -> Author:
+        """In a version that a model wrote, the project's own tests run as that model's do."""
+        return self._adapter.author if run.author == "project" else run.author
+
     def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
         memo = self._adapter.memo
         found = {suite: self._ran.get(key) or memo.recall(key, _CODEC) for suite, key in keys.items()}
@@ -216,13 +227,13 @@ class ToolTestbed(Layout):
     async def _keys(self, run: ToolRun) -> dict[str, str]:
         if not run.suites:
             return {}
-        settings, laid = self.settings, {**self.sources.laid, **run.laid}
+        settings, laid, author = self.settings, {**self.sources.laid, **run.laid}, self._author(run)
         common = (
             (_FORMAT, str(self.root), repr(await self._installed()), repr(passed_on())),
             (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command),
             sorted((name, data is not None and digest(data)) for name, data in laid.items()),
-            (run.without, run.attempt, run.module, grants_of(settings, self.root, run.author).stamp),
-            settings.exclude if run.author != "project" else None,
+            (run.without, run.attempt, run.module, grants_of(settings, self.root, author).stamp),
+            settings.exclude if author != "project" else None,
         )
         stamps = {suite: self.stamp(suite, run.module) for suite in run.suites}
         return {s: cache_key("suite", s, run.only.get(s), stamp, common) for s, stamp in stamps.items()}
@@ -235,7 +246,8 @@ class ToolTestbed(Layout):
 
     @contextlib.asynccontextmanager
     async def _stage(self, run: ToolRun) -> AsyncIterator[Stage]:
-        settings, root, grants = self.settings, self.root, grants_of(self.settings, self.root, run.author)
+        settings, root = self.settings, self.root
+        grants = grants_of(settings, root, self._author(run))
         if holds_home(root):
             raise RunError(f"a run would copy all of {root}; keep the code in a folder of its own")
         with contextlib.ExitStack() as stack:
@@ -255,7 +267,7 @@ class ToolTestbed(Layout):
 
     async def _copy(self, run: ToolRun, folder: Path, env_file: Path | None) -> Copy:
         sources, root = self.sources, self.root
-        visible = await self._visible_to_a_model(run) if run.author != "project" else None
+        visible = await self._visible_to_a_model(run) if self._author(run) != "project" else None
         listed, shown = {root / name for name in sources.listed}, (env_file,) if env_file else ()
         copy = Copy(await self.revision.materialized(), root, folder, listed, shown, visible)
         texts = {n: data for n, data in sources.texts().items() if visible is None or root / n in visible}
@@ -272,14 +284,16 @@ class ToolTestbed(Layout):
         """A model's code sees nothing that is withheld, apart from the modules that the project's own import."""
         # No model may see a notebook's outputs.
         listed = [self.root / name for name in self.sources.listed if not name.endswith(".ipynb")]
-        withheld = await self.revision.withheld(listed)
+        shown = set(listed).difference(await self.revision.withheld(listed))
         starts = [run.module] if run.module else run.suites
-        # What a model's test file imports is its own choice, and opens nothing.
-        saved = (name for start in starts for name in self.files_of(start) if name not in self.sources.laid)
-        own = [name for name in saved if self.root / name not in withheld]
-        equipment = [name for start in starts for name in self.equipment(start)]
-        needed = (*equipment, *self.imported_by([*([run.module] if run.module else own), *equipment]))
-        return {path for path in listed if path not in withheld} | {self.root / name for name in needed}
+        # What a model's test file or patch imports is its own choice, and opens nothing.
+        used = (*self.test_files, *(name for start in starts for name in self.files_of(start)))
+        own = [name for name in used if self.root / name in shown and name not in self.sources.laid]
+        work_tree = Revision(WorkTree(self.revision.top), self.revision.grammars)
+        saved = self if self._adapter.author == "project" else await self.at(work_tree)
+        equipment = [name for start in starts for name in saved.equipment(start)]
+        needed = (*equipment, *saved.imported_by([*([run.module] if run.module else own), *equipment]))
+        return shown | {self.root / name for name in needed}
 
     def _masked(self, result: SuiteResult, start: str, stage: Stage) -> SuiteResult:
         """Gives a result the paths that the user knows, no credential, and no blame for what is our doing."""

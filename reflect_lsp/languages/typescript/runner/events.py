@@ -41,7 +41,7 @@ _OPENINGS = {
     JEST: 'const load = () => (typeof require === "function" ? require(TARGET) : import(TARGET));',
     NODE: 'import { test } from "node:test"; const load = () => import(TARGET);',
 }
-_WITNESS_OPENS = "globalThis.reflectWitness = async (assert, expect, console, DECLARERS) => {{"
+_WITNESS_OPENS = "globalThis.reflectWitness = async (assert, expect, console) => {{"
 _DRIVER = """// @ts-nocheck
 OPENING
 test(NAME, async () => {
@@ -52,8 +52,8 @@ test(NAME, async () => {
   process._rawDebug(STARTS);
   const bodies = [];
   const declare = (...parts) => bodies.push(parts.find((part) => typeof part === "function"));
-  const given = [assert, typeof expect === "function" ? expect : undefined, printer, declare, declare, declare];
-  await globalThis.reflectWitness(...given);
+  Object.assign(globalThis, { test: declare, it: declare, describe: declare });
+  await globalThis.reflectWitness(assert, typeof expect === "function" ? expect : undefined, printer);
   for (const body of bodies) await body();
 }TIMEOUT);
 """
@@ -175,7 +175,8 @@ class Events:
 def driver(tool: str, test_file: str, module: str) -> bytes:
     """Returns the test that loads a module and calls the function that `with_script` has added to it.
 
-    The tests that a script declares run after it, as parts of that one test.
+    The tests that a script declares run after it, as parts of that one test. It declares them through globals,
+    so that a name of the module's own goes first.
     """
     target = os.path.relpath(module, os.path.dirname(test_file) or ".")
     text = _DRIVER.replace("OPENING", _OPENINGS[tool]).replace("SAID", json.dumps(SAID))
@@ -190,11 +191,7 @@ def with_script(module: bytes, source: str) -> bytes:
     is_esm = re.search(rb"(?m)^\s*(import|export)\b", module) or not re.search(rb"exports|require\(", module)
     load = "await import({})" if is_esm else "require({})"
     body = _IMPORT.sub(lambda found: _dynamic(found, load, module), source)
-    # A function of the module that has such a name keeps it.
-    free = (
-        n for n in ("test", "it", "describe") if not re.search(rb"(function|const) %b\b" % n.encode(), module)
-    )
-    lines = ["", _WITNESS_OPENS.replace("DECLARERS", ", ".join(free)), *body.split("\n"), "}};"]
+    lines = ["", _WITNESS_OPENS, *body.split("\n"), "}};"]
     has_long_literal = any(line.count("`") % 2 or line.endswith("\\") for line in lines)
     added = "\n".join(lines) if has_long_literal else _UNCHECKED.join(lines)
     return module + f"\n;{added}\n".encode(errors="replace")
