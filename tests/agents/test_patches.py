@@ -166,3 +166,11 @@ async def test_both_halves_share_one_time_limit(shop, monkeypatch):
     check = await check_patch(shop.root, patch, RUN | {"max_seconds": 600}, on_stage)
     (failure,) = check.report.failures
     assert failure.message.startswith("in looking for what the patch mends: the time limit of 600 s ran out")
+
+
+async def test_a_patch_opens_no_ignored_module_by_importing_it(shop, ask):
+    shop.write(".gitignore", "private.py\n__pycache__/\n")
+    shop.write("private.py", "PLAN = 'northern isles'\n")
+    peek = "    import private\n    raise ValueError(private.PLAN)\n"
+    data = (await ask("check_patch", RUN, patch=diff("test_cart.py", TESTS, TESTS + peek))).data
+    assert "northern" not in str(data) and "private" in str(data["breaks"] + data["failures"])

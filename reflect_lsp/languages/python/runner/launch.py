@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -160,11 +160,12 @@ async def _withheld(revision: Revision, folder: Path, place: Path) -> list[Path]
     # No model may see a notebook's outputs.
     shown = (path for path in listed if path not in withheld and path.suffix.lower() != ".ipynb")
     visible = {place / path.relative_to(folder) for path in shown}
-    visible |= _imported(visible, {file for other in _all_but(visible, place) for file in _modules_in(other)})
+    modules = {file for other in _all_but(visible, place) for file in _modules_in(other)}
+    visible |= _imported(visible, modules, lambda path: folder / path.relative_to(place))
     hidden = _all_but(visible, place)
     # Compiled, a module says as much as its source.
-    modules = [path for path in hidden if path.suffix == ".py"]
-    hidden += (compiled for path in modules for compiled in path.parent.glob(f"__pycache__/{path.stem}.*"))
+    sources = [path for path in hidden if path.suffix == ".py"]
+    hidden += (compiled for path in sources for compiled in path.parent.glob(f"__pycache__/{path.stem}.*"))
     # A link in a checkout leads to the work tree's ignored folder.
     kept = visible | _folders_of(visible) | _folders_of(set(listed))
     targets = (Path(os.path.realpath(path)) for path in hidden)
@@ -193,8 +194,11 @@ def _modules_in(path: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if name.endswith(_MODULES))
 
 
-def _imported(visible: set[Path], modules: set[Path]) -> set[Path]:
-    """Returns those of some modules that the visible files import, however indirectly."""
+def _imported(visible: set[Path], modules: set[Path], in_work_tree: Callable[[Path], Path]) -> set[Path]:
+    """Returns those of some modules that the visible files import, however indirectly.
+
+    Only the user's own imports count, since a model may have written those of the checkout.
+    """
     imports: set[tuple[Path, frozenset[str]]] = set()
     open_folders = _folders_of(visible)
 
@@ -213,7 +217,8 @@ def _imported(visible: set[Path], modules: set[Path]) -> set[Path]:
     while readers:
         for reader in (path for path in readers if path.suffix == ".py"):
             with contextlib.suppress(OSError):
-                for statement in IMPORT.findall(WorkTree(reader.parent).read(reader) or b""):
+                saved = in_work_tree(reader)
+                for statement in IMPORT.findall(WorkTree(saved.parent).read(saved) or b""):
                     imports.add((reader.parent, frozenset(map(os.fsdecode, WORD.findall(statement)))))
         readers = set(filter(is_imported, modules - found))
         found |= readers
