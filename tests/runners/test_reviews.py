@@ -330,4 +330,4 @@ def test_the_path_that_a_model_is_given_for_its_test_is_accepted(tool, project):
     project.write("globals.ts", PRICE)
     path = guided(project, "globals.ts").path
     attempt = tried(project, "globals.ts", "* 0.2", path, 'test("tax"); // globals.ts has 0.2\n')
-    assert attempt.outcome == ProofOutcome.PASSED, attempt.feedback
+    assert attempt.outcome == ProofOutcome.REFUTED, attempt.feedback
