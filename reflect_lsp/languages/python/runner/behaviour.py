@@ -19,9 +19,9 @@ from typing import Any
 from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Check
-from reflect_lsp.languages.python.runner.discovery import parsed
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
+from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.units import Unit
 

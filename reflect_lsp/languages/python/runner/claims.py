@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.context import YES_OR_NO
-from reflect_lsp.languages.python.runner.discovery import parsed
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import RunOptions
+from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.python.syntax.grammar import BODIES, Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import (
     ancestors,

@@ -11,11 +11,11 @@ from typing import Literal, Self, TypeVar
 from reflect_lsp.execution.frameworks import is_prose_or_metadata
 from reflect_lsp.execution.results import Author, Place, RunError
 from reflect_lsp.execution.testbed import Overlay, RunSetup
-from reflect_lsp.languages.python.runner.discovery import TestFiles
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
+from reflect_lsp.languages.python.runner.suites import TestFiles
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision

@@ -13,9 +13,8 @@ from typing import Any
 from reflect_lsp.execution.permissions import Grants, grants_of
 from reflect_lsp.execution.results import Author
 from reflect_lsp.execution.testbed import Overlay
-from reflect_lsp.languages.python.runner.discovery import IMPORT, WORD
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
-from reflect_lsp.languages.python.runner.suites import Suites
+from reflect_lsp.languages.python.runner.suites import IMPORT, WORD, Suites
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import Checkout, WorkTree, is_foreign
 from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox

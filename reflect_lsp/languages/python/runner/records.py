@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from reflect_lsp.execution.results import Place
-from reflect_lsp.languages.python.runner.discovery import TestFiles, parsed
 from reflect_lsp.languages.python.runner.sources import memoized
+from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of
 from reflect_lsp.store.cache import digest

@@ -9,9 +9,9 @@ from reflect_lsp.execution.results import Executed, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.discovery import parsed
 from reflect_lsp.languages.python.runner.launch import PATIENCE
 from reflect_lsp.languages.python.runner.records import Example, Outcome
+from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.languages.python.syntax.outline import module_statements
