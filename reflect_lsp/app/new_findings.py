@@ -18,6 +18,7 @@ from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages.servers.toolchain import grouped
 from reflect_lsp.repo.change import Change
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.diffing import minimal_edits
@@ -72,8 +73,8 @@ class NewFindings:
 
         Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
         """
-        change, projects, tools = self._change, self._projects, ToolCache(self._change)
-        place = self._request.places[0]
+        change, projects, place = self._change, self._projects, self._request.places[0]
+        tools = ToolCache(change, projects.untracked_folders)
         first = projects.project_of(place if place.is_dir() else place.parent)
         dependents = await tools.dependents(first)
         is_whole = dependents.languages or any(project.settings.run for project in projects.opened.values())
@@ -211,9 +212,7 @@ class NewFindings:
         ]
 
     async def _judge(self, tools: ToolCache, version: Change, snapshots: Iterable[Snapshot]) -> Report:
-        groups, reports = defaultdict(list), []
-        for snapshot in snapshots:
-            groups[self._project(snapshot)].append(snapshot)
+        groups, reports = grouped(snapshots, self._project), []
         for project, group in groups.items():
             report = await tools.analyse(project, version, group)
             if len(groups) > 1:

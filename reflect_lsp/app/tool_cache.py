@@ -16,8 +16,10 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import Finding, Report, Reviewed
+from reflect_lsp.languages.servers.toolchain import grouped
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.git import Repository
+from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.store.cache import cache_key, digest
@@ -26,7 +28,7 @@ from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 from reflect_lsp.version import VERSION
 
-_VARIABLES = ("GO", "PYTHON", "TY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH")
+_VARIABLES = ("PYTHON", "TY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH")
 _MOST_FILES = 30_000
 """To look at more files in one folder would cost more than the cache spares."""
 _ROWS = Codec[dict[str, Any]](dict, lambda stored: {name: list(rows) for name, rows in stored.items()})
@@ -35,18 +37,21 @@ _ROWS = Codec[dict[str, Any]](dict, lambda stored: {name: list(rows) for name, r
 class ToolCache:
     """Serves the comparison of one change with its bases."""
 
-    def __init__(self, change: Change) -> None:
-        self._change, self._stamps = change, cache(_stamps)
-        self._ignored: list[Path] | None = None
-        head, edits = change.head, []
+    def __init__(self, change: Change, untracked_folders: Sequence[Path]) -> None:
+        self._change, self._untracked_folders, self._stamps = change, untracked_folders, cache(_stamps)
+        self._unversioned: list[Path] | None = None
+        head, self._edits = change.head, dict[Path, str]()
         for path in sorted({*change.moves, *change.gone, *change.unadded}):
             text = head.tree.deep_stamp(path) if head.tree.is_folder(path) else head.read(path)
-            edits.append((path, change.moves.get(path), text and digest(text)))
-        self._edits = digest(repr(edits))
+            self._edits[path] = repr((path, change.moves.get(path), text and digest(text)))
+        assert change.base and isinstance(change.base.tree, StoredTree)
+        self._checked_out = digest(*map(str, change.base.tree.blobs))
+        """A sparse checkout has only some of the commit's files."""
 
     async def dependents(self, project: Project) -> Dependents:
         """Loads the repository's languages first, since an edit of go.mod bears on files that nobody has read."""
-        head, key = self._change.head, cache_key("dependents", self._identity(self._change))
+        head = self._change.head
+        key = cache_key("dependents", self._identity(self._change), project.settings.languages)
         if not (stored := project.memo.recall(key, _ROWS)):
             samples = {name.rpartition(".")[2]: name for name in await head.tree.names(head.top)}
             stored = {"in use": list(filter(has_tools, {known_for(Path(n)).name for n in samples.values()}))}
@@ -60,14 +65,14 @@ class ToolCache:
 
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
         """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""
-        key = await self._key(project, version, {snapshot.grammar.name for snapshot in snapshots})
+        key = await self._key(project, version, snapshots)
         stored = (key and project.memo.recall(key, _ROWS)) or {"notes": []}
         names = {snapshot.path: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
         known = [_loaded(one, *stored[names[one.path]]) for one in snapshots if names[one.path] in stored]
         fresh = Report(notes=tuple(stored["notes"]))
         if due := [snapshot for snapshot in snapshots if names[snapshot.path] not in stored]:
             fresh = await analyse((await project.context(version.head, version)).with_buffers(snapshots), due)
-            fresh = replace(fresh, notes=fresh.notes or tuple(stored["notes"]))
+            fresh = replace(fresh, notes=tuple(dict.fromkeys((*stored["notes"], *fresh.notes))))
             by = {file.path: file.by for file in fresh.reviewed}
             stored |= {names[one.path]: [one.path and by.get(one.path), []] for one in due}
             for one in fresh.findings:
@@ -80,20 +85,38 @@ class ToolCache:
         return Report.merged([*known, fresh])
 
     def _identity(self, version: Change) -> list[object]:
-        """Names our release, the base's commit, and for the head the text of each file that differs from that."""
-        commit, edits = version.base and version.base.tree.commit, version is self._change and self._edits
-        return [VERSION, stamp(Path(__file__)), str(version.head.top), commit, edits]
+        """Names our release, the base's commit, and the edits. A base too is judged under the edited settings."""
+        edits = (
+            edit
+            for path, edit in self._edits.items()
+            if version is self._change or (is_read_by_tools(path) and not has_tools(known_for(path).name))
+        )
+        commit = version.base and version.base.tree.commit
+        return [
+            VERSION,
+            stamp(Path(__file__)),
+            str(version.head.top),
+            commit,
+            self._checked_out,
+            version is self._change,
+            *edits,
+        ]
 
-    async def _key(self, project: Project, version: Change, languages: set[str]) -> str | None:
-        """Builds a key that also covers ignored and installed files. Returns None where those are too many."""
-        if self._ignored is None:
+    async def _key(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> str | None:
+        """Builds a key that also covers ignored and installed files. Returns None where those cannot be told."""
+        if self._unversioned is None:
             repository = Repository.around(version.head.top)
             ignored = await repository.untracked(ignored=True) if repository else []
-            self._ignored = [path for path in ignored if is_read_by_tools(path) or os.path.isdir(path)]
-        outside = [path for name in languages for path in await project.toolchains[name].outside_inputs()]
-        stamps = {self._stamps(path) for path in (*self._ignored, *outside)} - {""}
+            self._unversioned = [path for path in ignored if is_read_by_tools(path) or os.path.isdir(path)]
+        paths = [*self._unversioned, *self._untracked_folders]
+        for name, group in grouped(snapshots, lambda snapshot: snapshot.grammar.name).items():
+            if (outside := await project.toolchains[name].outside_inputs(group)) is None:
+                return None
+            paths += outside
+        stamps = set(map(self._stamps, paths)) - {""}
         variables = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
-        settings = repr((project.root, type(project.files), project.settings.exclude, project.rulebook.rules))
+        source = isinstance(project.files, StoredTree) and [project.files.commit]
+        settings = repr((project.root, source, project.settings.exclude, project.rulebook.rules))
         key = cache_key("analysis", self._identity(version), settings, variables, sorted(map(str, stamps)))
         return None if None in stamps else key
 

@@ -137,8 +137,11 @@ class Toolchain:
         """Lists where packages are installed. No editor reports changes there, which call for a restart."""
         return []
 
-    async def outside_inputs(self) -> list[Path]:
-        """Lists the programs, and what they read outside the repository. A cached answer ends when one changes."""
+    async def outside_inputs(self, snapshots: Sequence[Snapshot]) -> list[Path] | None:
+        """Lists the programs, and what they may read outside the repository to check some files.
+
+        A cached answer ends when one of these changes. None says that they cannot be listed, so nothing is cached.
+        """
         return []
 
     async def rest(self, revision: Revision | None = None) -> None:

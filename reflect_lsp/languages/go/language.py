@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
 
@@ -94,8 +95,8 @@ class GoToolchain(ServerToolchain):
         meant = {"all", "govet", "vet", "staticcheck", diagnostic.code}
         return any(meant.intersection(re.split(r"[, ]+", names)) for names in named)
 
-    async def outside_inputs(self) -> list[Path]:
-        return [*await super().outside_inputs(), *self._on_path("go")]
+    async def outside_inputs(self, snapshots: Sequence[Snapshot]) -> None:
+        """Downloads, `replace`, go.work and `go env -w` all bear on the answer. gopls has a cache of its own."""
 
     def _variables(self, gopls: Path) -> dict[str, str]:
         return {**os.environ, **_OFFLINE, "PATH": os.pathsep.join([*self._search_path(), str(gopls.parent)])}

@@ -91,7 +91,7 @@ def _of_uv(folder: Path) -> list[Path]:
 
 def _of_poetry(folder: Path) -> list[Path]:
     """Lists Poetry's environments. It keeps them in its cache, named after the project and a hash of its folder."""
-    project = _table(folder / "pyproject.toml")
+    project = table_of_file(folder / "pyproject.toml")
     name = lookup(project, "project", "name") or lookup(project, "tool", "poetry", "name")
     if not (folder / "poetry.lock").is_file() and not lookup(project, "tool", "poetry"):
         return []
@@ -99,14 +99,14 @@ def _of_poetry(folder: Path) -> list[Path]:
     hashed = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).digest()
     stem = re.sub(r"[^\w-]", "_", name)[:42] + "-" + base64.urlsafe_b64encode(hashed).decode()[:8]
     home = _poetry_environments()
-    if version := lookup(_table(home / "envs.toml"), stem, "minor"):
+    if version := lookup(table_of_file(home / "envs.toml"), stem, "minor"):
         return [home / f"{stem}-py{version}"]
     return sorted(home.glob(f"{stem}-py*"), key=os.path.getmtime, reverse=True)
 
 
 def _poetry_environments() -> Path:
     usual = platformdirs.user_config_path("pypoetry", False, roaming=True)
-    config = _table(Path(os.environ.get("POETRY_CONFIG_DIR") or usual, "config.toml"))
+    config = table_of_file(Path(os.environ.get("POETRY_CONFIG_DIR") or usual, "config.toml"))
     cache = os.environ.get("POETRY_CACHE_DIR") or lookup(config, "cache-dir")
     path = os.environ.get("POETRY_VIRTUALENVS_PATH") or lookup(config, "virtualenvs", "path")
     cache = cache or platformdirs.user_cache_path("pypoetry", False)
@@ -144,7 +144,7 @@ def text_of_file(path: Path) -> str:
         return ""
 
 
-def _table(path: Path) -> dict[str, Any]:
+def table_of_file(path: Path) -> dict[str, Any]:
     try:
         return parse_toml(text_of_file(path).encode())
     except TableError:

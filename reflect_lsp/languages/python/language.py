@@ -8,8 +8,6 @@ from pathlib import Path
 from types import MappingProxyType
 from weakref import WeakKeyDictionary
 
-import platformdirs
-
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Edits, Language, Proof, Setup
@@ -24,7 +22,7 @@ from reflect_lsp.languages.python.tools.handlers import weigh_by_syntax
 from reflect_lsp.languages.python.tools.imports import ImportPaths
 from reflect_lsp.languages.python.tools.nodes import SourceFile
 from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, RuffConfigs, run_ruff
-from reflect_lsp.languages.python.tools.ty import Ty, TyOptions
+from reflect_lsp.languages.python.tools.ty import Ty, TyOptions, ty_inputs
 from reflect_lsp.languages.servers.toolchain import LspToolchain, grouped
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
@@ -97,11 +95,12 @@ class PythonToolchain(LspToolchain):
         # ty sees a newly installed package only after a restart.
         return [self._setup.root / "ty.toml", self._setup.root / ".venv", *self._packages]
 
-    async def outside_inputs(self) -> list[Path]:
+    async def outside_inputs(self, snapshots: Sequence[Snapshot]) -> list[Path]:
         prefix = self._environment or Path(sys.prefix)
         programs = (Path(environment.bundled_program(name)) for name in ("ruff", "ty"))
         imported = (*environment.package_folders(prefix), *environment.linked_folders(prefix))
-        return [*programs, *imported, *environment.python_path(), platformdirs.user_config_path("ty", False)]
+        of_ruff = {file for config in set(map(self._ruff_config, snapshots)) for file in config.files}
+        return [*programs, *imported, *environment.python_path(), *of_ruff, *ty_inputs(self._setup.root)]
 
     @property
     def _packages(self) -> list[Path]:

@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -77,6 +77,7 @@ class LanguageServer(ABC):
         return snapshot.grammar.name
 
     def _text_to_send(self, snapshot: Snapshot) -> str:
+        """Returns the text that is checked in a file's place."""
         return snapshot.text
 
     def _on_message(self, method: str, params: Any) -> None:  # noqa: B027
@@ -108,7 +109,7 @@ class LanguageServer(ABC):
                 return error
 
         async def check_batch(batch: Sequence[Snapshot]) -> Diagnostics:
-            async with self._opened(batch, revision):
+            async with self._opened(batch, revision, self._text_to_send):
                 await self._prepare(batch)
                 return [await check_one(snapshot) for snapshot in batch]
 
@@ -188,7 +189,12 @@ class LanguageServer(ABC):
         self._notify("didOpen", textDocument=document)
 
     @asynccontextmanager
-    async def _opened(self, snapshots: Sequence[Snapshot], revision: Revision) -> AsyncIterator[None]:
+    async def _opened(
+        self,
+        snapshots: Sequence[Snapshot],
+        revision: Revision,
+        text: Callable[[Snapshot], str] = lambda s: s.text,
+    ) -> AsyncIterator[None]:
         """Opens some snapshots, and the revision's other buffers in their language."""
         grammars = {snapshot.grammar for snapshot in snapshots}
         beside = [buffer for buffer in revision.buffers.values() if buffer.grammar in grammars]
@@ -199,7 +205,7 @@ class LanguageServer(ABC):
                 if not (self._connection and self._connection.alive):
                     await self._start()
                 for uri, snapshot in opened.items():
-                    self._open(uri, self._language_id(snapshot), self._text_to_send(snapshot))
+                    self._open(uri, self._language_id(snapshot), text(snapshot))
                 try:
                     yield
                 finally:

@@ -149,7 +149,7 @@ class ServerToolchain(LspToolchain):
     def judges(self, snapshot: Snapshot) -> bool:
         return self._program is not None and super().judges(snapshot)
 
-    async def outside_inputs(self) -> list[Path]:
+    async def outside_inputs(self, snapshots: Sequence[Snapshot]) -> list[Path] | None:
         return [self._program.path] if await self._is_available() and self._program else []
 
     async def _is_available(self) -> bool:

@@ -81,14 +81,18 @@ def _options(config: Path) -> dict[str, Any] | None:
         options = _table(document.get("compilerOptions")) | options
         bases = document.get("extends") or []
         for name in map(str, bases if isinstance(bases, list) else [bases]):
-            package = _installed(path.parent, package_name(name))
-            modules = package.parents[name.startswith("@")] if package else path.parent
-            start = path.parent / name if name.startswith(".") else modules / name
-            spellings = (start, Path(f"{start}.json"), start / "tsconfig.json")
-            if not (base := next(filter(os.path.isfile, spellings), None)):
+            if not (base := extended(path, name)):
                 return None
             waiting.append(base)
     return options
+
+
+def extended(config: Path, name: str) -> Path | None:
+    """Finds the file that `extends` names in some settings."""
+    package = _installed(config.parent, package_name(name))
+    modules = package.parents[name.startswith("@")] if package else config.parent
+    start = config.parent / name if name.startswith(".") else modules / name
+    return next(filter(os.path.isfile, (start, Path(f"{start}.json"), start / "tsconfig.json")), None)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -112,7 +112,8 @@ class Tsc(LanguageServer):
 
     async def _start(self) -> None:
         await super()._start()
-        self._manifests = {}
+        for path, text in self._manifests.items():
+            self._open(path.as_uri(), "json", text)
 
     async def _check(
         self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf

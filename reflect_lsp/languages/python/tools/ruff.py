@@ -107,10 +107,10 @@ def _diagnostic(item: Any, snapshot: Snapshot) -> Diagnostic:
 
 
 class RuffConfig:
-    """Holds ruff's settings. `tables` are those of the file in `folder`, then those that it extends."""
+    """Holds ruff's settings. `files` maps the nearest file to its table, and then each that it extends."""
 
-    def __init__(self, folder: Path, tables: Sequence[Mapping[str, Any]], requires_python: object) -> None:
-        self._folder, self._tables = folder, tables
+    def __init__(self, files: Mapping[Path, Mapping[str, Any]], requires_python: object) -> None:
+        self.files = files
         self.minor = _minor([*self._values("target-version"), requires_python])
         """This is the oldest Python 3 that the project supports, if it says."""
         names = {key: _strings(self._values(key.removeprefix("lint."))) for key in _PASSED_ON}
@@ -158,7 +158,7 @@ class RuffConfig:
 
     def _values(self, *keys: str) -> list[Any]:
         """Looks under `lint` in each table and, as older files have it, at the top."""
-        places = [place for table in self._tables for place in (table.get("lint"), table)]
+        places = [place for table in self.files.values() for place in (table.get("lint"), table)]
         return [value for place in places for key in keys if (value := lookup(place, *key.split(".")))]
 
     def _by_glob(self, *keys: str) -> list[tuple[str, Any]]:
@@ -167,8 +167,8 @@ class RuffConfig:
     def _matches(self, glob: str, path: Path | None) -> bool:
         if path is None:
             return False
-        is_inside = path.is_relative_to(self._folder)
-        relative = path.relative_to(self._folder).as_posix() if is_inside else path.name
+        folder = next(iter(self.files)).parent
+        relative = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
         patterns = _expanded(glob.removeprefix("!").removeprefix("./"))
         fits = any(fnmatchcase(text, pattern) for pattern in patterns for text in (relative, path.name))
         return fits != glob.startswith("!")
@@ -201,7 +201,7 @@ class RuffConfigs:
             return self.for_folder(folder.parent)
         folders = (folder, *folder.parents)
         paths = (parent / name for parent in folders for name in FILE_NAMES)
-        first = path = next((path for path in paths if self._table(path) is not None), None)
+        path = next((path for path in paths if self._table(path) is not None), None)
         chain: dict[Path, Mapping[str, Any]] = {}
         while path and path not in chain and (table := self._table(path)) is not None:
             chain[path] = table
@@ -209,7 +209,7 @@ class RuffConfigs:
             path = (path.parent / Path(extend).expanduser()).resolve() if isinstance(extend, str) else None
         projects = (self._document(parent / "pyproject.toml") for parent in folders)
         required = [lookup(project, "project", "requires-python") for project in projects]
-        return RuffConfig(first.parent if first else folder, list(chain.values()), required)
+        return RuffConfig(chain, required)
 
 
 def suppression_after(snapshot: Snapshot, offset: int) -> str:

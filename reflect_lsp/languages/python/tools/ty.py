@@ -5,10 +5,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from reflect_lsp.languages import ChangeOf, Diagnostics, Setup
 from reflect_lsp.languages.diagnostic import ANY_OTHER, PARSE_ERROR, Diagnostic
@@ -23,6 +25,7 @@ from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.settings.tables import lookup
 from reflect_lsp.text.snapshot import Snapshot
 
 _ALWAYS = (*IMPORT_CODES, "invalid-assignment")
@@ -35,6 +38,18 @@ _STUBS = {"django": "django-stubs", "rest_framework": "djangorestframework-stubs
 
 def ty_program() -> str:
     return environment.bundled_program("ty")
+
+
+def ty_inputs(root: Path) -> Iterator[Path]:
+    """Yields the files in which ty looks for a project's settings, and the folders of modules that those name."""
+    for folder in (root, *root.parents, platformdirs.user_config_path("ty", False)):
+        for file, keys in ((folder / "ty.toml", ()), (folder / "pyproject.toml", ("tool", "ty"))):
+            yield file
+            table = lookup(environment.table_of_file(file), *keys, "environment")
+            for value in (lookup(table, key) or [] for key in ("extra-paths", "root", "typeshed")):
+                yield from (folder / str(name) for name in (value if isinstance(value, list) else [value]))
+            if python := lookup(table, "python"):
+                yield from environment.package_folders(environment.environment_or_ours(folder, str(python)))
 
 
 @dataclass(frozen=True)
