@@ -18,7 +18,7 @@ from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.languages.servers.toolchain import grouped
+from reflect_lsp.languages import grouped
 from reflect_lsp.repo.change import Change
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text.diffing import minimal_edits

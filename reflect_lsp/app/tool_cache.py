@@ -16,7 +16,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import Finding, Report, Reviewed
-from reflect_lsp.languages.servers.toolchain import grouped
+from reflect_lsp.languages import grouped
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.stored_tree import StoredTree

@@ -7,6 +7,7 @@ from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
+from reflect_lsp.languages import grouped
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text.snapshot import Snapshot
@@ -16,9 +17,7 @@ MISSING_PACKAGE = "missing-package"
 
 
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
-    files: dict[str, list[Snapshot]] = {}
-    for snapshot in job.snapshots:
-        files.setdefault(snapshot.grammar.name, []).append(snapshot)
+    files = grouped(job.snapshots, lambda snapshot: snapshot.grammar.name)
     asked = [(name, tool) for name in files for tool in context.languages[name].analysers]
     reports = await asyncio.gather(*(_ask(context, tool, files[name], job.strict) for name, tool in asked))
     notes = tuple(note for name in files for note in context.toolchains[name].notes)

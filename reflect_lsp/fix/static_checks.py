@@ -1,7 +1,6 @@
 """Runs the checks that the tools decide: `syntax`, `lint`, `types`, and `resolved` for their own findings."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -12,6 +11,7 @@ from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Finding
 from reflect_lsp.jobs import Check
+from reflect_lsp.languages import grouped
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import difference
 from reflect_lsp.text.patch import FileEdits, Patch
@@ -201,10 +201,7 @@ def _brought_in(patch: Patch, old: list[Finding], new: list[Finding]) -> list[Fi
 def _resolved(findings: Sequence[Finding], patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
     """Checks that the findings are gone. Another of their rule may stay, as a second mutable default does."""
     edits = {file.before.path: file.edits for file in patch.files}
-    mended: dict[tuple[Path | None, str], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        mended[finding.path, finding.rule].append(finding)
-    for (path, rule), some in mended.items():
+    for (path, rule), some in grouped(findings, lambda finding: (finding.path, finding.rule)).items():
         had, has = ([f for f in faults if (f.path, f.rule) == (path, rule)] for faults in (old, new))
         places = [*(stretch(finding.span, edits[path]) for finding in some), *written(edits[path])]
         others = {stretch(f.span, edits[path]) for f in had if not any(f.span.overlaps(o.span) for o in some)}

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from importlib import resources
 from pathlib import Path
 from types import MappingProxyType
-from typing import Literal
+from typing import Literal, TypeVar
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
@@ -31,6 +31,8 @@ Diagnostics = Sequence[list[Diagnostic] | ToolError]
 Edits = Mapping[Path, tuple[Snapshot | None, Snapshot | None]]
 """Holds each changed file before and after the change."""
 
+_T = TypeVar("_T")
+_K = TypeVar("_K")
 _TEXT_TITLES = {
     "SQL": ".sql",
     "Svelte": ".svelte",
@@ -202,6 +204,13 @@ class Language:
     def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
         """Returns True when a change edits settings that a tool takes from the checkout, and not from us."""
         return self.tool_settings(path, base) != self.tool_settings(path, head)
+
+
+def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
+    groups: dict[_K, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def reachable(start: Iterable[Path], importers: Callable[[Path], Iterable[Path]]) -> set[Path]:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from reflect_lsp.languages.servers.client import LanguageServer
+from reflect_lsp.processes import ToolCrashError
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("tsc")]
 PRICE = "export function price(): number {\n  return 1;\n}\n"
@@ -98,3 +99,21 @@ def test_a_caller_in_javascript_is_resolved_at_its_own_line(project, model, monk
     path = project.write("cart.js", cart.replace("1", "2"))
     project.review("--diff", "HEAD")
     assert [(path, 1)] in answers and "Neighbour show in page.js" in model.requests[0].user
+
+
+def test_a_member_is_still_typed_from_its_sources_after_tsc_dies(project, monkeypatch):
+    async def dying_on_several(self, batch):
+        if len(batch) > 1:
+            await self.close()
+            raise ToolCrashError("tsc died")
+
+    monkeypatch.setattr(LanguageServer, "_prepare", dying_on_several)
+    project.write("kit/package.json", '{"name": "kit", "types": "dist/index.d.ts"}')
+    project.write("kit/dist/index.d.ts", "export declare function price(): number;\n")
+    project.write("kit/src/index.ts", PRICE.replace("()", "(tax: number)"))
+    project.write("page.ts", 'import { price } from "kit";\nexport const total = price();\n')
+    project.write("other.ts", "export {};\n")
+    (project.root / "node_modules").mkdir()
+    (project.root / "node_modules/kit").symlink_to(project.root / "kit")
+    run = project.review("page.ts", "other.ts")
+    assert ([finding["path"] for finding in run.json["findings"]], run.json["failures"]) == (["page.ts"], [])

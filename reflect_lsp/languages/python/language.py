@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Edits, Language, Proof, Setup
+from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Edits, Language, Proof, Setup, grouped
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.kinds import has_script_header, is_test
@@ -23,7 +23,7 @@ from reflect_lsp.languages.python.tools.imports import ImportPaths
 from reflect_lsp.languages.python.tools.nodes import SourceFile
 from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, RuffConfigs, run_ruff
 from reflect_lsp.languages.python.tools.ty import Ty, TyOptions, ty_inputs
-from reflect_lsp.languages.servers.toolchain import LspToolchain, grouped
+from reflect_lsp.languages.servers.toolchain import LspToolchain
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import Checkout

@@ -76,7 +76,7 @@ class LanguageServer(ABC):
     def _language_id(self, snapshot: Snapshot) -> str:
         return snapshot.grammar.name
 
-    def _text_to_send(self, snapshot: Snapshot) -> str:
+    def _text_to_check(self, snapshot: Snapshot) -> str:
         """Returns the text that is checked in a file's place."""
         return snapshot.text
 
@@ -109,7 +109,7 @@ class LanguageServer(ABC):
                 return error
 
         async def check_batch(batch: Sequence[Snapshot]) -> Diagnostics:
-            async with self._opened(batch, revision, self._text_to_send):
+            async with self._opened(batch, revision, self._text_to_check):
                 await self._prepare(batch)
                 return [await check_one(snapshot) for snapshot in batch]
 

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain
+from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain, grouped
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
@@ -21,16 +21,8 @@ from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import Span
 
-_K = TypeVar("_K", bound=Hashable)
 _FILES_NAMED = 3
 _MOST_SERVERS = 4
-
-
-def grouped(snapshots: Iterable[Snapshot], key: Callable[[Snapshot], _K]) -> dict[_K, list[Snapshot]]:
-    groups = defaultdict(list)
-    for snapshot in snapshots:
-        groups[key(snapshot)].append(snapshot)
-    return groups
 
 
 class LspToolchain(Toolchain, ABC):

@@ -83,6 +83,7 @@ class _ImportGraph:
         self._ambient: set[Path] = set()
         self._package = cache(lambda folder: package_of(head, folder) or (head.top, head.top.name))
         self._aliases = cache(self._find_aliases)
+        self._names = cache(self._find_names)
         meanings = cache(lambda *import_: list(self._meanings(*import_)))
         for folder in {path.parent for path in (*paths, *edits)}:
             self._aliases(folder)
@@ -98,9 +99,7 @@ class _ImportGraph:
         package = self._package(path.parent)[0]
         modules = [_module(path), f"{package}:{GRAMMAR.module_name(path)}"]
         if not self._is_private(path, package):
-            # An inner package.json may only say which kind of module its folder holds.
-            outer = (above for above in (package, *package.parents) if above.is_relative_to(self._head.top))
-            modules += [_module(package), *(self._package(above)[1] for above in outer)]
+            modules += (_module(package), *self._names(package))
         for module in modules:
             yield from self._importers.pop(module, ())
         if _SETTINGS.fullmatch(path.name):
@@ -119,6 +118,11 @@ class _ImportGraph:
             for find in (bisect_left, bisect_right)
         )
         return self._paths[slice(*ends)]
+
+    def _find_names(self, package: Path) -> set[str]:
+        """Names a package and those around it. An inner package.json may only say which kind of module it holds."""
+        outer = (above for above in (package, *package.parents) if above.is_relative_to(self._head.top))
+        return {self._package(above)[1] for above in outer}
 
     def _is_private(self, path: Path, package: Path) -> bool:
         """Returns True for a test that exports nothing, and so is of no use to another package."""

@@ -65,7 +65,7 @@ def package_name(specifier: str) -> str:
 
 
 def _installed(folder: Path, name: str) -> Path | None:
-    places = (parent / "node_modules" / name for parent in (folder, *folder.parents))
+    places = (parent / PACKAGES / name for parent in (folder, *folder.parents))
     return next(filter(os.path.exists, places), None)
 
 

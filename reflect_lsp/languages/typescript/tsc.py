@@ -96,7 +96,7 @@ class Tsc(LanguageServer):
         has_tags = snapshot.path is None or snapshot.path.suffix.lower().endswith("x")
         return ("javascript" if is_javascript(snapshot) else "typescript") + "react" * has_tags
 
-    def _text_to_send(self, snapshot: Snapshot) -> str:
+    def _text_to_check(self, snapshot: Snapshot) -> str:
         """Unless it is asked to, tsc does not even look for undefined names in JavaScript."""
         # A shebang has to be the first line.
         checked = "// @ts-check\n" + re.sub(r"\A#!", "//", snapshot.text)
