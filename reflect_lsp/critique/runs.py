@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 @asynccontextmanager
 async def within_deadline(budget: Budget | None) -> AsyncIterator[None]:
     """One command has one deadline, whatever it spends the time on. Raises DeadlineError."""
-    seconds = budget.seconds_left() if budget else None
-    timer = asyncio.timeout(None if seconds is None or seconds == float("inf") else seconds + 0.01)
+    timer = asyncio.timeout(budget.seconds_left() + 0.01 if budget else None)
     try:
         async with timer:
             yield

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -85,7 +84,7 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
 
 
 def _secrets(source: Path) -> Iterator[Path]:
-    """Yields `.git`, `.env*`, our own config file, and sockets and pipes, which lead to other programs."""
+    """Yields `.git`, `.env*`, our own config file, and sockets, pipes and devices, which lead to other programs."""
     config = Path(os.path.realpath(config_file()))
     if config.is_relative_to(source) and config.is_file():
         yield config
@@ -107,12 +106,7 @@ def _secrets(source: Path) -> Iterator[Path]:
 def _is_secret(entry: os.DirEntry[str]) -> bool:
     if entry.name == ".git" or entry.name.startswith(".env"):
         return not os.path.isfile(os.path.join(entry.path, "pyvenv.cfg"))
-    if entry.is_symlink() or entry.is_file() or entry.is_dir():
-        return False
-    try:
-        return stat.S_IFMT(entry.stat().st_mode) in (stat.S_IFSOCK, stat.S_IFIFO)
-    except OSError:
-        return False
+    return not (entry.is_symlink() or entry.is_file() or entry.is_dir())
 
 
 def check_size(source: Path, files: int, size: int) -> None:

@@ -8,10 +8,12 @@ import pytest
 
 from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.languages.python.runner.records import Example, RunOptions
-from reflect_lsp.sandbox import SandboxError
+from reflect_lsp.sandbox import Program, SandboxError
 from reflect_lsp.settings import Settings
+from reflect_lsp.settings.places import config_file
 from tests.applications.apps import problems, reproduced, write_all
 from tests.execution.workshop import Workshop
+from tests.support.projects import user_settings
 
 VALUE = "plum-orchard-4417"
 GREETS = '''
@@ -136,3 +138,10 @@ def test_a_granted_word_is_not_given_away_inside_a_longer_one():
     assert (
         Grants({"SECRET_KEY": "test"}).hide("latest test_key: 'test'") == "latest test_key: '<$SECRET_KEY>'"
     )
+
+
+def test_our_own_settings_stay_hidden_in_a_granted_folder(project):
+    user_settings("run-timeout = 5")
+    config = config_file().resolve()
+    program = Grants(paths=(config.parent,)).given_to(Program(("true",), project.root, {}))
+    assert program.hidden_in_installations == [config]

@@ -45,7 +45,8 @@ _WITNESS_OPENS = "globalThis.reflectWitness = async (assert, expect, console) =>
 _DRIVER = """// @ts-nocheck
 OPENING
 test(NAME, async () => {
-  const [assert, util] = ["assert/strict", "util"].map((name) => BUILTIN);
+  const [assert, util] = ["assert/strict", "util"].map((name) =>
+    typeof require === "function" ? require(name) : process.getBuiltinModule(name));
   const say = (...values) => process._rawDebug(SAID + JSON.stringify(util.format(...values).slice(0, 2000)));
   await load();
   const printer = { ...console, log: say, info: say, warn: say, error: say, debug: say, dir: say };
@@ -179,11 +180,9 @@ def driver(tool: str, test_file: str, module: str) -> bytes:
     so that a name of the module's own goes first.
     """
     target = os.path.relpath(module, os.path.dirname(test_file) or ".")
-    text = _DRIVER.replace("OPENING", _OPENINGS[tool]).replace("SAID", json.dumps(SAID))
-    text = text.replace("NAME", json.dumps(TEST)).replace("TIMEOUT", "" if tool == NODE else ", 2 ** 30")
-    text = text.replace("STARTS", json.dumps(SCRIPT_STARTS))
-    builtin = '(typeof require === "function" ? require(name) : process.getBuiltinModule(name))'
-    return text.replace("BUILTIN", builtin).replace("TARGET", json.dumps(f"./{target}")).encode()
+    text = _DRIVER.replace("OPENING", _OPENINGS[tool]).replace("TIMEOUT", "" if tool == NODE else ", 2 ** 30")
+    strings = {"SAID": SAID, "NAME": TEST, "STARTS": SCRIPT_STARTS, "TARGET": f"./{target}"}
+    return re.sub("|".join(strings), lambda found: json.dumps(strings[found[0]]), text).encode()
 
 
 def with_script(module: bytes, source: str) -> bytes:
