@@ -107,7 +107,9 @@ async def _checked(
             hide = context.head.masker([claim.snapshot]).for_report
             return Ruling("refuted", _reason(judgement.finding.masked(hide)))
         reports.append(Report((judgement.finding,), judgement.failures))
-        (shown,) = gate.apply(reports[-1]).findings
+        # A dismissal of another claim about this statement gives way only to a proof.
+        if (shown := next(iter(gate.apply(reports[-1]).findings), None)) is None:
+            return Ruling("silenced", _SILENCED)
         reason = "; ".join(filter(None, [_why_not_run(shown, context), _reason(shown)]))
         return Ruling("reproduced" if shown.grounding == "reproduced" else "unverified", reason, shown)
 

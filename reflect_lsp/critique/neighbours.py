@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 from reflect_lsp.critique.graph import CodeGraph, Effort, Link, link_to, members, owner_of, statement_rows
 from reflect_lsp.text.snapshot import FileUnit, Snapshot
@@ -183,8 +183,5 @@ def excerpt(one: FileUnit, focus: Sequence[int] = (), characters: int = _WHOLE) 
 
 
 def _within(snapshot: Snapshot, rows: Sequence[int], characters: int) -> tuple[int, ...]:
-    for index, row in enumerate(rows):
-        characters -= len(snapshot.lines.text(row)) + 1
-        if characters < 0:
-            return tuple(rows[:index])
-    return tuple(rows)
+    sizes = accumulate(len(snapshot.lines.text(row)) + 1 for row in rows)
+    return tuple(row for row, size in zip(rows, sizes, strict=True) if size <= characters)

@@ -1,9 +1,12 @@
 """get_change and check_claims."""
 
+import asyncio
+
 import pytest
 
 from reflect_lsp.app.request import UsageError
 from tests.agents.shop import CART, FALSE_CLAIM, RUN, STRICT, TRUE_CLAIM, verdicts
+from tests.support.model import claim
 from tests.support.programs import require
 from tests.support.projects import user_settings
 
@@ -20,16 +23,27 @@ async def test_a_claim_without_a_place_says_why(shop, ask):
     data = (await ask("check_claims", claims=claims)).data
     assert verdicts(data) == ["unanchored", "unanchored", "unanchored", "unverified", "silenced"]
     reasons = ["not in cart.py", "does not exist", "each of total, discount", "no witness", "by a comment"]
-    assert all(reason in claim["reason"] for reason, claim in zip(reasons, data["claims"], strict=True))
+    assert all(reason in said["reason"] for reason, said in zip(reasons, data["claims"], strict=True))
     assert [finding["symbol"] for finding in data["findings"]] == ["total"]
+
+
+def test_a_dismissed_statement_silences_another_claim_unless_a_run_proves_it(shop, ask, model):
+    shop.write("cart.py", STRICT)
+    model.flags(claim("discount", "amount > 100", severity="minor"))
+    (finding,) = shop.review("--model", "scripted").json["findings"]
+    assert shop.cli("dismiss", finding["id"]).code == 0
+    claims = [{**TRUE_CLAIM, "witness": None}, TRUE_CLAIM]
+    data = asyncio.run(ask("check_claims", RUN, claims=claims)).data
+    assert verdicts(data) == ["silenced", "reproduced"]
+    assert [finding["grounding"] for finding in data["findings"]] == ["reproduced"]
 
 
 async def test_a_fault_is_dated_against_the_base_that_is_named(shop, ask):
     shop.write("cart.py", STRICT)
     shop.commit()
     for ref, since in ((None, "before"), ("HEAD~1", "change")):
-        (claim,) = (await ask("check_claims", RUN, claims=[TRUE_CLAIM], diff=ref)).data["claims"]
-        assert (claim["verdict"], claim["since"]) == ("reproduced", since)
+        (ruling,) = (await ask("check_claims", RUN, claims=[TRUE_CLAIM], diff=ref)).data["claims"]
+        assert (ruling["verdict"], ruling["since"]) == ("reproduced", since)
 
 
 async def test_the_users_model_and_the_agent_do_not_stand_in_for_each_other(shop, ask, model):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.execution.runner import Runner
 from tests.changes.samples import PYPROJECT, write
 from tests.changes.shop import FILES, GUARD, answer, asking, edit
 from tests.support.model import claim
@@ -68,6 +69,8 @@ def shop(branch, project, tmp_path):
         ("read", "stock.py:900-", "The file has 6 lines."),
         ("read", "\0", "No such file"),
         ("list", "[*" * 100, "Paths that match: 0"),
+        ("list", "{x,y}" * 60, "Paths that match: 0"),
+        ("list", "{web,other}/*.{html,py}", "Paths that match: 2"),
         ("definition", "absent", "No definition"),
         ("definition", "../../etc/passwd", "No definition"),
         ("definition", "", "Give a `target`"),
@@ -226,6 +229,20 @@ def test_a_script_runs_before_and_after_the_change(shop, model):
     user_settings("sandbox = false")
     text = answer(shop, model, "run", "print('cost', price_of({}, 'tea'))", "--run")
     assert "Before the change:\ncost 0\n\nAfter the change:\n(price_of({}, 'tea') raised KeyError" in text
+
+
+def test_a_script_whose_result_is_not_cached_runs_once_for_all_units(shop, model, monkeypatch):
+    runs = []
+
+    async def hang(self, change, snapshot, source, may_run):
+        runs.append(source)
+        return "It did not end."
+
+    monkeypatch.setattr(Runner, "script", hang)
+    user_settings("sandbox = false")
+    edit(shop, "prices.py", ".title()", ".upper()")
+    assert "It did not end." in answer(shop, model, "run", "while True: pass", "--run")
+    assert runs == ["while True: pass"]
 
 
 @pytest.mark.real

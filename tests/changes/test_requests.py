@@ -224,3 +224,14 @@ def test_a_critique_is_stale_when_what_was_looked_up_changes(shop, model):
     assert len(model.requests) == 2
     edit(shop, "stock.py", "name, 0", "name, 1")
     assert sorted(request_for(shop, model).symbols) == ["in_stock", "price_of"]
+
+
+@pytest.mark.parametrize("sought", ["except KeyError", "try:\n    pass\nexcept KeyError"])
+def test_a_finding_is_stale_when_a_push_adds_what_the_model_sought_in_vain(shop, model, sought):
+    finding = claim("price_of", "prices[name]", severity="minor")
+    model.on("critique", asking(("search", sought)), {"findings": [finding]}, {"findings": []})
+    assert len(shop.review("--diff", "main").json["findings"]) == 1
+    edit(shop, "stock.py", "name, 0", "name, 1")
+    assert request_for(shop, model).symbols == ["in_stock"]
+    edit(shop, "stock.py", "name, 1)", "name, 1)  # Callers need no except KeyError.")
+    assert sorted(request_for(shop, model).symbols) == ["in_stock", "price_of"]

@@ -62,7 +62,8 @@ class Inputs:
                 return "present" if any(_squeezed(name) in _squeezed(text) for text in texts) else None
             case "mentions":
                 # A finding may be about something missing, which a later push supplies.
-                lines = (line for file, text, _ in self._changed for line in (file, *text.splitlines()))
+                holding = (part for file, text, _ in self._changed for part in (file, text) if name in part)
+                lines = (line for text in holding for line in text.splitlines())
                 return digest(*(line.strip() for line in lines if name in line))
             case "additions":
                 return str(sum(is_added and name in text for _, text, is_added in self._changed))

@@ -26,7 +26,7 @@ from reflect_lsp.model.client import Answer, Prompt, Turn
 from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.model.replies import Role
 from reflect_lsp.store.cache import digest
-from reflect_lsp.text.masking import Masker, masked
+from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import FileUnit
 
 R = TypeVar("R", bound=RoleReply)
@@ -257,13 +257,14 @@ class _Exchange:
         """Yields the words that a later push would add, if the findings are about something missing."""
         for question, answer in self._talk.found.items():
             if question.kind == "search":
-                yield "mentions", question.target
+                yield "mentions", question.search_text
             elif question.kind not in ("run", "old") and not answer.units:
                 yield "mentions", _longest(words_in(question.target))
         for place in places:
             # These words are stored, so none may be part of a secret.
             file = place.unit.snapshot
-            if word := _longest(words_in(file.slice(place.anchor.span)) & words_in(masked(file.text))):
+            shown = words_in("\n".join(self._scope.masked_lines(file)))
+            if word := _longest(words_in(file.slice(place.anchor.span)) & shown):
                 yield "additions", word
 
 

@@ -41,7 +41,7 @@ _LONGEST_ANSWER, _LONGEST_NAME, _LONGEST_SCRIPT = 20_000, 300, 4000
 _LONGEST_READ_LINE, _LONGEST_MATCH, _EACH_USER = 2000, 240, 900
 
 _AROUND_ONE_LINE, _LONGEST_STATEMENT = 20, 40
-_MOST_MATCHES, _FEWEST_IN_A_FILE = 120, 6
+_MOST_MATCHES, _FEWEST_IN_A_FILE, _MOST_GLOBS = 120, 6, 64
 _MOST_WITH_CONTEXT = 12
 """With more matches than this, each is shown without the lines around it."""
 _MOST_FILES, _MOST_PACKAGE_FILES, _MOST_MEANT, _MOST_SITES = 200, 4000, 6, 12
@@ -166,22 +166,22 @@ class Lookups:
 
     def _matcher(self, glob: str) -> Callable[[Path], bool]:
         """Models mean a pattern as git or as a shell would, so either reading counts."""
-        if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
-            options = [self._matcher(f"{found[1]}{option}{found[3]}") for option in found[2].split(",")[:20]]
-            return lambda path: any(option(path) for option in options)
-        as_git, as_shell = typed_matcher([re.sub(r"\*{3,}", "**", glob)]), glob.removeprefix("./")
+        globs = [re.sub(r"\*{3,}", "**", one) for one in itertools.islice(_expanded(glob), _MOST_GLOBS)]
+        as_shell = [one.removeprefix("./") for one in globs]
+        folders = tuple("" if one in ("", ".") else f"{one.rstrip('/')}/" for one in as_shell)
+        # git's reading backtracks on many stars, and the shell's does not.
+        as_git = typed_matcher(one for one in globs if one.count("*") <= 8)
 
         def matches(path: Path) -> bool:
             name = self._sources.name_of(path)
-            is_inside = glob in ("", ".") or name.startswith(f"{as_shell.rstrip('/')}/")
-            # git's reading backtracks on many stars, and the shell's does not.
-            return is_inside or fnmatchcase(name, as_shell) or (glob.count("*") <= 8 and bool(as_git(name)))
+            return (
+                name.startswith(folders) or any(fnmatchcase(name, g) for g in as_shell) or bool(as_git(name))
+            )
 
         return matches
 
     async def _search(self, question: Question) -> Found:
-        """A text of several lines is sought by its longest."""
-        text, glob = max(map(str.strip, question.target.splitlines()), key=len), question.path
+        text, glob = question.search_text, question.path
         if glob and not any(map(self._matcher(glob), await self._sources.paths())):
             return Found(_NOT_SEARCHED)
         return self._shown(await self._matches(text, "", glob), glob)
@@ -371,3 +371,12 @@ class Lookups:
                 file = self._installed(path) if word in (self._head.read(path) or b"") else None
                 if file and file.grammar.defines(symbol.name).search(file.data):
                     yield file
+
+
+def _expanded(glob: str) -> Iterator[str]:
+    """Yields the patterns that a glob's braces stand for. Their number grows exponentially, so it is lazy."""
+    if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
+        for option in found[2].split(","):
+            yield from _expanded(f"{found[1]}{option}{found[3]}")
+    else:
+        yield glob

@@ -22,6 +22,11 @@ class Question:
     path: str = ""
     """This glob narrows a search."""
 
+    @property
+    def search_text(self) -> str:
+        """A text of several lines is sought by its longest."""
+        return max(map(str.strip, self.target.splitlines()), key=len, default="")
+
 
 def _texts(value: Any, *names: str) -> list[str]:
     table = value if isinstance(value, dict) else {}

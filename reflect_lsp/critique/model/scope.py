@@ -30,6 +30,7 @@ class ModelScope:
         rounds = self.settings.lookup_rounds
         self.rounds = min(rounds, _ROUNDS_ON_SAVE) if job.is_save else rounds
         self._masked: dict[Snapshot, list[str]] = {}
+        self._outputs: dict[tuple[Snapshot, str], str | None] = {}
 
     @classmethod
     async def of(cls, context: Context, job: Job) -> Self:
@@ -82,5 +83,9 @@ class ModelScope:
     async def script_output(self, near: Snapshot, script: str) -> str | None:
         """Returns None when the output is not cached and the script may not be run. Raises DeadlineError."""
         runner, budget = self.context.runner, self.job.budget
-        async with within_deadline(budget):
-            return await runner.script(self.change, near, unfenced(script), bool(budget)) if runner else None
+        # The runner does not cache a script that hangs, and each unit's answer must rest on what the model saw.
+        if runner and (near, script) not in self._outputs:
+            async with within_deadline(budget):
+                output = await runner.script(self.change, near, unfenced(script), bool(budget))
+            self._outputs[near, script] = output
+        return self._outputs.get((near, script))
