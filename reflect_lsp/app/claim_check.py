@@ -113,7 +113,12 @@ async def _checked(
         reason = "; ".join(filter(None, [_why_not_run(shown, context), _reason(shown)]))
         return Ruling("reproduced" if shown.grounding == "reproduced" else "unverified", reason, shown)
 
-    rulings = await asyncio.gather(*map(rule_on, claims))
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(rule_on(claim)) for claim in claims]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    rulings = [task.result() for task in tasks]
     is_judged = context.model and context.settings.second_opinion
     if not is_judged and any(ruling.verdict == "reproduced" for ruling in rulings):
         reports.append(Report(notes=(_JUDGE_INTENT,)))
