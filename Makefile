@@ -89,10 +89,11 @@ test-real: .venv/.installed-dev .venv/.installed-real programs editor-programs
 test-slow: .venv/.installed-dev .venv/.installed-real programs editor-programs toolchains
 	$(WITH_TOOLS) $(BIN)/pytest --quiet -m slow --numprocesses 2 --dist loadgroup
 
-bench: .venv/.installed-dev .venv/.installed-bench
+bench: .venv/.installed-dev .venv/.installed-real .venv/.installed-bench $(TOOLS)/node/.installed
 	$(BIN)/python -m tests.benchmarks.findings
 	$(BIN)/python -m tests.benchmarks.learning
 	$(BIN)/python -m tests.benchmarks.speed
+	$(BIN)/python -m tests.benchmarks.with_model
 	$(BIN)/python -m tests.benchmarks.runs
 
 clean:
