@@ -215,7 +215,7 @@ def test_what_tests_take_for_granted_needs_no_bubblewrap(project, monkeypatch, k
     needy = returning(
         """
         import multiprocessing, os, socket, tempfile
-        assert os.environ["TERM"]
+        assert os.environ["TERM"] != "dumb"
         tempfile.TemporaryFile(dir="/var/tmp").close()
         with socket.create_server(("localhost", 0)) as server:
             socket.create_connection(server.getsockname()).close()
