@@ -207,7 +207,7 @@ class _ProofJudge:
         if failure.since == "before":
             if self._ran_flagged_function(failure) is None and not self._uses_flagged_file(failure):
                 return "it fails alike at the base, and nothing shows that it runs the flagged code"
-        elif not self._is_new_code(failure.at_base):
+        elif not (self._is_new_code(failure.at_base) or self._gets_further(failure)):
             return "it does not pass at the base either, and fails there for another reason"
         return ""
 
@@ -251,6 +251,15 @@ class _ProofJudge:
             if missed.intersection(now).difference(before):
                 return True
         return False
+
+    def _gets_further(self, failure: FailedTest) -> bool:
+        """Returns True when the flagged lines are new, and the base stops at an earlier step, such as a new option."""
+        then, now = (
+            [line for name, line in report.frames if name == self._test_file][-1:] if report else []
+            for report in (failure.at_base, failure)
+        )
+        snapshot, span = self._claim.snapshot, self._claim.span
+        return bool(then) and then < now and self._change.of(snapshot).touches(snapshot, span)
 
     def _ran_flagged_function(self, report: TestReport) -> bool | None:
         """Returns None where that cannot be told, or the flagged code is in no function."""

@@ -124,6 +124,14 @@ def test_what_is_no_proof_is_told_to_its_author(shop, source, outcome, reason):
     assert reason in attempt.feedback and not (shop.root / PATH).exists()
 
 
+def test_a_fault_of_a_new_option_in_an_old_function_is_shown_though_the_base_stops_earlier(shop):
+    option = 'if name == "--all":\n        return len(prices) - 1\n    if name not in prices:'
+    replace(shop, "prices.py", "if name not in prices:", option)
+    source = body("assert prices.price_of({}, '--all')", "assert prices.price_of(menu, '--all') == 1")
+    finding = tried(shop, "prices.py", "len(prices) - 1", PATH, source).finding
+    assert (finding.grounding, finding.since, finding.rests_on_model) == ("reproduced", None, True)
+
+
 def test_a_path_that_is_no_new_test_file_runs_nothing(shop, runs, tmp_path):
     shop.write(".gitignore", "build\n")
     (shop.root / "linked").symlink_to(tmp_path)
