@@ -200,8 +200,13 @@ def _signatures(edited: _Edited) -> str | None:
         for snapshot, span in zip((edited.before, edited.after), edited.spans, strict=True)
     )
     symbols = {unit.name for unit in edited.before.units}
+    flagged = edited.task.finding.span.start
+    is_about_header = any(s.kind == "definition" and s.head.start <= flagged < s.head.end for s in edited.old)
     for name, names in old:
         if (name, names) in new or (name not in symbols and name not in dict(new)):
+            continue
+        only_appends = name in dict(new) and dict(new)[name][: len(names)] == names
+        if edited.is_a_models_repair and is_about_header and only_appends:
             continue
         goal = edited.task.goal or "" if edited.for_goal else ""
         differing = {word.lstrip("*") for word in set(names) ^ set(dict(new).get(name, names))}

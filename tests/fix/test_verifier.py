@@ -384,3 +384,13 @@ def test_a_refuted_claim_on_the_same_statement_does_not_block_a_fix(project, mod
         project.write("a.py", "def f(a, b, c):\n    return (a - b) * abs(c)\n"), suggest=True
     ).findings
     assert finding.snapshot.edited(finding.fix.edits).text.endswith("(a + b) * abs(c)\n")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "is_offered"),
+    [("start: int = 0, step: int = 1", True), ("step: int = 1, start: int = 0", False)],
+)
+def test_a_parameter_may_be_appended_to_a_flagged_header(project, model, parameters, is_offered):
+    reply = revision(("start: int = 0", parameters))
+    text = offered(project, model, reply, quote="def total(items: list[int], start: int = 0) -> int:")
+    assert text == (SOURCE.replace("start: int = 0", parameters) if is_offered else None)
