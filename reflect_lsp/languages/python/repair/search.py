@@ -25,7 +25,7 @@ from reflect_lsp.text.snapshot import Snapshot
 
 _MOST_RIVALS = 16
 _OFFERED = 3
-_CLEAR_SHARE = 0.7
+_CLEAR_SHARE = 0.6
 _CRASHING = 1.0
 """An edit costs this much more when it crashes on inputs that another passing edit handles."""
 
