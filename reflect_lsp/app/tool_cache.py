@@ -66,7 +66,7 @@ class ToolCache:
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
         """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""
         key = await self._key(project, version, snapshots)
-        stored = (key and project.memo.recall(key, _ROWS)) or {"notes": []}
+        stored = (project.memo.recall(key, _ROWS) if key else None) or {"notes": []}
         names = {snapshot.path: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
         known = [_loaded(one, *stored[names[one.path]]) for one in snapshots if names[one.path] in stored]
         fresh = Report(notes=tuple(stored["notes"]))

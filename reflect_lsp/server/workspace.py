@@ -47,6 +47,7 @@ class OpenProject(Project):
         self.opened_at = time.time_ns()
         self.is_ignored: dict[Path, bool] = {}
         self.last_scan: Stamps | None = None
+        self.is_limited_by_link = False
         for path in (config_file(), key.root / dismissals.FILE, key.root / ".gitignore"):
             self.disk.watch(path)
 

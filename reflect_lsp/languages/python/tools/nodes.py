@@ -169,7 +169,7 @@ class PyNode:
 
     def sources(self) -> Iterator["PyNode"]:
         """Yields every part of this expression, and of the values that its local names were given."""
-        pending, seen = [self], set()
+        pending, seen = list[PyNode]([self]), set()
         while pending:
             for part in pending.pop().walk():
                 yield part
