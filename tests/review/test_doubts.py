@@ -119,6 +119,19 @@ def test_a_value_may_be_of_a_subclass_of_its_declared_type(application):
     """)
 
 
+def test_a_function_inside_a_method_may_set_an_attribute(project):
+    project.check("""
+        class Job:
+            def start(self, run):
+                def finish():
+                    self.result = 1
+                run(finish)
+        def report(job: Job):
+            return job.result, job.colour
+            #                  ^^^^^^^^^^ unknown-attribute
+    """)
+
+
 def test_a_base_or_a_mixin_may_count_on_the_classes_that_use_it(project):
     project.write("csv_report.py", "from code import Report\nclass Csv(Report):\n    def rows(self): ...\n")
     project.check("""

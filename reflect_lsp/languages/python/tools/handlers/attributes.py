@@ -113,7 +113,9 @@ async def _on_a_class(sema: Semantics, lineage: Lineage, owner: PyNode, name: st
         sema.made.add(key)
         sema.lacks_stubs(lineage)
         return "false"
-    if await _a_subclass_has(sema, lineage, name):
+    # ty does not look into the functions that a method defines.
+    is_assigned = re.search(rf"\bself\.{name}\s*(:[^=\n]+)?=[^=]", "".join(c.text for c in lineage.classes))
+    if is_assigned or await _a_subclass_has(sema, lineage, name):
         return "false"
     holders = {holder.lower() for package in sema.packages(lineage) for holder in _set_on(package, name)}
     if any(lineage.makes_attributes or holder in f"{title} {owner.text}".lower() for holder in holders):
