@@ -17,6 +17,8 @@ endef
 
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
+# No target may spend the user's model. A coding agent as the provider would need no model's name.
+export REFLECT_PROVIDER := openai
 
 .PHONY: install demo test lint programs toolchains test-real test-slow bench clean
 

@@ -136,7 +136,7 @@ def why_by_place(name: Path, exists: Callable[[Path], bool]) -> str | None:
     if "testdata" in folders and language == "go":
         return "it is test data, which Go does not build"
     if ".reflect" in folders:
-        return "it says how to review"
+        return "it is one of reflect-lsp's own files"
     if ".ipynb_checkpoints" in folders:
         return "it is a checkpoint of Jupyter's"
     if _is_minified_name(name.name):

@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--python", type=os.path.abspath)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(REFLECT_HOME=f"{scratch}/home", REFLECT_MODEL="")
+        os.environ.update(REFLECT_HOME=f"{scratch}/home", REFLECT_MODEL="", REFLECT_PROVIDER="openai")
         print_sharpness("Everyday bugs", Folder(Path(scratch, "everyday")), bugs_in("everyday_bugs.toml"))
         if options.python:
             folder, bugs = Folder(Path(scratch, "applications")), bugs_in("application_bugs.toml")

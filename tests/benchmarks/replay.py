@@ -67,7 +67,7 @@ def replayed(clone, pairs, options):
 
 def measure(options):
     with tempfile.TemporaryDirectory() as home:
-        os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="")
+        os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="", REFLECT_PROVIDER="openai")
         for path in sorted(options.clones.glob("*/.git")):
             clone = Folder(path.parent)
             pairs = (

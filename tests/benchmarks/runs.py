@@ -215,7 +215,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")
-    os.environ["REFLECT_MODEL"] = ""
+    os.environ.update(REFLECT_MODEL="", REFLECT_PROVIDER="openai")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     clock = processor_time if options.cpu else time.perf_counter
     with tempfile.TemporaryDirectory() as scratch:

@@ -419,7 +419,7 @@ def main():
     print(f"{'':<58}{'ours':>9}{'theirs':>9}    {'ratio':>7}  target")
     for benchmark in chosen:
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as home:
-            os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="")
+            os.environ.update(REFLECT_HOME=home, REFLECT_MODEL="", REFLECT_PROVIDER="openai")
             benchmark(Path(scratch).resolve())
 
 

@@ -194,7 +194,7 @@ def main():
                 tempfile.TemporaryDirectory() as home,
                 contextlib.closing(TimedModel()) as model,
             ):
-                os.environ.update(model.environment, REFLECT_HOME=home)
+                os.environ.update(model.environment, REFLECT_HOME=home, REFLECT_PROVIDER="openai")
                 benchmark(Path(scratch).resolve(), model)
 
 
