@@ -89,12 +89,14 @@ class Grants:
         programs = os.pathsep.join([*self._programs, SYSTEM_PATH])
         path = program.environment.get("PATH", "").replace(SYSTEM_PATH, programs)
         folders = [*self.paths, *(Path(os.path.realpath(folder)) for folder in self.paths)]
-        credentials = _credentials(set(folders)) if self.hides_credentials else ()
+        credentials = (
+            file for folder in set(folders) for file in _credentials(folder, self.hides_credentials)
+        )
         return replace(
             program,
             environment={**program.environment, **({"PATH": path} if path else {}), **self.variables},
             installations=tuple(dict.fromkeys([*program.installations, *folders])),
-            hidden=(*program.hidden, Path(os.path.realpath(config_file())), *credentials),
+            hidden=(*program.hidden, *credentials),
             shown=(self.env_file,) if self.env_file else (),
             ports=self.ports,
             sockets=self.sockets,
@@ -157,13 +159,15 @@ def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _credentials(tops: Collection[Path]) -> Iterator[Path]:
-    """Toolchains keep them near their top."""
-    for top in tops:
-        for parent, folders, names in os.walk(top):
-            yield from filter(_is_a_credential, (Path(parent, name) for name in (*folders, *names)))
-            if len(Path(parent).relative_to(top).parts) >= _DEEPEST:
-                folders.clear()
+def _credentials(folder: Path, hides: bool) -> Iterator[Path]:
+    """Toolchains keep them near their top. Our own config file is hidden from all code."""
+    config = Path(os.path.realpath(config_file()))
+    if config.is_relative_to(folder) and config.is_file():
+        yield config
+    for parent, folders, names in os.walk(folder) if hides else ():
+        yield from filter(_is_a_credential, (Path(parent, name) for name in (*folders, *names)))
+        if len(Path(parent).relative_to(folder).parts) >= _DEEPEST:
+            folders.clear()
 
 
 def _path(root: Path, name: str) -> Path:
