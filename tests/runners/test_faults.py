@@ -13,8 +13,8 @@ from tests.runners.reports import failures
 from tests.sandbox.back_ends import without_bubblewrap
 from tests.support.projects import dedented
 
-AS_NODE = ("vitest", "jest")
-"""Where no test tool's own behaviour takes part, `node --test` stands for these in CI."""
+ALIKE = ("unittest", "django", "vitest", "jest")
+"""Where no test tool's own behaviour takes part, pytest and `node --test` stand for these in CI."""
 
 
 def returning(py, js, go, imports=""):
@@ -82,7 +82,7 @@ def test_a_witness_sees_a_name_that_its_module_imports_even_if_tests_use_it(proj
     assert attempt.outcome == ProofOutcome.REFUTED, attempt.feedback
 
 
-@adapters(slow=AS_NODE)
+@adapters(slow=ALIKE)
 def test_a_template_that_breaks_a_test_is_the_one_finding(project, kit):
     on_a_branch(project, {**kit.with_module(reading("views", "page.html")), "views/page.html": "<hr>\n4\n"})
     replace(project, "views/page.html", "4", "5")
@@ -92,7 +92,7 @@ def test_a_template_that_breaks_a_test_is_the_one_finding(project, kit):
     assert run.json["reviewed"] == [{"path": "views/page.html", "by": ["tests"]}]
 
 
-@adapters(slow=AS_NODE)
+@adapters(slow=ALIKE)
 def test_a_deleted_module_that_only_a_listing_found(project, kit):
     finder = returning(
         "import pkgutil\nreturn str(2 * len(list(pkgutil.iter_modules(['ext' + 'ras']))))",
@@ -109,7 +109,7 @@ def test_a_deleted_module_that_only_a_listing_found(project, kit):
     assert f"the change deletes {two}" in run.out
 
 
-@adapters(slow=AS_NODE)
+@adapters(slow=ALIKE)
 def test_a_module_that_the_tests_never_import_is_not_imported_for_them(project, kit):
     registry = returning(
         "return str(4 + len(Error.__subclasses__()))\n",
@@ -150,7 +150,7 @@ def test_a_warning_from_the_collector_that_falls_on_some_test_at_both_versions_i
     assert (run.code, found(run)) == (0, []) and "test_tidy.py::test_two" in notes(run)
 
 
-@adapters(slow=AS_NODE)
+@adapters(slow=ALIKE)
 def test_a_changed_script_is_not_started(project, kit):
     scripts = {
         "py": "import concurrent.futures.thread\n\nif __name__ == '__main__':\n    print(1)\n",
@@ -188,7 +188,7 @@ def in_a_subfolder(project, kit):
     replace(project, f"backend/{kit.module}", *HARMLESS)
 
 
-@adapters("vitest", "jest", "node", "go", slow=AS_NODE)
+@adapters("vitest", "jest", "node", "go", slow=ALIKE)
 def test_tests_in_a_subfolder_import_from_beside_it(project, kit):
     in_a_subfolder(project, kit)
     assert_clean(project.review(*DIFF, *RUN))
@@ -209,7 +209,7 @@ def test_djangos_tests_in_a_subfolder_of_the_project_import_from_its_root_too(pr
     assert_clean(project.review(*DIFF, *RUN))
 
 
-@adapters(slow=AS_NODE)
+@adapters(slow=ALIKE)
 def test_what_tests_take_for_granted_needs_no_bubblewrap(project, monkeypatch, kit):
     without_bubblewrap(monkeypatch)
     needy = returning(
@@ -255,13 +255,13 @@ def review_with_lfs(project, kit, kept_in):
     return project.review(*STAGED, *RUN, *kit.arguments)
 
 
-@adapters(slow=AS_NODE)
+@adapters(slow=ALIKE)
 def test_a_file_in_git_lfs_is_read_as_its_content(project, kit):
     run = review_with_lfs(project, kit, "work tree" if kit.arguments else "store")
     assert (run.code, found(run)) == (1, [(kit.module, "failing-test")])
 
 
-@adapters(slow=("unittest", "django", *AS_NODE))
+@adapters(slow=ALIKE)
 def test_a_file_that_git_lfs_has_not_fetched_leaves_the_review_incomplete(project, kit):
     run = review_with_lfs(project, kit, None)
     assert (run.code, run.json["findings"]) == (3, [])
