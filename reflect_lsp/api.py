@@ -22,8 +22,7 @@ from reflect_lsp.report import contract
 from reflect_lsp.report.contract import refinement_json as refinement_json
 from reflect_lsp.settings.places import absolute, find_root, linked_out
 from reflect_lsp.store.writing import WriteError, finish_killed_writes, write_sources
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.spans import Edit
+from reflect_lsp.text import Edit, UnreadableError
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import FileUnit, Position, Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, FileUnit, Patch, Snapshot, Span
+from reflect_lsp.text.snapshot import Position
 
 Severity = Literal["critical", "major", "minor"]
 Grounding = Literal["reproduced", "tool", "unverified"]

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from reflect_lsp.findings import CheckStatus, Finding, Report
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text import Snapshot, Span, Unit
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from reflect_lsp.fix.objections import why_only_suggested
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.store.writing import WriteError, write_sources
+from reflect_lsp.text import Patch, Snapshot
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.text.spans import stretch
 
 

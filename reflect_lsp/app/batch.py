@@ -21,7 +21,7 @@ from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError, unless
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.store.writing import finish_killed_writes
-from reflect_lsp.text.patch import Patch
+from reflect_lsp.text import Patch
 
 if TYPE_CHECKING:
     from reflect_lsp.app.estimating import Estimate

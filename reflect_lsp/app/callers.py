@@ -9,8 +9,7 @@ from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.static_checks import direct_users
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot, UnreadableError
 
 MOST_USERS = 300
 

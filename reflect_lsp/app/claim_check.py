@@ -24,9 +24,8 @@ from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.settings.places import absolute, find_root
+from reflect_lsp.text import FileUnit, UnreadableError
 from reflect_lsp.text.anchoring import anchor
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import FileUnit
 
 _NOT_ALLOWED = "its witness was not run, because the user has not allowed running code"
 _SILENCED = "the user has dismissed this, ignored it by a comment, or switched its rule off"

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.languages import Edits, Language
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings.languages import STUB, has_tools, known_for
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,14 @@ from typing import Any
 from reflect_lsp.app.languages import LANGUAGES, grammar_named
 from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change, Tree
 from reflect_lsp.repo.history import History
-from reflect_lsp.repo.revision import Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.files import tool_table
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import load_settings, wrong_setting
 from reflect_lsp.store import dismissals
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Snapshot, Span
 
 _OTHER_TOOLS = re.compile(r"#\s*(?:nosec|pyright|pylint|mypy|doctest)", re.IGNORECASE)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from reflect_lsp.languages import Language, Setup, Toolchain
 from reflect_lsp.languages.python.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
+from reflect_lsp.repo import Tree
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
-from reflect_lsp.repo.revision import Tree
 from reflect_lsp.settings.languages import (
     BY_NAME,
     KNOWN,
@@ -21,8 +21,8 @@ from reflect_lsp.settings.languages import (
     has_tools,
     known_for,
 )
+from reflect_lsp.text import Grammar
 from reflect_lsp.text.comments import has_known_comments
-from reflect_lsp.text.snapshot import Grammar
 
 _OPENING_BYTES = 2000
 _PYTHON_LINE = re.compile(rb"(?m)^(?:def \w+\(.*:|class \w.*:|from [\w.]+ import .*|import [\w., ]+)\r?$")

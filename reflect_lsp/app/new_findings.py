@@ -19,11 +19,11 @@ from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
 from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.text import Snapshot, Span
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, shift, stretch
+from reflect_lsp.text.spans import shift, stretch
 
 _UNHEEDED = "this change adds a comment that would silence it, which counts once it is merged"
 _ELSEWHERE = "the same code passed before this change, so the cause is in what it uses"

@@ -18,7 +18,7 @@ from reflect_lsp.app.running import open_runner
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.processes import run
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.anchoring import unfenced

@@ -16,20 +16,18 @@ from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import History
-from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import Settings, places
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import Loaded, load_settings
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.cache import Cache, Memo
 from reflect_lsp.store.dismissals import Dismissed, read_dismissals
-from reflect_lsp.store.memo import Memo
 from reflect_lsp.store.memory import DailyLedger, Memory
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 if TYPE_CHECKING:
     from reflect_lsp.execution.runner import Runner

@@ -12,9 +12,8 @@ from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change, Revision, Tree
 from reflect_lsp.repo.history import History, NoBaseError
-from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.work_tree import without_foreign
 from reflect_lsp.settings.languages import has_tools, known_for
@@ -28,7 +27,7 @@ from reflect_lsp.settings.places import (
     linked_out,
 )
 from reflect_lsp.store.dismissals import Dismissed
-from reflect_lsp.text.patch import Patch
+from reflect_lsp.text import Patch
 
 _SPARSE = "is changed, and outside the sparse checkout; add its folder with `git sparse-checkout add`, or use --staged"
 

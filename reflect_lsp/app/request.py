@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.cache import Cache
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text import Snapshot, Span, cover
 
 if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient

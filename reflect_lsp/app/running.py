@@ -12,7 +12,7 @@ from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.python.runner.suites import is_shell_command
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.languages import KNOWN
-from reflect_lsp.store.memo import Memo
+from reflect_lsp.store.cache import Memo
 
 _ADAPTERS = {
     "python": "python.running:PythonAdapter",

@@ -14,7 +14,8 @@ from reflect_lsp.repo.work_tree import without_foreign
 from reflect_lsp.report.sentences import listed
 from reflect_lsp.settings.languages import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.text.limits import UnreadableError, UnsupportedError
+from reflect_lsp.text import UnreadableError
+from reflect_lsp.text.limits import UnsupportedError
 
 _EXCLUDED = "it is excluded from review"
 _COMMON = {"text", "yaml", "json", "toml", "html", "css", "shell"}

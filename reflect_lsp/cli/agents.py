@@ -20,7 +20,7 @@ from reflect_lsp.findings import Report
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.fitting import MOST_FIXES
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
 from reflect_lsp.report.summary import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute

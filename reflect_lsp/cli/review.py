@@ -18,7 +18,7 @@ from reflect_lsp.cli.options import lines_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say_failures
 from reflect_lsp.findings import SEVERITIES, Failure, Report
 from reflect_lsp.model.agent_programs import offer
-from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.repo import WorkTree
 from reflect_lsp.report import NAMES, render
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.escaping import as_json, for_logs

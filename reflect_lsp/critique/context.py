@@ -13,13 +13,12 @@ from reflect_lsp.findings import Finding, Fix, Method, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language, Toolchain
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
+from reflect_lsp.store.cache import Memo
 from reflect_lsp.store.dismissals import Dismissed
-from reflect_lsp.store.memo import Memo
 from reflect_lsp.store.memory import DailyLedger
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 if TYPE_CHECKING:
     from reflect_lsp.execution.runner import Runner

@@ -11,13 +11,11 @@ from typing import Any
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding
-from reflect_lsp.repo.change import Change
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.repo import Change
+from reflect_lsp.store.cache import Codec, cache_key
 from reflect_lsp.store.dismissals import Dismissal, update_dismissals
-from reflect_lsp.store.memo import Codec
 from reflect_lsp.store.memory import Feedback
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 _MOST_OCCURRENCES = 10
 

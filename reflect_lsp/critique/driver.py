@@ -15,8 +15,7 @@ from reflect_lsp.critique.registry import CRITICS, MODEL, start_model
 from reflect_lsp.critique.runs import disproved
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot, UnreadableError
 
 if TYPE_CHECKING:
     from reflect_lsp.critique.model.critic import ModelReview

@@ -8,10 +8,9 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.gate import Gate
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
 from reflect_lsp.jobs import Job
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.diffing import minimal_edits, narrowed
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, shift
+from reflect_lsp.text.spans import shift
 
 MODEL, RUN = "model", "run"
 

@@ -24,10 +24,9 @@ from reflect_lsp.findings import (
 )
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
 from reflect_lsp.store.dismissals import FILE
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 _PACKAGES_NAMED = 6
 _MISBEHAVING = ("logic", "edge-case", "error-handling")

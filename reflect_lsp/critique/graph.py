@@ -13,11 +13,9 @@ from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.languages import Language
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Codec
+from reflect_lsp.store.cache import Codec, cache_key, digest
+from reflect_lsp.text import FileUnit, Snapshot, Span
 from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.spans import Span
 
 Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]

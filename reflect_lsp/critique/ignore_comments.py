@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 
 from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.comments import comment_marks
 from reflect_lsp.text.lines import indentation
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
 
 _OURS = re.compile(r"(?:#|//-?|/\*|--|[;%!*])\s*reflect\s*:\s*ignore\b(?:\s*\[([^\]]*)(\]))?", re.IGNORECASE)
 _GAPS = {"#": "  "}

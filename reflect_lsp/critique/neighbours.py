@@ -6,8 +6,7 @@ from functools import cached_property
 from itertools import accumulate, zip_longest
 
 from reflect_lsp.critique.graph import CodeGraph, Effort, Link, link_to, members, owner_of, statement_rows
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import FileUnit, Snapshot, Span
 
 _MOST_REFERENCES = 60
 _MOST_NAMES = 4

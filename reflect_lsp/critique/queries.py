@@ -8,7 +8,7 @@ from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import Evidence, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:

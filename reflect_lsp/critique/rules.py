@@ -16,16 +16,14 @@ from typing import Any, Literal
 from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import CATEGORIES, Candidate, Category, Failure, Finding, Severity
 from reflect_lsp.languages.diagnostic import ANY_OTHER
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.languages import CRITIC_NAMES
 from reflect_lsp.settings.tables import TableError, decode_text, did_you_mean, folded, parse_toml, read_table
+from reflect_lsp.text import Edit, Grammar, Patch, Snapshot, Span
 from reflect_lsp.text.lines import indentation
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span
 from reflect_lsp.text.syntax import BadQueryError
 
 FOLDER = Path(".reflect", "critics")

@@ -13,8 +13,7 @@ from reflect_lsp.languages import Proof
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot, UnreadableError
 
 if TYPE_CHECKING:
     from reflect_lsp.execution.results import Guide, ProofAttempt

@@ -10,7 +10,7 @@ from reflect_lsp.jobs import Job
 from reflect_lsp.languages import grouped
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.processes import ToolError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 MISSING_PACKAGE = "missing-package"
 """This rule is never shown: the gate turns its findings into one note, and the verifier counts them."""

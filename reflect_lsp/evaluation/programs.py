@@ -29,7 +29,7 @@ from reflect_lsp.model.errors import ModelError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 _ARMS = {
     "tools": "tools only",

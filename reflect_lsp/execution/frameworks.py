@@ -10,8 +10,8 @@ from reflect_lsp.execution.reruns import Versions
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Adapter
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.change import Change
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo import Change
+from reflect_lsp.text import Snapshot
 
 OUTSIDE = "it is outside the folder in which code may run"
 _UNSAVED = "a buffer that was never saved belongs to no package"

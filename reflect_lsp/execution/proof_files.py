@@ -11,11 +11,10 @@ from reflect_lsp.execution.sentences import mentions
 from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.text import Snapshot
 from reflect_lsp.text.masking import MASK
-from reflect_lsp.text.snapshot import Snapshot
 
 _MOST_FIXTURES = 6
 _LARGEST = 100_000

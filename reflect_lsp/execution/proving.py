@@ -24,9 +24,9 @@ from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, mentions
 from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
+from reflect_lsp.text import cover
 from reflect_lsp.text.anchoring import unfenced
-from reflect_lsp.text.spans import cover
 
 _LONGEST_OUTPUT = 1500
 _KINDS = ("witness", "before", "proof", "expectation")

@@ -9,7 +9,7 @@ from reflect_lsp.execution.results import RunRequest, SuiteResult, TestId, TestR
 from reflect_lsp.execution.rules import FAILING_DOCTEST
 from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Since
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
 
 _SLOWER = 3
 """A test hangs for sure when it takes this many times as long as at the base."""

@@ -15,9 +15,8 @@ from reflect_lsp.execution.sentences import CRITIC, some_of
 from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Candidate, Failure, Finding, Report
 from reflect_lsp.jobs import Check, Declined, Job, Target, Task
-from reflect_lsp.repo.change import Change
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo import Change
+from reflect_lsp.text import Patch, Snapshot
 
 _PASSED, _NOT_RUN = Check("passed"), Check("not-run")
 _STILL = "The failing example still fails"

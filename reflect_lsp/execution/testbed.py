@@ -9,13 +9,10 @@ from typing import Literal, Protocol
 from reflect_lsp.execution.results import Author, RunRequest, SuiteResult, TestReport
 from reflect_lsp.findings import Candidate, Finding, Ran
 from reflect_lsp.jobs import Check, Declined, Job, Target
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.memo import Memo
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.store.cache import Memo
+from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
 
 Overlay = Mapping[str, bytes | None]
 """These files replace a revision's, or lie beside them. None takes one out."""

@@ -16,11 +16,9 @@ from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier, first_f
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
+from reflect_lsp.text import Edit, FileEdits, Patch, Snapshot, Span, UnreadableError, cover
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.patch import FileEdits, Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, cover, shift
+from reflect_lsp.text.spans import shift
 
 _FEW = 4
 """So many are verified one by one, which also tries the other candidates of each."""

@@ -11,7 +11,7 @@ from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, Rule
 from reflect_lsp.findings import SYNTAX_ERROR, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 _Outcome = tuple[Literal["passed", "failed", "not-run", "error"], str]
 """It says how an example fared, and why."""

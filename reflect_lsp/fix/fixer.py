@@ -13,9 +13,8 @@ from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.text.patch import FileEdits, Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, cover, written
+from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, cover
+from reflect_lsp.text.spans import written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
 # What is remembered of a failed check. The details hold code, and concern one finding only.

@@ -19,15 +19,12 @@ from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.replies import Role
 from reflect_lsp.model.schemas import Line, array, reader, record, text
 from reflect_lsp.repo.model_paths import why_off_limits
-from reflect_lsp.store.cache import cache_key
-from reflect_lsp.store.memo import typed
+from reflect_lsp.store.cache import cache_key, typed
+from reflect_lsp.text import Edit, FileEdits, FileUnit, Patch, Snapshot, Span, UnreadableError
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.text.diffing import narrowed
-from reflect_lsp.text.limits import UnreadableError, to_utf8
+from reflect_lsp.text.limits import to_utf8
 from reflect_lsp.text.masking import MASK, Masker
-from reflect_lsp.text.patch import FileEdits, Patch
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.spans import Edit, Span
 
 TRIES = 3
 _FOR_NEIGHBOURS, _IN_ALL = 3000, 8000

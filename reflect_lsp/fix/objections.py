@@ -16,8 +16,7 @@ from reflect_lsp.findings import Finding, Fix
 from reflect_lsp.fix.scope import changed_parameters
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.history import BranchEdits, branch_edits
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot, UnreadableError
 from reflect_lsp.text.syntax import Tokens
 
 _TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"

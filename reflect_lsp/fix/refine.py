@@ -20,10 +20,9 @@ from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_
 from reflect_lsp.jobs import Declined, Job, Target, Task
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.writing import WriteError, append_line
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, stretch
+from reflect_lsp.text.spans import stretch
 
 StopReason = Literal[
     "approved",

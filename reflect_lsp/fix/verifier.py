@@ -13,10 +13,9 @@ from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statement
 from reflect_lsp.jobs import Check, Job, Target, Task
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
+from reflect_lsp.text import Patch, Snapshot, Span
 from reflect_lsp.text.diffing import line_edits, trimmed
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, stretch, written
+from reflect_lsp.text.spans import stretch, written
 
 _WIDEST = 44
 _ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")

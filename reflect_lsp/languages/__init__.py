@@ -14,15 +14,12 @@ from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.languages import BY_NAME, TEXT
-from reflect_lsp.store.memo import Memo
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.store.cache import Memo
+from reflect_lsp.text import Grammar, Patch, Snapshot, Span
 
 Codes = Mapping[str, Sequence[str]]
 """Lists diagnostic codes by the tool's name."""

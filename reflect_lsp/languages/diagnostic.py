@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reflect_lsp.findings import Candidate, Related
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 PARSE_ERROR = "invalid-syntax"
 """Every tool's syntax errors get this code."""

@@ -1,1 +1,7 @@
 """Reads the versions of a repository, and finds what differs between them."""
+
+from reflect_lsp.repo.change import Change
+from reflect_lsp.repo.revision import Revision, Tree
+from reflect_lsp.repo.work_tree import Checkout, WorkTree
+
+__all__ = ["Change", "Checkout", "Revision", "Tree", "WorkTree"]

@@ -15,9 +15,9 @@ from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.work_tree import Checkout, WorkTree, ignored_files
 from reflect_lsp.settings.languages import KNOWN, SCRIPT_SUFFIXES, STUB, has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, check_size, to_utf8
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import MAX_FILE_BYTES, Grammar, Snapshot
+from reflect_lsp.text import Grammar, Patch, Snapshot, UnreadableError
+from reflect_lsp.text.limits import MAX_BYTES, check_size, to_utf8
+from reflect_lsp.text.snapshot import MAX_FILE_BYTES
 from reflect_lsp.text.words import whole_words
 
 if TYPE_CHECKING:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary, shown_path
-from reflect_lsp.text.patch import FileEdits
-from reflect_lsp.text.snapshot import Position, Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import FileEdits, Snapshot, Span
+from reflect_lsp.text.snapshot import Position
 
 if TYPE_CHECKING:
     from reflect_lsp.fix.refine import Refinement

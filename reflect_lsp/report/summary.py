@@ -11,8 +11,8 @@ from pathlib import Path
 from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report
 from reflect_lsp.report.sentences import counted, listed, spend
 from reflect_lsp.settings.places import absolute, find_repository
+from reflect_lsp.text import Snapshot
 from reflect_lsp.text.printing import inert
-from reflect_lsp.text.snapshot import Snapshot
 
 TOOL = "reflect-lsp"
 _HIDDEN = {

@@ -19,8 +19,7 @@ from reflect_lsp.report.hover import first_line
 from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.session import Session
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Span, UnreadableError
 
 KINDS = ["quickfix", "refactor.rewrite.refine", "source.fixAll.reflect", "source.review.reflect"]
 QUICK_FIX, REFINE, FIX_ALL, REVIEW = KINDS

@@ -24,8 +24,7 @@ from reflect_lsp.server.session import SERVER, USER, Session
 from reflect_lsp.server.workspace import Stamps
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository, find_root
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _SETTLE_SECONDS = 0.3

@@ -24,8 +24,7 @@ from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import SERVER, USER, Session
 from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.store.writing import WriteError
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span, UnreadableError
 
 T = TypeVar("T")
 

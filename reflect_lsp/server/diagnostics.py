@@ -7,7 +7,7 @@ from lsprotocol import types
 from reflect_lsp.findings import Finding
 from reflect_lsp.report.hover import markdown, plain_text
 from reflect_lsp.server.documents import range_in, uri_at
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 _SEVERITIES = {
     "critical": types.DiagnosticSeverity.Error,

@@ -17,13 +17,11 @@ from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars, language_of_
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.earlier_findings import placed
 from reflect_lsp.findings import Finding, Fix, Report, Usage
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.repo import Revision, WorkTree
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.text.limits import UnreadableError, to_utf8
-from reflect_lsp.text.patch import FileEdits
-from reflect_lsp.text.snapshot import Cell, Cells, Snapshot, joined
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, UnreadableError
+from reflect_lsp.text.limits import to_utf8
+from reflect_lsp.text.snapshot import Cell, Cells, joined
 
 _MOST_EXPECTED = 64
 

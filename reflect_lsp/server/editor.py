@@ -19,8 +19,7 @@ from reflect_lsp.server.documents import Document, range_in
 from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.store.cache import Cache
-from reflect_lsp.text.patch import FileEdits
-from reflect_lsp.text.spans import Edit
+from reflect_lsp.text import Edit, FileEdits
 
 if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient

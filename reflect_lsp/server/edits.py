@@ -27,8 +27,7 @@ from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import FileChange, Progress
 from reflect_lsp.server.session import Session
-from reflect_lsp.text.patch import FileEdits, Patch
-from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text import FileEdits, Patch, Span, cover
 
 EditResult = dict[str, Any]
 _SOURCES_TO_PREVIEW = ("model", "search")

@@ -12,7 +12,7 @@ from reflect_lsp.critique.earlier_findings import is_part_of
 from reflect_lsp.findings import Finding
 from reflect_lsp.server.documents import Document
 from reflect_lsp.settings import Settings
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 State = Literal["reviewing", "clean", "findings", "partial", "failed", "stale", "skipped"]
 Subject = str | Path

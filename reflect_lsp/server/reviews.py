@@ -24,10 +24,7 @@ from reflect_lsp.server.session import SERVER, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import PLANS
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text import Snapshot, Span, Unit, UnreadableError
 
 Refresh = Literal["free", "rerun"]
 """A `rerun` runs the tests that a save of another file outdated. Neither asks a model."""

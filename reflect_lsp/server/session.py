@@ -22,7 +22,7 @@ from reflect_lsp.server.documents import Document, Documents, uri_at
 from reflect_lsp.server.editor import CommandError, Editor
 from reflect_lsp.server.results import Results, Subject
 from reflect_lsp.server.workspace import Workspace
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 T = TypeVar("T")
 

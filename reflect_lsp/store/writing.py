@@ -12,7 +12,7 @@ from pathlib import Path
 
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.settings.places import absolute, find_repository, find_root, state_folder
-from reflect_lsp.text.patch import FileEdits, Patch
+from reflect_lsp.text import FileEdits, Patch
 
 
 class WriteError(Exception):

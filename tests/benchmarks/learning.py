@@ -14,8 +14,7 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.memory import Memory
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 # Engine, precision, and share of all findings. Together they are right 61% of the time.
 RULES = [

@@ -17,8 +17,7 @@ from pathlib import Path
 
 import reflect_lsp
 from reflect_lsp.app.languages import LANGUAGES
-from reflect_lsp.text.limits import UnreadableError
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot, UnreadableError
 
 SETTINGS = {"model": "", "languages": ["notebook"]}
 FAULT = 'def planted(age):\n    if age < 0:\n        ValueError("é < 0")\n'

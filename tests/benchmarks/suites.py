@@ -23,7 +23,7 @@ from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.runner.selection import Scheduler
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.settings.places import find_root
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 _RANK = ("skipped", "passed", "failed")
 _VERBOSE = re.compile(r"(?:^|\s)(test[\w.-]*) \(([\w.-]+)\)(.*?)(?=\stest[\w.-]* \([\w.-]+\)|\Z)", re.DOTALL)

@@ -6,7 +6,7 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.runs import guide_for, try_claim
 from reflect_lsp.findings import Finding, ProofFile
 from reflect_lsp.jobs import Job
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 from tests.support.projects import dedented
 
 

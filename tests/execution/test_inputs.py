@@ -6,7 +6,7 @@ import pytest
 
 from reflect_lsp.languages.python.runner.behaviour import signature_of
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 
 def signature(parameters, *samples, body="return x"):

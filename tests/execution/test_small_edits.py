@@ -8,7 +8,7 @@ import pytest
 
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.small_edits import Scope, oddness, small_edits
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 
 def scope_of(body):

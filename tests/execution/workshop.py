@@ -12,7 +12,7 @@ from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 # Loading the plugins of our own environment would take most of each test's time.
 PYPROJECT = '[tool.pytest.ini_options]\naddopts = "--disable-plugin-autoload"\n'

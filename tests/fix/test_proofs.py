@@ -12,7 +12,7 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.jobs import Declined
 from reflect_lsp.store.writing import write_sources
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 from tests.support.model import claim
 from tests.support.projects import dedented
 

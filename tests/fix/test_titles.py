@@ -2,7 +2,7 @@ import pytest
 
 from reflect_lsp.fix.verifier import title_of
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ import pytest
 
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.settings.languages import known_for
+from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.anchoring import anchor
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
 from tests.support.projects import dedented
 
 

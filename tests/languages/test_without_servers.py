@@ -7,7 +7,7 @@ import pytest
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars
 from reflect_lsp.repo.history import History
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 from tests.languages.samples import DIFF, GO, SHOPS, TYPESCRIPT, by_language, flagged, program
 from tests.support.model import claim, revision
 from tests.support.projects import user_settings

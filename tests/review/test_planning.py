@@ -10,7 +10,7 @@ from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.model import request
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.language import PythonToolchain
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Revision
 from tests.support.model import claim
 from tests.support.projects import user_settings
 

@@ -3,7 +3,7 @@
 from reflect_lsp.critique.context import Critic
 from reflect_lsp.critique.registry import CRITICS
 from reflect_lsp.findings import Finding, Report
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 
 async def flag_tabs(context, job):

@@ -14,9 +14,7 @@ from reflect_lsp.languages.go.runner.adapter import GoTestbed
 from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
 from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
 from reflect_lsp.languages.typescript.runner.packages import Manifest, NodeCommand
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout, WorkTree
+from reflect_lsp.repo import Change, Checkout, Revision, WorkTree
 from reflect_lsp.settings import Settings
 
 

@@ -8,8 +8,7 @@ import pytest
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.running import open_runner
 from reflect_lsp.execution.results import ProofOutcome, RunRequest, TestReport
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Change, Revision
 from reflect_lsp.repo.stored_tree import StoredTree
 from tests.execution.claims import guided, tried
 from tests.runners.reports import evidence, failures, findings, replace_in

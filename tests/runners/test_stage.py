@@ -8,7 +8,7 @@ import pytest
 from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.languages.running.folders import Copy
 from reflect_lsp.languages.running.stage import Installation, Stage
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout
 from reflect_lsp.sandbox.choice import first_breach
 from reflect_lsp.sandbox.fallbacks import Landlock, landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces

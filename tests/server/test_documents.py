@@ -8,7 +8,7 @@ from lsprotocol import types
 from reflect_lsp.findings import Finding
 from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document, Documents
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 from tests.support.session import index_in, position_in
 
 PIECES = [

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.text import Snapshot
 from reflect_lsp.text.anchoring import anchor
-from reflect_lsp.text.snapshot import Snapshot
 from tests.support.projects import dedented
 
 SNAPSHOT = Snapshot.from_text(

@@ -4,7 +4,7 @@ import itertools
 
 from reflect_lsp.languages.python.syntax.grammar import parse
 from reflect_lsp.languages.syntax.nodes import walk
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 
 def test_a_walk_of_a_span_meets_just_the_nodes_that_overlap_it_among_many_siblings():

@@ -7,9 +7,8 @@ import pytest
 
 from reflect_lsp.app.languages import Grammars
 from reflect_lsp.processes import ToolError
+from reflect_lsp.repo import Revision, WorkTree
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import WorkTree
 
 
 async def test_a_search_sees_buffers_and_only_own_files_and_lists_them_once(project, monkeypatch):

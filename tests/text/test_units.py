@@ -6,8 +6,7 @@ import inspect
 import pytest
 
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 from tests.support.projects import dedented
 
 SOURCE = dedented('''

@@ -1,6 +1,6 @@
 """Finding a name in a text."""
 
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 from reflect_lsp.text.words import aliases_in, whole_words
 
 

@@ -13,10 +13,8 @@ from reflect_lsp.critique.model.claims import PlacedClaim
 from reflect_lsp.critique.model.items import ReviewItem
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.model.errors import DeadlineError
-from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Codec, Reads
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
-from reflect_lsp.text.units import Unit
+from reflect_lsp.store.cache import Codec, Reads, cache_key, digest
+from reflect_lsp.text import FileUnit, Snapshot, Unit
 
 InputKind = Literal["unit", "seen", "item", "intent", "mentions", "additions", "run", "base", "installed"]
 Input = tuple[InputKind, str]

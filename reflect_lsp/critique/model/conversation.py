@@ -26,8 +26,8 @@ from reflect_lsp.model.client import Answer, Prompt, Turn
 from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.model.replies import Role
 from reflect_lsp.store.cache import digest
+from reflect_lsp.text import FileUnit
 from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.snapshot import FileUnit
 
 R = TypeVar("R", bound=RoleReply)
 

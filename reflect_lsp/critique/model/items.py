@@ -14,9 +14,8 @@ from reflect_lsp.critique.rules import Rule
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.change import FileChange
 from reflect_lsp.store.cache import cache_key
-from reflect_lsp.text.snapshot import FileUnit, Snapshot, only_reformatted
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
+from reflect_lsp.text.snapshot import only_reformatted
 
 State = Literal["unchanged", "added", "edited", "deleted", "renamed"]
 

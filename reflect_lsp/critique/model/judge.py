@@ -36,10 +36,9 @@ from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Find
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.store.cache import cache_key
-from reflect_lsp.store.memo import Codec
+from reflect_lsp.store.cache import Codec, cache_key
+from reflect_lsp.text import FileUnit
 from reflect_lsp.text.anchoring import find_quote, unfenced
-from reflect_lsp.text.snapshot import FileUnit
 
 if TYPE_CHECKING:
     from reflect_lsp.critique.model.replies import Citation, Verdict

@@ -21,7 +21,7 @@ from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
+from reflect_lsp.text import FileUnit, Snapshot
 
 Matches = Mapping[Snapshot, Sequence[int]]
 """Matches are rows, by their file."""

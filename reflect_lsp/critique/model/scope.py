@@ -11,10 +11,10 @@ from reflect_lsp.critique.model.prompts import plain, within
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import ProofFile
 from reflect_lsp.jobs import Job
-from reflect_lsp.repo.change import Change
+from reflect_lsp.repo import Change
+from reflect_lsp.text import FileUnit, Snapshot
 from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 _CHARACTERS_IN_A_TOKEN = 3
 _ROUNDS_ON_SAVE = 2

@@ -14,11 +14,8 @@ from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.servers.client import ERROR, LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
 from reflect_lsp.processes import Finished, run
-from reflect_lsp.repo.revision import Revision, Tree
-from reflect_lsp.repo.work_tree import Checkout
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.repo import Checkout, Revision, Tree
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 
 INSTALL = "install it with `go install golang.org/x/tools/gopls@latest`"
 ANALYSER = re.compile(r"[a-z]+|[A-Z]+\d+")

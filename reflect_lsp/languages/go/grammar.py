@@ -10,8 +10,8 @@ from tree_sitter import Language, Node
 from reflect_lsp.languages.syntax.braces import BraceSyntax, braces
 from reflect_lsp.languages.syntax.nodes import span_of, text_of, walk
 from reflect_lsp.languages.syntax.tree import TreeGrammar
-from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span, collide
+from reflect_lsp.text import Edit, Grammar, Snapshot, Span
+from reflect_lsp.text.spans import collide
 from reflect_lsp.text.syntax import Import, Syntax
 
 _GO = Language(tree_sitter_go.language())

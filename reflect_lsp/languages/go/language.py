@@ -14,10 +14,8 @@ from reflect_lsp.languages.go.gopls import ANALYSER, INSTALL, Gopls, directive, 
 from reflect_lsp.languages.go.grammar import GRAMMAR
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
 from reflect_lsp.processes import ToolError, run
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout, WorkTree
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.repo import Checkout, Revision, WorkTree
+from reflect_lsp.text import Snapshot, Span
 
 _OLDEST = (0, 17)
 """This is the first gopls that answers when it is asked for diagnostics."""

@@ -17,11 +17,11 @@ from reflect_lsp.languages.python.syntax.answers import GRAMMAR, PythonGrammar, 
 from reflect_lsp.languages.python.syntax.grammar import parse
 from reflect_lsp.languages.syntax import layout
 from reflect_lsp.languages.syntax.text import empty_module
-from reflect_lsp.text.limits import MAX_BYTES, UnreadableError, decode_utf8
-from reflect_lsp.text.snapshot import MAX_FILE_BYTES, Cell, Cells, Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Snapshot, Span, Unit, UnreadableError
+from reflect_lsp.text.limits import MAX_BYTES, decode_utf8
+from reflect_lsp.text.snapshot import MAX_FILE_BYTES, Cell, Cells
 from reflect_lsp.text.syntax import Statement, Syntax, Tokens
-from reflect_lsp.text.units import MODULE, Unit
+from reflect_lsp.text.units import MODULE
 
 UNKNOWN = b"__"
 """This name stands for a magic. The tools know nothing of its value, and what they say of it is dropped."""

@@ -17,10 +17,9 @@ from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.python.language import Python, PythonToolchain
 from reflect_lsp.languages.python.tools.cells import LINE, MAKES_NAMES, REDEFINED, UNDEFINED, CellIdioms
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Cell, Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.repo import Revision
+from reflect_lsp.text import Patch, Snapshot, Span
+from reflect_lsp.text.snapshot import Cell
 
 _MAKES_NAMES = re.compile("%{0,2}" + MAKES_NAMES)
 _NAMED_IN_A_TYPE = re.compile(r"def (\w+)\(|(\w+) @ ")

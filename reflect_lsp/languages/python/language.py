@@ -25,11 +25,9 @@ from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, Ruff
 from reflect_lsp.languages.python.tools.ty import Ty, TyOptions, ty_inputs
 from reflect_lsp.languages.servers.toolchain import LspToolchain
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.files import Files, tool_table
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 _NO_UNDERSCORE = re.compile("(Undefined name|Name) `_`")
 _INSTALLS = re.compile(rb"\.install\(|builtins(\.__dict__\[.|\.)_\b")

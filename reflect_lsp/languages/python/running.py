@@ -24,10 +24,9 @@ from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.store.memo import Codec, typed
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo import Change, Revision
+from reflect_lsp.store.cache import Codec, typed
+from reflect_lsp.text import Snapshot
 
 _UNTITLED = "untitled_buffer.py"
 """A module that has no file runs under this name."""

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout
 from reflect_lsp.sandbox.keeper import remove_folder
 from reflect_lsp.sandbox.program import LARGEST_FILE, check_size, is_environment, secrets_among
 from reflect_lsp.settings.places import cache_folder, find_repository

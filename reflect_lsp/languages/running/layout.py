@@ -13,12 +13,10 @@ from typing import Self
 from reflect_lsp.execution.results import Executed, RunError, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, Suspect, Testbed
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Revision
 from reflect_lsp.store.cache import digest
+from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.limits import MAX_BYTES
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
 
 ALL_UNDER = "*"
 """Before a folder's name, it stands for any source file there, for code that does not say which it loads."""

@@ -28,15 +28,12 @@ from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
 from reflect_lsp.languages.running.layout import Block, Layout, Probes, ToolSources, by_coverage
 from reflect_lsp.languages.running.stage import Installation, Stage, passed_on, with_obstacles
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.repo import Change, Revision, WorkTree
 from reflect_lsp.sandbox import SandboxError, choose_sandbox
 from reflect_lsp.settings.places import holds_home, up_to_repository
-from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Codec, typed
+from reflect_lsp.store.cache import Codec, cache_key, digest, typed
+from reflect_lsp.text import FileUnit, Snapshot
 from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.snapshot import FileUnit, Snapshot
 
 _FORMAT = 2
 _CODEC: Codec[SuiteResult] = typed(SuiteResult)

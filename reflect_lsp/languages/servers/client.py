@@ -18,12 +18,10 @@ from reflect_lsp.languages import ChangeOf, Diagnostics
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, path_of
 from reflect_lsp.processes import ToolError, isolating
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout, Revision
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.lines import UTF8, UTF16, LineIndex
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, collide
+from reflect_lsp.text.spans import collide
 
 ERROR = 1
 """The protocol gives errors this severity."""

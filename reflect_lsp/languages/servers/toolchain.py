@@ -14,12 +14,10 @@ from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain, group
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.revision import Revision, Tree
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout, Revision, Tree
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 _FILES_NAMED = 3
 _MOST_SERVERS = 4

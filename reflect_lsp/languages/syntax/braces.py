@@ -20,10 +20,8 @@ from reflect_lsp.languages.syntax.nodes import (
 )
 from reflect_lsp.languages.syntax.outline import QuerySyntax
 from reflect_lsp.languages.syntax.tree import query_file
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.syntax import Extent, Tokens
-from reflect_lsp.text.units import Unit
 
 _LONGEST_SIGNATURE = 300
 _LAYOUT = frozenset({"(", ")", ",", ";", "\n", "\0", "'", '"', "`"})

@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.lines import indentation
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 

@@ -21,8 +21,7 @@ from reflect_lsp.languages.syntax.nodes import (
     walk,
 )
 from reflect_lsp.languages.syntax.text import TextSyntax
-from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Span, cover
+from reflect_lsp.text import Grammar, Snapshot, Span, cover
 from reflect_lsp.text.syntax import BadQueryError, Tokens
 
 _PREDICATES = ("eq?", "not-eq?", "match?", "not-match?", "any-of?", "not-any-of?")

@@ -14,8 +14,8 @@ from pathlib import Path
 from reflect_lsp.languages import Edits, is_test_path, reachable
 from reflect_lsp.languages.typescript.grammar import GRAMMAR
 from reflect_lsp.languages.typescript.packages import extended, package_name
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo import Revision
+from reflect_lsp.text import Snapshot
 
 _MANIFEST = "package.json"
 TEST_FILES = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"

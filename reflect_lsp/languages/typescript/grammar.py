@@ -11,8 +11,7 @@ from tree_sitter import Language, Node
 from reflect_lsp.languages.syntax.braces import BraceSyntax, braces
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of, tree_of, walk
 from reflect_lsp.languages.syntax.tree import TreeGrammar
-from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Grammar, Snapshot, Span
 from reflect_lsp.text.syntax import Import, Syntax
 
 _PLAIN = Language(tree_sitter_typescript.language_typescript())

@@ -13,11 +13,10 @@ from reflect_lsp.languages.typescript.grammar import GRAMMAR, is_javascript
 from reflect_lsp.languages.typescript.packages import lend_packages
 from reflect_lsp.languages.typescript.tsc import SUFFIXES, Tsc
 from reflect_lsp.processes import ToolError, run
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.settings.places import up_to_repository
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 _OLDEST = 7
 _INSTALL = f"`npm install --global typescript@{_OLDEST}`"

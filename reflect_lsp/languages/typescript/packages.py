@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout
 
 _NEW_DEFAULTS = 6
 _MOST_EXTENDED = 20

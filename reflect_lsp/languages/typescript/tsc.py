@@ -16,11 +16,8 @@ from reflect_lsp.languages.servers.client import ERROR, LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
 from reflect_lsp.languages.typescript.grammar import is_javascript
 from reflect_lsp.languages.typescript.packages import Members, Trust, trust_in
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.repo import Checkout, Revision
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.words import whole_words
 
 SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")

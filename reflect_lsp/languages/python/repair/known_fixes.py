@@ -8,9 +8,8 @@ from dataclasses import replace
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.languages.python.syntax.grammar import root_of
 from reflect_lsp.languages.python.syntax.nodes import node_at, text_of
+from reflect_lsp.text import Edit, Patch, Span
 from reflect_lsp.text.diffing import trimmed
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.spans import Edit, Span
 
 # Importing these does something, and a variable is likelier to be meant.
 _NOT_LIBRARIES = frozenset({"this", "antigravity"})

@@ -15,12 +15,11 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Proof
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo import Revision
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.masking import MASK
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span, apply_edits
+from reflect_lsp.text.spans import apply_edits
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPARISONS = {ast.Eq: "assertEqual", ast.NotEq: "assertNotEqual", ast.Is: "assertIs", ast.In: "assertIn"}

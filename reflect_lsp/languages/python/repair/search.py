@@ -20,8 +20,7 @@ from reflect_lsp.languages.python.runner.ranking import Symptoms
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.syntax.small_edits import SmallEdit
 from reflect_lsp.store.cache import digest
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Patch, Snapshot
 
 _MOST_RIVALS = 16
 _OFFERED = 3

@@ -22,8 +22,7 @@ from reflect_lsp.jobs import Check
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text import Snapshot, Unit
 
 COMPARE = RunOptions(seconds=0.1, most_hangs=5)
 _MOST_SAMPLED, _MOST_SAMPLES = 20, 40

@@ -20,10 +20,8 @@ from reflect_lsp.languages.python.syntax.nodes import (
     text_of,
 )
 from reflect_lsp.languages.python.syntax.outline import docstring_of, parameters, statement_of
-from reflect_lsp.store.memo import Codec, Recording
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.store.cache import Codec, Recording
+from reflect_lsp.text import Edit, Snapshot, Span, Unit
 
 _MOST_MARKED_TESTS, _MOST_OBEYING_TESTS = 50, 100
 _INDEXES = Codec[list[int]](list, lambda stored: list(map(int, stored)))

@@ -14,7 +14,7 @@ from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_models
 from reflect_lsp.languages.python.runner.records import OUTCOME, Example, Loading, Outcome, RunOptions
 from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
-from reflect_lsp.store.memo import Codec, typed
+from reflect_lsp.store.cache import Codec, typed
 from reflect_lsp.text.masking import Masker
 
 Reply = TypeVar("Reply", Loading, Outcome)

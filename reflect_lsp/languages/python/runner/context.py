@@ -18,11 +18,10 @@ from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles
 from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Codec, Memo, Recording
+from reflect_lsp.repo import Revision
+from reflect_lsp.store.cache import Codec, Memo, Recording, cache_key, digest
+from reflect_lsp.text import Snapshot
 from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.snapshot import Snapshot
 from reflect_lsp.version import VERSION
 
 T = TypeVar("T")

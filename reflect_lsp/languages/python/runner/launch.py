@@ -15,8 +15,8 @@ from reflect_lsp.execution.results import Author
 from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.suites import IMPORT, WORD, Suites
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout, WorkTree, is_foreign
+from reflect_lsp.repo import Checkout, Revision, WorkTree
+from reflect_lsp.repo.work_tree import is_foreign
 from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox
 from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL, outermost
 from reflect_lsp.settings import Settings

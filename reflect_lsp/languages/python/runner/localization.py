@@ -28,11 +28,8 @@ from reflect_lsp.languages.python.syntax.small_edits import (
     small_edits,
     undoing_edits,
 )
-from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Codec, Recording, typed
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.store.cache import Codec, Recording, digest, typed
+from reflect_lsp.text import Snapshot, Span, Unit
 
 SHARPNESS = 2.5
 """An edit's likelihood falls this fast with its cost."""

@@ -15,8 +15,8 @@ from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, span_of
 from reflect_lsp.languages.python.syntax.outline import statement_of
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, apply_edits, cover
+from reflect_lsp.text import Edit, Snapshot, cover
+from reflect_lsp.text.spans import apply_edits
 
 
 class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):

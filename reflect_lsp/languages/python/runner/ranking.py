@@ -14,10 +14,8 @@ from reflect_lsp.languages.python.syntax.grammar import Node
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, header, span_of, text_of
 from reflect_lsp.languages.python.syntax.outline import assigned_name
 from reflect_lsp.languages.python.syntax.small_edits import Scope, own_nodes
+from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.diffing import line_edits
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
 
 _MOST_FAILING, _MOST_PASSING = 6, 24
 _SLIP_SITES = frozenset(

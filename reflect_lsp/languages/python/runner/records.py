@@ -17,9 +17,8 @@ from reflect_lsp.languages.python.runner.sources import memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
 from reflect_lsp.languages.python.syntax.nodes import text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of
-from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Codec, Memo, Reads, typed
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.store.cache import Codec, Memo, Reads, digest, typed
+from reflect_lsp.text import Snapshot
 
 _VERSIONS = 3
 """Results are kept for this many versions of the code, so that undoing a change runs nothing."""

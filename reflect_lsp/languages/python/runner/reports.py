@@ -15,7 +15,7 @@ from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
 from reflect_lsp.languages.python.syntax.outline import module_statements
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 _WIDTH = 300
 _OUTSIDE_STATE = ("argv", "environ", "getenv", "stdin", "open(", "read_text(", "read_bytes(")

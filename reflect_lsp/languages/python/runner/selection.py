@@ -25,9 +25,9 @@ from reflect_lsp.languages.python.runner.records import (
     RunOptions,
 )
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
-from reflect_lsp.repo.change import Change
-from reflect_lsp.text.snapshot import FileUnit
-from reflect_lsp.text.units import MODULE, Unit
+from reflect_lsp.repo import Change
+from reflect_lsp.text import FileUnit, Unit
+from reflect_lsp.text.units import MODULE
 
 _TRACED = RunOptions(trace="calls")
 _WORTH_A_WORKER = 1.0

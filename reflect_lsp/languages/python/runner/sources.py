@@ -16,12 +16,10 @@ from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.languages.python.syntax.grammar import FUNCTION, IMPORTS, SUFFIXES
 from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, is_docstring, text_of
 from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout
-from reflect_lsp.store.cache import digest
-from reflect_lsp.store.memo import Reads
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.units import MODULE, Unit
+from reflect_lsp.repo import Checkout, Revision
+from reflect_lsp.store.cache import Reads, digest
+from reflect_lsp.text import Snapshot, Unit
+from reflect_lsp.text.units import MODULE
 
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")

@@ -20,8 +20,7 @@ from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.environment import text_of_file
 from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
-from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.store.memo import Codec, Memo
+from reflect_lsp.store.cache import Codec, Memo, cache_key, digest
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 CONFIGS = (*_PYTESTS_OWN, "pyproject.toml", "tox.ini", "setup.cfg")

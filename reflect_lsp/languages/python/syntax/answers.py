@@ -27,10 +27,8 @@ from reflect_lsp.languages.syntax.nodes import (
     walk,
 )
 from reflect_lsp.languages.syntax.tree import TreeGrammar, query_file
-from reflect_lsp.text.snapshot import Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Grammar, Snapshot, Span, Unit
 from reflect_lsp.text.syntax import Extent, Function, Import, Syntax, Tokens
-from reflect_lsp.text.units import Unit
 
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
 _ASSIGNED_ON_SELF = re.compile(r"\b(?:self|cls)\.(\w+)[ \t]*(?::|=(?!=))")

@@ -8,9 +8,9 @@ import tree_sitter_python
 from tree_sitter import Language, Node, Parser, Tree
 
 from reflect_lsp.languages.syntax.nodes import tree_of, without_lone_returns
+from reflect_lsp.text import Snapshot, UnreadableError
 from reflect_lsp.text.diffing import common_ends
-from reflect_lsp.text.limits import HOLDS_NUL, UnreadableError, check_size
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.limits import HOLDS_NUL, check_size
 
 __all__ = ["Node"]
 

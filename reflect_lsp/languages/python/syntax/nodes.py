@@ -12,7 +12,7 @@ from reflect_lsp.languages.syntax.nodes import (
     text_of,
     walk,
 )
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 __all__ = ["ancestors", "children_in", "code_children", "node_at", "span_of", "text_of", "walk"]
 

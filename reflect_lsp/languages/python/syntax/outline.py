@@ -13,10 +13,10 @@ from reflect_lsp.languages.python.syntax.nodes import (
     statement_at,
 )
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
+from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.lines import LineIndex
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span, merged
-from reflect_lsp.text.units import MODULE, Unit
+from reflect_lsp.text.spans import merged
+from reflect_lsp.text.units import MODULE
 
 
 # Each save reads the committed text anew.

@@ -5,8 +5,7 @@ import re
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Snapshot, Span
 
 UNDEFINED = ("F821", "unresolved-reference", "possibly-unresolved-reference")
 REDEFINED = "F811"

@@ -18,9 +18,8 @@ from reflect_lsp.languages.python.syntax.grammar import BRANCHES, CLASS, FUNCTIO
 from reflect_lsp.languages.python.syntax.nodes import header
 from reflect_lsp.languages.python.syntax.outline import imported_names
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Span
+from reflect_lsp.repo import Revision
+from reflect_lsp.text import Snapshot, Span
 
 _ANY = "*"
 """This stands for names that are not listed, as those of `import *` are not."""

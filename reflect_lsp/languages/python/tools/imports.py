@@ -11,9 +11,8 @@ from reflect_lsp.languages import ChangeOf
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.python.kinds import has_script_header, is_script
 from reflect_lsp.languages.python.syntax.grammar import SOURCES
-from reflect_lsp.repo.change import Change
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.repo import Change, Revision
+from reflect_lsp.text import Snapshot
 
 NOT_FOUND = "import-not-found"
 IMPORT_CODES = (NOT_FOUND, "missing-module-member")

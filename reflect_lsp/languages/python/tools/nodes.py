@@ -11,7 +11,7 @@ from tree_sitter import Tree
 from reflect_lsp.languages.python.syntax.grammar import CLASS, DECORATED, FUNCTION, Node, parse
 from reflect_lsp.languages.servers.jsonrpc import path_of
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, walk
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 _CONDITIONAL = ("if_statement", "elif_clause", "while_statement")
 _TESTS = ("assert_statement", "not_operator", "boolean_operator", "conditional_expression", *_CONDITIONAL)

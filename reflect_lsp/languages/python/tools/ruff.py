@@ -21,9 +21,7 @@ from reflect_lsp.languages.python.kinds import own_requirement
 from reflect_lsp.processes import ToolError, death, isolating, run
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.tables import TableError, lookup, parse_toml
-from reflect_lsp.text.patch import Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 
 FILE_NAMES = (".ruff.toml", "ruff.toml", "pyproject.toml")
 TYPE_IGNORE = re.compile(r"#\s*type\s*:\s*ignore\b")

@@ -14,9 +14,8 @@ from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import path_of
 from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES
-from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text import Span, UnreadableError
 from reflect_lsp.text.lines import LineIndex
-from reflect_lsp.text.spans import Span
 
 _SUBCLASS = re.compile(rb"class[ \t]+(\w+)(?:\[[^\]\n]*\])?\(([^)]*)\)")
 _BASE = re.compile(rb"(\w+)\s*(?:[,\[]|$)")

@@ -23,10 +23,9 @@ from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_aft
 from reflect_lsp.languages.python.tools.semantics import Semantics
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
-from reflect_lsp.repo.revision import Revision
-from reflect_lsp.repo.work_tree import Checkout
+from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.tables import lookup
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text import Snapshot
 
 _ALWAYS = (*IMPORT_CODES, "invalid-assignment")
 """These rules bear on what other claims are worth, so they are on even where no rule of ours takes them."""

@@ -5,7 +5,8 @@ from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, undo
 from reflect_lsp.languages.python.syntax.small_edits.expressions import expression_edits
 from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, oddness, own_nodes
 from reflect_lsp.languages.python.syntax.small_edits.statements import statement_edits
-from reflect_lsp.text.spans import apply_edits, cover
+from reflect_lsp.text import cover
+from reflect_lsp.text.spans import apply_edits
 
 __all__ = ["Scope", "SmallEdit", "oddness", "own_nodes", "small_edits", "undoing_edits"]
 

@@ -6,9 +6,8 @@ from difflib import SequenceMatcher
 
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import header, node_at, span_of, statement_at, text_of
+from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.diffing import line_edits, trimmed
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
 
 _QUOTE_WIDTH = 32
 _MOST_LINES = 4

@@ -8,8 +8,7 @@ from reflect_lsp.languages.python.syntax import grammar, nodes
 from reflect_lsp.languages.python.syntax.grammar import Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import code_children, span_of, text_of
 from reflect_lsp.languages.python.syntax.outline import docstring_of, statement_of
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text import Snapshot, Unit
 
 _TARGET_FIELDS = {
     **dict.fromkeys(("assignment", "for_statement", "for_in_clause"), "left"),

@@ -8,8 +8,7 @@ from reflect_lsp.languages.python.syntax.nodes import code_children, header, spa
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, quoted, rewrite
 from reflect_lsp.languages.python.syntax.small_edits.expressions import Edits
 from reflect_lsp.languages.python.syntax.small_edits.scope import JUMPS, Scope, is_variable, own_nodes
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, Snapshot, Span
 
 _LOOPS = ("for_statement", "while_statement")
 _FILLERS = {"[]": "append", "list()": "append", "deque()": "append", "set()": "add"}

@@ -9,7 +9,7 @@ from reflect_lsp.languages.python.tools.handlers import values
 from reflect_lsp.languages.python.tools.handlers.values import COROUTINE, PLAIN, SCALARS, kinds_of
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.python.tools.semantics import DeclaredName, Lineage, Semantics
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 _SPLATS = ("list_splat", "dictionary_splat")
 # How a model says that its fields may go by other names, or be filled in some other way.

@@ -10,7 +10,7 @@ from functools import lru_cache
 from reflect_lsp.languages.diagnostic import Certainty
 from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text import Span
 
 _GROWING = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
 _SHRINKING = ("pop", "popitem", "popleft", "remove", "discard", "clear")
