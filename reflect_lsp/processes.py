@@ -1,4 +1,4 @@
-"""Runs a program to its end, and ends programs and other work when we are cancelled."""
+"""Runs a program to its end, and ends programs and other work that nobody waits for any more."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -92,6 +92,24 @@ async def isolating(
             return [error] * len(items)
     half = len(items) // 2
     return await isolating(check, items[:half]) + await isolating(check, items[half:])
+
+
+@overload
+async def together(first: Awaitable[T], second: Awaitable[R], /) -> tuple[T, R]: ...
+@overload
+async def together(*work: Awaitable[T]) -> Sequence[T]: ...
+async def together(*work: Awaitable[Any]) -> Sequence[Any]:
+    """Awaits all the work at once. When one fails, the rest is ended, and that first error is raised as it is."""
+    tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        return tuple(await asyncio.gather(*tasks))
+    finally:
+        if unfinished := [task for task in tasks if not task.done()]:
+            for task in unfinished:
+                # A second cancellation would cut its cleaning up short.
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(unfinished)
 
 
 async def unless(interrupt: asyncio.Event | None, work: Coroutine[Any, Any, T]) -> T | None:

@@ -23,6 +23,7 @@ from reflect_lsp.findings import Finding, Report
 from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
+from reflect_lsp.processes import together
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.text import FileUnit, UnreadableError
 from reflect_lsp.text.anchoring import anchor
@@ -112,12 +113,7 @@ async def _checked(
         reason = "; ".join(filter(None, [_why_not_run(shown, context), _reason(shown)]))
         return Ruling("reproduced" if shown.grounding == "reproduced" else "unverified", reason, shown)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(rule_on(claim)) for claim in claims]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    rulings = [task.result() for task in tasks]
+    rulings = await together(*map(rule_on, claims))
     is_judged = context.model and context.settings.second_opinion
     if not is_judged and any(ruling.verdict == "reproduced" for ruling in rulings):
         reports.append(Report(notes=(_JUDGE_INTENT,)))

@@ -15,6 +15,7 @@ from reflect_lsp.critique.registry import CRITICS, MODEL, start_model
 from reflect_lsp.critique.runs import disproved
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.processes import together
 from reflect_lsp.text import Snapshot, UnreadableError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool 
     """
     job = Job(tuple(Target(unsilenced(s) if strict else s) for s in snapshots), strict=strict)
     critics = [critic for critic in CRITICS if critic.method == "analysis" and critic.requires(context)]
-    return Report.merged(await asyncio.gather(*(critic.report(context, job) for critic in critics)))
+    return Report.merged(await together(*(critic.report(context, job) for critic in critics)))
 
 
 class Review:
@@ -67,7 +68,7 @@ class Review:
         if model := model or (start_model(context, self._job) if MODEL in slow else None):
             self._spent_before = model.spent_before
         try:
-            analysed, change = await asyncio.gather(analysis, context.change())
+            analysed, change = await together(analysis, context.change())
             self._job = replace(self._job, known=analysed.findings)
             self._gate = Gate(context, self._job, change)
             self._reports.append(analysed)

@@ -1,6 +1,5 @@
 """Makes a critic of each language's linter and type checker."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from reflect_lsp.critique.context import Context, Critic
@@ -9,7 +8,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Repor
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import grouped
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.processes import ToolError
+from reflect_lsp.processes import ToolError, together
 from reflect_lsp.text import Snapshot
 
 MISSING_PACKAGE = "missing-package"
@@ -19,7 +18,7 @@ MISSING_PACKAGE = "missing-package"
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     files = grouped(job.snapshots, lambda snapshot: snapshot.grammar.name)
     asked = [(name, tool) for name in files for tool in context.languages[name].analysers]
-    reports = await asyncio.gather(*(_ask(context, tool, files[name], job.strict) for name, tool in asked))
+    reports = await together(*(_ask(context, tool, files[name], job.strict) for name, tool in asked))
     notes = tuple(note for name in files for note in context.toolchains[name].notes)
     yield Report.merged([*reversed(reports), Report(notes=notes)])
 

@@ -13,6 +13,7 @@ from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
+from reflect_lsp.processes import together
 from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, cover
 from reflect_lsp.text.spans import written
 
@@ -130,7 +131,7 @@ class Fixer:
                 attempt = await self.fix(Task(finding, bounds_of(finding), budget, try_again=False))
             return Report((finding.with_fix(attempt.fix),), (attempt.failure,) if attempt.failure else ())
 
-        fixed = await asyncio.gather(*map(with_fix, report.findings))
+        fixed = await together(*map(with_fix, report.findings))
         self._context.learning.memory.add_usage(spent := budget.usage - spent_before)
         return Report.merged([replace(report, findings=()), *fixed, Report(usage=spent)])
 

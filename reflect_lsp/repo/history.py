@@ -1,12 +1,11 @@
 """Opens a repository's versions, and works out the change between two of them."""
 
-import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reflect_lsp.processes import ToolError
+from reflect_lsp.processes import ToolError, together
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.revision import GrammarSource, Revision
@@ -113,7 +112,7 @@ class History:
         self, repository: Repository, head: Revision, commit: str, was_reviewed: Callable[[Path], bool]
     ) -> Change:
         changed = repository.changed(commit, staged=isinstance(head.tree, StoredTree))
-        tree, moves = await asyncio.gather(self._tree(repository, commit), changed)
+        tree, moves = await together(self._tree(repository, commit), changed)
         for path, was in tree.submodules.items():
             # Their files are another repository's, but an update can break a caller here.
             if await _submodule_commit(repository, head, path) != was:

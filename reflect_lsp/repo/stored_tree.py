@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from reflect_lsp.processes import ToolError
+from reflect_lsp.processes import ToolError, together
 from reflect_lsp.repo.git import LINK, SUBMODULE, Entry, Repository
 from reflect_lsp.repo.work_tree import Checkout, OnError, WorkTree, names_under, without_foreign
 from reflect_lsp.store.cache import digest
@@ -108,7 +108,7 @@ class StoredTree:
     @classmethod
     async def load(cls, repository: Repository, commit: str) -> Self:
         tree = cls(repository, commit)
-        _, ignored = await asyncio.gather(tree._add(repository, commit), repository.untracked(ignored=True))
+        _, ignored = await together(tree._add(repository, commit), repository.untracked(ignored=True))
         tree._borrowed.update(path for path in ignored if not tree._holds(path))
         return tree
 

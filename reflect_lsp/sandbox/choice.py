@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from reflect_lsp.processes import together
 from reflect_lsp.sandbox.backend import Sandbox, loader_variables, our_python
 from reflect_lsp.sandbox.fallbacks import Landlock, Seatbelt, Unconfined, landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces
@@ -83,7 +84,7 @@ async def first_breach(sandbox: Sandbox) -> str | None:
         program = Program(command, project, loader_variables(), installations, (project,))
         try:
             async with asyncio.timeout(_SECONDS), await sandbox.spawn(program) as process:
-                said, complaint = await asyncio.gather(process.stdout.read(), process.stderr.read())
+                said, complaint = await together(process.stdout.read(), process.stderr.read())
                 code = await process.wait()
         except TimeoutError:
             return f"a trial program did not end in {_SECONDS} s"

@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from reflect_lsp.processes import together
 from reflect_lsp.sandbox import backend
 from reflect_lsp.sandbox.backend import Guarantee, Invocation, Sandbox
 from reflect_lsp.sandbox.program import Program, copy_source, outermost
@@ -157,7 +158,7 @@ async def _forward(channel: socket.socket) -> None:
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
             answers, onward = await asyncio.open_connection(*writer.get_extra_info("sockname")[:2])
             with contextlib.closing(onward):
-                await asyncio.gather(_pour(reader, onward), _pour(answers, writer))
+                await together(_pour(reader, onward), _pour(answers, writer))
         connections.remove(writer)
 
     with channel, contextlib.ExitStack() as servers:

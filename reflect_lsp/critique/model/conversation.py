@@ -1,6 +1,5 @@
 """Talks to the model in rounds of look-ups, and asks for a critique until each claim has a place or is dropped."""
 
-import asyncio
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +24,7 @@ from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.model.client import Answer, Prompt, Turn
 from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.model.replies import Role
+from reflect_lsp.processes import together
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text import FileUnit
 from reflect_lsp.text.masking import Masker
@@ -136,7 +136,7 @@ async def ask(request: CritiqueRequest, results: Mapping[ReviewItem, ItemResult]
         await exchange.run()
     except ModelError as error:
         if isinstance(error, TooLongError) and not exchange.placed and (parts := request.smaller()):
-            await asyncio.gather(*(ask(part, results) for part in parts))
+            await together(*(ask(part, results) for part in parts))
             return
         for item in request.items:
             results[item].error = error

@@ -16,6 +16,7 @@ from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.tools import TOOLS
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report, Reviewed, Usage
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.processes import together
 
 _LONGEST_UNIT = 100_000
 _FOR_UNITS = 0.85
@@ -55,7 +56,7 @@ class ModelReview:
                     self._reports.put_nowait(step)
                 elif context.model:
                     # The provider loads while a language server looks for the neighbours.
-                    request, _ = await asyncio.gather(planner.request(step), context.model.prepare())
+                    request, _ = await together(planner.request(step), context.model.prepare())
                     sent.append(asyncio.create_task(self._send(request, planner)))
                     total += len(step)
             self.planned.set()

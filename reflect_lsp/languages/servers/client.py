@@ -17,7 +17,7 @@ from reflect_lsp.findings import Candidate, Related
 from reflect_lsp.languages import ChangeOf, Diagnostics
 from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, path_of
-from reflect_lsp.processes import ToolError, isolating
+from reflect_lsp.processes import ToolError, isolating, together
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.lines import UTF8, UTF16, LineIndex
@@ -129,7 +129,7 @@ class LanguageServer(ABC):
             return []
 
         async with self._lock, self._opened([snapshot for snapshot, _ in sites], revision):
-            return await asyncio.gather(*itertools.starmap(defined, sites))
+            return list(await together(*itertools.starmap(defined, sites)))
 
     def files_changed(self, paths: Iterable[Path]) -> None:
         if self.checkout.is_work_tree and self._connection:

@@ -3,7 +3,6 @@
 A suite is a package's folder, with a slash at its end.
 """
 
-import asyncio
 import json
 import os
 import re
@@ -20,6 +19,7 @@ from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
+from reflect_lsp.processes import together
 from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.spans import apply_edits
 
@@ -221,12 +221,7 @@ async def _side_by_side(suites: Sequence[str], work: _Work) -> dict[str, SuiteRe
         for suite in left:
             found[suite] = await work(suite)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(os.cpu_count() or 1, _MOST_AT_ONCE)):
-                group.create_task(take_turns())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    await together(*(take_turns() for _ in range(min(os.cpu_count() or 1, _MOST_AT_ONCE))))
     return found
 
 

@@ -1,6 +1,5 @@
 """Runs `ty server` for one project. ty's command line cannot read unsaved text."""
 
-import asyncio
 import os
 import re
 import shutil
@@ -23,6 +22,7 @@ from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_aft
 from reflect_lsp.languages.python.tools.semantics import Semantics
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
+from reflect_lsp.processes import together
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.text import Snapshot
@@ -114,7 +114,7 @@ class Ty(LanguageServer):
         self._sema.drop_trees()
         # With the longest first, ty's threads end together.
         longest = sorted(batch, key=lambda snapshot: -len(snapshot.data))
-        self._pulled = dict(zip(longest, await asyncio.gather(*map(self._pull, longest)), strict=True))
+        self._pulled = dict(zip(longest, await together(*map(self._pull, longest)), strict=True))
 
     async def _pull(self, snapshot: Snapshot) -> list[Diagnostic] | ResponseError:
         try:
