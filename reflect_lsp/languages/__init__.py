@@ -210,12 +210,14 @@ def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
     return groups
 
 
-def reachable(start: Iterable[Path], importers: Callable[[Path], Iterable[Path]]) -> set[Path]:
-    """Returns some files or packages, with all that import them at any remove."""
-    found, waiting = set[Path](), set(start)
-    while waiting:
-        found |= waiting
-        waiting = {other for path in waiting for other in importers(path)} - found
+def reachable(starts: Iterable[_T], onward: Callable[[_T], Iterable[_T]]) -> list[_T]:
+    """Returns some nodes of a graph, and then all that they lead to, the nearest first."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for node in found:
+        new = [other for other in dict.fromkeys(onward(node)) if other not in seen]
+        seen.update(new)
+        found += new
     return found
 
 

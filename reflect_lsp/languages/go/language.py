@@ -151,7 +151,7 @@ class Go(Language):
             module = directive((head.read(folder / "go.mod") or b"").decode(errors="replace"), "module")
             return importers[module.rpartition("/")[2] or folder.name]
 
-        folders = reachable(changed, importers_of) | {path.parent for path in edits}
+        folders = {*reachable(changed, importers_of), *(path.parent for path in edits)}
         return {path for folder in folders for path in files[folder]}
 
 

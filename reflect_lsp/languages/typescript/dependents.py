@@ -13,11 +13,10 @@ from pathlib import Path
 
 from reflect_lsp.languages import Edits, is_test_path, reachable
 from reflect_lsp.languages.typescript.grammar import GRAMMAR
-from reflect_lsp.languages.typescript.packages import extended, package_name
+from reflect_lsp.languages.typescript.packages import MANIFEST, extended, package_name
 from reflect_lsp.repo import Revision
 from reflect_lsp.text import Snapshot
 
-_MANIFEST = "package.json"
 TEST_FILES = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"
 TEST_FOLDERS = r"(?i)_*(tests?|specs?|mocks|fixtures|e2e|cypress|test-d)_*|\w+[_-]tests|test[_-]\w+"
 _TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
@@ -39,13 +38,13 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path]:
         if any(map(_is_global, texts)):
             # The settings of any package may take in a declaration file.
             start.update(graph.under(head.top) if ".d." in path.name else [graph.manifest(path.parent)])
-    return reachable(start, graph.importers)
+    return set(reachable(start, graph.importers))
 
 
 def package_of(head: Revision, folder: Path) -> tuple[Path, str] | None:
     """Returns the folder and the name of the package around a folder."""
     for top in (above for above in (folder, *folder.parents) if above.is_relative_to(head.top)):
-        if manifest := head.read(top / _MANIFEST):
+        if manifest := head.read(top / MANIFEST):
             name = re.search(rb'"name"\s*:\s*"([^"]+)"', manifest)
             return top, os.fsdecode(name[1]) if name else top.name
     return None
@@ -109,7 +108,7 @@ class _ImportGraph:
 
     def manifest(self, folder: Path) -> Path:
         """Returns the package.json around a folder, which stands for all that its package declares."""
-        return self._package(folder)[0] / _MANIFEST
+        return self._package(folder)[0] / MANIFEST
 
     def under(self, folder: Path) -> list[Path]:
         depth = len(folder.parts)
@@ -153,9 +152,9 @@ class _ImportGraph:
         found = list(self._aliases(folder.parent)) if folder != folder.parent else []
         for file in (file for file in self._head.tree.children(folder) if _SETTINGS.fullmatch(file.name)):
             for key, value, target in self._entries(file):
-                if file.name == _MANIFEST and not value.startswith("./"):
+                if file.name == MANIFEST and not value.startswith("./"):
                     continue
-                if file.name == _MANIFEST or key not in (
+                if file.name == MANIFEST or key not in (
                     "extends",
                     "types",
                     "files",

@@ -10,8 +10,8 @@ from reflect_lsp.languages import Edits, Language
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
 from reflect_lsp.languages.typescript import dependents
 from reflect_lsp.languages.typescript.grammar import GRAMMAR, is_javascript
-from reflect_lsp.languages.typescript.packages import lend_packages
-from reflect_lsp.languages.typescript.tsc import SUFFIXES, Tsc
+from reflect_lsp.languages.typescript.packages import SUFFIXES, lend_packages
+from reflect_lsp.languages.typescript.tsc import Tsc
 from reflect_lsp.processes import ToolError, run
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.files import Files, tool_table

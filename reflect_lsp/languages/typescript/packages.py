@@ -22,8 +22,9 @@ _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 _BUILT = re.compile(r'"(?:\./)?((?:dist|build|out|lib|types|esm|cjs)/[^"]*?)(?:\.d\.[cm]?ts|\.[cm]?js)"')
-_SUFFIXES = (".ts", ".tsx", ".mts", ".cts", "/index.ts", "/index.tsx")
-PACKAGES = "node_modules"
+_SOURCES = (".ts", ".tsx", ".mts", ".cts", "/index.ts", "/index.tsx")
+MANIFEST, PACKAGES = "package.json", "node_modules"
+SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,12 @@ def trust_in(config: Path) -> Trust:
         name: str(version)
         for _, manifest in reversed(manifests)
         for key in ("dependencies", "devDependencies")
-        for name, version in _table(manifest.get(key)).items()
+        for name, version in table_in(manifest.get(key)).items()
     }
     nearest = next((manifest for _, manifest in manifests if manifest), {})
-    needed = {*_table(nearest.get("dependencies")), *_table(nearest.get("devDependencies"))} - {"typescript"}
+    needed = {*table_in(nearest.get("dependencies")), *table_in(nearest.get("devDependencies"))} - {
+        "typescript"
+    }
     is_installed = all(_installed(config.parent, name) for name in needed)
     own = _installed(config.parent, "typescript")
     stated = _read(own / "package.json").get("version") if own else wanted.get("typescript")
@@ -78,7 +81,7 @@ def _options(config: Path) -> dict[str, Any] | None:
             break
         path = waiting.pop()
         document = _read(path)
-        options = _table(document.get("compilerOptions")) | options
+        options = table_in(document.get("compilerOptions")) | options
         bases = document.get("extends") or []
         for name in map(str, bases if isinstance(bases, list) else [bases]):
             if not (base := extended(path, name)):
@@ -96,17 +99,24 @@ def extended(config: Path, name: str) -> Path | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """Reads JSON with comments and trailing commas. What cannot be read is empty."""
     try:
-        text = path.read_text("utf-8-sig") if path.is_file() else ""
-        for pattern in (_COMMENT, _LAST_COMMA):
-            text = pattern.sub(lambda found: found[1] or "", text)
-        return _table(json.loads(text))
-    except (OSError, ValueError, RecursionError):
+        return parse_json(path.read_bytes()) if path.is_file() else {}
+    except OSError:
         return {}
 
 
-def _table(value: object) -> dict[str, Any]:
+def parse_json(raw: bytes) -> dict[str, Any]:
+    """Reads JSON with comments and trailing commas. What is not valid is empty."""
+    try:
+        text = raw.decode("utf-8-sig")
+        for pattern in (_COMMENT, _LAST_COMMA):
+            text = pattern.sub(lambda found: found[1] or "", text)
+        return table_in(json.loads(text))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def table_in(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
@@ -150,7 +160,7 @@ def _source_of(built: str, member: Path) -> str | None:
     stems = (
         f"{root}{'/'.join(parts[cut:])}" for root in ("src/", "source/", "") for cut in range(1, len(parts))
     )
-    names = (stem + suffix for stem in stems for suffix in _SUFFIXES)
+    names = (stem + suffix for stem in stems for suffix in _SOURCES)
     return next((f'"./{name}"' for name in names if "**" not in name and any(member.glob(name))), None)
 
 

@@ -15,12 +15,11 @@ from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.servers.client import ERROR, LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import ResponseError
 from reflect_lsp.languages.typescript.grammar import is_javascript
-from reflect_lsp.languages.typescript.packages import Members, Trust, trust_in
+from reflect_lsp.languages.typescript.packages import SUFFIXES, Members, Trust, trust_in
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.words import whole_words
 
-SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 _OPTIONS = {
     "disablePushDiagnostics": True,
     "enableTelemetry": False,
