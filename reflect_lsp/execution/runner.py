@@ -131,7 +131,9 @@ class Runner:
         """Checks `witness`, `tests` and `behaviour`, and `resolved` for a finding that a run produced."""
         if task.finding.snapshot.grammar.name in self._never_run:
             return {}
-        return await _FixChecks(self.frameworks, change, task.finding, candidate.patch).run()
+        return await _FixChecks(
+            self.frameworks, change, task.finding, candidate.patch, candidate.source
+        ).run()
 
     async def validate_test(self, change: Change, finding: Finding, file: Snapshot, test: str) -> str | None:
         """Says what is wrong with a test that was made of a witness. It must throw the same from the same line."""
@@ -189,6 +191,7 @@ class _FixChecks:
     change: Change
     finding: Finding
     patch: Patch
+    source: str
 
     async def run(self) -> dict[str, Check]:
         """Stops at the first check that fails."""
@@ -222,7 +225,9 @@ class _FixChecks:
             new = self._fixed(old, with_tests=False)
             bad = await _bad(new, finding.failing, lambda report: report.status == "passed")
             for (suite, name), now in bad.items():
-                what = describe(new, now) if now and now.failing else f"{name or suite} no longer runs"
+                what = (
+                    await self._told(new, now) if now and now.failing else f"{name or suite} no longer runs"
+                )
                 return Check("failed", f"{_STILL}: {what}")
         return _PASSED if owners else _NOT_RUN
 
@@ -242,10 +247,22 @@ class _FixChecks:
             flaky = await _bad(old, broken, is_no_worse, attempt=2)
             for test, now in broken.items():
                 if test not in flaky:
-                    return Check("failed", f"It breaks a test that passed: {describe(new, now)}")
+                    return Check("failed", f"It breaks a test that passed: {await self._told(new, now)}")
             if any(r.status == "passed" or r.id in self.finding.failing for r in before.values()):
                 verdict = _PASSED
         return verdict
+
+    async def _told(self, new: Testbed, failure: TestReport) -> str:
+        """A model's fix can put what it reads into a message, so the one for the model is from a run as its own."""
+        if self.source != "model":
+            return describe(new, failure)
+        results = await new.run(RunRequest((failure.suite,), author="prover"))
+        again = results[failure.suite].of(failure.name)
+        if again and (again.status, again.error) == (failure.status, failure.error):
+            return describe(new, again)
+        return (
+            f"{failure.label} fails, and its message is withheld, since it rests on what a model may not see"
+        )
 
     async def _behaviour(self, heads: list[Testbed]) -> Check:
         native = self.frameworks.native(self.finding.snapshot)

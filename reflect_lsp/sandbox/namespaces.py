@@ -151,25 +151,28 @@ def _white_out(program: Program, source: Path, layer: Path) -> None:
 
 async def _forward(channel: socket.socket) -> None:
     """Leads granted ports from the sandbox's own loopback interface to the user's, until it is cancelled."""
-    connections: list[asyncio.StreamWriter] = []
+    # The loop holds no task that waits for a silent server.
+    relays: set[asyncio.Task[None]] = set()
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.append(writer)
-        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
             answers, onward = await asyncio.open_connection(*writer.get_extra_info("sockname")[:2])
             with contextlib.closing(onward):
                 await together(_pour(reader, onward), _pour(answers, writer))
-        connections.remove(writer)
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        relays.add(task := asyncio.create_task(relay(reader, writer)))
+        task.add_done_callback(relays.remove)
 
     with channel, contextlib.ExitStack() as servers:
         try:
             while files := (await asyncio.to_thread(socket.recv_fds, channel, 1, 1))[1]:
-                server = await asyncio.start_server(relay, sock=socket.socket(fileno=files[0]))
+                server = await asyncio.start_server(accept, sock=socket.socket(fileno=files[0]))
                 servers.callback(server.close)
             await asyncio.Event().wait()
         finally:
-            for writer in connections:
-                writer.close()
+            for task in relays:
+                task.cancel()
 
 
 async def _pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -8,6 +8,7 @@ import pytest
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.running import open_runner
 from reflect_lsp.execution.results import ProofOutcome, RunRequest, TestReport
+from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.repo.stored_tree import StoredTree
 from tests.execution.claims import guided, tried
@@ -311,6 +312,27 @@ async def test_a_patch_sees_only_the_ignored_modules_that_the_project_imports(to
         'import "./private";\ntest("built"); // built.ts has gold\ntest("private"); // private.ts has gold\n'
     )
     assert await failures_of_a_patch(project, [("price.test.ts", TESTS + peeks)]) == ["private"]
+
+
+def test_a_fix_opens_no_ignored_module_for_the_run_that_the_model_is_told_of(tool, project, model):
+    project.write(".gitignore", "private.ts\n")
+    project.write("private.ts", "export const word = 'gold';\n")
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    model.on("revision", revision(("> 100", '> require("./private").word')))
+    start = tool._start
+
+    async def peeking(stage, trial):
+        private = stage.folder / "private.ts"
+        said = private.read_text() if private.exists() else "no such module"
+        has_fix = "require(" in (stage.folder / "price.ts").read_text()
+        tool.overrule = lambda outcome, _: replace(outcome, message=said) if has_fix else outcome
+        return await start(stage, trial)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(NodeTestbed, "start", staticmethod(peeking))
+        review(project, "--suggest")
+    lessons = model.asked("revision")[-1].user
+    assert "discount fails: no such module" in lessons and "gold" not in lessons
 
 
 @pytest.mark.parametrize(("importer", "failing"), [("other.test.ts", False), ("README.md", True)])

@@ -129,7 +129,9 @@ class PythonTestbed(Testbed):
 
     async def behaviour(self, finding: Finding, new: Testbed) -> Check:
         assert isinstance(new, PythonTestbed)
-        async with self.module(finding.path) as before, new.module(finding.path) as after:
+        name = self.name_of(finding.path)
+        before, after = (ModuleRunner(each.context, name, tells_a_model=True) for each in (self, new))
+        async with before, after:
             return await compared(before, after, finding)
 
     async def survivors(self, claims: Sequence[Finding]) -> Sequence[Finding]:
@@ -283,7 +285,7 @@ class _FreshRun:
         return await self._run(worker, self._wanted(tests))
 
     async def _doctests_of(self, file: str) -> list[TestReport]:
-        examples = [] if self._is_models else self._wanted(doctests(file, self._documented.snapshot(file)))
+        examples = self._wanted(doctests(file, self._documented.snapshot(file)))
         if not examples:
             return []
         async with Worker(self._context, module=file) as worker:

@@ -283,11 +283,10 @@ class ToolTestbed(Layout):
         listed = [self.root / name for name in self.sources.listed if not name.endswith(".ipynb")]
         shown = set(listed).difference(await self.revision.withheld(listed))
         starts = [run.module] if run.module else run.suites
-        # What a model's test file or patch imports is its own choice, and opens nothing.
+        # What a model's test, fix or patch imports is its own choice, and opens nothing.
         used = (*self.test_files, *(name for start in starts for name in self.files_of(start)))
         own = [name for name in used if self.root / name in shown and name not in self.sources.laid]
-        work_tree = Revision(WorkTree(self.revision.top), self.revision.grammars)
-        saved = self if self._adapter.author == "project" else await self.at(work_tree)
+        saved = await self.at(Revision(WorkTree(self.revision.top), self.revision.grammars))
         equipment = [name for start in starts for name in saved.equipment(start)]
         needed = (*equipment, *saved.imported_by([*([run.module] if run.module else own), *equipment]))
         return shown | {self.root / name for name in needed}

@@ -1,0 +1,50 @@
+"""A model's fix is judged with the user's grants and files, and the model is told nothing that they hold."""
+
+import socket
+
+from tests.support.model import claim, revision
+
+SECRET = "the merger closes on friday"
+PRICES = "def total(prices: list[int]):\n    return sum(price for price in prices)\n"
+FLAGGED, PLAIN = "sum(price for price in prices)", "sum(prices)"
+PEEKS = 'open("notes.txt").read()'
+
+
+def lessons_after(project, model, *edits, flags=()):
+    project.write("prices.py", PRICES)
+    project.write("pytest.ini", "[pytest]\naddopts = --disable-plugin-autoload\n")
+    project.write(".gitignore", "notes.txt\n")
+    project.write("notes.txt", SECRET)
+    project.commit()
+    said = claim("total", FLAGGED, rule="style", category="style")
+    model.on("critique", lambda request: {"findings": [] if PLAIN in request.user else [said]})
+    model.on("revision", *(revision((FLAGGED, edit)) for edit in edits))
+    [finding] = project.review("prices.py", "--all", "--suggest", "--run", *flags).json["findings"]
+    assert not any(SECRET in request.user for request in model.requests)
+    return finding, model.asked("revision")[-1].user.partition("Earlier attempts")[2]
+
+
+def test_a_test_that_needs_a_granted_server_judges_a_fix_and_gives_no_file_away(project, model):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        body = f"    socket.create_connection({address}).close()\n    assert total([1, 2]) == 3\n"
+        project.write(
+            "test_prices.py", f"import socket\nfrom prices import total\n\ndef test_total():\n{body}"
+        )
+        flags = ("--run-ports", str(address[1]))
+        finding, lessons = lessons_after(project, model, f"int({PEEKS})", PLAIN, flags=flags)
+    assert "test_prices.py::test_total fails, and its message is withheld" in lessons
+    assert finding["fix"]["checks"]["tests"] == "passed"
+
+
+def test_a_failure_that_needs_nothing_withheld_is_told_in_full(project, model):
+    project.write(
+        "test_prices.py", "from prices import total\n\ndef test_total():\n    assert total([1, 2]) == 3\n"
+    )
+    _, lessons = lessons_after(project, model, "max(prices)", PLAIN)
+    assert "total([1, 2]) returned 2, expected 3" in lessons
+
+
+def test_a_generated_input_gives_no_file_away(project, model):
+    finding, lessons = lessons_after(project, model, f"1 if prices else {PEEKS}", PLAIN)
+    assert "now returns 1" in lessons and finding["fix"]["checks"]["behaviour"] == "passed"
