@@ -256,7 +256,8 @@ class _DocumentReview:
         context = await self._session.context(project, document)
         if context.model:
             self._withheld = (await context.withheld([snapshot])).get(snapshot, "")
-        unwanted = await silenced(context.with_buffers([snapshot]), results.of(document.uri).findings)
+        earlier, elsewhere = results.of(document.uri).findings, results.elsewhere(document)
+        unwanted: set[str] = set()
 
         def show(report: Report, is_final: bool = False) -> None:
             def stays(old: Finding) -> bool:
@@ -266,9 +267,13 @@ class _DocumentReview:
             document.fixed -= self._fixed.intersection(finding.id for finding in whole.findings)
             results.record(document.uri, whole.findings, stays, ran=is_final and job.budget is not None)
 
-        async def look_at_users() -> None:
-            known = results.elsewhere(document)
-            self._broken_users = await broken_users(context, document.opened, snapshot, known)
+        async def beside_the_tools() -> None:
+            unwanted.update(await silenced(context.with_buffers([snapshot]), earlier))
+            if earlier:
+                # The gate will probably have findings to mask again, and the search for secrets is remembered.
+                context.head.masker([snapshot])
+            if not self.target.selection:
+                self._broken_users = await broken_users(context, document.opened, snapshot, elsewhere)
             if self._broken_users.findings:
                 show(review.report)
 
@@ -277,9 +282,10 @@ class _DocumentReview:
             followed = replace(job, on_progress=progress.count_units, on_step=progress.show)
             review = Review(context, followed, show)
             async with asyncio.TaskGroup() as group:
-                if not self.target.selection:
-                    group.create_task(look_at_users())
+                beside = group.create_task(beside_the_tools())
                 report = await review.run()
+                if not beside.done():
+                    show(report)
         show(report, is_final)
         return Report.merged([report, self._broken_users])
 
