@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from reflect_lsp.text import Edit, FileUnit, Patch, Snapshot, Span
-from reflect_lsp.text.snapshot import Position
+from reflect_lsp.text import Edit, FileUnit, Patch, Position, Snapshot, Span
 
 Severity = Literal["critical", "major", "minor"]
 Grounding = Literal["reproduced", "tool", "unverified"]

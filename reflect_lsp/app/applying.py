@@ -14,8 +14,7 @@ from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text import Patch, Snapshot
-from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.spans import stretch
+from reflect_lsp.text.edits import minimal_edits, stretch
 
 
 class FixWriter:

@@ -10,9 +10,7 @@ from typing import Any
 from reflect_lsp.app.languages import LANGUAGES, grammar_named
 from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Report
-from reflect_lsp.repo import Change, Tree
-from reflect_lsp.repo.history import History
-from reflect_lsp.repo.stored_tree import StoredTree
+from reflect_lsp.repo import Change, History, StoredTree, Tree
 from reflect_lsp.settings.files import tool_table
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import load_settings, wrong_setting

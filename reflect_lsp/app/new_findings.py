@@ -22,8 +22,7 @@ from reflect_lsp.languages import grouped
 from reflect_lsp.repo import Change
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text import Snapshot, Span
-from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.spans import shift, stretch
+from reflect_lsp.text.edits import minimal_edits, shift, stretch
 
 _UNHEEDED = "this change adds a comment that would silence it, which counts once it is merged"
 _ELSEWHERE = "the same code passed before this change, so the cause is in what it uses"

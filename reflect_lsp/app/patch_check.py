@@ -18,11 +18,10 @@ from reflect_lsp.app.running import open_runner
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.processes import run
-from reflect_lsp.repo import Change
-from reflect_lsp.repo.stored_tree import StoredTree
+from reflect_lsp.repo import Change, StoredTree
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text.anchoring import unfenced
-from reflect_lsp.text.limits import MAX_BYTES, to_utf8
+from reflect_lsp.text.snapshot import MAX_BYTES, to_utf8
 
 _MOST_FILES = 500
 _AS_A_MODELS = "Under a patch, tests see no withheld file, and get your grants only with `proof-grants`"

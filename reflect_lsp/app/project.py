@@ -16,9 +16,8 @@ from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.repo import Change, Revision
+from reflect_lsp.repo import Change, History, Revision
 from reflect_lsp.repo.file_kinds import is_prose
-from reflect_lsp.repo.history import History
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import Settings, places
 from reflect_lsp.settings.files import Disk, Files

@@ -12,9 +12,8 @@ from reflect_lsp.app.project import Project, exclusion
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.repo import Change, Revision, Tree
-from reflect_lsp.repo.history import History, NoBaseError
-from reflect_lsp.repo.stored_tree import StoredTree
+from reflect_lsp.repo import Change, History, Revision, StoredTree, Tree
+from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.work_tree import without_foreign
 from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.settings.loading import load_settings

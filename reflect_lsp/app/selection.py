@@ -15,7 +15,7 @@ from reflect_lsp.report.sentences import listed
 from reflect_lsp.settings.languages import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text import UnreadableError
-from reflect_lsp.text.limits import UnsupportedError
+from reflect_lsp.text.snapshot import UnsupportedError
 
 _EXCLUDED = "it is excluded from review"
 _COMMON = {"text", "yaml", "json", "toml", "html", "css", "shell"}

@@ -17,9 +17,8 @@ from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import Finding, Report, Reviewed
 from reflect_lsp.languages import grouped
-from reflect_lsp.repo import Change
+from reflect_lsp.repo import Change, StoredTree
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.languages import has_tools, known_for
 from reflect_lsp.store.cache import Codec, cache_key, digest

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import inert
 from reflect_lsp.version import VERSION
 
 CLEAN, FINDINGS, USAGE, INCOMPLETE = 0, 1, 2, 3

@@ -25,7 +25,7 @@ from reflect_lsp.report.summary import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.cache import cache_key
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import inert
 
 _TELL_THE_USER, _SEND_BACK = 1, 2
 _MOST_CHARACTERS = 8000

@@ -22,8 +22,7 @@ from reflect_lsp.report.summary import shown_path
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean
-from reflect_lsp.text import Snapshot, UnreadableError
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import Snapshot, UnreadableError, inert
 
 _LANGUAGES = click.Choice([name for name in CRITIC_NAMES if name != TEXT.name])
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")

@@ -31,8 +31,7 @@ from reflect_lsp.sandbox import Guarantee, SandboxError, choose_sandbox
 from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.loading import PLANS, Flags
 from reflect_lsp.settings.places import absolute, config_file, find_repository, find_root
-from reflect_lsp.text import Snapshot
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import Snapshot, inert
 from reflect_lsp.version import VERSION
 
 Lines = AsyncIterator[tuple[Literal["on", "off", "FAIL"], str, object]]

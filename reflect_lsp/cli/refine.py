@@ -16,8 +16,7 @@ from reflect_lsp.report.contract import refinement_json
 from reflect_lsp.report.sentences import account, outcome
 from reflect_lsp.report.summary import shown_path
 from reflect_lsp.settings.loading import Flags
-from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import Masker, inert
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

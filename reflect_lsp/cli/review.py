@@ -30,9 +30,8 @@ from reflect_lsp.settings.places import absolute
 from reflect_lsp.settings.tables import did_you_mean
 from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError, replace_file
-from reflect_lsp.text.limits import MAX_BYTES
-from reflect_lsp.text.printing import inert
-from reflect_lsp.text.snapshot import MAX_FILE_BYTES
+from reflect_lsp.text import inert
+from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES
 
 _STDIN = "-"
 _LEVELS = click.Choice([*SEVERITIES, "never"])

@@ -13,7 +13,7 @@ import click
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.report.text import failure_lines
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import inert
 
 T = TypeVar("T")
 

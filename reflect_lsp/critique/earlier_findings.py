@@ -9,8 +9,7 @@ from reflect_lsp.critique.gate import Gate
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
-from reflect_lsp.text.diffing import minimal_edits, narrowed
-from reflect_lsp.text.spans import shift
+from reflect_lsp.text.edits import minimal_edits, narrowed, shift
 
 MODEL, RUN = "model", "run"
 

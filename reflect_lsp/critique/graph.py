@@ -15,7 +15,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.store.cache import Codec, cache_key, digest
 from reflect_lsp.text import FileUnit, Snapshot, Span
-from reflect_lsp.text.limits import to_utf8
+from reflect_lsp.text.snapshot import to_utf8
 
 Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.comments import comment_marks
-from reflect_lsp.text.lines import indentation
+from reflect_lsp.text.spans import indentation
 
 _OURS = re.compile(r"(?:#|//-?|/\*|--|[;%!*])\s*reflect\s*:\s*ignore\b(?:\s*\[([^\]]*)(\]))?", re.IGNORECASE)
 _GAPS = {"#": "  "}

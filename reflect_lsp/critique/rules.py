@@ -23,7 +23,7 @@ from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.languages import CRITIC_NAMES
 from reflect_lsp.settings.tables import TableError, decode_text, did_you_mean, folded, parse_toml, read_table
 from reflect_lsp.text import Edit, Grammar, Patch, Snapshot, Span
-from reflect_lsp.text.lines import indentation
+from reflect_lsp.text.spans import indentation
 from reflect_lsp.text.syntax import BadQueryError
 
 FOLDER = Path(".reflect", "critics")

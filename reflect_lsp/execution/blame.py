@@ -9,9 +9,8 @@ from reflect_lsp.execution.reruns import FailedTest, Versions, rerun_failures
 from reflect_lsp.execution.results import Executed, Place, TestReport
 from reflect_lsp.execution.sentences import mentions
 from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
-from reflect_lsp.text import Edit, Snapshot, Span
-from reflect_lsp.text.diffing import line_edits
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.text import Edit, Snapshot, Span, apply_edits
+from reflect_lsp.text.edits import line_edits
 
 _MOST_UNDONE = 5
 _Ranked = tuple[tuple[int, int], Suspect]

@@ -13,8 +13,7 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
-from reflect_lsp.text import Snapshot
-from reflect_lsp.text.masking import MASK
+from reflect_lsp.text import MASK, Snapshot
 
 _MOST_FIXTURES = 6
 _LARGEST = 100_000

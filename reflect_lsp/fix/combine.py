@@ -17,8 +17,7 @@ from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text import Edit, FileEdits, Patch, Snapshot, Span, UnreadableError, cover
-from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.spans import shift
+from reflect_lsp.text.edits import minimal_edits, shift
 
 _FEW = 4
 """So many are verified one by one, which also tries the other candidates of each."""

@@ -15,7 +15,7 @@ from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.processes import together
 from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, cover
-from reflect_lsp.text.spans import written
+from reflect_lsp.text.edits import written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
 # What is remembered of a failed check. The details hold code, and concern one finding only.

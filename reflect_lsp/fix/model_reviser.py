@@ -20,11 +20,10 @@ from reflect_lsp.model.replies import Role
 from reflect_lsp.model.schemas import Line, array, reader, record, text
 from reflect_lsp.repo.model_paths import why_off_limits
 from reflect_lsp.store.cache import cache_key, typed
-from reflect_lsp.text import Edit, FileEdits, FileUnit, Patch, Snapshot, Span, UnreadableError
+from reflect_lsp.text import MASK, Edit, FileEdits, FileUnit, Masker, Patch, Snapshot, Span, UnreadableError
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
-from reflect_lsp.text.diffing import narrowed
-from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.masking import MASK, Masker
+from reflect_lsp.text.edits import narrowed
+from reflect_lsp.text.snapshot import to_utf8
 
 TRIES = 3
 _FOR_NEIGHBOURS, _IN_ALL = 3000, 8000

@@ -16,8 +16,7 @@ from reflect_lsp.findings import Finding, Fix
 from reflect_lsp.fix.scope import changed_parameters
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.history import BranchEdits, branch_edits
-from reflect_lsp.text import Snapshot, UnreadableError
-from reflect_lsp.text.syntax import Tokens
+from reflect_lsp.text import Snapshot, Tokens, UnreadableError
 
 _TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
 _EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the test is wrong: update it"

@@ -11,8 +11,7 @@ from reflect_lsp.languages import Proof
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.store.writing import WriteError, write_sources
-from reflect_lsp.text import Edit, Patch, Snapshot, UnreadableError
-from reflect_lsp.text.masking import MASK
+from reflect_lsp.text import MASK, Edit, Patch, Snapshot, UnreadableError
 
 
 def has_proof(finding: Finding) -> bool:

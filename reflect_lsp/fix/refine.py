@@ -21,8 +21,7 @@ from reflect_lsp.jobs import Declined, Job, Target, Task
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.writing import WriteError, append_line
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
-from reflect_lsp.text.diffing import minimal_edits
-from reflect_lsp.text.spans import stretch
+from reflect_lsp.text.edits import minimal_edits, stretch
 
 StopReason = Literal[
     "approved",

@@ -14,9 +14,8 @@ from reflect_lsp.jobs import Check
 from reflect_lsp.languages import grouped
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import difference
-from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Unit, cover
-from reflect_lsp.text.spans import stretch, written
-from reflect_lsp.text.syntax import Tokens
+from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, Unit, cover
+from reflect_lsp.text.edits import stretch, written
 
 PASSED = Check("passed")
 _LONGEST_QUOTE = 300

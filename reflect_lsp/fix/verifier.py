@@ -14,8 +14,7 @@ from reflect_lsp.jobs import Check, Job, Target, Task
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text import Patch, Snapshot, Span
-from reflect_lsp.text.diffing import line_edits, trimmed
-from reflect_lsp.text.spans import stretch, written
+from reflect_lsp.text.edits import line_edits, stretch, trimmed, written
 
 _WIDEST = 44
 _ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")

@@ -20,7 +20,7 @@ from reflect_lsp.report.escaping import code, fenced, prose
 from reflect_lsp.report.markdown import folded_test
 from reflect_lsp.report.sentences import counted
 from reflect_lsp.report.summary import TOOL, Summary
-from reflect_lsp.text.snapshot import Position
+from reflect_lsp.text import Position
 
 # GitHub refuses a body of over 65,536 characters. Each part has its own room, so none crowds out another.
 _ROOM_FOR_EVIDENCE = 8000

@@ -6,12 +6,9 @@ from typing import NamedTuple
 from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.github.reading import ReportedEdit, ReportedFinding, is_inside
 from reflect_lsp.report.escaping import well_formed
-from reflect_lsp.text import Edit, Span, UnreadableError, cover
-from reflect_lsp.text.diffing import line_edits, unified
-from reflect_lsp.text.limits import MAX_BYTES
-from reflect_lsp.text.lines import LineIndex
-from reflect_lsp.text.masking import Masker
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.text import Edit, LineIndex, Masker, Span, UnreadableError, apply_edits, cover
+from reflect_lsp.text.edits import line_edits, unified
+from reflect_lsp.text.snapshot import MAX_BYTES
 
 # Each file is a request, and a workflow's token has 1,000 an hour.
 _MOST_FILES = 100

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.report.sentences import clipped
 from reflect_lsp.report.summary import Summary, explanation, labelled, shown_path, without_credentials
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import inert
 
 _MOST_SHOWN = 15
 _MOST_REMARKS = 5

@@ -9,7 +9,7 @@ from pathlib import Path
 from reflect_lsp.repo.work_tree import matcher
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.text import UnreadableError
-from reflect_lsp.text.limits import MAX_BYTES, decode_text
+from reflect_lsp.text.snapshot import MAX_BYTES, decode_text
 
 CREDENTIALS = "it holds credentials"
 _BINARY, _VENDORED = "it is binary", "it is vendored"

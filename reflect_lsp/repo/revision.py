@@ -8,20 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Protocol, Self
 
 from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.work_tree import Checkout, WorkTree, ignored_files
 from reflect_lsp.settings.languages import KNOWN, SCRIPT_SUFFIXES, STUB, has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text import Grammar, Patch, Snapshot, UnreadableError
-from reflect_lsp.text.limits import MAX_BYTES, check_size, to_utf8
-from reflect_lsp.text.snapshot import MAX_FILE_BYTES
-from reflect_lsp.text.words import whole_words
-
-if TYPE_CHECKING:
-    from reflect_lsp.text.masking import Masker
+from reflect_lsp.text import Grammar, Masker, Patch, Snapshot, UnreadableError
+from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, check_size, to_utf8
+from reflect_lsp.text.spans import whole_words
 
 _LARGEST_MASKED = 500_000
 _CODE_SUFFIXES = {STUB, *SCRIPT_SUFFIXES}.union(*(known.suffixes for known in KNOWN if has_tools(known.name)))
@@ -234,10 +230,8 @@ class Revision:
                 reasons[path] = "is ignored by git"
         return reasons
 
-    def masker(self, files: Iterable[Snapshot | Path], *texts: str) -> "Masker":
+    def masker(self, files: Iterable[Snapshot | Path], *texts: str) -> Masker:
         """Returns a masker that knows the credentials in some files, source or data, and in some further texts."""
-        from reflect_lsp.text.masking import Masker
-
         contents = ((file.data if isinstance(file, Snapshot) else self._data(file)) for file in files)
         return Masker(*(content.decode(errors="replace") for content in contents), *texts)
 

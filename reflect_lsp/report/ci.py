@@ -10,9 +10,8 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import as_json, defused, for_logs, prose, well_formed
 from reflect_lsp.report.summary import TOOL, Summary, digest, explanation, labelled, shown_path
-from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, cover
-from reflect_lsp.text.lines import UTF8
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, apply_edits, cover
+from reflect_lsp.text.spans import UTF8
 from reflect_lsp.version import VERSION
 
 Json = dict[str, Any]

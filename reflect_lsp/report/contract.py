@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from reflect_lsp.findings import Failure, Finding, Fix, Report
 from reflect_lsp.report.escaping import as_json
 from reflect_lsp.report.summary import Summary, shown_path
-from reflect_lsp.text import FileEdits, Snapshot, Span
-from reflect_lsp.text.snapshot import Position
+from reflect_lsp.text import FileEdits, Position, Snapshot, Span
 
 if TYPE_CHECKING:
     from reflect_lsp.fix.refine import Refinement

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import inert
 
 # GitHub finds mentions and links after it has undone backslashes, so only a character between stops them.
 _BREAK = "\u200b"

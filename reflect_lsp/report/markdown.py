@@ -7,7 +7,7 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.report.escaping import code, fenced, for_logs, prose
 from reflect_lsp.report.sentences import clipped, counted
 from reflect_lsp.report.summary import TOOL, Summary, explanation, labelled, without_credentials
-from reflect_lsp.text.diffing import line_edits
+from reflect_lsp.text.edits import line_edits
 
 # GitHub drops a job summary of over 1 MiB whole.
 MOST_BYTES = 900_000

@@ -11,8 +11,7 @@ from pathlib import Path
 from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report
 from reflect_lsp.report.sentences import counted, listed, spend
 from reflect_lsp.settings.places import absolute, find_repository
-from reflect_lsp.text import Snapshot
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import Snapshot, inert
 
 TOOL = "reflect-lsp"
 _HIDDEN = {
@@ -139,7 +138,7 @@ def digest(*parts: str) -> str:
 
 def without_credentials(snapshot: Snapshot) -> Callable[[str], str]:
     """Gives a function that masks the secrets in what a report quotes of a file."""
-    from reflect_lsp.text.masking import Masker
+    from reflect_lsp.text import Masker
 
     return Masker(snapshot.text).hide
 

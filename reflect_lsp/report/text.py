@@ -11,9 +11,8 @@ from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.report.escaping import for_logs
 from reflect_lsp.report.sentences import clipped, listed
 from reflect_lsp.report.summary import Summary, shown_path, without_credentials
-from reflect_lsp.text import FileEdits, Span
-from reflect_lsp.text.diffing import line_edits
-from reflect_lsp.text.printing import inert
+from reflect_lsp.text import FileEdits, Span, inert
+from reflect_lsp.text.edits import line_edits
 
 _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
 _EXCERPT_LINES = 4

@@ -20,8 +20,7 @@ from reflect_lsp.findings import Finding, Fix, Report, Usage
 from reflect_lsp.repo import Revision, WorkTree
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, UnreadableError
-from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.snapshot import Cell, Cells, joined
+from reflect_lsp.text.snapshot import Cell, Cells, joined, to_utf8
 
 _MOST_EXPECTED = 64
 

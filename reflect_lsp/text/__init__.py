@@ -1,20 +1,29 @@
 """Defines the types in which every layer speaks of code. It reads no file, and knows no one language."""
 
-from reflect_lsp.text.limits import UnreadableError
+from reflect_lsp.text.edits import Edit, apply_edits
+from reflect_lsp.text.masking import MASK, Masker, inert
 from reflect_lsp.text.patch import FileEdits, Patch
-from reflect_lsp.text.snapshot import FileUnit, Grammar, Snapshot
-from reflect_lsp.text.spans import Edit, Span, cover
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text.snapshot import FileUnit, Grammar, Position, Snapshot, UnreadableError
+from reflect_lsp.text.spans import LineIndex, Span, cover
+from reflect_lsp.text.syntax import MODULE, Tokens, Unit
 
 __all__ = [
+    "MASK",
+    "MODULE",
     "Edit",
     "FileEdits",
     "FileUnit",
     "Grammar",
+    "LineIndex",
+    "Masker",
     "Patch",
+    "Position",
     "Snapshot",
     "Span",
+    "Tokens",
     "Unit",
     "UnreadableError",
+    "apply_edits",
     "cover",
+    "inert",
 ]

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.snapshot import Snapshot
+from reflect_lsp.text.snapshot import Snapshot, to_utf8
 from reflect_lsp.text.spans import Span
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text.syntax import Unit
 
 _NUMBERED = re.compile(r"^[ \t]*(?:\+?\d+|-)[ \t]*\| ?", re.MULTILINE)
 _LOOSELY_NUMBERED = re.compile(r"^[ \t]*(?:L|[Ll]ine )?\d+(?:[ \t]*[|:.] ?|[ \t])", re.MULTILINE)

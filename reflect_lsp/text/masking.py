@@ -1,4 +1,4 @@
-"""Hides secrets in all that is sent, shown or stored.
+"""Hides secrets in all that is sent, shown or stored, and control characters in what is shown.
 
 A mask is numbered by the order in which its value was met, and so tells nothing of the value.
 """
@@ -20,6 +20,12 @@ _NAME_IN_USE = re.compile(r"\b(\w+)(?: :?= |\(|\.[a-z_])")
 _VALUE = re.compile(r'"((?:\\.|[^"\\\n])*)"|\d+')
 _LITERAL = re.compile(r'Literal\[(?:"(?:\\.|[^"\\\n])*"|[^]["\n])*\]')
 _SHORT = 8
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Makes text safe to print: one line, with each control character as a visible stand-in of the same width."""
+    return _CONTROL.sub(lambda found: " " if found[0] in "\n\r\f\v" else "\ufffd", text)
 
 
 def masked(text: str) -> str:

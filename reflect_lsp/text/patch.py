@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from reflect_lsp.text.diffing import minimal_edits, unified
-from reflect_lsp.text.limits import to_utf8
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, collide, written
+from reflect_lsp.text.edits import Edit, collide, minimal_edits, unified, written
+from reflect_lsp.text.masking import Masker
+from reflect_lsp.text.snapshot import Snapshot, to_utf8
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,6 @@ class FileEdits:
     @property
     def shows_secret(self) -> bool:
         """Returns True when a line that it writes holds one. A suggestion in a pull request shows such lines whole."""
-        from reflect_lsp.text.masking import Masker
-
         after, hide = self.after, Masker(self.before.text, self.after.text).hide
         lines = (after.slice(after.lines.whole(span)) for span in written(self.edits))
         return any(hide(text) != text for text in lines)

@@ -4,24 +4,73 @@ Code that is kept in cells is joined into one text, in which a marker line opens
 where the cells lie, so an edited text needs no bookkeeping.
 """
 
+import codecs
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol, Self
 
-from reflect_lsp.text.limits import UnreadableError, check_size, decode_utf8, to_utf8
-from reflect_lsp.text.lines import CODE_POINTS, LineIndex
-from reflect_lsp.text.spans import Edit, Span, apply_edits
-from reflect_lsp.text.syntax import BadQueryError, Syntax
-from reflect_lsp.text.units import Unit
+from reflect_lsp.text.edits import Edit, apply_edits
+from reflect_lsp.text.spans import CODE_POINTS, LineIndex, Span
+from reflect_lsp.text.syntax import BadQueryError, Syntax, Unit
 
+MAX_BYTES = 2_000_000
 MAX_FILE_BYTES = 100_000_000
 """A file of cells may be this large, since most of it is not code."""
 _MARKER = b"# %% cell"
+HOLDS_NUL = "is binary, or UTF-16: it holds NUL bytes; save it as UTF-8"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class UnreadableError(Exception):
+    """A file cannot be reviewed. The message says why, without the path."""
+
+
+class UnsupportedError(UnreadableError):
+    """A file is sound, but of a kind that is not reviewed. It is skipped, unless it was named."""
+
+
+def to_utf8(text: str) -> bytes:
+    """JSON can carry half a surrogate pair. U+FFFD takes as many units in every position encoding."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text).encode()
+
+
+def decode_utf8(raw: bytes) -> tuple[str, str]:
+    """Returns the text, and the encoding that writes it back with or without its BOM. Raises UnreadableError."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UnreadableError("is UTF-16; save it as UTF-8")
+    # A string may hold a NUL, but not every other byte does.
+    if raw.count(b"\0") * 8 > len(raw):
+        raise UnreadableError(HOLDS_NUL)
+    encoding = "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
+    try:
+        return raw.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UnreadableError(f"is not valid utf-8 at line {line}; save it as UTF-8") from None
+
+
+def decode_text(raw: bytes) -> tuple[str, str]:
+    """Decodes UTF-8, or the UTF-16 that Windows tools save. Raises UnreadableError."""
+    if raw.startswith(codecs.BOM_UTF16_LE):
+        with suppress(UnicodeDecodeError):
+            return raw.decode("utf-16"), "utf-16"
+    if b"\0" in raw:
+        raise UnreadableError("holds NUL bytes; save it as UTF-8")
+    return decode_utf8(raw)
+
+
+def check_size(data: bytes) -> None:
+    if len(data) > MAX_BYTES:
+        raise UnreadableError(f"is larger than the limit of {MAX_BYTES // 1_000_000} MB")
 
 
 @dataclass(frozen=True)

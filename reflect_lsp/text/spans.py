@@ -1,8 +1,14 @@
-"""Defines byte ranges, edits to them, and how edits move other ranges."""
+"""Defines byte ranges, and converts them to the lines and columns that editors and tools count."""
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate
+
+UTF8, UTF16, CODE_POINTS = "utf-8", "utf-16", "utf-32"
+_CODECS = {UTF8: ("utf-8", 1), UTF16: ("utf-16-le", 2), CODE_POINTS: ("utf-32-le", 4)}
+"""Gives the codec of each way to count columns, and the bytes that it takes for one column."""
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -33,16 +39,6 @@ class Span:
         return list(map(Span, starts, [*(span.start for span in inner), self.end]))
 
 
-@dataclass(frozen=True, order=True, slots=True)
-class Edit:
-    span: Span
-    text: str
-
-    @property
-    def growth(self) -> int:
-        return len(self.text.encode()) - (self.span.end - self.span.start)
-
-
 def cover(spans: Iterable[Span]) -> Span:
     """Returns the smallest span that holds them all."""
     spans = list(spans)
@@ -57,45 +53,78 @@ def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
     return tuple(apart)
 
 
-def collide(edits: Iterable[Edit]) -> bool:
-    """Returns True when edits overlap, or start at one place so that their order would matter."""
-    return any(b.span.start < a.span.end or a.span.start == b.span.start for a, b in pairwise(sorted(edits)))
+class LineIndex:
+    """Lines and columns count from 0. As in Python and LSP, only LF, CRLF and CR end a line."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        # Unlike `str.splitlines`, this leaves form feeds and U+2028 alone.
+        self._starts = [0, *accumulate(map(len, data.splitlines(keepends=True)))]
+        if data and not data.endswith((b"\n", b"\r")):
+            self._starts.pop()
+
+    def __len__(self) -> int:
+        """Returns the number of lines, counting the empty one after a final line end."""
+        return len(self._starts)
+
+    def line_of(self, offset: int) -> int:
+        return bisect_right(self._starts, offset) - 1
+
+    def start(self, line: int) -> int:
+        return self._starts[line] if line < len(self._starts) else len(self._data)
+
+    def span(self, line: int) -> Span:
+        """Returns a line without its line end."""
+        start = self.start(line)
+        return Span(start, start + len(self._data[start : self.start(line + 1)].rstrip(b"\r\n")))
+
+    def text(self, line: int) -> str:
+        span = self.span(line)
+        return self._data[span.start : span.end].decode()
+
+    def covered(self, span: Span) -> range:
+        """Returns the lines that a span has text on."""
+        return range(self.line_of(span.start), self.line_of(max(span.start, span.end - 1)) + 1)
+
+    def whole(self, span: Span) -> Span:
+        """Returns a span grown to whole lines, without the last line end."""
+        lines = self.covered(span)
+        return Span(self.start(lines[0]), self.span(lines[-1]).end)
+
+    def runs(self, lines: Iterable[int]) -> tuple[Span, ...]:
+        """Returns a span for each run of lines that follow one another."""
+        spans, previous = list[Span](), -2
+        for line in lines:
+            start = spans.pop().start if line == previous + 1 else self.start(line)
+            spans.append(Span(start, self.span(line).end))
+            previous = line
+        return tuple(spans)
+
+    def position(self, offset: int, encoding: str = CODE_POINTS) -> tuple[int, int]:
+        offset = max(0, min(offset, len(self._data)))
+        line, (codec, width) = self.line_of(offset), _CODECS[encoding]
+        before = self._data[self._starts[line] : offset].rstrip(b"\r").decode(errors="ignore")
+        return line, len(before.encode(codec)) // width
+
+    def offset(self, line: int, column: int, encoding: str = CODE_POINTS) -> int:
+        """A column past the end of its line counts as that end, and one inside a character as its start."""
+        codec, width = _CODECS[encoding]
+        before = self.text(line).encode(codec)[: width * column].decode(codec, errors="ignore")
+        return self.start(line) + len(before.encode())
 
 
-def apply_edits(data: bytes, edits: Iterable[Edit]) -> bytes:
-    parts, done = [], 0
-    for edit in sorted(edits):
-        if edit.span.start < done:
-            raise ValueError("edits overlap")
-        parts += [data[done : edit.span.start], edit.text.encode()]
-        done = edit.span.end
-    return b"".join([*parts, data[done:]])
+def indentation(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
-    """Returns where a span lies after edits around it, or None when one changed its text."""
-    moved = 0
-    for edit in edits:
-        if edit.span.end <= span.start:
-            moved += edit.growth
-        elif edit.span.start < span.end:
-            return None
-    return Span(span.start + moved, span.end + moved)
+def aliases_in(data: bytes, name: bytes) -> list[Span]:
+    """Finds each name that follows `name as`."""
+    word = re.escape(name)
+    return [Span(*found.span(1)) for found in re.finditer(rb"%b(?<=\b%b) +as +(\w+)" % (word, word), data)]
 
 
-def stretch(span: Span, edits: Sequence[Edit]) -> Span:
-    """Returns where a span lies after edits, grown to hold what was written in it or at its edges."""
-    inside = [edit for edit in edits if edit.span.overlaps(span)]
-    whole = cover([span, *(edit.span for edit in inside)])
-    moved = sum(edit.growth for edit in edits if edit not in inside and edit.span.end <= whole.start)
-    return Span(whole.start + moved, whole.end + moved + sum(edit.growth for edit in inside))
-
-
-def written(edits: Sequence[Edit]) -> list[Span]:
-    """Returns the span of each edit's text in the result."""
-    spans, moved = [], 0
-    for edit in sorted(edits):
-        start = edit.span.start + moved
-        spans.append(Span(start, start + len(edit.text.encode())))
-        moved += edit.growth
-    return spans
+def whole_words(data: bytes, names: Iterable[bytes], letter: bytes = rb"\w") -> list[Span]:
+    """`letter` is a pattern for what would make a name part of a longer one."""
+    # A pattern starts with the name and then looks behind it: `re` can skip ahead to a name, but not to a boundary.
+    each = (b"%b(?<!%b%b)" % (word, letter, word) for word in map(re.escape, names))
+    return [Span(*found.span()) for found in re.finditer(b"(?:%b)(?!%b)" % (b"|".join(each), letter), data)]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from reflect_lsp.critique.learning import Learning
 from reflect_lsp.findings import Finding
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.memory import Memory
 from reflect_lsp.text import Snapshot, Span

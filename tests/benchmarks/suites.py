@@ -20,8 +20,8 @@ from xml.etree import ElementTree
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.runs import RUNS
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.runner.selection import Scheduler
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.settings.places import find_root
 from reflect_lsp.text import Snapshot
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.text.masking import Masker
+from reflect_lsp.text import Masker
 from tests.changes.samples import RUN, found, write
 from tests.support.model import claim, revision
 

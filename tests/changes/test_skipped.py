@@ -3,7 +3,7 @@
 import pytest
 
 from reflect_lsp.app.languages import Grammars
-from reflect_lsp.repo.history import History
+from reflect_lsp.repo import History
 from tests.changes.samples import CART, DIFF, MUTABLE, PYPROJECT, STAGED, found, write
 from tests.support.projects import Folder
 

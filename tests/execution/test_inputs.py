@@ -4,8 +4,8 @@ import ast
 
 import pytest
 
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.runner.behaviour import signature_of
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text import Snapshot
 
 

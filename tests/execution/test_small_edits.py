@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.syntax.small_edits import Scope, oddness, small_edits
 from reflect_lsp.text import Snapshot
 

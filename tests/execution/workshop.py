@@ -10,8 +10,8 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.runs import RUNS
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.runner.connection import Worker
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.text import Snapshot
 
 # Loading the plugins of our own environment would take most of each test's time.

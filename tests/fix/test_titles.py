@@ -1,7 +1,7 @@
 import pytest
 
 from reflect_lsp.fix.verifier import title_of
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.text import Snapshot
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reflect_lsp.github.bodies import Bodies
 from reflect_lsp.github.fixes import Fixes
 from reflect_lsp.github.reading import JsonReport, ReportedFinding
-from reflect_lsp.text.lines import LineIndex
+from reflect_lsp.text import LineIndex
 from tests.ci.samples import NEW_BUG, PRICES
 from tests.ci.test_formats import HOSTILE, WIDE, Page
 from tests.github.pushes import blocks, edit, finding, fix, numbered, report, span

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from reflect_lsp.app.languages import LANGUAGES, Grammars
-from reflect_lsp.repo.history import History
+from reflect_lsp.repo import History
 from reflect_lsp.text import Snapshot
 from tests.languages.samples import DIFF, GO, SHOPS, TYPESCRIPT, by_language, flagged, program
 from tests.support.model import claim, revision

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.text.masking import MASK, Masker, masked
+from reflect_lsp.text import MASK, Masker
+from reflect_lsp.text.masking import masked
 
 SECRET, OTHER = "Zq8vK3xW7mT2pL9c", "Hj4nB6dF1sG5yR0u"
 

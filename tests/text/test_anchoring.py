@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.text import Snapshot
 from reflect_lsp.text.anchoring import anchor
 from tests.support.projects import dedented

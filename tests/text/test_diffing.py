@@ -3,9 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.text import Edit, Span
-from reflect_lsp.text.diffing import minimal_edits, unified
-from reflect_lsp.text.spans import apply_edits, collide, shift, stretch
+from reflect_lsp.text import Edit, Span, apply_edits
+from reflect_lsp.text.edits import collide, minimal_edits, shift, stretch, unified
 
 texts = st.lists(
     st.sampled_from(["a", "bb", " ", "\n", "\r\n", "\r", "é", "😀", "==", "\f"]), max_size=30

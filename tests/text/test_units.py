@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.text import Snapshot, Span
 from tests.support.projects import dedented
 

@@ -1,7 +1,7 @@
 """Finding a name in a text."""
 
 from reflect_lsp.text import Span
-from reflect_lsp.text.words import aliases_in, whole_words
+from reflect_lsp.text.spans import aliases_in, whole_words
 
 
 def test_a_name_is_not_found_inside_a_longer_one():

@@ -11,9 +11,8 @@ from reflect_lsp.critique.model.items import ReviewItem, principles_for, words_i
 from reflect_lsp.critique.model.prompts import plain
 from reflect_lsp.critique.model.request import CritiqueRequest
 from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Category, Evidence, Finding, ProofFile, Severity
-from reflect_lsp.text import FileUnit, Snapshot, Span
+from reflect_lsp.text import MODULE, FileUnit, Snapshot, Span
 from reflect_lsp.text.anchoring import Anchor, anchor_among, find_quote, unfenced, unnumbered
-from reflect_lsp.text.units import MODULE
 
 if TYPE_CHECKING:
     from reflect_lsp.critique.model.replies import Claim

@@ -26,8 +26,7 @@ from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.model.replies import Role
 from reflect_lsp.processes import together
 from reflect_lsp.store.cache import digest
-from reflect_lsp.text import FileUnit
-from reflect_lsp.text.masking import Masker
+from reflect_lsp.text import FileUnit, Masker
 
 R = TypeVar("R", bound=RoleReply)
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Literal
 
 from reflect_lsp.text import FileUnit, Snapshot
-from reflect_lsp.text.diffing import line_opcodes
+from reflect_lsp.text.edits import line_opcodes
 
 Mark = Literal["", "+", "-"]
 

@@ -25,8 +25,8 @@ from reflect_lsp.critique.neighbours import Neighbour, neighbours_of
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.findings import CATEGORIES
 from reflect_lsp.model.client import Prompt
-from reflect_lsp.text import Snapshot
-from reflect_lsp.text.masking import Masker, masked
+from reflect_lsp.text import Masker, Snapshot
+from reflect_lsp.text.masking import masked
 
 # These count characters.
 _USES_OF_A_UNIT, _MESSAGES, _FILES, _EXAMPLE, _GOAL = 450, 3000, 6000, 400, 4000

@@ -12,9 +12,8 @@ from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.repo import Change
-from reflect_lsp.text import FileUnit, Snapshot
+from reflect_lsp.text import FileUnit, Masker, Snapshot
 from reflect_lsp.text.anchoring import unfenced
-from reflect_lsp.text.masking import Masker
 
 _CHARACTERS_IN_A_TOKEN = 3
 _ROUNDS_ON_SAVE = 2

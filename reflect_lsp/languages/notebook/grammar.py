@@ -13,15 +13,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from reflect_lsp.languages.notebook import reading
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR, PythonGrammar, PythonSyntax
-from reflect_lsp.languages.python.syntax.grammar import parse
+from reflect_lsp.languages.python.grammar import GRAMMAR, PythonGrammar, PythonSyntax
+from reflect_lsp.languages.python.syntax.nodes import parse
 from reflect_lsp.languages.syntax import layout
 from reflect_lsp.languages.syntax.text import empty_module
-from reflect_lsp.text import Edit, Snapshot, Span, Unit, UnreadableError
-from reflect_lsp.text.limits import MAX_BYTES, decode_utf8
-from reflect_lsp.text.snapshot import MAX_FILE_BYTES, Cell, Cells
-from reflect_lsp.text.syntax import Statement, Syntax, Tokens
-from reflect_lsp.text.units import MODULE
+from reflect_lsp.text import MODULE, Edit, Snapshot, Span, Tokens, Unit, UnreadableError
+from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, Cell, Cells, decode_utf8
+from reflect_lsp.text.syntax import Statement, Syntax
 
 UNKNOWN = b"__"
 """This name stands for a magic. The tools know nothing of its value, and what they say of it is dropped."""

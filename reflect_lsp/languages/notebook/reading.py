@@ -9,10 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from reflect_lsp.text import UnreadableError
-from reflect_lsp.text.limits import UnsupportedError, to_utf8
-from reflect_lsp.text.lines import LineIndex
-from reflect_lsp.text.snapshot import Cells, joined
+from reflect_lsp.text import LineIndex, UnreadableError
+from reflect_lsp.text.snapshot import Cells, UnsupportedError, joined, to_utf8
 
 _FORMAT = 4
 _PYTHONS = ("python", "ipython")

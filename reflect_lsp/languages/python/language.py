@@ -13,10 +13,10 @@ from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Edits, Language, Proof, Setup, grouped
 from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python import environment
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.kinds import has_script_header, is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.grammar import SOURCES
+from reflect_lsp.languages.python.syntax.nodes import SOURCES
 from reflect_lsp.languages.python.tools.cells import idioms_of
 from reflect_lsp.languages.python.tools.handlers import weigh_by_syntax
 from reflect_lsp.languages.python.tools.imports import ImportPaths

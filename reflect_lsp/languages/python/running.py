@@ -10,6 +10,7 @@ from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, 
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Check, Declined
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.repair.search import repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
@@ -22,8 +23,7 @@ from reflect_lsp.languages.python.runner.records import Example, ExampleResult, 
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.languages.python.runner.sources import TracedSources
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.grammar import SUFFIXES
+from reflect_lsp.languages.python.syntax.nodes import SUFFIXES
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.store.cache import Codec, typed
 from reflect_lsp.text import Snapshot

@@ -16,7 +16,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Revision
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text import Snapshot, Span, Unit
-from reflect_lsp.text.limits import MAX_BYTES
+from reflect_lsp.text.snapshot import MAX_BYTES
 
 ALL_UNDER = "*"
 """Before a folder's name, it stands for any source file there, for code that does not say which it loads."""

@@ -32,8 +32,7 @@ from reflect_lsp.repo import Change, Revision, WorkTree
 from reflect_lsp.sandbox import SandboxError, choose_sandbox
 from reflect_lsp.settings.places import holds_home, up_to_repository
 from reflect_lsp.store.cache import Codec, cache_key, digest, typed
-from reflect_lsp.text import FileUnit, Snapshot
-from reflect_lsp.text.masking import Masker
+from reflect_lsp.text import FileUnit, Masker, Snapshot
 
 _FORMAT = 2
 _CODEC: Codec[SuiteResult] = typed(SuiteResult)

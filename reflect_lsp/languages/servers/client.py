@@ -19,9 +19,9 @@ from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.languages.servers.jsonrpc import Connection, ResponseError, path_of
 from reflect_lsp.processes import ToolError, isolating, together
 from reflect_lsp.repo import Checkout, Revision
-from reflect_lsp.text import Edit, Patch, Snapshot, Span
-from reflect_lsp.text.lines import UTF8, UTF16, LineIndex
-from reflect_lsp.text.spans import collide
+from reflect_lsp.text import Edit, LineIndex, Patch, Snapshot, Span
+from reflect_lsp.text.edits import collide
+from reflect_lsp.text.spans import UTF8, UTF16
 
 ERROR = 1
 """The protocol gives errors this severity."""

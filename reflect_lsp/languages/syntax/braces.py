@@ -20,8 +20,8 @@ from reflect_lsp.languages.syntax.nodes import (
 )
 from reflect_lsp.languages.syntax.outline import QuerySyntax
 from reflect_lsp.languages.syntax.tree import query_file
-from reflect_lsp.text import Snapshot, Span, Unit
-from reflect_lsp.text.syntax import Extent, Tokens
+from reflect_lsp.text import Snapshot, Span, Tokens, Unit
+from reflect_lsp.text.syntax import Extent
 
 _LONGEST_SIGNATURE = 300
 _LAYOUT = frozenset({"(", ")", ",", ";", "\n", "\0", "'", '"', "`"})

@@ -17,9 +17,9 @@ from tree_sitter import Node
 
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, is_name, node_at, span_of, text_of
 from reflect_lsp.languages.syntax.tree import TreeSyntax
-from reflect_lsp.text import Span, Unit, cover
-from reflect_lsp.text.syntax import Extent, Import, Statement, StatementKind, Tokens
-from reflect_lsp.text.words import aliases_in, whole_words
+from reflect_lsp.text import Span, Tokens, Unit, cover
+from reflect_lsp.text.spans import aliases_in, whole_words
+from reflect_lsp.text.syntax import Extent, Import, Statement, StatementKind
 
 _COMMENT_MARK = re.compile(rb"#|/[/*]")
 _CLOSERS = frozenset({"}", ")", "]", ";", ",", "\n"})

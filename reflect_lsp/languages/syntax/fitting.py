@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from reflect_lsp.text import Edit, Snapshot, Span
-from reflect_lsp.text.lines import indentation
+from reflect_lsp.text.spans import indentation
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 

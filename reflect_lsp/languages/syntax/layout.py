@@ -7,8 +7,7 @@ from functools import partial
 from tree_sitter import Node
 
 from reflect_lsp.languages.syntax.nodes import Parts, children_in, flattened, is_comment, span_of
-from reflect_lsp.text import Snapshot, Span, cover
-from reflect_lsp.text.syntax import Tokens
+from reflect_lsp.text import Snapshot, Span, Tokens, cover
 
 _FREE_FORM = re.compile(r"(?i)\.(html?|vue|svelte|xml|sql|scss|less|dart|proto|prisma|graphql|tf)")
 _KEEPS_SPACES = re.compile(

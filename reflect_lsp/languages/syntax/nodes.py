@@ -7,8 +7,7 @@ from functools import lru_cache
 
 from tree_sitter import Language, Node, Parser, Tree
 
-from reflect_lsp.text import Span
-from reflect_lsp.text.syntax import Tokens
+from reflect_lsp.text import Span, Tokens
 
 Parts = Sequence[Node | str]
 

@@ -23,9 +23,8 @@ from reflect_lsp.languages.syntax.nodes import (
 from reflect_lsp.languages.syntax.text import TextGrammar, TextSyntax, blocks, empty_module
 from reflect_lsp.languages.syntax.tree import TreeGrammar, TreeSyntax, compiled, query_file
 from reflect_lsp.settings.languages import BY_NAME
-from reflect_lsp.text import Snapshot, Span, Unit
+from reflect_lsp.text import MODULE, Snapshot, Span, Unit
 from reflect_lsp.text.syntax import Function, Syntax
-from reflect_lsp.text.units import MODULE
 
 _AFTER_THE_END = re.compile(rb"[\s,;]*((//|#).*\s*|/\*.*\*/\s*)?")
 _DECORATORS = ("decorator", "attribute_item")

@@ -10,13 +10,11 @@ from zlib import crc32
 
 from reflect_lsp.languages.syntax import fitting, layout
 from reflect_lsp.settings.languages import Known
-from reflect_lsp.text import Edit, Grammar, Snapshot, Span, Unit, cover
+from reflect_lsp.text import MODULE, Edit, Grammar, Snapshot, Span, Tokens, Unit, cover
 from reflect_lsp.text.comments import comment_marks
-from reflect_lsp.text.limits import decode_text
-from reflect_lsp.text.lines import indentation
-from reflect_lsp.text.syntax import Extent, Import, Statement, Syntax, Tokens
-from reflect_lsp.text.units import MODULE
-from reflect_lsp.text.words import whole_words
+from reflect_lsp.text.snapshot import decode_text
+from reflect_lsp.text.spans import indentation, whole_words
+from reflect_lsp.text.syntax import Extent, Import, Statement, Syntax
 
 _ONE_PARAGRAPH_IN, _ONE_LINE_IN = 4, 64
 _FEWEST_LINES, _MOST_LINES, _MOST_BYTES = 10, 160, 20_000

@@ -21,8 +21,8 @@ from reflect_lsp.languages.syntax.nodes import (
     walk,
 )
 from reflect_lsp.languages.syntax.text import TextSyntax
-from reflect_lsp.text import Grammar, Snapshot, Span, cover
-from reflect_lsp.text.syntax import BadQueryError, Tokens
+from reflect_lsp.text import Grammar, Snapshot, Span, Tokens, cover
+from reflect_lsp.text.syntax import BadQueryError
 
 _PREDICATES = ("eq?", "not-eq?", "match?", "not-match?", "any-of?", "not-any-of?")
 _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|;[^\n]*')

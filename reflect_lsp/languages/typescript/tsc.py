@@ -18,7 +18,7 @@ from reflect_lsp.languages.typescript.grammar import is_javascript
 from reflect_lsp.languages.typescript.packages import SUFFIXES, Members, Trust, trust_in
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
-from reflect_lsp.text.words import whole_words
+from reflect_lsp.text.spans import whole_words
 
 _OPTIONS = {
     "disablePushDiagnostics": True,

@@ -20,8 +20,7 @@ from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
 from reflect_lsp.processes import together
-from reflect_lsp.text import Edit, Snapshot, Span
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.text import Edit, Snapshot, Span, apply_edits
 
 _OFFLINE = {"GOTOOLCHAIN": "local", "GOPROXY": "off", "GOSUMDB": "off", "GOENV": "off"}
 _ASKED = ("GOROOT", "GOVERSION", "GOMODCACHE", "CGO_ENABLED", "GOFLAGS", "GOEXPERIMENT")

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.languages.python.syntax.grammar import root_of
-from reflect_lsp.languages.python.syntax.nodes import node_at, text_of
+from reflect_lsp.languages.python.syntax.nodes import root_of
+from reflect_lsp.languages.syntax.nodes import node_at, text_of
 from reflect_lsp.text import Edit, Patch, Span
-from reflect_lsp.text.diffing import trimmed
+from reflect_lsp.text.edits import trimmed
 
 # Importing these does something, and a variable is likelier to be meant.
 _NOT_LIBRARIES = frozenset({"this", "antigravity"})

@@ -14,12 +14,10 @@ from pathlib import Path
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Proof
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.repo import Revision
-from reflect_lsp.text import Edit, Patch, Snapshot, Span
+from reflect_lsp.text import MASK, Edit, Patch, Snapshot, Span, apply_edits
 from reflect_lsp.text.anchoring import unfenced
-from reflect_lsp.text.masking import MASK
-from reflect_lsp.text.spans import apply_edits
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPARISONS = {ast.Eq: "assertEqual", ast.NotEq: "assertNotEqual", ast.Is: "assertIs", ast.In: "assertIn"}

@@ -10,16 +10,17 @@ from reflect_lsp.languages.python.runner.context import YES_OR_NO
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.languages.python.syntax.grammar import BODIES, Node, root_of
 from reflect_lsp.languages.python.syntax.nodes import (
-    ancestors,
-    code_children,
+    BODIES,
+    Node,
     definition_of,
+    docstring_of,
     is_docstring,
-    node_at,
-    text_of,
+    parameters,
+    root_of,
+    statement_of,
 )
-from reflect_lsp.languages.python.syntax.outline import docstring_of, parameters, statement_of
+from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, text_of
 from reflect_lsp.store.cache import Codec, Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit
 

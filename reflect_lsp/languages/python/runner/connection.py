@@ -15,7 +15,7 @@ from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_mod
 from reflect_lsp.languages.python.runner.records import OUTCOME, Example, Loading, Outcome, RunOptions
 from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
 from reflect_lsp.store.cache import Codec, typed
-from reflect_lsp.text.masking import Masker
+from reflect_lsp.text import Masker
 
 Reply = TypeVar("Reply", Loading, Outcome)
 

@@ -11,17 +11,16 @@ from typing import Literal, Self, TypeVar
 from reflect_lsp.execution.frameworks import is_prose_or_metadata
 from reflect_lsp.execution.results import Author, Place, RunError
 from reflect_lsp.execution.testbed import Overlay, RunSetup
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.python.runner.launch import Launch
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Revision
 from reflect_lsp.store.cache import Codec, Memo, Recording, cache_key, digest
-from reflect_lsp.text import Snapshot
-from reflect_lsp.text.masking import Masker
+from reflect_lsp.text import Masker, Snapshot
 from reflect_lsp.version import VERSION
 
 T = TypeVar("T")

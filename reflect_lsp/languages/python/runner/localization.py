@@ -19,8 +19,13 @@ from reflect_lsp.languages.python.runner.ranking import (
     Symptoms,
 )
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, RunOptions
-from reflect_lsp.languages.python.syntax.nodes import definition_of, header
-from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
+from reflect_lsp.languages.python.syntax.nodes import (
+    assigned_name,
+    definition_of,
+    header,
+    module_statements,
+    statement_of,
+)
 from reflect_lsp.languages.python.syntax.small_edits import (
     Scope,
     SmallEdit,

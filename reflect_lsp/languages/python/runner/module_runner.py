@@ -12,11 +12,9 @@ from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.selection import Scheduler
 from reflect_lsp.languages.python.runner.suites import Suite
-from reflect_lsp.languages.python.syntax.grammar import FUNCTION, root_of
-from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, span_of
-from reflect_lsp.languages.python.syntax.outline import statement_of
-from reflect_lsp.text import Edit, Snapshot, cover
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.languages.python.syntax.nodes import FUNCTION, definition_of, root_of, statement_of
+from reflect_lsp.languages.syntax.nodes import code_children, span_of
+from reflect_lsp.text import Edit, Snapshot, apply_edits, cover
 
 
 class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):

@@ -9,13 +9,18 @@ from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import ExampleResult, RunOptions
-from reflect_lsp.languages.python.syntax import grammar
-from reflect_lsp.languages.python.syntax.grammar import Node
-from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, header, span_of, text_of
-from reflect_lsp.languages.python.syntax.outline import assigned_name
+from reflect_lsp.languages.python.syntax.nodes import (
+    CLASS,
+    FUNCTION,
+    Node,
+    assigned_name,
+    definition_of,
+    header,
+)
 from reflect_lsp.languages.python.syntax.small_edits import Scope, own_nodes
+from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
 from reflect_lsp.text import Snapshot, Span, Unit
-from reflect_lsp.text.diffing import line_edits
+from reflect_lsp.text.edits import line_edits
 
 _MOST_FAILING, _MOST_PASSING = 6, 24
 _SLIP_SITES = frozenset(
@@ -126,7 +131,7 @@ class SuspectRanking:
         suspects = []
         for statement in scope.statements:
             covering = self._cases(self._spectra, header(statement))
-            is_definition = definition_of(statement).type in (grammar.FUNCTION, grammar.CLASS)
+            is_definition = definition_of(statement).type in (FUNCTION, CLASS)
             has_run = statement.id in ran or not ran
             if statement.type == "else_clause" or is_definition:
                 has_run = any(node.type.endswith("default_parameter") for node in own_nodes(statement))

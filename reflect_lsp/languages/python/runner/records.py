@@ -15,8 +15,8 @@ from typing import Any, Literal
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.sources import memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
-from reflect_lsp.languages.python.syntax.nodes import text_of
-from reflect_lsp.languages.python.syntax.outline import docstring_of
+from reflect_lsp.languages.python.syntax.nodes import docstring_of
+from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.store.cache import Codec, Memo, Reads, digest, typed
 from reflect_lsp.text import Snapshot
 

@@ -12,9 +12,8 @@ from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE
 from reflect_lsp.languages.python.runner.records import Example, Outcome
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.languages.python.syntax.grammar import Node, root_of
-from reflect_lsp.languages.python.syntax.nodes import header, statement_at, text_of
-from reflect_lsp.languages.python.syntax.outline import module_statements
+from reflect_lsp.languages.python.syntax.nodes import Node, header, module_statements, root_of, statement_at
+from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.text import Snapshot
 
 _WIDTH = 300

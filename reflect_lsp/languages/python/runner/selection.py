@@ -26,8 +26,7 @@ from reflect_lsp.languages.python.runner.records import (
 )
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.repo import Change
-from reflect_lsp.text import FileUnit, Unit
-from reflect_lsp.text.units import MODULE
+from reflect_lsp.text import MODULE, FileUnit, Unit
 
 _TRACED = RunOptions(trace="calls")
 _WORTH_A_WORKER = 1.0

@@ -12,14 +12,21 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from reflect_lsp.execution.results import Place
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.grammar import FUNCTION, IMPORTS, SUFFIXES
-from reflect_lsp.languages.python.syntax.nodes import code_children, definition_of, is_docstring, text_of
-from reflect_lsp.languages.python.syntax.outline import assigned_name, module_statements, statement_of
+from reflect_lsp.languages.python.grammar import GRAMMAR
+from reflect_lsp.languages.python.syntax.nodes import (
+    FUNCTION,
+    IMPORTS,
+    SUFFIXES,
+    assigned_name,
+    definition_of,
+    is_docstring,
+    module_statements,
+    statement_of,
+)
+from reflect_lsp.languages.syntax.nodes import code_children, text_of
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.store.cache import Reads, digest
-from reflect_lsp.text import Snapshot, Unit
-from reflect_lsp.text.units import MODULE
+from reflect_lsp.text import MODULE, Snapshot, Unit
 
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")

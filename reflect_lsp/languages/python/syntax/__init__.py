@@ -1,1 +1,1 @@
-"""Reads Python's units, statements, imports and layout from its syntax tree."""
+"""Reads the syntax tree of Python, for its grammar, its tools and its repairs."""

@@ -13,10 +13,15 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from reflect_lsp.languages import Edits
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
-from reflect_lsp.languages.python.syntax.grammar import BRANCHES, CLASS, FUNCTION, IMPORTS
-from reflect_lsp.languages.python.syntax.nodes import header
-from reflect_lsp.languages.python.syntax.outline import imported_names
+from reflect_lsp.languages.python.grammar import GRAMMAR
+from reflect_lsp.languages.python.syntax.nodes import (
+    BRANCHES,
+    CLASS,
+    FUNCTION,
+    IMPORTS,
+    header,
+    imported_names,
+)
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.repo import Revision
 from reflect_lsp.text import Snapshot, Span

@@ -9,13 +9,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.languages.python.syntax.grammar import CLASS, check_limits
+from reflect_lsp.languages.python.syntax.nodes import CLASS, check_limits
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.languages.servers.jsonrpc import path_of
 from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES
-from reflect_lsp.text import Span, UnreadableError
-from reflect_lsp.text.lines import LineIndex
+from reflect_lsp.text import LineIndex, Span, UnreadableError
 
 _SUBCLASS = re.compile(rb"class[ \t]+(\w+)(?:\[[^\]\n]*\])?\(([^)]*)\)")
 _BASE = re.compile(rb"(\w+)\s*(?:[,\[]|$)")

@@ -17,8 +17,7 @@ from pydantic import BaseModel
 from reflect_lsp.execution.results import Frame, TestReport, hung
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, keep_worst
 from reflect_lsp.languages.typescript.runner.packages import JEST, NODE, VITEST
-from reflect_lsp.text import Edit, Snapshot, Span
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.text import Edit, Snapshot, Span, apply_edits
 
 SAID = "::reflect-said "
 """A model's script prints this before each of its lines, which follows as a JSON string."""

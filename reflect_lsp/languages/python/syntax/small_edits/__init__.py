@@ -1,12 +1,11 @@
 """Proposes small edits to one statement. Each undoes a slip that programmers make."""
 
-from reflect_lsp.languages.python.syntax.grammar import Node
+from reflect_lsp.languages.python.syntax.nodes import Node
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, undoing_edits
 from reflect_lsp.languages.python.syntax.small_edits.expressions import expression_edits
 from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, oddness, own_nodes
 from reflect_lsp.languages.python.syntax.small_edits.statements import statement_edits
-from reflect_lsp.text import cover
-from reflect_lsp.text.spans import apply_edits
+from reflect_lsp.text import apply_edits, cover
 
 __all__ = ["Scope", "SmallEdit", "oddness", "own_nodes", "small_edits", "undoing_edits"]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from reflect_lsp.languages.python.syntax.grammar import Node, root_of
-from reflect_lsp.languages.python.syntax.nodes import header, node_at, span_of, statement_at, text_of
+from reflect_lsp.languages.python.syntax.nodes import Node, header, root_of, statement_at
+from reflect_lsp.languages.syntax.nodes import node_at, span_of, text_of
 from reflect_lsp.text import Edit, Snapshot, Span
-from reflect_lsp.text.diffing import line_edits, trimmed
+from reflect_lsp.text.edits import line_edits, trimmed
 
 _QUOTE_WIDTH = 32
 _MOST_LINES = 4

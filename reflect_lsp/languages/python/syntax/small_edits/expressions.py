@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from reflect_lsp.languages.python.syntax.grammar import Node
-from reflect_lsp.languages.python.syntax.nodes import code_children, span_of, text_of
+from reflect_lsp.languages.python.syntax.nodes import Node
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, remove, rewrite
 from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, is_binding, is_field, is_variable
+from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
 from reflect_lsp.text import Span
 
 Edits = Iterator[SmallEdit]

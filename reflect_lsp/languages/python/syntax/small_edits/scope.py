@@ -4,10 +4,9 @@ import re
 from collections import Counter, defaultdict
 from functools import cached_property
 
-from reflect_lsp.languages.python.syntax import grammar, nodes
-from reflect_lsp.languages.python.syntax.grammar import Node, root_of
-from reflect_lsp.languages.python.syntax.nodes import code_children, span_of, text_of
-from reflect_lsp.languages.python.syntax.outline import docstring_of, statement_of
+from reflect_lsp.languages.python.syntax import nodes
+from reflect_lsp.languages.python.syntax.nodes import Node, docstring_of, root_of, statement_of
+from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of, walk
 from reflect_lsp.text import Snapshot, Unit
 
 _TARGET_FIELDS = {
@@ -22,8 +21,8 @@ _PATTERNS = (
     "list_splat_pattern",
     "dictionary_splat_pattern",
 )
-_PRIVATE_SCOPES = ("comprehension", "generator_expression", "lambda", grammar.FUNCTION)
-_NESTED = frozenset({"block", "type", *grammar.CLAUSES})
+_PRIVATE_SCOPES = ("comprehension", "generator_expression", "lambda", nodes.FUNCTION)
+_NESTED = frozenset({"block", "type", *nodes.CLAUSES})
 _NUMBER = re.compile(r"(?<![\w.])\d{1,9}(?:\.\d+)?(?![\w])")
 _MOST_CHOICES = 12
 _NEUTRAL = {"+": "0", "-": "0", "*": "1", "/": "1", "//": "1", "**": "1"}
@@ -57,7 +56,7 @@ def is_binding(name: Node) -> bool:
 def is_variable(name: Node) -> bool:
     """Returns False for an attribute, a keyword, or the name in a `def`."""
     kind = name.parent.type if name.parent else ""
-    is_label = kind in ("keyword_argument", grammar.FUNCTION, grammar.CLASS) and is_field(name, "name")
+    is_label = kind in ("keyword_argument", nodes.FUNCTION, nodes.CLASS) and is_field(name, "name")
     is_attribute = kind == "attribute" and is_field(name, "attribute")
     return name.type == "identifier" and not is_label and not is_attribute
 
@@ -76,12 +75,12 @@ class Scope:
             node = stack.pop()
             if not self.unit.overlaps(span_of(node)):
                 continue
-            in_block = node.parent is not None and node.parent.type in grammar.BODIES
-            if (in_block or node.type in grammar.CLAUSES) and not nodes.is_docstring(node):
+            in_block = node.parent is not None and node.parent.type in nodes.BODIES
+            if (in_block or node.type in nodes.CLAUSES) and not nodes.is_docstring(node):
                 found.append(node)
             parts = code_children(nodes.definition_of(node))
-            if node.type not in grammar.BODIES:
-                parts = [part for part in parts if part.type == "block" or part.type in grammar.CLAUSES]
+            if node.type not in nodes.BODIES:
+                parts = [part for part in parts if part.type == "block" or part.type in nodes.CLAUSES]
             stack += reversed(parts)
         return found
 
@@ -130,7 +129,7 @@ class Scope:
         """Lists attributes by the name of their owner. Those of `self` come from the whole class."""
         found: dict[str, dict[str, None]] = defaultdict(dict)
         outer = self.top.parent if self.top.parent and self.top.parent.type == "block" else self.top
-        for node in (*self.nodes, *(nodes.walk(outer) if outer != self.top else ())):
+        for node in (*self.nodes, *(walk(outer) if outer != self.top else ())):
             if node.type == "attribute":
                 owner = text_of(node.child_by_field_name("object"))
                 if owner == "self" or self.unit.span.contains(span_of(node)):

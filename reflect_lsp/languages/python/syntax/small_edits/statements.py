@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from reflect_lsp.languages.python.syntax import grammar, nodes
-from reflect_lsp.languages.python.syntax.grammar import Node
-from reflect_lsp.languages.python.syntax.nodes import code_children, header, span_of, text_of
+from reflect_lsp.languages.python.syntax import nodes
+from reflect_lsp.languages.python.syntax.nodes import Node, header
 from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, quoted, rewrite
 from reflect_lsp.languages.python.syntax.small_edits.expressions import Edits
 from reflect_lsp.languages.python.syntax.small_edits.scope import JUMPS, Scope, is_variable, own_nodes
+from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
 from reflect_lsp.text import Edit, Snapshot, Span
 
 _LOOPS = ("for_statement", "while_statement")
@@ -15,12 +15,12 @@ _FILLERS = {"[]": "append", "list()": "append", "deque()": "append", "set()": "a
 
 
 def statement_edits(scope: Scope, statement: Node) -> Edits:
-    if nodes.definition_of(statement).type in (grammar.FUNCTION, grammar.CLASS, *grammar.IMPORTS):
+    if nodes.definition_of(statement).type in (nodes.FUNCTION, nodes.CLASS, *nodes.IMPORTS):
         return
     yield from _keywords(statement)
     if _indent(scope.snapshot, statement) is not None:
         yield from _dropped(scope.snapshot, statement)
-        if statement.type not in grammar.CLAUSES and scope.unit.kind == "function":
+        if statement.type not in nodes.CLAUSES and scope.unit.kind == "function":
             yield from _moved(scope.snapshot, statement)
             yield from _restored(scope, statement)
 
@@ -69,12 +69,12 @@ def _moved(snapshot: Snapshot, statement: Node) -> Edits:
     owner = statement.parent.parent if statement.parent else None
     if index + 1 < len(siblings) and statement.type not in JUMPS:
         yield replace(exchange(statement, siblings[index + 1], 2.3, statement), focus=focus)
-    ends_owner = owner is not None and owner.type in grammar.BRANCHES and owner.end_byte == statement.end_byte
+    ends_owner = owner is not None and owner.type in nodes.BRANCHES and owner.end_byte == statement.end_byte
     if index > 0 and ends_owner and owner is not None and (outer := _indent(snapshot, owner)) is not None:
         text = _shifted(snapshot, lines, indent, outer)
         yield SmallEdit((Edit(lines, text),), f"Move {title} out of its block", 1.8, focus)
     before = siblings[index - 1] if index else None
-    if before is not None and before.type in grammar.BRANCHES:
+    if before is not None and before.type in nodes.BRANCHES:
         last = code_children(before)[-1]
         body = last if last.type == "block" else code_children(last)[-1]
         if (inner := _indent(snapshot, body)) is not None:
@@ -90,7 +90,7 @@ def _restored(scope: Scope, statement: Node) -> Edits:
     block, options = statement.parent, []
     is_last = block is not None and code_children(block)[-1] == statement
     loop = block
-    while loop is not None and loop.type not in (*_LOOPS, grammar.FUNCTION):
+    while loop is not None and loop.type not in (*_LOOPS, nodes.FUNCTION):
         loop = loop.parent
     if loop is not None and loop.type in _LOOPS:
         tested = [text_of(node) for node in own_nodes(loop) if is_variable(node) and text_of(node) in names]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
-from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION
+from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.handlers import values
 from reflect_lsp.languages.python.tools.handlers.values import COROUTINE, PLAIN, SCALARS, kinds_of
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile

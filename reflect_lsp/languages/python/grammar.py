@@ -5,13 +5,16 @@ What every review asks is read off the nodes near the place in question, which i
 
 import builtins
 import re
+import tokenize
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import islice, pairwise, product
 from pathlib import Path
 
-from reflect_lsp.languages.python.syntax import grammar, outline
-from reflect_lsp.languages.python.syntax.grammar import CLASS, FUNCTION, IMPORTS, Node
-from reflect_lsp.languages.python.syntax.nodes import header, is_docstring, statement_at
+from tree_sitter import Node
+
+from reflect_lsp.languages.python.syntax import nodes
+from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION, IMPORTS, definition_of, header
 from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.nodes import (
@@ -27,8 +30,10 @@ from reflect_lsp.languages.syntax.nodes import (
     walk,
 )
 from reflect_lsp.languages.syntax.tree import TreeGrammar, query_file
-from reflect_lsp.text import Edit, Grammar, Snapshot, Span, Unit
-from reflect_lsp.text.syntax import Extent, Function, Import, Syntax, Tokens
+from reflect_lsp.text import MODULE, Edit, Grammar, LineIndex, Snapshot, Span, Tokens, Unit, UnreadableError
+from reflect_lsp.text.snapshot import HOLDS_NUL
+from reflect_lsp.text.spans import merged
+from reflect_lsp.text.syntax import Extent, Function, Import, Syntax
 
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
 _ASSIGNED_ON_SELF = re.compile(r"\b(?:self|cls)\.(\w+)[ \t]*(?::|=(?!=))")
@@ -40,6 +45,7 @@ _TUPLES = ("tuple", "tuple_pattern", "expression_list", "pattern_list")
 _GROUPS = ("_operator", "conditional_expression", "named_expression", "lambda", "await", "argument")
 _ONLY_BRACKETED = ("parenthesized_expression", "import_from_statement")
 _BRACKETS_MAY_BE_SPARE = (*_ONLY_BRACKETED, "tuple", "tuple_pattern", "with_clause")
+_CURE = "save it as UTF-8, or name its encoding in a `# coding:` line"
 _ANNOTATION_DEPTH = 12
 _UNINFORMATIVE = frozenset({"self", "cls", *vars(builtins)})
 _MOST_REMEMBERED = 1000
@@ -57,27 +63,27 @@ class PythonSyntax(CodeSyntax):
     _runs_hold_comments = True
 
     def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot, grammar.LANGUAGE, query_file("python", "roles"))
+        super().__init__(snapshot, nodes.LANGUAGE, query_file("python", "roles"))
 
     @property
     def _root(self) -> Node:
-        return grammar.root_of(self._snapshot)
+        return nodes.root_of(self._snapshot)
 
     def units(self) -> tuple[Unit, ...]:
         # Whoever wants the units soon asks this too, when the tree may have been freed.
         self.has_error()
-        return outline.split_units(self._snapshot.data)
+        return _split_units(self._snapshot.data)
 
     def has_error(self, within: Span | None = None) -> bool:
         return self._has_error and (within is None or node_at(self._root, within).has_error)
 
     def statement_at(self, offset: int) -> Extent | None:
-        statement = statement_at(self._root, offset)
+        statement = nodes.statement_at(self._root, offset)
         return Extent(span_of(statement), header(statement)) if statement else None
 
     def functions_in(self, span: Span) -> list[Function]:
         return [
-            Function(text_of(name), tuple(outline.parameters(node)), self._does_nothing(span_of(body)))
+            Function(text_of(name), tuple(nodes.parameters(node)), self._does_nothing(span_of(body)))
             for node in walk(self._root, span)
             if node.type == FUNCTION
             and (name := node.child_by_field_name("name"))
@@ -154,8 +160,8 @@ class PythonSyntax(CodeSyntax):
             if len(_names_by_text) > _MOST_REMEMBERED:
                 _names_by_text.clear()
             names, attributes = set[str](), set[str]()
-            nodes = (node for piece in unit.pieces for node in self._nodes_in(piece))
-            for previous, node in pairwise([self._root, *nodes]):
+            inside = (node for piece in unit.pieces for node in self._nodes_in(piece))
+            for previous, node in pairwise([self._root, *inside]):
                 if node.type == "identifier" and previous.type not in ("def", "class"):
                     (attributes if previous.type == "." else names).add(text_of(node))
             _names_by_text[unit.text] = names, attributes
@@ -173,7 +179,7 @@ class PythonSyntax(CodeSyntax):
         return names
 
     def documentation(self, unit: Unit) -> Span | None:
-        docstring = outline.docstring_of(self._snapshot, unit)
+        docstring = nodes.docstring_of(self._snapshot, unit)
         return span_of(docstring) if docstring else None
 
     def _signature(self, unit: Unit) -> str:
@@ -185,10 +191,10 @@ class PythonSyntax(CodeSyntax):
         return node.type in IMPORTS
 
     def _import_of(self, node: Node) -> Import:
-        return Import(span_of(node), outline.imported_names(node) or {"*": text_of(node)})
+        return Import(span_of(node), nodes.imported_names(node) or {"*": text_of(node)})
 
     def _module_scope(self) -> list[Node]:
-        return outline.module_statements(self._snapshot)
+        return nodes.module_statements(self._snapshot)
 
     def module_names(self) -> set[str]:
         """An import under `if TYPE_CHECKING` takes no name, since a fix may have to repeat it at the top."""
@@ -212,7 +218,7 @@ class PythonSyntax(CodeSyntax):
         text = "".join(statement + newline for statement in statements)
         last = None
         for statement in code_children(self._root):
-            if statement.type not in IMPORTS and (last or not is_docstring(statement)):
+            if statement.type not in IMPORTS and (last or not nodes.is_docstring(statement)):
                 break
             last = statement
         if last:
@@ -229,9 +235,48 @@ class PythonSyntax(CodeSyntax):
         return Edit(Span(at, at), text if row < len(lines) else newline + text)
 
 
+# Each save reads the committed text anew.
+@lru_cache(maxsize=32)
+def _split_units(data: bytes) -> tuple[Unit, ...]:
+    root, lines, units = nodes.parse(data).root_node, LineIndex(data), []
+    scopes = [(MODULE, root)]
+    while scopes:
+        symbol, node = scopes.pop()
+        is_module, definition = node is root, definition_of(node)
+        body = root if is_module else definition.child_by_field_name("body")
+        whole = Span(0, len(data)) if is_module else lines.whole(span_of(node))
+        if definition.type == nodes.FUNCTION:
+            text = data[whole.start : whole.end].decode()
+            units.append(Unit(symbol, "function", whole, (whole,), text, _only_declares(body)))
+            continue
+        own, inner = [], []
+        for statement in nodes.scope_statements(body) if body else ():
+            if definition_of(statement).type in (nodes.FUNCTION, nodes.CLASS):
+                name = text_of(definition_of(statement).child_by_field_name("name"))
+                inner.append((name if is_module else f"{symbol}.{name}", statement))
+            else:
+                own.append(statement)
+        scopes += reversed(inner)
+        spans = [header(one) if one.type in nodes.BRANCHES else span_of(one) for one in own]
+        pieces = merged(map(lines.whole, spans if is_module else [header(node), *spans]))
+        text = b"\n".join(data[piece.start : piece.end] for piece in pieces).decode()
+        trivial = all(
+            one.type in (*nodes.IMPORTS, "pass_statement") or nodes.is_docstring(one) for one in own
+        )
+        units.append(Unit(symbol, "module" if is_module else "class", whole, pieces, text, trivial))
+    return tuple(units)
+
+
+def _only_declares(body: Node | None) -> bool:
+    """Returns True for the body of an overload, of a protocol's method or of a stub file's function."""
+    if body is None or "..." not in text_of(body):
+        return False
+    return [text_of(s) for s in code_children(body) if not nodes.is_docstring(s)] == ["..."]
+
+
 def _leaves(root: Node, span: Span) -> list[Node]:
-    nodes = walk(root, span)
-    return [n for n in nodes if (not n.child_count or n.type == "string_content") and not n.is_extra]
+    inside = walk(root, span)
+    return [n for n in inside if (not n.child_count or n.type == "string_content") and not n.is_extra]
 
 
 def _written(node: Node) -> str:
@@ -256,13 +301,28 @@ class PythonGrammar(TreeGrammar):
     )
     import_line = re.compile(r"(?:from +[\w.]+ +)?import +[\w.]+(?: +as +\w+)?(?: *, *[\w.]+(?: +as +\w+)?)*")
     definition = rb"(?:def|class) +NAME\b"
-    parsers = (grammar.LANGUAGE,)
+    parsers = (nodes.LANGUAGE,)
 
     def decode(self, raw: bytes) -> tuple[str, str]:
-        return grammar.decode(raw)
+        """Decodes as Python does."""
+        if b"\0" in raw:
+            raise UnreadableError(HOLDS_NUL)
+        encoding = "utf-8"
+        try:
+            encoding, _ = tokenize.detect_encoding(iter(raw.splitlines(keepends=True)).__next__)
+            return raw.decode(encoding), encoding
+        except LookupError:
+            raise UnreadableError(f"declares the unknown encoding {encoding!r}; {_CURE}") from None
+        except SyntaxError as error:
+            if name := error.msg.partition("unknown encoding: ")[2]:
+                raise UnreadableError(f"declares the unknown encoding {name!r}; {_CURE}") from None
+            raise UnreadableError(f"is not valid utf-8 at line 1 or 2 ({error.msg}); {_CURE}") from None
+        except UnicodeError as error:
+            line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise UnreadableError(f"is not valid {encoding} at line {line}; {_CURE}") from None
 
     def check_limits(self, data: bytes) -> None:
-        grammar.check_limits(data)
+        nodes.check_limits(data)
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
         return PythonSyntax(snapshot)

@@ -1,13 +1,68 @@
-"""Finds the edits that turn one text into another."""
+"""Defines edits, how they move other ranges, and how to find those that turn one text into another."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher, unified_diff
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text.spans import Span, cover
 
 _TOKEN = re.compile(rb"[\w\x80-\xff]+|\r\n|[=!<>]=|.", re.DOTALL)
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Edit:
+    span: Span
+    text: str
+
+    @property
+    def growth(self) -> int:
+        return len(self.text.encode()) - (self.span.end - self.span.start)
+
+
+def collide(edits: Iterable[Edit]) -> bool:
+    """Returns True when edits overlap, or start at one place so that their order would matter."""
+    return any(b.span.start < a.span.end or a.span.start == b.span.start for a, b in pairwise(sorted(edits)))
+
+
+def apply_edits(data: bytes, edits: Iterable[Edit]) -> bytes:
+    parts, done = [], 0
+    for edit in sorted(edits):
+        if edit.span.start < done:
+            raise ValueError("edits overlap")
+        parts += [data[done : edit.span.start], edit.text.encode()]
+        done = edit.span.end
+    return b"".join([*parts, data[done:]])
+
+
+def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
+    """Returns where a span lies after edits around it, or None when one changed its text."""
+    moved = 0
+    for edit in edits:
+        if edit.span.end <= span.start:
+            moved += edit.growth
+        elif edit.span.start < span.end:
+            return None
+    return Span(span.start + moved, span.end + moved)
+
+
+def stretch(span: Span, edits: Sequence[Edit]) -> Span:
+    """Returns where a span lies after edits, grown to hold what was written in it or at its edges."""
+    inside = [edit for edit in edits if edit.span.overlaps(span)]
+    whole = cover([span, *(edit.span for edit in inside)])
+    moved = sum(edit.growth for edit in edits if edit not in inside and edit.span.end <= whole.start)
+    return Span(whole.start + moved, whole.end + moved + sum(edit.growth for edit in inside))
+
+
+def written(edits: Sequence[Edit]) -> list[Span]:
+    """Returns the span of each edit's text in the result."""
+    spans, moved = [], 0
+    for edit in sorted(edits):
+        start = edit.span.start + moved
+        spans.append(Span(start, start + len(edit.text.encode())))
+        moved += edit.growth
+    return spans
 
 
 def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
