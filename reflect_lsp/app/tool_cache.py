@@ -21,14 +21,13 @@ from reflect_lsp.repo import Change, StoredTree
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.languages import has_tools, known_for
-from reflect_lsp.store.cache import Codec, cache_key, digest
+from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.text import Snapshot, Span
 from reflect_lsp.version import VERSION
 
 _VARIABLES = ("PYTHON", "TY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH")
 _MOST_FILES = 30_000
 """To look at more files in one folder would cost more than the cache spares."""
-_ROWS = Codec[dict[str, Any]](dict, lambda stored: {name: list(rows) for name, rows in stored.items()})
 
 
 class ToolCache:
@@ -49,7 +48,7 @@ class ToolCache:
         """Loads the repository's languages first, since an edit of go.mod bears on files that nobody has read."""
         head = self._change.head
         key = cache_key("dependents", self._identity(self._change), project.settings.languages)
-        if not (stored := project.memo.recall(key, _ROWS)):
+        if not (stored := project.memo.recall(key, dict[str, Any])):
             samples = {name.rpartition(".")[2]: name for name in await head.tree.names(head.top)}
             stored = {"in use": list(filter(has_tools, {known_for(Path(n)).name for n in samples.values()}))}
         for name in stored["in use"]:
@@ -57,13 +56,13 @@ class ToolCache:
         if "paths" not in stored:
             found = await dependents_of(head, self._change.edits())
             stored |= {"paths": list(map(str, found.paths)), "languages": list(found.languages)}
-            project.memo.keep(key, _ROWS, stored)
+            project.memo.keep(key, stored)
         return Dependents(frozenset(map(Path, stored["paths"])), frozenset(stored["languages"]))
 
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
         """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""
         key = await self._key(project, version, snapshots)
-        stored = (project.memo.recall(key, _ROWS) if key else None) or {"notes": []}
+        stored = (project.memo.recall(key, dict[str, Any]) if key else None) or {"notes": []}
         names = {snapshot.path: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
         known = [_loaded(one, *stored[names[one.path]]) for one in snapshots if names[one.path] in stored]
         fresh = Report(notes=tuple(stored["notes"]))
@@ -78,7 +77,7 @@ class ToolCache:
                     [one.engine, one.rule, one.span.start, one.span.end, package]
                 )
             if key and not fresh.failures:
-                project.memo.keep(key, _ROWS, stored | {"notes": fresh.notes})
+                project.memo.keep(key, stored | {"notes": fresh.notes})
         return Report.merged([*known, fresh])
 
     def _identity(self, version: Change) -> list[object]:

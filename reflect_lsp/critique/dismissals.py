@@ -12,7 +12,7 @@ from typing import Any
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding
 from reflect_lsp.repo import Change
-from reflect_lsp.store.cache import Codec, cache_key
+from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.dismissals import Dismissal, update_dismissals
 from reflect_lsp.store.memory import Feedback
 from reflect_lsp.text import Snapshot, Span
@@ -159,9 +159,6 @@ class Shown:
         return cls(str(context.root), entry, context.learning.author(finding), finding.message)
 
 
-_CODEC = Codec[Shown](asdict, lambda stored: Shown(**{**stored, "entry": Dismissal(**stored["entry"])}))
-
-
 def _key(context: Context, finding_id: str) -> str:
     return cache_key("shown", str(context.head.top), finding_id)
 
@@ -173,7 +170,7 @@ def remember(context: Context, findings: Iterable[Finding], change: Change | Non
         if finding.method != "analysis" and finding.path:
             claim = _claim_of(context, finding) if finding.method == "opinion" else None
             shown = replace(Shown.of(context, finding), claim=claim, base=base)
-            context.memo.keep(_key(context, finding.id), _CODEC, shown)
+            context.memo.keep(_key(context, finding.id), shown)
 
 
 def _claim_of(context: Context, finding: Finding) -> dict[str, Any]:
@@ -188,7 +185,7 @@ def _claim_of(context: Context, finding: Finding) -> dict[str, Any]:
 
 
 def recall(context: Context, finding_id: str) -> Shown | None:
-    return context.memo.recall(_key(context, finding_id), _CODEC)
+    return context.memo.recall(_key(context, finding_id), Shown)
 
 
 def is_outgrown(context: Context, entry: Dismissal) -> bool:
@@ -202,7 +199,7 @@ def dismiss(context: Context, shown: Shown, reason: str) -> None:
     entry = replace(shown.entry, reason=reason)
     update_dismissals(Path(shown.root), [entry])
     # The file holds no message, and a list of dismissals shows it.
-    context.memo.keep(_key(context, entry.id), _CODEC, shown)
+    context.memo.keep(_key(context, entry.id), shown)
     context.learning.add(Feedback(entry.id, entry.rule, shown.model, "dismissed", reason or shown.message))
 
 

@@ -13,7 +13,7 @@ from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.languages import Language
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.store.cache import Codec, cache_key, digest
+from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.text import FileUnit, Snapshot, Span
 from reflect_lsp.text.snapshot import to_utf8
 
@@ -22,7 +22,6 @@ Place = tuple[Path, int]
 """A place is a file, and a line in it from 0."""
 
 _MOST_CANDIDATES, _MOST_CLASSES, _BATCH = 30, 24, 100
-_PATHS = Codec[list[Path]](lambda paths: list(map(str, paths)), lambda names: list(map(Path, names)))
 
 
 @dataclass(frozen=True)
@@ -187,7 +186,7 @@ class CodeGraph:
         state = await self._state_beside(home.path) if self._is_save else None
         limits = in_tests, effort.files, effort.sites, len(self._sites_in(home, name))
         key = cache_key("files that use a name", state, str(home.path), meant[0].unit.symbol, name, limits)
-        paths = known = memo.recall(key, _PATHS) if state else None
+        paths = known = memo.recall(key, list[Path]) if state else None
         if paths is None:
             paths = await self._mentioning(name, meant[0]) if effort.files else []
         async for file in self._candidates(home, paths, in_tests):
@@ -203,7 +202,7 @@ class CodeGraph:
             if len(sites) >= effort.sites or count >= effort.files:
                 break
         if state and known is None:
-            memo.keep(key, _PATHS, [path for path in searched if path and path != home.path])
+            memo.keep(key, [path for path in searched if path and path != home.path])
         return sites, certain
 
     async def _candidates(self, home: Snapshot, paths: list[Path], in_tests: bool) -> AsyncIterator[Snapshot]:

@@ -6,8 +6,9 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from string import Template
+from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, ValidationError, model_validator
 
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.graph import CodeGraph, Sources
@@ -19,7 +20,7 @@ from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.replies import Role
 from reflect_lsp.model.schemas import Line, array, reader, record, text
 from reflect_lsp.repo.model_paths import why_off_limits
-from reflect_lsp.store.cache import cache_key, typed
+from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import MASK, Edit, FileEdits, FileUnit, Masker, Patch, Snapshot, Span, UnreadableError
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.text.edits import narrowed
@@ -82,7 +83,8 @@ REVISION = Role(
     ),
     reader(_RevisionReply),
 )
-_ANSWER = typed(list[_RevisionReply] | Declined)
+_ANSWER: Any = list[dict[str, Any]] | Declined
+"""The memo holds the reply for each file, or why there is none."""
 
 
 class _UnusableError(Exception):
@@ -129,8 +131,8 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
         yield known
         return
     if isinstance(known, list):
-        with suppress(_UnusableError):
-            yield request.candidate(known)
+        with suppress(_UnusableError, ValidationError):
+            yield request.candidate(list(map(_RevisionReply.model_validate, known)))
     if task.budget is None or context.model is None:
         return
     for attempt in range(TRIES):
@@ -148,12 +150,12 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
             continue
         # It is checked again whenever it is recalled, so it may be kept before it is known to be good.
         memo.forget(own_key)
-        memo.keep(own_key if revision.new_files else key, _ANSWER, parts)
+        memo.keep(own_key if revision.new_files else key, [part.model_dump() for part in parts])
         yield candidate
     else:
         declined = Declined(f"no fix passed the checks in {TRIES} tries. {task.lessons[-1]}")
     memo.forget(own_key)
-    memo.keep(key, _ANSWER, replace(declined, reason=request.masker.hide(declined.reason)))
+    memo.keep(key, replace(declined, reason=request.masker.hide(declined.reason)))
     yield declined
 
 

@@ -3,13 +3,14 @@
 Losing the cache costs tokens and time, never a review.
 """
 
+import contextlib
 import hashlib
 import json
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar, get_origin
+from typing import Any, Protocol, TypeVar
 
 from reflect_lsp.store.database import Database
 
@@ -85,30 +86,22 @@ class Recording:
     """It is False for an answer that may come out otherwise next time, which is not kept."""
 
 
-@dataclass(frozen=True)
-class Codec(Generic[T]):
-    dump: Callable[[T], Any]
-    load: Callable[[Any], T]
-    """Raises ValueError, TypeError or KeyError for what we did not write."""
+def from_json(value: object, kind: type[T]) -> T:
+    """Makes a value of a type from what JSON holds of it. Raises ValueError where the two do not fit."""
+    import msgspec
+
+    return msgspec.convert(value, kind, strict=False, dec_hook=_path)
 
 
-def typed(kind: Any) -> Codec[Any]:
-    """Gives a codec for a type that pydantic can read. pydantic is slow, so its import waits for a first use."""
-
-    @cache
-    def adapter() -> Any:
-        from pydantic import TypeAdapter
-
-        return TypeAdapter(kind)
-
-    def load(stored: Any) -> Any:
-        return [] if stored == [] and get_origin(kind) is list else adapter().validate_python(stored)
-
-    return Codec(lambda value: adapter().dump_python(value, mode="json"), load)
+def _path(kind: type, value: Any) -> object:
+    return Path(value) if kind is Path else value
 
 
 class Memo:
-    """A key holds what is known to decide an answer. The rest is recorded while the answer is worked out."""
+    """A key holds what is known to decide an answer. The rest is recorded while the answer is worked out.
+
+    An answer is built of dataclasses, collections and paths. One that is not of the expected `kind` is unknown.
+    """
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -116,12 +109,12 @@ class Memo:
     async def get(
         self,
         key: str,
-        codec: Codec[T],
+        kind: type[T],
         compute: Callable[[Recording], Awaitable[T]] | None = None,
         inputs: ReadsChecker | None = None,
     ) -> T | None:
         """Without `compute`, it returns None for an answer that is not known. One that raises is not kept."""
-        for reads, answer in self._versions(key, codec):
+        for reads, answer in self._versions(key, kind):
             if not reads or (inputs and await inputs.are_as(reads)):
                 return answer
         if compute is None:
@@ -129,35 +122,27 @@ class Memo:
         recording = Recording()
         answer = await compute(recording)
         if recording.lasts:
-            self.keep(key, codec, answer, recording.reads)
+            self.keep(key, answer, recording.reads)
         return answer
 
-    def recall(self, key: str, codec: Codec[T]) -> T | None:
+    def recall(self, key: str, kind: type[T]) -> T | None:
         """Returns an answer that rests on its key alone."""
-        return next((answer for reads, answer in self._versions(key, codec) if not reads), None)
+        return next((answer for reads, answer in self._versions(key, kind) if not reads), None)
 
-    def keep(self, key: str, codec: Codec[T], answer: T, reads: Reads | None = None) -> None:
+    def keep(self, key: str, answer: object, reads: Reads | None = None) -> None:
         """Stores an answer that was worked out apart from `get`, as when several come at once."""
-        older = [entry for entry in self._entries(key) if entry[0] and entry[0] != reads] if reads else []
-        self._cache.set(key, [[reads or {}, codec.dump(answer)], *older][:_VERSIONS])
+        import msgspec
+
+        older = [one for one in self._versions(key, object) if one[0] and one[0] != reads] if reads else []
+        latest = reads or {}, msgspec.to_builtins(answer, enc_hook=os.fspath)
+        self._cache.set(key, [latest, *older][:_VERSIONS])
 
     def forget(self, key: str) -> None:
         self._cache.set(key, [])
 
-    def _entries(self, key: str) -> list[list[Any]]:
-        stored = self._cache.get(key)
-        return [entry for entry in stored if _is_entry(entry)] if isinstance(stored, list) else []
-
-    def _versions(self, key: str, codec: Codec[T]) -> list[tuple[Reads, T]]:
-        try:
-            return [(reads, codec.load(answer)) for reads, answer in self._entries(key)]
-        except (ValueError, TypeError, KeyError, AttributeError):
-            return []
-
-
-def _is_entry(entry: Any) -> bool:
-    match entry:
-        case [dict(reads), _]:
-            parts = reads.values()
-            return all(isinstance(p, dict) and all(isinstance(v, str) for v in p.values()) for p in parts)
-    return False
+    def _versions(self, key: str, kind: type[T]) -> list[tuple[Reads, T]]:
+        if stored := self._cache.get(key):
+            with contextlib.suppress(ValueError):
+                versions = from_json(stored, list[tuple[Reads, Any]])
+                return [(reads, from_json(answer, kind)) for reads, answer in versions]
+        return []

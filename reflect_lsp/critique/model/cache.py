@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from reflect_lsp.critique.model.claims import PlacedClaim
 from reflect_lsp.critique.model.items import ReviewItem
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.model.errors import DeadlineError
-from reflect_lsp.store.cache import Codec, Reads, cache_key, digest
+from reflect_lsp.store.cache import Reads, cache_key, digest
 from reflect_lsp.text import FileUnit, Snapshot, Unit
 
 InputKind = Literal["unit", "seen", "item", "intent", "mentions", "additions", "run", "base", "installed"]
@@ -131,11 +131,6 @@ class UnitCritique:
         return (first, self.dropped, self.is_open) == (second, other.dropped, other.is_open)
 
 
-_CODEC = Codec[UnitCritique](
-    asdict, lambda stored: UnitCritique(**stored | {"claims": [PlacedClaim(**c) for c in stored["claims"]]})
-)
-
-
 class CritiqueCache:
     """Copies of a unit share a key, but a model that is shown several may judge them differently.
 
@@ -151,7 +146,7 @@ class CritiqueCache:
     async def recall(self, item: ReviewItem, may_ask: bool) -> UnitCritique | None:
         # What is sent must not depend on how soon an earlier copy is answered.
         for key in [self._key_of_copy(item), *([] if item.key in self._missed else [item.key])]:
-            critique = await self._memo.get(key, _CODEC, inputs=self._inputs)
+            critique = await self._memo.get(key, UnitCritique, inputs=self._inputs)
             if critique and not (critique.is_open and may_ask):
                 return critique
         self._missed.add(item.key)
@@ -159,9 +154,9 @@ class CritiqueCache:
 
     async def keep(self, item: ReviewItem, critique: UnitCritique, inputs: Iterable[Input]) -> None:
         reads = await self._inputs.record(inputs)
-        self._memo.keep(self._key_of_copy(item), _CODEC, critique, reads)
+        self._memo.keep(self._key_of_copy(item), critique, reads)
         if (first := self._agreed.setdefault(item.key, critique)) and first.agrees_with(critique):
-            self._memo.keep(item.key, _CODEC, critique, reads)
+            self._memo.keep(item.key, critique, reads)
         else:
             self._agreed[item.key] = None
             self._memo.forget(item.key)

@@ -6,7 +6,7 @@ refutes it, or by agreeing with a test that passes on the flagged lines.
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from string import Template
 from typing import TYPE_CHECKING
@@ -36,7 +36,7 @@ from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Find
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.store.cache import Codec, cache_key
+from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import FileUnit
 from reflect_lsp.text.anchoring import find_quote, unfenced
 
@@ -79,10 +79,6 @@ class _Opinion:
     was_requested: bool
 
 
-_OPINION = Codec[_Opinion](asdict, lambda o: _Opinion(**o | {"test": o["test"] and ProofFile(**o["test"])}))
-_FLAG = Codec[bool](bool, bool)
-
-
 async def prove(context: Context, finding: Finding, job: Job) -> Judgement:
     """Judges a finding that somebody wants proved, without what earlier runs and verdicts added to it."""
     said = tuple(item for item in finding.evidence if item.kind == "model")
@@ -108,7 +104,7 @@ class Judge:
         try:
             await self._run(self._claim.test)
             key, memo = self._key(), self._context.memo
-            opinion = await memo.get(key, _OPINION, inputs=self._inputs) if self._context.model else None
+            opinion = await memo.get(key, _Opinion, inputs=self._inputs) if self._context.model else None
             # What somebody once had proved or refuted stays so, however minor the claim.
             if not (self._is_due() or (opinion and opinion.was_requested)):
                 is_refuted = self._latest.outcome == ProofOutcome.REFUTED
@@ -118,7 +114,7 @@ class Judge:
                     return self._unjudged(None)
                 opinion = await self._converse()
                 if not self._latest.failure:
-                    memo.keep(key, _OPINION, opinion, await self._inputs.record(self._read))
+                    memo.keep(key, opinion, await self._inputs.record(self._read))
         except ModelError as error:
             return self._unjudged(error)
         finding = _noted(self._latest.finding, opinion.words)
@@ -144,10 +140,10 @@ class Judge:
             run = replace(run, finding=replace(found, evidence=evidence))
         needs_fix = found.proof and found.rests_on_model and found.since is None and context.model
         key = cache_key("passes once fixed", found.proof and found.proof.source, self._own.unit.text)
-        if needs_fix and not context.memo.recall(key, _FLAG):
+        if needs_fix and not context.memo.recall(key, bool):
             fix = await context.fix_for(context, found, budget) if budget else None
             if fix and fix.checks.get("witness") == "passed":
-                context.memo.keep(key, _FLAG, True)
+                context.memo.keep(key, True)
             elif budget:
                 unproved = replace(claim, evidence=(Evidence("witness", _NO_FIX), *claim.evidence))
                 run = ProofAttempt(ProofOutcome.PROVES_NOTHING, unproved, f"{run.feedback}\n\nIt {_NO_FIX}.")

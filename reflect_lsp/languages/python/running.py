@@ -25,13 +25,11 @@ from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.languages.python.runner.sources import TracedSources
 from reflect_lsp.languages.python.syntax.nodes import SUFFIXES
 from reflect_lsp.repo import Change, Revision
-from reflect_lsp.store.cache import Codec, typed
 from reflect_lsp.text import Snapshot
 
 _UNTITLED = "untitled_buffer.py"
 """A module that has no file runs under this name."""
 _Results = dict[str, SuiteResult]
-_CODEC: Codec[SuiteResult] = typed(SuiteResult)
 
 
 class PythonAdapter:
@@ -256,7 +254,7 @@ class _FreshRun:
 
     async def _is_known(self, key: str) -> bool:
         context = self._context
-        if result := self._known.get(key) or await context.memo.get(key, _CODEC, None, context.sources):
+        if result := self._known.get(key) or await context.memo.get(key, SuiteResult, None, context.sources):
             self._known[key] = result
         elif not context.may_run:
             raise NotCachedError
@@ -266,7 +264,7 @@ class _FreshRun:
         sources, read = self._context.sources, {suite, *self._read}
         self._known[key], self._read = result, set()
         if not result.is_blocked and not sources.were_saved_meanwhile(read):
-            self._context.memo.keep(key, _CODEC, result, sources.needs([], read, whole=True))
+            self._context.memo.keep(key, result, sources.needs([], read, whole=True))
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
         """A failure is run again while no other test runs. A model's code goes first, unless it shares a server."""

@@ -31,11 +31,10 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision, WorkTree
 from reflect_lsp.sandbox import SandboxError, choose_sandbox
 from reflect_lsp.settings.places import holds_home, up_to_repository
-from reflect_lsp.store.cache import Codec, cache_key, digest, typed
+from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.text import FileUnit, Masker, Snapshot
 
 _FORMAT = 2
-_CODEC: Codec[SuiteResult] = typed(SuiteResult)
 _LONGEST_MESSAGE = 1000
 _MOST_NAMED = 200
 """The names of this many tests fit on a command line."""
@@ -191,7 +190,7 @@ class ToolTestbed(Layout):
     def keep_unsure(self) -> None:
         for key, result in self._ran.items():
             if _is_unsure(result) and not result.is_blocked:
-                self._adapter.memo.keep(key, _CODEC, result)
+                self._adapter.memo.keep(key, result)
 
     async def _results(self, run: ToolRun) -> dict[str, SuiteResult]:
         """Runs the suites that have no result yet. Raises RunError and NotCachedError."""
@@ -208,7 +207,7 @@ class ToolTestbed(Layout):
                 for suite in due:
                     result = self._ran[keys[suite]] = self._masked(results[suite], run.module or suite, stage)
                     if not result.is_blocked and (run.author != "project" or not _is_unsure(result)):
-                        self._adapter.memo.keep(keys[suite], _CODEC, result)
+                        self._adapter.memo.keep(keys[suite], result)
         return self._known(keys)
 
     def _author(self, run: ToolRun) -> Author:
@@ -217,7 +216,7 @@ class ToolTestbed(Layout):
 
     def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
         memo = self._adapter.memo
-        found = {suite: self._ran.get(key) or memo.recall(key, _CODEC) for suite, key in keys.items()}
+        found = {suite: self._ran.get(key) or memo.recall(key, SuiteResult) for suite, key in keys.items()}
         return {suite: result for suite, result in found.items() if result}
 
     async def _keys(self, run: ToolRun) -> dict[str, str]:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.languages.python.runner.context import YES_OR_NO
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
@@ -21,11 +20,10 @@ from reflect_lsp.languages.python.syntax.nodes import (
     statement_of,
 )
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, text_of
-from reflect_lsp.store.cache import Codec, Recording
+from reflect_lsp.store.cache import Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit
 
 _MOST_MARKED_TESTS, _MOST_OBEYING_TESTS = 50, 100
-_INDEXES = Codec[list[int]](list, lambda stored: list(map(int, stored)))
 _MARKER = re.compile(r"lambda: (\d+)\)\(\)")
 # Each of these is worked out only after all of its parts.
 _STRICT = frozenset(
@@ -67,7 +65,7 @@ async def disproved(runner: ModuleRunner, claims: Sequence[Finding]) -> list[Fin
         return [int(marker[1]) for marker in map(_MARKER.match, lines) if marker]
 
     key = context.key("disproof", runner.path, marked.text, [result.fingerprint for result in chosen])
-    survived = await context.cached(key, _INDEXES, run) or []
+    survived = await context.cached(key, list[int], run) or []
     return [claim for claim, node in places.items() if nodes.index(node) in survived]
 
 
@@ -112,7 +110,7 @@ async def contradicts_tests(runner: ModuleRunner, claim: Finding, witness: str) 
 
     fingerprints = sorted(result.fingerprint for result in passing)
     key = context.key("contradiction", runner.path, unit.symbol, edit.text, fingerprints)
-    return bool(passing and await context.cached(key, YES_OR_NO, run))
+    return bool(passing and await context.cached(key, bool, run))
 
 
 def is_documented(claim: Finding, witness: str) -> bool:

@@ -12,14 +12,13 @@ from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, i
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_models
-from reflect_lsp.languages.python.runner.records import OUTCOME, Example, Loading, Outcome, RunOptions
+from reflect_lsp.languages.python.runner.records import Example, Loading, Outcome, RunOptions
 from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
-from reflect_lsp.store.cache import Codec, typed
+from reflect_lsp.store.cache import from_json
 from reflect_lsp.text import Masker
 
 Reply = TypeVar("Reply", Loading, Outcome)
 
-_LOADING: Codec[Loading] = typed(Loading)
 _TEXTS = ("case", "message", "call", "assertion", "actual", "expected", "arguments_after")
 
 
@@ -88,7 +87,7 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
             self._send({**vars(options), "examples": list(map(vars, rest)), "swap": swap, "stuck": stuck})
             while (reply := await self._receive()) is not None and "outcome" in reply:
                 own = (self.module, rest[0].source)
-                outcomes.append(self._cleaned(_parsed(OUTCOME, reply["outcome"]), own, loading.module))
+                outcomes.append(self._cleaned(_parsed(Outcome, reply["outcome"]), own, loading.module))
                 on_outcome()
             if reply is None or not reply.get("warm"):
                 await self.close()
@@ -122,11 +121,9 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         subject = {"module": self.module, "imports": self._imports, "tests": sorted(tests)}
         subject |= {"overlays": unsaved, "suite": vars(suite), "traces_loading": self.traces_loading}
         self._send({**launch.opening(sandbox, process), **subject})
-        # This imports pydantic, which is slow, while the worker is busy loading.
-        OUTCOME.dump(Outcome("passed"))
         if (reply := await self._receive()) is None:
             raise RunError(await self._why_it_ended(process))
-        loading = _parsed(_LOADING, reply.get("loaded"))
+        loading = _parsed(Loading, reply.get("loaded"))
         module, failures = loading.module, loading.uncollected
         uncollected = {path: self._cleaned(each, [path], module) for path, each in failures.items()}
         return Loading(self._cleaned(module, [], module), loading.tests, uncollected)
@@ -195,9 +192,9 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         return env_files_by_name(self._launch.root) if self._launch.settings.sandbox else {}
 
 
-def _parsed(codec: Codec[Reply], reply: object) -> Reply:
+def _parsed(kind: type[Reply], reply: object) -> Reply:
     """The worker shares a process with the code under review, so what it says is outside input."""
     try:
-        return codec.load(reply)
+        return from_json(reply, kind)
     except ValueError:
         raise RunError("the code under review garbled the runner's reply") from None

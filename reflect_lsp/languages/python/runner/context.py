@@ -19,7 +19,7 @@ from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Revision
-from reflect_lsp.store.cache import Codec, Memo, Recording, cache_key, digest
+from reflect_lsp.store.cache import Memo, Recording, cache_key, digest
 from reflect_lsp.text import Masker, Snapshot
 from reflect_lsp.version import VERSION
 
@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 _Turn = Literal["batch", "alone", "at once"]
 _FORMAT = 8
-YES_OR_NO = Codec[bool](bool, bool)
 
 
 class Turns:
@@ -118,9 +117,9 @@ class RunContext:
         written = ((path, data is not None and digest(data)) for path, data in sorted(launch.written.items()))
         return [launch.stamp, self.tests.stamp, *map(tree.deep_stamp, outside), *written]
 
-    async def cached(self, key: str, codec: Codec[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
+    async def cached(self, key: str, kind: type[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
         """Returns None when the answer is not cached and nothing may run."""
-        return await self.memo.get(key, codec, run if self.may_run else None)
+        return await self.memo.get(key, kind, run if self.may_run else None)
 
     def stores(self, test_files: Iterable[str], modules: Iterable[str] = ()) -> list[ResultStore]:
         """Returns those of some modules' doctests, and of some files' tests."""
@@ -151,8 +150,8 @@ class RunContext:
         file = sources.overlays.get(path) or sources.root / path
         data = file.data if isinstance(file, Snapshot) else sources.revision.read(file) or b""
         key = cache_key("has credentials", VERSION, digest(data))
-        has_any = self.memo.recall(key, YES_OR_NO)
+        has_any = self.memo.recall(key, bool)
         if has_any is None:
             has_any = sources.revision.masker([file]).knows_any
-            self.memo.keep(key, YES_OR_NO, has_any)
+            self.memo.keep(key, has_any)
         return file if has_any else None

@@ -33,7 +33,7 @@ from reflect_lsp.languages.python.syntax.small_edits import (
     small_edits,
     undoing_edits,
 )
-from reflect_lsp.store.cache import Codec, Recording, digest, typed
+from reflect_lsp.store.cache import Recording, digest
 from reflect_lsp.text import Snapshot, Span, Unit
 
 SHARPNESS = 2.5
@@ -79,9 +79,6 @@ class Localization:
         return [effect for effect in self.effects if effect.cures]
 
 
-_CODEC: Codec[Localization] = typed(Localization)
-
-
 async def localize(
     runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span], tries_edits: bool
 ) -> Localization:
@@ -113,7 +110,7 @@ async def localize(
     examples = symptoms.seed.fingerprint, sorted(result.fingerprint for result in involved)
     spans = [(span.start, span.end) for span in within]
     key = context.key("diagnosis", runner.path, versions, examples, spans, tries_edits)
-    if (localization := await context.cached(key, _CODEC, examine)) is None:
+    if (localization := await context.cached(key, Localization, examine)) is None:
         raise NotCachedError
     return localization
 

@@ -8,16 +8,17 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.sources import memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
 from reflect_lsp.languages.python.syntax.nodes import docstring_of
 from reflect_lsp.languages.syntax.nodes import text_of
-from reflect_lsp.store.cache import Codec, Memo, Reads, digest, typed
+from reflect_lsp.store.cache import Memo, Reads, digest
 from reflect_lsp.text import Snapshot
 
 _VERSIONS = 3
@@ -120,9 +121,6 @@ class Outcome:
         return self.status in ("hung", "slow")
 
 
-OUTCOME: Codec[Outcome] = typed(Outcome)
-
-
 @dataclass(frozen=True)
 class Loading:
     module: Outcome
@@ -169,35 +167,34 @@ class _Entry:
     """The latest version comes first."""
 
 
-def _dump(entry: _Entry) -> list[Any]:
+class _StoredEntry(NamedTuple):
     """Every review reads all entries, so a use is written once, and a pass is only its time."""
-    numbers: dict[_Use, int] = {}
 
-    def row(record: _Record) -> list[Any]:
-        has_passed = record.outcome.status == "passed"
-        outcome = record.outcome.seconds if has_passed else OUTCOME.dump(record.outcome)
-        return [outcome, [numbers.setdefault(use, len(numbers)) for use in record.uses]]
+    listed_for: str
+    tests: list[str]
+    uses: list[_Use]
+    records: dict[str, list[tuple[Outcome | float, list[int]]]]
 
-    records = {name: list(map(row, versions)) for name, versions in entry.records.items()}
-    return [entry.listed_for, entry.tests, [[u.id, u.needs, sorted(u.executed)] for u in numbers], records]
+    @classmethod
+    def of(cls, entry: _Entry) -> "_StoredEntry":
+        numbers: dict[_Use, int] = {}
 
+        def row(record: _Record) -> tuple[Outcome | float, list[int]]:
+            outcome = record.outcome.seconds if record.outcome.status == "passed" else record.outcome
+            return outcome, [numbers.setdefault(use, len(numbers)) for use in record.uses]
 
-def _load(stored: list[Any]) -> _Entry:
-    def use(id: object, needs: dict[str, Any], executed: list[Any]) -> _Use:
-        parts = {path: {name: str(value) for name, value in some.items()} for path, some in needs.items()}
-        return _Use(str(id), parts, frozenset((str(path), str(symbol)) for path, symbol in executed))
+        records = {name: list(map(row, versions)) for name, versions in entry.records.items()}
+        return cls(entry.listed_for, entry.tests, list(numbers), records)
 
-    def record(outcome: Any, numbers: list[int]) -> _Record:
-        loaded = OUTCOME.load(outcome) if isinstance(outcome, dict) else Outcome("passed", float(outcome))
-        return _Record(loaded, [uses[number] for number in numbers])
+    def entry(self) -> _Entry:
+        """Raises IndexError for what we did not write."""
 
-    listed_for, tests, rows, records = stored
-    uses = {number: use(*row) for number, row in enumerate(rows)}
-    versions = {name: [record(*row) for row in some] for name, some in records.items()}
-    return _Entry(listed_for, list(map(str, tests)), versions)
+        def record(outcome: Outcome | float, numbers: list[int]) -> _Record:
+            loaded = outcome if isinstance(outcome, Outcome) else Outcome("passed", outcome)
+            return _Record(loaded, [self.uses[number] for number in numbers])
 
-
-_CODEC = Codec[_Entry](_dump, _load)
+        versions = {name: [record(*row) for row in some] for name, some in self.records.items()}
+        return _Entry(self.listed_for, self.tests, versions)
 
 
 class ResultStore:
@@ -219,7 +216,10 @@ class ResultStore:
     @cached_property
     def _entry(self) -> _Entry:
         """It is read late, since another review may run these examples while this one waits for its turn."""
-        return self._memo.recall(self._key, _CODEC) or _Entry()
+        with suppress(IndexError):
+            if stored := self._memo.recall(self._key, _StoredEntry):
+                return stored.entry()
+        return _Entry()
 
     @cached_property
     def examples(self) -> list[Example] | None:
@@ -273,7 +273,7 @@ class ResultStore:
                 entry.records[_key_of(example)] = [record, *older][:_VERSIONS]
         names = set(map(_key_of, self.examples or ()))
         entry.records = {name: records for name, records in entry.records.items() if name in names}
-        self._memo.keep(self._key, _CODEC, entry)
+        self._memo.keep(self._key, _StoredEntry.of(entry))
 
     def _loaded(self, loading: Loading, module: str) -> Reads:
         """Returns what ran before the examples did: the imports, but not the test files beside theirs."""

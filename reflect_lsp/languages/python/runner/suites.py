@@ -20,7 +20,7 @@ from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages.python.environment import text_of_file
 from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
-from reflect_lsp.store.cache import Codec, Memo, cache_key, digest
+from reflect_lsp.store.cache import Memo, cache_key, digest
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 CONFIGS = (*_PYTESTS_OWN, "pyproject.toml", "tox.ini", "setup.cfg")
@@ -251,9 +251,6 @@ class _Mentions(NamedTuple):
         return cls(stamp, b" ".join(set(words)).decode(errors="replace"), b">>>" in data)
 
 
-_CODEC = Codec[dict[str, _Mentions]](dict, lambda stored: {path: _Mentions(*stored[path]) for path in stored})
-
-
 class TestFiles:
     """It may name too many: the test runner decides what is collected, and the record what each test reaches."""
 
@@ -358,7 +355,7 @@ class TestFiles:
         """A file is read again only when it has been saved."""
         sources, found = self.sources, {}
         key = cache_key("mentions", 3, str(sources.root), sources.checkout.is_work_tree)
-        known = self._memo.recall(key, _CODEC) or {}
+        known = self._memo.recall(key, dict[str, _Mentions]) or {}
         for path in self.files:
             stamp = f"{sources.revision.tree.stamp(sources.root / path)} {self.is_test_code(path)}"
             overlay = sources.overlays.get(path)
@@ -370,5 +367,5 @@ class TestFiles:
                 data = overlay.data if overlay else sources.saved(path) or b""
                 found[path] = _Mentions.read(stamp, data, self.is_test_code(path))
         if found.keys() != known.keys() or any(m.stamp and m is not known[path] for path, m in found.items()):
-            self._memo.keep(key, _CODEC, found)
+            self._memo.keep(key, found)
         return found
