@@ -65,7 +65,7 @@ def model(monkeypatch):
     scripted = ScriptedModel()
     for name, value in scripted.environment.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("reflect_lsp.model.endpoint._BACKOFF", 0.001)
+    monkeypatch.setattr("reflect_lsp.model.client._BACKOFF", 0.001)
     yield scripted
     scripted.close()
 

@@ -13,8 +13,7 @@ from reflect_lsp.app.projects import Projects
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.driver import Review
-from reflect_lsp.critique.registry import start_model
+from reflect_lsp.critique.driver import Review, start_model
 from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget

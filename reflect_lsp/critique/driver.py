@@ -1,4 +1,4 @@
-"""The driver schedules the critics, has the model's claims checked, and applies the gate."""
+"""The driver lists and schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -11,8 +11,9 @@ from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.dismissals import identified, remember
 from reflect_lsp.critique.gate import Gate, by_file
 from reflect_lsp.critique.ignore_comments import unsilenced
-from reflect_lsp.critique.registry import CRITICS, MODEL, start_model
-from reflect_lsp.critique.runs import disproved
+from reflect_lsp.critique.queries import QUERIES
+from reflect_lsp.critique.runs import RUNS, disproved
+from reflect_lsp.critique.tools import TOOLS
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.processes import together
@@ -21,6 +22,19 @@ from reflect_lsp.text import Snapshot, UnreadableError
 if TYPE_CHECKING:
     from reflect_lsp.critique.model.critic import ModelReview
     from reflect_lsp.critique.model.scope import ModelScope
+
+
+def start_model(context: Context, job: Job) -> "ModelReview":
+    """The model's machinery is imported only where a model is set."""
+    from reflect_lsp.critique.model.critic import ModelReview
+
+    return ModelReview(context, job)
+
+
+MODEL = Critic(
+    "model", "opinion", lambda *work: start_model(*work).reports(), lambda context: bool(context.model)
+)
+CRITICS: list[Critic] = [TOOLS, QUERIES, RUNS, MODEL]
 
 
 async def analyse(context: Context, snapshots: Sequence[Snapshot], strict: bool = False) -> Report:

@@ -23,8 +23,8 @@ from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Answer, ModelClient, Prompt
+from reflect_lsp.model.conversation import DeclinedError, Role, read_reply
 from reflect_lsp.model.errors import ModelError, RefusedError
-from reflect_lsp.model.replies import DeclinedError, Role, read_reply
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report.contract import evidence_json
 from reflect_lsp.settings import Settings

@@ -14,8 +14,7 @@ from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.driver import Review
-from reflect_lsp.critique.registry import MODEL
+from reflect_lsp.critique.driver import MODEL, Review
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
 from reflect_lsp.evaluation.cases import MODULE, BuggyProgram
 from reflect_lsp.execution.results import RunError, RunRequest

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.driver import analyse
-from reflect_lsp.critique.registry import MODEL
+from reflect_lsp.critique.driver import MODEL, analyse
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, Rule
 from reflect_lsp.findings import SYNTAX_ERROR, Report
 from reflect_lsp.fix.fixer import Fixer, bounds_of

@@ -6,19 +6,18 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from string import Template
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ValidationError, model_validator
 
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.graph import CodeGraph, Sources
 from reflect_lsp.critique.model.prompts import fenced, listing, plain, prompt_text, sections, within
+from reflect_lsp.critique.model.replies import Line, array, role, schema_of, text
 from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.client import Prompt
-from reflect_lsp.model.replies import Role
-from reflect_lsp.model.schemas import Line, array, reader, record, text
 from reflect_lsp.repo.model_paths import why_off_limits
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import MASK, Edit, FileEdits, FileUnit, Masker, Patch, Snapshot, Span, UnreadableError
@@ -38,23 +37,24 @@ _CONTEXT_CHARACTERS, _PROOF_CHARACTERS = 2000, 4000
 
 
 class _Replacement(BaseModel):
-    quote: str
-    replacement: str
+    path: Annotated[str | None, text(200, optional=True)] = None
+    # A replacement may be a whole function, and llama.cpp refuses a bound above 2,000.
+    quote: Annotated[str, {"type": "string"}]
     line: Line = None
-    path: str | None = None
+    replacement: Annotated[str, {"type": "string"}]
 
 
 class _NewFile(BaseModel):
-    path: str
-    content: str
+    path: Annotated[str, text(240)]
+    content: Annotated[str, {"type": "string"}]
 
 
 class _RevisionReply(BaseModel):
-    edits: list[_Replacement] = []
-    new_files: list[_NewFile] | None = None
-    imports: list[str] | None = None
-    declined: str | None = None
-    lesson: str | None = None
+    lesson: Annotated[str | None, text(240, optional=True)] = None
+    edits: Annotated[list[_Replacement], array(8, schema_of(_Replacement))] = []
+    new_files: Annotated[list[_NewFile] | None, array(3, schema_of(_NewFile))] = None
+    imports: Annotated[list[str] | None, array(4, text(240))] = None
+    declined: Annotated[str | None, text(240, optional=True)] = None
 
     @model_validator(mode="after")
     def _says_something(self) -> "_RevisionReply":
@@ -63,26 +63,7 @@ class _RevisionReply(BaseModel):
         return self
 
 
-REVISION = Role(
-    "revision",
-    record(
-        lesson=text(240, optional=True),
-        # A replacement may be a whole function, and llama.cpp refuses a bound above 2,000.
-        edits=array(
-            8,
-            record(
-                path=text(200, optional=True),
-                quote={"type": "string"},
-                line={"type": "integer"},
-                replacement={"type": "string"},
-            ),
-        ),
-        new_files=array(3, record(path=text(240), content={"type": "string"})),
-        imports=array(4, text(240)),
-        declined=text(240, optional=True),
-    ),
-    reader(_RevisionReply),
-)
+REVISION = role("revision", _RevisionReply)
 _ANSWER: Any = list[dict[str, Any]] | Declined
 """The memo holds the reply for each file, or why there is none."""
 

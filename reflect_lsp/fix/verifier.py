@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.registry import MODEL
+from reflect_lsp.critique.driver import MODEL
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix
 from reflect_lsp.fix.scope import changed_parameters, scope_problem

@@ -21,7 +21,7 @@ def _chosen(native, monkeypatch):
     monkeypatch.setenv("REFLECT_PROVIDER", "anthropic")
     monkeypatch.setenv("REFLECT_MODEL", "scripted")
     monkeypatch.setenv("REFLECT_BASE_URL", native.url)
-    monkeypatch.setattr("reflect_lsp.model.endpoint._BACKOFF", 0.001)
+    monkeypatch.setattr("reflect_lsp.model.client._BACKOFF", 0.001)
 
 
 def test_a_look_up_round_extends_a_prefix_that_is_marked_for_the_cache(project, native):

@@ -188,7 +188,7 @@ FAULTS = [
 
 @pytest.mark.parametrize("fault", FAULTS)
 async def test_no_mutation_of_a_good_reply_counts_as_an_answer(model, monkeypatch, fault):
-    monkeypatch.setattr("reflect_lsp.model.endpoint._BACKOFF", 0)
+    monkeypatch.setattr("reflect_lsp.model.client._BACKOFF", 0)
     accepted = []
     async with aclosing(Session(model.url, max_tokens=10**9)) as session:
         for seed in range(40):

@@ -71,7 +71,8 @@ def test_code_dropped_from_a_conversation_is_told_from_a_cached_prefix(model, dr
     prompt, session = Prompt('"findings" ' * 100, "abc " * 500), Session(model.url)
 
     async def two_rounds():
-        turn = Turn((await session.converse(prompt)).message, "def " * 2500)
+        first = await session.converse(prompt)
+        turn = Turn(first.message, "def " * 2500, first.prompt_tokens)
         try:
             return (await session.converse(Prompt(prompt.system, prompt.user, turns=(turn,)))).value.findings
         except TooLongError:
@@ -200,7 +201,7 @@ def test_a_stream_that_falls_silent_is_tried_once_more(model):
 
 
 def test_a_reply_that_trickles_for_ever_has_a_deadline(model, monkeypatch):
-    monkeypatch.setattr("reflect_lsp.model.endpoint._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
+    monkeypatch.setattr("reflect_lsp.model.client._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
     model.on("critique", Events([chunk(content=" ")] * 1000, pause=0.05))
     with pytest.raises(ModelError, match=r"timed out after 1 s \(`timeout`"):
         Session(model.url, timeout=10).run()

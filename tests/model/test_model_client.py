@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from reflect_lsp.critique.model.replies import CRITIQUE, VERDICT
 from reflect_lsp.fix.model_reviser import REVISION
-from reflect_lsp.model.replies import read_reply
+from reflect_lsp.model.conversation import read_reply
 from tests.model.asking import FOUND, TEXT, failure_of
 from tests.support.model import Http, Wire, completion, error
 from tests.support.projects import user_settings

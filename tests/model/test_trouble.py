@@ -83,7 +83,7 @@ def test_a_server_that_refuses_its_own_fields_gets_bare_messages(project, model)
 
 
 def test_five_seconds_of_429_are_waited_out(project, model, monkeypatch):
-    monkeypatch.setattr("reflect_lsp.model.endpoint._BACKOFF", 0.25)
+    monkeypatch.setattr("reflect_lsp.model.client._BACKOFF", 0.25)
     times = []
 
     def answer(request):

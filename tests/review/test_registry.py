@@ -1,7 +1,7 @@
 """A critic engine is one function and one line of the registry."""
 
 from reflect_lsp.critique.context import Critic
-from reflect_lsp.critique.registry import CRITICS
+from reflect_lsp.critique.driver import CRITICS
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.text import Span
 

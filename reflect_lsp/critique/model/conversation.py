@@ -15,20 +15,21 @@ from reflect_lsp.critique.model.replies import (
     MOST_FINDINGS,
     MOST_LOOKUPS,
     Claim,
+    Critique,
     Question,
-    RoleReply,
+    Verdict,
 )
 from reflect_lsp.critique.model.request import CritiqueRequest
 from reflect_lsp.findings import UNANCHORED, UNMET_GOAL
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.model.client import Answer, Prompt, Turn
+from reflect_lsp.model.conversation import Role
 from reflect_lsp.model.errors import ModelError, TooLongError
-from reflect_lsp.model.replies import Role
 from reflect_lsp.processes import together
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text import FileUnit, Masker
 
-R = TypeVar("R", bound=RoleReply)
+R = TypeVar("R", bound=Critique | Verdict)
 
 _AGAIN = "Reply again, in full. Rounds of look-ups left: {}."
 _LAST = "There are no more look-ups. Give your final reply now, in full."
@@ -95,7 +96,7 @@ class Conversation(Generic[R]):
         scope, prompt = self.lookups.scope, self.prompt
         assert scope.context.model is not None and scope.job.budget is not None
         if self._answer:
-            turn = Turn(self._answer.message, self.masker.hide(message))
+            turn = Turn(self._answer.message, self.masker.hide(message), self._answer.prompt_tokens)
             prompt = replace(prompt, turns=(*prompt.turns, turn))
         elif not self.rounds:
             prompt = replace(prompt, user=sections(prompt.user, _LAST))

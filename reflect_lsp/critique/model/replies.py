@@ -1,18 +1,65 @@
-"""Defines the replies of a critic and a judge. Importing this loads pydantic, so it waits for a request."""
+"""Defines the model's replies. Importing this loads pydantic, so it waits for a request.
+
+Each field is annotated with the schema that the model is given for it. Strict mode wants every key required, and the
+bounds keep a small model from rambling to its length limit. Reading is more lenient than the schema.
+"""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
 
 from reflect_lsp.findings import CATEGORIES, SEVERITIES, Category, ProofFile, Severity
-from reflect_lsp.model.replies import Role
-from reflect_lsp.model.schemas import Line, array, reader, record, text
+from reflect_lsp.model.conversation import Role
+
+M = TypeVar("M", bound=BaseModel)
+Schema = dict[str, Any]
 
 MOST_FINDINGS, MOST_LOOKUPS = 25, 12
 LOOKUP_KINDS = ("read", "old", "search", "list", "definition", "callers", "subclasses", "tests", "run")
 
-_Word = BeforeValidator(lambda v: "-".join(v.lower().replace("_", " ").split()) if isinstance(v, str) else v)
+
+def role(name: str, model: type[M]) -> Role[M]:
+    def read(value: Any) -> M:
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc'])) or 'reply'}: {e['msg']}" for e in error.errors()[:3])
+            raise ValueError("; ".join(problems)) from None
+
+    return Role(name, schema_of(model), read)
+
+
+def schema_of(model: type[BaseModel]) -> Schema:
+    fields = model.model_fields.items()
+    return _record(
+        {name: part for name, field in fields for part in field.metadata if isinstance(part, dict)}
+    )
+
+
+def text(most: int, optional: bool = False) -> Schema:
+    return {"type": ["string", "null"] if optional else "string", "maxLength": most}
+
+
+def array(most: int, item: Schema) -> Schema:
+    return {"type": "array", "maxItems": most, "items": item}
+
+
+def _record(parts: dict[str, Schema]) -> Schema:
+    return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
+
+
+def _or_null(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def _one_of(choices: tuple[str, ...]) -> Schema:
+    return {"type": "string", "enum": list(choices)}
+
+
+def _only(kind: type) -> BeforeValidator:
+    """A value of another type reads as none."""
+    return BeforeValidator(lambda value: value if isinstance(value, kind) else None)
 
 
 @dataclass(frozen=True)
@@ -45,35 +92,38 @@ def _test(value: Any) -> ProofFile | None:
     return ProofFile(path, source) if source.strip() else None
 
 
-_Test = Annotated[ProofFile | None, BeforeValidator(_test)]
-_Text = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
+_LOOKUP = _record({"kind": _one_of(LOOKUP_KINDS), "target": text(1800), "path": text(200, optional=True)})
+_TEST = _or_null(_record({"path": text(200), "source": text(12_000)}))
+_WORD = BeforeValidator(lambda v: "-".join(v.lower().replace("_", " ").split()) if isinstance(v, str) else v)
+_Lookups = Annotated[list[Question], BeforeValidator(_questions), array(MOST_LOOKUPS, _LOOKUP)]
+_Test = Annotated[ProofFile | None, BeforeValidator(_test), _TEST]
+Line = Annotated[
+    int | None, BeforeValidator(lambda v: v if str(v).isdecimal() else None), {"type": "integer"}
+]
 
 
 class Claim(BaseModel):
-    path: str | None = None
-    symbol: Annotated[str, BeforeValidator(lambda v: v or "")] = ""
+    path: Annotated[str | None, text(300)] = None
+    symbol: Annotated[str, BeforeValidator(lambda v: v or ""), text(120)] = ""
     line: Line = None
-    quote: str
+    quote: Annotated[str, text(300)]
     trigger: str | None = None
-    explanation: _Text = None
-    new: Annotated[bool | None, BeforeValidator(lambda v: v if isinstance(v, bool) else None)] = None
-    rule: Annotated[str | None, _Word] = None
-    category: Annotated[Category, _Word]
-    severity: Annotated[Severity, _Word]
-    confidence: float = Field(0.7, ge=0, le=1)
-    message: str = Field(min_length=1)
-    suggestion: str | None = None
-    witness: str | None = None
+    explanation: Annotated[str | None, _only(str), text(700)] = None
+    new: Annotated[bool | None, _only(bool), {"type": "boolean"}] = None
+    rule: Annotated[str | None, _WORD, text(60)] = None
+    category: Annotated[Category, _WORD, _one_of(CATEGORIES)]
+    severity: Annotated[Severity, _WORD, _one_of(SEVERITIES)]
+    confidence: Annotated[float, Field(ge=0, le=1), {"type": "number"}] = 0.7
+    message: Annotated[str, Field(min_length=1), text(160)]
+    suggestion: Annotated[str | None, text(240)] = None
+    witness: Annotated[str | None, text(1800, optional=True)] = None
     test: _Test = None
 
 
-class RoleReply(BaseModel):
-    lookups: Annotated[list[Question], BeforeValidator(_questions)] = []
-
-
-class Critique(RoleReply):
-    summary: _Text = None
-    findings: list[Claim] = []
+class Critique(BaseModel):
+    findings: Annotated[list[Claim], array(MOST_FINDINGS, schema_of(Claim))] = []
+    lookups: _Lookups = []
+    summary: Annotated[str | None, _only(str), text(400)] = None
 
     @property
     def gives_findings(self) -> bool:
@@ -88,15 +138,16 @@ class Critique(RoleReply):
 
 
 class Citation(BaseModel):
-    path: _Text = None
-    quote: _Text = None
+    path: Annotated[str | None, _only(str), text(300, optional=True)] = None
+    quote: Annotated[str | None, _only(str), text(300)] = None
 
 
-class Verdict(RoleReply):
-    upheld: StrictBool | None = None
-    reason: str = ""
-    because: Annotated[Citation | None, BeforeValidator(lambda v: v if isinstance(v, dict) else None)] = None
+class Verdict(BaseModel):
+    reason: Annotated[str, text(500)] = ""
+    upheld: Annotated[StrictBool | None, {"type": "boolean"}] = None
+    because: Annotated[Citation | None, _only(dict), _or_null(schema_of(Citation))] = None
     test: _Test = None
+    lookups: _Lookups = []
 
     @model_validator(mode="after")
     def _says_something(self) -> "Verdict":
@@ -105,37 +156,4 @@ class Verdict(RoleReply):
         return self
 
 
-def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"anyOf": [schema, {"type": "null"}]}
-
-
-def _one_of(choices: tuple[str, ...]) -> dict[str, Any]:
-    return {"type": "string", "enum": list(choices)}
-
-
-_TEST = _or_null(record(path=text(200), source=text(12_000)))
-_CLAIM = record(
-    path=text(300),
-    symbol=text(120),
-    line={"type": "integer"},
-    quote=text(300),
-    explanation=text(700),
-    new={"type": "boolean"},
-    rule=text(60),
-    category=_one_of(CATEGORIES),
-    severity=_one_of(SEVERITIES),
-    confidence={"type": "number"},
-    message=text(160),
-    suggestion=text(240),
-    witness=text(1800, optional=True),
-    test=_TEST,
-)
-_LOOKUP = record(kind=_one_of(LOOKUP_KINDS), target=text(1800), path=text(200, optional=True))
-_LOOKUPS = array(MOST_LOOKUPS, _LOOKUP)
-_CRITIQUE = record(findings=array(MOST_FINDINGS, _CLAIM), lookups=_LOOKUPS, summary=text(400))
-_BECAUSE = _or_null(record(path=text(300, optional=True), quote=text(300)))
-_VERDICT = record(
-    reason=text(500), upheld={"type": "boolean"}, because=_BECAUSE, test=_TEST, lookups=_LOOKUPS
-)
-CRITIQUE = Role("critique", _CRITIQUE, reader(Critique))
-VERDICT = Role("verdict", _VERDICT, reader(Verdict))
+CRITIQUE, VERDICT = role("critique", Critique), role("verdict", Verdict)
