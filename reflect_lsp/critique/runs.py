@@ -63,20 +63,17 @@ async def guide_for(context: Context, claim: Finding) -> "Guide | Declined":
     """None of the project's code is run for this."""
     if context.runner is None:
         return Declined("running code is not allowed; add --run")
-    from reflect_lsp.execution.proof_files import guide_to_tests
-
-    return await guide_to_tests(context.runner.frameworks, await context.change(), claim.snapshot)
+    return await context.runner.guide(await context.change(), claim.snapshot)
 
 
 async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
     """Runs its test, or else its witness. Raises DeadlineError."""
-    from reflect_lsp.execution.proving import attempt_proof
     from reflect_lsp.execution.results import ProofAttempt, ProofOutcome
 
     if context.runner is None:
         return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
     async with within_deadline(job.budget):
-        attempt = await attempt_proof(context.runner.frameworks, await context.change(), claim, job)
+        attempt = await context.runner.prove(await context.change(), claim, job)
     if attempt.outcome == ProofOutcome.REPRODUCED and not claim.test:
         with suppress(ToolError, UnreadableError):
             proof = await context.language_of(claim.snapshot).proof(claim, context.head, context.root)

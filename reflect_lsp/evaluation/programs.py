@@ -138,8 +138,8 @@ class ProgramCampaign(Campaign[BuggyProgram]):
     async def _passes(self, program: str, tests: str) -> bool:
         async with self._opened(program, tests, "run") as (context, snapshot):
             assert context.runner is not None
-            (framework,) = await context.runner.frameworks.concerned(await context.change(), [snapshot], [])
-            head = (await framework.open_for(await context.change(), snapshot)).head
+            (adapter,) = await context.runner.concerned(await context.change(), [snapshot], [])
+            head = await context.runner.open_for(await context.change(), snapshot, adapter=adapter)
             results = await head.run(RunRequest(tuple(head.test_files)))
         reports = (report for result in results.values() for report in result.reports)
         return {report.status for report in reports} - {"skipped"} == {"passed"}

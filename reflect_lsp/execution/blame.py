@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from reflect_lsp.execution.reruns import FailedTest, Versions, rerun_failures
-from reflect_lsp.execution.results import Executed, Place, TestReport
-from reflect_lsp.execution.sentences import mentions
+from reflect_lsp.execution.reruns import FailedTest, rerun_failures
+from reflect_lsp.execution.results import Place, TestReport, mentions
 from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
 from reflect_lsp.text import Edit, Snapshot, Span, apply_edits
 from reflect_lsp.text.edits import line_edits
@@ -19,9 +18,8 @@ _Ranked = tuple[tuple[int, int], Suspect]
 class Blame:
     """Ranks the places that may have made one test fail. Each list has the likeliest first."""
 
-    def __init__(self, versions: Versions, scope: RunScope, failure: FailedTest) -> None:
-        self._versions, self._change, self._head = versions, versions.change, versions.head
-        self._scope, self._failure = scope, failure
+    def __init__(self, head: Testbed, scope: RunScope, failure: FailedTest) -> None:
+        self._head, self._change, self._scope, self._failure = head, head.change, scope, failure
         self._files_used = failure.executed.files if failure.executed else None
 
     def guess(self) -> list[Suspect]:
@@ -96,7 +94,7 @@ class Blame:
     def _in_the_change(self) -> list[Suspect]:
         """A function that the test is known not to run is cleared, and so is a file that it does not read."""
         head, ranked = self._head, list[_Ranked]()
-        for name in self._versions.changed if self._failure.since != "before" else ():
+        for name in head.changed if self._failure.since != "before" else ():
             snapshot = head.snapshot(name)
             if snapshot is None or not head.is_source(name):
                 ranked += self._in_other_file(name, snapshot)
@@ -162,7 +160,7 @@ class Blame:
 
     def _in_changed_tests(self) -> Iterator[Suspect]:
         """Blames the test's own file, its helpers and its tool's configuration."""
-        for name in filter(self._head.is_test, self._versions.changed):
+        for name in filter(self._head.is_test, self._head.changed):
             snapshot = self._head.snapshot(name) if self._is_reached(name) else None
             if snapshot and (span := snapshot.first_head(self._change.of(snapshot).rows)):
                 yield Suspect(snapshot, span, "the change is here, in the test or what sets it up")
@@ -190,7 +188,7 @@ class Blame:
 
 def product_of(head: Testbed, report: TestReport) -> set[Place]:
     """Returns the functions that a test ran, apart from those of the tests."""
-    return {place for place in (report.executed or Executed()).functions if not head.is_test(place[0])}
+    return {p for p in report.executed.functions if not head.is_test(p[0])} if report.executed else set()
 
 
 def on_the_stack(head: Testbed, failure: TestReport, in_tests: bool = False) -> list[Suspect]:

@@ -9,10 +9,9 @@ from dataclasses import replace
 from functools import cache
 
 from reflect_lsp.execution.blame import Blame, product_of
-from reflect_lsp.execution.reruns import FailedTest, Versions, confirmed
-from reflect_lsp.execution.results import Place, SuiteResult, TestReport
+from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
+from reflect_lsp.execution.results import CRITIC, Place, SuiteResult, TestReport, clipped, some_of
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
-from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, clipped, some_of
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report, Reviewed
 from reflect_lsp.repo.git import is_pointer
@@ -30,12 +29,12 @@ _Cause = tuple[list[Suspect], list[FailedTest]]
 class RunCritic:
     """Serves one job under one adapter."""
 
-    def __init__(self, versions: Versions, scope: RunScope) -> None:
-        self._versions, self._head, self._scope, self._job = versions, versions.head, scope, scope.job
+    def __init__(self, head: Testbed, scope: RunScope) -> None:
+        self._head, self._scope, self._job = head, scope, scope.job
         self._early_tries = _MOST_EARLY_TRIES
         self._unchecked: dict[TestReport, str] = {}
         self._flaky: list[TestReport] = []
-        self._data_of = cache(versions.head.data_of)
+        self._data_of = cache(head.data_of)
 
     async def reports(self) -> AsyncGenerator[Report, None]:
         """Raises RunError and NotCachedError."""
@@ -47,7 +46,7 @@ class RunCritic:
             yield Report(notes=tuple(tested.notes), ran=tested.ran, reviewed=tuple(self._reviewed(tested)))
         self._unchecked |= {report: report.message for report in tested.reports if report.status == "blocked"}
         self._flaky += (report for report in tested.reports if report.status == "flaky")
-        failures = await self._versions.compare_with_base([r for r in tested.reports if r.failing])
+        failures = await compare_with_base(head, [r for r in tested.reports if r.failing])
         self._unchecked |= {failure: reason for failure in failures if (reason := self._excuse(failure))}
         failures = [failure for failure in failures if failure not in self._unchecked]
         for since, how in (("before", "alike"), (None, "in another way")):
@@ -78,10 +77,10 @@ class RunCritic:
             return
         self._early_tries -= 1
         result = (await confirmed(self._head, {suite: result}))[suite]
-        failures = await self._versions.compare_with_base(result.failures)
+        failures = await compare_with_base(self._head, result.failures)
         certain = [failure for failure in failures if not self._excuse(failure) and not self._is_old(failure)]
-        if certain and (failure := await self._versions.recurrence(certain[0])):
-            suspects = Blame(self._versions, self._scope, failure).guess()[:1]
+        if certain and (failure := await recurrence(self._head, certain[0])):
+            suspects = Blame(self._head, self._scope, failure).guess()[:1]
             if suspects and self._is_inside(suspects[0], failure):
                 self._early_tries = 0
                 self._job.on_early(self._report(suspects, [failure]).findings)
@@ -104,7 +103,7 @@ class RunCritic:
 
     def _lfs_pointer(self, failure: FailedTest) -> str:
         """Names a file that the test may read, and whose content is lacking in a version at which it fails."""
-        change, head = self._versions.change, self._head
+        change, head = self._head.change, self._head
         revisions, read = [change.head], failure.executed.files if failure.executed else None
         paths = [*change.moves] if read is None else [head.root / n for n in read if not head.is_source(n)]
         if read is None and failure.since != "change":
@@ -131,11 +130,11 @@ class RunCritic:
             first, may_diagnose = left.pop(0), diagnosed < _MOST_DIAGNOSED
             if may_diagnose and self._job.budget:
                 self._job.on_step(f"finding why {first.label} fails", 0, 0)
-            failure = await self._versions.recurrence(first) if may_diagnose or head.selects_tests else first
+            failure = await recurrence(head, first) if may_diagnose or head.selects_tests else first
             if failure is None:
                 self._did_not_recur(first)
                 continue
-            blame = Blame(self._versions, self._scope, failure)
+            blame = Blame(head, self._scope, failure)
             others = [other for other in left if other.since == failure.since]
             suspects, cured = await blame.diagnose(others, tested) if may_diagnose else (blame.guess(), [])
             diagnosed += 1

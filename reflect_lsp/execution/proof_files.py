@@ -3,17 +3,15 @@
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from reflect_lsp.execution.frameworks import NO_RUNNER, Frameworks
-from reflect_lsp.execution.results import Guide, RunError
-from reflect_lsp.execution.sentences import mentions
+from reflect_lsp.execution.results import Guide, mentions
 from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Finding
-from reflect_lsp.jobs import Declined
-from reflect_lsp.repo import Change, Revision
+from reflect_lsp.repo import Revision
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
-from reflect_lsp.text import MASK, Snapshot
+from reflect_lsp.text import MASK
 
 _MOST_FIXTURES = 6
 _LARGEST = 100_000
@@ -37,17 +35,9 @@ def is_test_name(name: str) -> bool:
     return bool(is_named) and not why_off_limits(last) and not _NOT_CODE.fullmatch(last)
 
 
-async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snapshot) -> Guide | Declined:
-    """Says how to test a claim in a file. A language with no tests of its own is tested as the nearest code is."""
-    root, path = frameworks.root, snapshot.path
-    own = frameworks.command or frameworks.native(snapshot)
-    if path is None or not path.is_relative_to(root):
-        return Declined("the file is not saved in the project")
-    try:
-        some = [own] if own else await frameworks.present(change)
-        heads = [(await each.open(change, [snapshot], may_run=False)).head for each in some]
-    except RunError as error:
-        return Declined(str(error))
+def guide_to_tests(heads: Sequence[Testbed], root: Path, path: Path) -> Guide:
+    """Says how to test a claim in a file, as the nearest tests of some adapters do."""
+    revision = heads[0].revision
     head_of = {head.root / name: head for head in reversed(heads) for name in head.test_files}
 
     def nearness(test: Path) -> tuple[bool, int, bool, int]:
@@ -56,9 +46,7 @@ async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snaps
         return test.parent == path.parent, len(shared), is_namesake, -len(test.parts)
 
     tests = sorted((test for test in head_of if test.is_relative_to(root)), key=nearness, reverse=True)
-    if not tests and not own:
-        return Declined(NO_RUNNER)
-    telling = (test for test in tests if _CHECKS.search(change.head.read(test) or b""))
+    telling = (test for test in tests if _CHECKS.search(revision.read(test) or b""))
     neighbour = next(itertools.chain(telling, tests), None)
     head = head_of[neighbour] if neighbour else heads[0]
     folder, stem = _folder_for(head, path, neighbour), re.sub(r"\W+", "_", path.stem).strip("_")
@@ -67,7 +55,7 @@ async def guide_to_tests(frameworks: Frameworks, change: Change, snapshot: Snaps
     subjects = (f"{stem}_proof{number if number > 1 else ''}" for number in itertools.count(1))
     pattern = head.test_name if "." in head.test_name else head.test_name + path.suffix
     names = (_name_like(neighbour, s) if neighbour else pattern.format(s) for s in subjects)
-    new = next(folder / name for name in names if not change.head.exists(folder / name))
+    new = next(folder / name for name in names if not revision.exists(folder / name))
     fixtures = tuple(head.root / name for name in head.support_of(head.name_of(neighbour or new)))
     command = head.edited({head.name_of(new): b""}).command_for(head.name_of(new))
     return Guide(new.relative_to(root).as_posix(), command, neighbour, fixtures[:_MOST_FIXTURES])

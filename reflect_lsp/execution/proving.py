@@ -1,30 +1,26 @@
 """Judges a model's test for a claim, on both versions. A witness is the body of such a test."""
 
 import asyncio
-import math
 import re
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reflect_lsp.execution.frameworks import NO_RUNNER, NO_SCRIPT, Framework, Frameworks
-from reflect_lsp.execution.proof_files import NEVER_HOLDS, mocks, objection_to, reads_as_text
-from reflect_lsp.execution.reruns import FailedTest, Versions, confirmed
+from reflect_lsp.execution.proof_files import NEVER_HOLDS, mocks, reads_as_text
+from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare, confirmed
 from reflect_lsp.execution.results import (
+    Author,
     Frame,
-    NotCachedError,
     ProofAttempt,
     ProofOutcome,
-    RunError,
     RunRequest,
     SuiteResult,
     TestReport,
+    mentions,
 )
-from reflect_lsp.execution.sentences import AT_THE_BASE, CRITIC, mentions
 from reflect_lsp.execution.testbed import RunScope, Testbed
-from reflect_lsp.findings import Evidence, Failure, Finding, ProofFile
+from reflect_lsp.findings import Evidence, Finding, ProofFile
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.repo import Change
 from reflect_lsp.text import cover
 from reflect_lsp.text.anchoring import unfenced
 
@@ -46,22 +42,17 @@ _SHARE_OF_TESTS = 0.9
 
 @dataclass(frozen=True)
 class ProofCode:
-    """Holds a model's code, which should fail while a fault is there."""
+    """Holds a model's code. A prover's should fail while a fault is there, and a reader's only prints."""
 
     source: str
     path: Path | None = None
     """A test file has one, and a witness has none."""
     subject: str = "the witness"
+    author: Author = "prover"
 
     @classmethod
     def of(cls, claim: Finding, test: ProofFile | None, root: Path) -> "ProofCode":
         return cls(test.source, root / test.path, "the test") if test else cls(witness_of(claim))
-
-    def framework(self, frameworks: Frameworks, claim: Finding) -> Framework | None:
-        """A test file's path decides, whatever the claim is about."""
-        if self.path is None:
-            return frameworks.native(claim.snapshot)
-        return frameworks.command or frameworks.by_suffix(self.path.name)
 
     def added_to(self, version: Testbed) -> Testbed:
         return version.edited({version.name_of(self.path): self.source.encode()})
@@ -70,7 +61,7 @@ class ProofCode:
         self, version: Testbed, name: str, attempt: int = 1, watch: tuple[str, ...] = ()
     ) -> SuiteResult:
         """`name` is that of the flagged file in that version."""
-        request = RunRequest((), {}, attempt, watch, author="prover")
+        request = RunRequest((), {}, attempt, watch, author=self.author)
         if self.path is None:
             return await version.script(name, self.source, request)
         version = self.added_to(version)
@@ -78,52 +69,34 @@ class ProofCode:
         results = await version.run(replace(request, suites=own.suites, only=own.only))
         return next(iter(results.values()), SuiteResult())
 
+    async def run_at_base(self, head: Testbed, name: str) -> SuiteResult | None:
+        """`name` is that of the flagged file at the head. The base may lack the file."""
+        base, before = await head.base(), head.change.before(head.root / name)
+        return await self.run(base, base.name_of(before.path) if before else "") if base else None
+
 
 def witness_of(finding: Finding) -> str:
     """Returns the witness of a model's claim, or an empty text."""
     return unfenced(finding.witness or "").strip() if finding.method == "opinion" else ""
 
 
-async def attempt_proof(frameworks: Frameworks, change: Change, claim: Finding, job: Job) -> ProofAttempt:
-    """Tries a claim's test, or else its witness."""
-    if not (claim.test or witness_of(claim)):
-        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
-    code = ProofCode.of(claim, claim.test, frameworks.root)
-    objection = await objection_to(claim, code.source, frameworks.root, change.head)
-    framework = code.framework(frameworks, claim)
-    if objection or framework is None:
-        reason = objection or (NO_RUNNER if claim.test else f"{NO_SCRIPT}; write a test file")
-        return _unproved(claim, ProofOutcome.PROVES_NOTHING, reason)
-    try:
-        versions = await framework.open_for(change, claim.snapshot, job.budget is not None)
-        seconds = job.budget.seconds_left() if job.budget else math.inf
-        attempt = await _ProofJudge(versions, claim, code, seconds).attempt()
-    except RunError as error:
-        failure = Failure(claim.path, CRITIC, str(error)) if job.budget and claim.path else None
-        return ProofAttempt(ProofOutcome.CANNOT_RUN, claim, f"It could not be run: {error}", failure)
-    except NotCachedError:
-        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
-    return replace(attempt, feedback=change.head.masker([claim.snapshot]).hide(attempt.feedback))
-
-
-class _ProofJudge:
+class ProofJudge:
     """Judges one test for one claim. Its methods raise RunError and NotCachedError."""
 
-    def __init__(self, versions: Versions, claim: Finding, code: ProofCode, seconds_left: float) -> None:
-        self._versions, self._change, self._head = versions, versions.change, versions.head
-        self._claim, self._code = claim, code
+    def __init__(self, head: Testbed, claim: Finding, code: ProofCode, seconds_left: float) -> None:
+        self._head, self._change, self._claim, self._code = head, head.change, claim, code
         self._name, self._unit = self._head.name_of(claim.path), claim.snapshot.unit_at(claim.span.start)
         self._test_file = self._head.name_of(code.path) if code.path else ""
         self._tests_end = asyncio.get_running_loop().time() + _SHARE_OF_TESTS * seconds_left
 
     async def attempt(self) -> ProofAttempt:
         head, claim, code = self._head, self._claim, self._code
-        watch = tuple(dict.fromkeys([self._name, *self._versions.changed]))
+        watch = tuple(dict.fromkeys([self._name, *head.changed]))
         now = await code.run(head, self._name, 1, watch if head.traces == "always" else ())
         account = f"Now:\n{_summary(now)}"
         if now.worst is None:
             reason = "the project's test runner collected no test from it, or skipped all"
-            return _unproved(claim, ProofOutcome.PROVES_NOTHING, reason, account)
+            return unproved(claim, ProofOutcome.PROVES_NOTHING, reason, account)
         if not now.failures and now.is_blocked:
             return self._hindered(now.worst.message, account)
         is_traced = head.traces != "on-request"
@@ -131,25 +104,25 @@ class _ProofJudge:
         again = now if is_traced and not now.failures else await code.run(head, self._name, 2, rewatch)
         if not now.failures:
             if any(map(self._ran_flagged_lines, again.reports)) and not again.failures:
-                return _unproved(claim, ProofOutcome.REFUTED, "passes, and runs the flagged lines", account)
+                return unproved(claim, ProofOutcome.REFUTED, "passes, and runs the flagged lines", account)
             reason = "it passes, but was not seen to run the flagged lines"
-            return _unproved(claim, ProofOutcome.PASSED, reason, account)
-        then = await self._versions.run_at_base(self._name, code.run)
+            return unproved(claim, ProofOutcome.PASSED, reason, account)
+        then = await code.run_at_base(head, self._name)
         account += f"\n\nAt the base:\n{_summary(then)}" if then else ""
         judged = [self._judged(failure, again, then) for failure in now.failures[:_MOST_JUDGED]]
         flaw, failure = min(judged, key=lambda each: (bool(each[0]), each[1].since != "change"))
         if flaw and flaw == failure.doubt:
             return self._hindered(flaw, account)
         if flaw:
-            return _unproved(claim, ProofOutcome.PROVES_NOTHING, flaw, account)
+            return unproved(claim, ProofOutcome.PROVES_NOTHING, flaw, account)
         if not self._test_file and await self._in_time(head.contradicts(claim, code.source)):
             reason = "expects a result with which a passing test of the project fails"
-            return _unproved(claim, ProofOutcome.REFUTED, reason, account)
+            return unproved(claim, ProofOutcome.REFUTED, reason, account)
         return ProofAttempt(ProofOutcome.REPRODUCED, await self._reproduced(failure), account)
 
     def _hindered(self, reason: str, account: str) -> ProofAttempt:
         reason = reason if self._head.settings.proof_grants else f"{reason}; {_GRANT}"
-        return _unproved(self._claim, ProofOutcome.CANNOT_RUN, reason, account)
+        return unproved(self._claim, ProofOutcome.CANNOT_RUN, reason, account)
 
     def _judged(self, first: TestReport, again: SuiteResult, then: SuiteResult | None) -> _Judged:
         """Returns why a failure is no proof, if it is none, and the failure with what it executed."""
@@ -157,10 +130,10 @@ class _ProofJudge:
         if not second or second.status != first.status:
             untraced = head.traces == "on-request" and again.of("") and again.failures
             flaw = "what it runs could not be traced" if untraced else "it fails only at times"
-            return flaw, self._versions.compare(first, then)
+            return flaw, compare(head, first, then)
         executed = first.executed or second.executed
         traced = replace(first, executed=executed, varies=second.symptom != first.symptom)
-        failure = self._versions.compare(traced, then)
+        failure = compare(head, traced, then)
         is_code = head.is_source(self._name) and (head.traces != "never" or unit.kind == "function")
         if is_code and reads_as_text(self._name, source):
             flaw = "it reads the text of the flagged code, where it should run it"
@@ -218,7 +191,7 @@ class _ProofJudge:
             return True
         then = failure.at_base.executed if failure.at_base else None
         functions = ran.functions | then.functions if then else ran.functions
-        for name in self._versions.changed:
+        for name in head.changed:
             snapshot = head.snapshot(name) if head.is_source(name) else None
             is_used = ran.files is None or name in ran.files
             if snapshot is None:
@@ -245,7 +218,7 @@ class _ProofJudge:
         if at_base.status == "failed" and not at_base.error:
             return False
         missed = set(_WORD.findall(at_base.message))
-        for name in self._versions.changed:
+        for name in head.changed:
             sides = head.snapshot(name), change.before(head.root / name)
             now, before = (_WORD.findall(f"{name} {side.text}" if side else "") for side in sides)
             if missed.intersection(now).difference(before):
@@ -344,7 +317,7 @@ class _ProofJudge:
             return False
 
 
-def _unproved(claim: Finding, outcome: ProofOutcome, reason: str, account: str = "") -> ProofAttempt:
+def unproved(claim: Finding, outcome: ProofOutcome, reason: str, account: str = "") -> ProofAttempt:
     text = f"proves nothing: {reason}" if outcome != ProofOutcome.REFUTED else reason
     finding = _with_evidence(replace(claim, grounding="unverified", proof=None), {"witness": text})
     return ProofAttempt(outcome, finding, f"{account}\n\nIt {text}.".strip())

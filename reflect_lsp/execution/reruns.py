@@ -1,9 +1,8 @@
 """Runs a failed test again: in a fresh process to rule out a flake, and at the base to see whether it is new."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from reflect_lsp.execution.results import RunRequest, SuiteResult, TestId, TestReport
 from reflect_lsp.execution.rules import FAILING_DOCTEST
@@ -11,6 +10,7 @@ from reflect_lsp.execution.testbed import Testbed
 from reflect_lsp.findings import Since
 from reflect_lsp.repo import Change
 
+AT_THE_BASE = {"change": "it passes at the base", "before": "it fails alike at the base"}
 _SLOWER = 3
 """A test hangs for sure when it takes this many times as long as at the base."""
 
@@ -25,94 +25,79 @@ class FailedTest(TestReport):
     """It fails at the base too, in another way."""
     patience: float | None = None
     """A hang that passed at the base is given this many seconds when it runs again."""
+    passed_alone: bool = False
+    """It passes at the base without the other tests of its suite."""
 
 
-class Versions:
-    """Holds the head and the base of a change under one adapter. A test runs at the base as the base has it."""
+async def compare_with_base(head: Testbed, failures: Sequence[TestReport]) -> list[FailedTest]:
+    """What fails alike on any side of a merge is not new."""
+    own = await _compare_with(head, head.change, failures)
+    for side in head.change.merged:
+        others = await _compare_with(head, side, failures)
+        own = [other if other.since == "before" else one for one, other in zip(own, others, strict=True)]
+    return own
 
-    def __init__(self, change: Change, head: Testbed) -> None:
-        self.change, self.head = change, head
-        self._base: Testbed | None = None
 
-    async def base(self) -> Testbed | None:
-        if self._base is None and self.change.base:
-            self._base = await self.head.at(self.change.base)
-        return self._base
+async def _compare_with(head: Testbed, side: Change, failures: Sequence[TestReport]) -> list[FailedTest]:
+    base = await head.base(side) if failures else None
+    if base is None:
+        return [compare(head, failure, None) for failure in failures]
+    moved = {failure.suite: side.moves.get(head.root / failure.suite) for failure in failures}
+    earlier = {suite: head.name_of(old) if old else suite for suite, old in moved.items()}
+    tests = [replace(f, suite=earlier[f.suite]) for f in failures if base.has_suite(earlier[f.suite])]
+    alone = await rerun_failures(base, tests)
+    # What fails there by itself may pass after the tests that come before it.
+    unsure = (t for t in tests if any(r.name in ("", t.name) for r in alone[t.suite].failures))
+    whole = await rerun(base, [(test.suite, "") for test in unsure])
+    found = [compare(head, failure, (alone | whole).get(earlier[failure.suite])) for failure in failures]
+    return [
+        replace(f, passed_alone=f.since == "change" and f.is_alone and earlier[f.suite] not in whole)
+        for f in found
+    ]
 
-    @cached_property
-    def changed(self) -> list[str]:
-        """Lists the files that differ from the base, or are gone."""
-        change, head = self.change, self.head
-        paths = dict.fromkeys([*sorted(change.moves), *change.gone]) if change.base else ()
-        snapshots = {name: head.snapshot(name) for name in map(head.name_of, paths) if name}
-        return [name for name, snapshot in snapshots.items() if snapshot is None or change.alters(snapshot)]
 
-    async def compare_with_base(self, failures: Sequence[TestReport]) -> list[FailedTest]:
-        base = await self.base() if failures else None
-        if base is None:
-            return [self.compare(failure, None) for failure in failures]
-        moved = {failure.suite: self.change.moves.get(self.head.root / failure.suite) for failure in failures}
-        earlier = {suite: self.head.name_of(old) if old else suite for suite, old in moved.items()}
-        tests = [replace(f, suite=earlier[f.suite]) for f in failures if base.has_suite(earlier[f.suite])]
-        results = await rerun_failures(base, tests)
-        # What fails there by itself may pass after the tests that come before it.
-        unsure = (t for t in tests if any(r.name in ("", t.name) for r in results[t.suite].failures))
-        results |= await rerun(base, [(test.suite, "") for test in unsure])
-        own = [self.compare(failure, results.get(earlier[failure.suite])) for failure in failures]
-        for side in self._merged:
-            others = await side.compare_with_base(failures)
-            own = [other if other.since == "before" else one for one, other in zip(own, others, strict=True)]
-        return own
-
-    def compare(self, now: TestReport, at_base: SuiteResult | None) -> FailedTest:
-        then = at_base.about(now.name) if at_base else None
-        failure = FailedTest(**vars(now), at_base=then)
-        if now.is_stray and at_base and any(report.is_stray for report in at_base.failures):
-            return replace(failure, since="before")
-        if at_base and at_base.passes(now.name):
-            if then and not now.lacks <= then.lacks:
-                return failure
-            patience = max(self.head.settings.run_timeout, _SLOWER * at_base.seconds)
-            return replace(failure, since="change", patience=patience if now.status == "hung" else None)
-        if not (then and then.failing) or now.cases > max(then.cases, 1):
+def compare(head: Testbed, now: TestReport, at_base: SuiteResult | None) -> FailedTest:
+    then = at_base.about(now.name) if at_base else None
+    failure = FailedTest(**vars(now), at_base=then)
+    if now.is_stray and at_base and any(report.is_stray for report in at_base.failures):
+        return replace(failure, since="before")
+    if at_base and at_base.passes(now.name):
+        if then and not now.lacks <= then.lacks:
             return failure
-        is_same_kind = (then.status, then.error) == (now.status, now.error)
-        is_alike = then.symptom == now.symptom or (is_same_kind and (now.varies or now.status == "hung"))
-        return replace(failure, since="before") if is_alike else replace(failure, failed_otherwise=True)
+        patience = max(head.settings.run_timeout, _SLOWER * at_base.seconds)
+        return replace(failure, since="change", patience=patience if now.status == "hung" else None)
+    if not (then and then.failing) or now.cases > max(then.cases, 1):
+        return failure
+    is_same_kind = (then.status, then.error) == (now.status, now.error)
+    is_alike = then.symptom == now.symptom or (is_same_kind and (now.varies or now.status == "hung"))
+    return replace(failure, since="before") if is_alike else replace(failure, failed_otherwise=True)
 
-    async def run_at_base(
-        self, name: str, run: Callable[[Testbed, str], Awaitable[SuiteResult]]
-    ) -> SuiteResult | None:
-        """`run` is given the base and a file's name there, which is empty if the base lacks the file."""
-        base, before = await self.base(), self.change.before(self.head.root / name)
-        return await run(base, base.name_of(before.path) if before else "") if base else None
 
-    async def recurrence(self, failure: FailedTest) -> FailedTest | None:
-        """Runs a test a third time, to learn what it executes. Returns None unless it fails again."""
-        head, suite = self.head, failure.suite
-        if failure.status == "unloadable" or (head.traces == "never" and failure.status != "hung"):
-            return failure
-        whole = RunRequest((suite,), attempt=3, patience=failure.patience)
-        requests = [whole]
-        if head.traces == "on-request":
-            watch = tuple(name for name in self.changed if suite in head.reaching([name]))
-            traced = replace(whole, watch=watch if failure.since != "before" else ())
-            # The test before it may be what makes it fail, and tracing what makes it pass.
-            requests = [replace(traced, only={suite: (failure.name,)} if failure.name else {}), traced, whole]
-        for request in requests:
-            now = (await head.run(request))[suite].of(failure.name)
-            if now and (now.status, now.error) == (failure.status, failure.error):
-                if head.traces == "always" and failure.status != "hung":
-                    return failure
-                now = replace(now, is_alone=failure.is_alone, is_optional=failure.is_optional)
-                return replace(failure, **vars(now))
-            if now and now.status == "passed" and not request.only:
-                break
-        return None
+async def recurrence(head: Testbed, failure: FailedTest) -> FailedTest | None:
+    """Runs a test a third time, to learn what it executes or whether it only needs the tests before it.
 
-    @cached_property
-    def _merged(self) -> list["Versions"]:
-        return [Versions(side, self.head) for side in self.change.merged]
+    Returns None unless it fails again.
+    """
+    suite, is_traced = failure.suite, head.traces == "always" and failure.status != "hung"
+    if failure.status == "unloadable" or (head.traces == "never" and failure.status != "hung"):
+        return failure
+    if is_traced and failure.passed_alone and not any(map(head.is_test, head.changed)):
+        return failure
+    whole = RunRequest((suite,), attempt=3, patience=failure.patience)
+    requests = [whole]
+    if head.traces == "on-request":
+        watch = tuple(name for name in head.changed if suite in head.reaching([name]))
+        traced = replace(whole, watch=watch if failure.since != "before" else ())
+        # The test before it may be what makes it fail, and tracing what makes it pass.
+        requests = [replace(traced, only={suite: (failure.name,)} if failure.name else {}), traced, whole]
+    for request in requests:
+        now = (await head.run(request))[suite].of(failure.name)
+        if now and (now.status, now.error) == (failure.status, failure.error):
+            now = replace(now, is_alone=failure.is_alone, is_optional=failure.is_optional)
+            return failure if is_traced else replace(failure, **vars(now))
+        if now and now.status == "passed" and not request.only:
+            break
+    return None
 
 
 async def rerun(

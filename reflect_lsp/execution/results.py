@@ -5,13 +5,12 @@ Files are named by their paths from the version's root.
 
 import enum
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.execution.rules import FAILING_TEST
-from reflect_lsp.execution.sentences import clipped
 from reflect_lsp.findings import Failure, Finding
 
 Frame = tuple[str, int]
@@ -22,6 +21,8 @@ TestId = tuple[str, str]
 """It names a suite, and a test in it."""
 Author = Literal["project", "prover", "reader"]
 """A model's code sees nothing withheld. A prover's gets grants with `proof-grants`, and a reader's never does."""
+
+CRITIC = "run"
 
 
 class RunError(Exception):
@@ -213,3 +214,17 @@ class ProofAttempt:
     """The test's author is told this. It is masked."""
     failure: Failure | None = None
     """It is set where nothing at all can be run."""
+
+
+def clipped(text: str, width: int) -> str:
+    text = " ".join(text.split()) if "\n" in text else text
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def some_of(labels: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(labels) - most} more" if len(labels) > most else ""
+    return ", ".join(labels[:most]) + more
+
+
+def mentions(text: str, name: str) -> bool:
+    return re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text) is not None

@@ -1,8 +1,10 @@
 """Defines what an adapter provides: one revision's tests, the means to run them, and what it sees of a run."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -16,6 +18,10 @@ from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
 
 Overlay = Mapping[str, bytes | None]
 """These files replace a revision's, or lie beside them. None takes one out."""
+_PROSE = re.compile(
+    r"(?i).*\.(md|rst|adoc)|(.*/)?(licen[cs]e|copying|notice|authors|change(s|log)|news|readme)[^/]*"
+    r"|\.(github|gitlab|circleci|reflect|vscode|idea)[/-].*|(.*/)?\.(git\w+|editorconfig|pre-commit-[\w.]+)"
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,8 @@ class Testbed(ABC):
 
     root: Path
     revision: Revision
+    change: Change
+    """The revision is one side of it."""
     settings: Settings
     may_run: bool
     traces: Literal["always", "on-request", "never"]
@@ -188,6 +196,25 @@ class Testbed(ABC):
     def keep_unsure(self) -> None:  # noqa: B027
         """Caches the hangs and the failures to load, once they are known to be the code's."""
 
+    async def base(self, side: Change | None = None) -> "Testbed | None":
+        """Opens the base of the change, or of another side of a merge. A test runs there as the base has it."""
+        side = side or self.change
+        if side.base and side not in self._bases:
+            self._bases[side] = await self.at(side.base)
+        return self._bases.get(side)
+
+    @cached_property
+    def _bases(self) -> dict[Change, "Testbed"]:
+        return {}
+
+    @cached_property
+    def changed(self) -> list[str]:
+        """Lists the files that differ from the base, or are gone."""
+        change = self.change
+        paths = dict.fromkeys([*sorted(change.moves), *change.gone]) if change.base else ()
+        snapshots = {name: self.snapshot(name) for name in map(self.name_of, paths) if name}
+        return [name for name, snapshot in snapshots.items() if snapshot is None or change.alters(snapshot)]
+
     def name_of(self, path: Path | None) -> str:
         """Returns an empty name for a file that cannot be run from here."""
         return path.relative_to(self.root).as_posix() if path and path.is_relative_to(self.root) else ""
@@ -202,3 +229,8 @@ class Adapter(Protocol):
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> Testbed:
         """Opens the head. `snapshots` are those under review, which may have no file. Raises RunError."""
+
+
+def is_prose_or_metadata(name: str) -> bool:
+    """Metadata is the settings of a tool that runs no test, such as CI or an editor."""
+    return _PROSE.fullmatch(name) is not None

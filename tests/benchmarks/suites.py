@@ -59,9 +59,9 @@ async def our_results(module, settings):
     snapshot = Snapshot.from_bytes(module.read_bytes(), GRAMMAR, module)
     async with Project(find_root(module.parent), {**settings, "run": True}) as project:
         context = await project.context()
-        versions = await context.runner.frameworks.native(snapshot).open_for(await context.change(), snapshot)
-        stores = versions.head.context.stores(versions.head.test_files)
-        await Scheduler(versions.head.context, {}).run(stores)
+        head = await context.runner.open_for(await context.change(), snapshot)
+        stores = head.stores(head.test_files)
+        await Scheduler(head, {}).run(stores)
         results = [result for store in stores for result in store.results()]
         uncollected = {store.source: store.failure_to_load for store in stores if store.failure_to_load}
         report = await RUNS.report(context, Job((Target(snapshot),), project.budget(), show_all=True))

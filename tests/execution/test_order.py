@@ -52,7 +52,8 @@ def batches(monkeypatch):
             seen.running -= 1
 
     monkeypatch.setattr(Worker, "run", watched)
-    monkeypatch.setattr("reflect_lsp.languages.python.runner.launch.cores", lambda: 2)
+    for module in ("launch", "context"):
+        monkeypatch.setattr(f"reflect_lsp.languages.python.runner.{module}.cores", lambda: 2)
     return seen
 
 
@@ -193,3 +194,16 @@ async def test_a_worker_that_cannot_fork_loads_again_only_the_file_that_it_runs(
     async with shop.runner("calc.py") as runner:
         assert [result.outcome.status for result in await runner.results(["double"])] == ["passed"] * 2
     assert starts == loaded
+
+
+@pytest.mark.parametrize(("edits_tests", "processes"), [(False, 3), (True, 4)])
+async def test_a_failure_that_passes_alone_at_the_base_runs_with_its_file_only_if_the_tests_changed(
+    shop, batches, edits_tests, processes
+):
+    test = "import calc\ndef test_first(): ...\ndef test_it(): assert calc.double(1) == 2\n"
+    shop.write({"calc.py": SOURCE, FILES[0]: test})
+    shop.commit()
+    shop.replace("calc.py", "return twice", "return twice + 1")
+    shop.write({FILES[0]: test + "def test_new(): ...\n" * edits_tests})
+    assert (await shop.finding("calc.py")).since == "change"
+    assert len({worker for worker, _, _ in batches.sent}) == processes

@@ -67,9 +67,8 @@ class Workshop:
     async def runner(self, name, **settings):
         async with self.project(**settings) as project:
             context, snapshot = await project.context(), self.snapshot(name)
-            framework = context.runner.frameworks.native(snapshot)
-            versions = await framework.open_for(await context.change(), snapshot)
-            async with versions.head.module(snapshot.path) as runner:
+            head = await context.runner.open_for(await context.change(), snapshot)
+            async with head.module(snapshot.path) as runner:
                 yield runner
 
     @asynccontextmanager

@@ -291,7 +291,7 @@ async def failures_of_a_patch(project, files):
         tree = await StoredTree.patched(project.root, {project.root / n: text.encode() for n, text in files})
         change = Change(Revision(tree, saved.grammars), saved, {})
         runner = open_runner(project.root, opened.settings, opened.memo, "prover")
-        head = (await runner.frameworks.by_suffix(".ts").open(change, [], may_run=True)).head
+        head = await runner.open("typescript", change, [])
         results = await head.run(RunRequest(("price.test.ts",)))
         return [report.name for report in results["price.test.ts"].failures]
 

@@ -1,13 +1,12 @@
 """Runs pytest, Django's runner, unittest and doctests, in a worker that traces them."""
 
-import os
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, SuiteResult, TestReport
-from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
+from reflect_lsp.execution.testbed import RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Check, Declined
 from reflect_lsp.languages.python.grammar import GRAMMAR
@@ -15,21 +14,15 @@ from reflect_lsp.languages.python.repair.search import repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
 from reflect_lsp.languages.python.runner.connection import Worker
-from reflect_lsp.languages.python.runner.context import RunContext, Turns
+from reflect_lsp.languages.python.runner.context import UNTITLED, RunContext, Turns
 from reflect_lsp.languages.python.runner.interpreter import workspace_of
 from reflect_lsp.languages.python.runner.localization import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions, doctests
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.languages.python.runner.selection import ExampleSelection
-from reflect_lsp.languages.python.runner.sources import TracedSources
-from reflect_lsp.languages.python.syntax.nodes import SUFFIXES
-from reflect_lsp.repo import Change, Revision
+from reflect_lsp.repo import Change
 from reflect_lsp.text import Snapshot
-
-_UNTITLED = "untitled_buffer.py"
-"""A module that has no file runs under this name."""
-_Results = dict[str, SuiteResult]
 
 
 class PythonAdapter:
@@ -41,75 +34,42 @@ class PythonAdapter:
         root = self._setup.root
         python = (snapshot for snapshot in snapshots if snapshot.grammar is GRAMMAR)
         own = (s for s in python if s.path is None or s.path.is_relative_to(root))
-        overlays = {s.path.relative_to(root).as_posix() if s.path else _UNTITLED: s for s in own}
-        context = await RunContext.open(self._setup, change.head, overlays, may_run, self._turns)
-        deleted = (part for path in change.gone for part in path.with_suffix("").parts[len(root.parts) :])
-        return PythonTestbed(replace(context, deleted=frozenset(deleted)), change)
+        overlays = {s.path.relative_to(root).as_posix() if s.path else UNTITLED: s for s in own}
+        return await PythonTestbed.open(self._setup, self._turns, change, may_run, change.head, overlays)
 
 
-class PythonTestbed(Testbed):
+class PythonTestbed(RunContext):
     traces = "always"
     selects_tests = True
     test_name = "test_{}.py"
-
-    def __init__(self, context: RunContext, change: Change, documented: TracedSources | None = None) -> None:
-        self.context, self._change, self._tests = context, change, context.tests
-        self.root, self.revision = context.sources.root, context.sources.revision
-        self.settings, self.may_run = context.launch.settings, context.may_run
-        self._documented = documented or context.sources
-        self._fresh_results: _Results = {}
-        self._selected: list[ExampleResult] = []
+    _selected: Sequence[ExampleResult] = ()
 
     async def run(self, request: RunRequest) -> dict[str, SuiteResult]:
-        return await self._fresh(request).tests()
-
-    def _fresh(self, request: RunRequest) -> "_FreshRun":
-        watch = request.watch[:1]
-        if request.author == "project" and request.attempt == 2:
-            # A failure is blamed as its second run reports it, and changed code may have run only on import.
-            watch = tuple(map(self.name_of, sorted(self._change.moves)))
-        request = replace(request, watch=tuple(filter(self.is_source, watch))[:1])
-        return _FreshRun(self.context, request, self._documented, self._fresh_results)
+        return await _FreshRun(self, request).tests()
 
     async def select(self, scope: RunScope) -> Tested:
-        selection = ExampleSelection(self.context, self._change, scope)
+        selection = ExampleSelection(self, scope)
         tested = await selection.run()
         self._selected = selection.results
         return tested
 
     async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         """A script that imports what it needs can run where its module is missing."""
-        version = self if name else self.edited({_UNTITLED: b""})
-        return await version._fresh(request).script(name or _UNTITLED, source)
-
-    async def at(self, revision: Revision) -> Testbed:
-        old = self.context
-        setup = RunSetup(self.root, self.settings, old.memo, old.launch.author)
-        return PythonTestbed(await RunContext.open(setup, revision, {}, old.may_run, old.turns), self._change)
-
-    def edited(self, files: Overlay) -> "PythonTestbed":
-        overlays = {
-            name: Snapshot(data, GRAMMAR, self.root / name)
-            for name, data in files.items()
-            if data is not None and self.is_source(name)
-        }
-        # The worker imports an overlay in place of a file, so only what is new or no module has to be written.
-        imported = {name for name in overlays if name == _UNTITLED or self.snapshot(name)}
-        laid = {name: data for name, data in files.items() if name not in imported}
-        return PythonTestbed(self.context.edited(overlays, laid), self._change, self._documented)
+        version = self if name else self.edited({UNTITLED: b""})
+        return await _FreshRun(version, request).script(name or UNTITLED, source)
 
     async def locate(self, failure: TestReport, tested: Tested, scope: RunScope) -> list[Suspect]:
         locator = self._locator(failure, tested)
-        return await locator.anywhere(scope.targets, self._change.base is not None) if locator else []
+        return await locator.anywhere(scope.targets, self.change.base is not None) if locator else []
 
     async def narrow(self, failure: TestReport, tested: Tested, suspect: Suspect) -> list[Suspect]:
         snapshot, unit, locator = suspect.snapshot, suspect.unit, self._locator(failure, tested)
         name = self.name_of(snapshot.path)
-        rows = self._change.of(snapshot).rows.intersection(snapshot.rows_of(unit))
+        rows = self.change.of(snapshot).rows.intersection(snapshot.rows_of(unit))
         is_runnable = self.is_source(name) and (name == failure.suite or failure.suite in self.test_files)
         if not (locator and is_runnable) or len({snapshot.first_head([row]) for row in rows} - {None}) < 2:
             return [suspect]
-        base = self._change.before(snapshot.path) or Snapshot(b"", GRAMMAR)
+        base = self.change.before(snapshot.path) or Snapshot(b"", GRAMMAR)
         first, *others = await locator.changed(name, base, unit.span) or [suspect]
         reason = suspect.reason if suspect.is_proven else first.reason
         return [replace(suspect, span=first.span, reason=reason), *others]
@@ -118,17 +78,17 @@ class PythonTestbed(Testbed):
         failing = {report.id for report in tested.reports if report.failing}
         results = {result.example.id: result for result in self._selected}
         sure = [result for key, result in results.items() if key in failing or not result.outcome.failing]
-        return Locator(self.context, results[failure.id], sure) if failure.id in results else None
+        return Locator(self, results[failure.id], sure) if failure.id in results else None
 
     async def repairs(self, finding: Finding) -> Sequence[Candidate | Declined]:
-        base = self._change.before(finding.path) if finding.since != "before" else None
+        base = self.change.before(finding.path) if finding.since != "before" else None
         async with self.module(finding.path) as runner:
             return await repairs(runner, base, finding)
 
     async def behaviour(self, finding: Finding, new: Testbed) -> Check:
         assert isinstance(new, PythonTestbed)
         name = self.name_of(finding.path)
-        before, after = (ModuleRunner(each.context, name, tells_a_model=True) for each in (self, new))
+        before, after = (ModuleRunner(each, name, tells_a_model=True) for each in (self, new))
         async with before, after:
             return await compared(before, after, finding)
 
@@ -145,51 +105,7 @@ class PythonTestbed(Testbed):
 
     def module(self, path: Path | None) -> ModuleRunner:
         """The caller closes it."""
-        return ModuleRunner(self.context, self.name_of(path))
-
-    def name_of(self, path: Path | None) -> str:
-        return super().name_of(path) if path else _UNTITLED
-
-    def snapshot(self, name: str) -> Snapshot | None:
-        return self.context.sources.snapshot(name) if self.is_source(name) else super().snapshot(name)
-
-    @property
-    def test_files(self) -> Sequence[str]:
-        return self._tests.runnable
-
-    def has_suite(self, suite: str) -> bool:
-        return suite in self._tests.runnable or self._tests.has_doctests(suite)
-
-    def is_source(self, name: str) -> bool:
-        if name.endswith(".pyi"):
-            return False
-        return name.endswith(SUFFIXES) or self.context.sources.snapshot(name) is not None
-
-    def is_test(self, name: str) -> bool:
-        return self._tests.is_test_code(name)
-
-    def reaching(self, names: Iterable[str]) -> list[str]:
-        sources = list(filter(self.is_source, names))
-        related = (file for name in sources for file in self._tests.importers(name))
-        return list(dict.fromkeys([*related, *filter(self._tests.has_doctests, sources)]))
-
-    def around(self, name: str) -> list[str]:
-        return list(self._tests.runnable)
-
-    def users(self, name: str) -> Iterable[str]:
-        return self._tests.nearest_users(name)
-
-    def command_for(self, test_file: str) -> str:
-        return self.context.launch.suites.command_for(test_file)
-
-    def support_of(self, test_file: str) -> list[str]:
-        """Returns each `conftest.py` above it, the helpers that it imports, and factories."""
-        tests, holds_tests = self._tests, self.context.launch.suites.holds_tests
-        others = [name for name in tests.files if not holds_tests(name) and not name.endswith("__init__.py")]
-        names = {name for name in others if self.is_test(name) and test_file in tests.nearest_users(name)}
-        names.update(name for name in others if os.path.basename(name) == "factories.py")
-        shared = {name: len(os.path.commonpath([name, test_file])) for name in names}
-        return sorted(names, key=lambda name: (not name.endswith("conftest.py"), -shared[name], name))
+        return ModuleRunner(self, self.name_of(path))
 
 
 class _FreshRun:
@@ -198,38 +114,34 @@ class _FreshRun:
     Each result is kept under all that it read. Its methods raise RunError and NotCachedError.
     """
 
-    def __init__(
-        self, context: RunContext, request: RunRequest, documented: TracedSources, known: _Results
-    ) -> None:
-        """Docstrings are taken from `documented`, so that rewriting an example proves nothing.
-
-        `known` also holds the results that the cache must not, so that nothing runs twice in one review.
-        """
-        self._context, self._request = context.for_author(request.author), request
-        self._documented, self._known = documented, known
-        self._is_models = request.author != "project"
+    def __init__(self, version: RunContext, request: RunRequest) -> None:
+        self._context, self._request = version.for_author(request.author), request
+        self._is_models, self._known = request.author != "project", version.fresh
+        watch = request.watch[:1]
+        if not self._is_models and request.attempt == 2:
+            # A failure is blamed as its second run reports it, and changed code may have run only on import.
+            watch = tuple(map(version.name_of, sorted(version.change.moves)))
+        self._watched = next(filter(version.is_source, watch), "")
         # What a model's test executes decides its worth, so it is traced for as long as can be afforded.
         self._options = RunOptions(trace="lines", is_thorough=self._is_models, most_hangs=3)
         self._read: set[str] = set()
         """The result that is being worked out rests on these files."""
 
     async def tests(self) -> dict[str, SuiteResult]:
-        keys = {suite: self._key(suite) for suite in self._request.suites}
-        if due := [suite for suite, key in keys.items() if not await self._is_known(key)]:
-            async with self._turn():
-                for files in self._context.launch.suites.grouped(due).values():
-                    await self._run_suite({file: keys[file] for file in files})
+        suites, keys = (
+            self._context.launch.suites,
+            {suite: self._key(suite) for suite in self._request.suites},
+        )
+        due = [suite for suite, key in keys.items() if not await self._is_known(key)]
+        for files in suites.grouped(due).values():
+            worker = Worker(self._context, filter(suites.holds_tests, files), self._watched, imports=False)
+            worker.traces_loading = bool(self._watched)
+            async with self._turn(), worker:
+                for file in files:
+                    reports = await self._tests_of(worker, file) + await self._doctests_of(file)
+                    worst = {report.name: report for report in sorted(reports, key=lambda each: each.failing)}
+                    self._keep(keys[file], file, SuiteResult(tuple(worst.values())))
         return {suite: self._known[key] for suite, key in keys.items()}
-
-    async def _run_suite(self, keys: dict[str, str]) -> None:
-        context, watched = self._context, "".join(self._request.watch)
-        tests = filter(context.launch.suites.holds_tests, keys)
-        async with Worker(context, tests, watched, imports=False) as worker:
-            worker.traces_loading = bool(watched)
-            for file, key in keys.items():
-                reports = await self._tests_of(worker, file) + await self._doctests_of(file)
-                worst = {report.name: report for report in sorted(reports, key=lambda each: each.failing)}
-                self._keep(key, file, SuiteResult(tuple(worst.values())))
 
     async def script(self, module: str, source: str) -> SuiteResult:
         example = Example("script" if self._request.author == "reader" else "witness", module, text=source)
@@ -247,10 +159,13 @@ class _FreshRun:
 
     def _key(self, suite: str, script: str = "") -> str:
         context, request = self._context, self._request
-        version = context.sources.revision.tree.commit, context.edits, sorted(context.deleted)
-        asked = request.only.get(suite), request.attempt, request.watch, request.author, script
-        examples = [example.text for example in doctests(suite, self._documented.snapshot(suite))]
-        return context.key("run", suite, version, asked, examples)
+        version = context.revision.tree.commit, context.edits, context.deleted
+        asked = request.only.get(suite), request.attempt, self._watched, request.author, script
+        return context.key("run", suite, version, asked, [each.text for each in self._doctests(suite)])
+
+    def _doctests(self, file: str) -> list[Example]:
+        """They are those from before any edit of ours, so that rewriting an example proves nothing."""
+        return self._wanted(doctests(file, self._context.tests.sources.snapshot(file)))
 
     async def _is_known(self, key: str) -> bool:
         context = self._context
@@ -267,10 +182,10 @@ class _FreshRun:
             self._context.memo.keep(key, result, sources.needs([], read, whole=True))
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
-        """A failure is run again while no other test runs. A model's code goes first, unless it shares a server."""
+        """A failure is run again while no other test runs. A model's code does not wait, unless it shares a server."""
         grants = self._context.launch.grants
         is_alone = not self._is_models or grants.ports or grants.sockets
-        return self._context.turns.take("alone" if is_alone else "at once")
+        return self._context.turns.take(is_alone=True) if is_alone else nullcontext()
 
     async def _tests_of(self, worker: Worker, file: str) -> list[TestReport]:
         if file not in worker.tests:
@@ -283,8 +198,7 @@ class _FreshRun:
         return await self._run(worker, self._wanted(tests))
 
     async def _doctests_of(self, file: str) -> list[TestReport]:
-        examples = self._wanted(doctests(file, self._documented.snapshot(file)))
-        if not examples:
+        if not (examples := self._doctests(file)):
             return []
         async with Worker(self._context, module=file) as worker:
             if (imported := (await worker.import_module()).module).status != "passed":

@@ -11,10 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
-from reflect_lsp.execution.frameworks import is_prose_or_metadata
 from reflect_lsp.execution.proof_files import is_test_name
-from reflect_lsp.execution.results import Frame, SuiteResult, TestReport
-from reflect_lsp.execution.sentences import clipped
+from reflect_lsp.execution.results import Frame, SuiteResult, TestReport, clipped
+from reflect_lsp.execution.testbed import is_prose_or_metadata
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
 from reflect_lsp.languages.running.layout import TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import COPY, WHOLE, Installation, Stage, blocked, keep_worst

@@ -20,8 +20,8 @@ from reflect_lsp.execution.results import (
     RunRequest,
     SuiteResult,
     TestReport,
+    some_of,
 )
-from reflect_lsp.execution.sentences import some_of
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
@@ -75,7 +75,7 @@ class ToolTestbed(Layout):
 
     _adapter: ToolAdapter
     sources: ToolSources
-    _change: Change
+    change: Change
     may_run: bool
     _ran: dict[str, SuiteResult]
     """It has the job's results for all versions, also those that the cache must not hold."""
@@ -147,8 +147,8 @@ class ToolTestbed(Layout):
             return replace(tested, notes=caveats)
         notes = [] if tested.reports else [f"No test of {self.tools} was found to run for this code"]
         changed = {}
-        for name, target in scope.targets.items() if tested.reports and self._change.base else ():
-            if not self.is_test(name) and not self.reaching([name]) and self._change.alters(target.snapshot):
+        for name, target in scope.targets.items() if tested.reports and self.change.base else ():
+            if not self.is_test(name) and not self.reaching([name]) and self.change.alters(target.snapshot):
                 changed[name] = FileUnit(target.snapshot, target.snapshot.units[0])
         notes += [f"No test reaches these changed files: {some_of([*changed])}"] if changed else []
         return replace(tested, notes=[] if scope.job.edited_only else notes, untested=tuple(changed.values()))

@@ -16,7 +16,7 @@ from itertools import cycle
 from random import Random
 from typing import Any
 
-from reflect_lsp.execution.sentences import clipped
+from reflect_lsp.execution.results import clipped
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Check
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest

@@ -1,32 +1,34 @@
-"""What the runs of one version of a project share."""
+"""Knows one version of a project: which files hold its tests, and what all of its runs share."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Self, TypeVar
 
-from reflect_lsp.execution.frameworks import is_prose_or_metadata
-from reflect_lsp.execution.results import Author, Place, RunError
-from reflect_lsp.execution.testbed import Overlay, RunSetup
+from reflect_lsp.execution.results import Author, Place, RunError, SuiteResult
+from reflect_lsp.execution.testbed import Overlay, RunSetup, Testbed, is_prose_or_metadata
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.launch import Launch
+from reflect_lsp.languages.python.runner.launch import Launch, cores
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles
+from reflect_lsp.languages.python.syntax.nodes import SUFFIXES
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo import Revision
-from reflect_lsp.store.cache import Memo, Recording, cache_key, digest
+from reflect_lsp.repo import Change, Revision
+from reflect_lsp.store.cache import Recording, cache_key, digest
 from reflect_lsp.text import Masker, Snapshot
 from reflect_lsp.version import VERSION
 
 T = TypeVar("T")
 
-_Turn = Literal["batch", "alone", "at once"]
-_FORMAT = 8
+UNTITLED = "untitled_buffer.py"
+"""A module that has no file runs under this name."""
+_FORMAT = 9
 
 
 class Turns:
@@ -35,44 +37,49 @@ class Turns:
     def __init__(self) -> None:
         self.selecting = asyncio.Lock()
         """It is held for all the tests that some code needs. Whoever waits for it may find their results cached."""
-        self._running = 0
-        self._urgent = 0
-        self._ended = asyncio.Event()
+        self._queue, self._count = asyncio.Lock(), cores()
+        self._cores = asyncio.Semaphore(self._count)
 
     @contextlib.asynccontextmanager
-    async def take(self, kind: _Turn, most_batches: int = 1) -> AsyncIterator[None]:
-        """Further batches wait for a run of either other kind. One that is `at once` must not wait for a batch."""
-        is_urgent, is_running = kind != "batch", False
-        self._urgent += is_urgent
-        try:
-            while kind != "at once" and (self._running >= most_batches or (self._urgent and not is_urgent)):
-                await self._ended.wait()
-            is_running = kind != "at once"
-            self._running += is_running
+    async def take(self, is_alone: bool) -> AsyncIterator[None]:
+        """Takes one core, or all of them. Whoever asks first is served first."""
+        async with contextlib.AsyncExitStack() as taken:
+            async with self._queue:
+                for _ in range(self._count if is_alone else 1):
+                    await taken.enter_async_context(self._cores)
             yield
-        finally:
-            self._urgent -= is_urgent
-            self._running -= is_running
-            self._ended.set()
-            self._ended = asyncio.Event()
 
 
-@dataclass(frozen=True, eq=False)
-class RunContext:
+@dataclass(eq=False, repr=False)
+class RunContext(Testbed):
+    """This part of the testbed runs nothing."""
+
+    setup: RunSetup
+    turns: Turns
+    change: Change
+    may_run: bool
     launch: Launch
-    memo: Memo
     sources: TracedSources
     tests: TestFiles
-    may_run: bool
-    turns: Turns
-    deleted: frozenset[str] = frozenset()
-    """These name the modules and packages that the change deletes."""
+    """They stay those of the revision, whatever we edit."""
     edits: tuple[tuple[str, str], ...] = ()
     """The digests of the modules that we have edited tell this version from the revision."""
+    fresh: dict[str, SuiteResult] = field(default_factory=dict)
+    """It holds the results of fresh processes, also those that the cache must not, so that none runs twice."""
+
+    def __post_init__(self) -> None:
+        self.root, self.settings, self.memo = self.setup.root, self.setup.settings, self.setup.memo
+        self.revision = self.sources.revision
 
     @classmethod
     async def open(
-        cls, setup: RunSetup, revision: Revision, named: Mapping[str, Snapshot], may_run: bool, turns: Turns
+        cls,
+        setup: RunSetup,
+        turns: Turns,
+        change: Change,
+        may_run: bool,
+        revision: Revision,
+        named: Mapping[str, Snapshot],
     ) -> Self:
         """`named` are modules besides the revision's buffers. Raises RunError."""
         try:
@@ -92,14 +99,71 @@ class RunContext:
         # A grant or a `test-command` that is wrong raises here, whether or not anything has to run.
         _ = launch.grants, launch.suites.around("")
         tests = TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
-        return cls(launch, setup.memo, sources, tests, may_run, turns)
+        return cls(setup, turns, change, may_run, launch, sources, tests)
 
-    def edited(self, overlays: Mapping[str, Snapshot], written: Overlay | None = None) -> Self:
-        """`written` are put where the code runs, and `overlays` are only imported."""
-        old, launch = self.sources, replace(self.launch, written={**self.launch.written, **(written or {})})
+    async def at(self, revision: Revision) -> Self:
+        return await self.open(self.setup, self.turns, self.change, self.may_run, revision, {})
+
+    def edited(self, files: Overlay) -> Self:
+        modules = {name: data for name, data in files.items() if data is not None and self.is_source(name)}
+        overlays = {name: Snapshot(data, GRAMMAR, self.root / name) for name, data in modules.items()}
+        # The worker imports an overlay in place of a file, so only what is new or no module has to be written.
+        imported = {name for name in modules if name == UNTITLED or self.snapshot(name)}
+        written = {name: data for name, data in files.items() if name not in imported}
+        old, launch = self.sources, replace(self.launch, written={**self.launch.written, **written})
         sources = TracedSources(old.revision, old.checkout, old.root, {**old.overlays, **overlays})
-        edits = (*self.edits, *((path, digest(overlays[path].data)) for path in sorted(overlays)))
+        edits = (*self.edits, *((name, digest(modules[name])) for name in sorted(modules)))
         return replace(self, launch=launch, sources=sources, edits=edits)
+
+    def name_of(self, path: Path | None) -> str:
+        return super().name_of(path) if path else UNTITLED
+
+    def snapshot(self, name: str) -> Snapshot | None:
+        return self.sources.snapshot(name) if self.is_source(name) else super().snapshot(name)
+
+    @property
+    def test_files(self) -> Sequence[str]:
+        return self.tests.runnable
+
+    def has_suite(self, suite: str) -> bool:
+        return suite in self.tests.runnable or self.tests.has_doctests(suite)
+
+    def is_source(self, name: str) -> bool:
+        if name.endswith(".pyi"):
+            return False
+        return name.endswith(SUFFIXES) or self.sources.snapshot(name) is not None
+
+    def is_test(self, name: str) -> bool:
+        return self.tests.is_test_code(name)
+
+    def reaching(self, names: Iterable[str]) -> list[str]:
+        sources = list(filter(self.is_source, names))
+        related = (file for name in sources for file in self.tests.importers(name))
+        return list(dict.fromkeys([*related, *filter(self.tests.has_doctests, sources)]))
+
+    def around(self, name: str) -> list[str]:
+        return list(self.tests.runnable)
+
+    def users(self, name: str) -> Iterable[str]:
+        return self.tests.nearest_users(name)
+
+    def command_for(self, test_file: str) -> str:
+        return self.launch.suites.command_for(test_file)
+
+    def support_of(self, test_file: str) -> list[str]:
+        """Returns each `conftest.py` above it, the helpers that it imports, and factories."""
+        tests, holds_tests = self.tests, self.launch.suites.holds_tests
+        others = [name for name in tests.files if not holds_tests(name) and not name.endswith("__init__.py")]
+        names = {name for name in others if self.is_test(name) and test_file in tests.nearest_users(name)}
+        names.update(name for name in others if os.path.basename(name) == "factories.py")
+        shared = {name: len(os.path.commonpath([name, test_file])) for name in names}
+        return sorted(names, key=lambda name: (not name.endswith("conftest.py"), -shared[name], name))
+
+    @cached_property
+    def deleted(self) -> list[str]:
+        """These name the modules and packages that the change has deleted from this version."""
+        gone = self.change.gone if self.revision is self.change.head else ()
+        return sorted({part for path in gone for part in path.with_suffix("").parts[len(self.root.parts) :]})
 
     @memoized
     def for_author(self, author: Author) -> "RunContext":
@@ -107,12 +171,12 @@ class RunContext:
         return self if author == "project" else replace(self, launch=replace(self.launch, author=author))
 
     def key(self, kind: str, *parts: object) -> str:
-        return cache_key(kind, _FORMAT, str(self.sources.root), self._surroundings, *parts)
+        return cache_key(kind, _FORMAT, str(self.root), self._surroundings, *parts)
 
     @cached_property
     def _surroundings(self) -> list[object]:
         """It changes with the installed packages and the grants. Runs are traced only inside the project."""
-        launch, tree = self.launch, self.sources.revision.tree
+        launch, tree = self.launch, self.revision.tree
         outside = (path for path in launch.interpreter.editables if not path.is_relative_to(launch.root))
         written = ((path, data is not None and digest(data)) for path, data in sorted(launch.written.items()))
         return [launch.stamp, self.tests.stamp, *map(tree.deep_stamp, outside), *written]
@@ -128,7 +192,7 @@ class RunContext:
 
     @memoized
     def _store(self, kind: str, source: str) -> ResultStore:
-        key, quick = self.key("examples", kind, source), self.launch.settings.run_timeout / 10
+        key, quick = self.key("examples", kind, source), self.settings.run_timeout / 10
         return ResultStore(self.memo, key, self.tests, kind, source, quick)
 
     def product_of(self, result: ExampleResult) -> set[Place]:

@@ -37,7 +37,7 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
             await worker.close()
 
     def edited(self, snapshot: Snapshot) -> "ModuleRunner":
-        return ModuleRunner(self.context.edited({self.path: snapshot}), self.path)
+        return ModuleRunner(self.context.edited({self.path: snapshot.data}), self.path)
 
     @property
     def run_on_import(self) -> set[Place]:

@@ -8,7 +8,6 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -23,6 +22,7 @@ from reflect_lsp.text import Snapshot
 
 _VERSIONS = 3
 """Results are kept for this many versions of the code, so that undoing a change runs nothing."""
+_UNSURE = ("blocked", "slow")
 
 
 @dataclass(frozen=True)
@@ -138,24 +138,18 @@ class ExampleResult:
     """It changes with any code that the example used."""
 
 
-@dataclass(frozen=True)
-class _Use:
-    """What an example used of one file, or what was loaded before it ran. Many examples share one."""
+class _Use(NamedTuple):
+    """What an example used of one file, or what was loaded before it ran."""
 
-    id: str
-    needs: Reads = field(compare=False)
-    executed: frozenset[Place] = field(compare=False)
-
-    @classmethod
-    def of(cls, needs: Reads, executed: Iterable[Place] = ()) -> "_Use":
-        places = sorted(executed)
-        return cls(digest(repr((sorted(needs.items()), places))), needs, frozenset(places))
+    needs: Reads
+    executed: list[Place]
 
 
-@dataclass(frozen=True)
-class _Record:
-    outcome: Outcome
-    uses: list[_Use]
+class _Record(NamedTuple):
+    seconds: float
+    failure: Outcome | None
+    """It is the outcome, unless that was a pass."""
+    uses: list[str]
 
 
 @dataclass
@@ -165,36 +159,11 @@ class _Entry:
     tests: list[str] = field(default_factory=list)
     records: dict[str, list[_Record]] = field(default_factory=dict)
     """The latest version comes first."""
+    uses: dict[str, _Use] = field(default_factory=dict)
+    """Many records share a use and every review reads them all, so they name it by its digest."""
 
-
-class _StoredEntry(NamedTuple):
-    """Every review reads all entries, so a use is written once, and a pass is only its time."""
-
-    listed_for: str
-    tests: list[str]
-    uses: list[_Use]
-    records: dict[str, list[tuple[Outcome | float, list[int]]]]
-
-    @classmethod
-    def of(cls, entry: _Entry) -> "_StoredEntry":
-        numbers: dict[_Use, int] = {}
-
-        def row(record: _Record) -> tuple[Outcome | float, list[int]]:
-            outcome = record.outcome.seconds if record.outcome.status == "passed" else record.outcome
-            return outcome, [numbers.setdefault(use, len(numbers)) for use in record.uses]
-
-        records = {name: list(map(row, versions)) for name, versions in entry.records.items()}
-        return cls(entry.listed_for, entry.tests, list(numbers), records)
-
-    def entry(self) -> _Entry:
-        """Raises IndexError for what we did not write."""
-
-        def record(outcome: Outcome | float, numbers: list[int]) -> _Record:
-            loaded = outcome if isinstance(outcome, Outcome) else Outcome("passed", outcome)
-            return _Record(loaded, [self.uses[number] for number in numbers])
-
-        versions = {name: [record(*row) for row in some] for name, some in self.records.items()}
-        return _Entry(self.listed_for, self.tests, versions)
+    def used(self) -> set[str]:
+        return {use for versions in self.records.values() for record in versions for use in record.uses}
 
 
 class ResultStore:
@@ -216,10 +185,8 @@ class ResultStore:
     @cached_property
     def _entry(self) -> _Entry:
         """It is read late, since another review may run these examples while this one waits for its turn."""
-        with suppress(IndexError):
-            if stored := self._memo.recall(self._key, _StoredEntry):
-                return stored.entry()
-        return _Entry()
+        entry = self._memo.recall(self._key, _Entry)
+        return entry if entry and entry.used() <= entry.uses.keys() else _Entry()
 
     @cached_property
     def examples(self) -> list[Example] | None:
@@ -234,8 +201,7 @@ class ResultStore:
         self.examples = list(map(self._test, names))
 
     def _test(self, name: str) -> Example:
-        outcomes = (record.outcome for record in self._entry.records.get(name, []))
-        was_quick = any(each.status == "passed" and each.seconds < self._quick for each in outcomes)
+        was_quick = any(not r.failure and r.seconds < self._quick for r in self._entry.records.get(name, []))
         return Example("test", self.source, name, was_quick=was_quick)
 
     def results(self) -> list[ExampleResult]:
@@ -251,29 +217,35 @@ class ResultStore:
         return self.examples and [example for example in unknown if self._may_run(example, symbols)]
 
     def seconds_of(self, example: Example) -> float:
-        return next((record.outcome.seconds for record in self._records(example)), 0)
+        return next((record.seconds for record in self._records(example)), 0)
 
     def add(self, outcomes: Iterable[tuple[Example, Outcome]], loading: Loading, module: str = "") -> None:
         """Records some outcomes in the order of their run, and saves the file's entry."""
         sources, entry, loaded = self._sources, self._entry, self._loaded(loading, module)
-        on_import = {False: _Use.of(loaded), True: _Use.of(sources.needs([], loaded, whole=True))}
+        on_import = {False: self._use(loaded), True: self._use(sources.needs([], loaded, whole=True))}
         new: dict[Example, _Record] = {}
         for example, outcome in outcomes:
             # A failure names lines, and may be cured by code that it never reached.
             whole = outcome.status != "passed"
             uses = [on_import[whole], *self._uses(outcome, {*loaded}, whole)]
-            brief = replace(outcome, executed={}, files=()) if whole else Outcome("passed", outcome.seconds)
-            new[example] = _Record(brief, [*uses, self._saved_code] if outcome.spawns else uses)
-            self.fresh[example] = _result(example, new[example])
+            uses += [self._saved_code] if outcome.spawns else []
+            failure = replace(outcome, executed={}, files=()) if whole else None
+            new[example] = _Record(outcome.seconds, failure, uses)
+            self.fresh[example] = self._result(example, new[example])
         used = {use for record in new.values() for use in record.uses}
-        unsettled = {use for use in used if sources.were_saved_meanwhile(use.needs)}
+        unsettled = {use for use in used if sources.were_saved_meanwhile(entry.uses[use].needs)}
         for example, record in new.items():
             if unsettled.isdisjoint(record.uses):
                 older = [each for each in self._records(example) if any(map(self._changes, each.uses))]
                 entry.records[_key_of(example)] = [record, *older][:_VERSIONS]
         names = set(map(_key_of, self.examples or ()))
         entry.records = {name: records for name, records in entry.records.items() if name in names}
-        self._memo.keep(self._key, _StoredEntry.of(entry))
+        self._memo.keep(self._key, replace(entry, uses={use: entry.uses[use] for use in entry.used()}))
+
+    def _use(self, needs: Reads, executed: Iterable[Place] = ()) -> str:
+        use = _Use(dict(sorted(needs.items())), sorted(executed))
+        self._entry.uses[name := digest(repr(use))] = use
+        return name
 
     def _loaded(self, loading: Loading, module: str) -> Reads:
         """Returns what ran before the examples did: the imports, but not the test files beside theirs."""
@@ -284,7 +256,7 @@ class ResultStore:
         files = {*ran.files, self.source} - beside
         return sources.needs(executed | sources.heads_read_on_import(files, executed), files, ran.partial)
 
-    def _uses(self, outcome: Outcome, loaded: set[str], whole: bool) -> list[_Use]:
+    def _uses(self, outcome: Outcome, loaded: set[str], whole: bool) -> list[str]:
         sources, files, read = self._sources, {*outcome.files, self.source}, set(outcome.files) - loaded
         executed = sources.places(outcome.executed) | sources.places_of(outcome.frames)
         if outcome.partial and outcome.status != "hung":
@@ -303,7 +275,7 @@ class ResultStore:
         for place in executed:
             by_file[place[0]].append(place)
         needs = sources.needs(used, files, whole)
-        return [_Use.of({path: needs[path]}, by_file[path]) for path in sorted(needs)]
+        return [self._use({path: needs[path]}, by_file[path]) for path in sorted(needs)]
 
     def _named_by(self, executed: set[Place], files: set[str]) -> set[Place]:
         """Returns the functions that an example may depend on without running them.
@@ -319,34 +291,39 @@ class ResultStore:
         return found
 
     @cached_property
-    def _saved_code(self) -> _Use:
+    def _saved_code(self) -> str:
         """A program that an example starts may run any of it. That is not traced, and sees no unsaved text."""
-        return _Use.of(self._sources.needs([], (f"{path}/" for path in self._tests.files), whole=True))
+        return self._use(self._sources.needs([], (f"{path}/" for path in self._tests.files), whole=True))
 
     def _records(self, example: Example) -> list[_Record]:
         return self._entry.records.get(_key_of(example), [])
 
     @memoized
     def _cached(self, example: Example) -> ExampleResult | None:
-        lasting = (r for r in self._records(example) if r.outcome.status not in ("blocked", "slow"))
-        return next((_result(example, r) for r in lasting if not any(map(self._changes, r.uses))), None)
+        lasting = (r for r in self._records(example) if not r.failure or r.failure.status not in _UNSURE)
+        return next((self._result(example, r) for r in lasting if not any(map(self._changes, r.uses))), None)
+
+    def _result(self, example: Example, record: _Record) -> ExampleResult:
+        outcome = record.failure or Outcome("passed", record.seconds)
+        executed = frozenset().union(*(self._entry.uses[use].executed for use in record.uses))
+        return ExampleResult(example, outcome, executed, digest(_key_of(example), *record.uses))
 
     @memoized
-    def _changes(self, use: _Use) -> set[Place]:
-        return self._sources.changed(use.needs)
+    def _changes(self, use: str) -> set[Place]:
+        return self._sources.changed(self._entry.uses[use].needs)
 
     def _may_run(self, example: Example, symbols: Mapping[str, set[str]]) -> bool:
         """It is false for an example that kept clear of the units last time, and has no reason to do otherwise."""
         if not self._records(example) or example.name in symbols.get(self.source, ()):
             return True
         latest = self._records(example)[0]
-        executed = _result(example, latest).executed
-        if latest.outcome.status == "blocked" and all(path == self.source for path, _ in executed):
+        result = self._result(example, latest)
+        if result.outcome.status == "blocked" and all(path == self.source for path, _ in result.executed):
             return True
         # A change to another function of a file under review is looked at when that function is.
         changes = (place for use in latest.uses for place in self._changes(use))
         is_changed = any(part in symbols.get(path, [part]) or part.startswith("<") for path, part in changes)
-        return is_changed or any(symbol in symbols.get(path, ()) for path, symbol in executed)
+        return is_changed or any(symbol in symbols.get(path, ()) for path, symbol in result.executed)
 
 
 def doctests(path: str, snapshot: Snapshot | None) -> list[Example]:
@@ -368,9 +345,3 @@ def _docstring_text(source: str) -> str:
 
 def _key_of(example: Example) -> str:
     return f"{example.name}#{digest(example.text)}" if example.text else example.name
-
-
-def _result(example: Example, record: _Record) -> ExampleResult:
-    executed = frozenset().union(*(use.executed for use in record.uses))
-    fingerprint = digest(_key_of(example), *(use.id for use in record.uses))
-    return ExampleResult(example, record.outcome, executed, fingerprint)

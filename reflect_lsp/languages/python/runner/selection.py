@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from reflect_lsp.execution.results import Executed, SuiteResult, TestReport
-from reflect_lsp.execution.sentences import some_of
+from reflect_lsp.execution.results import Executed, SuiteResult, TestReport, some_of
 from reflect_lsp.execution.testbed import RunScope, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.jobs import Target
@@ -25,7 +24,6 @@ from reflect_lsp.languages.python.runner.records import (
     RunOptions,
 )
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
-from reflect_lsp.repo import Change
 from reflect_lsp.text import MODULE, FileUnit, Unit
 
 _TRACED = RunOptions(trace="calls")
@@ -114,7 +112,7 @@ class Scheduler:
         for batch in [due[start : start + _BATCH] for start in range(0, len(due), _BATCH)] or [[]]:
             outcomes: list[Outcome] = []
             if batch and not self.left_out:
-                async with turns.take("batch", self._context.launch.most_workers):
+                async with turns.take(is_alone=False):
                     outcomes = await worker.run(batch, _TRACED, None, self._count)
             self.left_out += len(batch) - len(outcomes)
             settled = [(e, await self._settled(worker, e, o)) for e, o in zip(batch, outcomes, strict=False)]
@@ -125,7 +123,7 @@ class Scheduler:
     async def _settled(self, worker: Worker, example: Example, outcome: Outcome) -> Outcome:
         """Does not hold the load on the machine, or the date, against an example."""
         if outcome.timed_out and self._is_parallel and self._hung_alone < _HANGS_ALONE:
-            async with self._context.turns.take("alone"):
+            async with self._context.turns.take(is_alone=True):
                 (outcome,) = await worker.run([example], _TRACED)
             self._hung_alone += outcome.timed_out
         if example.kind == "doctest" and outcome.actual is not None:
@@ -156,15 +154,17 @@ class Scheduler:
 
 
 class ExampleSelection:
-    def __init__(self, context: RunContext, change: Change, scope: RunScope) -> None:
-        self._context, self._change, self._scope, self._job = context, change, scope, scope.job
+    def __init__(self, context: RunContext, scope: RunScope) -> None:
+        self._context, self._change, self._scope, self._job = context, context.change, scope, scope.job
         self._tests, self._targets = tests, targets = context.tests, scope.targets
         self._symbols = {name: self._symbols_of(target, target.units) for name, target in targets.items()}
         self._importers = {file for name in targets for file in tests.importers(name)}
         # Where nothing imports a changed module by its name, we cannot tell which tests load it.
         product = (name for name in targets if not tests.is_test_code(name))
         unnamed = (name for name in product if not (tests.importers(name) or tests.nearest_users(name)))
-        needs_all = self._job.only_new and any(change.alters(targets[name].snapshot) for name in unnamed)
+        needs_all = self._job.only_new and any(
+            self._change.alters(targets[name].snapshot) for name in unnamed
+        )
         further = tests.runnable if needs_all else set(tests.runnable).intersection(scope.suites)
         self._modules = dict.fromkeys([*targets, *filter(tests.has_doctests, scope.suites)])
         self._stores = context.stores(sorted({*self._importers, *further}), self._modules)

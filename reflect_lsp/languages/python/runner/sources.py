@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.grammar import GRAMMAR
@@ -28,9 +28,7 @@ from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.store.cache import Reads, digest
 from reflect_lsp.text import MODULE, Snapshot, Unit
 
-Owner = TypeVar("Owner")
 Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
 
 _HEAD = "<head of {}>"
 """This part can be seen without calling a function: its signature and its docstring."""
@@ -63,9 +61,7 @@ _UNCHANGED = "<when>"
 """This part is the file's digest at the time, which spares parsing a file that is still the same."""
 
 
-def memoized(
-    method: Callable[Concatenate[Owner, Arguments], Result],
-) -> cached_property[Callable[..., Result]]:
+def memoized(method: Callable[..., Result]) -> cached_property[Callable[..., Result]]:
     """Caches a method's results for as long as its object lives."""
     return cached_property(lambda self: cache(partial(method, self)))
 

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
+from reflect_lsp.languages import reachable
 from reflect_lsp.languages.python.environment import text_of_file
 from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
@@ -310,11 +311,7 @@ class TestFiles:
     @memoized
     def importers(self, path: str) -> list[str]:
         """Returns the test files that import a file, however indirectly. Django also finds code by its settings."""
-        found, pending = {path}, [path] if self.runnable else []
-        while pending:
-            users = self._direct_importers(PurePosixPath(pending.pop()))
-            pending += users - found
-            found |= users
+        found = set(reachable([path], self._direct_importers)) if self.runnable else ()
         is_product = not self.is_test_code(path)
         return [f for f in self.runnable if f in found or (is_product and self._suites.django_finds(f, path))]
 
@@ -322,7 +319,7 @@ class TestFiles:
         """Returns the files that may import a module directly, or that name a data file or else its folder."""
         file = PurePosixPath(path)
         if file.suffix == ".py":
-            return self._direct_importers(file)
+            return self._direct_importers(path)
         names = () if file.name in CONFIGS else (file.name, file.stem, file.parent.name)
         for name in filter(None, names):
             quoted = re.compile(rb"[\"'/]%b[\"'/]" % re.escape(name.encode(errors="replace")))
@@ -330,7 +327,8 @@ class TestFiles:
                 return users
         return set()
 
-    def _direct_importers(self, file: PurePosixPath) -> set[str]:
+    def _direct_importers(self, path: str) -> set[str]:
+        file = PurePosixPath(path)
         is_package = file.name in ("conftest.py", "__init__.py", "__main__.py")
         users = set(self._files_by_word[file.parent.name if is_package else file.stem])
         if file.name in ("conftest.py", "__init__.py"):

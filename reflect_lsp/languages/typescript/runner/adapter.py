@@ -14,8 +14,7 @@ from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
-from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
-from reflect_lsp.execution.sentences import some_of
+from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport, some_of
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed

@@ -227,8 +227,7 @@ def _uses_database(item: Any) -> bool:
 
 def _adapt_rewriting(project: ProjectView) -> None:
     """pytest reads test files itself, to rewrite their asserts, and offers no hook for their text."""
-    execute, rewrite_asserts = rewrite.AssertionRewritingHook.exec_module, rewrite.rewrite_asserts
-    read_pyc = rewrite._read_pyc
+    read_pyc, rewrite_asserts = rewrite._read_pyc, rewrite.rewrite_asserts
 
     def untraced(*arguments: Any, **named: Any) -> None:
         """Rewriting runs none of the project's code, and tracing makes it three times as slow."""
@@ -238,23 +237,15 @@ def _adapt_rewriting(project: ProjectView) -> None:
         sys.settrace(tracer)
 
     def read_cached(source: Any, *rest: Any) -> Any:
-        """Bytecode that was copied along with the project names the file that it was made from."""
+        if (text := project.overlay(source)) is not None:
+            tree = ast.parse(text, str(source))
+            untraced(tree, text.encode(), str(source))
+            return compile(tree, str(source), "exec", dont_inherit=True)
+        # Bytecode that was copied along with the project names the file that it was made from.
         code = read_pyc(source, *rest)
         return code if code is None or code.co_filename == str(source) else _renamed(code, str(source))
 
-    def overlaid(hook: Any, module: Any) -> None:
-        filename = module.__spec__.origin
-        text = project.overlay(filename)
-        if text is None:
-            execute(hook, module)
-            return
-        tree = ast.parse(text, filename)
-        untraced(tree, text.encode(), filename, hook.config)
-        code = compile(tree, filename, "exec", dont_inherit=True)
-        exec(code, vars(module))  # reflect: ignore[code-injection]
-
     vars(rewrite).update(_read_pyc=read_cached, rewrite_asserts=untraced)
-    setattr(rewrite.AssertionRewritingHook, "exec_module", overlaid)  # noqa: B010
 
 
 def _renamed(code: CodeType, filename: str) -> CodeType:
