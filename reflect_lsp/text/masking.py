@@ -47,9 +47,9 @@ class Masker:
         self._texts = texts
         self._lead_ins: dict[str, set[str]] = {}
         for text in texts:
-            for first, last in secret_ranges(text):
-                for start in range(first, last, _LONGEST):
-                    value = text[start : min(start + _LONGEST, last)]
+            for secret in secret_ranges(text):
+                for start in range(secret.start, secret.end, _LONGEST):
+                    value = text[start : min(start + _LONGEST, secret.end)]
                     self._lead_ins.setdefault(value, set()).add(_lead_in(text, start))
         self._masks = {value: f"<masked-{number}>" for number, value in enumerate(self._lead_ins, 1)}
         self._values = {mask: value for value, mask in self._masks.items()}

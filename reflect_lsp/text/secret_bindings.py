@@ -10,15 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from reflect_lsp.text.secret_values import (
-    Range,
-    Suspicion,
-    is_random,
-    is_secret,
-    lowered,
-    suspicion_of,
-    words_of,
-)
+from reflect_lsp.text.secret_values import Range, Suspicion, is_random, is_secret, suspicion_of, words_of
 
 _CUE = re.compile(
     r"p(?:ass|w|sk|in\b|at\b|epper|do\b)|s(?:ecret|alt|ess|ig|eed)|key|token|c(?:red|ookie|rypt|ipher|onnect)|auth"
@@ -142,7 +134,7 @@ class Bindings:
                 yield from self._value(name, found.end(), suspicion, before)
         elif "<" in before and (found := _TAG_END.match(text, end)):
             inner = _TAG_TEXT.match(text, found.end())
-            if inner and is_secret(inner[0], suspicion if before.endswith("<") else lowered(suspicion), name):
+            if inner and is_secret(inner[0], suspicion if before.endswith("<") else suspicion.lowered, name):
                 yield inner.span()
         elif found := _NEXT_ARGUMENT.match(text, end):
             if "," in found[0] and (_OPENS_A_VALUE.search(before) or _QUOTED_KEY.match(text, found.end())):
@@ -150,7 +142,7 @@ class Bindings:
             is_first = re.search(r"""\(\s*["']$""", before) or "," not in found[0]
             is_setting = is_first and (not name.islower() or "." in name or re.search(r"set|put", before))
             is_setting = is_setting or name.startswith("--")
-            yield from self._literals(name, found.end(), suspicion if is_setting else lowered(suspicion))
+            yield from self._literals(name, found.end(), suspicion if is_setting else suspicion.lowered)
         elif (found := _SPACE.match(text, end)) and name != "pass" and not before.endswith("/"):
             yield from self._after_space(name, found.end(), suspicion, before)
 
@@ -164,7 +156,7 @@ class Bindings:
             first = later = Suspicion.TOKEN
         else:
             first = min(suspicion_of(name), Suspicion.KEY) if _LOOKS_UP.search(name) else suspicion_of(name)
-            later = lowered(first)
+            later = first.lowered
             first = first if _SETS.search(words) else later
         if later:
             yield from self._literals(name, at + 1, first, _Bracket(first, later))
@@ -175,18 +167,18 @@ class Bindings:
         is_option = name.startswith("-") and not text.startswith("-", at)
         is_a_word = name.lower() in ("password", "passwords", "secret", "secrets") and not name.isupper()
         if _QUOTED.match(text, at):
-            yield from self._literals(name, at, lowered(suspicion) if text[at] == "`" else suspicion)
+            yield from self._literals(name, at, suspicion.lowered if text[at] == "`" else suspicion)
         elif bare and is_option:
             yield from self._bare(name, at, _bare_end(text, at), suspicion)
         elif bare and _DIRECTIVE.fullmatch(before) and _LINE_END.match(text, bare.end()):
             is_prose = is_a_word and not before.strip()
-            yield from self._bare(name, at, bare.end(), lowered(suspicion) if is_prose else suspicion)
+            yield from self._bare(name, at, bare.end(), suspicion.lowered if is_prose else suspicion)
         else:
             for start in (at, *(told.end() for told in [_TOLD.match(text, at - 1)] if told)):
                 if quoted := _QUOTED.match(text, start):
-                    yield from _secret_lines(text, _inside_of(quoted), lowered(suspicion), name)
+                    yield from _secret_lines(text, _inside_of(quoted), suspicion.lowered, name)
                 else:
-                    yield from self._bare(name, start, _bare_end(text, start), lowered(suspicion))
+                    yield from self._bare(name, start, _bare_end(text, start), suspicion.lowered)
 
     def _value(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
         text = self._text
@@ -212,7 +204,7 @@ class Bindings:
             if " " not in line[0]:
                 return
         is_tight = text[at - 1] in "=-"
-        yield from self._bare(name, at, _bare_end(text, at), suspicion if is_tight else lowered(suspicion))
+        yield from self._bare(name, at, _bare_end(text, at), suspicion if is_tight else suspicion.lowered)
 
     def _bare(self, name: str, start: int, end: int, suspicion: Suspicion) -> Iterator[Range]:
         value = self._text[start : min(end, start + 200)]
@@ -227,7 +219,7 @@ class Bindings:
             if not item or not item[3] or (len(item[1]) <= indent and not item[0].lstrip().startswith("- ")):
                 break
             is_direct = item[2] in ("value", "default") or (is_text and not item[2])
-            here = suspicion if is_direct else lowered(suspicion)
+            here = suspicion if is_direct else suspicion.lowered
             if item[2] and not is_direct and not name.lower().endswith("s"):
                 here = Suspicion.KEY
             if is_secret(item[3], here, name) and not self._is_name(item[3]):
@@ -322,7 +314,7 @@ class _Expression:
             return self._suspicion
         if self._key and not self._is_plural:
             return min(here, Suspicion.KEY)
-        return lowered(here) if self._is_outermost and self._previous not in _JOINS else here
+        return here.lowered if self._is_outermost and self._previous not in _JOINS else here
 
     def _goes_past(self, word: str) -> bool:
         top = self._stack[-1]
@@ -334,7 +326,7 @@ class _Expression:
             return False
         elif word == ",":
             top.suspicion, self._key = top.later, ""
-            top.later = lowered(top.later) if top is self._call else top.later
+            top.later = top.later.lowered if top is self._call else top.later
         elif word in ("=", ":", "=>") and not self._is_outermost:
             self._key = self._previous or "a string"
         elif word == "=" and self._previous not in _DEFAULTS:
@@ -347,10 +339,10 @@ class _Expression:
         if callee and bracket == "[":
             return _Bracket(Suspicion.NONE, Suspicion.NONE)
         if _WRAPPER.search(callee) or (not callee and (bracket == "(" or self._is_plural)):
-            return _Bracket(outer, outer if self._is_plural else lowered(outer))
+            return _Bracket(outer, outer if self._is_plural else outer.lowered)
         if _HAS_A_DEFAULT.search(callee):
             return _Bracket(min(outer, Suspicion.KEY), outer)
-        return _Bracket(lowered(outer), lowered(outer))
+        return _Bracket(outer.lowered, outer.lowered)
 
 
 def _inside_of(string: re.Match[str]) -> Range:

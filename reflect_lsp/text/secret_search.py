@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from reflect_lsp.text.secret_bindings import Bindings
 from reflect_lsp.text.secret_values import Range, Suspicion, is_alphabet, is_random, is_secret, suspicion_of
+from reflect_lsp.text.spans import Span, merged
 
 _WORD = r"""["']?(?P<secret>(?<=["'])[^"'\n]{1,200}|[^\s"'`]{1,200})"""
 _REST = r"[^\n|;&]{0,200}?(?:\\\r?\n[^\n|;&]{0,200}?){0,4}"
@@ -63,11 +64,11 @@ _PEM = re.compile(r"-----BEGIN ([A-Z ]{1,40})-----")
 _PEM_LINE = re.compile(r"\\[nr]|([A-Za-z0-9+/]{4,}={0,2})(?=[\r\n\"'\\]| *-----|$)|[A-Za-z0-9+/]+")
 _LONGEST_PEM = 20_000
 _MOST_REMEMBERED = 50_000
-_remembered: dict[int, tuple[Range, ...]] = {}
+_remembered: dict[int, tuple[Span, ...]] = {}
 """The keys are the hashes of texts, so that no text is kept alive."""
 
 
-def secret_ranges(text: str) -> tuple[Range, ...]:
+def secret_ranges(text: str) -> tuple[Span, ...]:
     """Returns offsets in characters, in order and apart. No range holds a line break."""
     if hash(text) not in _remembered:
         if len(_remembered) > _MOST_REMEMBERED:
@@ -77,18 +78,8 @@ def secret_ranges(text: str) -> tuple[Range, ...]:
         found += (
             run for run in _long_and_random(text) if not (_may_be_a_name(text, run) and bindings.is_code)
         )
-        _remembered[hash(text)] = _merged(found)
+        _remembered[hash(text)] = merged(Span(*place) for place in found)
     return _remembered[hash(text)]
-
-
-def _merged(ranges: list[Range]) -> tuple[Range, ...]:
-    apart: list[Range] = []
-    for start, end in sorted(ranges):
-        if apart and start < apart[-1][1]:
-            apart[-1] = apart[-1][0], max(apart[-1][1], end)
-        else:
-            apart.append((start, end))
-    return tuple(apart)
 
 
 def _may_be_a_name(text: str, place: Range) -> bool:

@@ -19,10 +19,10 @@ class Suspicion(IntEnum):
     PASSWORD = 3
     """Any value counts but a label or a placeholder."""
 
-
-def lowered(suspicion: Suspicion) -> Suspicion:
-    """Returns the suspicion of a value that is only near a name, or that the name does not surely mean."""
-    return min(suspicion, Suspicion.TOKEN)
+    @property
+    def lowered(self) -> "Suspicion":
+        """Returns the suspicion of a value that is only near a name, or that the name does not surely mean."""
+        return min(self, Suspicion.TOKEN)
 
 
 def _any_of(words: str) -> re.Pattern[str]:

@@ -46,10 +46,10 @@ def cover(spans: Iterable[Span]) -> Span:
 
 
 def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """Sorts spans, and joins those that touch."""
+    """Sorts spans, and joins those that overlap."""
     apart: list[Span] = []
     for span in sorted(spans):
-        apart.append(cover([apart.pop(), span]) if apart and span.start <= apart[-1].end else span)
+        apart.append(cover([apart.pop(), span]) if apart and span.overlaps(apart[-1]) else span)
     return tuple(apart)
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tree_sitter_go
 from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax.braces import BraceSyntax, braces
+from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.nodes import span_of, text_of, walk
 from reflect_lsp.languages.syntax.tree import TreeGrammar
 from reflect_lsp.text import Edit, Grammar, Snapshot, Span
@@ -33,8 +34,8 @@ class GoGrammar(TreeGrammar):
         return path.parent.name
 
 
-class GoSyntax(BraceSyntax):
-    _blocks = braces("\t")
+class GoSyntax(CodeSyntax):
+    _blocks = replace(CodeSyntax._blocks, usual_step="\t")
     _declared = re.compile(r"(?m)^(?:(?:var|const) +|\t)(\w+(?:, *\w+)*)(?![\w(.:])")
 
     def _import_of(self, node: Node) -> Import:
@@ -60,14 +61,10 @@ class GoSyntax(BraceSyntax):
             and not any(edit.span.touches(span_of(spec)) for edit in edits)
         ]
         lines = snapshot.lines
-        found = [_addition(snapshot, root, specs, spec) for spec in missing]
-        for rows in (lines.covered(span_of(spec)) for spec in unused):
-            found.append(Edit(Span(lines.start(rows[0]), lines.start(rows[-1] + 1)), ""))
-        merged: dict[int, Edit] = {}
-        for edit in found:
-            earlier = merged.get(edit.span.start)
-            merged[edit.span.start] = Edit(edit.span, earlier.text + edit.text) if earlier else edit
-        return list(merged.values())
+        rows = (lines.covered(span_of(spec)) for spec in unused)
+        removals = {Edit(Span(lines.start(own[0]), lines.start(own[-1] + 1)), "") for own in rows}
+        # Of those that start at one place, each goes in front of the one before it.
+        return [*removals, *(_addition(snapshot, root, specs, spec) for spec in reversed(missing))]
 
 
 def _specs(declaration: Node) -> list[Node]:

@@ -14,9 +14,8 @@ from functools import cached_property, lru_cache
 
 from reflect_lsp.languages.notebook import reading
 from reflect_lsp.languages.python.grammar import GRAMMAR, PythonGrammar, PythonSyntax
-from reflect_lsp.languages.python.syntax.nodes import parse
-from reflect_lsp.languages.syntax import layout
-from reflect_lsp.languages.syntax.text import empty_module
+from reflect_lsp.languages.python.syntax.nodes import LANGUAGE, parse
+from reflect_lsp.languages.syntax.text import TextSyntax, empty_module
 from reflect_lsp.text import MODULE, Edit, Snapshot, Span, Tokens, Unit, UnreadableError
 from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, Cell, Cells, decode_utf8
 from reflect_lsp.text.syntax import Statement, Syntax
@@ -187,7 +186,7 @@ class NotebookSyntax(PythonSyntax):
         # tree-sitter would run one cell's error on into the next.
         self._broken = [cell for cell in twin.suspects if parse(twin.alone(cell)).root_node.has_error]
         self.python = twin.without(self._broken)
-        super().__init__(self.python)
+        super().__init__(self.python, LANGUAGE)
 
     def units(self) -> tuple[Unit, ...]:
         """All cells have one symbol, so that an id or a dismissal outlasts moving one."""
@@ -212,7 +211,7 @@ class NotebookSyntax(PythonSyntax):
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
         """The twin lacks the magics and the broken cells."""
         if any(self.python.slice(span) != self._notebook.slice(span) for span in spans):
-            return layout.of_lines(self._notebook, spans)
+            return TextSyntax(self._notebook).normal_form(spans)
         return super().normal_form(spans)
 
     def uses(self, unit: Unit) -> list[str]:

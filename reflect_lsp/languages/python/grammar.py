@@ -29,13 +29,12 @@ from reflect_lsp.languages.syntax.nodes import (
     text_of,
     walk,
 )
-from reflect_lsp.languages.syntax.tree import TreeGrammar, query_file
+from reflect_lsp.languages.syntax.tree import TreeGrammar
 from reflect_lsp.text import MODULE, Edit, Grammar, LineIndex, Snapshot, Span, Tokens, Unit, UnreadableError
 from reflect_lsp.text.snapshot import HOLDS_NUL
 from reflect_lsp.text.spans import merged
-from reflect_lsp.text.syntax import Extent, Function, Import, Syntax
+from reflect_lsp.text.syntax import Extent, Import, Syntax
 
-_ASSIGNED = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
 _ASSIGNED_ON_SELF = re.compile(r"\b(?:self|cls)\.(\w+)[ \t]*(?::|=(?!=))")
 _IMPORTED = re.compile(r"(?:\bimport |^[ \t]+(?=[\w ]+,$))(.*)", re.MULTILINE)
 _OPERATIONS = ("binary_operator", "augmented_assignment", "unary_operator")
@@ -60,10 +59,9 @@ class PythonSyntax(CodeSyntax):
         long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),
         usual_step="    ",
     )
+    _declared = re.compile(r"^[ \t]*(\w+)[ \t]*(?::|=(?!=))", re.MULTILINE)
     _runs_hold_comments = True
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot, nodes.LANGUAGE, query_file("python", "roles"))
+    _declarations = frozenset[Span]()
 
     @property
     def _root(self) -> Node:
@@ -80,15 +78,6 @@ class PythonSyntax(CodeSyntax):
     def statement_at(self, offset: int) -> Extent | None:
         statement = nodes.statement_at(self._root, offset)
         return Extent(span_of(statement), header(statement)) if statement else None
-
-    def functions_in(self, span: Span) -> list[Function]:
-        return [
-            Function(text_of(name), tuple(nodes.parameters(node)), self._does_nothing(span_of(body)))
-            for node in walk(self._root, span)
-            if node.type == FUNCTION
-            and (name := node.child_by_field_name("name"))
-            and (body := node.child_by_field_name("body"))
-        ]
 
     def _can_end_in_comment(self, row: int) -> bool:
         is_continued = self._continues(row) and not self.comments_in(self._snapshot.lines.span(row))
@@ -168,15 +157,9 @@ class PythonSyntax(CodeSyntax):
         return _names_by_text[unit.text]
 
     def names_defined(self, unit: Unit, lines: str) -> set[str]:
-        names = set(_ASSIGNED_ON_SELF.findall(lines))
-        if unit.kind != "function":
-            names.update(_ASSIGNED.findall(lines))
-        if unit.kind == "module":
-            names.update(re.findall(r"\w+", " ".join(_IMPORTED.findall(lines))))
-        else:
-            # Nobody names `__init__`: its callers name the class.
-            names.add(unit.symbol.removesuffix(".__init__").rpartition(".")[2])
-        return names
+        imported = " ".join(_IMPORTED.findall(lines)) if unit.kind == "module" else ""
+        names = {*_ASSIGNED_ON_SELF.findall(lines), *re.findall(r"\w+", imported)}
+        return names | super().names_defined(unit, lines)
 
     def documentation(self, unit: Unit) -> Span | None:
         docstring = nodes.docstring_of(self._snapshot, unit)
@@ -325,7 +308,7 @@ class PythonGrammar(TreeGrammar):
         nodes.check_limits(data)
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
-        return PythonSyntax(snapshot)
+        return PythonSyntax(snapshot, nodes.LANGUAGE)
 
     def module_name(self, path: Path) -> str:
         return (path.parent if path.stem in ("__init__", "__main__") else path).stem

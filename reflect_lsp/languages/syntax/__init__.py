@@ -1,1 +1,1 @@
-"""All grammars share these classes. `text` reads lines, `tree` adds a tree, and `outline` and `code` add queries."""
+"""All grammars share these classes. `text` reads lines and `tree` adds a tree, for an `outline` or for `code`."""

@@ -13,17 +13,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import get_args
 
-from tree_sitter import Node
+from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax.nodes import ancestors, code_children, is_name, node_at, span_of, text_of
-from reflect_lsp.languages.syntax.tree import TreeSyntax
-from reflect_lsp.text import Span, Tokens, Unit, cover
+from reflect_lsp.languages.syntax import nodes
+from reflect_lsp.languages.syntax.fitting import Blocks
+from reflect_lsp.languages.syntax.nodes import is_name, is_prose, is_string, node_at, span_of, text_of
+from reflect_lsp.languages.syntax.tree import TreeSyntax, query_file
+from reflect_lsp.text import Snapshot, Span, Tokens, Unit, cover
 from reflect_lsp.text.spans import aliases_in, whole_words
 from reflect_lsp.text.syntax import Extent, Import, Statement, StatementKind
 
 _COMMENT_MARK = re.compile(rb"#|/[/*]")
 _CLOSERS = frozenset({"}", ")", "]", ";", ",", "\n"})
 _LONGEST_BINDING = 100
+_LONGEST_SIGNATURE = 300
+_LAYOUT = frozenset({"(", ")", ",", ";", "\n", "\0", "'", '"', "`"})
+_GROUPS = re.compile(r"(binary|ternary|unary|await|as|assignment|sequence)_expression|argument(s|_list)")
+_NUMBERS = ("number", "int_literal", "float_literal")
 
 
 @dataclass
@@ -45,27 +51,51 @@ class _Nested:
 
 
 class CodeSyntax(TreeSyntax):
+    """The answers are those for a language with braces. Python overrides some."""
+
+    _blocks = Blocks(
+        start=re.compile(rb"(?m)^([ \t]*)[^\s/*].*\{\r?\n\1([ \t]+)\S"),
+        opener=re.compile(r"(?:[:(\[{]|=>)\s*(//.*)?$"),
+        long_string=re.compile(r"`[^`]*`"),
+        usual_step="  ",
+    )
+    _declared: re.Pattern[str]
+    """Its last group that matches holds names which a line outside any function declares."""
     _runs_hold_comments = False
     """Says whether a quoted run of statements may start at a comment. Findings' ids depend on it."""
 
-    @abstractmethod
-    def _can_end_in_comment(self, row: int) -> bool: ...
-
-    @abstractmethod
-    def _is_import(self, node: Node) -> bool: ...
+    def __init__(self, snapshot: Snapshot, language: Language) -> None:
+        queries = (query_file(snapshot.grammar.name, name) for name in ("roles", "definitions"))
+        super().__init__(snapshot, language, *queries)
 
     @abstractmethod
     def _import_of(self, node: Node) -> Import: ...
 
-    @abstractmethod
-    def _is_use(self, node: Node) -> bool:
-        """Returns True for a name that is used here, and not declared."""
+    def tokens(self, span: Span, prose: bool = True) -> Tokens:
+        """The tree says how operands group, so brackets are left out, and each group is marked."""
 
-    @abstractmethod
-    def _names_and_attributes(self, unit: Unit) -> tuple[set[str], set[str]]: ...
+        def parts_of(node: Node) -> nodes.Parts:
+            if node.type == "comment":
+                return []
+            if is_string(node) and all(map(is_prose, node.named_children)):
+                return [self._plain_string(node) if prose else '"']
+            if children := node.children:
+                # A union that is wrapped over lines gains a bar in front.
+                children = children[1:] if children[0].type == "|" else children
+                is_group = _GROUPS.fullmatch(node.type) and span.contains(span_of(node))
+                return [f"<{node.type}", *children, "/>"] if is_group else children
+            if is_prose(node):
+                return text_of(node).split() if prose else []
+            if node.type in _NUMBERS:
+                return [re.sub(r"^0(?=\.)|\.0*$|(?<=\.\d)0+$|\+", "", text_of(node).lower())]
+            return [] if node.type in _LAYOUT else [text_of(node)]
 
-    @abstractmethod
-    def _signature(self, unit: Unit) -> str: ...
+        return nodes.flattened(node_at(self._root, span), span, parts_of)
+
+    def _plain_string(self, node: Node) -> str:
+        """Returns what a string says, whatever its quotes. A key needs none."""
+        text = re.sub(r"\\(['\"])", r"\1", text_of(node)[1:-1]).replace("\r\n", "\n")
+        return text if text.isidentifier() and span_of(node) in self._role("declared") else f'"{text}"'
 
     def snap(self, span: Span) -> tuple[Span, str]:
         place, kind = self.node_at(span)
@@ -74,12 +104,23 @@ class CodeSyntax(TreeSyntax):
 
     def comments_in(self, span: Span) -> list[Span]:
         marks = (mark.start() for mark in _COMMENT_MARK.finditer(self._snapshot.data, span.start, span.end))
-        nodes = (node_at(self._root, Span(at, at + 1)) for at in (span.start, *marks))
-        return sorted({self._snapshot.stripped(span_of(node)) for node in nodes if node.type == "comment"})
+        marked = (node_at(self._root, Span(at, at + 1)) for at in (span.start, *marks))
+        return sorted({self._snapshot.stripped(span_of(node)) for node in marked if node.type == "comment"})
 
     def comment_line(self, span: Span) -> int:
         rows = range(self._snapshot.lines.line_of(span.start), len(self._snapshot.lines))
         return next(filter(self._can_end_in_comment, rows), rows[-1])
+
+    def _can_end_in_comment(self, row: int) -> bool:
+        node = self._node_at_end_of(row)
+        # Between two tags, what looks like a comment is shown on the page.
+        return node.type == "comment" or not (is_prose(node) or is_string(node) or node.type == "jsx_element")
+
+    def statement_at(self, offset: int) -> Extent | None:
+        # The comment and the decorators above a definition lead to it.
+        offset = max(offset, self._units[self._snapshot.unit_at(offset)].statement.start)
+        parts = self._parts(self._file.innermost(Span(offset, offset)))
+        return next((part for part in reversed(parts) if part.head.start <= offset), None)
 
     def statements_over(self, span: Span) -> Span:
         statement = self._file.innermost(span)
@@ -113,7 +154,8 @@ class CodeSyntax(TreeSyntax):
     @cached_property
     def _declarations(self) -> Set[Span]:
         """Lists the definitions that hold wherever they stand, even after the `return` that uses them."""
-        return frozenset()
+        functions = (one for one in self._definitions if one.kind == "function")
+        return {one.statement for one in (*self._units.values(), *functions) if one.kind != "module"}
 
     @cached_property
     def _file(self) -> _Nested:
@@ -163,20 +205,41 @@ class CodeSyntax(TreeSyntax):
 
     def _does_nothing(self, body: Span | None) -> bool:
         """Returns True for a body that at most returns a constant, or gives up."""
-        nodes, exits = self._nodes_in(body) if body else (), self._role("stub") | self._role("raise")
-        values = (n for n in nodes if n.type == "this" or (is_name(n) and text_of(n) != "undefined"))
+        inside, exits = self._nodes_in(body) if body else (), self._role("stub") | self._role("raise")
+        values = (n for n in inside if n.type == "this" or (is_name(n) and text_of(n) != "undefined"))
         return all(any(statement.contains(span_of(value)) for statement in exits) for value in values)
+
+    def _is_use(self, node: Node) -> bool:
+        """Returns True for a name that is used here, and not declared."""
+        return is_name(node) and span_of(node) not in self._role("declared")
+
+    def references(self, span: Span) -> list[Span]:
+        return list(filter(span.contains, map(span_of, filter(self._is_use, self._nodes_in(span)))))
 
     def sites_of(self, name: str) -> list[Span]:
         data, word = self._snapshot.data, name.encode(errors="replace")
 
         def is_imported(span: Span) -> bool:
-            return any(map(self._is_import, ancestors(node_at(self._root, span))))
+            return any(map(self._is_import, nodes.ancestors(node_at(self._root, span))))
 
         aliases = (data[span.start : span.end] for span in aliases_in(data, word) if is_imported(span))
-        nodes = {span: node_at(self._root, span) for span in whole_words(data, [word, *aliases], rb"[\w$]")}
-        uses = (span for span, node in nodes.items() if span_of(node) == span and self._is_use(node))
+        found = {span: node_at(self._root, span) for span in whole_words(data, [word, *aliases], rb"[\w$]")}
+        uses = (span for span, node in found.items() if span_of(node) == span and self._is_use(node))
         return [span for span in uses if not is_imported(span)]
+
+    def _names_and_attributes(self, unit: Unit) -> tuple[set[str], set[str]]:
+        """Counts each name as both, since a plain name may mean a member of the namespace around it."""
+        names = {self._snapshot.slice(name) for piece in unit.pieces for name in self.references(piece)}
+        return names, names
+
+    def names_defined(self, unit: Unit, lines: str) -> set[str]:
+        # Nobody names a constructor: its callers name the class.
+        own = unit.symbol.removesuffix(f".{self._snapshot.grammar.constructor}").rpartition(".")[2]
+        if unit.kind == "function":
+            return {own}
+        declared = (found[found.lastindex or 0] for found in self._declared.finditer(lines))
+        names = set(re.findall(r"[\w$]+", " ".join(declared)))
+        return names if unit.kind == "module" else names | {own}
 
     def names_used(self, unit: Unit) -> set[str]:
         return set.union(*self._names_and_attributes(unit))
@@ -195,6 +258,14 @@ class CodeSyntax(TreeSyntax):
         lines = [] if unit.kind == "module" else [line for _, _, line in bound]
         return list(dict.fromkeys([*map(self._signature, used), *lines]))
 
+    def _signature(self, unit: Unit) -> str:
+        one = self._units[unit]
+        head = Span(one.statement.start, one.body.start if one.body else one.statement.end)
+        is_short = unit.kind == "class" and one.statement.end - one.statement.start < _LONGEST_SIGNATURE
+        line = self._on_one_line(one.statement if is_short and not one.children else head)
+        owner = "" if one.owner else unit.symbol.rpartition(".")[0]
+        return f"{owner}: {line}" if owner else line
+
     @cached_property
     def _index(self) -> dict[str, list[Unit]]:
         """Lists the definitions by their symbols, and the members also by a dot and their names."""
@@ -205,11 +276,14 @@ class CodeSyntax(TreeSyntax):
                 index[f".{unit.name}"].append(unit)
         return dict(index)
 
+    def _is_import(self, node: Node) -> bool:
+        return span_of(node) in self._role("import")
+
     def imports(self) -> list[Import]:
         return [self._import_of(node) for node in self._root.named_children if self._is_import(node)]
 
     def _module_scope(self) -> list[Node]:
-        return code_children(self._root)
+        return nodes.code_children(self._root)
 
     def _own_statements(self) -> list[Node]:
         return [n for n in self._module_scope() if self._snapshot.unit_at(n.start_byte).kind == "module"]

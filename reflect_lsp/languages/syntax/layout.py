@@ -9,10 +9,6 @@ from tree_sitter import Node
 from reflect_lsp.languages.syntax.nodes import Parts, children_in, flattened, is_comment, span_of
 from reflect_lsp.text import Snapshot, Span, Tokens, cover
 
-_FREE_FORM = re.compile(r"(?i)\.(html?|vue|svelte|xml|sql|scss|less|dart|proto|prisma|graphql|tf)")
-_KEEPS_SPACES = re.compile(
-    rb"""(?i)<pre\b|<textarea|white-?space|xml:space|CDATA|<<|\$\$|'''|\"\"\"|lang=.(pug|sass|styl)"""
-)
 _SPACE_NOT_IN_TREE = {"html": re.compile(b""), "php": re.compile(rb"\?>"), "yaml": re.compile(rb"[|>]\d?\+")}
 """In these files, space between two nodes has a meaning: a page shows it, and a `|+` string keeps it."""
 _LITERAL = re.compile(r"string|heredoc|nowdoc|scalar|regex|text|char|quoted|_value$")
@@ -27,24 +23,14 @@ _CLAUSES = ("elif_clause", "else_clause", "except_clause", "finally_clause")
 _COMMA_COUNTS = frozenset({"subscript", "token_tree", "tuple_expression", "tuple_type", "block_parameters"})
 
 
-def of_lines(snapshot: Snapshot, spans: Sequence[Span]) -> Tokens:
-    """Indentation and blank lines count, unless the file's type is known and none of its strings spans lines."""
-    lines = [line for span in spans for line in snapshot.data[span.start : span.end].splitlines()]
-    if snapshot.path and _FREE_FORM.fullmatch(snapshot.path.suffix) and not _has_long_strings(snapshot.data):
-        lines = [line.strip() for line in lines if line.strip()]
-    return tuple(line.decode(errors="replace") for line in lines)
+def normal_form(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens:
+    """Returns the tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree.
 
-
-def _has_long_strings(data: bytes) -> bool:
-    is_open = (line.count(quote) % 2 for line in data.splitlines() for quote in (b"'", b'"', b"`"))
-    return bool(_KEEPS_SPACES.search(data)) or any(is_open)
-
-
-def of_tree(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens:
-    """Returns the tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree."""
+    The form is empty where the tree does not tell.
+    """
     blind = _SPACE_NOT_IN_TREE.get(snapshot.grammar.name)
     if not spans or (blind and blind.search(snapshot.data)) or root.has_error:
-        return of_lines(snapshot, spans)
+        return ()
     whole, words = snapshot.stripped(cover(spans)), list[str]()
     for span in map(snapshot.stripped, spans):
         words += flattened(root, span, partial(_marked_parts, snapshot, span, whole))

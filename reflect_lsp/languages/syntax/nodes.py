@@ -105,3 +105,15 @@ def code_children(node: Node) -> list[Node]:
 def node_at(root: Node, span: Span) -> Node:
     """Returns the smallest named node that covers a span."""
     return root.named_descendant_for_byte_range(span.start, span.end) or root
+
+
+def parameters(function: Node) -> tuple[str, ...]:
+    """Returns the names of a function's parameters in order, with Python's stars and its `/` and `*` markers."""
+    listed = function.child_by_field_name("parameters") or function.child_by_field_name("parameter")
+    if listed is None:
+        return ()
+    names: list[str] = []
+    for item in code_children(listed) if listed.child_count else [listed]:
+        own = item.children_by_field_name("name") or item.children_by_field_name("pattern")
+        names += map(text_of, own) if own else [text_of(item).partition(":")[0]]
+    return tuple("".join(name.split()) for name in names)

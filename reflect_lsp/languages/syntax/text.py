@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Literal
 from zlib import crc32
 
-from reflect_lsp.languages.syntax import fitting, layout
+from reflect_lsp.languages.syntax import fitting
 from reflect_lsp.settings.languages import Known
 from reflect_lsp.text import MODULE, Edit, Grammar, Snapshot, Span, Tokens, Unit, cover
 from reflect_lsp.text.comments import comment_marks
@@ -28,6 +28,10 @@ _IMPORT = re.compile(
     | using\ [\w. =]+; | use\ [\w:\\{}*, ]+; | require(?:_relative)?\ ["'].*
     | \{%-?\ *(?:load|import|from|use)\ [^%]*%\})""",
     re.VERBOSE,
+)
+_FREE_FORM = re.compile(r"(?i)\.(html?|vue|svelte|xml|sql|scss|less|dart|proto|prisma|graphql|tf)")
+_KEEPS_SPACES = re.compile(
+    rb"""(?i)<pre\b|<textarea|white-?space|xml:space|CDATA|<<|\$\$|'''|\"\"\"|lang=.(pug|sass|styl)"""
 )
 _HEADING = re.compile(
     rb"(?m)^(?:package |namespace .*;|<\?php|declare\(|#pragma once|#!|# frozen_|//!|[ \t]*<script|\{%-? *extends )"
@@ -130,7 +134,12 @@ class TextSyntax(Syntax):
         return tuple(re.findall(r"\w+|[^\w\s,;]", code.replace("'", '"')))
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        return layout.of_lines(self._snapshot, spans)
+        """Indentation and blank lines count, unless the file's type is known and none of its strings spans lines."""
+        data, path = self._snapshot.data, self._snapshot.path
+        lines = [line for span in spans for line in data[span.start : span.end].splitlines()]
+        if path and _FREE_FORM.fullmatch(path.suffix) and not _has_long_strings(data):
+            lines = [line.strip() for line in lines if line.strip()]
+        return tuple(line.decode(errors="replace") for line in lines)
 
     def sites_of(self, name: str) -> list[Span]:
         return whole_words(self._snapshot.data, [name.encode(errors="replace")])
@@ -183,6 +192,11 @@ class TextGrammar(Grammar):
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
         return TextSyntax(snapshot)
+
+
+def _has_long_strings(data: bytes) -> bool:
+    is_open = (line.count(quote) % 2 for line in data.splitlines() for quote in (b"'", b'"', b"`"))
+    return bool(_KEEPS_SPACES.search(data)) or any(is_open)
 
 
 def empty_module(snapshot: Snapshot) -> Unit:

@@ -1,29 +1,27 @@
-"""Gives the answers that every tree-sitter grammar gives alike, and runs the queries that critics write."""
+"""Gives the answers that every tree-sitter grammar gives alike, and runs the queries that critics write.
+
+A query splits a file into units. docs/languages.md lists its captures.
+"""
 
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 
 from tree_sitter import Language, Node, Query, QueryCursor, QueryError
 
-from reflect_lsp.languages.syntax import layout
-from reflect_lsp.languages.syntax.nodes import (
-    ancestors,
-    is_prose,
-    is_string,
-    node_at,
-    span_of,
-    text_of,
-    tree_of,
-    walk,
-)
+from reflect_lsp.languages.syntax import layout, nodes
+from reflect_lsp.languages.syntax.nodes import node_at, span_of, text_of
 from reflect_lsp.languages.syntax.text import TextSyntax
-from reflect_lsp.text import Grammar, Snapshot, Span, Tokens, cover
-from reflect_lsp.text.syntax import BadQueryError
+from reflect_lsp.text import MODULE, Grammar, Snapshot, Span, Tokens, Unit, cover
+from reflect_lsp.text.syntax import BadQueryError, Function
 
+_AFTER_THE_END = re.compile(rb"[\s,;]*((//|#).*\s*|/\*.*\*/\s*)?")
+_DECORATORS = ("decorator", "attribute_item")
+_LONGEST_TITLE = 60
 _PREDICATES = ("eq?", "not-eq?", "match?", "not-match?", "any-of?", "not-any-of?")
 _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|;[^\n]*')
 
@@ -68,17 +66,38 @@ class TreeGrammar(Grammar):
         raise refusal
 
 
+@dataclass
+class Definition:
+    name: str
+    kind: str
+    """The kind is `function`, `class`, `section`, `module`, or `group`, which counts only when it holds a unit."""
+    statement: Span
+    """The statement includes `export` and the like."""
+    body: Span | None
+    whole: Span | None
+    """Covers its lines, with the comments and decorators above. It is None when other code shares a line."""
+    documentation: Span | None = None
+    parameters: tuple[str, ...] = ()
+    owner: str = ""
+    children: list["Definition"] = field(default_factory=list)
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool]:
+        """Where two patterns match one statement, the higher rank wins."""
+        return bool(self.owner), self.kind == "function", self.body is not None
+
+
 class TreeSyntax(TextSyntax):
     """Keeps spans and never nodes, so that a tree can be freed while its snapshot lives."""
 
-    def __init__(self, snapshot: Snapshot, language: Language, roles: str) -> None:
-        """`roles` is a query whose captures give nodes their roles, such as `@import`."""
+    def __init__(self, snapshot: Snapshot, language: Language, roles: str, definitions: str) -> None:
+        """The captures of `roles` give nodes their roles, such as `@import`. Those of `definitions` make units."""
         super().__init__(snapshot)
-        self._language, self._role_query = language, roles
+        self._language, self._role_query, self._definition_query = language, roles, definitions
 
     @property
     def _root(self) -> Node:
-        return tree_of(self._language, self._snapshot.data).root_node
+        return nodes.tree_of(self._language, self._snapshot.data).root_node
 
     def _role(self, name: str) -> frozenset[Span]:
         return self._roles.get(name, frozenset())
@@ -86,8 +105,8 @@ class TreeSyntax(TextSyntax):
     @cached_property
     def _roles(self) -> dict[str, frozenset[Span]]:
         return {
-            name: frozenset(span_of(node) for node in nodes if node.is_error or not node.is_extra)
-            for name, nodes in self._captures(self._snapshot.span).items()
+            name: frozenset(span_of(node) for node in some if node.is_error or not node.is_extra)
+            for name, some in self._captures(self._snapshot.span).items()
         }
 
     def _captured(self, role: str, span: Span) -> list[Span]:
@@ -100,7 +119,7 @@ class TreeSyntax(TextSyntax):
         return cursor.captures(self._root)
 
     def _nodes_in(self, span: Span) -> Iterator[Node]:
-        return walk(node_at(self._root, span), span)
+        return nodes.walk(node_at(self._root, span), span)
 
     def _node_at_end_of(self, row: int) -> Node:
         """Returns the node that holds a line's line break."""
@@ -121,26 +140,156 @@ class TreeSyntax(TextSyntax):
         return span_of(node), node.type
 
     def in_prose(self, span: Span) -> bool:
-        return is_prose(node_at(self._root, span))
+        return nodes.is_prose(node_at(self._root, span))
 
     def _in_string(self, span: Span) -> bool:
         edge = Span(span.start - 1, span.start + 1)
-        return span.start > 0 and any(map(is_string, ancestors(node_at(self._root, edge))))
+        return span.start > 0 and any(map(nodes.is_string, nodes.ancestors(node_at(self._root, edge))))
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        return layout.of_tree(self._snapshot, self._root, spans)
+        return layout.normal_form(self._snapshot, self._root, spans) or super().normal_form(spans)
 
     def matches(self, source: str) -> Iterator[dict[str, Span]]:
         # A query may name a node that only another dialect has.
         with suppress(BadQueryError):
             for _, captures in QueryCursor(compiled(self._language, source)).matches(self._root):
-                yield {name: cover(map(span_of, nodes)) for name, nodes in captures.items() if nodes}
+                yield {name: cover(map(span_of, some)) for name, some in captures.items() if some}
 
     def tree_lines(self) -> Iterator[str]:
         stack: list[tuple[int, str | None, Node]] = [(0, None, self._root)]
         while stack:
-            depth, field, node = stack.pop()
+            depth, label, node = stack.pop()
             leaf = "" if node.named_child_count else f"  {text_of(node)}"
-            yield f"{'  ' * depth}{f'{field}: ' if field else ''}({node.type}){leaf}"
+            yield f"{'  ' * depth}{f'{label}: ' if label else ''}({node.type}){leaf}"
             children = enumerate(node.named_children)
             stack += reversed([(depth + 1, node.field_name_for_named_child(i), c) for i, c in children])
+
+    def units(self) -> tuple[Unit, ...]:
+        return tuple(self._units)
+
+    def documentation(self, unit: Unit) -> Span | None:
+        return self._units[unit].documentation if unit in self._units else None
+
+    def functions_in(self, span: Span) -> list[Function]:
+        return [
+            Function(one.name, one.parameters, self._does_nothing(one.body))
+            for one in self._definitions
+            if one.kind == "function" and one.statement.overlaps(span)
+        ]
+
+    def _does_nothing(self, body: Span | None) -> bool:
+        return body is not None and not self._snapshot.slice(body).strip("{} \t\r\n")
+
+    @cached_property
+    def _definitions(self) -> list[Definition]:
+        """Lists the definitions in source order, with the nested ones."""
+        found: dict[Span, Definition] = {}
+        for _, captures in QueryCursor(compiled(self._language, self._definition_query)).matches(self._root):
+            if "wrapper" not in captures:
+                one = self._definition({name: some[0] for name, some in captures.items() if some})
+                if one.statement not in found or one.rank > found[one.statement].rank:
+                    found[one.statement] = one
+        return sorted(found.values(), key=lambda one: (one.statement.start, -one.statement.end))
+
+    def _definition(self, captures: dict[str, Node]) -> Definition:
+        kind = next(kind for kind in ("function", "class", "group", "section") if kind in captures)
+        node = captures[kind]
+        value = captures.get("value", node)
+        body = value.child_by_field_name("body") or captures.get("body")
+        while node.parent and span_of(node.parent) in self._role("wrapper") and _is_alone(node, node.parent):
+            node = node.parent
+        return Definition(
+            _name(captures),
+            kind,
+            self._snapshot.stripped(span_of(node)),
+            span_of(body) if body else None,
+            *_with_lines_above(self._snapshot, node),
+            nodes.parameters(value),
+            text_of(captures.get("owner")),
+        )
+
+    @cached_property
+    def _units(self) -> dict[Unit, Definition]:
+        """Lists the module first, then the definitions in source order."""
+        everything = self._snapshot.span
+        module = Definition(MODULE, "module", everything, everything, everything)
+        around = [module]
+        for definition in self._definitions:
+            while not around[-1].statement.contains(definition.statement):
+                around.pop()
+            if definition.whole and around[-1].kind != "function":
+                around[-1].children.append(definition)
+                around.append(definition)
+        for definition in (*reversed(self._definitions), module):
+            definition.children = [one for one in definition.children if one.kind != "group" or one.children]
+        units: dict[Unit, Definition] = {}
+        stack = [(MODULE, module)]
+        while stack:
+            symbol, definition = stack.pop()
+            units[self._unit(symbol, definition)] = definition
+            for child in reversed(definition.children):
+                parts = ("" if definition is module else symbol, child.owner, child.name)
+                stack.append((".".join(filter(None, parts)), child))
+        return units
+
+    def _unit(self, symbol: str, definition: Definition) -> Unit:
+        snapshot, lines, whole = self._snapshot, self._snapshot.lines, definition.whole
+        assert whole is not None
+        if definition.kind == "function":
+            return Unit(symbol, "function", whole, (whole,), snapshot.slice(whole), definition.body is None)
+        taken = {row for child in definition.children if child.whole for row in lines.covered(child.whole)}
+        # Blank lines part the pieces, so that the text stays the same when a definition moves between two.
+        pieces = lines.runs(
+            row
+            for row in lines.covered(whole)
+            if row not in taken and (lines.text(row).strip() or nodes.is_prose(self._node_at_end_of(row)))
+        )
+        text, is_trivial = snapshot.text_of(pieces), self._is_trivial(definition)
+        return Unit(symbol, "module" if symbol == MODULE else "class", whole, pieces, text, is_trivial)
+
+    def _is_trivial(self, definition: Definition) -> bool:
+        if definition.body is None:
+            return True
+        body = self._root if definition.kind == "module" else node_at(self._root, definition.body)
+        idle = self._role("inert") | self._role("import") | {child.statement for child in definition.children}
+        return all(span_of(node) in idle or node.type == "decorator" for node in nodes.code_children(body))
+
+
+def _is_alone(node: Node, parent: Node) -> bool:
+    return sum(child.type == node.type for child in parent.named_children) == 1
+
+
+def _name(captures: dict[str, Node]) -> str:
+    """A symbol's parts are words: a model repeats them, and dots keep them apart."""
+    name = text_of(captures.get("name"))
+    if re.fullmatch(r"\w+(::~?\w+)+", name):
+        return name.replace("::", ".")
+    if "title" in captures or not re.fullmatch(r"[\w$#]+", name):
+        words = re.findall(r"\w+", f"{name} {text_of(captures.get('title'))}")
+        return "_".join(words)[:_LONGEST_TITLE] or "default"
+    return name
+
+
+def _with_lines_above(snapshot: Snapshot, node: Node) -> tuple[Span | None, Span | None]:
+    """Returns a definition's lines, and the comment among them."""
+    data, lines = snapshot.data, snapshot.lines
+    start, end = node.start_byte, snapshot.stripped(span_of(node)).end
+    if not _AFTER_THE_END.fullmatch(data, end, max(end, lines.start(lines.line_of(end - 1) + 1))):
+        return None, None
+    comments, above = list[Span](), node.prev_named_sibling
+    while above and (nodes.is_comment(above) or above.type in _DECORATORS):
+        if nodes.is_comment(above):
+            is_close = lines.line_of(start) - lines.line_of(above.end_byte - 1) <= 1
+            if not (is_close and _starts_line(data, above.start_byte)):
+                break
+            comments.append(span_of(above))
+        start, above = above.start_byte, above.prev_named_sibling
+    if not _starts_line(data, start):
+        return None, None
+    return lines.whole(Span(start, end)), Span(comments[-1].start, comments[0].end) if comments else None
+
+
+def _starts_line(data: bytes, offset: int) -> bool:
+    while offset and data[offset - 1] in b" \t\f":
+        offset -= 1
+    return not offset or data[offset - 1] in b"\r\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 import tree_sitter_typescript
 from tree_sitter import Language, Node
 
-from reflect_lsp.languages.syntax.braces import BraceSyntax, braces
+from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of, tree_of, walk
 from reflect_lsp.languages.syntax.tree import TreeGrammar
 from reflect_lsp.text import Edit, Grammar, Snapshot, Span
@@ -53,8 +53,7 @@ class TypeScriptGrammar(TreeGrammar):
         return is_one or super().is_import(line)
 
 
-class TypeScriptSyntax(BraceSyntax):
-    _blocks = braces("  ")
+class TypeScriptSyntax(CodeSyntax):
     _declared = re.compile(
         rf"(?m)^[ \t]*{_MODIFIERS}(?:(?:const|let|var) +([\w$]+)|import +(?:type +)?(.*?) from|([\w$]+)[?!]? *[:=,])"
     )

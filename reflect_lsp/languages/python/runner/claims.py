@@ -15,11 +15,10 @@ from reflect_lsp.languages.python.syntax.nodes import (
     definition_of,
     docstring_of,
     is_docstring,
-    parameters,
     root_of,
     statement_of,
 )
-from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, text_of
+from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, parameters, text_of
 from reflect_lsp.store.cache import Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit
 

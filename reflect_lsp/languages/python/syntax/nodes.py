@@ -46,11 +46,8 @@ def check_limits(data: bytes) -> None:
     check_size(data)
     if b" " * MAX_INDENT_LEVELS not in data and b"\t" not in data and b"\f" not in data:
         return
-    indents = _INDENT.findall(data)
-    if len(set(indents)) <= MAX_INDENT_LEVELS:
-        return
     levels: list[int] = []
-    for width in (len(indent) + 7 * indent.count(b"\t") for indent in indents):
+    for width in (len(indent) + 7 * indent.count(b"\t") for indent in _INDENT.findall(data)):
         while levels and levels[-1] >= width:
             levels.pop()
         levels.append(width)
@@ -153,12 +150,6 @@ def imported_names(statement: Node) -> dict[str, str]:
         name = text_of(item.child_by_field_name("alias") or item).partition(".")[0]
         bound[name] = prefix + " ".join(text_of(item).split())
     return bound
-
-
-def parameters(definition: Node) -> list[str]:
-    """Returns a function's parameter names in order, with their stars and the `/` and `*` markers."""
-    listed = definition.child_by_field_name("parameters")
-    return [re.split(r"[:=]", text_of(item))[0].strip() for item in code_children(listed)] if listed else []
 
 
 def assigned_name(statement: Node) -> str | None:
