@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reflect_lsp.app.project import Project, untrusted
-from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.project import Project, Projects, untrusted
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.context import Context
@@ -18,7 +17,7 @@ from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError, unless
-from reflect_lsp.report.summary import Summary
+from reflect_lsp.report import Summary
 from reflect_lsp.store.writing import finish_killed_writes
 from reflect_lsp.text import Patch
 

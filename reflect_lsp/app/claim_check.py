@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from reflect_lsp.app.project import Project
-from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.dismissals import identified, recall

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from reflect_lsp.app.dependents import base_for_tools
 from reflect_lsp.app.guarding import added_comments, blanked
-from reflect_lsp.app.project import Project
-from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.app.tool_cache import ToolCache

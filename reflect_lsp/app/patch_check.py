@@ -11,8 +11,7 @@ from typing import Any
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.guarding import added_comments, blanked
-from reflect_lsp.app.project import Project
-from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.app.running import open_runner
 from reflect_lsp.critique.context import Context, name_in

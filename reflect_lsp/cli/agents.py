@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from reflect_lsp.app.batch import Batch
-from reflect_lsp.app.projects import Projects
+from reflect_lsp.app.project import Projects
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.cli import importing
 from reflect_lsp.cli.options import FOLDER, option, setting_options
@@ -21,7 +21,7 @@ from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.fitting import MOST_FIXES
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
-from reflect_lsp.report.summary import Summary
+from reflect_lsp.report import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.cache import cache_key

@@ -17,8 +17,7 @@ from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.cli.terminal import echo, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
 from reflect_lsp.fix.examples import run_examples
-from reflect_lsp.report.sentences import clipped
-from reflect_lsp.report.summary import shown_path
+from reflect_lsp.report import clipped, shown_path
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.settings.tables import did_you_mean

@@ -26,7 +26,7 @@ from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import MOST_CHARACTERS_A_TOKEN, Prompt
 from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.report.sentences import counted
+from reflect_lsp.report import counted
 from reflect_lsp.sandbox import Guarantee, SandboxError, choose_sandbox
 from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.loading import PLANS, Flags

@@ -12,9 +12,8 @@ from reflect_lsp.api import refine_async
 from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import format_option, lines_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
+from reflect_lsp.report import account, outcome, shown_path
 from reflect_lsp.report.contract import refinement_json
-from reflect_lsp.report.sentences import account, outcome
-from reflect_lsp.report.summary import shown_path
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.text import Masker, inert
 

@@ -19,11 +19,9 @@ from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interrup
 from reflect_lsp.findings import SEVERITIES, Failure, Report
 from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.repo import WorkTree
-from reflect_lsp.report import NAMES, render
+from reflect_lsp.report import NAMES, Summary, counted, render
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.escaping import as_json, for_logs
-from reflect_lsp.report.sentences import counted
-from reflect_lsp.report.summary import Summary
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute

@@ -11,7 +11,7 @@ from reflect_lsp.cli import CLEAN, INCOMPLETE
 from reflect_lsp.cli.options import FOLDER, format_option
 from reflect_lsp.cli.terminal import echo, say
 from reflect_lsp.critique.learning import statistics
-from reflect_lsp.report.sentences import counted
+from reflect_lsp.report import counted
 from reflect_lsp.settings.places import absolute, cache_folder, find_root, state_folder
 from reflect_lsp.store.cache import SIZE_LIMIT, Cache
 from reflect_lsp.store.memory import Memory

@@ -18,11 +18,9 @@ from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interrup
 from reflect_lsp.critique.dismissals import Shown, dismiss, is_outgrown, recall, undo
 from reflect_lsp.findings import SYNTAX_ERROR
 from reflect_lsp.processes import ToolError, unless
-from reflect_lsp.report import render
+from reflect_lsp.report import Summary, counted, render, shown_path
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.escaping import as_json
-from reflect_lsp.report.sentences import counted
-from reflect_lsp.report.summary import Summary, shown_path
 from reflect_lsp.settings.languages import NAMES
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute, find_root

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from reflect_lsp.evaluation.cases import BuggyProgram, Commit
-from reflect_lsp.report.sentences import listed
+from reflect_lsp.report import listed
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import Cache, cache_key, digest

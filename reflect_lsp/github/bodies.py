@@ -13,13 +13,12 @@ from reflect_lsp.github.reading import (
     ReportedFailure,
     ReportedFinding,
     ReportedFix,
-    clipped,
     is_inside,
+    shortened,
 )
+from reflect_lsp.report import TOOL, Summary, counted
+from reflect_lsp.report.ci import folded_test
 from reflect_lsp.report.escaping import code, fenced, prose
-from reflect_lsp.report.markdown import folded_test
-from reflect_lsp.report.sentences import counted
-from reflect_lsp.report.summary import TOOL, Summary
 from reflect_lsp.text import Position
 
 # GitHub refuses a body of over 65,536 characters. Each part has its own room, so none crowds out another.
@@ -124,7 +123,7 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
     if finding.since:
         yield f"- {_SINCE[finding.since]}"
     for evidence in finding.evidence:
-        kind, text = clipped(evidence.kind), clipped(evidence.text)
+        kind, text = shortened(evidence.kind), shortened(evidence.text)
         if "\n" in text.strip():
             yield f"- {prose(f'{kind}:')}\n\n{fenced(text.splitlines(), 'text')}"
         else:

@@ -24,8 +24,7 @@ from reflect_lsp.github.fixes import Fixes
 from reflect_lsp.github.pull import Draft, Overview, PullRequest, Thread, draft
 from reflect_lsp.github.reading import JsonReport, ReportedFinding
 from reflect_lsp.github.target import PullRequestAddress
-from reflect_lsp.report.sentences import counted
-from reflect_lsp.report.summary import TOOL
+from reflect_lsp.report import TOOL, counted
 
 # Nobody reads more, and GitHub times out on a very large review.
 _MOST_THREADS = 50

@@ -12,19 +12,18 @@ from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationErro
 
 from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Severity
 from reflect_lsp.github.errors import SetupError
-from reflect_lsp.report import sentences
+from reflect_lsp.report import clipped, counted, digest
 from reflect_lsp.report.escaping import well_formed
-from reflect_lsp.report.summary import digest
 
 _MOST_BYTES = 50_000_000
-clipped = partial(sentences.clipped, most=2000)
+shortened = partial(clipped, most=2000)
 
 
 def _from_top(path: str, info: ValidationInfo) -> str:
-    return path and well_formed(clipped(posixpath.normpath(posixpath.join(info.context or "", path))))
+    return path and well_formed(shortened(posixpath.normpath(posixpath.join(info.context or "", path))))
 
 
-Text = Annotated[str, AfterValidator(clipped)]
+Text = Annotated[str, AfterValidator(shortened)]
 Count = Annotated[int, Field(ge=0, lt=10**9)]
 Label = Annotated[str, Field(pattern=r"^[\w -]{1,40}$")]
 Ordinal = Annotated[int, Field(ge=1, lt=10**9)]
@@ -141,7 +140,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
     reports = [_read(path, directory) for path in dict.fromkeys(paths)]
     failures = [failure for report in reports for failure in report.failures]
     if len(reports) < shards:
-        missing = f"{shards - len(reports)} of {sentences.counted(shards, 'report')} did not arrive"
+        missing = f"{shards - len(reports)} of {counted(shards, 'report')} did not arrive"
         failures.append(ReportedFailure(critic="review", message=f"{missing}; the job's log says why"))
     findings = {finding.fingerprint: finding for report in reports for finding in report.findings}.values()
     runs = [report.ran for report in reports if report.ran]
@@ -155,7 +154,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
         hidden=dict(sum((Counter(report.hidden) for report in reports), Counter())),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         skipped=list({file.path: file for report in reports for file in report.skipped}.values()),
-        summary=clipped(" ".join(dict.fromkeys(report.summary for report in reports if report.summary))),
+        summary=shortened(" ".join(dict.fromkeys(report.summary for report in reports if report.summary))),
         reviewed=[file for report in reports for file in report.reviewed],
         ran=ran if runs else None,
     )

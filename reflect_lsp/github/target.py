@@ -14,7 +14,7 @@ from reflect_lsp.github.errors import SetupError
 from reflect_lsp.github.reading import field_at, read_json
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.report.summary import digest
+from reflect_lsp.report import digest
 
 
 @dataclass(frozen=True)

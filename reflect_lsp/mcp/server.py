@@ -19,7 +19,7 @@ from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.mcp.tools import TOOLS, Call, ToolResult
 from reflect_lsp.processes import ToolError
-from reflect_lsp.report.summary import TOOL
+from reflect_lsp.report import TOOL
 from reflect_lsp.text.snapshot import to_utf8
 from reflect_lsp.version import VERSION
 

@@ -4,9 +4,8 @@ import difflib
 from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding, Report
-from reflect_lsp.report.sentences import clipped
-from reflect_lsp.report.summary import Summary, explanation, labelled, shown_path, without_credentials
-from reflect_lsp.text import inert
+from reflect_lsp.report import Summary, clipped, explanation, labelled, shown_path
+from reflect_lsp.text import Masker, inert
 
 _MOST_SHOWN = 15
 _MOST_REMARKS = 5
@@ -51,7 +50,7 @@ def worst_first(found: Sequence[Finding]) -> list[Finding]:
 def diff_of(finding: Finding) -> Iterator[str]:
     """Yields the diff of a finding's fix, if it has one."""
     for file in finding.fix.patch.files if finding.fix else ():
-        hide = without_credentials(file.before)
+        hide = Masker(file.before.text).hide
         for part in file.parts:
             name, sides = part.title(shown_path(file.before.path)), (part.file.before, part.file.after)
             old, new = (

@@ -22,9 +22,8 @@ from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.fitting import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
 from reflect_lsp.model.client import Prompt
+from reflect_lsp.report import Summary, counted
 from reflect_lsp.report.contract import finding_json, report_json
-from reflect_lsp.report.sentences import counted
-from reflect_lsp.report.summary import Summary
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import find_repository, find_root

@@ -1,16 +1,18 @@
-"""Writes what CI systems read: SARIF, GitHub's annotations, GitLab's Code Quality and reviewdog's rdjson."""
+"""Writes what CI systems read: annotations, Code Quality reports, rdjson, SARIF and Markdown."""
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from reflect_lsp.findings import Finding
+from reflect_lsp.report import TOOL, Summary, clipped, counted, digest, explanation, labelled, shown_path
 from reflect_lsp.report.contract import range_json
-from reflect_lsp.report.escaping import as_json, defused, for_logs, prose, well_formed
-from reflect_lsp.report.summary import TOOL, Summary, digest, explanation, labelled, shown_path
-from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, apply_edits, cover
+from reflect_lsp.report.escaping import as_json, code, defused, fenced, for_logs, prose, well_formed
+from reflect_lsp.text import Edit, FileEdits, Masker, Snapshot, Span, apply_edits, cover
+from reflect_lsp.text.edits import line_edits
 from reflect_lsp.text.spans import UTF8
 from reflect_lsp.version import VERSION
 
@@ -24,6 +26,10 @@ _INCOMPLETE, _DROPPED = "incomplete-review", "dropped-claims"
 _SARIF_LEVELS = {"critical": "error", "major": "warning", "minor": "note"}
 _GITHUB_LEVELS = {"critical": "error", "major": "warning", "minor": "notice"}
 _RDJSON_LEVELS = {"critical": "ERROR", "major": "WARNING", "minor": "INFO"}
+# GitHub drops a job summary of over 1 MiB whole.
+MOST_BYTES = 900_000
+_EXCERPT_LINES = 6
+_WIDEST = 200
 
 
 def _message(finding: Finding) -> str:
@@ -231,3 +237,61 @@ def _region(snapshot: Snapshot, span: Span) -> Json:
         "endLine": end.line,
         "endColumn": end.column,
     }
+
+
+def render_markdown(summary: Summary) -> str:
+    """Writes a job summary or a comment."""
+    report = summary.report
+    left = [f"- {prose(summary.unreviewed(failure))}" for failure in report.failures]
+    notes = [f"- {prose(note)}" for note in report.notes]
+    notes += [f"- Fixed {_place(summary, f)}: {prose(f.fix.title)}" for f in report.fixed if f.fix]
+    findings = ["\n\n".join(_section(summary, finding)) for finding in summary.worst_first]
+    opening = [prose(report.summary or ""), f"**{prose(summary.headline)}**", prose(summary.checked)]
+    blocks = [f"## {TOOL}", *filter(None, opening), *map(prose, summary.details)]
+    if left:
+        blocks += ["### Not reviewed", "\n".join(_within(left, MOST_BYTES // 8, "failure"))]
+    blocks += _within(findings, MOST_BYTES * 3 // 4, "finding")
+    if notes:
+        blocks += ["### Notes", "\n".join(_within(notes, MOST_BYTES // 8, "note"))]
+    return for_logs("\n\n".join(blocks))
+
+
+def _within(blocks: list[str], room: int, noun: str) -> list[str]:
+    for index, block in enumerate(blocks):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            return [*blocks[:index], f"\n**No room for {counted(len(blocks) - index, f'more {noun}')}.**"]
+    return blocks
+
+
+def _place(summary: Summary, finding: Finding) -> str:
+    return code(finding.position.in_file(summary.name(finding.path)))
+
+
+def _section(summary: Summary, finding: Finding) -> Iterator[str]:
+    snapshot = finding.snapshot
+    yield f"### {finding.severity.capitalize()}: {prose(finding.rule)} in {_place(summary, finding)}"
+    yield prose(labelled(finding))
+    rows = snapshot.lines.covered(finding.span)[:_EXCERPT_LINES]
+    hide = Masker(snapshot.text).hide
+    yield fenced([clipped(hide(snapshot.lines.text(row)), _WIDEST) for row in rows], snapshot.grammar.name)
+    if finding.explanation:
+        yield prose(finding.explanation)
+    facts = explanation(replace(finding, explanation=None))
+    yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in facts)
+    files = finding.fix.patch.files if finding.fix else ()
+    for whole, part in ((file, part) for file in files for part in file.parts):
+        file, lines, hide = part.file, [], Masker(whole.before.text).hide
+        for edit in line_edits(file.before.data, file.after.data):
+            for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
+                lines += [sign + line.decode() for line in hide(text).encode().splitlines()]
+        if finding.has_wide_fix:
+            yield f"In {code(part.title(summary.name(file.before.path)))}:"
+        yield fenced(lines, "diff")
+    if finding.proof:
+        yield folded_test(finding.proof.path, finding.proof.source)
+
+
+def folded_test(path: str, source: str) -> str:
+    opening = "<details><summary>The test that proves it</summary>"
+    return "\n\n".join([opening, code(path), fenced(source.splitlines(), ""), "</details>"])

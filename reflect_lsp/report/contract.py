@@ -9,8 +9,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from reflect_lsp.findings import Failure, Finding, Fix, Report
+from reflect_lsp.report import Summary, shown_path
 from reflect_lsp.report.escaping import as_json
-from reflect_lsp.report.summary import Summary, shown_path
 from reflect_lsp.text import FileEdits, Position, Snapshot, Span
 
 if TYPE_CHECKING:

@@ -8,10 +8,9 @@ from unicodedata import combining, east_asian_width
 from click import style
 
 from reflect_lsp.findings import Failure, Finding
+from reflect_lsp.report import Summary, clipped, listed, shown_path
 from reflect_lsp.report.escaping import for_logs
-from reflect_lsp.report.sentences import clipped, listed
-from reflect_lsp.report.summary import Summary, shown_path, without_credentials
-from reflect_lsp.text import FileEdits, Span, inert
+from reflect_lsp.text import FileEdits, Masker, Span, inert
 from reflect_lsp.text.edits import line_edits
 
 _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
@@ -74,7 +73,7 @@ def _finding(finding: Finding) -> Iterator[str]:
         for file, part in ((one, part) for one in fix.patch.files for part in one.parts):
             if finding.has_wide_fix:
                 yield f"      = in {part.title(inert(shown_path(file.before.path)))}"
-            yield from _diff(part.file, without_credentials(file.before))
+            yield from _diff(part.file, Masker(file.before.text).hide)
         yield f"      = checks: {fix.checks_line}"
         yield from (f"      = note: {inert(note)}" for note in fix.notes)
 
@@ -89,7 +88,7 @@ def _code(text: str) -> str:
 
 def _excerpt(finding: Finding, colour: str) -> Iterator[str]:
     snapshot = finding.snapshot
-    rows, hide = snapshot.lines.covered(finding.span), without_credentials(snapshot)
+    rows, hide = snapshot.lines.covered(finding.span), Masker(snapshot.text).hide
     first = finding.position.line
     for number, row in enumerate(rows[:_EXCERPT_LINES], first):
         line = snapshot.lines.span(row)

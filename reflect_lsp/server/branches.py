@@ -14,9 +14,9 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.work_tree import ignored_files
+from reflect_lsp.report import counted
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.hover import markdown
-from reflect_lsp.report.sentences import counted
 from reflect_lsp.server.actions import commands_for
 from reflect_lsp.server.editor import CommandError, Progress
 from reflect_lsp.server.results import Result

@@ -14,8 +14,8 @@ from pygls.exceptions import JsonRpcInvalidParams
 from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
 from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Job
+from reflect_lsp.report import counted
 from reflect_lsp.report.contract import report_json
-from reflect_lsp.report.sentences import counted
 from reflect_lsp.server import edits
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document, path_of

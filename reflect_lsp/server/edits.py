@@ -21,8 +21,8 @@ from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.fix.refine import GoalError, Refine
 from reflect_lsp.jobs import Declined, Task
+from reflect_lsp.report import account, outcome
 from reflect_lsp.report.contract import refinement_json
-from reflect_lsp.report.sentences import account, outcome
 from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import FileChange, Progress

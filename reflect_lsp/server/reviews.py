@@ -13,7 +13,7 @@ from reflect_lsp.critique.earlier_findings import MODEL, RUN, critic_of, is_unju
 from reflect_lsp.critique.ignore_comments import is_ignored
 from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.report.sentences import counted
+from reflect_lsp.report import counted
 from reflect_lsp.server.actions import prepare_fixes
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.diagnostics import is_left_to
