@@ -49,6 +49,7 @@ _OPENS_A_VALUE = re.compile(r"""["'] ?(?::|=>) ?["']$""")
 _QUOTED_KEY = re.compile(r"""(["'])[\w.-]{1,80}\1 ?(?::|=>)""")
 _SPACE = re.compile(r"[ \t]{1,40}")
 _TOLD = re.compile(r"""(?i)[`*]{0,2}(?: [\w'-]{1,20}){0,4}? (?:is|was|to|now|\|):? {1,30}(?:now )?| \(?""")
+_AMONG_CLASSES = re.compile(r"""\sclass(?:Name)?=["'][\w :/.-]*$""")
 _DIRECTIVE = re.compile(r"(?i)[ \t]*(?:ENV|ARG|setx?(?: -\w+)?|setenv|machine .*|login \S+|)[ \t]*")
 
 _CLOSED = re.compile(r"""\w\w'(?=\w)|"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\\.""")
@@ -163,6 +164,8 @@ class Bindings:
 
     def _after_space(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
         """Reads an option, a directive such as `requirepass` or SQL's `PASSWORD`, or a sentence."""
+        if _AMONG_CLASSES.search(before):
+            return
         text, bare = self._text, _BARE.match(self._text, at)
         is_option = name.startswith("-") and not text.startswith("-", at)
         is_a_word = name.lower() in ("password", "passwords", "secret", "secrets") and not name.isupper()

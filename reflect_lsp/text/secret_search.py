@@ -8,6 +8,7 @@ from reflect_lsp.text.secret_values import Range, Suspicion, is_alphabet, is_ran
 from reflect_lsp.text.spans import Span, merged
 
 _WORD = r"""["']?(?P<secret>(?<=["'])[^"'\n]{1,200}|[^\s"'`]{1,200})"""
+_CREDENTIAL = r"(?=(?P<secret>[\w.~+/=:|-]{8,4000}))"
 _REST = r"[^\n|;&]{0,200}?(?:\\\r?\n[^\n|;&]{0,200}?){0,4}"
 # A form's key has the words without which it cannot match, since looking for those is much quicker.
 _PASSWORD_FORMS = {
@@ -25,9 +26,8 @@ _PASSWORD_FORMS = {
     ":5432:": r"(?m):5432:[\w*-]{1,60}:[\w*-]{1,60}:(?P<secret>\S{3,200})",
 }
 _TOKEN_FORMS = {
-    "Bearer Basic Token Bot Key token bearer SSWS": (
-        r"""(?:Bearer|Basic|(?<=["'`:])\s?(?:[Tt]oken|Bot|bearer|SSWS|Api-?Key)) (?P<secret>[\w.~+/=:|-]{8,4000})"""
-    ),
+    "Bearer Basic": rf"(?:Bearer|Basic) {_CREDENTIAL}",
+    "oken Bot Key bearer SSWS": rf"""["'`:]\s?(?:[Tt]oken|Bot|bearer|SSWS|Api-?Key) {_CREDENTIAL}""",
     "sshpass login mongo mosquitto": rf"(?:sshpass|login|mongo\w*|mosquitto_\w+)(?= ){_REST} -[pP] ?{_WORD}",
     "redis-cli sqlcmd ldap zip": rf"(?:redis-cli|sqlcmd|ldap\w+|zip)(?= ){_REST} -[aPw] {_WORD}",
     "htpasswd rabbitmqctl": rf"(?:htpasswd -\w*b\w* \S{{1,200}}|add_user) \w{{1,60}} {_WORD}",

@@ -50,6 +50,7 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
         "func TestHTTP2ServerClosesIdleConnAfter30sWithTLS13(t *testing.T) {}",
         "import video\n\nconvert = video.convertRGB8ToYUV420P10LeAvx2OrSse4",
         'sort_key = "created_at_2"',
+        '<div class="login-password col-md-12 mb-3"><p className="mt-2 auth text-gray-500">',
         'ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"',
         'KEY_CHARS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"',
         'errors = {"password": "required", "name": "required"}',
