@@ -30,7 +30,7 @@ def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> t
     report, kept = _own_settings(paths, base, head, overrides), {}
     for path in paths:
         if any(tool.reads_settings_in_place(path, base, head) for tool in LANGUAGES.with_tools().values()):
-            kept[path] = base.blobs.get(path)
+            kept[path] = base.blobs.get(str(path))
     if not kept:
         return change, report
     if isinstance(head, StoredTree):

@@ -305,8 +305,7 @@ class Projects:
             moves = {new: old for new, old in change.saved_moves.items() if new not in absent}
             change = replace(change, saved_moves={**unseen, **moves})
             # What a sparse checkout lacks is missing on both sides, and so is not the change's doing.
-            changed = set(change.saved_moves.values())
-            base.leave_out([path for path in base.blobs if path not in changed and not os.path.lexists(path)])
+            base.leave_out_absent(but=change.saved_moves.values())
         failures = [Failure(p, "reader", _SPARSE) for p in absent if any(map(p.is_relative_to, paths))]
         report = Report((), tuple(failures), (*self._notes(change, base, bool(absent)), *base.notes))
         self._settings = base if request.settings_from_base else head.tree if request.staged else None

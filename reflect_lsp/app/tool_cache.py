@@ -41,7 +41,7 @@ class ToolCache:
             text = head.tree.deep_stamp(path) if head.tree.is_folder(path) else head.read(path)
             self._edits[path] = repr((path, change.moves.get(path), text and digest(text)))
         assert change.base and isinstance(change.base.tree, StoredTree)
-        self._checked_out = digest(*map(str, change.base.tree.blobs))
+        self._checked_out = digest(*change.base.tree.blobs)
         """A sparse checkout has only some of the commit's files."""
 
     async def dependents(self, project: Project) -> Dependents:

@@ -79,7 +79,7 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
     # A cached run knows a data file by its time.
     for entry in await copy.entries("HEAD"):
         if entry.mode != LINK:
-            os.utime(entry.path, (_LONG_AGO, _LONG_AGO))
+            os.utime(entry.name, (_LONG_AGO, _LONG_AGO))
     await copy.git("update-index", "-q", "--refresh", config=_NO_HOOKS)
 
 
@@ -90,12 +90,12 @@ async def _without_missing_files(copy: Repository, *trees: str) -> list[str]:
     if not missing:
         return list(trees)
     base, head = [{entry for entry in await copy.entries(tree) if entry.id in missing} for tree in trees]
-    if changed := sorted(copy.name(entry.path) for entry in base ^ head):
+    if changed := sorted(copy.name(Path(entry.name)) for entry in base ^ head):
         raise UsageError(f"the clone lacks {changed[0]}, which the commit changes; clone without `--filter`")
     whole = []
     for tree in trees:
         await copy.git("read-tree", tree, config=_NO_HOOKS)
-        names = (copy.name(entry.path) for entry in head)
+        names = (copy.name(Path(entry.name)) for entry in head)
         await copy.git("update-index", "--force-remove", "--", *names, config=_NO_HOOKS)
         whole.append((await copy.git("write-tree", config=_NO_HOOKS)).output.decode().strip())
     return whole

@@ -52,7 +52,7 @@ def diff_of(finding: Finding) -> Iterator[str]:
     for file in finding.fix.patch.files if finding.fix else ():
         hide = Masker(file.before.text).hide
         for part in file.parts:
-            name, sides = part.title(shown_path(file.before.path)), (part.file.before, part.file.after)
+            name, sides = part.title(shown_path(file.before.path)), (part.before, part.after)
             old, new = (
                 hide(side.text).replace("\r\n", "\n").removesuffix("\n").split("\n") for side in sides
             )

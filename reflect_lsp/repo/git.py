@@ -30,10 +30,14 @@ class Entry(NamedTuple):
     """An entry is a file in a commit or in the index."""
 
     repository: "Repository"
-    path: Path
-    mode: str
-    id: str
+    name: str
+    """The path is absolute, and a string: making a `Path` of each would take longer than git does."""
+    mode: str = ""
+    id: str = ""
+    """A file has no id when it counts as a tree's own, although only the work tree has it."""
     unmerged: bool = False
+    content: bytes | None = None
+    """A blob that git lacks brings its content."""
 
 
 def _invocation(arguments: Sequence[str], config: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -50,7 +54,7 @@ def is_pointer(raw: bytes | None) -> bool:
 
 class Repository:
     def __init__(self, top: Path) -> None:
-        self.top = top
+        self.top, self._prefix = top, os.path.join(top, "")
         self._without_filters: list[str] | None = None
         self._reader: subprocess.Popen[bytes] | None = None
         self._reading = threading.RLock()
@@ -85,8 +89,7 @@ class Repository:
         """Lists the tracked files, and the untracked ones that are not ignored."""
         options = ("-z", "--cached", "--others", "--exclude-standard")
         names = await self._records("ls-files", *options, "--", f":(literal){self.name(folder)}")
-        top = os.path.join(self.top, "")
-        return [top + name.rstrip("/").replace("/", os.sep) for name in names]
+        return [self._prefix + name.rstrip("/").replace("/", os.sep) for name in names]
 
     async def ignored(self, paths: Sequence[Path]) -> set[Path]:
         asked = b"".join(b"./" + os.fsencode(self.name(path)) + b"\0" for path in paths)
@@ -168,7 +171,7 @@ class Repository:
             fields, _, name = line.partition("\t")
             mode, second, third = fields.split()
             blob, is_unmerged = (third, False) if commit else (second, third != "0")
-            found.append(Entry(self, self.top / name, mode, blob, is_unmerged))
+            found.append(Entry(self, self._prefix + name.replace("/", os.sep), mode, blob, is_unmerged))
         return found
 
     async def untracked(self, ignored: bool = False) -> list[Path]:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -32,23 +32,22 @@ _RECENT_COMMITS = 200
 class ScratchFolder:
     """Holds a stored tree on disk. We write it ourselves, since `git checkout` would run its filters.
 
-    Paths are the work tree's. Each method raises ToolError.
+    Paths are the work tree's. Writing a file raises OSError.
     """
 
     def __init__(self, top: Path) -> None:
-        with _writing():
-            self._temporary = tempfile.TemporaryDirectory(prefix="reflect-tree-", ignore_cleanup_errors=True)
-            # Tools and tests take hints from the folder's name.
-            self.checkout = Checkout(top, Path(os.path.realpath(self._temporary.name), "tree", top.name))
-            self.checkout.folder.mkdir(parents=True)
+        self._temporary = tempfile.TemporaryDirectory(prefix="reflect-tree-", ignore_cleanup_errors=True)
+        # Tools and tests take hints from the folder's name.
+        self.checkout = Checkout(top, Path(os.path.realpath(self._temporary.name), "tree", top.name))
+        self.checkout.folder.mkdir(parents=True)
+        self.written: set[str] = set()
         self._made: set[Path] = set()
 
     def put(self, path: Path, raw: bytes, executable: bool = False) -> None:
-        with _writing():
-            if place := self._vacated(path):
-                place.write_bytes(raw)
-                if executable:
-                    place.chmod(0o755)
+        if place := self._vacated(path):
+            place.write_bytes(raw)
+            if executable:
+                place.chmod(0o755)
 
     def link(self, path: Path, target: Path) -> None:
         """A relative link stays one while it points into the tree."""
@@ -77,32 +76,19 @@ class ScratchFolder:
         return place
 
 
-@contextlib.contextmanager
-def _writing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ToolError(f"a scratch copy of the repository cannot be written: {error.strerror}") from None
-
-
 class StoredTree:
     """Reading raises ToolError when git lacks a file."""
 
     def __init__(self, repository: Repository, commit: str) -> None:
         self.top = repository.top
         self.commit: str | None = commit or None
-        self.blobs: dict[Path, Entry] = {}
+        self.blobs: dict[str, Entry] = {}
         self.submodules: dict[Path, str] = {}
         self.notes: list[str] = []
         self._repository = repository
         self._disk = WorkTree(self.top)
         self._borrowed: set[Path] = set()
-        self._unversioned: set[Path] = set()
-        """These files count as the tree's own, although only the work tree has them."""
-        self._given: dict[str, bytes] = {}
-        """Holds the contents of the blobs that git lacks, by their ids."""
         self._scratch: ScratchFolder | None = None
-        self._written: set[Path] = set()
         self._deleted: list[Path] | None = None
 
     @classmethod
@@ -116,47 +102,49 @@ class StoredTree:
     async def patched(cls, top: Path, contents: Mapping[Path, bytes | None]) -> Self:
         """Returns the work tree with other contents in some places. None takes a file out. Raises ToolError."""
         tree = cls(repository := Repository(top), INDEX)
-        for path in set(map(Path, await names_under(top, top))) - contents.keys():
-            if os.path.islink(path):
-                tree._keep(path, os.fsencode(os.readlink(path)), LINK)
-            elif os.path.exists(path):
-                (tree._borrowed if os.path.isdir(path) else tree._unversioned).add(path)
+        for name in set(await names_under(top, top)).difference(map(str, contents)):
+            if os.path.islink(name):
+                tree._keep(name, os.fsencode(os.readlink(name)), LINK)
+            elif os.path.isdir(name):
+                tree._borrowed.add(Path(name))
+            elif os.path.exists(name):
+                tree.blobs[name] = Entry(repository, name)
         for path, raw in contents.items():
             if raw is not None:
-                tree._keep(path, raw, "100755" if os.access(path, os.X_OK) else "100644")
+                tree._keep(str(path), raw, "100755" if os.access(path, os.X_OK) else "100644")
         ignored = await repository.untracked(ignored=True) if os.path.exists(top / ".git") else []
         tree._borrowed.update(path for path in ignored if not tree._holds(path))
         # What is found out about a base is cached under its commit, so this names all that the tree holds.
         tree.commit, tree._deleted = tree.deep_stamp(top), []
         return tree
 
-    def _keep(self, path: Path, raw: bytes, mode: str) -> None:
-        self.blobs[path] = Entry(self._repository, path, mode, digest(raw))
-        self._given[digest(raw)] = raw
+    def _keep(self, name: str, raw: bytes, mode: str) -> None:
+        self.blobs[name] = Entry(self._repository, name, mode, digest(raw), content=raw)
 
     def overlaid(self, blobs: Mapping[Path, Entry | None], from_disk: Iterable[Path] = ()) -> "StoredTree":
         """Returns a tree with other files in some places. None takes one out."""
         other = StoredTree(self._repository, INDEX)
-        other._unversioned = {path for path in from_disk if path not in blobs}
-        merged = {**self.blobs, **blobs}
-        other.blobs = {path: blob for path, blob in merged.items() if blob and path not in other._unversioned}
-        other._borrowed, other._given, other.submodules = self._borrowed, self._given, self.submodules
+        overlay = {**{path: Entry(self._repository, str(path)) for path in from_disk}, **blobs}
+        merged = self.blobs | {str(path): entry for path, entry in overlay.items()}
+        other.blobs = {name: entry for name, entry in merged.items() if entry}
+        other._borrowed, other.submodules = self._borrowed, self.submodules
         return other
 
-    def leave_out(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            del self.blobs[path]
+    def leave_out_absent(self, but: Iterable[Path]) -> None:
+        """Drops the files that the work tree lacks, except some."""
+        kept = set(map(str, but))
+        self.blobs = {name: one for name, one in self.blobs.items() if name in kept or os.path.lexists(name)}
         vars(self).pop("_folders", None)
         vars(self).pop("_links", None)
 
     def read(self, path: Path, limit: int = -1) -> bytes | None:
         path = self._resolved(path)
-        if path in self.blobs:
-            return self._content(path)
+        if entry := self._stored(path):
+            return self._content(entry)
         return self._disk.read(path, limit) if self._is_on_disk(path) else None
 
     def exists(self, path: Path) -> bool:
-        path = path if path in self.blobs else self._resolved(path.parent) / path.name
+        path = path if str(path) in self.blobs else self._resolved(path.parent) / path.name
         return self._holds(path) or (self._is_on_disk(path) and self._disk.exists(path))
 
     def is_folder(self, path: Path) -> bool:
@@ -167,7 +155,7 @@ class StoredTree:
         return self._resolved(path) != path
 
     def is_executable(self, path: Path) -> bool:
-        return path in self.blobs and self.blobs[path].mode.endswith("755")
+        return str(path) in self.blobs and self.blobs[str(path)].mode.endswith("755")
 
     def children(self, folder: Path) -> list[Path]:
         real = self._resolved(folder)
@@ -177,8 +165,8 @@ class StoredTree:
 
     def stamp(self, path: Path) -> str:
         path = self._resolved(path)
-        if path in self.blobs:
-            return self.blobs[path].id
+        if entry := self._stored(path):
+            return entry.id
         if str(path) in self._folders:
             return digest("<folder>", *(child.name for child in self.children(path)))
         return self._disk.stamp(path) if self._is_on_disk(path) else digest("<none>")
@@ -186,13 +174,13 @@ class StoredTree:
     def deep_stamp(self, path: Path) -> str:
         if self._is_on_disk(path):
             return self._disk.deep_stamp(path)
-        inside = sorted(file for file in (*self.blobs, *self._unversioned) if file.is_relative_to(path))
+        inside = (file for file in map(Path, sorted(self.blobs)) if file.is_relative_to(path))
         return digest(*(f"{file} {self.stamp(file)}" for file in inside))
 
     async def names(self, folder: Path) -> list[str]:
-        own = [path for path, blob in self.blobs.items() if blob.repository is self._repository]
-        names, inside = map(str, (*own, *self._unversioned)), os.path.join(folder, "")
-        return without_foreign((name for name in names if name.startswith(inside)), folder)
+        own = (name for name, entry in self.blobs.items() if entry.repository is self._repository)
+        inside = os.path.join(folder, "")
+        return without_foreign((name for name in own if name.startswith(inside)), folder)
 
     async def files(
         self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
@@ -208,92 +196,102 @@ class StoredTree:
 
     async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
         """Writes the wanted files that no earlier call did."""
-        self._scratch = scratch = self._scratch or ScratchFolder(self.top)
         folders = set(filter(os.path.isdir, self._borrowed))
-        for path in (*self.blobs, *self._borrowed, *self._unversioned):
-            if path not in self._written and (path in self._links or path in folders or wanted(path)):
-                self._write(path, scratch)
-                self._written.add(path)
-                # Other work goes on meanwhile, and a cancellation is heard.
-                if len(self._written) % _FILES_AT_ONCE == 0:
-                    await asyncio.sleep(0)
+        try:
+            self._scratch = scratch = self._scratch or ScratchFolder(self.top)
+            for name in (*self.blobs, *map(str, self._borrowed)):
+                path = None if name in scratch.written else Path(name)
+                if path and (path in self._links or path in folders or wanted(path)):
+                    self._write(path, self.blobs.get(name), scratch)
+                    scratch.written.add(name)
+                    # Other work goes on meanwhile, and a cancellation is heard.
+                    if len(scratch.written) % _FILES_AT_ONCE == 0:
+                        await asyncio.sleep(0)
+        except OSError as error:
+            raise ToolError(f"a scratch copy of the repository cannot be written: {error.strerror}") from None
         return replace(scratch.checkout, borrowed=tuple(sorted(folders)))
 
     def close(self) -> None:
         if self._scratch:
             self._scratch.close()
-        self._scratch, self._written = None, set()
+        self._scratch = None
         self._repository.close()
 
-    def _write(self, path: Path, scratch: ScratchFolder) -> None:
+    def _write(self, path: Path, entry: Entry | None, scratch: ScratchFolder) -> None:
         if path in self._links:
             scratch.link(path, self._target(path))
-        elif path in self.blobs:
-            scratch.put(path, self._content(path), executable=self.is_executable(path))
+        elif entry and entry.id:
+            scratch.put(path, self._content(entry), executable=entry.mode.endswith("755"))
         elif os.path.isdir(path):
             scratch.link(path, path)
         elif os.path.islink(path):
             scratch.link(path, Path(os.readlink(path)))
-        else:
-            with contextlib.suppress(OSError):
-                if path.stat().st_size <= _LARGEST_BORROWED and (raw := self._disk.read(path)) is not None:
-                    scratch.put(path, raw, executable=os.access(path, os.X_OK))
+        elif (raw := self._borrowed_content(path)) is not None:
+            scratch.put(path, raw, executable=os.access(path, os.X_OK))
+
+    def _borrowed_content(self, path: Path) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return self._disk.read(path) if path.stat().st_size <= _LARGEST_BORROWED else None
+        return None
 
     async def _add(self, repository: Repository, commit: str) -> None:
         for entry in await repository.entries(commit):
             if entry.mode != SUBMODULE:
-                self.blobs[entry.path] = entry
+                self.blobs[entry.name] = entry
                 continue
-            self.submodules[entry.path] = entry.id
-            if not os.path.exists(entry.path / ".git"):
+            self.submodules[folder := Path(entry.name)] = entry.id
+            if not os.path.exists(folder / ".git"):
                 continue
-            inner = Repository(entry.path)
+            inner = Repository(folder)
             if await inner.commit(entry.id):
                 await self._add(inner, entry.id)
             else:
-                self._borrowed.add(entry.path)
+                self._borrowed.add(folder)
                 self.notes.append(
-                    f"The submodule {entry.path.relative_to(self.top)} lacks commit {entry.id[:10]}, so what "
+                    f"The submodule {folder.relative_to(self.top)} lacks commit {entry.id[:10]}, so what "
                     "its update breaks is not found; fetch its history"
                 )
 
-    def _content(self, path: Path) -> bytes:
-        entry = self.blobs[path]
-        raw = self._given.get(entry.id) if entry.id in self._given else entry.repository.blob(entry.id)
+    def _stored(self, path: Path) -> Entry | None:
+        entry = self.blobs.get(str(path))
+        return entry if entry and entry.id else None
+
+    def _content(self, entry: Entry) -> bytes:
+        raw = entry.repository.blob(entry.id) if entry.content is None else entry.content
         if raw is None:
-            raise ToolError(f"git lacks {self._repository.name(path)}; {_PARTIAL}")
-        return entry.repository.without_pointer(raw, path)
+            raise ToolError(f"git lacks {self._repository.name(Path(entry.name))}; {_PARTIAL}")
+        return entry.repository.without_pointer(raw, Path(entry.name))
 
     @cached_property
     def _folders(self) -> dict[str, set[str]]:
         """Lists the names in each folder."""
         found: dict[str, set[str]] = {str(self.top): set()}
-        for path in map(str, (*self.blobs, *self._unversioned)):
-            is_new = True
+        for name in self.blobs:
+            path, is_new = name, True
             while is_new and len(path) > len(str(self.top)):
-                path, name = os.path.split(path)
+                path, child = os.path.split(path)
                 is_new = path not in found
-                found.setdefault(path, set()).add(name)
+                found.setdefault(path, set()).add(child)
         return found
 
     @cached_property
-    def _links(self) -> set[Path]:
-        return {path for path, blob in self.blobs.items() if blob.mode == LINK}
+    def _links(self) -> dict[Path, Entry]:
+        return {Path(name): entry for name, entry in self.blobs.items() if entry.mode == LINK}
 
     def _target(self, link: Path) -> Path:
-        return Path(os.fsdecode(self._content(link).partition(b"\0")[0]))
+        return Path(os.fsdecode(self._content(self._links[link]).partition(b"\0")[0]))
 
     def _holds(self, path: Path) -> bool:
-        return path in self.blobs or str(path) in self._folders
+        return str(path) in self.blobs or str(path) in self._folders
 
     def _is_on_disk(self, path: Path) -> bool:
-        if path in self._unversioned or not path.is_relative_to(self.top):
-            return True
-        return not self._borrowed.isdisjoint((path, *path.parents))
+        if str(path) in self.blobs:
+            return not self._stored(path)
+        return not (path.is_relative_to(self.top) and self._borrowed.isdisjoint((path, *path.parents)))
 
     def _resolved(self, path: Path) -> Path:
         # No link lies above a file that git has stored.
-        is_direct = not self._links or (path in self.blobs and path not in self._links)
+        is_direct = not self._links or (self._stored(path) and path not in self._links)
         for _ in range(0 if is_direct else _MOST_LINKS):
             link = next((part for part in (path, *path.parents) if part in self._links), None)
             if link is None:

@@ -281,7 +281,7 @@ def _section(summary: Summary, finding: Finding) -> Iterator[str]:
     yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in facts)
     files = finding.fix.patch.files if finding.fix else ()
     for whole, part in ((file, part) for file in files for part in file.parts):
-        file, lines, hide = part.file, [], Masker(whole.before.text).hide
+        file, lines, hide = part, [], Masker(whole.before.text).hide
         for edit in line_edits(file.before.data, file.after.data):
             for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
                 lines += [sign + line.decode() for line in hide(text).encode().splitlines()]

@@ -34,9 +34,9 @@ def _place_json(cell: int | None, snapshot: Snapshot, span: Span) -> dict[str, A
 
 def _edits_json(file: FileEdits) -> list[dict[str, Any]]:
     return [
-        _place_json(part.cell, part.file.before, edit.span) | {"text": edit.text}
+        _place_json(part.cell, part.before, edit.span) | {"text": edit.text}
         for part in file.parts
-        for edit in part.file.edits
+        for edit in part.edits
     ]
 
 

@@ -73,7 +73,7 @@ def _finding(finding: Finding) -> Iterator[str]:
         for file, part in ((one, part) for one in fix.patch.files for part in one.parts):
             if finding.has_wide_fix:
                 yield f"      = in {part.title(inert(shown_path(file.before.path)))}"
-            yield from _diff(part.file, Masker(file.before.text).hide)
+            yield from _diff(part, Masker(file.before.text).hide)
         yield f"      = checks: {fix.checks_line}"
         yield from (f"      = note: {inert(note)}" for note in fix.notes)
 

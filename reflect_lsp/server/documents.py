@@ -139,7 +139,7 @@ class Document:
         """Divides edits among the parts that they change, by URI."""
         uris = {cell.number: uri for uri, cell in _cells_by_uri(self.snapshot).items()}
         parts = FileEdits(self.snapshot, tuple(edits)).parts
-        return {uris[part.cell] if part.cell else self.uri: part.file for part in parts}
+        return {uris[part.cell] if part.cell else self.uri: part for part in parts}
 
     def expect(self, edits: Iterable[Edit], fixes: Collection[str]) -> int:
         """Notes edits that the editor may make, and the ids of the findings that they fix. Returns a ticket."""

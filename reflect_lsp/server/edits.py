@@ -262,7 +262,7 @@ class _Offer:
 
     def _diff(self, files: Sequence[FileEdits]) -> str:
         parts = ((part, self._name_of(file.before.path)) for file in files for part in file.parts)
-        return "".join(part.file.diff(part.title(name)) for part, name in parts)
+        return "".join(part.diff(part.title(name)) for part, name in parts)
 
     def _why_cancelled(self) -> str:
         if not self._document.is_open:

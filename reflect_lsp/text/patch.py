@@ -14,23 +14,25 @@ from reflect_lsp.text.snapshot import Snapshot, to_utf8
 class FileEdits:
     before: Snapshot
     edits: tuple[Edit, ...]
+    cell: int | None = None
+    """In one of a file's `parts`, `before` holds only the cell of this number."""
 
     @cached_property
     def after(self) -> Snapshot:
         return self.before.edited(self.edits)
 
     @cached_property
-    def parts(self) -> list["CellEdits"]:
+    def parts(self) -> list["FileEdits"]:
         """Lists the whole file, or each of its cells that changes. Lines then count within the cell."""
         before, after = self.before, self.after
         if not before.cells:
-            return [CellEdits(None, self)] if self.edits else []
+            return [self] if self.edits else []
         parts = []
         for old, new in zip(before.cells, after.cells, strict=True):
             was, now = before.data[old.span.start : old.span.end], after.data[new.span.start : new.span.end]
             if was != now:
                 alone = Snapshot(was, before.grammar, before.path)
-                parts.append(CellEdits(old.number, FileEdits(alone, minimal_edits(was, now))))
+                parts.append(FileEdits(alone, minimal_edits(was, now), old.number))
         return parts
 
     @property
@@ -48,20 +50,14 @@ class FileEdits:
         lines = (after.slice(after.lines.whole(span)) for span in written(self.edits))
         return any(hide(text) != text for text in lines)
 
-    def diff(self, name: str) -> str:
-        """Returns the diff of the saved file, so that `git apply` accepts it."""
-        return unified(to_utf8(self.before.file_text), to_utf8(self.after.file_text), name)
-
-
-@dataclass(frozen=True)
-class CellEdits:
-    cell: int | None
-    file: FileEdits
-
     def title(self, name: str) -> str:
         if self.cell:
             return f"{name}, cell {self.cell}"
-        return name if self.file.before.data else f"{name}, a new file"
+        return name if self.before.data else f"{name}, a new file"
+
+    def diff(self, name: str) -> str:
+        """Returns the diff of the saved file, so that `git apply` accepts it."""
+        return unified(to_utf8(self.before.file_text), to_utf8(self.after.file_text), name)
 
 
 @dataclass(frozen=True)
