@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from reflect_lsp.findings import CheckStatus, Finding, Report
 from reflect_lsp.model.budget import Budget
@@ -68,6 +69,15 @@ class Job:
     @property
     def snapshots(self) -> list[Snapshot]:
         return [target.snapshot for target in self.targets]
+
+
+class Listeners(NamedTuple):
+    """These are told how a batch gets on, by its jobs, its budget and its reviews."""
+
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    on_tokens: Callable[[int], None] | None = None
+    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
+    on_update: Callable[[Report], None] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Writes verified fixes to their files."""
+"""Does what `--keep-proof`, `--suggest` and `--fix` ask for, once a project has been reviewed."""
 
 import asyncio
 import contextlib
@@ -6,83 +6,105 @@ import os
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import replace
 
+from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.fix.combine import FixStack, fixed_together
+from reflect_lsp.fix.fixer import Fixer
 from reflect_lsp.fix.objections import why_only_suggested
+from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.report import Summary
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text import Patch, Snapshot
 from reflect_lsp.text.edits import minimal_edits, stretch
 
 
-class FixWriter:
-    """Serves one run of `--fix`. `reports` gathers what was not written, and why."""
-
-    def __init__(
-        self,
-        context: Context,
-        job: Job,
-        interrupt: asyncio.Event,
-        on_written: Callable[[Patch, Report], None],
-    ) -> None:
+class FollowUp:
+    def __init__(self, projects: Projects, project: Project, job: Job, reports: list[Report]) -> None:
+        """What is written or refused goes into `reports` at once, so that a cancelled run tells of it too."""
         assert job.budget is not None
-        self.reports: list[Report] = []
-        self.written: dict[Hashable, Snapshot] = {}
-        self._context, self._budget, self._stack = context, job.budget, FixStack(context, job.budget)
-        self._interrupt, self._on_written = interrupt, on_written
+        self._projects, self._project, self._reports = projects, project, reports
+        self._job, self._budget = job, job.budget
+        self._written: dict[Hashable, Snapshot] = {}
 
-    async def write_all(self, report: Report, suggest: Callable[[Report], Awaitable[Report]]) -> Report:
+    async def run(self, report: Report, review: Callable[[Job], Awaitable[Report]]) -> Report:
+        """Returns what is left of the report after the writes, with the fixes that are only suggested."""
+        request = self._projects.request
+        if request.keep_proof:
+            # Before any fix, while the new tests can still be seen to fail.
+            kept = await keep_proofs(await self._context(), self._job, report.findings, self._wrote)
+            self._reports.append(kept)
+        if request.fix:
+            report = await self._write_all(report)
+            if not self._written:
+                return report
+            # A fix can change what is true of another file, and what did not change is cached.
+            self._job = replace(self._job, targets=tuple(map(self._updated, self._job.targets)))
+            report = Report.merged([await review(self._job), Report(usage=report.usage)])
+        return await self._suggest(report) if request.fix or request.suggest else report
+
+    async def _context(self) -> Context:
+        return (await self._projects.context(self._project)).with_buffers(self._job.snapshots)
+
+    async def _suggest(self, report: Report) -> Report:
+        worst = Summary(report).worst_first[: self._projects.request.most_fixes]
+        return await Fixer(await self._context()).suggest(report, self._budget, worst)
+
+    async def _write_all(self, report: Report) -> Report:
         """Writes each fix whose finding a tool or a run confirms. Returns the report with the fixes that it found."""
-        together = await fixed_together(self._context, report.findings)
+        context = await self._context()
+        stack, together = FixStack(context, self._budget), await fixed_together(context, report.findings)
         fixed = tuple(finding for some in together.values() for finding in some)
         done = {(finding.path, finding.id) for finding in fixed}
         left = tuple(finding for finding in report.findings if (finding.path, finding.id) not in done)
-        report = await suggest(replace(report, findings=left))
+        report = await self._suggest(replace(report, findings=left))
         spent_before = self._budget.usage
         for file, some in together.items():
-            await self._write(Patch((file,)), some)
+            await self._write(stack, Patch((file,)), some)
         for finding in report.findings:
             if not finding.fix or finding.grounding == "unverified":
                 continue
             if reason := why_only_suggested(finding, finding.fix):
-                place = finding.position.in_file(self._context.name_of(finding.snapshot) or "")
-                self.reports.append(Report(notes=(f"{place}: the fix is only suggested, because {reason}",)))
+                place = finding.position.in_file(context.name_of(finding.snapshot) or "")
+                self._reports.append(Report(notes=(f"{place}: the fix is only suggested, because {reason}",)))
                 continue
             try:
-                if moved := await self._stack.on_top(finding):
-                    await self._write(moved[1].patch, [finding])
+                if moved := await stack.on_top(finding):
+                    await self._write(stack, moved[1].patch, [finding])
             except UncheckedError as error:
-                self.reports.append(Report(failures=(error.failure,)))
+                self._reports.append(Report(failures=(error.failure,)))
         return Report.merged([report, Report(fixed, usage=self._budget.usage - spent_before)])
 
-    def updated(self, target: Target) -> Target:
+    def _updated(self, target: Target) -> Target:
         """Returns a target as it is after the writes."""
         before, selection = target.snapshot, target.selection
-        if not (after := self.written.get(_identity(before))):
+        if not (after := self._written.get(_identity(before))):
             return target
         selection = selection and stretch(selection, minimal_edits(before.data, after.data))
         return Target(replace(after, path=before.path), selection)
 
-    async def _write(self, patch: Patch, fixed: Sequence[Finding]) -> None:
-        # A signal reaches its event only while the loop runs.
+    async def _write(self, stack: FixStack, patch: Patch, fixed: Sequence[Finding]) -> None:
+        # A signal cancels us only while the loop runs.
         await asyncio.sleep(0)
-        if self._interrupt.is_set():
-            raise asyncio.CancelledError
         # Two names of one file are reviewed apart, and it is written once.
-        if any(self.written.get(_identity(old), old).data != old.data for old in patch.originals):
+        if any(self._written.get(_identity(old), old).data != old.data for old in patch.originals):
             return
         try:
             write_sources(patch)
         except WriteError as error:
-            self.reports.append(Report(failures=(error.failure,)))
+            self._reports.append(Report(failures=(error.failure,)))
             return
-        self._stack.push(patch)
-        self._on_written(patch, Report(fixed=tuple(fixed)))
+        stack.push(patch)
+        self._wrote(patch, Report(fixed=tuple(fixed)))
         for finding in fixed:
-            self._context.learning.record(finding, "fixed")
-        self.written |= {_identity(file.before): file.after for file in patch.files}
+            self._project.learning.record(finding, "fixed")
+        self._written |= {_identity(file.before): file.after for file in patch.files}
+
+    def _wrote(self, patch: Patch, report: Report) -> None:
+        self._projects.wrote(patch)
+        self._reports.append(report)
 
 
 def _identity(snapshot: Snapshot) -> Hashable:

@@ -1,6 +1,5 @@
 """A `Batch` reviews many files. It decides in what order the projects go, and what they may spend."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,15 +10,12 @@ from typing import TYPE_CHECKING
 from reflect_lsp.app.project import Project, Projects, untrusted
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
-from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review, start_model
 from reflect_lsp.findings import Failure, Ran, Report
-from reflect_lsp.jobs import Job, Target
+from reflect_lsp.jobs import Job, Listeners, Target
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.processes import ToolError, unless
-from reflect_lsp.report import Summary
+from reflect_lsp.processes import ToolError
 from reflect_lsp.store.writing import finish_killed_writes
-from reflect_lsp.text import Patch
 
 if TYPE_CHECKING:
     from reflect_lsp.app.estimating import Estimate
@@ -34,23 +30,16 @@ class Batch:
     def __init__(
         self,
         request: Request,
-        on_progress: Callable[[int, int], None] = lambda done, total: None,
-        on_tokens: Callable[[int], None] | None = None,
-        on_step: Callable[[str, int, int], None] = lambda step, done, total: None,
-        on_update: Callable[[Report], None] | None = None,
-        *,
+        listeners: Listeners | None = None,
         projects: Projects | None = None,
         after: "Batch | None" = None,
     ) -> None:
         """The spend and the clock of the batch that this one comes `after` go on."""
-        self.request = request
-        self._on_progress, self._on_tokens = on_progress, on_tokens
-        self._on_step, self._on_update = on_step, on_update
+        self.request, self._listeners = request, listeners or Listeners()
         self.projects = projects or Projects(request)
         self.reviewed: list[Target] = []
-        self._selection = Selection(request, self.projects)
+        self._selection = Selection(self.projects)
         self._new: NewFindings | None = None
-        self._interrupt = asyncio.Event()
         self._reports: list[Report] = []
         self._estimates: list[Estimate] = []
         self._unfinished: Callable[[], Report] = Report
@@ -80,18 +69,16 @@ class Batch:
                     self._reports.append(await self._review(project, targets))
                     self._unfinished = Report
         except ToolError as error:
-            self._reports.append(Report(failures=(Failure(None, "review", str(error)),)))
+            return self.stopped(str(error))
         finally:
             for started in self._started.values():
                 await started.close()
             await self.projects.close()
         return self.report
 
-    async def run_unless(self, interrupt: asyncio.Event) -> Report:
-        """Setting the event ends the run with what it has, as an incomplete one."""
-        self._interrupt = interrupt
-        if await unless(interrupt, self.run()) is None:
-            self._reports.append(Report(failures=(Failure(None, "review", "cancelled"),)))
+    def stopped(self, cause: str) -> Report:
+        """Returns what a run has that did not reach its end, as an incomplete review."""
+        self._reports.append(Report(failures=(Failure(None, "review", cause),)))
         return self.report
 
     async def _targets(self) -> dict[Project, list[Target]]:
@@ -142,16 +129,16 @@ class Batch:
 
     def _job(self, project: Project, targets: Sequence[Target]) -> Job:
         if project not in self._started and not self.request.free:
-            tokens = self.request.tokens
-            self._budget = Budget(project.settings, project.ledger, tokens, self._budget, self._on_tokens)
+            tokens, on_tokens = self.request.tokens, self._listeners.on_tokens
+            self._budget = Budget(project.settings, project.ledger, tokens, self._budget, on_tokens)
         return Job(
             tuple(targets),
             self._budget,
             self.request.goal,
             show_all=self.request.show_all,
             scope=self._scope_for(project),
-            on_progress=self._on_progress,
-            on_step=self._on_step,
+            on_progress=self._listeners.on_progress,
+            on_step=self._listeners.on_step,
         )
 
     async def _review(self, project: Project, targets: list[Target]) -> Report:
@@ -163,50 +150,20 @@ class Batch:
             self._estimates.append(found)
             return report
         report = await self._run_review(project, job)
-        if request.keep_proof:
-            from reflect_lsp.fix.proofs import keep_proofs
+        if not (request.keep_proof or request.suggest or request.fix):
+            return report
+        from reflect_lsp.app.applying import FollowUp
 
-            # Before any fix, while the new tests can still be seen to fail.
-            context = await self._context(project, job)
-            kept = await keep_proofs(context, job, report.findings, self._interrupt, self._written)
-            self._reports.append(kept)
-        if request.fix:
-            return await self._fix(project, job, report)
-        return await self._suggest(project, job, report) if request.suggest else report
-
-    async def _suggest(self, project: Project, job: Job, report: Report) -> Report:
-        from reflect_lsp.fix.fixer import Fixer
-
-        assert job.budget is not None
-        worst = Summary(report).worst_first[: self.request.most_fixes]
-        return await Fixer(await self._context(project, job)).suggest(report, job.budget, worst)
-
-    async def _fix(self, project: Project, job: Job, report: Report) -> Report:
-        from reflect_lsp.app.applying import FixWriter
-
-        writer = FixWriter(await self._context(project, job), job, self._interrupt, self._written)
-        report = await writer.write_all(report, partial(self._suggest, project, job))
-        if not writer.written:
-            return Report.merged([report, *writer.reports])
-        # A fix can change what is true of another file, and what did not change is cached.
-        job = replace(job, targets=tuple(map(writer.updated, job.targets)))
-        remaining = await self._suggest(project, job, await self._run_review(project, job))
-        return Report.merged([remaining, *writer.reports, Report(usage=report.usage)])
-
-    async def _context(self, project: Project, job: Job) -> Context:
-        return (await self.projects.context(project)).with_buffers(job.snapshots)
+        follow_up = FollowUp(self.projects, project, job, self._reports)
+        return await follow_up.run(report, partial(self._run_review, project))
 
     async def _run_review(self, project: Project, job: Job) -> Report:
         new = self._new
-        on_update = self._on_update if project.settings.run else None
+        on_update = self._listeners.on_update if project.settings.run else None
         review = Review(await self.projects.context(project), self._narrowed(job, project), on_update)
         self._unfinished = lambda: new.restored(review.report) if new else review.report
         report = await review.run(self._started.pop(project, None))
         return new.restored(report) if new else report
-
-    def _written(self, patch: Patch, report: Report) -> None:
-        self.projects.wrote(patch)
-        self._reports.append(report)
 
 
 class BriefingBatch(Batch):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from reflect_lsp.app.project import exclusion, nearest_exclusion
+from reflect_lsp.app.project import exclusion, withholding
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.settings.loading import load_settings
@@ -30,10 +30,10 @@ class Boundary:
     async def readable(self, names: Sequence[str]) -> list[Path]:
         """Checks the same as `inside`, and that the settings do not exclude them."""
         paths = await self.inside(names)
-        outer, inner = exclusion(load_settings(self.root)), nearest_exclusion(self.root)
+        withholds = withholding(self.root, exclusion(load_settings(self.root)))
         for name, path in zip(names, paths, strict=True):
             for form in {path, Path(os.path.realpath(path))} - {self.root}:
-                if outer(file := form / "_" if os.path.isdir(form) else form) or inner(file):
+                if withholds(form / "_" if os.path.isdir(form) else form):
                     raise UsageError(f"{name} is excluded by the settings, so it is withheld from models")
         return paths
 

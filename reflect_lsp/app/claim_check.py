@@ -3,7 +3,6 @@
 They are not cached as a critique, and do not count in the record of the user's model.
 """
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,11 +78,8 @@ async def check_claims(
             rulings.update(zip(placed, check.rulings, strict=True))
             reports.append(check.report)
             if request.keep_proof:
-                findings, never = check.report.findings, asyncio.Event()
-                kept = await keep_proofs(
-                    context, job, findings, never, lambda _, report: reports.append(report)
-                )
-                reports.append(kept)
+                found = check.report.findings
+                reports.append(await keep_proofs(context, job, found, lambda _, kept: reports.append(kept)))
     finally:
         await projects.close()
     return ClaimCheck(Report.merged(reports), tuple(rulings[number] for number in sorted(rulings)))

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app.languages import LANGUAGES, grammar_named
+from reflect_lsp.critique.matching import unpaired
 from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo import Change, History, StoredTree, Tree
@@ -80,7 +80,7 @@ def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> 
     old = [one for index, (before, _) in enumerate(pairs) if before for one in _suppressions(index, before)]
     new = [one for index, (_, after) in enumerate(pairs) if after for one in _suppressions(index, after)]
 
-    def keys(index: int, snapshot: Snapshot, span: Span) -> tuple[object, ...]:
+    def keys(index: int, snapshot: Snapshot, span: Span) -> tuple[Hashable, ...]:
         line = "".join(snapshot.slice(snapshot.lines.whole(span)).split())
         comment, symbol = "".join(snapshot.slice(span).split()), snapshot.unit_at(span.start).symbol
         # Alone on its line, a comment can silence a whole file, so it does not move to another.
@@ -88,20 +88,10 @@ def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> 
         moved = (index if alone else None, line, comment)
         return (index, line, comment), moved, (index, symbol, comment, alone)
 
-    for level in range(3):
-        spare = Counter(keys(*comment)[level] for comment in old)
-        wanted = Counter(keys(*comment)[level] for comment in new)
-        old = [comment for comment in old if not _take(wanted, keys(*comment)[level])]
-        new = [comment for comment in new if not _take(spare, keys(*comment)[level])]
     added: dict[Snapshot, list[Span]] = {}
-    for _, snapshot, span in new:
+    for _, snapshot, span in unpaired(new, old, lambda comment: keys(*comment)):
         added.setdefault(snapshot, []).append(span)
     return added
-
-
-def _take(counts: Counter[object], key: object) -> bool:
-    counts[key] -= 1
-    return counts[key] >= 0
 
 
 def blanked(snapshot: Snapshot, comments: Iterable[Span]) -> Snapshot:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from reflect_lsp.execution.runner import Runner
     from reflect_lsp.model.client import ModelClient
 
+PathTest = Callable[[Path], bool]
 _SPARSE = "is changed, and outside the sparse checkout; add its folder with `git sparse-checkout add`, or use --staged"
 
 
@@ -99,7 +100,7 @@ class Project:
         setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
         self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
-        self._inner_excludes = nearest_exclusion(root, self.files)
+        self._withholds = withholding(root, self.excludes, self.files)
 
     async def __aenter__(self) -> Self:
         return self
@@ -200,23 +201,19 @@ class Project:
         """A language that is switched off is in use all the same once one of its files is asked for by name."""
         return language in self.settings.languages or (has_tools(language) and language in self.toolchains)
 
-    def _withholds(self, path: Path) -> bool:
-        """A file may belong to another project of the repository, which has an `exclude` of its own."""
-        return self.excludes(path) or self._inner_excludes(path)
 
-
-def exclusion(loaded: Loaded) -> Callable[[Path], bool]:
+def exclusion(loaded: Loaded) -> PathTest:
     if not loaded.settings.exclude:
         return lambda path: False
     top, matches = loaded.folder, typed_matcher(loaded.settings.exclude)
     return lambda path: path.is_relative_to(top) and bool(matches(path.relative_to(top).as_posix()))
 
 
-def nearest_exclusion(fallback: Path, files: Files | None = None) -> Callable[[Path], bool]:
-    """Returns a test of whether the `exclude` of the project that holds a file names it."""
+def withholding(root: Path, own: PathTest, files: Files | None = None) -> PathTest:
+    """Adds to a project's `own` exclusion: a file may belong to another project, which has an `exclude` too."""
     of_root = cache(lambda root: exclusion(load_settings(root, {}, files)))
-    of_folder = cache(lambda folder: of_root(places.find_root(folder, fallback)))
-    return lambda path: of_folder(path.parent)(path)
+    of_folder = cache(lambda folder: of_root(places.find_root(folder, root)))
+    return lambda path: own(path) or of_folder(path.parent)(path)
 
 
 class Projects:
@@ -228,13 +225,13 @@ class Projects:
         """It is set where `--diff` or `--staged` asks for a change."""
         self.untracked_folders: list[Path] = []
         """These are new links to folders, and new inner repositories. The change holds none of their files."""
-        self._request = request
+        self.request = request
         self._histories: dict[Path, History] = {}
         self._head_in = cache(History.work_tree)
         self._settings: Tree | None = None
         """Settings are read here, when that is not the disk."""
         self.root_of, self._has_marks = cache(self._find_root), cache(places.has_marks)
-        self._languages_at = cache(self._find_languages)
+        self._loaded_at = cache(lambda root, tree: load_settings(root, request.settings, tree))
         self._exclusion_at = cache(lambda root, tree: exclusion(load_settings(root, {}, tree)))
         self._linked = places.linked_out(request.paths)
         self._named_files = {path for path in request.places if not os.path.isdir(path)}
@@ -243,7 +240,7 @@ class Projects:
     def project_of(self, folder: Path) -> Project:
         root = self.root_of(folder)
         if root not in self.opened:
-            request, history = self._request, self._history(places.find_repository(root) or root)
+            request, history = self.request, self._history(places.find_repository(root) or root)
             self.opened[root] = Project(
                 root,
                 request.settings,
@@ -267,7 +264,7 @@ class Projects:
 
     async def context(self, project: Project) -> Context:
         context = await project.context(self.head_of(project.root), self.change)
-        if self._request.show_dismissed:
+        if self.request.show_dismissed:
             return replace(context, dismissed=Dismissed(problems=context.dismissed.problems))
         return context
 
@@ -283,7 +280,7 @@ class Projects:
 
     async def open_change(self, paths: Sequence[Path]) -> Report:
         """Works out `change`, and reports what the user should know of it. Raises UsageError and ToolError."""
-        request, history = self._request, self._history(_top_of(paths))
+        request, history = self.request, self._history(_top_of(paths))
         try:
             head = await history.index() if request.staged else history.work_tree()
             change = await history.change(head, request.diff, self._was_reviewed)
@@ -311,7 +308,6 @@ class Projects:
         self._settings = base if request.settings_from_base else head.tree if request.staged else None
         # What was looked up so far came from the disk.
         self.root_of.cache_clear()
-        self._languages_at.cache_clear()
         if request.settings_from_base:
             change, edited_settings = guarded(change, history, request.settings)
             report = Report.merged([report, edited_settings])
@@ -333,7 +329,7 @@ class Projects:
         if not base.blobs:
             notes.append("The repository has no committed file yet, so everything is new")
         elif not (change.moves or lacks_files):
-            state = "staged" if self._request.staged else "changed"
+            state = "staged" if self.request.staged else "changed"
             notes.append(f"Nothing is {state} since {str(base.commit)[:10]}")
         return notes
 
@@ -349,12 +345,8 @@ class Projects:
         return self._histories.setdefault(top, History(top, Grammars(self._reviews, self._named_files)))
 
     def _reviews(self, language: str, path: Path) -> bool:
-        return language in self._named or language in self._languages_at(self.root_of(path.parent))
-
-    def _find_languages(self, root: Path) -> tuple[str, ...]:
-        if root in self.opened:
-            return self.opened[root].settings.languages
-        return load_settings(root, self._request.settings, self._settings).settings.languages
+        loaded = self._loaded_at(self.root_of(path.parent), self._settings)
+        return language in self._named or language in loaded.settings.languages
 
     def _find_root(self, folder: Path) -> Path:
         """Looks in the tree that the settings come from, or a new pyproject.toml would shed the team's critics."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reflect_lsp.app.languages import why_off
 from reflect_lsp.app.project import Projects
-from reflect_lsp.app.request import Request, selected
+from reflect_lsp.app.request import selected
 from reflect_lsp.findings import Failure, Report, Reviewed, Skipped
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
@@ -25,9 +25,9 @@ _COMMON = {"text", "yaml", "json", "toml", "html", "css", "shell"}
 class Selection:
     """Reads the files that a request names. `reports` gathers what could not be read or was passed over."""
 
-    def __init__(self, request: Request, projects: Projects) -> None:
+    def __init__(self, projects: Projects) -> None:
         self.reports: list[Report] = []
-        self._request, self._projects = request, projects
+        self._request, self._projects = projects.request, projects
         self._due: list[Path] = []
         """The report lists each of these files as reviewed or as skipped."""
 

@@ -18,8 +18,7 @@ CLEAN, FINDINGS, USAGE, INCOMPLETE = 0, 1, 2, 3
 
 # The module that defines each command, as a function named NAME_command.
 _MODULES = {
-    "review": "review",
-    "refine": "refine",
+    **dict.fromkeys(("review", "refine"), "review"),
     **dict.fromkeys(("mcp", "hook"), "agents"),
     **dict.fromkeys(("prove", "dismiss", "baseline"), "triage"),
     "comment": "comment",

@@ -47,7 +47,8 @@ def mcp_command(project: str, **settings: Any) -> None:
     os.chdir(root)
     with importing():
         from reflect_lsp.mcp.server import serve
-    run_interruptibly(lambda interrupt: serve(root, Flags(settings), interrupt))
+    interrupt = asyncio.Event()
+    run_interruptibly(serve(root, Flags(settings), interrupt), interrupt)
 
 
 class _Hook(click.Command):
@@ -77,13 +78,13 @@ def hook_command(diff: str, **settings: Any) -> None:
     try:
         os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or ".")
         request = Request(diff=diff, suggest=True, most_fixes=MOST_FIXES, settings=Flags(settings))
-        sys.exit(run_interruptibly(lambda interrupt: _review_turn(request, is_again, interrupt)))
+        sys.exit(run_interruptibly(_review_turn(request, is_again)))
     except (UsageError, ToolError, OSError) as error:
         say(f"reflect-lsp reviewed nothing: {error}", error=True)
         sys.exit(_TELL_THE_USER)
 
 
-async def _review_turn(request: Request, is_again: bool, interrupt: asyncio.Event) -> int:
+async def _review_turn(request: Request, is_again: bool) -> int:
     """`is_again` is true when a hook has sent the agent back in this turn already."""
     projects, root = Projects(request), absolute(".")
     try:
@@ -94,13 +95,12 @@ async def _review_turn(request: Request, is_again: bool, interrupt: asyncio.Even
         if last.get("work") == work:
             return 0
         batch = Batch(request)
-        report = await batch.run_unless(interrupt) if projects.change.moves else Report()
+        report = await batch.run() if projects.change.moves else Report()
         summary = Summary(report, is_change=True)
         grave = {summary.fingerprint(f): f for f in filter(batch.projects.fails_the_run, report.findings)}
         troubles = grave.keys() | {failure.message for failure in report.failures}
         told = troubles.intersection(last.get("told", ()))
-        if not interrupt.is_set():
-            cache.set(key, {"work": work, "told": sorted(told if is_again else troubles)})
+        cache.set(key, {"work": work, "told": sorted(told if is_again else troubles)})
     finally:
         await projects.close()
     if not troubles:

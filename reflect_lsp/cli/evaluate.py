@@ -3,8 +3,9 @@
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,12 +13,7 @@ from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import CLEAN, INCOMPLETE
 from reflect_lsp.cli.options import format_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, progress_bar, run_interruptibly, say
-from reflect_lsp.processes import unless
-from reflect_lsp.settings.loading import load_settings
-from reflect_lsp.settings.places import absolute, cache_folder
-
-if TYPE_CHECKING:
-    from reflect_lsp.evaluation.campaign import C
+from reflect_lsp.settings.places import absolute
 
 _ARMS = click.Choice(["tools", "run", "model", "full"])
 
@@ -47,6 +43,7 @@ def eval_command(
     --clones a manifest of commits. Caps hold for each program or commit. Exits 3 when a case is incomplete;
     run it again to resume.
     """
+    from reflect_lsp.evaluation.campaign import chosen
     from reflect_lsp.evaluation.cases import load_commits, load_programs
     from reflect_lsp.evaluation.commits import CommitCampaign
     from reflect_lsp.evaluation.programs import ProgramCampaign
@@ -57,29 +54,17 @@ def eval_command(
         raise UsageError("--requests needs a manifest of commits, and --clones")
     if requests and (flags["model"] or flags["base_url"]):
         raise UsageError("--requests takes the place of --model and --base-url; give one or the other")
-    # The cases are reviewed in folders of their own, from which a relative path leads nowhere.
-    if flags["python"] and Path(flags["python"]).exists():
-        flags["python"] = str(Path(flags["python"]).absolute())
-    loaded = load_settings(cache_folder() / "eval", flags)
-    if loaded.problems:
-        raise UsageError("; ".join(problem.message for problem in loaded.problems))
     campaign: CommitCampaign | ProgramCampaign
     if clones:
-        commits = _chosen(load_commits(data), ids)[:limit]
-        campaign = CommitCampaign(commits, clones, requests and requests.absolute(), flags, loaded.settings)
+        commits = chosen(load_commits(data), ids, limit)
+        campaign = CommitCampaign(commits, clones, requests and requests.absolute(), flags)
     else:
-        campaign = ProgramCampaign(_chosen(load_programs(data), ids)[:limit], arms, flags, loaded.settings)
-    with progress_bar("Measuring") as bar:
-        run_interruptibly(lambda interrupt: unless(interrupt, campaign.run(bar.on_progress)))
+        campaign = ProgramCampaign(chosen(load_programs(data), ids, limit), arms, flags)
+    with progress_bar("Measuring") as listeners, suppress(KeyboardInterrupt):
+        run_interruptibly(campaign.run(listeners.on_progress))
     say(*campaign.failures(), error=True)
     if printed == "json":
         echo(json.dumps(campaign.json(), indent=2))
     else:
         say(*campaign.lines())
     sys.exit(CLEAN if campaign.is_complete else INCOMPLETE)
-
-
-def _chosen(cases: list["C"], ids: Sequence[str]) -> list["C"]:
-    if unknown := set(ids) - {case.id for case in cases}:
-        raise UsageError(f"there is no case {min(unknown)}; the first is {cases[0].id}")
-    return [case for case in cases if case.id in ids or not ids]

@@ -1,6 +1,8 @@
-"""Defines `reflect-lsp review`, and the further reports that it writes to files."""
+"""Defines `review`, with the further reports that it writes to files, and `refine`."""
 
+import asyncio
 import contextlib
+import json
 import os
 import re
 import sys
@@ -14,13 +16,14 @@ import click
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.languages import is_source
 from reflect_lsp.app.request import Request, Shard, UsageError
-from reflect_lsp.cli.options import lines_option, option, setting_options
-from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say_failures
+from reflect_lsp.cli import INCOMPLETE
+from reflect_lsp.cli.options import format_option, lines_option, option, setting_options
+from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
 from reflect_lsp.findings import SEVERITIES, Failure, Report
 from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.repo import WorkTree
-from reflect_lsp.report import NAMES, Summary, counted, render
-from reflect_lsp.report.contract import report_json
+from reflect_lsp.report import NAMES, Summary, account, counted, outcome, render, shown_path
+from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.report.escaping import as_json, for_logs
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.settings.loading import Flags
@@ -28,11 +31,12 @@ from reflect_lsp.settings.places import absolute
 from reflect_lsp.settings.tables import did_you_mean
 from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError, replace_file
-from reflect_lsp.text import inert
+from reflect_lsp.text import Masker, inert
 from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES
 
 _STDIN = "-"
 _LEVELS = click.Choice([*SEVERITIES, "never"])
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
@@ -66,9 +70,7 @@ def review_command(printed: str, output: Sequence[str], fail_unverified: bool, *
     outputs = _outputs(output, options["paths"])
     try:
         request = _request(**options)
-        with progress_bar("Reviewing") as bar:
-            batch = Batch(request, *bar)
-            report = run_interruptibly(batch.run_unless)
+        batch, report = run_batch(request)
     except UsageError as error:
         # A later step would otherwise upload an earlier run's report.
         _write(outputs, Summary(Report(failures=(Failure(None, "review", str(error), "usage"),))))
@@ -83,6 +85,16 @@ def review_command(printed: str, output: Sequence[str], fail_unverified: bool, *
     say_failures(summary.report.failures)
     echo(_estimate(printed, report) if request.dry_run else render(printed, summary))
     sys.exit(exit_code(summary.report.failures, summary.is_failing))
+
+
+def run_batch(request: Request) -> tuple[Batch, Report]:
+    """Shows progress meanwhile. After Ctrl-C, the report holds what was found so far."""
+    with progress_bar("Reviewing") as listeners:
+        batch = Batch(request, listeners)
+        try:
+            return batch, run_interruptibly(batch.run())
+        except KeyboardInterrupt:
+            return batch, batch.stopped("cancelled")
 
 
 def _request(paths: Sequence[str], stdin_filename: str | None, shard: str | None, **options: Any) -> Request:
@@ -187,3 +199,43 @@ def _write(outputs: Mapping[Path, str], summary: Summary) -> list[Failure]:
         except WriteError as error:
             failures.append(error.failure)
     return failures
+
+
+@click.command()
+@click.argument("file")
+@lines_option
+@option("--goal TEXT", 'What the code should become, such as "make this iterative".')
+@option("--write", "Write the result to the file.")
+@format_option
+@option("--max-rounds N", "At most 8.  [default: 3]", type=int)
+@option("--threshold SCORE", "The score that approval needs.  [default: 85]", type=int)
+@option("--breadth N", "Search a tree, with N candidates a round.  [default: 1]", type=int)
+@option("--log-source", "Keep the goal and the diff in the run log.", default=None)
+@setting_options
+def refine_command(
+    file: str, lines: tuple[int, int] | None, goal: str | None, write: bool, printed: str, **settings: Any
+) -> None:
+    """Critique and revise a file, or some of its lines, and show the best version as a diff.
+
+    Exits 0 when approved or with nothing to do, 1 when findings remain, 2 on wrong usage, and 3 when incomplete.
+    """
+    from reflect_lsp.api import refine_async
+
+    interrupt, flags = asyncio.Event(), Flags(settings)
+    refining = refine_async(file, lines=lines, goal=goal, write=write, settings=flags, interrupt=interrupt)
+    with progress_bar("Refining"):
+        result = run_interruptibly(refining, interrupt)
+    result = replace(result, name=shown_path(result.original.snapshot.path))
+    say_failures(result.failures)
+    if printed == "json":
+        echo(json.dumps(refinement_json(result), indent=2))
+    else:
+        hide = Masker(*(side.text for file in result.patch.files for side in (file.before, file.after))).hide
+        for line in hide(result.diff).split("\n") if result.changed else ():
+            echo(click.style(inert(line.rstrip("\r")), fg=_DIFF_COLOURS.get(line[:1])))
+        say(*account(replace(result, failures=())), *(f"note: {note}" for note in result.notes))
+        advice = " Nothing is written without --write." if result.changed and not write else ""
+        echo(click.style(outcome(result) + (" Written." if result.written else advice), bold=True))
+    failures = [failure for failure in result.failures if failure.kind != "refusal"]
+    code = exit_code(failures, result.stop_reason not in ("approved", "nothing_to_do"))
+    sys.exit(INCOMPLETE if not failures and result.stop_reason in ("timeout", "cancelled") else code)

@@ -5,13 +5,14 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Coroutine, Iterator, Sequence
+from typing import Any, TypeVar
 
 import click
 
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.findings import Failure, Report
+from reflect_lsp.jobs import Listeners
 from reflect_lsp.report.text import failure_lines
 from reflect_lsp.text import inert
 
@@ -44,37 +45,32 @@ def exit_code(failures: Sequence[Failure], has_findings: bool = False) -> int:
     return FINDINGS if has_findings else CLEAN
 
 
-def run_interruptibly(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
-    """Ctrl-C and SIGTERM set the event, so that the work can end with partial results and no child left."""
+def run_interruptibly(work: Coroutine[Any, Any, T], interrupt: asyncio.Event | None = None) -> T:
+    """Ctrl-C and SIGTERM cancel the work, so that it leaves no child, and then raise KeyboardInterrupt.
 
-    async def main() -> T:
-        interrupt, loop = asyncio.Event(), asyncio.get_running_loop()
+    For work that watches an `interrupt`, they only set that.
+    """
+    with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
+        loop = runner.get_loop()
+        task = loop.create_task(work)
 
         def on_signal(number: int, _frame: object) -> None:
             # A second one ends the process at once.
             signal.signal(number, signal.SIG_DFL)
-            loop.call_soon_threadsafe(interrupt.set)
+            loop.call_soon_threadsafe(interrupt.set if interrupt else task.cancel)
 
-        with contextlib.ExitStack() as stack:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, on_signal))
-            return await work(interrupt)
-
-    return asyncio.run(main())
-
-
-class Bar(NamedTuple):
-    on_progress: Callable[[int, int], None] = lambda done, total: None
-    on_tokens: Callable[[int], None] = lambda received: None
-    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
-    on_update: Callable[[Report], None] | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, on_signal))
+        with contextlib.suppress(asyncio.CancelledError):
+            return loop.run_until_complete(task)
+    raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Bar]:
+def progress_bar(label: str) -> Iterator[Listeners]:
     """Off a terminal it shows nothing. Above it stands what runs have found so far, until the report is ready."""
     if not sys.stderr.isatty():
-        yield Bar()
+        yield Listeners()
         return
     from rich.console import Console, Group
     from rich.live import Live
@@ -98,7 +94,7 @@ def progress_bar(label: str) -> Iterator[Bar]:
         live.update(Group(*(Text(inert(line)) for line in lines), bar))
 
     with Live(bar, console=console, transient=True, redirect_stdout=False, refresh_per_second=10) as live:
-        yield Bar(
+        yield Listeners(
             lambda done, total: bar.update(task, completed=done, total=total or None),
             lambda received: bar.update(task, description=f"{label}, {received:,} tokens received"),
             on_step,

@@ -14,10 +14,11 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.cli import INCOMPLETE, USAGE
 from reflect_lsp.cli.options import format_option, option, setting_options
+from reflect_lsp.cli.review import run_batch
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
 from reflect_lsp.critique.dismissals import Shown, dismiss, is_outgrown, recall, undo
 from reflect_lsp.findings import SYNTAX_ERROR
-from reflect_lsp.processes import ToolError, unless
+from reflect_lsp.processes import ToolError
 from reflect_lsp.report import Summary, counted, render, shown_path
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.escaping import as_json
@@ -44,11 +45,9 @@ def prove_command(finding_id: str, diff: str | None, keep_proof: bool, printed: 
     request = Request(diff=diff, keep_proof=keep_proof, settings=Flags(settings))
     try:
         with progress_bar("Proving"):
-            check = run_interruptibly(lambda stop: unless(stop, prove(request, finding_id.strip().lower())))
+            check = run_interruptibly(prove(request, finding_id.strip().lower()))
     except ToolError as error:
         raise UsageError(str(error)) from None
-    if check is None:
-        raise KeyboardInterrupt
     report, (ruling,) = check.report, check.rulings
     if ruling.verdict in ("unanchored", "silenced"):
         reason = "its code has changed, so review again" if ruling.verdict == "unanchored" else ruling.reason
@@ -144,9 +143,7 @@ def baseline_command(paths: Sequence[str], prune: bool, **settings: Any) -> None
     when the review was incomplete.
     """
     request = Request(paths or ["."], show_all=True, show_dismissed=prune, settings=Flags(settings))
-    with progress_bar("Reviewing") as bar:
-        batch = Batch(request, bar.on_progress, bar.on_tokens)
-        report = run_interruptibly(batch.run_unless)
+    batch, report = run_batch(request)
     say_failures(failures := list(report.failures))
     if exit_code(failures) == USAGE:
         say("Nothing is accepted until that is corrected.")

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from reflect_lsp.findings import Finding
 
-Keyed = Sequence[tuple[Finding, Hashable]]
+T = TypeVar("T")
 
 
 def brought_in(
@@ -26,10 +27,7 @@ def brought_in(
     left, spare = ([f for f in side if has[lines[id(f)]] != had[lines[id(f)]]] for side in (head, base))
     left.sort(key=is_touched)
     changed = set(moves.values())
-    keys = {id(f): _keys(f, files[id(f)], files[id(f)] in changed) for f in ((*left, *spare) if left else ())}
-    for level in range(max(map(len, keys.values()), default=0)):
-        left, spare = _unpaired(*([(f, keys[id(f)][level]) for f in side] for side in (left, spare)))
-    return left
+    return unpaired(left, spare, lambda f: _keys(f, files[id(f)], files[id(f)] in changed))
 
 
 def _texts(finding: Finding) -> tuple[str, str]:
@@ -56,15 +54,18 @@ def _keys(finding: Finding, file: Path | None, is_changed: bool) -> list[Hashabl
     return [(finding.engine, finding.rule, key) for key in keys]
 
 
-def _unpaired(head: Keyed, base: Keyed) -> tuple[list[Finding], list[Finding]]:
-    """Returns the findings of each side that get no partner with their key."""
-    waiting: dict[Hashable, list[Finding]] = defaultdict(list)
-    for finding, key in base:
-        waiting[key].append(finding)
-    left = []
-    for finding, key in head:
-        if waiting[key]:
-            waiting[key].pop(0)
-        else:
-            left.append(finding)
-    return left, [finding for some in waiting.values() for finding in some]
+def unpaired(head: list[T], base: list[T], keys_of: Callable[[T], Sequence[Hashable]]) -> list[T]:
+    """Returns the items of the head that get no partner in the base: by their first key, or else by a later one."""
+    keys = {id(item): keys_of(item) for item in ((*head, *base) if head else ())}
+    for level in range(max(map(len, keys.values()), default=0)):
+        waiting: dict[Hashable, list[T]] = defaultdict(list)
+        for item in base:
+            waiting[keys[id(item)][level]].append(item)
+        left = []
+        for item in head:
+            if partners := waiting[keys[id(item)][level]]:
+                partners.pop(0)
+            else:
+                left.append(item)
+        head, base = left, [item for some in waiting.values() for item in some]
+    return head

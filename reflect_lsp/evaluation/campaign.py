@@ -10,9 +10,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from reflect_lsp.app.request import UsageError
 from reflect_lsp.evaluation.cases import BuggyProgram, Commit
 from reflect_lsp.report import listed
-from reflect_lsp.settings import Settings
+from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import Cache, cache_key, digest
 
@@ -25,16 +26,24 @@ _GIVE_UP_AFTER = 3
 
 
 class Campaign(ABC, Generic[C]):
-    """Its results can be read at any time. `flags` are the user's, and `settings` what they come to."""
+    """Its results can be read at any time."""
 
-    def __init__(self, cases: Sequence[C], arms: Sequence[str], flags: Mapping[str, Any], settings: Settings):
+    def __init__(self, cases: Sequence[C], flags: Mapping[str, Any]) -> None:
+        """`flags` are the user's. Raises UsageError."""
         self._cases: Sequence[C] = cases
-        self._scores: dict[str, list[Score]] = {arm: [] for arm in arms}
+        self._scores: dict[str, list[Score]] = {}
+        """Each arm that is measured has an entry."""
         self._resumed = 0
         # What the user has dismissed or taught elsewhere must not tilt a measurement.
         self._flags = {**flags, "learn": False}
+        # The cases are reviewed in folders of their own, from which a relative path leads nowhere.
+        if flags["python"] and Path(flags["python"]).exists():
+            self._flags["python"] = str(Path(flags["python"]).absolute())
+        loaded = load_settings(cache_folder() / "eval", self._flags)
+        if loaded.problems:
+            raise UsageError("; ".join(problem.message for problem in loaded.problems))
         # The API key changes no answer, and is never stored.
-        self._settings = replace(settings, api_key=None)
+        self._settings = replace(loaded.settings, api_key=None)
 
     @abstractmethod
     async def _score(self, case: C, arm: str) -> Score: ...
@@ -100,6 +109,12 @@ def _build() -> str:
     folders = [Path(str(files(package))) for package in ("reflect_lsp", "reflect_lsp.critics")]
     paths = [path for folder in folders for path in sorted(folder.rglob("*"))]
     return digest(*(path.read_bytes() for path in paths if path.suffix in (".py", ".txt", ".toml")))
+
+
+def chosen(cases: list[C], ids: Sequence[str], limit: int | None) -> list[C]:
+    if unknown := set(ids) - {case.id for case in cases}:
+        raise UsageError(f"there is no case {min(unknown)}; the first is {cases[0].id}")
+    return [case for case in cases if case.id in ids or not ids][:limit]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -112,25 +112,19 @@ def _reply_digest(request: Path) -> str | None:
 
 
 class CommitCampaign(Campaign[Commit]):
-    def __init__(
-        self,
-        commits: Sequence[Commit],
-        clones: Path,
-        requests: Path | None,
-        flags: Mapping[str, Any],
-        settings: Settings,
-    ) -> None:
+    def __init__(self, commits: list[Commit], clones: Path, requests: Path | None, flags: Mapping[str, Any]):
         """Raises UsageError for a clone, an interpreter, a package or a folder that is missing."""
-        super().__init__(commits, [_ARM], flags, settings)
+        super().__init__(commits, flags)
+        self._scores[_ARM] = []
         self._clones = {commit: clone_of(commit, clones) for commit in commits}
         self._requests = requests
-        self._python = settings.python or sys.executable
+        self._python = self._settings.python or sys.executable
         try:
             self._packages = find_interpreter(Path.cwd(), self._python).stamp
         except RunError as error:
             raise UsageError(str(error)) from None
         for commit in commits:
-            if settings.run and (missing := ", ".join(missing_packages(commit, self._python))):
+            if self._settings.run and (missing := ", ".join(missing_packages(commit, self._python))):
                 raise UsageError(f"{commit.id} requires {missing}; give --python an environment with that")
         if requests:
             try:

@@ -52,16 +52,15 @@ _ROWS = {
 
 
 class ProgramCampaign(Campaign[BuggyProgram]):
-    def __init__(
-        self, cases: Sequence[BuggyProgram], arms: Sequence[str], flags: Mapping[str, Any], settings: Settings
-    ) -> None:
+    def __init__(self, cases: list[BuggyProgram], arms: Sequence[str], flags: Mapping[str, Any]) -> None:
         """With no `arms`, it measures all that the settings allow. Raises UsageError."""
+        super().__init__(cases, flags)
         needs = {} if flags["run"] else {"run": "--run"}
-        if not settings.model:
+        if not self._settings.model:
             needs |= dict.fromkeys(_WITH_MODEL, "a model: set REFLECT_MODEL or give --model")
         if arm := next((arm for arm in arms if arm in needs), None):
             raise UsageError(f"--arm {arm} needs {needs[arm]}")
-        super().__init__(cases, [a for a in _ARMS if a in (arms or _ARMS.keys() - needs)], flags, settings)
+        self._scores = {arm: [] for arm in _ARMS if arm in (arms or _ARMS.keys() - needs)}
 
     def _inputs(self, arm: str) -> object:
         return asdict(self._settings) | ({} if arm in _WITH_MODEL else {"model": None, "base_url": None})

@@ -62,11 +62,7 @@ def _as_it_is(context: Context, proof: ProofFile) -> Proof | Declined:
 
 
 async def keep_proofs(
-    context: Context,
-    job: Job,
-    findings: Sequence[Finding],
-    interrupt: asyncio.Event,
-    on_written: Callable[[Patch, Report], None],
+    context: Context, job: Job, findings: Sequence[Finding], on_written: Callable[[Patch, Report], None]
 ) -> Report:
     """Writes the proofs of some findings. The report says what was not kept, and why."""
     if not context.settings.run:
@@ -80,10 +76,8 @@ async def keep_proofs(
             if isinstance(proof, Declined):
                 notes.append(f"{place}: the proof is not kept: {proof.reason}")
                 continue
-            # A signal reaches its event only while the loop runs.
+            # A signal cancels us only while the loop runs.
             await asyncio.sleep(0)
-            if interrupt.is_set():
-                raise asyncio.CancelledError
             write_sources(proof.patch)
         except DeadlineError as error:
             failures.append(error.failure(finding.path, "writer"))

@@ -19,6 +19,7 @@ from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
+from reflect_lsp.jobs import Listeners
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.fitting import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
 from reflect_lsp.model.client import Prompt
@@ -171,8 +172,8 @@ async def _review(call: Call, given: ReviewArguments) -> ToolResult:
     request = await call.request(given.paths, given.diff, given.goal)
     request = replace(request, suggest=True, most_fixes=MOST_FIXES)
     call.show("Reviewing")
-    batch = Batch(request, lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
-    report = await batch.run()
+    listeners = Listeners(lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
+    report = await Batch(request, listeners).run()
     lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
     return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
 

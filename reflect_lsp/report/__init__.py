@@ -195,7 +195,8 @@ class Summary:
         """Words a failure as one sentence, with every unit that was left."""
         units = f" ({', '.join(failure.symbols)})" if failure.symbols else ""
         place = f"{self.name(failure.path)}{units}: " if failure.path else ""
-        return f"Incomplete review: {place}{failure.critic}: {failure.message}"
+        critic = "" if failure.critic == "review" else f"{failure.critic}: "
+        return f"Incomplete review: {place}{critic}{failure.message}"
 
 
 def digest(*parts: str) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.earlier_findings import is_unjudged, silenced
-from reflect_lsp.findings import SEVERITIES, Failure, Finding, Report
+from reflect_lsp.findings import SEVERITIES, Finding, Report
+from reflect_lsp.jobs import Listeners
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.history import NoBaseError
@@ -28,7 +29,6 @@ from reflect_lsp.text import Snapshot, Span
 
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _SETTLE_SECONDS = 0.3
-_STOPPED = Report(failures=(Failure(None, "review", "it was stopped before its end"),))
 
 
 class Branches:
@@ -169,12 +169,13 @@ class _Branch:
             request = replace(request, settings=project.editor_settings, client=session.editor.model_client)
             with Progress(session.editor, title) as progress:
                 progress.on_step = self._show_step
-                batch = Batch(request, progress.count_units, progress.count_tokens, progress.show, record)
+                listeners = Listeners(progress.count_units, progress.count_tokens, progress.show, record)
+                batch = Batch(request, listeners)
                 try:
                     progress.show("reading the change")
                     record(report := await batch.run(), is_final=True)
                 except BaseException:
-                    report = Report.merged([batch.report, _STOPPED])
+                    report = batch.stopped("it was stopped before its end")
                     raise
                 finally:
                     files = (f.path for fs in (report.reviewed, report.skipped, report.findings) for f in fs)

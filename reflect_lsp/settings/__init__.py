@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from reflect_lsp.settings.languages import NAMES
 
-FORMAT = 1
 VARIABLES = {
     "provider": "REFLECT_PROVIDER",
     "model": "REFLECT_MODEL",

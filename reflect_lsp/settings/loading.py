@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -15,8 +17,8 @@ from reflect_lsp.settings.places import config_file, up_to_repository
 from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
-_OWN_FILE = Path(".reflect", "config.toml")
-"""This file serves a project that has no use for a pyproject.toml."""
+_HEADINGS = {".reflect/config.toml": "", "pyproject.toml": "[tool.reflect]: "}
+"""A project's settings are in one of these files. The first serves a project that has no use for the other."""
 PLANS = ("claude-code", "codex", "editor")
 """These providers bring a model and a login of their own."""
 _ON_SAVE = ("off", "edited", "all")
@@ -52,10 +54,12 @@ def load_settings(
     problems: list[Failure] = []
     notes: list[str] = []
 
-    def valid(path: Path | None, table: Callable[[], Any], prefix: str = "") -> dict[str, Any]:
+    def valid(path: Path | None, table: Callable[[], Any], prefix: str = "") -> dict[str, Any] | None:
+        """Returns None where there is no table, not even a broken one."""
         try:
-            found = table() or {}
-            if not isinstance(found, Mapping):
+            if (found := table()) is None:
+                return None
+            if not isinstance(found := found or {}, Mapping):
                 raise TableError(f"{prefix}must be a table")
         except (TableError, OSError) as error:
             why = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
@@ -67,17 +71,19 @@ def load_settings(
         problems.extend(wrong_setting(path, prefix + message) for message in wrong.values())
         return values
 
-    user = valid(config_file(), lambda: _user_table(parse_toml(Disk().read(config_file()) or b"")))
+    user = valid(config_file(), lambda: _user_table(parse_toml(Disk().read(config_file()) or b""))) or {}
     if user.pop("run", False):
         problems.append(wrong_setting(config_file(), "`run` is given per folder: list them in `run-folders`"))
-    files = files or Disk()
-    folder, project_file = _project_file(root, files)
-    file_name = project_file.relative_to(folder).as_posix()
-    heading = "[tool.reflect]: " if project_file.parent == folder else ""
-    project = valid(project_file, lambda: _project_table(project_file, files), heading)
+    # The nearest folder with settings counts, so that they can serve all of a repository's packages.
+    for folder, file_name in product(up_to_repository(root), _HEADINGS):
+        table = partial(_project_table, folder / file_name, files or Disk())
+        if (project := valid(folder / file_name, table, _HEADINGS[file_name])) is not None:
+            break
+    else:
+        folder, project = root, {}
     variables = {name: os.environ.get(key) for name, key in VARIABLES.items()}
-    environment = valid(None, lambda: variables, "the environment: ")
-    given = valid(None, lambda: overrides, "settings: ")
+    environment = valid(None, lambda: variables, "the environment: ") or {}
+    given = valid(None, lambda: overrides, "settings: ") or {}
 
     settings = _layered(Settings(), user, environment, given)
     origins = {name: f"`{_key(name)}` in your config.toml" for name in user}
@@ -125,27 +131,15 @@ def _user_table(table: dict[str, Any]) -> Any:
 
 
 def _project_table(path: Path, files: Files) -> Any:
-    raw = files.read(path)
+    # REFLECT_HOME may be a `.reflect` folder.
+    raw = None if path == config_file() else files.read(path)
     document = parse_toml(raw or b"")
-    if path.name == _OWN_FILE.name:
+    if path.name != "pyproject.toml":
         if raw is not None and _project_table(path.parents[1] / "pyproject.toml", files) is not None:
             raise TableError("holds settings, and so does [tool.reflect] in pyproject.toml; keep them in one")
         return None if raw is None else _user_table(document)
     table = lookup(document, "tool", "reflect")
     return lookup(document, "tool", "reflect-lsp") if table is None else table
-
-
-def _project_file(root: Path, files: Files) -> tuple[Path, Path]:
-    """Finds the nearest folder with settings, so that they can serve a repository's packages, and their file."""
-    for folder in up_to_repository(root):
-        for path in (folder / _OWN_FILE, folder / "pyproject.toml"):
-            try:
-                # REFLECT_HOME may be a `.reflect` folder.
-                if path != config_file() and _project_table(path, files) is not None:
-                    return folder, path
-            except (TableError, OSError):
-                return folder, path
-    return root, root / "pyproject.toml"
 
 
 def _layered(settings: Settings, *layers: Mapping[str, Any]) -> Settings:

@@ -14,7 +14,7 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.report import NAMES, ci, markdown
+from reflect_lsp.report import NAMES, ci
 from reflect_lsp.report.escaping import code, defused, fenced, prose
 from tests.ci.samples import MUTABLE, NEW_BUG, OLD_BUG, TOTAL
 from tests.support.model import claim, error, revision
@@ -246,6 +246,7 @@ def test_wrong_usage_replaces_an_earlier_clean_report(project):
     run, written = reports(project, "--diff", "nowhere")
     assert run.code == 2
     assert all("incomplete" in text.lower() and "nowhere" in text for text in written.values())
+    assert "Incomplete review: " in written["sarif"] and "review: review" not in written["sarif"]
     valid_sarif(written["sarif"])
 
 
@@ -268,7 +269,7 @@ def test_where_a_consumer_has_a_limit_the_worst_stay_and_the_rest_are_counted(pr
         "a.py", "\n\n".join(NEW_BUG.replace("new", f"new{n}") for n in range(11)) + "print(missing)\n"
     )
     monkeypatch.setattr(ci, "MOST_SARIF_RESULTS", 2)
-    monkeypatch.setattr(markdown, "MOST_BYTES", 1500)
+    monkeypatch.setattr(ci, "MOST_BYTES", 1500)
     _, written = reports(project)
     assert [result["level"] for result in valid_sarif(written["sarif"])["results"]] == ["error", "warning"]
     assert "10 findings are left out" in written["sarif"]

@@ -6,6 +6,7 @@ import pytest
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request
+from reflect_lsp.jobs import Listeners
 from tests.changes.samples import PYPROJECT, RUN, replace, write
 from tests.support.model import claim, revision
 
@@ -113,7 +114,8 @@ async def test_a_claim_shows_at_once_and_is_upgraded(shop, model):
     model.on("verdict", PROOF, UPHELD)
     seen = []
     request = Request(diff="main", settings={"run": True, "sandbox": False})
-    await Batch(request, on_update=lambda report: seen.extend(f.grounding for f in report.findings)).run()
+    listeners = Listeners(on_update=lambda report: seen.extend(f.grounding for f in report.findings))
+    await Batch(request, listeners).run()
     assert list(dict.fromkeys(seen)) == ["unverified", "reproduced"]
 
 

@@ -14,11 +14,9 @@ from reflect_lsp.store.writing import finish_killed_writes
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from reflect_lsp.languages.python.syntax.answers import GRAMMAR
+from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.store.writing import write_sources
-from reflect_lsp.text.patch import FileEdits, Patch
-from reflect_lsp.text.snapshot import Snapshot
-from reflect_lsp.text.spans import Edit, Span
+from reflect_lsp.text import Edit, FileEdits, Patch, Snapshot, Span
 
 renames = iter(range(1, 9))
 sys.addaudithook(
