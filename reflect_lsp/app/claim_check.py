@@ -13,7 +13,7 @@ from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.dismissals import identified, recall
 from reflect_lsp.critique.gate import Gate
-from reflect_lsp.critique.model.claims import PlacedClaim, distance
+from reflect_lsp.critique.model.claims import distance, placed_claim
 from reflect_lsp.critique.model.judge import KIND, Judge
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.critique.model.scope import ModelScope
@@ -135,7 +135,7 @@ async def _placed(context: Context, path: Path, claim: Claim) -> Finding | Rulin
         symbols = ", ".join(unit.symbol for unit in units)
         return Ruling("unanchored", f"the quote is in each of {symbols}; give `symbol` or `line`")
     one = FileUnit(file, min(units, key=lambda unit: distance(claim, file, places[unit].span)))
-    return identified([PlacedClaim.of(claim, one, places[one.unit], context).finding(one, context)], name)[0]
+    return identified([placed_claim(claim, one, places[one.unit], context).finding(one, context)], name)[0]
 
 
 def _why_not_run(finding: Finding, context: Context) -> str:

@@ -4,15 +4,16 @@ import itertools
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context, name_in
-from reflect_lsp.languages import Language
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
+from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.text import FileUnit, Snapshot, Span
 from reflect_lsp.text.snapshot import to_utf8
@@ -21,7 +22,7 @@ Site = tuple[Snapshot, Span]
 Place = tuple[Path, int]
 """A place is a file, and a line in it from 0."""
 
-_MOST_CANDIDATES, _MOST_CLASSES, _BATCH = 30, 24, 100
+_MOST_CANDIDATES, _MOST_CLASSES, _MOST_GLOBS, _BATCH = 30, 24, 64, 100
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,10 @@ class Sources:
     """Gives the text files under one folder that nothing withholds, by the names that a model knows them by."""
 
     def __init__(self, context: Context, folder: Path | None = None) -> None:
-        self.context = context
-        self.folder = folder or context.root
+        self.context, self.head, self.folder = context, context.head, folder or context.root
         self._is_sendable: dict[Path, bool] = {}
 
-    def name_of(self, path: Path | None) -> str:
+    def relative(self, path: Path | None) -> str:
         return name_in(self.folder, path) if path else "this buffer"
 
     def path_of(self, name: str) -> Path:
@@ -60,28 +60,50 @@ class Sources:
         paths = list(paths)
         if due := [path for path in paths if path not in self._is_sendable]:
             inside = [path for path in due if path.is_relative_to(self.folder)]
-            allowed = set(inside) - (await self.context.head.withheld(inside)).keys()
+            allowed = set(inside) - (await self.head.withheld(inside)).keys()
             self._is_sendable |= {path: path in allowed for path in due}
         return [path for path in paths if self._is_sendable[path]]
 
     async def paths(self) -> list[Path]:
-        head = self.context.head
-        return await self.sendable(dict.fromkeys([*await head.files(self.folder), *head.buffers]))
+        return await self.sendable(dict.fromkeys([*await self.head.files(self.folder), *self.head.buffers]))
 
     async def containing(self, text: str) -> list[Path]:
         """The search is of text that is not masked, so it only says which files are worth a closer look."""
-        return await self.sendable(await self.context.head.containing(self.folder, text) if text else ())
+        return await self.sendable(await self.head.containing(self.folder, text) if text else ())
 
     async def named(self, name: str, among: Iterable[Path] | None = None) -> list[Path]:
         """Finds the file of a name. Models often leave out its first folders, and then several may fit."""
         paths, path = list(await self.paths() if among is None else among), self.path_of(name)
         if path in paths or not path.is_relative_to(self.folder):
             return [path] if path in paths else []
-        ending = f"/{self.name_of(path)}"
+        ending = f"/{self.relative(path)}"
         return [other for other in paths if other.as_posix().endswith(ending)]
 
+    def matcher(self, glob: str) -> Callable[[Path], bool]:
+        """Models mean a pattern as git or as a shell would, so either reading counts."""
+        given = [re.sub(r"\*{3,}", "**", one) for one in itertools.islice(_expanded(glob), _MOST_GLOBS)]
+        globs = [one.removeprefix("./") for one in given]
+        folders = tuple("" if one in ("", ".") else f"{one.rstrip('/')}/" for one in globs)
+        # git's reading backtracks on many stars, and the shell's does not.
+        as_git = typed_matcher(one for one in given if one.count("*") <= 8)
+
+        def matches(path: Path) -> bool:
+            name = self.relative(path)
+            return name.startswith(folders) or any(fnmatchcase(name, g) for g in globs) or bool(as_git(name))
+
+        return matches
+
     async def find(self, path: Path) -> Snapshot | None:
-        return self.context.head.find(path) if await self.sendable([path]) else None
+        return self.head.find(path) if await self.sendable([path]) else None
+
+
+def _expanded(glob: str) -> Iterator[str]:
+    """Yields the patterns that a glob's braces stand for. Their number grows exponentially, so it is lazy."""
+    if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
+        for option in found[2].split(","):
+            yield from _expanded(f"{found[1]}{option}{found[3]}")
+    else:
+        yield glob
 
 
 @dataclass(frozen=True)
@@ -93,29 +115,26 @@ class Link:
     """This line of the unit matters most. It counts from 0."""
 
 
-class CodeGraph:
+class CodeGraph(Sources):
     """A text search finds the candidates, and the language's index decides. What it cannot resolve is no link."""
 
-    def __init__(self, sources: Sources, is_save: bool = False) -> None:
+    def __init__(self, context: Context, folder: Path | None = None, is_save: bool = False) -> None:
+        super().__init__(context, folder)
         self._is_save = is_save
         self._untracked: list[Path] | None = None
-        self._sources, self._context, self._head = sources, sources.context, sources.context.head
         self._places: dict[Site, Sequence[Place]] = {}
         self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
-        self._package_of = cache(self._find_package)
-        self.is_test = cache(self._context.is_test)
+        self._package_of = cache(lambda language, folder: language.package_of(context.head, folder))
+        self.is_test = cache(context.is_test)
 
     def has_index(self, snapshot: Snapshot) -> bool:
-        return bool(self._context.language_of(snapshot).analysers)
-
-    def _find_package(self, language: Language, folder: Path) -> tuple[Path, str] | None:
-        return language.package_of(self._head, folder)
+        return bool(self.context.language_of(snapshot).analysers)
 
     async def places(self, sites: Sequence[Site]) -> list[Sequence[Place]]:
         """Finds where each site of one language is defined, perhaps outside the project."""
         if due := [site for site in dict.fromkeys(sites) if site not in self._places]:
             try:
-                answers = await self._context.toolchain_of(due[0][0]).definitions(self._head, due)
+                answers = await self.context.toolchain_of(due[0][0]).definitions(self.head, due)
             except ToolError:
                 # The tools' own review reports that.
                 answers = [[]] * len(due)
@@ -125,8 +144,8 @@ class CodeGraph:
     async def resolve(self, sites: Sequence[Site]) -> list[list[Link]]:
         """Finds the project's definitions for each site."""
         answers = await self.places(sites)
-        own = await self._sources.sendable({path for places in answers for path, _ in places})
-        files = {f.path: f for f in map(self._head.find, filter(self._head.grammar_of, own)) if f}
+        own = await self.sendable({path for places in answers for path, _ in places})
+        files = {f.path: f for f in map(self.head.find, filter(self.head.grammar_of, own)) if f}
         return [
             list(dict.fromkeys(_definition_on(files[path], row) for path, row in places if path in files))
             for places in answers
@@ -179,7 +198,7 @@ class CodeGraph:
         home, sites, certain = meant[0].snapshot, list[Site](), set[Site]()
         if not self.has_index(home):
             return sites, certain
-        language, memo, searched, count = self._context.language_of(home), self._context.memo, [], 0
+        language, memo, searched, count = self.context.language_of(home), self.context.memo, [], 0
         package = home.path and self._package_of(language, home.path.parent)
         is_top_level = any(one.unit.symbol == name for one in meant)
         # One file is saved again and again, and the others need no new search while none of them changes.
@@ -211,16 +230,16 @@ class CodeGraph:
         left = _MOST_CANDIDATES
         # Thousands of files may spell a name, and git is asked only about those that get their turn.
         while paths and left:
-            some, paths = await self._sources.sendable(paths[:_BATCH]), paths[_BATCH:]
-            files = (f for f in map(self._head.find, some) if f and self.is_test(f) == in_tests)
+            some, paths = await self.sendable(paths[:_BATCH]), paths[_BATCH:]
+            files = (f for f in map(self.head.find, some) if f and self.is_test(f) == in_tests)
             for file in itertools.islice(files, left):
                 left -= 1
                 yield file
 
     async def _mentioning(self, name: str, home: FileUnit) -> list[Path]:
         """Lists the other files that spell a name. Those of its package, that also name its home, come first."""
-        head, path, grammar = self._head, home.snapshot.path, home.snapshot.grammar
-        language = self._context.language_of(home.snapshot)
+        head, path, grammar = self.head, home.snapshot.path, home.snapshot.grammar
+        language = self.context.language_of(home.snapshot)
         words = grammar.module_name(path) if path else name, home.unit.symbol.partition(".")[0]
         package = path and self._package_of(language, path.parent)
 
@@ -230,12 +249,12 @@ class CodeGraph:
             is_stranger = bool(package and is_foreign and not _names_package(data, package))
             return is_stranger, is_foreign, sum(to_utf8(word) not in data for word in words)
 
-        found = await head.mentioning(self._sources.folder, [name])
+        found = await head.mentioning(self.folder, [name])
         return sorted((p for p in found if p != path and head.grammar_of(p) is grammar), key=remoteness)
 
     async def _state_beside(self, path: Path | None) -> str | None:
         """Returns a digest that changes with any file of the repository but one, or None outside git."""
-        head, change = self._head, await self._context.change()
+        head, change = self.head, await self.context.change()
         if change.base is None:
             return None
         if self._untracked is None:
@@ -245,7 +264,7 @@ class CodeGraph:
             for other in sorted({*change.moves, *self._untracked})
             if other != path
         )
-        return digest(str(self._sources.folder), str(change.base.tree.commit), *stamps)
+        return digest(str(self.folder), str(change.base.tree.commit), *stamps)
 
 
 def _names_package(data: bytes, package: tuple[Path, str]) -> bool:

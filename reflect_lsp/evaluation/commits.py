@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.context import name_in
-from reflect_lsp.critique.model.claims import CRITIC
+from reflect_lsp.critique.model.cache import CRITIC
 from reflect_lsp.critique.model.judge import KIND as SECOND_OPINION
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
 from reflect_lsp.evaluation.cases import Commit, read_text

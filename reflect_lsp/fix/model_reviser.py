@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ValidationError, model_validator
 
 from reflect_lsp.critique.context import Context, name_in
-from reflect_lsp.critique.graph import CodeGraph, Sources
+from reflect_lsp.critique.graph import CodeGraph
 from reflect_lsp.critique.model.prompts import fenced, listing, plain, prompt_text, sections, within
 from reflect_lsp.critique.model.replies import Line, array, role, schema_of, text
 from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
@@ -147,7 +147,7 @@ async def _other_code(context: Context, finding: Finding) -> list[_ShownLines]:
         return []
     context = context.with_buffers([snapshot])
     own = FileUnit(snapshot, snapshot.unit_at(finding.span.start))
-    graph, subject = CodeGraph(Sources(context)), Subject(own, snapshot.lines.covered(finding.span))
+    graph, subject = CodeGraph(context), Subject(own, snapshot.lines.covered(finding.span))
     near = {n.unit: n.rows for n in await neighbours_of(graph, [subject], _FOR_NEIGHBOURS)}
     seen = [now for one in finding.read for now in _now(context, one)]
     units = [one for one in dict.fromkeys([*near, *seen]) if one != own and not context.is_test(one.snapshot)]

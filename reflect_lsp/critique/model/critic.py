@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.cache import CritiqueCache, Inputs, UnitCritique
-from reflect_lsp.critique.model.claims import CRITIC
+from reflect_lsp.critique.model.cache import CRITIC, CritiqueCache, UnitCritique
 from reflect_lsp.critique.model.items import FileItems, ReviewItem, items_of_deleted_file
 from reflect_lsp.critique.model.request import CritiqueRequest, batches
 from reflect_lsp.critique.model.scope import ModelScope
@@ -50,15 +49,13 @@ class ModelReview:
         sent: list[asyncio.Task[int]] = []
         done = total = 0
         try:
-            planner = _Planner(await ModelScope.of(context, job), sends=job.budget is not None)
-            async for step in planner.steps():
-                if isinstance(step, Report):
-                    self._reports.put_nowait(step)
-                elif context.model:
+            planner = _Planner(await ModelScope.of(context, job), self._reports.put_nowait, bool(job.budget))
+            async for batch in planner.batches():
+                if context.model:
                     # The provider loads while a language server looks for the neighbours.
-                    request, _ = await together(planner.request(step), context.model.prepare())
-                    sent.append(asyncio.create_task(self._send(request, planner)))
-                    total += len(step)
+                    request, _ = await together(planner.request(batch), context.model.prepare())
+                    sent.append(asyncio.create_task(planner.send(request)))
+                    total += len(batch)
             self.planned.set()
             job.on_progress(done, total)
             for answered in asyncio.as_completed(sent):
@@ -72,39 +69,21 @@ class ModelReview:
                 task.cancel()
             await asyncio.gather(*sent, return_exceptions=True)
 
-    async def _send(self, request: CritiqueRequest, planner: "_Planner") -> int:
-        # It loads pydantic.
-        from reflect_lsp.critique.model.conversation import ItemResult, ask
-
-        results, reports = {item: ItemResult() for item in request.items}, []
-        await ask(request, results)
-        for item, result in results.items():
-            if error := result.error:
-                reports.append(Report(failures=(error.failure(item.path, CRITIC, item.own.unit.symbol),)))
-            else:
-                await planner.cache.keep(item, result.critique, result.inputs)
-            report = await planner.report(item, result.critique, Usage(units_reviewed=0 if error else 1))
-            reports.append(replace(report, notes=result.notes))
-        self._reports.put_nowait(Report.merged(reports))
-        return len(results)
-
 
 async def plan(context: Context, job: Job) -> tuple[Report, list[CritiqueRequest]]:
     """Returns what a job would get from the cache, and what it would send."""
-    planner = _Planner(await ModelScope.of(context, job), sends=True)
-    steps = [step async for step in planner.steps()]
-    requests = [await planner.request(step) for step in steps if not isinstance(step, Report)]
-    return Report.merged(step for step in steps if isinstance(step, Report)), requests
+    reports: list[Report] = []
+    planner = _Planner(await ModelScope.of(context, job), reports.append, sends=True)
+    requests = [await planner.request(batch) async for batch in planner.batches()]
+    return Report.merged(reports), requests
 
 
 class _Planner:
     """Without `sends` it only finds what is cached, and searches for nothing."""
 
-    def __init__(self, scope: ModelScope, sends: bool) -> None:
-        self._scope, self._job, self._sends = scope, scope.job, sends
-        self._keys: set[str] = set()
-        self._inputs = Inputs(scope, self._keys)
-        self.cache = CritiqueCache(scope, self._inputs)
+    def __init__(self, scope: ModelScope, on_report: Callable[[Report], None], sends: bool) -> None:
+        self._scope, self._job, self._on_report, self._sends = scope, scope.job, on_report, sends
+        self._cache = CritiqueCache(scope)
         self._summaries: Counter[str] = Counter()
         self._said: set[object] = set()
         self._same_code: set[Path | None] = set()
@@ -116,24 +95,23 @@ class _Planner:
         weightiest = sorted(self._summaries, key=lambda text: (-self._summaries[text], text))
         return " ".join(weightiest[:_MOST_SUMMARIES]) or None
 
-    async def steps(self) -> AsyncGenerator[Report | list[ReviewItem], None]:
-        """Yields what is cached and the batches to send: first for all that changed, then file by file."""
+    async def batches(self) -> AsyncGenerator[list[ReviewItem], None]:
+        """Reports what is cached, and yields the rest: first for all that changed, then file by file."""
         scope, job, files, first = self._scope, self._job, list[FileItems](), list[ReviewItem]()
         withheld = await scope.context.withheld(job.snapshots)
-        yield Report(notes=tuple(withheld.values()))
+        self._on_report(Report(notes=tuple(withheld.values())))
         for target in (target for target in job.targets if target.snapshot not in withheld):
             await asyncio.sleep(0)
             files.append(FileItems(scope, target))
             first += await self._parsable(own := files[-1].first())
             if job.only_new and not own:
                 self._same_code.add(target.snapshot.path)
-        for path in await scope.sources.sendable(job.deleted):
+        for path in await scope.sendable(job.deleted):
             first += items_of_deleted_file(scope, path)
-        self._keys.update(item.key for item in first)
+        scope.item_keys.update(item.key for item in first)
         has_edits = any(target.edited for target in job.targets)
         for items in chain([first], (file.later() for file in files)):
-            report, stale = await self._recall(items if items is first else await self._parsable(items))
-            yield report
+            stale = await self._recall(items if items is first else await self._parsable(items))
             waiting = [item for item in stale if has_edits and not item.is_urgent]
             for group in ([item for item in stale if item not in waiting], waiting):
                 for batch in batches(group, int(scope.room * _FOR_UNITS)):
@@ -145,13 +123,30 @@ class _Planner:
             self._changed_files = self._changed_files or await self._describe_changed_files()
         return await CritiqueRequest.of(self._scope, batch, self._changed_files)
 
-    async def report(self, item: ReviewItem, critique: UnitCritique, usage: Usage) -> Report:
+    async def send(self, request: CritiqueRequest) -> int:
+        """Reports what the model says, and returns the number of units."""
+        # It loads pydantic.
+        from reflect_lsp.critique.model.claims import ItemResult, ask
+
+        results, reports = {item: ItemResult() for item in request.items}, []
+        await ask(request, results)
+        for item, result in results.items():
+            if error := result.error:
+                reports.append(Report(failures=(error.failure(item.path, CRITIC, item.own.unit.symbol),)))
+            else:
+                await self._cache.keep(item, result.critique, result.inputs)
+            report = await self._report(item, result.critique, Usage(units_reviewed=0 if error else 1))
+            reports.append(replace(report, notes=result.notes))
+        self._on_report(Report.merged(reports))
+        return len(results)
+
+    async def _report(self, item: ReviewItem, critique: UnitCritique, usage: Usage) -> Report:
         if critique.summary:
             self._summaries[critique.summary] += item.size
-        read = [one for name in critique.read if (one := await self._inputs.unit_named(name))]
+        read = [one for name in critique.read if (one := await self._scope.unit_named(name))]
         findings = []
         for claim in critique.claims:
-            if one := await self._inputs.unit_named(claim.elsewhere) if claim.elsewhere else item.own:
+            if one := await self._scope.unit_named(claim.elsewhere) if claim.elsewhere else item.own:
                 finding = replace(claim.finding(one, self._scope.context), read=tuple(read))
                 if one is item.own and item.state == "deleted":
                     finding = self._at_deletion(finding, item)
@@ -160,7 +155,7 @@ class _Planner:
                     self._said.add(key)
                     findings.append(finding)
         reviewed = (Reviewed(item.path, ("model",)),) if item.path and usage != Usage() else ()
-        return Report(tuple(findings), hidden=critique.dropped, usage=usage, reviewed=reviewed)
+        return Report(tuple(findings), hidden=Counter(critique.dropped), usage=usage, reviewed=reviewed)
 
     def _at_deletion(self, finding: Finding, item: ReviewItem) -> Finding:
         """In a file that is gone, a finding stays on the old text, where nothing can be run or fixed."""
@@ -169,8 +164,8 @@ class _Planner:
         span = self._scope.change.site_of(item.own, item.home)
         return replace(finding, snapshot=item.home, span=span, node="", read=(item.own, *finding.read))
 
-    async def _recall(self, items: Sequence[ReviewItem]) -> tuple[Report, list[ReviewItem]]:
-        """Returns what is known without asking, and the units to ask about."""
+    async def _recall(self, items: Sequence[ReviewItem]) -> list[ReviewItem]:
+        """Reports what is known without asking, and returns the units to ask about."""
         reports, stale = [], []
         for item in items:
             may_ask = self._sends and (item.is_urgent or not self._job.edited_only)
@@ -178,17 +173,18 @@ class _Planner:
                 message = f"a unit is over the model's limit of {_LONGEST_UNIT:,} characters"
                 failure = Failure(item.path, CRITIC, message, symbols=(item.own.unit.symbol,))
                 reports.append(Report(failures=(failure,)))
-            elif critique := await self.cache.recall(item, may_ask):
-                reports.append(await self.report(item, critique, Usage(units_cached=1)))
+            elif critique := await self._cache.recall(item, may_ask):
+                reports.append(await self._report(item, critique, Usage(units_cached=1)))
             elif may_ask:
                 stale.append(item)
             else:
                 reports.append(Report(unasked=1, waiting=(item.own,)))
-        return Report.merged(reports), stale
+        self._on_report(Report.merged(reports))
+        return stale
 
     async def _describe_changed_files(self) -> dict[Path, str]:
         """Says what became of each changed file that the model may know of."""
-        change, sendable, found = self._scope.change, self._scope.sources.sendable, {}
+        change, sendable, found = self._scope.change, self._scope.sendable, {}
         assert change.base is not None
         for path in await sendable(sorted(filter(change.differs, change.moves))):
             old, state = change.moves[path], "edited" if change.head.exists(path) else "deleted"
@@ -207,7 +203,7 @@ class _Planner:
         tree-sitter also rejects some valid code, so its error counts only once a tool has objected.
         """
         homes = dict.fromkeys(item.home for item in items if item.home)
-        suspect = [file for file in homes if self._scope.graph.has_index(file) and file.syntax.has_error()]
+        suspect = [file for file in homes if self._scope.has_index(file) and file.syntax.has_error()]
         if not suspect:
             return items
         judged = await TOOLS.report(self._scope.context, Job(tuple(map(Target, suspect))))

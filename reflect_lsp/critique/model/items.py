@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.prompts import Line, hunks, lines_of, prompt_text, size_of, whole_diff
+from reflect_lsp.critique.model.prompts import Line, Mark, prompt_text, shortened, size_of
 from reflect_lsp.critique.model.scope import ModelScope
-from reflect_lsp.critique.neighbours import Subject
+from reflect_lsp.critique.neighbours import Subject, excerpt
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.change import FileChange
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
+from reflect_lsp.text.edits import line_opcodes
 from reflect_lsp.text.snapshot import only_reformatted
 
 State = Literal["unchanged", "added", "edited", "deleted", "renamed"]
@@ -26,6 +27,11 @@ _TITLE = 100
 _ALIKE = 0.4
 """A renamed definition and its old self have at least this share of their lines in common."""
 _MOST_PAIRS = 40_000
+_SHORT_UNIT = 1200
+"""A function whose unchanged lines take no more characters is shown whole."""
+_AROUND, _AROUND_IN_TESTS = 5, 3
+_HEAD_LINES = 6
+_LONGEST_UNCHANGED = 300
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ def principles_for(context: Context, snapshot: Snapshot) -> tuple[Rule, ...]:
 def _rubric_for(scope: ModelScope, snapshot: Snapshot) -> Rubric:
     context, settings, book = scope.context, scope.settings, scope.context.rulebook
     rules, language = principles_for(context, snapshot), context.toolchain_of(snapshot).version(snapshot)
-    witness = context.language_of(snapshot).wording["witness"] if scope.graph.has_index(snapshot) else ""
+    witness = context.language_of(snapshot).wording["witness"] if scope.has_index(snapshot) else ""
     key = cache_key(
         "",
         [PROMPT_VERSION, *(prompt_text(__package__, name) for name in ("critique", "lookups"))],
@@ -127,7 +133,7 @@ def items_of_deleted_file(scope: ModelScope, path: Path) -> list[ReviewItem]:
 
 def _deleted(gone: FileUnit, home: Snapshot | None, rubric: Rubric) -> ReviewItem:
     key = cache_key("critique", rubric.key, "deleted", gone.unit.identity)
-    return ReviewItem(gone, home, "deleted", tuple(lines_of(gone, "-")), rubric, key, is_urgent=True)
+    return ReviewItem(gone, home, "deleted", tuple(_lines_of(gone, "-")), rubric, key, is_urgent=True)
 
 
 class FileItems:
@@ -189,7 +195,7 @@ class FileItems:
         """Only the model can tell who still uses the old name of a file whose language has no tools."""
         snapshot, change = self._snapshot, self._scope.change
         old = change.moves.get(snapshot.path) if snapshot.path and self._scope.job.only_new else None
-        if old in (None, snapshot.path) or self._scope.graph.has_index(snapshot):
+        if old in (None, snapshot.path) or self._scope.has_index(snapshot):
             return []
         names = [path.relative_to(change.head.top).as_posix() for path in (old, snapshot.path) if path]
         key = cache_key("critique", self._rubric.key, "renamed", names)
@@ -200,12 +206,12 @@ class FileItems:
         is_partly_selected = selection and not snapshot.lines.whole(selection).contains(unit.span)
         about = selection if self._has_criterion and is_partly_selected else None
         if not (was and state == "edited"):
-            lines = lines_of(own, "+" if state == "added" else "")
+            lines = _lines_of(own, "+" if state == "added" else "")
         elif selection or self._has_criterion:
             # Whoever asks about a selection wants all of it read, and not only what they changed in it.
-            lines = whole_diff(was, own)
+            lines = _whole_diff(was, own)
         else:
-            lines = hunks(was, own, self._scope.graph.is_test(snapshot))
+            lines = _hunks(was, own, self._scope.is_test(snapshot))
         uses = tuple(snapshot.syntax.uses(unit)) if state == "unchanged" else ()
         key = cache_key(
             "critique",
@@ -248,3 +254,64 @@ def _with_renames(changes: FileChange) -> FileChange:
             units[unit] = gone
             deleted.remove(gone)
     return replace(changes, units=units, deleted=tuple(deleted))
+
+
+def _lines_of(one: FileUnit, mark: Mark = "") -> list[Line]:
+    return [Line(mark, row, one.snapshot.lines.text(row)) for row in one.snapshot.rows_of(one.unit)]
+
+
+def _with_comments(one: FileUnit) -> list[Line]:
+    """A grammar may leave the comments between a class's or a module's statements out of its unit."""
+    snapshot, unit, lines = one.snapshot, one.unit, one.snapshot.lines
+    if unit.kind == "function" or one.is_cell:
+        return _lines_of(one)
+    inner = (other for other in snapshot.units if other != unit and unit.span.contains(other.span))
+    taken = {row for other in inner if other.kind != "module" for row in lines.covered(other.span)}
+    loose = (row for row in lines.covered(unit.span) if row not in taken and lines.text(row).strip())
+    return [Line("", row, lines.text(row)) for row in sorted({*snapshot.rows_of(unit), *loose})]
+
+
+def _whole_diff(earlier: FileUnit, now: FileUnit) -> list[Line]:
+    old, new, lines = [line.text for line in _with_comments(earlier)], _with_comments(now), list[Line]()
+    for tag, old_start, old_end, start, end in line_opcodes(old, [line.text for line in new]):
+        if tag == "equal":
+            lines += new[start:end]
+            continue
+        row = new[min(start, len(new) - 1)].row if new else 0
+        lines += (Line("-", row, text) for text in old[old_start:old_end])
+        lines += (Line("+", line.row, line.text) for line in new[start:end])
+    return lines
+
+
+def _hunks(earlier: FileUnit, now: FileUnit, is_test: bool = False) -> list[Line]:
+    """Shows a short function whole, and of any other unit the head and a window around each edit."""
+    lines, snapshot = _whole_diff(earlier, now), now.snapshot
+    is_short = sum(len(line.text) for line in lines if not line.mark) <= _SHORT_UNIT
+    if is_short and now.unit.kind == "function" and not is_test:
+        return lines
+    head = snapshot.lines.covered(snapshot.head_at(snapshot.stripped(now.unit.span)))[:_HEAD_LINES]
+    is_definition, around = now.unit.kind in ("function", "class"), _AROUND_IN_TESTS if is_test else _AROUND
+    marked = [index for index, line in enumerate(lines) if line.mark]
+    wanted = {near for index in marked for near in range(index - around, index + around + 1)}
+    return [
+        line if line.mark else Line("", line.row, shortened(line.text, _LONGEST_UNCHANGED))
+        for index, line in enumerate(lines)
+        if index in wanted or (is_definition and line.row in head)
+    ]
+
+
+def earlier_version(scope: ModelScope, one: FileUnit) -> FileUnit | None:
+    is_saved = one.snapshot.path and scope.is_in_head(one.snapshot)
+    return scope.change.of(one.snapshot).units.get(one.unit) if is_saved else None
+
+
+def marked_lines(scope: ModelScope, one: FileUnit, most: int | None = None) -> list[Line]:
+    """Shows any unit with what the change did to it: whole, or in about `most` characters."""
+    if not scope.is_in_head(one.snapshot):
+        return _lines_of(one, "-")
+    if was := earlier_version(scope, one):
+        return _whole_diff(was, one) if most is None else _hunks(was, one)
+    if scope.change.base and one.unit in scope.change.of(one.snapshot).units:
+        return _lines_of(one, "+")
+    rows = None if most is None or one.unit.kind == "module" else set(excerpt(one, (), most))
+    return [line for line in _lines_of(one) if rows is None or line.row in rows]

@@ -13,23 +13,9 @@ from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.graph import unit_on
-from reflect_lsp.critique.model.cache import Input, Inputs, unit_inputs
-from reflect_lsp.critique.model.items import PROMPT_VERSION, name_of, words_in
-from reflect_lsp.critique.model.prompts import (
-    Line,
-    fenced,
-    fitting,
-    hunks,
-    lines_of,
-    plain,
-    prompt_text,
-    sections,
-    size_of,
-    whole_diff,
-    written,
-)
-from reflect_lsp.critique.model.scope import ModelScope
-from reflect_lsp.critique.neighbours import excerpt
+from reflect_lsp.critique.model.items import PROMPT_VERSION, earlier_version, marked_lines, name_of, words_in
+from reflect_lsp.critique.model.prompts import fenced, fitting, plain, prompt_text, sections, size_of, written
+from reflect_lsp.critique.model.scope import Input, ModelScope
 from reflect_lsp.critique.runs import guide_for, try_claim
 from reflect_lsp.execution.results import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Finding, ProofFile
@@ -97,14 +83,14 @@ class Judge:
         self._context, self._job, self._settings = scope.context, scope.job, scope.settings
         self._own = FileUnit(claim.snapshot, claim.snapshot.unit_at(claim.span.start))
         self._principle = (claim.why or "") if scope.context.rulebook.is_the_teams(claim.rule) else ""
-        self._inputs, self._read = Inputs(scope), set[Input]()
+        self._read: set[Input] = set()
         self._latest = ProofAttempt(ProofOutcome.NOT_TRIED, claim)
 
     async def settle(self) -> Judgement:
         try:
             await self._run(self._claim.test)
             key, memo = self._key(), self._context.memo
-            opinion = await memo.get(key, _Opinion, inputs=self._inputs) if self._context.model else None
+            opinion = await memo.get(key, _Opinion, inputs=self._scope) if self._context.model else None
             # What somebody once had proved or refuted stays so, however minor the claim.
             if not (self._is_due() or (opinion and opinion.was_requested)):
                 is_refuted = self._latest.outcome == ProofOutcome.REFUTED
@@ -114,7 +100,7 @@ class Judge:
                     return self._unjudged(None)
                 opinion = await self._converse()
                 if not self._latest.failure:
-                    memo.keep(key, opinion, await self._inputs.record(self._read))
+                    memo.keep(key, opinion, await self._scope.reads_of(self._read))
         except ModelError as error:
             return self._unjudged(error)
         finding = _noted(self._latest.finding, opinion.words)
@@ -167,7 +153,7 @@ class Judge:
 
     def _key(self) -> str:
         claim, settings, unit = self._claim, self._settings, self._own.unit
-        earlier = _earlier_version(self._scope, self._own)
+        earlier = earlier_version(self._scope, self._own)
         return cache_key(
             "verdict",
             [unit.identity, earlier and earlier.unit.identity, unit.relative(claim.span.start)],
@@ -180,8 +166,7 @@ class Judge:
     async def _converse(self) -> _Opinion:
         """The model may look things up, write a test, and see what came of it."""
         # These load pydantic.
-        from reflect_lsp.critique.model.conversation import Conversation
-        from reflect_lsp.critique.model.lookups import Lookups
+        from reflect_lsp.critique.model.lookups import Conversation, Lookups
         from reflect_lsp.critique.model.replies import VERDICT
 
         scope, claim, guide, obstacle = self._scope, self._claim, None, ""
@@ -189,7 +174,7 @@ class Judge:
             found = await guide_for(self._context, claim)
             guide, obstacle = (found, "") if isinstance(found, Guide) else (None, found.reason)
         code, shown = await _code_around(scope, claim, self._own)
-        versions = (version for one in (self._own, *shown) for version in (one, _earlier_version(scope, one)))
+        versions = (version for one in (self._own, *shown) for version in (one, earlier_version(scope, one)))
         masker = scope.masker(*(version.snapshot for version in versions if version))
         system = Template(prompt_text(__package__, "verdict")).substitute(
             lookups=prompt_text(__package__, "lookups"),
@@ -211,7 +196,7 @@ class Judge:
         if guide and test is None:
             obstacle = "the model gave no test"
         current = (one for one in shown if scope.is_in_head(one.snapshot))
-        self._read |= unit_inputs(scope, [*current, *talk.units_read]) | talk.other_inputs
+        self._read |= scope.unit_inputs([*current, *talk.units_read]) | talk.other_inputs
         is_refuted, words = await self._conclusion(verdict)
         return _Opinion(is_refuted, words, self._latest.outcome.name, test, obstacle, self._is_requested)
 
@@ -252,14 +237,14 @@ class Judge:
             return None
         if not citation.path:
             intent: Input = "intent", unfenced(quote)
-            return {intent} if await self._inputs.state(*intent) else None
+            return {intent} if await scope.state_of(*intent) else None
         is_own = f"/{scope.name_of(own.path)}".endswith(f"/{citation.path}")
-        paths = [] if is_own else await scope.sources.named(citation.path.partition(":")[0])
+        paths = [] if is_own else await scope.named(citation.path.partition(":")[0])
         for now in [own] if is_own else filter(None, map(self._context.head.find, paths[:3])):
             for file in filter(None, (now, await scope.old_version(now.path) if now.path else None)):
                 if places := find_quote(file, (file.span,), scope.masker(file).reveal(quote)):
                     one = unit_on(file, file.lines.line_of(places[0].start))
-                    return unit_inputs(scope, [one]) if file is now else {("base", str(file.path))}
+                    return scope.unit_inputs([one]) if file is now else {("base", str(file.path))}
         return None
 
     def _unjudged(self, error: ModelError | None) -> Judgement:
@@ -278,11 +263,6 @@ def _noted(claim: Finding, text: str, kind: str = KIND) -> Finding:
     return replace(claim, evidence=(*claim.evidence, Evidence(kind, text)))
 
 
-def _earlier_version(scope: ModelScope, one: FileUnit) -> FileUnit | None:
-    is_saved = one.snapshot.path and scope.is_in_head(one.snapshot)
-    return scope.change.of(one.snapshot).units.get(one.unit) if is_saved else None
-
-
 def _claim_text(claim: Finding) -> str:
     triggers = (item.text for item in claim.evidence if item.kind == "model" and item != NO_GROUNDS)
     quote = claim.snapshot.slice(claim.span).splitlines()[:_QUOTED_LINES]
@@ -294,7 +274,7 @@ async def _code_around(scope: ModelScope, claim: Finding, own: FileUnit) -> tupl
 
     Returns the text, which is not yet masked, and the other units that it quotes.
     """
-    lines, sends_others = _marked(scope, own, is_whole=True), scope.settings.send_other_files
+    lines, sends_others = marked_lines(scope, own), scope.settings.send_other_files
     if size_of(lines) > _OWN:
         lines = [line for line in lines if line is lines[0] or abs(line.row + 1 - claim.line) <= _AROUND]
     read = [one for one in claim.read if one != own and (sends_others or one.snapshot.path == claim.path)]
@@ -312,20 +292,9 @@ async def _code_around(scope: ModelScope, claim: Finding, own: FileUnit) -> tupl
     return text, [*related, *tests]
 
 
-def _marked(scope: ModelScope, one: FileUnit, is_whole: bool) -> list[Line]:
-    if not scope.is_in_head(one.snapshot):
-        return lines_of(one, "-")
-    if was := _earlier_version(scope, one):
-        return whole_diff(was, one) if is_whole else hunks(was, one)
-    if scope.change.base and one.unit in scope.change.of(one.snapshot).units:
-        return lines_of(one, "+")
-    rows = None if is_whole or one.unit.kind == "module" else set(excerpt(one, (), _EACH))
-    return [line for line in lines_of(one) if rows is None or line.row in rows]
-
-
 def _listings(scope: ModelScope, units: Iterable[FileUnit], room: int) -> Iterator[tuple[FileUnit, str]]:
     for one in units:
-        lines = _marked(scope, one, is_whole=False)
+        lines = marked_lines(scope, one, _EACH)
         if 0 < size_of(lines) <= min(room, 2 * _EACH):
             room -= size_of(lines)
             yield one, written(lines)
@@ -333,18 +302,18 @@ def _listings(scope: ModelScope, units: Iterable[FileUnit], room: int) -> Iterat
 
 async def _changed_tests(scope: ModelScope) -> list[FileUnit]:
     change, head = scope.change, scope.change.head
-    paths = await scope.sources.sendable(sorted(change.moves) if change.base else ())
+    paths = await scope.sendable(sorted(change.moves) if change.base else ())
     files = (head.find(path) for path in paths if head.grammar_of(path) and not head.why_skipped(path))
-    tests = filter(scope.graph.is_test, filter(None, files))
+    tests = filter(scope.is_test, filter(None, files))
     return [FileUnit(file, unit) for file in tests for unit in change.of(file).units if not unit.trivial]
 
 
 async def _how_tests_are_written(scope: ModelScope, guide: Guide) -> str:
-    path = os.path.relpath(scope.context.root / guide.path, scope.sources.folder).replace(os.sep, "/")
+    path = os.path.relpath(scope.context.root / guide.path, scope.folder).replace(os.sep, "/")
     blocks, room = [fenced(f"A new test at {plain(path)} would be run with", guide.command)], _FIXTURES
     files = [guide.neighbour, *guide.fixtures] if scope.settings.send_other_files else []
     for file in dict.fromkeys(filter(None, files)):
-        if (snapshot := await scope.sources.find(file)) and room > 0:
+        if (snapshot := await scope.find(file)) and room > 0:
             lines, name, is_test = scope.masked_lines(snapshot), scope.name_of(file), file == guide.neighbour
             kept = fitting(lines, _NEIGHBOUR if is_test else min(room, _FIXTURES // 2))
             title = f"{'A neighbouring test' if is_test else 'Fixtures'} in {name}"

@@ -1,28 +1,31 @@
-"""Answers what the model asks about the project. A bad question gets a short answer, and fails nothing."""
+"""Answers the model's questions, round by round. A bad question gets a short answer, and fails nothing."""
 
 import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from reflect_lsp.critique.graph import Effort, Link, link_to, members, owner_of, statement_rows, unit_on
-from reflect_lsp.critique.model.cache import Input
-from reflect_lsp.critique.model.prompts import Line, fitting, shortened
-from reflect_lsp.critique.model.replies import LOOKUP_KINDS, Question
-from reflect_lsp.critique.model.scope import ModelScope
+from reflect_lsp.critique.model.prompts import Line, fenced, fitting, plain, sections, shortened
+from reflect_lsp.critique.model.replies import LOOKUP_KINDS, MOST_LOOKUPS, Critique, Question, Verdict
+from reflect_lsp.critique.model.scope import Input, ModelScope
 from reflect_lsp.critique.neighbours import excerpt
+from reflect_lsp.model.budget import estimate_tokens
+from reflect_lsp.model.client import Answer, Prompt, Turn
+from reflect_lsp.model.conversation import Role
+from reflect_lsp.model.errors import TooLongError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
-from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings.languages import known_for
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text import FileUnit, Snapshot
+from reflect_lsp.text import FileUnit, Masker, Snapshot
 
+R = TypeVar("R", bound=Critique | Verdict)
 Matches = Mapping[Snapshot, Sequence[int]]
 """Matches are rows, by their file."""
 
@@ -30,6 +33,9 @@ _NO_SUCH_FILE = "No such file can be read: it does not exist, is no text, or is 
 _NOT_SEARCHED = (
     "Nothing was searched: that path matches no file, or only lock files, packages or withheld files."
 )
+_AGAIN = "Reply again, in full. Rounds of look-ups left: {}."
+_LAST = "There are no more look-ups. Give your final reply now, in full."
+_NO_ROOM = "There was no room for this answer in this round. Ask again if you still need it."
 _CUT = 'Cut: these lines match too. `read` them, or narrow the search with a "path".'
 _PLACE = re.compile(r"(?s)(.*?)(?:(?::|#L)(\d{1,9})(?:\s*[-–:]\s*L?(\d{0,9}))?)?")
 _DECLARES = (
@@ -37,11 +43,11 @@ _DECLARES = (
     r"|\b(?:def|fn|func|function|class|struct|enum|type|macro|define|scope|block|CREATE\s+\w+)\W+{name}\b"
 )
 # These count characters.
-_LONGEST_ANSWER, _LONGEST_NAME, _LONGEST_SCRIPT = 20_000, 300, 4000
+_LONGEST_ROUND, _LONGEST_ANSWER, _LONGEST_NAME, _LONGEST_SCRIPT = 60_000, 20_000, 300, 4000
 _LONGEST_READ_LINE, _LONGEST_MATCH, _EACH_USER = 2000, 240, 900
 
 _AROUND_ONE_LINE, _LONGEST_STATEMENT = 20, 40
-_MOST_MATCHES, _FEWEST_IN_A_FILE, _MOST_GLOBS = 120, 6, 64
+_MOST_MATCHES, _FEWEST_IN_A_FILE = 120, 6
 _MOST_WITH_CONTEXT = 12
 """With more matches than this, each is shown without the lines around it."""
 _MOST_FILES, _MOST_PACKAGE_FILES, _MOST_MEANT, _MOST_SITES = 200, 4000, 6, 12
@@ -80,14 +86,13 @@ class _Symbol:
 
 
 class Lookups:
-    """The project is read through `Sources`, which holds nothing that is withheld.
+    """The project is read through the scope, which holds nothing that is withheld.
 
     `near` are the files under review. Their languages' installed packages are all that is read outside the project.
     """
 
     def __init__(self, scope: ModelScope, near: Sequence[Snapshot]) -> None:
         self.scope, self._near, self._room = scope, near, min(_LONGEST_ANSWER, scope.room // 3)
-        self._sources, self._graph, self._head = scope.sources, scope.graph, scope.context.head
 
     async def answer(self, question: Question) -> Found:
         """Answers one look-up. Raises DeadlineError."""
@@ -106,7 +111,7 @@ class Lookups:
             return Found("That could not be looked up.")
 
     async def _run(self, question: Question) -> Found:
-        file = next(filter(self._graph.has_index, self._near), None)
+        file = next(filter(self.scope.has_index, self._near), None)
         if file and (output := await self.scope.script_output(file, question.target)) is not None:
             return Found(output, inputs=[("run", json.dumps([str(file.path), question.target]))])
         may_run = self.scope.settings.run
@@ -117,12 +122,12 @@ class Lookups:
         place = _PLACE.fullmatch(question.target.strip("`"))
         assert place is not None
         is_old, name, snapshot = question.kind == "old", place[1], None
-        gone = await self._sources.sendable(self.scope.change.gone if is_old else ())
-        paths = await self._sources.named(name, [*await self._sources.paths(), *gone])
+        gone = await self.scope.sendable(self.scope.change.gone if is_old else ())
+        paths = await self.scope.named(name, [*await self.scope.paths(), *gone])
         if len(paths) > 1:
             return self._listed("Several files have that name:", paths)
         if paths:
-            snapshot = await self.scope.old_version(paths[0]) if is_old else self._head.find(paths[0])
+            snapshot = await self.scope.old_version(paths[0]) if is_old else self.scope.head.find(paths[0])
         elif not is_old:
             snapshot = self._installed_named(name)
         if snapshot is None:
@@ -147,15 +152,15 @@ class Lookups:
         return [str(Line("", row, shortened(lines[row], width))) for row in rows]
 
     async def _list(self, question: Question) -> Found:
-        matches, folder = self._matcher(question.target.strip("`")), self._sources.folder
-        readable = set(await self._sources.paths())
+        matches, folder = self.scope.matcher(question.target.strip("`")), self.scope.folder
+        readable = set(await self.scope.paths())
         is_a_project = has_marks(folder) and not holds_home(folder)
 
         def is_listed(path: Path) -> bool:
             """That an image or a lock file exists is worth knowing, although it cannot be read."""
             return matches(path) and (path in readable or (is_a_project and bool(why_never_read(path))))
 
-        paths = await self._sources.sendable(await self._head.tree.files(folder, is_listed))
+        paths = await self.scope.sendable(await self.scope.head.tree.files(folder, is_listed))
         return self._listed(f"Paths that match: {len(paths)}", paths)
 
     def _listed(self, heading: str, paths: Sequence[Path]) -> Found:
@@ -164,33 +169,17 @@ class Lookups:
             names.append(f"Cut here, with {left} more. Give a narrower glob.")
         return Found("\n".join([heading, *names]))
 
-    def _matcher(self, glob: str) -> Callable[[Path], bool]:
-        """Models mean a pattern as git or as a shell would, so either reading counts."""
-        globs = [re.sub(r"\*{3,}", "**", one) for one in itertools.islice(_expanded(glob), _MOST_GLOBS)]
-        as_shell = [one.removeprefix("./") for one in globs]
-        folders = tuple("" if one in ("", ".") else f"{one.rstrip('/')}/" for one in as_shell)
-        # git's reading backtracks on many stars, and the shell's does not.
-        as_git = typed_matcher(one for one in globs if one.count("*") <= 8)
-
-        def matches(path: Path) -> bool:
-            name = self._sources.name_of(path)
-            return (
-                name.startswith(folders) or any(fnmatchcase(name, g) for g in as_shell) or bool(as_git(name))
-            )
-
-        return matches
-
     async def _search(self, question: Question) -> Found:
         text, glob = question.search_text, question.path
-        if glob and not any(map(self._matcher(glob), await self._sources.paths())):
+        if glob and not any(map(self.scope.matcher(glob), await self.scope.paths())):
             return Found(_NOT_SEARCHED)
         return self._shown(await self._matches(text, "", glob), glob)
 
     async def _matches(self, text: str, pattern: str, glob: str = "") -> Matches:
         """Finds the lines with a text that match a pattern. Only masked text counts, so no guess at a secret shows."""
         found, search = {}, re.compile(pattern).search
-        paths = filter(self._matcher(glob), await self._sources.containing(text))
-        for snapshot in filter(None, map(self._head.find, paths)):
+        paths = filter(self.scope.matcher(glob), await self.scope.containing(text))
+        for snapshot in filter(None, map(self.scope.head.find, paths)):
             lines = enumerate(self.scope.masked_lines(snapshot))
             if rows := [row for row, line in lines if text in line and search(line)]:
                 found[snapshot] = rows
@@ -206,9 +195,9 @@ class Lookups:
         around = int(sum(map(len, matches.values())) <= _MOST_WITH_CONTEXT)
         each, room = max(_MOST_MATCHES // len(matches), _FEWEST_IN_A_FILE), self._room // 2
         blocks, units, left = list[str](), list[FileUnit](), list[str]()
-        for snapshot in sorted(matches, key=self._graph.is_test):
+        for snapshot in sorted(matches, key=self.scope.is_test):
             rows, name = matches[snapshot], self.scope.name_of(snapshot.path)
-            is_shown = room > 0 and not (snapshot.path and self._head.why_skipped(snapshot.path))
+            is_shown = room > 0 and not (snapshot.path and self.scope.head.why_skipped(snapshot.path))
             near = {other for row in rows[:each] for other in range(row - around, row + around + 1)}
             wanted = sorted(near.intersection(range(len(snapshot.lines)))) if is_shown else []
             if lines := fitting(self._listing(snapshot, wanted, _LONGEST_MATCH), room):
@@ -247,8 +236,8 @@ class Lookups:
 
     async def _in_project(self, symbol: _Symbol, near: Sequence[Snapshot]) -> list[FileUnit]:
         """Finds the project's units of a name, the likeliest first."""
-        head, paths = self._head, await self._sources.containing(symbol.name)
-        if symbol.path and (named := await self._sources.named(symbol.path)):
+        head, paths = self.scope.head, await self.scope.containing(symbol.name)
+        if symbol.path and (named := await self.scope.named(symbol.path)):
             paths = [path for path in paths if path in named]
         elif "/" in symbol.path:
             return []
@@ -257,19 +246,19 @@ class Lookups:
 
         def remoteness(one: FileUnit) -> tuple[bool, ...]:
             file = one.snapshot
-            return not file.path or file.path.stem not in words, self._graph.is_test(file), file not in near
+            return not file.path or file.path.stem not in words, self.scope.is_test(file), file not in near
 
         return sorted(symbol.among(itertools.islice(files, _MOST_FILES)), key=remoteness)[:_MOST_MEANT]
 
     async def _in_base(self, symbol: _Symbol) -> list[FileUnit]:
         paths = list(self.scope.change.moves)
-        paths = await self._sources.named(symbol.path, paths) if "." in symbol.path else paths
+        paths = await self.scope.named(symbol.path, paths) if "." in symbol.path else paths
         olds = [await self.scope.old_version(path) for path in paths]
         return symbol.among(old for old in olds if old and symbol.name in old.text)[:3]
 
     async def _declared(self, symbol: _Symbol) -> Found:
         """Finds a constant, a field, or whatever a language with no outline defines."""
-        named = await self._sources.named(symbol.path) if symbol.path else []
+        named = await self.scope.named(symbol.path) if symbol.path else []
         matches = await self._matches(symbol.name, _DECLARES.format(name=re.escape(symbol.name)))
         whole = {}
         for file in (file for file in matches if not named or file.path in named):
@@ -296,7 +285,7 @@ class Lookups:
         word = rf"(?<!\w){re.escape(symbol.name)}(?!\w)"
         for file, rows in (await self._matches(symbol.name, word, question.path)).items():
             # Most lines that name a class do not extend it.
-            is_wanted = self._graph.is_test(file) if kind == "tests" else kind == "callers" or not blocks
+            is_wanted = self.scope.is_test(file) if kind == "tests" else kind == "callers" or not blocks
             if is_wanted and (unseen := [row for row in rows if (file, row) not in seen]):
                 rest[file] = unseen
         by_text = self._shown(rest, question.path)
@@ -306,7 +295,7 @@ class Lookups:
         return Found("\n\n".join(blocks), [*shown, *by_text.units])
 
     async def _links(self, kind: str, one: FileUnit) -> list[Link]:
-        graph, owner = self._graph, owner_of(one)
+        graph, owner = self.scope, owner_of(one)
         if kind == "subclasses":
             children = await graph.subclasses(owner, Effort()) if owner else []
             found = [unit for child in children for unit in members(child, one.unit.name) or [child]]
@@ -324,13 +313,13 @@ class Lookups:
         return [one for one in found if "." in one.unit.symbol and not one.unit.trivial]
 
     async def _in_packages(self, symbol: _Symbol, by_name: bool) -> list[FileUnit]:
-        if symbol.path and await self._sources.named(symbol.path):
+        if symbol.path and await self.scope.named(symbol.path):
             return []
         if symbol.path and (file := self._installed_named(symbol.path)):
             return symbol.among([file])
-        for snapshot in filter(self._graph.has_index, self._near):
+        for snapshot in filter(self.scope.has_index, self._near):
             sites = [(snapshot, span) for span in snapshot.syntax.sites_of(symbol.name)[:_MOST_SITES]]
-            for path, row in itertools.chain(*await self._graph.places(sites)):
+            for path, row in itertools.chain(*await self.scope.places(sites)):
                 if file := self._installed(path):
                     return symbol.among([file])[:1] or [unit_on(file, row)]
         return symbol.among(self._installed_defining(symbol))[:2] if by_name else []
@@ -347,7 +336,7 @@ class Lookups:
 
     def _installed(self, path: Path) -> Snapshot | None:
         """Reads a file of an installed package. Links are followed first, so that none leads out."""
-        real, head = Path(os.path.realpath(path)), self._head
+        real, head = Path(os.path.realpath(path)), self.scope.head
         languages = [language for folder, language in self._libraries.items() if real.is_relative_to(folder)]
         if known_for(real).name not in languages or holds_credentials(real):
             return None
@@ -368,15 +357,74 @@ class Lookups:
             packages = (folder.joinpath(*parts[:count]) for count in range(len(parts) - 1, 0, -1))
             listings = ([*p.parent.glob(f"{p.name}.*"), *sorted(p.rglob("*.*"))] for p in packages)
             for path in next(filter(None, listings), [])[:_MOST_PACKAGE_FILES]:
-                file = self._installed(path) if word in (self._head.read(path) or b"") else None
+                file = self._installed(path) if word in (self.scope.head.read(path) or b"") else None
                 if file and file.grammar.defines(symbol.name).search(file.data):
                     yield file
 
 
-def _expanded(glob: str) -> Iterator[str]:
-    """Yields the patterns that a glob's braces stand for. Their number grows exponentially, so it is lazy."""
-    if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
-        for option in found[2].split(","):
-            yield from _expanded(f"{found[1]}{option}{found[3]}")
-    else:
-        yield glob
+@dataclass
+class Conversation(Generic[R]):
+    """Each request repeats the last one and adds to it, so that a provider's cache serves the rounds."""
+
+    lookups: Lookups
+    role: Role[R]
+    prompt: Prompt
+    masker: Masker
+    rounds: int
+    model: str | None = None
+    found: dict[Question, Found] = field(default_factory=dict)
+    replies: list[R] = field(default_factory=list)
+    _answer: Answer[R] | None = None
+
+    @property
+    def units_read(self) -> list[FileUnit]:
+        return [one for answer in self.found.values() for one in answer.units]
+
+    @property
+    def other_inputs(self) -> set[Input]:
+        return {one for answer in self.found.values() for one in answer.inputs}
+
+    async def reply(self, message: str = "") -> R:
+        """Gets the reply to the prompt, or later to a message. It has look-ups only if no round was left.
+
+        Raises ModelError.
+        """
+        reply, budget = await self._send(message), self.lookups.scope.job.budget
+        while reply.lookups and self.rounds and budget:
+            text, found = await self._look_up(reply.lookups)
+            # This round and a larger one must be paid for. A final reply is worth more than another round.
+            can_go_on = budget.tokens_left > 3 * estimate_tokens(self.prompt.text() + text)
+            self.rounds = self.rounds - 1 if can_go_on else 0
+            try:
+                reply = await self._send(sections(text, _AGAIN.format(self.rounds) if self.rounds else _LAST))
+                self.found |= found
+            except TooLongError:
+                self.rounds = 0
+                reply = await self._send(f"The answers do not fit your context. {_LAST}")
+        return reply
+
+    async def _send(self, message: str) -> R:
+        scope, prompt = self.lookups.scope, self.prompt
+        assert scope.context.model is not None and scope.job.budget is not None
+        if self._answer:
+            turn = Turn(self._answer.message, self.masker.hide(message), self._answer.prompt_tokens)
+            prompt = replace(prompt, turns=(*prompt.turns, turn))
+        elif not self.rounds:
+            prompt = replace(prompt, user=sections(prompt.user, _LAST))
+        self._answer = await scope.context.model.converse(self.role, prompt, scope.job.budget, self.model)
+        self.prompt = prompt
+        self.replies.append(self._answer.value)
+        return self._answer.value
+
+    async def _look_up(self, questions: Sequence[Question]) -> tuple[str, dict[Question, Found]]:
+        found: dict[Question, Found] = {}
+        blocks, room = [], min(_LONGEST_ROUND, self.lookups.scope.room)
+        for question in list(dict.fromkeys(questions))[: 4 * MOST_LOOKUPS]:
+            if len(found) < MOST_LOOKUPS and room > 0:
+                found[question] = await self.lookups.answer(question)
+                room -= len(found[question].text)
+            title = f"Look-up: {plain(question.kind)[:20]}"
+            title += "" if question.kind == "run" else f" {plain(question.target)[:200]}"
+            title += f" in {plain(question.path)[:200]}" if question.path else ""
+            blocks.append(fenced(title, found.get(question, Found(_NO_ROOM)).text))
+        return sections(*blocks), found

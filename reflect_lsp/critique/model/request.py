@@ -114,8 +114,8 @@ class CritiqueRequest:
         room = min(_FEWEST_FOR_NEIGHBOURS + share, _MOST_FOR_NEIGHBOURS, scope.room - _size(items))
         # What was edited has callers that can break, and a test has none.
         subjects = [item.subject for item in items if item.state not in ("deleted", "renamed")]
-        subjects.sort(key=lambda s: (scope.graph.is_test(s.own.snapshot), s.own.unit.trivial, not s.is_edit))
-        neighbours = await neighbours_of(scope.graph, subjects, room, {item.own for item in items})
+        subjects.sort(key=lambda s: (scope.is_test(s.own.snapshot), s.own.unit.trivial, not s.is_edit))
+        neighbours = await neighbours_of(scope, subjects, room, {item.own for item in items})
         return cls(scope, items, neighbours, changed_files)
 
     @property
