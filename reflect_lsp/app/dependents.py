@@ -12,8 +12,8 @@ from reflect_lsp.text import Snapshot
 
 @dataclass(frozen=True)
 class Dependents:
-    paths: frozenset[Path] = frozenset()
-    languages: frozenset[str] = frozenset()
+    paths: set[Path]
+    languages: set[str]
     """In these languages, any file may be affected."""
 
     def holds(self, snapshot: Snapshot) -> bool:
@@ -22,7 +22,7 @@ class Dependents:
 
 async def dependents_of(head: Revision, edits: Edits) -> Dependents:
     """Asks each language which files depend on the edits."""
-    found = Dependents()
+    paths, everywhere = set[Path](), set[str]()
     for name, language in LANGUAGES.with_tools().items():
         own = {
             path: versions
@@ -31,12 +31,11 @@ async def dependents_of(head: Revision, edits: Edits) -> Dependents:
             or any(v and v.grammar is language.grammar for v in versions)
         }
         is_unknown = any(_bears_on(language, path) for path in edits.keys() - own.keys())
-        paths = None if is_unknown else await language.reverse_dependencies(head, own) if own else set()
-        if paths is None:
-            found = replace(found, languages=found.languages | {name})
-        else:
-            found = replace(found, paths=found.paths | paths)
-    return found
+        found = None if is_unknown else await language.reverse_dependencies(head, own) if own else set()
+        if found is None:
+            everywhere.add(name)
+        paths.update(found or ())
+    return Dependents(paths, everywhere)
 
 
 def is_read_by_tools(path: Path) -> bool:

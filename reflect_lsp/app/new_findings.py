@@ -1,9 +1,8 @@
 """Decides what a change brought in: the files worth a review, and the findings that belong to it."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from reflect_lsp.app.dependents import base_for_tools
@@ -27,13 +26,17 @@ _UNHEEDED = "this change adds a comment that would silence it, which counts once
 _ELSEWHERE = "the same code passed before this change, so the cause is in what it uses"
 
 
-@dataclass(frozen=True)
+@dataclass
 class _File:
     snapshot: Snapshot
     unheeded: tuple[Span, ...] = ()
     """The critics are not shown these suppression comments."""
-    old: frozenset[tuple[str, Span]] | None = None
+    old: set[tuple[str, Span]] | None = None
     """Holds the rule and place of each tool finding that the base has too. It is None when a tool failed."""
+
+    @cached_property
+    def shown(self) -> Snapshot:
+        return blanked(self.snapshot, self.unheeded)
 
 
 class NewFindings:
@@ -44,9 +47,6 @@ class NewFindings:
         self._projects = projects
         self.deleted = deleted
         self._files: dict[Path | None, _File] = {}
-        self._seen: dict[Snapshot, _File] = {}
-        """Holds the same files by the snapshot that the critics get."""
-        self._blanked = cache(blanked)
         self._at_head: dict[tuple[Project, Change], tuple[set[Snapshot], Report]] = {}
         """Holds the files that the tools have judged, and where their findings lie."""
 
@@ -72,7 +72,7 @@ class NewFindings:
         Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
         """
         change, projects, place = self._change, self._projects, self._request.places[0]
-        tools = ToolCache(change, projects.untracked_folders)
+        tools = await ToolCache.open(change, projects.untracked_folders)
         first = projects.project_of(place if place.is_dir() else place.parent)
         dependents = await tools.dependents(first)
         is_whole = dependents.languages or any(project.settings.run for project in projects.opened.values())
@@ -85,9 +85,9 @@ class NewFindings:
             new.update(await runner.users(change, [*change.gone, *change.moves]))
         judged = [s for s in (t.snapshot for t in targets) if s.path in change.moves or dependents.holds(s)]
         concerned = {snapshot.grammar.name for snapshot in judged}
-        files = {snapshot.path: _File(snapshot) for snapshot in judged} | self._files
-        self._files = {path: file for path, file in files.items() if file.snapshot.grammar.name in concerned}
-        new |= await self._compare(tools, reviewed)
+        self._files = {snapshot.path: _File(snapshot) for snapshot in judged} | self._files
+        files = [file for file in self._files.values() if file.snapshot.grammar.name in concerned]
+        new |= await self._compare(tools, files, reviewed)
         if change.merged:
             # Files that each come whole from one side can still fail together.
             new |= change.moves.keys()
@@ -104,13 +104,12 @@ class NewFindings:
         targets = []
         for target in job.targets:
             file = self._follow(target.snapshot)
-            shown, only = self._blanked(file.snapshot, file.unheeded), None
-            self._seen[shown] = file
+            only = None
             # The model's critic finds the changed units itself, and parses no file whose review is cached.
             if project.settings.run:
                 changed = {unit.pieces[0] for unit in self._change.of(file.snapshot).units}
-                only = frozenset(u for u in shown.units if u.pieces and u.pieces[0] in changed)
-            targets.append(replace(target, snapshot=shown, only=only))
+                only = frozenset(u for u in file.shown.units if u.pieces and u.pieces[0] in changed)
+            targets.append(replace(target, snapshot=file.shown, only=only))
         deleted = tuple(path for path in self.deleted if self._projects.project_of(path.parent) is project)
         job = replace(job, targets=tuple(targets), only_new=True, deleted=deleted, wanted=self._is_new)
         return replace(job, analyse=partial(self._analyse, project))
@@ -135,8 +134,7 @@ class NewFindings:
         """Puts a narrowed job's report back on the files' true text."""
         findings = []
         for finding in report.findings:
-            file = self._seen.get(finding.snapshot, _File(finding.snapshot))
-            remarks = []
+            file, remarks = self._file_of(finding), []
             if any(map(file.snapshot.lines.whole(finding.span).overlaps, file.unheeded)):
                 remarks.append(_UNHEEDED)
             if finding.method == "analysis" and not self._change.alters(file.snapshot):
@@ -159,12 +157,10 @@ class NewFindings:
                 self.reports.append(Report(notes=(note,)))
         return {} if self._request.allow_new_ignores else added
 
-    async def _compare(self, tools: ToolCache, reviewed: set[Path | None]) -> set[Path | None]:
+    async def _compare(self, tools: ToolCache, files: Sequence[_File], reviewed: set[Path | None]) -> set[Path | None]:
         """Notes each file's old findings, and returns the files that have new ones."""
-        files, change = self._files, self._change
-        head = await self._judge(
-            tools, change, (self._blanked(f.snapshot, f.unheeded) for f in files.values())
-        )
+        change = self._change
+        head = await self._judge(tools, change, (file.shown for file in files))
         failures = [failure for failure in head.failures if failure.path in reviewed]
         # One place can have two faults of a rule, and the gate shows them as one.
         new = everything = set(map(_place, head.findings))
@@ -177,11 +173,9 @@ class NewFindings:
             failures += (failure for failure in failed if failure.path in reviewed)
         self.reports.append(Report(failures=tuple(failures)))
         unjudged = {failure.path for failure in (*head.failures, *failures)}
-        old = defaultdict(set)
-        for path, rule, span in everything - new:
-            old[path].add((rule, span))
-        for path in files.keys() - unjudged:
-            files[path] = replace(files[path], old=frozenset(old[path]))
+        old = grouped(everything - new, lambda place: place[0])
+        for file in (file for file in files if file.snapshot.path not in unjudged):
+            file.old = {(rule, span) for _, rule, span in old.get(file.snapshot.path, ())}
         return {path for path, _, _ in new} - unjudged
 
     async def _new_since(
@@ -222,21 +216,24 @@ class NewFindings:
 
     def _follow(self, snapshot: Snapshot) -> _File:
         """Returns what is known of a file, carried over the fixes that were written to it."""
-        file = self._files.get(snapshot.path, _File(snapshot))
-        if file.snapshot is snapshot:
-            return file
-        edits = minimal_edits(file.snapshot.data, snapshot.data)
-        return _File(
-            snapshot,
-            tuple(moved for span in file.unheeded if (moved := shift(span, edits))),
-            file.old and frozenset((rule, shift(s, edits) or stretch(s, edits)) for rule, s in file.old),
-        )
+        file = self._files.setdefault(snapshot.path, _File(snapshot))
+        if file.snapshot is not snapshot:
+            edits = minimal_edits(file.snapshot.data, snapshot.data)
+            unheeded = tuple(moved for span in file.unheeded if (moved := shift(span, edits)))
+            old = file.old and {(rule, shift(s, edits) or stretch(s, edits)) for rule, s in file.old}
+            self._files[snapshot.path] = file = _File(snapshot, unheeded, old)
+        return file
+
+    def _file_of(self, finding: Finding) -> _File:
+        """A model or a run may place a finding in a file that the critics were not given."""
+        file = self._files.get(finding.path)
+        return file if file and file.shown.data == finding.snapshot.data else _File(finding.snapshot)
 
     def _is_new(self, finding: Finding) -> bool:
         if finding.method == "run":
             # The runner has compared it with the base.
             return True
-        file = self._seen.get(finding.snapshot, _File(finding.snapshot))
+        file = self._file_of(finding)
         if finding.rule == SYNTAX_ERROR and self._change.alters(file.snapshot):
             # Past it the tools see nothing, so the change is not clean even if the base had the error.
             return True

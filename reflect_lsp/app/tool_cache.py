@@ -4,11 +4,12 @@ No message is kept, since one can quote a secret. A finding that is to be shown 
 """
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from reflect_lsp.app.dependents import Dependents, dependents_of, is_read_by_tools
 from reflect_lsp.app.languages import grammar_named
@@ -28,88 +29,91 @@ from reflect_lsp.version import VERSION
 _VARIABLES = ("PYTHON", "TY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH")
 _MOST_FILES = 30_000
 """To look at more files in one folder would cost more than the cache spares."""
+_INSTALLED = re.compile(r"(site-packages|node_modules(.@[\w.-]+)?)$")
+_UNWATCHED = re.compile(r"\0(?:[^H] \d+|H 120000) [^\t]*\t([^\0]*)")
+"""Finds the index's links, and the files that are assumed unchanged or lie outside a sparse checkout."""
+
+_Judged = tuple[tuple[str, ...], list[tuple[str, str, int, int, str]]]
+"""Holds the critics that judged a file, and each finding's engine, rule, start, end and missing package."""
 
 
 class ToolCache:
     """Serves the comparison of one change with its bases."""
 
-    def __init__(self, change: Change, untracked_folders: Sequence[Path]) -> None:
-        self._change, self._untracked_folders, self._stamps = change, untracked_folders, cache(_stamps)
-        self._unversioned: list[Path] | None = None
-        head, self._edits = change.head, dict[Path, str]()
+    def __init__(self, change: Change, untracked_folders: Sequence[Path], unwatched: Sequence[Path]) -> None:
+        """git tells of no edit to the `unwatched` files, or behind those of them that are links."""
+        head, self._change, self._stamps = change.head, change, cache(_stamps)
+        self._unwatched = repr([(path, stamp(path)) for path in unwatched])
+        self._folders = [*untracked_folders, *filter(head.leaves, unwatched)]
+        self._ignored: list[Path] | None = None
+        self._edits: dict[Path, str] = {}
         for path in sorted({*change.moves, *change.gone, *change.unadded}):
             text = head.tree.deep_stamp(path) if head.tree.is_folder(path) else head.read(path)
             self._edits[path] = repr((path, change.moves.get(path), text and digest(text)))
-        assert change.base and isinstance(change.base.tree, StoredTree)
-        self._checked_out = digest(*change.base.tree.blobs)
-        """A sparse checkout has only some of the commit's files."""
+
+    @classmethod
+    async def open(cls, change: Change, untracked_folders: Sequence[Path]) -> Self:
+        repository = Repository.around(top := change.head.top)
+        index = await repository.text("ls-files", "-zv", "--stage") if repository else ""
+        return cls(change, untracked_folders, [top / name for name in _UNWATCHED.findall(f"\0{index}")])
 
     async def dependents(self, project: Project) -> Dependents:
         """Loads the repository's languages first, since an edit of go.mod bears on files that nobody has read."""
         head = self._change.head
         key = cache_key("dependents", self._identity(self._change), project.settings.languages)
-        if not (stored := project.memo.recall(key, dict[str, Any])):
+        in_use, found = project.memo.recall(key, tuple[set[str], Dependents]) or (None, None)
+        if in_use is None:
             samples = {name.rpartition(".")[2]: name for name in await head.tree.names(head.top)}
-            stored = {"in use": list(filter(has_tools, {known_for(Path(n)).name for n in samples.values()}))}
-        for name in stored["in use"]:
+            in_use = {known_for(Path(name)).name for name in samples.values()}
+        for name in filter(has_tools, in_use):
             grammar_named(name)
-        if "paths" not in stored:
+        if found is None:
             found = await dependents_of(head, self._change.edits())
-            stored |= {"paths": list(map(str, found.paths)), "languages": list(found.languages)}
-            project.memo.keep(key, stored)
-        return Dependents(frozenset(map(Path, stored["paths"])), frozenset(stored["languages"]))
+            project.memo.keep(key, (in_use, found))
+        return found
 
     async def analyse(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> Report:
         """Returns the rules and places of the findings. `version` is the change, or a base as a change from itself."""
         key = await self._key(project, version, snapshots)
-        stored = (project.memo.recall(key, dict[str, Any]) if key else None) or {"notes": []}
-        names = {snapshot.path: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
-        known = [_loaded(one, *stored[names[one.path]]) for one in snapshots if names[one.path] in stored]
-        fresh = Report(notes=tuple(stored["notes"]))
-        if due := [snapshot for snapshot in snapshots if names[snapshot.path] not in stored]:
+        stored = project.memo.recall(key, tuple[tuple[str, ...], dict[str, _Judged]]) if key else None
+        notes, files = stored or ((), {})
+        names = {snapshot: digest(str(snapshot.path), snapshot.data) for snapshot in snapshots}
+        reports = [Report(notes=notes), *(_loaded(s, files[n]) for s, n in names.items() if n in files)]
+        if due := [snapshot for snapshot in snapshots if names[snapshot] not in files]:
             fresh = await analyse((await project.context(version.head, version)).with_buffers(snapshots), due)
-            fresh = replace(fresh, notes=tuple(dict.fromkeys((*stored["notes"], *fresh.notes))))
-            by = {file.path: file.by for file in fresh.reviewed}
-            stored |= {names[one.path]: [one.path and by.get(one.path), []] for one in due}
+            by: dict[Path | None, tuple[str, ...]] = {file.path: file.by for file in fresh.reviewed}
+            files |= {names[snapshot]: (by.get(snapshot.path, ()), []) for snapshot in due}
             for one in fresh.findings:
                 package = one.message if one.rule == MISSING_PACKAGE else ""
-                stored[names[one.path]][1].append(
-                    [one.engine, one.rule, one.span.start, one.span.end, package]
-                )
+                files[names[one.snapshot]][1].append((one.engine, one.rule, one.span.start, one.span.end, package))
             if key and not fresh.failures:
-                project.memo.keep(key, stored | {"notes": fresh.notes})
-        return Report.merged([*known, fresh])
+                project.memo.keep(key, (list(dict.fromkeys(notes + fresh.notes)), files))
+            reports.append(fresh)
+        return Report.merged(reports)
 
     def _identity(self, version: Change) -> list[object]:
         """Names our release, the base's commit, and the edits. A base too is judged under the edited settings."""
+        is_head, commit = version is self._change, version.base and version.base.tree.commit
         edits = (
             edit
             for path, edit in self._edits.items()
-            if version is self._change or (is_read_by_tools(path) and not has_tools(known_for(path).name))
+            if is_head or (is_read_by_tools(path) and not has_tools(known_for(path).name))
         )
-        commit = version.base and version.base.tree.commit
-        return [
-            VERSION,
-            stamp(Path(__file__)),
-            str(version.head.top),
-            commit,
-            self._checked_out,
-            version is self._change,
-            *edits,
-        ]
+        return [VERSION, stamp(Path(__file__)), str(version.head.top), commit, self._unwatched, is_head, *edits]
 
     async def _key(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> str | None:
         """Builds a key that also covers ignored and installed files. Returns None where those cannot be told."""
-        if self._unversioned is None:
-            repository = Repository.around(version.head.top)
+        top = version.head.top
+        if self._ignored is None:
+            repository = Repository.around(top)
             ignored = await repository.untracked(ignored=True) if repository else []
-            self._unversioned = [path for path in ignored if is_read_by_tools(path) or os.path.isdir(path)]
-        paths = [*self._unversioned, *self._untracked_folders]
+            self._ignored = [path for path in ignored if is_read_by_tools(path) or os.path.isdir(path)]
+        paths = [*self._ignored, *self._folders]
         for name, group in grouped(snapshots, lambda snapshot: snapshot.grammar.name).items():
             if (outside := await project.toolchains[name].outside_inputs(group)) is None:
                 return None
             paths += outside
-        stamps = set(map(self._stamps, paths)) - {""}
+        stamps = {self._stamps(path, top) for path in paths} - {""}
         variables = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
         source = isinstance(project.files, StoredTree) and [project.files.commit]
         settings = repr((project.root, source, project.settings.exclude, project.rulebook.rules))
@@ -117,27 +121,34 @@ class ToolCache:
         return None if None in stamps else key
 
 
-def _stamps(top: Path) -> str | None:
-    """Digests what the tools may read at or under a path. Returns "" for nothing, and None for too much."""
-    paths, count = [top] if os.path.isfile(top) else [], 0
-    for parent, folders, names in os.walk(top):
+def _stamps(start: Path, top: Path) -> str | None:
+    """Digests what the tools may read at or under a path. Returns "" for nothing, and None for too much.
+
+    Links are followed where they leave the repository at `top`, as those of `npm link` do.
+    """
+    paths, count, starts = [start] if os.path.isfile(start) else [], 0, [start]
+    for parent, folders, names in chain.from_iterable(map(os.walk, starts)):
         if (count := count + len(names)) > _MOST_FILES:
             return None
-        if parent.endswith(("site-packages", "node_modules")):
+        if "pyvenv.cfg" in names or parent.endswith((".git", "_cache", "__pycache__")):
+            folders.clear()
+            continue
+        links = filter(os.path.islink, (os.path.join(parent, name) for name in folders))
+        starts += {target for link in links if not (target := Path(link).resolve()).is_relative_to(top)} - set(starts)
+        if _INSTALLED.search(parent):
             # An installer replaces a package's folder whole.
             paths += map(Path(parent).joinpath, (*folders, *names))
-            folders.clear()
-        elif "pyvenv.cfg" in names or parent.endswith((".git", "_cache", "__pycache__")):
-            folders.clear()
+            folders[:] = [name for name in folders if name.startswith("@")]
         else:
             paths += filter(is_read_by_tools, map(Path(parent).joinpath, names))
     return digest(*sorted(f"{path} {stamp(path)}" for path in paths)) if paths else ""
 
 
-def _loaded(snapshot: Snapshot, reviewers: list[str] | None, places: list[Any]) -> Report:
+def _loaded(snapshot: Snapshot, judged: _Judged) -> Report:
+    reviewers, places = judged
     findings = (
         Finding(snapshot, Span(start, end), engine, engine, rule, "logic", "minor", "tool", package)
         for engine, rule, start, end, package in places
     )
-    reviewed = (Reviewed(snapshot.path, tuple(reviewers)),) if snapshot.path and reviewers else ()
+    reviewed = (Reviewed(snapshot.path, reviewers),) if snapshot.path and reviewers else ()
     return Report(tuple(findings), reviewed=reviewed)

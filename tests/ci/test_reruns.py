@@ -87,3 +87,27 @@ def test_a_go_module_outside_the_repository_counts(branch, tmp_path, monkeypatch
     assert found(project.review("--diff", "main")) == []
     (kit / "kit.go").write_text("package kit\n\nfunc Price(tax int) int { return tax }\n")
     assert len(found(project.review("--diff", "main"))) == 1
+
+
+def test_a_file_that_git_assumes_unchanged_counts(branch):
+    project = branch({"prices.py": PRICES, "cart.py": ""})
+    project.git("update-index", "--assume-unchanged", "prices.py")
+    project.write("cart.py", CALLER)
+    assert found(project.review("--diff", "main")) == []
+    project.write("prices.py", PRICES_WITH_TAX)
+    assert len(found(project.review("--diff", "main"))) == 1
+
+
+@pytest.mark.parametrize("link", ["prices", "built/prices"], ids=["tracked", "in an ignored folder"])
+def test_a_folder_that_is_linked_from_outside_counts(branch, tmp_path, link):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "__init__.py").write_text(PRICES)
+    settings = "[environment]\nroot = ['.', 'built']\n" if "/" in link else ""
+    project = branch({"cart.py": "", ".gitignore": "built\n", "ty.toml": settings})
+    project.write("built/__init__.py", "")
+    (project.root / link).symlink_to(outside)
+    project.commit()
+    project.write("cart.py", CALLER)
+    assert found(project.review("--diff", "HEAD")) == []
+    (outside / "__init__.py").write_text(PRICES_WITH_TAX)
+    assert len(found(project.review("--diff", "HEAD"))) == 1
