@@ -1,6 +1,6 @@
 """Finds the files in which an edit of others may change what the tools say."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES

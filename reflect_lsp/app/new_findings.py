@@ -157,7 +157,9 @@ class NewFindings:
                 self.reports.append(Report(notes=(note,)))
         return {} if self._request.allow_new_ignores else added
 
-    async def _compare(self, tools: ToolCache, files: Sequence[_File], reviewed: set[Path | None]) -> set[Path | None]:
+    async def _compare(
+        self, tools: ToolCache, files: Sequence[_File], reviewed: set[Path | None]
+    ) -> set[Path | None]:
         """Notes each file's old findings, and returns the files that have new ones."""
         change = self._change
         head = await self._judge(tools, change, (file.shown for file in files))

@@ -85,7 +85,9 @@ class ToolCache:
             files |= {names[snapshot]: (by.get(snapshot.path, ()), []) for snapshot in due}
             for one in fresh.findings:
                 package = one.message if one.rule == MISSING_PACKAGE else ""
-                files[names[one.snapshot]][1].append((one.engine, one.rule, one.span.start, one.span.end, package))
+                files[names[one.snapshot]][1].append(
+                    (one.engine, one.rule, one.span.start, one.span.end, package)
+                )
             if key and not fresh.failures:
                 project.memo.keep(key, (list(dict.fromkeys(notes + fresh.notes)), files))
             reports.append(fresh)
@@ -99,7 +101,15 @@ class ToolCache:
             for path, edit in self._edits.items()
             if is_head or (is_read_by_tools(path) and not has_tools(known_for(path).name))
         )
-        return [VERSION, stamp(Path(__file__)), str(version.head.top), commit, self._unwatched, is_head, *edits]
+        return [
+            VERSION,
+            stamp(Path(__file__)),
+            str(version.head.top),
+            commit,
+            self._unwatched,
+            is_head,
+            *edits,
+        ]
 
     async def _key(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> str | None:
         """Builds a key that also covers ignored and installed files. Returns None where those cannot be told."""
@@ -134,7 +144,9 @@ def _stamps(start: Path, top: Path) -> str | None:
             folders.clear()
             continue
         links = filter(os.path.islink, (os.path.join(parent, name) for name in folders))
-        starts += {target for link in links if not (target := Path(link).resolve()).is_relative_to(top)} - set(starts)
+        starts += {
+            target for link in links if not (target := Path(link).resolve()).is_relative_to(top)
+        } - set(starts)
         if _INSTALLED.search(parent):
             # An installer replaces a package's folder whole.
             paths += map(Path(parent).joinpath, (*folders, *names))

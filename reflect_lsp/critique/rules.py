@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from reflect_lsp.execution import rules as run_rules
 from reflect_lsp.findings import CATEGORIES, Candidate, Category, Failure, Finding, Severity
-from reflect_lsp.languages.diagnostic import ANY_OTHER
+from reflect_lsp.languages import ANY_OTHER
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import RuleSetting, Settings

@@ -6,8 +6,7 @@ from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
-from reflect_lsp.languages import grouped
-from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic, grouped
 from reflect_lsp.processes import ToolError, together
 from reflect_lsp.text import Snapshot
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, TypeVar
 
-from reflect_lsp.findings import Candidate, Finding
+from reflect_lsp.findings import Candidate, Finding, Related
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages.diagnostic import Diagnostic
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
@@ -20,6 +19,31 @@ from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.languages import BY_NAME, TEXT
 from reflect_lsp.store.cache import Memo
 from reflect_lsp.text import Grammar, Patch, Snapshot, Span
+
+PARSE_ERROR = "invalid-syntax"
+"""Every tool's syntax errors get this code."""
+ANY_OTHER = "*"
+"""This stands for each code of a tool that no rule takes."""
+
+Certainty = Literal["sure", "unsure", "sometimes", "false"]
+"""`unsure` may be false or do no harm, and `sometimes` holds for some values: both are minor. `false` is not shown."""
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    message: str
+    span: Span
+    fix: Candidate | None = None
+    related: tuple[Related, ...] = ()
+    name: str = ""
+    """The tool's settings accept this word for the code too."""
+    is_confirmed: bool = False
+    """We know more than the tool does, so it is no lead whatever its rule."""
+    missing_package: str = ""
+    """It is about an import of somebody else's package, which is not installed."""
+    certainty: Certainty = "sure"
+
 
 Codes = Mapping[str, Sequence[str]]
 """Lists diagnostic codes by the tool's name."""

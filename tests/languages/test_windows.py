@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reflect_lsp.languages.servers import jsonrpc
+from reflect_lsp.languages.servers import client
 from reflect_lsp.languages.typescript import packages
 from reflect_lsp.repo.stored_tree import ScratchFolder
 
@@ -22,9 +22,9 @@ WINDOWS = SimpleNamespace(platform="win32")
     ],
 )
 def test_a_servers_address_of_a_file_is_read(monkeypatch, uri, path):
-    monkeypatch.setattr(jsonrpc, "sys", WINDOWS)
-    monkeypatch.setattr(jsonrpc, "Path", PureWindowsPath)
-    assert jsonrpc.path_of(uri) == PureWindowsPath(path)
+    monkeypatch.setattr(client, "sys", WINDOWS)
+    monkeypatch.setattr(client, "Path", PureWindowsPath)
+    assert client.path_of(uri) == PureWindowsPath(path)
 
 
 def test_packages_are_lent_without_a_symbolic_link(project, monkeypatch):

@@ -1,22 +1,41 @@
-"""Defines Go as a language, and its toolchain."""
+"""Defines Go as a language. Its tool is gopls, with cgo off, since that would start a C compiler."""
 
 import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
-from reflect_lsp.languages import Codes, Edits, Language, reachable
-from reflect_lsp.languages.diagnostic import Diagnostic
-from reflect_lsp.languages.go.gopls import ANALYSER, INSTALL, Gopls, directive, module_file
+from reflect_lsp.findings import Candidate
+from reflect_lsp.languages import PARSE_ERROR, ChangeOf, Codes, Diagnostic, Edits, Language, Setup, reachable
 from reflect_lsp.languages.go.grammar import GRAMMAR
+from reflect_lsp.languages.servers.client import ERROR, LanguageServer, ResponseError
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
-from reflect_lsp.processes import ToolError, run
-from reflect_lsp.repo import Checkout, Revision, WorkTree
-from reflect_lsp.text import Snapshot, Span
+from reflect_lsp.processes import Finished, ToolError, run
+from reflect_lsp.repo import Checkout, Revision, Tree, WorkTree
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 
+_INSTALL = "install it with `go install golang.org/x/tools/gopls@latest`"
+_ANALYSER = re.compile(r"[a-z]+|[A-Z]+\d+")
+"""Matches a code such as `printf` or `SA4000`. The compiler's codes are like `UnusedVar`."""
+_STYLE = (
+    "composites deprecated fillreturns gofix infertypeargs modernize nonewvars noresultvalues simplifycompositelit "
+    "simplifyrange simplifyslice unusedfunc unusedparams unusedvariable"
+)
+_WITH_FIXES = ("printf", "timeformat", "stringintconv", "sigchanyzer", "hostport")
+"""gopls is asked for fixes of these only. Its others delete the flagged code, or invent a declaration."""
+_MAY_NEED_CGO = re.compile(
+    r"Undeclared(Imported)?Name|Missing(FieldOrMethod|LitField)|InvalidIfaceAssign|BrokenImport"
+)
+_CGO = re.compile(rb'(?m)^(?:import +|\t)"C"|^//go:build (?:.*[ (])?cgo\b')
+_LEFT_OUT = "{{if not .Standard}}{{range .IgnoredGoFiles}}{{$.ImportPath}} {{$.Dir}}/{{.}}\n{{end}}{{end}}"
+_NOT_LOADED = re.compile(r"no package metadata|no packages? |no views|no metadata", re.IGNORECASE)
+_LONGEST_REASON = 200
 _OLDEST = (0, 17)
 """This is the first gopls that answers when it is asked for diagnostics."""
 _OFFLINE = {
@@ -35,6 +54,185 @@ _CONSTRAINT = re.compile(rb"(?m)^//go:build .*")
 _LAST_WORD = re.compile(rb"""([\w.~+-]+)["`]""")
 
 
+class Gopls(LanguageServer):
+    name = "gopls"
+    loose_project = (("untitled.go", "package untitled\n"), ("go.mod", "module untitled\n\ngo 1.22\n"))
+
+    def __init__(
+        self,
+        setup: Setup,
+        checkout: Checkout,
+        program: Path,
+        variables: Mapping[str, str],
+        built_with: int | None,
+    ) -> None:
+        """`built_with` is the minor version of the Go that gopls was built with. It cannot read what came later."""
+        self._codes, self._built_with, self._complaint = setup.codes.get("gopls", ()), built_with, ""
+        analysers = (*_STYLE.split(), *filter(_ANALYSER.fullmatch, self._codes))
+        options = {
+            "pullDiagnostics": True,
+            # It would check everything a second time, unasked.
+            "diagnosticsDelay": "24h",
+            "diagnosticsTrigger": "Save",
+            "staticcheck": False,
+            "analyses": {code: code in self._codes for code in analysers},
+        }
+        super().__init__(setup.root, checkout, [str(program)], options, variables)
+        self._go = shutil.which("go", path=variables["PATH"]) or "go"
+
+    async def go(self, folder: Path, *arguments: str) -> Finished:
+        return await run([self._go, *arguments], cwd=folder, env=self._variables)
+
+    def _on_message(self, method: str, params: Any) -> None:
+        is_error = method in ("window/showMessage", "window/logMessage") and params["type"] == ERROR
+        if is_error and (said := re.search(r"(?:stderr: |\bgo: )(?:go: )?(.+(?:\n.+)?)", params["message"])):
+            text = said[1].replace(str(self.checkout.folder), ".")
+            self._complaint = " ".join(text.split())[:_LONGEST_REASON]
+
+    async def _diagnostics(
+        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
+    ) -> list[Diagnostic]:
+        try:
+            items = await self._items(snapshot)
+        except ResponseError as error:
+            if not _NOT_LOADED.search(str(error)):
+                raise
+            self.unchecked[snapshot.path] = self._why_not_loaded(snapshot)
+            return []
+        read = [(one, item) for item in items if (one := self._read(snapshot, item))]
+        module = _module_file(snapshot.path, revision.tree) if read else None
+        wanted = re.match(r"1\.(\d+)", directive(module, "go"))
+        if wanted and self._built_with and int(wanted[1]) > self._built_with:
+            reason = f"gopls was built with Go 1.{self._built_with}, and the module asks for {wanted[0]}"
+            self.unchecked[snapshot.path] = f"{reason}; {_INSTALL}"
+            return []
+        # Past a syntax error, the rest is a guess.
+        if errors := [one for one, _ in read if one.code == PARSE_ERROR]:
+            return errors
+        fixable = [one for one, _ in read if one.code in _WITH_FIXES or _names_a_package(one, snapshot)]
+        asked = ((one, item if one in fixable else None) for one, item in read)
+        found = [_unformatted(one, snapshot) for one in await self._with_fixes(snapshot, asked)]
+        if snapshot.path is None:
+            return found
+        found = await self._without_cgo(found, snapshot, self.checkout.place(snapshot.path.parent))
+        found = [await _weigh_import(one, snapshot, module, revision) for one in found]
+        if any(one.missing_package for one in found):
+            # A package may be named otherwise than its path says.
+            found = [one for one in found if one.fix or not _names_a_package(one, snapshot)]
+        # Loose files are run one by one, and may well share names.
+        return [one for one in found if module is not None or one.code != "DuplicateDecl"]
+
+    def _why_not_loaded(self, snapshot: Snapshot) -> str:
+        if _CGO.search(snapshot.data):
+            return "cgo would run a C compiler on the project's orders"
+        # The last complaint may be about another module.
+        if b"//go:build " in snapshot.data:
+            return "its `//go:build` line keeps it out of this system's build"
+        if "GOPROXY=off" in self._complaint:
+            return "modules that it requires are not downloaded; run `go mod download` there"
+        if self._complaint:
+            return f"Go cannot load the module: {self._complaint}"
+        return "no package of this system's build takes it in; see its name and its `package` line"
+
+    def _read(self, snapshot: Snapshot, item: Any) -> Diagnostic | None:
+        """Converts one of gopls's items. An analyser's code is its name, and those that no rule names are left out."""
+        source, message = item.get("source"), item["message"]
+        code = {"syntax": PARSE_ERROR, "compiler": str(item.get("code"))}.get(source, source)
+        # Such a package is there, for cgo or for another system.
+        code = "BrokenImport" if "build constraints exclude all" in message else code
+        found = self._diagnostic(snapshot, item, code)
+        # The other end of an error with two places comes as an error of its own.
+        is_other_end = message.startswith("\t") or (message.endswith("(see details)") and not found.related)
+        if is_other_end or source not in ("syntax", "compiler", *self._codes):
+            return None
+        span, lines, fix = found.span, snapshot.lines, None
+        if span.start == span.end and source != "syntax":
+            # It points at a closing bracket, where something is missing.
+            span = Span(span.start, min(span.end + 1, len(snapshot.data)))
+            around = snapshot.syntax.node_at(span)[0]
+            span = around if len(lines.covered(around)) == 1 else span
+        if code == "UnusedImport":
+            rows = lines.covered(span)
+            edit = Edit(Span(lines.start(rows[0]), lines.start(rows[-1] + 1)), "")
+            fix = Candidate(Patch.of(snapshot, [edit]), "Remove the import", self.name, safe=True)
+        return replace(found, message=" ".join(message.split()), span=span, fix=fix)
+
+    async def _without_cgo(
+        self, found: list[Diagnostic], snapshot: Snapshot, folder: Path
+    ) -> list[Diagnostic]:
+        """Drops the claims about names that files with cgo declare, in a package or in all that it imports."""
+        suspects = [one for one in found if _MAY_NEED_CGO.fullmatch(one.code)]
+        if not (suspects and folder.is_dir()):
+            return found
+        unseen: list[Diagnostic] = []
+        listed = await self.go(folder, "list", "-e", "-deps", "-test", "-f", _LEFT_OUT, ".")
+        for line in listed.output.decode(errors="replace").splitlines():
+            package, _, file = re.sub(r" \[\S+\]", "", line).partition(" ")
+            with suppress(OSError):
+                if _CGO.search(data := Path(file).read_bytes()):
+                    unseen += (one for one in suspects if _is_declared(one, snapshot, package, data))
+        if unseen:
+            self.partly_checked[snapshot.path] = "it uses names from files that need cgo"
+        return [one for one in found if one not in unseen]
+
+
+def _module_file(path: Path | None, tree: Tree) -> str | None:
+    """Returns the text of the go.mod that a file is under."""
+    with suppress(OSError):
+        files = (tree.read(parent / "go.mod") for parent in (path.parents if path else ()))
+        return next((raw.decode(errors="replace") for raw in files if raw is not None), None)
+    return None
+
+
+def directive(text: str | None, name: str) -> str:
+    """Returns the value of a line of go.mod such as `go 1.22`."""
+    found = re.search(rf'(?m)^\ufeff?{name} +"?([^\s"]+)', text or "")
+    return found[1] if found else ""
+
+
+def _import_path(one: Diagnostic, snapshot: Snapshot) -> str:
+    return snapshot.slice(one.span).split()[-1].strip('"`')
+
+
+def _names_a_package(one: Diagnostic, snapshot: Snapshot) -> bool:
+    return one.code == "UndeclaredName" and snapshot.data.startswith(b".", one.span.end)
+
+
+def _is_declared(one: Diagnostic, snapshot: Snapshot, package: str, source: bytes) -> bool:
+    if one.code == "BrokenImport":
+        return _import_path(one, snapshot) == package
+    method = re.search(r"missing method (\w+)", one.message)
+    name = re.escape((method[1] if method else snapshot.slice(one.span).rpartition(".")[2]).encode())
+    declares = rb"(?m)^(?:func (?:\([^)]*\) )?|(?:type |var |const |\t)(?:\w+, )*)%b\b"
+    return bool(re.search(declares % name, source))
+
+
+def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
+    """Rewrites an added import. gopls also formats the lines around it, which a fix has to leave alone."""
+    spec = one.fix.title.partition("Add import: ")[2] if one.fix else ""
+    edits = snapshot.syntax.with_imports([], [spec]) if spec else ()
+    return replace(one, fix=replace(one.fix, patch=Patch.of(snapshot, edits))) if one.fix and edits else one
+
+
+async def _weigh_import(
+    one: Diagnostic, snapshot: Snapshot, module: str | None, revision: Revision
+) -> Diagnostic:
+    """Only the standard library's packages and the module's own are sure to be at hand."""
+    if one.code != "BrokenImport" or snapshot.path is None:
+        return one
+    path, own = _import_path(one, snapshot), directive(module, "module")
+    has_nested_modules = re.search(rf"{re.escape(own)}/\S+ v\d", module or "")
+    if own and f"{path}/".startswith(f"{own}/") and not has_nested_modules:
+        top = next(folder for folder in snapshot.path.parents if revision.exists(folder / "go.mod"))
+        folder = top / path.removeprefix(own).lstrip("/")
+        is_there = any(child.suffix == ".go" for child in revision.tree.children(folder))
+        is_generated = await revision.withheld([folder / "made.go"])
+        return replace(one, certainty="unsure") if is_there or is_generated else one
+    # A standard package may be in a newer Go than the one that is installed.
+    is_standard = module and "." not in path.partition("/")[0]
+    return replace(one, certainty="unsure") if is_standard else replace(one, missing_package=path)
+
+
 class GoToolchain(ServerToolchain):
     install_advice = "Run `go mod download`"
     _built_with: int | None = None
@@ -49,7 +247,7 @@ class GoToolchain(ServerToolchain):
         installed = shutil.which("gopls", path=os.path.expanduser(os.path.join("~", "go", "bin")))
         found = [self._chosen(named)] if named else self._on_path("gopls")
         if not (found or installed):
-            raise NoServerError(f"gopls is not on PATH; {INSTALL}")
+            raise NoServerError(f"gopls is not on PATH; {_INSTALL}")
         path = found[0] if found else Path(str(installed))
         variables = self._variables(path)
         if not shutil.which("go", path=variables["PATH"]):
@@ -65,7 +263,7 @@ class GoToolchain(ServerToolchain):
         # One that was built from source has no number.
         version = re.search(r'(?<="Version": ")v(\d+)\.(\d+)\.\d+(?=")', said.partition('"Deps"')[0])
         if version and (int(version[1]), int(version[2])) < _OLDEST:
-            raise NoServerError(f"{path} is gopls {version[0]}, which is too old; {INSTALL}")
+            raise NoServerError(f"{path} is gopls {version[0]}, which is too old; {_INSTALL}")
         return Executable(path, version[0] if version else "of no stated version")
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
@@ -74,7 +272,7 @@ class GoToolchain(ServerToolchain):
 
     def version(self, snapshot: Snapshot) -> str:
         """Names the module's version of Go, which decides whether each turn of a loop has its own variable."""
-        module = module_file(snapshot.path, WorkTree(self._setup.root))
+        module = _module_file(snapshot.path, WorkTree(self._setup.root))
         number = re.match(r"\d+\.\d+", directive(module, "go"))
         return f"Go {number[0]}" if number else "Go"
 
@@ -82,7 +280,7 @@ class GoToolchain(ServerToolchain):
         self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
     ) -> bool:
         """Reads comments as golangci-lint does: on the line, or alone above it or above its function."""
-        if diagnostic is None or not ANALYSER.fullmatch(diagnostic.code) or b"lint" not in snapshot.data:
+        if diagnostic is None or not _ANALYSER.fullmatch(diagnostic.code) or b"lint" not in snapshot.data:
             return False
         lines, syntax = snapshot.lines, snapshot.syntax
         row = lines.line_of(span.start)
@@ -111,7 +309,7 @@ class GoToolchain(ServerToolchain):
 
 async def _lend_requirements(server: Gopls, own: Path, scratch: Path) -> None:
     """A commit keeps its own go.mod while all that it requires is at hand, so that a bad upgrade shows."""
-    ours, theirs = (module_file(folder / "go.mod", WorkTree(folder)) for folder in (own, scratch))
+    ours, theirs = (_module_file(folder / "go.mod", WorkTree(folder)) for folder in (own, scratch))
     is_same_module = directive(ours, "module") == directive(theirs, "module")
     if ours == theirs or not is_same_module or (scratch / "vendor").is_dir():
         return

@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import ChangeOf, Diagnostics, Edits, Proof, Setup
-from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages import PARSE_ERROR, ChangeOf, Diagnostic, Diagnostics, Edits, Proof, Setup
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.python.language import Python, PythonToolchain

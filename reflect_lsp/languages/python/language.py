@@ -10,8 +10,18 @@ from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import ChangeOf, Codes, Diagnostics, Edits, Language, Proof, Setup, grouped
-from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages import (
+    PARSE_ERROR,
+    ChangeOf,
+    Codes,
+    Diagnostic,
+    Diagnostics,
+    Edits,
+    Language,
+    Proof,
+    Setup,
+    grouped,
+)
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.kinds import has_script_header, is_test

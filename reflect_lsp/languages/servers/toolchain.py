@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.languages import ChangeOf, Diagnostics, Setup, Toolchain, grouped
-from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages import ChangeOf, Diagnostic, Diagnostics, Setup, Toolchain, grouped
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Checkout, Revision, Tree

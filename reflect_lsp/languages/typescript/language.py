@@ -1,16 +1,25 @@
-"""Defines TypeScript as a language, and its toolchain."""
+"""Defines TypeScript as a language: how its compiler is found, and which files a change can break."""
 
 import os
 import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from types import MappingProxyType
 
-from reflect_lsp.languages import Edits, Language
+from reflect_lsp.languages import Edits, Language, is_test_path, reachable
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
-from reflect_lsp.languages.typescript import dependents
 from reflect_lsp.languages.typescript.grammar import GRAMMAR, is_javascript
-from reflect_lsp.languages.typescript.packages import SUFFIXES, lend_packages
+from reflect_lsp.languages.typescript.packages import (
+    IS_MODULE,
+    MANIFEST,
+    SUFFIXES,
+    extended,
+    lend_packages,
+    package_name,
+)
 from reflect_lsp.languages.typescript.tsc import Tsc
 from reflect_lsp.processes import ToolError, run
 from reflect_lsp.repo import Checkout, Revision
@@ -22,6 +31,11 @@ _OLDEST = 7
 _INSTALL = f"`npm install --global typescript@{_OLDEST}`"
 _NATIVE = ("@typescript/typescript-*/lib/tsc", "@typescript/native-preview-*/lib/tsgo")
 _TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
+_TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
+_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)[\s(]*["']([^"'\r\n]+)["']""")
+_DECLARES_FOR_ALL = re.compile(rb"declare +(?:global|module)\b|export as namespace\b")
+_SETTINGS = re.compile(r"package\.json|[jt]sconfig.*\.json")
+_ENTRY = re.compile(r'"([^"\r\n]+)"\s*:\s*("[^"\r\n]*"|\[[^]]*\])')
 
 
 class TypeScriptToolchain(ServerToolchain):
@@ -104,17 +118,168 @@ def _native_in(modules: Path) -> Iterator[Path]:
 class TypeScript(Language):
     toolchain = TypeScriptToolchain
     analysers = MappingProxyType({"tsc": "types"})
-    test_files, test_folders = dependents.TEST_FILES, dependents.TEST_FOLDERS
+    test_files = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"
+    test_folders = r"(?i)_*(tests?|specs?|mocks|fixtures|e2e|cypress|test-d)_*|\w+[_-]tests|test[_-]\w+"
     data_suffixes = (".json",)
 
     def package_of(self, head: Revision, folder: Path) -> tuple[Path, str] | None:
-        return dependents.package_of(head, folder)
+        for top in (above for above in (folder, *folder.parents) if above.is_relative_to(head.top)):
+            if manifest := head.read(top / MANIFEST):
+                name = re.search(rb'"name"\s*:\s*"([^"]+)"', manifest)
+                return top, os.fsdecode(name[1]) if name else top.name
+        return None
 
     def tool_settings(self, path: Path, files: Files) -> object:
         return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
 
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path]:
-        return await dependents.reverse_dependencies(head, edits)
+        """Finds the files that import a change, at any remove."""
+        changed = {path: versions for path, versions in edits.items() if not _is_unseen(*versions)}
+        if not changed:
+            return set()
+        graph = _ImportGraph(head, await head.files(head.top, lambda grammar: grammar is GRAMMAR), edits)
+        start = set(changed)
+        for path, versions in changed.items():
+            texts = (version.data for version in versions if version and version.grammar is GRAMMAR)
+            if any(map(_is_global, texts)):
+                # The settings of any package may take in a declaration file.
+                start.update(graph.under(head.top) if ".d." in path.name else [graph.manifest(path.parent)])
+        return set(reachable(start, graph.importers))
+
+
+def _is_global(data: bytes) -> bool:
+    """Tells whether a file declares names that others use without importing it."""
+    return bool(_DECLARES_FOR_ALL.search(data) or not IS_MODULE.search(data))
+
+
+def _is_unseen(before: Snapshot | None, after: Snapshot | None) -> bool:
+    """Tells whether an edit lies within the bodies of functions that declare their results."""
+    return bool(before and after and after.grammar is GRAMMAR and _interface(before) == _interface(after))
+
+
+def _interface(snapshot: Snapshot) -> list[object]:
+    parts, done = list[object]([snapshot.path]), 0
+    bodies = () if snapshot.syntax.has_error() else snapshot.syntax.matches(_TYPED_BODIES)
+    for body in sorted(found["body"] for found in bodies):
+        parts += [snapshot.data[done : body.start]] if body.start >= done else []
+        done = max(done, body.end)
+    return [*parts, snapshot.data[done:]]
+
+
+class _ImportGraph:
+    """Knows who imports each module. A module is named by its path without `index` and without a suffix.
+
+    Imports are read from the text, and one that could mean several files counts for each. An import of a package,
+    by its name or by a path from outside, counts for all of its files.
+    """
+
+    def __init__(self, head: Revision, paths: list[Path], edits: Edits) -> None:
+        """`paths` are the source files, in order."""
+        self._head, self._paths, self._edits = head, paths, edits
+        self._importers: dict[str, set[Path]] = defaultdict(set)
+        self._ambient: set[Path] = set()
+        self._package = cache(lambda folder: LANGUAGE.package_of(head, folder) or (head.top, head.top.name))
+        self._aliases = cache(self._find_aliases)
+        self._names = cache(self._find_names)
+        meanings = cache(lambda *import_: list(self._meanings(*import_)))
+        for folder in {path.parent for path in (*paths, *edits)}:
+            self._aliases(folder)
+        for path in paths:
+            data, folder = head.read(path) or b"", path.parent
+            if (b"declare " in data or ".d." in path.name) and _is_global(data):
+                self._ambient.add(path)
+            for specifier in set(_SPECIFIER.findall(data)):
+                for module in meanings(folder, os.fsdecode(specifier)):
+                    self._importers[module].add(path)
+
+    def importers(self, path: Path) -> Iterator[Path]:
+        package = self._package(path.parent)[0]
+        modules = [_module(path), f"{package}:{GRAMMAR.module_name(path)}"]
+        if not self._is_private(path, package):
+            modules += (_module(package), *self._names(package))
+        for module in modules:
+            yield from self._importers.pop(module, ())
+        if _SETTINGS.fullmatch(path.name):
+            yield from self.under(path.parent)
+        elif path in self._ambient:
+            yield self.manifest(package)
+
+    def manifest(self, folder: Path) -> Path:
+        """Returns the package.json around a folder, which stands for all that its package declares."""
+        return self._package(folder)[0] / MANIFEST
+
+    def under(self, folder: Path) -> list[Path]:
+        depth = len(folder.parts)
+        ends = (
+            find(self._paths, folder.parts, key=lambda p: p.parts[:depth])
+            for find in (bisect_left, bisect_right)
+        )
+        return self._paths[slice(*ends)]
+
+    def _find_names(self, package: Path) -> set[str]:
+        """Names a package and those around it. An inner package.json may only say which kind of module it holds."""
+        outer = (above for above in (package, *package.parents) if above.is_relative_to(self._head.top))
+        return {self._package(above)[1] for above in outer}
+
+    def _is_private(self, path: Path, package: Path) -> bool:
+        """Returns True for a test that exports nothing, and so is of no use to another package."""
+        if path.suffix == ".json" or not is_test_path(
+            path, package, LANGUAGE.test_files, LANGUAGE.test_folders
+        ):
+            return False
+        versions = (version.data for version in self._edits.get(path, ()) if version)
+        return not any(b"export" in data for data in (self._head.read(path) or b"", *versions))
+
+    def _meanings(self, folder: Path, specifier: str) -> Iterator[str]:
+        package = self._package(folder)[0]
+        if specifier.startswith("."):
+            targets = [os.path.join(folder, specifier)]
+        else:
+            yield _module(package) if specifier.startswith("#") else package_name(specifier)
+            # Within a package the last word is enough, since `baseUrl` may give it more aliases.
+            yield f"{package}:{GRAMMAR.module_name(Path(specifier))}"
+            fitting = (alias for alias in self._aliases(folder) if specifier.startswith(alias[0]))
+            targets = [target.replace("*", specifier.removeprefix(prefix)) for prefix, target in fitting]
+        for target in map(os.path.normpath, targets):
+            yield _module(target)
+            if not target.startswith(os.path.join(package, "")):
+                yield _module(self._package(Path(target))[0])
+
+    def _find_aliases(self, folder: Path) -> list[tuple[str, str]]:
+        """Reads the settings in and above a folder. Returns the start of each alias, with the path that it means."""
+        if not folder.is_relative_to(self._head.top):
+            return []
+        found = list(self._aliases(folder.parent)) if folder != folder.parent else []
+        for file in (file for file in self._head.tree.children(folder) if _SETTINGS.fullmatch(file.name)):
+            for key, value, target in self._entries(file):
+                if file.name == MANIFEST:
+                    found += [(key.partition("*")[0], target)] if value.startswith("./") else []
+                elif key in ("extends", "types"):
+                    self._importers[_module(target) if value[0] == "." else package_name(value)].add(file)
+                elif key in ("files", "include"):
+                    self._importers[_module(self.manifest(Path(target)))].add(file)
+                elif key != "references":
+                    found.append((key.partition("*")[0], target))
+                elif value.endswith(".json"):
+                    self._importers[_module(target)].add(file)
+        return found
+
+    def _entries(self, settings: Path) -> Iterator[tuple[str, str, str]]:
+        """Yields each key of some settings and of those that they extend, with a value and the path it would mean."""
+        files = [settings]
+        for file in files:
+            for key, values in _ENTRY.findall(os.fsdecode(self._head.read(file) or b"")):
+                for value in re.findall(r'"([^"]+)"', values):
+                    path = os.path.join(file.parent, value.replace("${configDir}", str(settings.parent)))
+                    yield key, value, os.path.normpath(path)
+                    if key == "extends" and (base := extended(file, value)) and base.resolve() not in files:
+                        files.append(base.resolve())
+
+
+def _module(path: str | Path) -> str:
+    folder, name = os.path.split(path)
+    stem = name.partition(".")[0] or name
+    return _module(folder) if stem == "index" else os.path.join(folder, stem)
 
 
 LANGUAGE = TypeScript(GRAMMAR)

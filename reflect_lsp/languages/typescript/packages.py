@@ -24,6 +24,7 @@ _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 _BUILT = re.compile(r'"(?:\./)?((?:dist|build|out|lib|types|esm|cjs)/[^"]*?)(?:\.d\.[cm]?ts|\.[cm]?js)"')
 _SOURCES = (".ts", ".tsx", ".mts", ".cts", "/index.ts", "/index.tsx")
 MANIFEST, PACKAGES = "package.json", "node_modules"
+IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b|\bmodule\.exports\b")
 SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 
 
@@ -42,7 +43,7 @@ def trust_in(config: Path) -> Trust:
     """Says what tsc can be trusted with in the files that a tsconfig.json or a jsconfig.json takes in."""
     if (options := _options(config)) is None:
         return Trust()
-    manifests = [(folder, _read(folder / "package.json")) for folder in config.parents]
+    manifests = [(folder, _read(folder / MANIFEST)) for folder in config.parents]
     wanted = {
         name: str(version)
         for _, manifest in reversed(manifests)
@@ -55,7 +56,7 @@ def trust_in(config: Path) -> Trust:
     }
     is_installed = all(_installed(config.parent, name) for name in needed)
     own = _installed(config.parent, "typescript")
-    stated = _read(own / "package.json").get("version") if own else wanted.get("typescript")
+    stated = _read(own / MANIFEST).get("version") if own else wanted.get("typescript")
     version = re.search(r"\d+", str(stated))
     is_current = "typescript" not in wanted or (version is not None and int(version[0]) >= _NEW_DEFAULTS)
     types = is_installed and (is_current or "strict" in options)
@@ -144,11 +145,11 @@ class Members:
     def _add(self, link: Path, folder: Path) -> Path:
         member = Path(os.path.realpath(link))
         with suppress(OSError):
-            text = (member / "package.json").read_text("utf-8-sig", "replace")
+            text = (member / MANIFEST).read_text("utf-8-sig", "replace")
             rewritten = _BUILT.sub(lambda found: _source_of(found[1], member) or found[0], text)
             # An importer would read the member's sources by its own aliases.
             if rewritten != text and not (_options(member / "tsconfig.json") or {}).get("paths"):
-                self.manifests[link / "package.json"] = rewritten
+                self.manifests[link / MANIFEST] = rewritten
             elif _BUILT.search(text):
                 self.built.add(link.relative_to(folder / PACKAGES).as_posix())
         return member
@@ -170,29 +171,20 @@ def lend_packages(checkout: Checkout) -> None:
         inner[:] = [name for name in inner if name != PACKAGES]
         installed, place = checkout.origin(Path(folder)) / PACKAGES, Path(folder, PACKAGES)
         # A real folder is the commit's own, or was lent before.
-        if (
-            "package.json" not in names
-            or not installed.is_dir()
-            or (place.exists() and not place.is_symlink())
-        ):
+        is_there = place.exists() and not place.is_symlink()
+        if is_there or MANIFEST not in names or not installed.is_dir():
             continue
         place.unlink(missing_ok=True)
         for package in packages_in(installed):
             link = place / package.relative_to(installed)
             link.parent.mkdir(parents=True, exist_ok=True)
-            member = (
-                checkout.place(Path(os.path.realpath(package))) if is_member(package, checkout.top) else None
-            )
-            _link(link, member or package)
+            target = Path(os.path.realpath(package))
+            _link(link, checkout.place(target) if is_member(package, checkout.top) else package)
 
 
 def packages_in(installed: Path) -> list[Path]:
     """Lists the packages in a `node_modules` folder, which need not exist."""
-    return [
-        package
-        for entry in installed.glob("*")
-        for package in (entry.glob("*") if entry.name[0] == "@" else [entry])
-    ]
+    return [*installed.glob("[!@]*"), *installed.glob("@*/*")]
 
 
 def is_member(package: Path, top: Path) -> bool:

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import ChangeOf, Diagnostics
-from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
-from reflect_lsp.languages.servers.client import ERROR, LanguageServer
-from reflect_lsp.languages.servers.jsonrpc import ResponseError
+from reflect_lsp.languages import PARSE_ERROR, ChangeOf, Diagnostic, Diagnostics
+from reflect_lsp.languages.servers.client import ERROR, LanguageServer, ResponseError
 from reflect_lsp.languages.typescript.grammar import is_javascript
-from reflect_lsp.languages.typescript.packages import SUFFIXES, Members, Trust, trust_in
+from reflect_lsp.languages.typescript.packages import IS_MODULE, SUFFIXES, Members, Trust, trust_in
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.spans import whole_words
@@ -52,7 +50,6 @@ _SYNTAX = _codes(
 _ALWAYS = _codes("2448 2449 2450 2451 2588 2801 2839 2845")
 """These errors hold whatever the settings, the installed packages and the guessed types of JavaScript."""
 _ONLY_IF_STRICT = _codes("2564 2578 2683 18046")
-_MISSPELT = _codes("2551 2552 2724")
 _ENVIRONMENT = _codes(
     "2318 2503 2550 2580 2581 2582 2583 2584 2585 2591 2592 2593 2664 2686 2688 2732 2867 2868 2875 2882 6142 "
     "7016 7026 17004"
@@ -70,7 +67,6 @@ _EXTENDED = re.compile(
     r"ErrorConstructor|SymbolConstructor|ImportMeta|typeof globalThis|ArrayBufferLike|Timeout|'(un)?ref'|Assertion<"
 )
 """Matches what `@types/node` and its like add to the built-in types, and what newer compilers declare otherwise."""
-_IS_MODULE = re.compile(rb"(?m)^(?:import|export)\b|\brequire\(|\bmodule\.exports\b")
 _NOT_PLAIN = re.compile(rb"@flow\b|\{%|<%|\{\{ *[\w.]+ *[|}]")
 _PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(?=/|$)")
 
@@ -232,9 +228,8 @@ def _specifier_of(diagnostic: Diagnostic) -> str:
 
 def _is_another_language(found: list[Diagnostic], snapshot: Snapshot) -> bool:
     """Flow and templates are saved as .js too."""
-    if not (
-        snapshot.path and is_javascript(snapshot) and any(_is_a_syntax_error(d, snapshot) for d in found)
-    ):
+    is_broken = is_javascript(snapshot) and any(_is_a_syntax_error(one, snapshot) for one in found)
+    if not (snapshot.path and is_broken):
         return False
     is_flow = any(os.path.exists(folder / ".flowconfig") for folder in snapshot.path.parents)
     return is_flow or bool(_NOT_PLAIN.search(snapshot.data))
@@ -268,13 +263,8 @@ def _holding(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[
 
 def _is_a_syntax_error(one: Diagnostic, snapshot: Snapshot) -> bool:
     """Many codes of the parser's range are about settings, so for those the grammar has to agree."""
-    return one.code in _SYNTAX or (
-        bool(re.fullmatch(r"TS1\d{3}", one.code)) and _grammar_objects(one, snapshot)
-    )
-
-
-def _grammar_objects(one: Diagnostic, snapshot: Snapshot) -> bool:
-    return snapshot.syntax.has_error() and snapshot.syntax.has_error(snapshot.lines.whole(one.span))
+    may_be_one = bool(re.fullmatch(r"TS1\d{3}", one.code)) and snapshot.syntax.has_error()
+    return one.code in _SYNTAX or (may_be_one and snapshot.syntax.has_error(snapshot.lines.whole(one.span)))
 
 
 def _missing_package(one: Diagnostic) -> str:
@@ -284,7 +274,8 @@ def _missing_package(one: Diagnostic) -> str:
 
 def _if_credible(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bool) -> Diagnostic | None:
     certain, unsure = replace(one, is_confirmed=True), replace(one, certainty="unsure")
-    is_module = bool(_IS_MODULE.search(snapshot.data))
+    # A file that calls `require` is no script of a page, even where tsc takes its names for global.
+    is_module = bool(IS_MODULE.search(snapshot.data) or re.search(rb"\brequire\(", snapshot.data))
     if one.code in _UNDEFINED:
         name = snapshot.slice(one.span)
         if trust.globals:
@@ -336,7 +327,7 @@ def _with_spelling(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
     """Adds the fix that a message holds, since the server offers none for it."""
     written = snapshot.slice(one.span)
     meant = re.search(r"Did you mean (?:the \w+ member )?'([\w$.#]+)'\?", one.message)
-    if meant and (one.code in _MISSPELT or one.code in _UNDEFINED) and one.code != "TS2724":
+    if meant and one.code in (*_UNDEFINED, "TS2551"):
         edit, title = Edit(one.span, meant[1]), f"Change `{written}` to `{meant[1]}`"
     elif one.code == "TS2801":
         edit, title = Edit(Span(one.span.start, one.span.start), "await "), "Add `await`"

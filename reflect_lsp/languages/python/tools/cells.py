@@ -2,7 +2,7 @@
 
 import re
 
-from reflect_lsp.languages.diagnostic import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic
 from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text import Snapshot, Span

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf
-from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages import ChangeOf, Diagnostic
 from reflect_lsp.languages.python.kinds import has_script_header, is_script
 from reflect_lsp.languages.python.syntax.nodes import SOURCES
 from reflect_lsp.repo import Change, Revision

@@ -9,7 +9,7 @@ from pathlib import Path
 from tree_sitter import Tree
 
 from reflect_lsp.languages.python.syntax.nodes import CLASS, DECORATED, FUNCTION, Node, parse
-from reflect_lsp.languages.servers.jsonrpc import path_of
+from reflect_lsp.languages.servers.client import path_of
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, walk
 from reflect_lsp.text import Span
 

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import Codes, Diagnostics
-from reflect_lsp.languages.diagnostic import Diagnostic
+from reflect_lsp.languages import Codes, Diagnostic, Diagnostics
 from reflect_lsp.languages.python.environment import bundled_program
 from reflect_lsp.languages.python.kinds import own_requirement
 from reflect_lsp.processes import ToolError, death, isolating, run

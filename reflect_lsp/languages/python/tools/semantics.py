@@ -11,8 +11,7 @@ from typing import Any
 
 from reflect_lsp.languages.python.syntax.nodes import CLASS, check_limits
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
-from reflect_lsp.languages.servers.client import LanguageServer
-from reflect_lsp.languages.servers.jsonrpc import path_of
+from reflect_lsp.languages.servers.client import LanguageServer, path_of
 from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES
 from reflect_lsp.text import LineIndex, Span, UnreadableError
 

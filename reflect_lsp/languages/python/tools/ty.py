@@ -11,8 +11,7 @@ from typing import Any
 
 import platformdirs
 
-from reflect_lsp.languages import ChangeOf, Diagnostics, Setup
-from reflect_lsp.languages.diagnostic import ANY_OTHER, PARSE_ERROR, Diagnostic
+from reflect_lsp.languages import ANY_OTHER, PARSE_ERROR, ChangeOf, Diagnostic, Diagnostics, Setup
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.tools import handlers
@@ -20,8 +19,7 @@ from reflect_lsp.languages.python.tools.handlers.calls import returned_coroutine
 from reflect_lsp.languages.python.tools.imports import IMPORT_CODES, NOT_FOUND, with_missing_package
 from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_after
 from reflect_lsp.languages.python.tools.semantics import Semantics
-from reflect_lsp.languages.servers.client import LanguageServer
-from reflect_lsp.languages.servers.jsonrpc import ResponseError
+from reflect_lsp.languages.servers.client import LanguageServer, ResponseError
 from reflect_lsp.processes import together
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.tables import lookup

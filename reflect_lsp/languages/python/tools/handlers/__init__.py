@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
-from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
+from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.tools.handlers import attributes, calls, values
 from reflect_lsp.languages.python.tools.handlers.patterns import BY_CODE, BY_CODE_IN_TESTS
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile

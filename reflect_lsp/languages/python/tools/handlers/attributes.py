@@ -2,7 +2,7 @@
 
 import re
 
-from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
+from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.tools.handlers.patterns import makes_names, resembles
 from reflect_lsp.languages.python.tools.handlers.values import CALLABLE, PLAIN, VAGUE, kinds_of, wrong_operand
 from reflect_lsp.languages.python.tools.nodes import PyNode

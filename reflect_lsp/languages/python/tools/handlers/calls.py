@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
+from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.handlers import values
 from reflect_lsp.languages.python.tools.handlers.values import COROUTINE, PLAIN, SCALARS, kinds_of

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 
-from reflect_lsp.languages.diagnostic import Certainty
+from reflect_lsp.languages import Certainty
 from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text import Span

@@ -2,7 +2,7 @@
 
 import re
 
-from reflect_lsp.languages.diagnostic import Certainty, Diagnostic
+from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.syntax.nodes import FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode
 from reflect_lsp.languages.python.tools.semantics import Semantics
