@@ -280,13 +280,13 @@ def _section(summary: Summary, finding: Finding) -> Iterator[str]:
     facts = explanation(replace(finding, explanation=None))
     yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in facts)
     files = finding.fix.patch.files if finding.fix else ()
-    for whole, part in ((file, part) for file in files for part in file.parts):
-        file, lines, hide = part, [], Masker(whole.before.text).hide
+    for whole, file in ((one, part) for one in files for part in one.parts):
+        lines, hide = [], Masker(whole.before.text).hide
         for edit in line_edits(file.before.data, file.after.data):
             for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
                 lines += [sign + line.decode() for line in hide(text).encode().splitlines()]
         if finding.has_wide_fix:
-            yield f"In {code(part.title(summary.name(file.before.path)))}:"
+            yield f"In {code(file.title(summary.name(file.before.path)))}:"
         yield fenced(lines, "diff")
     if finding.proof:
         yield folded_test(finding.proof.path, finding.proof.source)

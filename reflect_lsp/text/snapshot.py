@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol, Self
@@ -190,7 +190,7 @@ class Grammar(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    data: bytes
+    data: bytes = field(repr=False)
     """Holds the text as UTF-8 without a BOM, whatever the file holds. All offsets count these bytes."""
     grammar: Grammar
     path: Path | None = None
@@ -220,9 +220,6 @@ class Snapshot:
             (spans := _cell_spans(self.data)) is None or len(spans) != len(self.layout.numbers)
         ):
             raise UnreadableError("joins or splits cells, or has code outside them")
-
-    def __repr__(self) -> str:
-        return f"Snapshot({self.path}, {len(self.data)} bytes)"
 
     @property
     def text(self) -> str:

@@ -35,7 +35,7 @@ class GoGrammar(TreeGrammar):
 
 
 class GoSyntax(CodeSyntax):
-    _blocks = replace(CodeSyntax._blocks, usual_step="\t")
+    _style = replace(CodeSyntax._style, usual_step="\t")
     _declared = re.compile(r"(?m)^(?:(?:var|const) +|\t)(\w+(?:, *\w+)*)(?![\w(.:])")
 
     def _import_of(self, node: Node) -> Import:

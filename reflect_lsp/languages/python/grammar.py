@@ -16,7 +16,6 @@ from tree_sitter import Node
 from reflect_lsp.languages.python.syntax import nodes
 from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION, IMPORTS, definition_of, header
 from reflect_lsp.languages.syntax.code import CodeSyntax
-from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.nodes import (
     Parts,
     ancestors,
@@ -29,6 +28,7 @@ from reflect_lsp.languages.syntax.nodes import (
     text_of,
     walk,
 )
+from reflect_lsp.languages.syntax.text import BlockStyle
 from reflect_lsp.languages.syntax.tree import TreeGrammar
 from reflect_lsp.text import MODULE, Edit, Grammar, LineIndex, Snapshot, Span, Tokens, Unit, UnreadableError
 from reflect_lsp.text.snapshot import HOLDS_NUL
@@ -53,7 +53,7 @@ _names_by_text: dict[str, tuple[set[str], set[str]]] = {}
 
 
 class PythonSyntax(CodeSyntax):
-    _blocks = Blocks(
+    _style = BlockStyle(
         start=re.compile(rb"(?m)^([ \t]*)(?:def|class|if|for|while|with|try)\b.*:\r?\n\1([ \t]+)\S"),
         opener=re.compile(r"[:(\[{]\s*(#.*)?$"),
         long_string=re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL),

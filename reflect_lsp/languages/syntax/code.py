@@ -16,8 +16,8 @@ from typing import get_args
 from tree_sitter import Language, Node
 
 from reflect_lsp.languages.syntax import nodes
-from reflect_lsp.languages.syntax.fitting import Blocks
 from reflect_lsp.languages.syntax.nodes import is_name, is_prose, is_string, node_at, span_of, text_of
+from reflect_lsp.languages.syntax.text import BlockStyle
 from reflect_lsp.languages.syntax.tree import TreeSyntax, query_file
 from reflect_lsp.text import Snapshot, Span, Tokens, Unit, cover
 from reflect_lsp.text.spans import aliases_in, whole_words
@@ -53,7 +53,7 @@ class _Nested:
 class CodeSyntax(TreeSyntax):
     """The answers are those for a language with braces. Python overrides some."""
 
-    _blocks = Blocks(
+    _style = BlockStyle(
         start=re.compile(rb"(?m)^([ \t]*)[^\s/*].*\{\r?\n\1([ \t]+)\S"),
         opener=re.compile(r"(?:[:(\[{]|=>)\s*(//.*)?$"),
         long_string=re.compile(r"`[^`]*`"),

@@ -1,6 +1,7 @@
 """Parses Python, and answers questions about its tree. No function recurses: a long sum is thousands of levels deep."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -28,6 +29,8 @@ BRANCHES = CLAUSES | {f"{word}_statement" for word in ("if", "try", "with", "for
 MAX_INDENT_LEVELS = 200
 
 _INDENT = re.compile(rb"[\r\n]([ \t\f]+)")
+_latest: deque[tuple[bytes, Tree]] = deque(maxlen=1)
+"""Holds the last text that parsed, with its tree. From one save to the next, most of it stays."""
 
 
 # Checking the limits reads the whole text.
@@ -35,7 +38,27 @@ _INDENT = re.compile(rb"[\r\n]([ \t\f]+)")
 def parse(data: bytes) -> Tree:
     """Returns a tree for any text within the limits. It is no syntax check: ruff judges that."""
     check_limits(data)
-    return _PARSER.tree_of(data)
+    data = without_lone_returns(data)
+    tree = _reparsed(*_latest[0], data) if _latest else None
+    # How the parser gets past an error depends on what it reuses.
+    if tree is None or tree.root_node.has_error:
+        tree = tree_of(LANGUAGE, data)
+    if not tree.root_node.has_error:
+        _latest.append((data, tree))
+    return tree
+
+
+def _reparsed(before: bytes, tree: Tree, after: bytes) -> Tree | None:
+    """Returns the same tree as a fresh parse does, unless it has an error. None where little can be reused."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    head, tail = common_ends(old, new)
+    if not tail or 2 * (head + tail) <= len(new):
+        return None
+    start, kept = sum(map(len, new[:head])), sum(map(len, new[len(new) - tail :]))
+    points = (head, 0), (len(old) - tail, 0), (len(new) - tail, 0)
+    tree = tree.copy()
+    tree.edit(start, len(before) - kept, len(after) - kept, *points)
+    return Parser(LANGUAGE).parse(after, tree)
 
 
 def root_of(snapshot: Snapshot) -> Node:
@@ -53,37 +76,6 @@ def check_limits(data: bytes) -> None:
         levels.append(width)
         if len(levels) > MAX_INDENT_LEVELS:
             raise UnreadableError(f"is nested deeper than the limit of {MAX_INDENT_LEVELS} levels")
-
-
-class Reparser:
-    """Parses a text that is mostly the last one, as it is from one save to the next."""
-
-    _last: tuple[bytes, Tree] | None = None
-
-    def tree_of(self, data: bytes) -> Tree:
-        """Returns the same tree as a fresh parse does."""
-        data = without_lone_returns(data)
-        tree = self._last and self._edited(*self._last, data)
-        # How the parser gets past an error depends on what it reuses.
-        if tree is None or tree.root_node.has_error:
-            tree = tree_of(LANGUAGE, data)
-        if not tree.root_node.has_error:
-            self._last = data, tree
-        return tree
-
-    def _edited(self, before: bytes, tree: Tree, after: bytes) -> Tree | None:
-        old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-        head, tail = common_ends(old, new)
-        if not tail or 2 * (head + tail) <= len(new):
-            return None
-        start, kept = sum(map(len, new[:head])), sum(map(len, new[len(new) - tail :]))
-        points = (head, 0), (len(old) - tail, 0), (len(new) - tail, 0)
-        tree = tree.copy()
-        tree.edit(start, len(before) - kept, len(after) - kept, *points)
-        return Parser(LANGUAGE).parse(after, tree)
-
-
-_PARSER = Reparser()
 
 
 def definition_of(statement: Node) -> Node:
