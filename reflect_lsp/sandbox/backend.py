@@ -1,9 +1,10 @@
-"""Defines what every sandbox offers, and starts a program in one."""
+"""Starts a program in a sandbox, and defines the back ends that have no namespaces: Landlock, Seatbelt and none."""
 
 import asyncio
 import contextlib
 import enum
 import getpass
+import importlib.util
 import json
 import os
 import shutil
@@ -11,12 +12,12 @@ import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import PIPE
 from typing import IO
 
-from reflect_lsp.sandbox.program import Program, SandboxError
+from reflect_lsp.sandbox.program import Program, SandboxError, mirrored
 from reflect_lsp.settings.places import holds_home
 
 SYSTEM = (
@@ -26,6 +27,16 @@ SYSTEM = (
     "/sys/devices/system/cpu"
 )
 """Any program may read these. The rest of /etc can hold keys."""
+_OF_LINUX = "/proc /etc/passwd /etc/group /etc/nsswitch.conf /dev/random /dev/urandom"
+_OF_MACOS = (
+    "/System/Library /System/Cryptexes /Library/Developer /Library/Frameworks /private/var/db/dyld "
+    "/private/var/db/timezone /opt/homebrew/Cellar /opt/homebrew/lib /opt/homebrew/opt /opt/homebrew/bin "
+    "/opt/homebrew/etc/openssl@3/openssl.cnf /opt/homebrew/etc/openssl@3/cert.pem "
+    "/etc/passwd /etc/hosts /dev/random /dev/urandom"
+)
+_WITH_NETWORK = 4
+_SCOPED = 6
+"""This version of Landlock, in Linux 6.12, keeps signals and abstract sockets inside."""
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _LONGEST_LINE = 32 * 2**20
 
@@ -56,6 +67,8 @@ class Invocation:
     """Where it runs from copies of the sources, this comes before each of their paths."""
     companion: Callable[[], Coroutine[None, None, None]] | None = None
     """It runs in our process for as long as it does."""
+    rules: Mapping[str, object] = field(default_factory=lambda: {"library": None})
+    """The keeper has a library confine it by these."""
 
 
 class Process(contextlib.AbstractAsyncContextManager["Process"]):
@@ -126,7 +139,7 @@ async def _start(
         if sys.platform != "win32":
             # Variables go in a file: `ps` shows arguments, and the keeper must not obey them itself.
             plan = scratch / "plan.json"
-            plan.write_text(json.dumps({"command": command, "environment": environment}))
+            plan.write_text(json.dumps({"command": command, "environment": environment, **invocation.rules}))
             theirs, ours = os.pipe()
             files.callback(os.close, theirs)
             lifeline = cleanup.enter_context(os.fdopen(ours, "wb"))
@@ -154,6 +167,80 @@ async def _end(child: asyncio.subprocess.Process, lifeline: IO[bytes] | None) ->
     # The pipes close when the last process that holds them is gone.
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(child.communicate(b""), 5)
+
+
+@dataclass(frozen=True)
+class Landlock(Sandbox):
+    """Confines with Landlock and seccomp, through sandlock, which comes with `pip install`.
+
+    The code runs from a copy. sandlock's own copy-on-write layer does not behave like a file system: a new folder
+    cannot be entered, and `fchmod` reaches the real file.
+    """
+
+    version: int
+
+    name = "Landlock"
+    intercepts_calls = True
+
+    @property
+    def guarantees(self) -> frozenset[Guarantee]:
+        lacking = {Guarantee.OWN_PORTS, Guarantee.OWN_TMP, Guarantee.PRIVATE_METADATA}
+        if self.version < _SCOPED:
+            lacking.add(Guarantee.PRIVATE_PROCESSES)
+        return frozenset(Guarantee) - lacking
+
+    def invocation(self, program: Program, scratch: Path) -> Invocation:
+        if self.version < _WITH_NETWORK:
+            raise SandboxError("it needs Linux 6.7 or later, with Landlock switched on")
+        return _under("sandlock", program, scratch, _OF_LINUX, "/dev/null /dev/zero /dev/full")
+
+
+@dataclass(frozen=True)
+class Seatbelt(Sandbox):
+    """Confines with Seatbelt on macOS, through nono. We have never run it there: only its probe vouches for it."""
+
+    name = "Seatbelt, which the authors have never run"
+    # nono lets name look-ups and most Mach services through, so the network is not wholly shut.
+    guarantees = frozenset({Guarantee.PRIVATE_FILES, Guarantee.THROW_AWAY_WRITES})
+
+    def invocation(self, program: Program, scratch: Path) -> Invocation:
+        if program.sockets:
+            raise SandboxError("this sandbox cannot grant `run-sockets`; grant a port with `run-ports`")
+        return _under("nono_py", program, scratch, _OF_MACOS, os.devnull)
+
+
+class Unconfined(Sandbox):
+    """The code has the user's rights, with none of their variables and a home of its own."""
+
+    name = "no sandbox"
+    guarantees = frozenset({Guarantee.OWN_PORTS, Guarantee.OWN_TMP})
+    guarantees |= {Guarantee.NOTHING_LEFT} if sys.platform == "linux" else set()
+
+    def invocation(self, program: Program, scratch: Path) -> Invocation:
+        (home := scratch / "home").mkdir()
+        mirror = str(scratch / "files") if program.is_altered else ""
+        program = mirrored(program, mirror) if mirror else program
+        return Invocation(program.command, program.folder, with_home(program, home), mirror=mirror)
+
+
+def _under(library: str, program: Program, scratch: Path, of_system: str, devices: str) -> Invocation:
+    """A library can only allow or deny a path, so the program runs from copies of its sources."""
+    found = importlib.util.find_spec(library)
+    if found is None or found.origin is None:
+        raise SandboxError(f"the package {library} is not installed")
+    (home := scratch / "home").mkdir()
+    program = mirrored(program, mirror := str(scratch / "files"))
+    readable = (*SYSTEM.split(), *of_system.split(), *program.readable)
+    writable = (*devices.split(), home, mirror, *program.writable, *program.sockets)
+    rules = {
+        "library": library,
+        "library_folder": str(Path(found.origin).parents[1]),
+        "folder": str(program.folder),
+        "readable": list(filter(os.path.exists, map(str, readable))),
+        "writable": list(filter(os.path.exists, map(str, writable))),
+        "ports": program.ports,
+    }
+    return Invocation(program.command, scratch, with_home(program, home), mirror=mirror, rules=rules)
 
 
 def with_home(program: Program, home: str | Path) -> dict[str, str]:

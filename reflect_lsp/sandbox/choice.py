@@ -1,6 +1,7 @@
 """Picks a back end. Each is probed before any code is trusted to it."""
 
 import asyncio
+import ctypes
 import select
 import shutil
 import socket
@@ -9,8 +10,7 @@ import tempfile
 from pathlib import Path
 
 from reflect_lsp.processes import together
-from reflect_lsp.sandbox.backend import Sandbox, loader_variables, our_python
-from reflect_lsp.sandbox.fallbacks import Landlock, Seatbelt, Unconfined, landlock_version
+from reflect_lsp.sandbox.backend import Landlock, Sandbox, Seatbelt, Unconfined, loader_variables, our_python
 from reflect_lsp.sandbox.namespaces import Namespaces
 from reflect_lsp.sandbox.program import Program, SandboxError
 
@@ -58,6 +58,12 @@ def _candidates() -> list[Sandbox]:
     name = "bubblewrap" if bwrap else "namespaces"
     namespaces = (Namespaces(bwrap, has_overlays, name) for has_overlays in (True, False))
     return [*namespaces, Landlock(landlock_version())]
+
+
+def landlock_version() -> int:
+    """Returns less than 1 where the kernel has none."""
+    create_ruleset, ask_version = 444, 1
+    return int(ctypes.CDLL(None).syscall(create_ruleset, None, 0, ask_version))
 
 
 async def first_breach(sandbox: Sandbox) -> str | None:

@@ -1,61 +1,103 @@
-"""Runs one command, and ends all that it started when it exits or when our caller lets go.
+"""Runs one command, under a sandboxing library if one is named, and ends all that it started.
 
-A script, run as `keeper.py LIFELINE PLAN`. The lifeline is a pipe that only the caller can write to, so it
-closes however the caller ends, even by SIGKILL. The folder that holds the plan is removed at the end.
+A script, run as `keeper.py LIFELINE PLAN`. It ends with the command or the lifeline, a pipe that closes however the
+caller ends, even by SIGKILL. It then removes the folder that holds the plan.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import select
 import signal
 import sys
+from types import SimpleNamespace
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER = 24, 36
 
 
 def main(lifeline: int, plan_file: str) -> int:
     os.set_inheritable(lifeline, False)
     with open(plan_file) as file:
-        plan = json.load(file)
+        plan = SimpleNamespace(**json.load(file))
     os.unlink(plan_file)
     if sys.platform == "linux":
-        import ctypes
-
         # Orphans then become our children, however they detach themselves.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signals, wakeup = os.pipe()
-    os.set_blocking(wakeup, False)
-    signal.set_wakeup_fd(wakeup)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
-    child = _start(plan["command"], plan["environment"])
+    if (child := os.fork()) == 0:
+        return _run(plan)
     try:
-        return _wait(child, lifeline, signals)
+        # Our copies would keep the caller from seeing the end of the command's output.
+        null = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1, 2):
+            os.dup2(null, stream)
+        return _wait(child, lifeline)
     finally:
         _end_all(child)
         remove_folder(os.path.dirname(plan_file))
 
 
-def _start(command: list[str], environment: dict[str, str]) -> int:
-    child = os.fork()
-    if child == 0:
-        try:
-            os.setsid()
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            os.execvpe(command[0], command, environment)
-        except OSError as error:
-            os.write(2, f"{command[0]}: {error.strerror}\n".encode())
-        finally:
-            os._exit(127)
-    # Our copies would keep the caller from seeing the end of the command's output.
-    null = os.open(os.devnull, os.O_RDWR)
-    for stream in (0, 1, 2):
-        os.dup2(null, stream)
-    return child
+def _run(plan: SimpleNamespace) -> int:
+    """A library confines the process that calls it, so only this child does."""
+    os.setsid()
+    if plan.library:
+        sys.path.append(plan.library_folder)
+    if plan.library == "sandlock":
+        return _run_under_sandlock(plan)
+    if plan.library == "nono_py":
+        _confine_with_nono(plan)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvpe(plan.command[0], plan.command, plan.environment)
+    except OSError as error:
+        print(f"{plan.command[0]}: {error.strerror}", file=sys.stderr)
+        return 127
 
 
-def _wait(child: int, lifeline: int, signals: int) -> int:
+def _run_under_sandlock(plan: SimpleNamespace) -> int:
+    from sandlock import Protection, Sandbox
+
+    # Root, as in a container, would keep its capabilities, and could make a device file of the disk.
+    for capability in range(64):
+        ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0)
+    newer = [Protection.FS_IOCTL_DEV, Protection.SIGNAL_SCOPE, Protection.ABSTRACT_UNIX_SOCKET_SCOPE]
+    sandbox = Sandbox(
+        fs_readable=plan.readable,
+        fs_writable=plan.writable,
+        net_allow=[f"tcp://{host}:{port}" for port in plan.ports for host in ("127.0.0.1", "[::1]")],
+        # Listening without binding first takes a port on every interface, and Landlock lets it.
+        extra_deny_syscalls=["listen"],
+        cwd=plan.folder,
+        clean_env=True,
+        env=plan.environment,
+        allow_degraded=newer,
+    )
+    return int(sandbox.run_interactive(plan.command))
+
+
+def _confine_with_nono(plan: SimpleNamespace) -> None:
+    from nono_py import AccessMode, CapabilitySet, apply
+
+    allowed = CapabilitySet()
+    for paths, mode in ((plan.readable, AccessMode.READ), (plan.writable, AccessMode.READ_WRITE)):
+        for path in paths:
+            allow = allowed.allow_path if os.path.isdir(path) else allowed.allow_file
+            allow(path, mode)
+    allowed.block_network()
+    # `multiprocessing` locks with these.
+    allowed.platform_rule("(allow ipc-posix-sem*)")
+    for port in plan.ports:
+        allowed.allow_localhost_port(port)
+    os.chdir(plan.folder)
+    apply(allowed)
+
+
+def _wait(child: int, lifeline: int) -> int:
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
     # `select` cannot take the high numbers that a busy caller's files have.
     watched = select.poll()
     for file in (lifeline, signals):
@@ -65,9 +107,9 @@ def _wait(child: int, lifeline: int, signals: int) -> int:
         if ended == child:
             code = os.waitstatus_to_exitcode(status)
             return code if code >= 0 else 128 - code
-        if not ended and (
-            lifeline in dict(watched.poll()) or set(os.read(signals, 4096)) != {signal.SIGCHLD}
-        ):
+        if ended:
+            continue
+        if lifeline in dict(watched.poll()) or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
             return 128 + signal.SIGKILL
 
 

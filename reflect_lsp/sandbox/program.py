@@ -116,7 +116,7 @@ def check_size(source: Path, files: int, size: int) -> None:
         )
 
 
-def mirrored(program: Program, mirror: Path) -> Program:
+def mirrored(program: Program, mirror: str) -> Program:
     """Returns the program, to be run from copies that lie below `mirror` as its sources do below `/`."""
     sources = outermost(program.sources)
 

@@ -10,7 +10,8 @@ from reflect_lsp.languages.running.folders import Copy
 from reflect_lsp.languages.running.stage import Installation, Stage
 from reflect_lsp.repo import Checkout
 from reflect_lsp.sandbox.choice import first_breach
-from reflect_lsp.sandbox.fallbacks import Landlock, landlock_version
+from reflect_lsp.sandbox.backend import Landlock
+from reflect_lsp.sandbox.choice import landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces
 from reflect_lsp.settings import Settings
 from tests.support.programs import require, unavailable

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from reflect_lsp.sandbox.fallbacks import Landlock, landlock_version
+from reflect_lsp.sandbox.backend import Landlock
+from reflect_lsp.sandbox.choice import landlock_version
 
 
 def only_landlock(monkeypatch, version=None):

@@ -15,7 +15,8 @@ import pytest
 from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox
 from reflect_lsp.sandbox.backend import our_python
 from reflect_lsp.sandbox.choice import _was_reached, first_breach
-from reflect_lsp.sandbox.fallbacks import Landlock, Unconfined, landlock_version
+from reflect_lsp.sandbox.backend import Landlock, Unconfined
+from reflect_lsp.sandbox.choice import landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces
 from tests.sandbox.back_ends import require_namespaces
 from tests.support.programs import require
