@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from reflect_lsp.languages.python.runner import launch
+from reflect_lsp.execution import permissions
 from tests.support.agents import hidden_agents  # noqa: F401
 from tests.support.llama import running_llama
 from tests.support.model import ScriptedModel
@@ -42,8 +42,10 @@ def _isolated(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _without_needless_waits(request, tmp_path_factory, monkeypatch):
     # A project with no environment runs on ours, and this plugin of ours takes a second to load.
-    passed_on = launch._passed_on
-    monkeypatch.setattr(launch, "_passed_on", lambda: passed_on() | {"PYTEST_ADDOPTS": "-p no:pytest-lsp"})
+    passed_on = permissions._passed_on
+    monkeypatch.setattr(
+        permissions, "_passed_on", lambda: passed_on() | {"PYTEST_ADDOPTS": "-p no:pytest-lsp"}
+    )
     monkeypatch.setenv("PIP_COMPILE", "false")
     if not request.node.get_closest_marker("real"):
         # Each model client would read all of the system's certificates.

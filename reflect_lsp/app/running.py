@@ -16,7 +16,7 @@ _ADAPTERS = {
     COMMAND: "running.command:CommandTestbed.adapter",
     "python": "python.running:PythonAdapter",
     "typescript": "typescript.runner.adapter:NodeTestbed.adapter",
-    "go": "go.runner.adapter:GoTestbed.adapter",
+    "go": "go.runner:GoTestbed.adapter",
 }
 
 

@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,11 +12,18 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from reflect_lsp.execution.results import Author, RunError
+from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials
 from reflect_lsp.sandbox.program import SYSTEM_PATH, Program, SandboxError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import config_file, holds_home, up_to_repository
+from reflect_lsp.store.cache import digest
+from reflect_lsp.text import Masker
 
+_USUAL = {"LANG": "C.UTF-8", "TERM": "xterm"}
+"""Programs take these for granted. On a dumb terminal, tests that expect colours would fail."""
+_PASSED_ON = ("SYSTEMROOT", "TZ", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION")
+"""They say how tests run, and hold no secret."""
 _NAME = re.compile(r"[A-Za-z_][\w.]*\*?")
 _PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 _SECRET_NAME = re.compile(r"PASS|PWD|SECRET|TOKEN|KEY|PIN\b", re.IGNORECASE)
@@ -76,26 +83,19 @@ class Grants:
         return cls({**from_file, **named}, env_file, settings.run_ports, sockets, paths)
 
     @property
-    def stamp(self) -> str:
-        """Changes with all that is granted. It holds the values, so it is only for hashing."""
-        return repr((sorted(self.variables.items()), self, self._programs))
-
-    @property
-    def _programs(self) -> list[str]:
+    def programs(self) -> list[str]:
         """Lists the folders on the user's PATH that are granted."""
         return [each for each in os.get_exec_path() if any(map(Path(each).is_relative_to, self.paths))]
 
     def given_to(self, program: Program) -> Program:
-        programs = os.pathsep.join([*self._programs, SYSTEM_PATH])
-        path = program.environment.get("PATH", "").replace(SYSTEM_PATH, programs)
-        folders = [*self.paths, *(Path(os.path.realpath(folder)) for folder in self.paths)]
-        credentials = (
-            file for folder in set(folders) for file in _credentials(folder, self.hides_credentials)
-        )
+        folders = {*self.paths, *(Path(os.path.realpath(folder)) for folder in self.paths)}
+        credentials = (file for folder in folders for file in _credentials(folder, self.hides_credentials))
+        path = program.environment.get("PATH", "")
+        path = path.replace(SYSTEM_PATH, os.pathsep.join([*self.programs, SYSTEM_PATH]))
         return replace(
             program,
-            environment={**program.environment, **({"PATH": path} if path else {}), **self.variables},
-            installations=tuple(dict.fromkeys([*program.installations, *folders])),
+            environment={**program.environment, "PATH": path, **self.variables},
+            installations=(*program.installations, *folders),
             hidden=(*program.hidden, *credentials),
             shown=(self.env_file,) if self.env_file else (),
             ports=self.ports,
@@ -128,6 +128,83 @@ class Grants:
                 for form in (value, repr(value)[1:-1], quote(value, safe=""), *passwords):
                     found[form] = f"<${name}>"
         return found
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """Says what one author's code is given in a project, whatever its language."""
+
+    root: Path
+    settings: Settings
+    author: Author
+
+    @cached_property
+    def grants(self) -> Grants:
+        """Raises RunError for a grant that is wrong."""
+        with starting():
+            grants = Grants.of(self.settings, self.root)
+        if self.author == "project":
+            return grants
+        is_trusted = self.author == "prover" and self.settings.proof_grants
+        kept = grants if is_trusted else Grants()
+        return replace(kept, env_file=None, paths=grants.paths, hides_credentials=True)
+
+    @cached_property
+    def stamp(self) -> str:
+        """It changes with all that a run is given, besides the project's files and its toolchain."""
+        settings, grants = self.settings, self.grants
+        given = (_passed_on(), sorted(grants.variables.items()), grants, grants.programs)
+        limits = (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command)
+        return digest(repr((given, limits, self.author != "project" and (self.author, settings.exclude))))
+
+    def environment(self, *programs: Path | str) -> dict[str, str]:
+        """Ours holds keys, so it is not passed on, with a sandbox or without. `programs` go first on the PATH."""
+        path = SYSTEM_PATH if self.settings.sandbox else os.environ.get("PATH", "")
+        return {**_passed_on(), **_USUAL, "PATH": os.pathsep.join([*map(str, filter(None, programs)), path])}
+
+    def hide(self, text: str, *maskers: Masker) -> str:
+        """A credential in what a run prints may come from a grant, from a file that it used, or from nowhere."""
+        text = self.grants.hide(text)
+        for masker in maskers:
+            text = masker.hide(text)
+        return Masker(text).hide(text)
+
+    @cached_property
+    def env_files(self) -> dict[str, str]:
+        """Maps each name in the project's env files to its file. No value is kept."""
+        found: dict[str, str] = {}
+        above = [path for folder in up_to_repository(self.root) for path in sorted(folder.glob(".env*"))]
+        below = [path for depth in ("*", "*/*") for path in sorted(self.root.glob(f"{depth}/.env"))]
+        for path in [*above, *below]:
+            if not path.name.endswith(("example", "sample", "template", "dist")):
+                with contextlib.suppress(SandboxError, ValueError):
+                    found = dict.fromkeys(read_env_file(path, {}), os.path.relpath(path)) | found
+        return found
+
+    def withholds(self, name: str) -> bool:
+        """Returns True for a variable that the user's own run has and ours lacks, unless any shell has it."""
+        is_theirs = name in self.env_files or (name in os.environ and not _OF_ANY_SHELL.fullmatch(name))
+        return is_theirs and name not in self.grants.variables and name not in _passed_on()
+
+    def how_to_grant(self, name: str) -> str:
+        """It completes "it needs ..."."""
+        cure = f"grant it with `--run-variables {name}`"
+        if name in self.env_files and name not in os.environ:
+            cure = f"grant the file that sets it with `--run-env-file {self.env_files[name]}`"
+        return f"the environment variable {name}; {cure}"
+
+
+@contextlib.contextmanager
+def starting() -> Iterator[None]:
+    """Raises RunError for whatever keeps a run from starting."""
+    try:
+        yield
+    except (SandboxError, ToolError, OSError) as error:
+        raise RunError(f"no code was run: {error}") from None
+
+
+def _passed_on() -> dict[str, str]:
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 
 
 def _pattern(value: str) -> str:
@@ -181,45 +258,9 @@ def may_run_in(folder: Path, root: Path, settings: Settings) -> bool:
     return not holds_home(folder) and (not own or any(map(folder.is_relative_to, own)))
 
 
-def grants_of(settings: Settings, root: Path, author: Author) -> Grants:
-    """Raises RunError for a grant that is wrong."""
-    try:
-        grants = Grants.of(settings, root)
-    except SandboxError as error:
-        raise RunError(f"no code was run: {error}") from None
-    if author == "project":
-        return grants
-    kept = replace(grants, env_file=None) if author == "prover" and settings.proof_grants else Grants()
-    return replace(kept, paths=grants.paths, hides_credentials=True)
-
-
 def _is_a_credential(path: Path) -> bool:
     """A build tool does not start without its `settings.xml`, so one with no login in it stays."""
     with contextlib.suppress(OSError):
         if path.name == "settings.xml" and path.is_file():
             return bool(_LOGIN.search(re.sub(rb"(?s)<!--.*?-->", b"", path.read_bytes())))
     return holds_credentials(path) or _OF_A_TOOLCHAIN.fullmatch(path.name) is not None
-
-
-def env_files_by_name(root: Path) -> dict[str, str]:
-    """Maps each name in a project's env files to its file. No value is kept."""
-    found: dict[str, str] = {}
-    above = [path for folder in up_to_repository(root) for path in sorted(folder.glob(".env*"))]
-    below = [path for depth in ("*", "*/*") for path in sorted(root.glob(f"{depth}/.env"))]
-    for path in [*above, *below]:
-        if not path.name.endswith(("example", "sample", "template", "dist")):
-            with contextlib.suppress(SandboxError, ValueError):
-                found = dict.fromkeys(read_env_file(path, {}), os.path.relpath(path)) | found
-    return found
-
-
-def is_withheld(name: str, grants: Grants, in_files: Collection[str]) -> bool:
-    """Returns True for a variable that the user's own run has and ours lacks, unless any shell has it."""
-    is_theirs = name in in_files or (name in os.environ and not _OF_ANY_SHELL.fullmatch(name))
-    return is_theirs and name not in grants.variables
-
-
-def how_to_grant(name: str, in_files: dict[str, str]) -> str:
-    if name in in_files and name not in os.environ:
-        return f"grant the file that sets it with `--run-env-file {in_files[name]}`"
-    return f"grant it with `--run-variables {name}`"

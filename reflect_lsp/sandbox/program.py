@@ -11,8 +11,6 @@ from pathlib import Path
 from reflect_lsp.settings.places import config_file
 
 SYSTEM_PATH = ("/opt/homebrew/bin:" if sys.platform == "darwin" else "") + "/usr/local/bin:/usr/bin:/bin"
-USUAL = {"LANG": "C.UTF-8", "TERM": "xterm"}
-"""Programs take these for granted. On a dumb terminal, tests that expect colours would fail."""
 _UNSEARCHED = frozenset({"__pycache__", "site-packages", "node_modules"})
 LARGEST_FILE = 32 * 2**20
 MOST_BYTES = 2**30

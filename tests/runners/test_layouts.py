@@ -10,8 +10,9 @@ import pytest
 import reflect_lsp
 from reflect_lsp.app.languages import Grammars
 from reflect_lsp.execution.testbed import RunSetup
-from reflect_lsp.languages.go.runner.adapter import GoTestbed
+from reflect_lsp.languages.go.runner import GoTestbed
 from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
+from reflect_lsp.languages.typescript.packages import parse_json
 from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
 from reflect_lsp.languages.typescript.runner.packages import Manifest, NodeCommand
 from reflect_lsp.repo import Change, Checkout, Revision, WorkTree
@@ -80,14 +81,17 @@ async def test_imports_lead_from_tests_to_files(project):
     ],
 )
 def test_a_project_s_script_says_how_its_tests_start(scripts, script):
-    assert Manifest.read(b"\xef\xbb\xbf" + json.dumps({"scripts": scripts}).encode()).commands[0] == script
+    assert (
+        Manifest(parse_json(b"\xef\xbb\xbf" + json.dumps({"scripts": scripts}).encode())).commands[0]
+        == script
+    )
 
 
 @pytest.mark.parametrize(
     "raw", [b"", b"[1]", b'{"scripts": {"test": "jest \'"}}', b'{"scripts": 1}', b"\xff"]
 )
 def test_a_broken_manifest_says_nothing(raw):
-    assert Manifest.read(raw).commands == []
+    assert Manifest(parse_json(raw)).commands == []
 
 
 async def test_go_packages_are_reached_through_their_dependents_across_modules(project):

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from reflect_lsp.languages.go.runner.adapter import witness_file
-from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
+from reflect_lsp.languages.go.runner import GoOutput, build_failure, witness_file
 from reflect_lsp.languages.typescript.runner.events import Events, with_script
 
 TABLE_AND_PANIC = """\

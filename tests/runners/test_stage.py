@@ -5,20 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.execution.permissions import Grants
+from reflect_lsp.execution.permissions import Permissions
 from reflect_lsp.languages.running.folders import Copy
 from reflect_lsp.languages.running.stage import Installation, Stage
 from reflect_lsp.repo import Checkout
-from reflect_lsp.sandbox.choice import first_breach
 from reflect_lsp.sandbox.backend import Landlock
-from reflect_lsp.sandbox.choice import landlock_version
+from reflect_lsp.sandbox.choice import first_breach, landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces
 from reflect_lsp.settings import Settings
 from tests.support.programs import require, unavailable
 
 
 @pytest.fixture(params=["Landlock", pytest.param("bubblewrap", marks=pytest.mark.real)])
-async def stage(request, project, tmp_path):
+async def stage(request, project, tmp_path, monkeypatch):
     if sys.platform != "linux":
         pytest.skip("these are Linux's")
     is_landlock = request.param == "Landlock"
@@ -34,10 +33,10 @@ async def stage(request, project, tmp_path):
     root = project.root
     copy = Copy(Checkout(root, root), root, tmp_path / "copy" / "project", [root / "code.js"])
     copy.write({})
-    shell, grants = Installation(Path("/bin/sh"), "", ()), Grants({"SHOP": "granted"})
-    return Stage(
-        sandbox, Settings(), shell, grants, copy, tmp_path / "spare", tmp_path / "cache", patience=0.3
-    )
+    monkeypatch.setenv("SHOP", "granted")
+    permissions = Permissions(root, Settings(run_variables=("SHOP",)), "project")
+    shell = Installation(Path("/bin/sh"), "", ())
+    return Stage(sandbox, permissions, shell, copy, tmp_path / "spare", tmp_path / "cache", patience=0.3)
 
 
 async def test_a_build_alone_writes_the_cache_and_a_run_alone_has_the_grants(stage, project):

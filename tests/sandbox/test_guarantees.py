@@ -13,10 +13,8 @@ import psutil
 import pytest
 
 from reflect_lsp.sandbox import Guarantee, Program, SandboxError, choose_sandbox
-from reflect_lsp.sandbox.backend import our_python
-from reflect_lsp.sandbox.choice import _was_reached, first_breach
-from reflect_lsp.sandbox.backend import Landlock, Unconfined
-from reflect_lsp.sandbox.choice import landlock_version
+from reflect_lsp.sandbox.backend import Landlock, Unconfined, our_python
+from reflect_lsp.sandbox.choice import _was_reached, first_breach, landlock_version
 from reflect_lsp.sandbox.namespaces import Namespaces
 from tests.sandbox.back_ends import require_namespaces
 from tests.support.programs import require

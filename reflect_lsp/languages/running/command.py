@@ -118,7 +118,8 @@ class CommandTestbed(ToolTestbed):
     async def _command(self, stage: Stage, suite: str, files: list[str]) -> SuiteResult:
         places, lines = [stage.folder, stage.spare], deque[str](maxlen=_KEPT_LINES)
         before = _xml_files(places)
-        script = "".join(_in_home(stage.grants.paths)) + self._filled(files, str(stage.spare / "junit.xml"))
+        links = "".join(_in_home(stage.permissions.grants.paths))
+        script = links + self._filled(files, str(stage.spare / "junit.xml"))
         ending = await stage.run(["/bin/sh", "-c", script], "", {}, lines.append)
         if ending.code is None:
             return blocked([suite], stage.too_long, self.tools)[suite]

@@ -3,8 +3,8 @@
 import os
 import re
 from abc import abstractmethod
-from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Self
 
 from reflect_lsp.execution.results import Executed, RunError, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, Suspect, Testbed
+from reflect_lsp.languages import reachable
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Revision
 from reflect_lsp.store.cache import digest
@@ -34,6 +35,7 @@ class ToolSources:
     root: Path
     listed: frozenset[str]
     """git does not ignore these files."""
+    unsaved: Sequence[str]
     laid: Overlay = field(default_factory=dict)
     _read: dict[str, bytes] = field(default_factory=dict)
     _children: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -45,18 +47,14 @@ class ToolSources:
             paths = await revision.tree.files(root, lambda path: True)
         except ToolError as error:
             raise RunError(str(error)) from None
-        inside = (path for path in (*paths, *revision.buffers) if path.is_relative_to(root))
-        return cls(revision, root, frozenset(path.relative_to(root).as_posix() for path in inside))
+        unsaved = sorted(p.relative_to(root).as_posix() for p in revision.buffers if p.is_relative_to(root))
+        saved = (path.relative_to(root).as_posix() for path in paths)
+        return cls(revision, root, frozenset([*saved, *unsaved]), unsaved)
 
     def with_files(self, files: Overlay) -> Self:
         listed = self.listed.union(files).difference(name for name, data in files.items() if data is None)
         texts = self._read | {name: data or b"" for name, data in files.items()}
         return replace(self, listed=listed, laid={**self.laid, **files}, _read=texts, _children={})
-
-    @property
-    def unsaved(self) -> list[str]:
-        inside = (path for path in self.revision.buffers if path.is_relative_to(self.root))
-        return sorted(path.relative_to(self.root).as_posix() for path in inside)
 
     def nearest(self, name: str, *files: str) -> str | None:
         """Returns the first folder above a file or a suite that holds one of some files."""
@@ -71,11 +69,10 @@ class ToolSources:
                 saved = tree.children(path) if tree.is_folder(path) else []
             except (OSError, ValueError):
                 saved = []
-            unsaved = (buffer for buffer in self.revision.buffers if buffer.parent == path)
-            laid = {self.root / name: data for name, data in self.laid.items()}
-            new = (each for each in laid if each.parent == path)
-            there = (child for child in (*saved, *unsaved, *new) if laid.get(child, b"") is not None)
-            self._children[folder] = frozenset(child.name for child in there)
+            names = {os.path.join(folder, child.name) for child in saved}
+            names.update(name for name in (*self.unsaved, *self.laid) if os.path.dirname(name) == folder)
+            there = (name for name in names if self.laid.get(name, b"") is not None)
+            self._children[folder] = frozenset(map(os.path.basename, there))
         return self._children[folder]
 
     def is_file(self, name: str) -> bool:
@@ -179,11 +176,11 @@ class Layout(Testbed):
 
     def imported_by(self, names: Iterable[str]) -> list[str]:
         """Returns the source files that some name in their imports, however indirectly."""
-        nodes = _walk(names, lambda node: () if node.startswith(ALL_UNDER) else self._uses(node))
+        nodes = reachable(names, lambda node: () if node.startswith(ALL_UNDER) else self._uses(node))
         return list(filter(self.is_source, nodes))
 
     def dependents(self, names: Iterable[str]) -> set[str]:
-        return set(_walk(names, lambda node: self._users.get(node, ())))
+        return set(reachable(names, lambda node: self._users.get(node, ())))
 
     def reaching(self, names: Iterable[str]) -> list[str]:
         found = self.dependents(names) if self.runs_tests else ()
@@ -203,7 +200,7 @@ class Layout(Testbed):
         def onward(node: str) -> Iterable[str]:
             return self._users.get(node, ()) if node == name or not self.sources.is_file(node) else ()
 
-        return list(filter(self.sources.is_file, _walk([name], onward)[1:]))
+        return list(filter(self.sources.is_file, reachable([name], onward)[1:]))
 
     def data_of(self, suite: str) -> list[str]:
         """Returns the fixtures, and each file whose name, stem or folder ends a string in the suite's language."""
@@ -232,7 +229,7 @@ class Layout(Testbed):
 
     def _files_of(self, node: str) -> list[str]:
         """Returns all that a suite or a file may run, the nearest first."""
-        return list(filter(self.sources.is_file, _walk([node], self._uses)))
+        return list(filter(self.sources.is_file, reachable([node], self._uses)))
 
     def _edges(self, node: str) -> list[str]:
         if not node.startswith(ALL_UNDER):
@@ -243,7 +240,7 @@ class Layout(Testbed):
     @cached_property
     def _users(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for node in _walk(self.suites, self._uses):
+        for node in reachable(self.suites, self._uses):
             for used in self._uses(node):
                 found[used].append(node)
         return found
@@ -253,16 +250,6 @@ def folders_above(name: str) -> list[str]:
     """The nearest comes first. The root is the empty name."""
     parts = name.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts) - 1, -1, -1)]
-
-
-def _walk(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> list[str]:
-    found = dict.fromkeys(starts)
-    pending = deque(found)
-    while pending:
-        new = dict.fromkeys(other for other in onward(pending.popleft()) if other not in found)
-        found |= new
-        pending += new
-    return list(found)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from reflect_lsp.execution.blame import on_the_stack, words_near
-from reflect_lsp.execution.permissions import grants_of, may_run_in
+from reflect_lsp.execution.permissions import Permissions, may_run_in, starting
 from reflect_lsp.execution.results import (
-    Author,
     NotCachedError,
     RunError,
     RunRequest,
@@ -26,13 +25,12 @@ from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, 
 from reflect_lsp.findings import Ran
 from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
 from reflect_lsp.languages.running.layout import Block, Layout, Probes, ToolSources, by_coverage
-from reflect_lsp.languages.running.stage import Installation, Stage, passed_on, with_obstacles
-from reflect_lsp.processes import ToolError
+from reflect_lsp.languages.running.stage import Installation, Stage, with_obstacles
 from reflect_lsp.repo import Change, Revision, WorkTree
-from reflect_lsp.sandbox import SandboxError, choose_sandbox
+from reflect_lsp.sandbox import choose_sandbox
 from reflect_lsp.settings.places import holds_home, up_to_repository
 from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.text import FileUnit, Masker, Snapshot
+from reflect_lsp.text import FileUnit, Snapshot
 
 _FORMAT = 2
 _LONGEST_MESSAGE = 1000
@@ -210,9 +208,10 @@ class ToolTestbed(Layout):
                         self._adapter.memo.keep(keys[suite], result)
         return self._known(keys)
 
-    def _author(self, run: ToolRun) -> Author:
+    def _permissions(self, run: ToolRun) -> Permissions:
         """In a version that a model wrote, the project's own tests run as that model's do."""
-        return self._adapter.author if run.author == "project" else run.author
+        author = self._adapter.author if run.author == "project" else run.author
+        return Permissions(self.root, self.settings, author)
 
     def _known(self, keys: Mapping[str, str]) -> dict[str, SuiteResult]:
         memo = self._adapter.memo
@@ -222,13 +221,11 @@ class ToolTestbed(Layout):
     async def _keys(self, run: ToolRun) -> dict[str, str]:
         if not run.suites:
             return {}
-        settings, laid, author = self.settings, {**self.sources.laid, **run.laid}, self._author(run)
+        laid = {**self.sources.laid, **run.laid}
         common = (
-            (_FORMAT, str(self.root), repr(await self._installed()), repr(passed_on())),
-            (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command),
+            (_FORMAT, str(self.root), repr(await self._installed()), self._permissions(run).stamp),
             sorted((name, data is not None and digest(data)) for name, data in laid.items()),
-            (run.without, run.attempt, run.module, grants_of(settings, self.root, author).stamp),
-            settings.exclude if author != "project" else None,
+            (run.without, run.attempt, run.module),
         )
         stamps = {suite: self.stamp(suite, run.module) for suite in run.suites}
         return {s: cache_key("suite", s, run.only.get(s), stamp, common) for s, stamp in stamps.items()}
@@ -241,28 +238,25 @@ class ToolTestbed(Layout):
 
     @contextlib.asynccontextmanager
     async def _stage(self, run: ToolRun) -> AsyncIterator[Stage]:
-        settings, root = self.settings, self.root
-        grants = grants_of(settings, root, self._author(run))
+        permissions, root = self._permissions(run), self.root
         if holds_home(root):
             raise RunError(f"a run would copy all of {root}; keep the code in a folder of its own")
         with contextlib.ExitStack() as stack:
-            try:
-                sandbox = await choose_sandbox(settings.sandbox)
+            with starting():
+                sandbox = await choose_sandbox(self.settings.sandbox)
                 builds = builds_of(root) if self.keeps_builds else None
                 folder = stack.enter_context(empty_folder(builds))
                 for name in ("spare", "cache"):
                     (folder / name).mkdir()
                 # Tools and tests take hints from the folder's name.
-                copy = await self._copy(run, folder / "copy" / root.name, grants.env_file)
-            except (SandboxError, ToolError, OSError) as error:
-                raise RunError(f"no code was run: {error}") from None
-            patience = run.patience or self.patience * settings.run_timeout
+                copy = await self._copy(run, folder / "copy" / root.name, permissions)
+            patience = run.patience or self.patience * self.settings.run_timeout
             spare, cache = folder / "spare", (builds or folder) / "cache"
-            yield Stage(sandbox, settings, await self._installed(), grants, copy, spare, cache, patience)
+            yield Stage(sandbox, permissions, await self._installed(), copy, spare, cache, patience)
 
-    async def _copy(self, run: ToolRun, folder: Path, env_file: Path | None) -> Copy:
-        sources, root = self.sources, self.root
-        visible = await self._visible_to_a_model(run) if self._author(run) != "project" else None
+    async def _copy(self, run: ToolRun, folder: Path, permissions: Permissions) -> Copy:
+        sources, root, env_file = self.sources, self.root, permissions.grants.env_file
+        visible = await self._visible_to_a_model(run) if permissions.author != "project" else None
         listed, shown = {root / name for name in sources.listed}, (env_file,) if env_file else ()
         copy = Copy(await self.revision.materialized(), root, folder, listed, shown, visible)
         texts = {n: data for n, data in sources.texts().items() if visible is None or root / n in visible}
@@ -278,7 +272,7 @@ class ToolTestbed(Layout):
     async def _visible_to_a_model(self, run: ToolRun) -> set[Path]:
         """A model's code sees nothing that is withheld, apart from the modules that the project's own import."""
         # No model may see a notebook's outputs.
-        listed = [self.root / name for name in self.sources.listed if not name.endswith(".ipynb")]
+        listed = [self.root / name for name in self.sources.listed if not name.lower().endswith(".ipynb")]
         shown = set(listed).difference(await self.revision.withheld(listed))
         starts = [run.module] if run.module else run.suites
         # What a model's test, fix or patch imports is its own choice, and opens nothing.
@@ -297,8 +291,7 @@ class ToolTestbed(Layout):
 
         def hide(text: str) -> str:
             text = text.replace(f"file://{stage.folder}/", "").replace(f"{stage.folder}/", "")
-            text = own.hide(stage.grants.hide(text.replace(str(stage.folder), ".")))
-            return Masker(text).hide(text)
+            return stage.permissions.hide(text.replace(str(stage.folder), "."), own)
 
         def shown(report: TestReport) -> TestReport:
             frames = tuple(frame for frame in report.frames if self.sources.is_file(frame[0]))

@@ -5,17 +5,15 @@ import contextlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 
-from reflect_lsp.execution.permissions import env_files_by_name, how_to_grant, is_withheld
+from reflect_lsp.execution.permissions import starting
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_models
 from reflect_lsp.languages.python.runner.records import Example, Loading, Outcome, RunOptions
-from reflect_lsp.sandbox import Process, SandboxError, choose_sandbox
+from reflect_lsp.sandbox import Process, choose_sandbox
 from reflect_lsp.store.cache import from_json
-from reflect_lsp.text import Masker
 
 Reply = TypeVar("Reply", Loading, Outcome)
 
@@ -111,11 +109,9 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         launch, sources, self._loaded = self._launch, self.context.sources, tests
         if launch.author != "project" and not launch.hidden:
             launch = self._launch = replace(launch, hidden=await hidden_from_models(launch, sources.revision))
-        try:
+        with starting():
             sandbox = await choose_sandbox(launch.settings.sandbox)
             process = self._process = await sandbox.spawn(launch.program)
-        except SandboxError as error:
-            raise RunError(f"no code was run: {error}") from None
         suite = launch.suites.of(min(self.tests)) if self.tests else launch.suites.around(self.module)
         unsaved = {path: s.text for path, s in sources.overlays.items() if not sources.is_saved(path, s)}
         subject = {"module": self.module, "imports": self._imports, "tests": sorted(tests)}
@@ -156,18 +152,12 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         return "loading the module and its tests ended the interpreter, or outlasted `run-timeout`"
 
     def _cleaned(self, outcome: Outcome, own: Iterable[str], on_import: Outcome) -> Outcome:
-        """Hides credentials before anything is shown, sent or stored.
-
-        A value may come from a grant, from any file that the example ran, read or imported, or from nowhere.
-        """
+        """Hides credentials before anything is shown, sent or stored."""
         outcome = self._with_withheld_variables(outcome, on_import)
         files = (*own, *outcome.files, *(path for path, _ in outcome.frames))
 
         def hide(text: str) -> str:
-            text = self._launch.grants.hide(text)
-            for paths in (on_import.files, files):
-                text = self.context.masker(paths).hide(text)
-            return Masker(text).hide(text)
+            return self._launch.hide(text, *map(self.context.masker, (on_import.files, files)))
 
         texts: dict[str, Any] = {name: hide(text) for name in _TEXTS if (text := getattr(outcome, name))}
         samples = {line: [s for s in some if hide(s) == s] for line, some in outcome.samples.items()}
@@ -175,21 +165,17 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
 
     def _with_withheld_variables(self, outcome: Outcome, on_import: Outcome) -> Outcome:
         """The worker says which variables were asked for in vain, and only we know which of them the user has."""
+        launch = self._launch
         if outcome.needs:
-            return replace(outcome, message=self._advice("needs", outcome.needs))
+            return replace(outcome, message=f"it needs {launch.how_to_grant(outcome.needs)}")
         if not (asked := (*outcome.unset, *on_import.unset)):
             return outcome
-        names = [name for name in asked if is_withheld(name, self._launch.grants, self._env_files)]
+        names = list(filter(launch.withholds, asked))
         names += [name for name in outcome.unset if name.isupper() and "NoneType" in outcome.message]
-        caveat = self._advice("may need", names[0]) if names and outcome.status == "failed" else ""
+        caveat = (
+            f"it may need {launch.how_to_grant(names[0])}" if names and outcome.status == "failed" else ""
+        )
         return replace(outcome, unset=tuple(names), caveat=caveat)
-
-    def _advice(self, verb: str, name: str) -> str:
-        return f"it {verb} the environment variable {name}; {how_to_grant(name, self._env_files)}"
-
-    @cached_property
-    def _env_files(self) -> dict[str, str]:
-        return env_files_by_name(self._launch.root) if self._launch.settings.sandbox else {}
 
 
 def _parsed(kind: type[Reply], reply: object) -> Reply:

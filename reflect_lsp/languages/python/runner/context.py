@@ -95,7 +95,7 @@ class RunContext(Testbed):
         texts = ((n, s) for n, s in buffers.items() if n not in overlays and s.layout is None)
         used = ((n, s) for n, s in texts if not is_prose_or_metadata(n.rpartition("/")[2]))
         written = {name: snapshot.data for name, snapshot in used if not sources.is_saved(name, snapshot)}
-        launch = Launch(root, checkout, interpreter, setup.settings, written, setup.author)
+        launch = Launch(root, setup.settings, setup.author, checkout, interpreter, written)
         # A grant or a `test-command` that is wrong raises here, whether or not anything has to run.
         _ = launch.grants, launch.suites.around("")
         tests = TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
@@ -179,7 +179,13 @@ class RunContext(Testbed):
         launch, tree = self.launch, self.revision.tree
         outside = (path for path in launch.interpreter.editables if not path.is_relative_to(launch.root))
         written = ((path, data is not None and digest(data)) for path, data in sorted(launch.written.items()))
-        return [launch.stamp, self.tests.stamp, *map(tree.deep_stamp, outside), *written]
+        return [
+            launch.stamp,
+            launch.interpreter.stamp,
+            self.tests.stamp,
+            *map(tree.deep_stamp, outside),
+            *written,
+        ]
 
     async def cached(self, key: str, kind: type[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
         """Returns None when the answer is not cached and nothing may run."""

@@ -4,46 +4,41 @@ import contextlib
 import math
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.execution.permissions import Grants, grants_of
-from reflect_lsp.execution.results import Author
+from reflect_lsp.execution.permissions import Permissions
 from reflect_lsp.execution.testbed import Overlay
+from reflect_lsp.languages import reachable
+from reflect_lsp.languages.python.environment import text_of_file
 from reflect_lsp.languages.python.runner.interpreter import Interpreter
 from reflect_lsp.languages.python.runner.suites import IMPORT, WORD, Suites
 from reflect_lsp.repo import Checkout, Revision, WorkTree
 from reflect_lsp.repo.work_tree import is_foreign
 from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox
-from reflect_lsp.sandbox.program import SYSTEM_PATH, USUAL, outermost
-from reflect_lsp.settings import Settings
+from reflect_lsp.sandbox.program import outermost
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.store.cache import cache_key
 
 PATIENCE = 6
 """A test, or collecting them, may take this many times the limit while no single call outlasts it."""
 MAY_FORK = sys.platform not in ("darwin", "win32")
 """On macOS, the system's libraries crash in a fork."""
 _WORKER = Path(__file__).with_name("worker")
-_PASSED_ON = ("SYSTEMROOT", "TZ", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION")
-"""They say how tests run, and hold no secret."""
 _METADATA = (".egg-info", ".dist-info")
 _MODULES = (".py", ".so", ".pyd")
 
 
 @dataclass(frozen=True)
-class Launch:
-    root: Path
+class Launch(Permissions):
     checkout: Checkout
     """The project and the repository's editable installs are imported from here, and not from the work tree."""
     interpreter: Interpreter
-    settings: Settings
     written: Overlay = field(default_factory=dict)
     """The worker writes these files into its own copy of the project before it loads any."""
-    author: Author = "project"
     hidden: tuple[Path, ...] = ()
     """The code must not see these files and folders, besides those that no code sees."""
 
@@ -53,8 +48,9 @@ class Launch:
         return Suites(folder, self.settings.test_command or "", self.interpreter.has_pytest, self.written)
 
     @cached_property
-    def grants(self) -> Grants:
-        return grants_of(self.settings, self.root, self.author)
+    def env_files(self) -> dict[str, str]:
+        """With no sandbox, the code can read them itself."""
+        return super().env_files if self.settings.sandbox else {}
 
     @property
     def shares_servers(self) -> bool:
@@ -66,14 +62,6 @@ class Launch:
         return 1 if self.shares_servers else cores()
 
     @cached_property
-    def stamp(self) -> str:
-        """It changes with all that a run is given, besides the project's files."""
-        settings, given = self.settings, (sorted(_passed_on().items()), self.grants.stamp)
-        limits = (settings.sandbox, settings.run_timeout, settings.run_memory, settings.test_command)
-        hidden = self.author != "project" and (self.author, settings.exclude)
-        return cache_key("launch", self.interpreter.stamp, repr(given), limits, hidden)
-
-    @cached_property
     def program(self) -> Program:
         python, checkout, folder = self.interpreter, self.checkout, self.checkout.place(self.root)
         installations = (*python.installations, _WORKER)
@@ -81,12 +69,8 @@ class Launch:
         hidden = tuple(path for path in self.hidden if not any(i.is_relative_to(path) for i in installations))
         editables = filter(os.path.exists, map(checkout.place, python.editables))
         sources = tuple(path for path in (folder, *editables, *checkout.borrowed) if path not in hidden)
-        # Our own environment is not passed on, with or without a sandbox: it holds keys.
-        path = SYSTEM_PATH if self.settings.sandbox else os.environ.get("PATH", "")
         environment = {
-            **_passed_on(),
-            **USUAL,
-            "PATH": f"{python.program.parent}{os.pathsep}{path}",
+            **self.environment(python.program.parent),
             "PYTHONHASHSEED": "0",
             "PYTHONDONTWRITEBYTECODE": "1",
             # A pool of threads neither survives a fork nor fits the memory limit.
@@ -136,10 +120,6 @@ def cores() -> int:
     return count
 
 
-def _passed_on() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-
-
 async def hidden_from_models(launch: Launch, revision: Revision) -> tuple[Path, ...]:
     """A model's code must see nothing that is withheld, apart from modules that the project imports."""
     hidden = await _withheld(revision, launch.root, launch.checkout.place(launch.root))
@@ -160,7 +140,7 @@ async def _withheld(revision: Revision, folder: Path, place: Path) -> list[Path]
     shown = (path for path in listed if path not in withheld and path.suffix.lower() != ".ipynb")
     visible = {place / path.relative_to(folder) for path in shown}
     modules = {file for other in _all_but(visible, place) for file in _modules_in(other)}
-    visible |= _imported(visible, modules, lambda path: folder / path.relative_to(place))
+    visible.update(_imported(visible, modules, lambda path: folder / path.relative_to(place)))
     hidden = _all_but(visible, place)
     # Compiled, a module says as much as its source.
     sources = [path for path in hidden if path.suffix == ".py"]
@@ -193,32 +173,23 @@ def _modules_in(path: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if name.endswith(_MODULES))
 
 
-def _imported(visible: set[Path], modules: set[Path], in_work_tree: Callable[[Path], Path]) -> set[Path]:
-    """Returns those of some modules that the visible files import, however indirectly.
+def _imported(visible: set[Path], modules: set[Path], in_work_tree: Callable[[Path], Path]) -> list[Path]:
+    """Follows the imports of the visible files into some modules, however indirectly.
 
     Only the user's own imports count, since a model may have written those of the checkout.
     """
-    imports: set[tuple[Path, frozenset[str]]] = set()
-    open_folders = _folders_of(visible)
+    open_folders, by_name = _folders_of(visible), defaultdict(list)
+    for module in modules:
+        named = module.parent if module.name.startswith(("__init__.", "__main__.")) else module
+        by_name[named.name.partition(".")[0]].append((named.parent, module))
 
-    def is_imported(module: Path) -> bool:
-        """In a folder that is withheld whole, a module's name is not enough."""
-        name, folder = module.name.partition(".")[0], module.parent
-        if name in ("__init__", "__main__"):
-            name, folder = folder.name, folder.parent
-        return any(
-            name in words and (folder in open_folders or folder.name in words or place.is_relative_to(folder))
-            for place, words in imports
-        )
+    def imports_of(reader: Path) -> Iterator[Path]:
+        text = text_of_file(in_work_tree(reader)) if reader.suffix == ".py" else ""
+        for statement in IMPORT.findall(text.encode()):
+            words = set(map(os.fsdecode, WORD.findall(statement)))
+            for folder, module in (each for word in words for each in by_name.get(word, ())):
+                # In a folder that is withheld whole, a module's name is not enough.
+                if folder in open_folders or folder.name in words or reader.is_relative_to(folder):
+                    yield module
 
-    found: set[Path] = set()
-    readers = visible if modules else set()
-    while readers:
-        for reader in (path for path in readers if path.suffix == ".py"):
-            with contextlib.suppress(OSError):
-                saved = in_work_tree(reader)
-                for statement in IMPORT.findall(WorkTree(saved.parent).read(saved) or b""):
-                    imports.add((reader.parent, frozenset(map(os.fsdecode, WORD.findall(statement)))))
-        readers = set(filter(is_imported, modules - found))
-        found |= readers
-    return found
+    return reachable(visible, imports_of) if modules else []

@@ -3,7 +3,6 @@
 A suite is a test file.
 """
 
-import json
 import os
 import re
 import shlex
@@ -14,16 +13,15 @@ from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
-from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport, some_of
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport, some_of
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
+from reflect_lsp.languages.typescript.packages import MANIFEST, SUFFIXES
 from reflect_lsp.languages.typescript.runner import events
 from reflect_lsp.languages.typescript.runner.packages import (
     JEST,
-    MANIFEST,
     NODE,
-    SUFFIXES,
     VITEST,
     WITH_IMPORTS,
     NodeCommand,
@@ -125,11 +123,8 @@ class NodeTestbed(ToolTestbed):
         return [name for name in names if self.is_test(name) or "/index." not in f"/{name}"]
 
     async def installation(self) -> Installation:
-        question = ["-p", "JSON.stringify([process.execPath, process.versions.node])"]
-        try:
-            path, version = json.loads(await ask_program("node", question, self.root, {"NODE_OPTIONS": ""}))
-        except ValueError:
-            raise RunError("no test was run: `node` gives no answer that we can read") from None
+        question = ["node", "-p", "JSON.stringify([process.execPath, process.versions.node])"]
+        path, version = await ask_program(question, self.root, {"NODE_OPTIONS": ""}, tuple[str, str])
         program = Path(path)
         # Its prefix may be the user's home, or ~/.local.
         parts = (program.parents[1] / name for name in ("lib", "ssl/openssl.cnf", "ssl/cert.pem"))
@@ -207,7 +202,7 @@ class NodeTestbed(ToolTestbed):
         words += _arguments(command, run, str(stage.spare / _REPORTERS[tool]))
         words += (str(stage.folder / suite) for suite in suites)
         variables = dict(command.variables, PATH=os.pathsep.join(str(folder / ".bin") for folder in packages))
-        heap = f"--max-old-space-size={stage.settings.run_memory}"
+        heap = f"--max-old-space-size={self.settings.run_memory}"
         variables["NODE_OPTIONS"] = f"{variables.get('NODE_OPTIONS', '')} {heap}"
         output = events.Events(suites, stage.name_of)
         ending = await stage.run(words, command.folder, variables, output.on_line)

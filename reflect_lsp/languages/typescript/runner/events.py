@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Literal
 from urllib.parse import unquote
 
-from pydantic import BaseModel
+import msgspec
 
 from reflect_lsp.execution.results import Frame, TestReport, hung
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, keep_worst
@@ -59,13 +59,13 @@ test(NAME, async () => {
 """
 
 
-class _Error(BaseModel):
+class _Error(msgspec.Struct):
     name: str = ""
     message: str = ""
     stack: str = ""
 
 
-class _Event(BaseModel):
+class _Event(msgspec.Struct):
     """One with nothing in it only shows that the tool is alive."""
 
     file: str = ""
@@ -98,7 +98,7 @@ class Events:
     def on_line(self, line: str) -> bool:
         try:
             if _EVENT in line:
-                self._take(_Event.model_validate_json(line.partition(_EVENT)[2]))
+                self._take(msgspec.json.decode(line.partition(_EVENT)[2], type=_Event))
                 return True
             if SAID in line and len(self.said) < _KEPT_LINES:
                 self.said.append(str(json.loads(line.partition(SAID)[2])))

@@ -5,20 +5,19 @@ every file whose path ends like it, and one that still leads nowhere to mean the
 """
 
 import contextlib
-import json
 import os
 import re
 import shlex
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import groupby
 from typing import Any
 
 from reflect_lsp.languages.running.layout import ALL_UNDER, ToolSources, folders_above
+from reflect_lsp.languages.typescript.packages import MANIFEST, SUFFIXES, package_name, parse_json, table_in
 
-MANIFEST = "package.json"
 VITEST, JEST, NODE = "vitest", "jest", "node"
 _OTHERS = re.compile(r"mocha|ava|tape?|jasmine|karma|uvu|bun|deno|react-scripts|ng|borp")
 """We do not run these test tools."""
@@ -37,7 +36,6 @@ _SWITCHES = {
 _USUAL_SCRIPT = re.compile(r"(?!.*(e2e|integ|browser|bench|type|dist|build|update)).*(test|unit|spec|jest)")
 _ASSIGNMENT = re.compile(r"([A-Z_][A-Z_\d]*)=([^$`]*)")
 _DEPENDENCIES = ("dependencies", "devDependencies", "peerDependencies", "optionalDependencies")
-SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
 
 _IMPORT = re.compile(
@@ -75,26 +73,18 @@ class NodeCommand:
 
 @dataclass(frozen=True)
 class Manifest:
-    data: Mapping[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, raw: bytes) -> "Manifest":
-        """One that is not valid says nothing. The test tool will tell what is wrong with it."""
-        try:
-            data = json.loads(raw)
-        except (ValueError, RecursionError):
-            data = None
-        return cls(data if isinstance(data, dict) else {})
+    data: Mapping[str, Any]
+    """It is empty for one that is not valid. The test tool will tell what is wrong with it."""
 
     @cached_property
     def dependencies(self) -> set[str]:
-        return {name for key in _DEPENDENCIES for name in self._table(key)}
+        return {name for key in _DEPENDENCIES for name in table_in(self.data.get(key))}
 
     @cached_property
     def commands(self) -> list[NodeCommand]:
         """Returns the scripts that start a test tool, the usual ones first."""
-        scripts = {name: line for name, line in self._table("scripts").items() if isinstance(line, str)}
-        usual = [name for name in scripts if _USUAL_SCRIPT.match(name)]
+        scripts = table_in(self.data.get("scripts"))
+        usual = [name for name in scripts if isinstance(scripts[name], str) and _USUAL_SCRIPT.match(name)]
         usual.sort(key=lambda name: (name != "test", "unit" not in name, len(name)))
         return [found for name in usual for words in _split(scripts[name]) if (found := _command(words))]
 
@@ -107,10 +97,6 @@ class Manifest:
                 yield from (target.replace("*", "".join(found.groups())) for target in strings_in(targets))
         if path == ".":
             yield from strings_in([self.data.get(key) for key in ("source", "module", "main")])
-
-    def _table(self, key: str) -> Mapping[str, Any]:
-        table = self.data.get(key)
-        return table if isinstance(table, dict) else {}
 
 
 def strings_in(value: object) -> Iterator[str]:
@@ -182,7 +168,7 @@ class NodePackages:
     def resolved(self, target: str, importer: str) -> list[str]:
         if target.startswith("."):
             return self.files_at(os.path.normpath(os.path.join(os.path.dirname(importer), target)))
-        own, package = self.package_of(importer), _package_in(target)
+        own, package = self.package_of(importer), package_name(target)
         if target == ALL_UNDER:
             return [ALL_UNDER + own]
         if ":" in target or package in _OF_NODE.split() or not re.fullmatch(r"[\w@~#$][\w@./-]*", target):
@@ -206,14 +192,14 @@ class NodePackages:
 
     def _is_package(self, target: str, importer: str) -> bool:
         """Returns True for an import of something that is, or should be, installed."""
-        package, folders = _package_in(target), folders_above(importer)
+        package, folders = package_name(target), folders_above(importer)
         places = (os.path.join(self._sources.root, folder, "node_modules", package) for folder in folders)
         is_declared = any(package in self.manifest(folder).dependencies for folder in folders)
         return is_declared or any(map(os.path.lexists, places))
 
     def _manifest(self, folder: str) -> Manifest:
         has_one = MANIFEST in self._sources.children(folder)
-        return Manifest.read(self._sources.read(os.path.join(folder, MANIFEST)) if has_one else b"")
+        return Manifest(parse_json(self._sources.read(os.path.join(folder, MANIFEST))) if has_one else {})
 
     def _commands(self, folder: str) -> list[NodeCommand]:
         manifest, files = self.manifest(folder), self._sources.children(folder)
@@ -283,7 +269,3 @@ class NodePackages:
 def _stem(path: str) -> str:
     stem, suffix = os.path.splitext(path)
     return stem if suffix in SUFFIXES else path
-
-
-def _package_in(target: str) -> str:
-    return "/".join(target.split("/")[: 2 if target.startswith("@") else 1])

@@ -1,21 +1,21 @@
 """Runs `go test` in two steps: the compiler alone has the build cache, and then the tests run without it.
 
+`go test -json` would run them with the right to write it, so we read the marks of `-test.v=test2json` ourselves.
 A suite is a package's folder, with a slash at its end.
 """
 
-import json
 import os
 import re
 import shlex
 import shutil
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Literal
 
-from reflect_lsp.execution.results import RunError, RunRequest, SuiteResult, TestReport
+from reflect_lsp.execution.results import Frame, RunError, RunRequest, SuiteResult, TestReport, hung
 from reflect_lsp.languages.go.grammar import bound_by
-from reflect_lsp.languages.go.runner.output import GoOutput, build_failure
 from reflect_lsp.languages.running.layout import ALL_UNDER, folders_above
 from reflect_lsp.languages.running.stage import RAN, SCRIPT_STARTS, Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
@@ -34,8 +34,6 @@ _HELPER = re.compile(rb"(?ms)^func TestMain\(|\A(?!.*^func Test)")
 _PASSED_OVER = re.compile(r"(^|/)(vendor|testdata|[._][^/]*)/")
 _MOST_CRASHES = 25
 _MOST_HANGS = 2
-_MOST_AT_ONCE = 8
-_Work = Callable[[str], Awaitable[SuiteResult]]
 _WITNESS = "TestReflectWitness"
 
 _COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -51,6 +49,27 @@ _USUAL = (
     "bufio bytes cmp context encoding/json errors fmt io maps math net/http net/http/httptest net/url os "
     "path/filepath reflect regexp slices sort strconv strings sync sync/atomic testing time"
 )
+
+_MARK = re.compile(r"\x16(?:=== (RUN|PAUSE|CONT|NAME) +(\S*)|--- (PASS|FAIL|SKIP): (\S+) .*|(?:PASS|FAIL)$)")
+_CONTROL = re.compile(r"[\x0e\x0f\x16\x1b]")
+_CRASH = re.compile(r"(panic|fatal error): (.*?)(?: \[recovered.*\])?$")
+_STACK_FRAME = re.compile(r"\t(/.+\.go):(\d+)(?: .*)?$")
+_LOGGED = re.compile(r"\s+([^\s:/]+\.go):(\d+): ?(.*)")
+_TESTIFY_CONTEXT = re.compile(r"\s*(Error Trace:|Test:|/\S+\.go:\d+$)")
+_COMPILER = re.compile(r"(\S[^:]*\.go):(\d+)(?::\d+)?: (.*)")
+_KEPT_LINES = 400
+_NOT_HERE = {
+    r"GOPROXY=off|/cache/download|module cache|missing go\.sum entry|updates to go\.(?:mod|sum) needed": (
+        "a module that it needs is not on this machine; run `go mod download`, or `go mod tidy`"
+    ),
+    r"inconsistent vendoring|-mod=vendor": "its vendor folder is out of date; run `go mod vendor`",
+    r"no required module provides": "no module provides one of its imports; run `go mod tidy`",
+    r"requires go >=|GOTOOLCHAIN": "it needs a later Go than the one on the PATH",
+    r"go\.mod file not found|not contain (main module|modules listed)": "it is in no module of this project",
+    r"replacement directory|cannot load module": "it uses an outside module, which the sandbox does not show",
+    r"C compiler|cgo:|pkg-config|fatal error: \S+\.h": "it needs a C compiler and C libraries under /usr",
+    r"no space left|permission denied|signal: killed|read-only file|build cache": "Go could not build it here",
+}
 
 
 class GoTestbed(ToolTestbed):
@@ -118,12 +137,11 @@ class GoTestbed(ToolTestbed):
         return dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
 
     async def installation(self) -> Installation:
-        answer = await ask_program("go", ["env", "-json", *_ASKED], self.root, {"GOTOOLCHAIN": "local"})
-        try:
-            go = json.loads(answer)
-            root, modules = Path(go["GOROOT"]), Path(go["GOMODCACHE"])
-        except (ValueError, KeyError, TypeError):
-            raise RunError("no Go test was run: `go env` gives no answer that we can read") from None
+        question = ["go", "env", "-json", *_ASKED]
+        go = await ask_program(question, self.root, {"GOTOOLCHAIN": "local"}, dict[str, str])
+        if not go.keys() >= set(_ASKED):
+            raise RunError("no Go test was run: `go env` gives no answer that we can read")
+        root, modules = Path(go["GOROOT"]), Path(go["GOMODCACHE"])
         if (version := re.search(r"go1\.(\d+)", go["GOVERSION"])) and int(version[1]) < 20:
             raise RunError(f"no Go test was run: that takes Go 1.20 or later, and this is {go['GOVERSION']}")
         has_cgo = go["CGO_ENABLED"] == "1" and shutil.which("cc", path="/usr/bin") is not None
@@ -168,10 +186,10 @@ class GoTestbed(ToolTestbed):
     async def start(self, stage: Stage, run: ToolRun) -> Mapping[str, SuiteResult]:
         programs = {suite: stage.spare / f"{index}.test" for index, suite in enumerate(run.suites)}
         # All are built before any runs, so that no test can steer what the compiler writes.
-        unbuilt = await _side_by_side(run.suites, lambda suite: self._build(stage, suite, programs[suite]))
+        unbuilt = await together(*(self._build(stage, suite, programs[suite]) for suite in programs))
         built = [suite for suite, program in programs.items() if program.exists()]
-        ran = await _side_by_side(built, lambda suite: self._test(stage, run, suite, programs[suite]))
-        return unbuilt | ran
+        ran = await together(*(self._test(stage, run, suite, programs[suite]) for suite in built))
+        return dict(zip([*programs, *built], [*unbuilt, *ran], strict=True))
 
     def _workspace(self, stage: Stage, suite: str) -> dict[str, str]:
         work = self.sources.nearest(suite, "go.work")
@@ -210,18 +228,6 @@ class GoTestbed(ToolTestbed):
                 printed = "\n".join(output.printed[_WITNESS]) if run.module else ""
                 return SuiteResult(tuple(reports), seconds, tuple(entered), printed)
         return SuiteResult((*reports, TestReport(suite, "", "blocked", reason)), seconds, tuple(entered))
-
-
-async def _side_by_side(suites: Sequence[str], work: _Work) -> dict[str, SuiteResult]:
-    """Works on as many at once as there are cores, as `go test` does. When one raises, all end."""
-    found, left = {}, iter(suites)
-
-    async def take_turns() -> None:
-        for suite in left:
-            found[suite] = await work(suite)
-
-    await together(*(take_turns() for _ in range(min(os.cpu_count() or 1, _MOST_AT_ONCE))))
-    return found
 
 
 def _suite_of(name: str) -> str:
@@ -268,3 +274,109 @@ def witness_file(module: bytes, source: str) -> bytes:
     lines = [f"package {package[1].decode(errors='replace') if package else 'main'}"]
     lines += (f'import {name} "{paths[name]}"' for name in sorted(names))
     return "\n".join([*lines, code, ""]).encode(errors="replace")
+
+
+class GoOutput:
+    """Reads one run of one package's tests."""
+
+    def __init__(self, suite: str, folder: str, name_of: Callable[[str], str]) -> None:
+        """`name_of` gives a path's name in the project, or an empty one."""
+        self._suite, self._folder, self._name_of = suite, folder, name_of
+        self._states: dict[str, str] = {}
+        self.printed: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LINES))
+        self._current = ""
+        self._crash: list[str] = []
+        self.is_complete = False
+
+    def on_line(self, line: str) -> bool:
+        mark = _MARK.search(line)
+        text = _CONTROL.sub("", line[: mark.start()] if mark else line)
+        if mark:
+            # The runtime prints no mark after a crash, so that was a test's own output.
+            self.printed[self._current].extend(filter(None, [*self._crash, text]))
+            self._crash = []
+            self._current = mark[2] or mark[4] or ""
+            self.is_complete = mark[0] in ("\x16PASS", "\x16FAIL")
+            if self._current and mark[1] != "NAME":
+                self._states[self._current] = mark[1] or mark[3]
+        elif self._crash or _CRASH.match(text):
+            self._crash += [text] if len(self._crash) < _KEPT_LINES else []
+        else:
+            self.printed[self._current].append(text)
+        return mark is not None
+
+    def reports(self, code: int | None, patience: float) -> list[TestReport]:
+        """Reports each test that has no subtests, or that fails by itself. `code` is None if it was stopped."""
+        states = self._states
+        victim = None if self.is_complete or not states else self._victim()
+        parents = {name[: slash.start()] for name in states for slash in re.finditer("/", name)}
+        failed = [name for name, state in states.items() if state == "FAIL" or name == victim]
+        found = []
+        for name, state in states.items():
+            if name == victim or state not in ("PASS", "FAIL", "SKIP"):
+                continue
+            if name in parents and (state != "FAIL" or any(other.startswith(f"{name}/") for other in failed)):
+                continue
+            plain = TestReport(self._suite, name, "passed" if state == "PASS" else "skipped")
+            found.append(self._failure(name) if state == "FAIL" else plain)
+        if code is None and not self.is_complete:
+            return [*found, hung(self._suite, victim or "", patience)]
+        if victim is not None or (code and not failed):
+            found.append(self._ended(victim or "", code))
+        return found
+
+    def _victim(self) -> str:
+        """Returns the test that the program's end cut off. A panic fails its test first, and then the parents."""
+        names = list(self._states)
+        top = self._current.partition("/")[0]
+        if self._states.get(self._current) == "FAIL" and "testing.tRunner.func" in "".join(self._crash):
+            return [n for n in names if self._states[n] == "FAIL" and n.partition("/")[0] == top][-1]
+        running = [name for name in names if self._states[name] in ("RUN", "CONT")]
+        named = [name for name in running if f".{name.partition('/')[0]}" in "".join(self._crash[:40])]
+        return (named or running or [""])[-1]
+
+    def _failure(self, name: str) -> TestReport:
+        lines, frames = [], list[Frame]()
+        printed = list(self.printed[name])
+        # What it logged as it went comes first, and cannot be told from its errors.
+        first = next((index for index, line in enumerate(printed) if _LOGGED.match(line)), 0)
+        for line in printed[first:]:
+            if logged := _LOGGED.match(line):
+                lines += [";"] if frames else []
+                frames.append((os.path.join(self._folder, logged[1]), int(logged[2])))
+            if not _TESTIFY_CONTEXT.match(line):
+                lines.append((logged[3] if logged else line).strip().removeprefix("Error:"))
+        message = " ".join(" ".join(lines).split()).replace(" ; ", "; ")
+        return TestReport(self._suite, name, "failed", message, frames=tuple(frames[:1]))
+
+    def _ended(self, name: str, code: int | None) -> TestReport:
+        status: Literal["failed", "unloadable"] = "failed" if self._states else "unloadable"
+        crash = _CRASH.match(self._crash[0]) if self._crash else None
+        if crash is None:
+            last = " ".join(line.strip() for line in list(self.printed[name])[-3:])
+            return TestReport(self._suite, name, status, last, f"exit code {code}")
+        stack = "\n".join(self._crash).partition("\ngoroutine ")[2].partition("\n\n")[0]
+        places = filter(None, map(_STACK_FRAME.match, stack.split("\n")))
+        frames = _frames(((place[1], place[2]) for place in places), self._name_of)
+        return TestReport(self._suite, name, status, crash[2], crash[1], frames)
+
+
+def build_failure(
+    suite: str, lines: Sequence[str], name_of: Callable[[str], str], modules: Iterable[str]
+) -> TestReport | None:
+    """Returns None for a package that is not built on this system."""
+    text = " ".join(line.strip() for line in lines if not line.startswith(("#", "FAIL", "go: downloading")))
+    if re.search(r"^(go: )?package \S+: build constraints exclude all", text):
+        return None
+    errors = list(filter(None, map(_COMPILER.match, lines)))
+    wanted = re.search(r"(?:provides package|providing package|package) (\S+?)[;:]?(?: |$)", text)
+    is_own = bool(errors and wanted and any(f"{wanted[1]}/".startswith(f"{name}/") for name in modules))
+    for pattern, reason in _NOT_HERE.items() if not is_own else ():
+        if re.search(pattern, text):
+            return TestReport(suite, "", "blocked", f"{reason} ({text[:200]})")
+    frames = _frames(((error[1], error[2]) for error in errors), name_of)
+    return TestReport(suite, "", "unloadable", errors[0][3] if errors else text, frames=frames)
+
+
+def _frames(places: Iterable[tuple[str, str]], name_of: Callable[[str], str]) -> tuple[Frame, ...]:
+    return tuple((name, int(line)) for path, line in places if (name := name_of(path)))[:20]

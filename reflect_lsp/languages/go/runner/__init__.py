@@ -1,1 +1,0 @@
-"""Runs Go's tests."""
