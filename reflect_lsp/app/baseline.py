@@ -9,7 +9,8 @@ from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import DismissalIndex, dismissal_of, statement_key
 from reflect_lsp.execution import rules as run_rules
-from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Report
+from reflect_lsp.languages import grouped
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import replace_file
 
@@ -23,7 +24,7 @@ def new_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
     entries: dict[Path, list[Dismissal]] = defaultdict(list)
     for finding in report.findings:
         assert finding.path is not None
-        project = batch.projects.project_of(finding.path.parent)
+        project = batch.projects.owner_of(finding.path)
         entry = dismissal_of(finding, project.relative(finding.path), "baseline")
         # A model's echo of a lead stands alone again once that lead is held back.
         if any(evidence.kind == "model" for evidence in finding.evidence):
@@ -49,9 +50,7 @@ def stale_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
 def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
     entries, root = project.dismissed.entries, project.root
     index = DismissalIndex(entries, lambda _, old: bool(old) and not (root / old).exists())
-    findings: dict[Path | None, list[Finding]] = defaultdict(list)
-    for finding in report.findings:
-        findings[finding.path].append(finding)
+    findings = grouped(report.findings, lambda finding: finding.path)
     unsure = {failure.path for failure in report.failures}
     unsure |= {finding.path for finding in report.findings if finding.rule == SYNTAX_ERROR}
 
@@ -65,9 +64,9 @@ def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
     kept: set[Dismissal] = set()
     checked: set[str] = set()
     for snapshot in (target.snapshot for target in batch.reviewed):
-        if snapshot.path and batch.projects.project_of(snapshot.path.parent) is project:
+        if snapshot.path and batch.projects.owner_of(snapshot.path) is project:
             name = project.relative(snapshot.path)
-            for finding in findings[snapshot.path]:
+            for finding in findings.get(snapshot.path, ()):
                 kept.update(index.covering(finding, name))
             kept.update(entry for entry in index.with_statements_in(snapshot, name) if not was_checked(entry))
             if snapshot.path not in unsure:

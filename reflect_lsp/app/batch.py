@@ -1,6 +1,5 @@
 """A `Batch` reviews many files. It decides in what order the projects go, and what they may spend."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.driver import Review, start_model
 from reflect_lsp.findings import Failure, Ran, Report
 from reflect_lsp.jobs import Job, Listeners, Target
+from reflect_lsp.languages import grouped
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
 from reflect_lsp.store.writing import finish_killed_writes
@@ -109,12 +109,9 @@ class Batch:
         return await new.affected(self._selection)
 
     def _by_project(self, targets: Sequence[Target]) -> dict[Project, list[Target]]:
-        found: dict[Project, list[Target]] = defaultdict(list)
-        for target in targets:
-            assert target.snapshot.path is not None
-            found[self.projects.project_of(target.snapshot.path.parent)].append(target)
+        found = grouped(targets, lambda target: self.projects.owner_of(target.snapshot.path))
         for path in self._new.deleted if self._new else ():
-            found.setdefault(self.projects.project_of(path.parent), [])
+            found.setdefault(self.projects.owner_of(path), [])
         return found
 
     def _narrowed(self, job: Job, project: Project) -> Job:

@@ -251,10 +251,14 @@ class Projects:
             )
         return self.opened[root]
 
+    def owner_of(self, file: Path | None) -> Project:
+        """Each file of a batch has a path."""
+        assert file is not None
+        return self.project_of(file.parent)
+
     def fails_the_run(self, finding: Finding) -> bool:
         """Returns True when a finding is as severe as its project's `fail-on`."""
-        assert finding.path is not None
-        level = self.project_of(finding.path.parent).settings.fail_on
+        level = self.owner_of(finding.path).settings.fail_on
         return level != "never" and finding.at_least(level)
 
     def head_of(self, folder: Path) -> Revision:
@@ -338,7 +342,7 @@ class Projects:
         base = self.change.base
         if base.grammar_of(path) is None or not without_foreign([path], base.top):
             return False
-        project = self.project_of(path.parent)
+        project = self.owner_of(path)
         return not (project.excludes(path) or self._exclusion_at(project.root, base.tree)(path))
 
     def _history(self, top: Path) -> History:

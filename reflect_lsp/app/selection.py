@@ -104,7 +104,7 @@ class Selection:
             self._skip(path, CREDENTIALS)
         elif request.text is None and (reason := head.why_not_text(path)):
             self._skip(path, reason)
-        elif request.force_exclude and self._projects.project_of(path.parent).excludes(path):
+        elif request.force_exclude and self._projects.owner_of(path).excludes(path):
             self._skip(path, _EXCLUDED)
         elif request.force_exclude and (reason := self._why_passed_over(path)):
             self._skip(path, reason)
@@ -132,7 +132,7 @@ class Selection:
             inside = (path for path in among if path != folder and path.is_relative_to(folder))
             found = without_foreign(filter(is_wanted, filter(head.exists, inside)), folder)
         if not outer.excludes(folder / "_"):
-            found = [f for f in found if not (outer.excludes(f) or projects.project_of(f.parent).excludes(f))]
+            found = [f for f in found if not (outer.excludes(f) or projects.owner_of(f).excludes(f))]
         found, kept = found if change else self._with_a_critic(folder, found), []
         for file in found:
             if head.leaves(file):
@@ -161,7 +161,7 @@ class Selection:
     def _has_critic(self, path: Path, language: str) -> bool:
         if has_tools(language) or self._request.dry_run:
             return True
-        project = self._projects.project_of(path.parent)
+        project = self._projects.owner_of(path)
         return project.has_model or any(r.query and r.is_for(language) for r in project.rulebook.rules)
 
     def _why_passed_over(self, path: Path) -> str | None:
@@ -214,7 +214,7 @@ class Selection:
             snapshot = change.head.find(path)
             if snapshot and not change.alters(snapshot):
                 return "only its name, mode or line ends changed"
-        if not self._projects.project_of(path.parent).has_model:
+        if not self._projects.owner_of(path).has_model:
             needs = "a model or its language's tools" if has_tools(known_for(path).name) else "a model"
             return f"reviewing it takes {needs}; `reflect-lsp doctor` says how to set that up"
         if change:

@@ -1,6 +1,5 @@
 """Defines `reflect-lsp critics`."""
 
-import asyncio
 import re
 import sys
 from collections import Counter
@@ -14,7 +13,7 @@ from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
-from reflect_lsp.cli.terminal import echo, say, say_failures
+from reflect_lsp.cli.terminal import echo, run_interruptibly, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
 from reflect_lsp.fix.examples import run_examples
 from reflect_lsp.report import clipped, shown_path
@@ -101,7 +100,7 @@ def test(names: tuple[str, ...]) -> None:
         async with project:
             return await run_examples(await project.context(), rules)
 
-    examples = asyncio.run(run())
+    examples = run_interruptibly(run())
     say(*(f"{status}: {name}: {why}" for name, (status, why) in examples.items() if status != "passed"))
     say(*(f"note: {rule.id} has no bad example" for rule in rules if not rule.bad))
     counts = Counter(status for status, _ in examples.values())

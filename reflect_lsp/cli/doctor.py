@@ -1,6 +1,5 @@
 """Defines `reflect-lsp doctor`. Each check yields lines of a state, a subject and a detail."""
 
-import asyncio
 import json
 import shutil
 import sys
@@ -16,7 +15,7 @@ from reflect_lsp.app.languages import DEFAULT, LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli import CLEAN, INCOMPLETE, USAGE
 from reflect_lsp.cli.options import FOLDER, setting_options
-from reflect_lsp.cli.terminal import echo, say
+from reflect_lsp.cli.terminal import echo, run_interruptibly, say
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.languages.python.environment import find_environment, package_folders
@@ -50,7 +49,7 @@ def doctor_command(folder: str, **settings: Any) -> None:
 
     With a model set, this sends it one request, which holds none of your code.
     """
-    sys.exit(asyncio.run(_examine(Project(find_root(absolute(folder)), Flags(settings)))))
+    sys.exit(run_interruptibly(_examine(Project(find_root(absolute(folder)), Flags(settings)))))
 
 
 async def _examine(project: Project) -> int:

@@ -30,9 +30,7 @@ def _repeated(usage: str, help: str, read: Callable[[str], list[Any]]) -> Callab
     return option(usage, help, multiple=True, callback=joined)
 
 
-def _line_range(
-    _context: click.Context, _parameter: click.Parameter, value: str | None
-) -> tuple[int, int] | None:
+def _line_range(_context: object, _parameter: object, value: str | None) -> tuple[int, int] | None:
     if value is None:
         return None
     if found := re.fullmatch(r"\s*(\d+)\s*(?:[-:,–]\s*(\d+)\s*)?", value):

@@ -1,6 +1,5 @@
 """Defines the commands that settle findings: `prove`, `dismiss` and `baseline`."""
 
-import asyncio
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,7 +84,7 @@ def dismiss_command(ids: Sequence[str], reason: str, listing: bool, undoing: boo
                 await (_undo(project, ids) if undoing else _dismiss(project, ids, reason))
 
     try:
-        asyncio.run(run())
+        run_interruptibly(run())
     except WriteError as error:
         raise UsageError(f"{FILE} {error}") from None
 

@@ -109,6 +109,8 @@ def _within(value: Any, limits: Mapping[str, Any]) -> Any:
 
 
 def _convert(value: Any, hint: Any) -> Any:
+    if hint is Any or (hint in (bool, str) and type(value) is hint):
+        return value
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (UnionType, Union):
         return _convert(value, next(kind for kind in arguments if kind is not NoneType))
@@ -122,11 +124,7 @@ def _convert(value: Any, hint: Any) -> Any:
         if not isinstance(value, Mapping) and value != []:
             raise TableError("must be a table")
         return {key.strip(): _convert(item, arguments[1]) for key, item in dict(value).items()}
-    if hint is Any:
-        return value
     if hint in (int, float) and type(value) in (int, float) and math.isfinite(value) and hint(value) == value:
         return hint(value)
-    if hint in (bool, str) and type(value) is hint:
-        return value
     # The value is left out, since it may be a key.
     raise TableError(f"must be {_KINDS[hint]}" + (", without quotes" if isinstance(value, str) else ""))
