@@ -19,7 +19,6 @@ from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.repo import Change, History, Revision, StoredTree, Tree
-from reflect_lsp.repo.file_kinds import is_prose
 from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.work_tree import typed_matcher, without_foreign
 from reflect_lsp.settings import Settings, places
@@ -29,7 +28,7 @@ from reflect_lsp.settings.loading import Loaded, load_settings
 from reflect_lsp.store.cache import Cache, Memo
 from reflect_lsp.store.dismissals import Dismissed, read_dismissals
 from reflect_lsp.store.memory import DailyLedger, Memory
-from reflect_lsp.text import Patch, Snapshot
+from reflect_lsp.text import Patch
 
 if TYPE_CHECKING:
     from reflect_lsp.execution.runner import Runner
@@ -172,13 +171,6 @@ class Project:
 
     def relative(self, path: Path) -> str:
         return name_in(self.root, path)
-
-    def why_skipped(self, snapshot: Snapshot) -> str | None:
-        """Says why a buffer is reviewed only on demand, going by what kind of file it is."""
-        if snapshot.path is None:
-            return None
-        reason = self.history.work_tree().with_buffers([snapshot]).why_skipped(snapshot.path)
-        return reason or ("it is prose or data" if is_prose(snapshot.path) else None)
 
     def files_changed(self, paths: Sequence[Path]) -> None:
         for toolchain in self.toolchains.values():

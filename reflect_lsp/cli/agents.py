@@ -18,7 +18,7 @@ from reflect_lsp.cli.options import FOLDER, option, setting_options
 from reflect_lsp.cli.terminal import echo, run_interruptibly, say
 from reflect_lsp.findings import Report
 from reflect_lsp.mcp import texts
-from reflect_lsp.mcp.fitting import MOST_FIXES
+from reflect_lsp.mcp.texts import MOST_FIXES
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
 from reflect_lsp.report import Summary

@@ -11,9 +11,14 @@ from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import option
 from reflect_lsp.cli.terminal import say
-from reflect_lsp.github.errors import GitHubError, SetupError
-from reflect_lsp.github.reading import is_inside, read_reports
-from reflect_lsp.github.target import default_name, expect_committed, find_target, own_directory
+from reflect_lsp.github.reading import (
+    default_name,
+    expect_committed,
+    find_target,
+    is_inside,
+    own_directory,
+    read_reports,
+)
 from reflect_lsp.report.escaping import for_logs, well_formed
 
 
@@ -45,24 +50,24 @@ def comment_command(
         raise UsageError(
             "this needs the extra `github`: in reflect-lsp's folder, run pip install '.[github]'"
         )
-    from reflect_lsp.github.client import connect
+    from reflect_lsp.github.client import GitHubError, connect
     from reflect_lsp.github.posting import post
 
     try:
         if not reports and not shards:
-            raise SetupError("name the report, which `review --output json=REPORT.json` writes")
+            raise UsageError("name the report, which `review --output json=REPORT.json` writes")
         if name and not re.fullmatch(r"\w[\w./-]{0,99}", name):
-            raise SetupError("--name takes up to 100 letters, digits and . / _ -, and starts with no sign")
+            raise UsageError("--name takes up to 100 letters, digits and . / _ -, and starts with no sign")
         directory = Path(directory).as_posix() if directory else own_directory()
         if directory != "." and not is_inside(directory):
-            raise SetupError("--directory counts from the top of the repository, as in services/shop")
+            raise UsageError("--directory counts from the top of the repository, as in services/shop")
         report = read_reports(reports, directory, shards or 1)
         target = find_target(repository, pull_request, commit)
         if not commit:
             expect_committed({finding.path for finding in report.findings})
         with connect(_announce_wait) as client:
             posted = post(client, target, report, name or default_name(directory, *parts))
-    except SetupError as error:
+    except UsageError as error:
         raise UsageError(_plain(str(error))) from None
     except GitHubError as error:
         say(_plain(f"error: the report is not fully posted: {error}"), error=True)

@@ -15,15 +15,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from reflect_lsp.app.request import UsageError
 from reflect_lsp.findings import SYNTAX_ERROR
-from reflect_lsp.github import errors
-from reflect_lsp.github.bodies import Bodies, headline
-from reflect_lsp.github.client import Client
-from reflect_lsp.github.errors import ForbiddenError, SetupError
-from reflect_lsp.github.fixes import Fixes
-from reflect_lsp.github.pull import Draft, Overview, PullRequest, Thread, draft
-from reflect_lsp.github.reading import JsonReport, ReportedFinding
-from reflect_lsp.github.target import PullRequestAddress
+from reflect_lsp.github import client as api
+from reflect_lsp.github.bodies import Bodies, Fixes, headline
+from reflect_lsp.github.client import Client, Draft, Overview, PullRequest, Thread, draft
+from reflect_lsp.github.reading import JsonReport, PullRequestAddress, ReportedFinding
 from reflect_lsp.report import TOOL, counted
 
 # Nobody reads more, and GitHub times out on a very large review.
@@ -36,30 +33,26 @@ class Posted(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-class _MovedError(errors.GitHubError):
-    """The report is not of the pull request's head."""
-
-
 def post(client: Client, target: PullRequestAddress, report: JsonReport, name: str | None) -> Posted:
-    """Posts a report, and starts again if GitHub is unavailable. Raises SetupError or GitHubError."""
+    """Posts a report, and starts again if GitHub is unavailable. Raises UsageError or GitHubError."""
     pauses = list(_PAUSES)
     while True:
         overview = None
         try:
             pull, overview = _open(client, target)
             return _Run(pull, overview, report, name).write()
-        except errors.UnavailableError:
+        except api.UnavailableError:
             if not pauses:
                 raise
             time.sleep(pauses.pop(0))
-        except ForbiddenError as error:
+        except api.ForbiddenError as error:
             # A `workflow_run` has the repository's own token, wherever the pull request is from.
             if overview and overview.gets_read_only_token and not target.branch:
                 reason = f"a pull request from a fork or from Dependabot gets a read-only token ({error})"
                 return Posted(f"Nothing is posted. {headline(report)}", [reason])
             advice = "The token needs `pull-requests: write` and `contents: read`"
-            raise SetupError(f"{error}. {advice}") from None
-        except _MovedError as error:
+            raise UsageError(f"{error}. {advice}") from None
+        except api.MovedError as error:
             if not target.is_triggered:
                 raise
             return Posted(f"Nothing is posted: {error}.")
@@ -71,19 +64,12 @@ def _open(client: Client, target: PullRequestAddress) -> tuple[PullRequest, Over
         pulls = client.get_all(f"/repos/{target.repository}/pulls", list[Overview], head=target.branch or "")
         number = target.number or next((p.number for p in pulls if p.head.startswith(target.commit)), None)
         if number is None:
-            raise _MovedError(f"no open pull request is at {target.commit[:7]}")
+            raise api.MovedError(f"no open pull request is at {target.commit[:7]}")
         pull = PullRequest(client, target.repository, number)
-        return pull, _overview_at(pull, target.commit)
-    except errors.NotFoundError as error:
+        return pull, pull.overview(target.commit)
+    except api.NotFoundError as error:
         advice = "Check the repository and the number, and that the token may see them"
-        raise SetupError(f"{error}. {advice}") from None
-
-
-def _overview_at(pull: PullRequest, commit: str) -> Overview:
-    overview = pull.overview()
-    if not overview.head.startswith(commit):
-        raise _MovedError(f"the report is of {commit[:7]}, and the pull request is at {overview.head[:7]}")
-    return overview
+        raise UsageError(f"{error}. {advice}") from None
 
 
 class _Run:
@@ -106,11 +92,11 @@ class _Run:
         self._threaded = {found[1] for _, found in threads}
         drafts = self._drafts()
         # The diff and the threads' lines are those of whatever was the head when they were read.
-        _overview_at(self._pull, self._commit)
+        self._pull.overview(self._commit)
         try:
             self._review(list(drafts.values()))
-        except errors.RejectedError as error:
-            _overview_at(self._pull, self._commit)
+        except api.RejectedError as error:
+            self._pull.overview(self._commit)
             warnings.append(f"the review was refused, so its findings are in the summary ({error})")
             drafts = {}
         self._threaded |= drafts.keys()
@@ -183,7 +169,7 @@ class _Run:
         if self._may_resolve:
             try:
                 self._pull.set_resolved(thread, is_resolved)
-            except ForbiddenError:
+            except api.ForbiddenError:
                 self._may_resolve = False
         return self._may_resolve
 

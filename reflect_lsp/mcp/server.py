@@ -7,7 +7,6 @@ import os
 import traceback
 from collections.abc import Mapping
 from importlib.resources import files
-from inspect import getdoc
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +52,8 @@ class _Handlers:
         hints = types.ToolAnnotations(read_only_hint=settings.sandbox or not settings.run)
         tools = []
         for name, tool in TOOLS.items():
-            about, schema = (getdoc(tool.answer) or "").replace("\n", " "), tool.arguments.model_json_schema()
+            schema = tool.model_json_schema()
+            about = schema.pop("description").replace("\n", " ")
             tools.append(types.Tool(name=name, description=about, input_schema=schema, annotations=hints))
         return types.ListToolsResult(tools=tools)
 
@@ -94,13 +94,13 @@ class _Handlers:
 
     async def _run(self, context: ServerRequestContext[Any], name: str, given: dict[str, Any]) -> ToolResult:
         """Reports a rising count and the call's stage, also while the stage stays the same."""
-        arguments, call = TOOLS[name].arguments.read(given), Call(self._boundary, self._settings)
+        tool, call = TOOLS[name].read(given), Call(self._boundary, self._settings)
         if self._turn.locked():
             call.stage = "Waiting for an earlier call"
 
         async def in_turn() -> ToolResult:
             async with self._turn:
-                return await TOOLS[name].answer(call, arguments)
+                return await tool.answer(call)
 
         # The SDK cancels every await of a cancelled handler, also those that would end its programs.
         # A task of its own is cancelled once, and can clean up.

@@ -1,12 +1,13 @@
-"""Each tool converts its arguments, asks the application, and converts the answer.
+"""A tool's fields are its arguments. It converts them, asks the application, and converts the answer.
 
 An agent reads a tool's docstring and the descriptions of its arguments, and nothing else, before it calls one.
 """
 
 import contextlib
 import json
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
@@ -21,7 +22,7 @@ from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
 from reflect_lsp.jobs import Listeners
 from reflect_lsp.mcp import texts
-from reflect_lsp.mcp.fitting import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
+from reflect_lsp.mcp.texts import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.report import Summary, counted
 from reflect_lsp.report.contract import finding_json, report_json
@@ -67,74 +68,6 @@ _Ref = Annotated[str | None, Field(max_length=250, description=_REF)]
 _Goal = Annotated[str | None, Field(max_length=4000, description="What the change is meant to do.")]
 
 
-class Arguments(BaseModel):
-    # An argument that is dropped in silence would let a caller believe that it was granted.
-    model_config = ConfigDict(extra="forbid")
-
-    @classmethod
-    def read(cls, given: dict[str, Any]) -> Self:
-        """Validates a call's arguments. Raises UsageError."""
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            problems = []
-            for problem in error.errors()[:5]:
-                name = ".".join(map(str, problem["loc"]))
-                unknown = f"there is no argument `{name}`, only {', '.join(cls.model_fields)}. {_WHO_DECIDES}"
-                is_unknown = problem["type"] == "extra_forbidden"
-                problems.append(unknown if is_unknown else f"`{name}`: {problem['msg']}")
-            raise UsageError("; ".join(problems)) from None
-
-
-class ReviewArguments(Arguments):
-    paths: _Paths = []
-    diff: _Ref = None
-    goal: _Goal = None
-
-
-class ChangeArguments(ReviewArguments):
-    page: int = Field(1, ge=1, description="A large change comes in pages.")
-
-
-class PatchArguments(Arguments):
-    patch: str = Field(
-        description="A unified diff against the files as they are now, as `git diff` prints it. "
-        "It may add, delete and rename files."
-    )
-
-
-class AgentClaim(Claim):
-    """A claim describes one fault that you suspect."""
-
-    path: _Path = Field(description="The file, from the project's folder.")
-    symbol: str = Field("", max_length=200, description="The function, or Class.method.")
-    quote: str = Field(
-        min_length=1, max_length=2000, description="The shortest wrong code as it is now, copied exactly."
-    )
-    message: str = Field(min_length=1, max_length=500, description="The consequence, in one line.")
-    witness: str | None = Field(
-        None,
-        max_length=4000,
-        description="A short script that fails now and passes once the fault is fixed, such as "
-        "`assert total([5]) == 5`. It runs among the names of that file, may import, and has no network.",
-    )
-    test: Annotated[ProofFile | None, BeforeValidator(_decoded)] = Field(
-        None,
-        description="In place of a witness, a new test file in the project's own framework that fails now and passes "
-        "once the fault is fixed: its `path` beside the project's tests, and its whole `source`. It is not saved.",
-    )
-    trigger: str | None = Field(None, max_length=500, description="The input or state that shows the fault.")
-    suggestion: str | None = Field(None, max_length=500)
-    category: Category = "logic"
-    severity: Severity = "major"
-
-
-class ClaimsArguments(Arguments):
-    claims: Annotated[list[AgentClaim], Field(min_length=1, max_length=20), BeforeValidator(_listed)]
-    diff: _Ref = None
-    goal: _Goal = None
-
-
 @dataclass
 class Call:
     """A call holds its progress and what its tool may use, which only the user's flags and settings decide."""
@@ -164,60 +97,102 @@ class ToolResult(NamedTuple):
     report: Report
 
 
-async def _review(call: Call, given: ReviewArguments) -> ToolResult:
+class Tool(BaseModel):
+    # An argument that is dropped in silence would let a caller believe that it was granted.
+    model_config = ConfigDict(
+        extra="forbid", model_title_generator=lambda tool: tool.__name__.replace("Tool", "Arguments")
+    )
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> Self:
+        """Validates a call's arguments. Raises UsageError."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = []
+            for problem in error.errors()[:5]:
+                name = ".".join(map(str, problem["loc"]))
+                unknown = f"there is no argument `{name}`, only {', '.join(cls.model_fields)}. {_WHO_DECIDES}"
+                is_unknown = problem["type"] == "extra_forbidden"
+                problems.append(unknown if is_unknown else f"`{name}`: {problem['msg']}")
+            raise UsageError("; ".join(problems)) from None
+
+    @abstractmethod
+    async def answer(self, call: Call) -> ToolResult:
+        """Raises UsageError or ToolError."""
+
+
+class ReviewTool(Tool):
     """Review saved code. Each finding has its evidence and, where one was found, a fix that was checked.
     After editing, call it with diff="HEAD" to get only what your change brought in, broken callers in
     other files included. Without `diff`, whole files are reviewed. It writes nothing.
     """
-    request = await call.request(given.paths, given.diff, given.goal)
-    request = replace(request, suggest=True, most_fixes=MOST_FIXES)
-    call.show("Reviewing")
-    listeners = Listeners(lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
-    report = await Batch(request, listeners).run()
-    lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
-    return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
+
+    paths: _Paths = []
+    diff: _Ref = None
+    goal: _Goal = None
+
+    async def answer(self, call: Call) -> ToolResult:
+        request = await call.request(self.paths, self.diff, self.goal)
+        request = replace(request, suggest=True, most_fixes=MOST_FIXES)
+        call.show("Reviewing")
+        listeners = Listeners(lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
+        report = await Batch(request, listeners).run()
+        lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
+        return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
 
 
-async def _check_patch(call: Call, given: PatchArguments) -> ToolResult:
+class PatchTool(Tool):
     """Say what a patch would break and what it would mend, before you apply it: by lint and types across the
     project and, if the user allows running code, by the tests on both versions. It writes nothing.
     """
-    patch = await patch_check.patched_files(given.patch, call.boundary)
-    check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.show)
-    report, breaks, mends = check.report, check.report.findings, check.mends
-    headline = f"The patch would bring in {counted(len(breaks), 'finding')} and mend {len(mends)}"
-    headline = f"Incomplete check. {headline}, so far." if report.failures else f"{headline}."
-    lines = [f"{headline} Nothing was written."]
-    if breaks:
-        lines += ["Breaks, with lines as the patch leaves them:", *texts.findings(breaks)]
-    if mends:
-        lines += ["Mends:", *texts.headings(mends)]
-    data = {"breaks": _findings(breaks), "mends": _findings(mends)}
-    return _answer(call, report, lines, _about(report) | data)
+
+    patch: str = Field(
+        description="A unified diff against the files as they are now, as `git diff` prints it. "
+        "It may add, delete and rename files."
+    )
+
+    async def answer(self, call: Call) -> ToolResult:
+        patch = await patch_check.patched_files(self.patch, call.boundary)
+        check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.show)
+        report, breaks, mends = check.report, check.report.findings, check.mends
+        headline = f"The patch would bring in {counted(len(breaks), 'finding')} and mend {len(mends)}"
+        headline = f"Incomplete check. {headline}, so far." if report.failures else f"{headline}."
+        lines = [f"{headline} Nothing was written."]
+        if breaks:
+            lines += ["Breaks, with lines as the patch leaves them:", *texts.findings(breaks)]
+        if mends:
+            lines += ["Mends:", *texts.headings(mends)]
+        data = {"breaks": _findings(breaks), "mends": _findings(mends)}
+        return _answer(call, report, lines, _about(report) | data)
 
 
-async def _get_change(call: Call, given: ChangeArguments) -> ToolResult:
+class ChangeTool(ReviewTool):
     """Get a change to review yourself: old and new lines, the callers, subclasses and callees around them,
     and the project's rubric. By default, the uncommitted work; with `paths` and no `diff`, whole files.
     Then give the faults that you suspect to check_claims.
     """
-    request = await call.request(given.paths, given.diff, given.goal)
-    if not (request.diff or given.paths) and find_repository(call.boundary.root):
-        request = replace(request, diff="HEAD")
-    call.show("Reading the change and its neighbours")
-    batch = BriefingBatch(request)
-    report = await batch.run()
-    pages = [page for prompt in batch.prompts for page in _pages(prompt)]
-    if given.page > max(len(pages), 1):
-        raise UsageError(f"there is no page {given.page}: the change has {counted(len(pages), 'page')}")
-    if pages:
-        page, ending = pages[given.page - 1], f"This is page {given.page} of {len(pages)}."
-    else:
-        page = {"instructions": "", "rubric": "", "change": ""}
-        ending = "No code could be given." if report.failures else "There is no changed code to judge."
-    text = "\n\n".join(filter(None, [*page.values(), "\n".join([ending, *texts.remarks(report)])]))
-    data = _about(report) | page | {"page": given.page, "pages": len(pages)}
-    return ToolResult(text, fitted(ending, data), report)
+
+    page: int = Field(1, ge=1, description="A large change comes in pages.")
+
+    async def answer(self, call: Call) -> ToolResult:
+        request = await call.request(self.paths, self.diff, self.goal)
+        if not (request.diff or self.paths) and find_repository(call.boundary.root):
+            request = replace(request, diff="HEAD")
+        call.show("Reading the change and its neighbours")
+        batch = BriefingBatch(request)
+        report = await batch.run()
+        pages = [page for prompt in batch.prompts for page in _pages(prompt)]
+        if self.page > max(len(pages), 1):
+            raise UsageError(f"there is no page {self.page}: the change has {counted(len(pages), 'page')}")
+        if pages:
+            page, ending = pages[self.page - 1], f"This is page {self.page} of {len(pages)}."
+        else:
+            page = {"instructions": "", "rubric": "", "change": ""}
+            ending = "No code could be given." if report.failures else "There is no changed code to judge."
+        text = "\n\n".join(filter(None, [*page.values(), "\n".join([ending, *texts.remarks(report)])]))
+        data = _about(report) | page | {"page": self.page, "pages": len(pages)}
+        return ToolResult(text, fitted(ending, data), report)
 
 
 def _pages(prompt: Prompt) -> Iterator[dict[str, str]]:
@@ -227,26 +202,58 @@ def _pages(prompt: Prompt) -> Iterator[dict[str, str]]:
         yield {"instructions": _HOW_TO_ANSWER, "rubric": rubric, "change": change}
 
 
-async def _check_claims(call: Call, given: ClaimsArguments) -> ToolResult:
+class AgentClaim(Claim):
+    """A claim describes one fault that you suspect."""
+
+    path: _Path = Field(description="The file, from the project's folder.")
+    symbol: str = Field("", max_length=200, description="The function, or Class.method.")
+    quote: str = Field(
+        min_length=1, max_length=2000, description="The shortest wrong code as it is now, copied exactly."
+    )
+    message: str = Field(min_length=1, max_length=500, description="The consequence, in one line.")
+    witness: str | None = Field(
+        None,
+        max_length=4000,
+        description="A short script that fails now and passes once the fault is fixed, such as "
+        "`assert total([5]) == 5`. It runs among the names of that file, may import, and has no network.",
+    )
+    test: Annotated[ProofFile | None, BeforeValidator(_decoded)] = Field(
+        None,
+        description="In place of a witness, a new test file in the project's own framework that fails now and passes "
+        "once the fault is fixed: its `path` beside the project's tests, and its whole `source`. It is not saved.",
+    )
+    trigger: str | None = Field(None, max_length=500, description="The input or state that shows the fault.")
+    suggestion: str | None = Field(None, max_length=500)
+    category: Category = "logic"
+    severity: Severity = "major"
+
+
+class ClaimsTool(Tool):
     """Find out which suspected faults are real. If the user allows running code, each test or witness is run
     on the saved code and at the base (HEAD, unless `diff` is given). A claim comes back reproduced, refuted
     or unverified, and `since` says whether the change caused it.
     """
-    request = await call.request([claim.path for claim in given.claims], given.diff, given.goal)
-    number = counted(len(given.claims), "claim")
-    call.show(f"Checking {number}")
-    claims = list(zip(map(Path, request.paths), given.claims, strict=True))
-    check = await claim_check.check_claims(request, claims)
-    counts = Counter(ruling.verdict for ruling in check.rulings)
-    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    lines, rulings = [f"{'Incomplete check. ' if check.report.failures else ''}{number}: {verdicts}."], []
-    for index, ruling in enumerate(check.rulings, 1):
-        place = f" at {texts.place(ruling.finding)}" if ruling.finding else ""
-        lines.append(f"{index}. {ruling.verdict}{place}: {texts.indented(ruling.reason)}")
-        since = ruling.finding.since if ruling.finding else None
-        rulings.append({"verdict": ruling.verdict, "reason": ruling.reason, "since": since})
-    data = report_json(check.report) | {"findings": _findings(check.report.findings)}
-    return _answer(call, check.report, lines, {"claims": rulings} | data)
+
+    claims: Annotated[list[AgentClaim], Field(min_length=1, max_length=20), BeforeValidator(_listed)]
+    diff: _Ref = None
+    goal: _Goal = None
+
+    async def answer(self, call: Call) -> ToolResult:
+        request = await call.request([claim.path for claim in self.claims], self.diff, self.goal)
+        number = counted(len(self.claims), "claim")
+        call.show(f"Checking {number}")
+        claims = list(zip(map(Path, request.paths), self.claims, strict=True))
+        check = await claim_check.check_claims(request, claims)
+        counts = Counter(ruling.verdict for ruling in check.rulings)
+        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        lines, rulings = [f"{'Incomplete check. ' if check.report.failures else ''}{number}: {verdicts}."], []
+        for index, ruling in enumerate(check.rulings, 1):
+            place = f" at {texts.place(ruling.finding)}" if ruling.finding else ""
+            lines.append(f"{index}. {ruling.verdict}{place}: {texts.indented(ruling.reason)}")
+            since = ruling.finding.since if ruling.finding else None
+            rulings.append({"verdict": ruling.verdict, "reason": ruling.reason, "since": since})
+        data = report_json(check.report) | {"findings": _findings(check.report.findings)}
+        return _answer(call, check.report, lines, {"claims": rulings} | data)
 
 
 def _answer(call: Call, report: Report, lines: list[str], data: dict[str, Any]) -> ToolResult:
@@ -273,15 +280,9 @@ def _about(report: Report) -> dict[str, Any]:
     return {key: whole[key] for key in ("version", "status", "failures", "notes", "skipped")}
 
 
-class Tool(NamedTuple):
-    arguments: type[Arguments]
-    answer: Callable[[Call, Any], Awaitable[ToolResult]]
-    """It takes its own kind of arguments, and raises UsageError or ToolError."""
-
-
-TOOLS = {
-    "review": Tool(ReviewArguments, _review),
-    "check_patch": Tool(PatchArguments, _check_patch),
-    "get_change": Tool(ChangeArguments, _get_change),
-    "check_claims": Tool(ClaimsArguments, _check_claims),
+TOOLS: dict[str, type[Tool]] = {
+    "review": ReviewTool,
+    "check_patch": PatchTool,
+    "get_change": ChangeTool,
+    "check_claims": ClaimsTool,
 }

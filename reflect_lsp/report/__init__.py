@@ -3,12 +3,12 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report, Usage
 from reflect_lsp.settings.places import absolute, find_repository
@@ -16,6 +16,8 @@ from reflect_lsp.text import inert
 
 if TYPE_CHECKING:
     from reflect_lsp.fix.refine import Refinement, StopReason
+
+T = TypeVar("T")
 
 TOOL = "reflect-lsp"
 NAMES = ("text", "json", "sarif", "github", "gitlab", "rdjson", "markdown")
@@ -51,6 +53,16 @@ def listed(names: Sequence[str]) -> str:
 
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[:most] + "…"
+
+
+def first_within(items: Iterable[T], room: int, size: Callable[[T], int]) -> list[T]:
+    """Returns as many of the first items as fit."""
+    kept = []
+    for item in items:
+        if (room := room - size(item)) < 0:
+            break
+        kept.append(item)
+    return kept
 
 
 def spend(usage: Usage) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lsprotocol import types
 
 from reflect_lsp.app.languages import LANGUAGES
+from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.ignore_comments import ignore_edit
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
@@ -16,9 +17,9 @@ from reflect_lsp.fix.proofs import has_proof
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.report.hover import first_line
-from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.session import Session
+from reflect_lsp.server.editor import diagnostic
+from reflect_lsp.server.session import SETTLE_SECONDS, Session
 from reflect_lsp.text import Edit, Span, UnreadableError
 
 KINDS = ["quickfix", "refactor.rewrite.refine", "source.fixAll.reflect", "source.review.reflect"]
@@ -27,7 +28,6 @@ FIX_ALL_TITLE = "Apply all safe fixes"
 _MOST_FINDINGS = 12
 _MOST_CHECKS_AT_ONCE = 8
 _SECONDS_FOR_CHECKS = 2
-_PAUSE_BEFORE_PREPARING = 0.3
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Actions:
             lines = snapshot.lines.whole(span)
             near = [finding for finding in visible if finding.span.touches(lines)]
             near = sorted(near, key=lambda finding: not finding.span.touches(span))[:_MOST_FINDINGS]
-            fixes = await _tool_fixes(self.session, document, near)
+            fixes = await self._tool_fixes(near)
             if document.snapshot is not snapshot:
                 return []
             for finding in near:
@@ -72,13 +72,41 @@ class Actions:
                 actions.append(self._command("Review my changes", REVIEW, "reviewChanges"))
         if only and wanted(FIX_ALL):
             # Asked for by kind, as on save, it must come with its edit.
-            made = await safe_fixes(self.session, document, is_demanded=False)
+            async with self.session.workspace.project_of(document) as project:
+                is_skipped = await self.session.workspace.why_on_demand(document, project)
+                made = (
+                    []
+                    if is_skipped
+                    else await safe_fixes(await self.session.context(project, document), document)
+                )
             if made and document.snapshot is snapshot:
                 edits = patch_of(made).files[0].edits
                 actions.append(self._edit(FIX_ALL_TITLE, FIX_ALL, edits, [finding.id for finding, _ in made]))
         elif not only and not is_automatic and any(f.proposal and f.proposal.safe for f in visible):
             actions.append(self._command(FIX_ALL_TITLE, FIX_ALL, "fixAll"))
         return actions
+
+    async def prepare_fixes(self) -> None:
+        """Checks the tools' fixes before the editor asks for them."""
+        await asyncio.sleep(SETTLE_SECONDS)
+        await self._tool_fixes(self.session.results.lying_in(self.document))
+
+    async def _tool_fixes(self, findings: list[Finding]) -> dict[str, Fix | None]:
+        """Returns the tools' fixes by id. Each is checked once for each text."""
+        session, document = self.session, self.document
+
+        async def check(finding: Finding) -> Fix | None:
+            async with session.workspace.project_of(document) as project:
+                fixer = Fixer(await session.context(project, document))
+                return (await fixer.fix(Task(finding, bounds_of(finding)))).fix
+
+        checks, language = document.fix_checks, LANGUAGES[document.snapshot.grammar.name]
+        unchecked = (f for f in findings if f.id not in checks or checks[f.id].cancelled())
+        for finding in [f for f in unchecked if any(language.candidates(f))][:_MOST_CHECKS_AT_ONCE]:
+            checks[finding.id] = session.tasks.start(document.uri, f"check of {finding.id}", check(finding))
+        ids = {checks[finding.id]: finding.id for finding in findings if finding.id in checks}
+        done = (await asyncio.wait(ids, timeout=_SECONDS_FOR_CHECKS))[0] if ids else set()
+        return {ids[task]: task.result() for task in done if not (task.cancelled() or task.exception())}
 
     def _for_finding(self, finding: Finding, fix: Fix | None) -> Iterator[types.CodeAction]:
         project = self.document.project
@@ -140,45 +168,12 @@ def commands_for(finding: Finding, has_reviser: bool) -> dict[str, str]:
     return {name: f"{title}: {first_line(finding)}" for name, title, suits in commands if suits}
 
 
-def prepare_fixes(session: Session, document: Document) -> None:
-    """Checks the tools' fixes before the editor asks for them."""
-
-    async def prepare() -> None:
-        await asyncio.sleep(_PAUSE_BEFORE_PREPARING)
-        await _tool_fixes(session, document, session.results.lying_in(document))
-
-    if document.is_open and session.results.of(document.uri).findings:
-        session.tasks.start(document.uri, "preparation of fixes", prepare())
-
-
-async def _tool_fixes(session: Session, document: Document, findings: list[Finding]) -> dict[str, Fix | None]:
-    """Returns the tools' fixes by id. Each is checked once for each text."""
-
-    async def check(finding: Finding) -> Fix | None:
-        async with session.workspace.project_of(document) as project:
-            fixer = Fixer(await session.context(project, document))
-            return (await fixer.fix(Task(finding, bounds_of(finding)))).fix
-
-    checks, language = document.fix_checks, LANGUAGES[document.snapshot.grammar.name]
-    unchecked = (f for f in findings if f.id not in checks or checks[f.id].cancelled())
-    for finding in [f for f in unchecked if any(language.candidates(f))][:_MOST_CHECKS_AT_ONCE]:
-        checks[finding.id] = session.tasks.start(document.uri, f"check of {finding.id}", check(finding))
-    ids = {checks[finding.id]: finding.id for finding in findings if finding.id in checks}
-    done = (await asyncio.wait(ids, timeout=_SECONDS_FOR_CHECKS))[0] if ids else set()
-    return {ids[task]: task.result() for task in done if not (task.cancelled() or task.exception())}
-
-
-async def safe_fixes(session: Session, document: Document, is_demanded: bool) -> list[tuple[Finding, Fix]]:
+async def safe_fixes(context: Context, document: Document) -> list[tuple[Finding, Fix]]:
     """Returns the safe fixes of the present text, each on top of the one before."""
-    async with session.workspace.project_of(document) as project:
-        if not is_demanded and await session.workspace.why_on_demand(document, project):
-            return []
-        context = await session.context(project, document)
-        report = await Review(context, Job((Target(document.snapshot),))).run()
-        fixer = Fixer(context)
-        safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
-        fixed = [f.with_fix((await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
-        try:
-            return await combined(context, fixed)
-        except UncheckedError:
-            return []
+    report, fixer = await Review(context, Job((Target(document.snapshot),))).run(), Fixer(context)
+    safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
+    fixed = [f.with_fix((await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
+    try:
+        return await combined(context, fixed)
+    except UncheckedError:
+        return []

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,14 +21,13 @@ from reflect_lsp.report.hover import markdown
 from reflect_lsp.server.actions import commands_for
 from reflect_lsp.server.editor import CommandError, Progress
 from reflect_lsp.server.results import Result
-from reflect_lsp.server.session import SERVER, USER, Session
+from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, USER, Session
 from reflect_lsp.server.workspace import Stamps
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository, find_root
 from reflect_lsp.text import Snapshot, Span
 
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
-_SETTLE_SECONDS = 0.3
 
 
 class Branches:
@@ -81,26 +80,20 @@ class Branches:
                     branch.update.add_done_callback(lambda _: self._send_lists())
         self._send_lists()
 
-    def files_changed(self, paths: set[Path]) -> None:
+    def look_for_changes(self, paths: Collection[Path] = ()) -> None:
+        """Polls the files that a review has seen and git's log, and considers other paths that are said to be new."""
+
         async def look(folder: Path, unseen: list[Path]) -> None:
             if set(unseen) - await ignored_files(unseen, folder):
                 self.outdate(folder)
 
         for folder, branch in self._branches.items():
             inside = (path for path in paths if path.is_relative_to(folder) and ".git" not in path.parts)
-            unseen = [path for path in inside if branch.stamps.get(path, ()) != stamp(path)]
-            # The list must not call a file reviewed while git is asked whether it ignores it.
-            if branch.stamps.keys() & unseen:
-                self.outdate(folder)
-            elif unseen:
-                self._session.tasks.start(SERVER, f"look at {unseen}", look(folder, unseen))
-
-    def poll(self) -> None:
-        """Not every editor watches files, and none watches git's."""
-        for folder, branch in self._branches.items():
             if (now := {path: stamp(path) for path in branch.stamps}) != branch.stamps:
                 branch.stamps = now
                 self.outdate(folder)
+            elif unseen := [path for path in inside if path not in now]:
+                self._session.tasks.start(SERVER, f"look at {unseen}", look(folder, unseen))
 
     async def _begin(self, folder: Path, base: str) -> Report:
         session = self._session
@@ -119,7 +112,7 @@ class Branches:
         session, folder = self._session, branch.folder
         try:
             while branch.is_due:
-                await asyncio.sleep(_SETTLE_SECONDS)
+                await asyncio.sleep(SETTLE_SECONDS)
                 if branch.has_ended:
                     return
                 # What a document's review is asking will be in the cache.

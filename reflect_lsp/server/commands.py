@@ -1,32 +1,38 @@
 """Answers editors' commands. Each takes one object: `uri`, and `range`, `goal`, `id`, `reason` or `base`."""
 
 import asyncio
+import re
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
-from reflect_lsp.findings import Finding
-from reflect_lsp.jobs import Job
-from reflect_lsp.report import counted
-from reflect_lsp.report.contract import report_json
-from reflect_lsp.server import edits
+from reflect_lsp.findings import Finding, Report
+from reflect_lsp.fix.combine import Rebase, patch_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.proofs import proof_of
+from reflect_lsp.fix.refine import GoalError, Refine
+from reflect_lsp.jobs import Declined, Job, Task
+from reflect_lsp.report import account, counted, outcome
+from reflect_lsp.report.contract import refinement_json, report_json
+from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document, path_of
 from reflect_lsp.server.editor import CommandError, Progress
+from reflect_lsp.server.edits import Offer
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import SERVER, USER, Session
 from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.store.writing import WriteError
-from reflect_lsp.text import Span, UnreadableError
-
-T = TypeVar("T")
+from reflect_lsp.text import Span, UnreadableError, cover
 
 _GIVING_UP = (9.0, 15.0)
 """A cancellation after this many seconds is no user's wish: Emacs cancels any request that is 10 s old."""
@@ -35,90 +41,138 @@ _FOR_CLOSED_FILES = ("reflect.prove", "reflect.dismiss", "reflect.dismissals", "
 
 @dataclass
 class Command:
-    """One call of a command. COMMANDS names the method that answers each."""
+    """Each public method answers the command of its name, as `fix_all` does `reflect.fixAll`."""
 
     session: Session
     reviews: Reviews
     branches: Branches
     name: str
     arguments: Mapping[str, Any]
+    if_cancelled: dict[str, object] = field(default_factory=lambda: {"cancelled": True})
 
-    async def execute(self) -> object:
-        """Cancelling the request cancels the work, which pygls's own dispatch does not."""
-        started, task = time.monotonic(), asyncio.create_task(self._answer(self.name))
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            if _GIVING_UP[0] < time.monotonic() - started < _GIVING_UP[1] and not task.done():
-                said = "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
-                self.session.editor.say(said)
-            else:
-                task.cancel()
-            raise
-
-    async def review_file(self, is_whole: bool = True) -> object:
-        session, document = self.session, self._document
-        if selection := None if is_whole else self._selection():
-            if selection.start == selection.end:
-                selection = document.snapshot.unit_at(selection.start).span
-            work = self.reviews.review_selection(document, selection)
-            report = await self._run(document.uri, "review of the selection", work)
-        else:
-            report = await _outcome(task) if (task := self.reviews.start(document, "demand")) else None
-        result = session.results.of(document.uri)
-        if result.skipped and not selection:
+    async def review_file(self) -> object:
+        task = self.reviews.start(self._document, "demand")
+        report = await task if task else None
+        result = self.session.results.of(self._document.uri)
+        if result.skipped:
             raise CommandError(f"this file is {result.skipped}")
-        if report is None:
-            return {"cancelled": True}
-        if not report.failures:
-            own = sum(finding.path == document.path for finding in report.findings)
-            found = counted(own, "finding") if own else "no findings"
-            said = f"{found} in {'the selection' if selection else 'this file'}"
-            if result.gaps and not selection:
-                said = f"{result.gaps[0]}; otherwise {found}"
-            if others := len(report.findings) - own:
-                said += f", and {others} in other files"
-            if leads := report.hidden.get("leads"):
-                said += f"; {counted(leads, 'lead')} hidden in unchanged code, which a selection shows"
-            session.editor.say(said)
-        return report_json(report)
+        return self._announce(report, "this file", result.gaps) if report else self.if_cancelled
+
+    async def review_selection(self) -> object:
+        document, selection = self._document, self._selection()
+        if selection is None:
+            return await self.review_file()
+        if selection.start == selection.end:
+            selection = document.snapshot.unit_at(selection.start).span
+        self._run_as(document.uri, "review of the selection")
+        return self._announce(await self.reviews.review_selection(document, selection), "the selection")
 
     async def review_changes(self) -> object:
-        work = self.branches.review(self._folders(), self._text("base").strip())
-        done = await self._run(USER, "review of the changes", work)
-        # What that review has cached counts for the documents' status too.
-        for document in self.session.documents.open.values():
-            self.reviews.refresh(document)
-        return done or {"cancelled": True}
+        self._run_as(USER, "review of the changes")
+        try:
+            return await self.branches.review(self._folders(), self._text("base").strip())
+        finally:
+            # What that review has cached counts for the documents' status too.
+            for document in self.session.documents.open.values():
+                self.reviews.refresh(document)
 
     async def end_review(self) -> object:
         self.branches.end(self._folders())
         return {"ended": True}
 
     async def refine(self) -> object:
-        goal = self._text("goal")
-        return await self._revise(edits.refine(self.session, self._document, self._selection(), goal))
+        session, document, goal = self.session, self._document, self._text("goal")
+        snapshot, selection = document.snapshot, self._selection()
+        async with self._revising() as project:
+            with Progress(session.editor, "Refining") as progress:
+                context = await session.context(project, document)
+                run = Refine(context, snapshot, selection, goal, progress.show, progress.count_tokens)
+                try:
+                    result = await run.run()
+                except GoalError as error:
+                    return self._decline(str(error), "Nothing was refined")
+                except asyncio.CancelledError:
+                    session.last_run = f"{outcome(run.result('cancelled'))} Nothing was applied."
+                    raise
+            title, selection = outcome(result), result.original.selection
+            if fixes := result.best.fixes:
+                offer = Offer(session, project, document, Rebase(patch_of(fixes), selection, fixes, goal))
+                return refinement_json(result) | await offer.make(title, account(result), title)
+        session.last_run = "\n".join([f"{title} Nothing was changed.", *account(result)])
+        reasons = [failure.message for failure in result.failures]
+        reasons += [reason for each in result.rounds for reason in each.declined]
+        tell = (
+            session.editor.say if result.stop_reason in ("approved", "nothing_to_do") else session.editor.warn
+        )
+        tell(f"{reasons[0].rstrip('.')}. {title}" if reasons else title)
+        return refinement_json(result) | {"applied": False}
 
     async def fix(self) -> object:
-        return await self._revise(edits.fix(self.session, self._document, self._finding()))
+        session, document, finding = self.session, self._document, self._finding()
+        async with self._revising() as project:
+            task = Task(finding, bounds_of(finding), budget := project.budget())
+            with Progress(session.editor, "Fixing", budget, finding.message):
+                attempt = await Fixer(await session.context(project, document)).fix(task)
+                project.memory.add_usage(budget.usage)
+            if not (fix := attempt.fix):
+                effect = f"No verified fix for {finding.rule} at {finding.position.words}"
+                return self._decline(attempt.reason, effect)
+            edited = (edit.span for edit in fix.patch.files[0].edits)
+            guarded = cover([finding.span, *filter(task.bounds.overlaps, edited)])
+            fixes, checks = [(finding, fix)], f"Checks: {fix.checks_line}"
+            offer = Offer(session, project, document, Rebase(patch_of(fixes), guarded, fixes))
+            return await offer.make(fix.title, [checks, *fix.notes], f"{fix.title}. {checks}")
 
     async def fix_all(self) -> object:
-        return await self._revise(edits.fix_all(self.session, self._document))
+        session, document = self.session, self._document
+        async with self._revising() as project:
+            if not (fixes := await safe_fixes(await session.context(project, document), document)):
+                session.editor.say("no safe fix passes its checks")
+                return {"applied": False}
+            offer = Offer(session, project, document, Rebase(patch_of(fixes), fixes[0][0].span, fixes))
+            details = [f"{fix.title} ({fix.checks_line})" for _, fix in fixes]
+            return await offer.make(FIX_ALL_TITLE, details, FIX_ALL_TITLE)
 
     async def keep_proof(self) -> object:
         """Runs beside a fix of the same file, whose diff may be waiting."""
-        work = edits.keep_proof(self.session, self._document, self._finding())
-        return await self._run(self._document.uri, "keeping of a proof", work) or {"applied": False}
+        session, document, finding = self.session, self._document, self._finding()
+        self._run_as(document.uri, "keeping of a proof")
+        self.if_cancelled = {"applied": False}
+        async with session.workspace.project_of(document) as project:
+            with Progress(session.editor, "Writing the test", step=finding.message):
+                proof = await proof_of(await session.context(project, document), finding)
+            if isinstance(proof, Declined):
+                return self._decline(proof.reason, "No test was added")
+            offer = Offer(session, project, document, Rebase(proof.patch))
+            details = [f"It fails while this is so: {finding.message}"]
+            return await offer.make("Add this proof to the tests", details, "The proof is a test now")
 
     async def prove(self) -> object:
-        document, finding = self._document, self._finding()
+        """Hands a model's claim to the prover, and replaces it with what comes of that."""
+        session, document, finding = self.session, self._document, self._finding()
         if finding.method == "run":
             # Its proof is one of the project's tests, which a review runs.
             self.reviews.refresh(document, "rerun")
             self.branches.outdate(document.path, tokens=0)
             return {"outcome": "running"}
-        work = _prove_claim(self.session, document, finding)
-        return await self._run(USER, f"proof of {finding.id}", work) or {"cancelled": True}
+        from reflect_lsp.critique.model.judge import prove
+
+        self._run_as(USER, f"proof of {finding.id}")
+        async with session.workspace.project_of(document) as project:
+            context, budget = await session.context(project, document), project.budget()
+            if not (context.runner and context.model and finding.method == "opinion"):
+                raise CommandError("a model's claim is proved by a model, where `runFolders` lets code run")
+            with Progress(session.editor, "Proving", budget, finding.message) as progress:
+                judged = await prove(context, finding, Job((), budget, on_step=progress.show))
+                project.memory.add_usage(budget.usage)
+        if judged.failures:
+            raise CommandError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
+        now = judged.finding.masked(context.head.masker([finding.snapshot]).for_report)
+        session.results.rewrite(finding.id, None if judged.is_refuted else now)
+        verdict = "refuted" if judged.is_refuted else now.grounding
+        why = "" if verdict == "reproduced" or not now.evidence else f". {now.evidence[-1].text}"
+        session.editor.say(f"{finding.rule} at {finding.position.words} is {verdict}{why}")
+        return {"outcome": verdict}
 
     async def dismiss(self) -> object:
         session, document, finding = self.session, self._document, self._finding()
@@ -132,7 +186,7 @@ class Command:
         session.tasks.start(SERVER, f"offer to restore {finding.id}", self._offer_undo(finding))
         return {"dismissed": finding.id}
 
-    async def list_dismissals(self) -> object:
+    async def dismissals(self) -> object:
         """Lists the dismissals of the document's project: the latest first, then those of its file."""
         document = self._document
         order = {finding_id: place for place, finding_id in enumerate(self.session.dismissed, 1)}
@@ -171,30 +225,45 @@ class Command:
         self.session.editor.log(self.session.last_run)
         return {"text": self.session.last_run}
 
-    async def _answer(self, name: str) -> object:
+    def _run_as(self, owner: str, kind: str) -> None:
+        """From here on, the command is a task that the user can cancel, and that a newer one supersedes."""
+        if task := asyncio.current_task():
+            self.session.tasks.adopt(owner, kind, task)
+
+    @asynccontextmanager
+    async def _revising(self) -> AsyncIterator[Project]:
+        self._run_as(self._document.uri, "revision")
+        self.if_cancelled = {"applied": False, "stop_reason": "cancelled"}
         try:
-            return await COMMANDS[name](self)
-        except (CommandError, WriteError) as error:
-            # The file of dismissals is the only one that the server writes.
-            reason = f"{FILE} {error}" if isinstance(error, WriteError) else str(error)
-            self.session.editor.warn(reason)
-            return {"applied": False, "reason": reason}
+            async with self.session.workspace.project_of(self._document) as project:
+                yield project
+        finally:
+            # A free review shows what the revision found, or left.
+            self.reviews.refresh(self._document)
 
-    async def _run(self, owner: str, kind: str, work: Coroutine[Any, Any, T]) -> T | None:
-        return await _outcome(self.session.tasks.start(owner, kind, work))
+    def _decline(self, reason: str, effect: str) -> object:
+        self.session.last_run = f"{reason.rstrip('.')}. {effect}"
+        self.session.editor.warn(self.session.last_run)
+        return {"applied": False, "reason": reason}
 
-    async def _revise(self, work: Coroutine[Any, Any, edits.EditResult]) -> object:
-        result = await self._run(self._document.uri, "revision", work)
-        # A free review shows what the revision found, or left.
-        self.reviews.refresh(self._document)
-        return result or {"applied": False, "stop_reason": "cancelled"}
+    def _announce(self, report: Report, scope: str, gaps: tuple[str, ...] = ()) -> object:
+        if not report.failures:
+            own = sum(finding.path == self._document.path for finding in report.findings)
+            found = counted(own, "finding") if own else "no findings"
+            said = f"{gaps[0]}; otherwise {found}" if gaps else f"{found} in {scope}"
+            if others := len(report.findings) - own:
+                said += f", and {others} in other files"
+            if leads := report.hidden.get("leads"):
+                said += f"; {counted(leads, 'lead')} hidden in unchanged code, which a selection shows"
+            self.session.editor.say(said)
+        return report_json(report)
 
     async def _offer_undo(self, finding: Finding) -> None:
         editor, said = self.session.editor, f"{finding.rule} at {finding.position.words} is dismissed"
         has_plugin = editor.is_neovim and editor.has("previewFiles")
         way = ":Reflect restore" if has_plugin else "The code action “Restore”"
         if await editor.offer(f"{said}, in {FILE}", "Undo", otherwise=f"{said}. {way} brings it back"):
-            await self._answer("reflect.restore")
+            await _answer(self, "reflect.restore")
 
     def _text(self, key: str) -> str:
         return str(self.arguments.get(key) or "")
@@ -240,48 +309,33 @@ class Command:
 
 
 COMMANDS: dict[str, Callable[[Command], Awaitable[object]]] = {
-    "reflect.reviewFile": Command.review_file,
-    "reflect.reviewSelection": lambda command: command.review_file(is_whole=False),
-    "reflect.reviewChanges": Command.review_changes,
-    "reflect.endReview": Command.end_review,
-    "reflect.refine": Command.refine,
-    "reflect.fix": Command.fix,
-    "reflect.fixAll": Command.fix_all,
-    "reflect.prove": Command.prove,
-    "reflect.keepProof": Command.keep_proof,
-    "reflect.dismiss": Command.dismiss,
-    "reflect.dismissals": Command.list_dismissals,
-    "reflect.restore": Command.restore,
-    "reflect.cancel": Command.cancel,
-    "reflect.lastRun": Command.last_run,
+    "reflect." + re.sub(r"_(.)", lambda found: found[1].upper(), name): method
+    for name, method in vars(Command).items()
+    if not name.startswith("_")
 }
 
 
-async def _outcome(task: asyncio.Task[T]) -> T | None:
-    """Returns None when the work was cancelled or superseded. Cancelling the caller cancels the work."""
+async def execute(command: Command) -> object:
+    """Cancelling the request cancels the work, which pygls's own dispatch does not."""
+    started, task = time.monotonic(), asyncio.create_task(_answer(command, command.name))
     try:
         await asyncio.wait([task])
-    finally:
-        task.cancel()
-    return None if task.cancelled() else task.result()
+    except asyncio.CancelledError:
+        if _GIVING_UP[0] < time.monotonic() - started < _GIVING_UP[1] and not task.done():
+            command.session.editor.say(
+                "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
+            )
+        else:
+            task.cancel()
+        raise
+    return command.if_cancelled if task.cancelled() else task.result()
 
 
-async def _prove_claim(session: Session, document: Document, finding: Finding) -> object:
-    """Hands a model's claim to the prover, and replaces it with what comes of that."""
-    from reflect_lsp.critique.model.judge import prove
-
-    async with session.workspace.project_of(document) as project:
-        context, budget = await session.context(project, document), project.budget()
-        if not (context.runner and context.model and finding.method == "opinion"):
-            raise CommandError("a model's claim is proved by a model, where `runFolders` lets code run")
-        with Progress(session.editor, "Proving", budget, finding.message) as progress:
-            judged = await prove(context, finding, Job((), budget, on_step=progress.show))
-            project.memory.add_usage(budget.usage)
-    if judged.failures:
-        raise CommandError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
-    now = judged.finding.masked(context.head.masker([finding.snapshot]).for_report)
-    session.results.rewrite(finding.id, None if judged.is_refuted else now)
-    outcome = "refuted" if judged.is_refuted else now.grounding
-    why = "" if outcome == "reproduced" or not now.evidence else f". {now.evidence[-1].text}"
-    session.editor.say(f"{finding.rule} at {finding.position.words} is {outcome}{why}")
-    return {"outcome": outcome}
+async def _answer(command: Command, name: str) -> object:
+    try:
+        return await COMMANDS[name](command)
+    except (CommandError, WriteError) as error:
+        # The file of dismissals is the only one that the server writes.
+        reason = f"{FILE} {error}" if isinstance(error, WriteError) else str(error)
+        command.session.editor.warn(reason)
+        return {"applied": False, "reason": reason}

@@ -7,7 +7,9 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
 from lsprotocol import types
@@ -22,6 +24,8 @@ from reflect_lsp.settings.places import absolute
 from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, UnreadableError
 from reflect_lsp.text.snapshot import Cell, Cells, joined, to_utf8
 
+Refresh = Literal["free", "rerun"]
+"""A `rerun` runs the tests that a save of another file outdated. Neither asks a model."""
 _MOST_EXPECTED = 64
 
 
@@ -60,6 +64,21 @@ def _text_hash(snapshot: Snapshot) -> int:
     return hash(tuple(snapshot.slice(cell.span) for cell in snapshot.cells) or snapshot.data)
 
 
+@dataclass
+class ReviewHistory:
+    saved_at: float = -1e9
+    since_last_save: float = 1e9
+    paid_text: bytes | None = None
+    """The latest review is of this text, if that review is a save's or was asked for."""
+    was_demanded: bool = False
+    was_run: bool = False
+    asked_about: frozenset[str] = frozenset()
+    next: Refresh | None = None
+    """This review follows the running one, which does not know of something that changed."""
+    touched: dict[str, Finding] = field(default_factory=dict)
+    """The text of these findings was edited, and no review has yet told whether they were fixed."""
+
+
 class Document:
     def __init__(self, uri: str, encoding: str, snapshot: Snapshot) -> None:
         self.uri, self.encoding, self.path = uri, encoding, snapshot.path
@@ -70,6 +89,7 @@ class Document:
         self.changed_at, self.changed = 0.0, asyncio.Event()
         self.review: asyncio.Task[Report | None] | None = None
         """It is None unless a review is under way."""
+        self.history = ReviewHistory()
         self.project: Project | None = None
         """The latest review used this project, which may have been closed since."""
         self.spent_today = Usage()
@@ -118,6 +138,9 @@ class Document:
             return self.is_reviewable and not self.snapshot.syntax.has_error()
         except UnreadableError:
             return False
+
+    def reviewed_in(self, project: Project) -> None:
+        self.project, self.spent_today = project, project.ledger.today() if project.has_model else Usage()
 
     def on_disk(self) -> Snapshot | None:
         """Returns the saved text. If only line ends differ, that is its own snapshot, which is parsed already."""

@@ -1,10 +1,10 @@
-"""Talks to the editor: sends messages, edits and progress, and asks its models."""
+"""Talks to the editor: sends diagnostics, hovers, messages, edits and progress, and asks its models."""
 
 import asyncio
 import contextlib
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -13,19 +13,27 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
+from reflect_lsp.findings import Finding
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import EndpointError, RefusedError, RequestError, TooLongError
-from reflect_lsp.server.documents import Document, range_in
+from reflect_lsp.report.hover import markdown, plain_text
+from reflect_lsp.server.documents import Document, range_in, uri_at
 from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.store.cache import Cache
-from reflect_lsp.text import Edit, FileEdits
+from reflect_lsp.text import Edit, FileEdits, Span
 
 if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
 FileChange = types.TextDocumentEdit | types.CreateFile
 _FAILURES = {"unavailable": EndpointError, "too-long": TooLongError, "refused": RefusedError}
+_SEVERITIES = {
+    "critical": types.DiagnosticSeverity.Error,
+    "major": types.DiagnosticSeverity.Warning,
+    "minor": types.DiagnosticSeverity.Information,
+}
+_LINES_UNDERLINED = 6
 
 
 class CommandError(Exception):
@@ -214,3 +222,41 @@ class Progress:
         self._bar.tokens[self._token].add_done_callback(lambda _: self._task and self._task.cancel())
         if has_ended:
             self.__exit__()
+
+
+def is_left_to(tools: Collection[str], finding: Finding) -> bool:
+    """Returns whether the user's own checker, such as Ruff, already shows a finding."""
+    return finding.grounding == "tool" and any(evidence.kind in tools for evidence in finding.evidence)
+
+
+def underlined(finding: Finding) -> Span:
+    """A long block is marked by its first line, so that it stays readable."""
+    lines, span = finding.snapshot.lines, finding.span
+    rows = lines.covered(span)
+    return span if len(rows) <= _LINES_UNDERLINED else Span(span.start, lines.span(rows[0]).end)
+
+
+def diagnostic(finding: Finding, uri: str, encoding: str) -> types.Diagnostic:
+    snapshot, related = finding.snapshot, []
+    for other in finding.related:
+        place = uri_at(snapshot, other.span.start, uri), range_in(snapshot, other.span, encoding)
+        related.append(types.DiagnosticRelatedInformation(types.Location(*place), other.message))
+    return types.Diagnostic(
+        range_in(snapshot, underlined(finding), encoding),
+        plain_text(finding),
+        _SEVERITIES[finding.severity],
+        code=finding.rule,
+        source="reflect",
+        related_information=related or None,
+        data={"id": finding.id, "grounding": finding.grounding, "since": finding.since},
+    )
+
+
+def hover(findings: list[Finding], cursor: Span, encoding: str, under_message: bool) -> types.Hover | None:
+    """`under_message` is for an editor that shows a diagnostic's first line right above."""
+    here = [finding for finding in findings if underlined(finding).touches(cursor)]
+    if not here:
+        return None
+    text = "\n\n---\n\n".join(markdown(finding, under_message) for finding in here)
+    marked = range_in(here[0].snapshot, underlined(here[0]), encoding)
+    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), marked)

@@ -1,7 +1,4 @@
-"""Makes the slow edits: a fix, a refine, or a proof for the tests.
-
-Each is worked out on a snapshot, offered as a diff, and moved past whatever the user has typed meanwhile.
-"""
+"""Offers a finished patch as a diff, and applies it, moved past whatever the user has typed meanwhile."""
 
 import asyncio
 import contextlib
@@ -15,21 +12,12 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from reflect_lsp.app.project import Project
-from reflect_lsp.findings import Finding
-from reflect_lsp.fix.combine import Rebase, StaleError, Texts, patch_of
-from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.proofs import proof_of
-from reflect_lsp.fix.refine import GoalError, Refine
-from reflect_lsp.jobs import Declined, Task
-from reflect_lsp.report import account, outcome
-from reflect_lsp.report.contract import refinement_json
-from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes
+from reflect_lsp.fix.combine import Rebase, StaleError, Texts
 from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import FileChange, Progress
+from reflect_lsp.server.editor import FileChange
 from reflect_lsp.server.session import Session
-from reflect_lsp.text import FileEdits, Patch, Span, cover
+from reflect_lsp.text import FileEdits, Patch
 
-EditResult = dict[str, Any]
 _SOURCES_TO_PREVIEW = ("model", "search")
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_FOR_AN_EDIT = 3
@@ -37,75 +25,7 @@ _SECONDS_FOR_THE_REST = 0.3
 _SECONDS_OF_TRYING = 30
 
 
-async def fix(session: Session, document: Document, finding: Finding) -> EditResult:
-    async with session.workspace.project_of(document) as project:
-        bounds, budget = bounds_of(finding), project.budget()
-        with Progress(session.editor, "Fixing", budget, finding.message):
-            attempt = await Fixer(await session.context(project, document)).fix(Task(finding, bounds, budget))
-            project.memory.add_usage(budget.usage)
-        if not (fix := attempt.fix):
-            effect = f"No verified fix for {finding.rule} at {finding.position.words}"
-            return _decline(session, attempt.reason, effect)
-        edited = (edit.span for edit in fix.patch.files[0].edits)
-        guarded = cover([finding.span, *filter(bounds.overlaps, edited)])
-        fixes, checks = [(finding, fix)], f"Checks: {fix.checks_line}"
-        offer = _Offer(session, project, document, Rebase(patch_of(fixes), guarded, fixes))
-        return await offer.make(fix.title, [checks, *fix.notes], f"{fix.title}. {checks}")
-
-
-async def fix_all(session: Session, document: Document) -> EditResult:
-    if not (fixes := await safe_fixes(session, document, is_demanded=True)):
-        session.editor.say("no safe fix passes its checks")
-        return {"applied": False}
-    async with session.workspace.project_of(document) as project:
-        offer = _Offer(session, project, document, Rebase(patch_of(fixes), fixes[0][0].span, fixes))
-        details = [f"{fix.title} ({fix.checks_line})" for _, fix in fixes]
-        return await offer.make(FIX_ALL_TITLE, details, FIX_ALL_TITLE)
-
-
-async def refine(session: Session, document: Document, selection: Span | None, goal: str) -> EditResult:
-    snapshot = document.snapshot
-    async with session.workspace.project_of(document) as project:
-        with Progress(session.editor, "Refining") as progress:
-            context = await session.context(project, document)
-            run = Refine(context, snapshot, selection, goal, progress.show, progress.count_tokens)
-            try:
-                result = await run.run()
-            except GoalError as error:
-                return _decline(session, str(error), "Nothing was refined")
-            except asyncio.CancelledError:
-                session.last_run = f"{outcome(run.result('cancelled'))} Nothing was applied."
-                raise
-        title, selection = outcome(result), result.original.selection
-        if fixes := result.best.fixes:
-            offer = _Offer(session, project, document, Rebase(patch_of(fixes), selection, fixes, goal))
-            return refinement_json(result) | await offer.make(title, account(result), title)
-    session.last_run = "\n".join([f"{title} Nothing was changed.", *account(result)])
-    reasons = [failure.message for failure in result.failures]
-    reasons += [reason for each in result.rounds for reason in each.declined]
-    tell = session.editor.say if result.stop_reason in ("approved", "nothing_to_do") else session.editor.warn
-    tell(f"{reasons[0].rstrip('.')}. {title}" if reasons else title)
-    return refinement_json(result) | {"applied": False}
-
-
-async def keep_proof(session: Session, document: Document, finding: Finding) -> EditResult:
-    async with session.workspace.project_of(document) as project:
-        with Progress(session.editor, "Writing the test", step=finding.message):
-            proof = await proof_of(await session.context(project, document), finding)
-        if isinstance(proof, Declined):
-            return _decline(session, proof.reason, "No test was added")
-        offer = _Offer(session, project, document, Rebase(proof.patch))
-        details = [f"It fails while this is so: {finding.message}"]
-        return await offer.make("Add this proof to the tests", details, "The proof is a test now")
-
-
-def _decline(session: Session, reason: str, effect: str) -> EditResult:
-    session.last_run = f"{reason.rstrip('.')}. {effect}"
-    session.editor.warn(session.last_run)
-    return {"applied": False, "reason": reason}
-
-
-class _Offer:
+class Offer:
     """Offers and applies a finished patch that a document asked for. Its other files may be open, closed or new."""
 
     def __init__(self, session: Session, project: Project, document: Document, rebase: Rebase) -> None:
@@ -115,7 +35,7 @@ class _Offer:
         self._pending = set(self._originals)
         self._tickets: dict[Document, set[int]] = defaultdict(set)
 
-    async def make(self, title: str, details: Sequence[str], summary: str) -> EditResult:
+    async def make(self, title: str, details: Sequence[str], summary: str) -> dict[str, Any]:
         """Applies the patch, after a preview unless tools made all of it. `summary` is said afterwards."""
         session, fixes = self._session, self._rebase.fixes
         record = "\n".join([title, *details, "", self._diff(self._rebase.patch.files)])

@@ -3,65 +3,41 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 from reflect_lsp.app.callers import broken_users
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.earlier_findings import MODEL, RUN, critic_of, is_unjudged, placed, silenced
 from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report, Usage
+from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report import counted
-from reflect_lsp.server.actions import prepare_fixes
+from reflect_lsp.server.actions import Actions
 from reflect_lsp.server.branches import Branches
-from reflect_lsp.server.diagnostics import is_left_to
-from reflect_lsp.server.documents import Document
-from reflect_lsp.server.editor import Progress
+from reflect_lsp.server.documents import Document, Refresh
+from reflect_lsp.server.editor import Progress, is_left_to
 from reflect_lsp.server.results import Result
-from reflect_lsp.server.session import SERVER, Session, sentence_of
+from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import PLANS
 from reflect_lsp.text import Snapshot, Span, Unit, UnreadableError
 
-Refresh = Literal["free", "rerun"]
-"""A `rerun` runs the tests that a save of another file outdated. Neither asks a model."""
 Cause = Refresh | Literal["save", "auto-save", "demand"]
-_SETTLE_SECONDS = 0.3
 _MOST_NAMED = 3
-
-
-@dataclass
-class _History:
-    saved_at: float = -1e9
-    since_last_save: float = 1e9
-    paid_text: bytes | None = None
-    """The latest review is of this text, if that review is a save's or was asked for."""
-    was_demanded: bool = False
-    was_run: bool = False
-    asked_about: frozenset[str] = frozenset()
-    next: Refresh | None = None
-    """This review follows the running one, which does not know of something that changed."""
-    touched: dict[str, Finding] = field(default_factory=dict)
-    """The text of these findings was edited, and no review has yet told whether they were fixed."""
 
 
 class Reviews:
     def __init__(self, session: Session, branches: Branches) -> None:
         self._session, self._branches = session, branches
-        self._histories: WeakKeyDictionary[Document, _History] = WeakKeyDictionary()
         self._queue: dict[Document, Refresh] = {}
-
-    def _history(self, document: Document) -> _History:
-        return self._histories.setdefault(document, _History())
 
     def start(self, document: Document, cause: Cause) -> asyncio.Task[Report | None] | None:
         """Starts a review, which supersedes the document's running one."""
         if not document.is_reviewable:
             return None
-        session, history, snapshot = self._session, self._history(document), document.snapshot
+        session, history, snapshot = self._session, document.history, document.snapshot
         if cause in ("save", "auto-save"):
             document.saved = snapshot
             # Saving the same text again would only throw away requests that are under way.
@@ -85,8 +61,7 @@ class Reviews:
     def refresh(self, document: Document, cause: Refresh = "free") -> asyncio.Task[Report | None] | None:
         """Starts a review, or queues it behind a running one, which may have requests under way."""
         if document.review:
-            history = self._history(document)
-            history.next = "rerun" if history.next == "rerun" else cause
+            document.history.next = "rerun" if document.history.next == "rerun" else cause
             return None
         if not document.is_open:
             document.reload()
@@ -100,7 +75,7 @@ class Reviews:
 
     async def review_selection(self, document: Document, selection: Span) -> Report:
         """Runs beside the document's own review, and says nothing of the rest of the file."""
-        session, history = self._session, self._history(document)
+        session, history = self._session, document.history
         target = Target(document.snapshot, selection)
         history.was_demanded = True
         history.asked_about |= {unit.symbol for unit in target.units}
@@ -113,7 +88,7 @@ class Reviews:
 
     def close(self, document: Document) -> None:
         """A review of the saved text goes on. What it finds in other files stays, and is kept current."""
-        session, goes_on = self._session, self._history(document).paid_text == document.saved.data
+        session, goes_on = self._session, document.history.paid_text == document.saved.data
         session.tasks.cancel(document.uri, spare=document.review if goes_on else None)
         session.documents.close(document)
         session.publish(document)
@@ -125,7 +100,7 @@ class Reviews:
             self._forget(document)
 
     async def _review_queue(self) -> None:
-        await asyncio.sleep(_SETTLE_SECONDS)
+        await asyncio.sleep(SETTLE_SECONDS)
         while self._queue:
             document, cause = self._queue.popitem()
             # Typing that was neither saved nor reviewed is left alone.
@@ -143,7 +118,7 @@ class Reviews:
         elif task.exception():
             fault = "a fault in reflect-lsp; see the log"
             session.results.put(document.uri, replace(last, failures={"reflect-lsp": fault}))
-        if following := self._history(document).next:
+        if following := document.history.next:
             self.refresh(document, following)
         elif not document.is_open:
             self._forget(document)
@@ -156,10 +131,10 @@ class Reviews:
 
     async def _review(self, review: "_DocumentReview") -> Report | None:
         session, document, cause = self._session, review.document, review.cause
-        history, snapshot = self._history(document), review.target.snapshot
+        history, snapshot = document.history, review.target.snapshot
         async with session.workspace.project_of(document) as project:
             settings = project.settings
-            _note_project(document, project)
+            document.reviewed_in(project)
             session.publish_status(document)
             # Tests may yet find a fault in a file that nothing reads.
             unread = "" if settings.run else _why_unread(project, snapshot)
@@ -172,7 +147,10 @@ class Reviews:
             job = await self._job(review, project, cause if may_spend or cause == "demand" else "free")
             report = await review.run(project, job)
             review.conclude(project, report)
-            prepare_fixes(session, document)
+            if document.is_open and session.results.of(document.uri).findings:
+                session.tasks.start(
+                    document.uri, "check of fixes", Actions(session, document).prepare_fixes()
+                )
             # An SDK takes a second to import, which the first save would wait for. An agent would be started.
             if may_spend and project.has_model and project.model and settings.provider not in PLANS:
                 session.tasks.start(SERVER, "loading of the model's SDK", project.model.prepare())
@@ -192,7 +170,7 @@ class Reviews:
 
     async def _job(self, review: "_DocumentReview", project: OpenProject, cause: Cause) -> Job:
         document, target = review.document, review.target
-        settings, history = project.settings, self._history(document)
+        settings, history = project.settings, document.history
         if cause == "free" or not (settings.run or (project.has_model and cause != "rerun")):
             return Job((target,))
         if cause in ("demand", "rerun"):
@@ -213,11 +191,11 @@ class Reviews:
         result = self._session.results.of(document.uri)
         is_current = result.has_run and result.knows_other_files(document)
         has_proof = any(finding.grounding == "reproduced" for finding in result.findings)
-        return not is_current and (has_proof or self._history(document).was_run)
+        return not is_current and (has_proof or document.history.was_run)
 
     def _learn_from_edits(self, document: Document, project: OpenProject, report: Report) -> None:
         """A finding whose text was edited, and that a complete review no longer reports, was worth showing."""
-        touched = self._history(document).touched
+        touched = document.history.touched
         if not touched or report.failures or any(f.rule == SYNTAX_ERROR for f in report.findings):
             return
         reported = {(finding.symbol, finding.rule) for finding in report.findings}
@@ -320,7 +298,7 @@ class _DocumentReview:
         ran = last.ran if has_run and last.is_of(snapshot) else ""
         if report.ran:
             ran = f"{counted(report.ran.tests, 'test')} ran, {report.ran.cached:,} cached"
-        _note_project(self.document, project)
+        self.document.reviewed_in(project)
         result = Result(last.findings, snapshot, self._outside_changes, reasons, tuple(gaps), has_run, ran)
         result = replace(result, settings=settings, has_leads="leads" in report.hidden)
         session.results.put(self.document.uri, result)
@@ -337,11 +315,6 @@ class _DocumentReview:
         if job.edited_only and here and here.snapshot.unit_at(here.span.start) in job.targets[0].edited:
             report = replace(report, is_run_due=False)
         return is_unjudged(old, report)
-
-
-def _note_project(document: Document, project: OpenProject) -> None:
-    document.project = project
-    document.spent_today = project.ledger.today() if project.has_model else Usage()
 
 
 def _why_unread(project: OpenProject, snapshot: Snapshot) -> str:

@@ -17,9 +17,8 @@ from reflect_lsp.critique.earlier_findings import MODEL, critic_of
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.history import NoBaseError
-from reflect_lsp.server.diagnostics import diagnostic, is_left_to
 from reflect_lsp.server.documents import Document, Documents, uri_at
-from reflect_lsp.server.editor import CommandError, Editor
+from reflect_lsp.server.editor import Editor, diagnostic, is_left_to
 from reflect_lsp.server.results import Results, Subject
 from reflect_lsp.server.workspace import Workspace
 from reflect_lsp.text import Snapshot
@@ -28,6 +27,8 @@ T = TypeVar("T")
 
 SERVER, USER = "server", "user"
 """These own the tasks that concern no one document. The user cannot cancel the server's."""
+SETTLE_SECONDS = 0.3
+"""Work that follows a change waits this long for the next."""
 _SELF_EXPLAINING = ("settings", "reader")
 
 
@@ -41,15 +42,18 @@ class Tasks:
         self._is_closing = False
 
     def start(self, owner: str, kind: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self.adopt(owner, kind, task := asyncio.create_task(work))
+        return task
+
+    def adopt(self, owner: str, kind: str, task: asyncio.Task[Any]) -> None:
         """Cancels the task that it supersedes. The owner is a document's URI, SERVER or USER."""
         if old := self._latest.get((owner, kind)):
             old.cancel()
-        task = self._latest[owner, kind] = asyncio.create_task(work)
+        self._latest[owner, kind] = task
         self._all.add(task)
         if self._is_closing:
             task.cancel()
         task.add_done_callback(lambda _: self._finished(owner, kind, task))
-        return task
 
     def was_superseded(self) -> bool:
         return asyncio.current_task() not in self._latest.values()
@@ -69,8 +73,7 @@ class Tasks:
         self._all.discard(task)
         if self._latest.get((owner, kind)) is task:
             del self._latest[owner, kind]
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, CommandError):
+        if not task.cancelled() and (error := task.exception()):
             self._editor.log("".join(traceback.format_exception(error)))
             warning = f"a fault in reflect-lsp stopped the {kind}: {error!r}. The log has the details"
             if self._editor.is_news("faults", repr(error)):
@@ -161,19 +164,17 @@ class Session:
 
     def tell_problems(self, project: Project, report: Report, is_demanded: bool) -> None:
         """Says each failure and note once, until it goes away. A review that the user asked for says it again."""
-        editor, said = self.editor, set()
+        editor, failed = self.editor, set(map(critic_of, report.failures))
+        tools = (tool for name in project.toolchains for tool in LANGUAGES[name].analysers)
+        worked = {*_SELF_EXPLAINING, *tools, *([MODEL] if report.usage.units_reviewed else [])}
+        for critic in worked | failed if is_demanded else worked - failed:
+            editor.said.pop((project.root, critic), None)
         for failure in report.failures:
             editor.log(sentence := sentence_of(failure, project))
             # An endpoint words the same trouble anew each time, so only its kind counts.
-            topic = project.root, critic_of(failure)
             trouble = failure.message if failure.kind == "usage" else failure.kind
-            if editor.is_news(topic, trouble) or (is_demanded and (topic, trouble) not in said):
+            if editor.is_news((project.root, critic_of(failure)), trouble):
                 editor.warn(f"{sentence}; the tools go on" if failure.kind == "daily-cap" else sentence)
-            said.add((topic, trouble))
-        tools = (tool for name in project.toolchains for tool in LANGUAGES[name].analysers)
-        worked = {*_SELF_EXPLAINING, *tools, *([MODEL] if report.usage.units_reviewed else [])}
-        for critic in worked - set(map(critic_of, report.failures)):
-            editor.said.pop((project.root, critic), None)
         for note in report.notes:
             if editor.is_news((project.root, "notes"), note):
                 editor.say(note)

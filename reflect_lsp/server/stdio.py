@@ -20,9 +20,9 @@ from reflect_lsp.findings import Usage
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials
 from reflect_lsp.server.actions import KINDS, Actions
 from reflect_lsp.server.branches import Branches
-from reflect_lsp.server.commands import COMMANDS, Command
-from reflect_lsp.server.diagnostics import hover
+from reflect_lsp.server.commands import COMMANDS, Command, execute
 from reflect_lsp.server.documents import Document, NotebookDocument, path_of
+from reflect_lsp.server.editor import hover
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import SERVER, Session, status_of
 from reflect_lsp.server.watching import Watcher
@@ -86,9 +86,7 @@ class Handlers:
         self._save(params.text_document.uri)
 
     def text_document_did_close(self, params: types.DidCloseTextDocumentParams) -> None:
-        document = self._documents.get(params.text_document.uri)
-        if document and not isinstance(document, NotebookDocument):
-            self._close(document)
+        self._close(params.text_document.uri, Document)
 
     def text_document_hover(self, params: types.HoverParams) -> types.Hover | None:
         uri, cursor = params.text_document.uri, types.Range(params.position, params.position)
@@ -119,8 +117,7 @@ class Handlers:
         self._save(params.notebook_document.uri)
 
     def notebook_document_did_close(self, params: types.DidCloseNotebookDocumentParams) -> None:
-        if isinstance(document := self._documents.get(params.notebook_document.uri), NotebookDocument):
-            self._close(document)
+        self._close(params.notebook_document.uri, NotebookDocument)
 
     def workspace_did_change_configuration(self, params: types.DidChangeConfigurationParams) -> None:
         self._workspace.push_settings(params.settings)
@@ -141,9 +138,7 @@ class Handlers:
         arguments = {"uri": first} if isinstance(first, str) else first or {}
         if params.command not in COMMANDS or not isinstance(arguments, Mapping):
             raise JsonRpcInvalidParams(f"{params.command} is no command, or its argument is not an object")
-        return await Command(
-            self._session, self._reviews, self._branches, params.command, arguments
-        ).execute()
+        return await execute(Command(self._session, self._reviews, self._branches, params.command, arguments))
 
     def _open(self, document: Document) -> None:
         document = self._documents.add(document)
@@ -159,10 +154,11 @@ class Handlers:
             self._reviews.start(document, "auto-save" if is_automatic else "save")
             self._watcher.should_scan = True
 
-    def _close(self, document: Document) -> None:
-        self._reviews.close(document)
-        if document.was_read_unsaved:
-            self._watcher.files_changed([document.path])
+    def _close(self, uri: str, kind: type[Document]) -> None:
+        if (document := self._documents.get(uri)) and type(document) is kind:
+            self._reviews.close(document)
+            if document.was_read_unsaved:
+                self._watcher.files_changed([document.path])
 
     async def _reconfigure(self, everywhere: bool) -> None:
         await self._workspace.pull_settings()

@@ -4,6 +4,7 @@ Neovim on Linux watches no files, so some of this is polled.
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,12 +16,11 @@ from reflect_lsp.repo.change import difference
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.reviews import Reviews
-from reflect_lsp.server.session import SERVER, Session
+from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Session
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.files import stamp
 
 _POLL_SECONDS = 1.0
-_SETTLE_SECONDS = 0.3
 
 
 class Watcher:
@@ -29,8 +29,7 @@ class Watcher:
         self._started = time.time_ns()
         self.should_scan = False
         """A scan follows a save or an opening, so that an idle editor costs nothing."""
-        self._changed: list[set[Path]] = []
-        """The users of these changed files have yet to be found."""
+        self._changes = itertools.count(1)
         self._open_at_last_poll: list[Document | OpenProject] = []
 
     async def run(self) -> None:
@@ -44,7 +43,7 @@ class Watcher:
             while True:
                 await asyncio.sleep(_POLL_SECONDS)
                 await self.apply_settings()
-                self._branches.poll()
+                self._branches.look_for_changes()
                 if self.should_scan and not editor_watches:
                     self.should_scan = False
                     for project in list(workspace.projects.values()):
@@ -89,7 +88,7 @@ class Watcher:
     def files_changed(self, changed: Iterable[Path | None]) -> None:
         """Other open files may use what changed, so they get a free review. Logs and the like bear on none."""
         session, paths = self._session, set(filter(None, changed))
-        self._branches.files_changed(paths)
+        self._branches.look_for_changes(paths)
         flagged = session.results.paths()
         known = flagged | {document.path for document in session.documents.watched()}
         if not (paths := {path for path in paths if path in known or is_read_by_tools(path)}):
@@ -100,13 +99,11 @@ class Watcher:
         for document in session.documents.open.values():
             if document.path in paths:
                 self.text_changed(document)
-        if not self._changed:
-            session.tasks.start(SERVER, "search for the users of a change", self._outdate_users())
-        self._changed.append(paths)
+        session.tasks.start(SERVER, f"search for users {next(self._changes)}", self._outdate_users(paths))
 
     async def _review_if_reloaded(self, document: Document) -> None:
         """An editor reloads a clean buffer after a checkout, and says nothing but that its text changed."""
-        await asyncio.sleep(_SETTLE_SECONDS)
+        await asyncio.sleep(SETTLE_SECONDS)
         text = document.snapshot
         if document.is_open and document.saved is not text and document.on_disk() is text:
             document.saved, self.should_scan = text, True
@@ -115,16 +112,12 @@ class Watcher:
             if document.review or not self._session.results.of(document.uri).is_of(text):
                 self._reviews.refresh(document)
 
-    async def _outdate_users(self) -> None:
-        try:
-            for paths in self._changed:
-                affected = await self._affected_by(paths)
-                for document in affected:
-                    document.outside_changes += 1
-                    self._session.publish_status(document)
-                self._reviews.refresh_later(affected)
-        finally:
-            self._changed.clear()
+    async def _outdate_users(self, paths: set[Path]) -> None:
+        affected = await self._affected_by(paths)
+        for document in affected:
+            document.outside_changes += 1
+            self._session.publish_status(document)
+        self._reviews.refresh_later(affected)
 
     async def _affected_by(self, paths: set[Path]) -> list[Document]:
         """All other documents are affected, unless the change is to one open file whose earlier text is known."""

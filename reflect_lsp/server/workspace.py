@@ -15,7 +15,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from reflect_lsp.app.project import Project, untrusted
-from reflect_lsp.repo.file_kinds import why_not_text
+from reflect_lsp.repo.file_kinds import is_prose, why_not_text
 from reflect_lsp.repo.work_tree import ignored_files, is_foreign
 from reflect_lsp.server.documents import Document, path_of, written_path
 from reflect_lsp.server.editor import Editor
@@ -161,13 +161,13 @@ class Workspace:
             return reason
         if path is None or project.key.is_linked:
             return "it is prose or data" if path is None and language == TEXT.name else None
-        folder = self.folder_of(path)
-        if (self.folders and not folder) or project.history.work_tree().leaves(path):
+        folder, disk = self.folder_of(path), project.history.work_tree()
+        if (self.folders and not folder) or disk.leaves(path):
             return "it is outside the workspace"
         if project.excludes(path):
             return "the settings exclude it"
-        if reason := project.why_skipped(document.snapshot):
-            return reason
+        if (reason := disk.with_buffers([document.snapshot]).why_skipped(path)) or is_prose(path):
+            return reason or "it is prose or data"
         if path not in (known := project.is_ignored):
             inner = [parent for parent in path.parents if not (folder and folder.is_relative_to(parent))]
             known[path] = any(map(is_foreign, inner)) or bool(await ignored_files([path], project.root))

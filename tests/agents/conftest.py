@@ -29,7 +29,6 @@ def ask(project):
     """Calls a tool without the protocol. `settings` stand for the server's flags."""
 
     async def ask(name, settings=None, **arguments):
-        tool = TOOLS[name]
-        return await tool.answer(Call(Boundary(project.root), settings or {}), tool.arguments(**arguments))
+        return await TOOLS[name](**arguments).answer(Call(Boundary(project.root), settings or {}))
 
     return ask

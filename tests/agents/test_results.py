@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from reflect_lsp.mcp.fitting import MOST_CHARACTERS, fitted
-from reflect_lsp.mcp.tools import ClaimsArguments, ReviewArguments
+from reflect_lsp.mcp.texts import MOST_CHARACTERS, fitted
+from reflect_lsp.mcp.tools import ClaimsTool, ReviewTool
 from tests.agents.shop import NOISY, RUN, STRICT, TRUE_CLAIM, diff, places, verdicts
 
 JAVA = "class Cart {\n    int discount(int amount) {\n        return amount >= 100 ? 10 : 0;\n    }\n}\n"
@@ -23,18 +23,18 @@ TEMPLATE = "{% if amount >= 100 %}\n<p>Discount</p>\n{% endif %}\n"
     ],
 )
 def test_paths_may_be_a_string(sent, paths):
-    assert ReviewArguments(paths=sent).paths == paths
+    assert ReviewTool(paths=sent).paths == paths
 
 
 @pytest.mark.parametrize("sent", [json.dumps([TRUE_CLAIM]), json.dumps(TRUE_CLAIM), TRUE_CLAIM])
 def test_claims_may_be_a_string_or_one_claim(sent):
-    assert [claim.quote for claim in ClaimsArguments(claims=sent).claims] == [TRUE_CLAIM["quote"]]
+    assert [claim.quote for claim in ClaimsTool(claims=sent).claims] == [TRUE_CLAIM["quote"]]
 
 
 @pytest.mark.parametrize("form", [dict, json.dumps])
 def test_a_claim_may_bring_a_test(form):
     test = {"path": "test_discount.py", "source": "def test_it(): ..."}
-    (claim,) = ClaimsArguments(claims=[TRUE_CLAIM | {"test": form(test)}]).claims
+    (claim,) = ClaimsTool(claims=[TRUE_CLAIM | {"test": form(test)}]).claims
     assert vars(claim.test) == test
 
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from reflect_lsp.github.bodies import Bodies
-from reflect_lsp.github.fixes import Fixes
+from reflect_lsp.github.bodies import Bodies, Fixes
 from reflect_lsp.github.reading import JsonReport, ReportedFinding
 from reflect_lsp.text import LineIndex
 from tests.ci.samples import NEW_BUG, PRICES

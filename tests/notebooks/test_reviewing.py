@@ -120,7 +120,7 @@ def test_every_format_points_at_the_fault(project):
 
 async def test_an_agent_is_told_the_cell_and_no_output(project):
     async def ask(name, **arguments):
-        return await TOOLS[name].answer(Call(Boundary(project.root), {}), TOOLS[name].arguments(**arguments))
+        return await TOOLS[name](**arguments).answer(Call(Boundary(project.root), {}))
 
     project.write("pyproject.toml", LISTED)
     project.write("a.ipynb", before := notebook(CELLS))

@@ -6,8 +6,8 @@ import pytest
 from lsprotocol import types
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.server.diagnostics import diagnostic
 from reflect_lsp.server.documents import Document, Documents
+from reflect_lsp.server.editor import diagnostic
 from reflect_lsp.text import Span
 from tests.support.session import index_in, position_in
 

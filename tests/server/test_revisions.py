@@ -202,6 +202,8 @@ async def test_cancelling_really_stops_a_refine(project, model, way):
         }[way]()
         await editor.until(lambda: running.done() and client.progress_reports[token][-1].kind == "end")
         assert bool(running.exception()) == (way == "request")
+        if way != "request":
+            assert running.result() == {"applied": False, "stop_reason": "cancelled"}
         gate.set()
         assert (await editor.execute("reflect.lastRun"))["text"].startswith("Cancelled")
         assert (buffer.text, len(model.requests)) == (SOURCE, 2)
