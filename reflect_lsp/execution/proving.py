@@ -150,6 +150,11 @@ class ProofJudge:
         frames, claim, is_assertion = self._product_frames(failure), self._claim, self._is_assertion(failure)
         if failure.status == "unloadable":
             return failure.sentence("it")
+        claimed = f"{claim.message} {claim.suggestion}".lower()
+        is_foretold = failure.error != "Error" and failure.error.lower() in claimed
+        # Any wrong call is refused, so that shows only a claim about the signature which says so.
+        if self._is_refused(failure) and is_foretold and self._flags_the_head():
+            return failure.doubt
         if failure.status == "failed" and not is_assertion and not frames:
             return f"it fails in its own lines: {failure.detail}"
         ran = self._ran_flagged_function(failure)
@@ -158,8 +163,6 @@ class ProofJudge:
         is_missed = ran is False or (ran and not may_skip and not self._ran_flagged_lines(failure))
         if is_missed or self._uses_flagged_file(failure) is False:
             return "it fails without running the flagged code"
-        claimed = f"{claim.message} {claim.suggestion}".lower()
-        is_foretold = failure.error != "Error" and failure.error.lower() in claimed
         if failure.doubt or failure.status == "hung" or is_assertion or is_foretold:
             return failure.doubt
         if failure.is_deliberate:
@@ -247,9 +250,16 @@ class ProofJudge:
         """A claim about a function's head flags all of the function."""
         if not (report.executed and self._ran_flagged_function(report)):
             return False
+        return self._flags_the_head() or self._is_flagged([*report.executed.lines, *report.frames])
+
+    def _flags_the_head(self) -> bool:
         statements = self._claim.snapshot.syntax.statements_in(self._unit.span)
-        is_in_body = any(s.kind != "definition" and s.head.start < self._claim.span.end for s in statements)
-        return not is_in_body or self._is_flagged([*report.executed.lines, *report.frames])
+        return not any(s.kind != "definition" and s.head.start < self._claim.span.end for s in statements)
+
+    def _is_refused(self, failure: TestReport) -> bool:
+        """Returns True when the test's own call does not fit the flagged function, and so never enters it."""
+        is_named = self._unit.kind == "function" and mentions(failure.message, f"{self._unit.name}()")
+        return failure.error == "TypeError" and is_named and not self._product_frames(failure)
 
     def _uses_flagged_file(self, report: TestReport) -> bool | None:
         """Returns None where that cannot be told."""
@@ -275,8 +285,8 @@ class ProofJudge:
 
     async def _reproduced(self, failure: FailedTest) -> Finding:
         head, claim, code = self._head, self._claim, self._code
-        rests_on_model = self._is_assertion(failure) and failure.since != "change"
-        rests_on_model = rests_on_model and not head.documents(claim, code.source)
+        is_opinion = (self._is_assertion(failure) or self._is_refused(failure)) and failure.since != "change"
+        rests_on_model = is_opinion and not head.documents(claim, code.source)
         if rests_on_model and await self._in_time(self._own_test_fails()):
             rests_on_model = False
         before, gave = AT_THE_BASE.get(failure.since or "", ""), ""

@@ -10,27 +10,27 @@ from reflect_lsp.text import Span
 from tests.support.projects import dedented
 
 
-def on_a_claim(folder, name, quote, work, settings, **fields):
+def on_a_claim(folder, name, quote, work, settings, message="It is wrong", **fields):
     async def opened():
         async with Project(folder.root, {"run": True, **settings}) as project:
             context = await project.context()
             snapshot = context.head.snapshot(folder.root / name)
             start = snapshot.data.index(quote.encode())
-            about = ("model", "model", "logic", "logic", "major", "unverified", "It is wrong")
+            about = ("model", "model", "logic", "logic", "major", "unverified", message)
             claim = Finding(snapshot, Span(start, start + len(quote)), *about, method="opinion", **fields)
             return await work(context, claim)
 
     return asyncio.run(opened())
 
 
-def tried(folder, name, quote, path, source, spend=True, **settings):
+def tried(folder, name, quote, path, source, spend=True, message="It is wrong", **settings):
     """The attempt with a test at `path`, or with a witness where that is None."""
 
     def work(context, claim):
         return try_claim(context, claim, Job((), context.budget() if spend else None))
 
     given = {"test": ProofFile(path, dedented(source))} if path else {"witness": dedented(source)}
-    return on_a_claim(folder, name, quote, work, settings, **given)
+    return on_a_claim(folder, name, quote, work, settings, message, **given)
 
 
 def guided(folder, name, **settings):

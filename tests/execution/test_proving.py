@@ -132,6 +132,20 @@ def test_a_fault_of_a_new_option_in_an_old_function_is_shown_though_the_base_sto
     assert (finding.grounding, finding.since, finding.rests_on_model) == ("reproduced", None, True)
 
 
+@pytest.mark.parametrize(
+    ("quote", "message", "verdict"),
+    [
+        ("def price_of(prices, name)", "Passing a default raises TypeError", ("reproduced", True)),
+        ("def price_of(prices, name)", "It has a misleading name", ("unverified", False)),
+        ("return None", "Adding up raises TypeError", ("unverified", False)),
+    ],
+)
+def test_a_refused_call_shows_only_a_claim_that_foretells_it_of_the_signature(shop, quote, message, verdict):
+    witness = "price_of({}, 'x', default=1)"
+    finding = tried(shop, "prices.py", quote, None, witness, message=message, sandbox=False).finding
+    assert (finding.grounding, finding.rests_on_model) == verdict
+
+
 def test_a_path_that_is_no_new_test_file_runs_nothing(shop, runs, tmp_path):
     shop.write(".gitignore", "build\n")
     (shop.root / "linked").symlink_to(tmp_path)

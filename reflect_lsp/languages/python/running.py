@@ -14,7 +14,7 @@ from reflect_lsp.languages.python.repair.search import repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
 from reflect_lsp.languages.python.runner.connection import Worker
-from reflect_lsp.languages.python.runner.context import UNTITLED, RunContext, Turns
+from reflect_lsp.languages.python.runner.context import UNTITLED, RunContext, Turns, open_version
 from reflect_lsp.languages.python.runner.interpreter import workspace_of
 from reflect_lsp.languages.python.runner.localization import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
@@ -35,7 +35,8 @@ class PythonAdapter:
         python = (snapshot for snapshot in snapshots if snapshot.grammar is GRAMMAR)
         own = (s for s in python if s.path is None or s.path.is_relative_to(root))
         overlays = {s.path.relative_to(root).as_posix() if s.path else UNTITLED: s for s in own}
-        return await PythonTestbed.open(self._setup, self._turns, change, may_run, change.head, overlays)
+        version = await open_version(self._setup, change.head, overlays)
+        return PythonTestbed(self._setup, self._turns, change, may_run, *version)
 
 
 class PythonTestbed(RunContext):

@@ -50,6 +50,29 @@ class Turns:
             yield
 
 
+async def open_version(
+    setup: RunSetup, revision: Revision, named: Mapping[str, Snapshot]
+) -> tuple[Launch, TracedSources, TestFiles]:
+    """`named` are modules besides the revision's buffers. Raises RunError."""
+    try:
+        checkout = await revision.materialized()
+    except ToolError as error:
+        raise RunError(str(error)) from None
+    root, interpreter = setup.root, find_interpreter(setup.root, setup.settings.python)
+    inside = (path for path in revision.buffers if path.is_relative_to(root))
+    buffers = {path.relative_to(root).as_posix(): revision.buffers[path] for path in inside}
+    overlays = {name: snapshot for name, snapshot in buffers.items() if snapshot.grammar is GRAMMAR}
+    sources = TracedSources(revision, checkout, root, {**overlays, **named})
+    # Unsaved modules are imported in place of their files. Any other text has to be written.
+    texts = ((n, s) for n, s in buffers.items() if n not in overlays and s.layout is None)
+    used = ((n, s) for n, s in texts if not is_prose_or_metadata(n.rpartition("/")[2]))
+    written = {name: snapshot.data for name, snapshot in used if not sources.is_saved(name, snapshot)}
+    launch = Launch(root, setup.settings, setup.author, checkout, interpreter, written)
+    # A grant or a `test-command` that is wrong raises here, whether or not anything has to run.
+    _ = launch.grants, launch.suites.around("")
+    return launch, sources, TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
+
+
 @dataclass(eq=False, repr=False)
 class RunContext(Testbed):
     """This part of the testbed runs nothing."""
@@ -71,38 +94,9 @@ class RunContext(Testbed):
         self.root, self.settings, self.memo = self.setup.root, self.setup.settings, self.setup.memo
         self.revision = self.sources.revision
 
-    @classmethod
-    async def open(
-        cls,
-        setup: RunSetup,
-        turns: Turns,
-        change: Change,
-        may_run: bool,
-        revision: Revision,
-        named: Mapping[str, Snapshot],
-    ) -> Self:
-        """`named` are modules besides the revision's buffers. Raises RunError."""
-        try:
-            checkout = await revision.materialized()
-        except ToolError as error:
-            raise RunError(str(error)) from None
-        root, interpreter = setup.root, find_interpreter(setup.root, setup.settings.python)
-        inside = (path for path in revision.buffers if path.is_relative_to(root))
-        buffers = {path.relative_to(root).as_posix(): revision.buffers[path] for path in inside}
-        overlays = {name: snapshot for name, snapshot in buffers.items() if snapshot.grammar is GRAMMAR}
-        sources = TracedSources(revision, checkout, root, {**overlays, **named})
-        # Unsaved modules are imported in place of their files. Any other text has to be written.
-        texts = ((n, s) for n, s in buffers.items() if n not in overlays and s.layout is None)
-        used = ((n, s) for n, s in texts if not is_prose_or_metadata(n.rpartition("/")[2]))
-        written = {name: snapshot.data for name, snapshot in used if not sources.is_saved(name, snapshot)}
-        launch = Launch(root, setup.settings, setup.author, checkout, interpreter, written)
-        # A grant or a `test-command` that is wrong raises here, whether or not anything has to run.
-        _ = launch.grants, launch.suites.around("")
-        tests = TestFiles(sources, launch.suites, setup.memo, interpreter.packages)
-        return cls(setup, turns, change, may_run, launch, sources, tests)
-
     async def at(self, revision: Revision) -> Self:
-        return await self.open(self.setup, self.turns, self.change, self.may_run, revision, {})
+        version = await open_version(self.setup, revision, {})
+        return type(self)(self.setup, self.turns, self.change, self.may_run, *version)
 
     def edited(self, files: Overlay) -> Self:
         modules = {name: data for name, data in files.items() if data is not None and self.is_source(name)}
@@ -179,13 +173,8 @@ class RunContext(Testbed):
         launch, tree = self.launch, self.revision.tree
         outside = (path for path in launch.interpreter.editables if not path.is_relative_to(launch.root))
         written = ((path, data is not None and digest(data)) for path, data in sorted(launch.written.items()))
-        return [
-            launch.stamp,
-            launch.interpreter.stamp,
-            self.tests.stamp,
-            *map(tree.deep_stamp, outside),
-            *written,
-        ]
+        stamps = launch.stamp, launch.interpreter.stamp, self.tests.stamp
+        return [*stamps, *map(tree.deep_stamp, outside), *written]
 
     async def cached(self, key: str, kind: type[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
         """Returns None when the answer is not cached and nothing may run."""
