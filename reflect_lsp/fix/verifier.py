@@ -1,6 +1,5 @@
 """Every candidate passes this one verifier. A candidate with a failed check is never offered."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -13,11 +12,9 @@ from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statement
 from reflect_lsp.jobs import Check, Job, Target, Task
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.text import Patch, Snapshot, Span
-from reflect_lsp.text.edits import line_edits, stretch, trimmed, written
-
-_WIDEST = 44
-_ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")
+from reflect_lsp.text import Patch, Span
+from reflect_lsp.text.edits import stretch
+from reflect_lsp.text.titles import title_of
 
 
 class UncheckedError(Exception):
@@ -98,7 +95,7 @@ def fix_of(
         for file in patch.files[1:]
         for symbol, _, _ in changed_parameters(file)
     )
-    title = hide(candidate.title or _title_of_patch(patch))
+    title = hide(candidate.title or _title_of_patch(patch, hide))
     statuses = {name: checks[name].status if name in checks else "not-run" for name in CHECKS}
     return Fix(title, candidate.source, statuses, candidate.safe, tuple(map(hide, notes)), patch)
 
@@ -116,45 +113,10 @@ def first_failure(checks: Mapping[str, Check]) -> Rejected | None:
     return next(failed, None)
 
 
-def _title_of_patch(patch: Patch) -> str:
+def _title_of_patch(patch: Patch, hide: Callable[[str], str]) -> str:
     """Makes up a title for a candidate that came without one."""
     own, *others = patch.files
-    parts = [title_of(own.before, own.after)] if own.edits else []
+    parts = [title_of(own.before, own.after, hide)] if own.edits else []
     parts += (f"{'edit' if f.before.data else 'add'} {f.before.path.name}" for f in others if f.before.path)
     title = ", and ".join(parts)
     return title[0].upper() + title[1:]
-
-
-def title_of(before: Snapshot, after: Snapshot) -> str:
-    edits = line_edits(before.data, after.data)
-    is_import = before.grammar.is_import
-    own = [e for e in edits if before.slice(e.span) or not all(map(is_import, _code(e.text)))] or edits
-    old = [line for edit in own for line in _code(before.slice(edit.span))]
-    new = [line for edit in own for line in _code(edit.text)]
-    if sorted(old) == sorted(new):
-        verb = "Move" if len(own) > 1 else "Change the indentation of"
-        return f"{verb} {_quoted(old[:1])}" if old else "Change the blank lines"
-    if not old or not new:
-        return f"Add {_quoted(new)}" if new else f"Remove {_quoted(old)}"
-    if len(old) == len(new) == len(own) == 1:
-        small = [trimmed(before.data, edit) for edit in edits]
-        index = edits.index(own[0])
-        gone, come = before.slice(small[index].span).strip(), small[index].text.strip()
-        if _ONE_TOKEN.fullmatch(gone) and _ONE_TOKEN.fullmatch(come):
-            return f"Replace `{gone}` with `{come}`"
-        if not come and not re.search(r"""["'()\[\]{}]""", gone):
-            return f"Remove {_quoted([gone])}"
-        # What differs may start and end in the middle of an expression, so the whole of that is named.
-        if come:
-            node = after.slice(after.syntax.node_at(after.stripped(written(small)[index]))[0])
-            new = _code(node) if " " in come and "\n" not in node else new
-    return f"Change to {_quoted([line for line in new if line not in old] or new)}"
-
-
-def _code(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def _quoted(lines: list[str]) -> str:
-    text = " ".join(lines)
-    return f"`{text}`" if len(text) <= _WIDEST else f"`{text[: _WIDEST - 1]}…`"

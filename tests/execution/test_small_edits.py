@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.small_edits import Scope, oddness, small_edits
+from reflect_lsp.languages.python.syntax.small_edits import Scope, small_edits
 from reflect_lsp.text import Snapshot
 
 
@@ -18,7 +18,7 @@ def scope_of(body):
 
 def results(scope):
     edits = [edit for statement in scope.statements for edit in small_edits(scope, statement)]
-    return [scope.snapshot.edited(edit.edits).text for edit in edits]
+    return [scope.snapshot.edited([small.edit]).text for small in edits]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,17 @@ def results(scope):
         ("a.pop()\nreturn a", "return a"),
         ("while a < b:\n    g(a)", "while a < b:\n    g(a)\n    a += 1"),
         ("for x in a:\n    continue", "for x in a:\n    break"),
+        ("a -= b", "a //= b"),
+        ("a = b", "a += b"),
+        ("return a * b + 1", "return a * (b + 1)"),
+        ("return g(a, b, c=1)", "return g(a, b)"),
+        ("return a.x + a.x.y + a.z", "return a.z + a.x.y + a.z"),
+        ("return [x for x in a if x]", "return [x for x in a]"),
+        ("return sorted(a)", "return sorted(a, reverse=True)"),
+        ("if a:\n    b()\nelse:\n    a()", "a()"),
+        ("if a:\n    b()\na()", "if a:\n    b()\n    a()"),
+        ("a()\n# Then.\nb()", "b()\n# Then.\na()"),
+        ("def g(c):\n    return c + b", "def g(c):\n    return c + a"),
         ("return 'é' + a  # ü", "return a + 'é'  # ü"),
     ],
 )
@@ -64,17 +75,3 @@ def test_edits_of_real_code_change_it_and_nearly_all_parse():
             broken += 1
     assert len(texts) > 500 and snapshot.text not in texts
     assert broken < len(texts) / 50
-
-
-@pytest.mark.parametrize(
-    ("body", "count"),
-    [
-        ("return a + b", 0),
-        ("return a", 1),
-        ("return a - a + b", 1),
-        ("return a * 1 + b", 1),
-        ("return a\nb()", 1),
-    ],
-)
-def test_traces_of_a_lucky_edit_are_counted(body, count):
-    assert oddness(scope_of(body)) == count

@@ -7,26 +7,27 @@ fix is no small edit at all.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from reflect_lsp.execution.proving import witness_of
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages.python.runner import behaviour, localization
-from reflect_lsp.languages.python.runner.behaviour import COMPARE, Signature, is_a_crash, signature_of
-from reflect_lsp.languages.python.runner.localization import MARGIN, SHARPNESS, EditEffect, Localization
+from reflect_lsp.languages.python.runner.behaviour import COMPARE, Signature, signature_of
+from reflect_lsp.languages.python.runner.localization import MARGIN, Localization
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quickest
 from reflect_lsp.languages.python.runner.ranking import Symptoms
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.syntax.small_edits import SmallEdit
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text import Patch, Snapshot
+from reflect_lsp.text.titles import title_of
 
 _MOST_RIVALS = 16
 _OFFERED = 3
 _CLEAR_SHARE = 0.6
-_CRASHING = 1.0
-"""An edit costs this much more when it crashes on inputs that another passing edit handles."""
+_SHARPNESS = 2.5
+"""An edit's likelihood falls this fast with its cost."""
 
 
 async def repairs(
@@ -44,7 +45,9 @@ async def repairs(
     chosen = await _choose(runner, symptoms, diagnosis)
     if isinstance(chosen, Declined):
         return [chosen]
-    return [Candidate(Patch.of(finding.snapshot, edit.edits), edit.title, "search") for edit in chosen]
+    return [
+        Candidate(Patch.of(finding.snapshot, [cure.edit]), _title(runner, cure), "search") for cure in chosen
+    ]
 
 
 async def _symptoms(runner: ModuleRunner, finding: Finding, results: list[ExampleResult]) -> Symptoms | None:
@@ -70,11 +73,15 @@ async def _symptoms(runner: ModuleRunner, finding: Finding, results: list[Exampl
     return Symptoms.of(context, seed, results) if outcome.failing else None
 
 
-@dataclass(frozen=True)
-class _Rival:
-    effect: EditEffect
+def _title(runner: ModuleRunner, cure: SmallEdit) -> str:
+    after = runner.snapshot.edited([cure.edit])
+    hide = runner.context.sources.revision.masker([runner.snapshot, after]).hide
+    return hide(title_of(runner.snapshot, after, hide))
+
+
+class _Rival(NamedTuple):
+    cure: SmallEdit
     outcomes: Sequence[Outcome]
-    cost: float
 
 
 async def _choose(
@@ -85,26 +92,22 @@ async def _choose(
     if not cures:
         cut_short = "" if diagnosis.is_complete else ", and the search reached its limit"
         return Declined(f"none of {diagnosis.trials} small edits makes the examples pass{cut_short}")
-    if restoring := [effect.edit for effect in cures if not effect.edit.cost]:
-        return restoring
-    cures = [effect for effect in cures if effect.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
-    signature = await _entry(runner, symptoms, cures[0]) if len(cures) > 1 else None
+    if cures[0].is_undoing:
+        return [cures[0]]
+    rivals = [cure for cure in cures if cure.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
+    signature = await _entry(runner, symptoms, cures[0]) if len(rivals) > 1 else None
     calls = signature.calls(runner.path) if signature else []
-    runs = [await runner.trial(effect.edit.edits, calls, COMPARE) if calls else [] for effect in cures]
-    # The calls that are left after too many hangs count as crashes.
-    sound = [sum(not is_a_crash(signature, each) for each in run) if signature else 0 for run in runs]
-    penalties = (_CRASHING * min(1, (max(sound) - own) / (0.05 * len(calls) or 1)) for own in sound)
-    answers = _answers([_Rival(e, run, e.cost + p) for e, run, p in zip(cures, runs, penalties, strict=True)])
-    weights = [_pooled(answer) for answer in answers]
-    unknown = _chance_of_luck(symptoms, diagnosis)
-    best = answers[0][0]
+    answers = _answers(
+        [_Rival(r, await runner.trial(r.edit, calls, COMPARE) if calls else []) for r in rivals]
+    )
+    weights, unknown = list(map(_pooled, answers)), _chance_of_luck(symptoms, diagnosis)
     if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
-        return [rival.effect.edit for rival in answers[0][:_OFFERED]]
+        return [rival.cure for rival in answers[0][:_OFFERED]]
+    title = _title(runner, (best := answers[0][0]).cure)
     if len(answers) == 1 or weights[1] < unknown:
-        title = best.effect.edit.title
         return Declined(f"the examples are too few to trust the one edit that passes them ({title})")
     other = answers[1][0]
-    both = f"two edits pass the examples ({best.effect.edit.title}; {other.effect.edit.title})"
+    both = f"two edits pass the examples ({title}; {_title(runner, other.cure)})"
     if apart := [calls[index] for index in behaviour.differences(best.outcomes, other.outcomes)]:
         shortest = min(apart, key=lambda call: len(call.text))
         call = f"{shortest.name}({shortest.text})"
@@ -112,20 +115,20 @@ async def _choose(
     return Declined(f"{both}, and nothing separates them")
 
 
-async def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: EditEffect) -> Signature | None:
+async def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: SmallEdit) -> Signature | None:
     """Returns the function to compare edits through: the one that the example calls, or else the edited one."""
     seed, *failing = symptoms.failing
     passing = (result for result in symptoms.passing if result.executed & runner.context.product_of(seed))
     samples = await behaviour.samples_of(runner, [seed, *quickest([*failing, *passing])])
     called = [unit for unit in runner.snapshot.units if unit.symbol in list(samples)[:1]]
-    units = [*called, runner.snapshot.unit_at(cure.edit.focus.start)]
+    units = [*called, runner.snapshot.unit_at(cure.focus.start)]
     return next(filter(None, (signature_of(runner.snapshot, u, samples[u.symbol]) for u in units)), None)
 
 
 def _answers(rivals: Sequence[_Rival]) -> list[list[_Rival]]:
     """Groups rivals by behaviour, the likeliest first. Those that could not be compared stand alone."""
     groups: list[list[_Rival]] = []
-    for rival in sorted(rivals, key=lambda rival: rival.cost):
+    for rival in rivals:
         alike = (group for group in groups if _agree(group[0].outcomes, rival.outcomes))
         if group := next(alike, None):
             group.append(rival)
@@ -143,7 +146,7 @@ def _agree(one: Sequence[Outcome], other: Sequence[Outcome]) -> bool:
 
 def _pooled(answer: Sequence[_Rival]) -> float:
     """Code that can be switched off in ten ways is not ten times as likely to be wrong."""
-    return sum(math.exp(-SHARPNESS * rival.cost) / rank for rank, rival in enumerate(answer, 1))
+    return sum(math.exp(-_SHARPNESS * rival.cure.cost) / rank for rank, rival in enumerate(answer, 1))
 
 
 def _chance_of_luck(symptoms: Symptoms, search: Localization) -> float:
@@ -151,9 +154,8 @@ def _chance_of_luck(symptoms: Symptoms, search: Localization) -> float:
 
     The search has measured how easily the first failure is satisfied: by how many edits that cure nothing.
     """
-    near_misses = sum(not effect.cures for effect in search.effects)
-    surprise = -math.log((near_misses + 1) / (search.trials + 20))
+    surprise = -math.log((len(search.near_misses) + 1) / (search.trials + 20))
     # A doctest often repeats a test, so the two kinds are not added up.
     kinds = ("test", "doctest", "witness")
     failures = max(sum(r.outcome.failures for r in symptoms.failing if r.example.kind == k) for k in kinds)
-    return math.exp(-SHARPNESS * (1.0 + 0.45 * surprise * math.sqrt(min(max(failures, 1), 4))))
+    return math.exp(-_SHARPNESS * (1.0 + 0.45 * surprise * math.sqrt(min(max(failures, 1), 4))))

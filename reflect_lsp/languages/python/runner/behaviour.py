@@ -1,18 +1,15 @@
 """Compares what versions of a function do on the same generated arguments. The sandbox only sees them as literals.
 
 Each parameter has seeds: the values that examples gave it, and values that its type hint suggests. A generated value
-is one like the seeds, or an example's own with one small difference.
+is a number in their range, or a seed with a stretch of it replaced.
 """
 
 import ast
 import contextlib
-import re
-import string
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle
 from random import Random
 from typing import Any
 
@@ -27,7 +24,6 @@ from reflect_lsp.text import Snapshot, Unit
 COMPARE = RunOptions(seconds=0.1, most_hangs=5)
 _MOST_SAMPLED, _MOST_SAMPLES = 20, 40
 _MUST_KEEP_BEHAVIOUR = ("style", "performance")
-_FROM_GUESSED_TYPES = ("TypeError", "AttributeError", "KeyError")
 _COUNT = 200
 # Small numbers keep a slow function, such as a naive `fib`, from looking like one that hangs.
 _LARGEST = 20
@@ -56,6 +52,9 @@ class _Choice:
 
     value: object
 
+    def __repr__(self) -> str:
+        return repr(self.value)
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -68,18 +67,18 @@ class Signature:
     examples: Sequence[Mapping[str, Any]]
     constants: Sequence[int | str]
     """These are the numbers and strings in its body, which its conditions look for."""
-    docstring: str
-    is_guessed: bool
-    """Some types come from examples and not from hints, so some mixtures of them were never meant."""
 
     def calls(self, path: str) -> list[Example]:
         """Returns distinct calls of the function in a file. They are the same each time."""
         generator, found = _Generator(self.constants), dict[str, None]()
         for _ in range(3 * _COUNT):
-            values = {name: generator.like(seeds) for name, seeds in self.seeds.items()}
-            if self.examples and values and generator.random() < 0.5:
-                values = generator.near(generator.choice(self.examples), values, self.seeds)
-            texts = [_written(values[name]) for name in self.seeds]
+            # Random values seldom get past a function's checks, or fit one another, so half are an example's.
+            example = generator.choice(self.examples or [{}])
+            values = (
+                example[name] if name in example and generator.random() < 0.5 else generator.like(seeds)
+                for name, seeds in self.seeds.items()
+            )
+            texts = list(map(_written, values))
             named = [f"{name}={text}" for name, text in zip(self.seeds, texts, strict=True)]
             found[", ".join([*texts[: self.positional], *named[self.positional :]])] = None
         return [Example("call", path, self.symbol, arguments) for arguments in list(found)[:_COUNT]]
@@ -126,15 +125,6 @@ async def samples_of(runner: ModuleRunner, results: Iterable[ExampleResult]) -> 
     return found
 
 
-def is_a_crash(signature: Signature, outcome: Outcome) -> bool:
-    """A `raise` is no crash, nor is an exception that the docstring names."""
-    if outcome.status != "failed":
-        return outcome.status == "hung"
-    is_documented = outcome.error and re.search(rf"\b{re.escape(outcome.error)}\b", signature.docstring)
-    is_ours = signature.is_guessed and outcome.error in _FROM_GUESSED_TYPES
-    return bool(outcome.frames) and not (outcome.deliberate or is_documented or is_ours)
-
-
 def conduct(outcome: Outcome) -> tuple[str, ...] | None:
     """Returns what a caller would see, or None where the call could not be judged."""
     if outcome.status == "passed":
@@ -162,15 +152,14 @@ def signature_of(snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> Sign
         return None
     decorators = {ast.unparse(node).partition("(")[0].rpartition(".")[2] for node in function.decorator_list}
     is_bound = "." in unit.symbol and not decorators & {"staticmethod", "classmethod"}
-    docstring = ast.get_docstring(function) or ""
-    body = function.body[bool(docstring) :]
+    body = function.body[bool(ast.get_docstring(function)) :]
     if is_bound or not decorators <= _TRANSPARENT or all(ast.unparse(s) in ("pass", "...") for s in body):
         return None
     examples, listed = list(filter(None, map(_evaluated, samples))), function.args
     ordered = [*listed.posonlyargs, *listed.args][int("classmethod" in decorators) :]
     optional = ordered[len(ordered) - len(listed.defaults) :]
     optional += (each for each, default in zip(listed.kwonlyargs, listed.kw_defaults, strict=True) if default)
-    seeds, positional, is_guessed = {}, 0, False
+    seeds, positional = {}, 0
     for index, parameter in enumerate([*ordered, *listed.kwonlyargs]):
         hinted = _seeds_of(parameter.annotation)
         seen = [example[parameter.arg] for example in examples if parameter.arg in example]
@@ -179,15 +168,13 @@ def signature_of(snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> Sign
         if values := hinted if _has_choices(hinted) else seen + [v for v in hinted if type(v) not in usual]:
             seeds[parameter.arg] = values
             positional += index == positional and index < len(ordered)
-            is_guessed |= not hinted or (_ANY in hinted and list not in usual)
         elif parameter not in optional or parameter in listed.posonlyargs:
             return None
     if not seeds and (listed.vararg or listed.kwarg or function.returns is None):
         return None
     values = [node.value for part in body for node in ast.walk(part) if isinstance(node, ast.Constant)]
     constants = [value for value in values if type(value) in (int, str) and len(str(value)) < 12]
-    whole = [example for example in examples if seeds.keys() <= example.keys()]
-    return Signature(unit.symbol, seeds, positional, whole, constants, docstring, is_guessed)
+    return Signature(unit.symbol, seeds, positional, examples, constants)
 
 
 def _seeds_of(hint: ast.expr | None) -> list[Any]:
@@ -223,7 +210,7 @@ def _seeds_of_generic(dotted: str, arguments: Sequence[ast.expr]) -> list[Any]:
             case "tuple":
                 return [(), tuple(items)]
             case "dict":
-                return [{key: value} for key, value in zip(items * len(values), cycle(values))]
+                return [{key: value} for key in items for value in values]
             case "set":
                 return [set(items)]
             case "list":
@@ -244,55 +231,30 @@ class _Generator(Random):
         """Returns a value of one of the seeds' types, made of parts like theirs."""
         kind = self.choice(list(dict.fromkeys(map(type, seeds))))
         alike: list[Any] = [seed for seed in seeds if type(seed) is kind]
-        if kind is int:
-            return self._number(alike)
-        if kind is float:
-            fraction = self.choice((0.0, 0.5, 0.25, 0.1, 0.9))
-            return self.choice([self.choice(alike), self._number(list(map(int, alike))) + fraction])
-        if kind is str:
-            return self._text(alike)
-        if kind is bool:
-            return self.random() < 0.5
+        if kind in (int, float):
+            fraction = self.choice((0.0, 0.5, 0.25, 0.1, 0.9)) if kind is float else 0
+            return self._number(list(map(int, alike))) + fraction
         if kind is tuple and len(set(map(len, alike))) == 1:
             return tuple(self.like(column) for column in zip(*alike, strict=True))
+        if kind is str:
+            texts = [*alike, *(constant for constant in self._constants if isinstance(constant, str))]
+            return "".join(self._spliced(self.choice(texts), lambda: self.choice("".join(texts) + " a")))
         if kind in (list, tuple, set, dict, bytes) and any(alike):
-            items = [item for seed in alike for item in (sorted(seed, key=repr) if kind is set else seed)]
-            drawn = [self.like(items) for _ in range(self.randint(0, self.choice((3, 6, 12))))]
-            if kind is dict:
-                return {key: self.like([v for seed in alike for v in seed.values()]) for key in drawn[:5]}
+            each = [
+                list(seed.items()) if kind is dict else sorted(seed, key=repr) if kind is set else seed
+                for seed in alike
+            ]
+            items = [item for seed in each for item in seed]
+            drawn = self._spliced(self.choice(each), lambda: self.like(items))
             return bytes(item % 256 for item in drawn) if kind is bytes else kind(drawn)
-        return self.choice(alike).value if kind is _Choice else alike[0]
+        return self.choice([False, True] if kind is bool else alike)
 
-    def near(
-        self, example: Mapping[str, Any], fresh: Mapping[str, Any], seeds: Mapping[str, list[Any]]
-    ) -> dict[str, Any]:
-        """Random values seldom get past a function's checks, or fit one another. These differ in one place."""
-        name, other = self.choices(list(fresh), k=2)
-        way = self.randint(0, 5)
-        if way == 0 or _has_choices(seeds[name]):
-            value = fresh[name]
-        elif way == 1 and type(example[other]) is type(example[name]):
-            # A tie between two arguments tells `<` from `<=`.
-            value = example[other][::-1] if isinstance(example[other], list) else example[other]
-        else:
-            value = self._nudged(example[name])
-        return {**example, name: value}
-
-    def _nudged(self, value: Any) -> Any:
-        if type(value) in (int, float):
-            return value + (self.choice((1, -1, 2)) if abs(value) > 1 else 1)
-        if not isinstance(value, str | list | tuple) or not value:
-            return value
-        at, way = self.randrange(len(value)), self.randint(0, 4)
-        item: Any = value[at : at + 1]
-        # A tuple's length may be fixed.
-        if way < 2 and not isinstance(value, tuple):
-            item *= 2 * way
-        elif isinstance(value, str):
-            item = self.choice(string.digits if item.isdigit() else (item.swapcase(), *" a1A"))
-        else:
-            item = type(value)([self._nudged(value[at])])
-        return value[:at] + item + value[at + 1 :]
+    def _spliced(self, items: Sequence[Any], draw: Callable[[], Any]) -> list[Any]:
+        """Replaces all of some items, or a few of them, by new ones."""
+        if self.random() < 0.4:
+            return [draw() for _ in range(self.randint(0, self.choice((3, 6, 12))))]
+        at, dropped, added = self.randint(0, len(items)), *self.choices((0, 1, 1, 2), k=2)
+        return [*items[:at], *(draw() for _ in range(added)), *items[at + dropped :]]
 
     def _number(self, seen: list[int]) -> int:
         """The seeds set the range: a function that is only shown positive numbers may take no others."""
@@ -301,18 +263,6 @@ class _Generator(Random):
         known = [*seen, *(constant for constant in self._constants if isinstance(constant, int))]
         near = [n + step for n in known for step in (0, -1, 1) if low <= n + step <= max(1001, *seen)]
         return self.choice(self.choice([range(low, high + 1), range(low, 13), near or [low]]))
-
-    def _text(self, seen: list[str]) -> str:
-        """Returns text like the seeds: their letters, their words, or the start of one and the end of another."""
-        if seen == _SEEDS["str"]:
-            seen = [*seen, *(constant for constant in self._constants if isinstance(constant, str))]
-        words = sorted({word for text in seen for word in text.split() if word != text})
-        letters = sorted(set("".join(seen)) & set(string.printable)) or ["a"]
-        one, other = self.choices(seen, k=2)
-        options = [one, "".join(self.choices(letters, k=self.randint(0, 10)))]
-        options.append(one[: self.randint(0, len(one))] + other[self.randint(0, len(other)) :])
-        options += [" ".join(self.choices(words, k=self.randint(1, 6)))] if words else []
-        return self.choice(options)
 
 
 def _written(value: Any) -> str:

@@ -104,7 +104,7 @@ async def contradicts_tests(runner: ModuleRunner, claim: Finding, witness: str) 
 
     async def run(_: Recording) -> bool:
         options = RunOptions(seconds=1 + quick_limit(passing), stops_early=True)
-        outcomes = await runner.trial([edit], [result.example for result in passing], options)
+        outcomes = await runner.trial(edit, [result.example for result in passing], options)
         return any(outcome.status == "failed" for outcome in outcomes)
 
     fingerprints = sorted(result.fingerprint for result in passing)

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from reflect_lsp.execution.results import NotCachedError
 from reflect_lsp.execution.testbed import Suspect
@@ -26,23 +27,15 @@ from reflect_lsp.languages.python.syntax.nodes import (
     module_statements,
     statement_of,
 )
-from reflect_lsp.languages.python.syntax.small_edits import (
-    Scope,
-    SmallEdit,
-    oddness,
-    small_edits,
-    undoing_edits,
-)
+from reflect_lsp.languages.python.syntax.small_edits import SmallEdit, small_edits, undoing_edits
 from reflect_lsp.store.cache import Recording, digest
 from reflect_lsp.text import Snapshot, Span, Unit
+from reflect_lsp.text.edits import trimmed
 
-SHARPNESS = 2.5
-"""An edit's likelihood falls this fast with its cost."""
 MARGIN = 1.0
 """An edit that costs this much more than a cure is no rival to it, and is not tried."""
 _DISTANCE = 1.5
 """An edit costs this much more for each point that its statement scores below the first suspect."""
-_ODDNESS = 0.6
 _MOST_SUSPECTS = _MOST_EXAMPLES = 60
 _MOST_TRIALS = 2500
 _MOST_COLD_TRIALS = 10
@@ -52,31 +45,16 @@ _MOST_FILES = 4
 
 
 @dataclass(frozen=True)
-class EditEffect:
-    """Holds an edit that makes the seed pass."""
-
-    edit: SmallEdit
-    cost: float
-    """It adds to the edit's own how unlikely its statement is, and how odd the result reads."""
-    cures: bool
-    """The other failures pass too, and so does all that passed before."""
-
-
-@dataclass(frozen=True)
 class Localization:
     locations: tuple[FaultLocation, ...] = ()
-    """The likeliest comes first."""
-    effects: tuple[EditEffect, ...] = ()
-    """The cheapest comes first."""
+    """The likeliest comes first. Their scores also rank the files that were searched for one failure."""
+    cures: tuple[SmallEdit, ...] = ()
+    """These make the failures pass, and break nothing. The cheapest comes first."""
+    near_misses: tuple[Span, ...] = ()
+    """Edits of this code make the seed pass, and leave another example failing."""
     trials: int = 0
     is_complete: bool = True
     """It is false when a limit came before every rival of the best cure was tried."""
-    strength: float = 0.0
-    """It ranks the localizations of one failure in several files."""
-
-    @property
-    def cures(self) -> list[EditEffect]:
-        return [effect for effect in self.effects if effect.cures]
 
 
 async def localize(
@@ -100,7 +78,7 @@ async def localize(
         if tries_edits and not found.cures:
             found = await _search(runner, symptoms, _general_slips(suspects))
         # An edit can quote a credential, and would be another edit with that masked.
-        written = " ".join(f"{e.edit.title} {[edit.text for edit in e.edit.edits]}" for e in found.effects)
+        written = "\n".join(cure.edit.text for cure in found.cures)
         is_harmless = context.sources.revision.masker(filter(None, [snapshot, base])).hide(written) == written
         loaded = (path for each in runner.imports.values() for path in each.files)
         recording.lasts = is_harmless and not context.sources.were_saved_meanwhile(loaded)
@@ -115,54 +93,48 @@ async def localize(
     return localization
 
 
-def _own_slips(
-    snapshot: Snapshot, base: Snapshot, suspects: Sequence[RankedStatement]
-) -> list[tuple[float, SmallEdit]]:
+def _own_slips(snapshot: Snapshot, base: Snapshot, suspects: Sequence[RankedStatement]) -> list[SmallEdit]:
     """Taking back a piece of the user's change is likelier than any general edit."""
     units = {suspect.scope.unit for suspect in suspects[:_MOST_SUSPECTS]}
-    return [(-MARGIN, e) for e in undoing_edits(snapshot, base) if snapshot.unit_at(e.focus.start) in units]
+    return [small for small in undoing_edits(snapshot, base) if snapshot.unit_at(small.focus.start) in units]
 
 
-def _general_slips(suspects: Sequence[RankedStatement]) -> list[tuple[float, SmallEdit]]:
+def _general_slips(suspects: Sequence[RankedStatement]) -> list[SmallEdit]:
     """An edit costs more the further down the ranking its statement is."""
-    queue = []
-    for suspect in suspects[:_MOST_SUSPECTS]:
-        for edit in small_edits(suspect.scope, suspect.statement):
-            focused = edit if suspect.span.contains(edit.focus) else replace(edit, focus=suspect.span)
-            queue.append((edit.cost + _DISTANCE * (suspects[0].score - suspect.score), focused))
-    return sorted(queue, key=lambda pair: round(pair[0], 6))
+    queue = [
+        replace(small, cost=small.cost + _DISTANCE * (suspects[0].score - suspect.score))
+        for suspect in suspects[:_MOST_SUSPECTS]
+        for small in small_edits(suspect.scope, suspect.statement)
+    ]
+    return sorted(queue, key=lambda small: round(small.cost, 6))
 
 
-async def _search(
-    runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[tuple[float, SmallEdit]]
-) -> Localization:
+async def _search(runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[SmallEdit]) -> Localization:
     """Tries edits in the order of their costs."""
     snapshot, deadline = runner.snapshot, time.monotonic() + 2 * runner.context.launch.settings.run_timeout
-    effects: list[EditEffect] = []
-    best, cold_trials, trials, is_complete = math.inf, 0, 0, True
-    plans: dict[Unit, tuple[list[Example], RunOptions]] = {}
-    for cost, edit in queue:
-        if cost > best + MARGIN:
+    cures, near_misses = list[SmallEdit](), list[Span]()
+    cold_trials, trials, is_complete = 0, 0, True
+    plan = cache(partial(_plan, runner, symptoms))
+    for small in queue:
+        if cures and (small.is_undoing or small.cost > cures[0].cost + MARGIN):
             break
         if trials >= _MOST_TRIALS or time.monotonic() > deadline:
             is_complete = False
             break
-        if not runner.swap_for(edit.edits) and (cold_trials := cold_trials + 1) > _MOST_COLD_TRIALS:
+        if not runner.swap_for(small.edit) and (cold_trials := cold_trials + 1) > _MOST_COLD_TRIALS:
             is_complete = False
             continue
-        unit, trials = snapshot.unit_at(edit.focus.start), trials + 1
-        examples, options = plans[unit] = plans.get(unit) or _plan(runner, symptoms, unit)
-        is_cold = not edit.cost and (runner.path, unit.symbol) in runner.run_on_import
-        outcomes = await runner.trial(edit.edits, examples, options, is_cold)
-        if outcomes[0].status == "passed":
-            cures = len(outcomes) == len(examples) and outcomes[-1].status in ("passed", "skipped")
-            after = snapshot.edited(edit.edits)
-            added = oddness(Scope(after, after.unit_at(unit.span.start))) - oddness(Scope(snapshot, unit))
-            effects.append(EditEffect(edit, cost + _ODDNESS * added, cures))
-            best = min(best, effects[-1].cost) if cures else best
-            if cures and not edit.cost:
-                break
-    return Localization((), tuple(sorted(effects, key=lambda effect: effect.cost)), trials, is_complete)
+        unit, trials = snapshot.unit_at(small.focus.start), trials + 1
+        examples, options = plan(unit)
+        is_cold = small.is_undoing and (runner.path, unit.symbol) in runner.run_on_import
+        outcomes = await runner.trial(small.edit, examples, options, is_cold)
+        if outcomes[0].status != "passed":
+            continue
+        if len(outcomes) == len(examples) and outcomes[-1].status in ("passed", "skipped"):
+            cures.append(replace(small, edit=trimmed(snapshot.data, small.edit)))
+        else:
+            near_misses.append(small.focus)
+    return Localization((), tuple(cures), tuple(near_misses), trials, is_complete)
 
 
 def _plan(runner: ModuleRunner, symptoms: Symptoms, unit: Unit) -> tuple[list[Example], RunOptions]:
@@ -178,25 +150,21 @@ def _plan(runner: ModuleRunner, symptoms: Symptoms, unit: Unit) -> tuple[list[Ex
 
 def _with_locations(found: Localization, suspects: Sequence[RankedStatement]) -> Localization:
     """A statement where an edit cures outranks all others, and one where an edit helps moves up."""
-    weights = {effect: math.exp(-SHARPNESS * effect.cost) for effect in found.cures or found.effects}
     locations = []
     for suspect in suspects:
-        location = FaultLocation(suspect.span, suspect.score, suspect.reasons)
-        if own := [effect for effect in weights if suspect.span.overlaps(effect.edit.focus)]:
-            # Many near-equal edits to one statement are little more evidence than the best of them.
-            share = (weights[own[0]] + sum(weights[effect] for effect in own)) / (2 * sum(weights.values()))
-            if found.cures:
-                reasons = ("a small edit here makes the examples pass", *suspect.reasons)
-                location = FaultLocation(own[0].edit.focus, 3 + share + min(suspect.score, 2) / 100, reasons)
-            else:
-                reasons = (*suspect.reasons, "a small edit here makes this example pass")
-                location = FaultLocation(suspect.span, suspect.score + 0.1 + 0.2 * share, reasons)
-        locations.append(replace(location, is_circumstantial=suspect.is_circumstantial and not own))
+        span, score, reasons = suspect.span, suspect.score, suspect.reasons
+        if cure := next((cure for cure in found.cures if span.overlaps(cure.focus)), None):
+            reasons = ("a small edit here makes the examples pass", *reasons)
+            locations.append(
+                FaultLocation(cure.focus, 10 + _DISTANCE * suspects[0].score - cure.cost, reasons)
+            )
+        elif not found.cures and any(map(span.overlaps, found.near_misses)):
+            reasons = (*reasons, "a small edit here makes this example pass")
+            locations.append(FaultLocation(span, score + 0.2, reasons))
+        else:
+            locations.append(FaultLocation(span, score, reasons, suspect.is_circumstantial))
     locations.sort(key=lambda location: -location.score)
-    strength = locations[0].score if locations else 0
-    if found.cures:
-        strength = 10 + _DISTANCE * suspects[0].score - found.cures[0].cost
-    return replace(found, locations=tuple(locations[:_MOST_LOCATIONS]), strength=strength)
+    return replace(found, locations=tuple(locations[:_MOST_LOCATIONS]))
 
 
 class Locator:
@@ -220,7 +188,9 @@ class Locator:
         found = [(*await self._localized(name), name) for name in self._likeliest(product)]
         if not any(suspects for _, suspects, _ in found):
             return self._at_the_example(product)
-        best, suspects, path = max((each for each in found if each[1]), key=lambda each: each[0].strength)
+        best, suspects, path = max(
+            (each for each in found if each[1]), key=lambda each: each[0].locations[0].score
+        )
         is_guess = has_base and best.locations[0].is_circumstantial
         return [*(self._likelier_outside(path, suspects[0], targets) if is_guess else ()), *suspects]
 

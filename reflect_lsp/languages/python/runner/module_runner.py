@@ -14,7 +14,7 @@ from reflect_lsp.languages.python.runner.selection import Scheduler
 from reflect_lsp.languages.python.runner.suites import Suite
 from reflect_lsp.languages.python.syntax.nodes import FUNCTION, definition_of, root_of, statement_of
 from reflect_lsp.languages.syntax.nodes import code_children, span_of
-from reflect_lsp.text import Edit, Snapshot, apply_edits, cover
+from reflect_lsp.text import Edit, Snapshot, apply_edits
 
 
 class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
@@ -84,17 +84,17 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
         return outcomes
 
     async def trial(
-        self, edits: Sequence[Edit], examples: Sequence[Example], options: RunOptions, is_cold: bool = False
+        self, edit: Edit, examples: Sequence[Example], options: RunOptions, is_cold: bool = False
     ) -> list[Outcome]:
-        """Runs examples with edits swapped into the warm workers, or where that cannot be, in new ones."""
-        if not is_cold and (swap := self.swap_for(edits)):
+        """Runs examples with an edit swapped into the warm workers, or where that cannot be, in new ones."""
+        if not is_cold and (swap := self.swap_for(edit)):
             return await self.run(examples, options, swap)
-        async with self.edited(self.snapshot.edited(edits)) as runner:
+        async with self.edited(self.snapshot.edited([edit])) as runner:
             return await runner.run(examples, options)
 
-    def swap_for(self, edits: Sequence[Edit]) -> tuple[str, int] | None:
-        """Returns the `swap` of `Worker.run`, or None for edits outside a function's body."""
-        snapshot, lines, span = self.snapshot, self.snapshot.lines, cover(edit.span for edit in edits)
+    def swap_for(self, edit: Edit) -> tuple[str, int] | None:
+        """Returns the `swap` of `Worker.run`, or None for an edit outside a function's body."""
+        snapshot, lines, span = self.snapshot, self.snapshot.lines, edit.span
         statement = statement_of(snapshot, snapshot.unit_at(span.start))
         function = definition_of(statement) if statement else None
         body = function.child_by_field_name("body") if function and function.type == FUNCTION else None
@@ -104,7 +104,7 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
         end, own_end = (lines.start(lines.covered(span_of(node)).stop) for node in (top, statement))
         if span.start < lines.start(lines.line_of(body.start_byte)) or span.end > own_end:
             return None
-        source = apply_edits(snapshot.data[:end], edits)[top.start_byte :].decode()
+        source = apply_edits(snapshot.data[:end], [edit])[top.start_byte :].decode()
         return "\n" * top.start_point.row + source, statement.start_point.row + 1
 
     def _home_of(self, example: Example) -> Suite | Author:

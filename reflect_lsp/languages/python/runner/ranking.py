@@ -23,10 +23,6 @@ from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.edits import line_edits
 
 _MOST_FAILING, _MOST_PASSING = 6, 24
-_SLIP_SITES = frozenset(
-    {"binary_operator", "boolean_operator", "comparison_operator", "augmented_assignment", "not_operator"}
-    | {"integer", "float", "subscript", "slice", "call"}
-)
 
 
 @dataclass(frozen=True)
@@ -170,11 +166,8 @@ class SuspectRanking:
         return found
 
     def _scored(
-        self, scope: Scope, statement: Node, coverage: float, reasons: list[str], is_telling: bool = False
+        self, scope: Scope, statement: Node, score: float, reasons: list[str], is_telling: bool = False
     ) -> RankedStatement:
-        # Where nothing else decides, the statement with more places for a slip is the likelier.
-        sites = sum(node.type in _SLIP_SITES for node in own_nodes(statement))
-        score = coverage + 0.03 * min(sites, 5)
         if is_changed := self._is_changed(statement):
             score += 1.0 if reasons else 0.5
             reasons = ["it was just changed", *reasons]

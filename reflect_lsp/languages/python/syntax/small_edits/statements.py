@@ -1,130 +1,95 @@
 """Proposes edits to whole statements: one too many, one missing, or one in the wrong place."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
-from reflect_lsp.languages.python.syntax import nodes
-from reflect_lsp.languages.python.syntax.nodes import Node, header
-from reflect_lsp.languages.python.syntax.small_edits.edit import SmallEdit, exchange, quoted, rewrite
-from reflect_lsp.languages.python.syntax.small_edits.expressions import Edits
-from reflect_lsp.languages.python.syntax.small_edits.scope import JUMPS, Scope, is_variable, own_nodes
-from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
+from reflect_lsp.languages.python.syntax.nodes import BRANCHES, CLAUSES, FUNCTION, Node
+from reflect_lsp.languages.python.syntax.small_edits.scope import Scope, is_variable, own_nodes, parent_type
+from reflect_lsp.languages.syntax.nodes import ancestors, code_children, span_of, text_of
 from reflect_lsp.text import Edit, Snapshot, Span
 
+_Edits = Iterator[tuple[Edit, float]]
+"""Each edit comes with its cost."""
+
+_KEYWORDS = {
+    "break": {"continue": 1.2},
+    "continue": {"break": 1.2},
+    "if": {"elif": 1.9, "while": 2.0},
+    "elif": {"if": 1.9},
+    "while": {"if": 2.4},
+}
+_JUMPS = ("return_statement", "raise_statement", "break_statement", "continue_statement")
 _LOOPS = ("for_statement", "while_statement")
 _FILLERS = {"[]": "append", "list()": "append", "deque()": "append", "set()": "add"}
 
 
-def statement_edits(scope: Scope, statement: Node) -> Edits:
-    if nodes.definition_of(statement).type in (nodes.FUNCTION, nodes.CLASS, *nodes.IMPORTS):
+def statement_edits(scope: Scope, statement: Node, names: Sequence[str]) -> _Edits:
+    snapshot, first, whole = scope.snapshot, statement.children[0], span_of(statement)
+    yield from ((Edit(span_of(first), word), cost) for word, cost in _KEYWORDS.get(first.type, {}).items())
+    if statement.type == "expression_statement" and not first.type.endswith(("assignment", "yield")):
+        # Its value is thrown away, as when a call changes nothing in place.
+        yield Edit(whole, f"return {text_of(statement)}"), 2.6 if statement.next_named_sibling else 1.5
+        used = [node for node in own_nodes(statement) if is_variable(node) and parent_type(node) != "call"]
+        yield from ((Edit(whole, f"{text_of(name)} = {text_of(statement)}"), 1.7) for name in used[:1])
+    if (indent := _indent(snapshot, statement)) is None or statement.parent is None:
         return
-    yield from _keywords(statement)
-    if _indent(scope.snapshot, statement) is not None:
-        yield from _dropped(scope.snapshot, statement)
-        if statement.type not in nodes.CLAUSES and scope.unit.kind == "function":
-            yield from _moved(scope.snapshot, statement)
-            yield from _restored(scope, statement)
+    lines, end = _lines(snapshot, statement), snapshot.lines.whole(whole).end
+    if len(siblings := code_children(statement.parent)) > 1:
+        yield Edit(lines, ""), 1.8 + 0.15 * min(len(snapshot.lines.covered(lines)), 8)
+    for moved, like, cost in _moves(statement, statement.parent):
+        old, new = _indent(snapshot, moved), _indent(snapshot, like)
+        if old is not None and new is not None:
+            rows = map(
+                bytes.decode, snapshot.slice(_lines(snapshot, moved)).encode().splitlines(keepends=True)
+            )
+            shifted = (new + row[len(old) :] if row.strip() and row.startswith(old) else row for row in rows)
+            yield Edit(lines, "".join(shifted)), cost
+    if statement.type in (*CLAUSES, *_JUMPS) or scope.unit.kind != "function":
+        return
+    for later in siblings[siblings.index(statement) + 1 :][:1]:
+        between = snapshot.slice(Span(statement.end_byte, later.start_byte))
+        yield Edit(Span(whole.start, later.end_byte), text_of(later) + between + text_of(statement)), 2.3
+    for text, cost in _lost_after(scope, statement, names):
+        yield Edit(Span(end, end), snapshot.newline + indent + text), cost
 
 
-def _keywords(statement: Node) -> Edits:
-    word, previous = statement.children[0], statement.prev_named_sibling
-    if statement.type in ("break_statement", "continue_statement"):
-        yield rewrite(statement, "continue" if word.type == "break" else "break", 1.2)
-    elif statement.type == "elif_clause":
-        yield rewrite(word, "if", 1.9)
-    elif statement.type == "if_statement":
-        yield rewrite(word, "while", 2.0)
-        if previous is not None and previous.type == "if_statement":
-            yield rewrite(word, "elif", 1.9)
-    elif statement.type == "while_statement":
-        yield rewrite(word, "if", 2.4)
-    elif statement.type == "expression_statement" and "assignment" not in word.type and word.type != "yield":
-        text = text_of(statement)
-        yield rewrite(statement, f"return {text}", 1.5 if statement.next_named_sibling is None else 2.6)
-        # The result of a call that changes nothing in place is thrown away.
-        names = [node for node in own_nodes(statement) if is_variable(node)]
-        names = [node for node in names if node.parent is not None and node.parent.type != "call"]
-        if word.type == "call" and names:
-            yield rewrite(statement, f"{text_of(names[0])} = {text}", 1.7)
-
-
-def _dropped(snapshot: Snapshot, statement: Node) -> Edits:
-    lines, focus = _lines(snapshot, statement), header(statement)
-    title = quoted(snapshot.slice(focus))
-    others = [s for s in code_children(statement.parent) if s != statement] if statement.parent else []
-    if others:
-        cost = 1.8 + 0.15 * min(len(snapshot.lines.covered(lines)), 8)
-        yield SmallEdit((Edit(lines, ""),), f"Remove {title}", cost, focus)
+def _moves(statement: Node, block: Node) -> Iterator[tuple[Node, Node, float]]:
+    """Yields code to stand in a statement's place, the code whose indentation it takes, and the cost."""
+    siblings, owner = code_children(block), block.parent
     if statement.type == "if_statement":
-        otherwise = [c.child_by_field_name("body") for c in statement.children if c.type == "else_clause"]
-        for body in (statement.child_by_field_name("consequence"), *otherwise):
-            if body is not None and (inner := _indent(snapshot, body)) is not None:
-                text = _shifted(snapshot, _lines(snapshot, body), inner, _indent(snapshot, statement) or "")
-                yield SmallEdit((Edit(lines, text),), f"Remove the condition {title}", 2.3, focus)
-
-
-def _moved(snapshot: Snapshot, statement: Node) -> Edits:
-    lines, focus, indent = _lines(snapshot, statement), header(statement), _indent(snapshot, statement) or ""
-    siblings = code_children(statement.parent) if statement.parent else []
-    index, title = siblings.index(statement), quoted(snapshot.slice(focus))
-    owner = statement.parent.parent if statement.parent else None
-    if index + 1 < len(siblings) and statement.type not in JUMPS:
-        yield replace(exchange(statement, siblings[index + 1], 2.3, statement), focus=focus)
-    ends_owner = owner is not None and owner.type in nodes.BRANCHES and owner.end_byte == statement.end_byte
-    if index > 0 and ends_owner and owner is not None and (outer := _indent(snapshot, owner)) is not None:
-        text = _shifted(snapshot, lines, indent, outer)
-        yield SmallEdit((Edit(lines, text),), f"Move {title} out of its block", 1.8, focus)
-    before = siblings[index - 1] if index else None
-    if before is not None and before.type in nodes.BRANCHES:
-        last = code_children(before)[-1]
-        body = last if last.type == "block" else code_children(last)[-1]
-        if (inner := _indent(snapshot, body)) is not None:
-            text = _shifted(snapshot, lines, indent, inner)
-            yield SmallEdit((Edit(lines, text),), f"Move {title} into the block above", 2.2, focus)
-
-
-def _restored(scope: Scope, statement: Node) -> Edits:
-    """Adds statements that the code around this one suggests were lost after it."""
-    if statement.type in JUMPS or nodes.is_docstring(statement):
+        # One of its branches stays, without the condition.
+        otherwise = [clause.children[-1] for clause in statement.children if clause.type == "else_clause"]
+        bodies = statement.children_by_field_name("consequence") + otherwise
+        yield from ((body, statement, 2.3) for body in bodies)
+    if statement.type in CLAUSES or statement == siblings[0]:
         return
-    snapshot, names = scope.snapshot, scope.names_at(statement.next_named_sibling or statement.children[-1])
-    block, options = statement.parent, []
-    is_last = block is not None and code_children(block)[-1] == statement
-    loop = block
-    while loop is not None and loop.type not in (*_LOOPS, nodes.FUNCTION):
-        loop = loop.parent
-    if loop is not None and loop.type in _LOOPS:
-        tested = [text_of(node) for node in own_nodes(loop) if is_variable(node) and text_of(node) in names]
-        if is_last and loop.type == "while_statement":
-            options += [(f"{name} {step} 1", 2.0) for name in tested for step in ("+=", "-=")]
-        if is_last and block is not None and block.parent != loop:
-            options += [("break", 2.2), ("continue", 2.5)]
-        starting_values = _starting_values(scope, loop)
-        for name, value in starting_values:
-            options.append((f"{name} = {value}", 2.6))
-            if value in _FILLERS:
-                options += [(f"{name}.{_FILLERS[value]}({item})", 2.6) for item in names[:5] if item != name]
-            elif value.isdigit():
-                options.append((f"{name} += 1", 2.7))
-        if is_last:
-            # The value of this turn is not kept for the next: `previous = current`.
-            options += [(f"{old} = {new}", 2.8) for old, _ in starting_values for new in names[:5]]
-    elif is_last and block is not None and block.parent == loop:
-        options += [(f"return {value}", 2.0) for value in (*names[:6], "True", "False")]
-    end = snapshot.lines.whole(span_of(statement)).end
-    for text, cost in options:
-        edit = Edit(Span(end, end), f"{snapshot.newline}{_indent(snapshot, statement)}{text}")
-        yield SmallEdit((edit,), f"Add {quoted(text)}", cost, header(statement))
+    if owner and owner.type in BRANCHES and owner.end_byte == statement.end_byte:
+        yield statement, owner, 1.8
+    if (above := siblings[siblings.index(statement) - 1]).type in BRANCHES:
+        last = code_children(above)[-1]
+        yield statement, last if last.type == "block" else code_children(last)[-1], 2.2
 
 
-def _starting_values(scope: Scope, loop: Node) -> list[tuple[str, str]]:
-    """Returns the variables that are set before a loop, with their values."""
-    found = {}
-    for node in scope.nodes:
-        if node.type == "assignment" and node.end_byte < loop.start_byte:
-            name, value = (text_of(node.child_by_field_name(side)) for side in ("left", "right"))
-            if name.isidentifier() and 0 < len(value) <= 20:
-                found[name] = value
-    return list(found.items())[-5:]
+def _lost_after(scope: Scope, statement: Node, names: Sequence[str]) -> Iterator[tuple[str, float]]:
+    """Yields statements that the code around this one suggests were lost after it."""
+    is_last = statement.parent is not None and code_children(statement.parent)[-1] == statement
+    loop = next(node for node in ancestors(statement.parent) if node.type in (*_LOOPS, FUNCTION, "module"))
+    if loop.type not in _LOOPS:
+        yield from ((f"return {value}", 2.0) for value in (*names[:6], "True", "False") if is_last)
+        return
+    if is_last:
+        yield from [("break", 2.2), ("continue", 2.5)]
+    if is_last and loop.type == "while_statement":
+        tested = (text_of(node) for node in own_nodes(loop) if is_variable(node) and text_of(node) in names)
+        yield from ((f"{name} {step} 1", 2.0) for name in tested for step in ("+=", "-="))
+    # A variable that is set before a loop is reset, filled or counted in it, or keeps a value for the next turn.
+    earlier = [node for node in scope.nodes if node.type == "assignment" and node.end_byte < loop.start_byte]
+    for assignment in earlier[-5:]:
+        name, value = text_of(assignment.children[0]), text_of(assignment.children[-1])
+        yield f"{name} = {value}", 2.6
+        if value.isdigit():
+            yield f"{name} += 1", 2.7
+        yield from ((f"{name}.{_FILLERS[value]}({item})", 2.6) for item in names[:5] if value in _FILLERS)
+        yield from ((f"{name} = {other}", 2.8) for other in names[:5] if is_last)
 
 
 def _lines(snapshot: Snapshot, node: Node) -> Span:
@@ -139,8 +104,3 @@ def _indent(snapshot: Snapshot, node: Node) -> str | None:
     before = snapshot.slice(Span(whole.start, node.start_byte))
     after = snapshot.slice(Span(node.end_byte, max(whole.end, node.end_byte))).strip()
     return None if before.strip() or after[:1] not in ("", "#") else before
-
-
-def _shifted(snapshot: Snapshot, lines: Span, old: str, new: str) -> str:
-    rows = map(bytes.decode, snapshot.data[lines.start : lines.end].splitlines(keepends=True))
-    return "".join(new + row[len(old) :] if row.strip() and row.startswith(old) else row for row in rows)
