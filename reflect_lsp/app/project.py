@@ -1,5 +1,6 @@
 """A `Project` owns one project's settings, tools and stores, and hands out a `Context` for each piece of work."""
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from reflect_lsp.app.guarding import guarded
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
 from reflect_lsp.app.request import ClientFactory, Request, UsageError
-from reflect_lsp.critique.context import Context, PendingChange, name_in
+from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.learning import Learning
 from reflect_lsp.critique.rules import Rulebook, read_guidance
 from reflect_lsp.findings import Failure, Finding, Fix, Report
@@ -143,16 +144,20 @@ class Project:
     async def context(self, head: Revision | None = None, change: Change | None = None) -> Context:
         """By default, the head is the work tree as it is now, and the change counts from HEAD."""
         own = replace(head or self.history.work_tree(), excludes=self._withholds)
+        asking = asyncio.Lock()
 
-        async def work_out() -> Change:
-            return change or await self.history.uncommitted(own, lambda path: not self._withholds(path))
+        async def saved_change() -> Change:
+            nonlocal change
+            async with asking:
+                change = change or await self.history.uncommitted(own, lambda path: not self._withholds(path))
+            return change
 
         return Context(
             self.root,
             self.settings,
             self.rulebook,
             own,
-            PendingChange(work_out),
+            saved_change,
             LANGUAGES,
             self.toolchains,
             self.runner,

@@ -1,6 +1,5 @@
 """Defines a critic, and the context that holds all that it may use."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -25,27 +24,14 @@ if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
 
-class PendingChange:
-    """Asks git for the change once, and not before the tools have their work."""
-
-    def __init__(self, work_out: Callable[[], Awaitable[Change]]) -> None:
-        self._work_out = work_out
-        self._change: Change | None = None
-        self._lock = asyncio.Lock()
-
-    async def get(self) -> Change:
-        async with self._lock:
-            self._change = self._change or await self._work_out()
-        return self._change
-
-
 @dataclass(frozen=True, eq=False)
 class Context:
     root: Path
     settings: Settings
     rulebook: Rulebook
     head: Revision
-    pending: PendingChange
+    saved_change: Callable[[], Awaitable[Change]]
+    """It asks git once, and not before the tools have their work."""
     languages: Mapping[str, Language]
     toolchains: Mapping[str, Toolchain]
     """The keys of both are the languages' names."""
@@ -66,7 +52,7 @@ class Context:
 
     async def change(self) -> Change:
         if not self._changes:
-            self._changes.append((await self.pending.get()).with_head(self.head))
+            self._changes.append((await self.saved_change()).with_head(self.head))
         return self._changes[0]
 
     def with_buffers(self, snapshots: Iterable[Snapshot]) -> Self:

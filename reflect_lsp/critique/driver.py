@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.dismissals import identified, remember
-from reflect_lsp.critique.gate import Gate, by_file
+from reflect_lsp.critique.gate import Gate
 from reflect_lsp.critique.ignore_comments import unsilenced
 from reflect_lsp.critique.queries import QUERIES
 from reflect_lsp.critique.runs import RUNS, disproved
 from reflect_lsp.critique.tools import TOOLS
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages import grouped
 from reflect_lsp.processes import together
 from reflect_lsp.text import Snapshot, UnreadableError
 
@@ -133,7 +134,7 @@ class Review:
                 claims = report.findings if critic.method == "opinion" else ()
                 self._reports.append(replace(report, findings=()) if claims else report)
                 is_proving = bool(claims and self._context.runner and self._job.budget)
-                for file, some in by_file(claims).items():
+                for file, some in grouped(claims, lambda claim: claim.snapshot).items():
                     for claim in identified(some, self._context.name_of(file)):
                         self._unsettled += [claim] if is_proving else []
                         group.create_task(self._settle(claim))

@@ -1,6 +1,6 @@
 """The gate turns all that the critics said into one finding for each fault that a person should see."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cache, partial
@@ -10,7 +10,6 @@ from typing import Literal
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.dismissals import DismissalIndex, identified, statement_key
 from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.critique.learning import TrackRecord
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import (
     GROUNDINGS,
@@ -23,7 +22,7 @@ from reflect_lsp.findings import (
     Report,
 )
 from reflect_lsp.jobs import Job
-from reflect_lsp.languages import Language
+from reflect_lsp.languages import Language, grouped
 from reflect_lsp.repo import Change
 from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.text import Snapshot, Span
@@ -40,19 +39,19 @@ class Gate:
         self._targets = {target.snapshot: target for target in job.targets}
         self._has_selection = any(target.selection for target in job.targets)
         self._disproved: set[tuple[Snapshot, Span, str]] = set()
-        self._records: dict[tuple[str, str], TrackRecord] = {}
-        was_at = cache(partial(_was_at, context.root, change))
-        self._dismissals = DismissalIndex(context.dismissed.entries, was_at)
+        self._record_of = cache(context.learning.record_of)
+        self._dismissals = DismissalIndex(
+            context.dismissed.entries, cache(partial(_was_at, context.root, change))
+        )
 
     def apply(self, report: Report) -> Report:
-        context, missing = self._context, defaultdict[str, set[str]](set)
-        for finding in (finding for finding in report.findings if finding.rule == MISSING_PACKAGE):
-            missing[context.toolchain_of(finding.snapshot).install_advice].add(finding.message)
+        context, imports = self._context, (f for f in report.findings if f.rule == MISSING_PACKAGE)
+        missing = grouped(imports, lambda finding: context.toolchain_of(finding.snapshot).install_advice)
         faults = (finding for finding in report.findings if finding.rule != MISSING_PACKAGE)
-        found = by_file(filter(None, map(context.rulebook.configured, faults)))
+        found = grouped(filter(None, map(context.rulebook.configured, faults)), lambda f: f.snapshot)
         # What a change breaks may lie in a file that nobody named.
         gated = [self._file(file, found[file]) for file in {**self._targets, **found} if file in found]
-        notes = [_missing_note(sorted(names), advice) for advice, names in missing.items()]
+        notes = [_missing_note(sorted({f.message for f in some}), advice) for advice, some in missing.items()]
         failures = [Failure(context.root / FILE, "settings", p, "usage") for p in context.dismissed.problems]
         own = Report(failures=tuple(failures), notes=(*notes, *self._change.notes))
         merged = Report.merged([replace(report, findings=()), own, *gated])
@@ -73,7 +72,8 @@ class Gate:
             is_of_some = finding.category == "edge-case" and not finding.at_least("major")
             return rule is not None and rule.crashes and not is_of_some and finding.snapshot in self._targets
 
-        return by_file(f for f in self._job.known if claims_a_crash(f) and not self._is_hidden_lead(f))
+        claims = (f for f in self._job.known if claims_a_crash(f) and not self._is_hidden_lead(f))
+        return grouped(claims, lambda finding: finding.snapshot)
 
     def drop(self, disproved: Iterable[Finding]) -> None:
         self._disproved.update((finding.snapshot, finding.span, finding.rule) for finding in disproved)
@@ -117,20 +117,13 @@ class Gate:
         for finding in _with_echoes_folded(selected):
             if reason := self._why_silenced(finding):
                 hidden[reason] += 1
-            elif not self._job.show_all and (note := context.learning.why_hidden(finding, self._records)):
+            elif not self._job.show_all and (note := context.learning.why_hidden(finding, self._record_of)):
                 hidden["learned"] += 1
                 notes.append(note)
             else:
                 shown.append(finding)
         report = Report(tuple(_with_runs_folded(shown, language)), notes=tuple(notes), hidden=hidden)
         return report.masked(context.head.masker([file]).for_report) if shown else report
-
-
-def by_file(findings: Iterable[Finding]) -> dict[Snapshot, list[Finding]]:
-    groups: dict[Snapshot, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        groups[finding.snapshot].append(finding)
-    return groups
 
 
 def _was_at(root: Path, change: Change, name: str, old: str) -> bool:
@@ -213,7 +206,9 @@ def _with_runs_folded(findings: list[Finding], language: Language) -> list[Findi
     """A run that fails on a statement where a tool sees a fault has shown that fault. The graver word leads."""
     kept = list(findings)
     for run in (finding for finding in findings if finding.method == "run"):
-        causes = (found for found in kept if found.method == "analysis" and _explains(found, run))
+        head = run.snapshot.head_at
+        faults = (f for f in kept if f.method == "analysis" and f.category in _MISBEHAVING)
+        causes = (fault for fault in faults if head(fault.span) == head(run.span))
         if cause := min(causes, key=lambda found: SEVERITIES.index(found.severity), default=None):
             both = _merged(run, cause) if run.at_least(cause.severity) else _merged(cause, run)
             fix = next(language.candidates(cause), None)
@@ -222,29 +217,23 @@ def _with_runs_folded(findings: list[Finding], language: Language) -> list[Findi
     return kept
 
 
-def _explains(cause: Finding, run: Finding) -> bool:
-    head = cause.snapshot.head_at
-    return cause.category in _MISBEHAVING and head(cause.span) == head(run.span)
-
-
 def _with_kept_proofs_folded(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Adds each claim whose proof is now one of the project's tests to the finding that reports this test."""
     kept = list(findings)
     for run in [finding for finding in kept if finding.method == "run"]:
-        claims = (claim for claim in kept if claim.method == "opinion" and claim.failing)
-        if claim := next(
-            (c for c in claims if any(_is_one_test(c.failing[0], t) for t in run.failing)), None
-        ):
+        if claim := next((c for c in kept if c.method == "opinion" and _is_proved_by(c, run)), None):
             words = replace(claim, evidence=(Evidence("model", claim.message),), proposal=None)
             kept[kept.index(run)] = _merged(run, words)
             kept.remove(claim)
     return tuple(kept)
 
 
-def _is_one_test(one: tuple[str, str], other: tuple[str, str]) -> bool:
+def _is_proved_by(claim: Finding, run: Finding) -> bool:
     """Allows for a workspace's folders before a file's name, and for a command whose one suite holds all files."""
-    first, second = (name if suite == "./" else f"{suite}::{name}" for suite, name in (one, other))
-    return first.endswith(second) or second.endswith(first)
+    own, failing = (
+        [name if suite == "./" else f"{suite}::{name}" for suite, name in one.failing] for one in (claim, run)
+    )
+    return any(proof.endswith(test) or test.endswith(proof) for proof in own[:1] for test in failing)
 
 
 def _merged(first: Finding, second: Finding) -> Finding:

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from datetime import date
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from reflect_lsp.findings import UNMET_GOAL, Finding
 from reflect_lsp.settings import Settings
@@ -32,22 +32,17 @@ _ONLY_MINOR = (
 )
 
 
-@dataclass(frozen=True)
-class TrackRecord:
+class TrackRecord(NamedTuple):
     good: int
     bad: int
 
     @classmethod
     def of(cls, role: LessonRole, outcomes: Sequence[Feedback]) -> "TrackRecord":
-        signals = [_SIGNALS[role].get(outcome.kind, 0) for outcome in outcomes]
-        return cls(sum(s for s in signals if s > 0), -sum(s for s in signals if s < 0))
-
-    @property
-    def total(self) -> int:
-        return self.good + self.bad
+        signals = [_SIGNALS[role].get(outcome.kind) for outcome in outcomes]
+        return cls(signals.count(1), signals.count(-1))
 
     def rate(self, prior: float) -> float:
-        return (self.good + prior * _PRIOR_WEIGHT) / (self.total + _PRIOR_WEIGHT)
+        return (self.good + prior * _PRIOR_WEIGHT) / (self.good + self.bad + _PRIOR_WEIGHT)
 
 
 class Learning:
@@ -71,18 +66,17 @@ class Learning:
             role: LessonRole = "critic" if outcome.kind in _SIGNALS["critic"] else "reviser"
             self._update_lesson(role, outcome.rule, outcome.model)
 
-    def why_hidden(self, finding: Finding, records: dict[tuple[str, str], TrackRecord]) -> str | None:
-        """Says why a minor finding should be hidden, if it should. `records` spares a review from asking twice."""
+    def record_of(self, rule: str, model: str) -> TrackRecord:
+        return TrackRecord.of("critic", self.memory.outcomes(rule, model) if self._settings.learn else [])
+
+    def why_hidden(self, finding: Finding, record_of: Callable[[str, str], TrackRecord]) -> str | None:
+        """Says why a minor finding should be hidden, if it should. A review passes a `record_of` that remembers."""
         if finding.at_least("major") or finding.grounding == "reproduced" or finding.rule == UNMET_GOAL:
             return None
-        key = (finding.rule, self.author(finding))
-        if key not in records:
-            outcomes = self.memory.outcomes(*key) if self._settings.learn else []
-            records[key] = TrackRecord.of("critic", outcomes)
-        tally = records[key]
-        if not tally.total and finding.confidence < _LEAST_CONFIDENCE:
+        tally = record_of(finding.rule, model := self.author(finding))
+        if not any(tally) and finding.confidence < _LEAST_CONFIDENCE:
             return f"Minor `{finding.rule}` findings are hidden where the model itself doubts them; --all shows them"
-        rate = tally.rate(_PRIORS["model" if key[1] else "lead" if finding.lead else "tool"])
+        rate = tally.rate(_PRIORS["model" if model else "lead" if finding.lead else "tool"])
         if rate >= QUIET_BELOW:
             return None
         record = f"you dismissed {tally.bad} and fixed {tally.good}"
@@ -130,12 +124,8 @@ def _condensed(role: LessonRole, rule: str, details: list[str]) -> str:
     return f"{opening}: {'; '.join(commonest)}"[:_LESSON_CHARACTERS]
 
 
-def _share(part: float, whole: float) -> float | None:
-    return round(part / whole, 3) if whole else None
-
-
-def _mean(values: list[float]) -> float | None:
-    return round(math.fsum(values) / len(values), 2) if values else None
+def _ratio(part: float, whole: float, digits: int = 3) -> float | None:
+    return round(part / whole, digits) if whole else None
 
 
 def _week(day: str) -> str:
@@ -155,7 +145,8 @@ def statistics(memory: Memory) -> dict[str, Any]:
         own = [day for day in days if _week(day[0]) == week]
         tokens, cost = sum(day[1] for day in own), round(sum(day[2] for day in own), 6)
         scores = [score for day, score, *_ in refines if _week(day) == week]
-        return {"week": week, "tokens": tokens, "cost": cost, "refines": len(scores), "score": _mean(scores)}
+        score = _ratio(math.fsum(scores), len(scores), 2)
+        return {"week": week, "tokens": tokens, "cost": cost, "refines": len(scores), "score": score}
 
     return {
         "version": 1,
@@ -163,13 +154,13 @@ def statistics(memory: Memory) -> dict[str, Any]:
         "weeks": list(map(summary_of, weeks)),
         "refines": {
             "runs": len(refines),
-            "rounds": _mean([rounds for _, _, rounds, _ in refines]),
+            "rounds": _ratio(sum(rounds for _, _, rounds, _ in refines), len(refines), 2),
             "stop_reasons": dict(Counter(reason for *_, reason in refines).most_common()),
         },
         "cache": {
             "units_reviewed": reviewed,
             "units_cached": cached,
-            "hit_rate": _share(cached, reviewed + cached),
+            "hit_rate": _ratio(cached, reviewed + cached),
         },
         "lessons": [asdict(lesson) for lesson in memory.lessons()],
     }
@@ -183,6 +174,6 @@ def _rule_record(rule: str, model: str, counts: Counter[str]) -> dict[str, Any]:
         "model": model or None,
         "outcomes": dict(counts),
         "judged": judged,
-        "useful_rate": _share(useful, judged),
-        "dismissed_rate": _share(counts["dismissed"], judged),
+        "useful_rate": _ratio(useful, judged),
+        "dismissed_rate": _ratio(counts["dismissed"], judged),
     }

@@ -57,13 +57,13 @@ def simulate(seed):
         learning = Learning(memory, Settings(model="simulated"))
         for number in range(OUTCOMES):
             shown = [
-                0 if learning.why_hidden(f, {}) else share
+                0 if learning.why_hidden(f, learning.record_of) else share
                 for f, (_, _, share) in zip(findings, RULES, strict=True)
             ]
             (index,) = chance.choices(range(len(RULES)), shown)
             kind = "fixed" if chance.random() < RULES[index][1] else "dismissed"
             learning.record(replace(findings[index], id=str(number)), kind)
-        kept = [rule for f, rule in zip(findings, RULES, strict=True) if not learning.why_hidden(f, {})]
+        kept = [rule for f, rule in zip(findings, RULES, strict=True) if not learning.why_hidden(f, learning.record_of)]
         memory.database.close()
 
     def true(rules):

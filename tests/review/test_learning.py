@@ -50,12 +50,12 @@ def test_only_a_minor_finding_that_is_not_reproduced_is_ever_hidden(memory):
     teach(memory, ["dismissed"] * 30, model="")
     learning = teach(memory, ["dismissed"] * 30)
     for minor in (finding("logic", "ruff"), finding("logic", "model")):
-        assert learning.why_hidden(minor, {})
-        assert not learning.why_hidden(replace(minor, severity="major"), {})
-        assert not learning.why_hidden(replace(minor, grounding="reproduced"), {})
+        assert learning.why_hidden(minor, learning.record_of)
+        assert not learning.why_hidden(replace(minor, severity="major"), learning.record_of)
+        assert not learning.why_hidden(replace(minor, grounding="reproduced"), learning.record_of)
     doubted = replace(finding("edge-case", "model"), confidence=0.1)
-    assert learning.why_hidden(doubted, {}) and not learning.why_hidden(
-        replace(doubted, severity="major"), {}
+    assert learning.why_hidden(doubted, learning.record_of) and not learning.why_hidden(
+        replace(doubted, severity="major"), learning.record_of
     )
 
 
