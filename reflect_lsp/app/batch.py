@@ -18,9 +18,8 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.store.writing import finish_killed_writes
 
 if TYPE_CHECKING:
-    from reflect_lsp.app.estimating import Estimate
     from reflect_lsp.app.new_findings import NewFindings
-    from reflect_lsp.critique.model.critic import ModelReview
+    from reflect_lsp.critique.model.critic import Estimate, ModelReview
     from reflect_lsp.model.client import Prompt
 
 
@@ -56,7 +55,7 @@ class Batch:
         report = replace(report, findings=tuple(left))
         if not self.request.dry_run:
             return self._selection.accounted(report)
-        from reflect_lsp.app.estimating import DryRun
+        from reflect_lsp.critique.model.critic import DryRun
 
         return DryRun.of(report, self._estimates)
 
@@ -141,7 +140,7 @@ class Batch:
     async def _review(self, project: Project, targets: list[Target]) -> Report:
         request, job = self.request, self._job(project, targets)
         if request.dry_run:
-            from reflect_lsp.app.estimating import estimate
+            from reflect_lsp.critique.model.critic import estimate
 
             report, found = await estimate(await self.projects.context(project), self._narrowed(job, project))
             self._estimates.append(found)

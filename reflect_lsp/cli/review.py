@@ -119,7 +119,7 @@ def _request(paths: Sequence[str], stdin_filename: str | None, shard: str | None
 
 
 def _estimate(printed: str, run: Report) -> str:
-    from reflect_lsp.app.estimating import DryRun
+    from reflect_lsp.critique.model.critic import DryRun
 
     assert isinstance(run, DryRun)
     estimate = run.estimate

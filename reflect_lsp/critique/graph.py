@@ -42,12 +42,30 @@ class Effort:
         return package in self._loaded
 
 
-class Sources:
-    """Gives the text files under one folder that nothing withholds, by the names that a model knows them by."""
+@dataclass(frozen=True)
+class Link:
+    """A link leads to the unit at the other end of a use."""
 
-    def __init__(self, context: Context, folder: Path | None = None) -> None:
+    to: FileUnit
+    row: int
+    """This line of the unit matters most. It counts from 0."""
+
+
+class CodeGraph:
+    """Gives the text files under one folder that nothing withholds, by the names that a model knows them by.
+
+    A text search finds the candidates for a use, and the language's index decides. What it cannot resolve is no link.
+    """
+
+    def __init__(self, context: Context, folder: Path | None = None, is_save: bool = False) -> None:
         self.context, self.head, self.folder = context, context.head, folder or context.root
+        self._is_save = is_save
         self._is_sendable: dict[Path, bool] = {}
+        self._untracked: list[Path] | None = None
+        self._places: dict[Site, Sequence[Place]] = {}
+        self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
+        self._package_of = cache(lambda language, folder: language.package_of(context.head, folder))
+        self.is_test = cache(context.is_test)
 
     def relative(self, path: Path | None) -> str:
         return name_in(self.folder, path) if path else "this buffer"
@@ -95,37 +113,6 @@ class Sources:
 
     async def find(self, path: Path) -> Snapshot | None:
         return self.head.find(path) if await self.sendable([path]) else None
-
-
-def _expanded(glob: str) -> Iterator[str]:
-    """Yields the patterns that a glob's braces stand for. Their number grows exponentially, so it is lazy."""
-    if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
-        for option in found[2].split(","):
-            yield from _expanded(f"{found[1]}{option}{found[3]}")
-    else:
-        yield glob
-
-
-@dataclass(frozen=True)
-class Link:
-    """A link leads to the unit at the other end of a use."""
-
-    to: FileUnit
-    row: int
-    """This line of the unit matters most. It counts from 0."""
-
-
-class CodeGraph(Sources):
-    """A text search finds the candidates, and the language's index decides. What it cannot resolve is no link."""
-
-    def __init__(self, context: Context, folder: Path | None = None, is_save: bool = False) -> None:
-        super().__init__(context, folder)
-        self._is_save = is_save
-        self._untracked: list[Path] | None = None
-        self._places: dict[Site, Sequence[Place]] = {}
-        self._sites_in = cache(lambda file, name: [(file, span) for span in file.syntax.sites_of(name)])
-        self._package_of = cache(lambda language, folder: language.package_of(context.head, folder))
-        self.is_test = cache(context.is_test)
 
     def has_index(self, snapshot: Snapshot) -> bool:
         return bool(self.context.language_of(snapshot).analysers)
@@ -265,6 +252,15 @@ class CodeGraph(Sources):
             if other != path
         )
         return digest(str(self.folder), str(change.base.tree.commit), *stamps)
+
+
+def _expanded(glob: str) -> Iterator[str]:
+    """Yields the patterns that a glob's braces stand for. Their number grows exponentially, so it is lazy."""
+    if found := re.fullmatch(r"(.*?)\{([^{}]*)\}([^{}]*)", glob):
+        for option in found[2].split(","):
+            yield from _expanded(f"{found[1]}{option}{found[3]}")
+    else:
+        yield glob
 
 
 def _names_package(data: bytes, package: tuple[Path, str]) -> bool:

@@ -15,6 +15,7 @@ from dataclasses import asdict, replace
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+from reflect_lsp.model import errors
 from reflect_lsp.model.agent_programs import PROGRAMS
 from reflect_lsp.model.budget import Budget, Hold, TokenCounts, estimate_tokens
 from reflect_lsp.model.completions import BROKEN_OFF, OVERLOADED, SILENT, UNREACHED, Completion, ErrorReply
@@ -28,15 +29,7 @@ from reflect_lsp.model.dialect import (
     ModelRequest,
     Provider,
 )
-from reflect_lsp.model.errors import (
-    BlockedError,
-    BudgetError,
-    EndpointError,
-    ModelError,
-    RefusedError,
-    RequestError,
-    TooLongError,
-)
+from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.loading import PLANS
 from reflect_lsp.settings.tables import read_table
@@ -323,7 +316,7 @@ class ModelClient:
         empty = Prompt(request.prompt.system, "There is no code.")
         try:
             outcome, _ = await self._try(replace(request, prompt=empty, reply_tokens=_SHORTEST_REPLY), budget)
-        except BudgetError:
+        except errors.BudgetError:
             return
         finally:
             self._blocked_prompts = 0
@@ -340,7 +333,7 @@ class ModelClient:
         if cause == "quota":
             return _halt(f"the account at {self.host} has no quota left: {words}", budget)
         if cause == "filter" or status == 403:
-            return BlockedError(f"{self.host} refused this prompt ({status}): {words}")
+            return errors.BlockedError(f"{self.host} refused this prompt ({status}): {words}")
         if cause == "length":
             return TooLongError(f"the prompt is too long for the model: {words}")
         if status in (404, 405) or 300 <= status < 400:

@@ -63,7 +63,11 @@ def simulate(seed):
             (index,) = chance.choices(range(len(RULES)), shown)
             kind = "fixed" if chance.random() < RULES[index][1] else "dismissed"
             learning.record(replace(findings[index], id=str(number)), kind)
-        kept = [rule for f, rule in zip(findings, RULES, strict=True) if not learning.why_hidden(f, learning.record_of)]
+        kept = [
+            rule
+            for f, rule in zip(findings, RULES, strict=True)
+            if not learning.why_hidden(f, learning.record_of)
+        ]
         memory.database.close()
 
     def true(rules):
