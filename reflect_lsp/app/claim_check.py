@@ -20,6 +20,7 @@ from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.jobs import Job, Target
+from reflect_lsp.languages import grouped
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import together
 from reflect_lsp.settings.places import absolute, find_root
@@ -62,20 +63,18 @@ async def check_claims(
     try:
         if request.is_change:
             reports.append(await projects.open_change([path for path, _ in claims]))
-        owners = [projects.project_of(path.parent) for path, _ in claims]
-        for project in dict.fromkeys(owners):
+        by_project = grouped(range(len(claims)), lambda number: projects.project_of(claims[number][0].parent))
+        for project, numbers in by_project.items():
             budget = Budget(project.settings, project.ledger, after=budget)
             context = await projects.context(project)
             if must_prove and not (context.runner and context.model):
                 raise UsageError("a proof needs a model, to write a test, and --run, to run it")
-            placed = {
-                n: await _placed(context, *claims[n]) for n, owner in enumerate(owners) if owner is project
-            }
-            files = dict.fromkeys(claim.snapshot for claim in placed.values() if isinstance(claim, Finding))
+            placed = [await _placed(context, *claims[number]) for number in numbers]
+            files = dict.fromkeys(claim.snapshot for claim in placed if isinstance(claim, Finding))
             # The caller asked about each claim, so none is hidden for its confidence or its rule's record.
             job = Job(tuple(map(Target, files)), budget, request.goal, show_all=True)
-            check = await _checked(await ModelScope.of(context, job), placed.values(), budget, must_prove)
-            rulings.update(zip(placed, check.rulings, strict=True))
+            check = await _checked(await ModelScope.of(context, job), placed, budget, must_prove)
+            rulings.update(zip(numbers, check.rulings, strict=True))
             reports.append(check.report)
             if request.keep_proof:
                 found = check.report.findings

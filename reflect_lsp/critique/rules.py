@@ -203,25 +203,18 @@ def _check_code(rule: Rule, grammar: Grammar) -> None:
             raise _RuleError(key, f"`{key}` is not a regular expression: {error}") from None
     if not all(map(grammar.is_import, rule.imports)):
         raise _RuleError("imports", f"each of `imports` is one statement that imports, in {grammar.name}")
-    captures = _captures(rule, grammar)
+    try:
+        captures = grammar.capture_names(rule.query) if rule.query else {MATCH}
+    except BadQueryError as error:
+        raise _RuleError("query", f"the query is not valid: {error}", error.row) from None
+    if MATCH not in captures:
+        raise _RuleError("query", f"the query needs a capture named @{MATCH}, for the code to underline")
+    if rule.query and not rule.message:
+        raise _RuleError("query", "a query needs a `message`")
     for key, text in (("message", rule.message), ("fix", rule.fix)):
         for name in Template(text or "").get_identifiers():
             if name not in captures:
                 raise _RuleError(key, f"`{key}` uses ${name}, but nothing is captured as @{name}")
-
-
-def _captures(rule: Rule, grammar: Grammar) -> set[str]:
-    if not rule.query:
-        return {MATCH}
-    try:
-        names = grammar.capture_names(rule.query)
-    except BadQueryError as error:
-        raise _RuleError("query", f"the query is not valid: {error}", error.row) from None
-    if MATCH not in names:
-        raise _RuleError("query", f"the query needs a capture named @{MATCH}, for the code to underline")
-    if not rule.message:
-        raise _RuleError("query", "a query needs a `message`")
-    return names
 
 
 def _line(text: str, rule_index: int, error: _RuleError) -> int:
@@ -345,8 +338,7 @@ class Rulebook:
 
     def for_diagnostic(self, tool: str, code: str, message: str) -> Rule | None:
         rules = (*self._by_code.get((tool, code), ()), *self._by_code.get((tool, ANY_OTHER), ()))
-        fitting = (r for r in rules if not r.when or re.search(r.when, message))
-        return next(fitting, None)
+        return next((rule for rule in rules if not rule.when or re.search(rule.when, message)), None)
 
 
 async def read_guidance(root: Path, files: Files, head: Revision) -> str:

@@ -93,8 +93,7 @@ class Judge:
             opinion = await memo.get(key, _Opinion, inputs=self._scope) if self._context.model else None
             # What somebody once had proved or refuted stays so, however minor the claim.
             if not (self._is_due() or (opinion and opinion.was_requested)):
-                is_refuted = self._latest.outcome == ProofOutcome.REFUTED
-                return Judgement(self._latest.finding, is_refuted, self._failures)
+                return self._judgement(self._latest.finding, self._latest.outcome == ProofOutcome.REFUTED)
             if not (opinion and await self._holds(opinion)):
                 if self._job.budget is None:
                     return self._unjudged(None)
@@ -106,11 +105,11 @@ class Judge:
         finding = _noted(self._latest.finding, opinion.words)
         if opinion.obstacle and not opinion.is_refuted:
             finding = _noted(finding, f"none could be written: {opinion.obstacle}", "proof")
-        return Judgement(finding, opinion.is_refuted, self._failures)
+        return self._judgement(finding, opinion.is_refuted)
 
-    @property
-    def _failures(self) -> tuple[Failure, ...]:
-        return (self._latest.failure,) if self._latest.failure else ()
+    def _judgement(self, finding: Finding, is_refuted: bool, error: ModelError | None = None) -> Judgement:
+        unjudged = error.failure(finding.path, KIND, finding.symbol) if error else None
+        return Judgement(finding, is_refuted, tuple(filter(None, [self._latest.failure, unjudged])))
 
     @property
     def _is_reproduced(self) -> bool:
@@ -255,8 +254,7 @@ class Judge:
         else:
             why = "none could be had" if error else "not asked yet"
             claim = replace(_noted(claim, f"{why}, so this is shown as minor"), severity="minor")
-        failures = (error.failure(claim.path, KIND, claim.symbol),) if error else ()
-        return Judgement(claim, failures=self._failures + failures)
+        return self._judgement(claim, False, error)
 
 
 def _noted(claim: Finding, text: str, kind: str = KIND) -> Finding:
