@@ -33,7 +33,7 @@ def cache_command(action: str) -> None:
     entries, size = cache.size()
     line = f"{cache.folder}: {counted(entries, 'result')}, {size / 2**20:.1f} of {SIZE_LIMIT // 2**20} MB"
     if action == "clear":
-        from reflect_lsp.languages.running.folders import remove_builds
+        from reflect_lsp.languages.running.stage import remove_builds
 
         cache.clear()
         remove_builds()

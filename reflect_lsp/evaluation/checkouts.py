@@ -11,7 +11,7 @@ from pathlib import Path
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.evaluation.cases import Commit
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.repo.git import LINK, Repository
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest

@@ -20,7 +20,7 @@ from reflect_lsp.evaluation.cases import Commit, read_text
 from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, environment_for, missing_packages
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import Answer, ModelClient, Prompt
 from reflect_lsp.model.conversation import DeclinedError, Role, read_reply

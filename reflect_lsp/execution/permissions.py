@@ -16,7 +16,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials
 from reflect_lsp.sandbox.program import SYSTEM_PATH, Program, SandboxError
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.places import config_file, holds_home, up_to_repository
+from reflect_lsp.settings.places import holds_home, up_to_repository
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text import Masker
 
@@ -89,7 +89,7 @@ class Grants:
 
     def given_to(self, program: Program) -> Program:
         folders = {*self.paths, *(Path(os.path.realpath(folder)) for folder in self.paths)}
-        credentials = (file for folder in folders for file in _credentials(folder, self.hides_credentials))
+        credentials = [file for folder in folders if self.hides_credentials for file in _credentials(folder)]
         path = program.environment.get("PATH", "")
         path = path.replace(SYSTEM_PATH, os.pathsep.join([*self.programs, SYSTEM_PATH]))
         return replace(
@@ -236,12 +236,9 @@ def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _credentials(folder: Path, hides: bool) -> Iterator[Path]:
-    """Toolchains keep them near their top. Our own config file is hidden from all code."""
-    config = Path(os.path.realpath(config_file()))
-    if config.is_relative_to(folder) and config.is_file():
-        yield config
-    for parent, folders, names in os.walk(folder) if hides else ():
+def _credentials(folder: Path) -> Iterator[Path]:
+    """Toolchains keep them near their top."""
+    for parent, folders, names in os.walk(folder):
         yield from filter(_is_a_credential, (Path(parent, name) for name in (*folders, *names)))
         if len(Path(parent).relative_to(folder).parts) >= _DEEPEST:
             folders.clear()
@@ -251,11 +248,12 @@ def _path(root: Path, name: str) -> Path:
     return Path(os.path.abspath(root / os.path.expanduser(name)))
 
 
-def may_run_in(folder: Path, root: Path, settings: Settings) -> bool:
-    """Permission for one member of a workspace is none for the others."""
+def allowed_above(root: Path, settings: Settings) -> list[Path]:
+    """Lists the folders above a project where code may run. Permission for one member is none for the others."""
     allowed = [Path(os.path.realpath(os.path.expanduser(name))) for name in settings.run_folders]
     own = [each for each in allowed if root.is_relative_to(each)]
-    return not holds_home(folder) and (not own or any(map(folder.is_relative_to, own)))
+    above = (folder for folder in up_to_repository(root)[1:] if not holds_home(folder))
+    return [folder for folder in above if not own or any(map(folder.is_relative_to, own))]
 
 
 def _is_a_credential(path: Path) -> bool:

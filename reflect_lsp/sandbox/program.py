@@ -54,7 +54,8 @@ class Program:
         def lies_in(path: Path, folders: Iterable[Path]) -> bool:
             return any(folder in path.parents for folder in folders)
 
-        found = (p for p in self.hidden if lies_in(p, self.installations) and not lies_in(p, self.sources))
+        hidden = (*self.hidden, Path(os.path.realpath(config_file())))
+        found = (p for p in hidden if lies_in(p, self.installations) and not lies_in(p, self.sources))
         return outermost(path for path in found if os.path.exists(path) and not path.is_symlink())
 
     @property

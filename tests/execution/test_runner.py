@@ -11,7 +11,7 @@ import pytest
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner import worker as worker_package
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from tests.sandbox.back_ends import only_landlock
 

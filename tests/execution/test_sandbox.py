@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from tests.sandbox.back_ends import only_landlock
 from tests.support.programs import require

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.languages.running import folders
+from reflect_lsp.languages.running import stage
 from tests.runners.kits import KITS
 from tests.support.programs import require, unavailable
 
@@ -29,8 +29,8 @@ def go(monkeypatch, tmp_path, tmp_path_factory, model):
     """`go`, under bubblewrap. Gives the build cache, which all tests share since the first build is slow."""
     _only_on_path(monkeypatch, tmp_path, [require("go"), require("bwrap")])
     shared = tmp_path_factory.getbasetemp().parent / "go"
-    monkeypatch.setattr(folders, "cache_folder", lambda: shared)
-    monkeypatch.setattr(folders, "digest", lambda root: "all")
+    monkeypatch.setattr(stage, "cache_folder", lambda: shared)
+    monkeypatch.setattr(stage, "digest", lambda root: "all")
     return shared / "builds" / "all" / "cache"
 
 

@@ -11,7 +11,7 @@ import reflect_lsp
 from reflect_lsp.app.languages import Grammars
 from reflect_lsp.execution.testbed import RunSetup
 from reflect_lsp.languages.go.runner import GoTestbed
-from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
+from reflect_lsp.languages.running.stage import Copy, builds_of, empty_folder
 from reflect_lsp.languages.typescript.packages import parse_json
 from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
 from reflect_lsp.languages.typescript.runner.packages import Manifest, NodeCommand

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.execution.permissions import Permissions
-from reflect_lsp.languages.running.folders import Copy
-from reflect_lsp.languages.running.stage import Installation, Stage
+from reflect_lsp.languages.running.stage import Copy, Installation, Stage
 from reflect_lsp.repo import Checkout
 from reflect_lsp.sandbox.backend import Landlock
 from reflect_lsp.sandbox.choice import first_breach, landlock_version

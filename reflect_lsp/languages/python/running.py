@@ -15,7 +15,7 @@ from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import UNTITLED, RunContext, Turns, open_version
-from reflect_lsp.languages.python.runner.interpreter import workspace_of
+from reflect_lsp.languages.python.runner.launch import workspace_of
 from reflect_lsp.languages.python.runner.localization import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions, doctests

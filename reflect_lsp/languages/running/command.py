@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from reflect_lsp.execution.proof_files import is_test_name
 from reflect_lsp.execution.results import Frame, SuiteResult, TestReport, clipped
 from reflect_lsp.execution.testbed import is_prose_or_metadata
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
+from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.running.layout import TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import COPY, WHOLE, Installation, Stage, blocked, keep_worst
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed

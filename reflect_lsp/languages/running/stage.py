@@ -1,26 +1,44 @@
-"""Starts a test tool in the sandbox, follows what it prints, and tells the failures that the sandbox causes."""
+"""Copies a revision for one run of a test tool, starts the tool in the sandbox, and follows what it prints.
+
+Test tools read files from disk and write beside them, so unsaved text has to be there, and nothing of the user's may.
+"""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from reflect_lsp.execution.permissions import Permissions, starting
 from reflect_lsp.execution.results import RunError, SuiteResult, TestReport
-from reflect_lsp.languages.running.folders import Copy
-from reflect_lsp.languages.running.layout import Layout
 from reflect_lsp.processes import ToolError, run
-from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox
+from reflect_lsp.repo import Checkout
+from reflect_lsp.sandbox import Process, Program, Sandbox
+from reflect_lsp.sandbox.keeper import remove_folder
+from reflect_lsp.sandbox.program import LARGEST_FILE, check_size, is_environment, secrets_among
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import from_json
+from reflect_lsp.settings.places import cache_folder, find_repository
+from reflect_lsp.store.cache import digest, from_json
 
+_PACKAGES = "node_modules"
+_VENDOR = "vendor"
+"""Its loaders find the project from where they really lie, so it is never read in place."""
+_MOST_IGNORED_FILES = 5000
+_MOST_IGNORED_BYTES = 100 * 2**20
+_CACHES = frozenset(
+    {".cache", ".next", ".turbo", ".vite", ".vite-temp", ".vitest", ".terraform", "__pycache__"}
+)
+_PREFIX = "reflect-run-"
+_BUILDS = "builds"
+_KEPT_SECONDS = 14 * 24 * 3600
 T = TypeVar("T")
 
 RAN = "::reflect-ran "
@@ -39,51 +57,186 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _Variables = Mapping[str, str]
 Listener = Callable[[str], bool | None]
 """It is given each line of output, and says whether that shows progress."""
-_LIFT = "one with namespaces allows that, and so does `--no-sandbox`"
-_TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
-_GRANT_THE_PORT = (
-    "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
-)
-_WITHOUT = {
-    Guarantee.OWN_PORTS: {
-        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)": (
-            f"it listens on a port or socket, which this sandbox forbids; {_LIFT}"
-        ),
-        _TO_A_PORT: f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces",
-    },
-    Guarantee.OWN_TMP: {
-        r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied": (
-            f"it uses /tmp, which this sandbox forbids; {_LIFT}"
-        ),
-    },
-}
-"""These signs count only in a sandbox that lacks the guarantee, and then they go first."""
-_SIGNS = {
-    _TO_A_PORT: _GRANT_THE_PORT,
-    r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)": "it connects to the socket {0}; grant it with `--run-sockets {0}`",
-    r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed": (
-        "it needs the network, which the sandbox does not have"
-    ),
-    r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found': (
-        "it starts `{0}`, which the sandbox does not have; install it, or grant its folder with `--run-paths`"
-    ),
-    r"not a git repository": "it needs .git, which the sandbox hides",
-    r"(?:ENOENT[^\n]*|open )(?<!\w)(\.env[\w.]*)|/(\.env[\w.]*): no such file": (
-        "it reads {0}, which the sandbox hides; grant it with `--run-env-file {0}`"
-    ),
-    r"EROFS|read-only file system|E(?:ACCES|PERM): |(?:open|mkdir) /\S+: (?:permission denied|operation not perm)": (
-        "it uses a file outside the project, which the sandbox forbids"
-    ),
-    r"ENOSPC|no space left on device": "the disk is full",
-}
-_MAYBE = [
-    (r"No module named '([\w.]+)'", "{0} may not be installed; if it is your own, `pip install -e` it"),
-    (r"cannot load such file -- (\S+)", "{0} may not be installed"),
-    (r"Connection refused|[Cc]ould not connect", "it may need a server; grant one with `--run-ports`"),
-    (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),
-    (r"(?:ENOENT[^\n]*'|open )(/[^\s':]+)", "it may need {0}, which the sandbox does not show"),
-    (r"out of memory|[Cc]annot allocate memory|allocation failed", "it may need more than `run-memory`"),
-]
+
+
+def remove_builds() -> None:
+    remove_folder(str(cache_folder() / _BUILDS))
+
+
+def builds_of(root: Path) -> Path | None:
+    """Returns a project's own build folder. None lies in a checkout, which could bring a cache of its own making."""
+    builds = Path(os.path.realpath(cache_folder() / _BUILDS))
+    if builds.is_relative_to(find_repository(root) or root):
+        return None
+    own = builds / digest(str(root))
+    try:
+        (own / "cache").mkdir(parents=True, exist_ok=True)
+        os.utime(own)
+        _remove_idle(builds.iterdir(), _KEPT_SECONDS)
+    except OSError:
+        return None
+    return own
+
+
+@contextlib.contextmanager
+def empty_folder(builds: Path | None) -> Iterator[Path]:
+    """Among the builds it has the same path each time, which a compiler's cache needs. Raises OSError."""
+    with contextlib.ExitStack() as stack:
+        folder = None
+        if builds:
+            with contextlib.suppress(OSError):
+                _lock(stack, builds)
+                remove_folder(str(builds / "run"))
+                (builds / "run").mkdir(mode=0o700)
+                folder = builds / "run"
+        if folder is None:
+            # A review that is killed leaves its copy behind. A new one may not have its lock yet.
+            _remove_idle(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"), 60)
+            folder = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
+            _lock(stack, folder)
+        stack.callback(remove_folder, str(folder))
+        yield folder
+
+
+def _lock(stack: contextlib.ExitStack, folder: Path) -> None:
+    """Locks a folder until the stack or our process ends. Raises OSError if another process has it."""
+    import fcntl
+
+    stack.callback(os.close, opened := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
+    fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _remove_idle(folders: Iterable[Path], seconds: int) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            status = folder.lstat()
+            if status.st_uid == os.getuid() and status.st_mtime < time.time() - seconds:
+                _lock(stack, folder)
+                remove_folder(str(folder))
+
+
+@dataclass
+class Copy:
+    """Paths are the work tree's, but for `folder` and what is called a place."""
+
+    checkout: Checkout
+    root: Path
+    folder: Path
+    listed: Collection[Path]
+    """git does not ignore these files."""
+    shown: tuple[Path, ...] = ()
+    """The user has granted these secret files."""
+    visible: Collection[Path] | None = None
+    """Where it is set, only these files are copied, and these folders whole."""
+    readable: set[Path] = field(default_factory=set)
+    """The copy only links to these."""
+    hidden: list[Path] = field(default_factory=list)
+    """These caches within them hold the project's code in another form."""
+    _size: int = 0
+    _files: int = 0
+
+    def write(self, laid: Mapping[str, bytes | None]) -> None:
+        """Raises OSError and SandboxError."""
+        checkout, place = self.checkout, self.checkout.place(self.root)
+        borrowed = [folder for folder in checkout.borrowed if folder.name != _PACKAGES]
+        secrets = set(secrets_among([place, *borrowed], [*self.shown, *map(checkout.place, self.shown)]))
+        holding = {parent for path in self.visible or () for parent in path.parents}
+        own = {parent for path in self.listed for parent in path.parents}
+        pending = [(place, self.root, self.visible is None)]
+        while pending:
+            place, folder, is_whole = pending.pop()
+            self._copy_of(folder).mkdir(parents=True, exist_ok=True)
+            self._link_packages(folder / _PACKAGES)
+            for entry in sorted(place.iterdir()) if os.access(place, os.R_OK) else ():
+                path = folder / entry.name
+                is_all = is_whole or path in (self.visible or ())
+                if entry in secrets or entry.name == _PACKAGES or not (is_all or path in holding):
+                    continue
+                entry = path if path in checkout.borrowed else entry
+                if entry.is_symlink() or not entry.is_dir():
+                    self._copy_file(entry, path)
+                elif path not in own and (entry.name in _CACHES or is_environment(entry)):
+                    if (entry / "pyvenv.cfg").is_file():
+                        self._link(entry, path)
+                elif path in own or folder not in own or entry.name == _VENDOR or not _is_large(entry):
+                    pending.append((entry, path, is_all))
+                elif is_all and not any(secret.is_relative_to(entry) for secret in secrets):
+                    self._link(entry, path)
+        for name, data in laid.items():
+            if not any(map(checkout.place(self.root / name).is_relative_to, secrets)):
+                self._lay(self.folder / name, data)
+
+    def _copy_of(self, path: Path) -> Path:
+        return self.folder / path.relative_to(self.root)
+
+    def _copy_file(self, place: Path, path: Path) -> None:
+        copy = self._copy_of(path)
+        if place.is_symlink():
+            target = Path(os.readlink(place))
+            copy.symlink_to(self._copy_of(target) if target.is_relative_to(self.root) else target)
+        elif not os.access(place, os.R_OK):
+            return
+        elif (size := place.stat().st_size) > LARGEST_FILE:
+            self._link(place, path)
+        else:
+            self._size, self._files = self._size + size, self._files + 1
+            check_size(self.root, self._files, self._size)
+            shutil.copy(place, copy)
+
+    def _link(self, place: Path, path: Path) -> None:
+        self._copy_of(path).symlink_to(place)
+        self.readable.add(place)
+
+    def _link_packages(self, packages: Path) -> None:
+        """Links one by one, since a member of a workspace has to lead to the copy, and tools write caches here."""
+        real = Path(os.path.realpath(packages)) if os.path.isdir(packages) else None
+        if real is None or not self._may_read(real):
+            return
+        self.hidden += (real / name for name in _CACHES if (real / name).is_dir())
+        for entry in real.iterdir():
+            is_scope = entry.name.startswith("@") and entry.is_dir()
+            for package in entry.iterdir() if is_scope else () if entry.name in _CACHES else [entry]:
+                target = Path(os.path.realpath(package))
+                link = self._copy_of(packages) / package.relative_to(real)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                is_member = (
+                    target.is_relative_to(self.root) and _PACKAGES not in target.relative_to(self.root).parts
+                )
+                link.symlink_to(self._copy_of(target) if is_member else target)
+                if not is_member and not target.is_relative_to(real):
+                    self._may_read(target)
+
+    def _may_read(self, target: Path) -> bool:
+        """A repository can commit a link to anywhere, so only installed packages are let in."""
+        if _PACKAGES in target.parts:
+            self.readable.add(Path(*target.parts[: target.parts.index(_PACKAGES) + 1]))
+        return _PACKAGES in target.parts
+
+    def _lay(self, copy: Path, data: bytes | None) -> None:
+        copy = Path(os.path.realpath(copy.parent), copy.name)
+        target = Path(os.path.realpath(copy))
+        if not copy.is_relative_to(self.folder):
+            return
+        if data is None or not target.is_relative_to(self.folder):
+            copy.unlink(missing_ok=True)
+            target = copy
+        if data is not None and not (target.is_file() and target.read_bytes() == data):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():
+                target.chmod(target.stat().st_mode | 0o200)
+            target.write_bytes(data)
+
+
+def _is_large(folder: Path) -> bool:
+    """A large folder that git ignores, such as a data set or another language's builds, is read in place."""
+    files = size = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != _PACKAGES]
+        files += len(names)
+        size += sum(os.lstat(os.path.join(parent, name)).st_size for name in names)
+        if files > _MOST_IGNORED_FILES or size > _MOST_IGNORED_BYTES:
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -172,7 +325,7 @@ class Stage:
             started, last = now(), now() + _STARTING_SECONDS + whole
             with starting():
                 process = await self.sandbox.spawn(program)
-            with suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError):
                 async with process, asyncio.timeout(_STARTING_SECONDS + patience) as timer:
                     async for raw in _lines_of(process):
                         line = _COLOUR.sub("", raw[:_LONGEST_LINE].decode(errors="replace")).rstrip("\r")
@@ -229,30 +382,3 @@ def keep_worst(reports: dict[str, TestReport], report: TestReport) -> None:
     known = reports.get(report.name)
     if not known or known.status == "skipped" or (report.failing and not known.failing):
         reports[report.name] = report
-
-
-def with_obstacles(layout: Layout, stage: Stage, failures: list[TestReport]) -> Iterator[TestReport]:
-    """Blocks each of a suite's failures that points to our surroundings, and puts one in doubt that only may."""
-    texts = {name: layout.sources.read(name) for name in layout.files_of(failures[0].suite)}
-    asked = dict.fromkeys(name.decode() for text in texts.values() for name in layout.variables.findall(text))
-    cures = {
-        name: stage.permissions.how_to_grant(name) for name in filter(stage.permissions.withholds, asked)
-    }
-    tables = (table for guarantee, table in _WITHOUT.items() if guarantee not in stage.sandbox.guarantees)
-    signs = [sign for table in (*tables, _SIGNS) for sign in table.items()]
-
-    def is_made_up(sign: str) -> bool:
-        """A test of how errors are handled holds their words itself."""
-        return any(sign.encode() in text for name, text in texts.items() if layout.is_test(name))
-
-    for failure in failures:
-        said = f"{failure.error} {failure.message}"
-        matches = ((re.search(sign, said), reason) for sign, reason in signs)
-        reasons = [why.format(*filter(None, m.groups())) for m, why in matches if m and not is_made_up(m[0])]
-        reasons += (f"it needs {cure}" for name, cure in cures.items() if name in said)
-        doubts = [why.format(*found.groups()) for sign, why in _MAYBE if (found := re.search(sign, said))]
-        doubts += (f"it may need {cure}" for cure in cures.values())
-        if reasons:
-            yield replace(failure, status="blocked", message=reasons[0], account="")
-        else:
-            yield replace(failure, doubt=doubts[0]) if doubts else failure

@@ -6,13 +6,13 @@ import os
 import re
 import sys
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
 from reflect_lsp.execution.blame import on_the_stack, words_near
-from reflect_lsp.execution.permissions import Permissions, may_run_in, starting
+from reflect_lsp.execution.permissions import Permissions, allowed_above, starting
 from reflect_lsp.execution.results import (
     NotCachedError,
     RunError,
@@ -23,12 +23,11 @@ from reflect_lsp.execution.results import (
 )
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
-from reflect_lsp.languages.running.folders import Copy, builds_of, empty_folder
 from reflect_lsp.languages.running.layout import Block, Layout, Probes, ToolSources, by_coverage
-from reflect_lsp.languages.running.stage import Installation, Stage, with_obstacles
+from reflect_lsp.languages.running.stage import Copy, Installation, Stage, builds_of, empty_folder
 from reflect_lsp.repo import Change, Revision, WorkTree
-from reflect_lsp.sandbox import choose_sandbox
-from reflect_lsp.settings.places import holds_home, up_to_repository
+from reflect_lsp.sandbox import Guarantee, choose_sandbox
+from reflect_lsp.settings.places import holds_home
 from reflect_lsp.store.cache import cache_key, digest
 from reflect_lsp.text import FileUnit, Snapshot
 
@@ -38,6 +37,52 @@ _MOST_NAMED = 200
 """The names of this many tests fit on a command line."""
 _MOST_PROBED = 60
 _MOST_SUITES = 8
+
+_LIFT = "one with namespaces allows that, and so does `--no-sandbox`"
+_TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
+_GRANT_THE_PORT = (
+    "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
+)
+_WITHOUT = {
+    Guarantee.OWN_PORTS: {
+        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)": (
+            f"it listens on a port or socket, which this sandbox forbids; {_LIFT}"
+        ),
+        _TO_A_PORT: f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces",
+    },
+    Guarantee.OWN_TMP: {
+        r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied": (
+            f"it uses /tmp, which this sandbox forbids; {_LIFT}"
+        ),
+    },
+}
+"""These signs count only in a sandbox that lacks the guarantee, and then they go first."""
+_SIGNS = {
+    _TO_A_PORT: _GRANT_THE_PORT,
+    r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)": "it connects to the socket {0}; grant it with `--run-sockets {0}`",
+    r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed": (
+        "it needs the network, which the sandbox does not have"
+    ),
+    r'spawn\w* (\S+) ENOENT|exec: "(.+?)": executable file not found|sh: (?:\d+: )?(\S+): (?:command )?not found': (
+        "it starts `{0}`, which the sandbox does not have; install it, or grant its folder with `--run-paths`"
+    ),
+    r"not a git repository": "it needs .git, which the sandbox hides",
+    r"(?:ENOENT[^\n]*|open )(?<!\w)(\.env[\w.]*)|/(\.env[\w.]*): no such file": (
+        "it reads {0}, which the sandbox hides; grant it with `--run-env-file {0}`"
+    ),
+    r"EROFS|read-only file system|E(?:ACCES|PERM): |(?:open|mkdir) /\S+: (?:permission denied|operation not perm)": (
+        "it uses a file outside the project, which the sandbox forbids"
+    ),
+    r"ENOSPC|no space left on device": "the disk is full",
+}
+_MAYBE = [
+    (r"No module named '([\w.]+)'", "{0} may not be installed; if it is your own, `pip install -e` it"),
+    (r"cannot load such file -- (\S+)", "{0} may not be installed"),
+    (r"Connection refused|[Cc]ould not connect", "it may need a server; grant one with `--run-ports`"),
+    (r"[Tt]imed out (?:in|after) \d|Exceeded timeout", "it may only be too slow in the sandbox"),
+    (r"(?:ENOENT[^\n]*'|open )(/[^\s':]+)", "it may need {0}, which the sandbox does not show"),
+    (r"out of memory|[Cc]annot allocate memory|allocation failed", "it may need more than `run-memory`"),
+]
 
 
 @dataclass(frozen=True)
@@ -56,7 +101,7 @@ class ToolAdapter:
     def __init__(self, setup: RunSetup, tool: type["ToolTestbed"]) -> None:
         self.tool, self.settings, self.memo, self.author = tool, setup.settings, setup.memo, setup.author
         self.runs_tests = not (setup.has_command and tool.suffixes)
-        above = (f for f in up_to_repository(setup.root)[1:] if may_run_in(f, setup.root, setup.settings))
+        above = allowed_above(setup.root, setup.settings)
         tops = [folder for folder in above if any(os.path.exists(folder / name) for name in tool.manifests)]
         self.root = tops[-1] if tops else setup.root
         self.installation: Installation | None = None
@@ -307,9 +352,34 @@ class ToolTestbed(Layout):
 
         reports = [report if report.status == "passed" else shown(report) for report in result.reports]
         failures = [report for report in reports if report.status in ("failed", "unloadable")]
-        excused = dict(zip(failures, with_obstacles(self, stage, failures), strict=False))
+        excused = dict(zip(failures, self._with_obstacles(stage, failures), strict=False))
         reports = [excused.get(report, report) for report in reports]
         return replace(result, reports=tuple(reports), printed=hide(result.printed))
+
+    def _with_obstacles(self, stage: Stage, failures: list[TestReport]) -> Iterator[TestReport]:
+        """Blocks each of a suite's failures that points to our surroundings, and puts one in doubt that only may."""
+        texts = {name: self.sources.read(name) for name in self.files_of(failures[0].suite)}
+        asked = (name.decode() for text in texts.values() for name in self.variables.findall(text))
+        lacking = filter(stage.permissions.withholds, asked)
+        cures = {name: stage.permissions.how_to_grant(name) for name in lacking}
+        tables = (table for guarantee, table in _WITHOUT.items() if guarantee not in stage.sandbox.guarantees)
+        signs = [sign for table in (*tables, _SIGNS) for sign in table.items()]
+
+        def is_real(found: re.Match[str]) -> bool:
+            """A test of how errors are handled holds their words itself."""
+            return not any(found[0].encode() in text for name, text in texts.items() if self.is_test(name))
+
+        for failure in failures:
+            said = f"{failure.error} {failure.message}"
+            matches = ((re.search(sign, said), reason) for sign, reason in signs)
+            reasons = [why.format(*filter(None, m.groups())) for m, why in matches if m and is_real(m)]
+            reasons += (f"it needs {cure}" for name, cure in cures.items() if name in said)
+            doubts = [why.format(*found.groups()) for sign, why in _MAYBE if (found := re.search(sign, said))]
+            doubts += (f"it may need {cure}" for cure in cures.values())
+            if reasons:
+                yield replace(failure, status="blocked", message=reasons[0], account="")
+            else:
+                yield replace(failure, doubt=doubts[0]) if doubts else failure
 
 
 def _is_unsure(result: SuiteResult) -> bool:

@@ -12,8 +12,7 @@ from typing import Self, TypeVar
 from reflect_lsp.execution.results import Author, Place, RunError, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, RunSetup, Testbed, is_prose_or_metadata
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.runner.interpreter import find_interpreter
-from reflect_lsp.languages.python.runner.launch import Launch, cores
+from reflect_lsp.languages.python.runner.launch import Launch, cores, find_interpreter
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles

@@ -19,12 +19,12 @@ from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages import reachable
 from reflect_lsp.languages.python.environment import text_of_file
-from reflect_lsp.languages.python.runner.interpreter import PROJECT_MARKS
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.store.cache import Memo, cache_key, digest
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 CONFIGS = (*_PYTESTS_OWN, "pyproject.toml", "tox.ini", "setup.cfg")
+PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg")
 _SETTINGS_FILES = {*CONFIGS, *PROJECT_MARKS, "manage.py"}
 _PATTERNS = ("test_*.py", "*_test.py")
 _TEST_FOLDERS = ("tests", "test", "testing")
