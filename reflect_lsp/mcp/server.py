@@ -88,7 +88,7 @@ class _Handlers:
         for task in self._tasks:
             _cancel(task)
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        # A cancelled `gather` returns with its first part, while the others still remove their scratch files.
+        # Work that a call cancelled, and did not wait for, may still be removing its scratch files.
         if ending := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if task.cancelling()]:
             await asyncio.wait(ending, timeout=_SECONDS_TO_END)
 

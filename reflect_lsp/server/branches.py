@@ -20,8 +20,7 @@ from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.hover import markdown
 from reflect_lsp.server.actions import commands_for
 from reflect_lsp.server.editor import CommandError, Progress
-from reflect_lsp.server.results import Result
-from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, USER, Session
+from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, USER, Result, Session
 from reflect_lsp.server.workspace import Stamps
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository, find_root

@@ -17,8 +17,7 @@ from reflect_lsp.server.actions import Actions
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document, Refresh
 from reflect_lsp.server.editor import Progress, is_left_to
-from reflect_lsp.server.results import Result
-from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Session, sentence_of
+from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Result, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import PLANS
@@ -148,9 +147,8 @@ class Reviews:
             report = await review.run(project, job)
             review.conclude(project, report)
             if document.is_open and session.results.of(document.uri).findings:
-                session.tasks.start(
-                    document.uri, "check of fixes", Actions(session, document).prepare_fixes()
-                )
+                preparing = Actions(session, document).prepare_fixes()
+                session.tasks.start(document.uri, "preparation of fixes", preparing)
             # An SDK takes a second to import, which the first save would wait for. An agent would be started.
             if may_spend and project.has_model and project.model and settings.provider not in PLANS:
                 session.tasks.start(SERVER, "loading of the model's SDK", project.model.prepare())
