@@ -1,8 +1,9 @@
 """Runs pytest, Django's runner, unittest and doctests, in a worker that traces them."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, SuiteResult, TestReport
@@ -22,6 +23,7 @@ from reflect_lsp.languages.python.runner.records import Example, ExampleResult, 
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.repo import Change
+from reflect_lsp.store.cache import Recording
 from reflect_lsp.text import Snapshot
 
 
@@ -117,7 +119,7 @@ class _FreshRun:
 
     def __init__(self, version: RunContext, request: RunRequest) -> None:
         self._context, self._request = version.for_author(request.author), request
-        self._is_models, self._known = request.author != "project", version.fresh
+        self._is_models = request.author != "project"
         watch = request.watch[:1]
         if not self._is_models and request.attempt == 2:
             # A failure is blamed as its second run reports it, and changed code may have run only on import.
@@ -129,92 +131,82 @@ class _FreshRun:
         """The result that is being worked out rests on these files."""
 
     async def tests(self) -> dict[str, SuiteResult]:
-        suites, keys = (
-            self._context.launch.suites,
-            {suite: self._key(suite) for suite in self._request.suites},
-        )
-        due = [suite for suite, key in keys.items() if not await self._is_known(key)]
-        for files in suites.grouped(due).values():
-            worker = Worker(self._context, filter(suites.holds_tests, files), self._watched, imports=False)
-            worker.traces_loading = bool(self._watched)
-            async with self._turn(), worker:
+        suites, results = self._context.launch.suites, {}
+        for files in suites.grouped(self._request.suites).values():
+            tests = filter(suites.holds_tests, files)
+            async with Worker(self._context, tests, self._watched, imports=False) as worker:
+                worker.traces_loading = bool(self._watched)
                 for file in files:
-                    reports = await self._tests_of(worker, file) + await self._doctests_of(file)
-                    worst = {report.name: report for report in sorted(reports, key=lambda each: each.failing)}
-                    self._keep(keys[file], file, SuiteResult(tuple(worst.values())))
-        return {suite: self._known[key] for suite, key in keys.items()}
+                    results[file] = await self._cached(file, "", partial(self._suite, worker, file))
+        return results
 
     async def script(self, module: str, source: str) -> SuiteResult:
         example = Example("script" if self._request.author == "reader" else "witness", module, text=source)
-        if not await self._is_known(key := self._key(module, source)):
-            async with self._turn(), Worker(self._context, module=module) as worker:
-                if (imported := (await worker.load()).module).status != "passed":
-                    result = SuiteResult((self._unloadable(module, imported, imported),))
-                else:
-                    (outcome,) = await worker.run([example], self._options)
-                    printed = (outcome.actual or "").replace(str(self._context.sources.folder), ".")
-                    report = self._report(example, outcome, imported, module)
-                    result = SuiteResult((report,), printed=printed if example.kind == "script" else "")
-                self._keep(key, module, result)
-        return self._known[key]
+        return await self._cached(module, source, partial(self._among_names, module, [example]))
 
-    def _key(self, suite: str, script: str = "") -> str:
-        context, request = self._context, self._request
+    async def _cached(
+        self, suite: str, script: str, run: Callable[[], Awaitable[SuiteResult]]
+    ) -> SuiteResult:
+        context, request, sources = self._context, self._request, self._context.sources
         version = context.revision.tree.commit, context.edits, context.deleted
         asked = request.only.get(suite), request.attempt, self._watched, request.author, script
-        return context.key("run", suite, version, asked, [each.text for each in self._doctests(suite)])
+        key = context.key("run", suite, version, asked, [each.text for each in self._doctests(suite)])
+
+        async def compute(recording: Recording) -> SuiteResult:
+            if not context.may_run:
+                raise NotCachedError
+            self._read, grants = {suite}, context.launch.grants
+            # A failure is run again while no other test runs. A model's code waits only if it shares a server.
+            is_alone = not self._is_models or grants.ports or grants.sockets
+            async with context.turns.take(is_alone=True) if is_alone else nullcontext():
+                result = await run()
+            recording.reads = sources.needs([], self._read, whole=True)
+            recording.lasts = not (result.is_blocked or sources.were_saved_meanwhile(self._read))
+            return result
+
+        result = context.fresh.get(key) or await context.memo.get(key, SuiteResult, compute, sources)
+        assert result is not None
+        return context.fresh.setdefault(key, result)
+
+    async def _suite(self, worker: Worker, file: str) -> SuiteResult:
+        reports = await self._tests_of(worker, file) if file in worker.tests else ()
+        if examples := self._doctests(file):
+            reports += (await self._among_names(file, examples)).reports
+        worst = {report.name: report for report in sorted(reports, key=lambda each: each.failing)}
+        return SuiteResult(tuple(worst.values()))
+
+    async def _tests_of(self, worker: Worker, file: str) -> tuple[TestReport, ...]:
+        loading, is_quick = await worker.load(), self._request.patience is not None
+        self._read.update(loading.module.files)
+        if failure := loading.uncollected.get(file):
+            return (self._unloadable(file, failure, loading.module),)
+        tests = (Example("test", file, name, was_quick=is_quick) for name in loading.tests.get(file, ()))
+        return (await self._run(worker, self._wanted(tests))).reports
+
+    async def _among_names(self, module: str, examples: list[Example]) -> SuiteResult:
+        async with Worker(self._context, module=module) as worker:
+            loading = await (worker.import_module() if examples[0].kind == "doctest" else worker.load())
+            if loading.module.status != "passed":
+                return SuiteResult((self._unloadable(module, loading.module, loading.module),))
+            return await self._run(worker, examples)
 
     def _doctests(self, file: str) -> list[Example]:
         """They are those from before any edit of ours, so that rewriting an example proves nothing."""
         return self._wanted(doctests(file, self._context.tests.sources.snapshot(file)))
 
-    async def _is_known(self, key: str) -> bool:
-        context = self._context
-        if result := self._known.get(key) or await context.memo.get(key, SuiteResult, None, context.sources):
-            self._known[key] = result
-        elif not context.may_run:
-            raise NotCachedError
-        return result is not None
-
-    def _keep(self, key: str, suite: str, result: SuiteResult) -> None:
-        sources, read = self._context.sources, {suite, *self._read}
-        self._known[key], self._read = result, set()
-        if not result.is_blocked and not sources.were_saved_meanwhile(read):
-            self._context.memo.keep(key, result, sources.needs([], read, whole=True))
-
-    def _turn(self) -> AbstractAsyncContextManager[None]:
-        """A failure is run again while no other test runs. A model's code does not wait, unless it shares a server."""
-        grants = self._context.launch.grants
-        is_alone = not self._is_models or grants.ports or grants.sockets
-        return self._context.turns.take(is_alone=True) if is_alone else nullcontext()
-
-    async def _tests_of(self, worker: Worker, file: str) -> list[TestReport]:
-        if file not in worker.tests:
-            return []
-        loading, is_quick = await worker.load(), self._request.patience is not None
-        self._read.update(loading.module.files)
-        if failure := loading.uncollected.get(file):
-            return [self._unloadable(file, failure, loading.module)]
-        tests = (Example("test", file, name, was_quick=is_quick) for name in loading.tests.get(file, ()))
-        return await self._run(worker, self._wanted(tests))
-
-    async def _doctests_of(self, file: str) -> list[TestReport]:
-        if not (examples := self._doctests(file)):
-            return []
-        async with Worker(self._context, module=file) as worker:
-            if (imported := (await worker.import_module()).module).status != "passed":
-                return [self._unloadable(file, imported, imported)]
-            return await self._run(worker, examples)
-
     def _wanted(self, examples: Iterable[Example]) -> list[Example]:
         only = self._request.only
         return [each for each in examples if each.source not in only or each.id[1] in only[each.source]]
 
-    async def _run(self, worker: Worker, examples: list[Example]) -> list[TestReport]:
+    async def _run(self, worker: Worker, examples: list[Example]) -> SuiteResult:
         on_import, outcomes = (await worker.load()).module, await worker.run(examples, self._options)
         outcomes += [Outcome("blocked", message="it was left, since other tests hang")] * len(examples)
-        pairs = zip(examples, outcomes, strict=False)
-        return [self._report(example, outcome, on_import, worker.module) for example, outcome in pairs]
+        pairs = list(zip(examples, outcomes, strict=False))
+        reports = tuple(
+            self._report(example, outcome, on_import, worker.module) for example, outcome in pairs
+        )
+        printed = "".join(outcome.actual or "" for example, outcome in pairs if example.kind == "script")
+        return SuiteResult(reports, printed=printed.replace(str(self._context.sources.folder), "."))
 
     def _report(self, example: Example, outcome: Outcome, on_import: Outcome, watched: str) -> TestReport:
         """Where a file is watched, what ran on import counts as executed, since the test may use what came of it."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
@@ -238,18 +238,12 @@ def parsed(source: str) -> list[ast.stmt]:
         return []
 
 
-class _Mentions(NamedTuple):
-    stamp: str
-    words: str
-    """These are the words of a file's imports, with spaces between. In a test that loads code by name, all count."""
-    has_doctests: bool
-
-    @classmethod
-    def read(cls, stamp: str, data: bytes, is_test: bool) -> "_Mentions":
-        data = data.removeprefix(b"\xef\xbb\xbf")
-        words = WORD.findall(data if is_test and _DYNAMIC.search(data) else b" ".join(IMPORT.findall(data)))
-        words += [_ANY_NAME.encode()] if not is_test and _COMPUTED_IMPORT.search(data) else []
-        return cls(stamp, b" ".join(set(words)).decode(errors="replace"), b">>>" in data)
+def _imported_words(data: bytes, is_test: bool) -> str:
+    """Returns the words of a file's imports, with spaces between. In a test that loads code by name, all count."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    words = WORD.findall(data if is_test and _DYNAMIC.search(data) else b" ".join(IMPORT.findall(data)))
+    words += [_ANY_NAME.encode()] if not is_test and _COMPUTED_IMPORT.search(data) else []
+    return b" ".join(set(words)).decode(errors="replace")
 
 
 class TestFiles:
@@ -298,8 +292,7 @@ class TestFiles:
         return is_placed or is_named or self._suites.is_pointed_at(path)
 
     def has_doctests(self, path: str) -> bool:
-        overlay = self.sources.overlays.get(path)
-        return b">>>" in overlay.data if overlay else path in self._index and self._index[path].has_doctests
+        return (snapshot := self.sources.snapshot(path)) is not None and b">>>" in snapshot.data
 
     def leaves_out_doctests(self, path: str) -> bool:
         """Says whether the project has tests, and the docstrings of a file are not among them."""
@@ -342,28 +335,20 @@ class TestFiles:
 
     @cached_property
     def _files_by_word(self) -> dict[str, set[str]]:
-        found = defaultdict(set)
-        for path, mentions in self._index.items():
-            for word in str(mentions.words).split():
-                found[word].add(path)
-        return found
-
-    @cached_property
-    def _index(self) -> dict[str, _Mentions]:
-        """A file is read again only when it has been saved."""
-        sources, found = self.sources, {}
-        key = cache_key("mentions", 3, str(sources.root), sources.checkout.is_work_tree)
-        known = self._memo.recall(key, dict[str, _Mentions]) or {}
+        """The cache has each file's stamp and words, so a file is read again only when it has been saved."""
+        sources, found, index = self.sources, defaultdict(set), {}
+        key = cache_key("mentions", 4, str(sources.root), sources.checkout.is_work_tree)
+        known = self._memo.recall(key, dict[str, tuple[str, str]]) or {}
         for path in self.files:
             stamp = f"{sources.revision.tree.stamp(sources.root / path)} {self.is_test_code(path)}"
-            overlay = sources.overlays.get(path)
-            if not overlay and path in known and known[path].stamp == stamp:
-                found[path] = known[path]
-            else:
-                # An empty stamp never matches, so such an entry is not used again.
-                stamp = "" if overlay or sources.were_saved_meanwhile([path]) else stamp
+            overlay, (known_stamp, words) = sources.overlays.get(path), known.get(path, ("", ""))
+            if overlay or stamp != known_stamp:
                 data = overlay.data if overlay else sources.saved(path) or b""
-                found[path] = _Mentions.read(stamp, data, self.is_test_code(path))
-        if found.keys() != known.keys() or any(m.stamp and m is not known[path] for path, m in found.items()):
-            self._memo.keep(key, found)
+                words = _imported_words(data, self.is_test_code(path))
+            is_saved = not overlay and (stamp == known_stamp or not sources.were_saved_meanwhile([path]))
+            index[path] = (stamp, words) if is_saved else known.get(path, ("", ""))
+            for word in words.split():
+                found[word].add(path)
+        if index != known:
+            self._memo.keep(key, index)
         return found
