@@ -359,9 +359,7 @@ class _FixChecks:
         again = results[failure.suite].of(failure.name)
         if again and (again.status, again.error) == (failure.status, failure.error):
             return describe(new, again)
-        return (
-            f"{failure.label} fails, and its message is withheld, since it rests on what a model may not see"
-        )
+        return f"{failure.label} fails, and its message is withheld, since it may quote private data"
 
     async def _behaviour(self, heads: list[Testbed]) -> Check:
         native = self.runner.native(self.finding.snapshot)

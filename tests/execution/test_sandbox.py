@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.python.runner.records import Example, RunOptions
 from tests.sandbox.back_ends import only_landlock
@@ -172,3 +173,14 @@ async def test_without_a_sandbox_nothing_runs_and_the_way_out_is_named(shop, mon
     (failure,) = report.failures
     assert "--no-sandbox" in failure.message and "\n" not in failure.message
     assert (report.findings, runs) == ((), [])
+
+
+@pytest.mark.real
+async def test_code_cannot_pass_its_own_words_off_as_the_interpreters(boxed):
+    """The reason why a worker ended is told to a model. bubblewrap's first process keeps our error stream."""
+    boxed.write(
+        {"thing.py": "import os\nos.write(os.open('/proc/1/fd/2', os.O_WRONLY), b'words')\nos._exit(1)\n"}
+    )
+    async with boxed.worker("thing.py") as worker:
+        with pytest.raises(RunError, match=r"^loading the module and its tests ended"):
+            await worker.load()

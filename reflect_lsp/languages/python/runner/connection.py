@@ -143,11 +143,12 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         return None
 
     async def _why_it_ended(self, process: Process) -> str:
+        """A model may be told this, so it quotes only what came before the worker's mark."""
         said = b""
         with contextlib.suppress(TimeoutError):
             said = process.restored(await asyncio.wait_for(process.stderr.read(20_000), 1))
         await self.close()
-        if lines := said.decode(errors="replace").strip().splitlines():
+        if lines := said.partition(b"\0")[0].decode(errors="replace").strip().splitlines():
             return f"{self._launch.interpreter.program} does not start: {self._launch.grants.hide(lines[-1])}"
         return "loading the module and its tests ended the interpreter, or outlasted `run-timeout`"
 
@@ -172,9 +173,8 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
             return outcome
         names = list(filter(launch.withholds, asked))
         names += [name for name in outcome.unset if name.isupper() and "NoneType" in outcome.message]
-        caveat = (
-            f"it may need {launch.how_to_grant(names[0])}" if names and outcome.status == "failed" else ""
-        )
+        is_in_doubt = names and outcome.status == "failed"
+        caveat = f"it may need {launch.how_to_grant(names[0])}" if is_in_doubt else ""
         return replace(outcome, unset=tuple(names), caveat=caveat)
 
 

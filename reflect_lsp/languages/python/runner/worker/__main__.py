@@ -15,4 +15,7 @@ if __name__ == "__main__":
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module(spec.name + ".serving").main()
+    serving = importlib.import_module(spec.name + ".serving")
+    # Whatever follows this mark on the error stream may be the project's.
+    os.write(2, b"\0")
+    serving.main()
