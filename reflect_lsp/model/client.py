@@ -9,6 +9,7 @@ import json
 import math
 import random
 import re
+import sysconfig
 import time
 from collections import Counter
 from dataclasses import asdict, replace
@@ -198,6 +199,8 @@ class ModelClient:
 
     async def _started_provider(self) -> Provider:
         """Starts the provider if need be, which sends nothing. Raises EndpointError."""
+        # An SDK's import reads these, and Python 3.11 shows other threads half of them while they first load.
+        sysconfig.get_config_vars()
         async with self._starting:
             self._provider = self._provider or await asyncio.to_thread(self._start_provider)
             return self._provider

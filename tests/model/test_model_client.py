@@ -2,6 +2,8 @@
 
 import os
 import socket
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -193,6 +195,20 @@ def test_openais_variables_reach_no_other_endpoint(project, model, monkeypatch, 
     headers = model.requests[0].headers
     assert "theirs" not in str(headers)
     assert headers.get("authorization") == (key and f"Bearer {key}")
+
+
+def test_pythons_own_settings_are_not_first_loaded_by_the_sdks_thread(project, model):
+    """ruff and ty find their programs by them, and would crash on half of them."""
+    project.write("a.sql", "SELECT 1;\n")
+    code = """
+import sysconfig, threading, reflect_lsp
+load, callers = sysconfig.get_config_vars, []
+sysconfig.get_config_vars = lambda *names: callers.append(threading.current_thread().name) or load(*names)
+reflect_lsp.review("a.sql")
+print(callers[0])
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert (run.stdout, len(model.requests)) == ("MainThread\n", 1)
 
 
 def test_openais_variables_serve_when_ours_are_unset_and_a_key_alone_sends_nothing(
