@@ -82,16 +82,19 @@ async def run(
 
 
 async def isolating(
-    check: Callable[[Sequence[T]], Awaitable[Sequence[R | ToolError]]], items: Sequence[T]
-) -> list[R | ToolError]:
-    """Returns one result for each item. A batch that crashes a tool is halved until the culprit is alone."""
-    try:
-        return list(await check(items))
-    except ToolError as error:
-        if len(items) == 1 or not isinstance(error, ToolCrashError):
-            return [error] * len(items)
-    half = len(items) // 2
-    return await isolating(check, items[:half]) + await isolating(check, items[half:])
+    check: Callable[[Sequence[T]], Awaitable[Sequence[R | ToolError]]], items: Sequence[T], size: int
+) -> dict[T, R | ToolError]:
+    """Returns each item's result, in batches of some size. One that crashes a tool is halved down to the culprit."""
+    results: dict[T, R | ToolError] = {}
+    for batch in (items[start : start + size] for start in range(0, len(items), size)):
+        try:
+            results.update(zip(batch, await check(batch), strict=True))
+        except ToolError as error:
+            is_split = len(batch) > 1 and isinstance(error, ToolCrashError)
+            results |= (
+                await isolating(check, batch, len(batch) // 2) if is_split else dict.fromkeys(batch, error)
+            )
+    return results
 
 
 @overload

@@ -59,11 +59,11 @@ class Toolchains(dict[str, Toolchain]):
     """Opens a project's toolchain for a language when that name is first looked up."""
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__({DEFAULT.grammar.name: DEFAULT.open(setup)})
+        super().__init__({DEFAULT.grammar.name: DEFAULT.toolchain(setup, DEFAULT.title)})
         self._setup = setup
 
     def __missing__(self, name: str) -> Toolchain:
-        self[name] = LANGUAGES[name].open(self._setup)
+        self[name] = LANGUAGES[name].toolchain(self._setup, LANGUAGES[name].title)
         return self[name]
 
 

@@ -11,16 +11,13 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context, name_in
+from reflect_lsp.languages import Place, Site
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.text import FileUnit, Snapshot, Span
+from reflect_lsp.text import FileUnit, Snapshot
 from reflect_lsp.text.snapshot import to_utf8
-
-Site = tuple[Snapshot, Span]
-Place = tuple[Path, int]
-"""A place is a file, and a line in it from 0."""
 
 _MOST_CANDIDATES, _MOST_CLASSES, _MOST_GLOBS, _BATCH = 30, 24, 64, 100
 

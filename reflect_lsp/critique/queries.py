@@ -34,7 +34,7 @@ def _findings(context: Context, rule: Rule, snapshot: Snapshot) -> Iterator[Find
     critic, toolchain = context.rulebook.critic_of(rule).name, context.toolchain_of(snapshot)
     absent = dict.fromkeys(snapshot.grammar.capture_names(rule.query), "")
     for captures in snapshot.syntax.matches(rule.query):
-        if MATCH not in captures or toolchain.silences(snapshot, captures[MATCH], rule.codes, None, "query"):
+        if MATCH not in captures or toolchain.silences(snapshot, captures[MATCH], rule.codes, None):
             continue
         texts = absent | {name: snapshot.slice(span) for name, span in captures.items()}
         yield Finding(

@@ -24,16 +24,14 @@ async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
 
 async def _ask(context: Context, tool: str, snapshots: Sequence[Snapshot], strict: bool) -> Report:
     try:
-        results = await context.toolchain_of(snapshots[0]).analyse(
-            tool, context.head, snapshots, context.change
-        )
+        results = await context.toolchain_of(snapshots[0]).analyse(tool, snapshots, context)
     except ToolError as error:
-        results = [error] * len(snapshots)
+        results = dict.fromkeys(snapshots, error)
     findings: list[Finding] = []
     failures: list[Failure] = []
     reviewed: list[Reviewed] = []
-    for snapshot, result in zip(snapshots, results, strict=True):
-        if isinstance(result, ToolError):
+    for snapshot in snapshots:
+        if isinstance(result := results[snapshot], ToolError):
             failures.append(Failure(snapshot.path, tool, str(result)))
         else:
             findings += _findings(context, tool, snapshot, result, strict)
@@ -58,7 +56,7 @@ def _findings(
         if not (rule and rule.applies_to(name, is_test)):
             continue
         audible = diagnostic.code == PARSE_ERROR or (strict and rule.severity == "critical")
-        if audible or not toolchain.silences(snapshot, diagnostic.span, rule.codes, diagnostic, tool):
+        if audible or not toolchain.silences(snapshot, diagnostic.span, rule.codes, diagnostic):
             yield _finding(tool, rule, snapshot, diagnostic)
 
 

@@ -2,13 +2,13 @@
 
 import re
 import tomllib
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import resources
 from pathlib import Path
 from types import MappingProxyType
-from typing import Literal, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from reflect_lsp.findings import Candidate, Finding, Related
 from reflect_lsp.jobs import Declined
@@ -37,7 +37,7 @@ class Diagnostic:
     fix: Candidate | None = None
     related: tuple[Related, ...] = ()
     name: str = ""
-    """The tool's settings accept this word for the code too."""
+    """Only ruff's have one. Its settings accept this word for the code too."""
     is_confirmed: bool = False
     """We know more than the tool does, so it is no lead whatever its rule."""
     missing_package: str = ""
@@ -47,8 +47,10 @@ class Diagnostic:
 
 Codes = Mapping[str, Sequence[str]]
 """Lists diagnostic codes by the tool's name."""
-ChangeOf = Callable[[], Awaitable[Change]]
-Diagnostics = Sequence[list[Diagnostic] | ToolError]
+Diagnostics = dict[Snapshot, list[Diagnostic] | ToolError]
+Site = tuple[Snapshot, Span]
+Place = tuple[Path, int]
+"""A place is a file, and a line in it from 0."""
 Edits = Mapping[Path, tuple[Snapshot | None, Snapshot | None]]
 """Holds each changed file before and after the change."""
 
@@ -75,6 +77,15 @@ class Setup:
     """The tools' settings are read from here."""
     codes: Codes
     memo: Memo
+
+
+class Pass(Protocol):
+    """Tells the tools what is under review. A critic's context is one."""
+
+    @property
+    def head(self) -> Revision: ...
+
+    async def change(self) -> Change: ...
 
 
 @dataclass(frozen=True)
@@ -110,25 +121,16 @@ class Toolchain:
         """Returns False where the tools are not installed, or cannot check a file. `notes` then says so."""
         return False
 
-    async def analyse(
-        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
-    ) -> Diagnostics:
-        """Returns what a tool credibly says of each snapshot within a revision."""
-        return [[] for _ in snapshots]
+    async def analyse(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
+        """Returns what a tool credibly says of each snapshot within the head."""
+        return {snapshot: [] for snapshot in snapshots}
 
-    def silences(
-        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
-    ) -> bool:
+    def silences(self, snapshot: Snapshot, span: Span, codes: Codes, found: Diagnostic | None) -> bool:
         """Returns True when a comment or a setting silences these codes, and the tool does not heed it itself."""
         return False
 
-    async def definitions(
-        self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
-    ) -> Sequence[Sequence[tuple[Path, int]]]:
-        """Finds the files and lines, from 0, that define what each site names, as far as the index can tell.
-
-        Raises ToolError.
-        """
+    async def definitions(self, revision: Revision, sites: Sequence[Site]) -> Sequence[Sequence[Place]]:
+        """Finds where each site's name is defined, as far as the index can tell. Raises ToolError."""
         return [[] for _ in sites]
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
@@ -206,9 +208,6 @@ class Language:
     async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
         """Writes a finding's witness as a test, and runs nothing. Raises ToolError and UnreadableError."""
         return Declined(f"a witness cannot be kept as a test in {self.title}")
-
-    def open(self, setup: Setup) -> Toolchain:
-        return self.toolchain(setup, self.title)
 
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path] | None:
         """Finds the files of which the tools may say something else after some edits. None stands for all."""

@@ -90,6 +90,20 @@ def test_what_a_metaclass_makes_is_not_missing(application):
     assert ["django-stubs" in note for note in report.notes] == [True]
 
 
+def test_a_copy_of_a_field_is_not_taken_for_the_field(application):
+    application.check("""
+        from django.db import models
+        class Item(models.Model):
+            name = models.CharField(max_length=80)
+        class Label:
+            def __init__(self, item: Item):
+                self.text = item.name
+            def show(self):
+                return self.text.upper(), len(self.text), self.txt
+                #                                         ^^^^^^^^ unknown-attribute
+    """)
+
+
 def test_a_metaclass_that_declares_its_fields_is_believed_of_instances(application):
     report = application.check("""
         from schemas import Schema

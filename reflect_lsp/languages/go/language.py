@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import PARSE_ERROR, ChangeOf, Codes, Diagnostic, Edits, Language, Setup, reachable
+from reflect_lsp.languages import PARSE_ERROR, Codes, Diagnostic, Edits, Language, Pass, Setup, reachable
 from reflect_lsp.languages.go.grammar import GRAMMAR
 from reflect_lsp.languages.servers.client import ERROR, LanguageServer, ResponseError
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
@@ -59,14 +59,9 @@ class Gopls(LanguageServer):
     loose_project = (("untitled.go", "package untitled\n"), ("go.mod", "module untitled\n\ngo 1.22\n"))
 
     def __init__(
-        self,
-        setup: Setup,
-        checkout: Checkout,
-        program: Path,
-        variables: Mapping[str, str],
-        built_with: int | None,
+        self, setup: Setup, checkout: Checkout, program: Path, variables: Mapping[str, str], built_with: int
     ) -> None:
-        """`built_with` is the minor version of the Go that gopls was built with. It cannot read what came later."""
+        """`built_with` is the minor version of the Go that built gopls, or 0. It cannot read what came later."""
         self._codes, self._built_with, self._complaint = setup.codes.get("gopls", ()), built_with, ""
         analysers = (*_STYLE.split(), *filter(_ANALYSER.fullmatch, self._codes))
         options = {
@@ -89,9 +84,7 @@ class Gopls(LanguageServer):
             text = said[1].replace(str(self.checkout.folder), ".")
             self._complaint = " ".join(text.split())[:_LONGEST_REASON]
 
-    async def _diagnostics(
-        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
-    ) -> list[Diagnostic]:
+    async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         try:
             items = await self._items(snapshot)
         except ResponseError as error:
@@ -100,7 +93,7 @@ class Gopls(LanguageServer):
             self.unchecked[snapshot.path] = self._why_not_loaded(snapshot)
             return []
         read = [(one, item) for item in items if (one := self._read(snapshot, item))]
-        module = _module_file(snapshot.path, revision.tree) if read else None
+        module = _module_file(snapshot.path, review.head.tree) if read else None
         wanted = re.match(r"1\.(\d+)", directive(module, "go"))
         if wanted and self._built_with and int(wanted[1]) > self._built_with:
             reason = f"gopls was built with Go 1.{self._built_with}, and the module asks for {wanted[0]}"
@@ -115,7 +108,7 @@ class Gopls(LanguageServer):
         if snapshot.path is None:
             return found
         found = await self._without_cgo(found, snapshot, self.checkout.place(snapshot.path.parent))
-        found = [await _weigh_import(one, snapshot, module, revision) for one in found]
+        found = [await _weigh_import(one, snapshot, module, review.head) for one in found]
         if any(one.missing_package for one in found):
             # A package may be named otherwise than its path says.
             found = [one for one in found if one.fix or not _names_a_package(one, snapshot)]
@@ -235,7 +228,7 @@ async def _weigh_import(
 
 class GoToolchain(ServerToolchain):
     install_advice = "Run `go mod download`"
-    _built_with: int | None = None
+    _built_with = 0
 
     @staticmethod
     def reads(path: Path) -> bool:
@@ -259,7 +252,7 @@ class GoToolchain(ServerToolchain):
             raise ToolError(f"{path} does not start ({finished.complaint})")
         said = finished.output.decode(errors="replace")
         built_with = re.search(r'"GoVersion": "go1\.(\d+)', said)
-        self._built_with = int(built_with[1]) if built_with else None
+        self._built_with = int(built_with[1]) if built_with else 0
         # One that was built from source has no number.
         version = re.search(r'(?<="Version": ")v(\d+)\.(\d+)\.\d+(?=")', said.partition('"Deps"')[0])
         if version and (int(version[1]), int(version[2])) < _OLDEST:
@@ -276,19 +269,17 @@ class GoToolchain(ServerToolchain):
         number = re.match(r"\d+\.\d+", directive(module, "go"))
         return f"Go {number[0]}" if number else "Go"
 
-    def silences(
-        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
-    ) -> bool:
+    def silences(self, snapshot: Snapshot, span: Span, codes: Codes, found: Diagnostic | None) -> bool:
         """Reads comments as golangci-lint does: on the line, or alone above it or above its function."""
-        if diagnostic is None or not _ANALYSER.fullmatch(diagnostic.code) or b"lint" not in snapshot.data:
+        if found is None or not _ANALYSER.fullmatch(found.code) or b"lint" not in snapshot.data:
             return False
         lines, syntax = snapshot.lines, snapshot.syntax
         row = lines.line_of(span.start)
         places = [lines.span(row), syntax.documentation(snapshot.unit_at(span.start))]
         places.append(lines.span(row - 1) if row and lines.text(row - 1).lstrip().startswith("//") else None)
         comments = (snapshot.slice(one) for place in places if place for one in syntax.comments_in(place))
-        named = (found[1] or found[2] or "all" for text in comments for found in _NOLINT.finditer(text))
-        meant = {"all", "govet", "vet", "staticcheck", diagnostic.code}
+        named = (one[1] or one[2] or "all" for text in comments for one in _NOLINT.finditer(text))
+        meant = {"all", "govet", "vet", "staticcheck", found.code}
         return any(meant.intersection(re.split(r"[, ]+", names)) for names in named)
 
     async def outside_inputs(self, snapshots: Sequence[Snapshot]) -> None:

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import PARSE_ERROR, ChangeOf, Diagnostic, Diagnostics, Edits, Proof, Setup
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Diagnostics, Edits, Pass, Place, Proof, Site
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.python.language import Python, PythonToolchain
@@ -50,8 +49,10 @@ class NotebookIdioms(CellIdioms):
         return not names.isdisjoint(self._redefined)
 
     def _in_cells(self, found: Diagnostic) -> Diagnostic:
-        """Words a diagnostic by cells, and by the lines within them."""
+        """Words a diagnostic by cells and by the lines within them, and moves its fix from the twin to the notebook."""
         notebook = self._notebook
+        if found.fix:
+            found = replace(found, fix=replace(found.fix, patch=Patch.of(notebook, found.fix.edits)))
         if found.code == REDEFINED and (line := LINE.search(found.message)):
             within = notebook.position(notebook.lines.start(int(line[1]) - 1)).line
             return replace(found, message=LINE.sub(f"line {within}", found.message))
@@ -109,28 +110,19 @@ class NotebookIdioms(CellIdioms):
 
 
 class NotebookToolchain(PythonToolchain):
-    def __init__(self, setup: Setup, title: str) -> None:
-        super().__init__(setup, title)
-        self._errors: WeakKeyDictionary[Snapshot, dict[Cell, list[Diagnostic]]] = WeakKeyDictionary()
-
-    async def analyse(
-        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
-    ) -> Diagnostics:
-        errors = [await self._syntax_errors(revision, snapshot, change) for snapshot in snapshots]
-        twins = [syntax_of(s).twin.without(broken) for s, broken in zip(snapshots, errors, strict=True)]
-        results: list[list[Diagnostic] | ToolError] = []
-        answers = await super().analyse(tool, revision, twins, change)
-        for snapshot, broken, answer in zip(snapshots, errors, answers, strict=True):
-            if not isinstance(answer, ToolError):
-                answer = NotebookIdioms(snapshot, list(broken)).faults_among(answer)
-                answer += (error for some in broken.values() for error in some if tool == "ruff")
-                answer = [replace(found, fix=found.fix and _for(snapshot, found.fix)) for found in answer]
-            results.append(answer)
+    async def analyse(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
+        errors = {notebook: await self._syntax_errors(notebook) for notebook in snapshots}
+        twins = {syntax_of(notebook).twin.without(broken): notebook for notebook, broken in errors.items()}
+        results: Diagnostics = {}
+        for twin, answer in (await self._credible(tool, list(twins), review)).items():
+            notebook = twins[twin]
+            if isinstance(answer, list):
+                answer = NotebookIdioms(notebook, list(errors[notebook])).faults_among(answer)
+                answer += (error for some in errors[notebook].values() for error in some if tool == "ruff")
+            results[notebook] = answer
         return results
 
-    async def definitions(
-        self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
-    ) -> Sequence[Sequence[tuple[Path, int]]]:
+    async def definitions(self, revision: Revision, sites: Sequence[Site]) -> Sequence[Sequence[Place]]:
         twins = [(syntax_of(snapshot).python, span) for snapshot, span in sites]
         origins = {syntax_of(snapshot).python.path: snapshot.path for snapshot, _ in sites}
         found = await super().definitions(revision, twins)
@@ -146,34 +138,21 @@ class NotebookToolchain(PythonToolchain):
         """Python's compiler refuses what IPython allows."""
         return None
 
-    def _without_idioms(self, snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
-        """A twin only looks like a script with cells. Its notebook's idioms are what count."""
-        return found
-
-    async def _syntax_errors(
-        self, revision: Revision, snapshot: Snapshot, change: ChangeOf
-    ) -> dict[Cell, list[Diagnostic]]:
+    async def _syntax_errors(self, notebook: Snapshot) -> dict[Cell, list[Diagnostic]]:
         """Returns the syntax errors of each cell that ruff refuses by itself. Raises ToolError."""
-        if snapshot not in self._errors:
-            twin, errors = syntax_of(snapshot).twin, {}
-            alone = list(map(twin.only, twin.suspects))
-            answers = await super().analyse("ruff", revision, alone, change) if alone else []
-            for cell, answer in zip(twin.suspects, answers, strict=True):
-                if isinstance(answer, ToolError):
-                    raise answer
-                if own := [_within(cell, found) for found in answer if found.code == PARSE_ERROR]:
-                    errors[cell] = own
-            self._errors[snapshot] = errors
-        return self._errors[snapshot]
+        twin, errors = syntax_of(notebook).twin, {}
+        cells = {twin.only(cell): cell for cell in twin.suspects}
+        for alone, answer in (await self._by_ruff(list(cells))).items():
+            if isinstance(answer, ToolError):
+                raise answer
+            if own := [_within(cells[alone], found) for found in answer if found.code == PARSE_ERROR]:
+                errors[cells[alone]] = own
+        return errors
 
 
 def _within(cell: Cell, found: Diagnostic) -> Diagnostic:
     start, end = (min(max(at, cell.span.start), cell.span.end) for at in (found.span.start, found.span.end))
     return replace(found, span=Span(start, end))
-
-
-def _for(snapshot: Snapshot, fix: Candidate) -> Candidate:
-    return replace(fix, patch=Patch.of(snapshot, fix.edits))
 
 
 class Notebook(Python):

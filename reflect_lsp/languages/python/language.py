@@ -6,22 +6,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from weakref import WeakKeyDictionary
 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Declined
-from reflect_lsp.languages import (
-    PARSE_ERROR,
-    ChangeOf,
-    Codes,
-    Diagnostic,
-    Diagnostics,
-    Edits,
-    Language,
-    Proof,
-    Setup,
-    grouped,
-)
+from reflect_lsp.languages import Codes, Diagnostic, Diagnostics, Edits, Language, Pass, Proof, Setup, grouped
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.kinds import has_script_header, is_test
@@ -34,7 +22,6 @@ from reflect_lsp.languages.python.tools.nodes import SourceFile
 from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, RuffConfigs, run_ruff
 from reflect_lsp.languages.python.tools.ty import Ty, TyOptions, ty_inputs
 from reflect_lsp.languages.servers.toolchain import LspToolchain
-from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text import Snapshot, Span
@@ -51,7 +38,6 @@ class PythonToolchain(LspToolchain):
         self._environment = environment.find_environment(setup.root, setup.settings.python)
         self._ruff_configs = RuffConfigs(setup.files)
         self._notes: dict[str, None] = {}
-        self._underscores: WeakKeyDictionary[Revision, bool] = WeakKeyDictionary()
 
     @staticmethod
     def reads(path: Path) -> bool:
@@ -61,22 +47,20 @@ class PythonToolchain(LspToolchain):
     def notes(self) -> Sequence[str]:
         return [*self._ruff_configs.notes, *super().notes, *self._notes]
 
-    async def analyse(
-        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
-    ) -> Diagnostics:
-        asked = (
-            super().analyse(tool, revision, snapshots, change) if tool == "ty" else self._by_ruff(snapshots)
-        )
-        return [
-            await self._credible(revision, snapshot, found) if isinstance(found, list) and found else found
-            for snapshot, found in zip(snapshots, await asked, strict=True)
-        ]
+    async def analyse(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
+        results = await self._credible(tool, snapshots, review)
+        for snapshot, found in results.items():
+            if isinstance(found, list) and found and (idioms := idioms_of(snapshot)):
+                results[snapshot] = [one for one in found if not idioms.allows(one)]
+                if any(idioms.is_about_a_magic(one) and idioms.allows(one) for one in found):
+                    name = snapshot.path.name if snapshot.path else "This buffer"
+                    self._notes[
+                        f"{name} is checked only in part, because the tools cannot read its magics"
+                    ] = None
+        return results
 
-    def silences(
-        self, snapshot: Snapshot, span: Span, codes: Codes, diagnostic: Diagnostic | None, tool: str
-    ) -> bool:
-        by_ruff = diagnostic if tool == "ruff" else None
-        return self._ruff_config(snapshot).silences(snapshot, span, codes, by_ruff)
+    def silences(self, snapshot: Snapshot, span: Span, codes: Codes, found: Diagnostic | None) -> bool:
+        return self._ruff_config(snapshot).silences(snapshot, span, codes, found)
 
     def libraries(self, snapshot: Snapshot) -> list[Path]:
         folders = environment.package_folders(self._environment.resolve()) if self._environment else []
@@ -136,41 +120,32 @@ class PythonToolchain(LspToolchain):
 
         return variant_for
 
+    async def _credible(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
+        results = await (
+            super().analyse(tool, snapshots, review) if tool == "ty" else self._by_ruff(snapshots)
+        )
+        claims = {snapshot: found for snapshot, found in results.items() if isinstance(found, list)}
+        lacks_it = any(_NO_UNDERSCORE.match(one.message) for found in claims.values() for one in found)
+        has_underscore = lacks_it and await self._has_underscore(review.head)
+        for snapshot, found in claims.items():
+            kept = (one for one in found if not (has_underscore and _NO_UNDERSCORE.match(one.message)))
+            results[snapshot] = [one for one in kept if one.certainty != "false"]
+        return results
+
     async def _by_ruff(self, snapshots: Sequence[Snapshot]) -> Diagnostics:
-        # ruff wants at least one rule, even where only its syntax errors are of use.
-        codes = [code for code in self._setup.codes.get("ruff", ()) if code != PARSE_ERROR] or ["F701"]
-        results: dict[Snapshot, list[Diagnostic] | ToolError] = {}
+        results: Diagnostics = {}
         for options, group in grouped(snapshots, lambda one: self._ruff_config(one).options_for(one)).items():
-            results.update(zip(group, await run_ruff(group, codes, options), strict=True))
+            results |= await run_ruff(group, self._setup.codes.get("ruff", ()), options)
         for snapshot, found in results.items():
             if isinstance(found, list) and found:
                 file, in_test = SourceFile(snapshot.data), is_test(snapshot, self._setup.root)
                 results[snapshot] = [weigh_by_syntax(file, one, in_test) for one in found]
-        return [results[snapshot] for snapshot in snapshots]
-
-    async def _credible(
-        self, revision: Revision, snapshot: Snapshot, found: list[Diagnostic]
-    ) -> list[Diagnostic]:
-        underscores = [one for one in found if _NO_UNDERSCORE.match(one.message)]
-        if underscores and await self._has_underscore(revision):
-            found = [one for one in found if one not in underscores]
-        return self._without_idioms(snapshot, [one for one in found if one.certainty != "false"])
+        return results
 
     async def _has_underscore(self, revision: Revision) -> bool:
         """Tells whether the project calls `gettext.install`, which makes `_` a built-in name for every module."""
-        if revision not in self._underscores:
-            paths = await revision.mentioning(self._setup.root, ["gettext"])
-            self._underscores[revision] = any(_INSTALLS.search(revision.read(path) or b"") for path in paths)
-        return self._underscores[revision]
-
-    def _without_idioms(self, snapshot: Snapshot, found: list[Diagnostic]) -> list[Diagnostic]:
-        idioms = idioms_of(snapshot)
-        usual = [one for one in found if idioms and idioms.allows(one)]
-        if any(one.code == PARSE_ERROR for one in usual):
-            # The tools take a bare magic for a syntax error, and then see little else.
-            name = snapshot.path.name if snapshot.path else "This buffer"
-            self._notes[f"{name} is checked only in part, because the tools cannot read its magics"] = None
-        return [one for one in found if one not in usual]
+        paths = await revision.mentioning(self._setup.root, ["gettext"])
+        return any(_INSTALLS.search(revision.read(path) or b"") for path in paths)
 
 
 class Python(Language):

@@ -19,7 +19,7 @@ from typing import IO, Any, Self
 from urllib.parse import unquote, urlparse
 
 from reflect_lsp.findings import Candidate, Related
-from reflect_lsp.languages import ChangeOf, Diagnostic, Diagnostics
+from reflect_lsp.languages import Diagnostic, Diagnostics, Pass, Place, Site
 from reflect_lsp.processes import ToolError, death, isolating, stop, together
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, LineIndex, Patch, Snapshot, Span
@@ -201,44 +201,37 @@ class LanguageServer(ABC):
         """Hears what the server says unasked."""
 
     @abstractmethod
-    async def _diagnostics(
-        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
-    ) -> list[Diagnostic]:
+    async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         """Returns what is credible of the server's claims about an open file. Raises ResponseError."""
 
     async def _prepare(self, batch: Sequence[Snapshot]) -> None:  # noqa: B027
         """Runs once a batch is open, before any of its files is asked about."""
 
-    async def check(self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf) -> Diagnostics:
+    async def check(self, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
         async with self._lock:
-            return await self._check(snapshots, revision, change)
+            return await self._check(snapshots, review)
 
-    async def _check(
-        self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
-    ) -> Diagnostics:
+    async def _check(self, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
         async def check_one(snapshot: Snapshot) -> list[Diagnostic] | ToolError:
             self._timer.reschedule(asyncio.get_running_loop().time() + _TIMEOUT)
             self.unchecked.pop(snapshot.path, None)
             self.partly_checked.pop(snapshot.path, None)
             try:
-                return await self._diagnostics(snapshot, revision, change)
+                return await self._diagnostics(snapshot, review)
             except ResponseError as error:
                 return error
 
-        async def check_batch(batch: Sequence[Snapshot]) -> Diagnostics:
-            async with self._opened(batch, revision, self._text_to_check):
+        async def check_batch(batch: Sequence[Snapshot]) -> list[list[Diagnostic] | ToolError]:
+            async with self._opened(batch, review.head, as_checked=True):
                 await self._prepare(batch)
                 return [await check_one(snapshot) for snapshot in batch]
 
-        batches = (snapshots[start : start + _BATCH] for start in range(0, len(snapshots), _BATCH))
-        return [result for batch in batches for result in await isolating(check_batch, batch)]
+        return await isolating(check_batch, snapshots, _BATCH)
 
-    async def definitions(
-        self, sites: Sequence[tuple[Snapshot, Span]], revision: Revision
-    ) -> list[list[tuple[Path, int]]]:
+    async def definitions(self, sites: Sequence[Site], revision: Revision) -> list[list[Place]]:
         """Finds the files and lines that define what each site names. Raises ToolError."""
 
-        async def defined(snapshot: Snapshot, site: Span) -> list[tuple[Path, int]]:
+        async def defined(snapshot: Snapshot, site: Span) -> list[Place]:
             line, character = snapshot.lines.position(site.start, self.encoding)
             position = {"line": line, "character": character}
             with suppress(ResponseError):
@@ -307,10 +300,7 @@ class LanguageServer(ABC):
 
     @asynccontextmanager
     async def _opened(
-        self,
-        snapshots: Sequence[Snapshot],
-        revision: Revision,
-        text: Callable[[Snapshot], str] = lambda s: s.text,
+        self, snapshots: Sequence[Snapshot], revision: Revision, as_checked: bool = False
     ) -> AsyncIterator[None]:
         """Opens some snapshots, and the revision's other buffers in their language."""
         grammars = {snapshot.grammar for snapshot in snapshots}
@@ -322,7 +312,8 @@ class LanguageServer(ABC):
                 if not (self._connection and self._connection.alive):
                     await self._start()
                 for uri, snapshot in opened.items():
-                    self._open(uri, self._language_id(snapshot), text(snapshot))
+                    text = self._text_to_check(snapshot) if as_checked else snapshot.text
+                    self._open(uri, self._language_id(snapshot), text)
                 try:
                     yield
                 finally:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.languages import ChangeOf, Diagnostic, Diagnostics, Setup, Toolchain, grouped
+from reflect_lsp.languages import Diagnostics, Pass, Place, Setup, Site, Toolchain, grouped
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Checkout, Revision, Tree
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.text import Snapshot, Span
+from reflect_lsp.text import Snapshot
 
 _FILES_NAMED = 3
 _MOST_SERVERS = 4
@@ -59,18 +59,14 @@ class LspToolchain(Toolchain, ABC):
     def judges(self, snapshot: Snapshot) -> bool:
         return not any(snapshot.path in server.unchecked for server in self._servers.values())
 
-    async def analyse(
-        self, tool: str, revision: Revision, snapshots: Sequence[Snapshot], change: ChangeOf
-    ) -> Diagnostics:
-        found: dict[Snapshot, list[Diagnostic] | ToolError] = {}
-        async for server, group in self._by_server(revision, snapshots):
-            found.update(zip(group, await server.check(group, revision, change), strict=True))
-        return [found.get(snapshot, []) for snapshot in snapshots]
+    async def analyse(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
+        found = await super().analyse(tool, snapshots, review)
+        async for server, group in self._by_server(review.head, snapshots):
+            found |= await server.check(group, review)
+        return found
 
-    async def definitions(
-        self, revision: Revision, sites: Sequence[tuple[Snapshot, Span]]
-    ) -> Sequence[Sequence[tuple[Path, int]]]:
-        found: dict[tuple[Snapshot, Span], list[tuple[Path, int]]] = {}
+    async def definitions(self, revision: Revision, sites: Sequence[Site]) -> Sequence[Sequence[Place]]:
+        found: dict[Site, list[Place]] = {}
         async for server, group in self._by_server(revision, dict.fromkeys(file for file, _ in sites)):
             own = [site for site in sites if site[0] in group]
             found.update(zip(own, await server.definitions(own, revision), strict=True))

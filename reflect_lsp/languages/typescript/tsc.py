@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import PARSE_ERROR, ChangeOf, Diagnostic, Diagnostics
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Diagnostics, Pass
 from reflect_lsp.languages.servers.client import ERROR, LanguageServer, ResponseError
 from reflect_lsp.languages.typescript.grammar import is_javascript
 from reflect_lsp.languages.typescript.packages import IS_MODULE, SUFFIXES, Members, Trust, trust_in
@@ -107,35 +107,31 @@ class Tsc(LanguageServer):
         for path, text in self._manifests.items():
             self._open(path.as_uri(), "json", text)
 
-    async def _check(
-        self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
-    ) -> Diagnostics:
+    async def _check(self, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
         """Checks some files, with the members of a workspace typed from their sources."""
         members = Members(
             {self.checkout.place(s.path.parent) for s in snapshots if s.path}, self.checkout.folder
         )
         self._built_members, self._components, self._trust_in = members.built, None, cache(trust_in)
-        async with self._opened([], revision):
+        async with self._opened([], review.head):
             for path, text in members.manifests.items() - self._manifests.items():
                 if path in self._manifests:
                     self._notify("didClose", textDocument={"uri": path.as_uri()})
                 self._open(path.as_uri(), "json", text)
                 self._manifests[path] = text
-        return await super()._check(snapshots, revision, change)
+        return await super()._check(snapshots, review)
 
-    async def _diagnostics(
-        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
-    ) -> list[Diagnostic]:
+    async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         kept = []
         specifiers = re.findall(r"""["']((?:@[\w.-]+/)?[\w.-]+)["'/]""", snapshot.text)
         built = min(self._built_members.intersection(specifiers), default=None)
         for one in await self._credible(snapshot):
             is_open = one.code in _UNDEFINED and not one.is_confirmed
-            if is_open and await _is_the_projects(one, snapshot, change):
+            if is_open and await _is_the_projects(one, snapshot, review):
                 one = replace(one, certainty="sure", is_confirmed=True)
-            is_there = one.code in _NO_MODULE and await _may_exist(one, snapshot, revision)
+            is_there = one.code in _NO_MODULE and await _may_exist(one, snapshot, review.head)
             is_built = built and one.code in _NO_EXPORT and not _specifier_of(one).startswith(".")
-            if await self._is_a_components(one, snapshot, revision):
+            if await self._is_a_components(one, snapshot, review.head):
                 self.partly_checked[snapshot.path] = "tsc cannot see what a component exports"
             elif not (is_built or is_there):
                 kept.append(one)
@@ -183,11 +179,11 @@ class Tsc(LanguageServer):
         return any(whole_words(text, [snapshot.slice(one.span).encode()]) for text in self._components)
 
 
-async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, change: ChangeOf) -> bool:
+async def _is_the_projects(one: Diagnostic, snapshot: Snapshot, review: Pass) -> bool:
     """Tells whether a name is no global: a file of the project exports it, or this one had it before the change."""
     if one.fix and ' from ".' in one.fix.title:
         return True
-    before = (await change()).before(snapshot.path)
+    before = (await review.change()).before(snapshot.path)
     if before is None or before.data == snapshot.data:
         return False
     name, symbol = snapshot.slice(one.span), snapshot.unit_at(one.span.start).symbol

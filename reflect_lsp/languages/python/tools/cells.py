@@ -43,16 +43,16 @@ class CellIdioms:
         if found.code in (*_OUTSIDE_A_COROUTINE, *_NO_EFFECT):
             is_meant = found.code in _OUTSIDE_A_COROUTINE or self._is_shown(span)
             return is_meant and not self._scope(span) and not text.startswith("yield")
-        if found.code == PARSE_ERROR:
-            return self._is_on_a_magic(span)
-        return found.code == _LATE_FUTURE_IMPORT
+        return found.code == _LATE_FUTURE_IMPORT or self.is_about_a_magic(found)
+
+    def is_about_a_magic(self, found: Diagnostic) -> bool:
+        """The tools take a bare magic for a syntax error, and then see little else."""
+        lines = self._snapshot.lines
+        return found.code == PARSE_ERROR and bool(_MAGIC.match(lines.text(lines.line_of(found.span.start))))
 
     def _scope(self, span: Span) -> PyNode:
         """Returns the definition around a span, or an absent node at the top of a cell."""
         return self._file.at(span).around(FUNCTION, CLASS, "lambda")
-
-    def _is_on_a_magic(self, span: Span) -> bool:
-        return bool(_MAGIC.match(self._snapshot.lines.text(self._snapshot.lines.line_of(span.start))))
 
     def _may_be_made(self, name: Span) -> bool:
         return bool(_MAKER.search(self._snapshot.data))

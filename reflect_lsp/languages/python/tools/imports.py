@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from reflect_lsp.languages import ChangeOf, Diagnostic
+from reflect_lsp.languages import Diagnostic, Pass
 from reflect_lsp.languages.python.kinds import has_script_header, is_script
 from reflect_lsp.languages.python.syntax.nodes import SOURCES
 from reflect_lsp.repo import Change, Revision
@@ -21,7 +21,7 @@ _IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]
 
 
 async def with_missing_package(
-    found: Diagnostic, importer: Path | None, root: Path, first: Sequence[Path], change_of: ChangeOf
+    found: Diagnostic, importer: Path | None, root: Path, first: Sequence[Path], review: Pass
 ) -> Diagnostic:
     """Marks a failed import that names neither the project's modules nor Python's own.
 
@@ -29,7 +29,7 @@ async def with_missing_package(
     """
     if found.code not in IMPORT_CODES or found.certainty == "false":
         return found
-    change = await change_of()
+    change = await review.change()
     head, module = change.head, "".join(found.message.split("`")[1:2])
     package, dot, _ = module.partition(".")
     # A plain folder named after a dependency, such as `alembic`, is found only where that is not installed.

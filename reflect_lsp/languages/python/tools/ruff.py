@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import Codes, Diagnostic, Diagnostics
+from reflect_lsp.languages import PARSE_ERROR, Codes, Diagnostic, Diagnostics
 from reflect_lsp.languages.python.environment import bundled_program
 from reflect_lsp.languages.python.kinds import own_requirement
 from reflect_lsp.processes import ToolError, death, isolating, run
@@ -41,7 +41,10 @@ _BATCH = 500
 async def run_ruff(
     snapshots: Sequence[Snapshot], codes: Sequence[str], options: Sequence[str]
 ) -> Diagnostics:
-    async def check(batch: Sequence[Snapshot]) -> Diagnostics:
+    # ruff wants at least one rule, even where only its syntax errors are of use.
+    codes = [code for code in codes if code != PARSE_ERROR] or ["F701"]
+
+    async def check(batch: Sequence[Snapshot]) -> list[list[Diagnostic]]:
         command = [bundled_program("ruff"), *_FLAGS, f"--select={','.join(codes)}", *options]
         names = [_copy_name(index, snapshot) for index, snapshot in enumerate(batch)]
         if len(batch) == 1:
@@ -54,8 +57,7 @@ async def run_ruff(
             found[index].append(_diagnostic(item, batch[index]))
         return found
 
-    batches = (snapshots[start : start + _BATCH] for start in range(0, len(snapshots), _BATCH))
-    return [result for batch in batches for result in await isolating(check, batch)]
+    return await isolating(check, snapshots, _BATCH)
 
 
 def _copy_name(index: int, snapshot: Snapshot) -> str:
@@ -126,7 +128,7 @@ class RuffConfig:
         """A project that names no version may use any syntax."""
         return (f"--target-version=py3{self.minor_for(snapshot) or _NEWEST}", *self._passed_on)
 
-    def silences(self, snapshot: Snapshot, span: Span, codes: Codes, by_ruff: Diagnostic | None) -> bool:
+    def silences(self, snapshot: Snapshot, span: Span, codes: Codes, found: Diagnostic | None) -> bool:
         """Silencing a fault for one tool silences the others' word for it, and mypy's codes count for ty.
 
         A rule's first ruff code stands for what ty or its query finds.
@@ -136,8 +138,8 @@ class RuffConfig:
         is_named = any(re.search(rf"ty:\s*ignore\[.*{re.escape(code)}", comment) for code in ty)
         if is_named or (ty and TYPE_IGNORE.search(comment)):
             return True
-        if by_ruff:
-            return self._ignores(by_ruff.code, by_ruff.name, snapshot.path)
+        if found and found.name:
+            return self._ignores(found.code, found.name, snapshot.path)
         if "F821" in ruff and snapshot.slice(span) in self._builtins:
             return True
         noqa = _NOQA.search(comment)

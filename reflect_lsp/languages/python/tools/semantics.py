@@ -18,13 +18,12 @@ from reflect_lsp.text import LineIndex, Span, UnreadableError
 _SUBCLASS = re.compile(rb"class[ \t]+(\w+)(?:\[[^\]\n]*\])?\(([^)]*)\)")
 _BASE = re.compile(rb"(\w+)\s*(?:[,\[]|$)")
 _MEMBER = re.compile(r"(?m)(?:\bdef |\bself\.)(\w+)|^\s+(\w+)\s*[:=]")
+_ASSIGNED = re.compile(r"\bself\.(\w+)\s*(?::[^=\n]+)?=(?!=)")
 _SETS_ANY_NAME = re.compile(
     r"""setattr(__)?\(\s*(self|cls)\s*,\s*(f["']|[^"'\s])|(self\.__dict__|vars\(self\))\s*(\.update|\[.*\]\s*=[^=]|=[^=])"""
 )
+_FIELD_CLASS = re.compile(r"\b(?:[A-Z]\w+Field|ForeignKey|Column)\b")
 _MOST_RELATIVES = 200
-
-Match = tuple[str, re.Match[bytes]]
-"""Holds a file's name, and a match in its text."""
 
 
 @dataclass(frozen=True)
@@ -61,37 +60,40 @@ class Lineage:
     def members(self) -> set[str]:
         return {first or second for one in self.classes for first, second in _MEMBER.findall(one.text)}
 
+    @cached_property
+    def assigned(self) -> set[str]:
+        """Names what the methods set on `self`, even in inner functions, where ty does not look."""
+        return {name for one in self.classes for name in _ASSIGNED.findall(one.text)}
+
 
 class PackageText:
     """Searches the Python files under a folder, or one file. They are read when first searched."""
 
     def __init__(self, top: Path, read: Callable[[str], bytes], is_library: bool) -> None:
         self._top, self._read, self._is_library = top, read, is_library
-        self._found: dict[str, list[Match]] = {}
+        self._found: dict[str, list[re.Match[bytes]]] = {}
 
-    def search(self, word: str, pattern: str) -> list[Match]:
+    def search(self, word: str, pattern: str) -> list[re.Match[bytes]]:
         """Returns the matches on the lines that hold a word."""
         if pattern not in self._found:
-            self._found[pattern] = list(self._search(word.encode(), re.compile(pattern.encode())))
+            found = self._found[pattern] = list[re.Match[bytes]]()
+            wanted, compiled = word.encode(), re.compile(pattern.encode())
+            for data in self._texts.values():
+                end = 0
+                while (at := data.find(wanted, end)) >= 0:
+                    end = data.find(b"\n", at) + 1 or len(data)
+                    found += filter(None, [compiled.search(data, data.rfind(b"\n", 0, at) + 1, end)])
         return self._found[pattern]
 
     @cached_property
-    def subclasses(self) -> Mapping[str, list[Match]]:
-        """Lists the `class` lines, by the name of each base."""
+    def subclasses(self) -> Mapping[str, list[tuple[str, re.Match[bytes]]]]:
+        """Lists the `class` lines with their files, by the name of each base."""
         found = defaultdict(list)
         for name, data in self._texts.items():
             for line in _SUBCLASS.finditer(data):
                 for base in set(_BASE.findall(line[2])):
                     found[base.decode()].append((name, line))
         return found
-
-    def _search(self, word: bytes, pattern: re.Pattern[bytes]) -> Iterator[Match]:
-        for name, data in self._texts.items():
-            end = 0
-            while (at := data.find(word, end)) >= 0:
-                end = data.find(b"\n", at) + 1 or len(data)
-                if found := pattern.search(data, data.rfind(b"\n", 0, at) + 1, end):
-                    yield name, found
 
     @cached_property
     def _texts(self) -> dict[str, bytes]:
@@ -119,12 +121,9 @@ class Semantics:
         self.project = PackageText(server.root, self.read, is_library=False)
         self.unstubbed: set[str] = set()
         """Names the libraries whose classes ty could not follow, and has no stubs for."""
-        self.made: set[tuple[str, int, str]] = set()
-        """Holds the attributes that turned out to be made at run time, each after the place of its class."""
         self._server = server
         self._texts = {str(path_of(uri)): data for uri, data in opened.items()}
         self._libraries: dict[Path, PackageText] = {}
-        self._field_classes: dict[str, bool] = {}
         self._lines_of = lru_cache(maxsize=64)(LineIndex)
         self._files: dict[str, SourceFile] = {}
         self._declared: dict[PyNode, list[DeclaredName]] = {}
@@ -201,8 +200,9 @@ class Semantics:
         pending, seen = [first["name"].text], {first["name"].text}
         while pending and len(seen) < _MOST_RELATIVES:
             base = pending.pop(0)
-            for match in (match for package in packages for match in package.subclasses.get(base, ())):
-                if (name := self._node_of(match)).type == "identifier" and name.parent.type == CLASS:
+            for file, line in (match for package in packages for match in package.subclasses.get(base, ())):
+                name = self.file(Path(file).as_uri()).at(Span(*line.span(1)))
+                if name.type == "identifier" and name.parent.type == CLASS:
                     yield name.parent
                     pending += {name.text} - seen
                     seen.add(name.text)
@@ -218,23 +218,13 @@ class Semantics:
                 return False
         return bool(found)
 
-    async def names_a_field(self, types: str) -> bool:
-        """`name = CharField()` in the body of a class with a metaclass says little of what `item.name` is."""
-        names = set(re.findall(r"\b[A-Z]\w+", types)) - {"None", "Literal", "Unknown", "Any", "Self"}
-        for name in sorted(names):
-            if name not in self._field_classes:
-                self._field_classes[name] = await self._is_field_class(name)
-            if self._field_classes[name]:
-                return True
-        return False
-
     async def involves_a_field(self, value: PyNode, types: str = "") -> bool:
-        if await self.names_a_field(types):
-            return True
+        """`name = CharField()` in the body of a class with a metaclass says little of what `item.name` is."""
         for part in value.sources():
             if part.type == "attribute" and await self._is_field(part):
                 return True
-        return False
+        # It may have been copied from a field in another function.
+        return bool(_FIELD_CLASS.search(types))
 
     async def has_a_maker(self, member: PyNode) -> bool:
         """Returns True in the body of a class whose metaclass no stub describes."""
@@ -258,12 +248,6 @@ class Semantics:
                 # On the class itself, a declared field may be a column.
                 if (await self.type_of(attribute["object"])).startswith(("<class", "type[")):
                     return True
-        return False
-
-    async def _is_field_class(self, name: str) -> bool:
-        for use in map(self._node_of, self.project.search(f"{name}(", rf"[ \t]\w+ = (?:\w+\.)*({name})\(")):
-            if await self.has_a_maker(use):
-                return any(declared.file.library for declared in await self.declarations(use))
         return False
 
     async def _trace(self, definition: PyNode) -> Lineage:
@@ -293,10 +277,6 @@ class Semantics:
                 if not name.file.is_stub and re.search(r"setattr\(|\bcls\.\w+ = ", name.node.parent.text):
                     return True
         return bool(_SETS_ANY_NAME.search(definition.text))
-
-    def _node_of(self, match: Match) -> PyNode:
-        name, found = match
-        return self.file(Path(name).as_uri()).at(Span(*found.span(1)))
 
     async def _ask_about_value(self, method: str, value: PyNode) -> Any:
         """ty answers for names only, so any other expression is given one for the time of the question."""

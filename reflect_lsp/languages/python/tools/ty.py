@@ -11,7 +11,7 @@ from typing import Any
 
 import platformdirs
 
-from reflect_lsp.languages import ANY_OTHER, PARSE_ERROR, ChangeOf, Diagnostic, Diagnostics, Setup
+from reflect_lsp.languages import ANY_OTHER, PARSE_ERROR, Diagnostic, Diagnostics, Pass, Setup
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.kinds import is_test
 from reflect_lsp.languages.python.tools import handlers
@@ -21,7 +21,7 @@ from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_aft
 from reflect_lsp.languages.python.tools.semantics import Semantics
 from reflect_lsp.languages.servers.client import LanguageServer, ResponseError
 from reflect_lsp.processes import together
-from reflect_lsp.repo import Checkout, Revision
+from reflect_lsp.repo import Checkout
 from reflect_lsp.settings.tables import lookup
 from reflect_lsp.text import Snapshot
 
@@ -94,13 +94,11 @@ class Ty(LanguageServer):
             note = "ty could not load this project's ty settings or environment, and uses its defaults"
             self.notes[f"{note}; `ty check` says why"] = None
 
-    async def _check(
-        self, snapshots: Sequence[Snapshot], revision: Revision, change: ChangeOf
-    ) -> Diagnostics:
-        opened = {self.uri_of(one): one.data for one in (*revision.buffers.values(), *snapshots)}
+    async def _check(self, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
+        opened = {self.uri_of(one): one.data for one in (*review.head.buffers.values(), *snapshots)}
         self._sema = Semantics(self, opened)
         try:
-            return await super()._check(snapshots, revision, change)
+            return await super()._check(snapshots, review)
         finally:
             for name in sorted(self._sema.unstubbed.intersection(_STUBS)):
                 note = f"{name} makes attributes at run time, so their uses are not type-checked"
@@ -126,9 +124,7 @@ class Ty(LanguageServer):
             _ = self._sema.file(self.uri_of(snapshot)).tree
         return _credible(found, snapshot)
 
-    async def _diagnostics(
-        self, snapshot: Snapshot, revision: Revision, change: ChangeOf
-    ) -> list[Diagnostic]:
+    async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         found, root = self._pulled[snapshot], self._project_root
         if isinstance(found, ResponseError):
             raise found
@@ -139,7 +135,7 @@ class Ty(LanguageServer):
         heard = [one for one in found if _is_heard(snapshot, one)]
         weighed = await handlers.weigh_by_types(self._sema, file, heard, found, is_test(snapshot, root))
         weighed += await returned_coroutines(self._sema, file, found) if is_async else []
-        return [await with_missing_package(one, snapshot.path, root, self._first, change) for one in weighed]
+        return [await with_missing_package(one, snapshot.path, root, self._first, review) for one in weighed]
 
 
 def _rules(enable: Sequence[str]) -> dict[str, str]:

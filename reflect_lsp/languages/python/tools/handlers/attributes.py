@@ -20,14 +20,14 @@ async def missing_attribute(sema: Semantics, access: PyNode, found: Diagnostic) 
     written = re.search(r"(?:of|on) type `([^`]*)`", found.message)
     types = written[1] if written else ""
     is_vague = VAGUE in kinds_of(types) and not types.startswith("type[")
-    if is_vague or await _is_narrowed(sema, access) or await sema.names_a_field(types):
-        return "false"
-    certainty = await _on_a_value(sema, access, types, found.message)
-    return "false" if certainty == "false" or await sema.involves_a_field(access["object"]) else certainty
+    certainty = "false" if is_vague else await _on_a_value(sema, access, types, found.message)
+    is_false = certainty == "false" or await sema.involves_a_field(access["object"], types)
+    return "false" if is_false or await _is_narrowed(sema, access) else certainty
 
 
 async def missing_on_a_union(sema: Semantics, access: PyNode, found: Diagnostic) -> Certainty:
-    return "false" if await _is_narrowed(sema, access) else await wrong_operand(sema, access, found)
+    certainty = await wrong_operand(sema, access, found)
+    return "false" if certainty == "false" or await _is_narrowed(sema, access) else certainty
 
 
 async def failed_import(sema: Semantics, name: PyNode, found: Diagnostic) -> Certainty:
@@ -108,14 +108,10 @@ async def _on_a_class(sema: Semantics, lineage: Lineage, owner: PyNode, name: st
     file, title = definition.file, definition["name"].text
     if file.is_stub and name.startswith("_"):
         return "false"
-    key = (file.uri, definition.start, name)
-    if lineage.makes_attributes and (key in sema.made or _could_be_made(sema, lineage, name)):
-        sema.made.add(key)
+    if lineage.makes_attributes and _could_be_made(sema, lineage, name):
         sema.lacks_stubs(lineage)
         return "false"
-    # ty does not look into the functions that a method defines.
-    is_assigned = re.search(rf"\bself\.{name}\s*(:[^=\n]+)?=[^=]", "".join(c.text for c in lineage.classes))
-    if is_assigned or await _a_subclass_has(sema, lineage, name):
+    if name in lineage.assigned or await _a_subclass_has(sema, lineage, name):
         return "false"
     holders = {holder.lower() for package in sema.packages(lineage) for holder in _set_on(package, name)}
     if any(lineage.makes_attributes or holder in f"{title} {owner.text}".lower() for holder in holders):
@@ -131,19 +127,18 @@ async def _on_a_class(sema: Semantics, lineage: Lineage, owner: PyNode, name: st
 def _could_be_made(sema: Semantics, lineage: Lineage, name: str) -> bool:
     """A name that is made at run time is written as text somewhere, or is built around another name."""
     texts = {node.file.data for node in (*lineage.makers, *lineage.classes)}
-    quoted = rf"""["']{name}["']"""
-    if any(
-        name.encode() in text and re.search(rf"{quoted}|\.{name}\s*=[^=]".encode(), text) for text in texts
-    ):
+    if any(form.encode() in text for form in (f'"{name}"', f"'{name}'", f".{name} = ") for text in texts):
         return True
     words = name.split("_")
     parts = {"_".join(words[i:j]) for i in range(len(words)) for j in range(i + 1, len(words) + 1)}
     if (parts - {name}) & lineage.members and not resembles(name, lineage.members):
         return True
     # A related class lends its name, and a query may add a column by keyword.
-    if any(package.search(name, rf"{quoted}|[(,\s]{name}=[^=]") for package in sema.packages(lineage)):
+    if any(
+        package.search(name, rf"""["']{name}["']|[(,\s]{name}=[^=]""") for package in sema.packages(lineage)
+    ):
         return True
-    classes = (found[1].decode().lower() for _, found in sema.project.search("class ", r"class (\w+)"))
+    classes = (found[1].decode().lower() for found in sema.project.search("class ", r"class (\w+)"))
     return not {part.replace("_", "") for part in parts}.isdisjoint(classes)
 
 
@@ -166,4 +161,4 @@ async def _a_subclass_has(sema: Semantics, lineage: Lineage, name: str) -> bool:
 def _set_on(package: PackageText, name: str) -> set[str]:
     """Returns what a package's code calls the objects on which it sets an attribute from outside."""
     pattern = rf"""\b(\w+)\.{name}\s*(?::[^=]+)?=[^=]|setattr\(\s*([\w.]+),\s*["']{name}["']"""
-    return {(found[1] or found[2]).decode() for _, found in package.search(name, pattern)} - {"self"}
+    return {(found[1] or found[2]).decode() for found in package.search(name, pattern)} - {"self"}

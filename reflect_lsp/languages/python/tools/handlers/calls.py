@@ -40,8 +40,6 @@ async def wrong_arguments(sema: Semantics, node: PyNode, found: Diagnostic) -> C
     callee, holder = call["function"], call["function"]["object"]
     if not callee:
         return "sure"
-    if found.message.startswith("No argument") and any(part.type in _SPLATS for part in _arguments(call)):
-        return "false"
     for part in filter(None, (holder, callee)):
         types = await sema.type_of(part)
         # ty objects when any one of the things that it may be does not fit.

@@ -275,18 +275,25 @@ def _undefined_in_a_test(name: PyNode) -> Certainty:
 
 def _cannot_be_made(name: PyNode) -> bool:
     """Returns True for a slip of a name that the code binds, and for a module of Python's that is not imported."""
-    text, words, bound = name.text, set[str](), set[str]()
-    for node in name.file.root.walk():
+    text, (words, bound) = name.text, _vocabulary(name.file)
+    if text.lower() in words or (not resembles(text, bound) and words.intersection(text.lower().split("_"))):
+        return False
+    is_module = text in sys.stdlib_module_names and name.parent["object"] == name
+    return is_module or resembles(text, bound) or resembles(text.lower(), words)
+
+
+@lru_cache(maxsize=1)
+def _vocabulary(file: SourceFile) -> tuple[set[str], set[str]]:
+    """Returns the words in a file's strings and keywords, and the names that its code binds."""
+    words, bound = set[str](), set[str]()
+    for node in file.root.walk():
         if node.type == "string_content":
             words.update(re.findall(r"\w+", node.text.lower()))
         elif node.type == "keyword_argument":
             words.add(node["name"].text.lower())
         elif node.type == "identifier" and (node.binder or node.parameter or node.parent["name"] == node):
             bound.add(node.text)
-    if text.lower() in words or (not resembles(text, bound) and words.intersection(text.lower().split("_"))):
-        return False
-    is_module = text in sys.stdlib_module_names and name.parent["object"] == name
-    return is_module or resembles(text, bound) or resembles(text.lower(), words)
+    return words, bound
 
 
 def _possibly_undefined(name: PyNode) -> Certainty:

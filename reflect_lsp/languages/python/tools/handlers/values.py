@@ -150,8 +150,6 @@ def _about_items(message: str) -> Certainty | None:
 
 def maybe_none(value: PyNode, kinds: set[str]) -> Certainty:
     """ty forgets, from one function to the next, that state was set up or checked."""
-    if value.type == "identifier" and value.around("lambda") and value.binders():
-        return "false"
     if value.type == "identifier" and not value.parameter:
         given = [binder.bound_value for binder in value.binders()]
         is_shared = any(use.parent.type in ("global_statement", "nonlocal_statement") for use in value.uses())
@@ -189,8 +187,7 @@ async def mismatch(
 ) -> Certainty:
     """Weighs a value that is not of the declared type. Python checks no hint, but its own functions do check."""
     certainty = await _mismatch(sema, value, expected, found, is_enforced)
-    is_false = certainty == "false" or await sema.involves_a_field(value, f"{expected} {found}")
-    return "false" if is_false else certainty
+    return "false" if certainty == "false" or await sema.involves_a_field(value, found) else certainty
 
 
 async def _mismatch(
@@ -215,7 +212,7 @@ async def _mismatch(
     if kind == CALLABLE:
         return "sure" if wanted <= PLAIN | {"Coroutine", "Awaitable"} else "false"
     # A library's classes stand in for one another in more ways than its hints say.
-    if "[" in expected + found or await sema.names_a_field(found) or not await sema.is_exact(value):
+    if "[" in expected + found or not await sema.is_exact(value):
         return "false"
     libraries = (lineage.classes[0].file.library for lineage in await sema.lineages_of(value))
     return "unsure" if is_enforced or not any(libraries) else "false"
