@@ -7,8 +7,8 @@ from importlib import import_module
 from pathlib import Path
 
 from reflect_lsp.languages import Language, Setup, Toolchain
-from reflect_lsp.languages.python.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
+from reflect_lsp.languages.python.tools.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.repo import Tree
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
 from reflect_lsp.settings.languages import (

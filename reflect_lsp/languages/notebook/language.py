@@ -13,7 +13,7 @@ from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Diagnostics, Edits, P
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.python.language import Python, PythonToolchain
-from reflect_lsp.languages.python.tools.cells import LINE, MAKES_NAMES, REDEFINED, UNDEFINED, CellIdioms
+from reflect_lsp.languages.python.tools.kinds import LINE, MAKES_NAMES, REDEFINED, UNDEFINED, CellIdioms
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Revision
 from reflect_lsp.text import Patch, Snapshot, Span

@@ -12,15 +12,13 @@ from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Codes, Diagnostic, Diagnostics, Edits, Language, Pass, Proof, Setup, grouped
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.kinds import has_script_header, is_test
 from reflect_lsp.languages.python.repair.known_fixes import known_fixes
 from reflect_lsp.languages.python.syntax.nodes import SOURCES
-from reflect_lsp.languages.python.tools.cells import idioms_of
 from reflect_lsp.languages.python.tools.handlers import weigh_by_syntax
-from reflect_lsp.languages.python.tools.imports import ImportPaths
+from reflect_lsp.languages.python.tools.kinds import has_script_header, idioms_of, is_test
 from reflect_lsp.languages.python.tools.nodes import SourceFile
 from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, RuffConfigs, run_ruff
-from reflect_lsp.languages.python.tools.ty import Ty, TyOptions, ty_inputs
+from reflect_lsp.languages.python.tools.ty import ImportPaths, Ty, TyOptions, ty_inputs
 from reflect_lsp.languages.servers.toolchain import LspToolchain
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.files import Files, tool_table
@@ -36,16 +34,11 @@ class PythonToolchain(LspToolchain):
     def __init__(self, setup: Setup, title: str) -> None:
         super().__init__(setup, title)
         self._environment = environment.find_environment(setup.root, setup.settings.python)
-        self._ruff_configs = RuffConfigs(setup.files)
-        self._notes: dict[str, None] = {}
+        self._ruff_configs = RuffConfigs(setup.files, self._notes)
 
     @staticmethod
     def reads(path: Path) -> bool:
         return path.suffix.lower() in (*SOURCES, ".toml", ".typed")
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return [*self._ruff_configs.notes, *super().notes, *self._notes]
 
     async def analyse(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
         results = await self._credible(tool, snapshots, review)

@@ -29,6 +29,7 @@ class LspToolchain(Toolchain, ABC):
         super().__init__(setup, title)
         self._servers: dict[tuple[Tree, Hashable], LanguageServer] = {}
         self._starting = asyncio.Lock()
+        self._notes: dict[str, None] = {}
 
     @abstractmethod
     async def _new_server(self, checkout: Checkout, variant: Any) -> LanguageServer:
@@ -50,7 +51,7 @@ class LspToolchain(Toolchain, ABC):
                 for path, reason in reasons.items():
                     name = Path(os.path.relpath(path, self._setup.root)).as_posix() if path else "this buffer"
                     by_reason[how, reason][name] = None
-        notes = [note for server in self._servers.values() for note in server.notes]
+        notes = [*self._notes, *(note for server in self._servers.values() for note in server.notes)]
         for (how, reason), names in by_reason.items():
             more = f" and {len(names) - _FILES_NAMED} more" if len(names) > _FILES_NAMED else ""
             notes.append(f"{how}: {', '.join(list(names)[:_FILES_NAMED])}{more}, because {reason}")

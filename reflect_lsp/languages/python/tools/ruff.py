@@ -16,7 +16,7 @@ from typing import Any
 from reflect_lsp.findings import Candidate
 from reflect_lsp.languages import PARSE_ERROR, Codes, Diagnostic, Diagnostics
 from reflect_lsp.languages.python.environment import bundled_program
-from reflect_lsp.languages.python.kinds import own_requirement
+from reflect_lsp.languages.python.tools.kinds import own_requirement
 from reflect_lsp.processes import ToolError, death, isolating, run
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.tables import TableError, lookup, parse_toml
@@ -176,9 +176,8 @@ class RuffConfig:
 class RuffConfigs:
     """Finds the settings nearest to each folder, as ruff does."""
 
-    def __init__(self, files: Files) -> None:
-        self.notes: list[str] = []
-        self._files = files
+    def __init__(self, files: Files, notes: dict[str, None]) -> None:
+        self._files, self._notes = files, notes
         self._document = cache(self._read)
         self.for_folder = cache(self._load)
 
@@ -187,7 +186,7 @@ class RuffConfigs:
             raw = self._files.read(path)
             return None if raw is None else parse_toml(raw)
         except (TableError, OSError) as error:
-            self.notes.append(f"ruff's settings in {path.name} are not used: the file {error}")
+            self._notes[f"ruff's settings in {path.name} are not used: the file {error}"] = None
             return None
 
     def _table(self, path: Path) -> Mapping[str, Any] | None:

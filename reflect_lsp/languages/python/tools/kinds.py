@@ -1,11 +1,23 @@
-"""Knows the habits that are faults in a module and none in a notebook's cell, even one that is saved as Python."""
+"""Tells whether a Python file is a module, a script, a test or a notebook's cells, and which Python it is for.
+
+Some habits are faults in a module and none in a cell, even one that is saved as Python.
+"""
 
 import re
+from functools import lru_cache
+from pathlib import Path
 
-from reflect_lsp.languages import PARSE_ERROR, Diagnostic
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic, is_test_path
 from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text import Snapshot, Span
+
+SHEBANG = re.compile(rb"#![^\r\n]*?[ \t/!]?\b(?:(?:python|pypy)(?:3(?:\.(\d+))?)?t?|(?:uv|pipx) run)(?!\S)")
+_HEADER = re.compile(rb"(?m)^# /// script\r?\n((?:#(?: [^\r\n]*)?\r?\n)+?)# ///\r?$")
+_MAIN_GUARD = re.compile(rb"""(?m)^if __name__ == ["']__main__["']""")
+_TEST_FILE = r"(?i)(tests?|conftest|tests?_.*|.*_tests?)\.py"
+_TEST_FOLDER = r"(?i)_*tests?_*|tests_\w+|\w+_tests|unit_?tests?"
+_TEST_CLASS = re.compile(rb"(?m)^class \w+\([^)]*TestCase\b")
 
 UNDEFINED = ("F821", "unresolved-reference", "possibly-unresolved-reference")
 REDEFINED = "F811"
@@ -26,6 +38,33 @@ _OPENS_A_NOTEBOOK = re.compile(rb"\n#(?: ?%%| In\[[ \d]*\]:| +jupytext:| Databri
 _CELL = re.compile(rb"(?m)^# ?(?:%%|In\[[ \d]*\]:|COMMAND -+|[+-](?: |\r?$))")
 _MAGIC = re.compile(r"\s*(?:[\w, ]+= *)?[%!]")
 _MAKER = re.compile(rb"(?m)^(?:# (?:MAGIC )?)?%%?" + MAKES_NAMES.encode())
+
+
+def is_test(snapshot: Snapshot, root: Path) -> bool:
+    by_name = is_test_path(snapshot.path, root, _TEST_FILE, _TEST_FOLDER)
+    return bool(by_name or (b"TestCase" in snapshot.data and _TEST_CLASS.search(snapshot.data)))
+
+
+def has_script_header(snapshot: Snapshot) -> bool:
+    """Returns True for a file with the header of PEP 723."""
+    return b"# /// script" in snapshot.data and bool(_HEADER.search(snapshot.data))
+
+
+def is_script(snapshot: Snapshot) -> bool:
+    """Returns True for a file that says that it is run by its path."""
+    data = snapshot.data
+    return bool(SHEBANG.match(data) or _MAIN_GUARD.search(data)) or has_script_header(snapshot)
+
+
+# Asked for each finding, and it reads the whole text.
+@lru_cache(maxsize=1)
+def own_requirement(snapshot: Snapshot) -> str | None:
+    """Returns the versions of Python that a script asks for, whatever its project supports."""
+    header = _HEADER.search(snapshot.data) if has_script_header(snapshot) else None
+    if header and (asked := re.search(rb"""(?m)^# +requires-python *= *["']([^"']*)""", header[1])):
+        return asked[1].decode()
+    shebang = SHEBANG.match(snapshot.data)
+    return f"==3.{shebang[1].decode()}" if shebang and shebang[1] else None
 
 
 class CellIdioms:
