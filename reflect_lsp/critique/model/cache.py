@@ -95,5 +95,6 @@ class CritiqueCache:
             self._memo.forget(item.key)
 
     def _key_of_copy(self, item: ReviewItem) -> str:
-        number = self._copies_in(item.own.snapshot)[item.own.unit.identity].index(item.own.unit)
+        copies = self._copies_in(item.own.snapshot).get(item.own.unit.identity, ())
+        number = sum(copy.span < item.own.unit.span for copy in copies)
         return cache_key("critique of a copy", item.key, self._scope.name_of(item.path), number)

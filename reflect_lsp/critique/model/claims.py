@@ -215,6 +215,7 @@ def placed_claim(claim: Claim, one: FileUnit, anchor: Anchor, context: Context) 
     rules = {rule.id for rule in principles_for(context, one.snapshot)}
     rule = claim.rule if claim.rule and claim.rule in rules else claim.category
     trigger, explanation = plain(claim.trigger or "")[:_LONGEST_TEXT], plain(claim.explanation or "")
+    grounds = () if explanation else (NO_GROUNDS,)
     witness = (claim.witness or "").encode(errors="replace").decode()
     return PlacedClaim(
         Span(one.unit.relative(anchor.span.start), one.unit.relative(anchor.span.end)),
@@ -225,7 +226,7 @@ def placed_claim(claim: Claim, one: FileUnit, anchor: Anchor, context: Context) 
         claim.severity,
         claim.confidence,
         plain(claim.message)[:_LONGEST_TEXT] or rule,
-        (Evidence("model", trigger),) if trigger else () if explanation else (NO_GROUNDS,),
+        (Evidence("model", trigger),) if trigger else grounds,
         explanation[:_LONGEST_EXPLANATION] or None,
         plain(claim.suggestion or "")[:_LONGEST_TEXT] or None,
         witness if 0 < len(witness) <= _LONGEST_WITNESS else None,

@@ -54,7 +54,8 @@ class ModelReview:
             planner = _Planner(await ModelScope.of(context, job), self._reports.put_nowait, bool(job.budget))
             async for batch in planner.batches():
                 if context.model:
-                    request, _ = await together(planner.request(batch), planner.prepare(batch))
+                    # The provider loads while a language server looks for the neighbours.
+                    request, _ = await together(planner.request(batch), context.model.prepare())
                     sent.append(asyncio.create_task(planner.send(request)))
                     total += len(batch)
             self.planned.set()
@@ -173,14 +174,6 @@ class _Planner:
         if batch[0].state != "unchanged" and self._scope.settings.send_other_files:
             self._changed_files = self._changed_files or await self._describe_changed_files()
         return await CritiqueRequest.of(self._scope, batch, self._changed_files)
-
-    async def prepare(self, batch: list[ReviewItem]) -> None:
-        """Loads the provider and finds the files' secrets, while a language server looks for the neighbours."""
-        assert self._scope.context.model is not None
-        await self._scope.context.model.prepare()
-        for file in {one.snapshot for item in batch for one in (item.own, item.earlier) if one}:
-            self._scope.masker(file)
-            await asyncio.sleep(0)
 
     async def send(self, request: CritiqueRequest) -> int:
         """Reports what the model says, and returns the number of units."""
