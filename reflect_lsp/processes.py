@@ -6,6 +6,7 @@ import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any, TypeVar, overload
 
 T = TypeVar("T")
@@ -49,6 +50,17 @@ async def stop(process: asyncio.subprocess.Process) -> None:
     await process.wait()
 
 
+async def spawn(
+    command: Sequence[str], cwd: Path | None, env: Mapping[str, str] | None, stdin: int, stderr: int
+) -> asyncio.subprocess.Process:
+    try:
+        return await asyncio.create_subprocess_exec(
+            *command, cwd=cwd, env=env, stdin=stdin, stdout=PIPE, stderr=stderr
+        )
+    except OSError as error:
+        raise ToolError(f"{Path(command[0]).stem} could not be started: {error.strerror}") from None
+
+
 async def run(
     command: Sequence[str],
     *,
@@ -57,26 +69,14 @@ async def run(
     env: Mapping[str, str] | None = None,
     timeout: float = 120,
 ) -> Finished:
-    name = Path(command[0]).stem
-    pipe = asyncio.subprocess.PIPE
-    try:
-        # Its input is never ours: under an editor, that carries the protocol.
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=cwd,
-            env=env,
-            stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-        )
-    except OSError as error:
-        raise ToolError(f"{name} could not be started: {error.strerror}") from None
+    # Its input is never ours: under an editor, that carries the protocol.
+    process = await spawn(command, cwd, env, stdin=PIPE if stdin else DEVNULL, stderr=PIPE)
     try:
         async with asyncio.timeout(timeout):
             output, errors = await process.communicate(stdin or None)
             return Finished(await process.wait(), output, errors)
     except TimeoutError:
-        raise ToolError(f"{name} timed out after {timeout:g} s") from None
+        raise ToolError(f"{Path(command[0]).stem} timed out after {timeout:g} s") from None
     finally:
         await stop(process)
 

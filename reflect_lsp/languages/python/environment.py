@@ -35,9 +35,10 @@ def find_environment(root: Path, configured: str | None = None) -> Path | None:
         # A venv's interpreter is a link to the base one, so it is not resolved.
         return path.parent.parent if path.parent.name in ("bin", "Scripts") else path.parent
     for folder in up_to_repository(root):
-        for venv in (*_of_uv(folder), *(folder / name for name in _FOLDERS)):
-            if (venv / "pyvenv.cfg").is_file():
-                return venv
+        of_uv = os.environ.get("UV_PROJECT_ENVIRONMENT") if (folder / "uv.lock").is_file() else None
+        for name in filter(None, (of_uv, *_FOLDERS)):
+            if (folder / name / "pyvenv.cfg").is_file():
+                return folder / name
     # A Django project often lies one folder down, and has no file that marks it as a project.
     inner = [mark.parent for name in _FOLDERS for mark in root.glob(f"*/{name}/pyvenv.cfg")]
     if len(inner := [venv for venv in inner if (venv.parent / "manage.py").is_file()]) == 1:
@@ -84,11 +85,6 @@ def bundled_program(name: str) -> str:
         raise ToolError(f"{name} is missing; install reflect-lsp again") from None
 
 
-def _of_uv(folder: Path) -> list[Path]:
-    named = os.environ.get("UV_PROJECT_ENVIRONMENT")
-    return [folder / named] if named and (folder / "uv.lock").is_file() else []
-
-
 def _of_poetry(folder: Path) -> list[Path]:
     """Lists Poetry's environments. It keeps them in its cache, named after the project and a hash of its folder."""
     project = table_of_file(folder / "pyproject.toml")
@@ -121,9 +117,8 @@ def _of_pyenv(root: Path, chosen_anywhere: bool) -> Iterator[Path]:
     """Yields the environments that a pyenv shim would start. The shim itself cannot run in the sandbox."""
     files = [folder / ".python-version" for folder in (root, *root.parents)]
     files += [_pyenv_root() / "version"] if chosen_anywhere else []
-    names = os.environ.get("PYENV_VERSION", "").replace(":", " ") or next(
-        filter(None, map(text_of_file, files)), ""
-    )
+    choices = (os.environ.get("PYENV_VERSION", "").replace(":", " "), *map(text_of_file, files))
+    names = next(filter(None, choices), "")
     versions = _pyenv_root() / "versions"
     for name in filter(_VERSION_NAME.fullmatch, re.sub(r"#.*", "", names).split()):
         # `3.12` stands for the latest 3.12.x.

@@ -47,9 +47,8 @@ class PythonToolchain(LspToolchain):
                 results[snapshot] = [one for one in found if not idioms.allows(one)]
                 if any(idioms.is_about_a_magic(one) and idioms.allows(one) for one in found):
                     name = snapshot.path.name if snapshot.path else "This buffer"
-                    self._notes[
-                        f"{name} is checked only in part, because the tools cannot read its magics"
-                    ] = None
+                    note = f"{name} is checked only in part, because the tools cannot read its magics"
+                    self._notes[note] = None
         return results
 
     def silences(self, snapshot: Snapshot, span: Span, codes: Codes, found: Diagnostic | None) -> bool:
@@ -114,9 +113,8 @@ class PythonToolchain(LspToolchain):
         return variant_for
 
     async def _credible(self, tool: str, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
-        results = await (
-            super().analyse(tool, snapshots, review) if tool == "ty" else self._by_ruff(snapshots)
-        )
+        asked = super().analyse(tool, snapshots, review) if tool == "ty" else self._by_ruff(snapshots)
+        results = await asked
         claims = {snapshot: found for snapshot, found in results.items() if isinstance(found, list)}
         lacks_it = any(_NO_UNDERSCORE.match(one.message) for found in claims.values() for one in found)
         has_underscore = lacks_it and await self._has_underscore(review.head)

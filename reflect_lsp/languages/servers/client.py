@@ -15,12 +15,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Self
+from subprocess import DEVNULL, PIPE
+from typing import IO, Any
 from urllib.parse import unquote, urlparse
 
 from reflect_lsp.findings import Candidate, Related
 from reflect_lsp.languages import Diagnostic, Diagnostics, Pass, Place, Site
-from reflect_lsp.processes import ToolError, death, isolating, stop, together
+from reflect_lsp.processes import ToolError, death, isolating, spawn, stop, together
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, LineIndex, Patch, Snapshot, Span
 from reflect_lsp.text.edits import collide
@@ -29,6 +30,20 @@ from reflect_lsp.text.spans import UTF8, UTF16
 OnMessage = Callable[[str, Any], None]
 _ASK_AGAIN = (-32800, -32801, -32802)
 _TRIES = 5
+ERROR = 1
+"""The protocol gives errors this severity."""
+_TIMEOUT = 120
+_BATCH = 200
+_FIXES_FOR_A_FILE = 5
+_CREATED, _CHANGED, _DELETED = 1, 2, 3
+_CAPABILITIES = {
+    "general": {"positionEncodings": [UTF8, UTF16]},
+    "textDocument": {
+        "diagnostic": {"relatedInformation": True},
+        "publishDiagnostics": {"relatedInformation": True},
+        "codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": ["quickfix"]}}},
+    },
+}
 
 
 class ResponseError(ToolError):
@@ -43,19 +58,6 @@ class Connection:
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._reader = asyncio.create_task(self._read())
-
-    @classmethod
-    async def start(
-        cls, command: Sequence[str], cwd: Path, on_message: OnMessage, env: Mapping[str, str] | None = None
-    ) -> Self:
-        name, pipe = Path(command[0]).stem, asyncio.subprocess.PIPE
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL
-            )
-        except OSError as error:
-            raise ToolError(f"{name} could not be started: {error.strerror}") from None
-        return cls(name, process, on_message)
 
     @property
     def alive(self) -> bool:
@@ -142,22 +144,6 @@ def path_of(uri: str) -> Path:
     return Path(path)
 
 
-ERROR = 1
-"""The protocol gives errors this severity."""
-_TIMEOUT = 120
-_BATCH = 200
-_FIXES_FOR_A_FILE = 5
-_CREATED, _CHANGED, _DELETED = 1, 2, 3
-_CAPABILITIES = {
-    "general": {"positionEncodings": [UTF8, UTF16]},
-    "textDocument": {
-        "diagnostic": {"relatedInformation": True},
-        "publishDiagnostics": {"relatedInformation": True},
-        "codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": ["quickfix"]}}},
-    },
-}
-
-
 class LanguageServer(ABC):
     """Starts on first use, and again after it dies. Paths are the work tree's, whatever folder it reads."""
 
@@ -190,12 +176,9 @@ class LanguageServer(ABC):
         self._loose: list[Snapshot] = []
         self._loose_folder: tempfile.TemporaryDirectory[str] | None = None
 
-    def _language_id(self, snapshot: Snapshot) -> str:
-        return snapshot.grammar.name
-
-    def _text_to_check(self, snapshot: Snapshot) -> str:
-        """Returns the text that is checked in a file's place."""
-        return snapshot.text
+    def _document(self, snapshot: Snapshot, as_checked: bool) -> tuple[str, str]:
+        """Returns the language and the text under which a file is opened, for a check or for other questions."""
+        return snapshot.grammar.name, snapshot.text
 
     def _on_message(self, method: str, params: Any) -> None:  # noqa: B027
         """Hears what the server says unasked."""
@@ -312,8 +295,7 @@ class LanguageServer(ABC):
                 if not (self._connection and self._connection.alive):
                     await self._start()
                 for uri, snapshot in opened.items():
-                    text = self._text_to_check(snapshot) if as_checked else snapshot.text
-                    self._open(uri, self._language_id(snapshot), text)
+                    self._open(uri, *self._document(snapshot, as_checked))
                 try:
                     yield
                 finally:
@@ -324,7 +306,8 @@ class LanguageServer(ABC):
             raise ToolError(f"{self.name} timed out after {_TIMEOUT} s") from None
 
     async def _start(self) -> None:
-        connection = await Connection.start(self._command, self._cwd, self._on_message, self._variables)
+        process = await spawn(self._command, self._cwd, self._variables, stdin=PIPE, stderr=DEVNULL)
+        connection = Connection(Path(self._command[0]).stem, process, self._on_message)
         params = {
             "processId": os.getpid(),
             "rootUri": self.root.as_uri(),

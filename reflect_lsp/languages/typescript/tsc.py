@@ -84,22 +84,20 @@ class Tsc(LanguageServer):
         self._trust_in = cache(trust_in)
         self._components: list[bytes] | None = None
 
-    def _language_id(self, snapshot: Snapshot) -> str:
-        has_tags = snapshot.path is None or snapshot.path.suffix.lower().endswith("x")
-        return ("javascript" if is_javascript(snapshot) else "typescript") + "react" * has_tags
-
-    def _text_to_check(self, snapshot: Snapshot) -> str:
+    def _document(self, snapshot: Snapshot, as_checked: bool) -> tuple[str, str]:
         """Unless it is asked to, tsc does not even look for undefined names in JavaScript."""
+        flavour = "react" if snapshot.path is None or snapshot.path.suffix.lower().endswith("x") else ""
+        if not is_javascript(snapshot):
+            return f"typescript{flavour}", snapshot.text
         # A shebang has to be the first line.
-        checked = "// @ts-check\n" + re.sub(r"\A#!", "//", snapshot.text)
-        return checked if is_javascript(snapshot) else snapshot.text
+        text = "// @ts-check\n" + re.sub(r"\A#!", "//", snapshot.text) if as_checked else snapshot.text
+        return f"javascript{flavour}", text
 
     def _span(self, snapshot: Snapshot, range_: Any) -> Span:
+        """The added line of JavaScript is left out of the count."""
         if is_javascript(snapshot):
-            ends = range_.items()
-            range_ = {
-                k: at | ({"line": at["line"] - 1} if at["line"] else {"character": 0}) for k, at in ends
-            }
+            top = {"line": 0, "character": 0}
+            range_ = {end: at | {"line": at["line"] - 1} if at["line"] else top for end, at in range_.items()}
         return super()._span(snapshot, range_)
 
     async def _start(self) -> None:
@@ -109,9 +107,8 @@ class Tsc(LanguageServer):
 
     async def _check(self, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
         """Checks some files, with the members of a workspace typed from their sources."""
-        members = Members(
-            {self.checkout.place(s.path.parent) for s in snapshots if s.path}, self.checkout.folder
-        )
+        folders = {self.checkout.place(snapshot.path.parent) for snapshot in snapshots if snapshot.path}
+        members = Members(folders, self.checkout.folder)
         self._built_members, self._components, self._trust_in = members.built, None, cache(trust_in)
         async with self._opened([], review.head):
             for path, text in members.manifests.items() - self._manifests.items():
@@ -289,9 +286,8 @@ def _if_credible(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bo
         return certain if is_module or one.code != "TS2451" or one.related else None
     if one.code in _NO_MODULE or one.code in _NO_EXPORT:
         is_own = _specifier_of(one).startswith(".")
-        is_required = (
-            is_plain and one.code in _NO_EXPORT and "require(" in snapshot.slice(snapshot.head_at(one.span))
-        )
+        statement = snapshot.slice(snapshot.head_at(one.span)) if is_plain else ""
+        is_required = one.code in _NO_EXPORT and "require(" in statement
         return one if (is_own and not is_required) or trust.types else None if is_plain else unsure
     if is_plain:
         return unsure if one.code == "TS2551" else None

@@ -20,7 +20,7 @@ from reflect_lsp.languages import ANY_OTHER, PARSE_ERROR, Diagnostic, Diagnostic
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.syntax.nodes import SOURCES
 from reflect_lsp.languages.python.tools import handlers
-from reflect_lsp.languages.python.tools.handlers.calls import returned_coroutines
+from reflect_lsp.languages.python.tools.handlers.values import returned_coroutines
 from reflect_lsp.languages.python.tools.kinds import has_script_header, is_script, is_test
 from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_after
 from reflect_lsp.languages.python.tools.semantics import Semantics

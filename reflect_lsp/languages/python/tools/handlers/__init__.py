@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
 from reflect_lsp.languages import Certainty, Diagnostic
-from reflect_lsp.languages.python.tools.handlers import attributes, calls, values
+from reflect_lsp.languages.python.tools.handlers import attributes, values
 from reflect_lsp.languages.python.tools.handlers.patterns import BY_CODE, BY_CODE_IN_TESTS
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.python.tools.semantics import Semantics
@@ -14,15 +14,15 @@ TypeHandler = Callable[[Semantics, PyNode, Diagnostic], Awaitable[Certainty]]
 
 _BY_TYPES_IN_TESTS: dict[str, TypeHandler] = {
     **dict.fromkeys(("missing-module-member", "import-not-found"), attributes.failed_import),
-    **dict.fromkeys(("redundant-condition", "truthiness-test-of-callable"), calls.uncalled),
+    **dict.fromkeys(("redundant-condition", "truthiness-test-of-callable"), values.uncalled),
 }
 _MAY_BE_CAUGHT: dict[str, TypeHandler] = {
     "missing-attribute": attributes.missing_attribute,
     "missing-union-attribute": attributes.missing_on_a_union,
-    **dict.fromkeys(("missing-argument", "unknown-argument"), calls.wrong_arguments),
-    "too-many-positional-arguments": calls.wrong_arguments,
-    "invalid-argument-type": calls.wrong_argument_type,
-    "no-matching-overload": calls.no_overload,
+    **dict.fromkeys(("missing-argument", "unknown-argument"), values.wrong_arguments),
+    "too-many-positional-arguments": values.wrong_arguments,
+    "invalid-argument-type": values.wrong_argument_type,
+    "no-matching-overload": values.no_overload,
     "invalid-explicit-return": values.wrong_return,
     "invalid-assignment": values.wrong_assignment,
     **dict.fromkeys(("unsupported-operator", "not-subscriptable", "not-callable"), values.wrong_operand),
