@@ -10,8 +10,7 @@ from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.fix.combine import FixStack, fixed_together
-from reflect_lsp.fix.fixer import Fixer
-from reflect_lsp.fix.objections import why_only_suggested
+from reflect_lsp.fix.fixer import Fixer, why_only_suggested
 from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target

@@ -7,7 +7,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review, analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.findings import Failure, Finding, Report
-from reflect_lsp.fix.static_checks import direct_users
+from reflect_lsp.fix.verifier import direct_users
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.text import Snapshot, UnreadableError
 

@@ -11,8 +11,7 @@ from reflect_lsp.critique.earlier_findings import moved_edits, moved_finding
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding, Fix
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.scope import scope_problem
-from reflect_lsp.fix.static_checks import StaticChecks, redefined
-from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier, first_failure, fix_of
+from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier, first_failure, fix_of, redefined
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
@@ -99,7 +98,7 @@ async def _verified(context: Context, proposed: Sequence[_Proposed]) -> FixedFil
         if await scope_problem(context, task, Candidate(Patch((file,)), "", "tool")):
             return {}
     try:
-        checks = await StaticChecks(context).check([finding for finding, _ in proposed], patch)
+        checks = await Verifier(context).static_checks([finding for finding, _ in proposed], patch)
     except (ToolError, UnreadableError):
         # The check of a single fix says what is wrong.
         return {}

@@ -1,20 +1,26 @@
-"""Finds a verified fix for a finding, by asking the revisers in turn, the cheapest first."""
+"""Finds a verified fix for a finding by asking the revisers in turn, and says why one is left to a person."""
 
 import asyncio
+import itertools
+import re
+from collections import Counter
 from collections.abc import AsyncGenerator, Collection, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.runs import within_deadline
+from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
-from reflect_lsp.fix.objections import objection
+from reflect_lsp.fix.scope import changed_parameters
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Declined, Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.processes import together
-from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, cover
+from reflect_lsp.processes import ToolError, together
+from reflect_lsp.repo.history import BranchEdits, branch_edits
+from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, UnreadableError, cover
 from reflect_lsp.text.edits import written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
@@ -32,6 +38,11 @@ _GENERAL = {
 
 Contents = frozenset[bytes]
 """A version is known again by what its files hold."""
+_TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
+_EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the test is wrong: update it"
+_TARGET = re.compile(r"(?:[\w.]+ )*?(\w+) (?:: [^=]+ )?:?= ")
+_SAME_STATEMENT = 0.5
+"""Statements that share less of their tokens are not two versions of one."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +107,7 @@ class Fixer:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                        if reason := await objection(context, finding, verdict):
+                        if reason := await _objection(context, finding, verdict):
                             verdict = replace(verdict, notes=(*verdict.notes, reason), objection=reason)
                         return Attempt(verdict)
                     else:
@@ -148,3 +159,69 @@ def _described(file: FileEdits) -> str:
     rows = sorted({row for span in written(file.edits) for row in lines.covered(span)})
     result = " / ".join(filter(None, (lines.text(row).strip() for row in rows)))
     return f"`{result}`" if 0 < len(result) <= 300 else "a long edit" if result else "an empty edit"
+
+
+def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
+    """Says why `--fix` does not write a fix, or returns None."""
+    if finding.rests_on_model:
+        return "only the model says what the right result is"
+    changes = (change for file in fix.patch.files[1:] for change in changed_parameters(file))
+    if any(new[: len(old)] != old for _, old, new in changes):
+        return "it renames or drops a parameter, and a caller that no tool can follow may pass that"
+    guess = "a search over small edits found it, and an edit can pass the tests without being right"
+    return fix.objection or (guess if fix.source == "search" else None)
+
+
+async def _objection(context: Context, finding: Finding, fix: Fix) -> str | None:
+    """Says in a clause why a person has to decide. A failing test does not say whether it or the code is right."""
+    if added := fix.patch.added:
+        return f"it adds {', '.join(context.name_of(file.before) or '' for file in added)}"
+    if finding.method != "run":
+        return None
+    change = await context.change()
+    # A crash is a fault whatever was meant, and so is what a tool has a fix for.
+    rests_on_a_test = finding.rule in (FAILING_TEST, FAILING_DOCTEST) and fix.source in ("model", "search")
+    for file in fix.patch.files:
+        path, base = file.before.path, change.before(file.before.path)
+        if path is None or change.base is None:
+            continue
+        try:
+            branch = await branch_edits(path) if rests_on_a_test else BranchEdits()
+        except ToolError as error:
+            return f"it may take back your change: {error}"
+        earlier = [base] if base else []
+        for raw in branch.earlier:
+            with suppress(UnreadableError):
+                earlier.append(context.head.given(path, raw))
+        if any(_moves_back(version, file.before, file.after) for version in earlier):
+            return _TAKES_BACK
+        if rests_on_a_test and (base is None or branch.added):
+            return _EDITS_NEW_FILE
+    return None
+
+
+def _assigned(statements: Iterable[Tokens]) -> set[str]:
+    """Returns the names that some statements give a value."""
+    targets = (_TARGET.match(" ".join(statement)) for statement in statements)
+    return {target[1] for target in targets if target}
+
+
+def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
+    """Returns True when a fix deletes a new statement, moves a changed one back, or makes up for a new value."""
+    old, own, new = (
+        Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
+        for version in (base, now, fixed)
+    )
+    taken, given, lost = own - new, new - own, old - own
+    if given & lost or (new.total() < own.total() and taken & (own - old)):
+        return True
+    # After `RATE = 21`, an edit to an old statement that uses `RATE` can only make up for the new value.
+    changed = _assigned(own - old) & _assigned(lost)
+    if any(not changed.isdisjoint(statement) for statement in taken & old):
+        return True
+
+    def likeness(statements: Iterable[Tokens]) -> float:
+        pairs = itertools.product(statements, lost)
+        return max((SequenceMatcher(None, one, other).ratio() for one, other in pairs), default=0.0)
+
+    return _SAME_STATEMENT <= likeness(taken & (own - old)) < likeness(given)

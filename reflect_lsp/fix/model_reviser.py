@@ -342,11 +342,8 @@ class _RevisionRequest:
             for span in (snapshot.syntax.statements_over(self._finding.span), self._finding.span):
                 places = [place for place in places if place.overlaps(span)] or places
         if len(places) != 1:
-            why = (
-                f"occurs {len(places)} times; quote more"
-                if places
-                else "is not in the code shown for editing"
-            )
+            how_often = f"occurs {len(places)} times; quote more"
+            why = how_often if places else "is not in the code shown for editing"
             raise _UnusableError(f"the quote `{plain(replacement.quote)[:80]}` {why}")
         return places[0]
 

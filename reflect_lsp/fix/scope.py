@@ -198,14 +198,14 @@ def _signatures(edited: _Edited) -> str | None:
     symbols = {unit.name for unit in edited.before.units}
     flagged = edited.task.finding.span.start
     is_about_header = any(s.kind == "definition" and s.head.start <= flagged < s.head.end for s in edited.old)
+    goal, now = edited.task.goal or "" if edited.for_goal else "", dict(new)
     for name, names in old:
-        if (name, names) in new or (name not in symbols and name not in dict(new)):
+        if (name, names) in new or (name not in symbols and name not in now):
             continue
-        only_appends = name in dict(new) and dict(new)[name][: len(names)] == names
+        only_appends = name in now and now[name][: len(names)] == names
         if edited.is_a_models_repair and is_about_header and only_appends:
             continue
-        goal = edited.task.goal or "" if edited.for_goal else ""
-        differing = {word.lstrip("*") for word in set(names) ^ set(dict(new).get(name, names))}
+        differing = {word.lstrip("*") for word in set(names) ^ set(now.get(name, names))}
         if not (_ASKS_FOR_SIGNATURE.search(goal) or differing & set(re.findall(r"\w{2,}", goal))):
             return f"it changes the name or the parameters of `{name}`, which callers rely on"
     return None

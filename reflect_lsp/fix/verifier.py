@@ -1,20 +1,29 @@
 """Every candidate passes this one verifier. A candidate with a failed check is never offered."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.driver import MODEL
+from reflect_lsp.critique.driver import MODEL, analyse
+from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.runs import within_deadline
-from reflect_lsp.findings import CHECKS, UNMET_GOAL, Candidate, Failure, Finding, Fix
+from reflect_lsp.critique.tools import MISSING_PACKAGE
+from reflect_lsp.findings import CHECKS, SYNTAX_ERROR, UNMET_GOAL, Candidate, Failure, Finding, Fix
 from reflect_lsp.fix.scope import changed_parameters, scope_problem
-from reflect_lsp.fix.static_checks import PASSED, StaticChecks, edited_statements
 from reflect_lsp.jobs import Check, Job, Target, Task
+from reflect_lsp.languages import grouped
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.text import Patch, Span
-from reflect_lsp.text.edits import stretch
+from reflect_lsp.repo.change import difference
+from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, Unit, cover
+from reflect_lsp.text.edits import stretch, written
 from reflect_lsp.text.titles import title_of
+
+_PASSED = Check("passed")
+_LONGEST_QUOTE = 300
 
 
 class UncheckedError(Exception):
@@ -37,7 +46,7 @@ class Rejected:
 class Verifier:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._static = StaticChecks(context)
+        self._seen: WeakKeyDictionary[Snapshot, list[Finding]] = WeakKeyDictionary()
 
     async def verify(self, task: Task, candidate: Candidate) -> Fix | Rejected:
         """Runs the checks, the cheapest first, and stops at a failure. Raises UncheckedError.
@@ -48,7 +57,7 @@ class Verifier:
         if problem := await scope_problem(context, task, candidate):
             return Rejected("scope", problem)
         try:
-            checks = await self._static.check([finding], patch)
+            checks = await self.static_checks([finding], patch)
             if task.budget and not first_failure(checks) and (runner := context.runner):
                 before = context.with_buffers(patch.originals)
                 async with within_deadline(task.budget):
@@ -72,7 +81,7 @@ class Verifier:
         report = await MODEL.report(self._context.with_buffers(patch.results), job)
         if report.failures:
             raise UncheckedError(replace(report.failures[0], critic="verifier"))
-        places = [stretch(finding.span, edits), *edited_statements(own)]
+        places = [stretch(finding.span, edits), *_edited_statements(own)]
         remaining = [again for again in report.findings if _repeats(again, finding, places)]
         if remaining and finding.rule != UNMET_GOAL:
             # Another claim on the same statement, perhaps refuted or dismissed, is not this fix's to answer.
@@ -80,14 +89,195 @@ class Verifier:
             earlier = (await MODEL.report(self._context, cached)).findings
             others = {stretch(claim.span, edits) for claim in earlier if claim.span != finding.span}
             remaining = [again for again in remaining if again.span not in others - {places[0]}]
-        return Check("failed", f"the critic still finds: {remaining[0].message}") if remaining else PASSED
+        return Check("failed", f"the critic still finds: {remaining[0].message}") if remaining else _PASSED
+
+    async def static_checks(self, findings: Sequence[Finding], patch: Patch) -> dict[str, Check]:
+        """Has the tools judge the patched files, and those that use what it redefines. Raises ToolError."""
+        before = self._context.with_buffers(patch.originals)
+        paths = await direct_users(before, [(file.before, file.after) for file in patch.files])
+        users = list(filter(None, map(before.head.find, paths)))
+        judged = [*patch.originals, *users]
+        # What the tools say of several files depends on which versions they meet in.
+        seen = self._seen if len(judged) == 1 else dict[Snapshot, list[Finding]]()
+        if judged[0] not in seen:
+            seen[judged[0]] = await _faults(before, judged)
+        old = seen[judged[0]]
+        new = await _faults(before.with_buffers(patch.results), [*patch.results, *users])
+        checks = {"syntax": self._syntax(findings[0], patch, old, new)}
+        if checks["syntax"].status == "failed":
+            return checks
+        own = patch.files[0]
+        is_judged = self._context.toolchain_of(own.after).judges(own.after)
+        checks |= dict.fromkeys(("lint", "types"), _PASSED if is_judged else Check("not-run"))
+        for fault in _brought_in(patch, old, new):
+            name = self._check_of(fault)
+            if name == "syntax" and fault.path == own.before.path:
+                continue
+            if name == "types" and _imports_added_file(fault, patch):
+                checks[name] = Check("not-run", "the type checker does not see a module until it is saved")
+                continue
+            if len(findings) > 1 or not self._was_masked(fault, findings[0], own):
+                return checks | {name: Check("failed", await self._breakage(fault, own))}
+            if is_judged and not checks[name].detail:
+                checks[name] = Check("passed", f"it uncovers {fault.rule} at line {fault.line}")
+        if findings[0].method == "analysis":
+            checks["resolved"] = _resolved(findings, patch, old, new)
+        return checks
+
+    async def _breakage(self, fault: Finding, own: FileEdits) -> str:
+        """Describes a new fault for a model. A tool's message is left out where it may quote a withheld file."""
+        context = self._context
+        what = f"`{fault.message}` is not installed" if fault.rule == MISSING_PACKAGE else fault.message
+        if fault.path == own.before.path:
+            return f"it brings in {fault.rule} at line {fault.line} of the result: {what}"
+        is_private = not context.settings.send_other_files or await context.withheld([fault.snapshot])
+        place = f"{context.name_of(fault.snapshot)}:{fault.line}"
+        return f"it brings in {fault.rule} at {place}" + ("" if is_private else f": {what}")
+
+    def _check_of(self, fault: Finding) -> str:
+        if fault.rule == SYNTAX_ERROR:
+            return "syntax"
+        return self._context.language_of(fault.snapshot).analysers.get(fault.engine, "lint")
+
+    def _syntax(self, finding: Finding, patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
+        had, has = (
+            [f for f in some if (f.path, f.rule) == (finding.path, SYNTAX_ERROR)] for some in (old, new)
+        )
+        if had and finding.rule != SYNTAX_ERROR and finding.snapshot.syntax.has_error():
+            return Check(
+                "failed", f"nothing can be checked until the syntax error at line {had[0].line} is fixed"
+            )
+        if has and len(has) >= len(had) + (finding.rule != SYNTAX_ERROR):
+            return Check("failed", f"line {has[0].line} of the result: {has[0].message}")
+        for file in patch.files[bool(has) :]:
+            if error := self._compile_error(file):
+                place = "" if file is patch.files[0] else f"in {self._context.name_of(file.before)}, "
+                return Check("failed", place + error)
+        own = patch.files[0].after
+        return _PASSED if self._context.toolchain_of(own).checks_syntax(own) else Check("not-run")
+
+    def _compile_error(self, file: FileEdits) -> str | None:
+        toolchain = self._context.toolchain_of(file.after)
+        if not (error := toolchain.compile_error(file.after)):
+            return None
+        earlier = file.before.data and toolchain.compile_error(file.before)
+        # Where the grammar is the only judge, what it misreads elsewhere must not excuse a new error.
+        places = _misread(file.after)
+        is_worse = earlier != error and len(places) >= len(_misread(file.before))
+        if earlier and (not is_worse or toolchain.judges(file.after)):
+            return None
+        lines = (file.after.lines.whole(span) for span in written(file.edits))
+        near = next((file.after.slice(line) for line in lines if any(map(line.touches, places))), "")
+        return f"{error}, near `{near.strip()}`" if 0 < len(near) <= _LONGEST_QUOTE else error
+
+    def _was_masked(self, fault: Finding, finding: Finding, own: FileEdits) -> bool:
+        """Tells whether a fault is an old one that the repaired finding hid, and so no mark against the fix."""
+        rule = self._context.rulebook.get(finding.rule)
+        if not (rule and rule.masks) or fault.path != finding.path or fault.category == "security":
+            return False
+        ours = written(own.edits) if finding.rule == SYNTAX_ERROR else _edited_statements(own)
+        if finding.rule != SYNTAX_ERROR and self._check_of(fault) == "types":
+            # A type error in the flagged statement, or at another use of the name, says that the wrong thing was bound.
+            ours.append(stretch(finding.snapshot.head_at(finding.span), own.edits))
+            if fault.snapshot.slice(fault.span).startswith(finding.snapshot.slice(finding.span) + "."):
+                return False
+        return not any(span.overlaps(fault.span) for span in ours)
+
+
+def _edited_statements(file: FileEdits) -> list[Span]:
+    """Returns what was written, grown to the heads of the statements that it is part of."""
+    after, spans = file.after, []
+    for span in map(after.stripped, written(file.edits)):
+        ends = (after.syntax.statement_at(offset) for offset in (span.start, max(span.start, span.end - 1)))
+        spans.append(cover([span, *(s.head for s in ends if s and s.head.touches(span))]))
+    return spans
+
+
+def _misread(snapshot: Snapshot) -> list[Span]:
+    return [found["place"] for found in snapshot.syntax.matches("[(ERROR) (MISSING)] @place")]
+
+
+async def _faults(context: Context, snapshots: Sequence[Snapshot]) -> list[Finding]:
+    """Returns all that the tools see, even behind a suppression. Raises ToolError when one could not look."""
+    report = await analyse(context, snapshots, strict=True)
+    if report.failures:
+        raise ToolError(report.failures[0].message)
+    return [f for f in report.findings if f.severity == "critical" or context.rulebook.configured(f)]
+
+
+def redefined(before: Snapshot, after: Snapshot) -> set[str]:
+    """Returns the names that other files may use, and that mean something else after some edits."""
+    found = difference(before, after)
+    names = {name for name, _ in found.definitions}
+    for unit in found.old:
+        now = next((other for other in found.new if other.symbol == unit.symbol), None)
+        if now and unit.kind == "function" and _signature(before, unit) == _signature(after, now):
+            names -= before.syntax.names_defined(unit, "")
+    if not names:
+        return names
+    # What is only added or imported was used by nobody.
+    had, has = ({name for one in side.syntax.imports() for name in one.names} for side in (before, after))
+    return names - ((after.syntax.module_names() | (has - had)) - before.syntax.module_names())
+
+
+def _signature(snapshot: Snapshot, unit: Unit) -> Tokens:
+    return snapshot.syntax.tokens(snapshot.head_at(snapshot.stripped(unit.span)))
+
+
+async def direct_users(context: Context, pairs: Sequence[tuple[Snapshot, Snapshot]]) -> list[Path]:
+    """Lists the other files of their languages that spell a name which some edits redefine."""
+    # In a result that no longer parses, any definition may seem to be gone.
+    sound = (
+        (old, new) for old, new in pairs if old.path and new.syntax.has_error() <= old.syntax.has_error()
+    )
+    names = {name for pair in sound for name in redefined(*pair)}
+    edited, families = {old.path for old, _ in pairs}, {context.language_of(old).family for old, _ in pairs}
+    paths = (path for path in await context.head.mentioning(context.root, names) if path not in edited)
+    grammars = ((path, context.head.grammar_of(path)) for path in paths)
+    return [
+        path for path, grammar in grammars if grammar and context.languages[grammar.name].family in families
+    ]
+
+
+def _imports_added_file(fault: Finding, patch: Patch) -> bool:
+    snapshot = fault.snapshot
+    modules = {file.after.grammar.module_name(file.after.path) for file in patch.added if file.after.path}
+    is_named = modules.intersection(re.findall(r"[\w-]+", snapshot.slice(fault.span)))
+    return bool(is_named) and any(
+        statement.span.contains(fault.span) for statement in snapshot.syntax.imports()
+    )
+
+
+def _brought_in(patch: Patch, old: list[Finding], new: list[Finding]) -> list[Finding]:
+    """Returns the faults that a patch adds. An old fault stays old when the patch edits within it."""
+    edits = {file.before.path: file.edits for file in patch.files}
+    carried = {(f.path, f.rule, stretch(f.span, edits.get(f.path, ()))) for f in old}
+
+    def is_elsewhere(fault: Finding) -> bool:
+        return (fault.path, fault.rule, fault.span) not in carried
+
+    moves = {path: path for path in edits if path}
+    return list(filter(is_elsewhere, brought_in(new, old, moves, is_elsewhere)))
+
+
+def _resolved(findings: Sequence[Finding], patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
+    """Checks that the findings are gone. Another of their rule may stay, as a second mutable default does."""
+    edits = {file.before.path: file.edits for file in patch.files}
+    for (path, rule), some in grouped(findings, lambda finding: (finding.path, finding.rule)).items():
+        had, has = ([f for f in faults if (f.path, f.rule) == (path, rule)] for faults in (old, new))
+        places = [*(stretch(finding.span, edits[path]) for finding in some), *written(edits[path])]
+        others = {stretch(f.span, edits[path]) for f in had if not any(f.span.overlaps(o.span) for o in some)}
+        still = [f for f in has if f.span not in others and any(map(f.span.overlaps, places))]
+        if still or len(has) > len(had) - len(some):
+            return Check("failed", f"{some[0].critic} still reports it: {(still or some)[0].message}")
+    return _PASSED
 
 
 def fix_of(
     context: Context, candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str]
 ) -> Fix:
     """Makes a fix of a candidate that is in scope and failed none of the other checks."""
-    patch, checks = candidate.patch, {**checks, "scope": PASSED}
+    patch, checks = candidate.patch, {**checks, "scope": _PASSED}
     notes = [check.detail for check in checks.values() if check.detail]
     notes += (
         f"It changes the parameters of `{symbol}` in {context.name_of(file.before)}; callers that the type "
@@ -95,7 +285,7 @@ def fix_of(
         for file in patch.files[1:]
         for symbol, _, _ in changed_parameters(file)
     )
-    title = hide(candidate.title or _title_of_patch(patch, hide))
+    title = hide(candidate.title or title_of(patch, hide))
     statuses = {name: checks[name].status if name in checks else "not-run" for name in CHECKS}
     return Fix(title, candidate.source, statuses, candidate.safe, tuple(map(hide, notes)), patch)
 
@@ -111,12 +301,3 @@ def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:
 def first_failure(checks: Mapping[str, Check]) -> Rejected | None:
     failed = (Rejected(name, check.detail) for name, check in checks.items() if check.status == "failed")
     return next(failed, None)
-
-
-def _title_of_patch(patch: Patch, hide: Callable[[str], str]) -> str:
-    """Makes up a title for a candidate that came without one."""
-    own, *others = patch.files
-    parts = [title_of(own.before, own.after, hide)] if own.edits else []
-    parts += (f"{'edit' if f.before.data else 'add'} {f.before.path.name}" for f in others if f.before.path)
-    title = ", and ".join(parts)
-    return title[0].upper() + title[1:]

@@ -4,15 +4,23 @@ import re
 from collections.abc import Callable
 
 from reflect_lsp.text.edits import line_edits, trimmed, written
+from reflect_lsp.text.patch import Patch
 from reflect_lsp.text.snapshot import Snapshot
 
 _WIDEST = 44
 _ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")
 
 
-def title_of(before: Snapshot, after: Snapshot, hide: Callable[[str], str] = str) -> str:
+def title_of(patch: Patch, hide: Callable[[str], str]) -> str:
     """`hide` masks code before it is cut short, since a masker does not know a part of a credential."""
+    own, *others = patch.files
+    parts = [_of_file(own.before, own.after, hide)] if own.edits else []
+    parts += (f"{'edit' if f.before.data else 'add'} {f.before.path.name}" for f in others if f.before.path)
+    title = hide(", and ".join(parts))
+    return title[0].upper() + title[1:]
 
+
+def _of_file(before: Snapshot, after: Snapshot, hide: Callable[[str], str]) -> str:
     def quoted(lines: list[str]) -> str:
         text = hide(" ".join(lines))
         return f"`{text}`" if len(text) <= _WIDEST else f"`{text[: _WIDEST - 1]}…`"

@@ -5,17 +5,17 @@ import ast
 import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.runner.behaviour import signature_of
+from reflect_lsp.languages.python.runner.behaviour import generated_calls
 from reflect_lsp.text import Snapshot
 
 
-def signature(parameters, *samples, body="return x"):
+def calls(parameters, *samples, body="return x"):
     snapshot = Snapshot.from_text(f"def f({parameters}):\n    {body}\n", GRAMMAR)
-    return signature_of(snapshot, snapshot.units[1], samples)
+    return generated_calls("", snapshot, snapshot.units[1], samples)
 
 
 def values(parameters, *samples, **named):
-    return [ast.literal_eval(call.text) for call in signature(parameters, *samples, **named).calls("")]
+    return [ast.literal_eval(call.text) for call in calls(parameters, *samples, **named)]
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,10 @@ def test_an_example_of_a_choice_is_not_varied():
 
 
 def test_an_optional_parameter_of_an_unknown_type_is_left_out():
-    calls = [call.text for call in signature("x: bool, log: Logger = None, strict: bool = False").calls("")]
-    assert sorted(calls)[0] == "False, strict=False" and len(calls) == 4
+    texts = [call.text for call in calls("x: bool, log: Logger = None, strict: bool = False")]
+    assert sorted(texts)[0] == "False, strict=False" and len(texts) == 4
 
 
 @pytest.mark.parametrize("parameters", ["x", "x: Order", "x: list[Order]", "x: dict[list[int], int]"])
 def test_a_function_that_takes_no_literals_is_not_called(parameters):
-    assert signature(parameters) is None
+    assert calls(parameters) == []

@@ -7,7 +7,9 @@ import textwrap
 import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.small_edits import Scope, small_edits
+from reflect_lsp.languages.python.syntax.expression_edits import Scope
+from reflect_lsp.languages.python.syntax.nodes import header
+from reflect_lsp.languages.python.syntax.small_edits import small_edits
 from reflect_lsp.text import Snapshot
 
 
@@ -17,7 +19,7 @@ def scope_of(body):
 
 
 def results(scope):
-    edits = [edit for statement in scope.statements for edit in small_edits(scope, statement)]
+    edits = [edit for statement in scope.statements for edit in small_edits(scope, header(statement))]
     return [scope.snapshot.edited([small.edit]).text for small in edits]
 
 

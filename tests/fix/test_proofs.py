@@ -116,6 +116,17 @@ def test_in_a_test_case_it_is_a_method_with_the_files_indentation_and_line_ends(
     assert "holds it already" in keep(shop, witness)
 
 
+def test_each_kind_of_assert_becomes_its_method_and_late_imports_stay_in_place(shop):
+    shop.write("tests/test_cart.py", UNITTEST)
+    witness = "assert (\n  total([]) is not None\n), 'why'\nimport os\nassert 2 in [total([2]), os.sep]"
+    lines = [
+        "self.assertTrue(total([]) is not None, 'why')",
+        "import os",
+        "self.assertIn(2, [total([2]), os.sep])",
+    ]
+    assert "".join(f"\t\t{line}\n" for line in lines) in keep(shop, witness)[1]
+
+
 @pytest.mark.parametrize(
     ("others", "path", "line"),
     [

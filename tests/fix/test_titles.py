@@ -1,8 +1,14 @@
 import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.text import Masker, Snapshot
+from reflect_lsp.text import Masker, Patch, Snapshot
+from reflect_lsp.text.edits import minimal_edits
 from reflect_lsp.text.titles import title_of
+
+
+def titled(before, after):
+    patch = Patch.of(Snapshot.from_text(before, GRAMMAR), minimal_edits(before.encode(), after.encode()))
+    return title_of(patch, Masker(before).hide)
 
 
 @pytest.mark.parametrize(
@@ -25,11 +31,10 @@ from reflect_lsp.text.titles import title_of
     ],
 )
 def test_a_title_names_whole_pieces_of_code(before, after, title):
-    assert title_of(Snapshot.from_text(before, GRAMMAR), Snapshot.from_text(after, GRAMMAR)) == title
+    assert titled(before, after) == title
 
 
 def test_a_title_that_is_cut_short_shows_no_part_of_a_credential():
     line = 'connect(host, port, api_key="sk-live-0123456789abcdefghij", retries=3)\n'
-    before, after = (Snapshot.from_text(text, GRAMMAR) for text in ("f()\n" + line, "f()\n"))
-    title = title_of(before, after, Masker(line).hide)
+    title = titled("f()\n" + line, "f()\n")
     assert title.startswith("Remove `connect(") and "sk-live" not in title

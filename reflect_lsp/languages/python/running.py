@@ -11,13 +11,12 @@ from reflect_lsp.execution.testbed import RunScope, RunSetup, Suspect, Testbed, 
 from reflect_lsp.findings import Candidate, Finding
 from reflect_lsp.jobs import Check, Declined
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.repair.search import repairs
+from reflect_lsp.languages.python.repair.search import Locator, repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import UNTITLED, RunContext, Turns, open_version
 from reflect_lsp.languages.python.runner.launch import workspace_of
-from reflect_lsp.languages.python.runner.localization import Locator
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions, doctests
 from reflect_lsp.languages.python.runner.reports import loading_report, report_of

@@ -2,10 +2,12 @@
 
 import ast
 import builtins
+import inspect
 import itertools
 import os
 import re
 import symtable
+import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,19 +17,17 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.jobs import Declined
 from reflect_lsp.languages import Proof
 from reflect_lsp.languages.python.grammar import GRAMMAR
+from reflect_lsp.languages.python.syntax.nodes import root_of, scope_statements
+from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
 from reflect_lsp.repo import Revision
-from reflect_lsp.text import MASK, Edit, Patch, Snapshot, Span, apply_edits
+from reflect_lsp.text import MASK, Edit, Patch, Snapshot, Span
 from reflect_lsp.text.anchoring import unfenced
 
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
-_COMPARISONS = {ast.Eq: "assertEqual", ast.NotEq: "assertNotEqual", ast.Is: "assertIs", ast.In: "assertIn"}
+_COMPARISONS = {"==": "assertEqual", "!=": "assertNotEqual", "is": "assertIs", "in": "assertIn"}
 _TEST_FILE = re.compile(r"(tests?|test_.*|.*_test)\.py")
-_Imports = dict[str, str]
-"""It maps each name to a statement that binds that name alone."""
+_Imports = set[tuple[str, str]]
+"""It pairs each name with a statement that binds that name alone."""
 _LONGEST_NAME = 64
-_FIRST_BLOCK = re.compile(
-    r"(?m)^(?:async|def|class|for|if|try|while|with)\b.*:\s*?\n(?:[ \t]*\r?\n)*([ \t]+)"
-)
 _FILLERS = frozenset({"a", "an", "the", "it", "now"})
 _LOOSE_ENDS = re.compile(r"(_(and|as|at|but|by|for|from|if|in|is|of|on|or|so|that|to|when|which|with))+$")
 
@@ -38,25 +38,26 @@ async def proof(finding: Finding, head: Revision, root: Path) -> Proof | Decline
     if module is None or not module.is_relative_to(root):
         return Declined("the file is outside the project")
     file, neighbour = await _home_of(module, head, root)
+    like = file if file.data.strip() else neighbour or finding.snapshot
     assert file.path is not None
     name = _import_name(module, file.path, head, root)
     if module.suffix != ".py" or not all(map(str.isidentifier, name.split("."))):
         return Declined(f"a test cannot import {module.name} by its name")
     shown = file.path.relative_to(root).as_posix()
-    try:
-        tree = _parsed(file.text)
-    except (SyntaxError, ValueError, RecursionError):
-        return Declined(f"{shown} cannot be parsed")
-    try:
-        source, imports = _body_of(finding.witness or "", finding.snapshot, name)
-        if known := _holder(tree, source):
-            return Proof(Patch(), f"{shown}::{known}")
-        like = file if file.data.strip() else neighbour or finding.snapshot
-        patch, test = _added(finding, file, like, source, imports)
-        _parsed(patch.files[0].after.text)
-    except (SyntaxError, ValueError, RecursionError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else error
-        return Declined(f"its witness cannot be made a test: {reason}")
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            tree = ast.parse(file.text)
+        except (SyntaxError, ValueError, RecursionError):
+            return Declined(f"{shown} cannot be parsed")
+        try:
+            source, imports = _body_of(finding.witness or "", finding.snapshot, name)
+            if known := _holder(tree, source):
+                return Proof(Patch(), f"{shown}::{known}")
+            patch, test = _added(finding, file, like, source, imports)
+            ast.parse(patch.files[0].after.text)
+        except (SyntaxError, ValueError, RecursionError) as error:
+            reason = error.msg if isinstance(error, SyntaxError) else error
+            return Declined(f"its witness cannot be made a test: {reason}")
     return Proof(patch, f"{shown}::{test}")
 
 
@@ -66,7 +67,7 @@ def _holder(tree: ast.Module, source: str) -> str | None:
     def steps(statements: Sequence[ast.stmt]) -> list[str]:
         return [ast.dump(s) for s in statements if not isinstance(s, ast.Import | ast.ImportFrom)]
 
-    forms = [steps(_parsed(form).body) for form in (source, _for_unittest(source))]
+    forms = [steps(ast.parse(form).body) for form in (source, _for_unittest(source))]
     bodies = {"": tree.body} | {f"{c.name}::": c.body for c in tree.body if isinstance(c, ast.ClassDef)}
     tests = ((owner, s) for owner, body in bodies.items() for s in body if isinstance(s, ast.FunctionDef))
     return next((owner + test.name for owner, test in tests if steps(test.body) in forms), None)
@@ -76,7 +77,7 @@ def _added(
     finding: Finding, file: Snapshot, like: Snapshot, source: str, imports: _Imports
 ) -> tuple[Patch, str]:
     """Returns the patch, in the style of another file, and the test's name within its own."""
-    tree, step = _parsed(file.text), _step_of(like.text)
+    tree, step = ast.parse(file.text), _step_of(like)
     name = next(name for name in _names(finding) if not re.search(rf"\b{name}\b", file.text))
     cases = _test_cases(tree)
     uses_unittest = like.data.count(b"TestCase") > 0 and not re.search(r"(?m)^(async )?def test", like.text)
@@ -108,15 +109,14 @@ def _added(
 
 def _place_imports(file: Snapshot, imports: _Imports, source: str) -> tuple[list[str], list[str]]:
     """Returns those for the top of the file, and those whose name means something else there."""
-    present = {line for each in file.syntax.imports() for line in each.names.values()}
-    taken = file.syntax.module_names() | {name for each in file.syntax.imports() for name in each.names}
-    shared: list[str] = []
-    local: list[str] = []
-    names = (node for node in ast.walk(_parsed(source)) if isinstance(node, ast.Name))
+    present = _imports_of(file)
+    taken = file.syntax.module_names() | dict(present).keys()
+    shared, local = list[str](), list[str]()
+    names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
     assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    for name, line in sorted(imports.items(), key=lambda item: (item[1].startswith("from "), item[1])):
+    for name, line in sorted(imports, key=lambda item: (item[1].startswith("from "), item[1])):
         # pytest would collect an imported `test_…` or `Test…` as one of its own.
-        clashes = (name in taken or "*" in taken) and line not in present
+        clashes = (name in taken or "*" in taken) and (name, line) not in present
         (local if clashes or name in assigned or name.lower().startswith("test") else shared).append(line)
     return shared, local
 
@@ -146,11 +146,8 @@ def _names(finding: Finding) -> Iterator[str]:
     subject = _words(finding.symbol)
     clause = re.split(r"[,;:]\s|\.\s", MASK.sub("", finding.message))[0]
     said = (word for word in _words(clause) if word not in _FILLERS)
-    name = "_".join(["test", *subject])
-    for word in itertools.dropwhile(subject.__contains__, said):
-        if len(name) + len(word) >= _LONGEST_NAME:
-            break
-        name += f"_{word}"
+    words = ["test", *subject, *itertools.dropwhile(subject.__contains__, said)]
+    name = textwrap.wrap(" ".join(words), _LONGEST_NAME)[0].replace(" ", "_")
     yield (name := _LOOSE_ENDS.sub("", name))
     yield from (f"{name}_{number}" for number in itertools.count(2))
 
@@ -217,63 +214,39 @@ def _folder(tests: Sequence[Path], module: Path, root: Path) -> Path:
     return root if module.parent == root else root / "tests"
 
 
-def _parsed(source: str) -> ast.Module:
-    """Raises SyntaxError and ValueError."""
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(source)
+def _script(source: str) -> Snapshot:
+    return Snapshot.from_text(source, GRAMMAR)
 
 
 def _body_of(witness: str, module: Snapshot, module_name: str) -> tuple[str, _Imports]:
     """Rewrites a script that ran among its module's names as the body of a test. Raises SyntaxError and ValueError."""
-    script = re.sub(r"\r\n?", "\n", unfenced(witness)).strip()
-    statements, lines = _parsed(script).body, script.split("\n")
-    imports: _Imports = {}
-    while len(statements) > 1 and statements[0].end_lineno != statements[1].lineno:
-        if not (bound := _bound_by(statements[0])):
-            break
-        imports |= bound
-        lines[: statements[0].end_lineno] = [""] * (statements[0].end_lineno or 0)
-        statements = statements[1:]
+    lines = re.split(r"\r\n?|\n", unfenced(witness).strip())
+    # The plain imports that open it move to the top of the file.
+    opening = list(itertools.takewhile(lambda line: not line or GRAMMAR.is_import(line), lines[:-1]))
+    imports = _imports_of(_script("\n".join(opening)))
+    source = "\n".join(lines[len(opening) :])
     # The runner calls the tests that a witness defines.
-    lines += [f"{name}()" for name in _test_functions(statements)]
-    source = "\n".join(lines).strip("\n")
-    own = list(_own_nodes(_parsed(source)))
-    if any(isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith) for node in own):
+    source += "".join(f"\n{name}()" for name in _test_functions(ast.parse(source).body))
+    if compile(source, "<witness>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT).co_flags & inspect.CO_COROUTINE:
         source = f"async def scenario():\n{_indented(source, '    ', 1)}\n\nasyncio.run(scenario())"
-        imports["asyncio"] = "import asyncio"
-    if any(isinstance(node, ast.Global) for node in ast.walk(_parsed(source))):
+        imports.add(("asyncio", "import asyncio"))
+    if any(isinstance(node, ast.Global) for node in ast.walk(ast.parse(source))):
         raise ValueError("it uses `global`, which means something else inside a test")
-    theirs = {name: line for each in module.syntax.imports() for name, line in each.names.items()}
-    for name in sorted(_free_names(source) - imports.keys()):
+    theirs = dict(sorted(_imports_of(module)))
+    for name in _free_names(source) - dict(imports).keys():
         if name in theirs and not theirs[name].startswith("from ."):
-            imports[name] = theirs[name]
+            imports.add((name, theirs[name]))
         elif name in module.syntax.module_names() or not hasattr(builtins, name):
-            imports[name] = f"from {module_name} import {name}"
+            imports.add((name, f"from {module_name} import {name}"))
     return source, imports
 
 
-def _bound_by(statement: ast.stmt) -> _Imports:
-    """Only a plain import can move to the top of the file."""
-    if isinstance(statement, ast.Import):
-        return {alias.asname or alias.name: f"import {ast.unparse(alias)}" for alias in statement.names}
-    if isinstance(statement, ast.ImportFrom) and not statement.level and statement.names[0].name != "*":
-        start = f"from {statement.module} import"
-        return {alias.asname or alias.name: f"{start} {ast.unparse(alias)}" for alias in statement.names}
-    return {}
-
-
-def _own_nodes(tree: ast.AST) -> Iterator[ast.AST]:
-    """Yields the nodes outside nested functions and classes."""
-    pending = list(ast.iter_child_nodes(tree))
-    while pending:
-        yield (node := pending.pop())
-        if not isinstance(node, _SCOPES):
-            pending += ast.iter_child_nodes(node)
+def _imports_of(snapshot: Snapshot) -> _Imports:
+    return {pair for statement in snapshot.syntax.imports() for pair in statement.names.items()}
 
 
 def _free_names(source: str) -> set[str]:
-    with warnings.catch_warnings(action="ignore"):
-        tables = [symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")]
+    tables = [symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")]
     found: set[str] = set()
     while tables:
         table = tables.pop()
@@ -284,43 +257,30 @@ def _free_names(source: str) -> set[str]:
 
 def _indented(source: str, step: str, depth: int) -> str:
     """Indents with `step` for each level. The inside of a string stays as it is."""
-    in_strings = {
-        row
-        for node in ast.walk(_parsed(source))
-        if isinstance(node, ast.Constant | ast.JoinedStr)
-        and re.search(r"'''|\"\"\"|\\\n", ast.get_source_segment(source, node) or "")
-        for row in range(node.lineno, node.end_lineno or 0)
-    }
-    lines = source.split("\n")
-    old = _step_of(source)
-    for row, line in enumerate(lines):
-        if row not in in_strings:
-            rest = re.sub(f"^({old})*", "", line)
-            levels = depth + (len(line) - len(rest)) // len(old)
-            lines[row] = step * levels + rest if rest.strip() else ""
-    return "\n".join(lines)
+    script, edits = _script(source), []
+    old = _step_of(script).encode()
+    for margin in re.finditer(rb"(?m)^(%b)*(?=.*\S)" % old, script.data):
+        start = margin.start()
+        if not (start and script.syntax.in_prose(Span(start - 1, start))):
+            edits.append(Edit(Span(start, margin.end()), step * (depth + len(margin[0]) // len(old))))
+    return script.edited(edits).text
 
 
-def _step_of(source: str) -> str:
-    """Returns one level of a text's indentation."""
-    found = _FIRST_BLOCK.search(source)
-    return found[1] if found else "    "
+def _step_of(file: Snapshot) -> str:
+    """Returns one level of its indentation."""
+    heads = (statement.head for statement in file.syntax.statements_in(file.span))
+    margins = (file.slice(Span(file.lines.whole(head).start, head.start)) for head in heads)
+    return next(filter(str.isspace, margins), "    ")
 
 
 def _for_unittest(source: str) -> str:
     """Rewrites `assert` as the methods of a TestCase, which show the values that differ."""
-    data = source.encode()
-    starts = [0, *(found.end() for found in re.finditer(rb"\n", data))]
-    edits = []
-    for node in _own_nodes(_parsed(source)):
-        if not isinstance(node, ast.Assert):
-            continue
-        test = node.test
-        method, arguments = "assertTrue", [test]
-        if isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in _COMPARISONS:
-            method, arguments = _COMPARISONS[type(test.ops[0])], [test.left, test.comparators[0]]
-        texts = (ast.get_source_segment(source, part) for part in (*arguments, node.msg) if part)
-        start = starts[node.lineno - 1] + node.col_offset
-        end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
-        edits.append(Edit(Span(start, end), f"self.{method}({', '.join(filter(None, texts))})"))
-    return apply_edits(data, edits).decode()
+    script, edits = _script(source), []
+    for statement in (each for each in scope_statements(root_of(script)) if each.type == "assert_statement"):
+        test, *message = code_children(statement)
+        test = code_children(test)[0] if test.type == "parenthesized_expression" else test
+        is_pair = test.type == "comparison_operator" and len(code_children(test)) == 2
+        method = _COMPARISONS.get(test.children[1].type) if is_pair else None
+        arguments = ", ".join(map(text_of, [*(code_children(test) if method else [test]), *message]))
+        edits.append(Edit(span_of(statement), f"self.{method or 'assertTrue'}({arguments})"))
+    return script.edited(edits).text

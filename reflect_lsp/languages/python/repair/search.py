@@ -1,33 +1,265 @@
-"""Repairs with no model, by the small edit that stands out among those that pass. A wrong fix costs more than none.
-
-Each edit has a likelihood that falls with its cost. Edits that behave alike on generated inputs are one
-answer, and pool theirs. The best answer must outweigh its rivals together with the chance that the true
-fix is no small edit at all.
-"""
+"""Searches for a small edit that makes a failing example pass. It points at the fault, and may be its fix."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from reflect_lsp.execution.proving import witness_of
+from reflect_lsp.execution.results import NotCachedError
+from reflect_lsp.execution.testbed import Suspect
 from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.jobs import Declined
-from reflect_lsp.languages.python.runner import behaviour, localization
-from reflect_lsp.languages.python.runner.behaviour import COMPARE, Signature, signature_of
-from reflect_lsp.languages.python.runner.localization import MARGIN, Localization
-from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quickest
-from reflect_lsp.languages.python.runner.ranking import Symptoms
+from reflect_lsp.jobs import Declined, Target
+from reflect_lsp.languages.python.runner import behaviour
+from reflect_lsp.languages.python.runner.context import RunContext
+from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
+from reflect_lsp.languages.python.runner.ranking import FaultLocation, SuspectRanking, Symptoms
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
-from reflect_lsp.languages.python.syntax.small_edits import SmallEdit
-from reflect_lsp.store.cache import digest
-from reflect_lsp.text import Patch, Snapshot
+from reflect_lsp.languages.python.syntax import nodes
+from reflect_lsp.languages.python.syntax.expression_edits import Scope
+from reflect_lsp.languages.python.syntax.small_edits import SmallEdit, small_edits, undoing_edits
+from reflect_lsp.store.cache import Recording, digest
+from reflect_lsp.text import Patch, Snapshot, Span, Unit
+from reflect_lsp.text.edits import trimmed
 from reflect_lsp.text.titles import title_of
 
+_MARGIN = 1.0
+"""An edit that costs this much more than a cure is no rival to it, and is not tried."""
+_DISTANCE = 1.5
+"""An edit costs this much more for each point that its statement scores below the first suspect."""
+_MOST_SUSPECTS = _MOST_EXAMPLES = 60
+_MOST_TRIALS = 2500
+_MOST_COLD_TRIALS = 10
+"""An edit outside any function needs a new worker, and takes as long as a hundred others."""
+_MOST_LOCATIONS = 5
+_MOST_FILES = 4
 _MOST_RIVALS = 16
 _OFFERED = 3
 _CLEAR_SHARE = 0.6
 _SHARPNESS = 2.5
 """An edit's likelihood falls this fast with its cost."""
+
+
+@dataclass(frozen=True)
+class Localization:
+    locations: tuple[FaultLocation, ...] = ()
+    """The likeliest comes first. Their scores also rank the files that were searched for one failure."""
+    cures: tuple[SmallEdit, ...] = ()
+    """These make the failures pass, and break nothing. The cheapest comes first."""
+    near_misses: tuple[Span, ...] = ()
+    """Edits of this code make the seed pass, and leave another example failing."""
+    trials: int = 0
+    is_complete: bool = True
+    """It is false when a limit came before every rival of the best cure was tried."""
+
+
+async def localize(
+    runner: ModuleRunner, base: Snapshot | None, symptoms: Symptoms, within: Sequence[Span], tries_edits: bool
+) -> Localization:
+    """Only statements `within` some spans are suspects, if any is given, and of those only what differs from `base`.
+
+    Raises RunError and NotCachedError.
+    """
+    context, snapshot = runner.context, runner.snapshot
+    own = {place for place in symptoms.seed.executed if place[0] == runner.path}
+    involved = [*symptoms.failing, *(result for result in symptoms.passing if result.executed & own)]
+
+    async def examine(recording: Recording) -> Localization:
+        if own or (base and base.data != snapshot.data):
+            await runner.load(r.example for r in involved if r.example.kind == "test" or r is symptoms.seed)
+        suspects = await SuspectRanking(runner, symptoms, base).ranked(within)
+        found = Localization()
+        if tries_edits and base:
+            found = await _search(runner, symptoms, _own_slips(snapshot, base, suspects))
+        if tries_edits and not found.cures:
+            found = await _search(runner, symptoms, _general_slips(snapshot, suspects))
+        # An edit can quote a credential, and would be another edit with that masked.
+        written = "\n".join(cure.edit.text for cure in found.cures)
+        is_harmless = context.sources.revision.masker(filter(None, [snapshot, base])).hide(written) == written
+        loaded = (path for each in runner.imports.values() for path in each.files)
+        recording.lasts = is_harmless and not context.sources.were_saved_meanwhile(loaded)
+        return _with_locations(found, suspects)
+
+    versions = digest(snapshot.data), base and digest(base.data)
+    examples = symptoms.seed.fingerprint, sorted(result.fingerprint for result in involved)
+    spans = [(span.start, span.end) for span in within]
+    key = context.key("diagnosis", runner.path, versions, examples, spans, tries_edits)
+    if (localization := await context.cached(key, Localization, examine)) is None:
+        raise NotCachedError
+    return localization
+
+
+def _own_slips(snapshot: Snapshot, base: Snapshot, suspects: Sequence[FaultLocation]) -> list[SmallEdit]:
+    """Taking back a piece of the user's change is likelier than any general edit."""
+    units = {snapshot.unit_at(suspect.span.start) for suspect in suspects[:_MOST_SUSPECTS]}
+    return [small for small in undoing_edits(snapshot, base) if snapshot.unit_at(small.focus.start) in units]
+
+
+def _general_slips(snapshot: Snapshot, suspects: Sequence[FaultLocation]) -> list[SmallEdit]:
+    """An edit costs more the further down the ranking its statement is."""
+    scope_of = cache(partial(Scope, snapshot))
+    queue = [
+        replace(small, cost=small.cost + _DISTANCE * (suspects[0].score - suspect.score))
+        for suspect in suspects[:_MOST_SUSPECTS]
+        for small in small_edits(scope_of(snapshot.unit_at(suspect.span.start)), suspect.span)
+    ]
+    return sorted(queue, key=lambda small: round(small.cost, 6))
+
+
+async def _search(runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[SmallEdit]) -> Localization:
+    """Tries edits in the order of their costs."""
+    snapshot, deadline = runner.snapshot, time.monotonic() + 2 * runner.context.launch.settings.run_timeout
+    cures, near_misses = list[SmallEdit](), list[Span]()
+    cold_trials, trials, is_complete = 0, 0, True
+    plan = cache(partial(_plan, runner, symptoms))
+    for small in queue:
+        if cures and (small.is_undoing or small.cost > cures[0].cost + _MARGIN):
+            break
+        if trials >= _MOST_TRIALS or time.monotonic() > deadline:
+            is_complete = False
+            break
+        if not runner.swap_for(small.edit) and (cold_trials := cold_trials + 1) > _MOST_COLD_TRIALS:
+            is_complete = False
+            continue
+        unit, trials = snapshot.unit_at(small.focus.start), trials + 1
+        examples, options = plan(unit)
+        is_cold = small.is_undoing and (runner.path, unit.symbol) in runner.run_on_import
+        outcomes = await runner.trial(small.edit, examples, options, is_cold)
+        if outcomes[0].status != "passed":
+            continue
+        if len(outcomes) == len(examples) and outcomes[-1].status in ("passed", "skipped"):
+            cures.append(replace(small, edit=trimmed(snapshot.data, small.edit)))
+        else:
+            near_misses.append(small.focus)
+    return Localization((), tuple(cures), tuple(near_misses), trials, is_complete)
+
+
+def _plan(runner: ModuleRunner, symptoms: Symptoms, unit: Unit) -> tuple[list[Example], RunOptions]:
+    """Returns the examples that an edit of a unit has to pass, the seed first."""
+    place = (runner.path, unit.symbol)
+    seed, *failing = symptoms.sharing(runner.context, {place}).failing
+    hung = [result for result in failing if result.outcome.status == "hung"][:_MOST_EXAMPLES]
+    passing = (r for r in symptoms.passing if place in r.executed or unit.kind != "function")
+    others = [*quickest(failing, _MOST_EXAMPLES), *hung, *quickest(passing, _MOST_EXAMPLES)]
+    results = [seed, *filter(runner.can_run, others)]
+    return [result.example for result in results], RunOptions(seconds=quick_limit(results), stops_early=True)
+
+
+def _with_locations(found: Localization, suspects: Sequence[FaultLocation]) -> Localization:
+    """A statement where an edit cures outranks all others, and one where an edit helps moves up."""
+
+    def weighed(suspect: FaultLocation) -> FaultLocation:
+        if cure := next((cure for cure in found.cures if suspect.span.overlaps(cure.focus)), None):
+            reasons = ("a small edit here makes the examples pass", *suspect.reasons)
+            return FaultLocation(cure.focus, 10 + _DISTANCE * suspects[0].score - cure.cost, reasons)
+        if not found.cures and any(map(suspect.span.overlaps, found.near_misses)):
+            reasons = (*suspect.reasons, "a small edit here makes this example pass")
+            return FaultLocation(suspect.span, suspect.score + 0.2, reasons)
+        return suspect
+
+    locations = sorted(map(weighed, suspects), key=lambda location: -location.score)
+    return replace(found, locations=tuple(locations[:_MOST_LOCATIONS]))
+
+
+class Locator:
+    """Serves one failing example, among the results of others. Its methods raise RunError and NotCachedError."""
+
+    def __init__(self, context: RunContext, seed: ExampleResult, results: Sequence[ExampleResult]) -> None:
+        self._context, self._seed, self._symptoms = context, seed, Symptoms.of(context, seed, results)
+        self._sources, self._is_test = context.sources, context.tests.is_test_code
+        self._product = context.product_of(seed)
+        self._passes = Counter(place for r in self._symptoms.passing for place in r.executed & seed.executed)
+        """It counts the passing examples that run each function that the failing one ran."""
+
+    async def changed(self, path: str, base: Snapshot, within: Span) -> list[Suspect]:
+        """Ranks the statements that differ from `base`, and tries no edit."""
+        return (await self._localized(path, base, [within]))[1]
+
+    async def anywhere(self, targets: Mapping[str, Target], has_base: bool) -> list[Suspect]:
+        product = {name: target.snapshot for name, target in targets.items() if not self._is_test(name)}
+        if refusals := [each for snapshot in product.values() for each in self._refusing(snapshot)]:
+            return refusals
+        found = [(*await self._localized(name), name) for name in self._likeliest(product)]
+        if not (found := [each for each in found if each[1]]):
+            return self._at_the_example(product)
+        best, suspects, path = max(found, key=lambda each: each[0].locations[0].score)
+        is_guess = has_base and best.locations[0].is_circumstantial
+        return [*(self._likelier_outside(path, suspects[0], targets) if is_guess else ()), *suspects]
+
+    async def _localized(
+        self, path: str, base: Snapshot | None = None, within: Sequence[Span] = ()
+    ) -> tuple[Localization, list[Suspect]]:
+        async with ModuleRunner(self._context, path) as runner:
+            found = await localize(runner, base, self._symptoms, within, tries_edits=base is None)
+        places = ((each.span, "; ".join(each.reasons)) for each in found.locations)
+        return found, [Suspect(runner.snapshot, *place, is_proven=bool(found.cures)) for place in places]
+
+    def _likeliest(self, product: Mapping[str, Snapshot]) -> list[str]:
+        """Returns the few files that are searched, which are those whose code the fewest passing tests run."""
+        seed, ranks = self._seed, {}
+        if seed.example.kind != "test":
+            # A doctest runs among the names of its own module.
+            return [path for path in product if path == seed.example.source]
+        names = self._sources.names_in(seed.executed)
+        for path, snapshot in product.items():
+            own = [self._passes[place] for place in seed.executed if place[0] == path]
+            classes = (unit.name for unit in snapshot.units if unit.kind == "class")
+            is_named = names.intersection(
+                [*map(nodes.assigned_name, nodes.module_statements(snapshot)), *classes]
+            )
+            if own or is_named or len(product) == 1:
+                ranks[path] = min(own, default=math.inf)
+        return sorted(ranks, key=ranks.__getitem__)[:_MOST_FILES]
+
+    def _refusing(self, snapshot: Snapshot) -> list[Suspect]:
+        """Blames a function that a test calls with the wrong arguments, or a class that lacks what it asks for."""
+        outcome, is_test = self._seed.outcome, self._is_test
+        # A function that ran may be the one that should have set the attribute.
+        is_absent = outcome.error == "AttributeError" and not self._product
+        for unit in snapshot.units if outcome.frames and is_test(outcome.frames[-1][0]) else ():
+            refuses = outcome.error == "TypeError" and outcome.message.startswith(f"{unit.symbol}() ")
+            lacks = is_absent and re.match(rf"(type object )?'{re.escape(unit.name)}' ", outcome.message)
+            if (refuses or lacks) and (top := nodes.statement_of(snapshot, unit)):
+                return [
+                    Suspect(
+                        snapshot, nodes.header(nodes.definition_of(top)), "the test's call does not fit it"
+                    )
+                ]
+        return []
+
+    def _likelier_outside(self, path: str, top: Suspect, targets: Mapping[str, Target]) -> list[Suspect]:
+        """An old failure is not put on a statement that it merely passed by, while other code is more in doubt."""
+        outside = sorted(place for place in self._product if place[0] not in targets)
+        rival = min(outside, key=self._passes.__getitem__, default=None)
+        passes = self._passes[path, top.unit.symbol]
+        if top.unit.kind != "function" and not passes:
+            constant = set(re.findall(r"\w+", top.snapshot.slice(top.snapshot.lines.whole(top.span)))[:1])
+            passes = sum(constant <= self._sources.names_in(r.executed) for r in self._symptoms.passing)
+        return self._at(*rival) if rival and self._passes[rival] < passes else []
+
+    def _at_the_example(self, product: Mapping[str, Snapshot]) -> list[Suspect]:
+        """Places a failure that ran no code under review, unless it may have done so in ways that we cannot see."""
+        example, outcome, others = self._seed.example, self._seed.outcome, self._product
+        own, call = self._sources.snapshot(example.source), outcome.call.removesuffix("...").encode()
+        if example.kind == "doctest" and own:
+            if call and (at := own.data.find(call)) >= 0:
+                return [Suspect(own, Span(at, at + len(call)), "")]
+            return self._at(example.source, example.name)
+        names = self._sources.names_in(self._seed.executed)
+        is_named = any(unit.name in names for snapshot in product.values() for unit in snapshot.units)
+        if outcome.spawns or (not others and (is_named or outcome.message.startswith("module '"))):
+            return []
+        rows = [line - 1 for path, line in outcome.frames if path == example.source]
+        span = own.first_head(rows[-1:]) if own else None
+        suspects = [Suspect(own, span, "the test fails here")] if own and span else []
+        return suspects + (self._at(*min(others)) if others else [])
+
+    def _at(self, path: str, symbol: str) -> list[Suspect]:
+        snapshot, units = self._sources.snapshot(path), self._sources.index(path).units[symbol][:1]
+        return [Suspect(snapshot, snapshot.head_at(snapshot.stripped(u.span)), "") for u in units if snapshot]
 
 
 async def repairs(
@@ -41,29 +273,23 @@ async def repairs(
     if symptoms is None:
         return []
     within = [] if finding.method == "run" else [finding.span, *(related.span for related in finding.related)]
-    diagnosis = await localization.localize(runner, base, symptoms, within, tries_edits=True)
-    chosen = await _choose(runner, symptoms, diagnosis)
+    found = await localize(runner, base, symptoms, within, tries_edits=True)
+    chosen = await _choose(runner, symptoms, found)
     if isinstance(chosen, Declined):
         return [chosen]
-    return [
-        Candidate(Patch.of(finding.snapshot, [cure.edit]), _title(runner, cure), "search") for cure in chosen
-    ]
+    return [_candidate(runner, cure) for cure in chosen]
 
 
 async def _symptoms(runner: ModuleRunner, finding: Finding, results: list[ExampleResult]) -> Symptoms | None:
     context, sources = runner.context, runner.context.sources
-
-    def breadth(result: ExampleResult) -> tuple[int, bool, bool, bool]:
-        """The failure that ran the least says the most. A value beats a hang, and a test a doctest."""
-        is_hung, is_slow = result.outcome.status == "hung", result.outcome.seconds > 0.1
-        return len(context.product_of(result)), is_hung, is_slow, result.example.kind != "test"
-
     if finding.method == "run":
         failing = [r for r in results if r.outcome.failing and r.example.id in finding.failing]
         # Another failure that runs the same function is flaky, or has a cause of its own.
         place = (runner.path, finding.symbol)
         others = [r for r in results if not (r.outcome.failing and (place in r.executed or r in failing))]
-        return Symptoms.of(context, min(failing, key=breadth), [*failing, *others]) if failing else None
+        # A finding lists its narrowest failure first. Every edit is tried on the seed, so it should be quick.
+        failing.sort(key=lambda r: (r.outcome.seconds > 0.1, finding.failing.index(r.example.id)))
+        return Symptoms.of(context, failing[0], [*failing, *others]) if failing else None
     witness = Example("witness", runner.path, text=witness_of(finding))
     (outcome,) = await runner.run([witness], RunOptions(trace="calls"))
     used = map(sources.digest, sorted({*(await runner.load([witness]))[0].files, *outcome.files}))
@@ -73,63 +299,63 @@ async def _symptoms(runner: ModuleRunner, finding: Finding, results: list[Exampl
     return Symptoms.of(context, seed, results) if outcome.failing else None
 
 
-def _title(runner: ModuleRunner, cure: SmallEdit) -> str:
-    after = runner.snapshot.edited([cure.edit])
-    hide = runner.context.sources.revision.masker([runner.snapshot, after]).hide
-    return hide(title_of(runner.snapshot, after, hide))
-
-
-class _Rival(NamedTuple):
-    cure: SmallEdit
-    outcomes: Sequence[Outcome]
+def _candidate(runner: ModuleRunner, cure: SmallEdit) -> Candidate:
+    patch = Patch.of(runner.snapshot, [cure.edit])
+    masker = runner.context.sources.revision.masker([runner.snapshot, *patch.results])
+    return Candidate(patch, title_of(patch, masker.hide), "search")
 
 
 async def _choose(
-    runner: ModuleRunner, symptoms: Symptoms, diagnosis: Localization
+    runner: ModuleRunner, symptoms: Symptoms, found: Localization
 ) -> list[SmallEdit] | Declined:
-    """Returns edits that all behave alike, the plainest first."""
-    cures = diagnosis.cures
+    """Returns edits that all behave alike, the plainest first, or none, since a wrong fix costs more.
+
+    Each edit has a likelihood that falls with its cost. Edits that behave alike on generated inputs are one
+    answer, and pool theirs. The best answer must outweigh its rivals together with the chance that the true
+    fix is no small edit at all.
+    """
+    cures = found.cures
     if not cures:
-        cut_short = "" if diagnosis.is_complete else ", and the search reached its limit"
-        return Declined(f"none of {diagnosis.trials} small edits makes the examples pass{cut_short}")
+        cut_short = "" if found.is_complete else ", and the search reached its limit"
+        return Declined(f"none of {found.trials} small edits makes the examples pass{cut_short}")
     if cures[0].is_undoing:
         return [cures[0]]
-    rivals = [cure for cure in cures if cure.cost <= cures[0].cost + MARGIN][:_MOST_RIVALS]
-    signature = await _entry(runner, symptoms, cures[0]) if len(rivals) > 1 else None
-    calls = signature.calls(runner.path) if signature else []
-    answers = _answers(
-        [_Rival(r, await runner.trial(r.edit, calls, COMPARE) if calls else []) for r in rivals]
-    )
-    weights, unknown = list(map(_pooled, answers)), _chance_of_luck(symptoms, diagnosis)
+    rivals = [cure for cure in cures if cure.cost <= cures[0].cost + _MARGIN][:_MOST_RIVALS]
+    calls = await _calls(runner, symptoms, cures[0]) if len(rivals) > 1 else []
+    runs = {
+        rival: await runner.trial(rival.edit, calls, behaviour.COMPARE) if calls else [] for rival in rivals
+    }
+    answers = _answers(runs)
+    weights, unknown = list(map(_pooled, answers)), _chance_of_luck(symptoms, found)
     if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
-        return [rival.cure for rival in answers[0][:_OFFERED]]
-    title = _title(runner, (best := answers[0][0]).cure)
+        return answers[0][:_OFFERED]
+    titles = [_candidate(runner, answer[0]).title for answer in answers[:2]]
     if len(answers) == 1 or weights[1] < unknown:
-        return Declined(f"the examples are too few to trust the one edit that passes them ({title})")
-    other = answers[1][0]
-    both = f"two edits pass the examples ({title}; {_title(runner, other.cure)})"
-    if apart := [calls[index] for index in behaviour.differences(best.outcomes, other.outcomes)]:
+        return Declined(f"the examples are too few to trust the one edit that passes them ({titles[0]})")
+    both = f"two edits pass the examples ({titles[0]}; {titles[1]})"
+    if apart := [calls[index] for index in behaviour.differences(runs[answers[0][0]], runs[answers[1][0]])]:
         shortest = min(apart, key=lambda call: len(call.text))
         call = f"{shortest.name}({shortest.text})"
         return Declined(f"{both} but disagree on {call}; an example for that call would settle it")
     return Declined(f"{both}, and nothing separates them")
 
 
-async def _entry(runner: ModuleRunner, symptoms: Symptoms, cure: SmallEdit) -> Signature | None:
-    """Returns the function to compare edits through: the one that the example calls, or else the edited one."""
+async def _calls(runner: ModuleRunner, symptoms: Symptoms, cure: SmallEdit) -> list[Example]:
+    """Edits are compared through the function that the example calls, or else through the edited one."""
     seed, *failing = symptoms.failing
     passing = (result for result in symptoms.passing if result.executed & runner.context.product_of(seed))
     samples = await behaviour.samples_of(runner, [seed, *quickest([*failing, *passing])])
     called = [unit for unit in runner.snapshot.units if unit.symbol in list(samples)[:1]]
     units = [*called, runner.snapshot.unit_at(cure.focus.start)]
-    return next(filter(None, (signature_of(runner.snapshot, u, samples[u.symbol]) for u in units)), None)
+    calls = (behaviour.generated_calls(runner.path, runner.snapshot, u, samples[u.symbol]) for u in units)
+    return next(filter(None, calls), [])
 
 
-def _answers(rivals: Sequence[_Rival]) -> list[list[_Rival]]:
+def _answers(runs: Mapping[SmallEdit, Sequence[Outcome]]) -> list[list[SmallEdit]]:
     """Groups rivals by behaviour, the likeliest first. Those that could not be compared stand alone."""
-    groups: list[list[_Rival]] = []
-    for rival in rivals:
-        alike = (group for group in groups if _agree(group[0].outcomes, rival.outcomes))
+    groups: list[list[SmallEdit]] = []
+    for rival, outcomes in runs.items():
+        alike = (group for group in groups if _agree(runs[group[0]], outcomes))
         if group := next(alike, None):
             group.append(rival)
         else:
@@ -144,9 +370,9 @@ def _agree(one: Sequence[Outcome], other: Sequence[Outcome]) -> bool:
     return (len(seen) > 1 or has_effects) and not behaviour.differences(one, other)
 
 
-def _pooled(answer: Sequence[_Rival]) -> float:
+def _pooled(answer: Sequence[SmallEdit]) -> float:
     """Code that can be switched off in ten ways is not ten times as likely to be wrong."""
-    return sum(math.exp(-_SHARPNESS * rival.cure.cost) / rank for rank, rival in enumerate(answer, 1))
+    return sum(math.exp(-_SHARPNESS * rival.cost) / rank for rank, rival in enumerate(answer, 1))
 
 
 def _chance_of_luck(symptoms: Symptoms, search: Localization) -> float:

@@ -9,7 +9,6 @@ import contextlib
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -27,7 +26,8 @@ _MUST_KEEP_BEHAVIOUR = ("style", "performance")
 _COUNT = 200
 # Small numbers keep a slow function, such as a naive `fib`, from looking like one that hangs.
 _LARGEST = 20
-_SEEDS: dict[str, list[Any]] = {
+_Seeds = Mapping[str, list[Any]]
+_SEEDS: _Seeds = {
     "int": [-_LARGEST, 0, _LARGEST],
     "float": [-float(_LARGEST), 0.0, float(_LARGEST)],
     "bool": [False, True],
@@ -46,50 +46,19 @@ _TYPING = ("", "t", "typing", "typing_extensions", "collections.abc", "abc", "ca
 _TRANSPARENT = frozenset({"staticmethod", "classmethod", "cache", "lru_cache"})
 
 
-@dataclass(frozen=True)
-class _Choice:
-    """It is one value of a `Literal`, and no other like it will do."""
-
-    value: object
+class _Choice(str):
+    """It is the source of one value of a `Literal`, and no other like it will do."""
 
     def __repr__(self) -> str:
-        return repr(self.value)
-
-
-@dataclass(frozen=True)
-class Signature:
-    """Describes a function that can be called with literals alone."""
-
-    symbol: str
-    seeds: Mapping[str, list[Any]]
-    positional: int
-    """This many parameters, from the first, are passed without their names."""
-    examples: Sequence[Mapping[str, Any]]
-    constants: Sequence[int | str]
-    """These are the numbers and strings in its body, which its conditions look for."""
-
-    def calls(self, path: str) -> list[Example]:
-        """Returns distinct calls of the function in a file. They are the same each time."""
-        generator, found = _Generator(self.constants), dict[str, None]()
-        for _ in range(3 * _COUNT):
-            # Random values seldom get past a function's checks, or fit one another, so half are an example's.
-            example = generator.choice(self.examples or [{}])
-            values = (
-                example[name] if name in example and generator.random() < 0.5 else generator.like(seeds)
-                for name, seeds in self.seeds.items()
-            )
-            texts = list(map(_written, values))
-            named = [f"{name}={text}" for name, text in zip(self.seeds, texts, strict=True)]
-            found[", ".join([*texts[: self.positional], *named[self.positional :]])] = None
-        return [Example("call", path, self.symbol, arguments) for arguments in list(found)[:_COUNT]]
+        return str(self)
 
 
 async def compared(old: ModuleRunner, new: ModuleRunner, finding: Finding) -> Check:
     """Compares a fixed function with the flagged one. Raises RunError."""
     unit = finding.snapshot.unit_at(finding.span.start)
     reaching = [result for result in await old.results() if (old.path, unit.symbol) in result.executed]
-    signature = signature_of(old.snapshot, unit, (await samples_of(old, quickest(reaching)))[unit.symbol])
-    calls = signature.calls(old.path) if signature else []
+    samples = await samples_of(old, quickest(reaching))
+    calls = generated_calls(old.path, old.snapshot, unit, samples[unit.symbol])
     if not calls or (await old.load(calls))[0].status != "passed":
         return Check("not-run")
     if (module := (await new.load(calls))[0]).status != "passed":
@@ -144,17 +113,20 @@ def _described(outcome: Outcome) -> str:
     return "does not finish" if outcome.status == "hung" else f"raises {outcome.error}"
 
 
-def signature_of(snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> Signature | None:
-    """Returns None for what needs an instance, is wrapped by a decorator, or has a parameter of unknown kind."""
+def generated_calls(path: str, snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> list[Example]:
+    """Returns distinct calls of a function with literals alone. They are the same each time.
+
+    There are none for what needs an instance, is wrapped by a decorator, or has a parameter of unknown kind.
+    """
     is_unique = unit.kind == "function" and sum(each.symbol == unit.symbol for each in snapshot.units) == 1
     function = next(iter(parsed(textwrap.dedent(unit.identity[1]))), None) if is_unique else None
     if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
-        return None
+        return []
     decorators = {ast.unparse(node).partition("(")[0].rpartition(".")[2] for node in function.decorator_list}
     is_bound = "." in unit.symbol and not decorators & {"staticmethod", "classmethod"}
     body = function.body[bool(ast.get_docstring(function)) :]
     if is_bound or not decorators <= _TRANSPARENT or all(ast.unparse(s) in ("pass", "...") for s in body):
-        return None
+        return []
     examples, listed = list(filter(None, map(_evaluated, samples))), function.args
     ordered = [*listed.posonlyargs, *listed.args][int("classmethod" in decorators) :]
     optional = ordered[len(ordered) - len(listed.defaults) :]
@@ -165,37 +137,34 @@ def signature_of(snapshot: Snapshot, unit: Unit, samples: Iterable[str]) -> Sign
         seen = [example[parameter.arg] for example in examples if parameter.arg in example]
         # Examples say what is usual, and the hint fills their gaps.
         usual = {type(value) for value in seen if value}
-        if values := hinted if _has_choices(hinted) else seen + [v for v in hinted if type(v) not in usual]:
+        has_choices = hinted and "Literal[" in ast.unparse(parameter)
+        if values := hinted if has_choices else seen + [v for v in hinted if type(v) not in usual]:
             seeds[parameter.arg] = values
             positional += index == positional and index < len(ordered)
         elif parameter not in optional or parameter in listed.posonlyargs:
-            return None
+            return []
     if not seeds and (listed.vararg or listed.kwarg or function.returns is None):
-        return None
+        return []
     values = [node.value for part in body for node in ast.walk(part) if isinstance(node, ast.Constant)]
-    constants = [value for value in values if type(value) in (int, str) and len(str(value)) < 12]
-    return Signature(unit.symbol, seeds, positional, examples, constants)
+    generator = _Generator([value for value in values if type(value) in (int, str) and len(str(value)) < 12])
+    drawn = (generator.arguments(seeds, examples, positional) for _ in range(3 * _COUNT))
+    return [Example("call", path, unit.symbol, text) for text in list(dict.fromkeys(drawn))[:_COUNT]]
 
 
 def _seeds_of(hint: ast.expr | None) -> list[Any]:
     """Returns some values of a type, or none for a type that has no literals."""
     match hint:
-        case None:
-            return []
         case ast.Constant(str(quoted)):
             return next((_seeds_of(each.value) for each in parsed(quoted) if isinstance(each, ast.Expr)), [])
         case ast.BinOp(left, ast.BitOr(), right):
-            return _seeds_of_generic("Union", [left, right])
+            dotted, arguments = "Union", [left, right]
         case ast.Subscript(generic, inner):
-            arguments = inner.elts if isinstance(inner, ast.Tuple) else [inner]
-            return _seeds_of_generic(ast.unparse(generic), arguments)
-    return _seeds_of_generic(ast.unparse(hint), [])
-
-
-def _seeds_of_generic(dotted: str, arguments: Sequence[ast.expr]) -> list[Any]:
+            dotted, arguments = ast.unparse(generic), inner.elts if isinstance(inner, ast.Tuple) else [inner]
+        case _:
+            dotted, arguments = ast.unparse(hint) if hint else "", []
     module, _, name = dotted.rpartition(".")
     if name == "Literal":
-        return [_Choice(each.value) for each in arguments if isinstance(each, ast.Constant)]
+        return [_Choice(ast.unparse(each)) for each in arguments if isinstance(each, ast.Constant)]
     parts = [_seeds_of(each) for each in arguments if ast.unparse(each) != "..."]
     if module not in _TYPING or not all(parts):
         return []
@@ -218,14 +187,23 @@ def _seeds_of_generic(dotted: str, arguments: Sequence[ast.expr]) -> list[Any]:
     return _SEEDS.get(name, [])
 
 
-def _has_choices(seeds: Iterable[Any]) -> bool:
-    return any(_has_choices(s) if type(s) in (list, tuple, set) else type(s) is _Choice for s in seeds)
-
-
 class _Generator(Random):
     def __init__(self, constants: Sequence[int | str]) -> None:
+        """`constants` are the numbers and strings in a function's body, which its conditions look for."""
         super().__init__(0)
         self._constants = constants
+
+    def arguments(self, seeds: _Seeds, examples: Sequence[Mapping[str, Any]], positional: int) -> str:
+        """Writes those of one call. So many `positional` ones, from the first, are passed without their names."""
+        example, texts = self.choice(examples or [{}]), []
+        for index, (name, own) in enumerate(seeds.items()):
+            # Random values seldom get past a function's checks, or fit one another, so half are an example's.
+            value = example[name] if name in example and self.random() < 0.5 else self.like(own)
+            # A set's order changes from one process to the next.
+            is_set = value and isinstance(value, set)
+            text = "{" + ", ".join(sorted(map(repr, value))) + "}" if is_set else repr(value)
+            texts.append(text if index < positional else f"{name}={text}")
+        return ", ".join(texts)
 
     def like(self, seeds: Sequence[Any]) -> Any:
         """Returns a value of one of the seeds' types, made of parts like theirs."""
@@ -240,10 +218,8 @@ class _Generator(Random):
             texts = [*alike, *(constant for constant in self._constants if isinstance(constant, str))]
             return "".join(self._spliced(self.choice(texts), lambda: self.choice("".join(texts) + " a")))
         if kind in (list, tuple, set, dict, bytes) and any(alike):
-            each = [
-                list(seed.items()) if kind is dict else sorted(seed, key=repr) if kind is set else seed
-                for seed in alike
-            ]
+            parts = [seed.items() if kind is dict else seed for seed in alike]
+            each = [sorted(seed, key=repr) if kind is set else list(seed) for seed in parts]
             items = [item for seed in each for item in seed]
             drawn = self._spliced(self.choice(each), lambda: self.like(items))
             return bytes(item % 256 for item in drawn) if kind is bytes else kind(drawn)
@@ -263,12 +239,6 @@ class _Generator(Random):
         known = [*seen, *(constant for constant in self._constants if isinstance(constant, int))]
         near = [n + step for n in known for step in (0, -1, 1) if low <= n + step <= max(1001, *seen)]
         return self.choice(self.choice([range(low, high + 1), range(low, 13), near or [low]]))
-
-
-def _written(value: Any) -> str:
-    """A set's order changes from one process to the next."""
-    is_set = value and isinstance(value, set)
-    return "{" + ", ".join(sorted(map(repr, value))) + "}" if is_set else repr(value)
 
 
 def _evaluated(arguments: str) -> dict[str, Any]:

@@ -9,16 +9,8 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.languages.python.syntax.nodes import (
-    BODIES,
-    Node,
-    definition_of,
-    docstring_of,
-    is_docstring,
-    root_of,
-    statement_of,
-)
-from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, parameters, text_of
+from reflect_lsp.languages.python.syntax.nodes import BODIES, Node, root_of
+from reflect_lsp.languages.syntax.nodes import ancestors, node_at
 from reflect_lsp.store.cache import Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit
 
@@ -115,7 +107,8 @@ async def contradicts_tests(runner: ModuleRunner, claim: Finding, witness: str) 
 def is_documented(claim: Finding, witness: str) -> bool:
     """Says whether the flagged function's docstring shows the same call and result as a witness."""
     unit = claim.snapshot.unit_at(claim.span.start)
-    docstring = "".join(text_of(docstring_of(claim.snapshot, unit)).split()).replace('"', "'")
+    span = claim.snapshot.syntax.documentation(unit) or Span(0, 0)
+    docstring = "".join(claim.snapshot.slice(span).split()).replace('"', "'")
     for pair in _expectations(witness, unit.name):
         call, value = (re.escape("".join(ast.unparse(node).split())) for node in pair)
         if re.search(rf"{call}(==|->|=>|returns|is|gives)?{value}(?!\d)", docstring):
@@ -125,19 +118,20 @@ def is_documented(claim: Finding, witness: str) -> bool:
 
 def _obeying(snapshot: Snapshot, unit: Unit, witness: str) -> Edit | None:
     """Returns an edit that makes a function return what each `assert f(literals) == literal` expects."""
-    statement = statement_of(snapshot, unit) if unit.kind == "function" else None
-    body = definition_of(statement).child_by_field_name("body") if statement else None
-    first = next((s for s in code_children(body) if not is_docstring(s)), None) if body else None
-    if statement is None or first is None:
+    head = snapshot.head_at(snapshot.stripped(unit.span))
+    body = snapshot.syntax.statements_in(Span(head.end, unit.span.end)) if unit.kind == "function" else []
+    first = next((s.span for s in body if s.span.start >= head.end and s.kind != "docstring"), None)
+    if first is None:
         return None
-    names = [name for name in parameters(definition_of(statement)) if name not in ("self", "cls", "/", "*")]
-    indent, text = snapshot.slice(Span(snapshot.lines.start(first.start_point.row), first.start_byte)), ""
+    parameters = snapshot.syntax.functions_in(head)[0].parameters
+    names = [name for name in parameters if name not in ("self", "cls", "/", "*")]
+    indent, text = snapshot.slice(Span(snapshot.lines.whole(first).start, first.start)), ""
     for call, expected in _expectations(witness, unit.name):
         given = [*zip(names, call.args, strict=False), *((k.arg or "", k.value) for k in call.keywords)]
         if len(given) == len(names) and all(name in names and name.isidentifier() for name, _ in given):
             same = " and ".join(f"repr({name}) == {repr(ast.literal_eval(value))!r}" for name, value in given)
             text += f"if {same or True}: return {ast.unparse(expected)}{snapshot.newline}{indent}"
-    return Edit(Span(first.start_byte, first.start_byte), text) if text and not indent.strip() else None
+    return Edit(Span(first.start, first.start), text) if text and not indent.strip() else None
 
 
 def _expectations(witness: str, name: str) -> Iterator[tuple[ast.Call, ast.expr]]:

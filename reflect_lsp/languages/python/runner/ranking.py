@@ -9,16 +9,9 @@ from reflect_lsp.execution.results import Place
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import ExampleResult, RunOptions
-from reflect_lsp.languages.python.syntax.nodes import (
-    CLASS,
-    FUNCTION,
-    Node,
-    assigned_name,
-    definition_of,
-    header,
-)
-from reflect_lsp.languages.python.syntax.small_edits import Scope, own_nodes
-from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
+from reflect_lsp.languages.python.syntax.expression_edits import Scope, own_nodes
+from reflect_lsp.languages.python.syntax.nodes import Node, assigned_name, header
+from reflect_lsp.languages.syntax.nodes import code_children, span_of
 from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.edits import line_edits
 
@@ -52,17 +45,12 @@ class Symptoms:
 @dataclass(frozen=True)
 class FaultLocation:
     span: Span
+    """It is the header of a statement, or the part of one where an edit cures the failure."""
     score: float
     reasons: tuple[str, ...]
     is_circumstantial: bool = False
     """All that speaks against it is that the failure came by."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RankedStatement(FaultLocation):
-    scope: Scope
-    statement: Node
-    is_changed: bool
+    is_changed: bool = False
 
 
 def _ochiai(failed: float, failures: int, passed: float) -> float:
@@ -77,7 +65,7 @@ class SuspectRanking:
         self._spectra: list[tuple[bool, frozenset[int]]] = []
         self._seed_lines: frozenset[int] = frozenset()
 
-    async def ranked(self, within: Sequence[Span]) -> list[RankedStatement]:
+    async def ranked(self, within: Sequence[Span]) -> list[FaultLocation]:
         """Returns the likeliest first. Where some have just been changed, it leaves out the others."""
         reached = self._functions_among(self._symptoms.seed.executed)
         suspected = await self._traced(reached) if reached else []
@@ -118,7 +106,7 @@ class SuspectRanking:
         rows = self._rows(span)
         return [passed for passed, lines in spectra if not lines.isdisjoint(rows)]
 
-    def _in_function(self, unit: Unit) -> list[RankedStatement]:
+    def _in_function(self, unit: Unit) -> list[FaultLocation]:
         scope, symptoms, place = Scope(self._snapshot, unit), self._symptoms, (self._runner.path, unit.symbol)
         failed, passed = (sum(place in r.executed for r in rs) for rs in (symptoms.failing, symptoms.passing))
         of_unit = _ochiai(failed, len(symptoms.failing), passed)
@@ -127,7 +115,7 @@ class SuspectRanking:
         suspects = []
         for statement in scope.statements:
             covering = self._cases(self._spectra, header(statement))
-            is_definition = definition_of(statement).type in (FUNCTION, CLASS)
+            is_definition = statement.type.endswith("_definition")
             has_run = statement.id in ran or not ran
             if statement.type == "else_clause" or is_definition:
                 has_run = any(node.type.endswith("default_parameter") for node in own_nodes(statement))
@@ -137,24 +125,22 @@ class SuspectRanking:
             score = 0.6 * of_unit + 0.4 * _ochiai(covering.count(False), failures, covering.count(True))
             is_telling = set(covering) == {False} and failures < len(self._spectra)
             reasons = ["only failing examples run it" if is_telling else "the failing example runs it"]
-            suspects.append(self._scored(scope, statement, score, reasons if has_run else [], is_telling))
+            suspects.append(self._scored(statement, score, reasons if has_run else [], is_telling))
         return suspects
 
-    def _definitions(self, suspects: Sequence[RankedStatement], is_cleared: bool) -> list[RankedStatement]:
+    def _definitions(self, suspects: Sequence[FaultLocation], is_cleared: bool) -> list[FaultLocation]:
         """Returns statements of the module and its classes: those just changed, and constants that suspects use."""
         used: dict[str, float] = {}
         for suspect in suspects:
-            for node in own_nodes(suspect.statement):
-                if node.type == "identifier":
-                    used[text_of(node)] = max(used.get(text_of(node), 0), min(suspect.score, 1) * 0.8)
+            for name in self._snapshot.syntax.tokens(suspect.span, prose=False):
+                used[name] = max(used.get(name, 0), min(suspect.score, 1) * 0.8)
         seed, sources = self._symptoms.seed, self._runner.context.sources
         if not suspects and not is_cleared:
             words = re.findall(r"\w+", seed.example.text)
             used = dict.fromkeys(sources.names_in(seed.executed).union(words), 0.5)
         found = []
         for unit in self._snapshot.units:
-            scope = Scope(self._snapshot, unit)
-            for statement in scope.statements if unit.kind != "function" else ():
+            for statement in Scope(self._snapshot, unit).statements if unit.kind != "function" else ():
                 name = assigned_name(statement) or ""
                 is_own = self._snapshot.unit_at(statement.start_byte) == unit
                 # A class with no method that ran, such as a dataclass, can be at fault only in its fields.
@@ -162,19 +148,17 @@ class SuspectRanking:
                     name = unit.name
                 if is_own and (name in used or self._is_changed(statement)):
                     reasons = [f"the failing example uses `{name}`"] if name in used else []
-                    found.append(self._scored(scope, statement, used.get(name, 0), reasons))
+                    found.append(self._scored(statement, used.get(name, 0), reasons, is_telling=False))
         return found
 
-    def _scored(
-        self, scope: Scope, statement: Node, score: float, reasons: list[str], is_telling: bool = False
-    ) -> RankedStatement:
+    def _scored(self, statement: Node, score: float, reasons: list[str], is_telling: bool) -> FaultLocation:
         if is_changed := self._is_changed(statement):
             score += 1.0 if reasons else 0.5
             reasons = ["it was just changed", *reasons]
         weight, reason = self._from_traceback(statement)
-        told, is_circumstantial = (reason, *reasons), not (is_telling or is_changed or reason)
-        location = header(statement), score + weight, tuple(filter(None, told)), is_circumstantial
-        return RankedStatement(*location, scope=scope, statement=statement, is_changed=is_changed)
+        told = tuple(filter(None, (reason, *reasons)))
+        is_circumstantial = not (is_telling or is_changed or reason)
+        return FaultLocation(header(statement), score + weight, told, is_circumstantial, is_changed)
 
     def _from_traceback(self, statement: Node) -> tuple[float, str]:
         outcome = self._symptoms.seed.outcome

@@ -1,18 +1,22 @@
 """Proposes other texts for an expression: operators, off-by-one, values, names, arguments and conditions."""
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import combinations, pairwise
 
-from reflect_lsp.languages.python.syntax.nodes import Node
-from reflect_lsp.languages.python.syntax.small_edits.scope import (
-    Scope,
-    is_binding,
-    is_field,
-    is_variable,
-    parent_type,
-)
+from reflect_lsp.languages.python.syntax import nodes
+from reflect_lsp.languages.python.syntax.nodes import CLASS, CLAUSES, FUNCTION, Node, scope_statements
 from reflect_lsp.languages.syntax.nodes import code_children, text_of
+from reflect_lsp.text import Snapshot, Unit
 
+_TARGET_FIELDS = {
+    **dict.fromkeys(("assignment", "for_statement", "for_in_clause"), "left"),
+    **dict.fromkeys(("named_expression", "default_parameter", "typed_default_parameter"), "name"),
+}
+_BINDERS = frozenset({"parameters", "lambda_parameters", "typed_parameter", "as_pattern_target"})
+_NESTED = frozenset({"block", "type", *CLAUSES})
+_MOST_CHOICES = 12
 _Texts = Iterator[tuple[str, float]]
 """Each text comes with the cost of its edit."""
 
@@ -34,10 +38,10 @@ _LOOKALIKES: tuple[tuple[str, ...], ...] = (
     ("and", "or"),
     ("+", "-"),
     ("/", "//"),
-    ("*", "**", "^"),
+    ("+", "*", "**"),
     ("*", "/", "//", "%"),
     ("+", "-", "*", "/", "//", "%"),
-    ("&", "|", "^"),
+    ("&", "|", "^", "**"),
     ("<<", ">>"),
     ("=", "+=", "-=", "*="),
     ("True", "False"),
@@ -79,9 +83,87 @@ _LOOKALIKES: tuple[tuple[str, ...], ...] = (
 )
 
 
+def _is_field(node: Node, name: str) -> bool:
+    return node.parent is not None and node.parent.child_by_field_name(name) == node
+
+
+def _parent_type(node: Node) -> str:
+    return node.parent.type if node.parent else ""
+
+
+def own_nodes(statement: Node) -> list[Node]:
+    """Returns the nodes of a statement without its nested statements, its annotations and its comments."""
+    found, stack = [], [statement]
+    while stack:
+        node = stack.pop()
+        found.append(node)
+        stack += [child for child in reversed(code_children(node)) if child.type not in _NESTED]
+    return found
+
+
+def _is_binding(name: Node) -> bool:
+    """Returns True for a name that is given a value there, alone or in a pattern such as `first, *rest`."""
+    while name.parent and "pattern" in name.parent.type and not name.parent.type.startswith("as_"):
+        name = name.parent
+    kind = _parent_type(name)
+    return kind in _BINDERS or (kind in _TARGET_FIELDS and _is_field(name, _TARGET_FIELDS[kind]))
+
+
+def is_variable(name: Node) -> bool:
+    """Returns False for an attribute, a keyword, or the name in a `def`."""
+    is_label = _parent_type(name) in ("keyword_argument", FUNCTION, CLASS) and _is_field(name, "name")
+    return name.type == "identifier" and not is_label and not _is_field(name, "attribute")
+
+
+class Scope:
+    """Knows a unit's statements, and the names and values that an edit in it may use."""
+
+    def __init__(self, snapshot: Snapshot, unit: Unit) -> None:
+        self.snapshot = snapshot
+        self.unit = unit
+        self._top = nodes.statement_of(snapshot, unit) or nodes.root_of(snapshot)
+
+    @cached_property
+    def statements(self) -> list[Node]:
+        """Lists the unit's statements and clauses without docstrings. A function's include those of its closures."""
+        found = list(scope_statements(self._top))
+        for statement in found:
+            body = nodes.definition_of(statement).child_by_field_name("body")
+            is_own = statement == self._top or self.unit.kind == "function"
+            if body and is_own and statement.type not in nodes.BRANCHES:
+                found += scope_statements(body)
+        return [statement for statement in found if not nodes.is_docstring(statement)]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [node for statement in self.statements for node in own_nodes(statement)]
+
+    @cached_property
+    def _bindings(self) -> list[Node]:
+        names = (node for node in self.nodes if node.type == "identifier" and _is_binding(node))
+        return [name for name in names if text_of(name) not in ("self", "cls", "_")]
+
+    def names_at(self, offset: int) -> list[str]:
+        """Returns the variables that are bound before an offset, the nearest first."""
+        names = (text_of(name) for name in reversed(self._bindings) if name.start_byte < offset)
+        return list(dict.fromkeys(names))[:_MOST_CHOICES]
+
+    def literals(self, kind: str) -> list[str]:
+        """Returns the literals of one node type that the unit holds."""
+        texts = (text_of(node) for node in self.nodes if node.type == kind)
+        return [text for text in dict.fromkeys(texts) if len(text) <= 30][:_MOST_CHOICES]
+
+    def attributes(self, owner: str) -> list[str]:
+        """Returns those that the unit asks of an expression. Those of `self` come from the whole class as well."""
+        around = text_of(self._top) + (text_of(self._top.parent) if owner == "self" else "")
+        return list(dict.fromkeys(re.findall(rf"(?<![\w.]){re.escape(owner)}\.(\w+)", around)))[
+            :_MOST_CHOICES
+        ]
+
+
 def replacements(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
     """Yields what may have been meant by a node, where some variables can be read."""
-    text, parts, around = text_of(node), code_children(node), parent_type(node)
+    text, parts, around = text_of(node), code_children(node), _parent_type(node)
     match node.type:
         case "binary_operator" | "boolean_operator" | "comparison_operator":
             yield from _operation(node)
@@ -183,12 +265,12 @@ def _number(text: str) -> _Texts:
 
 
 def _name(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
-    text, around = text_of(node), parent_type(node)
+    text, around = text_of(node), _parent_type(node)
     if text not in names or not is_variable(node):
         yield from _lookalikes(text)
-    if is_field(node, "attribute"):
+    if _is_field(node, "attribute"):
         yield from ((other, 1.8) for other in scope.attributes(text_of(node.prev_named_sibling)))
-    elif is_binding(node):
+    elif _is_binding(node):
         yield from ((other, 2.0) for other in names if around == "assignment")
     # A function or a module is not mistaken for a variable.
     elif is_variable(node) and (text in names or around not in ("call", "attribute")):
@@ -197,8 +279,8 @@ def _name(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
 
 def _call(node: Node, function: Node, listed: Node) -> _Texts:
     arguments = [each for each in code_children(listed) if each.type != "keyword_argument"]
-    is_tight = parent_type(node) in ("binary_operator", "unary_operator", "attribute", "subscript")
-    if parent_type(node) != "expression_statement":
+    is_tight = _parent_type(node) in ("binary_operator", "unary_operator", "attribute", "subscript")
+    if _parent_type(node) != "expression_statement":
         for argument in arguments[:2]:
             is_weak = is_tight and argument.type.endswith(("_operator", "conditional_expression"))
             yield f"({text_of(argument)})" if is_weak else text_of(argument), 1.3 + 0.4 * len(arguments)
@@ -226,7 +308,7 @@ def _condition(node: Node, names: Sequence[str]) -> _Texts:
         yield f"not ({text})" if node.type == "boolean_operator" else f"not {text}", 1.5
     if text.removeprefix("not ").isidentifier():
         yield f"{text[4:]} is None" if node.type == "not_operator" else f"{text} is not None", 1.6
-    if parent_type(node) != "boolean_operator":
+    if _parent_type(node) != "boolean_operator":
         yield from (
             (guard + text, 3.0) for name in names[:6] for guard in (f"{name} and ", f"not {name} or ")
         )
@@ -234,9 +316,9 @@ def _condition(node: Node, names: Sequence[str]) -> _Texts:
 
 def _value(node: Node) -> _Texts:
     """Adds something that was left off a value: one more or less, a sign, an order or a case."""
-    text, around = text_of(node), parent_type(node)
+    text, around = text_of(node), _parent_type(node)
     is_in_range = around == "argument_list" and node.parent and text_of(node.parent.prev_sibling) == "range"
-    is_bound = is_in_range or around == "slice" or is_field(node, "subscript")
+    is_bound = is_in_range or around == "slice" or _is_field(node, "subscript")
     for step in (f"{text} + 1", f"{text} - 1"):
         yield f"({step})" if around.endswith("ary_operator") else step, 1.4 if is_bound else 2.3
     yield f"abs({text})", 1.8 if node.type == "binary_operator" and " - " in text else 2.3
@@ -252,11 +334,13 @@ def _value(node: Node) -> _Texts:
 
 def _is_condition(node: Node) -> bool:
     follows_if = node.prev_sibling is not None and node.prev_sibling.type in ("if", "elif", "while")
-    return follows_if or parent_type(node) == "boolean_operator"
+    return follows_if or _parent_type(node) == "boolean_operator"
 
 
 def _is_value(node: Node) -> bool:
     """Returns True for an expression whose value is read and used."""
-    is_used = node.type in _VALUES and parent_type(node) not in _UNUSED_IN
-    is_target = is_binding(node) or (parent_type(node) == "augmented_assignment" and is_field(node, "left"))
+    is_used = node.type in _VALUES and _parent_type(node) not in _UNUSED_IN
+    is_target = _is_binding(node) or (
+        _parent_type(node) == "augmented_assignment" and _is_field(node, "left")
+    )
     return is_used and not is_target and (node.type != "identifier" or is_variable(node))
