@@ -1,7 +1,7 @@
 """Defines what a review says: findings, their fixes, and the report that holds them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -79,6 +79,21 @@ class Candidate:
     def edits(self) -> tuple[Edit, ...]:
         """Returns the edits in the finding's own file."""
         return self.patch.files[0].edits
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Holds a reviser's reason for offering nothing."""
+
+    reason: str
+    by_model: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    status: CheckStatus
+    detail: str = ""
+    """A failure has a lesson for the reviser here, and a pass may have a note for the person."""
 
 
 @dataclass(frozen=True)
@@ -322,3 +337,9 @@ class Report:
             waiting=tuple(unit for report in reports for unit in report.waiting),
             summary=" ".join(dict.fromkeys(report.summary for report in reports if report.summary)) or None,
         )
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Gives the first few for a message, and counts the rest."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from reflect_lsp.findings import CheckStatus, Finding, Report
+from reflect_lsp.findings import Finding, Report
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.text import Snapshot, Span, Unit
 
@@ -96,18 +96,3 @@ class Task:
     """They say why earlier candidates failed. The fixer adds one before it asks for the next."""
     others: Sequence[Finding] = ()
     """The same edits fix these further findings within the bounds."""
-
-
-@dataclass(frozen=True)
-class Declined:
-    """Holds a reviser's reason for offering nothing."""
-
-    reason: str
-    by_model: bool = False
-
-
-@dataclass(frozen=True)
-class Check:
-    status: CheckStatus
-    detail: str = ""
-    """A failure has a lesson for the reviser here, and a pass may have a note for the person."""

@@ -7,11 +7,10 @@ from pathlib import Path
 from reflect_lsp.app.languages import why_off
 from reflect_lsp.app.project import Projects
 from reflect_lsp.app.request import selected
-from reflect_lsp.findings import Failure, Report, Reviewed, Skipped
+from reflect_lsp.findings import Failure, Report, Reviewed, Skipped, listed
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
 from reflect_lsp.repo.work_tree import without_foreign
-from reflect_lsp.report import listed
 from reflect_lsp.settings.languages import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text import UnreadableError

@@ -20,6 +20,7 @@ from reflect_lsp.findings import (
     Failure,
     Finding,
     Report,
+    listed,
 )
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language, grouped
@@ -135,9 +136,7 @@ def _was_at(root: Path, change: Change, name: str, old: str) -> bool:
 
 
 def _missing_note(packages: list[str], advice: str) -> str:
-    more = f" and {len(packages) - _PACKAGES_NAMED} more" if len(packages) > _PACKAGES_NAMED else ""
-    named = ", ".join(packages[:_PACKAGES_NAMED])
-    return f"Not installed, so their uses are not type-checked: {named}{more}. {advice}"
+    return f"Not installed, so their uses are not type-checked: {listed(packages, _PACKAGES_NAMED)}. {advice}"
 
 
 def _distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Finding]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context, Critic
-from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
-from reflect_lsp.jobs import Declined, Job
+from reflect_lsp.findings import SYNTAX_ERROR, Declined, Finding, Report
+from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Proof
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.execution.rules import FAILING_TEST
-from reflect_lsp.findings import Failure, Finding
+from reflect_lsp.findings import Failure, Finding, listed
 
 Frame = tuple[str, int]
 """It names a file of the project, and a line counted from 1."""
@@ -222,8 +222,7 @@ def clipped(text: str, width: int) -> str:
 
 
 def some_of(labels: Sequence[str], most: int = 3) -> str:
-    more = f" and {len(labels) - most} more" if len(labels) > most else ""
-    return ", ".join(labels[:most]) + more
+    return listed(labels, most)
 
 
 def mentions(text: str, name: str) -> bool:

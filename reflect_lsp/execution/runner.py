@@ -25,8 +25,8 @@ from reflect_lsp.execution.results import (
     some_of,
 )
 from reflect_lsp.execution.testbed import Adapter, RunScope, Testbed, is_prose_or_metadata
-from reflect_lsp.findings import Candidate, Failure, Finding, Report
-from reflect_lsp.jobs import Check, Declined, Job, Target, Task
+from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report
+from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
 from reflect_lsp.settings.languages import KNOWN

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from reflect_lsp.execution.results import Author, RunRequest, SuiteResult, TestReport
-from reflect_lsp.findings import Candidate, Finding, Ran
-from reflect_lsp.jobs import Check, Declined, Job, Target
+from reflect_lsp.findings import Candidate, Check, Declined, Finding, Ran
+from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Memo

@@ -13,6 +13,7 @@ from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.scope import scope_problem
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier, first_failure, fix_of, redefined
 from reflect_lsp.jobs import Task
+from reflect_lsp.languages import grouped
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text import Edit, FileEdits, Patch, Snapshot, Span, UnreadableError, cover
@@ -88,9 +89,7 @@ def _joined(snapshot: Snapshot, some: Sequence[_Proposed]) -> FileEdits:
 
 async def _verified(context: Context, proposed: Sequence[_Proposed]) -> FixedFiles:
     """Gives the files with all of the fixes, or nothing when a check fails."""
-    by_file: dict[Snapshot, list[_Proposed]] = defaultdict(list)
-    for finding, candidate in proposed:
-        by_file[finding.snapshot].append((finding, candidate))
+    by_file = grouped(proposed, lambda pair: pair[0].snapshot)
     patch = Patch(tuple(_joined(snapshot, some) for snapshot, some in by_file.items()))
     for file in patch.files:
         first, *others = findings = [finding for finding, _ in by_file[file.before]]

@@ -12,10 +12,10 @@ from difflib import SequenceMatcher
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST
-from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Failure, Finding, Fix, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Declined, Failure, Finding, Fix, Report
 from reflect_lsp.fix.scope import changed_parameters
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
-from reflect_lsp.jobs import Declined, Task
+from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.processes import ToolError, together

@@ -15,8 +15,8 @@ from reflect_lsp.critique.graph import CodeGraph
 from reflect_lsp.critique.model.prompts import fenced, listing, plain, prompt_text, sections, within
 from reflect_lsp.critique.model.replies import Line, array, role, schema_of, text
 from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
-from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding
-from reflect_lsp.jobs import Declined, Task
+from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Declined, Finding
+from reflect_lsp.jobs import Task
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.repo.model_paths import why_off_limits
 from reflect_lsp.store.cache import cache_key

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.runs import within_deadline
-from reflect_lsp.findings import Failure, Finding, ProofFile, Report
-from reflect_lsp.jobs import Declined, Job
+from reflect_lsp.findings import Declined, Failure, Finding, ProofFile, Report
+from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Proof
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError

@@ -11,9 +11,9 @@ from reflect_lsp.critique.driver import MODEL, analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.runs import within_deadline
 from reflect_lsp.critique.tools import MISSING_PACKAGE
-from reflect_lsp.findings import CHECKS, SYNTAX_ERROR, UNMET_GOAL, Candidate, Failure, Finding, Fix
+from reflect_lsp.findings import CHECKS, SYNTAX_ERROR, UNMET_GOAL, Candidate, Check, Failure, Finding, Fix
 from reflect_lsp.fix.scope import changed_parameters, scope_problem
-from reflect_lsp.jobs import Check, Job, Target, Task
+from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.languages import grouped
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError

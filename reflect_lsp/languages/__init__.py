@@ -10,8 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, Protocol, TypeVar
 
-from reflect_lsp.findings import Candidate, Finding, Related
-from reflect_lsp.jobs import Declined
+from reflect_lsp.findings import Candidate, Declined, Finding, Related
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings

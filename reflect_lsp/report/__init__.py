@@ -3,14 +3,14 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report, Usage
+from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report, Usage, listed
 from reflect_lsp.settings.places import absolute, find_repository
 from reflect_lsp.text import inert
 
@@ -32,7 +32,6 @@ _STOPS: dict["StopReason", str] = {
     "cancelled": "Cancelled",
     "model_error": "Stopped: a critic or the reviser failed",
 }
-_MOST_LISTED = 5
 _HIDDEN = {
     "learned": "from rules with a poor record",
     "ignored": "ignored by comment",
@@ -43,12 +42,6 @@ _HIDDEN = {
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(names: Sequence[str]) -> str:
-    """Gives the first few, and counts the rest."""
-    more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def clipped(text: str, most: int) -> str:

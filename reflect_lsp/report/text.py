@@ -7,8 +7,8 @@ from unicodedata import combining, east_asian_width
 
 from click import style
 
-from reflect_lsp.findings import Failure, Finding
-from reflect_lsp.report import Summary, clipped, listed, shown_path
+from reflect_lsp.findings import Failure, Finding, listed
+from reflect_lsp.report import Summary, clipped, shown_path
 from reflect_lsp.report.escaping import for_logs
 from reflect_lsp.text import FileEdits, Masker, Span, inert
 from reflect_lsp.text.edits import line_edits

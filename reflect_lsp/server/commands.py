@@ -15,12 +15,12 @@ from pygls.exceptions import JsonRpcInvalidParams
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
-from reflect_lsp.findings import Finding, Report
+from reflect_lsp.findings import Declined, Finding, Report
 from reflect_lsp.fix.combine import Rebase, patch_of
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.fix.refine import GoalError, Refine
-from reflect_lsp.jobs import Declined, Job, Task
+from reflect_lsp.jobs import Job, Task
 from reflect_lsp.report import account, counted, outcome
 from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes

@@ -10,7 +10,7 @@ from reflect_lsp.app.callers import broken_users
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.earlier_findings import MODEL, RUN, critic_of, is_unjudged, placed, silenced
 from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Finding, Report, listed
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report import counted
 from reflect_lsp.server.actions import Actions
@@ -211,9 +211,8 @@ class Reviews:
         if not (found := self._session.results.elsewhere(document)):
             editor.said.pop(topic, None)
         elif new := [finding for finding in found if editor.is_news(topic, finding.id)]:
-            places = (f.position.in_file(project.relative(f.path)) for f in new[:_MOST_NAMED] if f.path)
-            more = f" and {len(new) - _MOST_NAMED} more" if len(new) > _MOST_NAMED else ""
-            editor.warn(f"{', '.join(places)}{more}: {new[0].message}")
+            places = [f.position.in_file(project.relative(f.path)) for f in new if f.path]
+            editor.warn(f"{listed(places, _MOST_NAMED)}: {new[0].message}")
 
 
 class _DocumentReview:

@@ -15,6 +15,7 @@ from reflect_lsp.critique.model.prompts import Line, fenced, fitting, plain, sec
 from reflect_lsp.critique.model.replies import LOOKUP_KINDS, MOST_LOOKUPS, Critique, Question, Verdict
 from reflect_lsp.critique.model.scope import Input, ModelScope
 from reflect_lsp.critique.neighbours import excerpt
+from reflect_lsp.findings import listed
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.model.client import Answer, Prompt, Turn
 from reflect_lsp.model.conversation import Role
@@ -206,8 +207,7 @@ class Lookups:
             seen = set(wanted[: len(lines)])
             units += (unit_on(snapshot, row) for row in rows if row in seen)
             if rest := [str(row + 1) for row in rows if row not in seen]:
-                more = f" and {len(rest) - 8} more" if len(rest) > 8 else ""
-                left.append(f"{name}: {', '.join(rest[:8])}{more}")
+                left.append(f"{name}: {listed(rest, 8)}")
         if named := fitting(left, self._room // 4):
             more = f"\nAnd {len(left) - len(named)} more files." if len(left) > len(named) else ""
             blocks.append("\n".join([_CUT, *named]) + more)

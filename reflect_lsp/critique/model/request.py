@@ -1,6 +1,5 @@
 """Decides which units go into one request for a critique, and writes that request."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
@@ -24,6 +23,7 @@ from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.neighbours import Neighbour, neighbours_of
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.findings import CATEGORIES
+from reflect_lsp.languages import grouped
 from reflect_lsp.model.client import Prompt
 from reflect_lsp.text import Masker, Snapshot
 from reflect_lsp.text.masking import masked
@@ -63,9 +63,7 @@ def _size(items: Sequence[ReviewItem]) -> int:
 
 def _connected(items: Sequence[ReviewItem]) -> list[list[ReviewItem]]:
     """Units that name one another or share a file stay together, each next to those that it is linked with."""
-    by_name: dict[str, list[ReviewItem]] = defaultdict(list)
-    for item in items:
-        by_name[name_of(item.own)].append(item)
+    by_name = grouped(items, lambda item: name_of(item.own))
     names = {name for name, some in by_name.items() if len({item.path for item in some}) <= _MOST_NAMESAKES}
     pairs = [(item, by_name[word][0]) for item in items for word in sorted(item.words & names)]
     pairs += [(one, other) for one, other in pairwise(items) if one.path == other.path]

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.jobs import Declined
+from reflect_lsp.findings import Candidate, Declined, Finding
 from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Diagnostics, Edits, Pass, Place, Proof, Site
 from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
-from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.jobs import Declined
+from reflect_lsp.findings import Candidate, Declined, Finding
 from reflect_lsp.languages import Codes, Diagnostic, Diagnostics, Edits, Language, Pass, Proof, Setup, grouped
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.grammar import GRAMMAR

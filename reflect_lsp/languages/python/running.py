@@ -8,8 +8,7 @@ from pathlib import Path
 
 from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.testbed import RunScope, RunSetup, Suspect, Testbed, Tested
-from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.jobs import Check, Declined
+from reflect_lsp.findings import Candidate, Check, Declined, Finding
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.repair.search import Locator, repairs
 from reflect_lsp.languages.python.runner.behaviour import compared

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reflect_lsp.findings import listed
 from reflect_lsp.languages import Diagnostics, Pass, Place, Setup, Site, Toolchain, grouped
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
@@ -53,8 +54,7 @@ class LspToolchain(Toolchain, ABC):
                     by_reason[how, reason][name] = None
         notes = [*self._notes, *(note for server in self._servers.values() for note in server.notes)]
         for (how, reason), names in by_reason.items():
-            more = f" and {len(names) - _FILES_NAMED} more" if len(names) > _FILES_NAMED else ""
-            notes.append(f"{how}: {', '.join(list(names)[:_FILES_NAMED])}{more}, because {reason}")
+            notes.append(f"{how}: {listed(list(names), _FILES_NAMED)}, because {reason}")
         return notes
 
     def judges(self, snapshot: Snapshot) -> bool:

@@ -13,8 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reflect_lsp.findings import Finding
-from reflect_lsp.jobs import Declined
+from reflect_lsp.findings import Declined, Finding
 from reflect_lsp.languages import Proof
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.syntax.nodes import root_of, scope_statements

@@ -11,8 +11,8 @@ from functools import cache, partial
 from reflect_lsp.execution.proving import witness_of
 from reflect_lsp.execution.results import NotCachedError
 from reflect_lsp.execution.testbed import Suspect
-from reflect_lsp.findings import Candidate, Finding
-from reflect_lsp.jobs import Declined, Target
+from reflect_lsp.findings import Candidate, Declined, Finding
+from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python.runner import behaviour
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest

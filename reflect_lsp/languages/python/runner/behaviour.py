@@ -13,8 +13,7 @@ from random import Random
 from typing import Any
 
 from reflect_lsp.execution.results import clipped
-from reflect_lsp.findings import Finding
-from reflect_lsp.jobs import Check
+from reflect_lsp.findings import Check, Finding
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed

@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
-from reflect_lsp.languages import reachable
+from reflect_lsp.languages import grouped, reachable
 from reflect_lsp.languages.python.environment import text_of_file
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.store.cache import Memo, cache_key, digest
@@ -82,10 +82,7 @@ class Suites:
         return self._found(path)[0]
 
     def grouped(self, paths: Iterable[str]) -> dict[Suite, list[str]]:
-        groups = defaultdict(list)
-        for path in paths:
-            groups[self.of(path)].append(path)
-        return groups
+        return grouped(paths, self.of)
 
     def django_finds(self, test_file: str, path: str) -> bool:
         """Says whether a test may reach a file through settings and URLs."""
