@@ -22,7 +22,7 @@ _ASSIGNED = re.compile(r"\bself\.(\w+)\s*(?::[^=\n]+)?=(?!=)")
 _SETS_ANY_NAME = re.compile(
     r"""setattr(__)?\(\s*(self|cls)\s*,\s*(f["']|[^"'\s])|(self\.__dict__|vars\(self\))\s*(\.update|\[.*\]\s*=[^=]|=[^=])"""
 )
-_FIELD_CLASS = re.compile(r"\b(?:[A-Z]\w+Field|ForeignKey|Column)\b")
+_FIELD_CLASS = re.compile(r"\b(?:[A-Z]\w+Field|ForeignKey|^Column)\b")
 _MOST_RELATIVES = 200
 
 
