@@ -85,9 +85,9 @@ class NewFindings:
             new.update(await runner.users(change, [*change.gone, *change.moves]))
         judged = [s for s in (t.snapshot for t in targets) if s.path in change.moves or dependents.holds(s)]
         concerned = {snapshot.grammar.name for snapshot in judged}
-        self._files = {snapshot.path: _File(snapshot) for snapshot in judged} | self._files
-        files = [file for file in self._files.values() if file.snapshot.grammar.name in concerned]
-        new |= await self._compare(tools, files, reviewed)
+        files = {snapshot.path: _File(snapshot) for snapshot in judged} | self._files
+        self._files = {path: file for path, file in files.items() if file.snapshot.grammar.name in concerned}
+        new |= await self._compare(tools, reviewed)
         if change.merged:
             # Files that each come whole from one side can still fail together.
             new |= change.moves.keys()
@@ -157,11 +157,9 @@ class NewFindings:
                 self.reports.append(Report(notes=(note,)))
         return {} if self._request.allow_new_ignores else added
 
-    async def _compare(
-        self, tools: ToolCache, files: Sequence[_File], reviewed: set[Path | None]
-    ) -> set[Path | None]:
+    async def _compare(self, tools: ToolCache, reviewed: set[Path | None]) -> set[Path | None]:
         """Notes each file's old findings, and returns the files that have new ones."""
-        change = self._change
+        files, change = self._files.values(), self._change
         head = await self._judge(tools, change, (file.shown for file in files))
         failures = [failure for failure in head.failures if failure.path in reviewed]
         # One place can have two faults of a rule, and the gate shows them as one.
@@ -195,15 +193,12 @@ class NewFindings:
         if any(finding.path in change.moves for finding in new):
             # A fault in a changed file may have moved there from any other.
             others = ((change.before(path), path) for path in sorted(change.moves) if path not in flagged)
-            sources = {
-                old: path for old, path in others if old and old.path and change.was_reviewed(old.path)
-            }
+            sources = {old: path for old, path in others if old and change.was_reviewed(change.moves[path])}
             base = Report.merged([base, await self._judge(tools, version, sources)])
             earlier, new = earlier | sources, brought_in(findings, base.findings, change.moves, touches)
         origins = {old.path: path for old, path in earlier.items()}
-        return new, [
-            replace(f, path=origins.get(f.path), message=f"on the base, {f.message}") for f in base.failures
-        ]
+        failures = (replace(f, message=f"on the base, {f.message}") for f in base.failures)
+        return new, [replace(failure, path=origins.get(failure.path)) for failure in failures]
 
     async def _judge(self, tools: ToolCache, version: Change, snapshots: Iterable[Snapshot]) -> Report:
         groups, reports = grouped(snapshots, self._project), []

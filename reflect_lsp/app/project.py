@@ -97,7 +97,7 @@ class Project:
         self.memory = Memory(places.state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
         self.model = (client or _usual_client)(self.settings, self.cache) if self.settings.model else None
-        setup = Setup(root, self.settings, self.files, self.rulebook.codes, self.memo)
+        setup = Setup(root, self.settings, self.files, self.rulebook.codes)
         self.toolchains = Toolchains(setup)
         self.excludes = exclusion(self._loaded)
         self._withholds = withholding(root, self.excludes, self.files)

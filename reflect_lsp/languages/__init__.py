@@ -16,7 +16,6 @@ from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.languages import BY_NAME, TEXT
-from reflect_lsp.store.cache import Memo
 from reflect_lsp.text import Grammar, Patch, Snapshot, Span
 
 PARSE_ERROR = "invalid-syntax"
@@ -75,7 +74,6 @@ class Setup:
     files: Files
     """The tools' settings are read from here."""
     codes: Codes
-    memo: Memo
 
 
 class Pass(Protocol):

@@ -243,9 +243,9 @@ def asked(monkeypatch):
     """The text of each file that ty is asked about."""
     texts, analyse = [], PythonToolchain.analyse
 
-    async def noting(self, tool, revision, snapshots, change):
+    async def noting(self, tool, snapshots, review):
         texts.extend(snapshot.text for snapshot in snapshots if tool == "ty")
-        return await analyse(self, tool, revision, snapshots, change)
+        return await analyse(self, tool, snapshots, review)
 
     monkeypatch.setattr(PythonToolchain, "analyse", noting)
     return texts

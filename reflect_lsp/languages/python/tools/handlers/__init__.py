@@ -18,7 +18,7 @@ _BY_TYPES_IN_TESTS: dict[str, TypeHandler] = {
 }
 _MAY_BE_CAUGHT: dict[str, TypeHandler] = {
     "missing-attribute": attributes.missing_attribute,
-    "missing-union-attribute": attributes.missing_on_a_union,
+    "missing-union-attribute": values.wrong_operand,
     **dict.fromkeys(("missing-argument", "unknown-argument"), values.wrong_arguments),
     "too-many-positional-arguments": values.wrong_arguments,
     "invalid-argument-type": values.wrong_argument_type,
@@ -75,7 +75,9 @@ async def _by_types(sema: Semantics, node: PyNode, found: Diagnostic) -> Certain
     # To ty every `float` may be an `int`, even what `sqrt` returns.
     if found.message.endswith("on `int` in union `float`"):
         return "false"
-    return await _BY_TYPES[found.code](sema, node, found)
+    certainty = await _BY_TYPES[found.code](sema, node, found)
+    is_shown_attribute = certainty != "false" and error == "AttributeError"
+    return "false" if is_shown_attribute and await attributes.is_narrowed(sema, node) else certainty
 
 
 def _retyped(file: SourceFile, diagnostics: list[Diagnostic]) -> Iterator[PyNode]:

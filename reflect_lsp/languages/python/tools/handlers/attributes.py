@@ -4,7 +4,7 @@ import re
 
 from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.tools.handlers.patterns import makes_names, resembles
-from reflect_lsp.languages.python.tools.handlers.values import CALLABLE, PLAIN, VAGUE, kinds_of, wrong_operand
+from reflect_lsp.languages.python.tools.handlers.values import CALLABLE, PLAIN, VAGUE, kinds_of
 from reflect_lsp.languages.python.tools.nodes import PyNode
 from reflect_lsp.languages.python.tools.semantics import DeclaredName, Lineage, PackageText, Semantics
 
@@ -21,13 +21,9 @@ async def missing_attribute(sema: Semantics, access: PyNode, found: Diagnostic) 
     types = written[1] if written else ""
     is_vague = VAGUE in kinds_of(types) and not types.startswith("type[")
     certainty = "false" if is_vague else await _on_a_value(sema, access, types, found.message)
-    is_false = certainty == "false" or await sema.involves_a_field(access["object"], types)
-    return "false" if is_false or await _is_narrowed(sema, access) else certainty
-
-
-async def missing_on_a_union(sema: Semantics, access: PyNode, found: Diagnostic) -> Certainty:
-    certainty = await wrong_operand(sema, access, found)
-    return "false" if certainty == "false" or await _is_narrowed(sema, access) else certainty
+    return (
+        "false" if certainty == "false" or await sema.involves_a_field(access["object"], types) else certainty
+    )
 
 
 async def failed_import(sema: Semantics, name: PyNode, found: Diagnostic) -> Certainty:
@@ -41,7 +37,7 @@ async def failed_import(sema: Semantics, name: PyNode, found: Diagnostic) -> Cer
     return _in_a_module(sema, name, name.text.split()[0], await sema.declarations(source))
 
 
-async def _is_narrowed(sema: Semantics, access: PyNode) -> bool:
+async def is_narrowed(sema: Semantics, access: PyNode) -> bool:
     """Tells whether a function has tested the value's type, with no `TypeIs` to tell ty so."""
     guards = list(access.conditions())
     for statement in access.ancestors():
