@@ -42,7 +42,7 @@ class _Seen:
         self.snapshots: dict[Path, Snapshot] = {}
         self.searched: dict[Path, bytes] = {}
         self.folders: dict[Path, list[str]] = {}
-        self.code: dict[Path, list[tuple[Path, bytes]]] = {}
+        self.code: dict[Path, dict[Path, bytes]] = {}
         self.path_of = cache(Path)
         self.listing = asyncio.Lock()
 
@@ -149,13 +149,13 @@ class Revision:
         if wanted and folder not in seen.code:
             names = [n for n in await self._names(folder) if os.path.splitext(n)[1].lower() in _CODE_SUFFIXES]
             saved = replace(self, buffers={})
-            seen.code[folder] = [(path, saved._searched(path)) for path in map(seen.path_of, names)]
-
-        def mentions(data: bytes) -> bool:
-            return any(word in data and whole_words(data, [word]) for word in wanted)
-
-        found = {path for path, data in seen.code.get(folder, ()) if mentions(data)} - self.buffers.keys()
-        found.update(p for p, one in self.buffers.items() if p.is_relative_to(folder) and mentions(one.data))
+            seen.code[folder] = {path: saved._searched(path) for path in map(seen.path_of, names)}
+        unsaved = {path: one.data for path, one in self.buffers.items() if path.is_relative_to(folder)}
+        left, found = seen.code.get(folder, {}) | unsaved, []
+        for word in wanted:
+            for path in [p for p, data in left.items() if word in data and whole_words(data, [word])]:
+                found.append(path)
+                del left[path]
         return sorted(p for p in found if (grammar := self.grammar_of(p)) and has_tools(grammar.name))
 
     async def _names(self, folder: Path) -> list[str]:
