@@ -94,6 +94,7 @@ def test_an_edit_leaves_the_blocks_elsewhere_as_they_were():
 
 
 SAME = [
+    ("a.py", "", "\n\n"),
     (
         "a.py",
         "def f(a,b):\n  return g('x', a+b)\n",

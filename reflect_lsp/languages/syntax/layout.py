@@ -23,14 +23,14 @@ _CLAUSES = ("elif_clause", "else_clause", "except_clause", "finally_clause")
 _COMMA_COUNTS = frozenset({"subscript", "token_tree", "tuple_expression", "tuple_type", "block_parameters"})
 
 
-def normal_form(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens:
+def normal_form(snapshot: Snapshot, root: Node, spans: Sequence[Span]) -> Tokens | None:
     """Returns the tokens, and where each node starts and ends. So indentation counts wherever it shapes the tree.
 
-    The form is empty where the tree does not tell.
+    Returns None where the tree does not tell.
     """
     blind = _SPACE_NOT_IN_TREE.get(snapshot.grammar.name)
     if not spans or (blind and blind.search(snapshot.data)) or root.has_error:
-        return ()
+        return None
     whole, words = snapshot.stripped(cover(spans)), list[str]()
     for span in map(snapshot.stripped, spans):
         words += flattened(root, span, partial(_marked_parts, snapshot, span, whole))

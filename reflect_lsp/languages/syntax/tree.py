@@ -147,7 +147,8 @@ class TreeSyntax(TextSyntax):
         return span.start > 0 and any(map(nodes.is_string, nodes.ancestors(node_at(self._root, edge))))
 
     def normal_form(self, spans: Sequence[Span]) -> Tokens:
-        return layout.normal_form(self._snapshot, self._root, spans) or super().normal_form(spans)
+        form = layout.normal_form(self._snapshot, self._root, spans)
+        return super().normal_form(spans) if form is None else form
 
     def matches(self, source: str) -> Iterator[dict[str, Span]]:
         # A query may name a node that only another dialect has.
