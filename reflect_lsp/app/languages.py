@@ -11,16 +11,7 @@ from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
 from reflect_lsp.languages.python.tools.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.repo import Tree
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
-from reflect_lsp.settings.languages import (
-    BY_NAME,
-    KNOWN,
-    SCRIPT_SUFFIXES,
-    STUB,
-    TEXT,
-    Known,
-    has_tools,
-    known_for,
-)
+from reflect_lsp.settings.languages import BY_NAME, SCRIPT_SUFFIXES, STUB, TEXT, Known, has_tools, known_for
 from reflect_lsp.text import Grammar
 from reflect_lsp.text.comments import has_known_comments
 
@@ -107,7 +98,7 @@ def language_of_buffer(language_id: str, path: Path | None) -> Language:
     """Goes by the editor's id, which may name a flavour such as `python.django`, or else by the file's name."""
     is_default = language_id.startswith(DEFAULT.grammar.name)
     word = DEFAULT.grammar.name if is_default else language_id.partition(".")[0].removesuffix("react")
-    by_word = next((known for known in KNOWN if word in known.buffer_ids.split()), TEXT)
+    by_word = next((known for known in BY_NAME.values() if word in known.buffer_ids.split()), TEXT)
     by_name = known_for(path) if path else TEXT
     # A finding has the same id here and on the command line only if both cut the file into the same units.
     trusts_word = by_word.depth == "toolchain" or not (path and path.suffix)

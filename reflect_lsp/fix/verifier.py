@@ -18,9 +18,8 @@ from reflect_lsp.languages import grouped
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import difference
-from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, Unit, cover
+from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, Unit, cover, title_of
 from reflect_lsp.text.edits import stretch, written
-from reflect_lsp.text.titles import title_of
 
 _PASSED = Check("passed")
 _LONGEST_QUOTE = 300

@@ -2,7 +2,7 @@
 
 from reflect_lsp.text.edits import Edit, apply_edits
 from reflect_lsp.text.masking import MASK, Masker, inert
-from reflect_lsp.text.patch import FileEdits, Patch
+from reflect_lsp.text.patch import FileEdits, Patch, title_of
 from reflect_lsp.text.snapshot import FileUnit, Grammar, Position, Snapshot, UnreadableError
 from reflect_lsp.text.spans import LineIndex, Span, cover
 from reflect_lsp.text.syntax import MODULE, Tokens, Unit
@@ -26,4 +26,5 @@ __all__ = [
     "apply_edits",
     "cover",
     "inert",
+    "title_of",
 ]

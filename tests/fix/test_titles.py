@@ -1,9 +1,8 @@
 import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.text import Masker, Patch, Snapshot
+from reflect_lsp.text import Masker, Patch, Snapshot, title_of
 from reflect_lsp.text.edits import minimal_edits
-from reflect_lsp.text.titles import title_of
 
 
 def titled(before, after):

@@ -174,7 +174,7 @@ class PythonSyntax(CodeSyntax):
         return node.type in IMPORTS
 
     def _import_of(self, node: Node) -> Import:
-        return Import(span_of(node), nodes.imported_names(node) or {"*": text_of(node)})
+        return Import(span_of(node), nodes.bound_names(node) or {"*": text_of(node)})
 
     def _module_scope(self) -> list[Node]:
         return nodes.module_statements(self._snapshot)

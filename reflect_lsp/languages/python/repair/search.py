@@ -22,9 +22,8 @@ from reflect_lsp.languages.python.syntax import nodes
 from reflect_lsp.languages.python.syntax.expression_edits import Scope
 from reflect_lsp.languages.python.syntax.small_edits import SmallEdit, small_edits, undoing_edits
 from reflect_lsp.store.cache import Recording, digest
-from reflect_lsp.text import Patch, Snapshot, Span, Unit
+from reflect_lsp.text import Patch, Snapshot, Span, Unit, title_of
 from reflect_lsp.text.edits import trimmed
-from reflect_lsp.text.titles import title_of
 
 _MARGIN = 1.0
 """An edit that costs this much more than a cure is no rival to it, and is not tried."""

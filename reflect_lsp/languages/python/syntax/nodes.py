@@ -133,7 +133,7 @@ def docstring_of(snapshot: Snapshot, unit: Unit) -> Node | None:
     return next((first for first in code_children(body)[:1] if is_docstring(first)), None) if body else None
 
 
-def imported_names(statement: Node) -> dict[str, str]:
+def bound_names(statement: Node) -> dict[str, str]:
     """Returns each name that an import binds, with an import of that name alone."""
     module = statement.child_by_field_name("module_name")
     prefix = f"from {text_of(module)} import " if module else "import "

@@ -14,14 +14,7 @@ from pathlib import Path
 
 from reflect_lsp.languages import Edits
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.nodes import (
-    BRANCHES,
-    CLASS,
-    FUNCTION,
-    IMPORTS,
-    header,
-    imported_names,
-)
+from reflect_lsp.languages.python.syntax.nodes import BRANCHES, CLASS, FUNCTION, IMPORTS, bound_names, header
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.repo import Revision
 from reflect_lsp.text import Snapshot, Span
@@ -117,7 +110,7 @@ def _head(statement: PyNode) -> str:
 
 def _of_statement(statement: PyNode, conditions: str) -> list[_Declaration]:
     if statement.node and statement.type in IMPORTS:
-        bound = imported_names(statement.node) or {_ANY: statement.text}
+        bound = bound_names(statement.node) or {_ANY: statement.text}
         lines = ((frozenset({name}) - _DECIDE_ALL_NAMES, line) for name, line in bound.items())
         return [_Declaration(names, conditions + line) for names, line in lines]
     names, head = _assigned(statement), _head(statement)
