@@ -25,6 +25,8 @@ from reflect_lsp.store.cache import Recording, digest
 from reflect_lsp.text import Patch, Snapshot, Span, Unit, title_of
 from reflect_lsp.text.edits import trimmed
 
+_Proposals = Sequence[Candidate | Declined]
+
 _MARGIN = 1.0
 """An edit that costs this much more than a cure is no rival to it, and is not tried."""
 _DISTANCE = 1.5
@@ -261,9 +263,7 @@ class Locator:
         return [Suspect(snapshot, snapshot.head_at(snapshot.stripped(u.span)), "") for u in units if snapshot]
 
 
-async def repairs(
-    runner: ModuleRunner, base: Snapshot | None, finding: Finding
-) -> Sequence[Candidate | Declined]:
+async def repairs(runner: ModuleRunner, base: Snapshot | None, finding: Finding) -> _Proposals:
     if not finding.failing and (finding.proof or not witness_of(finding)):
         return []
     if runner.context.tests.is_test_code(runner.path):
@@ -272,11 +272,7 @@ async def repairs(
     if symptoms is None:
         return []
     within = [] if finding.method == "run" else [finding.span, *(related.span for related in finding.related)]
-    found = await localize(runner, base, symptoms, within, tries_edits=True)
-    chosen = await _choose(runner, symptoms, found)
-    if isinstance(chosen, Declined):
-        return [chosen]
-    return [_candidate(runner, cure) for cure in chosen]
+    return await _choose(runner, symptoms, await localize(runner, base, symptoms, within, tries_edits=True))
 
 
 async def _symptoms(runner: ModuleRunner, finding: Finding, results: list[ExampleResult]) -> Symptoms | None:
@@ -304,10 +300,8 @@ def _candidate(runner: ModuleRunner, cure: SmallEdit) -> Candidate:
     return Candidate(patch, title_of(patch, masker.hide), "search")
 
 
-async def _choose(
-    runner: ModuleRunner, symptoms: Symptoms, found: Localization
-) -> list[SmallEdit] | Declined:
-    """Returns edits that all behave alike, the plainest first, or none, since a wrong fix costs more.
+async def _choose(runner: ModuleRunner, symptoms: Symptoms, found: Localization) -> _Proposals:
+    """Returns edits that all behave alike, the plainest first, or declines, since a wrong fix costs more.
 
     Each edit has a likelihood that falls with its cost. Edits that behave alike on generated inputs are one
     answer, and pool theirs. The best answer must outweigh its rivals together with the chance that the true
@@ -316,27 +310,25 @@ async def _choose(
     cures = found.cures
     if not cures:
         cut_short = "" if found.is_complete else ", and the search reached its limit"
-        return Declined(f"none of {found.trials} small edits makes the examples pass{cut_short}")
+        return [Declined(f"none of {found.trials} small edits makes the examples pass{cut_short}")]
     if cures[0].is_undoing:
-        return [cures[0]]
+        return [_candidate(runner, cures[0])]
     rivals = [cure for cure in cures if cure.cost <= cures[0].cost + _MARGIN][:_MOST_RIVALS]
     calls = await _calls(runner, symptoms, cures[0]) if len(rivals) > 1 else []
-    runs = {
-        rival: await runner.trial(rival.edit, calls, behaviour.COMPARE) if calls else [] for rival in rivals
-    }
+    runs = {each: await runner.trial(each.edit, calls, behaviour.COMPARE) if calls else [] for each in rivals}
     answers = _answers(runs)
     weights, unknown = list(map(_pooled, answers)), _chance_of_luck(symptoms, found)
     if weights[0] >= _CLEAR_SHARE * (sum(weights) + unknown):
-        return answers[0][:_OFFERED]
+        return [_candidate(runner, cure) for cure in answers[0][:_OFFERED]]
     titles = [_candidate(runner, answer[0]).title for answer in answers[:2]]
     if len(answers) == 1 or weights[1] < unknown:
-        return Declined(f"the examples are too few to trust the one edit that passes them ({titles[0]})")
+        return [Declined(f"the examples are too few to trust the one edit that passes them ({titles[0]})")]
     both = f"two edits pass the examples ({titles[0]}; {titles[1]})"
     if apart := [calls[index] for index in behaviour.differences(runs[answers[0][0]], runs[answers[1][0]])]:
         shortest = min(apart, key=lambda call: len(call.text))
         call = f"{shortest.name}({shortest.text})"
-        return Declined(f"{both} but disagree on {call}; an example for that call would settle it")
-    return Declined(f"{both}, and nothing separates them")
+        return [Declined(f"{both} but disagree on {call}; an example for that call would settle it")]
+    return [Declined(f"{both}, and nothing separates them")]
 
 
 async def _calls(runner: ModuleRunner, symptoms: Symptoms, cure: SmallEdit) -> list[Example]:

@@ -156,9 +156,8 @@ class Scope:
     def attributes(self, owner: str) -> list[str]:
         """Returns those that the unit asks of an expression. Those of `self` come from the whole class as well."""
         around = text_of(self._top) + (text_of(self._top.parent) if owner == "self" else "")
-        return list(dict.fromkeys(re.findall(rf"(?<![\w.]){re.escape(owner)}\.(\w+)", around)))[
-            :_MOST_CHOICES
-        ]
+        names = re.findall(rf"(?<![\w.]){re.escape(owner)}\.(\w+)", around)
+        return list(dict.fromkeys(names))[:_MOST_CHOICES]
 
 
 def replacements(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
@@ -170,7 +169,8 @@ def replacements(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
         case "assignment" | "augmented_assignment":
             yield from _operators(node)
         case "unary_operator" | "not_operator":
-            yield from [(text_of(parts[-1]), 1.2), *_number(text)]
+            yield text_of(parts[-1]), 1.2
+            yield from _number(text)
         case "parenthesized_expression" if parts and around == parts[0].type and "\n" not in text:
             yield text_of(parts[0]), 2.2
         case "integer" | "float" if around != "unary_operator":
@@ -197,7 +197,8 @@ def replacements(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
             if text.count(":") == 1 and len(parts) == 1:
                 yield ":".join(reversed(text.split(":"))), 1.6
         case "conditional_expression" if len(parts) == 3:
-            yield from [(_swapped(node, parts[0], parts[2]), 1.5), *((text_of(p), 2.1) for p in parts[::2])]
+            yield _swapped(node, parts[0], parts[2]), 1.5
+            yield from ((text_of(branch), 2.1) for branch in (parts[0], parts[2]))
     if parts and parts[-1].type == "if_clause":
         yield _with(node, parts[-2], text_of(parts[-2]), parts[-1]), 2.0
     if _is_condition(node):
@@ -235,10 +236,8 @@ def _operation(node: Node) -> _Texts:
         return
     left, right = operands
     if node.type != "comparison_operator":
-        yield from [
-            (text_of(left), 1.2 if text_of(right) in ("1", "1.0", "-1") else 1.6),
-            (text_of(right), 1.7),
-        ]
+        yield text_of(left), 1.2 if text_of(right) in ("1", "1.0", "-1") else 1.6
+        yield text_of(right), 1.7
     if node.children[1].type not in _COMMUTATIVE:
         yield _swapped(node, left, right), 1.8
     # Brackets may have been forgotten around a weaker operator.
@@ -253,15 +252,8 @@ def _number(text: str) -> _Texts:
         value = float(text) if "." in text else int(text, 0)
     except ValueError:
         return
-    zero = type(value)(0)
-    for other, cost in (
-        (value + 1, 1.2),
-        (value - 1, 1.2),
-        (zero, 1.5),
-        (zero + 1, 1.5),
-        (zero - value, 1.8),
-    ):
-        yield repr(other), cost + 0.3 * (other < 0 <= value)
+    for other, cost in ((value + 1, 1.2), (value - 1, 1.2), (0, 1.5), (1, 1.5), (0 - value, 1.8)):
+        yield repr(type(value)(other)), cost + 0.3 * (other < 0 <= value)
 
 
 def _name(scope: Scope, node: Node, names: Sequence[str]) -> _Texts:
@@ -309,9 +301,8 @@ def _condition(node: Node, names: Sequence[str]) -> _Texts:
     if text.removeprefix("not ").isidentifier():
         yield f"{text[4:]} is None" if node.type == "not_operator" else f"{text} is not None", 1.6
     if _parent_type(node) != "boolean_operator":
-        yield from (
-            (guard + text, 3.0) for name in names[:6] for guard in (f"{name} and ", f"not {name} or ")
-        )
+        for name in names[:6]:
+            yield from [(f"{name} and {text}", 3.0), (f"not {name} or {text}", 3.0)]
 
 
 def _value(node: Node) -> _Texts:
@@ -340,7 +331,6 @@ def _is_condition(node: Node) -> bool:
 def _is_value(node: Node) -> bool:
     """Returns True for an expression whose value is read and used."""
     is_used = node.type in _VALUES and _parent_type(node) not in _UNUSED_IN
-    is_target = _is_binding(node) or (
-        _parent_type(node) == "augmented_assignment" and _is_field(node, "left")
-    )
-    return is_used and not is_target and (node.type != "identifier" or is_variable(node))
+    is_updated = _parent_type(node) == "augmented_assignment" and _is_field(node, "left")
+    is_read = not is_updated and not _is_binding(node)
+    return is_used and is_read and (node.type != "identifier" or is_variable(node))
