@@ -25,8 +25,6 @@ class FailedTest(TestReport):
     """It fails at the base too, in another way."""
     patience: float | None = None
     """A hang that passed at the base is given this many seconds when it runs again."""
-    passed_alone: bool = False
-    """It passes at the base without the other tests of its suite."""
 
 
 async def compare_with_base(head: Testbed, failures: Sequence[TestReport]) -> list[FailedTest]:
@@ -45,15 +43,11 @@ async def _compare_with(head: Testbed, side: Change, failures: Sequence[TestRepo
     moved = {failure.suite: side.moves.get(head.root / failure.suite) for failure in failures}
     earlier = {suite: head.name_of(old) if old else suite for suite, old in moved.items()}
     tests = [replace(f, suite=earlier[f.suite]) for f in failures if base.has_suite(earlier[f.suite])]
-    alone = await rerun_failures(base, tests)
+    results = await rerun_failures(base, tests)
     # What fails there by itself may pass after the tests that come before it.
-    unsure = (t for t in tests if any(r.name in ("", t.name) for r in alone[t.suite].failures))
-    whole = await rerun(base, [(test.suite, "") for test in unsure])
-    found = [compare(head, failure, (alone | whole).get(earlier[failure.suite])) for failure in failures]
-    return [
-        replace(f, passed_alone=f.since == "change" and f.is_alone and earlier[f.suite] not in whole)
-        for f in found
-    ]
+    unsure = (t for t in tests if any(r.name in ("", t.name) for r in results[t.suite].failures))
+    results |= await rerun(base, [(test.suite, "") for test in unsure])
+    return [compare(head, failure, results.get(earlier[failure.suite])) for failure in failures]
 
 
 def compare(head: Testbed, now: TestReport, at_base: SuiteResult | None) -> FailedTest:
@@ -80,8 +74,6 @@ async def recurrence(head: Testbed, failure: FailedTest) -> FailedTest | None:
     """
     suite, is_traced = failure.suite, head.traces == "always" and failure.status != "hung"
     if failure.status == "unloadable" or (head.traces == "never" and failure.status != "hung"):
-        return failure
-    if is_traced and failure.passed_alone and not any(map(head.is_test, head.changed)):
         return failure
     whole = RunRequest((suite,), attempt=3, patience=failure.patience)
     requests = [whole]

@@ -196,14 +196,29 @@ async def test_a_worker_that_cannot_fork_loads_again_only_the_file_that_it_runs(
     assert starts == loaded
 
 
-@pytest.mark.parametrize(("edits_tests", "processes"), [(False, 3), (True, 4)])
-async def test_a_failure_that_passes_alone_at_the_base_runs_with_its_file_only_if_the_tests_changed(
-    shop, batches, edits_tests, processes
-):
-    test = "import calc\ndef test_first(): ...\ndef test_it(): assert calc.double(1) == 2\n"
+async def test_a_test_that_the_change_makes_need_the_one_before_it_has_not_failed(shop):
+    source = "ITEMS = []\n\ndef add():\n    ITEMS.append(1)\n\ndef size():\n    return len(ITEMS) or 1\n"
+    test = "import calc\n\ndef test_add(): calc.add()\ndef test_size(): assert calc.size() == 1\n"
+    shop.write({"calc.py": source, FILES[0]: test})
+    shop.commit()
+    await shop.critique("calc.py")
+    shop.replace("calc.py", " or 1", "")
+    report = await shop.critique("calc.py")
+    assert (report.findings, report.failures, report.ran.tests) == ((), (), 1)
+
+
+async def test_a_flaky_test_that_fails_twice_and_passes_at_the_base_is_no_finding(shop, tmp_path):
+    test = f"""
+    import calc
+
+    def test_it():
+        with open({str(tmp_path / "runs")!r}, "a") as runs:
+            runs.write(".")
+            is_late = runs.tell() > 2
+        assert calc.double(1) == 2 and is_late
+    """
     shop.write({"calc.py": SOURCE, FILES[0]: test})
     shop.commit()
-    shop.replace("calc.py", "return twice", "return twice + 1")
-    shop.write({FILES[0]: test + "def test_new(): ...\n" * edits_tests})
-    assert (await shop.finding("calc.py")).since == "change"
-    assert len({worker for worker, _, _ in batches.sent}) == processes
+    shop.replace("calc.py", "n * 2", "2 * n")
+    report = await shop.critique("calc.py")
+    assert (report.findings, report.failures) == ((), ())
