@@ -20,7 +20,7 @@ from reflect_lsp.store.writing import finish_killed_writes
 if TYPE_CHECKING:
     from reflect_lsp.app.new_findings import NewFindings
     from reflect_lsp.critique.model.critic import Estimate, ModelReview
-    from reflect_lsp.model.client import Prompt
+    from reflect_lsp.model.conversation import Prompt
 
 
 class Batch:

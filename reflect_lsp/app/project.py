@@ -165,7 +165,7 @@ class Project:
             self.learning,
             self.dismissed,
             self.model if self.has_model else None,
-            self.ledger,
+            self.budget,
             await read_guidance(self.root, self.files, own) if self.settings.guidance else "",
             lambda: self.problems,
             _fix_for,

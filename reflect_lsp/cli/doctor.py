@@ -22,7 +22,8 @@ from reflect_lsp.languages.python.environment import find_environment, package_f
 from reflect_lsp.languages.servers.toolchain import NoServerError, ServerToolchain
 from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.model.budget import Budget, estimate_tokens
-from reflect_lsp.model.client import MOST_CHARACTERS_A_TOKEN, Prompt
+from reflect_lsp.model.client import MOST_CHARACTERS_A_TOKEN
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report import counted

@@ -16,7 +16,6 @@ from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Memo
 from reflect_lsp.store.dismissals import Dismissed
-from reflect_lsp.store.memory import DailyLedger
 from reflect_lsp.text import Snapshot
 
 if TYPE_CHECKING:
@@ -42,7 +41,8 @@ class Context:
     dismissed: Dismissed
     model: "ModelClient | None"
     """It is None when no model may be asked."""
-    ledger: DailyLedger
+    budget: Callable[[], Budget]
+    """It makes the budget of a new run."""
     guidance: str
     problems: Callable[[], Report]
     """It reports wrong settings and critics, and stores that could not be used so far."""
@@ -67,9 +67,6 @@ class Context:
 
     def is_test(self, snapshot: Snapshot) -> bool:
         return self.language_of(snapshot).is_test(snapshot, self.root)
-
-    def budget(self, tokens: int | None = None) -> Budget:
-        return Budget(self.settings, self.ledger, tokens)
 
     def name_of(self, snapshot: Snapshot) -> str | None:
         """Returns a file's path from the root."""

@@ -3,14 +3,16 @@
 import hashlib
 import itertools
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding
+from reflect_lsp.languages import grouped
 from reflect_lsp.repo import Change
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.store.dismissals import Dismissal, update_dismissals
@@ -80,15 +82,12 @@ class DismissalIndex:
     `was_at` says whether the file of one name may be the one that had another.
     """
 
-    def __init__(self, entries: Iterable[Dismissal], was_at: Callable[[str, str], bool]) -> None:
-        self._was_at = was_at
+    def __init__(self, entries: Sequence[Dismissal], was_at: Callable[[str, str], bool]) -> None:
+        self._was_at = cache(was_at)
         self._followed: dict[Dismissal, str] = {}
         """An entry of a renamed file follows it to one new name, which is noted here."""
-        self._by_id: dict[str, Dismissal] = {}
-        self._by_symbol: dict[str, list[Dismissal]] = defaultdict(list)
-        for entry in entries:
-            self._by_id[entry.id] = entry
-            self._by_symbol[entry.symbol].append(entry)
+        self._by_id = {entry.id: entry for entry in entries}
+        self._by_symbol = grouped(entries, lambda entry: entry.symbol)
 
     def covering(self, finding: Finding, name: str | None) -> list[Dismissal]:
         found = self._of_its_statement(finding, name)

@@ -152,9 +152,8 @@ class Review:
         self._scope = self._scope or await ModelScope.of(self._context, self._job)
         # A run may yet show that the change causes a fault on a line that it left alone.
         at_best = replace(claim, since="change") if claim.witness or claim.test else claim
-        judgement = (
-            await Judge(self._scope, claim).settle() if self._gate.may_show(at_best) else Judgement(claim)
-        )
+        may_show = self._gate.may_show(at_best)
+        judgement = await Judge(self._scope, claim).settle() if may_show else Judgement(claim)
         self._unsettled = [other for other in self._unsettled if other is not claim]
         if judgement.is_refuted or judgement.finding.grounding == "reproduced":
             self._context.learning.record(claim, "refuted" if judgement.is_refuted else "reproduced")

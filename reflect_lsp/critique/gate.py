@@ -41,9 +41,7 @@ class Gate:
         self._has_selection = any(target.selection for target in job.targets)
         self._disproved: set[tuple[Snapshot, Span, str]] = set()
         self._record_of = cache(context.learning.record_of)
-        self._dismissals = DismissalIndex(
-            context.dismissed.entries, cache(partial(_was_at, context.root, change))
-        )
+        self._dismissals = DismissalIndex(context.dismissed.entries, partial(_was_at, context.root, change))
 
     def apply(self, report: Report) -> Report:
         context, imports = self._context, (f for f in report.findings if f.rule == MISSING_PACKAGE)
@@ -91,9 +89,8 @@ class Gate:
         if finding.rule == UNMET_GOAL:
             return None
         file, names = finding.snapshot, self._context.rulebook.names(finding.rule)
-        if is_ignored(
-            file, finding.span, names | {finding.category} if finding.method == "opinion" else names
-        ):
+        category = {finding.category} if finding.method == "opinion" else ()
+        if is_ignored(file, finding.span, names.union(category)):
             return "ignored"
         return "dismissed" if self._dismissals.covering(finding, self._context.name_of(file)) else None
 

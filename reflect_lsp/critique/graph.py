@@ -20,6 +20,7 @@ from reflect_lsp.text import FileUnit, Snapshot
 from reflect_lsp.text.snapshot import to_utf8
 
 _MOST_CANDIDATES, _MOST_CLASSES, _MOST_GLOBS, _BATCH = 30, 24, 64, 100
+_MOST_FILES, _MOST_MEANT = 200, 6
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,28 @@ class Link:
     to: FileUnit
     row: int
     """This line of the unit matters most. It counts from 0."""
+
+
+@dataclass(frozen=True)
+class DottedName:
+    """Models write `Cart.total`, `total()`, `Cart::total`, `shop.cart.Cart.total` and `shop/cart.py:Cart.total`."""
+
+    path: str
+    parts: Sequence[str]
+    name: str
+
+    @classmethod
+    def parse(cls, target: str) -> "DottedName":
+        path, _, symbol = re.sub(r"::|->|#", ".", target.strip("`")).rpartition(":")
+        parts = re.findall(r"[\w$?!-]+", re.sub(r"^(?:\w+ +)+|\(.*", "", symbol.strip())) or [""]
+        return cls(path, parts, parts[-1])
+
+    def among(self, snapshots: Iterable[Snapshot]) -> list[FileUnit]:
+        """Finds the units of that name. Those with the right owner count first, and then those with a body."""
+        found = [FileUnit(s, unit) for s in snapshots for unit in s.units if unit.name == self.name]
+        ending = f".{'.'.join(self.parts[-2:])}"
+        found = [one for one in found if f".{one.unit.symbol}".endswith(ending)] or found
+        return [one for one in found if not one.unit.trivial or one.unit.kind == "class"] or found
 
 
 class CodeGraph:
@@ -174,6 +197,41 @@ class CodeGraph:
                 parents = [x.to for x in links if x.to.unit.kind == "class" and x.to not in family]
                 family += parents  # reflect: ignore[mutated-while-iterating]
         return family[1:]
+
+    async def definitions(self, symbol: DottedName, near: Sequence[Snapshot]) -> list[FileUnit]:
+        """Finds the project's units of a name, the likeliest first."""
+        head, paths = self.head, await self.containing(symbol.name)
+        if symbol.path and (named := await self.named(symbol.path)):
+            paths = [path for path in paths if path in named]
+        elif "/" in symbol.path:
+            return []
+        files = (s for s in map(head.find, paths) if s and s.grammar.defines(symbol.name).search(s.data))
+        words = {*symbol.parts, *re.findall(r"\w+", symbol.path)}
+
+        def remoteness(one: FileUnit) -> tuple[bool, ...]:
+            file = one.snapshot
+            return not file.path or file.path.stem not in words, self.is_test(file), file not in near
+
+        return sorted(symbol.among(itertools.islice(files, _MOST_FILES)), key=remoteness)[:_MOST_MEANT]
+
+    async def links(self, kind: str, one: FileUnit) -> list[Link]:
+        """Finds a unit's `callers`, `tests` or `subclasses`."""
+        owner = owner_of(one)
+        if kind == "subclasses":
+            children = await self.subclasses(owner, Effort()) if owner else []
+            found = [unit for child in children for unit in members(child, one.unit.name) or [child]]
+            return list(map(link_to, found or await self._implementations(one)))
+        named = owner if owner and one.unit.name == one.snapshot.grammar.constructor else one
+        links = await self.users(named.unit.name, [named, one], Effort(), in_tests=kind == "tests")
+        return [link for link in links if kind != "tests" or self.is_test(link.to.snapshot)]
+
+    async def _implementations(self, interface: FileUnit) -> list[FileUnit]:
+        """Finds the methods named like one with no body. A Go or TypeScript type need not say what it implements."""
+        file, symbol = interface.snapshot, interface.unit.symbol
+        own = (unit for unit in file.units if symbol in (unit.symbol, unit.symbol.rpartition(".")[0]))
+        promised = next((unit.name for unit in own if unit.kind == "function" and unit.trivial), None)
+        found = await self.definitions(DottedName.parse(promised), [file]) if promised else []
+        return [one for one in found if "." in one.unit.symbol and not one.unit.trivial]
 
     async def _sites(
         self, name: str, meant: Sequence[FileUnit], effort: Effort, in_tests: bool

@@ -9,8 +9,6 @@ from reflect_lsp.text.comments import comment_marks
 from reflect_lsp.text.spans import indentation
 
 _OURS = re.compile(r"(?:#|//-?|/\*|--|[;%!*])\s*reflect\s*:\s*ignore\b(?:\s*\[([^\]]*)(\]))?", re.IGNORECASE)
-_GAPS = {"#": "  "}
-"""Formatters put these gaps before a comment's mark, and one space before any other."""
 
 
 def _comments(snapshot: Snapshot, line: int) -> list[Span]:
@@ -60,7 +58,8 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
         return None
     text = f"{marks[0]} reflect: ignore[{rule}] {marks[1]}".rstrip()
     if is_trailing:
-        return Edit(Span(code.end, code.end), _GAPS.get(marks[0], " ") + text)
+        # Formatters put two spaces before a `#`, and one before any other mark.
+        return Edit(Span(code.end, code.end), ("  " if marks[0] == "#" else " ") + text)
     return Edit(Span(code.start, code.start), indentation(snapshot.slice(code)) + text + snapshot.newline)
 
 

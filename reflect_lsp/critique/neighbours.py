@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import accumulate, zip_longest
 
 from reflect_lsp.critique.graph import CodeGraph, Effort, Link, link_to, members, owner_of, statement_rows
+from reflect_lsp.languages import grouped
 from reflect_lsp.text import FileUnit, Snapshot, Span
 
 _MOST_REFERENCES = 60
@@ -47,10 +48,7 @@ class Subject:
             return 0 if line in self.rows else min((abs(line - row) for row in self.rows), default=0)
 
         near = sorted((span for span in spans if distance(span) <= _AROUND), key=distance)
-        first: dict[str, Span] = {}
-        for span in near:
-            first.setdefault(snapshot.slice(span), span)
-        return list(first.values())[:_MOST_REFERENCES]
+        return [places[0] for places in grouped(near, snapshot.slice).values()][:_MOST_REFERENCES]
 
 
 @dataclass(frozen=True)
@@ -80,20 +78,16 @@ async def neighbours_of(
     effort = Effort(packages=_MOST_PACKAGES)
     searches = {subject.own: _search(graph, subject, effort) for subject in subjects}
     found: dict[FileUnit, Neighbour] = {}
-    try:
-        while searches and room >= _LEAST_ROOM:
-            own = next(iter(searches))
-            async for option in (search := searches.pop(own)):
-                if option.unit in found:
-                    found[option.unit].of.add(own)
-                elif option.unit not in shown and option.size <= room:
-                    option.of.add(own)
-                    found[option.unit], searches[own] = option, search
-                    room -= option.size
-                    break
-    finally:
-        for search in searches.values():
-            await search.aclose()
+    while searches and room >= _LEAST_ROOM:
+        own = next(iter(searches))
+        async for option in (search := searches.pop(own)):
+            if option.unit in found:
+                found[option.unit].of.add(own)
+            elif option.unit not in shown and option.size <= room:
+                option.of.add(own)
+                found[option.unit], searches[own] = option, search
+                room -= option.size
+                break
     return list(found.values())
 
 
@@ -104,9 +98,8 @@ async def _search(graph: CodeGraph, subject: Subject, usual: Effort) -> AsyncGen
     for callee in callees[:1]:
         yield callee
     # No other code can have come to rely on a new test.
-    effort = (
-        _OWN_FILE if subject.is_new and graph.is_test(own.snapshot) else usual if subject.rows else _QUICK
-    )
+    is_new_test = subject.is_new and graph.is_test(own.snapshot)
+    effort = _OWN_FILE if is_new_test else usual if subject.rows else _QUICK
     owner, constructor = owner_of(own), own.snapshot.grammar.constructor
     parents = await graph.superclasses(owner) if owner else []
     inherited = [method for parent in parents for method in members(parent, unit.name)]
@@ -156,12 +149,10 @@ async def _callees(graph: CodeGraph, subject: Subject) -> list[Link]:
 
 def _usable(graph: CodeGraph, own: FileUnit, links: Iterable[Link], relation: str) -> Iterator[Neighbour]:
     """Yields one for each unit. A declaration with no body tells nothing, and a test says little about other code."""
-    focus: dict[FileUnit, list[int]] = {}
-    for link in links:
-        focus.setdefault(link.to, []).append(link.row)
-    for other, rows in focus.items():
+    for other, own_links in grouped(links, lambda link: link.to).items():
+        rows = [link.row for link in own_links[:3]]
         is_wanted = graph.is_test(own.snapshot) or not graph.is_test(other.snapshot)
-        if other != own and is_wanted and not other.unit.trivial and (shown := excerpt(other, rows[:3])):
+        if other != own and is_wanted and not other.unit.trivial and (shown := excerpt(other, rows)):
             yield Neighbour(other, relation, shown)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files as packaged
 from pathlib import Path
 from string import Template
@@ -34,6 +34,7 @@ MATCH = "match"
 _GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md")
 _LONGEST_GUIDANCE = 4000
 _REVIEW_SECTION = re.compile(r"(?ims)^(#+) [^\n]*review.*?(?=^(?!\1#)#+ |\Z)")
+_matcher = cache(typed_matcher)
 
 GrammarByName = Callable[[str], Grammar]
 
@@ -99,13 +100,8 @@ class Rule(_Shared):
         """`name` is a path from the project's root, or None for a buffer that has none."""
         if is_test and not self.tests:
             return False
-        included, excluded = self._globs
-        is_included = not self.paths or bool(name and included(name))
-        return is_included and not (name and excluded(name))
-
-    @cached_property
-    def _globs(self) -> tuple[Callable[[str], bool | None], Callable[[str], bool | None]]:
-        return typed_matcher(self.paths), typed_matcher(self.exclude)
+        is_included = not self.paths or bool(name and _matcher(self.paths)(name))
+        return is_included and not (name and _matcher(self.exclude)(name))
 
 
 @dataclass(frozen=True)
@@ -258,32 +254,32 @@ class Rulebook:
         self._critic_of = {rule.id: critic for critic in self.critics for rule in critic.rules}
         self._rules = {rule.id: rule for critic in self.critics for rule in critic.rules}
         self._settings = {_spelling(name): value for name, value in settings.rules.items()}
-        self._index()
+        self._by_code: dict[tuple[str, str], list[str]] = defaultdict(list)
+        # A team's rule takes a code over from a built-in one.
+        for rule in sorted(self._rules.values(), key=lambda r: not self.is_the_teams(r.id)):
+            for tool, code in ((tool, code) for tool, codes in rule.codes.items() for code in codes):
+                self._by_code[tool, code].append(rule.id)
+        self.codes: dict[str, list[str]] = defaultdict(list)
+        """It lists the codes that any rule stands for, by the tool's name."""
+        self._names = {rule_id: {_spelling(rule_id)} for rule_id in self._rules}
+        for (tool, code), ids in sorted(self._by_code.items()):
+            self.codes[tool].append(code)
+            # Where rules share a code, it names the last, which takes what the others leave.
+            self._names[ids[0 if self.is_the_teams(ids[0]) else -1]].add(_spelling(code))
+        self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
+        """These rules are switched on."""
         known = {*CATEGORIES, *run_rules.RULES, *run_rules.RETIRED}.union(*self._names.values())
         # A critic that could not be read may be where the name comes from.
         for name in sorted(set(self._settings) - known) if not self.failures else ():
             message = f"`rules` names the unknown rule `{name}`{did_you_mean(name, known)}"
             self.failures.append(Failure(None, "settings", message, "usage"))
 
-    def _index(self) -> None:
-        self._by_code: dict[tuple[str, str], list[Rule]] = defaultdict(list)
-        # A team's rule takes a code over from a built-in one.
-        for rule in sorted(self._rules.values(), key=lambda r: not self.is_the_teams(r.id)):
-            for tool, code in ((tool, code) for tool, codes in rule.codes.items() for code in codes):
-                self._by_code[tool, code].append(rule)
-        self._names = {rule_id: {_spelling(rule_id)} for rule_id in self._rules}
-        for (_, code), rules in self._by_code.items():
-            # Where rules share a code, it names the last, which takes what the others leave.
-            self._names[rules[0 if self.is_the_teams(rules[0].id) else -1].id].add(_spelling(code))
-        self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
-        """These rules are switched on."""
-
     def unrestricted(self) -> "Rulebook":
         """Switches every rule on for every path: an example has no path, and tests a rule that is off too."""
         other = copy(self)
         other._settings = {}
-        other._rules = {r.id: replace(r, paths=(), exclude=(), tests=True) for r in self._rules.values()}
-        other._index()
+        other.rules = [replace(rule, paths=(), exclude=(), tests=True) for rule in self._rules.values()]
+        other._rules = {rule.id: rule for rule in other.rules}
         return other
 
     def _team(self, root: Path, files: Files, grammars: GrammarByName) -> dict[str, CriticFile]:
@@ -328,16 +324,8 @@ class Rulebook:
             return None
         return replace(finding, severity=setting) if setting else finding
 
-    @property
-    def codes(self) -> dict[str, list[str]]:
-        """Lists the codes that any rule stands for, by the tool's name."""
-        found: dict[str, list[str]] = defaultdict(list)
-        for tool, code in sorted(self._by_code):
-            found[tool].append(code)
-        return found
-
     def for_diagnostic(self, tool: str, code: str, message: str) -> Rule | None:
-        rules = (*self._by_code.get((tool, code), ()), *self._by_code.get((tool, ANY_OTHER), ()))
+        rules = (self._rules[one] for key in (code, ANY_OTHER) for one in self._by_code.get((tool, key), ()))
         return next((rule for rule in rules if not rule.when or re.search(rule.when, message)), None)
 
 

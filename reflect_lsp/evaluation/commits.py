@@ -22,8 +22,8 @@ from reflect_lsp.execution.results import RunError
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.model.budget import Budget, estimate_tokens
-from reflect_lsp.model.client import Answer, ModelClient, Prompt
-from reflect_lsp.model.conversation import DeclinedError, Role, read_reply
+from reflect_lsp.model.client import ModelClient
+from reflect_lsp.model.conversation import Answer, Prompt, Role, read_reply
 from reflect_lsp.model.errors import ModelError, RefusedError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report.contract import evidence_json
@@ -92,7 +92,7 @@ class LoggingClient(ModelClient):
             logged.problem = f"{file} cannot be written: {error.strerror}"
         except UsageError as error:
             logged.problem = str(error)
-        except DeclinedError as error:
+        except RefusedError as error:
             logged.problem = f"{reply_file} is a refusal: {str(error)[:300]}"
             raise RefusedError(logged.problem) from None
         except ValueError as error:

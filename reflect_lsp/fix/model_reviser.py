@@ -17,7 +17,7 @@ from reflect_lsp.critique.model.replies import Line, array, role, schema_of, tex
 from reflect_lsp.critique.neighbours import Subject, excerpt, neighbours_of
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Declined, Finding
 from reflect_lsp.jobs import Task
-from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.repo.model_paths import why_off_limits
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import MASK, Edit, FileEdits, FileUnit, Masker, Patch, Snapshot, Span, UnreadableError

@@ -23,7 +23,7 @@ from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
 from reflect_lsp.jobs import Listeners
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.texts import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
-from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.report import Summary, counted
 from reflect_lsp.report.contract import finding_json, report_json
 from reflect_lsp.settings import Settings

@@ -6,40 +6,25 @@ Anything else is an error that a user can act on.
 import asyncio
 import contextlib
 import json
-import math
 import random
 import re
 import sysconfig
 import time
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 from reflect_lsp.model import errors
-from reflect_lsp.model.agent_programs import PROGRAMS
-from reflect_lsp.model.budget import Budget, Hold, TokenCounts, estimate_tokens
+from reflect_lsp.model.budget import Budget, Hold, estimate_tokens
 from reflect_lsp.model.completions import BROKEN_OFF, OVERLOADED, SILENT, UNREACHED, Completion, ErrorReply
-from reflect_lsp.model.conversation import Answer, DeclinedError, Prompt, Role, Turn, read_reply
-from reflect_lsp.model.dialect import (
-    NAMES_EFFORT,
-    AskEditor,
-    Changes,
-    Dialect,
-    EditorModels,
-    ModelRequest,
-    Provider,
-)
+from reflect_lsp.model.conversation import Answer, Prompt, Role, Turn, read_reply
+from reflect_lsp.model.dialect import NAMES_EFFORT, Changes, Dialect, ModelRequest
 from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
+from reflect_lsp.model.providers import AskEditor, Exchange, Provider, host_of, start_provider
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.loading import PLANS
-from reflect_lsp.settings.tables import read_table
-from reflect_lsp.store.cache import Cache, cache_key
-
-__all__ = ["MOST_CHARACTERS_A_TOKEN", "Answer", "ModelClient", "Prompt", "Turn"]
+from reflect_lsp.store.cache import Cache, Memo, cache_key
 
 T = TypeVar("T")
-
 
 _SHORTEST_REPLY = 16
 """The Responses API takes no smaller limit. It serves for a request whose reply does not matter."""
@@ -63,15 +48,12 @@ _LONGEST_WAIT = 60
 _FAILURES_IN_A_ROW = 4
 _NO_REASON = r"^\W*((bad|invalid) request|error)?\W*$"
 _REMEMBERED_DAYS = 7
-# Both are multiples of the default `timeout`. A model may load, read and reason before it sends anything.
-_WAIT_FOR_THE_FIRST_TOKEN = 5
-_WAIT_FOR_THE_WHOLE_REPLY = 30
 
 
 class ModelClient:
     def __init__(self, settings: Settings, cache: Cache, ask_editor: AskEditor | None = None) -> None:
-        self._settings, self._cache, self._ask_editor = settings, cache, ask_editor
-        self.host = _host(settings)
+        self._settings, self._memo, self._ask_editor = settings, Memo(cache), ask_editor
+        self.host = host_of(settings)
         self.problem: str | None = None
         """The report's notes show this advice, even when smaller requests got through."""
         self._slots = asyncio.Semaphore(settings.concurrency)
@@ -101,7 +83,7 @@ class ModelClient:
                 try:
                     value = read_reply(role, text, prompt.system, is_reasoning)
                     return Answer(value, message, tokens, repairs)
-                except DeclinedError as error:
+                except RefusedError as error:
                     raise RefusedError(f"the model refused: {self._scrubbed(error)}") from None
                 except ValueError as error:
                     problem = self._scrubbed(error)
@@ -110,8 +92,7 @@ class ModelClient:
         raise ModelError(f"the reply was malformed {1 + _REPAIRS} times: {problem}")
 
     def dialect(self, model: str | None) -> Dialect:
-        stored = self._cache.get(self._key(model))
-        known = Dialect(**read_table(Dialect, stored if isinstance(stored, dict) else {})[0])
+        known = self._memo.recall(self._key(model), Dialect) or Dialect()
         if self._settings.provider == "anthropic":
             return replace(known, api="v1/messages")
         names_responses = re.search(r"/responses/?(\?|$)", self._settings.base_url or "")
@@ -195,14 +176,15 @@ class ModelClient:
 
     def _learn(self, model: str | None, changes: Changes) -> None:
         if changes:
-            self._cache.set(self._key(model), asdict(replace(self.dialect(model), **changes)))
+            self._memo.keep(self._key(model), replace(self.dialect(model), **changes))
 
     async def _started_provider(self) -> Provider:
         """Starts the provider if need be, which sends nothing. Raises EndpointError."""
         # An SDK's import reads these, and Python 3.11 shows other threads half of them while they first load.
         sysconfig.get_config_vars()
         async with self._starting:
-            self._provider = self._provider or await asyncio.to_thread(self._start_provider)
+            if self._provider is None:
+                self._provider = await asyncio.to_thread(start_provider, self._settings, self._ask_editor)
             return self._provider
 
     async def _complete(self, request: ModelRequest, budget: Budget) -> tuple[Completion, Hold]:
@@ -234,21 +216,6 @@ class ModelClient:
         settings, week = self._settings, int(time.time()) // (86400 * _REMEMBERED_DAYS)
         parts = settings.provider, settings.base_url, model, settings.reasoning_effort, week
         return cache_key("dialect", *parts)
-
-    def _start_provider(self) -> Provider:
-        settings = self._settings
-        if settings.provider in PROGRAMS:
-            from reflect_lsp.model.agents import ClaudeCode, Codex
-
-            return Codex(settings) if settings.provider == "codex" else ClaudeCode(settings)
-        if settings.provider != "editor":
-            from reflect_lsp.model.transport import WebApi
-
-            return WebApi(settings)
-        if self._ask_editor is None:
-            advice = f"choose another here ({settings.named('provider')})"
-            raise EndpointError(f"the provider `editor` works only in VS Code; {advice}")
-        return EditorModels(self._ask_editor)
 
     async def _try(self, request: ModelRequest, budget: Budget) -> tuple[Completion | ErrorReply, Hold]:
         """Returns the completion, or the error reply that no further try can help with."""
@@ -296,7 +263,7 @@ class ModelClient:
         try:
             provider = await self._started_provider()
             async with budget.reserve(estimate_tokens(request.prompt.text()), request.reply_tokens) as hold:
-                outcome = await _Exchange(self._settings, budget).run(provider, request, hold)
+                outcome = await Exchange(self._settings, budget).run(provider, request, hold)
         except EndpointError as error:
             raise _halt(self._scrubbed(error), budget) from None
         except RequestError as error:
@@ -356,61 +323,6 @@ class ModelClient:
         return self._failed(ModelError(said), budget)
 
 
-class _Exchange:
-    """Makes one try at a request, keeps its time limits, and charges the budget.
-
-    A `timeout` that the user set is for the whole request. The default is for a silence in it.
-    """
-
-    def __init__(self, settings: Settings, budget: Budget) -> None:
-        self._budget, self._setting, self._characters = budget, settings.named("timeout"), 0
-        self._now, is_set = asyncio.get_running_loop().time, "timeout" in settings.origins
-        self._seconds = settings.timeout * (1 if is_set else _WAIT_FOR_THE_WHOLE_REPLY)
-        self._deadline = self._now() + min(self._seconds, budget.seconds_left())
-        # An agent or an editor passes on little before the end, and minds its own connection.
-        self._silence = math.inf if is_set or settings.provider in PLANS else settings.timeout
-        first_token = self._now() + self._silence * _WAIT_FOR_THE_FIRST_TOKEN
-        self._timer = asyncio.timeout_at(min(self._deadline, first_token))
-
-    async def run(self, provider: Provider, request: ModelRequest, hold: Hold) -> Completion | ErrorReply:
-        try:
-            async with self._timer:
-                outcome = await provider.send(replace(request, reply_tokens=hold.reply), self._on_text)
-        except EndpointError:
-            raise
-        except (TimeoutError, ModelError, asyncio.CancelledError) as error:
-            # A provider bills a prompt that it has read, answered or not.
-            self._budget.charge(TokenCounts(hold.prompt, self._characters // 3))
-            if isinstance(error, TimeoutError):
-                return self._timed_out()
-            raise
-        tokens, wrote = outcome.tokens, self._characters // 3
-        if isinstance(outcome, Completion):
-            # A reply that was not streamed has yet to be counted for the progress bar.
-            if not self._characters:
-                self._budget.receive(len(outcome.content))
-            wrote = max(wrote, estimate_tokens(outcome.content + outcome.reasoning))
-        if wrote or tokens.read:
-            tokens = replace(tokens, read=tokens.read or hold.prompt, wrote=tokens.wrote or wrote)
-        self._budget.charge(tokens)
-        return outcome
-
-    def _on_text(self, characters: int) -> None:
-        if characters and not self._timer.expired():
-            self._characters += characters
-            self._budget.receive(characters)
-            self._timer.reschedule(min(self._deadline, self._now() + self._silence))
-
-    def _timed_out(self) -> ErrorReply:
-        """Raises DeadlineError if the run's own time ran out, and RequestError if the request's did."""
-        self._budget.seconds_left()
-        if self._timer.when() == self._deadline:
-            raise RequestError(f"timed out after {self._seconds:g} s ({self._setting})")
-        silence = self._silence * (1 if self._characters else _WAIT_FOR_THE_FIRST_TOKEN)
-        advice = f"to wait longer, set {self._setting}"
-        return ErrorReply(SILENT, f"timed out after {silence:g} s without a token; {advice}")
-
-
 def _lost_messages(prompt: Prompt, tokens: int) -> bool:
     """Returns whether a conversation's count has grown much less than its text."""
     first = prompt.turns[0].prompt_tokens if prompt.turns else tokens
@@ -422,13 +334,6 @@ def _was_reasoning(completion: Completion) -> bool:
     content = completion.content.lstrip()
     is_hidden = completion.tokens.wrote > 2 * estimate_tokens(content)
     return is_hidden or bool(completion.reasoning) or not content.startswith(("{", "```"))
-
-
-def _host(settings: Settings) -> str:
-    """Names the endpoint as users see it, without any password in its address."""
-    if settings.provider in PLANS:
-        return PROGRAMS[settings.provider][0] if settings.provider in PROGRAMS else "the editor"
-    return urlsplit(settings.base_url or f"//api.{settings.provider}.com").netloc.rpartition("@")[2]
 
 
 def _halt(message: str, budget: Budget) -> EndpointError:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from reflect_lsp.model.errors import RefusedError
+
 T = TypeVar("T")
 Message = Mapping[str, Any]
 
@@ -79,10 +81,6 @@ class Answer(Generic[T]):
     """This many malformed replies came before this one."""
 
 
-class DeclinedError(ValueError):
-    """The model says that it will not do the work. Pressing it for JSON would only get an empty answer."""
-
-
 @dataclass(frozen=True)
 class Role(Generic[T]):
     """A role is one kind of request: `critique`, `revision` or `verdict`."""
@@ -98,6 +96,7 @@ def read_reply(role: Role[T], text: str, instructions: str = "", is_reasoning: b
 
     Prose and reasoning quote the examples in the `instructions` and the empty answer, which would read as
     approval. So such an object counts only alone, or among words that plainly approve.
+    A refusal raises RefusedError, since pressing the model for JSON would only get an empty answer.
     """
     try:
         whole = _DECODER.decode(text.strip())
@@ -115,7 +114,7 @@ def read_reply(role: Role[T], text: str, instructions: str = "", is_reasoning: b
     if re.search(f"<(?:{_REASONING_TAGS})>", prose):
         raise ValueError("the reasoning never ended")
     if _REFUSAL.search(prose) and not is_reasoning:
-        raise DeclinedError(prose)
+        raise RefusedError(prose)
     if not objects:
         raise ValueError(f"no complete JSON object with the key `{next(iter(role.schema['properties']))}`")
     examples = [example for example, _, _ in _objects(instructions)]
@@ -130,7 +129,7 @@ def read_reply(role: Role[T], text: str, instructions: str = "", is_reasoning: b
 def _read(role: Role[T], value: Any) -> T:
     # A model that must write JSON refuses in JSON.
     if isinstance(value, dict) and (reason := value.get("refusal") or value.get("error")):
-        raise DeclinedError(str(reason))
+        raise RefusedError(str(reason))
     return role.read(value)
 
 

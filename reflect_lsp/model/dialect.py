@@ -1,21 +1,17 @@
 """Writes a request in the dialect that an endpoint accepts for a model, which its refusals teach us."""
 
-import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-from reflect_lsp.model.budget import TokenCounts
-from reflect_lsp.model.completions import UNMARKED_STREAM, Completion, ErrorReply
+from reflect_lsp.model.completions import UNMARKED_STREAM, ErrorReply
 from reflect_lsp.model.conversation import Message, Prompt, Role
 
 Changes = dict[str, Any]
 """Maps some of a dialect's fields to their new values."""
 OnText = Callable[[int], None]
 """It is told how many characters of the reply have just arrived."""
-AskEditor = Callable[[str | None, list[dict[str, str]]], Awaitable[str]]
-"""It takes a model's name, if one is set, and the messages. It returns the reply, or raises a ModelError."""
 
 BOUNDS = ("maxLength", "maxItems", "minLength", "minItems")
 NAMES_EFFORT = r"(reasoning|output.config).effort|effort (parameter|level)"
@@ -171,32 +167,6 @@ class ModelRequest:
             return {"type": kind} if kind == "json_object" else None
         schema = role.schema if kind == "json_schema" else without(role.schema, BOUNDS)
         return {"type": "json_schema", "name": role.name, "strict": True, "schema": schema}
-
-
-class Provider(Protocol):
-    """Making a provider may be slow and may raise EndpointError. Budgets, time limits and retries are the caller's."""
-
-    async def send(self, request: ModelRequest, on_text: OnText) -> Completion | ErrorReply:
-        """An error reply may lead to another try, in another dialect. A ModelError does not."""
-
-    async def close(self) -> None: ...
-
-
-@dataclass
-class EditorModels:
-    """The editor's own language models know no system role, schema or count of tokens."""
-
-    ask: AskEditor
-
-    async def send(self, request: ModelRequest, on_text: OnText) -> Completion:
-        system, *messages = map(bare, request.prompt.messages())
-        schema = f"Your reply must fit this JSON schema: {json.dumps(request.role.schema)}"
-        messages[0]["content"] = "\n\n".join((system["content"], schema, messages[0]["content"]))
-        text = await self.ask(None if request.model == "editor" else request.model, messages)
-        return Completion.of_text(text, TokenCounts())
-
-    async def close(self) -> None:
-        """The editor holds nothing for us."""
 
 
 def bare(message: Message) -> dict[str, str]:

@@ -5,10 +5,9 @@ import os
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -70,12 +69,17 @@ class WebApi:
         # Portals show the address of the operation, and people paste that.
         path = re.sub(r"/(chat/completions|responses)/?$", "", url.path)
         if provider == "anthropic":
+            import anthropic as sdk
+
             self._credentials = {"x-api-key": api_key} if api_key else {}
             path = re.sub(r"/v1(/messages)?/?$", "", path)
-        self._sdk, client = _load_sdk(provider)
+        else:
+            import openai as sdk  # type: ignore[no-redef]
+        self._sdk: Any = sdk
+        """The two are generated alike, so the same calls serve both."""
         # The SDK refuses an empty key, and given none it would look for one. Its retries stay off:
         # each try needs room in the budget, and it would repeat `insufficient_quota` and miss an error in a 200.
-        self._client = client(
+        self._client = self._sdk.AsyncClient(
             base_url=url._replace(path=path, query="", fragment="").geturl(),
             default_query=query,
             api_key=api_key or "none",
@@ -170,17 +174,6 @@ class WebApi:
         if isinstance(response.stream, httpx2.AsyncByteStream):
             most = MAX_STREAM_BYTES if _is_stream(response) else MAX_REPLY_BYTES
             response.stream = _Capped(response.stream, most)
-
-
-def _load_sdk(provider: str) -> tuple[ModuleType, Callable[..., Any]]:
-    """Returns the SDK and its client. The two are generated alike, so the same calls serve both."""
-    if provider == "anthropic":
-        import anthropic
-
-        return anthropic, anthropic.AsyncAnthropic
-    import openai
-
-    return openai, openai.AsyncOpenAI
 
 
 def is_loopback(host: str) -> bool:

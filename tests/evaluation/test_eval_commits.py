@@ -12,7 +12,7 @@ from reflect_lsp.evaluation.cases import Commit, load_commits
 from reflect_lsp.evaluation.checkouts import checked_out, clone_of
 from reflect_lsp.evaluation.commits import LoggingClient
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.client import Prompt, Turn
+from reflect_lsp.model.conversation import Prompt, Turn
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.cache import Cache

@@ -6,7 +6,8 @@ from contextlib import aclosing
 
 from reflect_lsp.critique.model.replies import CRITIQUE
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.client import ModelClient, Prompt
+from reflect_lsp.model.client import ModelClient
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.settings import Settings
 from tests.support.model import claim
 

@@ -7,7 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.errors import ModelError
 from tests.model.asking import EMPTY, FOUND, TEXT, Session, failure_of
 from tests.support.model import Events, Http, chunk, claim, completion, error, pieces, streamed

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from reflect_lsp.model.client import Prompt, Turn
+from reflect_lsp.model.conversation import Prompt, Turn
 from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from tests.model.asking import EMPTY, FOUND, PROMPT, TEXT, Session, failure_of
 from tests.support.model import Events, chunk, claim, completion, error, streamed
@@ -201,7 +201,7 @@ def test_a_stream_that_falls_silent_is_tried_once_more(model):
 
 
 def test_a_reply_that_trickles_for_ever_has_a_deadline(model, monkeypatch):
-    monkeypatch.setattr("reflect_lsp.model.client._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
+    monkeypatch.setattr("reflect_lsp.model.providers._WAIT_FOR_THE_WHOLE_REPLY", 0.1)
     model.on("critique", Events([chunk(content=" ")] * 1000, pause=0.05))
     with pytest.raises(ModelError, match=r"timed out after 1 s \(`timeout`"):
         Session(model.url, timeout=10).run()

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from reflect_lsp.critique.model.replies import CRITIQUE, VERDICT
 from reflect_lsp.fix.model_reviser import REVISION
 from reflect_lsp.model.conversation import read_reply
+from reflect_lsp.model.errors import RefusedError
 from tests.model.asking import FOUND, TEXT, failure_of
 from tests.support.model import Http, Wire, completion, error
 from tests.support.projects import user_settings
@@ -270,7 +271,7 @@ PIECES = [
 def test_any_reply_is_read_or_refused_with_a_reason(text, role):
     try:
         reply = read_reply(role, text)
-    except ValueError as refusal:
+    except (ValueError, RefusedError) as refusal:
         assert str(refusal)
     else:
         assert role.read(reply.model_dump()) == reply

@@ -11,7 +11,8 @@ import pytest
 
 from reflect_lsp.critique.model.replies import CRITIQUE
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.client import ModelClient, Prompt, Turn
+from reflect_lsp.model.client import ModelClient
+from reflect_lsp.model.conversation import Prompt, Turn
 from reflect_lsp.model.errors import EndpointError
 from reflect_lsp.settings.loading import PLANS, load_settings
 from tests.model.asking import FOUND, PROMPT, TEXT, MemoryCache, Session, failure_of

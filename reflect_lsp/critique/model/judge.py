@@ -20,7 +20,7 @@ from reflect_lsp.critique.runs import guide_for, try_claim
 from reflect_lsp.execution.results import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
-from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import FileUnit

@@ -10,15 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from reflect_lsp.critique.graph import Effort, Link, link_to, members, owner_of, statement_rows, unit_on
+from reflect_lsp.critique.graph import DottedName, link_to, statement_rows, unit_on
 from reflect_lsp.critique.model.prompts import Line, fenced, fitting, plain, sections, shortened
 from reflect_lsp.critique.model.replies import LOOKUP_KINDS, MOST_LOOKUPS, Critique, Question, Verdict
 from reflect_lsp.critique.model.scope import Input, ModelScope
 from reflect_lsp.critique.neighbours import excerpt
 from reflect_lsp.findings import listed
 from reflect_lsp.model.budget import estimate_tokens
-from reflect_lsp.model.client import Answer, Prompt, Turn
-from reflect_lsp.model.conversation import Role
+from reflect_lsp.model.conversation import Answer, Prompt, Role, Turn
 from reflect_lsp.model.errors import TooLongError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
@@ -51,7 +50,7 @@ _AROUND_ONE_LINE, _LONGEST_STATEMENT = 20, 40
 _MOST_MATCHES, _FEWEST_IN_A_FILE = 120, 6
 _MOST_WITH_CONTEXT = 12
 """With more matches than this, each is shown without the lines around it."""
-_MOST_FILES, _MOST_PACKAGE_FILES, _MOST_MEANT, _MOST_SITES = 200, 4000, 6, 12
+_MOST_PACKAGE_FILES, _MOST_SITES = 4000, 12
 
 
 @dataclass(frozen=True)
@@ -62,28 +61,6 @@ class Found:
     """It quotes these units of the head."""
     inputs: Sequence[Input] = ()
     """It rests on these inputs too."""
-
-
-@dataclass(frozen=True)
-class _Symbol:
-    """Models write `Cart.total`, `total()`, `Cart::total`, `shop.cart.Cart.total` and `shop/cart.py:Cart.total`."""
-
-    path: str
-    parts: Sequence[str]
-    name: str
-
-    @classmethod
-    def parse(cls, target: str) -> "_Symbol":
-        path, _, symbol = re.sub(r"::|->|#", ".", target.strip("`")).rpartition(":")
-        parts = re.findall(r"[\w$?!-]+", re.sub(r"^(?:\w+ +)+|\(.*", "", symbol.strip())) or [""]
-        return cls(path, parts, parts[-1])
-
-    def among(self, snapshots: Iterable[Snapshot]) -> list[FileUnit]:
-        """Finds the units of that name. Those with the right owner count first, and then those with a body."""
-        found = [FileUnit(s, unit) for s in snapshots for unit in s.units if unit.name == self.name]
-        ending = f".{'.'.join(self.parts[-2:])}"
-        found = [one for one in found if f".{one.unit.symbol}".endswith(ending)] or found
-        return [one for one in found if not one.unit.trivial or one.unit.kind == "class"] or found
 
 
 class Lookups:
@@ -214,8 +191,8 @@ class Lookups:
         return Found("\n\n".join(blocks), list(dict.fromkeys(units)))
 
     async def _definition(self, question: Question) -> Found:
-        symbol = _Symbol.parse(question.target)
-        own = await self._in_project(symbol, self._near)
+        symbol = DottedName.parse(question.target)
+        own = await self.scope.definitions(symbol, self._near)
         # The project may have a namesake of what the code under review takes from a package.
         installed = await self._in_packages(symbol, by_name=not own)
         deleted = [] if own else await self._in_base(symbol)
@@ -234,29 +211,13 @@ class Lookups:
         inputs += (("base", str(one.snapshot.path)) for one in deleted)
         return Found("\n\n".join(blocks), own, inputs)
 
-    async def _in_project(self, symbol: _Symbol, near: Sequence[Snapshot]) -> list[FileUnit]:
-        """Finds the project's units of a name, the likeliest first."""
-        head, paths = self.scope.head, await self.scope.containing(symbol.name)
-        if symbol.path and (named := await self.scope.named(symbol.path)):
-            paths = [path for path in paths if path in named]
-        elif "/" in symbol.path:
-            return []
-        files = (s for s in map(head.find, paths) if s and s.grammar.defines(symbol.name).search(s.data))
-        words = {*symbol.parts, *re.findall(r"\w+", symbol.path)}
-
-        def remoteness(one: FileUnit) -> tuple[bool, ...]:
-            file = one.snapshot
-            return not file.path or file.path.stem not in words, self.scope.is_test(file), file not in near
-
-        return sorted(symbol.among(itertools.islice(files, _MOST_FILES)), key=remoteness)[:_MOST_MEANT]
-
-    async def _in_base(self, symbol: _Symbol) -> list[FileUnit]:
+    async def _in_base(self, symbol: DottedName) -> list[FileUnit]:
         paths = list(self.scope.change.moves)
         paths = await self.scope.named(symbol.path, paths) if "." in symbol.path else paths
         olds = [await self.scope.old_version(path) for path in paths]
         return symbol.among(old for old in olds if old and symbol.name in old.text)[:3]
 
-    async def _declared(self, symbol: _Symbol) -> Found:
+    async def _declared(self, symbol: DottedName) -> Found:
         """Finds a constant, a field, or whatever a language with no outline defines."""
         named = await self.scope.named(symbol.path) if symbol.path else []
         matches = await self._matches(symbol.name, _DECLARES.format(name=re.escape(symbol.name)))
@@ -271,10 +232,10 @@ class Lookups:
 
     async def _users(self, question: Question) -> Found:
         """Gives what the index resolves, and then what only the text shows."""
-        kind, symbol, focus = question.kind, _Symbol.parse(question.target), dict[FileUnit, list[int]]()
-        meant = (await self._in_project(symbol, self._near))[:3]
+        kind, symbol, focus = question.kind, DottedName.parse(question.target), dict[FileUnit, list[int]]()
+        meant = (await self.scope.definitions(symbol, self._near))[:3]
         for one in meant:
-            for link in await self._links(kind, one):
+            for link in await self.scope.links(kind, one):
                 focus.setdefault(link.to, []).append(link.row)
         excerpts = {one: excerpt(one, rows, _EACH_USER) for one, rows in focus.items()}
         listings = ([self.scope.title_of(one), *self._listing(one.snapshot, excerpts[one])] for one in focus)
@@ -294,25 +255,7 @@ class Lookups:
             blocks.append(f"{heading}. This is a text search, so it may show namesakes:\n{by_text.text}")
         return Found("\n\n".join(blocks), [*shown, *by_text.units])
 
-    async def _links(self, kind: str, one: FileUnit) -> list[Link]:
-        graph, owner = self.scope, owner_of(one)
-        if kind == "subclasses":
-            children = await graph.subclasses(owner, Effort()) if owner else []
-            found = [unit for child in children for unit in members(child, one.unit.name) or [child]]
-            return list(map(link_to, found or await self._implementations(one)))
-        named = owner if owner and one.unit.name == one.snapshot.grammar.constructor else one
-        links = await graph.users(named.unit.name, [named, one], Effort(), in_tests=kind == "tests")
-        return [link for link in links if kind != "tests" or graph.is_test(link.to.snapshot)]
-
-    async def _implementations(self, interface: FileUnit) -> list[FileUnit]:
-        """Finds the methods named like one with no body. A Go or TypeScript type need not say what it implements."""
-        file, symbol = interface.snapshot, interface.unit.symbol
-        own = (unit for unit in file.units if symbol in (unit.symbol, unit.symbol.rpartition(".")[0]))
-        promised = next((unit.name for unit in own if unit.kind == "function" and unit.trivial), None)
-        found = await self._in_project(_Symbol.parse(promised), [file]) if promised else []
-        return [one for one in found if "." in one.unit.symbol and not one.unit.trivial]
-
-    async def _in_packages(self, symbol: _Symbol, by_name: bool) -> list[FileUnit]:
+    async def _in_packages(self, symbol: DottedName, by_name: bool) -> list[FileUnit]:
         if symbol.path and await self.scope.named(symbol.path):
             return []
         if symbol.path and (file := self._installed_named(symbol.path)):
@@ -329,9 +272,8 @@ class Lookups:
         """Lists the folders of installed packages, each with its language."""
         context, found = self.scope.context, dict[Path, str]()
         for file in self._near:
-            found |= dict.fromkeys(
-                context.toolchain_of(file).libraries(file), context.language_of(file).family
-            )
+            folders = context.toolchain_of(file).libraries(file)
+            found |= dict.fromkeys(folders, context.language_of(file).family)
         return found
 
     def _installed(self, path: Path) -> Snapshot | None:
@@ -350,7 +292,7 @@ class Lookups:
         places = (top / name for folder in self._libraries for top in (folder, folder.parent))
         return next(filter(None, map(self._installed, filter(os.path.isfile, places))), None)
 
-    def _installed_defining(self, symbol: _Symbol) -> Iterator[Snapshot]:
+    def _installed_defining(self, symbol: DottedName) -> Iterator[Snapshot]:
         """Yields the files that may define a dotted name, in the package that its first parts name."""
         parts, word = [*re.findall(r"[\w@-]+", symbol.path), *symbol.parts], symbol.name.encode()
         for folder in self._libraries:

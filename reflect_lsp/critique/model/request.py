@@ -24,7 +24,7 @@ from reflect_lsp.critique.neighbours import Neighbour, neighbours_of
 from reflect_lsp.critique.rules import Rule
 from reflect_lsp.findings import CATEGORIES
 from reflect_lsp.languages import grouped
-from reflect_lsp.model.client import Prompt
+from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.text import Masker, Snapshot
 from reflect_lsp.text.masking import masked
 
