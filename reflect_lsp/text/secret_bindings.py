@@ -50,6 +50,12 @@ _QUOTED_KEY = re.compile(r"""(["'])[\w.-]{1,80}\1 ?(?::|=>)""")
 _SPACE = re.compile(r"[ \t]{1,40}")
 _TOLD = re.compile(r"""(?i)[`*]{0,2}(?: [\w'-]{1,20}){0,4}? (?:is|was|to|now|\|):? {1,30}(?:now )?| \(?""")
 _AMONG_CLASSES = re.compile(r"""\sclass(?:Name)?=["'][\w :/.-]*$""")
+_PSEUDO_CLASS = re.compile(
+    r":(?:focus|hover|active|visited|link|target|checked|disabled|enabled|(?:in)?valid|required|optional|empty"
+    r"|placeholder|autofill|read|user|first|last|only|nth|not|is|has|where|before|after|-webkit|-moz)"
+    r"(?:-[a-z]+){0,3}(?=[ ,.:(>{])(?=[^\n;]{0,200}?(?:\{|,\r?\n))"
+)
+"""Matches in a CSS selector, which a rule or another selector follows."""
 _DIRECTIVE = re.compile(r"(?i)[ \t]*(?:ENV|ARG|setx?(?: -\w+)?|setenv|machine .*|login \S+|)[ \t]*")
 
 _CLOSED = re.compile(r"""\w\w'(?=\w)|"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\\.""")
@@ -131,7 +137,8 @@ class Bindings:
         if not suspicion:
             return
         if found := _PAIRS.match(text, end) or _ASSIGNS.match(text, end):
-            if not (":" in found[0] and re.search(r"""\? ["']?$|\bcase ["']?$|/$""", before)):
+            is_no_key = ":" in found[0] and re.search(r"""\? ["']?$|\bcase ["']?$|/$""", before)
+            if not (is_no_key or _PSEUDO_CLASS.match(text, found.end() - 1)):
                 yield from self._value(name, found.end(), suspicion, before)
         elif "<" in before and (found := _TAG_END.match(text, end)):
             inner = _TAG_TEXT.match(text, found.end())

@@ -51,6 +51,8 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
         "import video\n\nconvert = video.convertRGB8ToYUV420P10LeAvx2OrSse4",
         'sort_key = "created_at_2"',
         '<div class="login-password col-md-12 mb-3"><p className="mt-2 auth text-gray-500">',
+        ".password:focus-within {\n  color: red;\n}",
+        "#password:focus,\ninput[type=password]:user-invalid > p,\n.api-key:not(:empty) {}",
         'ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"',
         'KEY_CHARS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"',
         'errors = {"password": "required", "name": "required"}',
@@ -72,6 +74,11 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
 )
 def test_what_is_no_secret_is_left_alone(text):
     assert masked(text) == text
+
+
+@pytest.mark.parametrize("rest", ["focus-within\n", "hover2024 {\n", "hunter-two {\n"])
+def test_a_password_that_only_resembles_a_selector_is_masked(rest):
+    assert masked(f"db.password:{rest}").startswith("db.password:<masked-1>")
 
 
 def test_a_word_or_a_name_that_equals_a_secret_is_masked_only_where_it_is_one():
