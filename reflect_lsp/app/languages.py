@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -29,21 +30,18 @@ class _Languages(dict[str, Language]):
     """Imports a language when its name is first looked up, so its values are the languages in use."""
 
     def __missing__(self, name: str) -> Language:
-        self[name] = _load(BY_NAME[name])
+        known = BY_NAME[name]
+        if known.depth == "toolchain":
+            self[name] = import_module(f"reflect_lsp.languages.{known.name}.language").LANGUAGE
+        else:
+            from reflect_lsp.languages.syntax.outline import OutlineGrammar
+            from reflect_lsp.languages.syntax.text import TextGrammar
+
+            self[name] = Language(OutlineGrammar(known) if known.depth == "outline" else TextGrammar(known))
         return self[name]
 
     def with_tools(self) -> dict[str, Language]:
         return {name: language for name, language in self.items() if has_tools(name)}
-
-
-def _load(known: Known) -> Language:
-    if known.depth == "toolchain":
-        language: Language = import_module(f"reflect_lsp.languages.{known.name}.language").LANGUAGE
-        return language
-    from reflect_lsp.languages.syntax.outline import OutlineGrammar
-    from reflect_lsp.languages.syntax.text import TextGrammar
-
-    return Language(OutlineGrammar(known) if known.depth == "outline" else TextGrammar(known))
 
 
 class Toolchains(dict[str, Toolchain]):
@@ -105,21 +103,17 @@ def language_of_buffer(language_id: str, path: Path | None) -> Language:
     return LANGUAGES[(by_word if trusts_word and by_word is not TEXT else by_name).name]
 
 
+@dataclass(frozen=True, eq=False)
 class Grammars:
-    """`is_on` says whether the language of some name is reviewed at a path."""
-
-    def __init__(
-        self,
-        is_on: Callable[[str, Path], bool] = lambda name, path: name == DEFAULT.grammar.name,
-        named: Collection[Path] = (),
-    ) -> None:
-        self._is_on, self._named = is_on, named
+    is_on: Callable[[str, Path], bool] = lambda name, path: name == DEFAULT.grammar.name
+    """Says whether the language of some name is reviewed at a path."""
+    named: Collection[Path] = ()
 
     def grammar_of(self, path: Path, tree: Tree) -> Grammar | None:
         if why_never_read(path):
             return None
-        name = known_in(path, tree, path in self._named).name
-        return grammar_named(name) if self._is_on(name, path) else None
+        name = known_in(path, tree, path in self.named).name
+        return grammar_named(name) if self.is_on(name, path) else None
 
     def default_for(self, path: Path, tree: Tree) -> Grammar:
         return grammar_named(known_in(path, tree, is_named=True).name)

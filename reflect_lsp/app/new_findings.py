@@ -59,7 +59,7 @@ class NewFindings:
         """Returns the files that changed, without asking a tool. Call it before `affected`."""
         change = self._change.with_head(self._change.head.with_buffers(t.snapshot for t in targets))
         self._projects.change = change
-        reviewed, pairs = {target.snapshot.path for target in targets}, change.pairs()
+        reviewed, pairs = {target.snapshot.path for target in targets}, list(change.edits().values())
         comments = self._comments(pairs, reviewed)
         for snapshot in (after for _, after in pairs if after):
             if snapshot.path and (snapshot.path in reviewed or not change.head.why_skipped(snapshot.path)):

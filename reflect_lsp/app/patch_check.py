@@ -103,7 +103,7 @@ class _Versions(Projects):
         moves = {path: renames.get(path, path) for path in contents if path not in renames.values()}
         self.change = change = Change(patched, saved, moves, self._was_reviewed)
         if self._is_undone:
-            comments = added_comments(change.pairs())
+            comments = added_comments(list(change.edits().values()))
             patched = patched.with_buffers(blanked(snapshot, spans) for snapshot, spans in comments.items())
             self.change = Change(saved, patched, {old: new for new, old in moves.items()}, self._was_reviewed)
         return Report()

@@ -289,7 +289,7 @@ class Projects:
             raise UsageError(str(error)) from None
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
-        unknown = await history.untracked()
+        unknown = await history.repository.untracked()
         untracked = [path for path in unknown if not path.is_dir()]
         absent: list[Path] = []
         if request.staged:

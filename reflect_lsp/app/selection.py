@@ -124,7 +124,7 @@ class Selection:
             return path in change.moves if change else not (is_prose(path) or path.suffix == STUB)
 
         if among is None:
-            found = await head.tree.files(
+            found = await head.paths(
                 folder, is_wanted, lambda e: self._fail(Path(e.filename), f"cannot be read: {e.strerror}")
             )
         else:

@@ -79,7 +79,7 @@ class Runner:
     async def _present(self, change: Change) -> list[str]:
         """Returns the adapters in whose language the project has files, and reviews them."""
         try:
-            paths = await change.head.tree.files(self.root, lambda path: bool(self._by_suffix(path.name)))
+            paths = await change.head.paths(self.root, lambda path: bool(self._by_suffix(path.name)))
         except ToolError:
             return []
         samples = {self._by_suffix(path.name): path for path in reversed(paths)}

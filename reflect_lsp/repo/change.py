@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from reflect_lsp.repo.revision import Revision
+from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit, cover
 from reflect_lsp.text.edits import line_edits, line_opcodes
@@ -155,7 +156,8 @@ class Change:
 
     async def deleted_earlier(self) -> list[Path]:
         """Lists the files that the base's latest commits deleted or renamed."""
-        return await self.base.tree.deleted_lately() if self.base else []
+        tree = self.base and self.base.tree
+        return await tree.deleted_lately() if isinstance(tree, StoredTree) else []
 
     def before(self, path: Path | None) -> Snapshot | None:
         """Returns a file as the base has it, under its path there."""
@@ -186,15 +188,11 @@ class Change:
         same = before is snapshot or (before and before.data.splitlines() == snapshot.data.splitlines())
         return not same and all(side.alters(snapshot) for side in self.merged)
 
-    def pairs(self) -> list[tuple[Snapshot | None, Snapshot | None]]:
-        """Returns each source file that may differ, in the base and in the head."""
-        return [(self.before(p), self.head.find(p)) for p in sorted(self.moves) if self._is_source(p)]
-
     def edits(self) -> dict[Path, tuple[Snapshot | None, Snapshot | None]]:
         """Returns each file that may differ, before and after. One that is not source has no text on either side."""
         return {
             path: (self.before(path), self.head.find(path)) if self._is_source(path) else (None, None)
-            for path in (*self.moves, *self.gone)
+            for path in sorted({*self.moves, *self.gone})
         }
 
     def of(self, snapshot: Snapshot) -> FileChange:
@@ -277,7 +275,8 @@ class Change:
     @cached_property
     def _arrived(self) -> set[str]:
         """Lists the symbols that are new to their files."""
-        found = (difference(*pair) for pair in self.pairs() if pair[1] and has_tools(pair[1].grammar.name))
+        pairs = self.edits().values()
+        found = (difference(old, new) for old, new in pairs if new and has_tools(new.grammar.name))
         return {s for own in found for s in {u.symbol for u in own.new} - {u.symbol for u in own.old}}
 
     def _deleted(self, before: Snapshot, found: Difference) -> tuple[FileUnit, ...]:
@@ -290,11 +289,11 @@ class Change:
     def _file_change(self, after: Snapshot) -> FileChange:
         before = self.before(after.path)
         found = difference(before, after)
-        is_cut = before is not None and before.data != after.data and bool(_blocks_of(after))
-        units = _aligned_blocks(before, after) if before and is_cut else {}
-        blocks = {*_blocks_of(after), *_blocks_of(before)} if before and is_cut else set()
+        units, blocks = dict[Unit, FileUnit | None](), set[Unit]()
+        if before and before.data != after.data and _blocks_of(after):
+            units, blocks = _aligned_blocks(before, after), {*_blocks_of(after), *_blocks_of(before)}
         for unit in found.new:
-            if unit not in blocks and not self._has_moved(FileUnit(after, unit), found):
+            if unit not in blocks and not self._has_moved(unit, found):
                 units[unit] = self._earlier_version(FileUnit(after, unit), before, found)
         rows: set[int] = set()
         for unit, earlier in units.items():
@@ -314,9 +313,9 @@ class Change:
         deleted = [*self._deleted(before, found), *(old for old in left if old not in units.values())]
         return FileChange(units, tuple(old for old in deleted if old.unit not in blocks), frozenset(rows))
 
-    def _has_moved(self, one: FileUnit, found: Difference) -> bool:
-        is_newcomer = self.base is not None and all(old.symbol != one.unit.symbol for old in found.old)
-        return is_newcomer and any(left.unit.identity == one.unit.identity for left in self._departed)
+    def _has_moved(self, unit: Unit, found: Difference) -> bool:
+        is_newcomer = all(old.symbol != unit.symbol for old in found.old)
+        return is_newcomer and any(left.unit.identity == unit.identity for left in self._departed)
 
     def _earlier_version(self, one: FileUnit, before: Snapshot | None, found: Difference) -> FileUnit | None:
         unit = one.unit
@@ -324,12 +323,10 @@ class Change:
         if one.is_cell:
             # All cells have one symbol, so only its words tell an edited cell from a new one.
             namesakes = [old for old in namesakes if _are_alike(old.unit, unit)]
-        if not namesakes and self.base and unit.kind in ("function", "class"):
+        if not namesakes and unit.kind in ("function", "class"):
             namesakes = [left for left in self._departed if left.unit.symbol == unit.symbol]
-        if len(namesakes) < 2:
-            return next(iter(namesakes), None)
         # A property and its setter share a symbol, and the nearer one is the earlier version.
-        return min(namesakes, key=lambda old: len(_changed_rows(old.unit.text, unit.text)))
+        return min(namesakes, key=lambda old: len(_changed_rows(old.unit.text, unit.text)), default=None)
 
 
 def _words(text: str) -> set[str]:

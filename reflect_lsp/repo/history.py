@@ -27,12 +27,13 @@ class NoBaseError(Exception):
 
 
 class History:
-    """`top` is the top of a git work tree, or else a folder of loose files."""
+    """`top` is the top of a git work tree, or else a folder of loose files, which has no index and no commits."""
 
     def __init__(self, top: Path, grammars: GrammarSource) -> None:
         self.top = top
+        self.repository = Repository(top)
         self._grammars = grammars
-        self._repository = Repository(top) if os.path.exists(top / ".git") else None
+        self._is_versioned = os.path.exists(top / ".git")
         self._commits: dict[str, StoredTree] = {}
         self._others: list[StoredTree] = []
 
@@ -41,8 +42,7 @@ class History:
 
     async def index(self) -> Revision:
         """Raises NoBaseError and ToolError."""
-        assert self._repository is not None
-        tree = await StoredTree.load(self._repository, INDEX)
+        tree = await StoredTree.load(self.repository, INDEX)
         if any(blob.unmerged for blob in tree.blobs.values()):
             raise NoBaseError("the index has unresolved conflicts; resolve them and `git add` the files")
         return self.revision_of(tree)
@@ -55,14 +55,13 @@ class History:
     async def uncommitted(self, head: Revision, was_reviewed: Callable[[Path], bool]) -> Change:
         """Returns the change since HEAD, for a review that can do without one."""
         try:
-            return await self.change(head, None, was_reviewed) if self._repository else Change(head)
+            return await self.change(head, None, was_reviewed) if self._is_versioned else Change(head)
         except ToolError as error:
             return Change(head, notes=(f"All code counts as changed, because {error}",))
 
     async def change(self, head: Revision, ref: str | None, was_reviewed: Callable[[Path], bool]) -> Change:
         """Counts from the merge base with a ref, or from HEAD. Raises NoBaseError and ToolError."""
-        repository = self._repository
-        assert repository is not None
+        repository = self.repository
         commits = heads = await repository.heads()
         messages: Sequence[str] = ()
         notes = []
@@ -78,16 +77,14 @@ class History:
                     f"`{ref}` is behind `{upstream}`, on which this branch sits, so the change counts from there"
                 )
             commits, messages = [base], await repository.messages(base, _MOST_MESSAGES)
-        first, *others = [
-            await self._since(repository, head, commit, was_reviewed)
-            for commit in commits or [await repository.empty_tree()]
-        ]
+        commits = commits or [await repository.empty_tree()]
+        first, *others = [await self._since(head, commit, was_reviewed) for commit in commits]
         return replace(first, merged=tuple(others), messages=tuple(messages), notes=tuple(notes))
 
     async def outside_checkout(self, change: Change) -> list[Path]:
         """Lists the changed files that look deleted only because a sparse checkout leaves them out."""
         absent = [path for path in change.saved_moves if not change.head.exists(path)]
-        left_out = await self._repository.outside_checkout() if absent and self._repository else set()
+        left_out = await self.repository.outside_checkout() if absent else set()
         return sorted(left_out.intersection(absent))
 
     async def edited_submodules(self, base: StoredTree) -> list[Path]:
@@ -101,21 +98,16 @@ class History:
                     edited.append(folder)
         return edited
 
-    async def untracked(self) -> list[Path]:
-        return await self._repository.untracked() if self._repository else []
-
     def close(self) -> None:
         for tree in (*self._commits.values(), *self._others):
             tree.close()
 
-    async def _since(
-        self, repository: Repository, head: Revision, commit: str, was_reviewed: Callable[[Path], bool]
-    ) -> Change:
-        changed = repository.changed(commit, staged=isinstance(head.tree, StoredTree))
-        tree, moves = await together(self._tree(repository, commit), changed)
+    async def _since(self, head: Revision, commit: str, was_reviewed: Callable[[Path], bool]) -> Change:
+        changed = self.repository.changed(commit, staged=isinstance(head.tree, StoredTree))
+        tree, moves = await together(self._tree(commit), changed)
         for path, was in tree.submodules.items():
             # Their files are another repository's, but an update can break a caller here.
-            if await _submodule_commit(repository, head, path) != was:
+            if await _submodule_commit(self.repository, head, path) != was:
                 moves[path] = path
         base = Revision(tree, self._grammars, excludes=head.excludes)
         # A partial clone that lacks a changed file fails here, and not in the middle of the review.
@@ -125,9 +117,9 @@ class History:
                 base.read(old)
         return Change(head, base, moves, was_reviewed)
 
-    async def _tree(self, repository: Repository, commit: str) -> StoredTree:
+    async def _tree(self, commit: str) -> StoredTree:
         if commit not in self._commits:
-            self._commits.setdefault(commit, await StoredTree.load(repository, commit))
+            self._commits.setdefault(commit, await StoredTree.load(self.repository, commit))
             if len(self._commits) > _COMMITS_KEPT:
                 self._commits.pop(next(iter(self._commits))).close()
         return self._commits[commit]

@@ -12,7 +12,7 @@ from typing import Protocol, Self
 
 from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.stored_tree import StoredTree
-from reflect_lsp.repo.work_tree import Checkout, WorkTree, ignored_files
+from reflect_lsp.repo.work_tree import OnError, WorkTree, ignored_files
 from reflect_lsp.settings.languages import KNOWN, SCRIPT_SUFFIXES, STUB, has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text import Grammar, Masker, Patch, Snapshot, UnreadableError
@@ -71,8 +71,10 @@ class Revision:
             raw = self.tree.read(path, (MAX_FILE_BYTES if grammar.has_cells else MAX_BYTES) + 1)
         except OSError as error:
             raise UnreadableError(f"cannot be read: {error.strerror}") from None
+        if raw is None and not self.tree.exists(path):
+            raise UnreadableError("does not exist")
         if raw is None:
-            raise UnreadableError(self._why_absent(path))
+            raise UnreadableError("is not a regular file" if os.path.exists(path) else "is a link to nothing")
         if not grammar.has_cells:
             check_size(raw)
         return self._seen.snapshots.setdefault(path, Snapshot.from_bytes(raw, grammar, path))
@@ -116,6 +118,12 @@ class Revision:
 
     def _any_grammar(self, path: Path) -> Grammar:
         return self.grammar_of(path) or self.grammars.default_for(path, self.tree)
+
+    async def paths(
+        self, folder: Path, wanted: Callable[[Path], bool] = lambda _: True, on_error: OnError | None = None
+    ) -> list[Path]:
+        """Lists the saved files of any kind that are under a folder now, in order."""
+        return list(filter(wanted, map(Path, await self.tree.names(folder, on_error))))
 
     async def files(self, folder: Path, wanted: Callable[[Grammar], bool] = lambda _: True) -> list[Path]:
         """Lists the saved files under a folder whose language is on, in order. Some may be binary."""
@@ -178,10 +186,6 @@ class Revision:
     def edited(self, patch: Patch) -> Self:
         return self.with_buffers(file.after for file in patch.files)
 
-    async def materialized(self, wanted: Callable[[Path], bool] = lambda path: True) -> Checkout:
-        """Puts the saved files on disk, for a tool or a run. The caller lays the buffers over them."""
-        return await self.tree.materialized(wanted)
-
     def leaves(self, path: Path) -> bool:
         """Returns True for a link to a file outside the repository."""
         return os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(self.top)
@@ -238,8 +242,3 @@ class Revision:
     def _data(self, path: Path) -> bytes:
         raw = self.read(path) or b""
         return b"" if b"\0" in raw else raw[:_LARGEST_MASKED]
-
-    def _why_absent(self, path: Path) -> str:
-        if not self.tree.exists(path):
-            return "does not exist"
-        return "is not a regular file" if os.path.exists(path) else "is a link to nothing"

@@ -177,15 +177,10 @@ class StoredTree:
         inside = (file for file in map(Path, sorted(self.blobs)) if file.is_relative_to(path))
         return digest(*(f"{file} {self.stamp(file)}" for file in inside))
 
-    async def names(self, folder: Path) -> list[str]:
+    async def names(self, folder: Path, on_error: OnError | None = None) -> list[str]:
         own = (name for name, entry in self.blobs.items() if entry.repository is self._repository)
         inside = os.path.join(folder, "")
         return without_foreign((name for name in own if name.startswith(inside)), folder)
-
-    async def files(
-        self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
-    ) -> list[Path]:
-        return list(filter(wanted, map(Path, await self.names(folder))))
 
     async def deleted_lately(self) -> list[Path]:
         if self._deleted is None:
@@ -194,7 +189,7 @@ class StoredTree:
                 self._deleted = await self._repository.deleted(self.commit or "HEAD", _RECENT_COMMITS)
         return self._deleted
 
-    async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
+    async def materialized(self, wanted: Callable[[Path], bool] = lambda path: True) -> Checkout:
         """Writes the wanted files that no earlier call did."""
         folders = set(filter(os.path.isdir, self._borrowed))
         try:

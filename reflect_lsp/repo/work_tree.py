@@ -198,14 +198,6 @@ class WorkTree:
         names = without_foreign(await names_under(folder, self.top, on_error), folder)
         return list(filter(os.path.lexists, names))
 
-    async def files(
-        self, folder: Path, wanted: Callable[[Path], bool], on_error: OnError | None = None
-    ) -> list[Path]:
-        return list(filter(wanted, map(Path, await self.names(folder, on_error))))
-
-    async def deleted_lately(self) -> list[Path]:
-        return []
-
-    async def materialized(self, wanted: Callable[[Path], bool]) -> Checkout:
-        """Returns a folder that holds at least the wanted files."""
+    async def materialized(self, wanted: Callable[[Path], bool] = lambda path: True) -> Checkout:
+        """Returns a folder with at least the wanted files, for a tool or a run. The caller adds the buffers."""
         return Checkout(self.top, self.top)

@@ -1,7 +1,7 @@
 """Turns a model's quote into a span. The quote decides; its line number only breaks ties."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reflect_lsp.text.snapshot import Snapshot, to_utf8
@@ -11,7 +11,7 @@ from reflect_lsp.text.syntax import Unit
 _NUMBERED = re.compile(r"^[ \t]*(?:\+?\d+|-)[ \t]*\| ?", re.MULTILINE)
 _LOOSELY_NUMBERED = re.compile(r"^[ \t]*(?:L|[Ll]ine )?\d+(?:[ \t]*[|:.] ?|[ \t])", re.MULTILINE)
 _FENCED = re.compile(r"\A\s*(?:```+[\w-]*\r?\n(.*?)\s?```+|`+([^`]*)`+)\s*\Z", re.DOTALL)
-_WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") | set(range(128, 256))
+_NOT_IN_A_WORD = rb"(?!(?<=[\w\x80-\xff])[\w\x80-\xff])"
 _BLANK = b" \t\r\n\f"
 
 
@@ -44,19 +44,13 @@ def find_quote(snapshot: Snapshot, within: tuple[Span, ...], quote: str) -> list
     return []
 
 
-def _places(data: bytes, within: Span, needle: bytes) -> Iterator[Span]:
+def _places(data: bytes, within: Span, needle: bytes) -> list[Span]:
+    """Finds each place that splits no word, even where two overlap."""
     if not needle or needle not in data[within.start : within.end].translate(None, _BLANK):
-        return
-    pattern = re.compile((b"[%b]*+" % _BLANK).join(re.escape(bytes([byte])) for byte in needle))
-    at = within.start
-    while found := pattern.search(data, at, within.end):
-        if not _splits_word(data, found.start()) and not _splits_word(data, found.end()):
-            yield Span(*found.span())
-        at = found.start() + 1
-
-
-def _splits_word(data: bytes, offset: int) -> bool:
-    return 0 < offset < len(data) and data[offset - 1] in _WORD and data[offset] in _WORD
+        return []
+    spaced = (b"[%b]*+" % _BLANK).join(re.escape(bytes([byte])) for byte in needle)
+    pattern = re.compile(b"(?=(%b)%b)%b" % (spaced, _NOT_IN_A_WORD, _NOT_IN_A_WORD))
+    return [Span(*found.span(1)) for found in pattern.finditer(data, within.start, within.end)]
 
 
 def anchor(snapshot: Snapshot, unit: Unit, quote: str, line: int | None = None) -> Anchor | None:

@@ -126,6 +126,7 @@ class Syntax(Protocol):
 
     def in_prose(self, span: Span) -> bool:
         """Returns True inside a comment or the text of a string."""
+        return any(comment.contains(span) for comment in self.comments_in(span))
 
     def statement_at(self, offset: int) -> Extent | None:
         """Returns the innermost statement or clause."""

@@ -67,7 +67,7 @@ def test_a_notebook_that_cannot_be_reviewed_says_why(project):
         "as its `nbformat`": b"[]",
         "nested too deeply": b"[" * 100_000,
         "notebook format 3": b'{"nbformat": 3, "worksheets": []}',
-        "at cell 1: 'source' is a required property": sound.replace(b'"source"', b'"input"'),
+        "at cell 1: its `source` is not text, or is missing": sound.replace(b'"source"', b'"input"'),
         "at cell 1: its `source` is not text": sound.replace(b'"import math\\n"', b"3"),
         "at cell 1: it has no known `cell_type`": sound.replace(b'"code"', b"null"),
         "at its list of cells": b'{"nbformat": 4, "cells": 1}',

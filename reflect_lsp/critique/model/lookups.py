@@ -138,7 +138,7 @@ class Lookups:
             """That an image or a lock file exists is worth knowing, although it cannot be read."""
             return matches(path) and (path in readable or (is_a_project and bool(why_never_read(path))))
 
-        paths = await self.scope.sendable(await self.scope.head.tree.files(folder, is_listed))
+        paths = await self.scope.sendable(await self.scope.head.paths(folder, is_listed))
         return self._listed(f"Paths that match: {len(paths)}", paths)
 
     def _listed(self, heading: str, paths: Sequence[Path]) -> Found:

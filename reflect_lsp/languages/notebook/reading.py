@@ -68,11 +68,9 @@ def _fault_in(cells: object) -> str | None:
     for number, cell in enumerate(cells, 1):
         if _text_at(cell, "cell_type") not in ("code", "markdown", "raw"):
             return f"cell {number}: it has no known `cell_type`"
-        if "source" not in cell:
-            return f"cell {number}: 'source' is a required property"
-        items = cell["source"] if isinstance(cell["source"], list) else [cell["source"]]
+        items = cell["source"] if isinstance(cell.get("source"), list) else [cell.get("source")]
         if not all(isinstance(item, str) for item in items):
-            return f"cell {number}: its `source` is not text"
+            return f"cell {number}: its `source` is not text, or is missing"
     return None
 
 

@@ -44,7 +44,7 @@ class ToolSources:
     async def open(cls, revision: Revision, root: Path) -> Self:
         """Raises RunError."""
         try:
-            paths = await revision.tree.files(root, lambda path: True)
+            paths = await revision.paths(root)
         except ToolError as error:
             raise RunError(str(error)) from None
         unsaved = sorted(p.relative_to(root).as_posix() for p in revision.buffers if p.is_relative_to(root))

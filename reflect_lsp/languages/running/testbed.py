@@ -303,7 +303,7 @@ class ToolTestbed(Layout):
         sources, root, env_file = self.sources, self.root, permissions.grants.env_file
         visible = await self._visible_to_a_model(run) if permissions.author != "project" else None
         listed, shown = {root / name for name in sources.listed}, (env_file,) if env_file else ()
-        copy = Copy(await self.revision.materialized(), root, folder, listed, shown, visible)
+        copy = Copy(await self.revision.tree.materialized(), root, folder, listed, shown, visible)
         texts = {n: data for n, data in sources.texts().items() if visible is None or root / n in visible}
         removed = {name: None for name, data in sources.laid.items() if data is None}
         writing = asyncio.ensure_future(asyncio.to_thread(copy.write, {**texts, **removed, **run.laid}))

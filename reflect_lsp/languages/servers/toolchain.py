@@ -95,7 +95,7 @@ class LspToolchain(Toolchain, ABC):
 
     async def _server_for(self, revision: Revision, variant: Hashable) -> LanguageServer:
         async with self._starting:
-            checkout = await revision.materialized(self.reads)
+            checkout = await revision.tree.materialized(self.reads)
             if (revision.tree, variant) not in self._servers:
                 try:
                     checkout.place(self._setup.root).mkdir(parents=True, exist_ok=True)

@@ -95,7 +95,7 @@ class CodeSyntax(TreeSyntax):
     def _plain_string(self, node: Node) -> str:
         """Returns what a string says, whatever its quotes. A key needs none."""
         text = re.sub(r"\\(['\"])", r"\1", text_of(node)[1:-1]).replace("\r\n", "\n")
-        return text if text.isidentifier() and span_of(node) in self._role("declared") else f'"{text}"'
+        return text if text.isidentifier() and span_of(node) in self._roles["declared"] else f'"{text}"'
 
     def snap(self, span: Span) -> tuple[Span, str]:
         place, kind = self.node_at(span)
@@ -146,8 +146,8 @@ class CodeSyntax(TreeSyntax):
                 index = bisect_right(parts, child.span.start, key=lambda part: part.head.start) - 1
                 is_past = jumped_in == index and child.span not in self._declarations
                 if child.span.touches(span):
-                    stack.append((child, is_dead or is_past or child.span in self._role("never")))
-                if child.span in self._role("jump"):
+                    stack.append((child, is_dead or is_past or child.span in self._roles["never"]))
+                if child.span in self._roles["jump"]:
                     jumped_in = index
         return sorted(found, key=lambda statement: statement.head)
 
@@ -159,7 +159,7 @@ class CodeSyntax(TreeSyntax):
 
     @cached_property
     def _file(self) -> _Nested:
-        around, spans = [_Nested(self._snapshot.span)], self._role("statement") | self._declarations
+        around, spans = [_Nested(self._snapshot.span)], self._roles["statement"] | self._declarations
         for span in sorted(spans, key=lambda span: (span.start, -span.end)):
             while not around[-1].span.contains(span):
                 around.pop()
@@ -190,7 +190,7 @@ class CodeSyntax(TreeSyntax):
         return cover([span_of(first), span_of(leaves[-1])]) if first else None
 
     def _kind(self, span: Span) -> StatementKind:
-        marked = (kind for kind in get_args(StatementKind) if span in self._role(kind))
+        marked = (kind for kind in get_args(StatementKind) if span in self._roles[kind])
         return next(marked, "definition" if span in self._declarations else "other")
 
     def _binds(self, head: Span) -> frozenset[str]:
@@ -205,13 +205,13 @@ class CodeSyntax(TreeSyntax):
 
     def _does_nothing(self, body: Span | None) -> bool:
         """Returns True for a body that at most returns a constant, or gives up."""
-        inside, exits = self._nodes_in(body) if body else (), self._role("stub") | self._role("raise")
+        inside, exits = self._nodes_in(body) if body else (), self._roles["stub"] | self._roles["raise"]
         values = (n for n in inside if n.type == "this" or (is_name(n) and text_of(n) != "undefined"))
         return all(any(statement.contains(span_of(value)) for statement in exits) for value in values)
 
     def _is_use(self, node: Node) -> bool:
         """Returns True for a name that is used here, and not declared."""
-        return is_name(node) and span_of(node) not in self._role("declared")
+        return is_name(node) and span_of(node) not in self._roles["declared"]
 
     def references(self, span: Span) -> list[Span]:
         return list(filter(span.contains, map(span_of, filter(self._is_use, self._nodes_in(span)))))
@@ -277,7 +277,7 @@ class CodeSyntax(TreeSyntax):
         return dict(index)
 
     def _is_import(self, node: Node) -> bool:
-        return span_of(node) in self._role("import")
+        return span_of(node) in self._roles["import"]
 
     def imports(self) -> list[Import]:
         return [self._import_of(node) for node in self._root.named_children if self._is_import(node)]

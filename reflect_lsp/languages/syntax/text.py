@@ -96,9 +96,8 @@ class TextSyntax(Syntax):
                 row += 1
             head = self._snapshot.stripped(Span(lines.start(first), lines.span(row).end))
             row += 1
-            if head.start < head.end and not any(
-                comment.contains(head) for comment in self.comments_in(head)
-            ):
+            is_empty = head.start == head.end
+            if not (is_empty or any(comment.contains(head) for comment in self.comments_in(head))):
                 heads.append(head)
         return heads
 
@@ -120,9 +119,6 @@ class TextSyntax(Syntax):
     def _continues(self, row: int) -> bool:
         """Returns True when the statement on a line goes on in the next."""
         return self._snapshot.lines.text(row).endswith("\\")
-
-    def in_prose(self, span: Span) -> bool:
-        return any(comment.contains(span) for comment in self.comments_in(span))
 
     def comments_in(self, span: Span) -> list[Span]:
         """Finds those that have a line to themselves, and ours in any style. Another mark may be in a string."""

@@ -5,6 +5,7 @@ A query splits a file into units. docs/languages.md lists its captures.
 
 import re
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -99,15 +100,12 @@ class TreeSyntax(TextSyntax):
     def _root(self) -> Node:
         return nodes.tree_of(self._language, self._snapshot.data).root_node
 
-    def _role(self, name: str) -> frozenset[Span]:
-        return self._roles.get(name, frozenset())
-
     @cached_property
-    def _roles(self) -> dict[str, frozenset[Span]]:
-        return {
-            name: frozenset(span_of(node) for node in some if node.is_error or not node.is_extra)
-            for name, some in self._captures(self._snapshot.span).items()
-        }
+    def _roles(self) -> defaultdict[str, set[Span]]:
+        roles = defaultdict[str, set[Span]](set)
+        for name, some in self._captures(self._snapshot.span).items():
+            roles[name].update(span_of(node) for node in some if node.is_error or not node.is_extra)
+        return roles
 
     def _captured(self, role: str, span: Span) -> list[Span]:
         """Finds the nodes of a role within a span, without a query of the whole file."""
@@ -197,7 +195,7 @@ class TreeSyntax(TextSyntax):
         node = captures[kind]
         value = captures.get("value", node)
         body = value.child_by_field_name("body") or captures.get("body")
-        while node.parent and span_of(node.parent) in self._role("wrapper") and _is_alone(node, node.parent):
+        while node.parent and span_of(node.parent) in self._roles["wrapper"] and _is_alone(node, node.parent):
             node = node.parent
         return Definition(
             _name(captures),
@@ -252,7 +250,9 @@ class TreeSyntax(TextSyntax):
         if definition.body is None:
             return True
         body = self._root if definition.kind == "module" else node_at(self._root, definition.body)
-        idle = self._role("inert") | self._role("import") | {child.statement for child in definition.children}
+        idle = (
+            self._roles["inert"] | self._roles["import"] | {child.statement for child in definition.children}
+        )
         return all(span_of(node) in idle or node.type == "decorator" for node in nodes.code_children(body))
 
 
@@ -281,16 +281,15 @@ def _with_lines_above(snapshot: Snapshot, node: Node) -> tuple[Span | None, Span
     while above and (nodes.is_comment(above) or above.type in _DECORATORS):
         if nodes.is_comment(above):
             is_close = lines.line_of(start) - lines.line_of(above.end_byte - 1) <= 1
-            if not (is_close and _starts_line(data, above.start_byte)):
+            if not (is_close and _starts_line(snapshot, above.start_byte)):
                 break
             comments.append(span_of(above))
         start, above = above.start_byte, above.prev_named_sibling
-    if not _starts_line(data, start):
+    if not _starts_line(snapshot, start):
         return None, None
     return lines.whole(Span(start, end)), Span(comments[-1].start, comments[0].end) if comments else None
 
 
-def _starts_line(data: bytes, offset: int) -> bool:
-    while offset and data[offset - 1] in b" \t\f":
-        offset -= 1
-    return not offset or data[offset - 1] in b"\r\n"
+def _starts_line(snapshot: Snapshot, offset: int) -> bool:
+    start = snapshot.lines.start(snapshot.lines.line_of(offset))
+    return not snapshot.data[start:offset].strip(b" \t\f")

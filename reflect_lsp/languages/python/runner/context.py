@@ -54,7 +54,7 @@ async def open_version(
 ) -> tuple[Launch, TracedSources, TestFiles]:
     """`named` are modules besides the revision's buffers. Raises RunError."""
     try:
-        checkout = await revision.materialized()
+        checkout = await revision.tree.materialized()
     except ToolError as error:
         raise RunError(str(error)) from None
     root, interpreter = setup.root, find_interpreter(setup.root, setup.settings.python)

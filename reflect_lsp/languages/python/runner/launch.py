@@ -246,7 +246,7 @@ async def hidden_from_models(launch: Launch, revision: Revision) -> tuple[Path, 
 
 async def _withheld(revision: Revision, folder: Path, place: Path) -> list[Path]:
     """`place` is where the folder lies in the checkout."""
-    listed = await revision.tree.files(folder, lambda path: True)
+    listed = await revision.paths(folder)
     withheld = await revision.withheld(listed)
     # No model may see a notebook's outputs.
     shown = (path for path in listed if path not in withheld and path.suffix.lower() != ".ipynb")
