@@ -182,6 +182,21 @@ def test_node_finds_an_old_bug_and_a_new_hang(node, project, model):
     assert "did not finish" in hang.json["findings"][0]["message"]
 
 
+def test_a_failure_whose_message_is_cut_inside_a_character_is_not_lost(node, project):
+    project.write("package.json", json.dumps({"scripts": {"test": "node --test"}}))
+    project.write(
+        "long.test.mjs",
+        """
+        import { test } from "node:test";
+        test("passes", () => {});
+        test("fails", () => { throw new Error("x" + String.fromCodePoint(0x1f600).repeat(1000)); });
+        """,
+    )
+    project.commit()
+    run = project.review("--run", "long.test.mjs")
+    assert [each[2:4] for each in findings(run)] == [("failing-test", "reproduced")]
+
+
 def test_a_changed_snapshot_fails_its_test(node, project):
     project.write(".gitignore", "node_modules")
     project.write("package.json", json.dumps({"scripts": {"test": "jest"}}))

@@ -4,7 +4,10 @@ const { inspect, stripVTControlCharacters: plain } = require("node:util");
 const write = process.stdout.write.bind(process.stdout);
 const cut = (text, most) => (text.length > most ? `${text.slice(0, most)}...` : text);
 
-exports.emit = (event) => write(`\n::reflect-event ${JSON.stringify(event)}\n`);
+// Cutting a text can leave half of a surrogate pair, for which the whole event would be refused.
+const wellFormed = (key, value) => (typeof value === "string" ? Buffer.from(value).toString() : value);
+
+exports.emit = (event) => write(`\n::reflect-event ${JSON.stringify(event, wellFormed)}\n`);
 
 exports.compared = (actual, expected) => {
   const shown = (value) => cut(inspect(value, { depth: 3, breakLength: Infinity }), 300);
