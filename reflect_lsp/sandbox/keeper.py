@@ -14,6 +14,8 @@ import sys
 from types import SimpleNamespace
 
 _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER = 24, 36
+_HEEDED = ("SIGCHLD", "SIGTERM", "SIGHUP", "SIGINT")
+"""They go by name, since Windows imports this module and lacks some."""
 
 
 def main(lifeline: int, plan_file: str) -> int:
@@ -40,6 +42,9 @@ def main(lifeline: int, plan_file: str) -> int:
 def _run(plan: SimpleNamespace) -> int:
     """A library confines the process that calls it, so only this child does."""
     os.setsid()
+    # Under `nohup` or `&` our caller ignores some, and the command would too.
+    for name in _HEEDED:
+        signal.signal(signal.Signals[name], signal.SIG_DFL)
     if plan.library:
         sys.path.append(plan.library_folder)
     if plan.library == "sandlock":
@@ -96,8 +101,8 @@ def _wait(child: int, lifeline: int) -> int:
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
+    for name in _HEEDED:
+        signal.signal(signal.Signals[name], lambda *_: None)
     # `select` cannot take the high numbers that a busy caller's files have.
     watched = select.poll()
     for file in (lifeline, signals):

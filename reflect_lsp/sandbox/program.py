@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -51,11 +51,12 @@ class Program:
 
     @cached_property
     def hidden_in_installations(self) -> list[Path]:
-        def lies_in(path: Path, folders: Iterable[Path]) -> bool:
-            return any(folder in path.parents for folder in folders)
-
-        hidden = (*self.hidden, Path(os.path.realpath(config_file())))
-        found = (p for p in hidden if lies_in(p, self.installations) and not lies_in(p, self.sources))
+        config = Path(os.path.realpath(config_file()))
+        # A folder may be shown under the name of a link to it.
+        reals = {folder: Path(os.path.realpath(folder)) for folder in self.installations}
+        ours = (folder / config.relative_to(real) for folder, real in reals.items() if real in config.parents)
+        inside = (path for path in (*self.hidden, *ours) if _lies_in(path, self.installations))
+        found = (path for path in inside if not _lies_in(path, self.sources))
         return outermost(path for path in found if os.path.exists(path) and not path.is_symlink())
 
     @property
@@ -69,8 +70,25 @@ class Program:
 
 
 def secrets_among(sources: Iterable[Path], shown: Iterable[Path]) -> list[Path]:
-    allowed = set(map(Path.resolve, shown))
-    return [secret for source in outermost(sources) for secret in _secrets(source) if secret not in allowed]
+    """Returns `.git`, `.env*`, our own config file, and sockets, pipes and devices, which lead to other programs."""
+    tops = outermost(sources)
+    found, folders = [str(config_file())], list(map(str, tops))
+    while folders:
+        try:
+            entries = list(os.scandir(folders.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            if _is_secret(entry):
+                found.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False) and entry.name not in _UNSEARCHED:
+                folders.append(entry.path)
+    secrets = set(map(os.path.realpath, found)).difference(map(os.path.realpath, shown))
+    return [path for path in map(Path, secrets) if _lies_in(path, tops) and os.path.exists(path)]
+
+
+def _lies_in(path: Path, folders: Iterable[Path]) -> bool:
+    return any(folder in path.parents for folder in folders)
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:
@@ -82,26 +100,6 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
     return kept
 
 
-def _secrets(source: Path) -> Iterator[Path]:
-    """Yields `.git`, `.env*`, our own config file, and sockets, pipes and devices, which lead to other programs."""
-    config = Path(os.path.realpath(config_file()))
-    if config.is_relative_to(source) and config.is_file():
-        yield config
-    folders = [str(source)]
-    while folders:
-        try:
-            entries = list(os.scandir(folders.pop()))
-        except OSError:
-            continue
-        for entry in entries:
-            if _is_secret(entry):
-                real = Path(os.path.realpath(entry.path))
-                if real != source and real.is_relative_to(source) and real.exists():
-                    yield real
-            elif entry.is_dir(follow_symlinks=False) and entry.name not in _UNSEARCHED:
-                folders.append(entry.path)
-
-
 def _is_secret(entry: os.DirEntry[str]) -> bool:
     if entry.name == ".git" or entry.name.startswith(".env"):
         return not os.path.isfile(os.path.join(entry.path, "pyvenv.cfg"))
@@ -110,9 +108,7 @@ def _is_secret(entry: os.DirEntry[str]) -> bool:
 
 def check_size(source: Path, files: int, size: int) -> None:
     if size > MOST_BYTES or files > MOST_FILES:
-        raise SandboxError(
-            f"{source} has over {MOST_FILES:,} files or 1 GB, which is too much to copy for each run"
-        )
+        raise SandboxError(f"{source} has over {MOST_FILES:,} files or 1 GB, too much to copy for each run")
 
 
 def mirrored(program: Program, mirror: str) -> Program:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -54,8 +55,8 @@ def root():
         yield root
 
 
-def program(root, *words, **rights):
-    return Program((PYTHON, "-I", "-S", "-c", *words), root, {}, INSTALLATIONS, (root,), **rights)
+def program(root, *words, installations=INSTALLATIONS, **rights):
+    return Program((PYTHON, "-I", "-S", "-c", *words), root, {}, installations, (root,), **rights)
 
 
 async def succeeded(sandbox, root, attempts, **rights):
@@ -187,6 +188,28 @@ async def test_nothing_is_left_running(sandbox, root, ending, tmp_path, monkeypa
             assert await process.wait() == 0
     assert len(started) >= 3 and not any(each.is_running() for each in started)
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_signal_that_the_review_ignores_still_interrupts_the_code(sandbox, root):
+    attempts = ["import signal; assert signal.getsignal(signal.SIGINT) is signal.default_int_handler"]
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert await succeeded(sandbox, root, attempts) == attempts
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+async def test_our_settings_are_hidden_in_a_folder_that_is_shown_through_a_link(sandbox, root, monkeypatch):
+    ours, link = root.parent / "ours", root.parent / "link"
+    monkeypatch.setenv("REFLECT_HOME", str(link))
+    ours.mkdir()
+    link.symlink_to(ours)
+    for name in ("config.toml", "other"):
+        (ours / name).write_text("text")
+    attempts = [f"assert open({str(link / name)!r}).read()" for name in ("config.toml", "other")]
+    assert (
+        await succeeded(sandbox, root, attempts, installations=(*INSTALLATIONS, link, ours)) == attempts[1:]
+    )
 
 
 async def test_a_home_folder_is_never_shown(sandbox, root, monkeypatch):
