@@ -118,21 +118,13 @@ class Sandbox(ABC):
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
             try:
                 invocation = await asyncio.to_thread(self.invocation, program, scratch)
-                child, lifeline = await _start(invocation, scratch, cleanup)
+                return await _start(invocation, scratch, cleanup)
             except OSError as error:
                 raise SandboxError(f"{program.command[0]} does not start: {error}") from None
-            if invocation.companion:
-                companion = asyncio.create_task(invocation.companion())
-                cleanup.push_async_callback(asyncio.wait, [companion])
-                cleanup.callback(companion.cancel)
-            cleanup.push_async_callback(_end, child, lifeline)
-            return Process(child, invocation.mirror, cleanup.pop_all())
 
 
-async def _start(
-    invocation: Invocation, scratch: Path, cleanup: contextlib.AsyncExitStack
-) -> tuple[asyncio.subprocess.Process, IO[bytes] | None]:
-    """Starts a command under the keeper, which ends it when the returned lifeline is closed."""
+async def _start(invocation: Invocation, scratch: Path, cleanup: contextlib.AsyncExitStack) -> Process:
+    """Starts a command under the keeper, which ends it when its lifeline closes. The process takes over `cleanup`."""
     command, environment, lifeline = list(invocation.command), dict(invocation.environment), None
     with contextlib.ExitStack() as files:
         inherited = [files.enter_context(file).fileno() for file in invocation.files]
@@ -156,7 +148,12 @@ async def _start(
             start_new_session=True,
             limit=_LONGEST_LINE,
         )
-    return child, lifeline
+    if invocation.companion:
+        companion = asyncio.create_task(invocation.companion())
+        cleanup.push_async_callback(asyncio.wait, [companion])
+        cleanup.callback(companion.cancel)
+    cleanup.push_async_callback(_end, child, lifeline)
+    return Process(child, invocation.mirror, cleanup.pop_all())
 
 
 async def _end(child: asyncio.subprocess.Process, lifeline: IO[bytes] | None) -> None:

@@ -25,7 +25,7 @@ from reflect_lsp.sandbox.program import Program, copy_source, outermost
 _UNSHARE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("unshare.py")))
 _HOME = "/run/scratch"
 _LOOPBACK = ("127.0.0.1", "::1")
-_SCRATCH_BYTES = 512 * 2**20
+_EMPTY_FOLDER = ("--size", str(512 * 2**20), "--tmpfs")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv")
 # It runs first in the sandbox, hands us a listener for each address, and becomes the command.
 _LISTEN = """
@@ -67,7 +67,7 @@ class Namespaces(Sandbox):
         return replace(plain, files=[*plain.files, channel], companion=partial(_forward, ours))
 
     def _invocation(self, program: Program, scratch: Path) -> Invocation:
-        words = [*_ISOLATION, *_system(), *_names(scratch), *self._mounts(program, scratch)]
+        words = [*_system(), *_names(scratch), *self._mounts(program, scratch)]
         for path in program.sockets:
             # /var/run is a link to /run, in there as well.
             words += ["--ro-bind", str(path), re.sub(r"^/var/run/", "/run/", str(path))]
@@ -79,7 +79,7 @@ class Namespaces(Sandbox):
         options = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         options.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         options.seek(0)
-        launcher = [self.bwrap] if self.bwrap else _UNSHARE
+        launcher = [self.bwrap, *_ISOLATION] if self.bwrap else _UNSHARE
         command = [*launcher, "--args", str(options.fileno()), "--", *program.command]
         return Invocation(command, scratch, backend.loader_variables(), [options])
 
@@ -91,7 +91,7 @@ class Namespaces(Sandbox):
             elif path not in sources:
                 yield from ("--ro-bind", str(path), str(path))
         for path in program.hidden_in_installations:
-            yield from ("--tmpfs", str(path)) if path.is_dir() else ("--ro-bind", os.devnull, str(path))
+            yield from (*_EMPTY_FOLDER, str(path)) if path.is_dir() else ("--ro-bind", os.devnull, str(path))
         for path in program.writable:
             yield from ("--bind", str(path), str(path))
         for index, source in enumerate(sources):
@@ -112,10 +112,10 @@ def _system() -> Iterator[str]:
     for name in backend.SYSTEM.split():
         if os.path.islink(name) and os.path.realpath(name).startswith("/usr/"):
             yield from ("--symlink", os.readlink(name), name)
-        else:
-            yield from ("--ro-bind-try", name, name)
+        elif os.path.exists(name):
+            yield from ("--ro-bind", name, name)
     for name in (_HOME, "/tmp", "/var/tmp", "/dev/shm"):
-        yield from ("--size", str(_SCRATCH_BYTES), "--tmpfs", name)
+        yield from (*_EMPTY_FOLDER, name)
 
 
 def _names(scratch: Path) -> Iterator[str]:
@@ -151,28 +151,23 @@ def _white_out(program: Program, source: Path, layer: Path) -> None:
 
 async def _forward(channel: socket.socket) -> None:
     """Leads granted ports from the sandbox's own loopback interface to the user's, until it is cancelled."""
-    # The loop holds no task that waits for a silent server.
-    relays: set[asyncio.Task[None]] = set()
-
-    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(OSError), contextlib.closing(writer):
-            answers, onward = await asyncio.open_connection(*writer.get_extra_info("sockname")[:2])
-            with contextlib.closing(onward):
-                await together(_pour(reader, onward), _pour(answers, writer))
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relays.add(task := asyncio.create_task(relay(reader, writer)))
-        task.add_done_callback(relays.remove)
+        relays.create_task(_relay(reader, writer))
 
-    with channel, contextlib.ExitStack() as servers:
-        try:
+    async with asyncio.TaskGroup() as relays:
+        with channel, contextlib.ExitStack() as servers:
             while files := (await asyncio.to_thread(socket.recv_fds, channel, 1, 1))[1]:
                 server = await asyncio.start_server(accept, sock=socket.socket(fileno=files[0]))
                 servers.callback(server.close)
             await asyncio.Event().wait()
-        finally:
-            for task in relays:
-                task.cancel()
+
+
+async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        answers, onward = await asyncio.open_connection(*writer.get_extra_info("sockname")[:2])
+        with contextlib.closing(onward):
+            await together(_pour(reader, onward), _pour(answers, writer))
 
 
 async def _pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -17,6 +17,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 _NAMESPACES = 0x7E020000
 """These are the namespaces of mounts, control groups, the host's name, IPC, users, processes and the network."""
 _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC, _MS_PRIVATE, _MNT_DETACH = 2, 4, 0x1000, 0x4000, 0x40000, 2
+_MS_PLAIN = _MS_NOSUID | _MS_NODEV
 _ATTR_RDONLY, _ATTR_NOSUID, _ATTR_NODEV = 1, 2, 4
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
@@ -24,7 +25,6 @@ _CAPABILITY_VERSION_3, _SIOCSIFFLAGS, _IFF_UP = 0x20080522, 0x8914, 1
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"}
 _DEVICE_LINKS |= {name: f"/proc/self/fd/{n}" for n, name in enumerate(("stdin", "stdout", "stderr"))}
-_IMPLIED = ("--unshare-all", "--die-with-parent", "--new-session", "--clearenv")
 
 
 def _checked(result: int, what: str) -> None:
@@ -32,9 +32,7 @@ def _checked(result: int, what: str) -> None:
         raise OSError(ctypes.get_errno(), f"{what}: {os.strerror(ctypes.get_errno())}")
 
 
-def _mount(
-    source: str, target: str, kind: str = "", options: str = "", flags: int = _MS_NOSUID | _MS_NODEV
-) -> None:
+def _mount(source: str, target: str, kind: str = "", options: str = "", flags: int = _MS_PLAIN) -> None:
     if os.path.isdir(source) or kind:
         os.makedirs(target, exist_ok=True)
     elif not os.path.exists(target):
@@ -97,22 +95,17 @@ def _build(words: Iterator[str], root: str) -> tuple[str, dict[str, str]]:
     folder, environment, layers, size = "/", {}, list[str](), ""
     _mount("tmpfs", root, "tmpfs", "mode=755")
     for number, word in enumerate(words):
-        if word in _IMPLIED:
-            continue
         first = next(words)
-        if word in ("--bind", "--ro-bind", "--ro-bind-try"):
-            target = root + next(words)
-            if os.path.exists(first) or word != "--ro-bind-try":
-                _bind(first, target, _ATTR_NODEV | (0 if word == "--bind" else _ATTR_RDONLY))
+        if word in ("--bind", "--ro-bind"):
+            _bind(first, root + next(words), _ATTR_NODEV | (0 if word == "--bind" else _ATTR_RDONLY))
         elif word == "--symlink":
             _link(first, root + next(words))
         elif word == "--setenv":
             environment[first] = next(words)
         elif word == "--size":
-            size = f",size={first}"
+            size = first
         elif word == "--tmpfs":
-            _mount("tmpfs", root + first, "tmpfs", f"mode=755{size}")
-            size = ""
+            _mount("tmpfs", root + first, "tmpfs", f"mode=755,size={size}")
         elif word == "--overlay-src":
             layers.append(first)
         elif word == "--tmp-overlay":
@@ -122,7 +115,7 @@ def _build(words: Iterator[str], root: str) -> tuple[str, dict[str, str]]:
             _restrict(root + first, _ATTR_RDONLY)
         elif word == "--chdir":
             folder = first
-        elif word != "--cap-drop":
+        else:
             {"--proc": _proc, "--dev": _dev}[word](root + first)
     return folder, environment
 

@@ -14,6 +14,7 @@ from reflect_lsp.repo.stored_tree import StoredTree
 from tests.execution.claims import guided, tried
 from tests.runners.reports import evidence, failures, findings, replace_in
 from tests.runners.scripted import ScriptedTool
+from tests.sandbox.back_ends import only_landlock
 from tests.support.model import claim, revision
 from tests.support.projects import user_settings
 
@@ -132,6 +133,16 @@ def test_our_surroundings_are_not_blamed_on_the_code_nor_cached(tool, project, m
         run = review(project)
         assert (run.code, findings(run), len(tool.trials)) == (3, [], count)
         assert cure in failures(run)[0]
+
+
+def test_what_the_back_end_lacks_is_named(tool, project, monkeypatch):
+    only_landlock(monkeypatch)
+    user_settings(f"run-folders = ['{project.root}']")
+    replace_in(project, "price.ts", ">= 100", "> 100")
+    tool.overrule = lambda outcome, trial: replace(outcome, message="listen EPERM: operation not permitted")
+    run = review(project)
+    assert (run.code, findings(run)) == (3, [])
+    assert "in this sandbox it cannot listen on a port or socket of its own" in failures(run)[0]
 
 
 def test_a_variable_that_was_not_granted_leaves_an_old_failure_in_doubt(tool, project):

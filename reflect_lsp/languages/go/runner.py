@@ -113,10 +113,6 @@ class GoTestbed(ToolTestbed):
             used.append(ALL_UNDER + (self.sources.nearest(node, "go.mod") or ""))
         return used
 
-    def installed(self, suite: str) -> str:
-        """go.sum decides what the module cache gives, and is among the project's files unless git ignores it."""
-        return " ".join(map(self.sources.digest, sorted(filter(self.sources.is_file, self.equipment(suite)))))
-
     def equipment(self, name: str) -> Iterator[str]:
         for folder in {*folders_above(name.removeprefix("./")), *self._modules.values()}:
             for file in self.sources.children(folder) & _MODULE_FILES:

@@ -68,15 +68,13 @@ class CommandTestbed(ToolTestbed):
     def reaching(self, names: Iterable[str]) -> list[str]:
         return [_ALL] if any(map(self.is_source, names)) else []
 
-    def installed(self, suite: str) -> str:
-        return " ".join(self.revision.tree.stamp(self.root / name) for name in (*_INSTALLED, "node_modules"))
-
     def equipment(self, name: str) -> Iterator[str]:
         return (os.path.join(folder, each) for folder in folders_above(name) for each in _INSTALLED)
 
     def stamp(self, suite: str, module: str = "") -> str:
-        saved = (f"{name} {self.revision.tree.stamp(self.root / name)}" for name in self.sources.listed)
-        return digest(self.installed(suite), *sorted(saved), *map(self.sources.digest, self.sources.unsaved))
+        names = sorted({*self.sources.listed, *_INSTALLED, "node_modules"})
+        saved = (f"{name} {self.revision.tree.stamp(self.root / name)}" for name in names)
+        return digest(*saved, *map(self.sources.digest, self.sources.unsaved))
 
     def command_for(self, test_file: str) -> str:
         return self._filled([test_file], "junit.xml")

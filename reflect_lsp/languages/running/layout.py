@@ -5,18 +5,19 @@ import re
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from reflect_lsp.execution.results import Executed, RunError, SuiteResult
-from reflect_lsp.execution.testbed import Overlay, Suspect, Testbed
+from reflect_lsp.execution.permissions import starting
+from reflect_lsp.execution.results import Executed, SuiteResult, some_of
+from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
 from reflect_lsp.languages import reachable
-from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Revision
 from reflect_lsp.store.cache import digest
-from reflect_lsp.text import Snapshot, Span, Unit
+from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
 from reflect_lsp.text.snapshot import MAX_BYTES
 
 ALL_UNDER = "*"
@@ -43,10 +44,8 @@ class ToolSources:
     @classmethod
     async def open(cls, revision: Revision, root: Path) -> Self:
         """Raises RunError."""
-        try:
+        with starting():
             paths = await revision.paths(root)
-        except ToolError as error:
-            raise RunError(str(error)) from None
         unsaved = sorted(p.relative_to(root).as_posix() for p in revision.buffers if p.is_relative_to(root))
         saved = (path.relative_to(root).as_posix() for path in paths)
         return cls(revision, root, frozenset([*saved, *unsaved]), unsaved)
@@ -64,13 +63,10 @@ class ToolSources:
     def children(self, folder: str) -> frozenset[str]:
         """Returns the names in a folder, with those that git ignores."""
         if folder not in self._children:
-            path, tree = self.root / folder, self.revision.tree
-            try:
-                saved = tree.children(path) if tree.is_folder(path) else []
-            except (OSError, ValueError):
-                saved = []
-            names = {os.path.join(folder, child.name) for child in saved}
-            names.update(name for name in (*self.unsaved, *self.laid) if os.path.dirname(name) == folder)
+            names = {name for name in (*self.unsaved, *self.laid) if os.path.dirname(name) == folder}
+            with suppress(OSError, ValueError):
+                saved = self.revision.tree.children(self.root / folder)
+                names.update(os.path.join(folder, child.name) for child in saved)
             there = (name for name in names if self.laid.get(name, b"") is not None)
             self._children[folder] = frozenset(map(os.path.basename, there))
         return self._children[folder]
@@ -119,6 +115,8 @@ class ToolSources:
 class Layout(Testbed):
     """This part of a testbed runs nothing. It is a graph of files, and of nodes for several, such as a package."""
 
+    tools: str
+    """It names the programs that it can run, for a person."""
     suffixes: tuple[str, ...] = ()
     manifests: tuple[str, ...] = ()
     """These files mark the top of a package or of a workspace."""
@@ -145,12 +143,16 @@ class Layout(Testbed):
         """Returns the nodes that one uses directly."""
 
     @abstractmethod
-    def installed(self, suite: str) -> str:
-        """Changes with the packages that are installed for a suite."""
-
-    @abstractmethod
     def equipment(self, name: str) -> Iterable[str]:
         """Returns the files and folders without which a source file cannot be run, even where git ignores them."""
+
+    def installed(self, suite: str) -> str:
+        """Changes with the packages that are installed for a suite. A lock file says so, even one that git ignores."""
+        return " ".join(map(self.sources.digest, sorted(filter(self.sources.is_file, self.equipment(suite)))))
+
+    def caveats(self, names: Sequence[str]) -> Iterable[str]:
+        """Returns notes on tests that reach some files, and that a run of ours does not hold against them."""
+        return []
 
     @staticmethod
     def with_probes(snapshot: Snapshot, blocks: Mapping[int, Span]) -> bytes:
@@ -201,6 +203,18 @@ class Layout(Testbed):
             return self._users.get(node, ()) if node == name or not self.sources.is_file(node) else ()
 
         return list(filter(self.sources.is_file, reachable([name], onward)[1:]))
+
+    def with_untested(self, tested: Tested, scope: RunScope) -> Tested:
+        """Says which of the code no test reaches."""
+        if caveats := list(self.caveats(list(scope.targets))):
+            return replace(tested, notes=caveats)
+        notes = [] if tested.reports else [f"No test of {self.tools} was found to run for this code"]
+        changed = {}
+        for name, target in scope.targets.items() if tested.reports and self.change.base else ():
+            if not self.is_test(name) and not self.reaching([name]) and self.change.alters(target.snapshot):
+                changed[name] = FileUnit(target.snapshot, target.snapshot.units[0])
+        notes += [f"No test reaches these changed files: {some_of([*changed])}"] if changed else []
+        return replace(tested, notes=[] if scope.job.edited_only else notes, untested=tuple(changed.values()))
 
     def data_of(self, suite: str) -> list[str]:
         """Returns the fixtures, and each file whose name, stem or folder ends a string in the suite's language."""

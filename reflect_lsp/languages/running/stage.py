@@ -69,13 +69,12 @@ def builds_of(root: Path) -> Path | None:
     if builds.is_relative_to(find_repository(root) or root):
         return None
     own = builds / digest(str(root))
-    try:
+    with contextlib.suppress(OSError):
         (own / "cache").mkdir(parents=True, exist_ok=True)
         os.utime(own)
         _remove_idle(builds.iterdir(), _KEPT_SECONDS)
-    except OSError:
-        return None
-    return own
+        return own
+    return None
 
 
 @contextlib.contextmanager
@@ -193,18 +192,15 @@ class Copy:
         if real is None or not self._may_read(real):
             return
         self.hidden += (real / name for name in _CACHES if (real / name).is_dir())
-        for entry in real.iterdir():
-            is_scope = entry.name.startswith("@") and entry.is_dir()
-            for package in entry.iterdir() if is_scope else () if entry.name in _CACHES else [entry]:
-                target = Path(os.path.realpath(package))
-                link = self._copy_of(packages) / package.relative_to(real)
-                link.parent.mkdir(parents=True, exist_ok=True)
-                is_member = (
-                    target.is_relative_to(self.root) and _PACKAGES not in target.relative_to(self.root).parts
-                )
-                link.symlink_to(self._copy_of(target) if is_member else target)
-                if not is_member and not target.is_relative_to(real):
-                    self._may_read(target)
+        root, entries = self.root, (*real.glob("[!@]*"), *real.glob("@*/*"))
+        for package in (entry for entry in entries if entry.name not in _CACHES):
+            target = Path(os.path.realpath(package))
+            link = self._copy_of(packages) / package.relative_to(real)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            is_member = target.is_relative_to(root) and _PACKAGES not in target.relative_to(root).parts
+            link.symlink_to(self._copy_of(target) if is_member else target)
+            if not is_member and not target.is_relative_to(real):
+                self._may_read(target)
 
     def _may_read(self, target: Path) -> bool:
         """A repository can commit a link to anywhere, so only installed packages are let in."""
@@ -282,9 +278,8 @@ class Stage:
 
     @property
     def too_long(self) -> str:
-        return (
-            f"it was still running after {WHOLE * self.permissions.settings.run_timeout:g} s (`run-timeout`)"
-        )
+        seconds = WHOLE * self.permissions.settings.run_timeout
+        return f"it was still running after {seconds:g} s (`run-timeout`)"
 
     def name_of(self, path: str, start: Path = Path()) -> str:
         """Returns an empty name for a file that is not the project's own. A relative path begins at `start`."""

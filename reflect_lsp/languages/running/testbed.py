@@ -6,21 +6,14 @@ import os
 import re
 import sys
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
 from reflect_lsp.execution.blame import on_the_stack, words_near
 from reflect_lsp.execution.permissions import Permissions, allowed_above, starting
-from reflect_lsp.execution.results import (
-    NotCachedError,
-    RunError,
-    RunRequest,
-    SuiteResult,
-    TestReport,
-    some_of,
-)
+from reflect_lsp.execution.results import NotCachedError, RunError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.testbed import Overlay, RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.languages.running.layout import Block, Layout, Probes, ToolSources, by_coverage
@@ -29,7 +22,7 @@ from reflect_lsp.repo import Change, Revision, WorkTree
 from reflect_lsp.sandbox import Guarantee, choose_sandbox
 from reflect_lsp.settings.places import holds_home
 from reflect_lsp.store.cache import cache_key, digest
-from reflect_lsp.text import FileUnit, Snapshot
+from reflect_lsp.text import Snapshot
 
 _FORMAT = 2
 _LONGEST_MESSAGE = 1000
@@ -38,27 +31,19 @@ _MOST_NAMED = 200
 _MOST_PROBED = 60
 _MOST_SUITES = 8
 
-_LIFT = "one with namespaces allows that, and so does `--no-sandbox`"
-_TO_A_PORT = r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)"
-_GRANT_THE_PORT = (
-    "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`"
-)
 _WITHOUT = {
-    Guarantee.OWN_PORTS: {
-        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)": (
-            f"it listens on a port or socket, which this sandbox forbids; {_LIFT}"
-        ),
-        _TO_A_PORT: f"{_GRANT_THE_PORT}. To listen there itself, a test needs namespaces",
-    },
-    Guarantee.OWN_TMP: {
-        r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied": (
-            f"it uses /tmp, which this sandbox forbids; {_LIFT}"
-        ),
-    },
+    Guarantee.OWN_PORTS: (
+        r"listen E(?:PERM|ACCES)|failed to listen|(?:bind|listen|socket): (?:operation not perm|permission denied)"
+    ),
+    Guarantee.OWN_TMP: r"(?:EACCES|EPERM)[^\n]*'/(?:tmp|dev/shm)/|/(?:tmp|dev/shm)/\S*: permission denied",
 }
 """These signs count only in a sandbox that lacks the guarantee, and then they go first."""
+_LACKS = "in this sandbox it {}; one with namespaces lifts that, and so does `--no-sandbox`"
 _SIGNS = {
-    _TO_A_PORT: _GRANT_THE_PORT,
+    r"(?:E(?:CONNREFUSED|ACCES|PERM) |dial tcp )(?:127\.0\.0\.1|\[?::1\]?|localhost):(\d+)": (
+        "it connects to port {0} of localhost; start its server, and grant it with `--run-ports {0}`. "
+        "Under Landlock, a test cannot start one itself"
+    ),
     r"(?:connect E[A-Z]+ |dial unix )(/[^\s:]+)": "it connects to the socket {0}; grant it with `--run-sockets {0}`",
     r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|connect E[A-Z]+|dial (?:tcp|udp)|no such host|fetch failed": (
         "it needs the network, which the sandbox does not have"
@@ -123,8 +108,6 @@ class ToolTestbed(Layout):
     _ran: dict[str, SuiteResult]
     """It has the job's results for all versions, also those that the cache must not hold."""
     title: ClassVar[str]
-    tools: ClassVar[str]
-    """It names the programs that it can run, for a person."""
     keeps_builds = False
     """Its compiler has a cache, which only `Stage.build` can write."""
     patience = 6
@@ -152,10 +135,6 @@ class ToolTestbed(Layout):
         """Makes a suite of one test, which runs a model's code among the names of a file that has this text."""
         raise NotImplementedError
 
-    def caveats(self, names: Sequence[str]) -> Iterable[str]:
-        """Returns notes on tests that reach some files, and that a run of ours does not hold against them."""
-        return []
-
     async def at(self, revision: Revision) -> "ToolTestbed":
         return replace(self, sources=await ToolSources.open(revision, self.root))
 
@@ -182,19 +161,7 @@ class ToolTestbed(Layout):
         old = sum(result.count for result in cached.values())
         ran = Ran(sum(result.count for result in results.values()) - old, old)
         tested = Tested(results, ran, is_due=len(results) < len(run.suites))
-        return self._with_untested(tested, scope) if self.runs_tests and scope.targets else tested
-
-    def _with_untested(self, tested: Tested, scope: RunScope) -> Tested:
-        """Says which of the code no test reaches."""
-        if caveats := list(self.caveats(list(scope.targets))):
-            return replace(tested, notes=caveats)
-        notes = [] if tested.reports else [f"No test of {self.tools} was found to run for this code"]
-        changed = {}
-        for name, target in scope.targets.items() if tested.reports and self.change.base else ():
-            if not self.is_test(name) and not self.reaching([name]) and self.change.alters(target.snapshot):
-                changed[name] = FileUnit(target.snapshot, target.snapshot.units[0])
-        notes += [f"No test reaches these changed files: {some_of([*changed])}"] if changed else []
-        return replace(tested, notes=[] if scope.job.edited_only else notes, untested=tuple(changed.values()))
+        return self.with_untested(tested, scope) if self.runs_tests and scope.targets else tested
 
     async def script(self, name: str, source: str, request: RunRequest) -> SuiteResult:
         """Its one report has no frames in the script itself."""
@@ -362,8 +329,8 @@ class ToolTestbed(Layout):
         asked = (name.decode() for text in texts.values() for name in self.variables.findall(text))
         lacking = filter(stage.permissions.withholds, asked)
         cures = {name: stage.permissions.how_to_grant(name) for name in lacking}
-        tables = (table for guarantee, table in _WITHOUT.items() if guarantee not in stage.sandbox.guarantees)
-        signs = [sign for table in (*tables, _SIGNS) for sign in table.items()]
+        lacks = (guarantee for guarantee in _WITHOUT if guarantee not in stage.sandbox.guarantees)
+        signs = {_WITHOUT[guarantee]: _LACKS.format(guarantee.value) for guarantee in lacks} | _SIGNS
 
         def is_real(found: re.Match[str]) -> bool:
             """A test of how errors are handled holds their words itself."""
@@ -371,7 +338,7 @@ class ToolTestbed(Layout):
 
         for failure in failures:
             said = f"{failure.error} {failure.message}"
-            matches = ((re.search(sign, said), reason) for sign, reason in signs)
+            matches = ((re.search(sign, said), reason) for sign, reason in signs.items())
             reasons = [why.format(*filter(None, m.groups())) for m, why in matches if m and is_real(m)]
             reasons += (f"it needs {cure}" for name, cure in cures.items() if name in said)
             doubts = [why.format(*found.groups()) for sign, why in _MAYBE if (found := re.search(sign, said))]

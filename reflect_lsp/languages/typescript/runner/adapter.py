@@ -19,15 +19,7 @@ from reflect_lsp.languages.running.stage import Installation, Stage, ask_program
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
 from reflect_lsp.languages.typescript.packages import MANIFEST, SUFFIXES
 from reflect_lsp.languages.typescript.runner import events
-from reflect_lsp.languages.typescript.runner.packages import (
-    JEST,
-    NODE,
-    VITEST,
-    WITH_IMPORTS,
-    NodeCommand,
-    NodePackages,
-    imports_in,
-)
+from reflect_lsp.languages.typescript.runner.packages import JEST, NODE, VITEST, NodeCommand, NodePackages
 
 _REPORTERS = {VITEST: "vitest.mjs", JEST: "jest.cjs", NODE: "node.mjs"}
 _PROGRAMS = {VITEST: "vitest/vitest.mjs", JEST: "jest/bin/jest.js"}
@@ -81,11 +73,11 @@ class NodeTestbed(ToolTestbed):
         if not _is_named_test(name):
             return b"import.meta.vitest" in text and _DECLARES_TESTS.search(text) is not None
         declares = re.search(r"\.(test|spec)\.\w+$", name) or _DECLARES_TESTS.search(text)
-        return bool(declares) and "@playwright/test" not in imports_in(text)
+        return bool(declares) and "@playwright/test" not in self.packages.imports(name)
 
     def _command_of(self, name: str) -> NodeCommand | None:
         """Takes it from the nearest folder that sets a tool up, or else the nearest that depends on one."""
-        stated = next(filter(None, map(_BY_IMPORT.get, imports_in(self.sources.read(name)))), None)
+        stated = next(filter(None, map(_BY_IMPORT.get, self.packages.imports(name))), None)
         folders = folders_above(name)
         for command in (command for folder in folders for command in self.packages.commands_in(folder)):
             if stated in (None, command.tool) or (stated == JEST and command.tool == "react-scripts"):
@@ -95,9 +87,7 @@ class NodeTestbed(ToolTestbed):
         return NodeCommand(tool, folder=self.packages.package_of(name)) if tool else None
 
     def needs(self, node: str) -> Iterator[str]:
-        if not node.endswith(WITH_IMPORTS):
-            return
-        for target in imports_in(self.sources.read(node)):
+        for target in self.packages.imports(node):
             starts_programs = _STARTS_PROGRAMS.fullmatch(target) and self.is_test(node)
             yield from self.packages.resolved(ALL_UNDER if starts_programs else target, node)
         folder, last = os.path.split(node)

@@ -40,7 +40,6 @@ _OPENINGS = {
     JEST: 'const load = () => (typeof require === "function" ? require(TARGET) : import(TARGET));',
     NODE: 'import { test } from "node:test"; const load = () => import(TARGET);',
 }
-_WITNESS_OPENS = "globalThis.reflectWitness = async (assert, expect, console) => {{"
 _DRIVER = """// @ts-nocheck
 OPENING
 test(NAME, async () => {
@@ -189,7 +188,12 @@ def with_script(module: bytes, source: str) -> bytes:
     is_esm = re.search(rb"(?m)^\s*(import|export)\b", module) or not re.search(rb"exports|require\(", module)
     load = "await import({})" if is_esm else "require({})"
     body = _IMPORT.sub(lambda found: _dynamic(found, load, module), source)
-    lines = ["", _WITNESS_OPENS, *body.split("\n"), "}};"]
+    lines = [
+        "",
+        "globalThis.reflectWitness = async (assert, expect, console) => {{",
+        *body.split("\n"),
+        "}};",
+    ]
     has_long_literal = any(line.count("`") % 2 or line.endswith("\\") for line in lines)
     added = "\n".join(lines) if has_long_literal else _UNCHECKED.join(lines)
     return module + f"\n;{added}\n".encode(errors="replace")
@@ -200,9 +204,8 @@ def _dynamic(statement: re.Match[str], load: str, module: bytes) -> str:
     is_type, clause, target = statement.groups()
     names = set(re.findall(r"[\w$]+", clause or "")) - {"as", "type"}
     has_all = names and names <= set(re.findall(r"(?<![\w$.])[\w$]+", module.decode(errors="replace")))
-    if is_type or (_GIVEN.fullmatch(target) and names <= {"assert", "expect", "test", "it", "describe"}):
-        return ""
-    if has_all and not re.match(r"""["']node:""", target):
+    is_given = _GIVEN.fullmatch(target) and names <= {"assert", "expect", "test", "it", "describe"}
+    if is_type or is_given or (has_all and not re.match(r"""["']node:""", target)):
         return ""
     loaded, parts = f"({load.format(target)})", []
     for part in re.findall(r"\{[^}]*\}|\*\s*as\s+[\w$]+|[\w$]+", clause or ""):

@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
@@ -36,7 +36,7 @@ _SWITCHES = {
 _USUAL_SCRIPT = re.compile(r"(?!.*(e2e|integ|browser|bench|type|dist|build|update)).*(test|unit|spec|jest)")
 _ASSIGNMENT = re.compile(r"([A-Z_][A-Z_\d]*)=([^$`]*)")
 _DEPENDENCIES = ("dependencies", "devDependencies", "peerDependencies", "optionalDependencies")
-WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
+_WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
 
 _IMPORT = re.compile(
     rb"""(?:\bfrom|\bimport|(?:import|require|resolve|[mM]ock|Actual|URL)\s*(?:<[^()\n]*(?:\([^()]*\))?>)?\()"""
@@ -99,14 +99,12 @@ class Manifest:
             yield from strings_in([self.data.get(key) for key in ("source", "module", "main")])
 
 
-def strings_in(value: object) -> Iterator[str]:
-    pending = deque([value])
-    while pending:
-        item = pending.popleft()
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, dict | list):
-            pending += item.values() if isinstance(item, dict) else item
+def strings_in(value: object) -> list[str]:
+    items = [value]
+    for item in items:
+        if isinstance(item, dict | list):
+            items += item.values() if isinstance(item, dict) else item
+    return [item for item in items if isinstance(item, str)]
 
 
 def _split(line: str) -> list[list[str]]:
@@ -145,7 +143,7 @@ def _kept(tool: str, words: list[str]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=4096)
-def imports_in(text: bytes) -> tuple[str, ...]:
+def _imports_in(text: bytes) -> tuple[str, ...]:
     """Returns imports as written, and `ALL_UNDER` for a computed one. An editor asks this on every edit."""
     code = _NOT_RUN.sub(b"", text)
     found = [word.decode(errors="replace").partition("?")[0] for word in _IMPORT.findall(code)]
@@ -164,6 +162,9 @@ class NodePackages:
 
     def package_of(self, name: str) -> str:
         return self._sources.nearest(name, MANIFEST) or ""
+
+    def imports(self, name: str) -> tuple[str, ...]:
+        return _imports_in(self._sources.read(name)) if name.endswith(_WITH_IMPORTS) else ()
 
     def resolved(self, target: str, importer: str) -> list[str]:
         if target.startswith("."):
@@ -198,8 +199,7 @@ class NodePackages:
         return is_declared or any(map(os.path.lexists, places))
 
     def _manifest(self, folder: str) -> Manifest:
-        has_one = MANIFEST in self._sources.children(folder)
-        return Manifest(parse_json(self._sources.read(os.path.join(folder, MANIFEST))) if has_one else {})
+        return Manifest(parse_json(self._sources.read(os.path.join(folder, MANIFEST))))
 
     def _commands(self, folder: str) -> list[NodeCommand]:
         manifest, files = self.manifest(folder), self._sources.children(folder)
@@ -250,7 +250,7 @@ class NodePackages:
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for name in sorted(name for name in self._sources.listed if name.endswith(WITH_IMPORTS)):
+        for name in sorted(name for name in self._sources.listed if name.endswith(_WITH_IMPORTS)):
             for stem in {_stem(name), _stem(name).removesuffix("/index")}:
                 parts = stem.split("/")
                 for start in range(len(parts)):
