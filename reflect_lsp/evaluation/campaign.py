@@ -5,7 +5,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -33,6 +33,8 @@ class Campaign(ABC, Generic[C]):
         self._cases: Sequence[C] = cases
         self._scores: dict[str, list[Score]] = {}
         """Each arm that is measured has an entry."""
+        self._inputs: dict[str, object] = {}
+        """It holds what decides each arm's scores, apart from the case and our own code."""
         self._resumed = 0
         # What the user has dismissed or taught elsewhere must not tilt a measurement.
         self._flags = {**flags, "learn": False}
@@ -51,10 +53,6 @@ class Campaign(ABC, Generic[C]):
     @abstractmethod
     def lines(self) -> list[str]: ...
 
-    def _inputs(self, arm: str) -> object:
-        """Returns what decides a score, apart from the case and our own code."""
-        return asdict(self._settings)
-
     def _is_final(self, score: Score) -> bool:
         """Returns False when measuring again may give another score."""
         return not score["failures"]
@@ -64,7 +62,7 @@ class Campaign(ABC, Generic[C]):
         with contextlib.closing(Cache(cache_folder())) as cache:
             for done, (case, arm) in enumerate(steps):
                 on_progress(done, len(steps))
-                key = cache_key("eval", build, case.model_dump(), arm, self._inputs(arm))
+                key = cache_key("eval", build, case.model_dump(), arm, self._inputs[arm])
                 if (score := cache.get(key)) and self._is_final(score):
                     self._resumed += 1
                 elif self._is_final(score := await self._score(case, arm)):

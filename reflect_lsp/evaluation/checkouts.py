@@ -68,14 +68,13 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
     await copy.git("init", "--template=", f"--object-format={'sha256' if len(head) == 64 else 'sha1'}")
     (copy.top / ".git" / "info" / "attributes").write_text(_AS_STORED)
     await copy.git("index-pack", "--stdin", stdin=pack)
-    latest = ""
-    whole = await _without_missing_files(copy, *trees.decode().split())
-    for tree, text in zip(whole, (b"The base\n", message), strict=True):
-        parent = f"parent {latest}\n" if latest else ""
-        header = f"tree {tree}\n{parent}author {_NOBODY}\ncommitter {_NOBODY}\n\n"
-        written = await copy.git("hash-object", "-t", "commit", "-w", "--stdin", stdin=header.encode() + text)
-        latest = written.output.decode().strip()
-    await copy.git("reset", "--hard", "--no-recurse-submodules", latest, config=_NO_HOOKS)
+    versions, stream = trees.decode().split(), b""
+    deletions = "".join(f"D {_quoted(name)}\n" for name in await _missing_files(copy, versions))
+    for tree, text in zip(versions, (b"The base\n", message), strict=True):
+        stream += f"commit HEAD\ncommitter {_NOBODY}\ndata {len(text)}\n".encode() + text
+        stream += f'\nM 040000 {tree} ""\n{deletions}'.encode()
+    await copy.git("fast-import", stdin=stream, config=_NO_HOOKS)
+    await copy.git("reset", "--hard", "--no-recurse-submodules", config=_NO_HOOKS)
     # A cached run knows a data file by its time.
     for entry in await copy.entries("HEAD"):
         if entry.mode != LINK:
@@ -83,22 +82,18 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
     await copy.git("update-index", "-q", "--refresh", config=_NO_HOOKS)
 
 
-async def _without_missing_files(copy: Repository, *trees: str) -> list[str]:
+async def _missing_files(copy: Repository, trees: list[str]) -> list[str]:
     """A clone made with `--filter=blob:limit` lacks its large files. Raises UsageError when one is changed."""
     listed = await copy.git("rev-list", "--objects", "--missing=print", *trees)
     missing = set(re.findall(r"(?m)^\?(\w+)$", listed.output.decode(errors="replace")))
-    if not missing:
-        return list(trees)
     base, head = [{entry for entry in await copy.entries(tree) if entry.id in missing} for tree in trees]
     if changed := sorted(copy.name(Path(entry.name)) for entry in base ^ head):
         raise UsageError(f"the clone lacks {changed[0]}, which the commit changes; clone without `--filter`")
-    whole = []
-    for tree in trees:
-        await copy.git("read-tree", tree, config=_NO_HOOKS)
-        names = (copy.name(Path(entry.name)) for entry in head)
-        await copy.git("update-index", "--force-remove", "--", *names, config=_NO_HOOKS)
-        whole.append((await copy.git("write-tree", config=_NO_HOOKS)).output.decode().strip())
-    return whole
+    return [copy.name(Path(entry.name)) for entry in head]
+
+
+def _quoted(name: str) -> str:
+    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(name)) + '"'
 
 
 def environment_for(commit: Commit, checkout: Path, python: str) -> str:

@@ -115,14 +115,14 @@ class CommitCampaign(Campaign[Commit]):
     def __init__(self, commits: list[Commit], clones: Path, requests: Path | None, flags: Mapping[str, Any]):
         """Raises UsageError for a clone, an interpreter, a package or a folder that is missing."""
         super().__init__(commits, flags)
-        self._scores[_ARM] = []
         self._clones = {commit: clone_of(commit, clones) for commit in commits}
         self._requests = requests
         self._python = self._settings.python or sys.executable
         try:
-            self._packages = find_interpreter(Path.cwd(), self._python).stamp
+            packages = find_interpreter(Path.cwd(), self._python).stamp
         except RunError as error:
             raise UsageError(str(error)) from None
+        self._scores[_ARM], self._inputs[_ARM] = [], (asdict(self._settings), packages, str(requests))
         for commit in commits:
             if self._settings.run and (missing := ", ".join(missing_packages(commit, self._python))):
                 raise UsageError(f"{commit.id} requires {missing}; give --python an environment with that")
@@ -131,9 +131,6 @@ class CommitCampaign(Campaign[Commit]):
                 requests.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise UsageError(f"--requests needs a folder; {requests}: {error.strerror}") from None
-
-    def _inputs(self, arm: str) -> object:
-        return asdict(self._settings), self._packages, str(self._requests)
 
     def _is_final(self, score: Score) -> bool:
         """A score holds while the replies that it read stay the same."""

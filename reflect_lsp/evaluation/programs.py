@@ -3,11 +3,11 @@
 import ast
 import shutil
 import sys
-import warnings
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import asdict, replace
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Any, Literal
 
 from reflect_lsp.app.languages import DEFAULT
@@ -23,9 +23,9 @@ from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.model_reviser import revisions
 from reflect_lsp.fix.refine import Refine
 from reflect_lsp.jobs import Job, Target, Task
+from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import digest
 from reflect_lsp.text import Snapshot
@@ -61,9 +61,9 @@ class ProgramCampaign(Campaign[BuggyProgram]):
         if arm := next((arm for arm in arms if arm in needs), None):
             raise UsageError(f"--arm {arm} needs {needs[arm]}")
         self._scores = {arm: [] for arm in _ARMS if arm in (arms or _ARMS.keys() - needs)}
-
-    def _inputs(self, arm: str) -> object:
-        return asdict(self._settings) | ({} if arm in _WITH_MODEL else {"model": None, "base_url": None})
+        for arm in self._scores:
+            unused = {} if arm in _WITH_MODEL else {"model": None, "base_url": None}
+            self._inputs[arm] = asdict(self._settings) | unused
 
     async def _score(self, case: BuggyProgram, arm: str) -> Score:
         async with self._opened(case.buggy, case.examples, arm) as (context, snapshot):
@@ -105,11 +105,8 @@ class ProgramCampaign(Campaign[BuggyProgram]):
                 (root / name).write_bytes(files[name].encode(errors="replace"))
         except OSError as error:
             raise UsageError(f"the cases cannot be laid out in {cache_folder()}: {error.strerror}") from None
-
-        def restrict(chosen: Settings) -> Settings:
-            model = chosen.model if arm in _WITH_MODEL else None
-            return replace(chosen, model=model, run=bool(flags["run"]) and arm in _WITH_RUNS)
-
+        model = self._settings.model if arm in _WITH_MODEL else None
+        restrict = partial(replace, model=model, run=bool(flags["run"]) and arm in _WITH_RUNS)
         try:
             async with Project(root, flags, restrict=restrict) as project:
                 # One arm must not find its answers paid for by another.
@@ -123,9 +120,9 @@ class ProgramCampaign(Campaign[BuggyProgram]):
         """A fix is right when it is the true one, or passes the hidden tests. Raises RunError."""
         if text in ("", case.buggy):
             return "none"
-        tree = _tree(text)
-        if tree is None or tree == _tree(case.fixed):
-            return "wrong" if tree is None else "right"
+        tree, true_tree = (list(map(ast.dump, parsed(source))) for source in (text, case.fixed))
+        if not tree or tree == true_tree:
+            return "right" if tree else "wrong"
         if not case.hidden or not self._flags["run"]:
             return "unjudged"
         if await self._passes(text, case.hidden):
@@ -205,14 +202,6 @@ def changed_lines(buggy: str, fixed: str) -> set[int]:
     old, new = ([line.rstrip() for line in text.split("\n")] for text in (buggy, fixed))
     changes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     return {line + 1 for tag, start, end, _, _ in changes if tag != "equal" for line in range(start, end)}
-
-
-def _tree(source: str) -> str | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.dump(ast.parse(source))
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def _totals(scores: Sequence[Score]) -> dict[str, int]:

@@ -161,6 +161,26 @@ def test_the_checkout_holds_nothing_later_and_the_clone_is_left_alone(project):
     assert top == asyncio.run(look()) and not top.exists() and state() == before
 
 
+def test_a_file_that_a_partial_clone_lacks_is_left_out_unless_the_commit_changes_it(project):
+    clone, ids = Folder(project.root / "clones/shop"), []
+    for name, text in (('data/"größe" 1.bin', "large"), ("cart.py", TOTAL), ('data/"größe" 1.bin', "larger")):
+        clone.write(name, text)
+        clone.commit()
+        ids.append(clone.git("rev-parse", "HEAD").strip())
+    blob = clone.git("rev-parse", f'{ids[0]}:data/"größe" 1.bin').strip()
+    (clone.root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+
+    async def files(base, head):
+        commit = Commit(id="a", repo="shop", base=base, head=head)
+        async with checked_out(commit, clone_of(commit, clone.root.parent)) as top:
+            assert Folder(top).git("status", "--short") == ""
+            return [Folder(top).git("ls-tree", "-r", "--name-only", ref) for ref in ("HEAD~1", "HEAD")]
+
+    assert asyncio.run(files(*ids[:2])) == ["", "cart.py\n"]
+    with pytest.raises(UsageError, match="which the commit changes"):
+        asyncio.run(files(*ids[1:]))
+
+
 @pytest.mark.parametrize(
     ("edit", "arguments", "code", "said"),
     [
