@@ -1,14 +1,15 @@
 """Writes the Markdown of a finding's comment, its fix and the summary. Every text from the report is escaped here."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from reflect_lsp.app.languages import DEFAULT
-from reflect_lsp.findings import GROUNDS, SEVERITIES, Report, Reviewed
+from reflect_lsp.findings import GROUNDS, SEVERITIES, Fix, Report, Reviewed
 from reflect_lsp.github.reading import (
     JsonReport,
     ReportedEdit,
@@ -18,8 +19,8 @@ from reflect_lsp.github.reading import (
     is_inside,
     shortened,
 )
-from reflect_lsp.report import TOOL, Summary, counted, first_within
-from reflect_lsp.report.ci import folded_test
+from reflect_lsp.report import TOOL, Summary, counted
+from reflect_lsp.report.ci import folded_test, headed_list, within
 from reflect_lsp.report.escaping import code, fenced, prose, well_formed
 from reflect_lsp.text import Edit, LineIndex, Masker, Position, Span, UnreadableError, apply_edits, cover
 from reflect_lsp.text.edits import line_edits, unified
@@ -32,8 +33,8 @@ _MOST_CHARACTERS = 10_000
 # GitHub refuses a body of over 65,536 characters. Each part has its own room, so none crowds out another.
 _ROOM_FOR_EVIDENCE = 8000
 _ROOM_FOR_TEST = 14_000
-_ROOM_FOR_LIST = 10_000
 _ROOM_FOR_SUMMARY = 64_000
+_listed = partial(headed_list, room=10_000)
 # A blank line between the fences would leave one in the file.
 _DELETION = "```suggestion\n```"
 _NOT_SHOWN = "It cannot be shown here; the JSON report has its edits."
@@ -154,18 +155,18 @@ class Bodies:
         if others:
             room = _ROOM_FOR_SUMMARY - sum(len(block) + 2 for block in (*blocks, *notes))
             entries = (self._finding(f, f"{_title(f)} in {self._place(f)}", None) for f in others)
-            blocks += ["### Other findings", *_within(entries, len(others), room)]
+            blocks += ["### Other findings", *within(entries, len(others), room, "finding")]
         return "\n\n".join([*blocks, *notes])
 
     def _finding(self, finding: ReportedFinding, title: str, suggestion: str | None) -> str:
         evidence = list(_evidence(finding))
         blocks = [f"{title}: {prose(finding.message)}", *filter(None, [prose(finding.explanation or "")])]
-        blocks += _within(evidence, len(evidence), _ROOM_FOR_EVIDENCE)
+        blocks += within(evidence, len(evidence), _ROOM_FOR_EVIDENCE)
         if fix := finding.patch or finding.fix:
             diff = None if suggestion else self.fixes.diff(fix.files or {finding.path: fix.edits})
             blocks += [_fix_title(fix), suggestion or (fenced(diff, "diff") if diff else _NOT_SHOWN)]
-        if finding.proof:
-            blocks += _within([folded_test(finding.proof.path, finding.proof.source)], 1, _ROOM_FOR_TEST)
+        if proof := finding.proof:
+            blocks += within([folded_test(proof.path, proof.source)], 1, _ROOM_FOR_TEST, "test")
         footer = f"<sub>{finding.grounding}: {GROUNDS[finding.grounding]}; id {code(finding.id[:64])}</sub>"
         return "\n\n".join([*blocks, footer])
 
@@ -224,11 +225,7 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
 
 
 def _fix_title(fix: ReportedFix) -> str:
-    groups = []
-    for status, label in (("passed", "passed"), ("failed", "failed"), ("not-run", "not run:")):
-        if names := [name for name, result in fix.checks.items() if result == status]:
-            groups.append(f"{label} {', '.join(names)}")
-    title = f"{fix.title} ({'; '.join(groups) or 'no checks'})"
+    title = f"{fix.title} ({Fix(fix.title, '', fix.checks).checks_line})"
     return "**Fix:** " + prose(" Note: ".join([title, *fix.notes])[:3000])
 
 
@@ -236,14 +233,3 @@ def _failure(failure: ReportedFailure) -> str:
     units = f" ({', '.join(failure.symbols)[:1000]})" if failure.symbols else ""
     reason = prose(f"{failure.critic}: {failure.message}{units}")
     return f"{code(failure.path)}: {reason}" if failure.path else reason
-
-
-def _listed(heading: str, items: Sequence[str]) -> list[str]:
-    shown = _within((f"- {item}" for item in items), len(items), _ROOM_FOR_LIST)
-    return [f"### {heading}", "\n".join(shown)] if items else []
-
-
-def _within(blocks: Iterable[str], total: int, room: int) -> list[str]:
-    kept = first_within(blocks, room, lambda block: len(block) + 2)
-    note = f"\n**No room for {total - len(kept):,} more; the JSON report has them all.**"
-    return [*kept, note] if len(kept) < total else kept

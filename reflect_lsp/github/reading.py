@@ -76,7 +76,7 @@ class ReportedFix(BaseModel):
     """A finding's `fix` has `edits`, and its `patch` has `files`."""
 
     title: Text = "A fix"
-    checks: dict[Text, Text] = {}
+    checks: dict[Text, Literal["passed", "not-run"]] = {}
     notes: list[Text] = []
     edits: list[ReportedEdit] = []
     files: dict[RepositoryPath, list[ReportedEdit]] = {}
@@ -156,8 +156,6 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
     runs = [report.ran for report in reports if report.ran]
     ran = _Ran.model_construct(tests=sum(r.tests for r in runs), cached=sum(r.cached for r in runs))
     return JsonReport.model_construct(
-        version=1,
-        status="incomplete" if failures else "complete",
         findings=sorted(findings, key=_worst_first),
         failures=failures,
         files=sum(report.files for report in reports),

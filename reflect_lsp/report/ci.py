@@ -1,7 +1,7 @@
 """Writes what CI systems read: annotations, Code Quality reports, rdjson, SARIF and Markdown."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,12 +46,12 @@ def _markdown(finding: Finding) -> str:
     return "\n".join([prose(_message(finding)), "", *(f"- {prose(fact)}" for fact in _facts(finding))])
 
 
-def _remarks(summary: Summary) -> Iterator[tuple[str, str, Path | None]]:
-    """Yields a rule, a sentence and a file, for formats that can say what went wrong only as a finding."""
+def _remarks(summary: Summary, error: str, info: str) -> Iterator[tuple[str, str, str, Path | None]]:
+    """Yields a rule, level, sentence and file, for formats that can say what went wrong only as a finding."""
     for failure in summary.report.failures:
-        yield _INCOMPLETE, summary.unreviewed(failure), failure.path
+        yield _INCOMPLETE, error, summary.unreviewed(failure), failure.path
     if summary.dropped:
-        yield _DROPPED, summary.dropped, None
+        yield _DROPPED, info, summary.dropped, None
 
 
 def render_github(summary: Summary) -> str:
@@ -97,8 +97,7 @@ def render_gitlab(summary: Summary) -> str:
         }
 
     entries = []
-    for rule, text, path in _remarks(summary):
-        level = "blocker" if rule == _INCOMPLETE else "info"
+    for rule, level, text, path in _remarks(summary, "blocker", "info"):
         entries.append(entry(text, rule, digest(defused(text)), level, path, {"begin": 1, "end": 1}))
     for found in summary.report.findings:
         rows = found.snapshot.file_lines(found.span)
@@ -115,8 +114,7 @@ def render_rdjson(summary: Summary) -> str:
         return {"message": message, "location": location, "severity": level, "code": {"value": rule}}
 
     diagnostics = []
-    for rule, text, path in _remarks(summary):
-        level = "ERROR" if rule == _INCOMPLETE else "INFO"
+    for rule, level, text, path in _remarks(summary, "ERROR", "INFO"):
         diagnostics.append(diagnostic(prose(text), rule, level, path, {"start": {"line": 1}}))
     for finding in summary.report.findings:
         level = _RDJSON_LEVELS[finding.severity]
@@ -242,26 +240,31 @@ def _region(snapshot: Snapshot, span: Span) -> Json:
 def render_markdown(summary: Summary) -> str:
     """Writes a job summary or a comment."""
     report = summary.report
-    left = [f"- {prose(summary.unreviewed(failure))}" for failure in report.failures]
-    notes = [f"- {prose(note)}" for note in report.notes]
-    notes += [f"- Fixed {_place(summary, f)}: {prose(f.fix.title)}" for f in report.fixed if f.fix]
-    findings = ["\n\n".join(_section(summary, finding)) for finding in summary.worst_first]
+    left = [prose(summary.unreviewed(failure)) for failure in report.failures]
+    notes = [prose(note) for note in report.notes]
+    notes += [f"Fixed {_place(summary, f)}: {prose(f.fix.title)}" for f in report.fixed if f.fix]
+    findings = ("\n\n".join(_section(summary, finding)) for finding in summary.worst_first)
     opening = [prose(report.summary or ""), f"**{prose(summary.headline)}**", prose(summary.checked)]
     blocks = [f"## {TOOL}", *filter(None, opening), *map(prose, summary.details)]
-    if left:
-        blocks += ["### Not reviewed", "\n".join(_within(left, MOST_BYTES // 8, "failure"))]
-    blocks += _within(findings, MOST_BYTES * 3 // 4, "finding")
-    if notes:
-        blocks += ["### Notes", "\n".join(_within(notes, MOST_BYTES // 8, "note"))]
+    blocks += headed_list("Not reviewed", left, MOST_BYTES // 8)
+    blocks += within(findings, len(report.findings), MOST_BYTES * 3 // 4, "finding")
+    blocks += headed_list("Notes", notes, MOST_BYTES // 8)
     return for_logs("\n\n".join(blocks))
 
 
-def _within(blocks: list[str], room: int, noun: str) -> list[str]:
+def headed_list(heading: str, items: list[str], room: int) -> list[str]:
+    shown = within((f"- {item}" for item in items), len(items), room)
+    return [f"### {heading}", "\n".join(shown)] if items else []
+
+
+def within(blocks: Iterable[str], total: int, room: int, noun: str = "item") -> Iterator[str]:
+    """Yields the first blocks that fit in so many bytes, and then counts the others."""
     for index, block in enumerate(blocks):
         room -= len(block.encode()) + 2
         if room < 0:
-            return [*blocks[:index], f"\n**No room for {counted(len(blocks) - index, f'more {noun}')}.**"]
-    return blocks
+            yield f"\n**No room for {counted(total - index, f'more {noun}')}; the JSON report has them all.**"
+            return
+        yield block
 
 
 def _place(summary: Summary, finding: Finding) -> str:
@@ -277,8 +280,7 @@ def _section(summary: Summary, finding: Finding) -> Iterator[str]:
     yield fenced([clipped(hide(snapshot.lines.text(row)), _WIDEST) for row in rows], snapshot.grammar.name)
     if finding.explanation:
         yield prose(finding.explanation)
-    facts = explanation(replace(finding, explanation=None))
-    yield "\n".join(f"- {prose(f'{label}: {text}')}" for label, text in facts)
+    yield "\n".join(f"- {prose(fact)}" for fact in _facts(replace(finding, explanation=None)))
     files = finding.fix.patch.files if finding.fix else ()
     for whole, file in ((one, part) for one in files for part in one.parts):
         lines, hide = [], Masker(whole.before.text).hide
