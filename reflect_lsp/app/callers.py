@@ -9,7 +9,7 @@ from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.findings import Failure, Finding, Report
 from reflect_lsp.fix.verifier import direct_users
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.text import Snapshot, UnreadableError
+from reflect_lsp.text import Snapshot
 
 MOST_USERS = 300
 
@@ -24,7 +24,9 @@ async def broken_users(
     known = [finding for finding in known if finding.method == "analysis"]
     context = replace(context, model=None, settings=replace(context.settings, run=False))
     before = replace((await context.change()).before(snapshot.path) or opened, path=snapshot.path)
-    paths = await direct_users(context, [(before, snapshot)] if _is_sound(before, snapshot) else [])
+    is_edit = before.data != snapshot.data and before.is_readable and snapshot.is_readable
+    pairs = [(before, snapshot)] if is_edit and not snapshot.syntax.has_error() else []
+    paths = await direct_users(context, pairs)
     paths = [path for path in paths if not (context.head.excludes(path) or context.head.leaves(path))]
     wanted = dict.fromkeys([*paths[:MOST_USERS], *(finding.path for finding in known if finding.path)])
     users = [user for path in wanted if (user := context.head.find(path))]
@@ -41,13 +43,3 @@ async def broken_users(
         message = f"only {MOST_USERS} of the {len(paths):,} files that may use what changed were checked"
         failures.append(Failure(snapshot.path, "callers", message, "budget"))
     return Report(tuple(finding for finding in now.findings if finding.id in ids), tuple(failures))
-
-
-def _is_sound(before: Snapshot, after: Snapshot) -> bool:
-    """Tells whether an edit is within the limits, and its result parses."""
-    try:
-        before.check_limits()
-        after.check_limits()
-    except UnreadableError:
-        return False
-    return before.data != after.data and not after.syntax.has_error()

@@ -20,7 +20,7 @@ from reflect_lsp.report.hover import first_line
 from reflect_lsp.server.documents import Document
 from reflect_lsp.server.editor import diagnostic
 from reflect_lsp.server.session import SETTLE_SECONDS, Session
-from reflect_lsp.text import Edit, Span, UnreadableError
+from reflect_lsp.text import Edit, Span
 
 KINDS = ["quickfix", "refactor.rewrite.refine", "source.fixAll.reflect", "source.review.reflect"]
 QUICK_FIX, REFINE, FIX_ALL, REVIEW = KINDS
@@ -73,12 +73,9 @@ class Actions:
         if only and wanted(FIX_ALL):
             # Asked for by kind, as on save, it must come with its edit.
             async with self.session.workspace.project_of(document) as project:
-                is_skipped = await self.session.workspace.why_on_demand(document, project)
-                made = (
-                    []
-                    if is_skipped
-                    else await safe_fixes(await self.session.context(project, document), document)
-                )
+                if await self.session.workspace.why_on_demand(document, project):
+                    return actions
+                made = await safe_fixes(await self.session.context(project, document), document)
             if made and document.snapshot is snapshot:
                 edits = patch_of(made).files[0].edits
                 actions.append(self._edit(FIX_ALL_TITLE, FIX_ALL, edits, [finding.id for finding, _ in made]))
@@ -130,18 +127,15 @@ class Actions:
 
     def _restorations(self, span: Span) -> list[types.CodeAction]:
         """Offers to restore the dismissals of the unit at the cursor."""
-        project, path = self.document.project, self.document.path
-        if not (project and path):
+        project, snapshot = self.document.project, self.document.snapshot
+        if not (project and snapshot.path and snapshot.is_readable):
             return []
-        entries = [entry for entry in project.dismissed.entries if entry.path == project.relative(path)]
-        try:
-            return [
-                self._command(f"Restore the dismissed {e.rule} finding", QUICK_FIX, "restore", id=e.id)
-                for e in entries
-                if e.symbol == self.document.snapshot.unit_at(span.start).symbol
-            ]
-        except UnreadableError:
-            return []
+        here = project.relative(snapshot.path), snapshot.unit_at(span.start).symbol
+        return [
+            self._command(f"Restore the dismissed {entry.rule} finding", QUICK_FIX, "restore", id=entry.id)
+            for entry in project.dismissed.entries
+            if (entry.path, entry.symbol) == here
+        ]
 
     def _edit(self, title: str, kind: str, edits: Sequence[Edit], fixes: list[str]) -> types.CodeAction:
         self.document.expect(edits, fixes)

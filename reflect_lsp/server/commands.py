@@ -101,9 +101,8 @@ class Command:
         session.last_run = "\n".join([f"{title} Nothing was changed.", *account(result)])
         reasons = [failure.message for failure in result.failures]
         reasons += [reason for each in result.rounds for reason in each.declined]
-        tell = (
-            session.editor.say if result.stop_reason in ("approved", "nothing_to_do") else session.editor.warn
-        )
+        is_done = result.stop_reason in ("approved", "nothing_to_do")
+        tell = session.editor.say if is_done else session.editor.warn
         tell(f"{reasons[0].rstrip('.')}. {title}" if reasons else title)
         return refinement_json(result) | {"applied": False}
 
@@ -322,9 +321,8 @@ async def execute(command: Command) -> object:
         await asyncio.wait([task])
     except asyncio.CancelledError:
         if _GIVING_UP[0] < time.monotonic() - started < _GIVING_UP[1] and not task.done():
-            command.session.editor.say(
-                "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
-            )
+            said = "the editor stopped waiting, and the work goes on; `reflect.cancel` stops it"
+            command.session.editor.say(said)
         else:
             task.cancel()
         raise

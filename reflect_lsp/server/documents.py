@@ -21,7 +21,7 @@ from reflect_lsp.critique.earlier_findings import placed
 from reflect_lsp.findings import Finding, Fix, Report, Usage
 from reflect_lsp.repo import Revision, WorkTree
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.text import Edit, FileEdits, Snapshot, Span, UnreadableError
+from reflect_lsp.text import Edit, FileEdits, Snapshot, Span
 from reflect_lsp.text.snapshot import Cell, Cells, joined, to_utf8
 
 Refresh = Literal["free", "rerun"]
@@ -133,11 +133,7 @@ class Document:
 
     @property
     def parses(self) -> bool:
-        try:
-            self.snapshot.check_limits()
-            return self.is_reviewable and not self.snapshot.syntax.has_error()
-        except UnreadableError:
-            return False
+        return self.is_reviewable and self.snapshot.is_readable and not self.snapshot.syntax.has_error()
 
     def reviewed_in(self, project: Project) -> None:
         self.project, self.spent_today = project, project.ledger.today() if project.has_model else Usage()

@@ -21,7 +21,7 @@ from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Result, Session, 
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import PLANS
-from reflect_lsp.text import Snapshot, Span, Unit, UnreadableError
+from reflect_lsp.text import Snapshot, Span, Unit
 
 Cause = Refresh | Literal["save", "auto-save", "demand"]
 _MOST_NAMED = 3
@@ -336,13 +336,12 @@ def _blind_spots(project: OpenProject, snapshot: Snapshot, report: Report) -> It
 
 def _edited_units(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> frozenset[Unit]:
     """Returns the units that changed since the file was opened, and optionally the users of a changed signature."""
-    try:
-        known, units = {unit.identity: unit for unit in opened.units}, snapshot.units
-    except UnreadableError:
+    if not (opened.is_readable and snapshot.is_readable):
         return frozenset()
+    known = {unit.identity: unit for unit in opened.units}
     return frozenset(
         unit
-        for unit in units
+        for unit in snapshot.units
         if unit.identity not in known
         or (with_callers and opened.syntax.uses(known[unit.identity]) != snapshot.syntax.uses(unit))
     )

@@ -221,6 +221,14 @@ class Snapshot:
         ):
             raise UnreadableError("joins or splits cells, or has code outside them")
 
+    @cached_property
+    def is_readable(self) -> bool:
+        try:
+            self.check_limits()
+        except UnreadableError:
+            return False
+        return True
+
     @property
     def text(self) -> str:
         return self.data.decode()
