@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.app.batch import Batch
-from reflect_lsp.app.boundary import Boundary
+from reflect_lsp.app.boundary import inside
 from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.app.request import Request, UsageError
@@ -44,18 +44,13 @@ class PatchedFiles:
     """It maps each new path to the old one."""
 
 
-@dataclass(frozen=True)
-class PatchCheck:
-    report: Report
-    """Its findings are what the patch would break, on the patched text."""
-    mends: tuple[Finding, ...]
-    """The patch would remove these findings, which lie on the text as it is now."""
-
-
 async def check_patch(
     root: Path, patch: PatchedFiles, settings: Mapping[str, Any], on_stage: Callable[[str], None]
-) -> PatchCheck:
-    """Has the tools judge a patch, and with permission the tests. No model is asked."""
+) -> tuple[Report, list[Finding]]:
+    """Returns what a patch breaks, on the patched text, and what it mends, on the text as it is now.
+
+    The tools judge it, and with permission the tests. No model is asked.
+    """
     # The patch is reviewed by today's settings, and a comment that it adds silences nothing.
     request = Request([root], settings=settings, diff="HEAD", settings_from_base=True)
     on_stage("Looking for what the patch breaks")
@@ -65,7 +60,7 @@ async def check_patch(
         done = Report.merged([done, Report(notes=(_AS_A_MODELS,))])
     if any(finding.rule == SYNTAX_ERROR for finding in done.findings):
         note = "What it mends is not looked for, because the tools cannot see past a syntax error"
-        return PatchCheck(Report.merged([done, Report(notes=(note,))]), ())
+        return Report.merged([done, Report(notes=(note,))]), []
     on_stage("Looking for what the patch mends")
     request = replace(request, settings_from_base=False)
     undone = await Batch(request, projects=_Versions(request, patch, is_undone=True), after=first).run()
@@ -85,7 +80,7 @@ async def check_patch(
         for failure in undone.failures
         if failure not in done.failures
     )
-    return PatchCheck(Report.merged([done, Report(failures=failures, notes=tuple(notes))]), tuple(mends))
+    return Report.merged([done, Report(failures=failures, notes=tuple(notes))]), mends
 
 
 class _Versions(Projects):
@@ -115,20 +110,20 @@ class _Versions(Projects):
         return replace(context, model=None, runner=runner)
 
 
-async def patched_files(diff: str, boundary: Boundary) -> PatchedFiles:
+async def patched_files(diff: str, root: Path) -> PatchedFiles:
     """Raises UsageError and ToolError."""
     if len(to_utf8(diff)) > MAX_BYTES:
         raise UsageError(f"the patch is larger than the limit of {MAX_BYTES // 1_000_000} MB")
     diff = _tidied(diff)
-    strip = "-p1" if _is_prefixed(diff, boundary.root) else "-p0"
+    strip = "-p1" if _is_prefixed(diff, root) else "-p0"
     with tempfile.TemporaryDirectory(prefix="reflect-patch-") as temporary:
         folder = Path(os.path.realpath(temporary))
         names = await _names(diff, folder, strip)
         # `git diff` counts paths from the top of the repository, which may lie above the project.
-        top = find_repository(boundary.root) or boundary.root
-        start = top if all((top / name).is_relative_to(boundary.root) for name in names) else boundary.root
-        named = [name if start == boundary.root else str(start / name) for name in names]
-        paths = dict(zip(names, await boundary.inside(named), strict=True))
+        top = find_repository(root) or root
+        start = top if all((top / name).is_relative_to(root) for name in names) else root
+        named = [name if start == root else str(start / name) for name in names]
+        paths = dict(zip(names, await inside(root, named), strict=True))
         before = {name: _saved(name, start, path) for name, path in paths.items()}
         for name, raw in before.items():
             if raw is not None:

@@ -1,6 +1,5 @@
 """Defines the commands for coding agents: `mcp` and `hook`."""
 
-import asyncio
 import json
 import os
 import sys
@@ -47,8 +46,7 @@ def mcp_command(project: str, **settings: Any) -> None:
     os.chdir(root)
     with importing():
         from reflect_lsp.mcp.server import serve
-    interrupt = asyncio.Event()
-    run_interruptibly(serve(root, Flags(settings), interrupt), interrupt)
+    run_interruptibly(serve(root, Flags(settings)))
 
 
 class _Hook(click.Command):

@@ -14,7 +14,6 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.request import UsageError
 from reflect_lsp.mcp.tools import TOOLS, Call, ToolResult
 from reflect_lsp.processes import ToolError
@@ -36,19 +35,18 @@ _PROMPT = types.Prompt(
 )
 _INTERRUPTED = 3
 _SECONDS_BETWEEN_REPORTS = 1.0
-_SECONDS_TO_END = 5.0
+_SECONDS_TO_END = 30.0
 
 
 class _Handlers:
     def __init__(self, root: Path, settings: Mapping[str, Any]) -> None:
-        self._boundary, self._settings = Boundary(root), settings
+        self._root, self._settings = root, settings
         self._turn = asyncio.Lock()
         """Each call starts tools and tests of its own, and agents make many calls at once."""
-        self._tasks: set[asyncio.Task[ToolResult]] = set()
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
         # Outside the sandbox, the code that a tool runs can do anything.
-        settings = Call(self._boundary, self._settings).in_force
+        settings = Call(self._root, self._settings).in_force
         hints = types.ToolAnnotations(read_only_hint=settings.sandbox or not settings.run)
         tools = []
         for name, tool in TOOLS.items():
@@ -84,17 +82,9 @@ class _Handlers:
         text = (files("reflect_lsp.mcp") / "review_prompt.txt").read_text("utf-8").format(base=base)
         return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=_text(text))])
 
-    async def close(self) -> None:
-        for task in self._tasks:
-            _cancel(task)
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        # Work that a call cancelled, and did not wait for, may still be removing its scratch files.
-        if ending := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if task.cancelling()]:
-            await asyncio.wait(ending, timeout=_SECONDS_TO_END)
-
     async def _run(self, context: ServerRequestContext[Any], name: str, given: dict[str, Any]) -> ToolResult:
         """Reports a rising count and the call's stage, also while the stage stays the same."""
-        tool, call = TOOLS[name].read(given), Call(self._boundary, self._settings)
+        tool, call = TOOLS[name].read(given), Call(self._root, self._settings)
         if self._turn.locked():
             call.stage = "Waiting for an earlier call"
 
@@ -105,20 +95,19 @@ class _Handlers:
         # The SDK cancels every await of a cancelled handler, also those that would end its programs.
         # A task of its own is cancelled once, and can clean up.
         task, counts = asyncio.create_task(in_turn()), itertools.count()
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
         try:
             while not task.done():
                 await context.session.report_progress(next(counts), message=call.stage)
                 await asyncio.wait([task], timeout=_SECONDS_BETWEEN_REPORTS)
             return task.result()
         finally:
-            _cancel(task)
+            task.cancel()
 
 
-def _cancel(task: asyncio.Task[ToolResult]) -> None:
-    if not task.cancelling():
-        task.cancel()
+async def _wait_for_cancelled_calls() -> None:
+    """They may still be ending their programs, and removing their scratch files."""
+    if ending := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if task.cancelling()]:
+        await asyncio.wait(ending, timeout=_SECONDS_TO_END)
 
 
 def _text(text: str) -> types.TextContent:
@@ -129,8 +118,8 @@ def _refusal(reason: str) -> types.CallToolResult:
     return types.CallToolResult(content=[_text(f"Nothing was checked: {reason}")], is_error=True)
 
 
-async def serve(root: Path, settings: Mapping[str, Any], interrupt: asyncio.Event) -> None:
-    """Serves until the client closes our input, or the event is set."""
+async def serve(root: Path, settings: Mapping[str, Any]) -> None:
+    """Serves until the client closes our input, or this is cancelled."""
     handlers = _Handlers(root, settings)
     server = Server(
         TOOL,
@@ -141,17 +130,13 @@ async def serve(root: Path, settings: Mapping[str, Any], interrupt: asyncio.Even
         on_list_prompts=handlers.list_prompts,
         on_get_prompt=handlers.get_prompt,
     )
-
-    async def end_when_interrupted() -> None:
-        await interrupt.wait()
-        await handlers.close()
-        # The SDK reads its input in a thread that nothing can wake.
-        os._exit(_INTERRUPTED)
-
-    watcher = asyncio.create_task(end_when_interrupted())
     try:
         async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+            try:
+                await server.run(incoming, outgoing, server.create_initialization_options())
+            except asyncio.CancelledError:
+                await _wait_for_cancelled_calls()
+                # The SDK reads its input in a thread that nothing can wake.
+                os._exit(_INTERRUPTED)
     finally:
-        await handlers.close()
-        watcher.cancel()
+        await _wait_for_cancelled_calls()

@@ -14,9 +14,8 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from reflect_lsp.app import claim_check, patch_check
+from reflect_lsp.app import boundary, claim_check, patch_check
 from reflect_lsp.app.batch import Batch, BriefingBatch
-from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.request import Request, UsageError
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
@@ -72,13 +71,13 @@ _Goal = Annotated[str | None, Field(max_length=4000, description="What the chang
 class Call:
     """A call holds its progress and what its tool may use, which only the user's flags and settings decide."""
 
-    boundary: Boundary
+    root: Path
     settings: Mapping[str, Any]
     stage: str = "Starting"
 
     @property
     def in_force(self) -> Settings:
-        return load_settings(find_root(self.boundary.root), self.settings).settings
+        return load_settings(find_root(self.root), self.settings).settings
 
     def show(self, stage: str) -> None:
         self.stage = stage
@@ -87,7 +86,7 @@ class Call:
         # Models fill an argument that they do not need with an empty string.
         if not (ref := (diff or "").strip()).isprintable():
             raise UsageError("`diff` is a git ref, such as HEAD; a patch goes to check_patch")
-        paths = await self.boundary.readable(names or ["."])
+        paths = await boundary.readable(self.root, names or ["."])
         return Request(paths, diff=ref or None, goal=goal, settings=self.settings)
 
 
@@ -153,9 +152,9 @@ class PatchTool(Tool):
     )
 
     async def answer(self, call: Call) -> ToolResult:
-        patch = await patch_check.patched_files(self.patch, call.boundary)
-        check = await patch_check.check_patch(call.boundary.root, patch, call.settings, call.show)
-        report, breaks, mends = check.report, check.report.findings, check.mends
+        patch = await patch_check.patched_files(self.patch, call.root)
+        report, mends = await patch_check.check_patch(call.root, patch, call.settings, call.show)
+        breaks = report.findings
         headline = f"The patch would bring in {counted(len(breaks), 'finding')} and mend {len(mends)}"
         headline = f"Incomplete check. {headline}, so far." if report.failures else f"{headline}."
         lines = [f"{headline} Nothing was written."]
@@ -177,7 +176,7 @@ class ChangeTool(ReviewTool):
 
     async def answer(self, call: Call) -> ToolResult:
         request = await call.request(self.paths, self.diff, self.goal)
-        if not (request.diff or self.paths) and find_repository(call.boundary.root):
+        if not (request.diff or self.paths) and find_repository(call.root):
             request = replace(request, diff="HEAD")
         call.show("Reading the change and its neighbours")
         batch = BriefingBatch(request)

@@ -1,6 +1,5 @@
 import pytest
 
-from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.mcp.tools import TOOLS, Call
 from tests.agents.shop import CART, ORDERS, TESTS
 from tests.support.wires import native  # noqa: F401
@@ -29,6 +28,6 @@ def ask(project):
     """Calls a tool without the protocol. `settings` stand for the server's flags."""
 
     async def ask(name, settings=None, **arguments):
-        return await TOOLS[name](**arguments).answer(Call(Boundary(project.root), settings or {}))
+        return await TOOLS[name](**arguments).answer(Call(project.root, settings or {}))
 
     return ask

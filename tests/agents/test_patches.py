@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.app.patch_check import check_patch, patched_files
 from reflect_lsp.app.request import UsageError
 from tests.agents.shop import CART, ORDERS, RATED, RUN, SHORT, STRICT, TESTS, diff, places
@@ -93,7 +92,7 @@ async def test_a_patch_runs_as_a_models_test_does(shop, ask, monkeypatch, comman
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 async def test_a_diff_is_read_as_models_write_it(project, patch, newline):
     path = project.write("cart.py", CART.replace("\n", newline).encode())
-    patched = await patched_files(patch, Boundary(project.root))
+    patched = await patched_files(patch, project.root)
     assert patched.contents == {path: STRICT.replace("\n", newline).encode()}
 
 
@@ -122,14 +121,14 @@ async def test_a_patch_may_have_any_of_gits_prefixes(project, command, name, tex
     project.git("add", "--all")
     patch = project.git(*command.split())
     project.git("reset", "--hard")
-    assert (await patched_files(patch, Boundary(project.root))).contents == expected
+    assert (await patched_files(patch, project.root)).contents == expected
 
 
 async def test_paths_may_count_from_the_top_of_the_repository(project):
     path = project.write("service/cart.py", CART)
     project.commit()
     for name in ("cart.py", "service/cart.py"):
-        patched = await patched_files(diff(name, CART, STRICT), Boundary(path.parent))
+        patched = await patched_files(diff(name, CART, STRICT), path.parent)
         assert list(patched.contents) == [path]
 
 
@@ -162,9 +161,9 @@ async def test_both_halves_share_one_time_limit(shop, monkeypatch):
         if "mends" in stage:
             clock.monotonic = lambda: 601
 
-    patch = await patched_files(PLAIN, Boundary(shop.root))
-    check = await check_patch(shop.root, patch, RUN | {"max_seconds": 600}, on_stage)
-    (failure,) = check.report.failures
+    patch = await patched_files(PLAIN, shop.root)
+    report, _ = await check_patch(shop.root, patch, RUN | {"max_seconds": 600}, on_stage)
+    (failure,) = report.failures
     assert failure.message.startswith("in looking for what the patch mends: the time limit of 600 s ran out")
 
 

@@ -134,6 +134,36 @@ async def test_a_cancelled_call_ends_its_programs_and_the_next_is_answered(shop,
             await asyncio.sleep(0.02)
 
 
+async def test_a_signal_ends_the_server_and_the_programs_of_its_call(shop, tmp_path):
+    user_settings("run-timeout = 600")
+    started = tmp_path / "started"
+    witness = f"import os, time\nopen({str(started)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)"
+    client = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "a", "version": "1"},
+    }
+    claims = {"name": "check_claims", "arguments": {"claims": [{**FALSE_CLAIM, "witness": witness}]}}
+    command = [Path(SCRIPTS, "reflect-lsp"), "mcp", "--run", "--no-sandbox"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def send(method, **fields):
+            print(json.dumps({"jsonrpc": "2.0", "method": method, **fields}), file=server.stdin, flush=True)
+
+        send("initialize", id=1, params=client)
+        server.stdout.readline()
+        send("notifications/initialized")
+        send("tools/call", id=2, params=claims)
+        async with asyncio.timeout(120):
+            while not (started.exists() and started.read_text()):
+                await asyncio.sleep(0.02)
+            sleeper = psutil.Process(int(started.read_text()))
+            server.terminate()
+            assert server.wait(60) == 3
+            while is_alive(sleeper):
+                await asyncio.sleep(0.02)
+
+
 def test_a_home_folder_is_no_project(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.root))
     run = project.cli("mcp")

@@ -2,7 +2,6 @@
 
 import json
 
-from reflect_lsp.app.boundary import Boundary
 from reflect_lsp.mcp.tools import TOOLS, Call
 from reflect_lsp.text.edits import unified
 from tests.notebooks.samples import CELLS, CHECK, OUTPUT, PROSE, SETUP, SHOW, TOTAL, notebook, quoted
@@ -120,7 +119,7 @@ def test_every_format_points_at_the_fault(project):
 
 async def test_an_agent_is_told_the_cell_and_no_output(project):
     async def ask(name, **arguments):
-        return await TOOLS[name](**arguments).answer(Call(Boundary(project.root), {}))
+        return await TOOLS[name](**arguments).answer(Call(project.root, {}))
 
     project.write("pyproject.toml", LISTED)
     project.write("a.ipynb", before := notebook(CELLS))
