@@ -27,7 +27,5 @@ def open_runner(root: Path, settings: Settings, memo: Memo, author: Author = "pr
         adapter: Adapter = resolve_name(f"reflect_lsp.languages.{_ADAPTERS[name]}")(setup)
         return adapter
 
-    adapters = {
-        name: cache(partial(load, name)) for name in _ADAPTERS if name != COMMAND or setup.has_command
-    }
-    return Runner(root, adapters, never_run={"notebook": NOT_RUN})
+    names = (name for name in _ADAPTERS if name != COMMAND or setup.has_command)
+    return Runner(root, {name: cache(partial(load, name)) for name in names}, never_run={"notebook": NOT_RUN})

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context, Critic
-from reflect_lsp.findings import SYNTAX_ERROR, Declined, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Proof
 from reflect_lsp.model.budget import Budget
@@ -16,7 +16,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.text import Snapshot, UnreadableError
 
 if TYPE_CHECKING:
-    from reflect_lsp.execution.results import Guide, ProofAttempt
+    from reflect_lsp.execution.proof_files import ProofAttempt
 
 
 @asynccontextmanager
@@ -35,8 +35,8 @@ async def within_deadline(budget: Budget | None) -> AsyncIterator[None]:
 async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     broken = {finding.snapshot for finding in job.known if finding.rule == SYNTAX_ERROR}
     job = replace(job, targets=tuple(target for target in job.targets if target.snapshot not in broken))
+    assert context.runner is not None
     try:
-        assert context.runner is not None
         async with aclosing(context.runner.critique(await context.change(), job)) as reports:
             while True:
                 async with within_deadline(job.budget):
@@ -59,16 +59,9 @@ async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequen
     return found
 
 
-async def guide_for(context: Context, claim: Finding) -> "Guide | Declined":
-    """None of the project's code is run for this."""
-    if context.runner is None:
-        return Declined("running code is not allowed; add --run")
-    return await context.runner.guide(await context.change(), claim.snapshot)
-
-
 async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
     """Runs its test, or else its witness. Raises DeadlineError."""
-    from reflect_lsp.execution.results import ProofAttempt, ProofOutcome
+    from reflect_lsp.execution.proof_files import ProofAttempt, ProofOutcome
 
     if context.runner is None:
         return ProofAttempt(ProofOutcome.NOT_TRIED, claim)

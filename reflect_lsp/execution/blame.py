@@ -12,6 +12,7 @@ from reflect_lsp.text import Edit, Snapshot, Span, apply_edits
 from reflect_lsp.text.edits import line_edits
 
 _MOST_UNDONE = 5
+Cause = tuple[list[Suspect], list[FailedTest]]
 _Ranked = tuple[tuple[int, int], Suspect]
 
 
@@ -26,9 +27,7 @@ class Blame:
         """Ranks without running anything."""
         return self._ranked(list(self._nearest_code()))
 
-    async def diagnose(
-        self, others: Sequence[FailedTest], tested: Tested
-    ) -> tuple[list[Suspect], list[FailedTest]]:
+    async def diagnose(self, others: Sequence[FailedTest], tested: Tested) -> Cause:
         """Returns the suspects, and those of some other failures that have the same cause."""
         head, failure, changed = self._head, self._failure, self._in_the_change
         implicated = [suspect for suspect in changed if suspect.is_implicated]

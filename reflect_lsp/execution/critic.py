@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from reflect_lsp.execution.blame import Blame, product_of
+from reflect_lsp.execution.blame import Blame, Cause, product_of
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
 from reflect_lsp.execution.results import CRITIC, Place, SuiteResult, TestReport, clipped, some_of
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
@@ -23,7 +23,6 @@ _LONGEST_HEADLINE = 120
 _KINDS = {FAILING_TEST: "test", FAILING_DOCTEST: "doctest", IMPORT_CRASH: "import"}
 _ILLUSTRATES = "the project's own tests leave this docstring out, so it may only illustrate"
 _FETCH = "run `git lfs fetch --all`"
-_Cause = tuple[list[Suspect], list[FailedTest]]
 
 
 class RunCritic:
@@ -118,14 +117,14 @@ class RunCritic:
         failed_too = failure.failed_otherwise and failure.rule != FAILING_DOCTEST
         return self._job.only_new and (failure.since == "before" or failed_too)
 
-    async def _causes(self, tested: Tested, failures: Sequence[FailedTest]) -> list[_Cause]:
+    async def _causes(self, tested: Tested, failures: Sequence[FailedTest]) -> list[Cause]:
         head, diagnosed = self._head, 0
 
         def breadth(failure: FailedTest) -> tuple[int, bool, bool]:
             """The failure that ran the least says the most. A value beats a hang, and a test a doctest."""
             return len(product_of(head, failure)), failure.status == "hung", failure.rule == FAILING_DOCTEST
 
-        left, causes = sorted(failures, key=breadth), dict[object, _Cause]()
+        left, causes = sorted(failures, key=breadth), dict[object, Cause]()
         while left:
             first, may_diagnose = left.pop(0), diagnosed < _MOST_DIAGNOSED
             if may_diagnose and self._job.budget:

@@ -1,14 +1,16 @@
-"""Decides where a model's test goes, and what its text gives away before it has run."""
+"""Decides where a model's test goes and what its text gives away before it has run, and names what may come of it."""
 
+import enum
 import itertools
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from reflect_lsp.execution.results import Guide, mentions
+from reflect_lsp.execution.results import mentions
 from reflect_lsp.execution.testbed import Testbed
-from reflect_lsp.findings import Finding
+from reflect_lsp.findings import Failure, Finding
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
 from reflect_lsp.text import MASK
@@ -27,6 +29,41 @@ NEVER_HOLDS = re.compile(
     (?:assert\w*|expect|require)(?:\.\w+)?[\s(]*(?:true|false|none|\d+|==|!=|not|\.to\w+|[\s(),;])+(?:["'].*)?"""
 )
 """Matches an assertion about literals alone."""
+
+
+@dataclass(frozen=True)
+class Guide:
+    """Says how tests are written here. The caller reads the files, and withholds and masks them."""
+
+    path: str
+    """A new test may have this path, from the project's root."""
+    command: str
+    neighbour: Path | None
+    fixtures: tuple[Path, ...]
+
+
+class ProofOutcome(enum.Enum):
+    REPRODUCED = enum.auto()
+    REFUTED = enum.auto()
+    """It passed and ran the flagged lines, or a passing test of the project contradicts it."""
+    PASSED = enum.auto()
+    """It passed, and was not seen to run them."""
+    PROVES_NOTHING = enum.auto()
+    CANNOT_RUN = enum.auto()
+    """Our surroundings are at fault, so another try will hardly help."""
+    NOT_TRIED = enum.auto()
+    """There is nothing to run, or that is not allowed now and the result is not cached."""
+
+
+@dataclass(frozen=True)
+class ProofAttempt:
+    outcome: ProofOutcome
+    finding: Finding
+    """It is the claim, with what its test showed."""
+    feedback: str = ""
+    """The test's author is told this. It is masked."""
+    failure: Failure | None = None
+    """It is set where nothing at all can be run."""
 
 
 def is_test_name(name: str) -> bool:

@@ -6,18 +6,9 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reflect_lsp.execution.proof_files import NEVER_HOLDS, mocks, reads_as_text
+from reflect_lsp.execution.proof_files import NEVER_HOLDS, ProofAttempt, ProofOutcome, mocks, reads_as_text
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare, confirmed
-from reflect_lsp.execution.results import (
-    Author,
-    Frame,
-    ProofAttempt,
-    ProofOutcome,
-    RunRequest,
-    SuiteResult,
-    TestReport,
-    mentions,
-)
+from reflect_lsp.execution.results import Author, Frame, RunRequest, SuiteResult, TestReport, mentions
 from reflect_lsp.execution.testbed import RunScope, Testbed
 from reflect_lsp.findings import Evidence, Finding, ProofFile
 from reflect_lsp.jobs import Job, Target
@@ -286,9 +277,8 @@ class ProofJudge:
     async def _reproduced(self, failure: FailedTest) -> Finding:
         head, claim, code = self._head, self._claim, self._code
         is_opinion = (self._is_assertion(failure) or self._is_refused(failure)) and failure.since != "change"
-        rests_on_model = is_opinion and not head.documents(claim, code.source)
-        if rests_on_model and await self._in_time(self._own_test_fails()):
-            rests_on_model = False
+        is_undocumented = is_opinion and not head.documents(claim, code.source)
+        rests_on_model = is_undocumented and not await self._in_time(self._own_test_fails())
         before, gave = AT_THE_BASE.get(failure.since or "", ""), ""
         # A witness that passes tells of its last assertion, which may not be the one that fails now.
         if (then := failure.at_base) and failure.since == "change" and then.account:
@@ -333,12 +323,10 @@ def unproved(claim: Finding, outcome: ProofOutcome, reason: str, account: str = 
     return ProofAttempt(outcome, finding, f"{account}\n\nIt {text}.".strip())
 
 
-def _with_evidence(claim: Finding, evidence: dict[str, str], at_base: str = "") -> Finding:
+def _with_evidence(claim: Finding, texts: dict[str, str], at_base: str = "") -> Finding:
     """Replaces the evidence of an earlier attempt."""
     kept = (item for item in claim.evidence if item.kind not in _KINDS)
-    new = (
-        Evidence(kind, text, at_base if kind == "before" else "") for kind, text in evidence.items() if text
-    )
+    new = (Evidence(kind, text, at_base if kind == "before" else "") for kind, text in texts.items() if text)
     return replace(claim, evidence=(*new, *kept))
 
 

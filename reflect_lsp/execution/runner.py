@@ -9,23 +9,12 @@ from pathlib import Path
 
 from reflect_lsp.execution.blame import on_the_stack
 from reflect_lsp.execution.critic import RunCritic, describe
-from reflect_lsp.execution.proof_files import guide_to_tests, objection_to
+from reflect_lsp.execution.proof_files import Guide, ProofAttempt, ProofOutcome, guide_to_tests, objection_to
 from reflect_lsp.execution.proving import ProofCode, ProofJudge, script_output, unproved, witness_of
 from reflect_lsp.execution.reruns import rerun
-from reflect_lsp.execution.results import (
-    CRITIC,
-    Guide,
-    NotCachedError,
-    ProofAttempt,
-    ProofOutcome,
-    RunError,
-    RunRequest,
-    TestId,
-    TestReport,
-    some_of,
-)
+from reflect_lsp.execution.results import CRITIC, NotCachedError, RunError, RunRequest, TestId, TestReport
 from reflect_lsp.execution.testbed import Adapter, RunScope, Testbed, is_prose_or_metadata
-from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report
+from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report, listed
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
@@ -37,6 +26,7 @@ COMMAND = "test-command"
 _PASSED, _NOT_RUN = Check("passed"), Check("not-run")
 _STILL = "The failing example still fails"
 _OUTSIDE = "it is outside the folder in which code may run"
+_UNSAVED = "a buffer that was never saved belongs to no package"
 _NO_SCRIPT = "no script runs among the names of such a file"
 _NO_RUNNER = "no way to run such tests is known; set `test-command`"
 
@@ -101,9 +91,7 @@ class Runner:
             raise RunError(_NO_SCRIPT)
         head = await self.open(adapter, change, [snapshot], may_run)
         if not head.name_of(snapshot.path):
-            raise RunError(
-                _OUTSIDE if snapshot.path else "a buffer that was never saved belongs to no package"
-            )
+            raise RunError(_OUTSIDE if snapshot.path else _UNSAVED)
         return head
 
     async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
@@ -138,7 +126,7 @@ class Runner:
             others = (target.snapshot for target in targets if not self.native(target.snapshot))
             code = (snapshot for snapshot in others if any(u.kind == "function" for u in snapshot.units))
             if names := [snapshot.path.name for snapshot in code if snapshot.path]:
-                yield f"No test in the language of {some_of(names)} was run; set `test-command`"
+                yield f"No test in the language of {listed(names, 3)} was run; set `test-command`"
 
     async def users(self, change: Change, paths: Sequence[Path]) -> set[Path]:
         """Returns further source files to review, so that the tests of some changed or deleted files run."""

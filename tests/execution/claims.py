@@ -3,7 +3,7 @@
 import asyncio
 
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.runs import guide_for, try_claim
+from reflect_lsp.critique.runs import try_claim
 from reflect_lsp.findings import Finding, ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.text import Span
@@ -34,7 +34,10 @@ def tried(folder, name, quote, path, source, spend=True, message="It is wrong", 
 
 
 def guided(folder, name, **settings):
-    return on_a_claim(folder, name, "", guide_for, settings)
+    async def work(context, claim):
+        return await context.runner.guide(await context.change(), claim.snapshot)
+
+    return on_a_claim(folder, name, "", work, settings)
 
 
 def said(attempt):

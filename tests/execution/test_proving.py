@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.execution.results import ProofOutcome
+from reflect_lsp.execution.proof_files import ProofOutcome
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.jobs import Task
@@ -174,7 +174,6 @@ def test_a_claim_in_a_template_is_tested_as_the_code_around_it(shop):
     ]
     attempt = tried(shop, "receipt.txt", "total\n", guide.path, body("assert '3' in prices.receipt(3)"))
     assert (attempt.outcome, attempt.finding.since) == (ProofOutcome.REPRODUCED, "change")
-    assert guided(shop, "receipt.txt", run=False).reason.endswith("add --run")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reflect_lsp.execution.results import ProofOutcome
+from reflect_lsp.execution.proof_files import ProofOutcome
 from reflect_lsp.languages.running.command import JUnit
 from tests.changes.samples import found, replace, write
 from tests.execution.claims import guided, said, tried

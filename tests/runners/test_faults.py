@@ -5,7 +5,7 @@ Each fault is tried under every adapter that can have it.
 
 import hashlib
 
-from reflect_lsp.execution.results import ProofOutcome
+from reflect_lsp.execution.proof_files import ProofOutcome
 from tests.changes.samples import DIFF, PYPROJECT, RUN, STAGED, found, notes, replace, write
 from tests.execution.claims import tried
 from tests.runners.kits import KITS, adapters

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.execution.results import ProofOutcome
+from reflect_lsp.execution.proof_files import ProofOutcome
 from tests.changes.samples import found, replace, write
 from tests.execution.claims import guided, tried
 from tests.support.programs import require

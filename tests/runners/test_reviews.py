@@ -7,7 +7,8 @@ import pytest
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.running import open_runner
-from reflect_lsp.execution.results import ProofOutcome, RunRequest, TestReport
+from reflect_lsp.execution.proof_files import ProofOutcome
+from reflect_lsp.execution.results import RunRequest, TestReport
 from reflect_lsp.languages.typescript.runner.adapter import NodeTestbed
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.repo.stored_tree import StoredTree

@@ -16,8 +16,8 @@ from reflect_lsp.critique.graph import unit_on
 from reflect_lsp.critique.model.items import PROMPT_VERSION, earlier_version, marked_lines, name_of, words_in
 from reflect_lsp.critique.model.prompts import fenced, fitting, plain, prompt_text, sections, size_of, written
 from reflect_lsp.critique.model.scope import Input, ModelScope
-from reflect_lsp.critique.runs import guide_for, try_claim
-from reflect_lsp.execution.results import Guide, ProofAttempt, ProofOutcome
+from reflect_lsp.critique.runs import try_claim
+from reflect_lsp.execution.proof_files import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.conversation import Prompt
@@ -169,8 +169,8 @@ class Judge:
         from reflect_lsp.critique.model.replies import VERDICT
 
         scope, claim, guide, obstacle = self._scope, self._claim, None, ""
-        if self._settings.run and not self._is_reproduced:
-            found = await guide_for(self._context, claim)
+        if (runner := self._context.runner) and not self._is_reproduced:
+            found = await runner.guide(await self._context.change(), claim.snapshot)
             guide, obstacle = (found, "") if isinstance(found, Guide) else (None, found.reason)
         code, shown = await _code_around(scope, claim, self._own)
         versions = (version for one in (self._own, *shown) for version in (one, earlier_version(scope, one)))

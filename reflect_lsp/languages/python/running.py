@@ -9,6 +9,7 @@ from pathlib import Path
 from reflect_lsp.execution.results import Executed, NotCachedError, RunRequest, SuiteResult, TestReport
 from reflect_lsp.execution.testbed import RunScope, RunSetup, Suspect, Testbed, Tested
 from reflect_lsp.findings import Candidate, Check, Declined, Finding
+from reflect_lsp.languages import grouped
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.repair.search import Locator, repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
@@ -31,11 +32,7 @@ class PythonAdapter:
         self._turns = Turns()
 
     async def open(self, change: Change, snapshots: Sequence[Snapshot], may_run: bool) -> "PythonTestbed":
-        root = self._setup.root
-        python = (snapshot for snapshot in snapshots if snapshot.grammar is GRAMMAR)
-        own = (s for s in python if s.path is None or s.path.is_relative_to(root))
-        overlays = {s.path.relative_to(root).as_posix() if s.path else UNTITLED: s for s in own}
-        version = await open_version(self._setup, change.head, overlays)
+        version = await open_version(self._setup, change.head, snapshots)
         return PythonTestbed(self._setup, self._turns, change, may_run, *version)
 
 
@@ -130,7 +127,7 @@ class _FreshRun:
 
     async def tests(self) -> dict[str, SuiteResult]:
         suites, results = self._context.launch.suites, {}
-        for files in suites.grouped(self._request.suites).values():
+        for files in grouped(self._request.suites, suites.of).values():
             tests = filter(suites.holds_tests, files)
             async with Worker(self._context, tests, self._watched, imports=False) as worker:
                 worker.traces_loading = bool(self._watched)
@@ -151,8 +148,6 @@ class _FreshRun:
         key = context.key("run", suite, version, asked, [each.text for each in self._doctests(suite)])
 
         async def compute(recording: Recording) -> SuiteResult:
-            if not context.may_run:
-                raise NotCachedError
             self._read, grants = {suite}, context.launch.grants
             # A failure is run again while no other test runs. A model's code waits only if it shares a server.
             is_alone = not self._is_models or grants.ports or grants.sockets
@@ -162,8 +157,9 @@ class _FreshRun:
             recording.lasts = not (result.is_blocked or sources.were_saved_meanwhile(self._read))
             return result
 
-        result = context.fresh.get(key) or await context.memo.get(key, SuiteResult, compute, sources)
-        assert result is not None
+        result = context.fresh.get(key) or await context.cached(key, SuiteResult, compute)
+        if result is None:
+            raise NotCachedError
         return context.fresh.setdefault(key, result)
 
     async def _suite(self, worker: Worker, file: str) -> SuiteResult:
@@ -200,11 +196,9 @@ class _FreshRun:
         on_import, outcomes = (await worker.load()).module, await worker.run(examples, self._options)
         outcomes += [Outcome("blocked", message="it was left, since other tests hang")] * len(examples)
         pairs = list(zip(examples, outcomes, strict=False))
-        reports = tuple(
-            self._report(example, outcome, on_import, worker.module) for example, outcome in pairs
-        )
+        reports = (self._report(example, outcome, on_import, worker.module) for example, outcome in pairs)
         printed = "".join(outcome.actual or "" for example, outcome in pairs if example.kind == "script")
-        return SuiteResult(reports, printed=printed.replace(str(self._context.sources.folder), "."))
+        return SuiteResult(tuple(reports), printed=printed.replace(str(self._context.sources.folder), "."))
 
     def _report(self, example: Example, outcome: Outcome, on_import: Outcome, watched: str) -> TestReport:
         """Where a file is watched, what ran on import counts as executed, since the test may use what came of it."""

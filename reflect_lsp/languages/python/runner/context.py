@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,18 +50,19 @@ class Turns:
 
 
 async def open_version(
-    setup: RunSetup, revision: Revision, named: Mapping[str, Snapshot]
+    setup: RunSetup, revision: Revision, named: Sequence[Snapshot] = ()
 ) -> tuple[Launch, TracedSources, TestFiles]:
-    """`named` are modules besides the revision's buffers. Raises RunError."""
+    """`named` are files under review, besides the revision's buffers. Raises RunError."""
     try:
         checkout = await revision.tree.materialized()
     except ToolError as error:
         raise RunError(str(error)) from None
     root, interpreter = setup.root, find_interpreter(setup.root, setup.settings.python)
-    inside = (path for path in revision.buffers if path.is_relative_to(root))
-    buffers = {path.relative_to(root).as_posix(): revision.buffers[path] for path in inside}
+    given = (*revision.buffers.values(), *(snapshot for snapshot in named if snapshot.grammar is GRAMMAR))
+    inside = (snapshot for snapshot in given if snapshot.path is None or snapshot.path.is_relative_to(root))
+    buffers = {s.path.relative_to(root).as_posix() if s.path else UNTITLED: s for s in inside}
     overlays = {name: snapshot for name, snapshot in buffers.items() if snapshot.grammar is GRAMMAR}
-    sources = TracedSources(revision, checkout, root, {**overlays, **named})
+    sources = TracedSources(revision, checkout, root, overlays)
     # Unsaved modules are imported in place of their files. Any other text has to be written.
     texts = ((n, s) for n, s in buffers.items() if n not in overlays and s.layout is None)
     used = ((n, s) for n, s in texts if not is_prose_or_metadata(n.rpartition("/")[2]))
@@ -94,7 +95,7 @@ class RunContext(Testbed):
         self.revision = self.sources.revision
 
     async def at(self, revision: Revision) -> Self:
-        version = await open_version(self.setup, revision, {})
+        version = await open_version(self.setup, revision)
         return type(self)(self.setup, self.turns, self.change, self.may_run, *version)
 
     def edited(self, files: Overlay) -> Self:
@@ -177,7 +178,7 @@ class RunContext(Testbed):
 
     async def cached(self, key: str, kind: type[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
         """Returns None when the answer is not cached and nothing may run."""
-        return await self.memo.get(key, kind, run if self.may_run else None)
+        return await self.memo.get(key, kind, run if self.may_run else None, self.sources)
 
     def stores(self, test_files: Iterable[str], modules: Iterable[str] = ()) -> list[ResultStore]:
         """Returns those of some modules' doctests, and of some files' tests."""

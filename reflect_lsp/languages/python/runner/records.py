@@ -9,10 +9,11 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 from reflect_lsp.execution.results import Place
+from reflect_lsp.languages import grouped
 from reflect_lsp.languages.python.runner.sources import memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
 from reflect_lsp.languages.python.syntax.nodes import docstring_of
@@ -162,9 +163,6 @@ class _Entry:
     uses: dict[str, _Use] = field(default_factory=dict)
     """Many records share a use and every review reads them all, so they name it by its digest."""
 
-    def used(self) -> set[str]:
-        return {use for versions in self.records.values() for record in versions for use in record.uses}
-
 
 class ResultStore:
     """The results of one file's tests, or of its doctests."""
@@ -185,8 +183,7 @@ class ResultStore:
     @cached_property
     def _entry(self) -> _Entry:
         """It is read late, since another review may run these examples while this one waits for its turn."""
-        entry = self._memo.recall(self._key, _Entry)
-        return entry if entry and entry.used() <= entry.uses.keys() else _Entry()
+        return self._memo.recall(self._key, _Entry) or _Entry()
 
     @cached_property
     def examples(self) -> list[Example] | None:
@@ -223,24 +220,22 @@ class ResultStore:
         """Records some outcomes in the order of their run, and saves the file's entry."""
         sources, entry, loaded = self._sources, self._entry, self._loaded(loading, module)
         on_import = {False: self._use(loaded), True: self._use(sources.needs([], loaded, whole=True))}
-        new: dict[Example, _Record] = {}
+        is_unsettled = cache(lambda use: sources.were_saved_meanwhile(entry.uses[use].needs))
         for example, outcome in outcomes:
             # A failure names lines, and may be cured by code that it never reached.
             whole = outcome.status != "passed"
             uses = [on_import[whole], *self._uses(outcome, {*loaded}, whole)]
             uses += [self._saved_code] if outcome.spawns else []
             failure = replace(outcome, executed={}, files=()) if whole else None
-            new[example] = _Record(outcome.seconds, failure, uses)
-            self.fresh[example] = self._result(example, new[example])
-        used = {use for record in new.values() for use in record.uses}
-        unsettled = {use for use in used if sources.were_saved_meanwhile(entry.uses[use].needs)}
-        for example, record in new.items():
-            if unsettled.isdisjoint(record.uses):
+            record = _Record(outcome.seconds, failure, uses)
+            self.fresh[example] = self._result(example, record)
+            if not any(map(is_unsettled, uses)):
                 older = [each for each in self._records(example) if any(map(self._changes, each.uses))]
                 entry.records[_key_of(example)] = [record, *older][:_VERSIONS]
         names = set(map(_key_of, self.examples or ()))
         entry.records = {name: records for name, records in entry.records.items() if name in names}
-        self._memo.keep(self._key, replace(entry, uses={use: entry.uses[use] for use in entry.used()}))
+        used = {use for versions in entry.records.values() for record in versions for use in record.uses}
+        self._memo.keep(self._key, replace(entry, uses={use: entry.uses[use] for use in used}))
 
     def _use(self, needs: Reads, executed: Iterable[Place] = ()) -> str:
         use = _Use(dict(sorted(needs.items())), sorted(executed))
@@ -271,11 +266,8 @@ class ResultStore:
             self._state[name][1].update(files)
         for place in executed:
             self._executed_earlier.setdefault(place, read)
-        by_file = defaultdict(list)
-        for place in executed:
-            by_file[place[0]].append(place)
-        needs = sources.needs(used, files, whole)
-        return [self._use({path: needs[path]}, by_file[path]) for path in sorted(needs)]
+        needs, by_file = sources.needs(used, files, whole), grouped(executed, lambda place: place[0])
+        return [self._use({path: needs[path]}, by_file.get(path, ())) for path in sorted(needs)]
 
     def _named_by(self, executed: set[Place], files: set[str]) -> set[Place]:
         """Returns the functions that an example may depend on without running them.

@@ -14,6 +14,7 @@ from reflect_lsp.execution.results import Executed, SuiteResult, TestReport, som
 from reflect_lsp.execution.testbed import RunScope, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.jobs import Target
+from reflect_lsp.languages import grouped
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.records import (
@@ -57,9 +58,8 @@ class Scheduler:
         """This many examples did not run, since too many others ran out of time."""
         self._context, self._symbols, self._on_step, self._on_failing = context, symbols, on_step, on_failing
         self._queue: dict[str, ResultStore] = {}
-        self._is_parallel = False
         self._totals: dict[ResultStore, int] = {}
-        self._done, self._told_at, self._hung_alone = 0, 0.0, 0
+        self._done, self._told_at, self._tries_alone = 0, 0.0, 0
 
     async def run(self, stores: Sequence[ResultStore]) -> None:
         """Raises RunError."""
@@ -80,11 +80,11 @@ class Scheduler:
         self._on_step(f"loading the tests in {some_of([store.source for store in stores], 1)}", 0, 0)
         ordered = sorted(stores, key=lambda store: (not self._names_a_symbol(store.source), -seconds[store]))
         self._queue = {store.source: store for store in ordered}
-        suites = list(launch.suites.grouped(self._queue).values())
+        suites = list(grouped(self._queue, launch.suites.of).values())
         count = min(launch.most_workers, len(stores), 1 + int(sum(seconds.values()) / _WORTH_A_WORKER))
         if count > 1:
+            self._tries_alone = _HANGS_ALONE
             # A worker that cannot go on puts its file back, and the last one below takes what is left.
-            self._is_parallel = True
             await asyncio.gather(*(self._work(suites) for _ in range(count)), return_exceptions=True)
         await self._work(suites)
 
@@ -122,10 +122,10 @@ class Scheduler:
 
     async def _settled(self, worker: Worker, example: Example, outcome: Outcome) -> Outcome:
         """Does not hold the load on the machine, or the date, against an example."""
-        if outcome.timed_out and self._is_parallel and self._hung_alone < _HANGS_ALONE:
+        if outcome.timed_out and self._tries_alone > 0:
             async with self._context.turns.take(is_alone=True):
                 (outcome,) = await worker.run([example], _TRACED)
-            self._hung_alone += outcome.timed_out
+            self._tries_alone -= outcome.timed_out
         if example.kind == "doctest" and outcome.actual is not None:
             sources = self._context.sources
             places = sources.places(outcome.executed)
@@ -161,10 +161,8 @@ class ExampleSelection:
         self._importers = {file for name in targets for file in tests.importers(name)}
         # Where nothing imports a changed module by its name, we cannot tell which tests load it.
         product = (name for name in targets if not tests.is_test_code(name))
-        unnamed = (name for name in product if not (tests.importers(name) or tests.nearest_users(name)))
-        needs_all = self._job.only_new and any(
-            self._change.alters(targets[name].snapshot) for name in unnamed
-        )
+        unnamed = (targets[n].snapshot for n in product if not (tests.importers(n) or tests.nearest_users(n)))
+        needs_all = self._job.only_new and any(map(self._change.alters, unnamed))
         further = tests.runnable if needs_all else set(tests.runnable).intersection(scope.suites)
         self._modules = dict.fromkeys([*targets, *filter(tests.has_doctests, scope.suites)])
         self._stores = context.stores(sorted({*self._importers, *further}), self._modules)
@@ -192,9 +190,7 @@ class ExampleSelection:
         has_examples = self.results or unloadable or context.launch.suites.is_left_to_a_shell
         if not has_examples and not self._job.edited_only:
             notes.append("No doctest or pytest test was found to run for this code")
-        by_suite = defaultdict(list)
-        for report in reports:
-            by_suite[report.suite].append(report)
+        by_suite = grouped(reports, lambda report: report.suite)
         counted = {result.example for result in self.results if result.outcome.status != "blocked"}
         fresh = sum(example in counted for store in stores for example in store.fresh)
         results = {suite: SuiteResult(tuple(some)) for suite, some in by_suite.items()}

@@ -6,24 +6,16 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 from reflect_lsp.execution.results import Place
+from reflect_lsp.languages import reachable
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.nodes import (
-    FUNCTION,
-    IMPORTS,
-    SUFFIXES,
-    assigned_name,
-    definition_of,
-    is_docstring,
-    module_statements,
-    statement_of,
-)
-from reflect_lsp.languages.syntax.nodes import code_children, text_of
+from reflect_lsp.languages.python.syntax import nodes
+from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.store.cache import Reads, digest
 from reflect_lsp.text import MODULE, Snapshot, Unit
@@ -123,8 +115,8 @@ class FileIndex:
     def leads(self) -> dict[str, set[str]]:
         """For each constant and each alias of an import, it gives the names that it stands for."""
         found = defaultdict(set)
-        for statement in module_statements(self._snapshot):
-            if name := assigned_name(statement):
+        for statement in nodes.module_statements(self._snapshot):
+            if name := nodes.assigned_name(statement):
                 found[name].update(re.findall(r"\w+", text_of(statement)))
         for original, alias in re.findall(r"(\w+) as (\w+)", "\n".join(self._imports)):
             found[alias].add(original)
@@ -146,40 +138,34 @@ class FileIndex:
         return frozenset(names)
 
     @memoized
-    def state_left_by(self, symbol: str) -> frozenset[str]:
+    def state_left_by(self, symbol: str) -> set[str]:
         """Returns the names of the caches and variables in which later calls find what a function worked out."""
-        functions = (unit for unit in self.units[symbol] if unit.kind == "function")
-        return frozenset(name for unit in functions for name in self._state_left_by(unit))
-
-    def _state_left_by(self, unit: Unit) -> Iterator[str]:
-        if _CACHING.search(_decorators(unit)):
-            yield unit.name
-        yield from re.findall(r"\w+", " ".join(_GLOBAL.findall(unit.text)))
-        for match in _CHANGING.finditer(unit.text):
+        functions = [unit for unit in self.units[symbol] if unit.kind == "function"]
+        text = "\n".join(unit.text for unit in functions)
+        found = {unit.name for unit in functions if _CACHING.search(_decorators(unit))}
+        found.update(re.findall(r"\w+", " ".join(_GLOBAL.findall(text))))
+        for match in _CHANGING.finditer(text):
             owner, _, attributes = match[1].partition(".")
             is_local = not attributes and match[0][len(owner)] not in "[."
             if not is_local and (owner in self._outer_names or owner == "cls"):
-                yield match[1].rpartition(".")[2]
+                found.add(match[1].rpartition(".")[2])
+        return found
 
     @cached_property
     def _imports(self) -> list[str]:
-        return [text_of(each) for each in module_statements(self._snapshot) if each.type in IMPORTS]
+        return [text_of(s) for s in nodes.module_statements(self._snapshot) if s.type in nodes.IMPORTS]
 
     def _head(self, unit: Unit, are_hints_run: bool) -> tuple[str, list[str]]:
         """Returns a function's text up to its first statement, and the defaults and hints that defining it runs."""
-        statement = statement_of(self._snapshot, unit)
-        definition = definition_of(statement) if statement else None
-        body = definition.child_by_field_name("body") if definition and definition.type == FUNCTION else None
-        if statement is None or definition is None or body is None:
+        snapshot, statement = self._snapshot, nodes.statement_of(self._snapshot, unit)
+        if statement is None or (definition := nodes.definition_of(statement)).type != nodes.FUNCTION:
             return unit.identity[1], []
         listed = definition.child_by_field_name("parameters")
         fields = ("value", "type") if are_hints_run else ("value",)
-        nodes = [p.child_by_field_name(name) for p in (listed.children if listed else ()) for name in fields]
-        nodes.append(definition.child_by_field_name("return_type") if are_hints_run else None)
-        end = max((each.end_byte for each in definition.children if each.type == ":"), default=0)
-        docstrings = [text_of(first) for first in code_children(body)[:1] if is_docstring(first)]
-        text = self._snapshot.data[statement.start_byte : end].decode(errors="replace") + "".join(docstrings)
-        return text.replace("\r\n", "\n"), [text_of(node) for node in nodes if node]
+        run = [p.child_by_field_name(name) for p in (listed.children if listed else ()) for name in fields]
+        run.append(definition.child_by_field_name("return_type") if are_hints_run else None)
+        text = snapshot.slice(nodes.header(statement)) + text_of(nodes.docstring_of(snapshot, unit))
+        return text.replace("\r\n", "\n"), [text_of(node) for node in run if node]
 
 
 def _decorators(unit: Unit) -> str:
@@ -211,7 +197,7 @@ class TracedSources:
         if path in self.overlays:
             return self.overlays[path]
         is_script = not Path(path).suffix and self.revision.grammar_of(self.root / path) is GRAMMAR
-        is_source = (path.endswith(SUFFIXES) or is_script) and self.is_own(path)
+        is_source = (path.endswith(nodes.SUFFIXES) or is_script) and self.is_own(path)
         return self.revision.find(self.root / path) if is_source else None
 
     @memoized
@@ -246,9 +232,8 @@ class TracedSources:
         modules = list(filter(self.snapshot, files))
         words = self.names_in(executed).union(*(self.index(path).used_on_import for path in modules))
         decorated = {(path, unit.symbol) for path in modules for unit in self.index(path).decorated}
-        return {
-            (path, _HEAD.format(symbol)) for path, symbol in self.functions_named(words, modules) | decorated
-        }
+        handed = self.functions_named(words, modules) | decorated
+        return {(path, _HEAD.format(symbol)) for path, symbol in handed}
 
     def callable_from(self, places: Iterable[Place], files: Iterable[str]) -> set[Place]:
         """Returns all that some units may call in `files`, going by names. It stands in for a trace that was cut."""
@@ -262,13 +247,8 @@ class TracedSources:
                     by_name[name].append((path, symbol))
             for name, others in self.index(path).leads.items():
                 leads[name] |= others
-        pending = self.names_in(found)
-        while pending:
-            name = pending.pop()
-            named = by_name.pop(name, [])
-            found.update(named)
-            pending |= leads.pop(name, set()) | self.names_in(named)
-        return found
+        names = reachable(self.names_in(found), lambda name: leads[name] | self.names_in(by_name[name]))
+        return found.union(*(by_name[name] for name in names))
 
     def needs(self, places: Iterable[Place], files: Iterable[str], whole: bool) -> Reads:
         """Returns the digests of some units, and of what `files` hold besides their functions."""
@@ -316,6 +296,6 @@ class TracedSources:
         if name == path:
             snapshot = self.snapshot(path)
             return digest(snapshot.data if snapshot else self.saved(path) or b"<none>")
-        if name.endswith(SUFFIXES) and (data := self.saved(name)) is not None:
+        if name.endswith(nodes.SUFFIXES) and (data := self.saved(name)) is not None:
             return digest("<file>", data)
         return self.revision.tree.stamp(self.root / name) if self.is_own(name) else digest("<outside>")

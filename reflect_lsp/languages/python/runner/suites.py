@@ -17,9 +17,10 @@ from typing import Any, Literal
 
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
-from reflect_lsp.languages import grouped, reachable
+from reflect_lsp.languages import reachable
 from reflect_lsp.languages.python.environment import text_of_file
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
+from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES
 from reflect_lsp.store.cache import Memo, cache_key, digest
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
@@ -44,7 +45,6 @@ _COMPUTED_IMPORT = re.compile(rb"(?:import_module|__import__)\((?!\s*[\"'][\w.]+
 _DYNAMIC = re.compile(rb"import_?\w*\(|importlib|runpy|plugins|subprocess")
 _ANY_NAME = "*"
 """This word stands for an import by a computed name."""
-_SKIPPED = ("__pycache__", "node_modules", "site-packages")
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,6 @@ class Suites:
     def around(self, path: str) -> Suite:
         """Returns what holds for any file in that place. Which runner takes a test file depends on its text too."""
         return self._found(path)[0]
-
-    def grouped(self, paths: Iterable[str]) -> dict[Suite, list[str]]:
-        return grouped(paths, self.of)
 
     def django_finds(self, test_file: str, path: str) -> bool:
         """Says whether a test may reach a file through settings and URLs."""
@@ -257,10 +254,10 @@ class TestFiles:
         """These are all of the project's Python files."""
         root, found = str(self.sources.folder), []
         for parent, folders, names in os.walk(root):
-            if parent != root and ("pyvenv.cfg" in names or "conda-meta" in folders):
+            if parent != root and FOREIGN_MARKS.intersection([*names, *folders]):
                 folders.clear()
                 continue
-            folders[:] = [name for name in folders if name[0] != "." and name not in _SKIPPED]
+            folders[:] = [name for name in folders if name[0] != "." and name not in FOREIGN_NAMES]
             prefix = (parent[len(root) :].replace(os.sep, "/") + "/").lstrip("/")
             found += [prefix + name for name in names if name.endswith(".py")]
         return sorted(found)
