@@ -153,6 +153,15 @@ async def test_only_granted_ports_and_sockets_are_reached(sandbox, root, with_gr
         listener.close()
 
 
+async def test_a_connection_to_a_silent_server_ends_with_the_code(sandbox, root, caplog):
+    before = asyncio.all_tasks()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        attempts = [f"socket.create_connection(('127.0.0.1', {port})).send(b'x')"]
+        assert await succeeded(sandbox, root, attempts, ports=(port,)) == attempts
+        assert (asyncio.all_tasks(), caplog.messages) == (before, [])
+
+
 async def test_what_it_promises_is_what_it_does(sandbox, root):
     with subprocess.Popen([PYTHON, "-c", "input()"], stdin=subprocess.PIPE) as other:
         can = {
