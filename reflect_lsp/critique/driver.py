@@ -11,9 +11,8 @@ from reflect_lsp.critique.context import Context, Critic
 from reflect_lsp.critique.dismissals import identified, remember
 from reflect_lsp.critique.gate import Gate
 from reflect_lsp.critique.ignore_comments import unsilenced
-from reflect_lsp.critique.queries import QUERIES
 from reflect_lsp.critique.runs import RUNS, disproved
-from reflect_lsp.critique.tools import TOOLS
+from reflect_lsp.critique.tools import QUERIES, TOOLS
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped

@@ -10,25 +10,15 @@ from typing import Literal
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.dismissals import DismissalIndex, identified, statement_key
 from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.critique.tools import MISSING_PACKAGE
-from reflect_lsp.findings import (
-    GROUNDINGS,
-    SEVERITIES,
-    SYNTAX_ERROR,
-    UNMET_GOAL,
-    Evidence,
-    Failure,
-    Finding,
-    Report,
-    listed,
-)
+from reflect_lsp.critique.tools import MISSING_PACKAGE, missing_notes
+from reflect_lsp.findings import GROUNDINGS, SEVERITIES, SYNTAX_ERROR, UNMET_GOAL, Evidence, Finding, Report
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language, grouped
 from reflect_lsp.repo import Change
+from reflect_lsp.settings.loading import wrong_setting
 from reflect_lsp.store.dismissals import FILE
 from reflect_lsp.text import Snapshot, Span
 
-_PACKAGES_NAMED = 6
 _MISBEHAVING = ("logic", "edge-case", "error-handling")
 
 
@@ -44,15 +34,13 @@ class Gate:
         self._dismissals = DismissalIndex(context.dismissed.entries, partial(_was_at, context.root, change))
 
     def apply(self, report: Report) -> Report:
-        context, imports = self._context, (f for f in report.findings if f.rule == MISSING_PACKAGE)
-        missing = grouped(imports, lambda finding: context.toolchain_of(finding.snapshot).install_advice)
+        context = self._context
         faults = (finding for finding in report.findings if finding.rule != MISSING_PACKAGE)
         found = grouped(filter(None, map(context.rulebook.configured, faults)), lambda f: f.snapshot)
         # What a change breaks may lie in a file that nobody named.
         gated = [self._file(file, found[file]) for file in {**self._targets, **found} if file in found]
-        notes = [_missing_note(sorted({f.message for f in some}), advice) for advice, some in missing.items()]
-        failures = [Failure(context.root / FILE, "settings", p, "usage") for p in context.dismissed.problems]
-        own = Report(failures=tuple(failures), notes=(*notes, *self._change.notes))
+        failures = tuple(wrong_setting(context.root / FILE, words) for words in context.dismissed.problems)
+        own = Report(failures=failures, notes=(*missing_notes(context, report.findings), *self._change.notes))
         merged = Report.merged([replace(report, findings=()), own, *gated])
         return replace(merged, findings=_with_kept_proofs_folded(merged.findings))
 
@@ -130,10 +118,6 @@ def _was_at(root: Path, change: Change, name: str, old: str) -> bool:
         return bool(old)
     were_both_there = change.base and change.base.exists(root / name) and change.base.exists(root / old)
     return not (were_both_there or change.head.exists(root / old))
-
-
-def _missing_note(packages: list[str], advice: str) -> str:
-    return f"Not installed, so their uses are not type-checked: {listed(packages, _PACKAGES_NAMED)}. {advice}"
 
 
 def _distinct(findings: Iterable[Finding], linters: Collection[str]) -> list[Finding]:

@@ -14,7 +14,7 @@ from string import Template
 from typing import Any, Literal
 
 from reflect_lsp.execution import rules as run_rules
-from reflect_lsp.findings import CATEGORIES, Candidate, Category, Failure, Finding, Severity
+from reflect_lsp.findings import CATEGORIES, Category, Failure, Finding, Severity
 from reflect_lsp.languages import ANY_OTHER
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
@@ -22,8 +22,7 @@ from reflect_lsp.settings import RuleSetting, Settings
 from reflect_lsp.settings.files import Files
 from reflect_lsp.settings.languages import CRITIC_NAMES
 from reflect_lsp.settings.tables import TableError, decode_text, did_you_mean, folded, parse_toml, read_table
-from reflect_lsp.text import Edit, Grammar, Patch, Snapshot, Span
-from reflect_lsp.text.spans import indentation
+from reflect_lsp.text import Grammar
 from reflect_lsp.text.syntax import BadQueryError
 
 FOLDER = Path(".reflect", "critics")
@@ -112,20 +111,6 @@ class CriticFile:
     version: int = 1
     description: str = ""
     rules: tuple[Rule, ...] = ()
-
-
-def message_of(rule: Rule, captured: Mapping[str, str]) -> str:
-    return " ".join(Template(rule.message or "").safe_substitute(captured).split())
-
-
-def proposal_of(rule: Rule, snapshot: Snapshot, span: Span, captured: Mapping[str, str]) -> Candidate | None:
-    """The later lines of a template are indented like the line that it starts on."""
-    if rule.fix is None:
-        return None
-    line_break = snapshot.newline + indentation(snapshot.slice(snapshot.lines.whole(span)))
-    text = Template(rule.fix.strip("\n").replace("\n", line_break)).safe_substitute(captured)
-    edits = snapshot.syntax.with_imports([Edit(span, text)], rule.imports)
-    return Candidate(Patch.of(snapshot, edits), "", "template", rule.safe)
 
 
 @dataclass(frozen=True)

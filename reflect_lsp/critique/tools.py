@@ -1,20 +1,28 @@
-"""Makes a critic of each language's linter and type checker."""
+"""Makes the free critics: each language's linter and type checker, and the rules' tree-sitter queries."""
 
+import asyncio
+import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
+from dataclasses import replace
+from string import Template
 
 from reflect_lsp.critique.context import Context, Critic
-from reflect_lsp.critique.rules import MATCH, Rule, message_of, proposal_of
-from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report, Reviewed
+from reflect_lsp.critique.rules import MATCH, Rule
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Evidence, Failure, Finding, Report, Reviewed, listed
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import PARSE_ERROR, Diagnostic, grouped
 from reflect_lsp.processes import ToolError, together
-from reflect_lsp.text import Snapshot
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
+from reflect_lsp.text.spans import indentation
 
 MISSING_PACKAGE = "missing-package"
 """This rule is never shown: the gate turns its findings into one note, and the verifier counts them."""
+_PACKAGES_NAMED = 6
+_Texts = dict[str, str]
+"""Maps the name of each capture to its code."""
 
 
-async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+async def _run_tools(context: Context, job: Job) -> AsyncGenerator[Report, None]:
     files = grouped(job.snapshots, lambda snapshot: snapshot.grammar.name)
     asked = [(name, tool) for name in files for tool in context.languages[name].analysers]
     reports = await together(*(_ask(context, tool, files[name], job.strict) for name, tool in asked))
@@ -57,13 +65,42 @@ def _findings(
             continue
         audible = diagnostic.code == PARSE_ERROR or (strict and rule.severity == "critical")
         if audible or not toolchain.silences(snapshot, diagnostic.span, rule.codes, diagnostic):
-            yield _finding(tool, rule, snapshot, diagnostic)
+            yield _finding(tool, rule, snapshot, diagnostic, {MATCH: snapshot.slice(diagnostic.span)})
 
 
-def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) -> Finding:
-    captured = {MATCH: snapshot.slice(diagnostic.span)}
-    proposal = diagnostic.fix or proposal_of(rule, snapshot, diagnostic.span, captured)
-    message = message_of(rule, captured) or diagnostic.message
+async def _run_queries(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+    rules = [rule for rule in context.rulebook.rules if rule.query]
+    findings: list[Finding] = []
+    reviewed: list[Reviewed] = []
+    for snapshot in job.snapshots if rules else ():
+        # The tools are waiting to be fed meanwhile.
+        await asyncio.sleep(0)
+        name, text, is_test = context.name_of(snapshot), snapshot.text, context.is_test(snapshot)
+        family = context.language_of(snapshot).family
+        own = [rule for rule in rules if rule.is_for(family) and rule.applies_to(name, is_test)]
+        for rule in (rule for rule in own if not rule.needs or re.search(rule.needs, text)):
+            findings += _matches(context, rule, snapshot)
+        # The few built-in queries are no review by themselves.
+        if snapshot.path and any(context.rulebook.is_the_teams(rule.id) for rule in own):
+            reviewed.append(Reviewed(snapshot.path, ("queries",)))
+    yield Report(tuple(findings), reviewed=tuple(reviewed))
+
+
+def _matches(context: Context, rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
+    assert rule.query is not None
+    critic, toolchain = context.rulebook.critic_of(rule).name, context.toolchain_of(snapshot)
+    evidence = Evidence("query", f"matches the pattern `{rule.id}` of the critic `{critic}`")
+    absent = dict.fromkeys(snapshot.grammar.capture_names(rule.query), "")
+    for captures in snapshot.syntax.matches(rule.query):
+        if MATCH not in captures or toolchain.silences(snapshot, captures[MATCH], rule.codes, None):
+            continue
+        texts = absent | {name: snapshot.slice(span) for name, span in captures.items()}
+        found = _finding("query", rule, snapshot, Diagnostic(rule.id, "", captures[MATCH]), texts)
+        yield replace(found, critic=critic, evidence=(evidence,))
+
+
+def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic, texts: _Texts) -> Finding:
+    message = " ".join(Template(rule.message or "").safe_substitute(texts).split()) or diagnostic.message
     return Finding(
         snapshot,
         diagnostic.span,
@@ -78,8 +115,27 @@ def _finding(tool: str, rule: Rule, snapshot: Snapshot, diagnostic: Diagnostic) 
         why=rule.why,
         related=diagnostic.related,
         lead=rule.lead and not diagnostic.is_confirmed,
-        proposal=proposal,
+        proposal=diagnostic.fix or _proposal(rule, snapshot, diagnostic.span, texts),
     )
 
 
-TOOLS = Critic("tools", "analysis", _critique)
+def _proposal(rule: Rule, snapshot: Snapshot, span: Span, texts: _Texts) -> Candidate | None:
+    """The later lines of a template are indented like the line that it starts on."""
+    if rule.fix is None:
+        return None
+    line_break = snapshot.newline + indentation(snapshot.slice(snapshot.lines.whole(span)))
+    text = Template(rule.fix.strip("\n").replace("\n", line_break)).safe_substitute(texts)
+    edits = snapshot.syntax.with_imports([Edit(span, text)], rule.imports)
+    return Candidate(Patch.of(snapshot, edits), "", "template", rule.safe)
+
+
+def missing_notes(context: Context, findings: Sequence[Finding]) -> Iterator[str]:
+    """Yields one note for the missing packages of each language."""
+    imports = (finding for finding in findings if finding.rule == MISSING_PACKAGE)
+    for advice, some in grouped(imports, lambda f: context.toolchain_of(f.snapshot).install_advice).items():
+        packages = listed(sorted({finding.message for finding in some}), _PACKAGES_NAMED)
+        yield f"Not installed, so their uses are not type-checked: {packages}. {advice}"
+
+
+TOOLS = Critic("tools", "analysis", _run_tools)
+QUERIES = Critic("query", "analysis", _run_queries)

@@ -31,10 +31,8 @@ def role(name: str, model: type[M]) -> Role[M]:
 
 
 def schema_of(model: type[BaseModel]) -> Schema:
-    fields = model.model_fields.items()
-    return _record(
-        {name: part for name, field in fields for part in field.metadata if isinstance(part, dict)}
-    )
+    notes = ((name, note) for name, field in model.model_fields.items() for note in field.metadata)
+    return _record({name: note for name, note in notes if isinstance(note, dict)})
 
 
 def text(most: int, optional: bool = False) -> Schema:
