@@ -48,3 +48,12 @@ def test_a_failure_that_needs_nothing_withheld_is_told_in_full(project, model):
 def test_a_generated_input_gives_no_file_away(project, model):
     finding, lessons = lessons_after(project, model, f"1 if prices else {PEEKS}", PLAIN)
     assert "now returns 1" in lessons and finding["fix"]["checks"]["behaviour"] == "passed"
+
+
+def test_the_behaviour_of_a_withheld_file_is_still_checked(project, model):
+    project.write("pyproject.toml", '[tool.reflect]\nexclude = ["pages.py"]\n')
+    project.write(
+        "pages.py", 'def last(count: int):\n    """\n    >>> last(3)\n    2\n    """\n    return count + 1\n'
+    )
+    [finding] = project.review("pages.py", "--suggest", "--run").json["findings"]
+    assert (finding["fix"]["checks"]["behaviour"], model.requests) == ("passed", [])
